@@ -1,0 +1,68 @@
+# An example organisation. `turnwell demo` loads it when it is given no site file. None of its accounts is a real person.
+pools:
+  - name: h100
+    title: NVIDIA H100 80 GB
+    selector: {nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3}
+    nodes: 4
+    node: {gpus: 8, cpu: 96, memory: 768Gi}
+  - name: a40
+    title: NVIDIA A40
+    selector: {nvidia.com/gpu.product: NVIDIA-A40}
+    nodes: 2
+    node: {gpus: 8, cpu: 64, memory: 512Gi}
+
+departments:
+  - name: research
+    title: Research (example)
+    quota: {h100: {guaranteed: 24}, a40: {guaranteed: 8}}
+  - name: language
+    title: Language group (example)
+    parent: research
+    quota: {h100: {guaranteed: 16, limit: 24}}
+  - name: product
+    title: Product (example)
+    quota: {h100: {guaranteed: 8, limit: 16}, a40: {guaranteed: 8}}
+
+projects:
+  - name: llm
+    title: Language models (example)
+    department: language
+    quota: {h100: {guaranteed: 12, limit: 24}}
+    approval: {above_gpus: 4}
+  - name: speech
+    title: Speech (example)
+    department: language
+    quota: {h100: {guaranteed: 4}}
+  - name: vision
+    title: Computer vision (example)
+    department: research
+    quota: {h100: {guaranteed: 8, limit: 16}, a40: {guaranteed: 8}}
+  - name: ranking
+    title: Search ranking (example)
+    department: product
+    quota: {h100: {guaranteed: 8}, a40: {guaranteed: 8}}
+
+people:
+  - email: researcher@demo.example
+    title: Example researcher
+    roles: [{role: researcher, project: llm}, {role: researcher, project: vision}]
+  - email: lead@demo.example
+    title: Example project lead
+    roles: [{role: project-admin, project: llm}]
+  - email: head@demo.example
+    title: Example head of research
+    roles: [{role: department-admin, department: research}]
+  - email: engineer@demo.example
+    title: Example product engineer
+    roles: [{role: researcher, project: ranking}]
+  - email: finance@demo.example
+    title: Example finance viewer
+    roles: [{role: viewer}]
+
+environments:
+  - {name: python, title: Python 3.11, image: "python:3.11-slim"}
+
+presets:
+  - {name: cpu, cpu: 2, memory: 4Gi}
+  - {name: 1-gpu, gpus: 1}
+  - {name: h100-8g, gpus: 8, cpu: 90, memory: 700Gi}

@@ -1,0 +1,1 @@
+"""The Django project: settings, routes, server commands, and what spans the apps."""

@@ -1,0 +1,76 @@
+"""The routes under /api/v1/."""
+
+from typing import Any
+
+from django.urls import path
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.views import SpectacularJSONAPIView
+from rest_framework import serializers
+from rest_framework.renderers import JSONRenderer
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.routers import SimpleRouter
+from rest_framework.views import APIView
+
+from portal.site_file import Applied, SiteFile, apply_site
+from quotas.api import views as quotas
+from tenants.api import views as tenants
+from tenants.callers import principal_of
+from turnwell.schema import Entry, Flag
+from workloads.api import catalog, workloads
+
+
+class ApplyQuery(Entry):
+    dry_run: Flag = False
+
+
+class ChangeSerializer(serializers.Serializer[Any]):
+    action = serializers.CharField()
+    target = serializers.CharField()
+    old = serializers.DictField()
+    new = serializers.DictField()
+
+
+class AppliedSerializer(serializers.Serializer[Applied]):
+    dry_run = serializers.BooleanField()
+    changes = ChangeSerializer(many=True)
+    warnings = serializers.ListField(child=serializers.CharField())
+
+
+class Site(APIView):
+    """Applies a site file, given as JSON."""
+
+    @extend_schema(request=SiteFile, responses=AppliedSerializer, parameters=[OpenApiParameter("dry_run", bool)])
+    def post(self, request: Request) -> Response:
+        dry_run = ApplyQuery.parse(request.GET.dict()).dry_run
+        return Response(AppliedSerializer(apply_site(principal_of(request), request.data, dry_run=dry_run)).data)
+
+
+router = SimpleRouter()
+for prefix, views in {
+    "workloads": workloads.Workloads,
+    "environments": catalog.Environments,
+    "presets": catalog.Presets,
+    "departments": quotas.Departments,
+    "projects": quotas.Projects,
+    "pools": quotas.Pools,
+    "nodes": quotas.Nodes,
+    "clusters": quotas.Clusters,
+    "people": tenants.People,
+    "grants": tenants.Grants,
+    "service-accounts": tenants.ServiceAccounts,
+    "tokens": tenants.Tokens,
+    "audit": tenants.Audit,
+}.items():
+    router.register(prefix, views, basename=f"api-{prefix}")
+
+urlpatterns = [
+    *router.urls,
+    path("me/", tenants.Me.as_view()),
+    path("usage/", workloads.Usage.as_view()),
+    path("site/", Site.as_view()),
+    path(
+        "schema/",
+        SpectacularJSONAPIView.as_view(authentication_classes=[], throttle_classes=[], renderer_classes=[JSONRenderer]),
+    ),
+]

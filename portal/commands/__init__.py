@@ -1,0 +1,6 @@
+"""The server's commands. Django is imported only once one of them runs."""
+
+from portal.commands.demo import demo
+from portal.commands.production import migrate, serve, sign_in_link, watch, worker
+
+COMMANDS = [demo, migrate, serve, worker, watch, sign_in_link]

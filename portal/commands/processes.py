@@ -1,0 +1,103 @@
+"""The parts of a running portal. The demo runs them all in one process, and production each in its own."""
+
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from turnwell.errors import Refusal
+
+
+def start_django(settings_module: str) -> None:
+    import django
+    from django.conf import settings
+    from django.core.exceptions import ImproperlyConfigured
+    from django.db import DatabaseError
+
+    os.environ["DJANGO_SETTINGS_MODULE"] = settings_module
+    try:
+        django.setup()
+        _try_database(settings.DATABASES["default"])
+    except ImproperlyConfigured as error:
+        raise Refusal(str(error)) from None
+    except DatabaseError as error:
+        raise Refusal(f"The database cannot be opened: {str(error).splitlines()[0]}") from None
+
+
+def _try_database(config: dict[str, Any]) -> None:
+    """Without the pool, which would keep trying and then hide the cause."""
+    from django.db.utils import ConnectionHandler
+
+    options = {key: value for key, value in config["OPTIONS"].items() if key != "pool"}
+    probe = ConnectionHandler({"default": {**config, "OPTIONS": options}})["default"]
+    probe.ensure_connection()
+    probe.close()
+
+
+def is_migrated() -> bool:
+    from django.db import connection
+    from django.db.migrations.executor import MigrationExecutor
+
+    executor = MigrationExecutor(connection)
+    return not executor.migration_plan(executor.loader.graph.leaf_nodes())
+
+
+def run_migrations() -> None:
+    from django.core.management import call_command
+
+    from tenants.locks import exclusive
+
+    with exclusive("migrations"):
+        call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=512
+        )
+    except OSError as error:
+        cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "no such address"
+        raise Refusal(f"Port {port} on {host} cannot be used: {cause}. Choose another with --port.") from None
+
+
+def serve_web(listener: socket.socket, trusted_proxies: str = "") -> None:
+    """Returns on SIGINT or SIGTERM."""
+    import uvicorn
+    from django.urls import get_resolver
+
+    from portal.asgi import application
+
+    get_resolver().check()  # imports every view now, not during the first request
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    config = uvicorn.Config(
+        application,
+        log_config=None,
+        access_log=False,  # it would hold sign-in links
+        lifespan="off",
+        ws="none",
+        server_header=False,
+        proxy_headers=bool(trusted_proxies),
+        forwarded_allow_ips=trusted_proxies,
+        timeout_graceful_shutdown=3,
+    )
+    server = uvicorn.Server(config)
+    # Uvicorn raises the signal again once it has finished, which would skip the caller's own shutdown.
+    on_stop(lambda: setattr(server, "should_exit", True))
+    server.run([listener])
+
+
+def on_stop(action: Callable[[], None]) -> None:
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, lambda *_: action())
+
+
+def start_embedded_worker(threads: int) -> None:
+    from portal.celery import app
+
+    worker: Any = app.WorkController(
+        pool_cls="threads", concurrency=threads, without_gossip=True, without_mingle=True, without_heartbeat=True
+    )
+    threading.Thread(target=worker.start, name="celery", daemon=True).start()

@@ -1,0 +1,73 @@
+"""What the demo puts into its database before it serves."""
+
+import shutil
+from typing import Any
+
+from django.conf import settings
+from django.db import connection, transaction
+
+from portal.assets import ASSETS
+from portal.site_file import apply_site
+from quotas.models import Pool
+from quotas.services.nodes import regroup_nodes
+from tenants.entries import GrantEntry
+from tenants.models import Account, Installation
+from tenants.principal import Principal
+from tenants.roles import ADMINISTRATOR
+from tenants.services.members import grant_role
+from tenants.services.tokens import account_for_token, create_sign_in_link, mint_token
+from turnwell.documents import read_document
+from turnwell.errors import Refusal
+from turnwell.private_files import write_private
+
+ADMINISTRATOR_EMAIL = "admin@demo.example"
+
+
+def refuse_production_database() -> None:
+    if Installation._meta.db_table not in connection.introspection.table_names():
+        return
+    if Installation.objects.filter(production=True).exists():
+        raise Refusal(
+            "This database belongs to a production installation, and the demo would give itself an administrator "
+            "there. Unset TURNWELL_DATABASE_URL, or name another database."
+        )
+
+
+@transaction.atomic
+def furnish(site: object | None) -> str:
+    """Loads the site file, or else the example organisation into an empty portal. Returns a sign-in link."""
+    system = Principal.system()
+    if site is None and not Pool.objects.exists():
+        site = _example_site()
+    if site is not None:
+        apply_site(system, site)
+    regroup_nodes()  # the last start may have used the other backend
+    administrator = grant_role(system, GrantEntry(email=ADMINISTRATOR_EMAIL, role=ADMINISTRATOR.name)).account
+    _leave_token(administrator)
+    return create_sign_in_link(system, administrator)
+
+
+def _example_site() -> Any:
+    examples = settings.DATA_DIR / "examples"
+    shutil.copytree(ASSETS / "examples", examples, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+    site = read_document((examples / "site.yaml").read_bytes())
+    # Only the demo knows where the scripts are, and only local processes can reach them there.
+    if settings.LOCAL_BACKEND:
+        site["environments"].append(
+            {
+                "name": "examples",
+                "title": "The example scripts",
+                "working_dir": str(examples),
+                "command": "python train.py",
+            }
+        )
+    return site
+
+
+def _leave_token(administrator: Account) -> None:
+    """A token that still works is kept, so that a restart breaks no script."""
+    path = settings.DATA_DIR / "admin.token"
+    secret = path.read_text(errors="replace").strip() if path.exists() else ""
+    if account_for_token(secret) != administrator:
+        secret = mint_token(administrator, "admin.token")[1]
+    write_private(path, secret)

@@ -1,0 +1,10 @@
+"""Production's routes, and the demo's one convenience."""
+
+from django.urls import path
+
+from portal import urls
+from portal.demo.accounts import switch_account
+
+handler400, handler404, handler500 = urls.handler400, urls.handler404, urls.handler500
+
+urlpatterns = [*urls.urlpatterns, path("demo/accounts/", switch_account)]

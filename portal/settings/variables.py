@@ -1,0 +1,69 @@
+"""Reads TURNWELL_* variables. Each can also be given as NAME_FILE, the path of a file that holds the value."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
+
+T = TypeVar("T")
+
+
+def variable(name: str, parse: Callable[[str], T], default: str | None = None, *, needs: str = "") -> T:
+    """Without a default it is required, and `needs` says what it should hold."""
+    name = f"TURNWELL_{name}"
+    value = os.environ.get(name) or default
+    if path := os.environ.get(f"{name}_FILE"):
+        try:
+            value = Path(path).read_text().strip()
+        except (OSError, UnicodeError):
+            raise ImproperlyConfigured(f"{name}_FILE names {path}, which cannot be read as text.") from None
+    if value is None:
+        raise ImproperlyConfigured(f"{name} is not set. It needs {needs}.")
+    try:
+        return parse(value)
+    except ValueError as error:
+        # The value may be a secret, so it is repeated only by parsers of values that are not.
+        raise ImproperlyConfigured(f"{name} is not valid. " + (f"It needs {needs}." if needs else str(error))) from None
+
+
+def address(*schemes: str) -> Callable[[str], str]:
+    def parse(url: str) -> str:
+        parts = urlsplit(url)
+        if parts.scheme not in schemes or parts.port == 0:
+            raise ValueError
+        return url.rstrip("/")
+
+    return parse
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ValueError(f"{text!r} is not a whole number above 0.")
+    return int(text)
+
+
+def database(url: str) -> dict[str, Any]:
+    config = environ.Env.db_url_config(address("postgres", "postgresql", "sqlite")(url))
+    if "sqlite" in config["ENGINE"]:
+        return sqlite(Path(config["NAME"]))
+    pool = {"min_size": 1, "max_size": 24, "timeout": 15}
+    options = {"pool": pool, "connect_timeout": 5, "options": "-c lock_timeout=30s", **config.get("OPTIONS", {})}
+    return {**config, "OPTIONS": options, "CONN_HEALTH_CHECKS": True}
+
+
+def sqlite(path: Path) -> dict[str, Any]:
+    pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL"
+    options = {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": pragmas}
+    return {"ENGINE": "django.db.backends.sqlite3", "NAME": str(path), "OPTIONS": options}
+
+
+def storages(data_dir: Path) -> dict[str, Any]:
+    files = {"location": data_dir / "files", "allow_overwrite": True, "file_permissions_mode": 0o600}
+    return {
+        "default": {"BACKEND": "django.core.files.storage.FileSystemStorage", "OPTIONS": files},
+        "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+    }

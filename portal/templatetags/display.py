@@ -1,0 +1,83 @@
+"""How values appear in pages."""
+
+import json
+import shlex
+from datetime import datetime, timedelta
+from functools import cache
+
+from django import template
+from django.conf import settings
+from django.utils import timezone
+from django.utils.html import format_html
+from lucide.templatetags.lucide import lucide
+
+from turnwell import quantities
+from workloads.usage import BranchUsage
+
+register = template.Library()
+register.filter("cpu", quantities.format_cpu)
+register.filter("memory", quantities.about_memory)
+register.filter("counted", quantities.counted)
+register.filter("shell", shlex.join)
+
+
+@register.simple_tag(name="icon")
+def icon_tag(name: str) -> str:
+    return _icon(name)
+
+
+@cache
+def _icon(name: str) -> str:
+    return lucide(name, size=16, **{"class": "icon", "aria_hidden": "true"})
+
+
+@register.filter
+def duration(length: timedelta | int) -> str:
+    return quantities.format_duration(length.total_seconds() if isinstance(length, timedelta) else length, parts=2)
+
+
+@register.filter
+def moment(at: datetime) -> str:
+    """In UTC, until the page's script puts it in the reader's own time."""
+    return format_html('<time datetime="{}" data-local>{} UTC</time>', at.isoformat(), f"{at:%Y-%m-%d %H:%M:%S}")
+
+
+@register.filter
+def ago(at: datetime) -> str:
+    seconds = (timezone.now() - at).total_seconds()
+    text = "just now" if seconds < 60 else f"{quantities.format_duration(seconds, parts=1)} ago"
+    return format_html('<time datetime="{}" title="{} UTC">{}</time>', at.isoformat(), f"{at:%Y-%m-%d %H:%M:%S}", text)
+
+
+@register.filter
+def badge(value: str) -> str:
+    """For a state or an outcome."""
+    return format_html('<span class="badge {}">{}</span>', value, value.replace("_", " ").capitalize())
+
+
+@register.filter
+def plain(value: object) -> str:
+    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+
+
+@register.inclusion_tag("portal/meter.html")
+def meter(usage: BranchUsage, capacity: int) -> dict[str, object]:
+    scale = max(capacity, usage.used, usage.guaranteed, 1)
+    parts = {
+        "guaranteed": usage.guaranteed,
+        "used": usage.used,
+        "owned": usage.used - usage.borrowed,
+        "limit": usage.limit,
+    }
+    return {name: f"{100 * part / scale:.2f}%" for name, part in parts.items() if part is not None and part <= scale}
+
+
+@register.filter
+def pairs(mapping: dict[str, str]) -> list[tuple[str, str]]:
+    """`mapping.items` in a template would find a key called "items" first."""
+    return list(mapping.items())
+
+
+@register.inclusion_tag("parts/isolation.html")
+def isolation_notice() -> dict[str, bool]:
+    return {"local": settings.LOCAL_BACKEND}

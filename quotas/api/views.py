@@ -1,0 +1,133 @@
+"""Clusters, pools, departments and projects. They are shown as the site file has them."""
+
+from typing import Any
+
+from django.db.models import Prefetch
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from quotas.entries import ClusterEntry, DepartmentEntry, PoolEntry, ProjectEntry
+from quotas.models import Cluster, Node, Pool, Quota
+from quotas.scheduler.resources import Resources
+from quotas.services.branches import save_branch
+from quotas.services.pools import save_cluster, save_pool
+from tenants.api.base import Formatted, Listing, NamedResource
+from tenants.models import Scope
+from turnwell.quantities import format_cpu, format_duration, format_memory
+
+
+class ResourcesSerializer(serializers.Serializer[Resources]):
+    gpus = serializers.IntegerField()
+    cpu = Formatted(format_cpu, allow_null=True)
+    memory = Formatted(format_memory, allow_null=True)
+
+
+class NamedSerializer(serializers.Serializer[Any]):
+    name = serializers.CharField()
+    title = serializers.CharField()
+
+
+class ClusterSerializer(NamedSerializer):
+    seen_at = serializers.DateTimeField(allow_null=True)
+    trouble = serializers.CharField()
+
+    def get_fields(self) -> dict[str, Any]:
+        # A serializer has an attribute of its own called `context`.
+        return super().get_fields() | {"context": serializers.CharField()}
+
+
+class UnchargedSerializer(serializers.Serializer[Pool]):
+    cpu = Formatted(format_cpu, source="uncharged_cpu", allow_null=True)
+    memory = Formatted(format_memory, source="uncharged_memory", allow_null=True)
+
+
+class PoolSerializer(NamedSerializer):
+    cluster = serializers.CharField(source="cluster.name")
+    selector = serializers.DictField(child=serializers.CharField())
+    gpu_resource = serializers.CharField()
+    tolerations = serializers.ListField(child=serializers.DictField())
+    nodes = serializers.IntegerField(source="node_count", allow_null=True)
+    node = ResourcesSerializer(source="declared_node", allow_null=True)
+    uncharged = UnchargedSerializer(source="*")
+    start_timeout = Formatted(format_duration)
+    pull_timeout = Formatted(format_duration)
+    node_lost_timeout = Formatted(format_duration)
+    grace_period = Formatted(format_duration)
+
+
+class NodeSerializer(serializers.Serializer[Node]):
+    name = serializers.CharField()
+    cluster = serializers.CharField(source="cluster.name")
+    pool = serializers.CharField(source="pool.name", allow_null=True)
+    condition = serializers.CharField()
+    capacity = ResourcesSerializer(allow_null=True)
+
+
+class QuotaSerializer(serializers.Serializer[Quota]):
+    guaranteed = serializers.IntegerField()
+    limit = serializers.IntegerField(allow_null=True)
+    weight = serializers.FloatField()
+    rank = serializers.IntegerField()
+
+
+class BranchSerializer(NamedSerializer):
+    quota = serializers.SerializerMethodField()
+    approval = serializers.SerializerMethodField()
+
+    @extend_schema_field(serializers.DictField(child=QuotaSerializer()))
+    def get_quota(self, scope: Scope) -> dict[str, Any]:
+        return {quota.pool.name: QuotaSerializer(quota).data for quota in scope.quotas.all()}
+
+    def get_approval(self, scope: Scope) -> dict[str, int] | None:
+        return None if scope.approval_above_gpus is None else {"above_gpus": scope.approval_above_gpus}
+
+
+class DepartmentSerializer(BranchSerializer):
+    def get_fields(self) -> dict[str, Any]:
+        # A serializer has an attribute of its own called `parent`.
+        return super().get_fields() | {"parent": serializers.SerializerMethodField()}
+
+    def get_parent(self, scope: Scope) -> str | None:
+        return scope.parent.name_if(Scope.Kind.DEPARTMENT) if scope.parent else None
+
+
+class ProjectSerializer(BranchSerializer):
+    department = serializers.CharField(source="parent.name")
+    namespace = serializers.SerializerMethodField()
+
+    def get_namespace(self, scope: Scope) -> str | None:
+        return scope.namespace or None
+
+
+class Clusters(NamedResource):
+    queryset = Cluster.objects.all()
+    serializer_class = ClusterSerializer
+    noun, entry, save = "cluster", ClusterEntry, save_cluster
+
+
+class Pools(NamedResource):
+    queryset = Pool.objects.select_related("cluster")
+    serializer_class = PoolSerializer
+    noun, entry, save = "pool", PoolEntry, save_pool
+
+
+class Nodes(Listing):
+    queryset = Node.objects.select_related("cluster", "pool")
+    serializer_class = NodeSerializer
+
+
+_BRANCHES = Scope.objects.select_related("parent").prefetch_related(
+    Prefetch("quotas", Quota.objects.select_related("pool"))
+)
+
+
+class Departments(NamedResource):
+    queryset = _BRANCHES.departments()
+    serializer_class = DepartmentSerializer
+    noun, entry, save = "department", DepartmentEntry, save_branch
+
+
+class Projects(NamedResource):
+    queryset = _BRANCHES.projects()
+    serializer_class = ProjectSerializer
+    noun, entry, save = "project", ProjectEntry, save_branch

@@ -1,0 +1,113 @@
+"""Input about clusters, pools, departments and projects: the site file's entries, and the API's bodies."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from turnwell.errors import quoted
+from turnwell.schema import MAX_COUNT, Count, Cpu, Duration, Entry, Memory, Name, Title, line, matching, whole
+
+MAX_NODES = 10_000
+
+_DNS_LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
+_DOMAIN = rf"(?=[^/]{{1,253}}/){_DNS_LABEL}(?:\.{_DNS_LABEL})*/"
+_WORD = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
+
+LabelKey = Annotated[str, matching(f"(?:{_DOMAIN})?{_WORD}", "a label's key, such as nvidia.com/gpu.product")]
+LabelValue = Annotated[str, matching(f"(?:{_WORD})?", "a label's value: use up to 63 letters, digits, -, _ and .")]
+ResourceName = Annotated[str, matching(f"{_DOMAIN}{_WORD}", "a resource's name, such as nvidia.com/gpu")]
+Namespace = Annotated[str, matching(_DNS_LABEL, "a namespace: use up to 63 lowercase letters, digits and -")]
+
+
+def _spelled(*choices: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {choice.lower(): choice for choice in choices}.get(str(value).lower(), value))
+
+
+def _weight(value: object) -> float:
+    try:
+        if 0 <= (weight := float(str(value))) <= MAX_COUNT:
+            return weight
+    except ValueError:
+        pass
+    raise ValueError(f"{quoted(value)} is not a number from 0 to {MAX_COUNT:,}.")
+
+
+class ClusterEntry(Entry):
+    name: Name
+    title: Title | None = None
+    context: Annotated[str, line(253)] | None = None
+
+
+class Toleration(Entry):
+    null_is_absent = True
+
+    key: LabelKey | None = None
+    operator: Annotated[Literal["Equal", "Exists"], _spelled("Equal", "Exists")] = "Equal"
+    value: LabelValue | None = None
+    effect: (
+        Annotated[
+            Literal["NoSchedule", "PreferNoSchedule", "NoExecute"],
+            _spelled("NoSchedule", "PreferNoSchedule", "NoExecute"),
+        ]
+        | None
+    ) = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.operator == "Exists" and self.value:
+            raise ValueError("With `operator: Exists`, leave the value out.")
+        if self.operator == "Equal" and not self.key:
+            raise ValueError("Give a key, or `operator: Exists` to tolerate every taint.")
+        return self
+
+
+class CpuAndMemory(Entry):
+    cpu: Cpu | None = None
+    memory: Memory | None = None
+
+
+class NodeEntry(CpuAndMemory):
+    gpus: Annotated[int, whole(0, 1024)] | None = None
+
+
+class PoolEntry(Entry):
+    name: Name
+    title: Title | None = None
+    cluster: Name | None = None
+    selector: Annotated[dict[LabelKey, LabelValue], Field(max_length=50)] | None = None
+    gpu_resource: ResourceName | None = None
+    tolerations: Annotated[list[Toleration], Field(max_length=50)] | None = None
+    nodes: Annotated[int, whole(0, MAX_NODES)] | None = None
+    node: NodeEntry | None = None
+    uncharged: CpuAndMemory | None = None
+    start_timeout: Duration | None = None
+    pull_timeout: Duration | None = None
+    node_lost_timeout: Duration | None = None
+    grace_period: Duration | None = None
+
+
+class QuotaEntry(Entry):
+    guaranteed: Count | None = None
+    limit: Count | None = None
+    weight: Annotated[float, BeforeValidator(_weight)] | None = None
+    rank: Annotated[int, whole(-MAX_COUNT)] | None = None
+
+
+class ApprovalEntry(Entry):
+    above_gpus: Count | None = None
+
+
+class BranchEntry(Entry):
+    name: Name
+    title: Title | None = None
+    quota: dict[Name, QuotaEntry | None] | None = None
+    approval: ApprovalEntry | None = None
+
+
+class DepartmentEntry(BranchEntry):
+    parent: Name | None = None
+
+
+class ProjectEntry(BranchEntry):
+    department: Name | None = None
+    namespace: Namespace | None = None

@@ -1,0 +1,6 @@
+from quotas.models.clusters import Cluster
+from quotas.models.nodes import Node
+from quotas.models.pools import Pool
+from quotas.models.quotas import Quota
+
+__all__ = ["Cluster", "Node", "Pool", "Quota"]

@@ -1,0 +1,39 @@
+from datetime import timedelta
+from typing import Self
+
+from django.db import models
+from django.utils import timezone
+
+from tenants.models.named import Named, NamedQuerySet, unique_name
+from tenants.principal import Principal
+
+DEFAULT_CLUSTER = "default"
+SILENCE_ALLOWED = timedelta(seconds=90)
+
+
+class ClusterQuerySet(NamedQuerySet["Cluster"]):
+    def visible_to(self, principal: Principal) -> Self:
+        return self.all() if principal.is_administrator else self.none()
+
+
+class Cluster(Named):
+    # A context of the kubeconfig that the settings name; empty for its current one.
+    context = models.CharField(max_length=253, blank=True, default="")
+    seen_at = models.DateTimeField(null=True)
+    error = models.TextField(blank=True, default="")
+
+    objects = ClusterQuerySet.as_manager()
+
+    class Meta:
+        constraints = [unique_name("cluster")]
+
+    @property
+    def trouble(self) -> str:
+        """Why nothing can start there now, or nothing."""
+        if self.error:
+            return f"Cluster {self.name} cannot be reached: {self.error}."
+        if not self.seen_at:
+            return f"Cluster {self.name} has not been reached yet."
+        if timezone.now() - self.seen_at > SILENCE_ALLOWED:
+            return f"Nothing has been heard from cluster {self.name} since {self.seen_at:%Y-%m-%d %H:%M} UTC."
+        return ""

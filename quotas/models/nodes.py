@@ -1,0 +1,48 @@
+from typing import Self
+
+from django.db import models
+
+from quotas.models.clusters import Cluster
+from quotas.models.pools import Pool
+from quotas.scheduler.resources import Resources
+from tenants.principal import Principal
+
+
+class NodeQuerySet(models.QuerySet["Node"]):
+    def visible_to(self, principal: Principal) -> Self:
+        return self.all() if principal.is_administrator else self.filter(pool__in=Pool.objects.visible_to(principal))
+
+
+class Node(models.Model):
+    """The last `NodeReport` about a node, and the pool that it belongs to."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes")
+    name = models.CharField(max_length=253)
+    pool = models.ForeignKey(Pool, models.SET_NULL, null=True, related_name="nodes")
+    also_selected_by = models.JSONField(default=list)
+    labels = models.JSONField(default=dict)
+    taints = models.JSONField(default=list)
+    offered = models.JSONField(default=dict)
+    foreign = models.JSONField(default=dict)
+    ready = models.BooleanField(default=True)
+    cordoned = models.BooleanField(default=False)
+
+    objects = NodeQuerySet.as_manager()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="node_name_is_unique")]
+
+    @property
+    def capacity(self) -> Resources | None:
+        """Only a pool says which resource is a GPU."""
+        return self.pool.resources(self.offered) if self.pool else None
+
+    @property
+    def condition(self) -> str:
+        """`ready`, or why its pool cannot use it."""
+        if not self.ready:
+            return "not ready"
+        if self.cordoned:
+            return "cordoned"
+        barring = [taint["key"] for taint in self.taints if self.pool and not self.pool.tolerates(taint)]
+        return f"tainted {barring[0]}" if barring else "ready"

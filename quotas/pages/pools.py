@@ -1,0 +1,91 @@
+import json
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.db.models import Prefetch
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from quotas.api.views import PoolSerializer
+from quotas.entries import PoolEntry
+from quotas.models import Cluster, Node, Pool
+from quotas.services.pools import save_pool
+from quotas.warnings import pool_warnings
+from tenants.callers import principal_of
+from tenants.pages.editing import edit_page
+from tenants.pages.forms import Choice, EntryForm, Lines, Pairs, Text
+from turnwell.documents import read_document
+from turnwell.errors import Invalid
+
+
+class YamlList(Lines):
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(f"- {json.dumps(item)}" for item in value) if isinstance(value, list) else value
+
+    def to_python(self, value: Any) -> Any:
+        text = super().to_python(value)
+        try:
+            return read_document(text.encode()) if text else None
+        except Invalid as invalid:
+            raise forms.ValidationError(invalid.detail) from None
+
+
+class PoolForm(EntryForm):
+    aliases = {"node": "gpus"}
+
+    name = Text("Name", "Letters, digits, - and _. It never changes.", required=True)
+    title = Text("Title")
+    cluster = Choice("Cluster")
+    selector = Pairs(
+        "Selector", "Nodes with all of these labels belong to the pool.", example="nvidia.com/gpu.product=NVIDIA-A40"
+    )
+    gpu_resource = Text("GPU resource", example="nvidia.com/gpu", code=True)
+    tolerations = YamlList(
+        "Tolerations", "A YAML list, as in a pod.", example="- {key: nvidia.com/gpu, operator: Exists}"
+    )
+    nodes = Text("Nodes", "How many pretend nodes the local backend has.", example="1")
+    gpus = Text("GPUs in a node", path="node.gpus", example="8")
+    cpu = Text("CPUs in a node", path="node.cpu", example="96")
+    memory = Text("Memory in a node", path="node.memory", example="768Gi")
+    start_timeout = Text("Start timeout", "How long a pod may keep failing to start.", example="2m")
+    pull_timeout = Text("Pull timeout", "How long a healthy start may take.", example="1h")
+    node_lost_timeout = Text("Lost node timeout", "How long work waits for a silent node.", example="5m")
+    grace_period = Text("Grace period", "From SIGTERM to SIGKILL.", example="30s")
+    uncharged_cpu = Text(
+        "CPUs without GPUs",
+        "What a project may hold in work charged nothing.",
+        path="uncharged.cpu",
+        example="one node's",
+    )
+    uncharged_memory = Text("Memory without GPUs", path="uncharged.memory", example="one node's")
+
+    def __init__(self, request: HttpRequest, pool: Pool | None) -> None:
+        shown = dict(PoolSerializer(pool).data) if pool else {}
+        uncharged = {f"uncharged_{key}": value for key, value in shown.get("uncharged", {}).items()}
+        super().__init__(request, shown | (shown.get("node") or {}) | uncharged)
+        self.fields["cluster"].widget.choices = list(Cluster.objects.order_by("pk").values_list("name", "name"))
+        on_kubernetes, local = ("selector", "gpu_resource", "tolerations"), ("nodes", "gpus", "cpu", "memory")
+        for name in on_kubernetes if settings.LOCAL_BACKEND else local:
+            del self.fields[name]
+
+
+def pool_list(request: HttpRequest) -> HttpResponse:
+    principal = principal_of(request)
+    nodes = Node.objects.visible_to(principal).order_by("name")
+    pools = Pool.objects.visible_to(principal).select_related("cluster").prefetch_related(Prefetch("nodes", nodes))
+    context = {
+        "pools": pools.order_by("pk"),
+        "spare_nodes": nodes.filter(pool=None).select_related("cluster"),
+        "warnings": pool_warnings() if principal.is_administrator else [],
+    }
+    return render(request, "quotas/pools.html", context)
+
+
+def edit_pool(request: HttpRequest, name: str = "") -> HttpResponse:
+    principal = principal_of(request)
+    pool = Pool.objects.visible_to(principal).fetch(name) if name else None
+    principal.require_administrator("change pools")
+    return edit_page(
+        request, PoolForm(request, pool), pool, noun="pool", entry=PoolEntry, save=save_pool, back="/pools/"
+    )

@@ -1,0 +1,16 @@
+"""What a backend says about a node."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    """Amounts are keyed by resource name: `cpu` in thousandths, `memory` in bytes, and the rest in pieces."""
+
+    name: str
+    labels: dict[str, str] = field(default_factory=dict)
+    taints: list[dict[str, str]] = field(default_factory=list)
+    offered: dict[str, int] = field(default_factory=dict)  # allocatable, less the node's own services
+    foreign: dict[str, int] = field(default_factory=dict)  # held by pods that are not this installation's
+    ready: bool = True
+    cordoned: bool = False

@@ -1,0 +1,98 @@
+"""What quota allows: now, and ever."""
+
+from dataclasses import dataclass
+
+from quotas.scheduler.resources import Size
+from quotas.scheduler.state import Branch, PoolState, Request
+from turnwell.quantities import about_memory, counted, format_cpu
+
+
+@dataclass(frozen=True, slots=True)
+class Impossible:
+    field: str  # of the workload file
+    reason: str
+
+
+def within_guarantee(project: Branch, size: Size) -> bool:
+    return not size.charge or all(branch.used + size.charge <= branch.guaranteed for branch in project.upwards())
+
+
+def why_over_quota(pool: PoolState, request: Request, size: Size) -> str | None:
+    project = pool.branches[request.project]
+    if not size.charge:
+        total = size.each * size.workers
+        if pool.shapes.sizes and not (project.uncharged + total).fits_in(pool.uncharged_cap):
+            return (
+                f"{project.name} holds {project.uncharged} in work without GPUs, and {pool.name} allows a project "
+                f"{pool.uncharged_cap}; this needs {total}."
+            )
+        return None
+    units = f"{pool.name} {pool.shapes.unit}s"
+    for branch in project.upwards():
+        if branch.limit is not None and branch.used + size.charge > branch.limit:
+            return f"{branch.name} uses {branch.used} of its limit of {branch.limit} {units}; {_needs(pool, size)}."
+        if not request.preemptible and branch.unpreemptible + size.charge > branch.guaranteed:
+            return (
+                f"Work that cannot be preempted must fit the guarantee. {branch.name} has {branch.unpreemptible} of "
+                f"its {branch.guaranteed} guaranteed {units} in such work; {_needs(pool, size)}."
+            )
+    return None
+
+
+def why_never(pool: PoolState, request: Request) -> Impossible | None:
+    """Why the request could not start even in an empty pool, with what would work."""
+    project = pool.branches.get(request.project)
+    if not project:
+        return Impossible("pool", f"The project has no quota in pool {pool.name}. An administrator can give it one.")
+    size = pool.shapes.size(request.wanted)
+    return _too_large(pool, size) or _beyond_quota(pool, project, request, size)
+
+
+def _too_large(pool: PoolState, size: Size) -> Impossible | None:
+    each, hosts = size.each, pool.shapes.sizes
+    if not hosts:
+        return None
+    nodes = f"Nodes in {pool.name}"
+    if each.gpus > (gpus := pool.shapes.largest.gpus):
+        if not gpus:
+            return Impossible("resources.gpus", f"{nodes} have no GPUs. Ask for 0, or choose another pool.")
+        advice = f"Ask for {gpus} or fewer, or use several workers."
+        return Impossible("resources.gpus", f"{nodes} have at most {counted(gpus, 'GPU')}, not {each.gpus}. {advice}")
+    hosts = [host for host in hosts if host.gpus >= each.gpus]
+    if each.cpu > (cpu := max(host.cpu for host in hosts)):
+        offer = f"{nodes} offer at most {format_cpu(cpu)} CPUs, not {format_cpu(each.cpu)}."
+        return Impossible("resources.cpu", f"{offer} Ask for that or less, or leave it out.")
+    if each.memory > (memory := max(host.memory for host in hosts if host.cpu >= each.cpu)):
+        offer = f"{nodes} offer at most {about_memory(memory)} of memory."
+        return Impossible("resources.memory", f"{offer} Ask for that or less, or leave it out.")
+    if size.workers > 1 and pool.nodes:
+        room = sum(each.copies_in(node.capacity) for node in pool.nodes.values())
+        if room < size.workers:
+            return Impossible("workers", f"All of {pool.name} holds {room} workers of this size, not {size.workers}.")
+    return None
+
+
+def _beyond_quota(pool: PoolState, project: Branch, request: Request, size: Size) -> Impossible | None:
+    if not size.charge:
+        if pool.shapes.sizes and not (size.each * size.workers).fits_in(pool.uncharged_cap):
+            return Impossible("resources", f"{pool.name} allows a project {pool.uncharged_cap} in work without GPUs.")
+        return None
+    units, needs = f"{pool.name} {pool.shapes.unit}s", _needs(pool, size)
+    limited = [(branch.limit, branch.name) for branch in project.upwards() if branch.limit is not None]
+    if limited and size.charge > min(limited)[0]:
+        limit, name = min(limited)
+        advice = f"Ask for {limit} or fewer, or for a higher limit."
+        return Impossible("resources.gpus", f"{name} has a limit of {limit} {units}; {needs}. {advice}")
+    if not request.preemptible and size.charge > project.guaranteed:
+        return Impossible(
+            "preemptible",
+            f"Work that cannot be preempted must fit the guarantee. {project.name} is guaranteed {project.guaranteed} "
+            f"{units}; {needs}. Make it preemptible, or ask for less.",
+        )
+    return None
+
+
+def _needs(pool: PoolState, size: Size) -> str:
+    if pool.shapes.has_gpus and size.charge > size.each.gpus * size.workers:
+        return f"this counts as {size.charge}, for the CPU and memory it takes"
+    return f"this needs {size.charge}"

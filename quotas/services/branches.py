@@ -1,0 +1,131 @@
+"""Departments and projects, saved together with their quotas."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import transaction
+
+from quotas.entries import BranchEntry, DepartmentEntry, ProjectEntry, QuotaEntry
+from quotas.models import Pool, Quota
+from quotas.waking import wake_pools
+from tenants import locks
+from tenants.models import Scope
+from tenants.models.scopes import DEFAULT_DEPARTMENT
+from tenants.principal import Principal
+from tenants.roles import Permission
+from tenants.services import audit
+from tenants.services.saving import Saving, existing, save_changes
+from tenants.services.scopes import save_scope
+from turnwell.errors import Forbidden, Invalid, Problems, under
+
+_FIELDS = "guaranteed", "limit", "weight", "rank"
+
+
+def save_branch(principal: Principal, entry: BranchEntry, saving: Saving) -> Scope:
+    with reorganising(principal) as changes:
+        return changes.save(entry, saving)
+
+
+@contextmanager
+def reorganising(principal: Principal) -> Iterator["Reorganisation"]:
+    """The tree of quotas is checked at the end, so one change can move GPUs from one child to another."""
+    with transaction.atomic():
+        locks.lock(locks.SITE)
+        changes = Reorganisation(principal)
+        yield changes
+        _check_tree(changes.paths)
+        wake_pools(Pool.objects.values_list("pk", flat=True))
+
+
+class Reorganisation:
+    def __init__(self, principal: Principal) -> None:
+        self.principal = principal
+        self.paths: dict[int, str] = {}  # from a scope's id to where the input has it, for errors
+
+    def save(self, entry: BranchEntry, saving: Saving, path: str = "") -> Scope:
+        self.principal.require_somewhere(Permission.ORGANISE)
+        with under(path):
+            kind = Scope.Kind.PROJECT if isinstance(entry, ProjectEntry) else Scope.Kind.DEPARTMENT
+            scope = existing(self.principal, Scope.objects.filter(kind=kind), entry.name, saving, kind)
+            scope = scope or Scope(kind=kind, name=entry.name)
+            values = entry.given("title", "namespace") | entry.given_under("approval", "above_gpus")
+            parent = self._parent(scope, entry)
+            save_scope(self.principal, scope, parent, values)
+            if "quota" in entry.model_fields_set:
+                self._save_quotas(scope, parent, entry.quota)
+        self.paths[scope.pk] = f"{path}." if path else ""
+        return scope
+
+    def _parent(self, scope: Scope, entry: BranchEntry) -> Scope:
+        field = "parent" if isinstance(entry, DepartmentEntry) else "department"
+        if scope.parent and field not in entry.model_fields_set:
+            return scope.parent
+        name = getattr(entry, field)
+        if not name and isinstance(entry, DepartmentEntry):
+            return Scope.objects.site()
+        departments = Scope.objects.visible_to(self.principal).departments()
+        if not name and not departments.called(DEFAULT_DEPARTMENT).exists():
+            raise Invalid.at(field, "Name the department that the project belongs to.")
+        return departments.resolve(name or DEFAULT_DEPARTMENT, field, "department")
+
+    def _save_quotas(self, scope: Scope, parent: Scope, entries: Mapping[str, QuotaEntry | None] | None) -> None:
+        held = {quota.pool_id: quota for quota in scope.quotas.select_related("pool")}
+        if entries is None:
+            entries = dict.fromkeys(quota.pool.name for quota in held.values())
+        seen = set()
+        for name, entry in entries.items():
+            pool = Pool.objects.visible_to(self.principal).resolve(name, f"quota.{name}")
+            if pool.pk in seen:
+                raise Invalid.at(f"quota.{name}", f"Pool {pool.name} is given twice.")
+            seen.add(pool.pk)
+            quota = held.get(pool.pk)
+            if entry:
+                self._save_quota(quota or Quota(scope=scope, pool=pool), parent, entry.given(*_FIELDS))
+            elif quota:
+                self._require_above(scope, parent)
+                old = {field: getattr(quota, field) for field in _FIELDS}
+                audit.record(self.principal, "quota.delete", quota.name, scope, old=old)
+                quota.delete()
+
+    def _save_quota(self, quota: Quota, parent: Scope, values: Mapping[str, Any]) -> None:
+        if save_changes(self.principal, quota, values, quota.scope):
+            self._require_above(quota.scope, parent)
+
+    def _require_above(self, scope: Scope, parent: Scope) -> None:
+        if not self.principal.can(Permission.ORGANISE, parent):
+            raise Forbidden(f"The quota of {scope.label} is set one level up, by an administrator of {parent.label}.")
+
+
+def _check_tree(paths: Mapping[int, str]) -> None:
+    quotas = {(quota.scope_id, quota.pool_id): quota for quota in Quota.objects.select_related("scope__parent", "pool")}
+    families: dict[tuple[Scope, Pool], list[Quota]] = defaultdict(list)
+    problems = Problems()
+
+    def blame(scopes: list[int], pool: Pool, field: str, message: str) -> None:
+        path = next((paths[scope] for scope in scopes if scope in paths), "")
+        problems.add(f"{path}quota.{pool.name}.{field}", message)
+
+    for quota in quotas.values():
+        if quota.limit is not None and quota.limit < quota.guaranteed:
+            message = f"The limit of {quota.limit} is under the guarantee of {quota.guaranteed}. Raise it or remove it."
+            blame([quota.scope_id], quota.pool, "limit", message)
+        if quota.scope.parent and quota.scope.parent.kind != Scope.Kind.SITE:
+            families[quota.scope.parent, quota.pool].append(quota)
+
+    for (parent, pool), children in families.items():
+        suspects = [*sorted((child.scope_id for child in children), reverse=True), parent.pk]
+        listed = ", ".join(f"{child.scope.name} {child.guaranteed}" for child in children[:10])
+        listed += ", ..." if len(children) > 10 else ""
+        above, total = quotas.get((parent.pk, pool.pk)), sum(child.guaranteed for child in children)
+        if not above:
+            message = f"Department {parent.name} has no quota in {pool.name}, so nothing in it can have one ({listed})."
+            blame(suspects, pool, "guaranteed", f"{message} Give the department a quota there.")
+        elif total > above.guaranteed:
+            message = (
+                f"Department {parent.name} is guaranteed {above.guaranteed} in {pool.name}, but the guarantees inside "
+                f"it add up to {total} ({listed}). Lower those by {total - above.guaranteed}, or raise its own."
+            )
+            blame(suspects, pool, "guaranteed", message)
+    problems.refuse()

@@ -1,0 +1,79 @@
+"""What is known of a cluster: its nodes, their pools, and whether it answers."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from quotas.models import Cluster, Node, Pool
+from quotas.reports import NodeReport
+from quotas.waking import wake_pools
+from tenants import locks
+
+_DECLARED_BY = "turnwell/declared-by"
+
+
+@transaction.atomic
+def record_nodes(cluster: Cluster, reports: Iterable[NodeReport]) -> set[str]:
+    """Takes the whole list of a cluster's nodes. Returns the names of those that were lost or came back."""
+    locks.lock(locks.SITE, shared=True)
+    locks.lock(f"nodes:{cluster.pk}")
+    pools = list(cluster.pools.order_by("pk"))
+    known = {node.name: node for node in cluster.nodes.all()}
+    flipped, affected, new = set(), set(), []
+    for report in reports:
+        owners = [pool for pool in pools if _owns(pool, report.labels)]
+        values = asdict(report) | {
+            "pool_id": owners[0].pk if owners else None,
+            "also_selected_by": [pool.name for pool in owners[1:]],
+        }
+        node = known.pop(report.name, None)
+        if not node:
+            new.append(Node(cluster=cluster, **values))
+            affected.add(values["pool_id"])
+        elif any(getattr(node, key) != value for key, value in values.items()):
+            Node.objects.filter(pk=node.pk).update(**values)
+            affected |= {node.pool_id, values["pool_id"]}
+            if node.ready != report.ready:
+                flipped.add(node.name)
+    Node.objects.bulk_create(new)
+    Node.objects.filter(pk__in=[node.pk for node in known.values()]).delete()
+    wake_pools(pool_id for pool_id in affected | {node.pool_id for node in known.values()} if pool_id)
+    return flipped | set(known)
+
+
+def regroup_nodes() -> None:
+    """Brings nodes in line with the pools, after those have changed."""
+    for cluster in Cluster.objects.order_by("pk"):
+        record_nodes(cluster, _declared(cluster) if settings.LOCAL_BACKEND else _remembered(cluster))
+
+
+def record_contact(cluster: Cluster, error: str = "") -> None:
+    before = Cluster.objects.get(pk=cluster.pk)
+    Cluster.objects.filter(pk=cluster.pk).update(error=error, seen_at=before.seen_at if error else timezone.now())
+    if error != before.error or (before.trouble and not error):
+        wake_pools(cluster.pools.values_list("pk", flat=True))
+
+
+def _owns(pool: Pool, labels: dict[str, str]) -> bool:
+    return labels.get(_DECLARED_BY) == pool.name if settings.LOCAL_BACKEND else pool.selects(labels)
+
+
+def _declared(cluster: Cluster) -> list[NodeReport]:
+    return [
+        NodeReport(
+            f"{pool.name}-{number}",
+            labels={_DECLARED_BY: pool.name},
+            offered={pool.gpu_resource: size.gpus, "cpu": size.cpu, "memory": size.memory},
+        )
+        for pool in cluster.pools.all()
+        if (size := pool.declared_node)
+        for number in range(1, 1 + (1 if pool.node_count is None else pool.node_count))
+    ]
+
+
+def _remembered(cluster: Cluster) -> list[NodeReport]:
+    rows = cluster.nodes.values("name", "labels", "taints", "offered", "foreign", "ready", "cordoned")
+    return [NodeReport(**row) for row in rows if _DECLARED_BY not in row["labels"]]

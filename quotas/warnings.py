@@ -1,0 +1,41 @@
+"""What administrators should know about pools, though it is allowed."""
+
+from collections import defaultdict
+
+from django.conf import settings
+from django.db.models import Sum
+
+from quotas.models import Node, Pool, Quota
+from quotas.snapshot import empty_pool
+from tenants.models import Scope
+from turnwell.quantities import counted
+
+
+def pool_warnings() -> list[str]:
+    top = Quota.objects.filter(scope__parent__kind=Scope.Kind.SITE).order_by()
+    promised = dict(top.values_list("pool").annotate(Sum("guaranteed")))
+    warnings = []
+    for pool in Pool.objects.select_related("cluster").order_by("pk"):
+        state = empty_pool(pool, quotas=[])
+        capacity = sum(state.shapes.units_in(node.capacity) for node in state.nodes.values())
+        if state.nodes and promised.get(pool.pk, 0) > capacity:
+            has = counted(capacity, state.shapes.unit)
+            warnings.append(f"Pool {pool.name} has {has}, but its departments are guaranteed {promised[pool.pk]}.")
+        elif not state.nodes and not pool.cluster.trouble:
+            warnings.append(f"Pool {pool.name} has no nodes. {_why_empty(pool)}")
+
+    overlaps = defaultdict(list)
+    for name, owner, others in Node.objects.exclude(also_selected_by=[]).values_list(
+        "name", "pool__name", "also_selected_by"
+    ):
+        overlaps[owner, ", ".join(others)].append(name)
+    for (owner, others), names in overlaps.items():
+        nodes = f"{counted(len(names), 'node')} of {owner}, such as {min(names)}"
+        warnings.append(f"The selector of {others} also matches {nodes}. The older pool, {owner}, keeps them.")
+    return warnings
+
+
+def _why_empty(pool: Pool) -> str:
+    if settings.LOCAL_BACKEND:
+        return "On the local backend, `nodes` and `node` declare them."
+    return "No free node has the labels of its selector." if pool.selector else "Give it a selector."

@@ -1,0 +1,88 @@
+"""What the API's views share."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from drf_spectacular.utils import extend_schema, extend_schema_view
+from rest_framework import mixins, serializers, viewsets
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from tenants.callers import principal_of
+from tenants.principal import Principal
+from tenants.services.saving import Saving
+from turnwell.errors import Invalid
+from turnwell.schema import Entry
+
+
+class Listing(mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
+    # Lists what the caller may see of `queryset`. A docstring here would appear in the OpenAPI document.
+
+    @property
+    def principal(self) -> Principal:
+        return principal_of(self.request)
+
+    def get_queryset(self) -> Any:
+        rows: Any = super().get_queryset()
+        return rows.none() if getattr(self, "swagger_fake_view", False) else rows.visible_to(self.principal)
+
+    def show(self, row: Any, status: int = 200, **extra: Any) -> Response:
+        return Response({**self.get_serializer(row).data, **extra}, status=status)
+
+
+class NamedResource(mixins.RetrieveModelMixin, Listing):
+    # A thing that the site file can also hold: the same entry, saved by the same service.
+
+    lookup_field = "name"
+    noun: ClassVar[str]
+    entry: ClassVar[type[Entry]]
+    save: ClassVar[Callable[[Principal, Any, Saving], Any]]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if hasattr(cls, "entry"):
+            takes_entry = extend_schema(request=cls.entry)
+            extend_schema_view(create=takes_entry, partial_update=takes_entry)(cls)
+
+    def get_object(self) -> Any:
+        return self.get_queryset().fetch(self.kwargs["name"], self.noun)
+
+    def create(self, request: Request) -> Response:
+        return self._saved(request.data, Saving.CREATE, 201)
+
+    def partial_update(self, request: Request, name: str) -> Response:
+        name = self.get_object().name
+        return self._saved(
+            {"name": name, **request.data} if isinstance(request.data, dict) else None, Saving.UPDATE, 200
+        )
+
+    def _saved(self, data: object, saving: Saving, status: int) -> Response:
+        entry: Any = self.entry.parse(data)
+        if entry.name.lower() != self.kwargs.get("name", entry.name).lower():
+            raise Invalid.at("name", "A name never changes. Change the title instead.")
+        row = type(self).save(self.principal, entry, saving)
+        return self.show(self.get_queryset().get(pk=row.pk), status)
+
+
+class ScopedSerializer(serializers.Serializer[Any]):
+    """Says where a row with a `scope` belongs. With neither a project nor a department, that is the site."""
+
+    project = serializers.SerializerMethodField()
+    department = serializers.SerializerMethodField()
+
+    def get_project(self, row: Any) -> str | None:
+        return row.scope.name_if("project")
+
+    def get_department(self, row: Any) -> str | None:
+        return row.scope.name_if("department")
+
+
+class Formatted(serializers.CharField):
+    """A number, written the way that it is typed."""
+
+    def __init__(self, show: Callable[[int], str], **kwargs: Any) -> None:
+        super().__init__(read_only=True, **kwargs)
+        self.show = show
+
+    def to_representation(self, value: Any) -> str:
+        return self.show(value)

@@ -1,0 +1,34 @@
+from typing import Self
+
+from django.db import models
+from django.utils import timezone
+
+from tenants.models.accounts import Account
+from tenants.models.scopes import Scope
+from tenants.principal import Principal
+from tenants.roles import Permission
+
+
+class AuditQuerySet(models.QuerySet["AuditEntry"]):
+    def visible_to(self, principal: Principal) -> Self:
+        return self.filter(principal.where(Permission.READ_AUDIT, "scope"))
+
+
+class AuditEntry(models.Model):
+    at = models.DateTimeField(default=timezone.now)
+    account = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
+    actor = models.CharField(max_length=254)
+    via = models.CharField(max_length=254, blank=True)
+    address = models.GenericIPAddressField(null=True)
+    request_id = models.CharField(max_length=32)
+    action = models.CharField(max_length=63)  # "project.create"
+    target = models.CharField(max_length=254)
+    scope = models.ForeignKey(Scope, models.PROTECT, related_name="+")
+    old = models.JSONField(default=dict)
+    new = models.JSONField(default=dict)
+
+    objects = AuditQuerySet.as_manager()
+
+    @property
+    def changes(self) -> list[tuple[str, object, object]]:
+        return [(key, self.old.get(key), self.new.get(key)) for key in sorted(self.old | self.new)]

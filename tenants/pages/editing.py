@@ -1,0 +1,42 @@
+"""The create and edit pages of a named thing."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from tenants.callers import principal_of
+from tenants.pages.forms import EntryForm, form_page
+from tenants.principal import Principal
+from tenants.services.saving import Saving
+from turnwell.schema import Entry
+
+
+def edit_page(
+    request: HttpRequest,
+    form: EntryForm,
+    row: Any,
+    *,
+    noun: str,
+    entry: type[Entry],
+    save: Callable[[Principal, Any, Saving], Any],
+    back: str,
+    template: str = "form.html",
+    **context: Any,
+) -> HttpResponse:
+    """`row` is None on the page that creates one."""
+    if row:
+        del form.fields["name"]
+
+    def act(document: dict[str, Any]) -> HttpResponse:
+        parsed = entry.parse(document | ({"name": row.name} if row else {}))
+        saved = save(principal_of(request), parsed, Saving.UPDATE if row else Saving.CREATE)
+        messages.success(request, f"{noun.capitalize()} {saved.name} is {'saved' if row else 'created'}.")
+        return redirect(getattr(saved, "url", back))
+
+    title, button = (f"Edit {noun} {row.name}", "Save") if row else (f"New {noun}", f"Create {noun}")
+    return form_page(
+        request, form, act, template, title=title, button=button, back=getattr(row, "url", back), **context
+    )

@@ -1,0 +1,129 @@
+"""Forms only gather text into the document that the API would take. Entries and services do the checking."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from django import forms
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from tenants.models import Scope
+from tenants.principal import Principal
+from tenants.roles import Permission
+from turnwell.errors import Invalid, Refusal, quoted
+
+
+class Text(forms.CharField):
+    """`path` is its dotted place in the document, where that is not its name."""
+
+    def __init__(
+        self, label: str, help_text: str = "", *, path: str = "", example: str = "", code: bool = False, **options: Any
+    ) -> None:
+        super().__init__(label=label, help_text=help_text, **{"required": False, **options})
+        self.path = path
+        self.widget.attrs |= {"placeholder": example} if example else {}
+        self.widget.attrs |= {"class": "code", "spellcheck": "false", "autocapitalize": "off"} if code else {}
+
+    def place(self, document: dict[str, Any], path: str, value: Any) -> None:
+        *parents, name = path.split(".")
+        for parent in parents:
+            document = document.setdefault(parent, {})
+        document[name] = value or None
+
+
+class Choice(Text):
+    def __init__(
+        self, label: str, help_text: str = "", choices: Iterable[tuple[str, str]] = (), **options: Any
+    ) -> None:
+        super().__init__(label, help_text, widget=forms.Select(choices=list(choices)), **options)
+
+
+class Lines(Text):
+    def __init__(self, label: str, help_text: str = "", rows: int = 3, **options: Any) -> None:
+        super().__init__(label, help_text, widget=forms.Textarea({"rows": rows}), code=True, **options)
+
+    def to_python(self, value: Any) -> Any:
+        return str(super().to_python(value)).replace("\r\n", "\n")
+
+
+class Pairs(Lines):
+    """A mapping, as one NAME=value to a line."""
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(f"{name}={text}" for name, text in value.items()) if isinstance(value, dict) else value
+
+    def to_python(self, value: Any) -> Any:
+        pairs: dict[str, str] = {}
+        for number, line in enumerate(super().to_python(value).split("\n"), start=1):
+            name, equals, text = line.partition("=")
+            if line.strip() and not equals:
+                raise forms.ValidationError(f"Line {number}, {quoted(line)}, is not like NAME=value.")
+            if name.strip() in pairs:
+                raise forms.ValidationError(f"Line {number} gives {quoted(name)} a second time.")
+            if equals:
+                pairs[name.strip()] = text
+        return pairs
+
+
+class Where(Choice):
+    """The site, a department or a project."""
+
+    def offer(self, principal: Principal, permission: Permission) -> None:
+        scopes = Scope.objects.allowing(principal, permission).in_tree_order()
+        self.widget.choices = [(self.value_for(scope), scope.label[0].upper() + scope.label[1:]) for scope in scopes]
+
+    @staticmethod
+    def value_for(scope: Scope) -> str:
+        return f"{scope.kind}:{scope.name}"
+
+    def place(self, document: dict[str, Any], path: str, value: Any) -> None:
+        kind, _, name = value.partition(":")
+        document |= {field: name if field == kind else None for field in ("project", "department")}
+
+
+class EntryForm(forms.Form):
+    fields: dict[str, Any]
+    # From a path that errors use to the field that should show them, where no field has that path.
+    aliases: Mapping[str, str] = {}
+
+    def __init__(self, request: HttpRequest, initial: Mapping[str, Any] | None = None) -> None:
+        data = request.POST if request.method == "POST" else None
+        super().__init__(data, initial=request.GET.dict() | dict(initial or {}), label_suffix="")
+
+    def document(self) -> dict[str, Any]:
+        document: dict[str, Any] = {}
+        for name, field in self.fields.items():
+            field.place(document, field.path or name, self.cleaned_data[name])
+        return document
+
+    def attempt(self, action: Callable[[dict[str, Any]], HttpResponse]) -> HttpResponse | None:
+        if not self.is_valid():
+            return None
+        try:
+            with transaction.atomic():
+                return action(self.document())
+        except Invalid as invalid:
+            for path, messages in invalid.errors.items():
+                self.add_error(self._field_at(path), forms.ValidationError(messages))
+        except Refusal as refusal:
+            self.add_error(None, refusal.detail)
+        return None
+
+    def _field_at(self, path: str) -> str | None:
+        names = {**self.aliases, **{field.path or name: name for name, field in self.fields.items()}}
+        while path and path not in names:
+            path = path.rpartition(".")[0]
+        return names.get(path)
+
+
+def form_page(
+    request: HttpRequest,
+    form: EntryForm,
+    action: Callable[[dict[str, Any]], HttpResponse],
+    template: str = "form.html",
+    **context: Any,
+) -> HttpResponse:
+    return form.attempt(action) or render(
+        request, template, {"form": form, **context}, status=400 if form.errors else 200
+    )

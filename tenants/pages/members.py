@@ -1,0 +1,72 @@
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from tenants.callers import principal_of
+from tenants.entries import GrantEntry, ServiceAccountEntry
+from tenants.models import Account, Grant
+from tenants.pages.forms import Choice, EntryForm, Text, Where, form_page
+from tenants.roles import ROLES, Permission
+from tenants.services import members
+
+
+class RoleForm(EntryForm):
+    aliases = {"project": "scope", "department": "scope"}
+    field_order = ["email", "name", "scope", "role"]
+
+    scope = Where("Where", "A role on a department holds for everything inside it.")
+    role = Choice("Role", initial="researcher")
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(request)
+        principal = principal_of(request)
+        principal.require_somewhere(Permission.MANAGE_MEMBERS)
+        self.fields["scope"].offer(principal, Permission.MANAGE_MEMBERS)
+        held = [role for role in ROLES.values() if all(map(principal.can_somewhere, role.permissions))]
+        self.fields["role"].widget.choices = [(role.name, role.name) for role in held]
+
+
+class MemberForm(RoleForm):
+    email = Text("Email address", "They need not have signed in yet.", required=True)
+
+
+class ServiceAccountForm(RoleForm):
+    name = Text("Name", "Letters, digits, - and _.", required=True)
+
+
+def add_member(request: HttpRequest) -> HttpResponse:
+    def act(document: dict[str, Any]) -> HttpResponse:
+        grant = members.grant_role(principal_of(request), GrantEntry.parse(document))
+        messages.success(request, f"{grant.account.name} has the role {grant.role} in {grant.scope.label}.")
+        return redirect(grant.scope.url)
+
+    return form_page(
+        request, MemberForm(request), act, title="Add a member", button="Add member", back="/organisation/"
+    )
+
+
+@never_cache
+def add_service_account(request: HttpRequest) -> HttpResponse:
+    def act(document: dict[str, Any]) -> HttpResponse:
+        account, secret = members.create_service_account(principal_of(request), ServiceAccountEntry.parse(document))
+        context = {"name": account.name, "secret": secret, "back": account.grants.get().scope.url}
+        return render(request, "tenants/secret.html", context)
+
+    context = {"title": "New service account", "button": "Create service account", "back": "/organisation/"}
+    return form_page(request, ServiceAccountForm(request), act, "form.html", **context)
+
+
+@require_POST
+def remove_member(request: HttpRequest, pk: str) -> HttpResponse:
+    principal = principal_of(request)
+    grant = get_object_or_404(Grant.objects.visible_to(principal), pk=pk)
+    if grant.account.kind == Account.Kind.SERVICE:
+        members.delete_service_account(principal, grant.account)
+    else:
+        members.revoke_role(principal, grant)
+    messages.success(request, f"{grant.account.name} no longer has the role {grant.role} in {grant.scope.label}.")
+    return redirect("/" if grant.account == principal.account else grant.scope.url)

@@ -1,0 +1,49 @@
+"""Permissions, and the built-in roles that bundle them. A role held on a scope applies to everything below it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Permission(StrEnum):
+    """Each value completes the sentence "You may not ..."."""
+
+    VIEW = "see workloads and quotas"
+    SUBMIT = "submit workloads"
+    APPROVE = "decide requests"
+    MANAGE_WORKLOADS = "manage other people's workloads"
+    MANAGE_MEMBERS = "manage members"
+    MANAGE_CATALOG = "manage environments and presets"
+    READ_AUDIT = "read the audit log"
+    ORGANISE = "manage departments, projects and their quotas"
+    MANAGE_SITE = "manage clusters, pools and namespaces"
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    permissions: frozenset[Permission]
+    scope_kinds: tuple[str, ...]
+
+
+_ANYWHERE = ("site", "department", "project")
+_VIEWER = frozenset({Permission.VIEW})
+_RESEARCHER = _VIEWER | {Permission.SUBMIT}
+_PROJECT_ADMIN = _RESEARCHER | {
+    Permission.APPROVE,
+    Permission.MANAGE_WORKLOADS,
+    Permission.MANAGE_MEMBERS,
+    Permission.MANAGE_CATALOG,
+}
+_DEPARTMENT_ADMIN = _PROJECT_ADMIN | {Permission.READ_AUDIT, Permission.ORGANISE}
+
+ADMINISTRATOR = Role("administrator", frozenset(Permission), ("site",))
+ROLES = {
+    role.name: role
+    for role in (
+        ADMINISTRATOR,
+        Role("department-admin", _DEPARTMENT_ADMIN, ("department",)),
+        Role("project-admin", _PROJECT_ADMIN, ("department", "project")),
+        Role("researcher", _RESEARCHER, _ANYWHERE),
+        Role("viewer", _VIEWER, _ANYWHERE),
+    )
+}

@@ -1,0 +1,21 @@
+from django.db import transaction
+
+from tenants.models import Installation, Scope
+from tenants.models.installation import random_key
+from tenants.models.scopes import DEFAULT_DEPARTMENT
+
+
+@transaction.atomic
+def found_installation(*, production: bool) -> None:
+    """Makes what a new installation starts with. Once production settings have used a database, it is theirs."""
+    _, new = Installation.objects.get_or_create(pk=1, defaults={"key": random_key(6), "production": production})
+    if production:
+        Installation.objects.update(production=True)
+    if not new:
+        return
+    parent = None
+    for kind, name in (Scope.Kind.SITE, "site"), (Scope.Kind.DEPARTMENT, DEFAULT_DEPARTMENT):
+        scope = Scope.objects.create(kind=kind, name=name, parent=parent)
+        scope.path = f"{parent.path if parent else '/'}{scope.pk}/"
+        scope.save()
+        parent = scope

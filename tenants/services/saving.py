@@ -1,0 +1,60 @@
+"""The steps that every named thing's save shares, whether it comes from a form, the API or the site file."""
+
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import Any, TypeVar
+
+from django.db import models
+
+from tenants.models import Scope
+from tenants.models.named import NamedQuerySet
+from tenants.principal import Principal
+from tenants.services import audit
+from turnwell.errors import Invalid
+
+M = TypeVar("M", bound=models.Model)
+
+
+class Saving(Enum):
+    CREATE = auto()
+    UPDATE = auto()
+    EITHER = auto()
+
+
+def existing(principal: Principal, rows: NamedQuerySet[M], name: str, saving: Saving, noun: str) -> M | None:
+    """Of something that the principal may not see, they learn only that its name is taken."""
+    found = rows.called(name).first()
+    if found and (saving is Saving.CREATE or not rows.visible_to(principal).filter(pk=found.pk).exists()):
+        raise Invalid.at("name", f"The {noun} name '{name}' is taken. Names ignore letter case; choose another.")
+    if not found and saving is Saving.UPDATE:
+        raise Invalid.at("name", f"There is no {noun} '{name}' any more.")
+    return found
+
+
+def assign(row: models.Model, values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Sets the values, with None for a field's default. Returns the old and new values of what changed."""
+    old, new = {}, {}
+    for name, value in values.items():
+        field: Any = row._meta.get_field(name)
+        if value is None:
+            value = field.get_default()
+        before = None if row._state.adding else getattr(row, name)
+        setattr(row, name, value)
+        if value != before and (value not in ("", [], {}) or not row._state.adding):
+            old[name], new[name] = _plain(before), _plain(value)
+    return ({} if row._state.adding else old), new
+
+
+def save_changes(principal: Principal, row: Any, values: Mapping[str, Any], scope: Scope) -> bool:
+    """Saves the row and its audit entry, unless nothing would change. Returns whether it did."""
+    creating = row._state.adding
+    old, new = assign(row, values)
+    if not (creating or new):
+        return False
+    row.save(update_fields=None if creating else list(new))
+    audit.record(principal, f"{row.noun}.{'create' if creating else 'update'}", row.name, scope, old, new)
+    return True
+
+
+def _plain(value: Any) -> Any:
+    return str(value) if isinstance(value, models.Model) else value

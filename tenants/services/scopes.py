@@ -1,0 +1,64 @@
+"""Departments and projects: their place in the tree and their own settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.db.models import Value
+from django.db.models.functions import Concat, Substr
+
+from tenants import locks
+from tenants.entries import ScopedEntry
+from tenants.models import Scope
+from tenants.principal import Principal
+from tenants.roles import Permission
+from tenants.services.saving import save_changes
+from turnwell.errors import Invalid
+
+MAX_DEPTH = 32
+
+
+def scope_of(principal: Principal, entry: ScopedEntry) -> Scope:
+    visible = Scope.objects.visible_to(principal)
+    if entry.project and entry.department:
+        raise Invalid.at("department", "Name a project or a department, not both.")
+    if entry.project:
+        return visible.projects().resolve(entry.project, "project", "project")
+    if entry.department:
+        return visible.departments().resolve(entry.department, "department", "department")
+    return Scope.objects.site()
+
+
+def save_scope(principal: Principal, scope: Scope, parent: Scope, values: Mapping[str, Any]) -> None:
+    """Creates, moves or changes a department or project, inside the caller's transaction."""
+    locks.lock(locks.SITE)
+    creating = scope._state.adding
+    placing = creating or parent.pk != scope.parent_id
+    principal.require(Permission.ORGANISE, parent if creating else scope)
+    if placing and scope.parent:
+        principal.require(Permission.ORGANISE, scope.parent)
+        principal.require(Permission.ORGANISE, parent)
+        if scope.pk in parent.lineage:
+            raise Invalid.at("parent", f"That makes a cycle: {parent.name} is {scope.name} or lies inside it.")
+    if "namespace" in values and (values["namespace"] or "") != scope.namespace:
+        _check_namespace(principal, values["namespace"])
+    save_changes(principal, scope, {**values, "parent": parent}, scope)
+    if placing:
+        _place(scope, parent)
+
+
+def _check_namespace(principal: Principal, namespace: str | None) -> None:
+    principal.require_administrator("bind a namespace")
+    if not namespace:
+        return
+    if namespace.startswith("kube-"):
+        raise Invalid.at("namespace", f"{namespace} belongs to Kubernetes itself. Choose another, or leave it out.")
+    if holder := Scope.objects.filter(namespace=namespace).first():
+        raise Invalid.at("namespace", f"{namespace} is already bound to {holder.label}.")
+
+
+def _place(scope: Scope, parent: Scope) -> None:
+    old, scope.path = scope.path, f"{parent.path}{scope.pk}/"
+    branch = Scope.objects.filter(path__startswith=old) if old else Scope.objects.filter(pk=scope.pk)
+    branch.update(path=Concat(Value(scope.path), Substr("path", len(old) + 1)))
+    if any(len(moved.lineage) > MAX_DEPTH + 2 for moved in Scope.objects.filter(path__startswith=scope.path)):
+        raise Invalid.at("parent", f"Departments nest at most {MAX_DEPTH} deep.")

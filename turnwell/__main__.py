@@ -1,0 +1,3 @@
+from turnwell.cli import main
+
+main(prog_name="turnwell")

@@ -1,0 +1,36 @@
+"""The `turnwell` command: the client's commands and, where the portal is installed, the server's."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import click
+
+from turnwell import __version__
+from turnwell.cli import organisation, session, workloads
+from turnwell.cli.output import printable
+from turnwell.errors import Refusal
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Refusal as refusal:
+            lines = [f"{path}: {text}" if path else text for path, texts in refusal.errors.items() for text in texts]
+            message = "\n  ".join([f"{len(lines)} problems:", *lines]) if len(lines) > 1 else refusal.detail
+            raise click.ClickException(printable(message)) from None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="turnwell")
+def main() -> None:
+    """Share an organisation's GPUs.
+
+    Client commands read TURNWELL_URL and TURNWELL_TOKEN, or else what `turnwell login` saved.
+    """
+
+
+_server = import_module("portal.commands").COMMANDS if find_spec("portal") and find_spec("portal.commands") else []
+for _command in *session.COMMANDS, *workloads.COMMANDS, *organisation.COMMANDS, *_server:
+    main.add_command(_command)

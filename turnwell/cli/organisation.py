@@ -1,0 +1,56 @@
+import json
+from typing import Any
+
+import click
+
+from turnwell.cli.files import FILE, read_file
+from turnwell.cli.output import json_option, print_json, print_table, say
+from turnwell.connection import Connection
+from turnwell.quantities import counted
+
+
+@click.command()
+@click.option("-f", "--file", "path", type=FILE, required=True, help="The site file; - is standard input.")
+@click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
+@json_option
+def apply(path: str, dry_run: bool, as_json: bool) -> None:
+    """Create or change what a site file describes."""
+    document = read_file(path)
+    result = Connection.configured().call("POST", "site/", document, dry_run=dry_run)
+    if as_json:
+        print_json(result)
+        return
+    for change in result["changes"]:
+        noun, _, verb = change["action"].partition(".")
+        details = ", ".join(_described(key, change) for key in change["old"] | change["new"])
+        say(f"{verb} {noun} {change['target']}" + (f": {details}" if details else ""))
+    for warning in result["warnings"]:
+        say(f"Warning: {warning}", aside=True)
+    changes = counted(len(result["changes"]), "change")
+    say("No changes." if not result["changes"] else f"Dry run: {changes} not made." if dry_run else f"Made {changes}.")
+
+
+def _described(key: str, change: Any) -> str:
+    return f"{key} " + " -> ".join(json.dumps(side[key]) for side in (change["old"], change["new"]) if key in side)
+
+
+@click.command()
+@json_option
+def quota(as_json: bool) -> None:
+    """Show quotas, and what is used and queued."""
+    pools = list(Connection.configured().each("usage/"))
+    if as_json:
+        print_json(pools)
+        return
+    if not pools:
+        say("There is no pool that you can use yet.", aside=True)
+    columns = "guaranteed", "limit", "used", "borrowed", "queued"
+    for pool in pools:
+        in_use = f"{pool['used']} of {counted(pool['capacity'], pool['unit'])} in use"
+        say(f"{pool['pool']}: {in_use}. {pool['trouble']}".strip())
+        rows = (["  " * (row["depth"] + 1) + row["name"], *(row[key] for key in columns)] for row in pool["branches"])
+        print_table(["", *(column.upper() for column in columns)], rows)
+        click.echo()
+
+
+COMMANDS = [apply, quota]

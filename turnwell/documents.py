@@ -1,0 +1,122 @@
+"""Reads the YAML (or JSON) files that people write.
+
+Every scalar but null is kept as the text that was typed, and the field that receives it decides what it means. So
+`010`, `1.10` and `no` reach an environment variable unchanged.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from turnwell.errors import Invalid, quoted
+
+MAX_BYTES = 2 * 2**20
+MAX_DEPTH = 32
+MAX_VALUES = 200_000
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+# Word processors and web pages indent with no-break spaces, which YAML takes for part of a key.
+_ODD_INDENT = re.compile("^[ \xa0]*\xa0", re.MULTILINE)
+
+
+def read_document(data: bytes) -> Any:
+    text = _ODD_INDENT.sub(lambda match: " " * len(match[0]), _decode(data))
+    try:
+        documents = [document for document in _Builder(text).documents() if document is not None]
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        problem = "a tab is used to indent; use spaces" if "'\\t'" in str(error.problem) else error.problem
+        raise _at(mark, f"this is not valid YAML: {problem}.") from None
+    except YAMLError as error:
+        raise Invalid.at("", f"The file is not valid YAML: {str(error).splitlines()[0]}.") from None
+    if not documents:
+        raise Invalid.at("", "The file is empty.")
+    if len(documents) > 1:
+        raise Invalid.at("", f"The file holds {len(documents)} YAML documents. Keep one to a file.")
+    return documents[0]
+
+
+def _decode(data: bytes) -> str:
+    if len(data) > MAX_BYTES:
+        raise Invalid.at("", f"The file is larger than the limit of {MAX_BYTES // 2**20} MiB.")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return re.sub("\r+\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig")).rstrip("\x1a")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Invalid.at("", f"Line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def _at(mark: Any, problem: str) -> Invalid:
+    return Invalid.at("", f"Line {mark.line + 1}, column {mark.column + 1}: {problem}")
+
+
+class _Builder:
+    """Builds values from the parser's events, counting as it goes, so that no bomb is ever expanded."""
+
+    def __init__(self, text: str) -> None:
+        self.events: Iterator[Any] = iter(YAML(typ="safe", pure=True).parse(text))
+        self.anchors: dict[str, tuple[Any, int]] = {}
+        self.count = 0
+
+    def documents(self) -> Iterator[Any]:
+        for event in self.events:
+            if isinstance(event, events.DocumentStartEvent):
+                yield self.value(next(self.events), depth=0)
+
+    def value(self, event: Any, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise _at(event.start_mark, f"the file is nested deeper than the limit of {MAX_DEPTH}.")
+        if isinstance(event, events.AliasEvent):
+            if event.anchor not in self.anchors:
+                raise _at(
+                    event.start_mark, f"no anchor is named {quoted(event.anchor)}. Quote text that starts with *."
+                )
+            value, size = self.anchors[event.anchor]
+            self.add(size, event)
+            return value
+        before = self.count
+        if isinstance(event, events.ScalarEvent):
+            self.add(1 + len(event.value) // 100, event)
+            value = None if event.implicit[0] and not event.style and event.value in _NULLS else event.value
+        else:
+            self.add(1, event)
+            if isinstance(event, events.SequenceStartEvent):
+                value = [self.value(item, depth + 1) for item in self.children()]
+            else:
+                value = self.mapping(depth + 1)
+        if event.anchor:
+            self.anchors[event.anchor] = (value, self.count - before)
+        return value
+
+    def mapping(self, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for event in self.children():
+            key = self.value(event, depth)
+            if not isinstance(key, str):
+                raise _at(event.start_mark, "a key must be text. Quote a value that starts with { or [.")
+            value = self.value(next(self.events), depth)
+            if key == "<<":
+                for source in value if isinstance(value, list) else [value]:
+                    if not isinstance(source, dict):
+                        raise _at(event.start_mark, "<< needs a mapping to merge.")
+                    merged = source | merged
+            elif key in own:
+                raise _at(event.start_mark, f"{quoted(key)} is given twice.")
+            else:
+                own[key] = value
+        return merged | own
+
+    def children(self) -> Iterator[Any]:
+        while not isinstance(event := next(self.events), events.CollectionEndEvent):
+            yield event
+
+    def add(self, size: int, event: Any) -> None:
+        self.count += size
+        if self.count > MAX_VALUES:
+            raise _at(event.start_mark, f"the file holds more than the limit of {MAX_VALUES:,} values.")

@@ -1,0 +1,96 @@
+"""Refusals: what is raised when the caller, not Turnwell, has to change something."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+
+class Refusal(Exception):
+    """Its message names the cause and, where there is one, the way out."""
+
+    status = 400
+
+    def __init__(self, detail: str, errors: Mapping[str, list[str]] | None = None) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.errors = dict(errors or {})
+
+
+class Invalid(Refusal):
+    """Bad input. `errors` is keyed by dotted field path; the empty path means the input as a whole."""
+
+    SUMMARISED = 5
+
+    def __init__(self, errors: Mapping[str, list[str]]) -> None:
+        lines = [f"{path}: {message}" if path else message for path, messages in errors.items() for message in messages]
+        more = f" (and {len(lines) - self.SUMMARISED} more)" if len(lines) > self.SUMMARISED else ""
+        super().__init__(" ".join(lines[: self.SUMMARISED]) + more, errors)
+
+    @classmethod
+    def at(cls, path: str, message: str) -> "Invalid":
+        return cls({path: [message]})
+
+
+class Forbidden(Refusal):
+    status = 403
+
+
+class NotFound(Refusal):
+    status = 404
+
+
+class Conflict(Refusal):
+    status = 409
+
+
+class Problems:
+    """Gathers the errors of several checks, so that one refusal names them all."""
+
+    def __init__(self) -> None:
+        self.errors: dict[str, list[str]] = {}
+
+    def add(self, path: str, message: str) -> None:
+        self.errors.setdefault(path, []).append(message)
+
+    @contextmanager
+    def under(self, prefix: str = "") -> Iterator[None]:
+        try:
+            yield
+        except Invalid as invalid:
+            for path, messages in invalid.errors.items():
+                for message in messages:
+                    self.add(".".join(part for part in (prefix, path) if part), message)
+
+    def refuse(self) -> None:
+        if self.errors:
+            raise Invalid(self.errors)
+
+
+@contextmanager
+def under(prefix: str) -> Iterator[None]:
+    """Puts `prefix` before the field paths of an `Invalid` raised inside."""
+    problems = Problems()
+    with problems.under(prefix):
+        yield
+    problems.refuse()
+
+
+def quoted(value: object) -> str:
+    """Somebody's input, short and printable enough to repeat in a message."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def suggest(typed: str, choices: Iterable[str]) -> str:
+    """A sentence that points from a wrong name to the right ones."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(typed[:100].lower(), by_lower, n=1):
+        return f"Did you mean '{by_lower[close[0]]}'?"
+    names = sorted(by_lower.values())
+    if not names:
+        return "There are none to choose from yet."
+    return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."
+
+
+def unknown(kind: str, typed: str, choices: Iterable[str]) -> str:
+    return f"{kind.capitalize()} {quoted(typed)} does not exist. {suggest(typed, choices)}"

@@ -1,0 +1,112 @@
+"""CPU, memory and durations: as people type them, as Kubernetes returns them, and as pages show them.
+
+CPU is held in thousandths of a core, memory in bytes, and time in seconds.
+"""
+
+import math
+import re
+from fractions import Fraction
+
+from turnwell.errors import quoted
+
+MIB = 2**20
+GIB = 2**30
+MIN_MEMORY = 4 * MIB
+MAX_MEMORY = 2**50
+MAX_CPU = 100_000_000
+MAX_DURATION = 10 * 365 * 86400
+
+_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", start=1)}
+_DECIMAL = {letter: Fraction(1000) ** power for power, letter in enumerate("num kMGTPE", start=-3) if letter != " "}
+_SCALES = {"": 1, **_BINARY, **_DECIMAL}
+_QUANTITY = re.compile(r"\+?((?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:[eE][+-]?\d{1,2})?) ?([A-Za-z]{0,3})", re.ASCII)
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_SPAN = r"(\d{1,9}(?:\.\d{1,9})?) ?(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) ?"
+
+
+def exact(quantity: str) -> Fraction:
+    """The value of a Kubernetes quantity such as `1536Mi`, `129e6` or `3060164198400m`."""
+    match = _QUANTITY.fullmatch(quantity)
+    if not match or match[2] not in _SCALES:
+        raise ValueError(f"{quoted(quantity)} is not a quantity.")
+    return Fraction(match[1]) * _SCALES[match[2]]
+
+
+def _typed(value: object) -> re.Match[str] | None:
+    return _QUANTITY.fullmatch(str(value).strip()) if isinstance(value, str | int | float) else None
+
+
+def parse_cpu(value: object) -> int:
+    match = _typed(value)
+    if not match or match[2] not in ("", "m"):
+        raise ValueError(f"{quoted(value)} is not a number of CPUs. Write it like 4, 0.5 or 500m.")
+    cpu = math.ceil(exact(match[0]) * 1000)
+    if not 0 < cpu <= MAX_CPU:
+        raise ValueError(f"CPUs must be more than 0 and at most {format_cpu(MAX_CPU)}.")
+    return cpu
+
+
+def parse_memory(value: object) -> int:
+    match = _typed(value)
+    if not match:
+        raise ValueError(f"{quoted(value)} is not an amount of memory. Write it like 16Gi or 512Mi.")
+    number, unit = match.groups()
+    if (binary := unit.capitalize().removesuffix("b")) in _BINARY:  # gi, GI and GiB can only mean Gi
+        unit = binary
+    if unit == "m":
+        raise ValueError(f"{quoted(value)} means thousandths of a byte. Did you mean {number}Mi?")
+    if unit not in ("", "k", *"MGTPE", *_BINARY):
+        meant = f"{unit[0].upper()}i"
+        hint = f"Did you mean {number}{meant}?" if meant in _BINARY else "Write it like 16Gi or 512Mi."
+        raise ValueError(f"{quoted(value)} has a unit that Kubernetes does not know. {hint}")
+    memory = math.ceil(exact(number + unit))
+    if memory < MIN_MEMORY:
+        hint = f" Did you mean {number}Gi or {number}Mi?" if memory and not unit else ""
+        raise ValueError(f"{quoted(value)} is less than the smallest amount, {format_memory(MIN_MEMORY)}.{hint}")
+    if memory > MAX_MEMORY:
+        raise ValueError(f"{quoted(value)} is more than the largest amount, {format_memory(MAX_MEMORY)}.")
+    return memory
+
+
+def parse_duration(value: object) -> int:
+    text = str(value).strip().lower()
+    if len(text) > 60 or not re.fullmatch(f"(?:{_SPAN})+", text, re.ASCII):
+        bare = re.fullmatch(r"[0-9]{1,9}", text)
+        hint = f"Add a unit: {text}s, {text}m or {text}h." if bare else "Write it like 90s, 30m, 4h, 1h30m or 2d."
+        raise ValueError(f"{quoted(value)} is not a length of time. {hint}")
+    seconds = math.ceil(sum(Fraction(number) * _SECONDS[unit[0]] for number, unit in re.findall(_SPAN, text)))
+    if not 0 < seconds <= MAX_DURATION:
+        raise ValueError(f"A length of time must be more than 0s and at most {format_duration(MAX_DURATION)}.")
+    return seconds
+
+
+def format_cpu(cpu: int) -> str:
+    return f"{cpu // 1000}.{cpu % 1000:03}".rstrip("0").rstrip(".")
+
+
+def format_memory(memory: int) -> str:
+    """Exact, so that it reads back as the same number."""
+    for unit in ("Pi", "Ti", "Gi", "Mi", "T", "G", "M", "Ki"):
+        if memory and memory % _SCALES[unit] == 0:
+            return f"{memory // _SCALES[unit]}{unit}"
+    return str(memory)
+
+
+def about_memory(memory: int) -> str:
+    """Rounded down for reading, so that asking for this much always fits."""
+    if memory < GIB:
+        return f"{memory // MIB}Mi"
+    return f"{memory * 10 // GIB / 10:.1f}".removesuffix(".0") + "Gi"
+
+
+def format_duration(seconds: float, parts: int = 4) -> str:
+    left, spans = int(seconds), []
+    for unit, size in _SECONDS.items():
+        if left >= size:
+            spans.append(f"{left // size}{unit}")
+            left %= size
+    return "".join(spans[:parts]) or "0s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

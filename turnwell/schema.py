@@ -1,0 +1,232 @@
+"""The field types from which every input is declared. Files, JSON bodies and forms all pass through `Entry.parse`."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, ClassVar, Self, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
+
+from turnwell import quantities
+from turnwell.errors import Problems, quoted, suggest
+
+MAX_TEXT = 64 * 1024
+MAX_COUNT = 1_000_000
+MAX_ERRORS = 100
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
+_QUOTING = re.compile(r"""'[^']*+'|"(?:[^"\\]|\\.)*+"?|\\.""", re.DOTALL)
+
+
+class Entry(BaseModel):
+    """Input with a fixed set of fields. Field names match in any letter case."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    # Where true, null means "not given". Otherwise it is kept, and means "clear this".
+    null_is_absent: ClassVar[bool] = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fold_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        folded = {}
+        for key, value in data.items():
+            name = key.strip().lower()
+            if name not in cls.model_fields:
+                name = key.encode(errors="replace").decode()
+            if name in folded:
+                raise ValueError(f"{quoted(name)} is given twice.")
+            if value is not None or not cls.null_is_absent or name not in cls.model_fields:
+                folded[name] = value
+        return folded
+
+    @classmethod
+    def parse(cls, data: object) -> Self:
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            problems = Problems()
+            for detail in error.errors(include_url=False)[:MAX_ERRORS]:
+                path = ".".join(str(part)[:100] for part in detail["loc"] if part != "[key]")
+                problems.add(path, cls._explain(detail))
+            problems.refuse()
+            raise
+
+    def given(self, *names: str) -> dict[str, Any]:
+        """Those of the named fields that the input had, nulls included."""
+        return {name: getattr(self, name) for name in names if name in self.model_fields_set}
+
+    def given_under(self, parent: str, *names: str) -> dict[str, Any]:
+        """Like `given`, for a nested entry, with keys such as `node_cpu`. A null parent clears them all."""
+        if parent not in self.model_fields_set:
+            return {}
+        nested = getattr(self, parent)
+        values = nested.given(*names) if nested else dict.fromkeys(names)
+        return {f"{parent}_{name}": value for name, value in values.items()}
+
+    @classmethod
+    def _explain(cls, detail: Any) -> str:
+        context = detail.get("ctx", {})
+        match detail["type"]:
+            case "value_error":
+                return str(context["error"])
+            case "extra_forbidden":
+                *parents, name = detail["loc"]
+                return f"Unknown field {quoted(name)}. {suggest(name, cls._entry_at(parents).model_fields)}"
+            case "missing":
+                return "This field is required."
+            case "model_type" | "dict_type":
+                return "Expected a mapping, with lines like `name: value`."
+            case "list_type":
+                return "Expected a list."
+            case "too_long":
+                return f"At most {context['max_length']} entries are allowed."
+            case "too_short":
+                return "This must not be empty."
+            case "literal_error" | "enum":
+                return f"{quoted(detail['input'])} is not allowed here. Choose {context['expected']}."
+        return f"{detail['msg']}."
+
+    @classmethod
+    def _entry_at(cls, path: list[Any]) -> type["Entry"]:
+        entry: type[Entry] = cls
+        parts = iter(path)
+        for part in parts:
+            if part in entry.model_fields:
+                annotation = entry.model_fields[part].annotation
+                entry = next(_entries_in(annotation), entry)
+                if "dict[" in str(annotation):
+                    next(parts, None)  # a key that the user chose, not a field
+        return entry
+
+
+def _entries_in(annotation: Any) -> Iterator[type[Entry]]:
+    if arguments := get_args(annotation):
+        for argument in arguments:
+            yield from _entries_in(argument)
+    elif isinstance(annotation, type) and issubclass(annotation, Entry):
+        yield annotation
+
+
+def as_text(value: object, limit: int = MAX_TEXT) -> str:
+    if isinstance(value, bool | int):
+        return str(value).lower()
+    if value is None or isinstance(value, float):
+        raise ValueError('Put this value in quotes, so that it stays exactly as typed. Empty text is "".')
+    if not isinstance(value, str):
+        raise ValueError("Expected text. Put it in quotes if it holds a colon or brackets.")
+    if len(value) > limit:
+        raise ValueError(f"This has {len(value):,} characters; the limit is {limit:,}.")
+    if re.search("[\x00\ud800-\udfff]", value):
+        raise ValueError("This holds a NUL or another character that is not text.")
+    return value
+
+
+def line(limit: int) -> BeforeValidator:
+    def check(value: object) -> str:
+        text = as_text(value, limit).strip()
+        if re.search("[\x00-\x1f\x7f-\x9f]", text):
+            raise ValueError("This must be one line, without control characters.")
+        return text
+
+    return BeforeValidator(check)
+
+
+def matching(pattern: str, advice: str) -> BeforeValidator:
+    def check(value: object) -> str:
+        if value is None:
+            raise ValueError("This must not be empty.")
+        text = as_text(value).strip()
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{quoted(text)} is not {advice}.")
+        return text
+
+    return BeforeValidator(check)
+
+
+def whole(low: int, high: int = MAX_COUNT) -> BeforeValidator:
+    def check(value: object) -> int:
+        match = re.fullmatch(r"([+-]?[0-9]{1,18})(\.0*)?", str(value).strip())
+        if not match or not low <= int(match[1]) <= high:
+            raise ValueError(f"{quoted(value)} is not a whole number from {low:,} to {high:,}.")
+        return int(match[1])
+
+    return BeforeValidator(check)
+
+
+def _flag(value: object) -> bool:
+    text = str(value).strip().lower()
+    if text not in ("true", "yes", "on", "false", "no", "off"):
+        raise ValueError(f"{quoted(value)} is neither true nor false.")
+    return text in ("true", "yes", "on")
+
+
+def _unescape(match: re.Match[str]) -> str:
+    """The escapes that a shell knows and shlex does not: a continued line, and \\$ and \\` in double quotes."""
+    if match[0].startswith('"'):
+        return re.sub(r"(?s)\\(.)", lambda pair: {"\n": "", "$": "$", "`": "`"}.get(pair[1], pair[0]), match[0])
+    return "" if match[0] == "\\\n" else match[0]
+
+
+def _words(value: object) -> object:
+    if isinstance(value, list):
+        return value
+    try:
+        return shlex.split(_QUOTING.sub(_unescape, as_text(value)))
+    except ValueError as error:
+        raise ValueError(f"This cannot be split into words: {str(error).lower()}. Mend it, or give a list.") from None
+
+
+def one_or_many(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _within_total(value: Any) -> Any:
+    texts = [*value, *value.values()] if isinstance(value, dict) else value
+    if sum(len(text.encode()) for text in texts) > 2 * MAX_TEXT:
+        raise ValueError(f"Together these are longer than the limit of {2 * MAX_TEXT // 1024} KiB.")
+    return value
+
+
+def _quantity(parse: Callable[[object], int], show: Callable[[int], str], example: str) -> tuple[Any, Any, Any]:
+    schema = {"anyOf": [{"type": "string"}, {"type": "number"}], "examples": [example]}
+    return BeforeValidator(parse), PlainSerializer(show), WithJsonSchema(schema)
+
+
+_CPU = _quantity(quantities.parse_cpu, quantities.format_cpu, "4")
+_MEMORY = _quantity(quantities.parse_memory, quantities.format_memory, "16Gi")
+_DURATION = _quantity(quantities.parse_duration, quantities.format_duration, "4h")
+
+any_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+Name = Annotated[str, matching(NAME_PATTERN, "a name: use up to 63 letters, digits, - and _, with no - or _ first")]
+Names = Annotated[list[Name], BeforeValidator(one_or_many), Field(min_length=1, max_length=20)]
+Title = Annotated[str, line(200)]
+Text = Annotated[str, BeforeValidator(as_text)]
+Count = Annotated[int, whole(0)]
+Flag = Annotated[bool, BeforeValidator(_flag)]
+Cpu = Annotated[int, *_CPU]
+Memory = Annotated[int, *_MEMORY]
+Duration = Annotated[int, *_DURATION]
+Words = Annotated[
+    list[Text],
+    BeforeValidator(_words, json_schema_input_type=str | list[str]),
+    Field(max_length=4096),
+    AfterValidator(_within_total),
+]
+VariableName = Annotated[
+    str,
+    matching(r"[A-Za-z_][A-Za-z0-9_.-]{0,252}", "a variable's name: use letters, digits and _, with no digit first"),
+]
+Variables = Annotated[dict[VariableName, Text], Field(max_length=1000), AfterValidator(_within_total)]

@@ -1,0 +1,26 @@
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from tenants.api.base import NamedResource
+from workloads.api.serializers import EnvironmentSerializer, PresetSerializer
+from workloads.entries import EnvironmentEntry, PresetEntry
+from workloads.models import Environment, Preset
+from workloads.services.catalog import delete_item, save_environment, save_preset
+
+
+class CatalogResource(NamedResource):
+    def destroy(self, request: Request, name: str) -> Response:
+        delete_item(self.principal, self.get_object())
+        return Response(status=204)
+
+
+class Environments(CatalogResource):
+    queryset = Environment.objects.select_related("scope")
+    serializer_class = EnvironmentSerializer
+    noun, entry, save = "environment", EnvironmentEntry, save_environment
+
+
+class Presets(CatalogResource):
+    queryset = Preset.objects.select_related("scope")
+    serializer_class = PresetSerializer
+    noun, entry, save = "preset", PresetEntry, save_preset

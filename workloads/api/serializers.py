@@ -1,0 +1,133 @@
+from functools import cached_property
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from quotas.api.views import NamedSerializer, ResourcesSerializer
+from quotas.models import Pool
+from tenants.api.base import Formatted, ScopedSerializer
+from turnwell.quantities import format_duration
+from workloads.models import Attempt, Event, Workload
+from workloads.states import Outcome, State
+from workloads.usage import BranchUsage, PoolUsage
+
+
+def _words() -> serializers.ListField:
+    return serializers.ListField(child=serializers.CharField())
+
+
+class EnvironmentSerializer(NamedSerializer, ScopedSerializer):
+    image = serializers.CharField()
+    command = _words()
+    env = serializers.DictField(child=serializers.CharField())
+    working_dir = serializers.CharField()
+    port = serializers.IntegerField(allow_null=True)
+    use = _words()
+
+
+class PresetSerializer(NamedSerializer, ScopedSerializer, ResourcesSerializer):
+    pass
+
+
+class AttemptSerializer(serializers.Serializer[Attempt]):
+    number = serializers.IntegerField()
+    pool = serializers.CharField(source="pool.name")
+    nodes = _words()
+    resources = ResourcesSerializer()
+    charge = serializers.IntegerField()
+    admitted_at = serializers.DateTimeField()
+    started_at = serializers.DateTimeField(allow_null=True)
+    ended_at = serializers.DateTimeField(allow_null=True)
+    outcome = serializers.SerializerMethodField()
+    reason = serializers.CharField()
+    exit_code = serializers.IntegerField(allow_null=True)
+
+    @extend_schema_field(serializers.ChoiceField(Outcome.values, allow_null=True))
+    def get_outcome(self, attempt: Attempt) -> str | None:
+        return attempt.outcome if attempt.ended_at else None
+
+
+class ApprovalSerializer(serializers.Serializer[Workload]):
+    decided_by = serializers.CharField(source="decided_by.name", allow_null=True)
+    decided_at = serializers.DateTimeField(allow_null=True)
+    comment = serializers.CharField(source="decision_comment")
+
+
+class WorkloadSerializer(serializers.Serializer[Workload]):
+    id = serializers.CharField(source="key")
+    name = serializers.CharField()
+    state = serializers.ChoiceField(State.values)
+    reason = serializers.CharField()
+    kind = serializers.CharField()
+    project = serializers.CharField(source="project.name")
+    requester = serializers.CharField(source="requester.name")
+    pool = serializers.CharField(source="pool.name", help_text="Where it last ran, or else its first choice.")
+    pools = serializers.SerializerMethodField()
+    environment = serializers.CharField()
+    preset = serializers.CharField()
+    image = serializers.CharField()
+    command = _words()
+    args = _words()
+    env = serializers.DictField(child=serializers.CharField())
+    working_dir = serializers.CharField()
+    resources = ResourcesSerializer(source="wanted")
+    workers = serializers.IntegerField()
+    priority = serializers.CharField()
+    preemptible = serializers.BooleanField()
+    time_limit = Formatted(format_duration, allow_null=True)
+    max_restarts = serializers.IntegerField()
+    approval = serializers.SerializerMethodField()
+    retry_of = serializers.CharField(source="retry_of.key", allow_null=True)
+    created_at = serializers.DateTimeField()
+    ended_at = serializers.DateTimeField(allow_null=True)
+    attempts = AttemptSerializer(many=True)
+
+    @cached_property
+    def pool_names(self) -> dict[int, str]:
+        return dict(Pool.objects.values_list("pk", "name"))
+
+    def get_pools(self, workload: Workload) -> list[str]:
+        return [self.pool_names[pool_id] for pool_id in workload.pool_ids]
+
+    @extend_schema_field(ApprovalSerializer(allow_null=True))
+    def get_approval(self, workload: Workload) -> Any:
+        return ApprovalSerializer(workload).data if workload.approval_scope_id else None
+
+
+class BulkSerializer(serializers.Serializer[Any]):
+    results = WorkloadSerializer(many=True)
+
+
+class EventSerializer(serializers.Serializer[Event]):
+    at = serializers.DateTimeField()
+    kind = serializers.CharField()
+    message = serializers.CharField()
+    actor = serializers.CharField()
+
+
+class BranchUsageSerializer(serializers.Serializer[BranchUsage]):
+    name = serializers.CharField(source="scope.name")
+    kind = serializers.CharField(source="scope.kind")
+    depth = serializers.IntegerField(source="scope.depth")
+    guaranteed = serializers.IntegerField()
+    limit = serializers.IntegerField(allow_null=True)
+    used = serializers.IntegerField()
+    borrowed = serializers.IntegerField()
+    queued = serializers.IntegerField()
+
+
+class PoolUsageSerializer(serializers.Serializer[PoolUsage]):
+    pool = serializers.CharField(source="pool.name")
+    trouble = serializers.CharField(source="pool.cluster.trouble")
+    unit = serializers.CharField()
+    nodes = serializers.IntegerField()
+    capacity = serializers.IntegerField()
+    used = serializers.IntegerField()
+    free = serializers.IntegerField()
+    branches = BranchUsageSerializer(many=True)
+
+
+class UsageSerializer(serializers.Serializer[Any]):
+    results = PoolUsageSerializer(many=True)
+    next = serializers.URLField(allow_null=True)

@@ -1,0 +1,110 @@
+from typing import Any
+
+from django.db.models import Prefetch
+from django.http import StreamingHttpResponse
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from rest_framework import mixins
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from tenants.api.base import Listing
+from tenants.callers import principal_of
+from workloads.api.serializers import BulkSerializer, EventSerializer, UsageSerializer, WorkloadSerializer
+from workloads.entries import MAX_BULK, Decision, WorkloadChange, WorkloadEntry, WorkloadFilter
+from workloads.log_response import log_response
+from workloads.models import Attempt, Workload
+from workloads.services import approvals, control, submission
+from workloads.usage import usage_for
+
+_IDEMPOTENCY = OpenApiParameter("Idempotency-Key", str, OpenApiParameter.HEADER)
+_ARRAY = {"type": "array", "maxItems": MAX_BULK, "items": {"$ref": "#/components/schemas/WorkloadEntry"}}
+
+
+@extend_schema_view(
+    list=extend_schema(parameters=[OpenApiParameter(name, str) for name in WorkloadFilter.model_fields])
+)
+class Workloads(mixins.RetrieveModelMixin, Listing):
+    queryset = Workload.objects.select_related(
+        "project", "requester", "pool", "decided_by", "retry_of"
+    ).prefetch_related(Prefetch("attempts", Attempt.objects.select_related("pool")))
+    serializer_class = WorkloadSerializer
+    lookup_field, lookup_url_kwarg = "key", "id"
+
+    def get_object(self) -> Workload:
+        return self.get_queryset().fetch(self.kwargs["id"])
+
+    def filter_queryset(self, queryset: Any) -> Any:
+        query = {key: value for key, value in self.request.GET.items() if value and key not in ("cursor", "limit")}
+        return queryset.matching(**WorkloadFilter.parse(query).model_dump())
+
+    def show_afresh(self, workload: Workload, status: int = 200) -> Response:
+        return self.show(self.get_queryset().get(pk=workload.pk), status)
+
+    @extend_schema(request=WorkloadEntry, parameters=[_IDEMPOTENCY])
+    def create(self, request: Request) -> Response:
+        key = request.headers.get("Idempotency-Key", "")
+        return self.show_afresh(submission.submit(self.principal, request.data, key), 201)
+
+    @extend_schema(request={"application/json": _ARRAY}, responses={201: BulkSerializer}, parameters=[_IDEMPOTENCY])
+    @action(detail=False, methods=["post"])
+    def bulk(self, request: Request) -> Response:
+        made = submission.submit_many(self.principal, request.data, request.headers.get("Idempotency-Key", ""))
+        results = self.get_queryset().filter(pk__in=[workload.pk for workload in made]).order_by("pk")
+        return Response(BulkSerializer({"results": results}).data, status=201)
+
+    @extend_schema(request=WorkloadChange)
+    def partial_update(self, request: Request, id: str) -> Response:
+        return self.show_afresh(control.change(self.principal, self.get_object(), WorkloadChange.parse(request.data)))
+
+    def destroy(self, request: Request, id: str) -> Response:
+        control.delete(self.principal, self.get_object())
+        return Response(status=204)
+
+    @extend_schema(request=Decision)
+    @action(detail=True, methods=["post"])
+    def approve(self, request: Request, id: str) -> Response:
+        return self.show_afresh(approvals.approve(self.principal, self.get_object(), Decision.parse(request.data)))
+
+    @extend_schema(request=Decision)
+    @action(detail=True, methods=["post"])
+    def reject(self, request: Request, id: str) -> Response:
+        return self.show_afresh(approvals.reject(self.principal, self.get_object(), Decision.parse(request.data)))
+
+    @extend_schema(request=Decision)
+    @action(detail=True, methods=["post"])
+    def revoke(self, request: Request, id: str) -> Response:
+        return self.show_afresh(approvals.revoke(self.principal, self.get_object(), Decision.parse(request.data)))
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def cancel(self, request: Request, id: str) -> Response:
+        return self.show_afresh(control.cancel(self.principal, self.get_object()))
+
+    @extend_schema(request=None, responses={201: WorkloadSerializer})
+    @action(detail=True, methods=["post"])
+    def retry(self, request: Request, id: str) -> Response:
+        return self.show_afresh(submission.retry(self.principal, self.get_object()), 201)
+
+    @extend_schema(
+        parameters=[OpenApiParameter(name, int) for name in ("attempt", "worker", "offset")],
+        responses={(200, "text/plain"): str},
+    )
+    @action(detail=True)
+    def logs(self, request: Request, id: str) -> StreamingHttpResponse:
+        return log_response(request._request, self.get_object())
+
+    @extend_schema(responses=EventSerializer(many=True))
+    @action(detail=True)
+    def events(self, request: Request, id: str) -> Response:
+        page = self.paginate_queryset(self.get_object().events.all())
+        return self.get_paginated_response(EventSerializer(page, many=True).data)
+
+
+class Usage(APIView):
+    """For each pool, the tree of quotas with what is used and queued now."""
+
+    @extend_schema(responses=UsageSerializer)
+    def get(self, request: Request) -> Response:
+        return Response(UsageSerializer({"results": usage_for(principal_of(request)), "next": None}).data)

@@ -1,0 +1,1 @@
+"""Where attempts run. `protocol` is all that the rest of Turnwell knows of a backend."""

@@ -1,0 +1,1 @@
+"""Runs each attempt as a `batch/v1` Job."""

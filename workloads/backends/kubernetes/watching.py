@@ -1,0 +1,167 @@
+"""Lists and watches nodes, pods and Jobs, through silence, 410 and broken connections."""
+
+import io
+import json
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from workloads.backends.kubernetes import nodes
+from workloads.backends.kubernetes.api import Api, Expired, Json, error_for
+from workloads.backends.kubernetes.manifests import ATTEMPT, INSTALLATION
+from workloads.backends.protocol import BackendError, Listener
+
+WATCH_SECONDS = 30  # the server ends each watch after this long
+SILENCE_SECONDS = 40  # so a connection that says nothing for longer is dead
+RETRY_SECONDS = 2
+CONTACT_SECONDS = 10
+NODE_REPORT_SECONDS = 0.5
+
+logger = logging.getLogger(__name__)
+
+
+class Mirror(threading.Thread):
+    """Keeps a digest of every object of one kind, and tells `Watch` of each that changes."""
+
+    def __init__(self, watch: "Watch", path: str, digest: Callable[[Json], Any], **query: str) -> None:
+        super().__init__(name=f"watch {path}", daemon=True)
+        self.watch, self.path, self.digest, self.query = watch, path, digest, query
+        self.objects: dict[str, Any] = {}
+        self.error: str | None = None  # None until the first list, and then empty while all is well
+        self.heard_at = 0.0
+
+    def run(self) -> None:
+        while not self.watch.stopping.is_set():
+            try:
+                version = self.relist()
+                while not self.watch.stopping.is_set():
+                    version = self.follow(version)
+            except Expired:
+                self.watch.stopping.wait(0.1)
+            except Exception as error:
+                if not isinstance(error, BackendError):
+                    logger.exception("The watch on %s failed, and begins again.", self.path)
+                self.error = str(error) if isinstance(error, BackendError) else "its answer could not be read"
+                self.watch.stirred.set()
+                self.watch.stopping.wait(RETRY_SECONDS)
+
+    def relist(self) -> str:
+        # Absence means something only once the last page is in.
+        fresh = {}
+        for page in self.watch.api.pages(self.path, **self.query):
+            fresh |= {item["metadata"]["uid"]: self.digest(item) for item in page.get("items") or []}
+        for uid in self.objects.keys() - fresh.keys():
+            self.update(uid, None)
+        for uid, digest in fresh.items():
+            self.update(uid, digest)
+        self.heard()
+        return page["metadata"]["resourceVersion"]
+
+    def follow(self, version: str) -> str:
+        began = time.monotonic()
+        query = self.query | {
+            "watch": "1",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": version,
+            "timeoutSeconds": str(WATCH_SECONDS),
+        }
+        with self.watch.api.open("GET", self.path, None, query, SILENCE_SECONDS) as response:
+            for line in lines_of(response):
+                event = json.loads(line)
+                item = event["object"]
+                if event["type"] == "ERROR":
+                    raise error_for(item.get("code", 500), item.get("message", ""))
+                version = item["metadata"]["resourceVersion"]
+                if event["type"] != "BOOKMARK":
+                    self.update(item["metadata"]["uid"], None if event["type"] == "DELETED" else self.digest(item))
+                self.heard()
+                if self.watch.stopping.is_set():
+                    break
+        self.heard()
+        # A proxy that ends every watch at once must not make this a busy loop.
+        self.watch.stopping.wait(max(0, 1 - (time.monotonic() - began)))
+        return version
+
+    def update(self, uid: str, digest: Any) -> None:
+        with self.watch.changing:
+            old = self.objects.pop(uid, None)
+            if digest is not None:
+                self.objects[uid] = digest
+            if digest != old:
+                self.watch.note(old if digest is None else digest)
+
+    def heard(self) -> None:
+        self.error, self.heard_at = "", time.monotonic()
+        self.watch.stirred.set()
+
+
+def lines_of(response: Any) -> Any:
+    """Each line as soon as it has arrived. urllib3's own iteration waits for a full buffer."""
+    pending = b""
+    while data := response.read1(io.DEFAULT_BUFFER_SIZE * 8):
+        *lines, pending = (pending + data).split(b"\n")
+        yield from filter(None, lines)
+
+
+class Watch:
+    def __init__(self, api: Api, installation: str, stopping: threading.Event) -> None:
+        self.api, self.installation, self.stopping = api, installation, stopping
+        self.changing = threading.Lock()
+        self.stirred = threading.Event()
+        self.changed_keys: set[str] = set()
+        self.nodes_changed = True
+        self.nodes = Mirror(self, "/api/v1/nodes", nodes.node_report)
+        # A pod that ends leaves this selection, which is reported as a deletion.
+        alive = "status.phase!=Succeeded,status.phase!=Failed"
+        self.pods = Mirror(self, "/api/v1/pods", lambda pod: self.own(pod) or nodes.tenant(pod), fieldSelector=alive)
+        self.jobs = Mirror(self, "/apis/batch/v1/jobs", self.own, labelSelector=f"{INSTALLATION}={installation}")
+        self.mirrors = self.nodes, self.pods, self.jobs
+
+    def own(self, item: Json) -> tuple[str, str] | None:
+        labels = item["metadata"].get("labels", {})
+        if labels.get(INSTALLATION) == self.installation and ATTEMPT in labels:
+            return labels[ATTEMPT], item["metadata"]["resourceVersion"]
+        return None
+
+    def note(self, digest: Any) -> None:
+        if isinstance(digest, tuple):
+            self.changed_keys.add(digest[0])
+        else:
+            self.nodes_changed = True
+
+    def run(self, listener: Listener) -> None:
+        for mirror in self.mirrors:
+            mirror.start()
+        told: str | None = None
+        told_at = nodes_at = 0.0
+        while not self.stopping.is_set():
+            self.stirred.wait(NODE_REPORT_SECONDS)
+            self.stirred.clear()
+            now = time.monotonic()
+            error = next((mirror.error for mirror in self.mirrors if mirror.error), "")
+            if not error and any(mirror.error is None for mirror in self.mirrors):
+                continue
+            try:
+                if not error and self.nodes_changed and (told != "" or now - nodes_at >= NODE_REPORT_SECONDS):
+                    nodes_at = now
+                    self.report_nodes(listener)
+                if error != told or min(mirror.heard_at for mirror in self.mirrors) > told_at + CONTACT_SECONDS:
+                    listener.contact(error)
+                    told, told_at = error, now
+                with self.changing:
+                    keys, self.changed_keys = self.changed_keys, set()
+                if keys:
+                    listener.attempts(keys)
+            except Exception:
+                logger.exception("A change in the cluster could not be recorded. It is tried again.")
+                self.nodes_changed, told = True, None
+                self.stopping.wait(RETRY_SECONDS)
+
+    def report_nodes(self, listener: Listener) -> None:
+        with self.changing:
+            self.nodes_changed = False
+            reports = list(self.nodes.objects.values())
+            tenants = [pod for pod in self.pods.objects.values() if isinstance(pod, nodes.Tenant)]
+        listener.nodes(nodes.with_tenants(reports, tenants))

@@ -1,0 +1,221 @@
+import fcntl
+import json
+import logging
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from workloads.backends.protocol import Denied, Listener, LogSlice, Observation, Phase, Plan, Trouble, WorkerStatus
+
+SLICE = 256 * 1024
+POLL_SECONDS = 0.1
+IDLE_POLL_SECONDS = 0.3
+CONTACT_SECONDS = 30
+# All that a worker inherits. The portal's own settings and secrets are not among them.
+INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "TMPDIR", "TZ", "USER")
+
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
+_INTERRUPTED = "the portal or its machine was stopped"
+
+logger = logging.getLogger(__name__)
+
+
+class LocalBackend:
+    """An attempt is a folder under `root`, with a folder for each worker."""
+
+    def __init__(self, root: Path, devices: Sequence[str] = ()) -> None:
+        """`devices` are the machine's real GPUs, as CUDA_VISIBLE_DEVICES names them."""
+        self.root = root
+        self.devices = list(devices)
+        self._launching = threading.Lock()
+        self._closed = False
+        root.mkdir(parents=True, exist_ok=True)
+
+    def launch(self, plan: Plan) -> None:
+        with self._launching:
+            if self._closed:
+                raise Denied("the portal is shutting down")
+            missing = [folder for folder in self._folders(plan) if not (folder / "plan.json").exists()]
+            free = self._free_devices(plan.resources.gpus * len(missing))
+            for folder in missing:
+                self._spawn(plan, folder, free[: plan.resources.gpus])
+                del free[: plan.resources.gpus]
+
+    def begin(self, plan: Plan) -> None:
+        """Local workers wait for nothing."""
+
+    def observe(self, plan: Plan) -> Observation:
+        with self._launching:
+            workers = {
+                index: _status(folder)
+                for index, folder in enumerate(self._folders(plan))
+                if (folder / "plan.json").exists()
+            }
+        return Observation(workers, exists=bool(workers))
+
+    def read_log(self, plan: Plan, worker: int, cursor: str) -> Iterator[LogSlice]:
+        with suppress(FileNotFoundError), (self._folders(plan)[worker] / "log").open("rb") as log:
+            end = os.fstat(log.fileno()).st_size
+            log.seek(int(cursor or 0))
+            while log.tell() < end and (data := log.read(SLICE)):
+                yield LogSlice(data, str(log.tell()))
+
+    def stop(self, plan: Plan) -> None:
+        for folder in self._folders(plan):
+            with suppress(FileNotFoundError):
+                (folder / "stop").touch()
+
+    def remove(self, plan: Plan) -> None:
+        for folder in self._folders(plan):
+            (folder / "plan.json").unlink(missing_ok=True)  # at which a supervisor kills its worker
+        _await_end(self._folders(plan), 5)
+        for folder in self._folders(plan):
+            _kill_orphan(folder)
+        shutil.rmtree(self.root / plan.key, ignore_errors=True)
+
+    def keys(self) -> set[str]:
+        return set(os.listdir(self.root))
+
+    def watch(self, listener: Listener, stopping: threading.Event) -> None:
+        seen: dict[str, object] = {}
+        contact_at = float("-inf")
+        while not stopping.is_set():
+            try:
+                if time.monotonic() - contact_at > CONTACT_SECONDS:
+                    listener.contact("")
+                    contact_at = time.monotonic()
+                now = {key: self._fingerprint(key) for key in self.keys()}
+                if changed := {key for key in now | seen if now.get(key) != seen.get(key)}:
+                    listener.attempts(changed)
+                seen = now
+            except Exception:
+                logger.exception("A change in a local process could not be recorded. It is tried again.")
+                stopping.wait(2)
+            stopping.wait(POLL_SECONDS if seen else IDLE_POLL_SECONDS)
+
+    def shut_down(self, grace_period: float) -> None:
+        """Stops every worker, so that nothing outlives a demo. They count as evicted, and so run again later."""
+        with self._launching:
+            self._closed = True
+        running = [folder for folder in self.root.glob("*/*") if _is_alive(folder)]
+        for folder in running:
+            with suppress(FileNotFoundError):
+                (folder / "interrupted").touch()
+                (folder / "stop").touch()
+        _await_end(running, grace_period)
+        for folder in running:
+            _kill_orphan(folder)
+        _await_end(running, 2)
+
+    def _folders(self, plan: Plan) -> list[Path]:
+        return [self.root / plan.key / str(index) for index in range(len(plan.nodes))]
+
+    def _fingerprint(self, key: str) -> object:
+        return [_read(path) for path in sorted((self.root / key).glob("*/status.json"))]
+
+    def _free_devices(self, wanted: int) -> list[str]:
+        if not self.devices or not wanted:
+            return []
+        plans = (_read(path) for path in self.root.glob("*/*/plan.json") if _is_alive(path.parent))
+        taken = {device for plan in plans for device in plan.get("devices", [])}
+        free = [device for device in self.devices if device not in taken]
+        if len(free) < wanted:
+            raise Denied(
+                f"{len(free)} of this machine's {len(self.devices)} GPUs are free, though the pools declare more"
+            )
+        return free
+
+    def _spawn(self, plan: Plan, folder: Path, devices: list[str]) -> None:
+        (folder / "work").mkdir(parents=True, exist_ok=True)
+        env = {
+            **{name: os.environ[name] for name in INHERITED if name in os.environ},
+            # The portal's own Python comes first, so that `python` works on any machine.
+            "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]),
+            **plan.env,
+            "TURNWELL_WORKER": folder.name,
+            "CUDA_VISIBLE_DEVICES": ",".join(devices),
+        }
+        orders = {
+            "argv": [*plan.command, *plan.args],
+            # A working folder is a path in the image, which this machine need not have.
+            "cwd": plan.working_dir if os.path.isdir(plan.working_dir) else str(folder / "work"),
+            "env": env,
+            "devices": devices,
+            "memory": plan.resources.memory,
+            "grace_period": plan.grace_period,
+        }
+        with (folder / "alive").open("w") as alive:
+            fcntl.flock(alive, fcntl.LOCK_EX)
+            (folder / "plan.json").write_text(json.dumps(orders))
+            supervisor = subprocess.Popen(
+                [sys.executable, "-P", str(_SUPERVISOR)],
+                cwd=folder,
+                env={name: os.environ[name] for name in ("HOME", "PYTHONPATH") if name in os.environ},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[alive.fileno()],
+                start_new_session=True,
+            )
+        threading.Thread(target=supervisor.wait, name=f"reap {plan.key}", daemon=True).start()
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_text())
+    except (FileNotFoundError, ValueError):
+        return {}
+
+
+def _is_alive(folder: Path) -> bool:
+    try:
+        with (folder / "alive").open() as alive:
+            fcntl.flock(alive, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def _status(folder: Path) -> WorkerStatus:
+    alive = _is_alive(folder)  # first: a supervisor writes its result and only then exits
+    status = _read(folder / "status.json")
+    started_at, ended_at = (
+        datetime.fromtimestamp(status[key], UTC) if key in status else None for key in ("started_at", "ended_at")
+    )
+    if alive and not ended_at:
+        return WorkerStatus(Phase.RUNNING if started_at else Phase.PENDING, started_at=started_at)
+    trouble, message = None, ""
+    if not ended_at or (folder / "interrupted").exists():
+        trouble, message = Trouble.EVICTED, _INTERRUPTED
+    elif "error" in status:
+        trouble, message = Trouble.UNSTARTABLE, status["error"]
+    elif status["out_of_memory"]:
+        trouble = Trouble.OUT_OF_MEMORY
+    return WorkerStatus(Phase.ENDED, trouble, message, status.get("exit_code"), started_at, ended_at)
+
+
+def _await_end(folders: list[Path], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while any(map(_is_alive, folders)) and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def _kill_orphan(folder: Path) -> None:
+    """Kills a worker that has no result yet. Its time of birth shows that the process id is still its own."""
+    status = _read(folder / "status.json")
+    with suppress(psutil.Error, ProcessLookupError):
+        if "pid" in status and psutil.Process(status["pid"]).create_time() == status["born"]:
+            os.killpg(status["pid"], signal.SIGKILL)

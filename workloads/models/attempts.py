@@ -1,0 +1,91 @@
+from datetime import timedelta
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from quotas.models import Cluster, Pool
+from quotas.scheduler.resources import Resources
+from workloads.models.workloads import Workload
+from workloads.states import Outcome
+
+
+class Attempt(models.Model):
+    """One run of a workload. It is charged from `admitted_at` until `ended_at`; all usage is derived from these."""
+
+    workload = models.ForeignKey(Workload, models.PROTECT, related_name="attempts")
+    number = models.PositiveIntegerField()
+    key = models.CharField(max_length=32, unique=True)
+    pool = models.ForeignKey(Pool, models.PROTECT, related_name="attempts")
+    cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="attempts")
+    namespace = models.CharField(max_length=63)
+    nodes = models.JSONField()  # one for each worker
+    gpus = models.PositiveIntegerField()  # these three are for each worker
+    cpu = models.PositiveIntegerField()
+    memory = models.PositiveBigIntegerField()
+    charge = models.PositiveIntegerField()
+
+    admitted_at = models.DateTimeField(default=timezone.now)
+    launched_at = models.DateTimeField(null=True)
+    started_at = models.DateTimeField(null=True)
+    troubled_since = models.DateTimeField(null=True)
+    lost_since = models.DateTimeField(null=True)
+    # The outcome is decided first. The attempt ends once nothing of it runs any more.
+    outcome = models.CharField(max_length=16, choices=Outcome, blank=True)
+    reason = models.TextField(blank=True)
+    exit_code = models.IntegerField(null=True)
+    decided_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+
+    # Lost nodes that may still run its pods. They take no work until those are gone.
+    abandoned_nodes = models.JSONField(default=list)
+    # When the sweep looks at it next. None once nothing of it is left in the backend.
+    check_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["number"]
+        constraints = [
+            models.UniqueConstraint(fields=["workload", "number"], name="attempt_number_is_unique"),
+            models.UniqueConstraint(fields=["workload"], condition=Q(ended_at=None), name="one_live_attempt"),
+        ]
+        indexes = [
+            models.Index(fields=["check_at"], condition=Q(check_at__isnull=False), name="attempts_to_check"),
+            models.Index(fields=["pool", "ended_at"], name="attempts_by_end"),
+        ]
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.gpus, self.cpu, self.memory)
+
+    @property
+    def running_time(self) -> timedelta:
+        """Time spent waiting for a lost node is not the workload's."""
+        if not self.started_at:
+            return timedelta()
+        return max(timedelta(), (self.lost_since or self.ended_at or timezone.now()) - self.started_at)
+
+    @property
+    def where(self) -> str:
+        names = list(dict.fromkeys(self.nodes))
+        return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+    def decide(self, outcome: Outcome, reason: str, exit_code: int | None = None) -> None:
+        """The first outcome stands. The workload must be locked."""
+        if not self.outcome:
+            self.outcome, self.reason, self.exit_code = outcome, reason, exit_code
+            self.decided_at = self.check_at = timezone.now()
+            self.save(update_fields=["outcome", "reason", "exit_code", "decided_at", "check_at"])
+
+
+class Log(models.Model):
+    """A worker's output so far. Whole parts are files in storage, and the rest is `tail`."""
+
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="logs")
+    worker = models.PositiveIntegerField()
+    size = models.PositiveBigIntegerField(default=0)
+    tail = models.BinaryField(default=b"")
+    cursor = models.CharField(max_length=100, blank=True)  # the backend's
+    is_complete = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["attempt", "worker"], name="log_is_unique")]

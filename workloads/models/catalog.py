@@ -1,0 +1,56 @@
+"""Environments and presets. Each can be used in its scope and everywhere below it."""
+
+from typing import Self, TypeVar
+
+from django.db import models
+
+from tenants.models import Scope
+from tenants.models.named import Named, NamedQuerySet, unique_name
+from tenants.principal import Principal
+
+M = TypeVar("M", bound=models.Model)
+
+
+class CatalogQuerySet(NamedQuerySet[M]):
+    def visible_to(self, principal: Principal) -> Self:
+        return self.filter(principal.where_or_above("scope"))
+
+    def usable_in(self, project: Scope) -> Self:
+        return self.filter(scope__in=project.lineage)
+
+
+class Use(models.TextChoices):
+    STANDARD = "standard"
+    DISTRIBUTED = "distributed"
+    WORKSPACE = "workspace"
+
+
+def every_use() -> list[str]:
+    return list(Use.values)
+
+
+class Environment(Named):
+    scope = models.ForeignKey(Scope, models.PROTECT, related_name="environments")
+    image = models.CharField(max_length=512, blank=True, default="")
+    command = models.JSONField(default=list)
+    env = models.JSONField(default=dict)
+    working_dir = models.CharField(max_length=1024, blank=True, default="")
+    port = models.PositiveIntegerField(null=True, default=None)
+    use = models.JSONField(default=every_use)
+
+    objects = CatalogQuerySet.as_manager()
+
+    class Meta:
+        constraints = [unique_name("environment")]
+
+
+class Preset(Named):
+    scope = models.ForeignKey(Scope, models.PROTECT, related_name="presets")
+    gpus = models.PositiveIntegerField(default=0)
+    cpu = models.PositiveIntegerField(null=True, default=None)
+    memory = models.PositiveBigIntegerField(null=True, default=None)
+
+    objects = CatalogQuerySet.as_manager()
+
+    class Meta:
+        constraints = [unique_name("preset")]

@@ -1,0 +1,145 @@
+from typing import Self
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from quotas.models import Pool
+from quotas.scheduler.resources import Wanted
+from tenants.models import Account, Scope
+from tenants.models.installation import random_key
+from tenants.principal import Principal
+from tenants.roles import Permission
+from turnwell.errors import NotFound, quoted
+from workloads.states import FINAL, NEW, State
+
+
+class Kind(models.TextChoices):
+    TRAINING = "training"
+    WORKSPACE = "workspace"
+
+
+class Priority(models.TextChoices):
+    LOW = "low"
+    NORMAL = "normal"
+    HIGH = "high"
+
+
+class WorkloadQuerySet(models.QuerySet["Workload"]):
+    def visible_to(self, principal: Principal) -> Self:
+        return self.filter(principal.where(Permission.VIEW, "project"), deleted_at=None)
+
+    def awaiting(self, principal: Principal) -> Self:
+        """The requests that this principal may decide."""
+        own = principal.account.responsible_id if principal.account else 0
+        requests = self.filter(principal.where(Permission.APPROVE, "approval_scope"), state=State.AWAITING_APPROVAL)
+        return requests.exclude(requester=own).exclude(requester__answers_to=own)
+
+    def fetch(self, key: str) -> "Workload":
+        if found := self.filter(key=key.lower()).first():
+            return found
+        raise NotFound(f"There is no workload {quoted(key)}, or you may not see it.")
+
+    def matching(self, *, state: str | None, project: str, pool: str, requester: str, q: str) -> Self:
+        filters = {"project__name__iexact": project, "pool__name__iexact": pool, "requester__name__iexact": requester}
+        rows = self.filter(**{lookup: value for lookup, value in filters.items() if value})
+        rows = rows.filter(state=state) if state else rows
+        return rows.filter(Q(name__icontains=q) | Q(key=q.lower())) if q else rows
+
+
+class Workload(models.Model):
+    """A request, with its environment and preset copied in. `transitions` alone changes its state."""
+
+    key = models.CharField(max_length=16, unique=True, default=random_key)  # the id that people see
+    name = models.CharField(max_length=200)
+    kind = models.CharField(max_length=16, choices=Kind)
+    project = models.ForeignKey(Scope, models.PROTECT, related_name="workloads")
+    requester = models.ForeignKey(Account, models.PROTECT, related_name="workloads")
+    retry_of = models.ForeignKey("self", models.SET_NULL, null=True, related_name="retries")
+
+    pool_ids = models.JSONField()  # in order of preference
+    pool = models.ForeignKey(Pool, models.PROTECT, related_name="+")  # where it last ran, or else its first choice
+    environment = models.CharField(max_length=63, blank=True)
+    preset = models.CharField(max_length=63, blank=True)
+    image = models.CharField(max_length=512, blank=True)
+    command = models.JSONField(default=list)
+    args = models.JSONField(default=list)
+    env = models.JSONField(default=dict)
+    working_dir = models.CharField(max_length=1024, blank=True)
+    port = models.PositiveIntegerField(null=True)
+    gpus = models.PositiveIntegerField()
+    cpu = models.PositiveIntegerField(null=True)
+    memory = models.PositiveBigIntegerField(null=True)
+    workers = models.PositiveIntegerField(default=1)
+    priority = models.CharField(max_length=8, choices=Priority, default=Priority.NORMAL)
+    preemptible = models.BooleanField(default=True)
+    time_limit = models.PositiveIntegerField(null=True)
+    max_restarts = models.PositiveIntegerField(default=0)
+
+    approval_scope = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")  # whose rule applies
+    decided_by = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
+    decided_at = models.DateTimeField(null=True)
+    decision_comment = models.TextField(blank=True)
+
+    state = models.CharField(max_length=20, choices=State, default=NEW)
+    reason = models.TextField()
+    # Set when somebody cancels or revokes active work: how it is to end, once its attempt has.
+    ending = models.CharField(max_length=20, blank=True)
+    ending_reason = models.TextField(blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    ended_at = models.DateTimeField(null=True)
+    deleted_at = models.DateTimeField(null=True)
+
+    objects = WorkloadQuerySet.as_manager()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["state", "-id"], name="workloads_by_state"),
+            models.Index(fields=["project", "-id"], name="workloads_by_project"),
+        ]
+
+    @property
+    def url(self) -> str:
+        return f"/workloads/{self.key}/"
+
+    @property
+    def wanted(self) -> Wanted:
+        return Wanted(self.gpus, self.cpu, self.memory, self.workers)
+
+    @property
+    def total_gpus(self) -> int:
+        return self.gpus * self.workers
+
+    @property
+    def is_final(self) -> bool:
+        return self.state in FINAL
+
+
+class QueueEntry(models.Model):
+    """A queued workload's place in one of its pools. It opens once the pool before has passed the workload over."""
+
+    workload = models.ForeignKey(Workload, models.CASCADE, related_name="+")
+    pool = models.ForeignKey(Pool, models.PROTECT, related_name="queue")
+    position = models.PositiveSmallIntegerField()
+    is_open = models.BooleanField()
+
+
+class Event(models.Model):
+    workload = models.ForeignKey(Workload, models.CASCADE, related_name="events")
+    at = models.DateTimeField(default=timezone.now)
+    kind = models.CharField(max_length=20)
+    message = models.TextField()
+    actor = models.CharField(max_length=254, blank=True)
+
+
+class Submission(models.Model):
+    """What a request with an idempotency key made."""
+
+    account = models.ForeignKey(Account, models.CASCADE, related_name="+")
+    key = models.CharField(max_length=255)
+    digest = models.CharField(max_length=64)
+    workload_ids = models.JSONField()
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["account", "key"], name="submission_key_is_unique")]

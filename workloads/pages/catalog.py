@@ -1,0 +1,85 @@
+import shlex
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from tenants.callers import principal_of
+from tenants.pages.editing import edit_page
+from tenants.pages.forms import EntryForm, Lines, Pairs, Text, Where
+from tenants.roles import Permission
+from workloads.api.serializers import EnvironmentSerializer, PresetSerializer
+from workloads.entries import EnvironmentEntry, PresetEntry
+from workloads.models import Environment, Preset
+from workloads.models.catalog import Use, every_use
+from workloads.services.catalog import delete_item, save_environment, save_preset
+
+
+class Uses(Text):
+    def to_python(self, value: Any) -> Any:
+        return list(value or [])
+
+
+class CatalogForm(EntryForm):
+    aliases = {"project": "scope", "department": "scope"}
+
+    name = Text("Name", "Letters, digits, - and _. It never changes.", required=True)
+    title = Text("Title")
+    scope = Where("Available in")
+
+
+class EnvironmentForm(CatalogForm):
+    image = Text("Image", example="nvcr.io/nvidia/nemo:25.02", code=True)
+    command = Lines("Default command", "Runs where a workload gives none. Empty: the image's own.", rows=2)
+    env = Pairs("Variables", "Everyone who can use the environment can read them.", example="NCCL_DEBUG=INFO")
+    working_dir = Text("Working folder", example="/workspace", code=True)
+    port = Text("Port", "Where its web tool listens, if it has one.", example="8888")
+    use = Uses("For", widget=forms.CheckboxSelectMultiple(choices=Use.choices), initial=every_use, required=True)
+
+
+class PresetForm(CatalogForm):
+    gpus = Text("GPUs", example="0")
+    cpu = Text("CPUs", "Empty: its GPUs' part of a node.", example="4")
+    memory = Text("Memory", "Empty: its GPUs' part of a node.", example="16Gi")
+
+
+_KINDS: dict[str, Any] = {
+    "environment": (Environment, EnvironmentSerializer, EnvironmentForm, EnvironmentEntry, save_environment),
+    "preset": (Preset, PresetSerializer, PresetForm, PresetEntry, save_preset),
+}
+
+
+def item_list(request: HttpRequest, kind: str) -> HttpResponse:
+    principal = principal_of(request)
+    items = _KINDS[kind][0].objects.visible_to(principal).select_related("scope").order_by("name")
+    rows = [(item, principal.can(Permission.MANAGE_CATALOG, item.scope)) for item in items]
+    context = {"rows": rows, "kind": kind, "may_add": principal.can_somewhere(Permission.MANAGE_CATALOG)}
+    return render(request, "workloads/catalog.html", context)
+
+
+def edit_item(request: HttpRequest, kind: str, name: str = "") -> HttpResponse:
+    model, serializer, form_class, entry, save = _KINDS[kind]
+    principal, item, shown = principal_of(request), None, {}
+    if name:
+        item = model.objects.visible_to(principal).fetch(name)
+        principal.require(Permission.MANAGE_CATALOG, item.scope)
+        shown = dict(serializer(item).data)
+        shown |= {"scope": Where.value_for(item.scope), "command": shlex.join(shown.get("command", []))}
+    principal.require_somewhere(Permission.MANAGE_CATALOG)
+    form = form_class(request, shown)
+    form.fields["scope"].offer(principal, Permission.MANAGE_CATALOG)
+    if any("\n" in value for value in shown.get("env", {}).values()):
+        del form.fields["env"]  # a line for each variable cannot hold these, so they are left as they are
+    return edit_page(request, form, item, noun=kind, entry=entry, save=save, back=f"/{kind}s/")
+
+
+@require_POST
+def remove_item(request: HttpRequest, kind: str, name: str) -> HttpResponse:
+    principal = principal_of(request)
+    item = _KINDS[kind][0].objects.visible_to(principal).fetch(name)
+    delete_item(principal, item)
+    messages.success(request, f"{kind.capitalize()} {item.name} is deleted.")
+    return redirect(f"/{kind}s/")

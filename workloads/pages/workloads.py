@@ -1,0 +1,102 @@
+"""The list of workloads, a workload's page, and the approvals inbox."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from tenants.callers import principal_of
+from tenants.models import Scope
+from tenants.pages.paging import newest_first
+from tenants.roles import Permission
+from turnwell.errors import Conflict, Forbidden, Invalid
+from workloads.entries import Decision, WorkloadFilter
+from workloads.log_response import log_response
+from workloads.models import Workload
+from workloads.services import approvals, control, submission
+from workloads.states import State, Trigger
+from workloads.transitions import can_move
+from workloads.usage import usage_for
+
+MAX_EVENTS_SHOWN = 100
+MAX_REQUESTS_SHOWN = 100
+
+
+def _visible(request: HttpRequest) -> Any:
+    return Workload.objects.visible_to(principal_of(request)).select_related("project", "requester", "pool")
+
+
+def workload_list(request: HttpRequest) -> HttpResponse:
+    query = {name: value for name, value in request.GET.items() if value and name in WorkloadFilter.model_fields}
+    context = {
+        **newest_first(request, _visible(request).matching(**WorkloadFilter.parse(query).model_dump())),
+        "query": query,
+        "states": State.choices,
+        "projects": Scope.objects.visible_to(principal_of(request)).projects().order_by("name"),
+    }
+    return render(request, "workloads/list.html", context)
+
+
+def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResponse:
+    principal, workload = principal_of(request), _visible(request).fetch(key)
+    controls = control.may_control(principal, workload)
+    approves = workload.approval_scope and principal.can(Permission.APPROVE, workload.approval_scope)
+    attempts = list(workload.attempts.select_related("pool"))
+    context = {
+        "workload": workload,
+        "attempts": attempts,
+        "attempt": attempts[-1] if attempts else None,
+        "events": workload.events.order_by("-pk")[:MAX_EVENTS_SHOWN],
+        "may_decide": approves and can_move(workload, Trigger.APPROVE) and not approvals.is_own(principal, workload),
+        "may_revoke": approves and can_move(workload, Trigger.REVOKE) and not workload.ending,
+        "may_cancel": controls and can_move(workload, Trigger.CANCEL) and not workload.ending,
+        "may_retry": workload.is_final and principal.can(Permission.SUBMIT, workload.project),
+        "may_delete": controls and workload.is_final,
+        "comment": request.POST.get("comment", ""),
+    }
+    return render(request, "workloads/detail.html", context, status=status)
+
+
+def workload_log(request: HttpRequest, key: str) -> StreamingHttpResponse:
+    return log_response(request, _visible(request).fetch(key))
+
+
+@require_POST
+def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
+    principal, workload = principal_of(request), _visible(request).fetch(key)
+    try:
+        match action:
+            case "cancel":
+                control.cancel(principal, workload)
+            case "retry":
+                workload = submission.retry(principal, workload)
+            case "delete":
+                control.delete(principal, workload)
+                messages.success(request, f"Workload {workload.name} is deleted.")
+                return redirect("workloads")
+            case _:
+                decide = {"approve": approvals.approve, "reject": approvals.reject, "revoke": approvals.revoke}[action]
+                decide(principal, workload, Decision.parse({"comment": request.POST.get("comment")}))
+    except (Invalid, Forbidden, Conflict) as refusal:
+        messages.error(request, refusal.detail)
+        return workload_page(request, key, refusal.status)
+    if "inbox" in request.POST:
+        messages.success(request, f"{workload.name} is {'approved' if action == 'approve' else 'rejected'}.")
+        return redirect("approvals")
+    return redirect(workload.url)
+
+
+def inbox(request: HttpRequest) -> HttpResponse:
+    principal = principal_of(request)
+    waiting = list(_visible(request).awaiting(principal).order_by("pk")[:MAX_REQUESTS_SHOWN])
+    pools = usage_for(principal) if waiting else []
+    usage = {(pool.pool.pk, branch.scope.pk): branch for pool in pools for branch in pool.branches}
+    context = {
+        "requests": [(workload, usage.get((workload.pool_id, workload.project_id))) for workload in waiting],
+        "own": _visible(request).filter(state=State.AWAITING_APPROVAL, requester=principal.account)[
+            :MAX_REQUESTS_SHOWN
+        ],
+    }
+    return render(request, "workloads/inbox.html", context)

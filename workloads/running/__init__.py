@@ -1,0 +1,1 @@
+"""What happens between the queue and the end: passes, attempts, the watcher and the sweep."""

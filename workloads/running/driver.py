@@ -1,0 +1,215 @@
+"""Takes an attempt one step further, from whatever the database and the backend hold now.
+
+A step is safe to run twice, late, or after a crash at any point. No transaction is open while a backend is called.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from quotas.waking import wake_pools
+from tenants.locks import exclusive
+from turnwell.quantities import format_duration
+from workloads import logs
+from workloads.backends.protocol import BackendError, Denied, Observation, Phase, Rejected, Trouble, WorkerStatus
+from workloads.models import Attempt
+from workloads.running.dispatch import backend_of, plan_of
+from workloads.running.endings import next_move
+from workloads.running.passes import starting_on
+from workloads.running.verdicts import is_troubled, judge, statuses
+from workloads.states import State, Trigger
+from workloads.transitions import can_move, explain, locked, move
+
+SOON = timedelta(seconds=3)
+AT_LEISURE = timedelta(seconds=60)
+STOP_MARGIN = timedelta(seconds=30)  # past the grace period, after which what has not stopped is deleted
+LOG_PATIENCE = timedelta(minutes=10)  # how long a Job is kept for a log that cannot be read
+
+
+def drive(attempt_id: int) -> None:
+    with exclusive(f"attempt:{attempt_id}"):
+        rows = Attempt.objects.select_related("workload__project", "pool", "cluster")
+        if attempt := rows.filter(pk=attempt_id).first():
+            Driver(attempt).step()
+
+
+class Driver:
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+        self.plan = plan_of(attempt)
+        self.backend = backend_of(attempt.cluster)
+        self.down: set[str] = set()
+
+    def step(self) -> None:
+        attempt = self.attempt
+        if attempt.cluster.error:  # calling it would only tie up a worker
+            self.wait_for_cluster(attempt.cluster.trouble)
+            return
+        try:
+            if attempt.ended_at:
+                self.tidy()
+            elif attempt.launched_at or attempt.outcome:
+                self.follow()
+            else:
+                self.launch()
+        except BackendError as error:
+            self.wait_for_cluster(f"Cluster {attempt.cluster.name} cannot be reached: {error}.")
+
+    def launch(self) -> None:
+        try:
+            self.backend.launch(self.plan)
+        except (Denied, Rejected) as error:
+            trouble = Trouble.STUCK if isinstance(error, Denied) else Trouble.UNSTARTABLE
+            self.assess(Observation(exists=True, absent=WorkerStatus(Phase.PENDING, trouble, str(error))))
+            if self.attempt.outcome:
+                self.follow()
+            return
+        self.update(launched_at=timezone.now(), troubled_since=None, check_at=timezone.now() + SOON)
+
+    def follow(self) -> None:
+        attempt = self.attempt
+        seen = self.observe()
+        if seen.assembled and not attempt.outcome:
+            self.backend.begin(self.plan)
+        ready = attempt.cluster.nodes.filter(name__in=attempt.nodes, ready=True).values_list("name", flat=True)
+        self.down = set(attempt.nodes) - set(ready)
+        self.assess(seen)
+
+        workers = statuses(attempt, seen)
+        left = {node for node, worker in zip(attempt.nodes, workers, strict=True) if worker.phase is not Phase.ENDED}
+        if attempt.outcome and (not left or (left <= self.down and self.node_timeout_has_passed())):
+            self.finish(workers, abandoned=left)
+            return
+        for index, worker in seen.workers.items():
+            if worker.phase is not Phase.PENDING and attempt.nodes[index] not in self.down:
+                with suppress(BackendError):
+                    logs.collect(attempt, index, seconds=10)
+        if attempt.decided_at:
+            overdue = timezone.now() > attempt.decided_at + timedelta(seconds=self.plan.grace_period) + STOP_MARGIN
+            (self.backend.remove if overdue else self.backend.stop)(self.plan)
+
+    def observe(self) -> Observation:
+        try:
+            return self.backend.observe(self.plan)
+        except Denied:
+            if self.attempt.launched_at:
+                raise
+            return Observation()  # where the portal may not even look, it has made nothing
+
+    def assess(self, seen: Observation) -> None:
+        attempt, now = self.attempt, timezone.now()
+        workers = statuses(attempt, seen)
+        with self.locked():
+            workload = attempt.workload
+            if not attempt.started_at and all(each.started_at or each.phase is Phase.RUNNING for each in workers):
+                # The node's clock is not ours, and Kubernetes rounds its times down to seconds.
+                began = max(worker.started_at or now for worker in workers)
+                attempt.started_at = min(now, max(began, attempt.admitted_at))
+                if can_move(workload, Trigger.START):
+                    move(workload, Trigger.START, f"Running on {attempt.where}.")
+            silent = any(
+                node in self.down and worker.phase is not Phase.ENDED
+                for node, worker in zip(attempt.nodes, workers, strict=True)
+            )
+            attempt.lost_since = (attempt.lost_since or now) if silent else attempt.lost_since if self.down else None
+            if any(map(is_troubled, workers)):
+                attempt.troubled_since = attempt.troubled_since or now
+
+            deadline = self.deadline()
+            verdict = None if attempt.outcome else judge(attempt, seen, self.down, deadline, now)
+            if verdict and verdict.outcome:
+                attempt.decide(verdict.outcome, verdict.reason, verdict.exit_code)
+                if attempt.launched_at and any(worker.phase is not Phase.ENDED for worker in workers):
+                    move(workload, Trigger.STOP, verdict.reason)
+            elif verdict:
+                explain(workload, verdict.reason)
+            else:
+                explain(workload, self.usual_reason(), on_timeline=False)
+
+            # The watcher reports changes as they happen. This is for deadlines, for logs, and in case it does not.
+            unsettled = verdict or attempt.outcome
+            pause = SOON if unsettled else min(AT_LEISURE, max(SOON, (now - attempt.admitted_at) / 2))
+            attempt.check_at = min(now + pause, deadline) if deadline and not unsettled else now + pause
+            attempt.save(update_fields=["started_at", "lost_since", "troubled_since", "check_at"])
+
+    def usual_reason(self) -> str:
+        attempt, workload = self.attempt, self.attempt.workload
+        if not attempt.outcome:
+            return f"Running on {attempt.where}." if workload.state == State.RUNNING else starting_on(attempt)
+        if attempt.lost_since:
+            waiting = f"Its node does not answer, and is given {format_duration(attempt.pool.node_lost_timeout)}."
+        else:
+            waiting = f"It has up to {format_duration(self.plan.grace_period)} to exit."
+        return f"{workload.ending_reason or attempt.reason} {waiting}"
+
+    def deadline(self) -> datetime | None:
+        attempt, limit = self.attempt, self.attempt.workload.time_limit
+        if not limit or not attempt.started_at:
+            return None
+        spent = sum((earlier.running_time for earlier in attempt.workload.attempts.exclude(pk=attempt.pk)), timedelta())
+        return attempt.started_at + timedelta(seconds=limit) - spent
+
+    def node_timeout_has_passed(self) -> bool:
+        since = self.attempt.lost_since
+        return since is not None and timezone.now() - since >= timedelta(seconds=self.attempt.pool.node_lost_timeout)
+
+    def finish(self, workers: list[WorkerStatus], abandoned: set[str]) -> None:
+        attempt = self.attempt
+        if self.save_logs(give_up_on=self.down):
+            with suppress(Denied):  # left to `tidy`, so that it holds no GPUs meanwhile
+                self.backend.remove(self.plan)
+        now = timezone.now()
+        ends = [worker.ended_at or now for worker in workers]
+        with self.locked():
+            attempt.ended_at = min(now, max(*ends, attempt.started_at or attempt.admitted_at))
+            attempt.abandoned_nodes, attempt.check_at = sorted(abandoned), now + SOON
+            if attempt.exit_code is None:
+                attempt.exit_code = workers[0].exit_code
+            attempt.save(update_fields=["ended_at", "abandoned_nodes", "check_at", "exit_code"])
+            move(attempt.workload, *next_move(attempt.workload, attempt))
+            wake_pools([attempt.pool_id])
+
+    def tidy(self) -> None:
+        """Removes what an ended attempt has left in the backend."""
+        attempt, now = self.attempt, timezone.now()
+        age = now - (attempt.ended_at or now)
+        hopeless = age > LOG_PATIENCE or attempt.workload.deleted_at
+        if self.save_logs(give_up_on=set(attempt.nodes if hopeless else attempt.abandoned_nodes)):
+            seen = self.observe()
+            if seen.is_empty:
+                self.update(check_at=None)
+                if attempt.abandoned_nodes:
+                    wake_pools([attempt.pool_id])
+                return
+            self.backend.remove(self.plan)
+        self.update(check_at=now + min(AT_LEISURE, max(SOON, age / 2)))
+
+    def save_logs(self, give_up_on: set[str]) -> bool:
+        """Whether the backend's copy may go."""
+        attempt = self.attempt
+        try:
+            for index, node in enumerate(attempt.nodes):
+                logs.finish(attempt, index, readable=attempt.launched_at is not None and node not in give_up_on)
+        except (BackendError, OSError):
+            return False
+        return True
+
+    def wait_for_cluster(self, trouble: str) -> None:
+        if not self.attempt.ended_at:
+            with self.locked():
+                explain(self.attempt.workload, f"{trouble} This carries on when it answers again.")
+        self.update(check_at=timezone.now() + 2 * SOON)
+
+    def update(self, **values: datetime | None) -> None:
+        Attempt.objects.filter(pk=self.attempt.pk).update(**values)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Somebody may have cancelled or changed the workload while the backend was being called."""
+        with transaction.atomic():
+            self.attempt.workload = locked(self.attempt.workload)
+            self.attempt.refresh_from_db(fields=["outcome", "reason", "exit_code", "decided_at"])
+            yield

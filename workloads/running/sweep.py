@@ -1,0 +1,64 @@
+"""Finishes what a crash or a lost message left, and keeps time for deadlines."""
+
+import logging
+import threading
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from datetime import timedelta
+
+from django.db import connection
+from django.utils import timezone
+
+from quotas.models import Cluster, Pool
+from quotas.waking import DRIVE, SCHEDULE, send
+from workloads.backends.protocol import BackendError
+from workloads.models import Attempt, QueueEntry, Submission
+from workloads.running.dispatch import backend_of
+
+POSTPONE = timedelta(seconds=15)  # so an attempt that keeps failing cannot stall the others
+BATCH = 1000
+IDEMPOTENCY_KEYS_KEPT = timedelta(days=7)
+
+logger = logging.getLogger(__name__)
+
+
+def sweep_attempts() -> None:
+    now = timezone.now()
+    due = list(Attempt.objects.filter(check_at__lte=now).order_by("check_at").values_list("pk", flat=True)[:BATCH])
+    for attempt_id in due:
+        if Attempt.objects.filter(pk=attempt_id, check_at__lte=now).update(check_at=now + POSTPONE):
+            send(DRIVE, attempt_id)
+
+
+def sweep_pools() -> None:
+    for pool_id in Pool.objects.filter(pk__in=QueueEntry.objects.values("pool")).values_list("pk", flat=True):
+        Pool.objects.filter(pk=pool_id).update(pass_wanted=True)
+    for pool_id in Pool.objects.filter(pass_wanted=True).values_list("pk", flat=True):
+        send(SCHEDULE, pool_id)
+
+
+def sweep_leftovers() -> None:
+    """Finds by label what ended attempts have left. What the database does not know is left alone."""
+    for cluster in Cluster.objects.filter(error="", pk__in=Pool.objects.values("cluster")):
+        with suppress(BackendError):
+            keys = backend_of(cluster).keys()
+            Attempt.objects.filter(key__in=keys, check_at=None).update(check_at=timezone.now())
+    Submission.objects.filter(created_at__lt=timezone.now() - IDEMPOTENCY_KEYS_KEPT).delete()
+
+
+def wake_attempts(keys: Collection[str]) -> None:
+    for attempt_id in Attempt.objects.filter(key__in=keys).values_list("pk", flat=True):
+        send(DRIVE, attempt_id)
+
+
+def repeat(chore: Callable[[], None], seconds: float, stopping: threading.Event) -> None:
+    while not stopping.is_set():
+        try:
+            chore()
+        except Exception:
+            logger.exception("%s failed, and is tried again.", chore.__name__)
+            connection.close()
+        stopping.wait(seconds)
+
+
+CHORES = (sweep_attempts, 1), (sweep_pools, 5), (sweep_leftovers, 300)

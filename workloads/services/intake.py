@@ -1,0 +1,147 @@
+"""Turns what was asked for into a workload that could run, or says why it never could."""
+
+import os
+from typing import Any
+
+from django.conf import settings
+
+from quotas.models import Pool, Quota
+from quotas.scheduler.limits import why_never
+from quotas.scheduler.state import PoolState, Request
+from quotas.snapshot import empty_pool
+from tenants.models import Scope
+from tenants.principal import Principal
+from tenants.roles import Permission
+from turnwell.errors import Invalid, Problems
+from workloads.entries import WorkloadEntry
+from workloads.models import Environment, Preset, Workload
+from workloads.models.catalog import Use
+from workloads.models.workloads import Kind
+
+
+class Intake:
+    """Remembers what it has looked up, so that a thousand requests cost few queries."""
+
+    def __init__(self, principal: Principal) -> None:
+        self.principal = principal
+        self._projects: dict[str, ProjectIntake] = {}
+
+    def project(self, name: str) -> "ProjectIntake":
+        if name.lower() not in self._projects:
+            project = Scope.objects.visible_to(self.principal).projects().resolve(name, "project", "project")
+            self.principal.require(Permission.SUBMIT, project)
+            self._projects[name.lower()] = ProjectIntake(self.principal, project)
+        return self._projects[name.lower()]
+
+    def workload(self, entry: WorkloadEntry) -> Workload:
+        return self.project(entry.project).workload(entry)
+
+
+class ProjectIntake:
+    def __init__(self, principal: Principal, project: Scope) -> None:
+        self.principal, self.project = principal, project
+        self.quotas = list(Quota.objects.filter(scope__in=project.lineage).select_related("scope", "pool"))
+        self.pools = {quota.pool.name.lower(): quota.pool for quota in self.quotas if quota.scope_id == project.pk}
+        self.rules = list(Scope.objects.filter(pk__in=project.lineage, approval_above_gpus__isnull=False))
+        self._states: dict[int, PoolState] = {}
+        self._items: dict[tuple[type, str], Any] = {}
+
+    def workload(self, entry: WorkloadEntry) -> Workload:
+        assert self.principal.account
+        workload = Workload(
+            project=self.project,
+            requester=self.principal.account,
+            kind=entry.kind,
+            workers=entry.workers,
+            priority=entry.priority,
+            preemptible=entry.kind == Kind.TRAINING if entry.preemptible is None else entry.preemptible,
+            time_limit=entry.time_limit,
+            max_restarts=entry.max_restarts,
+        )
+        problems = Problems()
+        for field in entry.given("framework", "launcher"):
+            problems.add(field, "This version sets up neither MPI nor PyTorch. Leave it out to run plain workers.")
+        with problems.under():
+            self._fill_in_program(workload, entry)
+        with problems.under():
+            self._fill_in_resources(workload, entry)
+            self._choose_pools(workload, entry)
+        problems.refuse()
+        workload.name = entry.name or _name_for(workload)
+        # The highest rule that applies decides who may approve.
+        broken = [rule for rule in self.rules if workload.total_gpus > (rule.approval_above_gpus or 0)]
+        workload.approval_scope = min(broken, key=lambda rule: len(rule.lineage), default=None)
+        return workload
+
+    def _item(self, model: Any, name: str, field: str) -> Any:
+        if (model, name) not in self._items:
+            self._items[model, name] = model.objects.usable_in(self.project).resolve(name, field)
+        return self._items[model, name]
+
+    def _fill_in_program(self, workload: Workload, entry: WorkloadEntry) -> None:
+        if entry.environment and entry.image:
+            raise Invalid.at("image", "Give an environment or an image, not both.")
+        environment = self._item(Environment, entry.environment, "environment") if entry.environment else Environment()
+        use = Use.WORKSPACE if entry.kind == Kind.WORKSPACE else Use.DISTRIBUTED if entry.workers > 1 else Use.STANDARD
+        if use not in environment.use:
+            meant = " and ".join(environment.use)
+            raise Invalid.at("environment", f"{environment.name} is for {meant} use, and this is {use} use.")
+        workload.environment = environment.name
+        workload.image = entry.image or environment.image
+        workload.command, workload.args = entry.command or environment.command, entry.args
+        workload.env = environment.env | entry.env
+        workload.working_dir = entry.working_dir or environment.working_dir
+        workload.port = environment.port
+        if settings.LOCAL_BACKEND and not workload.command:
+            raise Invalid.at("command", "Give a command. This portal runs local processes, so no image supplies one.")
+        if not settings.LOCAL_BACKEND and not workload.image:
+            names = Environment.objects.usable_in(self.project).exclude(image="").values_list("name", flat=True)[:10]
+            such = f", such as {', '.join(names)}" if names else ""
+            raise Invalid.at("image", f"Give an image, or an environment that has one{such}.")
+        if entry.kind == Kind.WORKSPACE and entry.workers > 1:
+            raise Invalid.at("workers", "A workspace has one worker.")
+
+    def _fill_in_resources(self, workload: Workload, entry: WorkloadEntry) -> None:
+        asked = entry.resources
+        preset = self._item(Preset, asked.preset, "resources") if asked.preset else Preset()
+        workload.preset = preset.name
+        workload.gpus = preset.gpus if asked.gpus is None else asked.gpus
+        workload.cpu, workload.memory = asked.cpu or preset.cpu, asked.memory or preset.memory
+
+    def _choose_pools(self, workload: Workload, entry: WorkloadEntry) -> None:
+        if entry.pool:
+            pools = list(dict.fromkeys(self._pool(name) for name in entry.pool))
+        elif not self.pools:
+            raise Invalid.at("pool", f"Project {self.project.name} has no quota in any pool. Ask an administrator.")
+        else:
+            # Work without GPUs goes to a pool without them, if the project has one.
+            pools = sorted(
+                self.pools.values(), key=lambda pool: not workload.gpus and self._state(pool).shapes.has_gpus
+            )
+        request = Request(0, self.project.pk, workload.wanted, preemptible=workload.preemptible)
+        problems, possible = Problems(), []
+        for pool in pools:
+            if impossible := why_never(self._state(pool), request):
+                problems.add(impossible.field, impossible.reason)
+            else:
+                possible.append(pool)
+        if not possible:
+            problems.refuse()
+        workload.pool, workload.pool_ids = possible[0], [pool.pk for pool in possible]
+
+    def _pool(self, name: str) -> Pool:
+        if pool := self.pools.get(name.lower()):
+            return pool
+        pool = Pool.objects.visible_to(self.principal).resolve(name, "pool")
+        usable = ", ".join(pool.name for pool in self.pools.values()) or "none yet"
+        raise Invalid.at("pool", f"Project {self.project.name} has no quota in {pool.name}. Its pools: {usable}.")
+
+    def _state(self, pool: Pool) -> PoolState:
+        if pool.pk not in self._states:
+            self._states[pool.pk] = empty_pool(pool, [quota for quota in self.quotas if quota.pool_id == pool.pk])
+        return self._states[pool.pk]
+
+
+def _name_for(workload: Workload) -> str:
+    words = [os.path.basename(word) for word in workload.command[:2] if not word.startswith("-")]
+    return " ".join(" ".join(words).split())[:60] or workload.environment or workload.image[-60:]

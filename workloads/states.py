@@ -1,0 +1,83 @@
+"""A workload's life, as one table."""
+
+from enum import StrEnum
+
+from django.db import models
+
+
+class State(models.TextChoices):
+    AWAITING_APPROVAL = "awaiting_approval"
+    REJECTED = "rejected"
+    QUEUED = "queued"
+    STARTING = "starting"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    PAUSED = "paused"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Trigger(StrEnum):
+    """Each value is also the kind of the event that it leaves on the timeline."""
+
+    SUBMIT = "submitted"
+    REQUEST = "requested"
+    APPROVE = "approved"
+    REJECT = "rejected"
+    REVOKE = "revoked"
+    CANCEL = "cancelled"
+    ADMIT = "admitted"
+    START = "started"
+    STOP = "stopping"
+    REQUEUE = "requeued"
+    SUCCEED = "succeeded"
+    FAIL = "failed"
+    END_CANCELLED = "stopped"
+    END_REVOKED = "withdrawn"
+
+
+NEW = ""  # the state of a workload that is not saved yet
+FINAL = frozenset({State.REJECTED, State.SUCCEEDED, State.FAILED, State.CANCELLED})
+ACTIVE = frozenset({State.STARTING, State.RUNNING, State.STOPPING})  # an attempt holds resources
+
+_WHILE_ACTIVE = {
+    Trigger.CANCEL: State.STOPPING,
+    Trigger.REVOKE: State.STOPPING,
+    Trigger.REQUEUE: State.QUEUED,
+    Trigger.SUCCEED: State.SUCCEEDED,
+    Trigger.FAIL: State.FAILED,
+}
+
+TRANSITIONS: dict[str, dict[Trigger, State]] = {
+    NEW: {Trigger.SUBMIT: State.QUEUED, Trigger.REQUEST: State.AWAITING_APPROVAL},
+    State.AWAITING_APPROVAL: {
+        Trigger.APPROVE: State.QUEUED,
+        Trigger.REJECT: State.REJECTED,
+        Trigger.CANCEL: State.CANCELLED,
+    },
+    State.QUEUED: {Trigger.ADMIT: State.STARTING, Trigger.CANCEL: State.CANCELLED, Trigger.REVOKE: State.REJECTED},
+    State.STARTING: {**_WHILE_ACTIVE, Trigger.START: State.RUNNING, Trigger.STOP: State.STOPPING},
+    State.RUNNING: {**_WHILE_ACTIVE, Trigger.STOP: State.STOPPING},
+    State.STOPPING: {**_WHILE_ACTIVE, Trigger.END_CANCELLED: State.CANCELLED, Trigger.END_REVOKED: State.REJECTED},
+}
+
+
+class Outcome(models.TextChoices):
+    """How an attempt ended."""
+
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    OUT_OF_MEMORY = "out_of_memory"
+    START_FAILED = "start_failed"
+    TIMED_OUT = "timed_out"
+    CANCELLED = "cancelled"
+    REVOKED = "revoked"
+    DELETED = "deleted"
+    NODE_LOST = "node_lost"
+    EVICTED = "evicted"
+    MISPLACED = "misplaced"
+
+
+OWN_FAILURES = frozenset({Outcome.FAILED, Outcome.OUT_OF_MEMORY})  # these spend a restart
+INTERRUPTIONS = frozenset({Outcome.NODE_LOST, Outcome.EVICTED, Outcome.MISPLACED})  # these do not

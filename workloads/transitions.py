@@ -1,0 +1,69 @@
+"""The only code that changes a workload's state. It keeps the queue and the timeline in step."""
+
+from collections.abc import Sequence
+
+from django.db import connection
+from django.utils import timezone
+
+from quotas.waking import wake_pools
+from turnwell.errors import Conflict
+from workloads.models import Event, QueueEntry, Workload
+from workloads.states import FINAL, NEW, TRANSITIONS, State, Trigger
+
+_AWAITING_A_PASS = "Waiting for the scheduler."
+
+
+def locked(workload: Workload) -> Workload:
+    """Locks the row until the transaction ends, and reads it again."""
+    return Workload.objects.select_for_update(of=["self"]).select_related("project").get(pk=workload.pk)
+
+
+def can_move(workload: Workload, trigger: Trigger) -> bool:
+    return trigger in TRANSITIONS.get(workload.state, {})
+
+
+def require_move(workload: Workload, trigger: Trigger) -> None:
+    if not can_move(workload, trigger):
+        raise Conflict(f"Workload {workload.key} cannot be {trigger}: its state is {workload.state}.")
+
+
+def move(workload: Workload, trigger: Trigger, message: str, actor: str = "") -> None:
+    move_all([(workload, trigger, message)], actor)
+
+
+def move_all(moves: Sequence[tuple[Workload, Trigger, str]], actor: str = "") -> None:
+    """The workloads must be new, or locked. A message goes on the timeline and becomes the reason."""
+    assert connection.in_atomic_block, "a transaction must be open"
+    now = timezone.now()
+    new = [workload for workload, _, _ in moves if workload.state == NEW]
+    saved = [workload for workload, _, _ in moves if workload.state != NEW]
+    leaving = [workload.pk for workload in saved if workload.state == State.QUEUED]
+    for workload, trigger, message in moves:
+        require_move(workload, trigger)
+        workload.state = TRANSITIONS[workload.state][trigger]
+        workload.reason = _AWAITING_A_PASS if workload.state == State.QUEUED else message
+        workload.ended_at = now if workload.state in FINAL else None
+    Workload.objects.bulk_create(new, batch_size=200)
+    Workload.objects.bulk_update(saved, ["state", "reason", "ended_at", "pool"], batch_size=200)
+    Event.objects.bulk_create(
+        Event(workload=workload, at=now, kind=trigger, message=message, actor=actor)
+        for workload, trigger, message in moves
+    )
+
+    QueueEntry.objects.filter(workload__in=leaving).delete()
+    entries = QueueEntry.objects.bulk_create(
+        QueueEntry(workload=workload, pool_id=pool_id, position=position, is_open=position == 0)
+        for workload, _, _ in moves
+        if workload.state == State.QUEUED
+        for position, pool_id in enumerate(workload.pool_ids)
+    )
+    wake_pools(entry.pool_id for entry in entries if entry.is_open)
+
+
+def explain(workload: Workload, reason: str, *, on_timeline: bool = True) -> None:
+    """Gives a locked workload a new reason for the state that it is in."""
+    if workload.reason != reason:
+        workload.reason = reason
+        workload.save(update_fields=["reason"])
+        if on_timeline:
+            Event.objects.create(workload=workload, kind="note", message=reason)
