@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
+from typing import Any
 
 from django.conf import settings
 from django.db import transaction
@@ -25,7 +26,7 @@ def record_nodes(cluster: Cluster, reports: Iterable[NodeReport]) -> set[str]:
     flipped, affected, new = set(), set(), []
     for report in reports:
         owners = [pool for pool in pools if _owns(pool, report.labels)]
-        values = asdict(report) | {
+        values: dict[str, Any] = asdict(report) | {
             "pool_id": owners[0].pk if owners else None,
             "also_selected_by": [pool.name for pool in owners[1:]],
         }

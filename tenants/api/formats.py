@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import IO, Any
 
+from drf_spectacular.contrib.pydantic import PydanticExtension
+from drf_spectacular.plumbing import ResolvedComponent
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.pagination import Cursor, CursorPagination
 from rest_framework.parsers import BaseParser
@@ -75,3 +77,16 @@ class Pages(CursorPagination):
     def get_paginated_response_schema(self, schema: Mapping[str, Any]) -> dict[str, Any]:
         link = {"type": ["string", "null"], "format": "uri"}
         return {"type": "object", "required": ["results", "next"], "properties": {"results": schema, "next": link}}
+
+
+class EntrySchema(PydanticExtension):
+    """Describes what an entry accepts. The stock extension describes what it would give out."""
+
+    target_class = "turnwell.schema.Entry"
+    priority = 1
+
+    def map_serializer(self, auto_schema: Any, direction: str) -> dict[str, Any]:
+        schema = self.target.model_json_schema(ref_template="#/components/schemas/{model}")
+        for name, part in schema.pop("$defs", {}).items():
+            auto_schema.registry.register_on_missing(ResolvedComponent(name, ResolvedComponent.SCHEMA, part, name))
+        return schema

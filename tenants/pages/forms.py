@@ -71,7 +71,10 @@ class Where(Choice):
 
     def offer(self, principal: Principal, permission: Permission) -> None:
         scopes = Scope.objects.allowing(principal, permission).in_tree_order()
-        self.widget.choices = [(self.value_for(scope), scope.label[0].upper() + scope.label[1:]) for scope in scopes]
+        choices = [(self.value_for(scope), scope.label[0].upper() + scope.label[1:]) for scope in scopes]
+        # The widest scope comes first, and must not be what a hurried click gives.
+        self.widget.choices = [("", "Choose"), *choices] if len(choices) > 1 else choices
+        self.required = self.widget.is_required = True
 
     @staticmethod
     def value_for(scope: Scope) -> str:

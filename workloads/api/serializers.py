@@ -8,7 +8,7 @@ from quotas.api.views import NamedSerializer, ResourcesSerializer
 from quotas.models import Pool
 from tenants.api.base import Formatted, ScopedSerializer
 from turnwell.quantities import format_duration
-from workloads.models import Attempt, Event, Workload
+from workloads.models import Attempt, Workload
 from workloads.states import Outcome, State
 from workloads.usage import BranchUsage, PoolUsage
 
@@ -99,7 +99,7 @@ class BulkSerializer(serializers.Serializer[Any]):
     results = WorkloadSerializer(many=True)
 
 
-class EventSerializer(serializers.Serializer[Event]):
+class EventSerializer(serializers.Serializer[Any]):
     at = serializers.DateTimeField()
     kind = serializers.CharField()
     message = serializers.CharField()

@@ -128,8 +128,8 @@ class Backend(Protocol):
     def remove(self, plan: Plan) -> None:
         """Deletes all that is left of the attempt, output included."""
 
-    def keys(self) -> set[str]:
-        """The attempts of this installation of which anything is left."""
+    def present(self) -> set[str]:
+        """The keys of the attempts of this installation of which anything is left."""
 
     def watch(self, listener: Listener, stopping: threading.Event) -> None:
         """Reports until `stopping` is set. It outlives any failure of the backend."""

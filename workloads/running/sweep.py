@@ -41,7 +41,7 @@ def sweep_leftovers() -> None:
     """Finds by label what ended attempts have left. What the database does not know is left alone."""
     for cluster in Cluster.objects.filter(error="", pk__in=Pool.objects.values("cluster")):
         with suppress(BackendError):
-            keys = backend_of(cluster).keys()
+            keys = backend_of(cluster).present()
             Attempt.objects.filter(key__in=keys, check_at=None).update(check_at=timezone.now())
     Submission.objects.filter(created_at__lt=timezone.now() - IDEMPOTENCY_KEYS_KEPT).delete()
 

@@ -54,7 +54,7 @@ class ProjectIntake:
             kind=entry.kind,
             workers=entry.workers,
             priority=entry.priority,
-            preemptible=entry.kind == Kind.TRAINING if entry.preemptible is None else entry.preemptible,
+            preemptible=Kind(entry.kind) is Kind.TRAINING if entry.preemptible is None else entry.preemptible,
             time_limit=entry.time_limit,
             max_restarts=entry.max_restarts,
         )
@@ -82,7 +82,13 @@ class ProjectIntake:
         if entry.environment and entry.image:
             raise Invalid.at("image", "Give an environment or an image, not both.")
         environment = self._item(Environment, entry.environment, "environment") if entry.environment else Environment()
-        use = Use.WORKSPACE if entry.kind == Kind.WORKSPACE else Use.DISTRIBUTED if entry.workers > 1 else Use.STANDARD
+        use = (
+            Use.WORKSPACE
+            if Kind(entry.kind) is Kind.WORKSPACE
+            else Use.DISTRIBUTED
+            if entry.workers > 1
+            else Use.STANDARD
+        )
         if use not in environment.use:
             meant = " and ".join(environment.use)
             raise Invalid.at("environment", f"{environment.name} is for {meant} use, and this is {use} use.")
@@ -98,7 +104,7 @@ class ProjectIntake:
             names = Environment.objects.usable_in(self.project).exclude(image="").values_list("name", flat=True)[:10]
             such = f", such as {', '.join(names)}" if names else ""
             raise Invalid.at("image", f"Give an image, or an environment that has one{such}.")
-        if entry.kind == Kind.WORKSPACE and entry.workers > 1:
+        if Kind(entry.kind) is Kind.WORKSPACE and entry.workers > 1:
             raise Invalid.at("workers", "A workspace has one worker.")
 
     def _fill_in_resources(self, workload: Workload, entry: WorkloadEntry) -> None:

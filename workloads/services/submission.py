@@ -126,4 +126,5 @@ def _first_move(workload: Workload) -> tuple[Workload, Trigger, str]:
 
 
 def _summary(workload: Workload) -> dict[str, Any]:
-    return {"name": workload.name, "pool": workload.pool.name, "gpus": workload.total_gpus, "image": workload.image}
+    image = {"image": workload.image} if workload.image else {}
+    return {"name": workload.name, "pool": workload.pool.name, "gpus": workload.total_gpus, **image}

@@ -62,7 +62,7 @@ class Api:
             return None
 
     def pages(self, path: str, **query: Any) -> Iterator[Json]:
-        more: dict[str, str] = {}
+        more: dict[str, Any] = {}
         while True:
             page = self.call("GET", path, limit=PAGE, **query, **more)
             yield page

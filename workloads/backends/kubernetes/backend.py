@@ -46,7 +46,7 @@ class KubernetesBackend:
         query = {"container": CONTAINER, "timestamps": "true", **logs.since_time(cursor)}
         with suppress(Missing, NotYet), self.api.open("GET", f"{_path(pod)}/log", None, query) as response:
             response.auto_close = False  # type: ignore[attr-defined]
-            reader = io.BufferedReader(response, logs.SLICE)  # type: ignore[type-var]
+            reader = io.BufferedReader(response, logs.SLICE)
             yield from logs.slices(iter(lambda: reader.readline(logs.SLICE), b""), cursor)
 
     def stop(self, plan: Plan) -> None:
@@ -68,7 +68,7 @@ class KubernetesBackend:
             if not pod["metadata"].get("deletionTimestamp"):
                 self._delete(_path(pod), pod)
 
-    def keys(self) -> set[str]:
+    def present(self) -> set[str]:
         selector = f"{INSTALLATION}={self.installation},{ATTEMPT}"
         return {
             item["metadata"]["labels"][ATTEMPT]

@@ -5,8 +5,10 @@ import json
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+
+from urllib3 import BaseHTTPResponse
 
 from workloads.backends.kubernetes import nodes
 from workloads.backends.kubernetes.api import Api, Expired, Json, error_for
@@ -49,7 +51,7 @@ class Mirror(threading.Thread):
 
     def relist(self) -> str:
         # Absence means something only once the last page is in.
-        fresh = {}
+        fresh: dict[str, Any] = {}
         for page in self.watch.api.pages(self.path, **self.query):
             fresh |= {item["metadata"]["uid"]: self.digest(item) for item in page.get("items") or []}
         for uid in self.objects.keys() - fresh.keys():
@@ -97,7 +99,7 @@ class Mirror(threading.Thread):
         self.watch.stirred.set()
 
 
-def lines_of(response: Any) -> Any:
+def lines_of(response: BaseHTTPResponse) -> Iterator[bytes]:
     """Each line as soon as it has arrived. urllib3's own iteration waits for a full buffer."""
     pending = b""
     while data := response.read1(io.DEFAULT_BUFFER_SIZE * 8):

@@ -84,7 +84,7 @@ class LocalBackend:
             _kill_orphan(folder)
         shutil.rmtree(self.root / plan.key, ignore_errors=True)
 
-    def keys(self) -> set[str]:
+    def present(self) -> set[str]:
         return set(os.listdir(self.root))
 
     def watch(self, listener: Listener, stopping: threading.Event) -> None:
@@ -95,7 +95,7 @@ class LocalBackend:
                 if time.monotonic() - contact_at > CONTACT_SECONDS:
                     listener.contact("")
                     contact_at = time.monotonic()
-                now = {key: self._fingerprint(key) for key in self.keys()}
+                now = {key: self._fingerprint(key) for key in self.present()}
                 if changed := {key for key in now | seen if now.get(key) != seen.get(key)}:
                     listener.attempts(changed)
                 seen = now

@@ -1,0 +1,85 @@
+import os
+import shutil
+from types import SimpleNamespace
+
+import pytest
+from django.core.cache import cache
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from portal.settings.variables import storages
+from portal.site_file import apply_site
+from quotas.models import Cluster as ClusterRow
+from quotas.services.nodes import record_contact
+from tenants.principal import Principal
+from tests.support.cast import SITE, Caller
+from tests.support.cluster import Cluster, PretendNodes
+from tests.support.portals import Demo
+from tests.support.waiting import service
+from tests.support.workers import Workers
+from turnwell.documents import read_document
+from workloads.running.dispatch import local_backend
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=200, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture
+def workers(transactional_db, settings, tmp_path):
+    settings.DATA_DIR = tmp_path
+    settings.STORAGES = storages(tmp_path)
+    cache.clear()
+    workers = Workers()
+    workers.lose_messages()
+    yield workers
+    local_backend().shut_down(0)
+
+
+@pytest.fixture
+def cast(workers):
+    apply_site(Principal.system(), read_document(SITE.encode()))
+    record_contact(ClusterRow.objects.get())
+    workers.deliver()
+    names = "admin", "head", "lead", "owner", "teammate", "viewer", "outsider"
+    return SimpleNamespace(**{name: Caller.named(name) for name in names})
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    return Cluster(service("KUBECONFIG"))
+
+
+@pytest.fixture(scope="session")
+def portal_kubeconfig(cluster, tmp_path_factory):
+    return cluster.portal_kubeconfig(tmp_path_factory.mktemp("cluster") / "kubeconfig")
+
+
+@pytest.fixture
+def pretend(cluster):
+    nodes = PretendNodes(cluster)
+    yield nodes
+    nodes.close()
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    with Demo(tmp_path_factory.mktemp("demo")) as portal:
+        yield portal.start()
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or service("CHROMIUM")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def shared_data():
+    return os.path.abspath(service("DATA"))

@@ -1,0 +1,180 @@
+"""Real portals, in processes of their own."""
+
+import os
+import re
+import secrets
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import psycopg
+
+from tests.support.cast import Caller
+from tests.support.waiting import eventually, free_port, service
+
+ROOT = Path(__file__).parents[2]
+TURNWELL = [sys.executable, "-m", "turnwell"]
+
+
+def clean_environment(**variables):
+    ours = ("TURNWELL_", "_TURNWELL_", "DJANGO_", "PYTHONPATH")
+    return {name: value for name, value in os.environ.items() if not name.startswith(ours)} | variables
+
+
+@contextmanager
+def new_database():
+    server, name = service("POSTGRES"), f"portal_{secrets.token_hex(4)}"
+    with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+        try:
+            yield f"{server}/{name}"
+        finally:
+            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+class RemoteCaller(Caller):
+    def __init__(self, portal, token):
+        super().__init__(token)
+        self.portal = portal
+        self.http = httpx.Client(
+            base_url=f"{portal.url}/api/v1/", headers={"Authorization": f"Bearer {token}"}, timeout=60
+        )
+
+    def call(self, method, path, body=None, headers=None):
+        return self.http.request(method, path, json=body, headers=headers)
+
+    def log(self, key, query=""):
+        return self.call("GET", f"workloads/{key}/logs/?{query}").raise_for_status().text
+
+    def until(self, key, state=None, reason="", seconds=60):
+        def look():
+            workload = self.workload(key)
+            assert workload["state"] == (state or workload["state"]), workload["reason"]
+            assert reason in workload["reason"]
+            return workload
+
+        return eventually(look, seconds, every=0.2)
+
+    def service_account(self, role, **where):
+        body = {"name": f"{role}-{secrets.token_hex(3)}", "role": role, **where}
+        return RemoteCaller(self.portal, self.expect(201, "POST", "service-accounts/", body)["token"])
+
+    def cli(self, *arguments, status=0, stdin=None):
+        return self.portal.run(*arguments, status=status, stdin=stdin, **self.variables)
+
+    @property
+    def variables(self):
+        return {"TURNWELL_URL": self.portal.url, "TURNWELL_TOKEN": self.token}
+
+
+class Portal:
+    def __init__(self, folder, program=TURNWELL, **variables):
+        self.folder, self.program = folder, program
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.environment = clean_environment(XDG_CONFIG_HOME=str(folder / "config"), **variables)
+        self.processes = {}
+
+    def run(self, *arguments, status=0, stdin=None, **variables):
+        done = subprocess.run(
+            [*self.program, *map(str, arguments)],
+            env=self.environment | variables,
+            cwd=self.folder,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=180,
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    def spawn(self, name, *arguments, **variables):
+        with (self.folder / f"{name}.log").open("a") as log:
+            command = [*self.program, name, *map(str, arguments)]
+            self.processes[name] = subprocess.Popen(
+                command, env=self.environment | variables, cwd=self.folder, stdout=log, stderr=log
+            )
+        return self.processes[name]
+
+    def output(self, name):
+        return (self.folder / f"{name}.log").read_text()
+
+    def await_health(self, name, seconds=120):
+        def look():
+            if self.processes[name].poll() is not None:
+                raise RuntimeError(self.output(name))
+            try:
+                return httpx.get(f"{self.url}/healthz", timeout=seconds).status_code == 200
+            except httpx.TransportError:
+                return False
+
+        eventually(look, seconds)
+
+    def stop(self):
+        for process in self.processes.values():
+            process.terminate()
+        for process in self.processes.values():
+            try:
+                process.wait(30)
+            finally:
+                process.kill()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.stop()
+        for name in self.processes:
+            assert "Traceback" not in self.output(name), self.output(name)
+
+
+class Demo(Portal):
+    def start(self, *arguments, seconds=120):
+        self.spawn("demo", "--port", self.port, "--data", self.folder / "data", *arguments)
+        self.await_health("demo", seconds)
+        self.link = re.findall(r"http\S+code=\S+", self.output("demo"))[-1]
+        self.admin = RemoteCaller(self, (self.folder / "data" / "admin.token").read_text())
+        return self
+
+
+class Production(Portal):
+    """The web server, a Celery worker and the watcher, each apart, on PostgreSQL and Redis."""
+
+    def __init__(self, folder, database, kubeconfig):
+        super().__init__(folder)
+        self.database = database
+        self.environment |= {
+            "TURNWELL_SECRET_KEY": secrets.token_hex(32),
+            "TURNWELL_PUBLIC_URL": self.url,
+            "TURNWELL_DATABASE_URL": database,
+            "TURNWELL_REDIS_URL": service("REDIS"),
+            "TURNWELL_KUBECONFIG": kubeconfig,
+            "TURNWELL_DATA_DIR": str(folder / "data"),
+        }
+
+    def start(self):
+        self.run("migrate")
+        self.spawn("serve", "--port", self.port)
+        self.spawn("worker")
+        self.spawn("watch")
+        self.await_health("serve")
+        self.admin = self.sign_in("admin@test.example", "--administrator")
+        return self
+
+    def sign_in(self, email, *options):
+        """As a person would: by a link, and then the page that makes a token."""
+        link = self.run("sign-in-link", email, *options).stdout.strip()
+        with httpx.Client(base_url=self.url, follow_redirects=True, timeout=60) as browser:
+            browser.get(link).raise_for_status()
+            csrf = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', browser.get("/tokens/").text)[1]
+            page = browser.post("/tokens/", data={"csrfmiddlewaretoken": csrf, "name": "test"}).text
+            caller = RemoteCaller(self, re.search(r"tw_[\w-]+", page)[0])
+            caller.pages = httpx.Client(base_url=self.url, cookies=browser.cookies, timeout=60)
+        return caller
+
+    def installation(self):
+        with psycopg.connect(self.database) as connection:
+            return connection.execute("SELECT key FROM tenants_installation").fetchone()[0]

@@ -1,0 +1,70 @@
+"""Celery's workers, run by hand: the tasks and messages are real, and the test says when each is delivered."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from django.db import connection
+
+from portal.celery import app
+from quotas.models import Pool
+from tests.support.waiting import eventually
+from workloads import tasks
+from workloads.models import Attempt, Workload
+from workloads.running import sweep
+
+
+class Workers:
+    def take(self):
+        """Removes one message from the broker, and returns it as a function."""
+        with app.connection_for_read() as broker:
+            message = broker.default_channel.basic_get("turnwell", no_ack=True)
+        return message and (lambda: app.tasks[message.headers["task"]](*message.payload[0]))
+
+    def deliver(self):
+        while task := self.take():
+            task()
+
+    def lose_messages(self):
+        while self.take():
+            pass
+
+    def schedule(self):
+        """Delivers h100's wake-up alone, so that work is admitted but not launched."""
+        tasks.schedule(Pool.objects.get(name="h100").pk)
+
+    def sweep(self):
+        sweep.sweep_attempts()
+        sweep.sweep_pools()
+        self.deliver()
+
+    def look_at_everything(self):
+        """What a watcher would bring about."""
+        self.deliver()
+        for attempt in Attempt.objects.exclude(check_at=None):
+            tasks.drive(attempt.pk)
+        self.deliver()
+
+    def until(self, key, state=None, reason="", seconds=30):
+        def look():
+            self.look_at_everything()
+            workload = Workload.objects.get(key=key)
+            assert workload.state == (state or workload.state), workload.reason
+            assert reason in workload.reason
+            return workload
+
+        return eventually(look, seconds)
+
+
+def at_once(*calls):
+    """Runs each in a thread of its own, all released together."""
+    gate = threading.Barrier(len(calls))
+
+    def run(call):
+        try:
+            gate.wait()
+            return call()
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(len(calls)) as threads:
+        return list(threads.map(run, calls))

@@ -1,0 +1,71 @@
+import codecs
+
+import pytest
+
+from turnwell.documents import MAX_BYTES, read_document
+from turnwell.errors import Invalid
+
+CLEAN = "name: café\nresources:\n  gpus: 2\nscript: |\n  a\n  b\n"
+READ = {"name": "café", "resources": {"gpus": "2"}, "script": "a\nb\n"}
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN.encode(),
+        codecs.BOM_UTF8 + CLEAN.encode(),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("\n", "\r").encode(),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("  ", "\xa0\xa0").encode(),
+        f"\n\n---\n{CLEAN}\n---\n".encode(),
+    ],
+)
+def test_a_file_reads_the_same_however_it_was_saved(data):
+    assert read_document(data) == READ
+
+
+def test_only_a_plain_null_is_null():
+    assert read_document(b"a: null\nb: 'null'\nc:\nd: ''\ne: ~") == {
+        "a": None,
+        "b": "null",
+        "c": None,
+        "d": "",
+        "e": None,
+    }
+
+
+def test_anchors_and_merges_work():
+    document = read_document(b"a: &size {gpus: 8, cpu: 4}\nb: {<<: *size, cpu: 2}")
+    assert document["b"] == {"gpus": "8", "cpu": "2"}
+
+
+def test_tags_build_no_objects():
+    assert read_document(b"a: !!python/object/apply:os.getpid []") == {"a": []}
+
+
+def bomb():
+    lines = ["a0: &a0 [x, x, x, x, x, x, x, x, x]"]
+    lines += [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 20)]
+    return "\n".join(lines).encode()
+
+
+REFUSALS = {
+    "The file is empty": b"# nothing\n",
+    "Line 2, column 1: 'a' is given twice": b"a: 1\na: 2",
+    "Line 2, column 1: .* tab": b"a:\n\tb: 1",
+    "Line 2, .*not valid YAML": b"a: [1\nb: 2",
+    "2 YAML documents": b"a: 1\n---\na: 2",
+    "Line 2: this is not UTF-8": "a: 1\nb: café".encode("cp1252"),
+    "no anchor is named 'a'": b"a: &a [*a]",
+    "not valid YAML": b"a: \x00",
+    "nested deeper": b"[" * 100_000,
+    "limit of 200,000 values": bomb(),
+    "larger than the limit": b"#" * (MAX_BYTES + 1),
+}
+
+
+@pytest.mark.parametrize("message", REFUSALS)
+def test_a_broken_file_is_refused_with_the_cause(message):
+    with pytest.raises(Invalid, match=message):
+        read_document(REFUSALS[message])

@@ -1,0 +1,61 @@
+from fractions import Fraction
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from turnwell import quantities as q
+
+
+def test_i2_quantities_from_a_cluster_are_read_exactly():
+    assert q.exact("3060164198400m") == Fraction(30601641984, 10)
+    assert q.exact("129e6") == 129_000_000
+    assert q.exact("1536Mi") == q.exact("1.5Gi") == 1_610_612_736
+    assert q.exact("1E") == 10**18
+    assert q.exact("1k") == 1000
+
+
+@pytest.mark.parametrize(
+    ("typed", "advice"),
+    [("512m", "512Mi"), ("16GB", "16Gi"), ("16g", "16Gi"), ("16", "16Gi"), (16, "16Gi"), ("9000K", "9000Ki")],
+)
+def test_i2_mistyped_memory_gets_the_right_spelling(typed, advice):
+    with pytest.raises(ValueError, match=f"Did you mean {advice}"):
+        q.parse_memory(typed)
+
+
+@pytest.mark.parametrize("typed", ["16Gi", "16 Gi", "16gi", "16GI", "16GiB", " 16384Mi ", 16 * 2**30])
+def test_memory_that_can_mean_only_one_thing_is_taken(typed):
+    assert q.parse_memory(typed) == 16 * 2**30
+
+
+@pytest.mark.parametrize("parse", [q.parse_cpu, q.parse_memory, q.parse_duration])
+@pytest.mark.parametrize(
+    "typed", ["", "-1", "0", "NaN", "inf", "1e99", "1e999999", "1,5", "٤", True, None, [1], "9" * 5000]
+)
+def test_nonsense_is_refused(parse, typed):
+    with pytest.raises(ValueError, match=r"\w"):
+        parse(typed)
+
+
+@pytest.mark.parametrize(("typed", "cpu"), [(4, 4000), ("0.5", 500), (0.1, 100), ("500m", 500), ("0.0001", 1)])
+def test_cpus(typed, cpu):
+    assert q.parse_cpu(typed) == cpu
+
+
+@pytest.mark.parametrize(("typed", "seconds"), [("90s", 90), ("1h30m", 5400), ("1.5H", 5400), ("2 days", 172800)])
+def test_durations(typed, seconds):
+    assert q.parse_duration(typed) == seconds
+
+
+def test_a_duration_without_a_unit_is_ambiguous():
+    with pytest.raises(ValueError, match="Add a unit: 30s, 30m or 30h"):
+        q.parse_duration(30)
+
+
+@given(st.integers(1, q.MAX_CPU), st.integers(q.MIN_MEMORY, q.MAX_MEMORY), st.integers(1, q.MAX_DURATION))
+def test_what_is_written_reads_back_the_same(cpu, memory, seconds):
+    assert q.parse_cpu(q.format_cpu(cpu)) == cpu
+    assert q.parse_memory(q.format_memory(memory)) == memory
+    assert q.parse_memory(q.about_memory(memory)) <= memory
+    assert q.parse_duration(q.format_duration(seconds)) == seconds

@@ -1,0 +1,159 @@
+"""What every backend promises. Each test runs on local processes and on real containers."""
+
+import secrets
+import threading
+from dataclasses import replace
+
+import pytest
+
+from quotas.scheduler.resources import Resources
+from tests.support.cluster import IMAGE
+from tests.support.waiting import eventually
+from workloads.backends.kubernetes.api import Api
+from workloads.backends.kubernetes.backend import KubernetesBackend
+from workloads.backends.local.backend import LocalBackend
+from workloads.backends.protocol import Phase, Plan, Trouble
+
+PATIENCE = 180
+
+
+class Bench:
+    def __init__(self, backend, namespace):
+        self.backend, self.namespace, self.plans = backend, namespace, []
+
+    def launch(self, script, **options):
+        key = f"k{secrets.token_hex(4)}"
+        plan = Plan(key, key, self.namespace, ("node-1",), Resources(1, 50, 64 * 2**20), IMAGE, ("sh", "-c", script))
+        self.plans.append(replace(plan, **options))
+        self.backend.launch(self.plans[-1])
+        return self.plans[-1]
+
+    def ended(self, plan):
+        def look():
+            seen = self.backend.observe(plan)
+            if seen.assembled:
+                self.backend.begin(plan)
+            assert [worker.phase for worker in seen.workers.values()] == [Phase.ENDED] * len(plan.nodes)
+            return seen.workers[0]
+
+        return eventually(look, PATIENCE, every=0.2)
+
+    def log(self, plan, worker=0, cursor=""):
+        return b"".join(piece.data for piece in self.backend.read_log(plan, worker, cursor))
+
+    def has_written(self, plan, text):
+        eventually(lambda: self.log(plan) == text, PATIENCE, every=0.2)
+
+
+@pytest.fixture(scope="module", params=["local", pytest.param("kubernetes", marks=pytest.mark.cluster)])
+def bench(request, tmp_path_factory):
+    installation = f"c{secrets.token_hex(3)}"
+    if request.param == "local":
+        backend = LocalBackend(tmp_path_factory.mktemp("running"))
+    else:
+        backend = KubernetesBackend(Api(request.getfixturevalue("portal_kubeconfig")), installation)
+    bench = Bench(backend, f"tw-{installation}")
+    yield bench
+    for plan in bench.plans:
+        backend.remove(plan)
+    if request.param == "kubernetes":
+        request.getfixturevalue("cluster").clear(installation)
+
+
+def test_a_program_gets_its_words_variables_and_folder_exactly(bench):
+    words = ("$(A)", "$$", "two words", "", "é")
+    script = 'printf "[%s]" "$@" "$A" "$B" "$PWD" "$TURNWELL_WORKER"'
+    plan = bench.launch(script, args=("sh", *words), env={"A": "010", "B": "$(A) $$"}, working_dir="/usr")
+    worker = bench.ended(plan)
+    assert (worker.exit_code, worker.trouble) == (0, None)
+    assert worker.started_at <= worker.ended_at
+    assert bench.log(plan).decode() == "[$(A)][$$][two words][][é][010][$(A) $$][/usr][0]"
+
+
+def test_launching_twice_runs_once_and_the_exit_code_and_stderr_come_back(bench):
+    plan = bench.launch("echo once >&2; exit 42")
+    bench.backend.launch(plan)
+    assert bench.ended(plan).exit_code == 42
+    bench.backend.launch(plan)
+    assert bench.log(plan) == b"once\n"
+
+
+def test_a_log_read_in_steps_has_every_byte_once(bench):
+    plan = bench.launch("for i in $(seq 40); do seq $i; echo; sleep 0.1; done; head -c 600000 /dev/zero | tr '\\0' x")
+    pieces = []
+
+    def read_on():
+        worker = bench.backend.observe(plan).workers.get(0)
+        pieces.extend(bench.backend.read_log(plan, 0, pieces[-1].cursor if pieces else ""))
+        return worker and worker.phase is Phase.ENDED
+
+    eventually(read_on, PATIENCE, every=0.2)
+    written = "".join("".join(f"{n}\n" for n in range(1, i + 1)) + "\n" for i in range(1, 41)) + "x" * 600_000
+    assert b"".join(piece.data for piece in pieces).decode() == written
+    assert bench.log(plan, cursor=pieces[-1].cursor) == b""
+
+
+def test_stopping_sends_sigterm_and_keeps_the_last_words(bench):
+    plan = bench.launch(
+        "exec 2>/dev/null; trap 'sleep 2; echo saved; exit 5' TERM; echo ready; while :; do sleep 1; done"
+    )
+    bench.has_written(plan, b"ready\n")
+    bench.backend.stop(plan)
+    bench.backend.stop(plan)
+    assert bench.ended(plan).exit_code == 5
+    assert bench.log(plan) == b"ready\nsaved\n"
+
+
+def test_what_ignores_sigterm_is_killed_after_the_grace_period(bench):
+    plan = bench.launch("trap '' TERM; echo ready; while :; do sleep 1; done", grace_period=2)
+    bench.has_written(plan, b"ready\n")
+    bench.backend.stop(plan)
+    assert bench.ended(plan).exit_code == 137
+
+
+def test_passing_the_memory_limit_is_told_apart(bench):
+    worker = bench.ended(bench.launch("""exec python3 -c 'import time; x = b"x" * 2**28; time.sleep(99)'"""))
+    assert (worker.trouble, worker.exit_code) == (Trouble.OUT_OF_MEMORY, 137)
+
+
+def test_a_missing_program_is_named(bench):
+    worker = bench.ended(bench.launch("", command=("no-such-program",)))
+    assert (worker.trouble, worker.exit_code) == (Trouble.UNSTARTABLE, None)
+    assert "no-such-program" in worker.message
+
+
+def test_every_worker_of_a_gang_runs_and_has_its_own_log(bench):
+    plan = bench.launch("echo worker $TURNWELL_WORKER", nodes=("node-2", "node-1"))
+    bench.ended(plan)
+    assert [bench.log(plan, worker) for worker in (0, 1)] == [b"worker 0\n", b"worker 1\n"]
+
+
+def test_removing_running_work_leaves_nothing_and_is_reported(bench):
+    class Heard:
+        keys, errors = set(), []
+
+        def nodes(self, reports):
+            pass
+
+        attempts, contact = keys.update, errors.append
+
+    stopping = threading.Event()
+    watching = threading.Thread(target=bench.backend.watch, args=(Heard(), stopping))
+    watching.start()
+    try:
+        plan = bench.launch("echo ready; sleep 300", grace_period=1)
+        bench.has_written(plan, b"ready\n")
+        eventually(lambda: plan.key in Heard.keys)
+        assert plan.key in bench.backend.present()
+        Heard.keys.clear()
+
+        bench.backend.remove(plan)
+        eventually(lambda: bench.backend.observe(plan).is_empty and plan.key in Heard.keys, PATIENCE, every=0.2)
+    finally:
+        stopping.set()
+        watching.join()
+    assert plan.key not in bench.backend.present()
+    assert set(Heard.errors) == {""}
+    bench.backend.stop(plan)
+    bench.backend.remove(plan)
+    assert bench.log(plan) == b""

@@ -1,0 +1,109 @@
+"""What is sent to a cluster, and how its answers are read."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from quotas.scheduler.resources import Resources
+from workloads.backends.kubernetes import logs, manifests, nodes, status
+from workloads.backends.protocol import Plan, Trouble
+
+
+def pod_for(gpus, **options):
+    plan = Plan("k-1", "k", "ns", options.pop("nodes", ("n1",)), Resources(gpus, 500, 2**30), "image", **options)
+    return manifests.job("inst", plan)["spec"]["template"]["spec"]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"port": 8888}, {"nodes": ("n1", "n2")}, {"env": {"NVIDIA_VISIBLE_DEVICES": "all"}}]
+)
+def test_q5_a_container_without_gpus_sees_none(options):
+    [container] = pod_for(0, **options)["containers"]
+    assert [each["value"] for each in container["env"] if each["name"] == "NVIDIA_VISIBLE_DEVICES"] == ["void"]
+    assert container["resources"]["limits"] == {"memory": "1Gi"}
+
+
+def test_gpus_are_asked_for_by_the_pools_resource_name():
+    [container] = pod_for(2, gpu_resource="amd.com/gpu")["containers"]
+    assert container["resources"]["limits"] == {"memory": "1Gi", "amd.com/gpu": "2"}
+    assert "NVIDIA_VISIBLE_DEVICES" not in str(container)
+
+
+def test_i2_a_nodes_room_is_what_others_leave_of_it():
+    def pod(owner, *containers, init=()):
+        spec = {
+            "nodeName": "n",
+            "containers": [{"resources": {"requests": each}} for each in containers],
+            "initContainers": init,
+        }
+        return nodes.tenant({"metadata": {"ownerReferences": [{"kind": owner}]}, "spec": spec})
+
+    allocatable = {"cpu": "96", "memory": "3060164198400m", "nvidia.com/gpu": "8", "pods": "110"}
+    node = nodes.node_report({"metadata": {"name": "n"}, "status": {"allocatable": allocatable}})
+    sidecar = {"restartPolicy": "Always", "resources": {"requests": {"cpu": "1"}}}
+    tenants = [
+        pod("DaemonSet", {"cpu": "250m", "memory": "129e6"}),
+        pod(
+            "Job",
+            {"nvidia.com/gpu": "2", "cpu": "1"},
+            {"cpu": "1"},
+            init=[sidecar, {"resources": {"requests": {"cpu": "4"}}}],
+        ),
+    ]
+    [report] = nodes.with_tenants([node], tenants)
+    assert report.offered == {"cpu": 95_750, "memory": 3_060_164_198 - 129_000_000, "nvidia.com/gpu": 8}
+    assert report.foreign == {"cpu": 5000, "nvidia.com/gpu": 2}
+
+
+def ended_pod(finished, **metadata):
+    terminated = {"exitCode": 0, "startedAt": "2026-01-01T10:00:00Z", "finishedAt": f"2026-01-01T{finished}Z"}
+    containers = [{"name": "main", "state": {"terminated": terminated}}]
+    return {"metadata": metadata, "status": {"phase": "Succeeded", "containerStatuses": containers}}
+
+
+@pytest.mark.parametrize(("finished", "trouble"), [("10:59:59", None), ("11:00:05", Trouble.DELETED)])
+def test_exit_0_is_a_success_only_if_it_came_before_the_deletion(finished, trouble):
+    pod = ended_pod(finished, deletionTimestamp="2026-01-01T11:00:30Z", deletionGracePeriodSeconds=30)
+    assert status.worker_status(pod, lambda _: []).trouble is trouble
+
+
+def test_k1_a_slow_pull_after_a_failed_one_is_no_trouble():
+    waiting = {
+        "name": "main",
+        "state": {"waiting": {"reason": "ImagePullBackOff", "message": "Back-off pulling image"}},
+    }
+    pod = {"metadata": {}, "status": {"phase": "Pending", "containerStatuses": [waiting]}}
+    failed = {"reason": "Failed", "message": "Failed to pull image: 503", "lastTimestamp": "2020-01-01T10:00:00Z"}
+    pulling = {"reason": "Pulling", "message": "Pulling image", "lastTimestamp": "2020-01-01T10:01:00Z"}
+    assert (
+        status.worker_status(pod, lambda _: [failed]).message == "the image cannot be pulled: Failed to pull image: 503"
+    )
+    assert status.worker_status(pod, lambda _: [failed, pulling]).trouble is None
+
+
+steps = st.sampled_from([0, 0, 1, 400_000_000, 1_000_000_000])
+
+
+@given(st.lists(st.tuples(steps, st.booleans(), st.text("ab", max_size=3), st.booleans()), max_size=30))
+def test_a_log_is_resumed_exactly_from_a_whole_second(script):
+    """Lines may share a stamp, and one from stderr may be stamped a little before the line that it follows."""
+    written, copied, cursor, clock = [], b"", "", 10**9
+
+    def read():
+        nonlocal copied, cursor
+        since = int(logs.since_time(cursor)["sinceTime"][-3:-1]) if cursor else 0
+        stamped = [
+            f"2026-01-01T01:00:{at // 10**9:02}.{at % 10**9:09}+01:00 {text}"
+            for at, text in written
+            if at >= since * 10**9
+        ]
+        for piece in logs.slices([line.encode() for line in stamped], cursor):
+            copied, cursor = copied + piece.data, piece.cursor
+
+    for step, early, text, then_read in script:
+        clock += step
+        written.append((clock - (early and clock % 10**9 > 0), text + "\n"))
+        if then_read:
+            read()
+    read()
+    assert copied.decode() == "".join(text for _, text in written)
