@@ -1,4 +1,4 @@
-"""What the demo and production share. docs/settings.md describes the variables."""
+"""What the demo and production share. docs/operations.md describes the variables."""
 
 import warnings
 from typing import Any

@@ -1,0 +1,66 @@
+"""The three ways to install, each into a new environment outside the checkout."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import httpx
+import pytest
+
+from tests.support.portals import ROOT, Demo, clean_environment
+
+pytestmark = pytest.mark.packaging
+
+
+def call(*command, cwd=None):
+    done = subprocess.run(command, cwd=cwd, env=clean_environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A repository of the working tree as it is, without what git ignores."""
+    folder = tmp_path / "source"
+    for name in call("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
+        if (ROOT / name).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(ROOT / name, folder / name)
+    call("git", "init", cwd=folder)
+    call("git", "add", ".", cwd=folder)
+    call("git", "-c", "user.name=Test", "-c", "user.email=test@test.example", "commit", "-m", "Test", cwd=folder)
+    return folder
+
+
+def runs_a_workload_and_serves_its_pages(demo):
+    key = demo.admin.submit(environment="examples", command=None, args="--epochs 2 --pause 0")
+    demo.admin.until(key, "succeeded")
+    assert demo.admin.log(key).endswith("Done.\n")
+    with httpx.Client(base_url=demo.url, follow_redirects=True) as browser:
+        assert "h100" in browser.get(demo.link).text
+        page = browser.get(f"/workloads/{key}/").text
+        assert "Finished with exit code 0." in page
+        assets = set(re.findall(r'"(/static/[^"]+)"', page))
+        assert len(assets) >= 4
+        assert {browser.get(asset).status_code for asset in assets} == {200}
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_an_installed_package_needs_no_checkout(source, tmp_path, way):
+    package = f"git+file://{source}"
+    if way == "wheel":
+        call(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", source)
+        [package] = (tmp_path / "dist").glob("*.whl")
+    call(sys.executable, "-m", "venv", tmp_path / "env")
+    call(tmp_path / "env/bin/pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", package)
+    shutil.rmtree(source)
+    with Demo(tmp_path, [tmp_path / "env/bin/turnwell"]) as demo:
+        runs_a_workload_and_serves_its_pages(demo.start())
+
+
+def test_bin_start_goes_from_a_bare_clone_to_a_running_portal(source, tmp_path):
+    # The helper names the command, which bin/start supplies itself.
+    with Demo(tmp_path, ["sh", "-c", f'shift; exec {source}/bin/start "$@"', "sh"]) as demo:
+        runs_a_workload_and_serves_its_pages(demo.start(seconds=600))
+    assert call("git", "status", "--porcelain", cwd=source) == ""
