@@ -3,6 +3,7 @@ from collections.abc import Callable
 
 from django.db import DatabaseError, OperationalError, connection
 from django.http import HttpRequest, HttpResponse
+from django.middleware.common import CommonMiddleware
 
 from portal.errors import error_response
 from tenants.api.problems import DATABASE_AWAY
@@ -27,6 +28,13 @@ def health(get_response: GetResponse) -> GetResponse:
         return HttpResponse("ok\n", content_type="text/plain")
 
     return middleware
+
+
+class SlashesForReads(CommonMiddleware):
+    """A client that follows a redirect drops its body, and would take the list that it gets for success."""
+
+    def should_redirect_with_slash(self, request: HttpRequest) -> bool:
+        return request.method in ("GET", "HEAD") and super().should_redirect_with_slash(request)
 
 
 class Refusals:

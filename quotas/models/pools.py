@@ -7,6 +7,7 @@ from quotas.models.clusters import Cluster
 from quotas.scheduler.resources import Resources
 from tenants.models import Scope
 from tenants.models.named import Named, NamedQuerySet, unique_name
+from tenants.models.quantities import CpuField, MemoryField, SecondsField
 from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.quantities import GIB
@@ -27,17 +28,16 @@ class Pool(Named):
 
     node_count = models.PositiveIntegerField(null=True, default=None)
     node_gpus = models.PositiveIntegerField(null=True, default=None)
-    node_cpu = models.PositiveIntegerField(null=True, default=None)
-    node_memory = models.PositiveBigIntegerField(null=True, default=None)
+    node_cpu = CpuField(null=True, default=None)
+    node_memory = MemoryField(null=True, default=None)
 
-    uncharged_cpu = models.PositiveIntegerField(null=True, default=None)
-    uncharged_memory = models.PositiveBigIntegerField(null=True, default=None)
+    uncharged_cpu = CpuField(null=True, default=None)
+    uncharged_memory = MemoryField(null=True, default=None)
 
-    # In seconds.
-    start_timeout = models.PositiveIntegerField(default=120)
-    pull_timeout = models.PositiveIntegerField(default=3600)
-    node_lost_timeout = models.PositiveIntegerField(default=300)
-    grace_period = models.PositiveIntegerField(default=30)
+    start_timeout = SecondsField(default=120)
+    pull_timeout = SecondsField(default=3600)
+    node_lost_timeout = SecondsField(default=300)
+    grace_period = SecondsField(default=30)
 
     pass_wanted = models.BooleanField(default=False)
 

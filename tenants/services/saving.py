@@ -41,7 +41,7 @@ def assign(row: models.Model, values: Mapping[str, Any]) -> tuple[dict[str, Any]
         before = None if row._state.adding else getattr(row, name)
         setattr(row, name, value)
         if value != before and (value not in ("", [], {}) or not row._state.adding):
-            old[name], new[name] = _plain(before), _plain(value)
+            old[name], new[name] = _plain(field, before), _plain(field, value)
     return ({} if row._state.adding else old), new
 
 
@@ -56,5 +56,7 @@ def save_changes(principal: Principal, row: Any, values: Mapping[str, Any], scop
     return True
 
 
-def _plain(value: Any) -> Any:
+def _plain(field: Any, value: Any) -> Any:
+    if value is not None and hasattr(field, "spell"):
+        return field.spell(value)
     return str(value) if isinstance(value, models.Model) else value

@@ -13,6 +13,7 @@ def everything(admin):
 
 
 def test_applying_can_be_repeated_and_a_dry_run_changes_nothing(cast):
+    cast.admin.apply(departments=[{"name": "research", "quota": {"h100": {"limit": None}}}])
     before = everything(cast.admin)
     rehearsal = cast.admin.expect(200, "POST", "site/?dry_run=true", EXAMPLE)
     assert everything(cast.admin) == before

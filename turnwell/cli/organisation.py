@@ -31,7 +31,8 @@ def apply(path: str, dry_run: bool, as_json: bool) -> None:
 
 
 def _described(key: str, change: Any) -> str:
-    return f"{key} " + " -> ".join(json.dumps(side[key]) for side in (change["old"], change["new"]) if key in side)
+    values = [side[key] for side in (change["old"], change["new"]) if key in side]
+    return f"{key} " + " -> ".join(each if each and isinstance(each, str) else json.dumps(each) for each in values)
 
 
 @click.command()

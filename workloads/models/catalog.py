@@ -6,6 +6,7 @@ from django.db import models
 
 from tenants.models import Scope
 from tenants.models.named import Named, NamedQuerySet, unique_name
+from tenants.models.quantities import CpuField, MemoryField
 from tenants.principal import Principal
 
 M = TypeVar("M", bound=models.Model)
@@ -47,8 +48,8 @@ class Environment(Named):
 class Preset(Named):
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="presets")
     gpus = models.PositiveIntegerField(default=0)
-    cpu = models.PositiveIntegerField(null=True, default=None)
-    memory = models.PositiveBigIntegerField(null=True, default=None)
+    cpu = CpuField(null=True, default=None)
+    memory = MemoryField(null=True, default=None)
 
     objects = CatalogQuerySet.as_manager()
 

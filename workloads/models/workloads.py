@@ -8,6 +8,7 @@ from quotas.models import Pool
 from quotas.scheduler.resources import Wanted
 from tenants.models import Account, Scope
 from tenants.models.installation import random_key
+from tenants.models.quantities import CpuField, MemoryField, SecondsField
 from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.errors import NotFound, quoted
@@ -68,12 +69,12 @@ class Workload(models.Model):
     working_dir = models.CharField(max_length=1024, blank=True)
     port = models.PositiveIntegerField(null=True)
     gpus = models.PositiveIntegerField()
-    cpu = models.PositiveIntegerField(null=True)
-    memory = models.PositiveBigIntegerField(null=True)
+    cpu = CpuField(null=True)
+    memory = MemoryField(null=True)
     workers = models.PositiveIntegerField(default=1)
     priority = models.CharField(max_length=8, choices=Priority, default=Priority.NORMAL)
     preemptible = models.BooleanField(default=True)
-    time_limit = models.PositiveIntegerField(null=True)
+    time_limit = SecondsField(null=True)
     max_restarts = models.PositiveIntegerField(default=0)
 
     approval_scope = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")  # whose rule applies
