@@ -19,12 +19,12 @@ MAX_DEPTH = 32
 MAX_VALUES = 200_000
 
 _NULLS = ("", "~", "null", "Null", "NULL")
-# Word processors and web pages indent with no-break spaces, which YAML takes for part of a key.
-_ODD_INDENT = re.compile("^[ \xa0]*\xa0", re.MULTILINE)
+# Word processors and web pages put no-break spaces before and after keys, which YAML takes for part of them.
+_ODD_SPACING = re.compile(r"^(?:[ \xa0]|-(?=[ \xa0]))*+(?:[\w./-]++:[ \xa0]+)?", re.MULTILINE)
 
 
 def read_document(data: bytes) -> Any:
-    text = _ODD_INDENT.sub(lambda match: " " * len(match[0]), _decode(data))
+    text = _ODD_SPACING.sub(lambda match: match[0].replace("\xa0", " "), decode(data, MAX_BYTES))
     try:
         documents = [document for document in _Builder(text).documents() if document is not None]
     except MarkedYAMLError as error:
@@ -40,9 +40,10 @@ def read_document(data: bytes) -> Any:
     return documents[0]
 
 
-def _decode(data: bytes) -> str:
-    if len(data) > MAX_BYTES:
-        raise Invalid.at("", f"The file is larger than the limit of {MAX_BYTES // 2**20} MiB.")
+def decode(data: bytes, max_bytes: int) -> str:
+    """The text of a file as editors and spreadsheets save it, with plain line ends."""
+    if len(data) > max_bytes:
+        raise Invalid.at("", f"The file is larger than the limit of {max_bytes // 2**20} MiB.")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return re.sub("\r+\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig")).rstrip("\x1a")

@@ -69,3 +69,7 @@ REFUSALS = {
 def test_a_broken_file_is_refused_with_the_cause(message):
     with pytest.raises(Invalid, match=message):
         read_document(REFUSALS[message])
+
+
+def test_no_break_spaces_around_a_key_are_spaces_and_inside_a_value_are_kept():
+    assert read_document("a:\n\xa0\xa0-\xa0b:\xa0c\xa0d".encode()) == {"a": [{"b": "c\xa0d"}]}
