@@ -34,7 +34,13 @@ def test_a_request_is_listed_approved_followed_and_cancelled(demo):
 
     command, variables = [*TURNWELL, "logs", "-f", key], demo.environment | researcher.variables
     with subprocess.Popen(
-        command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        command,
+        env=variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell hands its background jobs an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as following:
         assert following.stdout.readline().startswith("Attempt 1")
         following.send_signal(signal.SIGINT)
