@@ -21,6 +21,8 @@ rules:
   # Patching gives a gang's pods their nodes, and stops a pod without losing its log.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  # An empty ConfigMap tells a gang on new nodes that all of its workers have one.
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

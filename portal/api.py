@@ -12,7 +12,9 @@ from rest_framework.response import Response
 from rest_framework.routers import SimpleRouter
 from rest_framework.views import APIView
 
-from portal.site_file import Applied, SiteFile, apply_site
+from portal.history import HistoryJobs, HistorySite
+from portal.site_file import Applied, apply_site
+from portal.site_format import SiteFile
 from quotas.api import views as quotas
 from tenants.api import views as tenants
 from tenants.callers import principal_of
@@ -68,6 +70,8 @@ urlpatterns = [
     *router.urls,
     path("me/", tenants.Me.as_view()),
     path("usage/", workloads.Usage.as_view()),
+    path("history/site/", HistorySite.as_view()),
+    path("history/jobs/", HistoryJobs.as_view()),
     path("site/", Site.as_view()),
     path(
         "schema/",

@@ -5,7 +5,20 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from turnwell.errors import quoted
-from turnwell.schema import MAX_COUNT, Count, Cpu, Duration, Entry, Memory, Name, Title, line, matching, whole
+from turnwell.schema import (
+    MAX_COUNT,
+    Count,
+    Cpu,
+    Duration,
+    DurationOrZero,
+    Entry,
+    Memory,
+    Name,
+    Title,
+    line,
+    matching,
+    whole,
+)
 
 MAX_NODES = 10_000
 
@@ -84,6 +97,11 @@ class PoolEntry(Entry):
     pull_timeout: Duration | None = None
     node_lost_timeout: Duration | None = None
     grace_period: Duration | None = None
+    max_grace_period: Duration | None = None
+    min_runtime: DurationOrZero | None = None
+    hold_after: Duration | None = None
+    max_nodes: Annotated[int, whole(1, MAX_NODES)] | None = None
+    scale_up_timeout: Duration | None = None
 
 
 class QuotaEntry(Entry):

@@ -18,9 +18,13 @@ def pool_warnings() -> list[str]:
     for pool in Pool.objects.select_related("cluster").order_by("pk"):
         state = empty_pool(pool, quotas=[])
         capacity = sum(state.shapes.units_in(node.capacity) for node in state.nodes.values())
-        if state.nodes and promised.get(pool.pk, 0) > capacity:
-            has = counted(capacity, state.shapes.unit)
-            warnings.append(f"Pool {pool.name} has {has}, but its departments are guaranteed {promised[pool.pk]}.")
+        if state.nodes and promised.get(pool.pk, 0) > state.capacity:
+            has = counted(capacity, state.shapes.unit) + (" at its largest" if state.rules.max_nodes else "")
+            has += f", of which {state.capacity} can take work now" if state.capacity < capacity else ""
+            warnings.append(
+                f"Pool {pool.name} has {has}, but its departments are guaranteed {promised[pool.pk]}. "
+                "Guarantees shrink in proportion."
+            )
         elif not state.nodes and not pool.cluster.trouble:
             warnings.append(f"Pool {pool.name} has no nodes. {_why_empty(pool)}")
 

@@ -6,6 +6,8 @@ from pydantic import AfterValidator, Field
 
 from turnwell.schema import Duration, Entry, Name, Title, matching
 
+DEFAULT_DEPARTMENT = "default"
+
 Email = Annotated[
     str,
     matching(r"[\w.!#$%&'*+=?^`{|}~-]{1,64}@[A-Za-z0-9][A-Za-z0-9.-]{0,188}", "an email address"),

@@ -1,5 +1,6 @@
 import os
 import shutil
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -18,7 +19,9 @@ from tests.support.portals import Demo
 from tests.support.waiting import service
 from tests.support.workers import Workers
 from turnwell.documents import read_document
-from workloads.running.dispatch import local_backend
+from workloads.running import driver, sweep
+from workloads.running.dispatch import installation, local_backend
+from workloads.running.watcher import Watcher
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=200, suppress_health_check=list(HealthCheck)
@@ -61,6 +64,21 @@ def pretend(cluster):
     nodes = PretendNodes(cluster)
     yield nodes
     nodes.close()
+
+
+@pytest.fixture
+def on_kubernetes(cast, cluster, pretend, portal_kubeconfig, settings, monkeypatch):
+    """The cast's h100 pool becomes the pretend nodes, of which there are none yet."""
+    settings.LOCAL_BACKEND, settings.KUBECONFIG = False, portal_kubeconfig
+    monkeypatch.setattr(sweep, "CHORES", ())
+    monkeypatch.setattr(driver, "LOG_PATIENCE", timedelta())  # a pretend node serves no log
+    cast.admin.apply(pools=[{"name": "h100", "selector": pretend.selector}])
+    watcher = Watcher()
+    watcher.start()
+    watcher.await_first_word(30)
+    yield
+    watcher.stop()
+    cluster.clear(installation())
 
 
 @pytest.fixture(scope="module")

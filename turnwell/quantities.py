@@ -80,6 +80,10 @@ def parse_duration(value: object) -> int:
     return seconds
 
 
+def parse_duration_or_zero(value: object) -> int:
+    return 0 if re.fullmatch(r"0+ ?[dhms]?", str(value).strip().lower()) else parse_duration(value)
+
+
 def format_cpu(cpu: int) -> str:
     return f"{cpu // 1000}.{cpu % 1000:03}".rstrip("0").rstrip(".")
 

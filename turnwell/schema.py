@@ -155,17 +155,18 @@ def matching(pattern: str, advice: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
+def as_whole(value: object, low: int, high: int) -> int:
+    match = re.fullmatch(r"([+-]?[0-9]{1,18})(\.0*)?", str(value).strip())
+    if not match or not low <= int(match[1]) <= high:
+        raise ValueError(f"{quoted(value)} is not a whole number from {low:,} to {high:,}.")
+    return int(match[1])
+
+
 def whole(low: int, high: int = MAX_COUNT) -> BeforeValidator:
-    def check(value: object) -> int:
-        match = re.fullmatch(r"([+-]?[0-9]{1,18})(\.0*)?", str(value).strip())
-        if not match or not low <= int(match[1]) <= high:
-            raise ValueError(f"{quoted(value)} is not a whole number from {low:,} to {high:,}.")
-        return int(match[1])
-
-    return BeforeValidator(check)
+    return BeforeValidator(lambda value: as_whole(value, low, high))
 
 
-def _flag(value: object) -> bool:
+def as_flag(value: object) -> bool:
     text = str(value).strip().lower()
     if text not in ("true", "yes", "on", "false", "no", "off"):
         raise ValueError(f"{quoted(value)} is neither true nor false.")
@@ -207,6 +208,7 @@ def _quantity(parse: Callable[[object], int], show: Callable[[int], str], exampl
 _CPU = _quantity(quantities.parse_cpu, quantities.format_cpu, "4")
 _MEMORY = _quantity(quantities.parse_memory, quantities.format_memory, "16Gi")
 _DURATION = _quantity(quantities.parse_duration, quantities.format_duration, "4h")
+_DURATION_OR_ZERO = _quantity(quantities.parse_duration_or_zero, quantities.format_duration, "10m")
 
 any_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
@@ -215,10 +217,11 @@ Names = Annotated[list[Name], BeforeValidator(one_or_many), Field(min_length=1, 
 Title = Annotated[str, line(200)]
 Text = Annotated[str, BeforeValidator(as_text)]
 Count = Annotated[int, whole(0)]
-Flag = Annotated[bool, BeforeValidator(_flag)]
+Flag = Annotated[bool, BeforeValidator(as_flag)]
 Cpu = Annotated[int, *_CPU]
 Memory = Annotated[int, *_MEMORY]
 Duration = Annotated[int, *_DURATION]
+DurationOrZero = Annotated[int, *_DURATION_OR_ZERO]
 Words = Annotated[
     list[Text],
     BeforeValidator(_words, json_schema_input_type=str | list[str]),

@@ -25,6 +25,7 @@ from turnwell.schema import (
 )
 from workloads.states import State
 
+MAX_GPUS = 100_000
 MAX_WORKERS = 4096
 MAX_RESTARTS = 100
 MAX_BULK = 1000
@@ -51,7 +52,7 @@ def _names_a_program(command: list[str]) -> list[str]:
 
 Env = Annotated[Variables, AfterValidator(_not_reserved)]
 Command = Annotated[Words, AfterValidator(_names_a_program)]
-Gpus = Annotated[int, whole(0, 100_000)]
+Gpus = Annotated[int, whole(0, MAX_GPUS)]
 Image = Annotated[str, matching(r"[A-Za-z0-9][\w.:/@-]{0,511}", "an image, such as nvcr.io/nvidia/nemo:25.02")]
 Folder = Annotated[str, matching(r"/[^\x00-\x1f]{0,1023}", "an absolute path, such as /workspace")]
 PriorityName = Annotated[Literal["low", "normal", "high"], any_case]
@@ -116,6 +117,7 @@ class WorkloadEntry(Entry):
     preemptible: Flag | None = None
     time_limit: Duration | None = None
     max_restarts: Annotated[int, whole(0, MAX_RESTARTS)] = 0
+    grace_period: Duration | None = None
 
 
 class WorkloadChange(Entry):

@@ -35,15 +35,20 @@ class Trigger(StrEnum):
     FAIL = "failed"
     END_CANCELLED = "stopped"
     END_REVOKED = "withdrawn"
+    PAUSE = "paused"
+    END_PAUSED = "suspended"
+    RESUME = "resumed"
 
 
 NEW = ""  # the state of a workload that is not saved yet
 FINAL = frozenset({State.REJECTED, State.SUCCEEDED, State.FAILED, State.CANCELLED})
 ACTIVE = frozenset({State.STARTING, State.RUNNING, State.STOPPING})  # an attempt holds resources
 
+_WHILE_IDLE = {Trigger.CANCEL: State.CANCELLED, Trigger.REVOKE: State.REJECTED}
 _WHILE_ACTIVE = {
     Trigger.CANCEL: State.STOPPING,
     Trigger.REVOKE: State.STOPPING,
+    Trigger.PAUSE: State.STOPPING,
     Trigger.REQUEUE: State.QUEUED,
     Trigger.SUCCEED: State.SUCCEEDED,
     Trigger.FAIL: State.FAILED,
@@ -56,10 +61,16 @@ TRANSITIONS: dict[str, dict[Trigger, State]] = {
         Trigger.REJECT: State.REJECTED,
         Trigger.CANCEL: State.CANCELLED,
     },
-    State.QUEUED: {Trigger.ADMIT: State.STARTING, Trigger.CANCEL: State.CANCELLED, Trigger.REVOKE: State.REJECTED},
+    State.QUEUED: {**_WHILE_IDLE, Trigger.ADMIT: State.STARTING, Trigger.PAUSE: State.PAUSED},
+    State.PAUSED: {**_WHILE_IDLE, Trigger.RESUME: State.QUEUED},
     State.STARTING: {**_WHILE_ACTIVE, Trigger.START: State.RUNNING, Trigger.STOP: State.STOPPING},
     State.RUNNING: {**_WHILE_ACTIVE, Trigger.STOP: State.STOPPING},
-    State.STOPPING: {**_WHILE_ACTIVE, Trigger.END_CANCELLED: State.CANCELLED, Trigger.END_REVOKED: State.REJECTED},
+    State.STOPPING: {
+        **_WHILE_ACTIVE,
+        Trigger.END_CANCELLED: State.CANCELLED,
+        Trigger.END_REVOKED: State.REJECTED,
+        Trigger.END_PAUSED: State.PAUSED,
+    },
 }
 
 
@@ -77,7 +88,11 @@ class Outcome(models.TextChoices):
     NODE_LOST = "node_lost"
     EVICTED = "evicted"
     MISPLACED = "misplaced"
+    PREEMPTED = "preempted"
+    PAUSED = "paused"
+    NO_NODE = "no_node"
 
 
 OWN_FAILURES = frozenset({Outcome.FAILED, Outcome.OUT_OF_MEMORY})  # these spend a restart
 INTERRUPTIONS = frozenset({Outcome.NODE_LOST, Outcome.EVICTED, Outcome.MISPLACED})  # these do not
+SET_ASIDE = frozenset({Outcome.PREEMPTED, Outcome.PAUSED, Outcome.NO_NODE})  # nor these, however often they happen

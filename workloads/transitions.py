@@ -50,9 +50,15 @@ def move_all(moves: Sequence[tuple[Workload, Trigger, str]], actor: str = "") ->
         for workload, trigger, message in moves
     )
 
-    QueueEntry.objects.filter(workload__in=leaving).delete()
+    if leaving:
+        left = QueueEntry.objects.filter(workload__in=leaving)
+        # What was kept for it, and its part of the shares, go to others now.
+        admitted = {workload.pk: workload.pool_id for workload, trigger, _ in moves if trigger is Trigger.ADMIT}
+        pools = left.filter(is_open=True).values_list("workload", "pool")
+        wake_pools(pool_id for key, pool_id in pools if admitted.get(key) != pool_id)
+        left.delete()
     entries = QueueEntry.objects.bulk_create(
-        QueueEntry(workload=workload, pool_id=pool_id, position=position, is_open=position == 0)
+        QueueEntry(workload=workload, pool_id=pool_id, position=position, is_open=not position, leads=not position)
         for workload, _, _ in moves
         if workload.state == State.QUEUED
         for position, pool_id in enumerate(workload.pool_ids)

@@ -2,5 +2,6 @@
 
 from portal.commands.demo import demo
 from portal.commands.production import migrate, serve, sign_in_link, watch, worker
+from portal.commands.simulate import simulate
 
-COMMANDS = [demo, migrate, serve, worker, watch, sign_in_link]
+COMMANDS = [demo, simulate, migrate, serve, worker, watch, sign_in_link]

@@ -12,6 +12,8 @@ from django.utils.html import format_html
 from lucide.templatetags.lucide import lucide
 
 from turnwell import quantities
+from workloads.models import Workload
+from workloads.standings import Standing, Standings
 from workloads.usage import BranchUsage
 
 register = template.Library()
@@ -56,6 +58,11 @@ def badge(value: str) -> str:
 
 
 @register.filter
+def standing_in(workload: Workload, standings: Standings) -> Standing | None:
+    return standings.of(workload)
+
+
+@register.filter
 def plain(value: object) -> str:
     return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
 
@@ -64,7 +71,7 @@ def plain(value: object) -> str:
 def meter(usage: BranchUsage, capacity: int) -> dict[str, object]:
     scale = max(capacity, usage.used, usage.guaranteed, 1)
     parts = {
-        "guaranteed": usage.guaranteed,
+        "guaranteed": usage.in_effect,
         "used": usage.used,
         "owned": usage.used - usage.borrowed,
         "limit": usage.limit,

@@ -53,6 +53,11 @@ class PoolSerializer(NamedSerializer):
     pull_timeout = Formatted(format_duration)
     node_lost_timeout = Formatted(format_duration)
     grace_period = Formatted(format_duration)
+    max_grace_period = Formatted(format_duration)
+    min_runtime = Formatted(format_duration)
+    hold_after = Formatted(format_duration)
+    max_nodes = serializers.IntegerField(allow_null=True)
+    scale_up_timeout = Formatted(format_duration)
 
 
 class NodeSerializer(serializers.Serializer[Node]):

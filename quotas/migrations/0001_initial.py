@@ -53,6 +53,11 @@ class Migration(migrations.Migration):
                 ("pull_timeout", tenants.models.quantities.SecondsField(default=3600)),
                 ("node_lost_timeout", tenants.models.quantities.SecondsField(default=300)),
                 ("grace_period", tenants.models.quantities.SecondsField(default=30)),
+                ("max_grace_period", tenants.models.quantities.SecondsField(default=300)),
+                ("min_runtime", tenants.models.quantities.SecondsField(default=0)),
+                ("hold_after", tenants.models.quantities.SecondsField(default=600)),
+                ("max_nodes", models.PositiveIntegerField(default=None, null=True)),
+                ("scale_up_timeout", tenants.models.quantities.SecondsField(default=900)),
                 ("pass_wanted", models.BooleanField(default=False)),
                 (
                     "cluster",

@@ -5,12 +5,13 @@ from django.db import models
 
 from quotas.models.clusters import Cluster
 from quotas.scheduler.resources import Resources
+from quotas.scheduler.sizing import declared_node
+from quotas.scheduler.state import HOLD_AFTER
 from tenants.models import Scope
 from tenants.models.named import Named, NamedQuerySet, unique_name
 from tenants.models.quantities import CpuField, MemoryField, SecondsField
 from tenants.principal import Principal
 from tenants.roles import Permission
-from turnwell.quantities import GIB
 
 
 class PoolQuerySet(NamedQuerySet["Pool"]):
@@ -38,6 +39,11 @@ class Pool(Named):
     pull_timeout = SecondsField(default=3600)
     node_lost_timeout = SecondsField(default=300)
     grace_period = SecondsField(default=30)
+    max_grace_period = SecondsField(default=300)
+    min_runtime = SecondsField(default=0)
+    hold_after = SecondsField(default=HOLD_AFTER)
+    max_nodes = models.PositiveIntegerField(null=True, default=None)  # set where an autoscaler adds nodes
+    scale_up_timeout = SecondsField(default=900)
 
     pass_wanted = models.BooleanField(default=False)
 
@@ -48,10 +54,14 @@ class Pool(Named):
 
     @property
     def declared_node(self) -> Resources | None:
-        if self.node_gpus is None and self.node_cpu is None and self.node_memory is None:
-            return None
-        parts = self.node_gpus or 1
-        return Resources(self.node_gpus or 0, self.node_cpu or 8000 * parts, self.node_memory or 64 * GIB * parts)
+        return declared_node(self.node_gpus, self.node_cpu, self.node_memory)
+
+    @property
+    def longest_grace_period(self) -> int:
+        return max(self.grace_period, self.max_grace_period)
+
+    def grace_period_for(self, asked: int | None) -> int:
+        return min(asked or self.grace_period, self.longest_grace_period)
 
     def selects(self, labels: Mapping[str, str]) -> bool:
         return bool(self.selector) and all(labels.get(key) == value for key, value in self.selector.items())

@@ -1,12 +1,13 @@
 """The organisation's tree, and the pages of a department or a project."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from django.db.models import Prefetch
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from quotas.entries import DepartmentEntry, ProjectEntry
+from quotas.entries import BranchEntry, DepartmentEntry, ProjectEntry
 from quotas.models import Pool, Quota
 from quotas.services.branches import save_branch
 from tenants.callers import principal_of
@@ -15,11 +16,15 @@ from tenants.pages.editing import edit_page
 from tenants.pages.forms import Choice, EntryForm, Text, Where
 from tenants.principal import Principal
 from tenants.roles import Permission
+from tenants.services.saving import Saving
+from turnwell.errors import Conflict
 
 _COLUMNS = {"guaranteed": "0", "limit": "none", "weight": "1", "rank": "0"}  # each with its default
 
 
 class BranchForm(EntryForm):
+    effects = ""
+
     name = Text("Name", "Letters, digits, - and _. It never changes.", required=True)
     title = Text("Title")
     above = Choice("Department")
@@ -106,19 +111,32 @@ def branch_page(request: HttpRequest, kind: str = Scope.Kind.SITE, name: str = "
     return render(request, "quotas/branch.html", context)
 
 
-def edit_branch(request: HttpRequest, kind: str, name: str = "") -> HttpResponse:
+def edit_branch(
+    request: HttpRequest, kind: str, effects: Callable[[Principal], Iterable[str]], name: str = ""
+) -> HttpResponse:
+    """`effects` is called before the change, and what it returns is read after."""
     principal = principal_of(request)
     scope = Scope.objects.visible_to(principal).filter(kind=kind).fetch(name, kind) if name else None
     if scope:
         principal.require(Permission.ORGANISE, scope)
     principal.require_somewhere(Permission.ORGANISE)
+    form = BranchForm(request, kind, scope)
+
+    def save(principal: Principal, entry: BranchEntry, saving: Saving) -> Scope:
+        watching = effects(principal)
+        saved = save_branch(principal, entry, saving)
+        form.effects = " ".join(watching)
+        if form.effects and form.effects != request.POST.get("accepted"):
+            raise Conflict(f"Nothing is saved yet, because it bears on running work. With this change, {form.effects}")
+        return saved
+
     return edit_page(
         request,
-        BranchForm(request, kind, scope),
+        form,
         scope,
         noun=kind,
         entry=ProjectEntry if kind == Scope.Kind.PROJECT else DepartmentEntry,
-        save=save_branch,
+        save=save,
         back="/organisation/",
         template="quotas/branch_form.html",
     )

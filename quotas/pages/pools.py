@@ -45,13 +45,18 @@ class PoolForm(EntryForm):
         "Tolerations", "A YAML list, as in a pod.", example="- {key: nvidia.com/gpu, operator: Exists}"
     )
     nodes = Text("Nodes", "How many pretend nodes the local backend has.", example="1")
+    max_nodes = Text("Most nodes", "Only where an autoscaler adds nodes, of the size given here.", example="fixed")
     gpus = Text("GPUs in a node", path="node.gpus", example="8")
     cpu = Text("CPUs in a node", path="node.cpu", example="96")
     memory = Text("Memory in a node", path="node.memory", example="768Gi")
+    scale_up_timeout = Text("New node timeout", "How long work waits for a node to be added.", example="15m")
     start_timeout = Text("Start timeout", "How long a pod may keep failing to start.", example="2m")
     pull_timeout = Text("Pull timeout", "How long a healthy start may take.", example="1h")
     node_lost_timeout = Text("Lost node timeout", "How long work waits for a silent node.", example="5m")
     grace_period = Text("Grace period", "From SIGTERM to SIGKILL.", example="30s")
+    max_grace_period = Text("Longest grace period", "The most that a workload may ask for.", example="5m")
+    min_runtime = Text("Minimum runtime", "How long a fresh attempt is safe from preemption.", example="0s")
+    hold_after = Text("Hold after", "How long large work waits before nodes are held for it.", example="10m")
     uncharged_cpu = Text(
         "CPUs without GPUs",
         "What a project may hold in work charged nothing.",
@@ -65,8 +70,8 @@ class PoolForm(EntryForm):
         uncharged = {f"uncharged_{key}": value for key, value in shown.get("uncharged", {}).items()}
         super().__init__(request, shown | (shown.get("node") or {}) | uncharged)
         self.fields["cluster"].widget.choices = list(Cluster.objects.order_by("pk").values_list("name", "name"))
-        on_kubernetes, local = ("selector", "gpu_resource", "tolerations"), ("nodes", "gpus", "cpu", "memory")
-        for name in on_kubernetes if settings.LOCAL_BACKEND else local:
+        on_kubernetes = "selector", "gpu_resource", "tolerations", "max_nodes", "scale_up_timeout"
+        for name in on_kubernetes if settings.LOCAL_BACKEND else ["nodes"]:
             del self.fields[name]
 
 

@@ -1,86 +1,239 @@
 """One pass over a pool's queue."""
 
-import heapq
-from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
+from heapq import heapify, heappop, heapreplace
+from math import inf
 
-from quotas.scheduler.limits import why_never, why_over_quota, within_guarantee
-from quotas.scheduler.placement import place, why_no_room
-from quotas.scheduler.state import Holding, PoolState, Request
+from quotas.scheduler.holds import Holds, Terms
+from quotas.scheduler.limits import fits_limits, has_allowance
+from quotas.scheduler.placement import place
+from quotas.scheduler.preemption import Move, Planner
+from quotas.scheduler.resources import Size
+from quotas.scheduler.state import PoolState
+from quotas.scheduler.tree import Branch
+from quotas.scheduler.turns import in_turn
+from quotas.scheduler.work import Claim, Holding, Line, Request
+
+_MAX_ROUNDS = 8  # whatever is left to do after these is done by the next pass
+MAX_MOVES = 200  # so that a pass stays short when a whole pool changes hands
+
+
+class Cause(Enum):
+    GUARANTEE = auto()
+    SHARE = auto()
+    PRIORITY = auto()
+    LOAN = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    claimant: int
+    cause: Cause
+    load: int  # of the victim's project, just before
 
 
 @dataclass(slots=True)
 class Decisions:
-    """Both are keyed by request id. Every request is in one of them."""
+    """Starts and stops are keyed by request id, in the order in which they were decided."""
 
     starts: dict[int, Holding] = field(default_factory=dict)
-    waits: dict[int, str] = field(default_factory=dict)
+    stops: dict[int, Stop] = field(default_factory=dict)
+    is_cut_short: bool = False  # another pass should follow at once
 
 
-def schedule(pool: PoolState, queue: Iterable[Request]) -> Decisions:
-    """Starts what can start, and updates `pool` to match."""
-    return _Pass(pool).run(list(queue))
-
-
-def _likeness(request: Request) -> object:
-    """Requests that are alike in this get the same answer from the same state."""
-    return request.project, request.wanted, request.preemptible, request.avoid
+def schedule(pool: PoolState, now: float = 0) -> Decisions:
+    """Starts and stops what it should, and updates `pool` to match: its claims and holds too."""
+    return _Pass(pool, now).run() if pool.queue else Decisions()
 
 
 class _Pass:
-    def __init__(self, pool: PoolState) -> None:
-        self.pool = pool
+    def __init__(self, pool: PoolState, now: float) -> None:
+        self.pool, self.now = pool, now
         self.decisions = Decisions()
-        # Room only shrinks during a pass, so what did not fit once is not tried again.
-        self.blocked: set[object] = set()
+        self.holds = Holds(pool, now)
+        self.planner = Planner(pool, now)
+        self.moves = 0
+        self.a_plan_failed = False
+        self.needs_another_round = False
 
-    def run(self, queue: list[Request]) -> Decisions:
-        queue.sort(key=lambda request: (-request.priority, request.id))
-        self.take_turns(queue, borrowing=False)
-        self.take_turns(queue, borrowing=True)
-        # Reasons come last, so that their numbers count what this pass has started.
-        reasons: dict[object, str] = {}
-        for request in queue:
-            if request.id not in self.decisions.starts:
-                if (likeness := _likeness(request)) not in reasons:
-                    reasons[likeness] = self.explain(request)
-                self.decisions.waits[request.id] = reasons[likeness]
+    def run(self) -> Decisions:
+        pool = self.pool
+        pool.update_guarantees()
+        for _ in range(_MAX_ROUNDS):
+            for request_id in sorted(pool.claims):
+                self.follow_up(pool.claims[request_id])
+            if pool.waiting:
+                self.holds.review()
+                self.take_turns(guaranteed=True)
+            if pool.waiting:
+                self.take_turns()
+            if pool.guests:
+                self.take_turns(guests=True)
+            if not self.needs_another_round or self.decisions.is_cut_short:
+                break
+            self.planner = Planner(pool, self.now)
+            self.a_plan_failed = self.needs_another_round = False
         return self.decisions
 
-    def take_turns(self, queue: list[Request], *, borrowing: bool) -> None:
-        """The project furthest below its guarantee goes next, so priority never counts between projects."""
-        lines: dict[int, deque[Request]] = defaultdict(deque)
-        for request in queue:
-            if request.id not in self.decisions.starts and request.project in self.pool.branches:
-                lines[request.project].append(request)
-
-        def turn(project: int) -> tuple[int, int, int]:
-            branch = self.pool.branches[project]
-            return branch.used - branch.guaranteed, lines[project][0].id, project
-
-        turns = sorted(turn(project) for project in lines)
-        while turns:
-            *_, project = heapq.heappop(turns)
-            self.try_to_start(lines[project].popleft(), borrowing=borrowing)
-            if lines[project]:
-                heapq.heappush(turns, turn(project))
-
-    def try_to_start(self, request: Request, *, borrowing: bool) -> None:
-        pool, size = self.pool, self.pool.shapes.size(request.wanted)
-        if _likeness(request) in self.blocked:
+    def follow_up(self, claim: Claim) -> None:
+        """Starts a claimant that has its room, and lets go of a claim that cannot come true any more."""
+        pool, request, size = self.pool, claim.request, claim.size
+        pool.drop_claim(request.id)
+        project = pool.branches[request.project]
+        if not has_allowance(pool, request, size) or any(b.load + size.charge > limit for b, limit in project.limited):
             return
-        if not borrowing and not within_guarantee(pool.branches[request.project], size):
+        needs = [(pool.nodes[name], size.each * count) for name, count in Counter(claim.nodes).items()]
+        if not all(node.admits(request) and needed.fits_in(node.later) for node, needed in needs):
             return
-        nodes = None if why_over_quota(pool, request, size) else place(pool, request, size)
-        if nodes is None:
-            self.blocked.add(_likeness(request))
-            return
-        holding = self.decisions.starts[request.id] = Holding(request.project, size, nodes, request.preemptible)
-        pool.hold(holding)
+        if fits_limits(project, size):
+            is_free = all(needed.fits_in(node.free) for node, needed in needs)
+            if nodes := claim.nodes if is_free else place(pool, request, size):
+                self.start(request, size, nodes)
+                return
+        pool.add_claim(request.id, claim.nodes)
 
-    def explain(self, request: Request) -> str:
-        if impossible := why_never(self.pool, request):
-            return impossible.reason
-        size = self.pool.shapes.size(request.wanted)
-        return why_over_quota(self.pool, request, size) or why_no_room(self.pool, request, size)
+    def take_turns(self, *, guaranteed: bool = False, guests: bool = False) -> None:
+        if self.decisions.is_cut_short:
+            return
+        pool, projects = self.pool, {}
+        most, idle = pool.nodes.most_gpus, pool.nodes.idle_gpus
+        for project in pool.waiting.values():
+            lines = []
+            for line in project.lines.values():
+                first, (each, workers, charge) = line.requests[0], line.size
+                if first.guest != guests or not (guests or project.has_guarantee_for(charge) == guaranteed):
+                    continue
+                if (each.gpus <= most and each.gpus * workers <= idle) or self.might_stop_others(
+                    project, first, charge
+                ):
+                    lines.append(line)
+            if lines:
+                oldest = min([line.requests[0].id for line in lines])
+                projects[project] = oldest, self.serve(project, lines, guaranteed)
+        if projects:
+            for _ in in_turn(pool, projects):
+                if self.moves >= MAX_MOVES and self.decisions.stops:
+                    self.decisions.is_cut_short = True
+                    return
+
+    def might_stop_others(self, project: Branch, request: Request, charge: int) -> bool:
+        """A quick look, which saves most lines a real one."""
+        if request.guest:
+            return False
+        if request.id in self.pool.holds or (project.priorities and min(project.priorities) < request.priority):
+            return True
+        if project.has_guarantee_for(charge):
+            return True
+        self.pool.update_shares()
+        return project.load + charge <= project.share
+
+    def serve(self, project: Branch, lines: list[Line], guaranteed: bool) -> Iterator[Request]:
+        """Tries a project's requests by priority and age, and yields after each that gets anywhere."""
+        heap = [(-line.requests[0].priority, line.requests[0].id, line) for line in lines]
+        heapify(heap)
+        while heap:
+            line, served = heap[0][2], None
+            if line.requests and (not guaranteed or project.has_guarantee_for(line.size.charge)):
+                served = self.try_line(line)
+            if served and line.requests:
+                heapreplace(heap, (-line.requests[0].priority, line.requests[0].id, line))
+            else:
+                heappop(heap)
+            if served:
+                yield served
+
+    def try_line(self, line: Line) -> Request | None:
+        first = line.requests[0]
+        if not has_allowance(self.pool, first, line.size):
+            return None
+        if self.try_request(first, line.size):
+            return first
+        if (
+            self.pool.holds
+            and len(line.requests) > 1
+            and self.pool.timed
+            and line.size.each.gpus <= self.pool.nodes.most_gpus
+        ):
+            # The others differ only in their time limits, which may be short enough for what is held.
+            windows = {window for hold in self.pool.holds.values() if (window := self.holds.window(hold)) < inf}
+            for window in sorted(windows, reverse=True):
+                short = next((request for request in line.requests if request.time_left <= window), first)
+                if short is not first and self.try_request(short, line.size):
+                    return short
+        return None
+
+    def try_request(self, request: Request, size: Size) -> bool:
+        pool = self.pool
+        fits = fits_limits(pool.branches[request.project], size)
+        if not pool.holds:
+            return self.try_with(request, size, fits, frozenset())
+        on_quota = self.holds.on_quota(request, size)
+        if any(self.holds.terms(hold, request, size) is Terms.BARRED for hold in on_quota):
+            return False
+        if fits and (nodes := place(pool, request, size)):
+            self.start(request, size, nodes)
+            return True
+        barred, firm = self.holds.closed_to(request, size)
+        if firm:
+            holds = [pool.holds[key] for key in firm]
+            loans = frozenset().union(
+                *(hold.loans & pool.branches[hold.request.project].stoppable.keys() for hold in holds)
+            )
+            if self.try_with(request, size, fits, barred | firm, loans):
+                return True
+            soon = pool.rules.min_runtime
+            if soon and Planner(pool, self.now + soon).plan(request, size, barred | firm, loans):
+                return False
+        return self.try_with(request, size, fits, barred)
+
+    def try_with(
+        self, request: Request, size: Size, fits: bool, closed: frozenset[int], loans: frozenset[int] = frozenset()
+    ) -> bool:
+        pool = self.pool
+        if fits and (nodes := place(pool, request, size, pool.holds.keys() - closed)):
+            self.start(request, size, nodes)
+            return True
+        if request.guest:
+            return False
+        if move := self.planner.plan(request, size, closed, loans):
+            self.make(move, request, size)
+            return True
+        self.a_plan_failed = True
+        return False
+
+    def start(self, request: Request, size: Size, nodes: tuple[str, ...]) -> None:
+        pool = self.pool
+        if pool.holds and request.preemptible:
+            for hold in (*self.holds.on_nodes(request, size, nodes), *self.holds.on_quota(request, size)):
+                if self.holds.terms(hold, request, size) in (Terms.LOAN, Terms.BARRED):
+                    hold.loans.add(request.id)
+        # What its hold kept from others is theirs now. And as a new borrower, its project may be in reach of a claim.
+        self.needs_another_round |= request.id in pool.holds or self.a_plan_failed
+        self.decisions.starts[request.id] = pool.start(request, size, nodes, self.now)
+        self.holds.forget()
+
+    def make(self, move: Move, request: Request, size: Size) -> None:
+        pool = self.pool
+        guaranteed = pool.branches[request.project].has_guarantee_for(size.charge)
+        for victim in move.victims:
+            key, project = victim.request.id, pool.branches.get(victim.request.project)
+            if self.decisions.starts.pop(key, None):  # it has not really started yet, so it just does not
+                pool.release(key)
+                pool.enqueue(victim.request._replace(was_preempted=True))
+                continue
+            if key in move.loans:
+                cause = Cause.LOAN
+            elif victim.request.project == request.project:
+                cause = Cause.PRIORITY
+            else:
+                cause = Cause.GUARANTEE if guaranteed else Cause.SHARE
+            self.decisions.stops[key] = Stop(request.id, cause, project.load if project else 0)
+            pool.stop(victim, self.now)
+        pool.add_claim(request.id, move.nodes)
+        self.moves += 1
+        self.planner.note(move.victims)
+        self.holds.forget()
+        self.needs_another_round = True

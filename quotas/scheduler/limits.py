@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from quotas.scheduler.resources import Size
-from quotas.scheduler.state import Branch, PoolState, Request
+from quotas.scheduler.state import PoolState
+from quotas.scheduler.tree import Branch
+from quotas.scheduler.work import Request
 from turnwell.quantities import about_memory, counted, format_cpu
 
 
@@ -13,29 +15,42 @@ class Impossible:
     reason: str
 
 
-def within_guarantee(project: Branch, size: Size) -> bool:
-    return not size.charge or all(branch.used + size.charge <= branch.guaranteed for branch in project.upwards())
+def fits_limits(project: Branch, size: Size) -> bool:
+    """Work that is still stopping counts, and so does what is kept for claimants."""
+    return not (size.charge and project.limited) or all(
+        max(branch.used, branch.load) + size.charge <= limit for branch, limit in project.limited
+    )
+
+
+def has_allowance(pool: PoolState, request: Request, size: Size) -> bool:
+    """The bounds that no preemption can help with."""
+    project = pool.branches[request.project]
+    if not size.charge:
+        return not pool.shapes.sizes or (project.uncharged + size.each * size.workers).fits_in(pool.uncharged_cap)
+    return request.preemptible or all(
+        branch.unpreemptible + size.charge <= branch.guaranteed for branch in project.chain
+    )
 
 
 def why_over_quota(pool: PoolState, request: Request, size: Size) -> str | None:
     project = pool.branches[request.project]
     if not size.charge:
-        total = size.each * size.workers
-        if pool.shapes.sizes and not (project.uncharged + total).fits_in(pool.uncharged_cap):
-            return (
-                f"{project.name} holds {project.uncharged} in work without GPUs, and {pool.name} allows a project "
-                f"{pool.uncharged_cap}; this needs {total}."
-            )
-        return None
+        if has_allowance(pool, request, size):
+            return None
+        return (
+            f"{project.name} holds {project.uncharged} in work without GPUs, and {pool.name} allows a project "
+            f"{pool.uncharged_cap}; this needs {size.each * size.workers}."
+        )
     units = f"{pool.name} {pool.shapes.unit}s"
-    for branch in project.upwards():
-        if branch.limit is not None and branch.used + size.charge > branch.limit:
-            return f"{branch.name} uses {branch.used} of its limit of {branch.limit} {units}; {_needs(pool, size)}."
+    for branch in project.chain:
+        if branch.limit is not None and (used := max(branch.used, branch.load)) + size.charge > branch.limit:
+            return f"{branch.name} uses {used} of its limit of {branch.limit} {units}; {_needs(pool, size)}."
         if not request.preemptible and branch.unpreemptible + size.charge > branch.guaranteed:
+            shrunk = f" The pool is short of {pool.shapes.unit}s, so that is down from {branch.promised}."
             return (
                 f"Work that cannot be preempted must fit the guarantee. {branch.name} has {branch.unpreemptible} of "
                 f"its {branch.guaranteed} guaranteed {units} in such work; {_needs(pool, size)}."
-            )
+            ) + (shrunk if branch.guaranteed < branch.promised else "")
     return None
 
 
@@ -78,15 +93,15 @@ def _beyond_quota(pool: PoolState, project: Branch, request: Request, size: Size
             return Impossible("resources", f"{pool.name} allows a project {pool.uncharged_cap} in work without GPUs.")
         return None
     units, needs = f"{pool.name} {pool.shapes.unit}s", _needs(pool, size)
-    limited = [(branch.limit, branch.name) for branch in project.upwards() if branch.limit is not None]
+    limited = [(limit, branch.name) for branch, limit in project.limited]
     if limited and size.charge > min(limited)[0]:
         limit, name = min(limited)
         advice = f"Ask for {limit} or fewer, or for a higher limit."
         return Impossible("resources.gpus", f"{name} has a limit of {limit} {units}; {needs}. {advice}")
-    if not request.preemptible and size.charge > project.guaranteed:
+    if not request.preemptible and size.charge > project.promised:
         return Impossible(
             "preemptible",
-            f"Work that cannot be preempted must fit the guarantee. {project.name} is guaranteed {project.guaranteed} "
+            f"Work that cannot be preempted must fit the guarantee. {project.name} is guaranteed {project.promised} "
             f"{units}; {needs}. Make it preemptible, or ask for less.",
         )
     return None

@@ -1,29 +1,32 @@
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from turnwell.quantities import about_memory, counted, format_cpu
 
 
-@dataclass(frozen=True, slots=True, order=True)
-class Resources:
+class Resources(NamedTuple):
     gpus: int = 0
     cpu: int = 0  # thousandths of a core
     memory: int = 0  # bytes
 
-    def __add__(self, other: "Resources") -> "Resources":
-        return Resources(self.gpus + other.gpus, self.cpu + other.cpu, self.memory + other.memory)
+    def __add__(self, other: "Resources") -> "Resources":  # type: ignore[override]
+        return _make(Resources, (self[0] + other[0], self[1] + other[1], self[2] + other[2]))
 
     def __sub__(self, other: "Resources") -> "Resources":
-        return Resources(self.gpus - other.gpus, self.cpu - other.cpu, self.memory - other.memory)
+        return _make(Resources, (self[0] - other[0], self[1] - other[1], self[2] - other[2]))
 
-    def __mul__(self, times: int) -> "Resources":
-        return Resources(self.gpus * times, self.cpu * times, self.memory * times)
+    def __mul__(self, times: int) -> "Resources":  # type: ignore[override]
+        return self if times == 1 else _make(Resources, (self[0] * times, self[1] * times, self[2] * times))
+
+    def at_most(self, other: "Resources") -> "Resources":
+        return _make(Resources, map(min, self, other))
 
     def copies_in(self, room: "Resources") -> int:
-        pairs = (self.gpus, room.gpus), (self.cpu, room.cpu), (self.memory, room.memory)
-        return max(0, min(free // need for need, free in pairs if need))
+        if not self.fits_in(room):
+            return 0
+        return min([free // need for need, free in zip(self, room, strict=True) if need])
 
     def fits_in(self, room: "Resources") -> bool:
-        return (not self.gpus or self.gpus <= room.gpus) and self.cpu <= room.cpu and self.memory <= room.memory
+        return (self[0] <= room[0] or not self[0]) and self[1] <= room[1] and self[2] <= room[2]
 
     def __str__(self) -> str:
         gpus = f"{counted(self.gpus, 'GPU')}, " if self.gpus else ""
@@ -31,8 +34,11 @@ class Resources:
         return f"{gpus}{cpus} and {about_memory(self.memory)} of memory"
 
 
-@dataclass(frozen=True, slots=True)
-class Wanted:
+_make = tuple.__new__  # a replay does this arithmetic millions of times, and the usual constructor is twice as slow
+NOTHING = Resources()
+
+
+class Wanted(NamedTuple):
     """What a request names, for each worker. The pool fills in CPU and memory where they are None."""
 
     gpus: int = 0
@@ -41,8 +47,7 @@ class Wanted:
     workers: int = 1
 
 
-@dataclass(frozen=True, slots=True)
-class Size:
+class Size(NamedTuple):
     """What a request takes in one pool."""
 
     each: Resources

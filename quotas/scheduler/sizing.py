@@ -9,6 +9,13 @@ USABLE_PERCENT = 90  # the rest is a margin for the node's own services
 SMALL = Resources(cpu=1000, memory=2 * GIB)
 
 
+def declared_node(gpus: int | None, cpu: int | None, memory: int | None) -> Resources | None:
+    """A pool's `node`, with what it leaves out filled in."""
+    if gpus is None and cpu is None and memory is None:
+        return None
+    return Resources(gpus or 0, cpu or 8000 * (gpus or 1), memory or 64 * GIB * (gpus or 1))
+
+
 class Shapes:
     """The sizes of a pool's nodes."""
 

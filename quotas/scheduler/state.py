@@ -1,94 +1,234 @@
-"""A pool as the scheduler sees it. It is updated in place as work starts and ends."""
+"""A pool as the scheduler sees it. It is updated in place as work arrives, starts and ends."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from math import inf
 
-from quotas.scheduler.resources import Resources, Size, Wanted
+from quotas.scheduler import shares
+from quotas.scheduler.nodes import Nodes, NodeState
+from quotas.scheduler.resources import NOTHING, Resources, Size
 from quotas.scheduler.sizing import Shapes
+from quotas.scheduler.tree import Branch
+from quotas.scheduler.work import NEW_NODE, Claim, Hold, Holding, Line, Request
 
-
-@dataclass(slots=True)
-class NodeState:
-    name: str
-    capacity: Resources
-    free: Resources
-    usable: bool = True
-
-
-@dataclass(slots=True, eq=False)
-class Branch:
-    """A department's or project's quota in this pool, and what is held under it."""
-
-    name: str
-    parent: "Branch | None" = None
-    guaranteed: int = 0
-    limit: int | None = None
-    weight: float = 1
-    rank: int = 0
-    used: int = 0
-    unpreemptible: int = 0  # the part of `used` that can never be taken back
-    uncharged: Resources = field(default_factory=Resources)
-
-    def upwards(self) -> Iterator["Branch"]:
-        branch: Branch | None = self
-        while branch:
-            yield branch
-            branch = branch.parent
+HOLD_AFTER = 600
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
-    id: int  # a lower id is older
-    project: int
-    wanted: Wanted
-    priority: int = 0
-    preemptible: bool = True
-    avoid: frozenset[str] = frozenset()
+class Rules:
+    """What an administrator sets on a pool."""
 
-
-@dataclass(frozen=True, slots=True)
-class Holding:
-    """What an attempt holds, from admission until it has ended."""
-
-    project: int
-    size: Size
-    nodes: tuple[str, ...]  # one for each worker
-    preemptible: bool
+    node: Resources | None = None  # the declared size: of nodes to come, and of all while none is known
+    max_nodes: int | None = None  # set where the pool autoscales
+    uncharged_cpu: int | None = None
+    uncharged_memory: int | None = None
+    min_runtime: float = 0
+    hold_after: float = HOLD_AFTER
 
 
 class PoolState:
     def __init__(
-        self,
-        name: str,
-        nodes: Iterable[NodeState],
-        branches: dict[int, Branch],
-        *,
-        declared: Resources | None = None,
-        uncharged_cpu: int | None = None,
-        uncharged_memory: int | None = None,
+        self, name: str, nodes: Iterable[NodeState], branches: Mapping[int, Branch], rules: Rules | None = None
     ) -> None:
-        """`declared` stands for the nodes' size while none is known."""
-        self.name = name
-        self.nodes = {node.name: node for node in nodes}
-        self.branches = branches
-        self.shapes = Shapes([node.capacity for node in self.nodes.values()] or ([declared] if declared else []))
+        """Of two branches, the one with the lower key is older."""
+        self.name, self.branches, self.rules = name, branches, rules or Rules()
+        self.nodes = Nodes(_with_nodes_to_come(list(nodes), self.rules))
+        declared = [self.rules.node] if self.rules.node and (self.rules.max_nodes or not self.nodes) else []
+        self.shapes = Shapes([*(node.capacity for node in self.nodes.values()), *declared])
         largest = self.shapes.largest
-        self.uncharged_cap = Resources(0, uncharged_cpu or largest.cpu, uncharged_memory or largest.memory)
+        self.uncharged_cap = Resources(
+            0, self.rules.uncharged_cpu or largest.cpu, self.rules.uncharged_memory or largest.memory
+        )
+        self.root = Branch(name)
+        for key in sorted(branches):
+            (branches[key].parent or self.root).children.append(branches[key])
 
-    def hold(self, holding: Holding) -> None:
+        self.running: dict[int, Holding] = {}
+        self.queue: dict[int, Request] = {}  # claimants and holders too
+        self.claims: dict[int, Claim] = {}
+        self.holds: dict[int, Hold] = {}
+        self.strays: dict[int, Holding] = {}  # stoppable work of projects whose quota was taken away
+        self.guests = self.timed = 0  # how many in the queue are guests, and how many have a time limit
+        self.timed_runs = 0
+        self.waiting: dict[int, Branch] = {}  # the projects that have lines
+        self._offered = sum(max(0, self.shapes.units_in(node.offered)) for node in self.nodes.values() if node.usable)
+        self._stranded = NOTHING  # what runs on nodes that take no more work
+        self._fitted_to: int | None = None
+        self._shares_are_stale = True
+
+    @property
+    def capacity(self) -> int:
+        """What there is to share out."""
+        return self._offered + self.shapes.units_in(self._stranded)
+
+    @property
+    def promised(self) -> int:
+        return sum(branch.promised for branch in self.root.children)
+
+    def update_guarantees(self) -> None:
+        if self._fitted_to != self.capacity:
+            self._fitted_to, self._shares_are_stale = self.capacity, True
+            shares.fit_guarantees(self.root.children, self.capacity, self.promised)
+
+    def update_shares(self) -> None:
+        if self._shares_are_stale:
+            self.update_guarantees()
+            shares.divide(self.root, self.capacity)
+            self._shares_are_stale = False
+
+    def enqueue(self, request: Request) -> None:
+        """The request must be one that could start some day: see `why_never`."""
+        self.queue[request.id] = request
+        self._count_as_demand(request, 1)
+        self._join_line(request)
+
+    def dequeue(self, request_id: int) -> None:
+        if request_id in self.claims:
+            self.drop_claim(request_id)
+        if request_id in self.holds:
+            self.drop_hold(request_id)
+        request = self.queue.pop(request_id)
+        self._leave_line(request)
+        self._count_as_demand(request, -1)
+
+    def start(self, request: Request, size: Size, nodes: tuple[str, ...], now: float) -> Holding:
+        stale = self._shares_are_stale or request.guest
+        self.dequeue(request.id)
+        self.run(holding := Holding(request, size, nodes, now, now + request.time_left))
+        self._shares_are_stale = stale  # demand is what runs plus what waits
+        return holding
+
+    def run(self, holding: Holding) -> None:
+        self.running[holding.request.id] = holding
         self._account(holding, 1)
 
-    def release(self, holding: Holding) -> None:
+    def release(self, request_id: int) -> Holding:
+        holding = self.running.pop(request_id)
         self._account(holding, -1)
+        for hold in self.holds.values():
+            hold.loans.discard(request_id)
+        return holding
+
+    def stop(self, holding: Holding, now: float) -> None:
+        """It stays charged, and stays on its nodes, until it is released."""
+        stale = self._shares_are_stale
+        self._account(holding, -1)
+        holding.stopping, holding.ends_by = True, now + holding.grace_period
+        self._account(holding, 1)
+        self._shares_are_stale = stale
+
+    def add_claim(self, request_id: int, nodes: tuple[str, ...]) -> None:
+        if request_id in self.holds:
+            self.drop_hold(request_id)
+        request = self.queue[request_id]
+        self._leave_line(request)
+        self.claims[request_id] = claim = Claim(request, self.shapes.size(request.wanted), nodes)
+        self._keep(claim, 1)
+
+    def drop_claim(self, request_id: int) -> None:
+        claim = self.claims.pop(request_id)
+        self._keep(claim, -1)
+        self._join_line(claim.request)
+
+    def add_hold(self, request_id: int, nodes: tuple[str, ...], loans: Iterable[int] = ()) -> None:
+        """A project has one hold at most, and so has a node."""
+        request = self.queue[request_id]
+        self._leave_line(request)
+        self.holds[request_id] = hold = Hold(request, self.shapes.size(request.wanted), nodes, set(loans))
+        self._join_line(request)
+        self.branches[request.project].hold = hold
+        for name in nodes:
+            self.nodes[name].hold = hold
+
+    def drop_hold(self, request_id: int) -> None:
+        hold = self.holds[request_id]
+        self._leave_line(hold.request)
+        del self.holds[request_id]
+        self._join_line(hold.request)
+        self.branches[hold.request.project].hold = None
+        for name in hold.nodes:
+            self.nodes[name].hold = None
+
+    def _likeness(self, request: Request) -> object:
+        if request.id in self.holds:
+            return request.id
+        return (
+            request.wanted,
+            request.priority,
+            request.preemptible,
+            request.avoid,
+            request.guest,
+            request.was_preempted,
+        )
+
+    def _join_line(self, request: Request) -> None:
+        project = self.waiting[request.project] = self.branches[request.project]
+        if line := project.lines.get(likeness := self._likeness(request)):
+            insort(line.requests, request)
+        else:
+            project.lines[likeness] = Line(self.shapes.size(request.wanted), [request])
+
+    def _leave_line(self, request: Request) -> None:
+        lines, likeness = self.branches[request.project].lines, self._likeness(request)
+        requests = lines[likeness].requests
+        del requests[bisect_left(requests, request)]
+        if not requests:
+            del lines[likeness]
+            if not lines:
+                del self.waiting[request.project]
+
+    def _count_as_demand(self, request: Request, sign: int) -> None:
+        self.timed += sign * (request.time_left < inf)
+        if request.guest:
+            self.guests += sign
+        else:
+            self.branches[request.project].queued += self.shapes.size(request.wanted).charge * sign
+            self._shares_are_stale = True
+
+    def _keep(self, claim: Claim, sign: int) -> None:
+        for name in claim.nodes:
+            self.nodes.adjust(self.nodes[name], NOTHING, claim.size.each * -sign)
+        self._charge(claim.request, claim.size, sign, used=0, load=sign)
 
     def _account(self, holding: Holding, sign: int) -> None:
-        size = holding.size
+        request, change = holding.request, holding.size.each * -sign
         for name in holding.nodes:
             if node := self.nodes.get(name):  # a node can leave the pool while it runs work
-                node.free -= size.each * sign
-        if project := self.branches.get(holding.project):
-            if not size.charge:
-                project.uncharged += size.each * (size.workers * sign)
-            for branch in project.upwards():
-                branch.used += size.charge * sign
-                branch.unpreemptible += 0 if holding.preemptible else size.charge * sign
+                self.nodes.adjust(node, change, NOTHING if holding.stopping else change)
+                if not node.usable:
+                    self._stranded -= change
+                if sign > 0:
+                    node.tenants[request.id] = holding
+                else:
+                    node.tenants.pop(request.id, None)
+        self._shares_are_stale = True
+        self.timed_runs += sign * (holding.ends_by < inf)
+        if project := self.branches.get(request.project):
+            self._charge(request, holding.size, sign, used=sign, load=0 if holding.stopping else sign)
+        if request.preemptible and not holding.stopping:
+            stoppable = project.stoppable if project else self.strays
+            if sign > 0:
+                stoppable[request.id] = holding
+            else:
+                del stoppable[request.id]
+            if project and (count := project.priorities.pop(request.priority, 0) + sign):
+                project.priorities[request.priority] = count
+
+    def _charge(self, request: Request, size: Size, sign: int, *, used: int, load: int) -> None:
+        project, charge = self.branches[request.project], size.charge
+        if not charge:
+            project.uncharged += size.each * (size.workers * sign)
+        for branch in project.chain:
+            branch.used += charge * used
+            branch.load += charge * load
+            if not request.preemptible:
+                branch.unpreemptible += charge * sign
+
+
+def _with_nodes_to_come(nodes: list[NodeState], rules: Rules) -> list[NodeState]:
+    if not rules.max_nodes or not (size := rules.node):
+        return nodes
+    # A new node turns ready before its GPUs work. Until they do, it is still to come.
+    nodes = [node for node in nodes if node.capacity.gpus or not size.gpus]
+    return nodes + [NodeState(f"{NEW_NODE}{number}", size, size) for number in range(rules.max_nodes - len(nodes))]

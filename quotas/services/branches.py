@@ -1,6 +1,5 @@
 """Departments and projects, saved together with their quotas."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -9,16 +8,17 @@ from django.db import transaction
 
 from quotas.entries import BranchEntry, DepartmentEntry, ProjectEntry, QuotaEntry
 from quotas.models import Pool, Quota
+from quotas.stakes import Stake, check_stakes
 from quotas.waking import wake_pools
 from tenants import locks
+from tenants.entries import DEFAULT_DEPARTMENT
 from tenants.models import Scope
-from tenants.models.scopes import DEFAULT_DEPARTMENT
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.scopes import save_scope
-from turnwell.errors import Forbidden, Invalid, Problems, under
+from turnwell.errors import Forbidden, Invalid, under
 
 _FIELDS = "guaranteed", "limit", "weight", "rank"
 
@@ -99,33 +99,15 @@ class Reorganisation:
 
 
 def _check_tree(paths: Mapping[int, str]) -> None:
-    quotas = {(quota.scope_id, quota.pool_id): quota for quota in Quota.objects.select_related("scope__parent", "pool")}
-    families: dict[tuple[Scope, Pool], list[Quota]] = defaultdict(list)
-    problems = Problems()
-
-    def blame(scopes: list[int], pool: Pool, field: str, message: str) -> None:
-        path = next((paths[scope] for scope in scopes if scope in paths), "")
-        problems.add(f"{path}quota.{pool.name}.{field}", message)
-
-    for quota in quotas.values():
-        if quota.limit is not None and quota.limit < quota.guaranteed:
-            message = f"The limit of {quota.limit} is under the guarantee of {quota.guaranteed}. Raise it or remove it."
-            blame([quota.scope_id], quota.pool, "limit", message)
-        if quota.scope.parent and quota.scope.parent.kind != Scope.Kind.SITE:
-            families[quota.scope.parent, quota.pool].append(quota)
-
-    for (parent, pool), children in families.items():
-        suspects = [*sorted((child.scope_id for child in children), reverse=True), parent.pk]
-        listed = ", ".join(f"{child.scope.name} {child.guaranteed}" for child in children[:10])
-        listed += ", ..." if len(children) > 10 else ""
-        above, total = quotas.get((parent.pk, pool.pk)), sum(child.guaranteed for child in children)
-        if not above:
-            message = f"Department {parent.name} has no quota in {pool.name}, so nothing in it can have one ({listed})."
-            blame(suspects, pool, "guaranteed", f"{message} Give the department a quota there.")
-        elif total > above.guaranteed:
-            message = (
-                f"Department {parent.name} is guaranteed {above.guaranteed} in {pool.name}, but the guarantees inside "
-                f"it add up to {total} ({listed}). Lower those by {total - above.guaranteed}, or raise its own."
-            )
-            blame(suspects, pool, "guaranteed", message)
-    problems.refuse()
+    check_stakes(
+        Stake(
+            quota.scope.name,
+            quota.scope.kind,
+            quota.scope.parent.name_if(Scope.Kind.DEPARTMENT) if quota.scope.parent else None,
+            quota.pool.name,
+            quota.guaranteed,
+            quota.limit,
+            paths.get(quota.scope_id),
+        )
+        for quota in Quota.objects.select_related("scope__parent", "pool").order_by("pool", "scope")
+    )

@@ -71,7 +71,7 @@ def _declared(cluster: Cluster) -> list[NodeReport]:
         )
         for pool in cluster.pools.all()
         if (size := pool.declared_node)
-        for number in range(1, 1 + (1 if pool.node_count is None else pool.node_count))
+        for number in range(1, 1 + (pool.max_nodes or (1 if pool.node_count is None else pool.node_count)))
     ]
 
 

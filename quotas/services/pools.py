@@ -33,7 +33,8 @@ def save_pool(principal: Principal, entry: PoolEntry, saving: Saving) -> Pool:
     pool = existing(principal, Pool.objects.all(), entry.name, saving, "pool") or Pool(name=entry.name)
     values = {
         **entry.given("title", "selector", "gpu_resource"),
-        **entry.given("start_timeout", "pull_timeout", "node_lost_timeout", "grace_period"),
+        **entry.given("start_timeout", "pull_timeout", "node_lost_timeout", "grace_period", "max_grace_period"),
+        **entry.given("min_runtime", "hold_after", "max_nodes", "scale_up_timeout"),
         **entry.given_under("node", "gpus", "cpu", "memory"),
         **entry.given_under("uncharged", "cpu", "memory"),
     }
@@ -44,7 +45,7 @@ def save_pool(principal: Principal, entry: PoolEntry, saving: Saving) -> Pool:
     if "cluster" in entry.model_fields_set or not pool.pk:
         values["cluster"] = Cluster.objects.all().resolve(entry.cluster or DEFAULT_CLUSTER, "cluster")
     if save_changes(principal, pool, values, Scope.objects.site()):
-        if settings.LOCAL_BACKEND and pool.node_count and not pool.declared_node:
+        if (pool.max_nodes or (settings.LOCAL_BACKEND and pool.node_count)) and not pool.declared_node:
             raise Invalid.at("node", "Give the nodes' size, such as {gpus: 8, cpu: 96, memory: 768Gi}.")
         regroup_nodes()
         wake_pools([pool.pk])

@@ -8,8 +8,6 @@ from tenants.models.named import Named, NamedQuerySet, unique_name
 from tenants.principal import Principal
 from tenants.roles import Permission
 
-DEFAULT_DEPARTMENT = "default"
-
 
 class ScopeQuerySet(NamedQuerySet["Scope"]):
     def visible_to(self, principal: Principal) -> Self:

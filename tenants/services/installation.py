@@ -1,8 +1,8 @@
 from django.db import transaction
 
+from tenants.entries import DEFAULT_DEPARTMENT
 from tenants.models import Installation, Scope
 from tenants.models.installation import random_key
-from tenants.models.scopes import DEFAULT_DEPARTMENT
 
 
 @transaction.atomic

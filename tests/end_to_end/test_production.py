@@ -163,6 +163,64 @@ def test_a_cancelled_container_gets_sigterm_and_its_last_words_are_kept(research
     assert researcher.log(key) == "attempt 1\nsaved\n"
 
 
+def test_a_borrower_is_stopped_gracefully_for_the_owner_and_later_runs_again(portal, researcher, cluster):
+    admin = portal.admin
+    admin.apply(projects=[{"name": "guests", "department": "research", "quota": {"h100": {"guaranteed": 0}}}])
+    borrower = run(admin, GRACEFUL, gpus=16, project="guests", grace_period="1m")
+    has_written(admin, borrower, "attempt 1\n")
+    assert cluster.pods(borrower)[0]["spec"]["terminationGracePeriodSeconds"] == 60
+
+    owner = run(researcher, "echo mine", gpus=4)
+    [attempt] = researcher.until(owner, "succeeded", seconds=PATIENCE)["attempts"]
+    assert researcher.log(owner) == "mine\n"
+    has_written(admin, borrower, "attempt 2\n")
+    assert admin.log(borrower, "attempt=1") == "attempt 1\nsaved\n"
+    first, second = admin.workload(borrower)["attempts"]
+    assert (first["outcome"], first["exit_code"]) == ("preempted", 0)
+    assert "guests was using 16 h100 GPUs on a guarantee of 0" in first["reason"]
+    assert first["ended_at"] <= attempt["admitted_at"] < attempt["ended_at"] <= second["admitted_at"]
+
+    admin.cli("pause", borrower)
+    admin.until(borrower, "paused", seconds=PATIENCE)
+    assert (admin.log(borrower), admin.used("guests")) == ("attempt 2\nsaved\n", 0)
+
+
+def test_a_real_gang_on_new_nodes_starts_only_when_its_last_node_has_come(portal, cluster):
+    admin, quota = portal.admin, {"cloud": {"guaranteed": 32}}
+    node = {"gpus": 16, "cpu": 1, "memory": "1Gi"}
+    selector = {"test/cloud": "yes"}
+    # A node belongs to the older pool, so those let go of theirs for this test.
+    admin.apply(
+        pools=[
+            *({"name": name, "selector": {"test/none": name}} for name in ("a40", "h100")),
+            {"name": "cloud", "selector": selector, "max_nodes": 2, "node": node},
+        ],
+        departments=[{"name": "research", "quota": quota}],
+        projects=[{"name": "burst", "department": "research", "quota": quota}],
+    )
+    try:
+        key = run(admin, "echo worker $TURNWELL_WORKER", gpus=16, workers=2, project="burst", pool="cloud")
+        admin.until(key, "starting", "A node is being added to pool cloud")
+        cluster.kubectl("label", "node", "node-1", "test/cloud=yes")
+
+        def is_held_back():
+            return "FailedMount" in cluster.kubectl(
+                "get", "events", "-n", cluster.pods(key)[0]["metadata"]["namespace"]
+            )
+
+        eventually(lambda: cluster.pods(key) and is_held_back(), PATIENCE, every=1)
+        assert {pod["status"]["phase"] for pod in cluster.pods(key)} == {"Pending"}
+        cluster.kubectl("label", "node", "node-2", "test/cloud=yes")
+        [attempt] = admin.until(key, "succeeded", seconds=PATIENCE)["attempts"]
+        assert sorted(attempt["nodes"]) == ["node-1", "node-2"]
+        assert admin.log(key, "worker=1") == "worker 1\n"
+    finally:
+        cluster.kubectl("label", "node", "node-1", "node-2", "test/cloud-")
+        admin.apply(
+            pools=[{"name": "a40", "selector": {HOST: "node-1"}}, {"name": "h100", "selector": {HOST: "node-2"}}]
+        )
+
+
 def test_a_job_deleted_with_kubectl_is_no_success_even_if_it_exits_0(researcher, cluster):
     key = run(researcher, GRACEFUL)
     has_written(researcher, key, "attempt 1\n")

@@ -70,7 +70,7 @@ class Caller:
         response = self.call(method, path, body, headers)
         assert response.status_code == status, response.content
         if status >= 400:
-            assert response["Content-Type"] == "application/problem+json"
+            assert response.headers["Content-Type"] == "application/problem+json"
         return response.json() if response.content else None
 
     def get(self, path):

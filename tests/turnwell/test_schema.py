@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from portal.site_file import SiteFile
+from portal.site_format import SiteFile
 from turnwell.errors import Invalid
 from workloads.entries import WorkloadEntry
 

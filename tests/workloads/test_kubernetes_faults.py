@@ -19,24 +19,14 @@ from workloads.backends.protocol import Plan
 from workloads.models import Attempt, Workload
 from workloads.running import driver, sweep
 from workloads.running.dispatch import installation, plan_of
-from workloads.running.watcher import Watcher
 
 pytestmark = pytest.mark.cluster
 
 
 @pytest.fixture(autouse=True)
-def portal(cast, cluster, pretend, portal_kubeconfig, settings, monkeypatch):
-    settings.LOCAL_BACKEND, settings.KUBECONFIG = False, portal_kubeconfig
-    monkeypatch.setattr(sweep, "CHORES", ())
-    monkeypatch.setattr(driver, "LOG_PATIENCE", timedelta())  # a pretend node serves no log
-    pretend.add()
-    cast.admin.apply(pools=[{"name": "h100", "selector": pretend.selector}])
-    watcher = Watcher()
-    watcher.start()
-    watcher.await_first_word(30)
-    yield
-    watcher.stop()
-    cluster.clear(installation())
+def portal(cast, pretend, on_kubernetes):
+    node = pretend.add()
+    eventually(lambda: Node.objects.filter(name=node, taints=[], ready=True).exists())
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 from urllib.parse import quote
 
-from turnwell.cli.output import say
+from turnwell.cli.output import say, standing
 from turnwell.connection import Connection, Unreachable
 
 FINAL = ("succeeded", "failed", "cancelled", "rejected")
@@ -46,7 +46,7 @@ class Narrator:
         self.said = ""
 
     def __call__(self, workload: Any) -> None:
-        line = f"{workload['state']}: {workload['reason']}"
+        line = f"{workload['state']}: {workload['reason']} {standing(workload, estimate=False)}".strip()
         if line != self.said and workload["state"] not in self.except_in:
             say(line, aside=True)
             self.said = line

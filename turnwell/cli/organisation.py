@@ -45,7 +45,7 @@ def quota(as_json: bool) -> None:
         return
     if not pools:
         say("There is no pool that you can use yet.", aside=True)
-    columns = "guaranteed", "limit", "used", "borrowed", "queued"
+    columns = "guaranteed", "limit", "share", "used", "borrowed", "over", "queued"
     for pool in pools:
         in_use = f"{pool['used']} of {counted(pool['capacity'], pool['unit'])} in use"
         say(f"{pool['pool']}: {in_use}. {pool['trouble']}".strip())

@@ -3,6 +3,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import Any
 
 import click
 
@@ -41,3 +42,12 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 def local_time(stamp: str | None) -> str | None:
     return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S}" if stamp else None
+
+
+def standing(subject: Any, *, estimate: bool = True) -> str:
+    """The place in line of a workload or a dry run, if it has one."""
+    if not (queue := subject["queue"]):
+        return ""
+    place = f"Place {queue['place']} of {queue['of']} in line for {queue['pool']}."
+    start = estimate and local_time(queue["estimated_start"])
+    return f"{place} Estimated start: {start}, going by time limits." if start else place

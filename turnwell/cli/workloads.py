@@ -7,7 +7,7 @@ import click
 
 from turnwell.cli.files import FILE, read_file
 from turnwell.cli.following import FINAL, LogPrinter, Narrator, path_of, until_final
-from turnwell.cli.output import json_option, local_time, print_json, print_table, say
+from turnwell.cli.output import json_option, local_time, print_json, print_table, say, standing
 from turnwell.connection import Connection
 
 id_argument = click.argument("workload_id", metavar="ID")
@@ -17,10 +17,20 @@ wait_option = click.option("--wait", is_flag=True, help="Wait for the end, and e
 @click.command()
 @click.option("-f", "--file", "path", type=FILE, required=True, help="The workload file; - is standard input.")
 @wait_option
+@click.option("--dry-run", is_flag=True, help="Say whether it would start, borrow or wait, and submit nothing.")
 @json_option
-def submit(path: str, wait: bool, as_json: bool) -> None:
+def submit(path: str, wait: bool, dry_run: bool, as_json: bool) -> None:
     """Ask for a workload."""
+    if wait and dry_run:
+        raise click.UsageError("A dry run has nothing to wait for. Leave out --wait or --dry-run.")
     document, portal = read_file(path), Connection.configured()
+    if dry_run:
+        forecast = portal.call("POST", "workloads/dry-run/", document)
+        if as_json:
+            print_json(forecast)
+        else:
+            say(f"{forecast['reason']} {standing(forecast)}".strip())
+        return
     _announce(portal, portal.call("POST", "workloads/", document), wait, as_json)
 
 
@@ -68,12 +78,25 @@ def list_workloads(mine: bool, limit: int, as_json: bool, **filters: str | None)
         say("No workloads. `turnwell submit -f FILE` asks for one.", aside=True)
     else:
         print_table(
-            ["ID", "NAME", "PROJECT", "POOL", "GPUS", "STATE", "REASON"],
+            ["ID", "NAME", "PROJECT", "POOL", "GPUS", "STATE", "PLACE", "REASON"],
             (
-                [row["id"], row["name"], row["project"], row["pool"], _gpus(row), row["state"], row["reason"]]
+                [
+                    row["id"],
+                    row["name"],
+                    row["project"],
+                    row["pool"],
+                    _gpus(row),
+                    row["state"],
+                    _place(row),
+                    row["reason"],
+                ]
                 for row in rows
             ),
         )
+
+
+def _place(workload: Any) -> int | None:
+    return workload["queue"] and workload["queue"]["place"]
 
 
 def _gpus(workload: Any) -> int:
@@ -90,9 +113,10 @@ def show(workload_id: str, as_json: bool) -> None:
     if as_json:
         print_json(workload)
         return
-    facts = {key: workload[key] for key in ("id", "name", "state", "reason", "project", "requester", "pool", "image")}
+    facts = {key: workload[key] for key in ("id", "name", "state", "reason")} | {"queue": standing(workload)}
+    facts |= {key: workload[key] for key in ("project", "requester", "pool", "image")}
     facts |= {"command": shlex.join(workload["command"] + workload["args"]), "gpus": str(_gpus(workload))}
-    facts |= {key.replace("_", " "): workload[key] for key in ("priority", "time_limit", "retry_of")}
+    facts |= {key.replace("_", " "): workload[key] for key in ("priority", "time_limit", "grace_period", "retry_of")}
     print_table(["", ""], ([key, value] for key, value in facts.items() if value))
     if workload["attempts"]:
         click.echo()
@@ -141,12 +165,14 @@ def _decision(action: str, summary: str) -> click.Command:
     return decide
 
 
-@click.command()
-@id_argument
-@json_option
-def cancel(workload_id: str, as_json: bool) -> None:
-    """Withdraw a request, or stop a workload."""
-    _report(Connection.configured().call("POST", path_of(workload_id, "cancel")), as_json)
+def _control(action: str, summary: str) -> click.Command:
+    @click.command(action, help=summary)
+    @id_argument
+    @json_option
+    def control(workload_id: str, as_json: bool) -> None:
+        _report(Connection.configured().call("POST", path_of(workload_id, action)), as_json)
+
+    return control
 
 
 @click.command()
@@ -163,7 +189,9 @@ COMMANDS = [
     list_workloads,
     show,
     logs,
-    cancel,
+    _control("cancel", "Withdraw a request, or stop a workload."),
+    _control("pause", "Stop a workload, or take it out of the queue, until it is resumed."),
+    _control("resume", "Put a paused workload back in the queue, with its age."),
     delete,
     _decision("approve", "Approve somebody else's request."),
     _decision("reject", "Reject somebody else's request."),

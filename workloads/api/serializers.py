@@ -9,6 +9,8 @@ from quotas.models import Pool
 from tenants.api.base import Formatted, ScopedSerializer
 from turnwell.quantities import format_duration
 from workloads.models import Attempt, Workload
+from workloads.services.dry_run import Forecast, Would
+from workloads.standings import Standing, Standings
 from workloads.states import Outcome, State
 from workloads.usage import BranchUsage, PoolUsage
 
@@ -36,6 +38,7 @@ class AttemptSerializer(serializers.Serializer[Attempt]):
     nodes = _words()
     resources = ResourcesSerializer()
     charge = serializers.IntegerField()
+    lent = serializers.BooleanField(source="is_lent")
     admitted_at = serializers.DateTimeField()
     started_at = serializers.DateTimeField(allow_null=True)
     ended_at = serializers.DateTimeField(allow_null=True)
@@ -54,11 +57,30 @@ class ApprovalSerializer(serializers.Serializer[Workload]):
     comment = serializers.CharField(source="decision_comment")
 
 
+class StandingSerializer(serializers.Serializer[Standing]):
+    pool = serializers.CharField()
+    place = serializers.IntegerField(help_text="From 1. Work that does not fit is passed over.")
+    of = serializers.IntegerField()
+    estimated_start = serializers.DateTimeField(
+        allow_null=True, help_text="If nothing more arrives, and all work runs to its time limit."
+    )
+
+
+class ForecastSerializer(serializers.Serializer[Forecast]):
+    would = serializers.ChoiceField([each.value for each in Would])
+    reason = serializers.CharField()
+    pool = serializers.CharField()
+    preempts = serializers.IntegerField()
+    queue = StandingSerializer(allow_null=True)
+    needs_approval = serializers.BooleanField()
+
+
 class WorkloadSerializer(serializers.Serializer[Workload]):
     id = serializers.CharField(source="key")
     name = serializers.CharField()
     state = serializers.ChoiceField(State.values)
     reason = serializers.CharField()
+    queue = serializers.SerializerMethodField()
     kind = serializers.CharField()
     project = serializers.CharField(source="project.name")
     requester = serializers.CharField(source="requester.name")
@@ -77,6 +99,7 @@ class WorkloadSerializer(serializers.Serializer[Workload]):
     preemptible = serializers.BooleanField()
     time_limit = Formatted(format_duration, allow_null=True)
     max_restarts = serializers.IntegerField()
+    grace_period = Formatted(format_duration, allow_null=True)
     approval = serializers.SerializerMethodField()
     retry_of = serializers.CharField(source="retry_of.key", allow_null=True)
     created_at = serializers.DateTimeField()
@@ -86,6 +109,14 @@ class WorkloadSerializer(serializers.Serializer[Workload]):
     @cached_property
     def pool_names(self) -> dict[int, str]:
         return dict(Pool.objects.values_list("pk", "name"))
+
+    @cached_property
+    def standings(self) -> Standings:
+        return Standings()
+
+    @extend_schema_field(StandingSerializer(allow_null=True))
+    def get_queue(self, workload: Workload) -> Any:
+        return StandingSerializer(standing).data if (standing := self.standings.of(workload)) else None
 
     def get_pools(self, workload: Workload) -> list[str]:
         return [self.pool_names[pool_id] for pool_id in workload.pool_ids]
@@ -111,9 +142,12 @@ class BranchUsageSerializer(serializers.Serializer[BranchUsage]):
     kind = serializers.CharField(source="scope.kind")
     depth = serializers.IntegerField(source="scope.depth")
     guaranteed = serializers.IntegerField()
+    in_effect = serializers.IntegerField(help_text="The guarantee, shrunk while the pool is too small for all.")
     limit = serializers.IntegerField(allow_null=True)
+    share = serializers.IntegerField()
     used = serializers.IntegerField()
     borrowed = serializers.IntegerField()
+    over = serializers.IntegerField(help_text="What it holds that could not have started under today's quota.")
     queued = serializers.IntegerField()
 
 

@@ -11,11 +11,18 @@ from rest_framework.views import APIView
 
 from tenants.api.base import Listing
 from tenants.callers import principal_of
-from workloads.api.serializers import BulkSerializer, EventSerializer, UsageSerializer, WorkloadSerializer
+from workloads.api.serializers import (
+    BulkSerializer,
+    EventSerializer,
+    ForecastSerializer,
+    UsageSerializer,
+    WorkloadSerializer,
+)
 from workloads.entries import MAX_BULK, Decision, WorkloadChange, WorkloadEntry, WorkloadFilter
 from workloads.log_response import log_response
 from workloads.models import Attempt, Workload
 from workloads.services import approvals, control, submission
+from workloads.services.dry_run import dry_run
 from workloads.usage import usage_for
 
 _IDEMPOTENCY = OpenApiParameter("Idempotency-Key", str, OpenApiParameter.HEADER)
@@ -54,6 +61,11 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
         results = self.get_queryset().filter(pk__in=[workload.pk for workload in made]).order_by("pk")
         return Response(BulkSerializer({"results": results}).data, status=201)
 
+    @extend_schema(request=WorkloadEntry, responses=ForecastSerializer)
+    @action(detail=False, methods=["post"], url_path="dry-run")
+    def dry_run(self, request: Request) -> Response:
+        return Response(ForecastSerializer(dry_run(self.principal, request.data)).data)
+
     @extend_schema(request=WorkloadChange)
     def partial_update(self, request: Request, id: str) -> Response:
         return self.show_afresh(control.change(self.principal, self.get_object(), WorkloadChange.parse(request.data)))
@@ -81,6 +93,16 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, id: str) -> Response:
         return self.show_afresh(control.cancel(self.principal, self.get_object()))
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def pause(self, request: Request, id: str) -> Response:
+        return self.show_afresh(control.pause(self.principal, self.get_object()))
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def resume(self, request: Request, id: str) -> Response:
+        return self.show_afresh(control.resume(self.principal, self.get_object()))
 
     @extend_schema(request=None, responses={201: WorkloadSerializer})
     @action(detail=True, methods=["post"])

@@ -32,7 +32,7 @@ class Plan:
     key: str  # unique within the installation, and fit for a DNS label
     workload: str
     namespace: str
-    nodes: tuple[str, ...]  # one for each worker
+    nodes: tuple[str, ...]  # one for each worker; NEW_NODE leaves the choice to the cluster
     resources: Resources  # for each worker
     image: str = ""
     command: tuple[str, ...] = ()
@@ -41,6 +41,7 @@ class Plan:
     working_dir: str = ""
     port: int | None = None
     grace_period: int = 30
+    adds_nodes: bool = False  # some of `nodes` were NEW_NODE at launch
     owns_namespace: bool = True
     gpu_resource: str = "nvidia.com/gpu"
     selector: Mapping[str, str] = field(default_factory=dict)
@@ -73,6 +74,7 @@ class WorkerStatus:
     exit_code: int | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
+    node: str = ""  # where the cluster has bound it
 
 
 @dataclass(frozen=True)

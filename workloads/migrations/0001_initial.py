@@ -20,6 +20,20 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Lineup",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("order", models.JSONField(default=list)),
+                ("estimates", models.JSONField(default=dict)),
+                (
+                    "pool",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="quotas.pool"
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Workload",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -51,6 +65,7 @@ class Migration(migrations.Migration):
                 ("preemptible", models.BooleanField(default=True)),
                 ("time_limit", tenants.models.quantities.SecondsField(null=True)),
                 ("max_restarts", models.PositiveIntegerField(default=0)),
+                ("grace_period", tenants.models.quantities.SecondsField(null=True)),
                 ("decided_at", models.DateTimeField(null=True)),
                 ("decision_comment", models.TextField(blank=True)),
                 (
@@ -75,6 +90,8 @@ class Migration(migrations.Migration):
                 ("reason", models.TextField()),
                 ("ending", models.CharField(blank=True, max_length=20)),
                 ("ending_reason", models.TextField(blank=True)),
+                ("preemptions", models.PositiveIntegerField(default=0)),
+                ("ran_for", models.FloatField(default=0)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("ended_at", models.DateTimeField(null=True)),
                 ("deleted_at", models.DateTimeField(null=True)),
@@ -128,6 +145,11 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("position", models.PositiveSmallIntegerField()),
                 ("is_open", models.BooleanField()),
+                ("leads", models.BooleanField(default=True)),
+                ("since", models.DateTimeField(default=django.utils.timezone.now)),
+                ("kept_as", models.CharField(blank=True, choices=[("claim", "Claim"), ("hold", "Hold")], max_length=8)),
+                ("nodes", models.JSONField(default=list)),
+                ("loans", models.JSONField(default=list)),
                 (
                     "pool",
                     models.ForeignKey(
@@ -170,6 +192,9 @@ class Migration(migrations.Migration):
                 ("cpu", models.PositiveIntegerField()),
                 ("memory", models.PositiveBigIntegerField()),
                 ("charge", models.PositiveIntegerField()),
+                ("grace_period", models.PositiveIntegerField(default=30)),
+                ("is_lent", models.BooleanField(default=False)),
+                ("adds_nodes", models.BooleanField(default=False)),
                 ("admitted_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("launched_at", models.DateTimeField(null=True)),
                 ("started_at", models.DateTimeField(null=True)),
@@ -191,6 +216,9 @@ class Migration(migrations.Migration):
                             ("node_lost", "Node Lost"),
                             ("evicted", "Evicted"),
                             ("misplaced", "Misplaced"),
+                            ("preempted", "Preempted"),
+                            ("paused", "Paused"),
+                            ("no_node", "No Node"),
                         ],
                         max_length=16,
                     ),
@@ -198,6 +226,7 @@ class Migration(migrations.Migration):
                 ("reason", models.TextField(blank=True)),
                 ("exit_code", models.IntegerField(null=True)),
                 ("decided_at", models.DateTimeField(null=True)),
+                ("was_signalled", models.BooleanField(default=False)),
                 ("ended_at", models.DateTimeField(null=True)),
                 ("abandoned_nodes", models.JSONField(default=list)),
                 ("check_at", models.DateTimeField(null=True)),

@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from quotas.models import Cluster, Pool
 from quotas.scheduler.resources import Resources
+from quotas.scheduler.work import listed
 from workloads.models.workloads import Workload
 from workloads.states import Outcome
 
@@ -19,11 +20,14 @@ class Attempt(models.Model):
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="attempts")
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="attempts")
     namespace = models.CharField(max_length=63)
-    nodes = models.JSONField()  # one for each worker
+    nodes = models.JSONField()  # one for each worker; NEW_NODE until the cluster has added one for it
     gpus = models.PositiveIntegerField()  # these three are for each worker
     cpu = models.PositiveIntegerField()
     memory = models.PositiveBigIntegerField()
     charge = models.PositiveIntegerField()
+    grace_period = models.PositiveIntegerField(default=30)
+    is_lent = models.BooleanField(default=False)  # it runs on room that is held for other work
+    adds_nodes = models.BooleanField(default=False)  # it was admitted to nodes that did not exist yet
 
     admitted_at = models.DateTimeField(default=timezone.now)
     launched_at = models.DateTimeField(null=True)
@@ -35,6 +39,7 @@ class Attempt(models.Model):
     reason = models.TextField(blank=True)
     exit_code = models.IntegerField(null=True)
     decided_at = models.DateTimeField(null=True)
+    was_signalled = models.BooleanField(default=False)
     ended_at = models.DateTimeField(null=True)
 
     # Lost nodes that may still run its pods. They take no work until those are gone.
@@ -66,8 +71,7 @@ class Attempt(models.Model):
 
     @property
     def where(self) -> str:
-        names = list(dict.fromkeys(self.nodes))
-        return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+        return listed(self.nodes)
 
     def decide(self, outcome: Outcome, reason: str, exit_code: int | None = None) -> None:
         """The first outcome stands. The workload must be locked."""

@@ -12,7 +12,7 @@ from tenants.models.quantities import CpuField, MemoryField, SecondsField
 from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.errors import NotFound, quoted
-from workloads.states import FINAL, NEW, State
+from workloads.states import FINAL, NEW, Outcome, State
 
 
 class Kind(models.TextChoices):
@@ -24,6 +24,9 @@ class Priority(models.TextChoices):
     LOW = "low"
     NORMAL = "normal"
     HIGH = "high"
+
+
+PRIORITY_RANKS = {name: rank for rank, name in enumerate(Priority.values)}
 
 
 class WorkloadQuerySet(models.QuerySet["Workload"]):
@@ -76,6 +79,7 @@ class Workload(models.Model):
     preemptible = models.BooleanField(default=True)
     time_limit = SecondsField(null=True)
     max_restarts = models.PositiveIntegerField(default=0)
+    grace_period = SecondsField(null=True)
 
     approval_scope = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")  # whose rule applies
     decided_by = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
@@ -84,9 +88,11 @@ class Workload(models.Model):
 
     state = models.CharField(max_length=20, choices=State, default=NEW)
     reason = models.TextField()
-    # Set when somebody cancels or revokes active work: how it is to end, once its attempt has.
+    # Set when somebody cancels, revokes or pauses active work: how it is to end, once its attempt has.
     ending = models.CharField(max_length=20, blank=True)
     ending_reason = models.TextField(blank=True)
+    preemptions = models.PositiveIntegerField(default=0)
+    ran_for = models.FloatField(default=0)  # seconds, over the attempts that have ended
     created_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True)
     deleted_at = models.DateTimeField(null=True)
@@ -115,14 +121,9 @@ class Workload(models.Model):
     def is_final(self) -> bool:
         return self.state in FINAL
 
-
-class QueueEntry(models.Model):
-    """A queued workload's place in one of its pools. It opens once the pool before has passed the workload over."""
-
-    workload = models.ForeignKey(Workload, models.CASCADE, related_name="+")
-    pool = models.ForeignKey(Pool, models.PROTECT, related_name="queue")
-    position = models.PositiveSmallIntegerField()
-    is_open = models.BooleanField()
+    @property
+    def is_ending_for_good(self) -> bool:
+        return self.ending in (Outcome.CANCELLED, Outcome.REVOKED)
 
 
 class Event(models.Model):

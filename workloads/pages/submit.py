@@ -7,7 +7,7 @@ from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import redirect, render
 
 from quotas.models import Pool
 from tenants.callers import principal_of
@@ -17,6 +17,7 @@ from tenants.roles import Permission
 from turnwell.quantities import counted, format_cpu, format_memory
 from workloads.models import Environment, Preset
 from workloads.models.workloads import Kind, Priority
+from workloads.services.dry_run import dry_run
 from workloads.services.submission import submit
 
 _AUTOMATIC = "automatic"
@@ -24,7 +25,7 @@ _AUTOMATIC = "automatic"
 
 class WorkloadForm(EntryForm):
     aliases = {"resources": "preset"}
-    OPTIONAL = "env", "working_dir", "workers", "priority", "preemptible", "time_limit", "max_restarts"
+    OPTIONAL = "env", "working_dir", "workers", "priority", "preemptible", "time_limit", "max_restarts", "grace_period"
 
     kind = Text("Kind", widget=forms.RadioSelect(choices=Kind.choices), initial=Kind.TRAINING)
     project = Choice("Project")
@@ -47,8 +48,9 @@ class WorkloadForm(EntryForm):
         "Only preemptible work can borrow.",
         [("", "Yes for training, no for a workspace"), ("true", "Yes"), ("false", "No")],
     )
-    time_limit = Text("Time limit", "Running time, such as 4h.", example="none")
+    time_limit = Text("Time limit", "Running time, such as 4h. Short work may start sooner.", example="none")
     max_restarts = Text("Restarts", "After its own failures.", example="0")
+    grace_period = Text("Grace period", "Time to save its state when it is stopped.", example="the pool's")
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request)
@@ -93,6 +95,9 @@ def new_workload(request: HttpRequest) -> HttpResponse:
     form = WorkloadForm(request)
 
     def act(document: dict[str, Any]) -> HttpResponse:
+        if "dry_run" in request.POST:
+            context = {"form": form, "forecast": dry_run(principal_of(request), document)}
+            return render(request, "workloads/new.html", context)
         # A double click sends the same form twice. Going back and changing it makes a new request.
         key = hashlib.sha256(json.dumps([form.nonce, document]).encode()).hexdigest()
         return redirect(submit(principal_of(request), document, f"form:{key}").url)

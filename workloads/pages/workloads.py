@@ -16,6 +16,7 @@ from workloads.entries import Decision, WorkloadFilter
 from workloads.log_response import log_response
 from workloads.models import Workload
 from workloads.services import approvals, control, submission
+from workloads.standings import Standings
 from workloads.states import State, Trigger
 from workloads.transitions import can_move
 from workloads.usage import usage_for
@@ -32,6 +33,7 @@ def workload_list(request: HttpRequest) -> HttpResponse:
     query = {name: value for name, value in request.GET.items() if value and name in WorkloadFilter.model_fields}
     context = {
         **newest_first(request, _visible(request).matching(**WorkloadFilter.parse(query).model_dump())),
+        "standings": Standings(),
         "query": query,
         "states": State.choices,
         "projects": Scope.objects.visible_to(principal_of(request)).projects().order_by("name"),
@@ -50,8 +52,11 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "attempt": attempts[-1] if attempts else None,
         "events": workload.events.order_by("-pk")[:MAX_EVENTS_SHOWN],
         "may_decide": approves and can_move(workload, Trigger.APPROVE) and not approvals.is_own(principal, workload),
-        "may_revoke": approves and can_move(workload, Trigger.REVOKE) and not workload.ending,
-        "may_cancel": controls and can_move(workload, Trigger.CANCEL) and not workload.ending,
+        "may_revoke": approves and can_move(workload, Trigger.REVOKE) and not workload.is_ending_for_good,
+        "may_cancel": controls and can_move(workload, Trigger.CANCEL) and not workload.is_ending_for_good,
+        "may_pause": controls and can_move(workload, Trigger.PAUSE) and not workload.ending,
+        "may_resume": controls and can_move(workload, Trigger.RESUME),
+        "standing": Standings().of(workload),
         "may_retry": workload.is_final and principal.can(Permission.SUBMIT, workload.project),
         "may_delete": controls and workload.is_final,
         "comment": request.POST.get("comment", ""),
@@ -70,6 +75,10 @@ def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
         match action:
             case "cancel":
                 control.cancel(principal, workload)
+            case "pause":
+                control.pause(principal, workload)
+            case "resume":
+                control.resume(principal, workload)
             case "retry":
                 workload = submission.retry(principal, workload)
             case "delete":

@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from django.db import transaction
 from django.utils import timezone
 
+from quotas.scheduler.work import NEW_NODE
 from quotas.waking import wake_pools
 from tenants.locks import exclusive
 from turnwell.quantities import format_duration
@@ -18,9 +19,9 @@ from workloads.backends.protocol import BackendError, Denied, Observation, Phase
 from workloads.models import Attempt
 from workloads.running.dispatch import backend_of, plan_of
 from workloads.running.endings import next_move
-from workloads.running.passes import starting_on
-from workloads.running.verdicts import is_troubled, judge, statuses
-from workloads.states import State, Trigger
+from workloads.running.passes import how_it_goes
+from workloads.running.verdicts import is_troubled, judge, statuses, success
+from workloads.states import SET_ASIDE, Outcome, State, Trigger
 from workloads.transitions import can_move, explain, locked, move
 
 SOON = timedelta(seconds=3)
@@ -74,8 +75,9 @@ class Driver:
         seen = self.observe()
         if seen.assembled and not attempt.outcome:
             self.backend.begin(self.plan)
+        self.note_new_nodes(seen)
         ready = attempt.cluster.nodes.filter(name__in=attempt.nodes, ready=True).values_list("name", flat=True)
-        self.down = set(attempt.nodes) - set(ready)
+        self.down = set(attempt.nodes) - {*ready, NEW_NODE}
         self.assess(seen)
 
         workers = statuses(attempt, seen)
@@ -88,8 +90,19 @@ class Driver:
                 with suppress(BackendError):
                     logs.collect(attempt, index, seconds=10)
         if attempt.decided_at:
+            if not attempt.was_signalled:
+                self.update(was_signalled=True)
             overdue = timezone.now() > attempt.decided_at + timedelta(seconds=self.plan.grace_period) + STOP_MARGIN
             (self.backend.remove if overdue else self.backend.stop)(self.plan)
+
+    def note_new_nodes(self, seen: Observation) -> None:
+        attempt = self.attempt
+        bound = {index: worker.node for index, worker in seen.workers.items() if worker.node}
+        nodes = [bound.get(index, name) if name == NEW_NODE else name for index, name in enumerate(attempt.nodes)]
+        if nodes != attempt.nodes:
+            attempt.nodes = nodes
+            self.update(nodes=nodes)
+            wake_pools([attempt.pool_id])
 
     def observe(self) -> Observation:
         try:
@@ -109,14 +122,19 @@ class Driver:
                 began = max(worker.started_at or now for worker in workers)
                 attempt.started_at = min(now, max(began, attempt.admitted_at))
                 if can_move(workload, Trigger.START):
-                    move(workload, Trigger.START, f"Running on {attempt.where}.")
+                    move(workload, Trigger.START, how_it_goes(attempt, running=True))
             silent = any(
                 node in self.down and worker.phase is not Phase.ENDED
                 for node, worker in zip(attempt.nodes, workers, strict=True)
             )
             attempt.lost_since = (attempt.lost_since or now) if silent else attempt.lost_since if self.down else None
-            if any(map(is_troubled, workers)):
+            if any(map(is_troubled, workers, attempt.nodes)):
                 attempt.troubled_since = attempt.troubled_since or now
+
+            # A program may exit 0 on SIGTERM. Before any signal, that can only mean that it has finished.
+            if attempt.outcome in SET_ASIDE and not attempt.was_signalled and (done := success(attempt, workers)):
+                attempt.outcome = ""
+                attempt.decide(Outcome.SUCCEEDED, done.reason, 0)
 
             deadline = self.deadline()
             verdict = None if attempt.outcome else judge(attempt, seen, self.down, deadline, now)
@@ -130,7 +148,7 @@ class Driver:
                 explain(workload, self.usual_reason(), on_timeline=False)
 
             # The watcher reports changes as they happen. This is for deadlines, for logs, and in case it does not.
-            unsettled = verdict or attempt.outcome
+            unsettled = verdict or attempt.outcome or NEW_NODE in attempt.nodes
             pause = SOON if unsettled else min(AT_LEISURE, max(SOON, (now - attempt.admitted_at) / 2))
             attempt.check_at = min(now + pause, deadline) if deadline and not unsettled else now + pause
             attempt.save(update_fields=["started_at", "lost_since", "troubled_since", "check_at"])
@@ -138,7 +156,7 @@ class Driver:
     def usual_reason(self) -> str:
         attempt, workload = self.attempt, self.attempt.workload
         if not attempt.outcome:
-            return f"Running on {attempt.where}." if workload.state == State.RUNNING else starting_on(attempt)
+            return how_it_goes(attempt, running=workload.state == State.RUNNING)
         if attempt.lost_since:
             waiting = f"Its node does not answer, and is given {format_duration(attempt.pool.node_lost_timeout)}."
         else:
@@ -149,8 +167,7 @@ class Driver:
         attempt, limit = self.attempt, self.attempt.workload.time_limit
         if not limit or not attempt.started_at:
             return None
-        spent = sum((earlier.running_time for earlier in attempt.workload.attempts.exclude(pk=attempt.pk)), timedelta())
-        return attempt.started_at + timedelta(seconds=limit) - spent
+        return attempt.started_at + timedelta(seconds=limit - attempt.workload.ran_for)
 
     def node_timeout_has_passed(self) -> bool:
         since = self.attempt.lost_since
@@ -169,6 +186,9 @@ class Driver:
             if attempt.exit_code is None:
                 attempt.exit_code = workers[0].exit_code
             attempt.save(update_fields=["ended_at", "abandoned_nodes", "check_at", "exit_code"])
+            attempt.workload.ran_for += attempt.running_time.total_seconds()
+            attempt.workload.preemptions += attempt.outcome == Outcome.PREEMPTED
+            attempt.workload.save(update_fields=["ran_for", "preemptions"])
             move(attempt.workload, *next_move(attempt.workload, attempt))
             wake_pools([attempt.pool_id])
 
@@ -203,7 +223,7 @@ class Driver:
                 explain(self.attempt.workload, f"{trouble} This carries on when it answers again.")
         self.update(check_at=timezone.now() + 2 * SOON)
 
-    def update(self, **values: datetime | None) -> None:
+    def update(self, **values: object) -> None:
         Attempt.objects.filter(pk=self.attempt.pk).update(**values)
 
     @contextmanager
@@ -211,5 +231,5 @@ class Driver:
         """Somebody may have cancelled or changed the workload while the backend was being called."""
         with transaction.atomic():
             self.attempt.workload = locked(self.attempt.workload)
-            self.attempt.refresh_from_db(fields=["outcome", "reason", "exit_code", "decided_at"])
+            self.attempt.refresh_from_db(fields=["outcome", "reason", "exit_code", "decided_at", "is_lent"])
             yield

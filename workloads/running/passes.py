@@ -1,7 +1,6 @@
 """Runs the pure scheduler over a pool's rows, and writes its decisions back."""
 
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Collection
 from datetime import timedelta
 
 from django.db import transaction
@@ -10,69 +9,19 @@ from django.utils import timezone
 
 from quotas.models import Pool
 from quotas.scheduler.admission import Decisions, schedule
-from quotas.scheduler.resources import Resources, Size, Wanted
-from quotas.scheduler.state import Holding, PoolState, Request
-from quotas.snapshot import empty_pool
+from quotas.scheduler.reasons import LENT, why_stopped
+from quotas.scheduler.work import NEW_NODE
 from quotas.waking import wake_attempt, wake_pools
 from tenants import locks
 from workloads.models import Attempt, QueueEntry, Workload
-from workloads.models.workloads import Priority
+from workloads.models.queue import Kept
+from workloads.running import waiting
 from workloads.running.dispatch import installation, namespace_of
+from workloads.running.live import LivePool
 from workloads.states import Outcome, State, Trigger
 from workloads.transitions import move_all
 
-AVOID_FOR = timedelta(minutes=10)
 _LAUNCH_WITHIN = timedelta(seconds=5)  # after which the sweep takes the message for lost
-
-
-@dataclass(frozen=True, slots=True)
-class Queued:
-    request: Request
-    position: int  # of this pool among the workload's
-    has_other_pools: bool
-    reason: str
-
-
-def holdings_in(pool: Pool) -> list[Holding]:
-    rows = pool.attempts.filter(ended_at=None).values_list(
-        "workload__project", "gpus", "cpu", "memory", "charge", "nodes", "workload__preemptible"
-    )
-    return [
-        Holding(project, Size(Resources(gpus, cpu, memory), len(nodes), charge), tuple(nodes), preemptible)
-        for project, gpus, cpu, memory, charge, nodes, preemptible in rows.order_by()
-    ]
-
-
-def live_pool(pool: Pool) -> PoolState:
-    unfinished = Attempt.objects.filter(cluster=pool.cluster_id, check_at__isnull=False).order_by()
-    abandoned = unfinished.exclude(ended_at=None).values_list("abandoned_nodes", flat=True)
-    state = empty_pool(pool, blocked={name for names in abandoned for name in names})
-    for holding in holdings_in(pool):
-        state.hold(holding)
-    # A node that has changed pools may still run work of its old one.
-    for attempt in unfinished.filter(ended_at=None).exclude(pool=pool).only("nodes", "gpus", "cpu", "memory"):
-        for name in state.nodes.keys() & attempt.nodes:
-            state.nodes[name].free -= attempt.resources * attempt.nodes.count(name)
-    return state
-
-
-def queue_of(pool: Pool) -> dict[int, Queued]:
-    avoid = defaultdict(set)
-    misplaced = pool.attempts.filter(outcome=Outcome.MISPLACED, ended_at__gt=timezone.now() - AVOID_FOR)
-    for workload_id, nodes in misplaced.values_list("workload", "nodes"):
-        avoid[workload_id].update(nodes)
-    fields = "id", "project", "gpus", "cpu", "memory", "workers", "priority", "preemptible", "pool_ids", "reason"
-    rows = pool.queue.filter(is_open=True).values_list("position", *(f"workload__{field}" for field in fields))
-    ranks = {name: rank for rank, name in enumerate(Priority.values)}
-    return {
-        pk: Queued(
-            Request(pk, project, Wanted(*size), ranks[priority], preemptible, frozenset(avoid.get(pk, ()))),
-            position,
-            len(pool_ids) > 1,
-            reason,
-        )
-        for position, pk, project, *size, priority, preemptible, pool_ids, reason in rows
-    }
 
 
 @transaction.atomic
@@ -80,79 +29,115 @@ def run_pass(pool_id: int) -> None:
     locks.lock(locks.SITE, shared=True)
     locks.lock(f"pool:{pool_id}")
     pool = Pool.objects.select_related("cluster").get(pk=pool_id)
-    if not (queue := queue_of(pool)):
+    if not pool.queue.filter(is_open=True).exists():
+        _end_loans(pool, still_lent=())
         return
-    if trouble := pool.cluster.trouble:
-        decisions = Decisions(waits=dict.fromkeys(queue, f"{trouble} This keeps its place in the queue."))
+    live = LivePool(pool)
+    if not pool.cluster.trouble:
+        _Writer(live, schedule(live.state, live.now)).write()
+    waiting.tell(live)
+
+
+def how_it_goes(attempt: Attempt, *, running: bool = False) -> str:
+    if NEW_NODE in attempt.nodes:
+        reason = f"A node is being added to pool {attempt.pool.name} for it."
+    elif running:
+        reason = f"Running on {attempt.where}."
     else:
-        decisions = schedule(live_pool(pool), (queued.request for queued in queue.values()))
-    _admit(pool, decisions.starts)
-    _give_reasons(queue, decisions.waits)
-    _offer_to_next_pools(pool, queue, decisions.waits)
+        reason = f"Starting on {attempt.where} in pool {attempt.pool.name}."
+    return f"{reason} {LENT}" if attempt.is_lent else reason
 
 
-def _admit(pool: Pool, starts: dict[int, Holding]) -> None:
-    if not starts:
-        return
-    rows = Workload.objects.select_for_update(of=["self"]).select_related("project")
-    workloads = list(rows.filter(pk__in=starts, state=State.QUEUED).order_by("pk"))
-    if len(workloads) < len(starts):  # cancelled, or started by another pool, so there is room left over
-        wake_pools([pool.pk])
-    earlier = dict(
-        Attempt.objects.filter(workload__in=starts).order_by().values_list("workload").annotate(Max("number"))
-    )
-    key, now, attempts = installation(), timezone.now(), []
-    for workload in workloads:
-        holding, number = starts[workload.pk], earlier.get(workload.pk, 0) + 1
-        workload.pool = pool
-        attempts.append(
-            Attempt(
-                workload=workload,
-                number=number,
-                key=f"{workload.key}-{number}",
-                pool=pool,
-                cluster=pool.cluster,
-                namespace=namespace_of(workload.project, key),
-                nodes=list(holding.nodes),
-                gpus=holding.size.each.gpus,
-                cpu=holding.size.each.cpu,
-                memory=holding.size.each.memory,
-                charge=holding.size.charge,
-                admitted_at=now,
-                check_at=now + _LAUNCH_WITHIN,
+class _Writer:
+    def __init__(self, live: LivePool, decisions: Decisions) -> None:
+        self.live, self.pool, self.state, self.decisions = live, live.pool, live.state, decisions
+        self.loans = {loan for hold in self.state.holds.values() for loan in hold.loans}
+        self.kept = self._changes_to_what_is_kept()
+        rows = Workload.objects.select_for_update(of=["self"]).select_related("project")
+        concerned = {
+            *decisions.starts,
+            *decisions.stops,
+            *(stop.claimant for stop in decisions.stops.values()),
+            *self.kept,
+        }
+        self.workloads = {workload.pk: workload for workload in rows.filter(pk__in=concerned).order_by("pk")}
+
+    def write(self) -> None:
+        if self.decisions.is_cut_short:
+            wake_pools([self.pool.pk])
+        self._admit()
+        self._preempt()
+        for key, (kept_as, nodes, loans) in self.kept.items():
+            QueueEntry.objects.filter(pk=self.live.queued[key].pk).update(kept_as=kept_as, nodes=nodes, loans=loans)
+        if self.live.lent - self.loans:
+            _end_loans(self.pool, self.loans)
+
+    def _changes_to_what_is_kept(self) -> dict[int, tuple[str, list[str], list[int]]]:
+        kept: dict[int, tuple[str, list[str], list[int]]] = {
+            key: ("", [], []) for key, queued in self.live.queued.items() if queued.kept[0]
+        }
+        kept |= {key: (Kept.CLAIM, list(claim.nodes), []) for key, claim in self.state.claims.items()}
+        kept |= {key: (Kept.HOLD, list(hold.nodes), sorted(hold.loans)) for key, hold in self.state.holds.items()}
+        return {key: now for key, now in kept.items() if now != self.live.queued[key].kept}
+
+    def _still_waits(self, key: int) -> bool:
+        """It may have been cancelled, or started by another pool, since the queue was read."""
+        if self.workloads[key].state == State.QUEUED:
+            return True
+        wake_pools([self.pool.pk])
+        return False
+
+    def _admit(self) -> None:
+        starts = self.decisions.starts
+        if not starts:
+            return
+        earlier = Attempt.objects.filter(workload__in=starts).order_by().values_list("workload")
+        numbers, prefix, now = dict(earlier.annotate(Max("number"))), installation(), timezone.now()
+        attempts = []
+        for key in sorted(filter(self._still_waits, starts)):
+            workload, holding, number = self.workloads[key], starts[key], numbers.get(key, 0) + 1
+            workload.pool = self.pool
+            nodes = [name if self.state.nodes[name].exists else NEW_NODE for name in holding.nodes]
+            attempts.append(
+                Attempt(
+                    workload=workload,
+                    number=number,
+                    key=f"{workload.key}-{number}",
+                    pool=self.pool,
+                    cluster=self.pool.cluster,
+                    namespace=namespace_of(workload.project, prefix),
+                    nodes=nodes,
+                    **holding.size.each._asdict(),
+                    charge=holding.size.charge,
+                    grace_period=self.pool.grace_period_for(workload.grace_period),
+                    is_lent=key in self.loans,
+                    adds_nodes=NEW_NODE in nodes,
+                    admitted_at=now,
+                    check_at=now + _LAUNCH_WITHIN,
+                )
             )
-        )
-    Attempt.objects.bulk_create(attempts, batch_size=200)
-    move_all([(attempt.workload, Trigger.ADMIT, starting_on(attempt)) for attempt in attempts])
-    for attempt in attempts:
-        wake_attempt(attempt.pk)
+        Attempt.objects.bulk_create(attempts, batch_size=200)
+        move_all([(attempt.workload, Trigger.ADMIT, how_it_goes(attempt)) for attempt in attempts])
+        for attempt in attempts:
+            wake_attempt(attempt.pk)
+
+    def _preempt(self) -> None:
+        stops = {key: stop for key, stop in self.decisions.stops.items() if self._still_waits(stop.claimant)}
+        moves = []
+        for attempt in self.pool.attempts.filter(workload__in=stops, ended_at=None, outcome=""):
+            key = attempt.workload_id
+            reason = why_stopped(self.state, self.state.running[key], stops[key])
+            attempt.decide(Outcome.PREEMPTED, reason)
+            moves.append((self.workloads[key], Trigger.STOP, reason))
+            self.live.returning.add(key)
+            wake_attempt(attempt.pk)
+        if moves:
+            move_all(moves)
 
 
-def starting_on(attempt: Attempt) -> str:
-    return f"Starting on {attempt.where} in pool {attempt.pool.name}."
-
-
-def _give_reasons(queue: dict[int, Queued], waits: dict[int, str]) -> None:
-    changed = defaultdict(list)
-    for workload_id, reason in waits.items():
-        queued = queue[workload_id]
-        reason += " Its other pools are tried too." if queued.has_other_pools else ""
-        if queued.position == 0 and reason != queued.reason:
-            changed[reason].append(workload_id)
-    for reason, ids in changed.items():
-        # A locked row is on its way out of the queue. Waiting for it could deadlock with another pool's pass.
-        free = Workload.objects.select_for_update(skip_locked=True).filter(pk__in=ids, state=State.QUEUED)
-        Workload.objects.filter(pk__in=list(free.values_list("pk", flat=True))).update(reason=reason)
-
-
-def _offer_to_next_pools(pool: Pool, queue: dict[int, Queued], waits: dict[int, str]) -> None:
-    if not any(queue[workload_id].has_other_pools for workload_id in waits):
-        return
-    closed = QueueEntry.objects.filter(is_open=False, workload__in=pool.queue.values("workload"))
-    due = [
-        entry
-        for entry in closed.select_for_update(skip_locked=True)
-        if entry.workload_id in waits and entry.position == queue[entry.workload_id].position + 1
-    ]
-    QueueEntry.objects.filter(pk__in=[entry.pk for entry in due]).update(is_open=True)
-    wake_pools(entry.pool_id for entry in due)
+def _end_loans(pool: Pool, still_lent: Collection[int]) -> None:
+    """When a hold ends, what it had lent runs on like any other work."""
+    ended = pool.attempts.filter(ended_at=None, is_lent=True).exclude(workload__in=still_lent)
+    for attempt_id in list(ended.values_list("pk", flat=True)):
+        Attempt.objects.filter(pk=attempt_id).update(is_lent=False)
+        wake_attempt(attempt_id)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from quotas.scheduler.work import NEW_NODE
 from turnwell.quantities import about_memory, format_duration
 from workloads.backends.protocol import Observation, Phase, Trouble, WorkerStatus
 from workloads.models import Attempt
@@ -28,7 +29,9 @@ def statuses(attempt: Attempt, seen: Observation) -> list[WorkerStatus]:
     return [seen.workers.get(index, absent) for index in range(len(attempt.nodes))]
 
 
-def is_troubled(worker: WorkerStatus) -> bool:
+def is_troubled(worker: WorkerStatus, node: str) -> bool:
+    if node == NEW_NODE and worker.trouble is Trouble.MISPLACED:
+        return False  # being unschedulable is how it asks for a node
     return worker.phase is Phase.PENDING and worker.trouble in (Trouble.STUCK, Trouble.MISPLACED)
 
 
@@ -41,17 +44,18 @@ def judge(
     """
     workers = statuses(attempt, seen)
     return (
-        _success(attempt, workers)
+        success(attempt, workers)
         or _lost_node(attempt, workers, down, now)
         or _interruption(attempt, workers)
         or _failure(attempt, workers)
         or _deletion(workers, seen)
         or _out_of_time(attempt, deadline, now)
+        or _no_node(attempt, now)
         or _slow_start(attempt, workers, now)
     )
 
 
-def _success(attempt: Attempt, workers: list[WorkerStatus]) -> Verdict | None:
+def success(attempt: Attempt, workers: list[WorkerStatus]) -> Verdict | None:
     harmless = (None, Trouble.OUT_OF_MEMORY)
     if not all(each.phase is Phase.ENDED and each.exit_code == 0 and each.trouble in harmless for each in workers):
         return None
@@ -126,11 +130,20 @@ def _out_of_time(attempt: Attempt, deadline: datetime | None, now: datetime) -> 
     )
 
 
+def _no_node(attempt: Attempt, now: datetime) -> Verdict | None:
+    if NEW_NODE not in attempt.nodes:
+        return None
+    pool, patience = attempt.pool, format_duration(attempt.pool.scale_up_timeout)
+    if _waited(attempt.launched_at, pool.scale_up_timeout, now):
+        return Verdict(f"No node was added to pool {pool.name} within {patience}.", Outcome.NO_NODE)
+    return None
+
+
 def _slow_start(attempt: Attempt, workers: list[WorkerStatus], now: datetime) -> Verdict | None:
     pool = attempt.pool
     patience = format_duration(pool.start_timeout)
     for node, worker in zip(attempt.nodes, workers, strict=True):
-        if not is_troubled(worker):
+        if not is_troubled(worker, node):
             continue
         expired = _waited(attempt.troubled_since, pool.start_timeout, now)
         if worker.trouble is Trouble.MISPLACED:
@@ -141,7 +154,8 @@ def _slow_start(attempt: Attempt, workers: list[WorkerStatus], now: datetime) ->
         if expired:
             return Verdict(f"It could not start within {patience}{_because(worker)}", Outcome.START_FAILED)
         return Verdict(f"It cannot start yet{_because(worker)} It fails if that lasts {patience}.")
-    if any(each.phase is Phase.PENDING for each in workers) and _waited(attempt.launched_at, pool.pull_timeout, now):
+    pulling = NEW_NODE not in attempt.nodes and any(each.phase is Phase.PENDING for each in workers)
+    if pulling and _waited(attempt.launched_at, pool.pull_timeout, now):
         waited = format_duration(pool.pull_timeout)
         return Verdict(
             f"It had not started after {waited}, the pool's limit for pulling an image.", Outcome.START_FAILED

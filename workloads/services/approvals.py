@@ -27,7 +27,7 @@ def revoke(principal: Principal, workload: Workload, decision: Decision) -> Work
     require_move(workload, Trigger.REVOKE)
     if not workload.approval_scope:
         raise Conflict(f"Workload {workload.key} needed no approval. Cancel it instead.")
-    if not workload.ending:
+    if not workload.is_ending_for_good:
         with audited(principal, workload, "revoke", comment=decision.comment):
             message = _said("Approval revoked", principal, decision)
             end_early(principal, workload, Trigger.REVOKE, Outcome.REVOKED, message)

@@ -28,9 +28,34 @@ def may_control(principal: Principal, workload: Workload) -> bool:
 def cancel(principal: Principal, workload: Workload) -> Workload:
     workload = _controlled(principal, workload)
     require_move(workload, Trigger.CANCEL)
-    if not workload.ending:
+    if not workload.is_ending_for_good:
         with audited(principal, workload, "cancel"):
             end_early(principal, workload, Trigger.CANCEL, Outcome.CANCELLED, f"Cancelled by {principal.name}.")
+    return workload
+
+
+@transaction.atomic
+def pause(principal: Principal, workload: Workload) -> Workload:
+    """Whatever runs is stopped as by a preemption, and nothing starts until it is resumed."""
+    workload = _controlled(principal, workload)
+    require_move(workload, Trigger.PAUSE)
+    if workload.is_ending_for_good:
+        raise Conflict(f"Workload {workload.key} cannot be paused: it is being {workload.ending}.")
+    if not workload.ending:
+        with audited(principal, workload, "pause"):
+            end_early(principal, workload, Trigger.PAUSE, Outcome.PAUSED, f"Paused by {principal.name}.")
+    return workload
+
+
+@transaction.atomic
+def resume(principal: Principal, workload: Workload) -> Workload:
+    """It returns to the queue with its age and its approval."""
+    workload = _controlled(principal, workload)
+    require_move(workload, Trigger.RESUME)
+    with audited(principal, workload, "resume"):
+        workload.ending = workload.ending_reason = ""
+        workload.save(update_fields=["ending", "ending_reason"])
+        move(workload, Trigger.RESUME, f"Resumed by {principal.name}.", principal.name)
     return workload
 
 

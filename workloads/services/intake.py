@@ -7,12 +7,14 @@ from django.conf import settings
 
 from quotas.models import Pool, Quota
 from quotas.scheduler.limits import why_never
-from quotas.scheduler.state import PoolState, Request
+from quotas.scheduler.state import PoolState
+from quotas.scheduler.work import Request
 from quotas.snapshot import empty_pool
 from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.errors import Invalid, Problems
+from turnwell.quantities import format_duration
 from workloads.entries import WorkloadEntry
 from workloads.models import Environment, Preset, Workload
 from workloads.models.catalog import Use
@@ -57,6 +59,7 @@ class ProjectIntake:
             preemptible=Kind(entry.kind) is Kind.TRAINING if entry.preemptible is None else entry.preemptible,
             time_limit=entry.time_limit,
             max_restarts=entry.max_restarts,
+            grace_period=entry.grace_period,
         )
         problems = Problems()
         for field in entry.given("framework", "launcher"):
@@ -129,6 +132,9 @@ class ProjectIntake:
         for pool in pools:
             if impossible := why_never(self._state(pool), request):
                 problems.add(impossible.field, impossible.reason)
+            elif (workload.grace_period or 0) > pool.longest_grace_period:
+                longest = format_duration(pool.longest_grace_period)
+                problems.add("grace_period", f"Pool {pool.name} allows at most {longest}. Ask for that or less.")
             else:
                 possible.append(pool)
         if not possible:

@@ -57,6 +57,7 @@ def document_of(workload: Workload) -> dict[str, Any]:
             "memory": workload.memory and format_memory(workload.memory),
         },
         "time_limit": workload.time_limit and format_duration(workload.time_limit),
+        "grace_period": workload.grace_period and format_duration(workload.grace_period),
         **{
             field: getattr(workload, field)
             for field in (
@@ -118,11 +119,17 @@ def _enter(principal: Principal, workloads: Sequence[Workload]) -> None:
 
 
 def _first_move(workload: Workload) -> tuple[Workload, Trigger, str]:
-    if not (rule := workload.approval_scope):
+    if not workload.approval_scope:
         again = f" as a retry of {workload.retry_of.key}" if workload.retry_of else ""
         return workload, Trigger.SUBMIT, f"Submitted by {workload.requester.name}{again}."
-    needs = f"work above {counted(rule.approval_above_gpus or 0, 'GPU')} needs it in {rule.label}"
-    return workload, Trigger.REQUEST, f"Waiting for approval: {needs}, and this asks for {workload.total_gpus}."
+    return workload, Trigger.REQUEST, f"Waiting for approval: {why_approval(workload)}."
+
+
+def why_approval(workload: Workload) -> str:
+    rule = workload.approval_scope
+    assert rule
+    above = counted(rule.approval_above_gpus or 0, "GPU")
+    return f"work above {above} needs it in {rule.label}, and this asks for {workload.total_gpus}"
 
 
 def _summary(workload: Workload) -> dict[str, Any]:

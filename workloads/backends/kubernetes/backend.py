@@ -3,6 +3,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 
+from quotas.scheduler.work import NEW_NODE
 from workloads.backends.kubernetes import logs, manifests, status
 from workloads.backends.kubernetes.api import Api, Clash, Json, Missing, NotYet
 from workloads.backends.kubernetes.manifests import ATTEMPT, CONTAINER, INSTALLATION
@@ -28,11 +29,16 @@ class KubernetesBackend:
                 raise Rejected(f"a Job called {job['metadata']['name']} exists, and is not Turnwell's") from None
 
     def begin(self, plan: Plan) -> None:
-        for pod in self._pods(plan):
+        pods = self._pods(plan)
+        # Pinned pods go first, or an unpinned one could take the room that is meant for them.
+        for pod in sorted(pods, key=lambda pod: plan.nodes[status.index_of(pod)] == NEW_NODE):
             if pod["spec"].get("schedulingGates"):
                 others = [gate for gate in pod["spec"]["schedulingGates"] if gate["name"] != manifests.GATE]
-                affinity = manifests.pinned_to(plan.nodes[status.index_of(pod)])
-                self._patch(pod, {"affinity": affinity, "schedulingGates": others})
+                self._patch(pod, {**manifests.placed_on(plan.nodes[status.index_of(pod)]), "schedulingGates": others})
+        bound = {status.index_of(pod) for pod in pods if status.node_of(pod)}
+        if plan.adds_nodes and len(bound) == len(plan.nodes) and (job := self._job(plan)):
+            with suppress(Clash):
+                self.api.call("POST", f"/api/v1/namespaces/{plan.namespace}/configmaps", manifests.start_signal(job))
 
     def observe(self, plan: Plan) -> Observation:
         # The Job comes first: then it cannot speak of a pod that the list does not have yet.

@@ -1,5 +1,6 @@
 """The objects that Turnwell sends to a cluster."""
 
+from quotas.scheduler.work import NEW_NODE
 from turnwell.quantities import format_memory
 from workloads.backends.kubernetes.api import Json
 from workloads.backends.protocol import Plan
@@ -10,6 +11,7 @@ ATTEMPT = "turnwell/attempt"
 GATE = "turnwell/gang"
 INDEX = "batch.kubernetes.io/job-completion-index"
 CONTAINER = "main"
+SIGNAL = "turnwell-start"
 
 
 def job_name(installation: str, key: str) -> str:
@@ -29,7 +31,7 @@ def job(installation: str, plan: Plan) -> Json:
         "podFailurePolicy": {
             "rules": [{"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}]
         },
-        "template": {"metadata": {"labels": labels}, "spec": _pod(plan)},
+        "template": {"metadata": {"labels": labels}, "spec": _pod(installation, plan)},
     }
     if (workers := len(plan.nodes)) > 1:
         spec |= {"completionMode": "Indexed", "completions": workers, "parallelism": workers}
@@ -37,16 +39,28 @@ def job(installation: str, plan: Plan) -> Json:
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
 
-def pinned_to(node: str) -> Json:
+def start_signal(job: Json) -> Json:
+    """It goes when its Job does."""
+    name, labels = job["metadata"]["name"], job["metadata"]["labels"]
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job["metadata"]["uid"]}
+    metadata = {"name": name, "labels": labels, "ownerReferences": [owner]}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
+
+
+def placed_on(node: str) -> Json:
+    """The part of a pod's spec that pins it."""
+    if node == NEW_NODE:
+        return {}
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    return {"affinity": {"nodeAffinity": required}}
 
 
 def _marks(installation: str) -> dict[str, str]:
     return {"app.kubernetes.io/managed-by": "turnwell", INSTALLATION: installation}
 
 
-def _pod(plan: Plan) -> Json:
+def _pod(installation: str, plan: Plan) -> Json:
     pod: Json = {
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
@@ -57,9 +71,14 @@ def _pod(plan: Plan) -> Json:
         "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [_container(plan)],
     }
-    if len(plan.nodes) > 1:
-        return pod | {"schedulingGates": [{"name": GATE}]}
-    return pod | {"affinity": pinned_to(plan.nodes[0])}
+    if len(plan.nodes) == 1:
+        return pod | placed_on(plan.nodes[0])
+    if plan.adds_nodes:
+        # Only a pod that is past its gate makes an autoscaler add a node. So that the first to get one does not start
+        # alone, they all mount a ConfigMap that is made once the last is bound.
+        pod["volumes"] = [{"name": SIGNAL, "configMap": {"name": job_name(installation, plan.key)}}]
+        pod["containers"][0]["volumeMounts"] = [{"name": SIGNAL, "mountPath": f"/run/{SIGNAL}", "readOnly": True}]
+    return pod | {"schedulingGates": [{"name": GATE}]}
 
 
 def _container(plan: Plan) -> Json:

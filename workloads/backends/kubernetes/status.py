@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from workloads.backends.kubernetes.api import Json
-from workloads.backends.kubernetes.manifests import CONTAINER, INDEX
+from workloads.backends.kubernetes.manifests import CONTAINER, INDEX, SIGNAL
 from workloads.backends.protocol import Observation, Phase, Trouble, WorkerStatus
 
 EventsOf = Callable[[Json], list[Json]]  # oldest first
@@ -18,7 +18,7 @@ def observation(job: Json | None, pods: list[Json], workers: int, events_of: Eve
     # Where a worker has two pods, the first is the one that counts: nothing is meant to replace it.
     by_index = {index_of(pod): pod for pod in sorted(pods, key=_created, reverse=True)}
     exists = job is not None and not job["metadata"].get("deletionTimestamp")
-    gated = any(pod["spec"].get("schedulingGates") for pod in pods)
+    gated = any(pod["spec"].get("schedulingGates") or awaits_signal(pod) for pod in pods)
     return Observation(
         {index: worker_status(pod, events_of) for index, pod in by_index.items()},
         exists=exists,
@@ -29,6 +29,15 @@ def observation(job: Json | None, pods: list[Json], workers: int, events_of: Eve
 
 def index_of(pod: Json) -> int:
     return int(pod["metadata"].get("annotations", {}).get(INDEX, 0))
+
+
+def awaits_signal(pod: Json) -> bool:
+    pending = pod.get("status", {}).get("phase", "Pending") == "Pending"
+    return pending and any(volume["name"] == SIGNAL for volume in pod["spec"].get("volumes") or [])
+
+
+def node_of(pod: Json) -> str:
+    return pod.get("spec", {}).get("nodeName", "")
 
 
 def has_ended(pod: Json) -> bool:
@@ -58,7 +67,7 @@ def worker_status(pod: Json, events_of: EventsOf) -> WorkerStatus:
         trouble, message = _ending(status, terminated)
     elif not trouble and phase is Phase.PENDING:
         trouble, message = _wait(pod, state.get("waiting", {}), events_of)
-    return WorkerStatus(phase, trouble, _clause(message), exit_code, started_at, ended_at)
+    return WorkerStatus(phase, trouble, _clause(message), exit_code, started_at, ended_at, node_of(pod))
 
 
 def _interference(pod: Json, ended_at: datetime | None) -> tuple[Trouble | None, str]:

@@ -152,6 +152,8 @@ class Watch:
                 if error != told or min(mirror.heard_at for mirror in self.mirrors) > told_at + CONTACT_SECONDS:
                     listener.contact(error)
                     told, told_at = error, now
+                if error:  # nothing would be done about a change until the whole cluster answers again
+                    continue
                 with self.changing:
                     keys, self.changed_keys = self.changed_keys, set()
                 if keys:

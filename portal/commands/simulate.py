@@ -1,0 +1,140 @@
+import math
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
+
+from turnwell.cli.files import FILE, read_file
+from turnwell.cli.output import json_option, print_json, print_table, say
+from turnwell.connection import Connection
+from turnwell.errors import Invalid, Refusal
+from turnwell.quantities import counted
+
+if TYPE_CHECKING:
+    from portal.replay.jobs import JobRow
+    from portal.replay.running import Replay
+    from portal.replay.site import Site
+
+_OUTPUT = click.Path(dir_okay=False, writable=True)
+_REASONS_SHOWN = 10
+
+
+@click.command()
+@click.option("--site", "site_path", type=FILE, help="The site file. With --history it need hold only the changes.")
+@click.option("--jobs", "jobs_path", type=FILE, help="The jobs, as CSV.")
+@click.option("--history", metavar="TIME", help="Replay this much of the portal's own past instead, such as 30d.")
+@click.option("--runs", "runs_path", type=_OUTPUT, help="Write every attempt here, as CSV.")
+@click.option("--html", "html_path", type=_OUTPUT, help="Write a report with charts here.")
+@click.option("--restart-cost", type=float, default=300, show_default=True, help="Seconds that a preempted job loses.")
+@json_option
+def simulate(
+    site_path: str | None,
+    jobs_path: str | None,
+    history: str | None,
+    runs_path: str | None,
+    html_path: str | None,
+    restart_cost: float,
+    as_json: bool,
+) -> None:
+    """Replay jobs through the scheduler, and show how long each project waits."""
+    from portal.replay.figures import figures_of
+    from portal.replay.running import write_runs
+
+    if bool(jobs_path) == bool(history) or (jobs_path and not site_path):
+        raise click.UsageError("Give --site and --jobs, or --history with or without --site.")
+    if not 0 <= restart_cost < math.inf:
+        raise click.BadParameter("it is a number of seconds, from 0 up.", param_hint="--restart-cost")
+    _check_outputs([site_path, jobs_path], [runs_path, html_path])
+    site, baseline, jobs = _read(site_path, jobs_path, history)
+
+    result = _replay(site, jobs, restart_cost, "Replaying")
+    figures = figures_of(result)
+    if baseline:
+        figures["baseline"] = figures_of(_replay(baseline, jobs, restart_cost, "Replaying the present site"))
+    if runs_path:
+        with _writing(runs_path) as file:
+            write_runs(result, file)
+    if html_path:
+        from portal.replay.report import report
+
+        with _writing(html_path) as file:
+            file.write(report(result, figures))
+    _say_what_was_left_out(figures["left_out"])
+    _show(figures, as_json)
+
+
+def _check_outputs(inputs: list[str | None], outputs: list[str | None]) -> None:
+    taken = {os.path.realpath(path) for path in inputs if path}
+    for path in filter(None, outputs):
+        if (real := os.path.realpath(path)) in taken:
+            raise click.UsageError(f"{path} is named twice, and would be overwritten. Choose another name.")
+        if not os.path.isdir(os.path.dirname(real)) and not os.path.exists(path):
+            raise Refusal(f"{path} cannot be written: its folder does not exist.")
+        taken.add(real)
+
+
+def _read(
+    site_path: str | None, jobs_path: str | None, history: str | None
+) -> "tuple[Site, Site | None, list[JobRow]]":
+    from portal.replay.jobs import MAX_BYTES, read_jobs
+    from portal.replay.site import build_site
+    from portal.site_format import parse_site
+
+    changes = [parse_site(read_file(site_path))] if site_path else []
+    if history:
+        portal = Connection.configured()
+        present = parse_site(portal.call("GET", "history/site/"))
+        with portal.open("GET", "history/jobs/", None, {"last": history}) as response:
+            jobs = read_jobs(response.read())
+        return build_site([present, *changes]), build_site([present]) if changes else None, jobs
+    site = build_site(changes)
+    try:
+        with click.open_file(jobs_path or "-", "rb") as file:
+            return site, None, read_jobs(file.read(MAX_BYTES + 1))
+    except Invalid as invalid:
+        raise Refusal(f"{'standard input' if jobs_path == '-' else jobs_path}: {invalid.detail}") from None
+
+
+def _replay(site: "Site", jobs: "list[JobRow]", restart_cost: float, label: str) -> "Replay":
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from portal.replay.running import replay
+
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task(label, total=len(jobs))
+        return replay(site, jobs, restart_cost, lambda done: bar.update(task, completed=done))
+
+
+@contextmanager
+def _writing(path: str) -> Iterator[TextIO]:
+    try:
+        with open(path, "w", encoding="utf-8", newline="") as file:
+            yield file
+    except OSError as error:
+        raise Refusal(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def _say_what_was_left_out(jobs: list[dict[str, Any]]) -> None:
+    counts, first = Counter(job["reason"] for job in jobs), {job["reason"]: job for job in reversed(jobs)}
+    for reason, count in counts.most_common(_REASONS_SHOWN):
+        more = f" and {count - 1:,} more like it" if count > 1 else ""
+        say(f"Left out job {first[reason]['id']} (line {first[reason]['line']}){more}: {reason}", aside=True)
+    if len(counts) > _REASONS_SHOWN:
+        say(f"{counted(len(jobs), 'job')} could never run. --json lists them all.", aside=True)
+
+
+def _show(figures: dict[str, Any], as_json: bool) -> None:
+    from portal.replay.table import HEADINGS, rows_of
+
+    if as_json:
+        print_json(figures)
+    elif not figures["jobs"] and "baseline" not in figures:
+        say("There was no job to replay.")
+    else:
+        print_table([heading.upper() for heading in HEADINGS], rows_of(figures))

@@ -1,0 +1,61 @@
+"""What a site file holds, and the checks that need no database."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, TypeVar
+
+from pydantic import Field
+
+from quotas.entries import ClusterEntry, DepartmentEntry, PoolEntry, ProjectEntry
+from tenants.entries import PersonEntry
+from turnwell.errors import Invalid, Problems
+from turnwell.schema import Entry
+from workloads.entries import EnvironmentEntry, PresetEntry
+
+T = TypeVar("T")
+Section = Annotated[list[T], Field(max_length=10_000)]
+
+
+class SiteFile(Entry):
+    null_is_absent = True
+
+    clusters: Section[ClusterEntry] = []
+    pools: Section[PoolEntry] = []
+    departments: Section[DepartmentEntry] = []
+    projects: Section[ProjectEntry] = []
+    people: Section[PersonEntry] = []
+    environments: Section[EnvironmentEntry] = []
+    presets: Section[PresetEntry] = []
+
+
+def parse_site(document: object) -> SiteFile:
+    site = SiteFile.parse(document)
+    _refuse_repeats(site)
+    return site
+
+
+def _refuse_repeats(site: SiteFile) -> None:
+    problems = Problems()
+    for section in SiteFile.model_fields:
+        field, first = "email" if section == "people" else "name", dict[str, int]()
+        for index, entry in enumerate(getattr(site, section)):
+            name = getattr(entry, field)
+            if first.setdefault(name.lower(), index) != index:
+                taken = f"'{name}' is already taken by {section}.{first[name.lower()]}."
+                problems.add(f"{section}.{index}.{field}", f"{taken} Names ignore letter case; choose another.")
+    problems.refuse()
+
+
+def parents_first(departments: Sequence[DepartmentEntry]) -> Iterator[int]:
+    index_of = {department.name.lower(): index for index, department in enumerate(departments)}
+    done: set[int] = set()
+    for start in range(len(departments)):
+        chain: list[int] = []
+        index: int | None = start
+        while index is not None and index not in done:
+            if index in chain:
+                names = " > ".join(departments[link].name for link in [*chain[chain.index(index) :], index])
+                raise Invalid.at(f"departments.{index}.parent", f"The parents make a cycle: {names}.")
+            chain.append(index)
+            index = index_of.get((departments[index].parent or "").lower())
+        done.update(chain)
+        yield from reversed(chain)

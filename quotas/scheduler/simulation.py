@@ -1,0 +1,160 @@
+"""Runs the scheduler through time, with work that starts and stops at once. Replays and estimates both use it."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from heapq import heappop, heappush
+from itertools import count
+from math import inf
+from typing import NamedTuple
+
+from quotas.scheduler.admission import schedule
+from quotas.scheduler.holds import FIRM_AFTER
+from quotas.scheduler.state import PoolState
+from quotas.scheduler.work import Holding, Request
+
+
+class Ending(StrEnum):
+    FINISHED = "finished"
+    PREEMPTED = "preempted"
+    TIMED_OUT = "timed_out"
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    request: Request  # `since` is when it arrives
+    pools: Sequence[PoolState]  # in order of preference; each could run it
+    duration: float  # what is left to do, which the scheduler never sees
+    offered_to: int = field(default=0, init=False)  # how many of its pools have it in their queue
+
+
+class Run(NamedTuple):
+    job: int
+    pool: PoolState
+    start: float
+    end: float
+    nodes: tuple[str, ...]
+    charge: int
+    ending: Ending
+
+
+class Simulation:
+    def __init__(self, restart_cost: float = 0) -> None:
+        self.restart_cost = restart_cost
+        self.jobs: dict[int, Job] = {}  # those that have not ended
+        self.runs: list[Run] = []
+        self.started: list[Holding] = []  # in the latest step
+        self.now = -inf
+        self._events: list[tuple[float, int, PoolState | None, Holding | Job | None]] = []
+        self._order = count()
+        self._stale: dict[PoolState, None] = {}
+        self._offered: list[Job] = []
+        self._returning: set[int] = set()
+
+    def submit(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            self.jobs[job.request.id] = job
+            self._at(job.request.since, None, job)
+
+    def adopt(self, pool: PoolState, now: float, returning: Collection[int]) -> None:
+        """Takes a pool as it stands. All work runs to its time limit, and work without one runs for ever."""
+        self.now = now
+        for request in pool.queue.values():
+            self.jobs[request.id] = job = Job(request, [pool], request.time_left)
+            job.offered_to = 1
+            self._watch(job)
+        for key, holding in pool.running.items():
+            self.jobs[key] = job = Job(holding.request, [pool], holding.request.time_left)
+            if holding.stopping:
+                self._at(holding.ends_by, pool, holding)
+            else:
+                self._follow(pool, job, holding)
+        self._returning = set(returning)
+
+    def steps(self) -> Iterator[float]:
+        """Yields after each moment at which something happened, until nothing more can."""
+        events = self._events
+        while events:
+            self.now = now = events[0][0]
+            self.started = []
+            while events and events[0][0] == now:
+                _, _, pool, subject = heappop(events)
+                if isinstance(subject, Holding):
+                    if pool and pool.running.get(subject.request.id) is subject:
+                        self._finish(pool, subject)
+                elif not pool:
+                    assert subject
+                    self._offer(subject)
+                elif pool.queue and (not subject or subject.request.id in pool.queue):
+                    self._stale[pool] = None
+            self._settle()
+            yield now
+
+    def _settle(self) -> None:
+        while self._stale:
+            pool = next(iter(self._stale))
+            del self._stale[pool]
+            decisions = schedule(pool, self.now)
+            for key, holding in decisions.starts.items():
+                job = self.jobs[key]
+                for other in job.pools[: job.offered_to]:
+                    if other is not pool:
+                        other.dequeue(key)
+                        self._stale[other] = None
+                job.offered_to = 0
+                self.started.append(holding)
+                self._follow(pool, job, holding)
+            for key in decisions.stops:
+                self._preempt(pool, key)
+            if not self._stale:
+                passed_over, self._offered = [job for job in self._offered if job.offered_to], []
+                for job in dict.fromkeys(passed_over):
+                    if job.offered_to == 1:
+                        self._watch(job)
+                    if job.offered_to < len(job.pools):
+                        self._offer(job)
+
+    def _offer(self, job: Job) -> None:
+        pool = job.pools[job.offered_to]
+        pool.enqueue(job.request._replace(guest=True) if job.offered_to else job.request)
+        job.offered_to += 1
+        self._offered.append(job)
+        self._stale[pool] = None
+
+    def _watch(self, job: Job) -> None:
+        """Wakes its pool when it has waited long enough for a hold, and for that to be firm."""
+        pool = job.pools[0]
+        if pool.shapes.size(job.request.wanted).charge > 1:
+            for times in 1, FIRM_AFTER:
+                self._at(job.request.since + times * pool.rules.hold_after, pool, job)
+
+    def _follow(self, pool: PoolState, job: Job, holding: Holding) -> None:
+        self._at(holding.started_at + min(job.duration, job.request.time_left), pool, holding)
+        if pool.rules.min_runtime:
+            self._at(holding.started_at + pool.rules.min_runtime, pool, None)
+
+    def _finish(self, pool: PoolState, holding: Holding) -> None:
+        if holding.stopping and holding.request.id in self._returning:
+            self._preempt(pool, holding.request.id)
+            return
+        job = self.jobs.pop(holding.request.id)
+        self._end(
+            pool, holding.request.id, Ending.TIMED_OUT if job.duration > job.request.time_left else Ending.FINISHED
+        )
+
+    def _preempt(self, pool: PoolState, key: int) -> None:
+        job, length = self.jobs[key], self.now - self._end(pool, key, Ending.PREEMPTED).started_at
+        job.duration -= length - min(self.restart_cost, length)
+        job.request = job.request._replace(since=self.now, time_left=job.request.time_left - length, was_preempted=True)
+        if job.request.project in pool.branches:
+            self._offer(job)
+
+    def _end(self, pool: PoolState, key: int, ending: Ending) -> Holding:
+        holding = pool.release(key)
+        self.runs.append(Run(key, pool, holding.started_at, self.now, holding.nodes, holding.size.charge, ending))
+        self._stale[pool] = None
+        return holding
+
+    def _at(self, time: float, pool: PoolState | None, subject: Holding | Job | None) -> None:
+        if time < inf:
+            heappush(self._events, (max(time, self.now), next(self._order), pool, subject))

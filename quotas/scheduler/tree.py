@@ -1,0 +1,42 @@
+from dataclasses import dataclass, field
+
+from quotas.scheduler.resources import NOTHING, Resources
+from quotas.scheduler.work import Hold, Holding, Line
+
+
+@dataclass(slots=True, eq=False)
+class Branch:
+    """A department's or project's quota in one pool, and what runs and waits under it."""
+
+    name: str
+    parent: "Branch | None" = None
+    promised: int = 0  # the guarantee as it was set
+    limit: int | None = None
+    weight: float = 1
+    rank: int = 0
+
+    guaranteed: int = field(init=False)  # less than promised where the pool is too small
+    demand: int = field(default=0, init=False)
+    share: int = field(default=0, init=False)
+    used: int = field(default=0, init=False)  # with work that is stopping
+    load: int = field(default=0, init=False)  # what it will use once that has stopped and its claimants have started
+    unpreemptible: int = field(default=0, init=False)
+    children: list["Branch"] = field(default_factory=list, init=False, repr=False)  # the oldest first
+    chain: tuple["Branch", ...] = field(init=False, repr=False)  # itself, then each department above it
+    limited: tuple[tuple["Branch", int], ...] = field(init=False, repr=False)  # those of the chain that have a limit
+
+    # These are kept for projects only.
+    queued: int = field(default=0, init=False)
+    uncharged: Resources = field(default=NOTHING, init=False)
+    stoppable: dict[int, Holding] = field(default_factory=dict, init=False, repr=False)
+    priorities: dict[int, int] = field(default_factory=dict, init=False, repr=False)  # counts of `stoppable`
+    lines: dict[object, Line] = field(default_factory=dict, init=False, repr=False)
+    hold: Hold | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.guaranteed = self.promised
+        self.chain = (self, *(self.parent.chain if self.parent else ()))
+        self.limited = tuple((branch, branch.limit) for branch in self.chain if branch.limit is not None)
+
+    def has_guarantee_for(self, charge: int) -> bool:
+        return self.load + charge <= self.guaranteed

@@ -1,0 +1,68 @@
+"""Work as the scheduler sees it: waiting, running, or with room set aside for it. Times are in seconds."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from math import inf
+from typing import NamedTuple
+
+from quotas.scheduler.resources import Size, Wanted
+
+NEW_NODE = "(new node)"  # stands for a node that an autoscaler has yet to add
+
+
+def listed(nodes: Iterable[str]) -> str:
+    names = list(dict.fromkeys(nodes))
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+class Request(NamedTuple):
+    id: int  # a lower id is older
+    project: int
+    wanted: Wanted
+    priority: int = 0
+    preemptible: bool = True
+    avoid: frozenset[str] = frozenset()  # nodes that it may not use; NEW_NODE means all that do not exist yet
+    time_left: float = inf  # of its time limit
+    since: float = 0  # when it last entered the queue
+    guest: bool = False  # it prefers another pool, so here it may only take what is idle
+    was_preempted: bool = False
+
+
+@dataclass(slots=True)
+class Holding:
+    """What an attempt holds, from admission until it has ended."""
+
+    request: Request
+    size: Size
+    nodes: tuple[str, ...]  # one for each worker
+    started_at: float = 0
+    ends_by: float = inf
+    stopping: bool = False
+    grace_period: float = 0
+
+
+@dataclass(slots=True)
+class Claim:
+    """Room that is kept for a request while other work stops."""
+
+    request: Request
+    size: Size
+    nodes: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Hold:
+    """Nodes and quota that are left to come free for a large request."""
+
+    request: Request
+    size: Size
+    nodes: tuple[str, ...]
+    loans: set[int] = field(default_factory=set)  # work that runs on them until the holder can start
+
+
+@dataclass(slots=True, eq=False)
+class Line:
+    """Requests of one project that are alike, the oldest first. What is true of the first is true of them all."""
+
+    size: Size
+    requests: list[Request]

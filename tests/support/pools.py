@@ -1,0 +1,57 @@
+"""Small pools for the pure scheduler, built by hand."""
+
+from quotas.scheduler.admission import schedule
+from quotas.scheduler.nodes import NodeState
+from quotas.scheduler.reasons import why_waiting
+from quotas.scheduler.resources import Resources, Wanted
+from quotas.scheduler.state import PoolState, Rules
+from quotas.scheduler.tree import Branch
+from quotas.scheduler.work import Holding, Request
+from turnwell.quantities import GIB
+
+NODE = Resources(8, 96_000, 768 * GIB)
+
+
+class Bench:
+    """`tree` maps a path such as "research/llm" to its guarantee, or to the arguments of a Branch."""
+
+    def __init__(self, tree, free=(8, 8), **rules):
+        self.keys, branches = {}, {}
+        for key, (path, quota) in enumerate(tree.items()):
+            above, _, name = path.rpartition("/")
+            parent = branches[self.keys[above.rpartition("/")[2]]] if above else None
+            branches[key] = Branch(name, parent, **(quota if isinstance(quota, dict) else {"promised": quota}))
+            self.keys[name] = key
+        nodes = [NodeState(f"n{n}", NODE, NODE._replace(gpus=gpus)) for n, gpus in enumerate(free, start=1)]
+        self.pool, self.now, self.last_id = PoolState("h100", nodes, branches, Rules(**rules)), 0, 0
+
+    def request(self, project, gpus, cpu=None, workers=1, **options):
+        self.last_id += 1
+        return Request(self.last_id, self.keys[project], Wanted(gpus, cpu, None, workers), since=self.now, **options)
+
+    def ask(self, project, gpus, **options):
+        self.pool.enqueue(self.request(project, gpus, **options))
+        return self.last_id
+
+    def running(self, project, gpus, *nodes, age=0, **options):
+        request = self.request(project, gpus, workers=len(nodes), **options)
+        began = self.now - age
+        self.pool.run(Holding(request, self.pool.shapes.size(request.wanted), nodes, began, began + request.time_left))
+        return self.last_id
+
+    def decide(self, after=0):
+        self.now += after
+        return schedule(self.pool, self.now)
+
+    def exit(self, *keys):
+        """What was preempted queues again."""
+        for key in keys:
+            if (holding := self.pool.release(key)).stopping:
+                self.pool.enqueue(holding.request._replace(since=self.now, was_preempted=True))
+
+    def reason(self, key):
+        return why_waiting(self.pool, self.now)[key]
+
+    def branch(self, name):
+        self.pool.update_shares()
+        return self.pool.branches[self.keys[name]]

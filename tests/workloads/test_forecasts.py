@@ -1,0 +1,68 @@
+"""Places in line, start estimates and dry runs."""
+
+from datetime import datetime, timedelta
+
+from tests.support.cast import SLEEP
+from workloads.models import Attempt, Workload
+
+
+def dry_run(caller, gpus, status=200, **fields):
+    body = {"project": "llm", "command": SLEEP, "resources": {"gpus": gpus}, **fields}
+    return caller.expect(status, "POST", "workloads/dry-run/", body)
+
+
+def test_waiting_work_has_a_place_and_where_time_limits_allow_an_estimate(cast, workers):
+    fixed = {"project": "ranking", "preemptible": False}
+    workers.until(cast.outsider.submit(4, time_limit="2h", **fixed), "running")
+    first, second = cast.outsider.submit(4, **fixed), cast.outsider.submit(4, **fixed)
+    workers.deliver()
+    queue = cast.outsider.workload(first)["queue"]
+    assert (queue["pool"], queue["place"], queue["of"]) == ("h100", 1, 2)
+    ends = Attempt.objects.get().started_at + timedelta(hours=2)
+    assert abs(datetime.fromisoformat(queue["estimated_start"]) - ends) <= timedelta(seconds=1)
+    assert cast.outsider.workload(second)["queue"] == {"pool": "h100", "place": 2, "of": 2, "estimated_start": None}
+    assert (
+        "Place <b>1</b> of 2 in line for h100. Estimated start:"
+        in cast.outsider.browser.get(f"/workloads/{first}/").text
+    )
+    assert "2 of 2 in line" in cast.outsider.browser.get("/workloads/").text
+
+
+def test_a_dry_run_says_start_borrow_or_wait_and_changes_nothing(cast, workers):
+    assert dry_run(cast.owner, 4) == {
+        "would": "start",
+        "reason": "It would start now on h100-1 in pool h100.",
+        "pool": "h100",
+        "preempts": 0,
+        "queue": None,
+        "needs_approval": False,
+    }
+    borrowing = dry_run(cast.outsider, 8, project="ranking")
+    assert (borrowing["would"], "borrow 4 GPUs beyond ranking's guarantee of 4" in borrowing["reason"]) == (
+        "borrow",
+        True,
+    )
+    approval = dry_run(cast.owner, 8)
+    assert (approval["would"], approval["needs_approval"]) == ("wait", True)
+    assert "at most 8 GPUs" in dry_run(cast.owner, 9, 400)["detail"]
+    dry_run(cast.viewer, 1, 403)
+
+    key = cast.outsider.submit(8, project="ranking", workers=2, name="secret plans")
+    workers.until(key, "running")
+    claim = dry_run(cast.owner, 4)
+    assert claim["reason"] == "It would wait only for 1 workload to be preempted, and then start on h100-1."
+    assert (claim["would"], claim["preempts"]) == ("wait", 1)
+    waiting = dry_run(cast.outsider, 1, project="ranking")
+    assert "0 GPUs are free in h100; this needs 1." in waiting["reason"]
+    assert waiting["queue"]["place"] == 1
+    assert dry_run(cast.owner, 1, project="vision")["pool"] == "a40"
+    workers.sweep()
+    assert [workload.state for workload in Workload.objects.all()] == ["running"]
+
+
+def test_the_form_offers_a_dry_run_and_keeps_what_was_typed(cast):
+    form = {"project": "llm", "kind": "training", "command": "sleep 77", "gpus": "2", "dry_run": ""}
+    page = cast.owner.browser.post("/workloads/new/", form)
+    assert "It would start now on h100-1" in page.text
+    assert "sleep 77" in page.text
+    assert not Workload.objects.exists()

@@ -1,0 +1,93 @@
+"""What would become of a request, by a real pass over a copy of its pools. Nothing is saved."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from math import inf
+
+from quotas.models import Pool
+from quotas.scheduler.admission import schedule
+from quotas.scheduler.estimates import estimate_starts
+from quotas.scheduler.reasons import LENT, why_waiting
+from quotas.scheduler.state import PoolState
+from quotas.scheduler.turns import places
+from quotas.scheduler.work import Holding, Request, listed
+from tenants.principal import Principal
+from turnwell.quantities import counted
+from workloads.entries import WorkloadEntry
+from workloads.models import Workload
+from workloads.models.workloads import PRIORITY_RANKS
+from workloads.running.live import LivePool
+from workloads.services.intake import Intake
+from workloads.services.submission import why_approval
+from workloads.standings import Standing, moment
+
+_NEWEST = 2**63  # the id of the request that is tried
+
+
+class Would(StrEnum):
+    START = "start"
+    BORROW = "borrow"
+    WAIT = "wait"
+
+
+@dataclass(frozen=True)
+class Forecast:
+    would: Would
+    reason: str
+    pool: str
+    preempts: int = 0  # how many workloads would be stopped for it
+    queue: Standing | None = None
+    needs_approval: bool = False
+
+
+def dry_run(principal: Principal, document: object) -> Forecast:
+    workload = Intake(principal).workload(WorkloadEntry.parse(document))
+    pools = Pool.objects.select_related("cluster").in_bulk(workload.pool_ids)
+    first, *others = (pools[pool_id] for pool_id in workload.pool_ids)
+    forecast = _in_pool(first, workload, guest=False)
+    for pool in others:
+        if forecast.queue and not (as_guest := _in_pool(pool, workload, guest=True)).queue:
+            forecast = as_guest
+    if not workload.approval_scope:
+        return forecast
+    reason = f"It would wait for approval: {why_approval(workload)}. If it had that now: {forecast.reason}"
+    return replace(forecast, would=Would.WAIT, reason=reason, needs_approval=True)
+
+
+def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
+    live = LivePool(pool)
+    state, rank = live.state, PRIORITY_RANKS[workload.priority]
+    request = Request(_NEWEST, workload.project_id, workload.wanted, rank, workload.preemptible)
+    state.enqueue(request._replace(time_left=workload.time_limit or inf, since=live.now, guest=guest))
+    if trouble := pool.cluster.trouble:
+        return Forecast(Would.WAIT, f"It would wait. {trouble}", pool.name, queue=_standing(live))
+    decisions = schedule(state, live.now)
+    if holding := decisions.starts.get(_NEWEST):
+        return _at_once(state, holding)
+    reason = f"It would wait. {why_waiting(state, live.now)[_NEWEST]}"
+    if preempts := sum(stop.claimant == _NEWEST for stop in decisions.stops.values()):
+        nodes = listed(state.claims[_NEWEST].nodes) if _NEWEST in state.claims else pool.name
+        reason = f"It would wait only for {counted(preempts, 'workload')} to be preempted, and then start on {nodes}."
+    standing = _standing(live)
+    estimate = estimate_starts(state, live.now, live.returning.union(decisions.stops)).get(_NEWEST)
+    return Forecast(Would.WAIT, reason, pool.name, preempts, replace(standing, estimated_start=moment(estimate)))
+
+
+def _standing(live: LivePool) -> Standing:
+    order = [key for key in places(live.state) if key == _NEWEST or not live.state.queue[key].guest]
+    return Standing(live.pool.name, order.index(_NEWEST) + 1, len(order), None)
+
+
+def _at_once(state: PoolState, holding: Holding) -> Forecast:
+    project = state.branches[holding.request.project]
+    borrowed = min(holding.size.charge, max(0, project.load - project.guaranteed))
+    is_lent = any(_NEWEST in hold.loans for hold in state.holds.values())
+    would = Would.BORROW if borrowed or is_lent else Would.START
+    if all(state.nodes[name].exists for name in holding.nodes):
+        reason = f"It would start now on {listed(holding.nodes)} in pool {state.name}."
+    else:
+        would, reason = Would.WAIT, f"It would wait only for a node to be added to pool {state.name}."
+    if borrowed:
+        beyond = f"{counted(borrowed, state.shapes.unit)} beyond {project.name}'s guarantee of {project.guaranteed}"
+        reason += f" It would borrow {beyond}, so {project.name}'s preemptible work could be stopped."
+    return Forecast(would, f"{reason} {LENT}" if is_lent else reason, state.name)
