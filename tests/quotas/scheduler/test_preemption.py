@@ -21,6 +21,25 @@ def test_the_owner_stops_the_borrower_that_loses_least_and_starts_when_it_has_go
     assert list(pool.decide().starts) == [key]
 
 
+def test_the_worked_example_in_the_docs():
+    pool = Bench({"llm": 8, "vision": 4, "speech": 0})
+
+    def after_asking(project, count):
+        keys = [pool.ask(project, 2) for _ in range(count)]
+        pool.exit(*(stops := pool.decide(after=1).stops))
+        assert not pool.decide().stops
+        branches = [pool.branch(name) for name in ("llm", "vision", "speech")]
+        assert [branch.used for branch in branches] == [branch.share for branch in branches]
+        return keys, (len(stops), [branch.share for branch in branches])
+
+    assert after_asking("vision", 8)[1] == (0, [0, 16, 0])
+    assert after_asking("speech", 4)[1] == (3, [0, 10, 6])
+    owners, outcome = after_asking("llm", 4)
+    assert outcome == (4, [8, 6, 2])
+    pool.exit(*owners)
+    assert after_asking("llm", 0)[1] == (0, [0, 10, 6])
+
+
 def test_victims_are_taken_from_one_node_not_from_wherever_they_are_youngest():
     pool = Bench({"llm": 8, "vision": 0})
     cheap = [pool.running("vision", 4, "n1", age=10), pool.running("vision", 4, "n1", age=500)]
