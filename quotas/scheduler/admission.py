@@ -1,7 +1,7 @@
 """One pass over a pool's queue."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from heapq import heapify, heappop, heapreplace
@@ -91,9 +91,9 @@ class _Pass:
         if fits_limits(project, size):
             is_free = all(needed.fits_in(node.free) for node, needed in needs)
             if nodes := claim.nodes if is_free else place(pool, request, size):
-                self.start(request, size, nodes)
+                self.start(request, size, nodes, claim.lenders)
                 return
-        pool.add_claim(request.id, claim.nodes)
+        pool.add_claim(request.id, claim.nodes, claim.lenders)
 
     def take_turns(self, *, guaranteed: bool = False, guests: bool = False) -> None:
         if self.decisions.is_cut_short:
@@ -178,7 +178,7 @@ class _Pass:
             return True
         barred, firm = self.holds.closed_to(request, size)
         if firm:
-            holds = [pool.holds[key] for key in firm]
+            holds = [] if request.was_preempted else [pool.holds[key] for key in firm]
             loans = frozenset().union(
                 *(hold.loans & pool.branches[hold.request.project].stoppable.keys() for hold in holds)
             )
@@ -204,11 +204,13 @@ class _Pass:
         self.a_plan_failed = True
         return False
 
-    def start(self, request: Request, size: Size, nodes: tuple[str, ...]) -> None:
+    def start(self, request: Request, size: Size, nodes: tuple[str, ...], only: Container[int] | None = None) -> None:
+        """A claimant owes nothing to a hold that came after its claim, so `only` some may count it as a loan."""
         pool = self.pool
         if pool.holds and request.preemptible:
             for hold in (*self.holds.on_nodes(request, size, nodes), *self.holds.on_quota(request, size)):
-                if self.holds.terms(hold, request, size) in (Terms.LOAN, Terms.BARRED):
+                is_owed = only is None or hold.request.id in only
+                if is_owed and self.holds.is_loan(hold, request, size):
                     hold.loans.add(request.id)
         # What its hold kept from others is theirs now. And as a new borrower, its project may be in reach of a claim.
         self.needs_another_round |= request.id in pool.holds or self.a_plan_failed
@@ -218,6 +220,7 @@ class _Pass:
     def make(self, move: Move, request: Request, size: Size) -> None:
         pool = self.pool
         guaranteed = pool.branches[request.project].has_guarantee_for(size.charge)
+        lenders = [key for key, hold in pool.holds.items() if self.holds.is_loan(hold, request, size)]
         for victim in move.victims:
             key, project = victim.request.id, pool.branches.get(victim.request.project)
             if self.decisions.starts.pop(key, None):  # it has not really started yet, so it just does not
@@ -232,7 +235,7 @@ class _Pass:
                 cause = Cause.GUARANTEE if guaranteed else Cause.SHARE
             self.decisions.stops[key] = Stop(request.id, cause, project.load if project else 0)
             pool.stop(victim, self.now)
-        pool.add_claim(request.id, move.nodes)
+        pool.add_claim(request.id, move.nodes, lenders)
         self.moves += 1
         self.planner.note(move.victims)
         self.holds.forget()

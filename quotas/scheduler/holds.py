@@ -69,6 +69,10 @@ class Holds:
             return Terms.FREE
         return Terms.LOAN if request.preemptible and not self.is_ripe(hold) else Terms.BARRED
 
+    def is_loan(self, hold: Hold, request: Request, size: Size) -> bool:
+        """Whether the holder may take back what the request uses of its hold."""
+        return request.preemptible and self.terms(hold, request, size) in (Terms.LOAN, Terms.BARRED)
+
     def window(self, hold: Hold) -> float:
         """How long it takes, by time limits, until the holder can start."""
         if hold.request.id not in self._opens_at:

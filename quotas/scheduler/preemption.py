@@ -113,6 +113,9 @@ class _Attempt:
         if not (self._clear_nodes() and self._clear_quota()) and not (trial.was_held_back and self._try_everything()):
             return None
         self._spare_victims()
+        own_victims = (each for each in trial.victims.values() if each.request.project == trial.request.project)
+        if trial.size.charge - sum(each.size.charge for each in own_victims) > trial.rights.growth:
+            return None
         nodes: list[str] = []
         for node in sorted(self.copies, key=lambda node: (bool(node.hold), trial.room(node), node.number)):
             nodes += [node.name] * min(self.copies[node], self.workers - len(nodes))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import takewhile
+from math import inf
 from typing import NamedTuple
 
 from quotas.scheduler.resources import Size
@@ -24,6 +25,7 @@ class Rights(NamedTuple):
     reaches: tuple[Reach, ...] = ()
     own: frozenset[int] = frozenset()  # work that no floor protects: its loans, and its project's of lower priority
     caps: tuple[tuple[Branch, int], ...] = ()  # loads that the move must leave it within, to have these reaches
+    growth: float = inf  # the most that the move may add to its project's load
 
 
 def rights_of(pool: PoolState, request: Request, size: Size, loans: frozenset[int]) -> Iterator[Rights]:
@@ -38,22 +40,23 @@ def rights_of(pool: PoolState, request: Request, size: Size, loans: frozenset[in
     for stage in reaches:
         yield Rights(stage, loans)
     own = loans | lower
+    # Stopping its project's own work can make the project a borrower, or earn the request a claim on others. Either
+    # can be undone by the next claim, so a request that has been preempted does neither, or they could swap for ever.
+    growth = max(project.guaranteed - project.load, project.share - project.load, 0) if request.was_preempted else inf
     if lower:
-        yield Rights((), own)
+        yield Rights((), own, growth=growth)
     if reaches and lower:
-        yield Rights(reaches[-1], own)
-    # By stopping its project's own work, it may come within a guarantee or a share that it would pass otherwise.
-    # That work can restart and make it a borrower again, so it has no second go, or two projects could swap for ever.
+        yield Rights(reaches[-1], own, growth=growth)
     relief = sum(project.stoppable[key].size.charge for key in own & project.stoppable.keys())
-    if not (size.charge and relief) or request.was_preempted:
+    if request.was_preempted or not (size.charge and relief):
         return
     if (wider := _reaches(pool, project, size.charge - relief)) and wider[-1:] != reaches[-1:]:
         if wider[-1][-1].to_guarantee:
-            caps = [(project, project.guaranteed)]
+            within = [(project, project.guaranteed)]
         else:
             top = max((reach.department for reach in wider[-1]), key=lambda each: (each is pool.root, -len(each.chain)))
-            caps = [(branch, branch.share) for branch in takewhile(lambda each: each is not top, project.chain)]
-        yield Rights(wider[-1], own, tuple(caps))
+            within = [(branch, branch.share) for branch in takewhile(lambda each: each is not top, project.chain)]
+        yield Rights(wider[-1], own, tuple(within))
 
 
 def _reaches(pool: PoolState, project: Branch, charge: int) -> list[tuple[Reach, ...]]:

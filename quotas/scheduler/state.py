@@ -118,12 +118,12 @@ class PoolState:
         self._account(holding, 1)
         self._shares_are_stale = stale
 
-    def add_claim(self, request_id: int, nodes: tuple[str, ...]) -> None:
+    def add_claim(self, request_id: int, nodes: tuple[str, ...], lenders: Iterable[int] = ()) -> None:
         if request_id in self.holds:
             self.drop_hold(request_id)
         request = self.queue[request_id]
         self._leave_line(request)
-        self.claims[request_id] = claim = Claim(request, self.shapes.size(request.wanted), nodes)
+        self.claims[request_id] = claim = Claim(request, self.shapes.size(request.wanted), nodes, frozenset(lenders))
         self._keep(claim, 1)
 
     def drop_claim(self, request_id: int) -> None:

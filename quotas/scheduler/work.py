@@ -48,6 +48,7 @@ class Claim:
     request: Request
     size: Size
     nodes: tuple[str, ...]
+    lenders: frozenset[int] = frozenset()  # the holds that could take it back, as things stood when it was made
 
 
 @dataclass(slots=True)

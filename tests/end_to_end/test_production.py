@@ -193,15 +193,19 @@ def test_a_real_gang_on_new_nodes_starts_only_when_its_last_node_has_come(portal
     admin.apply(
         pools=[
             *({"name": name, "selector": {"test/none": name}} for name in ("a40", "h100")),
-            {"name": "cloud", "selector": selector, "max_nodes": 2, "node": node},
+            {"name": "cloud", "selector": selector, "max_nodes": 4, "node": node},
         ],
         departments=[{"name": "research", "quota": quota}],
         projects=[{"name": "burst", "department": "research", "quota": quota}],
     )
     try:
+        # They come by being uncordoned. A kubelet refuses a pod that selects a label which it has not heard of yet.
+        cluster.kubectl("cordon", "node-1", "node-2")
+        cluster.kubectl("label", "node", "node-1", "node-2", "test/cloud=yes")
+        eventually(lambda: sum(node["pool"] == "cloud" for node in admin.get("nodes/")["results"]) == 2)
         key = run(admin, "echo worker $TURNWELL_WORKER", gpus=16, workers=2, project="burst", pool="cloud")
         admin.until(key, "starting", "A node is being added to pool cloud")
-        cluster.kubectl("label", "node", "node-1", "test/cloud=yes")
+        cluster.kubectl("uncordon", "node-1")
 
         def is_held_back():
             return "FailedMount" in cluster.kubectl(
@@ -210,11 +214,14 @@ def test_a_real_gang_on_new_nodes_starts_only_when_its_last_node_has_come(portal
 
         eventually(lambda: cluster.pods(key) and is_held_back(), PATIENCE, every=1)
         assert {pod["status"]["phase"] for pod in cluster.pods(key)} == {"Pending"}
-        cluster.kubectl("label", "node", "node-2", "test/cloud=yes")
-        [attempt] = admin.until(key, "succeeded", seconds=PATIENCE)["attempts"]
+        cluster.kubectl("uncordon", "node-2")
+        eventually(lambda: admin.workload(key)["state"] in ("succeeded", "queued"), PATIENCE, every=1)
+        [attempt] = admin.workload(key)["attempts"]
+        assert attempt["outcome"] == "succeeded", admin.timeline(key)
         assert sorted(attempt["nodes"]) == ["node-1", "node-2"]
         assert admin.log(key, "worker=1") == "worker 1\n"
     finally:
+        cluster.kubectl("uncordon", "node-1", "node-2")
         cluster.kubectl("label", "node", "node-1", "node-2", "test/cloud-")
         admin.apply(
             pools=[{"name": "a40", "selector": {HOST: "node-1"}}, {"name": "h100", "selector": {HOST: "node-2"}}]

@@ -119,11 +119,11 @@ class WatchedPool(PoolState):
         self.victims[request_id] = Books(self)
         return super().release(request_id)
 
-    def add_claim(self, request_id, nodes):
+    def add_claim(self, request_id, *rest):
         if self.victims:
             self.moves.append((self.queue[request_id], self.victims))
             self.victims = {}
-        super().add_claim(request_id, nodes)
+        super().add_claim(request_id, *rest)
 
 
 @dataclass
@@ -184,7 +184,7 @@ class World:
         for request in shuffled(self.pool.queue):
             pool.enqueue(request)
         for claim in shuffled(self.pool.claims):
-            pool.add_claim(claim.request.id, claim.nodes)
+            pool.add_claim(claim.request.id, claim.nodes, claim.lenders)
         for hold in shuffled(self.pool.holds):
             pool.add_hold(hold.request.id, hold.nodes, hold.loans)
         return pool

@@ -41,7 +41,8 @@ def test_work_waits_unpinned_for_a_node_and_runs_on_the_one_that_comes(cast, wor
     eventually(lambda: node in cast.admin.names("nodes/"))
     other = cast.outsider.submit(8, project="ranking", image=IMAGE)
     workers.until(other, "starting", "A node is being added")
-    workers.until(cast.outsider.submit(1, project="ranking", image=IMAGE), "queued", "0 GPUs are free")
+    third = workers.until(cast.outsider.submit(1, project="ranking", image=IMAGE), "queued", "0 GPUs are free")
+    cast.outsider.act("cancel", third.key)
     cast.outsider.act("pause", other)
     eventually(lambda: workers.look_at_everything() or not cluster.pods(other), 60)
 

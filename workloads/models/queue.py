@@ -22,7 +22,7 @@ class QueueEntry(models.Model):
 
     kept_as = models.CharField(max_length=8, choices=Kept, blank=True)
     nodes = models.JSONField(default=list)  # one for each worker
-    loans = models.JSONField(default=list)  # the workloads to which held room is lent
+    loans = models.JSONField(default=list)  # a hold's: to whom it has lent; a claim's: the holders it may owe
 
 
 class Lineup(models.Model):

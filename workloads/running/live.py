@@ -48,7 +48,7 @@ class Queued:
     leads: bool
     pools: int
     reason: str
-    kept: tuple[str, list[str], list[int]]  # as what, on which nodes, and to whom it is lent
+    kept: tuple[str, list[str], list[int]]  # as what, on which nodes, and `loans`
 
 
 class LivePool:
@@ -135,7 +135,7 @@ class LivePool:
         if not all(name in state.nodes for name in nodes):
             return
         if kept_as == Kept.CLAIM:
-            state.add_claim(key, tuple(nodes))
+            state.add_claim(key, tuple(nodes), loans)
         else:
             state.add_hold(key, tuple(nodes), self.lent.intersection(loans, state.running))
 

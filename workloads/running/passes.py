@@ -76,7 +76,9 @@ class _Writer:
         kept: dict[int, tuple[str, list[str], list[int]]] = {
             key: ("", [], []) for key, queued in self.live.queued.items() if queued.kept[0]
         }
-        kept |= {key: (Kept.CLAIM, list(claim.nodes), []) for key, claim in self.state.claims.items()}
+        kept |= {
+            key: (Kept.CLAIM, list(claim.nodes), sorted(claim.lenders)) for key, claim in self.state.claims.items()
+        }
         kept |= {key: (Kept.HOLD, list(hold.nodes), sorted(hold.loans)) for key, hold in self.state.holds.items()}
         return {key: now for key, now in kept.items() if now != self.live.queued[key].kept}
 

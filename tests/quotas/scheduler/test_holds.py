@@ -78,6 +78,19 @@ def test_a_holder_that_would_borrow_yields_to_guaranteed_work(waited, preemptibl
     assert not pool.decide().stops
 
 
+def test_a_holder_that_has_claimed_its_room_is_no_loan_of_the_next_hold():
+    pool, blocker, holder = held()
+    following, loan = pool.ask("llm", 8), pool.ask("llm", 2)
+    pool.decide()
+    pool.exit(blocker)
+    assert list(pool.decide(after=600).stops) == [loan]
+    assert list(pool.pool.holds) == [following]
+    pool.exit(loan)
+    decisions = pool.decide()
+    assert (list(decisions.starts), decisions.stops) == ([holder], {})
+    assert not pool.decide(after=600).stops
+
+
 def test_a_hold_passes_to_its_projects_more_urgent_work():
     pool, *_ = held(preemptible=False)
     urgent = pool.ask("llm", 8, priority=1)
