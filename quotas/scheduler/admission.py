@@ -107,7 +107,7 @@ class _Pass:
                 if first.guest != guests or not (guests or project.has_guarantee_for(charge) == guaranteed):
                     continue
                 if (each.gpus <= most and each.gpus * workers <= idle) or self.might_stop_others(
-                    project, first, charge
+                    project, first, line.size
                 ):
                     lines.append(line)
             if lines:
@@ -119,16 +119,24 @@ class _Pass:
                     self.decisions.is_cut_short = True
                     return
 
-    def might_stop_others(self, project: Branch, request: Request, charge: int) -> bool:
+    def might_stop_others(self, project: Branch, request: Request, size: Size) -> bool:
         """A quick look, which saves most lines a real one."""
         if request.guest:
             return False
-        if request.id in self.pool.holds or (project.priorities and min(project.priorities) < request.priority):
+        if project.priorities and min(project.priorities) < request.priority:
             return True
-        if project.has_guarantee_for(charge):
+        pool, hold = self.pool, self.pool.holds.get(request.id)
+        pool.update_shares()
+        lent = sum([pool.running[loan].size.charge for loan in hold.loans]) if hold else 0
+        guaranteed = project.has_guarantee_for(size.charge - lent)
+        entitled = guaranteed or project.load - lent + size.charge <= project.share
+        if not (entitled or hold):
+            return False
+        if pool.nodes.are_freeing or (guaranteed and any(other.loans for other in pool.holds.values())):
             return True
-        self.pool.update_shares()
-        return project.load + charge <= project.share
+        most = pool.nodes.idle_gpus + lent + (self.planner.most_gpus(to_guarantee=guaranteed) if entitled else 0)
+        self.a_plan_failed |= (is_too_large := size.each.gpus * size.workers > most)
+        return not is_too_large
 
     def serve(self, project: Branch, lines: list[Line], guaranteed: bool) -> Iterator[Request]:
         """Tries a project's requests by priority and age, and yields after each that gets anywhere."""

@@ -33,22 +33,43 @@ class Planner:
         self._supplies: dict[Reach, Supply] = {}
         self._prospects: dict[object, list[Prospect]] = {}
         self._failed: set[object] = set()
+        self._most_gpus: dict[bool, int] = {}
 
     def plan(self, request: Request, size: Size, closed: frozenset[int], loans: frozenset[int]) -> Move | None:
         """`closed` are the holds whose nodes the request may not have. `loans` are others' that it may stop."""
         pool = self.pool
         if hold := pool.holds.get(request.id):
             loans |= hold.loans
+        guaranteed = pool.branches[request.project].has_guarantee_for(size.charge)
         at_limit = any(branch.load + size.charge > limit for branch, limit in pool.branches[request.project].limited)
         for rights in rights_of(pool, request, size, loans):
             if not (rights.reaches or rights.own or pool.nodes.are_freeing or pool.branches[request.project].limited):
                 continue
-            likeness = rights, size, request.avoid, closed, at_limit and request.project
+            likeness = (
+                rights,
+                size,
+                request.avoid,
+                request.was_preempted,
+                guaranteed,
+                closed,
+                at_limit and request.project,
+            )
             if likeness not in self._failed:
                 if move := _Attempt(self, Trial(pool, self.now, request, size, rights), closed).run():
                     return replace(move, loans=loans)
                 self._failed.add(likeness)
         return None
+
+    def most_gpus(self, *, to_guarantee: bool) -> int:
+        """No move frees more than this by stopping borrowers."""
+        if to_guarantee not in self._most_gpus:
+            most = sum(stray.size.each.gpus * stray.size.workers for stray in self.pool.strays.values())
+            for project in self.pool.branches.values():
+                over = project.load - (project.guaranteed if to_guarantee else project.share)
+                if over > 0 and project.charges:
+                    most += over - 1 + max(project.charges)
+            self._most_gpus[to_guarantee] = most
+        return self._most_gpus[to_guarantee]
 
     def note(self, victims: Iterable[Holding]) -> None:
         """Their nodes may now have room to spare."""
@@ -61,9 +82,10 @@ class Planner:
         if nodes:
             self._failed.clear()
 
-    def prospects(self, rights: Rights, size: Size) -> list[Prospect]:
+    def prospects(self, trial: Trial) -> list[Prospect]:
         """A heap, which searches share as long as they differ only in who asks."""
-        key = rights.reaches, size.each
+        rights, size = trial.rights, trial.size
+        key = rights.reaches, size.each, trial.in_any_order
         if not rights.own and key in self._prospects:
             return self._prospects[key]
         supplies = [self._supply(reach) for reach in rights.reaches]
@@ -146,7 +168,7 @@ class _Attempt:
         trial, missing = self.trial, self.workers - sum(self.copies.values())
         if missing <= 0:
             return True
-        shared = self.planner.prospects(trial.rights, trial.size)
+        shared = self.planner.prospects(trial)
         # A gang's victims change what other nodes cost, so it works on a copy.
         prospects = shared if self.workers == 1 else list(shared)
         if self.workers > 1 and missing > sum(self.each.copies_in(node.offered) for *_, node in prospects):

@@ -214,6 +214,8 @@ class PoolState:
                 del stoppable[request.id]
             if project and (count := project.priorities.pop(request.priority, 0) + sign):
                 project.priorities[request.priority] = count
+            if project and (count := project.charges.pop(holding.size.charge, 0) + sign):
+                project.charges[holding.size.charge] = count
 
     def _charge(self, request: Request, size: Size, sign: int, *, used: int, load: int) -> None:
         project, charge = self.branches[request.project], size.charge

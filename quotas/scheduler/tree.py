@@ -30,6 +30,7 @@ class Branch:
     uncharged: Resources = field(default=NOTHING, init=False)
     stoppable: dict[int, Holding] = field(default_factory=dict, init=False, repr=False)
     priorities: dict[int, int] = field(default_factory=dict, init=False, repr=False)  # counts of `stoppable`
+    charges: dict[int, int] = field(default_factory=dict, init=False, repr=False)  # the same
     lines: dict[object, Line] = field(default_factory=dict, init=False, repr=False)
     hold: Hold | None = field(default=None, init=False, repr=False)
 

@@ -24,8 +24,11 @@ class Trial:
         self.was_held_back = False  # by a floor, so that other victims might have done better
         self._freed: dict[str, Resources] = {}
         self._floors: dict[int, Floors | None] = {}
-        self._lost: dict[Branch, list[tuple[int, int]]] = {}  # the total and the largest, after each victim
+        self._lost: dict[Branch, list[tuple[int, int]]] = {}  # the total and the last to go, after each victim
 
+        guaranteed = pool.branches[request.project].has_guarantee_for(size.charge)
+        self.in_any_order = request.was_preempted and not guaranteed
+        self._goes_last: Callable[[int, int], int] = min if self.in_any_order else max
         bounds = (*pool.branches[request.project].limited, *rights.caps) if size.charge else ()
         self.excess: dict[Branch, int] = {}
         for branch, bound in bounds:
@@ -72,15 +75,19 @@ class Trial:
         return [(cost, each) for cost, _, each in found]
 
     def try_to_add(self, holding: Holding) -> bool:
-        """Victims are stopped from the smallest up, so a branch must be above its floor before its largest goes."""
+        """Victims are stopped from the smallest up, so a branch must be above its floor before its largest goes.
+
+        A claimant that has been preempted, and has no guarantee to stand on, must get by in any order. So none of its
+        victims can claim its way back, and the two cannot swap for ever.
+        """
         charge, floors, after = holding.size.charge, self.floors(holding) or (), []
         for branch, floor in floors:
-            total, largest = lost[-1] if (lost := self._lost.get(branch)) else (0, 0)
-            total, largest = total + charge, max(largest, charge)
-            if branch.load - (total - largest) <= floor:
+            total, last = lost[-1] if (lost := self._lost.get(branch)) else (0, charge)
+            total, last = total + charge, self._goes_last(last, charge)
+            if branch.load - (total - last) <= floor:
                 self.was_held_back = True
                 return False
-            after.append((total, largest))
+            after.append((total, last))
         for (branch, _), totals in zip(floors, after, strict=True):
             self._lost.setdefault(branch, []).append(totals)
         self.count(holding, 1)
