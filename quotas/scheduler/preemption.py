@@ -6,7 +6,7 @@ from heapq import heapify, heappop, heappush
 
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import Resources, Size
-from quotas.scheduler.rights import Reach, Rights, rights_of
+from quotas.scheduler.rights import Reach, rights_of
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import Branch
 from quotas.scheduler.trial import RESTART, Trial
