@@ -68,7 +68,7 @@ def settle(pool: PoolState) -> Decisions:
     while (decisions := schedule(pool, NOW)).stops or decisions.starts:
         total.stops |= decisions.stops
         for key in decisions.stops:
-            pool.enqueue(pool.release(key).request._replace(since=NOW, was_preempted=True))
+            pool.enqueue(pool.release(key).request._replace(since=NOW, often_preempted=True))
     return total
 
 

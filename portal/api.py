@@ -16,7 +16,8 @@ from portal.history import HistoryJobs, HistorySite
 from portal.site_file import Applied, apply_site
 from portal.site_format import SiteFile
 from quotas.api import views as quotas
-from tenants.api import views as tenants
+from quotas.api.requests import QuotaRequests
+from tenants.api import audit, members, security
 from tenants.callers import principal_of
 from turnwell.schema import Entry, Flag
 from workloads.api import catalog, workloads
@@ -56,19 +57,28 @@ for prefix, views in {
     "departments": quotas.Departments,
     "projects": quotas.Projects,
     "pools": quotas.Pools,
+    "quota-requests": QuotaRequests,
     "nodes": quotas.Nodes,
     "clusters": quotas.Clusters,
-    "people": tenants.People,
-    "grants": tenants.Grants,
-    "service-accounts": tenants.ServiceAccounts,
-    "tokens": tenants.Tokens,
-    "audit": tenants.Audit,
+    "people": members.People,
+    "grants": members.Grants,
+    "service-accounts": members.ServiceAccounts,
+    "tokens": members.Tokens,
+    "audit": audit.Audit,
+    "roles": members.Roles,
+    "providers": security.Providers,
+    "secrets": security.Secrets,
 }.items():
     router.register(prefix, views, basename=f"api-{prefix}")
 
 urlpatterns = [
     *router.urls,
-    path("me/", tenants.Me.as_view()),
+    path("me/", members.Me.as_view()),
+    path("who-can/", members.WhoCan.as_view()),
+    path("access/", security.Access.as_view()),
+    path("login/", security.Login.as_view()),
+    path("login/token/", security.LoginTokens.as_view()),
+    path("budgets/", workloads.Budgets.as_view()),
     path("usage/", workloads.Usage.as_view()),
     path("history/site/", HistorySite.as_view()),
     path("history/jobs/", HistoryJobs.as_view()),

@@ -1,15 +1,20 @@
 import logging
 from collections.abc import Callable
 
+from django.conf import settings
 from django.db import DatabaseError, OperationalError, connection
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.middleware.common import CommonMiddleware
 
 from portal.errors import error_response
 from tenants.api.problems import DATABASE_AWAY
-from turnwell.errors import Refusal
+from tenants.callers import address_of, note_refusal
+from tenants.services.access import access_settings, is_allowed
+from turnwell.errors import Forbidden, Refusal
 
 GetResponse = Callable[[HttpRequest], HttpResponse]
+
+_PAGE_METHODS = "GET", "HEAD", "POST"
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +31,37 @@ def health(get_response: GetResponse) -> GetResponse:
         except DatabaseError:
             return HttpResponse(DATABASE_AWAY, status=503, content_type="text/plain")
         return HttpResponse("ok\n", content_type="text/plain")
+
+    return middleware
+
+
+def allow_list(get_response: GetResponse) -> GetResponse:
+    """The address is the peer's, or what a trusted proxy has said: the web server has settled that."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        address = address_of(request)
+        try:
+            if is_allowed(address, access_settings().allow):
+                return get_response(request)
+            refusal = Forbidden(f"This portal does not take calls from {address}. Use your organisation's network.")
+            note_refusal(request, refusal)
+        except OperationalError:
+            return error_response(request, 503, DATABASE_AWAY)
+        return error_response(request, 403, refusal.detail)
+
+    return middleware
+
+
+def private_replies(get_response: GetResponse) -> GetResponse:
+    def middleware(request: HttpRequest) -> HttpResponse:
+        response = get_response(request)
+        response.setdefault(
+            "Cache-Control", "private, no-store" if request.path.startswith("/api/") else "private, no-cache"
+        )
+        if settings.PUBLIC_URL.startswith("https:"):  # also where the proxy does not say that it is
+            response.setdefault("Strict-Transport-Security", "max-age=31536000")
+        response.setdefault("Permissions-Policy", "camera=(), geolocation=(), microphone=()")
+        return response
 
     return middleware
 
@@ -47,10 +83,13 @@ class Refusals:
         # PostgreSQL cannot even compare with such text.
         if any("\0" in text for text in (request.path, *request.GET.values())):
             return error_response(request, 400, "The address holds a NUL character.")
+        if request.method not in _PAGE_METHODS and not request.path.startswith("/api/"):
+            return HttpResponseNotAllowed(_PAGE_METHODS)
         return self.get_response(request)
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if isinstance(error, Refusal):
+            note_refusal(request, error)
             return error_response(request, error.status, error.detail)
         if isinstance(error, OperationalError):
             logger.error("The database failed a request: %s", error)

@@ -6,7 +6,7 @@ from typing import Any
 from django.conf import settings
 from django.http import HttpRequest
 
-from quotas.models import Cluster, Pool
+from quotas.models import Cluster, Pool, QuotaRequest
 from tenants.callers import principal_of
 from tenants.roles import Permission
 from workloads.models import Workload
@@ -26,12 +26,17 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
         return context
     principal = principal_of(request)
     waiting = Workload.objects.visible_to(principal).awaiting(principal).count()
-    organisation = "/organisation/", "/departments/", "/projects/"
-    organisation_forms = "/new/department/", "/new/project/", "/new/member/", "/new/service-account/"
+    waiting += QuotaRequest.objects.awaiting(principal).count()
+    organisation = "/organisation/", "/departments/", "/projects/", "/roles/", "/service-accounts/"
+    organisation_forms = "/new/department/", "/new/project/", "/new/member/", "/new/service-account/", "/new/role/"
     work = [
         Link("Overview", "gauge", ("/",)),
         Link("Workloads", "list", ("/workloads/",)),
-        Link("Approvals", "inbox", ("/approvals/",), waiting),
+        Link("Approvals", "inbox", ("/approvals/", "/quota-requests/"), waiting),
+    ]
+    administration = [
+        Link("People", "users", ("/people/",)),
+        Link("Security", "shield", ("/security/", "/providers/", "/new/provider/")),
     ]
     setup = [
         Link("Organisation", "network", organisation + organisation_forms),
@@ -39,6 +44,7 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
         Link("Environments", "boxes", ("/environments/", "/new/environment/")),
         Link("Presets", "cpu", ("/presets/", "/new/preset/")),
         *([Link("Audit log", "scroll-text", ("/audit/",))] if principal.can_somewhere(Permission.READ_AUDIT) else []),
+        *(administration if principal.is_administrator else []),
         Link("API tokens", "key-round", ("/tokens/",)),
     ]
     clusters = Cluster.objects.filter(pk__in=Pool.objects.visible_to(principal).values("cluster"))

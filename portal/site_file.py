@@ -14,7 +14,10 @@ from quotas.warnings import pool_warnings
 from tenants.models import AuditEntry
 from tenants.principal import Principal
 from tenants.roles import Permission
-from tenants.services.members import save_people
+from tenants.services.access import save_access
+from tenants.services.members import save_holders
+from tenants.services.providers import save_provider
+from tenants.services.roles import save_role
 from tenants.services.saving import Saving
 from turnwell.errors import Problems, under
 from turnwell.schema import Entry
@@ -45,8 +48,12 @@ def apply_site(principal: Principal, document: object, *, dry_run: bool = False)
             changes.save(project, Saving.EITHER, f"projects.{index}")
     _save_each(principal, "environments", site.environments, save_environment)
     _save_each(principal, "presets", site.presets, save_preset)
-    with under("people"):
-        save_people(principal, site.people)
+    _save_each(principal, "providers", site.providers, save_provider)
+    _save_each(principal, "roles", site.roles, save_role)
+    save_holders(principal, site.people, site.groups)
+    if site.access:
+        with under("access"):
+            save_access(principal, site.access)
 
     entries = AuditEntry.objects.filter(pk__gt=last_entry, request_id=principal.request_id).order_by("pk")
     applied = Applied(dry_run, list(entries), [*(pool_warnings() if principal.is_administrator else []), *effects])

@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 from pydantic import Field
 
 from quotas.entries import ClusterEntry, DepartmentEntry, PoolEntry, ProjectEntry
-from tenants.entries import PersonEntry
+from tenants.entries import AccessEntry, CustomRoleEntry, GroupEntry, PersonEntry, ProviderEntry
 from turnwell.errors import Invalid, Problems
 from turnwell.schema import Entry
 from workloads.entries import EnvironmentEntry, PresetEntry
@@ -18,11 +18,15 @@ Section = Annotated[list[T], Field(max_length=10_000)]
 class SiteFile(Entry):
     null_is_absent = True
 
+    access: AccessEntry | None = None
+    providers: Section[ProviderEntry] = []
+    roles: Section[CustomRoleEntry] = []
     clusters: Section[ClusterEntry] = []
     pools: Section[PoolEntry] = []
     departments: Section[DepartmentEntry] = []
     projects: Section[ProjectEntry] = []
     people: Section[PersonEntry] = []
+    groups: Section[GroupEntry] = []
     environments: Section[EnvironmentEntry] = []
     presets: Section[PresetEntry] = []
 
@@ -35,12 +39,13 @@ def parse_site(document: object) -> SiteFile:
 
 def _refuse_repeats(site: SiteFile) -> None:
     problems = Problems()
-    for section in SiteFile.model_fields:
+    for section in (name for name in SiteFile.model_fields if name != "access"):
         field, first = "email" if section == "people" else "name", dict[str, int]()
         for index, entry in enumerate(getattr(site, section)):
             name = getattr(entry, field)
-            if first.setdefault(name.lower(), index) != index:
-                taken = f"'{name}' is already taken by {section}.{first[name.lower()]}."
+            key = f"{entry.provider} {name}" if section == "groups" else name.lower()
+            if first.setdefault(key, index) != index:
+                taken = f"'{name}' is already taken by {section}.{first[key]}."
                 problems.add(f"{section}.{index}.{field}", f"{taken} Names ignore letter case; choose another.")
     problems.refuse()
 

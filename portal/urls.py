@@ -1,8 +1,10 @@
 from django.urls import include, path, re_path
 
 from portal.overview import overview
-from quotas.pages import branches, pools
-from tenants.pages import audit, members, sign_in, tokens
+from quotas.pages import branches, pools, requests
+from tenants.pages import account, audit, members, people, roles, security, sign_in, tokens
+from tenants.sso import views as sso
+from workloads.budgets import budgets_of
 from workloads.pages import catalog, submit, workloads
 from workloads.usage import QuotaEffects
 
@@ -25,12 +27,16 @@ urlpatterns = [
     path("workloads/<key>/", workloads.workload_page),
     path("workloads/<key>/logs/", workloads.workload_log),
     re_path(
-        "^workloads/(?P<key>[^/]+)/(?P<action>approve|reject|revoke|cancel|pause|resume|retry|delete)/$", workloads.act
+        "^workloads/(?P<key>[^/]+)/(?P<action>approve|reject|revoke|cancel|change|pause|resume|retry|delete)/$",
+        workloads.act,
     ),
     path("approvals/", workloads.inbox, name="approvals"),
-    path("organisation/", branches.branch_page),
-    re_path(f"^{_BRANCH}s/{_NAME}/$", branches.branch_page),
+    path("organisation/", branches.branch_page, {"budgets": budgets_of}),
+    re_path(f"^{_BRANCH}s/{_NAME}/$", branches.branch_page, {"budgets": budgets_of}),
     re_path(f"^{_BRANCH}s/{_NAME}/edit/$", branches.edit_branch, {"effects": QuotaEffects}),
+    path("new/quota-request/", requests.new_request),
+    re_path(f"^quota-requests/{_ID}/$", requests.request_page),
+    re_path(f"^quota-requests/{_ID}/(?P<action>approve|reject|cancel)/$", requests.act_on_request),
     path("pools/", pools.pool_list),
     path("pools/<name>/edit/", pools.edit_pool),
     re_path(f"^{_ITEM}s/$", catalog.item_list),
@@ -45,5 +51,30 @@ urlpatterns = [
     re_path(f"^members/{_ID}/remove/$", members.remove_member),
     path("tokens/", tokens.token_list, name="tokens"),
     re_path(f"^tokens/{_ID}/revoke/$", tokens.revoke_token),
+    re_path(f"^service-accounts/{_NAME}/tokens/$", tokens.token_list),
+    re_path(f"^service-accounts/{_NAME}/tokens/{_ID}/revoke/$", tokens.revoke_token),
+    path("account/", account.account_page),
+    path("account/password/", account.password_page),
+    path("login/", account.allow_login),
+    path("people/", people.people_list),
+    re_path(f"^people/{_ID}/$", people.person_page),
+    re_path(f"^people/{_ID}/(?P<action>activate|deactivate|reset|link)/$", people.act_on_person),
+    path("roles/", roles.role_list),
+    path("new/role/", roles.edit_role),
+    path("roles/<name>/edit/", roles.edit_role),
+    path("roles/<name>/delete/", roles.remove_role),
+    path("organisation/access/", roles.access_page),
+    re_path(f"^{_BRANCH}s/{_NAME}/access/$", roles.access_page),
+    path("security/", security.security_page, name="security"),
+    re_path("^new/provider/(?P<kind>oidc|saml)/$", security.edit_provider),
+    path("providers/<name>/edit/", security.edit_provider),
+    re_path(f"^providers/{_NAME}/(?P<action>check|delete)/$", security.act_on_provider),
     path("audit/", audit.audit_log),
+    path("audit/export/", audit.audit_export),
+    # django-allauth finds these by their names, and by those of their parts.
+    path("sso/<provider_id>/callback/", sso.oidc_callback, name="openid_connect_callback"),
+    path("sso/<organization_slug>/acs/", sso.saml_acs, name="saml_acs"),
+    path("sso/<organization_slug>/acs/finish/", sso.saml_finish, name="saml_finish_acs"),
+    path("sso/<organization_slug>/metadata/", sso.saml_metadata, name="saml_metadata"),
+    path("sso/<organization_slug>/sls/", sso.saml_logout, name="saml_sls"),
 ]

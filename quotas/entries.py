@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from tenants.entries import ScopedEntry
 from turnwell.errors import quoted
 from turnwell.schema import (
     MAX_COUNT,
@@ -12,11 +13,16 @@ from turnwell.schema import (
     Duration,
     DurationOrZero,
     Entry,
+    Flag,
     Memory,
+    Moment,
     Name,
     Title,
+    any_case,
+    as_text,
     line,
     matching,
+    spaced,
     whole,
 )
 
@@ -30,6 +36,12 @@ LabelKey = Annotated[str, matching(f"(?:{_DOMAIN})?{_WORD}", "a label's key, suc
 LabelValue = Annotated[str, matching(f"(?:{_WORD})?", "a label's value: use up to 63 letters, digits, -, _ and .")]
 ResourceName = Annotated[str, matching(f"{_DOMAIN}{_WORD}", "a resource's name, such as nvidia.com/gpu")]
 Namespace = Annotated[str, matching(_DNS_LABEL, "a namespace: use up to 63 lowercase letters, digits and -")]
+PriorityName = Annotated[Literal["low", "normal", "high"], any_case]
+Priorities = Annotated[list[PriorityName], spaced, Field(max_length=3)]
+ImagePrefix = Annotated[
+    str, matching(r"[A-Za-z0-9][\w.:/@-]{0,511}", "the start of an image's name, such as nvcr.io/nvidia")
+]
+Hours = Annotated[int, whole(0, 10**9)]
 
 
 def _spelled(*choices: str) -> BeforeValidator:
@@ -113,6 +125,35 @@ class QuotaEntry(Entry):
 
 class ApprovalEntry(Entry):
     above_gpus: Count | None = None
+    above_gpu_hours: Hours | None = None
+    priorities: Priorities | None = None
+    non_preemptible: Flag | None = None
+    pools: Annotated[list[Name], spaced, Field(max_length=100)] | None = None
+    expires_after: Duration | None = None
+
+
+class PolicyEntry(Entry):
+    default_time_limit: Duration | None = None
+    max_time_limit: Duration | None = None
+    gpus_per_person: Count | None = None
+    priorities: Priorities | None = None
+    image_prefixes: Annotated[list[ImagePrefix], spaced, Field(max_length=100)] | None = None
+
+
+class BudgetEntry(Entry):
+    gpu_hours: Hours | None = None
+    period: Annotated[Literal["day", "week", "month", "quarter", "year"], any_case] | None = None
+    warn_at: (
+        Annotated[int, whole(1, 100), BeforeValidator(lambda value: str(value).strip().removesuffix("%"))] | None
+    ) = None
+    when_spent: Annotated[Literal["warn", "wait", "stop"], any_case] | None = None
+
+
+class QuotaRequestEntry(ScopedEntry):
+    pool: Name
+    more: Annotated[int, whole(1)]
+    justification: Annotated[str, BeforeValidator(lambda value: as_text(value, 4000).strip()), Field(min_length=1)]
+    until: Moment | None = None
 
 
 class BranchEntry(Entry):
@@ -120,6 +161,9 @@ class BranchEntry(Entry):
     title: Title | None = None
     quota: dict[Name, QuotaEntry | None] | None = None
     approval: ApprovalEntry | None = None
+    policy: PolicyEntry | None = None
+    budget: BudgetEntry | None = None
+    archived: Flag | None = None
 
 
 class DepartmentEntry(BranchEntry):

@@ -31,7 +31,9 @@ def empty_pool(
         min_runtime=pool.min_runtime,
         hold_after=pool.hold_after,
     )
-    branches = branches_of(pool.quotas.select_related("scope") if quotas is None else quotas)
+    branches = branches_of(
+        pool.quotas.filter(scope__archived=False).select_related("scope") if quotas is None else quotas
+    )
     return PoolState(pool.name, nodes, branches, rules)
 
 

@@ -12,7 +12,7 @@ from turnwell.quantities import counted
 
 
 def pool_warnings() -> list[str]:
-    top = Quota.objects.filter(scope__parent__kind=Scope.Kind.SITE).order_by()
+    top = Quota.objects.filter(scope__parent__kind=Scope.Kind.SITE, scope__archived=False).order_by()
     promised = dict(top.values_list("pool").annotate(Sum("guaranteed")))
     warnings = []
     for pool in Pool.objects.select_related("cluster").order_by("pk"):

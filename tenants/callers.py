@@ -5,21 +5,33 @@ from typing import Any
 
 from django.http import HttpRequest
 
+from tenants.models import Token
 from tenants.principal import Principal
+from tenants.services import audit
+from turnwell.errors import Refusal
 
 ACTING_ADMINISTRATOR = "acting_administrator"  # a session key
 
 
 def address_of(request: HttpRequest) -> str | None:
     try:
-        return str(ipaddress.ip_address(request.META.get("REMOTE_ADDR", "")))
+        address = ipaddress.ip_address(request.META.get("REMOTE_ADDR", "").partition("%")[0])
     except ValueError:
         return None
+    return str(getattr(address, "ipv4_mapped", None) or address)
 
 
 def principal_of(request: Any) -> Principal:
     if not hasattr(request, "principal"):
-        by_token = getattr(request, "auth", None) is not None
-        via = "" if by_token else request.session.get(ACTING_ADMINISTRATOR, "")
-        request.principal = Principal.of(request.user, address_of(request), via)
+        credential = getattr(request, "auth", None)
+        via = "" if credential else request.session.get(ACTING_ADMINISTRATOR, "")
+        principal = Principal.of(request.user, address_of(request), via)
+        request.principal = principal.through(credential) if isinstance(credential, Token) else principal
     return request.principal
+
+
+def note_refusal(request: Any, refusal: Refusal) -> None:
+    """Puts a refusal of access in the audit log. Whatever the request had begun must have been rolled back."""
+    if refusal.status in (401, 403):
+        principal = getattr(request, "principal", None)
+        audit.refusal(principal, address_of(request), "access.refuse", f"{request.method} {request.path}", refusal)

@@ -1,7 +1,9 @@
 """Who is asking, and what their roles allow."""
 
 import secrets
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from django.db.models import Q
@@ -10,7 +12,7 @@ from tenants.roles import ROLES, Permission
 from turnwell.errors import Forbidden
 
 if TYPE_CHECKING:
-    from tenants.models import Account, Scope
+    from tenants.models import Account, Scope, Token
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,45 @@ class Principal:
     address: str | None = None
     via: str = ""  # who is acting as this account, in the demo
     request_id: str = field(default_factory=lambda: secrets.token_hex(8))
+    token_id: int | None = None
+    is_limited: bool = False  # by the scope of its token
 
     @classmethod
     def of(cls, account: "Account", address: str | None = None, via: str = "") -> "Principal":
-        grants = account.grants.values_list("scope__path", "role") if account.is_active else []
-        return cls(account, tuple(Reach(path, ROLES[role].permissions) for path, role in grants), address, via)
+        return replace(cls.of_all([account])[account.pk], address=address, via=via)
+
+    @classmethod
+    def of_all(cls, accounts: Collection["Account"]) -> dict[int, "Principal"]:
+        """A service account that counts as its creator can do no more than they can now."""
+        from tenants.models import CustomRole, Grant
+
+        keys = {key for account in accounts for key in (account.pk, account.responsible_id)}
+        fields = "scope__path", "role"
+        direct = Grant.objects.filter(account__in=keys, account__is_active=True).values_list("account", *fields)
+        by_group = Grant.objects.filter(group__members__in=keys, group__members__is_active=True)
+        grants = list(direct.union(by_group.values_list("group__members", *fields), all=True))
+        roles, held = CustomRole.objects.with_built_in(role for *_, role in grants), defaultdict(list)
+        for key, path, role in grants:
+            held[key].append(Reach(path, roles[role].permissions))
+        return {
+            each.pk: cls(
+                each, _both(held[each.pk], held[each.answers_to_id]) if each.answers_to_id else (*held[each.pk],)
+            )
+            for each in accounts
+        }
+
+    def through(self, token: "Token") -> "Principal":
+        from tenants.models import CustomRole
+
+        if not (token.role or token.scope):
+            return replace(self, token_id=token.pk)
+        most = (
+            CustomRole.objects.with_built_in([token.role])[token.role].permissions
+            if token.role
+            else frozenset(Permission)
+        )
+        bound = Reach(token.scope.path if token.scope else "/", most)
+        return replace(self, reaches=_both(self.reaches, [bound]), token_id=token.pk, is_limited=True)
 
     @classmethod
     def system(cls) -> "Principal":
@@ -58,11 +94,11 @@ class Principal:
 
     def require(self, permission: Permission, scope: "Scope") -> None:
         if not self.can(permission, scope):
-            raise Forbidden(f"You may not {permission} in {scope.label}. {_what_it_takes(permission)}")
+            raise Forbidden(f"You may not {permission} in {scope.label}. {self._advice(permission)}", place=scope)
 
     def require_somewhere(self, permission: Permission) -> None:
         if not self.can_somewhere(permission):
-            raise Forbidden(f"You may not {permission}. {_what_it_takes(permission)}")
+            raise Forbidden(f"You may not {permission}. {self._advice(permission)}")
 
     def require_administrator(self, action: str) -> None:
         if not self.is_administrator:
@@ -83,7 +119,17 @@ class Principal:
     def _paths(self, permission: Permission) -> list[str]:
         return [reach.path for reach in self.reaches if permission in reach.permissions]
 
+    def _advice(self, permission: Permission) -> str:
+        least = [role.name for role in ROLES.values() if permission in role.permissions][-1]
+        return (
+            f"That takes the role {least} or above{', and a token whose scope allows it' if self.is_limited else ''}."
+        )
 
-def _what_it_takes(permission: Permission) -> str:
-    least = [role.name for role in ROLES.values() if permission in role.permissions][-1]
-    return f"That takes the role {least} or above."
+
+def _both(some: Collection[Reach], others: Collection[Reach]) -> tuple[Reach, ...]:
+    return tuple(
+        Reach(max(one.path, other.path, key=len), one.permissions & other.permissions)
+        for one in some
+        for other in others
+        if one.path.startswith(other.path) or other.path.startswith(one.path)
+    )

@@ -1,5 +1,6 @@
 """Permissions, and the built-in roles that bundle them. A role held on a scope applies to everything below it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -13,9 +14,19 @@ class Permission(StrEnum):
     MANAGE_WORKLOADS = "manage other people's workloads"
     MANAGE_MEMBERS = "manage members"
     MANAGE_CATALOG = "manage environments and presets"
+    REQUEST_QUOTA = "ask for more quota"
     READ_AUDIT = "read the audit log"
     ORGANISE = "manage departments, projects and their quotas"
-    MANAGE_SITE = "manage clusters, pools and namespaces"
+    MANAGE_SITE = "manage clusters, pools, namespaces and sign-in"
+
+    @property
+    def key(self) -> str:
+        """Its name in files and in the API."""
+        return self.name.lower()
+
+
+# Whoever can manage the site can make themselves anything, so that is the administrator's alone.
+FOR_CUSTOM_ROLES = [each for each in Permission if each not in (Permission.VIEW, Permission.MANAGE_SITE)]
 
 
 @dataclass(frozen=True)
@@ -23,6 +34,10 @@ class Role:
     name: str
     permissions: frozenset[Permission]
     scope_kinds: tuple[str, ...]
+
+    @property
+    def keys(self) -> list[str]:
+        return [each.key for each in Permission if each in self.permissions]
 
 
 _ANYWHERE = ("site", "department", "project")
@@ -33,6 +48,7 @@ _PROJECT_ADMIN = _RESEARCHER | {
     Permission.MANAGE_WORKLOADS,
     Permission.MANAGE_MEMBERS,
     Permission.MANAGE_CATALOG,
+    Permission.REQUEST_QUOTA,
 }
 _DEPARTMENT_ADMIN = _PROJECT_ADMIN | {Permission.READ_AUDIT, Permission.ORGANISE}
 
@@ -47,3 +63,7 @@ ROLES = {
         Role("viewer", _VIEWER, _ANYWHERE),
     )
 }
+
+
+def custom_role(name: str, keys: Iterable[str]) -> Role:
+    return Role(name, _VIEWER | {Permission[key.upper()] for key in keys}, _ANYWHERE)

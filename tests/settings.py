@@ -16,6 +16,8 @@ os.environ["_TURNWELL_DEMO_DATA"] = str(_data)
 from portal.settings.demo import *
 from portal.settings.variables import database
 
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]  # the real one is slow on purpose
+
 if _postgres := os.environ.get("TURNWELL_TEST_POSTGRES"):
     DATABASES = {"default": database(f"{_postgres}/postgres") | {"TEST": {"NAME": f"test_{os.getpid()}"}}}
 else:

@@ -4,12 +4,11 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turnwell import __version__
-from turnwell.errors import Refusal
-from turnwell.private_files import write_private
+from turnwell.errors import NotFound, Refusal
+from turnwell.logins import Login, refreshing
 
 if TYPE_CHECKING:
     import httpx
@@ -21,14 +20,12 @@ class Unreachable(Refusal):
     status = 503
 
 
-def login_file() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "turnwell" / "login.json"
-
-
 class Connection:
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str, token: str, login: Login | None = None) -> None:
+        """With the saved `login`, the token is refreshed whenever it is about to run out."""
         import httpx
 
+        self.login = login
         self.url, self.token = url.strip().rstrip("/"), token.strip()
         if not (self.token.isascii() and self.token.isprintable()):
             raise Refusal("The token holds characters that no token has. Copy it again.")
@@ -45,21 +42,15 @@ class Connection:
     def configured(cls) -> "Connection":
         url, token = os.environ.get("TURNWELL_URL", ""), os.environ.get("TURNWELL_TOKEN", "")
         if not (url and token):
-            saved_url, saved_token = _saved_login()
-            url = url or saved_url
+            saved = Login.saved()
+            url = url or saved.url
             # A saved token goes only to the portal that it is for.
-            token = token or (saved_token if url.rstrip("/") == saved_url else "")
+            if not token and saved.token and url.rstrip("/") == saved.url:
+                return cls(url, saved.token, saved)
         if not (url and token):
             missing = "TURNWELL_TOKEN" if url else "TURNWELL_URL and TURNWELL_TOKEN"
             raise Refusal(f"You are not signed in. Run `turnwell login {url or 'URL'}`, or set {missing}.")
         return cls(url, token)
-
-    def save(self) -> None:
-        try:
-            login_file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            write_private(login_file(), json.dumps({"url": self.url, "token": self.token}))
-        except OSError as error:
-            raise Refusal(f"{login_file()} cannot be written: {error.strerror}.") from None
 
     def call(self, method: str, path: str, body: object = None, **query: Any) -> Any:
         with self.open(method, path, body, query) as response:
@@ -83,6 +74,8 @@ class Connection:
     def open(self, method: str, path: str, body: object, query: Mapping[str, Any]) -> Iterator["httpx.Response"]:
         import httpx
 
+        if self.login and self.login.refresh_token:
+            self._keep_fresh()
         params = {name: value for name, value in query.items() if value is not None}
         content = None if body is None else json.dumps(body)
         headers = {"Content-Type": "application/json"} if content else {}
@@ -95,8 +88,28 @@ class Connection:
             cause = str(error).rpartition("] ")[2] or type(error).__name__
             raise Unreachable(f"The portal at {self.url} cannot be reached: {cause.rstrip('.')}.") from None
 
+    def _keep_fresh(self) -> None:
+        """Another command may have refreshed the login since, which has ended the token that this one holds."""
+        if (saved := Login.saved()).url != self.url:
+            return
+        if saved.is_due:
+            with refreshing():
+                if (saved := Login.saved()).is_due:
+                    reply = Connection(self.url, "").call(
+                        "POST", "login/token/", {"refresh_token": saved.refresh_token}
+                    )
+                    (saved := Login.issued(self.url, reply)).save()
+        self.token = saved.token
+        self.http.headers["Authorization"] = f"Bearer {saved.token}"
+
     def _refusal(self, response: "httpx.Response") -> Refusal:
-        kind = Unreachable if response.status_code in (429, 502, 503, 504) else Refusal
+        kind = (
+            Unreachable
+            if response.status_code in (429, 502, 503, 504)
+            else NotFound
+            if response.status_code == 404
+            else Refusal
+        )
         try:
             problem = json.loads(response.read())
             return kind(problem["detail"], problem.get("errors"))
@@ -104,13 +117,3 @@ class Connection:
             return kind(
                 f"{self.url} answered {response.status_code} {response.reason_phrase}. Is it a Turnwell portal?"
             )
-
-
-def _saved_login() -> tuple[str, str]:
-    try:
-        saved = json.loads(login_file().read_text())
-        return str(saved["url"]), str(saved["token"])
-    except FileNotFoundError:
-        return "", ""
-    except (OSError, ValueError, KeyError, TypeError):
-        raise Refusal(f"{login_file()} cannot be read. Run `turnwell login URL` again.") from None

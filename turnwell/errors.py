@@ -31,8 +31,17 @@ class Invalid(Refusal):
         return cls({path: [message]})
 
 
+class Unauthenticated(Refusal):
+    status = 401
+
+
 class Forbidden(Refusal):
     status = 403
+
+    def __init__(self, detail: str, *, place: object = None) -> None:
+        """`place` is the department or project in whose audit log this belongs."""
+        super().__init__(detail)
+        self.place = place
 
 
 class NotFound(Refusal):
@@ -41,6 +50,14 @@ class NotFound(Refusal):
 
 class Conflict(Refusal):
     status = 409
+
+
+class TooMany(Refusal):
+    status = 429
+
+    def __init__(self, detail: str, wait: int) -> None:
+        super().__init__(detail)
+        self.wait = wait
 
 
 class Problems:

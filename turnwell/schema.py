@@ -3,7 +3,9 @@
 import re
 import shlex
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Self, get_args
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -92,7 +94,7 @@ class Entry(BaseModel):
                 return "Expected a list."
             case "too_long":
                 return f"At most {context['max_length']} entries are allowed."
-            case "too_short":
+            case "too_short" | "string_too_short":
                 return "This must not be empty."
             case "literal_error" | "enum":
                 return f"{quoted(detail['input'])} is not allowed here. Choose {context['expected']}."
@@ -193,6 +195,27 @@ def one_or_many(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def require_secure_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        is_local = parts.scheme == "http" and parts.hostname in ("localhost", "127.0.0.1", "::1")
+        if parts.hostname and parts.port != 0 and (parts.scheme == "https" or is_local):
+            return url
+    except ValueError:
+        pass
+    raise ValueError(f"{quoted(url)} is not an https address. Only loopback may do without TLS.")
+
+
+def _moment(value: object) -> datetime:
+    try:
+        moment = datetime.fromisoformat(as_text(value, 100).strip())
+        if 1970 <= moment.year < 9000:
+            return moment.replace(tzinfo=moment.tzinfo or UTC)
+    except ValueError:
+        pass
+    raise ValueError(f"{quoted(value)} is not a date or a time. Write it like 2027-03-31 or 2027-03-31T17:00+01:00.")
+
+
 def _within_total(value: Any) -> Any:
     texts = [*value, *value.values()] if isinstance(value, dict) else value
     if sum(len(text.encode()) for text in texts) > 2 * MAX_TEXT:
@@ -212,6 +235,9 @@ _DURATION_OR_ZERO = _quantity(quantities.parse_duration_or_zero, quantities.form
 
 any_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
+spaced = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
+
+Moment = Annotated[datetime, BeforeValidator(_moment)]  # in UTC, unless it says otherwise
 Name = Annotated[str, matching(NAME_PATTERN, "a name: use up to 63 letters, digits, - and _, with no - or _ first")]
 Names = Annotated[list[Name], BeforeValidator(one_or_many), Field(min_length=1, max_length=20)]
 Title = Annotated[str, line(200)]

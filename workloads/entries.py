@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from quotas.entries import PriorityName
 from tenants.entries import ScopedEntry
 from turnwell.schema import (
     Cpu,
@@ -17,7 +18,6 @@ from turnwell.schema import (
     Variables,
     Words,
     any_case,
-    as_text,
     line,
     matching,
     one_or_many,
@@ -55,7 +55,6 @@ Command = Annotated[Words, AfterValidator(_names_a_program)]
 Gpus = Annotated[int, whole(0, MAX_GPUS)]
 Image = Annotated[str, matching(r"[A-Za-z0-9][\w.:/@-]{0,511}", "an image, such as nvcr.io/nvidia/nemo:25.02")]
 Folder = Annotated[str, matching(r"/[^\x00-\x1f]{0,1023}", "an absolute path, such as /workspace")]
-PriorityName = Annotated[Literal["low", "normal", "high"], any_case]
 UseName = Annotated[Literal["standard", "distributed", "workspace"], any_case]
 
 
@@ -113,7 +112,7 @@ class WorkloadEntry(Entry):
     workers: Annotated[int, whole(1, MAX_WORKERS)] = 1
     framework: Annotated[Literal["mpi", "torch"], any_case] | None = None
     launcher: dict[str, Any] | None = None
-    priority: PriorityName = "normal"
+    priority: PriorityName | None = None
     preemptible: Flag | None = None
     time_limit: Duration | None = None
     max_restarts: Annotated[int, whole(0, MAX_RESTARTS)] = 0
@@ -123,12 +122,6 @@ class WorkloadEntry(Entry):
 class WorkloadChange(Entry):
     time_limit: Duration | None = None
     priority: PriorityName | None = None
-
-
-class Decision(Entry):
-    null_is_absent = True
-
-    comment: Annotated[str, BeforeValidator(lambda value: as_text(value, 2000).strip())] = ""
 
 
 class WorkloadFilter(Entry):

@@ -61,7 +61,12 @@ TRANSITIONS: dict[str, dict[Trigger, State]] = {
         Trigger.REJECT: State.REJECTED,
         Trigger.CANCEL: State.CANCELLED,
     },
-    State.QUEUED: {**_WHILE_IDLE, Trigger.ADMIT: State.STARTING, Trigger.PAUSE: State.PAUSED},
+    State.QUEUED: {
+        **_WHILE_IDLE,
+        Trigger.ADMIT: State.STARTING,
+        Trigger.PAUSE: State.PAUSED,
+        Trigger.REQUEST: State.AWAITING_APPROVAL,
+    },
     State.PAUSED: {**_WHILE_IDLE, Trigger.RESUME: State.QUEUED},
     State.STARTING: {**_WHILE_ACTIVE, Trigger.START: State.RUNNING, Trigger.STOP: State.STOPPING},
     State.RUNNING: {**_WHILE_ACTIVE, Trigger.STOP: State.STOPPING},
@@ -91,8 +96,10 @@ class Outcome(models.TextChoices):
     PREEMPTED = "preempted"
     PAUSED = "paused"
     NO_NODE = "no_node"
+    OVER_BUDGET = "over_budget"
 
 
 OWN_FAILURES = frozenset({Outcome.FAILED, Outcome.OUT_OF_MEMORY})  # these spend a restart
 INTERRUPTIONS = frozenset({Outcome.NODE_LOST, Outcome.EVICTED, Outcome.MISPLACED})  # these do not
-SET_ASIDE = frozenset({Outcome.PREEMPTED, Outcome.PAUSED, Outcome.NO_NODE})  # nor these, however often they happen
+# Nor do these, however often they happen.
+SET_ASIDE = frozenset({Outcome.PREEMPTED, Outcome.PAUSED, Outcome.NO_NODE, Outcome.OVER_BUDGET})

@@ -43,8 +43,11 @@ def move_all(moves: Sequence[tuple[Workload, Trigger, str]], actor: str = "") ->
         workload.state = TRANSITIONS[workload.state][trigger]
         workload.reason = _AWAITING_A_PASS if workload.state == State.QUEUED else message
         workload.ended_at = now if workload.state in FINAL else None
+        workload.pending_change = None if workload.state in FINAL else workload.pending_change
     Workload.objects.bulk_create(new, batch_size=200)
     Workload.objects.bulk_update(saved, ["state", "reason", "ended_at", "pool"], batch_size=200)
+    if ended := [workload.pk for workload in saved if workload.state in FINAL]:
+        Workload.objects.filter(pk__in=ended, pending_change__isnull=False).update(pending_change=None)
     Event.objects.bulk_create(
         Event(workload=workload, at=now, kind=trigger, message=message, actor=actor)
         for workload, trigger, message in moves

@@ -79,7 +79,29 @@ def sign_in_link(email: str, administrator: bool) -> None:
     system = Principal.system()
     if administrator:
         grant_role(system, GrantEntry.parse({"email": email, "role": ADMINISTRATOR.name}))
-    person = Account.objects.people().filter(is_active=True).called(email).first()
+    person = Account.objects.people().called(email).first()
     if not person:
         raise Refusal(f"Nobody has the address {email}. Give them a role first, or add --administrator.")
     click.echo(create_sign_in_link(system, person))
+
+
+@click.command("clear-allow-list")
+def clear_allow_list() -> None:
+    """Let every address reach the production portal again."""
+    _start()
+    from tenants.entries import AccessEntry
+    from tenants.principal import Principal
+    from tenants.services.access import save_access
+
+    save_access(Principal.system(), AccessEntry(allow=[]))
+    click.echo("Every address can reach the portal. Set the ranges again under Security.")
+
+
+@click.command("rotate-keys")
+def rotate_keys() -> None:
+    """Encrypt every stored secret with the first of TURNWELL_ENCRYPTION_KEYS."""
+    _start()
+    from tenants.principal import Principal
+    from tenants.services.secrets import reencrypt
+
+    click.echo(f"Secrets under the first key now: {reencrypt(Principal.system())}. The other keys can go.")

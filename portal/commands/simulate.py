@@ -64,6 +64,8 @@ def simulate(
         with _writing(html_path) as file:
             file.write(report(result, figures))
     _say_what_was_left_out(figures["left_out"])
+    if baseline and (missing := len(figures["baseline"]["left_out"])):
+        say(f"The present site could not run {counted(missing, 'job')}, so its figures leave that out.", aside=True)
     _show(figures, as_json)
 
 

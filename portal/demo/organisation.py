@@ -1,6 +1,7 @@
 """What the demo puts into its database before it serves."""
 
 import shutil
+from dataclasses import replace
 from typing import Any
 
 from django.conf import settings
@@ -15,7 +16,8 @@ from tenants.models import Account, Installation
 from tenants.principal import Principal
 from tenants.roles import ADMINISTRATOR
 from tenants.services.members import grant_role
-from tenants.services.tokens import account_for_token, create_sign_in_link, mint_token
+from tenants.services.people import set_active
+from tenants.services.tokens import create_sign_in_link, mint_token, token_for
 from turnwell.documents import read_document
 from turnwell.errors import Refusal
 from turnwell.private_files import write_private
@@ -36,13 +38,15 @@ def refuse_production_database() -> None:
 @transaction.atomic
 def furnish(site: object | None) -> str:
     """Loads the site file, or else the example organisation into an empty portal. Returns a sign-in link."""
-    system = Principal.system()
+    system = replace(Principal.system(), address="127.0.0.1")  # so that no allow-list shuts the demo out
     if site is None and not Pool.objects.exists():
         site = _example_site()
     if site is not None:
         apply_site(system, site)
     regroup_nodes()  # the last start may have used the other backend
     administrator = grant_role(system, GrantEntry(email=ADMINISTRATOR_EMAIL, role=ADMINISTRATOR.name)).account
+    assert administrator
+    set_active(system, administrator, True)
     _leave_token(administrator)
     return create_sign_in_link(system, administrator)
 
@@ -68,6 +72,6 @@ def _leave_token(administrator: Account) -> None:
     """A token that still works is kept, so that a restart breaks no script."""
     path = settings.DATA_DIR / "admin.token"
     secret = path.read_text(errors="replace").strip() if path.exists() else ""
-    if account_for_token(secret) != administrator:
+    if not (token := token_for(secret)) or token.account != administrator:
         secret = mint_token(administrator, "admin.token")[1]
     write_private(path, secret)

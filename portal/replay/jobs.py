@@ -1,6 +1,7 @@
 """Reads a jobs file, as a spreadsheet or a script saves it."""
 
 import csv
+import difflib
 import io
 import re
 from collections.abc import Callable, Iterator
@@ -47,7 +48,7 @@ def read_jobs(data: bytes) -> list[JobRow]:
     columns = _columns(*first)
     readers = _readers(decimal_comma=_delimiter(text) == ";")
     plan = [(name, columns.get(name), cache(read) if name != "id" else read) for name, read in readers.items()]
-    unnamed = [index for index in range(len(first[1])) if index not in columns.values()]
+    unnamed = [index for index, name in enumerate(first[1]) if not name.strip()]
     jobs: dict[str, JobRow] = {}
     for line, cells in rows:
         if len(cells) != len(first[1]):
@@ -92,14 +93,16 @@ def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _columns(line: int, cells: list[str]) -> dict[str, int]:
+    """Other columns are ignored, unless one looks like a slip for a column that is missing."""
     columns: dict[str, int] = {}
+    names = {cell.strip().lower() for cell in cells}
     for index, cell in enumerate(cells):
         name = cell.strip().lower()
         if name in columns:
             raise _at(line, index, name, "this column is given twice.")
         if name in (*REQUIRED, *OPTIONAL):
             columns[name] = index
-        elif name:
+        elif difflib.get_close_matches(name[:100], [each for each in (*REQUIRED, *OPTIONAL) if each not in names], 1):
             advice = suggest(name, (*REQUIRED, *OPTIONAL))
             raise Invalid.at("", f"Line {line}, column {index + 1}: there is no column {quoted(cell)}. {advice}")
     if missing := [name for name in REQUIRED if name not in columns]:

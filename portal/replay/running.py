@@ -13,6 +13,7 @@ from quotas.scheduler.resources import Wanted
 from quotas.scheduler.simulation import Job, Run, Simulation
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import Request
+from turnwell.documents import inert
 from turnwell.errors import unknown
 
 
@@ -50,7 +51,7 @@ def write_runs(result: Replay, file: TextIO) -> None:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(["id", "start_s", "end_s", "nodes", "outcome"])
     writer.writerows(
-        [_inert(result.jobs[run.job].id), _seconds(run.start), _seconds(run.end), " ".join(run.nodes), run.ending]
+        [inert(result.jobs[run.job].id), _seconds(run.start), _seconds(run.end), " ".join(run.nodes), run.ending]
         for run in result.runs
     )
 
@@ -90,9 +91,3 @@ def _why_not(pool: PoolState, request: Request) -> str:
 
 def _seconds(value: float) -> str:
     return f"{value:.6f}".rstrip("0").rstrip(".")
-
-
-def _inert(cell: str) -> str:
-    """A spreadsheet would run an id that looks like a formula."""
-    is_formula = cell.startswith(("=", "+", "-", "@")) and not cell[1:].isdecimal()
-    return f"'{cell}" if is_formula else cell

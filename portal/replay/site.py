@@ -58,7 +58,7 @@ def build_site(files: Sequence[SiteFile]) -> Site:
             if name not in pools:
                 choices = (pool["name"] for pool in pools.values())
                 raise Invalid.at(f"{scope['path']}quota.{name}", unknown("pool", name, choices))
-            if quota is None:
+            if quota is None or scope.get("archived"):
                 continue
             parent = branches[name].get(keys["department", above.lower()]) if above else None
             guaranteed, limit, weight = quota.get("guaranteed") or 0, quota.get("limit"), quota.get("weight")

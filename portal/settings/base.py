@@ -22,6 +22,11 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "django_htmx",
     "lucide",
+    "allauth",
+    "allauth.account",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
+    "allauth.socialaccount.providers.saml",
     "tenants",
     "quotas",
     "workloads",
@@ -32,6 +37,8 @@ MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
+    "portal.middleware.private_replies",
+    "portal.middleware.allow_list",
     "portal.middleware.Refusals",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "portal.middleware.SlashesForReads",
@@ -40,6 +47,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
 ]
 TEMPLATES = [
     {
@@ -62,7 +70,16 @@ USE_I18N = False
 
 AUTH_USER_MODEL = "tenants.Account"
 LOGIN_URL = "sign-in"
-SESSION_COOKIE_AGE = 7 * 86400
+SESSION_COOKIE_AGE = 86400
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+    {"NAME": "django.contrib.auth.password_validation.NumericPasswordValidator"},
+]
+SOCIALACCOUNT_ADAPTER = "tenants.sso.adapter.Adapter"
+SOCIALACCOUNT_REQUESTS_TIMEOUT = 5
+ACCOUNT_USER_MODEL_USERNAME_FIELD = "name"
+ACCOUNT_USER_MODEL_EMAIL_FIELD = None
 CSRF_COOKIE_HTTPONLY = True
 CSRF_FAILURE_VIEW = "portal.errors.stale_form"
 MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
@@ -120,6 +137,7 @@ LOGGING = {
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "ERROR"},
+        "allauth": {"level": "CRITICAL"},  # a failed sign-in is told to the person, and to the audit log
         "django.security.DisallowedHost": {"level": "CRITICAL"},  # the caller is told instead
     },
 }

@@ -14,6 +14,7 @@ LOCAL_GPUS = variable("LOCAL_GPUS", lambda text: text.replace(",", " ").split(),
 _port = os.environ.get("_TURNWELL_DEMO_PORT", "8000")
 
 SECRET_KEY = (DATA_DIR / "secret.key").read_text()
+ENCRYPTION_KEYS = [SECRET_KEY]
 PUBLIC_URL = f"http://127.0.0.1:{_port}"
 ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
 ROOT_URLCONF = "portal.demo.urls"

@@ -33,6 +33,16 @@ def _kubeconfig(path: str) -> str:
 DEMO = False
 LOCAL_BACKEND = False
 SECRET_KEY = variable("SECRET_KEY", _secret_key, needs="32 or more random characters, as from `openssl rand -hex 32`")
+# The secret key comes last, so that it opens what was saved before there were keys of its own.
+ENCRYPTION_KEYS = [
+    *variable(
+        "ENCRYPTION_KEYS",
+        lambda keys: [_secret_key(key) for key in keys.replace(",", " ").split()],
+        "",
+        needs="keys of 32 or more random characters, separated by commas, the newest first",
+    ),
+    SECRET_KEY,
+]
 PUBLIC_URL = variable("PUBLIC_URL", _public_url, needs="the portal's address, such as https://turnwell.example.com")
 DATABASES = {
     "default": variable(
@@ -52,3 +62,6 @@ _host = urlsplit(PUBLIC_URL).hostname or ""
 ALLOWED_HOSTS = [f"[{_host}]" if ":" in _host else _host]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+if SESSION_COOKIE_SECURE:
+    # With this prefix, no other host under the same domain can set these cookies.
+    SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "__Host-turnwell", "__Host-turnwell-csrf"

@@ -13,6 +13,7 @@ from lucide.templatetags.lucide import lucide
 
 from turnwell import quantities
 from workloads.models import Workload
+from workloads.services.control import describe_change
 from workloads.standings import Standing, Standings
 from workloads.usage import BranchUsage
 
@@ -20,6 +21,8 @@ register = template.Library()
 register.filter("cpu", quantities.format_cpu)
 register.filter("memory", quantities.about_memory)
 register.filter("counted", quantities.counted)
+register.filter("exactly", quantities.format_duration)
+register.filter("change", describe_change)
 register.filter("shell", shlex.join)
 
 
@@ -60,6 +63,11 @@ def badge(value: str) -> str:
 @register.filter
 def standing_in(workload: Workload, standings: Standings) -> Standing | None:
     return standings.of(workload)
+
+
+@register.filter
+def spaced(key: str) -> str:
+    return key.replace("_", " ").replace("gpu", "GPU")
 
 
 @register.filter

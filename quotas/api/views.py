@@ -11,7 +11,7 @@ from quotas.models import Cluster, Node, Pool, Quota
 from quotas.scheduler.resources import Resources
 from quotas.services.branches import save_branch
 from quotas.services.pools import save_cluster, save_pool
-from tenants.api.base import Formatted, Listing, NamedResource
+from tenants.api.base import Formatted, Listing, NamedResource, NamedSerializer
 from tenants.models import Scope
 from turnwell.quantities import format_cpu, format_duration, format_memory
 
@@ -20,11 +20,6 @@ class ResourcesSerializer(serializers.Serializer[Resources]):
     gpus = serializers.IntegerField()
     cpu = Formatted(format_cpu, allow_null=True)
     memory = Formatted(format_memory, allow_null=True)
-
-
-class NamedSerializer(serializers.Serializer[Any]):
-    name = serializers.CharField()
-    title = serializers.CharField()
 
 
 class ClusterSerializer(NamedSerializer):
@@ -78,13 +73,22 @@ class QuotaSerializer(serializers.Serializer[Quota]):
 class BranchSerializer(NamedSerializer):
     quota = serializers.SerializerMethodField()
     approval = serializers.SerializerMethodField()
+    policy = serializers.SerializerMethodField()
+    budget = serializers.SerializerMethodField()
+    archived = serializers.BooleanField()
 
     @extend_schema_field(serializers.DictField(child=QuotaSerializer()))
     def get_quota(self, scope: Scope) -> dict[str, Any]:
         return {quota.pool.name: QuotaSerializer(quota).data for quota in scope.quotas.all()}
 
-    def get_approval(self, scope: Scope) -> dict[str, int] | None:
-        return None if scope.approval_above_gpus is None else {"above_gpus": scope.approval_above_gpus}
+    def get_approval(self, scope: Scope) -> dict[str, Any] | None:
+        return scope.settings_under("approval") or None
+
+    def get_policy(self, scope: Scope) -> dict[str, Any] | None:
+        return scope.settings_under("policy") or None
+
+    def get_budget(self, scope: Scope) -> dict[str, Any] | None:
+        return scope.settings_under("budget") or None
 
 
 class DepartmentSerializer(BranchSerializer):

@@ -3,23 +3,33 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from django import forms
 from django.db.models import Prefetch
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from quotas.entries import BranchEntry, DepartmentEntry, ProjectEntry
-from quotas.models import Pool, Quota
+from quotas.models import Pool, Quota, QuotaRequest
+from quotas.policies import Policy
 from quotas.services.branches import save_branch
 from tenants.callers import principal_of
 from tenants.models import Grant, Scope
 from tenants.pages.editing import edit_page
-from tenants.pages.forms import Choice, EntryForm, Text, Where
+from tenants.pages.forms import Choice, EntryForm, Several, Text, Where, Words, YesNo
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services.saving import Saving
 from turnwell.errors import Conflict
 
 _COLUMNS = {"guaranteed": "0", "limit": "none", "weight": "1", "rank": "0"}  # each with its default
+_SECTIONS = {
+    "approval": ("Approval", "Work that meets any of these needs it."),
+    "policy": ("Policy", "It holds for everything inside, which can only tighten it."),
+    "budget": ("Budget", "Like the quota, it is set one level up."),
+}
+_PRIORITIES = [("low", "Low"), ("normal", "Normal"), ("high", "High")]
+_PERIODS = "day", "week", "month", "quarter", "year"
+_WHEN_SPENT = [("warn", "Only say so"), ("wait", "Nothing new starts"), ("stop", "Running work stops too")]
 
 
 class BranchForm(EntryForm):
@@ -28,10 +38,26 @@ class BranchForm(EntryForm):
     name = Text("Name", "Letters, digits, - and _. It never changes.", required=True)
     title = Text("Title")
     above = Choice("Department")
-    above_gpus = Text(
-        "Approval above", "Work with more GPUs than this needs approval. Empty: none does.", path="approval.above_gpus"
-    )
     namespace = Text("Namespace", "Binds one that exists in the cluster. Empty: the portal makes one.", code=True)
+    archived = YesNo("Archived", "It then takes no work, and its quota is free for others. Its history stays.")
+
+    approval_above_gpus = Text("GPUs above", "Over all workers.")
+    approval_above_gpu_hours = Text("GPU-hours above", "Work without a time limit is above any.")
+    approval_priorities = Several("These priorities", widget=forms.CheckboxSelectMultiple(choices=_PRIORITIES))
+    approval_non_preemptible = YesNo("Work that cannot be preempted")
+    approval_pools = Words("These pools", rows=1)
+    approval_expires_after = Text("Undecided requests expire after", example="7d")
+
+    policy_default_time_limit = Text("Default time limit", example="none")
+    policy_max_time_limit = Text("Longest time limit", example="none")
+    policy_gpus_per_person = Text("GPUs for one person", "At a time, over all pools.", example="any")
+    policy_priorities = Several("Only these priorities", widget=forms.CheckboxSelectMultiple(choices=_PRIORITIES))
+    policy_image_prefixes = Words("Only images under", "One to a line.", example="nvcr.io/nvidia", rows=2)
+
+    budget_gpu_hours = Text("GPU-hours", example="no budget")
+    budget_period = Choice("For each", choices=[(each, each.capitalize()) for each in _PERIODS], initial="month")
+    budget_warn_at = Text("Warn at", "Percent.", example="80")
+    budget_when_spent = Choice("When it is spent", choices=_WHEN_SPENT, initial="wait")
 
     def __init__(self, request: HttpRequest, kind: str, scope: Scope | None) -> None:
         super().__init__(request, _current(scope) if scope else {})
@@ -39,6 +65,10 @@ class BranchForm(EntryForm):
         self._offer_parents(principal, kind, scope)
         if kind != Scope.Kind.PROJECT or not principal.is_administrator:
             del self.fields["namespace"]
+        if not scope:
+            del self.fields["archived"]
+        for name, each in self.fields.items():
+            each.path = name.replace("_", ".", 1) if name.startswith(tuple(_SECTIONS)) else each.path
         self.pools = list(Pool.objects.visible_to(principal).order_by("pk"))
         self.aliases = {f"quota.{pool.name}": f"guaranteed-{pool.name}" for pool in self.pools}
         for pool in self.pools:
@@ -49,7 +79,11 @@ class BranchForm(EntryForm):
                 self.fields[f"{column}-{pool.name}"] = field
 
     def _offer_parents(self, principal: Principal, kind: str, scope: Scope | None) -> None:
-        parents = Scope.objects.allowing(principal, Permission.ORGANISE).exclude(kind=Scope.Kind.PROJECT)
+        parents = (
+            Scope.objects.allowing(principal, Permission.ORGANISE)
+            .exclude(kind=Scope.Kind.PROJECT)
+            .filter(archived=False)
+        )
         if scope:
             parents = parents.exclude(path__startswith=scope.path) | Scope.objects.filter(pk=scope.parent_id or 0)
         field = self.fields["above"]
@@ -68,7 +102,19 @@ class BranchForm(EntryForm):
         return document
 
     def plain_fields(self) -> list[Any]:
-        return [field for field in self if "-" not in field.name]
+        return [field for field in self if "-" not in field.name and not field.name.startswith(tuple(_SECTIONS))]
+
+    def sections(self) -> list[tuple[str, str, list[Any], bool]]:
+        """Each with whether it is open, which it is where something is set or wrong."""
+        found = []
+        for section, (title, lead) in _SECTIONS.items():
+            fields = [field for field in self if field.name.startswith(f"{section}_")]
+            is_used = any(
+                each.errors or each.value() not in (None, "", [], "false", each.field.initial)
+                for each in fields
+            )
+            found.append((title, lead, fields, is_used))
+        return found
 
     def quota_rows(self) -> list[tuple[Pool, list[Any]]]:
         return [(pool, [self[f"{column}-{pool.name}"] for column in _COLUMNS]) for pool in self.pools]
@@ -78,8 +124,11 @@ def _current(scope: Scope) -> dict[str, Any]:
     values: dict[str, Any] = {
         "title": scope.title,
         "above": scope.parent and scope.parent.name_if(Scope.Kind.DEPARTMENT),
-        "above_gpus": scope.approval_above_gpus,
+        "archived": scope.archived,
         "namespace": scope.namespace,
+        **{
+            f"{section}_{name}": value for section in _SECTIONS for name, value in scope.settings_under(section).items()
+        },
     }
     for quota in scope.quotas.select_related("pool"):
         weight = repr(quota.weight).removesuffix(".0")
@@ -88,14 +137,26 @@ def _current(scope: Scope) -> dict[str, Any]:
     return values
 
 
-def branch_page(request: HttpRequest, kind: str = Scope.Kind.SITE, name: str = "site") -> HttpResponse:
+def branch_page(
+    request: HttpRequest, budgets: Callable[[Iterable[Scope]], object], kind: str = Scope.Kind.SITE, name: str = "site"
+) -> HttpResponse:
     principal = principal_of(request)
     visible = Scope.objects.visible_to(principal)
     scope = Scope.objects.site() if kind == Scope.Kind.SITE else visible.filter(kind=kind).fetch(name, kind)
     quotas = Prefetch("quotas", Quota.objects.select_related("pool"))
-    grants = Grant.objects.visible_to(principal).filter(scope__in=scope.lineage).select_related("account", "scope")
+    grants = Grant.objects.visible_to(principal).filter(scope__in=scope.lineage).in_full()
+    lineage = Policy.of(scope).scopes
     context = {
         "scope": scope,
+        "rules": [
+            (each, section, rule)
+            for section in ("approval", "policy")
+            for each in reversed(lineage)
+            if (rule := each.settings_under(section))
+        ],
+        "budgets": budgets(reversed(lineage)),
+        "quota_requests": QuotaRequest.objects.visible_to(principal).filter(scope=scope).in_full().order_by("-pk")[:10],
+        "may_ask": principal.can(Permission.REQUEST_QUOTA, scope) and not scope.archived,
         "scope_value": Where.value_for(scope),
         "above": Scope.objects.filter(pk__in=scope.lineage[1:-1]).in_tree_order(),
         "quotas": scope.quotas.select_related("pool"),

@@ -186,7 +186,7 @@ class _Pass:
             return True
         barred, firm = self.holds.closed_to(request, size)
         if firm:
-            holds = [] if request.was_preempted else [pool.holds[key] for key in firm]
+            holds = [] if request.often_preempted else [pool.holds[key] for key in firm]
             loans = frozenset().union(
                 *(hold.loans & pool.branches[hold.request.project].stoppable.keys() for hold in holds)
             )
@@ -233,7 +233,7 @@ class _Pass:
             key, project = victim.request.id, pool.branches.get(victim.request.project)
             if self.decisions.starts.pop(key, None):  # it has not really started yet, so it just does not
                 pool.release(key)
-                pool.enqueue(victim.request._replace(was_preempted=True))
+                pool.enqueue(victim.request._replace(often_preempted=True))
                 continue
             if key in move.loans:
                 cause = Cause.LOAN

@@ -131,7 +131,7 @@ class Holds:
         return found
 
     def review(self) -> None:
-        """Ends the holds that no longer stand, moves others to better nodes, and grants those that are due."""
+        """Ends holds whose nodes or turn have gone, moves others to better nodes, and grants those that are due."""
         pool = self.pool
         self.forget()
         due = {project: first for project in pool.waiting.values() if (first := self._first_due(project))}
@@ -162,7 +162,12 @@ class Holds:
         latest, first = self.now - self.pool.rules.hold_after, None
         for line in project.lines.values():
             head = line.requests[0]
-            if line.size.charge < 2 or head.guest or head.since > latest or head.id in self.pool.holds:
+            if (
+                head.since > latest
+                or head.guest
+                or head.id in self.pool.holds
+                or not self.pool.shapes.is_large(line.size)
+            ):
                 continue
             if first and (-first.priority, first.id) < (-head.priority, head.id):
                 continue

@@ -49,7 +49,7 @@ class Planner:
                 rights,
                 size,
                 request.avoid,
-                request.was_preempted,
+                request.often_preempted,
                 guaranteed,
                 closed,
                 at_limit and request.project,

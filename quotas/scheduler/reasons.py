@@ -114,7 +114,10 @@ class _Explainer:
         if not size.charge or not pool.capacity:
             return ""
         if not project.has_guarantee_for(size.charge) and project.load + size.charge > project.share:
-            return f" {project.name} uses {project.load} of its share of {project.share}, so this can only borrow."
+            uses = (
+                f" {project.name} uses {project.load}, and {size.charge} more would pass its share of {project.share}"
+            )
+            return f"{uses}, so this may stop only its own project's work of lower priority."
         fresh = f", or have not yet run for {format_duration(pool.rules.min_runtime)}" if pool.rules.min_runtime else ""
         return f" The workloads in its way may not be stopped for it{fresh}." if pool.running else ""
 

@@ -41,14 +41,14 @@ def rights_of(pool: PoolState, request: Request, size: Size, loans: frozenset[in
         yield Rights(stage, loans)
     own = loans | lower
     # Stopping its project's own work can make the project a borrower, or earn the request a claim on others. Either
-    # can be undone by the next claim, so a request that has been preempted does neither, or they could swap for ever.
-    growth = max(project.guaranteed - project.load, project.share - project.load, 0) if request.was_preempted else inf
+    # can be undone by the next claim, so one that was often preempted does neither, or they could swap for ever.
+    growth = max(project.guaranteed - project.load, project.share - project.load, 0) if request.often_preempted else inf
     if lower:
         yield Rights((), own, growth=growth)
     if reaches and lower:
         yield Rights(reaches[-1], own, growth=growth)
     relief = sum(project.stoppable[key].size.charge for key in own & project.stoppable.keys())
-    if request.was_preempted or not (size.charge and relief):
+    if request.often_preempted or not (size.charge and relief):
         return
     if (wider := _reaches(pool, project, size.charge - relief)) and wider[-1:] != reaches[-1:]:
         if wider[-1][-1].to_guarantee:

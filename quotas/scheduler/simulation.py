@@ -11,7 +11,7 @@ from typing import NamedTuple
 from quotas.scheduler.admission import schedule
 from quotas.scheduler.holds import FIRM_AFTER
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import Holding, Request
+from quotas.scheduler.work import OFTEN, Holding, Request
 
 
 class Ending(StrEnum):
@@ -25,6 +25,7 @@ class Job:
     request: Request  # `since` is when it arrives
     pools: Sequence[PoolState]  # in order of preference; each could run it
     duration: float  # what is left to do, which the scheduler never sees
+    preemptions: int = field(default=0, init=False)
     offered_to: int = field(default=0, init=False)  # how many of its pools have it in their queue
 
 
@@ -92,7 +93,7 @@ class Simulation:
 
     def _settle(self) -> None:
         while self._stale:
-            pool = next(iter(self._stale))
+            pool = min(self._stale, key=lambda each: each.guests)  # work gets the pool that it prefers first
             del self._stale[pool]
             decisions = schedule(pool, self.now)
             for key, holding in decisions.starts.items():
@@ -124,7 +125,7 @@ class Simulation:
     def _watch(self, job: Job) -> None:
         """Wakes its pool when it has waited long enough for a hold, and for that to be firm."""
         pool = job.pools[0]
-        if pool.shapes.size(job.request.wanted).charge > 1:
+        if pool.shapes.is_large(pool.shapes.size(job.request.wanted)):
             for times in 1, FIRM_AFTER:
                 self._at(job.request.since + times * pool.rules.hold_after, pool, job)
 
@@ -144,8 +145,13 @@ class Simulation:
 
     def _preempt(self, pool: PoolState, key: int) -> None:
         job, length = self.jobs[key], self.now - self._end(pool, key, Ending.PREEMPTED).started_at
+        job.preemptions += 1
         job.duration -= length - min(self.restart_cost, length)
-        job.request = job.request._replace(since=self.now, time_left=job.request.time_left - length, was_preempted=True)
+        job.request = job.request._replace(
+            since=self.now,
+            time_left=job.request.time_left - length,
+            often_preempted=job.request.often_preempted or job.preemptions >= OFTEN,
+        )
         if job.request.project in pool.branches:
             self._offer(job)
 

@@ -42,6 +42,12 @@ class Shapes:
             self._known[wanted] = Size(each, wanted.workers, self._charge(each * wanted.workers))
         return self._known[wanted]
 
+    def is_large(self, size: Size) -> bool:
+        """Whether it needs more room than the smallest charged work leaves behind."""
+        if size.charge != 1:
+            return size.charge > 1
+        return size.workers > 1 or not size.each.fits_in(self.size(Wanted(int(self.has_gpus))).each)
+
     def _default(self, gpus: int) -> Resources:
         """The part of the leanest node that could run it, so that a default never rules a node out."""
         hosts = [(size, self.units_in(size)) for size in self.sizes if size.gpus >= gpus]

@@ -159,7 +159,7 @@ class PoolState:
             request.preemptible,
             request.avoid,
             request.guest,
-            request.was_preempted,
+            request.often_preempted,
         )
 
     def _join_line(self, request: Request) -> None:

@@ -27,7 +27,7 @@ class Trial:
         self._lost: dict[Branch, list[tuple[int, int]]] = {}  # the total and the last to go, after each victim
 
         guaranteed = pool.branches[request.project].has_guarantee_for(size.charge)
-        self.in_any_order = request.was_preempted and not guaranteed
+        self.in_any_order = request.often_preempted and not guaranteed
         self._goes_last: Callable[[int, int], int] = min if self.in_any_order else max
         bounds = (*pool.branches[request.project].limited, *rights.caps) if size.charge else ()
         self.excess: dict[Branch, int] = {}
@@ -77,7 +77,7 @@ class Trial:
     def try_to_add(self, holding: Holding) -> bool:
         """Victims are stopped from the smallest up, so a branch must be above its floor before its largest goes.
 
-        A claimant that has been preempted, and has no guarantee to stand on, must get by in any order. So none of its
+        A claimant that was often preempted, and has no guarantee to stand on, must get by in any order. So none of its
         victims can claim its way back, and the two cannot swap for ever.
         """
         charge, floors, after = holding.size.charge, self.floors(holding) or (), []

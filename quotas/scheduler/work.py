@@ -8,6 +8,7 @@ from typing import NamedTuple
 from quotas.scheduler.resources import Size, Wanted
 
 NEW_NODE = "(new node)"  # stands for a node that an autoscaler has yet to add
+OFTEN = 3
 
 
 def listed(nodes: Iterable[str]) -> str:
@@ -25,7 +26,7 @@ class Request(NamedTuple):
     time_left: float = inf  # of its time limit
     since: float = 0  # when it last entered the queue
     guest: bool = False  # it prefers another pool, so here it may only take what is idle
-    was_preempted: bool = False
+    often_preempted: bool = False  # OFTEN times, or once before it had even started
 
 
 @dataclass(slots=True)

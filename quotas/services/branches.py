@@ -6,8 +6,17 @@ from typing import Any
 
 from django.db import transaction
 
-from quotas.entries import BranchEntry, DepartmentEntry, ProjectEntry, QuotaEntry
+from quotas.entries import (
+    ApprovalEntry,
+    BranchEntry,
+    BudgetEntry,
+    DepartmentEntry,
+    PolicyEntry,
+    ProjectEntry,
+    QuotaEntry,
+)
 from quotas.models import Pool, Quota
+from quotas.policies import check_tightens
 from quotas.stakes import Stake, check_stakes
 from quotas.waking import wake_pools
 from tenants import locks
@@ -50,13 +59,27 @@ class Reorganisation:
             kind = Scope.Kind.PROJECT if isinstance(entry, ProjectEntry) else Scope.Kind.DEPARTMENT
             scope = existing(self.principal, Scope.objects.filter(kind=kind), entry.name, saving, kind)
             scope = scope or Scope(kind=kind, name=entry.name)
-            values = entry.given("title", "namespace") | entry.given_under("approval", "above_gpus")
-            parent = self._parent(scope, entry)
+            parent, values = self._parent(scope, entry), self._values(entry)
+            before = {name: getattr(scope, name) for name in values}
             save_scope(self.principal, scope, parent, values)
+            changed = [name for name, value in before.items() if getattr(scope, name) != value]
+            if any(name.startswith("budget_") for name in changed):
+                self._require_above(scope, parent, "budget")
+            if any(name.startswith("policy_") for name in changed):
+                check_tightens(scope, changed)
             if "quota" in entry.model_fields_set:
                 self._save_quotas(scope, parent, entry.quota)
         self.paths[scope.pk] = f"{path}." if path else ""
         return scope
+
+    def _values(self, entry: BranchEntry) -> dict[str, Any]:
+        values = entry.given("title", "namespace", "archived")
+        for section, kind in ("approval", ApprovalEntry), ("policy", PolicyEntry), ("budget", BudgetEntry):
+            values |= entry.given_under(section, *kind.model_fields)
+        if names := values.get("approval_pools"):
+            pools = Pool.objects.all() if self.principal.is_administrator else Pool.objects.visible_to(self.principal)
+            values["approval_pools"] = sorted({pools.resolve(name, "approval.pools").name for name in names})
+        return values
 
     def _parent(self, scope: Scope, entry: BranchEntry) -> Scope:
         field = "parent" if isinstance(entry, DepartmentEntry) else "department"
@@ -88,14 +111,19 @@ class Reorganisation:
                 old = {field: getattr(quota, field) for field in _FIELDS}
                 audit.record(self.principal, "quota.delete", quota.name, scope, old=old)
                 quota.delete()
+                scope.quota_requests.filter(pool=pool).supersede()
 
     def _save_quota(self, quota: Quota, parent: Scope, values: Mapping[str, Any]) -> None:
+        before = quota.guaranteed, quota.limit
         if save_changes(self.principal, quota, values, quota.scope):
             self._require_above(quota.scope, parent)
+        if (quota.guaranteed, quota.limit) != before:
+            quota.scope.quota_requests.filter(pool=quota.pool).supersede()
 
-    def _require_above(self, scope: Scope, parent: Scope) -> None:
+    def _require_above(self, scope: Scope, parent: Scope, what: str = "quota") -> None:
         if not self.principal.can(Permission.ORGANISE, parent):
-            raise Forbidden(f"The quota of {scope.label} is set one level up, by an administrator of {parent.label}.")
+            detail = f"The {what} of {scope.label} is set one level up, by an administrator of {parent.label}."
+            raise Forbidden(detail, place=scope)
 
 
 def _check_tree(paths: Mapping[int, str]) -> None:
@@ -109,5 +137,7 @@ def _check_tree(paths: Mapping[int, str]) -> None:
             quota.limit,
             paths.get(quota.scope_id),
         )
-        for quota in Quota.objects.select_related("scope__parent", "pool").order_by("pool", "scope")
+        for quota in Quota.objects.filter(scope__archived=False)
+        .select_related("scope__parent", "pool")
+        .order_by("pool", "scope")
     )

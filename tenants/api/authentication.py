@@ -5,25 +5,29 @@ from django.conf import settings
 from django.core.cache import cache
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
-from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 from rest_framework.throttling import BaseThrottle
 
+from tenants.callers import address_of
 from tenants.models import Account
-from tenants.services.tokens import account_for_token
+from tenants.services.tokens import token_for
+from turnwell.errors import Unauthenticated
 
 
 class BearerAuthentication(BaseAuthentication):
-    def authenticate(self, request: Request) -> tuple[Account, str]:
-        scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not secret.strip():
-            raise AuthenticationFailed("Send an API token, as `Authorization: Bearer TOKEN`.")
-        account = account_for_token(secret.strip())
-        if not account:
-            raise AuthenticationFailed(
-                "This token is wrong, expired or revoked. Make a new one on the API tokens page."
-            )
-        return account, "token"
+    """Takes the portal's own tokens, and providers' JWT access tokens."""
+
+    def authenticate(self, request: Request) -> tuple[Account, object]:
+        scheme, *rest = request.headers.get("Authorization", "").split() or [""]
+        if scheme.lower() != "bearer" or len(rest) != 1:
+            raise Unauthenticated("Send an API token, as `Authorization: Bearer TOKEN`.")
+        if rest[0].count(".") == 2 and rest[0].isascii():
+            from tenants.sso.bearer import AccessTokens
+
+            return AccessTokens(address_of(request)).authenticate(request)[0], "jwt"
+        if not (token := token_for(rest[0])):
+            raise Unauthenticated("This token is wrong, expired or revoked. Make a new one on the API tokens page.")
+        return token.account, token
 
     def authenticate_header(self, request: Request) -> str:
         return "Bearer"

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from drf_spectacular.utils import extend_schema, extend_schema_view
+from drf_spectacular.utils import extend_schema, extend_schema_view, inline_serializer
 from rest_framework import mixins, serializers, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.views import APIView
 
 from tenants.callers import principal_of
 from tenants.principal import Principal
@@ -64,6 +65,27 @@ class NamedResource(mixins.RetrieveModelMixin, Listing):
         return self.show(self.get_queryset().get(pk=row.pk), status)
 
 
+class ForAdministrators(APIView):
+    def check_permissions(self, request: Request) -> None:
+        super().check_permissions(request)
+        principal_of(request).require_administrator("see or change this")
+
+
+class NamedSerializer(serializers.Serializer[Any]):
+    name = serializers.CharField()
+    title = serializers.CharField()
+
+
+def words() -> serializers.ListField:
+    return serializers.ListField(child=serializers.CharField())
+
+
+def whole_list(item: type[serializers.Serializer[Any]]) -> Any:
+    """The schema of a list that is never split into pages."""
+    fields = {"results": item(many=True), "next": serializers.URLField(allow_null=True)}
+    return inline_serializer(item.__name__.replace("Serializer", "List"), fields)
+
+
 class ScopedSerializer(serializers.Serializer[Any]):
     """Says where a row with a `scope` belongs. With neither a project nor a department, that is the site."""
 
@@ -71,10 +93,10 @@ class ScopedSerializer(serializers.Serializer[Any]):
     department = serializers.SerializerMethodField()
 
     def get_project(self, row: Any) -> str | None:
-        return row.scope.name_if("project")
+        return row.scope and row.scope.name_if("project")
 
     def get_department(self, row: Any) -> str | None:
-        return row.scope.name_if("department")
+        return row.scope and row.scope.name_if("department")
 
 
 class Formatted(serializers.CharField):

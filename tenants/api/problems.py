@@ -9,7 +9,8 @@ from django.db import OperationalError
 from django.http import Http404, JsonResponse
 from rest_framework.exceptions import APIException, UnsupportedMediaType
 
-from turnwell.errors import Refusal
+from tenants.callers import note_refusal
+from turnwell.errors import Refusal, TooMany
 
 logger = logging.getLogger(__name__)
 
@@ -31,15 +32,19 @@ def problem(status: int, detail: str, errors: Mapping[str, list[str]] | None = N
 def handle_exception(error: Exception, context: dict[str, Any]) -> JsonResponse | None:
     match error:
         case Refusal():
-            return problem(error.status, error.detail, error.errors)
+            note_refusal(context["request"], error)
+            response = problem(error.status, error.detail, error.errors)
+            if error.status == 401:
+                response["WWW-Authenticate"] = "Bearer"
+            if isinstance(error, TooMany):
+                response["Retry-After"] = str(error.wait)
+            return response
         case Http404():
             return problem(404, "There is no such thing, or you may not see it.")
         case UnsupportedMediaType():
             return problem(415, "Send the body as JSON, with `Content-Type: application/json`.")
         case APIException():
             response = problem(error.status_code, str(error.detail))
-            if header := getattr(error, "auth_header", None):
-                response["WWW-Authenticate"] = header
             if wait := getattr(error, "wait", None):
                 response["Retry-After"] = str(wait)
             return response

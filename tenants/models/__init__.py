@@ -1,7 +1,25 @@
-from tenants.models.accounts import Account, Grant
+from tenants.models.accounts import Account, Identity
 from tenants.models.audit import AuditEntry
-from tenants.models.installation import Installation
+from tenants.models.grants import CustomRole, Grant
+from tenants.models.installation import Installation, Tally
+from tenants.models.providers import Group, Provider
 from tenants.models.scopes import Scope
-from tenants.models.tokens import SignInLink, Token
+from tenants.models.secrets import Secret
+from tenants.models.tokens import PendingLogin, SignInLink, Token
 
-__all__ = ["Account", "AuditEntry", "Grant", "Installation", "Scope", "SignInLink", "Token"]
+__all__ = [
+    "Account",
+    "AuditEntry",
+    "CustomRole",
+    "Grant",
+    "Group",
+    "Identity",
+    "Installation",
+    "PendingLogin",
+    "Provider",
+    "Scope",
+    "Secret",
+    "SignInLink",
+    "Tally",
+    "Token",
+]

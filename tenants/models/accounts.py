@@ -2,9 +2,13 @@ from typing import Self
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.db import models
+from django.db.models import Q
 from django.utils import timezone
+from django.utils.crypto import salted_hmac
 
+from tenants.models.grants import Grant
 from tenants.models.named import NamedQuerySet, unique_name
+from tenants.models.providers import Group
 from tenants.models.scopes import Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
@@ -14,7 +18,10 @@ class AccountQuerySet(NamedQuerySet["Account"]):
     def visible_to(self, principal: Principal) -> Self:
         if principal.is_administrator:
             return self.all()
-        return self.filter(pk__in=Grant.objects.visible_to(principal).values("account"))
+        grants = Grant.objects.visible_to(principal)
+        by_group = Account.groups.through.objects.filter(group__in=grants.values("group")).values("account")
+        made_here = principal.where(Permission.MANAGE_MEMBERS, "made_in") & Q(made_in__isnull=False)
+        return self.filter(Q(pk__in=grants.values("account")) | Q(pk__in=by_group) | made_here)
 
     def people(self) -> Self:
         return self.filter(kind=Account.Kind.PERSON)
@@ -39,6 +46,11 @@ class Account(AbstractBaseUser):
     is_active = models.BooleanField(default=True)
     # Whom a service account counts as, so that nobody approves their own request through one.
     answers_to = models.ForeignKey("self", models.PROTECT, null=True, related_name="+")
+    made_in = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")  # for a service account
+    groups = models.ManyToManyField(Group, related_name="members")
+    totp_sealed = models.TextField(blank=True, default="")
+    totp_step = models.PositiveBigIntegerField(default=0)  # of the last code that was used
+    session_epoch = models.PositiveIntegerField(default=0)  # raising it ends every session
     created_at = models.DateTimeField(default=timezone.now)
 
     objects = AccountManager()
@@ -56,18 +68,22 @@ class Account(AbstractBaseUser):
     def responsible_id(self) -> int:
         return self.answers_to_id or self.pk
 
+    @property
+    def home(self) -> Scope:
+        """Whose audit log tells of it."""
+        return self.made_in or Scope.objects.site()
 
-class GrantQuerySet(models.QuerySet["Grant"]):
-    def visible_to(self, principal: Principal) -> Self:
-        return self.filter(principal.where(Permission.VIEW, "scope"))
+    def get_session_auth_hash(self) -> str:
+        return salted_hmac("turnwell.session", f"{self.session_epoch}:{self.password}", algorithm="sha256").hexdigest()
 
 
-class Grant(models.Model):
-    account = models.ForeignKey(Account, models.CASCADE, related_name="grants")
-    role = models.CharField(max_length=63)
-    scope = models.ForeignKey(Scope, models.PROTECT, related_name="grants")
+class Identity(models.Model):
+    """Who a person is at a provider. Nothing else identifies them."""
 
-    objects = GrantQuerySet.as_manager()
+    account = models.OneToOneField(Account, models.CASCADE, related_name="+")
+    issuer = models.CharField(max_length=500)
+    subject = models.CharField(max_length=255)
+    groups_at = models.DateTimeField(null=True)  # when the provider last said which groups they have
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["account", "role", "scope"], name="grant_is_unique")]
+        constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="identity_is_unique")]

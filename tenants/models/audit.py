@@ -15,7 +15,7 @@ class AuditQuerySet(models.QuerySet["AuditEntry"]):
 
 
 class AuditEntry(models.Model):
-    at = models.DateTimeField(default=timezone.now)
+    at = models.DateTimeField(default=timezone.now, db_index=True)
     account = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
     actor = models.CharField(max_length=254)
     via = models.CharField(max_length=254, blank=True)

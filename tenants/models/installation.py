@@ -2,6 +2,8 @@ import secrets
 
 from django.db import models
 
+from tenants.models.quantities import SecondsField
+
 
 def random_key(length: int = 10) -> str:
     """Fit for Kubernetes names. It starts with a letter and has no vowels, so it reads as no number and no word."""
@@ -14,3 +16,21 @@ class Installation(models.Model):
 
     key = models.CharField(max_length=8)
     production = models.BooleanField()
+
+    allow = models.JSONField(default=list)  # address ranges; empty allows any
+    passwords = models.BooleanField(default=False)
+    require_totp = models.BooleanField(default=False)
+    session_lifetime = SecondsField(default=86400)
+
+    noun, name = "access", "the site"
+
+
+class Tally(models.Model):
+    """How often something was tried, in the stretch of time that `ends` closes."""
+
+    key = models.CharField(max_length=64)
+    ends = models.PositiveBigIntegerField()
+    count = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["key", "ends"], name="tally_is_unique")]

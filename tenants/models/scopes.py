@@ -1,10 +1,11 @@
 """The organisation's tree: the site at the root, departments nested below it, and projects as the leaves."""
 
-from typing import Self
+from typing import Any, Self
 
 from django.db import models
 
 from tenants.models.named import Named, NamedQuerySet, unique_name
+from tenants.models.quantities import SecondsField
 from tenants.principal import Principal
 from tenants.roles import Permission
 
@@ -45,7 +46,26 @@ class Scope(Named):
     parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="children")
     # The ids from the root down to this scope, as "/1/4/9/", so that a branch is one prefix.
     path = models.TextField(db_index=True)
+    archived = models.BooleanField(default=False)  # then so is everything inside it
+
     approval_above_gpus = models.PositiveIntegerField(null=True, default=None)
+    approval_above_gpu_hours = models.PositiveIntegerField(null=True, default=None)
+    approval_priorities = models.JSONField(default=list)
+    approval_non_preemptible = models.BooleanField(default=False)
+    approval_pools = models.JSONField(default=list)  # by name, which never changes
+    approval_expires_after = SecondsField(null=True, default=None)
+
+    policy_default_time_limit = SecondsField(null=True, default=None)
+    policy_max_time_limit = SecondsField(null=True, default=None)
+    policy_gpus_per_person = models.PositiveIntegerField(null=True, default=None)
+    policy_priorities = models.JSONField(default=list)
+    policy_image_prefixes = models.JSONField(default=list)
+
+    budget_gpu_hours = models.PositiveIntegerField(null=True, default=None)
+    budget_period = models.CharField(max_length=8, default="month")
+    budget_warn_at = models.PositiveSmallIntegerField(default=80)  # percent
+    budget_when_spent = models.CharField(max_length=8, default="wait")
+
     # A namespace that existed before the project. Where empty, the portal makes one.
     namespace = models.CharField(max_length=63, blank=True, default="")
 
@@ -75,6 +95,18 @@ class Scope(Named):
     @property
     def url(self) -> str:
         return "/organisation/" if self.kind == self.Kind.SITE else f"/{self.kind}s/{self.name}/"
+
+    def settings_under(self, section: str) -> dict[str, Any]:
+        """Its `approval`, `policy` or `budget` as a site file has them, with only what is set."""
+        fields: list[Any] = [field for field in self._meta.concrete_fields if field.name.startswith(f"{section}_")]
+        values = {field: getattr(self, field.name) for field in fields}
+        if section == "budget" and self.budget_gpu_hours is None:
+            return {}
+        return {
+            field.name.removeprefix(f"{section}_"): getattr(field, "spell", lambda same: same)(value)
+            for field, value in values.items()
+            if value is not None and value is not False and value != []
+        }
 
     def name_if(self, kind: str) -> str | None:
         return self.name if self.kind == kind else None

@@ -6,11 +6,15 @@ from django.db import models
 from django.utils import timezone
 
 from tenants.models.accounts import Account
+from tenants.models.scopes import Scope
 from tenants.principal import Principal
 
 
 class TokenQuerySet(models.QuerySet["Token"]):
     def visible_to(self, principal: Principal) -> Self:
+        """One's own. A service account's are reached through that account."""
+        if principal.is_limited:
+            return self.filter(pk=principal.token_id or 0)
         return self.filter(account=principal.account) if principal.account else self.all()
 
 
@@ -18,9 +22,15 @@ class Token(models.Model):
     account = models.ForeignKey(Account, models.CASCADE, related_name="tokens")
     name = models.CharField(max_length=200)
     digest = models.CharField(max_length=64, unique=True)
+    # Where set, it can do no more than this role could, and only on this branch.
+    role = models.CharField(max_length=63, blank=True)
+    scope = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")
     created_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField(null=True)
     last_used_at = models.DateTimeField(null=True)
+    # A `turnwell login` keeps one row, whose two secrets are replaced at each refresh.
+    refresh_digest = models.CharField(max_length=64, blank=True, db_index=True)
+    fresh_until = models.DateTimeField(null=True)
 
     objects = TokenQuerySet.as_manager()
 
@@ -28,4 +38,15 @@ class Token(models.Model):
 class SignInLink(models.Model):
     account = models.ForeignKey(Account, models.CASCADE, related_name="+")
     digest = models.CharField(max_length=64, unique=True)
+    expires_at = models.DateTimeField()
+
+
+class PendingLogin(models.Model):
+    """A `turnwell login` that waits for somebody to type its code into a browser."""
+
+    digest = models.CharField(max_length=64, unique=True)
+    code = models.CharField(max_length=16, unique=True)
+    machine = models.CharField(max_length=200)
+    address = models.GenericIPAddressField(null=True)
+    account = models.ForeignKey(Account, models.CASCADE, null=True, related_name="+")
     expires_at = models.DateTimeField()

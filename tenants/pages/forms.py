@@ -8,6 +8,7 @@ from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from tenants.callers import note_refusal
 from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
@@ -47,6 +48,28 @@ class Lines(Text):
         return str(super().to_python(value)).replace("\r\n", "\n")
 
 
+class Words(Lines):
+    """A list, as words with spaces, commas or line breaks between."""
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(value) if isinstance(value, list) else value
+
+
+class Several(Text):
+    """A list, as ticked boxes."""
+
+    def to_python(self, value: Any) -> Any:
+        return list(value or [])
+
+
+class YesNo(Choice):
+    def __init__(self, label: str, help_text: str = "", **options: Any) -> None:
+        super().__init__(label, help_text, [("false", "No"), ("true", "Yes")], **options)
+
+    def prepare_value(self, value: Any) -> Any:
+        return "true" if value in (True, "true") else "false"
+
+
 class Pairs(Lines):
     """A mapping, as one NAME=value to a line."""
 
@@ -70,7 +93,7 @@ class Where(Choice):
     """The site, a department or a project."""
 
     def offer(self, principal: Principal, permission: Permission) -> None:
-        scopes = Scope.objects.allowing(principal, permission).in_tree_order()
+        scopes = Scope.objects.allowing(principal, permission).filter(archived=False).in_tree_order()
         choices = [(self.value_for(scope), scope.label[0].upper() + scope.label[1:]) for scope in scopes]
         # The widest scope comes first, and must not be what a hurried click gives.
         self.widget.choices = [("", "Choose"), *choices] if len(choices) > 1 else choices
@@ -89,8 +112,10 @@ class EntryForm(forms.Form):
     fields: dict[str, Any]
     # From a path that errors use to the field that should show them, where no field has that path.
     aliases: Mapping[str, str] = {}
+    status = 400  # of the page, if it has errors
 
     def __init__(self, request: HttpRequest, initial: Mapping[str, Any] | None = None) -> None:
+        self.request = request
         data = request.POST if request.method == "POST" else None
         super().__init__(data, initial=request.GET.dict() | dict(initial or {}), label_suffix="")
 
@@ -110,7 +135,9 @@ class EntryForm(forms.Form):
             for path, messages in invalid.errors.items():
                 self.add_error(self._field_at(path), forms.ValidationError(messages))
         except Refusal as refusal:
+            note_refusal(self.request, refusal)
             self.add_error(None, refusal.detail)
+            self.status = 403 if refusal.status == 403 else 400
         return None
 
     def _field_at(self, path: str) -> str | None:
@@ -128,5 +155,5 @@ def form_page(
     **context: Any,
 ) -> HttpResponse:
     return form.attempt(action) or render(
-        request, template, {"form": form, **context}, status=400 if form.errors else 200
+        request, template, {"form": form, **context}, status=form.status if form.errors else 200
     )

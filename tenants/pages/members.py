@@ -8,15 +8,16 @@ from django.views.decorators.http import require_POST
 
 from tenants.callers import principal_of
 from tenants.entries import GrantEntry, ServiceAccountEntry
-from tenants.models import Account, Grant
+from tenants.models import Account, CustomRole, Grant, Provider
 from tenants.pages.forms import Choice, EntryForm, Text, Where, form_page
-from tenants.roles import ROLES, Permission
+from tenants.pages.tokens import EXPIRIES
+from tenants.roles import Permission
 from tenants.services import members
 
 
 class RoleForm(EntryForm):
     aliases = {"project": "scope", "department": "scope"}
-    field_order = ["email", "name", "scope", "role"]
+    field_order = ["email", "group", "provider", "name", "scope", "role"]
 
     scope = Where("Where", "A role on a department holds for everything inside it.")
     role = Choice("Role", initial="researcher")
@@ -26,22 +27,39 @@ class RoleForm(EntryForm):
         principal = principal_of(request)
         principal.require_somewhere(Permission.MANAGE_MEMBERS)
         self.fields["scope"].offer(principal, Permission.MANAGE_MEMBERS)
-        held = [role for role in ROLES.values() if all(map(principal.can_somewhere, role.permissions))]
+        held = [
+            role
+            for role in CustomRole.objects.with_built_in().values()
+            if all(map(principal.can_somewhere, role.permissions))
+        ]
         self.fields["role"].widget.choices = [(role.name, role.name) for role in held]
 
 
 class MemberForm(RoleForm):
-    email = Text("Email address", "They need not have signed in yet.", required=True)
+    email = Text("Email address", "They need not have signed in yet.")
+    group = Text("Or an SSO group", "Exactly as the provider sends it.", code=True)
+    provider = Choice("The group's provider")
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(request)
+        names = list(Provider.objects.order_by("pk").values_list("name", "name"))
+        self.fields["provider"].widget.choices = names
+        if len(names) < 2:
+            del self.fields["provider"]
+        if not names:
+            del self.fields["group"]
+            self.fields["email"].required = True
 
 
 class ServiceAccountForm(RoleForm):
     name = Text("Name", "Letters, digits, - and _.", required=True)
+    expires_in = Choice("Its token expires", choices=EXPIRIES, initial="365d")
 
 
 def add_member(request: HttpRequest) -> HttpResponse:
     def act(document: dict[str, Any]) -> HttpResponse:
         grant = members.grant_role(principal_of(request), GrantEntry.parse(document))
-        messages.success(request, f"{grant.account.name} has the role {grant.role} in {grant.scope.label}.")
+        messages.success(request, f"{grant.holder} has the role {grant.role} in {grant.scope.label}.")
         return redirect(grant.scope.url)
 
     return form_page(
@@ -64,9 +82,9 @@ def add_service_account(request: HttpRequest) -> HttpResponse:
 def remove_member(request: HttpRequest, pk: str) -> HttpResponse:
     principal = principal_of(request)
     grant = get_object_or_404(Grant.objects.visible_to(principal), pk=pk)
-    if grant.account.kind == Account.Kind.SERVICE:
+    if grant.account and grant.account.kind == Account.Kind.SERVICE and grant.account.grants.count() == 1:
         members.delete_service_account(principal, grant.account)
     else:
         members.revoke_role(principal, grant)
-    messages.success(request, f"{grant.account.name} no longer has the role {grant.role} in {grant.scope.label}.")
+    messages.success(request, f"{grant.holder} no longer has the role {grant.role} in {grant.scope.label}.")
     return redirect("/" if grant.account == principal.account else grant.scope.url)

@@ -1,3 +1,5 @@
+"""One's own tokens, and a service account's."""
+
 from typing import Any
 
 from django.contrib import messages
@@ -8,36 +10,63 @@ from django.views.decorators.http import require_POST
 
 from tenants.callers import principal_of
 from tenants.entries import TokenEntry
-from tenants.models import Token
-from tenants.pages.forms import Choice, EntryForm, Text, form_page
-from tenants.services import tokens
+from tenants.models import Account, CustomRole, Token
+from tenants.pages.forms import Choice, EntryForm, Text, Where, form_page
+from tenants.roles import ADMINISTRATOR, Permission
+from tenants.services import members, tokens
+
+EXPIRIES = [("30d", "In 30 days"), ("90d", "In 90 days"), ("365d", "In a year"), ("", "Never")]
 
 
 class TokenForm(EntryForm):
+    aliases = {"project": "scope", "department": "scope"}
+
     name = Text("Name", example="laptop", required=True)
-    expires_in = Choice(
-        "Expires",
-        choices=[("30d", "In 30 days"), ("90d", "In 90 days"), ("365d", "In a year"), ("", "Never")],
-        initial="90d",
-    )
+    scope = Where("Works in")
+    role = Choice("At most as")
+    expires_in = Choice("Expires", choices=EXPIRIES, initial="90d")
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(request)
+        where = self.fields["scope"]
+        where.offer(principal_of(request), Permission.VIEW)
+        narrower = [choice for choice in where.widget.choices if choice[0] and not choice[0].startswith("site:")]
+        where.widget.choices, where.required = [("", "Everything"), *narrower], False
+        roles = [name for name in CustomRole.objects.with_built_in() if name != ADMINISTRATOR.name]
+        self.fields["role"].widget.choices = [("", "Any role"), *zip(roles, roles, strict=True)]
+
+
+def _service_account(request: HttpRequest, name: str) -> Account | None:
+    if not name:
+        return None
+    principal = principal_of(request)
+    account = Account.objects.visible_to(principal).services().filter(is_active=True).fetch(name, "service account")
+    members.require_over_service_account(principal, account)
+    return account
+
+
+def _tokens(request: HttpRequest, account: Account | None) -> Any:
+    return account.tokens.all() if account else Token.objects.visible_to(principal_of(request))
 
 
 @never_cache
-def token_list(request: HttpRequest) -> HttpResponse:
-    principal = principal_of(request)
+def token_list(request: HttpRequest, name: str = "") -> HttpResponse:
+    principal, account = principal_of(request), _service_account(request, name)
 
     def act(document: dict[str, Any]) -> HttpResponse:
-        token, secret = tokens.create_token(principal, TokenEntry.parse(document))
+        if account:
+            members.require_may_hold_its_token(principal, account)
+        token, secret = tokens.create_token(principal, TokenEntry.parse(document), account)
         return render(request, "tenants/secret.html", {"name": token.name, "secret": secret, "back": request.path})
 
-    rows = Token.objects.visible_to(principal).order_by("-pk")
-    return form_page(request, TokenForm(request), act, "tenants/tokens.html", rows=rows)
+    rows = _tokens(request, account).select_related("scope").order_by("-pk")
+    return form_page(request, TokenForm(request), act, "tenants/tokens.html", rows=rows, service_account=account)
 
 
 @require_POST
-def revoke_token(request: HttpRequest, pk: str) -> HttpResponse:
-    principal = principal_of(request)
-    token = get_object_or_404(Token.objects.visible_to(principal), pk=pk)
-    tokens.revoke_token(principal, token)
+def revoke_token(request: HttpRequest, pk: str, name: str = "") -> HttpResponse:
+    account = _service_account(request, name)
+    token = get_object_or_404(_tokens(request, account), pk=pk)
+    tokens.revoke_token(principal_of(request), token)
     messages.success(request, f"The token {token.name} is revoked.")
-    return redirect("tokens")
+    return redirect(f"/service-accounts/{account.name}/tokens/" if account else "tokens")

@@ -13,6 +13,7 @@ from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services.saving import save_changes
 from turnwell.errors import Invalid
+from turnwell.quantities import counted
 
 MAX_DEPTH = 32
 
@@ -41,9 +42,25 @@ def save_scope(principal: Principal, scope: Scope, parent: Scope, values: Mappin
             raise Invalid.at("parent", f"That makes a cycle: {parent.name} is {scope.name} or lies inside it.")
     if "namespace" in values and (values["namespace"] or "") != scope.namespace:
         _check_namespace(principal, values["namespace"])
+    if parent.archived and not values.get("archived", scope.archived):
+        raise Invalid.at("archived", f"Department {parent.name} is archived. Restore that first.")
+    archiving = bool(values.get("archived", scope.archived)) != scope.archived
+    if archiving:
+        principal.require(Permission.ORGANISE, parent)
     save_changes(principal, scope, {**values, "parent": parent}, scope)
     if placing:
         _place(scope, parent)
+    if archiving and scope.archived:
+        _archive_branch(principal, scope)
+
+
+def _archive_branch(principal: Principal, scope: Scope) -> None:
+    branch = Scope.objects.filter(path__startswith=scope.path)
+    if unfinished := branch.filter(workloads__isnull=False, workloads__ended_at=None).count():
+        has = f"{scope.name} has {counted(unfinished, 'workload')} that did not end yet, paused ones included"
+        raise Invalid.at("archived", f"{has}. Let those end, or cancel them.")
+    for inside in branch.filter(archived=False):
+        save_changes(principal, inside, {"archived": True}, inside)
 
 
 def _check_namespace(principal: Principal, namespace: str | None) -> None:

@@ -47,7 +47,7 @@ class Bench:
         """What was preempted queues again."""
         for key in keys:
             if (holding := self.pool.release(key)).stopping:
-                self.pool.enqueue(holding.request._replace(since=self.now, was_preempted=True))
+                self.pool.enqueue(holding.request._replace(since=self.now))
 
     def reason(self, key):
         return why_waiting(self.pool, self.now)[key]

@@ -12,7 +12,7 @@ from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import Resources, Wanted
 from quotas.scheduler.state import PoolState, Rules
 from quotas.scheduler.tree import Branch
-from quotas.scheduler.work import Request
+from quotas.scheduler.work import OFTEN, Request
 from tests.support.pools import NODE
 from turnwell.quantities import GIB
 
@@ -140,7 +140,7 @@ class Step:
 class World:
     def __init__(self, seed):
         self.random = rng = random.Random(seed)
-        self.nodes = []
+        self.nodes, self.preemptions = [], Counter()
         for number in range(rng.randint(1, 4)):
             size = rng.choice([NODE, NODE, SMALL_NODE])
             foreign = Resources(rng.choice([0, 0, 0, 0, 1]), rng.choice([0, 0, 2000]))
@@ -220,7 +220,9 @@ class World:
     def let_exit(self, odds):
         for key, holding in list(self.pool.running.items()):
             if holding.stopping and self.random.random() < odds:
-                self.pool.enqueue(self.pool.release(key).request._replace(since=self.now, was_preempted=True))
+                self.preemptions[key] += 1
+                often = holding.request.often_preempted or self.preemptions[key] >= OFTEN
+                self.pool.enqueue(self.pool.release(key).request._replace(since=self.now, often_preempted=often))
 
     def decide(self):
         pool, before, replayed = self.pool, Books(self.pool), schedule(self.rebuilt(), self.now)

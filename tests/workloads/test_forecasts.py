@@ -55,7 +55,8 @@ def test_a_dry_run_says_start_borrow_or_wait_and_changes_nothing(cast, workers):
     waiting = dry_run(cast.outsider, 1, project="ranking")
     assert "0 GPUs are free in h100; this needs 1." in waiting["reason"]
     assert waiting["queue"]["place"] == 1
-    assert dry_run(cast.owner, 1, project="vision")["pool"] == "a40"
+    assert dry_run(cast.owner, 1, project="vision")["preempts"] == 1  # it has a claim in its first pool
+    assert dry_run(cast.owner, 0, project="vision", resources={"gpus": 0, "cpu": 11})["pool"] == "a40"
     workers.sweep()
     assert [workload.state for workload in Workload.objects.all()] == ["running"]
 

@@ -175,7 +175,7 @@ def test_a_victim_that_ignores_sigterm_is_killed_after_its_grace_period(cast, wo
     assert cast.admin.workload(victim)["attempts"][0]["exit_code"] == 137
 
 
-def test_work_that_finished_just_before_it_was_preempted_is_not_run_again(cast, workers, run, tmp_path):
+def test_work_that_finished_just_before_it_often_preempted_is_not_run_again(cast, workers, run, tmp_path):
     one_node(cast)
     key = run("ranking", 8, command=["sh", "-c", f"until [ -e {tmp_path}/done ]; do sleep 0.02; done"])
     (tmp_path / "done").touch()
@@ -219,6 +219,16 @@ def test_a_later_pool_is_used_only_where_it_is_idle(cast, workers, run):
     cast.admin.apply(projects=[{"name": "vision", "quota": {"h100": {"limit": 4}}}])
     assert workers.until(key, "running").pool.name == "a40"
     assert outcomes(cast, borrower) == ["preempted"]
+
+
+def test_work_that_has_preempted_in_its_first_pool_starts_there(cast, workers, run, tmp_path):
+    victim = run("ranking", 8, workers=2, command=lingering(tmp_path / "gate"), grace_period="1m")
+    await_log(cast, workers, victim, "ready")
+    key = cast.owner.submit(4, project="vision", pool=["h100", "a40"])
+    workers.until(victim, "stopping")
+    workers.sweep()
+    (tmp_path / "gate").touch()
+    assert workers.until(key, "running").pool.name == "h100"
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from turnwell import __version__
-from turnwell.cli import organisation, session, workloads
+from turnwell.cli import access, organisation, quota_requests, session, workloads
 from turnwell.cli.output import printable
 from turnwell.errors import Refusal
 
@@ -32,5 +32,8 @@ def main() -> None:
 
 
 _server = import_module("portal.commands").COMMANDS if find_spec("portal") and find_spec("portal.commands") else []
-for _command in *session.COMMANDS, *workloads.COMMANDS, *organisation.COMMANDS, *_server:
+_client = [
+    command for module in (session, workloads, organisation, quota_requests, access) for command in module.COMMANDS
+]
+for _command in *_client, *_server:
     main.add_command(_command)

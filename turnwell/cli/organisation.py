@@ -39,7 +39,8 @@ def _described(key: str, change: Any) -> str:
 @json_option
 def quota(as_json: bool) -> None:
     """Show quotas, and what is used and queued."""
-    pools = list(Connection.configured().each("usage/"))
+    portal = Connection.configured()
+    pools = list(portal.each("usage/"))
     if as_json:
         print_json(pools)
         return
@@ -51,7 +52,13 @@ def quota(as_json: bool) -> None:
         say(f"{pool['pool']}: {in_use}. {pool['trouble']}".strip())
         rows = (["  " * (row["depth"] + 1) + row["name"], *(row[key] for key in columns)] for row in pool["branches"])
         print_table(["", *(column.upper() for column in columns)], rows)
+        if shrunk := [
+            f"{row['name']} {row['in_effect']}" for row in pool["branches"] if row["in_effect"] < row["guaranteed"]
+        ]:
+            say(f"The pool is too small for all its guarantees. For now they are: {', '.join(shrunk)}.")
         click.echo()
+    for budget in portal.each("budgets/"):
+        say(budget["detail"])
 
 
 COMMANDS = [apply, quota]

@@ -1,7 +1,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -38,6 +38,19 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     with console.capture() as captured:
         console.print(table)
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_rows(rows: Iterable[Any], columns: Mapping[str, Any], as_json: bool, if_none: str) -> None:
+    """A column is a key of the rows, or a function of a row."""
+    listed = list(rows)
+    if as_json:
+        print_json(listed)
+    elif not listed:
+        say(if_none, aside=True)
+    else:
+        print_table(
+            list(columns), ([pick(row) if callable(pick) else row[pick] for pick in columns.values()] for row in listed)
+        )
 
 
 def local_time(stamp: str | None) -> str | None:

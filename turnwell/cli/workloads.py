@@ -177,6 +177,21 @@ def _control(action: str, summary: str) -> click.Command:
 
 @click.command()
 @id_argument
+@click.option("--time-limit", help="A length of time, or none.")
+@click.option("--priority")
+@json_option
+def change(workload_id: str, as_json: bool, **values: str | None) -> None:
+    """Change a workload's time limit or priority."""
+    if not (body := {key: None if value.lower() == "none" else value for key, value in values.items() if value}):
+        raise click.UsageError("Give --time-limit or --priority.")
+    workload = Connection.configured().call("PATCH", path_of(workload_id), body)
+    _report(workload, as_json)
+    if workload["approval"] and workload["approval"]["pending_change"]:
+        say(f"The change waits for approval: {workload['approval']['reason']}.", aside=True)
+
+
+@click.command()
+@id_argument
 def delete(workload_id: str) -> None:
     """Delete a workload that has ended, with its logs."""
     Connection.configured().call("DELETE", path_of(workload_id))
@@ -192,6 +207,7 @@ COMMANDS = [
     _control("cancel", "Withdraw a request, or stop a workload."),
     _control("pause", "Stop a workload, or take it out of the queue, until it is resumed."),
     _control("resume", "Put a paused workload back in the queue, with its age."),
+    change,
     delete,
     _decision("approve", "Approve somebody else's request."),
     _decision("reject", "Reject somebody else's request."),

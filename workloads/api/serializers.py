@@ -4,28 +4,24 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from quotas.api.views import NamedSerializer, ResourcesSerializer
+from quotas.api.views import ResourcesSerializer
 from quotas.models import Pool
-from tenants.api.base import Formatted, ScopedSerializer
+from tenants.api.base import Formatted, NamedSerializer, ScopedSerializer, words
 from turnwell.quantities import format_duration
 from workloads.models import Attempt, Workload
 from workloads.services.dry_run import Forecast, Would
 from workloads.standings import Standing, Standings
 from workloads.states import Outcome, State
-from workloads.usage import BranchUsage, PoolUsage
-
-
-def _words() -> serializers.ListField:
-    return serializers.ListField(child=serializers.CharField())
+from workloads.usage import BranchUsage
 
 
 class EnvironmentSerializer(NamedSerializer, ScopedSerializer):
     image = serializers.CharField()
-    command = _words()
+    command = words()
     env = serializers.DictField(child=serializers.CharField())
     working_dir = serializers.CharField()
     port = serializers.IntegerField(allow_null=True)
-    use = _words()
+    use = words()
 
 
 class PresetSerializer(NamedSerializer, ScopedSerializer, ResourcesSerializer):
@@ -35,7 +31,7 @@ class PresetSerializer(NamedSerializer, ScopedSerializer, ResourcesSerializer):
 class AttemptSerializer(serializers.Serializer[Attempt]):
     number = serializers.IntegerField()
     pool = serializers.CharField(source="pool.name")
-    nodes = _words()
+    nodes = words()
     resources = ResourcesSerializer()
     charge = serializers.IntegerField()
     lent = serializers.BooleanField(source="is_lent")
@@ -51,7 +47,32 @@ class AttemptSerializer(serializers.Serializer[Attempt]):
         return attempt.outcome if attempt.ended_at else None
 
 
+class ChangeWantedSerializer(serializers.Serializer[Any]):
+    time_limit = serializers.CharField(required=False, allow_null=True)
+    priority = serializers.CharField(required=False)
+
+    def to_representation(self, change: Any) -> dict[str, Any]:
+        return change | ({"time_limit": format_duration(change["time_limit"])} if change.get("time_limit") else {})
+
+
+class BudgetSerializer(ScopedSerializer):
+    gpu_hours = serializers.IntegerField()
+    spent = serializers.FloatField()
+    state = serializers.CharField(help_text="ok, low or spent.")
+    when_spent = serializers.CharField(source="scope.budget_when_spent")
+    starts_at = serializers.DateTimeField()
+    ends_at = serializers.DateTimeField()
+    detail = serializers.CharField(source="sentence")
+
+
+class EffectSerializer(serializers.Serializer[Any]):
+    effects = words()
+
+
 class ApprovalSerializer(serializers.Serializer[Workload]):
+    reason = serializers.CharField(source="approval_reason")
+    expires_at = serializers.DateTimeField(source="approval_expires_at", allow_null=True)
+    pending_change = ChangeWantedSerializer(allow_null=True)
     decided_by = serializers.CharField(source="decided_by.name", allow_null=True)
     decided_at = serializers.DateTimeField(allow_null=True)
     comment = serializers.CharField(source="decision_comment")
@@ -89,8 +110,8 @@ class WorkloadSerializer(serializers.Serializer[Workload]):
     environment = serializers.CharField()
     preset = serializers.CharField()
     image = serializers.CharField()
-    command = _words()
-    args = _words()
+    command = words()
+    args = words()
     env = serializers.DictField(child=serializers.CharField())
     working_dir = serializers.CharField()
     resources = ResourcesSerializer(source="wanted")
@@ -101,6 +122,7 @@ class WorkloadSerializer(serializers.Serializer[Workload]):
     max_restarts = serializers.IntegerField()
     grace_period = Formatted(format_duration, allow_null=True)
     approval = serializers.SerializerMethodField()
+    revision = serializers.IntegerField()
     retry_of = serializers.CharField(source="retry_of.key", allow_null=True)
     created_at = serializers.DateTimeField()
     ended_at = serializers.DateTimeField(allow_null=True)
@@ -151,7 +173,7 @@ class BranchUsageSerializer(serializers.Serializer[BranchUsage]):
     queued = serializers.IntegerField()
 
 
-class PoolUsageSerializer(serializers.Serializer[PoolUsage]):
+class PoolUsageSerializer(serializers.Serializer[Any]):
     pool = serializers.CharField(source="pool.name")
     trouble = serializers.CharField(source="pool.cluster.trouble")
     unit = serializers.CharField()
@@ -160,8 +182,3 @@ class PoolUsageSerializer(serializers.Serializer[PoolUsage]):
     used = serializers.IntegerField()
     free = serializers.IntegerField()
     branches = BranchUsageSerializer(many=True)
-
-
-class UsageSerializer(serializers.Serializer[Any]):
-    results = PoolUsageSerializer(many=True)
-    next = serializers.URLField(allow_null=True)

@@ -9,16 +9,21 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from tenants.api.base import Listing
+from tenants.api.base import Listing, whole_list
 from tenants.callers import principal_of
+from tenants.entries import Decision
 from workloads.api.serializers import (
+    BudgetSerializer,
     BulkSerializer,
+    EffectSerializer,
     EventSerializer,
     ForecastSerializer,
-    UsageSerializer,
+    PoolUsageSerializer,
     WorkloadSerializer,
 )
-from workloads.entries import MAX_BULK, Decision, WorkloadChange, WorkloadEntry, WorkloadFilter
+from workloads.budgets import budgets_for
+from workloads.effects import effects_of
+from workloads.entries import MAX_BULK, WorkloadChange, WorkloadEntry, WorkloadFilter
 from workloads.log_response import log_response
 from workloads.models import Attempt, Workload
 from workloads.services import approvals, control, submission
@@ -117,6 +122,13 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
     def logs(self, request: Request, id: str) -> StreamingHttpResponse:
         return log_response(request._request, self.get_object())
 
+    @extend_schema(responses=EffectSerializer)
+    @action(detail=True)
+    def effect(self, request: Request, id: str) -> Response:
+        """What approving it would do to quota and budgets."""
+        workloads = [each for each in [self.get_object()] if each.awaits_decision]
+        return Response({"effects": next(iter(effects_of(self.principal, workloads)), [])})
+
     @extend_schema(responses=EventSerializer(many=True))
     @action(detail=True)
     def events(self, request: Request, id: str) -> Response:
@@ -127,6 +139,16 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
 class Usage(APIView):
     """For each pool, the tree of quotas with what is used and queued now."""
 
-    @extend_schema(responses=UsageSerializer)
+    @extend_schema(responses=whole_list(PoolUsageSerializer))
     def get(self, request: Request) -> Response:
-        return Response(UsageSerializer({"results": usage_for(principal_of(request)), "next": None}).data)
+        return Response(
+            {"results": PoolUsageSerializer(usage_for(principal_of(request)), many=True).data, "next": None}
+        )
+
+
+class Budgets(APIView):
+    """What is spent of each budget in its present period."""
+
+    @extend_schema(responses=whole_list(BudgetSerializer))
+    def get(self, request: Request) -> Response:
+        return Response({"results": BudgetSerializer(budgets_for(principal_of(request)), many=True).data, "next": None})

@@ -66,6 +66,10 @@ class Migration(migrations.Migration):
                 ("time_limit", tenants.models.quantities.SecondsField(null=True)),
                 ("max_restarts", models.PositiveIntegerField(default=0)),
                 ("grace_period", tenants.models.quantities.SecondsField(null=True)),
+                ("approval_reason", models.TextField(blank=True)),
+                ("approval_expires_at", models.DateTimeField(null=True)),
+                ("revision", models.PositiveIntegerField(default=1)),
+                ("pending_change", models.JSONField(default=None, null=True)),
                 ("decided_at", models.DateTimeField(null=True)),
                 ("decision_comment", models.TextField(blank=True)),
                 (
@@ -99,6 +103,15 @@ class Migration(migrations.Migration):
                     "approval_scope",
                     models.ForeignKey(
                         null=True, on_delete=django.db.models.deletion.PROTECT, related_name="+", to="tenants.scope"
+                    ),
+                ),
+                (
+                    "changed_by",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
                     ),
                 ),
                 (
@@ -192,6 +205,8 @@ class Migration(migrations.Migration):
                 ("cpu", models.PositiveIntegerField()),
                 ("memory", models.PositiveBigIntegerField()),
                 ("charge", models.PositiveIntegerField()),
+                ("charges_gpus", models.BooleanField(default=True)),
+                ("gpu_seconds", models.FloatField(default=0)),
                 ("grace_period", models.PositiveIntegerField(default=30)),
                 ("is_lent", models.BooleanField(default=False)),
                 ("adds_nodes", models.BooleanField(default=False)),
@@ -219,6 +234,7 @@ class Migration(migrations.Migration):
                             ("preempted", "Preempted"),
                             ("paused", "Paused"),
                             ("no_node", "No Node"),
+                            ("over_budget", "Over Budget"),
                         ],
                         max_length=16,
                     ),
@@ -350,6 +366,12 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="workload",
             index=models.Index(fields=["project", "-id"], name="workloads_by_project"),
+        ),
+        migrations.AddIndex(
+            model_name="workload",
+            index=models.Index(
+                condition=models.Q(("pending_change__isnull", False)), fields=["id"], name="workloads_with_a_change"
+            ),
         ),
         migrations.AddIndex(
             model_name="attempt",

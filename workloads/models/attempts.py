@@ -25,6 +25,8 @@ class Attempt(models.Model):
     cpu = models.PositiveIntegerField()
     memory = models.PositiveBigIntegerField()
     charge = models.PositiveIntegerField()
+    charges_gpus = models.BooleanField(default=True)  # in a pool without GPUs, the charge is in CPUs
+    gpu_seconds = models.FloatField(default=0)  # the charge times its length, once it has ended
     grace_period = models.PositiveIntegerField(default=30)
     is_lent = models.BooleanField(default=False)  # it runs on room that is held for other work
     adds_nodes = models.BooleanField(default=False)  # it was admitted to nodes that did not exist yet

@@ -36,8 +36,13 @@ class WorkloadQuerySet(models.QuerySet["Workload"]):
     def awaiting(self, principal: Principal) -> Self:
         """The requests that this principal may decide."""
         own = principal.account.responsible_id if principal.account else 0
-        requests = self.filter(principal.where(Permission.APPROVE, "approval_scope"), state=State.AWAITING_APPROVAL)
-        return requests.exclude(requester=own).exclude(requester__answers_to=own)
+        requests = self.undecided().filter(principal.where(Permission.APPROVE, "approval_scope"))
+        for asker in "requester", "changed_by":
+            requests = requests.exclude(**{asker: own}).exclude(**{f"{asker}__answers_to": own})
+        return requests
+
+    def undecided(self) -> Self:
+        return self.filter(Q(state=State.AWAITING_APPROVAL) | Q(pending_change__isnull=False))
 
     def fetch(self, key: str) -> "Workload":
         if found := self.filter(key=key.lower()).first():
@@ -82,6 +87,12 @@ class Workload(models.Model):
     grace_period = SecondsField(null=True)
 
     approval_scope = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")  # whose rule applies
+    approval_reason = models.TextField(blank=True)
+    approval_expires_at = models.DateTimeField(null=True)
+    revision = models.PositiveIntegerField(default=1)  # counts changes, so that nobody approves what they did not read
+    # A change to work that has started. It goes on as it was approved until this is decided.
+    pending_change = models.JSONField(null=True, default=None)
+    changed_by = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
     decided_by = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
     decided_at = models.DateTimeField(null=True)
     decision_comment = models.TextField(blank=True)
@@ -103,6 +114,7 @@ class Workload(models.Model):
         indexes = [
             models.Index(fields=["state", "-id"], name="workloads_by_state"),
             models.Index(fields=["project", "-id"], name="workloads_by_project"),
+            models.Index(fields=["id"], condition=Q(pending_change__isnull=False), name="workloads_with_a_change"),
         ]
 
     @property
@@ -120,6 +132,16 @@ class Workload(models.Model):
     @property
     def is_final(self) -> bool:
         return self.state in FINAL
+
+    @property
+    def awaits_decision(self) -> bool:
+        return self.state == State.AWAITING_APPROVAL or self.pending_change is not None
+
+    @property
+    def approving_scope(self) -> Scope:
+        """Where the rule was set. If the project has moved away from there since, the project."""
+        rule = self.approval_scope
+        return rule if rule and rule.pk in self.project.lineage else self.project
 
     @property
     def is_ending_for_good(self) -> bool:

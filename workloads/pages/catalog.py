@@ -9,18 +9,13 @@ from django.views.decorators.http import require_POST
 
 from tenants.callers import principal_of
 from tenants.pages.editing import edit_page
-from tenants.pages.forms import EntryForm, Lines, Pairs, Text, Where
+from tenants.pages.forms import EntryForm, Lines, Pairs, Several, Text, Where
 from tenants.roles import Permission
 from workloads.api.serializers import EnvironmentSerializer, PresetSerializer
 from workloads.entries import EnvironmentEntry, PresetEntry
 from workloads.models import Environment, Preset
 from workloads.models.catalog import Use, every_use
 from workloads.services.catalog import delete_item, save_environment, save_preset
-
-
-class Uses(Text):
-    def to_python(self, value: Any) -> Any:
-        return list(value or [])
 
 
 class CatalogForm(EntryForm):
@@ -37,7 +32,7 @@ class EnvironmentForm(CatalogForm):
     env = Pairs("Variables", "Everyone who can use the environment can read them.", example="NCCL_DEBUG=INFO")
     working_dir = Text("Working folder", example="/workspace", code=True)
     port = Text("Port", "Where its web tool listens, if it has one.", example="8888")
-    use = Uses("For", widget=forms.CheckboxSelectMultiple(choices=Use.choices), initial=every_use, required=True)
+    use = Several("For", widget=forms.CheckboxSelectMultiple(choices=Use.choices), initial=every_use, required=True)
 
 
 class PresetForm(CatalogForm):

@@ -42,13 +42,15 @@ class WorkloadForm(EntryForm):
     env = Pairs("Variables", "One to a line. The project's members can read them.", example="NCCL_DEBUG=INFO")
     working_dir = Text("Working folder", code=True)
     workers = Text("Workers", "1 is a standard workload. Several start together.", example="1")
-    priority = Choice("Priority", "Counts inside the project only.", Priority.choices, initial=Priority.NORMAL)
+    priority = Choice("Priority", "Counts inside the project only.", [("", "Normal, if allowed"), *Priority.choices])
     preemptible = Choice(
         "Preemptible",
         "Only preemptible work can borrow.",
         [("", "Yes for training, no for a workspace"), ("true", "Yes"), ("false", "No")],
     )
-    time_limit = Text("Time limit", "Running time, such as 4h. Short work may start sooner.", example="none")
+    time_limit = Text(
+        "Time limit", "Running time, such as 4h. Short work may start sooner.", example="the project's default"
+    )
     max_restarts = Text("Restarts", "After its own failures.", example="0")
     grace_period = Text("Grace period", "Time to save its state when it is stopped.", example="the pool's")
 
@@ -57,7 +59,9 @@ class WorkloadForm(EntryForm):
         principal = principal_of(request)
         principal.require_somewhere(Permission.SUBMIT)
         self.nonce = request.POST.get("nonce") or secrets.token_hex(16)
-        projects = Scope.objects.allowing(principal, Permission.SUBMIT).projects().order_by("name")
+        projects = (
+            Scope.objects.allowing(principal, Permission.SUBMIT).projects().filter(archived=False).order_by("name")
+        )
         environments = Environment.objects.visible_to(principal).order_by("name")
         presets = Preset.objects.visible_to(principal).order_by("gpus", "name")
         pools = Pool.objects.visible_to(principal).order_by("pk")

@@ -7,19 +7,22 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from tenants.callers import principal_of
+from quotas.models import QuotaRequest
+from tenants.callers import note_refusal, principal_of
+from tenants.entries import Decision
 from tenants.models import Scope
 from tenants.pages.paging import newest_first
 from tenants.roles import Permission
 from turnwell.errors import Conflict, Forbidden, Invalid
-from workloads.entries import Decision, WorkloadFilter
+from workloads.effects import effects_of
+from workloads.entries import WorkloadChange, WorkloadFilter
 from workloads.log_response import log_response
 from workloads.models import Workload
+from workloads.models.workloads import Priority
 from workloads.services import approvals, control, submission
 from workloads.standings import Standings
 from workloads.states import State, Trigger
 from workloads.transitions import can_move
-from workloads.usage import usage_for
 
 MAX_EVENTS_SHOWN = 100
 MAX_REQUESTS_SHOWN = 100
@@ -44,14 +47,19 @@ def workload_list(request: HttpRequest) -> HttpResponse:
 def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResponse:
     principal, workload = principal_of(request), _visible(request).fetch(key)
     controls = control.may_control(principal, workload)
-    approves = workload.approval_scope and principal.can(Permission.APPROVE, workload.approval_scope)
+    approves = workload.approval_scope and principal.can(Permission.APPROVE, workload.approving_scope)
+    may_decide = approves and workload.awaits_decision and not approvals.is_own(principal, workload)
     attempts = list(workload.attempts.select_related("pool"))
     context = {
         "workload": workload,
         "attempts": attempts,
         "attempt": attempts[-1] if attempts else None,
         "events": workload.events.order_by("-pk")[:MAX_EVENTS_SHOWN],
-        "may_decide": approves and can_move(workload, Trigger.APPROVE) and not approvals.is_own(principal, workload),
+        "may_decide": may_decide,
+        "effects": effects_of(principal, [workload])[0] if may_decide else [],
+        "may_change": controls and not workload.is_final,
+        "priorities": Priority.choices,
+        "typed": request.POST if "priority" in request.POST else None,
         "may_revoke": approves and can_move(workload, Trigger.REVOKE) and not workload.is_ending_for_good,
         "may_cancel": controls and can_move(workload, Trigger.CANCEL) and not workload.is_ending_for_good,
         "may_pause": controls and can_move(workload, Trigger.PAUSE) and not workload.ending,
@@ -75,6 +83,9 @@ def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
         match action:
             case "cancel":
                 control.cancel(principal, workload)
+            case "change":
+                typed = {name: request.POST.get(name) or None for name in WorkloadChange.model_fields}
+                control.change(principal, workload, WorkloadChange.parse(typed))
             case "pause":
                 control.pause(principal, workload)
             case "resume":
@@ -87,8 +98,13 @@ def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
                 return redirect("workloads")
             case _:
                 decide = {"approve": approvals.approve, "reject": approvals.reject, "revoke": approvals.revoke}[action]
-                decide(principal, workload, Decision.parse({"comment": request.POST.get("comment")}))
+                decide(
+                    principal,
+                    workload,
+                    Decision.parse({name: request.POST.get(name) for name in Decision.model_fields}),
+                )
     except (Invalid, Forbidden, Conflict) as refusal:
+        note_refusal(request, refusal)
         messages.error(request, refusal.detail)
         return workload_page(request, key, refusal.status)
     if "inbox" in request.POST:
@@ -100,10 +116,9 @@ def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
 def inbox(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     waiting = list(_visible(request).awaiting(principal).order_by("pk")[:MAX_REQUESTS_SHOWN])
-    pools = usage_for(principal) if waiting else []
-    usage = {(pool.pool.pk, branch.scope.pk): branch for pool in pools for branch in pool.branches}
     context = {
-        "requests": [(workload, usage.get((workload.pool_id, workload.project_id))) for workload in waiting],
+        "requests": list(zip(waiting, effects_of(principal, waiting), strict=True)),
+        "quota_requests": QuotaRequest.objects.awaiting(principal).in_full().order_by("pk")[:MAX_REQUESTS_SHOWN],
         "own": _visible(request).filter(state=State.AWAITING_APPROVAL, requester=principal.account)[
             :MAX_REQUESTS_SHOWN
         ],

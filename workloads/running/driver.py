@@ -185,7 +185,9 @@ class Driver:
             attempt.abandoned_nodes, attempt.check_at = sorted(abandoned), now + SOON
             if attempt.exit_code is None:
                 attempt.exit_code = workers[0].exit_code
-            attempt.save(update_fields=["ended_at", "abandoned_nodes", "check_at", "exit_code"])
+            if attempt.charges_gpus:
+                attempt.gpu_seconds = attempt.charge * (attempt.ended_at - attempt.admitted_at).total_seconds()
+            attempt.save(update_fields=["ended_at", "gpu_seconds", "abandoned_nodes", "check_at", "exit_code"])
             attempt.workload.ran_for += attempt.running_time.total_seconds()
             attempt.workload.preemptions += attempt.outcome == Outcome.PREEMPTED
             attempt.workload.save(update_fields=["ran_for", "preemptions"])

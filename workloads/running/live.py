@@ -12,11 +12,12 @@ from quotas.scheduler.limits import why_never
 from quotas.scheduler.placement import place
 from quotas.scheduler.resources import NOTHING, Resources, Size, Wanted
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import NEW_NODE, Holding, Request
+from quotas.scheduler.work import NEW_NODE, OFTEN, Holding, Request
 from quotas.snapshot import empty_pool
-from workloads.models import Attempt
+from workloads.models import Attempt, QueueEntry
 from workloads.models.queue import Kept
 from workloads.models.workloads import PRIORITY_RANKS
+from workloads.running.gates import Gates
 from workloads.states import Outcome
 
 AVOID_FOR = timedelta(minutes=10)
@@ -52,7 +53,7 @@ class Queued:
 
 
 class LivePool:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, *, locking: bool = False) -> None:
         self.pool, self.at = pool, timezone.now()
         self.now = self.at.timestamp()
         self.state = self._nodes_and_quotas()
@@ -60,9 +61,15 @@ class LivePool:
         self.returning: set[int] = set()  # preempted work that has not exited yet
         self.queued: dict[int, Queued] = {}
         self.impossible: dict[int, str] = {}  # what could never start here as things stand, and why
+        self.barred: dict[int, str] = {}  # what may not start for now, and why
+        self._gates, self._asked = Gates(self.state, locking=locking), list[tuple[Request, int, str]]()
         self._read_attempts()
         self._read_queue()
         self.state.update_shares()
+
+    def why_barred(self, request: Request, person: int, path: str) -> str | None:
+        """For a request that is not in the queue, as if it were the newest."""
+        return self._gates.barred([*self._asked, (request, person, path)]).get(request.id)
 
     def _nodes_and_quotas(self) -> PoolState:
         unfinished = Attempt.objects.filter(cluster=self.pool.cluster_id, check_at__isnull=False).order_by()
@@ -112,9 +119,13 @@ class LivePool:
         ):
             avoid[key].update(nodes if outcome == Outcome.MISPLACED else [NEW_NODE])
         fields = "pk", "position", "leads", "workload__pool_ids", "workload__reason", "kept_as", "nodes", "loans"
-        rows = self.pool.queue.filter(is_open=True).order_by("workload").values_list(*fields, "since", *_REQUEST)
+        who = "workload__requester", "workload__requester__answers_to", "workload__project__path"
+        entries = self.pool.queue.filter(is_open=True).order_by("workload")
+        # What has had others stopped for it starts where it did that.
+        claimants = QueueEntry.objects.filter(kept_as=Kept.CLAIM).exclude(pool=self.pool).values("workload")
+        rows = entries.exclude(leads=False, workload__in=claimants).values_list(*fields, "since", *who, *_REQUEST)
         verdicts: dict[object, str] = {}
-        for pk, position, leads, pool_ids, reason, kept_as, nodes, loans, since, *asked in rows:
+        for pk, position, leads, pool_ids, reason, kept_as, nodes, loans, since, own, answers_to, path, *asked in rows:
             if asked[0] in self.state.running:  # it ended and queued again between the two queries
                 self.state.release(asked[0])
             request = _request(*asked, avoid=frozenset(avoid.get(asked[0], ())), since=since, guest=not leads)
@@ -125,6 +136,11 @@ class LivePool:
             if verdicts[likeness]:
                 self.impossible[request.id] = verdicts[likeness]
             else:
+                self._asked.append((request, answers_to or own, path))
+        self._asked.sort(key=lambda each: (not self.queued[each[0].id].kept[0], -each[0].priority))
+        self.barred = self._gates.barred(self._asked)
+        for request, *_ in self._asked:
+            if request.id not in self.barred:
                 self.state.enqueue(request)
         for key, queued in self.queued.items():
             if queued.kept[0] and queued.leads and key in self.state.queue:
@@ -160,4 +176,4 @@ def _request(
     time_left = max(time_limit - ran_for, 0) if time_limit else inf
     wanted, waits_since = Wanted(gpus, cpu, memory, workers), since.timestamp() if since else 0
     rank = PRIORITY_RANKS[priority]
-    return Request(key, project, wanted, rank, preemptible, avoid, time_left, waits_since, guest, preemptions > 0)
+    return Request(key, project, wanted, rank, preemptible, avoid, time_left, waits_since, guest, preemptions >= OFTEN)

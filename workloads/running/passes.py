@@ -13,13 +13,16 @@ from quotas.scheduler.reasons import LENT, why_stopped
 from quotas.scheduler.work import NEW_NODE
 from quotas.waking import wake_attempt, wake_pools
 from tenants import locks
+from tenants.principal import Principal
+from tenants.roles import Permission
 from workloads.models import Attempt, QueueEntry, Workload
 from workloads.models.queue import Kept
 from workloads.running import waiting
 from workloads.running.dispatch import installation, namespace_of
 from workloads.running.live import LivePool
+from workloads.services.control import audited
 from workloads.states import Outcome, State, Trigger
-from workloads.transitions import move_all
+from workloads.transitions import move, move_all
 
 _LAUNCH_WITHIN = timedelta(seconds=5)  # after which the sweep takes the message for lost
 
@@ -32,9 +35,12 @@ def run_pass(pool_id: int) -> None:
     if not pool.queue.filter(is_open=True).exists():
         _end_loans(pool, still_lent=())
         return
-    live = LivePool(pool)
+    live = LivePool(pool, locking=True)
     if not pool.cluster.trouble:
-        _Writer(live, schedule(live.state, live.now)).write()
+        writer = _Writer(live, schedule(live.state, live.now))
+        if writer.cancel_what_is_no_longer_allowed():
+            return  # the cancelling asks for another pass
+        writer.write()
     waiting.tell(live)
 
 
@@ -53,7 +59,7 @@ class _Writer:
         self.live, self.pool, self.state, self.decisions = live, live.pool, live.state, decisions
         self.loans = {loan for hold in self.state.holds.values() for loan in hold.loans}
         self.kept = self._changes_to_what_is_kept()
-        rows = Workload.objects.select_for_update(of=["self"]).select_related("project")
+        rows = Workload.objects.select_for_update(of=["self"]).select_related("project", "requester")
         concerned = {
             *decisions.starts,
             *decisions.stops,
@@ -61,6 +67,20 @@ class _Writer:
             *self.kept,
         }
         self.workloads = {workload.pk: workload for workload in rows.filter(pk__in=concerned).order_by("pk")}
+
+    def cancel_what_is_no_longer_allowed(self) -> bool:
+        """Roles are checked again before anything is started or stopped for a request."""
+        keys = {*self.decisions.starts, *(stop.claimant for stop in self.decisions.stops.values())}
+        due = [each for key, each in self.workloads.items() if key in keys and each.state == State.QUEUED]
+        if not due:
+            return False
+        principals = Principal.of_all({each.requester for each in due})
+        refused = [each for each in due if not principals[each.requester_id].can(Permission.SUBMIT, each.project)]
+        for workload in refused:
+            message = f"Cancelled: {workload.requester.name} may no longer submit to project {workload.project.name}."
+            with audited(Principal.system(), workload, "cancel", comment=message):
+                move(workload, Trigger.CANCEL, message)
+        return bool(refused)
 
     def write(self) -> None:
         if self.decisions.is_cut_short:
@@ -111,6 +131,7 @@ class _Writer:
                     nodes=nodes,
                     **holding.size.each._asdict(),
                     charge=holding.size.charge,
+                    charges_gpus=self.state.shapes.has_gpus,
                     grace_period=self.pool.grace_period_for(workload.grace_period),
                     is_lent=key in self.loans,
                     adds_nodes=NEW_NODE in nodes,

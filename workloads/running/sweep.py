@@ -6,13 +6,17 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import timedelta
 
+from django.contrib.sessions.models import Session
 from django.db import connection
 from django.utils import timezone
 
 from quotas.models import Cluster, Pool
+from quotas.services.requests import keep_dates
 from quotas.waking import DRIVE, SCHEDULE, send
+from tenants.rates import forget_old_tallies
 from workloads.backends.protocol import BackendError
 from workloads.models import Attempt, QueueEntry, Submission
+from workloads.running import upkeep
 from workloads.running.dispatch import backend_of
 
 POSTPONE = timedelta(seconds=15)  # so an attempt that keeps failing cannot stall the others
@@ -37,6 +41,12 @@ def sweep_pools() -> None:
         send(SCHEDULE, pool_id)
 
 
+def sweep_dates() -> None:
+    keep_dates()
+    upkeep.review_requests()
+    upkeep.stop_overspending()
+
+
 def sweep_leftovers() -> None:
     """Finds by label what ended attempts have left. What the database does not know is left alone."""
     for cluster in Cluster.objects.filter(error="", pk__in=Pool.objects.values("cluster")):
@@ -44,6 +54,8 @@ def sweep_leftovers() -> None:
             keys = backend_of(cluster).present()
             Attempt.objects.filter(key__in=keys, check_at=None).update(check_at=timezone.now())
     Submission.objects.filter(created_at__lt=timezone.now() - IDEMPOTENCY_KEYS_KEPT).delete()
+    Session.objects.filter(expire_date__lt=timezone.now()).delete()
+    forget_old_tallies()
 
 
 def wake_attempts(keys: Collection[str]) -> None:
@@ -61,4 +73,9 @@ def repeat(chore: Callable[[], None], seconds: float, stopping: threading.Event)
         stopping.wait(seconds)
 
 
-CHORES = (sweep_attempts, 1), (sweep_pools, 5), (sweep_leftovers, 300)
+CHORES = (
+    (sweep_attempts, 1),
+    (sweep_pools, 5),
+    (sweep_dates, 10),
+    (sweep_leftovers, 300),
+)

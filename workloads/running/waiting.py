@@ -18,9 +18,9 @@ def tell(live: LivePool) -> None:
         reasons = dict.fromkeys(state.queue, f"{trouble} This keeps its place in the queue.")
     else:
         reasons = why_waiting(state, live.now)
-    reasons |= live.impossible
+    reasons |= live.barred | live.impossible
     _give_reasons(live, reasons)
-    _offer_to_next_pools(live, reasons)
+    _offer_to_next_pools(live, {key: reason for key, reason in reasons.items() if key not in state.claims})
     order = [key for key in places(state) if live.queued[key].leads]
     estimates = {} if trouble else estimate_starts(state, live.now, live.returning)
     values = {"order": order, "estimates": {str(key): round(at) for key, at in estimates.items()}}
@@ -33,7 +33,7 @@ def _give_reasons(live: LivePool, reasons: dict[int, str]) -> None:
     for key, reason in reasons.items():
         queued = live.queued[key]
         has_more = queued.position + 1 < queued.pools
-        reason += " Its other pools are tried too." if has_more else ""
+        reason += " Its other pools are tried too." if has_more and key not in live.state.claims else ""
         if queued.leads and not (has_more and key in live.impossible) and reason != queued.reason:
             changed[reason].append(key)
     if not changed:

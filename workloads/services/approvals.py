@@ -1,13 +1,13 @@
 from django.db import transaction
 from django.utils import timezone
 
+from tenants.entries import Decision
 from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.errors import Conflict, Forbidden
-from workloads.entries import Decision
-from workloads.models import Workload
-from workloads.services.control import audited, end_early
-from workloads.states import Outcome, Trigger
+from workloads.models import Event, Workload
+from workloads.services.control import apply_change, audited, end_early
+from workloads.states import Outcome, State, Trigger
 from workloads.transitions import locked, move, require_move
 
 
@@ -23,7 +23,7 @@ def reject(principal: Principal, workload: Workload, decision: Decision) -> Work
 def revoke(principal: Principal, workload: Workload, decision: Decision) -> Workload:
     """Takes an approval back. Whatever has started is stopped, and the workload ends as rejected."""
     workload = locked(workload)
-    principal.require(Permission.APPROVE, workload.approval_scope or workload.project)
+    principal.require(Permission.APPROVE, workload.approving_scope)
     require_move(workload, Trigger.REVOKE)
     if not workload.approval_scope:
         raise Conflict(f"Workload {workload.key} needed no approval. Cancel it instead.")
@@ -34,23 +34,55 @@ def revoke(principal: Principal, workload: Workload, decision: Decision) -> Work
     return workload
 
 
+@transaction.atomic
+def expire(principal: Principal, workload: Workload) -> None:
+    workload = locked(workload)
+    if (
+        not workload.awaits_decision
+        or not workload.approval_expires_at
+        or workload.approval_expires_at > timezone.now()
+    ):
+        return
+    with audited(principal, workload, "expire"):
+        if workload.state == State.AWAITING_APPROVAL:
+            move(workload, Trigger.REJECT, "Expired: nobody decided it in time. Retry asks again.")
+        else:
+            _close_change(workload, "A change expired, since nobody decided it in time.", principal)
+
+
 def is_own(principal: Principal, workload: Workload) -> bool:
-    return bool(principal.account and principal.account.responsible_id == workload.requester.responsible_id)
+    """Whoever asked for it, or for the change that is to be decided."""
+    askers = filter(None, (workload.requester, workload.changed_by))
+    return bool(principal.account and principal.account.responsible_id in {each.responsible_id for each in askers})
 
 
 @transaction.atomic
 def _decide(principal: Principal, workload: Workload, decision: Decision, trigger: Trigger, action: str) -> Workload:
     workload = locked(workload)
-    principal.require(Permission.APPROVE, workload.approval_scope or workload.project)
-    require_move(workload, trigger)
+    principal.require(Permission.APPROVE, workload.approving_scope)
+    if not workload.pending_change:
+        require_move(workload, trigger)
     if is_own(principal, workload):
-        raise Forbidden("Somebody else has to decide your own request. You can cancel it.")
+        raise Forbidden("Somebody else has to decide your own request. You can cancel it.", place=workload.project)
+    if decision.revision not in (None, workload.revision):
+        raise Conflict("The request has been changed since you read it. Look at it again.")
     workload.decided_by, workload.decided_at = principal.account, timezone.now()
     workload.decision_comment = decision.comment
     workload.save(update_fields=["decided_by", "decided_at", "decision_comment"])
     with audited(principal, workload, action, comment=decision.comment):
-        move(workload, trigger, _said(trigger.capitalize(), principal, decision), principal.name)
+        if not (change := workload.pending_change):
+            move(workload, trigger, _said(trigger.capitalize(), principal, decision), principal.name)
+            return workload
+        _close_change(workload, _said(f"A change was {trigger}", principal, decision), principal)
+        if trigger is Trigger.APPROVE:
+            apply_change(principal, workload, change)
     return workload
+
+
+def _close_change(workload: Workload, message: str, principal: Principal) -> None:
+    workload.pending_change = None
+    workload.save(update_fields=["pending_change"])
+    Event.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
 
 
 def _said(what: str, principal: Principal, decision: Decision) -> str:

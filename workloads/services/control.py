@@ -1,23 +1,29 @@
 """What a workload's owner, or an administrator of its project, does to it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
+from math import inf
+from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
 
+from quotas.policies import Policy
 from quotas.waking import wake_attempt, wake_pools
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
 from tenants.services.saving import assign
-from turnwell.errors import Conflict
+from turnwell.errors import Conflict, Problems
 from turnwell.quantities import format_duration
 from workloads import logs
+from workloads.approval_rules import ask_approval
 from workloads.entries import WorkloadChange
 from workloads.models import Event, Workload
-from workloads.states import ACTIVE, Outcome, Trigger
-from workloads.transitions import locked, move, require_move
+from workloads.models.workloads import PRIORITY_RANKS
+from workloads.states import ACTIVE, Outcome, State, Trigger
+from workloads.transitions import explain, locked, move, require_move
 
 
 def may_control(principal: Principal, workload: Workload) -> bool:
@@ -61,23 +67,75 @@ def resume(principal: Principal, workload: Workload) -> Workload:
 
 @transaction.atomic
 def change(principal: Principal, workload: Workload, entry: WorkloadChange) -> Workload:
-    """It keeps its place in the queue, or keeps running."""
+    """Asking for more than was approved needs approval again. Work that has started goes on as it is meanwhile."""
     workload = _controlled(principal, workload)
     if workload.is_final:
         raise Conflict(f"Workload {workload.key} cannot be changed: its state is {workload.state}.")
-    old, new = assign(workload, entry.given("time_limit", "priority"))
-    if not new:
+    policy, problems, values = Policy.of(workload.project), Problems(), entry.given("time_limit", "priority")
+    changed = copy(workload)
+    if not (new := assign(changed, values)[1]):
         return workload
-    workload.save(update_fields=list(new))
+    policy.check(
+        problems, changed.time_limit if "time_limit" in new else 1, changed.priority if "priority" in new else None
+    )
+    if "time_limit" in new and changed.time_limit and changed.time_limit <= workload.ran_for:
+        problems.add("time_limit", f"It has run for {format_duration(workload.ran_for)} already. Cancel it instead.")
+    problems.refuse()
+    values = {field: getattr(changed, field) for field in new}
+    asks_more = (changed.time_limit or inf) > (workload.time_limit or inf) or (
+        PRIORITY_RANKS[changed.priority] > PRIORITY_RANKS[workload.priority]
+    )
+    if asks_more and ask_approval(changed, policy.scopes):
+        _ask_again(principal, workload, changed, values)
+    else:
+        apply_change(principal, workload, values)
+    return workload
+
+
+def apply_change(principal: Principal, workload: Workload, values: Mapping[str, Any]) -> None:
+    old, new = assign(workload, values)
+    workload.revision += 1
+    workload.save(update_fields=["revision", *new])
     audit.record(principal, "workload.change", workload.key, workload.project, old, new)
-    limit = format_duration(workload.time_limit) if workload.time_limit else "none"
-    parts = {"time_limit": f"the time limit to {limit}", "priority": f"the priority to {workload.priority}"}
-    message = f"{principal.name} set {' and '.join(parts[field] for field in new)}."
+    message = f"{principal.name} set {describe_change(values)}."
     Event.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
     wake_pools(workload.pool_ids)
     for attempt in workload.attempts.filter(ended_at=None):
         wake_attempt(attempt.pk)
-    return workload
+
+
+def describe_change(values: Mapping[str, Any]) -> str:
+    limit = format_duration(values["time_limit"]) if values.get("time_limit") else "none"
+    parts = {"time_limit": f"the time limit to {limit}", "priority": f"the priority to {values.get('priority')}"}
+    return " and ".join(text for field, text in parts.items() if field in values)
+
+
+def _ask_again(principal: Principal, workload: Workload, changed: Workload, values: dict[str, Any]) -> None:
+    fields = [
+        "approval_scope",
+        "approval_reason",
+        "approval_expires_at",
+        "decided_by",
+        "decided_at",
+        "decision_comment",
+    ]
+    for field in fields:
+        setattr(workload, field, getattr(changed, field))
+    has_started = workload.attempts.exists() or workload.state == State.PAUSED
+    workload.changed_by, workload.pending_change = principal.account, values if has_started else None
+    workload.revision += 1
+    workload.save(update_fields=[*fields, "changed_by", "pending_change", "revision"])
+    why = f"Waiting for approval: {workload.approval_reason}."
+    if has_started:
+        audit.record(principal, "workload.ask-change", workload.key, workload.project, new=values)
+        message = f"{principal.name} asked to set {describe_change(values)}. {why}"
+        Event.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
+        return
+    apply_change(principal, workload, values)
+    if workload.state == State.QUEUED:
+        move(workload, Trigger.REQUEST, why, principal.name)
+    else:
+        explain(workload, why)
 
 
 @transaction.atomic

@@ -18,7 +18,6 @@ from workloads.models import Workload
 from workloads.models.workloads import PRIORITY_RANKS
 from workloads.running.live import LivePool
 from workloads.services.intake import Intake
-from workloads.services.submission import why_approval
 from workloads.standings import Standing, moment
 
 _NEWEST = 2**63  # the id of the request that is tried
@@ -46,11 +45,15 @@ def dry_run(principal: Principal, document: object) -> Forecast:
     first, *others = (pools[pool_id] for pool_id in workload.pool_ids)
     forecast = _in_pool(first, workload, guest=False)
     for pool in others:
-        if forecast.queue and not (as_guest := _in_pool(pool, workload, guest=True)).queue:
+        if (
+            forecast.queue
+            and not forecast.preempts
+            and (as_guest := _in_pool(pool, workload, guest=True)).would is not Would.WAIT
+        ):
             forecast = as_guest
     if not workload.approval_scope:
         return forecast
-    reason = f"It would wait for approval: {why_approval(workload)}. If it had that now: {forecast.reason}"
+    reason = f"It would wait for approval: {workload.approval_reason}. If it had that now: {forecast.reason}"
     return replace(forecast, would=Would.WAIT, reason=reason, needs_approval=True)
 
 
@@ -58,6 +61,8 @@ def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
     live = LivePool(pool)
     state, rank = live.state, PRIORITY_RANKS[workload.priority]
     request = Request(_NEWEST, workload.project_id, workload.wanted, rank, workload.preemptible)
+    if barred := live.why_barred(request, workload.requester.responsible_id, workload.project.path):
+        return Forecast(Would.WAIT, f"It would wait. {barred}", pool.name)
     state.enqueue(request._replace(time_left=workload.time_limit or inf, since=live.now, guest=guest))
     if trouble := pool.cluster.trouble:
         return Forecast(Would.WAIT, f"It would wait. {trouble}", pool.name, queue=_standing(live))

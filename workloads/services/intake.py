@@ -6,6 +6,7 @@ from typing import Any
 from django.conf import settings
 
 from quotas.models import Pool, Quota
+from quotas.policies import Policy
 from quotas.scheduler.limits import why_never
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import Request
@@ -15,6 +16,7 @@ from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.errors import Invalid, Problems
 from turnwell.quantities import format_duration
+from workloads.approval_rules import ask_approval
 from workloads.entries import WorkloadEntry
 from workloads.models import Environment, Preset, Workload
 from workloads.models.catalog import Use
@@ -32,6 +34,8 @@ class Intake:
         if name.lower() not in self._projects:
             project = Scope.objects.visible_to(self.principal).projects().resolve(name, "project", "project")
             self.principal.require(Permission.SUBMIT, project)
+            if project.archived:
+                raise Invalid.at("project", f"Project {project.name} is archived, and takes no work.")
             self._projects[name.lower()] = ProjectIntake(self.principal, project)
         return self._projects[name.lower()]
 
@@ -44,7 +48,7 @@ class ProjectIntake:
         self.principal, self.project = principal, project
         self.quotas = list(Quota.objects.filter(scope__in=project.lineage).select_related("scope", "pool"))
         self.pools = {quota.pool.name.lower(): quota.pool for quota in self.quotas if quota.scope_id == project.pk}
-        self.rules = list(Scope.objects.filter(pk__in=project.lineage, approval_above_gpus__isnull=False))
+        self.policy = Policy.of(project)
         self._states: dict[int, PoolState] = {}
         self._items: dict[tuple[type, str], Any] = {}
 
@@ -55,9 +59,9 @@ class ProjectIntake:
             requester=self.principal.account,
             kind=entry.kind,
             workers=entry.workers,
-            priority=entry.priority,
+            priority=self.policy.priority(entry.priority),
             preemptible=Kind(entry.kind) is Kind.TRAINING if entry.preemptible is None else entry.preemptible,
-            time_limit=entry.time_limit,
+            time_limit=self.policy.time_limit(entry.time_limit),
             max_restarts=entry.max_restarts,
             grace_period=entry.grace_period,
         )
@@ -69,11 +73,13 @@ class ProjectIntake:
         with problems.under():
             self._fill_in_resources(workload, entry)
             self._choose_pools(workload, entry)
+        self.policy.check(problems, workload.time_limit, workload.priority)
+        self.policy.check_program(problems, workload.image, (workload.gpus or 0) * workload.workers)
         problems.refuse()
         workload.name = entry.name or _name_for(workload)
-        # The highest rule that applies decides who may approve.
-        broken = [rule for rule in self.rules if workload.total_gpus > (rule.approval_above_gpus or 0)]
-        workload.approval_scope = min(broken, key=lambda rule: len(rule.lineage), default=None)
+        ask_approval(
+            workload, self.policy.scopes, [pool.name for pool in self.pools.values() if pool.pk in workload.pool_ids]
+        )
         return workload
 
     def _item(self, model: Any, name: str, field: str) -> Any:
@@ -139,6 +145,9 @@ class ProjectIntake:
                 possible.append(pool)
         if not possible:
             problems.refuse()
+        if not entry.pool:  # one that needs approval is used only by name, as long as another will do
+            guarded = {name for scope in self.policy.scopes for name in scope.approval_pools}
+            possible = [pool for pool in possible if pool.name not in guarded] or possible
         workload.pool, workload.pool_ids = possible[0], [pool.pk for pool in possible]
 
     def _pool(self, name: str) -> Pool:

@@ -10,7 +10,7 @@ from tenants import locks
 from tenants.principal import Principal
 from tenants.services import audit
 from turnwell.errors import Conflict, Invalid, Problems
-from turnwell.quantities import counted, format_cpu, format_duration, format_memory
+from turnwell.quantities import format_cpu, format_duration, format_memory
 from turnwell.schema import MAX_ERRORS
 from workloads.entries import MAX_BULK, WorkloadEntry
 from workloads.models import Submission, Workload
@@ -33,6 +33,7 @@ def submit_many(principal: Principal, documents: object, idempotency_key: str = 
 @transaction.atomic
 def retry(principal: Principal, workload: Workload) -> Workload:
     """The same request as a new workload, checked and approved afresh."""
+    locks.lock(locks.SITE, shared=True)
     intake = Intake(principal).project(workload.project.name)
     if not workload.is_final:
         raise Conflict(f"Workload {workload.key} has not ended: its state is {workload.state}. Cancel it first.")
@@ -99,6 +100,7 @@ def _submit_once(principal: Principal, documents: dict[str, object], key: str) -
 
 
 def _submit(principal: Principal, documents: dict[str, object]) -> list[Workload]:
+    locks.lock(locks.SITE, shared=True)  # so that its project is not archived meanwhile
     intake, problems, workloads = Intake(principal), Problems(), []
     for path, document in documents.items():
         with problems.under(path):
@@ -122,14 +124,7 @@ def _first_move(workload: Workload) -> tuple[Workload, Trigger, str]:
     if not workload.approval_scope:
         again = f" as a retry of {workload.retry_of.key}" if workload.retry_of else ""
         return workload, Trigger.SUBMIT, f"Submitted by {workload.requester.name}{again}."
-    return workload, Trigger.REQUEST, f"Waiting for approval: {why_approval(workload)}."
-
-
-def why_approval(workload: Workload) -> str:
-    rule = workload.approval_scope
-    assert rule
-    above = counted(rule.approval_above_gpus or 0, "GPU")
-    return f"work above {above} needs it in {rule.label}, and this asks for {workload.total_gpus}"
+    return workload, Trigger.REQUEST, f"Waiting for approval: {workload.approval_reason}."
 
 
 def _summary(workload: Workload) -> dict[str, Any]:

@@ -90,6 +90,7 @@ def test_a_job_that_could_never_run_is_reported_and_left_out(simulate):
         JOBS.replace("\n", "\r\n").encode("utf-8-sig"),
         JOBS.replace(",", "\t").encode("utf-16"),
         JOBS.replace(",", ";").replace("400", "400,0"),
+        JOBS.replace("gpus", "gpus,Remarks").replace(",8\n", ",8,any text\n"),
         "sep=;\n" + JOBS.replace(",", ";"),
         "\n,,,\n" + JOBS.replace("\n", ",,\n\n").replace(HEADER, HEADER.upper()).replace("llm", " LLM "),
         'gpus,workers,id,project,duration_s,submit_s\n8.0,1,"o",llm,1e2,400\n8,1,b,vision,1000,0',

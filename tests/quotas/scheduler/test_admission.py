@@ -102,7 +102,7 @@ def test_work_that_prefers_another_pool_takes_only_what_nobody_here_wants():
         ({}, ("llm", 6, {"preemptible": False}), (4, {"preemptible": False}), "llm has 6 of its 8 guaranteed"),
         ({"free": (8,)}, None, (8, {"preemptible": False}), "The pool is short of GPUs, so that is down from 8."),
         ({"limit": 8}, ("llm", 4, {}), (1, {"cpu": 72_000}), "this counts as 6, for the CPU and memory it takes"),
-        ({"free": (8,)}, ("llm", 8, {}), (1, {}), "llm uses 8 of its share of 8, so this can only borrow."),
+        ({"free": (8,)}, ("llm", 8, {}), (1, {}), "llm uses 8, and 1 more would pass its share of 8, so"),
     ],
 )
 def test_every_wait_has_a_reason_with_numbers(options, first, second, reason):

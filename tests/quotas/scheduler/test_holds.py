@@ -91,6 +91,15 @@ def test_a_holder_that_has_claimed_its_room_is_no_loan_of_the_next_hold():
     assert not pool.decide(after=600).stops
 
 
+def test_one_gpu_with_more_than_its_part_of_the_cpus_is_large_too():
+    pool = Bench({"llm": 8}, free=(8,))
+    for _ in range(7):
+        pool.running("llm", 1, "n1")
+    key = pool.ask("llm", 1, cpu=23_000)
+    pool.decide(after=600)
+    assert list(pool.pool.holds) == [key]
+
+
 def test_a_hold_passes_to_its_projects_more_urgent_work():
     pool, *_ = held(preemptible=False)
     urgent = pool.ask("llm", 8, priority=1)

@@ -1,0 +1,51 @@
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from quotas.entries import QuotaRequestEntry
+from quotas.models import QuotaRequest
+from quotas.services import requests
+from tenants.api.base import Listing, ScopedSerializer
+from tenants.api.members import ID_PATTERN
+from tenants.entries import Decision
+
+
+class QuotaRequestSerializer(ScopedSerializer):
+    id = serializers.CharField()
+    state = serializers.CharField()
+    pool = serializers.CharField(source="pool.name")
+    more = serializers.IntegerField()
+    justification = serializers.CharField()
+    until = serializers.DateTimeField(allow_null=True)
+    requester = serializers.CharField(source="requester.name")
+    created_at = serializers.DateTimeField()
+    decided_by = serializers.CharField(source="decided_by.name", allow_null=True)
+    decided_at = serializers.DateTimeField(allow_null=True)
+    comment = serializers.CharField()
+
+
+class QuotaRequests(mixins.RetrieveModelMixin, Listing):
+    queryset = QuotaRequest.objects.in_full()
+    serializer_class = QuotaRequestSerializer
+    lookup_value_regex = ID_PATTERN
+
+    @extend_schema(request=QuotaRequestEntry)
+    def create(self, request: Request) -> Response:
+        return self.show(requests.ask(self.principal, QuotaRequestEntry.parse(request.data)), 201)
+
+    @extend_schema(request=Decision)
+    @action(detail=True, methods=["post"])
+    def approve(self, request: Request, pk: str) -> Response:
+        return self.show(requests.approve(self.principal, self.get_object(), Decision.parse(request.data)))
+
+    @extend_schema(request=Decision)
+    @action(detail=True, methods=["post"])
+    def reject(self, request: Request, pk: str) -> Response:
+        return self.show(requests.reject(self.principal, self.get_object(), Decision.parse(request.data)))
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def cancel(self, request: Request, pk: str) -> Response:
+        return self.show(requests.cancel(self.principal, self.get_object()))

@@ -1,0 +1,79 @@
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from quotas.entries import QuotaRequestEntry
+from quotas.models import Pool, Quota, QuotaRequest
+from quotas.services import requests
+from tenants.callers import note_refusal, principal_of
+from tenants.entries import Decision
+from tenants.pages.forms import Choice, EntryForm, Text, Where, form_page
+from tenants.roles import Permission
+from turnwell.errors import Refusal
+
+
+class QuotaRequestForm(EntryForm):
+    aliases = {"project": "scope", "department": "scope"}
+
+    scope = Where("For")
+    pool = Choice("Pool")
+    more = Text("How many more GPUs", "They are added to the guarantee, and to a limit.", required=True)
+    justification = Text("Why", widget=forms.Textarea({"rows": 4}), required=True)
+    until = Text(
+        "Until", "It is undone when that day begins, in UTC. Empty: for good.", widget=forms.DateInput({"type": "date"})
+    )
+
+
+def new_request(request: HttpRequest) -> HttpResponse:
+    principal, form = principal_of(request), QuotaRequestForm(request)
+    principal.require_somewhere(Permission.REQUEST_QUOTA)
+    where = form.fields["scope"]
+    where.offer(principal, Permission.REQUEST_QUOTA)
+    where.widget.choices = [choice for choice in where.widget.choices if not choice[0].startswith("site:")]
+    form.fields["pool"].widget.choices = list(Pool.objects.visible_to(principal).values_list("name", "name"))
+
+    def act(document: dict[str, Any]) -> HttpResponse:
+        return redirect(f"/quota-requests/{requests.ask(principal, QuotaRequestEntry.parse(document)).pk}/")
+
+    return form_page(request, form, act, title="Ask for more quota", button="Ask", back="/organisation/")
+
+
+def request_page(request: HttpRequest, pk: str, status: int = 200) -> HttpResponse:
+    principal = principal_of(request)
+    asked = get_object_or_404(QuotaRequest.objects.visible_to(principal).in_full(), pk=pk)
+    quotas = Quota.objects.filter(pool=asked.pool, scope__archived=False)
+    may_decide = QuotaRequest.objects.awaiting(principal).filter(pk=pk).exists()
+    above = quotas.filter(scope=asked.scope.parent).first() if may_decide else None
+    given = sum(quotas.filter(scope__parent=asked.scope.parent).values_list("guaranteed", flat=True))
+    context = {
+        "asked": asked,
+        "quota": quotas.filter(scope=asked.scope).first(),
+        "above": above,
+        "unassigned": above and above.guaranteed - given,
+        "may_decide": may_decide,
+        "may_cancel": asked.state == QuotaRequest.State.PENDING
+        and principal.can(Permission.REQUEST_QUOTA, asked.scope),
+        "comment": request.POST.get("comment", ""),
+    }
+    return render(request, "quotas/request.html", context, status=status)
+
+
+@require_POST
+def act_on_request(request: HttpRequest, pk: str, action: str) -> HttpResponse:
+    principal = principal_of(request)
+    asked = get_object_or_404(QuotaRequest.objects.visible_to(principal).in_full(), pk=pk)
+    try:
+        if action == "cancel":
+            requests.cancel(principal, asked)
+        else:
+            decide = requests.approve if action == "approve" else requests.reject
+            decide(principal, asked, Decision.parse({"comment": request.POST.get("comment")}))
+    except Refusal as refusal:
+        note_refusal(request, refusal)
+        messages.error(request, refusal.detail)
+        return request_page(request, pk, refusal.status)
+    return redirect(f"/quota-requests/{pk}/")

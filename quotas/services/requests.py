@@ -1,0 +1,149 @@
+"""Requests for more quota: decided one level up, and undone on their end date."""
+
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from quotas.entries import QuotaRequestEntry
+from quotas.models import Pool, Quota, QuotaRequest
+from quotas.scheduler.shares import apportion
+from quotas.services.branches import reorganising
+from quotas.waking import wake_pools
+from tenants import locks
+from tenants.entries import Decision
+from tenants.principal import Principal
+from tenants.roles import Permission
+from tenants.services import audit
+from tenants.services.saving import save_changes
+from tenants.services.scopes import scope_of
+from turnwell.errors import Conflict, Forbidden, Invalid
+from turnwell.schema import MAX_COUNT
+
+State = QuotaRequest.State
+
+EXPIRES_AFTER = timedelta(days=30)
+MAX_PENDING = 20  # for one department or project
+
+
+@transaction.atomic
+def ask(principal: Principal, entry: QuotaRequestEntry) -> QuotaRequest:
+    principal.require_somewhere(Permission.REQUEST_QUOTA)
+    scope = scope_of(principal, entry)
+    if not scope.parent or not principal.account:
+        raise Invalid.at("project", "Name the project or the department that needs more.")
+    principal.require(Permission.REQUEST_QUOTA, scope)
+    pool = Pool.objects.visible_to(principal).resolve(entry.pool, "pool")
+    if scope.archived:
+        raise Conflict(f"{scope.name} is archived.")
+    if entry.until and entry.until <= timezone.now():
+        raise Invalid.at("until", "That has passed. A date means its first moment, in UTC.")
+    if scope.quota_requests.filter(state=State.PENDING).count() >= MAX_PENDING:
+        raise Conflict(f"{scope.name} has the limit of {MAX_PENDING} undecided requests. Cancel one first.")
+    values = entry.given("more", "justification", "until")
+    request = QuotaRequest.objects.create(scope=scope, pool=pool, requester=principal.account, **values)
+    new = entry.model_dump(mode="json", include={"justification", "until"})
+    audit.record(principal, "quota-request.create", request.label, scope, new=new)
+    return request
+
+
+def approve(principal: Principal, request: QuotaRequest, decision: Decision) -> QuotaRequest:
+    """The guarantee grows, and so does a limit. The department above must have that much to give."""
+    try:
+        with reorganising(principal):
+            request = _decide(principal, request, decision, State.APPROVED)
+            quota = Quota.objects.filter(scope=request.scope, pool=request.pool).first()
+            _grow(principal, quota or Quota(scope=request.scope, pool=request.pool), request.more)
+    except Invalid as invalid:
+        raise Conflict(" ".join(message for messages in invalid.errors.values() for message in messages)) from None
+    return request
+
+
+@transaction.atomic
+def reject(principal: Principal, request: QuotaRequest, decision: Decision) -> QuotaRequest:
+    return _decide(principal, request, decision, State.REJECTED)
+
+
+@transaction.atomic
+def cancel(principal: Principal, request: QuotaRequest) -> QuotaRequest:
+    principal.require(Permission.REQUEST_QUOTA, request.scope)
+    return _move(principal, _pending(request), State.CANCELLED)
+
+
+def keep_dates() -> None:
+    """It goes by the database, so whatever fell due while the portal was down is done now."""
+    now, system = timezone.now(), Principal.system()
+    stale = Q(state=State.PENDING) & (Q(until__lte=now) | Q(created_at__lte=now - EXPIRES_AFTER))
+    due = QuotaRequest.objects.filter(stale | Q(state=State.APPROVED, until__lte=now)).in_full().order_by("pk")
+    if not due.exists():
+        return
+    with transaction.atomic():
+        locks.lock(locks.SITE)
+        for request in due:
+            if request.state == State.PENDING:
+                _move(system, request, State.EXPIRED)
+                continue
+            _move(system, request, State.ENDED)
+            if quota := Quota.objects.filter(scope=request.scope, pool=request.pool).first():
+                _grow(system, quota, -request.more)
+                _fit_children(system, quota)
+            wake_pools([request.pool_id])
+
+
+def _decide(principal: Principal, request: QuotaRequest, decision: Decision, state: State) -> QuotaRequest:
+    assert request.scope.parent
+    if not principal.can(Permission.ORGANISE, above := request.scope.parent):
+        raise Forbidden(f"This is decided one level up, by an administrator of {above.label}.", place=request.scope)
+    if principal.account and principal.account.responsible_id == request.requester.responsible_id:
+        raise Forbidden("Somebody else has to decide your own request. You can cancel it.", place=request.scope)
+    request = _pending(request)
+    if state is State.APPROVED and request.until and request.until <= timezone.now():
+        raise Conflict("Its end date has passed.")
+    request.decided_by, request.decided_at, request.comment = principal.account, timezone.now(), decision.comment
+    return _move(principal, request, state)
+
+
+def _pending(request: QuotaRequest) -> QuotaRequest:
+    locks.lock(locks.SITE)
+    request = QuotaRequest.objects.in_full().get(pk=request.pk)
+    if request.state != State.PENDING:
+        raise Conflict(f"This request is {request.state} already.")
+    return request
+
+
+def _move(principal: Principal, request: QuotaRequest, state: State) -> QuotaRequest:
+    old, request.state = {"state": request.state}, state
+    request.save()
+    new = {"state": state, **({"comment": request.comment} if request.comment else {})}
+    audit.record(principal, f"quota-request.{_VERBS[state]}", request.label, request.scope, old, new)
+    return request
+
+
+_VERBS = {
+    State.APPROVED: "approve",
+    State.REJECTED: "reject",
+    State.CANCELLED: "cancel",
+    State.EXPIRED: "expire",
+    State.ENDED: "end",
+}
+
+
+def _grow(principal: Principal, quota: Quota, by: int) -> None:
+    def moved(value: int) -> int:
+        return min(max(value + by, 0), MAX_COUNT)
+
+    values = {"guaranteed": moved(quota.guaranteed), "limit": None if quota.limit is None else moved(quota.limit)}
+    save_changes(principal, quota, values, quota.scope)
+
+
+def _fit_children(principal: Principal, quota: Quota) -> None:
+    """A department may have passed on what it is now losing. Those inside it then shrink in proportion."""
+    inside = Quota.objects.filter(scope__parent=quota.scope, scope__archived=False, pool=quota.pool).order_by("scope")
+    promised = [child.guaranteed for child in inside]
+    if sum(promised) <= quota.guaranteed:
+        return
+    for child, part in zip(inside, apportion(quota.guaranteed, promised), strict=True):
+        if save_changes(principal, child, {"guaranteed": part}, child.scope):
+            QuotaRequest.objects.filter(scope=child.scope, pool=child.pool).supersede()
+            _fit_children(principal, child)

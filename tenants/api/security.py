@@ -1,0 +1,132 @@
+"""Providers, secrets, the allow-list, and `turnwell login`."""
+
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from tenants.api.base import ForAdministrators, Formatted, NamedResource, NamedSerializer, words
+from tenants.callers import address_of, principal_of
+from tenants.entries import AccessEntry, LoginStart, LoginToken, ProviderEntry, SecretEntry
+from tenants.models import Installation, Provider, Secret
+from tenants.services import logins
+from tenants.services.access import save_access
+from tenants.services.providers import delete_provider, save_provider
+from tenants.services.secrets import delete_secret, save_secret
+from tenants.sso import discovery
+from turnwell.quantities import format_duration
+
+
+class AccessSerializer(serializers.Serializer[Installation]):
+    allow = words()
+    passwords = serializers.BooleanField()
+    require_totp = serializers.BooleanField()
+    session_lifetime = Formatted(format_duration)
+
+
+class ProviderSerializer(NamedSerializer):
+    kind = serializers.CharField()
+    domains = words()
+    issuer = serializers.CharField()
+    subject_claim = serializers.CharField()
+    email_claim = serializers.CharField()
+    groups_claim = serializers.CharField()
+    client_id = serializers.CharField()
+    client_secret = serializers.CharField(source="client_secret.name", allow_null=True, help_text="A secret's name.")
+    scopes = words()
+    audience = serializers.CharField()
+    trust_email = serializers.BooleanField()
+    userinfo = serializers.BooleanField()
+    end_session = serializers.BooleanField()
+    sso_url = serializers.CharField()
+    certificate = serializers.CharField()
+    callback_url = serializers.CharField(read_only=True)
+    metadata_url = serializers.CharField(read_only=True, allow_null=True)
+
+
+class SecretSerializer(serializers.Serializer[Secret]):
+    name = serializers.CharField()
+    changed_at = serializers.DateTimeField()
+
+
+class CheckSerializer(serializers.Serializer[Any]):
+    detail = serializers.CharField()
+
+
+class StartedSerializer(serializers.Serializer[logins.Started]):
+    secret = serializers.CharField()
+    code = serializers.CharField()
+    url = serializers.CharField()
+    expires_in = serializers.IntegerField()
+
+
+class IssuedSerializer(serializers.Serializer[logins.Issued]):
+    token = serializers.CharField()
+    refresh_token = serializers.CharField()
+    expires_in = serializers.IntegerField()
+
+
+class Access(ForAdministrators, APIView):
+    """From where the portal can be reached, and whether it has passwords."""
+
+    @extend_schema(responses=AccessSerializer)
+    def get(self, request: Request) -> Response:
+        return Response(AccessSerializer(Installation.objects.get()).data)
+
+    @extend_schema(request=AccessEntry, responses=AccessSerializer)
+    def patch(self, request: Request) -> Response:
+        return Response(AccessSerializer(save_access(principal_of(request), AccessEntry.parse(request.data))).data)
+
+
+class Providers(ForAdministrators, NamedResource):
+    queryset = Provider.objects.select_related("client_secret")
+    serializer_class = ProviderSerializer
+    noun, entry, save = "provider", ProviderEntry, save_provider
+
+    def destroy(self, request: Request, name: str) -> Response:
+        delete_provider(self.principal, self.get_object())
+        return Response(status=204)
+
+    @extend_schema(request=None, responses=CheckSerializer)
+    @action(detail=True, methods=["post"])
+    def check(self, request: Request, name: str) -> Response:
+        return Response({"detail": discovery.check(self.get_object())})
+
+
+class Secrets(ForAdministrators, NamedResource):
+    queryset = Secret.objects.all()
+    serializer_class = SecretSerializer
+    noun, entry, save = "secret", SecretEntry, save_secret
+
+    def destroy(self, request: Request, name: str) -> Response:
+        delete_secret(self.principal, self.get_object())
+        return Response(status=204)
+
+
+class _BeforeSignIn(APIView):
+    authentication_classes, permission_classes, throttle_classes = (), (), ()
+
+
+class Login(_BeforeSignIn):
+    """Starts a login. Its owner types `code` at `url`, while the terminal asks `login/token/` with `secret`."""
+
+    @extend_schema(request=LoginStart, responses={201: StartedSerializer})
+    def post(self, request: Request) -> Response:
+        started = logins.start_login(LoginStart.parse(request.data).machine, address_of(request))
+        return Response(StartedSerializer(started).data, status=201)
+
+
+class LoginTokens(_BeforeSignIn):
+    """Gives tokens for a login that was allowed, or for a refresh token. 202 means that it is not allowed yet."""
+
+    @extend_schema(request=LoginToken, responses={200: IssuedSerializer, 202: None})
+    def post(self, request: Request) -> Response:
+        asked = LoginToken.parse(request.data)
+        if asked.refresh_token:
+            return Response(IssuedSerializer(logins.refresh_login(asked.refresh_token)).data)
+        issued = logins.finish_login(asked.secret, address_of(request))
+        return Response(IssuedSerializer(issued).data) if issued else Response(status=202)

@@ -1,0 +1,71 @@
+"""Who holds which role, and where."""
+
+from collections.abc import Collection, Iterable
+from typing import Self
+
+from django.db import models
+from django.db.models import Q
+
+from tenants.models.named import Named, NamedQuerySet, unique_name
+from tenants.models.providers import Group
+from tenants.models.scopes import Scope
+from tenants.principal import Principal
+from tenants.roles import ROLES, Permission, Role, custom_role
+
+
+class CustomRoleQuerySet(NamedQuerySet["CustomRole"]):
+    def visible_to(self, principal: Principal) -> Self:
+        return self.all()
+
+    def with_built_in(self, needed: Iterable[str] | None = None) -> dict[str, Role]:
+        """By name, in lower case. Where only built-in roles are `needed`, this costs no query."""
+        if needed is not None and ROLES.keys() >= set(needed):
+            return ROLES
+        return ROLES | {row.name.lower(): row.role for row in self.order_by("name")}
+
+
+class CustomRole(Named):
+    permissions = models.JSONField(default=list)
+
+    objects = CustomRoleQuerySet.as_manager()
+
+    class Meta:
+        verbose_name = "role"
+        constraints = [unique_name("role")]
+
+    @property
+    def role(self) -> Role:
+        return custom_role(self.name, self.permissions)
+
+
+class GrantQuerySet(models.QuerySet["Grant"]):
+    def visible_to(self, principal: Principal) -> Self:
+        return self.filter(principal.where(Permission.VIEW, "scope"))
+
+    def held_by(self, account_ids: Collection[int]) -> Self:
+        """Directly, or through a group."""
+        groups = Group.objects.filter(members__in=account_ids).values("pk")
+        return self.filter(Q(account__in=account_ids) | Q(group__in=groups))
+
+    def in_full(self) -> Self:
+        return self.select_related("account", "group__provider", "scope")
+
+
+class Grant(models.Model):
+    account = models.ForeignKey("Account", models.CASCADE, null=True, related_name="grants")
+    group = models.ForeignKey(Group, models.CASCADE, null=True, related_name="grants")
+    role = models.CharField(max_length=63)  # in lower case
+    scope = models.ForeignKey(Scope, models.PROTECT, related_name="grants")
+
+    objects = GrantQuerySet.as_manager()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["account", "role", "scope"], name="grant_is_unique"),
+            models.UniqueConstraint(fields=["group", "role", "scope"], name="group_grant_is_unique"),
+            models.CheckConstraint(condition=Q(account=None) ^ Q(group=None), name="grant_has_one_holder"),
+        ]
+
+    @property
+    def holder(self) -> str:
+        return self.group.label if self.group else self.account.name if self.account else ""

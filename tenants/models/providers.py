@@ -1,0 +1,80 @@
+"""Identity providers, and the groups that they vouch for."""
+
+from typing import Self
+
+from django.conf import settings
+from django.db import models
+
+from tenants.models.named import Named, NamedQuerySet, unique_name
+from tenants.models.secrets import Secret
+from tenants.principal import Principal
+
+
+def default_scopes() -> list[str]:
+    return ["openid", "profile", "email"]
+
+
+class ProviderQuerySet(NamedQuerySet["Provider"]):
+    def visible_to(self, principal: Principal) -> Self:
+        return self.all() if principal.is_administrator else self.none()
+
+    def owning(self, email: str) -> "Provider | None":
+        return next((provider for provider in self if provider.owns(email)), None)
+
+
+class Provider(Named):
+    class Kind(models.TextChoices):
+        OIDC = "oidc", "OpenID Connect"
+        SAML = "saml", "SAML"
+
+    kind = models.CharField(max_length=8, choices=Kind, default=Kind.OIDC)
+    domains = models.JSONField(default=list)
+    issuer = models.CharField(max_length=500, default="")  # for SAML, the provider's entity id
+    subject_claim = models.CharField(max_length=300, blank=True, default="")
+    email_claim = models.CharField(max_length=300, blank=True, default="")
+    groups_claim = models.CharField(max_length=300, default="groups")
+
+    client_id = models.CharField(max_length=300, blank=True, default="")
+    client_secret = models.ForeignKey(Secret, models.PROTECT, null=True, default=None, related_name="providers")
+    scopes = models.JSONField(default=default_scopes)
+    audience = models.CharField(max_length=500, blank=True, default="")  # empty: the API takes none of its tokens
+    trust_email = models.BooleanField(default=False)
+    userinfo = models.BooleanField(default=True)
+    end_session = models.BooleanField(default=False)
+
+    sso_url = models.CharField(max_length=1000, blank=True, default="")
+    certificate = models.TextField(blank=True, default="")
+
+    objects = ProviderQuerySet.as_manager()
+
+    class Meta:
+        constraints = [unique_name("provider")]
+
+    def owns(self, email: str) -> bool:
+        return email.rpartition("@")[2].lower() in self.domains
+
+    @property
+    def is_oidc(self) -> bool:
+        return self.kind == self.Kind.OIDC
+
+    @property
+    def callback_url(self) -> str:
+        return f"{settings.PUBLIC_URL}/sso/{self.name}/{'callback' if self.is_oidc else 'acs'}/"
+
+    @property
+    def metadata_url(self) -> str | None:
+        return None if self.is_oidc else f"{settings.PUBLIC_URL}/sso/{self.name}/metadata/"
+
+
+class Group(models.Model):
+    """It exists once it has a role, or once somebody has signed in with it."""
+
+    provider = models.ForeignKey(Provider, models.CASCADE, related_name="groups")
+    name = models.CharField(max_length=500)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["provider", "name"], name="group_is_unique")]
+
+    @property
+    def label(self) -> str:
+        return f"group {self.name} of {self.provider.name}"

@@ -1,0 +1,28 @@
+from typing import Self
+
+from django.db import models
+from django.utils import timezone
+
+from tenants.encryption import decrypt
+from tenants.models.named import Named, NamedQuerySet, unique_name
+from tenants.principal import Principal
+
+
+class SecretQuerySet(NamedQuerySet["Secret"]):
+    def visible_to(self, principal: Principal) -> Self:
+        return self.all() if principal.is_administrator else self.none()
+
+
+class Secret(Named):
+    """Write-only: files and replies hold its name, and nothing gives its value out."""
+
+    sealed = models.TextField()
+    changed_at = models.DateTimeField(default=timezone.now)
+
+    objects = SecretQuerySet.as_manager()
+
+    class Meta:
+        constraints = [unique_name("secret")]
+
+    def reveal(self) -> str:
+        return decrypt(self.sealed)

@@ -1,0 +1,71 @@
+"""The administrator's list of people, and a person's page."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.db.models import Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from tenants.callers import principal_of
+from tenants.entries import PersonChange
+from tenants.models import Account, Grant, Identity
+from tenants.pages.forms import EntryForm, Text, form_page
+from tenants.pages.paging import newest_first
+from tenants.services.people import change_person, reset_sign_in
+from tenants.services.tokens import create_sign_in_link
+
+
+class PersonForm(EntryForm):
+    email = Text(
+        "Email address", "Changing it changes neither who can sign in as them, nor their roles.", required=True
+    )
+    title = Text("Name")
+
+
+def _person(request: HttpRequest, pk: str) -> Account:
+    principal_of(request).require_administrator("manage people")
+    return get_object_or_404(Account.objects.people(), pk=pk)
+
+
+def people_list(request: HttpRequest) -> HttpResponse:
+    principal_of(request).require_administrator("manage people")
+    text = request.GET.get("q", "").strip()
+    rows = Account.objects.people().filter(Q(name__icontains=text) | Q(title__icontains=text))
+    return render(request, "tenants/people.html", {**newest_first(request, rows), "q": text})
+
+
+def person_page(request: HttpRequest, pk: str) -> HttpResponse:
+    person = _person(request, pk)
+
+    def act(document: dict[str, Any]) -> HttpResponse:
+        change_person(principal_of(request), person, PersonChange.parse(document))
+        messages.success(request, f"{person.name} is saved.")
+        return redirect(request.path)
+
+    context = {
+        "person": person,
+        "grants": Grant.objects.held_by([person.pk]).in_full().order_by("scope__path"),
+        "groups": person.groups.order_by("name"),
+        "identity": Identity.objects.filter(account=person).first(),
+    }
+    form = PersonForm(request, {"email": person.name, "title": person.title})
+    return form_page(request, form, act, "tenants/person.html", **context)
+
+
+@never_cache
+@require_POST
+def act_on_person(request: HttpRequest, pk: str, action: str) -> HttpResponse:
+    principal, person = principal_of(request), _person(request, pk)
+    if action == "link":
+        context = {"name": person.name, "secret": create_sign_in_link(principal, person), "back": f"/people/{pk}/"}
+        return render(request, "tenants/secret.html", context | {"is_link": True})
+    if action == "reset":
+        reset_sign_in(principal, person)
+    else:
+        change_person(principal, person, PersonChange(active=action == "activate"))
+    done = "can sign in afresh" if action == "reset" else f"is {action}d"
+    messages.success(request, f"{person.name} {done}.")
+    return redirect(f"/people/{pk}/")

@@ -1,0 +1,61 @@
+"""The table of roles, and who can do what in a department or project."""
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from tenants.callers import principal_of
+from tenants.entries import CustomRoleEntry
+from tenants.holders import holders_in
+from tenants.models import CustomRole, Grant, Scope
+from tenants.pages.editing import edit_page
+from tenants.pages.forms import EntryForm, Several, Text
+from tenants.roles import FOR_CUSTOM_ROLES, ROLES, Permission
+from tenants.services.roles import delete_role, save_role
+
+
+class CustomRoleForm(EntryForm):
+    name = Text("Name", "Letters, digits, - and _. It never changes.", required=True)
+    title = Text("Title")
+    permissions = Several(
+        "May",
+        "Every role may see workloads and quotas.",
+        widget=forms.CheckboxSelectMultiple(choices=[(each.key, each.capitalize()) for each in FOR_CUSTOM_ROLES]),
+    )
+
+
+def role_list(request: HttpRequest) -> HttpResponse:
+    roles = [(role, key not in ROLES) for key, role in CustomRole.objects.with_built_in().items()]
+    return render(request, "tenants/roles.html", {"roles": roles, "permissions": list(Permission)})
+
+
+def edit_role(request: HttpRequest, name: str = "") -> HttpResponse:
+    principal_of(request).require_administrator("define roles")
+    role = CustomRole.objects.all().fetch(name) if name else None
+    form = CustomRoleForm(request, {"title": role.title, "permissions": role.permissions} if role else {})
+    return edit_page(request, form, role, noun="role", entry=CustomRoleEntry, save=save_role, back="/roles/")
+
+
+@require_POST
+def remove_role(request: HttpRequest, name: str) -> HttpResponse:
+    delete_role(principal_of(request), CustomRole.objects.all().fetch(name))
+    messages.success(request, f"The role {name} is deleted.")
+    return redirect("/roles/")
+
+
+def access_page(request: HttpRequest, kind: str = Scope.Kind.SITE, name: str = "site") -> HttpResponse:
+    principal = principal_of(request)
+    scope = (
+        Scope.objects.visible_to(principal).filter(kind=kind).fetch(name, kind)
+        if kind != "site"
+        else Scope.objects.site()
+    )
+    context = {
+        "scope": scope,
+        "holders": holders_in(principal, scope),
+        "group_grants": Grant.objects.filter(scope__in=scope.lineage, account=None).in_full().order_by("pk"),
+        "permissions": list(Permission),
+    }
+    return render(request, "tenants/access.html", context)

@@ -1,0 +1,45 @@
+"""From where, and by what means, the portal can be reached."""
+
+import ipaddress
+from collections.abc import Iterable
+
+from django.core.cache import cache
+from django.db import transaction
+
+from tenants import locks
+from tenants.entries import AccessEntry
+from tenants.models import Installation, Scope
+from tenants.principal import Principal
+from tenants.services.saving import save_changes
+from turnwell.errors import Invalid
+
+_CACHE_KEY = "access"
+_CACHED_FOR = 2  # seconds, which is how long other processes may go by the old settings
+
+
+def access_settings() -> Installation:
+    found: Installation | None = cache.get(_CACHE_KEY)
+    if not found:
+        cache.set(_CACHE_KEY, found := Installation.objects.get(), _CACHED_FOR)
+    return found
+
+
+@transaction.atomic
+def save_access(principal: Principal, entry: AccessEntry) -> Installation:
+    principal.require_administrator("change who can reach the portal")
+    locks.lock(locks.SITE)
+    installation = Installation.objects.get()
+    if principal.address and not is_allowed(principal.address, entry.allow or ()):
+        raise Invalid.at(
+            "allow",
+            f"That would lock you out: you are calling from {principal.address}. Add a range that holds it. If that is "
+            "your proxy's address, name the proxy in `turnwell serve --trusted-proxies` first.",
+        )
+    save_changes(principal, installation, entry.given(*AccessEntry.model_fields), Scope.objects.site())
+    transaction.on_commit(lambda: cache.delete(_CACHE_KEY))
+    return installation
+
+
+def is_allowed(address: str | None, ranges: Iterable[str]) -> bool:
+    networks = [ipaddress.ip_network(each) for each in ranges]
+    return not networks or (address is not None and any(ipaddress.ip_address(address) in each for each in networks))

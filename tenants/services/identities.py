@@ -1,0 +1,83 @@
+"""From what a provider vouches for to an account. The browser and the API both come through here."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db import transaction
+
+from tenants import locks
+from tenants.models import Account, Grant, Group, Identity, Provider, Scope
+from tenants.principal import Principal
+from tenants.services import audit
+from turnwell.errors import Forbidden
+
+
+@dataclass(frozen=True)
+class Vouched:
+    subject: str
+    email: str  # empty unless the provider stands behind it
+    title: str
+    groups: frozenset[str] | None  # None: the provider did not say
+    at: datetime
+
+
+def resolve(provider: Provider, vouched: Vouched, address: str | None) -> Account:
+    """Only the issuer and the subject say who somebody is. An email address serves once, to take up an invitation."""
+    identities = Identity.objects.select_related("account").filter(issuer=provider.issuer, subject=vouched.subject)
+    identity = identities.first()
+    if not identity or _has_news(identity, vouched):
+        with transaction.atomic():
+            locks.lock(f"identities:{provider.pk}")
+            identity = identities.first() or _link(provider, vouched, address)
+            if _has_news(identity, vouched):
+                _take_news(provider, identity, vouched, address)
+    if not identity.account.is_active:
+        raise Forbidden(f"The account {identity.account.name} is deactivated. An administrator can activate it again.")
+    return identity.account
+
+
+def _link(provider: Provider, vouched: Vouched, address: str | None) -> Identity:
+    email = vouched.email
+    if not email:
+        raise Forbidden(
+            f"Provider {provider.name} sent no verified email address, which a first sign-in needs. An administrator "
+            "can have it send `email` and `email_verified`, or set the provider's `email_claim` or `trust_email`."
+        )
+    if not provider.owns(email):
+        raise Forbidden(f"{email} is not in the domains of provider {provider.name}. Sign in with an address that is.")
+    account = Account.objects.people().called(email).first()
+    if account and Identity.objects.filter(account=account).exists():
+        raise Forbidden(
+            f"The account {email} belongs to another identity than the one that signed in. If that is the same person, "
+            "an administrator can reset the account's sign-in. If the address was passed on, they can change it there."
+        )
+    if not account:
+        if not Grant.objects.filter(group__provider=provider, group__name__in=vouched.groups or ()).exists():
+            sent = "none of its groups has one" if vouched.groups is not None else "the provider sent no groups"
+            raise Forbidden(f"{email} has no role here, and {sent}. Ask a project's administrator for one.")
+        account = Account(kind=Account.Kind.PERSON, name=email)
+    # A password from before must not outlive the provider's say over this person.
+    account.set_unusable_password()
+    account.title = account.title or vouched.title
+    account.save()
+    new = {"provider": provider.name, "subject": vouched.subject}
+    audit.record(Principal(account, (), address), "person.link", email, Scope.objects.site(), new=new)
+    return Identity.objects.create(account=account, issuer=provider.issuer, subject=vouched.subject)
+
+
+def _has_news(identity: Identity, vouched: Vouched) -> bool:
+    """A token from before the last word on groups must not bring back what that took away."""
+    return vouched.groups is not None and (not identity.groups_at or vouched.at > identity.groups_at)
+
+
+def _take_news(provider: Provider, identity: Identity, vouched: Vouched, address: str | None) -> None:
+    account, names = identity.account, vouched.groups or frozenset()
+    before = set(account.groups.filter(provider=provider).values_list("name", flat=True))
+    if before != names:
+        Group.objects.bulk_create(
+            (Group(provider=provider, name=name) for name in names - before), ignore_conflicts=True
+        )
+        account.groups.set(provider.groups.filter(name__in=names))
+        old, new = {"groups": sorted(before - names)}, {"groups": sorted(names - before)}
+        audit.record(Principal(account, (), address), "person.groups", account.name, Scope.objects.site(), old, new)
+    Identity.objects.filter(pk=identity.pk).update(groups_at=vouched.at)

@@ -1,0 +1,67 @@
+from django.db import transaction
+
+from tenants import locks
+from tenants.entries import ProviderEntry
+from tenants.models import Account, Provider, Scope, Secret
+from tenants.principal import Principal
+from tenants.services import audit
+from tenants.services.members import require_an_administrator_left
+from tenants.services.saving import Saving, existing, save_changes
+from turnwell.errors import Invalid, Problems
+from turnwell.schema import require_secure_url
+
+
+@transaction.atomic
+def save_provider(principal: Principal, entry: ProviderEntry, saving: Saving) -> Provider:
+    principal.require_administrator("change identity providers")
+    locks.lock(locks.SITE)
+    provider = existing(principal, Provider.objects.all(), entry.name, saving, "provider") or Provider(name=entry.name)
+    values, issuer = entry.given(*(ProviderEntry.model_fields.keys() - {"name"})), provider.issuer
+    if entry.client_secret:
+        values["client_secret"] = _secret(entry.client_secret)
+    if save_changes(principal, provider, values, Scope.objects.site()):
+        _check(provider)
+        if provider.issuer != issuer:  # what the old one vouched for does not carry over
+            Account.groups.through.objects.filter(group__provider=provider).delete()
+            require_an_administrator_left(principal)
+    return provider
+
+
+@transaction.atomic
+def delete_provider(principal: Principal, provider: Provider) -> None:
+    """Its groups lose their roles. People keep their own, and their link to its issuer."""
+    principal.require_administrator("change identity providers")
+    locks.lock(locks.SITE)
+    roles = provider.groups.filter(grants__isnull=False).count()
+    if provider.delete()[0]:
+        require_an_administrator_left(principal)
+        audit.record(principal, "provider.delete", provider.name, Scope.objects.site(), old={"group_roles": roles})
+
+
+def _secret(name: str) -> Secret:
+    if secret := Secret.objects.called(name).first():
+        return secret
+    # What was given is not repeated, since it may be the secret itself.
+    raise Invalid.at(
+        "client_secret", "No secret has that name. Store the value first, with `turnwell secret set NAME`."
+    )
+
+
+def _check(provider: Provider) -> None:
+    problems = Problems()
+    for field in "domains", "issuer", *(["client_id"] if provider.is_oidc else ["sso_url", "certificate"]):
+        if not getattr(provider, field):
+            problems.add(field, f"{provider.get_kind_display()} needs this.")
+    if provider.is_oidc and provider.issuer:
+        try:
+            require_secure_url(provider.issuer)
+        except ValueError as error:
+            problems.add("issuer", str(error))
+    if provider.is_oidc and "openid" not in provider.scopes:
+        problems.add("scopes", "These must include openid.")
+    for other in Provider.objects.exclude(pk=provider.pk):
+        if shared := set(other.domains).intersection(provider.domains):
+            problems.add("domains", f"{min(shared)} already belongs to provider {other.name}.")
+        if other.issuer == provider.issuer:
+            problems.add("issuer", f"Provider {other.name} has this issuer already. Add the domains there.")
+    problems.refuse()

@@ -1,0 +1,46 @@
+from django.db import transaction
+from django.utils import timezone
+
+from tenants import locks
+from tenants.encryption import decrypt, encrypt
+from tenants.entries import SecretEntry
+from tenants.models import Account, Scope, Secret
+from tenants.principal import Principal
+from tenants.services import audit
+from tenants.services.saving import Saving, existing
+from turnwell.errors import Conflict
+
+
+@transaction.atomic
+def save_secret(principal: Principal, entry: SecretEntry, saving: Saving) -> Secret:
+    principal.require_administrator("set secrets")
+    locks.lock(locks.SITE)
+    secret = existing(principal, Secret.objects.all(), entry.name, saving, "secret") or Secret(name=entry.name)
+    action = "secret.update" if secret.pk else "secret.create"
+    secret.sealed, secret.changed_at = encrypt(entry.value), timezone.now()
+    secret.save()
+    audit.record(principal, action, secret.name, Scope.objects.site())
+    return secret
+
+
+@transaction.atomic
+def delete_secret(principal: Principal, secret: Secret) -> None:
+    principal.require_administrator("delete secrets")
+    locks.lock(locks.SITE)
+    if user := secret.providers.first():
+        raise Conflict(f"Provider {user.name} uses secret {secret.name}. Change that first.")
+    if secret.delete()[0]:
+        audit.record(principal, "secret.delete", secret.name, Scope.objects.site())
+
+
+@transaction.atomic
+def reencrypt(principal: Principal) -> int:
+    """Moves every secret to the first key, all or none. Returns how many there are."""
+    principal.require_administrator("rotate keys")
+    count = 0
+    for model, field in (Secret, "sealed"), (Account, "totp_sealed"):
+        rows = model._default_manager.select_for_update().exclude(**{field: ""})
+        for pk, sealed in rows.values_list("pk", field):
+            count += model._default_manager.filter(pk=pk).update(**{field: encrypt(decrypt(sealed))})
+    audit.record(principal, "secret.reencrypt", "all secrets", Scope.objects.site(), new={"count": count})
+    return count

@@ -1,0 +1,60 @@
+"""Reads what a provider says about a person."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from tenants.entries import EMAIL_PATTERN
+from tenants.models import Provider
+from tenants.services.identities import Vouched
+from turnwell.errors import Forbidden
+
+MAX_GROUPS = 5000
+
+_XMLSOAP = "http://schemas.xmlsoap.org/ws/2005/05/identity/claims"
+_SAML_EMAILS = "email", "mail", "urn:oid:0.9.2342.19200300.100.1.3", f"{_XMLSOAP}/emailaddress"
+_SAML_TITLES = "displayName", "urn:oid:2.16.840.1.113730.3.1.241", "name", f"{_XMLSOAP}/name"
+
+
+def from_oidc(provider: Provider, claims: Mapping[str, Any], at: datetime) -> Vouched:
+    email = claims.get(provider.email_claim or "email")
+    # `email_verified` speaks only of `email`, and only a true counts: not a missing one, and not the text "false".
+    verified = claims.get("email_verified") if provider.email_claim in ("", "email") else None
+    trusted = verified is True or (provider.trust_email and verified in (None, "true"))
+    subject = _subject(provider, claims.get(provider.subject_claim or "sub"))
+    groups = _groups(claims.get(provider.groups_claim))
+    return Vouched(subject, _email(email) if trusted else "", _text(claims.get("name"))[:200], groups, at)
+
+
+def from_saml(provider: Provider, name_id: str, attributes: Mapping[str, list[Any]], at: datetime) -> Vouched:
+    def first(*names: str) -> Any:
+        return next((attributes[name][0] for name in names if attributes.get(name)), None)
+
+    subject = _subject(provider, first(provider.subject_claim) if provider.subject_claim else name_id)
+    email = first(provider.email_claim) if provider.email_claim else first(*_SAML_EMAILS) or name_id
+    groups = _groups(attributes.get(provider.groups_claim))
+    return Vouched(subject, _email(email), _text(first(*_SAML_TITLES))[:200], groups, at)
+
+
+def _subject(provider: Provider, value: object) -> str:
+    if not (subject := _text(str(value) if type(value) is int else value)) or len(subject) > 255:
+        claim = provider.subject_claim or ("sub" if provider.is_oidc else "NameID")
+        raise Forbidden(f"Provider {provider.name} sent no usable {claim}. An administrator can check `subject_claim`.")
+    return subject
+
+
+def _email(value: object) -> str:
+    return email.lower() if re.fullmatch(EMAIL_PATTERN, email := _text(value), re.ASCII) else ""
+
+
+def _groups(value: object) -> frozenset[str] | None:
+    """A missing claim says nothing, as when Entra leaves it out for having too many. An empty one says none."""
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list) or len(names) > MAX_GROUPS:
+        return None
+    return frozenset(name for name in map(_text, names) if 0 < len(name) <= 500)
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) and not re.search("[\x00-\x1f\ud800-\udfff]", value) else ""

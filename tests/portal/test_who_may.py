@@ -1,0 +1,101 @@
+import json
+import re
+import time
+
+import pytest
+from django.conf import settings
+from django.db import transaction
+from django.test import Client
+from django.urls import get_resolver, resolve
+
+from tenants.models import AuditEntry, Grant
+from tenants.sessions import SIGNED_IN_AT
+from tests.portal.who_may import ANYONE, API, PAGES
+from tests.support.cast import Caller
+from tests.support.providers import certificate
+
+METHODS = "GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"
+TABLE = {f"/api/v1/{path}": row for path, row in API.items()} | {f"/{path}": row for path, row in PAGES.items()}
+
+
+def routes(patterns, prefix=""):
+    for each in patterns:
+        route = prefix + (str(each.pattern).removeprefix("^") if prefix else str(each.pattern))
+        yield from routes(each.url_patterns, route) if hasattr(each, "url_patterns") else [route]
+
+
+@pytest.fixture
+def things(cast):
+    saml = {"kind": "saml", "issuer": "urn:x", "sso_url": "https://x.example", "certificate": certificate("real")}
+    cast.admin.apply(
+        access={"passwords": True},
+        departments=[{"name": "research", "quota": {"h100": {"guaranteed": 13}}}],
+        providers=[{"name": "partner", "domains": ["partner.example"], **saml}],
+        roles=[{"name": "custom"}],
+        **{kind: [{"name": "own", "project": "llm"}] for kind in ("environments", "presets")},
+    )
+    cast.admin.expect(201, "POST", "secrets/", {"name": "kept", "value": "x"})
+    cast.lead.expect(201, "POST", "service-accounts/", {"name": "robot", "role": "viewer", "project": "llm"})
+    workloads = {
+        name: cast.owner.submit(gpus)
+        for name, gpus in {"queued": 1, "paused": 1, "ended": 1, "asking": 8, "approved": 8}.items()
+    }
+    cast.owner.act("pause", workloads["paused"])
+    cast.owner.act("cancel", workloads["ended"])
+    cast.lead.act("approve", workloads["approved"])
+    login = Caller("").expect(201, "POST", "login/")
+    more = {"project": "llm", "pool": "h100", "more": 1, "justification": "Why not"}
+    return workloads | {
+        "more": cast.lead.expect(201, "POST", "quota-requests/", more)["id"],
+        "grant": Grant.objects.get(account=cast.viewer.account).pk,
+        "person": cast.viewer.account.pk,
+        "owner_token": cast.owner.get("tokens/")["results"][0]["id"],
+        "robot_token": cast.lead.get("service-accounts/robot/tokens/")["results"][0]["id"],
+        "login": login["secret"],
+        "code": login["code"],
+        "link": cast.admin.expect(201, "POST", "people/viewer@test.example/sign-in-link/")["url"],
+    }
+
+
+def call(caller, method, path, body):
+    if path.startswith("/api/"):
+        return (caller or Caller("")).call(method, path.removeprefix("/api/v1/"), body)
+    browser = Client()
+    if caller:
+        browser.cookies[settings.SESSION_COOKIE_NAME] = caller.browser.cookies[settings.SESSION_COOKIE_NAME].value
+    return browser.post(path, body or {}) if method == "POST" else browser.generic(method, path)
+
+
+def test_every_route_is_in_the_table():
+    walked = {resolve(re.sub(r"{\w+}", "1", path).partition("?")[0]).route for path in TABLE}
+    assert set(routes(get_resolver().url_patterns)) - walked == set(), "add these to who_may.py"
+
+
+@pytest.mark.slow
+def test_every_route_lets_in_exactly_those_whom_the_table_names(cast, things):
+    test_every_route_is_in_the_table()
+    callers, wrong = {name: getattr(cast, name, None) for name in ANYONE}, []
+    for caller in filter(None, callers.values()):
+        session = caller.browser.session
+        session[SIGNED_IN_AT] = time.time()
+        session.save()
+    changes = AuditEntry.objects.exclude(action__in=["access.refuse", "person.sign-in-refused"])
+    before = changes.count()
+    for template, row in TABLE.items():
+        for method in METHODS:
+            as_get = method == "POST" and "POST" not in row and not template.startswith("/api/")
+            rule = row.get("GET" if as_get else method, set())
+            allowed, body = rule if isinstance(rule, tuple) else (rule, None)
+            for name, value in things.items():
+                body = json.loads(json.dumps(body).replace(f"{{{name}}}", str(value)))
+            for name, caller in callers.items():
+                with transaction.atomic():
+                    answer = call(caller, method, template.format(**things), body)
+                    status, changed = answer.status_code, changes.count() != before
+                    transaction.set_rollback(True)
+                got_in = (status < 400 and not answer.get("Location", "").startswith("/sign-in/?next=")) or (
+                    as_get and status == 400
+                )
+                if status >= 500 or got_in != (name in allowed) or (changed and (method == "GET" or not got_in)):
+                    wrong.append(f"{method} {template} as {name}: {status}")
+    assert wrong == []

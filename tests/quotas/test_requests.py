@@ -1,0 +1,85 @@
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from quotas.models import QuotaRequest
+from quotas.services.requests import keep_dates
+
+
+def ask(caller, status=201, **fields):
+    body = {"pool": "h100", "more": 4, "justification": "A deadline", "until": "2999-01-01", **fields}
+    return caller.expect(status, "POST", "quota-requests/", body).get("id")
+
+
+def decide(caller, key, action="approve", status=200):
+    return caller.expect(status, "POST", f"quota-requests/{key}/{action}/")
+
+
+def quota(cast, path):
+    found = cast.admin.get(path)["quota"]["h100"]
+    return found["guaranteed"], found["limit"]
+
+
+def its_day_comes(key):
+    QuotaRequest.objects.filter(pk=key).update(until=timezone.now() - timedelta(days=3))
+    keep_dates()
+
+
+def test_a_request_is_decided_one_level_up_and_undone_on_its_date(cast):
+    key = ask(cast.lead, project="llm")
+    assert "4 more in h100 for llm" in cast.head.browser.get("/approvals/").text
+    assert "0 of the 12 that research is guaranteed" in cast.head.browser.get(f"/quota-requests/{key}/").text
+    assert "add up to 16" in decide(cast.head, key, status=409)["detail"]
+
+    above = ask(cast.head, department="research")
+    assert "one level up" in decide(cast.head, above, status=403)["detail"]
+    decide(cast.admin, above)
+    assert cast.head.browser.post(f"/quota-requests/{key}/approve/", {"comment": "Good luck"}).status_code == 302
+    assert (quota(cast, "departments/research/"), quota(cast, "projects/llm/")) == ((16, 20), (12, 16))
+    decide(cast.head, key, status=409)
+
+    its_day_comes(key)
+    keep_dates()
+    assert (quota(cast, "projects/llm/"), cast.lead.get(f"quota-requests/{key}/")["state"]) == ((8, 12), "ended")
+
+
+def test_when_a_department_loses_what_it_had_passed_on_its_projects_shrink(cast):
+    decide(cast.admin, key := ask(cast.head, department="research", more=12))
+    cast.head.apply(
+        projects=[
+            {"name": "llm", "quota": {"h100": {"guaranteed": 12}}},
+            {"name": "vision", "quota": {"h100": {"guaranteed": 12}}},
+        ]
+    )
+    its_day_comes(key)
+    assert [quota(cast, path)[0] for path in ("departments/research/", "projects/llm/", "projects/vision/")] == [
+        12,
+        6,
+        6,
+    ]
+
+
+def test_a_quota_that_was_set_by_hand_since_is_left_alone(cast):
+    decide(cast.admin, key := ask(cast.head, department="research"))
+    cast.admin.apply(departments=[{"name": "research", "quota": {"h100": {"guaranteed": 13}}}])
+    its_day_comes(key)
+    assert (quota(cast, "departments/research/")[0], cast.head.get(f"quota-requests/{key}/")["state"]) == (
+        13,
+        "replaced",
+    )
+
+
+def test_nobody_decides_their_own_and_an_undecided_one_expires(cast):
+    key = ask(cast.head, project="llm")
+    assert "your own request" in decide(cast.head, key, status=403)["detail"]
+    its_day_comes(key)
+    assert (quota(cast, "projects/llm/"), cast.head.get(f"quota-requests/{key}/")["state"]) == ((8, 12), "expired")
+
+
+@pytest.mark.parametrize(
+    "bad", [{"justification": " "}, {"more": 0}, {"until": "2001-01-01"}, {"until": "31/12/2999"}, {"pool": "h1"}]
+)
+def test_a_bad_request_names_its_field(cast, bad):
+    body = {"project": "llm", "pool": "h100", "more": 1, "justification": "x", **bad}
+    assert list(cast.lead.expect(400, "POST", "quota-requests/", body)["errors"]) == list(bad)

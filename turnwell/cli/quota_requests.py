@@ -1,0 +1,65 @@
+from typing import Any
+
+import click
+
+from turnwell.cli.access import given, where_options
+from turnwell.cli.output import json_option, local_time, print_json, print_rows, say
+from turnwell.connection import Connection
+
+
+@click.group("quota-request")
+def quota_request() -> None:
+    """Ask for more quota, and decide such requests."""
+
+
+@quota_request.command("create")
+@where_options
+@click.option("--pool", required=True)
+@click.option("--more", required=True, help="How many GPUs to add to the guarantee.")
+@click.option("--justification", required=True)
+@click.option("--until", help="The date on which it is undone.")
+@json_option
+def create(as_json: bool, **entry: str | None) -> None:
+    """Ask the level above for more."""
+    _report(Connection.configured().call("POST", "quota-requests/", given(entry)), as_json)
+
+
+@quota_request.command("list")
+@json_option
+def list_requests(as_json: bool) -> None:
+    """List requests, the newest first."""
+    columns = {
+        "ID": "id",
+        "FOR": lambda row: row["project"] or row["department"],
+        "POOL": "pool",
+        "MORE": "more",
+        "UNTIL": lambda row: local_time(row["until"]),
+        "STATE": "state",
+        "WHY": "justification",
+    }
+    print_rows(Connection.configured().each("quota-requests/"), columns, as_json, "There are no requests for quota.")
+
+
+def _action(name: str) -> None:
+    @quota_request.command(name, help=f"{name.capitalize()} a request.")
+    @click.argument("request_id", metavar="ID", type=click.IntRange(1))
+    @click.option("-m", "--comment", default="", hidden=name == "cancel")
+    @json_option
+    def act(request_id: int, comment: str, as_json: bool) -> None:
+        _report(
+            Connection.configured().call("POST", f"quota-requests/{request_id}/{name}/", {"comment": comment}), as_json
+        )
+
+
+for _name in "approve", "reject", "cancel":
+    _action(_name)
+
+
+def _report(request: Any, as_json: bool) -> None:
+    if as_json:
+        print_json(request)
+    else:
+        say(f"Request {request['id']} is {request['state']}.")
+
+
+COMMANDS = [quota_request]

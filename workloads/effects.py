@@ -1,0 +1,42 @@
+"""What approving a request would do to its project's quota and budgets."""
+
+from collections.abc import Sequence
+
+from quotas.snapshot import empty_pool
+from tenants.principal import Principal
+from turnwell.quantities import counted
+from workloads.budgets import budgets_for
+from workloads.models import Workload
+from workloads.usage import usage_for
+
+
+def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list[str]]:
+    """Sentences, for each workload."""
+    if not workloads:
+        return []
+    pools, budgets = {usage.pool.pk: usage for usage in usage_for(principal)}, budgets_for(principal)
+    shapes = {
+        key: empty_pool(pools[key].pool, quotas=[]).shapes
+        for key in pools.keys() & {each.pool_id for each in workloads}
+    }
+    effects: list[list[str]] = []
+    for workload in workloads:
+        effects.append(sentences := [])
+        if not (usage := pools.get(workload.pool_id)):
+            continue
+        charge, lineage = shapes[workload.pool_id].size(workload.wanted).charge, workload.project.lineage
+        for branch in reversed(usage.branches) if not workload.pending_change else ():
+            if branch.scope.pk in lineage and branch.scope.pk in (workload.project_id, workload.approval_scope_id):
+                after = branch.used + charge
+                uses = (
+                    f"{branch.scope.name} uses {branch.used} of its {branch.in_effect} guaranteed in {usage.pool.name}"
+                )
+                if branch.limit is not None and after > branch.limit:
+                    sentences.append(f"{uses}. This would pass its limit of {branch.limit}, and so wait.")
+                else:
+                    borrowing = f", and borrow {after - branch.in_effect}" if after > branch.in_effect else ""
+                    sentences.append(f"{uses}. With this it would use {counted(after, usage.unit)}{borrowing}.")
+        limit = (workload.pending_change or {}).get("time_limit", workload.time_limit)
+        takes = f"This could take {round(charge * limit / 3600):,}." if limit else "This has no time limit."
+        sentences += [f"{budget.sentence} {takes}" for budget in budgets if budget.scope.pk in lineage and charge]
+    return effects
