@@ -10,6 +10,8 @@ class TenantsConfig(AppConfig):
 
     def ready(self) -> None:
         post_migrate.connect(_found, sender=self)
+        # Django's own permissions are not used, and making them is much of a start.
+        post_migrate.disconnect(dispatch_uid="django.contrib.auth.management.create_permissions")
 
 
 def _found(**kwargs: Any) -> None:

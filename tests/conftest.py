@@ -1,10 +1,12 @@
 import os
 import shutil
+import sqlite3
 from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
 from django.core.cache import cache
+from django.db import connection
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
@@ -40,9 +42,23 @@ def workers(transactional_db, settings, tmp_path):
     local_backend().shut_down(0)
 
 
+@pytest.fixture(scope="session")
+def _cast_copies():
+    return []
+
+
 @pytest.fixture
-def cast(workers):
-    apply_site(Principal.system(), read_document(SITE.encode()))
+def cast(workers, _cast_copies):
+    """On SQLite the organisation is built once, and then copied."""
+    connection.ensure_connection()
+    if _cast_copies:
+        _cast_copies[0].backup(connection.connection)
+    else:
+        apply_site(Principal.system(), read_document(SITE.encode()))
+        workers.deliver()
+        if connection.vendor == "sqlite":
+            _cast_copies.append(sqlite3.connect(":memory:"))
+            connection.connection.backup(_cast_copies[0])
     record_contact(ClusterRow.objects.get())
     workers.deliver()
     names = "admin", "head", "lead", "owner", "teammate", "viewer", "outsider"

@@ -110,8 +110,7 @@ class BranchForm(EntryForm):
         for section, (title, lead) in _SECTIONS.items():
             fields = [field for field in self if field.name.startswith(f"{section}_")]
             is_used = any(
-                each.errors or each.value() not in (None, "", [], "false", each.field.initial)
-                for each in fields
+                each.errors or each.value() not in (None, "", [], "false", each.field.initial) for each in fields
             )
             found.append((title, lead, fields, is_used))
         return found

@@ -1,8 +1,8 @@
 """What holds for every route."""
 
 import pytest
-from django.core.management import call_command
 from django.core.cache import cache
+from django.core.management import call_command
 from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
@@ -102,6 +102,7 @@ def test_an_outsider_learns_nothing_of_another_branch(cast):
 def test_lists_take_as_many_queries_for_many_rows_as_for_few(cast, workers, monkeypatch):
     monkeypatch.setattr("tenants.services.access._CACHED_FOR", 3600)
     cache.clear()
+
     def grow(numbers):
         cast.admin.apply(
             projects=[{"name": f"p{n}", "department": "research", "quota": {"h100": {}}} for n in numbers],

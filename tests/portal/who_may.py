@@ -1,8 +1,8 @@
 """Who may do what: every page and API route. A new route must be added here, or test_who_may.py fails.
 
 Each row is a path and, for each method that it has, who succeeds and with what body. The subject is project llm, in
-department research. `head` administers that department and `lead` the project. `owner` made its workloads, and `teammate`
-and `viewer` are its other members. `outsider` administers a project elsewhere.
+department research. `head` administers that department and `lead` the project. `owner` made its workloads, and
+`teammate` and `viewer` are its other members. `outsider` administers a project elsewhere.
 """
 
 ADMIN = {"admin"}
