@@ -7,6 +7,8 @@ from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 
 from tenants.api.problems import problem
+from tenants.callers import note_refusal
+from turnwell.errors import Forbidden
 
 
 def error_response(request: HttpRequest, status: int, detail: str) -> HttpResponse:
@@ -38,4 +40,5 @@ def server_error(request: HttpRequest) -> HttpResponse:
 
 def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
     detail = "This form is from before you last signed in, or from another site. Go back, reload it and send it again."
+    note_refusal(request, Forbidden(detail))
     return error_response(request, 403, detail)

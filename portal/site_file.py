@@ -42,6 +42,8 @@ def apply_site(principal: Principal, document: object, *, dry_run: bool = False)
     with reorganising(principal) as changes:
         _save_each(principal, "clusters", site.clusters, save_cluster)
         _save_each(principal, "pools", site.pools, save_pool)
+        if site.policy:
+            changes.save_site_policy(site.policy)
         for index in parents_first(site.departments):
             changes.save(site.departments[index], Saving.EITHER, f"departments.{index}")
         for index, project in enumerate(site.projects):

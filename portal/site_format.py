@@ -5,7 +5,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field
 
-from quotas.entries import ClusterEntry, DepartmentEntry, PoolEntry, ProjectEntry
+from quotas.entries import ClusterEntry, DepartmentEntry, PolicyEntry, PoolEntry, ProjectEntry
 from tenants.entries import AccessEntry, CustomRoleEntry, GroupEntry, PersonEntry, ProviderEntry
 from turnwell.errors import Invalid, Problems
 from turnwell.schema import Entry
@@ -19,6 +19,7 @@ class SiteFile(Entry):
     null_is_absent = True
 
     access: AccessEntry | None = None
+    policy: PolicyEntry | None = None
     providers: Section[ProviderEntry] = []
     roles: Section[CustomRoleEntry] = []
     clusters: Section[ClusterEntry] = []
@@ -39,7 +40,7 @@ def parse_site(document: object) -> SiteFile:
 
 def _refuse_repeats(site: SiteFile) -> None:
     problems = Problems()
-    for section in (name for name in SiteFile.model_fields if name != "access"):
+    for section in (name for name in SiteFile.model_fields if name not in ("access", "policy")):
         field, first = "email" if section == "people" else "name", dict[str, int]()
         for index, entry in enumerate(getattr(site, section)):
             name = getattr(entry, field)

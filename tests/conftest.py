@@ -31,6 +31,11 @@ hypothesis_settings.register_profile(
 hypothesis_settings.load_profile("seeded")
 
 
+def pytest_itemcollected(item):
+    if "transactional_db" in item.fixturenames:
+        item.add_marker("database")
+
+
 @pytest.fixture
 def workers(transactional_db, settings, tmp_path):
     settings.DATA_DIR = tmp_path

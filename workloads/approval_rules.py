@@ -18,7 +18,7 @@ def ask_approval(workload: Workload, scopes: Iterable[Scope], pools: Sequence[st
     pools = pools or list(Pool.objects.filter(pk__in=workload.pool_ids).values_list("name", flat=True))
     for scope in scopes:
         if causes := _causes(scope, workload, pools):
-            workload.approval_scope = scope
+            workload.approval_scope, workload.approval_path = scope, workload.project.path
             workload.approval_reason = f"in {scope.label}, {'; and '.join(causes)}"
             workload.approval_expires_at = timezone.now() + timedelta(
                 seconds=scope.approval_expires_after or EXPIRES_AFTER
@@ -29,9 +29,10 @@ def ask_approval(workload: Workload, scopes: Iterable[Scope], pools: Sequence[st
 
 
 def _causes(scope: Scope, workload: Workload, pools: Sequence[str]) -> list[str]:
-    causes, gpus = [], workload.total_gpus
+    causes, gpus = [], workload.counted_gpus
+    verb = "asks for" if gpus == workload.total_gpus else "takes the CPU or memory of"
     if (most := scope.approval_above_gpus) is not None and gpus > most:
-        causes.append(f"work above {counted(most, 'GPU')} needs it, and this asks for {gpus}")
+        causes.append(f"work above {counted(most, 'GPU')} needs it, and this {verb} {gpus}")
     if (most := scope.approval_above_gpu_hours) is not None and gpus:
         hours = gpus * workload.time_limit / 3600 if workload.time_limit else None
         if hours is None or hours > most:

@@ -147,6 +147,7 @@ class Migration(migrations.Migration):
                 ),
                 ("decided_at", models.DateTimeField(null=True)),
                 ("comment", models.TextField(blank=True)),
+                ("made_quota", models.BooleanField(default=False)),
                 (
                     "decided_by",
                     models.ForeignKey(

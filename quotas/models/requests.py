@@ -20,9 +20,8 @@ class QuotaRequestQuerySet(models.QuerySet["QuotaRequest"]):
         rows = self.filter(principal.where(Permission.ORGANISE, "scope__parent"), state=QuotaRequest.State.PENDING)
         return rows.exclude(Q(requester=own) | Q(requester__answers_to=own))
 
-    def supersede(self) -> None:
-        """The quota has been set anew, so there is nothing left for these to undo."""
-        self.filter(state=QuotaRequest.State.APPROVED, until__isnull=False).update(state=QuotaRequest.State.REPLACED)
+    def to_be_undone(self) -> Self:
+        return self.filter(state=QuotaRequest.State.APPROVED, until__isnull=False)
 
     def in_full(self) -> Self:
         return self.select_related("scope__parent", "pool", "requester", "decided_by")
@@ -52,6 +51,7 @@ class QuotaRequest(models.Model):
     decided_by = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
     decided_at = models.DateTimeField(null=True)
     comment = models.TextField(blank=True)
+    made_quota = models.BooleanField(default=False)  # there was none in that pool before, so undoing removes it
 
     objects = QuotaRequestQuerySet.as_manager()
 

@@ -15,7 +15,7 @@ from quotas.entries import (
     ProjectEntry,
     QuotaEntry,
 )
-from quotas.models import Pool, Quota
+from quotas.models import Pool, Quota, QuotaRequest
 from quotas.policies import check_tightens
 from quotas.stakes import Stake, check_stakes
 from quotas.waking import wake_pools
@@ -72,6 +72,13 @@ class Reorganisation:
         self.paths[scope.pk] = f"{path}." if path else ""
         return scope
 
+    def save_site_policy(self, entry: PolicyEntry) -> None:
+        self.principal.require_administrator("set the site's policy")
+        site = Scope.objects.site()
+        values = {f"policy_{name}": value for name, value in entry.given(*PolicyEntry.model_fields).items()}
+        if save_changes(self.principal, site, values, site):
+            check_tightens(site, values)
+
     def _values(self, entry: BranchEntry) -> dict[str, Any]:
         values = entry.given("title", "namespace", "archived")
         for section, kind in ("approval", ApprovalEntry), ("policy", PolicyEntry), ("budget", BudgetEntry):
@@ -111,14 +118,21 @@ class Reorganisation:
                 old = {field: getattr(quota, field) for field in _FIELDS}
                 audit.record(self.principal, "quota.delete", quota.name, scope, old=old)
                 quota.delete()
-                scope.quota_requests.filter(pool=pool).supersede()
+                self._replace_requests(scope, pool)
 
     def _save_quota(self, quota: Quota, parent: Scope, values: Mapping[str, Any]) -> None:
         before = quota.guaranteed, quota.limit
         if save_changes(self.principal, quota, values, quota.scope):
             self._require_above(quota.scope, parent)
         if (quota.guaranteed, quota.limit) != before:
-            quota.scope.quota_requests.filter(pool=quota.pool).supersede()
+            self._replace_requests(quota.scope, quota.pool)
+
+    def _replace_requests(self, scope: Scope, pool: Pool) -> None:
+        """The quota has been set anew, so there is nothing left for approved requests to undo."""
+        for request in QuotaRequest.objects.filter(scope=scope, pool=pool).to_be_undone():
+            old, request.state = {"state": request.state}, QuotaRequest.State.REPLACED
+            request.save(update_fields=["state"])
+            audit.record(self.principal, "quota-request.replace", request.label, scope, old, {"state": request.state})
 
     def _require_above(self, scope: Scope, parent: Scope, what: str = "quota") -> None:
         if not self.principal.can(Permission.ORGANISE, parent):

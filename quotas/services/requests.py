@@ -54,7 +54,10 @@ def approve(principal: Principal, request: QuotaRequest, decision: Decision) -> 
         with reorganising(principal):
             request = _decide(principal, request, decision, State.APPROVED)
             quota = Quota.objects.filter(scope=request.scope, pool=request.pool).first()
+            if request.scope.archived:
+                raise Conflict(f"{request.scope.name} is archived.")
             _grow(principal, quota or Quota(scope=request.scope, pool=request.pool), request.more)
+            QuotaRequest.objects.filter(pk=request.pk).update(made_quota=not quota)
     except Invalid as invalid:
         raise Conflict(" ".join(message for messages in invalid.errors.values() for message in messages)) from None
     return request
@@ -80,15 +83,24 @@ def keep_dates() -> None:
         return
     with transaction.atomic():
         locks.lock(locks.SITE)
-        for request in due:
+        while request := due.first():  # afresh each time, since undoing one can end others
             if request.state == State.PENDING:
                 _move(system, request, State.EXPIRED)
-                continue
-            _move(system, request, State.ENDED)
-            if quota := Quota.objects.filter(scope=request.scope, pool=request.pool).first():
-                _grow(system, quota, -request.more)
-                _fit_children(system, quota)
-            wake_pools([request.pool_id])
+            else:
+                _undo(system, request)
+
+
+def _undo(principal: Principal, request: QuotaRequest) -> None:
+    _move(principal, request, State.ENDED)
+    wake_pools([request.pool_id])
+    if not (quota := Quota.objects.filter(scope=request.scope, pool=request.pool).first()):
+        return
+    _grow(principal, quota, -request.more)
+    _fit_children(principal, quota)
+    is_needed = quota.guaranteed or Quota.objects.filter(scope__parent=quota.scope, pool=quota.pool).exists()
+    if request.made_quota and not is_needed:
+        audit.record(principal, "quota.delete", quota.name, quota.scope)
+        quota.delete()
 
 
 def _decide(principal: Principal, request: QuotaRequest, decision: Decision, state: State) -> QuotaRequest:
@@ -138,12 +150,16 @@ def _grow(principal: Principal, quota: Quota, by: int) -> None:
 
 
 def _fit_children(principal: Principal, quota: Quota) -> None:
-    """A department may have passed on what it is now losing. Those inside it then shrink in proportion."""
+    """A department may have passed on what it is now losing.
+
+    What it gave for a time ends early, the latest first. If that is not enough, those inside shrink in proportion.
+    """
     inside = Quota.objects.filter(scope__parent=quota.scope, scope__archived=False, pool=quota.pool).order_by("scope")
-    promised = [child.guaranteed for child in inside]
-    if sum(promised) <= quota.guaranteed:
-        return
-    for child, part in zip(inside, apportion(quota.guaranteed, promised), strict=True):
-        if save_changes(principal, child, {"guaranteed": part}, child.scope):
-            QuotaRequest.objects.filter(scope=child.scope, pool=child.pool).supersede()
-            _fit_children(principal, child)
+    lent = QuotaRequest.objects.filter(scope__parent=quota.scope, pool=quota.pool).to_be_undone().in_full()
+    while sum(promised := [child.guaranteed for child in inside.all()]) > quota.guaranteed:
+        if request := lent.order_by("-decided_at").first():
+            _undo(principal, request)
+            continue
+        for child, part in zip(inside.all(), apportion(quota.guaranteed, promised), strict=True):
+            if save_changes(principal, child, {"guaranteed": part}, child.scope):
+                _fit_children(principal, child)

@@ -58,5 +58,6 @@ def reset_sign_in(principal: Principal, person: Account) -> None:
 
 def _end_access(person: Account) -> None:
     Account.objects.filter(pk=person.pk).update(session_epoch=F("session_epoch") + 1)
+    Token.objects.filter(account__answers_to=person).delete()  # they have seen those
     for model in Token, SignInLink, PendingLogin:
         model._default_manager.filter(account=person).delete()

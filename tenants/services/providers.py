@@ -2,7 +2,7 @@ from django.db import transaction
 
 from tenants import locks
 from tenants.entries import ProviderEntry
-from tenants.models import Account, Provider, Scope, Secret
+from tenants.models import Account, Grant, Provider, Scope, Secret
 from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.members import require_an_administrator_left
@@ -32,10 +32,11 @@ def delete_provider(principal: Principal, provider: Provider) -> None:
     """Its groups lose their roles. People keep their own, and their link to its issuer."""
     principal.require_administrator("change identity providers")
     locks.lock(locks.SITE)
-    roles = provider.groups.filter(grants__isnull=False).count()
+    for grant in Grant.objects.filter(group__provider=provider).in_full():
+        audit.record(principal, "role.revoke", grant.holder, grant.scope, old={"role": grant.role})
     if provider.delete()[0]:
         require_an_administrator_left(principal)
-        audit.record(principal, "provider.delete", provider.name, Scope.objects.site(), old={"group_roles": roles})
+        audit.record(principal, "provider.delete", provider.name, Scope.objects.site())
 
 
 def _secret(name: str) -> Secret:

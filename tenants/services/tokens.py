@@ -47,7 +47,7 @@ def create_token(principal: Principal, entry: TokenEntry, account: Account | Non
     """The caller's own, or that of a service account whose management the caller has been checked for."""
     account = account or principal.account
     assert account
-    if account == principal.account and principal.is_limited:
+    if principal.is_limited:
         raise Forbidden("A token with a scope cannot make tokens. Use the API tokens page.")
     require_room_for_a_token(account)
     role, roles = (entry.role or "").lower(), CustomRole.objects.with_built_in()

@@ -14,6 +14,7 @@ from tests.portal.who_may import ANYONE, API, PAGES
 from tests.support.cast import Caller
 from tests.support.providers import certificate
 
+BROWSER = Client()
 METHODS = "GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"
 TABLE = {f"/api/v1/{path}": row for path, row in API.items()} | {f"/{path}": row for path, row in PAGES.items()}
 
@@ -60,7 +61,8 @@ def things(cast):
 def call(caller, method, path, body):
     if path.startswith("/api/"):
         return (caller or Caller("")).call(method, path.removeprefix("/api/v1/"), body)
-    browser = Client()
+    browser = BROWSER
+    browser.cookies.clear()
     if caller:
         browser.cookies[settings.SESSION_COOKIE_NAME] = caller.browser.cookies[settings.SESSION_COOKIE_NAME].value
     return browser.post(path, body or {}) if method == "POST" else browser.generic(method, path)

@@ -60,6 +60,24 @@ def test_when_a_department_loses_what_it_had_passed_on_its_projects_shrink(cast)
     ]
 
 
+@pytest.mark.parametrize("same_day", [True, False])
+def test_what_was_passed_on_for_a_time_ends_first_and_siblings_lose_nothing(cast, same_day):
+    decide(cast.admin, above := ask(cast.head, department="research"))
+    decide(cast.head, below := ask(cast.lead, project="llm"))
+    if same_day:
+        QuotaRequest.objects.filter(pk=below).update(until=timezone.now())
+    its_day_comes(above)
+    assert (quota(cast, "projects/llm/"), quota(cast, "projects/vision/")) == ((8, 12), (4, None))
+
+
+def test_a_pool_that_was_opened_for_a_time_is_closed_again(cast):
+    cast.admin.apply(projects=[{"name": "vision", "quota": {"a40": {"guaranteed": 4}}}])
+    decide(cast.head, key := ask(cast.lead, project="llm", pool="a40"))
+    assert "a40" in cast.admin.get("projects/llm/")["quota"]
+    its_day_comes(key)
+    assert "a40" not in cast.admin.get("projects/llm/")["quota"]
+
+
 def test_a_quota_that_was_set_by_hand_since_is_left_alone(cast):
     decide(cast.admin, key := ask(cast.head, department="research"))
     cast.admin.apply(departments=[{"name": "research", "quota": {"h100": {"guaranteed": 13}}}])

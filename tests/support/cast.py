@@ -34,6 +34,8 @@ presets:
   - {name: h100-8g, gpus: 8, cpu: 90, memory: 700Gi}
 """
 
+_API_CLIENT = Client()  # one for all, since each new one loads the middleware again. The API sets no cookies.
+
 SLEEP = ["sleep", "300"]
 
 
@@ -64,7 +66,7 @@ class Caller:
     def call(self, method, path, body=None, headers=None):
         data = body if isinstance(body, bytes) else "" if body is None else json.dumps(body)
         headers = {"Authorization": f"Bearer {self.token}", **(headers or {})}
-        return Client().generic(method, f"/api/v1/{path}", data, "application/json", headers=headers)
+        return _API_CLIENT.generic(method, f"/api/v1/{path}", data, "application/json", headers=headers)
 
     def expect(self, status, method, path, body=None, headers=None):
         response = self.call(method, path, body, headers)

@@ -85,7 +85,8 @@ def test_deactivating_ends_every_way_in_and_activating_brings_back_only_the_role
     assert session.get("/").status_code == 302
 
     cast.admin.expect(200, "PATCH", "people/lead@test.example/", {"active": True})
-    cast.lead.expect(401, "GET", "me/")
+    for caller in cast.lead, robot:
+        caller.expect(401, "GET", "me/")
     assert (untouched.get("/").status_code, session.get(link).status_code) == (302, 400)
     assert Caller.named("lead").get("me/")["roles"]
     cast.admin.expect(409, "PATCH", "people/admin@test.example/", {"active": False})

@@ -30,6 +30,7 @@ def refused(caller, gpus=1, **fields):
     [
         ({"above_gpu_hours": 8}, {"gpus": 2, "time_limit": "4h30m"}, {"gpus": 2, "time_limit": "4h"}, "could take 9"),
         ({"above_gpu_hours": 8}, {"gpus": 1}, {"gpus": 0}, "has no time limit"),
+        ({"above_gpus": 2}, {"resources": {"cpu": 60}}, {"gpus": 2}, "takes the CPU or memory of 7"),
         ({"priorities": ["high"]}, {"priority": "high"}, {}, "high priority needs it"),
         ({"non_preemptible": True}, {"kind": "workspace"}, {}, "cannot be preempted"),
         ({"pools": ["H100"]}, {"pool": ["a40", "h100"]}, {}, "pool h100 needs it"),
@@ -67,6 +68,7 @@ def test_a_request_that_is_changed_to_ask_more_needs_approval_again(cast):
     cast.lead.act("approve", key)
     assert cast.owner.expect(200, "PATCH", f"workloads/{key}/", {"time_limit": "1h"})["state"] == "queued"
     assert cast.lead.expect(200, "PATCH", f"workloads/{key}/", {"priority": "high"})["state"] == "awaiting_approval"
+    cast.owner.expect(200, "PATCH", f"workloads/{key}/", {"time_limit": "2h"})
     cast.lead.act("approve", key, 403)
     assert cast.head.act("approve", key)["priority"] == "high"
 
@@ -96,7 +98,24 @@ def test_running_work_goes_on_as_approved_until_its_change_is_decided(cast, work
     sweep_dates()
     cast.lead.act("approve", key, 409)
     ask()
+    set_on(cast, "research", policy={"max_time_limit": "8h"})
+    cast.lead.act("approve", key, 400)
+    set_on(cast, "research", policy=None)
     assert cast.lead.act("approve", key)["time_limit"] == "9h"
+    for limit in "20h", "3h":
+        changed = cast.owner.expect(200, "PATCH", f"workloads/{key}/", {"time_limit": limit})
+    assert (changed["time_limit"], changed["approval"]["pending_change"]) == ("3h", None)
+
+
+def test_the_sites_policy_binds_the_head_of_a_top_department(cast):
+    cast.admin.apply(policy={"gpus_per_person": 2})
+    cast.head.expect(403, "POST", "site/", {"policy": {"gpus_per_person": None}})
+    cast.head.expect(400, "PATCH", "departments/research/", {"policy": {"gpus_per_person": 3}})
+    assert "The policy of the site allows" in refused(cast.owner, 3)["resources.gpus"][0]
+    cast.owner.submit(2)
+    second = cast.owner.submit(2)
+    run_pass(Pool.objects.get(name="h100").pk)
+    assert "ahead in line" in cast.owner.workload(second)["reason"]
 
 
 def test_an_undecided_request_expires(cast):

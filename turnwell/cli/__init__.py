@@ -16,6 +16,8 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except UnicodeEncodeError:
+            raise click.UsageError("Some text is not valid in this terminal's encoding. Use UTF-8.") from None
         except Refusal as refusal:
             lines = [f"{path}: {text}" if path else text for path, texts in refusal.errors.items() for text in texts]
             message = "\n  ".join([f"{len(lines)} problems:", *lines]) if len(lines) > 1 else refusal.detail

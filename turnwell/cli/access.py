@@ -173,7 +173,7 @@ def set_secret(name: str) -> None:
 @click.option("--address")
 @click.option("--since", help="A date or a time, in UTC unless it says otherwise.")
 @click.option("--until")
-@click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
+@click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
 @click.option("--csv", "as_csv", is_flag=True, help="Export all that matches, the oldest first.")
 @json_option
 def audit(limit: int, as_csv: bool, as_json: bool, **filters: str | None) -> None:

@@ -65,7 +65,7 @@ def _report(workload: Any, as_json: bool) -> None:
 @click.option("--pool")
 @click.option("--state", help="Such as running or awaiting_approval.")
 @click.option("--mine", is_flag=True, help="Only those that you asked for.")
-@click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="0 lists them all.")
+@click.option("--limit", type=click.IntRange(0, 10**9), default=50, show_default=True, help="0 lists them all.")
 @json_option
 def list_workloads(mine: bool, limit: int, as_json: bool, **filters: str | None) -> None:
     """List workloads, the newest first."""

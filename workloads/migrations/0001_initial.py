@@ -66,6 +66,8 @@ class Migration(migrations.Migration):
                 ("time_limit", tenants.models.quantities.SecondsField(null=True)),
                 ("max_restarts", models.PositiveIntegerField(default=0)),
                 ("grace_period", tenants.models.quantities.SecondsField(null=True)),
+                ("counted_gpus", models.PositiveIntegerField(default=0)),
+                ("approval_path", models.TextField(blank=True)),
                 ("approval_reason", models.TextField(blank=True)),
                 ("approval_expires_at", models.DateTimeField(null=True)),
                 ("revision", models.PositiveIntegerField(default=1)),
@@ -114,6 +116,7 @@ class Migration(migrations.Migration):
                         to=settings.AUTH_USER_MODEL,
                     ),
                 ),
+                ("changers", models.ManyToManyField(related_name="+", to=settings.AUTH_USER_MODEL)),
                 (
                     "decided_by",
                     models.ForeignKey(

@@ -37,9 +37,7 @@ class WorkloadQuerySet(models.QuerySet["Workload"]):
         """The requests that this principal may decide."""
         own = principal.account.responsible_id if principal.account else 0
         requests = self.undecided().filter(principal.where(Permission.APPROVE, "approval_scope"))
-        for asker in "requester", "changed_by":
-            requests = requests.exclude(**{asker: own}).exclude(**{f"{asker}__answers_to": own})
-        return requests
+        return requests.exclude(requester=own).exclude(requester__answers_to=own).exclude(changers=own)
 
     def undecided(self) -> Self:
         return self.filter(Q(state=State.AWAITING_APPROVAL) | Q(pending_change__isnull=False))
@@ -87,12 +85,15 @@ class Workload(models.Model):
     grace_period = SecondsField(null=True)
 
     approval_scope = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")  # whose rule applies
+    counted_gpus = models.PositiveIntegerField(default=0)  # the most that any of its pools would charge
+    approval_path = models.TextField(blank=True)  # where its project was when the rules were read
     approval_reason = models.TextField(blank=True)
     approval_expires_at = models.DateTimeField(null=True)
     revision = models.PositiveIntegerField(default=1)  # counts changes, so that nobody approves what they did not read
     # A change to work that has started. It goes on as it was approved until this is decided.
     pending_change = models.JSONField(null=True, default=None)
     changed_by = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
+    changers = models.ManyToManyField(Account, related_name="+")  # all who made it ask for more; none of them decides
     decided_by = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
     decided_at = models.DateTimeField(null=True)
     decision_comment = models.TextField(blank=True)

@@ -19,7 +19,7 @@ class Gates:
         """A pass is `locking`, so that two pools cannot both start a person's last GPUs."""
         self.state, self.locking = state, locking
         ruled = Q(budget_gpu_hours__isnull=False) | Q(policy_gpus_per_person__isnull=False)
-        self.scopes = list(Scope.objects.filter(ruled, quotas__pool__name=state.name).order_by("pk"))
+        self.scopes = list(Scope.objects.filter(ruled).order_by("pk"))
 
     def barred(self, queue: Iterable[tuple[Request, int, str]]) -> dict[int, str]:
         """`queue` has each request with its person and its project's path, in the order in which they should pass."""

@@ -20,13 +20,13 @@ def review_requests() -> None:
     undecided = Workload.objects.undecided()
     for workload in undecided.filter(approval_expires_at__lte=timezone.now()):
         expire(Principal.system(), workload)
-    # A project that has moved leaves behind a department whose administrators can no longer see its requests.
-    for workload in undecided.exclude(project__path__startswith=F("approval_scope__path")):
+    # A project that has moved has other departments above it, with other rules and other administrators.
+    for workload in undecided.exclude(project__path=F("approval_path")):
         with transaction.atomic():
             workload = locked(workload)
             if not ask_approval(workload, Policy.of(workload.project).scopes):
-                workload.approval_scope = workload.project
-            workload.save(update_fields=["approval_scope", "approval_reason", "approval_expires_at"])
+                workload.approval_scope, workload.approval_path = workload.project, workload.project.path
+            workload.save(update_fields=["approval_scope", "approval_path", "approval_reason", "approval_expires_at"])
 
 
 def stop_overspending() -> None:

@@ -1,10 +1,11 @@
 from django.db import transaction
 from django.utils import timezone
 
+from quotas.policies import Policy
 from tenants.entries import Decision
 from tenants.principal import Principal
 from tenants.roles import Permission
-from turnwell.errors import Conflict, Forbidden
+from turnwell.errors import Conflict, Forbidden, Problems
 from workloads.models import Event, Workload
 from workloads.services.control import apply_change, audited, end_early
 from workloads.states import Outcome, State, Trigger
@@ -51,9 +52,9 @@ def expire(principal: Principal, workload: Workload) -> None:
 
 
 def is_own(principal: Principal, workload: Workload) -> bool:
-    """Whoever asked for it, or for the change that is to be decided."""
-    askers = filter(None, (workload.requester, workload.changed_by))
-    return bool(principal.account and principal.account.responsible_id in {each.responsible_id for each in askers})
+    """Whoever asked for it, or changed it to ask for more."""
+    own = principal.account.responsible_id if principal.account else 0
+    return own == workload.requester.responsible_id or workload.changers.filter(pk=own).exists()
 
 
 @transaction.atomic
@@ -66,15 +67,19 @@ def _decide(principal: Principal, workload: Workload, decision: Decision, trigge
         raise Forbidden("Somebody else has to decide your own request. You can cancel it.", place=workload.project)
     if decision.revision not in (None, workload.revision):
         raise Conflict("The request has been changed since you read it. Look at it again.")
-    workload.decided_by, workload.decided_at = principal.account, timezone.now()
-    workload.decision_comment = decision.comment
-    workload.save(update_fields=["decided_by", "decided_at", "decision_comment"])
+    if trigger is Trigger.APPROVE or not workload.pending_change:  # a rejected change leaves the approval as it was
+        workload.decided_by, workload.decided_at = principal.account, timezone.now()
+        workload.decision_comment = decision.comment
+        workload.save(update_fields=["decided_by", "decided_at", "decision_comment"])
     with audited(principal, workload, action, comment=decision.comment):
         if not (change := workload.pending_change):
             move(workload, trigger, _said(trigger.capitalize(), principal, decision), principal.name)
             return workload
         _close_change(workload, _said(f"A change was {trigger}", principal, decision), principal)
         if trigger is Trigger.APPROVE:
+            problems = Problems()
+            Policy.of(workload.project).check(problems, change.get("time_limit", 1), change.get("priority"))
+            problems.refuse()
             apply_change(principal, workload, change)
     return workload
 

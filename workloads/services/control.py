@@ -94,8 +94,9 @@ def change(principal: Principal, workload: Workload, entry: WorkloadChange) -> W
 
 def apply_change(principal: Principal, workload: Workload, values: Mapping[str, Any]) -> None:
     old, new = assign(workload, values)
-    workload.revision += 1
-    workload.save(update_fields=["revision", *new])
+    waiting = {field: value for field, value in (workload.pending_change or {}).items() if field not in values}
+    workload.revision, workload.pending_change = workload.revision + 1, waiting or None
+    workload.save(update_fields=["revision", "pending_change", *new])
     audit.record(principal, "workload.change", workload.key, workload.project, old, new)
     message = f"{principal.name} set {describe_change(values)}."
     Event.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
@@ -111,23 +112,19 @@ def describe_change(values: Mapping[str, Any]) -> str:
 
 
 def _ask_again(principal: Principal, workload: Workload, changed: Workload, values: dict[str, Any]) -> None:
-    fields = [
-        "approval_scope",
-        "approval_reason",
-        "approval_expires_at",
-        "decided_by",
-        "decided_at",
-        "decision_comment",
-    ]
+    has_started = workload.attempts.exists() or workload.state == State.PAUSED
+    fields = ["approval_scope", "approval_path", "approval_reason", "approval_expires_at"]
+    fields += [] if has_started else ["decided_by", "decided_at", "decision_comment"]
     for field in fields:
         setattr(workload, field, getattr(changed, field))
-    has_started = workload.attempts.exists() or workload.state == State.PAUSED
     workload.changed_by, workload.pending_change = principal.account, values if has_started else None
     workload.revision += 1
     workload.save(update_fields=[*fields, "changed_by", "pending_change", "revision"])
+    if principal.account:
+        workload.changers.add(principal.account.responsible_id)
     why = f"Waiting for approval: {workload.approval_reason}."
     if has_started:
-        audit.record(principal, "workload.ask-change", workload.key, workload.project, new=values)
+        audit.record(principal, "workload.ask-change", workload.key, workload.project, *assign(copy(workload), values))
         message = f"{principal.name} asked to set {describe_change(values)}. {why}"
         Event.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
         return

@@ -74,7 +74,7 @@ class ProjectIntake:
             self._fill_in_resources(workload, entry)
             self._choose_pools(workload, entry)
         self.policy.check(problems, workload.time_limit, workload.priority)
-        self.policy.check_program(problems, workload.image, (workload.gpus or 0) * workload.workers)
+        self.policy.check_program(problems, workload.image, workload.counted_gpus)
         problems.refuse()
         workload.name = entry.name or _name_for(workload)
         ask_approval(
@@ -148,6 +148,8 @@ class ProjectIntake:
         if not entry.pool:  # one that needs approval is used only by name, as long as another will do
             guarded = {name for scope in self.policy.scopes for name in scope.approval_pools}
             possible = [pool for pool in possible if pool.name not in guarded] or possible
+        shapes = [self._state(pool).shapes for pool in possible]
+        workload.counted_gpus = max(each.size(workload.wanted).charge if each.has_gpus else 0 for each in shapes)
         workload.pool, workload.pool_ids = possible[0], [pool.pk for pool in possible]
 
     def _pool(self, name: str) -> Pool:

@@ -129,4 +129,6 @@ def _first_move(workload: Workload) -> tuple[Workload, Trigger, str]:
 
 def _summary(workload: Workload) -> dict[str, Any]:
     image = {"image": workload.image} if workload.image else {}
-    return {"name": workload.name, "pool": workload.pool.name, "gpus": workload.total_gpus, **image}
+    limit = workload.time_limit and format_duration(workload.time_limit)
+    terms = {"priority": workload.priority, "preemptible": workload.preemptible, "time_limit": limit}
+    return {"name": workload.name, "pool": workload.pool.name, "gpus": workload.total_gpus, **terms, **image}

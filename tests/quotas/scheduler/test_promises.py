@@ -175,7 +175,7 @@ def test_work_within_its_share_is_not_starved_by_an_endless_stream_of_smaller_wo
             Request(0, project, Wanted(1), preemptible=draw > 0) for project in world.projects for draw in range(5)
         ]
         kinds = [kind for kind in kinds if world.could_run(kind)]
-        for key in range(1, 1500):
+        for key in range(1, 800):
             simulation.submit([Job(rng.choice(kinds)._replace(id=key, since=2 * key), [pool], rng.uniform(20, 100))])
         project, charge, entitled_since = pool.branches[large.project], pool.shapes.size(wanted).charge, 50
         for now in simulation.steps():

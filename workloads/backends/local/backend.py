@@ -122,7 +122,10 @@ class LocalBackend:
         return [self.root / plan.key / str(index) for index in range(len(plan.nodes))]
 
     def _fingerprint(self, key: str) -> object:
-        return [_read(path) for path in sorted((self.root / key).glob("*/status.json"))]
+        try:
+            return [_read(path) for path in sorted((self.root / key).glob("*/status.json"))]
+        except FileNotFoundError:  # it is being removed
+            return []
 
     def _free_devices(self, wanted: int) -> list[str]:
         if not self.devices or not wanted:
