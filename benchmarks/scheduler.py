@@ -1,6 +1,6 @@
 """Times the pure scheduler on large pools. Run it as `python -m benchmarks.scheduler`.
 
-Each figure is the median of five runs, each on a state that is built afresh from the same seed.
+Each figure is the median of three runs, each on a state that is built afresh from the same seed.
 """
 
 import gc
@@ -22,7 +22,7 @@ from turnwell.quantities import GIB
 
 NODE = Resources(8, 96_000, 768 * GIB)
 NOW = 100_000
-RUNS = 5
+RUNS = 3
 DEPARTMENTS, PROJECTS = 50, 1000
 SHAPES = [Wanted(1)] * 12 + [Wanted(2)] * 3 + [Wanted(4)] * 2 + [Wanted(8)] * 2 + [Wanted(8, workers=2)]
 
