@@ -46,7 +46,16 @@ class Decisions:
 
 def schedule(pool: PoolState, now: float = 0) -> Decisions:
     """Starts and stops what it should, and updates `pool` to match: its claims and holds too."""
-    return _Pass(pool, now).run() if pool.queue else Decisions()
+    if not pool.queue:
+        return Decisions()
+    pool.update_guarantees()
+    if len(pool.queue) == 1 and not pool.holds and not pool.claims:  # the usual case needs no turns and no plans
+        [request] = pool.queue.values()
+        size = pool.shapes.size(request.wanted)
+        is_allowed = has_allowance(pool, request, size) and fits_limits(pool.branches[request.project], size)
+        if is_allowed and (nodes := place(pool, request, size)):
+            return Decisions({request.id: pool.start(request, size, nodes, now)})
+    return _Pass(pool, now).run()
 
 
 class _Pass:
@@ -61,7 +70,6 @@ class _Pass:
 
     def run(self) -> Decisions:
         pool = self.pool
-        pool.update_guarantees()
         for _ in range(_MAX_ROUNDS):
             for request_id in sorted(pool.claims):
                 self.follow_up(pool.claims[request_id])
@@ -123,18 +131,20 @@ class _Pass:
         """A quick look, which saves most lines a real one."""
         if request.guest:
             return False
-        if project.priorities and min(project.priorities) < request.priority:
-            return True
         pool, hold = self.pool, self.pool.holds.get(request.id)
+        own = sum([pool.running[loan].size.charge for loan in hold.loans]) if hold else 0
+        if has_lower := bool(project.priorities) and min(project.priorities) < request.priority:
+            own += sum(
+                [each.size.charge for each in project.stoppable.values() if each.request.priority < request.priority]
+            )
         pool.update_shares()
-        lent = sum([pool.running[loan].size.charge for loan in hold.loans]) if hold else 0
-        guaranteed = project.has_guarantee_for(size.charge - lent)
-        entitled = guaranteed or project.load - lent + size.charge <= project.share
-        if not (entitled or hold):
+        guaranteed = project.has_guarantee_for(size.charge - own)
+        entitled = guaranteed or project.load - own + size.charge <= project.share
+        if not (entitled or hold or has_lower):
             return False
         if pool.nodes.are_freeing or (guaranteed and any(other.loans for other in pool.holds.values())):
             return True
-        most = pool.nodes.idle_gpus + lent + (self.planner.most_gpus(to_guarantee=guaranteed) if entitled else 0)
+        most = pool.nodes.idle_gpus + own + (self.planner.most_gpus(to_guarantee=guaranteed) if entitled else 0)
         self.a_plan_failed |= (is_too_large := size.each.gpus * size.workers > most)
         return not is_too_large
 

@@ -6,7 +6,7 @@ from heapq import heapify, heappop, heappush
 
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import Resources, Size
-from quotas.scheduler.rights import Reach, rights_of
+from quotas.scheduler.rights import Reach, Rights, rights_of
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import Branch
 from quotas.scheduler.trial import RESTART, Trial
@@ -45,6 +45,8 @@ class Planner:
         for rights in rights_of(pool, request, size, loans):
             if not (rights.reaches or rights.own or pool.nodes.are_freeing or pool.branches[request.project].limited):
                 continue
+            if not (rights.own or at_limit or pool.nodes.are_freeing or self._has_prospects(rights, size)):
+                continue
             likeness = (
                 rights,
                 size,
@@ -59,6 +61,14 @@ class Planner:
                     return replace(move, loans=loans)
                 self._failed.add(likeness)
         return None
+
+    def _has_prospects(self, rights: Rights, size: Size) -> bool:
+        """Whether any node could be cleared for a worker, going by GPUs alone."""
+        if len(rights.reaches) != 1:
+            return True
+        nodes, needed = self.pool.nodes, size.each.gpus
+        supply = self._supply(rights.reaches[0])
+        return any(name in nodes and needed <= gpus + nodes[name].later.gpus for name, (gpus, _) in supply.items())
 
     def most_gpus(self, *, to_guarantee: bool) -> int:
         """No move frees more than this by stopping borrowers."""
