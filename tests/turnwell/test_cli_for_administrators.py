@@ -1,0 +1,47 @@
+import json
+
+
+def test_roles_tokens_people_and_the_audit_log(demo):
+    cli, where = demo.admin.cli, ["--email", "New@demo.example", "--project", "LLM"]
+    cli("role", "grant", "viewer", *where)
+    assert "viewer on llm" in next(
+        line for line in cli("role", "who", "--project", "llm").stdout.splitlines() if "new@" in line
+    )
+    cli("role", "revoke", "viewer", *where)
+    assert "Nobody by that name" in cli("role", "revoke", "viewer", *where, status=1).stderr
+    assert cli("person", "deactivate", "new@demo.example").stdout == "new@demo.example is deactivated.\n"
+
+    token = cli("token", "create", "watch", "--project", "llm", "--role", "viewer").stdout.strip()
+    [made, _] = json.loads(cli("token", "list", "--json").stdout)
+    assert (made["project"], made["role"], bool(made["expires_at"])) == ("llm", "viewer", True)
+    cli("token", "revoke", made["id"])
+    assert "revoked" in demo.run("whoami", status=1, TURNWELL_URL=demo.url, TURNWELL_TOKEN=token).stderr
+
+    for value in "first\n", "second\n":
+        cli("secret", "set", "sso", stdin=value)
+    exported = cli("audit", "--action", "secret", "--csv").stdout.splitlines()
+    assert [line.split(",")[4] for line in exported] == ["action", "secret.create", "secret.update"]
+
+
+def test_asking_for_quota_and_changing_a_workload(demo):
+    head = demo.admin.service_account("department-admin", department="product")
+    asking = (
+        "--department",
+        "product",
+        "--pool",
+        "a40",
+        "--more",
+        2,
+        "--justification",
+        "A launch",
+        "--until",
+        "2999-01-01",
+    )
+    key = json.loads(head.cli("quota-request", "create", *asking, "--json").stdout)["id"]
+    assert demo.admin.cli("quota-request", "approve", key).stdout == f"Request {key} is approved.\n"
+    assert "A launch" in head.cli("quota-request", "list").stdout
+
+    workload = head.submit(0, project="ranking")
+    assert json.loads(head.cli("change", workload, "--time-limit", "2h", "--json").stdout)["time_limit"] == "2h"
+    dry_run = head.cli("submit", "--dry-run", "-f", "-", stdin="{project: ranking, command: x, resources: {gpus: 1}}")
+    assert dry_run.stdout.startswith("It would start now on h100-1")
