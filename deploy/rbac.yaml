@@ -1,4 +1,4 @@
-# What the portal needs in a cluster. It reads no Secret, and runs no command in a pod.
+# What the portal needs in a cluster. It makes Secrets, and reads none.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -16,14 +16,26 @@ metadata:
   name: turnwell
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [namespaces], verbs: [create]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [create, get, list, watch, delete]}
+  # Patching keeps a namespace's Pod Security level in step with its project's pools.
+  - {apiGroups: [""], resources: [namespaces], verbs: [create, patch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [create, get, list, watch, patch, delete]}
   # Patching gives a gang's pods their nodes, and stops a pod without losing its log.
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
-  # An empty ConfigMap tells a gang on new nodes that all of its workers have one.
-  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
-  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [""], resources: [events], verbs: [get, list, watch]}
+  # Code, workspaces, the file browser, `turnwell exec` and `turnwell port-forward` all go through these.
+  - {apiGroups: [""], resources: [pods/exec, pods/portforward], verbs: [get, create]}
+  # An attempt's Job owns these, so they go when it does.
+  - {apiGroups: [""], resources: [configmaps, secrets, services], verbs: [create]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create]}
+  # Volumes
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, get, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, get, list, patch, delete]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
+  # Members' kubeconfigs. Kubernetes lets the portal grant only what it holds itself.
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [create, get, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

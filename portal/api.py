@@ -20,7 +20,7 @@ from quotas.api.requests import QuotaRequests
 from tenants.api import audit, members, security
 from tenants.callers import principal_of
 from turnwell.schema import Entry, Flag
-from workloads.api import catalog, workloads
+from workloads.api import catalog, data, workloads
 
 
 class ApplyQuery(Entry):
@@ -54,6 +54,9 @@ for prefix, views in {
     "workloads": workloads.Workloads,
     "environments": catalog.Environments,
     "presets": catalog.Presets,
+    "templates": catalog.Templates,
+    "data-sources": data.DataSources,
+    "credentials": data.Credentials,
     "departments": quotas.Departments,
     "projects": quotas.Projects,
     "pools": quotas.Pools,
@@ -78,6 +81,8 @@ urlpatterns = [
     path("access/", security.Access.as_view()),
     path("login/", security.Login.as_view()),
     path("login/token/", security.LoginTokens.as_view()),
+    path("code/", workloads.Code.as_view()),
+    path("projects/<str:name>/kubeconfig/", workloads.Kubeconfig.as_view()),
     path("budgets/", workloads.Budgets.as_view()),
     path("usage/", workloads.Usage.as_view()),
     path("history/site/", HistorySite.as_view()),

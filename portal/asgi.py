@@ -1,16 +1,58 @@
 """The ASGI application. Django must be set up before this is imported."""
 
+import asyncio
+import re
 from typing import Any
 
 from django.conf import settings
 from django.core.handlers.asgi import ASGIHandler
 
 from tenants.api.problems import problem
+from turnwell import channels
+from workloads.gateway.hosts import key_in
+from workloads.gateway.streams import Stream
+from workloads.gateway.workspaces import Visit
+from workloads.streaming import ARRIVING
+
+STALL_SECONDS = 120  # after which an upload that sends nothing has broken off
+_UPLOADS = re.compile(r"(/api/v1)?/(code|data-sources/[^/]+/file)/")
 
 _django = ASGIHandler()
 
 
 async def application(scope: Any, receive: Any, send: Any) -> None:
+    if key := key_in(dict(scope["headers"]).get(b"host", b"").decode("latin-1")):
+        await Visit(key, scope, receive, send).serve()
+    elif scope["type"] == "websocket":
+        await (
+            Stream(scope, receive, send).serve()
+            if scope["path"] == channels.ROUTE
+            else send({"type": "websocket.close"})
+        )
+    elif scope["method"] in ("POST", "PUT") and _UPLOADS.fullmatch(scope["path"]):
+        await _with_body_on_demand(scope, receive, send)
+    else:
+        await _with_body_in_limit(scope, receive, send)
+
+
+async def _with_body_on_demand(scope: Any, receive: Any, send: Any) -> None:
+    """Django would store the whole body before it asks who sends it. So it is shown none, and the view pulls."""
+    loop, messages = asyncio.get_running_loop(), asyncio.Queue[Any]()
+    messages.put_nowait({"type": "http.request"})
+
+    def next_piece() -> bytes:
+        while True:
+            try:
+                message = asyncio.run_coroutine_threadsafe(asyncio.wait_for(receive(), STALL_SECONDS), loop).result()
+            except TimeoutError:
+                return b""
+            if message.get("body") or not message.get("more_body"):
+                return message.get("body", b"")
+
+    await _django(scope | {ARRIVING: next_piece}, messages.get, send)
+
+
+async def _with_body_in_limit(scope: Any, receive: Any, send: Any) -> None:
     """Django stores a whole body before it looks at the size, so the limit is kept here."""
     limit, received = settings.DATA_UPLOAD_MAX_MEMORY_SIZE, 0
 

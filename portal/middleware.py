@@ -9,7 +9,7 @@ from django.middleware.common import CommonMiddleware
 from portal.errors import error_response
 from tenants.api.problems import DATABASE_AWAY
 from tenants.callers import address_of, note_refusal
-from tenants.services.access import access_settings, is_allowed
+from tenants.services.access import require_allowed
 from turnwell.errors import Forbidden, Refusal
 
 GetResponse = Callable[[HttpRequest], HttpResponse]
@@ -39,15 +39,15 @@ def allow_list(get_response: GetResponse) -> GetResponse:
     """The address is the peer's, or what a trusted proxy has said: the web server has settled that."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
-        address = address_of(request)
         try:
-            if is_allowed(address, access_settings().allow):
-                return get_response(request)
-            refusal = Forbidden(f"This portal does not take calls from {address}. Use your organisation's network.")
-            note_refusal(request, refusal)
+            try:
+                require_allowed(address_of(request))
+            except Forbidden as refusal:
+                note_refusal(request, refusal)
+                return error_response(request, 403, refusal.detail)
         except OperationalError:
             return error_response(request, 503, DATABASE_AWAY)
-        return error_response(request, 403, refusal.detail)
+        return get_response(request)
 
     return middleware
 

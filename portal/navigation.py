@@ -33,6 +33,8 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
         Link("Overview", "gauge", ("/",)),
         Link("Workloads", "list", ("/workloads/",)),
         Link("Approvals", "inbox", ("/approvals/", "/quota-requests/"), waiting),
+        Link("Data", "database", ("/data-sources/", "/new/data-source/")),
+        Link("Templates", "layout-template", ("/templates/", "/new/template/")),
     ]
     administration = [
         Link("People", "users", ("/people/",)),
@@ -43,6 +45,7 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
         Link("Pools", "server", ("/pools/", "/new/pool/")),
         Link("Environments", "boxes", ("/environments/", "/new/environment/")),
         Link("Presets", "cpu", ("/presets/", "/new/preset/")),
+        Link("Credentials", "lock-keyhole", ("/credentials/", "/new/credential/")),
         *([Link("Audit log", "scroll-text", ("/audit/",))] if principal.can_somewhere(Permission.READ_AUDIT) else []),
         *(administration if principal.is_administrator else []),
         Link("API tokens", "key-round", ("/tokens/",)),

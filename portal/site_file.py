@@ -21,7 +21,8 @@ from tenants.services.roles import save_role
 from tenants.services.saving import Saving
 from turnwell.errors import Problems, under
 from turnwell.schema import Entry
-from workloads.services.catalog import save_environment, save_preset
+from workloads.services.catalog import save_environment, save_preset, save_template
+from workloads.services.data import save_data_source
 from workloads.usage import QuotaEffects
 
 
@@ -50,6 +51,8 @@ def apply_site(principal: Principal, document: object, *, dry_run: bool = False)
             changes.save(project, Saving.EITHER, f"projects.{index}")
     _save_each(principal, "environments", site.environments, save_environment)
     _save_each(principal, "presets", site.presets, save_preset)
+    _save_each(principal, "data_sources", site.data_sources, save_data_source)
+    _save_each(principal, "templates", site.templates, save_template)
     _save_each(principal, "providers", site.providers, save_provider)
     _save_each(principal, "roles", site.roles, save_role)
     save_holders(principal, site.people, site.groups)

@@ -9,7 +9,8 @@ from quotas.entries import ClusterEntry, DepartmentEntry, PolicyEntry, PoolEntry
 from tenants.entries import AccessEntry, CustomRoleEntry, GroupEntry, PersonEntry, ProviderEntry
 from turnwell.errors import Invalid, Problems
 from turnwell.schema import Entry
-from workloads.entries import EnvironmentEntry, PresetEntry
+from workloads.data_entries import DataSourceEntry
+from workloads.entries import EnvironmentEntry, PresetEntry, TemplateEntry
 
 T = TypeVar("T")
 Section = Annotated[list[T], Field(max_length=10_000)]
@@ -30,6 +31,8 @@ class SiteFile(Entry):
     groups: Section[GroupEntry] = []
     environments: Section[EnvironmentEntry] = []
     presets: Section[PresetEntry] = []
+    data_sources: Section[DataSourceEntry] = []
+    templates: Section[TemplateEntry] = []
 
 
 def parse_site(document: object) -> SiteFile:

@@ -5,7 +5,7 @@ from quotas.pages import branches, pools, requests
 from tenants.pages import account, audit, members, people, roles, security, sign_in, tokens
 from tenants.sso import views as sso
 from workloads.budgets import budgets_of
-from workloads.pages import catalog, submit, workloads
+from workloads.pages import catalog, credentials, data, files, submit, workloads
 from workloads.usage import QuotaEffects
 
 handler400 = "portal.errors.bad_request"
@@ -13,7 +13,7 @@ handler404 = "portal.errors.not_found"
 handler500 = "portal.errors.server_error"
 
 _BRANCH = "(?P<kind>department|project)"
-_ITEM = "(?P<kind>environment|preset)"
+_ITEM = "(?P<kind>environment|preset|template)"
 _NAME = "(?P<name>[^/]+)"
 _ID = "(?P<pk>[0-9]{1,18})"
 
@@ -27,9 +27,24 @@ urlpatterns = [
     path("workloads/<key>/", workloads.workload_page),
     path("workloads/<key>/logs/", workloads.workload_log),
     re_path(
-        "^workloads/(?P<key>[^/]+)/(?P<action>approve|reject|revoke|cancel|change|pause|resume|retry|delete)/$",
+        "^workloads/(?P<key>[^/]+)/(?P<action>approve|reject|revoke|cancel|change|pause|resume|retry|delete|share|keep-running)/$",
         workloads.act,
     ),
+    path("workloads/<key>/open/", workloads.open_tool),
+    path("code/", submit.send_code),
+    path("projects/<name>/kubeconfig/", workloads.download_kubeconfig),
+    path("data-sources/", data.source_list),
+    re_path("^new/data-source/(?P<sort>volume|claim|nfs|bucket|git)/$", data.edit_source),
+    path("data-sources/<name>/edit/", data.edit_source),
+    path("data-sources/<name>/delete/", data.remove_source),
+    path("data-sources/<name>/", files.browse),
+    path("data-sources/<name>/preview/", files.preview),
+    path("data-sources/<name>/file/", files.transfer),
+    re_path(f"^data-sources/{_NAME}/files/(?P<action>folder|rename|delete)/$", files.act),
+    path("credentials/", credentials.credential_list),
+    re_path("^new/credential/(?P<kind>env|s3|registry|ngc|git)/$", credentials.edit_credential),
+    re_path(f"^credentials/{_ID}/edit/$", credentials.edit_credential),
+    re_path(f"^credentials/{_ID}/delete/$", credentials.remove_credential),
     path("approvals/", workloads.inbox, name="approvals"),
     path("organisation/", branches.branch_page, {"budgets": budgets_of}),
     re_path(f"^{_BRANCH}s/{_NAME}/$", branches.branch_page, {"budgets": budgets_of}),

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tenants.entries import ScopedEntry
 from turnwell.errors import quoted
@@ -17,11 +17,16 @@ from turnwell.schema import (
     Memory,
     Moment,
     Name,
+    Size,
+    Text,
     Title,
+    Variables,
+    Words,
     any_case,
     as_text,
     line,
     matching,
+    require_secure_url,
     spaced,
     whole,
 )
@@ -36,6 +41,17 @@ LabelKey = Annotated[str, matching(f"(?:{_DOMAIN})?{_WORD}", "a label's key, suc
 LabelValue = Annotated[str, matching(f"(?:{_WORD})?", "a label's value: use up to 63 letters, digits, -, _ and .")]
 ResourceName = Annotated[str, matching(f"{_DOMAIN}{_WORD}", "a resource's name, such as nvidia.com/gpu")]
 Namespace = Annotated[str, matching(_DNS_LABEL, "a namespace: use up to 63 lowercase letters, digits and -")]
+ObjectName = Annotated[
+    str, matching(rf"(?=.{{1,253}}$){_DNS_LABEL}(?:\.{_DNS_LABEL})*", "a name of lowercase letters, digits, - and .")
+]
+Image = Annotated[str, matching(r"[A-Za-z0-9][\w.:/@-]{0,511}", "an image, such as nvcr.io/nvidia/nemo:25.02")]
+Folder = Annotated[str, matching(r"/[^\x00-\x1f]{0,1023}", "an absolute path, such as /workspace")]
+Capability = Annotated[
+    str,
+    AfterValidator(lambda name: name.upper().removeprefix("CAP_")),
+    matching(r"[A-Za-z_]{3,40}", "a capability, such as IPC_LOCK"),
+]
+SecureUrl = Annotated[str, line(500), AfterValidator(require_secure_url)]
 PriorityName = Annotated[Literal["low", "normal", "high"], any_case]
 Priorities = Annotated[list[PriorityName], spaced, Field(max_length=3)]
 ImagePrefix = Annotated[
@@ -44,7 +60,7 @@ ImagePrefix = Annotated[
 Hours = Annotated[int, whole(0, 10**9)]
 
 
-def _spelled(*choices: str) -> BeforeValidator:
+def spelled(*choices: str) -> BeforeValidator:
     return BeforeValidator(lambda value: {choice.lower(): choice for choice in choices}.get(str(value).lower(), value))
 
 
@@ -61,18 +77,19 @@ class ClusterEntry(Entry):
     name: Name
     title: Title | None = None
     context: Annotated[str, line(253)] | None = None
+    address: SecureUrl | None = None
 
 
 class Toleration(Entry):
     null_is_absent = True
 
     key: LabelKey | None = None
-    operator: Annotated[Literal["Equal", "Exists"], _spelled("Equal", "Exists")] = "Equal"
+    operator: Annotated[Literal["Equal", "Exists"], spelled("Equal", "Exists")] = "Equal"
     value: LabelValue | None = None
     effect: (
         Annotated[
             Literal["NoSchedule", "PreferNoSchedule", "NoExecute"],
-            _spelled("NoSchedule", "PreferNoSchedule", "NoExecute"),
+            spelled("NoSchedule", "PreferNoSchedule", "NoExecute"),
         ]
         | None
     ) = None
@@ -95,6 +112,34 @@ class NodeEntry(CpuAndMemory):
     gpus: Annotated[int, whole(0, 1024)] | None = None
 
 
+class ContainerExtras(Entry):
+    null_is_absent = True
+
+    env: Variables = {}
+    capabilities: Annotated[list[Capability], spaced, Field(max_length=50)] = []
+
+
+class SidecarEntry(ContainerExtras):
+    name: Annotated[str, matching(r"[a-z0-9](?:[a-z0-9-]{0,38}[a-z0-9])?", "a name of lowercase letters, digits and -")]
+    image: Image
+    command: Words = []
+    privileged: Flag = False
+
+
+class FabricEntry(ContainerExtras):
+    """What the workers of a gang need to use the pool's fast network."""
+
+    resources: Annotated[dict[ResourceName, Annotated[int, whole(1)]], Field(max_length=50)] = {}
+    annotations: Annotated[dict[LabelKey, Text], Field(max_length=50)] = {}
+    devices: Annotated[list[Folder], spaced, Field(max_length=50)] = []
+    sidecars: Annotated[list[SidecarEntry], Field(max_length=10)] = []
+
+
+class HomeEntry(Entry):
+    storage_class: ObjectName | None = None
+    size: Size | None = None
+
+
 class PoolEntry(Entry):
     name: Name
     title: Title | None = None
@@ -114,6 +159,11 @@ class PoolEntry(Entry):
     hold_after: Duration | None = None
     max_nodes: Annotated[int, whole(1, MAX_NODES)] | None = None
     scale_up_timeout: Duration | None = None
+    gang_timeout: Duration | None = None
+    idle_timeout: DurationOrZero | None = None
+    home: HomeEntry | None = None
+    fabric: FabricEntry | None = None
+    pod_security: Annotated[Literal["restricted", "baseline", "privileged"], any_case] | None = None
 
 
 class QuotaEntry(Entry):

@@ -11,6 +11,7 @@ from quotas.models import Pool
 
 SCHEDULE = "turnwell.schedule"
 DRIVE = "turnwell.drive"
+SETTLE = "turnwell.settle"
 
 logger = logging.getLogger(__name__)
 

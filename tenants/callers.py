@@ -14,8 +14,12 @@ ACTING_ADMINISTRATOR = "acting_administrator"  # a session key
 
 
 def address_of(request: HttpRequest) -> str | None:
+    return plain_address(request.META.get("REMOTE_ADDR", ""))
+
+
+def plain_address(peer: str) -> str | None:
     try:
-        address = ipaddress.ip_address(request.META.get("REMOTE_ADDR", "").partition("%")[0])
+        address = ipaddress.ip_address(peer.partition("%")[0])
     except ValueError:
         return None
     return str(getattr(address, "ipv4_mapped", None) or address)

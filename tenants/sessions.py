@@ -8,6 +8,7 @@ from django.contrib import auth
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
+from django.utils.encoding import iri_to_uri
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from tenants.callers import ACTING_ADMINISTRATOR, address_of
@@ -44,3 +45,10 @@ def refuse_sign_in(request: HttpRequest, refusal: Refusal, **context: Any) -> Ht
         None, address_of(request), "person.sign-in-refused", request.POST.get("email") or request.path, refusal
     )
     return sign_in_page(request, 400 if refusal.status == 403 else refusal.status, refusal=refusal.detail, **context)
+
+
+def leaving(request: HttpRequest, url: str, name: str) -> HttpResponse:
+    """Not a redirect, since the content security policy lets no form lead to another site."""
+    response = render(request, "tenants/leaving.html", {"url": url, "name": name})
+    response["Refresh"] = f"0; url={iri_to_uri(url)}"
+    return response

@@ -2,9 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote
 
 from turnwell import __version__
 from turnwell.errors import NotFound, Refusal
@@ -18,6 +19,16 @@ class Unreachable(Refusal):
     """The portal gave no answer, so the request may or may not have taken effect."""
 
     status = 503
+
+
+class Stream(NamedTuple):
+    size: int
+    chunks: Iterable[bytes]
+
+
+def path_to(collection: str, name: str, action: str = "") -> str:
+    """A name that somebody typed stays one part of the address."""
+    return f"{collection}/{quote(name.strip() or ' ', safe='').replace('.', '%2E')}/{action and action + '/'}"
 
 
 class Connection:
@@ -52,14 +63,14 @@ class Connection:
             raise Refusal(f"You are not signed in. Run `turnwell login {url or 'URL'}`, or set {missing}.")
         return cls(url, token)
 
-    def call(self, method: str, path: str, body: object = None, **query: Any) -> Any:
+    def call(self, method: str, path: str, body: object = None, /, **query: Any) -> Any:
         with self.open(method, path, body, query) as response:
             try:
                 return json.loads(response.read() or "null")
             except ValueError:
                 raise Refusal(f"What answers at {self.url} is not a Turnwell portal.") from None
 
-    def each(self, path: str, **query: Any) -> Iterator[Any]:
+    def each(self, path: str, /, **query: Any) -> Iterator[Any]:
         import httpx
 
         while True:
@@ -72,13 +83,21 @@ class Connection:
 
     @contextmanager
     def open(self, method: str, path: str, body: object, query: Mapping[str, Any]) -> Iterator["httpx.Response"]:
+        """`body` is a `Stream`, or what can be sent as JSON."""
         import httpx
 
         if self.login and self.login.refresh_token:
             self._keep_fresh()
         params = {name: value for name, value in query.items() if value is not None}
-        content = None if body is None else json.dumps(body)
-        headers = {"Content-Type": "application/json"} if content else {}
+        content: Any = None
+        headers = {}
+        if isinstance(body, Stream):
+            content, headers = (
+                body.chunks,
+                {"Content-Type": "application/octet-stream", "Content-Length": str(body.size)},
+            )
+        elif body is not None:
+            content, headers = json.dumps(body), {"Content-Type": "application/json"}
         try:
             with self.http.stream(method, path, params=params, content=content, headers=headers) as response:
                 if not response.is_success:

@@ -5,6 +5,7 @@ Every scalar but null is kept as the text that was typed, and the field that rec
 """
 
 import codecs
+import io
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -38,6 +39,15 @@ def read_document(data: bytes) -> Any:
     if len(documents) > 1:
         raise Invalid.at("", f"The file holds {len(documents)} YAML documents. Keep one to a file.")
     return documents[0]
+
+
+def write_document(document: object) -> str:
+    """YAML that `read_document` reads back with the same meaning."""
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.width, yaml.allow_unicode = False, 120, True
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(document, text)
+    return text.getvalue()
 
 
 def decode(data: bytes, max_bytes: int) -> str:

@@ -52,6 +52,16 @@ class Conflict(Refusal):
     status = 409
 
 
+class TooLarge(Refusal):
+    status = 413
+
+
+class Unavailable(Refusal):
+    """Something that the portal depends on did not answer, or said no for now."""
+
+    status = 503
+
+
 class TooMany(Refusal):
     status = 429
 

@@ -68,6 +68,20 @@ def parse_memory(value: object) -> int:
     return memory
 
 
+def parse_size(value: object) -> int:
+    """Of storage, which is large enough for people to group its digits."""
+    text = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", str(value))
+    if not _typed(text):
+        raise ValueError(f"{quoted(value)} is not a size. Write it like 100Gi or 2Ti.")
+    return parse_memory(text)
+
+
+def about_size(size: int) -> str:
+    """Of a file."""
+    power = min((max(size, 1).bit_length() - 1) // 10, 5)
+    return f"{size / 1024**power:.1f}".removesuffix(".0") + f" {' KMGTP'[power]}iB" if power else f"{size} B"
+
+
 def parse_duration(value: object) -> int:
     text = str(value).strip().lower()
     if len(text) > 60 or not re.fullmatch(f"(?:{_SPAN})+", text, re.ASCII):

@@ -230,6 +230,7 @@ def _quantity(parse: Callable[[object], int], show: Callable[[int], str], exampl
 
 _CPU = _quantity(quantities.parse_cpu, quantities.format_cpu, "4")
 _MEMORY = _quantity(quantities.parse_memory, quantities.format_memory, "16Gi")
+_SIZE = _quantity(quantities.parse_size, quantities.format_memory, "100Gi")
 _DURATION = _quantity(quantities.parse_duration, quantities.format_duration, "4h")
 _DURATION_OR_ZERO = _quantity(quantities.parse_duration_or_zero, quantities.format_duration, "10m")
 
@@ -246,6 +247,7 @@ Count = Annotated[int, whole(0)]
 Flag = Annotated[bool, BeforeValidator(as_flag)]
 Cpu = Annotated[int, *_CPU]
 Memory = Annotated[int, *_MEMORY]
+Size = Annotated[int, *_SIZE]
 Duration = Annotated[int, *_DURATION]
 DurationOrZero = Annotated[int, *_DURATION_OR_ZERO]
 Words = Annotated[

@@ -1,10 +1,11 @@
-"""Input about workloads, environments and presets."""
+"""Input about workloads, environments, presets and templates."""
 
+import posixpath
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from quotas.entries import PriorityName
+from quotas.entries import Folder, Image, PriorityName
 from tenants.entries import ScopedEntry
 from turnwell.schema import (
     Cpu,
@@ -21,6 +22,7 @@ from turnwell.schema import (
     line,
     matching,
     one_or_many,
+    spaced,
     whole,
 )
 from workloads.states import State
@@ -29,13 +31,16 @@ MAX_GPUS = 100_000
 MAX_WORKERS = 4096
 MAX_RESTARTS = 100
 MAX_BULK = 1000
+MAX_MOUNTS = 32
 
 # Which GPUs a container sees is decided by these, and so by Turnwell.
 _GPU_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "NVIDIA_IMEX_CHANNELS", "AMD_VISIBLE_DEVICES")
+_SYSTEM_FOLDERS = ("/", "/bin", "/etc", "/job", "/lib", "/lib64", "/sbin", "/usr", "/usr/bin", "/usr/lib", "/var")
+_SYSTEM_TREES = ("/dev/", "/proc/", "/run/", "/sys/", "/etc/ssh/", "/etc/mpi/")
 _OWN_VARIABLES = ("ATTEMPT", "CHECKPOINT_DIR", "HPARAMS", "WORKER", "WORKERS", "WORKLOAD")
 
 
-def _not_reserved(variables: dict[str, str]) -> dict[str, str]:
+def not_reserved(variables: dict[str, Any]) -> dict[str, Any]:
     for name in variables:
         if name.upper().startswith((*_GPU_VARIABLES, "NVIDIA_MIG_")):
             raise ValueError(f"{name} cannot be set. Ask for GPUs with resources.gpus.")
@@ -50,11 +55,25 @@ def _names_a_program(command: list[str]) -> list[str]:
     return command
 
 
-Env = Annotated[Variables, AfterValidator(_not_reserved)]
+def _pytorch_too(name: object) -> object:
+    return "torch" if str(name).strip().lower() == "pytorch" else name
+
+
+def _mountable(path: str) -> str:
+    path = "/" + posixpath.normpath(path).lstrip("/")
+    if ":" in path:
+        raise ValueError("A mount path cannot hold a colon.")
+    if path in _SYSTEM_FOLDERS or f"{path}/".startswith(_SYSTEM_TREES):
+        raise ValueError(f"A container needs {path} for itself. Choose a folder such as /data/NAME.")
+    return path
+
+
+Env = Annotated[Variables, AfterValidator(not_reserved)]
 Command = Annotated[Words, AfterValidator(_names_a_program)]
 Gpus = Annotated[int, whole(0, MAX_GPUS)]
-Image = Annotated[str, matching(r"[A-Za-z0-9][\w.:/@-]{0,511}", "an image, such as nvcr.io/nvidia/nemo:25.02")]
-Folder = Annotated[str, matching(r"/[^\x00-\x1f]{0,1023}", "an absolute path, such as /workspace")]
+Port = Annotated[int, whole(1, 65535)]
+MountPath = Annotated[Folder, AfterValidator(_mountable)]
+Sharees = Annotated[list[Annotated[str, line(254)]], spaced, Field(max_length=200)]
 UseName = Annotated[Literal["standard", "distributed", "workspace"], any_case]
 
 
@@ -65,7 +84,7 @@ class EnvironmentEntry(ScopedEntry):
     command: Command | None = None
     env: Env | None = None
     working_dir: Folder | None = None
-    port: Annotated[int, whole(1, 65535)] | None = None
+    port: Port | None = None
     use: Annotated[list[UseName], BeforeValidator(one_or_many), Field(min_length=1, max_length=3)] | None = None
 
 
@@ -93,30 +112,100 @@ class ResourcesEntry(Entry):
         return {"preset": data} if isinstance(data, str) else data
 
 
-class WorkloadEntry(Entry):
+class MountEntry(Entry):
+    """Text such as NAME, NAME:/path or NAME:/path:ro can stand in place of the mapping."""
+
     null_is_absent = True
 
-    project: Name
-    name: Title = ""
-    kind: Annotated[Literal["training", "workspace"], any_case] = "training"
-    pool: Names | None = None
+    source: Name
+    path: MountPath | None = None
+    read_only: Flag = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, data: Any) -> Any:
+        if not isinstance(data, str):
+            return data
+        text = data.strip()
+        source, _, path = text.removesuffix(":ro").partition(":")
+        return {"source": source, "path": path or None, "read_only": text.endswith(":ro")}
+
+
+def _or_text(entry: type[Entry]) -> BeforeValidator:
+    return BeforeValidator(lambda value: value, json_schema_input_type=entry | str)
+
+
+class ProgramEntry(Entry):
+    null_is_absent = True
+
     environment: Name | None = None
     image: Image | None = None
     command: Command = []
     args: Words = []
     env: Env = {}
+    resources: Annotated[ResourcesEntry, _or_text(ResourcesEntry)] = ResourcesEntry()
+
+
+class PartialWorkload(ProgramEntry):
+    """What a template can hold."""
+
+    project: Name | None = None
+    name: Title = ""
+    kind: Annotated[Literal["training", "workspace"], any_case] = "training"
+    pool: Names | None = None
     working_dir: Folder | None = None
-    resources: Annotated[
-        ResourcesEntry, BeforeValidator(lambda value: value, json_schema_input_type=ResourcesEntry | str)
-    ] = ResourcesEntry()
     workers: Annotated[int, whole(1, MAX_WORKERS)] = 1
-    framework: Annotated[Literal["mpi", "torch"], any_case] | None = None
-    launcher: dict[str, Any] | None = None
+    framework: Annotated[Literal["mpi", "torch"], any_case, BeforeValidator(_pytorch_too)] | None = None
+    processes: Annotated[int, whole(1, 1024)] | None = None
+    launcher: ProgramEntry | None = None
+    data: Annotated[
+        list[Annotated[MountEntry, _or_text(MountEntry)]], BeforeValidator(one_or_many), Field(max_length=MAX_MOUNTS)
+    ] = []
+    credentials: Annotated[list[Name], spaced, Field(max_length=MAX_MOUNTS)] = []
+    tool: Annotated[Literal["jupyter"], any_case] | None = None
+    port: Port | None = None
+    idle_timeout: Duration | None = None
+    share: Sharees = []
     priority: PriorityName | None = None
     preemptible: Flag | None = None
     time_limit: Duration | None = None
     max_restarts: Annotated[int, whole(0, MAX_RESTARTS)] = 0
     grace_period: Duration | None = None
+
+
+class WorkloadEntry(PartialWorkload):
+    project: Name
+    template: Name | None = None
+    code: (
+        Annotated[str, matching(r"[a-z0-9]{10}", "the id of code that was sent. To send a folder, use --code")] | None
+    ) = None
+
+
+class TemplateEntry(ScopedEntry):
+    name: Name
+    title: Title | None = None
+    workload: PartialWorkload | None = None
+
+
+class Sharing(Entry):
+    share: Sharees | None = None
+
+
+class MemberChoice(Entry):
+    null_is_absent = True
+
+    worker: Annotated[str, matching(r"[0-9]{1,9}|launcher", "a worker's number, or launcher"), any_case] | None = None
+
+
+class PortChoice(MemberChoice):
+    port: Port
+
+
+class KubeconfigEntry(Entry):
+    null_is_absent = True
+
+    cluster: Name | None = None
+    expires_in: Duration = 3600
 
 
 class WorkloadChange(Entry):

@@ -19,34 +19,52 @@ from workloads.backends.protocol import BackendError
 from workloads.models import Attempt, Log, Workload
 from workloads.running.dispatch import backend_of, plan_of
 
+LAUNCHER = "launcher"
 PART = 256 * 1024  # part of the storage format: stored logs are found by it
 
 
 @dataclass(frozen=True)
 class Excerpt:
-    attempt: int  # 0 if there has been none
     start: int
     end: int
     is_complete: bool  # nothing will follow in this attempt
     chunks: Iterator[bytes]
+    tail: bytes  # the last of it, up to a part
 
 
-def read(workload: Workload, *, attempt: int | None = None, worker: int = 0, offset: int = 0) -> Excerpt:
-    """Reads the latest attempt, unless one is named. A negative offset counts from the end."""
-    if worker >= workload.workers:
+def member_of(workload: Workload, worker: str | None) -> int:
+    """From a worker's number or `launcher`. Without either: the launcher if there is one, else worker 0."""
+    if worker is None or worker == LAUNCHER:
+        if worker and not workload.launcher:
+            raise Invalid.at("worker", "This workload has no launcher.")
+        return workload.workers if workload.launcher else 0
+    if int(worker) >= workload.workers:
         raise Invalid.at("worker", f"This workload has {counted(workload.workers, 'worker')}, numbered from 0.")
+    return int(worker)
+
+
+def attempt_of(workload: Workload, number: int | None) -> Attempt | None:
+    """The latest, unless one is named."""
     attempts = workload.attempts.select_related("pool", "cluster")
-    run = attempts.filter(number=attempt).first() if attempt else attempts.last()
-    if not run:
-        if attempt:
-            raise Invalid.at("attempt", f"This workload has had {counted(attempts.count(), 'attempt')}.")
-        return Excerpt(0, 0, 0, workload.is_final, iter(()))
-    if run.launched_at and not (run.ended_at or run.lost_since or run.cluster.error):
+    run = attempts.filter(number=number).first() if number else attempts.last()
+    if number and not run:
+        raise Invalid.at("attempt", f"This workload has had {counted(attempts.count(), 'attempt')}.")
+    return run
+
+
+def read(attempt: Attempt, member: int, offset: int = 0, *, seconds: float = 2) -> Excerpt:
+    """Like `saved`, after copying for so long."""
+    if attempt.launched_at and not (attempt.ended_at or attempt.lost_since or attempt.cluster.error) and seconds > 0:
         with suppress(BackendError):  # what has been copied can still be read
-            collect(run, worker, seconds=2)
-    log = run.logs.filter(worker=worker).first() or Log(attempt=run, worker=worker)
+            collect(attempt, member, seconds=seconds)
+    return saved(attempt, member, offset)
+
+
+def saved(attempt: Attempt, member: int, offset: int = 0) -> Excerpt:
+    """A negative offset counts from the end."""
+    log = attempt.logs.filter(worker=member).first() or Log(attempt=attempt, worker=member)
     start = max(0, log.size + offset) if offset < 0 else min(offset, log.size)
-    return Excerpt(run.number, start, log.size, log.is_complete, _chunks(log, run.key, start))
+    return Excerpt(start, log.size, log.is_complete, _chunks(log, attempt.key, start), bytes(log.tail))
 
 
 def collect(attempt: Attempt, worker: int, *, seconds: float) -> None:

@@ -3,8 +3,8 @@
 from celery import shared_task
 
 from quotas.models import Pool
-from quotas.waking import DRIVE, SCHEDULE
-from workloads.running import driver, passes
+from quotas.waking import DRIVE, SCHEDULE, SETTLE
+from workloads.running import driver, passes, settling
 
 
 @shared_task(name=SCHEDULE)
@@ -17,3 +17,8 @@ def schedule(pool_id: int) -> None:
 @shared_task(name=DRIVE)
 def drive(attempt_id: int) -> None:
     driver.drive(attempt_id)
+
+
+@shared_task(name=SETTLE)
+def settle(source_id: int) -> None:
+    settling.settle(source_id)

@@ -69,6 +69,7 @@ def serve_web(listener: socket.socket, trusted_proxies: str = "") -> None:
     from django.urls import get_resolver
 
     from portal.asgi import application
+    from workloads.gateway.proxy import MAX_MESSAGE
 
     get_resolver().check()  # imports every view now, not during the first request
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -77,7 +78,10 @@ def serve_web(listener: socket.socket, trusted_proxies: str = "") -> None:
         log_config=None,
         access_log=False,  # it would hold sign-in links
         lifespan="off",
-        ws="none",
+        ws="websockets-sansio",
+        ws_max_size=MAX_MESSAGE,
+        ws_per_message_deflate=False,
+        ws_ping_timeout=None,  # an answer waits behind input that nobody is reading yet
         server_header=False,
         proxy_headers=bool(trusted_proxies),
         forwarded_allow_ips=trusted_proxies,

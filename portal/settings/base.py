@@ -11,6 +11,10 @@ from turnwell.quantities import parse_memory
 DEBUG = False
 LOCAL_GPUS: list[str] = []
 MAX_LOG_SIZE = variable("MAX_LOG_SIZE", parse_memory, "2Gi")
+MAX_CODE_SIZE = variable("MAX_CODE_SIZE", parse_memory, "100Mi")
+MAX_UPLOAD_SIZE = variable("MAX_UPLOAD_SIZE", parse_memory, "100Gi")
+HELPER_IMAGE = variable("HELPER_IMAGE", str.strip, "python:3.12-slim")
+GIT_IMAGE = variable("GIT_IMAGE", str.strip, "alpine/git:2.49.1")
 API_REQUESTS_PER_MINUTE = variable("API_REQUESTS_PER_MINUTE", positive, "30000")
 DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 2**20
 
@@ -116,6 +120,7 @@ SPECTACULAR_SETTINGS = {
     "OAS_VERSION": "3.1.0",
     "SERVE_INCLUDE_SCHEMA": False,
     "COMPONENT_SPLIT_PATCH": False,
+    "ENUM_NAME_OVERRIDES": {"KindEnum": ["training", "workspace"]},
 }
 
 CELERY_TASK_IGNORE_RESULT = True

@@ -16,6 +16,7 @@ _port = os.environ.get("_TURNWELL_DEMO_PORT", "8000")
 SECRET_KEY = (DATA_DIR / "secret.key").read_text()
 ENCRYPTION_KEYS = [SECRET_KEY]
 PUBLIC_URL = f"http://127.0.0.1:{_port}"
+WORKSPACE_DOMAIN = "localhost"
 ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
 ROOT_URLCONF = "portal.demo.urls"
 STORAGES = storages(DATA_DIR)

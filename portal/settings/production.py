@@ -1,6 +1,7 @@
 """PostgreSQL, Redis and Kubernetes. There is no setting that turns on the local backend or the demo's routes."""
 
 import os
+import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -22,6 +23,12 @@ def _secret_key(key: str) -> str:
     if len(key) < 32 or len(set(key)) < 8:
         raise ValueError
     return key
+
+
+def _domain(name: str) -> str:
+    if not re.fullmatch(r"[\w.-]{1,240}", domain := name.strip().lower().removeprefix("*.")):
+        raise ValueError
+    return domain
 
 
 def _kubeconfig(path: str) -> str:
@@ -55,11 +62,19 @@ CELERY_BROKER_URL = variable("REDIS_URL", address("redis", "rediss"), needs="an 
 KUBECONFIG = variable(
     "KUBECONFIG", _kubeconfig, needs=f"the path of a kubeconfig, or {IN_CLUSTER}. Only the demo runs local processes"
 )
-DATA_DIR = variable("DATA_DIR", Path, needs="a folder for saved logs, which the web server and the workers share")
+DATA_DIR = variable(
+    "DATA_DIR", Path, needs="a folder for saved logs and code, which the web server and the workers share"
+)
 STORAGES = storages(DATA_DIR)
 
 _host = urlsplit(PUBLIC_URL).hostname or ""
 ALLOWED_HOSTS = [f"[{_host}]" if ":" in _host else _host]
+WORKSPACE_DOMAIN = variable(
+    "WORKSPACE_DOMAIN",
+    _domain,
+    "localhost" if _host in LOOPBACK else _host.replace(":", "-"),
+    needs="a domain whose every subdomain leads to the portal, such as turnwell-workspaces.example.com",
+)
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
 if SESSION_COOKIE_SECURE:

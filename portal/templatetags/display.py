@@ -20,6 +20,8 @@ from workloads.usage import BranchUsage
 register = template.Library()
 register.filter("cpu", quantities.format_cpu)
 register.filter("memory", quantities.about_memory)
+register.filter("size", quantities.about_size)
+register.filter("exact_size", quantities.format_memory)
 register.filter("counted", quantities.counted)
 register.filter("exactly", quantities.format_duration)
 register.filter("change", describe_change)

@@ -23,6 +23,7 @@ class ResourcesSerializer(serializers.Serializer[Resources]):
 
 
 class ClusterSerializer(NamedSerializer):
+    address = serializers.CharField()
     seen_at = serializers.DateTimeField(allow_null=True)
     trouble = serializers.CharField()
 
@@ -34,6 +35,14 @@ class ClusterSerializer(NamedSerializer):
 class UnchargedSerializer(serializers.Serializer[Pool]):
     cpu = Formatted(format_cpu, source="uncharged_cpu", allow_null=True)
     memory = Formatted(format_memory, source="uncharged_memory", allow_null=True)
+
+
+class HomeSerializer(serializers.Serializer[Pool]):
+    storage_class = serializers.SerializerMethodField()
+    size = Formatted(format_memory, source="home_size")
+
+    def get_storage_class(self, pool: Pool) -> str | None:
+        return pool.home_storage_class or None
 
 
 class PoolSerializer(NamedSerializer):
@@ -53,6 +62,11 @@ class PoolSerializer(NamedSerializer):
     hold_after = Formatted(format_duration)
     max_nodes = serializers.IntegerField(allow_null=True)
     scale_up_timeout = Formatted(format_duration)
+    gang_timeout = Formatted(format_duration)
+    idle_timeout = Formatted(format_duration)
+    home = HomeSerializer(source="*")
+    fabric = serializers.DictField()
+    pod_security = serializers.CharField()
 
 
 class NodeSerializer(serializers.Serializer[Node]):

@@ -19,6 +19,8 @@ class ClusterQuerySet(NamedQuerySet["Cluster"]):
 class Cluster(Named):
     # A context of the kubeconfig that the settings name; empty for its current one.
     context = models.CharField(max_length=253, blank=True, default="")
+    # Where people reach its API server, if the portal reaches it elsewhere.
+    address = models.CharField(max_length=500, blank=True, default="")
     seen_at = models.DateTimeField(null=True)
     error = models.TextField(blank=True, default="")
 

@@ -12,6 +12,7 @@ from tenants.models.named import Named, NamedQuerySet, unique_name
 from tenants.models.quantities import CpuField, MemoryField, SecondsField
 from tenants.principal import Principal
 from tenants.roles import Permission
+from turnwell.quantities import GIB
 
 
 class PoolQuerySet(NamedQuerySet["Pool"]):
@@ -44,6 +45,13 @@ class Pool(Named):
     hold_after = SecondsField(default=HOLD_AFTER)
     max_nodes = models.PositiveIntegerField(null=True, default=None)  # set where an autoscaler adds nodes
     scale_up_timeout = SecondsField(default=900)
+
+    gang_timeout = SecondsField(default=600)
+    idle_timeout = SecondsField(default=8 * 3600)  # 0 is never
+    home_storage_class = models.CharField(max_length=253, blank=True, default="")
+    home_size = MemoryField(default=10 * GIB)
+    fabric = models.JSONField(default=dict)  # as the site file has it
+    pod_security = models.CharField(max_length=10, default="baseline")
 
     pass_wanted = models.BooleanField(default=False)
 

@@ -1,7 +1,3 @@
-import json
-from typing import Any
-
-from django import forms
 from django.conf import settings
 from django.db.models import Prefetch
 from django.http import HttpRequest, HttpResponse
@@ -14,21 +10,7 @@ from quotas.services.pools import save_pool
 from quotas.warnings import pool_warnings
 from tenants.callers import principal_of
 from tenants.pages.editing import edit_page
-from tenants.pages.forms import Choice, EntryForm, Lines, Pairs, Text
-from turnwell.documents import read_document
-from turnwell.errors import Invalid
-
-
-class YamlList(Lines):
-    def prepare_value(self, value: Any) -> Any:
-        return "\n".join(f"- {json.dumps(item)}" for item in value) if isinstance(value, list) else value
-
-    def to_python(self, value: Any) -> Any:
-        text = super().to_python(value)
-        try:
-            return read_document(text.encode()) if text else None
-        except Invalid as invalid:
-            raise forms.ValidationError(invalid.detail) from None
+from tenants.pages.forms import Choice, EntryForm, Pairs, Text, Yaml
 
 
 class PoolForm(EntryForm):
@@ -41,9 +23,7 @@ class PoolForm(EntryForm):
         "Selector", "Nodes with all of these labels belong to the pool.", example="nvidia.com/gpu.product=NVIDIA-A40"
     )
     gpu_resource = Text("GPU resource", example="nvidia.com/gpu", code=True)
-    tolerations = YamlList(
-        "Tolerations", "A YAML list, as in a pod.", example="- {key: nvidia.com/gpu, operator: Exists}"
-    )
+    tolerations = Yaml("Tolerations", "A YAML list, as in a pod.", example="- {key: nvidia.com/gpu, operator: Exists}")
     nodes = Text("Nodes", "How many pretend nodes the local backend has.", example="1")
     max_nodes = Text("Most nodes", "Only where an autoscaler adds nodes, of the size given here.", example="fixed")
     gpus = Text("GPUs in a node", path="node.gpus", example="8")
@@ -64,13 +44,30 @@ class PoolForm(EntryForm):
         example="one node's",
     )
     uncharged_memory = Text("Memory without GPUs", path="uncharged.memory", example="one node's")
+    gang_timeout = Text("Gang timeout", "How long an MPI launcher waits to log in to every worker.", example="10m")
+    idle_timeout = Text("Idle timeout", "After which an idle workspace is stopped. 0 is never.", example="8h")
+    home_storage_class = Text("Home folders' class", path="home.storage_class", example="the cluster's default")
+    home_size = Text("Home folders' size", path="home.size", example="10Gi")
+    fabric = Yaml(
+        "Fast network",
+        "For the workers of gangs, in YAML: resources, env, annotations, capabilities, devices and sidecars.",
+        example="resources: {rdma/ib: 1}\ncapabilities: [IPC_LOCK]",
+    )
+    pod_security = Choice(
+        "Pod Security level",
+        "It holds in the namespace of every project with quota here.",
+        [(level, level.capitalize()) for level in ("baseline", "restricted", "privileged")],
+    )
 
     def __init__(self, request: HttpRequest, pool: Pool | None) -> None:
         shown = dict(PoolSerializer(pool).data) if pool else {}
-        uncharged = {f"uncharged_{key}": value for key, value in shown.get("uncharged", {}).items()}
-        super().__init__(request, shown | (shown.get("node") or {}) | uncharged)
+        nested = {
+            f"{part}_{key}": value for part in ("uncharged", "home") for key, value in shown.get(part, {}).items()
+        }
+        super().__init__(request, shown | (shown.get("node") or {}) | nested)
         self.fields["cluster"].widget.choices = list(Cluster.objects.order_by("pk").values_list("name", "name"))
-        on_kubernetes = "selector", "gpu_resource", "tolerations", "max_nodes", "scale_up_timeout"
+        on_kubernetes = ["selector", "gpu_resource", "tolerations", "max_nodes", "scale_up_timeout", "gang_timeout"]
+        on_kubernetes += ["home_storage_class", "home_size", "fabric", "pod_security"]
         for name in on_kubernetes if settings.LOCAL_BACKEND else ["nodes"]:
             del self.fields[name]
 

@@ -1,6 +1,5 @@
 """One pass over a pool's queue."""
 
-from collections import Counter
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -93,7 +92,7 @@ class _Pass:
         project = pool.branches[request.project]
         if not has_allowance(pool, request, size) or any(b.load + size.charge > limit for b, limit in project.limited):
             return
-        needs = [(pool.nodes[name], size.each * count) for name, count in Counter(claim.nodes).items()]
+        needs = [(pool.nodes[name], size.on(claim.nodes, name)) for name in set(claim.nodes)]
         if not all(node.admits(request) and needed.fits_in(node.later) for node, needed in needs):
             return
         if fits_limits(project, size):
@@ -111,7 +110,7 @@ class _Pass:
         for project in pool.waiting.values():
             lines = []
             for line in project.lines.values():
-                first, (each, workers, charge) = line.requests[0], line.size
+                first, (each, workers, charge, _) = line.requests[0], line.size
                 if first.guest != guests or not (guests or project.has_guarantee_for(charge) == guaranteed):
                     continue
                 if (each.gpus <= most and each.gpus * workers <= idle) or self.might_stop_others(

@@ -125,7 +125,7 @@ class Holds:
         for name in dict.fromkeys(nodes):
             node = self.pool.nodes[name]
             if (hold := node.hold) and hold.request.id != request.id:
-                both = size.each * nodes.count(name) + hold.size.each * hold.nodes.count(name)
+                both = size.on(nodes, name) + hold.size.each * hold.nodes.count(name)
                 if not both.fits_in(node.room):
                     found.append(hold)
         return found
@@ -268,7 +268,7 @@ def _attainable(node: NodeState, loans: Collection[int]) -> Resources:
     has = node.later
     for key, tenant in node.tenants.items() if loans else ():
         if key in loans and not tenant.stopping:
-            has += tenant.size.each * tenant.nodes.count(node.name)
+            has += tenant.size.on(tenant.nodes, node.name)
     return has
 
 
@@ -277,7 +277,7 @@ def _clears_at(node: NodeState, needed: Resources, loans: Collection[int]) -> fl
     if needed.fits_in(has):
         return -inf
     for at, tenant in _by_end(node.tenants.values(), loans):
-        if needed.fits_in(has := has + tenant.size.each * tenant.nodes.count(node.name)):
+        if needed.fits_in(has := has + tenant.size.on(tenant.nodes, node.name)):
             return at
     return inf
 

@@ -26,7 +26,7 @@ def has_allowance(pool: PoolState, request: Request, size: Size) -> bool:
     """The bounds that no preemption can help with."""
     project = pool.branches[request.project]
     if not size.charge:
-        return not pool.shapes.sizes or (project.uncharged + size.each * size.workers).fits_in(pool.uncharged_cap)
+        return not pool.shapes.sizes or (project.uncharged + size.total).fits_in(pool.uncharged_cap)
     return request.preemptible or all(
         branch.unpreemptible + size.charge <= branch.guaranteed for branch in project.chain
     )
@@ -39,7 +39,7 @@ def why_over_quota(pool: PoolState, request: Request, size: Size) -> str | None:
             return None
         return (
             f"{project.name} holds {project.uncharged} in work without GPUs, and {pool.name} allows a project "
-            f"{pool.uncharged_cap}; this needs {size.each * size.workers}."
+            f"{pool.uncharged_cap}; this needs {size.total}."
         )
     units = f"{pool.name} {pool.shapes.unit}s"
     for branch in project.chain:
@@ -84,12 +84,24 @@ def _too_large(pool: PoolState, size: Size) -> Impossible | None:
         room = sum(each.copies_in(node.capacity) for node in pool.nodes.values())
         if room < size.workers:
             return Impossible("workers", f"All of {pool.name} holds {room} workers of this size, not {size.workers}.")
-    return None
+    return _no_room_for_launcher(pool, size)
+
+
+def _no_room_for_launcher(pool: PoolState, size: Size) -> Impossible | None:
+    if not (launcher := size.launcher):
+        return None
+    spare = sum(size.each.copies_in(node.capacity) for node in pool.nodes.values()) - size.workers
+    for host in pool.shapes.sizes:
+        displaced = size.each.copies_in(host) - size.each.copies_in(host - launcher)
+        if launcher.fits_in(host) and (displaced <= spare or not pool.nodes):
+            return None
+    cause = f"Beside its workers, no node in {pool.name} has {launcher} for the launcher."
+    return Impossible("launcher.resources", f"{cause} Ask for less, for it or for them.")
 
 
 def _beyond_quota(pool: PoolState, project: Branch, request: Request, size: Size) -> Impossible | None:
     if not size.charge:
-        if pool.shapes.sizes and not (size.each * size.workers).fits_in(pool.uncharged_cap):
+        if pool.shapes.sizes and not size.total.fits_in(pool.uncharged_cap):
             return Impossible("resources", f"{pool.name} allows a project {pool.uncharged_cap} in work without GPUs.")
         return None
     units, needs = f"{pool.name} {pool.shapes.unit}s", _needs(pool, size)

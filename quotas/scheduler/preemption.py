@@ -145,12 +145,16 @@ class _Attempt:
         if not (self._clear_nodes() and self._clear_quota()) and not (trial.was_held_back and self._try_everything()):
             return None
         self._spare_victims()
-        own_victims = (each for each in trial.victims.values() if each.request.project == trial.request.project)
-        if trial.size.charge - sum(each.size.charge for each in own_victims) > trial.rights.growth:
-            return None
         nodes: list[str] = []
         for node in sorted(self.copies, key=lambda node: (bool(node.hold), trial.room(node), node.number)):
             nodes += [node.name] * min(self.copies[node], self.workers - len(nodes))
+        if launcher := trial.size.launcher:
+            if not (host := self._clear_for(launcher, tuple(nodes))):
+                return None
+            nodes.append(host.name)
+        own_victims = (each for each in trial.victims.values() if each.request.project == trial.request.project)
+        if trial.size.charge - sum(each.size.charge for each in own_victims) > trial.rights.growth:
+            return None
         own = trial.rights.own
         victims = sorted(trial.victims.values(), key=lambda each: (each.request.id in own, each.size.charge))
         return Move(tuple(nodes), victims)
@@ -201,6 +205,19 @@ class _Attempt:
         for prospect in skipped:
             heappush(prospects, prospect)
         return missing <= 0
+
+    def _clear_for(self, launcher: Resources, workers: tuple[str, ...]) -> NodeState | None:
+        """The node on which room for the launcher costs least, once the workers have theirs."""
+        trial, options = self.trial, []
+        for node in filter(self._is_open, self.pool.nodes.values()):
+            if found := trial.cheapest_on(node, trial.size.on(workers, node.name) + launcher):
+                options.append((found[0], node.name not in workers, node.number, node, found[1]))
+        if not options:
+            return None
+        *_, host, victims = min(options)
+        for victim in victims:
+            trial.try_to_add(victim)
+        return host
 
     def _clear_quota(self) -> bool:
         trial = self.trial
@@ -253,7 +270,7 @@ def _supply_of(holdings: Iterable[Holding]) -> Supply:
     supply: Supply = {}
     for holding in holdings:
         gpus, started_at = holding.size.each[0], holding.started_at
-        for name in holding.nodes:
+        for name in holding.nodes[: holding.size.workers]:
             if known := supply.get(name):
                 supply[name] = known[0] + gpus, started_at if started_at > known[1] else known[1]
             else:

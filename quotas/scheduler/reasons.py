@@ -8,7 +8,7 @@ from quotas.scheduler.limits import why_over_quota
 from quotas.scheduler.placement import place
 from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import NEW_NODE, Claim, Holding, Request, listed
+from quotas.scheduler.work import Claim, Holding, Request, listed
 from turnwell.quantities import counted, format_duration
 
 LENT = "It uses room that is held for larger work, and will be stopped when that can start."
@@ -92,7 +92,9 @@ class _Explainer:
         are_free = f"{counted(free, 'GPU')} {_is(free)} free in {pool.name}"
         if free < each.gpus * size.workers:
             reason = f"{are_free}; this needs {each.gpus * size.workers}."
-        elif size.workers > 1 and (room := sum(each.copies_in(node.room) for node in nodes)):
+        elif (room := sum(each.copies_in(node.room) for node in nodes)) >= size.workers and size.launcher:
+            reason = f"{pool.name} has room for its workers, but not for its launcher, which needs {size.launcher}."
+        elif size.workers > 1 and room:
             reason = f"{pool.name} has room for {room} of its {size.workers} workers, which start together."
         elif each.gpus and all(node.room.gpus < each.gpus for node in nodes):
             reason = f"{are_free}, but no node has {each.gpus}."
@@ -104,9 +106,7 @@ class _Explainer:
         if out := sum(not node.usable for node in pool.nodes.values()):
             reason += f" {out} of its {counted(len(pool.nodes), 'node')} cannot take work now."
         if avoided := len(request.avoid & pool.nodes.keys()):
-            reason += f" It avoids {counted(avoided, 'node')} where it could not start before."
-        if NEW_NODE in request.avoid:
-            reason += " No node came when it last asked for one, so it asks again in a few minutes."
+            reason += f" It may not use {avoided} of the pool's nodes."
         return reason
 
     def no_preemption(self, request: Request, size: Size) -> str:

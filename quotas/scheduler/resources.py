@@ -1,3 +1,4 @@
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from turnwell.quantities import about_memory, counted, format_cpu
@@ -45,11 +46,27 @@ class Wanted(NamedTuple):
     cpu: int | None = None
     memory: int | None = None
     workers: int = 1
+    launcher: "Wanted | None" = None  # one more member of the gang, without GPUs
 
 
 class Size(NamedTuple):
-    """What a request takes in one pool."""
+    """What a request takes in one pool. Its `nodes` name one for each worker, and then the launcher's."""
 
     each: Resources
     workers: int
     charge: int  # in the pool's unit of quota
+    launcher: Resources | None = None
+
+    @property
+    def total(self) -> Resources:
+        return self.each * self.workers + (self.launcher or NOTHING)
+
+    def members(self, nodes: tuple[str, ...]) -> Iterator[tuple[str, Resources]]:
+        for index, name in enumerate(nodes):
+            yield name, self.launcher if self.launcher and index == self.workers else self.each
+
+    def on(self, nodes: tuple[str, ...], name: str) -> Resources:
+        """What it takes of one of its nodes."""
+        if self.launcher and nodes[self.workers :] == (name,):
+            return self.each * (nodes.count(name) - 1) + self.launcher
+        return self.each * nodes.count(name)

@@ -37,9 +37,8 @@ class Shapes:
 
     def size(self, wanted: Wanted) -> Size:
         if wanted not in self._known:
-            default = self._default(wanted.gpus)
-            each = Resources(wanted.gpus, wanted.cpu or default.cpu, wanted.memory or default.memory)
-            self._known[wanted] = Size(each, wanted.workers, self._charge(each * wanted.workers))
+            size = Size(self._filled(wanted), wanted.workers, 0, wanted.launcher and self._filled(wanted.launcher))
+            self._known[wanted] = size._replace(charge=self._charge(size.total))
         return self._known[wanted]
 
     def is_large(self, size: Size) -> bool:
@@ -47,6 +46,10 @@ class Shapes:
         if size.charge != 1:
             return size.charge > 1
         return size.workers > 1 or not size.each.fits_in(self.size(Wanted(int(self.has_gpus))).each)
+
+    def _filled(self, wanted: Wanted) -> Resources:
+        default = self._default(wanted.gpus)
+        return Resources(wanted.gpus, wanted.cpu or default.cpu, wanted.memory or default.memory)
 
     def _default(self, gpus: int) -> Resources:
         """The part of the leanest node that could run it, so that a default never rules a node out."""

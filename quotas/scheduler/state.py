@@ -187,14 +187,15 @@ class PoolState:
             self._shares_are_stale = True
 
     def _keep(self, claim: Claim, sign: int) -> None:
-        for name in claim.nodes:
-            self.nodes.adjust(self.nodes[name], NOTHING, claim.size.each * -sign)
+        for name, taken in claim.size.members(claim.nodes):
+            self.nodes.adjust(self.nodes[name], NOTHING, taken * -sign)
         self._charge(claim.request, claim.size, sign, used=0, load=sign)
 
     def _account(self, holding: Holding, sign: int) -> None:
-        request, change = holding.request, holding.size.each * -sign
-        for name in holding.nodes:
+        request = holding.request
+        for name, taken in holding.size.members(holding.nodes):
             if node := self.nodes.get(name):  # a node can leave the pool while it runs work
+                change = taken * -sign
                 self.nodes.adjust(node, change, NOTHING if holding.stopping else change)
                 if not node.usable:
                     self._stranded -= change
@@ -220,7 +221,7 @@ class PoolState:
     def _charge(self, request: Request, size: Size, sign: int, *, used: int, load: int) -> None:
         project, charge = self.branches[request.project], size.charge
         if not charge:
-            project.uncharged += size.each * (size.workers * sign)
+            project.uncharged += size.total * sign
         for branch in project.chain:
             branch.used += charge * used
             branch.load += charge * load

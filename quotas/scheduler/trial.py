@@ -104,9 +104,8 @@ class Trial:
             self.victims[holding.request.id] = holding
         else:
             del self.victims[holding.request.id]
-        change = holding.size.each * sign
-        for name in holding.nodes:
-            self._freed[name] = self._freed.get(name, NOTHING) + change
+        for name, taken in holding.size.members(holding.nodes):
+            self._freed[name] = self._freed.get(name, NOTHING) + taken * sign
         if self.excess:
             for branch in self.relieved_by(holding):
                 self.excess[branch] -= holding.size.charge * sign
@@ -123,7 +122,7 @@ class Trial:
         if needed.fits_in(has := self.room(node)):
             return 0, []
         candidates = self.candidates(node.tenants.values())
-        frees = [each.size.each * each.nodes.count(node.name) for _, each in candidates]
+        frees = [each.size.on(each.nodes, node.name) for _, each in candidates]
         tails = [NOTHING]
         for freed in reversed(frees):
             tails.append(tails[-1] + freed)

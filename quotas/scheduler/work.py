@@ -35,7 +35,7 @@ class Holding:
 
     request: Request
     size: Size
-    nodes: tuple[str, ...]  # one for each worker
+    nodes: tuple[str, ...]
     started_at: float = 0
     ends_by: float = inf
     stopping: bool = False
@@ -58,7 +58,7 @@ class Hold:
 
     request: Request
     size: Size
-    nodes: tuple[str, ...]
+    nodes: tuple[str, ...]  # its workers' only: a launcher takes what is left
     loans: set[int] = field(default_factory=set)  # work that runs on them until the holder can start
 
 

@@ -7,17 +7,19 @@
   const output = panel.querySelector("pre");
   const attemptChoice = panel.querySelector("[name=attempt]");
   const workerChoice = panel.querySelector("[name=worker]");
+  const search = panel.querySelector("[name=search]");
   let view = null;
 
   function query() {
     const values = new URLSearchParams();
     if (attemptChoice.value) values.set("attempt", attemptChoice.value);
     if (workerChoice?.value) values.set("worker", workerChoice.value);
+    if (search.value.trim()) values.set("search", search.value);
     return values;
   }
 
   function restart() {
-    view = { offset: -SHOWN, attempt: null, text: "", complete: false, decoder: new TextDecoder() };
+    view = { offset: search.value.trim() ? "0" : String(-SHOWN), isCut: false, attempt: null, text: "", complete: false, decoder: new TextDecoder() };
     output.textContent = "";
     panel.querySelector("a[download]").search = query();
   }
@@ -28,6 +30,9 @@
     return lines.map((line) => line.split("\r").findLast((part) => part) ?? "").join("\n");
   }
 
+  // A merged log has an offset for each worker.
+  const total = (offsets) => offsets.split(",").reduce((sum, each) => sum + Number(each), 0);
+
   async function fetchNew() {
     const asked = view;
     const values = query();
@@ -35,22 +40,31 @@
     const response = await fetch(`${panel.dataset.url}?${values}`, { redirect: "error" });
     if (!response.ok || asked !== view) return;
     const attempt = response.headers.get("Turnwell-Attempt");
-    const end = Number(response.headers.get("Turnwell-Next-Offset"));
-    if (view.attempt !== null && (attempt !== view.attempt || end - view.offset > SHOWN)) {
+    const next = response.headers.get("Turnwell-Next-Offset");
+    const isFirst = view.attempt === null;
+    if (!isFirst && (attempt !== view.attempt || (total(next) - total(view.offset) > SHOWN && !values.has("search")))) {
       response.body.cancel();
       restart();
       return fetchNew();
     }
-    const bytes = await response.arrayBuffer();
-    if (asked !== view) return;
+    let text = view.text;
+    for (const reader = response.body.getReader(); ; ) {
+      const { done, value } = await reader.read();
+      if (asked !== view) return reader.cancel();
+      if (done) break;
+      text += view.decoder.decode(value, { stream: true });
+      view.isCut ||= text.length > SHOWN;
+      text = text.slice(-SHOWN);
+    }
+    view.isCut ||= isFirst && total(next) > SHOWN && !values.has("search");
     view.attempt = attempt;
-    view.offset = end;
+    view.offset = next;
     view.complete = response.headers.get("Turnwell-Log-Complete") === "true";
-    output.dataset.empty = view.complete ? "It wrote nothing." : "No output yet.";
-    if (!bytes.byteLength) return;
-    view.text = (view.text + view.decoder.decode(bytes, { stream: true })).slice(-SHOWN);
+    output.dataset.empty = values.has("search") ? "No line has that." : view.complete ? "It wrote nothing." : "No output yet.";
+    if (text === view.text) return;
+    view.text = text;
     const atEnd = output.scrollHeight - output.scrollTop - output.clientHeight < 40;
-    output.textContent = (end > SHOWN ? "[Earlier output is in the download.]\n" : "") + asShown(view.text);
+    output.textContent = (view.isCut ? "[Earlier output is in the download.]\n" : "") + asShown(text);
     if (atEnd) output.scrollTop = output.scrollHeight;
   }
 

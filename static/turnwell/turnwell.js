@@ -19,8 +19,13 @@ function sayConnection(text) {
 }
 
 document.addEventListener("submit", (event) => {
-  const question = event.target.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
+  const form = event.target;
+  if (form.dataset.confirm && !confirm(form.dataset.confirm)) event.preventDefault();
+  if (form.dataset.ask) {
+    const answer = prompt(form.dataset.ask, form.elements.to.value);
+    if (answer) form.elements.to.value = answer;
+    else event.preventDefault();
+  }
 });
 
 document.addEventListener("htmx:beforeRequest", (event) => {

@@ -33,7 +33,7 @@ def edit_page(
     def act(document: dict[str, Any]) -> HttpResponse:
         parsed = entry.parse(document | ({"name": row.name} if row else {}))
         saved = save(principal_of(request), parsed, Saving.UPDATE if row else Saving.CREATE)
-        messages.success(request, f"{noun.capitalize()} {saved.name} is {'saved' if row else 'created'}.")
+        messages.success(request, f"{noun[0].upper()}{noun[1:]} {saved.name} is {'saved' if row else 'created'}.")
         return redirect(getattr(saved, "url", back))
 
     title, button = (f"Edit {noun} {row.name}", "Save") if row else (f"New {noun}", f"Create {noun}")

@@ -12,6 +12,7 @@ from tenants.callers import note_refusal
 from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
+from turnwell.documents import read_document, write_document
 from turnwell.errors import Invalid, Refusal, quoted
 
 
@@ -87,6 +88,27 @@ class Pairs(Lines):
             if equals:
                 pairs[name.strip()] = text
         return pairs
+
+
+class Yaml(Lines):
+    """A list or a mapping, as a file would have it."""
+
+    def prepare_value(self, value: Any) -> Any:
+        return (write_document(value) if value else "") if isinstance(value, list | dict) else value
+
+    def to_python(self, value: Any) -> Any:
+        text = super().to_python(value)
+        try:
+            return read_document(text.encode()) if text else None
+        except Invalid as invalid:
+            raise forms.ValidationError(invalid.detail) from None
+
+
+class Secret(Text):
+    """Never shown again, not even in a form that comes back with errors."""
+
+    def __init__(self, label: str, help_text: str = "", **options: Any) -> None:
+        super().__init__(label, help_text, widget=forms.PasswordInput({"autocomplete": "off"}), **options)
 
 
 class Where(Choice):

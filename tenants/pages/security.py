@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -13,7 +12,7 @@ from tenants.callers import principal_of
 from tenants.entries import AccessEntry, ProviderEntry, SecretEntry
 from tenants.models import Installation, Provider
 from tenants.pages.editing import edit_page
-from tenants.pages.forms import EntryForm, Lines, Text, Words, YesNo, form_page
+from tenants.pages.forms import EntryForm, Lines, Secret, Text, Words, YesNo, form_page
 from tenants.principal import Principal
 from tenants.services.access import save_access
 from tenants.services.providers import delete_provider, save_provider
@@ -45,7 +44,7 @@ class ProviderForm(EntryForm):
     domains = Words("Email domains", "People with these addresses are sent to it.", example="example.com", rows=2)
     issuer = Text("Issuer", "Exactly as the provider gives it. For SAML, its entity id.", code=True)
     client_id = Text("Client id", code=True)
-    secret_value = Text("Client secret", "Stored encrypted. Empty: it stays as it is.", widget=forms.PasswordInput)
+    secret_value = Secret("Client secret", "Stored encrypted. Empty: it stays as it is.")
     sso_url = Text("Sign-in address", "Its HTTP-Redirect binding.", code=True)
     certificate = Lines("Signing certificate", "In PEM.", rows=5)
     scopes = Words("Scopes", example="openid profile email", rows=2)

@@ -4,8 +4,7 @@ from django.contrib import auth
 from django.contrib.auth.decorators import login_not_required
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
-from django.utils.encoding import iri_to_uri
+from django.shortcuts import redirect
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
@@ -16,7 +15,7 @@ from tenants.services import audit
 from tenants.services.access import access_settings
 from tenants.services.passwords import check_password
 from tenants.services.tokens import redeem_sign_in_link
-from tenants.sessions import begin_session, local, refuse_sign_in, sign_in_page
+from tenants.sessions import begin_session, leaving, local, refuse_sign_in, sign_in_page
 from tenants.sso.views import authorization_url, end_session_url
 from turnwell.errors import Forbidden, Refusal
 
@@ -38,7 +37,7 @@ def sign_in(request: HttpRequest) -> HttpResponse:
             person = redeem_sign_in_link(code or parse_qs(pasted.partition("?")[2]).get("code", [pasted])[0])
             return begin_session(request, person, "one-time link", target)
         if provider := Provider.objects.owning(email):
-            return _leaving(
+            return leaving(
                 request, authorization_url(request, provider, email, target), provider.title or provider.name
             )
         if not access_settings().passwords:
@@ -60,11 +59,4 @@ def sign_out(request: HttpRequest) -> HttpResponse:
         audit.record(principal, "person.sign-out", principal.name, Scope.objects.site())
     auth.logout(request)
     url = end_session_url(*at_provider) if at_provider else None
-    return _leaving(request, url, "your provider") if url else redirect("sign-in")
-
-
-def _leaving(request: HttpRequest, url: str, name: str) -> HttpResponse:
-    """Not a redirect, since the content security policy lets no form lead to another site."""
-    response = render(request, "tenants/leaving.html", {"url": url, "name": name})
-    response["Refresh"] = f"0; url={iri_to_uri(url)}"
-    return response
+    return leaving(request, url, "your provider") if url else redirect("sign-in")

@@ -11,7 +11,7 @@ from tenants.entries import AccessEntry
 from tenants.models import Installation, Scope
 from tenants.principal import Principal
 from tenants.services.saving import save_changes
-from turnwell.errors import Invalid
+from turnwell.errors import Forbidden, Invalid
 
 _CACHE_KEY = "access"
 _CACHED_FOR = 2  # seconds, which is how long other processes may go by the old settings
@@ -38,6 +38,11 @@ def save_access(principal: Principal, entry: AccessEntry) -> Installation:
     save_changes(principal, installation, entry.given(*AccessEntry.model_fields), Scope.objects.site())
     transaction.on_commit(lambda: cache.delete(_CACHE_KEY))
     return installation
+
+
+def require_allowed(address: str | None) -> None:
+    if not is_allowed(address, access_settings().allow):
+        raise Forbidden(f"This portal does not take calls from {address}. Use your organisation's network.")
 
 
 def is_allowed(address: str | None, ranges: Iterable[str]) -> bool:

@@ -63,4 +63,7 @@ def _storable(text: str) -> str:
 
 def _masked(values: Mapping[str, Any]) -> dict[str, Any]:
     """People put keys into environment variables, so only the variables' names are kept."""
-    return {key: sorted(value) if key == "env" and value else value for key, value in values.items()}
+    return {
+        key: sorted(value) if key == "env" and value else _masked(value) if isinstance(value, dict) else value
+        for key, value in values.items()
+    }

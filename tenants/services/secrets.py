@@ -1,10 +1,11 @@
+from django.apps import apps
 from django.db import transaction
 from django.utils import timezone
 
 from tenants import locks
 from tenants.encryption import decrypt, encrypt
 from tenants.entries import SecretEntry
-from tenants.models import Account, Scope, Secret
+from tenants.models import Scope, Secret
 from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.saving import Saving, existing
@@ -35,10 +36,11 @@ def delete_secret(principal: Principal, secret: Secret) -> None:
 
 @transaction.atomic
 def reencrypt(principal: Principal) -> int:
-    """Moves every secret to the first key, all or none. Returns how many there are."""
+    """Moves every secret to the first key, all or none: every field whose name ends in `sealed`. Returns how many."""
     principal.require_administrator("rotate keys")
     count = 0
-    for model, field in (Secret, "sealed"), (Account, "totp_sealed"):
+    columns = [(model, field.name) for model in apps.get_models() for field in model._meta.concrete_fields]
+    for model, field in (column for column in columns if column[1].endswith("sealed")):
         rows = model._default_manager.select_for_update().exclude(**{field: ""})
         for pk, sealed in rows.values_list("pk", field):
             count += model._default_manager.filter(pk=pk).update(**{field: encrypt(decrypt(sealed))})

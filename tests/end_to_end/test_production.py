@@ -116,7 +116,8 @@ def test_onboarding_steps_4_5_and_10(portal, pretend, cluster):
         "limits": {"memory": "700Gi", GPU: "8"},
     }
     assert (spec["automountServiceAccountToken"], spec["enableServiceLinks"]) == (False, False)
-    assert not spec.keys() & {"volumes", "hostNetwork", "hostPID", "hostIPC"}
+    assert spec["volumes"] == [{"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "700Gi"}}]
+    assert not spec.keys() & {"initContainers", "hostNetwork", "hostPID", "hostIPC"}
     assert container["securityContext"] == {"allowPrivilegeEscalation": False}
 
     stand_in = request + "environment: stand-in\ncommand: echo all-reduce\nresources: {gpus: 8}\npool: h100"

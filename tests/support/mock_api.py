@@ -84,7 +84,8 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(None)
 
     def do_POST(self):
-        self.answer(self.server.add("jobs", json.loads(self.rfile.read(int(self.headers["Content-Length"])))), 201)
+        item = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.answer(self.server.add("jobs", item) if self.path.endswith("/jobs") else item, 201)
 
     def do_DELETE(self):
         self.server.objects |= {"jobs": [], "pods": []}

@@ -33,6 +33,7 @@ def test_a_dry_run_says_start_borrow_or_wait_and_changes_nothing(cast, workers):
         "would": "start",
         "reason": "It would start now on h100-1 in pool h100.",
         "pool": "h100",
+        "project": "llm",
         "preempts": 0,
         "queue": None,
         "needs_approval": False,

@@ -15,7 +15,7 @@ from tests.support.workers import at_once
 from turnwell.cli import main
 from workloads import tasks
 from workloads.backends.kubernetes.backend import KubernetesBackend
-from workloads.backends.protocol import Plan
+from workloads.backends.plans import Plan
 from workloads.models import Attempt, Workload
 from workloads.running import driver, sweep
 from workloads.running.dispatch import installation, plan_of

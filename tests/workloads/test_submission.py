@@ -38,7 +38,7 @@ REQUEST = {"project": "llm", "command": SLEEP}
         ({"name": "two\nlines"}, "name", "one line"),
         ({"time_limit": "soon"}, "time_limit", "Write it like"),
         ({"priority": "urgent"}, "priority", "'low', 'normal' or 'high'"),
-        ({"framework": "mpi"}, "framework", "neither MPI nor PyTorch"),
+        ({"framework": "mpi"}, "launcher.command", "MPI needs a launcher"),
         ({"env": {"A": 1.10}}, "env.A", "quotes"),
         ({"env": {"1A": "x"}}, "env.1A", "variable's name"),
         ({"env": {"TURNWELL_ATTEMPT": "7"}}, "env", "set by Turnwell"),

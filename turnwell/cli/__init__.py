@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from turnwell import __version__
-from turnwell.cli import access, organisation, quota_requests, session, workloads
+from turnwell.cli import access, data, inside, organisation, quota_requests, session, submitting, workloads
 from turnwell.cli.output import printable
 from turnwell.errors import Refusal
 
@@ -35,7 +35,9 @@ def main() -> None:
 
 _server = import_module("portal.commands").COMMANDS if find_spec("portal") and find_spec("portal.commands") else []
 _client = [
-    command for module in (session, workloads, organisation, quota_requests, access) for command in module.COMMANDS
+    command
+    for module in (session, submitting, workloads, inside, data, organisation, quota_requests, access)
+    for command in module.COMMANDS
 ]
 for _command in *_client, *_server:
     main.add_command(_command)

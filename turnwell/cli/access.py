@@ -4,12 +4,11 @@ import sys
 from collections.abc import Callable
 from itertools import islice
 from typing import Any
-from urllib.parse import quote
 
 import click
 
 from turnwell.cli.output import json_option, local_time, print_rows, say
-from turnwell.connection import Connection
+from turnwell.connection import Connection, path_to
 from turnwell.errors import NotFound, Refusal
 
 
@@ -21,8 +20,19 @@ def given(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _part(name: str) -> str:
-    return quote(name.strip() or " ", safe="").replace(".", "%2E")
+def read_secret(prompt: str) -> str:
+    """Never from an argument, which others on the machine could see."""
+    if sys.stdin.isatty():
+        return click.prompt(prompt, hide_input=True)
+    return sys.stdin.buffer.read(2**17).decode("utf-8-sig", "replace").rstrip("\r\n")
+
+
+def save(portal: Connection, collection: str, body: dict[str, Any]) -> Any:
+    """Changes the thing of that name, or else creates it."""
+    try:
+        return portal.call("PATCH", path_to(collection, body["name"]), body)
+    except NotFound:
+        return portal.call("POST", f"{collection}/", body)
 
 
 def _holder_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -89,7 +99,7 @@ def _switch(name: str, summary: str) -> None:
     @person.command(name, help=summary)
     @click.argument("email")
     def switch(email: str) -> None:
-        changed = Connection.configured().call("PATCH", f"people/{_part(email)}/", {"active": name == "activate"})
+        changed = Connection.configured().call("PATCH", path_to("people", email), {"active": name == "activate"})
         say(f"{changed['name']} is {name}d.")
 
 
@@ -102,7 +112,7 @@ _switch("activate", "Let a person sign in again, with the roles that they had.")
 @click.pass_context
 def token(context: click.Context, service_account: str | None) -> None:
     """Make, list and revoke API tokens."""
-    context.obj = f"service-accounts/{_part(service_account)}/tokens/" if service_account else "tokens/"
+    context.obj = path_to("service-accounts", service_account, "tokens") if service_account else "tokens/"
 
 
 @token.command("create")
@@ -152,16 +162,7 @@ def secret() -> None:
 def set_secret(name: str) -> None:
     """Store a secret. The value is asked for, or read from standard input."""
     portal = Connection.configured()
-    typed = (
-        click.prompt("Value", hide_input=True)
-        if sys.stdin.isatty()
-        else sys.stdin.buffer.read(2**17).decode("utf-8-sig", "replace")
-    )
-    body = {"name": name, "value": typed.rstrip("\r\n")}
-    try:
-        portal.call("PATCH", f"secrets/{_part(name)}/", body)
-    except NotFound:
-        portal.call("POST", "secrets/", body)
+    save(portal, "secrets", {"name": name, "value": read_secret("Value")})
     say(f"Secret {name} is stored.")
 
 

@@ -2,19 +2,18 @@
 
 import sys
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
-from urllib.parse import quote
 
 from turnwell.cli.output import say, standing
-from turnwell.connection import Connection, Unreachable
+from turnwell.connection import Connection, Unreachable, path_to
 
 FINAL = ("succeeded", "failed", "cancelled", "rejected")
 PATIENCE = 60  # seconds without an answer, after which the portal counts as unreachable
 
 
 def path_of(workload_id: str, action: str = "") -> str:
-    return f"workloads/{quote(workload_id.strip() or ' ', safe='').replace('.', '%2E')}/{action and action + '/'}"
+    return path_to("workloads", workload_id, action)
 
 
 def until_final(portal: Connection, workload_id: str, each_time: Callable[[Any], None]) -> Any:
@@ -53,24 +52,29 @@ class Narrator:
 
 
 class LogPrinter:
-    def __init__(self, portal: Connection, workload_id: str, attempt: int | None, worker: int) -> None:
-        self.portal, self.path, self.worker = portal, path_of(workload_id, "logs"), worker
-        self.attempt, self.stays_on_attempt, self.offset = attempt, attempt is not None, 0
+    def __init__(self, portal: Connection, workload_id: str, attempt: int | None, choice: Mapping[str, Any]) -> None:
+        """`choice` has the `worker`, and what to `search` for."""
+        self.portal, self.path, self.choice = portal, path_of(workload_id, "logs"), choice
+        self.attempt, self.stays_on_attempt = attempt, attempt is not None
+        self.offset, self.printed = "0", 0  # of what follows the offset, where an answer broke off
         self.narrate = Narrator(except_in=["running"])
 
     def print_new(self) -> None:
-        query = {"attempt": self.attempt, "worker": self.worker, "offset": self.offset}
-        with self.portal.open("GET", self.path, None, query) as response:
-            self.attempt = int(response.headers["Turnwell-Attempt"]) or None
+        with self.portal.open(
+            "GET", self.path, None, {"attempt": self.attempt, "offset": self.offset, **self.choice}
+        ) as response:
+            self.attempt, received = int(response.headers["Turnwell-Attempt"]) or None, 0
             for chunk in response.iter_bytes():
-                sys.stdout.buffer.write(chunk)
+                sys.stdout.buffer.write(chunk[max(0, self.printed - received) :])
                 sys.stdout.buffer.flush()
-                self.offset += len(chunk)
+                received += len(chunk)
+                self.printed = max(self.printed, received)
+            self.offset, self.printed = response.headers["Turnwell-Next-Offset"], 0
 
     def __call__(self, workload: Any) -> None:
         self.print_new()
         while self.attempt and self.attempt < len(workload["attempts"]) and not self.stays_on_attempt:
-            self.attempt, self.offset = self.attempt + 1, 0
+            self.attempt, self.offset = self.attempt + 1, "0"
             say(f"--- attempt {self.attempt} ---", aside=True)
             self.print_new()
         self.narrate(workload)

@@ -1,63 +1,38 @@
 import shlex
-import sys
 from itertools import islice
 from typing import Any
 
 import click
 
-from turnwell.cli.files import FILE, read_file
-from turnwell.cli.following import FINAL, LogPrinter, Narrator, path_of, until_final
+from turnwell.cli.following import LogPrinter, path_of, until_final
 from turnwell.cli.output import json_option, local_time, print_json, print_table, say, standing
 from turnwell.connection import Connection
 
+LAUNCHER = "launcher"
 id_argument = click.argument("workload_id", metavar="ID")
-wait_option = click.option("--wait", is_flag=True, help="Wait for the end, and exit 1 unless it succeeded.")
 
 
-@click.command()
-@click.option("-f", "--file", "path", type=FILE, required=True, help="The workload file; - is standard input.")
-@wait_option
-@click.option("--dry-run", is_flag=True, help="Say whether it would start, borrow or wait, and submit nothing.")
-@json_option
-def submit(path: str, wait: bool, dry_run: bool, as_json: bool) -> None:
-    """Ask for a workload."""
-    if wait and dry_run:
-        raise click.UsageError("A dry run has nothing to wait for. Leave out --wait or --dry-run.")
-    document, portal = read_file(path), Connection.configured()
-    if dry_run:
-        forecast = portal.call("POST", "workloads/dry-run/", document)
-        if as_json:
-            print_json(forecast)
-        else:
-            say(f"{forecast['reason']} {standing(forecast)}".strip())
-        return
-    _announce(portal, portal.call("POST", "workloads/", document), wait, as_json)
+class Member(click.ParamType):
+    """A worker's number, or one of some words."""
+
+    name = "worker"
+
+    def __init__(self, *words: str) -> None:
+        self.words = words
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        if not (value.isdecimal() or value.lower() in self.words):
+            self.fail(f"{value!r} is not a worker's number, nor {' or '.join(self.words)}.", param, ctx)
+        return value.lower()
 
 
-@click.command()
-@id_argument
-@wait_option
-@json_option
-def retry(workload_id: str, wait: bool, as_json: bool) -> None:
-    """Ask again for a workload that has ended."""
-    portal = Connection.configured()
-    _announce(portal, portal.call("POST", path_of(workload_id, "retry")), wait, as_json)
-
-
-def _announce(portal: Connection, workload: Any, wait: bool, as_json: bool) -> None:
-    if wait:
-        say(f"Submitted {workload['id']}: {portal.url}/workloads/{workload['id']}/", aside=True)
-        workload = until_final(portal, workload["id"], Narrator(except_in=FINAL))
-    _report(workload, as_json)
-    if wait and workload["state"] != "succeeded":
-        sys.exit(1)
-
-
-def _report(workload: Any, as_json: bool) -> None:
+def report(workload: Any, as_json: bool) -> None:
     if as_json:
         print_json(workload)
     else:
         say(f"{workload['id']} {workload['state']}: {workload['reason']}")
+        if workload["tool_url"] and workload["state"] in ("awaiting_approval", "queued", "starting"):
+            say(f"Once it runs, open {workload['tool_url']}", aside=True)
 
 
 @click.command("list")
@@ -117,6 +92,13 @@ def show(workload_id: str, as_json: bool) -> None:
     facts |= {key: workload[key] for key in ("project", "requester", "pool", "image")}
     facts |= {"command": shlex.join(workload["command"] + workload["args"]), "gpus": str(_gpus(workload))}
     facts |= {key.replace("_", " "): workload[key] for key in ("priority", "time_limit", "grace_period", "retry_of")}
+    launcher = workload["launcher"] or {}
+    facts |= {
+        "launcher": shlex.join(launcher.get("command", []) + launcher.get("args", [])),
+        "open": workload["tool_url"],
+    }
+    facts |= {"data": ", ".join(f"{each['source']} {each['path']}".strip() for each in workload["data"])}
+    facts |= {key: ", ".join(workload[key]) for key in ("credentials", "share")}
     print_table(["", ""], ([key, value] for key, value in facts.items() if value))
     if workload["attempts"]:
         click.echo()
@@ -143,11 +125,12 @@ def show(workload_id: str, as_json: bool) -> None:
 @id_argument
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the workload ends.")
 @click.option("--attempt", type=click.IntRange(1), help="Default: the latest.")
-@click.option("--worker", type=click.IntRange(0), default=0, show_default=True)
-def logs(workload_id: str, follow: bool, attempt: int | None, worker: int) -> None:
+@click.option("--worker", type=Member(LAUNCHER, "all"), help="A number, launcher or all. Default: the launcher, or 0.")
+@click.option("--search", help="Only the lines that hold this text, in any letter case.")
+def logs(workload_id: str, follow: bool, attempt: int | None, **choice: str | None) -> None:
     """Print a workload's output."""
     portal = Connection.configured()
-    printer = LogPrinter(portal, workload_id, attempt, worker)
+    printer = LogPrinter(portal, workload_id, attempt, choice)
     if follow:
         until_final(portal, workload_id, printer)
     else:
@@ -160,7 +143,7 @@ def _decision(action: str, summary: str) -> click.Command:
     @click.option("-m", "--comment", default="", help="Shown to the requester, and kept in the audit log.")
     @json_option
     def decide(workload_id: str, comment: str, as_json: bool) -> None:
-        _report(Connection.configured().call("POST", path_of(workload_id, action), {"comment": comment}), as_json)
+        report(Connection.configured().call("POST", path_of(workload_id, action), {"comment": comment}), as_json)
 
     return decide
 
@@ -170,7 +153,7 @@ def _control(action: str, summary: str) -> click.Command:
     @id_argument
     @json_option
     def control(workload_id: str, as_json: bool) -> None:
-        _report(Connection.configured().call("POST", path_of(workload_id, action)), as_json)
+        report(Connection.configured().call("POST", path_of(workload_id, action)), as_json)
 
     return control
 
@@ -185,29 +168,38 @@ def change(workload_id: str, as_json: bool, **values: str | None) -> None:
     if not (body := {key: None if value.lower() == "none" else value for key, value in values.items() if value}):
         raise click.UsageError("Give --time-limit or --priority.")
     workload = Connection.configured().call("PATCH", path_of(workload_id), body)
-    _report(workload, as_json)
+    report(workload, as_json)
     if workload["approval"] and workload["approval"]["pending_change"]:
         say(f"The change waits for approval: {workload['approval']['reason']}.", aside=True)
 
 
 @click.command()
 @id_argument
+@click.argument("names", nargs=-1, metavar="[EMAIL|project]...")
+def share(workload_id: str, names: tuple[str, ...]) -> None:
+    """Say who else may get inside your workload. With no names, it is private again."""
+    workload = Connection.configured().call("POST", path_of(workload_id, "share"), {"share": list(names)})
+    say(f"{workload['id']} is " + (f"shared with {', '.join(workload['share'])}." if names else "private."))
+
+
+@click.command()
+@id_argument
 def delete(workload_id: str) -> None:
-    """Delete a workload that has ended, with its logs."""
+    """Delete a workload that has ended, with its logs and its home folder."""
     Connection.configured().call("DELETE", path_of(workload_id))
     say(f"{workload_id} is deleted.")
 
 
 COMMANDS = [
-    submit,
-    retry,
     list_workloads,
     show,
     logs,
     _control("cancel", "Withdraw a request, or stop a workload."),
     _control("pause", "Stop a workload, or take it out of the queue, until it is resumed."),
     _control("resume", "Put a paused workload back in the queue, with its age."),
+    _control("keep-running", "Keep an idle workspace from being stopped."),
     change,
+    share,
     delete,
     _decision("approve", "Approve somebody else's request."),
     _decision("reject", "Reject somebody else's request."),

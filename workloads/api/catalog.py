@@ -2,10 +2,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from tenants.api.base import NamedResource
-from workloads.api.serializers import EnvironmentSerializer, PresetSerializer
-from workloads.entries import EnvironmentEntry, PresetEntry
-from workloads.models import Environment, Preset
-from workloads.services.catalog import delete_item, save_environment, save_preset
+from workloads.api.serializers import EnvironmentSerializer, PresetSerializer, TemplateSerializer
+from workloads.entries import EnvironmentEntry, PresetEntry, TemplateEntry
+from workloads.models import Environment, Preset, Template
+from workloads.services.catalog import delete_item, save_environment, save_preset, save_template
 
 
 class CatalogResource(NamedResource):
@@ -24,3 +24,9 @@ class Presets(CatalogResource):
     queryset = Preset.objects.select_related("scope")
     serializer_class = PresetSerializer
     noun, entry, save = "preset", PresetEntry, save_preset
+
+
+class Templates(CatalogResource):
+    queryset = Template.objects.select_related("scope")
+    serializer_class = TemplateSerializer
+    noun, entry, save = "template", TemplateEntry, save_template

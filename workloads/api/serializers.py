@@ -8,11 +8,14 @@ from quotas.api.views import ResourcesSerializer
 from quotas.models import Pool
 from tenants.api.base import Formatted, NamedSerializer, ScopedSerializer, words
 from turnwell.quantities import format_duration
+from workloads.gateway.hosts import origin_of
 from workloads.models import Attempt, Workload
 from workloads.services.dry_run import Forecast, Would
+from workloads.services.sharing import sharees_of
 from workloads.standings import Standing, Standings
 from workloads.states import Outcome, State
 from workloads.usage import BranchUsage
+from workloads.workload_files import launcher_of
 
 
 class EnvironmentSerializer(NamedSerializer, ScopedSerializer):
@@ -28,10 +31,23 @@ class PresetSerializer(NamedSerializer, ScopedSerializer, ResourcesSerializer):
     pass
 
 
+class TemplateSerializer(NamedSerializer, ScopedSerializer):
+    workload = serializers.DictField()
+
+
+class MountSerializer(serializers.Serializer[Any]):
+    path = serializers.CharField()
+
+    def get_fields(self) -> dict[str, Any]:
+        # A serializer has attributes of its own by these names.
+        return {"source": serializers.CharField(), **super().get_fields(), "read_only": serializers.BooleanField()}
+
+
 class AttemptSerializer(serializers.Serializer[Attempt]):
     number = serializers.IntegerField()
     pool = serializers.CharField(source="pool.name")
-    nodes = words()
+    nodes = serializers.ListField(child=serializers.CharField(), source="worker_nodes")
+    launcher_node = serializers.CharField(allow_null=True)
     resources = ResourcesSerializer()
     charge = serializers.IntegerField()
     lent = serializers.BooleanField(source="is_lent")
@@ -91,6 +107,7 @@ class ForecastSerializer(serializers.Serializer[Forecast]):
     would = serializers.ChoiceField([each.value for each in Would])
     reason = serializers.CharField()
     pool = serializers.CharField()
+    project = serializers.CharField()
     preempts = serializers.IntegerField()
     queue = StandingSerializer(allow_null=True)
     needs_approval = serializers.BooleanField()
@@ -116,6 +133,16 @@ class WorkloadSerializer(serializers.Serializer[Workload]):
     working_dir = serializers.CharField()
     resources = ResourcesSerializer(source="wanted")
     workers = serializers.IntegerField()
+    framework = serializers.CharField()
+    processes = serializers.IntegerField(allow_null=True)
+    launcher = serializers.SerializerMethodField()
+    code = serializers.CharField(source="code.key", allow_null=True)
+    credentials = words()
+    tool = serializers.CharField()
+    port = serializers.IntegerField(source="tool_port", allow_null=True)
+    tool_url = serializers.SerializerMethodField()
+    idle_timeout = Formatted(format_duration, allow_null=True)
+    share = serializers.SerializerMethodField()
     priority = serializers.CharField()
     preemptible = serializers.BooleanField()
     time_limit = Formatted(format_duration, allow_null=True)
@@ -127,6 +154,19 @@ class WorkloadSerializer(serializers.Serializer[Workload]):
     created_at = serializers.DateTimeField()
     ended_at = serializers.DateTimeField(allow_null=True)
     attempts = AttemptSerializer(many=True)
+
+    def get_fields(self) -> dict[str, Any]:
+        # A serializer has an attribute of its own called `data`.
+        return super().get_fields() | {"data": MountSerializer(many=True)}
+
+    def get_launcher(self, workload: Workload) -> dict[str, Any] | None:
+        return launcher_of(workload)
+
+    def get_tool_url(self, workload: Workload) -> str | None:
+        return f"{origin_of(workload.key)}/" if workload.tool_port else None
+
+    def get_share(self, workload: Workload) -> list[str]:
+        return sharees_of(workload)
 
     @cached_property
     def pool_names(self) -> dict[int, str]:
@@ -150,6 +190,16 @@ class WorkloadSerializer(serializers.Serializer[Workload]):
 
 class BulkSerializer(serializers.Serializer[Any]):
     results = WorkloadSerializer(many=True)
+
+
+class TicketSerializer(serializers.Serializer[Any]):
+    ticket = serializers.CharField(help_text="The bearer token for the websocket at /api/v1/streams/, for a minute.")
+
+
+class CodeSerializer(serializers.Serializer[Any]):
+    id = serializers.CharField(source="key")
+    files = serializers.IntegerField()
+    size = serializers.IntegerField()
 
 
 class EventSerializer(serializers.Serializer[Any]):

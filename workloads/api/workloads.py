@@ -1,7 +1,7 @@
 from typing import Any
 
 from django.db.models import Prefetch
-from django.http import StreamingHttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
 from rest_framework import mixins
 from rest_framework.decorators import action
@@ -12,22 +12,39 @@ from rest_framework.views import APIView
 from tenants.api.base import Listing, whole_list
 from tenants.callers import principal_of
 from tenants.entries import Decision
+from tenants.models import Scope
 from workloads.api.serializers import (
     BudgetSerializer,
     BulkSerializer,
+    CodeSerializer,
     EffectSerializer,
     EventSerializer,
     ForecastSerializer,
     PoolUsageSerializer,
+    TicketSerializer,
     WorkloadSerializer,
 )
 from workloads.budgets import budgets_for
 from workloads.effects import effects_of
-from workloads.entries import MAX_BULK, WorkloadChange, WorkloadEntry, WorkloadFilter
+from workloads.entries import (
+    MAX_BULK,
+    KubeconfigEntry,
+    MemberChoice,
+    PartialWorkload,
+    PortChoice,
+    Sharing,
+    WorkloadChange,
+    WorkloadEntry,
+    WorkloadFilter,
+)
 from workloads.log_response import log_response
 from workloads.models import Attempt, Workload
-from workloads.services import approvals, control, submission
+from workloads.services import approvals, control, sharing, submission
+from workloads.services.code import receive_code
 from workloads.services.dry_run import dry_run
+from workloads.services.tickets import ticket_for
+from workloads.services.viewers import make_kubeconfig
+from workloads.streaming import Upload
 from workloads.usage import usage_for
 
 _IDEMPOTENCY = OpenApiParameter("Idempotency-Key", str, OpenApiParameter.HEADER)
@@ -39,7 +56,7 @@ _ARRAY = {"type": "array", "maxItems": MAX_BULK, "items": {"$ref": "#/components
 )
 class Workloads(mixins.RetrieveModelMixin, Listing):
     queryset = Workload.objects.select_related(
-        "project", "requester", "pool", "decided_by", "retry_of"
+        "project", "requester", "pool", "decided_by", "retry_of", "code"
     ).prefetch_related(Prefetch("attempts", Attempt.objects.select_related("pool")))
     serializer_class = WorkloadSerializer
     lookup_field, lookup_url_kwarg = "key", "id"
@@ -114,8 +131,42 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
     def retry(self, request: Request, id: str) -> Response:
         return self.show_afresh(submission.retry(self.principal, self.get_object()), 201)
 
+    @extend_schema(request=PartialWorkload, responses={201: WorkloadSerializer})
+    @action(detail=True, methods=["post"])
+    def rerun(self, request: Request, id: str) -> Response:
+        """Asks for the same again, with these fields changed."""
+        return self.show_afresh(submission.rerun(self.principal, self.get_object(), request.data), 201)
+
+    @extend_schema(request=Sharing)
+    @action(detail=True, methods=["post"])
+    def share(self, request: Request, id: str) -> Response:
+        return self.show_afresh(
+            sharing.share(self.principal, self.get_object(), Sharing.parse(request.data).share or [])
+        )
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"], url_path="keep-running")
+    def keep_running(self, request: Request, id: str) -> Response:
+        return self.show_afresh(control.keep_running(self.principal, self.get_object()))
+
+    @extend_schema(request=MemberChoice, responses={201: TicketSerializer})
+    @action(detail=True, methods=["post"])
+    def exec(self, request: Request, id: str) -> Response:
+        return Response(
+            {"ticket": ticket_for(self.principal, self.get_object(), MemberChoice.parse(request.data).worker)}, 201
+        )
+
+    @extend_schema(request=PortChoice, responses={201: TicketSerializer})
+    @action(detail=True, methods=["post"], url_path="port-forward")
+    def port_forward(self, request: Request, id: str) -> Response:
+        workload, asked = self.get_object(), PortChoice.parse(request.data)
+        return Response({"ticket": ticket_for(self.principal, workload, asked.worker, asked.port)}, 201)
+
     @extend_schema(
-        parameters=[OpenApiParameter(name, int) for name in ("attempt", "worker", "offset")],
+        parameters=[
+            OpenApiParameter("attempt", int),
+            *(OpenApiParameter(name, str) for name in ("worker", "offset", "search")),
+        ],
         responses={(200, "text/plain"): str},
     )
     @action(detail=True)
@@ -134,6 +185,31 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
     def events(self, request: Request, id: str) -> Response:
         page = self.paginate_queryset(self.get_object().events.all())
         return self.get_paginated_response(EventSerializer(page, many=True).data)
+
+
+class Code(APIView):
+    """Takes a tar, tar.gz or zip as the body. Its `id` goes into a workload's `code`."""
+
+    @extend_schema(
+        request={"application/octet-stream": bytes},
+        responses={201: CodeSerializer},
+        parameters=[OpenApiParameter("project", str, required=True)],
+    )
+    def post(self, request: Request) -> Response:
+        code = receive_code(principal_of(request), request.GET.get("project", ""), Upload(request._request))
+        return Response(CodeSerializer(code).data, 201)
+
+
+class Kubeconfig(APIView):
+    """A kubeconfig that can look at the project's pods, Jobs and events for a while."""
+
+    @extend_schema(request=KubeconfigEntry, responses={(201, "application/yaml"): str})
+    def post(self, request: Request, name: str) -> HttpResponse:
+        principal = principal_of(request)
+        project = Scope.objects.visible_to(principal).projects().fetch(name, "project")
+        return HttpResponse(
+            make_kubeconfig(principal, project, KubeconfigEntry.parse(request.data)), "application/yaml", 201
+        )
 
 
 class Usage(APIView):

@@ -1,12 +1,13 @@
+import socket
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
 from typing import Any, Protocol
 
 from quotas.reports import NodeReport
-from quotas.scheduler.resources import Resources
+from workloads.backends.plans import Plan, VolumePlan
 
 
 class BackendError(Exception):
@@ -25,29 +26,6 @@ class Rejected(BackendError):
     """The backend will never take this attempt."""
 
 
-@dataclass(frozen=True)
-class Plan:
-    """Everything that a backend is told about an attempt."""
-
-    key: str  # unique within the installation, and fit for a DNS label
-    workload: str
-    namespace: str
-    nodes: tuple[str, ...]  # one for each worker; NEW_NODE leaves the choice to the cluster
-    resources: Resources  # for each worker
-    image: str = ""
-    command: tuple[str, ...] = ()
-    args: tuple[str, ...] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
-    working_dir: str = ""
-    port: int | None = None
-    grace_period: int = 30
-    adds_nodes: bool = False  # some of `nodes` were NEW_NODE at launch
-    owns_namespace: bool = True
-    gpu_resource: str = "nvidia.com/gpu"
-    selector: Mapping[str, str] = field(default_factory=dict)
-    tolerations: tuple[Mapping[str, Any], ...] = ()
-
-
 class Phase(Enum):
     PENDING = auto()
     RUNNING = auto()
@@ -59,6 +37,7 @@ class Trouble(Enum):
 
     STUCK = auto()  # cannot start, though it may yet: a failing pull, a missing secret
     UNSTARTABLE = auto()  # will never start: no such command, an impossible image name
+    LATE = auto()  # gave up waiting for the rest of its gang
     MISPLACED = auto()  # its node will not have it
     OUT_OF_MEMORY = auto()
     EVICTED = auto()  # stopped by the cluster, through no fault of its own
@@ -75,15 +54,16 @@ class WorkerStatus:
     started_at: datetime | None = None
     ended_at: datetime | None = None
     node: str = ""  # where the cluster has bound it
+    is_prepared: bool = False  # it waits only for the rest of its gang
 
 
 @dataclass(frozen=True)
 class Observation:
-    """What exists of an attempt now. A worker that does not exist is absent from `workers`."""
+    """What exists of an attempt now. A worker that does not exist is absent from `workers`. A launcher comes last."""
 
     workers: Mapping[int, WorkerStatus] = field(default_factory=dict)
     exists: bool = False  # the attempt as launched, and not on its way out
-    assembled: bool = False  # a gang's workers all exist, and wait for `begin`
+    assembled: bool = False  # its workers all exist, and wait for `begin`
     # What the attempt as a whole still tells of its absent workers.
     absent: WorkerStatus | None = None
 
@@ -96,6 +76,59 @@ class Observation:
 class LogSlice:
     data: bytes
     cursor: str  # reading from here gives what follows `data`
+
+
+@dataclass(frozen=True)
+class VolumeStatus:
+    is_bound: bool = False  # its storage exists
+    note: str = ""  # a clause about what it still waits for
+    size: int | None = None
+    access: str = ""
+    storage_class: str = ""
+    # Kubernetes node selector terms, of which a node must match one.
+    terms: Sequence[Mapping[str, Any]] = ()
+
+
+@dataclass(frozen=True)
+class ClusterAccess:
+    server: str
+    authority: str  # PEM; empty where the system's own authorities do
+    token: str
+
+
+STDOUT, STDERR = 1, 2
+
+
+class Session(Protocol):
+    """A command that runs beside a worker, or on a volume."""
+
+    exit_code: int | None  # known once `output` has ended
+
+    def send(self, data: bytes) -> None:
+        """Raises BrokenPipeError if the command has ended."""
+
+    def end_input(self) -> None: ...
+
+    def resize(self, columns: int, rows: int) -> None: ...
+
+    def output(self) -> Iterator[tuple[int, bytes]]:
+        """STDOUT or STDERR, with what was written there."""
+
+    def close(self) -> None: ...
+
+
+class Volumes(Protocol):
+    def check(self, volume: VolumePlan) -> VolumeStatus:
+        """Changes nothing. Raises `Rejected` if `settle` could never do what is asked."""
+
+    def settle(self, volume: VolumePlan) -> VolumeStatus:
+        """Makes or grows the volume, where it is Turnwell's own."""
+
+    def remove(self, volume: VolumePlan, *, erase: bool) -> None:
+        """Takes it out of every project. Its data goes only with `erase`."""
+
+    def run(self, volume: VolumePlan, source: str, args: Sequence[str]) -> Session:
+        """Runs Python source, with the volume's folder as its first argument."""
 
 
 class Listener(Protocol):
@@ -114,6 +147,9 @@ class Listener(Protocol):
 class Backend(Protocol):
     """Every call is safe to repeat, and may raise `BackendError`."""
 
+    @property
+    def volumes(self) -> Volumes: ...
+
     def launch(self, plan: Plan) -> None: ...
 
     def begin(self, plan: Plan) -> None:
@@ -123,6 +159,11 @@ class Backend(Protocol):
 
     def read_log(self, plan: Plan, worker: int, cursor: str) -> Iterator[LogSlice]:
         """What the worker has written since `cursor`; the empty cursor is the start."""
+
+    def execute(self, plan: Plan, worker: int, argv: Sequence[str], *, tty: bool) -> Session: ...
+
+    async def connect(self, plan: Plan, worker: int, port: int) -> socket.socket:
+        """A connection to a port on the worker's own loopback."""
 
     def stop(self, plan: Plan) -> None:
         """Sends SIGTERM, and SIGKILL after the grace period. Output stays readable."""

@@ -1,6 +1,25 @@
 from workloads.models.attempts import Attempt, Log
-from workloads.models.catalog import Environment, Preset
+from workloads.models.catalog import Environment, Preset, Template
+from workloads.models.code import CodeArchive
+from workloads.models.credentials import Credential
+from workloads.models.data import DataSource
 from workloads.models.queue import Lineup, QueueEntry
+from workloads.models.viewers import Viewer
 from workloads.models.workloads import Event, Submission, Workload
 
-__all__ = ["Attempt", "Environment", "Event", "Lineup", "Log", "Preset", "QueueEntry", "Submission", "Workload"]
+__all__ = [
+    "Attempt",
+    "CodeArchive",
+    "Credential",
+    "DataSource",
+    "Environment",
+    "Event",
+    "Lineup",
+    "Log",
+    "Preset",
+    "QueueEntry",
+    "Submission",
+    "Template",
+    "Viewer",
+    "Workload",
+]

@@ -5,10 +5,25 @@ from django.db.models import Q
 from django.utils import timezone
 
 from quotas.models import Cluster, Pool
-from quotas.scheduler.resources import Resources
+from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.work import listed
 from workloads.models.workloads import Workload
 from workloads.states import Outcome
+
+SIZE_FIELDS = "nodes", "gpus", "cpu", "memory", "charge", "launcher_cpu", "launcher_memory"
+
+
+def size_of(
+    nodes: list[str],
+    gpus: int,
+    cpu: int,
+    memory: int,
+    charge: int,
+    launcher_cpu: int | None,
+    launcher_memory: int | None,
+) -> Size:
+    launcher = Resources(0, launcher_cpu, launcher_memory) if launcher_cpu and launcher_memory else None
+    return Size(Resources(gpus, cpu, memory), len(nodes) - bool(launcher), charge, launcher)
 
 
 class Attempt(models.Model):
@@ -20,10 +35,13 @@ class Attempt(models.Model):
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="attempts")
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="attempts")
     namespace = models.CharField(max_length=63)
-    nodes = models.JSONField()  # one for each worker; NEW_NODE until the cluster has added one for it
+    # One for each worker, and then the launcher's. NEW_NODE until the cluster has added one for it.
+    nodes = models.JSONField()
     gpus = models.PositiveIntegerField()  # these three are for each worker
     cpu = models.PositiveIntegerField()
     memory = models.PositiveBigIntegerField()
+    launcher_cpu = models.PositiveIntegerField(null=True, default=None)
+    launcher_memory = models.PositiveBigIntegerField(null=True, default=None)
     charge = models.PositiveIntegerField()
     charges_gpus = models.BooleanField(default=True)  # in a pool without GPUs, the charge is in CPUs
     gpu_seconds = models.FloatField(default=0)  # the charge times its length, once it has ended
@@ -40,9 +58,15 @@ class Attempt(models.Model):
     outcome = models.CharField(max_length=16, choices=Outcome, blank=True)
     reason = models.TextField(blank=True)
     exit_code = models.IntegerField(null=True)
+    culprit = models.PositiveIntegerField(null=True, default=None)  # the member that failed first
     decided_at = models.DateTimeField(null=True)
     was_signalled = models.BooleanField(default=False)
     ended_at = models.DateTimeField(null=True)
+
+    # A workspace's: its last request of any kind, its last sign of real use, and when it is due to stop as idle.
+    visited_at = models.DateTimeField(null=True, default=None)
+    active_at = models.DateTimeField(null=True, default=None)
+    idle_stop_at = models.DateTimeField(null=True, default=None)
 
     # Lost nodes that may still run its pods. They take no work until those are gone.
     abandoned_nodes = models.JSONField(default=list)
@@ -63,6 +87,18 @@ class Attempt(models.Model):
     @property
     def resources(self) -> Resources:
         return Resources(self.gpus, self.cpu, self.memory)
+
+    @property
+    def size(self) -> Size:
+        return size_of(*(getattr(self, field) for field in SIZE_FIELDS))
+
+    @property
+    def worker_nodes(self) -> list[str]:
+        return self.nodes[: self.size.workers]
+
+    @property
+    def launcher_node(self) -> str | None:
+        return self.nodes[-1] if self.launcher_cpu else None
 
     @property
     def running_time(self) -> timedelta:

@@ -1,4 +1,4 @@
-"""Environments and presets. Each can be used in its scope and everywhere below it."""
+"""Environments, presets and templates. Each can be used in its scope and everywhere below it."""
 
 from typing import Self, TypeVar
 
@@ -55,3 +55,13 @@ class Preset(Named):
 
     class Meta:
         constraints = [unique_name("preset")]
+
+
+class Template(Named):
+    scope = models.ForeignKey(Scope, models.PROTECT, related_name="templates")
+    workload = models.JSONField(default=dict)  # part or all of a workload file
+
+    objects = CatalogQuerySet.as_manager()
+
+    class Meta:
+        constraints = [unique_name("template")]

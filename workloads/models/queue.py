@@ -21,7 +21,7 @@ class QueueEntry(models.Model):
     since = models.DateTimeField(default=timezone.now)
 
     kept_as = models.CharField(max_length=8, choices=Kept, blank=True)
-    nodes = models.JSONField(default=list)  # one for each worker
+    nodes = models.JSONField(default=list)  # as the scheduler has them
     loans = models.JSONField(default=list)  # a hold's: to whom it has lent; a claim's: the holders it may owe
 
 

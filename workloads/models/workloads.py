@@ -1,4 +1,5 @@
-from typing import Self
+import os
+from typing import Any, Self
 
 from django.db import models
 from django.db.models import Q
@@ -12,6 +13,7 @@ from tenants.models.quantities import CpuField, MemoryField, SecondsField
 from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.errors import NotFound, quoted
+from workloads.models.code import CodeArchive
 from workloads.states import FINAL, NEW, Outcome, State
 
 
@@ -27,6 +29,12 @@ class Priority(models.TextChoices):
 
 
 PRIORITY_RANKS = {name: rank for rank, name in enumerate(Priority.values)}
+JUPYTER, JUPYTER_PORT = "jupyter", 8888
+NO_HOME = "no-home"  # the kind of an event that a workspace's page keeps showing
+
+
+def wanted_by(launcher: dict[str, Any] | None) -> Wanted | None:
+    return Wanted(0, launcher["cpu"], launcher["memory"]) if launcher else None
 
 
 class WorkloadQuerySet(models.QuerySet["Workload"]):
@@ -84,6 +92,18 @@ class Workload(models.Model):
     max_restarts = models.PositiveIntegerField(default=0)
     grace_period = SecondsField(null=True)
 
+    framework = models.CharField(max_length=8, blank=True, default="")
+    processes = models.PositiveIntegerField(null=True, default=None)
+    launcher = models.JSONField(null=True, default=None)  # image, command, args, env, cpu and memory
+    code = models.ForeignKey(CodeArchive, models.PROTECT, null=True, related_name="workloads")
+    data = models.JSONField(default=list)  # of source, path and read_only
+    credentials = models.JSONField(default=list)  # by name
+    tool = models.CharField(max_length=10, blank=True, default="")
+    idle_timeout = SecondsField(null=True, default=None)
+    # Who may get inside it, beside its owner.
+    shared_with = models.JSONField(default=list)  # accounts' ids
+    is_shared_with_project = models.BooleanField(default=False)
+
     approval_scope = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")  # whose rule applies
     counted_gpus = models.PositiveIntegerField(default=0)  # the most that any of its pools would charge
     approval_path = models.TextField(blank=True)  # where its project was when the rules were read
@@ -124,7 +144,31 @@ class Workload(models.Model):
 
     @property
     def wanted(self) -> Wanted:
-        return Wanted(self.gpus, self.cpu, self.memory, self.workers)
+        return Wanted(self.gpus, self.cpu, self.memory, self.workers, wanted_by(self.launcher))
+
+    @property
+    def is_workspace(self) -> bool:
+        return self.kind == Kind.WORKSPACE
+
+    @property
+    def runs_jupyter(self) -> bool:
+        words = (word for part in (*self.command, *self.args) for word in part.split())
+        return self.tool == JUPYTER or any(os.path.basename(word).startswith(JUPYTER) for word in words)
+
+    @property
+    def tool_port(self) -> int | None:
+        """Where the portal finds a workspace's web tool, if it has one."""
+        return (self.port or (JUPYTER_PORT if self.runs_jupyter else None)) if self.is_workspace else None
+
+    def is_owned_by(self, principal: Principal) -> bool:
+        account = principal.account
+        return account is not None and account.pk in (self.requester_id, self.requester.answers_to_id)
+
+    def name_of(self, member: int) -> str:
+        """Of a worker or the launcher, to start a sentence."""
+        if member == self.workers:
+            return "The launcher"
+        return f"Worker {member}" if self.workers > 1 or self.launcher else "It"
 
     @property
     def total_gpus(self) -> int:

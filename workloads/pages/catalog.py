@@ -9,13 +9,14 @@ from django.views.decorators.http import require_POST
 
 from tenants.callers import principal_of
 from tenants.pages.editing import edit_page
-from tenants.pages.forms import EntryForm, Lines, Pairs, Several, Text, Where
+from tenants.pages.forms import EntryForm, Lines, Pairs, Several, Text, Where, Yaml
 from tenants.roles import Permission
-from workloads.api.serializers import EnvironmentSerializer, PresetSerializer
-from workloads.entries import EnvironmentEntry, PresetEntry
-from workloads.models import Environment, Preset
+from workloads.api.serializers import EnvironmentSerializer, PresetSerializer, TemplateSerializer
+from workloads.entries import EnvironmentEntry, PresetEntry, TemplateEntry
+from workloads.models import Environment, Preset, Template, Workload
 from workloads.models.catalog import Use, every_use
-from workloads.services.catalog import delete_item, save_environment, save_preset
+from workloads.services.catalog import delete_item, save_environment, save_preset, save_template
+from workloads.workload_files import document_of
 
 
 class CatalogForm(EntryForm):
@@ -41,9 +42,19 @@ class PresetForm(CatalogForm):
     memory = Text("Memory", "Empty: its GPUs' part of a node.", example="16Gi")
 
 
+class TemplateForm(CatalogForm):
+    workload = Yaml(
+        "Workload",
+        "Part or all of a workload file. People start from it, and can change any field.",
+        rows=14,
+        example="environment: nemo\nframework: torch\nworkers: 2\nresources: h100-8g",
+    )
+
+
 _KINDS: dict[str, Any] = {
     "environment": (Environment, EnvironmentSerializer, EnvironmentForm, EnvironmentEntry, save_environment),
     "preset": (Preset, PresetSerializer, PresetForm, PresetEntry, save_preset),
+    "template": (Template, TemplateSerializer, TemplateForm, TemplateEntry, save_template),
 }
 
 
@@ -63,6 +74,10 @@ def edit_item(request: HttpRequest, kind: str, name: str = "") -> HttpResponse:
         principal.require(Permission.MANAGE_CATALOG, item.scope)
         shown = dict(serializer(item).data)
         shown |= {"scope": Where.value_for(item.scope), "command": shlex.join(shown.get("command", []))}
+    elif kind == "template" and request.GET.get("from"):
+        workload = Workload.objects.visible_to(principal).fetch(request.GET["from"])
+        kept = {key: value for key, value in document_of(workload).items() if key != "code" and value not in ([], {})}
+        shown = {"scope": Where.value_for(workload.project), "workload": kept}
     principal.require_somewhere(Permission.MANAGE_CATALOG)
     form = form_class(request, shown)
     form.fields["scope"].offer(principal, Permission.MANAGE_CATALOG)

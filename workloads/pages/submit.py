@@ -3,29 +3,38 @@
 import hashlib
 import json
 import secrets
+import shlex
 from typing import Any
 
 from django import forms
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
 
 from quotas.models import Pool
 from tenants.callers import principal_of
 from tenants.models import Scope
-from tenants.pages.forms import Choice, EntryForm, Lines, Pairs, Text, form_page
+from tenants.pages.forms import Choice, EntryForm, Lines, Pairs, Several, Text, form_page
 from tenants.roles import Permission
 from turnwell.quantities import counted, format_cpu, format_memory
-from workloads.models import Environment, Preset
-from workloads.models.workloads import Kind, Priority
+from workloads.backends.plans import MPI, TORCH
+from workloads.models import Credential, DataSource, Environment, Preset, Template, Workload
+from workloads.models.workloads import JUPYTER, Kind, Priority
+from workloads.pages.files import for_a_script
+from workloads.services.code import receive_code
 from workloads.services.dry_run import dry_run
 from workloads.services.submission import submit
+from workloads.streaming import Upload
+from workloads.workload_files import as_text, document_of
 
 _AUTOMATIC = "automatic"
 
 
 class WorkloadForm(EntryForm):
-    aliases = {"resources": "preset"}
-    OPTIONAL = "env", "working_dir", "workers", "priority", "preemptible", "time_limit", "max_restarts", "grace_period"
+    aliases = {"resources": "preset", "launcher": "launcher_command", "launcher.resources": "launcher_preset"}
+    OPTIONAL = "env", "working_dir", "priority", "preemptible", "time_limit", "max_restarts", "grace_period"
+
+    again: Workload | None = None
 
     kind = Text("Kind", widget=forms.RadioSelect(choices=Kind.choices), initial=Kind.TRAINING)
     project = Choice("Project")
@@ -41,7 +50,27 @@ class WorkloadForm(EntryForm):
     memory = Text("Memory", path="resources.memory", example=_AUTOMATIC)
     env = Pairs("Variables", "One to a line. The project's members can read them.", example="NCCL_DEBUG=INFO")
     working_dir = Text("Working folder", code=True)
-    workers = Text("Workers", "1 is a standard workload. Several start together.", example="1")
+    framework = Choice("Runs as", "", [("", "Standard"), (TORCH, "Distributed: PyTorch"), (MPI, "Distributed: MPI")])
+    workers = Text("Workers", "They start together, and fail together.", example="1")
+    processes = Text("Processes on each", example="one for each GPU")
+    launcher_command = Lines(
+        "Command", "It needs no hostfile.", path="launcher.command", rows=1, example="mpirun python train.py"
+    )
+    launcher_args = Lines("Arguments", path="launcher.args", rows=2)
+    launcher_environment = Choice("Environment", path="launcher.environment")
+    launcher_image = Text("Or an image", path="launcher.image", example="the workers'", code=True)
+    launcher_preset = Choice("Preset", path="launcher.resources.preset")
+    launcher_cpu = Text("CPUs", path="launcher.resources.cpu", example=_AUTOMATIC)
+    launcher_memory = Text("Memory", path="launcher.resources.memory", example=_AUTOMATIC)
+    launcher_env = Pairs("Variables", "On top of the workers'.", path="launcher.env", rows=1)
+    tool = Choice(
+        "Tool", "", [(JUPYTER, "JupyterLab, from the image"), ("", "What the command starts")], initial=JUPYTER
+    )
+    port = Text("Port", "Where its web tool listens.", example="JupyterLab's")
+    idle_timeout = Text("Stop when idle for", example="the pool's time")
+    data_sources = Several("Data sources", path="data", widget=forms.CheckboxSelectMultiple)
+    credentials = Several("Credentials", "Given as variables.", widget=forms.CheckboxSelectMultiple)
+    code = Text("Code", widget=forms.HiddenInput)
     priority = Choice("Priority", "Counts inside the project only.", [("", "Normal, if allowed"), *Priority.choices])
     preemptible = Choice(
         "Preemptible",
@@ -55,9 +84,11 @@ class WorkloadForm(EntryForm):
     grace_period = Text("Grace period", "Time to save its state when it is stopped.", example="the pool's")
 
     def __init__(self, request: HttpRequest) -> None:
-        super().__init__(request)
         principal = principal_of(request)
         principal.require_somewhere(Permission.SUBMIT)
+        self.templates = Template.objects.visible_to(principal).order_by("name")
+        self.origin, document = self._start(request)
+        super().__init__(request, self._shown(document))
         self.nonce = request.POST.get("nonce") or secrets.token_hex(16)
         projects = (
             Scope.objects.allowing(principal, Permission.SUBMIT).projects().filter(archived=False).order_by("name")
@@ -65,15 +96,66 @@ class WorkloadForm(EntryForm):
         environments = Environment.objects.visible_to(principal).order_by("name")
         presets = Preset.objects.visible_to(principal).order_by("gpus", "name")
         pools = Pool.objects.visible_to(principal).order_by("pk")
+        sources = DataSource.objects.visible_to(principal).filter(home_of=None).order_by("name")
+        secret = Credential.objects.visible_to(principal).filter(kind__in=[Credential.Kind.ENV, Credential.Kind.S3])
         choices = {
+            "data_sources": [(each.name, f"{each.name}: {each.default_path or each.bucket_url}") for each in sources],
+            "credentials": [(name, name) for name in sorted(set(secret.values_list("name", flat=True)))],
             "project": [(project.name, project.name) for project in projects],
             "environment": [("", "None"), *((each.name, _titled(each)) for each in environments)],
             "preset": [("", "None"), *((preset.name, _sized(preset)) for preset in presets)],
             "pool": [("", "Any of the project's"), *((pool.name, _titled(pool)) for pool in pools)],
         }
+        choices["launcher_environment"] = [("", "The workers'"), *choices["environment"][1:]]
+        choices["launcher_preset"] = [("", "None"), *((each.name, _sized(each)) for each in presets if not each.gpus)]
         for name, offered in choices.items():
+            # What it starts from may have more than is offered: a path of its own for a mount, or several pools.
+            value = self[name].value() or []
+            extra = [each for each in (value if isinstance(value, list) else [value]) if each not in dict(offered)]
+            offered += [(each, each) for each in extra if name in ("data_sources", "credentials", "pool")]
             self.fields[name].widget.choices = offered
         self.has_projects = bool(choices["project"])
+
+    def _start(self, request: HttpRequest) -> tuple[str, dict[str, Any]]:
+        """What the form is filled in from, in words and as a workload file."""
+        if key := request.GET.get("from"):
+            workload = Workload.objects.visible_to(principal_of(request)).fetch(key)
+            self.again = workload
+            document = document_of(workload)
+            document["data"] = [
+                mount["source"] if as_text(mount) == f"{mount['source']}:/data/{mount['source']}" else as_text(mount)
+                for mount in workload.data
+            ]
+            return f"workload {workload.name}", document
+        if name := request.GET.get("template"):
+            template = self.templates.fetch(name)
+            document = {"project": template.scope.name_if("project"), **template.workload}
+            return f"template {template.name}", document | {"data": list(map(as_text, document.get("data", [])))}
+        return "", {}
+
+    def _shown(self, document: dict[str, Any]) -> dict[str, Any]:
+        shown: dict[str, Any] = {"tool": ""} if document.get("kind") == Kind.WORKSPACE else {}
+        for name, field in self.base_fields.items():
+            value: Any = document
+            for part in (getattr(field, "path", "") or name).split("."):
+                value = (value or {}).get(part)
+            if name.endswith(("command", "args")) and value:
+                value = shlex.join(value)
+            elif name == "pool" and value:
+                value = ", ".join(value)
+            if value not in (None, [], {}):
+                shown[name] = str(value).lower() if isinstance(value, bool) else value
+        return shown
+
+    def document(self) -> dict[str, Any]:
+        """Without the parts that the page has hidden."""
+        document = super().document()
+        is_workspace = document["kind"] == Kind.WORKSPACE
+        hidden = ["framework", "workers", "processes"] if is_workspace else ["tool", "port", "idle_timeout"]
+        hidden += ["launcher"] if is_workspace or document["framework"] != MPI else []
+        hidden += [] if document["framework"] else ["processes"]
+        document["pool"] = document["pool"] and document["pool"].split(", ")
+        return {field: None if field in hidden else value for field, value in document.items()}
 
     def options_are_used(self) -> bool:
         return any(
@@ -104,6 +186,15 @@ def new_workload(request: HttpRequest) -> HttpResponse:
             return render(request, "workloads/new.html", context)
         # A double click sends the same form twice. Going back and changing it makes a new request.
         key = hashlib.sha256(json.dumps([form.nonce, document]).encode()).hexdigest()
-        return redirect(submit(principal_of(request), document, f"form:{key}").url)
+        return redirect(submit(principal_of(request), document, f"form:{key}", after=form.again).url)
 
     return form_page(request, form, act, "workloads/new.html")
+
+
+@require_POST
+def send_code(request: HttpRequest) -> HttpResponse:
+    def store() -> HttpResponse:
+        code = receive_code(principal_of(request), request.GET.get("project", ""), Upload(request))
+        return JsonResponse({"id": code.key, "files": code.files})
+
+    return for_a_script(request, store)

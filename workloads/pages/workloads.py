@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.contrib import messages
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
@@ -13,13 +14,19 @@ from tenants.entries import Decision
 from tenants.models import Scope
 from tenants.pages.paging import newest_first
 from tenants.roles import Permission
+from tenants.services import audit
+from tenants.sessions import leaving
 from turnwell.errors import Conflict, Forbidden, Invalid
 from workloads.effects import effects_of
-from workloads.entries import WorkloadChange, WorkloadFilter
-from workloads.log_response import log_response
-from workloads.models import Workload
-from workloads.models.workloads import Priority
-from workloads.services import approvals, control, submission
+from workloads.entries import KubeconfigEntry, Sharing, WorkloadChange, WorkloadFilter
+from workloads.gateway import hosts
+from workloads.gateway.passes import running_attempt
+from workloads.log_response import ALL, MAX_MERGED, log_response
+from workloads.logs import LAUNCHER, member_of
+from workloads.models import DataSource, Workload
+from workloads.models.workloads import NO_HOME, Priority
+from workloads.services import approvals, control, sharing, submission
+from workloads.services.viewers import make_kubeconfig
 from workloads.standings import Standings
 from workloads.states import State, Trigger
 from workloads.transitions import can_move
@@ -54,6 +61,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "workload": workload,
         "attempts": attempts,
         "attempt": attempts[-1] if attempts else None,
+        "members": _members(workload, attempts[-1].culprit if attempts else None),
         "events": workload.events.order_by("-pk")[:MAX_EVENTS_SHOWN],
         "may_decide": may_decide,
         "effects": effects_of(principal, [workload])[0] if may_decide else [],
@@ -67,13 +75,57 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "standing": Standings().of(workload),
         "may_retry": workload.is_final and principal.can(Permission.SUBMIT, workload.project),
         "may_delete": controls and workload.is_final,
+        "may_rerun": principal.can(Permission.SUBMIT, workload.project),
+        "may_keep_as_template": principal.can(Permission.MANAGE_CATALOG, workload.project),
+        "may_enter": sharing.may_enter(principal, workload),
+        "may_share": workload.is_owned_by(principal) and controls and not workload.is_final,
+        "sharees": request.POST.get("share", ", ".join(sharing.sharees_of(workload))),
+        "home": DataSource.objects.visible_to(principal).filter(home_of=workload).first(),
+        "no_home": workload.events.filter(kind=NO_HOME).last() if workload.is_workspace else None,
         "comment": request.POST.get("comment", ""),
     }
     return render(request, "workloads/detail.html", context, status=status)
 
 
+def _members(workload: Workload, culprit: int | None) -> list[tuple[str, str, bool]]:
+    """The choice of logs. It starts on the member that failed first."""
+    count = workload.workers + bool(workload.launcher)
+    shown = member_of(workload, None) if culprit is None else culprit
+    choices = [(str(index), f"Worker {index}", index == shown) for index in range(workload.workers)]
+    first = [(LAUNCHER, "Launcher", shown == workload.workers)] if workload.launcher else []
+    return [*first, *([(ALL, "All", False)] if count <= MAX_MERGED else []), *choices] if count > 1 else []
+
+
 def workload_log(request: HttpRequest, key: str) -> StreamingHttpResponse:
     return log_response(request, _visible(request).fetch(key))
+
+
+def open_tool(request: HttpRequest, key: str) -> HttpResponse:
+    """Step 2 of what `gateway.hosts` describes."""
+    principal, workload = principal_of(request), _visible(request).fetch(key)
+    sharing.require_entry(principal, workload)
+    if not workload.tool_port:
+        raise Conflict(f"{workload.name} has no web tool. Give a workspace a `tool` or a `port`.")
+    try:
+        attempt = running_attempt(workload)
+    except Conflict:
+        messages.warning(request, "Its tool can be opened only while it runs.")
+        return redirect(workload.url)
+    if not (nonce := request.GET.get("nonce", "")[:32]):
+        return leaving(request, f"{hosts.origin_of(workload.key)}/", workload.name)
+    with transaction.atomic():
+        audit.record(principal, "workload.open", workload.key, workload.project, new={"attempt": attempt.number})
+        control.keep_running(principal, workload)
+    link = hosts.entry_link(workload.key, request.session.session_key or "", nonce, request.GET.get("path", "/"))
+    return leaving(request, link, workload.name)
+
+
+@require_POST
+def download_kubeconfig(request: HttpRequest, name: str) -> HttpResponse:
+    principal = principal_of(request)
+    project = Scope.objects.visible_to(principal).projects().fetch(name, "project")
+    disposition = {"Content-Disposition": f'attachment; filename="{project.name}.kubeconfig"'}
+    return HttpResponse(make_kubeconfig(principal, project, KubeconfigEntry()), "application/yaml", headers=disposition)
 
 
 @require_POST
@@ -90,6 +142,10 @@ def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
                 control.pause(principal, workload)
             case "resume":
                 control.resume(principal, workload)
+            case "share":
+                sharing.share(principal, workload, Sharing.parse({"share": request.POST.get("share")}).share or [])
+            case "keep-running":
+                control.keep_running(principal, workload)
             case "retry":
                 workload = submission.retry(principal, workload)
             case "delete":

@@ -6,22 +6,27 @@ from functools import cache
 from pathlib import Path
 
 from django.conf import settings
+from django.core.files.storage import default_storage
 
+from quotas.entries import FabricEntry
 from quotas.models import Cluster
 from tenants.models import Installation, Scope
 from workloads.backends.kubernetes.api import Api
 from workloads.backends.kubernetes.backend import KubernetesBackend
 from workloads.backends.local.backend import LocalBackend
-from workloads.backends.protocol import Backend, Plan
+from workloads.backends.plans import Code, Plan, Program
+from workloads.backends.protocol import Backend
 from workloads.models import Attempt
 
 _making = threading.Lock()
 
 
 def backend_of(cluster: Cluster) -> Backend:
-    return (
-        local_backend() if settings.LOCAL_BACKEND else _kubernetes(settings.KUBECONFIG, cluster.context, installation())
-    )
+    return local_backend() if settings.LOCAL_BACKEND else kubernetes_backend(cluster)
+
+
+def kubernetes_backend(cluster: Cluster) -> KubernetesBackend:
+    return _kubernetes(settings.KUBECONFIG, cluster.context, installation())
 
 
 def local_backend() -> LocalBackend:
@@ -39,8 +44,19 @@ def namespace_of(project: Scope, installation: str) -> str:
 
 
 def plan_of(attempt: Attempt) -> Plan:
-    workload, pool = attempt.workload, attempt.pool
+    """Without the supplies, which only a launch needs."""
+    workload, pool, code = attempt.workload, attempt.pool, attempt.workload.code
     own = {"TURNWELL_WORKLOAD": workload.key, "TURNWELL_ATTEMPT": attempt.number, "TURNWELL_WORKERS": workload.workers}
+
+    def env(asked: dict[str, str]) -> dict[str, str]:
+        # Python holds output back when it is not a terminal, and then a log is not live.
+        return {"PYTHONUNBUFFERED": "1", **asked, **{name: str(value) for name, value in own.items()}}
+
+    launcher = None
+    if (asked := workload.launcher) and (size := attempt.size.launcher):
+        launcher = Program(
+            size, asked["image"], tuple(asked["command"]), tuple(asked["args"]), env(workload.env | asked["env"])
+        )
     return Plan(
         key=attempt.key,
         workload=workload.key,
@@ -51,12 +67,20 @@ def plan_of(attempt: Attempt) -> Plan:
         image=workload.image,
         command=tuple(workload.command),
         args=tuple(workload.args),
-        # Python holds output back when it is not a terminal, and then a log is not live.
-        env={"PYTHONUNBUFFERED": "1", **workload.env, **{name: str(value) for name, value in own.items()}},
+        env=env(workload.env),
         working_dir=workload.working_dir,
-        port=workload.port,
+        code=Code(code.size, lambda: default_storage.open(code.file)) if code else None,
+        framework=workload.framework,
+        processes=workload.processes or workload.gpus or 1,
+        launcher=launcher,
+        gang_timeout=pool.gang_timeout,
+        fabric=FabricEntry.parse(pool.fabric),
+        is_workspace=workload.is_workspace,
+        port=workload.tool_port,
+        port_is_a_default=bool(workload.tool_port and not workload.port),
         grace_period=attempt.grace_period,
         adds_nodes=attempt.adds_nodes,
+        pod_security=pool.pod_security,
         gpu_resource=pool.gpu_resource,
         selector=pool.selector,
         tolerations=tuple(pool.tolerations),
@@ -64,10 +88,10 @@ def plan_of(attempt: Attempt) -> Plan:
 
 
 @cache
-def _kubernetes(kubeconfig: str, context: str, installation: str) -> Backend:
+def _kubernetes(kubeconfig: str, context: str, installation: str) -> KubernetesBackend:
     return KubernetesBackend(Api(kubeconfig, context), installation)
 
 
 @cache
 def _local(data_dir: str) -> LocalBackend:
-    return LocalBackend(Path(data_dir) / "running", settings.LOCAL_GPUS)
+    return LocalBackend(Path(data_dir) / "running", settings.LOCAL_GPUS, Path(data_dir) / "volumes")

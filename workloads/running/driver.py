@@ -5,6 +5,7 @@ A step is safe to run twice, late, or after a crash at any point. No transaction
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from django.db import transaction
@@ -19,7 +20,10 @@ from workloads.backends.protocol import BackendError, Denied, Observation, Phase
 from workloads.models import Attempt
 from workloads.running.dispatch import backend_of, plan_of
 from workloads.running.endings import next_move
+from workloads.running.idleness import idle_warning, stop_if_idle
 from workloads.running.passes import how_it_goes
+from workloads.running.ranks import first_failing_rank
+from workloads.running.supplies import supplies_for
 from workloads.running.verdicts import is_troubled, judge, statuses, success
 from workloads.states import SET_ASIDE, Outcome, State, Trigger
 from workloads.transitions import can_move, explain, locked, move
@@ -32,7 +36,9 @@ LOG_PATIENCE = timedelta(minutes=10)  # how long a Job is kept for a log that ca
 
 def drive(attempt_id: int) -> None:
     with exclusive(f"attempt:{attempt_id}"):
-        rows = Attempt.objects.select_related("workload__project", "pool", "cluster")
+        rows = Attempt.objects.select_related(
+            "workload__project", "workload__requester", "workload__code", "pool", "cluster"
+        )
         if attempt := rows.filter(pk=attempt_id).first():
             Driver(attempt).step()
 
@@ -61,7 +67,7 @@ class Driver:
 
     def launch(self) -> None:
         try:
-            self.backend.launch(self.plan)
+            self.backend.launch(replace(self.plan, supplies=supplies_for(self.attempt)))
         except (Denied, Rejected) as error:
             trouble = Trouble.STUCK if isinstance(error, Denied) else Trouble.UNSTARTABLE
             self.assess(Observation(exists=True, absent=WorkerStatus(Phase.PENDING, trouble, str(error))))
@@ -74,10 +80,12 @@ class Driver:
         attempt = self.attempt
         seen = self.observe()
         if seen.assembled and not attempt.outcome:
-            self.backend.begin(self.plan)
+            seen = self.begin(seen)
         self.note_new_nodes(seen)
         ready = attempt.cluster.nodes.filter(name__in=attempt.nodes, ready=True).values_list("name", flat=True)
         self.down = set(attempt.nodes) - {*ready, NEW_NODE}
+        if attempt.started_at and not attempt.outcome and not self.down and attempt.workload.tool_port:
+            stop_if_idle(attempt)
         self.assess(seen)
 
         workers = statuses(attempt, seen)
@@ -94,6 +102,17 @@ class Driver:
                 self.update(was_signalled=True)
             overdue = timezone.now() > attempt.decided_at + timedelta(seconds=self.plan.grace_period) + STOP_MARGIN
             (self.backend.remove if overdue else self.backend.stop)(self.plan)
+
+    def begin(self, seen: Observation) -> Observation:
+        """A failure counts against the start timeout, like any other that keeps a pod from starting."""
+        try:
+            self.backend.begin(self.plan)
+        except (BackendError, OSError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            stuck = WorkerStatus(Phase.PENDING, Trouble.STUCK, f"the portal could not let it begin: {cause}")
+            waiting = {index: stuck for index, worker in seen.workers.items() if worker.phase is Phase.PENDING}
+            return replace(seen, workers={**seen.workers, **waiting})
+        return seen
 
     def note_new_nodes(self, seen: Observation) -> None:
         attempt = self.attempt
@@ -140,6 +159,7 @@ class Driver:
             verdict = None if attempt.outcome else judge(attempt, seen, self.down, deadline, now)
             if verdict and verdict.outcome:
                 attempt.decide(verdict.outcome, verdict.reason, verdict.exit_code)
+                attempt.culprit = verdict.culprit
                 if attempt.launched_at and any(worker.phase is not Phase.ENDED for worker in workers):
                     move(workload, Trigger.STOP, verdict.reason)
             elif verdict:
@@ -151,12 +171,12 @@ class Driver:
             unsettled = verdict or attempt.outcome or NEW_NODE in attempt.nodes
             pause = SOON if unsettled else min(AT_LEISURE, max(SOON, (now - attempt.admitted_at) / 2))
             attempt.check_at = min(now + pause, deadline) if deadline and not unsettled else now + pause
-            attempt.save(update_fields=["started_at", "lost_since", "troubled_since", "check_at"])
+            attempt.save(update_fields=["started_at", "lost_since", "troubled_since", "check_at", "culprit"])
 
     def usual_reason(self) -> str:
         attempt, workload = self.attempt, self.attempt.workload
         if not attempt.outcome:
-            return how_it_goes(attempt, running=workload.state == State.RUNNING)
+            return f"{how_it_goes(attempt, running=workload.state == State.RUNNING)} {idle_warning(attempt)}".strip()
         if attempt.lost_since:
             waiting = f"Its node does not answer, and is given {format_duration(attempt.pool.node_lost_timeout)}."
         else:
@@ -178,16 +198,20 @@ class Driver:
         if self.save_logs(give_up_on=self.down):
             with suppress(Denied):  # left to `tidy`, so that it holds no GPUs meanwhile
                 self.backend.remove(self.plan)
-        now = timezone.now()
+        now, rank = timezone.now(), first_failing_rank(attempt)
         ends = [worker.ended_at or now for worker in workers]
         with self.locked():
             attempt.ended_at = min(now, max(*ends, attempt.started_at or attempt.admitted_at))
             attempt.abandoned_nodes, attempt.check_at = sorted(abandoned), now + SOON
             if attempt.exit_code is None:
-                attempt.exit_code = workers[0].exit_code
+                attempt.exit_code = workers[-1 if attempt.launcher_node else 0].exit_code
+            if rank is not None:
+                attempt.reason += f" The first rank to fail was rank {rank}."
             if attempt.charges_gpus:
                 attempt.gpu_seconds = attempt.charge * (attempt.ended_at - attempt.admitted_at).total_seconds()
-            attempt.save(update_fields=["ended_at", "gpu_seconds", "abandoned_nodes", "check_at", "exit_code"])
+            attempt.save(
+                update_fields=["ended_at", "gpu_seconds", "abandoned_nodes", "check_at", "exit_code", "reason"]
+            )
             attempt.workload.ran_for += attempt.running_time.total_seconds()
             attempt.workload.preemptions += attempt.outcome == Outcome.PREEMPTED
             attempt.workload.save(update_fields=["ran_for", "preemptions"])

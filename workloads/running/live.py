@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from math import inf
+from typing import Any
 
 from django.utils import timezone
 
@@ -12,11 +13,13 @@ from quotas.scheduler.limits import why_never
 from quotas.scheduler.placement import place
 from quotas.scheduler.resources import NOTHING, Resources, Size, Wanted
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import NEW_NODE, OFTEN, Holding, Request
+from quotas.scheduler.work import NEW_NODE, OFTEN, Holding, Request, listed
 from quotas.snapshot import empty_pool
 from workloads.models import Attempt, QueueEntry
+from workloads.models.attempts import SIZE_FIELDS, size_of
 from workloads.models.queue import Kept
-from workloads.models.workloads import PRIORITY_RANKS
+from workloads.models.workloads import PRIORITY_RANKS, Kind, wanted_by
+from workloads.running.confinement import Confinements
 from workloads.running.gates import Gates
 from workloads.states import Outcome
 
@@ -31,6 +34,7 @@ _REQUEST = tuple(
         "cpu",
         "memory",
         "workers",
+        "launcher",
         "priority",
         "preemptible",
         "time_limit",
@@ -62,6 +66,8 @@ class LivePool:
         self.queued: dict[int, Queued] = {}
         self.impossible: dict[int, str] = {}  # what could never start here as things stand, and why
         self.barred: dict[int, str] = {}  # what may not start for now, and why
+        self.notes: dict[int, str] = {}  # why there are nodes that it may not use
+        self.confinements = Confinements(pool)
         self._gates, self._asked = Gates(self.state, locking=locking), list[tuple[Request, int, str]]()
         self._read_attempts()
         self._read_queue()
@@ -77,17 +83,17 @@ class LivePool:
         # A node that has changed pools may still run work of its old one.
         occupied: dict[str, Resources] = {}
         elsewhere = unfinished.filter(ended_at=None).exclude(pool=self.pool)
-        for names, *each in elsewhere.values_list("nodes", "gpus", "cpu", "memory"):
-            for name in names:
-                occupied[name] = occupied.get(name, NOTHING) + Resources(*each)
+        for row in elsewhere.values_list(*SIZE_FIELDS):
+            for name, taken in size_of(*row).members(row[0]):
+                occupied[name] = occupied.get(name, NOTHING) + taken
         return empty_pool(self.pool, blocked={name for names in abandoned for name in names}, occupied=occupied)
 
     def _read_attempts(self) -> None:
-        fields = "nodes", "gpus", "cpu", "memory", "charge", "started_at", "decided_at", "grace_period", "outcome"
-        rows = self.pool.attempts.filter(ended_at=None).order_by("pk").values_list(*fields, "is_lent", *_REQUEST)
+        fields = "started_at", "decided_at", "grace_period", "outcome", "is_lent", *SIZE_FIELDS, *_REQUEST
+        rows = self.pool.attempts.filter(ended_at=None).order_by("pk").values_list(*fields)
         unbound = []
-        for nodes, gpus, cpu, memory, charge, started_at, decided_at, grace, outcome, is_lent, *asked in rows:
-            request, size = _request(*asked), Size(Resources(gpus, cpu, memory), len(nodes), charge)
+        for started_at, decided_at, grace, outcome, is_lent, *rest in rows:
+            nodes, size, request = rest[0], size_of(*rest[: len(SIZE_FIELDS)]), _request(*rest[len(SIZE_FIELDS) :])
             began = started_at.timestamp() if started_at else self.now
             ends_by = decided_at.timestamp() + grace if decided_at else began + request.time_left
             holding = Holding(request, size, tuple(nodes), began, ends_by, bool(outcome), grace)
@@ -104,11 +110,14 @@ class LivePool:
 
     def _await_nodes(self, holding: Holding) -> None:
         """Kubernetes binds an unpinned pod wherever there is room first, so that is where it is counted."""
-        state, bound = self.state, tuple(name for name in holding.nodes if name != NEW_NODE)
-        state.run(Holding(holding.request, holding.size, bound))
-        found = place(state, holding.request, holding.size._replace(workers=len(holding.nodes) - len(bound)))
+        state, size = self.state, holding.size
+        state.run(holding)  # on those of its nodes that exist
+        workers = holding.nodes[: size.workers].count(NEW_NODE)
+        launcher = size.launcher if holding.nodes[size.workers :] == (NEW_NODE,) else None
+        unbound = Size(size.each, workers, 0, launcher) if workers else Size(launcher or NOTHING, 1, 0)
+        found = iter(place(state, holding.request, unbound) or ())
         state.release(holding.request.id)
-        holding.nodes = bound + (found or ())
+        holding.nodes = tuple(next(found, name) if name == NEW_NODE else name for name in holding.nodes)
         state.run(holding)
 
     def _read_queue(self) -> None:
@@ -120,25 +129,36 @@ class LivePool:
             avoid[key].update(nodes if outcome == Outcome.MISPLACED else [NEW_NODE])
         fields = "pk", "position", "leads", "workload__pool_ids", "workload__reason", "kept_as", "nodes", "loans"
         who = "workload__requester", "workload__requester__answers_to", "workload__project__path"
+        volumes = "workload__data", "workload__kind"
         entries = self.pool.queue.filter(is_open=True).order_by("workload")
         # What has had others stopped for it starts where it did that.
         claimants = QueueEntry.objects.filter(kept_as=Kept.CLAIM).exclude(pool=self.pool).values("workload")
-        rows = entries.exclude(leads=False, workload__in=claimants).values_list(*fields, "since", *who, *_REQUEST)
+        rows = entries.exclude(leads=False, workload__in=claimants).values_list(
+            *fields, "since", *who, *volumes, *_REQUEST
+        )
         verdicts: dict[object, str] = {}
-        for pk, position, leads, pool_ids, reason, kept_as, nodes, loans, since, own, answers_to, path, *asked in rows:
+        unready: dict[int, str] = {}
+        for pk, position, leads, pool_ids, reason, kept_as, nodes, loans, since, *rest in rows:
+            own, answers_to, path, data, kind, *asked = rest
             if asked[0] in self.state.running:  # it ended and queued again between the two queries
                 self.state.release(asked[0])
-            request = _request(*asked, avoid=frozenset(avoid.get(asked[0], ())), since=since, guest=not leads)
+            failed_on = avoid.get(asked[0], set())
+            confined = self.confinements.of(asked[0], asked[1], data, is_workspace=kind == Kind.WORKSPACE)
+            request = _request(*asked, avoid=confined.avoid.union(failed_on), since=since, guest=not leads)
+            if note := f"{confined.why} {_why_avoided(failed_on)}".strip():
+                self.notes[request.id] = note
             self.queued[request.id] = Queued(pk, position, leads, len(pool_ids), reason, (kept_as, nodes, loans))
             if (likeness := (request.project, request.wanted, request.preemptible)) not in verdicts:
                 never = why_never(self.state, request)
                 verdicts[likeness] = never.reason if never else ""
-            if verdicts[likeness]:
-                self.impossible[request.id] = verdicts[likeness]
+            if verdicts[likeness] or confined.never:
+                self.impossible[request.id] = verdicts[likeness] or confined.why
+            elif confined.waits:
+                unready[request.id] = confined.why
             else:
                 self._asked.append((request, answers_to or own, path))
         self._asked.sort(key=lambda each: (not self.queued[each[0].id].kept[0], -each[0].priority))
-        self.barred = self._gates.barred(self._asked)
+        self.barred = self._gates.barred(self._asked) | unready
         for request, *_ in self._asked:
             if request.id not in self.barred:
                 self.state.enqueue(request)
@@ -156,6 +176,13 @@ class LivePool:
             state.add_hold(key, tuple(nodes), self.lent.intersection(loans, state.running))
 
 
+def _why_avoided(nodes: set[str]) -> str:
+    said = [f"It could not start on {listed(sorted(nodes - {NEW_NODE}))} before."] if nodes - {NEW_NODE} else []
+    if NEW_NODE in nodes:
+        said.append("No node came when it last asked for one, so it asks again in a few minutes.")
+    return " ".join(said)
+
+
 def _request(
     key: int,
     project: int,
@@ -163,6 +190,7 @@ def _request(
     cpu: int | None,
     memory: int | None,
     workers: int,
+    launcher: dict[str, Any] | None,
     priority: str,
     preemptible: bool,
     time_limit: int | None,
@@ -174,6 +202,6 @@ def _request(
     guest: bool = False,
 ) -> Request:
     time_left = max(time_limit - ran_for, 0) if time_limit else inf
-    wanted, waits_since = Wanted(gpus, cpu, memory, workers), since.timestamp() if since else 0
+    wanted, waits_since = Wanted(gpus, cpu, memory, workers, wanted_by(launcher)), since.timestamp() if since else 0
     rank = PRIORITY_RANKS[priority]
     return Request(key, project, wanted, rank, preemptible, avoid, time_left, waits_since, guest, preemptions >= OFTEN)

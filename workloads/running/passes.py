@@ -15,7 +15,8 @@ from quotas.waking import wake_attempt, wake_pools
 from tenants import locks
 from tenants.principal import Principal
 from tenants.roles import Permission
-from workloads.models import Attempt, QueueEntry, Workload
+from workloads.backends.plans import ONE_NODE
+from workloads.models import Attempt, DataSource, QueueEntry, Workload
 from workloads.models.queue import Kept
 from workloads.running import waiting
 from workloads.running.dispatch import installation, namespace_of
@@ -23,6 +24,7 @@ from workloads.running.live import LivePool
 from workloads.services.control import audited
 from workloads.states import Outcome, State, Trigger
 from workloads.transitions import move, move_all
+from workloads.volumes import attachments
 
 _LAUNCH_WITHIN = timedelta(seconds=5)  # after which the sweep takes the message for lost
 
@@ -58,6 +60,7 @@ class _Writer:
     def __init__(self, live: LivePool, decisions: Decisions) -> None:
         self.live, self.pool, self.state, self.decisions = live, live.pool, live.state, decisions
         self.loans = {loan for hold in self.state.holds.values() for loan in hold.loans}
+        self.attached: dict[str, str] | None = None
         self.kept = self._changes_to_what_is_kept()
         rows = Workload.objects.select_for_update(of=["self"]).select_related("project", "requester")
         concerned = {
@@ -118,8 +121,11 @@ class _Writer:
         attempts = []
         for key in sorted(filter(self._still_waits, starts)):
             workload, holding, number = self.workloads[key], starts[key], numbers.get(key, 0) + 1
-            workload.pool = self.pool
             nodes = [name if self.state.nodes[name].exists else NEW_NODE for name in holding.nodes]
+            if workload.data and not self._attach(workload, nodes[0]):
+                wake_pools([self.pool.pk])
+                continue
+            workload.pool, launcher = self.pool, holding.size.launcher
             attempts.append(
                 Attempt(
                     workload=workload,
@@ -130,6 +136,8 @@ class _Writer:
                     namespace=namespace_of(workload.project, prefix),
                     nodes=nodes,
                     **holding.size.each._asdict(),
+                    launcher_cpu=launcher.cpu if launcher else None,
+                    launcher_memory=launcher.memory if launcher else None,
                     charge=holding.size.charge,
                     charges_gpus=self.state.shapes.has_gpus,
                     grace_period=self.pool.grace_period_for(workload.grace_period),
@@ -143,6 +151,21 @@ class _Writer:
         move_all([(attempt.workload, Trigger.ADMIT, how_it_goes(attempt)) for attempt in attempts])
         for attempt in attempts:
             wake_attempt(attempt.pk)
+
+    def _attach(self, workload: Workload, node: str) -> bool:
+        """Two that share a single-node volume may be placed apart, in one pass or by two pools. The later one waits."""
+        names = [mount["source"] for mount in workload.data]
+        if not (
+            single := list(DataSource.objects.filter(name__in=names, access=ONE_NODE).values_list("name", flat=True))
+        ):
+            return True
+        if self.attached is None:
+            locks.lock("attachments")
+            self.attached = attachments()
+        if any(name in self.attached and (self.attached[name] != node or node == NEW_NODE) for name in single):
+            return False
+        self.attached |= dict.fromkeys(single, node)
+        return True
 
     def _preempt(self) -> None:
         stops = {key: stop for key, stop in self.decisions.stops.items() if self._still_waits(stop.claimant)}

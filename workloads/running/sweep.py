@@ -5,19 +5,23 @@ import threading
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 from django.contrib.sessions.models import Session
 from django.db import connection
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from quotas.models import Cluster, Pool
 from quotas.services.requests import keep_dates
-from quotas.waking import DRIVE, SCHEDULE, send
+from quotas.waking import DRIVE, SCHEDULE, SETTLE, send
 from tenants.rates import forget_old_tallies
 from workloads.backends.protocol import BackendError
-from workloads.models import Attempt, QueueEntry, Submission
+from workloads.models import Attempt, DataSource, QueueEntry, Submission
 from workloads.running import upkeep
 from workloads.running.dispatch import backend_of
+from workloads.services.code import forget_unused_code
+from workloads.services.viewers import dismiss_viewers
 
 POSTPONE = timedelta(seconds=15)  # so an attempt that keeps failing cannot stall the others
 BATCH = 1000
@@ -27,11 +31,19 @@ logger = logging.getLogger(__name__)
 
 
 def sweep_attempts() -> None:
+    _wake_what_is_due(Attempt.objects.all(), DRIVE)
+
+
+def sweep_data_sources() -> None:
+    _wake_what_is_due(DataSource.objects.all(), SETTLE)
+
+
+def _wake_what_is_due(rows: QuerySet[Any], task: str) -> None:
     now = timezone.now()
-    due = list(Attempt.objects.filter(check_at__lte=now).order_by("check_at").values_list("pk", flat=True)[:BATCH])
-    for attempt_id in due:
-        if Attempt.objects.filter(pk=attempt_id, check_at__lte=now).update(check_at=now + POSTPONE):
-            send(DRIVE, attempt_id)
+    due = rows.filter(check_at__lte=now)
+    for pk in list(due.order_by("check_at").values_list("pk", flat=True)[:BATCH]):
+        if due.filter(pk=pk).update(check_at=now + POSTPONE):
+            send(task, pk)
 
 
 def sweep_pools() -> None:
@@ -56,6 +68,7 @@ def sweep_leftovers() -> None:
     Submission.objects.filter(created_at__lt=timezone.now() - IDEMPOTENCY_KEYS_KEPT).delete()
     Session.objects.filter(expire_date__lt=timezone.now()).delete()
     forget_old_tallies()
+    forget_unused_code()
 
 
 def wake_attempts(keys: Collection[str]) -> None:
@@ -75,7 +88,9 @@ def repeat(chore: Callable[[], None], seconds: float, stopping: threading.Event)
 
 CHORES = (
     (sweep_attempts, 1),
+    (sweep_data_sources, 2),
     (sweep_pools, 5),
+    (dismiss_viewers, 10),
     (sweep_dates, 10),
     (sweep_leftovers, 300),
 )

@@ -4,8 +4,9 @@ import signal
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from math import inf
 
-from quotas.scheduler.work import NEW_NODE
+from quotas.scheduler.work import NEW_NODE, listed
 from turnwell.quantities import about_memory, format_duration
 from workloads.backends.protocol import Observation, Phase, Trouble, WorkerStatus
 from workloads.models import Attempt
@@ -21,6 +22,7 @@ class Verdict:
     reason: str
     outcome: Outcome | None = None
     exit_code: int | None = None
+    culprit: int | None = None
 
 
 def statuses(attempt: Attempt, seen: Observation) -> list[WorkerStatus]:
@@ -56,7 +58,9 @@ def judge(
 
 
 def success(attempt: Attempt, workers: list[WorkerStatus]) -> Verdict | None:
+    """Every rank must have finished. Under a launcher, the workers only serve it."""
     harmless = (None, Trouble.OUT_OF_MEMORY)
+    workers = workers[-1:] if attempt.launcher_node else workers
     if not all(each.phase is Phase.ENDED and each.exit_code == 0 and each.trouble in harmless for each in workers):
         return None
     reason = "Finished with exit code 0."
@@ -92,27 +96,55 @@ def _interruption(attempt: Attempt, workers: list[WorkerStatus]) -> Verdict | No
 
 
 def _failure(attempt: Attempt, workers: list[WorkerStatus]) -> Verdict | None:
-    failed = [
-        (index, worker)
+    workload, size = attempt.workload, attempt.size
+    # A worker that has gone before its launcher starts can never be logged in to.
+    must_stay = size.launcher and workers[-1].phase is Phase.PENDING
+    failed = {
+        index: worker.ended_at.timestamp() if worker.ended_at else inf
         for index, worker in enumerate(workers)
         if worker.trouble in (Trouble.UNSTARTABLE, Trouble.OVERSTEPPED)
-        or (worker.phase is Phase.ENDED and worker.trouble is not Trouble.DELETED and worker.exit_code != 0)
-    ]
+        or (
+            worker.phase is Phase.ENDED
+            and worker.trouble is not Trouble.DELETED
+            and (worker.exit_code != 0 or must_stay)
+        )
+    }
     if not failed:
         return None
-    index, worker = min(failed, key=lambda pair: pair[1].ended_at.timestamp() if pair[1].ended_at else float("inf"))
-    who, code = f"Worker {index}" if len(workers) > 1 else "It", worker.exit_code
+    # Kubernetes tells whole seconds. Within one, a known cause is likelier to be the first than a plain exit.
+    index = min(failed, key=lambda index: (failed[index], workers[index].trouble is None))
+    memory = size.launcher.memory if size.launcher and index == size.workers else size.each.memory
+    how, outcome = _how_it_failed(workers[index], memory)
+    reason = f"{workload.name_of(index)} {how}"
+    if ties := [
+        str(other)
+        for other in failed
+        if other != index and other < size.workers and failed[other] == failed[index] < inf
+    ]:
+        reason += f" In the same second, so did worker {listed(ties)}."
+    return Verdict(reason, outcome, workers[index].exit_code, index)
+
+
+def _how_it_failed(worker: WorkerStatus, memory: int) -> tuple[str, Outcome]:
+    code = worker.exit_code
     if worker.trouble is Trouble.UNSTARTABLE:
-        return Verdict(f"{who} could not start{_because(worker)}", Outcome.START_FAILED)
+        return f"could not start{_because(worker)}", Outcome.START_FAILED
+    if worker.trouble is Trouble.LATE:
+        return f"gave up{_because(worker)}", Outcome.FAILED
     if worker.trouble is Trouble.OUT_OF_MEMORY:
-        advice = f"its limit is {about_memory(attempt.memory)}. Ask for more with resources.memory."
-        return Verdict(f"{who} ran out of memory: {advice}", Outcome.OUT_OF_MEMORY, code)
+        advice = f"its limit is {about_memory(memory)}. Ask for more with resources.memory."
+        return f"ran out of memory: {advice}", Outcome.OUT_OF_MEMORY
     if worker.trouble is Trouble.OVERSTEPPED or code is None:
-        return Verdict(f"{who} was stopped by its node{_because(worker)}", Outcome.FAILED, code)
+        return f"was stopped by its node{_because(worker)}", Outcome.FAILED
+    if code == 0:
+        return (
+            "exited before the launcher could log in. An MPI worker's command must stay, as `sshd -De` does.",
+            Outcome.FAILED,
+        )
     if code - 128 in set(signal.Signals):
         killed = f"was killed by {signal.Signals(code - 128).name} (exit code {code}), cause unknown"
-        return Verdict(f"{who} {killed}. Its log may say more.", Outcome.FAILED, code)
-    return Verdict(f"{who} failed with exit code {code}. Its log may say why.", Outcome.FAILED, code)
+        return f"{killed}. Its log may say more.", Outcome.FAILED
+    return f"failed with exit code {code}. Its log may say why.", Outcome.FAILED
 
 
 def _deletion(workers: list[WorkerStatus], seen: Observation) -> Verdict | None:
@@ -154,13 +186,15 @@ def _slow_start(attempt: Attempt, workers: list[WorkerStatus], now: datetime) ->
         if expired:
             return Verdict(f"It could not start within {patience}{_because(worker)}", Outcome.START_FAILED)
         return Verdict(f"It cannot start yet{_because(worker)} It fails if that lasts {patience}.")
-    pulling = NEW_NODE not in attempt.nodes and any(each.phase is Phase.PENDING for each in workers)
-    if pulling and _waited(attempt.launched_at, pool.pull_timeout, now):
-        waited = format_duration(pool.pull_timeout)
-        return Verdict(
-            f"It had not started after {waited}, the pool's limit for pulling an image.", Outcome.START_FAILED
-        )
-    return None
+    pending = [index for index, each in enumerate(workers) if each.phase is Phase.PENDING and not each.is_prepared]
+    if NEW_NODE in attempt.nodes or not any(each.phase is Phase.PENDING for each in workers):
+        return None
+    index = next((index for index in pending if workers[index].message), pending[0] if pending else 0)
+    who, worker = attempt.workload.name_of(index), workers[index]
+    if _waited(attempt.launched_at, pool.pull_timeout, now):
+        limit = f"{format_duration(pool.pull_timeout)}, the pool's limit for pulling an image and mounting volumes"
+        return Verdict(f"{who} had not started after {limit}{_because(worker)}", Outcome.START_FAILED)
+    return Verdict(f"{who} has not started yet{_because(worker)}") if worker.message else None
 
 
 def _waited(since: datetime | None, seconds: int, now: datetime) -> bool:

@@ -18,6 +18,7 @@ def tell(live: LivePool) -> None:
         reasons = dict.fromkeys(state.queue, f"{trouble} This keeps its place in the queue.")
     else:
         reasons = why_waiting(state, live.now)
+        reasons |= {key: f"{reasons[key]} {note}" for key, note in live.notes.items() if key in reasons}
     reasons |= live.barred | live.impossible
     _give_reasons(live, reasons)
     _offer_to_next_pools(live, {key: reason for key, reason in reasons.items() if key not in state.claims})

@@ -1,26 +1,27 @@
+"""Environments, presets and templates, and the first steps of saving anything that belongs to a scope."""
+
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from django.conf import settings
 from django.db import transaction
 
 from tenants import locks
+from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.scopes import scope_of
 from turnwell.errors import Invalid
-from workloads.entries import EnvironmentEntry, PresetEntry
-from workloads.models import Environment, Preset
-
-Item = TypeVar("Item", Environment, Preset)
+from workloads.entries import EnvironmentEntry, PresetEntry, TemplateEntry
+from workloads.models import Environment, Preset, Template
 
 
 @transaction.atomic
 def save_environment(principal: Principal, entry: EnvironmentEntry, saving: Saving) -> Environment:
     values = entry.given("title", "image", "command", "env", "working_dir", "port", "use")
-    environment = _save(principal, Environment, entry, values, saving)
+    environment: Environment = _save(principal, Environment, entry, values, saving)
     if not environment.image and not settings.LOCAL_BACKEND:
         raise Invalid.at("image", "An environment needs an image, such as nvcr.io/nvidia/nemo:25.02.")
     return environment
@@ -32,27 +33,34 @@ def save_preset(principal: Principal, entry: PresetEntry, saving: Saving) -> Pre
 
 
 @transaction.atomic
-def delete_item(principal: Principal, item: Environment | Preset) -> None:
+def save_template(principal: Principal, entry: TemplateEntry, saving: Saving) -> Template:
+    values = entry.given("title", "workload")
+    if entry.workload:
+        values["workload"] = entry.workload.model_dump(exclude_unset=True, exclude_none=True)
+    return _save(principal, Template, entry, values, saving)
+
+
+@transaction.atomic
+def delete_item(principal: Principal, item: Environment | Preset | Template) -> None:
     """Workloads hold copies, so none is affected."""
     principal.require(Permission.MANAGE_CATALOG, item.scope)
     if item.delete()[0]:
         audit.record(principal, f"{item.noun}.delete", item.name, item.scope)
 
 
-def _save(
-    principal: Principal,
-    model: type[Item],
-    entry: EnvironmentEntry | PresetEntry,
-    values: Mapping[str, Any],
-    saving: Saving,
-) -> Item:
+def item_and_scope(principal: Principal, rows: Any, entry: Any, saving: Saving) -> tuple[Any, Scope]:
+    """The row that the entry names, or a new one, and the scope that it is to have. The principal manages both."""
     principal.require_somewhere(Permission.MANAGE_CATALOG)
     locks.lock(locks.SITE)
-    item = existing(principal, model.objects.all(), entry.name, saving, str(model._meta.verbose_name))
+    item = existing(principal, rows, entry.name, saving, str(rows.model._meta.verbose_name))
     if item:
         principal.require(Permission.MANAGE_CATALOG, item.scope)
     scope = item.scope if item and not entry.given("project", "department") else scope_of(principal, entry)
     principal.require(Permission.MANAGE_CATALOG, scope)
-    item = item or model(name=entry.name)
+    return item or rows.model(name=entry.name), scope
+
+
+def _save(principal: Principal, model: Any, entry: Any, values: Mapping[str, Any], saving: Saving) -> Any:
+    item, scope = item_and_scope(principal, model.objects.all(), entry, saving)
     save_changes(principal, item, {**values, "scope": scope}, scope)
     return item

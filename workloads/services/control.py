@@ -20,8 +20,10 @@ from turnwell.quantities import format_duration
 from workloads import logs
 from workloads.approval_rules import ask_approval
 from workloads.entries import WorkloadChange
-from workloads.models import Event, Workload
+from workloads.models import DataSource, Event, Workload
 from workloads.models.workloads import PRIORITY_RANKS
+from workloads.services.data import remove
+from workloads.services.sharing import may_enter
 from workloads.states import ACTIVE, Outcome, State, Trigger
 from workloads.transitions import explain, locked, move, require_move
 
@@ -62,6 +64,17 @@ def resume(principal: Principal, workload: Workload) -> Workload:
         workload.ending = workload.ending_reason = ""
         workload.save(update_fields=["ending", "ending_reason"])
         move(workload, Trigger.RESUME, f"Resumed by {principal.name}.", principal.name)
+    return workload
+
+
+@transaction.atomic
+def keep_running(principal: Principal, workload: Workload) -> Workload:
+    """Counts as use of an idle workspace."""
+    if not may_enter(principal, workload):
+        principal.require(_needed(principal, workload), workload.project)
+    for attempt in workload.attempts.filter(ended_at=None):
+        workload.attempts.filter(pk=attempt.pk).update(active_at=timezone.now(), idle_stop_at=None)
+        wake_attempt(attempt.pk)
     return workload
 
 
@@ -137,12 +150,15 @@ def _ask_again(principal: Principal, workload: Workload, changed: Workload, valu
 
 @transaction.atomic
 def delete(principal: Principal, workload: Workload) -> None:
-    """Removes its logs and hides it. Its attempts stay, because usage is derived from them."""
+    """Removes its logs and its home folder, and hides it. Its attempts stay, because usage is derived from them."""
     workload = _controlled(principal, workload)
     if not workload.is_final:
         raise Conflict(f"Workload {workload.key} has not ended: its state is {workload.state}. Cancel it first.")
-    workload.deleted_at, workload.env = timezone.now(), {}
-    workload.save(update_fields=["deleted_at", "env"])
+    workload.deleted_at, workload.env, workload.code = timezone.now(), {}, None
+    workload.launcher = workload.launcher and workload.launcher | {"env": {}}
+    workload.save(update_fields=["deleted_at", "env", "code", "launcher"])
+    for home in DataSource.objects.filter(home_of=workload):
+        remove(home, erase=True)
     audit.record(principal, "workload.delete", workload.key, workload.project, old={"name": workload.name})
     transaction.on_commit(lambda: logs.discard(workload), robust=True)
 
@@ -166,8 +182,7 @@ def audited(principal: Principal, workload: Workload, action: str, **details: st
 
 
 def _needed(principal: Principal, workload: Workload) -> Permission:
-    own = principal.account and principal.account.pk in (workload.requester_id, workload.requester.answers_to_id)
-    return Permission.SUBMIT if own else Permission.MANAGE_WORKLOADS
+    return Permission.SUBMIT if workload.is_owned_by(principal) else Permission.MANAGE_WORKLOADS
 
 
 def _controlled(principal: Principal, workload: Workload) -> Workload:

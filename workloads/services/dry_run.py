@@ -13,7 +13,6 @@ from quotas.scheduler.turns import places
 from quotas.scheduler.work import Holding, Request, listed
 from tenants.principal import Principal
 from turnwell.quantities import counted
-from workloads.entries import WorkloadEntry
 from workloads.models import Workload
 from workloads.models.workloads import PRIORITY_RANKS
 from workloads.running.live import LivePool
@@ -37,10 +36,11 @@ class Forecast:
     preempts: int = 0  # how many workloads would be stopped for it
     queue: Standing | None = None
     needs_approval: bool = False
+    project: str = ""
 
 
 def dry_run(principal: Principal, document: object) -> Forecast:
-    workload = Intake(principal).workload(WorkloadEntry.parse(document))
+    workload = Intake(principal).workload(document)
     pools = Pool.objects.select_related("cluster").in_bulk(workload.pool_ids)
     first, *others = (pools[pool_id] for pool_id in workload.pool_ids)
     forecast = _in_pool(first, workload, guest=False)
@@ -51,6 +51,7 @@ def dry_run(principal: Principal, document: object) -> Forecast:
             and (as_guest := _in_pool(pool, workload, guest=True)).would is not Would.WAIT
         ):
             forecast = as_guest
+    forecast = replace(forecast, project=workload.project.name)
     if not workload.approval_scope:
         return forecast
     reason = f"It would wait for approval: {workload.approval_reason}. If it had that now: {forecast.reason}"
@@ -60,8 +61,10 @@ def dry_run(principal: Principal, document: object) -> Forecast:
 def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
     live = LivePool(pool)
     state, rank = live.state, PRIORITY_RANKS[workload.priority]
-    request = Request(_NEWEST, workload.project_id, workload.wanted, rank, workload.preemptible)
-    if barred := live.why_barred(request, workload.requester.responsible_id, workload.project.path):
+    confined = live.confinements.of(_NEWEST, workload.project_id, workload.data, is_workspace=False)
+    request = Request(_NEWEST, workload.project_id, workload.wanted, rank, workload.preemptible, confined.avoid)
+    unready = confined.why if confined.waits or confined.never else ""
+    if barred := unready or live.why_barred(request, workload.requester.responsible_id, workload.project.path):
         return Forecast(Would.WAIT, f"It would wait. {barred}", pool.name)
     state.enqueue(request._replace(time_left=workload.time_limit or inf, since=live.now, guest=guest))
     if trouble := pool.cluster.trouble:
@@ -69,7 +72,7 @@ def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
     decisions = schedule(state, live.now)
     if holding := decisions.starts.get(_NEWEST):
         return _at_once(state, holding)
-    reason = f"It would wait. {why_waiting(state, live.now)[_NEWEST]}"
+    reason = f"It would wait. {why_waiting(state, live.now)[_NEWEST]} {confined.why}".strip()
     if preempts := sum(stop.claimant == _NEWEST for stop in decisions.stops.values()):
         nodes = listed(state.claims[_NEWEST].nodes) if _NEWEST in state.claims else pool.name
         reason = f"It would wait only for {counted(preempts, 'workload')} to be preempted, and then start on {nodes}."

@@ -1,9 +1,6 @@
 """Turns what was asked for into a workload that could run, or says why it never could."""
 
 import os
-from typing import Any
-
-from django.conf import settings
 
 from quotas.models import Pool, Quota
 from quotas.policies import Policy
@@ -16,11 +13,19 @@ from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.errors import Invalid, Problems
 from turnwell.quantities import format_duration
+from turnwell.schema import Entry, Name
 from workloads.approval_rules import ask_approval
 from workloads.entries import WorkloadEntry
-from workloads.models import Environment, Preset, Workload
-from workloads.models.catalog import Use
+from workloads.models import Template, Workload
 from workloads.models.workloads import Kind
+from workloads.services.programs import Programs
+from workloads.services.provisions import Provisions
+from workloads.services.sharing import share_with
+from workloads.workload_files import folded, overlaid
+
+
+class _Naming(Entry):
+    template: Name
 
 
 class Intake:
@@ -39,8 +44,18 @@ class Intake:
             self._projects[name.lower()] = ProjectIntake(self.principal, project)
         return self._projects[name.lower()]
 
-    def workload(self, entry: WorkloadEntry) -> Workload:
-        return self.project(entry.project).workload(entry)
+    def workload(self, document: object) -> Workload:
+        template, asked = None, folded(document)
+        if isinstance(asked, dict) and asked.get("template") is not None:
+            name = _Naming.parse({"template": asked["template"]}).template
+            template = Template.objects.visible_to(self.principal).resolve(name, "template")
+            own = {"project": template.scope.name_if("project")}
+            document = overlaid(own | template.workload, asked)
+        entry = WorkloadEntry.parse(document)
+        intake = self.project(entry.project)
+        if template and template.scope_id not in intake.project.lineage:
+            raise Invalid.at("template", f"{template.name} is for {template.scope.label}.")
+        return intake.workload(entry)
 
 
 class ProjectIntake:
@@ -50,7 +65,7 @@ class ProjectIntake:
         self.pools = {quota.pool.name.lower(): quota.pool for quota in self.quotas if quota.scope_id == project.pk}
         self.policy = Policy.of(project)
         self._states: dict[int, PoolState] = {}
-        self._items: dict[tuple[type, str], Any] = {}
+        self.programs, self.provisions = Programs(project), Provisions(principal, project)
 
     def workload(self, entry: WorkloadEntry) -> Workload:
         assert self.principal.account
@@ -66,13 +81,20 @@ class ProjectIntake:
             grace_period=entry.grace_period,
         )
         problems = Problems()
-        for field in entry.given("framework", "launcher"):
-            problems.add(field, "This version sets up neither MPI nor PyTorch. Leave it out to run plain workers.")
         with problems.under():
-            self._fill_in_program(workload, entry)
+            self.programs.fill_in(workload, entry)
+        cluster_id = None
         with problems.under():
-            self._fill_in_resources(workload, entry)
-            self._choose_pools(workload, entry)
+            cluster_id = self.provisions.fill_in(workload, entry)
+        with problems.under():
+            share_with(workload, entry.share)
+        with problems.under():
+            self.programs.fill_in_resources(workload, entry)
+            self._choose_pools(workload, entry, cluster_id)
+        if workload.launcher and workload.launcher["image"] != workload.image:
+            with problems.under("launcher"):
+                self.policy.check_program(own := Problems(), workload.launcher["image"], 0)
+                own.refuse()
         self.policy.check(problems, workload.time_limit, workload.priority)
         self.policy.check_program(problems, workload.image, workload.counted_gpus)
         problems.refuse()
@@ -82,48 +104,7 @@ class ProjectIntake:
         )
         return workload
 
-    def _item(self, model: Any, name: str, field: str) -> Any:
-        if (model, name) not in self._items:
-            self._items[model, name] = model.objects.usable_in(self.project).resolve(name, field)
-        return self._items[model, name]
-
-    def _fill_in_program(self, workload: Workload, entry: WorkloadEntry) -> None:
-        if entry.environment and entry.image:
-            raise Invalid.at("image", "Give an environment or an image, not both.")
-        environment = self._item(Environment, entry.environment, "environment") if entry.environment else Environment()
-        use = (
-            Use.WORKSPACE
-            if Kind(entry.kind) is Kind.WORKSPACE
-            else Use.DISTRIBUTED
-            if entry.workers > 1
-            else Use.STANDARD
-        )
-        if use not in environment.use:
-            meant = " and ".join(environment.use)
-            raise Invalid.at("environment", f"{environment.name} is for {meant} use, and this is {use} use.")
-        workload.environment = environment.name
-        workload.image = entry.image or environment.image
-        workload.command, workload.args = entry.command or environment.command, entry.args
-        workload.env = environment.env | entry.env
-        workload.working_dir = entry.working_dir or environment.working_dir
-        workload.port = environment.port
-        if settings.LOCAL_BACKEND and not workload.command:
-            raise Invalid.at("command", "Give a command. This portal runs local processes, so no image supplies one.")
-        if not settings.LOCAL_BACKEND and not workload.image:
-            names = Environment.objects.usable_in(self.project).exclude(image="").values_list("name", flat=True)[:10]
-            such = f", such as {', '.join(names)}" if names else ""
-            raise Invalid.at("image", f"Give an image, or an environment that has one{such}.")
-        if Kind(entry.kind) is Kind.WORKSPACE and entry.workers > 1:
-            raise Invalid.at("workers", "A workspace has one worker.")
-
-    def _fill_in_resources(self, workload: Workload, entry: WorkloadEntry) -> None:
-        asked = entry.resources
-        preset = self._item(Preset, asked.preset, "resources") if asked.preset else Preset()
-        workload.preset = preset.name
-        workload.gpus = preset.gpus if asked.gpus is None else asked.gpus
-        workload.cpu, workload.memory = asked.cpu or preset.cpu, asked.memory or preset.memory
-
-    def _choose_pools(self, workload: Workload, entry: WorkloadEntry) -> None:
+    def _choose_pools(self, workload: Workload, entry: WorkloadEntry, cluster_id: int | None) -> None:
         if entry.pool:
             pools = list(dict.fromkeys(self._pool(name) for name in entry.pool))
         elif not self.pools:
@@ -138,6 +119,11 @@ class ProjectIntake:
         for pool in pools:
             if impossible := why_never(self._state(pool), request):
                 problems.add(impossible.field, impossible.reason)
+            elif cluster_id not in (None, pool.cluster_id):
+                problems.add("data", f"Its volumes are in another cluster than pool {pool.name}.")
+            elif pool.idle_timeout and (workload.idle_timeout or 0) > pool.idle_timeout:
+                longest = format_duration(pool.idle_timeout)
+                problems.add("idle_timeout", f"Pool {pool.name} allows at most {longest}. Ask for that or less.")
             elif (workload.grace_period or 0) > pool.longest_grace_period:
                 longest = format_duration(pool.longest_grace_period)
                 problems.add("grace_period", f"Pool {pool.name} allows at most {longest}. Ask for that or less.")
@@ -166,5 +152,6 @@ class ProjectIntake:
 
 
 def _name_for(workload: Workload) -> str:
-    words = [os.path.basename(word) for word in workload.command[:2] if not word.startswith("-")]
+    command = workload.launcher["command"] if workload.launcher else workload.command
+    words = [os.path.basename(word) for word in command[:2] if not word.startswith("-")]
     return " ".join(" ".join(words).split())[:60] or workload.environment or workload.image[-60:]

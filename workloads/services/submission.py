@@ -5,22 +5,26 @@ from typing import Any
 
 from django.db import transaction
 
-from quotas.models import Pool
 from tenants import locks
 from tenants.principal import Principal
+from tenants.roles import Permission
 from tenants.services import audit
 from turnwell.errors import Conflict, Invalid, Problems
-from turnwell.quantities import format_cpu, format_duration, format_memory
+from turnwell.quantities import format_duration
 from turnwell.schema import MAX_ERRORS
-from workloads.entries import MAX_BULK, WorkloadEntry
-from workloads.models import Submission, Workload
+from workloads.entries import MAX_BULK
+from workloads.models import DataSource, Submission, Workload
 from workloads.services.intake import Intake
 from workloads.states import Trigger
 from workloads.transitions import move_all
+from workloads.workload_files import document_of, overlaid
 
 
-def submit(principal: Principal, document: object, idempotency_key: str = "") -> Workload:
-    return _submit_once(principal, {"": document}, idempotency_key)[0]
+def submit(
+    principal: Principal, document: object, idempotency_key: str = "", *, after: Workload | None = None
+) -> Workload:
+    """`after` is the workload that this one runs again, changed or not."""
+    return _submit_once(principal, {"": document}, idempotency_key, after)[0]
 
 
 def submit_many(principal: Principal, documents: object, idempotency_key: str = "") -> list[Workload]:
@@ -30,57 +34,28 @@ def submit_many(principal: Principal, documents: object, idempotency_key: str = 
     return _submit_once(principal, {str(index): each for index, each in enumerate(documents)}, idempotency_key)
 
 
-@transaction.atomic
 def retry(principal: Principal, workload: Workload) -> Workload:
     """The same request as a new workload, checked and approved afresh."""
-    locks.lock(locks.SITE, shared=True)
-    intake = Intake(principal).project(workload.project.name)
+    principal.require(Permission.SUBMIT, workload.project)
     if not workload.is_final:
         raise Conflict(f"Workload {workload.key} has not ended: its state is {workload.state}. Cancel it first.")
-    again = intake.workload(WorkloadEntry.parse(document_of(workload)))
-    again.environment, again.preset, again.port = workload.environment, workload.preset, workload.port
-    again.retry_of = workload
-    _enter(principal, [again])
-    return again
+    return rerun(principal, workload, {})
 
 
-def document_of(workload: Workload) -> dict[str, Any]:
-    """The workload file that asks for the same again, whatever has become of its environment and preset."""
-    names = dict(Pool.objects.filter(pk__in=workload.pool_ids).values_list("pk", "name"))
-    return {
-        "project": workload.project.name,
-        "pool": [names[pool_id] for pool_id in workload.pool_ids],
-        "image": workload.image or None,
-        "working_dir": workload.working_dir or None,
-        "resources": {
-            "gpus": workload.gpus,
-            "cpu": workload.cpu and format_cpu(workload.cpu),
-            "memory": workload.memory and format_memory(workload.memory),
-        },
-        "time_limit": workload.time_limit and format_duration(workload.time_limit),
-        "grace_period": workload.grace_period and format_duration(workload.grace_period),
-        **{
-            field: getattr(workload, field)
-            for field in (
-                "name",
-                "kind",
-                "command",
-                "args",
-                "env",
-                "workers",
-                "priority",
-                "preemptible",
-                "max_restarts",
-            )
-        },
-    }
+def rerun(principal: Principal, workload: Workload, changes: object) -> Workload:
+    """Like `retry`, with fields of a workload file laid over the request, and whatever its state."""
+    if not isinstance(changes, dict):
+        raise Invalid.at("", "Send the fields to change, as a workload file has them.")
+    return submit(principal, overlaid(document_of(workload), changes), after=workload)
 
 
 @transaction.atomic
-def _submit_once(principal: Principal, documents: dict[str, object], key: str) -> list[Workload]:
+def _submit_once(
+    principal: Principal, documents: dict[str, object], key: str, after: Workload | None = None
+) -> list[Workload]:
     assert principal.account
     if not key:
-        return _submit(principal, documents)
+        return _submit(principal, documents, after)
     if len(key) > 255 or not key.isprintable():
         raise Invalid.at("Idempotency-Key", "A key is up to 255 printable characters.")
     locks.lock(f"submission:{principal.account.pk}:{key}")
@@ -92,24 +67,37 @@ def _submit_once(principal: Principal, documents: dict[str, object], key: str) -
         if len(made) < len(earlier.workload_ids):
             raise Conflict("What this Idempotency-Key made has been deleted since. Use a new key for a new request.")
         return made
-    made = _submit(principal, documents)
+    made = _submit(principal, documents, after)
     Submission.objects.create(
         account=principal.account, key=key, digest=digest, workload_ids=[each.pk for each in made]
     )
     return made
 
 
-def _submit(principal: Principal, documents: dict[str, object]) -> list[Workload]:
+def _submit(principal: Principal, documents: dict[str, object], after: Workload | None) -> list[Workload]:
     locks.lock(locks.SITE, shared=True)  # so that its project is not archived meanwhile
     intake, problems, workloads = Intake(principal), Problems(), []
     for path, document in documents.items():
         with problems.under(path):
-            workloads.append(intake.workload(WorkloadEntry.parse(document)))
+            workloads.append(intake.workload(document))
         if len(problems.errors) >= MAX_ERRORS:
             break
     problems.refuse()
+    if after:
+        _follow(workloads[0], after)
     _enter(principal, workloads)
+    if after and after.is_final and workloads[0].is_workspace:
+        homes = DataSource.objects.filter(home_of=after, scope=workloads[0].project)
+        homes.filter(home_of__requester=principal.account).update(home_of=workloads[0])
     return workloads
+
+
+def _follow(again: Workload, before: Workload) -> None:
+    again.retry_of = before
+    if again.image == before.image and not again.environment:
+        again.environment = before.environment
+    if again.wanted[:3] == before.wanted[:3] and not again.preset:
+        again.preset = before.preset
 
 
 def _enter(principal: Principal, workloads: Sequence[Workload]) -> None:
@@ -131,4 +119,6 @@ def _summary(workload: Workload) -> dict[str, Any]:
     image = {"image": workload.image} if workload.image else {}
     limit = workload.time_limit and format_duration(workload.time_limit)
     terms = {"priority": workload.priority, "preemptible": workload.preemptible, "time_limit": limit}
+    brought = {"data": [mount["source"] for mount in workload.data], "credentials": workload.credentials}
+    terms |= {key: value for key, value in brought.items() if value}
     return {"name": workload.name, "pool": workload.pool.name, "gpus": workload.total_gpus, **terms, **image}

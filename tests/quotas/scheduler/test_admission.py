@@ -97,7 +97,7 @@ def test_work_that_prefers_another_pool_takes_only_what_nobody_here_wants():
         ({"free": (6, 6)}, None, (8, {}), "12 GPUs are free in h100, but no node has 8."),
         ({"free": (1, 0)}, None, (4, {}), "1 GPU is free in h100; this needs 4."),
         ({"free": ()}, None, (4, {}), "Pool h100 has no nodes yet."),
-        ({"free": (8,)}, None, (4, {"avoid": frozenset({"n1"})}), "It avoids 1 node"),
+        ({"free": (8,)}, None, (4, {"avoid": frozenset({"n1"})}), "It may not use 1 of"),
         ({"free": (8,)}, ("llm", 1, {"cpu": 60_000}), (1, {"cpu": 60_000}), "No node in h100 has 1 GPU, 60 CPUs"),
         ({}, ("llm", 6, {"preemptible": False}), (4, {"preemptible": False}), "llm has 6 of its 8 guaranteed"),
         ({"free": (8,)}, None, (8, {"preemptible": False}), "The pool is short of GPUs, so that is down from 8."),

@@ -12,7 +12,8 @@ from tests.support.waiting import eventually
 from workloads.backends.kubernetes.api import Api
 from workloads.backends.kubernetes.backend import KubernetesBackend
 from workloads.backends.local.backend import LocalBackend
-from workloads.backends.protocol import Phase, Plan, Trouble
+from workloads.backends.plans import Plan
+from workloads.backends.protocol import Phase, Trouble
 
 PATIENCE = 180
 

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from quotas.scheduler.resources import Resources
 from workloads.backends.kubernetes import logs, manifests, nodes, status
-from workloads.backends.protocol import Plan, Trouble
+from workloads.backends.plans import Plan
+from workloads.backends.protocol import Trouble
 
 
 def pod_for(gpus, **options):

@@ -5,7 +5,7 @@ import logging
 import ssl
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlencode
 
@@ -61,6 +61,19 @@ class Api:
         except Missing:
             return None
 
+    def create(self, path: str, item: Json) -> Json | None:
+        """None if its name is taken."""
+        try:
+            return self.call("POST", path, item)
+        except Clash:
+            return None
+
+    def delete(self, path: str, item: Json | None = None) -> None:
+        """With the `item` as it was read, only that very object."""
+        options = {"preconditions": {"uid": item["metadata"]["uid"]}} if item else {}
+        with suppress(Missing, Clash):
+            self.call("DELETE", path, {"propagationPolicy": "Background", **options})
+
     def pages(self, path: str, **query: Any) -> Iterator[Json]:
         more: dict[str, Any] = {}
         while True:
@@ -80,13 +93,12 @@ class Api:
         address = f"{path}?{urlencode(query)}" if query else path
         try:
             response = self._send(method, address, body, timeout)
-            if response.status == 401:  # the file may hold fresher credentials by now
+            if response.status == 401:
                 response.drain_conn()
-                self._session = None
-                response = self._send(method, address, body, timeout)
+                response = self._send(method, address, body, timeout, afresh=True)
             try:
                 if response.status >= 300:
-                    raise error_for(response.status, _message(response.read()))
+                    raise error_for(response.status, message_in(response.read()))
                 yield response
             finally:
                 # A connection with unread data cannot be used again.
@@ -94,9 +106,12 @@ class Api:
                     response.close()
                 response.release_conn()
         except (exceptions.HTTPError, OSError) as error:
-            raise Unreachable(_plainly(error)) from error
+            raise Unreachable(plainly(error)) from error
 
-    def _send(self, method: str, address: str, body: Json | None, timeout: float) -> urllib3.BaseHTTPResponse:
+    def credentials(self, *, afresh: bool = False) -> tuple[Any, urllib3.PoolManager, dict[str, str]]:
+        """The client's configuration, its connections, and the headers that say who calls."""
+        if afresh:  # the file may hold fresher ones by now
+            self._session = None
         try:
             configuration, connections = self._connect()
             headers = {setting["key"]: setting["value"] for setting in configuration.auth_settings().values()}
@@ -105,6 +120,12 @@ class Api:
             logger.warning("The credentials in %s could not be loaded (%s).", self.kubeconfig, type(error).__name__)
             of = f" for the context '{self.context}'" if self.context else ""
             raise Unreachable(f"the portal's credentials{of} could not be loaded") from None
+        return configuration, connections, headers
+
+    def _send(
+        self, method: str, address: str, body: Json | None, timeout: float, *, afresh: bool = False
+    ) -> urllib3.BaseHTTPResponse:
+        configuration, connections, headers = self.credentials(afresh=afresh)
         headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers["User-Agent"] = "turnwell"
         return connections.request(
@@ -146,18 +167,18 @@ def error_for(status: int, message: str) -> Exception:
     return kinds[status](message) if status in kinds else Unreachable(f"it answers {status}: {message}")
 
 
-def _message(body: bytes) -> str:
+def message_in(body: bytes) -> str:
     try:
         return str(json.loads(body)["message"])[:1000].rstrip(".")
     except (ValueError, KeyError, TypeError):
         return "no reason was given"
 
 
-def _plainly(error: Exception) -> str:
+def plainly(error: Exception) -> str:
     match error:
         case exceptions.NameResolutionError():
             return "its host name does not resolve"
-        case exceptions.NewConnectionError():
+        case exceptions.NewConnectionError() | ConnectionRefusedError():
             return "its API server takes no connection"
         case exceptions.TimeoutError() | TimeoutError():
             return "its API server does not answer in time"

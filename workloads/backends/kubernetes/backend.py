@@ -1,59 +1,93 @@
+import asyncio
 import io
+import socket
 import threading
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import replace
 
 from quotas.scheduler.work import NEW_NODE
-from workloads.backends.kubernetes import logs, manifests, status
-from workloads.backends.kubernetes.api import Api, Clash, Json, Missing, NotYet
-from workloads.backends.kubernetes.manifests import ATTEMPT, CONTAINER, INSTALLATION
+from workloads.backends.kubernetes import logs, manifests, scripts, status, streams
+from workloads.backends.kubernetes.api import Api, Json, Missing, NotYet
+from workloads.backends.kubernetes.names import (
+    ATTEMPT,
+    GATE,
+    INSTALLATION,
+    MAIN,
+    PREPARE,
+    collection,
+    job_name,
+    launcher_name,
+    path_of,
+)
+from workloads.backends.kubernetes.namespaces import Namespaces
+from workloads.backends.kubernetes.pods import placed_on
+from workloads.backends.kubernetes.viewers import Viewers
+from workloads.backends.kubernetes.volumes import KubernetesVolumes
 from workloads.backends.kubernetes.watching import Watch
-from workloads.backends.protocol import BackendError, Denied, Listener, LogSlice, Observation, Plan, Rejected
+from workloads.backends.plans import ONE_NODE, Plan, VolumePlan
+from workloads.backends.protocol import BackendError, Denied, Listener, LogSlice, Observation, Rejected, Session
+
+_SENDERS = 8  # how many of a gang's pods are sent their code at once
 
 
 class KubernetesBackend:
     def __init__(self, api: Api, installation: str) -> None:
         self.api = api
         self.installation = installation
+        self.namespaces = Namespaces(api, installation)
+        self.volumes = KubernetesVolumes(api, installation, self.namespaces)
+        self.viewers = Viewers(api, installation)
 
     def launch(self, plan: Plan) -> None:
-        job = manifests.job(self.installation, plan)
         try:
-            try:
-                self.api.call("POST", self._jobs(plan), job)
-            except Missing:
-                self._make_namespace(plan)
-                self.api.call("POST", self._jobs(plan), job)
-        except Clash:
-            if not self._job(plan):
-                raise Rejected(f"a Job called {job['metadata']['name']} exists, and is not Turnwell's") from None
+            self._launch(plan)
+        except Missing:
+            if not plan.owns_namespace:
+                raise Denied(f"the project's namespace, {plan.namespace}, does not exist") from None
+            self.namespaces.forget(plan.namespace)
+            self._launch(plan)
 
     def begin(self, plan: Plan) -> None:
         pods = self._pods(plan)
         # Pinned pods go first, or an unpinned one could take the room that is meant for them.
         for pod in sorted(pods, key=lambda pod: plan.nodes[status.index_of(pod)] == NEW_NODE):
             if pod["spec"].get("schedulingGates"):
-                others = [gate for gate in pod["spec"]["schedulingGates"] if gate["name"] != manifests.GATE]
-                self._patch(pod, {**manifests.placed_on(plan.nodes[status.index_of(pod)]), "schedulingGates": others})
+                others = [gate for gate in pod["spec"]["schedulingGates"] if gate["name"] != GATE]
+                self._patch(pod, {**placed_on(plan.nodes[status.index_of(pod)]), "schedulingGates": others})
         bound = {status.index_of(pod) for pod in pods if status.node_of(pod)}
-        if plan.adds_nodes and len(bound) == len(plan.nodes) and (job := self._job(plan)):
-            with suppress(Clash):
-                self.api.call("POST", f"/api/v1/namespaces/{plan.namespace}/configmaps", manifests.start_signal(job))
+        if plan.adds_nodes and plan.is_gang and len(bound) == len(plan.nodes) and (job := self._job(plan)):
+            signal = manifests.owned_by(job, {"metadata": {"name": job["metadata"]["name"]}})
+            self.api.create(collection("configmaps", plan.namespace), signal)
+        if len(pods) >= len(plan.nodes) and (waiting := status.awaiting_go(pods)):
+            with ThreadPoolExecutor(_SENDERS) as senders:
+                list(senders.map(lambda pod: self._go(plan, pod), waiting))
 
     def observe(self, plan: Plan) -> Observation:
-        # The Job comes first: then it cannot speak of a pod that the list does not have yet.
+        # The Jobs come first: then they cannot speak of a pod that the list does not have yet.
         job = self._job(plan)
-        return status.observation(job, self._pods(plan), len(plan.nodes), self._events)
+        launcher = self._job(plan, launcher=True) if plan.launcher else None
+        seen = status.observation(job, self._pods(plan), len(plan.nodes), self._events)
+        if plan.launcher and (seen.exists or launcher) and plan.workers not in seen.workers:
+            return replace(seen, workers={**seen.workers, plan.workers: status.without_pod(launcher, self._events)})
+        return seen
 
     def read_log(self, plan: Plan, worker: int, cursor: str) -> Iterator[LogSlice]:
-        pod = next((pod for pod in self._pods(plan) if status.index_of(pod) == worker), None)
+        pod = self._pod(plan, worker)
         if not pod or not status.container_state(pod).keys() & {"running", "terminated"}:
             return
-        query = {"container": CONTAINER, "timestamps": "true", **logs.since_time(cursor)}
-        with suppress(Missing, NotYet), self.api.open("GET", f"{_path(pod)}/log", None, query) as response:
+        query = {"container": MAIN, "timestamps": "true", **logs.since_time(cursor)}
+        with suppress(Missing, NotYet), self.api.open("GET", f"{path_of('pods', pod)}/log", None, query) as response:
             response.auto_close = False  # type: ignore[attr-defined]
             reader = io.BufferedReader(response, logs.SLICE)
             yield from logs.slices(iter(lambda: reader.readline(logs.SLICE), b""), cursor)
+
+    def execute(self, plan: Plan, worker: int, argv: Sequence[str], *, tty: bool) -> Session:
+        return streams.Exec(self.api, self._running_pod(plan, worker), MAIN, argv, tty=tty)
+
+    async def connect(self, plan: Plan, worker: int, port: int) -> socket.socket:
+        return await streams.forward(self.api, await asyncio.to_thread(self._running_pod, plan, worker), port)
 
     def stop(self, plan: Plan) -> None:
         """A deleted pod takes its log with it. One whose deadline has passed gets the same signals, and stays."""
@@ -64,15 +98,19 @@ class KubernetesBackend:
             self.remove(plan)
             return
         for pod in waiting:
-            self._patch(pod, {"activeDeadlineSeconds": 1})
+            if status.node_of(pod):
+                self._patch(pod, {"activeDeadlineSeconds": 1})
+            else:  # no kubelet would keep its deadline
+                self.api.delete(path_of("pods", pod), pod)
 
     def remove(self, plan: Plan) -> None:
-        if job := self._job(plan):
-            self._delete(f"{self._jobs(plan)}/{job['metadata']['name']}", job)
+        for job in self._job(plan), plan.launcher and self._job(plan, launcher=True):
+            if job:
+                self.api.delete(path_of("jobs", job), job)
         # A Job that was deleted with kubectl may have orphaned its pods.
         for pod in self._pods(plan):
             if not pod["metadata"].get("deletionTimestamp"):
-                self._delete(_path(pod), pod)
+                self.api.delete(path_of("pods", pod), pod)
 
     def present(self) -> set[str]:
         selector = f"{INSTALLATION}={self.installation},{ATTEMPT}"
@@ -86,46 +124,71 @@ class KubernetesBackend:
     def watch(self, listener: Listener, stopping: threading.Event) -> None:
         Watch(self.api, self.installation, stopping).run(listener)
 
-    def _make_namespace(self, plan: Plan) -> None:
-        if not plan.owns_namespace:
-            raise Denied(f"the project's namespace, {plan.namespace}, does not exist")
-        with suppress(Clash):
-            self.api.call("POST", "/api/v1/namespaces", manifests.namespace(self.installation, plan.namespace))
+    def _launch(self, plan: Plan) -> None:
+        """What its pods need is owned by the Job, so that it cannot be left behind. The Job is suspended meanwhile."""
+        level, listens = plan.supplies.namespace_security, bool(plan.framework or plan.port)
+        is_guarded = plan.owns_namespace and self.namespaces.prepare(plan.namespace, level, insist=listens)
+        for volume in plan.supplies.home, *(mount.source for mount in plan.supplies.mounts):
+            if isinstance(volume, VolumePlan):
+                self.volumes.share(volume, plan.namespace)
+                if volume.access == ONE_NODE:
+                    self.volumes.helpers.stop(volume, unless_on=plan.nodes[0])
+        companions = manifests.companions(self.installation, plan, with_policy=is_guarded)
+        wanted = manifests.job(self.installation, plan)
+        wanted["spec"]["suspend"] = bool(companions)
+        if not (job := self.api.create(collection("jobs", plan.namespace), wanted) or self._job(plan)):
+            raise Rejected(f"a Job called {wanted['metadata']['name']} exists, and is not Turnwell's")
+        if not job["spec"].get("suspend"):
+            return
+        if plan.launcher:
+            companions.append(("jobs", manifests.launcher_job(self.installation, plan)))
+        for kind, item in companions:
+            self.api.create(collection(kind, plan.namespace), manifests.owned_by(job, item))
+        self.api.call("PATCH", path_of("jobs", job), {"spec": {"suspend": False}})
 
-    def _jobs(self, plan: Plan) -> str:
-        return f"/apis/batch/v1/namespaces/{plan.namespace}/jobs"
+    def _go(self, plan: Plan, pod: Json) -> None:
+        try:
+            with closing(streams.Exec(self.api, pod, PREPARE, ["sh", "-c", scripts.go(plan)])) as session:
+                if plan.code:
+                    with suppress(BrokenPipeError), plan.code.open() as archive:
+                        while data := archive.read(streams.CHUNK):
+                            session.send(data)
+                session.end_input()
+                list(session.output())
+        except BackendError:
+            fresh = self._pod(plan, status.index_of(pod))
+            if fresh and status.awaiting_go([fresh]):  # or else an earlier call has just taken effect
+                raise
 
-    def _job(self, plan: Plan) -> Json | None:
-        job = self.api.find(f"{self._jobs(plan)}/{manifests.job_name(self.installation, plan.key)}")
+    def _job(self, plan: Plan, *, launcher: bool = False) -> Json | None:
+        name = (launcher_name if launcher else job_name)(self.installation, plan.key)
+        job = self.api.find(f"{collection('jobs', plan.namespace)}/{name}")
         return job if job and job["metadata"].get("labels", {}).get(INSTALLATION) == self.installation else None
 
     def _pods(self, plan: Plan) -> list[Json]:
         selector = f"{INSTALLATION}={self.installation},{ATTEMPT}={plan.key}"
-        return self.api.items(f"/api/v1/namespaces/{plan.namespace}/pods", labelSelector=selector)
+        return self.api.items(collection("pods", plan.namespace), labelSelector=selector)
+
+    def _pod(self, plan: Plan, worker: int) -> Json | None:
+        return next((pod for pod in self._pods(plan) if status.index_of(pod) == worker), None)
+
+    def _running_pod(self, plan: Plan, worker: int) -> Json:
+        if (pod := self._pod(plan, worker)) and "running" in status.container_state(pod):
+            return pod
+        raise Denied("its container is not running")
 
     def _events(self, subject: Json) -> list[Json]:
-        metadata = subject["metadata"]
-        path = f"/api/v1/namespaces/{metadata['namespace']}/events"
-        return status.oldest_first(self.api.items(path, fieldSelector=f"involvedObject.uid={metadata['uid']}"))
+        return status.events_of(self.api, subject)
 
     def _serves_log(self, pod: Json) -> bool:
         if "running" not in status.container_state(pod):
             return False
         try:
-            with self.api.open("GET", f"{_path(pod)}/log", None, {"container": CONTAINER, "limitBytes": 1}, 5):
+            with self.api.open("GET", f"{path_of('pods', pod)}/log", None, {"container": MAIN, "limitBytes": 1}, 5):
                 return True
         except BackendError:
             return False
 
     def _patch(self, pod: Json, spec: Json) -> None:
         with suppress(Missing):
-            self.api.call("PATCH", _path(pod), {"spec": spec})
-
-    def _delete(self, path: str, item: Json) -> None:
-        options = {"propagationPolicy": "Background", "preconditions": {"uid": item["metadata"]["uid"]}}
-        with suppress(Missing, Clash):
-            self.api.call("DELETE", path, options)
-
-
-def _path(pod: Json) -> str:
-    return f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
+            self.api.call("PATCH", path_of("pods", pod), {"spec": spec})

@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from workloads.backends.kubernetes.api import Json
-from workloads.backends.kubernetes.manifests import CONTAINER, INDEX, SIGNAL
+from workloads.backends.kubernetes.api import Api, Json
+from workloads.backends.kubernetes.names import INDEX, MAIN, MEMBER, PREPARE, REACH, SIGNAL, collection
+from workloads.backends.kubernetes.scripts import LATE
 from workloads.backends.protocol import Observation, Phase, Trouble, WorkerStatus
 
 EventsOf = Callable[[Json], list[Json]]  # oldest first
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "ImageInspectError", "RegistryUnavailable")
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
+_MOUNT_WAITS = ("FailedMount", "FailedAttachVolume", "VolumePermissionChangeInProgress")
 _REFUSED_BY_NODE = ("OutOf", "UnexpectedAdmissionError", "NodeAffinity", "TopologyAffinityError", "TaintToleration")
 
 
@@ -22,13 +24,22 @@ def observation(job: Json | None, pods: list[Json], workers: int, events_of: Eve
     return Observation(
         {index: worker_status(pod, events_of) for index, pod in by_index.items()},
         exists=exists,
-        assembled=exists and gated and len(by_index) == workers,
-        absent=_absent(job, events_of) if job and exists and len(by_index) < workers else None,
+        assembled=exists and (gated or bool(awaiting_go(pods))) and len(by_index) == workers,
+        absent=without_pod(job, events_of) if exists and len(by_index) < workers else None,
     )
 
 
 def index_of(pod: Json) -> int:
-    return int(pod["metadata"].get("annotations", {}).get(INDEX, 0))
+    annotations = pod["metadata"].get("annotations", {})
+    return int(annotations.get(MEMBER) or annotations.get(INDEX, 0))
+
+
+def awaiting_go(pods: list[Json]) -> list[Json]:
+    """Those that wait in their preparing container, once none has yet to get there."""
+    states = [container_state(pod, PREPARE) for pod in pods]
+    if not all(state.keys() & {"running", "terminated"} for state in states):
+        return []
+    return [pod for pod, state in zip(pods, states, strict=True) if "running" in state]
 
 
 def awaits_signal(pod: Json) -> bool:
@@ -44,9 +55,19 @@ def has_ended(pod: Json) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
-def container_state(pod: Json) -> Json:
-    statuses = pod.get("status", {}).get("containerStatuses") or []
-    return next((status.get("state", {}) for status in statuses if status["name"] == CONTAINER), {})
+def container_state(pod: Json, name: str = MAIN) -> Json:
+    statuses = pod.get("status", {}).get("containerStatuses" if name == MAIN else "initContainerStatuses") or []
+    return next((status.get("state", {}) for status in statuses if status["name"] == name), {})
+
+
+def _first_unfinished(pod: Json) -> tuple[str, Json]:
+    """The container that the pod has got to, and its state."""
+    for container in pod.get("spec", {}).get("initContainers", []):
+        state = container_state(pod, container["name"])
+        is_sidecar = container.get("restartPolicy") == "Always"
+        if state.get("terminated", {}).get("exitCode") != 0 and not (is_sidecar and "waiting" not in state):
+            return container["name"], state
+    return MAIN, container_state(pod)
 
 
 def worker_status(pod: Json, events_of: EventsOf) -> WorkerStatus:
@@ -65,9 +86,12 @@ def worker_status(pod: Json, events_of: EventsOf) -> WorkerStatus:
     trouble, message = _interference(pod, ended_at if exit_code is not None else None)
     if not trouble and phase is Phase.ENDED:
         trouble, message = _ending(status, terminated)
+        if not trouble and not started_at:
+            trouble, message = _failed_preparation(*_first_unfinished(pod)) or (trouble, message)
     elif not trouble and phase is Phase.PENDING:
-        trouble, message = _wait(pod, state.get("waiting", {}), events_of)
-    return WorkerStatus(phase, trouble, _clause(message), exit_code, started_at, ended_at, node_of(pod))
+        trouble, message = _wait(pod, *_first_unfinished(pod), events_of)
+    is_prepared = "running" in container_state(pod, PREPARE)
+    return WorkerStatus(phase, trouble, clause(message), exit_code, started_at, ended_at, node_of(pod), is_prepared)
 
 
 def _interference(pod: Json, ended_at: datetime | None) -> tuple[Trouble | None, str]:
@@ -105,7 +129,21 @@ def _ending(status: Json, terminated: Json) -> tuple[Trouble | None, str]:
     return None, message
 
 
-def _wait(pod: Json, waiting: Json, events_of: EventsOf) -> tuple[Trouble | None, str]:
+def _failed_preparation(name: str, state: Json) -> tuple[Trouble, str] | None:
+    if name == MAIN or not (terminated := state.get("terminated")):
+        return None
+    said = terminated.get("message", "") or f"its step {name} failed with exit code {terminated['exitCode']}"
+    if terminated.get("reason") == "StartError":
+        return Trouble.UNSTARTABLE, f"its step {name} needs sh in the image: {said.rpartition('process: ')[2]}"
+    if name.startswith("git-"):
+        return Trouble.UNSTARTABLE, f"its Git repository could not be fetched: {said}"
+    return Trouble.LATE if terminated["exitCode"] == LATE else Trouble.UNSTARTABLE, said
+
+
+def _wait(pod: Json, container: str, state: Json, events_of: EventsOf) -> tuple[Trouble | None, str]:
+    if container == REACH and "running" in state:
+        return None, "it waits for sshd to answer on every worker"
+    waiting = state.get("waiting", {})
     reason, message = waiting.get("reason", ""), waiting.get("message", "")
     scheduling = _condition(pod, "PodScheduled", "False")
     if scheduling and scheduling.get("reason") == "Unschedulable":
@@ -125,10 +163,18 @@ def _wait(pod: Json, waiting: Json, events_of: EventsOf) -> tuple[Trouble | None
         return Trouble.STUCK, f"the image cannot be pulled: {said or reason}"
     if reason not in _ORDINARY_WAITS:
         return Trouble.STUCK, message or reason
+    has_claims = any("persistentVolumeClaim" in volume for volume in pod.get("spec", {}).get("volumes", []))
+    events = events_of(pod) if has_claims and "running" not in state else []
+    # A large or distant volume can take many minutes, so this is told, and is no trouble.
+    if events and events[-1].get("reason") in _MOUNT_WAITS:
+        return None, f"it waits for a volume to be mounted: {events[-1].get('message', '')}"
     return None, ""
 
 
-def _absent(job: Json, events_of: EventsOf) -> WorkerStatus:
+def without_pod(job: Json | None, events_of: EventsOf) -> WorkerStatus:
+    """What a Job tells of a pod that does not exist."""
+    if not job or job["metadata"].get("deletionTimestamp"):
+        return WorkerStatus(Phase.ENDED, Trouble.DELETED)
     if _condition(job, "Complete") or _condition(job, "SuccessCriteriaMet"):
         return WorkerStatus(Phase.ENDED, exit_code=0)
     if failure := _condition(job, "Failed") or _condition(job, "FailureTarget"):
@@ -139,14 +185,18 @@ def _absent(job: Json, events_of: EventsOf) -> WorkerStatus:
     if _age(_created(job)) > timedelta(seconds=3):
         refusals = [event for event in events_of(job) if event.get("reason") in ("FailedCreate", "SuccessfulCreate")]
         if refusals and refusals[-1]["reason"] == "FailedCreate":
-            cause = _clause(refusals[-1].get("message", "").partition("forbidden: ")[2] or refusals[-1]["message"])
+            cause = clause(refusals[-1].get("message", "").partition("forbidden: ")[2] or refusals[-1]["message"])
             return WorkerStatus(Phase.PENDING, Trouble.STUCK, f"the cluster refuses its pod: {cause}")
     return WorkerStatus(Phase.PENDING)
 
 
-def oldest_first(events: list[Json]) -> list[Json]:
+def events_of(api: Api, subject: Json) -> list[Json]:
+    metadata = subject["metadata"]
+    events = api.items(
+        collection("events", metadata["namespace"]), fieldSelector=f"involvedObject.uid={metadata['uid']}"
+    )
     # Times are whole seconds, and within one second a pull begins before it fails.
-    return sorted(events, key=lambda event: (_last_seen(event), event.get("reason") != "Pulling"))
+    return sorted(events, key=lambda event: (_last_seen(event), event.get("reason") not in ("Scheduled", "Pulling")))
 
 
 def _condition(subject: Json, kind: str, status: str = "True") -> Json | None:
@@ -170,5 +220,5 @@ def _age(moment: datetime) -> timedelta:
     return datetime.now(UTC) - moment
 
 
-def _clause(message: str) -> str:
+def clause(message: str) -> str:
     return " ".join(message.split())[:1000].rstrip(".")

@@ -12,7 +12,7 @@ from urllib3 import BaseHTTPResponse
 
 from workloads.backends.kubernetes import nodes
 from workloads.backends.kubernetes.api import Api, Expired, Json, error_for
-from workloads.backends.kubernetes.manifests import ATTEMPT, INSTALLATION
+from workloads.backends.kubernetes.names import ATTEMPT, INSTALLATION
 from workloads.backends.protocol import BackendError, Listener
 
 WATCH_SECONDS = 30  # the server ends each watch after this long

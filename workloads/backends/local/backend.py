@@ -1,9 +1,11 @@
+import asyncio
 import fcntl
 import json
 import logging
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -16,14 +18,16 @@ from typing import Any
 
 import psutil
 
-from workloads.backends.protocol import Denied, Listener, LogSlice, Observation, Phase, Plan, Trouble, WorkerStatus
+from workloads.backends.local.orders import free_port, orders_for
+from workloads.backends.local.sessions import Process
+from workloads.backends.local.volumes import LocalVolumes
+from workloads.backends.plans import Plan
+from workloads.backends.protocol import Denied, Listener, LogSlice, Observation, Phase, Session, Trouble, WorkerStatus
 
 SLICE = 256 * 1024
 POLL_SECONDS = 0.1
 IDLE_POLL_SECONDS = 0.3
 CONTACT_SECONDS = 30
-# All that a worker inherits. The portal's own settings and secrets are not among them.
-INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "TMPDIR", "TZ", "USER")
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _INTERRUPTED = "the portal or its machine was stopped"
@@ -34,10 +38,11 @@ logger = logging.getLogger(__name__)
 class LocalBackend:
     """An attempt is a folder under `root`, with a folder for each worker."""
 
-    def __init__(self, root: Path, devices: Sequence[str] = ()) -> None:
+    def __init__(self, root: Path, devices: Sequence[str] = (), volumes: Path | None = None) -> None:
         """`devices` are the machine's real GPUs, as CUDA_VISIBLE_DEVICES names them."""
         self.root = root
         self.devices = list(devices)
+        self.volumes = LocalVolumes(volumes or root.with_suffix(".volumes"))
         self._launching = threading.Lock()
         self._closed = False
         root.mkdir(parents=True, exist_ok=True)
@@ -47,10 +52,11 @@ class LocalBackend:
             if self._closed:
                 raise Denied("the portal is shutting down")
             missing = [folder for folder in self._folders(plan) if not (folder / "plan.json").exists()]
-            free = self._free_devices(plan.resources.gpus * len(missing))
-            for folder in missing:
-                self._spawn(plan, folder, free[: plan.resources.gpus])
-                del free[: plan.resources.gpus]
+            gpus = {folder: plan.program_of(int(folder.name)).resources.gpus for folder in missing}
+            free, port = self._free_devices(sum(gpus.values())), self._spare_port(plan) or free_port()
+            for folder, count in gpus.items():
+                self._spawn(plan, folder, free[:count], port)
+                del free[:count]
 
     def begin(self, plan: Plan) -> None:
         """Local workers wait for nothing."""
@@ -70,6 +76,22 @@ class LocalBackend:
             log.seek(int(cursor or 0))
             while log.tell() < end and (data := log.read(SLICE)):
                 yield LogSlice(data, str(log.tell()))
+
+    def execute(self, plan: Plan, worker: int, argv: Sequence[str], *, tty: bool) -> Session:
+        try:
+            if process := _process(self._folders(plan)[worker]):
+                return Process(argv, process.cwd(), process.environ(), tty=tty)
+        except psutil.Error:
+            pass
+        raise Denied("its process is not running")
+
+    async def connect(self, plan: Plan, worker: int, port: int) -> socket.socket:
+        if plan.port_is_a_default and port == plan.port:
+            port = self._spare_port(plan)
+        try:
+            return await asyncio.to_thread(socket.create_connection, ("127.0.0.1", port))
+        except OSError:
+            raise Denied("nothing listens on that port") from None
 
     def stop(self, plan: Plan) -> None:
         for folder in self._folders(plan):
@@ -121,6 +143,9 @@ class LocalBackend:
     def _folders(self, plan: Plan) -> list[Path]:
         return [self.root / plan.key / str(index) for index in range(len(plan.nodes))]
 
+    def _spare_port(self, plan: Plan) -> int:
+        return _read(self._folders(plan)[0] / "plan.json").get("port", 0)
+
     def _fingerprint(self, key: str) -> object:
         try:
             return [_read(path) for path in sorted((self.root / key).glob("*/status.json"))]
@@ -139,39 +164,25 @@ class LocalBackend:
             )
         return free
 
-    def _spawn(self, plan: Plan, folder: Path, devices: list[str]) -> None:
-        (folder / "work").mkdir(parents=True, exist_ok=True)
-        env = {
-            **{name: os.environ[name] for name in INHERITED if name in os.environ},
-            # The portal's own Python comes first, so that `python` works on any machine.
-            "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]),
-            **plan.env,
-            "TURNWELL_WORKER": folder.name,
-            "CUDA_VISIBLE_DEVICES": ",".join(devices),
-        }
-        orders = {
-            "argv": [*plan.command, *plan.args],
-            # A working folder is a path in the image, which this machine need not have.
-            "cwd": plan.working_dir if os.path.isdir(plan.working_dir) else str(folder / "work"),
-            "env": env,
-            "devices": devices,
-            "memory": plan.resources.memory,
-            "grace_period": plan.grace_period,
-        }
+    def _spawn(self, plan: Plan, folder: Path, devices: list[str], port: int) -> None:
+        orders = orders_for(plan, folder, self.volumes, port)
+        orders["env"]["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
         with (folder / "alive").open("w") as alive:
             fcntl.flock(alive, fcntl.LOCK_EX)
-            (folder / "plan.json").write_text(json.dumps(orders))
+            (folder / "plan.json").write_text(json.dumps({"devices": devices, "port": port}))
             supervisor = subprocess.Popen(
                 [sys.executable, "-P", str(_SUPERVISOR)],
                 cwd=folder,
                 env={name: os.environ[name] for name in ("HOME", "PYTHONPATH") if name in os.environ},
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 pass_fds=[alive.fileno()],
                 start_new_session=True,
             )
-        threading.Thread(target=supervisor.wait, name=f"reap {plan.key}", daemon=True).start()
+        # The orders hold secrets, so they go through no file.
+        told = json.dumps(orders).encode()
+        threading.Thread(target=supervisor.communicate, args=[told], name=f"reap {plan.key}", daemon=True).start()
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -216,9 +227,16 @@ def _await_end(folders: list[Path], seconds: float) -> None:
         time.sleep(0.02)
 
 
-def _kill_orphan(folder: Path) -> None:
-    """Kills a worker that has no result yet. Its time of birth shows that the process id is still its own."""
+def _process(folder: Path) -> psutil.Process | None:
+    """A worker that has no result yet. Its time of birth shows that the process id is still its own."""
     status = _read(folder / "status.json")
-    with suppress(psutil.Error, ProcessLookupError):
-        if "pid" in status and psutil.Process(status["pid"]).create_time() == status["born"]:
-            os.killpg(status["pid"], signal.SIGKILL)
+    with suppress(psutil.Error):
+        if "pid" in status and (process := psutil.Process(status["pid"])).create_time() == status["born"]:
+            return process
+    return None
+
+
+def _kill_orphan(folder: Path) -> None:
+    if process := _process(folder):
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)

@@ -1,6 +1,7 @@
 """Runs one worker, in a process of its own, so that the worker and its result outlive the portal.
 
-It works in the worker's folder. It reads `plan.json`, writes `log` and `status.json`, and obeys a file called `stop`.
+It works in the worker's folder. It reads its orders from standard input, writes `log` and `status.json`, obeys a file
+called `stop`, and kills the worker when `plan.json` goes.
 While it lives it holds the lock on `alive`, which it inherits. So nobody has to trust a recorded process id.
 """
 
@@ -8,6 +9,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -48,7 +50,26 @@ def kill_all(group: int, processes: list[psutil.Process]) -> None:
             process.kill()
 
 
+def failure_of(step: dict[str, Any]) -> str | None:
+    """Runs a checkout, for as long as the worker is still wanted."""
+    with open("step.log", "w+") as said:
+        child = subprocess.Popen(
+            step["argv"], cwd=step["cwd"], env=step["env"], stdout=said, stderr=said, start_new_session=True
+        )
+        while child.poll() is None:
+            time.sleep(TICK)
+            if os.path.exists("stop") or not os.path.exists("plan.json"):
+                kill_all(child.pid, [])
+        said.seek(0)
+        return (
+            f"its Git repository could not be fetched: {' '.join(said.read(900).split())}" if child.returncode else None
+        )
+
+
 def supervise(plan: dict[str, Any]) -> None:
+    if failure := next(filter(None, map(failure_of, plan["steps"])), None):
+        report(ended_at=time.time(), error=failure.rstrip("."))
+        return
     try:
         with open("log", "ab") as log:
             child = subprocess.Popen(
@@ -87,4 +108,4 @@ def supervise(plan: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    supervise(json.loads(Path("plan.json").read_text()))
+    supervise(json.load(sys.stdin))

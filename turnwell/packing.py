@@ -1,0 +1,88 @@
+"""Packs a folder of code, without what its ignore files name."""
+
+import os
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from turnwell.documents import MAX_BYTES, decode
+from turnwell.errors import Invalid, Refusal
+
+# In each folder, as Git reads them. A later file has the last word, so `!data/` can bring back what Git ignores.
+IGNORE_FILES = ".gitignore", ".detignore", ".turnwellignore"
+ALWAYS_IGNORED = ".git", "__pycache__/", ".ipynb_checkpoints/"
+
+Rules = list[tuple[Path, Any]]  # each with the folder that it counts from
+
+
+def pack(folder: Path, target: IO[bytes]) -> int:
+    """Writes a gzipped tar, and returns how many files it holds."""
+    folder, count = folder.resolve(), 0
+    try:
+        with tarfile.open(fileobj=target, mode="w:gz", compresslevel=3) as archive:
+            for path in _kept(folder, _inherited_rules(folder)):
+                archive.inodes.clear()  # type: ignore[attr-defined]  # so that a hard link is a file of its own
+                member = archive.gettarinfo(path, path.relative_to(folder).as_posix())
+                if member.issym():
+                    member.linkname = _link_inside(folder, path)
+                if member.isreg():
+                    with path.open("rb") as file:
+                        archive.addfile(member, file)
+                else:
+                    archive.addfile(member)
+                count += not member.isdir()
+    except OSError as error:
+        raise Refusal(f"{error.filename or folder} cannot be read: {error.strerror or error}.") from None
+    if not count:
+        raise Refusal(f"{folder} has no files, apart from those that its ignore files name.")
+    return count
+
+
+def _kept(folder: Path, rules: Rules) -> Iterator[Path]:
+    rules = rules + _rules_in(folder)
+    for path in sorted(folder.iterdir()):
+        is_folder = path.is_dir() and not path.is_symlink()
+        verdicts = (
+            spec.check_file(path.relative_to(top).as_posix() + "/" * is_folder).include for top, spec in reversed(rules)
+        )
+        is_ignored = next((verdict for verdict in verdicts if verdict is not None), False)
+        is_environment = is_folder and (path / "pyvenv.cfg").exists()  # it would not work anywhere else
+        if not is_ignored and not is_environment and (is_folder or path.is_symlink() or path.is_file()):
+            yield path
+            yield from _kept(path, rules) if is_folder else ()
+
+
+def _inherited_rules(folder: Path) -> Rules:
+    """Inside a repository, the ignore files above the folder count too."""
+    above = list(folder.parents)
+    top = next((index for index, parent in enumerate(above) if (parent / ".git").exists()), -1)
+    rules = [rule for parent in reversed(above[: top + 1]) for rule in _rules_in(parent)]
+    return [(folder, _spec(ALWAYS_IGNORED)), *([] if (folder / ".git").exists() else rules)]
+
+
+def _rules_in(folder: Path) -> Rules:
+    rules = []
+    for path in (folder / name for name in IGNORE_FILES):
+        try:
+            if path.is_file():
+                rules.append((folder, _spec(decode(path.read_bytes(), MAX_BYTES).split("\n"))))
+        except (Invalid, ValueError) as error:
+            raise Refusal(f"{path}: {error}") from None
+    return rules
+
+
+def _spec(lines: Any) -> Any:
+    from pathspec import GitIgnoreSpec
+
+    return GitIgnoreSpec.from_lines(lines)
+
+
+def _link_inside(folder: Path, link: Path) -> str:
+    target = Path(os.path.realpath(link))
+    if not target.is_relative_to(folder):
+        name = link.relative_to(folder).as_posix()
+        raise Refusal(
+            f"The link {name} points outside the code's folder. Name it in .turnwellignore, or copy its files in."
+        )
+    return Path(os.path.relpath(target, link.parent)).as_posix()

@@ -1,0 +1,133 @@
+"""Data sources, their files, and credentials."""
+
+from typing import Any
+
+from django.http import StreamingHttpResponse
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.utils.urls import replace_query_param
+
+from tenants.api.base import NamedResource, NamedSerializer, ScopedSerializer, whole_list, words
+from turnwell.quantities import format_memory
+from workloads.data_entries import CredentialEntry, DataSourceEntry, FileQuery, Removal, Renaming
+from workloads.file_response import file_response
+from workloads.models import Credential, DataSource
+from workloads.services import files
+from workloads.services.credentials import delete_credential, save_credential
+from workloads.services.data import FIELDS, delete_data_source, save_data_source, sort_of
+from workloads.streaming import Upload
+
+_PATH = OpenApiParameter("path", str)
+
+
+def settings_of(source: DataSource) -> dict[str, Any]:
+    """The fields that its kind has, as a site file would give them."""
+    needed, optional = FIELDS[sort_of(source)]
+    spelt = {
+        "size": source.size and format_memory(source.size),
+        "cluster": source.cluster and source.cluster.name,
+        "credential": source.credential and source.credential.name,
+    }
+    fields = *needed, *optional, *(("size", "access") if source.claim else ())
+    return {field: spelt[field] if field in spelt else getattr(source, field) for field in fields}
+
+
+class DataSourceSerializer(NamedSerializer, ScopedSerializer):
+    """It also has the fields that its kind takes."""
+
+    kind = serializers.CharField(help_text="volume, nfs, bucket or git.")
+    state = serializers.CharField(help_text="pending, ready or failed.")
+    note = serializers.CharField()
+    home_of = serializers.CharField(source="home_of.key", allow_null=True)
+
+    def get_fields(self) -> dict[str, Any]:
+        # A serializer has an attribute of its own by this name.
+        return super().get_fields() | {"read_only": serializers.BooleanField()}
+
+    def to_representation(self, source: DataSource) -> dict[str, Any]:
+        return super().to_representation(source) | settings_of(source)
+
+
+class CredentialSerializer(NamedSerializer, ScopedSerializer):
+    kind = serializers.CharField()
+    personal = serializers.BooleanField(source="owner_id")
+    server = serializers.CharField()
+    variables = words()
+    changed_at = serializers.DateTimeField()
+
+
+class FileSerializer(serializers.Serializer[Any]):
+    name = serializers.CharField()
+    kind = serializers.CharField(help_text="file, folder, or link for what cannot be opened.")
+    size = serializers.IntegerField(allow_null=True)
+    modified_at = serializers.DateTimeField(allow_null=True)
+
+
+class Credentials(NamedResource):
+    queryset = Credential.objects.select_related("scope")
+    serializer_class = CredentialSerializer
+    noun, entry, save = "credential", CredentialEntry, save_credential
+
+    def destroy(self, request: Request, name: str) -> Response:
+        delete_credential(self.principal, self.get_object())
+        return Response(status=204)
+
+
+class DataSources(NamedResource):
+    queryset = DataSource.objects.select_related("scope", "cluster", "credential", "home_of")
+    serializer_class = DataSourceSerializer
+    noun, entry, save = "data source", DataSourceEntry, save_data_source
+
+    @property
+    def query(self) -> FileQuery:
+        return FileQuery.parse(self.request.GET.dict())
+
+    @extend_schema(parameters=[OpenApiParameter("erase", bool)])
+    def destroy(self, request: Request, name: str) -> Response:
+        delete_data_source(self.principal, self.get_object(), erase=Removal.parse(request.GET.dict()).erase)
+        return Response(status=204)
+
+    @extend_schema(parameters=[_PATH, OpenApiParameter("cursor", str)], responses=whole_list(FileSerializer))
+    @action(detail=True, url_path="files", pagination_class=None)
+    def list_files(self, request: Request, name: str) -> Response:
+        listing = files.list_files(self.principal, self.get_object(), self.query.path, self.query.cursor)
+        more = listing.cursor and replace_query_param(request.build_absolute_uri(), "cursor", listing.cursor)
+        return Response({"results": FileSerializer(listing.results, many=True).data, "next": more or None})
+
+    @extend_schema(parameters=[_PATH], responses={(200, "application/octet-stream"): bytes})
+    @action(detail=True)
+    def file(self, request: Request, name: str) -> StreamingHttpResponse:
+        return file_response(request._request, self.principal, self.get_object(), self.query.path)
+
+    @extend_schema(
+        parameters=[_PATH, OpenApiParameter("overwrite", bool)],
+        request={"application/octet-stream": bytes},
+        responses={204: None},
+    )
+    @file.mapping.put
+    def upload(self, request: Request, name: str) -> Response:
+        source, query = self.get_object(), self.query
+        files.write_file(self.principal, source, query.path, Upload(request._request), overwrite=query.overwrite)
+        return Response(status=204)
+
+    @extend_schema(parameters=[_PATH, OpenApiParameter("recursive", bool)], responses={204: None})
+    @file.mapping.delete
+    def delete_file(self, request: Request, name: str) -> Response:
+        files.delete_file(self.principal, self.get_object(), self.query.path, recursive=self.query.recursive)
+        return Response(status=204)
+
+    @extend_schema(parameters=[_PATH], request=None, responses={204: None})
+    @action(detail=True, methods=["post"])
+    def folder(self, request: Request, name: str) -> Response:
+        files.make_folder(self.principal, self.get_object(), self.query.path)
+        return Response(status=204)
+
+    @extend_schema(request=Renaming, responses={204: None})
+    @action(detail=True, methods=["post"])
+    def rename(self, request: Request, name: str) -> Response:
+        source, asked = self.get_object(), Renaming.parse(request.data)
+        files.rename_file(self.principal, source, asked.path, asked.to)
+        return Response(status=204)

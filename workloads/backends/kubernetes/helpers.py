@@ -1,0 +1,88 @@
+"""The small pod through which the portal reaches a volume's files. It ends by itself when it is left alone."""
+
+import time
+
+from workloads.backends.kubernetes import pods, status
+from workloads.backends.kubernetes.api import Api, Json
+from workloads.backends.kubernetes.names import INSTALLATION, MAIN, VOLUME, collection, marks
+from workloads.backends.plans import REGION, VolumePlan
+from workloads.backends.protocol import Denied, Phase
+
+FOLDER = "/volume"
+START_SECONDS = 40  # how long one call waits for it
+IDLE_SECONDS = 600
+
+# Any other process in the container is a transfer under way. A short one is seen by the process id that it used up.
+_IDLE = f"""
+import os, signal, sys, time
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+used, last = time.time(), None
+while time.time() - used < {IDLE_SECONDS}:
+    time.sleep(5)
+    newest = open("/proc/loadavg").read().split()[-1]
+    if newest != last or sum(name.isdigit() for name in os.listdir("/proc")) > 1:
+        used, last = time.time(), newest
+"""
+
+
+class Helpers:
+    def __init__(self, api: Api, installation: str) -> None:
+        self.api, self.installation = api, installation
+
+    def start(self, volume: VolumePlan) -> None:
+        labels = {**marks(self.installation), VOLUME: volume.key}
+        claim = {
+            "claimName": pods.claim_name(self.installation, volume, volume.namespace),
+            "readOnly": volume.read_only,
+        }
+        container = {
+            "name": MAIN,
+            "image": volume.helper_image,
+            "command": ["python3", "-I", "-S", "-c", _IDLE],
+            "env": [{"name": name, "value": value} for name, value in pods.NO_GPUS.items()],
+            "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"memory": "512Mi"}},
+            "securityContext": pods.container_security(volume.pod_security),
+            "volumeMounts": [{"name": "volume", "mountPath": FOLDER, "readOnly": volume.read_only}],
+        }
+        pod = pods.locked_down(volume.pod_security, [volume]) | {
+            "containers": [container],
+            "volumes": [{"name": "volume", "persistentVolumeClaim": claim}],
+            "tolerations": [dict(toleration) for toleration in volume.tolerations],
+            "terminationGracePeriodSeconds": 2,
+        }
+        if volume.node:
+            pod |= pods.placed_on(volume.node)
+        elif volume.region:
+            within: list[Json] = [{"operator": "In", "values": [volume.region]}, {"operator": "DoesNotExist"}]
+            pod |= pods.node_affinity([{"matchExpressions": [{"key": REGION, **each}]} for each in within])
+        template = {"metadata": {"labels": labels}, "spec": pod}
+        spec = {"backoffLimit": 0, "ttlSecondsAfterFinished": 0, "activeDeadlineSeconds": 86400, "template": template}
+        job = {"metadata": {"name": self._name(volume), "labels": labels}, "spec": spec}
+        self.api.create(collection("jobs", volume.namespace), job)
+
+    def running(self, volume: VolumePlan) -> Json:
+        deadline, said = time.monotonic() + START_SECONDS, ""
+        while time.monotonic() < deadline:
+            if not (pod := self._pod(volume)):
+                self.start(volume)
+            elif (
+                seen := status.worker_status(pod, lambda each: status.events_of(self.api, each))
+            ).phase is Phase.RUNNING:
+                return pod
+            else:
+                said = seen.message or said
+            time.sleep(0.5)
+        raise Denied(f"the pod that opens it has not started yet{f': {said}' if said else ''}")
+
+    def stop(self, volume: VolumePlan, *, unless_on: str = "") -> None:
+        """A helper must not keep a volume attached to one node when a workload needs it on another."""
+        if not (unless_on and (pod := self._pod(volume)) and status.node_of(pod) == unless_on):
+            self.api.delete(f"{collection('jobs', volume.namespace)}/{self._name(volume)}")
+
+    def _name(self, volume: VolumePlan) -> str:
+        return f"tw-{self.installation}-{volume.key}-files"
+
+    def _pod(self, volume: VolumePlan) -> Json | None:
+        selector = f"{INSTALLATION}={self.installation},{VOLUME}={volume.key}"
+        found = self.api.items(collection("pods", volume.namespace), labelSelector=selector)
+        return next((pod for pod in found if not pod["metadata"].get("deletionTimestamp")), None)

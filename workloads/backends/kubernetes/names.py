@@ -1,0 +1,54 @@
+"""How what Turnwell makes in a cluster is named and labelled. Everything carries the installation's key."""
+
+from workloads.backends.kubernetes.api import Json
+from workloads.backends.plans import Plan
+
+INSTALLATION = "turnwell/installation"
+WORKLOAD = "turnwell/workload"
+ATTEMPT = "turnwell/attempt"
+VOLUME = "turnwell/volume"
+MEMBER = "turnwell/member"  # a launcher's annotation, in place of INDEX
+GATE = "turnwell/gang"
+INDEX = "batch.kubernetes.io/job-completion-index"
+SIGNAL = "turnwell-start"
+
+# Containers
+MAIN = "main"
+PREPARE = "prepare"  # waits for `begin`
+REACH = "reach-workers"
+
+
+def job_name(installation: str, key: str) -> str:
+    """The attempt's Service, Secret and NetworkPolicy have this name too."""
+    return f"tw-{installation}-{key}"
+
+
+def launcher_name(installation: str, key: str) -> str:
+    return f"{job_name(installation, key)}-launcher"
+
+
+def worker_hosts(installation: str, plan: Plan) -> list[str]:
+    name = job_name(installation, plan.key)
+    return [f"{name}-{index}.{name}" for index in range(plan.workers)]
+
+
+def marks(installation: str) -> dict[str, str]:
+    return {"app.kubernetes.io/managed-by": "turnwell", INSTALLATION: installation}
+
+
+def attempt_labels(installation: str, plan: Plan) -> dict[str, str]:
+    return {**marks(installation), WORKLOAD: plan.workload, ATTEMPT: plan.key}
+
+
+def collection(kind: str, namespace: str) -> str:
+    groups = {
+        "jobs": "apis/batch/v1",
+        "networkpolicies": "apis/networking.k8s.io/v1",
+        "roles": "apis/rbac.authorization.k8s.io/v1",
+        "rolebindings": "apis/rbac.authorization.k8s.io/v1",
+    }
+    return f"/{groups.get(kind, 'api/v1')}/namespaces/{namespace}/{kind}"
+
+
+def path_of(kind: str, item: Json) -> str:
+    return f"{collection(kind, item['metadata']['namespace'])}/{item['metadata']['name']}"

@@ -1,0 +1,46 @@
+"""The namespaces that Turnwell makes: each has a Pod Security level, and lets no traffic in."""
+
+import logging
+import time
+
+from workloads.backends.kubernetes.api import Api
+from workloads.backends.kubernetes.names import collection, marks
+from workloads.backends.protocol import Denied
+
+LEVEL = "pod-security.kubernetes.io/enforce"
+_TRUSTED_FOR = 300  # seconds, after which what somebody has changed or deleted is put back
+
+logger = logging.getLogger(__name__)
+
+
+class Namespaces:
+    def __init__(self, api: Api, installation: str) -> None:
+        self.api, self.installation = api, installation
+        self._prepared: dict[str, tuple[str, float]] = {}
+
+    def prepare(self, name: str, level: str, *, insist: bool = True) -> bool:
+        """Returns whether it is guarded. Without `insist`, permissions from before the guard existed will do."""
+        known_level, at = self._prepared.get(name, ("", 0))
+        if known_level == level and time.monotonic() - at < _TRUSTED_FOR:
+            return True
+        labels = {**marks(self.installation), LEVEL: level}
+        # The portal reaches pods through the API server, so not even it needs a way in. Each gang adds its own.
+        policy = {
+            "metadata": {"name": "turnwell", "labels": marks(self.installation)},
+            "spec": {"podSelector": {}, "policyTypes": ["Ingress"]},
+        }
+        is_new = self.api.create("/api/v1/namespaces", {"metadata": {"name": name, "labels": labels}})
+        try:
+            if not is_new:
+                self.api.call("PATCH", f"/api/v1/namespaces/{name}", {"metadata": {"labels": labels}})
+            self.api.create(collection("networkpolicies", name), policy)
+        except Denied as error:
+            if insist:
+                raise
+            logger.warning("Namespace %s has no NetworkPolicy. Apply deploy/rbac.yaml again: %s", name, error)
+            return False
+        self._prepared[name] = level, time.monotonic()
+        return True
+
+    def forget(self, name: str) -> None:
+        self._prepared.pop(name, None)

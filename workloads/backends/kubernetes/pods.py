@@ -1,0 +1,255 @@
+"""The pod of a worker or a launcher."""
+
+from collections.abc import Iterable, Mapping
+
+from quotas.entries import SidecarEntry
+from quotas.scheduler.work import NEW_NODE
+from turnwell.quantities import format_memory
+from workloads.backends import frameworks, git
+from workloads.backends.kubernetes import scripts, ssh
+from workloads.backends.kubernetes.api import Json
+from workloads.backends.kubernetes.names import GATE, INDEX, MAIN, PREPARE, REACH, SIGNAL, job_name, worker_hosts
+from workloads.backends.plans import CODE_FOLDER, HOME_FOLDER, TORCH, Plan, Repository, VolumePlan, data_variable
+
+USER = 1000  # where a pod may not be root; also the group that may write to volumes
+# Most CUDA images set this variable to `all`, which would show a container every GPU on its node.
+NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "void"}
+
+
+def pod_spec(installation: str, plan: Plan, member: int) -> Json:
+    """One spec serves all workers. `member` tells them from the launcher."""
+    return _Pod(installation, plan, member).spec()
+
+
+def placed_on(node: str) -> Json:
+    """The part of a pod's spec that pins it."""
+    if node == NEW_NODE:
+        return {}
+    return node_affinity([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}])
+
+
+def node_affinity(terms: list[Json]) -> Json:
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    return {"affinity": {"nodeAffinity": required}}
+
+
+def claim_name(installation: str, volume: VolumePlan, namespace: str) -> str:
+    return volume.adopted if volume.adopted and namespace == volume.namespace else f"tw-{installation}-{volume.key}"
+
+
+def locked_down(level: str, volumes: Iterable[VolumePlan]) -> Json:
+    """What every pod of Turnwell's has in its spec."""
+    context: Json = {"seccompProfile": {"type": "RuntimeDefault"}}
+    if level == "restricted":
+        context |= {"runAsNonRoot": True, "runAsUser": USER, "runAsGroup": USER}
+    # The group is set for the whole pod, and files that others own must keep their owner.
+    if (written := [each for each in volumes if not each.read_only]) and not any(each.adopted for each in written):
+        context |= {"fsGroup": USER, "fsGroupChangePolicy": "OnRootMismatch"}
+    return {
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "securityContext": context,
+    }
+
+
+def container_security(level: str, capabilities: Iterable[str] = ()) -> Json:
+    changes = {"drop": ["ALL"] if level == "restricted" else [], "add": sorted(set(capabilities))}
+    return _present({"capabilities": _present(changes)}) | {"allowPrivilegeEscalation": False}
+
+
+def secret_values(plan: Plan) -> dict[str, str]:
+    """By their keys in the attempt's Secret."""
+    values = {f"env.{name}": value for name, value in plan.supplies.secret_env.items()}
+    for index, mount in enumerate(plan.supplies.mounts):
+        if isinstance(mount.source, Repository):
+            values |= {f"data-{index}.{name}": value for name, value in git.login_variables(mount.source).items()}
+    return values
+
+
+class _Pod:
+    def __init__(self, installation: str, plan: Plan, member: int) -> None:
+        self.installation, self.plan, self.program = installation, plan, plan.program_of(member)
+        self.name = job_name(installation, plan.key)
+        self.is_launcher = member == plan.workers
+        self.uses_fabric = plan.workers > 1 and not self.is_launcher
+        self.home = plan.env.get("HOME", HOME_FOLDER) if plan.is_workspace else ""
+        self.volumes: list[Json] = []
+        self.mounts: list[Json] = []
+
+    def spec(self) -> Json:
+        plan, supplies = self.plan, self.plan.supplies
+        self.mount("shm", "/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": self.memory}})
+        if plan.adds_nodes and plan.is_gang:
+            # Only a pod that is past its gate makes an autoscaler add a node. So that the first to get one does not
+            # start alone, they all mount a ConfigMap that is made once the last is bound.
+            self.mount(SIGNAL, f"/run/{SIGNAL}", {"configMap": {"name": self.name}}, read_only=True)
+        first = [*self.add_data(), *self.add_home(), *self.add_preparation(), *self.add_fabric()]
+        stored = [supplies.home, *(each.source for each in supplies.mounts)]
+        pod = locked_down(plan.pod_security, [each for each in stored if isinstance(each, VolumePlan)]) | {
+            "terminationGracePeriodSeconds": plan.grace_period,
+            "nodeSelector": dict(plan.selector),
+            "tolerations": [dict(toleration) for toleration in plan.tolerations],
+            "containers": [self.main()],
+            "volumes": self.volumes,
+        }
+        optional = {
+            "initContainers": first,
+            "imagePullSecrets": supplies.registry_logins and [{"name": f"{self.name}-pull"}],
+            "subdomain": plan.is_gang and plan.framework and self.name,
+            "hostname": self.is_launcher and f"{self.name}-launcher",
+        }
+        placement = {"schedulingGates": [{"name": GATE}]} if plan.is_gang else placed_on(plan.nodes[0])
+        return pod | _present(optional) | placement
+
+    @property
+    def memory(self) -> str:
+        return format_memory(self.program.resources.memory)
+
+    def mount(self, name: str, path: str, source: Json, *, read_only: bool = False) -> None:
+        self.volumes.append({"name": name, **source})
+        self.mounts.append(_present({"name": name, "mountPath": path, "readOnly": read_only}))
+
+    def claim(self, volume: VolumePlan) -> Json:
+        name = claim_name(self.installation, volume, self.plan.namespace)
+        return {"persistentVolumeClaim": _present({"claimName": name, "readOnly": volume.read_only})}
+
+    def add_data(self) -> list[Json]:
+        checkouts = []
+        for index, mount in enumerate(self.plan.supplies.mounts):
+            name, source = f"data-{index}", mount.source
+            if isinstance(source, VolumePlan):
+                self.mount(name, mount.path, self.claim(source), read_only=mount.read_only)
+                continue
+            self.mount(name, mount.path, {"emptyDir": {}}, read_only=mount.read_only)
+            env = _plain(git.VARIABLES | NO_GPUS) + self.from_secret(name, git.login_variables(source))
+            own = {"image": source.image, "env": env, "workingDir": "/repository"}
+            own["volumeMounts"] = [{"name": name, "mountPath": "/repository"}]
+            checkouts.append(self.before(f"git-{index}", git.checkout_command(source)) | own)
+        return checkouts
+
+    def add_home(self) -> list[Json]:
+        if not self.home:
+            return []
+        kept = self.plan.supplies.home
+        self.mount("home", self.home, self.claim(kept) if kept else {"emptyDir": {}})
+        paths = {
+            each.name: each.path for each in self.plan.supplies.mounts if not each.path.startswith(f"{self.home}/")
+        }
+        return [self.before("link-data", ["sh", "-c", scripts.link_into(self.home, paths)])] if paths else []
+
+    def add_preparation(self) -> list[Json]:
+        plan = self.plan
+        if not (plan.code or (plan.framework and plan.is_gang)):
+            return []
+        self.mount("scratch", scripts.SCRATCH, {"emptyDir": {"medium": "Memory"}})
+        if plan.code:
+            self.mount("code", CODE_FOLDER, {"emptyDir": {}})
+        if plan.launcher:
+            items = [{"key": name, "path": name} for name in ssh.NAMES]
+            self.mount("ssh", scripts.SSH_FILES, {"secret": {"secretName": self.name, "items": items}}, read_only=True)
+        containers = [self.before(PREPARE, ["sh", "-c", scripts.prepare(plan, is_launcher=self.is_launcher)])]
+        if plan.launcher:
+            made = [("privsep", "/run/sshd"), ("passwd", "/etc/passwd")][plan.pod_security == "restricted"]
+            self.mounts.append({"name": "scratch", "subPath": made[0], "mountPath": made[1]})
+            self.mounts += [{"name": "ssh", "subPath": name, "mountPath": path} for name, path in ssh.PLACES]
+        if self.is_launcher:
+            containers.append(self.before(REACH, ["sh", "-c", scripts.reach_workers(ssh.HOSTFILE, plan.gang_timeout)]))
+        return containers
+
+    def add_fabric(self) -> list[Json]:
+        if not self.uses_fabric:
+            return []
+        others = len(self.mounts)
+        for index, path in enumerate(self.plan.fabric.devices):
+            self.mount(f"device-{index}", path, {"hostPath": {"path": path}})
+        return [self.sidecar(each, self.mounts[others:]) for each in self.plan.fabric.sidecars]
+
+    def sidecar(self, sidecar: SidecarEntry, devices: list[Json]) -> Json:
+        security = container_security(self.plan.pod_security, sidecar.capabilities)
+        return _present(
+            {
+                "name": f"fabric-{sidecar.name}",
+                "image": sidecar.image,
+                "restartPolicy": "Always",  # so it runs beside the worker, and ends when that does
+                "command": [_literal(word) for word in sidecar.command],
+                "env": _plain(sidecar.env),
+                "volumeMounts": devices,
+                "securityContext": {"privileged": True} if sidecar.privileged else security,
+            }
+        )
+
+    def before(self, name: str, command: list[str]) -> Json:
+        """A container that runs first, in the surroundings that the command will have, but without GPUs."""
+        first = {"name": name, "command": [_literal(word) for word in command]}
+        return self.container({}, NO_GPUS) | first | {"terminationMessagePolicy": "FallbackToLogsOnError"}
+
+    def main(self) -> Json:
+        plan, program, gpus = self.plan, self.program, self.program.resources.gpus
+        extras = {plan.gpu_resource: gpus} | (plan.fabric.resources if self.uses_fabric else {})
+        capabilities = list(plan.fabric.capabilities) if self.uses_fabric else []
+        if plan.launcher and not self.is_launcher and plan.pod_security != "restricted":
+            capabilities.append("SYS_CHROOT")  # root's sshd needs it, and not every runtime gives it
+        own = {
+            "name": MAIN,
+            "command": [_literal(word) for word in program.command],
+            "args": [_literal(word) for word in program.args],
+            "ports": plan.port and [{"name": "tool", "containerPort": plan.port}],
+            "securityContext": container_security(plan.pod_security, capabilities),
+        }
+        return self.container(_present(extras), {} if gpus else NO_GPUS) | _present(own)
+
+    def container(self, extras: Mapping[str, int], forced: Mapping[str, str]) -> Json:
+        plan = self.plan
+        # No CPU limit: the request is what is shared out, and a limit would only leave idle cores unused.
+        limits = {"memory": self.memory} | {name: str(count) for name, count in extras.items()}
+        folder = plan.working_dir or (CODE_FOLDER if plan.code else self.home if plan.port else "")
+        return _present(
+            {
+                "image": self.program.image,
+                "env": self.env(forced),
+                "workingDir": folder,
+                "volumeMounts": list(self.mounts),
+                "resources": {"requests": {"cpu": f"{self.program.resources.cpu}m", **limits}, "limits": limits},
+                "securityContext": container_security(plan.pod_security),
+            }
+        )
+
+    def env(self, forced: Mapping[str, str]) -> list[Json]:
+        plan = self.plan
+        values = (dict(plan.fabric.env) if plan.workers > 1 else {}) | frameworks.tool_variables(plan.port)
+        if plan.framework == TORCH:
+            master = worker_hosts(self.installation, plan)[0] if plan.is_gang else "127.0.0.1"
+            values |= frameworks.torch_variables(plan, master, frameworks.TORCH_PORT)
+        if self.is_launcher:
+            values |= frameworks.mpi_variables(ssh.HOSTFILE)
+        values |= {data_variable(mount.name): mount.path for mount in plan.supplies.mounts}
+        values |= {"HOME": self.home} if self.home else {}
+        secret = plan.supplies.secret_env.keys() - self.program.env.keys()
+        ranks = () if self.is_launcher else frameworks.rank_variables(plan)
+        values = {**values, **self.program.env, **forced}
+        index = {"valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{INDEX}']"}}}
+        return [
+            *_plain({name: value for name, value in values.items() if name not in secret and name not in ranks}),
+            *self.from_secret("env", sorted(secret)),
+            *({"name": name, **(index if plan.is_gang else {"value": "0"})} for name in ranks),
+        ]
+
+    def from_secret(self, prefix: str, names: Iterable[str]) -> list[Json]:
+        return [
+            {"name": name, "valueFrom": {"secretKeyRef": {"name": self.name, "key": f"{prefix}.{name}"}}}
+            for name in names
+        ]
+
+
+def _plain(variables: Mapping[str, str]) -> list[Json]:
+    return [{"name": name, "value": _literal(value)} for name, value in variables.items()]
+
+
+def _present(values: Mapping[str, object]) -> Json:
+    return {key: value for key, value in values.items() if value}
+
+
+def _literal(text: str) -> str:
+    """Kubernetes expands $(NAME), and turns $$ into $."""
+    return text.replace("$", "$$")

@@ -1,0 +1,36 @@
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from workloads.backends.local.sessions import Process
+from workloads.backends.plans import VolumePlan
+from workloads.backends.protocol import Rejected, Session, VolumeStatus
+
+
+class LocalVolumes:
+    """A volume is a folder, whose size is not enforced."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def folder(self, volume: VolumePlan) -> Path:
+        return self.root / volume.key
+
+    def check(self, volume: VolumePlan) -> VolumeStatus:
+        if volume.nfs or volume.adopted:
+            raise Rejected("this portal runs local processes, and only Kubernetes mounts NFS and claims")
+        return VolumeStatus(True, "", volume.size, volume.access, volume.storage_class)
+
+    def settle(self, volume: VolumePlan) -> VolumeStatus:
+        status = self.check(volume)
+        self.folder(volume).mkdir(parents=True, exist_ok=True)
+        return status
+
+    def remove(self, volume: VolumePlan, *, erase: bool) -> None:
+        if erase:
+            shutil.rmtree(self.folder(volume), ignore_errors=True)
+
+    def run(self, volume: VolumePlan, source: str, args: Sequence[str]) -> Session:
+        self.settle(volume)
+        return Process([sys.executable, "-I", "-S", "-c", source, str(self.folder(volume)), *args], "/", {})

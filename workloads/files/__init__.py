@@ -1,0 +1,1 @@
+"""The files in volumes and buckets."""

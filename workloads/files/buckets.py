@@ -1,0 +1,217 @@
+"""A bucket's objects, as files in folders."""
+
+import ipaddress
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import cache
+from itertools import count
+from typing import Any
+from urllib.parse import urlsplit
+
+from turnwell.errors import Conflict, Forbidden, NotFound, Refusal, Unavailable, quoted
+from workloads.files.protocol import PAGE, FileInfo, Listing
+from workloads.models import DataSource
+from workloads.streaming import Upload
+
+CHUNK = 256 * 1024
+PART = 8 * 2**20
+MAX_PARTS = 10_000  # S3's own limit
+MAX_MOVED = 1000  # objects in a folder that is renamed, since S3 can only copy them one by one
+
+_DEFAULT_REGION = "us-east-1"
+_WRONG_KEYS = {
+    "InvalidAccessKeyId": "the store does not know the access key id",
+    "SignatureDoesNotMatch": "the secret access key is wrong",
+    "AccessDenied": "the store denies these keys that",
+}
+_making = threading.Lock()  # a boto3 session is not for threads, though its clients are
+
+
+def is_public(endpoint: str) -> bool:
+    parts = urlsplit(endpoint)
+    try:
+        found = socket.getaddrinfo(parts.hostname, None) if parts.scheme == "https" else []
+    except (OSError, UnicodeError):
+        return False
+    return bool(found) and all(ipaddress.ip_address(address[0]).is_global for *_, address in found)
+
+
+@cache
+def _session() -> Any:
+    import boto3  # slow to import, and large
+
+    return boto3.session.Session()
+
+
+class Bucket:
+    def __init__(self, source: DataSource) -> None:
+        from botocore import UNSIGNED
+        from botocore.config import Config
+
+        self.name, self.region, self.top = source.bucket, source.region, source.prefix and f"{source.prefix}/"
+        keys = source.credential.reveal() if source.credential else {}
+        config = Config(
+            signature_version="s3v4" if keys else UNSIGNED,  # never the keys of the portal's own machine
+            connect_timeout=5,
+            read_timeout=60,
+            retries={"total_max_attempts": 2},
+            s3={"addressing_style": "path" if source.endpoint else "auto"},
+            ignore_configured_endpoint_urls=True,
+            request_checksum_calculation="when_required",  # many stores do not know the newer checksums
+            response_checksum_validation="when_required",
+        )
+        where = {"endpoint_url": source.endpoint or None, "region_name": source.region or _DEFAULT_REGION}
+        with _making, self._calling(""):
+            self.s3 = _session().client(
+                "s3", config=config, **where, **{f"aws_{name}": key for name, key in keys.items()}
+            )
+
+    def exists(self) -> bool:
+        """A listing is asked for, since the answer to HEAD does not say which key is wrong."""
+        try:
+            self._keys(self.top, 1)
+        except NotFound:
+            return False
+        return True
+
+    def make(self) -> None:
+        where = {"CreateBucketConfiguration": {"LocationConstraint": self.region}}
+        self._call("create_bucket", "", **({} if self.region in ("", _DEFAULT_REGION) else where))
+
+    def list(self, path: str, cursor: str) -> Listing:
+        folder, more = self._folder(path), {"ContinuationToken": cursor} if cursor else {}
+        page = self._call("list_objects_v2", path, Prefix=folder, Delimiter="/", MaxKeys=PAGE, **more)
+        found = [FileInfo(each["Prefix"][len(folder) : -1], "folder") for each in page.get("CommonPrefixes", [])]
+        for each in page.get("Contents", []):
+            found.append(FileInfo(each["Key"][len(folder) :], "file", each["Size"], each["LastModified"]))
+        if path and not found and not cursor and not self._is_folder(path):
+            raise _missing(path)
+        results = sorted((each for each in found if each.name), key=lambda each: each.name)
+        return Listing(results, page.get("NextContinuationToken", "") if page.get("IsTruncated") else "")
+
+    def read(self, path: str, limit: int | None = None) -> tuple[int, Iterator[bytes]]:
+        def size_then_bytes() -> Iterator[Any]:
+            found = self._call("get_object", path, Key=self.top + path)
+            with closing(found["Body"]) as body:
+                yield found["ContentLength"]
+                with suppress(Refusal), self._calling(path):  # a short file is noticed
+                    yield from body.iter_chunks(CHUNK) if limit is None else [body.read(limit)]
+
+        reading = size_then_bytes()
+        return next(reading), reading
+
+    def write(self, path: str, upload: Upload, *, overwrite: bool) -> None:
+        self._require_free(path, overwrite=overwrite)
+        key, part = self.top + path, max(PART, -(-upload.size // MAX_PARTS))
+        if upload.size <= part:
+            self._call("put_object", path, Key=key, Body=upload.read())
+            return
+        begun = {"Key": key, "UploadId": self._call("create_multipart_upload", path, Key=key)["UploadId"]}
+        try:
+            parts = [
+                {"PartNumber": n, "ETag": self._call("upload_part", path, **begun, PartNumber=n, Body=data)["ETag"]}
+                for n, data in zip(count(1), iter(lambda: upload.read(part), b""))
+            ]
+            self._call("complete_multipart_upload", path, **begun, MultipartUpload={"Parts": parts})
+        except BaseException:
+            with suppress(Refusal):
+                self._call("abort_multipart_upload", path, **begun)
+            raise
+
+    def make_folder(self, path: str) -> None:
+        self._require_free(path)
+        self._call("put_object", path, Key=self._folder(path), Body=b"")
+
+    def rename(self, path: str, to: str) -> None:
+        """Nothing is deleted until everything has been copied."""
+        self._require_free(to)
+        if f"{to}/".startswith(f"{path}/"):
+            raise Conflict(f"{quoted('/' + path)} would end up inside itself.")
+        keys = [self.top + path] if self._is_file(path) else self._keys(self._folder(path), MAX_MOVED)
+        if not keys and not self._is_folder(path):
+            raise _missing(path)
+        if len(keys) >= MAX_MOVED:
+            raise Conflict(
+                f"That folder has {MAX_MOVED:,} objects or more, which S3 would copy one by one. Use a workload."
+            )
+        for key in keys:
+            new = self.top + to + key.removeprefix(self.top + path)
+            with self._calling(path):
+                if key.endswith("/"):
+                    self.s3.put_object(Bucket=self.name, Key=new, Body=b"")
+                else:
+                    self.s3.copy({"Bucket": self.name, "Key": key}, self.name, new)
+        if not keys:
+            self.make_folder(to)
+        for key in dict.fromkeys([*reversed(keys), *([] if keys == [self.top + path] else [self._folder(path)])]):
+            self._call("delete_object", path, Key=key)
+
+    def delete(self, path: str, *, recursive: bool) -> None:
+        folder = self._folder(path)
+        if self._is_file(path):
+            self._call("delete_object", path, Key=self.top + path)
+            return
+        if not self._is_folder(path):
+            raise _missing(path)
+        after = folder
+        while keys := [key for key in self._keys(folder, PAGE, after) if key != folder]:
+            if not recursive:
+                raise Conflict(f"{quoted('/' + path)} is a folder with things in it.")
+            for key in reversed(keys):
+                self._call("delete_object", path, Key=key)
+            after = keys[-1]
+        self._call("delete_object", path, Key=folder)
+
+    def _folder(self, path: str) -> str:
+        return self.top + (path and f"{path}/")
+
+    def _keys(self, prefix: str, most: int, after: str = "") -> Any:
+        page = self._call(
+            "list_objects_v2", "", Prefix=prefix, MaxKeys=most, **({"StartAfter": after} if after else {})
+        )
+        return [each["Key"] for each in page.get("Contents", [])]
+
+    def _is_file(self, path: str) -> bool:
+        return self._keys(self.top + path, 1) == [self.top + path]
+
+    def _is_folder(self, path: str) -> bool:
+        return bool(self._keys(self._folder(path), 1))
+
+    def _require_free(self, path: str, *, overwrite: bool = False) -> None:
+        if self._is_folder(path) or (not overwrite and self._is_file(path)):
+            raise Conflict(f"{quoted('/' + path)} {'is a folder' if overwrite else 'exists already'}.")
+
+    def _call(self, operation: str, path: str, **arguments: Any) -> Any:
+        with self._calling(path):
+            return getattr(self.s3, operation)(Bucket=self.name, **arguments)
+
+    @contextmanager
+    def _calling(self, path: str) -> Iterator[None]:
+        """Only a store's error code is repeated. Its text can quote the request, and so a key."""
+        from botocore.exceptions import BotoCoreError, ClientError, SSLError
+        from botocore.parsers import ResponseParserError
+
+        try:
+            yield
+        except ClientError as error:
+            code = str(error.response.get("Error", {}).get("Code", ""))[:60]
+            if code == "NoSuchBucket":
+                raise NotFound(f"There is no bucket {self.name} any more.") from None
+            if code == "NoSuchKey":
+                raise _missing(path) from None
+            if code in _WRONG_KEYS:
+                raise Forbidden(f"Bucket {self.name} cannot be used: {_WRONG_KEYS[code]}.") from None
+            raise Conflict(f"The store of bucket {self.name} refused that, and answered {quoted(code)}.") from None
+        except (BotoCoreError, ResponseParserError, ValueError) as error:
+            cause = (
+                "its TLS certificate was not accepted" if isinstance(error, SSLError) else "it does not answer as S3"
+            )
+            raise Unavailable(
+                f"The store of bucket {self.name} cannot be reached: {cause}. Check its endpoint."
+            ) from None
+
+
+def _missing(path: str) -> NotFound:
+    return NotFound(f"{quoted('/' + path)} does not exist.")

@@ -1,0 +1,1 @@
+"""The way into running workloads: workspaces' web tools, `exec` and `port-forward`."""

@@ -1,0 +1,20 @@
+from django.db import models
+from django.utils import timezone
+
+from tenants.models import Account, Scope
+from tenants.models.installation import random_key
+
+
+class CodeArchive(models.Model):
+    """A folder that was sent for a project's workloads. Its file is a gzipped tar."""
+
+    key = models.CharField(max_length=16, unique=True, default=random_key)
+    project = models.ForeignKey(Scope, models.PROTECT, related_name="+")
+    sender = models.ForeignKey(Account, models.PROTECT, related_name="+")
+    size = models.PositiveBigIntegerField()
+    files = models.PositiveIntegerField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    @property
+    def file(self) -> str:
+        return f"code/{self.key}.tgz"

@@ -1,0 +1,54 @@
+import json
+from typing import Self
+
+from django.db import models
+from django.db.models import F, Q
+from django.db.models.functions import Length, Lower
+from django.utils import timezone
+
+from tenants.encryption import decrypt
+from tenants.models import Account, Scope
+from tenants.models.named import Named, NamedQuerySet, unique_name
+from tenants.principal import Principal
+
+
+class CredentialQuerySet(NamedQuerySet["Credential"]):
+    def visible_to(self, principal: Principal) -> Self:
+        return self.filter(principal.where_or_above("scope"))._shared_or_of(principal.account)
+
+    def usable_by(self, account: Account, project: Scope) -> Self:
+        return self.filter(scope__in=project.lineage)._shared_or_of(account)
+
+    def _shared_or_of(self, account: Account | None) -> Self:
+        """One's own come first, and then the nearest, since the first of a name or a server is the one that counts."""
+        rows = self.filter(Q(owner=None) | Q(owner=account))
+        return rows.order_by(F("owner").asc(nulls_last=True), Length("scope__path").desc(), "-pk")
+
+
+class Credential(Named):
+    """Write-only: workloads get its values, and no page or reply does."""
+
+    class Kind(models.TextChoices):
+        REGISTRY = "registry", "Registry login"
+        S3 = "s3", "S3 keys"
+        GIT = "git", "Git login"
+        ENV = "env", "Secret variables"
+
+    kind = models.CharField(max_length=10, choices=Kind)
+    scope = models.ForeignKey(Scope, models.PROTECT, related_name="credentials")
+    owner = models.ForeignKey(Account, models.PROTECT, null=True, related_name="credentials")  # of a personal one
+    server = models.CharField(max_length=260, blank=True, default="")  # the only one that a login is sent to
+    variables = models.JSONField(default=list)  # the names of secret variables
+    sealed = models.TextField()
+    changed_at = models.DateTimeField(default=timezone.now)
+
+    objects = CredentialQuerySet.as_manager()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(Lower("name"), condition=Q(owner=None), name="shared_credential_name_is_unique"),
+            unique_name("personal_credential", "owner"),
+        ]
+
+    def reveal(self) -> dict[str, str]:
+        return json.loads(decrypt(self.sealed)) if self.sealed else {}

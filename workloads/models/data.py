@@ -1,0 +1,112 @@
+from typing import Self
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from quotas.models import Cluster
+from tenants.models import Scope
+from tenants.models.installation import random_key
+from tenants.models.named import Named, unique_name
+from tenants.models.quantities import MemoryField
+from tenants.principal import Principal
+from workloads.backends.plans import MANY_NODES, ONE_NODE
+from workloads.models.catalog import CatalogQuerySet
+from workloads.models.credentials import Credential
+from workloads.models.workloads import Workload
+
+
+class DataSourceQuerySet(CatalogQuerySet["DataSource"]):
+    def visible_to(self, principal: Principal) -> Self:
+        """A home folder is its owner's alone."""
+        own = principal.account.pk if principal.account else 0
+        homes = Q(home_of__requester=own) | Q(home_of__requester__answers_to=own)
+        return super().visible_to(principal).filter(Q(home_of=None) | homes).exclude(state=DataSource.State.REMOVING)
+
+    def usable_in(self, project: Scope) -> Self:
+        return super().usable_in(project).filter(home_of=None).exclude(state=DataSource.State.REMOVING)
+
+
+class DataSource(Named):
+    class Kind(models.TextChoices):
+        VOLUME = "volume", "Volume"
+        NFS = "nfs", "NFS"
+        BUCKET = "bucket", "S3 bucket"
+        GIT = "git", "Git repository"
+
+    class State(models.TextChoices):
+        PENDING = "pending"
+        READY = "ready"
+        FAILED = "failed"
+        REMOVING = "removing"
+
+    kind = models.CharField(max_length=10, choices=Kind)
+    key = models.CharField(max_length=16, unique=True, default=random_key)  # a name can be used again; this cannot
+    scope = models.ForeignKey(Scope, models.PROTECT, related_name="data_sources")
+    home_of = models.OneToOneField(Workload, models.PROTECT, null=True, related_name="home")
+    read_only = models.BooleanField(default=False)
+    path = models.CharField(max_length=1024, blank=True, default="")
+    region = models.CharField(max_length=63, blank=True, default="")
+    credential = models.ForeignKey(Credential, models.PROTECT, null=True, default=None, related_name="data_sources")
+
+    cluster = models.ForeignKey(Cluster, models.PROTECT, null=True, related_name="+")
+    namespace = models.CharField(max_length=63, blank=True, default="")  # of its own claim
+    made_in = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")  # the project of that namespace
+    claim = models.CharField(max_length=253, blank=True, default="")  # set where it is adopted
+    size = MemoryField(null=True, default=None)
+    access = models.CharField(max_length=16, default=MANY_NODES)
+    storage_class = models.CharField(max_length=253, blank=True, default="")
+    labels = models.JSONField(default=dict)
+    server = models.CharField(max_length=253, blank=True, default="")
+    export = models.CharField(max_length=1024, blank=True, default="")
+
+    bucket = models.CharField(max_length=255, blank=True, default="")
+    prefix = models.CharField(max_length=512, blank=True, default="")
+    endpoint = models.CharField(max_length=500, blank=True, default="")
+    create = models.BooleanField(default=False)
+    is_vouched_for = models.BooleanField(default=False)  # a site administrator has named its endpoint
+
+    repository = models.CharField(max_length=500, blank=True, default="")
+    revision = models.CharField(max_length=255, blank=True, default="")
+
+    state = models.CharField(max_length=10, choices=State, default=State.PENDING)
+    note = models.TextField(blank=True)
+    is_bound = models.BooleanField(default=False)  # its storage has existed
+    terms = models.JSONField(default=list)  # from which nodes: see VolumeStatus
+    erase = models.BooleanField(default=False)
+    changed_at = models.DateTimeField(default=timezone.now)
+    check_at = models.DateTimeField(null=True, db_index=True)  # when the sweep looks at it next
+
+    objects = DataSourceQuerySet.as_manager()
+
+    class Meta:
+        constraints = [unique_name("data_source")]
+
+    @property
+    def noun(self) -> str:
+        return "data-source"
+
+    @property
+    def files_url(self) -> str:
+        return f"/data-sources/{self.name}/"
+
+    @property
+    def is_claim(self) -> bool:
+        return self.kind in (self.Kind.VOLUME, self.Kind.NFS)
+
+    @property
+    def is_for_one_node(self) -> bool:
+        return self.is_claim and self.access == ONE_NODE
+
+    @property
+    def is_erasable(self) -> bool:
+        """Only what Turnwell has made in a cluster."""
+        return self.kind == self.Kind.VOLUME and not self.claim
+
+    @property
+    def default_path(self) -> str:
+        return "" if self.kind == self.Kind.BUCKET else self.path or f"/data/{self.name}"
+
+    @property
+    def bucket_url(self) -> str:
+        return f"s3://{self.bucket}/{self.prefix}".rstrip("/")

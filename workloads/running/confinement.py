@@ -1,0 +1,105 @@
+"""To which nodes a queued workload's volumes confine it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from quotas.models import Pool
+from quotas.scheduler.work import NEW_NODE
+from workloads.backends.plans import REGION
+from workloads.models import DataSource
+from workloads.volumes import attachments
+
+
+@dataclass(frozen=True)
+class Confinement:
+    avoid: frozenset[str] = frozenset()
+    why: str = ""
+    waits: bool = False  # on no node, until a volume is ready
+    never: bool = False  # on no node of this pool
+
+
+FREE = Confinement()
+
+
+class Confinements:
+    """It reads nothing until it meets a workload that has volumes."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self._known: dict[tuple[int, int], Confinement] = {}
+
+    def of(self, workload: int, project: int, data: Sequence[Mapping[str, Any]], *, is_workspace: bool) -> Confinement:
+        sources = [source for mount in data if (source := self._claims.get(mount["source"]))]
+        if is_workspace and workload in self._homes:
+            sources.append(self._homes[workload])
+        if not sources:
+            return FREE
+        for source in sources:
+            if (source.pk, project) not in self._known:
+                self._known[source.pk, project] = self._by(source, project)
+        each = [self._known[source.pk, project] for source in sources]
+        return Confinement(
+            frozenset().union(*(one.avoid for one in each)),
+            " ".join(one.why for one in each if one.why),
+            any(one.waits for one in each),
+            any(one.never for one in each),
+        )
+
+    def _by(self, source: DataSource, project: int) -> Confinement:
+        its = "Its home folder" if source.home_of_id else f"Volume {source.name}"
+        if source.cluster_id != self.pool.cluster_id:
+            return Confinement(why=f"{its} is in another cluster than pool {self.pool.name}.", never=True)
+        # In the claim's own namespace, this workload can be the first pod that some classes wait for.
+        is_ready = source.state == DataSource.State.READY
+        if not is_ready and (source.state != DataSource.State.PENDING or source.made_in_id != project):
+            return Confinement(why=f"{its} is not ready: {source.note or 'its storage is being made'}.", waits=True)
+        if source.is_for_one_node and (node := self._attached.get(source.name)):
+            others = frozenset({*self._labels, NEW_NODE} - {node})
+            return Confinement(others, f"{its} serves one node at a time, and is in use on {node}.", node == NEW_NODE)
+        avoid = frozenset(name for name, labels in self._labels.items() if not _reaches(source, name, labels))
+        if not avoid:
+            return FREE
+        if len(avoid) == len(self._labels) and not self.pool.max_nodes:
+            return Confinement(avoid, f"{its} is in a zone or region where {self.pool.name} has no node.", never=True)
+        return Confinement(avoid, f"{its} can be reached only from its own zone or region.")
+
+    @cached_property
+    def _claims(self) -> dict[str, DataSource]:
+        return {source.name: source for source in DataSource.objects.filter(home_of=None).exclude(cluster=None)}
+
+    @cached_property
+    def _homes(self) -> dict[int | None, DataSource]:
+        return {
+            each.home_of_id: each for each in DataSource.objects.filter(home_of__in=self.pool.queue.values("workload"))
+        }
+
+    @cached_property
+    def _attached(self) -> dict[str, str]:
+        return attachments()
+
+    @cached_property
+    def _labels(self) -> dict[str, dict[str, str]]:
+        return dict(self.pool.nodes.values_list("name", "labels"))
+
+
+def _reaches(source: DataSource, node: str, labels: Mapping[str, str]) -> bool:
+    if source.region and labels.get(REGION, source.region) != source.region:
+        return False
+    return not source.terms or any(
+        all(_holds(each, labels) for each in term.get("matchExpressions", []))
+        and all(_holds(each, {"metadata.name": node}) for each in term.get("matchFields", []))
+        for term in source.terms
+    )
+
+
+def _holds(requirement: Mapping[str, Any], labels: Mapping[str, str]) -> bool:
+    value, values = labels.get(requirement["key"]), requirement.get("values", [])
+    tests = {
+        "In": value in values,
+        "NotIn": value not in values,
+        "Exists": value is not None,
+        "DoesNotExist": value is None,
+    }
+    return tests.get(requirement["operator"], True)  # Gt and Lt are left to Kubernetes

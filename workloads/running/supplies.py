@@ -1,0 +1,117 @@
+"""What an attempt is given at launch: its mounts, its home folder and its secrets. Access is checked again here."""
+
+from dataclasses import replace
+
+from django.conf import settings
+from django.utils import timezone
+
+from quotas.fabric import level_for
+from tenants.encryption import Undecryptable
+from workloads.backends.plans import ONE_NODE, Mount, Repository, Supplies, VolumePlan, data_variable
+from workloads.backends.protocol import Denied, Rejected
+from workloads.gateway.tools import tool_token
+from workloads.models import Attempt, Credential, DataSource, Event
+from workloads.models.workloads import NO_HOME
+from workloads.running.settling import settle
+from workloads.volumes import learnt_from, volume_plan, volumes_of
+
+_DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
+
+
+def supplies_for(attempt: Attempt) -> Supplies:
+    try:
+        return _gather(attempt)
+    except Undecryptable:
+        raise Denied("one of its credentials cannot be decrypted, and must be set again") from None
+
+
+def _gather(attempt: Attempt) -> Supplies:
+    workload = attempt.workload
+    credentials = list(Credential.objects.usable_by(workload.requester, workload.project))
+    mounts, secrets = [], dict[str, str]()
+    for mount in workload.data:
+        if not (source := DataSource.objects.usable_in(workload.project).called(mount["source"]).first()):
+            raise Rejected(f"data source {mount['source']} is no longer available in its project")
+        if source.kind == DataSource.Kind.BUCKET:
+            own = data_variable(source.name)
+            # The first bucket also has the names that AWS's tools read.
+            secrets |= ({} if secrets else _bucket_variables("AWS", source)) | _bucket_variables(own, source)
+            secrets[own] = source.bucket_url
+        else:
+            read_only = source.read_only or mount["read_only"]
+            mounts.append(Mount(source.name, mount["path"], _mountable(source, read_only), read_only))
+    for name in workload.credentials:
+        if not (found := next((each for each in credentials if each.name.lower() == name.lower()), None)):
+            raise Rejected(f"credential {name} is no longer available to its requester")
+        if found.kind not in (Credential.Kind.ENV, Credential.Kind.S3):
+            raise Rejected(f"credential {name} has become a login, which workloads are not shown")
+        secrets |= found.reveal() if found.kind == Credential.Kind.ENV else _s3_variables("AWS", found)
+    if workload.tool_port:
+        secrets["JUPYTER_TOKEN"] = tool_token(attempt)
+    images = [workload.image, *([workload.launcher["image"]] if workload.launcher else [])]
+    images += [each.source.image for each in mounts if isinstance(each.source, Repository)]
+    images += [sidecar["image"] for sidecar in attempt.pool.fabric.get("sidecars", [])]
+    home = _home(attempt) if workload.is_workspace else None
+    level = level_for(workload.project, attempt.cluster_id)
+    return Supplies(tuple(mounts), home, secrets, _registry_logins(credentials, images), level)
+
+
+def _mountable(source: DataSource, read_only: bool) -> VolumePlan | Repository:
+    if not source.is_claim:
+        login = source.credential.reveal() if source.credential else {}
+        return Repository(source.repository, source.revision, settings.GIT_IMAGE, login)
+    return replace(_settled(source), read_only=read_only)
+
+
+def _settled(source: DataSource) -> VolumePlan:
+    if not source.is_bound:  # this pod may be what binds it, so it is looked at often again
+        DataSource.objects.filter(pk=source.pk).update(changed_at=timezone.now())
+    if not source.is_bound or settings.LOCAL_BACKEND:
+        settle(source.pk)
+    return volume_plan(source)
+
+
+def _home(attempt: Attempt) -> VolumePlan | None:
+    workload, pool = attempt.workload, attempt.pool
+    if not (home := DataSource.objects.filter(home_of=workload).first()):
+        home = DataSource(
+            kind=DataSource.Kind.VOLUME, home_of=workload, scope=workload.project, made_in=workload.project
+        )
+        home.name, home.cluster, home.namespace = f"home-{home.key}", attempt.cluster, attempt.namespace
+        home.size, home.access, home.storage_class = pool.home_size, ONE_NODE, pool.home_storage_class
+        try:
+            learnt = learnt_from(volumes_of(home).check(volume_plan(home)))
+        except (Denied, Rejected) as error:
+            message = f"Its home folder will not be kept when it stops: {error}. Keep your work in a volume."
+            Event.objects.get_or_create(workload=workload, kind=NO_HOME, message=message)
+            return None
+        home.storage_class, home.check_at = str(learnt.get("storage_class", "")), timezone.now()
+        home.save()
+        Event.objects.filter(workload=workload, kind=NO_HOME).update(kind="note")
+    return _settled(home)
+
+
+def _bucket_variables(prefix: str, source: DataSource) -> dict[str, str]:
+    where = {"ENDPOINT_URL": source.endpoint, "DEFAULT_REGION": source.region}
+    keys = _s3_variables(prefix, source.credential) if source.credential else {}
+    return keys | {f"{prefix}_{name}": value for name, value in where.items() if value}
+
+
+def _s3_variables(prefix: str, credential: Credential) -> dict[str, str]:
+    return {f"{prefix}_{name.upper()}": value for name, value in credential.reveal().items()}
+
+
+def _registry_logins(credentials: list[Credential], images: list[str]) -> dict[str, dict[str, str]]:
+    """Only for the registries that its images are on."""
+    logins = {}
+    for server in map(_registry_of, images):
+        names = _DOCKER_HUB if server in _DOCKER_HUB else (server,)
+        fitting = (each for each in credentials if each.kind == Credential.Kind.REGISTRY and each.server in names)
+        if login := next(fitting, None):
+            logins["https://index.docker.io/v1/" if server in _DOCKER_HUB else server] = login.reveal()
+    return logins
+
+
+def _registry_of(image: str) -> str:
+    first, slash, _ = image.partition("/")
+    return first.lower() if slash and (first == "localhost" or "." in first or ":" in first) else _DOCKER_HUB[0]

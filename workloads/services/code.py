@@ -1,0 +1,55 @@
+"""Code that is sent for a workload, so that a change needs no new image."""
+
+import shutil
+from datetime import timedelta
+from tempfile import TemporaryFile
+
+from django.conf import settings
+from django.core.files import File
+from django.core.files.storage import default_storage
+from django.db import transaction
+from django.utils import timezone
+
+from tenants import locks
+from tenants.principal import Principal
+from tenants.services import audit
+from turnwell.errors import TooLarge, TooMany
+from turnwell.quantities import about_size
+from workloads.archives import repack
+from workloads.models import CodeArchive
+from workloads.services.intake import Intake
+from workloads.streaming import Upload
+
+UNUSED_KEPT_FOR = timedelta(days=1)
+MAX_UNUSED = 200  # of one sender
+
+
+def receive_code(principal: Principal, project_name: str, upload: Upload) -> CodeArchive:
+    project, limit = Intake(principal).project(project_name).project, settings.MAX_CODE_SIZE
+    assert principal.account
+    if upload.size > limit:
+        sizes = f"The code is {about_size(upload.size)} when packed, and the limit is {about_size(limit)}."
+        raise TooLarge(f"{sizes} Name large files in .turnwellignore, and keep data in a volume.")
+    if CodeArchive.objects.filter(sender=principal.account, workloads=None).count() >= MAX_UNUSED:
+        raise TooMany(f"You have sent {MAX_UNUSED} archives that no workload uses. They expire after a day.", 3600)
+    with TemporaryFile() as received, TemporaryFile() as packed:
+        shutil.copyfileobj(upload, received)
+        files = repack(received, packed, limit)
+        code = CodeArchive(project=project, sender=principal.account, size=packed.tell(), files=files)
+        default_storage.save(code.file, File(packed))
+    with transaction.atomic():
+        code.save()
+        audit.record(principal, "code.send", code.key, project, new={"files": files, "size": code.size})
+    return code
+
+
+def forget_unused_code() -> None:
+    unused = CodeArchive.objects.filter(workloads=None, created_at__lt=timezone.now() - UNUSED_KEPT_FOR)
+    if not unused.exists():
+        return
+    with transaction.atomic():
+        locks.lock(locks.SITE)  # so that no submission takes one up meanwhile
+        gone = list(unused)
+        CodeArchive.objects.filter(pk__in=[code.pk for code in gone]).delete()
+    for code in gone:
+        default_storage.delete(code.file)

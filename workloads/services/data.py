@@ -1,0 +1,201 @@
+"""Saving and deleting data sources. What can be tried is tried here; `running.settling` makes the changes."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.db import transaction
+from django.utils import timezone
+
+from quotas.models import Cluster
+from quotas.models.clusters import DEFAULT_CLUSTER
+from quotas.waking import SETTLE, send
+from tenants import locks
+from tenants.models import Scope
+from tenants.principal import Principal
+from tenants.roles import Permission
+from tenants.services import audit
+from tenants.services.saving import Saving, save_changes
+from turnwell.errors import Conflict, Invalid, Problems, Refusal
+from turnwell.quantities import counted, format_memory
+from workloads.backends.plans import MANY_READERS
+from workloads.backends.protocol import Rejected
+from workloads.data_entries import DataSourceEntry
+from workloads.files.buckets import Bucket, is_public
+from workloads.models import Credential, DataSource
+from workloads.running.dispatch import installation, namespace_of
+from workloads.services.catalog import item_and_scope
+from workloads.volumes import as_refusals, learnt_from, users_of, volume_plan, volumes_of
+
+Kind = DataSource.Kind
+
+ADOPTED = "claim"  # a volume that is a claim of somebody else's
+# For each sort: the fields that it needs, and those that it may have.
+FIELDS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    Kind.VOLUME: (("size",), ("storage_class", "access", "region", "labels", "path", "cluster")),
+    ADOPTED: (("claim",), ("namespace", "path", "cluster")),
+    Kind.NFS: (("server", "export"), ("path", "cluster")),
+    Kind.BUCKET: (("bucket",), ("prefix", "endpoint", "region", "credential", "create")),
+    Kind.GIT: (("repository",), ("revision", "credential", "path")),
+}
+# What says where a claim's data is.
+FIXED = "cluster", "claim", "namespace", "storage_class", "access", "region", "server", "export"
+_OF_SOME_SORT = list(dict.fromkeys(field for needed, optional in FIELDS.values() for field in (*needed, *optional)))
+
+
+def sort_of(source: DataSource) -> str:
+    return ADOPTED if source.claim else source.kind
+
+
+@transaction.atomic
+def save_data_source(principal: Principal, entry: DataSourceEntry, saving: Saving) -> DataSource:
+    source, scope = item_and_scope(principal, DataSource.objects.all(), entry, saving)
+    if source.home_of_id:
+        raise Conflict("A home folder goes with its workspace, and cannot be changed.")
+    is_new = source.pk is None
+    if not is_new and entry.kind not in (None, source.kind):
+        raise Invalid.at("kind", "A data source's kind never changes. Make another.")
+    kind = source.kind or entry.kind or Kind.VOLUME.value
+    sort = (ADOPTED if entry.claim and kind == Kind.VOLUME else kind) if is_new else sort_of(source)
+    if sort in (ADOPTED, Kind.NFS):
+        principal.require_administrator("adopt a claim" if sort == ADOPTED else "define an NFS share")
+    values = _values(entry, source, scope, sort) | {"kind": kind, "scope": scope}
+    endpoint = source.endpoint
+    if not is_new and scope != source.scope and any(scope.pk not in each.project.lineage for each in users_of(source)):
+        raise Conflict(f"Workloads outside {scope.label} use {source.name}. Let those end, or cancel them.")
+    if not save_changes(principal, source, values, scope):
+        return source
+    learnt: dict[str, Any] = {"state": DataSource.State.READY}
+    if source.is_claim:
+        learnt = _try_claim(source)
+    elif source.kind == Kind.BUCKET and source.endpoint != endpoint:
+        learnt["is_vouched_for"] = source.is_vouched_for = _is_vouched_for(principal, source)
+    if not source.is_claim and not check_credential(source):
+        learnt["state"] = DataSource.State.PENDING
+    _settle_soon(source, **learnt)
+    return source
+
+
+@transaction.atomic
+def delete_data_source(principal: Principal, source: DataSource, *, erase: bool = False) -> None:
+    """Without `erase`, its data stays where it is."""
+    if source.home_of_id:
+        raise Conflict("A home folder goes with its workspace. Delete that.")
+    principal.require(Permission.MANAGE_CATALOG, source.scope)
+    if sort_of(source) in (ADOPTED, Kind.NFS):
+        principal.require_administrator("delete what only they can define")
+    if erase and not source.is_erasable:
+        raise Invalid.at("erase", "Turnwell erases only the volumes that it has made.")
+    locks.lock(locks.SITE)
+    if users := users_of(source).count():
+        unfinished = f"{counted(users, 'workload')} that did not end yet, paused ones included"
+        raise Conflict(f"{source.name} is in use by {unfinished}. Let those end, or cancel them.")
+    audit.record(principal, "data-source.delete", source.name, source.scope, new={"erase": erase})
+    remove(source, erase=erase)
+
+
+def remove(source: DataSource, *, erase: bool) -> None:
+    if source.is_claim:  # its name is free at once, though the cluster may take a while
+        _settle_soon(source, state=DataSource.State.REMOVING, erase=erase, name=f"-{source.key}")
+    else:
+        source.delete()
+
+
+def check_credential(source: DataSource) -> bool:
+    """Tries a bucket's keys. Returns False for a bucket that has yet to be made."""
+    credential = source.credential
+    if credential and credential.scope_id not in source.scope.lineage:
+        raise Invalid.at("credential", f"{credential.name} is not available in all of {source.scope.label}.")
+    if source.kind == Kind.GIT:
+        if credential and urlsplit(source.repository).netloc.lower() != credential.server:
+            raise Invalid.at("credential", f"{credential.name} is for {credential.server}, and is sent nowhere else.")
+        return True
+    if not credential and (source.create or not source.read_only):
+        raise Invalid.at("credential", "Name the S3 keys. Only a public bucket that is read-only can do without.")
+    try:
+        exists = Bucket(source).exists()
+    except Refusal as refusal:
+        raise Invalid.at("", refusal.detail) from None
+    if not exists and not source.create:
+        raise Invalid.at("bucket", f"There is no bucket {source.bucket} there. To have it made, set `create`.")
+    return exists
+
+
+def _values(entry: DataSourceEntry, source: DataSource, scope: Scope, sort: str) -> dict[str, Any]:
+    problems, (needed, optional), is_new = Problems(), FIELDS[sort], source.pk is None
+    values = entry.given("title", "read_only", *needed, *optional)
+    for field in _OF_SOME_SORT:
+        if field not in (*needed, *optional) and getattr(entry, field):
+            has_no = "An adopted claim has its own" if sort == ADOPTED else f"A data source of kind {sort} has no"
+            problems.add(field, f"{has_no} {field}. Leave it out.")
+        if field in needed and not values.get(field, getattr(source, field)):
+            problems.add(field, "This field is required.")
+    if sort == Kind.VOLUME and entry.access == MANY_READERS:
+        problems.add("access", "Nothing could ever be written to it. Choose ReadWriteMany, and set read_only later.")
+    problems.refuse()
+    if entry.credential:
+        rows = Credential.objects.filter(owner=None, scope__in=scope.lineage)
+        kind = Credential.Kind.S3 if sort == Kind.BUCKET else Credential.Kind.GIT
+        values["credential"] = rows.filter(kind=kind).resolve(entry.credential, "credential", f"{kind} credential")
+    if sort in (Kind.BUCKET, Kind.GIT):
+        return values
+    if entry.cluster or is_new:
+        values["cluster"] = Cluster.objects.all().resolve(entry.cluster or DEFAULT_CLUSTER, "cluster")
+    if is_new:
+        return values | _namespace_for(entry, scope)
+    for field in FIXED:
+        if (value := values.pop(field, None)) and value != getattr(source, field):
+            problems.add(field, "That never changes, since it says where the data is. Make another data source.")
+    if entry.size and source.size and entry.size < source.size:
+        problems.add("size", f"A volume can only grow. It has {format_memory(source.size)} now.")
+    problems.refuse()
+    return values
+
+
+def _namespace_for(entry: DataSourceEntry, scope: Scope) -> dict[str, Any]:
+    """A project's own claims are in its namespace. The others are in one that runs no workloads."""
+    key = installation()
+    own = namespace_of(scope, key) if scope.kind == Scope.Kind.PROJECT else ""
+    if entry.claim and not (entry.namespace or scope.namespace):
+        raise Invalid.at("namespace", "Name the namespace that the claim is in.")
+    namespace = entry.namespace or own or f"tw-{key}-data"
+    projects = (each for each in Scope.objects.projects() if namespace_of(each, key) == namespace)
+    return {"namespace": namespace, "made_in": scope if namespace == own else next(projects, None)}
+
+
+def _try_claim(source: DataSource) -> dict[str, Any]:
+    same = DataSource.objects.filter(cluster=source.cluster, namespace=source.namespace).exclude(pk=source.pk)
+    for other in same if source.claim else ():
+        if source.claim in (other.claim, f"tw-{installation()}-{other.key}") and other.state != other.State.REMOVING:
+            raise Invalid.at("claim", f"That claim is data source {other.name} already.")
+    with as_refusals("The volume could not be checked in its cluster"):
+        try:
+            status = volumes_of(source).check(volume_plan(source))
+        except Rejected as error:
+            field = "claim" if source.claim else "size" if source.is_bound else "storage_class"
+            raise Invalid.at(
+                "" if source.kind == Kind.NFS else field, f"{str(error)[0].upper()}{str(error)[1:]}."
+            ) from None
+    adopted = {"size": status.size, "read_only": source.read_only or status.access == MANY_READERS}
+    return learnt_from(status) | (adopted if source.claim else {})
+
+
+def _is_vouched_for(principal: Principal, source: DataSource) -> bool:
+    """The portal calls an endpoint from inside the organisation's network."""
+    if principal.is_administrator or not source.endpoint:
+        return principal.is_administrator
+    if DataSource.objects.filter(endpoint=source.endpoint, is_vouched_for=True).exclude(pk=source.pk).exists():
+        return True
+    if not is_public(source.endpoint):
+        raise Invalid.at(
+            "endpoint",
+            "That is not a public https address. Once a site administrator has added a bucket there, others can.",
+        )
+    return False
+
+
+def _settle_soon(source: DataSource, **values: Any) -> None:
+    now = timezone.now()
+    for field, value in (values := values | {"changed_at": now, "check_at": now}).items():
+        setattr(source, field, value)
+    source.save(update_fields=list(values))
+    transaction.on_commit(lambda: send(SETTLE, source.pk))

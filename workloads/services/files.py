@@ -1,0 +1,79 @@
+"""What people do to the files of a volume or a bucket. Each change is in the audit log."""
+
+from collections.abc import Iterator
+
+from django.conf import settings
+from django.db import transaction
+
+from tenants.principal import Principal
+from tenants.roles import Permission
+from tenants.services import audit
+from turnwell.errors import Conflict, Forbidden, Invalid, TooLarge
+from turnwell.quantities import about_size
+from workloads.files.buckets import Bucket
+from workloads.files.protocol import Listing, Store
+from workloads.files.volumes import Volume
+from workloads.models import DataSource
+from workloads.streaming import Upload
+
+
+def may_open(principal: Principal, source: DataSource) -> bool:
+    """Whoever could mount it in a workload, and whoever manages it."""
+    manages = not source.home_of_id and principal.can(Permission.MANAGE_CATALOG, source.scope)
+    return manages or principal.can_within(Permission.SUBMIT, source.scope)
+
+
+def list_files(principal: Principal, source: DataSource, path: str, cursor: str = "") -> Listing:
+    return _store(principal, source).list(path, cursor)
+
+
+def read_file(
+    principal: Principal, source: DataSource, path: str, limit: int | None = None
+) -> tuple[int, Iterator[bytes]]:
+    return _store(principal, source).read(_named(path), limit)
+
+
+def write_file(principal: Principal, source: DataSource, path: str, upload: Upload, *, overwrite: bool) -> None:
+    store = _store(principal, source, to_change=True)
+    if upload.size > settings.MAX_UPLOAD_SIZE:
+        raise TooLarge(f"An upload can be {about_size(settings.MAX_UPLOAD_SIZE)} at most. Fetch it from a workload.")
+    store.write(_named(path), upload, overwrite=overwrite)
+    _record(principal, source, "upload", path=path, size=upload.size)
+
+
+def make_folder(principal: Principal, source: DataSource, path: str) -> None:
+    _store(principal, source, to_change=True).make_folder(_named(path))
+    _record(principal, source, "make-folder", path=path)
+
+
+def rename_file(principal: Principal, source: DataSource, path: str, to: str) -> None:
+    _store(principal, source, to_change=True).rename(_named(path), _named(to, "to"))
+    _record(principal, source, "rename", path=path, to=to)
+
+
+def delete_file(principal: Principal, source: DataSource, path: str, *, recursive: bool) -> None:
+    _store(principal, source, to_change=True).delete(_named(path), recursive=recursive)
+    _record(principal, source, "delete", path=path)
+
+
+def _store(principal: Principal, source: DataSource, *, to_change: bool = False) -> Store:
+    if not may_open(principal, source):
+        raise Forbidden(f"Only those who may submit workloads with {source.name} may open it.", place=source.scope)
+    if source.kind == DataSource.Kind.GIT:
+        raise Conflict(f"{source.name} is a Git repository. Its files are at {source.repository}.")
+    if to_change and source.read_only:
+        raise Forbidden(f"{source.name} is read-only.", place=source.scope)
+    if source.state == DataSource.State.FAILED:
+        raise Conflict(f"{source.name} cannot be used: {source.note}.")
+    return Volume(source) if source.is_claim else Bucket(source)
+
+
+def _named(path: str, field: str = "path") -> str:
+    if not path:
+        raise Invalid.at(field, "Name a file or a folder.")
+    return path
+
+
+@transaction.atomic
+def _record(principal: Principal, source: DataSource, action: str, **details: object) -> None:
+    audit.record(principal, f"file.{action}", source.name, source.scope, new=details)

@@ -1,0 +1,77 @@
+"""What a request brings with it: code, data sources and credentials."""
+
+from functools import cache
+
+from tenants.models import Scope
+from tenants.principal import Principal
+from turnwell.errors import Invalid, Problems
+from workloads.backends.plans import CODE_FOLDER, HOME_FOLDER, MPI
+from workloads.entries import MountEntry, WorkloadEntry
+from workloads.models import CodeArchive, Credential, DataSource, Workload
+
+
+class Provisions:
+    def __init__(self, principal: Principal, project: Scope) -> None:
+        assert principal.account
+        sources = DataSource.objects.usable_in(project)
+        credentials = Credential.objects.usable_by(principal.account, project)
+        self._source = cache(lambda name: sources.resolve(name, ""))
+        self._credential = cache(lambda name: credentials.resolve(name, ""))
+        self._code = cache(lambda key: CodeArchive.objects.filter(project=project, key=key).first())
+
+    def fill_in(self, workload: Workload, entry: WorkloadEntry) -> int | None:
+        """Returns the cluster that its volumes are in."""
+        problems, clusters = Problems(), set()
+        if entry.code:
+            workload.code = self._code(entry.code)
+            if not workload.code:
+                problems.add(
+                    "code", "No code with that id was sent for this project, or it has expired. Send it again."
+                )
+        taken = {CODE_FOLDER: "its code"} if entry.code else {}
+        for index, mount in enumerate(entry.data):
+            with problems.under(f"data.{index}"):
+                source = self._source(mount.source)
+                path = _check_mount(workload, entry, mount, source, taken)
+                workload.data.append({"source": source.name, "path": path, "read_only": mount.read_only})
+                clusters |= {source.cluster_id} - {None}
+        if len(clusters) > 1:
+            problems.add("data", "These volumes are in different clusters, and a workload runs in one.")
+        for index, name in enumerate(dict.fromkeys(entry.credentials)):
+            with problems.under(f"credentials.{index}"):
+                if (credential := self._credential(name)).kind not in (Credential.Kind.ENV, Credential.Kind.S3):
+                    raise Invalid.at("", f"{credential.name} is a login. It is used without being named; leave it out.")
+                workload.credentials.append(credential.name)
+        problems.refuse()
+        return next(iter(clusters), None)
+
+
+def _check_mount(
+    workload: Workload, entry: WorkloadEntry, mount: MountEntry, source: DataSource, taken: dict[str, str]
+) -> str:
+    """Returns its path, and adds that to `taken`."""
+    if any(each["source"] == source.name for each in workload.data):
+        raise Invalid.at("", f"{source.name} is named twice.")
+    if source.state == DataSource.State.FAILED:
+        raise Invalid.at("", f"{source.name} cannot be used: {source.note}.")
+    if source.is_for_one_node and (entry.workers > 1 or entry.framework == MPI):
+        raise Invalid.at(
+            "",
+            f"{source.name} is ReadWriteOnce, so only one node can mount it, and this workload can span several. "
+            "Use a ReadWriteMany volume, or one worker.",
+        )
+    if source.kind == DataSource.Kind.BUCKET:
+        if mount.path or mount.read_only:
+            raise Invalid.at("", "A bucket is not mounted: its address and keys are variables. Give only its name.")
+        return ""
+    path = mount.path or source.default_path
+    home = workload.env.get("HOME", HOME_FOLDER) if workload.is_workspace else ""
+    if f"{home}/".startswith(f"{path}/"):
+        raise Invalid.at("path", f"{path} would hide the home folder, {home}. Choose another path.")
+    for other, holder in taken.items():
+        if f"{path}/".startswith(f"{other}/") or f"{other}/".startswith(f"{path}/"):
+            raise Invalid.at(
+                "path", f"{path} clashes with {other}, where {holder} is. Write {source.name}:/other/path."
+            )
+    taken[path] = source.name
+    return path

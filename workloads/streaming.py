@@ -1,0 +1,58 @@
+"""Bodies that pass through the portal a piece at a time, in either direction."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.core.handlers.asgi import ASGIRequest
+from django.db import connection
+from django.http import HttpRequest, StreamingHttpResponse
+
+from turnwell.errors import Invalid
+
+ARRIVING = "turnwell.body"  # in the ASGI scope of an upload: a function that waits for its next piece
+
+
+class Upload:
+    """A request's body, as a file that is as long as was announced or else raises."""
+
+    def __init__(self, request: HttpRequest) -> None:
+        length = request.headers.get("Content-Length", "")
+        if not (length.isascii() and length.isdecimal() and len(length) < 19):
+            raise Invalid.at("", "Send the file as the body, with a Content-Length.")
+        self.size = self._left = int(length)
+        self._request, self._pending = request, bytearray()
+        self._next: Callable[[], bytes] = getattr(request, "scope", {}).get(ARRIVING) or (lambda: request.read(2**18))
+
+    def read(self, size: int = -1) -> bytes:
+        wanted = self._left if size < 0 else min(size, self._left)
+        _release_database(self._request)
+        while len(self._pending) < wanted:
+            if not (piece := self._next()):
+                raise Invalid.at("", "The upload broke off, so nothing was saved.")
+            self._pending += piece
+        data = bytes(memoryview(self._pending)[:wanted])
+        del self._pending[:wanted]
+        self._left -= wanted
+        return data
+
+
+def streamed(request: HttpRequest, chunks: Iterator[bytes], content_type: str, headers: Any) -> StreamingHttpResponse:
+    _release_database(request)
+    # Under ASGI, Django would read an ordinary iterator to its end before sending anything.
+    content = _one_at_a_time(chunks) if isinstance(request, ASGIRequest) else chunks
+    return StreamingHttpResponse(content, content_type=content_type, headers={"Cache-Control": "no-store", **headers})
+
+
+def _release_database(request: HttpRequest) -> None:
+    """A slow transfer must not keep one of the pool's few connections."""
+    if isinstance(request, ASGIRequest) and not connection.in_atomic_block:
+        connection.close()
+
+
+async def _one_at_a_time(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+    try:
+        while (chunk := await sync_to_async(lambda: next(chunks, None))()) is not None:
+            yield chunk
+    finally:
+        await sync_to_async(getattr(chunks, "close", lambda: None))()

@@ -1,0 +1,83 @@
+"""What a backend is told about a volume, and where volumes are in use."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.conf import settings
+from django.db.models import QuerySet
+
+from quotas.fabric import level_for
+from quotas.models import Pool
+from turnwell.errors import Conflict, Unavailable
+from workloads.backends.plans import VolumePlan
+from workloads.backends.protocol import BackendError, Rejected, Volumes, VolumeStatus
+from workloads.models import Attempt, DataSource, Workload
+from workloads.running.dispatch import backend_of, installation
+
+
+def volumes_of(source: DataSource) -> Volumes:
+    assert source.cluster
+    return backend_of(source.cluster).volumes
+
+
+def volume_plan(source: DataSource) -> VolumePlan:
+    assert source.cluster_id
+    pools = Pool.objects.filter(cluster=source.cluster_id).values_list("tolerations", flat=True)
+    return VolumePlan(
+        key=source.key,
+        namespace=source.namespace,
+        adopted=source.claim,
+        was_bound=source.is_bound,
+        nfs=(source.server, source.export) if source.kind == DataSource.Kind.NFS else None,
+        size=source.size,
+        access=source.access,
+        storage_class=source.storage_class,
+        region=source.region,
+        labels=source.labels,
+        read_only=source.read_only,
+        owns_namespace=source.namespace.startswith(f"tw-{installation()}-"),
+        pod_security=level_for(source.made_in, source.cluster_id) if source.made_in else "baseline",
+        must_bind=source.made_in_id != source.scope_id,
+        node=_node_of(source),
+        tolerations=tuple(toleration for tolerations in pools for toleration in tolerations),
+        helper_image=settings.HELPER_IMAGE,
+    )
+
+
+def learnt_from(status: VolumeStatus) -> dict[str, object]:
+    """The fields of a data source that its cluster has the last word on."""
+    facts = {"access": status.access, "storage_class": status.storage_class, "is_bound": status.is_bound}
+    state = DataSource.State.READY if status.is_bound else DataSource.State.PENDING
+    known = {name: value for name, value in facts.items() if value}
+    return known | {"state": state, "note": status.note, "terms": list(status.terms)}
+
+
+def attachments() -> dict[str, str]:
+    """The node of every source that an attempt holds. It matters for those that only one node can have."""
+    live = Attempt.objects.filter(ended_at=None).exclude(workload__data=[]).order_by()
+    return {mount["source"]: nodes[0] for data, nodes in live.values_list("workload__data", "nodes") for mount in data}
+
+
+def users_of(source: DataSource) -> QuerySet[Workload]:
+    """The workloads that have not ended, paused ones included."""
+    unfinished = Workload.objects.filter(ended_at=None)
+    if source.home_of_id:
+        return unfinished.filter(pk=source.home_of_id)
+    rows = unfinished.exclude(data=[]).values_list("pk", "data")
+    return unfinished.filter(pk__in=[pk for pk, data in rows if any(mount["source"] == source.name for mount in data)])
+
+
+@contextmanager
+def as_refusals(subject: str) -> Iterator[None]:
+    """For a backend's call that somebody is waiting for. `subject` starts the sentence."""
+    try:
+        yield
+    except BackendError as error:
+        raise (Conflict if isinstance(error, Rejected) else Unavailable)(f"{subject}: {error}.") from None
+
+
+def _node_of(source: DataSource) -> str:
+    if source.home_of:
+        attempt = source.home_of.attempts.filter(ended_at=None).first()
+        return attempt.nodes[0] if attempt else ""
+    return attachments().get(source.name, "") if source.is_for_one_node else ""
