@@ -18,6 +18,7 @@ from tenants.principal import Principal
 from tests.support.cast import SITE, Caller
 from tests.support.cluster import Cluster, PretendNodes
 from tests.support.portals import Demo
+from tests.support.storage import s3_server
 from tests.support.waiting import service
 from tests.support.workers import Workers
 from turnwell.documents import read_document
@@ -117,6 +118,12 @@ def chromium():
         browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
         yield browser
         browser.close()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 
 import httpx
 import pytest
@@ -52,8 +53,11 @@ def test_an_installed_package_needs_no_checkout(source, tmp_path, way):
     if way == "wheel":
         call(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", source)
         [package] = (tmp_path / "dist").glob("*.whl")
-    call(sys.executable, "-m", "venv", tmp_path / "env")
-    call(tmp_path / "env/bin/pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", package)
+    # The libraries are borrowed from this environment, without its link to the checkout. bin/start installs them all.
+    call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
+    [libraries] = (tmp_path / "env").glob("lib/python*/site-packages")
+    (libraries / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    call(tmp_path / "env/bin/python", "-m", "pip", "install", "--no-deps", "--ignore-installed", package)
     shutil.rmtree(source)
     with Demo(tmp_path, [tmp_path / "env/bin/turnwell"]) as demo:
         runs_a_workload_and_serves_its_pages(demo.start())
@@ -61,6 +65,6 @@ def test_an_installed_package_needs_no_checkout(source, tmp_path, way):
 
 def test_bin_start_goes_from_a_bare_clone_to_a_running_portal(source, tmp_path):
     # The helper names the command, which bin/start supplies itself.
-    with Demo(tmp_path, ["sh", "-c", f'shift; exec {source}/bin/start "$@"', "sh"]) as demo:
+    with Demo(tmp_path, ["sh", "-c", f'shift; exec {source}/bin/start "$@"', "sh"], PIP_COMPILE="false") as demo:
         runs_a_workload_and_serves_its_pages(demo.start(seconds=600))
     assert call("git", "status", "--porcelain", cwd=source) == ""

@@ -1,6 +1,7 @@
 import json
 import re
 import time
+from unittest.mock import Mock
 
 import pytest
 from django.conf import settings
@@ -13,6 +14,10 @@ from tenants.sessions import SIGNED_IN_AT
 from tests.portal.who_may import ANYONE, API, PAGES
 from tests.support.cast import Caller
 from tests.support.providers import certificate
+from workloads.backends.protocol import ClusterAccess
+from workloads.files.protocol import Listing
+from workloads.models import Credential
+from workloads.services import code, files, viewers
 
 BROWSER = Client()
 METHODS = "GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"
@@ -26,14 +31,25 @@ def routes(patterns, prefix=""):
 
 
 @pytest.fixture
-def things(cast):
+def things(cast, workers, monkeypatch):
+    # What lies behind the checks cannot be rolled back, so it is replaced.
+    store = Mock(list=lambda *_: Listing([]), read=lambda *_: (0, iter(())))
+    monkeypatch.setattr(files, "Volume", lambda source: store)
+    monkeypatch.setattr(code, "repack", lambda *_: 1)
+    monkeypatch.setattr(viewers, "settings", Mock(LOCAL_BACKEND=False))
+    cluster = Mock(**{"viewers.admit.return_value": ClusterAccess("https://cluster.example", "", "token")})
+    monkeypatch.setattr(viewers, "kubernetes_backend", lambda _: cluster)
+    running = cast.owner.submit(kind="workspace", port=8888)
+    workers.until(running, "running")
+    cast.lead.expect(201, "POST", "credentials/", {"name": "own", "project": "llm", "kind": "ngc", "password": "x"})
     saml = {"kind": "saml", "issuer": "urn:x", "sso_url": "https://x.example", "certificate": certificate("real")}
     cast.admin.apply(
         access={"passwords": True},
         departments=[{"name": "research", "quota": {"h100": {"guaranteed": 13}}}],
         providers=[{"name": "partner", "domains": ["partner.example"], **saml}],
         roles=[{"name": "custom"}],
-        **{kind: [{"name": "own", "project": "llm"}] for kind in ("environments", "presets")},
+        **{kind: [{"name": "own", "project": "llm"}] for kind in ("environments", "presets", "templates")},
+        data_sources=[{"name": "own", "project": "llm", "size": "1Gi"}],
     )
     cast.admin.expect(201, "POST", "secrets/", {"name": "kept", "value": "x"})
     cast.lead.expect(201, "POST", "service-accounts/", {"name": "robot", "role": "viewer", "project": "llm"})
@@ -47,6 +63,8 @@ def things(cast):
     login = Caller("").expect(201, "POST", "login/")
     more = {"project": "llm", "pool": "h100", "more": 1, "justification": "Why not"}
     return workloads | {
+        "running": running,
+        "credential": Credential.objects.get().pk,
         "more": cast.lead.expect(201, "POST", "quota-requests/", more)["id"],
         "grant": Grant.objects.get(account=cast.viewer.account).pk,
         "person": cast.viewer.account.pk,
@@ -90,7 +108,9 @@ def test_every_route_lets_in_exactly_those_whom_the_table_names(cast, things):
             allowed, body = rule if isinstance(rule, tuple) else (rule, None)
             for name, value in things.items():
                 body = json.loads(json.dumps(body).replace(f"{{{name}}}", str(value)))
-            for name, caller in callers.items():
+            # A method that the route does not have is tried by the two extremes.
+            for name in callers if method in row or as_get else ("admin", "nobody"):
+                caller = callers[name]
                 with transaction.atomic():
                     answer = call(caller, method, template.format(**things), body)
                     status, changed = answer.status_code, changes.count() != before

@@ -97,6 +97,13 @@ class Caller:
     def log(self, key, query=""):
         return b"".join(self.call("GET", f"workloads/{key}/logs/?{query}").streaming_content).decode()
 
+    def upload(self, path, content, method="PUT"):
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Length": str(len(content))}
+        return _API_CLIENT.generic(method, f"/api/v1/{path}", content, "application/octet-stream", headers=headers)
+
+    def download(self, path):
+        return b"".join(self.call("GET", path).streaming_content)
+
     def timeline(self, key):
         return [event["message"] for event in reversed(self.get(f"workloads/{key}/events/")["results"])]
 

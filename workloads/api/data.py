@@ -53,7 +53,7 @@ class DataSourceSerializer(NamedSerializer, ScopedSerializer):
 
 class CredentialSerializer(NamedSerializer, ScopedSerializer):
     kind = serializers.CharField()
-    personal = serializers.BooleanField(source="owner_id")
+    personal = serializers.BooleanField(source="is_personal")
     server = serializers.CharField()
     variables = words()
     changed_at = serializers.DateTimeField()

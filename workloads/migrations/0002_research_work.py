@@ -3,10 +3,11 @@
 import django.db.models.deletion
 import django.db.models.functions.text
 import django.utils.timezone
-import tenants.models.installation
-import tenants.models.quantities
 from django.conf import settings
 from django.db import migrations, models
+
+import tenants.models.installation
+import tenants.models.quantities
 
 
 class Migration(migrations.Migration):

@@ -50,5 +50,9 @@ class Credential(Named):
             unique_name("personal_credential", "owner"),
         ]
 
+    @property
+    def is_personal(self) -> bool:
+        return self.owner_id is not None
+
     def reveal(self) -> dict[str, str]:
         return json.loads(decrypt(self.sealed)) if self.sealed else {}

@@ -4,8 +4,8 @@ import pytest
 from quotas.scheduler.resources import Resources
 from tests.support.waiting import eventually
 from workloads.backends.local.backend import LocalBackend
-from workloads.backends.protocol import Denied, Phase, Trouble
 from workloads.backends.plans import Plan
+from workloads.backends.protocol import Denied, Phase, Trouble
 
 
 @pytest.fixture

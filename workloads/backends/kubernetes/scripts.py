@@ -34,8 +34,11 @@ _PASSWD = f"""\
 _NEEDS_TAR = """\
 command -v tar >/dev/null || fail "its image has no tar, which unpacks the code that was sent"
 """
+# A line through the pipe wakes it at once. Where the image cannot make one, it looks every second.
 _AWAIT = f"""\
-until [ -e {SCRATCH}/go ]; do sleep 1; done
+mkfifo {SCRATCH}/wake 2>/dev/null || true
+exec 3<>{SCRATCH}/wake
+until [ -e {SCRATCH}/go ]; do read -r line <&3 || sleep 1; done
 """
 _UNPACK = f"""\
 said=$(tar -xzmof {_ARCHIVE} -C {CODE_FOLDER} 2>&1) || fail "its code could not be unpacked: $said"
@@ -55,7 +58,7 @@ def prepare(plan: Plan, *, is_launcher: bool) -> str:
 def go(plan: Plan) -> str:
     """Takes the code on standard input. An archive that breaks off starts nothing."""
     receive = plan.code and f"cat >{_ARCHIVE} && [ $(wc -c <{_ARCHIVE}) -eq {plan.code.size} ] && "
-    return f"[ -e {SCRATCH}/go ] || {{ {receive or ''}: >{SCRATCH}/go; }}"
+    return f"[ -e {SCRATCH}/go ] || {{ {receive or ''}: >{SCRATCH}/go; }}; echo 1<>{SCRATCH}/wake"
 
 
 def reach_workers(hostfile: str, seconds: int) -> str:

@@ -64,8 +64,8 @@ class KubernetesVolumes:
             seen = self._status(self.api.call("PATCH", path_of(_CLAIMS, claim), growth))
         if claim and not volume.adopted:
             self._relabel(volume, claim)
-        if not seen.is_bound and volume.must_bind:
-            self.helpers.start(volume)  # some classes wait for a first pod
+        if not seen.is_bound and volume.must_bind and self._waits_for_a_pod(seen.storage_class):
+            self.helpers.start(volume)
         return seen if claim else replace(seen, note="its storage is being made")
 
     def share(self, volume: VolumePlan, namespace: str) -> None:
@@ -151,6 +151,9 @@ class KubernetesVolumes:
             return found
         lacks = f"no storage class {name}" if name else "no default storage class"
         raise Rejected(f"the cluster has {lacks}. {suggest(name, classes)}".rstrip("."))
+
+    def _waits_for_a_pod(self, storage_class: str) -> bool:
+        return bool(storage_class) and self._class(storage_class).get("volumeBindingMode") == "WaitForFirstConsumer"
 
     def _should_grow(self, volume: VolumePlan, claim: Json) -> bool:
         return not volume.adopted and (volume.size or 0) > _bytes(claim["spec"]["resources"]["requests"])
