@@ -10,7 +10,7 @@ from tests.support.cluster import GPU, IMAGE
 from tests.support.portals import Production, new_database
 from tests.support.waiting import eventually
 
-pytestmark = [pytest.mark.cluster, pytest.mark.postgres]
+pytestmark = [pytest.mark.cluster, pytest.mark.nodes, pytest.mark.postgres]
 
 PATIENCE = 240
 HOST = "kubernetes.io/hostname"

@@ -15,7 +15,7 @@ from tests.support.storage import Provisioner, git_server
 from tests.support.visitors import TOOL, Visitor, person
 from tests.support.waiting import eventually, service
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.nodes]
 
 PATIENCE = 420
 HOST = "10.78.0.2"  # this machine, as pods see it
@@ -156,7 +156,7 @@ def test_d1_d2_d3_open_mpi_5_reaches_a_late_worker_without_root_or_capabilities(
     finally:
         portal.admin.apply(pools=[{"name": "h100", "pod_security": None}])
     assert "(Open MPI) 5." in researcher.log(key)
-    results = sorted(researcher.log(key, "search=RESULT").splitlines())
+    results = sorted(researcher.log(key, "search=capeff").splitlines())
     assert results == [f"result {rank} {rank} 1000 CapEff: 0000000000000000" for rank in (0, 1)]
 
 
@@ -164,7 +164,7 @@ def test_d2_d3_a_worker_that_never_answers_is_named_and_so_is_an_image_without_s
     make_volume(portal, storage, "empty", "--size", "1Gi")
     portal.admin.apply(pools=[{"name": "h100", "gang_timeout": "5s"}])
     try:
-        one = {"workers": 1, "resources": SMALL}
+        one = {"workers": 1}  # and each on a node of its own
         silent = mpi(researcher, "mpirun true", command="sleep 999", **one)
         without = mpi(researcher, "mpirun true", data="empty:/usr/sbin", **one)
         assert (

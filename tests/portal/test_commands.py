@@ -20,6 +20,8 @@ PRODUCTION = {
     "TURNWELL_DATA_DIR": "data",
 }
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("name", "value"),

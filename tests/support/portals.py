@@ -55,7 +55,7 @@ class RemoteCaller(Caller):
             assert reason in workload["reason"]
             return workload
 
-        return eventually(look, seconds, every=0.2)
+        return eventually(look, seconds, every=0.4)
 
     def service_account(self, role, **where):
         body = {"name": f"{role}-{secrets.token_hex(3)}", "role": role, **where}

@@ -15,6 +15,8 @@ import httpx
 from tests.support.waiting import eventually, free_port, service
 from workloads.backends.protocol import BackendError
 
+REAL_NODES = {"key": "kubernetes.io/hostname", "operator": "In", "values": ["node-1", "node-2"]}
+
 
 class Provisioner:
     """The test cluster has none. This one backs each claim of its class with a folder that both nodes share."""
@@ -42,6 +44,7 @@ class Provisioner:
                     self.folder(claim).chmod(0o777)
                     volume = {
                         "hostPath": {"path": f"/shared/{metadata['uid']}"},
+                        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [REAL_NODES]}]}},
                         "capacity": spec["resources"]["requests"],
                         "claimRef": {key: metadata[key] for key in ("name", "namespace", "uid")},
                         "persistentVolumeReclaimPolicy": "Delete",

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from quotas.scheduler.resources import Resources
 from workloads.backends.kubernetes import logs, manifests, nodes, status
-from workloads.backends.plans import Plan
+from workloads.backends.plans import Mount, Plan, Supplies, VolumePlan
 from workloads.backends.protocol import Trouble
 
 
@@ -108,3 +108,18 @@ def test_a_log_is_resumed_exactly_from_a_whole_second(script):
             read()
     read()
     assert copied.decode() == "".join(text for _, text in written)
+
+
+def test_n2_volumes_are_not_re_owned_at_each_start_and_a_slow_mount_is_shown_and_waited_for():
+    own, adopted = VolumePlan("own", "ns"), VolumePlan("theirs", "ns", adopted="old")
+    spec = pod_for(0, supplies=Supplies((Mount("a", "/a", own),)))
+    assert (spec["securityContext"]["fsGroup"], spec["securityContext"]["fsGroupChangePolicy"]) == (
+        1000,
+        "OnRootMismatch",
+    )
+    assert "fsGroup" not in pod_for(0, supplies=Supplies((Mount("a", "/a", adopted),), own))["securityContext"]
+    waiting = {"name": "main", "state": {"waiting": {"reason": "ContainerCreating"}}}
+    pod = {"metadata": {}, "spec": spec, "status": {"phase": "Pending", "containerStatuses": [waiting]}}
+    event = {"reason": "FailedMount", "message": "timed out waiting", "lastTimestamp": "2020-01-01T10:00:00Z"}
+    worker = status.worker_status(pod, lambda _: [event])
+    assert (worker.trouble, worker.message) == (None, "it waits for a volume to be mounted: timed out waiting")

@@ -1,0 +1,19 @@
+import pytest
+from django.core.management import call_command
+
+pytestmark = pytest.mark.slow
+
+
+def test_work_that_was_stored_by_the_first_release_carries_on(cast, workers):
+    paused, gang = cast.owner.submit(kind="workspace"), cast.owner.submit(2, workers=2)
+    cast.owner.act("pause", paused)
+    workers.until(gang, "running")
+    before = cast.admin.get("workloads/")
+    for app in "workloads", "quotas":
+        call_command("migrate", app, "0001", verbosity=0)
+    call_command("migrate", verbosity=0)
+    assert cast.admin.get("workloads/") == before
+    cast.owner.act("resume", paused)
+    workers.until(paused, "running")
+    workers.until(gang, "running")
+    call_command("makemigrations", "--check", "--dry-run", verbosity=0)
