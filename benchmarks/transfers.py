@@ -2,7 +2,8 @@
 
 .venv/bin/python benchmarks/transfers.py [--mib 1024] [--endpoint URL] [--storage-class C --image I --kubeconfig FILE]
 
-With an endpoint, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY must hold its keys. With a kubeconfig, the volume is a claim.
+With an endpoint, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY must hold its keys.
+With a kubeconfig, the volume is a claim.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """The ASGI application. Django must be set up before this is imported."""
 
 import asyncio
+import contextvars
 import re
 from typing import Any
 
@@ -39,11 +40,14 @@ async def _with_body_on_demand(scope: Any, receive: Any, send: Any) -> None:
     """Django would store the whole body before it asks who sends it. So it is shown none, and the view pulls."""
     loop, messages = asyncio.get_running_loop(), asyncio.Queue[Any]()
     messages.put_nowait({"type": "http.request"})
+    # The connection keeps the context in which it was last read, and the view's must not reach its next request.
+    context = contextvars.copy_context()
 
     def next_piece() -> bytes:
         while True:
             try:
-                message = asyncio.run_coroutine_threadsafe(asyncio.wait_for(receive(), STALL_SECONDS), loop).result()
+                arriving = asyncio.wait_for(receive(), STALL_SECONDS)
+                message = context.run(asyncio.run_coroutine_threadsafe, arriving, loop).result()
             except TimeoutError:
                 return b""
             if message.get("body") or not message.get("more_body"):

@@ -11,7 +11,7 @@ from turnwell.errors import Invalid, Refusal
 
 # In each folder, as Git reads them. A later file has the last word, so `!data/` can bring back what Git ignores.
 IGNORE_FILES = ".gitignore", ".detignore", ".turnwellignore"
-ALWAYS_IGNORED = ".git", "__pycache__/", ".ipynb_checkpoints/"
+ALWAYS_IGNORED = ".git", "__pycache__", ".ipynb_checkpoints"
 
 Rules = list[tuple[Path, Any]]  # each with the folder that it counts from
 
@@ -43,14 +43,22 @@ def _kept(folder: Path, rules: Rules) -> Iterator[Path]:
     rules = rules + _rules_in(folder)
     for path in sorted(folder.iterdir()):
         is_folder = path.is_dir() and not path.is_symlink()
-        verdicts = (
-            spec.check_file(path.relative_to(top).as_posix() + "/" * is_folder).include for top, spec in reversed(rules)
-        )
-        is_ignored = next((verdict for verdict in verdicts if verdict is not None), False)
+        is_ignored = path.name in ALWAYS_IGNORED or _is_ignored(path, is_folder, rules)
         is_environment = is_folder and (path / "pyvenv.cfg").exists()  # it would not work anywhere else
         if not is_ignored and not is_environment and (is_folder or path.is_symlink() or path.is_file()):
             yield path
             yield from _kept(path, rules) if is_folder else ()
+
+
+def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
+    """By the last pattern that names the path itself. pathspec would let `!folder/` bring back all that is in it."""
+    for top, spec in reversed(rules):
+        name = path.relative_to(top).as_posix() + "/" * is_folder
+        for pattern in reversed(spec.patterns):
+            found = pattern.regex and pattern.regex.search(name)
+            if found and not (found.groupdict().get("ps_d") and found.end("ps_d") < len(name)):
+                return pattern.include
+    return False
 
 
 def _inherited_rules(folder: Path) -> Rules:
@@ -58,7 +66,7 @@ def _inherited_rules(folder: Path) -> Rules:
     above = list(folder.parents)
     top = next((index for index, parent in enumerate(above) if (parent / ".git").exists()), -1)
     rules = [rule for parent in reversed(above[: top + 1]) for rule in _rules_in(parent)]
-    return [(folder, _spec(ALWAYS_IGNORED)), *([] if (folder / ".git").exists() else rules)]
+    return [] if (folder / ".git").exists() else rules
 
 
 def _rules_in(folder: Path) -> Rules:

@@ -22,7 +22,8 @@ def volumes_of(source: DataSource) -> Volumes:
 
 def volume_plan(source: DataSource) -> VolumePlan:
     assert source.cluster_id
-    pools = Pool.objects.filter(cluster=source.cluster_id).values_list("tolerations", flat=True)
+    pools = Pool.objects.filter(cluster=source.cluster_id)
+    usable = pools.filter(quotas__scope__path__startswith=source.scope.path).distinct()
     return VolumePlan(
         key=source.key,
         namespace=source.namespace,
@@ -39,7 +40,8 @@ def volume_plan(source: DataSource) -> VolumePlan:
         pod_security=level_for(source.made_in, source.cluster_id) if source.made_in else "baseline",
         must_bind=source.made_in_id != source.scope_id,
         node=_node_of(source),
-        tolerations=tuple(toleration for tolerations in pools for toleration in tolerations),
+        selectors=tuple(pool.selector for pool in usable if pool.selector),
+        tolerations=tuple(toleration for pool in pools for toleration in pool.tolerations),
         helper_image=settings.HELPER_IMAGE,
     )
 

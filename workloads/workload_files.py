@@ -20,7 +20,8 @@ def document_of(workload: Workload) -> dict[str, Any]:
             field: (seconds := getattr(workload, field)) and format_duration(seconds)
             for field in ("time_limit", "grace_period", "idle_timeout")
         },
-        "launcher": launcher_of(workload),
+        # Where it has the workers' image, it is to follow a change of that.
+        "launcher": {key: value for key, value in (launcher_of(workload) or {}).items() if value != workload.image},
         "data": [as_text(mount) for mount in workload.data],
         "code": workload.code and workload.code.key,
         "port": workload.is_workspace and workload.port,

@@ -149,6 +149,14 @@ def test_exec_passes_on_input_output_status_and_a_terminal(demo, owner, tool):
         assert shell.wait(120) == 5
 
 
+def test_a_name_that_another_project_has_is_not_taken_from_it(demo):
+    for words in ("data", "set", "sets-a", "--size", "1Gi"), ("credential", "set", "ngc", "--kind", "ngc"):
+        demo.admin.cli(*words, "--project", "speech", stdin="key")
+        assert (
+            "exists already, in speech" in demo.admin.cli(*words, "--project", "ranking", stdin="key", status=1).stderr
+        )
+
+
 def test_a_broken_upload_leaves_no_half_file(demo):
     demo.admin.expect(201, "POST", "data-sources/", {"name": "broken", "size": "1Gi"})
     head = f"PUT /api/v1/data-sources/broken/file/?path=half HTTP/1.1\r\nHost: localhost\r\nContent-Length: {2**21}\r\n"
@@ -157,6 +165,13 @@ def test_a_broken_upload_leaves_no_half_file(demo):
         [partial] = eventually(lambda: list(demo.folder.glob("data/volumes/*/.turnwell-upload-*")))
         assert demo.admin.get("data-sources/broken/files/")["results"] == []
     eventually(lambda: not list(partial.parent.iterdir()))
+
+
+def test_one_connection_carries_a_large_upload_and_then_a_download(demo):
+    demo.admin.expect(201, "POST", "data-sources/", {"name": "large", "size": "1Gi"})
+    route, content = "data-sources/large/file/?path=a", os.urandom(20 * 2**20)
+    demo.admin.http.put(route, content=content).raise_for_status()
+    assert demo.admin.http.get(route).content == content
 
 
 def test_n1_a_silent_busy_kernel_is_kept_and_an_idle_one_with_a_polling_tab_is_stopped(demo, owner, jupyter):

@@ -1,4 +1,4 @@
-"""A researcher's day on real nodes, with only the documented permissions. The nodes are slow, so each test does much."""
+"""A researcher's day on real nodes, with only the documented permissions. They are slow, so each test does much."""
 
 import json
 import re

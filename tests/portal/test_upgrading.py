@@ -1,5 +1,7 @@
 import pytest
 from django.core.management import call_command
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
 
 pytestmark = pytest.mark.slow
 
@@ -9,8 +11,7 @@ def test_work_that_was_stored_by_the_first_release_carries_on(cast, workers):
     cast.owner.act("pause", paused)
     workers.until(gang, "running")
     before = cast.admin.get("workloads/")
-    for app in "workloads", "quotas":
-        call_command("migrate", app, "0001", verbosity=0)
+    MigrationExecutor(connection).migrate([(app, "0001_initial") for app in ("workloads", "quotas")])
     call_command("migrate", verbosity=0)
     assert cast.admin.get("workloads/") == before
     cast.owner.act("resume", paused)

@@ -1,6 +1,7 @@
 """Sending code, templates, and running again with changes."""
 
 import io
+import subprocess
 import tarfile
 import zipfile
 from datetime import timedelta
@@ -73,6 +74,30 @@ def test_a_folder_is_packed_without_what_its_ignore_files_name(tmp_path):
     (tmp_path / "app/outer").symlink_to("/etc")
     with pytest.raises(Refusal, match="outer points outside"):
         pack(tmp_path / "app", io.BytesIO())
+
+
+@pytest.mark.parametrize(
+    "inner", ["/*\n!/conf/\n", "!conf/\n", "!conf\n", "conf/*\n!conf/a.py\n", "*\n!*/\n!*.py\n", "**/sub\n"]
+)
+def test_what_is_sent_is_what_git_would_keep(tmp_path, inner):
+    for name in "app/conf/.env", "app/conf/a.py", "app/conf/sub/k.pem", "app/conf/sub/b.py", "app/c.txt":
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / ".gitignore").write_text(".env\n*.pem\n")
+    (tmp_path / "app/.gitignore").write_text(inner)
+    kept = subprocess.check_output(
+        "git init -q; git ls-files -o --exclude-standard", shell=True, cwd=tmp_path, text=True
+    )
+    pack(tmp_path, packed := io.BytesIO())
+    with tarfile.open(fileobj=io.BytesIO(packed.getvalue())) as archive:
+        assert sorted(member.name for member in archive if member.isreg()) == sorted(kept.split())
+
+
+def test_running_again_with_code_or_an_image_uses_those_everywhere(cast):
+    cast.admin.apply(environments=[{"name": "nemo", "working_dir": "/workspace"}])
+    key = cast.owner.submit(environment="nemo", framework="mpi", launcher={"command": "mpirun x"})
+    again = cast.owner.act("rerun", key, 201, image="newer", code=send(cast.owner, tar(("a", b"x"))).json()["id"])
+    assert (again["working_dir"], again["launcher"]["image"]) == ("", "newer")
 
 
 def test_code_runs_in_its_own_project_and_is_kept_only_while_it_is_used(cast, workers, settings, tmp_path):

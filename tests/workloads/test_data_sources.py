@@ -162,17 +162,19 @@ def test_a_secret_reaches_its_workload_and_nothing_else(cast, workers, tmp_path)
 
 def test_a_workspace_keeps_its_own_home_until_it_is_deleted(cast, workers, tmp_path):
     key = cast.owner.submit(kind="workspace", command=["sh", "-c", "echo x >>~/visits; wc -l <~/visits; sleep 300"])
-    for action, state in ("pause", "paused"), ("resume", "running"), ("cancel", "cancelled"):
-        if action != "resume":
-            workers.until(key, "running")
-            eventually(lambda: cast.owner.log(key))
-        cast.owner.act(action, key)
-        workers.until(key, state)
+    for attempt in 1, 2:
+        if attempt == 2:
+            cast.owner.act("resume", key)
+        workers.until(key, "running")
+        eventually(lambda: cast.owner.log(key))
+        cast.owner.act("pause", key)
+        workers.until(key, "paused")
     assert cast.owner.log(key) == "2\n"
     [home] = cast.owner.names("data-sources/")
     assert cast.admin.names("data-sources/") == cast.teammate.names("data-sources/") == []
     again = cast.owner.act("rerun", key, 201, command=["sh", "-c", "wc -l <~/visits"])["id"]
     workers.until(again, "succeeded")
+    workers.until(key, "cancelled", f"Replaced by {again}")
     assert (cast.owner.log(again), cast.owner.download(f"data-sources/{home}/file/?path=visits")) == ("2\n", b"x\nx\n")
     cast.owner.expect(204, "DELETE", f"workloads/{again}/")
     workers.deliver()

@@ -2,6 +2,7 @@
 
 import posixpath
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from turnwell.cli.access import given, read_secret, save, where_options
 from turnwell.cli.output import json_option, local_time, print_json, print_rows, say
 from turnwell.cli.transfers import stream_of, with_progress
 from turnwell.connection import Connection, path_to
-from turnwell.errors import Refusal
+from turnwell.errors import NotFound, Refusal
 from turnwell.quantities import about_size
 
 _SOURCES = "data-sources"
@@ -19,6 +20,14 @@ _SOURCES = "data-sources"
 
 def _where(row: Any) -> str:
     return "personal" if row.get("personal") else row["project"] or row["department"] or "site"
+
+
+def _refuse_moving(present: Any, entry: dict[str, Any]) -> None:
+    """Names are unique in the whole site, so the same one in another project would take it from the first."""
+    if any((present[key] or "").lower() != (entry[key] or "").lower() for key in ("project", "department")):
+        raise Refusal(
+            f"{present['name']} exists already, in {_where(present)}. Choose another name, or move it on its page."
+        )
 
 
 @click.group()
@@ -59,7 +68,11 @@ def _source_options(command: Any) -> Any:
 def set_source(labels: tuple[str, ...], as_json: bool, **entry: Any) -> None:
     """Make a data source, or change one. A larger --size grows a volume."""
     entry["labels"] = {key: value for key, _, value in (label.partition("=") for label in labels)} or None
-    source = save(Connection.configured(), _SOURCES, given(entry))
+    portal = Connection.configured()
+    if entry["project"] or entry["department"]:
+        with suppress(NotFound):
+            _refuse_moving(portal.call("GET", path_to(_SOURCES, entry["name"])), entry)
+    source = save(portal, _SOURCES, given(entry))
     if as_json:
         print_json(source)
     else:
@@ -72,7 +85,7 @@ def set_source(labels: tuple[str, ...], as_json: bool, **entry: Any) -> None:
 def delete_source(name: str, erase: bool) -> None:
     """Delete a data source that nothing uses. Its data is kept."""
     Connection.configured().call("DELETE", path_to(_SOURCES, name), erase=erase)
-    say(f"{name} is deleted, and its data is {'being erased' if erase else 'kept'}.")
+    say(f"{name} is deleted, and its data is {'left to its storage class to erase' if erase else 'kept'}.")
 
 
 @click.group()
@@ -192,7 +205,9 @@ def set_credential(kind: str, site: bool, variable: str | None, **entry: Any) ->
     )
     body = given(entry) | {"kind": kind, "personal": not (site or entry["project"] or entry["department"])}
     twins = [row for row in portal.each("credentials/") if row["name"].lower() == entry["name"].lower()]
-    if any(row["personal"] == body["personal"] for row in twins):
+    if present := next((row for row in twins if row["personal"] == body["personal"]), None):
+        if not present["personal"]:
+            _refuse_moving(present, entry)
         portal.call("PATCH", path_to("credentials", entry["name"]), body)
     else:
         portal.call("POST", "credentials/", body)

@@ -31,6 +31,7 @@ class VolumePlan:
     pod_security: str = "baseline"
     must_bind: bool = False  # other namespaces will use it, so no workload's pod can be its first consumer
     node: str = ""  # where it is attached
+    selectors: tuple[Mapping[str, str], ...] = ()  # of the pools that may use it
     tolerations: tuple[Mapping[str, Any], ...] = ()
     helper_image: str = ""
 

@@ -46,7 +46,7 @@ def _session() -> Any:
 
 
 class Bucket:
-    def __init__(self, source: DataSource) -> None:
+    def __init__(self, source: DataSource, timeout: int = 60) -> None:
         from botocore import UNSIGNED
         from botocore.config import Config
 
@@ -55,7 +55,7 @@ class Bucket:
         config = Config(
             signature_version="s3v4" if keys else UNSIGNED,  # never the keys of the portal's own machine
             connect_timeout=5,
-            read_timeout=60,
+            read_timeout=timeout,
             retries={"total_max_attempts": 2},
             s3={"addressing_style": "path" if source.endpoint else "auto"},
             ignore_configured_endpoint_urls=True,

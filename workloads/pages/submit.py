@@ -63,9 +63,7 @@ class WorkloadForm(EntryForm):
     launcher_cpu = Text("CPUs", path="launcher.resources.cpu", example=_AUTOMATIC)
     launcher_memory = Text("Memory", path="launcher.resources.memory", example=_AUTOMATIC)
     launcher_env = Pairs("Variables", "On top of the workers'.", path="launcher.env", rows=1)
-    tool = Choice(
-        "Tool", "", [(JUPYTER, "JupyterLab, from the image"), ("", "What the command starts")], initial=JUPYTER
-    )
+    tool = Choice("Tool", "", [(JUPYTER, "JupyterLab"), ("", "Its command's")], initial=JUPYTER)
     port = Text("Port", "Where its web tool listens.", example="JupyterLab's")
     idle_timeout = Text("Stop when idle for", example="the pool's time")
     data_sources = Several("Data sources", path="data", widget=forms.CheckboxSelectMultiple)

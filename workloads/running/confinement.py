@@ -54,7 +54,9 @@ class Confinements:
         # In the claim's own namespace, this workload can be the first pod that some classes wait for.
         is_ready = source.state == DataSource.State.READY
         if not is_ready and (source.state != DataSource.State.PENDING or source.made_in_id != project):
-            return Confinement(why=f"{its} is not ready: {source.note or 'its storage is being made'}.", waits=True)
+            advice = " Run it again, for a new one." if source.home_of_id else ""
+            why = f"{its} is not ready: {source.note or 'its storage is being made'}.{advice}"
+            return Confinement(why=why, waits=True)
         if source.is_for_one_node and (node := self._attached.get(source.name)):
             others = frozenset({*self._labels, NEW_NODE} - {node})
             return Confinement(others, f"{its} serves one node at a time, and is in use on {node}.", node == NEW_NODE)

@@ -15,7 +15,7 @@ from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.scopes import scope_of
 from turnwell.errors import Invalid
 from workloads.entries import EnvironmentEntry, PresetEntry, TemplateEntry
-from workloads.models import Environment, Preset, Template
+from workloads.models import Credential, DataSource, Environment, Preset, Template
 
 
 @transaction.atomic
@@ -48,10 +48,16 @@ def delete_item(principal: Principal, item: Environment | Preset | Template) -> 
         audit.record(principal, f"{item.noun}.delete", item.name, item.scope)
 
 
+def lock_catalog(model: Any) -> None:
+    """Saving data or keys calls a store, which may be slow. So it keeps out only its like, and no scheduler."""
+    locks.lock(locks.SITE, shared=True)
+    locks.lock("data" if model in (Credential, DataSource) else "catalog")
+
+
 def item_and_scope(principal: Principal, rows: Any, entry: Any, saving: Saving) -> tuple[Any, Scope]:
     """The row that the entry names, or a new one, and the scope that it is to have. The principal manages both."""
     principal.require_somewhere(Permission.MANAGE_CATALOG)
-    locks.lock(locks.SITE)
+    lock_catalog(rows.model)
     item = existing(principal, rows, entry.name, saving, str(rows.model._meta.verbose_name))
     if item:
         principal.require(Permission.MANAGE_CATALOG, item.scope)

@@ -4,7 +4,6 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from tenants import locks
 from tenants.encryption import encrypt
 from tenants.models import Scope
 from tenants.principal import Principal
@@ -15,7 +14,7 @@ from tenants.services.scopes import scope_of
 from turnwell.errors import Conflict, Forbidden, Invalid, Problems
 from workloads.data_entries import CredentialEntry
 from workloads.models import Credential
-from workloads.services.catalog import item_and_scope
+from workloads.services.catalog import item_and_scope, lock_catalog
 from workloads.services.data import check_credential
 
 Kind = Credential.Kind
@@ -69,7 +68,7 @@ def save_credential(principal: Principal, entry: CredentialEntry, saving: Saving
 def delete_credential(principal: Principal, credential: Credential) -> None:
     """What runs keeps its copy. What has yet to start fails, and says why."""
     require_change(principal, credential)
-    locks.lock(locks.SITE)
+    lock_catalog(Credential)
     if source := credential.data_sources.first():
         raise Conflict(f"Data source {source.name} uses credential {credential.name}. Change that first.")
     if credential.delete()[0]:
@@ -89,7 +88,7 @@ def _find(principal: Principal, entry: CredentialEntry, saving: Saving) -> tuple
     if not (is_own if entry.personal is None else entry.personal):
         return item_and_scope(principal, Credential.objects.filter(owner=None), entry, saving)
     principal.require_somewhere(Permission.SUBMIT)
-    locks.lock(locks.SITE)
+    lock_catalog(Credential)
     found = existing(principal, own, entry.name, saving, "credential")
     credential = found or Credential(name=entry.name, owner=principal.account)
     require_change(principal, credential)
@@ -105,7 +104,7 @@ def _secrets_after(entry: CredentialEntry, credential: Credential, kind: str) ->
     given = (
         (entry.values or {}) if kind == Kind.ENV else {key: value for key in fields if (value := getattr(entry, key))}
     )
-    if kind != Kind.ENV and len(given) == len(fields):
+    if given.keys() >= set(credential.variables if kind == Kind.ENV else fields):
         before: dict[str, Any] = {}  # so that one whose key is lost can be set again
     elif is_login and entry.server not in (None, credential.server):
         before = {}  # or whoever may edit it could have its password sent to a server of their own

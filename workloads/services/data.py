@@ -112,7 +112,7 @@ def check_credential(source: DataSource) -> bool:
     if not credential and (source.create or not source.read_only):
         raise Invalid.at("credential", "Name the S3 keys. Only a public bucket that is read-only can do without.")
     try:
-        exists = Bucket(source).exists()
+        exists = Bucket(source, timeout=8).exists()
     except Refusal as refusal:
         raise Invalid.at("", refusal.detail) from None
     if not exists and not source.create:

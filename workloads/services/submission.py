@@ -14,9 +14,10 @@ from turnwell.quantities import format_duration
 from turnwell.schema import MAX_ERRORS
 from workloads.entries import MAX_BULK
 from workloads.models import DataSource, Submission, Workload
+from workloads.services.control import audited
 from workloads.services.intake import Intake
-from workloads.states import Trigger
-from workloads.transitions import move_all
+from workloads.states import State, Trigger
+from workloads.transitions import locked, move, move_all
 from workloads.workload_files import document_of, overlaid
 
 
@@ -86,14 +87,24 @@ def _submit(principal: Principal, documents: dict[str, object], after: Workload 
     if after:
         _follow(workloads[0], after)
     _enter(principal, workloads)
-    if after and after.is_final and workloads[0].is_workspace:
-        homes = DataSource.objects.filter(home_of=after, scope=workloads[0].project)
-        homes.filter(home_of__requester=principal.account).update(home_of=workloads[0])
+    if after and workloads[0].is_workspace:
+        _hand_on_home(principal, locked(after), workloads[0])
     return workloads
+
+
+def _hand_on_home(principal: Principal, before: Workload, again: Workload) -> None:
+    """A workspace that is stopped gives way to its successor, since one home cannot serve both."""
+    homes = DataSource.objects.filter(home_of=before, scope=again.project).exclude(state=DataSource.State.FAILED)
+    is_idle = before.is_final or before.state == State.PAUSED
+    if is_idle and before.requester_id == again.requester_id and homes.update(home_of=again) and not before.is_final:
+        with audited(principal, before, "cancel"):
+            move(before, Trigger.CANCEL, f"Replaced by {again.key}, which has its home folder.", principal.name)
 
 
 def _follow(again: Workload, before: Workload) -> None:
     again.retry_of = before
+    if again.code and not before.code and before.environment and again.working_dir == before.working_dir:
+        again.working_dir = ""  # it was the environment's, where the image's own copy of the code is
     if again.image == before.image and not again.environment:
         again.environment = before.environment
     if again.wanted[:3] == before.wanted[:3] and not again.preset:

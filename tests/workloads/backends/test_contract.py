@@ -46,7 +46,9 @@ class Bench:
         eventually(lambda: self.log(plan) == text, PATIENCE, every=0.2)
 
 
-@pytest.fixture(scope="module", params=["local", pytest.param("kubernetes", marks=[pytest.mark.cluster, pytest.mark.nodes])])
+@pytest.fixture(
+    scope="module", params=["local", pytest.param("kubernetes", marks=[pytest.mark.cluster, pytest.mark.nodes])]
+)
 def bench(request, tmp_path_factory):
     installation = f"c{secrets.token_hex(3)}"
     if request.param == "local":

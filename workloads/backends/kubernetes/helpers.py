@@ -50,11 +50,7 @@ class Helpers:
             "tolerations": [dict(toleration) for toleration in volume.tolerations],
             "terminationGracePeriodSeconds": 2,
         }
-        if volume.node:
-            pod |= pods.placed_on(volume.node)
-        elif volume.region:
-            within: list[Json] = [{"operator": "In", "values": [volume.region]}, {"operator": "DoesNotExist"}]
-            pod |= pods.node_affinity([{"matchExpressions": [{"key": REGION, **each}]} for each in within])
+        pod |= _placement(volume)
         template = {"metadata": {"labels": labels}, "spec": pod}
         spec = {"backoffLimit": 0, "ttlSecondsAfterFinished": 0, "activeDeadlineSeconds": 86400, "template": template}
         job = {"metadata": {"name": self._name(volume), "labels": labels}, "spec": spec}
@@ -65,11 +61,12 @@ class Helpers:
         while time.monotonic() < deadline:
             if not (pod := self._pod(volume)):
                 self.start(volume)
-            elif (
-                seen := status.worker_status(pod, lambda each: status.events_of(self.api, each))
-            ).phase is Phase.RUNNING:
-                return pod
+            elif _is_outdated(pod, volume):
+                self.stop(volume)
             else:
+                seen = status.worker_status(pod, lambda each: status.events_of(self.api, each))
+                if seen.phase is Phase.RUNNING:
+                    return pod
                 said = seen.message or said
             time.sleep(0.5)
         raise Denied(f"the pod that opens it has not started yet{f': {said}' if said else ''}")
@@ -86,3 +83,23 @@ class Helpers:
         selector = f"{INSTALLATION}={self.installation},{VOLUME}={volume.key}"
         found = self.api.items(collection("pods", volume.namespace), labelSelector=selector)
         return next((pod for pod in found if not pod["metadata"].get("deletionTimestamp")), None)
+
+
+def _placement(volume: VolumePlan) -> Json:
+    """The first pod can decide where the storage is made, so it goes where workloads could."""
+    if volume.node:
+        return pods.placed_on(volume.node)
+    regions: list[Json] = [{"operator": "In", "values": [volume.region]}, {"operator": "DoesNotExist"}]
+    pools = [
+        [{"key": key, "operator": "In", "values": [value]} for key, value in selector.items()]
+        for selector in (() if volume.was_bound else volume.selectors)
+    ]
+    within = [[{"key": REGION, **each}] for each in regions] if volume.region else [[]]
+    terms = [{"matchExpressions": pool + region} for pool in pools or [[]] for region in within if pool + region]
+    return pods.node_affinity(terms) if terms else {}
+
+
+def _is_outdated(pod: Json, volume: VolumePlan) -> bool:
+    spec = pod["spec"]
+    is_misplaced = not status.node_of(pod) and spec.get("affinity") != _placement(volume).get("affinity")
+    return is_misplaced or spec["volumes"][0]["persistentVolumeClaim"].get("readOnly", False) != volume.read_only
