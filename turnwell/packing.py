@@ -55,8 +55,8 @@ def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
     for top, spec in reversed(rules):
         name = path.relative_to(top).as_posix() + "/" * is_folder
         for pattern in reversed(spec.patterns):
-            found = pattern.regex and pattern.regex.search(name)
-            if found and not (found.groupdict().get("ps_d") and found.end("ps_d") < len(name)):
+            matches = pattern.regex.finditer(name) if pattern.regex else ()
+            if any(not found.groupdict().get("ps_d") or found.end("ps_d") == len(name) for found in matches):
                 return pattern.include
     return False
 
