@@ -67,7 +67,8 @@ def test_work_goes_back_to_the_queue_if_no_node_comes_and_asks_again_later(cast,
 
 def test_a_gang_is_told_to_start_only_when_every_worker_has_its_new_node(cast, workers, cluster, pretend):
     key = cast.owner.submit(6, workers=2, image=IMAGE)
-    [volume] = unschedulable(cluster, workers, key, count=2)[0]["spec"]["volumes"]
+    volumes = unschedulable(cluster, workers, key, count=2)[0]["spec"]["volumes"]
+    [volume] = [each for each in volumes if "configMap" in each]
     signal = f"/api/v1/namespaces/{Attempt.objects.get().namespace}/configmaps/{volume['configMap']['name']}"
     first = pretend.add()
     eventually(lambda: workers.look_at_everything() or first in Attempt.objects.get().nodes, 60)

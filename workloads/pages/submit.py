@@ -54,15 +54,15 @@ class WorkloadForm(EntryForm):
     workers = Text("Workers", "They start together, and fail together.", example="1")
     processes = Text("Processes on each", example="one for each GPU")
     launcher_command = Lines(
-        "Command", "It needs no hostfile.", path="launcher.command", rows=1, example="mpirun python train.py"
+        "Its command", "It needs no hostfile.", path="launcher.command", rows=1, example="mpirun python train.py"
     )
-    launcher_args = Lines("Arguments", path="launcher.args", rows=2)
-    launcher_environment = Choice("Environment", path="launcher.environment")
-    launcher_image = Text("Or an image", path="launcher.image", example="the workers'", code=True)
-    launcher_preset = Choice("Preset", path="launcher.resources.preset")
-    launcher_cpu = Text("CPUs", path="launcher.resources.cpu", example=_AUTOMATIC)
-    launcher_memory = Text("Memory", path="launcher.resources.memory", example=_AUTOMATIC)
-    launcher_env = Pairs("Variables", "On top of the workers'.", path="launcher.env", rows=1)
+    launcher_args = Lines("Its arguments", path="launcher.args", rows=2)
+    launcher_environment = Choice("Its environment", path="launcher.environment")
+    launcher_image = Text("Or an image for it", path="launcher.image", example="the workers'", code=True)
+    launcher_preset = Choice("Its preset", path="launcher.resources.preset")
+    launcher_cpu = Text("Its CPUs", path="launcher.resources.cpu", example=_AUTOMATIC)
+    launcher_memory = Text("Its memory", path="launcher.resources.memory", example=_AUTOMATIC)
+    launcher_env = Pairs("Its variables", "On top of the workers'.", path="launcher.env", rows=1)
     tool = Choice("Tool", "", [(JUPYTER, "JupyterLab"), ("", "Its command's")], initial=JUPYTER)
     port = Text("Port", "Where its web tool listens.", example="JupyterLab's")
     idle_timeout = Text("Stop when idle for", example="the pool's time")
