@@ -84,6 +84,10 @@ class Supplies:
     registry_logins: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)  # by server
     namespace_security: str = "baseline"
 
+    @property
+    def volumes(self) -> list[VolumePlan]:
+        return [each for each in (self.home, *(mount.source for mount in self.mounts)) if isinstance(each, VolumePlan)]
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -63,7 +63,7 @@ class CredentialForm(CatalogForm):
         variable, value = document.pop("variable", None), document.pop("value", None)
         if value or (variable and not self.credential):
             document["values"] = {variable or "": value}
-        is_personal = bool(self.credential.owner_id) if self.credential else self.cleaned_data["scope"] == _PERSONAL
+        is_personal = self.credential.is_personal if self.credential else self.cleaned_data["scope"] == _PERSONAL
         return document | {"kind": self.kind, "personal": is_personal}
 
 

@@ -26,7 +26,7 @@ from workloads.backends.kubernetes.pods import placed_on
 from workloads.backends.kubernetes.viewers import Viewers
 from workloads.backends.kubernetes.volumes import KubernetesVolumes
 from workloads.backends.kubernetes.watching import Watch
-from workloads.backends.plans import ONE_NODE, Plan, VolumePlan
+from workloads.backends.plans import ONE_NODE, Plan
 from workloads.backends.protocol import BackendError, Denied, Listener, LogSlice, Observation, Rejected, Session
 
 _SENDERS = 8  # how many of a gang's pods are sent their code at once
@@ -128,11 +128,10 @@ class KubernetesBackend:
         """What its pods need is owned by the Job, so that it cannot be left behind. The Job is suspended meanwhile."""
         level, listens = plan.supplies.namespace_security, bool(plan.framework or plan.port)
         is_guarded = plan.owns_namespace and self.namespaces.prepare(plan.namespace, level, insist=listens)
-        for volume in plan.supplies.home, *(mount.source for mount in plan.supplies.mounts):
-            if isinstance(volume, VolumePlan):
-                self.volumes.share(volume, plan.namespace)
-                if volume.access == ONE_NODE:
-                    self.volumes.helpers.stop(volume, unless_on=plan.nodes[0])
+        for volume in plan.supplies.volumes:
+            self.volumes.share(volume, plan.namespace)
+            if volume.access == ONE_NODE:
+                self.volumes.helpers.stop(volume, unless_on=plan.nodes[0])
         companions = manifests.companions(self.installation, plan, with_policy=is_guarded)
         wanted = manifests.job(self.installation, plan)
         wanted["spec"]["suspend"] = bool(companions)

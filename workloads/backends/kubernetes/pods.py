@@ -8,7 +8,17 @@ from turnwell.quantities import format_memory
 from workloads.backends import frameworks, git
 from workloads.backends.kubernetes import scripts, ssh
 from workloads.backends.kubernetes.api import Json
-from workloads.backends.kubernetes.names import GATE, INDEX, MAIN, PREPARE, REACH, SIGNAL, job_name, worker_hosts
+from workloads.backends.kubernetes.names import (
+    GATE,
+    INDEX,
+    MAIN,
+    PREPARE,
+    REACH,
+    SIGNAL,
+    job_name,
+    launcher_name,
+    worker_hosts,
+)
 from workloads.backends.plans import CODE_FOLDER, HOME_FOLDER, TORCH, Plan, Repository, VolumePlan, data_variable
 
 USER = 1000  # where a pod may not be root; also the group that may write to volumes
@@ -85,8 +95,7 @@ class _Pod:
             # start alone, they all mount a ConfigMap that is made once the last is bound.
             self.mount(SIGNAL, f"/run/{SIGNAL}", {"configMap": {"name": self.name}}, read_only=True)
         first = [*self.add_data(), *self.add_home(), *self.add_preparation(), *self.add_fabric()]
-        stored = [supplies.home, *(each.source for each in supplies.mounts)]
-        pod = locked_down(plan.pod_security, [each for each in stored if isinstance(each, VolumePlan)]) | {
+        pod = locked_down(plan.pod_security, supplies.volumes) | {
             "terminationGracePeriodSeconds": plan.grace_period,
             "nodeSelector": dict(plan.selector),
             "tolerations": [dict(toleration) for toleration in plan.tolerations],
@@ -97,7 +106,7 @@ class _Pod:
             "initContainers": first,
             "imagePullSecrets": supplies.registry_logins and [{"name": f"{self.name}-pull"}],
             "subdomain": plan.is_gang and plan.framework and self.name,
-            "hostname": self.is_launcher and f"{self.name}-launcher",
+            "hostname": self.is_launcher and launcher_name(self.installation, plan.key),
         }
         placement = {"schedulingGates": [{"name": GATE}]} if plan.is_gang else placed_on(plan.nodes[0])
         return pod | _present(optional) | placement
