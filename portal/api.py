@@ -12,6 +12,7 @@ from rest_framework.response import Response
 from rest_framework.routers import SimpleRouter
 from rest_framework.views import APIView
 
+from experiments.api import experiments, registry, results
 from portal.history import HistoryJobs, HistorySite
 from portal.site_file import Applied, apply_site
 from portal.site_format import SiteFile
@@ -52,6 +53,9 @@ class Site(APIView):
 router = SimpleRouter()
 for prefix, views in {
     "workloads": workloads.Workloads,
+    "experiments": experiments.Experiments,
+    "checkpoints": results.Checkpoints,
+    "models": registry.Models,
     "environments": catalog.Environments,
     "presets": catalog.Presets,
     "templates": catalog.Templates,
@@ -81,6 +85,8 @@ urlpatterns = [
     path("access/", security.Access.as_view()),
     path("login/", security.Login.as_view()),
     path("login/token/", security.LoginTokens.as_view()),
+    path("workloads/<str:id>/metrics/", results.Metrics.as_view()),
+    path("workloads/<str:id>/curve/", results.MetricCurve.as_view()),
     path("code/", workloads.Code.as_view()),
     path("projects/<str:name>/kubeconfig/", workloads.Kubeconfig.as_view()),
     path("budgets/", workloads.Budgets.as_view()),

@@ -14,15 +14,22 @@ from workloads.gateway.hosts import key_in
 from workloads.gateway.streams import Stream
 from workloads.gateway.workspaces import Visit
 from workloads.streaming import ARRIVING
+from workloads.tracking import is_report
 
 STALL_SECONDS = 120  # after which an upload that sends nothing has broken off
 _UPLOADS = re.compile(r"(/api/v1)?/(code|data-sources/[^/]+/file)/")
+_REPORTED_FILES = "/api/2.0/mlflow-artifacts/", "/api/courier/parts/"
 
 _django = ASGIHandler()
 
 
 async def application(scope: Any, receive: Any, send: Any) -> None:
-    if key := key_in(dict(scope["headers"]).get(b"host", b"").decode("latin-1")):
+    headers, method, path = dict(scope["headers"]), scope.get("method"), scope["path"]
+    is_for_workloads = settings.WORKLOADS_ONLY_AT and scope["server"][0] == settings.WORKLOADS_ONLY_AT
+    if is_for_workloads and not (method and is_report(path, headers.get(b"authorization", b"").decode("latin-1"))):
+        refusal = problem(404, "Only workloads are served at this address.")
+        await (_django.send_response(refusal, send) if method else send({"type": "websocket.close"}))
+    elif not is_for_workloads and (key := key_in(headers.get(b"host", b"").decode("latin-1"))):
         await Visit(key, scope, receive, send).serve()
     elif scope["type"] == "websocket":
         await (
@@ -30,7 +37,9 @@ async def application(scope: Any, receive: Any, send: Any) -> None:
             if scope["path"] == channels.ROUTE
             else send({"type": "websocket.close"})
         )
-    elif scope["method"] in ("POST", "PUT") and _UPLOADS.fullmatch(scope["path"]):
+    elif (method in ("POST", "PUT") and _UPLOADS.fullmatch(path)) or (
+        method == "PUT" and path.startswith(_REPORTED_FILES)
+    ):
         await _with_body_on_demand(scope, receive, send)
     else:
         await _with_body_in_limit(scope, receive, send)

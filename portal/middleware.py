@@ -11,6 +11,7 @@ from tenants.api.problems import DATABASE_AWAY
 from tenants.callers import address_of, note_refusal
 from tenants.services.access import require_allowed
 from turnwell.errors import Forbidden, Refusal
+from workloads.tracking import is_report
 
 GetResponse = Callable[[HttpRequest], HttpResponse]
 
@@ -39,6 +40,8 @@ def allow_list(get_response: GetResponse) -> GetResponse:
     """The address is the peer's, or what a trusted proxy has said: the web server has settled that."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
+        if is_report(request.path, request.headers.get("Authorization", "")):  # pods have addresses of their own
+            return get_response(request)
         try:
             try:
                 require_allowed(address_of(request))

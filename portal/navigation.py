@@ -31,7 +31,9 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
     organisation_forms = "/new/department/", "/new/project/", "/new/member/", "/new/service-account/", "/new/role/"
     work = [
         Link("Overview", "gauge", ("/",)),
-        Link("Workloads", "list", ("/workloads/",)),
+        Link("Workloads", "list", ("/workloads/", "/runs/")),
+        Link("Experiments", "flask-conical", ("/experiments/", "/checkpoints/")),
+        Link("Models", "package", ("/models/",)),
         Link("Approvals", "inbox", ("/approvals/", "/quota-requests/"), waiting),
         Link("Data", "database", ("/data-sources/", "/new/data-source/")),
         Link("Templates", "layout-template", ("/templates/", "/new/template/")),

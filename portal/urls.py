@@ -1,5 +1,6 @@
 from django.urls import include, path, re_path
 
+from experiments.pages import experiments, forms, registry, results
 from portal.overview import overview
 from quotas.pages import branches, pools, requests
 from tenants.pages import account, audit, members, people, roles, security, sign_in, tokens
@@ -19,6 +20,8 @@ _ID = "(?P<pk>[0-9]{1,18})"
 
 urlpatterns = [
     path("api/v1/", include("portal.api")),
+    path("api/courier/", include("experiments.api.courier")),
+    path("api/", include("experiments.mlflow.urls")),
     path("", overview),
     path("sign-in/", sign_in.sign_in, name="sign-in"),
     path("sign-out/", sign_in.sign_out, name="sign-out"),
@@ -31,6 +34,22 @@ urlpatterns = [
         workloads.act,
     ),
     path("workloads/<key>/open/", workloads.open_tool),
+    path("workloads/<key>/results/", results.results_page),
+    path("runs/<key>/artifacts/", results.artifacts),
+    path("experiments/", experiments.experiment_list),
+    path("experiments/new/", forms.new_experiment),
+    path("experiments/new/file/", forms.new_experiment, {"as_file": True}),
+    path("experiments/<key>/", experiments.experiment_page),
+    path("experiments/<key>/compare/", experiments.compare),
+    path("experiments/<key>/fork/", forms.fork_experiment),
+    re_path("^experiments/(?P<key>[^/]+)/(?P<action>pause|resume|cancel|delete)/$", experiments.act),
+    path("checkpoints/<key>/", results.checkpoint_page),
+    path("checkpoints/<key>/download/", results.download_checkpoint),
+    path("checkpoints/<key>/delete/", results.remove_checkpoint),
+    path("models/", registry.model_list),
+    path("models/<name>/", registry.model_page),
+    re_path(f"^models/{_NAME}/(?P<action>describe|alias|unalias|delete)/$", registry.act),
+    re_path(f"^models/{_NAME}/versions/(?P<version>[^/]+)/(?P<what>download|code)/$", registry.download),
     path("code/", submit.send_code),
     path("projects/<name>/kubeconfig/", workloads.download_kubeconfig),
     path("data-sources/", data.source_list),

@@ -1,7 +1,8 @@
 """Reads the YAML (or JSON) files that people write.
 
 Every scalar but null is kept as the text that was typed, and the field that receives it decides what it means. So
-`010`, `1.10` and `no` reach an environment variable unchanged.
+`010`, `1.10` and `no` reach an environment variable unchanged. Hyperparameters have no such field, so an experiment's
+file is read `typed`, by the rules of YAML 1.2.
 """
 
 import codecs
@@ -24,10 +25,10 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _ODD_SPACING = re.compile(r"^(?:[ \xa0]|-(?=[ \xa0]))*+(?:[\w./-]++:[ \xa0]+)?", re.MULTILINE)
 
 
-def read_document(data: bytes) -> Any:
+def read_document(data: bytes, *, typed: bool = False) -> Any:
     text = _ODD_SPACING.sub(lambda match: match[0].replace("\xa0", " "), decode(data, MAX_BYTES))
     try:
-        documents = [document for document in _Builder(text).documents() if document is not None]
+        documents = [document for document in _Builder(text, typed).documents() if document is not None]
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         problem = "a tab is used to indent; use spaces" if "'\\t'" in str(error.problem) else error.problem
@@ -72,10 +73,25 @@ def _at(mark: Any, problem: str) -> Invalid:
     return Invalid.at("", f"Line {mark.line + 1}, column {mark.column + 1}: {problem}")
 
 
+def _typed(text: str) -> Any:
+    if text in ("true", "True", "TRUE", "false", "False", "FALSE"):
+        return text.lower() == "true"
+    if re.fullmatch(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)", text):
+        return float(text.replace(".", ""))
+    if len(text) > 100:
+        return text
+    if re.fullmatch(r"0x[0-9a-fA-F]+|0o[0-7]+", text):
+        return int(text, 0)
+    if re.fullmatch(r"[-+]?[0-9]+(_[0-9]+)*", text):
+        return int(text)
+    return float(text) if re.fullmatch(r"[-+]?(\.[0-9]+|[0-9]+(_[0-9]+)*(\.[0-9]*)?)([eE][-+]?[0-9]+)?", text) else text
+
+
 class _Builder:
     """Builds values from the parser's events, counting as it goes, so that no bomb is ever expanded."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, typed: bool) -> None:
+        self.typed = typed
         self.events: Iterator[Any] = iter(YAML(typ="safe", pure=True).parse(text))
         self.anchors: dict[str, tuple[Any, int]] = {}
         self.count = 0
@@ -85,7 +101,7 @@ class _Builder:
             if isinstance(event, events.DocumentStartEvent):
                 yield self.value(next(self.events), depth=0)
 
-    def value(self, event: Any, depth: int) -> Any:
+    def value(self, event: Any, depth: int, *, is_key: bool = False) -> Any:
         if depth > MAX_DEPTH:
             raise _at(event.start_mark, f"the file is nested deeper than the limit of {MAX_DEPTH}.")
         if isinstance(event, events.AliasEvent):
@@ -99,7 +115,10 @@ class _Builder:
         before = self.count
         if isinstance(event, events.ScalarEvent):
             self.add(1 + len(event.value) // 100, event)
-            value = None if event.implicit[0] and not event.style and event.value in _NULLS else event.value
+            is_plain = event.implicit[0] and not event.style
+            value = None if is_plain and event.value in _NULLS else event.value
+            if value and self.typed and not is_key and (is_plain or str(event.tag).endswith((":float", ":int"))):
+                value = _typed(value)
         else:
             self.add(1, event)
             if isinstance(event, events.SequenceStartEvent):
@@ -114,7 +133,7 @@ class _Builder:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for event in self.children():
-            key = self.value(event, depth)
+            key = self.value(event, depth, is_key=True)
             if not isinstance(key, str):
                 raise _at(event.start_mark, "a key must be text. Quote a value that starts with { or [.")
             value = self.value(next(self.events), depth)

@@ -1,5 +1,6 @@
 """The field types from which every input is declared. Files, JSON bodies and forms all pass through `Entry.parse`."""
 
+import math
 import re
 import shlex
 from collections.abc import Callable, Iterator
@@ -166,6 +167,24 @@ def as_whole(value: object, low: int, high: int) -> int:
 
 def whole(low: int, high: int = MAX_COUNT) -> BeforeValidator:
     return BeforeValidator(lambda value: as_whole(value, low, high))
+
+
+def as_number(value: object) -> float:
+    try:
+        if not isinstance(value, bool) and math.isfinite(number := float(value)):  # type: ignore[arg-type]
+            return number
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"{quoted(value)} is not a finite number.")
+
+
+def number(low: float = -math.inf, high: float = math.inf) -> BeforeValidator:
+    def check(value: object) -> float:
+        if not low <= (found := as_number(value)) <= high:
+            raise ValueError(f"{quoted(value)} is not a number from {low:g} to {high:g}.")
+        return found
+
+    return BeforeValidator(check)
 
 
 def as_flag(value: object) -> bool:

@@ -25,9 +25,13 @@ def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list
         if not (usage := pools.get(workload.pool_id)):
             continue
         charge, lineage = shapes[workload.pool_id].size(workload.wanted).charge, workload.project.lineage
+        whole = (workload.trial if not workload.pending_change else None) or {"at_once": 1, "trials": 1}
+        if whole["trials"] > 1:
+            size = f"{counted(whole['trials'], 'trial')} of this size, up to {whole['at_once']} at a time"
+            sentences.append(f"This decides all of its experiment: {size}.")
         for branch in reversed(usage.branches) if not workload.pending_change else ():
             if branch.scope.pk in lineage and branch.scope.pk in (workload.project_id, workload.approval_scope_id):
-                after = branch.used + charge
+                after = branch.used + charge * whole["at_once"]
                 uses = (
                     f"{branch.scope.name} uses {branch.used} of its {branch.in_effect} guaranteed in {usage.pool.name}"
                 )
@@ -37,6 +41,10 @@ def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list
                     borrowing = f", and borrow {after - branch.in_effect}" if after > branch.in_effect else ""
                     sentences.append(f"{uses}. With this it would use {counted(after, usage.unit)}{borrowing}.")
         limit = (workload.pending_change or {}).get("time_limit", workload.time_limit)
-        takes = f"This could take {round(charge * limit / 3600):,}." if limit else "This has no time limit."
+        takes = (
+            f"This could take {round(charge * whole['trials'] * limit / 3600):,}."
+            if limit
+            else "This has no time limit."
+        )
         sentences += [f"{budget.sentence} {takes}" for budget in budgets if budget.scope.pk in lineage and charge]
     return effects

@@ -37,7 +37,16 @@ MAX_MOUNTS = 32
 _GPU_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "NVIDIA_IMEX_CHANNELS", "AMD_VISIBLE_DEVICES")
 _SYSTEM_FOLDERS = ("/", "/bin", "/etc", "/job", "/lib", "/lib64", "/sbin", "/usr", "/usr/bin", "/usr/lib", "/var")
 _SYSTEM_TREES = ("/dev/", "/proc/", "/run/", "/sys/", "/etc/ssh/", "/etc/mpi/")
-_OWN_VARIABLES = ("ATTEMPT", "CHECKPOINT_DIR", "HPARAMS", "WORKER", "WORKERS", "WORKLOAD")
+_OWN_VARIABLES = (
+    "ATTEMPT",
+    "CHECKPOINT_DIR",
+    "COURIER_TOKEN",
+    "COURIER_URL",
+    "HPARAMS",
+    "WORKER",
+    "WORKERS",
+    "WORKLOAD",
+)
 
 
 def not_reserved(variables: dict[str, Any]) -> dict[str, Any]:
@@ -162,6 +171,7 @@ class PartialWorkload(ProgramEntry):
         list[Annotated[MountEntry, _or_text(MountEntry)]], BeforeValidator(one_or_many), Field(max_length=MAX_MOUNTS)
     ] = []
     credentials: Annotated[list[Name], spaced, Field(max_length=MAX_MOUNTS)] = []
+    checkpoints: Name | None = None
     tool: Annotated[Literal["jupyter"], any_case] | None = None
     port: Port | None = None
     idle_timeout: Duration | None = None

@@ -1,6 +1,7 @@
 """A stored file as an HTTP response, for the API and for the pages."""
 
 import posixpath
+from collections.abc import Iterator
 
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
@@ -25,7 +26,10 @@ def picture_type(path: str) -> str | None:
 
 
 def file_response(request: HttpRequest, principal: Principal, source: DataSource, path: str) -> StreamingHttpResponse:
-    size, chunks = read_file(principal, source, path)
+    return download(request, path, *read_file(principal, source, path))
+
+
+def download(request: HttpRequest, path: str, size: int, chunks: Iterator[bytes]) -> StreamingHttpResponse:
     name = "".join(letter if letter.isprintable() else "_" for letter in posixpath.basename(path))
     headers = {
         "Content-Length": str(size),

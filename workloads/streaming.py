@@ -17,12 +17,14 @@ class Upload:
     """A request's body, as a file that is as long as was announced or else raises."""
 
     def __init__(self, request: HttpRequest) -> None:
+        self._request, self._pending = request, bytearray()
+        self._next: Callable[[], bytes] = getattr(request, "scope", {}).get(ARRIVING) or (lambda: request.read(2**18))
         length = request.headers.get("Content-Length", "")
+        if request.headers.get("Transfer-Encoding") == "chunked" and not self._next():
+            length = "0"  # so the requests library sends an empty file
         if not (length.isascii() and length.isdecimal() and len(length) < 19):
             raise Invalid.at("", "Send the file as the body, with a Content-Length.")
         self.size = self._left = int(length)
-        self._request, self._pending = request, bytearray()
-        self._next: Callable[[], bytes] = getattr(request, "scope", {}).get(ARRIVING) or (lambda: request.read(2**18))
 
     def read(self, size: int = -1) -> bytes:
         wanted = self._left if size < 0 else min(size, self._left)

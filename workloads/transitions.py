@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from quotas.waking import wake_pools
 from turnwell.errors import Conflict
+from workloads import tracking
 from workloads.models import Event, QueueEntry, Workload
 from workloads.states import FINAL, NEW, TRANSITIONS, State, Trigger
 
@@ -67,6 +68,7 @@ def move_all(moves: Sequence[tuple[Workload, Trigger, str]], actor: str = "") ->
         for position, pool_id in enumerate(workload.pool_ids)
     )
     wake_pools(entry.pool_id for entry in entries if entry.is_open)
+    tracking.changed.send(Workload, workloads=saved)
 
 
 def explain(workload: Workload, reason: str, *, on_timeline: bool = True) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from django.conf import settings
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from quotas.fabric import level_for
 from quotas.models import Pool
@@ -66,7 +66,8 @@ def users_of(source: DataSource) -> QuerySet[Workload]:
     if source.home_of_id:
         return unfinished.filter(pk=source.home_of_id)
     rows = unfinished.exclude(data=[]).values_list("pk", "data")
-    return unfinished.filter(pk__in=[pk for pk, data in rows if any(mount["source"] == source.name for mount in data)])
+    mounting = [pk for pk, data in rows if any(mount["source"] == source.name for mount in data)]
+    return unfinished.filter(Q(pk__in=mounting) | Q(checkpoints=source.name))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from turnwell.quantities import format_cpu, format_duration, format_memory
 from workloads.models import Workload
 
 _AS_THEY_ARE = "name", "kind", "command", "args", "env", "workers", "priority", "preemptible", "max_restarts"
-_IF_SET = "image", "working_dir", "framework", "processes", "credentials", "tool"
+_IF_SET = "image", "working_dir", "framework", "processes", "credentials", "checkpoints", "tool"
 _EITHER = {"image": "environment", "environment": "image"}
 
 

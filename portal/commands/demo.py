@@ -1,8 +1,12 @@
 import os
 import shlex
 import shutil
+import socket
 import sys
+from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import click
 
@@ -23,12 +27,15 @@ def demo(port: int, data: Path | None, site: str | None, kubeconfig: str | None)
     """Run the whole portal in one process, on this machine only."""
     document = read_file(site) if site else None
     data = (data or default_folder()).resolve()
-    if kubeconfig:
-        _check_kubeconfig(kubeconfig := os.path.abspath(kubeconfig))
+    server = _server_in(kubeconfig := os.path.abspath(kubeconfig)) if kubeconfig else ""
+    facing = _address_facing(server) if server and not os.environ.get("TURNWELL_CALLBACK_URL") else ""
     claim(data)
-    listener = processes.listen("127.0.0.1", port)
+    listeners = [processes.listen("127.0.0.1", port)]
+    port = listeners[0].getsockname()[1]
+    listeners += [processes.listen(facing, port)] if facing else []
+    os.environ["_TURNWELL_DEMO_FACING"] = facing
     os.environ["_TURNWELL_DEMO_DATA"] = str(data)
-    os.environ["_TURNWELL_DEMO_PORT"] = str(listener.getsockname()[1])
+    os.environ["_TURNWELL_DEMO_PORT"] = str(port)
     os.environ["_TURNWELL_DEMO_KUBECONFIG"] = kubeconfig or ""
     umask = os.umask(0o077)  # SQLite's other files take their mode from the first
     processes.start_django("portal.settings.demo")
@@ -37,6 +44,7 @@ def demo(port: int, data: Path | None, site: str | None, kubeconfig: str | None)
     from django.conf import settings
     from django.db import connection
 
+    from experiments.sweep import CHORES
     from portal.demo import organisation
     from workloads.running.dispatch import local_backend
     from workloads.running.watcher import Watcher
@@ -46,11 +54,13 @@ def demo(port: int, data: Path | None, site: str | None, kubeconfig: str | None)
     link = organisation.furnish(document)
     processes.start_embedded_worker(threads=4)
     watcher = Watcher()
-    watcher.start()
+    watcher.start(*CHORES)
     watcher.await_first_word(seconds=5)
     connection.close()
 
     runs_on = f"the cluster in {kubeconfig}" if kubeconfig else "this machine, as you, with no isolation"
+    if facing:
+        runs_on += f". They report to {settings.CALLBACK_URL}, where nothing else is served"
     click.echo(
         f"Turnwell is running at {settings.PUBLIC_URL}. Workloads run on {runs_on}.\n\n"
         f"Sign in with this link, which works once:\n\n    {link}\n\n"
@@ -59,10 +69,13 @@ def demo(port: int, data: Path | None, site: str | None, kubeconfig: str | None)
         "Ctrl-C stops it."
     )
     sys.stdout.flush()
-    processes.serve_web(listener)
-    watcher.stop()
-    if settings.LOCAL_BACKEND:
-        local_backend().shut_down(SHUTDOWN_GRACE)
+
+    def wind_down() -> None:
+        watcher.stop()
+        if settings.LOCAL_BACKEND:  # while their last checkpoints can still be taken
+            local_backend().shut_down(SHUTDOWN_GRACE)
+
+    processes.serve_web(listeners, first_of_all=wind_down)
     # Worker threads may be in a call to the cluster. Every task is safe to cut short, so none is waited for.
     os._exit(0)
 
@@ -71,11 +84,20 @@ def _program() -> str:
     return "turnwell" if shutil.which("turnwell") == sys.argv[0] else shlex.quote(sys.argv[0])
 
 
-def _check_kubeconfig(path: str) -> None:
+def _address_facing(server: str) -> str:
+    """This machine's own, on the way to a cluster in a private network. Connecting by UDP sends nothing."""
+    with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.connect((urlsplit(server).hostname, 443))
+        ends = [ip_address(end[0]) for end in (probe.getsockname(), probe.getpeername())]
+        return str(ends[0]) if all(end.is_private and not end.is_loopback for end in ends) else ""
+    return ""
+
+
+def _server_in(path: str) -> str:
     from workloads.backends.kubernetes.api import load_configuration
 
     try:
-        load_configuration(path)
+        return load_configuration(path).host
     except Exception as error:
         # Other errors can quote the file, and so its secrets.
         cause = f" {error}" if type(error).__name__ == "ConfigException" else ""

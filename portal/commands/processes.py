@@ -5,6 +5,7 @@ import signal
 import socket
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 from turnwell.errors import Refusal
@@ -63,8 +64,10 @@ def listen(host: str, port: int) -> socket.socket:
         raise Refusal(f"Port {port} on {host} cannot be used: {cause}. Choose another with --port.") from None
 
 
-def serve_web(listener: socket.socket, trusted_proxies: str = "") -> None:
-    """Returns on SIGINT or SIGTERM."""
+def serve_web(
+    listeners: list[socket.socket], trusted_proxies: str = "", first_of_all: Callable[[], None] = lambda: None
+) -> None:
+    """Returns on SIGINT or SIGTERM. It goes on serving until `first_of_all` is done."""
     import uvicorn
     from django.urls import get_resolver
 
@@ -72,7 +75,8 @@ def serve_web(listener: socket.socket, trusted_proxies: str = "") -> None:
     from workloads.gateway.proxy import MAX_MESSAGE
 
     get_resolver().check()  # imports every view now, not during the first request
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for listener in listeners:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     config = uvicorn.Config(
         application,
         log_config=None,
@@ -88,9 +92,16 @@ def serve_web(listener: socket.socket, trusted_proxies: str = "") -> None:
         timeout_graceful_shutdown=3,
     )
     server = uvicorn.Server(config)
-    # Uvicorn raises the signal again once it has finished, which would skip the caller's own shutdown.
-    on_stop(lambda: setattr(server, "should_exit", True))
-    server.run([listener])
+
+    def stop() -> None:
+        try:
+            first_of_all()
+        finally:
+            server.should_exit = True
+
+    server.capture_signals = nullcontext  # type: ignore[assignment]  # uvicorn would stop serving at once
+    on_stop(lambda: threading.Thread(target=stop, daemon=True).start())
+    server.run(listeners)
 
 
 def on_stop(action: Callable[[], None]) -> None:

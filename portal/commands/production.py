@@ -34,7 +34,7 @@ def serve(host: str, port: int, trusted_proxies: str) -> None:
     _start()
     listener = processes.listen(host, port)
     click.echo(f"Serving on {host} port {port}.", err=True)
-    processes.serve_web(listener, trusted_proxies)
+    processes.serve_web([listener], trusted_proxies)
 
 
 @click.command()
@@ -53,11 +53,12 @@ def worker(threads: int) -> None:
 def watch() -> None:
     """Watch the clusters and run the sweep in production."""
     _start()
+    from experiments.sweep import CHORES
     from workloads.running.watcher import Watcher
 
     watcher, stopping = Watcher(), threading.Event()
     processes.on_stop(stopping.set)
-    watcher.start()
+    watcher.start(*CHORES)
     click.echo("Watching.", err=True)
     stopping.wait()
     watcher.stop()

@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 from portal.assets import ASSETS
-from portal.settings.variables import positive, variable
+from portal.settings.variables import bucket, positive, variable
 from turnwell import __version__
 from turnwell.quantities import parse_memory
 
@@ -15,6 +15,11 @@ MAX_CODE_SIZE = variable("MAX_CODE_SIZE", parse_memory, "100Mi")
 MAX_UPLOAD_SIZE = variable("MAX_UPLOAD_SIZE", parse_memory, "100Gi")
 HELPER_IMAGE = variable("HELPER_IMAGE", str.strip, "python:3.12-slim")
 GIT_IMAGE = variable("GIT_IMAGE", str.strip, "alpine/git:2.49.1")
+COURIER_IMAGE = variable("COURIER_IMAGE", str.strip, "")
+CHECKPOINT_BUCKET = variable(
+    "CHECKPOINT_BUCKET", bucket, "", needs="an address such as https://KEY_ID:SECRET@HOST/BUCKET/PREFIX?region=REGION"
+)
+OUTFITTER = "experiments.outfits.outfit_for"
 API_REQUESTS_PER_MINUTE = variable("API_REQUESTS_PER_MINUTE", positive, "30000")
 DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 2**20
 
@@ -34,6 +39,7 @@ INSTALLED_APPS = [
     "tenants",
     "quotas",
     "workloads",
+    "experiments",
     "portal",
 ]
 MIDDLEWARE = [

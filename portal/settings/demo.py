@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from portal.settings.base import *
-from portal.settings.variables import address, database, sqlite, storages, variable
+from portal.settings.variables import address, callback_url, database, host_of, sqlite, storages, variable
 
 DEMO = True
 DATA_DIR = Path(os.environ["_TURNWELL_DEMO_DATA"])
@@ -17,7 +17,12 @@ SECRET_KEY = (DATA_DIR / "secret.key").read_text()
 ENCRYPTION_KEYS = [SECRET_KEY]
 PUBLIC_URL = f"http://127.0.0.1:{_port}"
 WORKSPACE_DOMAIN = "localhost"
-ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
+# The address of this machine that faces the cluster. Only workloads' own tokens are served there.
+WORKLOADS_ONLY_AT = os.environ.get("_TURNWELL_DEMO_FACING", "")
+CALLBACK_URL = callback_url(
+    PUBLIC_URL if LOCAL_BACKEND else WORKLOADS_ONLY_AT and f"http://{WORKLOADS_ONLY_AT}:{_port}"
+)
+ALLOWED_HOSTS = ["127.0.0.1", "localhost", *filter(None, [host_of(CALLBACK_URL)])]
 ROOT_URLCONF = "portal.demo.urls"
 STORAGES = storages(DATA_DIR)
 # Browsers share cookies between the ports of one host.

@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from portal.settings.base import *
-from portal.settings.variables import address, database, storages, variable
+from portal.settings.variables import address, callback_url, database, host_of, storages, variable
 from workloads.backends.kubernetes.api import IN_CLUSTER
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -68,7 +68,9 @@ DATA_DIR = variable(
 STORAGES = storages(DATA_DIR)
 
 _host = urlsplit(PUBLIC_URL).hostname or ""
-ALLOWED_HOSTS = [f"[{_host}]" if ":" in _host else _host]
+CALLBACK_URL = callback_url("" if _host in LOOPBACK else PUBLIC_URL)
+WORKLOADS_ONLY_AT = ""
+ALLOWED_HOSTS = [host_of(url) for url in (PUBLIC_URL, CALLBACK_URL) if url]
 WORKSPACE_DOMAIN = variable(
     "WORKSPACE_DOMAIN",
     _domain,

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
@@ -38,6 +38,41 @@ def address(*schemes: str) -> Callable[[str], str]:
         return url.rstrip("/")
 
     return parse
+
+
+def callback_url(default: str) -> str:
+    """Empty where workloads cannot reach the portal."""
+    needs = "the portal's address as pods see it, such as http://turnwell.turnwell.svc:8000, or none"
+    return variable("CALLBACK_URL", lambda url: "" if url == "none" else _origin(url), default or "none", needs=needs)
+
+
+def _origin(url: str) -> str:
+    parts = urlsplit(url := address("http", "https")(url))
+    if not parts.hostname or parts.path or parts.query:
+        raise ValueError
+    return url
+
+
+def host_of(url: str) -> str:
+    host = urlsplit(url).hostname or ""
+    return f"[{host}]" if ":" in host else host
+
+
+def bucket(url: str) -> dict[str, str] | None:
+    if not url:
+        return None
+    parts = urlsplit(address("https", "http")(url))
+    name, _, prefix = parts.path.strip("/").partition("/")
+    if not (name and parts.username and parts.password):
+        raise ValueError
+    return {
+        "endpoint": f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}",
+        "bucket": name,
+        "prefix": prefix,
+        "region": dict(parse_qsl(parts.query)).get("region", ""),
+        "access_key_id": unquote(parts.username),
+        "secret_access_key": unquote(parts.password),
+    }
 
 
 def positive(text: str) -> int:

@@ -11,6 +11,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 from lucide.templatetags.lucide import lucide
 
+from experiments.metrics import for_json
 from turnwell import quantities
 from workloads.models import Workload
 from workloads.services.control import describe_change
@@ -65,6 +66,13 @@ def badge(value: str) -> str:
 @register.filter
 def standing_in(workload: Workload, standings: Standings) -> Standing | None:
     return standings.of(workload)
+
+
+@register.filter
+def figure(value: float | str | None) -> str:
+    """A metric's value."""
+    shown = for_json(value) if isinstance(value, float) else value
+    return "" if shown is None else shown if isinstance(shown, str) else f"{shown:.6g}"
 
 
 @register.filter

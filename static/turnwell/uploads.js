@@ -1,4 +1,5 @@
 // Sends files as plain request bodies, with progress: into a folder of the file browser, or as a workload's code.
+// An experiment's file is only read into its form.
 "use strict";
 
 (() => {
@@ -51,6 +52,12 @@
     target.value = "";
     const here = `${target.dataset.url.replace(/file\/$/, "")}?${new URLSearchParams({ path: target.dataset.folder })}`;
     if (allWent && !underWay) location.assign(here);
+  });
+
+  document.getElementById("config-file")?.addEventListener("change", ({ target }) => {
+    const reader = new FileReader(); // unlike text(), it goes by a file's byte-order mark
+    reader.addEventListener("load", () => (target.form.elements.config.value = reader.result));
+    if (target.files.length) reader.readAsText(target.files[0].slice(0, 2 ** 21 + 1));
   });
 
   const archive = document.getElementById("archive");

@@ -11,7 +11,7 @@ from rest_framework.throttling import BaseThrottle
 from tenants.callers import address_of
 from tenants.models import Account
 from tenants.services.tokens import token_for
-from turnwell.errors import Unauthenticated
+from turnwell.errors import TooMany, Unauthenticated
 
 
 class BearerAuthentication(BaseAuthentication):
@@ -45,9 +45,16 @@ class AccountRate(BaseThrottle):
     """A count for each minute. DRF's own throttles keep a time for every request, which is slow at this rate."""
 
     def allow_request(self, request: Request, view: Any) -> bool:
-        key = f"rate:{request.user.pk}:{int(time.time() // 60)}"
+        return self.allows(str(request.user.pk))
+
+    def allows(self, who: str) -> bool:
+        key = f"rate:{who}:{int(time.time() // 60)}"
         cache.add(key, 0, timeout=120)
         return cache.incr(key) <= settings.API_REQUESTS_PER_MINUTE
+
+    def require(self, who: str) -> None:
+        if not self.allows(who):
+            raise TooMany("There have been too many requests in this minute.", int(self.wait()) + 1)
 
     def wait(self) -> float:
         return 60 - time.time() % 60

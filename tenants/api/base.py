@@ -27,6 +27,13 @@ class Listing(mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
         rows: Any = super().get_queryset()
         return rows.none() if getattr(self, "swagger_fake_view", False) else rows.visible_to(self.principal)
 
+    @property
+    def filters(self) -> dict[str, Any]:
+        return {key: value for key, value in self.request.GET.items() if value and key not in ("cursor", "limit")}
+
+    def page(self, rows: Any, serializer: type[serializers.Serializer[Any]]) -> Response:
+        return self.get_paginated_response(serializer(self.paginate_queryset(rows), many=True).data)
+
     def show(self, row: Any, status: int = 200, **extra: Any) -> Response:
         return Response({**self.get_serializer(row).data, **extra}, status=status)
 

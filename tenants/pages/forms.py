@@ -93,13 +93,17 @@ class Pairs(Lines):
 class Yaml(Lines):
     """A list or a mapping, as a file would have it."""
 
+    def __init__(self, *arguments: Any, typed: bool = False, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.typed = typed
+
     def prepare_value(self, value: Any) -> Any:
         return (write_document(value) if value else "") if isinstance(value, list | dict) else value
 
     def to_python(self, value: Any) -> Any:
         text = super().to_python(value)
         try:
-            return read_document(text.encode()) if text else None
+            return read_document(text.encode(), typed=self.typed) if text else None
         except Invalid as invalid:
             raise forms.ValidationError(invalid.detail) from None
 

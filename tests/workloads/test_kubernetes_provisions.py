@@ -13,7 +13,7 @@ from workloads.backends.kubernetes.backend import KubernetesBackend
 from workloads.models import Attempt, DataSource
 from workloads.running.dispatch import installation, plan_of
 from workloads.running.settling import settle
-from workloads.running.supplies import supplies_for
+from workloads.running.supplies import supplied
 from workloads.volumes import volume_plan
 
 pytestmark = pytest.mark.cluster
@@ -86,7 +86,7 @@ def test_n3_two_installations_in_one_namespace_leave_each_others_volumes_and_job
     key = cast.owner.submit(image=IMAGE, data="nas:ro")
     [ours] = bound_pods(cluster, workers, key, 1)
     attempt, other = Attempt.objects.get(), KubernetesBackend(cluster.api, "other")
-    plan = replace(plan_of(attempt), supplies=supplies_for(attempt), owns_namespace=False)
+    plan = replace(supplied(plan_of(attempt), attempt), owns_namespace=False)
 
     def volumes(of):
         return cluster.api.items("/api/v1/persistentvolumes", labelSelector=f"turnwell/installation={of}")

@@ -7,7 +7,18 @@ from typing import Any
 import click
 
 from turnwell import __version__
-from turnwell.cli import access, data, inside, organisation, quota_requests, session, submitting, workloads
+from turnwell.cli import (
+    access,
+    data,
+    experiments,
+    inside,
+    organisation,
+    quota_requests,
+    results,
+    session,
+    submitting,
+    workloads,
+)
 from turnwell.cli.output import printable
 from turnwell.errors import Refusal
 
@@ -36,7 +47,18 @@ def main() -> None:
 _server = import_module("portal.commands").COMMANDS if find_spec("portal") and find_spec("portal.commands") else []
 _client = [
     command
-    for module in (session, submitting, workloads, inside, data, organisation, quota_requests, access)
+    for module in (
+        session,
+        submitting,
+        workloads,
+        inside,
+        experiments,
+        results,
+        data,
+        organisation,
+        quota_requests,
+        access,
+    )
     for command in module.COMMANDS
 ]
 for _command in *_client, *_server:

@@ -16,16 +16,16 @@ def path_of(workload_id: str, action: str = "") -> str:
     return path_to("workloads", workload_id, action)
 
 
-def until_final(portal: Connection, workload_id: str, each_time: Callable[[Any], None]) -> Any:
-    """Calls `each_time` with the workload, and a last time once it has ended."""
+def until_final(portal: Connection, key: str, each_time: Callable[[Any], None], noun: str = "workload") -> Any:
+    """Calls `each_time` with the workload or the experiment, and a last time once it has ended."""
     heard_at, pause = time.monotonic(), 0.1
     try:
         while True:
             try:
-                workload = portal.call("GET", path_of(workload_id))
-                each_time(workload)
-                if workload["state"] in FINAL:
-                    return workload
+                subject = portal.call("GET", path_to(f"{noun}s", key))
+                each_time(subject)
+                if subject["state"] in FINAL:
+                    return subject
                 heard_at = time.monotonic()
             except Unreachable:
                 if time.monotonic() - heard_at > PATIENCE or pause == 0.1:
@@ -33,7 +33,8 @@ def until_final(portal: Connection, workload_id: str, each_time: Callable[[Any],
             time.sleep(pause)
             pause = min(1, pause * 1.5)
     except KeyboardInterrupt:
-        say(f"\nWorkload {workload_id} carries on. `turnwell cancel {workload_id}` stops it.", aside=True)
+        cancel = "cancel" if noun == "workload" else f"{noun} cancel"
+        say(f"\n{noun.capitalize()} {key} carries on. `turnwell {cancel} {key}` stops it.", aside=True)
         sys.exit(1)
 
 

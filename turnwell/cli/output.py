@@ -19,6 +19,11 @@ def say(text: str, *, aside: bool = False) -> None:
     click.echo(printable(text), err=aside)
 
 
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"Warning: {warning}", aside=True)
+
+
 def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
@@ -59,7 +64,7 @@ def local_time(stamp: str | None) -> str | None:
 
 def standing(subject: Any, *, estimate: bool = True) -> str:
     """The place in line of a workload or a dry run, if it has one."""
-    if not (queue := subject["queue"]):
+    if not (queue := subject.get("queue")):
         return ""
     place = f"Place {queue['place']} of {queue['of']} in line for {queue['pool']}."
     start = estimate and local_time(queue["estimated_start"])

@@ -9,7 +9,7 @@ import click
 
 from turnwell.cli.files import FILE, read_file
 from turnwell.cli.following import FINAL, Narrator, path_of, until_final
-from turnwell.cli.output import json_option, print_json, print_rows, say, standing
+from turnwell.cli.output import json_option, print_json, print_rows, say, standing, warn
 from turnwell.cli.transfers import send_code
 from turnwell.cli.workloads import id_argument, report
 from turnwell.connection import Connection
@@ -125,6 +125,7 @@ def _key_in(mapping: dict[str, Any], name: str) -> str:
 
 
 def _announce(portal: Connection, workload: Any, wait: bool, as_json: bool) -> None:
+    warn(workload.get("warnings", []))
     if wait:
         say(f"Submitted {workload['id']}: {portal.url}/workloads/{workload['id']}/", aside=True)
         workload = until_final(portal, workload["id"], Narrator(except_in=FINAL))

@@ -14,6 +14,7 @@ from workloads.services.dry_run import Forecast, Would
 from workloads.services.sharing import sharees_of
 from workloads.standings import Standing, Standings
 from workloads.states import Outcome, State
+from workloads.tracking import warnings_for
 from workloads.usage import BranchUsage
 from workloads.workload_files import launcher_of
 
@@ -138,6 +139,9 @@ class WorkloadSerializer(serializers.Serializer[Workload]):
     launcher = serializers.SerializerMethodField()
     code = serializers.CharField(source="code.key", allow_null=True)
     credentials = words()
+    checkpoints = serializers.CharField(help_text="The data source that keeps them. Empty: the portal's storage.")
+    experiment = serializers.SerializerMethodField()
+    warnings = serializers.SerializerMethodField()
     tool = serializers.CharField()
     port = serializers.IntegerField(source="tool_port", allow_null=True)
     tool_url = serializers.SerializerMethodField()
@@ -161,6 +165,12 @@ class WorkloadSerializer(serializers.Serializer[Workload]):
 
     def get_launcher(self, workload: Workload) -> dict[str, Any] | None:
         return launcher_of(workload)
+
+    def get_experiment(self, workload: Workload) -> str | None:
+        return workload.trial and workload.trial["experiment"]
+
+    def get_warnings(self, workload: Workload) -> list[str]:
+        return warnings_for(workload)
 
     def get_tool_url(self, workload: Workload) -> str | None:
         return f"{origin_of(workload.key)}/" if workload.tool_port else None

@@ -47,7 +47,7 @@ from workloads.services.viewers import make_kubeconfig
 from workloads.streaming import Upload
 from workloads.usage import usage_for
 
-_IDEMPOTENCY = OpenApiParameter("Idempotency-Key", str, OpenApiParameter.HEADER)
+IDEMPOTENCY = OpenApiParameter("Idempotency-Key", str, OpenApiParameter.HEADER)
 _ARRAY = {"type": "array", "maxItems": MAX_BULK, "items": {"$ref": "#/components/schemas/WorkloadEntry"}}
 
 
@@ -65,18 +65,17 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
         return self.get_queryset().fetch(self.kwargs["id"])
 
     def filter_queryset(self, queryset: Any) -> Any:
-        query = {key: value for key, value in self.request.GET.items() if value and key not in ("cursor", "limit")}
-        return queryset.matching(**WorkloadFilter.parse(query).model_dump())
+        return queryset.matching(**WorkloadFilter.parse(self.filters).model_dump())
 
     def show_afresh(self, workload: Workload, status: int = 200) -> Response:
         return self.show(self.get_queryset().get(pk=workload.pk), status)
 
-    @extend_schema(request=WorkloadEntry, parameters=[_IDEMPOTENCY])
+    @extend_schema(request=WorkloadEntry, parameters=[IDEMPOTENCY])
     def create(self, request: Request) -> Response:
         key = request.headers.get("Idempotency-Key", "")
         return self.show_afresh(submission.submit(self.principal, request.data, key), 201)
 
-    @extend_schema(request={"application/json": _ARRAY}, responses={201: BulkSerializer}, parameters=[_IDEMPOTENCY])
+    @extend_schema(request={"application/json": _ARRAY}, responses={201: BulkSerializer}, parameters=[IDEMPOTENCY])
     @action(detail=False, methods=["post"])
     def bulk(self, request: Request) -> Response:
         made = submission.submit_many(self.principal, request.data, request.headers.get("Idempotency-Key", ""))
@@ -183,8 +182,7 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
     @extend_schema(responses=EventSerializer(many=True))
     @action(detail=True)
     def events(self, request: Request, id: str) -> Response:
-        page = self.paginate_queryset(self.get_object().events.all())
-        return self.get_paginated_response(EventSerializer(page, many=True).data)
+        return self.page(self.get_object().events.all(), EventSerializer)
 
 
 class Code(APIView):

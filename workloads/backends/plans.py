@@ -75,6 +75,15 @@ class Program:
 
 
 @dataclass(frozen=True)
+class Reporting:
+    """A training workload has a folder for checkpoints and a metrics file."""
+
+    has_courier: bool = False  # without one, neither outlives the attempt
+    restores: bool = False
+    image: str = ""  # the courier's, where that is not the workload's own
+
+
+@dataclass(frozen=True)
 class Supplies:
     """What only `launch` is told."""
 
@@ -83,6 +92,8 @@ class Supplies:
     secret_env: Mapping[str, str] = field(default_factory=dict, repr=False)
     registry_logins: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)  # by server
     namespace_security: str = "baseline"
+    env: Mapping[str, str] = field(default_factory=dict)  # the workload's own variables win over these
+    reporting: Reporting | None = None
 
     @property
     def volumes(self) -> list[VolumePlan]:

@@ -55,6 +55,7 @@ class WorkerStatus:
     ended_at: datetime | None = None
     node: str = ""  # where the cluster has bound it
     is_prepared: bool = False  # it waits only for the rest of its gang
+    note: str = ""  # sentences from its courier, once that has ended
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,10 @@ class DataSource(Named):
         return self.is_claim and self.access == ONE_NODE
 
     @property
+    def is_writable(self) -> bool:
+        return self.kind != self.Kind.GIT and not self.read_only and self.state != self.State.FAILED
+
+    @property
     def is_erasable(self) -> bool:
         """Only what Turnwell has made in a cluster."""
         return self.kind == self.Kind.VOLUME and not self.claim

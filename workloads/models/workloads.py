@@ -12,7 +12,7 @@ from tenants.models.installation import random_key
 from tenants.models.quantities import CpuField, MemoryField, SecondsField
 from tenants.principal import Principal
 from tenants.roles import Permission
-from turnwell.errors import NotFound, quoted
+from turnwell.errors import Conflict, NotFound, quoted
 from workloads.models.code import CodeArchive
 from workloads.states import FINAL, NEW, Outcome, State
 
@@ -100,6 +100,9 @@ class Workload(models.Model):
     credentials = models.JSONField(default=list)  # by name
     tool = models.CharField(max_length=10, blank=True, default="")
     idle_timeout = SecondsField(null=True, default=None)
+    checkpoints = models.CharField(max_length=63, blank=True, default="")  # a data source, in place of the portal's own
+    # Of a trial: its `experiment` by key; how many `trials` that has, how many `at_once`, and the metrics `watched`.
+    trial = models.JSONField(null=True, default=None)
     # Who may get inside it, beside its owner.
     shared_with = models.JSONField(default=list)  # accounts' ids
     is_shared_with_project = models.BooleanField(default=False)
@@ -149,6 +152,10 @@ class Workload(models.Model):
     @property
     def is_workspace(self) -> bool:
         return self.kind == Kind.WORKSPACE
+
+    def require_no_trial(self, advice: str) -> None:
+        if self.trial:
+            raise Conflict(f"Workload {self.key} is a trial of experiment {self.trial['experiment']}. {advice}")
 
     @property
     def runs_jupyter(self) -> bool:

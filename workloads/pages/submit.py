@@ -32,7 +32,7 @@ _AUTOMATIC = "automatic"
 
 class WorkloadForm(EntryForm):
     aliases = {"resources": "preset", "launcher": "launcher_command", "launcher.resources": "launcher_preset"}
-    OPTIONAL = "env", "working_dir", "priority", "preemptible", "time_limit", "max_restarts", "grace_period"
+    OPTIONAL = "env working_dir priority preemptible time_limit max_restarts grace_period checkpoints"
 
     again: Workload | None = None
 
@@ -80,6 +80,7 @@ class WorkloadForm(EntryForm):
     )
     max_restarts = Text("Restarts", "After its own failures.", example="0")
     grace_period = Text("Grace period", "Time to save its state when it is stopped.", example="the pool's")
+    checkpoints = Choice("Keep checkpoints in", "Whoever can open a data source can read what is kept there.")
 
     def __init__(self, request: HttpRequest) -> None:
         principal = principal_of(request)
@@ -96,8 +97,10 @@ class WorkloadForm(EntryForm):
         pools = Pool.objects.visible_to(principal).order_by("pk")
         sources = DataSource.objects.visible_to(principal).filter(home_of=None).order_by("name")
         secret = Credential.objects.visible_to(principal).filter(kind__in=[Credential.Kind.ENV, Credential.Kind.S3])
+        stores = [each for each in sources if each.is_writable]
         choices = {
             "data_sources": [(each.name, f"{each.name}: {each.default_path or each.bucket_url}") for each in sources],
+            "checkpoints": [("", "The portal's storage"), *((each.name, each.name) for each in stores)],
             "credentials": [(name, name) for name in sorted(set(secret.values_list("name", flat=True)))],
             "project": [(project.name, project.name) for project in projects],
             "environment": [("", "None"), *((each.name, _titled(each)) for each in environments)],
@@ -149,7 +152,9 @@ class WorkloadForm(EntryForm):
         """Without the parts that the page has hidden."""
         document = super().document()
         is_workspace = document["kind"] == Kind.WORKSPACE
-        hidden = ["framework", "workers", "processes"] if is_workspace else ["tool", "port", "idle_timeout"]
+        hidden = (
+            ["framework", "workers", "processes", "checkpoints"] if is_workspace else ["tool", "port", "idle_timeout"]
+        )
         hidden += ["launcher"] if is_workspace or document["framework"] != MPI else []
         hidden += [] if document["framework"] else ["processes"]
         document["pool"] = document["pool"] and document["pool"].split(", ")
@@ -158,7 +163,7 @@ class WorkloadForm(EntryForm):
     def options_are_used(self) -> bool:
         return any(
             self[name].errors or self[name].value() not in (None, "", self.fields[name].initial)
-            for name in self.OPTIONAL
+            for name in self.OPTIONAL.split()
         )
 
 

@@ -9,14 +9,15 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
 from quotas.models import QuotaRequest
-from tenants.callers import note_refusal, principal_of
+from tenants.callers import principal_of
 from tenants.entries import Decision
 from tenants.models import Scope
+from tenants.pages.acting import noting_refusals
 from tenants.pages.paging import newest_first
 from tenants.roles import Permission
 from tenants.services import audit
 from tenants.sessions import leaving
-from turnwell.errors import Conflict, Forbidden, Invalid
+from turnwell.errors import Conflict
 from workloads.effects import effects_of
 from workloads.entries import KubeconfigEntry, Sharing, WorkloadChange, WorkloadFilter
 from workloads.gateway import hosts
@@ -29,6 +30,7 @@ from workloads.services import approvals, control, sharing, submission
 from workloads.services.viewers import make_kubeconfig
 from workloads.standings import Standings
 from workloads.states import State, Trigger
+from workloads.tracking import warnings_for
 from workloads.transitions import can_move
 
 MAX_EVENTS_SHOWN = 100
@@ -56,6 +58,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
     controls = control.may_control(principal, workload)
     approves = workload.approval_scope and principal.can(Permission.APPROVE, workload.approving_scope)
     may_decide = approves and workload.awaits_decision and not approvals.is_own(principal, workload)
+    may_rerun = principal.can(Permission.SUBMIT, workload.project) and not workload.trial
     attempts = list(workload.attempts.select_related("pool"))
     context = {
         "workload": workload,
@@ -73,9 +76,10 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "may_pause": controls and can_move(workload, Trigger.PAUSE) and not workload.ending,
         "may_resume": controls and can_move(workload, Trigger.RESUME),
         "standing": Standings().of(workload),
-        "may_retry": workload.is_final and principal.can(Permission.SUBMIT, workload.project),
-        "may_delete": controls and workload.is_final,
-        "may_rerun": principal.can(Permission.SUBMIT, workload.project),
+        "may_retry": workload.is_final and may_rerun,
+        "may_delete": controls and workload.is_final and not workload.trial,
+        "may_rerun": may_rerun,
+        "warnings": warnings_for(workload),
         "may_keep_as_template": principal.can(Permission.MANAGE_CATALOG, workload.project),
         "may_enter": sharing.may_enter(principal, workload),
         "may_share": workload.is_owned_by(principal) and controls and not workload.is_final,
@@ -131,7 +135,7 @@ def download_kubeconfig(request: HttpRequest, name: str) -> HttpResponse:
 @require_POST
 def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
     principal, workload = principal_of(request), _visible(request).fetch(key)
-    try:
+    with noting_refusals(request) as refusals:
         match action:
             case "cancel":
                 control.cancel(principal, workload)
@@ -159,10 +163,8 @@ def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
                     workload,
                     Decision.parse({name: request.POST.get(name) for name in Decision.model_fields}),
                 )
-    except (Invalid, Forbidden, Conflict) as refusal:
-        note_refusal(request, refusal)
-        messages.error(request, refusal.detail)
-        return workload_page(request, key, refusal.status)
+    if refusals:
+        return workload_page(request, key, refusals[0].status)
     if "inbox" in request.POST:
         messages.success(request, f"{workload.name} is {'approved' if action == 'approve' else 'rejected'}.")
         return redirect("approvals")

@@ -17,13 +17,13 @@ from tenants.locks import exclusive
 from turnwell.quantities import format_duration
 from workloads import logs
 from workloads.backends.protocol import BackendError, Denied, Observation, Phase, Rejected, Trouble, WorkerStatus
-from workloads.models import Attempt
+from workloads.models import Attempt, Event
 from workloads.running.dispatch import backend_of, plan_of
 from workloads.running.endings import next_move
 from workloads.running.idleness import idle_warning, stop_if_idle
 from workloads.running.passes import how_it_goes
 from workloads.running.ranks import first_failing_rank
-from workloads.running.supplies import supplies_for
+from workloads.running.supplies import supplied
 from workloads.running.verdicts import is_troubled, judge, statuses, success
 from workloads.states import SET_ASIDE, Outcome, State, Trigger
 from workloads.transitions import can_move, explain, locked, move
@@ -32,6 +32,7 @@ SOON = timedelta(seconds=3)
 AT_LEISURE = timedelta(seconds=60)
 STOP_MARGIN = timedelta(seconds=30)  # past the grace period, after which what has not stopped is deleted
 LOG_PATIENCE = timedelta(minutes=10)  # how long a Job is kept for a log that cannot be read
+MAX_NOTES = 5  # from the couriers of one attempt
 
 
 def drive(attempt_id: int) -> None:
@@ -67,7 +68,7 @@ class Driver:
 
     def launch(self) -> None:
         try:
-            self.backend.launch(replace(self.plan, supplies=supplies_for(self.attempt)))
+            self.backend.launch(supplied(self.plan, self.attempt))
         except (Denied, Rejected) as error:
             trouble = Trouble.STUCK if isinstance(error, Denied) else Trouble.UNSTARTABLE
             self.assess(Observation(exists=True, absent=WorkerStatus(Phase.PENDING, trouble, str(error))))
@@ -212,6 +213,8 @@ class Driver:
             attempt.save(
                 update_fields=["ended_at", "gpu_seconds", "abandoned_nodes", "check_at", "exit_code", "reason"]
             )
+            for note in sorted({worker.note for worker in workers} - {""})[:MAX_NOTES]:
+                Event.objects.create(workload=attempt.workload, kind="note", message=note)
             attempt.workload.ran_for += attempt.running_time.total_seconds()
             attempt.workload.preemptions += attempt.outcome == Outcome.PREEMPTED
             attempt.workload.save(update_fields=["ran_for", "preemptions"])

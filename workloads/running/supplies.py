@@ -7,22 +7,37 @@ from django.utils import timezone
 
 from quotas.fabric import level_for
 from tenants.encryption import Undecryptable
-from workloads.backends.plans import ONE_NODE, Mount, Repository, Supplies, VolumePlan, data_variable
+from workloads.backends.plans import ONE_NODE, Mount, Plan, Reporting, Repository, Supplies, VolumePlan, data_variable
 from workloads.backends.protocol import Denied, Rejected
 from workloads.gateway.tools import tool_token
 from workloads.models import Attempt, Credential, DataSource, Event
 from workloads.models.workloads import NO_HOME
 from workloads.running.settling import settle
+from workloads.tracking import outfit_for, variables_for
 from workloads.volumes import learnt_from, volume_plan, volumes_of
 
 _DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
 
 
-def supplies_for(attempt: Attempt) -> Supplies:
+def supplied(plan: Plan, attempt: Attempt) -> Plan:
     try:
-        return _gather(attempt)
+        plan = replace(plan, supplies=_gather(attempt))
+        return plan if plan.is_workspace else _reporting(plan, attempt)
     except Undecryptable:
         raise Denied("one of its credentials cannot be decrypted, and must be set again") from None
+
+
+def _reporting(plan: Plan, attempt: Attempt) -> Plan:
+    supplies, outfit = plan.supplies, outfit_for(attempt)
+    own = {*plan.env, *supplies.secret_env, *(plan.launcher.env if plan.launcher else ())}
+    env, secret_env = variables_for(attempt, own)
+    supplies = replace(
+        supplies,
+        env=env | outfit.env,
+        secret_env={**secret_env, **outfit.secret_env, **supplies.secret_env},
+        reporting=Reporting(bool(settings.CALLBACK_URL), outfit.restores, settings.COURIER_IMAGE),
+    )
+    return replace(plan, supplies=supplies, command=outfit.command or plan.command)
 
 
 def _gather(attempt: Attempt) -> Supplies:
@@ -50,6 +65,7 @@ def _gather(attempt: Attempt) -> Supplies:
         secrets["JUPYTER_TOKEN"] = tool_token(attempt)
     images = [workload.image, *([workload.launcher["image"]] if workload.launcher else [])]
     images += [each.source.image for each in mounts if isinstance(each.source, Repository)]
+    images += filter(None, [settings.COURIER_IMAGE])
     images += [sidecar["image"] for sidecar in attempt.pool.fabric.get("sidecars", [])]
     home = _home(attempt) if workload.is_workspace else None
     level = level_for(workload.project, attempt.cluster_id)

@@ -31,14 +31,14 @@ logger = logging.getLogger(__name__)
 
 
 def sweep_attempts() -> None:
-    _wake_what_is_due(Attempt.objects.all(), DRIVE)
+    wake_what_is_due(Attempt.objects.all(), DRIVE)
 
 
 def sweep_data_sources() -> None:
-    _wake_what_is_due(DataSource.objects.all(), SETTLE)
+    wake_what_is_due(DataSource.objects.all(), SETTLE)
 
 
-def _wake_what_is_due(rows: QuerySet[Any], task: str) -> None:
+def wake_what_is_due(rows: QuerySet[Any], task: str) -> None:
     now = timezone.now()
     due = rows.filter(check_at__lte=now)
     for pk in list(due.order_by("check_at").values_list("pk", flat=True)[:BATCH]):

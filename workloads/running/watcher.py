@@ -55,8 +55,8 @@ class Watcher:
         self.threads: list[threading.Thread] = []
         self.watches: dict[tuple[int, str], Recorder] = {}
 
-    def start(self) -> None:
-        for chore, seconds in (self.match_clusters, CLUSTER_CHECK_SECONDS), *sweep.CHORES:
+    def start(self, *more_chores: tuple[Callable[[], None], float]) -> None:
+        for chore, seconds in (self.match_clusters, CLUSTER_CHECK_SECONDS), *sweep.CHORES, *more_chores:
             self._spawn(chore.__name__, sweep.repeat, chore, seconds, self.stopping)
 
     def await_first_word(self, seconds: float) -> None:

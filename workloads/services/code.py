@@ -44,7 +44,8 @@ def receive_code(principal: Principal, project_name: str, upload: Upload) -> Cod
 
 
 def forget_unused_code() -> None:
-    unused = CodeArchive.objects.filter(workloads=None, created_at__lt=timezone.now() - UNUSED_KEPT_FOR)
+    users = {relation.name: None for relation in CodeArchive._meta.related_objects}  # of the apps above too
+    unused = CodeArchive.objects.filter(**users, created_at__lt=timezone.now() - UNUSED_KEPT_FOR)
     if not unused.exists():
         return
     with transaction.atomic():

@@ -17,7 +17,7 @@ from tenants.services import audit
 from tenants.services.saving import assign
 from turnwell.errors import Conflict, Problems
 from turnwell.quantities import format_duration
-from workloads import logs
+from workloads import logs, tracking
 from workloads.approval_rules import ask_approval
 from workloads.entries import WorkloadChange
 from workloads.models import DataSource, Event, Workload
@@ -30,6 +30,10 @@ from workloads.transitions import explain, locked, move, require_move
 
 def may_control(principal: Principal, workload: Workload) -> bool:
     return principal.can(_needed(principal, workload), workload.project)
+
+
+def require_control(principal: Principal, workload: Workload) -> None:
+    principal.require(_needed(principal, workload), workload.project)
 
 
 @transaction.atomic
@@ -61,17 +65,21 @@ def resume(principal: Principal, workload: Workload) -> Workload:
     workload = _controlled(principal, workload)
     require_move(workload, Trigger.RESUME)
     with audited(principal, workload, "resume"):
-        workload.ending = workload.ending_reason = ""
-        workload.save(update_fields=["ending", "ending_reason"])
-        move(workload, Trigger.RESUME, f"Resumed by {principal.name}.", principal.name)
+        requeue(workload, f"Resumed by {principal.name}.", principal.name)
     return workload
+
+
+def requeue(workload: Workload, message: str, actor: str = "") -> None:
+    workload.ending = workload.ending_reason = ""
+    workload.save(update_fields=["ending", "ending_reason"])
+    move(workload, Trigger.RESUME, message, actor)
 
 
 @transaction.atomic
 def keep_running(principal: Principal, workload: Workload) -> Workload:
     """Counts as use of an idle workspace."""
     if not may_enter(principal, workload):
-        principal.require(_needed(principal, workload), workload.project)
+        require_control(principal, workload)
     for attempt in workload.attempts.filter(ended_at=None):
         workload.attempts.filter(pk=attempt.pk).update(active_at=timezone.now(), idle_stop_at=None)
         wake_attempt(attempt.pk)
@@ -84,6 +92,8 @@ def change(principal: Principal, workload: Workload, entry: WorkloadChange) -> W
     workload = _controlled(principal, workload)
     if workload.is_final:
         raise Conflict(f"Workload {workload.key} cannot be changed: its state is {workload.state}.")
+    if workload.state == State.AWAITING_APPROVAL:
+        workload.require_no_trial("It asks for the whole experiment's approval, so fork that with the change.")
     policy, problems, values = Policy.of(workload.project), Problems(), entry.given("time_limit", "priority")
     changed = copy(workload)
     if not (new := assign(changed, values)[1]):
@@ -154,12 +164,18 @@ def delete(principal: Principal, workload: Workload) -> None:
     workload = _controlled(principal, workload)
     if not workload.is_final:
         raise Conflict(f"Workload {workload.key} has not ended: its state is {workload.state}. Cancel it first.")
+    workload.require_no_trial("Delete the experiment.")
+    discard(workload)
+    audit.record(principal, "workload.delete", workload.key, workload.project, old={"name": workload.name})
+
+
+def discard(workload: Workload) -> None:
     workload.deleted_at, workload.env, workload.code = timezone.now(), {}, None
     workload.launcher = workload.launcher and workload.launcher | {"env": {}}
     workload.save(update_fields=["deleted_at", "env", "code", "launcher"])
     for home in DataSource.objects.filter(home_of=workload):
         remove(home, erase=True)
-    audit.record(principal, "workload.delete", workload.key, workload.project, old={"name": workload.name})
+    tracking.changed.send(Workload, workloads=[workload])
     transaction.on_commit(lambda: logs.discard(workload), robust=True)
 
 
@@ -186,5 +202,5 @@ def _needed(principal: Principal, workload: Workload) -> Permission:
 
 
 def _controlled(principal: Principal, workload: Workload) -> Workload:
-    principal.require(_needed(principal, workload), workload.project)
+    require_control(principal, workload)
     return locked(workload)

@@ -65,6 +65,10 @@ def _store(principal: Principal, source: DataSource, *, to_change: bool = False)
         raise Forbidden(f"{source.name} is read-only.", place=source.scope)
     if source.state == DataSource.State.FAILED:
         raise Conflict(f"{source.name} cannot be used: {source.note}.")
+    return store_of(source)
+
+
+def store_of(source: DataSource) -> Store:
     return Volume(source) if source.is_claim else Bucket(source)
 
 

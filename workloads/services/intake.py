@@ -11,7 +11,7 @@ from quotas.snapshot import empty_pool
 from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
-from turnwell.errors import Invalid, Problems
+from turnwell.errors import Invalid, NotFound, Problems
 from turnwell.quantities import format_duration
 from turnwell.schema import Entry, Name
 from workloads.approval_rules import ask_approval
@@ -106,18 +106,16 @@ class ProjectIntake:
 
     def _choose_pools(self, workload: Workload, entry: WorkloadEntry, cluster_id: int | None) -> None:
         if entry.pool:
-            pools = list(dict.fromkeys(self._pool(name) for name in entry.pool))
+            pools = list(dict.fromkeys(self.pool(name) for name in entry.pool))
         elif not self.pools:
             raise Invalid.at("pool", f"Project {self.project.name} has no quota in any pool. Ask an administrator.")
         else:
             # Work without GPUs goes to a pool without them, if the project has one.
-            pools = sorted(
-                self.pools.values(), key=lambda pool: not workload.gpus and self._state(pool).shapes.has_gpus
-            )
+            pools = sorted(self.pools.values(), key=lambda pool: not workload.gpus and self.state(pool).shapes.has_gpus)
         request = Request(0, self.project.pk, workload.wanted, preemptible=workload.preemptible)
         problems, possible = Problems(), []
         for pool in pools:
-            if impossible := why_never(self._state(pool), request):
+            if impossible := why_never(self.state(pool), request):
                 problems.add(impossible.field, impossible.reason)
             elif cluster_id not in (None, pool.cluster_id):
                 problems.add("data", f"Its volumes are in another cluster than pool {pool.name}.")
@@ -134,18 +132,22 @@ class ProjectIntake:
         if not entry.pool:  # one that needs approval is used only by name, as long as another will do
             guarded = {name for scope in self.policy.scopes for name in scope.approval_pools}
             possible = [pool for pool in possible if pool.name not in guarded] or possible
-        shapes = [self._state(pool).shapes for pool in possible]
+        shapes = [self.state(pool).shapes for pool in possible]
         workload.counted_gpus = max(each.size(workload.wanted).charge if each.has_gpus else 0 for each in shapes)
         workload.pool, workload.pool_ids = possible[0], [pool.pk for pool in possible]
 
-    def _pool(self, name: str) -> Pool:
+    def pool(self, name: str) -> Pool:
         if pool := self.pools.get(name.lower()):
             return pool
-        pool = Pool.objects.visible_to(self.principal).resolve(name, "pool")
         usable = ", ".join(pool.name for pool in self.pools.values()) or "none yet"
+        try:
+            pool = Pool.objects.visible_to(self.principal).fetch(name)
+        except NotFound as missing:
+            choices = f" The pools of {self.project.name}: {usable}." if missing.detail.endswith("?") else ""
+            raise Invalid.at("pool", missing.detail + choices) from None
         raise Invalid.at("pool", f"Project {self.project.name} has no quota in {pool.name}. Its pools: {usable}.")
 
-    def _state(self, pool: Pool) -> PoolState:
+    def state(self, pool: Pool) -> PoolState:
         if pool.pk not in self._states:
             self._states[pool.pk] = empty_pool(pool, [quota for quota in self.quotas if quota.pool_id == pool.pk])
         return self._states[pool.pk]

@@ -42,8 +42,19 @@ class Provisions:
                 if (credential := self._credential(name)).kind not in (Credential.Kind.ENV, Credential.Kind.S3):
                     raise Invalid.at("", f"{credential.name} is a login. It is used without being named; leave it out.")
                 workload.credentials.append(credential.name)
+        if entry.checkpoints:
+            with problems.under("checkpoints"):
+                workload.checkpoints = _check_store(workload, self._source(entry.checkpoints))
         problems.refuse()
         return next(iter(clusters), None)
+
+
+def _check_store(workload: Workload, source: DataSource) -> str:
+    if workload.is_workspace:
+        raise Invalid.at("", "That is for training. A workspace keeps its home folder.")
+    if not source.is_writable:
+        raise Invalid.at("", f"Nothing can be written to {source.name}. Name a volume or a bucket that can be.")
+    return source.name
 
 
 def _check_mount(

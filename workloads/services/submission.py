@@ -1,6 +1,6 @@
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from django.db import transaction
@@ -50,17 +50,22 @@ def rerun(principal: Principal, workload: Workload, changes: object) -> Workload
     return submit(principal, overlaid(document_of(workload), changes), after=workload)
 
 
-@transaction.atomic
 def _submit_once(
     principal: Principal, documents: dict[str, object], key: str, after: Workload | None = None
 ) -> list[Workload]:
+    return once(principal, key, documents, lambda: _submit(principal, documents, after))
+
+
+@transaction.atomic
+def once(principal: Principal, key: str, asked: object, make: Callable[[], list[Workload]]) -> list[Workload]:
+    """With an idempotency key that has been used for the same, what was made then."""
     assert principal.account
     if not key:
-        return _submit(principal, documents, after)
+        return make()
     if len(key) > 255 or not key.isprintable():
         raise Invalid.at("Idempotency-Key", "A key is up to 255 printable characters.")
     locks.lock(f"submission:{principal.account.pk}:{key}")
-    digest = hashlib.sha256(json.dumps(documents, sort_keys=True).encode()).hexdigest()
+    digest = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
     if earlier := Submission.objects.filter(account=principal.account, key=key).first():
         if earlier.digest != digest:
             raise Conflict("This Idempotency-Key was used with another body. Use a new key for a new request.")
@@ -68,7 +73,7 @@ def _submit_once(
         if len(made) < len(earlier.workload_ids):
             raise Conflict("What this Idempotency-Key made has been deleted since. Use a new key for a new request.")
         return made
-    made = _submit(principal, documents, after)
+    made = make()
     Submission.objects.create(
         account=principal.account, key=key, digest=digest, workload_ids=[each.pk for each in made]
     )
@@ -85,8 +90,9 @@ def _submit(principal: Principal, documents: dict[str, object], after: Workload 
             break
     problems.refuse()
     if after:
+        after.require_no_trial("Fork the experiment to run it again.")
         _follow(workloads[0], after)
-    _enter(principal, workloads)
+    enter(principal, workloads)
     if after and workloads[0].is_workspace:
         _hand_on_home(principal, locked(after), workloads[0])
     return workloads
@@ -111,7 +117,8 @@ def _follow(again: Workload, before: Workload) -> None:
         again.preset = before.preset
 
 
-def _enter(principal: Principal, workloads: Sequence[Workload]) -> None:
+def enter(principal: Principal, workloads: Sequence[Workload]) -> None:
+    """Saves what an `Intake` has made."""
     move_all([_first_move(workload) for workload in workloads], principal.name)
     audit.record_all(
         audit.entry(principal, "workload.submit", workload.key, workload.project, new=_summary(workload))

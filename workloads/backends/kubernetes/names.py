@@ -16,6 +16,8 @@ SIGNAL = "turnwell-start"
 MAIN = "main"
 PREPARE = "prepare"  # waits for `begin`
 REACH = "reach-workers"
+RESTORE = "restore"
+COURIER = "courier"
 
 
 def job_name(installation: str, key: str) -> str:

@@ -5,15 +5,17 @@ from collections.abc import Iterable, Mapping
 from quotas.entries import SidecarEntry
 from quotas.scheduler.work import NEW_NODE
 from turnwell.quantities import format_memory
-from workloads.backends import frameworks, git
+from workloads.backends import courier, frameworks, git
 from workloads.backends.kubernetes import scripts, ssh
 from workloads.backends.kubernetes.api import Json
 from workloads.backends.kubernetes.names import (
+    COURIER,
     GATE,
     INDEX,
     MAIN,
     PREPARE,
     REACH,
+    RESTORE,
     SIGNAL,
     job_name,
     launcher_name,
@@ -24,6 +26,9 @@ from workloads.backends.plans import CODE_FOLDER, HOME_FOLDER, TORCH, Plan, Repo
 USER = 1000  # where a pod may not be root; also the group that may write to volumes
 # Most CUDA images set this variable to `all`, which would show a container every GPU on its node.
 NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "void"}
+_INDEX = {"valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{INDEX}']"}}}
+# It asks for nothing, since the scheduler has given all of a node's room to workers.
+_COURIERS_RESOURCES = {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "512Mi"}}
 
 
 def pod_spec(installation: str, plan: Plan, member: int) -> Json:
@@ -81,7 +86,7 @@ class _Pod:
     def __init__(self, installation: str, plan: Plan, member: int) -> None:
         self.installation, self.plan, self.program = installation, plan, plan.program_of(member)
         self.name = job_name(installation, plan.key)
-        self.is_launcher = member == plan.workers
+        self.member, self.is_launcher = member, member == plan.workers
         self.uses_fabric = plan.workers > 1 and not self.is_launcher
         self.home = plan.env.get("HOME", HOME_FOLDER) if plan.is_workspace else ""
         self.volumes: list[Json] = []
@@ -94,16 +99,18 @@ class _Pod:
             # Only a pod that is past its gate makes an autoscaler add a node. So that the first to get one does not
             # start alone, they all mount a ConfigMap that is made once the last is bound.
             self.mount(SIGNAL, f"/run/{SIGNAL}", {"configMap": {"name": self.name}}, read_only=True)
-        first = [*self.add_data(), *self.add_home(), *self.add_preparation(), *self.add_fabric()]
+        restoring, couriers = self.add_reporting()
+        first = [*self.add_data(), *self.add_home(), *restoring, *self.add_preparation(), *self.add_fabric()]
         pod = locked_down(plan.pod_security, supplies.volumes) | {
             "terminationGracePeriodSeconds": plan.grace_period,
             "nodeSelector": dict(plan.selector),
             "tolerations": [dict(toleration) for toleration in plan.tolerations],
-            "containers": [self.main()],
+            "containers": [self.main(), *couriers],
             "volumes": self.volumes,
         }
         optional = {
             "initContainers": first,
+            "shareProcessNamespace": bool(couriers),  # by which the courier knows that the worker has ended
             "imagePullSecrets": supplies.registry_logins and [{"name": f"{self.name}-pull"}],
             "subdomain": plan.is_gang and plan.framework and self.name,
             "hostname": self.is_launcher and launcher_name(self.installation, plan.key),
@@ -122,6 +129,27 @@ class _Pod:
     def claim(self, volume: VolumePlan) -> Json:
         name = claim_name(self.installation, volume, self.plan.namespace)
         return {"persistentVolumeClaim": _present({"claimName": name, "readOnly": volume.read_only})}
+
+    def add_reporting(self) -> tuple[list[Json], list[Json]]:
+        """The courier is no sidecar, which would have only the grace period to send a finished worker's checkpoint."""
+        if not (reporting := self.plan.supplies.reporting):
+            return [], []
+        others = len(self.mounts)
+        self.mount("checkpoints", scripts.CHECKPOINTS, {"emptyDir": {}})
+        self.mount("reports", scripts.REPORTS, {"emptyDir": {}})
+        index = _INDEX if self.plan.is_gang and not self.is_launcher else {"value": str(self.member)}
+        own = {
+            "image": reporting.image or self.program.image,
+            "env": [*self.env(NO_GPUS), {"name": "TURNWELL_COURIER_WORKER", **index}],
+            "volumeMounts": self.mounts[others:],
+            "resources": _COURIERS_RESOURCES,
+            "securityContext": container_security(self.plan.pod_security),
+        }
+        restoring, carrying = (
+            own | {"name": job, "command": [_literal(word) for word in scripts.courier_command(job)]}
+            for job in (RESTORE, COURIER)
+        )
+        return [restoring] * (reporting.has_courier and reporting.restores), [carrying] * reporting.has_courier
 
     def add_data(self) -> list[Json]:
         checkouts = []
@@ -236,12 +264,16 @@ class _Pod:
         values |= {"HOME": self.home} if self.home else {}
         secret = plan.supplies.secret_env.keys() - self.program.env.keys()
         ranks = () if self.is_launcher else frameworks.rank_variables(plan)
-        values = {**values, **self.program.env, **forced}
-        index = {"valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{INDEX}']"}}}
+        values = {**values, **plan.supplies.env, **self.program.env, **forced}
+        if plan.supplies.reporting:
+            values |= {
+                courier.CHECKPOINT_DIR: scripts.CHECKPOINTS,
+                courier.METRICS_FILE: f"{scripts.REPORTS}/metrics.jsonl",
+            }
         return [
             *_plain({name: value for name, value in values.items() if name not in secret and name not in ranks}),
             *self.from_secret("env", sorted(secret)),
-            *({"name": name, **(index if plan.is_gang else {"value": "0"})} for name in ranks),
+            *({"name": name, **(_INDEX if plan.is_gang else {"value": "0"})} for name in ranks),
         ]
 
     def from_secret(self, prefix: str, names: Iterable[str]) -> list[Json]:

@@ -1,12 +1,16 @@
 """The shell that runs in a workload's own image before its command does. It needs only sh, and tar for code."""
 
+from pathlib import Path
 from shlex import quote
 
 from turnwell.quantities import format_duration
+from workloads.backends import courier
 from workloads.backends.plans import CODE_FOLDER, Plan
 
 SCRATCH = "/run/turnwell"
 SSH_FILES = "/run/turnwell-ssh"
+CHECKPOINTS = "/run/turnwell-checkpoints"
+REPORTS = "/run/turnwell-reports"
 LATE = 75  # the exit code of a launcher that has given up
 
 _ARCHIVE = f"{CODE_FOLDER}/.turnwell-code.tgz"
@@ -44,6 +48,19 @@ _UNPACK = f"""\
 said=$(tar -xzmof {_ARCHIVE} -C {CODE_FOLDER} 2>&1) || fail "its code could not be unpacked: $said"
 rm {_ARCHIVE}
 """
+_COURIER = Path(courier.__file__).read_text()
+_WITH_PYTHON = """\
+for python in python3 python; do
+  ! "$python" -IS -c 'import sys; sys.exit(sys.version_info < (3, 7))' 2>/dev/null || exec "$python" -IS -c "$0" "$1"
+done
+echo "Its image has no Python 3.7 or newer, so no checkpoints or metrics file were carried. \
+An administrator can set TURNWELL_COURIER_IMAGE." >/dev/termination-log
+[ "$1" != restore ]
+"""
+
+
+def courier_command(job: str) -> list[str]:
+    return ["sh", "-c", _WITH_PYTHON, _COURIER, job]
 
 
 def prepare(plan: Plan, *, is_launcher: bool) -> str:

@@ -4,7 +4,17 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from workloads.backends.kubernetes.api import Api, Json
-from workloads.backends.kubernetes.names import INDEX, MAIN, MEMBER, PREPARE, REACH, SIGNAL, collection
+from workloads.backends.kubernetes.names import (
+    COURIER,
+    INDEX,
+    MAIN,
+    MEMBER,
+    PREPARE,
+    REACH,
+    RESTORE,
+    SIGNAL,
+    collection,
+)
 from workloads.backends.kubernetes.scripts import LATE
 from workloads.backends.protocol import Observation, Phase, Trouble, WorkerStatus
 
@@ -56,7 +66,8 @@ def has_ended(pod: Json) -> bool:
 
 
 def container_state(pod: Json, name: str = MAIN) -> Json:
-    statuses = pod.get("status", {}).get("containerStatuses" if name == MAIN else "initContainerStatuses") or []
+    kind = "containerStatuses" if name in (MAIN, COURIER) else "initContainerStatuses"
+    statuses = pod.get("status", {}).get(kind) or []
     return next((status.get("state", {}) for status in statuses if status["name"] == name), {})
 
 
@@ -79,7 +90,8 @@ def worker_status(pod: Json, events_of: EventsOf) -> WorkerStatus:
     if terminated.get("reason") in ("ContainerStatusUnknown", "Unknown", "StartError"):
         exit_code = None  # made up by the kubelet, not returned by the program
 
-    if has_ended(pod):
+    has_no_courier, note = _courier(container_state(pod, COURIER))
+    if has_ended(pod) or (terminated and has_no_courier):
         phase = Phase.ENDED
     else:
         phase = Phase.RUNNING if status.get("phase") == "Running" or started_at else Phase.PENDING
@@ -91,7 +103,20 @@ def worker_status(pod: Json, events_of: EventsOf) -> WorkerStatus:
     elif not trouble and phase is Phase.PENDING:
         trouble, message = _wait(pod, *_first_unfinished(pod), events_of)
     is_prepared = "running" in container_state(pod, PREPARE)
-    return WorkerStatus(phase, trouble, clause(message), exit_code, started_at, ended_at, node_of(pod), is_prepared)
+    return WorkerStatus(
+        phase, trouble, clause(message), exit_code, started_at, ended_at, node_of(pod), is_prepared, note
+    )
+
+
+def _courier(state: Json) -> tuple[bool, str]:
+    """Whether it cannot start, and what there is to say about it."""
+    waiting, ended = state.get("waiting", {}), state.get("terminated", {})
+    if waiting.get("reason", "") not in _ORDINARY_WAITS or ended.get("reason") == "StartError":
+        cause = clause(waiting.get("message") or waiting.get("reason", "its image has no sh"))
+        return True, f"No checkpoints or metrics file were carried, since their courier could not start: {cause}."
+    if ended.get("exitCode") and ended.get("reason") in ("Error", "OOMKilled"):
+        return False, "Its courier was killed, so a last checkpoint may be lost. Sending it counts to the grace period."
+    return False, ended.get("message", "")[:3000].strip()
 
 
 def _interference(pod: Json, ended_at: datetime | None) -> tuple[Trouble | None, str]:
@@ -143,6 +168,8 @@ def _failed_preparation(name: str, state: Json) -> tuple[Trouble, str] | None:
 def _wait(pod: Json, container: str, state: Json, events_of: EventsOf) -> tuple[Trouble | None, str]:
     if container == REACH and "running" in state:
         return None, "it waits for sshd to answer on every worker"
+    if container == RESTORE and "running" in state:
+        return None, "its checkpoints are being fetched"
     waiting = state.get("waiting", {})
     reason, message = waiting.get("reason", ""), waiting.get("message", "")
     scheduling = _condition(pod, "PodScheduled", "False")

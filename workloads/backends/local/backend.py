@@ -137,6 +137,8 @@ class LocalBackend:
                 (folder / "stop").touch()
         _await_end(running, grace_period)
         for folder in running:
+            with suppress(FileNotFoundError):
+                (folder / "abandoned").touch()
             _kill_orphan(folder)
         _await_end(running, 2)
 
@@ -218,7 +220,8 @@ def _status(folder: Path) -> WorkerStatus:
         trouble, message = Trouble.UNSTARTABLE, status["error"]
     elif status["out_of_memory"]:
         trouble = Trouble.OUT_OF_MEMORY
-    return WorkerStatus(Phase.ENDED, trouble, message, status.get("exit_code"), started_at, ended_at)
+    note = status.get("note", "")
+    return WorkerStatus(Phase.ENDED, trouble, message, status.get("exit_code"), started_at, ended_at, note=note)
 
 
 def _await_end(folders: list[Path], seconds: float) -> None:

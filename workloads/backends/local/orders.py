@@ -8,7 +8,7 @@ import tarfile
 from pathlib import Path
 from typing import Any
 
-from workloads.backends import frameworks, git
+from workloads.backends import courier, frameworks, git
 from workloads.backends.local.volumes import LocalVolumes
 from workloads.backends.plans import TORCH, Plan, Repository, data_variable
 
@@ -63,9 +63,16 @@ def orders_for(plan: Plan, folder: Path, volumes: LocalVolumes, spare_port: int)
         env |= frameworks.mpi_variables(str(folder / "hostfile"))
     elif plan.launcher and os.path.basename(argv[0]) == "sshd":
         argv = ["sleep", str(2**31 - 1)]  # mpirun starts local ranks itself, so the worker only holds their place
-    env |= {**plan.supplies.secret_env, **program.env}
+    env |= {**plan.supplies.env, **plan.supplies.secret_env, **program.env}
+    if reporting := plan.supplies.reporting:
+        (folder / "checkpoints").mkdir(exist_ok=True)
+        env |= {
+            courier.CHECKPOINT_DIR: str(folder / "checkpoints"),
+            courier.METRICS_FILE: str(folder / "metrics.jsonl"),
+        }
     env |= {} if is_launcher else dict.fromkeys(frameworks.rank_variables(plan), folder.name)
     # A working folder is a path in the image, which this machine need not have.
     start_in = plan.working_dir if os.path.isdir(plan.working_dir) else str(cwd)
     limits = {"memory": program.resources.memory, "grace_period": plan.grace_period}
-    return {"argv": argv, "cwd": start_in, "env": env, "steps": steps, **limits}
+    carrying = {"worker": member, "restores": reporting.restores} if reporting and reporting.has_courier else None
+    return {"argv": argv, "cwd": start_in, "env": env, "steps": steps, "courier": carrying, **limits}

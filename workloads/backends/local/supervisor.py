@@ -1,7 +1,7 @@
 """Runs one worker, in a process of its own, so that the worker and its result outlive the portal.
 
 It works in the worker's folder. It reads its orders from standard input, writes `log` and `status.json`, obeys a file
-called `stop`, and kills the worker when `plan.json` goes.
+called `stop`, and kills the worker when `plan.json` goes. It is also the worker's courier, until `abandoned` appears.
 While it lives it holds the lock on `alive`, which it inherits. So nobody has to trust a recorded process id.
 """
 
@@ -10,12 +10,16 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
+
+from workloads.backends.courier import Courier
 
 TICK = 0.1
 MEMORY_TICKS = 5
@@ -66,8 +70,25 @@ def failure_of(step: dict[str, Any]) -> str | None:
         )
 
 
+def in_background(action: Callable[[], object]) -> threading.Thread:
+    (thread := threading.Thread(target=action, daemon=True)).start()
+    return thread
+
+
+def failure_to_restore(courier: Courier) -> str:
+    failures: list[str] = []
+    restoring = in_background(lambda: failures.append(courier.restore()))
+    while restoring.is_alive() and os.path.exists("plan.json") and not os.path.exists("stop"):
+        restoring.join(TICK)
+    return failures[0] if failures else "it was stopped while its checkpoints were being fetched"
+
+
 def supervise(plan: dict[str, Any]) -> None:
-    if failure := next(filter(None, map(failure_of, plan["steps"])), None):
+    courier = plan["courier"] and Courier(plan["env"], plan["courier"]["worker"])
+    failure = next(filter(None, map(failure_of, plan["steps"])), None)
+    if not failure and courier and plan["courier"]["restores"]:
+        failure = failure_to_restore(courier)
+    if failure:
         report(ended_at=time.time(), error=failure.rstrip("."))
         return
     try:
@@ -87,6 +108,8 @@ def supervise(plan: dict[str, Any]) -> None:
     process, started_at = psutil.Process(child.pid), time.time()
     report(started_at=started_at, pid=child.pid, born=process.create_time())
 
+    has_ended = threading.Event()
+    carrying = courier and in_background(lambda: courier.run(lambda: not has_ended.is_set(), has_ended.wait))
     processes, kill_at, out_of_memory, ticks = [process], None, False, 0
     while child.poll() is None:
         time.sleep(TICK)
@@ -103,8 +126,12 @@ def supervise(plan: dict[str, Any]) -> None:
             kill_all(child.pid, processes)
     kill_all(child.pid, processes)  # as in a container, nothing outlives the main process
     code = child.returncode if child.returncode >= 0 else 128 - child.returncode
+    has_ended.set()
+    result = {"started_at": started_at, "exit_code": code, "out_of_memory": out_of_memory}
+    while carrying and carrying.is_alive() and os.path.exists("plan.json") and not os.path.exists("abandoned"):
+        carrying.join(TICK)
     with suppress(FileNotFoundError):  # the folder may have been removed
-        report(started_at=started_at, ended_at=time.time(), exit_code=code, out_of_memory=out_of_memory)
+        report(**result, ended_at=time.time(), note=" ".join(courier.notes) if courier else "")
 
 
 if __name__ == "__main__":

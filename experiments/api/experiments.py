@@ -1,0 +1,95 @@
+from collections.abc import Callable
+from typing import Any
+
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from rest_framework import mixins
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from experiments.api.serializers import CheckpointSerializer, DraftSerializer, ExperimentSerializer, TrialSerializer
+from experiments.entries import ExperimentEntry, ExperimentFilter, ForkEntry
+from experiments.models import Experiment
+from experiments.services import control, creation
+from tenants.api.base import Listing
+from tenants.entries import Decision
+from workloads.api.workloads import IDEMPOTENCY
+
+
+@extend_schema_view(
+    list=extend_schema(parameters=[OpenApiParameter(name, str) for name in ExperimentFilter.model_fields])
+)
+class Experiments(mixins.RetrieveModelMixin, Listing):
+    queryset = Experiment.objects.in_full()
+    serializer_class = ExperimentSerializer
+    lookup_field, lookup_url_kwarg = "key", "id"
+
+    def get_object(self) -> Experiment:
+        return self.get_queryset().fetch(self.kwargs["id"])
+
+    def filter_queryset(self, queryset: Any) -> Any:
+        return queryset.matching(**ExperimentFilter.parse(self.filters).model_dump())
+
+    def after(self, service: Callable[..., None], *arguments: Any) -> Response:
+        service(self.principal, self.get_object(), *arguments)
+        return self.show(self.get_object())
+
+    @extend_schema(request=ExperimentEntry, parameters=[IDEMPOTENCY])
+    def create(self, request: Request) -> Response:
+        entry, key = ExperimentEntry.parse(request.data), request.headers.get("Idempotency-Key", "")
+        return self.show(creation.create(self.principal, entry, idempotency_key=key), 201)
+
+    @extend_schema(request=ExperimentEntry, responses=DraftSerializer)
+    @action(detail=False, methods=["post"], url_path="dry-run")
+    def dry_run(self, request: Request) -> Response:
+        """Makes every check, and saves nothing."""
+        return Response(DraftSerializer(creation.draft(self.principal, ExperimentEntry.parse(request.data))).data)
+
+    @extend_schema(request=ForkEntry, responses={201: ExperimentSerializer})
+    @action(detail=True, methods=["post"])
+    def fork(self, request: Request, id: str) -> Response:
+        return self.show(creation.fork(self.principal, self.get_object(), ForkEntry.parse(request.data)), 201)
+
+    def destroy(self, request: Request, id: str) -> Response:
+        control.delete(self.principal, self.get_object())
+        return Response(status=204)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def pause(self, request: Request, id: str) -> Response:
+        return self.after(control.pause)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def resume(self, request: Request, id: str) -> Response:
+        return self.after(control.resume)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def cancel(self, request: Request, id: str) -> Response:
+        return self.after(control.cancel)
+
+    @extend_schema(request=Decision)
+    @action(detail=True, methods=["post"])
+    def approve(self, request: Request, id: str) -> Response:
+        return self.after(control.approve, Decision.parse(request.data))
+
+    @extend_schema(request=Decision)
+    @action(detail=True, methods=["post"])
+    def reject(self, request: Request, id: str) -> Response:
+        return self.after(control.reject, Decision.parse(request.data))
+
+    @extend_schema(responses=TrialSerializer(many=True))
+    @action(detail=True)
+    def trials(self, request: Request, id: str) -> Response:
+        return self.page(self.get_object().trials.select_related("workload", "parent"), TrialSerializer)
+
+    @extend_schema(responses=CheckpointSerializer(many=True))
+    @action(detail=True)
+    def checkpoints(self, request: Request, id: str) -> Response:
+        return self.page(self.get_object().checkpoints(), CheckpointSerializer)
+
+    @extend_schema(responses=CheckpointSerializer)
+    @action(detail=True, url_path="best-checkpoint")
+    def best_checkpoint(self, request: Request, id: str) -> Response:
+        return Response(CheckpointSerializer(self.get_object().best_checkpoint()).data)

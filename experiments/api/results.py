@@ -1,0 +1,87 @@
+"""What a workload has reported and stored."""
+
+from typing import Any
+
+from django.http import StreamingHttpResponse
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from rest_framework import mixins
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from experiments.api.serializers import CheckpointSerializer, CurveSerializer, SeriesSerializer, VersionSerializer
+from experiments.curves import curve_of
+from experiments.downloads import checkpoint_response
+from experiments.entries import CheckpointFilter, CurveQuery, Registration
+from experiments.models import Checkpoint, Series
+from experiments.services.checkpoints import delete_checkpoint
+from experiments.services.registry import register_checkpoint
+from tenants.api.base import Listing, whole_list
+from tenants.callers import principal_of
+from turnwell.errors import NotFound, unknown
+from workloads.models import Workload
+
+TAR = {(200, "application/octet-stream"): bytes}
+
+
+def _series(request: Request, key: str) -> Any:
+    workload = Workload.objects.visible_to(principal_of(request)).fetch(key)
+    return Series.objects.filter(run__workload=workload).select_related("run").order_by("run", "key")
+
+
+class Metrics(APIView):
+    """Each metric with its last point. MLflow's `get_metric_history` gives all points."""
+
+    @extend_schema(responses=whole_list(SeriesSerializer))
+    def get(self, request: Request, id: str) -> Response:
+        return Response({"results": SeriesSerializer(_series(request, id), many=True).data, "next": None})
+
+
+class MetricCurve(APIView):
+    """About a thousand points at most, from step `start` to `end`, with the extremes of every stretch."""
+
+    @extend_schema(
+        responses=CurveSerializer,
+        parameters=[
+            OpenApiParameter("metric", required=True),
+            *(OpenApiParameter(name, int) for name in ("start", "end")),
+        ],
+    )
+    def get(self, request: Request, id: str) -> Response:
+        asked, rows = CurveQuery.parse(request.GET.dict()), _series(request, id)
+        if not (series := rows.filter(key=asked.metric).first()):
+            raise NotFound(unknown("metric", asked.metric, rows.values_list("key", flat=True)))
+        return Response(CurveSerializer(curve_of(series, asked.start, asked.end)).data)
+
+
+@extend_schema_view(list=extend_schema(parameters=[OpenApiParameter("workload", str)]))
+class Checkpoints(mixins.RetrieveModelMixin, Listing):
+    queryset = Checkpoint.objects.select_related("run")
+    serializer_class = CheckpointSerializer
+    lookup_field, lookup_url_kwarg = "key", "id"
+
+    def get_object(self) -> Checkpoint:
+        return self.get_queryset().fetch(self.kwargs["id"])
+
+    def filter_queryset(self, queryset: Any) -> Any:
+        key = CheckpointFilter.parse(self.filters).workload
+        return (
+            queryset.filter(run__workload=Workload.objects.visible_to(self.principal).fetch(key)) if key else queryset
+        )
+
+    def destroy(self, request: Request, id: str) -> Response:
+        delete_checkpoint(self.principal, self.get_object())
+        return Response(status=204)
+
+    @extend_schema(responses=TAR)
+    @action(detail=True)
+    def download(self, request: Request, id: str) -> StreamingHttpResponse:
+        return checkpoint_response(request._request, self.principal, self.get_object())
+
+    @extend_schema(request=Registration, responses={201: VersionSerializer})
+    @action(detail=True, methods=["post"])
+    def register(self, request: Request, id: str) -> Response:
+        """Makes it the next version of a model in its project. The model is made if there is none."""
+        version = register_checkpoint(self.principal, self.get_object(), Registration.parse(request.data))
+        return Response(VersionSerializer(version).data, 201)

@@ -1,0 +1,119 @@
+from typing import Any
+
+from rest_framework import serializers
+
+from experiments.metrics import for_json
+from experiments.models import Checkpoint, Experiment, RegisteredModel, Series, Trial, Version
+from tenants.api.base import words
+from workloads.states import State
+
+
+class TrialSerializer(serializers.Serializer[Trial]):
+    id = serializers.CharField(source="workload.key", help_text="Its workload's, and its MLflow run's.")
+    number = serializers.IntegerField()
+    state = serializers.CharField(
+        help_text="Its workload's, and then completed, stopped, failed, cancelled, invalid, diverged or no_metric."
+    )
+    reason = serializers.CharField(source="workload.reason")
+    hyperparameters = serializers.DictField()
+    metric = serializers.FloatField(allow_null=True, help_text="Its best report. Null if it cannot win.")
+    progress = serializers.FloatField(allow_null=True)
+
+    def get_fields(self) -> dict[str, Any]:
+        # A serializer has an attribute of its own called `parent`.
+        return super().get_fields() | {"parent": serializers.IntegerField(source="parent.number", allow_null=True)}
+
+
+class ExperimentSerializer(serializers.Serializer[Experiment]):
+    id = serializers.CharField(source="key")
+    name = serializers.CharField()
+    state = serializers.ChoiceField(State.values)
+    reason = serializers.CharField()
+    project = serializers.CharField(source="project.name")
+    requester = serializers.CharField(source="requester.name")
+    searcher = serializers.CharField()
+    metric = serializers.CharField()
+    smaller_is_better = serializers.BooleanField()
+    trials = serializers.IntegerField(source="size")
+    ended_trials = serializers.IntegerField()
+    best_trial = TrialSerializer(source="best", allow_null=True)
+    seed = serializers.IntegerField()
+    config = serializers.DictField(source="document")
+    code = serializers.CharField(source="code.key", allow_null=True)
+    warnings = words()
+    forked_from = serializers.CharField(source="forked_from.key", allow_null=True)
+    created_at = serializers.DateTimeField()
+    ended_at = serializers.DateTimeField(allow_null=True)
+
+
+class DraftSerializer(serializers.Serializer[Any]):
+    project = serializers.CharField(source="experiment.project.name")
+    trials = serializers.IntegerField(source="experiment.size")
+    max_concurrent_trials = serializers.IntegerField(source="experiment.config.method.at_once")
+    pool = serializers.CharField(source="workload.pool.name")
+    workers = serializers.IntegerField(source="workload.workers")
+    gpus = serializers.IntegerField(source="workload.gpus", help_text="For each worker.")
+    approval = serializers.CharField(source="workload.approval_reason", help_text="Why it would need one, if it would.")
+    warnings = serializers.ListField(source="experiment.warnings", child=serializers.CharField())
+
+
+class CheckpointSerializer(serializers.Serializer[Checkpoint]):
+    id = serializers.CharField(source="key")
+    name = serializers.CharField()
+    workload = serializers.CharField(source="run.key")
+    attempt = serializers.IntegerField()
+    state = serializers.CharField(help_text="complete or provisional.")
+    step = serializers.IntegerField(allow_null=True)
+    metric = serializers.FloatField(allow_null=True)
+    size = serializers.IntegerField()
+    written_at = serializers.DateTimeField()
+
+
+class SeriesSerializer(serializers.Serializer[Series]):
+    name = serializers.CharField(source="key")
+    run = serializers.CharField(source="run.key")
+    count = serializers.IntegerField()
+    step = serializers.IntegerField()
+    value = serializers.SerializerMethodField("last_value", help_text="At that step. NaN and the infinities are text.")
+
+    def last_value(self, series: Series) -> float | str:
+        return for_json(series.last_value)
+
+
+class CurveSerializer(serializers.Serializer[Any]):
+    points = serializers.ListField(child=serializers.ListField(), help_text="Each a step and a value.")
+    not_finite = serializers.ListField(child=serializers.IntegerField(), help_text="Steps.")
+
+
+class VersionSerializer(serializers.Serializer[Version]):
+    model = serializers.CharField(source="model.full_name")
+    version = serializers.IntegerField(source="number")
+    aliases = serializers.ListField(source="alias_names", child=serializers.CharField())
+    description = serializers.CharField()
+    workload = serializers.CharField(source="run.workload.key")
+    experiment = serializers.SerializerMethodField()
+    trial = serializers.IntegerField(source="run.workload.as_trial.number", allow_null=True)
+    checkpoint = serializers.CharField(source="checkpoint.key", allow_null=True)
+    code = serializers.CharField(source="code.key", allow_null=True)
+    image = serializers.CharField(source="run.workload.image")
+    command = serializers.ListField(source="run.workload.command", child=serializers.CharField())
+    hyperparameters = serializers.DictField()
+    metrics = serializers.DictField()
+    creator = serializers.CharField(source="creator.name")
+    created_at = serializers.DateTimeField()
+
+    def get_experiment(self, version: Version) -> str | None:
+        return (version.run.workload.trial or {}).get("experiment")
+
+
+class RegisteredModelSerializer(serializers.Serializer[RegisteredModel]):
+    id = serializers.CharField(source="full_name")
+    name = serializers.CharField()
+    project = serializers.CharField(source="project.name")
+    description = serializers.CharField()
+    latest = serializers.IntegerField(allow_null=True)
+    aliases = serializers.SerializerMethodField()
+    changed_at = serializers.DateTimeField()
+
+    def get_aliases(self, model: RegisteredModel) -> dict[str, int]:
+        return {alias.name: alias.version.number for alias in model.aliases.all()}

@@ -1,0 +1,14 @@
+from typing import Any
+
+from tenants.api.authentication import AccountRate
+from turnwell.errors import Unauthenticated
+from workloads.models import Attempt
+from workloads.tracking import attempt_with
+
+
+def attempt_of(request: Any) -> Attempt:
+    """The one whose token the request has."""
+    if not (attempt := attempt_with(request.headers.get("Authorization", "").removeprefix("Bearer "))):
+        raise Unauthenticated("This is not a workload's token, or its attempt has ended.")
+    AccountRate().require(attempt.key)
+    return attempt

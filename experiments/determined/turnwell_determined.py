@@ -1,0 +1,235 @@
+"""Runs in a trial's own Python, and stands in for Determined's master once `determined` is imported.
+
+Metrics go to the metrics file and checkpoints to their folder, as any script's do. Run as a module, it stands in for
+Determined's launchers. The hooks that it uses are private to that package, so it insists on the version.
+"""
+
+from __future__ import annotations
+
+import atexit
+import importlib.machinery
+import importlib.util
+import json
+import os
+import re
+import shutil
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+SUPPORTED = "0.38."
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _Finder())
+    # This has taken the place of the image's own sitecustomize, if it has one.
+    others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
+    if (spec := importlib.machinery.PathFinder.find_spec("sitecustomize", others)) and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != "determined":
+            return None
+        others = (
+            each.find_spec(name, path) for each in sys.meta_path if each is not self and hasattr(each, "find_spec")
+        )
+        spec: Any = next(filter(None, others), None)
+        if spec and spec.loader:
+            load = spec.loader.exec_module
+
+            def load_and_adapt(module: Any) -> None:
+                load(module)
+                _adapt(module)
+
+            spec.loader.exec_module = load_and_adapt
+        return spec
+
+
+def _adapt(det: Any) -> None:
+    if not getattr(det, "__version__", "").startswith(SUPPORTED):
+        found = getattr(det, "__version__", "of no version")
+        sys.exit(f"Turnwell runs determined {SUPPORTED}x, and this image has {found}. Install determined==0.38.1.")
+    from determined import constants, core
+    from determined.common import storage
+
+    trial = _Trial()
+    os.environ.setdefault("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # its checkpoints hold more than weights
+    det._info._info = trial.cluster_info(det)
+    constants.MANAGED_TRAINING_MODEL_COPY = trial.copy_of_code()
+
+    class Storage(storage.SharedFSStorageManager):
+        """A checkpoint is written as ID.tmp, and becomes step-N when it is reported."""
+
+        def pre_store_path(self, dst: str) -> Any:
+            return super().pre_store_path(f"{dst}.tmp")
+
+        def upload(self, src: Any, dst: str, paths: Any = None) -> None:
+            super().upload(src, f"{dst}.tmp", paths)
+
+        def restore_path(self, src: str, selector: Any = None) -> Any:
+            return super().restore_path(trial.names.get(src, src))
+
+        def download(self, src: str, dst: Any, selector: Any = None) -> None:
+            super().download(trial.names.get(src, src), dst, selector)
+
+        def delete(self, tgt: str, globs: Any) -> Any:
+            return super().delete(trial.names.get(tgt, tgt), globs)
+
+    class Checkpoints(core.DummyCheckpointContext):
+        def _report_checkpoint(self, storage_id: str, resources: Any = None, metadata: Any = None) -> None:
+            trial.finish_checkpoint(storage_id, int((metadata or {}).get("steps_completed", 0)))
+
+        def get_metadata(self, storage_id: str) -> Any:
+            return json.loads((trial.folder / trial.names.get(storage_id, storage_id) / "metadata.json").read_text())
+
+    class Training(core.DummyTrainContext):
+        def _report_trial_metrics(self, group: str, steps_completed: int, metrics: Any, *_: Any, **__: Any) -> None:
+            trial.report(group, steps_completed, metrics)
+
+        def report_early_exit(self, reason: Any) -> None:
+            if reason == core.EarlyExitReason.INVALID_HP:
+                trial.write({"turnwell.invalid": 1})
+
+    class Preemption(core.DummyPreemptContext):
+        def should_preempt(self, auto_ack: bool = True) -> bool:
+            is_shared = self._preempt_mode == core.PreemptMode.WorkersAskChief
+            return self._dist.broadcast(trial.is_stopping) if is_shared else trial.is_stopping
+
+    class Nobody:
+        """Takes the progress that an operation posts to the master."""
+
+        def post(self, *_: Any, **__: Any) -> None:
+            pass
+
+    def init(*, distributed: Any = None, preempt_mode: Any = core.PreemptMode.WorkersAskChief, **_: Any) -> Any:
+        distributed, length = (
+            distributed or core.DummyDistributedContext(),
+            core._parse_searcher_max_length(trial.config),
+        )
+        units = core._parse_searcher_units(trial.config)
+        trial.listen_for_stop()
+        return core.Context(
+            distributed=distributed,
+            checkpoint=Checkpoints(distributed, Storage(str(trial.folder))),
+            preempt=Preemption(distributed, preempt_mode),
+            train=Training(trial.scratch / "tensorboard"),
+            searcher=length and core.SearcherContext(Nobody(), distributed, 0, length, units),
+            info=det.get_cluster_info(),
+        )
+
+    core.init = init
+
+
+class _Trial:
+    def __init__(self) -> None:
+        self.config = json.loads(os.environ["DET_EXPERIMENT_CONFIG"])
+        self.hparams = json.loads(os.environ["DET_HPARAMS"])
+        self.folder, self.metrics = (
+            Path(os.environ[f"TURNWELL_{name}"]) for name in ("CHECKPOINT_DIR", "METRICS_FILE")
+        )
+        self.scratch, self.is_stopping = self.metrics.parent, False
+        self.names: dict[str, str] = {}
+
+    def checkpoints(self) -> list[tuple[int, str]]:
+        found = (re.fullmatch("step-([0-9]+)", name) for name in os.listdir(self.folder))
+        return sorted((int(each[1]), each[0]) for each in found if each)
+
+    def cluster_info(self, det: Any) -> Any:
+        env, (steps, latest) = os.environ, (self.checkpoints() or [(0, "")])[-1]
+        gpus, workers = int(env["TURNWELL_DETERMINED_GPUS"]), int(env["TURNWELL_WORKERS"])
+        slots = int(env.get("PET_NPROC_PER_NODE") or gpus or 1)
+        ids = [int(env[name]) for name in ("DET_TRIAL_ID", "DET_EXPERIMENT_ID", "DET_TRIAL_SEED")]
+        attempt, workload = int(env["TURNWELL_ATTEMPT"]), env["TURNWELL_WORKLOAD"]
+        env.setdefault("DET_STEPS_COMPLETED", str(steps))
+        env.setdefault("DET_LATEST_CHECKPOINT", latest)
+        return det.ClusterInfo(
+            *("http://no-master.invalid:8080", "turnwell", "turnwell", list(range(slots))),
+            *(workload, f"{workload}.{attempt}", "", "TRIAL"),
+            latest_checkpoint=latest or None,
+            trial_info=det.TrialInfo(*ids, self.hparams, self.config, steps, attempt, self.config["debug"], None),
+            rendezvous_info=det.RendezvousInfo(
+                [env.get("MASTER_ADDR", "127.0.0.1")] * workers, int(env["TURNWELL_WORKER"]), [slots] * workers
+            ),
+            resources_info=det.ResourcesInfo(det.gpu.get_gpu_uuids()[:gpus] if gpus else []),
+        )
+
+    def copy_of_code(self) -> str:
+        """Determined puts the code into every checkpoint. Data that the trial fetches later must stay out."""
+        copy, draft = self.scratch / "code", self.scratch / f"code-{os.getpid()}"
+        if not copy.exists():
+            draft.mkdir()
+            if os.environ.get("TURNWELL_DETERMINED_CODE") == "sent":
+                shutil.copytree(".", draft, dirs_exist_ok=True, ignore=_links_and_caches)
+            with suppress(OSError):  # another rank was quicker
+                draft.rename(copy)
+        return str(copy)
+
+    def listen_for_stop(self) -> None:
+        def stop(*_: Any) -> None:
+            if not self.is_stopping:  # Determined exits with 0 after a stop, which would read as having finished
+                atexit.register(_exit_as_stopped)
+            self.is_stopping = True
+
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, stop)
+
+    def report(self, group: str, step: int, metrics: Any) -> None:
+        """Validation metrics keep their names, as the searcher knows them."""
+        numbers = {}
+        for name, value in metrics.items():
+            with suppress(TypeError, ValueError, RuntimeError):
+                numbers[name if group == "validation" else f"{group}/{name}"] = float(value)
+        if group == "validation":
+            size, epoch = self.hparams.get("global_batch_size"), self.config["records_per_epoch"]
+            records = step * size if isinstance(size, int) else None
+            lengths: Any = {"batches": step, "records": records, "epochs": records and epoch and records / epoch}
+            length = self.config["searcher"].get("max_length")
+            for unit in length if isinstance(length, dict) else ():
+                numbers = numbers if lengths[unit] is None else {unit: lengths[unit], **numbers}
+        if numbers:
+            self.write({**numbers, "step": step})
+
+    def write(self, line: dict[str, float]) -> None:
+        with self.metrics.open("a") as file:
+            file.write(json.dumps(line) + "\n")
+
+    def finish_checkpoint(self, storage_id: str, step: int) -> None:
+        name = self.names[storage_id] = f"step-{step}"
+        shutil.rmtree(self.folder / name, ignore_errors=True)
+        (self.folder / f"{storage_id}.tmp").rename(self.folder / name)
+        # The portal keeps those that its rules ask for. Here two are enough, once the others have been stored.
+        with suppress(OSError, ValueError):
+            stored = json.loads((self.scratch / "stored.json").read_text())
+            for _, old in self.checkpoints()[:-2]:
+                if old in stored:
+                    shutil.rmtree(self.folder / old)
+
+
+def _links_and_caches(folder: str, names: list[str]) -> list[str]:
+    return [name for name in names if name == "__pycache__" or os.path.islink(os.path.join(folder, name))]
+
+
+def _exit_as_stopped() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(143)
+
+
+def launch(launcher: str, arguments: list[str]) -> None:
+    split = arguments.index("--") if "--" in arguments else -1
+    options, script = arguments[: max(0, split)], arguments[split + 1 :]
+    if script and script[0].startswith("--trial"):
+        script = [sys.executable, "-m", "determined.exec.harness", script[0].partition("=")[2] or script[1]]
+    if launcher == "torch_distributed":  # Turnwell has set the PET_ variables from which torchrun knows the rest
+        os.environ.update(USE_TORCH_DISTRIBUTED="True", DET_CHIEF_IP=os.environ["MASTER_ADDR"])
+        script = [sys.executable, "-m", "torch.distributed.run", *options, "--no-python", *script]
+    os.execvp(script[0], script)
+
+
+if __name__ == "__main__":
+    launch(sys.argv[1], sys.argv[2:])

@@ -1,0 +1,52 @@
+"""The routes under /api/, beside Turnwell's own."""
+
+from django.urls import path, re_path
+
+from experiments.mlflow import artifacts, logged_models, registry, tracking
+from experiments.mlflow.calls import route
+
+ROUTES = {
+    "experiments/get": route(get=tracking.get_experiment),
+    "experiments/get-by-name": route(get=tracking.get_experiment_by_name),
+    "experiments/create": route(post=tracking.create_experiment),
+    "experiments/search": route(get=tracking.search_experiments, post=tracking.search_experiments),
+    "experiments/set-experiment-tag": route(post=tracking.take_and_forget),
+    "runs/get": route(get=tracking.get_run),
+    "runs/create": route(post=tracking.create_run),
+    "runs/update": route(post=tracking.update_run),
+    "runs/search": route(post=tracking.search_runs),
+    "runs/log-metric": route(post=tracking.log_metric),
+    "runs/log-parameter": route(post=tracking.log_parameter),
+    "runs/log-batch": route(post=tracking.log_batch),
+    "runs/set-tag": route(post=tracking.set_tag),
+    "runs/delete-tag": route(post=tracking.delete_tag),
+    "runs/log-inputs": route(post=tracking.take_and_forget),
+    "runs/log-model": route(post=tracking.take_and_forget),
+    "runs/outputs": route(post=logged_models.note_outputs),
+    "metrics/get-history": route(get=tracking.get_history),
+    "logged-models": route(post=logged_models.create),
+    "logged-models/search": route(post=logged_models.search),
+    "logged-models/<key>": route(get=logged_models.get, patch=logged_models.change),
+    "logged-models/<key>/params": route(post=logged_models.change),
+    "logged-models/<key>/tags": route(patch=logged_models.change),
+    "registered-models/create": route(post=registry.create_model),
+    "registered-models/get": route(get=registry.get_model),
+    "registered-models/update": route(patch=registry.update_model),
+    "registered-models/delete": route(delete=registry.delete_model),
+    "registered-models/search": route(get=registry.search_models),
+    "registered-models/get-latest-versions": route(get=registry.get_latest_versions, post=registry.get_latest_versions),
+    "registered-models/alias": route(get=registry.get_alias, post=registry.set_alias, delete=registry.delete_alias),
+    "model-versions/create": route(post=registry.create_version),
+    "model-versions/get": route(get=registry.get_version),
+    "model-versions/update": route(patch=registry.update_version),
+    "model-versions/delete": route(delete=registry.delete_version),
+    "model-versions/search": route(get=registry.search_versions),
+    "model-versions/get-download-uri": route(get=registry.get_download_uri),
+}
+
+urlpatterns = [
+    *(path(f"2.0/mlflow/{name}", view) for name, view in ROUTES.items()),
+    path("2.0/mlflow-artifacts/artifacts", route(get=artifacts.list_files)),
+    path("2.0/mlflow-artifacts/artifacts/<path:path>", route(get=artifacts.read_file, put=artifacts.write_file)),
+    re_path(r"^[23]\.0/", route()),
+]

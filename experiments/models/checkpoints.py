@@ -1,0 +1,77 @@
+from typing import Any, Self
+
+from django.db import models
+from django.utils import timezone
+
+from experiments.models.runs import Run
+from tenants.models.installation import random_key
+from tenants.principal import Principal
+from tenants.roles import Permission
+from turnwell.errors import NotFound, quoted
+
+
+class CheckpointQuerySet(models.QuerySet["Checkpoint"]):
+    def kept(self) -> Self:
+        return self.filter(is_discarded=False)
+
+    def visible_to(self, principal: Principal) -> Self:
+        return self.kept().filter(
+            principal.where(Permission.VIEW, "run__workload__project"), run__workload__deleted_at=None
+        )
+
+    def awaited(self) -> Self:
+        """Work that has not ended may yet start from these."""
+        by_runs = models.Q(heirs__isnull=False, heirs__workload__ended_at=None)
+        return self.filter(by_runs | models.Q(starts__isnull=False, starts__ended_at=None))
+
+    def fetch(self, key: str) -> "Checkpoint":
+        if found := self.filter(key=key.lower()).select_related("run__workload__project").first():
+            return found
+        raise NotFound(f"There is no checkpoint {quoted(key)}: it may have been cleaned up, or you may not see it.")
+
+
+class Checkpoint(models.Model):
+    """One top-level entry of a workload's folder for checkpoints, as it was at one time."""
+
+    key = models.CharField(max_length=16, unique=True, default=random_key)
+    run = models.ForeignKey(Run, models.PROTECT, related_name="checkpoints")
+    name = models.CharField(max_length=255)
+    attempt = models.PositiveIntegerField()
+    is_complete = models.BooleanField(default=False)  # or else provisional
+    is_present = models.BooleanField(default=True)  # the workload has neither deleted it nor written over it
+    is_discarded = models.BooleanField(default=False)  # its files are on their way out
+    size = models.PositiveBigIntegerField(default=0)
+    written_at = models.DateTimeField()
+    step = models.BigIntegerField(null=True)  # these two are of the report that it belongs to
+    metric = models.FloatField(null=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    heirs = models.ManyToManyField(Run, related_name="inherited")  # the runs that start from it
+
+    objects = CheckpointQuerySet.as_manager()
+
+    @property
+    def state(self) -> str:
+        return "complete" if self.is_complete else "provisional"
+
+    def files(self) -> dict[str, tuple["Part", dict[str, Any]]]:
+        """By path. Where several workers have written the same one, the first worker's counts."""
+        parts = sorted(self.parts.all(), key=lambda part: -part.worker)
+        return dict(sorted({file["path"]: (part, file) for part in parts for file in part.files}.items()))
+
+
+class Part(models.Model):
+    """What one worker has sent of a checkpoint. It belongs to none until it is whole, nor after it is replaced."""
+
+    key = models.CharField(max_length=16, unique=True, default=random_key)
+    run = models.ForeignKey(Run, models.PROTECT, related_name="parts")
+    checkpoint = models.ForeignKey(Checkpoint, models.SET_NULL, null=True, related_name="parts")
+    name = models.CharField(max_length=255)
+    attempt = models.PositiveIntegerField()
+    worker = models.PositiveIntegerField()
+    files = models.JSONField()  # each has a path, and then a link, or size, mode and modified; a folder has neither
+    is_arriving = models.BooleanField(default=True)
+
+    @property
+    def folder(self) -> str:
+        """In its run's."""
+        return f"checkpoints/{self.key}"

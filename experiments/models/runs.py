@@ -1,0 +1,116 @@
+"""What a workload has reported. MLflow calls that a run."""
+
+import math
+from typing import Self
+
+from django.db import models
+from django.utils import timezone
+
+from tenants.models.installation import random_key
+from tenants.principal import Principal
+from tenants.roles import Permission
+from workloads.models import DataSource, Workload
+
+
+class RunQuerySet(models.QuerySet["Run"]):
+    def visible_to(self, principal: Principal) -> Self:
+        return self.filter(principal.where(Permission.VIEW, "workload__project"), workload__deleted_at=None)
+
+
+class Run(models.Model):
+    """A workload's first run has the workload's key, and its checkpoints. Its code can begin others."""
+
+    class Place(models.TextChoices):
+        FOLDER = "folder"
+        BUCKET = "bucket"  # the portal's own
+        SOURCE = "source"
+
+    key = models.CharField(max_length=16, unique=True, default=random_key)
+    workload = models.ForeignKey(Workload, models.PROTECT, related_name="runs")
+    name = models.CharField(max_length=250)
+    # Where its files are. That never changes.
+    place = models.CharField(max_length=8, choices=Place)
+    source = models.ForeignKey(DataSource, models.SET_NULL, null=True, related_name="+")
+    # As its code has told them. For the first run, the workload's own state counts.
+    status = models.CharField(max_length=10, default="RUNNING")
+    ended_at = models.DateTimeField(null=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    check_at = models.DateTimeField(null=True, db_index=True)  # when its storage is to be tidied
+
+    objects = RunQuerySet.as_manager()
+
+    @property
+    def folder(self) -> str:
+        top = "turnwell/" if self.place == self.Place.SOURCE else ""
+        return f"{top}{self.workload.project.name}/{self.key}"
+
+
+class Label(models.Model):
+    class Kind(models.TextChoices):
+        PARAM = "param"
+        TAG = "tag"
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="labels")
+    kind = models.CharField(max_length=5, choices=Kind)
+    key = models.CharField(max_length=250)
+    value = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "kind", "key"], name="label_is_unique")]
+
+
+class Series(models.Model):
+    """One metric of a run, with its last point: the one at the highest step."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="series")
+    key = models.CharField(max_length=250)
+    count = models.PositiveBigIntegerField(default=0)
+    step = models.BigIntegerField(default=0)
+    timestamp = models.BigIntegerField(default=0)
+    value = models.FloatField(null=True)  # null is NaN, which SQLite does not keep
+    changed_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "key"], name="series_is_unique")]
+
+    @property
+    def last_value(self) -> float:
+        return math.nan if self.value is None else self.value
+
+
+class Chunk(models.Model):
+    """Points in the order of their arrival, as `metrics` packs them. A long curve is drawn from the extremes alone."""
+
+    series = models.ForeignKey(Series, models.CASCADE, related_name="chunks", db_index=False)
+    position = models.PositiveBigIntegerField()  # of its first point
+    points = models.BinaryField()
+    first_step = models.BigIntegerField()  # these three are the least and the greatest, wherever they stand
+    last_step = models.BigIntegerField()
+    last_timestamp = models.BigIntegerField()
+    low = models.FloatField(null=True)  # of the finite values
+    low_step = models.BigIntegerField(null=True)
+    high = models.FloatField(null=True)
+    high_step = models.BigIntegerField(null=True)
+    bad_step = models.BigIntegerField(null=True)  # of the first value that is not finite
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["series", "position"], name="chunk_is_unique")]
+        indexes = [models.Index(fields=["series", "last_timestamp"], name="chunks_by_time")]
+
+
+class LoggedModel(models.Model):
+    """MLflow 3 keeps a model's files apart from its run's."""
+
+    key = models.CharField(max_length=20, unique=True)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="logged_models")
+    name = models.CharField(max_length=250)
+    status = models.CharField(max_length=40, default="LOGGED_MODEL_PENDING")
+    step = models.BigIntegerField(default=0)
+    params = models.JSONField(default=dict)
+    tags = models.JSONField(default=dict)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    @property
+    def path(self) -> str:
+        """In its run's folder."""
+        return f"models/{self.key}/artifacts"

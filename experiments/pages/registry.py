@@ -1,0 +1,60 @@
+"""The model registry."""
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from experiments.downloads import code_response, version_response
+from experiments.entries import AliasEntry, ModelChange
+from experiments.models import RegisteredModel
+from experiments.services import registry
+from tenants.callers import principal_of
+from tenants.pages.acting import noting_refusals
+from tenants.pages.paging import newest_first
+from tenants.roles import Permission
+from turnwell.experiments.space import flattened
+
+
+def _model(request: HttpRequest, name: str) -> RegisteredModel:
+    return RegisteredModel.objects.visible_to(principal_of(request)).fetch(name)
+
+
+def model_list(request: HttpRequest) -> HttpResponse:
+    rows = RegisteredModel.objects.visible_to(principal_of(request)).in_full()
+    return render(request, "experiments/models.html", newest_first(request, rows))
+
+
+def model_page(request: HttpRequest, name: str, status: int = 200) -> HttpResponse:
+    principal, model = principal_of(request), _model(request, name)
+    page = newest_first(request, model.versions.in_full())
+    rows = [(each, flattened(each.hyperparameters), registry.may_delete(principal, each)) for each in page["rows"]]
+    context = page | {"model": model, "rows": rows, "may_change": principal.can(Permission.SUBMIT, model.project)}
+    return render(request, "experiments/model.html", context, status=status)
+
+
+def download(request: HttpRequest, name: str, version: str, what: str) -> StreamingHttpResponse:
+    respond = code_response if what == "code" else version_response
+    return respond(request, principal_of(request), _model(request, name).version(version))
+
+
+@require_POST
+def act(request: HttpRequest, name: str, action: str) -> HttpResponse:
+    principal, model, sent = principal_of(request), _model(request, name), request.POST
+    with noting_refusals(request) as refusals:
+        if action == "describe":
+            registry.describe(
+                principal, model, ModelChange.parse({"description": sent.get("description", "")}).description
+            )
+        elif action == "alias":
+            alias = AliasEntry.parse({"alias": sent.get("alias")}).alias
+            registry.set_alias(principal, model.version(sent.get("version", "")), alias)
+        elif action == "unalias":
+            registry.remove_alias(principal, model, AliasEntry.parse({"alias": sent.get("alias")}).alias)
+        elif "version" in sent:
+            registry.delete_version(principal, model.version(sent.get("version", "")))
+        else:
+            registry.delete_model(principal, model)
+            messages.success(request, f"Model {model.name} is deleted.")
+            return redirect("/models/")
+    return model_page(request, name, refusals[0].status) if refusals else redirect(model.url)

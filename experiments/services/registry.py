@@ -1,0 +1,127 @@
+"""The model registry. Whoever may submit in a project may add to its models, and delete what they added."""
+
+import json
+from collections.abc import Mapping
+
+from django.db import transaction
+from django.utils import timezone
+
+from experiments.downloads import stored_under
+from experiments.entries import Registration
+from experiments.metrics import for_json
+from experiments.models import Alias, Checkpoint, Label, RegisteredModel, Run, Trial, Version
+from experiments.services.checkpoints import lock_checkpoints
+from experiments.waking import tidy_soon
+from tenants import locks
+from tenants.models import Scope
+from tenants.principal import Principal
+from tenants.roles import Permission
+from tenants.services import audit
+from turnwell.errors import Invalid, NotFound, quoted
+
+MAX_METRICS = 50  # that are copied into a version
+
+
+@transaction.atomic
+def model_called(principal: Principal, project: Scope, name: str, description: str = "") -> RegisteredModel:
+    """It is made if there is none."""
+    principal.require(Permission.SUBMIT, project)
+    locks.lock(f"models:{project.pk}")
+    models = RegisteredModel.objects.filter(project=project)
+    if not (model := models.called(name).first() or models.called(name.removeprefix(f"{project.name}.")).first()):
+        model = RegisteredModel.objects.create(project=project, name=name, description=description)
+        audit.record(principal, "model.create", name, project)
+    return model
+
+
+@transaction.atomic
+def register_checkpoint(principal: Principal, checkpoint: Checkpoint, entry: Registration) -> Version:
+    lock_checkpoints(checkpoint.run)
+    checkpoint = Checkpoint.objects.kept().fetch(checkpoint.key)
+    return _add_version(principal, entry, Version(run=checkpoint.run, checkpoint=checkpoint))
+
+
+def register_files(principal: Principal, run: Run, path: str, entry: Registration, tags: Mapping[str, str]) -> Version:
+    principal.require(Permission.SUBMIT, run.workload.project)
+    if not stored_under(run, path):
+        raise Invalid.at("source", f"Run {run.key} has no files at {quoted(path.removeprefix('artifacts/'))}.")
+    with transaction.atomic():
+        return _add_version(principal, entry, Version(run=run, path=path, tags=dict(tags)))
+
+
+@transaction.atomic
+def describe(principal: Principal, subject: RegisteredModel | Version, description: str) -> None:
+    model = subject.model if isinstance(subject, Version) else subject
+    _change(principal, model, "describe", {"description": description})
+    subject.description = description
+    subject.save(update_fields=["description"])
+
+
+@transaction.atomic
+def set_alias(principal: Principal, version: Version, name: str) -> None:
+    """An alias that another version has is moved."""
+    _change(principal, version.model, "alias", {"alias": name, "version": version.number})
+    Alias.objects.update_or_create(model=version.model, name=name, defaults={"version": version})
+
+
+@transaction.atomic
+def remove_alias(principal: Principal, model: RegisteredModel, name: str) -> None:
+    _change(principal, model, "unalias", {"alias": name})
+    if not model.aliases.filter(name=name.lower()).delete()[0]:
+        raise NotFound(f"Model {model.name} has no alias {quoted(name)}.")
+
+
+def may_delete(principal: Principal, version: Version) -> bool:
+    return principal.can(_needed_to_delete(principal, version), version.model.project)
+
+
+@transaction.atomic
+def delete_version(principal: Principal, version: Version) -> None:
+    """Its checkpoint is then under the rules for keeping again."""
+    principal.require(_needed_to_delete(principal, version), version.model.project)
+    _change(principal, version.model, "delete-version", {"version": version.number})
+    tidy_soon(Run.objects.filter(pk=version.run_id))
+    version.delete()
+
+
+@transaction.atomic
+def delete_model(principal: Principal, model: RegisteredModel) -> None:
+    _change(principal, model, "delete", {})
+    for version in model.versions.all():
+        delete_version(principal, version)
+    model.delete()
+
+
+def _needed_to_delete(principal: Principal, version: Version) -> Permission:
+    return Permission.SUBMIT if principal.account == version.creator else Permission.MANAGE_WORKLOADS
+
+
+def _change(principal: Principal, model: RegisteredModel, action: str, details: Mapping[str, object]) -> None:
+    principal.require(Permission.SUBMIT, model.project)
+    locks.lock(f"models:{model.project_id}")
+    if not RegisteredModel.objects.filter(pk=model.pk).update(changed_at=timezone.now()):
+        raise NotFound(f"Model {model.name} has been deleted.")
+    audit.record(principal, f"model.{action}", model.name, model.project, new=details)
+
+
+def _add_version(principal: Principal, entry: Registration, version: Version) -> Version:
+    assert principal.account
+    run, workload = version.run, version.run.workload
+    model = version.model = model_called(principal, workload.project, entry.model)
+    model.last_number = version.number = model.last_number + 1
+    model.save(update_fields=["last_number"])
+    trial = Trial.objects.select_related("experiment").filter(workload=workload).first()
+    params = run.labels.filter(kind=Label.Kind.PARAM).order_by("key").values_list("key", "value")
+    version.values = trial.values if trial else json.dumps(dict(params))
+    if version.checkpoint and trial:
+        version.metrics = (
+            {} if version.checkpoint.metric is None else {trial.experiment.metric: version.checkpoint.metric}
+        )
+    elif not version.checkpoint:
+        version.metrics = {each.key: for_json(each.last_value) for each in run.series.order_by("pk")[:MAX_METRICS]}
+    version.code, version.creator, version.description = workload.code, principal.account, entry.description
+    version.save()
+    _change(principal, model, "register", {"version": version.number, "workload": workload.key})
+    if entry.alias:
+        set_alias(principal, version, entry.alias)
+    return version

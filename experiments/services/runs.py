@@ -1,0 +1,53 @@
+"""What a workload reports about itself. Its token has been checked, and none of this is in the audit log."""
+
+from collections.abc import Mapping, Sequence
+
+from django.conf import settings
+from django.db import transaction
+
+from experiments import metrics
+from experiments.models import Label, Run
+from experiments.waking import wake_experiments
+from turnwell.errors import Invalid
+from workloads.models import DataSource, Workload
+
+MAX_RUNS = 1000  # of one workload
+MAX_LABELS = 10_000  # of one run
+
+
+def run_of(workload: Workload) -> Run:
+    """It is made when it is first needed."""
+    if not (run := Run.objects.filter(key=workload.key).first()):
+        source = DataSource.objects.usable_in(workload.project).called(workload.checkpoints).first()
+        place = Run.Place.SOURCE if source else Run.Place.BUCKET if settings.CHECKPOINT_BUCKET else Run.Place.FOLDER
+        facts = {"workload": workload, "name": workload.name, "place": place, "source": source}
+        run = Run.objects.get_or_create(key=workload.key, defaults=facts)[0]
+    run.workload = workload
+    return run
+
+
+def add_run(workload: Workload, name: str) -> Run:
+    first = run_of(workload)
+    if (count := workload.runs.count()) >= MAX_RUNS:
+        raise Invalid.at("", f"A workload can have {MAX_RUNS:,} runs. For more, make it an experiment.")
+    name = name or f"{workload.name} ({count + 1})"
+    return Run.objects.create(workload=workload, name=name, place=first.place, source=first.source)
+
+
+def log_metrics(run: Run, batch: Mapping[str, Sequence[metrics.Point]]) -> None:
+    if batch:
+        metrics.record(run, batch)
+        if (trial := run.workload.trial) and batch.keys() & trial["watched"]:
+            wake_experiments([trial["experiment"]])
+
+
+@transaction.atomic
+def set_labels(run: Run, kind: Label.Kind, values: Mapping[str, str]) -> None:
+    """The last value stands, of a parameter too: a restarted script often logs a new path or time."""
+    if values:
+        labels = [Label(run=run, kind=kind, key=key, value=value) for key, value in sorted(values.items())]
+        Label.objects.bulk_create(
+            labels, update_conflicts=True, unique_fields=["run", "kind", "key"], update_fields=["value"]
+        )
+        if run.labels.count() > MAX_LABELS:
+            raise Invalid.at("", f"A run can have {MAX_LABELS:,} parameters and tags.")

@@ -1,0 +1,121 @@
+"""From an experiment's file to the workload file that its trials share."""
+
+from collections.abc import Iterator, Mapping
+from random import Random
+from typing import Any
+
+from turnwell.errors import Invalid, Problems, under
+from turnwell.experiments.config import Config
+from workloads.entries import PartialWorkload
+from workloads.models import DataSource, Environment
+from workloads.services.intake import Intake, ProjectIntake
+from workloads.workload_files import document_of, folded, overlaid
+
+DEFAULT_ENVIRONMENT = "default"
+
+# The fields of a workload that an experiment's file has its own names for.
+_OWN_NAMES = {
+    "project": "project",
+    "name": "name",
+    "command": "entrypoint",
+    "args": "entrypoint",
+    "pool": "resources.resource_pool",
+    "workers": "resources.slots_per_trial",
+    "resources.gpus": "resources.slots_per_trial",
+    "image": "environment.image",
+    "max_restarts": "max_restarts",
+    "code": "code",
+}
+_NOT_FOR_TRIALS = "kind", "framework", "launcher", "tool", "port", "idle_timeout", "share"
+
+
+def template_for(intake: Intake, project: str, config: Config, code: str | None, warnings: list[str]) -> dict[str, Any]:
+    """With its environment and preset copied in."""
+    own = intake.project(project)
+    document = _asked(own, config, warnings) | {"project": own.project.name, "code": code}
+    document["command"] = config.entrypoint.argv(config.space.draw(Random(0)))
+    failure = None
+    for workers in _worker_counts(own, config):
+        is_spread = workers > 1 or config.entrypoint.launcher == "torch_distributed" or document.get("processes")
+        shape = {"workers": workers, "framework": "torch" if is_spread else None}
+        try:
+            workload = intake.workload(overlaid(document, shape | {"resources": {"gpus": config.slots // workers}}))
+        except Invalid as invalid:
+            failure = failure or invalid
+        else:
+            return {key: value for key, value in document_of(workload).items() if key not in ("name", "command")}
+    assert failure
+    raise Invalid({_in_its_words(path, config): messages for path, messages in failure.errors.items()})
+
+
+def _asked(own: ProjectIntake, config: Config, warnings: list[str]) -> dict[str, Any]:
+    file, extra = config.file, _extra(config)
+    image = _for_device(file.environment.image, config.slots)
+    variables = _for_device(file.environment.environment_variables, config.slots)
+    if image and extra.get("environment"):
+        warnings.append("environment.image is ignored: turnwell.environment names what to run in.")
+    document: dict[str, Any] = {
+        "image": image,
+        "env": dict(each.split("=", 1) for each in variables or []),
+        "max_restarts": file.max_restarts,
+        "resources": {},
+    }
+    if file.resources.resource_pool:
+        try:
+            document["pool"] = own.pool(file.resources.resource_pool).name
+        except Invalid as invalid:
+            raise Invalid.at("resources.resource_pool", invalid.errors["pool"][0]) from None
+    has_default = Environment.objects.usable_in(own.project).called(DEFAULT_ENVIRONMENT).exists()
+    if has_default and not image:
+        document["environment"] = DEFAULT_ENVIRONMENT
+    if file.checkpoint_storage.type == "s3" and "checkpoints" not in extra:
+        buckets = DataSource.objects.usable_in(own.project).filter(kind=DataSource.Kind.BUCKET, read_only=False)
+        if source := buckets.filter(bucket=file.checkpoint_storage.bucket).order_by("pk").first():
+            document["checkpoints"] = source.name
+        else:
+            warnings.append(
+                "checkpoint_storage.bucket is ignored: it is not one of the project's data sources, so checkpoints go "
+                "to the portal's storage."
+            )
+    return overlaid(document, extra)
+
+
+def _for_device(by_device: Mapping[Any, Any], slots: int) -> Any:
+    return (by_device.get("cuda") or by_device.get("rocm")) if slots else by_device.get("cpu")
+
+
+def _extra(config: Config) -> dict[str, Any]:
+    with under("turnwell"):
+        given = PartialWorkload.parse(config.file.turnwell)
+    problems = Problems()
+    for field in sorted(given.model_fields_set):
+        if field in _NOT_FOR_TRIALS or field in _OWN_NAMES:
+            advice = f"Set {_OWN_NAMES[field]} instead." if field in _OWN_NAMES else "A trial has no such field."
+            problems.add(f"turnwell.{field}", advice)
+    if given.resources.gpus is not None:
+        problems.add("turnwell.resources.gpus", "Set resources.slots_per_trial instead.")
+    problems.refuse()
+    extra = {key: value for key, value in folded(config.file.turnwell).items() if value is not None}
+    return extra | ({"resources": given.resources.model_dump(exclude_none=True)} if "resources" in extra else {})
+
+
+def _worker_counts(own: ProjectIntake, config: Config) -> Iterator[int]:
+    """The fewest workers of equal size that hold its slots, for each size of node, the largest first."""
+    slots, resources = config.slots, config.file.resources
+    pools = [own.pool(resources.resource_pool)] if resources.resource_pool else own.pools.values()
+    sizes = sorted({own.state(pool).shapes.largest.gpus for pool in pools} - {0}, reverse=True)
+    counts = dict.fromkeys(max(1, -(-slots // size)) for size in sizes) or {1: None}
+    even = [count for count in counts if slots % count == 0 and (count == 1 or not resources.is_single_node)]
+    if not even:
+        size = sizes[0]
+        spread = f", or for whole nodes, such as {slots // size * size} or {(slots // size + 1) * size}"
+        cause = "is_single_node keeps them on one" if resources.is_single_node else "they cannot be shared out evenly"
+        advice = f"Ask for {size} or fewer{'' if resources.is_single_node else spread}."
+        raise Invalid.at("resources.slots_per_trial", f"A node has {size} GPUs, not {slots}, and {cause}. {advice}")
+    yield from even
+
+
+def _in_its_words(path: str, config: Config) -> str:
+    if path.partition(".")[0] == "env" and "env" not in folded(config.file.turnwell):
+        return "environment.environment_variables"
+    return _OWN_NAMES.get(path) or _OWN_NAMES.get(path.partition(".")[0]) or (path and f"turnwell.{path}")

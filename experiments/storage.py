@@ -1,0 +1,146 @@
+"""Where a run's files are: the portal's folder, the portal's bucket, or a data source."""
+
+import errno
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+
+from django.conf import settings
+
+from experiments.models import Run
+from tenants.encryption import encrypt
+from turnwell.errors import Conflict, NotFound, Refusal, TooLarge, Unavailable, quoted
+from turnwell.quantities import about_size
+from workloads.files.buckets import CHUNK, Bucket
+from workloads.files.protocol import FileInfo, Listing, Store
+from workloads.files.tool import PARTIAL
+from workloads.models import Credential, DataSource
+from workloads.services.files import store_of
+from workloads.streaming import Upload
+
+MAX_LISTED = 20_000
+
+
+class Files:
+    """Paths run from the run's own folder."""
+
+    def __init__(self, run: Run) -> None:
+        self.top = run.folder
+        if run.place == Run.Place.FOLDER:
+            self.store: Folder | Store = Folder(Path(settings.DATA_DIR) / "files" / "runs")
+        elif run.place == Run.Place.BUCKET:
+            if not settings.CHECKPOINT_BUCKET:
+                raise Unavailable("These files are in the portal's bucket, and TURNWELL_CHECKPOINT_BUCKET is not set.")
+            self.store = _own_bucket(json.dumps(settings.CHECKPOINT_BUCKET))
+        elif run.source and run.source.state != DataSource.State.REMOVING:
+            self.store = store_of(run.source)
+        else:
+            raise Gone("The data source that kept these files has been deleted.")
+
+    def read(self, path: str) -> tuple[int, Iterator[bytes]]:
+        return self.store.read(f"{self.top}/{path}")
+
+    def write(self, path: str, upload: Upload) -> None:
+        if upload.size > settings.MAX_UPLOAD_SIZE:
+            raise TooLarge(f"A file can be {about_size(settings.MAX_UPLOAD_SIZE)} at most.")
+        self.store.write(f"{self.top}/{path}", upload, overwrite=True)
+
+    def children(self, path: str) -> list[FileInfo]:
+        """None for a file, or for what does not exist."""
+        found, cursor = list[FileInfo](), ""
+        try:
+            while True:
+                page = self.store.list(f"{self.top}/{path}", cursor)
+                found += [each for each in page.results if each.kind != "link"]
+                if not (cursor := page.cursor) or len(found) > MAX_LISTED:
+                    return found
+        except Refusal as refusal:
+            if refusal.status not in (404, 409):
+                raise
+            return []
+
+    def walk(self, path: str) -> Iterator[tuple[str, int]]:
+        """The path and the size of every file under a folder."""
+        for each in self.children(path):
+            inner = f"{path}/{each.name}"
+            yield from self.walk(inner) if each.kind == "folder" else [(inner, each.size or 0)]
+
+    def delete(self, path: str = "") -> None:
+        try:
+            self.store.delete(f"{self.top}/{path}".rstrip("/"), recursive=True)
+        except Refusal as refusal:
+            if refusal.status != 404:
+                raise
+
+
+class Gone(Refusal):
+    status = 410
+
+
+@lru_cache(maxsize=1)
+def _own_bucket(setting: str) -> Bucket:
+    where = json.loads(setting)
+    keys = {name: where.pop(name) for name in ("access_key_id", "secret_access_key")}
+    return Bucket(DataSource(**where, credential=Credential(sealed=encrypt(json.dumps(keys)))))
+
+
+class Folder:
+    """Only the portal writes to it, so it holds no links."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def list(self, path: str, cursor: str) -> Listing:
+        with _refusing(path), os.scandir(self.root / path) as entries:
+            found = [
+                FileInfo(each.name, "folder") if each.is_dir() else FileInfo(each.name, "file", each.stat().st_size)
+                for each in entries
+                if not each.name.startswith(PARTIAL)
+            ]
+        return Listing(sorted(found, key=lambda each: each.name))
+
+    def read(self, path: str) -> tuple[int, Iterator[bytes]]:
+        def chunks() -> Iterator[bytes]:
+            with (self.root / path).open("rb") as file:
+                yield from iter(lambda: file.read(CHUNK), b"")
+
+        with _refusing(path):
+            if not (self.root / path).is_file():
+                raise FileNotFoundError
+            return (self.root / path).stat().st_size, chunks()
+
+    def write(self, path: str, upload: Upload, *, overwrite: bool) -> None:
+        with _refusing(path):
+            (place := self.root / path).parent.mkdir(parents=True, exist_ok=True)
+            handle, partial = tempfile.mkstemp(dir=place.parent, prefix=PARTIAL)
+            try:
+                with open(handle, "wb") as file:
+                    shutil.copyfileobj(upload, file, CHUNK)
+                    file.flush()
+                    os.fsync(handle)
+                os.replace(partial, place)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(partial)
+
+    def delete(self, path: str, *, recursive: bool) -> None:
+        with _refusing(path):
+            shutil.rmtree(self.root / path)
+
+
+@contextmanager
+def _refusing(path: str) -> Iterator[None]:
+    name = quoted(path.rpartition("/")[2])
+    try:
+        yield
+    except FileNotFoundError:
+        raise NotFound(f"{name} does not exist.") from None
+    except OSError as error:
+        if error.errno in (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG):
+            raise Conflict(f"{name} cannot be used: {str(error.strerror).lower()}.") from None
+        raise Unavailable(f"The portal's storage failed: {str(error.strerror).lower()}.") from None

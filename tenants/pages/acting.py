@@ -1,0 +1,20 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.contrib import messages
+from django.http import HttpRequest
+
+from tenants.callers import note_refusal
+from turnwell.errors import Conflict, Forbidden, Invalid, Refusal
+
+
+@contextmanager
+def noting_refusals(request: HttpRequest) -> Iterator[list[Refusal]]:
+    """For a button: its page is then shown again, with the refusal on top and with its status."""
+    refusals: list[Refusal] = []
+    try:
+        yield refusals
+    except (Invalid, Forbidden, Conflict) as refusal:
+        note_refusal(request, refusal)
+        messages.error(request, refusal.detail)
+        refusals.append(refusal)
