@@ -6,6 +6,7 @@ import os
 import random
 import time
 from pathlib import Path
+from typing import Any
 
 hparams = json.loads(os.environ["TURNWELL_HPARAMS"])
 checkpoints = Path(os.environ["TURNWELL_CHECKPOINT_DIR"])
@@ -21,7 +22,7 @@ def error(weights: list[float], x: float, y: float) -> float:
 
 
 saved = [json.loads(path.read_text()) for path in checkpoints.glob("epoch-*.json")]
-state = max(saved, key=lambda each: each["epoch"], default={"epoch": 0, "weights": []})
+state: dict[str, Any] = max(saved, key=lambda each: each["epoch"], default={"epoch": 0, "weights": []})
 weights = (state["weights"] + [0.0] * hparams["degree"] + [0.0])[: hparams["degree"] + 1]
 
 for epoch in range(state["epoch"] + 1, hparams["epochs"] + 1):

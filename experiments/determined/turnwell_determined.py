@@ -88,6 +88,8 @@ def _adapt(det: Any) -> None:
             return json.loads((trial.folder / trial.names.get(storage_id, storage_id) / "metadata.json").read_text())
 
     class Training(core.DummyTrainContext):
+        _trial_id = int(os.environ["DET_TRIAL_ID"])
+
         def _report_trial_metrics(self, group: str, steps_completed: int, metrics: Any, *_: Any, **__: Any) -> None:
             trial.report(group, steps_completed, metrics)
 

@@ -1,6 +1,7 @@
 """Lays charts out for their SVG templates. Every place is a percentage of the plot, from its top left."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -34,13 +35,13 @@ class Scale:
         low, high = min(values), max(values)
         if high - low <= abs(low) * 1e-9:
             margin = abs(low) / 10 or 1
-            low, high = max(-1e308, low - margin), min(1e308, high + margin)
+            low, high = max(-sys.float_info.max, low - margin), min(sys.float_info.max, high + margin)
         return cls(low, high, is_log and low > 0)
 
     def share(self, value: float) -> float:
         # Halved, so that no difference overflows.
         low, at, high = (math.log(each) if self.is_log else each / 2 for each in (self.low, value, self.high))
-        return 100 * (at - low) / (high - low or 1)
+        return (at - low) / (high - low or 1) * 100
 
     def ticks(self, *, are_whole: bool = False) -> list[float]:
         if self.is_log and self.high > 20 * self.low:

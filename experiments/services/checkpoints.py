@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from experiments.entries import PartEntry
 from experiments.models import Checkpoint, Part, Run
+from experiments.retention import number_in
 from experiments.storage import Files
 from experiments.waking import tidy_soon, wake_experiments
 from tenants import locks
@@ -59,7 +60,12 @@ def finish_part(run: Run, key: str, *, is_complete: bool) -> None:
     else:
         namesakes.update(is_present=False)
         checkpoint = Checkpoint.objects.create(
-            run=run, name=part.name, attempt=part.attempt, is_complete=is_complete, written_at=written_at
+            run=run,
+            name=part.name,
+            attempt=part.attempt,
+            is_complete=is_complete,
+            written_at=written_at,
+            step=number_in(part.name),
         )
     Part.objects.filter(pk=part.pk).update(checkpoint=checkpoint, is_arriving=False)
     checkpoint.size = sum(file.get("size", 0) for _, file in checkpoint.files().values())

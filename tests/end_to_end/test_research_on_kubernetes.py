@@ -187,6 +187,46 @@ def test_d5_torchs_rendezvous_connects_between_nodes_and_one_failure_ends_all(re
     assert researcher.log(key, "worker=all") == "[0] heard 1 of 2\n[1] rank 1 gives up\n"
 
 
+RESUMING = """
+import json, os, signal, sys, time
+folder, attempt = os.environ["TURNWELL_CHECKPOINT_DIR"], int(os.environ["TURNWELL_ATTEMPT"])
+found = {name: open(f"{folder}/{name}").read() for name in sorted(os.listdir(folder))}
+def save(name):
+    with open(f"{folder}/{name}", "w") as file:
+        file.write(f"of attempt {attempt}")
+signal.signal(signal.SIGTERM, lambda *_: (time.sleep(3), save("at-stop"), sys.exit(1)))
+print("found", found)
+save(f"step-{attempt}")
+with open(os.environ["TURNWELL_METRICS_FILE"], "a") as file:
+    print(json.dumps({"step": attempt, "loss": 1 / attempt}), file=file)
+time.sleep(0 if found else 999)
+"""
+
+
+def test_a_plain_script_reports_and_resumes_from_its_checkpoints_in_a_real_pod(portal, researcher, cluster):
+    config = {
+        "entrypoint": "cd /tmp && python3 -c {{script}}; echo done",
+        "hyperparameters": {"script": RESUMING},
+        "searcher": {"name": "single", "metric": "loss"},
+        "turnwell": {"environment": "stand-in", "resources": SMALL, "grace_period": "2m"},
+    }
+    key = researcher.expect(201, "POST", "experiments/", {"project": "llm", "config": config})["id"]
+    trial = researcher.get(f"experiments/{key}/trials/")["results"][0]["id"]
+    eventually(lambda: researcher.get(f"checkpoints/?workload={trial}")["results"], PATIENCE, every=1)
+    [pod] = cluster.pods(trial)
+    assert "twa_" not in json.dumps(pod)
+    assert httpx.get(f"http://{HOST}:{portal.port}/sign-in/").status_code == 404
+    researcher.cli("experiment", "pause", key)
+    researcher.until(trial, "paused", seconds=100)  # well before the grace period is over
+    researcher.cli("experiment", "resume", key)
+    ends(researcher, trial, "succeeded")
+    assert researcher.log(trial) == "found {'at-stop': 'of attempt 1', 'step-1': 'of attempt 1'}\ndone\n"
+    assert researcher.get(f"workloads/{trial}/curve/?metric=loss")["points"] == [[1, 1], [2, 0.5]]
+    assert eventually(lambda: researcher.get(f"experiments/{key}/")["ended_at"])
+    best = researcher.get(f"experiments/{key}/best-checkpoint/")
+    assert (best["name"], best["state"]) == ("step-2", "complete")
+
+
 def test_onboarding_steps_7_8_9_13_and_a_workspace(portal, researcher, storage, cluster, tmp_path):
     admin = portal.admin
     admin.cli("credential", "set", "ngc", "--kind", "ngc", "--site", stdin="nvapi-key")

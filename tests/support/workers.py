@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from django.db import connection
 
+import experiments.tasks  # noqa: F401
+from experiments.sweep import sweep_experiments
 from portal.celery import app
 from quotas.models import Pool
 from tests.support.waiting import eventually
@@ -42,6 +44,7 @@ class Workers:
         self.deliver()
         for attempt in Attempt.objects.exclude(check_at=None):
             tasks.drive(attempt.pk)
+        sweep_experiments()
         self.deliver()
 
     def until(self, key, state=None, reason="", seconds=30):

@@ -1,0 +1,167 @@
+"""What is kept, what comes back, and the registry."""
+
+import io
+import tarfile
+
+import pytest
+
+from experiments.models import Checkpoint, Part, Run
+from tests.support.experiments import Inside, config, create, trials
+from workloads.models import CodeArchive
+from workloads.services import code
+
+
+def started(cast, workers, **fields):
+    return Inside(workers.until(cast.owner.submit(**fields), "running").key)
+
+
+def kept(cast, workers, inside):
+    workers.look_at_everything()
+    return [(each["name"], each["state"]) for each in cast.owner.get(f"checkpoints/?workload={inside.key}")["results"]][
+        ::-1
+    ]
+
+
+def stored_files(tmp_path):
+    return sorted(path.read_text() for path in (tmp_path / "files" / "runs").rglob("*") if path.is_file())
+
+
+def unpacked(data):
+    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        return {each.name: each.linkname or archive.extractfile(each).read() for each in archive}
+
+
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [
+        ({}, [[2, 3], [1, 3]]),
+        ({"save_trial_best": 0, "save_trial_latest": 0}, [[], []]),
+        ({"save_trial_best": 0, "save_trial_latest": 2}, [[2, 3], [2, 3]]),
+        ({"save_experiment_best": 2, "save_trial_best": 0, "save_trial_latest": 0}, [[2], [1]]),
+        ({"save_experiment_best": 3, "save_trial_latest": 0}, [[2, 3], [1]]),
+    ],
+)
+def test_the_union_of_the_rules_is_kept_once_the_experiment_ends(cast, workers, tmp_path, rules, expected):
+    key = create(cast.owner, {"name": "random", "max_trials": 2}, checkpoint_storage=rules)
+    workers.deliver()
+    both = [Inside(workers.until(each["id"], "running").key) for each in trials(cast.owner, key)]
+    for trial, losses in zip(both, [(0.9, 0.1, 0.3), (0.2, 0.8, 0.7)], strict=True):
+        for step, loss in enumerate(losses, start=1):
+            trial.log(step, loss=loss)
+            trial.save(f"step-{step}")
+    assert [len(kept(cast, workers, trial)) for trial in both] == [3, 3]
+    cast.owner.expect(200, "POST", f"experiments/{key}/cancel/")
+    for trial in both:
+        workers.until(trial.key, "cancelled")
+    assert [[int(name[5:]) for name, _ in kept(cast, workers, trial)] for trial in both] == expected
+    assert len(stored_files(tmp_path)) == sum(map(len, expected))
+
+
+def test_a_provisional_checkpoint_keeps_the_one_before_it_and_a_complete_one_does_not(cast, workers, tmp_path):
+    inside = started(cast, workers)
+    for content in b"1", b"2", b"3":
+        inside.save("latest", content, complete=False)
+    assert kept(cast, workers, inside) == [("latest", "provisional")] * 2
+    assert (stored_files(tmp_path), inside.restorable()) == (["2", "3"], ["latest"])
+    inside.save("next", b"4", complete=False)
+    inside.courier("POST", "removals/", {"names": ["latest"]})
+    kept(cast, workers, inside)
+    assert (stored_files(tmp_path), inside.restorable()) == (["3", "4"], ["next"])
+    inside.save("next", b"5")
+    assert (kept(cast, workers, inside), stored_files(tmp_path)) == ([("next", "complete")], ["5"])
+
+
+def test_a_gangs_shards_make_one_checkpoint_and_one_that_lacks_a_shard_does_not_come_back(cast, workers):
+    inside = Inside(workers.until(cast.owner.submit(workers=2), "running").key)
+    for name, worker in ("step-1", 1), ("step-1", 0), ("step-2", 0), ("notes", 0):
+        inside.save(name, b"%d" % worker, worker=worker, file=f"rank-{worker}")
+    assert inside.restorable() == ["step-1", "notes"]
+    first = Checkpoint.objects.get(name="step-1")
+    assert unpacked(cast.owner.download(f"checkpoints/{first.key}/download/")) == {
+        "step-1/rank-0": b"0",
+        "step-1/rank-1": b"1",
+    }
+
+
+def test_a_token_reaches_no_other_workloads_checkpoints_and_no_path_leads_out(cast, workers, tmp_path):
+    own, other = started(cast, workers), started(cast, workers)
+    other.save("secret")
+    own.courier("GET", f"checkpoints/{Checkpoint.objects.get().key}/?path=secret/model", status=404)
+    own.courier("POST", f"parts/{Part.objects.get().key}/", {}, status=404)
+    for path in "../x", "a/../../x", "b/x", "a/\0":
+        own.courier("POST", "parts/", {"name": "a", "worker": 0, "files": [{"path": path}]}, status=400)
+    files = [{"path": "a/out", "link": "../../etc"}, {"path": "a/root", "link": "/"}, {"path": "a/in", "link": "x"}]
+    part = own.courier("POST", "parts/", {"name": "a", "worker": 0, "files": files})["id"]
+    own.courier("PUT", f"parts/{part}/?path=a/out/passwd", b"x", status=400)
+    own.courier("POST", f"parts/{part}/", {})
+    assert unpacked(cast.owner.download(f"checkpoints/{Checkpoint.objects.get(name='a').key}/download/")) == {
+        "a/in": "x"
+    }
+
+
+def test_what_was_half_sent_goes_when_its_attempt_has_ended(cast, workers, tmp_path):
+    inside = started(cast, workers)
+    files = [{"path": "a", "size": 1, "mode": 0o644, "modified": 0}]
+    inside.courier(
+        "PUT",
+        f"parts/{inside.courier('POST', 'parts/', {'name': 'a', 'worker': 0, 'files': files})['id']}/?path=a",
+        b"x",
+    )
+    assert (inside.restorable(), stored_files(tmp_path)) == ([], ["x"])
+    cast.owner.act("cancel", inside.key)
+    workers.until(inside.key, "cancelled")
+    assert (kept(cast, workers, inside), stored_files(tmp_path)) == ([], [])
+
+
+def test_checkpoints_can_be_kept_in_a_volume_and_start_another_search(cast, workers):
+    cast.admin.apply(data_sources=[{"name": "shelf", "project": "llm", "size": "1Gi"}])
+    workers.deliver()
+    inside = started(cast, workers, checkpoints="shelf")
+    inside.save("base")
+    folder = f"turnwell/llm/{inside.key}/{Part.objects.get().folder}"
+    assert cast.owner.download(f"data-sources/shelf/file/?path={folder}/base/model") == b"weights"
+    cast.lead.expect(409, "DELETE", "data-sources/shelf/")
+    [trial] = trials(cast.owner, create(cast.owner, {"name": "single", "source_trial_id": inside.key}))
+    assert [each["name"] for each in Checkpoint.objects.awaited().values("name").distinct()] == ["base"]
+    assert Run.objects.get(key=trial["id"]).inherited.get().name == "base"
+
+
+def test_a_version_leads_back_to_its_trial_and_outlives_every_clean_up(cast, workers, tmp_path):
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as packing:
+        packing.addfile(tarfile.TarInfo("train.py"))
+    sent = cast.owner.upload("code/?project=llm", archive.getvalue(), "POST").json()["id"]
+    nothing = {"save_trial_best": 0, "save_trial_latest": 0}
+    body = {"project": "llm", "code": sent, "config": config(hyperparameters={"lr": 0.1}, checkpoint_storage=nothing)}
+    key = cast.owner.expect(201, "POST", "experiments/", body)["id"]
+    trial = Inside(workers.until(trials(cast.owner, key)[0]["id"], "running").key)
+    for step, loss in (1, 0.5), (2, 0.2), (3, 0.4):
+        trial.log(step, loss=loss)
+        trial.save(f"step-{step}", b"%d" % step)
+    workers.look_at_everything()
+    best = cast.owner.get(f"experiments/{key}/best-checkpoint/")["id"]
+    for alias in "latest", "v2", "a b":
+        cast.owner.expect(400, "POST", f"checkpoints/{best}/register/", {"model": "Net", "alias": alias})
+    first = cast.owner.expect(201, "POST", f"checkpoints/{best}/register/", {"model": "Net", "alias": "live"})
+    lineage = {"experiment": key, "trial": 1, "code": sent, "hyperparameters": {"lr": 0.1}, "metrics": {"loss": 0.2}}
+    assert lineage.items() <= first.items()
+    cast.teammate.expect(201, "POST", f"checkpoints/{best}/register/", {"model": "net", "alias": "Live"})
+    assert cast.viewer.get("models/llm.net/")["aliases"] == {"live": 2}
+    cast.teammate.expect(403, "DELETE", "models/net/versions/1/")
+    assert "version 1 of model Net" in cast.owner.expect(409, "DELETE", f"checkpoints/{best}/")["detail"]
+
+    cast.owner.expect(200, "POST", f"experiments/{key}/cancel/")
+    workers.until(trial.key, "cancelled")
+    workers.look_at_everything()
+    cast.owner.expect(204, "DELETE", f"experiments/{key}/")
+    workers.look_at_everything()
+    CodeArchive.objects.update(created_at="2020-01-01T00:00Z")
+    code.forget_unused_code()
+    assert stored_files(tmp_path) == ["2"]
+    assert unpacked(cast.owner.download("models/net/versions/live/download/")) == {"Net-2/model": b"2"}
+    assert unpacked(cast.owner.download("models/net/versions/1/code/")) == {"train.py": b""}
+    assert cast.owner.get("models/net/versions/1/") == first | {"aliases": []}
+    assert "which has been deleted" in cast.viewer.browser.get("/models/llm.Net/").text
+
+    cast.lead.expect(204, "DELETE", "models/net/")
+    workers.look_at_everything()
+    assert (stored_files(tmp_path), Run.objects.count()) == ([], 0)

@@ -1,0 +1,72 @@
+"""Experiments whose trials only sleep. The test reports and stores in their place, with their own tokens."""
+
+import json
+import time
+from urllib.parse import urlencode
+
+from django.test import Client
+
+from tests.support.cast import SLEEP
+from workloads.models import Attempt
+from workloads.tracking import token_of
+
+_CLIENT = Client()
+RANGE = {"x": {"type": "double", "minval": 0, "maxval": 1}}
+
+
+def config(searcher="single", hyperparameters=RANGE, **fields):
+    searcher = {"name": searcher} if isinstance(searcher, str) else searcher
+    own = {"entrypoint": SLEEP, "hyperparameters": hyperparameters, "max_restarts": 0}
+    return {**own, "searcher": {"metric": "loss", **searcher}, "reproducibility": {"experiment_seed": 1}, **fields}
+
+
+def create(caller, *arguments, project="llm", status=201, **fields):
+    made = caller.expect(status, "POST", "experiments/", {"project": project, "config": config(*arguments, **fields)})
+    return made.get("id") or made
+
+
+def trials(caller, key):
+    return caller.get(f"experiments/{key}/trials/")["results"][::-1]
+
+
+def mlflow(token, method, route, body=None, status=200):
+    path, data = f"/api/2.0/{route if route.startswith('mlflow-') else f'mlflow/{route}'}", body
+    if method == "GET":
+        path, data = f"{path}?{urlencode(body or {})}", ""
+    data = data if isinstance(data, bytes | str) else json.dumps(data)
+    headers = {"Authorization": f"Bearer {token}", "Content-Length": str(len(data))}
+    answer = _CLIENT.generic(method, path, data, "application/json", headers=headers)
+    assert answer.status_code == status, answer.content
+    return b"".join(answer.streaming_content) if answer.streaming else answer.json()
+
+
+class Inside:
+    """What a workload's live attempt can do."""
+
+    def __init__(self, key):
+        self.key, self.token = key, token_of(Attempt.objects.get(workload__key=key, ended_at=None).key)
+
+    def mlflow(self, method, route, status=200, **body):
+        return mlflow(self.token, method, route, {"run_id": self.key, **body}, status)
+
+    def log(self, step, **values):
+        at = time.time_ns() // 10**6
+        metrics = [{"key": key, "value": value, "step": step, "timestamp": at} for key, value in values.items()]
+        self.mlflow("POST", "runs/log-batch", metrics=metrics)
+
+    def courier(self, method, route, body=None, status=200):
+        data = body if isinstance(body, bytes) else json.dumps(body)
+        headers = {"Authorization": f"Bearer {self.token}"}
+        answer = _CLIENT.generic(method, f"/api/courier/{route}", data, "application/json", headers=headers)
+        assert answer.status_code == status, answer.content
+        return answer.json()
+
+    def save(self, name, content=b"weights", *, complete=True, worker=0, file="model"):
+        path = f"{name}/{file}"
+        files = [{"path": name}, {"path": path, "size": len(content), "mode": 0o644, "modified": time.time_ns()}]
+        part = self.courier("POST", "parts/", {"name": name, "worker": worker, "files": files})["id"]
+        self.courier("PUT", f"parts/{part}/?path={path}", content)
+        self.courier("POST", f"parts/{part}/", {"complete": complete})
+
+    def restorable(self):
+        return [each["name"] for each in self.courier("GET", "checkpoints/")["results"]]
