@@ -1,9 +1,13 @@
 """`turnwell demo` in Chromium."""
 
+import re
+import shutil
+import tarfile
+
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.portals import Demo
+from tests.support.portals import ROOT, Demo
 
 pytestmark = pytest.mark.browser
 expect.set_options(timeout=60_000)
@@ -132,3 +136,27 @@ def test_the_log_follows_attempts_and_the_page_says_when_the_portal_is_gone(page
     expect(page.locator("#facts")).to_contain_text("Retry of")
     demo.stop()
     expect(page.get_by_role("alert")).to_contain_text("The portal cannot be reached")
+
+
+def test_a_search_is_started_watched_compared_and_its_best_checkpoint_registered(page, tmp_path):
+    follow(page, "Experiments", "New experiment")
+    archive = shutil.make_archive(tmp_path / "code", "zip", ROOT / "examples")
+    page.get_by_label("Project").select_option("llm")
+    page.get_by_label("Code").set_input_files(archive)
+    page.get_by_text("Sent", exact=True).wait_for()
+    space = "{rate: {type: categorical, vals: [1e-4, 0.1]}, degree: 3, decay: 0, epochs: 8, pause: 1}"
+    fill(page, "Start", {"Command": "python3 tune.py", "Hyperparameters": space, "Metric": "loss", "Searcher": "grid"})
+    for number in 1, 2:
+        page.get_by_label(f"Compare trial {number}").check()
+    expect(page.locator("#status")).to_contain_text("Succeeded")  # with no reload
+    expect(page.locator("#curves circle")).to_have_count(16)
+    expect(page.locator("#parallels .line")).to_have_count(2)
+    page.get_by_role("button", name="Compare").click()
+    expect(page.get_by_role("row", name="rate")).to_have_text(re.compile(r"0\.1\s*0\.0001"))
+    assert page.url.endswith("?trial=1&trial=2")
+    follow(page, "Trial 1", "epoch-8.json")
+    fill(page, "Register", {"Model": "wave", "Alias": "live"})
+    expect(page.get_by_text("rate = 0.1")).to_be_visible()
+    with page.expect_download() as download:
+        follow(page, "Download")
+    assert tarfile.open(download.value.path()).getnames() == ["wave-1/epoch-8.json"]  # noqa: SIM115
