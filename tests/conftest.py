@@ -1,12 +1,10 @@
 import os
 import shutil
-import sqlite3
 from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
 from django.core.cache import cache
-from django.db import connection
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
@@ -18,6 +16,7 @@ from tenants.principal import Principal
 from tests.support.cast import SITE, Caller
 from tests.support.cluster import Cluster, PretendNodes
 from tests.support.portals import Demo
+from tests.support.snapshots import snapshot
 from tests.support.storage import s3_server
 from tests.support.waiting import service
 from tests.support.workers import Workers
@@ -55,16 +54,13 @@ def _cast_copies():
 
 @pytest.fixture
 def cast(workers, _cast_copies):
-    """On SQLite the organisation is built once, and then copied."""
-    connection.ensure_connection()
+    """The organisation is built once, and then copied."""
     if _cast_copies:
-        _cast_copies[0].backup(connection.connection)
+        _cast_copies[0]()
     else:
         apply_site(Principal.system(), read_document(SITE.encode()))
         workers.deliver()
-        if connection.vendor == "sqlite":
-            _cast_copies.append(sqlite3.connect(":memory:"))
-            connection.connection.backup(_cast_copies[0])
+        _cast_copies.append(snapshot())
     record_contact(ClusterRow.objects.get())
     workers.deliver()
     names = "admin", "head", "lead", "owner", "teammate", "viewer", "outsider"

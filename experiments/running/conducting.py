@@ -111,7 +111,7 @@ class Conductor:
         before = self.search.order(trial.number)
         if before is not Order.RUN:
             trial.has_overrun |= report.progress > (trial.progress or 0)
-        if before in (Order.STOP, Order.FINISH):
+        if before is Order.FINISH or (before is Order.STOP and report.progress > self.method.length):
             return
         self.search.report(trial.number, report.progress, value)
         if before is Order.RUN:
@@ -151,7 +151,7 @@ class Conductor:
             self.halt(trial, f"Stopped by the search: it went past the whole length without {self.method.metric}.")
         elif order is Order.STOP:
             cause = "was not a finite number" if trial.has_diverged else "was not among the best"
-            self.halt(trial, f"Stopped by the search: at {trial.progress or 0:g}, its {self.method.metric} {cause}.")
+            self.halt(trial, f"Stopped by the search: at step {trial.step}, its {self.method.metric} {cause}.")
         elif order is Order.FINISH and self.has_lingered(trial):
             self.halt(trial, "Stopped by the search: it has gone the whole length.")
         elif experiment.state == State.PAUSED:

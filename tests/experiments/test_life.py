@@ -50,7 +50,7 @@ def test_a_stopped_trials_gpus_go_to_the_next_and_the_last_rung_ends_the_best(ca
     assert cast.owner.used("llm") == 4
     good.log(2, loss=0.5)
     bad.log(2, loss=0.7)
-    assert "at 2, its loss was not among the best" in workers.until(bad.key, "cancelled").reason
+    assert "at step 2, its loss was not among the best" in workers.until(bad.key, "cancelled").reason
     third = running(cast, workers, key)[1]
     assert cast.owner.used("llm") == 4
     third.log(2, loss="NaN")
