@@ -126,3 +126,4 @@ class MetricLines(Entry):
     text: str
     first_line: Annotated[int, whole(1, BIGGEST)]
     timestamp: Step
+    earlier_steps: Step = 0

@@ -10,11 +10,11 @@ from turnwell.schema import as_text, as_whole
 
 
 def read_lines(lines: MetricLines) -> tuple[dict[str, list[Point]], str]:
-    """Also a sentence about the first line that was left out. A line without a step takes its own number."""
+    """Also a sentence about the first line that was left out. Lines without a step are counted."""
     batch, note = defaultdict(list), ""
     for number, line in enumerate(lines.text.split("\n"), start=lines.first_line):
         try:
-            step, values = _read(line, number) if line.strip() else (0, {})
+            step, values = _read(line, lines.earlier_steps + number) if line.strip() else (0, {})
         except (ValueError, RecursionError, OverflowError):
             note = note or f'Line {number} of its metrics file, {quoted(line)}, is not like {{"step": 1, "loss": 0.5}}'
             continue

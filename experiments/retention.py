@@ -7,10 +7,17 @@ from collections.abc import Sequence
 
 from experiments.metrics import Point, points_of
 from experiments.models import Checkpoint, Run
+from tenants import locks
+
+
+def lock_checkpoints(run: Run) -> None:
+    locks.lock(f"checkpoints:{run.pk}")
 
 
 def number_in(name: str) -> int | None:
-    found = re.findall("(?<![0-9.])[0-9]{1,18}(?![0-9]|[.][0-9])", name)
+    """The last whole one, but not that of .h5 or fp16."""
+    bare = re.sub(r"(\.[a-z][a-z0-9]*)+$|(?<![a-z])(fp|bf|int)[0-9]+", "", name, flags=re.IGNORECASE)
+    found = re.findall(r"(?<![0-9])(?<![0-9]\.)[0-9]{1,18}(?![0-9]|\.[0-9])", bare)
     return int(found[-1]) if found else None
 
 
@@ -26,6 +33,7 @@ def match_with_reports(run: Run, metric: str) -> list[Checkpoint]:
 
     Returns the run's checkpoints, the oldest first.
     """
+    lock_checkpoints(run)
     checkpoints = list(run.checkpoints.kept())
     series = run.series.filter(key=metric).first() if checkpoints else None
     points = sorted(points_of(series), key=lambda point: point.timestamp) if series else []
@@ -40,6 +48,13 @@ def match_with_reports(run: Run, metric: str) -> list[Checkpoint]:
             each.step, each.metric = step, value
             each.save(update_fields=["step", "metric"])
     return sorted(checkpoints, key=lambda each: (each.attempt, each.written_at, each.step or 0, each.pk))
+
+
+def latest_of(checkpoints: Sequence[Checkpoint], count: int) -> list[Checkpoint]:
+    """With them stays what has no number and is still in the folder: a final model's loose files, or a link."""
+    numbered = [each for each in checkpoints if number_in(each.name) is not None]
+    loose = [each for each in checkpoints if each.is_present and number_in(each.name) is None]
+    return [*(numbered or checkpoints)[-count:], *loose] if count else []
 
 
 def best_of(checkpoints: Sequence[Checkpoint], count: int, *, smaller_is_better: bool) -> list[Checkpoint]:

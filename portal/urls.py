@@ -42,7 +42,7 @@ urlpatterns = [
     path("experiments/<key>/", experiments.experiment_page),
     path("experiments/<key>/compare/", experiments.compare),
     path("experiments/<key>/fork/", forms.fork_experiment),
-    re_path("^experiments/(?P<key>[^/]+)/(?P<action>pause|resume|cancel|delete)/$", experiments.act),
+    re_path("^experiments/(?P<key>[^/]+)/(?P<action>pause|resume|cancel|revoke|delete)/$", experiments.act),
     path("checkpoints/<key>/", results.checkpoint_page),
     path("checkpoints/<key>/download/", results.download_checkpoint),
     path("checkpoints/<key>/delete/", results.remove_checkpoint),

@@ -79,6 +79,11 @@ class Experiments(mixins.RetrieveModelMixin, Listing):
     def reject(self, request: Request, id: str) -> Response:
         return self.after(control.reject, Decision.parse(request.data))
 
+    @extend_schema(request=Decision)
+    @action(detail=True, methods=["post"])
+    def revoke(self, request: Request, id: str) -> Response:
+        return self.after(control.revoke, Decision.parse(request.data))
+
     @extend_schema(responses=TrialSerializer(many=True))
     @action(detail=True)
     def trials(self, request: Request, id: str) -> Response:

@@ -138,8 +138,10 @@ class _Trial:
         self.names: dict[str, str] = {}
 
     def checkpoints(self) -> list[tuple[int, str]]:
-        found = (re.fullmatch("step-([0-9]+)", name) for name in os.listdir(self.folder))
-        return sorted((int(each[1]), each[0]) for each in found if each)
+        """The newest last. One that it was started from can have a higher step than its own."""
+        found = filter(None, (re.fullmatch("step-([0-9]+)", name) for name in os.listdir(self.folder)))
+        timed = sorted(((self.folder / each[0]).stat().st_mtime_ns, int(each[1]), each[0]) for each in found)
+        return [(step, name) for _, step, name in timed]
 
     def cluster_info(self, det: Any) -> Any:
         env, (steps, latest) = os.environ, (self.checkpoints() or [(0, "")])[-1]
@@ -147,7 +149,7 @@ class _Trial:
         slots = int(env.get("PET_NPROC_PER_NODE") or gpus or 1)
         ids = [int(env[name]) for name in ("DET_TRIAL_ID", "DET_EXPERIMENT_ID", "DET_TRIAL_SEED")]
         attempt, workload = int(env["TURNWELL_ATTEMPT"]), env["TURNWELL_WORKLOAD"]
-        env.setdefault("DET_STEPS_COMPLETED", str(steps))
+        steps = int(env.setdefault("DET_STEPS_COMPLETED", str(steps)))
         env.setdefault("DET_LATEST_CHECKPOINT", latest)
         return det.ClusterInfo(
             *("http://no-master.invalid:8080", "turnwell", "turnwell", list(range(slots))),

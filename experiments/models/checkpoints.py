@@ -54,9 +54,10 @@ class Checkpoint(models.Model):
         return "complete" if self.is_complete else "provisional"
 
     def files(self) -> dict[str, tuple["Part", dict[str, Any]]]:
-        """By path. Where several workers have written the same one, the first worker's counts."""
-        parts = sorted(self.parts.all(), key=lambda part: -part.worker)
-        return dict(sorted({file["path"]: (part, file) for part in parts for file in part.files}.items()))
+        """By path. After a restore every worker has every shard, so the copy that was written last counts."""
+        copies = [(part, file) for part in self.parts.all() for file in part.files]
+        copies.sort(key=lambda copy: (copy[1]["path"], copy[1].get("modified", 0), -copy[0].worker))
+        return {file["path"]: (part, file) for part, file in copies}
 
 
 class Part(models.Model):

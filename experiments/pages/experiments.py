@@ -18,6 +18,7 @@ from experiments.models import Experiment, Series, Trial
 from experiments.pages.charts import COLOURS, Chart, Line, chart_of, parallels_of
 from experiments.services import control
 from tenants.callers import principal_of
+from tenants.entries import Decision
 from tenants.models import Scope
 from tenants.pages.acting import noting_refusals
 from tenants.pages.paging import PAGE, newest_first
@@ -25,7 +26,6 @@ from tenants.roles import Permission
 from turnwell.documents import write_document
 from turnwell.experiments.entrypoints import as_word
 from turnwell.experiments.space import Parameter, flattened
-from workloads.services.control import may_control
 from workloads.states import State
 
 MAX_CURVES = 24
@@ -58,12 +58,10 @@ def experiment_page(request: HttpRequest, key: str, status: int = 200) -> HttpRe
     drawn = list(dict.fromkeys([*ranked[:COLOURS], *others, *ranked]))[:MAX_CURVES] or list(trials[:MAX_CURVES])
     names = _metrics_of(drawn, experiment)
     metric = request.GET.get("metric") or next(iter(names), experiment.metric)
-    actions = [action for action, states in control.ALLOWED_IN.items() if experiment.state in states]
     context = {
         "experiment": experiment,
         "first": first,
-        "actions": [each for each in actions if not experiment.ending or each == "delete"]
-        * may_control(principal, first),
+        "actions": control.actions_for(principal, experiment, first),
         "may_fork": principal.can(Permission.SUBMIT, experiment.project),
         "metrics": names,
         "metric": metric,
@@ -104,11 +102,12 @@ def compare(request: HttpRequest, key: str) -> HttpResponse:
 def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
     experiment = experiment_for(request, key)
     with noting_refusals(request) as refusals:
-        services = {
+        services: dict[str, Any] = {
             "pause": control.pause,
             "resume": control.resume,
             "cancel": control.cancel,
             "delete": control.delete,
+            "revoke": partial(control.revoke, decision=Decision()),
         }
         services[action](principal_of(request), experiment)
     if refusals:

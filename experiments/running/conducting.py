@@ -29,11 +29,12 @@ from turnwell.errors import Refusal
 from workloads.services.control import end_early, requeue
 from workloads.services.intake import Intake
 from workloads.states import ACTIVE, Outcome, State, Trigger
-from workloads.transitions import can_move, locked
+from workloads.transitions import can_move
 
 AT_LEISURE = timedelta(seconds=20)
 # A trial that has reached the end of a round or of the search is probably about to save a checkpoint.
 LINGER = timedelta(seconds=60)
+STOPPED = "Stopped by the search"
 MAX_NEW = 50  # trials in one step
 
 
@@ -55,8 +56,10 @@ class Conductor:
     def __init__(self, experiment: Experiment) -> None:
         self.experiment, self.method = experiment, experiment.config.method
         self.search = search_for(experiment.config, experiment.seed, experiment.search)
-        # Workloads are read before their metrics, so all the reports of one that has ended are there.
-        self.live = list(experiment.trials.filter(outcome="").select_related("workload").order_by("number"))
+        # Workloads are read before their metrics, so all the reports of one that has ended are there. They are locked
+        # in the order that a scheduler's pass takes.
+        live = experiment.trials.filter(outcome="").select_related("workload").order_by("workload")
+        self.live = list(live.select_for_update(of=["workload"], no_key=True))
         watched = self.method.metric, self.method.time_metric, INVALID
         rows = Series.objects.filter(run__key__in=[trial.workload.key for trial in self.live], key__in=watched)
         self.series = {(each.run.key, each.key): each for each in rows.select_related("run")}
@@ -128,11 +131,11 @@ class Conductor:
             trial.outcome, trial.metric = outcomes.INVALID, None
         elif state == State.FAILED:
             trial.outcome, trial.metric = outcomes.FAILED, None
-        elif order is Order.STOP or self.is_mute(trial):
-            trial.outcome = outcomes.STOPPED if state != State.SUCCEEDED or trial.heard else outcomes.COMPLETED
+        elif order is Order.FINISH or (state == State.SUCCEEDED and order is not Order.STOP):
+            trial.outcome = outcomes.COMPLETED
         else:
-            is_done = state == State.SUCCEEDED or order is Order.FINISH
-            trial.outcome = outcomes.COMPLETED if is_done else outcomes.CANCELLED
+            is_stopped = order is Order.STOP or trial.workload.ending_reason.startswith(STOPPED)
+            trial.outcome = outcomes.STOPPED if is_stopped else outcomes.CANCELLED
         ending = Ending.DONE if trial.heard and trial.outcome in (outcomes.COMPLETED, outcomes.STOPPED) else None
         self.search.end(trial.number, Ending.INVALID if trial.outcome == outcomes.INVALID else ending or Ending.CRASHED)
         trial.save()
@@ -148,12 +151,13 @@ class Conductor:
         elif self.series_of(trial, INVALID):
             self.halt(trial, "It has declared its hyperparameters invalid.")
         elif self.is_mute(trial):
-            self.halt(trial, f"Stopped by the search: it went past the whole length without {self.method.metric}.")
+            advice = "Check that name. If steps count something else than the length, log a time_metric."
+            self.halt(trial, f"{STOPPED}: it went past the whole length without {self.method.metric}. {advice}")
         elif order is Order.STOP:
             cause = "was not a finite number" if trial.has_diverged else "was not among the best"
-            self.halt(trial, f"Stopped by the search: at step {trial.step}, its {self.method.metric} {cause}.")
+            self.halt(trial, f"{STOPPED}: at step {trial.step}, its {self.method.metric} {cause}.")
         elif order is Order.FINISH and self.has_lingered(trial):
-            self.halt(trial, "Stopped by the search: it has gone the whole length.")
+            self.halt(trial, f"{STOPPED}: it has gone the whole length.")
         elif experiment.state == State.PAUSED:
             self.hold(trial, "Paused with its experiment.")
         elif order is Order.HOLD and (self.has_saved(trial) or self.has_lingered(trial)):
@@ -164,10 +168,21 @@ class Conductor:
                 wake_experiments([experiment.key])
 
     def is_mute(self, trial: Trial) -> bool:
-        clock = self.series_of(trial, self.method.time_metric)
-        is_bounded = self.method.brackets or self.method.rounds
-        is_past = clock and clock.last_value > self.method.length
-        return bool(is_bounded and is_past and not self.series_of(trial, self.method.metric))
+        """It has gone past the whole length without the metric, and so would never reach a rung."""
+        method = self.method
+        if not (method.brackets or method.rounds) or self.series_of(trial, method.metric):
+            return False
+        if clock := self.series_of(trial, method.time_metric):
+            return clock.last_value > method.length
+        # Other metrics' steps may count something smaller. So it has some time, and the name must be in doubt.
+        if (
+            method.time_metric not in ("", "batches")
+            or self.experiment.best_id
+            or trial.workload.state != State.RUNNING
+        ):
+            return False
+        has_had_time = trial.workload.attempts.filter(ended_at=None, started_at__lt=timezone.now() - LINGER).exists()
+        return has_had_time and Series.objects.filter(run__workload=trial.workload, step__gt=method.length).exists()
 
     def has_lingered(self, trial: Trial) -> bool:
         left = LINGER - (timezone.now() - (trial.due_since or timezone.now()))
@@ -181,27 +196,21 @@ class Conductor:
         return any(each.step is not None and each.step >= (trial.step or 0) for each in checkpoints)
 
     def halt(self, trial: Trial, why: str) -> None:
-        if not trial.workload.is_ending_for_good:
-            workload = trial.workload = locked(trial.workload)
-            if can_move(workload, Trigger.CANCEL) and not workload.is_ending_for_good:
-                end_early(Principal.system(), workload, Trigger.CANCEL, Outcome.CANCELLED, why)
+        if can_move(trial.workload, Trigger.CANCEL) and not trial.workload.is_ending_for_good:
+            end_early(Principal.system(), trial.workload, Trigger.CANCEL, Outcome.CANCELLED, why)
 
     def hold(self, trial: Trial, why: str) -> None:
-        if not trial.workload.ending and can_move(trial.workload, Trigger.PAUSE):
-            workload = trial.workload = locked(trial.workload)
-            if can_move(workload, Trigger.PAUSE) and not workload.ending:
-                end_early(Principal.system(), workload, Trigger.PAUSE, Outcome.PAUSED, why)
-                trial.is_held = True
-                trial.save(update_fields=["is_held"])
+        if can_move(trial.workload, Trigger.PAUSE) and not trial.workload.ending:
+            end_early(Principal.system(), trial.workload, Trigger.PAUSE, Outcome.PAUSED, why)
+            trial.is_held = True
+            trial.save(update_fields=["is_held"])
 
     def fill(self) -> None:
         resting = [trial for trial in self.live if trial.is_held and trial.workload.state == State.PAUSED]
         room = self.method.at_once - len(self.live) + len(resting)
         for trial in [each for each in resting if self.search.order(each.number) is Order.RUN][: max(0, room)]:
-            room -= 1
-            if can_move(workload := locked(trial.workload), Trigger.RESUME):
-                requeue(workload, "Resumed by its experiment.")
-            trial.workload, trial.is_held = workload, False
+            requeue(trial.workload, "Resumed by its experiment.")
+            room, trial.is_held = room - 1, False
             trial.save(update_fields=["is_held"])
         if room > 0:
             self.add(room)

@@ -9,7 +9,6 @@ from django.utils import timezone
 
 from experiments import retention
 from experiments.models import Checkpoint, Run, Trial
-from experiments.services.checkpoints import lock_checkpoints
 from experiments.storage import Files, Gone
 from experiments.waking import tidy_soon
 from tenants.locks import exclusive
@@ -25,7 +24,6 @@ def tidy(run_id: int) -> None:
         if not held or not run:
             return
         with transaction.atomic():
-            lock_checkpoints(run)
             _discard(run)
         try:
             _erase(run)
@@ -52,7 +50,7 @@ def _kept(checkpoints: list[Checkpoint], trial: Trial | None) -> set[Checkpoint]
         return retention.with_fallbacks(present, checkpoints)
     experiment = trial.experiment
     rules, better = experiment.config.file.checkpoint_storage, experiment.smaller_is_better
-    latest = checkpoints[len(checkpoints) - min(len(checkpoints), rules.save_trial_latest) :]
+    latest = retention.latest_of(checkpoints, rules.save_trial_latest)
     is_over = experiment.is_final or (trial.outcome and experiment.config.method.kind is not Kind.POPULATION)
     kept = retention.with_fallbacks(latest if is_over else [*present, *latest], checkpoints)
     if not experiment.is_final:

@@ -7,7 +7,7 @@ from experiments import retention
 from experiments.models import Checkpoint, Experiment, Label, Trial
 from experiments.running.reports import INVALID
 from experiments.search.base import Proposal
-from experiments.services.checkpoints import lock_checkpoints, to_restore
+from experiments.services.checkpoints import to_restore
 from experiments.services.runs import run_of, set_labels
 from turnwell.experiments.entrypoints import as_word
 from turnwell.experiments.space import flattened
@@ -43,6 +43,7 @@ def add_trial(
         number=proposal.number,
         workload=workload,
         parent=parent,
+        step=parent.step if parent else None,
         values=json.dumps(proposal.hyperparameters),
     )
     run = run_of(workload)
@@ -55,7 +56,6 @@ def add_trial(
 def _bequest(parent: Trial) -> list[Checkpoint]:
     """Its folder, without what it wrote after the round had ended, as long as that leaves something."""
     run = run_of(parent.workload)
-    lock_checkpoints(run)
     retention.match_with_reports(run, parent.experiment.metric)
     folder = to_restore(run)
     in_time = [each for each in folder if each.step is None or parent.step is None or each.step <= parent.step]

@@ -9,21 +9,18 @@ from django.utils import timezone
 
 from experiments.entries import PartEntry
 from experiments.models import Checkpoint, Part, Run
-from experiments.retention import number_in
+from experiments.retention import lock_checkpoints, number_in
 from experiments.storage import Files
 from experiments.waking import tidy_soon, wake_experiments
-from tenants import locks
 from tenants.principal import Principal
 from tenants.services import audit
 from turnwell.errors import Conflict, Invalid, NotFound
+from workloads.models import Event
 from workloads.services.control import require_control
+from workloads.states import Outcome
 from workloads.streaming import Upload
 
 MAX_PRESENT = 2000
-
-
-def lock_checkpoints(run: Run) -> None:
-    locks.lock(f"checkpoints:{run.pk}")
 
 
 @transaction.atomic
@@ -80,7 +77,28 @@ def finish_part(run: Run, key: str, *, is_complete: bool) -> None:
 def note_removals(run: Run, names: list[str]) -> None:
     lock_checkpoints(run)
     run.checkpoints.filter(name__in=names).update(is_present=False)
-    tidy_soon(Run.objects.filter(pk=run.pk))
+    inherited = list(run.inherited.filter(name__in=names))
+    run.inherited.remove(*inherited)
+    tidy_soon(Run.objects.filter(pk__in=[run.pk, *(each.run_id for each in inherited)]))
+
+
+@transaction.atomic
+def fall_back(run: Run) -> None:
+    """What was being written when a worker was killed may be torn. That shows when the next attempt fails on it."""
+    lock_checkpoints(run)
+    newest = list(run.checkpoints.kept().order_by("-attempt", "-written_at", "-pk")[:2])
+    if len(newest) < 2 or newest[0].is_complete or not newest[0].is_present:
+        return
+    last, attempts = newest[0], run.workload.attempts
+    was_killed = attempts.filter(number=last.attempt, exit_code__gt=128).exists()
+    if was_killed and attempts.filter(number__gt=last.attempt, outcome=Outcome.FAILED).exists():
+        namesakes = run.checkpoints.kept().filter(name=last.name)
+        namesakes.filter(pk__in=namesakes.exclude(pk=last.pk).order_by("-pk").values("pk")[:1]).update(is_present=True)
+        namesakes.filter(pk=last.pk).update(is_present=False)
+        message = (
+            f"Checkpoint {last.name} may be half written, and an attempt has failed on it. The one before is used."
+        )
+        Event.objects.create(workload=run.workload, kind="note", message=message)
 
 
 def to_restore(run: Run) -> list[Checkpoint]:

@@ -10,20 +10,22 @@ from experiments.models import Experiment
 from experiments.running.conducting import Conductor, lock_experiment
 from tenants.entries import Decision
 from tenants.principal import Principal
+from tenants.roles import Permission
 from tenants.services import audit
 from turnwell.errors import Conflict
 from workloads.models import Workload
 from workloads.services import approvals
-from workloads.services.control import discard, require_control
+from workloads.services.control import discard, may_control, require_control
 from workloads.states import FINAL, State
 
 ALLOWED_IN = {
     "pause": {State.QUEUED, State.RUNNING},
     "resume": {State.PAUSED},
     "cancel": {State.AWAITING_APPROVAL, State.QUEUED, State.RUNNING, State.PAUSED, State.STOPPING},
+    "revoke": {State.QUEUED, State.RUNNING, State.PAUSED},
     "delete": FINAL,
 }
-_DONE = {"pause": "paused", "resume": "resumed", "cancel": "cancelled", "delete": "deleted"}
+_DONE = {"pause": "paused", "resume": "resumed", "cancel": "cancelled", "revoke": "revoked", "delete": "deleted"}
 
 
 def pause(principal: Principal, experiment: Experiment) -> None:
@@ -62,9 +64,30 @@ def reject(principal: Principal, experiment: Experiment, decision: Decision) -> 
         approvals.reject(principal, first, decision)
 
 
+def revoke(principal: Principal, experiment: Experiment, decision: Decision) -> None:
+    """Takes the approval back. Its trials are stopped, and it ends as rejected."""
+    with _acting(principal, experiment, "revoke") as held:
+        if not held.first_workload().approval_scope:
+            raise Conflict(f"Experiment {held.key} needed no approval. Cancel it instead.")
+        held.ending, held.reason = State.REJECTED, approvals.said("Approval revoked", principal, decision)
+
+
+def actions_for(principal: Principal, experiment: Experiment, first: Workload) -> list[str]:
+    rights = dict.fromkeys(ALLOWED_IN, may_control(principal, first))
+    rights["revoke"] = bool(first.approval_scope and principal.can(Permission.APPROVE, first.approving_scope))
+    is_open = experiment.state != State.STOPPING
+    return [
+        action for action, states in ALLOWED_IN.items() if experiment.state in states and rights[action] and is_open
+    ]
+
+
 @contextmanager
 def _acting(principal: Principal, experiment: Experiment, action: str) -> Iterator[Experiment]:
-    require_control(principal, experiment.first_workload())
+    first = experiment.first_workload()
+    if action == "revoke":
+        principal.require(Permission.APPROVE, first.approving_scope)
+    else:
+        require_control(principal, first)
     with transaction.atomic():
         held = lock_experiment(experiment.pk)
         if (old := held.state) not in ALLOWED_IN[action]:

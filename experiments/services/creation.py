@@ -11,10 +11,11 @@ from django.utils import timezone
 
 from experiments.entries import ExperimentEntry, ForkEntry
 from experiments.models import Checkpoint, Experiment, Run
+from experiments.retention import lock_checkpoints
 from experiments.running.trials import add_trial, workload_for
 from experiments.search import search_for
 from experiments.search.base import Proposal
-from experiments.services.checkpoints import lock_checkpoints, to_restore
+from experiments.services.checkpoints import to_restore
 from experiments.services.templates import template_for
 from experiments.waking import wake_experiments
 from quotas.policies import Policy
@@ -34,7 +35,9 @@ from workloads.states import State
 from workloads.tracking import warnings_for
 
 MASK = "********"
+# Turnwell ignores these, and they can hold keys.
 _NEVER_SAVED = {
+    "": ("data_layer", "integrations", "security", "tensorboard_storage"),
     "environment": ("registry_auth", "pod_spec"),
     "checkpoint_storage": ("access_key", "secret_key", "connection_string", "credential"),
 }
@@ -145,7 +148,7 @@ def _section(document: Mapping[str, Any], name: str) -> dict[str, Any]:
 def _without_secrets(document: dict[str, Any]) -> tuple[dict[str, Any], Any]:
     kept = deepcopy(document)
     for name, keys in _NEVER_SAVED.items():
-        section = _section(kept, name)
+        section = _section(kept, name) if name else kept
         for key in [key for key in section if key.strip().lower() in keys]:
             del section[key]
     if hidden := (data := _section(kept, "data")).get("secrets"):

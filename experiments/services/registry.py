@@ -10,7 +10,7 @@ from experiments.downloads import stored_under
 from experiments.entries import Registration
 from experiments.metrics import for_json
 from experiments.models import Alias, Checkpoint, Label, RegisteredModel, Run, Trial, Version
-from experiments.services.checkpoints import lock_checkpoints
+from experiments.retention import lock_checkpoints
 from experiments.waking import tidy_soon
 from tenants import locks
 from tenants.models import Scope

@@ -1,11 +1,12 @@
 """From an experiment's file to the workload file that its trials share."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from random import Random
 from typing import Any
 
 from turnwell.errors import Invalid, Problems, under
 from turnwell.experiments.config import Config
+from turnwell.experiments.sections import for_device
 from workloads.entries import PartialWorkload
 from workloads.models import DataSource, Environment
 from workloads.services.intake import Intake, ProjectIntake
@@ -50,8 +51,8 @@ def template_for(intake: Intake, project: str, config: Config, code: str | None,
 
 def _asked(own: ProjectIntake, config: Config, warnings: list[str]) -> dict[str, Any]:
     file, extra = config.file, _extra(config)
-    image = _for_device(file.environment.image, config.slots)
-    variables = _for_device(file.environment.environment_variables, config.slots)
+    image = for_device(file.environment.image, config.slots)
+    variables = for_device(file.environment.environment_variables, config.slots)
     if image and extra.get("environment"):
         warnings.append("environment.image is ignored: turnwell.environment names what to run in.")
     document: dict[str, Any] = {
@@ -78,10 +79,6 @@ def _asked(own: ProjectIntake, config: Config, warnings: list[str]) -> dict[str,
                 "to the portal's storage."
             )
     return overlaid(document, extra)
-
-
-def _for_device(by_device: Mapping[Any, Any], slots: int) -> Any:
-    return (by_device.get("cuda") or by_device.get("rocm")) if slots else by_device.get("cpu")
 
 
 def _extra(config: Config) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import tarfile
 import pytest
 
 from experiments.models import Checkpoint, Part, Run
+from experiments.retention import number_in
 from tests.support.experiments import Inside, config, create, trials
 from workloads.models import CodeArchive
 from workloads.services import code
@@ -57,6 +58,30 @@ def test_the_union_of_the_rules_is_kept_once_the_experiment_ends(cast, workers, 
     assert len(stored_files(tmp_path)) == sum(map(len, expected))
 
 
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("epoch-2.h5", 2),
+        ("model.30.hdf5", 30),
+        ("ckpt_7_fp16.tar.bz2", 7),
+        ("e=1-step=40-loss=0.25.ckpt", 40),
+        ("a.h5", None),
+    ],
+)
+def test_the_step_in_a_name_is_told_from_its_other_digits(name, step):
+    assert number_in(name) == step
+
+
+def test_a_final_models_loose_files_stay_beside_the_latest_checkpoint(cast, workers):
+    [trial] = trials(cast.owner, key := create(cast.owner))
+    inside = Inside(workers.until(trial["id"], "running").key)
+    for name in "checkpoint-1", "checkpoint-2", "model.safetensors", "config.json":
+        inside.save(name)
+    cast.owner.expect(200, "POST", f"experiments/{key}/cancel/")
+    workers.until(inside.key, "cancelled")
+    assert [name for name, _ in kept(cast, workers, inside)] == ["checkpoint-2", "model.safetensors", "config.json"]
+
+
 def test_a_provisional_checkpoint_keeps_the_one_before_it_and_a_complete_one_does_not(cast, workers, tmp_path):
     inside = started(cast, workers)
     for content in b"1", b"2", b"3":
@@ -76,6 +101,10 @@ def test_a_gangs_shards_make_one_checkpoint_and_one_that_lacks_a_shard_does_not_
     for name, worker in ("step-1", 1), ("step-1", 0), ("step-2", 0), ("notes", 0):
         inside.save(name, b"%d" % worker, worker=worker, file=f"rank-{worker}")
     assert inside.restorable() == ["step-1", "notes"]
+    for worker, content in (0, b"stale"), (1, b"fresh"):
+        inside.save("last", content, worker=worker, file="rank-1")
+    last = Checkpoint.objects.get(name="last")
+    assert unpacked(cast.owner.download(f"checkpoints/{last.key}/download/")) == {"last/rank-1": b"fresh"}
     first = Checkpoint.objects.get(name="step-1")
     assert unpacked(cast.owner.download(f"checkpoints/{first.key}/download/")) == {
         "step-1/rank-0": b"0",
@@ -123,7 +152,11 @@ def test_checkpoints_can_be_kept_in_a_volume_and_start_another_search(cast, work
     cast.lead.expect(409, "DELETE", "data-sources/shelf/")
     [trial] = trials(cast.owner, create(cast.owner, {"name": "single", "source_trial_id": inside.key}))
     assert [each["name"] for each in Checkpoint.objects.awaited().values("name").distinct()] == ["base"]
-    assert Run.objects.get(key=trial["id"]).inherited.get().name == "base"
+    workers.schedule()
+    heir = Inside(trial["id"])
+    assert heir.restorable() == ["base"]
+    heir.courier("POST", "removals/", {"names": ["base"]})
+    assert heir.restorable() == []
 
 
 def test_a_version_leads_back_to_its_trial_and_outlives_every_clean_up(cast, workers, tmp_path):

@@ -103,6 +103,31 @@ sys.exit(os.environ["TURNWELL_ATTEMPT"] != "3")
     assert [each["state"] for each in cast.owner.get(f"checkpoints/?workload={key}")["results"]] == ["complete"]
 
 
+def test_a_torn_checkpoint_gives_way_to_the_one_before_once_an_attempt_has_failed_on_it(cast, workers, served):
+    script = """
+cd "$TURNWELL_CHECKPOINT_DIR"; echo '{"loss": 1}' >>"$TURNWELL_METRICS_FILE"
+case $TURNWELL_ATTEMPT in
+  1) echo whole >model; exit 1 ;;
+  2) echo torn >model; kill -9 $$ ;;
+  *) grep whole model ;;
+esac
+"""
+    key = cast.owner.submit(command=["sh", "-c", script], max_restarts=3)
+    assert workers.until(key, "succeeded").attempts.count() == 4
+    assert [step for step, _ in cast.owner.get(f"workloads/{key}/curve/?metric=loss")["points"]] == [1, 2, 3, 4]
+
+
+def test_a_checkpoint_that_is_refused_does_not_cost_the_one_before_it(carrier, settings):
+    sender, folder = carrier("first")
+    (folder / "step-1").write_text("1")
+    sender.run(lambda: False)
+    settings.MAX_UPLOAD_SIZE = 1
+    (folder / "step-1").rename(folder / "step-2")
+    (folder / "step-2").write_text("too large")
+    sender.run(lambda: False)
+    assert (carrier.inside.restorable(), sender.notes[0][:32]) == (["step-1"], "Checkpoint step-2 was not stored")
+
+
 def test_a_stop_reaches_a_script_behind_a_shell_and_what_it_saves_then_is_kept(cast, workers, served):
     script = """
 import os, signal, sys, time

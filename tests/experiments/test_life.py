@@ -77,6 +77,17 @@ def test_progress_is_the_time_metric_also_where_that_comes_in_a_later_call(cast,
     ]
 
 
+def test_a_metric_under_another_name_does_not_hang_a_search(cast, workers, monkeypatch):
+    key = create(cast.owner, HALVING | {"max_trials": 1})
+    [trial] = running(cast, workers, key)
+    trial.log(5, val_loss=1)
+    conducting.advance(Experiment.objects.get().pk)
+    assert states(cast, key) == ["running"]
+    monkeypatch.setattr(conducting, "LINGER", timedelta())
+    conducting.advance(Experiment.objects.get().pk)
+    assert "They reported val_loss" in until(cast, workers, key, "succeeded")["reason"]
+
+
 def test_crashes_nan_and_silence_are_shown_and_never_win(cast, workers, tmp_path):
     script = """
 import json, os, sys, time
@@ -128,13 +139,18 @@ def test_hours_count_over_all_trials_and_a_rejection_or_a_revocation_ends_everyt
     assert "this experiment could take 4" in cast.owner.get(f"experiments/{rejected}/")["reason"]
     assert cast.lead.expect(200, "POST", f"experiments/{rejected}/reject/", {"comment": "No"})["state"] == "rejected"
     cast.lead.expect(200, "POST", f"experiments/{revoked}/approve/")
-    cast.lead.act("revoke", running(cast, workers, revoked)[0].key)
+    first = running(cast, workers, revoked)[0].key
+    cast.owner.act("cancel", first)
+    workers.until(first, "cancelled")
+    cast.owner.expect(403, "POST", f"experiments/{revoked}/revoke/")
+    cast.lead.expect(200, "POST", f"experiments/{revoked}/revoke/")
     until(cast, workers, revoked, "rejected")
-    assert (states(cast, rejected), states(cast, revoked)) == (["cancelled"], ["cancelled"] * 2)
+    assert (states(cast, rejected), states(cast, revoked)) == (["cancelled"], ["cancelled"] * 3)
 
 
 def test_pause_resume_cancel_fork_and_delete(cast, workers):
     secret = {"data": {"secrets": {"key": "hunter2"}}, "environment": {"registry_auth": {"password": "hunter3"}}}
+    secret["tensorboard_storage"] = {"secret_key": "hunter4"}
     key = create(cast.owner, {"name": "random", "max_trials": 3}, resources={"max_slots": 2}, **secret)
     first, second = running(cast, workers, key)
     cast.owner.act("pause", second.key)

@@ -47,11 +47,15 @@ def results(cast, workers):
     workers.until(trial.key, "cancelled")
     search, resting, large = (create(cast.owner, resources={"slots_per_trial": slots}) for slots in (1, 1, 8))
     cast.owner.expect(200, "POST", f"experiments/{resting}/pause/")
+    cast.lead.expect(
+        200, "POST", f"experiments/{(granted := create(cast.owner, resources={'slots_per_trial': 8}))}/approve/"
+    )
     return {
         "over": over,
         "search": search,
         "resting": resting,
         "large": large,
+        "granted": granted,
         "trial": trial.key,
         "checkpoint": second.key,
     }

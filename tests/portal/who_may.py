@@ -67,6 +67,7 @@ API = {
     "experiments/{resting}/resume/": {"POST": OWNER},
     "experiments/{large}/approve/": {"POST": LEAD},
     "experiments/{large}/reject/": {"POST": LEAD},
+    "experiments/{granted}/revoke/": {"POST": LEAD},
     "checkpoints/": {"GET": SIGNED_IN},
     "checkpoints/{checkpoint}/": {"GET": MEMBERS, "DELETE": OWNER},
     "checkpoints/{checkpoint}/download/": {"GET": SUBMITTERS},

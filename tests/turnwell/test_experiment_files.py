@@ -131,11 +131,18 @@ def test_every_key_that_is_not_acted_on_is_named():
         {"name": "single", "max_trials": 3, "smaler_is_better": False},
         {"x": {"type": "log", "base": 10, "minval": 1e-5, "maxval": 0.1, "cuont": 2}},
         bind_mounts=[{"host_path": "/"}],
-        environment={"pod_spec": {"spec": {"hostNetwork": True}}},
+        environment={"pod_spec": {"spec": {"hostNetwork": True}}, "image": {"cpu": "x"}},
         resources={"priority": 1, "max_slots": 1},
         checkpoint_policy="all",
     )["warnings"]
-    named = ["bind_mounts", "checkpoint_policy", "environment.pod_spec", "hyperparameters.x", "hyperparameters.x.cuont"]
+    named = [
+        "bind_mounts",
+        "checkpoint_policy",
+        "environment.image",
+        "environment.pod_spec",
+        "hyperparameters.x",
+        "hyperparameters.x.cuont",
+    ]
     named += ["resources.priority", "searcher.max_trials", "searcher.smaler_is_better"]
     assert sorted(warning.split()[0] for warning in warnings) == named
     assert "Did you mean 'smaller_is_better'?" in " ".join(warnings)
@@ -150,9 +157,12 @@ def test_a_value_stays_one_word_whatever_quotes_are_around_its_place(value):
     assert subprocess.run(argv, capture_output=True, text=True).stdout == f'{value}|<{value}>|<{value}>|"1e-05|'
 
 
-def test_a_placeholder_must_be_a_hyperparameter():
-    with pytest.raises(Invalid, match=r"{{y}} is not a hyperparameter[.] Choose from: x"):
-        preview(entrypoint="train {{y}}")
+@pytest.mark.parametrize("name", ["y", "x.momentum"])
+def test_a_placeholder_must_have_a_value_in_every_trial(name):
+    space = {"x": {"type": "categorical", "vals": [{"name": "a", "momentum": 1}] * 9 + [{"name": "b"}]}}
+    assert preview("grid", space, entrypoint="train {{x.name}}")["trials"] == 10
+    with pytest.raises(Invalid, match="is not a value of every trial"):
+        preview("grid", space, entrypoint=f"train {{{{{name}}}}}")
 
 
 _SCALARS = (

@@ -171,6 +171,7 @@ _add_action("resume", "Let a paused experiment go on.")
 _add_action("cancel", "End it, and all its trials.")
 _add_action("approve", "Approve all of it.", with_comment=True)
 _add_action("reject", "Reject it.", with_comment=True)
+_add_action("revoke", "Take its approval back, which stops all its trials.", with_comment=True)
 
 
 def rounded(value: float | str | None) -> str | None:

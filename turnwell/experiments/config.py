@@ -5,14 +5,13 @@ import math
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
-from random import Random
 from typing import Any
 
 from turnwell.errors import Invalid, under
 from turnwell.experiments.brackets import expected_endings
 from turnwell.experiments.entrypoints import Entrypoint
 from turnwell.experiments.methods import Kind, Method, method_of
-from turnwell.experiments.sections import UNITS, ExperimentFile
+from turnwell.experiments.sections import UNITS, ExperimentFile, for_device
 from turnwell.experiments.space import Space
 from turnwell.schema import MAX_TEXT, as_text
 
@@ -45,7 +44,7 @@ class Config:
         with under("hyperparameters"):
             space = Space.parse(file.hyperparameters, warnings)
         method = method_of(file, space, warnings)
-        entrypoint.check_placeholders(space.draw(Random(0)))
+        entrypoint.check_placeholders(space)
         return cls(file, space, method, entrypoint, [*warnings, *_unheeded(file, method, entrypoint)])
 
     @property
@@ -129,9 +128,13 @@ def _unheeded(file: ExperimentFile, method: Method, entrypoint: Entrypoint) -> I
                 yield f"searcher.{key} stops no script. Only code that asks the determined package sees it."
     if method.brackets and not file.searcher.max_time:
         yield f"searcher.max_length is read as max_time: {method.length}, in {method.time_metric or 'steps'}."
+    if method.at_once > (file.searcher.max_concurrent_trials or method.at_once):
+        yield f"searcher.max_concurrent_trials is raised to {method.at_once}, so that each bracket has one."
     if (storage := file.checkpoint_storage.type) not in ("", "s3"):
         yield f"checkpoint_storage.type is ignored: in place of {storage}, checkpoints go to the portal's storage."
-    environment = file.environment
+    environment, slots = file.environment, file.resources.slots_per_trial
     for key, by_device in ("image", environment.image), ("environment_variables", environment.environment_variables):
-        if "rocm" in by_device and "cuda" in by_device:
+        if by_device and not for_device(by_device, slots):
+            yield f"environment.{key} is ignored: it has no entry for {'cuda' if slots else 'cpu'}."
+        elif "rocm" in by_device and "cuda" in by_device:
             yield f"environment.{key}.rocm is ignored: where there is a cuda entry too, that is used."

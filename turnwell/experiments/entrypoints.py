@@ -5,9 +5,11 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from random import Random
 from typing import Any
 
 from turnwell.errors import Invalid, suggest
+from turnwell.experiments.space import Space
 
 _PLACEHOLDER = r"\{\{ *([\w.-]+) *\}\}"
 _TRIAL_CLASS = r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*"
@@ -51,11 +53,14 @@ class Entrypoint:
         if self.is_trial_class and not has_length:
             yield "A Trial class must be told how long to train. Give searcher.max_length, such as {batches: 1000}."
 
-    def check_placeholders(self, values: Mapping[str, Any]) -> None:
-        known = _by_name(values)
+    def check_placeholders(self, space: Space) -> None:
+        known = set(_by_name(space.draw(Random(0))))
+        for each in space.searched:  # what is inside a choice must be inside every one
+            inside = [set(_by_name({each.name: choice})) for choice in each.choices] or [set()]
+            known -= set.union(*inside) - set.intersection(*inside)
         for name in re.findall(_PLACEHOLDER, self.text):
             if name not in known:
-                raise Invalid.at("entrypoint", f"{{{{{name}}}}} is not a hyperparameter. {suggest(name, known)}")
+                raise Invalid.at("entrypoint", f"{{{{{name}}}}} is not a value of every trial. {suggest(name, known)}")
 
     def argv(self, values: Mapping[str, Any]) -> list[str]:
         """A value is one word, whatever it holds and whatever quotes are around its place."""

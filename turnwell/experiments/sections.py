@@ -1,6 +1,6 @@
 """The fields of an experiment's file. What is not here gives a warning."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
@@ -55,6 +55,10 @@ def _by_device(value: object) -> object:
     if not isinstance(value, dict):
         return {"cpu": value, "cuda": value}
     return {"cuda" if (key := name.strip().lower()) == "gpu" else key: each for name, each in value.items() if each}
+
+
+def for_device(by_device: Mapping[Any, Any], slots: int) -> Any:
+    return (by_device.get("cuda") or by_device.get("rocm")) if slots else by_device.get("cpu")
 
 
 def _variables(value: object) -> object:

@@ -18,6 +18,7 @@ from typing import Any, Callable, Mapping
 
 URL, TOKEN = "TURNWELL_COURIER_URL", "TURNWELL_COURIER_TOKEN"
 CHECKPOINT_DIR, METRICS_FILE = "TURNWELL_CHECKPOINT_DIR", "TURNWELL_METRICS_FILE"
+EARLIER_STEPS = "TURNWELL_COURIER_STEPS"  # after which lines without a step are counted
 ROUTE = "/api/courier/"
 STORED = "stored.json"  # beside the metrics file: what the portal has, by name
 
@@ -124,8 +125,9 @@ class Courier:
         with suppress(OSError, ValueError), open(self.record) as record:
             self.stored = json.load(record)
         self.seen: dict[str, tuple[Any, float, float]] = {}  # contents, when they last changed, and since when unsent
-        self.complete: dict[str, Any] = {}
-        self.offset, self.lines = 0, 0
+        self.complete: dict[str, Any] = {}  # these two have an entry's contents when it was renamed, or refused
+        self.refused: dict[str, Any] = {}
+        self.offset, self.lines, self.earlier_steps = 0, 0, int(variables.get(EARLIER_STEPS, 0))
         self.batch: dict[str, Any] = {}
         self.notes: list[str] = []
 
@@ -167,7 +169,7 @@ class Courier:
 
     def _note(self, note: str) -> None:
         if note and len(self.notes) < 5:
-            self.notes.append(f"{note[:500]}.")
+            self.notes.append(f"{note[:500]}.".encode(errors="replace").decode().replace("\0", "?"))
 
     def _restore(self) -> None:
         for entry in self.portal.call("GET", "checkpoints/")["results"]:
@@ -209,8 +211,10 @@ class Courier:
         entries, now, renamed = {}, time.monotonic(), self.renames.new()
         names = [name for name in self._names() if not name.endswith(".tmp")]
         for name in names:
-            with suppress(OSError):  # it is being changed, or is not for us to read
+            try:
                 entries[name] = contents(self.folder, name)
+            except OSError as error:  # unless the worker has ended, it is just being changed
+                self._note(f"Checkpoint {name} was not stored: {error}" * is_last)
         self.complete.update({name: entries[name] for name in renamed & entries.keys()})
         for name in sorted(entries, key=lambda name: max([0] + [each.get("modified", 0) for each in entries[name]])):
             files = entries[name]
@@ -219,11 +223,13 @@ class Courier:
             is_quiet = files == before and (now - changed_at >= QUIET_SPELL or now - unsent_since >= RESTLESS)
             if files == self.stored.get(name) or all(len(each) == 1 for each in files):
                 del self.seen[name]
-            elif is_last or is_quiet or files == self.complete.get(name):
+            elif files != self.refused.get(name) and (is_last or is_quiet or files == self.complete.get(name)):
                 self._send_entry(name, files)
         # An entry that the worker has deleted is given up only once all that may replace it is written and stored.
         gone = sorted(self.stored.keys() - set(names))
-        is_safe = all(self.stored.get(name) == entries.get(name) for name in names if name in self.seen)
+        is_safe = len(entries) == len(names) and all(
+            self.stored.get(name) == entries[name] for name in entries if name in self.seen
+        )
         if gone and is_safe and set(names) == set(self._names()):
             self.portal.call("POST", "removals/", {"names": gone})
             for name in gone:
@@ -249,7 +255,9 @@ class Courier:
             return
         except (Refused, PermissionError) as error:
             self._note(f"Checkpoint {name} was not stored: {error}")
-        self._remember(name, files)
+            self.refused[name] = files
+        else:
+            self._remember(name, files)
 
     def _send_metrics(self, is_last: bool) -> None:
         while self.batch or self._read_metrics(is_last):
@@ -269,6 +277,7 @@ class Courier:
         if whole:
             text = whole.decode("utf-8-sig", "replace")
             self.batch = {"text": text, "first_line": self.lines + 1, "timestamp": facts.st_mtime_ns // 10**6}
+            self.batch["earlier_steps"] = self.earlier_steps
             self.offset, self.lines = self.offset + len(whole), self.lines + whole.count(b"\n")
         return bool(whole)
 

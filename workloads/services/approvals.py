@@ -30,7 +30,7 @@ def revoke(principal: Principal, workload: Workload, decision: Decision) -> Work
         raise Conflict(f"Workload {workload.key} needed no approval. Cancel it instead.")
     if not workload.is_ending_for_good:
         with audited(principal, workload, "revoke", comment=decision.comment):
-            message = _said("Approval revoked", principal, decision)
+            message = said("Approval revoked", principal, decision)
             end_early(principal, workload, Trigger.REVOKE, Outcome.REVOKED, message)
     return workload
 
@@ -73,9 +73,9 @@ def _decide(principal: Principal, workload: Workload, decision: Decision, trigge
         workload.save(update_fields=["decided_by", "decided_at", "decision_comment"])
     with audited(principal, workload, action, comment=decision.comment):
         if not (change := workload.pending_change):
-            move(workload, trigger, _said(trigger.capitalize(), principal, decision), principal.name)
+            move(workload, trigger, said(trigger.capitalize(), principal, decision), principal.name)
             return workload
-        _close_change(workload, _said(f"A change was {trigger}", principal, decision), principal)
+        _close_change(workload, said(f"A change was {trigger}", principal, decision), principal)
         if trigger is Trigger.APPROVE:
             problems = Problems()
             Policy.of(workload.project).check(problems, change.get("time_limit", 1), change.get("priority"))
@@ -90,5 +90,5 @@ def _close_change(workload: Workload, message: str, principal: Principal) -> Non
     Event.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
 
 
-def _said(what: str, principal: Principal, decision: Decision) -> str:
+def said(what: str, principal: Principal, decision: Decision) -> str:
     return f"{what} by {principal.name}" + (f": “{decision.comment}”" if decision.comment else ".")

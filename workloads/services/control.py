@@ -135,7 +135,8 @@ def describe_change(values: Mapping[str, Any]) -> str:
 
 
 def _ask_again(principal: Principal, workload: Workload, changed: Workload, values: dict[str, Any]) -> None:
-    has_started = workload.attempts.exists() or workload.state == State.PAUSED
+    # A trial that went back to waiting for approval would take its experiment along.
+    has_started = workload.attempts.exists() or workload.state == State.PAUSED or workload.trial
     fields = ["approval_scope", "approval_path", "approval_reason", "approval_expires_at"]
     fields += [] if has_started else ["decided_by", "decided_at", "decision_comment"]
     for field in fields:
