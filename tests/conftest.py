@@ -12,6 +12,8 @@ from portal.settings.variables import storages
 from portal.site_file import apply_site
 from quotas.models import Cluster as ClusterRow
 from quotas.services.nodes import record_contact
+from tenants.models import Installation
+from tenants.models.installation import random_key
 from tenants.principal import Principal
 from tests.support.cast import SITE, Caller
 from tests.support.cluster import Cluster, PretendNodes
@@ -88,6 +90,7 @@ def pretend(cluster):
 def on_kubernetes(cast, cluster, pretend, portal_kubeconfig, settings, monkeypatch):
     """The cast's h100 pool becomes the pretend nodes, of which there are none yet."""
     settings.LOCAL_BACKEND, settings.KUBECONFIG = False, portal_kubeconfig
+    Installation.objects.update(key=random_key(6))  # the last test's namespaces are still being deleted
     monkeypatch.setattr(sweep, "CHORES", ())
     monkeypatch.setattr(driver, "LOG_PATIENCE", timedelta())  # a pretend node serves no log
     cast.admin.apply(pools=[{"name": "h100", "selector": pretend.selector}])

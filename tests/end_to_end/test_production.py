@@ -116,7 +116,10 @@ def test_onboarding_steps_4_5_and_10(portal, pretend, cluster):
         "limits": {"memory": "700Gi", GPU: "8"},
     }
     assert (spec["automountServiceAccountToken"], spec["enableServiceLinks"]) == (False, False)
-    assert spec["volumes"] == [{"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "700Gi"}}]
+    assert spec["volumes"] == [
+        {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "700Gi"}},
+        *({"name": name, "emptyDir": {}} for name in ("checkpoints", "reports")),
+    ]
     assert not spec.keys() & {"initContainers", "hostNetwork", "hostPID", "hostIPC"}
     assert container["securityContext"] == {"allowPrivilegeEscalation": False}
 

@@ -13,6 +13,8 @@ from tests.support.experiments import Inside, create, trials
 from tests.support.waiting import eventually, free_port
 from workloads.backends import courier
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def served(cast, live_server, settings):

@@ -87,6 +87,10 @@ class Handler(BaseHTTPRequestHandler):
         item = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.answer(self.server.add("jobs", item) if self.path.endswith("/jobs") else item, 201)
 
+    def do_PATCH(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.answer({})
+
     def do_DELETE(self):
         self.server.objects |= {"jobs": [], "pods": []}
         self.answer({})

@@ -1,5 +1,9 @@
 import json
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_roles_tokens_people_and_the_audit_log(demo):
     cli, where = demo.admin.cli, ["--email", "New@demo.example", "--project", "LLM"]

@@ -15,7 +15,7 @@ from turnwell.cli import main
 from turnwell.documents import read_document
 from turnwell.errors import Invalid
 from turnwell.experiments import brackets
-from turnwell.experiments.config import Config
+from turnwell.experiments.config import Config, changed
 from turnwell.experiments.entrypoints import Entrypoint
 
 
@@ -163,6 +163,14 @@ def test_a_placeholder_must_have_a_value_in_every_trial(name):
     assert preview("grid", space, entrypoint="train {{x.name}}")["trials"] == 10
     with pytest.raises(Invalid, match="is not a value of every trial"):
         preview("grid", space, entrypoint=f"train {{{{{name}}}}}")
+
+
+def test_a_change_keeps_its_neighbours_and_replaces_a_length_or_a_range_whole():
+    before = config({"name": "single", "max_length": {"epochs": 1}}, {"epochs": 1, "y": 2, **RANGE})
+    space = {"epochs": 5, "y": None, "x": {"type": "const", "val": 1}}
+    after = changed(before, {"hyperparameters": space, "Searcher": {"max_length": {"batches": 9}}})
+    assert after == config({"name": "single", "max_length": {"batches": 9}}, {"epochs": 5, "x": space["x"]})
+    assert changed(before, {"hyperparameters": {"epochs": 3}})["hyperparameters"]["y"] == 2
 
 
 _SCALARS = (

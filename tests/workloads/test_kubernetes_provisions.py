@@ -62,7 +62,7 @@ def test_onboarding_steps_7_and_11_as_kubernetes_accepts_them_with_a_fast_networ
     *gang, launching = bound_pods(cluster, workers, key, 5)
     assert sorted(pod["spec"]["nodeName"] for pod in gang) == names
     spec, metadata = gang[0]["spec"], gang[0]["metadata"]
-    [main], [mpirun] = spec["containers"], launching["spec"]["containers"]
+    main, mpirun = spec["containers"][0], launching["spec"]["containers"][0]
     assert (main["command"], main["args"]) == (["/usr/sbin/sshd"], ["-De"])
     assert main["resources"]["limits"] == {"memory": "700Gi", GPU: "8", "rdma/ib": "1"}
     assert main["securityContext"]["capabilities"] == {"add": ["IPC_LOCK", "SYS_CHROOT"]}

@@ -11,7 +11,7 @@ from turnwell.errors import Invalid, under
 from turnwell.experiments.brackets import expected_endings
 from turnwell.experiments.entrypoints import Entrypoint
 from turnwell.experiments.methods import Kind, Method, method_of
-from turnwell.experiments.sections import UNITS, ExperimentFile, for_device
+from turnwell.experiments.sections import ExperimentFile, for_device
 from turnwell.experiments.space import Space
 from turnwell.schema import MAX_TEXT, as_text
 
@@ -93,9 +93,10 @@ def changed(base: Mapping[str, Any], changes: Mapping[str, Any], *, in_space: bo
     for name, value in changes.items():
         key = name if name in base else next((key for key in base if key.strip().lower() == name.lower()), name)
         before, is_inside = result.get(key), in_space or name.lower() == "hyperparameters"
+        is_length = not is_inside and name.lower().endswith(("length", "_period", "_per_round"))
         if value is None:
             result.pop(key, None)
-        elif isinstance(value, dict) and not value.keys() & ({"type"} if in_space else set(UNITS)):
+        elif isinstance(value, dict) and not is_length and not (in_space and "type" in value):
             result[key] = changed(before if isinstance(before, dict) else {}, value, in_space=is_inside)
         else:
             result[key] = deepcopy(value)

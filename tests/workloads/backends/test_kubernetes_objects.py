@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from quotas.scheduler.resources import Resources
 from workloads.backends.kubernetes import logs, manifests, nodes, status
 from workloads.backends.plans import Mount, Plan, Supplies, VolumePlan
-from workloads.backends.protocol import Trouble
+from workloads.backends.protocol import Phase, Trouble
 
 
 def pod_for(gpus, **options):
@@ -54,6 +54,29 @@ def test_i2_a_nodes_room_is_what_others_leave_of_it():
     [report] = nodes.with_tenants([node], tenants)
     assert report.offered == {"cpu": 95_750, "memory": 3_060_164_198 - 129_000_000, "nvidia.com/gpu": 8}
     assert report.foreign == {"cpu": 5000, "nvidia.com/gpu": 2}
+
+
+@pytest.mark.parametrize(
+    ("courier", "phase", "said"),
+    [
+        ({"running": {}}, Phase.RUNNING, ""),
+        ({"waiting": {"reason": "ContainerCreating"}}, Phase.RUNNING, ""),
+        ({"waiting": {"reason": "ImagePullBackOff", "message": "no such image"}}, Phase.ENDED, "no such image"),
+        ({"terminated": {"reason": "StartError", "exitCode": 128}}, Phase.ENDED, "its image has no sh"),
+    ],
+)
+def test_a_finished_worker_waits_for_its_courier_unless_that_cannot_start(courier, phase, said):
+    pod = ended_pod("10:30:00")
+    pod["status"]["phase"] = "Running"
+    pod["status"]["containerStatuses"].append({"name": "courier", "state": courier})
+    seen = status.worker_status(pod, lambda _: [])
+    assert (seen.phase, seen.exit_code, seen.trouble, said in seen.note, bool(seen.note)) == (
+        phase,
+        0,
+        None,
+        True,
+        bool(said),
+    )
 
 
 def ended_pod(finished, **metadata):
