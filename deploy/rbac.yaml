@@ -16,8 +16,8 @@ metadata:
   name: turnwell
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-  # Patching keeps a namespace's Pod Security level in step with its project's pools.
-  - {apiGroups: [""], resources: [namespaces], verbs: [create, patch]}
+  # Patching keeps a namespace's Pod Security level in step with its project's pools. It deletes none.
+  - {apiGroups: [""], resources: [namespaces], verbs: [create, get, patch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [create, get, list, watch, patch, delete]}
   # Patching gives a gang's pods their nodes, and stops a pod without losing its log.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
@@ -27,9 +27,10 @@ rules:
   - {apiGroups: [""], resources: [pods/exec, pods/portforward], verbs: [get, create]}
   # An attempt's Job owns these, so they go when it does.
   - {apiGroups: [""], resources: [configmaps, secrets, services], verbs: [create]}
-  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create]}
+  # Deleting takes its own policy off a bound namespace again.
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, delete]}
   # Volumes
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, get, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, get, list, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, get, list, patch, delete]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
   # Members' kubeconfigs. Kubernetes lets the portal grant only what it holds itself.

@@ -14,6 +14,7 @@ from django.conf import settings
 
 from experiments.models import Run
 from tenants.encryption import encrypt
+from tenants.services.ownership import run_as_of
 from turnwell.errors import Conflict, NotFound, Refusal, TooLarge, Unavailable, quoted
 from turnwell.quantities import about_size
 from workloads.files.buckets import CHUNK, Bucket
@@ -38,7 +39,7 @@ class Files:
                 raise Unavailable("These files are in the portal's bucket, and TURNWELL_CHECKPOINT_BUCKET is not set.")
             self.store = _own_bucket(json.dumps(settings.CHECKPOINT_BUCKET))
         elif run.source and run.source.state != DataSource.State.REMOVING:
-            self.store = store_of(run.source)
+            self.store = store_of(run.source, run_as_of(run.workload.requester, run.workload.project))
         else:
             raise Gone("The data source that kept these files has been deleted.")
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.urls import path
+from django.urls import path, re_path
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from drf_spectacular.views import SpectacularJSONAPIView
 from rest_framework import serializers
@@ -14,14 +14,16 @@ from rest_framework.views import APIView
 
 from experiments.api import experiments, registry, results
 from portal.history import HistoryJobs, HistorySite
+from portal.leaving import api as leaving
 from portal.site_file import Applied, apply_site
 from portal.site_format import SiteFile
 from quotas.api import views as quotas
+from quotas.api.loans import Loans
 from quotas.api.requests import QuotaRequests
 from tenants.api import audit, members, security
 from tenants.callers import principal_of
 from turnwell.schema import Entry, Flag
-from workloads.api import catalog, data, workloads
+from workloads.api import adoption, catalog, data, maintenance, workloads
 
 
 class ApplyQuery(Entry):
@@ -65,6 +67,8 @@ for prefix, views in {
     "projects": quotas.Projects,
     "pools": quotas.Pools,
     "quota-requests": QuotaRequests,
+    "loans": Loans,
+    "maintenance": maintenance.Maintenance,
     "nodes": quotas.Nodes,
     "clusters": quotas.Clusters,
     "people": members.People,
@@ -89,6 +93,15 @@ urlpatterns = [
     path("workloads/<str:id>/curve/", results.MetricCurve.as_view()),
     path("code/", workloads.Code.as_view()),
     path("projects/<str:name>/kubeconfig/", workloads.Kubeconfig.as_view()),
+    path("projects/<str:name>/namespace/", adoption.Namespace.as_view()),
+    re_path(
+        "^projects/(?P<name>[^/]+)/namespace/policies/(?P<policy>network|pod-security)/$",
+        adoption.NamespacePolicy.as_view(),
+    ),
+    path("unmanaged-pods/", quotas.UnmanagedPods.as_view()),
+    path("people/<str:email>/belongings/", leaving.Belongings.as_view()),
+    path("people/<str:email>/hand-over/", leaving.HandOver.as_view()),
+    path("people/<str:email>/stop/", leaving.Stop.as_view()),
     path("budgets/", workloads.Budgets.as_view()),
     path("usage/", workloads.Usage.as_view()),
     path("history/site/", HistorySite.as_view()),

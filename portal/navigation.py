@@ -10,6 +10,7 @@ from quotas.models import Cluster, Pool, QuotaRequest
 from tenants.callers import principal_of
 from tenants.roles import Permission
 from workloads.models import Workload
+from workloads.notices import notices_for
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
     principal = principal_of(request)
     waiting = Workload.objects.visible_to(principal).awaiting(principal).count()
     waiting += QuotaRequest.objects.awaiting(principal).count()
-    organisation = "/organisation/", "/departments/", "/projects/", "/roles/", "/service-accounts/"
+    organisation = "/organisation/", "/departments/", "/projects/", "/roles/", "/service-accounts/", "/new/loan/"
     organisation_forms = "/new/department/", "/new/project/", "/new/member/", "/new/service-account/", "/new/role/"
     work = [
         Link("Overview", "gauge", ("/",)),
@@ -44,7 +45,7 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
     ]
     setup = [
         Link("Organisation", "network", organisation + organisation_forms),
-        Link("Pools", "server", ("/pools/", "/new/pool/")),
+        Link("Pools", "server", ("/pools/", "/new/pool/", "/maintenance/", "/new/maintenance/")),
         Link("Environments", "boxes", ("/environments/", "/new/environment/")),
         Link("Presets", "cpu", ("/presets/", "/new/preset/")),
         Link("Credentials", "lock-keyhole", ("/credentials/", "/new/credential/")),
@@ -59,5 +60,6 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
         "current": next((link for link in work[1:] + setup if request.path.startswith(link.paths)), None)
         or (work[0] if request.path == "/" else None),
         "may_submit": principal.can_somewhere(Permission.SUBMIT),
+        "notices": notices_for(principal),
         "troubles": [cluster.trouble for cluster in clusters if cluster.trouble],
     }

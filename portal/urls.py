@@ -1,12 +1,13 @@
 from django.urls import include, path, re_path
 
 from experiments.pages import experiments, forms, registry, results
+from portal.leaving.page import leaving_page
 from portal.overview import overview
-from quotas.pages import branches, pools, requests
+from quotas.pages import branches, loans, pools, requests
 from tenants.pages import account, audit, members, people, roles, security, sign_in, tokens
 from tenants.sso import views as sso
 from workloads.budgets import budgets_of
-from workloads.pages import catalog, credentials, data, files, submit, workloads
+from workloads.pages import adoption, catalog, credentials, data, files, maintenance, submit, workloads
 from workloads.usage import QuotaEffects
 
 handler400 = "portal.errors.bad_request"
@@ -71,6 +72,14 @@ urlpatterns = [
     path("new/quota-request/", requests.new_request),
     re_path(f"^quota-requests/{_ID}/$", requests.request_page),
     re_path(f"^quota-requests/{_ID}/(?P<action>approve|reject|cancel)/$", requests.act_on_request),
+    path("new/loan/", loans.new_loan),
+    re_path(f"^loans/{_ID}/end/$", loans.give_back),
+    path("projects/<name>/namespace/", adoption.namespace_page),
+    re_path(f"^projects/{_NAME}/namespace/(?P<policy>network|pod-security)/$", adoption.policy_page),
+    path("maintenance/", maintenance.window_list),
+    path("new/maintenance/", maintenance.new_window),
+    re_path(f"^maintenance/{_ID}/$", maintenance.window_page),
+    re_path(f"^maintenance/{_ID}/end/$", maintenance.end_window),
     path("pools/", pools.pool_list),
     path("pools/<name>/edit/", pools.edit_pool),
     re_path(f"^{_ITEM}s/$", catalog.item_list),
@@ -93,6 +102,7 @@ urlpatterns = [
     path("people/", people.people_list),
     re_path(f"^people/{_ID}/$", people.person_page),
     re_path(f"^people/{_ID}/(?P<action>activate|deactivate|reset|link)/$", people.act_on_person),
+    re_path(f"^people/{_ID}/leaving/$", leaving_page),
     path("roles/", roles.role_list),
     path("new/role/", roles.edit_role),
     path("roles/<name>/edit/", roles.edit_role),

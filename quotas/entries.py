@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tenants.entries import ScopedEntry
+from tenants.entries import RunAsEntry, ScopedEntry
 from turnwell.errors import quoted
 from turnwell.schema import (
     MAX_COUNT,
@@ -71,6 +71,18 @@ def _weight(value: object) -> float:
     except ValueError:
         pass
     raise ValueError(f"{quoted(value)} is not a number from 0 to {MAX_COUNT:,}.")
+
+
+def _half_life(seconds: int) -> int:
+    if 0 < seconds < 600:
+        raise ValueError("Work would be stopped for the next turn as often as that. Give 10m or more, or 0 for none.")
+    return seconds
+
+
+def _several(people: int) -> int:
+    if people == 1:
+        raise ValueError("One person's failures must not set a node aside. Give 2 or more, or 0 for never.")
+    return people
 
 
 class ClusterEntry(Entry):
@@ -164,6 +176,9 @@ class PoolEntry(Entry):
     home: HomeEntry | None = None
     fabric: FabricEntry | None = None
     pod_security: Annotated[Literal["restricted", "baseline", "privileged"], any_case] | None = None
+    borrowing_half_life: Annotated[DurationOrZero, AfterValidator(_half_life)] | None = None
+    retry_backoff: DurationOrZero | None = None
+    set_aside_after: Annotated[int, whole(0, 100), AfterValidator(_several)] | None = None
 
 
 class QuotaEntry(Entry):
@@ -206,6 +221,29 @@ class QuotaRequestEntry(ScopedEntry):
     until: Moment | None = None
 
 
+class PeriodEntry(Entry):
+    null_is_absent = True
+
+    starts_at: Moment | None = None  # now, without one
+    reason: Title = ""
+
+
+class LoanEntry(PeriodEntry):
+    lender: Name
+    borrower: Name
+    kind: Annotated[Literal["project", "department"], any_case] | None = None
+    pool: Name
+    gpus: Annotated[int, whole(1)]
+    ends_at: Moment
+
+
+class WindowEntry(PeriodEntry):
+    pool: Name | None = None
+    nodes: Annotated[list[Annotated[str, line(253)]], spaced, Field(max_length=1000)] = []
+    drain: Flag | None = None
+    ends_at: Moment | None = None
+
+
 class BranchEntry(Entry):
     name: Name
     title: Title | None = None
@@ -214,6 +252,7 @@ class BranchEntry(Entry):
     policy: PolicyEntry | None = None
     budget: BudgetEntry | None = None
     archived: Flag | None = None
+    run_as: RunAsEntry | None = None
 
 
 class DepartmentEntry(BranchEntry):

@@ -16,7 +16,7 @@ def pool_warnings() -> list[str]:
     promised = dict(top.values_list("pool").annotate(Sum("guaranteed")))
     warnings = []
     for pool in Pool.objects.select_related("cluster").order_by("pk"):
-        state = empty_pool(pool, quotas=[])
+        state = empty_pool(pool, pool.quotas.exclude(scope__namespace="").select_related("scope"))
         capacity = sum(state.shapes.units_in(node.capacity) for node in state.nodes.values())
         if state.nodes and promised.get(pool.pk, 0) > state.capacity:
             has = counted(capacity, state.shapes.unit) + (" at its largest" if state.rules.max_nodes else "")

@@ -24,9 +24,12 @@ from turnwell.schema import (
     matching,
     require_secure_url,
     spaced,
+    whole,
 )
 
 DEFAULT_DEPARTMENT = "default"
+MAX_UNIX_ID = 2**31 - 1  # the most that Kubernetes takes
+MAX_UNIX_GROUPS = 1000
 EMAIL_PATTERN = r"[\w.!#$%&'*+=?^`{|}~-]{1,64}@[A-Za-z0-9][A-Za-z0-9.-]{0,188}"
 
 
@@ -86,6 +89,7 @@ Domain = Annotated[
 ]
 GroupName = Annotated[str, line(500), Field(min_length=1)]
 Claim = Annotated[str, line(300)]
+UnixId = Annotated[int, whole(1, MAX_UNIX_ID)]
 
 
 class ScopedEntry(Entry):
@@ -93,6 +97,16 @@ class ScopedEntry(Entry):
 
     project: Name | None = None
     department: Name | None = None
+
+
+class RunAsEntry(Entry):
+    """Root cannot be assigned."""
+
+    null_is_absent = True
+
+    uid: UnixId | None = None
+    gid: UnixId | None = None
+    groups: Annotated[list[UnixId], spaced, Field(max_length=MAX_UNIX_GROUPS)] = []
 
 
 class RoleEntry(ScopedEntry):
@@ -119,6 +133,7 @@ class PersonEntry(Entry):
     email: Email
     title: Title | None = None
     roles: Roles | None = None
+    run_as: RunAsEntry | None = None
 
 
 class GroupEntry(Entry):
@@ -131,6 +146,11 @@ class PersonChange(Entry):
     email: Email | None = None
     title: Title | None = None
     active: Flag | None = None
+    run_as: RunAsEntry | None = None
+
+
+class ServiceAccountChange(Entry):
+    run_as: RunAsEntry | None = None
 
 
 class CustomRoleEntry(Entry):
@@ -161,6 +181,7 @@ class AccessEntry(Entry):
     passwords: Flag | None = None
     require_totp: Flag | None = None
     session_lifetime: Annotated[Duration, Field(ge=60)] | None = None
+    keys_lapse_after: Duration | None = None
 
 
 class ProviderEntry(Entry):
@@ -172,6 +193,9 @@ class ProviderEntry(Entry):
     subject_claim: Claim | None = None
     email_claim: Claim | None = None
     groups_claim: Annotated[Claim, Field(min_length=1)] | None = None
+    uid_claim: Claim | None = None
+    gid_claim: Claim | None = None
+    gids_claim: Claim | None = None
     client_id: Claim | None = None
     client_secret: Annotated[str, BeforeValidator(_secret_name)] | None = None
     scopes: Annotated[list[Claim], spaced, Field(max_length=50)] | None = None

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from quotas.models.periods import in_utc
 from quotas.snapshot import empty_pool
 from tenants.principal import Principal
 from turnwell.quantities import counted
 from workloads.budgets import budgets_for
-from workloads.models import Workload
+from workloads.models import Attempt, Workload
 from workloads.usage import usage_for
 
 
@@ -19,9 +20,13 @@ def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list
         key: empty_pool(pools[key].pool, quotas=[]).shapes
         for key in pools.keys() & {each.pool_id for each in workloads}
     }
+    live = Attempt.objects.filter(workload__in=workloads, ended_at=None).select_related("workload")
+    deadlines = {attempt.workload_id: attempt.deadline for attempt in live}
     effects: list[list[str]] = []
     for workload in workloads:
         effects.append(sentences := [])
+        if "time_limit" in (workload.pending_change or {}) and (deadline := deadlines.get(workload.pk)):
+            sentences.append(f"Unless this is approved, it reaches its time limit at {in_utc(deadline)}, and fails.")
         if not (usage := pools.get(workload.pool_id)):
             continue
         charge, lineage = shapes[workload.pool_id].size(workload.wanted).charge, workload.project.lineage

@@ -181,6 +181,7 @@ class PartialWorkload(ProgramEntry):
     time_limit: Duration | None = None
     max_restarts: Annotated[int, whole(0, MAX_RESTARTS)] = 0
     grace_period: Duration | None = None
+    no_output_timeout: Duration | None = None
 
 
 class WorkloadEntry(PartialWorkload):

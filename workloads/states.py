@@ -65,7 +65,6 @@ TRANSITIONS: dict[str, dict[Trigger, State]] = {
         **_WHILE_IDLE,
         Trigger.ADMIT: State.STARTING,
         Trigger.PAUSE: State.PAUSED,
-        Trigger.REQUEST: State.AWAITING_APPROVAL,
     },
     State.PAUSED: {**_WHILE_IDLE, Trigger.RESUME: State.QUEUED},
     State.STARTING: {**_WHILE_ACTIVE, Trigger.START: State.RUNNING, Trigger.STOP: State.STOPPING},
@@ -97,9 +96,11 @@ class Outcome(models.TextChoices):
     PAUSED = "paused"
     NO_NODE = "no_node"
     OVER_BUDGET = "over_budget"
+    DRAINED = "drained"
+    HUNG = "hung"
 
 
 OWN_FAILURES = frozenset({Outcome.FAILED, Outcome.OUT_OF_MEMORY})  # these spend a restart
 INTERRUPTIONS = frozenset({Outcome.NODE_LOST, Outcome.EVICTED, Outcome.MISPLACED})  # these do not
 # Nor do these, however often they happen.
-SET_ASIDE = frozenset({Outcome.PREEMPTED, Outcome.PAUSED, Outcome.NO_NODE, Outcome.OVER_BUDGET})
+SET_ASIDE = frozenset({Outcome.PREEMPTED, Outcome.PAUSED, Outcome.NO_NODE, Outcome.OVER_BUDGET, Outcome.DRAINED})

@@ -15,11 +15,14 @@ from workloads.running.live import LivePool
 class BranchUsage:
     scope: Scope
     guaranteed: int  # as it was set
-    in_effect: int  # less, while the pool is too small for all its guarantees
+    on_loan: int  # what loans between siblings add to that, or take from it
+    in_effect: int  # with those, and less while the pool is too small for all its guarantees
     limit: int | None
     share: int
     used: int
     unpreemptible: int
+    unmanaged: int
+    borrowed_of_late: float
     queued: int
 
     @property
@@ -88,6 +91,7 @@ def _excess(usage: PoolUsage, branch: BranchUsage) -> str:
 
 def _usage(pool: Pool, scopes: list[Scope]) -> PoolUsage:
     state = LivePool(pool).state
+    as_set = Counter(dict(pool.quotas.values_list("scope", "guaranteed")))
     queued: Counter[object] = Counter()
     for project in state.branches.values():
         for above in project.chain:
@@ -103,12 +107,15 @@ def _usage(pool: Pool, scopes: list[Scope]) -> PoolUsage:
         branches=[
             BranchUsage(
                 scope,
-                guaranteed=branch.promised,
+                guaranteed=as_set[scope.pk],
+                on_loan=branch.promised - as_set[scope.pk],
                 in_effect=branch.guaranteed,
                 limit=branch.limit,
                 share=branch.share,
                 used=branch.used,
                 unpreemptible=branch.unpreemptible,
+                unmanaged=branch.unmanaged,
+                borrowed_of_late=round(branch.recent, 2),
                 queued=queued[branch],
             )
             for scope in scopes

@@ -12,7 +12,7 @@ from turnwell.errors import Conflict, Unavailable
 from workloads.backends.plans import VolumePlan
 from workloads.backends.protocol import BackendError, Rejected, Volumes, VolumeStatus
 from workloads.models import Attempt, DataSource, Workload
-from workloads.running.dispatch import backend_of, installation
+from workloads.running.dispatch import backend_of, is_own
 
 
 def volumes_of(source: DataSource) -> Volumes:
@@ -36,7 +36,7 @@ def volume_plan(source: DataSource) -> VolumePlan:
         region=source.region,
         labels=source.labels,
         read_only=source.read_only,
-        owns_namespace=source.namespace.startswith(f"tw-{installation()}-"),
+        owns_namespace=is_own(source.namespace),
         pod_security=level_for(source.made_in, source.cluster_id) if source.made_in else "baseline",
         must_bind=source.made_in_id != source.scope_id,
         node=_node_of(source),

@@ -18,7 +18,7 @@ def document_of(workload: Workload) -> dict[str, Any]:
         **{field: getattr(workload, field) for field in _IF_SET},
         **{
             field: (seconds := getattr(workload, field)) and format_duration(seconds)
-            for field in ("time_limit", "grace_period", "idle_timeout")
+            for field in ("time_limit", "grace_period", "idle_timeout", "no_output_timeout")
         },
         # Where it has the workers' image, it is to follow a change of that.
         "launcher": {key: value for key, value in (launcher_of(workload) or {}).items() if value != workload.image},

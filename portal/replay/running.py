@@ -14,7 +14,7 @@ from quotas.scheduler.simulation import Job, Run, Simulation
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import Request
 from turnwell.documents import inert
-from turnwell.errors import unknown
+from turnwell.errors import Refusal, unknown
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,12 @@ class Replay:
 
 def replay(site: Site, rows: Sequence[JobRow], restart_cost: float, progress: Callable[[int], None]) -> Replay:
     """`progress` is told how many jobs are done."""
+    for pool in site.pools.values():
+        if 0 < pool.rules.half_life < 2 * restart_cost:
+            raise Refusal(
+                f"The borrowing_half_life of pool {pool.name} is less than twice the restart cost, so jobs that take "
+                "turns might never end. Raise the one, or lower the other."
+            )
     jobs = sorted(rows, key=lambda row: row.submit)
     choose, simulation = cache(lambda *asked: _pools_for(site, *asked)), Simulation(restart_cost)
     left_out = {}

@@ -123,6 +123,7 @@ def _pool(values: Values, branches: dict[int, Branch]) -> PoolState:
         uncharged_memory=uncharged.get("memory"),
         min_runtime=values.get("min_runtime") or 0,
         hold_after=values.get("hold_after") or HOLD_AFTER,
+        half_life=values.get("borrowing_half_life") or 0,
     )
     nodes = [NodeState(f"{name}-{number}", size, size) for number in range(1, count + 1)] if size else []
     return PoolState(name, nodes, branches, rules)

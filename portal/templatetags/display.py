@@ -12,6 +12,7 @@ from django.utils.html import format_html
 from lucide.templatetags.lucide import lucide
 
 from experiments.metrics import for_json
+from tenants.services.ownership import described
 from turnwell import quantities
 from workloads.models import Workload
 from workloads.services.control import describe_change
@@ -26,6 +27,7 @@ register.filter("exact_size", quantities.format_memory)
 register.filter("counted", quantities.counted)
 register.filter("exactly", quantities.format_duration)
 register.filter("change", describe_change)
+register.filter("run_as", described)
 register.filter("shell", shlex.join)
 
 

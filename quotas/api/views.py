@@ -1,17 +1,24 @@
 """Clusters, pools, departments and projects. They are shown as the site file has them."""
 
+from functools import cached_property
 from typing import Any
 
 from django.db.models import Prefetch
-from drf_spectacular.utils import extend_schema_field
+from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
 
 from quotas.entries import ClusterEntry, DepartmentEntry, PoolEntry, ProjectEntry
 from quotas.models import Cluster, Node, Pool, Quota
+from quotas.models.windows import Conditions
 from quotas.scheduler.resources import Resources
 from quotas.services.branches import save_branch
 from quotas.services.pools import save_cluster, save_pool
-from tenants.api.base import Formatted, Listing, NamedResource, NamedSerializer
+from quotas.unmanaged import unmanaged_for
+from tenants.api.base import Formatted, Listing, NamedResource, NamedSerializer, whole_list
+from tenants.callers import principal_of
 from tenants.models import Scope
 from turnwell.quantities import format_cpu, format_duration, format_memory
 
@@ -67,14 +74,33 @@ class PoolSerializer(NamedSerializer):
     home = HomeSerializer(source="*")
     fabric = serializers.DictField()
     pod_security = serializers.CharField()
+    borrowing_half_life = Formatted(format_duration)
+    retry_backoff = Formatted(format_duration)
+    set_aside_after = serializers.IntegerField()
 
 
 class NodeSerializer(serializers.Serializer[Node]):
     name = serializers.CharField()
     cluster = serializers.CharField(source="cluster.name")
     pool = serializers.CharField(source="pool.name", allow_null=True)
-    condition = serializers.CharField()
+    condition = serializers.SerializerMethodField()
     capacity = ResourcesSerializer(allow_null=True)
+
+    @cached_property
+    def conditions(self) -> Conditions:
+        return Conditions()
+
+    def get_condition(self, node: Node) -> str:
+        return self.conditions.of(node)
+
+
+class UnmanagedPodSerializer(serializers.Serializer[Any]):
+    name = serializers.CharField()
+    project = serializers.CharField(source="project.name")
+    namespace = serializers.CharField(source="project.namespace")
+    pool = serializers.CharField(source="pool.name")
+    node = serializers.CharField()
+    gpus = serializers.IntegerField(source="resources.gpus")
 
 
 class QuotaSerializer(serializers.Serializer[Quota]):
@@ -90,6 +116,7 @@ class BranchSerializer(NamedSerializer):
     policy = serializers.SerializerMethodField()
     budget = serializers.SerializerMethodField()
     archived = serializers.BooleanField()
+    run_as = serializers.DictField()
 
     @extend_schema_field(serializers.DictField(child=QuotaSerializer()))
     def get_quota(self, scope: Scope) -> dict[str, Any]:
@@ -137,6 +164,15 @@ class Pools(NamedResource):
 class Nodes(Listing):
     queryset = Node.objects.select_related("cluster", "pool")
     serializer_class = NodeSerializer
+
+
+class UnmanagedPods(APIView):
+    """GPU pods that others have started in projects' bound namespaces."""
+
+    @extend_schema(responses=whole_list(UnmanagedPodSerializer))
+    def get(self, request: Request) -> Response:
+        pods = unmanaged_for(principal_of(request))
+        return Response({"results": UnmanagedPodSerializer(pods, many=True).data, "next": None})
 
 
 _BRANCHES = Scope.objects.select_related("parent").prefetch_related(

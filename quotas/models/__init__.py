@@ -1,7 +1,9 @@
 from quotas.models.clusters import Cluster
+from quotas.models.loans import Loan
 from quotas.models.nodes import Node
 from quotas.models.pools import Pool
 from quotas.models.quotas import Quota
 from quotas.models.requests import QuotaRequest
+from quotas.models.windows import Window
 
-__all__ = ["Cluster", "Node", "Pool", "Quota", "QuotaRequest"]
+__all__ = ["Cluster", "Loan", "Node", "Pool", "Quota", "QuotaRequest", "Window"]

@@ -24,6 +24,7 @@ class Node(models.Model):
     taints = models.JSONField(default=list)
     offered = models.JSONField(default=dict)
     foreign = models.JSONField(default=dict)
+    foreign_pods = models.JSONField(default=list)
     ready = models.BooleanField(default=True)
     cordoned = models.BooleanField(default=False)
 

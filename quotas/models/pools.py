@@ -53,6 +53,10 @@ class Pool(Named):
     fabric = models.JSONField(default=dict)  # as the site file has it
     pod_security = models.CharField(max_length=10, default="baseline")
 
+    borrowing_half_life = SecondsField(default=0)  # 0: the past does not count
+    retry_backoff = SecondsField(default=2)
+    set_aside_after = models.PositiveSmallIntegerField(default=3)  # people; 0 is never
+
     pass_wanted = models.BooleanField(default=False)
 
     objects = PoolQuerySet.as_manager()

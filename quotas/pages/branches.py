@@ -4,18 +4,20 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from django import forms
-from django.db.models import Prefetch
+from django.db.models import Prefetch, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from quotas.entries import BranchEntry, DepartmentEntry, ProjectEntry
-from quotas.models import Pool, Quota, QuotaRequest
+from quotas.models import Loan, Pool, Quota, QuotaRequest
 from quotas.policies import Policy
 from quotas.services.branches import save_branch
+from quotas.services.loans import may_end
+from quotas.unmanaged import unmanaged_for
 from tenants.callers import principal_of
 from tenants.models import Grant, Scope
 from tenants.pages.editing import edit_page
-from tenants.pages.forms import Choice, EntryForm, Several, Text, Where, Words, YesNo
+from tenants.pages.forms import Choice, EntryForm, Several, Text, Where, Words, YesNo, run_as_fields
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services.saving import Saving
@@ -26,6 +28,7 @@ _SECTIONS = {
     "approval": ("Approval", "Work that meets any of these needs it."),
     "policy": ("Policy", "It holds for everything inside, which can only tighten it."),
     "budget": ("Budget", "Like the quota, it is set one level up."),
+    "run_as": ("File ownership", "For people who have no UID or GID of their own. The further groups are everybody's."),
 }
 _PRIORITIES = [("low", "Low"), ("normal", "Normal"), ("high", "High")]
 _PERIODS = "day", "week", "month", "quarter", "year"
@@ -59,6 +62,8 @@ class BranchForm(EntryForm):
     budget_warn_at = Text("Warn at", "Percent.", example="80")
     budget_when_spent = Choice("When it is spent", choices=_WHEN_SPENT, initial="wait")
 
+    run_as_uid, run_as_gid, run_as_groups = run_as_fields("Workloads and the file browser run as this user.")
+
     def __init__(self, request: HttpRequest, kind: str, scope: Scope | None) -> None:
         super().__init__(request, _current(scope) if scope else {})
         principal = principal_of(request)
@@ -68,7 +73,9 @@ class BranchForm(EntryForm):
         if not scope:
             del self.fields["archived"]
         for name, each in self.fields.items():
-            each.path = name.replace("_", ".", 1) if name.startswith(tuple(_SECTIONS)) else each.path
+            each.path = each.path or (name.replace("_", ".", 1) if name.startswith(tuple(_SECTIONS)) else "")
+        if not principal.is_administrator:
+            self.fields = {name: each for name, each in self.fields.items() if not name.startswith("run_as")}
         self.pools = list(Pool.objects.visible_to(principal).order_by("pk"))
         self.aliases = {f"quota.{pool.name}": f"guaranteed-{pool.name}" for pool in self.pools}
         for pool in self.pools:
@@ -112,7 +119,7 @@ class BranchForm(EntryForm):
             is_used = any(
                 each.errors or each.value() not in (None, "", [], "false", each.field.initial) for each in fields
             )
-            found.append((title, lead, fields, is_used))
+            found += [(title, lead, fields, is_used)] if fields else []
         return found
 
     def quota_rows(self) -> list[tuple[Pool, list[Any]]]:
@@ -125,6 +132,7 @@ def _current(scope: Scope) -> dict[str, Any]:
         "above": scope.parent and scope.parent.name_if(Scope.Kind.DEPARTMENT),
         "archived": scope.archived,
         "namespace": scope.namespace,
+        **{f"run_as_{name}": value for name, value in scope.run_as.items()},
         **{
             f"{section}_{name}": value for section in _SECTIONS for name, value in scope.settings_under(section).items()
         },
@@ -145,6 +153,7 @@ def branch_page(
     quotas = Prefetch("quotas", Quota.objects.select_related("pool"))
     grants = Grant.objects.visible_to(principal).filter(scope__in=scope.lineage).in_full()
     lineage = Policy.of(scope).scopes
+    loans = Loan.objects.visible_to(principal).filter(Q(lender=scope) | Q(borrower=scope) | Q(lender__parent=scope))
     context = {
         "scope": scope,
         "rules": [
@@ -156,6 +165,12 @@ def branch_page(
         "budgets": budgets(reversed(lineage)),
         "quota_requests": QuotaRequest.objects.visible_to(principal).filter(scope=scope).in_full().order_by("-pk")[:10],
         "may_ask": principal.can(Permission.REQUEST_QUOTA, scope) and not scope.archived,
+        "loans": [
+            (loan, *loan.sides_for(principal), may_end(principal, loan))
+            for loan in loans.not_over().in_full().order_by("starts_at")[:100]
+        ],
+        "may_lend": scope.parent and principal.can(Permission.ORGANISE, scope.parent) and not scope.archived,
+        "unmanaged": [pod for pod in unmanaged_for(principal) if pod.project == scope] if scope.namespace else [],
         "scope_value": Where.value_for(scope),
         "above": Scope.objects.filter(pk__in=scope.lineage[1:-1]).in_tree_order(),
         "quotas": scope.quotas.select_related("pool"),

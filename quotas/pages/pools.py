@@ -6,6 +6,7 @@ from django.shortcuts import render
 from quotas.api.views import PoolSerializer
 from quotas.entries import PoolEntry
 from quotas.models import Cluster, Node, Pool
+from quotas.models.windows import Conditions
 from quotas.services.pools import save_pool
 from quotas.warnings import pool_warnings
 from tenants.callers import principal_of
@@ -37,6 +38,13 @@ class PoolForm(EntryForm):
     max_grace_period = Text("Longest grace period", "The most that a workload may ask for.", example="5m")
     min_runtime = Text("Minimum runtime", "How long a fresh attempt is safe from preemption.", example="0s")
     hold_after = Text("Hold after", "How long large work waits before nodes are held for it.", example="10m")
+    borrowing_half_life = Text(
+        "Borrowing half-life", "With one, those who have borrowed less of late go first. 0 is none.", example="0s"
+    )
+    retry_backoff = Text("Retry back-off", "The wait before a restart, which doubles each time.", example="2s")
+    set_aside_after = Text(
+        "Set a node aside after", "How many people's work must keep failing on it. 0 is never.", example="3"
+    )
     uncharged_cpu = Text(
         "CPUs without GPUs",
         "What a project may hold in work charged nothing.",
@@ -76,8 +84,12 @@ def pool_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     nodes = Node.objects.visible_to(principal).order_by("name")
     pools = Pool.objects.visible_to(principal).select_related("cluster").prefetch_related(Prefetch("nodes", nodes))
+    conditions = Conditions()
     context = {
-        "pools": pools.order_by("pk"),
+        "pools": [
+            (pool, [(node, conditions.of(node), conditions.window_of(node)) for node in pool.nodes.all()])
+            for pool in pools.order_by("pk")
+        ],
         "spare_nodes": nodes.filter(pool=None).select_related("cluster"),
         "warnings": pool_warnings() if principal.is_administrator else [],
     }

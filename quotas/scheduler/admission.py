@@ -54,6 +54,8 @@ def schedule(pool: PoolState, now: float = 0) -> Decisions:
         is_allowed = has_allowance(pool, request, size) and fits_limits(pool.branches[request.project], size)
         if is_allowed and (nodes := place(pool, request, size)):
             return Decisions({request.id: pool.start(request, size, nodes, now)})
+    if pool.rules.half_life:
+        pool.update_shares(afresh=True)
     return _Pass(pool, now).run()
 
 

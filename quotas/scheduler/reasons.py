@@ -59,6 +59,9 @@ class _Explainer:
     def request(self, request: Request, size: Size) -> str:
         hold = self.pool.holds.get(request.id)
         held = f" {listed(hold.nodes)} {_is(len(set(hold.nodes)))} being held for it." if hold else ""
+        project = self.pool.branches[request.project]
+        if project.unmanaged and size.charge:
+            held += f" Pods that others started in its namespace count as {project.unmanaged} for {project.name}."
         if reason := why_over_quota(self.pool, request, size) or self.held_for_others(request, size):
             return reason + held
         key = size, request.avoid
@@ -117,7 +120,8 @@ class _Explainer:
             uses = (
                 f" {project.name} uses {project.load}, and {size.charge} more would pass its share of {project.share}"
             )
-            return f"{uses}, so this may stop only its own project's work of lower priority."
+            lately = f" Of late it has borrowed {project.recent:.1f} on average." if project.recent >= 0.05 else ""
+            return f"{uses}, so this may stop only its own project's work of lower priority.{lately}"
         fresh = f", or have not yet run for {format_duration(pool.rules.min_runtime)}" if pool.rules.min_runtime else ""
         return f" The workloads in its way may not be stopped for it{fresh}." if pool.running else ""
 

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from quotas.scheduler.tree import Branch
 
 _WEIGHT_SCALE = 10**6  # weights become whole numbers, so that equal remainders compare as equal
+# A branch counts as having this many times its recent borrowing already. Then two that each want all the surplus get
+# it for one half-life in turn.
+_MEMORY = 3
 
 
 def fit_guarantees(branches: Sequence[Branch], has: int, of: int) -> None:
@@ -52,7 +55,7 @@ def _hand_down(parent: Branch) -> None:
         left -= child.share
     for rank in sorted(ranks, reverse=True):
         if left > 0:
-            left = _fill(ranks[rank], left)
+            left = (_even_out if any(child.recent for child in ranks[rank]) else _fill)(ranks[rank], left)
     for child in parent.children:
         if child.children:
             _hand_down(child)
@@ -71,4 +74,36 @@ def _fill(hungry: list[Branch], left: int) -> int:
         return left
     for branch, part in zip(weights, apportion(left, list(weights.values())), strict=True):
         branch.share += part
+    return 0
+
+
+def _even_out(hungry: list[Branch], left: int) -> int:
+    """Like `_fill`, but those who have borrowed less are served first, until they have drawn level."""
+    unmet = {branch: branch.demand - branch.share for branch in hungry}
+    if sum(unmet.values()) <= left:
+        return _fill(hungry, left)
+    steps = sorted(
+        ((_MEMORY * branch.recent + extra) / branch.weight, sign * branch.weight)
+        for branch in hungry
+        for extra, sign in ((0, 1), (unmet[branch], -1))
+    )
+    level, given, rate = 0.0, 0.0, 0.0
+    for at, change in steps:
+        if given + rate * (at - level) >= left:
+            level += (left - given) / rate
+            break
+        level, given, rate = at, given + rate * (at - level), rate + change
+    exact = {
+        branch: min(max(round(level * branch.weight - _MEMORY * branch.recent, 6), 0), unmet[branch])
+        for branch in hungry
+    }
+    for branch, part in exact.items():
+        branch.share, left = branch.share + int(part), left - int(part)
+    # Whoever uses an odd unit keeps it. It would otherwise change hands at every pass, as the averages cross.
+    odd = sorted(
+        (branch for branch in hungry if branch.share < branch.demand),
+        key=lambda branch: (not (exact[branch] % 1 and branch.load > branch.share), -(exact[branch] % 1)),
+    )
+    for branch in odd[:left]:
+        branch.share += 1
     return 0

@@ -9,9 +9,12 @@ from math import inf
 from typing import NamedTuple
 
 from quotas.scheduler.admission import schedule
+from quotas.scheduler.borrowing import pass_time
 from quotas.scheduler.holds import FIRM_AFTER
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import OFTEN, Holding, Request
+
+_LOOKS = 32  # in a half-life, at shares that shift with time alone
 
 
 class Ending(StrEnum):
@@ -51,6 +54,7 @@ class Simulation:
         self._stale: dict[PoolState, None] = {}
         self._offered: list[Job] = []
         self._returning: set[int] = set()
+        self._looks: dict[PoolState, float] = {}  # the pools that have a half-life, and when each is next looked at
 
     def submit(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
@@ -71,11 +75,14 @@ class Simulation:
             else:
                 self._follow(pool, job, holding)
         self._returning = set(returning)
+        self._keep_looking(pool)
 
     def steps(self) -> Iterator[float]:
         """Yields after each moment at which something happened, until nothing more can."""
         events = self._events
         while events:
+            for each in self._looks:
+                pass_time(each, events[0][0] - self.now)
             self.now = now = events[0][0]
             self.started = []
             while events and events[0][0] == now:
@@ -107,6 +114,7 @@ class Simulation:
                 self._follow(pool, job, holding)
             for key in decisions.stops:
                 self._preempt(pool, key)
+            self._keep_looking(pool)
             if not self._stale:
                 passed_over, self._offered = [job for job in self._offered if job.offered_to], []
                 for job in dict.fromkeys(passed_over):
@@ -128,6 +136,12 @@ class Simulation:
         if pool.shapes.is_large(pool.shapes.size(job.request.wanted)):
             for times in 1, FIRM_AFTER:
                 self._at(job.request.since + times * pool.rules.hold_after, pool, job)
+
+    def _keep_looking(self, pool: PoolState) -> None:
+        half_life = pool.rules.half_life
+        if half_life and self._looks.setdefault(pool, self.now) <= self.now and pool.queue and pool.running:
+            self._looks[pool] = self.now + half_life / _LOOKS
+            self._at(self._looks[pool], pool, None)
 
     def _follow(self, pool: PoolState, job: Job, holding: Holding) -> None:
         self._at(holding.started_at + min(job.duration, job.request.time_left), pool, holding)

@@ -7,7 +7,7 @@ from math import inf
 
 from quotas.scheduler import shares
 from quotas.scheduler.nodes import Nodes, NodeState
-from quotas.scheduler.resources import NOTHING, Resources, Size
+from quotas.scheduler.resources import NOTHING, Resources, Size, Wanted
 from quotas.scheduler.sizing import Shapes
 from quotas.scheduler.tree import Branch
 from quotas.scheduler.work import NEW_NODE, Claim, Hold, Holding, Line, Request
@@ -25,6 +25,7 @@ class Rules:
     uncharged_memory: int | None = None
     min_runtime: float = 0
     hold_after: float = HOLD_AFTER
+    half_life: float = 0  # of what branches have borrowed; with 0, the past does not count
 
 
 class PoolState:
@@ -71,8 +72,8 @@ class PoolState:
             self._fitted_to, self._shares_are_stale = self.capacity, True
             shares.fit_guarantees(self.root.children, self.capacity, self.promised)
 
-    def update_shares(self) -> None:
-        if self._shares_are_stale:
+    def update_shares(self, *, afresh: bool = False) -> None:
+        if self._shares_are_stale or afresh:
             self.update_guarantees()
             shares.divide(self.root, self.capacity)
             self._shares_are_stale = False
@@ -102,6 +103,13 @@ class PoolState:
     def run(self, holding: Holding) -> None:
         self.running[holding.request.id] = holding
         self._account(holding, 1)
+
+    def run_unmanaged(self, project: int, node: str, taken: Resources) -> None:
+        """A pod that somebody else has started in the project's namespace. It is charged, and never stopped."""
+        request = Request(-1 - len(self.running), project, Wanted(*taken), preemptible=False)
+        self.run(Holding(request, Size(taken, 1, taken.gpus), (node,)))
+        for branch in self.branches[project].chain:
+            branch.unmanaged += taken.gpus
 
     def release(self, request_id: int) -> Holding:
         holding = self.running.pop(request_id)

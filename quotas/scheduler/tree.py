@@ -10,11 +10,13 @@ class Branch:
 
     name: str
     parent: "Branch | None" = None
-    promised: int = 0  # the guarantee as it was set
+    promised: int = 0  # the guarantee as it was set, with loans between siblings
     limit: int | None = None
     weight: float = 1
     rank: int = 0
 
+    recent: float = field(default=0, init=False)  # what it has borrowed of late, as a fading average
+    unmanaged: int = field(default=0, init=False)  # the part of `used` that is other people's pods
     guaranteed: int = field(init=False)  # less than promised where the pool is too small
     demand: int = field(default=0, init=False)
     share: int = field(default=0, init=False)
@@ -41,3 +43,8 @@ class Branch:
 
     def has_guarantee_for(self, charge: int) -> bool:
         return self.load + charge <= self.guaranteed
+
+    @property
+    def has_borrowed(self) -> float:
+        """Of late, for its weight."""
+        return self.recent / self.weight if self.weight else self.recent

@@ -74,5 +74,5 @@ def places(pool: PoolState) -> list[int]:
     return order
 
 
-def _standing(branch: Branch, oldest: int) -> tuple[int, int]:
-    return branch.load - branch.share, oldest
+def _standing(branch: Branch, oldest: int) -> tuple[int, float, int]:
+    return branch.load - branch.share, branch.recent and branch.has_borrowed, oldest

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from django.db import transaction
+from django.dispatch import Signal
 
 from quotas.entries import (
     ApprovalEntry,
@@ -17,6 +18,7 @@ from quotas.entries import (
 )
 from quotas.models import Pool, Quota, QuotaRequest
 from quotas.policies import check_tightens
+from quotas.services.loans import end_broken_loans, require_cover
 from quotas.stakes import Stake, check_stakes
 from quotas.waking import wake_pools
 from tenants import locks
@@ -25,11 +27,15 @@ from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
+from tenants.services.ownership import run_as_change
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.scopes import save_scope
 from turnwell.errors import Forbidden, Invalid, under
 
 _FIELDS = "guaranteed", "limit", "weight", "rank"
+
+# Sent with `project`, inside the transaction. A receiver raises a refusal if its clusters have no such namespace.
+namespace_bound = Signal()
 
 
 def save_branch(principal: Principal, entry: BranchEntry, saving: Saving) -> Scope:
@@ -45,6 +51,7 @@ def reorganising(principal: Principal) -> Iterator["Reorganisation"]:
         changes = Reorganisation(principal)
         yield changes
         _check_tree(changes.paths)
+        end_broken_loans(principal)
         wake_pools(Pool.objects.values_list("pk", flat=True))
 
 
@@ -60,6 +67,7 @@ class Reorganisation:
             scope = existing(self.principal, Scope.objects.filter(kind=kind), entry.name, saving, kind)
             scope = scope or Scope(kind=kind, name=entry.name)
             parent, values = self._parent(scope, entry), self._values(entry)
+            values |= run_as_change(self.principal, scope.run_as, entry)
             before = {name: getattr(scope, name) for name in values}
             save_scope(self.principal, scope, parent, values)
             changed = [name for name, value in before.items() if getattr(scope, name) != value]
@@ -69,6 +77,8 @@ class Reorganisation:
                 check_tightens(scope, changed)
             if "quota" in entry.model_fields_set:
                 self._save_quotas(scope, parent, entry.quota)
+            if "namespace" in changed and scope.namespace:
+                namespace_bound.send(Scope, project=scope)
         self.paths[scope.pk] = f"{path}." if path else ""
         return scope
 
@@ -124,6 +134,8 @@ class Reorganisation:
         before = quota.guaranteed, quota.limit
         if save_changes(self.principal, quota, values, quota.scope):
             self._require_above(quota.scope, parent)
+        if quota.guaranteed < before[0]:
+            require_cover(quota)
         if (quota.guaranteed, quota.limit) != before:
             self._replace_requests(quota.scope, quota.pool)
 

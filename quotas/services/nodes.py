@@ -1,7 +1,7 @@
 """What is known of a cluster: its nodes, their pools, and whether it answers."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 from django.conf import settings
@@ -76,5 +76,5 @@ def _declared(cluster: Cluster) -> list[NodeReport]:
 
 
 def _remembered(cluster: Cluster) -> list[NodeReport]:
-    rows = cluster.nodes.values("name", "labels", "taints", "offered", "foreign", "ready", "cordoned")
+    rows = cluster.nodes.values(*(each.name for each in fields(NodeReport)))
     return [NodeReport(**row) for row in rows if _DECLARED_BY not in row["labels"]]

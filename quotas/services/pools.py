@@ -37,6 +37,7 @@ def save_pool(principal: Principal, entry: PoolEntry, saving: Saving) -> Pool:
         **entry.given("start_timeout", "pull_timeout", "node_lost_timeout", "grace_period", "max_grace_period"),
         **entry.given("min_runtime", "hold_after", "max_nodes", "scale_up_timeout"),
         **entry.given("gang_timeout", "idle_timeout", "pod_security"),
+        **entry.given("borrowing_half_life", "retry_backoff", "set_aside_after"),
         **entry.given_under("home", "storage_class", "size"),
         **entry.given_under("node", "gpus", "cpu", "memory"),
         **entry.given_under("uncharged", "cpu", "memory"),

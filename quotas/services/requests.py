@@ -10,6 +10,7 @@ from quotas.entries import QuotaRequestEntry
 from quotas.models import Pool, Quota, QuotaRequest
 from quotas.scheduler.shares import apportion
 from quotas.services.branches import reorganising
+from quotas.services.loans import end_broken_loans
 from quotas.waking import wake_pools
 from tenants import locks
 from tenants.entries import Decision
@@ -88,6 +89,7 @@ def keep_dates() -> None:
                 _move(system, request, State.EXPIRED)
             else:
                 _undo(system, request)
+        end_broken_loans(system)
 
 
 def _undo(principal: Principal, request: QuotaRequest) -> None:

@@ -20,7 +20,8 @@ function sayConnection(text) {
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
-  if (form.dataset.confirm && !confirm(form.dataset.confirm)) event.preventDefault();
+  const question = event.submitter?.dataset.confirm || form.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
   if (form.dataset.ask) {
     const answer = prompt(form.dataset.ask, form.elements.to.value);
     if (answer) form.elements.to.value = answer;

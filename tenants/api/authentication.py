@@ -10,7 +10,7 @@ from rest_framework.throttling import BaseThrottle
 
 from tenants.callers import address_of
 from tenants.models import Account
-from tenants.services.tokens import token_for
+from tenants.services.tokens import require_keys_in_force, token_for
 from turnwell.errors import TooMany, Unauthenticated
 
 
@@ -27,6 +27,7 @@ class BearerAuthentication(BaseAuthentication):
             return AccessTokens(address_of(request)).authenticate(request)[0], "jwt"
         if not (token := token_for(rest[0])):
             raise Unauthenticated("This token is wrong, expired or revoked. Make a new one on the API tokens page.")
+        require_keys_in_force(token.account)
         return token.account, token
 
     def authenticate_header(self, request: Request) -> str:

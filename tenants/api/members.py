@@ -1,5 +1,6 @@
 """People, roles, service accounts and tokens."""
 
+from datetime import datetime
 from typing import Any
 
 from django.shortcuts import get_object_or_404
@@ -12,11 +13,20 @@ from rest_framework.views import APIView
 
 from tenants.api.base import Listing, NamedResource, NamedSerializer, ScopedSerializer, whole_list, words
 from tenants.callers import principal_of
-from tenants.entries import CustomRoleEntry, GrantEntry, PersonChange, ScopedEntry, ServiceAccountEntry, TokenEntry
+from tenants.entries import (
+    CustomRoleEntry,
+    GrantEntry,
+    PersonChange,
+    ScopedEntry,
+    ServiceAccountChange,
+    ServiceAccountEntry,
+    TokenEntry,
+)
 from tenants.holders import Holder, holders_in
 from tenants.models import Account, CustomRole, Grant, Token
 from tenants.roles import ROLES, Permission
 from tenants.services import members, people, roles, tokens
+from tenants.services.ownership import change_service_account
 from tenants.services.scopes import scope_of
 
 ID_PATTERN = "[0-9]{1,18}"
@@ -35,10 +45,15 @@ class AccountSerializer(NamedSerializer):
     active = serializers.BooleanField(source="is_active")
     created_at = serializers.DateTimeField()
     last_sign_in = serializers.DateTimeField(source="last_login", allow_null=True)
+    run_as = serializers.DictField(help_text="As an administrator has assigned it.")
 
 
 class MeSerializer(AccountSerializer):
     roles = serializers.SerializerMethodField()
+    keys_lapse_at = serializers.SerializerMethodField()
+
+    def get_keys_lapse_at(self, account: Account) -> datetime | None:
+        return tokens.keys_lapse_at(account)
 
     @extend_schema_field(GrantSerializer(many=True))
     def get_roles(self, account: Account) -> Any:
@@ -175,6 +190,11 @@ class ServiceAccounts(Listing):
     def create(self, request: Request) -> Response:
         account, secret = members.create_service_account(self.principal, ServiceAccountEntry.parse(request.data))
         return self.show(account, 201, token=secret)
+
+    @extend_schema(request=ServiceAccountChange)
+    def partial_update(self, request: Request, name: str) -> Response:
+        entry = ServiceAccountChange.parse(request.data)
+        return self.show(change_service_account(self.principal, self.get_object(), entry))
 
     def destroy(self, request: Request, name: str) -> Response:
         members.delete_service_account(self.principal, self.get_object())

@@ -26,6 +26,7 @@ class AccessSerializer(serializers.Serializer[Installation]):
     passwords = serializers.BooleanField()
     require_totp = serializers.BooleanField()
     session_lifetime = Formatted(format_duration)
+    keys_lapse_after = Formatted(format_duration, allow_null=True)
 
 
 class ProviderSerializer(NamedSerializer):
@@ -35,6 +36,9 @@ class ProviderSerializer(NamedSerializer):
     subject_claim = serializers.CharField()
     email_claim = serializers.CharField()
     groups_claim = serializers.CharField()
+    uid_claim = serializers.CharField()
+    gid_claim = serializers.CharField()
+    gids_claim = serializers.CharField()
     client_id = serializers.CharField()
     client_secret = serializers.CharField(source="client_secret.name", allow_null=True, help_text="A secret's name.")
     scopes = words()

@@ -51,6 +51,7 @@ class Account(AbstractBaseUser):
     totp_sealed = models.TextField(blank=True, default="")
     totp_step = models.PositiveBigIntegerField(default=0)  # of the last code that was used
     session_epoch = models.PositiveIntegerField(default=0)  # raising it ends every session
+    run_as = models.JSONField(default=dict)  # `uid`, `gid` and `groups`, as an administrator has assigned them
     created_at = models.DateTimeField(default=timezone.now)
 
     objects = AccountManager()
@@ -84,6 +85,8 @@ class Identity(models.Model):
     issuer = models.CharField(max_length=500)
     subject = models.CharField(max_length=255)
     groups_at = models.DateTimeField(null=True)  # when the provider last said which groups they have
+    signed_in_at = models.DateTimeField(default=timezone.now)  # when it last vouched for them
+    run_as = models.JSONField(default=dict)  # as its claims had it then
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="identity_is_unique")]

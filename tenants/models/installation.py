@@ -21,6 +21,7 @@ class Installation(models.Model):
     passwords = models.BooleanField(default=False)
     require_totp = models.BooleanField(default=False)
     session_lifetime = SecondsField(default=86400)
+    keys_lapse_after = SecondsField(null=True, default=None)
 
     noun, name = "access", "the site"
 

@@ -33,6 +33,9 @@ class Provider(Named):
     subject_claim = models.CharField(max_length=300, blank=True, default="")
     email_claim = models.CharField(max_length=300, blank=True, default="")
     groups_claim = models.CharField(max_length=300, default="groups")
+    uid_claim = models.CharField(max_length=300, blank=True, default="")
+    gid_claim = models.CharField(max_length=300, blank=True, default="")
+    gids_claim = models.CharField(max_length=300, blank=True, default="")
 
     client_id = models.CharField(max_length=300, blank=True, default="")
     client_secret = models.ForeignKey(Secret, models.PROTECT, null=True, default=None, related_name="providers")

@@ -68,6 +68,8 @@ class Scope(Named):
 
     # A namespace that existed before the project. Where empty, the portal makes one.
     namespace = models.CharField(max_length=63, blank=True, default="")
+    namespace_policies = models.JSONField(default=list)  # what an administrator has let the portal add to that
+    run_as = models.JSONField(default=dict)  # for those who have none of their own
 
     objects = ScopeQuerySet.as_manager()
 

@@ -53,7 +53,7 @@ class Words(Lines):
     """A list, as words with spaces, commas or line breaks between."""
 
     def prepare_value(self, value: Any) -> Any:
-        return "\n".join(value) if isinstance(value, list) else value
+        return "\n".join(map(str, value)) if isinstance(value, list) else value
 
 
 class Several(Text):
@@ -69,6 +69,11 @@ class YesNo(Choice):
 
     def prepare_value(self, value: Any) -> Any:
         return "true" if value in (True, "true") else "false"
+
+
+class When(Text):
+    def __init__(self, label: str, help_text: str = "", **options: Any) -> None:
+        super().__init__(f"{label}, in UTC", help_text, widget=forms.TextInput({"type": "datetime-local"}), **options)
 
 
 class Pairs(Lines):
@@ -132,6 +137,14 @@ class Where(Choice):
     def place(self, document: dict[str, Any], path: str, value: Any) -> None:
         kind, _, name = value.partition(":")
         document |= {field: name if field == kind else None for field in ("project", "department")}
+
+
+def run_as_fields(help_text: str) -> tuple[Text, Text, Words]:
+    return (
+        Text("UID", help_text, path="run_as.uid"),
+        Text("GID", path="run_as.gid", example="the UID"),
+        Words("Further GIDs", path="run_as.groups", rows=1),
+    )
 
 
 class EntryForm(forms.Form):

@@ -12,7 +12,7 @@ from django.views.decorators.http import require_POST
 from tenants.callers import principal_of
 from tenants.entries import PersonChange
 from tenants.models import Account, Grant, Identity
-from tenants.pages.forms import EntryForm, Text, form_page
+from tenants.pages.forms import EntryForm, Text, form_page, run_as_fields
 from tenants.pages.paging import newest_first
 from tenants.services.people import change_person, reset_sign_in
 from tenants.services.tokens import create_sign_in_link
@@ -23,9 +23,10 @@ class PersonForm(EntryForm):
         "Email address", "Changing it changes neither who can sign in as them, nor their roles.", required=True
     )
     title = Text("Name")
+    uid, gid, groups = run_as_fields("Their workloads and file browser run as this user. It overrides a claim.")
 
 
-def _person(request: HttpRequest, pk: str) -> Account:
+def person_at(request: HttpRequest, pk: str) -> Account:
     principal_of(request).require_administrator("manage people")
     return get_object_or_404(Account.objects.people(), pk=pk)
 
@@ -38,7 +39,7 @@ def people_list(request: HttpRequest) -> HttpResponse:
 
 
 def person_page(request: HttpRequest, pk: str) -> HttpResponse:
-    person = _person(request, pk)
+    person = person_at(request, pk)
 
     def act(document: dict[str, Any]) -> HttpResponse:
         change_person(principal_of(request), person, PersonChange.parse(document))
@@ -51,14 +52,14 @@ def person_page(request: HttpRequest, pk: str) -> HttpResponse:
         "groups": person.groups.order_by("name"),
         "identity": Identity.objects.filter(account=person).first(),
     }
-    form = PersonForm(request, {"email": person.name, "title": person.title})
+    form = PersonForm(request, {"email": person.name, "title": person.title, **person.run_as})
     return form_page(request, form, act, "tenants/person.html", **context)
 
 
 @never_cache
 @require_POST
 def act_on_person(request: HttpRequest, pk: str, action: str) -> HttpResponse:
-    principal, person = principal_of(request), _person(request, pk)
+    principal, person = principal_of(request), person_at(request, pk)
     if action == "link":
         context = {"name": person.name, "secret": create_sign_in_link(principal, person), "back": f"/people/{pk}/"}
         return render(request, "tenants/secret.html", context | {"is_link": True})

@@ -27,6 +27,9 @@ _WHY = "change how people sign in"
 class AccessForm(EntryForm):
     allow = Words("Allowed address ranges", "One to a line. Empty: any address.", example="192.0.2.0/24")
     session_lifetime = Text("A sign-in lasts", "Groups are read again at each.", example="1d")
+    keys_lapse_after = Text(
+        "Personal tokens lapse after", "So long without a sign-in through SSO. The next revives them.", example="never"
+    )
     passwords = YesNo("Passwords", "For people whose domain has no provider.")
     require_totp = YesNo("A second factor with every password")
 
@@ -51,6 +54,9 @@ class ProviderForm(EntryForm):
     groups_claim = Text("Groups claim", example="groups", code=True)
     subject_claim = Text("Subject claim", "Empty: sub, or the NameID. It must never change or be reused.", code=True)
     email_claim = Text("Email claim", "Empty: the usual one.", code=True)
+    uid_claim = Text("UID claim", "Their workloads run as this user.", example="uidNumber", code=True)
+    gid_claim = Text("GID claim", example="gidNumber", code=True)
+    gids_claim = Text("Further GIDs claim", "A list of numbers.", code=True)
     audience = Text("API audience", "The API takes access tokens that are meant for this. Empty: none.", code=True)
     trust_email = YesNo("Trust addresses that are not marked as verified", "Only if people cannot set their own.")
     userinfo = YesNo("Ask the userinfo endpoint", initial="true")

@@ -60,7 +60,9 @@ def token_list(request: HttpRequest, name: str = "") -> HttpResponse:
         return render(request, "tenants/secret.html", {"name": token.name, "secret": secret, "back": request.path})
 
     rows = _tokens(request, account).select_related("scope").order_by("-pk")
-    return form_page(request, TokenForm(request), act, "tenants/tokens.html", rows=rows, service_account=account)
+    lapse_at = tokens.keys_lapse_at(principal.account) if principal.account and not account else None
+    context = {"rows": rows, "service_account": account, "lapse_at": lapse_at}
+    return form_page(request, TokenForm(request), act, "tenants/tokens.html", **context)
 
 
 @require_POST

@@ -1,7 +1,9 @@
 """From what a provider vouches for to an account. The browser and the API both come through here."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 from django.db import transaction
 
@@ -19,6 +21,8 @@ class Vouched:
     title: str
     groups: frozenset[str] | None  # None: the provider did not say
     at: datetime
+    # `uid`, `gid` and `groups`, as far as it said anything of them. None is a value that cannot be used.
+    run_as: Mapping[str, Any] = field(default_factory=dict)
 
 
 def resolve(provider: Provider, vouched: Vouched, address: str | None) -> Account:
@@ -33,7 +37,25 @@ def resolve(provider: Provider, vouched: Vouched, address: str | None) -> Accoun
                 _take_news(provider, identity, vouched, address)
     if not identity.account.is_active:
         raise Forbidden(f"The account {identity.account.name} is deactivated. An administrator can activate it again.")
+    is_changed = vouched.at == identity.signed_in_at and identity.run_as != _claimed(identity, vouched)
+    if vouched.at > identity.signed_in_at or is_changed:
+        _note_sign_in(identity, vouched, address)
     return identity.account
+
+
+def _claimed(identity: Identity, vouched: Vouched) -> dict[str, Any]:
+    return {name: value for name, value in {**identity.run_as, **vouched.run_as}.items() if value}
+
+
+@transaction.atomic
+def _note_sign_in(identity: Identity, vouched: Vouched, address: str | None) -> None:
+    account, claimed = identity.account, _claimed(identity, vouched)
+    Identity.objects.filter(pk=identity.pk, signed_in_at__lte=vouched.at).update(
+        signed_in_at=vouched.at, run_as=claimed
+    )
+    if claimed != identity.run_as:
+        site = Scope.objects.site()
+        audit.record(Principal(account, (), address), "person.run-as", account.name, site, identity.run_as, claimed)
 
 
 def _link(provider: Provider, vouched: Vouched, address: str | None) -> Identity:
@@ -62,7 +84,9 @@ def _link(provider: Provider, vouched: Vouched, address: str | None) -> Identity
     account.save()
     new = {"provider": provider.name, "subject": vouched.subject}
     audit.record(Principal(account, (), address), "person.link", email, Scope.objects.site(), new=new)
-    return Identity.objects.create(account=account, issuer=provider.issuer, subject=vouched.subject)
+    return Identity.objects.create(
+        account=account, issuer=provider.issuer, subject=vouched.subject, signed_in_at=vouched.at
+    )
 
 
 def _has_news(identity: Identity, vouched: Vouched) -> bool:

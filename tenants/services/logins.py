@@ -13,7 +13,7 @@ from tenants import rates
 from tenants.models import PendingLogin, Scope, Token
 from tenants.principal import Principal
 from tenants.services import audit
-from tenants.services.tokens import digest_of, new_secret, require_room_for_a_token
+from tenants.services.tokens import digest_of, new_secret, require_keys_in_force, require_room_for_a_token
 from turnwell.errors import Invalid, Unauthenticated
 
 CODE_LIFETIME = timedelta(minutes=10)
@@ -88,6 +88,8 @@ def refresh_login(refresh_token: str) -> Issued:
     """Both secrets are replaced, so each works for one refresh."""
     issued, values = _issue()
     logins = Token.objects.filter(refresh_digest=digest_of(refresh_token), expires_at__gt=timezone.now())
+    for login in logins.select_related("account"):
+        require_keys_in_force(login.account)
     if not logins.update(**values):
         raise Unauthenticated("Your login has expired or was revoked. Run `turnwell login` again.")
     return issued

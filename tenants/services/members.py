@@ -12,6 +12,7 @@ from tenants.models import Account, CustomRole, Grant, Group, Provider, Scope
 from tenants.principal import Principal
 from tenants.roles import ADMINISTRATOR, Permission, Role
 from tenants.services import audit
+from tenants.services.ownership import run_as_change
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.scopes import scope_of
 from tenants.services.tokens import create_token
@@ -64,6 +65,7 @@ def save_holders(principal: Principal, people: Sequence[PersonEntry], groups: Se
             with under(f"{section}.{index}"):
                 if isinstance(entry, PersonEntry):
                     holder = _person(principal, entry.email, site, entry.given("title"))
+                    save_changes(principal, holder, run_as_change(principal, holder.run_as, entry), site)
                 else:
                     holder = _group(entry.provider, entry.name)
             kept = []

@@ -9,6 +9,7 @@ from tenants.models import Account, Identity, PendingLogin, Scope, SignInLink, T
 from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.members import require_an_administrator_left
+from tenants.services.ownership import run_as_change
 from tenants.services.saving import save_changes
 from turnwell.errors import Conflict, Invalid
 
@@ -17,7 +18,7 @@ from turnwell.errors import Conflict, Invalid
 def change_person(principal: Principal, person: Account, entry: PersonChange) -> Account:
     principal.require_administrator("change people")
     locks.lock(locks.SITE)
-    values = entry.given("title")
+    values = entry.given("title") | run_as_change(principal, person.run_as, entry)
     if entry.email:
         if Account.objects.called(entry.email).exclude(pk=person.pk).exists():
             raise Invalid.at("email", f"Another account has the address {entry.email}.")

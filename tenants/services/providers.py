@@ -2,7 +2,7 @@ from django.db import transaction
 
 from tenants import locks
 from tenants.entries import ProviderEntry
-from tenants.models import Account, Grant, Provider, Scope, Secret
+from tenants.models import Account, Grant, Identity, Provider, Scope, Secret
 from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.members import require_an_administrator_left
@@ -19,8 +19,11 @@ def save_provider(principal: Principal, entry: ProviderEntry, saving: Saving) ->
     values, issuer = entry.given(*(ProviderEntry.model_fields.keys() - {"name"})), provider.issuer
     if entry.client_secret:
         values["client_secret"] = _secret(entry.client_secret)
+    id_claims = provider.uid_claim, provider.gid_claim, provider.gids_claim
     if save_changes(principal, provider, values, Scope.objects.site()):
         _check(provider)
+        if provider.issuer != issuer or (provider.uid_claim, provider.gid_claim, provider.gids_claim) != id_claims:
+            Identity.objects.filter(issuer=issuer).update(run_as={})
         if provider.issuer != issuer:  # what the old one vouched for does not carry over
             Account.groups.through.objects.filter(group__provider=provider).delete()
             require_an_administrator_left(principal)

@@ -1,5 +1,6 @@
 """Departments and projects: their place in the tree and their own settings."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from turnwell.errors import Invalid
 from turnwell.quantities import counted
 
 MAX_DEPTH = 32
+_SYSTEM_NAMESPACES = "default|turnwell|kube-.*|openshift(-.*)?|.*-system"
 
 
 def scope_of(principal: Principal, entry: ScopedEntry) -> Scope:
@@ -41,7 +43,7 @@ def save_scope(principal: Principal, scope: Scope, parent: Scope, values: Mappin
         if scope.pk in parent.lineage:
             raise Invalid.at("parent", f"That makes a cycle: {parent.name} is {scope.name} or lies inside it.")
     if "namespace" in values and (values["namespace"] or "") != scope.namespace:
-        _check_namespace(principal, values["namespace"])
+        _check_namespace(principal, scope, values["namespace"])
     if parent.archived and not values.get("archived", scope.archived):
         raise Invalid.at("archived", f"Department {parent.name} is archived. Restore that first.")
     archiving = bool(values.get("archived", scope.archived)) != scope.archived
@@ -63,12 +65,15 @@ def _archive_branch(principal: Principal, scope: Scope) -> None:
         save_changes(principal, inside, {"archived": True}, inside)
 
 
-def _check_namespace(principal: Principal, namespace: str | None) -> None:
+def _check_namespace(principal: Principal, scope: Scope, namespace: str | None) -> None:
     principal.require_administrator("bind a namespace")
+    if scope.namespace_policies:
+        added = " and ".join(scope.namespace_policies)
+        raise Invalid.at("namespace", f"Take the policies that were added to {scope.namespace} off first: {added}.")
     if not namespace:
         return
-    if namespace.startswith("kube-"):
-        raise Invalid.at("namespace", f"{namespace} belongs to Kubernetes itself. Choose another, or leave it out.")
+    if re.fullmatch(_SYSTEM_NAMESPACES, namespace):
+        raise Invalid.at("namespace", f"{namespace} is a system namespace. Choose another, or leave it out.")
     if holder := Scope.objects.filter(namespace=namespace).first():
         raise Invalid.at("namespace", f"{namespace} is already bound to {holder.label}.")
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
@@ -10,11 +10,12 @@ from django.db import transaction
 from django.utils import timezone
 
 from tenants.entries import TokenEntry
-from tenants.models import Account, CustomRole, Scope, SignInLink, Token
+from tenants.models import Account, CustomRole, Identity, Provider, Scope, SignInLink, Token
 from tenants.principal import Principal
 from tenants.services import audit
+from tenants.services.access import access_settings
 from tenants.services.scopes import scope_of
-from turnwell.errors import Conflict, Forbidden, Invalid, unknown
+from turnwell.errors import Conflict, Forbidden, Invalid, Unauthenticated, unknown
 
 PREFIX = "tw_"
 LINK_LIFETIME = timedelta(hours=1)
@@ -65,6 +66,20 @@ def revoke_token(principal: Principal, token: Token) -> None:
     """It is the caller's own, or that of a service account whose management the caller has been checked for."""
     if Token.objects.filter(pk=token.pk).delete()[0]:
         audit.record(principal, "token.revoke", token.name, token.account.home, old={"account": token.account.name})
+
+
+def keys_lapse_at(account: Account) -> datetime | None:
+    """When a person's tokens stop working, unless they sign in through SSO. That also brings them back."""
+    if not (after := access_settings().keys_lapse_after):
+        return None
+    identity = Identity.objects.filter(account=account, issuer__in=Provider.objects.values("issuer")).first()
+    return identity.signed_in_at + timedelta(seconds=after) if identity else None
+
+
+def require_keys_in_force(account: Account) -> None:
+    if (at := keys_lapse_at(account)) and at <= timezone.now():
+        lapsed = f"The tokens of {account.name} lapsed at {at:%Y-%m-%d %H:%M} UTC, for want of a sign-in through SSO"
+        raise Unauthenticated(f"{lapsed}. Sign in at {settings.PUBLIC_URL}, and they work again.")
 
 
 def token_for(secret: str) -> Token | None:

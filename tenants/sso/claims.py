@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from tenants.entries import EMAIL_PATTERN
+from tenants.entries import EMAIL_PATTERN, MAX_UNIX_GROUPS, MAX_UNIX_ID
 from tenants.models import Provider
 from tenants.services.identities import Vouched
 from turnwell.errors import Forbidden
@@ -24,7 +24,8 @@ def from_oidc(provider: Provider, claims: Mapping[str, Any], at: datetime) -> Vo
     trusted = verified is True or (provider.trust_email and verified in (None, "true"))
     subject = _subject(provider, claims.get(provider.subject_claim or "sub"))
     groups = _groups(claims.get(provider.groups_claim))
-    return Vouched(subject, _email(email) if trusted else "", _text(claims.get("name"))[:200], groups, at)
+    title = _text(claims.get("name"))[:200]
+    return Vouched(subject, _email(email) if trusted else "", title, groups, at, _run_as(provider, claims))
 
 
 def from_saml(provider: Provider, name_id: str, attributes: Mapping[str, list[Any]], at: datetime) -> Vouched:
@@ -34,7 +35,19 @@ def from_saml(provider: Provider, name_id: str, attributes: Mapping[str, list[An
     subject = _subject(provider, first(provider.subject_claim) if provider.subject_claim else name_id)
     email = first(provider.email_claim) if provider.email_claim else first(*_SAML_EMAILS) or name_id
     groups = _groups(attributes.get(provider.groups_claim))
-    return Vouched(subject, _email(email), _text(first(*_SAML_TITLES))[:200], groups, at)
+    return Vouched(subject, _email(email), _text(first(*_SAML_TITLES))[:200], groups, at, _run_as(provider, attributes))
+
+
+def _run_as(provider: Provider, claims: Mapping[str, Any]) -> dict[str, Any]:
+    """Root, and whatever is no id, is dropped."""
+    said: dict[str, Any] = {}
+    for name, claim in ("uid", provider.uid_claim), ("gid", provider.gid_claim), ("groups", provider.gids_claim):
+        if claim and (value := claims.get(claim)) is not None:
+            words = value if isinstance(value, list) else str(value).replace(",", " ").split()
+            numbers = (int(word) for word in words[:MAX_UNIX_GROUPS] if re.fullmatch("[0-9]{1,10}", str(word)))
+            ids = sorted({each for each in numbers if 0 < each <= MAX_UNIX_ID})
+            said[name] = ids if name == "groups" else ids[0] if len(ids) == len(words) == 1 else None
+    return said
 
 
 def _subject(provider: Provider, value: object) -> str:

@@ -61,7 +61,8 @@ def portal(cluster, portal_kubeconfig, storage, tmp_path_factory):
     site = {
         "pools": [pool | {"grace_period": "2s"}],
         "departments": [{"name": "research", "quota": {"h100": {"guaranteed": 32}}}],
-        "projects": [{"name": name, "department": "research", "quota": quota} for name in ("llm", "vision")],
+        "projects": [{"name": name, "department": "research", "quota": quota} for name in ("llm", "vision")]
+        + [{"name": "legacy", "department": "research", "quota": {"h100": {}}}],
         "people": [{"email": "researcher@test.example", "roles": [{"role": "researcher", "department": "research"}]}],
         "environments": [{"name": "stand-in", "image": IMAGE}],
         "presets": [{"name": "h100-8g", "gpus": 8, "cpu": "400m", "memory": "1Gi"}, {"name": "cpu", **SMALL}],
@@ -329,3 +330,88 @@ def test_onboarding_steps_7_8_9_13_and_a_workspace(portal, researcher, storage, 
 
     admin.expect(200, "PATCH", "people/researcher@test.example/", {"active": False})
     eventually(lambda: not may("get", "pods"), 90, every=2)
+
+
+CARRIES_ON = """
+import getpass, os, signal, sys, time
+folder, attempt = os.environ["TURNWELL_CHECKPOINT_DIR"], os.environ["TURNWELL_ATTEMPT"]
+def save(*_):
+    open(f"{folder}/stopped-{attempt}", "w").write("x")
+    sys.exit(1)
+signal.signal(signal.SIGTERM, save)
+open(f"/data/old/new-{attempt}", "w").write(getpass.getuser())
+print(sorted(os.listdir(folder)), os.getuid(), os.getgid(), sorted(os.getgroups()))
+time.sleep(0 if attempt == "3" else 999)
+"""
+
+
+def test_a_namespace_in_use_is_adopted_and_work_in_it_outlives_both_kinds_of_drain(portal, storage, cluster, request):
+    admin, name = portal.admin, f"team-{storage.name}"
+    cluster.kubectl("create", "namespace", name)
+    request.addfinalizer(lambda: cluster.kubectl("delete", "namespace", name, "--wait=false"))
+    request.addfinalizer(lambda: cluster.kubectl("uncordon", "node-1", "node-2"))
+    there = f"/api/v1/namespaces/{name}"
+    spec = {
+        "storageClassName": storage.name,
+        "accessModes": ["ReadWriteMany"],
+        "resources": {"requests": {"storage": "1Gi"}},
+    }
+    claim = cluster.api.call("POST", f"{there}/persistentvolumeclaims", {"metadata": {"name": "sets"}, "spec": spec})
+    eventually(lambda: cluster.api.find(f"{there}/serviceaccounts/default"))
+    script = "umask 077; echo theirs >/sets/private; sleep 9999"
+    mounts = [{"name": "sets", "mountPath": "/sets"}]
+    container = {"name": "c", "image": IMAGE, "command": ["sh", "-c", script], "volumeMounts": mounts}
+    spec = {
+        "containers": [container | {"resources": {"limits": {GPU: "2"}}}],
+        "volumes": [{"name": "sets", "persistentVolumeClaim": {"claimName": "sets"}}],
+        "nodeSelector": {"kubernetes.io/hostname": "node-1"},
+        "terminationGracePeriodSeconds": 1,
+    }
+    cluster.api.call("POST", f"{there}/pods", {"metadata": {"name": "theirs"}, "spec": spec})
+    folder = storage.folder(claim)
+    eventually((folder / "private").exists, PATIENCE, every=1)
+
+    def theirs():
+        pod, now = (
+            cluster.api.call("GET", f"{there}/{each}") for each in ("pods/theirs", "persistentvolumeclaims/sets")
+        )
+        owners = [
+            (each.stat().st_uid, each.stat().st_gid, each.stat().st_mode) for each in (folder, folder / "private")
+        ]
+        versions = [each["metadata"]["resourceVersion"] for each in (now, cluster.api.call("GET", there))]
+        assert "running" in pod["status"]["containerStatuses"][0]["state"]
+        return pod["status"]["containerStatuses"][0]["containerID"], pod["metadata"].get("labels"), owners, versions
+
+    before = eventually(theirs, PATIENCE, every=1)
+    admin.cli("namespace", "bind", "legacy", name)
+    shown = json.loads(admin.cli("namespace", "show", "legacy", "--json").stdout)
+    assert [each["name"] for each in shown["unmanaged"] + shown["claims"]] == ["theirs", "sets"]
+    assert "Used by unmanaged pods: research 2, legacy 2." in admin.cli("quota").stdout
+    admin.cli("data", "set", "old", "--project", "legacy", "--claim", "sets")
+    admin.cli("role", "grant", "researcher", "--email", "unix@test.example", "--project", "legacy")
+    admin.cli("person", "run-as", "unix@test.example", "--uid", "4321", "--gid", "300", "--groups", "301")
+    member = person(portal, "unix@test.example")
+
+    program = {"environment": "stand-in", "command": ["python3", "-c", CARRIES_ON], "grace_period": "2m"}
+    key = member.submit(project="legacy", data="old", resources={"gpus": 1, **SMALL}, **program)
+    eventually((folder / "new-1").exists, PATIENCE, every=1)
+    drained = admin.cli("maintenance", "drain", "node-1", "--wait")
+    assert key in drained.stdout
+    assert "does not stop the 1 unmanaged pod" in drained.stdout
+    eventually((folder / "new-2").exists, PATIENCE, every=1)
+    admin.cli("maintenance", "end", "1")
+    cluster.kubectl("drain", "node-2", "--delete-emptydir-data", "--pod-selector", f"turnwell/workload={key}")
+    attempts = ends(member, key, "succeeded")["attempts"]
+    assert [(*each["nodes"], each["outcome"]) for each in attempts] == [
+        ("node-1", "drained"),
+        ("node-2", "evicted"),
+        ("node-1", "succeeded"),
+    ]
+    assert member.log(key) == "['stopped-1', 'stopped-2'] 4321 300 [300, 301]\n"
+
+    member.cli("files", "mkdir", "old:made")
+    assert {((folder / each).stat().st_uid, (folder / each).stat().st_gid) for each in ("new-3", "made")} == {
+        (4321, 300)
+    }
+    assert member.call("GET", "data-sources/old/file/?path=private").status_code == 403
+    assert theirs() == before

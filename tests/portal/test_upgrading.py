@@ -11,7 +11,7 @@ def test_work_that_was_stored_by_the_first_release_carries_on(cast, workers):
     cast.owner.act("pause", paused)
     workers.until(gang, "running")
     before = cast.admin.get("workloads/")
-    MigrationExecutor(connection).migrate([(app, "0001_initial") for app in ("workloads", "quotas")])
+    MigrationExecutor(connection).migrate([(app, "0001_initial") for app in ("workloads", "quotas", "tenants")])
     call_command("migrate", verbosity=0)
     assert cast.admin.get("workloads/") == before
     cast.owner.act("resume", paused)

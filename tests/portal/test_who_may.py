@@ -12,14 +12,14 @@ from django.urls import get_resolver, resolve
 from experiments.models import Checkpoint
 from tenants.models import AuditEntry, Grant
 from tenants.sessions import SIGNED_IN_AT
-from tests.portal.who_may import ANYONE, API, EXPERIMENT, PAGES
+from tests.portal.who_may import ANYONE, API, EXPERIMENT, LOAN, PAGES
 from tests.support.cast import Caller
 from tests.support.experiments import Inside, create, mlflow, trials
 from tests.support.providers import certificate
 from workloads.backends.protocol import ClusterAccess
 from workloads.files.protocol import Listing
 from workloads.models import Credential
-from workloads.services import code, files, viewers
+from workloads.services import adoption, code, files, viewers
 
 BROWSER = Client()
 METHODS = "GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"
@@ -65,11 +65,15 @@ def results(cast, workers):
 def things(cast, workers, monkeypatch):
     # What lies behind the checks cannot be rolled back, so it is replaced.
     store = Mock(list=lambda *_: Listing([]), read=lambda *_: (0, iter(())))
-    monkeypatch.setattr(files, "Volume", lambda source: store)
+    monkeypatch.setattr(files, "Volume", lambda *_: store)
     monkeypatch.setattr(code, "repack", lambda *_: 1)
     monkeypatch.setattr(viewers, "settings", Mock(LOCAL_BACKEND=False))
     cluster = Mock(**{"viewers.admit.return_value": ClusterAccess("https://cluster.example", "", "token")})
     monkeypatch.setattr(viewers, "kubernetes_backend", lambda _: cluster)
+    cast.admin.apply(projects=[{"name": "llm", "namespace": "team"}])
+    monkeypatch.setattr(adoption, "settings", viewers.settings)
+    monkeypatch.setattr(adoption, "kubernetes_backend", viewers.kubernetes_backend)
+    cluster.configure_mock(**{"bound.claims.return_value": [], "bound.network_policy.return_value": {}})
     running = cast.owner.submit(kind="workspace", port=8888)
     workers.until(running, "running")
     cast.lead.expect(201, "POST", "credentials/", {"name": "own", "project": "llm", "kind": "ngc", "password": "x"})
@@ -99,6 +103,9 @@ def things(cast, workers, monkeypatch):
         | found
         | {
             "running": running,
+            "loan": cast.head.expect(201, "POST", "loans/", LOAN)["id"],
+            "window": cast.admin.expect(201, "POST", "maintenance/", {"pool": "a40"})["id"],
+            "consent": cast.admin.get("projects/llm/namespace/policies/network/")["consent"],
             "credential": Credential.objects.get().pk,
             "more": cast.lead.expect(201, "POST", "quota-requests/", more)["id"],
             "grant": Grant.objects.get(account=cast.viewer.account).pk,

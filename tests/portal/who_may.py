@@ -22,6 +22,7 @@ TITLE = {"title": "Changed"}
 IN_LLM = {"name": "new", "project": "llm"}
 VIEWER = {"role": "viewer", "project": "llm"}
 MORE = {"project": "llm", "pool": "h100", "more": 1, "justification": "Why not"}
+LOAN = {"lender": "vision", "borrower": "llm", "pool": "h100", "gpus": 1, "ends_at": "2999-01-01"}
 CONFIG = {"entrypoint": "true", "searcher": {"name": "single", "metric": "loss"}}
 EXPERIMENT = {"project": "llm", "config": CONFIG}
 OIDC = {"name": "new", "domains": ["new.example"], "issuer": "https://new.example", "client_id": "x"}
@@ -110,6 +111,24 @@ API = {
     "nodes/": {"GET": SIGNED_IN},
     "clusters/": {"GET": SIGNED_IN, "POST": (ADMIN, {"name": "new", "context": "new"})},
     "clusters/default/": {"GET": ADMIN, "PATCH": (ADMIN, TITLE)},
+    "loans/": {"GET": SIGNED_IN, "POST": (HEAD, LOAN)},
+    "loans/{loan}/": {"GET": MEMBERS},
+    "loans/{loan}/end/": {"POST": HEAD},
+    "maintenance/": {"GET": SIGNED_IN, "POST": (ADMIN, {"pool": "a40"})},
+    "maintenance/dry-run/": {"POST": (ADMIN, {"pool": "a40"})},
+    "maintenance/{window}/": {"GET": MEMBERS},
+    "maintenance/{window}/impact/": {"GET": MEMBERS},
+    "maintenance/{window}/end/": {"POST": ADMIN},
+    "unmanaged-pods/": {"GET": SIGNED_IN},
+    "projects/llm/namespace/": {"GET": ADMIN},
+    "projects/llm/namespace/policies/network/": {
+        "GET": ADMIN,
+        "PUT": (ADMIN, {"consent": "{consent}"}),
+        "DELETE": ADMIN,
+    },
+    "people/owner@test.example/belongings/": {"GET": ADMIN},
+    "people/owner@test.example/hand-over/": {"POST": (ADMIN, {"to": "lead@test.example"})},
+    "people/owner@test.example/stop/": {"POST": (ADMIN, {})},
     "quota-requests/": {"GET": SIGNED_IN, "POST": (LEAD, MORE)},
     "quota-requests/{more}/": {"GET": MEMBERS},
     "quota-requests/{more}/approve/": {"POST": HEAD},
@@ -124,7 +143,7 @@ API = {
     "roles/": {"GET": SIGNED_IN, "POST": (ADMIN, {"name": "new"})},
     "roles/custom/": {"GET": SIGNED_IN, "PATCH": (ADMIN, TITLE), "DELETE": ADMIN},
     "service-accounts/": {"GET": SIGNED_IN, "POST": (LEAD, {"name": "new", **VIEWER})},
-    "service-accounts/robot/": {"DELETE": LEAD},
+    "service-accounts/robot/": {"DELETE": LEAD, "PATCH": (ADMIN, {"run_as": {"uid": 5}})},
     "service-accounts/robot/tokens/": {"GET": LEAD, "POST": ({"admin", "lead"}, {"name": "new"})},
     "service-accounts/robot/tokens/{robot_token}/": {"DELETE": LEAD},
     "tokens/": {"GET": SIGNED_IN, "POST": (SIGNED_IN, {"name": "new"})},
@@ -197,6 +216,15 @@ PAGES = {
     "quota-requests/{more}/approve/": {"POST": HEAD},
     "quota-requests/{more}/reject/": {"POST": HEAD},
     "quota-requests/{more}/cancel/": {"POST": LEAD},
+    "new/loan/": {"GET": HEAD, "POST": (HEAD, LOAN)},
+    "loans/{loan}/end/": {"POST": HEAD},
+    "maintenance/": {"GET": SIGNED_IN},
+    "new/maintenance/": {"GET": ADMIN, "POST": (ADMIN, {"pool": "a40"})},
+    "maintenance/{window}/": {"GET": MEMBERS},
+    "maintenance/{window}/end/": {"POST": ADMIN},
+    "projects/llm/namespace/": {"GET": ADMIN},
+    "projects/llm/namespace/network/": {"GET": ADMIN, "POST": (ADMIN, {"consent": "{consent}"})},
+    "people/{person}/leaving/": {"GET": ADMIN},
     "pools/": {"GET": SIGNED_IN},
     "pools/a40/edit/": {"GET": ADMIN, "POST": (ADMIN, {"gpus": "8"})},
     "new/pool/": {"GET": ADMIN, "POST": (ADMIN, {"name": "new"})},

@@ -36,7 +36,11 @@ def test_children_cannot_be_guaranteed_more_than_their_parent(cast):
         ("projects/llm/", {"quota": {"h10": {}}}, "quota.h10", "Did you mean 'h100'?"),
         ("projects/llm/", {"department": "product"}, "quota.h100.guaranteed", "add up to 12"),
         ("projects/llm/", {"name": "other"}, "name", "never changes"),
-        ("projects/llm/", {"namespace": "kube-system"}, "namespace", "belongs to Kubernetes"),
+        ("projects/llm/", {"namespace": "kube-public"}, "namespace", "is a system namespace"),
+        ("projects/llm/", {"namespace": "istio-system"}, "namespace", "is a system namespace"),
+        ("projects/llm/", {"namespace": "default"}, "namespace", "is a system namespace"),
+        ("pools/h100/", {"set_aside_after": 1}, "set_aside_after", "Give 2 or more"),
+        ("pools/h100/", {"borrowing_half_life": "5s"}, "borrowing_half_life", "Give 10m or more"),
         ("departments/research/", {"parent": "research"}, "parent", "cycle"),
     ],
 )

@@ -11,8 +11,8 @@ from tenants.services.tokens import mint_token
 
 SITE = """
 pools:
-  - {name: h100, nodes: 2, node: {gpus: 8, cpu: 96, memory: 768Gi}, grace_period: 5s}
-  - {name: a40, nodes: 1, node: {gpus: 8, cpu: 64, memory: 512Gi}}
+  - {name: h100, nodes: 2, node: {gpus: 8, cpu: 96, memory: 768Gi}, grace_period: 5s, retry_backoff: 0}
+  - {name: a40, nodes: 1, node: {gpus: 8, cpu: 64, memory: 512Gi}, retry_backoff: 0}
 departments:
   - {name: research, quota: {h100: {guaranteed: 12, limit: 16}, a40: {guaranteed: 8}}}
   - {name: product, quota: {h100: {guaranteed: 4}}}

@@ -7,6 +7,7 @@ from itertools import combinations
 from math import inf
 
 from quotas.scheduler.admission import schedule
+from quotas.scheduler.borrowing import pass_time
 from quotas.scheduler.limits import why_never
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import Resources, Wanted
@@ -138,7 +139,7 @@ class Step:
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, half_life=0):
         self.random = rng = random.Random(seed)
         self.nodes, self.preemptions = [], Counter()
         for number in range(rng.randint(1, 4)):
@@ -148,6 +149,7 @@ class World:
         self.tree, self.projects = [], []
         self._grow(None, sum(size.gpus for _, size, *_ in self.nodes) + rng.choice([-4, 0, 0, 0, 6]), depth=0)
         self.rules = Rules(min_runtime=rng.choice([0, 0, 0, 50]), hold_after=rng.choice([40, 150, inf]))
+        self.rules = replace(self.rules, half_life=half_life)
         self.pool, self.now, self.last_id = self.empty_pool(), 0, 0
 
     def _grow(self, parent, guarantee, depth):
@@ -179,6 +181,8 @@ class World:
             return random.Random(self.now).sample(list(items.values()), len(items))
 
         pool = self.empty_pool()
+        for key, branch in pool.branches.items():
+            branch.recent = self.pool.branches[key].recent
         for holding in shuffled(self.pool.running):
             pool.run(replace(holding))
         for request in shuffled(self.pool.queue):
@@ -235,7 +239,9 @@ class World:
     def history(self, length=30):
         rng, pool = self.random, self.pool
         for _ in range(length):
-            self.now += rng.choice([0, 1, 10, 30])
+            self.now += (seconds := rng.choice([0, 1, 10, 30]))
+            if self.rules.half_life:
+                pass_time(pool, seconds)
             self.let_exit(0.6)
             for key, holding in list(pool.running.items()):
                 if not holding.stopping and (rng.random() < 0.05 or holding.ends_by <= self.now):

@@ -8,8 +8,10 @@ import pytest
 from django.core.cache import cache
 from django.test import Client
 
-from tenants.models import Account, AuditEntry, Secret
+from tenants.models import Account, AuditEntry, Identity, Scope, Secret
+from tenants.services.ownership import run_as_of
 from tests.support.cast import Caller
+from tests.support.clock import hours_pass
 from tests.support.providers import AUDIENCE, MockProvider
 
 OWNER, NEW = "owner@test.example", "new@test.example"
@@ -232,3 +234,42 @@ def test_a_secret_is_encrypted_never_shown_and_survives_a_change_of_key(cast, pr
     assert reencrypt(Principal.system()) == 1
     settings.ENCRYPTION_KEYS = ["new"]
     assert Secret.objects.get().reveal() == SECRET
+
+
+def test_claims_say_as_whom_work_runs_unless_an_administrator_has(cast, provider):
+    def after(**claims):
+        assert who(provider.sign_in(OWNER, "u1", **claims)[0]) == OWNER
+        run_as = run_as_of(cast.owner.account, Scope.objects.site())
+        return run_as.uid, run_as.gid, run_as.groups
+
+    assert after(uidNumber=1500) == (None, None, [])
+    cast.admin.apply(providers=[{"name": "company", "uid_claim": "uidNumber", "gid_claim": "g", "gids_claim": "more"}])
+    assert after(uidNumber=1500, g="200", more=["7", 8, 0, "staff"]) == (1500, 200, [7, 8])
+    assert after(more=[]) == (1500, 200, [])
+    assert after(uidNumber=0, g=[1, 2]) == (None, None, [])
+    cast.admin.expect(200, "PATCH", f"people/{OWNER}/", {"run_as": {"uid": 9}})
+    assert after(uidNumber=1500, g=200) == (9, 200, [])
+    cast.admin.apply(providers=[{"name": "company", "gid_claim": None}])
+    assert after() == (9, 9, [])
+
+
+def test_personal_keys_lapse_without_a_sign_in_through_sso_and_the_next_revives_them(cast, provider):
+    browser, _ = provider.sign_in("lead@test.example", "u1")
+    robot = cast.lead.expect(201, "POST", "service-accounts/", {"name": "robot", "role": "viewer", "project": "llm"})
+    login = Caller("").expect(201, "POST", "login/")
+    browser.post("/login/", {"code": login["code"], "allow": ""})
+    refresh = {
+        "refresh_token": Caller("").expect(200, "POST", "login/token/", {"secret": login["secret"]})["refresh_token"]
+    }
+    hours_pass(47, Identity.objects.all(), "signed_in_at")
+    assert cast.lead.get("me/")["keys_lapse_at"] is None
+    cast.admin.apply(access={"keys_lapse_after": "2d"})
+    assert cast.lead.get("me/")["keys_lapse_at"]
+    hours_pass(2, Identity.objects.all(), "signed_in_at")
+    assert "for want of a sign-in through SSO" in cast.lead.expect(401, "GET", "me/")["detail"]
+    assert "lapsed" in Caller("").expect(401, "POST", "login/token/", refresh)["detail"]
+    for unaffected in cast.admin, Caller(robot["token"]):
+        unaffected.get("me/")
+    provider.sign_in("lead@test.example", "u1")
+    cast.lead.get("me/")
+    Caller("").expect(200, "POST", "login/token/", refresh)

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from tests.support.visitors import person
+
 pytestmark = pytest.mark.slow
 
 
@@ -49,3 +51,16 @@ def test_asking_for_quota_and_changing_a_workload(demo):
     assert json.loads(head.cli("change", workload, "--time-limit", "2h", "--json").stdout)["time_limit"] == "2h"
     dry_run = head.cli("submit", "--dry-run", "-f", "-", stdin="{project: ranking, command: x, resources: {gpus: 1}}")
     assert dry_run.stdout.startswith("It would start now on h100-1")
+
+
+def test_somebody_leaves(demo):
+    cli = demo.admin.cli
+    cli("role", "grant", "researcher", "--email", "leaver@demo.example", "--project", "vision")
+    leaver = person(demo, "leaver@demo.example")
+    kept, dropped = (leaver.submit(0, project="vision") for _ in range(2))
+    assert f"workload:{kept}" in cli("person", "belongings", "leaver@demo.example").stdout
+    cli("person", "hand-over", "leaver@demo.example", f"workload:{kept}", "--to", "admin@demo.example")
+    assert "or give --all" in cli("person", "stop", "leaver@demo.example", status=2).stderr
+    assert dropped in cli("person", "stop", "leaver@demo.example", "--all").stdout
+    demo.admin.until(dropped, "cancelled")
+    assert demo.admin.until(kept, "running")["requester"] == "admin@demo.example"

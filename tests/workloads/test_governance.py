@@ -8,9 +8,10 @@ from django.utils import timezone
 
 from quotas.models import Pool
 from tests.support.cast import SLEEP
+from tests.support.clock import hours_pass
 from tests.support.workers import at_once
 from workloads.budgets import period_of
-from workloads.models import Attempt, Workload
+from workloads.models import Attempt, QueueEntry, Workload
 from workloads.running.passes import run_pass
 from workloads.running.sweep import sweep_dates
 
@@ -67,10 +68,35 @@ def test_a_request_that_is_changed_to_ask_more_needs_approval_again(cast):
     assert "changed since you read it" in cast.lead.act("approve", key, 409, revision=seen)["detail"]
     cast.lead.act("approve", key)
     assert cast.owner.expect(200, "PATCH", f"workloads/{key}/", {"time_limit": "1h"})["state"] == "queued"
-    assert cast.lead.expect(200, "PATCH", f"workloads/{key}/", {"priority": "high"})["state"] == "awaiting_approval"
+    cast.lead.expect(200, "PATCH", f"workloads/{key}/", {"priority": "high"})
     cast.owner.expect(200, "PATCH", f"workloads/{key}/", {"time_limit": "2h"})
     cast.lead.act("approve", key, 403)
-    assert cast.head.act("approve", key)["priority"] == "high"
+    approved = cast.head.act("approve", key)
+    assert (approved["priority"], approved["time_limit"]) == ("high", "2h")
+
+
+def test_queued_work_keeps_its_place_while_a_change_is_decided_and_if_it_is_rejected(cast, workers):
+    set_on(cast, "llm", approval={"above_gpu_hours": 8})
+    running, first, second = (cast.owner.submit(8, time_limit="1h", preemptible=False) for _ in range(3))
+    workers.until(running, "running")
+    entries = list(QueueEntry.objects.values())
+    for decision, limit in ("reject", "1h"), ("approve", "9h"):
+        cast.owner.expect(200, "PATCH", f"workloads/{first}/", {"time_limit": "9h"})
+        workers.deliver()
+        assert [cast.owner.workload(key)["queue"]["place"] for key in (first, second)] == [1, 2]
+        assert cast.lead.act(decision, first)["time_limit"] == limit
+    assert list(QueueEntry.objects.values()) == entries
+
+
+def test_a_running_workloads_limit_moves_without_a_restart_but_not_into_the_past(cast, workers):
+    set_on(cast, "llm", approval={"above_gpu_hours": 4})
+    workers.until(key := cast.owner.submit(time_limit="1h"), "running")
+    cast.owner.expect(200, "PATCH", f"workloads/{key}/", {"time_limit": "3h", "priority": "high"})
+    hours_pass(2, Attempt.objects.all(), "started_at")
+    assert "It has run for 2h" in cast.owner.expect(400, "PATCH", f"workloads/{key}/", {"time_limit": "90m"})["detail"]
+    cast.owner.expect(200, "PATCH", f"workloads/{key}/", {"time_limit": "9h"})
+    assert "Unless this is approved, it reaches its time limit at" in cast.lead.browser.get("/approvals/").text
+    assert workers.until(key, "running").attempts.get().outcome == ""
 
 
 def test_running_work_goes_on_as_approved_until_its_change_is_decided(cast, workers):

@@ -170,14 +170,15 @@ def test_k7_a_job_that_the_api_refuses_fails_once_and_can_be_deleted(cast, worke
     assert Attempt.objects.get().check_at is None
 
 
-def test_pods_that_a_bound_namespace_refuses_are_explained(cast, workers, cluster):
-    namespace = f"team-{installation()}"
-    cast.admin.expect(200, "PATCH", "projects/llm/", {"namespace": namespace})
-    key = cast.owner.submit(image=IMAGE)
-    workers.until(key, "starting", f"the project's namespace, {namespace}, does not exist")
-    labels = {"pod-security.kubernetes.io/enforce": "restricted", "turnwell/installation": installation()}
-    cluster.api.call("POST", "/api/v1/namespaces", {"metadata": {"name": namespace, "labels": labels}})
-    workers.until(key, "starting", "the cluster refuses its pod: violates PodSecurity")
+def test_a_drain_that_deletes_pods_in_place_of_evicting_them_spends_no_restart_either(
+    workers, cluster, pretend, launch
+):
+    key, pod = launch()
+    cluster.kubectl("cordon", pretend.names[0])
+    eventually(lambda: Node.objects.filter(cordoned=True).exists())
+    cluster.kubectl("delete", "pod", pod["metadata"]["name"], "-n", pod["metadata"]["namespace"], "--wait=false")
+    nothing_is_left(cluster, workers, pretend, key)
+    assert workers.until(key, "queued").attempts.get().outcome == "evicted"
 
 
 def test_taints_cordons_and_others_pods_are_respected(cast, workers, cluster, pretend):

@@ -12,7 +12,10 @@ from turnwell.cli import (
     data,
     experiments,
     inside,
+    namespaces,
     organisation,
+    people,
+    periods,
     quota_requests,
     results,
     session,
@@ -57,6 +60,9 @@ _client = [
         data,
         organisation,
         quota_requests,
+        periods,
+        namespaces,
+        people,
         access,
     )
     for command in module.COMMANDS

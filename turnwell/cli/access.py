@@ -1,4 +1,4 @@
-"""Roles, people, tokens, secrets and the audit log."""
+"""Roles, tokens, secrets and the audit log."""
 
 import sys
 from collections.abc import Callable
@@ -91,23 +91,6 @@ def who_can(as_json: bool, **where: str | None) -> None:
 
 
 @click.group()
-def person() -> None:
-    """Deactivate or activate a person."""
-
-
-def _switch(name: str, summary: str) -> None:
-    @person.command(name, help=summary)
-    @click.argument("email")
-    def switch(email: str) -> None:
-        changed = Connection.configured().call("PATCH", path_to("people", email), {"active": name == "activate"})
-        say(f"{changed['name']} is {name}d.")
-
-
-_switch("deactivate", "End all of a person's access at once.")
-_switch("activate", "Let a person sign in again, with the roles that they had.")
-
-
-@click.group()
 @click.option("--service-account", help="That account's tokens, in place of your own.")
 @click.pass_context
 def token(context: click.Context, service_account: str | None) -> None:
@@ -196,4 +179,4 @@ def audit(limit: int, as_csv: bool, as_json: bool, **filters: str | None) -> Non
     )
 
 
-COMMANDS = [role, person, token, secret, audit]
+COMMANDS = [role, token, secret, audit]

@@ -52,13 +52,22 @@ def quota(as_json: bool) -> None:
         say(f"{pool['pool']}: {in_use}. {pool['trouble']}".strip())
         rows = (["  " * (row["depth"] + 1) + row["name"], *(row[key] for key in columns)] for row in pool["branches"])
         print_table(["", *(column.upper() for column in columns)], rows)
-        if shrunk := [
-            f"{row['name']} {row['in_effect']}" for row in pool["branches"] if row["in_effect"] < row["guaranteed"]
-        ]:
-            say(f"The pool is too small for all its guarantees. For now they are: {', '.join(shrunk)}.")
+        _say_remarks(pool["branches"])
         click.echo()
     for budget in portal.each("budgets/"):
         say(budget["detail"])
+
+
+def _say_remarks(branches: list[Any]) -> None:
+    def remark(lead: str, field: str, rows: list[Any]) -> None:
+        if rows:
+            say(f"{lead}: " + ", ".join(f"{row['name']} {row[field]}" for row in rows) + ".")
+
+    shrunk = [row for row in branches if row["in_effect"] < row["guaranteed"] + row["on_loan"]]
+    remark("With loans, guarantees are", "in_effect", [row for row in branches if row["on_loan"]])
+    remark("The pool is too small for all its guarantees. For now they are", "in_effect", shrunk)
+    remark("Used by unmanaged pods", "unmanaged", [row for row in branches if row["unmanaged"]])
+    remark("Borrowed of late, on average", "borrowed_of_late", [row for row in branches if row["borrowed_of_late"]])
 
 
 COMMANDS = [apply, quota]

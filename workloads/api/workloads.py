@@ -12,7 +12,7 @@ from rest_framework.views import APIView
 from tenants.api.base import Listing, whole_list
 from tenants.callers import principal_of
 from tenants.entries import Decision
-from tenants.models import Scope
+from workloads.api.adoption import project_named
 from workloads.api.serializers import (
     BudgetSerializer,
     BulkSerializer,
@@ -203,8 +203,7 @@ class Kubeconfig(APIView):
 
     @extend_schema(request=KubeconfigEntry, responses={(201, "application/yaml"): str})
     def post(self, request: Request, name: str) -> HttpResponse:
-        principal = principal_of(request)
-        project = Scope.objects.visible_to(principal).projects().fetch(name, "project")
+        principal, project = principal_of(request), project_named(request, name)
         return HttpResponse(
             make_kubeconfig(principal, project, KubeconfigEntry.parse(request.data)), "application/yaml", 201
         )

@@ -6,6 +6,7 @@ from typing import IO, Any
 
 from quotas.entries import FabricEntry
 from quotas.scheduler.resources import Resources
+from tenants.entries import RunAsEntry
 
 MPI, TORCH = "mpi", "torch"
 ONE_NODE, MANY_NODES, MANY_READERS = "ReadWriteOnce", "ReadWriteMany", "ReadOnlyMany"
@@ -34,6 +35,7 @@ class VolumePlan:
     selectors: tuple[Mapping[str, str], ...] = ()  # of the pools that may use it
     tolerations: tuple[Mapping[str, Any], ...] = ()
     helper_image: str = ""
+    run_as: RunAsEntry = field(default_factory=RunAsEntry)  # for whom its files are opened
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ class Supplies:
     namespace_security: str = "baseline"
     env: Mapping[str, str] = field(default_factory=dict)  # the workload's own variables win over these
     reporting: Reporting | None = None
+    run_as: RunAsEntry = field(default_factory=RunAsEntry)
 
     @property
     def volumes(self) -> list[VolumePlan]:
@@ -127,7 +130,9 @@ class Plan:
 
     grace_period: int = 30
     adds_nodes: bool = False  # some of `nodes` were NEW_NODE at launch
+    closed_nodes: tuple[str, ...] = ()  # on which the cluster must not put those
     owns_namespace: bool = True
+    is_guarded: bool = False  # its bound namespace has Turnwell's NetworkPolicy
     pod_security: str = "baseline"
     gpu_resource: str = "nvidia.com/gpu"
     selector: Mapping[str, str] = field(default_factory=dict)
@@ -140,6 +145,11 @@ class Plan:
     @property
     def is_gang(self) -> bool:
         return len(self.nodes) > 1
+
+    @property
+    def is_unprivileged(self) -> bool:
+        """It runs as another user than root, whom its image may not know."""
+        return self.pod_security == "restricted" or bool(self.supplies.run_as.uid)
 
     def program_of(self, member: int) -> Program:
         if self.launcher and member == self.workers:

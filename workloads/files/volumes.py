@@ -3,10 +3,12 @@
 import json
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from tenants.entries import RunAsEntry
 from turnwell.errors import Refusal, Unavailable, quoted
 from workloads.backends.protocol import STDOUT, Session
 from workloads.files.protocol import PAGE, FileInfo, Listing
@@ -19,8 +21,9 @@ _TOOL = Path(__file__).with_name("tool.py").read_text()
 
 
 class Volume:
-    def __init__(self, source: DataSource) -> None:
-        self.name, self.volumes, self.plan = source.name, volumes_of(source), volume_plan(source)
+    def __init__(self, source: DataSource, run_as: RunAsEntry) -> None:
+        self.name, self.volumes = source.name, volumes_of(source)
+        self.plan = replace(volume_plan(source), run_as=run_as)
 
     def list(self, path: str, cursor: str) -> Listing:
         listed = self._do("list_folder", path, after=cursor, limit=PAGE)

@@ -14,6 +14,7 @@ from tenants.encryption import Undecryptable, decrypt, encrypt
 from tenants.models import Account, Token
 from tenants.principal import Principal
 from tenants.services.access import require_allowed
+from tenants.services.tokens import require_keys_in_force
 from turnwell.errors import Conflict, Unauthenticated
 from workloads.backends.plans import Plan
 from workloads.backends.protocol import Backend
@@ -99,4 +100,6 @@ def _holder(held: Pass) -> Principal:
     token = Token.objects.filter(pk=held.token).exclude(expires_at__lte=timezone.now()).first() if held.token else None
     if not holder or (held.token and not token):
         raise Unauthenticated(_ENDED)
+    if token:
+        require_keys_in_force(holder)
     return Principal.of(holder).through(token) if token else Principal.of(holder)

@@ -3,12 +3,13 @@ from workloads.models.catalog import Environment, Preset, Template
 from workloads.models.code import CodeArchive
 from workloads.models.credentials import Credential
 from workloads.models.data import DataSource
-from workloads.models.queue import Lineup, QueueEntry
+from workloads.models.queue import Borrowing, Lineup, QueueEntry
 from workloads.models.viewers import Viewer
 from workloads.models.workloads import Event, Submission, Workload
 
 __all__ = [
     "Attempt",
+    "Borrowing",
     "CodeArchive",
     "Credential",
     "DataSource",

@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db import models
 from django.db.models import Q
@@ -59,6 +59,7 @@ class Attempt(models.Model):
     reason = models.TextField(blank=True)
     exit_code = models.IntegerField(null=True)
     culprit = models.PositiveIntegerField(null=True, default=None)  # the member that failed first
+    blamed_node = models.CharField(max_length=253, blank=True, default="")  # where it failed, if that may be why
     decided_at = models.DateTimeField(null=True)
     was_signalled = models.BooleanField(default=False)
     ended_at = models.DateTimeField(null=True)
@@ -67,6 +68,11 @@ class Attempt(models.Model):
     visited_at = models.DateTimeField(null=True, default=None)
     active_at = models.DateTimeField(null=True, default=None)
     idle_stop_at = models.DateTimeField(null=True, default=None)
+
+    # With a no-output timeout: how much all its members have written, and when that was last seen to grow.
+    output_size = models.PositiveBigIntegerField(default=0)
+    output_at = models.DateTimeField(null=True, default=None)
+    run_as = models.JSONField(default=dict)  # the `uid`, `gid` and `groups` that it was launched with
 
     # Lost nodes that may still run its pods. They take no work until those are gone.
     abandoned_nodes = models.JSONField(default=list)
@@ -99,6 +105,13 @@ class Attempt(models.Model):
     @property
     def launcher_node(self) -> str | None:
         return self.nodes[-1] if self.launcher_cpu else None
+
+    @property
+    def deadline(self) -> datetime | None:
+        """When the workload's time limit is reached."""
+        if not self.workload.time_limit or not self.started_at:
+            return None
+        return self.started_at + timedelta(seconds=self.workload.time_limit - self.workload.ran_for)
 
     @property
     def running_time(self) -> timedelta:

@@ -31,3 +31,11 @@ class Lineup(models.Model):
     pool = models.OneToOneField(Pool, models.CASCADE, related_name="+")
     order = models.JSONField(default=list)  # of workloads
     estimates = models.JSONField(default=dict)  # from a workload to its start, in seconds since 1970
+
+
+class Borrowing(models.Model):
+    """What a pool's branches had borrowed of late, at one moment. The attempts since then give the rest."""
+
+    pool = models.OneToOneField(Pool, models.CASCADE, related_name="+")
+    at = models.DateTimeField()
+    recent = models.JSONField(default=dict)  # by the id of a department or project

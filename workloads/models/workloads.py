@@ -91,6 +91,7 @@ class Workload(models.Model):
     time_limit = SecondsField(null=True)
     max_restarts = models.PositiveIntegerField(default=0)
     grace_period = SecondsField(null=True)
+    no_output_timeout = SecondsField(null=True, default=None)
 
     framework = models.CharField(max_length=8, blank=True, default="")
     processes = models.PositiveIntegerField(null=True, default=None)
@@ -113,7 +114,7 @@ class Workload(models.Model):
     approval_reason = models.TextField(blank=True)
     approval_expires_at = models.DateTimeField(null=True)
     revision = models.PositiveIntegerField(default=1)  # counts changes, so that nobody approves what they did not read
-    # A change to work that has started. It goes on as it was approved until this is decided.
+    # A change to work that has been let in. It goes on as it was approved until this is decided.
     pending_change = models.JSONField(null=True, default=None)
     changed_by = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
     changers = models.ManyToManyField(Account, related_name="+")  # all who made it ask for more; none of them decides
@@ -127,6 +128,8 @@ class Workload(models.Model):
     ending = models.CharField(max_length=20, blank=True)
     ending_reason = models.TextField(blank=True)
     preemptions = models.PositiveIntegerField(default=0)
+    failed_on = models.JSONField(default=list)  # nodes, the latest first
+    retry_at = models.DateTimeField(null=True, default=None)  # after its last failure, it does not start before
     ran_for = models.FloatField(default=0)  # seconds, over the attempts that have ended
     created_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True)

@@ -32,7 +32,7 @@ _AUTOMATIC = "automatic"
 
 class WorkloadForm(EntryForm):
     aliases = {"resources": "preset", "launcher": "launcher_command", "launcher.resources": "launcher_preset"}
-    OPTIONAL = "env working_dir priority preemptible time_limit max_restarts grace_period checkpoints"
+    OPTIONAL = "env working_dir priority preemptible time_limit max_restarts grace_period no_output_timeout checkpoints"
 
     again: Workload | None = None
 
@@ -80,6 +80,7 @@ class WorkloadForm(EntryForm):
     )
     max_restarts = Text("Restarts", "After its own failures.", example="0")
     grace_period = Text("Grace period", "Time to save its state when it is stopped.", example="the pool's")
+    no_output_timeout = Text("Restart when silent for", "If no worker has written anything.", example="never")
     checkpoints = Choice("Keep checkpoints in", "Whoever can open a data source can read what is kept there.")
 
     def __init__(self, request: HttpRequest) -> None:
@@ -153,7 +154,9 @@ class WorkloadForm(EntryForm):
         document = super().document()
         is_workspace = document["kind"] == Kind.WORKSPACE
         hidden = (
-            ["framework", "workers", "processes", "checkpoints"] if is_workspace else ["tool", "port", "idle_timeout"]
+            ["framework", "workers", "processes", "checkpoints", "no_output_timeout"]
+            if is_workspace
+            else ["tool", "port", "idle_timeout"]
         )
         hidden += ["launcher"] if is_workspace or document["framework"] != MPI else []
         hidden += [] if document["framework"] else ["processes"]

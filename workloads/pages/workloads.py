@@ -18,6 +18,7 @@ from tenants.roles import Permission
 from tenants.services import audit
 from tenants.sessions import leaving
 from turnwell.errors import Conflict
+from workloads.api.adoption import project_named
 from workloads.effects import effects_of
 from workloads.entries import KubeconfigEntry, Sharing, WorkloadChange, WorkloadFilter
 from workloads.gateway import hosts
@@ -126,8 +127,7 @@ def open_tool(request: HttpRequest, key: str) -> HttpResponse:
 
 @require_POST
 def download_kubeconfig(request: HttpRequest, name: str) -> HttpResponse:
-    principal = principal_of(request)
-    project = Scope.objects.visible_to(principal).projects().fetch(name, "project")
+    principal, project = principal_of(request), project_named(request, name)
     disposition = {"Content-Disposition": f'attachment; filename="{project.name}.kubeconfig"'}
     return HttpResponse(make_kubeconfig(principal, project, KubeconfigEntry()), "application/yaml", headers=disposition)
 

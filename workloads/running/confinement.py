@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import and_
 from typing import Any
 
 from quotas.models import Pool
@@ -16,8 +17,14 @@ from workloads.volumes import attachments
 class Confinement:
     avoid: frozenset[str] = frozenset()
     why: str = ""
-    waits: bool = False  # on no node, until a volume is ready
+    waits: bool = False  # on no node, for now
     never: bool = False  # on no node of this pool
+
+    def __and__(self, other: "Confinement") -> "Confinement":
+        if other is FREE or self is FREE:
+            return other if self is FREE else self
+        why = f"{self.why} {other.why}".strip()
+        return Confinement(self.avoid | other.avoid, why, self.waits or other.waits, self.never or other.never)
 
 
 FREE = Confinement()
@@ -39,13 +46,7 @@ class Confinements:
         for source in sources:
             if (source.pk, project) not in self._known:
                 self._known[source.pk, project] = self._by(source, project)
-        each = [self._known[source.pk, project] for source in sources]
-        return Confinement(
-            frozenset().union(*(one.avoid for one in each)),
-            " ".join(one.why for one in each if one.why),
-            any(one.waits for one in each),
-            any(one.never for one in each),
-        )
+        return reduce(and_, (self._known[source.pk, project] for source in sources))
 
     def _by(self, source: DataSource, project: int) -> Confinement:
         its = "Its home folder" if source.home_of_id else f"Volume {source.name}"

@@ -9,7 +9,7 @@ from django.conf import settings
 from django.core.files.storage import default_storage
 
 from quotas.entries import FabricEntry
-from quotas.models import Cluster
+from quotas.models import Cluster, Window
 from tenants.models import Installation, Scope
 from workloads.backends.kubernetes.api import Api
 from workloads.backends.kubernetes.backend import KubernetesBackend
@@ -17,6 +17,8 @@ from workloads.backends.local.backend import LocalBackend
 from workloads.backends.plans import Code, Plan, Program
 from workloads.backends.protocol import Backend
 from workloads.models import Attempt
+
+NETWORK, POD_SECURITY = "network", "pod-security"  # the policies that a bound namespace can be given
 
 _making = threading.Lock()
 
@@ -43,6 +45,11 @@ def namespace_of(project: Scope, installation: str) -> str:
     return project.namespace or f"tw-{installation}-{re.sub('[^a-z0-9]+', '-', project.name.lower())[:36]}-{project.pk}"
 
 
+def is_own(namespace: str) -> bool:
+    """By its name, since a project that has let go of a bound one may still have work there."""
+    return namespace.startswith(f"tw-{installation()}-")
+
+
 def plan_of(attempt: Attempt) -> Plan:
     """Without the supplies, which only a launch needs."""
     workload, pool, code = attempt.workload, attempt.pool, attempt.workload.code
@@ -52,7 +59,7 @@ def plan_of(attempt: Attempt) -> Plan:
         # Python holds output back when it is not a terminal, and then a log is not live.
         return {"PYTHONUNBUFFERED": "1", **asked, **{name: str(value) for name, value in own.items()}}
 
-    launcher = None
+    launcher, windows = None, Window.objects.bearing_on(pool) if attempt.adds_nodes else ()
     if (asked := workload.launcher) and (size := attempt.size.launcher):
         launcher = Program(
             size, asked["image"], tuple(asked["command"]), tuple(asked["args"]), env(workload.env | asked["env"])
@@ -61,7 +68,8 @@ def plan_of(attempt: Attempt) -> Plan:
         key=attempt.key,
         workload=workload.key,
         namespace=attempt.namespace,
-        owns_namespace=attempt.namespace != workload.project.namespace,
+        owns_namespace=is_own(attempt.namespace),
+        is_guarded=attempt.namespace == workload.project.namespace and NETWORK in workload.project.namespace_policies,
         nodes=tuple(attempt.nodes),
         resources=attempt.resources,
         image=workload.image,
@@ -80,6 +88,7 @@ def plan_of(attempt: Attempt) -> Plan:
         port_is_a_default=bool(workload.tool_port and not workload.port),
         grace_period=attempt.grace_period,
         adds_nodes=attempt.adds_nodes,
+        closed_nodes=tuple(name for window in windows for name in window.nodes),
         pod_security=pool.pod_security,
         gpu_resource=pool.gpu_resource,
         selector=pool.selector,

@@ -6,11 +6,12 @@ A step is safe to run twice, late, or after a crash at any point. No transaction
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from django.db import transaction
 from django.utils import timezone
 
+from quotas.models import Window
 from quotas.scheduler.work import NEW_NODE
 from quotas.waking import wake_pools
 from tenants.locks import exclusive
@@ -18,11 +19,15 @@ from turnwell.quantities import format_duration
 from workloads import logs
 from workloads.backends.protocol import BackendError, Denied, Observation, Phase, Rejected, Trouble, WorkerStatus
 from workloads.models import Attempt, Event
+from workloads.running.bad_nodes import review_nodes
 from workloads.running.dispatch import backend_of, plan_of
+from workloads.running.draining import drain_notice, first_drain, stop_time
 from workloads.running.endings import next_move
 from workloads.running.idleness import idle_warning, stop_if_idle
 from workloads.running.passes import how_it_goes
 from workloads.running.ranks import first_failing_rank
+from workloads.running.retries import node_to_blame, note_failure
+from workloads.running.silence import stop_if_silent
 from workloads.running.supplies import supplied
 from workloads.running.verdicts import is_troubled, judge, statuses, success
 from workloads.states import SET_ASIDE, Outcome, State, Trigger
@@ -50,6 +55,7 @@ class Driver:
         self.plan = plan_of(attempt)
         self.backend = backend_of(attempt.cluster)
         self.down: set[str] = set()
+        self.cordoned: set[str] = set()
 
     def step(self) -> None:
         attempt = self.attempt
@@ -68,14 +74,15 @@ class Driver:
 
     def launch(self) -> None:
         try:
-            self.backend.launch(supplied(self.plan, self.attempt))
+            self.backend.launch(plan := supplied(self.plan, self.attempt))
         except (Denied, Rejected) as error:
             trouble = Trouble.STUCK if isinstance(error, Denied) else Trouble.UNSTARTABLE
             self.assess(Observation(exists=True, absent=WorkerStatus(Phase.PENDING, trouble, str(error))))
             if self.attempt.outcome:
                 self.follow()
             return
-        self.update(launched_at=timezone.now(), troubled_since=None, check_at=timezone.now() + SOON)
+        run_as = plan.supplies.run_as.model_dump(exclude_defaults=True)
+        self.update(launched_at=timezone.now(), troubled_since=None, run_as=run_as, check_at=timezone.now() + SOON)
 
     def follow(self) -> None:
         attempt = self.attempt
@@ -83,8 +90,9 @@ class Driver:
         if seen.assembled and not attempt.outcome:
             seen = self.begin(seen)
         self.note_new_nodes(seen)
-        ready = attempt.cluster.nodes.filter(name__in=attempt.nodes, ready=True).values_list("name", flat=True)
+        ready = dict(attempt.cluster.nodes.filter(name__in=attempt.nodes, ready=True).values_list("name", "cordoned"))
         self.down = set(attempt.nodes) - {*ready, NEW_NODE}
+        self.cordoned = {name for name, is_cordoned in ready.items() if is_cordoned}
         if attempt.started_at and not attempt.outcome and not self.down and attempt.workload.tool_port:
             stop_if_idle(attempt)
         self.assess(seen)
@@ -94,15 +102,23 @@ class Driver:
         if attempt.outcome and (not left or (left <= self.down and self.node_timeout_has_passed())):
             self.finish(workers, abandoned=left)
             return
-        for index, worker in seen.workers.items():
-            if worker.phase is not Phase.PENDING and attempt.nodes[index] not in self.down:
-                with suppress(BackendError):
-                    logs.collect(attempt, index, seconds=10)
+        if self.copy_logs(seen) and not attempt.outcome:
+            stop_if_silent(attempt)
         if attempt.decided_at:
             if not attempt.was_signalled:
                 self.update(was_signalled=True)
             overdue = timezone.now() > attempt.decided_at + timedelta(seconds=self.plan.grace_period) + STOP_MARGIN
             (self.backend.remove if overdue else self.backend.stop)(self.plan)
+
+    def copy_logs(self, seen: Observation) -> bool:
+        """Whether every worker's could be read."""
+        copied = 0
+        for index, worker in seen.workers.items():
+            if worker.phase is not Phase.PENDING and self.attempt.nodes[index] not in self.down:
+                with suppress(BackendError):
+                    logs.collect(self.attempt, index, seconds=10)
+                    copied += 1
+        return copied == len(self.attempt.nodes)
 
     def begin(self, seen: Observation) -> Observation:
         """A failure counts against the start timeout, like any other that keeps a pod from starting."""
@@ -156,8 +172,8 @@ class Driver:
                 attempt.outcome = ""
                 attempt.decide(Outcome.SUCCEEDED, done.reason, 0)
 
-            deadline = self.deadline()
-            verdict = None if attempt.outcome else judge(attempt, seen, self.down, deadline, now)
+            drain = None if attempt.outcome else first_drain(attempt, Window.objects.bearing_on(attempt.pool))
+            verdict = None if attempt.outcome else judge(attempt, seen, self.down, self.cordoned, drain, now)
             if verdict and verdict.outcome:
                 attempt.decide(verdict.outcome, verdict.reason, verdict.exit_code)
                 attempt.culprit = verdict.culprit
@@ -166,12 +182,17 @@ class Driver:
             elif verdict:
                 explain(workload, verdict.reason)
             else:
-                explain(workload, self.usual_reason(), on_timeline=False)
+                notice = drain_notice(drain) if drain and attempt.started_at else ""
+                explain(workload, f"{self.usual_reason()} {notice}".strip(), on_timeline=False)
+                if notice:
+                    Event.objects.get_or_create(workload=workload, kind="maintenance", message=notice)
 
             # The watcher reports changes as they happen. This is for deadlines, for logs, and in case it does not.
             unsettled = verdict or attempt.outcome or NEW_NODE in attempt.nodes
             pause = SOON if unsettled else min(AT_LEISURE, max(SOON, (now - attempt.admitted_at) / 2))
-            attempt.check_at = min(now + pause, deadline) if deadline and not unsettled else now + pause
+            silence = workload.no_output_timeout and now + max(SOON, timedelta(seconds=workload.no_output_timeout / 4))
+            due = [] if unsettled else [attempt.deadline, stop_time(attempt, drain) if drain else None, silence]
+            attempt.check_at = min([now + pause, *(each for each in due if each)])
             attempt.save(update_fields=["started_at", "lost_since", "troubled_since", "check_at", "culprit"])
 
     def usual_reason(self) -> str:
@@ -183,12 +204,6 @@ class Driver:
         else:
             waiting = f"It has up to {format_duration(self.plan.grace_period)} to exit."
         return f"{workload.ending_reason or attempt.reason} {waiting}"
-
-    def deadline(self) -> datetime | None:
-        attempt, limit = self.attempt, self.attempt.workload.time_limit
-        if not limit or not attempt.started_at:
-            return None
-        return attempt.started_at + timedelta(seconds=limit - attempt.workload.ran_for)
 
     def node_timeout_has_passed(self) -> bool:
         since = self.attempt.lost_since
@@ -210,9 +225,10 @@ class Driver:
                 attempt.reason += f" The first rank to fail was rank {rank}."
             if attempt.charges_gpus:
                 attempt.gpu_seconds = attempt.charge * (attempt.ended_at - attempt.admitted_at).total_seconds()
-            attempt.save(
-                update_fields=["ended_at", "gpu_seconds", "abandoned_nodes", "check_at", "exit_code", "reason"]
-            )
+            attempt.blamed_node = node_to_blame(attempt)
+            facts = "ended_at", "gpu_seconds", "abandoned_nodes", "blamed_node", "check_at", "exit_code", "reason"
+            attempt.save(update_fields=facts)
+            note_failure(attempt, now)
             for note in sorted({worker.note for worker in workers} - {""})[:MAX_NOTES]:
                 Event.objects.create(workload=attempt.workload, kind="note", message=note)
             attempt.workload.ran_for += attempt.running_time.total_seconds()
@@ -220,6 +236,7 @@ class Driver:
             attempt.workload.save(update_fields=["ran_for", "preemptions"])
             move(attempt.workload, *next_move(attempt.workload, attempt))
             wake_pools([attempt.pool_id])
+        review_nodes(attempt)
 
     def tidy(self) -> None:
         """Removes what an ended attempt has left in the backend."""

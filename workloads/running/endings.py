@@ -5,6 +5,7 @@ from workloads.states import INTERRUPTIONS, OWN_FAILURES, SET_ASIDE, Outcome, Tr
 
 # Work that takes its nodes down would otherwise go round the pool for ever.
 MAX_INTERRUPTIONS = 20
+HANGS_ALLOWED = 3  # or as many as its restarts, which they do not spend
 
 
 def next_move(workload: Workload, attempt: Attempt) -> tuple[Trigger, str]:
@@ -28,6 +29,10 @@ def _by_outcome(workload: Workload, attempt: Attempt) -> tuple[Trigger, str]:
         failures = sum(outcome in OWN_FAILURES for outcome in outcomes)
         if failures <= workload.max_restarts:
             return Trigger.REQUEUE, f"{attempt.reason} Restart {failures} of {workload.max_restarts} is queued."
+    if attempt.outcome == Outcome.HUNG:
+        if (hangs := outcomes.count(Outcome.HUNG)) <= max(HANGS_ALLOWED, workload.max_restarts):
+            return Trigger.REQUEUE, requeued
+        return Trigger.FAIL, f"{attempt.reason} After hanging {hangs} times it is not tried again."
     if attempt.outcome in INTERRUPTIONS:
         if sum(outcome in INTERRUPTIONS for outcome in outcomes) <= MAX_INTERRUPTIONS:
             return Trigger.REQUEUE, requeued

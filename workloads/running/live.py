@@ -1,14 +1,16 @@
 """A pool as it is now, read from the database into the scheduler's state."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from math import inf
 from typing import Any
 
 from django.utils import timezone
 
 from quotas.models import Pool
+from quotas.scheduler.estimates import estimate_starts
 from quotas.scheduler.limits import why_never
 from quotas.scheduler.placement import place
 from quotas.scheduler.resources import NOTHING, Resources, Size, Wanted
@@ -19,11 +21,12 @@ from workloads.models import Attempt, QueueEntry
 from workloads.models.attempts import SIZE_FIELDS, size_of
 from workloads.models.queue import Kept
 from workloads.models.workloads import PRIORITY_RANKS, Kind, wanted_by
-from workloads.running.confinement import Confinements
+from workloads.running.confinement import FREE, Confinement, Confinements
+from workloads.running.fairness import recall_borrowing
 from workloads.running.gates import Gates
+from workloads.running.outlook import Outlook
+from workloads.running.retries import AVOID_FOR, after_failure
 from workloads.states import Outcome
-
-AVOID_FOR = timedelta(minutes=10)
 
 _REQUEST = tuple(
     f"workload__{field}"
@@ -68,7 +71,9 @@ class LivePool:
         self.barred: dict[int, str] = {}  # what may not start for now, and why
         self.notes: dict[int, str] = {}  # why there are nodes that it may not use
         self.confinements = Confinements(pool)
+        self.outlook = Outlook(pool, self.state, self.now)
         self._gates, self._asked = Gates(self.state, locking=locking), list[tuple[Request, int, str]]()
+        recall_borrowing(pool, self.state, self.at)
         self._read_attempts()
         self._read_queue()
         self.state.update_shares()
@@ -76,6 +81,15 @@ class LivePool:
     def why_barred(self, request: Request, person: int, path: str) -> str | None:
         """For a request that is not in the queue, as if it were the newest."""
         return self._gates.barred([*self._asked, (request, person, path)]).get(request.id)
+
+    def estimates(self, returning: Collection[int]) -> dict[int, float]:
+        """This uses the state up. They know nothing of windows, so work that would meet one gets none."""
+        queue, outlook = dict(self.state.queue), self.outlook
+        return {
+            key: at
+            for key, at in estimate_starts(self.state, self.now, returning).items()
+            if outlook.in_the_way(queue[key], None, at) == outlook.in_the_way(queue[key], None, self.now)
+        }
 
     def _nodes_and_quotas(self) -> PoolState:
         unfinished = Attempt.objects.filter(cluster=self.pool.cluster_id, check_at__isnull=False).order_by()
@@ -129,34 +143,45 @@ class LivePool:
             avoid[key].update(nodes if outcome == Outcome.MISPLACED else [NEW_NODE])
         fields = "pk", "position", "leads", "workload__pool_ids", "workload__reason", "kept_as", "nodes", "loans"
         who = "workload__requester", "workload__requester__answers_to", "workload__project__path"
-        volumes = "workload__data", "workload__kind"
+        needs = (
+            "workload__data",
+            "workload__kind",
+            "workload__grace_period",
+            "workload__failed_on",
+            "workload__retry_at",
+        )
         entries = self.pool.queue.filter(is_open=True).order_by("workload")
         # What has had others stopped for it starts where it did that.
         claimants = QueueEntry.objects.filter(kept_as=Kept.CLAIM).exclude(pool=self.pool).values("workload")
         rows = entries.exclude(leads=False, workload__in=claimants).values_list(
-            *fields, "since", *who, *volumes, *_REQUEST
+            *fields, "since", *who, *needs, *_REQUEST
         )
         verdicts: dict[object, str] = {}
         unready: dict[int, str] = {}
         for pk, position, leads, pool_ids, reason, kept_as, nodes, loans, since, *rest in rows:
-            own, answers_to, path, data, kind, *asked = rest
+            own, answers_to, path, data, kind, grace, failed_on, retry_at, *asked = rest
             if asked[0] in self.state.running:  # it ended and queued again between the two queries
                 self.state.release(asked[0])
-            failed_on = avoid.get(asked[0], set())
-            confined = self.confinements.of(asked[0], asked[1], data, is_workspace=kind == Kind.WORKSPACE)
-            request = _request(*asked, avoid=confined.avoid.union(failed_on), since=since, guest=not leads)
-            if note := f"{confined.why} {_why_avoided(failed_on)}".strip():
-                self.notes[request.id] = note
+            request = _request(*asked, since=since, guest=not leads)
+            confined = self.confinements.of(request.id, request.project, data, is_workspace=kind == Kind.WORKSPACE)
             self.queued[request.id] = Queued(pk, position, leads, len(pool_ids), reason, (kept_as, nodes, loans))
             if (likeness := (request.project, request.wanted, request.preemptible)) not in verdicts:
                 never = why_never(self.state, request)
                 verdicts[likeness] = never.reason if never else ""
             if verdicts[likeness] or confined.never:
                 self.impossible[request.id] = verdicts[likeness] or confined.why
-            elif confined.waits:
+                continue
+            confined &= _after_refusals(avoid.get(request.id)) & self.outlook.of(request, grace)
+            if retry_at:
+                confined &= after_failure(
+                    self.state, request._replace(avoid=confined.avoid), failed_on, retry_at, self.at
+                )
+            if confined.waits:
                 unready[request.id] = confined.why
-            else:
-                self._asked.append((request, answers_to or own, path))
+                continue
+            if confined.why:
+                self.notes[request.id], request = confined.why, request._replace(avoid=confined.avoid)
+            self._asked.append((request, answers_to or own, path))
         self._asked.sort(key=lambda each: (not self.queued[each[0].id].kept[0], -each[0].priority))
         self.barred = self._gates.barred(self._asked) | unready
         for request, *_ in self._asked:
@@ -176,11 +201,13 @@ class LivePool:
             state.add_hold(key, tuple(nodes), self.lent.intersection(loans, state.running))
 
 
-def _why_avoided(nodes: set[str]) -> str:
+def _after_refusals(nodes: set[str] | None) -> Confinement:
+    if not nodes:
+        return FREE
     said = [f"It could not start on {listed(sorted(nodes - {NEW_NODE}))} before."] if nodes - {NEW_NODE} else []
     if NEW_NODE in nodes:
         said.append("No node came when it last asked for one, so it asks again in a few minutes.")
-    return " ".join(said)
+    return Confinement(frozenset(nodes), " ".join(said))
 
 
 def _request(
@@ -197,11 +224,12 @@ def _request(
     ran_for: float,
     preemptions: int,
     *,
-    avoid: frozenset[str] = frozenset(),
     since: datetime | None = None,
     guest: bool = False,
 ) -> Request:
     time_left = max(time_limit - ran_for, 0) if time_limit else inf
     wanted, waits_since = Wanted(gpus, cpu, memory, workers, wanted_by(launcher)), since.timestamp() if since else 0
     rank = PRIORITY_RANKS[priority]
-    return Request(key, project, wanted, rank, preemptible, avoid, time_left, waits_since, guest, preemptions >= OFTEN)
+    return Request(
+        key, project, wanted, rank, preemptible, frozenset(), time_left, waits_since, guest, preemptions >= OFTEN
+    )

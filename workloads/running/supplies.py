@@ -7,6 +7,8 @@ from django.utils import timezone
 
 from quotas.fabric import level_for
 from tenants.encryption import Undecryptable
+from tenants.entries import RunAsEntry
+from tenants.services.ownership import run_as_of
 from workloads.backends.plans import ONE_NODE, Mount, Plan, Reporting, Repository, Supplies, VolumePlan, data_variable
 from workloads.backends.protocol import Denied, Rejected
 from workloads.gateway.tools import tool_token
@@ -69,7 +71,8 @@ def _gather(attempt: Attempt) -> Supplies:
     images += [sidecar["image"] for sidecar in attempt.pool.fabric.get("sidecars", [])]
     home = _home(attempt) if workload.is_workspace else None
     level = level_for(workload.project, attempt.cluster_id)
-    return Supplies(tuple(mounts), home, secrets, _registry_logins(credentials, images), level)
+    run_as = RunAsEntry() if settings.LOCAL_BACKEND else run_as_of(workload.requester, workload.project)
+    return Supplies(tuple(mounts), home, secrets, _registry_logins(credentials, images), level, run_as=run_as)
 
 
 def _mountable(source: DataSource, read_only: bool) -> VolumePlan | Repository:

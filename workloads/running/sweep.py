@@ -13,6 +13,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from quotas.models import Cluster, Pool
+from quotas.services.periods import note_periods
 from quotas.services.requests import keep_dates
 from quotas.waking import DRIVE, SCHEDULE, SETTLE, send
 from tenants.rates import forget_old_tallies
@@ -20,6 +21,7 @@ from workloads.backends.protocol import BackendError
 from workloads.models import Attempt, DataSource, QueueEntry, Submission
 from workloads.running import upkeep
 from workloads.running.dispatch import backend_of
+from workloads.running.fairness import note_borrowing
 from workloads.services.code import forget_unused_code
 from workloads.services.viewers import dismiss_viewers
 
@@ -55,6 +57,8 @@ def sweep_pools() -> None:
 
 def sweep_dates() -> None:
     keep_dates()
+    note_periods()
+    note_borrowing()
     upkeep.review_requests()
     upkeep.stop_overspending()
 

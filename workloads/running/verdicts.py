@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from math import inf
 
+from quotas.models import Window
 from quotas.scheduler.work import NEW_NODE, listed
 from turnwell.quantities import about_memory, format_duration
 from workloads.backends.protocol import Observation, Phase, Trouble, WorkerStatus
 from workloads.models import Attempt
+from workloads.running.draining import stop_time
 from workloads.states import Outcome
 
 _GONE = WorkerStatus(Phase.ENDED, Trouble.DELETED)
@@ -38,7 +40,12 @@ def is_troubled(worker: WorkerStatus, node: str) -> bool:
 
 
 def judge(
-    attempt: Attempt, seen: Observation, down: Collection[str], deadline: datetime | None, now: datetime
+    attempt: Attempt,
+    seen: Observation,
+    down: Collection[str],
+    cordoned: Collection[str],
+    drain: Window | None,
+    now: datetime,
 ) -> Verdict | None:
     """`down` names its nodes that do not answer. None means that there is nothing to remark on.
 
@@ -48,10 +55,11 @@ def judge(
     return (
         success(attempt, workers)
         or _lost_node(attempt, workers, down, now)
-        or _interruption(attempt, workers)
+        or _interruption(attempt, workers, cordoned if seen.exists else ())
         or _failure(attempt, workers)
         or _deletion(workers, seen)
-        or _out_of_time(attempt, deadline, now)
+        or _out_of_time(attempt, now)
+        or _drained(attempt, drain, now)
         or _no_node(attempt, now)
         or _slow_start(attempt, workers, now)
     )
@@ -86,8 +94,10 @@ def _lost_node(attempt: Attempt, workers: list[WorkerStatus], down: Collection[s
     return None
 
 
-def _interruption(attempt: Attempt, workers: list[WorkerStatus]) -> Verdict | None:
+def _interruption(attempt: Attempt, workers: list[WorkerStatus], cordoned: Collection[str]) -> Verdict | None:
     for node, worker in zip(attempt.nodes, workers, strict=True):
+        if worker.trouble is Trouble.DELETED and node in cordoned:  # as by `kubectl drain --disable-eviction`
+            return Verdict(f"Interrupted on {node}: its pod was deleted while that is cordoned.", Outcome.EVICTED)
         if worker.trouble is Trouble.EVICTED:
             return Verdict(f"Interrupted on {node}{_because(worker)}", Outcome.EVICTED)
         if worker.trouble is Trouble.MISPLACED and worker.phase is Phase.ENDED:
@@ -154,8 +164,14 @@ def _deletion(workers: list[WorkerStatus], seen: Observation) -> Verdict | None:
     return Verdict(f"Its {what} was deleted outside Turnwell, before it was seen to finish.", Outcome.DELETED)
 
 
-def _out_of_time(attempt: Attempt, deadline: datetime | None, now: datetime) -> Verdict | None:
-    if not deadline or now < deadline:
+def _drained(attempt: Attempt, drain: Window | None, now: datetime) -> Verdict | None:
+    if not drain or now < stop_time(attempt, drain):
+        return None
+    return Verdict(f"Stopped for maintenance. {drain.sentence}", Outcome.DRAINED)
+
+
+def _out_of_time(attempt: Attempt, now: datetime) -> Verdict | None:
+    if not attempt.deadline or now < attempt.deadline:
         return None
     return Verdict(
         f"It reached its time limit of {format_duration(attempt.workload.time_limit or 0)}.", Outcome.TIMED_OUT

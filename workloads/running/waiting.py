@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from quotas.scheduler.estimates import estimate_starts
 from quotas.scheduler.reasons import why_waiting
 from quotas.scheduler.turns import places
 from quotas.waking import wake_pools
@@ -23,7 +22,7 @@ def tell(live: LivePool) -> None:
     _give_reasons(live, reasons)
     _offer_to_next_pools(live, {key: reason for key, reason in reasons.items() if key not in state.claims})
     order = [key for key in places(state) if live.queued[key].leads]
-    estimates = {} if trouble else estimate_starts(state, live.now, live.returning)
+    estimates = {} if trouble else live.estimates(live.returning)
     values = {"order": order, "estimates": {str(key): round(at) for key, at in estimates.items()}}
     if not Lineup.objects.filter(pool=live.pool).update(**values):
         Lineup.objects.create(pool=live.pool, **values)

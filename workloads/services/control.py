@@ -15,13 +15,15 @@ from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
 from tenants.services.saving import assign
-from turnwell.errors import Conflict, Problems
+from turnwell.errors import Conflict, Invalid, Problems
 from turnwell.quantities import format_duration
 from workloads import logs, tracking
 from workloads.approval_rules import ask_approval
 from workloads.entries import WorkloadChange
 from workloads.models import DataSource, Event, Workload
 from workloads.models.workloads import PRIORITY_RANKS
+from workloads.running.live import LivePool
+from workloads.running.outlook import Outlook
 from workloads.services.data import remove
 from workloads.services.sharing import may_enter
 from workloads.states import ACTIVE, Outcome, State, Trigger
@@ -88,7 +90,7 @@ def keep_running(principal: Principal, workload: Workload) -> Workload:
 
 @transaction.atomic
 def change(principal: Principal, workload: Workload, entry: WorkloadChange) -> Workload:
-    """Asking for more than was approved needs approval again. Work that has started goes on as it is meanwhile."""
+    """Asking for more than was approved needs approval again. It runs, or keeps its place, as it is meanwhile."""
     workload = _controlled(principal, workload)
     if workload.is_final:
         raise Conflict(f"Workload {workload.key} cannot be changed: its state is {workload.state}.")
@@ -101,14 +103,19 @@ def change(principal: Principal, workload: Workload, entry: WorkloadChange) -> W
     policy.check(
         problems, changed.time_limit if "time_limit" in new else 1, changed.priority if "priority" in new else None
     )
-    if "time_limit" in new and changed.time_limit and changed.time_limit <= workload.ran_for:
-        problems.add("time_limit", f"It has run for {format_duration(workload.ran_for)} already. Cancel it instead.")
+    ran_for = workload.ran_for + sum(
+        each.running_time.total_seconds() for each in workload.attempts.filter(ended_at=None)
+    )
+    if "time_limit" in new and changed.time_limit and changed.time_limit <= ran_for:
+        problems.add("time_limit", f"It has run for {format_duration(ran_for)} already. Cancel it instead.")
     problems.refuse()
     values = {field: getattr(changed, field) for field in new}
     asks_more = (changed.time_limit or inf) > (workload.time_limit or inf) or (
         PRIORITY_RANKS[changed.priority] > PRIORITY_RANKS[workload.priority]
     )
     if asks_more and ask_approval(changed, policy.scopes):
+        assign(changed, values := (workload.pending_change or {}) | values)
+        ask_approval(changed, policy.scopes)
         _ask_again(principal, workload, changed, values)
     else:
         apply_change(principal, workload, values)
@@ -116,6 +123,8 @@ def change(principal: Principal, workload: Workload, entry: WorkloadChange) -> W
 
 
 def apply_change(principal: Principal, workload: Workload, values: Mapping[str, Any]) -> None:
+    if "time_limit" in values and (values["time_limit"] or inf) > (workload.time_limit or inf):
+        _require_loans_can_go_back(workload, values["time_limit"] or inf)
     old, new = assign(workload, values)
     waiting = {field: value for field, value in (workload.pending_change or {}).items() if field not in values}
     workload.revision, workload.pending_change = workload.revision + 1, waiting or None
@@ -128,6 +137,18 @@ def apply_change(principal: Principal, workload: Workload, values: Mapping[str, 
         wake_attempt(attempt.pk)
 
 
+def _require_loans_can_go_back(workload: Workload, time_limit: float) -> None:
+    attempt = None if workload.preemptible else workload.attempts.filter(ended_at=None).first()
+    if not attempt or not attempt.pool.loans.active().filter(borrower__in=workload.project.lineage).exists():
+        return
+    live = LivePool(attempt.pool)
+    if workload.pk in live.state.running and workload.project_id in live.state.branches:
+        left = time_limit - workload.ran_for - attempt.running_time.total_seconds()
+        request = live.state.release(workload.pk).request._replace(time_left=left)
+        if refusal := Outlook(attempt.pool, live.state, live.now).beyond_a_loan(request):
+            raise Invalid.at("time_limit", refusal.why)
+
+
 def describe_change(values: Mapping[str, Any]) -> str:
     limit = format_duration(values["time_limit"]) if values.get("time_limit") else "none"
     parts = {"time_limit": f"the time limit to {limit}", "priority": f"the priority to {values.get('priority')}"}
@@ -135,28 +156,24 @@ def describe_change(values: Mapping[str, Any]) -> str:
 
 
 def _ask_again(principal: Principal, workload: Workload, changed: Workload, values: dict[str, Any]) -> None:
-    # A trial that went back to waiting for approval would take its experiment along.
-    has_started = workload.attempts.exists() or workload.state == State.PAUSED or workload.trial
+    is_let_in = workload.state != State.AWAITING_APPROVAL
     fields = ["approval_scope", "approval_path", "approval_reason", "approval_expires_at"]
-    fields += [] if has_started else ["decided_by", "decided_at", "decision_comment"]
+    fields += [] if is_let_in else ["decided_by", "decided_at", "decision_comment"]
     for field in fields:
         setattr(workload, field, getattr(changed, field))
-    workload.changed_by, workload.pending_change = principal.account, values if has_started else None
+    workload.changed_by, workload.pending_change = principal.account, values if is_let_in else None
     workload.revision += 1
     workload.save(update_fields=[*fields, "changed_by", "pending_change", "revision"])
     if principal.account:
         workload.changers.add(principal.account.responsible_id)
     why = f"Waiting for approval: {workload.approval_reason}."
-    if has_started:
+    if is_let_in:
         audit.record(principal, "workload.ask-change", workload.key, workload.project, *assign(copy(workload), values))
         message = f"{principal.name} asked to set {describe_change(values)}. {why}"
         Event.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
         return
     apply_change(principal, workload, values)
-    if workload.state == State.QUEUED:
-        move(workload, Trigger.REQUEST, why, principal.name)
-    else:
-        explain(workload, why)
+    explain(workload, why)
 
 
 @transaction.atomic

@@ -68,6 +68,10 @@ def save_credential(principal: Principal, entry: CredentialEntry, saving: Saving
 def delete_credential(principal: Principal, credential: Credential) -> None:
     """What runs keeps its copy. What has yet to start fails, and says why."""
     require_change(principal, credential)
+    discard_credential(principal, credential)
+
+
+def discard_credential(principal: Principal, credential: Credential) -> None:
     lock_catalog(Credential)
     if source := credential.data_sources.first():
         raise Conflict(f"Data source {source.name} uses credential {credential.name}. Change that first.")

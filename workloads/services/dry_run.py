@@ -6,7 +6,6 @@ from math import inf
 
 from quotas.models import Pool
 from quotas.scheduler.admission import schedule
-from quotas.scheduler.estimates import estimate_starts
 from quotas.scheduler.reasons import LENT, why_waiting
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.turns import places
@@ -62,11 +61,13 @@ def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
     live = LivePool(pool)
     state, rank = live.state, PRIORITY_RANKS[workload.priority]
     confined = live.confinements.of(_NEWEST, workload.project_id, workload.data, is_workspace=False)
-    request = Request(_NEWEST, workload.project_id, workload.wanted, rank, workload.preemptible, confined.avoid)
+    request = Request(_NEWEST, workload.project_id, workload.wanted, rank, workload.preemptible)
+    request = request._replace(time_left=workload.time_limit or inf, since=live.now, guest=guest)
+    confined &= live.outlook.of(request, workload.grace_period)
     unready = confined.why if confined.waits or confined.never else ""
     if barred := unready or live.why_barred(request, workload.requester.responsible_id, workload.project.path):
         return Forecast(Would.WAIT, f"It would wait. {barred}", pool.name)
-    state.enqueue(request._replace(time_left=workload.time_limit or inf, since=live.now, guest=guest))
+    state.enqueue(request._replace(avoid=confined.avoid))
     if trouble := pool.cluster.trouble:
         return Forecast(Would.WAIT, f"It would wait. {trouble}", pool.name, queue=_standing(live))
     decisions = schedule(state, live.now)
@@ -77,7 +78,7 @@ def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
         nodes = listed(state.claims[_NEWEST].nodes) if _NEWEST in state.claims else pool.name
         reason = f"It would wait only for {counted(preempts, 'workload')} to be preempted, and then start on {nodes}."
     standing = _standing(live)
-    estimate = estimate_starts(state, live.now, live.returning.union(decisions.stops)).get(_NEWEST)
+    estimate = live.estimates(live.returning.union(decisions.stops)).get(_NEWEST)
     return Forecast(Would.WAIT, reason, pool.name, preempts, replace(standing, estimated_start=moment(estimate)))
 
 

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from django.conf import settings
 from django.db import transaction
 
+from tenants.entries import RunAsEntry
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
+from tenants.services.ownership import run_as_within
 from turnwell.errors import Conflict, Forbidden, Invalid, TooLarge
 from turnwell.quantities import about_size
 from workloads.files.buckets import Bucket
@@ -65,11 +67,11 @@ def _store(principal: Principal, source: DataSource, *, to_change: bool = False)
         raise Forbidden(f"{source.name} is read-only.", place=source.scope)
     if source.state == DataSource.State.FAILED:
         raise Conflict(f"{source.name} cannot be used: {source.note}.")
-    return store_of(source)
+    return store_of(source, run_as_within(principal, source.scope))
 
 
-def store_of(source: DataSource) -> Store:
-    return Volume(source) if source.is_claim else Bucket(source)
+def store_of(source: DataSource, run_as: RunAsEntry) -> Store:
+    return Volume(source, run_as) if source.is_claim else Bucket(source)
 
 
 def _named(path: str, field: str = "path") -> str:

@@ -79,8 +79,11 @@ class ProjectIntake:
             time_limit=self.policy.time_limit(entry.time_limit),
             max_restarts=entry.max_restarts,
             grace_period=entry.grace_period,
+            no_output_timeout=entry.no_output_timeout,
         )
         problems = Problems()
+        if workload.is_workspace and entry.no_output_timeout:
+            problems.add("no_output_timeout", "That is for training. A workspace has an idle_timeout.")
         with problems.under():
             self.programs.fill_in(workload, entry)
         cluster_id = None

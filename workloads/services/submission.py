@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from django.db import transaction
+from django.utils import timezone
 
 from tenants import locks
 from tenants.principal import Principal
@@ -109,6 +110,8 @@ def _hand_on_home(principal: Principal, before: Workload, again: Workload) -> No
 
 def _follow(again: Workload, before: Workload) -> None:
     again.retry_of = before
+    if all(getattr(again, field) == getattr(before, field) for field in ("image", "command", "args", "env", "code")):
+        again.failed_on, again.retry_at = before.failed_on, timezone.now()
     if again.code and not before.code and before.environment and again.working_dir == before.working_dir:
         again.working_dir = ""  # it was the environment's, where the image's own copy of the code is
     if again.image == before.image and not again.environment:

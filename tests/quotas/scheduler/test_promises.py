@@ -122,12 +122,19 @@ PROMISES = [
 ]
 
 
+@pytest.fixture(
+    scope="module", params=[0, pytest.param(100, marks=pytest.mark.slow)], ids=["without memory", "with a half-life"]
+)
+def half_life(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def verdicts():
+def verdicts(half_life):
     """One run through the histories serves all the promises. Each yields True where it was really put to the test."""
     tested, broken = Counter(), defaultdict(list)
     for seed in SEEDS:
-        for number, step in enumerate(World(seed).history()):
+        for number, step in enumerate(World(seed, half_life).history()):
             for promise in PROMISES:
                 try:
                     tested[promise] += sum(promise(step))
@@ -145,9 +152,10 @@ def test_promise(promise, verdicts):
     assert tested[promise] >= 20
 
 
-def test_with_unchanged_demand_preemption_comes_to_rest():
+def test_with_unchanged_demand_preemption_comes_to_rest(half_life):
+    """What has been borrowed stands still here. As that shifts, taking turns is the point."""
     for seed in SEEDS:
-        world = World(seed)
+        world = World(seed, half_life)
         for _ in world.history(15):
             pass
         moves = []
@@ -160,10 +168,10 @@ def test_with_unchanged_demand_preemption_comes_to_rest():
         assert not any(moves[35:]), f"seed {seed}: {moves}"
 
 
-def test_work_within_its_share_is_not_starved_by_an_endless_stream_of_smaller_work():
+def test_work_within_its_share_is_not_starved_by_an_endless_stream_of_smaller_work(half_life):
     tested = 0
     for seed in SEEDS:
-        world, rng = World(seed), random.Random(seed)
+        world, rng = World(seed, half_life), random.Random(seed)
         world.rules = replace(world.rules, hold_after=40)
         pool, simulation = world.empty_pool(), Simulation()
         wanted = Wanted(rng.choice([2, 4, 4, 8]), workers=rng.choice([1, 1, 2]))

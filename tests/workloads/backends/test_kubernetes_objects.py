@@ -5,6 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from quotas.scheduler.resources import Resources
+from quotas.scheduler.work import NEW_NODE
+from tenants.entries import RunAsEntry
 from workloads.backends.kubernetes import logs, manifests, nodes, status
 from workloads.backends.plans import Mount, Plan, Supplies, VolumePlan
 from workloads.backends.protocol import Phase, Trouble
@@ -146,3 +148,26 @@ def test_n2_volumes_are_not_re_owned_at_each_start_and_a_slow_mount_is_shown_and
     event = {"reason": "FailedMount", "message": "timed out waiting", "lastTimestamp": "2020-01-01T10:00:00Z"}
     worker = status.worker_status(pod, lambda _: [event])
     assert (worker.trouble, worker.message) == (None, "it waits for a volume to be mounted: timed out waiting")
+
+
+OWN, ADOPTED = VolumePlan("own", "ns"), VolumePlan("old", "ns", adopted="theirs")
+NFS = VolumePlan("nfs", "ns", nfs=("nas", "/x"))
+
+
+@pytest.mark.parametrize(
+    ("volumes", "fs_group", "groups"),
+    [([OWN], 1000, [7]), ([ADOPTED], None, [7]), ([NFS], None, [7]), ([OWN, ADOPTED], None, [7, 1000])],
+)
+def test_a_pod_runs_with_the_assigned_ids_and_re_owns_no_adopted_volume(volumes, fs_group, groups):
+    mounts = tuple(Mount(each.key, f"/data/{each.key}", each) for each in volumes)
+    supplies = Supplies(mounts, run_as=RunAsEntry(uid=1500, gid=200, groups=[7]))
+    context = pod_for(1, supplies=supplies, pod_security="restricted")["securityContext"]
+    assert (context["runAsUser"], context["runAsGroup"], context["runAsNonRoot"]) == (1500, 200, True)
+    assert (context.get("fsGroup"), context["supplementalGroups"]) == (fs_group, groups)
+
+
+def test_a_pod_that_waits_for_a_new_node_keeps_off_those_in_maintenance():
+    [term] = pod_for(1, nodes=(NEW_NODE,), closed_nodes=("a", "b"))["affinity"]["nodeAffinity"][
+        "requiredDuringSchedulingIgnoredDuringExecution"
+    ]["nodeSelectorTerms"]
+    assert term["matchFields"] == [{"key": "metadata.name", "operator": "NotIn", "values": [name]} for name in "ab"]

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from quotas.scheduler.work import NEW_NODE
 from workloads.backends.kubernetes import logs, manifests, scripts, status, streams
+from workloads.backends.kubernetes.adoption import BoundNamespaces
 from workloads.backends.kubernetes.api import Api, Json, Missing, NotYet
 from workloads.backends.kubernetes.names import (
     ATTEMPT,
@@ -38,6 +39,7 @@ class KubernetesBackend:
         self.installation = installation
         self.namespaces = Namespaces(api, installation)
         self.volumes = KubernetesVolumes(api, installation, self.namespaces)
+        self.bound = BoundNamespaces(api, installation)
         self.viewers = Viewers(api, installation)
 
     def launch(self, plan: Plan) -> None:
@@ -55,7 +57,8 @@ class KubernetesBackend:
         for pod in sorted(pods, key=lambda pod: plan.nodes[status.index_of(pod)] == NEW_NODE):
             if pod["spec"].get("schedulingGates"):
                 others = [gate for gate in pod["spec"]["schedulingGates"] if gate["name"] != GATE]
-                self._patch(pod, {**placed_on(plan.nodes[status.index_of(pod)]), "schedulingGates": others})
+                placement = placed_on(plan.nodes[status.index_of(pod)], plan.closed_nodes)
+                self._patch(pod, {**placement, "schedulingGates": others})
         bound = {status.index_of(pod) for pod in pods if status.node_of(pod)}
         if plan.adds_nodes and plan.is_gang and len(bound) == len(plan.nodes) and (job := self._job(plan)):
             signal = manifests.owned_by(job, {"metadata": {"name": job["metadata"]["name"]}})
@@ -127,7 +130,9 @@ class KubernetesBackend:
     def _launch(self, plan: Plan) -> None:
         """What its pods need is owned by the Job, so that it cannot be left behind. The Job is suspended meanwhile."""
         level, listens = plan.supplies.namespace_security, bool(plan.framework or plan.port)
-        is_guarded = plan.owns_namespace and self.namespaces.prepare(plan.namespace, level, insist=listens)
+        is_guarded = (
+            self.namespaces.prepare(plan.namespace, level, insist=listens) if plan.owns_namespace else plan.is_guarded
+        )
         for volume in plan.supplies.volumes:
             self.volumes.share(volume, plan.namespace)
             if volume.access == ONE_NODE:

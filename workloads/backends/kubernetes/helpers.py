@@ -1,11 +1,16 @@
-"""The small pod through which the portal reaches a volume's files. It ends by itself when it is left alone."""
+"""The small pod through which the portal reaches a volume's files. It ends by itself when it is left alone.
 
+Each Unix user who opens the volume gets one.
+"""
+
+import hashlib
 import time
+from dataclasses import replace
 
 from workloads.backends.kubernetes import pods, status
 from workloads.backends.kubernetes.api import Api, Json
-from workloads.backends.kubernetes.names import INSTALLATION, MAIN, VOLUME, collection, marks
-from workloads.backends.plans import REGION, VolumePlan
+from workloads.backends.kubernetes.names import INSTALLATION, MAIN, RUNS_AS, VOLUME, collection, marks, path_of
+from workloads.backends.plans import ONE_NODE, REGION, VolumePlan
 from workloads.backends.protocol import Denied, Phase
 
 FOLDER = "/volume"
@@ -30,7 +35,7 @@ class Helpers:
         self.api, self.installation = api, installation
 
     def start(self, volume: VolumePlan) -> None:
-        labels = {**marks(self.installation), VOLUME: volume.key}
+        labels = {**marks(self.installation), VOLUME: volume.key, RUNS_AS: _user_of(volume)}
         claim = {
             "claimName": pods.claim_name(self.installation, volume, volume.namespace),
             "readOnly": volume.read_only,
@@ -44,7 +49,7 @@ class Helpers:
             "securityContext": pods.container_security(volume.pod_security),
             "volumeMounts": [{"name": "volume", "mountPath": FOLDER, "readOnly": volume.read_only}],
         }
-        pod = pods.locked_down(volume.pod_security, [volume]) | {
+        pod = pods.locked_down(volume.pod_security, [volume], volume.run_as) | {
             "containers": [container],
             "volumes": [{"name": "volume", "persistentVolumeClaim": claim}],
             "tolerations": [dict(toleration) for toleration in volume.tolerations],
@@ -59,10 +64,16 @@ class Helpers:
     def running(self, volume: VolumePlan) -> Json:
         deadline, said = time.monotonic() + START_SECONDS, ""
         while time.monotonic() < deadline:
-            if not (pod := self._pod(volume)):
-                self.start(volume)
-            elif _is_outdated(pod, volume):
-                self.stop(volume)
+            found = self._pods(volume)
+            pod = next(
+                (each for each in found if each["metadata"]["labels"].get(RUNS_AS, "") == _user_of(volume)), None
+            )
+            beside = next(filter(None, map(status.node_of, found)), "") if volume.access == ONE_NODE else ""
+            placed = replace(volume, node=volume.node or beside)
+            if not pod:
+                self.start(placed)
+            elif _is_outdated(pod, placed):
+                self.api.delete(f"{collection('jobs', volume.namespace)}/{self._name(volume)}")
             else:
                 seen = status.worker_status(pod, lambda each: status.events_of(self.api, each))
                 if seen.phase is Phase.RUNNING:
@@ -73,16 +84,24 @@ class Helpers:
 
     def stop(self, volume: VolumePlan, *, unless_on: str = "") -> None:
         """A helper must not keep a volume attached to one node when a workload needs it on another."""
-        if not (unless_on and (pod := self._pod(volume)) and status.node_of(pod) == unless_on):
-            self.api.delete(f"{collection('jobs', volume.namespace)}/{self._name(volume)}")
+        if not unless_on or {status.node_of(pod) for pod in self._pods(volume)} != {unless_on}:
+            for job in self.api.items(collection("jobs", volume.namespace), labelSelector=self._selector(volume)):
+                self.api.delete(path_of("jobs", job), job)
 
     def _name(self, volume: VolumePlan) -> str:
-        return f"tw-{self.installation}-{volume.key}-files"
+        return f"tw-{self.installation}-{volume.key}-files{_user_of(volume)}"
 
-    def _pod(self, volume: VolumePlan) -> Json | None:
-        selector = f"{INSTALLATION}={self.installation},{VOLUME}={volume.key}"
-        found = self.api.items(collection("pods", volume.namespace), labelSelector=selector)
-        return next((pod for pod in found if not pod["metadata"].get("deletionTimestamp")), None)
+    def _selector(self, volume: VolumePlan) -> str:
+        return f"{INSTALLATION}={self.installation},{VOLUME}={volume.key}"
+
+    def _pods(self, volume: VolumePlan) -> list[Json]:
+        found = self.api.items(collection("pods", volume.namespace), labelSelector=self._selector(volume))
+        return [pod for pod in found if not pod["metadata"].get("deletionTimestamp")]
+
+
+def _user_of(volume: VolumePlan) -> str:
+    assigned = volume.run_as.model_dump(exclude_defaults=True)
+    return hashlib.sha256(repr(assigned).encode()).hexdigest()[:20] if assigned else ""
 
 
 def _placement(volume: VolumePlan) -> Json:

@@ -7,6 +7,8 @@ INSTALLATION = "turnwell/installation"
 WORKLOAD = "turnwell/workload"
 ATTEMPT = "turnwell/attempt"
 VOLUME = "turnwell/volume"
+GUARDED = "turnwell/guarded"  # in a bound namespace, the pods that its NetworkPolicy selects
+RUNS_AS = "turnwell/runs-as"
 MEMBER = "turnwell/member"  # a launcher's annotation, in place of INDEX
 GATE = "turnwell/gang"
 INDEX = "batch.kubernetes.io/job-completion-index"
@@ -39,7 +41,8 @@ def marks(installation: str) -> dict[str, str]:
 
 
 def attempt_labels(installation: str, plan: Plan) -> dict[str, str]:
-    return {**marks(installation), WORKLOAD: plan.workload, ATTEMPT: plan.key}
+    guarded = {GUARDED: installation} if plan.is_guarded else {}
+    return {**marks(installation), WORKLOAD: plan.workload, ATTEMPT: plan.key, **guarded}
 
 
 def collection(kind: str, namespace: str) -> str:

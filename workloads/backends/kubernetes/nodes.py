@@ -17,6 +17,8 @@ class Tenant:
     node: str
     requests: dict[str, int]
     is_service: bool  # of the node itself: a DaemonSet's, or a static pod
+    namespace: str = ""
+    name: str = ""
 
 
 def node_report(node: Json) -> NodeReport:
@@ -47,15 +49,24 @@ def tenant(pod: Json) -> Tenant | None:
         running += _requests(container)
     total = (running | peak | _requests(spec)) + _amounts(spec.get("overhead", {}))
     owners = {owner["kind"] for owner in pod["metadata"].get("ownerReferences", [])}
-    return Tenant(spec["nodeName"], dict(total), bool(owners & {"DaemonSet", "Node"}))
+    is_service, metadata = bool(owners & {"DaemonSet", "Node"}), pod["metadata"]
+    return Tenant(spec["nodeName"], dict(total), is_service, metadata.get("namespace", ""), metadata.get("name", ""))
 
 
 def with_tenants(nodes: Iterable[NodeReport], tenants: Iterable[Tenant]) -> list[NodeReport]:
     held: dict[tuple[str, bool], Counter[str]] = defaultdict(Counter)
-    for each in tenants:
+    pods: dict[str, list[Json]] = defaultdict(list)
+    for each in sorted(tenants, key=lambda each: (each.namespace, each.name)):
         held[each.node, each.is_service].update(each.requests)
+        if not each.is_service and each.requests.keys() - {"cpu", "memory"}:
+            pods[each.node].append({"namespace": each.namespace, "name": each.name, "requests": each.requests})
     return [
-        replace(node, offered=dict(Counter(node.offered) - held[node.name, True]), foreign=dict(held[node.name, False]))
+        replace(
+            node,
+            offered=dict(Counter(node.offered) - held[node.name, True]),
+            foreign=dict(held[node.name, False]),
+            foreign_pods=pods[node.name],
+        )
         for node in nodes
     ]
 

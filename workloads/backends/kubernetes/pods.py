@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from quotas.entries import SidecarEntry
 from quotas.scheduler.work import NEW_NODE
+from tenants.entries import RunAsEntry
 from turnwell.quantities import format_memory
 from workloads.backends import courier, frameworks, git
 from workloads.backends.kubernetes import scripts, ssh
@@ -26,6 +27,8 @@ from workloads.backends.plans import CODE_FOLDER, HOME_FOLDER, TORCH, Plan, Repo
 USER = 1000  # where a pod may not be root; also the group that may write to volumes
 # Most CUDA images set this variable to `all`, which would show a container every GPU on its node.
 NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "void"}
+# For a user whom the image does not know. Python, and so PyTorch, fails on one that has no name.
+_STRANGER = {"HOME": "/tmp", "USER": "turnwell"}
 _INDEX = {"valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{INDEX}']"}}}
 # It asks for nothing, since the scheduler has given all of a node's room to workers.
 _COURIERS_RESOURCES = {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "512Mi"}}
@@ -36,11 +39,11 @@ def pod_spec(installation: str, plan: Plan, member: int) -> Json:
     return _Pod(installation, plan, member).spec()
 
 
-def placed_on(node: str) -> Json:
-    """The part of a pod's spec that pins it."""
-    if node == NEW_NODE:
-        return {}
-    return node_affinity([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}])
+def placed_on(node: str, closed: Iterable[str] = ()) -> Json:
+    """The part of a pod's spec that pins it, or else keeps it off the `closed` nodes."""
+    rules = [("NotIn", name) for name in closed] if node == NEW_NODE else [("In", node)]
+    fields = [{"key": "metadata.name", "operator": operator, "values": [name]} for operator, name in rules]
+    return node_affinity([{"matchFields": fields}]) if fields else {}
 
 
 def node_affinity(terms: list[Json]) -> Json:
@@ -52,14 +55,20 @@ def claim_name(installation: str, volume: VolumePlan, namespace: str) -> str:
     return volume.adopted if volume.adopted and namespace == volume.namespace else f"tw-{installation}-{volume.key}"
 
 
-def locked_down(level: str, volumes: Iterable[VolumePlan]) -> Json:
+def locked_down(level: str, volumes: Iterable[VolumePlan], run_as: RunAsEntry) -> Json:
     """What every pod of Turnwell's has in its spec."""
     context: Json = {"seccompProfile": {"type": "RuntimeDefault"}}
     if level == "restricted":
         context |= {"runAsNonRoot": True, "runAsUser": USER, "runAsGroup": USER}
+    context |= _present({"runAsNonRoot": bool(run_as.uid), "runAsUser": run_as.uid, "runAsGroup": run_as.gid})
+    written, groups = [each for each in volumes if not each.read_only], set(run_as.groups)
+    is_any_own = any(not (each.adopted or each.nfs) for each in written)
     # The group is set for the whole pod, and files that others own must keep their owner.
-    if (written := [each for each in volumes if not each.read_only]) and not any(each.adopted for each in written):
+    if written and not any(each.adopted for each in written) and (is_any_own or not run_as.uid):
         context |= {"fsGroup": USER, "fsGroupChangePolicy": "OnRootMismatch"}
+    elif is_any_own and run_as.uid:
+        groups.add(USER)
+    context |= _present({"supplementalGroups": sorted(groups)})
     return {
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
@@ -101,7 +110,7 @@ class _Pod:
             self.mount(SIGNAL, f"/run/{SIGNAL}", {"configMap": {"name": self.name}}, read_only=True)
         restoring, couriers = self.add_reporting()
         first = [*self.add_data(), *self.add_home(), *restoring, *self.add_preparation(), *self.add_fabric()]
-        pod = locked_down(plan.pod_security, supplies.volumes) | {
+        pod = locked_down(plan.pod_security, supplies.volumes, supplies.run_as) | {
             "terminationGracePeriodSeconds": plan.grace_period,
             "nodeSelector": dict(plan.selector),
             "tolerations": [dict(toleration) for toleration in plan.tolerations],
@@ -115,7 +124,9 @@ class _Pod:
             "subdomain": plan.is_gang and plan.framework and self.name,
             "hostname": self.is_launcher and launcher_name(self.installation, plan.key),
         }
-        placement = {"schedulingGates": [{"name": GATE}]} if plan.is_gang else placed_on(plan.nodes[0])
+        placement = (
+            {"schedulingGates": [{"name": GATE}]} if plan.is_gang else placed_on(plan.nodes[0], plan.closed_nodes)
+        )
         return pod | _present(optional) | placement
 
     @property
@@ -187,7 +198,7 @@ class _Pod:
             self.mount("ssh", scripts.SSH_FILES, {"secret": {"secretName": self.name, "items": items}}, read_only=True)
         containers = [self.before(PREPARE, ["sh", "-c", scripts.prepare(plan, is_launcher=self.is_launcher)])]
         if plan.launcher:
-            made = [("privsep", "/run/sshd"), ("passwd", "/etc/passwd")][plan.pod_security == "restricted"]
+            made = [("privsep", "/run/sshd"), ("passwd", "/etc/passwd")][plan.is_unprivileged]
             self.mounts.append({"name": "scratch", "subPath": made[0], "mountPath": made[1]})
             self.mounts += [{"name": "ssh", "subPath": name, "mountPath": path} for name, path in ssh.PLACES]
         if self.is_launcher:
@@ -225,7 +236,7 @@ class _Pod:
         plan, program, gpus = self.plan, self.program, self.program.resources.gpus
         extras = {plan.gpu_resource: gpus} | (plan.fabric.resources if self.uses_fabric else {})
         capabilities = list(plan.fabric.capabilities) if self.uses_fabric else []
-        if plan.launcher and not self.is_launcher and plan.pod_security != "restricted":
+        if plan.launcher and not self.is_launcher and not plan.is_unprivileged:
             capabilities.append("SYS_CHROOT")  # root's sshd needs it, and not every runtime gives it
         own = {
             "name": MAIN,
@@ -261,6 +272,7 @@ class _Pod:
         if self.is_launcher:
             values |= frameworks.mpi_variables(ssh.HOSTFILE)
         values |= {data_variable(mount.name): mount.path for mount in plan.supplies.mounts}
+        values |= _STRANGER if plan.supplies.run_as.uid else {}
         values |= {"HOME": self.home} if self.home else {}
         secret = plan.supplies.secret_env.keys() - self.program.env.keys()
         ranks = () if self.is_launcher else frameworks.rank_variables(plan)

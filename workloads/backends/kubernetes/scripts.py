@@ -68,7 +68,7 @@ def prepare(plan: Plan, *, is_launcher: bool) -> str:
     script = _HEAD
     if plan.launcher:
         script += (_NEEDS_SSH if is_launcher else _NEEDS_SSHD) + _SSH
-        script += _PASSWD if plan.pod_security == "restricted" else ""
+        script += _PASSWD if plan.is_unprivileged else ""
     return script + (_NEEDS_TAR + _AWAIT + _UNPACK if plan.code else _AWAIT)
 
 

@@ -1,0 +1,57 @@
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from portal.leaving import services
+from portal.leaving.belongings import Belonging, Kind, belongings_of
+from tenants.api.base import ForAdministrators, whole_list
+from tenants.callers import principal_of
+from tenants.models import Account
+
+
+class BelongingSerializer(serializers.Serializer[Any]):
+    id = serializers.CharField()
+    kind = serializers.ChoiceField([each.value for each in Kind])
+    name = serializers.CharField()
+    detail = serializers.CharField()
+    awaits_approval = serializers.BooleanField()
+
+
+_LIST = whole_list(BelongingSerializer)
+
+
+def _person(email: str) -> Account:
+    return Account.objects.people().fetch(email, "person")
+
+
+def _listed(belongings: list[Belonging]) -> Response:
+    return Response({"results": BelongingSerializer(belongings, many=True).data, "next": None})
+
+
+class Belongings(ForAdministrators, APIView):
+    """All that is a person's, and has not ended."""
+
+    @extend_schema(responses=_LIST)
+    def get(self, request: Request, email: str) -> Response:
+        return _listed(belongings_of(principal_of(request), _person(email)))
+
+
+class HandOver(ForAdministrators, APIView):
+    """Without `items`, everything but roles and tokens."""
+
+    @extend_schema(request=services.HandOverEntry, responses=_LIST)
+    def post(self, request: Request, email: str) -> Response:
+        entry = services.HandOverEntry.parse(request.data)
+        return _listed(services.hand_over(principal_of(request), _person(email), entry))
+
+
+class Stop(ForAdministrators, APIView):
+    """Without `items`, everything but roles and home folders."""
+
+    @extend_schema(request=services.StopEntry, responses=_LIST)
+    def post(self, request: Request, email: str) -> Response:
+        return _listed(services.stop(principal_of(request), _person(email), services.StopEntry.parse(request.data)))

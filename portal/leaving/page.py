@@ -1,0 +1,55 @@
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from portal.leaving import services
+from portal.leaving.belongings import Kind, belongings_of
+from tenants.callers import principal_of
+from tenants.pages.forms import EntryForm, Text, form_page
+from tenants.pages.people import person_at
+from turnwell.errors import Invalid
+from turnwell.quantities import counted
+
+_PENDING = "pending"
+_SECTIONS = {
+    Kind.WORKLOAD: ("Workloads", "Handing over disturbs nothing. Stopping cancels."),
+    Kind.EXPERIMENT: ("Experiments", "With all their trials."),
+    _PENDING: ("Pending approvals", "What they have asked for. Stopping cancels the work or the request."),
+    Kind.HOME: ("Home folders", "One goes with its workspace. Stopping erases it, once that has ended."),
+    Kind.CREDENTIAL: ("Personal credentials", "Whoever gets one can use it in workloads. Stopping deletes it."),
+    Kind.SERVICE_ACCOUNT: ("Service accounts", "After a hand-over, their tokens last 7 more days at most."),
+    Kind.TOKEN: ("Tokens", "These can only be stopped."),
+    Kind.ROLE: ("Roles", "With a role go the approvals that wait for it. Those of their groups are the provider's."),
+}
+
+
+class LeavingForm(EntryForm):
+    to = Text("Hand over to", example="colleague@example.com")
+
+
+def leaving_page(request: HttpRequest, pk: str) -> HttpResponse:
+    principal, person, form = principal_of(request), person_at(request, pk), LeavingForm(request)
+    belongings, ticked = belongings_of(principal, person), request.POST.getlist("ticked")
+
+    def act(document: dict[str, Any]) -> HttpResponse:
+        if not ticked:
+            raise Invalid.at("", "Tick what is to be handed over or stopped.")
+        if "stop" in request.POST:
+            done = services.stop(principal, person, services.StopEntry.parse({"items": ticked}))
+            messages.success(request, f"Stopped {counted(len(done), 'item')}.")
+        else:
+            entry = services.HandOverEntry.parse({"items": ticked, "to": document["to"]})
+            done = services.hand_over(principal, person, entry)
+            messages.success(request, f"Handed {counted(len(done), 'item')} over to {entry.to}.")
+        return redirect(request.path)
+
+    if not form.is_bound:
+        ticked = [each.id for each in belongings if each.kind in services.HANDED_OVER & services.STOPPED]
+    sections = [
+        (title, lead, rows)
+        for key, (title, lead) in _SECTIONS.items()
+        if (rows := [each for each in belongings if (_PENDING if each.awaits_approval else each.kind) == key])
+    ]
+    return form_page(request, form, act, "portal/leaving.html", person=person, sections=sections, ticked=set(ticked))

@@ -1,0 +1,193 @@
+"""Handing a person's things over, or stopping them. Each call is all or nothing."""
+
+from collections.abc import Callable, Collection, Sequence
+from datetime import timedelta
+from typing import Annotated
+
+from django.db import transaction
+from django.utils import timezone
+from pydantic import Field
+
+from experiments.models import Experiment
+from experiments.running.conducting import lock_experiment
+from experiments.services import control as experiments
+from portal.leaving.belongings import Belonging, Kind, belongings_of
+from quotas.models import QuotaRequest
+from quotas.services import requests
+from quotas.waking import wake_pools
+from tenants import locks
+from tenants.entries import Email, GrantEntry
+from tenants.models import Account, Scope
+from tenants.principal import Principal
+from tenants.roles import Permission
+from tenants.services import audit, members, tokens
+from turnwell.errors import Conflict, Forbidden, Invalid, Problems, quoted
+from turnwell.schema import Entry, line, spaced
+from workloads.models import Credential, Event, Workload
+from workloads.services import control, credentials
+from workloads.transitions import locked
+
+TOKENS_LAST = timedelta(days=7)  # of a service account that is handed over, since whoever left has seen them
+# These go only when they are named: a role gives power, and stopping a home folder erases it.
+HANDED_OVER = set(Kind) - {Kind.ROLE, Kind.TOKEN}
+STOPPED = set(Kind) - {Kind.ROLE, Kind.HOME}
+
+
+class StopEntry(Entry):
+    items: Annotated[list[Annotated[str, line(100)]], spaced, Field(min_length=1, max_length=20_000)] | None = None
+
+
+class HandOverEntry(StopEntry):
+    to: Email
+
+
+@transaction.atomic
+def hand_over(principal: Principal, person: Account, entry: HandOverEntry) -> list[Belonging]:
+    """Running work goes on undisturbed, and queued work keeps its place."""
+    chosen = _chosen(principal, person, entry.items, HANDED_OVER)
+    heir = Account.objects.people().filter(is_active=True).resolve(entry.to, "to", "active person")
+    if heir == person:
+        raise Invalid.at("to", "Name somebody else.")
+    return _each(chosen, _Heir(principal, person, heir).take)
+
+
+@transaction.atomic
+def stop(principal: Principal, person: Account, entry: StopEntry) -> list[Belonging]:
+    chosen = _chosen(principal, person, entry.items, STOPPED)
+    return _each(sorted(chosen, key=lambda each: each.kind is Kind.ROLE), lambda each: _stop(principal, each))
+
+
+def _chosen(
+    principal: Principal, person: Account, ids: Sequence[str] | None, by_default: Collection[Kind]
+) -> list[Belonging]:
+    principal.require_administrator("hand over or stop what is somebody's")
+    locks.lock(locks.SITE)
+    found = belongings_of(principal, person)
+    if ids is None:
+        return [each for each in found if each.kind in by_default]
+    wanted = {each.lower() for each in ids}
+    if missing := wanted - {each.id.lower() for each in found}:
+        raise Invalid.at(
+            "items", f"{quoted(min(missing))} is not {person.name}'s, or not any more. Look at the list again."
+        )
+    return [each for each in found if each.id.lower() in wanted]
+
+
+def _each(chosen: list[Belonging], act: Callable[[Belonging], None]) -> list[Belonging]:
+    problems = Problems()
+    for belonging in chosen:
+        try:
+            with transaction.atomic():
+                act(belonging)
+        except (Conflict, Forbidden, Invalid) as refusal:
+            problems.add("items", f"{belonging.name} ({belonging.id}): {refusal.detail}")
+    problems.refuse()
+    return chosen
+
+
+def _stop(principal: Principal, belonging: Belonging) -> None:
+    row = belonging.row
+    match belonging.kind:
+        case Kind.ROLE:
+            members.revoke_role(principal, row)
+        case Kind.CREDENTIAL:
+            credentials.discard_credential(principal, row)
+        case Kind.SERVICE_ACCOUNT:
+            members.delete_service_account(principal, row)
+        case Kind.EXPERIMENT:
+            experiments.cancel(principal, row)
+        case Kind.WORKLOAD if not locked(row).is_final:
+            control.cancel(principal, row)
+        case Kind.HOME:
+            control.delete(principal, row)
+        case Kind.QUOTA_REQUEST:
+            requests.cancel(principal, row)
+        case Kind.TOKEN:
+            tokens.revoke_token(principal, row)
+
+
+class _Heir:
+    def __init__(self, principal: Principal, person: Account, heir: Account) -> None:
+        self.principal, self.person, self.heir = principal, person, heir
+
+    def take(self, belonging: Belonging) -> None:
+        row = belonging.row
+        match belonging.kind:
+            case Kind.ROLE:
+                where = {kind: row.scope.name_if(kind) for kind in ("project", "department")}
+                members.grant_role(
+                    self.principal, GrantEntry.parse({"email": self.heir.name, "role": row.role, **where})
+                )
+                members.revoke_role(self.principal, row)
+            case Kind.CREDENTIAL:
+                self.credential(row)
+            case Kind.SERVICE_ACCOUNT:
+                self.service_account(row)
+            case Kind.EXPERIMENT:
+                self.experiment(lock_experiment(row.pk))
+            case Kind.WORKLOAD | Kind.HOME:
+                self.workload(locked(row))
+            case Kind.QUOTA_REQUEST:
+                self.quota_request(row)
+            case Kind.TOKEN:
+                raise Conflict("A personal token cannot be handed over. Stop it.")
+
+    def credential(self, credential: Credential) -> None:
+        if Credential.objects.filter(owner=self.heir).called(credential.name).exists():
+            raise Conflict(f"{self.heir.name} has a credential of that name. Stop this one, and theirs is used.")
+        Credential.objects.filter(pk=credential.pk).update(owner=self.heir)
+        self.record("credential", credential.name, credential.scope)
+
+    def service_account(self, account: Account) -> None:
+        try:
+            members.require_over_service_account(Principal.of(self.heir), account)
+        except Forbidden:
+            raise Conflict(
+                f"{self.heir.name} may not manage its roles. Give them, or hand over, a role that may."
+            ) from None
+        Account.objects.filter(pk=account.pk).update(answers_to=self.heir)
+        last = timezone.now() + TOKENS_LAST
+        account.tokens.exclude(expires_at__lte=last).update(expires_at=last)
+        self.record("service-account", account.name, account.home)
+
+    def experiment(self, experiment: Experiment) -> None:
+        if experiment.requester.responsible_id != self.person.pk:
+            return  # it has come along with its service account
+        trials = Workload.objects.filter(as_trial__experiment=experiment)
+        self.require_able(experiment.first_workload())
+        for trial in trials.filter(ended_at=None).order_by("pk"):
+            self.workload(locked(trial))
+        trials.update(requester=self.heir)
+        Experiment.objects.filter(pk=experiment.pk).update(requester=self.heir)
+        self.record("experiment", experiment.key, experiment.project)
+
+    def workload(self, workload: Workload) -> None:
+        if workload.requester.responsible_id != self.person.pk:
+            return
+        self.require_able(workload)
+        workload.requester = self.heir
+        workload.shared_with = [each for each in workload.shared_with if each != self.heir.pk]
+        workload.save(update_fields=["requester", "shared_with"])
+        workload.changers.add(self.person)  # so that they still cannot approve what they asked for
+        message = f"{self.principal.name} handed it over from {self.person.name} to {self.heir.name}."
+        Event.objects.create(workload=workload, kind="changed", message=message, actor=self.principal.name)
+        self.record("workload", workload.key, workload.project)
+        wake_pools(workload.pool_ids)
+
+    def quota_request(self, request: QuotaRequest) -> None:
+        if not Principal.of(self.heir).can(Permission.REQUEST_QUOTA, request.scope):
+            raise Conflict(f"{self.heir.name} may not ask for quota for {request.scope.label}.")
+        QuotaRequest.objects.filter(pk=request.pk).update(requester=self.heir)
+        self.record("quota-request", request.label, request.scope)
+
+    def require_able(self, workload: Workload) -> None:
+        if not Principal.of(self.heir).can(Permission.SUBMIT, workload.project):
+            raise Conflict(f"{self.heir.name} may not submit to {workload.project.name}. Give them a role there.")
+        usable = Credential.objects.usable_by(self.heir, workload.project)
+        for name in workload.credentials if not workload.is_final or workload.trial else ():
+            if not usable.called(name).exists():
+                raise Conflict(f"It uses credential {name}, which {self.heir.name} has not. Hand that over too.")
+
+    def record(self, noun: str, target: str, scope: Scope) -> None:
+        old, new = {"owner": self.person.name}, {"owner": self.heir.name}
+        audit.record(self.principal, f"{noun}.hand-over", target, scope, old, new)

@@ -1,0 +1,47 @@
+from typing import Self
+
+from django.db import models
+
+from quotas.models.periods import Period, PeriodQuerySet
+from quotas.models.pools import Pool
+from tenants.models import Scope
+from tenants.principal import Principal
+from tenants.roles import Permission
+
+
+class LoanQuerySet(PeriodQuerySet["Loan"]):
+    def visible_to(self, principal: Principal) -> Self:
+        return self.filter(principal.where(Permission.VIEW, "lender") | principal.where(Permission.VIEW, "borrower"))
+
+    def in_full(self) -> Self:
+        return self.select_related("lender__parent", "borrower", "pool", "creator")
+
+
+class Loan(Period):
+    """Guaranteed GPUs that one sibling has from another. Their quotas stay as they were set."""
+
+    lender = models.ForeignKey(Scope, models.PROTECT, related_name="+")
+    borrower = models.ForeignKey(Scope, models.PROTECT, related_name="+")
+    pool = models.ForeignKey(Pool, models.PROTECT, related_name="loans")
+    gpus = models.PositiveIntegerField()
+
+    objects = LoanQuerySet.as_manager()
+
+    @property
+    def noun(self) -> str:
+        return "loan"
+
+    @property
+    def label(self) -> str:
+        return f"{self.gpus} in {self.pool.name} from {self.lender.name} to {self.borrower.name}"
+
+    @property
+    def home(self) -> Scope:
+        assert self.lender.parent
+        return self.lender.parent
+
+    def sides_for(self, principal: Principal) -> list[str | None]:
+        """The lender's name and the borrower's, as far as the principal may see them."""
+        return [
+            each.name if principal.can_within(Permission.VIEW, each) else None for each in (self.lender, self.borrower)
+        ]

@@ -1,0 +1,74 @@
+"""What loans and maintenance windows share: their dates, and the audit entries as those pass."""
+
+from datetime import datetime
+
+from django.db import transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from quotas.models import Loan, Pool, Window
+from quotas.models.periods import Period, in_utc
+from quotas.waking import wake_pools
+from tenants import locks
+from tenants.principal import Principal
+from tenants.services import audit
+from turnwell.errors import Conflict, Invalid
+
+State = Period.State
+
+
+def start_of(starts_at: datetime | None, ends_at: datetime | None) -> datetime:
+    """A start that has passed means now."""
+    start = max(now := timezone.now(), starts_at or now)
+    if ends_at and ends_at <= start:
+        fault = "has passed" if ends_at <= now else f"is not after the start, {in_utc(start)}"
+        raise Invalid.at("ends_at", f"{in_utc(ends_at)} {fault}. A date means its first moment, in UTC.")
+    return start
+
+
+def open_period(principal: Principal, period: Loan | Window, **details: object) -> None:
+    period.creator, period.audited_as = principal.account, period.state
+    period.save()
+    dates = {"starts_at": period.starts_at.isoformat(), "ends_at": period.ends_at and period.ends_at.isoformat()}
+    _record(principal, period, "create", **dates, reason=period.reason, **details)
+
+
+def close_period(principal: Principal, period: Loan | Window) -> None:
+    """Ends it now, or cancels it if it has not begun."""
+    locks.lock(locks.SITE)
+    period.refresh_from_db()
+    if period.is_over:
+        raise Conflict(f"This {period.noun} is {period.state} already.")
+    if period.state == State.SCHEDULED:
+        period.is_cancelled = True
+    else:
+        period.ends_at = timezone.now()
+    period.audited_as = period.state
+    period.save()
+    _record(principal, period, "cancel" if period.is_cancelled else "end")
+
+
+def note_periods() -> None:
+    """They take effect without this. It tells the audit log, and wakes the scheduler."""
+    now = timezone.now()
+    due = Q(audited_as=State.SCHEDULED, starts_at__lte=now) | Q(audited_as=State.ACTIVE, ends_at__lte=now)
+    for rows in Loan.objects.filter(due), Window.objects.filter(due):
+        if rows.exists():
+            with transaction.atomic():
+                locks.lock(locks.SITE)
+                for period in rows.order_by("starts_at"):
+                    _note(period)
+
+
+def _note(period: Loan | Window) -> None:
+    before, period.audited_as = period.audited_as, period.state
+    period.save(update_fields=["audited_as"])
+    if before == State.SCHEDULED:
+        _record(Principal.system(), period, "begin", at=period.starts_at.isoformat())
+    if period.ends_at and period.audited_as == State.ENDED:
+        _record(Principal.system(), period, "end", at=period.ends_at.isoformat())
+
+
+def _record(principal: Principal, period: Loan | Window, verb: str, **details: object) -> None:
+    audit.record(principal, f"{period.noun}.{verb}", period.label, period.home, new={"id": period.pk, **details})
+    wake_pools(Pool.objects.filter(cluster=period.pool.cluster_id).values_list("pk", flat=True))

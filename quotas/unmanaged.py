@@ -1,0 +1,32 @@
+"""GPU pods that others have started in a project's bound namespace."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from quotas.models import Node, Pool
+from quotas.scheduler.resources import Resources
+from tenants.models import Scope
+from tenants.principal import Principal
+from tenants.roles import Permission
+
+
+@dataclass(frozen=True)
+class UnmanagedPod:
+    name: str
+    project: Scope
+    pool: Pool
+    node: str
+    resources: Resources
+
+
+def unmanaged_on(nodes: Iterable[Node], projects: Iterable[Scope]) -> Iterator[UnmanagedPod]:
+    bound = {project.namespace: project for project in projects if project.namespace}
+    for node in nodes if bound else ():
+        for pod in node.foreign_pods:
+            if node.pool and pod["namespace"] in bound and (taken := node.pool.resources(pod["requests"])).gpus:
+                yield UnmanagedPod(pod["name"], bound[pod["namespace"]], node.pool, node.name, taken)
+
+
+def unmanaged_for(principal: Principal) -> list[UnmanagedPod]:
+    nodes = Node.objects.exclude(foreign_pods=[]).select_related("pool").order_by("name")
+    return list(unmanaged_on(nodes, Scope.objects.allowing(principal, Permission.VIEW).exclude(namespace="")))

@@ -1,0 +1,72 @@
+from typing import Annotated, Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from tenants.api.base import words
+from tenants.callers import principal_of
+from tenants.models import Scope
+from turnwell.schema import Entry, line
+from workloads.services import adoption
+
+
+class Consent(Entry):
+    consent: Annotated[str, line(100)]
+
+
+class ClaimSerializer(serializers.Serializer[adoption.FoundClaim]):
+    name = serializers.CharField(source="claim.name")
+    cluster = serializers.CharField()
+    size = serializers.CharField(source="claim.size")
+    access = serializers.ListField(child=serializers.CharField(), source="claim.access")
+    data_source = serializers.CharField(allow_null=True, help_text="The one that has adopted it.")
+
+
+class NamespaceSerializer(serializers.Serializer[Any]):
+    namespace = serializers.CharField(allow_null=True)
+    policies = words()
+    claims = ClaimSerializer(many=True)
+
+
+class PolicyPreviewSerializer(serializers.Serializer[adoption.Preview]):
+    policy = serializers.CharField()
+    namespace = serializers.CharField()
+    effects = words()
+    manifest = serializers.CharField()
+    consent = serializers.CharField(help_text="Send this back to add the policy.")
+
+
+def project_named(request: Any, name: str) -> Scope:
+    return Scope.objects.visible_to(principal_of(request)).projects().fetch(name, "project")
+
+
+class Namespace(APIView):
+    """A project's bound namespace, with the claims that could be adopted."""
+
+    @extend_schema(responses=NamespaceSerializer)
+    def get(self, request: Request, name: str) -> Response:
+        claims = adoption.claims_in(principal_of(request), project := project_named(request, name))
+        shown = {"namespace": project.namespace or None, "policies": project.namespace_policies, "claims": claims}
+        return Response(NamespaceSerializer(shown).data)
+
+
+class NamespacePolicy(APIView):
+    @extend_schema(responses=PolicyPreviewSerializer)
+    def get(self, request: Request, name: str, policy: str) -> Response:
+        """What adding it would do."""
+        preview = adoption.preview_policy(principal_of(request), project_named(request, name), policy)
+        return Response(PolicyPreviewSerializer(preview).data)
+
+    @extend_schema(request=Consent, responses={204: None})
+    def put(self, request: Request, name: str, policy: str) -> Response:
+        project = project_named(request, name)
+        adoption.add_policy(principal_of(request), project, policy, Consent.parse(request.data).consent)
+        return Response(status=204)
+
+    @extend_schema(responses={204: None})
+    def delete(self, request: Request, name: str, policy: str) -> Response:
+        adoption.remove_policy(principal_of(request), project_named(request, name), policy)
+        return Response(status=204)

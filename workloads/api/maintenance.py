@@ -1,0 +1,70 @@
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from quotas.api.loans import PeriodSerializer
+from quotas.api.views import UnmanagedPodSerializer
+from quotas.entries import WindowEntry
+from quotas.models import Window
+from tenants.api.base import Listing, words
+from tenants.api.members import ID_PATTERN
+from tenants.callers import principal_of
+from workloads.services import maintenance
+
+
+class WindowSerializer(PeriodSerializer):
+    nodes = words()
+    drain = serializers.BooleanField()
+    automatic = serializers.BooleanField(source="is_automatic", help_text="The node was set aside for its failures.")
+    reason = serializers.SerializerMethodField()  # type: ignore[assignment]
+    detail = serializers.CharField(source="sentence")
+
+    def get_reason(self, window: Window) -> str:
+        return window.reason_for(principal_of(self.context["request"]))
+
+
+class AffectedSerializer(serializers.Serializer[Any]):
+    id = serializers.CharField(source="key")
+    name = serializers.CharField()
+    project = serializers.CharField(source="project.name")
+    requester = serializers.CharField(source="requester.name")
+    gpus = serializers.IntegerField(source="total_gpus")
+
+
+class ImpactSerializer(serializers.Serializer[maintenance.Impact]):
+    effects = words()
+    stops = AffectedSerializer(many=True, help_text="What is there now, and would be stopped or has yet to exit.")
+    goes_on = AffectedSerializer(many=True)
+    unmanaged = UnmanagedPodSerializer(many=True)
+
+
+class Maintenance(mixins.RetrieveModelMixin, Listing):
+    """Windows in which nodes are drained, or a pool is paused."""
+
+    queryset = Window.objects.in_full()
+    serializer_class = WindowSerializer
+    lookup_value_regex = ID_PATTERN
+
+    @extend_schema(request=WindowEntry)
+    def create(self, request: Request) -> Response:
+        return self.show(maintenance.open_window(self.principal, WindowEntry.parse(request.data)), 201)
+
+    @extend_schema(request=WindowEntry, responses=ImpactSerializer)
+    @action(detail=False, methods=["post"], url_path="dry-run")
+    def dry_run(self, request: Request) -> Response:
+        return Response(ImpactSerializer(maintenance.preview(self.principal, WindowEntry.parse(request.data))).data)
+
+    @extend_schema(responses=ImpactSerializer)
+    @action(detail=True)
+    def impact(self, request: Request, pk: str) -> Response:
+        return Response(ImpactSerializer(maintenance.impact_of(self.principal, self.get_object())).data)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def end(self, request: Request, pk: str) -> Response:
+        """Puts the nodes back now, or cancels a window that has not begun."""
+        return self.show(maintenance.end_window(self.principal, self.get_object()))

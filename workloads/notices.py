@@ -1,0 +1,42 @@
+"""What maintenance means for the reader, at the top of every page."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.db.models import F, Q
+from django.utils import timezone
+
+from quotas.models import Window
+from tenants.principal import Principal
+from turnwell.quantities import counted
+from workloads.models import Attempt
+from workloads.running.draining import is_stopped_by
+
+_SHOWN = 5
+_ANNOUNCED = timedelta(days=7)  # ahead, to all who use the pool
+_SUSPECT_FOR = timedelta(hours=6)
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+    url: str
+
+
+def notices_for(principal: Principal) -> list[Notice]:
+    now, visible = timezone.now(), Window.objects.visible_to(principal)
+    spared = visible.filter(is_automatic=True, ends_at=F("starts_at"), ends_at__gt=now - _SUSPECT_FOR)
+    if not (windows := list((visible.not_over() | spared).in_full().order_by("starts_at"))):
+        return []
+    own = Q(workload__requester=principal.account) | Q(workload__requester__answers_to=principal.account)
+    attempts = list(Attempt.objects.filter(own, ended_at=None).select_related("workload"))
+    notices = []
+    for window in windows:
+        if window.is_automatic:
+            text = f"{window.reason} {'' if window.is_over else window.sentence}" if principal.is_administrator else ""
+        elif hit := sum(is_stopped_by(attempt, window) for attempt in attempts):
+            text = f"{window.sentence} That stops {counted(hit, 'workload')} of yours, to be queued again."
+        else:
+            text = window.sentence if not window.nodes and window.starts_at < now + _ANNOUNCED else ""
+        notices += [Notice(text.strip(), window.url)] if text else []
+    return notices[:_SHOWN]

@@ -1,0 +1,34 @@
+"""Stops an attempt that has a no-output timeout, and has written nothing for that long."""
+
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from quotas.waking import wake_attempt
+from turnwell.quantities import format_duration
+from workloads.models import Attempt
+from workloads.states import Outcome, Trigger
+from workloads.transitions import locked, move
+
+
+def stop_if_silent(attempt: Attempt) -> None:
+    """To be called just after the logs of all that runs have been copied."""
+    timeout, now = attempt.workload.no_output_timeout, timezone.now()
+    if not timeout or not attempt.started_at or attempt.outcome:
+        return
+    logs = list(attempt.logs.values_list("size", "is_complete"))
+    size = sum(size for size, _ in logs)
+    # Of a log that has reached its limit, nobody sees whether it grows.
+    if size != attempt.output_size or not attempt.output_at or any(is_full for _, is_full in logs):
+        Attempt.objects.filter(pk=attempt.pk).update(output_size=size, output_at=now)
+    elif now - attempt.output_at >= timedelta(seconds=timeout):
+        who = "No worker has written anything" if len(attempt.nodes) > 1 else "It has written nothing"
+        reason = f"{who} for {format_duration(timeout)}, so it counts as hung."
+        with transaction.atomic():
+            workload = locked(attempt.workload)
+            attempt.refresh_from_db(fields=["outcome"])
+            if not attempt.outcome:
+                attempt.decide(Outcome.HUNG, reason)
+                move(workload, Trigger.STOP, reason)
+                wake_attempt(attempt.pk)

@@ -1,0 +1,134 @@
+"""A project's bound namespace: whether it can be bound, what is in it, and the policies that it may be given."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+
+from quotas.fabric import level_for
+from quotas.models import Cluster
+from quotas.models.clusters import DEFAULT_CLUSTER
+from tenants.locks import exclusive
+from tenants.models import Scope
+from tenants.principal import Principal
+from tenants.services.saving import save_changes
+from turnwell.documents import write_document
+from turnwell.errors import Conflict, Invalid
+from workloads.backends.kubernetes.adoption import BoundNamespaces, Claim
+from workloads.backends.kubernetes.namespaces import LEVEL
+from workloads.backends.protocol import Rejected
+from workloads.models import DataSource
+from workloads.running.dispatch import NETWORK, kubernetes_backend
+from workloads.volumes import as_refusals
+
+_WHY = "change a bound namespace"
+
+
+@dataclass(frozen=True)
+class Preview:
+    policy: str
+    namespace: str
+    effects: list[str]
+    manifest: str
+
+    @property
+    def consent(self) -> str:
+        """Holds only for what was shown."""
+        return hashlib.sha256(repr(self).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class FoundClaim:
+    cluster: str
+    claim: Claim
+    data_source: str | None  # that has adopted it
+
+
+def check_namespace(project: Scope, **signal: Any) -> None:
+    for cluster, bound in _clusters(project):
+        with as_refusals(f"Cluster {cluster.name} could not be asked for namespace {project.namespace}"):
+            try:
+                bound.check(project.namespace)
+            except Rejected as error:
+                advice = "Name one that a team works in, or leave it out and the portal makes one"
+                raise Invalid.at("namespace", f"In cluster {cluster.name}, {error}. {advice}.") from None
+
+
+def claims_in(principal: Principal, project: Scope) -> list[FoundClaim]:
+    principal.require_administrator("look into a bound namespace")
+    found = []
+    for cluster, bound in _clusters(project) if project.namespace else ():
+        sources = DataSource.objects.visible_to(principal).filter(cluster=cluster, namespace=project.namespace)
+        adopted = dict(sources.values_list("claim", "name"))
+        with as_refusals(f"The claims in cluster {cluster.name} could not be listed"):
+            found += [
+                FoundClaim(cluster.name, each, adopted.get(each.name)) for each in bound.claims(project.namespace)
+            ]
+    return found
+
+
+def preview_policy(principal: Principal, project: Scope, policy: str) -> Preview:
+    principal.require_administrator(_WHY)
+    if not project.namespace:
+        raise Conflict(f"{project.name} has bound no namespace. The one that the portal makes has both policies.")
+    if settings.LOCAL_BACKEND:
+        raise Conflict("The local backend has no namespaces.")
+    name, effects, documents = project.namespace, [], []
+    for cluster, bound in _clusters(project):
+        where = f"In cluster {cluster.name},"
+        if policy == NETWORK:
+            documents.append(bound.network_policy())
+            effects.append(
+                f"{where} the pods that Turnwell starts in {name} from now on take traffic only from their own gang, "
+                "and what other policies there allow. No other pod is affected."
+            )
+            continue
+        level = level_for(project, cluster.pk)
+        documents.append({"kind": "Namespace", "metadata": {"name": name, "labels": {LEVEL: level}}})
+        with as_refusals(f"Cluster {cluster.name} gave no preview"):
+            before, violations = bound.level(name), bound.violations(name, level)
+        effects.append(
+            f"{where} every new pod in {name}, whoever starts it, must meet the level {level}"
+            f"{f', in place of {before}' if before and before != level else ''}. Pods that run are not stopped."
+        )
+        effects += [f"Kubernetes warns: {each}." for each in violations] or ["Kubernetes warns of no pod there."]
+    return Preview(policy, name, effects, "---\n".join(dict.fromkeys(map(write_document, documents))))
+
+
+def add_policy(principal: Principal, project: Scope, policy: str, consent: str) -> None:
+    with exclusive(f"namespace:{project.pk}"):
+        if preview_policy(principal, project, policy).consent != consent:
+            raise Conflict("What this would do is not what was shown. Look at the preview again.")
+        # The row comes first, so that whatever is added can be taken off again.
+        _save(principal, project, policy, is_on=True)
+        for cluster, bound in _clusters(project):
+            with as_refusals(f"Cluster {cluster.name} did not take the policy"):
+                if policy == NETWORK:
+                    bound.isolate(project.namespace)
+                else:
+                    bound.enforce(project.namespace, level_for(project, cluster.pk))
+
+
+def remove_policy(principal: Principal, project: Scope, policy: str) -> None:
+    principal.require_administrator(_WHY)
+    with exclusive(f"namespace:{project.pk}"):
+        for cluster, bound in _clusters(project) if policy in project.namespace_policies else ():
+            with as_refusals(f"Cluster {cluster.name} did not give the policy up"):
+                (bound.stop_isolating if policy == NETWORK else bound.stop_enforcing)(project.namespace)
+        _save(principal, project, policy, is_on=False)
+
+
+@transaction.atomic
+def _save(principal: Principal, project: Scope, policy: str, *, is_on: bool) -> None:
+    project.refresh_from_db(fields=["namespace_policies"])
+    policies = {*project.namespace_policies} - {policy} | ({policy} if is_on else set())
+    save_changes(principal, project, {"namespace_policies": sorted(policies)}, project)
+
+
+def _clusters(project: Scope) -> list[tuple[Cluster, BoundNamespaces]]:
+    """Those of its pools."""
+    clusters = Cluster.objects.filter(pools__quotas__scope=project).distinct().order_by("pk")
+    found = [] if settings.LOCAL_BACKEND else list(clusters or Cluster.objects.called(DEFAULT_CLUSTER))
+    return [(cluster, kubernetes_backend(cluster).bound) for cluster in found]

@@ -1,0 +1,140 @@
+"""Draining nodes and pausing pools, now or in a window."""
+
+from dataclasses import dataclass
+
+from django.db import transaction
+
+from quotas.entries import WindowEntry
+from quotas.models import Node, Pool, Window
+from quotas.services.periods import close_period, open_period, start_of
+from quotas.snapshot import empty_pool
+from quotas.unmanaged import UnmanagedPod, unmanaged_for
+from quotas.waking import wake_attempt
+from tenants import locks
+from tenants.principal import Principal
+from turnwell.errors import Invalid, unknown
+from turnwell.quantities import counted
+from workloads.models import Attempt, Workload
+from workloads.running.draining import is_stopped_by
+
+MAX_WINDOWS = 1000  # of one pool, that have not ended
+_WHY = "drain nodes and pause pools"
+
+
+@dataclass(frozen=True)
+class Impact:
+    """Of a window, on what is there now and the reader may see."""
+
+    window: Window
+    effects: list[str]
+    stops: list[Workload]
+    goes_on: list[Workload]  # it is not drained, or its time limit ends before
+    unmanaged: list[UnmanagedPod]
+
+
+def preview(principal: Principal, entry: WindowEntry) -> Impact:
+    return impact_of(principal, _window(principal, entry))
+
+
+@transaction.atomic
+def open_window(principal: Principal, entry: WindowEntry) -> Window:
+    principal.require_administrator(_WHY)
+    locks.lock(locks.SITE)  # so that no pass is placing work there
+    window = _window(principal, entry)
+    open_period(principal, window, nodes=window.nodes, drain=window.drain)
+    _wake(window)
+    return window
+
+
+@transaction.atomic
+def end_window(principal: Principal, window: Window) -> Window:
+    principal.require_administrator(_WHY)
+    close_period(principal, window)
+    _wake(window)
+    return window
+
+
+def impact_of(principal: Principal, window: Window) -> Impact:
+    if window.is_over:
+        return Impact(window, [], [], [], [])
+    visible = Workload.objects.visible_to(principal)
+    attempts = _attempts_in(window)
+    shown = set(visible.filter(pk__in=[each.workload_id for each in attempts]).values_list("pk", flat=True))
+    stops, goes_on = (
+        [each.workload for each in attempts if each.workload_id in shown and is_stopped_by(each, window) == wanted]
+        for wanted in (True, False)
+    )
+    pods = [
+        pod for pod in unmanaged_for(principal) if pod.pool == window.pool and window.covers(pod.pool.pk, [pod.node])
+    ]
+    effects = [window.sentence]
+    if stops:
+        verb = "is stopped" if len(stops) == 1 else "are stopped"
+        fixed = sum(not each.preemptible for each in stops)
+        effects.append(
+            f"{counted(len(stops), 'workload')} of {counted(len({each.requester_id for each in stops}), 'owner')} "
+            f"{verb} and queued again{f', {fixed} of them not preemptible' if fixed else ''}. The owners are told."
+        )
+    elif principal.is_administrator:
+        effects.append("Nothing of Turnwell's that runs now is stopped.")
+    if principal.is_administrator:
+        effects += _room(window, stops)
+    if pods:
+        effects.append(f"Turnwell does not stop the {counted(len(pods), 'unmanaged pod')} there.")
+    return Impact(window, effects, stops, goes_on, pods)
+
+
+def _room(window: Window, stops: list[Workload]) -> list[str]:
+    if not window.nodes:
+        return []
+    state = empty_pool(window.pool, blocked=window.nodes)
+    left = [node for node in state.nodes.values() if node.usable]
+    room = sum(max(0, state.shapes.units_in(node.offered)) for node in left)
+    effects = [f"That leaves pool {window.pool.name} {counted(room, state.shapes.unit)}."]
+    if room < state.promised:
+        effects.append(f"Its departments are guaranteed {state.promised}, so guarantees shrink in proportion.")
+    for workload in stops:
+        each = state.shapes.size(workload.wanted).each
+        if sum(each.copies_in(node.offered) for node in left) < workload.workers:
+            effects.append(f"{workload.name} ({workload.key}) does not fit on the other nodes, and waits.")
+    return effects
+
+
+def _window(principal: Principal, entry: WindowEntry) -> Window:
+    principal.require_administrator(_WHY)
+    pool = Pool.objects.all().resolve(entry.pool, "pool") if entry.pool else None
+    candidates = list((pool.nodes if pool else Node.objects).exclude(pool=None).select_related("pool").defer("labels"))
+    by_name: dict[str, list[Node]] = {}
+    for node in candidates:
+        by_name.setdefault(node.name.lower(), []).append(node)
+    nodes = []
+    for name in dict.fromkeys(name.lower() for name in entry.nodes):
+        if name not in by_name:
+            raise Invalid.at("nodes", unknown("node", name, (node.name for node in candidates)))
+        nodes += by_name[name]
+    if len(pools := {node.pool for node in nodes if node.pool}) > 1:
+        names = " and ".join(sorted(each.name for each in pools))
+        raise Invalid.at("pool", f"There are such nodes in {names}. Make a window for each pool, and name it.")
+    if not (pool := pool or next(iter(pools), None)):
+        raise Invalid.at("nodes", "Name some nodes, or a whole pool.")
+    if pool.windows.not_over().count() >= MAX_WINDOWS:
+        raise Invalid.at("pool", f"{pool.name} has the limit of {MAX_WINDOWS:,} windows. End one first.")
+    return Window(
+        pool=pool,
+        nodes=[node.name for node in nodes],
+        drain=bool(nodes) if entry.drain is None else entry.drain,
+        starts_at=start_of(entry.starts_at, entry.ends_at),
+        ends_at=entry.ends_at,
+        reason=entry.reason,
+    )
+
+
+def _attempts_in(window: Window) -> list[Attempt]:
+    live = Attempt.objects.filter(cluster=window.pool.cluster_id, ended_at=None).order_by("pk")
+    rows = live.select_related("workload__project", "workload__requester", "workload__pool")
+    return [each for each in rows if window.covers(each.pool_id, each.nodes)]
+
+
+def _wake(window: Window) -> None:
+    for attempt in _attempts_in(window):
+        wake_attempt(attempt.pk)
