@@ -15,7 +15,7 @@ from tenants.models import Account
 
 class BelongingSerializer(serializers.Serializer[Any]):
     id = serializers.CharField()
-    kind = serializers.ChoiceField([each.value for each in Kind])
+    kind = serializers.CharField(help_text=f"One of {', '.join(Kind)}.")
     name = serializers.CharField()
     detail = serializers.CharField()
     awaits_approval = serializers.BooleanField()

@@ -21,13 +21,14 @@ from tenants.models import Account, Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit, members, tokens
+from tenants.services.ownership import run_as_of
 from turnwell.errors import Conflict, Forbidden, Invalid, Problems, quoted
 from turnwell.schema import Entry, line, spaced
 from workloads.models import Credential, Event, Workload
 from workloads.services import control, credentials
 from workloads.transitions import locked
 
-TOKENS_LAST = timedelta(days=7)  # of a service account that is handed over, since whoever left has seen them
+TOKENS_LAST = timedelta(days=7)  # of a service account that is handed over
 # These go only when they are named: a role gives power, and stopping a home folder erases it.
 HANDED_OVER = set(Kind) - {Kind.ROLE, Kind.TOKEN}
 STOPPED = set(Kind) - {Kind.ROLE, Kind.HOME}
@@ -145,8 +146,14 @@ class _Heir:
             raise Conflict(
                 f"{self.heir.name} may not manage its roles. Give them, or hand over, a role that may."
             ) from None
-        Account.objects.filter(pk=account.pk).update(answers_to=self.heir)
-        last = timezone.now() + TOKENS_LAST
+        # Whoever left has seen its tokens, which must not come to open the heir's files.
+        before = run_as_of(account, site := Scope.objects.site())
+        account.answers_to, account.run_as = self.heir, before.model_dump(exclude_defaults=True)
+        account.save(update_fields=["answers_to", "run_as"])
+        last = timezone.now() + (TOKENS_LAST if run_as_of(account, site) == before else timedelta())
+        for workload in account.workloads.filter(ended_at=None):
+            workload.changers.add(self.person)
+        QuotaRequest.objects.filter(requester=account, first_requester=None).update(first_requester=self.person)
         account.tokens.exclude(expires_at__lte=last).update(expires_at=last)
         self.record("service-account", account.name, account.home)
 
@@ -175,9 +182,11 @@ class _Heir:
         wake_pools(workload.pool_ids)
 
     def quota_request(self, request: QuotaRequest) -> None:
+        request.first_requester = request.first_requester or self.person
         if not Principal.of(self.heir).can(Permission.REQUEST_QUOTA, request.scope):
             raise Conflict(f"{self.heir.name} may not ask for quota for {request.scope.label}.")
-        QuotaRequest.objects.filter(pk=request.pk).update(requester=self.heir)
+        request.requester = self.heir
+        request.save(update_fields=["requester", "first_requester"])
         self.record("quota-request", request.label, request.scope)
 
     def require_able(self, workload: Workload) -> None:

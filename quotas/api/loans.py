@@ -8,7 +8,6 @@ from rest_framework.response import Response
 
 from quotas.entries import LoanEntry
 from quotas.models import Loan
-from quotas.models.periods import Period
 from quotas.services.loans import end_loan, lend
 from tenants.api.base import Listing
 from tenants.api.members import ID_PATTERN
@@ -19,7 +18,7 @@ _UNSEEN = "Null if the caller may not see it."
 
 class PeriodSerializer(serializers.Serializer[Any]):
     id = serializers.CharField()
-    state = serializers.ChoiceField(Period.State.values)
+    state = serializers.CharField(help_text="scheduled, active, ended or cancelled.")
     pool = serializers.CharField(source="pool.name")
     starts_at = serializers.DateTimeField()
     ends_at = serializers.DateTimeField(allow_null=True)

@@ -1,6 +1,6 @@
 """What holds for a stretch of time. The clock alone says whether it does, so it is right after any outage."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Self, TypeVar
 
 from django.db import models
@@ -13,7 +13,7 @@ M = TypeVar("M", bound=models.Model)
 
 
 def in_utc(at: datetime) -> str:
-    return f"{at:%Y-%m-%d %H:%M} UTC"
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 class PeriodQuerySet(models.QuerySet[M]):

@@ -18,7 +18,7 @@ class QuotaRequestQuerySet(models.QuerySet["QuotaRequest"]):
         """Those that this principal may decide."""
         own = principal.account.responsible_id if principal.account else 0
         rows = self.filter(principal.where(Permission.ORGANISE, "scope__parent"), state=QuotaRequest.State.PENDING)
-        return rows.exclude(Q(requester=own) | Q(requester__answers_to=own))
+        return rows.exclude(Q(requester=own) | Q(requester__answers_to=own) | Q(first_requester=own))
 
     def to_be_undone(self) -> Self:
         return self.filter(state=QuotaRequest.State.APPROVED, until__isnull=False)
@@ -45,6 +45,8 @@ class QuotaRequest(models.Model):
     justification = models.TextField()
     until = models.DateTimeField(null=True)
     requester = models.ForeignKey(Account, models.PROTECT, related_name="+")
+    # Of one that was handed over. They do not decide it either.
+    first_requester = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
     created_at = models.DateTimeField(default=timezone.now)
 
     state = models.CharField(max_length=10, choices=State, default=State.PENDING, db_index=True)

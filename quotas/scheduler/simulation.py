@@ -75,7 +75,8 @@ class Simulation:
             else:
                 self._follow(pool, job, holding)
         self._returning = set(returning)
-        self._keep_looking(pool)
+        if pool.rules.half_life:
+            self._looks[pool] = inf  # a forecast has too few steps to spend any on those
 
     def steps(self) -> Iterator[float]:
         """Yields after each moment at which something happened, until nothing more can."""

@@ -75,9 +75,10 @@ class Reorganisation:
                 self._require_above(scope, parent, "budget")
             if any(name.startswith("policy_") for name in changed):
                 check_tightens(scope, changed)
+            clusters = _bound_in(scope)
             if "quota" in entry.model_fields_set:
                 self._save_quotas(scope, parent, entry.quota)
-            if "namespace" in changed and scope.namespace:
+            if scope.namespace and ("namespace" in changed or _bound_in(scope) - clusters):
                 namespace_bound.send(Scope, project=scope)
         self.paths[scope.pk] = f"{path}." if path else ""
         return scope
@@ -150,6 +151,11 @@ class Reorganisation:
         if not self.principal.can(Permission.ORGANISE, parent):
             detail = f"The {what} of {scope.label} is set one level up, by an administrator of {parent.label}."
             raise Forbidden(detail, place=scope)
+
+
+def _bound_in(scope: Scope) -> set[int]:
+    """The clusters in which its namespace has to exist."""
+    return set(scope.quotas.values_list("pool__cluster", flat=True)) if scope.namespace else set()
 
 
 def _check_tree(paths: Mapping[int, str]) -> None:

@@ -109,7 +109,8 @@ def _decide(principal: Principal, request: QuotaRequest, decision: Decision, sta
     assert request.scope.parent
     if not principal.can(Permission.ORGANISE, above := request.scope.parent):
         raise Forbidden(f"This is decided one level up, by an administrator of {above.label}.", place=request.scope)
-    if principal.account and principal.account.responsible_id == request.requester.responsible_id:
+    askers = request.requester.responsible_id, request.first_requester_id
+    if principal.account and principal.account.responsible_id in askers:
         raise Forbidden("Somebody else has to decide your own request. You can cancel it.", place=request.scope)
     request = _pending(request)
     if state is State.APPROVED and request.until and request.until <= timezone.now():

@@ -57,6 +57,10 @@ class Provider(Named):
         return email.rpartition("@")[2].lower() in self.domains
 
     @property
+    def id_claims(self) -> dict[str, str]:
+        return {"uid": self.uid_claim, "gid": self.gid_claim, "groups": self.gids_claim}
+
+    @property
     def is_oidc(self) -> bool:
         return self.kind == self.Kind.OIDC
 

@@ -15,8 +15,9 @@ from turnwell.schema import Entry
 
 def run_as_of(account: Account | None, scope: Scope) -> RunAsEntry:
     """The first user and the first group that is set, from the account up to the site. Further groups add up."""
-    keys = list(dict.fromkeys([account.pk, account.responsible_id])) if account else []
+    keys = [account.pk, account.responsible_id] if account else []
     own = dict(Account.objects.filter(pk__in=keys).values_list("pk", "run_as"))
+    keys = keys[:1] if keys and own[keys[0]] else keys[1:]  # a service account that has none takes its creator's
     claimed = Identity.objects.filter(account__in=keys).values_list("run_as", flat=True)
     above = Scope.objects.filter(pk__in=scope.lineage).order_by("-path").values_list("run_as", flat=True)
     layers = [*(own[key] for key in keys), *claimed, *above]

@@ -1,3 +1,5 @@
+from collections.abc import Collection
+
 from django.db import transaction
 
 from tenants import locks
@@ -19,11 +21,12 @@ def save_provider(principal: Principal, entry: ProviderEntry, saving: Saving) ->
     values, issuer = entry.given(*(ProviderEntry.model_fields.keys() - {"name"})), provider.issuer
     if entry.client_secret:
         values["client_secret"] = _secret(entry.client_secret)
-    id_claims = provider.uid_claim, provider.gid_claim, provider.gids_claim
+    id_claims = provider.id_claims
     if save_changes(principal, provider, values, Scope.objects.site()):
         _check(provider)
-        if provider.issuer != issuer or (provider.uid_claim, provider.gid_claim, provider.gids_claim) != id_claims:
-            Identity.objects.filter(issuer=issuer).update(run_as={})
+        kept = [name for name, claim in provider.id_claims.items() if claim == id_claims[name]]
+        if provider.issuer != issuer or len(kept) < len(id_claims):
+            _forget_ids(issuer, but=kept if provider.issuer == issuer else ())
         if provider.issuer != issuer:  # what the old one vouched for does not carry over
             Account.groups.through.objects.filter(group__provider=provider).delete()
             require_an_administrator_left(principal)
@@ -40,6 +43,13 @@ def delete_provider(principal: Principal, provider: Provider) -> None:
     if provider.delete()[0]:
         require_an_administrator_left(principal)
         audit.record(principal, "provider.delete", provider.name, Scope.objects.site())
+
+
+def _forget_ids(issuer: str, but: Collection[str]) -> None:
+    identities = list(Identity.objects.filter(issuer=issuer).exclude(run_as={}))
+    for identity in identities:
+        identity.run_as = {name: value for name, value in identity.run_as.items() if name in but}
+    Identity.objects.bulk_update(identities, ["run_as"], batch_size=500)
 
 
 def _secret(name: str) -> Secret:

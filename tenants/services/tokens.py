@@ -10,7 +10,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from tenants.entries import TokenEntry
-from tenants.models import Account, CustomRole, Identity, Provider, Scope, SignInLink, Token
+from tenants.models import Account, CustomRole, Identity, Scope, SignInLink, Token
 from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.access import access_settings
@@ -72,7 +72,7 @@ def keys_lapse_at(account: Account) -> datetime | None:
     """When a person's tokens stop working, unless they sign in through SSO. That also brings them back."""
     if not (after := access_settings().keys_lapse_after):
         return None
-    identity = Identity.objects.filter(account=account, issuer__in=Provider.objects.values("issuer")).first()
+    identity = Identity.objects.filter(account=account).first()
     return identity.signed_in_at + timedelta(seconds=after) if identity else None
 
 

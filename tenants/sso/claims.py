@@ -41,7 +41,7 @@ def from_saml(provider: Provider, name_id: str, attributes: Mapping[str, list[An
 def _run_as(provider: Provider, claims: Mapping[str, Any]) -> dict[str, Any]:
     """Root, and whatever is no id, is dropped."""
     said: dict[str, Any] = {}
-    for name, claim in ("uid", provider.uid_claim), ("gid", provider.gid_claim), ("groups", provider.gids_claim):
+    for name, claim in provider.id_claims.items():
         if claim and (value := claims.get(claim)) is not None:
             words = value if isinstance(value, list) else str(value).replace(",", " ").split()
             numbers = (int(word) for word in words[:MAX_UNIX_GROUPS] if re.fullmatch("[0-9]{1,10}", str(word)))

@@ -3,6 +3,8 @@ from datetime import datetime
 import pytest
 from django.utils import timezone
 
+from tenants.models import Account, Scope
+from tenants.services.ownership import run_as_of
 from tests.support.cast import Caller
 from tests.support.experiments import create, trials
 from tests.support.waiting import eventually
@@ -99,3 +101,26 @@ def test_on_the_page_a_role_goes_first_so_that_its_work_can_follow(cast, theirs)
 def test_a_service_account_that_an_administrator_made_is_theirs(cast):
     cast.admin.expect(201, "POST", "service-accounts/", {"name": "ci", "role": "viewer"})
     assert "service-account" in kinds(cast, "people/admin@test.example/")
+
+
+def test_a_hand_over_does_not_let_the_leaver_approve_what_they_asked_for(cast):
+    body = {"name": "robot", "role": "project-admin", "project": "llm"}
+    robot = Caller(cast.head.expect(201, "POST", "service-accounts/", body)["token"])
+    more = {"project": "llm", "pool": "h100", "more": 1, "justification": "Why not"}
+    asked = [f"quota-requests/{each.expect(201, 'POST', 'quota-requests/', more)['id']}" for each in (robot, cast.head)]
+    asked.append(f"workloads/{robot.submit(8)}")
+    cast.admin.expect(200, "POST", "people/head@test.example/hand-over/", {"to": "lead@test.example"})
+    for path in asked:
+        assert "your own request" in cast.head.expect(403, "POST", f"{path}/approve/")["detail"]
+
+
+@pytest.mark.parametrize(("own", "status"), [({"uid": 1111}, 200), (None, 401)])
+def test_a_token_that_the_leaver_has_seen_never_runs_as_the_heir(cast, own, status):
+    body = {"name": "robot", "role": "researcher", "project": "llm"}
+    robot = Caller(cast.lead.expect(201, "POST", "service-accounts/", body)["token"])
+    ids = {"lead@test.example": own, HEIR["to"]: {"uid": 7777, "groups": [7]}}
+    cast.admin.apply(people=[{"email": email, "run_as": run_as} for email, run_as in ids.items()])
+    cast.admin.expect(200, "POST", f"{LEAD}hand-over/", HEIR)
+    robot.expect(status, "GET", "me/")
+    now = run_as_of(Account.objects.get(name="robot"), Scope.objects.site())
+    assert (now.uid, now.groups) == ((1111, []) if own else (7777, [7]))

@@ -55,7 +55,7 @@ def test_the_borrower_takes_the_gpus_and_the_lender_takes_them_back(cast, worker
 def test_work_that_cannot_be_preempted_does_not_keep_a_loan_from_going_back(cast, workers):
     cast.admin.apply(projects=[{"name": "llm", "approval": None}])
     lend(cast.head)
-    own, lasting = cast.owner.submit(8, preemptible=False), cast.owner.submit(4, preemptible=False)
+    lasting, own = cast.owner.submit(4, preemptible=False, priority="low"), cast.owner.submit(8, preemptible=False)
     workers.until(own, "running")
     workers.until(lasting, "queued", "would outlast a loan")
     cast.owner.expect(200, "PATCH", f"workloads/{lasting}/", {"time_limit": "9h"})

@@ -249,8 +249,9 @@ def test_claims_say_as_whom_work_runs_unless_an_administrator_has(cast, provider
     assert after(uidNumber=0, g=[1, 2]) == (None, None, [])
     cast.admin.expect(200, "PATCH", f"people/{OWNER}/", {"run_as": {"uid": 9}})
     assert after(uidNumber=1500, g=200) == (9, 200, [])
+    cast.admin.expect(200, "PATCH", f"people/{OWNER}/", {"run_as": None})
     cast.admin.apply(providers=[{"name": "company", "gid_claim": None}])
-    assert after() == (9, 9, [])
+    assert after() == (1500, 1500, [])
 
 
 def test_personal_keys_lapse_without_a_sign_in_through_sso_and_the_next_revives_them(cast, provider):
@@ -273,3 +274,6 @@ def test_personal_keys_lapse_without_a_sign_in_through_sso_and_the_next_revives_
     provider.sign_in("lead@test.example", "u1")
     cast.lead.get("me/")
     Caller("").expect(200, "POST", "login/token/", refresh)
+    hours_pass(49, Identity.objects.all(), "signed_in_at")
+    cast.admin.expect(204, "DELETE", "providers/company/")
+    cast.lead.expect(401, "GET", "me/")

@@ -89,11 +89,13 @@ def test_failures_between_which_other_work_succeeds_set_nothing_aside(cast, work
     assert condition(cast) == "ready"
 
 
-def test_one_script_counts_for_each_person_once_it_has_worked_on_another_node(cast, workers):
+@pytest.mark.parametrize(("script", "then"), [("{who}.py", "set aside"), ("flaky.py", "ready")])
+def test_work_that_goes_on_to_succeed_elsewhere_counts_despite_others_successes(cast, workers, script, then):
     for who in PEOPLE:
-        key = run(cast, workers, who, "train.py", "succeeded", "[ $TURNWELL_ATTEMPT = 2 ]", max_restarts=1)
+        run(cast, workers, "head", "fine.py", "succeeded", "true")
+        key = run(cast, workers, who, script.format(who=who), "succeeded", "[ $TURNWELL_ATTEMPT = 2 ]", max_restarts=1)
         assert nodes_of(cast, key) == ["h100-1", "h100-2"]
-    assert condition(cast) == "set aside"
+    assert condition(cast) == then
 
 
 def test_a_pools_last_node_stays_in_use_and_administrators_are_told(cast, workers):
@@ -109,7 +111,9 @@ def test_a_pools_last_node_stays_in_use_and_administrators_are_told(cast, worker
     [
         (["sh", "-c", "cd /code; python src/train.py; echo done"], "train.py"),
         (["torchrun", "--nproc-per-node=8", "train.py", "--lr", "1"], "train.py"),
-        (["python", "-m", "lab.train", "--lr", "1"], "python -m lab.train"),
+        (["python", "-m", "lab.train", "lr=1"], "lab.train"),
+        (["/opt/bin/fit", "-c", "a.yaml"], "fit"),
+        (["sh", "-c", "fit runs/a.yaml --epochs 3 lr=0.1"], "sh fit"),
         ([], "image"),
     ],
 )

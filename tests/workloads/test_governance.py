@@ -76,7 +76,7 @@ def test_a_request_that_is_changed_to_ask_more_needs_approval_again(cast):
 
 
 def test_queued_work_keeps_its_place_while_a_change_is_decided_and_if_it_is_rejected(cast, workers):
-    set_on(cast, "llm", approval={"above_gpu_hours": 8})
+    set_on(cast, "llm", approval={"above_gpu_hours": 8, "above_gpus": None})
     running, first, second = (cast.owner.submit(8, time_limit="1h", preemptible=False) for _ in range(3))
     workers.until(running, "running")
     entries = list(QueueEntry.objects.values())
@@ -86,6 +86,16 @@ def test_queued_work_keeps_its_place_while_a_change_is_decided_and_if_it_is_reje
         assert [cast.owner.workload(key)["queue"]["place"] for key in (first, second)] == [1, 2]
         assert cast.lead.act(decision, first)["time_limit"] == limit
     assert list(QueueEntry.objects.values()) == entries
+
+
+def test_a_change_that_waits_is_still_the_departments_to_decide_after_a_move(cast):
+    cast.admin.apply(departments=[{"name": "lab", "parent": "research", "quota": {"h100": {"guaranteed": 0}}}])
+    set_on(cast, "research", approval={"priorities": ["high"]})
+    cast.owner.expect(200, "PATCH", f"workloads/{(key := cast.owner.submit())}/", {"priority": "high"})
+    cast.admin.apply(projects=[{"name": "llm", "department": "lab", "quota": {"h100": {"guaranteed": 0}}}])
+    sweep_dates()
+    cast.lead.act("approve", key, 403)
+    assert cast.owner.workload(key)["priority"] == "normal"
 
 
 def test_a_running_workloads_limit_moves_without_a_restart_but_not_into_the_past(cast, workers):

@@ -91,7 +91,9 @@ def test_a_paused_pool_starts_nothing_stops_nothing_and_passes_work_on(cast, wor
 
 
 def test_no_start_is_promised_for_inside_a_window(cast, workers):
-    cast.admin.apply(projects=[{"name": "llm", "approval": None}])
+    cast.admin.apply(
+        projects=[{"name": "llm", "approval": None}], pools=[{"name": "h100", "borrowing_half_life": "10m"}]
+    )
     workers.until(cast.owner.submit(8, time_limit="2h"), "running")
     key = cast.owner.submit(8, time_limit="1h")
     workers.deliver()
@@ -99,6 +101,10 @@ def test_no_start_is_promised_for_inside_a_window(cast, workers):
     window(cast, pool="h100", drain=True, starts_at=in_hours(2.5))
     workers.deliver()
     assert cast.owner.workload(key)["queue"]["estimated_start"] is None
+
+
+def test_a_time_with_an_offset_is_told_in_utc(cast):
+    assert "from 2999-03-06 16:00 UTC" in window(cast, pool="h100", starts_at="2999-03-06T08:00-08:00")["detail"]
 
 
 @pytest.mark.parametrize(

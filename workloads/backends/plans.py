@@ -97,6 +97,7 @@ class Supplies:
     env: Mapping[str, str] = field(default_factory=dict)  # the workload's own variables win over these
     reporting: Reporting | None = None
     run_as: RunAsEntry = field(default_factory=RunAsEntry)
+    home_is_anothers: bool = False  # it was last used by another user
 
     @property
     def volumes(self) -> list[VolumePlan]:

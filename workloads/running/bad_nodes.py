@@ -41,13 +41,17 @@ def script_of(workload: Workload) -> str:
     """Two requests that name the same script may be one fault, whatever their options, images and owners."""
     launcher = workload.launcher or {"command": workload.command, "args": workload.args}
     words = re.findall(r"""[^\s;&|()'"]+""", " ".join([*launcher["command"], *launcher["args"]]))
-    scripts = (os.path.basename(word) for word in words if word.lower().endswith(_SCRIPTS))
-    first_option = next((index for index, word in enumerate(words) if word.startswith("--")), len(words))
-    return next(scripts, " ".join(words[:first_option]) or workload.image)
+    for before, word in zip(["", *words], words, strict=False):
+        if before == "-m" or word.lower().endswith(_SCRIPTS):
+            return os.path.basename(word)
+    program = os.path.basename(words[0]) if words else workload.image
+    if "-c" in words[:3] and re.fullmatch(r"(ba|z|da)?sh|python[0-9.]*", program):  # the request holds the script
+        return " ".join(word for word in words if not re.search("^-|[=./0-9]", word))
+    return program
 
 
 def _evidence(pool: Pool, node: str) -> Iterator[Attempt]:
-    """Failures there, no two of which share a person or a script that may be broken."""
+    """Failures there, no two of which share a person or a script."""
     now = timezone.now()
     lately = pool.windows.filter(Q(ends_at=None) | Q(ends_at__gt=now - LOOK_BACK), is_cancelled=False)
     # Whatever was wrong before its last window has been looked at.
@@ -67,7 +71,7 @@ def _evidence(pool: Pool, node: str) -> Iterator[Attempt]:
         person, script = failure.workload.requester.responsible_id, script_of(failure.workload)
         is_stale = success and (failure.ended_at or now) < (success.ended_at or now)
         is_sound = any(_clears(other, failure) for other in elsewhere)
-        if person not in people and (is_sound or not (is_stale or script in fails_anywhere or script in scripts)):
+        if person not in people and script not in scripts and (is_sound or not (is_stale or script in fails_anywhere)):
             people.add(person)
             scripts.add(script)
             yield failure

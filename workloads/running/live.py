@@ -80,7 +80,8 @@ class LivePool:
 
     def why_barred(self, request: Request, person: int, path: str) -> str | None:
         """For a request that is not in the queue, as if it were the newest."""
-        return self._gates.barred([*self._asked, (request, person, path)]).get(request.id)
+        gated = self._gates.barred([*self._asked, (request, person, path)])
+        return gated.get(request.id) or self.outlook.beyond_a_loan(request)
 
     def estimates(self, returning: Collection[int]) -> dict[int, float]:
         """This uses the state up. They know nothing of windows, so work that would meet one gets none."""
@@ -185,7 +186,9 @@ class LivePool:
         self._asked.sort(key=lambda each: (not self.queued[each[0].id].kept[0], -each[0].priority))
         self.barred = self._gates.barred(self._asked) | unready
         for request, *_ in self._asked:
-            if request.id not in self.barred:
+            if why := self.barred.get(request.id) or self.outlook.beyond_a_loan(request):
+                self.barred[request.id] = why
+            else:
                 self.state.enqueue(request)
         for key, queued in self.queued.items():
             if queued.kept[0] and queued.leads and key in self.state.queue:

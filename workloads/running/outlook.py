@@ -24,12 +24,10 @@ class Outlook:
         self._lasting: dict[Branch, int] = Counter()  # of the queue, so far
 
     def of(self, request: Request, grace_period: int | None) -> Confinement:
-        """To be asked in the order of the queue."""
         windows = self.in_the_way(request, grace_period, self.now)
         if windows not in self._known:
             self._known[windows] = self._by(windows)
-        found = self._known[windows]
-        return found if found.waits or request.preemptible else self.beyond_a_loan(request) or found
+        return self._known[windows]
 
     def in_the_way(self, request: Request, grace_period: int | None, start: float) -> tuple[Window, ...]:
         """Those that will have begun by `start`, and the drains that it would run into."""
@@ -48,8 +46,10 @@ class Outlook:
             why += " Only work whose time limit ends before that starts there."
         return Confinement(frozenset(name for each in windows for name in each.nodes), why, waits=bool(whole))
 
-    def beyond_a_loan(self, request: Request) -> Confinement | None:
-        """What cannot be preempted must not keep a loan from going back."""
+    def beyond_a_loan(self, request: Request) -> str:
+        """What cannot be preempted must not keep a loan from going back. To be asked in the order of the queue."""
+        if request.preemptible or not self._loans:
+            return ""
         charge, chain = self.state.shapes.size(request.wanted).charge, self.state.branches[request.project].chain
         outlasted = {
             branch: loans
@@ -63,10 +63,10 @@ class Outlook:
                 has = f"Without what it has on loan, {branch.name} is guaranteed {own}, and has {fixed} in such work"
                 why = f"It cannot be preempted, and would outlast a loan that ends at {in_utc(loans[0].ends_at)}."
                 advice = "Give it a time limit that ends before."
-                return Confinement(why=f"{why} {has}; this needs {charge}. {advice}", waits=True)
+                return f"{why} {has}; this needs {charge}. {advice}"
         for branch in outlasted:
             self._lasting[branch] += charge
-        return None
+        return ""
 
     def _fixed(self, branch: Branch, beyond: float) -> int:
         branches = self.state.branches

@@ -72,7 +72,10 @@ def _gather(attempt: Attempt) -> Supplies:
     home = _home(attempt) if workload.is_workspace else None
     level = level_for(workload.project, attempt.cluster_id)
     run_as = RunAsEntry() if settings.LOCAL_BACKEND else run_as_of(workload.requester, workload.project)
-    return Supplies(tuple(mounts), home, secrets, _registry_logins(credentials, images), level, run_as=run_as)
+    supplies = Supplies(tuple(mounts), home, secrets, _registry_logins(credentials, images), level, run_as=run_as)
+    earlier = Attempt.objects.filter(workload__in=[workload.pk, workload.retry_of_id or 0]).exclude(started_at=None)
+    last = earlier.order_by("pk").last() if home else None
+    return replace(supplies, home_is_anothers=bool(last and last.run_as.get("uid") != run_as.uid))
 
 
 def _mountable(source: DataSource, read_only: bool) -> VolumePlan | Repository:

@@ -8,6 +8,7 @@ from quotas.policies import Policy
 from quotas.waking import wake_attempt
 from tenants.models import Scope
 from tenants.principal import Principal
+from tenants.services.saving import assign
 from workloads.approval_rules import ask_approval
 from workloads.budgets import budgets_of
 from workloads.models import Attempt, Workload
@@ -24,6 +25,7 @@ def review_requests() -> None:
     for workload in undecided.exclude(project__path=F("approval_path")):
         with transaction.atomic():
             workload = locked(workload)
+            assign(workload, workload.pending_change or {})  # only to be judged with it; it is not saved
             if not ask_approval(workload, Policy.of(workload.project).scopes):
                 workload.approval_scope, workload.approval_path = workload.project, workload.project.path
             workload.save(update_fields=["approval_scope", "approval_path", "approval_reason", "approval_expires_at"])

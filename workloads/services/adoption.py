@@ -6,6 +6,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import Q
 
 from quotas.fabric import level_for
 from quotas.models import Cluster
@@ -18,7 +19,7 @@ from turnwell.documents import write_document
 from turnwell.errors import Conflict, Invalid
 from workloads.backends.kubernetes.adoption import BoundNamespaces, Claim
 from workloads.backends.kubernetes.namespaces import LEVEL
-from workloads.backends.protocol import Rejected
+from workloads.backends.protocol import Rejected, Unreachable
 from workloads.models import DataSource
 from workloads.running.dispatch import NETWORK, kubernetes_backend
 from workloads.volumes import as_refusals
@@ -49,6 +50,8 @@ class FoundClaim:
 def check_namespace(project: Scope, **signal: Any) -> None:
     for cluster, bound in _clusters(project):
         with as_refusals(f"Cluster {cluster.name} could not be asked for namespace {project.namespace}"):
+            if cluster.error:  # the site is locked meanwhile, so this does not wait to find that out again
+                raise Unreachable(cluster.error)
             try:
                 bound.check(project.namespace)
             except Rejected as error:
@@ -114,7 +117,7 @@ def add_policy(principal: Principal, project: Scope, policy: str, consent: str) 
 def remove_policy(principal: Principal, project: Scope, policy: str) -> None:
     principal.require_administrator(_WHY)
     with exclusive(f"namespace:{project.pk}"):
-        for cluster, bound in _clusters(project) if policy in project.namespace_policies else ():
+        for cluster, bound in _clusters(project, and_others=True) if policy in project.namespace_policies else ():
             with as_refusals(f"Cluster {cluster.name} did not give the policy up"):
                 (bound.stop_isolating if policy == NETWORK else bound.stop_enforcing)(project.namespace)
         _save(principal, project, policy, is_on=False)
@@ -127,8 +130,9 @@ def _save(principal: Principal, project: Scope, policy: str, *, is_on: bool) -> 
     save_changes(principal, project, {"namespace_policies": sorted(policies)}, project)
 
 
-def _clusters(project: Scope) -> list[tuple[Cluster, BoundNamespaces]]:
-    """Those of its pools."""
-    clusters = Cluster.objects.filter(pools__quotas__scope=project).distinct().order_by("pk")
+def _clusters(project: Scope, *, and_others: bool = False) -> list[tuple[Cluster, BoundNamespaces]]:
+    """Those of its pools. It may have had pools in the others, of which those that answer can be added."""
+    wanted = Q(pools__quotas__scope=project) | (Q(error="") if and_others else Q())
+    clusters = Cluster.objects.filter(wanted).distinct().order_by("pk")
     found = [] if settings.LOCAL_BACKEND else list(clusters or Cluster.objects.called(DEFAULT_CLUSTER))
     return [(cluster, kubernetes_backend(cluster).bound) for cluster in found]

@@ -146,7 +146,7 @@ def _require_loans_can_go_back(workload: Workload, time_limit: float) -> None:
         left = time_limit - workload.ran_for - attempt.running_time.total_seconds()
         request = live.state.release(workload.pk).request._replace(time_left=left)
         if refusal := Outlook(attempt.pool, live.state, live.now).beyond_a_loan(request):
-            raise Invalid.at("time_limit", refusal.why)
+            raise Invalid.at("time_limit", refusal)
 
 
 def describe_change(values: Mapping[str, Any]) -> str:

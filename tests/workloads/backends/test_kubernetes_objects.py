@@ -171,3 +171,9 @@ def test_a_pod_that_waits_for_a_new_node_keeps_off_those_in_maintenance():
         "requiredDuringSchedulingIgnoredDuringExecution"
     ]["nodeSelectorTerms"]
     assert term["matchFields"] == [{"key": "metadata.name", "operator": "NotIn", "values": [name]} for name in "ab"]
+
+
+@pytest.mark.parametrize(("is_anothers", "policy"), [(False, "OnRootMismatch"), (True, "Always")])
+def test_a_home_that_was_another_users_is_opened_to_the_new_one(is_anothers, policy):
+    pod = pod_for(0, is_workspace=True, supplies=Supplies(home=OWN, home_is_anothers=is_anothers))
+    assert pod["securityContext"]["fsGroupChangePolicy"] == policy

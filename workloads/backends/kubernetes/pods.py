@@ -110,13 +110,15 @@ class _Pod:
             self.mount(SIGNAL, f"/run/{SIGNAL}", {"configMap": {"name": self.name}}, read_only=True)
         restoring, couriers = self.add_reporting()
         first = [*self.add_data(), *self.add_home(), *restoring, *self.add_preparation(), *self.add_fabric()]
-        pod = locked_down(plan.pod_security, supplies.volumes, supplies.run_as) | {
+        pod: Json = locked_down(plan.pod_security, supplies.volumes, supplies.run_as) | {
             "terminationGracePeriodSeconds": plan.grace_period,
             "nodeSelector": dict(plan.selector),
             "tolerations": [dict(toleration) for toleration in plan.tolerations],
             "containers": [self.main(), *couriers],
             "volumes": self.volumes,
         }
+        if supplies.home_is_anothers and "fsGroup" in pod["securityContext"]:
+            pod["securityContext"]["fsGroupChangePolicy"] = "Always"  # which opens every file to the group
         optional = {
             "initContainers": first,
             "shareProcessNamespace": bool(couriers),  # by which the courier knows that the worker has ended
