@@ -42,7 +42,8 @@ def test_a_loan_a_window_and_a_key_keep_their_dates_through_an_outage(tmp_path):
 
         admin = portal.start("--site", "site.yaml").admin
         assert "lapsed" in owner.cli("list", status=1).stderr
-        assert "With loans, guarantees are: llm 12, vision 0." in admin.cli("quota").stdout
+        # Half the pool is drained, and so half of llm's 12 is in effect.
+        assert "With loans, guarantees are: llm 6, vision 0." in admin.cli("quota").stdout
         nodes = json.loads(admin.cli("nodes", "--json").stdout)
         assert [node["condition"] for node in nodes] == ["ready", "drained", "ready"]
         assert admin.until(key, "running", "h100-2")["attempts"][0]["outcome"] == "drained"

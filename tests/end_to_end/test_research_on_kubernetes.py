@@ -72,8 +72,10 @@ def portal(cluster, portal_kubeconfig, storage, tmp_path_factory):
         portal.start("--site", folder / "site.json", "--kubeconfig", portal_kubeconfig)
         eventually(lambda: portal.admin.get("usage/")["results"][0]["capacity"] == 32)
         yield portal
-    for namespace in {claim["metadata"]["labels"]["turnwell/installation"] for claim in storage.claims()}:
-        cluster.clear(namespace)
+    for key in {claim["metadata"].get("labels", {}).get("turnwell/installation") for claim in storage.claims()} - {
+        None
+    }:
+        cluster.clear(key)
 
 
 @pytest.fixture(scope="module")
@@ -371,16 +373,23 @@ def test_a_namespace_in_use_is_adopted_and_work_in_it_outlives_both_kinds_of_dra
     folder = storage.folder(claim)
     eventually((folder / "private").exists, PATIENCE, every=1)
 
+    def stat(fields, *files):
+        """As a pod sees them. On this machine all are root's."""
+        paths = (f"/sets/{each}" for each in files)
+        return cluster.kubectl("exec", "-n", name, "theirs", "--", "stat", "-c", fields, *paths).splitlines()
+
     def theirs():
         pod, now = (
             cluster.api.call("GET", f"{there}/{each}") for each in ("pods/theirs", "persistentvolumeclaims/sets")
         )
-        owners = [
-            (each.stat().st_uid, each.stat().st_gid, each.stat().st_mode) for each in (folder, folder / "private")
-        ]
         versions = [each["metadata"]["resourceVersion"] for each in (now, cluster.api.call("GET", there))]
         assert "running" in pod["status"]["containerStatuses"][0]["state"]
-        return pod["status"]["containerStatuses"][0]["containerID"], pod["metadata"].get("labels"), owners, versions
+        return (
+            pod["status"]["containerStatuses"][0]["containerID"],
+            pod["metadata"].get("labels"),
+            stat("%u %g %a", ".", "private"),
+            versions,
+        )
 
     before = eventually(theirs, PATIENCE, every=1)
     admin.cli("namespace", "bind", "legacy", name)
@@ -407,11 +416,9 @@ def test_a_namespace_in_use_is_adopted_and_work_in_it_outlives_both_kinds_of_dra
         ("node-2", "evicted"),
         ("node-1", "succeeded"),
     ]
-    assert member.log(key) == "['stopped-1', 'stopped-2'] 4321 300 [300, 301]\n"
+    assert member.log(key) == "['stopped-1', 'stopped-2'] 4321 300 [300, 301]\n", member.timeline(key)
 
     member.cli("files", "mkdir", "old:made")
-    assert {((folder / each).stat().st_uid, (folder / each).stat().st_gid) for each in ("new-3", "made")} == {
-        (4321, 300)
-    }
-    assert member.call("GET", "data-sources/old/file/?path=private").status_code == 403
+    assert stat("%u:%g", "new-3", "made", "private") == ["4321:300", "4321:300", "0:0"]
+    assert "Permission denied" in member.expect(409, "GET", "data-sources/old/file/?path=private")["detail"]
     assert theirs() == before

@@ -19,6 +19,7 @@ def submit(caller, text, *options, status=0):
 @pytest.mark.parametrize(
     ("name", "printed"), [("hello", "Hello from"), ("restarts", "second attempt works"), ("train", "Done.")]
 )
+@pytest.mark.slow
 def test_the_examples_run(demo, name, printed):
     workload = json.loads(demo.admin.cli("submit", "-f", ROOT / "examples" / f"{name}.yaml", "--wait", "--json").stdout)
     assert printed in demo.admin.cli("logs", workload["id"]).stdout
@@ -61,6 +62,7 @@ def test_a_request_is_listed_approved_followed_and_cancelled(demo):
     assert [row["id"] for row in json.loads(researcher.cli("list", "--mine", "--json").stdout)] == [key]
 
 
+@pytest.mark.slow
 def test_following_goes_through_every_attempt(demo):
     script = "echo $TURNWELL_ATTEMPT; sleep 2; exit 1"
     key = submit(demo.admin, f"project: vision\nmax_restarts: 1\ncommand: [sh, -c, '{script}']")["id"]

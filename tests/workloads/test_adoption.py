@@ -18,11 +18,11 @@ POLICIES = "projects/llm/namespace/policies"
 
 @pytest.fixture
 def team(cluster, pretend, on_kubernetes):
-    """It has a privileged pod with 6 of the node's 8 GPUs."""
+    """Its pod has 6 of the 8 GPUs, and would not meet the level baseline."""
     node, name = pretend.add(), f"team-{secrets.token_hex(3)}"
     cluster.api.call("POST", "/api/v1/namespaces", {"metadata": {"name": name, "labels": {LEVEL: "privileged"}}})
     eventually(lambda: cluster.api.find(f"/api/v1/namespaces/{name}/serviceaccounts/default"))
-    own = {"resources": {"limits": {GPU: "6"}}, "securityContext": {"privileged": True}}
+    own = {"resources": {"limits": {GPU: "6"}}, "securityContext": {"capabilities": {"add": ["NET_ADMIN"]}}}
     spec = {"nodeName": node, "containers": [{"name": "c", "image": IMAGE, **own}]}
     cluster.api.call("POST", f"/api/v1/namespaces/{name}/pods", {"metadata": {"name": "theirs"}, "spec": spec})
     eventually(lambda: Node.objects.filter(name=node, taints=[]).exclude(foreign_pods=[]).exists())
@@ -81,8 +81,8 @@ def test_policies_are_added_only_with_consent_to_their_preview_and_come_off_agai
     previews = {name: cast.admin.get(f"{POLICIES}/{name}/") for name in ("network", "pod-security")}
     effects = " ".join(previews["pod-security"]["effects"])
     assert "must meet the level baseline, in place of privileged" in effects
-    assert "theirs: privileged" in effects
-    assert "theirs: privileged" in cast.admin.browser.get("/projects/llm/namespace/pod-security/").text
+    assert "theirs: non-default capabilities" in effects
+    assert "theirs: non-default capabilities" in cast.admin.browser.get("/projects/llm/namespace/pod-security/").text
     cast.admin.expect(409, "PUT", f"{POLICIES}/pod-security/", {"consent": previews["network"]["consent"]})
     assert state_of(cluster, team) == before
 

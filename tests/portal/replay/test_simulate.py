@@ -168,6 +168,7 @@ def test_the_report_draws_its_charts_with_no_network(simulate, chromium, tmp_pat
     assert not problems
 
 
+@pytest.mark.slow
 def test_the_portals_history_is_replayed_under_a_changed_site(demo, tmp_path):
     admin = demo.admin
     quota = {"tiny": {"guaranteed": 1, "limit": 1}}

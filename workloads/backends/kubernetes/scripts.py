@@ -49,7 +49,9 @@ said=$(tar -xzmof {_ARCHIVE} -C {CODE_FOLDER} 2>&1) || fail "its code could not 
 rm {_ARCHIVE}
 """
 _COURIER = Path(courier.__file__).read_text()
+# A stop can come while Python is still starting, and the courier must outlast that too.
 _WITH_PYTHON = """\
+[ "$1" = restore ] || trap '' TERM
 for python in python3 python; do
   ! "$python" -IS -c 'import sys; sys.exit(sys.version_info < (3, 7))' 2>/dev/null || exec "$python" -IS -c "$0" "$1"
 done
