@@ -1,15 +1,24 @@
 # An example organisation. `turnwell demo` loads it when it is given no site file. None of its accounts is a real person.
+currency: USD
 pools:
+  - name: a100
+    title: NVIDIA A100 80 GB
+    selector: {nvidia.com/gpu.product: NVIDIA-A100-SXM4-80GB}
+    nodes: 4
+    node: {gpus: 8, cpu: 96, memory: 768Gi}
+    price: 1.8
   - name: h100
     title: NVIDIA H100 80 GB
     selector: {nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3}
     nodes: 4
     node: {gpus: 8, cpu: 96, memory: 768Gi}
+    price: 3.2
   - name: a40
     title: NVIDIA A40
     selector: {nvidia.com/gpu.product: NVIDIA-A40}
     nodes: 2
     node: {gpus: 8, cpu: 64, memory: 512Gi}
+    price: 0.6
 
 departments:
   - name: research
@@ -22,6 +31,12 @@ departments:
   - name: product
     title: Product (example)
     quota: {h100: {guaranteed: 8, limit: 16}, a40: {guaranteed: 8}}
+  - name: discovery
+    title: Scientific discovery (example)
+    quota: {a100: {guaranteed: 24}}
+  - name: teaching
+    title: Teaching (example)
+    quota: {a100: {guaranteed: 8, limit: 16}}
 
 projects:
   - name: llm
@@ -41,6 +56,19 @@ projects:
     title: Search ranking (example)
     department: product
     quota: {h100: {guaranteed: 8}, a40: {guaranteed: 8}}
+  - name: proteins
+    title: Protein folding (example)
+    department: discovery
+    quota: {a100: {guaranteed: 16}}
+    approval: {above_gpus: 8}
+  - name: climate
+    title: Climate models (example)
+    department: discovery
+    quota: {a100: {guaranteed: 8}}
+  - name: courses
+    title: Course work (example)
+    department: teaching
+    quota: {a100: {guaranteed: 8}}
 
 people:
   - email: researcher@demo.example
@@ -55,6 +83,12 @@ people:
   - email: engineer@demo.example
     title: Example product engineer
     roles: [{role: researcher, project: ranking}]
+  - email: scientist@demo.example
+    title: Example scientist
+    roles: [{role: researcher, department: discovery}, {role: researcher, project: speech}]
+  - email: student@demo.example
+    title: Example student
+    roles: [{role: researcher, project: courses}, {role: researcher, project: climate}]
   - email: finance@demo.example
     title: Example finance viewer
     roles: [{role: viewer}]

@@ -13,6 +13,7 @@ from rest_framework.routers import SimpleRouter
 from rest_framework.views import APIView
 
 from experiments.api import experiments, registry, results
+from portal.dashboard import api as dashboard
 from portal.history import HistoryJobs, HistorySite
 from portal.leaving import api as leaving
 from portal.site_file import Applied, apply_site
@@ -104,6 +105,13 @@ urlpatterns = [
     path("people/<str:email>/stop/", leaving.Stop.as_view()),
     path("budgets/", workloads.Budgets.as_view()),
     path("usage/", workloads.Usage.as_view()),
+    path("usage/report/", dashboard.UsageReport.as_view()),
+    path("usage/report/export/", dashboard.UsageExport.as_view()),
+    path("attention/", dashboard.NeedsAttention.as_view()),
+    path("available/", dashboard.Available.as_view()),
+    path("checklist/", dashboard.Checklist.as_view()),
+    path("pool-suggestions/", dashboard.PoolSuggestions.as_view()),
+    path("pools/<str:name>/map/", dashboard.PoolMap.as_view()),
     path("history/site/", HistorySite.as_view()),
     path("history/jobs/", HistoryJobs.as_view()),
     path("site/", Site.as_view()),

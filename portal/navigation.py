@@ -6,6 +6,8 @@ from typing import Any
 from django.conf import settings
 from django.http import HttpRequest
 
+from portal.dashboard.home import starts_at_home
+from portal.demo.history import has_example_history
 from quotas.models import Cluster, Pool, QuotaRequest
 from tenants.callers import principal_of
 from tenants.roles import Permission
@@ -30,36 +32,50 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
     waiting += QuotaRequest.objects.awaiting(principal).count()
     organisation = "/organisation/", "/departments/", "/projects/", "/roles/", "/service-accounts/", "/new/loan/"
     organisation_forms = "/new/department/", "/new/project/", "/new/member/", "/new/service-account/", "/new/role/"
+    may_submit = principal.can_somewhere(Permission.SUBMIT)
+    home = Link("Home", "house", ("/home/",))
+    dashboard = Link("Dashboard", "gauge", ("/dashboard/", "/attention/", "/checklist/"))
     work = [
-        Link("Overview", "gauge", ("/",)),
+        *([home] if may_submit else []),
         Link("Workloads", "list", ("/workloads/", "/runs/")),
         Link("Experiments", "flask-conical", ("/experiments/", "/checkpoints/")),
         Link("Models", "package", ("/models/",)),
-        Link("Approvals", "inbox", ("/approvals/", "/quota-requests/"), waiting),
         Link("Data", "database", ("/data-sources/", "/new/data-source/")),
-        Link("Templates", "layout-template", ("/templates/", "/new/template/")),
     ]
-    administration = [
-        Link("People", "users", ("/people/",)),
-        Link("Security", "shield", ("/security/", "/providers/", "/new/provider/")),
+    sharing = [
+        dashboard,
+        Link("Approvals", "inbox", ("/approvals/", "/quota-requests/"), waiting),
+        Link("Usage", "chart-column", ("/usage/",)),
+        Link(
+            "Pools",
+            "server",
+            ("/pools/", "/new/pool/", "/maintenance/", "/new/maintenance/", "/clusters/", "/new/cluster/"),
+        ),
+        Link("Organisation", "network", organisation + organisation_forms),
     ]
     setup = [
-        Link("Organisation", "network", organisation + organisation_forms),
-        Link("Pools", "server", ("/pools/", "/new/pool/", "/maintenance/", "/new/maintenance/")),
+        Link("Templates", "layout-template", ("/templates/", "/new/template/")),
         Link("Environments", "boxes", ("/environments/", "/new/environment/")),
         Link("Presets", "cpu", ("/presets/", "/new/preset/")),
         Link("Credentials", "lock-keyhole", ("/credentials/", "/new/credential/")),
-        *([Link("Audit log", "scroll-text", ("/audit/",))] if principal.can_somewhere(Permission.READ_AUDIT) else []),
-        *(administration if principal.is_administrator else []),
         Link("API tokens", "key-round", ("/tokens/",)),
     ]
+    administration = (
+        [Link("Audit log", "scroll-text", ("/audit/",))] if principal.can_somewhere(Permission.READ_AUDIT) else []
+    )
+    if principal.is_administrator:
+        administration.append(Link("People", "users", ("/people/",)))
+        administration.append(Link("Security", "shield", ("/security/", "/providers/", "/new/provider/")))
+    front = home if starts_at_home(principal) else dashboard
+    menus = [*([work, sharing] if front is home else [sharing, work]), setup + administration]
+    here = (link for menu in menus for link in menu if request.path.startswith(link.paths))
     clusters = Cluster.objects.filter(pk__in=Pool.objects.visible_to(principal).values("cluster"))
     return context | {
         "principal": principal,
-        "menus": [work, setup],
-        "current": next((link for link in work[1:] + setup if request.path.startswith(link.paths)), None)
-        or (work[0] if request.path == "/" else None),
-        "may_submit": principal.can_somewhere(Permission.SUBMIT),
+        "menus": menus,
+        "current": front if request.path == "/" else next(here, None),
+        "may_submit": may_submit,
         "notices": notices_for(principal),
         "troubles": [cluster.trouble for cluster in clusters if cluster.trouble],
+        "has_examples": settings.DEMO and has_example_history(),
     }

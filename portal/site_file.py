@@ -9,7 +9,7 @@ from django.db.models import Max
 
 from portal.site_format import parents_first, parse_site
 from quotas.services.branches import reorganising
-from quotas.services.pools import save_cluster, save_pool
+from quotas.services.pools import save_cluster, save_pool, set_currency
 from quotas.warnings import pool_warnings
 from tenants.models import AuditEntry
 from tenants.principal import Principal
@@ -21,9 +21,9 @@ from tenants.services.roles import save_role
 from tenants.services.saving import Saving
 from turnwell.errors import Problems, under
 from turnwell.schema import Entry
+from workloads.quota_effects import QuotaEffects
 from workloads.services.catalog import save_environment, save_preset, save_template
 from workloads.services.data import save_data_source
-from workloads.usage import QuotaEffects
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ def apply_site(principal: Principal, document: object, *, dry_run: bool = False)
     with reorganising(principal) as changes:
         _save_each(principal, "clusters", site.clusters, save_cluster)
         _save_each(principal, "pools", site.pools, save_pool)
+        if site.currency:
+            set_currency(principal, site.currency)
         if site.policy:
             changes.save_site_policy(site.policy)
         for index in parents_first(site.departments):
@@ -61,7 +63,8 @@ def apply_site(principal: Principal, document: object, *, dry_run: bool = False)
             save_access(principal, site.access)
 
     entries = AuditEntry.objects.filter(pk__gt=last_entry, request_id=principal.request_id).order_by("pk")
-    applied = Applied(dry_run, list(entries), [*(pool_warnings() if principal.is_administrator else []), *effects])
+    warnings = pool_warnings() if principal.is_administrator else []
+    applied = Applied(dry_run, list(entries), warnings + effects().sentences)
     transaction.set_rollback(dry_run)
     return applied
 

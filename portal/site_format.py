@@ -5,7 +5,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field
 
-from quotas.entries import ClusterEntry, DepartmentEntry, PolicyEntry, PoolEntry, ProjectEntry
+from quotas.entries import ClusterEntry, Currency, DepartmentEntry, PolicyEntry, PoolEntry, ProjectEntry
 from tenants.entries import AccessEntry, CustomRoleEntry, GroupEntry, PersonEntry, ProviderEntry
 from turnwell.errors import Invalid, Problems
 from turnwell.schema import Entry
@@ -21,6 +21,7 @@ class SiteFile(Entry):
 
     access: AccessEntry | None = None
     policy: PolicyEntry | None = None
+    currency: Currency | None = None
     providers: Section[ProviderEntry] = []
     roles: Section[CustomRoleEntry] = []
     clusters: Section[ClusterEntry] = []
@@ -43,7 +44,7 @@ def parse_site(document: object) -> SiteFile:
 
 def _refuse_repeats(site: SiteFile) -> None:
     problems = Problems()
-    for section in (name for name in SiteFile.model_fields if name not in ("access", "policy")):
+    for section in (name for name in SiteFile.model_fields if name not in ("access", "policy", "currency")):
         field, first = "email" if section == "people" else "name", dict[str, int]()
         for index, entry in enumerate(getattr(site, section)):
             name = getattr(entry, field)

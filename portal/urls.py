@@ -1,14 +1,26 @@
 from django.urls import include, path, re_path
 
 from experiments.pages import experiments, forms, registry, results
+from portal.dashboard import checklist, home, usage_page
+from portal.dashboard import page as dashboard
 from portal.leaving.page import leaving_page
-from portal.overview import overview
-from quotas.pages import branches, loans, pools, requests
+from quotas.pages import branches, clusters, loans, pools, prices, requests
 from tenants.pages import account, audit, members, people, roles, security, sign_in, tokens
 from tenants.sso import views as sso
 from workloads.budgets import budgets_of
-from workloads.pages import adoption, catalog, credentials, data, files, maintenance, submit, workloads
-from workloads.usage import QuotaEffects
+from workloads.pages import (
+    adoption,
+    catalog,
+    credentials,
+    data,
+    files,
+    listing,
+    maintenance,
+    node_map,
+    submit,
+    workloads,
+)
+from workloads.quota_effects import QuotaEffects
 
 handler400 = "portal.errors.bad_request"
 handler404 = "portal.errors.not_found"
@@ -23,11 +35,21 @@ urlpatterns = [
     path("api/v1/", include("portal.api")),
     path("api/courier/", include("experiments.api.courier")),
     path("api/", include("experiments.mlflow.urls")),
-    path("", overview),
+    path("", home.front_page),
+    path("home/", home.home),
+    path("dashboard/", dashboard.dashboard),
+    path("dashboard/preview/", dashboard.preview_quota),
+    path("attention/", dashboard.attention_page),
+    path("checklist/", checklist.checklist_page),
+    path("usage/", usage_page.usage_page),
+    path("usage/export/", usage_page.usage_export),
+    path("usage/prices/", prices.prices_page),
     path("sign-in/", sign_in.sign_in, name="sign-in"),
     path("sign-out/", sign_in.sign_out, name="sign-out"),
-    path("workloads/", workloads.workload_list, name="workloads"),
+    path("workloads/", listing.workload_list, name="workloads"),
+    path("workloads/bulk/", listing.act_on_many),
     path("workloads/new/", submit.new_workload),
+    path("workloads/new/preview/", submit.preview),
     path("workloads/<key>/", workloads.workload_page),
     path("workloads/<key>/logs/", workloads.workload_log),
     re_path(
@@ -38,6 +60,7 @@ urlpatterns = [
     path("workloads/<key>/results/", results.results_page),
     path("runs/<key>/artifacts/", results.artifacts),
     path("experiments/", experiments.experiment_list),
+    path("experiments/bulk/", experiments.act_on_many),
     path("experiments/new/", forms.new_experiment),
     path("experiments/new/file/", forms.new_experiment, {"as_file": True}),
     path("experiments/<key>/", experiments.experiment_page),
@@ -81,7 +104,11 @@ urlpatterns = [
     re_path(f"^maintenance/{_ID}/$", maintenance.window_page),
     re_path(f"^maintenance/{_ID}/end/$", maintenance.end_window),
     path("pools/", pools.pool_list),
+    path("pools/<name>/", node_map.pool_page),
     path("pools/<name>/edit/", pools.edit_pool),
+    path("pool-suggestions/", pools.accept_suggestions),
+    path("new/cluster/", clusters.edit_cluster),
+    path("clusters/<name>/edit/", clusters.edit_cluster),
     re_path(f"^{_ITEM}s/$", catalog.item_list),
     re_path(f"^{_ITEM}s/{_NAME}/edit/$", catalog.edit_item),
     re_path(f"^{_ITEM}s/{_NAME}/delete/$", catalog.remove_item),

@@ -1,6 +1,8 @@
 """Input about clusters, pools, departments and projects: the site file's entries, and the API's bodies."""
 
+import re
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -26,6 +28,7 @@ from turnwell.schema import (
     as_text,
     line,
     matching,
+    number,
     require_secure_url,
     spaced,
     whole,
@@ -58,6 +61,9 @@ ImagePrefix = Annotated[
     str, matching(r"[A-Za-z0-9][\w.:/@-]{0,511}", "the start of an image's name, such as nvcr.io/nvidia")
 ]
 Hours = Annotated[int, whole(0, 10**9)]
+Percent = Annotated[int, whole(1, 100), BeforeValidator(lambda value: str(value).strip().removesuffix("%"))]
+Price = Annotated[float, number(0, 10**9)]
+Currency = Annotated[str, AfterValidator(str.upper), matching("[A-Za-z]{3}", "a currency's code, such as USD or EUR")]
 
 
 def spelled(*choices: str) -> BeforeValidator:
@@ -85,11 +91,30 @@ def _several(people: int) -> int:
     return people
 
 
+def _web_address(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_sound = False
+    if "@" in url:  # what was given is not repeated
+        raise ValueError("An address must not hold a password. Store `USER:PASSWORD` as the token instead.")
+    if not is_sound or not re.fullmatch(r"[!-~]+", url) or "?" in url or "#" in url:
+        raise ValueError(f"{quoted(url)} is not an address such as http://prometheus.monitoring:9090.")
+    return url.rstrip("/")
+
+
+class PrometheusEntry(Entry):
+    url: Annotated[str, line(500), AfterValidator(_web_address)] | None = None
+    token: Annotated[str, line(10_000)] | None = None  # a secret's name
+
+
 class ClusterEntry(Entry):
     name: Name
     title: Title | None = None
     context: Annotated[str, line(253)] | None = None
     address: SecureUrl | None = None
+    prometheus: PrometheusEntry | None = None
 
 
 class Toleration(Entry):
@@ -152,6 +177,12 @@ class HomeEntry(Entry):
     size: Size | None = None
 
 
+class IdleGpusEntry(Entry):
+    below: Percent | None = None
+    warn_after: Duration | None = None
+    stop_after: Duration | None = None
+
+
 class PoolEntry(Entry):
     name: Name
     title: Title | None = None
@@ -179,6 +210,8 @@ class PoolEntry(Entry):
     borrowing_half_life: Annotated[DurationOrZero, AfterValidator(_half_life)] | None = None
     retry_backoff: DurationOrZero | None = None
     set_aside_after: Annotated[int, whole(0, 100), AfterValidator(_several)] | None = None
+    price: Price | None = None
+    idle_gpus: IdleGpusEntry | None = None
 
 
 class QuotaEntry(Entry):
@@ -208,9 +241,7 @@ class PolicyEntry(Entry):
 class BudgetEntry(Entry):
     gpu_hours: Hours | None = None
     period: Annotated[Literal["day", "week", "month", "quarter", "year"], any_case] | None = None
-    warn_at: (
-        Annotated[int, whole(1, 100), BeforeValidator(lambda value: str(value).strip().removesuffix("%"))] | None
-    ) = None
+    warn_at: Percent | None = None
     when_spent: Annotated[Literal["warn", "wait", "stop"], any_case] | None = None
 
 

@@ -2,38 +2,58 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from django.conf import settings
+from django.db.models import QuerySet
 
 from quotas.models import Loan, Pool, Quota, Window
+from quotas.models.nodes import condition_of
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import NOTHING, Resources
 from quotas.scheduler.shares import apportion
 from quotas.scheduler.state import PoolState, Rules
 from quotas.scheduler.tree import Branch
-from quotas.unmanaged import unmanaged_on
+from quotas.unmanaged import gpu_pods
 from turnwell.schema import MAX_COUNT
+
+
+class _Terms(NamedTuple):
+    """A quota with its scope. A large pool has thousands, and whole rows would take most of a page's time."""
+
+    scope_id: int
+    scope__parent: int
+    scope__path: str
+    scope__name: str
+    scope__namespace: str
+    guaranteed: int
+    limit: int | None
+    weight: float
+    rank: int
 
 
 def empty_pool(
     pool: Pool,
-    quotas: Iterable[Quota] | None = None,
+    quotas: QuerySet[Quota] | None = None,
     blocked: Collection[str] = (),
     occupied: Mapping[str, Resources] | None = None,
 ) -> PoolState:
     """`quotas` defaults to all of the pool's. `blocked` nodes are left alone, and `occupied` ones have less room."""
-    quotas = list(pool.quotas.filter(scope__archived=False).select_related("scope") if quotas is None else quotas)
-    rows = list(pool.nodes.defer("labels"))
+    quotas = pool.quotas.filter(scope__archived=False) if quotas is None else quotas
+    terms = [_Terms(*row) for row in quotas.order_by().values_list(*_Terms._fields)]
+    bound = {each.scope__namespace: each.scope_id for each in terms if each.scope__namespace}
     closed = {*blocked, *(name for window in Window.objects.bearing_on(pool).active() for name in window.nodes)}
-    unmanaged = list(unmanaged_on(rows, (quota.scope for quota in quotas)))
-    taken = defaultdict(lambda: NOTHING, occupied or {})
-    for pod in unmanaged:  # these are charged to a project, and so are part of what is shared out
-        taken[pod.node] -= pod.resources
-    nodes = []
-    for node in rows:
-        capacity = pool.resources(node.offered)
-        offered = capacity - pool.resources(node.foreign) - taken[node.name]
-        nodes.append(NodeState(node.name, capacity, offered, node.condition == "ready" and node.name not in closed))
+    nodes, unmanaged = [], []
+    rows = pool.nodes.values_list("name", "offered", "foreign", "foreign_pods", "ready", "cordoned", "taints")
+    for name, amounts, foreign, pods, ready, cordoned, taints in rows:
+        offered = capacity = pool.resources(amounts)
+        if foreign or occupied:
+            offered = capacity - pool.resources(foreign) - (occupied or {}).get(name, NOTHING)
+        for pod, taken in gpu_pods(pool, pods, bound):  # charged to a project, and so part of what is shared out
+            offered += taken
+            unmanaged.append((bound[pod["namespace"]], name, taken))
+        is_usable = condition_of(pool, ready, cordoned, taints) == "ready" and name not in closed
+        nodes.append(NodeState(name, capacity, offered, is_usable))
     rules = Rules(
         node=pool.declared_node,
         max_nodes=None if settings.LOCAL_BACKEND else pool.max_nodes,
@@ -43,16 +63,16 @@ def empty_pool(
         hold_after=pool.hold_after,
         half_life=pool.borrowing_half_life,
     )
-    state = PoolState(pool.name, nodes, _branches(quotas, pool.loans.active().order_by("pk") if quotas else ()), rules)
-    for pod in unmanaged:
-        state.run_unmanaged(pod.project.pk, pod.node, pod.resources)
+    state = PoolState(pool.name, nodes, _branches(terms, pool.loans.active().order_by("pk") if terms else ()), rules)
+    for each in unmanaged:
+        state.run_unmanaged(*each)
     return state
 
 
-def _branches(quotas: Collection[Quota], loans: Iterable[Loan]) -> dict[int, Branch]:
-    families: dict[int, list[Quota]] = defaultdict(list)
-    for quota in sorted(quotas, key=lambda quota: quota.scope.path):  # parents first
-        families[quota.scope.parent_id or 0].append(quota)
+def _branches(quotas: Collection[_Terms], loans: Iterable[Loan]) -> dict[int, Branch]:
+    families: dict[int, list[_Terms]] = defaultdict(list)
+    for quota in sorted(quotas, key=lambda quota: quota.scope__path):  # parents first
+        families[quota.scope__parent].append(quota)
     left, received = {quota.scope_id: quota.guaranteed for quota in quotas}, Counter[int]()
     for loan in loans:  # a lender may have lost what a request for more quota had given it
         gpus = min(loan.gpus, left.setdefault(loan.lender_id, MAX_COUNT))
@@ -65,5 +85,5 @@ def _branches(quotas: Collection[Quota], loans: Iterable[Loan]) -> dict[int, Bra
             parts = apportion(parent.promised, parts)
         for quota, part in zip(family, parts, strict=True):
             limit = None if quota.limit is None else quota.limit + received[quota.scope_id]
-            branches[quota.scope_id] = Branch(quota.scope.name, parent, part, limit, quota.weight, quota.rank)
+            branches[quota.scope_id] = Branch(quota.scope__name, parent, part, limit, quota.weight, quota.rank)
     return branches

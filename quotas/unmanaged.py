@@ -1,7 +1,8 @@
 """GPU pods that others have started in a project's bound namespace."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from quotas.models import Node, Pool
 from quotas.scheduler.resources import Resources
@@ -22,9 +23,16 @@ class UnmanagedPod:
 def unmanaged_on(nodes: Iterable[Node], projects: Iterable[Scope]) -> Iterator[UnmanagedPod]:
     bound = {project.namespace: project for project in projects if project.namespace}
     for node in nodes if bound else ():
-        for pod in node.foreign_pods:
-            if node.pool and pod["namespace"] in bound and (taken := node.pool.resources(pod["requests"])).gpus:
+        if node.pool:
+            for pod, taken in gpu_pods(node.pool, node.foreign_pods, bound):
                 yield UnmanagedPod(pod["name"], bound[pod["namespace"]], node.pool, node.name, taken)
+
+
+def gpu_pods(
+    pool: Pool, pods: list[dict[str, Any]], namespaces: Container[str]
+) -> list[tuple[dict[str, Any], Resources]]:
+    inside = (pod for pod in pods if pod["namespace"] in namespaces)
+    return [(pod, taken) for pod in inside if (taken := pool.resources(pod["requests"])).gpus]
 
 
 def unmanaged_for(principal: Principal) -> list[UnmanagedPod]:

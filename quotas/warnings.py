@@ -6,6 +6,7 @@ from django.conf import settings
 from django.db.models import Sum
 
 from quotas.models import Node, Pool, Quota
+from quotas.scheduler.state import PoolState
 from quotas.snapshot import empty_pool
 from tenants.models import Scope
 from turnwell.quantities import counted
@@ -14,20 +15,28 @@ from turnwell.quantities import counted
 def pool_warnings() -> list[str]:
     top = Quota.objects.filter(scope__parent__kind=Scope.Kind.SITE, scope__archived=False).order_by()
     promised = dict(top.values_list("pool").annotate(Sum("guaranteed")))
-    warnings = []
-    for pool in Pool.objects.select_related("cluster").order_by("pk"):
-        state = empty_pool(pool, pool.quotas.exclude(scope__namespace="").select_related("scope"))
-        capacity = sum(state.shapes.units_in(node.capacity) for node in state.nodes.values())
-        if state.nodes and promised.get(pool.pk, 0) > state.capacity:
-            has = counted(capacity, state.shapes.unit) + (" at its largest" if state.rules.max_nodes else "")
-            has += f", of which {state.capacity} can take work now" if state.capacity < capacity else ""
-            warnings.append(
-                f"Pool {pool.name} has {has}, but its departments are guaranteed {promised[pool.pk]}. "
-                "Guarantees shrink in proportion."
-            )
-        elif not state.nodes and not pool.cluster.trouble:
-            warnings.append(f"Pool {pool.name} has no nodes. {_why_empty(pool)}")
+    shortfalls = (
+        shortfall_of(pool, empty_pool(pool, pool.quotas.exclude(scope__namespace="")), promised.get(pool.pk, 0))
+        for pool in Pool.objects.select_related("cluster").order_by("pk")
+    )
+    return [*filter(None, shortfalls), *overlaps_of_pools()]
 
+
+def shortfall_of(pool: Pool, state: PoolState, promised: int) -> str:
+    if not state.nodes:
+        return "" if pool.cluster.trouble else f"Pool {pool.name} has no nodes. {_why_empty(pool)}"
+    if promised <= state.capacity:
+        return ""
+    capacity = sum(state.shapes.units_in(node.capacity) for node in state.nodes.values())
+    has = counted(capacity, state.shapes.unit) + (" at its largest" if state.rules.max_nodes else "")
+    has += f", of which {state.capacity} can take work now" if state.capacity < capacity else ""
+    return (
+        f"Pool {pool.name} has {has}, but its departments are guaranteed {promised}. Guarantees shrink in proportion."
+    )
+
+
+def overlaps_of_pools() -> list[str]:
+    warnings = []
     overlaps = defaultdict(list)
     for name, owner, others in Node.objects.exclude(also_selected_by=[]).values_list(
         "name", "pool__name", "also_selected_by"

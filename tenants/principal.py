@@ -82,6 +82,10 @@ class Principal:
     def can(self, permission: Permission, scope: "Scope") -> bool:
         return any(scope.path.startswith(path) for path in self._paths(permission))
 
+    def can_above(self, permission: Permission, scope: "Scope") -> bool:
+        """On the scope's parent."""
+        return any(scope.path.startswith(path) and scope.path != path for path in self._paths(permission))
+
     def can_within(self, permission: Permission, scope: "Scope") -> bool:
         """On the scope, or on anything below it."""
         return self.can(permission, scope) or any(path.startswith(scope.path) for path in self._paths(permission))

@@ -225,14 +225,20 @@ def require_secure_url(url: str) -> str:
     raise ValueError(f"{quoted(url)} is not an https address. Only loopback may do without TLS.")
 
 
-def _moment(value: object) -> datetime:
+def as_moment(value: object) -> datetime:
+    """Without a zone, if it names none."""
     try:
         moment = datetime.fromisoformat(as_text(value, 100).strip())
         if 1970 <= moment.year < 9000:
-            return moment.replace(tzinfo=moment.tzinfo or UTC)
+            return moment
     except ValueError:
         pass
     raise ValueError(f"{quoted(value)} is not a date or a time. Write it like 2027-03-31 or 2027-03-31T17:00+01:00.")
+
+
+def _moment(value: object) -> datetime:
+    moment = as_moment(value)
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
 
 
 def _within_total(value: Any) -> Any:

@@ -1,15 +1,16 @@
 """GPU-hours spent against budgets. Like all usage, they are derived from attempts."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from django.db.models import Q, Sum
 from django.utils import timezone
 
 from tenants.models import Scope
+from tenants.models.scopes import lineage_of
 from tenants.principal import Principal
-from workloads.models import Attempt
+from workloads.spending import note_spending, spent_since
 
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 _EFFECTS = {
@@ -34,6 +35,10 @@ class Budget:
         return "low" if 100 * self.spent >= self.scope.budget_warn_at * self.gpu_hours else "ok"
 
     @property
+    def left(self) -> float:
+        return max(0, self.gpu_hours - self.spent)
+
+    @property
     def bars_work(self) -> bool:
         return self.state == "spent" and self.scope.budget_when_spent != "warn"
 
@@ -52,12 +57,24 @@ class Budget:
 
 
 def budgets_of(scopes: Iterable[Scope]) -> list[Budget]:
-    now, budgets = timezone.now(), []
-    for scope in scopes:
-        if scope.budget_gpu_hours is not None:
-            starts_at, ends_at = period_of(scope.budget_period, now)
-            budgets.append(Budget(scope, scope.budget_gpu_hours, _spent(scope, starts_at, now), starts_at, ends_at))
-    return budgets
+    if not (budgeted := [scope for scope in scopes if scope.budget_gpu_hours is not None]):
+        return []
+    now, paths = timezone.now(), dict(Scope.objects.projects().values_list("pk", "path"))
+    periods = {scope.budget_period: period_of(scope.budget_period, now) for scope in budgeted}
+    hours = defaultdict[tuple[str, int], float](float)
+    for period, (starts_at, _) in periods.items():
+        for project, seconds in spent_since(starts_at, now).items():
+            for key in lineage_of(paths.get(project, "")):
+                hours[period, key] += seconds / 3600
+    return [
+        Budget(scope, scope.budget_gpu_hours or 0, hours[scope.budget_period, scope.pk], *periods[scope.budget_period])
+        for scope in budgeted
+    ]
+
+
+def note_budgets() -> None:
+    periods = Scope.objects.exclude(budget_gpu_hours=None).values_list("budget_period", flat=True).distinct()
+    note_spending({period_of(period, timezone.now())[0] for period in periods})
 
 
 def budgets_for(principal: Principal) -> list[Budget]:
@@ -75,16 +92,3 @@ def period_of(period: str, now: datetime) -> tuple[datetime, datetime]:
         return today.replace(month=first + 1, day=1), today.replace(year=today.year + years, month=following + 1, day=1)
     start = today - timedelta(days=today.weekday()) if period == "week" else today
     return start, start + timedelta(days=7 if period == "week" else 1)
-
-
-def _spent(scope: Scope, since: datetime, now: datetime) -> float:
-    attempts = Attempt.objects.filter(workload__project__path__startswith=scope.path, charges_gpus=True).order_by()
-    within = attempts.filter(admitted_at__gte=since, ended_at__isnull=False).aggregate(total=Sum("gpu_seconds"))[
-        "total"
-    ]
-    across = attempts.filter(Q(ended_at=None) | Q(admitted_at__lt=since, ended_at__gt=since))
-    rest = sum(
-        charge * ((ended_at or now) - max(admitted_at, since)).total_seconds()
-        for charge, admitted_at, ended_at in across.values_list("charge", "admitted_at", "ended_at")
-    )
-    return ((within or 0) + rest) / 3600

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from quotas.models import Pool
 from quotas.models.periods import in_utc
-from quotas.snapshot import empty_pool
 from tenants.principal import Principal
 from turnwell.quantities import counted
-from workloads.budgets import budgets_for
 from workloads.models import Attempt, Workload
+from workloads.running.gates import Gates
 from workloads.usage import usage_for
 
 
@@ -15,11 +15,11 @@ def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list
     """Sentences, for each workload."""
     if not workloads:
         return []
-    pools, budgets = {usage.pool.pk: usage for usage in usage_for(principal)}, budgets_for(principal)
-    shapes = {
-        key: empty_pool(pools[key].pool, quotas=[]).shapes
-        for key in pools.keys() & {each.pool_id for each in workloads}
-    }
+    gates = Gates()
+    named = Pool.objects.visible_to(principal).filter(pk__in={each.pool_id for each in workloads})
+    pools = {usage.pool.pk: usage for usage in usage_for(principal, named, gates)}
+    budgets = gates.budgets
+    branches = {(key, each.scope.pk): each for key, usage in pools.items() for each in usage.branches}
     live = Attempt.objects.filter(workload__in=workloads, ended_at=None).select_related("workload")
     deadlines = {attempt.workload_id: attempt.deadline for attempt in live}
     effects: list[list[str]] = []
@@ -29,13 +29,14 @@ def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list
             sentences.append(f"Unless this is approved, it reaches its time limit at {in_utc(deadline)}, and fails.")
         if not (usage := pools.get(workload.pool_id)):
             continue
-        charge, lineage = shapes[workload.pool_id].size(workload.wanted).charge, workload.project.lineage
+        charge, lineage = usage.live.state.shapes.size(workload.wanted).charge, workload.project.lineage
         whole = (workload.trial if not workload.pending_change else None) or {"at_once": 1, "trials": 1}
         if whole["trials"] > 1:
             size = f"{counted(whole['trials'], 'trial')} of this size, up to {whole['at_once']} at a time"
             sentences.append(f"This decides all of its experiment: {size}.")
-        for branch in reversed(usage.branches) if not workload.pending_change else ():
-            if branch.scope.pk in lineage and branch.scope.pk in (workload.project_id, workload.approval_scope_id):
+        for key in reversed(lineage) if not workload.pending_change else ():
+            branch = branches.get((workload.pool_id, key))
+            if branch and key in (workload.project_id, workload.approval_scope_id):
                 after = branch.used + charge * whole["at_once"]
                 uses = (
                     f"{branch.scope.name} uses {branch.used} of its {branch.in_effect} guaranteed in {usage.pool.name}"
@@ -51,5 +52,5 @@ def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list
             if limit
             else "This has no time limit."
         )
-        sentences += [f"{budget.sentence} {takes}" for budget in budgets if budget.scope.pk in lineage and charge]
+        sentences += [f"{budgets[key].sentence} {takes}" for key in lineage if key in budgets and charge]
     return effects

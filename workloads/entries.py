@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from quotas.entries import Folder, Image, PriorityName
 from tenants.entries import ScopedEntry
+from turnwell.errors import unknown
 from turnwell.schema import (
     Cpu,
     Duration,
@@ -25,7 +26,7 @@ from turnwell.schema import (
     spaced,
     whole,
 )
-from workloads.states import State
+from workloads.states import UNFINISHED, State
 
 MAX_GPUS = 100_000
 MAX_WORKERS = 4096
@@ -64,6 +65,12 @@ def _names_a_program(command: list[str]) -> list[str]:
     return command
 
 
+def _a_state(name: str) -> str:
+    if name not in (choices := [*State.values, UNFINISHED]):
+        raise ValueError(unknown("state", name, choices))
+    return name
+
+
 def _pytorch_too(name: object) -> object:
     return "torch" if str(name).strip().lower() == "pytorch" else name
 
@@ -83,6 +90,7 @@ Gpus = Annotated[int, whole(0, MAX_GPUS)]
 Port = Annotated[int, whole(1, 65535)]
 MountPath = Annotated[Folder, AfterValidator(_mountable)]
 Sharees = Annotated[list[Annotated[str, line(254)]], spaced, Field(max_length=200)]
+KindName = Annotated[Literal["training", "workspace"], any_case]
 UseName = Annotated[Literal["standard", "distributed", "workspace"], any_case]
 
 
@@ -160,7 +168,7 @@ class PartialWorkload(ProgramEntry):
 
     project: Name | None = None
     name: Title = ""
-    kind: Annotated[Literal["training", "workspace"], any_case] = "training"
+    kind: KindName = "training"
     pool: Names | None = None
     working_dir: Folder | None = None
     workers: Annotated[int, whole(1, MAX_WORKERS)] = 1
@@ -225,8 +233,10 @@ class WorkloadChange(Entry):
 
 
 class WorkloadFilter(Entry):
-    state: Annotated[State, any_case] | None = None
+    state: Annotated[str, any_case, AfterValidator(_a_state)] | None = None
+    kind: KindName | None = None
     project: Title = ""
+    department: Title = ""
     pool: Title = ""
     requester: Annotated[str, line(254)] = ""
     q: Title = ""

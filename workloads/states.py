@@ -18,6 +18,9 @@ class State(models.TextChoices):
     CANCELLED = "cancelled"
 
 
+STATE_CHOICES = [(state.value, state.value.replace("_", " ").capitalize()) for state in State]
+
+
 class Trigger(StrEnum):
     """Each value is also the kind of the event that it leaves on the timeline."""
 
@@ -42,6 +45,7 @@ class Trigger(StrEnum):
 
 NEW = ""  # the state of a workload that is not saved yet
 FINAL = frozenset({State.REJECTED, State.SUCCEEDED, State.FAILED, State.CANCELLED})
+UNFINISHED = "unfinished"  # in a filter, every state that is not final
 ACTIVE = frozenset({State.STARTING, State.RUNNING, State.STOPPING})  # an attempt holds resources
 
 _WHILE_IDLE = {Trigger.CANCEL: State.CANCELLED, Trigger.REVOKE: State.REJECTED}

@@ -1,13 +1,19 @@
-"""Workload files that come from others: from a workload that ran, or laid over a template."""
+"""Workload files that come from others: from a workload that ran, from the form, or laid over a template."""
 
+import json
+import re
+import shlex
+from collections.abc import Iterator
 from typing import Any
 
 from quotas.models import Pool
+from turnwell.documents import write_document
 from turnwell.quantities import format_cpu, format_duration, format_memory
 from workloads.models import Workload
 
 _AS_THEY_ARE = "name", "kind", "command", "args", "env", "workers", "priority", "preemptible", "max_restarts"
 _IF_SET = "image", "working_dir", "framework", "processes", "credentials", "checkpoints", "tool"
+_NUMBERS = "gpus", "cpu", "workers", "processes", "port", "max_restarts"
 _EITHER = {"image": "environment", "environment": "image"}
 
 
@@ -30,7 +36,7 @@ def document_of(workload: Workload) -> dict[str, Any]:
         "project": workload.project.name,
         "pool": [names[pool_id] for pool_id in workload.pool_ids],
         **{field: getattr(workload, field) for field in _AS_THEY_ARE},
-        "resources": {"gpus": workload.gpus, **_spelt(workload.cpu, workload.memory)},
+        "resources": {"gpus": workload.gpus, **spelt(workload.cpu, workload.memory)},
         **{field: value for field, value in optional.items() if value},
     }
 
@@ -39,12 +45,48 @@ def launcher_of(workload: Workload) -> dict[str, Any] | None:
     if not (launcher := workload.launcher):
         return None
     program = {field: launcher[field] for field in ("image", "command", "args", "env") if launcher[field]}
-    return program | {"resources": _spelt(launcher["cpu"], launcher["memory"])}
+    return program | {"resources": spelt(launcher["cpu"], launcher["memory"])}
 
 
 def as_text(mount: dict[str, Any]) -> str:
     parts = mount["source"], mount.get("path"), mount.get("read_only") and "ro"
     return ":".join(filter(None, parts))
+
+
+def tidied(document: dict[str, Any]) -> dict[str, Any]:
+    """What a form has gathered, as a person would write it."""
+    kept: dict[str, Any] = {}
+    for name, value in document.items():
+        if name in ("resources", "launcher") and value:
+            value = tidied(value)
+            value = value["preset"] if list(value) == ["preset"] else value
+        elif name == "pool" and value and len(value) == 1:
+            value = value[0]
+        elif name in _NUMBERS and re.fullmatch("0|[1-9][0-9]{0,8}", value or ""):
+            value = int(value)
+        elif name == "preemptible":
+            value = {"true": True, "false": False}.get(value, value)
+        if value not in (None, {}, []) and (name, value) != ("kind", "training"):
+            kept[name] = value
+    return kept
+
+
+def as_command(document: dict[str, Any]) -> str:
+    """For a POSIX shell. A list whose entries `--set` would split is given as a file."""
+    if any(re.search(r"[\s,]", each) for each in document.get("data", ())):
+        return f"turnwell submit -f - <<'END OF FILE'\n{write_document(document)}END OF FILE"
+    return " \\\n  ".join(["turnwell submit", *(f"--set {shlex.quote(each)}" for each in _settings(document))])
+
+
+def _settings(document: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for name, value in document.items():
+        if isinstance(value, dict):
+            yield from _settings(value, f"{prefix}{name}.")
+        else:
+            text = (
+                ",".join(value) if isinstance(value, list) else json.dumps(value) if isinstance(value, bool) else value
+            )
+            yield f"{prefix}{name}={text}"
 
 
 def folded(document: object) -> Any:
@@ -70,5 +112,5 @@ def overlaid(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
-def _spelt(cpu: int | None, memory: int | None) -> dict[str, str]:
+def spelt(cpu: int | None, memory: int | None) -> dict[str, str]:
     return ({"cpu": format_cpu(cpu)} if cpu else {}) | ({"memory": format_memory(memory)} if memory else {})

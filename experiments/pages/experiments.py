@@ -21,18 +21,27 @@ from tenants.callers import principal_of
 from tenants.entries import Decision
 from tenants.models import Scope
 from tenants.pages.acting import noting_refusals
-from tenants.pages.paging import PAGE, newest_first
+from tenants.pages.bulk import BulkAction, bulk_page
+from tenants.pages.paging import BY_NAME, PAGE, sorted_page
 from tenants.roles import Permission
 from turnwell.documents import write_document
 from turnwell.experiments.entrypoints import as_word
 from turnwell.experiments.space import Parameter, flattened
-from workloads.states import State
+from workloads.states import STATE_CHOICES, State
 
 MAX_CURVES = 24
 MAX_PARALLELS = 300
 MAX_COLUMNS = 8  # of hyperparameters
 MAX_METRICS = 12
 MAX_CHECKPOINTS = 10
+_BULK = {
+    "cancel": BulkAction(control.cancel, "cancelled", "Their trials are stopped, and no more start."),
+    "pause": BulkAction(control.pause, "paused", "Their trials are stopped, and go on from their checkpoints later."),
+    "resume": BulkAction(control.resume, "resumed", "Their trials go back into the queue."),
+    "delete": BulkAction(
+        control.delete, "deleted", "Their logs, metrics and checkpoints go for good, unless registered."
+    ),
+}
 
 
 def experiment_for(request: HttpRequest, key: str) -> Experiment:
@@ -43,10 +52,19 @@ def experiment_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     query = {name: value for name, value in request.GET.items() if value and name in ExperimentFilter.model_fields}
     rows = Experiment.objects.visible_to(principal).in_full().matching(**ExperimentFilter.parse(query).model_dump())
-    projects = Scope.objects.visible_to(principal).projects().order_by("name")
-    return render(
-        request, "experiments/list.html", {**newest_first(request, rows), "query": query, "projects": projects}
-    )
+    context = {
+        **sorted_page(request, rows, BY_NAME | {"state": ["state"], "project": ["project__name"]}),
+        "query": query,
+        "states": STATE_CHOICES,
+        "projects": Scope.objects.visible_to(principal).projects().order_by("name").values_list("name", flat=True),
+        "bulk_actions": _BULK if principal.can_somewhere(Permission.SUBMIT) else (),
+    }
+    return render(request, "experiments/list.html", context)
+
+
+@require_POST
+def act_on_many(request: HttpRequest) -> HttpResponse:
+    return bulk_page(request, Experiment.objects.visible_to(principal_of(request)).in_full(), _BULK, "experiment")
 
 
 def experiment_page(request: HttpRequest, key: str, status: int = 200) -> HttpResponse:

@@ -55,7 +55,7 @@ class _Form(EntryForm):
         super().__init__(request, initial)
         self.nonce = request.POST.get("nonce") or secrets.token_hex(16)
         projects = Scope.objects.allowing(principal, Permission.SUBMIT).projects().filter(archived=False)
-        self.fields["project"].widget.choices = [(each.name, each.name) for each in projects.order_by("name")]
+        self.fields["project"].widget.choices = list(projects.order_by("name").values_list("name", "name"))
 
 
 class FileForm(_Form):

@@ -11,7 +11,7 @@ from experiments.models import RegisteredModel
 from experiments.services import registry
 from tenants.callers import principal_of
 from tenants.pages.acting import noting_refusals
-from tenants.pages.paging import newest_first
+from tenants.pages.paging import BY_NAME, newest_first, searched, sorted_page
 from tenants.roles import Permission
 from turnwell.experiments.space import flattened
 
@@ -22,7 +22,9 @@ def _model(request: HttpRequest, name: str) -> RegisteredModel:
 
 def model_list(request: HttpRequest) -> HttpResponse:
     rows = RegisteredModel.objects.visible_to(principal_of(request)).in_full()
-    return render(request, "experiments/models.html", newest_first(request, rows))
+    sorts = BY_NAME | {"project": ["project__name"], "changed": ["changed_at"]}
+    page = sorted_page(request, searched(request, rows, "name", "description"), sorts)
+    return render(request, "experiments/models.html", page)
 
 
 def model_page(request: HttpRequest, name: str, status: int = 200) -> HttpResponse:

@@ -23,7 +23,8 @@ SHUTDOWN_GRACE = 3
 @click.option("--data", type=click.Path(file_okay=False, path_type=Path), help="Where to keep the demo's data.")
 @click.option("--site", type=FILE, help="A site file to apply, in place of the example organisation.")
 @click.option("--kubeconfig", type=click.Path(exists=True, dir_okay=False), help="Run work on this cluster.")
-def demo(port: int, data: Path | None, site: str | None, kubeconfig: str | None) -> None:
+@click.option("--still", is_flag=True, help="Make no example history, and run no example workloads.")
+def demo(port: int, data: Path | None, site: str | None, kubeconfig: str | None, still: bool) -> None:
     """Run the whole portal in one process, on this machine only."""
     document = read_file(site) if site else None
     data = (data or default_folder()).resolve()
@@ -45,22 +46,26 @@ def demo(port: int, data: Path | None, site: str | None, kubeconfig: str | None)
     from django.db import connection
 
     from experiments.sweep import CHORES
-    from portal.demo import organisation
+    from portal.demo import organisation, stirring
+    from portal.demo.history import has_example_history
     from workloads.running.dispatch import local_backend
     from workloads.running.watcher import Watcher
 
     organisation.refuse_production_database()
     processes.run_migrations()
-    link = organisation.furnish(document)
+    link = organisation.furnish(document, with_history=not still)
     processes.start_embedded_worker(threads=4)
     watcher = Watcher()
-    watcher.start(*CHORES)
+    is_alive = settings.LOCAL_BACKEND and not (still or site) and has_example_history()
+    watcher.start(*CHORES, *([(stirring.Stirrer().keep_examples_going, stirring.EVERY)] if is_alive else []))
     watcher.await_first_word(seconds=5)
     connection.close()
 
     runs_on = f"the cluster in {kubeconfig}" if kubeconfig else "this machine, as you, with no isolation"
     if facing:
         runs_on += f". They report to {settings.CALLBACK_URL}, where nothing else is served"
+    if is_alive:
+        runs_on += ". A few small examples run by themselves, which --still turns off"
     click.echo(
         f"Turnwell is running at {settings.PUBLIC_URL}. Workloads run on {runs_on}.\n\n"
         f"Sign in with this link, which works once:\n\n    {link}\n\n"

@@ -8,6 +8,7 @@ from django.conf import settings
 from django.db import connection, transaction
 
 from portal.assets import ASSETS
+from portal.demo.history import make_history
 from portal.site_file import apply_site
 from quotas.models import Pool
 from quotas.services.nodes import regroup_nodes
@@ -36,14 +37,16 @@ def refuse_production_database() -> None:
 
 
 @transaction.atomic
-def furnish(site: object | None) -> str:
+def furnish(site: object | None, *, with_history: bool) -> str:
     """Loads the site file, or else the example organisation into an empty portal. Returns a sign-in link."""
     system = replace(Principal.system(), address="127.0.0.1")  # so that no allow-list shuts the demo out
-    if site is None and not Pool.objects.exists():
+    if is_example := site is None and not Pool.objects.exists():
         site = _example_site()
     if site is not None:
         apply_site(system, site)
     regroup_nodes()  # the last start may have used the other backend
+    if is_example and with_history and settings.LOCAL_BACKEND:
+        make_history()
     administrator = grant_role(system, GrantEntry(email=ADMINISTRATOR_EMAIL, role=ADMINISTRATOR.name)).account
     assert administrator
     set_active(system, administrator, True)

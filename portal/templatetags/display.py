@@ -4,20 +4,24 @@ import json
 import shlex
 from datetime import datetime, timedelta
 from functools import cache
+from typing import Any
 
 from django import template
 from django.conf import settings
+from django.forms.utils import flatatt
 from django.utils import timezone
 from django.utils.html import format_html
+from django.utils.safestring import SafeString
 from lucide.templatetags.lucide import lucide
 
 from experiments.metrics import for_json
+from tenants.models import Scope
+from tenants.pages.forms import options
 from tenants.services.ownership import described
 from turnwell import quantities
 from workloads.models import Workload
 from workloads.services.control import describe_change
 from workloads.standings import Standing, Standings
-from workloads.usage import BranchUsage
 
 register = template.Library()
 register.filter("cpu", quantities.format_cpu)
@@ -29,6 +33,7 @@ register.filter("exactly", quantities.format_duration)
 register.filter("change", describe_change)
 register.filter("run_as", described)
 register.filter("shell", shlex.join)
+register.simple_tag(options)
 
 
 @register.simple_tag(name="icon")
@@ -42,7 +47,7 @@ def _icon(name: str) -> str:
 
 
 @register.filter
-def duration(length: timedelta | int) -> str:
+def duration(length: timedelta | float) -> str:
     return quantities.format_duration(length.total_seconds() if isinstance(length, timedelta) else length, parts=2)
 
 
@@ -87,16 +92,53 @@ def plain(value: object) -> str:
     return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
 
 
-@register.inclusion_tag("portal/meter.html")
-def meter(usage: BranchUsage, capacity: int) -> dict[str, object]:
-    scale = max(capacity, usage.used, usage.guaranteed, 1)
-    parts = {
-        "guaranteed": usage.in_effect,
-        "used": usage.used,
-        "owned": usage.used - usage.borrowed,
-        "limit": usage.limit,
-    }
-    return {name: f"{100 * part / scale:.2f}%" for name, part in parts.items() if part is not None and part <= scale}
+@register.filter
+def amount(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 or not value else f"{value:,.1f}"
+
+
+@register.filter
+def money(value: float) -> str:
+    return f"{value:,.2f}"
+
+
+@register.filter
+def price(value: float) -> str:
+    return money(value) if value == round(value, 2) else f"{value:g}"
+
+
+@register.filter
+def percent(part: float, whole: float = 1) -> str:
+    return f"{part / whole:.0%}"
+
+
+@register.simple_tag(takes_context=True)
+def sortable(context: Any, label: str, first: str, style: str = "") -> str:
+    """A column's heading. `first` is the order that a first click gives. Without a `sort`, it is plain."""
+    if not (now := context.get("sort")):
+        return format_html('<th class="{}">{}</th>', style, label)
+    query, name = context.request.GET.copy(), first.removeprefix("-")
+    query["sort"] = {name: f"-{name}", f"-{name}": name}.get(now, first)
+    for place in "page", "before":
+        query.pop(place, None)
+    order = {name: "ascending", f"-{name}": "descending"}.get(now)
+    return format_html(
+        '<th{}><a href="?{}">{}</a></th>', flatatt({"class": style, "aria-sort": order}), query.urlencode(), label
+    )
+
+
+@register.simple_tag
+def scope_name(scope: Scope, url: str = "", indent: int = 0) -> str:
+    """In a tree whose first level is at depth `indent`."""
+    return format_html(
+        '<span class="branch {}">{}{}<a href="{}" title="{}">{}</a></span>',
+        scope.kind,
+        SafeString("<i></i>" * (scope.depth - indent)),
+        _icon("folder" if scope.kind == Scope.Kind.PROJECT else "building-2"),
+        url or scope.url,
+        scope.title,
+        scope.name,
+    )
 
 
 @register.filter
@@ -106,5 +148,5 @@ def pairs(mapping: dict[str, str]) -> list[tuple[str, str]]:
 
 
 @register.inclusion_tag("parts/isolation.html")
-def isolation_notice() -> dict[str, bool]:
-    return {"local": settings.LOCAL_BACKEND}
+def isolation_notice(has_examples: bool = False) -> dict[str, bool]:
+    return {"local": settings.LOCAL_BACKEND, "has_examples": has_examples}

@@ -17,7 +17,7 @@ from quotas.scheduler.resources import Resources
 from quotas.services.branches import save_branch
 from quotas.services.pools import save_cluster, save_pool
 from quotas.unmanaged import unmanaged_for
-from tenants.api.base import Formatted, Listing, NamedResource, NamedSerializer, whole_list
+from tenants.api.base import Formatted, Listing, NamedResource, NamedSerializer, unpaged, whole_list
 from tenants.callers import principal_of
 from tenants.models import Scope
 from turnwell.quantities import format_cpu, format_duration, format_memory
@@ -29,8 +29,18 @@ class ResourcesSerializer(serializers.Serializer[Resources]):
     memory = Formatted(format_memory, allow_null=True)
 
 
+class PrometheusSerializer(serializers.Serializer[Cluster]):
+    url = serializers.SerializerMethodField()
+    token = serializers.CharField(source="prometheus_token.name", allow_null=True)
+
+    def get_url(self, cluster: Cluster) -> str | None:
+        return cluster.prometheus_url or None
+
+
 class ClusterSerializer(NamedSerializer):
     address = serializers.CharField()
+    prometheus = PrometheusSerializer(source="*")
+    activity_error = serializers.CharField(help_text="Why the last reading of its GPUs' activity gave nothing.")
     seen_at = serializers.DateTimeField(allow_null=True)
     trouble = serializers.CharField()
 
@@ -50,6 +60,12 @@ class HomeSerializer(serializers.Serializer[Pool]):
 
     def get_storage_class(self, pool: Pool) -> str | None:
         return pool.home_storage_class or None
+
+
+class IdleGpusSerializer(serializers.Serializer[Pool]):
+    below = serializers.IntegerField(source="idle_gpus_below")
+    warn_after = Formatted(format_duration, source="idle_gpus_warn_after", allow_null=True)
+    stop_after = Formatted(format_duration, source="idle_gpus_stop_after", allow_null=True)
 
 
 class PoolSerializer(NamedSerializer):
@@ -77,6 +93,8 @@ class PoolSerializer(NamedSerializer):
     borrowing_half_life = Formatted(format_duration)
     retry_backoff = Formatted(format_duration)
     set_aside_after = serializers.IntegerField()
+    price = serializers.FloatField(allow_null=True)
+    idle_gpus = IdleGpusSerializer(source="*")
 
 
 class NodeSerializer(serializers.Serializer[Node]):
@@ -150,7 +168,7 @@ class ProjectSerializer(BranchSerializer):
 
 
 class Clusters(NamedResource):
-    queryset = Cluster.objects.all()
+    queryset = Cluster.objects.select_related("prometheus_token")
     serializer_class = ClusterSerializer
     noun, entry, save = "cluster", ClusterEntry, save_cluster
 
@@ -171,8 +189,7 @@ class UnmanagedPods(APIView):
 
     @extend_schema(responses=whole_list(UnmanagedPodSerializer))
     def get(self, request: Request) -> Response:
-        pods = unmanaged_for(principal_of(request))
-        return Response({"results": UnmanagedPodSerializer(pods, many=True).data, "next": None})
+        return unpaged(UnmanagedPodSerializer, unmanaged_for(principal_of(request)))
 
 
 _BRANCHES = Scope.objects.select_related("parent").prefetch_related(

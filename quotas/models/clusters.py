@@ -4,6 +4,7 @@ from typing import Self
 from django.db import models
 from django.utils import timezone
 
+from tenants.models import Secret
 from tenants.models.named import Named, NamedQuerySet, unique_name
 from tenants.principal import Principal
 
@@ -23,6 +24,10 @@ class Cluster(Named):
     address = models.CharField(max_length=500, blank=True, default="")
     seen_at = models.DateTimeField(null=True)
     error = models.TextField(blank=True, default="")
+
+    prometheus_url = models.CharField(max_length=500, blank=True, default="")
+    prometheus_token = models.ForeignKey(Secret, models.PROTECT, null=True, default=None, related_name="clusters")
+    activity_error = models.TextField(blank=True, default="")  # why the last reading of its GPUs gave nothing
 
     objects = ClusterQuerySet.as_manager()
 

@@ -40,10 +40,14 @@ class Node(models.Model):
 
     @property
     def condition(self) -> str:
-        """`ready`, or why its pool cannot use it."""
-        if not self.ready:
-            return "not ready"
-        if self.cordoned:
-            return "cordoned"
-        barring = [taint["key"] for taint in self.taints if self.pool and not self.pool.tolerates(taint)]
-        return f"tainted {barring[0]}" if barring else "ready"
+        return condition_of(self.pool, self.ready, self.cordoned, self.taints)
+
+
+def condition_of(pool: Pool | None, ready: bool, cordoned: bool, taints: list[dict[str, str]]) -> str:
+    """`ready`, or why its pool cannot use a node."""
+    if not ready:
+        return "not ready"
+    if cordoned:
+        return "cordoned"
+    barring = [taint["key"] for taint in taints if pool and not pool.tolerates(taint)]
+    return f"tainted {barring[0]}" if barring else "ready"

@@ -57,12 +57,21 @@ class Pool(Named):
     retry_backoff = SecondsField(default=2)
     set_aside_after = models.PositiveSmallIntegerField(default=3)  # people; 0 is never
 
+    price = models.FloatField(null=True, default=None)  # of one GPU for an hour; of one CPU, in a pool without GPUs
+    idle_gpus_below = models.PositiveSmallIntegerField(default=5)  # percent
+    idle_gpus_warn_after = SecondsField(null=True, default=None)
+    idle_gpus_stop_after = SecondsField(null=True, default=None)  # counted, like the warning, from when they fell idle
+
     pass_wanted = models.BooleanField(default=False)
 
     objects = PoolQuerySet.as_manager()
 
     class Meta:
         constraints = [unique_name("pool")]
+
+    @property
+    def url(self) -> str:
+        return f"/pools/{self.name}/"
 
     @property
     def declared_node(self) -> Resources | None:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from django import forms
-from django.db.models import Prefetch, Q
+from django.db.models import Prefetch, Q, prefetch_related_objects
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from quotas.consent import Effects
 from quotas.entries import BranchEntry, DepartmentEntry, ProjectEntry
 from quotas.models import Loan, Pool, Quota, QuotaRequest
 from quotas.policies import Policy
@@ -16,14 +17,15 @@ from quotas.services.loans import may_end
 from quotas.unmanaged import unmanaged_for
 from tenants.callers import principal_of
 from tenants.models import Grant, Scope
-from tenants.pages.editing import edit_page
+from tenants.pages.editing import edit_page, one_editor_at_a_time
 from tenants.pages.forms import Choice, EntryForm, Several, Text, Where, Words, YesNo, run_as_fields
+from tenants.pages.paging import paged, searched
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services.saving import Saving
-from turnwell.errors import Conflict
 
-_COLUMNS = {"guaranteed": "0", "limit": "none", "weight": "1", "rank": "0"}  # each with its default
+MAX_MEMBERS_SHOWN = 100
+QUOTA_COLUMNS = {"guaranteed": "0", "limit": "none", "weight": "1", "rank": "0"}  # each with its default
 _SECTIONS = {
     "approval": ("Approval", "Work that meets any of these needs it."),
     "policy": ("Policy", "It holds for everything inside, which can only tighten it."),
@@ -36,7 +38,7 @@ _WHEN_SPENT = [("warn", "Only say so"), ("wait", "Nothing new starts"), ("stop",
 
 
 class BranchForm(EntryForm):
-    effects = ""
+    accepted = ""
 
     name = Text("Name", "Letters, digits, - and _. It never changes.", required=True)
     title = Text("Title")
@@ -79,7 +81,7 @@ class BranchForm(EntryForm):
         self.pools = list(Pool.objects.visible_to(principal).order_by("pk"))
         self.aliases = {f"quota.{pool.name}": f"guaranteed-{pool.name}" for pool in self.pools}
         for pool in self.pools:
-            for column, default in _COLUMNS.items():
+            for column, default in QUOTA_COLUMNS.items():
                 field = Text(f"{pool.name} {column}", path=f"quota.{pool.name}.{column}")
                 field.widget.attrs |= {"aria-label": field.label, "inputmode": "numeric"}
                 field.widget.attrs |= {} if column == "guaranteed" else {"placeholder": default}
@@ -97,7 +99,7 @@ class BranchForm(EntryForm):
         field.label, field.path = ("Department", "department") if kind == Scope.Kind.PROJECT else ("Inside", "parent")
         field.widget.choices = [
             ("", "The top level") if parent.kind == Scope.Kind.SITE else (parent.name, parent.name)
-            for parent in parents.in_tree_order()
+            for parent in parents.in_brief().in_tree_order()
             if parent.kind != Scope.Kind.SITE or kind == Scope.Kind.DEPARTMENT
         ]
 
@@ -123,7 +125,7 @@ class BranchForm(EntryForm):
         return found
 
     def quota_rows(self) -> list[tuple[Pool, list[Any]]]:
-        return [(pool, [self[f"{column}-{pool.name}"] for column in _COLUMNS]) for pool in self.pools]
+        return [(pool, [self[f"{column}-{pool.name}"] for column in QUOTA_COLUMNS]) for pool in self.pools]
 
 
 def _current(scope: Scope) -> dict[str, Any]:
@@ -138,10 +140,14 @@ def _current(scope: Scope) -> dict[str, Any]:
         },
     }
     for quota in scope.quotas.select_related("pool"):
-        weight = repr(quota.weight).removesuffix(".0")
-        row = quota.guaranteed, quota.limit, None if weight == "1" else weight, quota.rank or None
-        values |= {f"{column}-{quota.pool.name}": value for column, value in zip(_COLUMNS, row, strict=True)}
+        values |= {f"{column}-{quota.pool.name}": value for column, value in as_typed(quota).items()}
     return values
+
+
+def as_typed(quota: Quota) -> dict[str, object]:
+    weight = repr(quota.weight).removesuffix(".0")
+    row = quota.guaranteed, quota.limit, None if weight == "1" else weight, quota.rank or None
+    return dict(zip(QUOTA_COLUMNS, row, strict=True))
 
 
 def branch_page(
@@ -150,7 +156,9 @@ def branch_page(
     principal = principal_of(request)
     visible = Scope.objects.visible_to(principal)
     scope = Scope.objects.site() if kind == Scope.Kind.SITE else visible.filter(kind=kind).fetch(name, kind)
-    quotas = Prefetch("quotas", Quota.objects.select_related("pool"))
+    below = searched(request, visible.filter(path__startswith=scope.path).exclude(pk=scope.pk), "name", "title")
+    inside = paged(request, below.in_brief().in_tree_order(), 100)
+    prefetch_related_objects(inside["rows"], Prefetch("quotas", Quota.objects.select_related("pool")))
     grants = Grant.objects.visible_to(principal).filter(scope__in=scope.lineage).in_full()
     lineage = Policy.of(scope).scopes
     loans = Loan.objects.visible_to(principal).filter(Q(lender=scope) | Q(borrower=scope) | Q(lender__parent=scope))
@@ -174,11 +182,9 @@ def branch_page(
         "scope_value": Where.value_for(scope),
         "above": Scope.objects.filter(pk__in=scope.lineage[1:-1]).in_tree_order(),
         "quotas": scope.quotas.select_related("pool"),
-        "inside": visible.filter(path__startswith=scope.path)
-        .exclude(pk=scope.pk)
-        .prefetch_related(quotas)
-        .in_tree_order(),
-        "grants": grants.order_by("-scope__path", "account__name"),
+        **inside,
+        "grants": grants.order_by("-scope__path", "account__name")[:MAX_MEMBERS_SHOWN],
+        "has_more_members": grants[MAX_MEMBERS_SHOWN:].exists(),
         "sees_members": principal.can(Permission.VIEW, scope),
         "may_organise": principal.can(Permission.ORGANISE, scope),
         "may_manage_members": principal.can(Permission.MANAGE_MEMBERS, scope),
@@ -186,10 +192,11 @@ def branch_page(
     return render(request, "quotas/branch.html", context)
 
 
+@one_editor_at_a_time
 def edit_branch(
-    request: HttpRequest, kind: str, effects: Callable[[Principal], Iterable[str]], name: str = ""
+    request: HttpRequest, kind: str, effects: Callable[[Principal], Callable[[], Effects]], name: str = ""
 ) -> HttpResponse:
-    """`effects` is called before the change, and what it returns is read after."""
+    """`effects` is called before the change, and what it returns is called after."""
     principal = principal_of(request)
     scope = Scope.objects.visible_to(principal).filter(kind=kind).fetch(name, kind) if name else None
     if scope:
@@ -200,9 +207,9 @@ def edit_branch(
     def save(principal: Principal, entry: BranchEntry, saving: Saving) -> Scope:
         watching = effects(principal)
         saved = save_branch(principal, entry, saving)
-        form.effects = " ".join(watching)
-        if form.effects and form.effects != request.POST.get("accepted"):
-            raise Conflict(f"Nothing is saved yet, because it bears on running work. With this change, {form.effects}")
+        found = watching()
+        form.accepted = found.token(entry)
+        found.require_consent(entry, request.POST.get("accepted", ""))
         return saved
 
     return edit_page(

@@ -34,7 +34,11 @@ def new_loan(request: HttpRequest) -> HttpResponse:
     principal.require_somewhere(Permission.ORGANISE)
     scopes = Scope.objects.filter(principal.where(Permission.ORGANISE, "parent"), parent__isnull=False, archived=False)
     families: dict[str, list[tuple[str, str]]] = {}
-    for scope in scopes.select_related("parent").order_by("parent__path", "name"):
+    for scope in (
+        scopes.select_related("parent")
+        .only("kind", "name", "parent__kind", "parent__name")
+        .order_by("parent__path", "name")
+    ):
         family = families.setdefault(f"In {scope.parent and scope.parent.label}", [])
         family.append((f"{scope.kind}:{scope.name}", scope.label.capitalize()[0] + scope.label[1:]))
     for side in "lender", "borrower":

@@ -1,21 +1,38 @@
+from typing import Any
+
 from django.conf import settings
-from django.db.models import Prefetch
+from django.contrib import messages
+from django.db import transaction
+from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
 
 from quotas.api.views import PoolSerializer
 from quotas.entries import PoolEntry
 from quotas.models import Cluster, Node, Pool
-from quotas.models.windows import Conditions
 from quotas.services.pools import save_pool
+from quotas.suggestions import suggest_pools
 from quotas.warnings import pool_warnings
 from tenants.callers import principal_of
+from tenants.models import Installation
 from tenants.pages.editing import edit_page
 from tenants.pages.forms import Choice, EntryForm, Pairs, Text, Yaml
+from tenants.pages.paging import paged
+from tenants.services.saving import Saving
+from turnwell.errors import NotFound, quoted
 
 
 class PoolForm(EntryForm):
     aliases = {"node": "gpus"}
+    SECTIONS = {
+        "Price and idle GPUs": "price idle_gpus_warn_after idle_gpus_stop_after idle_gpus_below",
+        "Sharing": "min_runtime hold_after borrowing_half_life uncharged_cpu uncharged_memory",
+        "Starting and stopping": "start_timeout pull_timeout gang_timeout grace_period max_grace_period",
+        "Failures": "node_lost_timeout retry_backoff set_aside_after",
+        "Workspaces": "idle_timeout home_storage_class home_size",
+        "In the cluster": "tolerations gpu_resource scale_up_timeout fabric pod_security",
+    }
 
     name = Text("Name", "Letters, digits, - and _. It never changes.", required=True)
     title = Text("Title")
@@ -30,6 +47,12 @@ class PoolForm(EntryForm):
     gpus = Text("GPUs in a node", path="node.gpus", example="8")
     cpu = Text("CPUs in a node", path="node.cpu", example="96")
     memory = Text("Memory in a node", path="node.memory", example="768Gi")
+    price = Text("Price", "Of one GPU for an hour. In a pool without GPUs, of one CPU.", example="none")
+    idle_gpus_warn_after = Text(
+        "Warn of idle GPUs after", "It needs the cluster's Prometheus.", path="idle_gpus.warn_after", example="never"
+    )
+    idle_gpus_stop_after = Text("Pause their work after", path="idle_gpus.stop_after", example="never")
+    idle_gpus_below = Text("Idle is less busy than", "Percent.", path="idle_gpus.below", example="5")
     scale_up_timeout = Text("New node timeout", "How long work waits for a node to be added.", example="15m")
     start_timeout = Text("Start timeout", "How long a pod may keep failing to start.", example="2m")
     pull_timeout = Text("Pull timeout", "How long a healthy start may take.", example="1h")
@@ -69,8 +92,12 @@ class PoolForm(EntryForm):
 
     def __init__(self, request: HttpRequest, pool: Pool | None) -> None:
         shown = dict(PoolSerializer(pool).data) if pool else {}
+        if suggested := not pool and request.method != "POST" and request.GET.get("suggested"):
+            shown = _suggested(request, suggested)
         nested = {
-            f"{part}_{key}": value for part in ("uncharged", "home") for key, value in shown.get(part, {}).items()
+            f"{part}_{key}": value
+            for part in ("uncharged", "home", "idle_gpus")
+            for key, value in shown.get(part, {}).items()
         }
         super().__init__(request, shown | (shown.get("node") or {}) | nested)
         self.fields["cluster"].widget.choices = list(Cluster.objects.order_by("pk").values_list("name", "name"))
@@ -79,21 +106,43 @@ class PoolForm(EntryForm):
         for name in on_kubernetes if settings.LOCAL_BACKEND else ["nodes"]:
             del self.fields[name]
 
+    def plain_fields(self) -> list[Any]:
+        return [field for field in self if field.name not in " ".join(self.SECTIONS.values()).split()]
+
+    def sections(self) -> list[tuple[str, str, list[Any], bool]]:
+        found = (
+            (title, [self[name] for name in names.split() if name in self.fields])
+            for title, names in self.SECTIONS.items()
+        )
+        return [(title, "", fields, any(each.errors for each in fields)) for title, fields in found if fields]
+
 
 def pool_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
-    nodes = Node.objects.visible_to(principal).order_by("name")
-    pools = Pool.objects.visible_to(principal).select_related("cluster").prefetch_related(Prefetch("nodes", nodes))
-    conditions = Conditions()
-    context = {
-        "pools": [
-            (pool, [(node, conditions.of(node), conditions.window_of(node)) for node in pool.nodes.all()])
-            for pool in pools.order_by("pk")
-        ],
-        "spare_nodes": nodes.filter(pool=None).select_related("cluster"),
-        "warnings": pool_warnings() if principal.is_administrator else [],
-    }
+    pools = Pool.objects.visible_to(principal).select_related("cluster").annotate(size=Count("nodes")).order_by("pk")
+    context: dict[str, Any] = {"pools": pools, "currency": Installation.objects.get().currency}
+    if principal.is_administrator:
+        context |= paged(request, Node.objects.filter(pool=None).select_related("cluster").order_by("name"), 20)
+        context |= {"suggestions": suggest_pools(principal), "clusters": Cluster.objects.order_by("pk")}
+        context["warnings"] = pool_warnings()
     return render(request, "quotas/pools.html", context)
+
+
+def _suggested(request: HttpRequest, name: str) -> dict[str, Any]:
+    for each in suggest_pools(principal_of(request)):
+        if each.pool["name"] == name:
+            return each.pool
+    raise NotFound(f"Pool {quoted(name)} is not suggested any more. Its nodes may be in a pool by now.")
+
+
+@require_POST
+def accept_suggestions(request: HttpRequest) -> HttpResponse:
+    principal, name = principal_of(request), request.POST.get("name", "")
+    with transaction.atomic():
+        for pool in [_suggested(request, name)] if name else [each.pool for each in suggest_pools(principal)]:
+            save_pool(principal, PoolEntry.parse(pool), Saving.CREATE)
+    messages.success(request, f"Pool {name} is created." if name else "The suggested pools are created.")
+    return redirect("/pools/")
 
 
 def edit_pool(request: HttpRequest, name: str = "") -> HttpResponse:
@@ -101,5 +150,12 @@ def edit_pool(request: HttpRequest, name: str = "") -> HttpResponse:
     pool = Pool.objects.visible_to(principal).fetch(name) if name else None
     principal.require_administrator("change pools")
     return edit_page(
-        request, PoolForm(request, pool), pool, noun="pool", entry=PoolEntry, save=save_pool, back="/pools/"
+        request,
+        PoolForm(request, pool),
+        pool,
+        noun="pool",
+        entry=PoolEntry,
+        save=save_pool,
+        back="/pools/",
+        template="sectioned_form.html",
     )

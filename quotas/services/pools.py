@@ -8,9 +8,11 @@ from quotas.models.clusters import DEFAULT_CLUSTER
 from quotas.services.nodes import regroup_nodes
 from quotas.waking import wake_pools
 from tenants import locks
-from tenants.models import Scope
+from tenants.models import Installation, Scope
 from tenants.principal import Principal
-from tenants.services.saving import Saving, existing, save_changes
+from tenants.services import audit
+from tenants.services.saving import Saving, assign, existing, save_changes
+from tenants.services.secrets import secret_named
 from turnwell.errors import Invalid
 
 
@@ -19,7 +21,11 @@ def save_cluster(principal: Principal, entry: ClusterEntry, saving: Saving) -> C
     principal.require_administrator("change clusters")
     locks.lock(locks.SITE)
     cluster = existing(principal, Cluster.objects.all(), entry.name, saving, "cluster") or Cluster(name=entry.name)
-    save_changes(principal, cluster, entry.given("title", "context", "address"), Scope.objects.site())
+    values = entry.given("title", "context", "address") | entry.given_under("prometheus", "url", "token")
+    if values.get("prometheus_token"):
+        values["prometheus_token"] = secret_named(values["prometheus_token"], "prometheus.token")
+    if save_changes(principal, cluster, values, Scope.objects.site()):
+        Cluster.objects.filter(pk=cluster.pk).update(activity_error="")
     # Two clusters on one context would each hand out the same nodes.
     if twin := Cluster.objects.filter(context=cluster.context).exclude(pk=cluster.pk).first():
         used = f"the context '{twin.context}'" if twin.context else "the kubeconfig's current context"
@@ -37,7 +43,8 @@ def save_pool(principal: Principal, entry: PoolEntry, saving: Saving) -> Pool:
         **entry.given("start_timeout", "pull_timeout", "node_lost_timeout", "grace_period", "max_grace_period"),
         **entry.given("min_runtime", "hold_after", "max_nodes", "scale_up_timeout"),
         **entry.given("gang_timeout", "idle_timeout", "pod_security"),
-        **entry.given("borrowing_half_life", "retry_backoff", "set_aside_after"),
+        **entry.given("borrowing_half_life", "retry_backoff", "set_aside_after", "price"),
+        **entry.given_under("idle_gpus", "below", "warn_after", "stop_after"),
         **entry.given_under("home", "storage_class", "size"),
         **entry.given_under("node", "gpus", "cpu", "memory"),
         **entry.given_under("uncharged", "cpu", "memory"),
@@ -53,7 +60,20 @@ def save_pool(principal: Principal, entry: PoolEntry, saving: Saving) -> Pool:
     if save_changes(principal, pool, values, Scope.objects.site()):
         if (pool.max_nodes or (settings.LOCAL_BACKEND and pool.node_count)) and not pool.declared_node:
             raise Invalid.at("node", "Give the nodes' size, such as {gpus: 8, cpu: 96, memory: 768Gi}.")
+        if (stop := pool.idle_gpus_stop_after) and stop <= (pool.idle_gpus_warn_after or stop):
+            raise Invalid.at("idle_gpus.stop_after", "Owners are warned first. Give a `warn_after` that is shorter.")
         check_fabric(pool)
         regroup_nodes()
         wake_pools([pool.pk])
     return pool
+
+
+@transaction.atomic
+def set_currency(principal: Principal, currency: str) -> None:
+    """It only names the unit. No price is converted."""
+    principal.require_administrator("set prices")
+    locks.lock(locks.SITE)
+    old, new = assign(installation := Installation.objects.get(), {"currency": currency})
+    if new:
+        installation.save(update_fields=["currency"])
+        audit.record(principal, "currency.update", installation.name, Scope.objects.site(), old, new)

@@ -71,6 +71,7 @@
     archive.setCustomValidity("");
     if (sent) code.value = sent.id;
     else archive.value = "";
+    code.dispatchEvent(new Event("input", { bubbles: true }));
   }
 
   archive?.addEventListener("change", sendCode);

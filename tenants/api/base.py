@@ -93,6 +93,10 @@ def whole_list(item: type[serializers.Serializer[Any]]) -> Any:
     return inline_serializer(item.__name__.replace("Serializer", "List"), fields)
 
 
+def unpaged(item: type[serializers.Serializer[Any]], rows: Any) -> Response:
+    return Response({"results": item(rows, many=True).data, "next": None})
+
+
 class ScopedSerializer(serializers.Serializer[Any]):
     """Says where a row with a `scope` belongs. With neither a project nor a department, that is the site."""
 

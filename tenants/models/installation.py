@@ -23,6 +23,9 @@ class Installation(models.Model):
     session_lifetime = SecondsField(default=86400)
     keys_lapse_after = SecondsField(null=True, default=None)
 
+    currency = models.CharField(max_length=3, default="USD")  # of all pools' prices
+    hides_checklist = models.BooleanField(default=False)
+
     noun, name = "access", "the site"
 
 

@@ -1,5 +1,6 @@
 """The organisation's tree: the site at the root, departments nested below it, and projects as the leaves."""
 
+from functools import lru_cache
 from typing import Any, Self
 
 from django.db import models
@@ -8,6 +9,13 @@ from tenants.models.named import Named, NamedQuerySet, unique_name
 from tenants.models.quantities import SecondsField
 from tenants.principal import Principal
 from tenants.roles import Permission
+
+BRIEF = "name", "title", "kind", "parent", "path", "archived", "namespace"
+
+
+@lru_cache(maxsize=2**15)
+def lineage_of(path: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in path.split("/") if part)
 
 
 class ScopeQuerySet(NamedQuerySet["Scope"]):
@@ -25,12 +33,12 @@ class ScopeQuerySet(NamedQuerySet["Scope"]):
 
     def in_tree_order(self) -> list["Scope"]:
         """Each parent before its children, and siblings by name."""
-        scopes = {scope.pk: scope for scope in self}
+        names = {scope.pk: (scope.kind, scope.name.lower()) for scope in self}
+        return sorted(self, key=lambda scope: [names[pk] for pk in lineage_of(scope.path) if pk in names])
 
-        def names(scope: Scope) -> list[tuple[str, str]]:
-            return [(scopes[pk].kind, scopes[pk].name.lower()) for pk in scope.lineage if pk in scopes]
-
-        return sorted(scopes.values(), key=names)
+    def in_brief(self) -> Self:
+        """For reading many: without their rules."""
+        return self.only(*BRIEF)
 
     def site(self) -> "Scope":
         return self.get(kind=Scope.Kind.SITE)
@@ -87,12 +95,12 @@ class Scope(Named):
     @property
     def lineage(self) -> list[int]:
         """Ids from the site down to this scope."""
-        return [int(part) for part in self.path.split("/") if part]
+        return list(lineage_of(self.path))
 
     @property
     def depth(self) -> int:
         """0 for a department at the top."""
-        return len(self.lineage) - 2
+        return self.path.count("/") - 3
 
     @property
     def url(self) -> str:

@@ -1,15 +1,19 @@
 """The create and edit pages of a named thing."""
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from django.contrib import messages
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
+from tenants import locks
 from tenants.callers import principal_of
 from tenants.pages.forms import EntryForm, form_page
 from tenants.principal import Principal
+from tenants.roles import Permission
 from tenants.services.saving import Saving
 from turnwell.schema import Entry
 
@@ -29,6 +33,7 @@ def edit_page(
     """`row` is None on the page that creates one."""
     if row:
         del form.fields["name"]
+        form.keep_others_changes()
 
     def act(document: dict[str, Any]) -> HttpResponse:
         parsed = entry.parse(document | ({"name": row.name} if row else {}))
@@ -40,3 +45,17 @@ def edit_page(
     return form_page(
         request, form, act, template, title=title, button=button, back=getattr(row, "url", back), **context
     )
+
+
+def one_editor_at_a_time(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    """Nobody saves between a form's reading of the organisation and its own saving."""
+
+    @wraps(view)
+    def guarded(request: HttpRequest, *arguments: Any, **named: Any) -> HttpResponse:
+        if request.method != "POST" or not principal_of(request).can_somewhere(Permission.ORGANISE):
+            return view(request, *arguments, **named)
+        with transaction.atomic():
+            locks.lock(locks.SITE)
+            return view(request, *arguments, **named)
+
+    return guarded

@@ -1,12 +1,18 @@
 """Forms only gather text into the document that the API would take. Entries and services do the checking."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
+from html import escape
 from typing import Any
 
 from django import forms
 from django.db import transaction
+from django.forms.utils import flatatt
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
 
 from tenants.callers import note_refusal
 from tenants.models import Scope
@@ -34,11 +40,30 @@ class Text(forms.CharField):
         document[name] = value or None
 
 
+class Select(forms.Select):
+    """Django's renders a template for each option, which is too slow for a thousand projects."""
+
+    def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> SafeString:
+        attributes = flatatt({"name": name, **self.build_attrs(self.attrs, attrs)})
+        return format_html("<select{}>{}</select>", attributes, options(self.choices, value))
+
+
+def options(choices: Iterable[Any], chosen: object) -> SafeString:
+    """A choice is a value with its label, or one text for both, or a group's label with its choices."""
+    parts = []
+    for value, label in ((each, each) if isinstance(each, str) else each for each in choices):
+        if isinstance(label, list):
+            parts.append(f'<optgroup label="{escape(value)}">{options(label, chosen)}</optgroup>')
+        else:
+            parts.append(f'<option value="{escape(value)}"{" selected" * (value == chosen)}>{escape(label)}</option>')
+    return SafeString("".join(parts))
+
+
 class Choice(Text):
     def __init__(
         self, label: str, help_text: str = "", choices: Iterable[tuple[str, str]] = (), **options: Any
     ) -> None:
-        super().__init__(label, help_text, widget=forms.Select(choices=list(choices)), **options)
+        super().__init__(label, help_text, widget=Select(choices=list(choices)), **options)
 
 
 class Lines(Text):
@@ -124,7 +149,7 @@ class Where(Choice):
     """The site, a department or a project."""
 
     def offer(self, principal: Principal, permission: Permission) -> None:
-        scopes = Scope.objects.allowing(principal, permission).filter(archived=False).in_tree_order()
+        scopes = Scope.objects.allowing(principal, permission).filter(archived=False).in_brief().in_tree_order()
         choices = [(self.value_for(scope), scope.label[0].upper() + scope.label[1:]) for scope in scopes]
         # The widest scope comes first, and must not be what a hurried click gives.
         self.widget.choices = [("", "Choose"), *choices] if len(choices) > 1 else choices
@@ -152,11 +177,40 @@ class EntryForm(forms.Form):
     # From a path that errors use to the field that should show them, where no field has that path.
     aliases: Mapping[str, str] = {}
     status = 400  # of the page, if it has errors
+    seen = ""  # what was saved when the page was made, for it to send back
 
     def __init__(self, request: HttpRequest, initial: Mapping[str, Any] | None = None) -> None:
         self.request = request
         data = request.POST if request.method == "POST" else None
         super().__init__(data, initial=request.GET.dict() | dict(initial or {}), label_suffix="")
+        self._saved, self._clashes = dict(initial or {}), dict[str, str]()
+
+    def keep_others_changes(self) -> None:
+        """For a form that edits. What somebody else has saved since it was opened stays, or is asked about."""
+        saved = {
+            name: _as_sent(field.prepare_value(self._saved.get(name, field.initial)))
+            for name, field in self.fields.items()
+            if not isinstance(field, Secret)
+        }
+        self.seen = json.dumps(saved)
+        try:
+            seen = dict(json.loads(self.request.POST.get("seen", "")))
+        except (ValueError, TypeError, RecursionError):
+            return
+        self.data = data = self.request.POST.copy()
+        for name, now in saved.items():
+            typed, before = _as_sent(data.getlist(name)), seen.get(name, [])
+            if now != before and typed == before:
+                data.setlist(name, now)
+            elif now != before and typed != now:
+                self._clashes[name] = quoted(", ".join(now)) if now else "nothing"
+
+    def clean(self) -> None:
+        for name, now in self._clashes.items():
+            self.add_error(
+                name, f"Somebody has set this to {now} since you opened the form. Save again to replace that."
+            )
+            self.status = 409
 
     def document(self) -> dict[str, Any]:
         document: dict[str, Any] = {}
@@ -164,11 +218,11 @@ class EntryForm(forms.Form):
             field.place(document, field.path or name, self.cleaned_data[name])
         return document
 
-    def attempt(self, action: Callable[[dict[str, Any]], HttpResponse]) -> HttpResponse | None:
+    def attempt(self, action: Callable[[dict[str, Any]], HttpResponse], *, saves: bool = True) -> HttpResponse | None:
         if not self.is_valid():
             return None
         try:
-            with transaction.atomic():
+            with transaction.atomic() if saves else nullcontext():
                 return action(self.document())
         except Invalid as invalid:
             for path, messages in invalid.errors.items():
@@ -184,6 +238,16 @@ class EntryForm(forms.Form):
         while path and path not in names:
             path = path.rpartition(".")[0]
         return names.get(path)
+
+
+def _as_sent(value: Any) -> list[str]:
+    value = value() if callable(value) else value
+    texts = (
+        str(each).replace("\r\n", "\n").strip()
+        for each in (value if isinstance(value, list) else [value])
+        if each is not None
+    )
+    return sorted(filter(None, texts))
 
 
 def form_page(

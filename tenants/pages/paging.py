@@ -1,15 +1,66 @@
+"""Searching, sorting and paging for lists. All of it is kept in the address."""
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import F, Q, QuerySet
+from django.db.models.functions import Lower
 from django.http import HttpRequest
 
+from turnwell.errors import Invalid, unknown
+
 PAGE = 50
+MAX_PAGES = 200  # the database passes over all the rows before a page
+BY_NAME: dict[str, list[Any]] = {"name": [Lower("name").asc()]}
+BY_SCOPE = BY_NAME | {"scope": [Lower("scope__name").asc()]}
 
 
 def newest_first(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, Any]:
     """Template context for one page. Paging by id costs the same on the last page as on the first."""
-    before = request.GET.get("before", "")
-    if before.isascii() and before.isdigit() and len(before) < 19:
-        rows = rows.filter(pk__lt=int(before))
+    if before := _number(request, "before"):
+        rows = rows.filter(pk__lt=before)
     page = list(rows.order_by("-pk")[: PAGE + 1])
     return {"rows": page[:PAGE], "older": page[PAGE - 1].pk if len(page) > PAGE else None}
+
+
+def paged(request: HttpRequest, rows: Sequence[Any] | QuerySet[Any], size: int = PAGE) -> dict[str, Any]:
+    number = min(_number(request, "page") or 1, MAX_PAGES)
+    page = list(rows[(number - 1) * size : number * size + 1])
+    has_more = len(page) > size
+    return {
+        "rows": page[:size],
+        "previous_page": number - 1,
+        "next_page": number + 1 if has_more and number < MAX_PAGES else 0,
+        "is_cut_short": has_more and number == MAX_PAGES,
+    }
+
+
+def sort_of(request: HttpRequest, choices: Mapping[str, Any], default: str) -> tuple[str, bool]:
+    """The column, and whether it is the other way round."""
+    asked = request.GET.get("sort", "").strip().lower() or default
+    if (name := asked.removeprefix("-")) not in choices:
+        raise Invalid.at("sort", unknown("column", name, choices))
+    return name, asked != name
+
+
+def sorted_page(
+    request: HttpRequest, rows: QuerySet[Any], sorts: Mapping[str, Sequence[Any]], default: str = "-created"
+) -> dict[str, Any]:
+    """`sorts` has each column's rising order. `created` is always one."""
+    name, is_falling = sort_of(request, {"created": [], **sorts}, default)
+    context = {"sort": f"-{name}" if is_falling else name, "q": request.GET.get("q", "").strip()}
+    if name == "created" and is_falling:
+        return context | newest_first(request, rows)
+    ordered = rows.order_by(*sorts.get(name, ()), F("pk").asc())
+    return context | paged(request, ordered.reverse() if is_falling else ordered)
+
+
+def searched(request: HttpRequest, rows: QuerySet[Any], *fields: str) -> Any:
+    if not (text := request.GET.get("q", "").strip()[:200]):
+        return rows
+    return rows.filter(Q(*((f"{field}__icontains", text) for field in fields), _connector=Q.OR))
+
+
+def _number(request: HttpRequest, name: str) -> int:
+    text = request.GET.get(name, "")
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else 0

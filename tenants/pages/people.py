@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.contrib import messages
-from django.db.models import Q
+from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
@@ -13,7 +13,7 @@ from tenants.callers import principal_of
 from tenants.entries import PersonChange
 from tenants.models import Account, Grant, Identity
 from tenants.pages.forms import EntryForm, Text, form_page, run_as_fields
-from tenants.pages.paging import newest_first
+from tenants.pages.paging import BY_NAME, searched, sorted_page
 from tenants.services.people import change_person, reset_sign_in
 from tenants.services.tokens import create_sign_in_link
 
@@ -33,9 +33,9 @@ def person_at(request: HttpRequest, pk: str) -> Account:
 
 def people_list(request: HttpRequest) -> HttpResponse:
     principal_of(request).require_administrator("manage people")
-    text = request.GET.get("q", "").strip()
-    rows = Account.objects.people().filter(Q(name__icontains=text) | Q(title__icontains=text))
-    return render(request, "tenants/people.html", {**newest_first(request, rows), "q": text})
+    rows = searched(request, Account.objects.people(), "name", "title")
+    sorts = BY_NAME | {"sign-in": [F("last_login").asc(nulls_first=True)]}
+    return render(request, "tenants/people.html", sorted_page(request, rows, sorts))
 
 
 def person_page(request: HttpRequest, pk: str) -> HttpResponse:
@@ -53,6 +53,7 @@ def person_page(request: HttpRequest, pk: str) -> HttpResponse:
         "identity": Identity.objects.filter(account=person).first(),
     }
     form = PersonForm(request, {"email": person.name, "title": person.title, **person.run_as})
+    form.keep_others_changes()
     return form_page(request, form, act, "tenants/person.html", **context)
 
 

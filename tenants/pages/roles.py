@@ -12,6 +12,7 @@ from tenants.holders import holders_in
 from tenants.models import CustomRole, Grant, Scope
 from tenants.pages.editing import edit_page
 from tenants.pages.forms import EntryForm, Several, Text
+from tenants.pages.paging import paged
 from tenants.roles import FOR_CUSTOM_ROLES, ROLES, Permission
 from tenants.services.roles import delete_role, save_role
 
@@ -52,9 +53,10 @@ def access_page(request: HttpRequest, kind: str = Scope.Kind.SITE, name: str = "
         if kind != "site"
         else Scope.objects.site()
     )
+    text = request.GET.get("q", "").strip().lower()
     context = {
         "scope": scope,
-        "holders": holders_in(principal, scope),
+        **paged(request, [each for each in holders_in(principal, scope) if text in each.account.name.lower()]),
         "group_grants": Grant.objects.filter(scope__in=scope.lineage, account=None).in_full().order_by("pk"),
         "permissions": list(Permission),
     }

@@ -84,6 +84,7 @@ def security_page(request: HttpRequest) -> HttpResponse:
         return redirect("security")
 
     form = AccessForm(request, dict(AccessSerializer(Installation.objects.get()).data))
+    form.keep_others_changes()
     return form_page(request, form, act, "tenants/security.html", providers=Provider.objects.order_by("pk"))
 
 

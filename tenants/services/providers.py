@@ -4,12 +4,13 @@ from django.db import transaction
 
 from tenants import locks
 from tenants.entries import ProviderEntry
-from tenants.models import Account, Grant, Identity, Provider, Scope, Secret
+from tenants.models import Account, Grant, Identity, Provider, Scope
 from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.members import require_an_administrator_left
 from tenants.services.saving import Saving, existing, save_changes
-from turnwell.errors import Invalid, Problems
+from tenants.services.secrets import secret_named
+from turnwell.errors import Problems
 from turnwell.schema import require_secure_url
 
 
@@ -20,7 +21,7 @@ def save_provider(principal: Principal, entry: ProviderEntry, saving: Saving) ->
     provider = existing(principal, Provider.objects.all(), entry.name, saving, "provider") or Provider(name=entry.name)
     values, issuer = entry.given(*(ProviderEntry.model_fields.keys() - {"name"})), provider.issuer
     if entry.client_secret:
-        values["client_secret"] = _secret(entry.client_secret)
+        values["client_secret"] = secret_named(entry.client_secret, "client_secret")
     id_claims = provider.id_claims
     if save_changes(principal, provider, values, Scope.objects.site()):
         _check(provider)
@@ -50,15 +51,6 @@ def _forget_ids(issuer: str, but: Collection[str]) -> None:
     for identity in identities:
         identity.run_as = {name: value for name, value in identity.run_as.items() if name in but}
     Identity.objects.bulk_update(identities, ["run_as"], batch_size=500)
-
-
-def _secret(name: str) -> Secret:
-    if secret := Secret.objects.called(name).first():
-        return secret
-    # What was given is not repeated, since it may be the secret itself.
-    raise Invalid.at(
-        "client_secret", "No secret has that name. Store the value first, with `turnwell secret set NAME`."
-    )
 
 
 def _check(provider: Provider) -> None:

@@ -9,7 +9,7 @@ from tenants.models import Scope, Secret
 from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.saving import Saving, existing
-from turnwell.errors import Conflict
+from turnwell.errors import Conflict, Invalid
 
 
 @transaction.atomic
@@ -24,12 +24,19 @@ def save_secret(principal: Principal, entry: SecretEntry, saving: Saving) -> Sec
     return secret
 
 
+def secret_named(name: str, field: str) -> Secret:
+    if secret := Secret.objects.called(name).first():
+        return secret
+    # What was given is not repeated, since it may be the secret itself.
+    raise Invalid.at(field, "No secret has that name. Store the value first, with `turnwell secret set NAME`.")
+
+
 @transaction.atomic
 def delete_secret(principal: Principal, secret: Secret) -> None:
     principal.require_administrator("delete secrets")
     locks.lock(locks.SITE)
-    if user := secret.providers.first():
-        raise Conflict(f"Provider {user.name} uses secret {secret.name}. Change that first.")
+    if user := secret.providers.first() or secret.clusters.first():
+        raise Conflict(f"{user.noun.capitalize()} {user.name} uses secret {secret.name}. Change that first.")
     if secret.delete()[0]:
         audit.record(principal, "secret.delete", secret.name, Scope.objects.site())
 

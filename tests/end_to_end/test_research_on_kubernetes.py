@@ -41,7 +41,8 @@ while True:
         break
     except ConnectionRefusedError:
         time.sleep(1)
-time.sleep(5)
+while not os.path.exists("/tmp/go"):
+    time.sleep(0.5)
 sys.exit("rank 1 gives up")
 """
 
@@ -184,6 +185,9 @@ def test_d5_torchs_rendezvous_connects_between_nodes_and_one_failure_ends_all(re
     key = researcher.submit(
         image=IMAGE, framework="torch", workers=2, command=["python3", "-c", RENDEZVOUS], resources=resources
     )
+    eventually(lambda: "heard" in researcher.log(key), PATIENCE, every=1)
+    researcher.until(key, "running", seconds=PATIENCE)
+    researcher.cli("exec", key, "--worker", 1, "--", "touch", "/tmp/go")
     workload = ends(researcher, key, "failed")
     assert workload["reason"].startswith("Worker 1 failed with exit code 1.")
     assert sorted(workload["attempts"][0]["nodes"]) == ["node-1", "node-2"]

@@ -12,7 +12,7 @@ from django.urls import get_resolver, resolve
 from experiments.models import Checkpoint
 from tenants.models import AuditEntry, Grant
 from tenants.sessions import SIGNED_IN_AT
-from tests.portal.who_may import ANYONE, API, EXPERIMENT, LOAN, PAGES
+from tests.portal.who_may import ANYONE, EXPERIMENT, LOAN, TABLE
 from tests.support.cast import Caller
 from tests.support.experiments import Inside, create, mlflow, trials
 from tests.support.providers import certificate
@@ -23,7 +23,6 @@ from workloads.services import adoption, code, files, viewers
 
 BROWSER = Client()
 METHODS = "GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"
-TABLE = {f"/api/v1/{path}": row for path, row in API.items()} | {f"/{path}": row for path, row in PAGES.items()}
 
 
 def routes(patterns, prefix=""):

@@ -33,6 +33,13 @@ API = {
     "login/token/": {"POST": (ANYONE, {"secret": "{login}"})},
     "me/": {"GET": SIGNED_IN},
     "usage/": {"GET": SIGNED_IN},
+    "usage/report/": {"GET": SIGNED_IN},
+    "usage/report/export/?project=llm": {"GET": MEMBERS},
+    "attention/": {"GET": SIGNED_IN},
+    "available/?project=llm": {"GET": SUBMITTERS},
+    "checklist/": {"GET": ADMIN},
+    "pool-suggestions/": {"GET": ADMIN},
+    "pools/a40/map/": {"GET": MEMBERS},
     "budgets/": {"GET": SIGNED_IN},
     "who-can/?project=llm": {"GET": MEMBERS},
     "site/": {"POST": (HEAD, {"projects": [{"name": "llm", **TITLE}]})},
@@ -159,6 +166,24 @@ API = {
 # A page that has only GET answers a POST the same, or with its form's errors.
 PAGES = {
     "": {"GET": SIGNED_IN},
+    "home/": {"GET": SIGNED_IN},
+    "dashboard/?department=research": {"GET": MEMBERS},
+    "dashboard/?edit=project:llm:h100": {"GET": HEAD, "POST": (HEAD, {"guaranteed": "7"})},
+    "dashboard/preview/?edit=project:llm:h100": {"POST": (HEAD, {"guaranteed": "7"})},
+    "attention/": {"GET": SIGNED_IN},
+    "checklist/": {"GET": ADMIN, "POST": (ADMIN, {"hide": ""})},
+    "usage/": {"GET": SIGNED_IN},
+    "usage/export/?project=llm": {"GET": MEMBERS},
+    "usage/prices/": {"GET": ADMIN, "POST": (ADMIN, {"currency": "EUR"})},
+    "pools/h100/": {"GET": SIGNED_IN},
+    "pools/a40/": {"GET": MEMBERS},
+    "pool-suggestions/": {"POST": ADMIN},
+    "new/cluster/": {"GET": ADMIN, "POST": (ADMIN, {"name": "new", "context": "new"})},
+    "clusters/default/edit/": {"GET": ADMIN, "POST": (ADMIN, TITLE)},
+    # Each of these answers whoever is signed in, and says what they may not do. test_lists.py has that.
+    "workloads/bulk/": {"POST": (SIGNED_IN, {"action": "cancel", "ticked": "{queued}"})},
+    "experiments/bulk/": {"POST": (SIGNED_IN, {"action": "cancel", "ticked": "{search}"})},
+    "workloads/new/preview/": {"POST": (ANY_SUBMITTER, WORKLOAD)},
     "sign-in/": {"GET": ANYONE, "POST": (ANYONE, {"link": "{link}"})},
     "sign-out/": {"POST": SIGNED_IN},
     "account/": {"GET": SIGNED_IN},
@@ -289,3 +314,5 @@ PAGES = {
     "sso/partner/sls/": {"GET": NO_ONE, "POST": NO_ONE},
     "sso/partner/metadata/": {"GET": ANYONE, "POST": NO_ONE},
 }
+
+TABLE = {f"/api/v1/{path}": row for path, row in API.items()} | {f"/{path}": row for path, row in PAGES.items()}

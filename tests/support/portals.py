@@ -132,7 +132,8 @@ class Portal:
 
 
 class Demo(Portal):
-    def start(self, *arguments, seconds=120):
+    def start(self, *arguments, seconds=120, still=True):
+        arguments += ("--still",) if still else ()
         self.spawn("demo", "--port", self.port, "--data", self.folder / "data", *arguments)
         self.await_health("demo", seconds)
         self.link = re.findall(r"http\S+code=\S+", self.output("demo"))[-1]

@@ -46,7 +46,7 @@ def test_a_request_is_listed_approved_followed_and_cancelled(demo):
         assert following.stdout.readline().startswith("Attempt 1")
         following.send_signal(signal.SIGINT)
         assert "carries on" in following.communicate()[1]
-    assert ["llm", "12", "24", "8", "8", "0", "0", "0"] in [
+    assert ["llm", "12", "24", "8", "8", "0", "0", "0", "0"] in [
         line.split() for line in researcher.cli("quota").stdout.splitlines()
     ]
 

@@ -39,7 +39,7 @@ def test_a_dry_run_says_start_borrow_or_wait_and_changes_nothing(cast, workers):
         "needs_approval": False,
     }
     borrowing = dry_run(cast.outsider, 8, project="ranking")
-    assert (borrowing["would"], "borrow 4 GPUs beyond ranking's guarantee of 4" in borrowing["reason"]) == (
+    assert (borrowing["would"], "borrow 4 GPUs beyond the 4 guaranteed" in borrowing["reason"]) == (
         "borrow",
         True,
     )

@@ -98,12 +98,12 @@ def test_a_change_that_waits_is_still_the_departments_to_decide_after_a_move(cas
     assert cast.owner.workload(key)["priority"] == "normal"
 
 
-def test_a_running_workloads_limit_moves_without_a_restart_but_not_into_the_past(cast, workers):
+def test_a_running_workloads_limit_moves_without_a_restart_and_the_page_refuses_one_in_the_past(cast, workers):
     set_on(cast, "llm", approval={"above_gpu_hours": 4})
     workers.until(key := cast.owner.submit(time_limit="1h"), "running")
     cast.owner.expect(200, "PATCH", f"workloads/{key}/", {"time_limit": "3h", "priority": "high"})
     hours_pass(2, Attempt.objects.all(), "started_at")
-    assert "It has run for 2h" in cast.owner.expect(400, "PATCH", f"workloads/{key}/", {"time_limit": "90m"})["detail"]
+    assert "It has run for 2h" in cast.owner.browser.post(f"/workloads/{key}/change/", {"time_limit": "90m"}).text
     cast.owner.expect(200, "PATCH", f"workloads/{key}/", {"time_limit": "9h"})
     assert "Unless this is approved, it reaches its time limit at" in cast.lead.browser.get("/approvals/").text
     assert workers.until(key, "running").attempts.get().outcome == ""

@@ -278,11 +278,11 @@ def test_q4_a_cut_is_shown_first_stops_nothing_and_leaves_the_project_over(cast,
     assert effect in page.text
     assert "Save anyway" in page.text
     assert cast.head.get("projects/llm/")["quota"]["h100"]["guaranteed"] == 8
-    accepted = form | {"accepted": page.context["form"].effects}
+    accepted = form | {"accepted": page.context["form"].accepted}
     assert cast.head.browser.post("/projects/llm/edit/", accepted).status_code == 302
 
     workers.until(cast.owner.submit(1), "queued", "llm uses 8 of its limit of 4")
     assert [row["over"] for row in cast.owner.get("usage/")["results"][0]["branches"] if row["name"] == "llm"] == [4]
-    assert "4 over" in cast.owner.browser.get("/").text
+    assert "4 over" in cast.owner.browser.get("/dashboard/").text
     assert effect in cast.admin.browser.get("/").text
     assert {Workload.objects.get(key=key).state for key in notebooks} == {"running"}

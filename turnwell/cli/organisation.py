@@ -46,9 +46,10 @@ def quota(as_json: bool) -> None:
         return
     if not pools:
         say("There is no pool that you can use yet.", aside=True)
-    columns = "guaranteed", "limit", "share", "used", "borrowed", "over", "queued"
+    columns = "guaranteed", "limit", "share", "used", "borrowed", "lent", "over", "queued"
     for pool in pools:
         in_use = f"{pool['used']} of {counted(pool['capacity'], pool['unit'])} in use"
+        in_use += f", {pool['busy']:.1f} really busy of {pool['measured']} measured" if pool["measured"] else ""
         say(f"{pool['pool']}: {in_use}. {pool['trouble']}".strip())
         rows = (["  " * (row["depth"] + 1) + row["name"], *(row[key] for key in columns)] for row in pool["branches"])
         print_table(["", *(column.upper() for column in columns)], rows)

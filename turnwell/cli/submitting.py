@@ -43,8 +43,8 @@ def submit(
     as_json: bool,
 ) -> None:
     """Ask for a workload."""
-    if not (path or template):
-        raise click.UsageError("Give a workload file with -f, or --template.")
+    if not (path or template or changes):
+        raise click.UsageError("Give a workload file with -f, or --template, or fields with --set.")
     if wait and dry_run:
         raise click.UsageError("A dry run has nothing to wait for. Leave out --wait or --dry-run.")
     document, portal = read_file(path) if path else {}, Connection.configured()
@@ -101,7 +101,8 @@ def templates(as_json: bool) -> None:
 def _changed(document: dict[str, Any], changes: Any) -> dict[str, Any]:
     for change in changes:
         path, equals, value = change.partition("=")
-        *parents, name = path.split(".")
+        # A variable's name can hold dots.
+        *parents, name = path.split(".", 1 if path.lower().startswith("env.") else 2)
         place, in_env = document, False
         for parent in parents:
             key = _key_in(place, parent)

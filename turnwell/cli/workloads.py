@@ -37,8 +37,10 @@ def report(workload: Any, as_json: bool) -> None:
 
 @click.command("list")
 @click.option("--project")
+@click.option("--department")
 @click.option("--pool")
-@click.option("--state", help="Such as running or awaiting_approval.")
+@click.option("--kind", help="training or workspace.")
+@click.option("--state", help="Such as running or awaiting_approval; or unfinished.")
 @click.option("--mine", is_flag=True, help="Only those that you asked for.")
 @click.option("--limit", type=click.IntRange(0, 10**9), default=50, show_default=True, help="0 lists them all.")
 @json_option

@@ -1,4 +1,5 @@
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
@@ -236,6 +237,17 @@ class BranchUsageSerializer(serializers.Serializer[BranchUsage]):
     unmanaged = serializers.IntegerField(help_text="The part of `used` that is pods which others have started.")
     over = serializers.IntegerField(help_text="What it holds that could not have started under today's quota.")
     queued = serializers.IntegerField()
+    lent = serializers.IntegerField(help_text="Of its guarantee, what others use meanwhile.")
+    measured = serializers.IntegerField(help_text="The GPUs in use whose activity is known.")
+    busy = serializers.FloatField(help_text="How many of those are at work, on average.")
+
+    @cached_property
+    def getters(self) -> list[tuple[str, Any]]:
+        return [(name, attrgetter(str(field.source))) for name, field in self.fields.items()]
+
+    def to_representation(self, branch: BranchUsage) -> dict[str, Any]:
+        """The usual way would take most of the time that thousands of branches are given."""
+        return {name: getter(branch) for name, getter in self.getters}
 
 
 class PoolUsageSerializer(serializers.Serializer[Any]):
@@ -246,4 +258,7 @@ class PoolUsageSerializer(serializers.Serializer[Any]):
     capacity = serializers.IntegerField()
     used = serializers.IntegerField()
     free = serializers.IntegerField()
+    queued = serializers.IntegerField()
+    measured = serializers.IntegerField()
+    busy = serializers.FloatField()
     branches = BranchUsageSerializer(many=True)

@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from tenants.api.base import Listing, whole_list
+from tenants.api.base import Listing, unpaged, whole_list
 from tenants.callers import principal_of
 from tenants.entries import Decision
 from workloads.api.adoption import project_named
@@ -214,9 +214,7 @@ class Usage(APIView):
 
     @extend_schema(responses=whole_list(PoolUsageSerializer))
     def get(self, request: Request) -> Response:
-        return Response(
-            {"results": PoolUsageSerializer(usage_for(principal_of(request)), many=True).data, "next": None}
-        )
+        return unpaged(PoolUsageSerializer, usage_for(principal_of(request)))
 
 
 class Budgets(APIView):
@@ -224,4 +222,4 @@ class Budgets(APIView):
 
     @extend_schema(responses=whole_list(BudgetSerializer))
     def get(self, request: Request) -> Response:
-        return Response({"results": BudgetSerializer(budgets_for(principal_of(request)), many=True).data, "next": None})
+        return unpaged(BudgetSerializer, budgets_for(principal_of(request)))

@@ -1,13 +1,16 @@
+from workloads.models.activity import Activity
 from workloads.models.attempts import Attempt, Log
 from workloads.models.catalog import Environment, Preset, Template
 from workloads.models.code import CodeArchive
 from workloads.models.credentials import Credential
 from workloads.models.data import DataSource
 from workloads.models.queue import Borrowing, Lineup, QueueEntry
+from workloads.models.spending import Spending
 from workloads.models.viewers import Viewer
 from workloads.models.workloads import Event, Submission, Workload
 
 __all__ = [
+    "Activity",
     "Attempt",
     "Borrowing",
     "CodeArchive",
@@ -19,6 +22,7 @@ __all__ = [
     "Log",
     "Preset",
     "QueueEntry",
+    "Spending",
     "Submission",
     "Template",
     "Viewer",

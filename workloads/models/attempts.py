@@ -7,6 +7,7 @@ from django.utils import timezone
 from quotas.models import Cluster, Pool
 from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.work import listed
+from tenants.models import Account, Scope
 from workloads.models.workloads import Workload
 from workloads.states import Outcome
 
@@ -30,6 +31,9 @@ class Attempt(models.Model):
     """One run of a workload. It is charged from `admitted_at` until `ended_at`; all usage is derived from these."""
 
     workload = models.ForeignKey(Workload, models.PROTECT, related_name="attempts")
+    # Its workload's, so that a report reads one table. Its usage stays with its requester after a hand-over.
+    project = models.ForeignKey(Scope, models.PROTECT, related_name="+", db_index=False)
+    requester = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
     number = models.PositiveIntegerField()
     key = models.CharField(max_length=32, unique=True)
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="attempts")
@@ -45,6 +49,9 @@ class Attempt(models.Model):
     charge = models.PositiveIntegerField()
     charges_gpus = models.BooleanField(default=True)  # in a pool without GPUs, the charge is in CPUs
     gpu_seconds = models.FloatField(default=0)  # the charge times its length, once it has ended
+    price = models.FloatField(null=True, default=None)  # its pool's, when it was admitted
+    waited = models.FloatField(default=0)  # seconds in the queue
+    busy = models.FloatField(null=True, default=None)  # its GPUs' mean activity from 0 to 1, once it has ended
     grace_period = models.PositiveIntegerField(default=30)
     is_lent = models.BooleanField(default=False)  # it runs on room that is held for other work
     adds_nodes = models.BooleanField(default=False)  # it was admitted to nodes that did not exist yet
@@ -88,6 +95,9 @@ class Attempt(models.Model):
         indexes = [
             models.Index(fields=["check_at"], condition=Q(check_at__isnull=False), name="attempts_to_check"),
             models.Index(fields=["pool", "ended_at"], name="attempts_by_end"),
+            models.Index(fields=["ended_at"], name="attempts_in_a_period"),
+            models.Index(fields=["project", "ended_at"], name="attempts_by_project"),
+            models.Index(fields=["requester", "ended_at"], name="attempts_by_requester"),
         ]
 
     @property

@@ -2,7 +2,8 @@ import os
 from typing import Any, Self
 
 from django.db import models
-from django.db.models import Q
+from django.db.models import F, Q
+from django.db.models.functions import Lower
 from django.utils import timezone
 
 from quotas.models import Pool
@@ -14,7 +15,7 @@ from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.errors import Conflict, NotFound, quoted
 from workloads.models.code import CodeArchive
-from workloads.states import FINAL, NEW, Outcome, State
+from workloads.states import FINAL, NEW, UNFINISHED, Outcome, State
 
 
 class Kind(models.TextChoices):
@@ -30,6 +31,7 @@ class Priority(models.TextChoices):
 
 PRIORITY_RANKS = {name: rank for rank, name in enumerate(Priority.values)}
 JUPYTER, JUPYTER_PORT = "jupyter", 8888
+TOTAL_GPUS = F("gpus") * F("workers")
 NO_HOME = "no-home"  # the kind of an event that a workspace's page keeps showing
 
 
@@ -55,10 +57,26 @@ class WorkloadQuerySet(models.QuerySet["Workload"]):
             return found
         raise NotFound(f"There is no workload {quoted(key)}, or you may not see it.")
 
-    def matching(self, *, state: str | None, project: str, pool: str, requester: str, q: str) -> Self:
-        filters = {"project__name__iexact": project, "pool__name__iexact": pool, "requester__name__iexact": requester}
-        rows = self.filter(**{lookup: value for lookup, value in filters.items() if value})
-        rows = rows.filter(state=state) if state else rows
+    def unfinished(self) -> Self:
+        return self.filter(state__in=sorted(set(State) - FINAL))
+
+    def matching(
+        self, *, state: str | None, kind: str | None, project: str, department: str, pool: str, requester: str, q: str
+    ) -> Self:
+        """Names become ids first, so that the database knows how many rows to expect."""
+        rows = self.unfinished() if state == UNFINISHED else self.filter(state=state) if state else self
+        rows = rows.filter(kind=kind) if kind else rows
+        named: tuple[tuple[str, str, Any], ...] = (
+            ("project", project, Scope.objects.projects()),
+            ("pool", pool, Pool.objects.all()),
+            ("requester", requester, Account.objects.all()),
+        )
+        for field, name, among in named:
+            if name:
+                rows = rows.filter(**{f"{field}__in": list(among.called(name).values_list("pk", flat=True))})
+        if department:
+            above = Scope.objects.departments().called(department).first()
+            rows = rows.filter(project__path__startswith=above.path) if above else rows.none()
         return rows.filter(Q(name__icontains=q) | Q(key=q.lower())) if q else rows
 
 
@@ -142,6 +160,9 @@ class Workload(models.Model):
             models.Index(fields=["state", "-id"], name="workloads_by_state"),
             models.Index(fields=["project", "-id"], name="workloads_by_project"),
             models.Index(fields=["id"], condition=Q(pending_change__isnull=False), name="workloads_with_a_change"),
+            models.Index(fields=["requester", "-id"], name="workloads_by_requester"),
+            models.Index(Lower("name"), "id", name="workloads_by_name"),
+            models.Index(TOTAL_GPUS, "id", name="workloads_by_size"),
         ]
 
     @property

@@ -10,6 +10,7 @@ from django.views.decorators.http import require_POST
 from tenants.callers import principal_of
 from tenants.pages.editing import edit_page
 from tenants.pages.forms import EntryForm, Lines, Pairs, Several, Text, Where, Yaml
+from tenants.pages.paging import BY_SCOPE, searched, sorted_page
 from tenants.roles import Permission
 from workloads.api.serializers import EnvironmentSerializer, PresetSerializer, TemplateSerializer
 from workloads.entries import EnvironmentEntry, PresetEntry, TemplateEntry
@@ -60,9 +61,11 @@ _KINDS: dict[str, Any] = {
 
 def item_list(request: HttpRequest, kind: str) -> HttpResponse:
     principal = principal_of(request)
-    items = _KINDS[kind][0].objects.visible_to(principal).select_related("scope").order_by("name")
-    rows = [(item, principal.can(Permission.MANAGE_CATALOG, item.scope)) for item in items]
-    context = {"rows": rows, "kind": kind, "may_add": principal.can_somewhere(Permission.MANAGE_CATALOG)}
+    items = _KINDS[kind][0].objects.visible_to(principal).select_related("scope")
+    sorts = BY_SCOPE | ({"gpus": ["gpus"]} if kind == "preset" else {})
+    page = sorted_page(request, searched(request, items, "name", "title"), sorts, "name")
+    rows = [(item, principal.can(Permission.MANAGE_CATALOG, item.scope)) for item in page["rows"]]
+    context = page | {"rows": rows, "kind": kind, "may_add": principal.can_somewhere(Permission.MANAGE_CATALOG)}
     return render(request, "workloads/catalog.html", context)
 
 

@@ -8,6 +8,7 @@ from django.views.decorators.http import require_POST
 from tenants.callers import principal_of
 from tenants.pages.editing import edit_page
 from tenants.pages.forms import Secret, Text, Where
+from tenants.pages.paging import BY_SCOPE, searched, sorted_page
 from tenants.roles import Permission
 from workloads.data_entries import CredentialEntry
 from workloads.models import Credential
@@ -69,10 +70,13 @@ class CredentialForm(CatalogForm):
 
 def credential_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
-    rows = Credential.objects.visible_to(principal).select_related("scope", "owner").order_by("name")
+    rows = Credential.objects.visible_to(principal).select_related("scope", "owner")
+    page = sorted_page(
+        request, searched(request, rows, "name", "title"), BY_SCOPE | {"changed": ["changed_at"]}, "name"
+    )
     manages, submits = (principal.can_somewhere(each) for each in (Permission.MANAGE_CATALOG, Permission.SUBMIT))
-    context = {
-        "rows": [(each, may_change(principal, each)) for each in rows],
+    context = page | {
+        "rows": [(each, may_change(principal, each)) for each in page["rows"]],
         "kinds": [(kind, noun) for kind, (noun, _) in KINDS.items() if manages or (submits and kind != "git")],
     }
     return render(request, "workloads/credentials.html", context)

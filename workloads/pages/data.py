@@ -12,6 +12,7 @@ from quotas.models import Cluster
 from tenants.callers import principal_of
 from tenants.pages.editing import edit_page
 from tenants.pages.forms import Choice, EntryForm, Pairs, Text, Where, YesNo, form_page
+from tenants.pages.paging import BY_SCOPE, searched, sorted_page
 from tenants.roles import Permission
 from workloads.api.data import DataSourceSerializer
 from workloads.backends.plans import MANY_NODES, ONE_NODE
@@ -93,16 +94,19 @@ class RemovalForm(EntryForm):
 
 def source_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
-    sources = DataSource.objects.visible_to(principal).select_related("scope", "home_of").order_by("kind", "name")
+    sources = DataSource.objects.visible_to(principal).select_related("scope", "home_of")
+    page = sorted_page(
+        request, searched(request, sources, "name", "title"), BY_SCOPE | {"kind": ["kind", "name"]}, "kind"
+    )
     offered = NOUNS if principal.is_administrator and not settings.LOCAL_BACKEND else list(NOUNS)[:3]
-    context = {
+    context = page | {
         "rows": [
             (
                 each,
                 may_open(principal, each) and each.kind != Kind.GIT,
                 principal.can(Permission.MANAGE_CATALOG, each.scope),
             )
-            for each in sources
+            for each in page["rows"]
         ],
         "sorts": [(sort, NOUNS[sort]) for sort in offered]
         if principal.can_somewhere(Permission.MANAGE_CATALOG)

@@ -16,6 +16,7 @@ from tenants.callers import principal_of
 from tenants.models import Scope
 from tenants.pages.forms import Choice, EntryForm, Lines, Pairs, Several, Text, form_page
 from tenants.roles import Permission
+from turnwell.documents import write_document
 from turnwell.quantities import counted, format_cpu, format_memory
 from workloads.backends.plans import MPI, TORCH
 from workloads.models import Credential, DataSource, Environment, Preset, Template, Workload
@@ -25,14 +26,21 @@ from workloads.services.code import receive_code
 from workloads.services.dry_run import dry_run
 from workloads.services.submission import submit
 from workloads.streaming import Upload
-from workloads.workload_files import as_text, document_of
+from workloads.workload_files import as_command, as_text, document_of, spelt, tidied
 
 _AUTOMATIC = "automatic"
+_HINTED = "image", "working_dir", "port", "command", "env", "gpus", "cpu", "memory"
 
 
 class WorkloadForm(EntryForm):
     aliases = {"resources": "preset", "launcher": "launcher_command", "launcher.resources": "launcher_preset"}
-    OPTIONAL = "env working_dir priority preemptible time_limit max_restarts grace_period no_output_timeout checkpoints"
+    # The parts of the page that start closed.
+    FOLDED = {
+        "size": "pool cpu memory",
+        "data": "code data_sources credentials",
+        "options": "env working_dir priority preemptible time_limit max_restarts grace_period "
+        "no_output_timeout checkpoints",
+    }
 
     again: Workload | None = None
 
@@ -45,7 +53,7 @@ class WorkloadForm(EntryForm):
     args = Lines("Arguments", "Added after the command.", rows=1)
     preset = Choice("Preset", path="resources.preset")
     pool = Choice("Pool")
-    gpus = Text("GPUs", path="resources.gpus", example="the preset's, or 0")
+    gpus = Text("GPUs", path="resources.gpus", example="0")
     cpu = Text("CPUs", path="resources.cpu", example=_AUTOMATIC)
     memory = Text("Memory", path="resources.memory", example=_AUTOMATIC)
     env = Pairs("Variables", "One to a line. The project's members can read them.", example="NCCL_DEBUG=INFO")
@@ -89,12 +97,18 @@ class WorkloadForm(EntryForm):
         self.templates = Template.objects.visible_to(principal).order_by("name")
         self.origin, document = self._start(request)
         super().__init__(request, self._shown(document))
+        latest = (
+            Workload.objects.filter(requester=principal.account).order_by("-pk").values_list("project__name", flat=True)
+        )
+        self.initial.setdefault("project", latest.first())
         self.nonce = request.POST.get("nonce") or secrets.token_hex(16)
         projects = (
             Scope.objects.allowing(principal, Permission.SUBMIT).projects().filter(archived=False).order_by("name")
         )
         environments = Environment.objects.visible_to(principal).order_by("name")
         presets = Preset.objects.visible_to(principal).order_by("gpus", "name")
+        self.environments = {each.name: each for each in environments}
+        self.presets = {each.name: each for each in presets}
         pools = Pool.objects.visible_to(principal).order_by("pk")
         sources = DataSource.objects.visible_to(principal).filter(home_of=None).order_by("name")
         secret = Credential.objects.visible_to(principal).filter(kind__in=[Credential.Kind.ENV, Credential.Kind.S3])
@@ -103,7 +117,7 @@ class WorkloadForm(EntryForm):
             "data_sources": [(each.name, f"{each.name}: {each.default_path or each.bucket_url}") for each in sources],
             "checkpoints": [("", "The portal's storage"), *((each.name, each.name) for each in stores)],
             "credentials": [(name, name) for name in sorted(set(secret.values_list("name", flat=True)))],
-            "project": [(project.name, project.name) for project in projects],
+            "project": list(projects.values_list("name", "name")),
             "environment": [("", "None"), *((each.name, _titled(each)) for each in environments)],
             "preset": [("", "None"), *((preset.name, _sized(preset)) for preset in presets)],
             "pool": [("", "Any of the project's"), *((pool.name, _titled(pool)) for pool in pools)],
@@ -163,11 +177,26 @@ class WorkloadForm(EntryForm):
         document["pool"] = document["pool"] and document["pool"].split(", ")
         return {field: None if field in hidden else value for field, value in document.items()}
 
-    def options_are_used(self) -> bool:
-        return any(
-            self[name].errors or self[name].value() not in (None, "", self.fields[name].initial)
-            for name in self.OPTIONAL.split()
-        )
+    def in_use(self) -> dict[str, bool]:
+        """Whether something is set or wrong, for each folded part."""
+        return {
+            part: any(self[name].errors or self[name].value() for name in names.split())
+            for part, names in self.FOLDED.items()
+        }
+
+    def hints(self) -> dict[str, str]:
+        """What the chosen environment and preset give to the fields that are left empty."""
+        hints = {name: self.fields[name].widget.attrs.get("placeholder", "") for name in _HINTED}
+        if environment := self.environments.get(self["environment"].value()):
+            given = {name: getattr(environment, name) for name in ("image", "working_dir", "port")}
+            given |= {
+                "command": shlex.join(environment.command),
+                "env": self.fields["env"].prepare_value(environment.env),
+            }
+            hints |= {name: str(value) for name, value in given.items() if value}
+        if preset := self.presets.get(self["preset"].value()):
+            hints |= {"gpus": str(preset.gpus)} | spelt(preset.cpu, preset.memory)
+        return hints
 
 
 def _titled(row: Environment | Pool) -> str:
@@ -188,13 +217,29 @@ def new_workload(request: HttpRequest) -> HttpResponse:
 
     def act(document: dict[str, Any]) -> HttpResponse:
         if "dry_run" in request.POST:
-            context = {"form": form, "forecast": dry_run(principal_of(request), document)}
-            return render(request, "workloads/new.html", context)
+            return render(request, "workloads/new.html", _preview(form, document))
         # A double click sends the same form twice. Going back and changing it makes a new request.
         key = hashlib.sha256(json.dumps([form.nonce, document]).encode()).hexdigest()
         return redirect(submit(principal_of(request), document, f"form:{key}", after=form.again).url)
 
     return form_page(request, form, act, "workloads/new.html")
+
+
+@require_POST
+def preview(request: HttpRequest) -> HttpResponse:
+    """What the form shows beside itself, while it is being filled in."""
+    form, template = WorkloadForm(request), "workloads/preview.html"
+    written = _written(form.document()) if form.is_valid() else {}
+    shown = form.attempt(lambda document: render(request, template, _preview(form, document)), saves=False)
+    return shown or render(request, template, {"form": form, **written})
+
+
+def _preview(form: WorkloadForm, document: dict[str, Any]) -> dict[str, Any]:
+    return {"form": form, "forecast": dry_run(principal_of(form.request), document), **_written(document)}
+
+
+def _written(document: dict[str, Any]) -> dict[str, str]:
+    return {"as_file": write_document(tidied(document)), "as_command": as_command(tidied(document))}
 
 
 @require_POST

@@ -1,4 +1,4 @@
-"""The list of workloads, a workload's page, and the approvals inbox."""
+"""A workload's page, and the approvals inbox."""
 
 from typing import Any
 
@@ -6,26 +6,26 @@ from django.contrib import messages
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
+from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from quotas.models import QuotaRequest
 from tenants.callers import principal_of
 from tenants.entries import Decision
-from tenants.models import Scope
 from tenants.pages.acting import noting_refusals
-from tenants.pages.paging import newest_first
 from tenants.roles import Permission
 from tenants.services import audit
 from tenants.sessions import leaving
-from turnwell.errors import Conflict
+from turnwell.errors import Conflict, Invalid
+from turnwell.quantities import format_duration
 from workloads.api.adoption import project_named
 from workloads.effects import effects_of
-from workloads.entries import KubeconfigEntry, Sharing, WorkloadChange, WorkloadFilter
+from workloads.entries import KubeconfigEntry, Sharing, WorkloadChange
 from workloads.gateway import hosts
 from workloads.gateway.passes import running_attempt
 from workloads.log_response import ALL, MAX_MERGED, log_response
 from workloads.logs import LAUNCHER, member_of
-from workloads.models import DataSource, Workload
+from workloads.models import Activity, Attempt, DataSource, QueueEntry, Workload
 from workloads.models.workloads import NO_HOME, Priority
 from workloads.services import approvals, control, sharing, submission
 from workloads.services.viewers import make_kubeconfig
@@ -38,24 +38,12 @@ MAX_EVENTS_SHOWN = 100
 MAX_REQUESTS_SHOWN = 100
 
 
-def _visible(request: HttpRequest) -> Any:
+def visible_workloads(request: HttpRequest) -> Any:
     return Workload.objects.visible_to(principal_of(request)).select_related("project", "requester", "pool")
 
 
-def workload_list(request: HttpRequest) -> HttpResponse:
-    query = {name: value for name, value in request.GET.items() if value and name in WorkloadFilter.model_fields}
-    context = {
-        **newest_first(request, _visible(request).matching(**WorkloadFilter.parse(query).model_dump())),
-        "standings": Standings(),
-        "query": query,
-        "states": State.choices,
-        "projects": Scope.objects.visible_to(principal_of(request)).projects().order_by("name"),
-    }
-    return render(request, "workloads/list.html", context)
-
-
 def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResponse:
-    principal, workload = principal_of(request), _visible(request).fetch(key)
+    principal, workload = principal_of(request), visible_workloads(request).fetch(key)
     controls = control.may_control(principal, workload)
     approves = workload.approval_scope and principal.can(Permission.APPROVE, workload.approving_scope)
     may_decide = approves and workload.awaits_decision and not approvals.is_own(principal, workload)
@@ -65,6 +53,8 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "workload": workload,
         "attempts": attempts,
         "attempt": attempts[-1] if attempts else None,
+        "activity": Activity.objects.fresh().filter(attempt__workload=workload).first(),
+        "spent": _spent(workload, attempts),
         "members": _members(workload, attempts[-1].culprit if attempts else None),
         "events": workload.events.order_by("-pk")[:MAX_EVENTS_SHOWN],
         "may_decide": may_decide,
@@ -92,6 +82,22 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
     return render(request, "workloads/detail.html", context, status=status)
 
 
+def _spent(workload: Workload, attempts: list[Attempt]) -> dict[str, Any]:
+    now, ran = timezone.now(), sum(each.running_time.total_seconds() for each in attempts)
+    charged = (
+        each.charge * ((each.ended_at or now) - each.admitted_at).total_seconds()
+        for each in attempts
+        if each.charges_gpus
+    )
+    since = QueueEntry.objects.filter(workload=workload).values_list("since", flat=True).first()
+    return {
+        "waited": round(sum(each.waited for each in attempts) + ((now - since).total_seconds() if since else 0)),
+        "ran": round(ran),
+        "left": workload.time_limit and not workload.is_final and max(0, round(workload.time_limit - ran)),
+        "gpu_hours": sum(charged) / 3600,
+    }
+
+
 def _members(workload: Workload, culprit: int | None) -> list[tuple[str, str, bool]]:
     """The choice of logs. It starts on the member that failed first."""
     count = workload.workers + bool(workload.launcher)
@@ -102,12 +108,12 @@ def _members(workload: Workload, culprit: int | None) -> list[tuple[str, str, bo
 
 
 def workload_log(request: HttpRequest, key: str) -> StreamingHttpResponse:
-    return log_response(request, _visible(request).fetch(key))
+    return log_response(request, visible_workloads(request).fetch(key))
 
 
 def open_tool(request: HttpRequest, key: str) -> HttpResponse:
     """Step 2 of what `gateway.hosts` describes."""
-    principal, workload = principal_of(request), _visible(request).fetch(key)
+    principal, workload = principal_of(request), visible_workloads(request).fetch(key)
     sharing.require_entry(principal, workload)
     if not workload.tool_port:
         raise Conflict(f"{workload.name} has no web tool. Give a workspace a `tool` or a `port`.")
@@ -134,14 +140,14 @@ def download_kubeconfig(request: HttpRequest, name: str) -> HttpResponse:
 
 @require_POST
 def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
-    principal, workload = principal_of(request), _visible(request).fetch(key)
+    principal, workload = principal_of(request), visible_workloads(request).fetch(key)
     with noting_refusals(request) as refusals:
         match action:
             case "cancel":
                 control.cancel(principal, workload)
             case "change":
                 typed = {name: request.POST.get(name) or None for name in WorkloadChange.model_fields}
-                control.change(principal, workload, WorkloadChange.parse(typed))
+                control.change(principal, workload, _short_of_ending_it(workload, WorkloadChange.parse(typed)))
             case "pause":
                 control.pause(principal, workload)
             case "resume":
@@ -171,13 +177,21 @@ def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
     return redirect(workload.url)
 
 
+def _short_of_ending_it(workload: Workload, change: WorkloadChange) -> WorkloadChange:
+    """In a form, a time limit that has passed is a slip. A script may mean it."""
+    ran_for = sum(each.running_time.total_seconds() for each in workload.attempts.all())
+    if change.time_limit and change.time_limit != workload.time_limit and change.time_limit <= ran_for:
+        raise Invalid.at("time_limit", f"It has run for {format_duration(ran_for)} already. Cancel it instead.")
+    return change
+
+
 def inbox(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
-    waiting = list(_visible(request).awaiting(principal).order_by("pk")[:MAX_REQUESTS_SHOWN])
+    waiting = list(visible_workloads(request).awaiting(principal).order_by("pk")[:MAX_REQUESTS_SHOWN])
     context = {
         "requests": list(zip(waiting, effects_of(principal, waiting), strict=True)),
         "quota_requests": QuotaRequest.objects.awaiting(principal).in_full().order_by("pk")[:MAX_REQUESTS_SHOWN],
-        "own": _visible(request).filter(state=State.AWAITING_APPROVAL, requester=principal.account)[
+        "own": visible_workloads(request).filter(state=State.AWAITING_APPROVAL, requester=principal.account)[
             :MAX_REQUESTS_SHOWN
         ],
     }

@@ -86,7 +86,7 @@ def _clears(other: Attempt, failure: Attempt) -> bool:
 
 
 def _set_aside(pool: Pool, node: str, against: list[Attempt]) -> None:
-    nodes, now = empty_pool(pool, quotas=[]).nodes, timezone.now()
+    nodes, now = empty_pool(pool, pool.quotas.none()).nodes, timezone.now()
     if node not in nodes or not nodes[node].usable:
         return
     keys = ", ".join(each.workload.key for each in against[:10])

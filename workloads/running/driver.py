@@ -17,6 +17,8 @@ from quotas.waking import wake_pools
 from tenants.locks import exclusive
 from turnwell.quantities import format_duration
 from workloads import logs
+from workloads.activity.idle_gpus import idle_gpus_warning
+from workloads.activity.readings import mean_activity
 from workloads.backends.protocol import BackendError, Denied, Observation, Phase, Rejected, Trouble, WorkerStatus
 from workloads.models import Attempt, Event
 from workloads.running.bad_nodes import review_nodes
@@ -30,6 +32,7 @@ from workloads.running.retries import node_to_blame, note_failure
 from workloads.running.silence import stop_if_silent
 from workloads.running.supplies import supplied
 from workloads.running.verdicts import is_troubled, judge, statuses, success
+from workloads.spending import forget_spending_without
 from workloads.states import SET_ASIDE, Outcome, State, Trigger
 from workloads.transitions import can_move, explain, locked, move
 
@@ -198,7 +201,8 @@ class Driver:
     def usual_reason(self) -> str:
         attempt, workload = self.attempt, self.attempt.workload
         if not attempt.outcome:
-            return f"{how_it_goes(attempt, running=workload.state == State.RUNNING)} {idle_warning(attempt)}".strip()
+            going = how_it_goes(attempt, running=workload.state == State.RUNNING)
+            return " ".join(filter(None, [going, idle_warning(attempt), idle_gpus_warning(attempt)]))
         if attempt.lost_since:
             waiting = f"Its node does not answer, and is given {format_duration(attempt.pool.node_lost_timeout)}."
         else:
@@ -225,9 +229,10 @@ class Driver:
                 attempt.reason += f" The first rank to fail was rank {rank}."
             if attempt.charges_gpus:
                 attempt.gpu_seconds = attempt.charge * (attempt.ended_at - attempt.admitted_at).total_seconds()
-            attempt.blamed_node = node_to_blame(attempt)
+            attempt.blamed_node, attempt.busy = node_to_blame(attempt), mean_activity(attempt)
             facts = "ended_at", "gpu_seconds", "abandoned_nodes", "blamed_node", "check_at", "exit_code", "reason"
-            attempt.save(update_fields=facts)
+            attempt.save(update_fields=[*facts, "busy"])
+            forget_spending_without(attempt)
             note_failure(attempt, now)
             for note in sorted({worker.note for worker in workers} - {""})[:MAX_NOTES]:
                 Event.objects.create(workload=attempt.workload, kind="note", message=note)

@@ -1,60 +1,76 @@
 """What keeps queued work from the scheduler altogether: a spent budget, or a person's limit, which span pools."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from functools import cached_property
 
-from django.db.models import Q
+from django.db.models import Q, Sum
 
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import Request
 from tenants import locks
 from tenants.models import Scope
+from tenants.models.scopes import lineage_of
 from turnwell.quantities import counted
-from workloads.budgets import budgets_of
+from workloads.budgets import Budget, budgets_of
 from workloads.models import Attempt
 
 
 class Gates:
-    def __init__(self, state: PoolState, *, locking: bool) -> None:
-        """A pass is `locking`, so that two pools cannot both start a person's last GPUs."""
-        self.state, self.locking = state, locking
-        ruled = Q(budget_gpu_hours__isnull=False) | Q(policy_gpus_per_person__isnull=False)
-        self.scopes = list(Scope.objects.filter(ruled).order_by("pk"))
+    """It reads nothing until it is asked about some work, and then serves for every pool."""
 
-    def barred(self, queue: Iterable[tuple[Request, int, str]]) -> dict[int, str]:
+    def __init__(self, *, locking: bool = False) -> None:
+        """A pass is `locking`, so that two pools cannot both start a person's last GPUs."""
+        self.locking = locking
+
+    def barred(self, state: PoolState, queue: Collection[tuple[Request, int, str]]) -> dict[int, str]:
         """`queue` has each request with its person and its project's path, in the order in which they should pass."""
-        if not self.scopes or not self.state.shapes.has_gpus or not (queue := list(queue)):
+        if not queue or not state.shapes.has_gpus or not self._scopes:
             return {}
-        paths = {path for *_, path in queue}
-        scopes = [scope for scope in self.scopes if any(path.startswith(scope.path) for path in paths)]
-        spent = [budget for budget in budgets_of(scopes) if budget.bars_work]
-        held = {scope: self._held_in(scope) for scope in scopes if scope.policy_gpus_per_person is not None}
-        reasons = {}
+        ruling = {path: [self._scopes[key] for key in lineage_of(path) if key in self._scopes] for *_, path in queue}
+        limits = {path: [each for each in ruling[path] if each.policy_gpus_per_person is not None] for path in ruling}
+        self._lock(scope for scopes in limits.values() for scope in scopes)
+        reasons, ahead = {}, Counter[tuple[int, int]]()
         for request, person, path in queue:
-            if not (charge := self.state.shapes.size(request.wanted).charge):
+            if not ruling[path] or not (charge := state.shapes.size(request.wanted).charge):
                 continue
-            limits = [scope for scope in held if path.startswith(scope.path)]
-            over = [scope for scope in limits if held[scope][person] + charge > (scope.policy_gpus_per_person or 0)]
-            if budget := next((each for each in spent if path.startswith(each.scope.path)), None):
+            held = {scope: self._held[scope.pk, person] + ahead[scope.pk, person] for scope in limits[path]}
+            over = [scope for scope in held if held[scope] + charge > (scope.policy_gpus_per_person or 0)]
+            budgets = (self.budgets[each.pk] for each in ruling[path] if each.budget_gpu_hours is not None)
+            if budget := next((each for each in budgets if each.bars_work), None):
                 reasons[request.id] = budget.sentence
             elif over:
                 allows = (
                     f"{over[0].label} allows a person {counted(over[0].policy_gpus_per_person or 0, 'GPU')} at a time"
                 )
-                ahead = f"Its requester has {held[over[0]][person]} running or ahead in line; this needs {charge}"
-                reasons[request.id] = f"The policy of {allows}. {ahead}."
+                has = f"Its requester has {held[over[0]]} running or ahead in line; this needs {charge}"
+                reasons[request.id] = f"The policy of {allows}. {has}."
             else:
-                for scope in limits:
-                    held[scope][person] += charge
+                for scope in held:
+                    ahead[scope.pk, person] += charge
         return reasons
 
-    def _held_in(self, scope: Scope) -> Counter[int]:
-        if self.locking:
-            locks.lock(f"people:{scope.pk}")
-        live = Attempt.objects.filter(ended_at=None, charges_gpus=True, workload__project__path__startswith=scope.path)
-        held: Counter[int] = Counter()
-        for own, answers_to, charge in live.values_list(
-            "workload__requester", "workload__requester__answers_to", "charge"
-        ):
-            held[answers_to or own] += charge
+    @cached_property
+    def budgets(self) -> dict[int, Budget]:
+        """Of the whole site, by scope."""
+        return {budget.scope.pk: budget for budget in budgets_of(self._scopes.values())}
+
+    @cached_property
+    def _scopes(self) -> dict[int, Scope]:
+        ruled = Q(budget_gpu_hours__isnull=False) | Q(policy_gpus_per_person__isnull=False)
+        return Scope.objects.filter(ruled).in_bulk()
+
+    def _lock(self, scopes: Iterable[Scope]) -> None:
+        for key in sorted({scope.pk for scope in scopes}) if self.locking else ():
+            locks.lock(f"people:{key}")
+
+    @cached_property
+    def _held(self) -> Counter[tuple[int, int]]:
+        """By scope and person."""
+        live = Attempt.objects.filter(ended_at=None, charges_gpus=True).order_by()
+        rows = live.values_list("workload__requester", "workload__requester__answers_to", "project__path")
+        held: Counter[tuple[int, int]] = Counter()
+        for own, answers_to, path, charge in rows.annotate(total=Sum("charge")):
+            for key in self._scopes.keys() & lineage_of(path):
+                held[key, answers_to or own] += charge
         return held

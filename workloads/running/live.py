@@ -28,6 +28,7 @@ from workloads.running.outlook import Outlook
 from workloads.running.retries import AVOID_FOR, after_failure
 from workloads.states import Outcome
 
+NEWEST = 2**63  # the id of a request that is only tried
 _REQUEST = tuple(
     f"workload__{field}"
     for field in (
@@ -56,11 +57,12 @@ class Queued:
     leads: bool
     pools: int
     reason: str
+    since: datetime
     kept: tuple[str, list[str], list[int]]  # as what, on which nodes, and `loans`
 
 
 class LivePool:
-    def __init__(self, pool: Pool, *, locking: bool = False) -> None:
+    def __init__(self, pool: Pool, gates: Gates | None = None) -> None:
         self.pool, self.at = pool, timezone.now()
         self.now = self.at.timestamp()
         self.state = self._nodes_and_quotas()
@@ -72,7 +74,7 @@ class LivePool:
         self.notes: dict[int, str] = {}  # why there are nodes that it may not use
         self.confinements = Confinements(pool)
         self.outlook = Outlook(pool, self.state, self.now)
-        self._gates, self._asked = Gates(self.state, locking=locking), list[tuple[Request, int, str]]()
+        self._gates, self._asked = gates or Gates(), list[tuple[Request, int, str]]()
         recall_borrowing(pool, self.state, self.at)
         self._read_attempts()
         self._read_queue()
@@ -80,7 +82,8 @@ class LivePool:
 
     def why_barred(self, request: Request, person: int, path: str) -> str | None:
         """For a request that is not in the queue, as if it were the newest."""
-        gated = self._gates.barred([*self._asked, (request, person, path)])
+        own = [each for each in self._asked if each[1] == person]
+        gated = self._gates.barred(self.state, [*own, (request, person, path)])
         return gated.get(request.id) or self.outlook.beyond_a_loan(request)
 
     def estimates(self, returning: Collection[int]) -> dict[int, float]:
@@ -165,7 +168,7 @@ class LivePool:
                 self.state.release(asked[0])
             request = _request(*asked, since=since, guest=not leads)
             confined = self.confinements.of(request.id, request.project, data, is_workspace=kind == Kind.WORKSPACE)
-            self.queued[request.id] = Queued(pk, position, leads, len(pool_ids), reason, (kept_as, nodes, loans))
+            self.queued[request.id] = Queued(pk, position, leads, len(pool_ids), reason, since, (kept_as, nodes, loans))
             if (likeness := (request.project, request.wanted, request.preemptible)) not in verdicts:
                 never = why_never(self.state, request)
                 verdicts[likeness] = never.reason if never else ""
@@ -184,7 +187,7 @@ class LivePool:
                 self.notes[request.id], request = confined.why, request._replace(avoid=confined.avoid)
             self._asked.append((request, answers_to or own, path))
         self._asked.sort(key=lambda each: (not self.queued[each[0].id].kept[0], -each[0].priority))
-        self.barred = self._gates.barred(self._asked) | unready
+        self.barred = self._gates.barred(self.state, self._asked) | unready
         for request, *_ in self._asked:
             if why := self.barred.get(request.id) or self.outlook.beyond_a_loan(request):
                 self.barred[request.id] = why

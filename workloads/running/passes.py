@@ -20,6 +20,7 @@ from workloads.models import Attempt, DataSource, QueueEntry, Workload
 from workloads.models.queue import Kept
 from workloads.running import waiting
 from workloads.running.dispatch import installation, namespace_of
+from workloads.running.gates import Gates
 from workloads.running.live import LivePool
 from workloads.services.control import audited
 from workloads.states import Outcome, State, Trigger
@@ -37,7 +38,7 @@ def run_pass(pool_id: int) -> None:
     if not pool.queue.filter(is_open=True).exists():
         _end_loans(pool, still_lent=())
         return
-    live = LivePool(pool, locking=True)
+    live = LivePool(pool, Gates(locking=True))
     if not pool.cluster.trouble:
         writer = _Writer(live, schedule(live.state, live.now))
         if writer.cancel_what_is_no_longer_allowed():
@@ -129,6 +130,8 @@ class _Writer:
             attempts.append(
                 Attempt(
                     workload=workload,
+                    project=workload.project,
+                    requester=workload.requester,
                     number=number,
                     key=f"{workload.key}-{number}",
                     pool=self.pool,
@@ -141,6 +144,8 @@ class _Writer:
                     charge=holding.size.charge,
                     charges_gpus=self.state.shapes.has_gpus,
                     grace_period=self.pool.grace_period_for(workload.grace_period),
+                    price=self.pool.price,
+                    waited=max(0, (now - self.live.queued[key].since).total_seconds()),
                     is_lent=key in self.loans,
                     adds_nodes=NEW_NODE in nodes,
                     admitted_at=now,

@@ -17,7 +17,9 @@ from quotas.services.periods import note_periods
 from quotas.services.requests import keep_dates
 from quotas.waking import DRIVE, SCHEDULE, SETTLE, send
 from tenants.rates import forget_old_tallies
+from workloads.activity.readings import READ_EVERY, read_activity
 from workloads.backends.protocol import BackendError
+from workloads.budgets import note_budgets
 from workloads.models import Attempt, DataSource, QueueEntry, Submission
 from workloads.running import upkeep
 from workloads.running.dispatch import backend_of
@@ -96,5 +98,7 @@ CHORES = (
     (sweep_pools, 5),
     (dismiss_viewers, 10),
     (sweep_dates, 10),
+    (read_activity, READ_EVERY),
+    (note_budgets, 60),
     (sweep_leftovers, 300),
 )

@@ -20,7 +20,7 @@ from turnwell.quantities import format_duration
 from workloads import logs, tracking
 from workloads.approval_rules import ask_approval
 from workloads.entries import WorkloadChange
-from workloads.models import DataSource, Event, Workload
+from workloads.models import Activity, DataSource, Event, Workload
 from workloads.models.workloads import PRIORITY_RANKS
 from workloads.running.live import LivePool
 from workloads.running.outlook import Outlook
@@ -79,11 +79,12 @@ def requeue(workload: Workload, message: str, actor: str = "") -> None:
 
 @transaction.atomic
 def keep_running(principal: Principal, workload: Workload) -> Workload:
-    """Counts as use of an idle workspace."""
+    """Counts as use of an idle workspace, and of idle GPUs."""
     if not may_enter(principal, workload):
         require_control(principal, workload)
     for attempt in workload.attempts.filter(ended_at=None):
         workload.attempts.filter(pk=attempt.pk).update(active_at=timezone.now(), idle_stop_at=None)
+        Activity.objects.filter(attempt=attempt).update(idle_since=None, warned_at=None)
         wake_attempt(attempt.pk)
     return workload
 
@@ -103,11 +104,6 @@ def change(principal: Principal, workload: Workload, entry: WorkloadChange) -> W
     policy.check(
         problems, changed.time_limit if "time_limit" in new else 1, changed.priority if "priority" in new else None
     )
-    ran_for = workload.ran_for + sum(
-        each.running_time.total_seconds() for each in workload.attempts.filter(ended_at=None)
-    )
-    if "time_limit" in new and changed.time_limit and changed.time_limit <= ran_for:
-        problems.add("time_limit", f"It has run for {format_duration(ran_for)} already. Cancel it instead.")
     problems.refuse()
     values = {field: getattr(changed, field) for field in new}
     asks_more = (changed.time_limit or inf) > (workload.time_limit or inf) or (

@@ -14,11 +14,9 @@ from tenants.principal import Principal
 from turnwell.quantities import counted
 from workloads.models import Workload
 from workloads.models.workloads import PRIORITY_RANKS
-from workloads.running.live import LivePool
+from workloads.running.live import NEWEST, LivePool
 from workloads.services.intake import Intake
 from workloads.standings import Standing, moment
-
-_NEWEST = 2**63  # the id of the request that is tried
 
 
 class Would(StrEnum):
@@ -60,8 +58,8 @@ def dry_run(principal: Principal, document: object) -> Forecast:
 def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
     live = LivePool(pool)
     state, rank = live.state, PRIORITY_RANKS[workload.priority]
-    confined = live.confinements.of(_NEWEST, workload.project_id, workload.data, is_workspace=False)
-    request = Request(_NEWEST, workload.project_id, workload.wanted, rank, workload.preemptible)
+    confined = live.confinements.of(NEWEST, workload.project_id, workload.data, is_workspace=False)
+    request = Request(NEWEST, workload.project_id, workload.wanted, rank, workload.preemptible)
     request = request._replace(time_left=workload.time_limit or inf, since=live.now, guest=guest)
     confined &= live.outlook.of(request, workload.grace_period)
     unready = confined.why if confined.waits or confined.never else ""
@@ -71,32 +69,32 @@ def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
     if trouble := pool.cluster.trouble:
         return Forecast(Would.WAIT, f"It would wait. {trouble}", pool.name, queue=_standing(live))
     decisions = schedule(state, live.now)
-    if holding := decisions.starts.get(_NEWEST):
+    if holding := decisions.starts.get(NEWEST):
         return _at_once(state, holding)
-    reason = f"It would wait. {why_waiting(state, live.now)[_NEWEST]} {confined.why}".strip()
-    if preempts := sum(stop.claimant == _NEWEST for stop in decisions.stops.values()):
-        nodes = listed(state.claims[_NEWEST].nodes) if _NEWEST in state.claims else pool.name
+    reason = f"It would wait. {why_waiting(state, live.now)[NEWEST]} {confined.why}".strip()
+    if preempts := sum(stop.claimant == NEWEST for stop in decisions.stops.values()):
+        nodes = listed(state.claims[NEWEST].nodes) if NEWEST in state.claims else pool.name
         reason = f"It would wait only for {counted(preempts, 'workload')} to be preempted, and then start on {nodes}."
     standing = _standing(live)
-    estimate = live.estimates(live.returning.union(decisions.stops)).get(_NEWEST)
+    estimate = live.estimates(live.returning.union(decisions.stops)).get(NEWEST)
     return Forecast(Would.WAIT, reason, pool.name, preempts, replace(standing, estimated_start=moment(estimate)))
 
 
 def _standing(live: LivePool) -> Standing:
-    order = [key for key in places(live.state) if key == _NEWEST or not live.state.queue[key].guest]
-    return Standing(live.pool.name, order.index(_NEWEST) + 1, len(order), None)
+    order = [key for key in places(live.state) if key == NEWEST or not live.state.queue[key].guest]
+    return Standing(live.pool.name, order.index(NEWEST) + 1, len(order), None)
 
 
 def _at_once(state: PoolState, holding: Holding) -> Forecast:
     project = state.branches[holding.request.project]
     borrowed = min(holding.size.charge, max(0, project.load - project.guaranteed))
-    is_lent = any(_NEWEST in hold.loans for hold in state.holds.values())
+    is_lent = any(NEWEST in hold.loans for hold in state.holds.values())
     would = Would.BORROW if borrowed or is_lent else Would.START
     if all(state.nodes[name].exists for name in holding.nodes):
         reason = f"It would start now on {listed(holding.nodes)} in pool {state.name}."
     else:
         would, reason = Would.WAIT, f"It would wait only for a node to be added to pool {state.name}."
     if borrowed:
-        beyond = f"{counted(borrowed, state.shapes.unit)} beyond {project.name}'s guarantee of {project.guaranteed}"
-        reason += f" It would borrow {beyond}, so {project.name}'s preemptible work could be stopped."
+        beyond = f"{counted(borrowed, state.shapes.unit)} beyond the {project.guaranteed} guaranteed"
+        reason += f" It would borrow {beyond}, so preemptible work in {project.name} could be stopped."
     return Forecast(would, f"{reason} {LENT}" if is_lent else reason, state.name)

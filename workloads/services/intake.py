@@ -2,7 +2,7 @@
 
 import os
 
-from quotas.models import Pool, Quota
+from quotas.models import Pool
 from quotas.policies import Policy
 from quotas.scheduler.limits import why_never
 from quotas.scheduler.state import PoolState
@@ -61,8 +61,7 @@ class Intake:
 class ProjectIntake:
     def __init__(self, principal: Principal, project: Scope) -> None:
         self.principal, self.project = principal, project
-        self.quotas = list(Quota.objects.filter(scope__in=project.lineage).select_related("scope", "pool"))
-        self.pools = {quota.pool.name.lower(): quota.pool for quota in self.quotas if quota.scope_id == project.pk}
+        self.pools = {quota.pool.name.lower(): quota.pool for quota in project.quotas.select_related("pool")}
         self.policy = Policy.of(project)
         self._states: dict[int, PoolState] = {}
         self.programs, self.provisions = Programs(project), Provisions(principal, project)
@@ -152,7 +151,7 @@ class ProjectIntake:
 
     def state(self, pool: Pool) -> PoolState:
         if pool.pk not in self._states:
-            self._states[pool.pk] = empty_pool(pool, [quota for quota in self.quotas if quota.pool_id == pool.pk])
+            self._states[pool.pk] = empty_pool(pool, pool.quotas.filter(scope__in=self.project.lineage))
         return self._states[pool.pk]
 
 

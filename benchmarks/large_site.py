@@ -1,0 +1,222 @@
+"""Fills an empty PostgreSQL database with a large, made-up organisation and a year of its work."""
+
+import random
+from datetime import timedelta
+from typing import Any
+
+from django.db import connection
+from django.db.models import Model, OuterRef, Subquery
+from django.utils import timezone
+
+from experiments.entries import ExperimentEntry, Registration
+from experiments.models import Checkpoint
+from experiments.services.creation import create
+from experiments.services.registry import register_checkpoint
+from experiments.services.runs import run_of
+from portal.site_file import apply_site
+from quotas.entries import LoanEntry, QuotaRequestEntry, WindowEntry
+from quotas.models import Cluster, Pool
+from quotas.reports import NodeReport
+from quotas.services.loans import lend
+from quotas.services.nodes import record_contact, record_nodes
+from quotas.services.requests import ask
+from tenants.models import Account, AuditEntry, Grant, Scope
+from tenants.principal import Principal
+from tenants.services.saving import Saving
+from workloads.budgets import note_budgets
+from workloads.data_entries import CredentialEntry
+from workloads.models import Activity, Attempt, QueueEntry, Workload
+from workloads.running.passes import run_pass
+from workloads.services.credentials import save_credential
+from workloads.services.maintenance import open_window
+from workloads.services.submission import submit, submit_many
+
+PROJECTS, NODES, PEOPLE, FINISHED = 1000, 1000, 5000, 1_000_000
+UNFINISHED, CATALOGUE, EXPERIMENTS, RUNS = 4500, 200, 10_000, 100_000
+POOLS = "h100", "a40", "a100", "l40"
+_WORDS = "ARRAY['train', 'finetune', 'eval', 'sweep', 'distill', 'embed', 'notebook', 'pretrain']"
+
+
+def fill() -> None:
+    system = Principal.system()
+    apply_site(system, _site())
+    cluster, size = Cluster.objects.get(), {"nvidia.com/gpu": 8, "cpu": 96_000, "memory": 768 * 2**30}
+    labels = {f"example.com/label-{number}": "value" for number in range(40)}
+    record_nodes(
+        cluster,
+        [
+            NodeReport(f"node-{n}", labels | {"pool": POOLS[n % 4]}, offered=size, ready=n % 97 != 0)
+            for n in range(NODES)
+        ],
+    )
+    record_contact(cluster)
+    projects = list(Scope.objects.projects().order_by("pk"))
+    people = Account.objects.bulk_create(
+        Account(kind="person", name=f"person-{n}@large.example", title=f"Example person {n}") for n in range(PEOPLE)
+    )
+    Grant.objects.bulk_create(
+        Grant(account=each, role="researcher", scope=projects[n % PROJECTS]) for n, each in enumerate(people)
+    )
+    for model in Scope, Pool:
+        model.objects.update(created_at=timezone.now() - timedelta(days=400))
+    _finished_work(projects, people)
+    _unfinished_work(projects)
+    _results(projects)
+    _arrangements(projects)
+    with connection.cursor() as cursor:
+        cursor.execute("VACUUM ANALYZE")
+    note_budgets()
+
+
+def _site() -> dict[str, Any]:
+    def quota(pools: Any, guaranteed: int) -> dict[str, Any]:
+        return {pool: {"guaranteed": guaranteed} for pool in pools}
+
+    tops = ["research", *(f"division-{n}" for n in range(1, 10))]
+    groups = [{"name": f"{top}-{n}", "parent": top, "quota": quota(POOLS, 36)} for top in tops for n in range(5)]
+    projects: list[dict[str, Any]] = [
+        {"name": f"project-{n}" if n else "llm", "department": groups[n // 20]["name"]}
+        | {"quota": quota(POOLS[2 * (n % 2) :][:2], 3)}
+        | ({"budget": {"gpu_hours": 90_000, "period": ("month", "quarter", "year")[n % 3]}} if n % 10 == 0 else {})
+        | ({"approval": {"above_gpus": 4}} if n % 5 == 0 else {})
+        for n in range(PROJECTS)
+    ]
+    roles = {
+        "admin": {"role": "administrator"},
+        "head": {"role": "department-admin", "department": "research"},
+        "owner": {"role": "researcher", "project": "llm"},
+    }
+    owned = [{"name": f"item-{n}" if n else "own", "project": projects[5 * n]["name"]} for n in range(CATALOGUE)]
+    return {
+        "pools": [{"name": pool, "selector": {"pool": pool}, "price": 1 + n} for n, pool in enumerate(POOLS)],
+        "departments": [
+            *({"name": top, "quota": quota(POOLS, 190), "policy": {"gpus_per_person": 10_000}} for top in tops),
+            *groups,
+        ],
+        "projects": projects,
+        "people": [{"email": f"{name}@test.example", "roles": [role]} for name, role in roles.items()],
+        "environments": [each | {"image": "example.com/image:1"} for each in owned],
+        "presets": owned,
+        "templates": owned,
+        "data_sources": [each | {"kind": "git", "repository": "https://git.example/code.git"} for each in owned],
+    }
+
+
+def _multiply(row: Model, source: str, **columns: str) -> None:
+    """Copies a row for each of `source`, with some columns worked out in SQL."""
+    names = [field.column for field in row._meta.concrete_fields if not field.primary_key]
+    listed = ", ".join(f'"{name}"' for name in names)
+    values = ", ".join(columns.get(str(name), f'one."{name}"') for name in names)
+    table = row._meta.db_table
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"INSERT INTO {table} ({listed}) SELECT {values} FROM {table} one, {source} WHERE one.id = {row.pk}"
+        )
+
+
+def _finished_work(projects: list[Scope], people: list[Account]) -> None:
+    owner = Principal.of(Account.objects.get(name="owner@test.example"))
+    first = submit(
+        owner, {"project": "llm", "environment": "own", "command": "python train.py", "resources": {"gpus": 1}}
+    )
+    run_pass(first.pool_id)
+    attempt, pool = Attempt.objects.get(), Pool.objects.order_by("pk")[0].pk
+    # The first project and its owner stand for any: each has its share of the history.
+    person = f"(n::bigint * 7919 % {PEOPLE})"
+    began = f"now() - interval '366 days' + n * interval '365 days' / {FINISHED}"
+    _multiply(
+        first,
+        f"generate_series(1, {FINISHED}) n",
+        key="'w' || n",
+        name=f"({_WORDS})[1 + n % 8] || '-' || substr(md5(n::text), 1, 6)",
+        project_id=f"{projects[0].pk} + {person} % {PROJECTS}",
+        requester_id=f"CASE {person} WHEN 0 THEN one.requester_id ELSE {people[0].pk} + {person} END",
+        pool_id=f"{pool} + 2 * ({person} % 2) + n / {PEOPLE} % 2",
+        gpus="(ARRAY[1, 1, 2, 2, 4, 8, 1])[1 + n % 7]",
+        state="CASE WHEN n % 11 = 0 THEN 'failed' WHEN n % 29 = 0 THEN 'cancelled' ELSE 'succeeded' END",
+        created_at=began,
+        ended_at=f"{began} + (600 + n::bigint * 104729 % 85000) * interval '1 second'",
+    )
+    ended = "(SELECT * FROM workloads_workload WHERE ended_at IS NOT NULL ORDER BY id) w"
+    _multiply(
+        attempt,
+        ended,
+        **{name: f"w.{name}" for name in ("key", "project_id", "requester_id", "pool_id", "gpus", "ended_at")},
+        workload_id="w.id",
+        charge="w.gpus",
+        admitted_at="w.created_at",
+        started_at="w.created_at",
+        gpu_seconds="w.gpus * date_part('epoch', w.ended_at - w.created_at)",
+        outcome="CASE WHEN w.id % 17 = 0 THEN 'preempted' ELSE w.state END",
+        waited="w.id % 900",
+        busy="w.id % 100 / 100.0",
+        check_at="NULL",
+    )
+    _multiply(first.events.all()[0], ended, workload_id="w.id", at="w.created_at")
+    _multiply(
+        AuditEntry.objects.get(action="workload.submit"),
+        ended,
+        at="w.created_at",
+        target="w.key",
+        scope_id="w.project_id",
+        account_id="w.requester_id",
+        actor=f"'person-' || (w.requester_id - {people[0].pk}) || '@large.example'",
+    )
+
+
+def _results(projects: list[Scope]) -> None:
+    owner = Principal.of(Account.objects.get(name="owner@test.example"))
+    config = {
+        "entrypoint": "true",
+        "searcher": {"name": "single", "metric": "loss"},
+        "turnwell": {"environment": "own"},
+    }
+    experiment = create(owner, ExperimentEntry.parse({"project": "llm", "config": config}))
+    spread = {"project_id": f"{projects[0].pk} + n % {PROJECTS}", "name": "'search-' || n", "state": "'succeeded'"}
+    submit(owner, {"project": "llm", "environment": "own", "resources": {"gpus": 8}})  # it needs approval
+    _multiply(experiment, f"generate_series(1, {EXPERIMENTS}) n", key="'e' || n", check_at="NULL", **spread)
+    run = run_of(experiment.first_workload())
+    checkpoint = Checkpoint.objects.create(
+        run=run, name="step-1", attempt=1, is_complete=True, written_at=timezone.now()
+    )
+    model = register_checkpoint(owner, checkpoint, Registration.parse({"model": "net"})).model
+    _multiply(model, f"generate_series(1, {PROJECTS}) n", name="'model-' || n", project_id=spread["project_id"])
+    _multiply(run, f"generate_series(1, {RUNS}) n", key="'w' || n", workload_id="n + 1")
+    _multiply(checkpoint, "experiments_run r", key="'c' || r.id", run_id="r.id")
+
+
+def _arrangements(projects: list[Scope]) -> None:
+    admin, far = Principal.of(Account.objects.get(name="admin@test.example")), "2999-01-01"
+    for n, project in enumerate(projects[:: PROJECTS // CATALOGUE]):
+        secret = {"name": f"item-{n}" if n else "own", "project": project.name, "kind": "env", "values": {"A": "b"}}
+        save_credential(admin, CredentialEntry.parse(secret), Saving.CREATE)
+    head = Principal.of(Account.objects.get(name="head@test.example"))
+    ask(head, QuotaRequestEntry.parse({"project": "llm", "pool": "h100", "more": 1, "justification": "An example"}))
+    lend(admin, LoanEntry.parse({"lender": "project-2", "borrower": "llm", "pool": "h100", "gpus": 1, "ends_at": far}))
+    open_window(admin, WindowEntry.parse({"nodes": ["node-4"], "drain": False}))
+
+
+def _unfinished_work(projects: list[Scope]) -> None:
+    """More than fits, so that the real scheduler leaves a queue."""
+    chance, admin = random.Random(0), Principal.of(Account.objects.get(name="admin@test.example"))
+    asked = [
+        {"project": chance.choice(projects).name, "image": "example.com/image:1", "time_limit": "1d"}
+        | {"resources": {"gpus": chance.choice([1, 1, 2, 2, 4, 8])}, "name": f"live-{n}"}
+        for n in range(UNFINISHED)
+    ]
+    for start in range(0, UNFINISHED, 1000):
+        submit_many(admin, asked[start : start + 1000])
+    with connection.cursor() as cursor:
+        cursor.execute("ANALYZE")
+    member = Grant.objects.filter(scope=OuterRef("project"), role="researcher").order_by("pk").values("account")[:1]
+    Workload.objects.unfinished().update(requester=Subquery(member))
+    for pool in [*Pool.objects.all()] * 3:
+        record_contact(pool.cluster)
+        run_pass(pool.pk)
+    now, live = timezone.now(), Attempt.objects.filter(ended_at=None)
+    live.update(launched_at=now, started_at=now)
+    Workload.objects.filter(state="starting").update(state="running")
+    QueueEntry.objects.update(since=now - timedelta(hours=3))
+    Activity.objects.bulk_create(
+        Activity(pk, at=now, gpus=gpus, busy=0.7, mean=0.7, readings=1) for pk, gpus in live.values_list("pk", "gpus")
+    )

@@ -1,0 +1,155 @@
+"""Times every page and list route of a production web process, over a large organisation on PostgreSQL.
+
+eval "$(bin/services up)"; .venv/bin/python benchmarks/pages.py
+"""
+
+import argparse
+import math
+import os
+import re
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import httpx
+import psycopg
+
+DATABASE = "turnwell_large"
+PAGE_LIMIT, REPORT_LIMIT = 0.3, 2.0
+# These read a cluster, a file store or a provider, or are exports with no pages.
+ELSEWHERE = re.compile(
+    r"namespace/|data-sources/own/(?!edit|delete)|^/sso/|^/api/v1/history/|audit/export/|schema/|/open/"
+    r"|download|/code/$|/curve/|best-checkpoint|robot|custom|partner|kept|^/demo/|/password/|/artifacts/|viewer@"
+)
+VARIANTS = [
+    *(f"/workloads/?sort={sort}" for sort in ("name", "-name", "-gpus", "state", "created", "name&page=100")),
+    *(f"/workloads/?state={state}" for state in ("unfinished", "failed", "rejected", "failed&sort=-gpus")),
+    *(f"/workloads/?q={text}" for text in ("train", "c4ca42", "nothing-like-it", "sweep&sort=name")),
+    *(f"/workloads/?{each}" for each in ("project=llm", "department=research", "pool=l40", "kind=workspace")),
+    "/workloads/?requester=owner@test.example",
+    "/api/v1/workloads/?q=c4ca42",
+    *(f"/usage/?by={by}" for by in ("department", "person", "pool")),
+    *(f"/audit/?{each}" for each in ("actor=person-7@large.example", "target=w123456", "action=quota")),
+    "/dashboard/?pool=h100",
+    "/dashboard/?q=project-1",
+    "/experiments/?sort=name",
+    "/people/?q=4999",
+]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=20)
+    parser.add_argument("--only", default="", help="a regular expression for the addresses")
+    parser.add_argument("--keep", action="store_true", help="leave the database, and use one that was left")
+    options = parser.parse_args()
+    server = os.environ["TURNWELL_TEST_POSTGRES"]
+    with psycopg.connect(f"{server}/postgres", autocommit=True) as postgres:
+        with suppress(psycopg.errors.DuplicateDatabase):
+            postgres.execute(f"CREATE DATABASE {DATABASE}")
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                measure(Path(folder), f"{server}/{DATABASE}", options)
+        finally:
+            if not options.keep:
+                postgres.execute(f"DROP DATABASE {DATABASE} WITH (FORCE)")
+
+
+def measure(folder: Path, database: str, options: argparse.Namespace) -> None:
+    import django
+
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
+    from django.conf import settings
+
+    settings.LOCAL_BACKEND, settings.DATABASES["default"]["NAME"] = False, DATABASE
+    django.setup()
+    from large_site import fill
+
+    from tests.support.portals import Production
+    from workloads.models import Workload
+
+    with Production(folder, database, os.environ["TURNWELL_TEST_KUBECONFIG"]) as portal:
+        portal.run("migrate")
+        if not Workload.objects.exists():
+            fill()
+        # With no worker and no watcher, the work stays as it is.
+        portal.spawn("serve", "--port", portal.port)
+        portal.await_health("serve")
+        callers = {name: portal.sign_in(f"{name}@test.example") for name in ("admin", "head", "owner")}
+        year = (
+            f"/usage/?since={time.strftime('%Y-%m-%d', time.gmtime(time.time() - 365 * 86400))}&time_zone=Europe/Paris"
+        )
+        reports = [f"{year}&by={by}" for by in ("department", "project", "person", "pool")]
+        rows = []
+        for path, names in [*addresses().items(), *((each, list(callers)) for each in VARIANTS + reports)]:
+            for name in names if re.search(options.only, path) else ():
+                repeats = min(options.repeats, 5) if path in reports else options.repeats
+                rows.append((p95(callers[name], path, repeats), path in reports, name, path))
+                print(f"{1000 * rows[-1][0]:7.0f} ms  {name:6} {path}", flush=True)
+    for is_report, limit, noun in (False, PAGE_LIMIT, "pages and routes"), (True, REPORT_LIMIT, "reports of a year"):
+        if own := sorted(row for row in rows if row[1] == is_report):
+            print(
+                f"\n{len(own)} {noun}, by role: {sum(row[0] >= limit for row in own)} not under {limit:g} s. ", end=""
+            )
+            print(f"The median is {1000 * own[len(own) // 2][0]:.0f} ms, and the slowest are:")
+            print(*(f"{1000 * at:7.0f} ms  {name:6} {path}" for at, _, name, path in own[-12:]), sep="\n")
+
+
+def addresses() -> dict[str, list[str]]:
+    """From the table of all routes, those that can be read here, each with the roles that may."""
+    from experiments.models import Checkpoint, Experiment
+    from quotas.models import Loan, QuotaRequest, Window
+    from tenants.models import Account
+    from tests.portal.who_may import TABLE
+    from workloads.models import Credential, Workload
+
+    own, experiment = Workload.objects.filter(project__name="llm").order_by("pk"), Experiment.objects.order_by("pk")[0]
+    things = {
+        "queued": own.filter(trial__isnull=False)[0].key,
+        "ended": own.filter(state="succeeded")[0].key,
+        "trial": experiment.first_workload().key,
+        "over": experiment.key,
+        "asking": own.filter(state="awaiting_approval")[0].key,
+        "checkpoint": Checkpoint.objects.order_by("pk")[0].key,
+        "credential": Credential.objects.get(name="own").pk,
+        "more": QuotaRequest.objects.get().pk,
+        "loan": Loan.objects.get().pk,
+        "window": Window.objects.get().pk,
+        "person": Account.objects.get(name="owner@test.example").pk,
+    }
+    found = {}
+    for template, row in TABLE.items():
+        if "GET" in row and not ELSEWHERE.search(template) and set(re.findall(r"{(\w+)}", template)) <= things.keys():
+            found[template.format(**things)] = [name for name in ("admin", "head", "owner") if name in row["GET"]]
+    return found
+
+
+def p95(caller: Any, path: str, repeats: int) -> float:
+    from django.utils import timezone
+
+    from quotas.models import Cluster
+    from workloads.budgets import note_budgets
+    from workloads.models import Activity
+
+    # What the watcher would keep up.
+    Cluster.objects.update(seen_at=timezone.now())
+    if not Activity.objects.filter(at__gt=timezone.now() - timedelta(minutes=1)).exists():
+        Activity.objects.update(at=timezone.now())
+        note_budgets()
+    client: httpx.Client = caller.http if path.startswith("/api/") else caller.pages
+    times = []
+    for _ in range(1 + repeats):
+        began = time.perf_counter()
+        response = client.get(caller.portal.url + path)
+        times.append(time.perf_counter() - began)
+        assert response.status_code < 400, f"{path}: {response.status_code}"
+    return sorted(times[1:])[math.ceil(0.95 * repeats) - 1]
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,179 @@
+"""What the dashboard, the home page and the usage page show, for scripts."""
+
+from typing import Any
+
+from django.http import HttpResponse
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from portal.dashboard.attention import Attention, Kind
+from portal.dashboard.checklist import checklist_for
+from quotas.api.views import ResourcesSerializer
+from quotas.models import Pool
+from quotas.suggestions import suggest_pools
+from tenants.api.base import unpaged, whole_list
+from tenants.callers import principal_of
+from tenants.entries import ScopedEntry
+from tenants.roles import Permission
+from tenants.services.scopes import scope_of
+from workloads.node_map import map_of
+from workloads.offers import offers_in, projects_of
+from workloads.reports.export import as_csv
+from workloads.reports.periods import ReportEntry
+from workloads.reports.report import report_for
+from workloads.running.gates import Gates
+from workloads.usage import usage_for
+
+
+def _given(request: Request) -> dict[str, Any]:
+    return {name: value for name, value in request.GET.items() if value}
+
+
+def _parameters(*names: str) -> list[OpenApiParameter]:
+    return [OpenApiParameter(name, str) for name in names]
+
+
+class ItemSerializer(serializers.Serializer[Any]):
+    kind = serializers.CharField(help_text=f"One of {', '.join(Kind)}.")
+    detail = serializers.CharField()
+    url = serializers.CharField(help_text="A page of the portal.")
+
+
+class NeedsAttention(APIView):
+    """What the caller should act on, the most pressing first."""
+
+    @extend_schema(responses=whole_list(ItemSerializer), parameters=_parameters("department", "project"))
+    def get(self, request: Request) -> Response:
+        principal, gates = principal_of(request), Gates()
+        within = scope_of(principal, ScopedEntry.parse(_given(request)))
+        return unpaged(ItemSerializer, Attention(principal, usage_for(principal, gates=gates), gates, within).items())
+
+
+class StepSerializer(serializers.Serializer[Any]):
+    name = serializers.CharField()
+    title = serializers.CharField()
+    url = serializers.CharField()
+    done = serializers.BooleanField()
+
+
+class Checklist(APIView):
+    """The steps of a first set-up."""
+
+    @extend_schema(responses=whole_list(StepSerializer))
+    def get(self, request: Request) -> Response:
+        return unpaged(StepSerializer, checklist_for(principal_of(request)))
+
+
+class SuggestionSerializer(serializers.Serializer[Any]):
+    pool = serializers.DictField(help_text="A body for POST pools/.")
+    nodes = serializers.IntegerField()
+    node = ResourcesSerializer()
+
+
+class PoolSuggestions(APIView):
+    """Pools for the nodes that are in none, by their labels."""
+
+    @extend_schema(responses=whole_list(SuggestionSerializer))
+    def get(self, request: Request) -> Response:
+        return unpaged(SuggestionSerializer, suggest_pools(principal_of(request)))
+
+
+class PartSerializer(serializers.Serializer[Any]):
+    use = serializers.CharField(help_text="work, foreign, held, stranded, free or out.")
+    amount = serializers.IntegerField()
+    project = serializers.CharField(allow_null=True)
+    workload = serializers.CharField(allow_null=True)
+    busy = serializers.FloatField(allow_null=True)
+
+
+class MappedNodeSerializer(serializers.Serializer[Any]):
+    name = serializers.CharField()
+    condition = serializers.CharField()
+    parts = PartSerializer(many=True)
+
+
+class PoolMap(APIView):
+    """A pool's nodes: who holds their GPUs, and why the rest are free."""
+
+    @extend_schema(responses=whole_list(MappedNodeSerializer))
+    def get(self, request: Request, name: str) -> Response:
+        principal = principal_of(request)
+        return unpaged(MappedNodeSerializer, map_of(principal, Pool.objects.visible_to(principal).fetch(name)).nodes)
+
+
+class OfferSerializer(serializers.Serializer[Any]):
+    project = serializers.CharField(source="project.name")
+    pool = serializers.CharField(source="pool.name")
+    unit = serializers.CharField()
+    starts_now = serializers.IntegerField(help_text="The most for one worker, with no approval and no preemption.")
+    guarantee_left = serializers.IntegerField()
+    limit_left = serializers.IntegerField(allow_null=True)
+    budget_left = serializers.FloatField(source="budget.left", allow_null=True, help_text="In GPU-hours.")
+
+
+class Available(APIView):
+    """What the caller could start now in one project, or in the few that they have used lately."""
+
+    @extend_schema(responses=whole_list(OfferSerializer), parameters=_parameters("project"))
+    def get(self, request: Request) -> Response:
+        principal = principal_of(request)
+        if name := request.GET.get("project"):
+            principal.require(Permission.SUBMIT, project := scope_of(principal, ScopedEntry.parse({"project": name})))
+        return unpaged(OfferSerializer, offers_in(principal, [project] if name else projects_of(principal)))
+
+
+class FiguresSerializer(serializers.Serializer[Any]):
+    gpu_hours = serializers.FloatField()
+    cpu_hours = serializers.FloatField(help_text="In pools without GPUs.")
+    busy = serializers.FloatField(allow_null=True, help_text="From 0 to 1, over the hours that were measured.")
+    cost = serializers.FloatField()
+    attempts = serializers.IntegerField(help_text="Those admitted in the period.")
+    mean_wait = serializers.FloatField(allow_null=True, help_text="In seconds.")
+    longest_wait = serializers.FloatField()
+    preemptions = serializers.IntegerField()
+
+
+class ReportRowSerializer(FiguresSerializer):
+    name = serializers.CharField()
+
+    def to_representation(self, row: Any) -> dict[str, Any]:
+        """Field by field, thousands of rows would take longer than their sums."""
+        return {"name": row.name} | {name: getattr(row.figures, name) for name in FiguresSerializer._declared_fields}
+
+
+class UsageSeriesSerializer(serializers.Serializer[Any]):
+    name = serializers.CharField(allow_null=True, help_text="Null: all the others.")
+    gpu_hours = serializers.ListField(child=serializers.FloatField())
+
+
+class ReportSerializer(serializers.Serializer[Any]):
+    by = serializers.CharField()
+    time_zone = serializers.CharField(source="period.zone.key")
+    step = serializers.CharField(source="period.step")
+    edges = serializers.ListField(
+        child=serializers.DateTimeField(), source="period.edges", help_text="Where each step begins, and the end."
+    )
+    currency = serializers.CharField()
+    prices = serializers.DictField(child=serializers.FloatField())
+    total = FiguresSerializer()
+    rows = ReportRowSerializer(many=True)
+    series = UsageSeriesSerializer(many=True)
+
+
+class UsageReport(APIView):
+    """Usage and cost for a period."""
+
+    @extend_schema(responses=ReportSerializer, parameters=_parameters(*ReportEntry.model_fields))
+    def get(self, request: Request) -> Response:
+        return Response(ReportSerializer(report_for(principal_of(request), ReportEntry.parse(_given(request)))).data)
+
+
+class UsageExport(APIView):
+    """A report's rows, as CSV."""
+
+    @extend_schema(responses={(200, "text/csv"): str}, parameters=_parameters(*ReportEntry.model_fields))
+    def get(self, request: Request) -> HttpResponse:
+        return as_csv(report_for(principal_of(request), ReportEntry.parse(_given(request)), over_time=False))

@@ -1,0 +1,46 @@
+"""A researcher's home page."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from experiments.models import Experiment
+from portal.dashboard.page import dashboard
+from tenants.callers import principal_of
+from tenants.principal import Principal
+from tenants.roles import Permission
+from workloads.models import Template
+from workloads.offers import offers_in, projects_of
+from workloads.pages.workloads import visible_workloads
+from workloads.standings import Standings
+from workloads.states import FINAL
+
+UNFINISHED_SHOWN = 12
+ENDED_SHOWN = 5
+
+
+def front_page(request: HttpRequest) -> HttpResponse:
+    return home(request) if starts_at_home(principal_of(request)) else dashboard(request)
+
+
+def starts_at_home(principal: Principal) -> bool:
+    return principal.can_somewhere(Permission.SUBMIT) and not principal.can_somewhere(Permission.ORGANISE)
+
+
+def home(request: HttpRequest) -> HttpResponse:
+    principal = principal_of(request)
+    own = visible_workloads(request).filter(requester=principal.account, trial__isnull=True).order_by("-pk")
+    unfinished, projects = list(own.unfinished()[: UNFINISHED_SHOWN + 1]), projects_of(principal)
+    experiments = Experiment.objects.visible_to(principal).filter(requester=principal.account).exclude(state__in=FINAL)
+    offers = offers_in(principal, projects)
+    context = {
+        "unfinished": unfinished[:UNFINISHED_SHOWN],
+        "has_more": len(unfinished) > UNFINISHED_SHOWN,
+        "ended": own.filter(ended_at__isnull=False)[:ENDED_SHOWN],
+        "experiments": experiments.in_full().order_by("-pk")[:ENDED_SHOWN],
+        "standings": Standings(),
+        "offers": offers,
+        "has_projects": bool(projects),
+        "templates": Template.objects.visible_to(principal).order_by("name").values_list("name", flat=True)[:8],
+        "warnings": dict.fromkeys(each.budget.sentence for each in offers if each.budget and each.budget.state != "ok"),
+    }
+    return render(request, "portal/home.html", context)

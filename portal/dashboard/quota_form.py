@@ -1,0 +1,96 @@
+"""One quota, edited in its row of the dashboard."""
+
+from typing import Any, Self
+
+from django.contrib import messages
+from django.db import transaction
+from django.db.models import Sum
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from quotas.consent import Effects
+from quotas.entries import BranchEntry, DepartmentEntry, ProjectEntry
+from quotas.models import Pool, Quota
+from quotas.pages.branches import QUOTA_COLUMNS, as_typed
+from quotas.services.branches import save_branch
+from quotas.snapshot import empty_pool
+from tenants.callers import principal_of
+from tenants.models import Scope
+from tenants.pages.forms import EntryForm, Text
+from tenants.roles import Permission
+from tenants.services.saving import Saving
+from turnwell.errors import NotFound
+from workloads.quota_effects import QuotaEffects
+
+
+class QuotaForm(EntryForm):
+    effects: Effects | None = None
+    accepted = ""
+
+    def __init__(self, request: HttpRequest) -> None:
+        """The address names it, as `edit=KIND:NAME:POOL`."""
+        self.principal = principal = principal_of(request)
+        kind, name, pool, *_ = *request.GET.get("edit", "").split(":"), "", ""
+        scopes = Scope.objects.visible_to(principal).exclude(parent=None).filter(kind=kind)
+        self.scope = scopes.fetch(name, "department or project")
+        self.pool = Pool.objects.visible_to(principal).fetch(pool)
+        assert self.scope.parent
+        self.parent = self.scope.parent
+        principal.require(Permission.ORGANISE, self.parent)
+        if not (quota := Quota.objects.filter(scope=self.scope, pool=self.pool).first()):
+            raise NotFound(f"{self.scope.name} has no quota in {self.pool.name} any more.")
+        super().__init__(request, as_typed(quota))
+        self.guaranteed, self.aliases = quota.guaranteed, {"quota": "guaranteed"}
+        for column, default in QUOTA_COLUMNS.items():
+            self.fields[column] = Text(column.capitalize(), path=f"quota.{self.pool.name}.{column}", example=default)
+            self.fields[column].widget.attrs |= {"inputmode": "numeric", "autofocus": column == "guaranteed"}
+        self.keep_others_changes()
+        elsewhere = request.GET.copy()
+        del elsewhere["edit"]
+        self.back = f"/dashboard/?{elsewhere.urlencode()}".rstrip("?")
+
+    def is_for(self, scope: Scope, pool: Pool) -> bool:
+        return (scope, pool) == (self.scope, self.pool)
+
+    def what_is_left(self) -> str:
+        """In its parent, with what has been typed."""
+        quotas = self.pool.quotas.filter(scope__archived=False)
+        others = quotas.filter(scope__parent=self.parent).exclude(scope=self.scope)
+        given = others.aggregate(total=Sum("guaranteed", default=0))["total"]
+        if above := quotas.filter(scope=self.parent).first():
+            has, owner = above.guaranteed, f"{self.parent.name} is guaranteed"
+        else:
+            has, owner = (
+                empty_pool(self.pool, quotas.exclude(scope__namespace="")).capacity,
+                f"Pool {self.pool.name} has",
+            )
+        typed = str(self["guaranteed"].value() or 0).strip()
+        own = int(typed) if typed.isascii() and typed.isdigit() and len(typed) < 10 else self.guaranteed
+        left = f"leaves {has - given - own}" if own <= has - given else f"is {own + given - has} too many"
+        return f"{owner} {has}, and the others in it have {given}. A guarantee of {own} {left}."
+
+    def save(self) -> HttpResponse | None:
+        def act(document: dict[str, Any]) -> HttpResponse:
+            entry, effects = self._apply(document)
+            effects.require_consent(entry, self.data.get("accepted", ""))
+            messages.success(self.request, f"The quota of {self.scope.name} in {self.pool.name} is saved.")
+            return redirect(self.back)
+
+        return self.attempt(act)
+
+    def previewed(self) -> Self:
+        def act(document: dict[str, Any]) -> HttpResponse:
+            self._apply(document)
+            transaction.set_rollback(True)
+            return HttpResponse()
+
+        self.attempt(act)
+        return self
+
+    def _apply(self, document: dict[str, Any]) -> tuple[BranchEntry, Effects]:
+        kind = ProjectEntry if self.scope.kind == Scope.Kind.PROJECT else DepartmentEntry
+        entry, watching = kind.parse(document | {"name": self.scope.name}), QuotaEffects(self.principal, [self.pool])
+        save_branch(self.principal, entry, Saving.UPDATE)
+        self.effects = watching()
+        self.accepted = self.effects.token(entry)
+        return entry, self.effects

@@ -1,0 +1,141 @@
+"""Weeks of example history: made-up requests, played through the real scheduler."""
+
+import random
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from django.utils import timezone
+
+from quotas.models import Pool
+from quotas.scheduler.resources import Wanted
+from quotas.scheduler.simulation import Ending, Job, Run, Simulation
+from quotas.scheduler.work import Request, listed
+from quotas.snapshot import empty_pool
+from tenants.models import Account, Scope
+from workloads.models import Attempt, Event, Workload
+from workloads.states import Outcome, State, Trigger
+
+DAYS = 42
+_KEY = "example"  # no other workload's id has a vowel
+_MARK = "Made-up example history."
+
+
+class Habit(NamedTuple):
+    """How a project uses a pool."""
+
+    project: str
+    pool: str
+    person: str
+    names: tuple[str, ...]
+    daily: float  # requests on a working day
+    sizes: tuple[int, ...]  # in GPUs, over all workers
+    hours: float
+    busy: float
+
+
+_HABITS = (
+    Habit("proteins", "a100", "scientist", ("fold-ensemble", "msa-embed", "binder-design"), 4, (4, 8, 8), 11, 0.82),
+    Habit("climate", "a100", "scientist", ("downscale-eu", "ocean-emulator"), 2, (4, 8), 13, 0.74),
+    Habit("climate", "a100", "student", ("rain-nowcast",), 1.5, (2, 4), 7, 0.55),
+    Habit("courses", "a100", "student", ("homework-3", "thesis-baseline"), 5, (1, 1, 2), 4, 0.31),
+    Habit("llm", "h100", "researcher", ("sft-7b", "eval-harness", "tokenizer-ablation"), 3, (2, 4, 4), 12, 0.86),
+    Habit("llm", "h100", "lead", ("pretrain-3b",), 0.4, (16,), 30, 0.93),
+    Habit("speech", "h100", "scientist", ("asr-finetune", "tts-vocoder"), 2.5, (2, 4), 9, 0.68),
+    Habit("vision", "h100", "researcher", ("vit-sweep", "segmenter"), 2, (4, 8), 9, 0.77),
+    Habit("vision", "a40", "researcher", ("augment-study", "label-check"), 4, (1, 2, 4), 8, 0.52),
+    Habit("ranking", "h100", "engineer", ("ranker-nightly", "two-tower"), 2, (4, 8), 8, 0.71),
+)
+_FAILING = 0.08
+
+
+def has_example_history() -> bool:
+    return Workload.objects.filter(key=f"{_KEY}000").exists()
+
+
+def make_history() -> None:
+    """For the example organisation, before anything has run in it."""
+    now, chance = timezone.now(), random.Random(0)
+    first = (now - timedelta(days=DAYS)).replace(hour=0, minute=0, second=0, microsecond=0)
+    for model in Pool, Scope:
+        model.objects.update(created_at=first)
+    pools = {pool.name: pool for pool in Pool.objects.all()}
+    projects = {project.name: project for project in Scope.objects.projects()}
+    people = {person.name.partition("@")[0]: person for person in Account.objects.people()}
+    states = {name: empty_pool(pool) for name, pool in pools.items()}
+    asked, simulation = sorted(_requests(first, chance)), Simulation(restart_cost=300)
+    for index, (at, habit, gpus, seconds) in enumerate(asked):
+        request = Request(index, projects[habit.project].pk, Wanted(min(gpus, 8), workers=-(-gpus // 8)), since=at)
+        simulation.submit([Job(request, [states[habit.pool]], seconds)])
+    for moment in simulation.steps():
+        if moment > now.timestamp():
+            break
+    runs = defaultdict[int, list[Run]](list)
+    for run in simulation.runs:
+        if run.end <= now.timestamp():
+            runs[run.job].append(run)
+    workloads, attempts, events = list[Workload](), list[Attempt](), list[Event]()
+    for index in sorted(key for key, own in runs.items() if own[-1].ending is Ending.FINISHED):
+        (at, habit, gpus, _), pool = asked[index], pools[asked[index][1].pool]
+        workload = Workload(key=f"{_KEY}{len(workloads):03x}", name=f"{chance.choice(habit.names)} (example)")
+        workload.project, workload.requester, workload.pool = projects[habit.project], people[habit.person], pool
+        workload.kind, workload.pool_ids, workload.created_at = "training", [pool.pk], _moment(at)
+        workload.gpus, workload.workers = min(gpus, 8), -(-gpus // 8)
+        workload.command = ["python3", "-c", f"print({_MARK!r})"]
+        workloads.append(workload)
+        events.append(Event(workload=workload, at=workload.created_at, kind=Trigger.SUBMIT, message=_MARK))
+        for run in runs[index]:
+            attempts.append(attempt := _attempt(workload, run, habit, chance))
+            events.append(
+                Event(
+                    workload=workload,
+                    at=_moment(run.start),
+                    kind=Trigger.START,
+                    message=f"Running on {listed(run.nodes)}.",
+                )
+            )
+            events.append(Event(workload=workload, at=_moment(run.end), kind="note", message=attempt.reason))
+    Workload.objects.bulk_create(workloads)
+    Attempt.objects.bulk_create(attempts)
+    Event.objects.bulk_create(events)
+
+
+def _requests(first: datetime, chance: random.Random) -> list[tuple[float, Habit, int, float]]:
+    """Mostly in working hours, and few at weekends."""
+    found = []
+    for day in (first + timedelta(days=number) for number in range(DAYS + 1)):
+        for habit in _HABITS:
+            for _ in range(round(habit.daily * (0.3 if day.weekday() > 4 else 1) * chance.uniform(0.2, 1.8))):
+                at = day.timestamp() + 3600 * chance.triangular(6, 22, 11)
+                found.append(
+                    (at, habit, chance.choice(habit.sizes), 3600 * habit.hours * chance.lognormvariate(-0.2, 0.6))
+                )
+    return found
+
+
+def _attempt(workload: Workload, run: Run, habit: Habit, chance: random.Random) -> Attempt:
+    """Also takes its workload to where the attempt leaves it."""
+    number, began, ended = workload.preemptions + 1, _moment(run.start), _moment(run.end)
+    attempt = Attempt(workload=workload, number=number, key=f"{workload.key}-{number}", nodes=list(run.nodes))
+    attempt.project, attempt.requester = workload.project, workload.requester
+    attempt.pool, attempt.cluster_id, attempt.price = workload.pool, workload.pool.cluster_id, workload.pool.price
+    attempt.gpus, attempt.cpu, attempt.memory = run.pool.shapes.size(workload.wanted).each
+    attempt.admitted_at = attempt.started_at = began
+    attempt.waited = max(0, (began - (workload.ended_at or workload.created_at)).total_seconds())
+    attempt.charge, attempt.gpu_seconds = run.charge, run.charge * (ended - began).total_seconds()
+    attempt.busy = min(0.99, habit.busy * chance.uniform(0.8, 1.15))
+    attempt.ended_at = workload.ended_at = ended
+    if run.ending is Ending.PREEMPTED:
+        attempt.outcome, attempt.reason = Outcome.PREEMPTED, "Preempted: it was borrowing, and the room was needed."
+        workload.preemptions += 1
+    else:
+        attempt.exit_code = int(chance.random() < _FAILING)
+        attempt.outcome = workload.state = State.FAILED if attempt.exit_code else State.SUCCEEDED
+        attempt.reason = f"{'Failed' if attempt.exit_code else 'Finished'} with exit code {attempt.exit_code}."
+    workload.ran_for += (ended - began).total_seconds()
+    workload.reason = f"{attempt.reason} {_MARK}"
+    return attempt
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

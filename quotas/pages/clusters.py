@@ -1,0 +1,57 @@
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+
+from quotas.entries import ClusterEntry
+from quotas.models import Cluster
+from quotas.services.pools import save_cluster
+from tenants.callers import principal_of
+from tenants.entries import SecretEntry
+from tenants.pages.editing import edit_page
+from tenants.pages.forms import EntryForm, Secret, Text
+from tenants.principal import Principal
+from tenants.services.saving import Saving
+from tenants.services.secrets import save_secret
+
+
+class ClusterForm(EntryForm):
+    aliases = {"value": "token"}
+
+    name = Text("Name", "Letters, digits, - and _. It never changes.", required=True)
+    title = Text("Title")
+    context = Text("Context", "Of the portal's kubeconfig. Empty: its current one.", code=True)
+    address = Text(
+        "Address for kubectl", "Where people reach its API server, if the portal reaches it elsewhere.", code=True
+    )
+    prometheus_url = Text(
+        "Prometheus",
+        "One that scrapes NVIDIA's DCGM exporter. Turnwell then shows how busy the allocated GPUs are.",
+        path="prometheus.url",
+        example="http://prometheus-operated.monitoring:9090",
+        code=True,
+    )
+    token = Secret("Its token", "A bearer token, or USER:PASSWORD. Stored encrypted. Empty: it stays as it is.")
+
+    def document(self) -> dict[str, Any]:
+        document = super().document()
+        del document["token"]
+        return document if document["prometheus"]["url"] else document | {"prometheus": None}
+
+
+def edit_cluster(request: HttpRequest, name: str = "") -> HttpResponse:
+    principal_of(request).require_administrator("change clusters")
+    cluster = Cluster.objects.all().fetch(name) if name else None
+    shown = {field: getattr(cluster, field) for field in ("title", "context", "address", "prometheus_url") if cluster}
+    form = ClusterForm(request, shown)
+
+    def save(principal: Principal, entry: ClusterEntry, saving: Saving) -> Cluster:
+        saved = save_cluster(principal, entry, saving)
+        if saved.prometheus_url and (value := form.cleaned_data["token"]):
+            held = saved.prometheus_token.name if saved.prometheus_token else f"prometheus-{saved.name}"[:63]
+            save_secret(principal, SecretEntry.parse({"name": held, "value": value}), Saving.EITHER)
+            save_cluster(
+                principal, ClusterEntry.parse({"name": saved.name, "prometheus": {"token": held}}), Saving.UPDATE
+            )
+        return saved
+
+    return edit_page(request, form, cluster, noun="cluster", entry=ClusterEntry, save=save, back="/pools/")

@@ -1,0 +1,62 @@
+// What every form does: it asks before it destroys, is sent once, and outlasts a sign-in that has run out.
+"use strict";
+
+(() => {
+  const DRAFT = "turnwell-draft";
+  const BUSY_FOR = 4000; // a download leaves the page in place, and its form has to work again
+  const sentAt = new WeakMap();
+  const kept = (field) => field.name && !["password", "file", "submit"].includes(field.type) && !field.hasAttribute("data-secret") && field.name !== "csrfmiddlewaretoken";
+  const isTicked = (field) => ["checkbox", "radio"].includes(field.type);
+
+  document.addEventListener("submit", (event) => {
+    const form = event.target;
+    if (form.method !== "post") return;
+    const question = event.submitter?.dataset.confirm || form.dataset.confirm;
+    if (Date.now() - sentAt.get(form) < BUSY_FOR || (question && !confirm(question))) return event.preventDefault();
+    if (form.dataset.ask) {
+      const answer = prompt(form.dataset.ask, form.elements.to.value);
+      if (!answer) return event.preventDefault();
+      form.elements.to.value = answer;
+    }
+    sentAt.set(form, Date.now());
+    if (form.closest("#main") && form.querySelector(".field")) {
+      const values = [...form.elements].filter((field) => kept(field) && (field.checked || !isTicked(field))).map(({ name, value }) => [name, value]);
+      sessionStorage.setItem(DRAFT, JSON.stringify({ action: form.action, values }));
+    }
+  });
+
+  // The draft is what was last sent. It is of use only if the sign-in page came in place of an answer.
+  function restoreDraft() {
+    const draft = JSON.parse(sessionStorage.getItem(DRAFT));
+    const notice = document.getElementById("interrupted");
+    if (!draft || !(notice || document.getElementById("main"))) return;
+    if (notice) {
+      notice.hidden = false;
+      return sessionStorage.setItem(DRAFT, JSON.stringify({ ...draft, wasInterrupted: true }));
+    }
+    sessionStorage.removeItem(DRAFT);
+    const form = draft.wasInterrupted && [...document.querySelectorAll("#main form[method=post]")].find((each) => each.action === draft.action && each.querySelector(".field"));
+    if (!form) return;
+    for (const field of [...form.elements].filter(kept)) {
+      const values = draft.values.filter(([name]) => name === field.name).map(([, value]) => value);
+      const before = [field.value, field.checked].join();
+      if (isTicked(field)) field.checked = values.includes(field.value);
+      else if (values.length) field.value = values[0];
+      if ([field.value, field.checked].join() !== before) field.closest("details")?.setAttribute("open", "");
+    }
+    const said = { className: "notice warning", role: "status", textContent: "This is what you had typed before you signed in again. It is not saved yet." };
+    (form.querySelector(":scope > .stack") ?? form).prepend(Object.assign(document.createElement("p"), said));
+  }
+
+  document.addEventListener("change", ({ target }) => {
+    if (target.id === "tick-all") for (const box of document.querySelectorAll("[name=ticked]")) box.checked = target.checked;
+  });
+
+  // What a chosen environment or preset gives to the fields that are left empty.
+  document.addEventListener("htmx:afterSwap", () => {
+    for (const hint of document.querySelectorAll("[data-hints]")) hint.closest("form").elements[hint.dataset.hints].placeholder = hint.value;
+  });
+
+  restoreDraft();
+  document.querySelector("#main [aria-invalid=true]")?.focus();
+})();

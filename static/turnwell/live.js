@@ -1,0 +1,52 @@
+// Parts that update themselves: they keep the reader's place, and say so when they have stopped being live.
+"use strict";
+
+(() => {
+  const FOCUSABLE = "a[href], button, input, select, textarea, summary, [tabindex]";
+  let freshAt = new Date();
+  let place = null;
+
+  function say(cause, link) {
+    const notice = document.getElementById("connection");
+    document.body.classList.toggle("stale", Boolean(cause));
+    notice.hidden = !cause;
+    const text = cause ? `${cause} What is shown is from ${freshAt.toLocaleTimeString()}. ` : "";
+    if (notice.firstChild?.textContent === text) return;
+    notice.replaceChildren(text);
+    if (link) notice.append(Object.assign(document.createElement("a"), { href: link, textContent: "Sign in" }));
+  }
+
+  const likeness = (element) => [element.tagName, element.getAttribute("href"), element.name, element.ariaLabel].join();
+  const alike = (name) => [...document.querySelectorAll(FOCUSABLE)].filter((each) => likeness(each) === name);
+  const cards = () => [...document.querySelectorAll(".card")];
+
+  document.addEventListener("htmx:beforeRequest", (event) => {
+    if (document.hidden && event.detail.elt.id === "live") event.preventDefault();
+  });
+
+  document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+    if (new URL(detail.xhr.responseURL).pathname === "/sign-in/") {
+      detail.shouldSwap = false;
+      say("You are signed out, so this page no longer updates.", `/sign-in/?next=${encodeURIComponent(location.pathname + location.search)}`);
+    } else if (detail.xhr.status !== 200) {
+      say(`The portal answered ${detail.xhr.status}, so this page no longer updates.`);
+    } else {
+      freshAt = new Date();
+      say("");
+      // A swap would take away what somebody is selecting to copy.
+      const selected = !getSelection().isCollapsed && getSelection().anchorNode.parentElement;
+      if (selected && !selected.closest("#log")) detail.shouldSwap = false;
+      const focused = document.activeElement;
+      place = { focused, index: alike(likeness(focused)).indexOf(focused), scrolled: cards().map((card) => card.scrollLeft) };
+    }
+  });
+
+  document.addEventListener("htmx:afterSwap", () => {
+    if (!place) return;
+    cards().forEach((card, index) => place.scrolled[index] && (card.scrollLeft = place.scrolled[index]));
+    if (!place.focused.isConnected) alike(likeness(place.focused))[place.index]?.focus({ preventScroll: true });
+  });
+
+  document.addEventListener("htmx:sendError", () => say("The portal cannot be reached."));
+  document.addEventListener("htmx:timeout", () => say("The portal does not answer."));
+})();

@@ -1,0 +1,1 @@
+"""How busy allocated GPUs really are, and the rule for those that stay idle."""

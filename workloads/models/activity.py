@@ -1,0 +1,30 @@
+from datetime import timedelta
+from typing import Self
+
+from django.db import models
+from django.utils import timezone
+
+from workloads.models.attempts import Attempt
+
+FRESH_FOR = timedelta(minutes=2)
+
+
+class ActivityQuerySet(models.QuerySet["Activity"]):
+    def fresh(self) -> Self:
+        return self.filter(at__gt=timezone.now() - FRESH_FOR, attempt__ended_at=None)
+
+
+class Activity(models.Model):
+    """How busy a running attempt's GPUs are, from 0 to 1, as its cluster's Prometheus has it."""
+
+    attempt = models.OneToOneField(Attempt, models.CASCADE, primary_key=True, related_name="activity")
+    at = models.DateTimeField()
+    gpus = models.PositiveIntegerField()
+    busy = models.FloatField()
+    mean = models.FloatField()
+    readings = models.PositiveIntegerField()
+
+    idle_since = models.DateTimeField(null=True)
+    warned_at = models.DateTimeField(null=True)
+
+    objects = ActivityQuerySet.as_manager()

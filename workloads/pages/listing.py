@@ -1,0 +1,58 @@
+"""The list of workloads, and what can be done to many of them at once."""
+
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_POST
+
+from quotas.models import Pool
+from tenants.callers import principal_of
+from tenants.models import Scope
+from tenants.pages.bulk import BulkAction, bulk_page
+from tenants.pages.paging import BY_NAME, sorted_page
+from tenants.roles import Permission
+from workloads.entries import WorkloadFilter
+from workloads.models.workloads import TOTAL_GPUS, Kind
+from workloads.pages.workloads import visible_workloads
+from workloads.services import control, submission
+from workloads.standings import Standings
+from workloads.states import STATE_CHOICES, UNFINISHED
+
+# An index serves each, which is why there are no others.
+_SORTS: dict[str, list[Any]] = BY_NAME | {"state": ["state", "-pk"], "gpus": [TOTAL_GPUS.asc()]}
+_BULK = {
+    "cancel": BulkAction(control.cancel, "cancelled", "Whatever has started is stopped. That cannot be undone."),
+    "pause": BulkAction(control.pause, "paused", "Whatever has started is stopped, and starts again when resumed."),
+    "resume": BulkAction(control.resume, "resumed", "They go back into the queue."),
+    "retry": BulkAction(submission.retry, "submitted again", "Each is submitted again, as a new workload of yours."),
+    "delete": BulkAction(control.delete, "deleted", "Their logs, results and home folders go for good."),
+}
+
+
+def workload_list(request: HttpRequest) -> HttpResponse:
+    principal = principal_of(request)
+    query = {name: value for name, value in request.GET.items() if value and name in WorkloadFilter.model_fields}
+    rows = visible_workloads(request).matching(**WorkloadFilter.parse(query).model_dump())
+    requesters = {principal.name: "Mine"}
+    context = {
+        **sorted_page(request, rows, _SORTS),
+        "standings": Standings(),
+        "query": query,
+        "states": [(UNFINISHED, "Not ended"), *STATE_CHOICES],
+        "kinds": Kind.choices,
+        "requesters": (
+            {query["requester"]: query["requester"]} | requesters if "requester" in query else requesters
+        ).items(),
+        "projects": Scope.objects.visible_to(principal).projects().order_by("name").values_list("name", flat=True),
+        "pools": Pool.objects.visible_to(principal).order_by("pk").values_list("name", flat=True),
+        "bulk_actions": _BULK
+        if any(map(principal.can_somewhere, (Permission.SUBMIT, Permission.MANAGE_WORKLOADS)))
+        else (),
+    }
+    return render(request, "workloads/list.html", context)
+
+
+@require_POST
+def act_on_many(request: HttpRequest) -> HttpResponse:
+    return bulk_page(request, visible_workloads(request), _BULK, "workload")

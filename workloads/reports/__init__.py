@@ -1,0 +1,1 @@
+"""Usage and cost over a period, derived from attempts."""

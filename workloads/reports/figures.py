@@ -1,0 +1,60 @@
+"""What a report says of each row."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from django.db.models import Case, Count, FloatField, Max, Q, Sum, Value, When
+from django.db.models.functions import Coalesce
+
+from workloads.ledger import Stretch
+from workloads.states import Outcome
+
+
+@dataclass(slots=True)
+class Figures:
+    """Hours are cut to the period. A wait counts in the period in which it ended, and so does a preemption."""
+
+    gpu_hours: float = 0
+    cpu_hours: float = 0  # in pools without GPUs
+    cost: float = 0
+    measured_hours: float = 0  # the GPU-hours of attempts whose activity is known
+    busy_hours: float = 0
+    attempts: int = 0
+    waited: float = 0
+    preemptions: int = 0
+    longest_wait: float = 0
+
+    @property
+    def mean_wait(self) -> float | None:
+        return self.waited / self.attempts if self.attempts else None
+
+    @property
+    def busy(self) -> float | None:
+        return self.busy_hours / self.measured_hours if self.measured_hours else None
+
+    def add(self, other: "Figures") -> None:
+        for name in _SUMMED:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.longest_wait = max(self.longest_wait, other.longest_wait)
+
+
+_SUMMED = [each.name for each in fields(Figures)][:-1]
+
+
+def aggregates(stretch: Stretch, prices: dict[int, float]) -> dict[str, Any]:
+    """In the order of the fields. What ran before its pool had a price goes by today's `prices`."""
+    today = Case(*(When(pool=pool, then=Value(price)) for pool, price in prices.items()), output_field=FloatField())
+    charged, began = stretch.charged, Q(admitted_at__gte=stretch.since)
+    busy = Coalesce("busy", "activity__mean")
+    is_measured = Q(busy__isnull=False) | Q(activity__mean__isnull=False)
+    return {
+        "gpu_hours_": Sum(charged, filter=Q(charges_gpus=True), default=0.0) / 3600,
+        "cpu_hours_": Sum(charged, filter=Q(charges_gpus=False), default=0.0) / 3600,
+        "cost_": Sum(charged * Coalesce("price", today), default=0.0) / 3600,
+        "measured_": Sum(charged, filter=is_measured, default=0.0) / 3600,
+        "busy_": Sum(charged * busy, filter=is_measured, default=0.0) / 3600,
+        "attempts_": Count("pk", filter=began),
+        "waited_": Sum("waited", filter=began, default=0.0),
+        "preemptions_": Count("pk", filter=Q(outcome=Outcome.PREEMPTED, ended_at__lt=stretch.until)),
+        "longest_": Max("waited", filter=began, default=0.0),
+    }
