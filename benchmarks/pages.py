@@ -4,14 +4,15 @@ eval "$(bin/services up)"; .venv/bin/python benchmarks/pages.py
 """
 
 import argparse
+import itertools
 import math
 import os
 import re
 import sys
 import tempfile
+import threading
 import time
 from contextlib import suppress
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +78,8 @@ def measure(folder: Path, database: str, options: argparse.Namespace) -> None:
         portal.run("migrate")
         if not Workload.objects.exists():
             fill()
-        # With no worker and no watcher, the work stays as it is.
+        # With no worker, the work stays as it is.
+        threading.Thread(target=keep_up, daemon=True).start()
         portal.spawn("serve", "--port", portal.port)
         portal.await_health("serve")
         callers = {name: portal.sign_in(f"{name}@test.example") for name in ("admin", "head", "owner")}
@@ -86,7 +88,7 @@ def measure(folder: Path, database: str, options: argparse.Namespace) -> None:
         )
         reports = [f"{year}&by={by}" for by in ("department", "project", "person", "pool")]
         rows = []
-        for path, names in [*addresses().items(), *((each, list(callers)) for each in VARIANTS + reports)]:
+        for path, names in [*addresses().items(), *((each, readers(each)) for each in VARIANTS + reports)]:
             for name in names if re.search(options.only, path) else ():
                 repeats = min(options.repeats, 5) if path in reports else options.repeats
                 rows.append((p95(callers[name], path, repeats), path in reports, name, path))
@@ -129,18 +131,29 @@ def addresses() -> dict[str, list[str]]:
     return found
 
 
-def p95(caller: Any, path: str, repeats: int) -> float:
+def readers(path: str) -> list[str]:
+    return ["admin", "head", "owner"][: 1 if path.startswith("/people/") else 2 if path.startswith("/audit/") else 3]
+
+
+def keep_up() -> None:
+    """What the watcher would do meanwhile, and as often."""
     from django.utils import timezone
 
     from quotas.models import Cluster
     from workloads.budgets import note_budgets
     from workloads.models import Activity
+    from workloads.usage import SUMMARISED_EVERY, note_summaries
 
-    # What the watcher would keep up.
-    Cluster.objects.update(seen_at=timezone.now())
-    if not Activity.objects.filter(at__gt=timezone.now() - timedelta(minutes=1)).exists():
-        Activity.objects.update(at=timezone.now())
-        note_budgets()
+    for turn in itertools.count():
+        if not turn % 10:
+            Cluster.objects.update(seen_at=timezone.now())
+            Activity.objects.update(at=timezone.now())
+            note_budgets()
+        note_summaries()
+        time.sleep(SUMMARISED_EVERY)
+
+
+def p95(caller: Any, path: str, repeats: int) -> float:
     client: httpx.Client = caller.http if path.startswith("/api/") else caller.pages
     times = []
     for _ in range(1 + repeats):

@@ -42,7 +42,8 @@ def empty_pool(
     quotas = pool.quotas.filter(scope__archived=False) if quotas is None else quotas
     terms = [_Terms(*row) for row in quotas.order_by().values_list(*_Terms._fields)]
     bound = {each.scope__namespace: each.scope_id for each in terms if each.scope__namespace}
-    closed = {*blocked, *(name for window in Window.objects.bearing_on(pool).active() for name in window.nodes)}
+    windows = Window.objects.active().filter(pool__cluster=pool.cluster_id).values_list("nodes", flat=True)
+    closed = {*blocked, *(name for names in windows for name in names)}
     nodes, unmanaged = [], []
     rows = pool.nodes.values_list("name", "offered", "foreign", "foreign_pods", "ready", "cordoned", "taints")
     for name, amounts, foreign, pods, ready, cordoned, taints in rows:

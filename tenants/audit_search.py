@@ -17,6 +17,7 @@ from turnwell.documents import inert
 from turnwell.errors import Invalid
 
 MAX_EXPORT = 200_000
+_RARE = 5000
 
 
 def search(principal: Principal, query: Mapping[str, object]) -> AuditQuerySet:
@@ -31,7 +32,10 @@ def search(principal: Principal, query: Mapping[str, object]) -> AuditQuerySet:
     }
     rows = AuditEntry.objects.visible_to(principal).filter(**{key: value for key, value in lookups.items() if value})
     if action := asked.action.lower():
-        rows = rows.filter(Q(action=action) | Q(action__startswith=f"{action}."))
+        alike = Q(action=action) | Q(action__startswith=f"{action}.")
+        # Looking for the newest of a rare action, the database would pass over all the others.
+        rare = list(AuditEntry.objects.filter(alike).values_list("pk", flat=True)[:_RARE])
+        rows = rows.filter(pk__in=rare) if len(rare) < _RARE else rows.filter(alike)
     if asked.project or asked.department:
         rows = rows.filter(scope__path__startswith=scope_of(principal, asked).path)
     return rows.select_related("scope")

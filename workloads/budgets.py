@@ -59,12 +59,14 @@ class Budget:
 def budgets_of(scopes: Iterable[Scope]) -> list[Budget]:
     if not (budgeted := [scope for scope in scopes if scope.budget_gpu_hours is not None]):
         return []
-    now, paths = timezone.now(), dict(Scope.objects.projects().values_list("pk", "path"))
+    now, keys = timezone.now(), {scope.pk for scope in budgeted}
+    projects = Scope.objects.projects().values_list("pk", "path")
+    paths = {project: path for project, path in projects if not keys.isdisjoint(lineage_of(path))}
     periods = {scope.budget_period: period_of(scope.budget_period, now) for scope in budgeted}
     hours = defaultdict[tuple[str, int], float](float)
     for period, (starts_at, _) in periods.items():
-        for project, seconds in spent_since(starts_at, now).items():
-            for key in lineage_of(paths.get(project, "")):
+        for project, seconds in spent_since(starts_at, now, paths).items():
+            for key in lineage_of(paths[project]):
                 hours[period, key] += seconds / 3600
     return [
         Budget(scope, scope.budget_gpu_hours or 0, hours[scope.budget_period, scope.pk], *periods[scope.budget_period])

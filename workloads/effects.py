@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from quotas.models import Pool
 from quotas.models.periods import in_utc
+from quotas.snapshot import empty_pool
+from tenants.models import Scope
 from tenants.principal import Principal
 from turnwell.quantities import counted
+from workloads.budgets import budgets_of
 from workloads.models import Attempt, Workload
-from workloads.running.gates import Gates
 from workloads.usage import usage_for
 
 
@@ -15,10 +17,11 @@ def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list
     """Sentences, for each workload."""
     if not workloads:
         return []
-    gates = Gates()
     named = Pool.objects.visible_to(principal).filter(pk__in={each.pool_id for each in workloads})
-    pools = {usage.pool.pk: usage for usage in usage_for(principal, named, gates)}
-    budgets = gates.budgets
+    pools = {usage.pool.pk: usage for usage in usage_for(principal, named)}
+    shapes = {pool.pk: empty_pool(pool, pool.quotas.none()).shapes for pool in named}
+    above = Scope.objects.filter(pk__in={key for each in workloads for key in each.project.lineage})
+    budgets = {budget.scope.pk: budget for budget in budgets_of(above.exclude(budget_gpu_hours=None))}
     branches = {(key, each.scope.pk): each for key, usage in pools.items() for each in usage.branches}
     live = Attempt.objects.filter(workload__in=workloads, ended_at=None).select_related("workload")
     deadlines = {attempt.workload_id: attempt.deadline for attempt in live}
@@ -29,7 +32,7 @@ def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list
             sentences.append(f"Unless this is approved, it reaches its time limit at {in_utc(deadline)}, and fails.")
         if not (usage := pools.get(workload.pool_id)):
             continue
-        charge, lineage = usage.live.state.shapes.size(workload.wanted).charge, workload.project.lineage
+        charge, lineage = shapes[workload.pool_id].size(workload.wanted).charge, workload.project.lineage
         whole = (workload.trial if not workload.pending_change else None) or {"at_once": 1, "trials": 1}
         if whole["trials"] > 1:
             size = f"{counted(whole['trials'], 'trial')} of this size, up to {whole['at_once']} at a time"

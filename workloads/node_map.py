@@ -1,19 +1,22 @@
 """A pool's nodes: who holds their GPUs, and why the rest are free."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from enum import StrEnum
 
 from quotas.models import Node, Pool, Window
 from quotas.models.windows import Conditions
-from quotas.scheduler.limits import why_over_quota
+from quotas.scheduler.limits import fits_limits
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import Resources, Wanted
 from quotas.scheduler.state import PoolState
+from quotas.unmanaged import unmanaged_on
 from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
-from workloads.models import Activity, Workload
-from workloads.running.live import LivePool
+from workloads.models import Activity
+from workloads.models.attempts import SIZE_FIELDS, size_of
+from workloads.running.glance import Glance
 
 
 class Use(StrEnum):
@@ -56,45 +59,49 @@ class NodeMap:
 
 
 def map_of(principal: Principal, pool: Pool) -> NodeMap:
-    state, conditions = LivePool(pool).state, Conditions()
-    projects = dict(
-        Scope.objects.allowing(principal, Permission.VIEW).filter(quotas__pool=pool).values_list("pk", "name")
+    glance, conditions = Glance(pool), Conditions()
+    state, nodes = glance.state, []
+    rows = sorted(
+        pool.nodes.only("name", "cluster", "pool", "ready", "cordoned", "taints", "foreign_pods"), key=_naturally
     )
-    running = Workload.objects.visible_to(principal).filter(
-        pk__in=pool.attempts.filter(ended_at=None).values("workload")
-    )
-    named = {row[0]: row[1:] for row in running.values_list("pk", "project__name", "key", "name")}
-    busy = dict(Activity.objects.fresh().filter(attempt__pool=pool).values_list("attempt__workload", "busy"))
-    smallest, nodes = _smallest_waiting(state), []
-    for row in sorted(pool.nodes.only("name", "cluster", "pool", "ready", "cordoned", "taints"), key=_naturally):
-        if not (node := state.nodes.get(row.name)):
-            continue
-        parts = []
-        for key, holding in node.tenants.items():
-            amount = state.shapes.units_in(holding.size.on(holding.nodes, node.name))
-            if key in named:
-                parts.append(Part(Use.WORK, amount, *named[key], busy=busy.get(key)))
-            else:
-                parts.append(Part(Use.WORK, amount, projects.get(holding.request.project)))
-        parts += _rest_of(state, node, smallest)
-        condition = conditions.of(row)
-        condition = "out until old pods are gone" if condition == "ready" and not node.usable else condition
-        shown = [part for part in parts if part.amount > 0 or part.workload]
-        nodes.append(MappedNode(node.name, condition, conditions.window_of(row), node.capacity, shown))
+    work = _work_on(principal, pool, state)
+    for pod in unmanaged_on(rows, Scope.objects.filter(quotas__pool=pool).exclude(namespace="")):
+        is_seen = principal.can(Permission.VIEW, pod.project)
+        work[pod.node].append(Part(Use.WORK, pod.resources.gpus, pod.project.name if is_seen else None))
+    # What one worker needs, of the requests that only room keeps waiting.
+    needs = (state.shapes.units_in(size.each) for project, size in glance.waiting if fits_limits(project, size))
+    smallest = min(filter(None, needs), default=0)
+    for row in rows:
+        if node := state.nodes.get(row.name):
+            condition = conditions.of(row)
+            condition = "out until old pods are gone" if condition == "ready" and not node.usable else condition
+            parts = work[node.name] + [part for part in _rest_of(state, node, smallest) if part.amount > 0]
+            nodes.append(MappedNode(node.name, condition, conditions.window_of(row), node.capacity, parts))
     return NodeMap(state.shapes.unit, nodes)
+
+
+def _work_on(principal: Principal, pool: Pool, state: PoolState) -> defaultdict[str, list[Part]]:
+    seen = dict(Scope.objects.allowing(principal, Permission.VIEW).values_list("pk", "name"))
+    busy = dict(Activity.objects.fresh().filter(attempt__pool=pool).values_list("pk", "busy"))
+    rows = pool.attempts.filter(ended_at=None).order_by("pk")
+    work = defaultdict[str, list[Part]](list)
+    for pk, project, key, name, *sizes in rows.values_list(
+        "pk", "project", "workload__key", "workload__name", *SIZE_FIELDS
+    ):
+        size, nodes = size_of(*sizes), tuple(sizes[0])
+        for node in dict.fromkeys(nodes):
+            amount = state.shapes.units_in(size.on(nodes, node))
+            if project in seen:
+                work[node].append(Part(Use.WORK, amount, seen[project], key, name, busy.get(pk)))
+            elif amount:
+                work[node].append(Part(Use.WORK, amount))
+    return work
 
 
 def _naturally(node: Node) -> tuple[str, int, str]:
     """node-2 comes before node-10."""
     stem = node.name.rstrip("0123456789")
     return stem, len(node.name) - len(stem), node.name
-
-
-def _smallest_waiting(state: PoolState) -> int:
-    """What one worker needs, of the requests that only room keeps waiting. 0 if there are none."""
-    lines = (line for project in state.waiting.values() for line in project.lines.values())
-    needs = (line.size.each for line in lines if not why_over_quota(state, line.requests[0], line.size))
-    return min(filter(None, map(state.shapes.units_in, needs)), default=0)
 
 
 def _rest_of(state: PoolState, node: NodeState, smallest_waiting: int) -> list[Part]:

@@ -7,6 +7,7 @@ from django.db.models import F, Q
 from django.utils import timezone
 
 from quotas.models import Window
+from tenants.models import Account
 from tenants.principal import Principal
 from turnwell.quantities import counted
 from workloads.models import Attempt
@@ -28,8 +29,11 @@ def notices_for(principal: Principal) -> list[Notice]:
     spared = visible.filter(is_automatic=True, ends_at=F("starts_at"), ends_at__gt=now - _SUSPECT_FOR)
     if not (windows := list((visible.not_over() | spared).in_full().order_by("starts_at"))):
         return []
-    own = Q(workload__requester=principal.account) | Q(workload__requester__answers_to=principal.account)
-    attempts = list(Attempt.objects.filter(own, ended_at=None).select_related("workload"))
+    attempts = []
+    if principal.account and any(window.drain for window in windows):
+        own = Account.objects.filter(Q(pk=principal.account.pk) | Q(answers_to=principal.account))
+        live = Attempt.objects.filter(workload__requester__in=list(own), ended_at=None)
+        attempts = list(live.select_related("workload"))
     notices = []
     for window in windows:
         if window.is_automatic:

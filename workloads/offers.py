@@ -2,26 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf
 
-from django.db.models import Q
+from django.db.models import Q, Sum
 
 from quotas.models import Pool
 from quotas.policies import Policy
-from quotas.scheduler.holds import Holds, Terms
-from quotas.scheduler.limits import fits_limits, has_allowance, why_never
-from quotas.scheduler.placement import place
-from quotas.scheduler.resources import Wanted
-from quotas.scheduler.work import Request
-from tenants.models import Scope
+from tenants.models import Account, Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
 from workloads.approval_rules import ask_approval
-from workloads.budgets import Budget
+from workloads.budgets import Budget, budgets_of
 from workloads.models import Workload
-from workloads.models.workloads import PRIORITY_RANKS
-from workloads.running.gates import Gates
-from workloads.running.live import NEWEST, LivePool
+from workloads.states import ACTIVE, State
+from workloads.usage import usage_for
 
 MAX_PROJECTS = 6
 _LATELY = 100  # workloads
@@ -64,49 +57,52 @@ def projects_of(principal: Principal) -> list[Scope]:
 
 
 def offers_in(principal: Principal, projects: Sequence[Scope]) -> list[Offer]:
+    """Since a pass has started all that it can, whatever fits now is next. What is held is never offered."""
     above = Scope.objects.in_bulk({key for project in projects for key in project.lineage})
     pools = Pool.objects.filter(quotas__scope__in=projects).select_related("cluster").distinct().order_by("pk")
-    gates, offers = Gates(), []
-    lives = [LivePool(pool, gates) for pool in pools]
+    usages = [(usage, {each.scope.pk: each for each in usage.branches}) for usage in usage_for(principal, pools)]
+    budgets, own, offers = budgets_of(above.values()), _own_gpus(principal), []
     for project in projects:
         policy = Policy([above[key] for key in project.lineage])
-        budgets = [gates.budgets[each.pk] for each in policy.scopes if each.budget_gpu_hours is not None]
-        budget = min(budgets, key=lambda each: each.left, default=None)
-        for live in lives:
-            if branch := live.state.branches.get(project.pk):
-                shapes = live.state.shapes
-                sizes = range(shapes.units_in(shapes.largest), 0, -1)
-                most = next((each for each in sizes if _starts(principal, live, policy, each)), 0)
-                left = min((max(0, limit - each.used) for each, limit in branch.limited), default=None)
-                offers.append(
-                    Offer(project, live.pool, shapes.unit, most, branch.used, branch.guaranteed, left, budget)
+        binding = [each for each in budgets if each.scope.pk in project.lineage]
+        allowed = [0 for each in binding if each.bars_work] + [
+            most - sum(gpus for path, gpus in own if path.startswith(scope.path))
+            for scope in policy.scopes
+            if (most := scope.policy_gpus_per_person) is not None
+        ]
+        for usage, branches in usages:
+            if not (branch := branches.get(project.pk)):
+                continue
+            chain, has_gpus = [branches[key] for key in project.lineage if key in branches], usage.unit == "GPU"
+            most = min([usage.fits, *(each.room for each in chain if each.room is not None), *(allowed * has_gpus)])
+            sizes = range(0 if usage.pool.cluster.trouble else most, 0, -1)
+            offers.append(
+                Offer(
+                    project,
+                    usage.pool,
+                    usage.unit,
+                    starts_now=next((n for n in sizes if not _needs_approval(policy, usage.pool, n * has_gpus)), 0),
+                    used=branch.used,
+                    guaranteed=branch.in_effect,
+                    limit_left=min(
+                        (max(0, each.limit - each.used) for each in chain if each.limit is not None), default=None
+                    ),
+                    budget=min(binding, key=lambda each: each.left, default=None),
                 )
+            )
     return offers
 
 
-def _starts(principal: Principal, live: LivePool, policy: Policy, units: int) -> bool:
-    """Since a pass has started all that it can, whatever fits now is next."""
-    assert principal.account
-    state, project, has_gpus = live.state, policy.scopes[-1], live.state.shapes.has_gpus
-    wanted = Wanted(units) if has_gpus else Wanted(cpu=1000 * units)
-    priority, time_limit, size = policy.priority(None), policy.time_limit(None), state.shapes.size(wanted)
-    request = Request(NEWEST, project.pk, wanted, PRIORITY_RANKS[priority], time_left=time_limit or inf, since=live.now)
-    confined = live.outlook.of(request, None)
-    request = request._replace(avoid=confined.avoid)
-    if live.pool.cluster.trouble or confined.waits or not (nodes := place(state, request, size, state.holds)):
-        return False
-    if not all(state.nodes[name].exists for name in nodes) or why_never(state, request):
-        return False
-    holds = Holds(state, live.now)
-    on_nodes = [] if place(state, request, size) else holds.on_nodes(request, size, nodes)
-    asked = Workload(project=project, gpus=wanted.gpus, counted_gpus=size.charge * has_gpus)
-    asked.priority, asked.time_limit = priority, time_limit
-    return (
-        has_allowance(state, request, size)
-        and fits_limits(state.branches[project.pk], size)
-        and all(
-            holds.terms(hold, request, size) is not Terms.BARRED for hold in (*on_nodes, *holds.on_quota(request, size))
-        )
-        and not live.why_barred(request, principal.account.responsible_id, project.path)
-        and not ask_approval(asked, policy.scopes, [live.pool.name])
+def _own_gpus(principal: Principal) -> list[tuple[str, int]]:
+    """What counts against a limit for one person, by the path of its project."""
+    person = principal.account.responsible_id if principal.account else 0
+    own = Account.objects.filter(Q(pk=person) | Q(answers_to=person))
+    rows = Workload.objects.filter(requester__in=list(own), state__in=[State.QUEUED, *ACTIVE])
+    return list(rows.values_list("project__path").annotate(gpus=Sum("counted_gpus")))
+
+
+def _needs_approval(policy: Policy, pool: Pool, gpus: int) -> bool:
+    terms = {"priority": policy.priority(None), "time_limit": policy.time_limit(None)}
+    return ask_approval(
+        Workload(project=policy.scopes[-1], gpus=gpus, counted_gpus=gpus, **terms), policy.scopes, [pool.name]
     )

@@ -8,7 +8,8 @@ from quotas.scheduler.admission import schedule
 from tenants.principal import Principal
 from turnwell.quantities import counted
 from workloads.models import Workload
-from workloads.usage import NOTHING_STOPS, PoolUsage, excess_of, usage_for
+from workloads.running.live import LivePool
+from workloads.usage import NOTHING_STOPS, PoolUsage, excess_of, scopes_of, usage_of
 
 _NAMED = 5
 
@@ -17,14 +18,18 @@ class QuotaEffects:
     """To be made before the change, and asked after it."""
 
     def __init__(self, principal: Principal, pools: Iterable[Pool] | None = None) -> None:
-        self.principal, self.before = principal, usage_for(principal, pools)
+        self.principal = principal
+        self._pools = [pool.pk for pool in pools or Pool.objects.visible_to(principal)]
+        self._before = self._read()
+
+    def _read(self) -> list[tuple[LivePool, PoolUsage]]:
+        scopes, pools = scopes_of(self.principal), Pool.objects.filter(pk__in=self._pools).select_related("cluster")
+        return [(live, usage_of(live, scopes)) for live in map(LivePool, pools.order_by("pk"))]
 
     def __call__(self) -> Effects:
-        pools = Pool.objects.select_related("cluster").in_bulk([usage.pool.pk for usage in self.before])
-        after = usage_for(self.principal, [pools[usage.pool.pk] for usage in self.before])
         remarks, stops, starts = list[str](), set[int](), set[int]()
-        for was, now in zip(self.before, after, strict=True):
-            remarks += _remarks(was, now)
+        for (was, before), (now, after) in zip(self._before, self._read(), strict=True):
+            remarks += _remarks(before, after)
             if _terms(was) != _terms(now) and not now.pool.cluster.trouble:
                 (stopped_anyway, started_anyway), (stopped, started) = _moves(was), _moves(now)
                 stops |= stopped - stopped_anyway
@@ -44,16 +49,16 @@ class QuotaEffects:
         return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def _terms(usage: PoolUsage) -> dict[int, object]:
+def _terms(live: LivePool) -> dict[int, object]:
     return {
         key: (branch.parent and branch.parent.name, branch.promised, branch.limit, branch.weight, branch.rank)
-        for key, branch in usage.live.state.branches.items()
+        for key, branch in live.state.branches.items()
     }
 
 
-def _moves(usage: PoolUsage) -> tuple[set[int], set[int]]:
+def _moves(live: LivePool) -> tuple[set[int], set[int]]:
     """What a pass stops, and what it starts or makes room for. This uses the pool's state up."""
-    decisions = schedule(state := usage.live.state, usage.live.now)
+    decisions = schedule(state := live.state, live.now)
     return set(decisions.stops), {*decisions.starts, *state.claims}
 
 

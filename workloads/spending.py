@@ -13,15 +13,15 @@ from workloads.models import Attempt, Spending
 _SETTLED_AFTER = timedelta(minutes=10)  # and a sum is made anew as often
 
 
-def spent_since(since: datetime, now: datetime) -> dict[int, float]:
+def spent_since(since: datetime, now: datetime, projects: Collection[int]) -> dict[int, float]:
     stretch, spent = Stretch(since, now), defaultdict[int, float](float)
     attempts = stretch.attempts()
     if noted := Spending.objects.filter(since=since).first():
         spent.update((int(project), seconds) for project, seconds in noted.gpu_seconds.items())
         attempts = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gt=noted.until)).order_by()
-    for project, seconds in _by_project(attempts, stretch).items():
+    for project, seconds in _by_project(attempts.filter(project__in=list(projects)), stretch).items():
         spent[project] += seconds
-    return spent
+    return {project: spent[project] for project in projects if project in spent}
 
 
 def note_spending(starts: Collection[datetime]) -> None:

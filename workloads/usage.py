@@ -2,21 +2,34 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
 
+from django.db import transaction
 from django.db.models import F, Sum
+from django.utils import timezone
 
-from quotas.models import Pool
+from quotas.models import Node, Pool, Quota, Summary
+from quotas.scheduler.placement import place
+from quotas.scheduler.resources import Wanted
 from quotas.scheduler.shares import apportion
+from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import Branch
+from quotas.scheduler.work import NEW_NODE, Request
+from quotas.warnings import shortfall_of
+from tenants import locks
 from tenants.models import Scope
 from tenants.principal import Principal
 from turnwell.quantities import counted
 from workloads.models import Activity
-from workloads.running.gates import Gates
-from workloads.running.live import LivePool
+from workloads.running.glance import Glance
+from workloads.running.live import NEWEST, LivePool
 
 NOTHING_STOPS = "That stops nothing by itself."
+LARGE_FROM = 500  # quotas and nodes together
+SUMMARISED_EVERY = 3  # seconds
+_SUMMARY_LASTS = timedelta(seconds=10)
 
 
 @dataclass(slots=True)
@@ -35,6 +48,7 @@ class BranchUsage:
     queued: int
     measured: int  # the GPUs whose activity is known
     busy: float  # how many of those are at work, on average
+    room: int | None  # what its limit leaves for new work, beside what is kept for work that waits
 
     @property
     def borrowed(self) -> int:
@@ -49,24 +63,53 @@ class BranchUsage:
 @dataclass(frozen=True)
 class PoolUsage:
     pool: Pool
+    at: datetime
+    branches: list[BranchUsage]  # in the order of the tree
     unit: str
     nodes: int
+    nodes_out: int  # that take no work
     capacity: int
     used: int
     free: int
     queued: int
     measured: int
     busy: float
-    branches: list[BranchUsage]  # in the order of the tree
-    live: LivePool = field(repr=False)
+    fits: int  # the largest single worker that there is room for now
+    is_short: bool  # of what its departments are guaranteed
+    warning: str  # for administrators
 
 
-def usage_for(principal: Principal, pools: Iterable[Pool] | None = None, gates: Gates | None = None) -> list[PoolUsage]:
-    """Of all the pools that the principal sees, unless some are given."""
-    scopes, gates = Scope.objects.visible_to(principal).in_brief().in_tree_order(), gates or Gates()
+def usage_for(principal: Principal, pools: Iterable[Pool] | None = None) -> list[PoolUsage]:
+    """Of all the pools that the principal sees, unless some are given. On a large site it is a few seconds old."""
     if pools is None:
         pools = Pool.objects.visible_to(principal).select_related("cluster").order_by("pk")
-    return [_usage(LivePool(pool, gates), scopes) for pool in pools]
+    scopes, now = scopes_of(principal), timezone.now()
+    noted = Summary.objects.filter(at__gt=now - _SUMMARY_LASTS).in_bulk()
+    return [
+        _usage(pool, each.at, each.figures, scopes) if (each := noted.get(pool.pk)) else usage_of(Glance(pool), scopes)
+        for pool in pools
+    ]
+
+
+def scopes_of(principal: Principal) -> list[Scope]:
+    return Scope.objects.visible_to(principal).in_brief().in_tree_order()
+
+
+def usage_of(live: LivePool, scopes: list[Scope]) -> PoolUsage:
+    return _usage(live.pool, live.at, _figures(live), scopes)
+
+
+def note_summaries() -> None:
+    """On a large site, so that every open dashboard does not work the same figures out again."""
+    if Quota.objects.count() + Node.objects.count() < LARGE_FROM:
+        return
+    for pool in Pool.objects.select_related("cluster"):
+        with transaction.atomic():
+            locks.lock(locks.SITE, shared=True)  # a change of quota throws them away, and must not be missed
+            summary = Summary(pool=pool, at=timezone.now(), figures=_figures(Glance(pool)))
+            Summary.objects.bulk_create(
+                [summary], update_conflicts=True, unique_fields=["pool"], update_fields=["at", "figures"]
+            )
 
 
 def excess_of(usage: PoolUsage, branch: BranchUsage) -> str:
@@ -78,7 +121,14 @@ def excess_of(usage: PoolUsage, branch: BranchUsage) -> str:
     return f"{branch.scope.name} {fixed}, {branch.over} over its guarantee of {branch.in_effect}. {NOTHING_STOPS}"
 
 
-def _usage(live: LivePool, scopes: list[Scope]) -> PoolUsage:
+def _usage(pool: Pool, at: datetime, figures: dict[str, Any], scopes: list[Scope]) -> PoolUsage:
+    rows = {key: rest for key, *rest in figures["branches"]}
+    branches = [BranchUsage(scope, *rows[scope.pk]) for scope in scopes if scope.pk in rows]
+    return PoolUsage(pool, at, branches, **{name: value for name, value in figures.items() if name != "branches"})
+
+
+def _figures(live: LivePool) -> dict[str, Any]:
+    """As JSON. A branch is its scope's id, and then the rest of a `BranchUsage`."""
     pool, state = live.pool, live.state
     as_set = Counter(dict(pool.quotas.order_by().values_list("scope", "guaranteed")))
     queued, measured, busy = Counter[Branch](), Counter[Branch](), Counter[Branch]()
@@ -91,40 +141,54 @@ def _usage(live: LivePool, scopes: list[Scope]) -> PoolUsage:
             measured[above] += gpus
             busy[above] += at_work
     nodes, units_in = [node for node in state.nodes.values() if node.exists], state.shapes.units_in
-    used = sum(holding.size.charge for holding in state.running.values())
+    used = live.used
     lent = _lent(state.root.children, state.capacity - used)
-    return PoolUsage(
-        pool,
-        unit=state.shapes.unit,
-        nodes=len(nodes),
-        capacity=sum(units_in(node.capacity) for node in nodes),
-        used=used,
-        free=sum(max(0, units_in(node.free)) for node in nodes if node.usable),
-        queued=queued[state.root],
-        measured=measured[state.root],
-        busy=round(busy[state.root], 2),
-        branches=[
-            BranchUsage(
-                scope,
-                guaranteed=as_set[scope.pk],
-                on_loan=branch.promised - as_set[scope.pk],
-                in_effect=branch.guaranteed,
-                limit=branch.limit,
-                share=branch.share,
-                used=branch.used,
-                lent=lent[branch],
-                unpreemptible=branch.unpreemptible,
-                unmanaged=branch.unmanaged,
-                borrowed_of_late=round(branch.recent, 2),
-                queued=queued.get(branch, 0),
-                measured=measured.get(branch, 0),
-                busy=round(busy.get(branch, 0), 2),
+    return {
+        "unit": state.shapes.unit,
+        "nodes": len(nodes),
+        "nodes_out": sum(not node.usable for node in nodes),
+        "capacity": sum(units_in(node.capacity) for node in nodes),
+        "used": used,
+        "free": sum(max(0, units_in(node.free)) for node in nodes if node.usable),
+        "queued": queued[state.root],
+        "measured": measured[state.root],
+        "busy": round(busy[state.root], 2),
+        "fits": _largest_fit(live),
+        "is_short": state.promised > state.capacity,
+        "warning": shortfall_of(pool, state, state.promised),
+        "branches": [
+            (
+                *(key, as_set[key], branch.promised - as_set[key], branch.guaranteed, branch.limit, branch.share),
+                *(branch.used, lent[branch], branch.unpreemptible, branch.unmanaged, round(branch.recent, 2)),
+                *(queued.get(branch, 0), measured.get(branch, 0), round(busy.get(branch, 0), 2)),
+                _room_in(branch, state),
             )
-            for scope in scopes
-            if (branch := state.branches.get(scope.pk))
+            for key, branch in state.branches.items()
         ],
-        live=live,
+    }
+
+
+def _room_in(branch: Branch, state: PoolState) -> int | None:
+    if branch.hold:
+        return 0
+    if branch.limit is None:
+        return None
+    held = sum(
+        each.size.charge for each in state.holds.values() if branch in state.branches[each.request.project].chain
     )
+    return max(0, branch.limit - max(branch.used, branch.load) - held)
+
+
+def _largest_fit(live: LivePool) -> int:
+    state, request = live.state, Request(NEWEST, 0, Wanted())
+    confined = live.outlook.of(request, None)
+    request = request._replace(avoid=confined.avoid | {NEW_NODE})
+    for units in range(0 if confined.waits else state.shapes.units_in(state.shapes.largest), 0, -1):
+        if place(
+            state, request, state.shapes.size(Wanted(units) if state.shapes.has_gpus else Wanted(cpu=1000 * units))
+        ):
+            return units
+    return 0
 
 
 def _lent(siblings: Sequence[Branch], idle: int) -> dict[Branch, int]:

@@ -1,5 +1,6 @@
 """The parts of a running portal. The demo runs them all in one process, and production each in its own."""
 
+import gc
 import os
 import signal
 import socket
@@ -75,6 +76,9 @@ def serve_web(
     from workloads.gateway.proxy import MAX_MESSAGE
 
     get_resolver().check()  # imports every view now, not during the first request
+    # Or else each collection walks all of Django, which adds 100 ms to the request that it falls in.
+    gc.freeze()
+    gc.set_threshold(50_000)
     for listener in listeners:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     config = uvicorn.Config(

@@ -24,7 +24,6 @@ from workloads.offers import offers_in, projects_of
 from workloads.reports.export import as_csv
 from workloads.reports.periods import ReportEntry
 from workloads.reports.report import report_for
-from workloads.running.gates import Gates
 from workloads.usage import usage_for
 
 
@@ -47,9 +46,9 @@ class NeedsAttention(APIView):
 
     @extend_schema(responses=whole_list(ItemSerializer), parameters=_parameters("department", "project"))
     def get(self, request: Request) -> Response:
-        principal, gates = principal_of(request), Gates()
+        principal = principal_of(request)
         within = scope_of(principal, ScopedEntry.parse(_given(request)))
-        return unpaged(ItemSerializer, Attention(principal, usage_for(principal, gates=gates), gates, within).items())
+        return unpaged(ItemSerializer, Attention(principal, usage_for(principal), within).items())
 
 
 class StepSerializer(serializers.Serializer[Any]):

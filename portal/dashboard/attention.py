@@ -10,14 +10,14 @@ from django.db.models import Count, Min, Sum
 from django.utils import timezone
 
 from quotas.models import QuotaRequest
-from quotas.warnings import overlaps_of_pools, shortfall_of
+from quotas.warnings import overlaps_of_pools
 from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.quantities import counted, format_duration
+from workloads.budgets import budgets_for
 from workloads.ledger import Stretch
 from workloads.models import Activity, QueueEntry, Workload
-from workloads.running.gates import Gates
 from workloads.usage import PoolUsage, excess_of
 
 LONG_WAIT = timedelta(hours=2)
@@ -49,8 +49,8 @@ class Item:
 
 
 class Attention:
-    def __init__(self, principal: Principal, pools: Sequence[PoolUsage], gates: Gates, within: Scope) -> None:
-        self.principal, self.pools, self.gates, self.within = principal, pools, gates, within
+    def __init__(self, principal: Principal, pools: Sequence[PoolUsage], within: Scope) -> None:
+        self.principal, self.pools, self.within = principal, pools, within
         self.now = timezone.now()
         self.workloads = Workload.objects.visible_to(principal)
         if within.parent_id:
@@ -73,13 +73,13 @@ class Attention:
                 detail = f"The Prometheus of cluster {cluster.name} gives no GPU activity: {cluster.activity_error}."
                 yield Item(Kind.CLUSTER, detail, f"/clusters/{cluster.name}/edit/")
         for usage in self.pools:
-            pool, state = usage.pool, usage.live.state
-            if is_administrator and (shortfall := shortfall_of(pool, state, state.promised)):
-                yield Item(Kind.POOL, shortfall, pool.url)
-            elif state.promised > state.capacity:
+            pool = usage.pool
+            if is_administrator and usage.warning:
+                yield Item(Kind.POOL, usage.warning, pool.url)
+            elif usage.is_short:
                 yield Item(Kind.POOL, f"Pool {pool.name} is too small for its guarantees, so they shrink.", pool.url)
-            if out := sum(not node.usable for node in state.nodes.values()):
-                detail = f"{out} of the {counted(usage.nodes, 'node')} in {pool.name} cannot take work."
+            if usage.nodes_out:
+                detail = f"{usage.nodes_out} of the {counted(usage.nodes, 'node')} in {pool.name} cannot take work."
                 yield Item(Kind.NODES, detail, f"{pool.url}?show=out")
         for overlap in overlaps_of_pools() if is_administrator else ():
             yield Item(Kind.POOL, overlap, "/pools/")
@@ -93,11 +93,10 @@ class Attention:
                 yield Item(Kind.APPROVALS, detail, "/approvals/")
 
     def _budgets(self) -> Iterator[Item]:
-        low = [each for each in self.gates.budgets.values() if each.state != "ok" and not each.scope.archived]
+        low = [each for each in budgets_for(self.principal) if each.state != "ok"]
         for budget in sorted(low, key=lambda each: each.left / (each.gpu_hours or 1)):
-            scope = budget.scope
-            if scope.path.startswith(self.within.path) and self.principal.can_within(Permission.VIEW, scope):
-                yield Item(Kind.BUDGET, budget.sentence, scope.url)
+            if budget.scope.path.startswith(self.within.path) or budget.scope.pk in self.within.lineage:
+                yield Item(Kind.BUDGET, budget.sentence, budget.scope.url)
 
     def _excess(self) -> Iterator[Item]:
         for usage in self.pools:

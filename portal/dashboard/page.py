@@ -20,7 +20,6 @@ from tenants.pages.paging import paged
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services.scopes import scope_of
-from workloads.running.gates import Gates
 from workloads.usage import BranchUsage, PoolUsage, usage_for
 
 ROWS = 100  # on the page, over all its pools
@@ -42,9 +41,9 @@ def dashboard(request: HttpRequest) -> HttpResponse:
     form = QuotaForm(request) if request.GET.get("edit") else None
     if form and (saved := form.save()):
         return saved
-    principal, gates = principal_of(request), Gates()
+    principal = principal_of(request)
     within, pools, chosen = _chosen(request)
-    usages = usage_for(principal, chosen, gates)
+    usages = usage_for(principal, chosen)
     text, room = request.GET.get("q", "").strip().lower(), max(MIN_ROWS, ROWS // max(1, len(chosen)))
     trees, page = [], {}
     for usage in usages:
@@ -55,7 +54,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         ]
         if rows or not (text or within.parent_id):
             trees.append(_tree(principal, usage, rows, is_partial=len(rows) < len(found)))
-    items = Attention(principal, usages, gates, within).items()
+    items = Attention(principal, usages, within).items()
     # A few of each kind, so that a crowd of one hides no other.
     firsts = [item for _, alike in groupby(items, lambda item: item.kind) for item in islice(alike, 2)]
     context = (page if len(chosen) == 1 else {}) | {
@@ -77,9 +76,9 @@ def preview_quota(request: HttpRequest) -> HttpResponse:
 
 
 def attention_page(request: HttpRequest) -> HttpResponse:
-    principal, gates = principal_of(request), Gates()
+    principal = principal_of(request)
     within, _, chosen = _chosen(request)
-    items = Attention(principal, usage_for(principal, chosen, gates), gates, within).items()
+    items = Attention(principal, usage_for(principal, chosen), within).items()
     return render(request, "portal/attention.html", {"items": items, "within": within})
 
 

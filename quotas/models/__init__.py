@@ -4,6 +4,7 @@ from quotas.models.nodes import Node
 from quotas.models.pools import Pool
 from quotas.models.quotas import Quota
 from quotas.models.requests import QuotaRequest
+from quotas.models.summaries import Summary
 from quotas.models.windows import Window
 
-__all__ = ["Cluster", "Loan", "Node", "Pool", "Quota", "QuotaRequest", "Window"]
+__all__ = ["Cluster", "Loan", "Node", "Pool", "Quota", "QuotaRequest", "Summary", "Window"]

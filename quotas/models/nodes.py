@@ -1,6 +1,7 @@
 from typing import Self
 
 from django.db import models
+from django.utils import timezone
 
 from quotas.models.clusters import Cluster
 from quotas.models.pools import Pool
@@ -19,6 +20,7 @@ class Node(models.Model):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes")
     name = models.CharField(max_length=253)
     pool = models.ForeignKey(Pool, models.SET_NULL, null=True, related_name="nodes")
+    moved_at = models.DateTimeField(null=True, default=timezone.now)  # from one pool to another; None if never
     also_selected_by = models.JSONField(default=list)
     labels = models.JSONField(default=dict)
     taints = models.JSONField(default=list)

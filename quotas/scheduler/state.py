@@ -111,6 +111,19 @@ class PoolState:
         for branch in self.branches[project].chain:
             branch.unmanaged += taken.gpus
 
+    def run_in_sum(self, taken: Mapping[str, Resources], charges: Iterable[tuple[int, int, bool]]) -> None:
+        """Work as sums: by node, and by project and whether it is preemptible. Such a state is only for reading."""
+        for name in taken.keys() & self.nodes.keys():
+            node, change = self.nodes[name], taken[name] * -1
+            self.nodes.adjust(node, change, change)
+            if not node.usable:
+                self._stranded -= change
+        for project, charge, is_preemptible in charges:
+            for branch in self.branches[project].chain if project in self.branches else ():
+                branch.used += charge
+                branch.load += charge
+                branch.unpreemptible += 0 if is_preemptible else charge
+
     def release(self, request_id: int) -> Holding:
         holding = self.running.pop(request_id)
         self._account(holding, -1)

@@ -38,8 +38,9 @@ class Branch:
 
     def __post_init__(self) -> None:
         self.guaranteed = self.promised
-        self.chain = (self, *(self.parent.chain if self.parent else ()))
-        self.limited = tuple((branch, branch.limit) for branch in self.chain if branch.limit is not None)
+        chain, limited = (self.parent.chain, self.parent.limited) if self.parent else ((), ())
+        self.chain = (self, *chain)
+        self.limited = limited if self.limit is None else ((self, self.limit), *limited)
 
     def has_guarantee_for(self, charge: int) -> bool:
         return self.load + charge <= self.guaranteed

@@ -16,7 +16,7 @@ from quotas.entries import (
     ProjectEntry,
     QuotaEntry,
 )
-from quotas.models import Pool, Quota, QuotaRequest
+from quotas.models import Pool, Quota, QuotaRequest, Summary
 from quotas.policies import check_tightens
 from quotas.services.loans import end_broken_loans, require_cover
 from quotas.stakes import Stake, check_stakes
@@ -52,6 +52,7 @@ def reorganising(principal: Principal) -> Iterator["Reorganisation"]:
         yield changes
         _check_tree(changes.paths)
         end_broken_loans(principal)
+        Summary.objects.all().delete()
         wake_pools(Pool.objects.values_list("pk", flat=True))
 
 

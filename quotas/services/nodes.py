@@ -32,10 +32,11 @@ def record_nodes(cluster: Cluster, reports: Iterable[NodeReport]) -> set[str]:
         }
         node = known.pop(report.name, None)
         if not node:
-            new.append(Node(cluster=cluster, **values))
+            new.append(Node(cluster=cluster, moved_at=None, **values))
             affected.add(values["pool_id"])
         elif any(getattr(node, key) != value for key, value in values.items()):
-            Node.objects.filter(pk=node.pk).update(**values)
+            moved_at = timezone.now() if node.pool_id and node.pool_id != values["pool_id"] else node.moved_at
+            Node.objects.filter(pk=node.pk).update(moved_at=moved_at, **values)
             affected |= {node.pool_id, values["pool_id"]}
             if node.ready != report.ready:
                 flipped.add(node.name)

@@ -1,6 +1,7 @@
 from typing import Self
 
 from django.db import models
+from django.db.models.functions import Upper
 from django.utils import timezone
 
 from tenants.models.accounts import Account
@@ -21,13 +22,16 @@ class AuditEntry(models.Model):
     via = models.CharField(max_length=254, blank=True)
     address = models.GenericIPAddressField(null=True)
     request_id = models.CharField(max_length=32)
-    action = models.CharField(max_length=63)  # "project.create"
+    action = models.CharField(max_length=63, db_index=True)  # "project.create"
     target = models.CharField(max_length=254)
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="+")
     old = models.JSONField(default=dict)
     new = models.JSONField(default=dict)
 
     objects = AuditQuerySet.as_manager()
+
+    class Meta:
+        indexes = [models.Index(Upper("actor"), "id", name="audit_by_actor")]
 
     @property
     def changes(self) -> list[tuple[str, object, object]]:

@@ -1,16 +1,16 @@
 """`turnwell demo` in Chromium."""
 
 import re
-import shutil
+import shlex
 import tarfile
 
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browsing import fill, follow, send_code, unfold
 from tests.support.portals import ROOT, Demo
 
 pytestmark = pytest.mark.browser
-expect.set_options(timeout=60_000)
 
 
 @pytest.fixture
@@ -33,30 +33,13 @@ def page(chromium, demo):
     assert faults == []
 
 
-def follow(page, *links):
-    for name in links:
-        page.get_by_role("link", name=name, exact=True).first.click()
-
-
-def fill(page, button, values):
-    for label, value in values.items():
-        field = page.get_by_label(label, exact=True)
-        field.select_option(value) if field.evaluate("field => field.tagName") == "SELECT" else field.fill(value)
-    page.get_by_role("button", name=button, exact=True).click()
-
-
 def act_as(page, name):
     follow(page, "Switch account")
     page.get_by_label(f"Act as {name}@demo.example").click()
 
 
-def cell(page, row, column):
-    return (
-        page.locator("table")
-        .first.locator("tr", has=page.get_by_role("link", name=row, exact=True))
-        .locator("td")
-        .nth(column)
-    )
+def used_by(page, name):
+    return page.locator("#pool-h100 tr", has=page.get_by_role("link", name=name, exact=True)).locator("td").nth(2)
 
 
 def test_one_person_asks_approves_and_reads_the_live_log(page, tmp_path):
@@ -84,8 +67,9 @@ def test_one_person_asks_approves_and_reads_the_live_log(page, tmp_path):
     expect(page.get_by_text("Nothing waits for you")).to_be_visible()
 
     act_as(page, "researcher")
-    expect(cell(page, "llm", 1)).to_have_text("8")
-    follow(page, "Workloads", "nccl-test")
+    follow(page, "Dashboard")
+    expect(used_by(page, "llm")).to_have_text("8")
+    follow(page, "Home", "nccl-test")
     expect(page.get_by_role("log")).to_have_text("first")
     expect(page.locator("#status")).to_contain_text("Running on h100-1.")
     (tmp_path / "go").touch()
@@ -93,36 +77,8 @@ def test_one_person_asks_approves_and_reads_the_live_log(page, tmp_path):
     expect(page.locator("#status")).to_contain_text("Succeeded")
     expect(page.locator(".timeline")).to_contain_text("Approved by lead@demo.example: “Go ahead”")
     expect(page.locator(".timeline")).to_contain_text("Finished with exit code 0.")
-    follow(page, "Overview")
-    expect(cell(page, "llm", 1)).to_have_text("0")
-
-
-def test_onboarding_steps_4_5_and_10_in_the_pages(page):
-    follow(page, "Organisation", "default", "Edit")
-    fill(page, "Save", {"a40 guaranteed": "4"})
-    expect(page.get_by_role("row", name="a40 4")).to_be_visible()
-    follow(page, "Organisation", "New department")
-    fill(page, "Create department", {"Name": "science", "h100 guaranteed": "32"})
-    follow(page, "Add member")
-    fill(page, "Add member", {"Email address": "dean@demo.example", "Role": "department-admin"})
-
-    act_as(page, "dean")
-    follow(page, "science", "New project")
-    fill(page, "Create project", {"Name": "nccl", "h100 guaranteed": "33"})
-    expect(page.get_by_text("add up to 33")).to_be_visible()
-    fill(page, "Create project", {"h100 guaranteed": "16"})
-    follow(page, "Environments", "New environment")
-    fill(
-        page,
-        "Create environment",
-        {"Name": "nemo", "Available in": "department:science", "Image": "nvcr.io/nvidia/nemo:25.02"},
-    )
-
-    follow(page, "New workload")
-    page.get_by_label("Training", exact=True).check()
-    request = {"Project": "nccl", "Name": "nccl-test", "Environment": "nemo", "Preset": "h100-8g"}
-    fill(page, "Submit", request | {"Command": "echo all-reduce", "Arguments": "-b 1G -e 16G -f 2 -g 8"})
-    expect(page.get_by_role("log")).to_have_text("all-reduce -b 1G -e 16G -f 2 -g 8")
+    follow(page, "Dashboard")
+    expect(used_by(page, "llm")).to_have_text("0")
 
 
 def test_the_log_follows_attempts_and_the_page_says_when_the_portal_is_gone(page, demo):
@@ -135,15 +91,98 @@ def test_the_log_follows_attempts_and_the_page_says_when_the_portal_is_gone(page
     page.get_by_role("button", name="Retry").click()
     expect(page.locator("#facts")).to_contain_text("Retry of")
     demo.stop()
-    expect(page.get_by_role("alert")).to_contain_text("The portal cannot be reached")
+    expect(page.get_by_role("alert")).to_contain_text("The portal cannot be reached. What is shown is from")
+    expect(page.locator("#live")).to_have_css("filter", "grayscale(1)")
+
+
+def updates(page):
+    """Waits until its live part has been replaced."""
+    page.locator("#live").evaluate("live => live.dataset.old = ''")
+    page.locator("#live:not([data-old])").wait_for()
+
+
+def test_the_form_is_filled_in_by_keyboard_shows_itself_and_is_sent_once(page, demo):
+    act_as(page, "researcher")
+    page.get_by_role("link", name="2 GPUs in h100 for vision").focus()
+    updates(page)
+    page.keyboard.press("Enter")
+    page.get_by_label("Environment", exact=True).select_option("examples")
+    expect(page.get_by_label("Command", exact=True)).to_have_attribute("placeholder", "python train.py")
+    expect(page.locator("#forecast")).to_contain_text("It would start now on h100-1")
+    page.get_by_label("Name", exact=True).focus()
+    page.keyboard.type("it's typed")
+    expect(page.locator("#as-file")).to_contain_text("name: it's typed")
+    command = shlex.split(page.locator("#as-command").text_content().replace("\\\n", ""))
+    assert "It would start now" in demo.admin.cli(*command[1:], "--dry-run").stdout
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Cancel workload").click()
+
+    sent = []
+    page.route("**/retry/", lambda route: sent.append(route))  # a slow answer, which leaves time for the second click
+    page.get_by_role("button", name="Retry").evaluate(
+        "button => (button.click(), setTimeout(() => button.click(), 100))"
+    )
+    page.wait_for_timeout(1000)
+    [route] = sent
+    route.continue_()
+    expect(page.locator("#facts")).to_contain_text("Retry of")
+
+    follow(page, "Workloads")
+    page.get_by_label("Tick all on this page").check()
+    updates(page)
+    page.get_by_role("button", name="Cancel", exact=True).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Cancel 1 workload?")
+    page.get_by_role("button", name="Cancel 1 workload").click()
+    expect(page.get_by_role("status")).to_have_text("1 workload cancelled.")
+
+
+def test_a_quota_is_edited_in_its_row_while_the_dashboard_updates(page, demo):
+    demo.admin.until(demo.admin.submit(8, project="vision", pool="h100"), "running")
+    page.get_by_label("Edit the quota of vision in h100").press("Enter")
+    expect(page.get_by_label("Guaranteed", exact=True)).to_be_focused()
+    page.keyboard.press("Control+a")
+    page.keyboard.type("2")
+    expect(page.locator("#quota-preview")).to_contain_text("A guarantee of 2 leaves 6.")
+    expect(page.locator("#quota-preview")).to_contain_text("so others can take 6 back")
+    demo.admin.apply(projects=[{"name": "vision", "quota": {"h100": {"limit": 20}}}])
+    updates(page)
+    page.keyboard.press("Enter")
+    expect(page.locator("#quota-form")).to_contain_text("Read what this does, and choose Save again")
+    expect(page.get_by_label("Limit", exact=True)).to_have_value("20")
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("status")).to_have_text("The quota of vision in h100 is saved.")
+    assert demo.admin.get("projects/vision/")["quota"]["h100"] == {"guaranteed": 2, "limit": 20, "weight": 1, "rank": 0}
+
+
+def test_a_sign_in_that_runs_out_is_said_and_loses_nothing_typed(page, demo):
+    def sign_in():
+        fill(
+            page,
+            "Use the link",
+            {"One-time link": demo.admin.expect(201, "POST", "people/lead@demo.example/sign-in-link/")["url"]},
+        )
+
+    page.context.clear_cookies(name=f"turnwell-{demo.port}")
+    expect(page.get_by_role("alert")).to_contain_text("You are signed out")
+    follow(page, "Sign in")
+    sign_in()
+    follow(page, "New workload")
+    unfold(page, "More options")
+    fill(page, None, {"Workspace": True, "Command": "sleep 300", "Variables": "A=1\nB=2"})
+    page.context.clear_cookies(name=f"turnwell-{demo.port}")
+    page.get_by_role("button", name="Submit").click()
+    expect(page.get_by_text("Your sign-in had run out")).to_be_visible()
+    sign_in()
+    expect(page.get_by_text("It is not saved yet.")).to_be_visible()
+    expect(page.get_by_label("Variables", exact=True)).to_be_visible()
+    page.get_by_role("button", name="Submit").click()
+    expect(page.locator("#facts")).to_contain_text(re.compile(r"Workspace.*sleep 300.*A=1B=2", re.DOTALL))
 
 
 def test_a_search_is_started_watched_compared_and_its_best_checkpoint_registered(page, tmp_path):
     follow(page, "Experiments", "New experiment")
-    archive = shutil.make_archive(tmp_path / "code", "zip", ROOT / "examples")
     page.get_by_label("Project").select_option("llm")
-    page.get_by_label("Code").set_input_files(archive)
-    page.get_by_text("Sent", exact=True).wait_for()
+    send_code(page, ROOT / "examples", tmp_path / "code")
     space = "{rate: {type: categorical, vals: [1e-4, 0.1]}, degree: 3, decay: 0, epochs: 8, pause: 1}"
     fill(page, "Start", {"Command": "python3 tune.py", "Hyperparameters": space, "Metric": "loss", "Searcher": "grid"})
     for number in 1, 2:

@@ -14,11 +14,11 @@ import pytest
 from playwright.sync_api import expect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from tests.support.browsing import unfold
 from tests.support.visitors import TOOL, Visitor, person
 from tests.support.waiting import eventually, free_port, service
 
 pytestmark = pytest.mark.research
-expect.set_options(timeout=120_000)
 
 TRAIN = """
 import torch, torch.distributed as dist
@@ -235,6 +235,7 @@ def test_onboarding_steps_12_and_13_in_a_browser(demo, chromium, programs, s3):
     page.goto("/workloads/new/")
     page.get_by_label("Workspace", exact=True).check()
     page.locator("[name=environment]").select_option("lab")
+    unfold(page, "Code, data")
     for name in "finetune", "sets":
         page.get_by_label(name).check()
     page.get_by_role("button", name="Submit").click()

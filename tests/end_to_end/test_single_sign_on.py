@@ -11,6 +11,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browsing import at_the_provider
 from tests.support.portals import TURNWELL, RemoteCaller
 from tests.support.providers import AUDIENCE, RealProviders, certificate
 
@@ -77,15 +78,6 @@ def _connected(demo, providers, new_page):
     demo.admin.cli("apply", "-f", "-", stdin=json.dumps(site))
     demo.admin.cli("role", "grant", "viewer", "--group", "guests", "--provider", "partner", "--department", "product")
     demo.admin.cli("role", "grant", "department-admin", "--email", INVITED["email"], "--department", "research")
-
-
-def at_the_provider(page, login, consent=True):
-    page.locator("[name=login]").fill(login)
-    if consent:
-        page.locator("[name=password]").fill("any")
-    page.get_by_role("button", name="Sign-in").click()
-    if consent:
-        page.get_by_role("button", name="Continue").click()
 
 
 def sign_in(page, demo, person, login, consent=True):

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import boto3
 import pytest
+from playwright.sync_api import expect
 
+from tests.support.browsing import fill, follow, new_page, send_code
 from tests.support.portals import ROOT, Demo
 from tests.support.waiting import eventually, service
 
@@ -46,6 +48,21 @@ def create(admin, config, program):
     return json.loads(made.stdout)["id"]
 
 
+@pytest.fixture
+def page(chromium, admin):
+    link = admin.expect(201, "POST", "people/admin@demo.example/sign-in-link/")["url"]
+    yield (page := new_page(chromium, admin.portal, link))
+    page.context.close()
+
+
+def start(page, program, tmp_path, values):
+    """In the pages."""
+    send_code(page, PROGRAMS / program, tmp_path / "code")
+    fill(page, "Start", values)
+    page.locator("#status").wait_for()
+    return page.url.split("/")[-2]
+
+
 def trials_of(admin, key):
     return admin.get(f"experiments/{key}/trials/")["results"][::-1]
 
@@ -63,11 +80,15 @@ def curve(admin, trial, metric):
 
 
 def test_onboarding_step_14_a_keras_trial_class_reports_and_leaves_its_checkpoint_in_the_bucket(
-    admin, bucket, shared_data
+    admin, bucket, shared_data, page, tmp_path
 ):
     file = Path(shared_data, "determined", "33_single_fashion_mnist.yaml").read_text()
-    key = create(admin, f"{file}\nresources:\n  resource_pool: A40\n", "keras_trial")
+    follow(page, "Experiments", "New experiment", "start from a file")
+    key = start(page, "keras_trial", tmp_path, {"The experiment's file": f"{file}\nresources:\n  resource_pool: A40\n"})
     best = succeeds(admin, key)
+    expect(page.locator("#curves circle")).to_have_count(1)
+    follow(page, "Its checkpoint")
+    expect(page.locator("main")).to_contain_text("The portal's bucket")
     assert best["metric"] > 0.8
     assert curve(admin, best, "val_accuracy") == [[9375, best["metric"]]]
     assert len(curve(admin, best, "training/loss")) == 94
@@ -130,19 +151,24 @@ def test_a_core_api_script_goes_on_after_a_crash_and_gets_its_secrets(admin):
     assert "hunter2" not in json.dumps([admin.get(f"experiments/{key}/"), admin.workload(best["id"])])
 
 
-def test_onboarding_step_15_a_trainer_script_is_searched_and_its_best_checkpoint_registered(admin, tmp_path):
+def test_onboarding_step_15_a_trainer_script_is_searched_and_its_best_checkpoint_registered(admin, page, tmp_path):
     options = "--max_steps 60 --eval_strategy steps --eval_steps 20 --save_steps 20 --report_to mlflow"
-    config = {
-        "entrypoint": f"python finetune.py --output_dir $TURNWELL_CHECKPOINT_DIR --learning_rate {{{{lr}}}} {options}",
-        "hyperparameters": {"lr": {"type": "categorical", "vals": [1e-7, 1e-2]}},
-        "searcher": {"name": "grid", "metric": "eval_loss"},
-        "max_restarts": 0,
+    search = {
+        "Command": f"python finetune.py --output_dir $TURNWELL_CHECKPOINT_DIR --learning_rate {{{{lr}}}} {options}",
+        "Hyperparameters": "lr: {type: categorical, vals: [1e-7, 1e-2]}",
+        "Searcher": "grid",
+        "Metric": "eval_loss",
     }
-    key = create(admin, config, "hugging_face")
+    follow(page, "Experiments", "New experiment")
+    key = start(page, "hugging_face", tmp_path, search)
     best = succeeds(admin, key)
     assert best["hyperparameters"] == {"lr": 1e-2}
     losses = curve(admin, best, "eval_loss")
     assert [step for step, _ in losses] == [20, 40, 60]
+    page.reload()
+    follow(page, "Its checkpoint")
+    fill(page, "Register", {"Model": "from-the-page"})
+    expect(page.get_by_text("lr = 0.01")).to_be_visible()
     version = json.loads(admin.cli("model", "register", "tiny-bert", key, "--alias", "best", "--json").stdout)
     assert (version["workload"], version["metrics"]) == (best["id"], {"eval_loss": min(loss for _, loss in losses)})
     admin.cli("model", "download", "tiny-bert@best", "-o", tmp_path)

@@ -1,7 +1,6 @@
 import json
 import re
 import time
-from unittest.mock import Mock
 
 import pytest
 from django.conf import settings
@@ -9,17 +8,10 @@ from django.db import transaction
 from django.test import Client
 from django.urls import get_resolver, resolve
 
-from experiments.models import Checkpoint
-from tenants.models import AuditEntry, Grant
+from tenants.models import AuditEntry
 from tenants.sessions import SIGNED_IN_AT
-from tests.portal.who_may import ANYONE, EXPERIMENT, LOAN, TABLE
+from tests.portal.who_may import ANYONE, TABLE
 from tests.support.cast import Caller
-from tests.support.experiments import Inside, create, mlflow, trials
-from tests.support.providers import certificate
-from workloads.backends.protocol import ClusterAccess
-from workloads.files.protocol import Listing
-from workloads.models import Credential
-from workloads.services import adoption, code, files, viewers
 
 BROWSER = Client()
 METHODS = "GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"
@@ -29,93 +21,6 @@ def routes(patterns, prefix=""):
     for each in patterns:
         route = prefix + (str(each.pattern).removeprefix("^") if prefix else str(each.pattern))
         yield from routes(each.url_patterns, route) if hasattr(each, "url_patterns") else [route]
-
-
-def results(cast, workers):
-    body = EXPERIMENT | {"code": cast.owner.upload("code/?project=llm", b"x", "POST").json()["id"]}
-    over = cast.owner.expect(201, "POST", "experiments/", body)["id"]
-    workers.schedule()
-    trial = Inside(trials(cast.owner, over)[0]["id"])
-    trial.log(2, loss=1)
-    for name in "step-1", "step-2":
-        trial.save(name)
-    mlflow(trial.token, "PUT", f"mlflow-artifacts/artifacts/0/{trial.key}/artifacts/a", b"x")
-    first, second = Checkpoint.objects.order_by("pk")
-    cast.owner.expect(201, "POST", f"checkpoints/{first.key}/register/", {"model": "net", "alias": "live"})
-    cast.owner.expect(200, "POST", f"experiments/{over}/cancel/")
-    workers.until(trial.key, "cancelled")
-    search, resting, large = (create(cast.owner, resources={"slots_per_trial": slots}) for slots in (1, 1, 8))
-    cast.owner.expect(200, "POST", f"experiments/{resting}/pause/")
-    cast.lead.expect(
-        200, "POST", f"experiments/{(granted := create(cast.owner, resources={'slots_per_trial': 8}))}/approve/"
-    )
-    return {
-        "over": over,
-        "search": search,
-        "resting": resting,
-        "large": large,
-        "granted": granted,
-        "trial": trial.key,
-        "checkpoint": second.key,
-    }
-
-
-@pytest.fixture
-def things(cast, workers, monkeypatch):
-    # What lies behind the checks cannot be rolled back, so it is replaced.
-    store = Mock(list=lambda *_: Listing([]), read=lambda *_: (0, iter(())))
-    monkeypatch.setattr(files, "Volume", lambda *_: store)
-    monkeypatch.setattr(code, "repack", lambda *_: 1)
-    monkeypatch.setattr(viewers, "settings", Mock(LOCAL_BACKEND=False))
-    cluster = Mock(**{"viewers.admit.return_value": ClusterAccess("https://cluster.example", "", "token")})
-    monkeypatch.setattr(viewers, "kubernetes_backend", lambda _: cluster)
-    cast.admin.apply(projects=[{"name": "llm", "namespace": "team"}])
-    monkeypatch.setattr(adoption, "settings", viewers.settings)
-    monkeypatch.setattr(adoption, "kubernetes_backend", viewers.kubernetes_backend)
-    cluster.configure_mock(**{"bound.claims.return_value": [], "bound.network_policy.return_value": {}})
-    running = cast.owner.submit(kind="workspace", port=8888)
-    workers.until(running, "running")
-    cast.lead.expect(201, "POST", "credentials/", {"name": "own", "project": "llm", "kind": "ngc", "password": "x"})
-    saml = {"kind": "saml", "issuer": "urn:x", "sso_url": "https://x.example", "certificate": certificate("real")}
-    cast.admin.apply(
-        access={"passwords": True},
-        departments=[{"name": "research", "quota": {"h100": {"guaranteed": 13}}}],
-        providers=[{"name": "partner", "domains": ["partner.example"], **saml}],
-        roles=[{"name": "custom"}],
-        **{kind: [{"name": "own", "project": "llm"}] for kind in ("environments", "presets", "templates")},
-        data_sources=[{"name": "own", "project": "llm", "size": "1Gi"}],
-    )
-    cast.admin.expect(201, "POST", "secrets/", {"name": "kept", "value": "x"})
-    cast.lead.expect(201, "POST", "service-accounts/", {"name": "robot", "role": "viewer", "project": "llm"})
-    found = results(cast, workers)
-    workloads = {
-        name: cast.owner.submit(gpus)
-        for name, gpus in {"queued": 1, "paused": 1, "ended": 1, "asking": 8, "approved": 8}.items()
-    }
-    cast.owner.act("pause", workloads["paused"])
-    cast.owner.act("cancel", workloads["ended"])
-    cast.lead.act("approve", workloads["approved"])
-    login = Caller("").expect(201, "POST", "login/")
-    more = {"project": "llm", "pool": "h100", "more": 1, "justification": "Why not"}
-    return (
-        workloads
-        | found
-        | {
-            "running": running,
-            "loan": cast.head.expect(201, "POST", "loans/", LOAN)["id"],
-            "window": cast.admin.expect(201, "POST", "maintenance/", {"pool": "a40"})["id"],
-            "consent": cast.admin.get("projects/llm/namespace/policies/network/")["consent"],
-            "credential": Credential.objects.get().pk,
-            "more": cast.lead.expect(201, "POST", "quota-requests/", more)["id"],
-            "grant": Grant.objects.get(account=cast.viewer.account).pk,
-            "person": cast.viewer.account.pk,
-            "owner_token": cast.owner.get("tokens/")["results"][0]["id"],
-            "robot_token": cast.lead.get("service-accounts/robot/tokens/")["results"][0]["id"],
-            "login": login["secret"],
-            "code": login["code"],
-            "link": cast.admin.expect(201, "POST", "people/viewer@test.example/sign-in-link/")["url"],
-        }
-    )
 
 
 def call(caller, method, path, body):

@@ -316,3 +316,8 @@ PAGES = {
 }
 
 TABLE = {f"/api/v1/{path}": row for path, row in API.items()} | {f"/{path}": row for path, row in PAGES.items()}
+
+
+def readable(things):
+    """Every address that answers a GET, with who may read it."""
+    return {path.format(**things): row["GET"] for path, row in TABLE.items() if row.get("GET")}

@@ -64,11 +64,11 @@ class PretendNodes:
         self.beating = threading.Thread(target=self._keep_alive, daemon=True)
         self.beating.start()
 
-    def add(self, taints=(), **allocatable):
+    def add(self, taints=(), labels=None, **allocatable):
         name = f"pretend-{self.selector['test/pool']}-{len(self.names) + 1}"
         offered = {"cpu": "96", "memory": "768Gi", GPU: "8", "pods": "110", **allocatable}
         node = {
-            "metadata": {"name": name, "labels": self.selector},
+            "metadata": {"name": name, "labels": self.selector | (labels or {})},
             "spec": {"taints": list(taints)},
             "status": {"capacity": offered, "allocatable": offered},
         }

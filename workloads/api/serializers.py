@@ -12,7 +12,7 @@ from turnwell.quantities import format_duration
 from workloads.gateway.hosts import origin_of
 from workloads.models import Attempt, Workload
 from workloads.services.dry_run import Forecast, Would
-from workloads.services.sharing import sharees_of
+from workloads.services.sharing import sharees_in, sharees_of
 from workloads.standings import Standing, Standings
 from workloads.states import Outcome, State
 from workloads.tracking import warnings_for
@@ -179,7 +179,12 @@ class WorkloadSerializer(serializers.Serializer[Workload]):
         return f"{origin_of(workload.key)}/" if workload.tool_port else None
 
     def get_share(self, workload: Workload) -> list[str]:
-        return sharees_of(workload)
+        return sharees_of(workload, self.sharees)
+
+    @cached_property
+    def sharees(self) -> dict[int, str] | None:
+        listed = self.parent.instance if isinstance(self.parent, serializers.ListSerializer) else None
+        return None if listed is None else sharees_in(listed)
 
     @cached_property
     def pool_names(self) -> dict[int, str]:
@@ -253,6 +258,7 @@ class BranchUsageSerializer(serializers.Serializer[BranchUsage]):
 class PoolUsageSerializer(serializers.Serializer[Any]):
     pool = serializers.CharField(source="pool.name")
     trouble = serializers.CharField(source="pool.cluster.trouble")
+    at = serializers.DateTimeField(help_text="When the figures were worked out.")
     unit = serializers.CharField()
     nodes = serializers.IntegerField()
     capacity = serializers.IntegerField()

@@ -48,6 +48,11 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.AddField(
+            model_name="lineup",
+            name="left_out",
+            field=models.JSONField(default=list),
+        ),
+        migrations.AddField(
             model_name="attempt",
             name="busy",
             field=models.FloatField(default=None, null=True),
@@ -99,6 +104,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="workload",
             index=models.Index(fields=["requester", "-id"], name="workloads_by_requester"),
+        ),
+        migrations.AddIndex(
+            model_name="workload",
+            index=models.Index(condition=models.Q(("kind", "workspace")), fields=["id"], name="workspaces"),
         ),
         migrations.AddIndex(
             model_name="workload",

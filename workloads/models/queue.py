@@ -30,6 +30,7 @@ class Lineup(models.Model):
 
     pool = models.OneToOneField(Pool, models.CASCADE, related_name="+")
     order = models.JSONField(default=list)  # of workloads
+    left_out = models.JSONField(default=list)  # those that may not start for now, and so are no demand
     estimates = models.JSONField(default=dict)  # from a workload to its start, in seconds since 1970
 
 

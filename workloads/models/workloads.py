@@ -160,6 +160,7 @@ class Workload(models.Model):
             models.Index(fields=["state", "-id"], name="workloads_by_state"),
             models.Index(fields=["project", "-id"], name="workloads_by_project"),
             models.Index(fields=["id"], condition=Q(pending_change__isnull=False), name="workloads_with_a_change"),
+            models.Index(fields=["id"], condition=Q(kind="workspace"), name="workspaces"),
             models.Index(fields=["requester", "-id"], name="workloads_by_requester"),
             models.Index(Lower("name"), "id", name="workloads_by_name"),
             models.Index(TOTAL_GPUS, "id", name="workloads_by_size"),

@@ -19,6 +19,7 @@ from workloads.services import control, submission
 from workloads.standings import Standings
 from workloads.states import STATE_CHOICES, UNFINISHED
 
+MAX_SORTED_MATCHES = 1000
 # An index serves each, which is why there are no others.
 _SORTS: dict[str, list[Any]] = BY_NAME | {"state": ["state", "-pk"], "gpus": [TOTAL_GPUS.asc()]}
 _BULK = {
@@ -34,9 +35,14 @@ def workload_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     query = {name: value for name, value in request.GET.items() if value and name in WorkloadFilter.model_fields}
     rows = visible_workloads(request).matching(**WorkloadFilter.parse(query).model_dump())
+    if is_narrowed := "q" in query and request.GET.get("sort", "") not in ("", "-created"):
+        # In a column's order, the database might pass over most of a million rows before it came to a match.
+        latest = rows.order_by("-pk").values_list("pk", flat=True)[:MAX_SORTED_MATCHES]
+        rows, is_narrowed = visible_workloads(request).filter(pk__in=list(latest)), len(latest) == MAX_SORTED_MATCHES
     requesters = {principal.name: "Mine"}
     context = {
         **sorted_page(request, rows, _SORTS),
+        "sorted_among": is_narrowed and MAX_SORTED_MATCHES,
         "standings": Standings(),
         "query": query,
         "states": [(UNFINISHED, "Not ended"), *STATE_CHOICES],

@@ -13,6 +13,7 @@ from quotas.models import QuotaRequest
 from tenants.callers import principal_of
 from tenants.entries import Decision
 from tenants.pages.acting import noting_refusals
+from tenants.pages.paging import paged
 from tenants.roles import Permission
 from tenants.services import audit
 from tenants.sessions import leaving
@@ -35,7 +36,7 @@ from workloads.tracking import warnings_for
 from workloads.transitions import can_move
 
 MAX_EVENTS_SHOWN = 100
-MAX_REQUESTS_SHOWN = 100
+MAX_REQUESTS_SHOWN = 25
 
 
 def visible_workloads(request: HttpRequest) -> Any:
@@ -187,8 +188,9 @@ def _short_of_ending_it(workload: Workload, change: WorkloadChange) -> WorkloadC
 
 def inbox(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
-    waiting = list(visible_workloads(request).awaiting(principal).order_by("pk")[:MAX_REQUESTS_SHOWN])
-    context = {
+    page = paged(request, visible_workloads(request).awaiting(principal).order_by("pk"), MAX_REQUESTS_SHOWN)
+    waiting = page["rows"]
+    context = page | {
         "requests": list(zip(waiting, effects_of(principal, waiting), strict=True)),
         "quota_requests": QuotaRequest.objects.awaiting(principal).in_full().order_by("pk")[:MAX_REQUESTS_SHOWN],
         "own": visible_workloads(request).filter(state=State.AWAITING_APPROVAL, requester=principal.account)[

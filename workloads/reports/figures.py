@@ -1,7 +1,7 @@
 """What a report says of each row."""
 
-from dataclasses import dataclass, fields
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from django.db.models import Case, Count, FloatField, Max, Q, Sum, Value, When
 from django.db.models.functions import Coalesce
@@ -10,8 +10,7 @@ from workloads.ledger import Stretch
 from workloads.states import Outcome
 
 
-@dataclass(slots=True)
-class Figures:
+class Figures(NamedTuple):
     """Hours are cut to the period. A wait counts in the period in which it ended, and so does a preemption."""
 
     gpu_hours: float = 0
@@ -32,13 +31,12 @@ class Figures:
     def busy(self) -> float | None:
         return self.busy_hours / self.measured_hours if self.measured_hours else None
 
-    def add(self, other: "Figures") -> None:
-        for name in _SUMMED:
-            setattr(self, name, getattr(self, name) + getattr(other, name))
-        self.longest_wait = max(self.longest_wait, other.longest_wait)
-
-
-_SUMMED = [each.name for each in fields(Figures)][:-1]
+    @classmethod
+    def sum_of(cls, parts: Sequence["Figures"]) -> "Figures":
+        if len(parts) <= 1:
+            return parts[0] if parts else cls()
+        *summed, longest = zip(*parts, strict=True)
+        return cls._make([*map(sum, summed), max(longest)])
 
 
 def aggregates(stretch: Stretch, prices: dict[int, float]) -> dict[str, Any]:

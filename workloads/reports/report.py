@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import Case, F, QuerySet, Sum, When
 from django.utils import timezone
@@ -24,11 +24,10 @@ SERIES = 7  # the largest rows are followed over time, and the rest together
 _COLUMNS = {"department": "project", "project": "project", "person": "requester", "pool": "pool"}
 
 
-@dataclass(slots=True)
-class Row:
+class Row(NamedTuple):
     name: str
-    figures: Figures = field(default_factory=Figures)
-    keys: list[int] = field(default_factory=list)  # what it sums, in the report's column
+    figures: Figures
+    keys: list[int]  # what it sums, in the report's column
 
 
 @dataclass(frozen=True)
@@ -55,17 +54,12 @@ def report_for(principal: Principal, asked: ReportEntry, *, over_time: bool = Tr
     attempts, column = _narrowed(stretch.attempts(), principal, asked, within), _COLUMNS[asked.by]
     priced = {pool: pool.price for pool in Pool.objects.order_by("pk") if pool.price is not None}
     sums = attempts.values_list(column).annotate(**aggregates(stretch, {each.pk: priced[each] for each in priced}))
-    found = {key: Figures(*values) for key, *values in sums}
-    rows, total = dict[str, Row](), Figures()
+    found, keys = {row[0]: Figures._make(row[1:]) for row in sums}, defaultdict[str, list[int]](list)
     for key, name in _names(asked.by, found.keys(), within).items():
-        if row := rows.get(name):
-            row.figures.add(found[key])
-            row.keys.append(key)
-        else:
-            rows[name] = Row(name, found[key], [key])
-    for row in rows.values():
-        total.add(row.figures)
-    ranked = sorted(rows.values(), key=lambda row: (-row.figures.gpu_hours, -row.figures.cpu_hours, row.name))
+        keys[name].append(key)
+    rows = (Row(name, Figures.sum_of([found[key] for key in own]), own) for name, own in keys.items())
+    ranked = sorted(rows, key=lambda row: (-row.figures.gpu_hours, -row.figures.cpu_hours, row.name))
+    total = Figures.sum_of(list(found.values()))
     visible = set(Pool.objects.visible_to(principal))
     return Report(
         asked.by,

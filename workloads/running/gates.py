@@ -17,7 +17,7 @@ from workloads.models import Attempt
 
 
 class Gates:
-    """It reads nothing until it is asked about some work, and then serves for every pool."""
+    """It reads nothing until it is asked about some work."""
 
     def __init__(self, *, locking: bool = False) -> None:
         """A pass is `locking`, so that two pools cannot both start a person's last GPUs."""
@@ -27,7 +27,8 @@ class Gates:
         """`queue` has each request with its person and its project's path, in the order in which they should pass."""
         if not queue or not state.shapes.has_gpus or not self._scopes:
             return {}
-        ruling = {path: [self._scopes[key] for key in lineage_of(path) if key in self._scopes] for *_, path in queue}
+        paths = {path for *_, path in queue}
+        ruling = {path: [self._scopes[key] for key in lineage_of(path) if key in self._scopes] for path in paths}
         limits = {path: [each for each in ruling[path] if each.policy_gpus_per_person is not None] for path in ruling}
         self._lock(scope for scopes in limits.values() for scope in scopes)
         reasons, ahead = {}, Counter[tuple[int, int]]()
@@ -36,7 +37,7 @@ class Gates:
                 continue
             held = {scope: self._held[scope.pk, person] + ahead[scope.pk, person] for scope in limits[path]}
             over = [scope for scope in held if held[scope] + charge > (scope.policy_gpus_per_person or 0)]
-            budgets = (self.budgets[each.pk] for each in ruling[path] if each.budget_gpu_hours is not None)
+            budgets = (self._budgets[each.pk] for each in ruling[path] if each.budget_gpu_hours is not None)
             if budget := next((each for each in budgets if each.bars_work), None):
                 reasons[request.id] = budget.sentence
             elif over:
@@ -51,8 +52,8 @@ class Gates:
         return reasons
 
     @cached_property
-    def budgets(self) -> dict[int, Budget]:
-        """Of the whole site, by scope."""
+    def _budgets(self) -> dict[int, Budget]:
+        """By scope."""
         return {budget.scope.pk: budget for budget in budgets_of(self._scopes.values())}
 
     @cached_property

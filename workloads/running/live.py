@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
+from functools import cached_property
 from math import inf
 from typing import Any
 
+from django.db.models import Max, Q, QuerySet, Sum
 from django.utils import timezone
 
 from quotas.models import Pool
@@ -29,7 +31,8 @@ from workloads.running.retries import AVOID_FOR, after_failure
 from workloads.states import Outcome
 
 NEWEST = 2**63  # the id of a request that is only tried
-_REQUEST = tuple(
+_LONGEST_PASS = timedelta(minutes=5)
+REQUEST_FIELDS = tuple(
     f"workload__{field}"
     for field in (
         "id",
@@ -62,7 +65,7 @@ class Queued:
 
 
 class LivePool:
-    def __init__(self, pool: Pool, gates: Gates | None = None) -> None:
+    def __init__(self, pool: Pool, *, locking: bool = False) -> None:
         self.pool, self.at = pool, timezone.now()
         self.now = self.at.timestamp()
         self.state = self._nodes_and_quotas()
@@ -73,17 +76,23 @@ class LivePool:
         self.barred: dict[int, str] = {}  # what may not start for now, and why
         self.notes: dict[int, str] = {}  # why there are nodes that it may not use
         self.confinements = Confinements(pool)
-        self.outlook = Outlook(pool, self.state, self.now)
-        self._gates, self._asked = gates or Gates(), list[tuple[Request, int, str]]()
+        self._gates, self._asked = Gates(locking=locking), list[tuple[Request, int, str]]()
         recall_borrowing(pool, self.state, self.at)
-        self._read_attempts()
+        self._read_attempts(pool.attempts.filter(ended_at=None))
         self._read_queue()
         self.state.update_shares()
 
+    @cached_property
+    def outlook(self) -> Outlook:
+        return Outlook(self.pool, self.state, self.now)
+
+    @property
+    def used(self) -> int:
+        return sum(holding.size.charge for holding in self.state.running.values())
+
     def why_barred(self, request: Request, person: int, path: str) -> str | None:
         """For a request that is not in the queue, as if it were the newest."""
-        own = [each for each in self._asked if each[1] == person]
-        gated = self._gates.barred(self.state, [*own, (request, person, path)])
+        gated = self._gates.barred(self.state, [*self._asked, (request, person, path)])
         return gated.get(request.id) or self.outlook.beyond_a_loan(request)
 
     def estimates(self, returning: Collection[int]) -> dict[int, float]:
@@ -99,19 +108,18 @@ class LivePool:
         unfinished = Attempt.objects.filter(cluster=self.pool.cluster_id, check_at__isnull=False).order_by()
         abandoned = unfinished.exclude(ended_at=None).values_list("abandoned_nodes", flat=True)
         # A node that has changed pools may still run work of its old one.
-        occupied: dict[str, Resources] = {}
-        elsewhere = unfinished.filter(ended_at=None).exclude(pool=self.pool)
-        for row in elsewhere.values_list(*SIZE_FIELDS):
-            for name, taken in size_of(*row).members(row[0]):
-                occupied[name] = occupied.get(name, NOTHING) + taken
+        moved_at, occupied = self.pool.nodes.aggregate(last=Max("moved_at"))["last"], {}
+        if moved_at:
+            earlier = unfinished.filter(ended_at=None, admitted_at__lt=moved_at + _LONGEST_PASS)
+            occupied = taken_by(earlier.exclude(pool=self.pool))
         return empty_pool(self.pool, blocked={name for names in abandoned for name in names}, occupied=occupied)
 
-    def _read_attempts(self) -> None:
-        fields = "started_at", "decided_at", "grace_period", "outcome", "is_lent", *SIZE_FIELDS, *_REQUEST
-        rows = self.pool.attempts.filter(ended_at=None).order_by("pk").values_list(*fields)
+    def _read_attempts(self, attempts: QuerySet[Attempt]) -> None:
+        fields = "started_at", "decided_at", "grace_period", "outcome", "is_lent", *SIZE_FIELDS, *REQUEST_FIELDS
+        rows = attempts.order_by("pk").values_list(*fields)
         unbound = []
         for started_at, decided_at, grace, outcome, is_lent, *rest in rows:
-            nodes, size, request = rest[0], size_of(*rest[: len(SIZE_FIELDS)]), _request(*rest[len(SIZE_FIELDS) :])
+            nodes, size, request = rest[0], size_of(*rest[: len(SIZE_FIELDS)]), request_of(*rest[len(SIZE_FIELDS) :])
             began = started_at.timestamp() if started_at else self.now
             ends_by = decided_at.timestamp() + grace if decided_at else began + request.time_left
             holding = Holding(request, size, tuple(nodes), began, ends_by, bool(outcome), grace)
@@ -158,7 +166,7 @@ class LivePool:
         # What has had others stopped for it starts where it did that.
         claimants = QueueEntry.objects.filter(kept_as=Kept.CLAIM).exclude(pool=self.pool).values("workload")
         rows = entries.exclude(leads=False, workload__in=claimants).values_list(
-            *fields, "since", *who, *needs, *_REQUEST
+            *fields, "since", *who, *needs, *REQUEST_FIELDS
         )
         verdicts: dict[object, str] = {}
         unready: dict[int, str] = {}
@@ -166,7 +174,7 @@ class LivePool:
             own, answers_to, path, data, kind, grace, failed_on, retry_at, *asked = rest
             if asked[0] in self.state.running:  # it ended and queued again between the two queries
                 self.state.release(asked[0])
-            request = _request(*asked, since=since, guest=not leads)
+            request = request_of(*asked, since=since, guest=not leads)
             confined = self.confinements.of(request.id, request.project, data, is_workspace=kind == Kind.WORKSPACE)
             self.queued[request.id] = Queued(pk, position, leads, len(pool_ids), reason, since, (kept_as, nodes, loans))
             if (likeness := (request.project, request.wanted, request.preemptible)) not in verdicts:
@@ -207,6 +215,20 @@ class LivePool:
             state.add_hold(key, tuple(nodes), self.lent.intersection(loans, state.running))
 
 
+def taken_by(attempts: QuerySet[Attempt]) -> dict[str, Resources]:
+    """Of each node. The database sums those that are on the same nodes."""
+    taken: dict[str, Resources] = {}
+    sums = {f"all_{field}": Sum(field) for field in ("gpus", "cpu", "memory", "launcher_cpu", "launcher_memory")}
+    groups = (
+        attempts.order_by().annotate(is_plain=Q(launcher_cpu=None)).values_list("nodes", "is_plain").annotate(**sums)
+    )
+    for nodes, _, gpus, cpu, memory, launcher_cpu, launcher_memory in groups:
+        size = size_of(nodes, gpus, cpu, int(memory), 0, launcher_cpu, launcher_memory and int(launcher_memory))
+        for name, each in size.members(nodes):
+            taken[name] = taken[name] + each if name in taken else each
+    return taken
+
+
 def _after_refusals(nodes: set[str] | None) -> Confinement:
     if not nodes:
         return FREE
@@ -216,7 +238,7 @@ def _after_refusals(nodes: set[str] | None) -> Confinement:
     return Confinement(frozenset(nodes), " ".join(said))
 
 
-def _request(
+def request_of(
     key: int,
     project: int,
     gpus: int,

@@ -20,7 +20,6 @@ from workloads.models import Attempt, DataSource, QueueEntry, Workload
 from workloads.models.queue import Kept
 from workloads.running import waiting
 from workloads.running.dispatch import installation, namespace_of
-from workloads.running.gates import Gates
 from workloads.running.live import LivePool
 from workloads.services.control import audited
 from workloads.states import Outcome, State, Trigger
@@ -38,7 +37,7 @@ def run_pass(pool_id: int) -> None:
     if not pool.queue.filter(is_open=True).exists():
         _end_loans(pool, still_lent=())
         return
-    live = LivePool(pool, Gates(locking=True))
+    live = LivePool(pool, locking=True)
     if not pool.cluster.trouble:
         writer = _Writer(live, schedule(live.state, live.now))
         if writer.cancel_what_is_no_longer_allowed():

@@ -26,6 +26,7 @@ from workloads.running.dispatch import backend_of
 from workloads.running.fairness import note_borrowing
 from workloads.services.code import forget_unused_code
 from workloads.services.viewers import dismiss_viewers
+from workloads.usage import SUMMARISED_EVERY, note_summaries
 
 POSTPONE = timedelta(seconds=15)  # so an attempt that keeps failing cannot stall the others
 BATCH = 1000
@@ -98,6 +99,7 @@ CHORES = (
     (sweep_pools, 5),
     (dismiss_viewers, 10),
     (sweep_dates, 10),
+    (note_summaries, SUMMARISED_EVERY),
     (read_activity, READ_EVERY),
     (note_budgets, 60),
     (sweep_leftovers, 300),

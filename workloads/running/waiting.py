@@ -24,6 +24,7 @@ def tell(live: LivePool) -> None:
     order = [key for key in places(state) if live.queued[key].leads]
     estimates = {} if trouble else live.estimates(live.returning)
     values = {"order": order, "estimates": {str(key): round(at) for key, at in estimates.items()}}
+    values["left_out"] = sorted(live.barred | live.impossible)
     if not Lineup.objects.filter(pool=live.pool).update(**values):
         Lineup.objects.create(pool=live.pool, **values)
 

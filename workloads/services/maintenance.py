@@ -131,8 +131,10 @@ def _window(principal: Principal, entry: WindowEntry) -> Window:
 
 def _attempts_in(window: Window) -> list[Attempt]:
     live = Attempt.objects.filter(cluster=window.pool.cluster_id, ended_at=None).order_by("pk")
-    rows = live.select_related("workload__project", "workload__requester", "workload__pool")
-    return [each for each in rows if window.covers(each.pool_id, each.nodes)]
+    covered = [pk for pk, pool, nodes in live.values_list("pk", "pool", "nodes") if window.covers(pool, nodes)]
+    return list(
+        live.filter(pk__in=covered).select_related("workload__project", "workload__requester", "workload__pool")
+    )
 
 
 def _wake(window: Window) -> None:

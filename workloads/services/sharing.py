@@ -1,6 +1,6 @@
 """Who may get inside a workload: through its web tool, `exec` or `port-forward`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from django.db import transaction
 
@@ -30,9 +30,18 @@ def require_entry(principal: Principal, workload: Workload) -> None:
         raise Forbidden(private, place=workload.project)
 
 
-def sharees_of(workload: Workload) -> list[str]:
-    names = Account.objects.filter(pk__in=workload.shared_with).order_by("name").values_list("name", flat=True)
-    return [*([PROJECT] if workload.is_shared_with_project else []), *names]
+def sharees_of(workload: Workload, names: Mapping[int, str] | None = None) -> list[str]:
+    """`names` is what `sharees_in` gave for a list that holds it."""
+    known = sharees_in([workload]) if names is None else names
+    return [
+        *([PROJECT] if workload.is_shared_with_project else []),
+        *sorted(known[key] for key in workload.shared_with),
+    ]
+
+
+def sharees_in(workloads: Iterable[Workload]) -> dict[int, str]:
+    keys = {key for workload in workloads for key in workload.shared_with}
+    return dict(Account.objects.filter(pk__in=keys).values_list("pk", "name"))
 
 
 def share_with(workload: Workload, names: Sequence[str]) -> None:

@@ -1,0 +1,11 @@
+from django.db import models
+
+from quotas.models.pools import Pool
+
+
+class Summary(models.Model):
+    """A pool's quotas against their use, as they were a moment ago. It can always be thrown away."""
+
+    pool = models.OneToOneField(Pool, models.CASCADE, primary_key=True, related_name="+")
+    at = models.DateTimeField()
+    figures = models.JSONField()

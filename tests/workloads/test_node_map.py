@@ -1,0 +1,34 @@
+from quotas.models import Node
+from tests.support.clock import hours_pass
+from workloads.models import QueueEntry
+
+
+def mapped(caller):
+    nodes = caller.get("pools/h100/map/")["results"]
+    return [[(part["project"] or part["use"], part["amount"]) for part in node["parts"]] for node in nodes]
+
+
+def test_free_gpus_are_stranded_while_no_waiting_work_fits_them_and_then_held(cast, workers):
+    own = cast.owner.submit(5, project="vision", pool="h100", name="mine")
+    cast.outsider.submit(4, project="ranking", name="secret plan")
+    workers.schedule()
+    assert mapped(cast.admin) == [[("ranking", 4), ("free", 4)], [("vision", 5), ("free", 3)]]
+    cast.owner.submit(6, project="vision", pool="h100")
+    workers.schedule()
+    assert mapped(cast.owner) == [[("work", 4), ("stranded", 4)], [("vision", 5), ("stranded", 3)]]
+    page = cast.owner.browser.get("/pools/h100/").text
+    assert (own in page, "Another project" in page, "secret" in page, "ranking" in page) == (True, True, False, False)
+    assert cast.owner.browser.get("/pools/h100/?q=secret").context["rows"] == []
+    hours_pass(1, QueueEntry.objects.all(), "since")
+    workers.sweep()
+    assert "held" in [use for parts in mapped(cast.owner) for use, _ in parts]
+
+
+def test_gpus_without_cpus_are_stranded_and_a_sick_nodes_are_out(cast, workers):
+    Node.objects.filter(name="h100-2").update(ready=False, foreign={"nvidia.com/gpu": 2})
+    cast.owner.submit(project="vision", pool="h100", resources={"gpus": 1, "cpu": 70})
+    workers.schedule()
+    assert mapped(cast.admin) == [[("vision", 1), ("stranded", 5), ("free", 2)], [("foreign", 2), ("out", 6)]]
+    [(node, *_)] = cast.admin.browser.get("/pools/h100/?show=out").context["rows"]
+    assert (node.name, node.condition) == ("h100-2", "not ready")
+    assert cast.admin.browser.get("/pools/h100/?show=nope").status_code == 400
