@@ -1,5 +1,4 @@
 import os
-import shutil
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -110,13 +109,10 @@ def demo(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def chromium():
-    from playwright.sync_api import sync_playwright
+    from tests.support.browsing import launched
 
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or service("CHROMIUM")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+    with launched() as browser:
         yield browser
-        browser.close()
 
 
 @pytest.fixture(scope="session")

@@ -49,7 +49,7 @@ def test_one_person_asks_approves_and_reads_the_live_log(page, tmp_path):
     fill(
         page, "Submit", {"Project": "llm", "Name": "nccl-test", "Environment": "python", "Command": script, "GPUs": "9"}
     )
-    expect(page.get_by_text("at most 8 GPUs, not 9")).to_be_visible()
+    expect(page.locator("#id_gpus_error")).to_contain_text("at most 8 GPUs, not 9")
     fill(page, "Submit", {"GPUs": "", "Preset": "h100-8g"})
     expect(page.locator("#status")).to_contain_text("Awaiting approval")
     expect(page.get_by_role("button", name="Approve")).to_have_count(0)

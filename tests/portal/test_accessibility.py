@@ -6,6 +6,7 @@ import pytest
 from django.conf import settings
 
 from tests.portal.who_may import readable
+from tests.support.browsing import launched
 from tests.support.growing import grow
 from tests.support.waiting import service
 
@@ -65,9 +66,15 @@ def addresses(cast, workers, things):
     return {path: cookies[who] for path, who in found.items()} | {"/sign-in/": "none"}
 
 
-def test_every_page_is_accessible_and_loads_nothing_from_elsewhere(live_server, addresses, request, monkeypatch):
-    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "true")  # Playwright keeps an event loop in this thread
-    context = request.getfixturevalue("chromium").new_context(base_url=live_server.url)
+@pytest.fixture
+def browser(addresses):
+    """It comes after the database and goes before it, since Django refuses queries beside Playwright's event loop."""
+    with launched() as browser:
+        yield browser
+
+
+def test_every_page_is_accessible_and_loads_nothing_from_elsewhere(live_server, addresses, browser):
+    context = browser.new_context(base_url=live_server.url)
     context.add_init_script(Path(service("AXE")).read_text())
     page, faults, noise = context.new_page(), {}, []
     page.on("request", lambda request: request.url.startswith(live_server.url) or noise.append(request.url))
@@ -100,4 +107,4 @@ def test_every_page_is_accessible_and_loads_nothing_from_elsewhere(live_server, 
     assert any(each.startswith("label") for each in faults_of(page))  # so the check can fail
     context.close()
     assert len(addresses) > 80
-    assert faults == {}
+    assert not faults, "\n".join(f"{name}: {each!r}" for name, found in faults.items() for each in found)

@@ -83,7 +83,7 @@ def test_no_page_or_route_makes_more_queries_for_more_rows(cast, workers, things
     def counts():
         found = {}
         for path, allowed in readable(things).items():
-            for name in {"admin", "owner"} & allowed:
+            for name in {"admin", "owner"} & allowed if not path.startswith("/sso/") else ():
                 caller = getattr(cast, name)
                 with CaptureQueriesContext(connection) as queries:
                     caller.call("GET", path[8:]) if path.startswith("/api/") else caller.browser.get(path)

@@ -2,10 +2,22 @@
 
 import re
 import shutil
+from contextlib import contextmanager
 
-from playwright.sync_api import expect
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.waiting import service
 
 expect.set_options(timeout=120_000)
+
+
+@contextmanager
+def launched():
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or service("CHROMIUM")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+        yield browser
+        browser.close()
 
 
 def new_page(chromium, portal, link=None):
