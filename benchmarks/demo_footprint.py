@@ -66,8 +66,9 @@ def main() -> None:
             use(process, http)
             watched = psutil.Process(process.pid)
             percent = watched.cpu_percent(options.idle)
-            memory = sum(each.memory_info().rss for each in [watched, *watched.children(recursive=True)])
-        print(f"idle         {memory / 2**20:.0f} MiB resident, {percent:.1f}% of a core over {options.idle} s")
+            own, *examples = (each.memory_info().rss / 2**20 for each in [watched, *watched.children(recursive=True)])
+        print(f"the portal   {own:.0f} MiB resident, {percent:.1f}% of a core over {options.idle} s")
+        print(f"its work     {sum(examples):.0f} MiB resident in {len(examples)} processes")
 
 
 if __name__ == "__main__":

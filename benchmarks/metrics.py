@@ -99,7 +99,7 @@ def open_curve(link: str, address: str) -> list[float]:
 
 def measure(database: str, mlflow: str, data: str) -> None:
     os.environ["TURNWELL_DATABASE_URL"] = database
-    with demo(data, []) as (process, own, _):
+    with demo(data, ["--still"]) as (process, own, _):
         assert process.stdout
         link, key = next(line.strip() for line in process.stdout if "/sign-in/" in line), start_run(own, data)
         with mlflow_server(mlflow, database, data) as (other, run):

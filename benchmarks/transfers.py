@@ -77,7 +77,7 @@ def main() -> None:
     options = parser.parse_args()
     size, arguments = options.mib * MIB, ["--kubeconfig", options.kubeconfig] if options.kubeconfig else []
     os.environ["TURNWELL_HELPER_IMAGE"] = options.image or ""
-    with tempfile.TemporaryDirectory() as data, demo(data, arguments) as (process, http, _):
+    with tempfile.TemporaryDirectory() as data, demo(data, ["--still", *arguments]) as (process, http, _):
         http.headers["Authorization"] = f"Bearer {(Path(data) / 'admin.token').read_text()}"
         http.timeout, portal = httpx.Timeout(600), psutil.Process(process.pid)
         move_file(http, portal, {"name": "volume", "size": "10Gi", "storage_class": options.storage_class}, size)

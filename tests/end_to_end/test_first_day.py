@@ -53,7 +53,7 @@ def set_up(page, providers, storage):
     fill(page, "Create provider", {"Name": "company", "Email domains": "company.example", **sso})
 
     next_step(page, "Group the nodes")
-    expect(page.get_by_role("row", name="H100_NVLINK_80GB")).to_contain_text("8 GPUs, 96 CPUs and 768Gi")
+    expect(page.get_by_role("row", name="H100_NVLINK_80GB").first).to_contain_text("8 GPUs, 96 CPUs and 768Gi")
     page.get_by_label("Accept H100_NVLINK_80GB").click()
     page.get_by_label("Edit H100-80GB-HBM3").click()
     fill(page, "Create pool", {"Name": "real"})
