@@ -211,6 +211,7 @@ class PoolEntry(Entry):
     retry_backoff: DurationOrZero | None = None
     set_aside_after: Annotated[int, whole(0, 100), AfterValidator(_several)] | None = None
     price: Price | None = None
+    earlier_price: Price | None = None
     idle_gpus: IdleGpusEntry | None = None
 
 

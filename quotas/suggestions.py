@@ -34,7 +34,8 @@ def suggest_pools(principal: Principal) -> list[Suggestion]:
     spare = list(Node.objects.filter(pool=None).select_related("cluster").order_by("name"))
     groups = defaultdict(list)
     for node in spare:
-        resource = next((name for name in sorted(node.offered) if _GPU_RESOURCE.fullmatch(name)), "")
+        # A node that is cut into MIG slices offers 0 whole GPUs.
+        resource = max(filter(_GPU_RESOURCE.fullmatch, sorted(node.offered)), key=node.offered.get, default="")
         if label := next(
             (key for key in (_GPU_LABELS if resource else [_INSTANCE_TYPE]) if node.labels.get(key)), None
         ):

@@ -30,7 +30,7 @@ class Use(StrEnum):
 
 @dataclass(slots=True)
 class Part:
-    """Of a node, in its pool's unit. Work in a project that the reader may not see has no names."""
+    """Of a node, in its pool's unit. All the work there that the reader may not see is one part, with no names."""
 
     use: Use
     amount: int
@@ -75,7 +75,9 @@ def map_of(principal: Principal, pool: Pool) -> NodeMap:
         if node := state.nodes.get(row.name):
             condition = conditions.of(row)
             condition = "out until old pods are gone" if condition == "ready" and not node.usable else condition
-            parts = work[node.name] + [part for part in _rest_of(state, node, smallest) if part.amount > 0]
+            hidden = Part(Use.WORK, sum(part.amount for part in work[node.name] if not part.project))
+            parts = [part for part in work[node.name] if part.project]
+            parts += [part for part in (hidden, *_rest_of(state, node, smallest)) if part.amount > 0]
             nodes.append(MappedNode(node.name, condition, conditions.window_of(row), node.capacity, parts))
     return NodeMap(state.shapes.unit, nodes)
 
@@ -93,7 +95,7 @@ def _work_on(principal: Principal, pool: Pool, state: PoolState) -> defaultdict[
             amount = state.shapes.units_in(size.on(nodes, node))
             if project in seen:
                 work[node].append(Part(Use.WORK, amount, seen[project], key, name, busy.get(pk)))
-            elif amount:
+            else:
                 work[node].append(Part(Use.WORK, amount))
     return work
 

@@ -30,6 +30,7 @@ class Offer:
     starts_now: int  # the most for one worker of training, without approval and without stopping anything
     used: int
     guaranteed: int
+    lent: int
     limit_left: int | None  # under the tightest limit above it
     budget: Budget | None  # the one with the least left
 
@@ -84,6 +85,7 @@ def offers_in(principal: Principal, projects: Sequence[Scope]) -> list[Offer]:
                     starts_now=next((n for n in sizes if not _needs_approval(policy, usage.pool, n * has_gpus)), 0),
                     used=branch.used,
                     guaranteed=branch.in_effect,
+                    lent=branch.lent,
                     limit_left=min(
                         (max(0, each.limit - each.used) for each in chain if each.limit is not None), default=None
                     ),

@@ -1,12 +1,13 @@
 """What a change of quotas means for work that runs or waits, by real passes over copies of the pools."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from quotas.consent import Effects
 from quotas.models import Pool
 from quotas.scheduler.admission import schedule
 from tenants.principal import Principal
-from turnwell.quantities import counted
+from turnwell.quantities import counted, format_duration
 from workloads.models import Workload
 from workloads.running.live import LivePool
 from workloads.usage import NOTHING_STOPS, PoolUsage, excess_of, scopes_of, usage_of
@@ -33,6 +34,10 @@ class QuotaEffects:
             if _terms(was) != _terms(now) and not now.pool.cluster.trouble:
                 (stopped_anyway, started_anyway), (stopped, started) = _moves(was), _moves(now)
                 stops |= stopped - stopped_anyway
+                if stopped - stopped_anyway and (fresh := now.pool.min_runtime):
+                    remarks.append(
+                        f"In {now.pool.name}, nothing is stopped before it has run for {format_duration(fresh)}."
+                    )
                 starts |= started - started_anyway
         said = [f"This stops {self._named(stops)}, to be queued again."] if stops else []
         said += [f"This lets {self._named(starts)} start."] if starts else []
@@ -58,6 +63,7 @@ def _terms(live: LivePool) -> dict[int, object]:
 
 def _moves(live: LivePool) -> tuple[set[int], set[int]]:
     """What a pass stops, and what it starts or makes room for. This uses the pool's state up."""
+    live.state.rules = replace(live.state.rules, min_runtime=0)  # which would only put it off
     decisions = schedule(state := live.state, live.now)
     return set(decisions.stops), {*decisions.starts, *state.claims}
 

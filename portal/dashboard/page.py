@@ -43,6 +43,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         return saved
     principal = principal_of(request)
     within, pools, chosen = _chosen(request)
+    chosen += [form.pool] if form and form.pool not in chosen else []
     usages = usage_for(principal, chosen)
     text, room = request.GET.get("q", "").strip().lower(), max(MIN_ROWS, ROWS // max(1, len(chosen)))
     trees, page = [], {}
@@ -50,7 +51,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         found = _found(usage, within, text)
         page = paged(request, _top_levels(found, room) if not text else found, room)
         rows = page["rows"] + [
-            each for each in found if form and form.is_for(each.scope, usage.pool) and each not in page["rows"]
+            each for each in usage.branches if form and form.is_for(each.scope, usage.pool) and each not in page["rows"]
         ]
         if rows or not (text or within.parent_id):
             trees.append(_tree(principal, usage, rows, is_partial=len(rows) < len(found)))

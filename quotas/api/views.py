@@ -94,6 +94,7 @@ class PoolSerializer(NamedSerializer):
     retry_backoff = Formatted(format_duration)
     set_aside_after = serializers.IntegerField()
     price = serializers.FloatField(allow_null=True)
+    earlier_price = serializers.FloatField(allow_null=True)
     idle_gpus = IdleGpusSerializer(source="*")
 
 

@@ -14,6 +14,7 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.AddField(model_name="pool", name="earlier_price", field=models.FloatField(default=None, null=True)),
         migrations.CreateModel(
             name="Summary",
             fields=[

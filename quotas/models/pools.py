@@ -58,6 +58,7 @@ class Pool(Named):
     set_aside_after = models.PositiveSmallIntegerField(default=3)  # people; 0 is never
 
     price = models.FloatField(null=True, default=None)  # of one GPU for an hour; of one CPU, in a pool without GPUs
+    earlier_price = models.FloatField(null=True, default=None)  # of what ran before it had one
     idle_gpus_below = models.PositiveSmallIntegerField(default=5)  # percent
     idle_gpus_warn_after = SecondsField(null=True, default=None)
     idle_gpus_stop_after = SecondsField(null=True, default=None)  # counted, like the warning, from when they fell idle

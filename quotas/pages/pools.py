@@ -26,7 +26,7 @@ from turnwell.errors import NotFound, quoted
 class PoolForm(EntryForm):
     aliases = {"node": "gpus"}
     SECTIONS = {
-        "Price and idle GPUs": "price idle_gpus_warn_after idle_gpus_stop_after idle_gpus_below",
+        "Price and idle GPUs": "price earlier_price idle_gpus_warn_after idle_gpus_stop_after idle_gpus_below",
         "Sharing": "min_runtime hold_after borrowing_half_life uncharged_cpu uncharged_memory",
         "Starting and stopping": "start_timeout pull_timeout gang_timeout grace_period max_grace_period",
         "Failures": "node_lost_timeout retry_backoff set_aside_after",
@@ -48,6 +48,7 @@ class PoolForm(EntryForm):
     cpu = Text("CPUs in a node", path="node.cpu", example="96")
     memory = Text("Memory in a node", path="node.memory", example="768Gi")
     price = Text("Price", "Of one GPU for an hour. In a pool without GPUs, of one CPU.", example="none")
+    earlier_price = Text("Earlier price", "Of what ran before it had one.", example="the first that it is given")
     idle_gpus_warn_after = Text(
         "Warn of idle GPUs after", "It needs the cluster's Prometheus.", path="idle_gpus.warn_after", example="never"
     )

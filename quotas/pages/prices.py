@@ -45,6 +45,6 @@ def prices_page(request: HttpRequest) -> HttpResponse:
         messages.success(request, "The prices are saved.")
         return redirect("/usage/")
 
-    lead = "Of one GPU for an hour. Work keeps the price that its pool had when it was admitted, if it had one."
+    lead = "Of one GPU for an hour, or of one CPU in a pool without GPUs. Work keeps the price that it began with."
     form = PricesForm(request, list(Pool.objects.order_by("pk")))
     return form_page(request, form, act, title="Prices", lead=lead, button="Save", back="/usage/")

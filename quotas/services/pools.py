@@ -43,12 +43,14 @@ def save_pool(principal: Principal, entry: PoolEntry, saving: Saving) -> Pool:
         **entry.given("start_timeout", "pull_timeout", "node_lost_timeout", "grace_period", "max_grace_period"),
         **entry.given("min_runtime", "hold_after", "max_nodes", "scale_up_timeout"),
         **entry.given("gang_timeout", "idle_timeout", "pod_security"),
-        **entry.given("borrowing_half_life", "retry_backoff", "set_aside_after", "price"),
+        **entry.given("borrowing_half_life", "retry_backoff", "set_aside_after", "price", "earlier_price"),
         **entry.given_under("idle_gpus", "below", "warn_after", "stop_after"),
         **entry.given_under("home", "storage_class", "size"),
         **entry.given_under("node", "gpus", "cpu", "memory"),
         **entry.given_under("uncharged", "cpu", "memory"),
     }
+    if values.get("earlier_price", pool.earlier_price) is None:
+        values["earlier_price"] = values.get("price", pool.price)
     if "nodes" in entry.model_fields_set:
         values["node_count"] = entry.nodes
     if "tolerations" in entry.model_fields_set:

@@ -5,7 +5,8 @@
   const DRAFT = "turnwell-draft";
   const BUSY_FOR = 4000; // a download leaves the page in place, and its form has to work again
   const sentAt = new WeakMap();
-  const kept = (field) => field.name && !["password", "file", "submit"].includes(field.type) && !field.hasAttribute("data-secret") && field.name !== "csrfmiddlewaretoken";
+  let typedIn = null;
+  const kept = (field) => field.name && !["password", "file", "submit"].includes(field.type) && field.name !== "csrfmiddlewaretoken";
   const isTicked = (field) => ["checkbox", "radio"].includes(field.type);
 
   document.addEventListener("submit", (event) => {
@@ -19,19 +20,32 @@
       form.elements.to.value = answer;
     }
     sentAt.set(form, Date.now());
-    if (form.closest("#main") && form.querySelector(".field")) {
-      const values = [...form.elements].filter((field) => kept(field) && (field.checked || !isTicked(field))).map(({ name, value }) => [name, value]);
-      sessionStorage.setItem(DRAFT, JSON.stringify({ action: form.action, values }));
-    }
+    if (form.closest(".sidebar")) sessionStorage.removeItem(DRAFT);
+    saveDraft(form);
   });
 
-  // The draft is what was last sent. It is of use only if the sign-in page came in place of an answer.
+  document.addEventListener("input", ({ target }) => {
+    typedIn = target.form;
+    target.removeAttribute("aria-invalid");
+  });
+
+  document.addEventListener("click", ({ target }) => target.closest("#connection a") && typedIn && saveDraft(typedIn));
+
+  function saveDraft(form) {
+    if (!form.closest("#main") || !form.querySelector(".field")) return;
+    const values = [...form.elements].filter((field) => kept(field) && (field.checked || !isTicked(field))).map(({ name, value }) => [name, value]);
+    sessionStorage.setItem(DRAFT, JSON.stringify({ page: location.href, action: form.action, values }));
+  }
+
+  // The draft is what was last sent. It is of use only if the sign-in page came in place of an answer, or
+  // the page for a form from an earlier sign-in.
   function restoreDraft() {
     const draft = JSON.parse(sessionStorage.getItem(DRAFT));
     const notice = document.getElementById("interrupted");
     if (!draft || !(notice || document.getElementById("main"))) return;
     if (notice) {
       notice.hidden = false;
+      notice.querySelector("a")?.setAttribute("href", draft.page);
       return sessionStorage.setItem(DRAFT, JSON.stringify({ ...draft, wasInterrupted: true }));
     }
     sessionStorage.removeItem(DRAFT);

@@ -6,9 +6,10 @@
   let freshAt = new Date();
   let place = null;
 
-  function say(cause, link) {
+  function say(cause, link, { isFault = true } = {}) {
     const notice = document.getElementById("connection");
-    document.body.classList.toggle("stale", Boolean(cause));
+    document.body.classList.toggle("stale", Boolean(cause) && isFault);
+    notice.className = `notice ${isFault ? "bad" : "warning"}`;
     notice.hidden = !cause;
     const text = cause ? `${cause} What is shown is from ${freshAt.toLocaleTimeString()}. ` : "";
     if (notice.firstChild?.textContent === text) return;
@@ -18,6 +19,7 @@
 
   const likeness = (element) => [element.tagName, element.getAttribute("href"), element.name, element.ariaLabel].join();
   const alike = (name) => [...document.querySelectorAll(FOCUSABLE)].filter((each) => likeness(each) === name);
+  const isSelectedIn = (part) => !getSelection().isCollapsed && [part, ...document.querySelectorAll("#history, #facts")].some((each) => each.contains(getSelection().anchorNode));
   const cards = () => [...document.querySelectorAll(".card")];
 
   document.addEventListener("htmx:beforeRequest", (event) => {
@@ -30,12 +32,12 @@
       say("You are signed out, so this page no longer updates.", `/sign-in/?next=${encodeURIComponent(location.pathname + location.search)}`);
     } else if (detail.xhr.status !== 200) {
       say(`The portal answered ${detail.xhr.status}, so this page no longer updates.`);
+    } else if (isSelectedIn(detail.target)) {
+      detail.shouldSwap = false; // it would take away what somebody is selecting to copy
+      say("Updates are paused while text is selected.", null, { isFault: false });
     } else {
       freshAt = new Date();
       say("");
-      // A swap would take away what somebody is selecting to copy.
-      const selected = !getSelection().isCollapsed && getSelection().anchorNode.parentElement;
-      if (selected && !selected.closest("#log")) detail.shouldSwap = false;
       const focused = document.activeElement;
       place = { focused, index: alike(likeness(focused)).indexOf(focused), scrolled: cards().map((card) => card.scrollLeft) };
     }

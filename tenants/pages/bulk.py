@@ -1,5 +1,6 @@
 """Does one thing to the ticked rows of a list, after a page that says which of them it would hit."""
 
+import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,6 @@ from django.shortcuts import redirect, render
 
 from tenants.callers import note_refusal, principal_of
 from tenants.pages.paging import PAGE
-from tenants.principal import Principal
 from tenants.sessions import local
 from turnwell.errors import Invalid, Refusal, unknown
 from turnwell.quantities import counted
@@ -20,9 +20,10 @@ from turnwell.quantities import counted
 
 @dataclass(frozen=True)
 class BulkAction:
-    do: Callable[[Principal, Any], object]
+    do: Callable[..., object]  # takes the principal and a row
     done: str
     effect: str
+    takes_key: bool = False  # an idempotency key too, since doing it twice would make two
 
 
 def bulk_page(request: HttpRequest, rows: QuerySet[Any], actions: Mapping[str, BulkAction], noun: str) -> HttpResponse:
@@ -40,7 +41,7 @@ def bulk_page(request: HttpRequest, rows: QuerySet[Any], actions: Mapping[str, B
     hit, refused = [row for row in ticked if not refusals[row]], [(row, why) for row, why in refusals.items() if why]
     if not is_confirmed:
         context = {"hit": hit, "refused": refused, "name": name, "action": action, "noun": noun, "back": back}
-        return render(request, "bulk.html", context)
+        return render(request, "bulk.html", context | {"nonce": secrets.token_hex(16)})
     if hit:
         messages.success(request, f"{counted(len(hit), noun)} {action.done}.")
     for row, why in refused:
@@ -51,7 +52,8 @@ def bulk_page(request: HttpRequest, rows: QuerySet[Any], actions: Mapping[str, B
 def _attempt(request: HttpRequest, action: BulkAction, row: Any, *, for_real: bool) -> str:
     try:
         with transaction.atomic():
-            action.do(principal_of(request), row)
+            nonce = request.POST.get("nonce", "")[:32]
+            action.do(principal_of(request), row, *([nonce and f"bulk:{nonce}:{row.key}"] if action.takes_key else []))
             transaction.set_rollback(not for_real)
     except Refusal as refusal:
         if for_real:

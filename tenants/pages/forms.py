@@ -228,7 +228,8 @@ class EntryForm(forms.Form):
             for path, messages in invalid.errors.items():
                 self.add_error(self._field_at(path), forms.ValidationError(messages))
         except Refusal as refusal:
-            note_refusal(self.request, refusal)
+            if saves:
+                note_refusal(self.request, refusal)
             self.add_error(None, refusal.detail)
             self.status = 403 if refusal.status == 403 else 400
         return None

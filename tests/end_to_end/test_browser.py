@@ -138,6 +138,8 @@ def test_the_form_is_filled_in_by_keyboard_shows_itself_and_is_sent_once(page, d
 
 def test_a_quota_is_edited_in_its_row_while_the_dashboard_updates(page, demo):
     demo.admin.until(demo.admin.submit(8, project="vision", pool="h100"), "running")
+    page.get_by_role("columnheader", name="Borrowed").first.dblclick()
+    expect(page.get_by_role("alert")).to_contain_text("Updates are paused while text is selected")
     page.get_by_label("Edit the quota of vision in h100").press("Enter")
     expect(page.get_by_label("Guaranteed", exact=True)).to_be_focused()
     page.keyboard.press("Control+a")
@@ -175,6 +177,15 @@ def test_a_sign_in_that_runs_out_is_said_and_loses_nothing_typed(page, demo):
     sign_in()
     expect(page.get_by_text("It is not saved yet.")).to_be_visible()
     expect(page.get_by_label("Variables", exact=True)).to_be_visible()
+
+    page.context.clear_cookies(name=f"turnwell-{demo.port}")
+    page.get_by_label("Name", exact=True).fill("by the notice")
+    follow(page, "Sign in")
+    sign_in()
+    expect(page.get_by_label("Name", exact=True)).to_have_value("by the notice")
+    page.context.clear_cookies(name=f"turnwell-csrf-{demo.port}")  # as after signing in again in another tab
+    page.get_by_role("button", name="Submit").click()
+    follow(page, "Open it again, with what you typed")
     page.get_by_role("button", name="Submit").click()
     expect(page.locator("#facts")).to_contain_text(re.compile(r"Workspace.*sleep 300.*A=1B=2", re.DOTALL))
 

@@ -79,7 +79,7 @@ def set_up(page, providers, storage):
     science = {"Available in": "department:science"}
     next_step(page, "Store a registry's login")
     login = {"Server": "nvcr.io", "User name": "$oauthtoken", "Password or token": "made-up"}
-    fill(page, "Create registry login", {"Name": "ngc", **science, **login})
+    fill(page, "Create credential", {"Name": "ngc", **science, **login})
     next_step(page, "Create an environment")
     fill(page, "Create environment", {"Name": "nemo", **science, "Image": NEMO})
     follow(page, "New environment")

@@ -62,7 +62,7 @@ def test_each_reader_gets_their_branch_and_a_large_tree_opens_level_by_level(cas
     assert rows_of(cast.admin)["h100"] == ["product", "research"]
     assert rows_of(cast.admin, "?department=research&pool=h100") == {"h100": ["research", "llm", "vision"]}
     assert rows_of(cast.admin, "?q=RANK") == {"h100": ["ranking"]}
-    assert "llm" in rows_of(cast.admin, LLM)["h100"]
+    assert "llm" in rows_of(cast.admin, f"{LLM}&q=vision&pool=a40")["h100"]
 
 
 def test_a_quota_is_previewed_with_what_is_left_and_whom_it_stops_and_starts(cast, workers):
@@ -85,7 +85,10 @@ def test_a_quota_is_previewed_with_what_is_left_and_whom_it_stops_and_starts(cas
     assert "This stops nothing, and starts nothing." in preview(LLM, guaranteed=8, limit=9)
     cast.head.apply(projects=[{"name": "llm", "quota": {"h100": {"guaranteed": 4}}}])
     vision = "?edit=project:vision:h100"
+    cast.admin.apply(pools=[{"name": "h100", "min_runtime": "30m"}])
     said = preview(vision, guaranteed=8)
+    assert "nothing is stopped before it has run for 30m" in said
+    cast.admin.apply(pools=[{"name": "h100", "min_runtime": None}])
     assert "This stops newer (4 GPUs, owner@test.example in llm), to be queued again." in said
     assert "This lets waiting (4 GPUs, owner@test.example in vision) start." in said
     site = {"projects": [{"name": "vision", "quota": {"h100": {"guaranteed": 8}}}]}

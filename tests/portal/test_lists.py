@@ -64,9 +64,10 @@ def test_a_bulk_action_says_what_it_will_hit_and_hits_only_that(cast):
     assert [cast.admin.workload(key)["state"] for key in (own, others, unseen)] == ["cancelled", "queued", "queued"]
 
     again = {"action": "retry", "ticked": [own, ended], "back": "https://elsewhere.example/"}
-    cast.owner.browser.post("/workloads/bulk/", again)
+    again["nonce"] = cast.owner.browser.post("/workloads/bulk/", again).context["nonce"]
     assert Workload.objects.count() == 4
-    assert cast.owner.browser.post("/workloads/bulk/", again | {"confirmed": ""}).url == "/"
+    for _ in range(2):
+        assert cast.owner.browser.post("/workloads/bulk/", again | {"confirmed": ""}).url == "/"
     assert Workload.objects.exclude(retry_of=None).count() == 2
     assert cast.owner.browser.post("/workloads/bulk/", {"action": "explode"}).status_code == 400
 

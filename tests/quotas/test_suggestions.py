@@ -10,7 +10,9 @@ def test_nodes_are_grouped_by_the_label_that_says_what_they_are(cast, settings):
     settings.LOCAL_BACKEND, taint = False, {"key": GPU, "value": "present", "effect": "NoSchedule"}
     nodes = [
         *(NodeReport(f"a{n}", {"gpu.nvidia.com/class": "A40", TYPE: "big"}, [taint], SIZE | {GPU: 8}) for n in (1, 2)),
-        NodeReport("b", {"nvidia.com/gpu.product": "NVIDIA-RTX-A6000"}, offered=SIZE | {GPU: 4}),
+        NodeReport(
+            "b", {"nvidia.com/gpu.product": "NVIDIA-RTX-A6000"}, offered=SIZE | {GPU: 0, "nvidia.com/mig-1g.6gb": 4}
+        ),
         NodeReport("c", {"amd.com/gpu.product-name": "AMD_Instinct_MI300X"}, offered=SIZE | {"amd.com/gpu": 8}),
         NodeReport("d", {TYPE: "m5.xlarge"}, offered=SIZE),
         NodeReport("e", {}, offered=SIZE),

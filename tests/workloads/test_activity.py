@@ -60,7 +60,7 @@ def test_a_real_prometheus_tells_busy_from_idle_and_idle_work_is_warned_and_paus
         read_activity()
         workers.until(idle, "running", "Unless they are used, it will be paused at")
         assert [item["url"] for item in cast.head.get("attention/")["results"]] == [f"/workloads/{idle}/"]
-        hours_pass(2, Activity.objects.all(), "idle_since", "warned_at")
+        hours_pass(2, Activity.objects.all(), "idle_since", "pause_at")
         read_activity()
         paused = workers.until(idle, "paused", "its GPUs were under 5% busy for 3h")
     assert paused.attempts.get().busy == pytest.approx(0.01)
@@ -105,7 +105,7 @@ def warned(cast, workers, monkeypatch):
     for _ in range(2):  # however long it has been idle, it gets its notice
         read_activity()
     workers.until(key, "running", "Its GPUs have been under 5% busy")
-    hours_pass(2, Activity.objects.all(), "warned_at")
+    hours_pass(2, Activity.objects.all(), "pause_at")
     return key, said
 
 
@@ -126,6 +126,16 @@ def test_what_saves_warned_work(cast, workers, warned, reprieve):
             cast.admin.apply(pools=[{"name": "h100", "idle_gpus": {"stop_after": None}}])
     read_activity()
     assert "paused" not in workers.until(key, "running").reason
+
+
+def test_a_rule_that_begins_to_pause_gives_notice_to_work_that_was_only_warned(cast, workers, warned):
+    key, _ = warned
+    for stop_after in None, "2h":
+        cast.admin.apply(pools=[{"name": "h100", "idle_gpus": {"stop_after": stop_after}}])
+        for _ in range(2):
+            read_activity()
+    workers.until(key, "running", "it will be paused at")
+    assert sum("will be paused" in each for each in cast.owner.timeline(key)) == 2
 
 
 def test_without_a_reprieve_it_is_paused_and_resumes_afresh(cast, workers, warned):

@@ -10,14 +10,15 @@ def mapped(caller):
 
 def test_free_gpus_are_stranded_while_no_waiting_work_fits_them_and_then_held(cast, workers):
     own = cast.owner.submit(5, project="vision", pool="h100", name="mine")
-    cast.outsider.submit(4, project="ranking", name="secret plan")
+    for _ in range(2):
+        cast.outsider.submit(2, project="ranking", name="secret plan")
     workers.schedule()
-    assert mapped(cast.admin) == [[("ranking", 4), ("free", 4)], [("vision", 5), ("free", 3)]]
+    assert mapped(cast.admin) == [[("ranking", 2), ("ranking", 2), ("free", 4)], [("vision", 5), ("free", 3)]]
     cast.owner.submit(6, project="vision", pool="h100")
     workers.schedule()
     assert mapped(cast.owner) == [[("work", 4), ("stranded", 4)], [("vision", 5), ("stranded", 3)]]
     page = cast.owner.browser.get("/pools/h100/").text
-    assert (own in page, "Another project" in page, "secret" in page, "ranking" in page) == (True, True, False, False)
+    assert (own in page, "Other projects" in page, "secret" in page, "ranking" in page) == (True, True, False, False)
     assert cast.owner.browser.get("/pools/h100/?q=secret").context["rows"] == []
     hours_pass(1, QueueEntry.objects.all(), "since")
     workers.sweep()

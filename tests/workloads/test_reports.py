@@ -87,7 +87,9 @@ def test_real_work_records_its_wait_and_keeps_its_price_and_its_person(cast, wor
     [row] = now["rows"]
     assert (row["name"], now["currency"], now["prices"]) == ("owner@test.example", "EUR", {"h100": 10})
     assert [row[each] for each in ("gpu_hours", "cost", "mean_wait")] == pytest.approx([6, 15, 3600], rel=0.02)
-    assert report(cast.lead, month="2025-01")["total"]["cost"] == 100  # it ran before there was a price
+    assert report(cast.lead, month="2025-01")["total"]["cost"] == 25  # it ran before there was a price
+    cast.admin.apply(pools=[{"name": "h100", "earlier_price": 1}])
+    assert report(cast.lead, month="2025-01")["total"]["cost"] == 10
 
 
 def test_cpus_are_no_gpu_hours_and_busy_counts_only_what_was_measured(cast):
@@ -107,6 +109,7 @@ def test_a_report_holds_only_what_its_reader_sees(cast):
         ran("2025-01-01T00:00Z", "2025-01-01T01:00Z", gpus, project, person="outsider" if gpus == 3 else "owner")
     january = {"month": "2025-01"}
     assert hours(cast.admin, **january, by="department") == {"research": 7, "product": 3}
+    assert hours(cast.admin, **january, by="department", person="owner@test.example") == {"research": 7}
     assert hours(cast.head, **january, by="department") == {"research": 3, "lab": 4}
     assert hours(cast.viewer, **january, by="pool") == {"h100": 1}
     assert hours(cast.viewer, **january, department="research") == {"llm": 1}

@@ -46,7 +46,7 @@ def quota(as_json: bool) -> None:
         return
     if not pools:
         say("There is no pool that you can use yet.", aside=True)
-    columns = "guaranteed", "limit", "share", "used", "borrowed", "lent", "over", "queued"
+    columns = "guaranteed", "limit", "share", "used", "borrowed", "over", "queued", "lent"
     for pool in pools:
         in_use = f"{pool['used']} of {counted(pool['capacity'], pool['unit'])} in use"
         in_use += f", {pool['busy']:.1f} really busy of {pool['measured']} measured" if pool["measured"] else ""

@@ -99,7 +99,7 @@ def pool_map(pool: str, as_json: bool) -> None:
 
 
 def _part(part: Any) -> str:
-    holder = part["project"] or ("another project" if part["use"] == "work" else part["use"])
+    holder = part["project"] or ("other projects" if part["use"] == "work" else part["use"])
     return f"{part['amount']} {holder}" + (f" ({part['workload']})" if part["workload"] else "")
 
 

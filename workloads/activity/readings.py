@@ -63,7 +63,7 @@ def _record(cluster: Cluster, pods: dict[tuple[str, str], list[Reading]]) -> str
                 idle.add(pk)
     # What happened while nothing was read is not known, so the clock starts again.
     again = [pk for pk, each in known.items() if each.idle_since and (pk not in idle or each.at < now - FRESH_FOR)]
-    Activity.objects.filter(pk__in=again).update(idle_since=None, warned_at=None)
+    Activity.objects.filter(pk__in=again).start_afresh()
     Activity.objects.bulk_create(
         rows, 500, update_conflicts=True, unique_fields=["attempt"], update_fields=["at", "busy", "mean", "readings"]
     )

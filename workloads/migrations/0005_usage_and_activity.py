@@ -35,7 +35,8 @@ class Migration(migrations.Migration):
                 ("mean", models.FloatField()),
                 ("readings", models.PositiveIntegerField()),
                 ("idle_since", models.DateTimeField(null=True)),
-                ("warned_at", models.DateTimeField(null=True)),
+                ("is_warned", models.BooleanField(default=False)),
+                ("pause_at", models.DateTimeField(null=True)),
             ],
         ),
         migrations.CreateModel(

@@ -13,6 +13,9 @@ class ActivityQuerySet(models.QuerySet["Activity"]):
     def fresh(self) -> Self:
         return self.filter(at__gt=timezone.now() - FRESH_FOR, attempt__ended_at=None)
 
+    def start_afresh(self) -> None:
+        self.update(idle_since=None, is_warned=False, pause_at=None)
+
 
 class Activity(models.Model):
     """How busy a running attempt's GPUs are, from 0 to 1, as its cluster's Prometheus has it."""
@@ -25,6 +28,7 @@ class Activity(models.Model):
     readings = models.PositiveIntegerField()
 
     idle_since = models.DateTimeField(null=True)
-    warned_at = models.DateTimeField(null=True)
+    is_warned = models.BooleanField(default=False)
+    pause_at = models.DateTimeField(null=True)  # as its owner was told
 
     objects = ActivityQuerySet.as_manager()

@@ -26,7 +26,9 @@ _BULK = {
     "cancel": BulkAction(control.cancel, "cancelled", "Whatever has started is stopped. That cannot be undone."),
     "pause": BulkAction(control.pause, "paused", "Whatever has started is stopped, and starts again when resumed."),
     "resume": BulkAction(control.resume, "resumed", "They go back into the queue."),
-    "retry": BulkAction(submission.retry, "submitted again", "Each is submitted again, as a new workload of yours."),
+    "retry": BulkAction(
+        submission.retry, "submitted again", "Each is submitted again, as a new workload of yours.", takes_key=True
+    ),
     "delete": BulkAction(control.delete, "deleted", "Their logs, results and home folders go for good."),
 }
 

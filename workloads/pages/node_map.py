@@ -18,7 +18,7 @@ COLOURS = 7
 MAX_CELLS = 64  # of one part
 IDLE_BELOW = 0.05
 _LABELS = {
-    Use.WORK: "Another project",
+    Use.WORK: "Other projects",
     Use.FOREIGN: "Other pods",
     Use.HELD: "Held for waiting work",
     Use.STRANDED: "Stranded",

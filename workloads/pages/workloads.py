@@ -1,5 +1,6 @@
 """A workload's page, and the approvals inbox."""
 
+import secrets
 from typing import Any
 
 from django.contrib import messages
@@ -68,6 +69,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "may_pause": controls and can_move(workload, Trigger.PAUSE) and not workload.ending,
         "may_resume": controls and can_move(workload, Trigger.RESUME),
         "standing": Standings().of(workload),
+        "nonce": f"retry:{secrets.token_hex(16)}",
         "may_retry": workload.is_final and may_rerun,
         "may_delete": controls and workload.is_final and not workload.trial,
         "may_rerun": may_rerun,
@@ -158,7 +160,7 @@ def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
             case "keep-running":
                 control.keep_running(principal, workload)
             case "retry":
-                workload = submission.retry(principal, workload)
+                workload = submission.retry(principal, workload, request.POST.get("nonce", ""))
             case "delete":
                 control.delete(principal, workload)
                 messages.success(request, f"Workload {workload.name} is deleted.")

@@ -1,6 +1,6 @@
 """What a report says of each row."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from django.db.models import Case, Count, FloatField, Max, Q, Sum, Value, When
@@ -39,16 +39,16 @@ class Figures(NamedTuple):
         return cls._make([*map(sum, summed), max(longest)])
 
 
-def aggregates(stretch: Stretch, prices: dict[int, float]) -> dict[str, Any]:
-    """In the order of the fields. What ran before its pool had a price goes by today's `prices`."""
-    today = Case(*(When(pool=pool, then=Value(price)) for pool, price in prices.items()), output_field=FloatField())
+def aggregates(stretch: Stretch, prices: Mapping[int, float | None]) -> dict[str, Any]:
+    """In the order of the fields. What ran before its pool had a price goes by `prices`."""
+    earlier = Case(*(When(pool=pool, then=Value(price)) for pool, price in prices.items()), output_field=FloatField())
     charged, began = stretch.charged, Q(admitted_at__gte=stretch.since)
     busy = Coalesce("busy", "activity__mean")
     is_measured = Q(busy__isnull=False) | Q(activity__mean__isnull=False)
     return {
         "gpu_hours_": Sum(charged, filter=Q(charges_gpus=True), default=0.0) / 3600,
         "cpu_hours_": Sum(charged, filter=Q(charges_gpus=False), default=0.0) / 3600,
-        "cost_": Sum(charged * Coalesce("price", today), default=0.0) / 3600,
+        "cost_": Sum(charged * Coalesce("price", earlier), default=0.0) / 3600,
         "measured_": Sum(charged, filter=is_measured, default=0.0) / 3600,
         "busy_": Sum(charged * busy, filter=is_measured, default=0.0) / 3600,
         "attempts_": Count("pk", filter=began),

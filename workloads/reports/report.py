@@ -52,21 +52,22 @@ def report_for(principal: Principal, asked: ReportEntry, *, over_time: bool = Tr
     period, within = period_of(asked), scope_of(principal, asked)
     stretch = Stretch(period.edges[0], min(period.edges[-1], timezone.now()))
     attempts, column = _narrowed(stretch.attempts(), principal, asked, within), _COLUMNS[asked.by]
-    priced = {pool: pool.price for pool in Pool.objects.order_by("pk") if pool.price is not None}
-    sums = attempts.values_list(column).annotate(**aggregates(stretch, {each.pk: priced[each] for each in priced}))
+    earlier = dict(Pool.objects.exclude(earlier_price=None).values_list("pk", "earlier_price"))
+    sums = attempts.values_list(column).annotate(**aggregates(stretch, earlier))
     found, keys = {row[0]: Figures._make(row[1:]) for row in sums}, defaultdict[str, list[int]](list)
-    for key, name in _names(asked.by, found.keys(), within).items():
+    names = _departments(principal, within, found) if asked.by == "department" else _names(asked.by, found.keys())
+    for key, name in names.items():
         keys[name].append(key)
     rows = (Row(name, Figures.sum_of([found[key] for key in own]), own) for name, own in keys.items())
     ranked = sorted(rows, key=lambda row: (-row.figures.gpu_hours, -row.figures.cpu_hours, row.name))
     total = Figures.sum_of(list(found.values()))
-    visible = set(Pool.objects.visible_to(principal))
+    priced = Pool.objects.visible_to(principal).order_by("pk")
     return Report(
         asked.by,
         within,
         period,
         Installation.objects.get().currency,
-        {pool.name: price for pool, price in priced.items() if pool in visible},
+        {pool.name: pool.price for pool in priced if pool.price is not None},
         ranked,
         total,
         _series(attempts, stretch, period.edges, column, ranked) if over_time and total.gpu_hours else [],
@@ -75,8 +76,7 @@ def report_for(principal: Principal, asked: ReportEntry, *, over_time: bool = Tr
 
 def _narrowed(rows: QuerySet[Attempt], principal: Principal, asked: ReportEntry, within: Scope) -> QuerySet[Attempt]:
     if within.parent_id or not principal.can_everywhere(Permission.VIEW):
-        projects = Scope.objects.allowing(principal, Permission.VIEW).projects().filter(path__startswith=within.path)
-        rows = rows.filter(project__in=list(projects.values_list("pk", flat=True)))
+        rows = rows.filter(project__in=list(_projects(principal, within).values_list("pk", flat=True)))
     if asked.pool:
         rows = rows.filter(pool=Pool.objects.visible_to(principal).resolve(asked.pool, "pool"))
     if asked.person:  # an unknown one has used nothing, so that nobody learns who has an account
@@ -84,20 +84,23 @@ def _narrowed(rows: QuerySet[Attempt], principal: Principal, asked: ReportEntry,
     return rows
 
 
-def _names(by: str, keys: Collection[int], within: Scope) -> dict[int, str]:
-    if by != "department":
-        rows: Any = {"project": Scope.objects, "person": Account.objects, "pool": Pool.objects}[by]
-        names = rows.filter(pk__in=keys) if len(keys) <= 100 else rows.all()
-        return {key: name for key, name in names.values_list("pk", "name") if key in keys}
-    scopes = {key: (name, lineage_of(path)) for key, name, path in Scope.objects.values_list("pk", "name", "path")}
-    above = {key: scopes[key][1][:-1] for key in keys}
-    # The first level at which they part, so that the head of one department sees what is inside it.
-    level = len(within.lineage)
-    while len({each[: level + 1] for each in above.values()}) == 1 and any(
-        each[level + 1 :] for each in above.values()
-    ):
+def _names(by: str, keys: Collection[int]) -> dict[int, str]:
+    rows: Any = {"project": Scope.objects, "person": Account.objects, "pool": Pool.objects}[by]
+    names = rows.filter(pk__in=keys) if len(keys) <= 100 else rows.all()
+    return {key: name for key, name in names.values_list("pk", "name") if key in keys}
+
+
+def _departments(principal: Principal, within: Scope, keys: Collection[int]) -> dict[int, str]:
+    """Of projects, at the first level at which the reader's part. That does not hang on the period."""
+    above = {key: lineage_of(path)[:-1] for key, path in _projects(principal, within).values_list("pk", "path")}
+    names, chains, level = dict(Scope.objects.departments().values_list("pk", "name")), set(above.values()), 1
+    while len({each[: level + 1] for each in chains}) == 1 and any(each[level + 1 :] for each in chains):
         level += 1
-    return {key: scopes[each[: level + 1][-1]][0] for key, each in above.items()}
+    return {key: names[above[key][: level + 1][-1]] for key in keys}
+
+
+def _projects(principal: Principal, within: Scope) -> QuerySet[Scope]:
+    return Scope.objects.allowing(principal, Permission.VIEW).projects().filter(path__startswith=within.path)
 
 
 def _series(

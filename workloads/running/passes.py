@@ -143,7 +143,7 @@ class _Writer:
                     charge=holding.size.charge,
                     charges_gpus=self.state.shapes.has_gpus,
                     grace_period=self.pool.grace_period_for(workload.grace_period),
-                    price=self.pool.price,
+                    price=None if self.pool.earlier_price is None else self.pool.price or 0,
                     waited=max(0, (now - self.live.queued[key].since).total_seconds()),
                     is_lent=key in self.loans,
                     adds_nodes=NEW_NODE in nodes,

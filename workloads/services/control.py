@@ -84,7 +84,7 @@ def keep_running(principal: Principal, workload: Workload) -> Workload:
         require_control(principal, workload)
     for attempt in workload.attempts.filter(ended_at=None):
         workload.attempts.filter(pk=attempt.pk).update(active_at=timezone.now(), idle_stop_at=None)
-        Activity.objects.filter(attempt=attempt).update(idle_since=None, warned_at=None)
+        Activity.objects.filter(attempt=attempt).start_afresh()
         wake_attempt(attempt.pk)
     return workload
 

@@ -36,12 +36,12 @@ def submit_many(principal: Principal, documents: object, idempotency_key: str = 
     return _submit_once(principal, {str(index): each for index, each in enumerate(documents)}, idempotency_key)
 
 
-def retry(principal: Principal, workload: Workload) -> Workload:
+def retry(principal: Principal, workload: Workload, idempotency_key: str = "") -> Workload:
     """The same request as a new workload, checked and approved afresh."""
     principal.require(Permission.SUBMIT, workload.project)
     if not workload.is_final:
         raise Conflict(f"Workload {workload.key} has not ended: its state is {workload.state}. Cancel it first.")
-    return rerun(principal, workload, {})
+    return submit(principal, document_of(workload), idempotency_key, after=workload)
 
 
 def rerun(principal: Principal, workload: Workload, changes: object) -> Workload:
