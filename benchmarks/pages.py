@@ -6,11 +6,11 @@ eval "$(bin/services up)"; .venv/bin/python benchmarks/pages.py
 import argparse
 import itertools
 import math
+import multiprocessing
 import os
 import re
 import sys
 import tempfile
-import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -60,7 +60,7 @@ def main() -> None:
                 postgres.execute(f"DROP DATABASE {DATABASE} WITH (FORCE)")
 
 
-def measure(folder: Path, database: str, options: argparse.Namespace) -> None:
+def start_django() -> None:
     import django
 
     sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -69,6 +69,10 @@ def measure(folder: Path, database: str, options: argparse.Namespace) -> None:
 
     settings.LOCAL_BACKEND, settings.DATABASES["default"]["NAME"] = False, DATABASE
     django.setup()
+
+
+def measure(folder: Path, database: str, options: argparse.Namespace) -> None:
+    start_django()
     from large_site import fill
 
     from tests.support.portals import Production
@@ -79,7 +83,8 @@ def measure(folder: Path, database: str, options: argparse.Namespace) -> None:
         if not Workload.objects.exists():
             fill()
         # With no worker, the work stays as it is.
-        threading.Thread(target=keep_up, daemon=True).start()
+        watcher = multiprocessing.get_context("spawn").Process(target=keep_up, daemon=True)
+        watcher.start()
         portal.spawn("serve", "--port", portal.port)
         portal.await_health("serve")
         callers = {name: portal.sign_in(f"{name}@test.example") for name in ("admin", "head", "owner")}
@@ -93,6 +98,7 @@ def measure(folder: Path, database: str, options: argparse.Namespace) -> None:
                 repeats = min(options.repeats, 5) if path in reports else options.repeats
                 rows.append((p95(callers[name], path, repeats), path in reports, name, path))
                 print(f"{1000 * rows[-1][0]:7.0f} ms  {name:6} {path}", flush=True)
+        watcher.terminate()
     for is_report, limit, noun in (False, PAGE_LIMIT, "pages and routes"), (True, REPORT_LIMIT, "reports of a year"):
         if own := sorted(row for row in rows if row[1] == is_report):
             print(
@@ -137,6 +143,7 @@ def readers(path: str) -> list[str]:
 
 def keep_up() -> None:
     """What the watcher would do meanwhile, and as often."""
+    start_django()
     from django.utils import timezone
 
     from quotas.models import Cluster

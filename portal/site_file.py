@@ -9,12 +9,13 @@ from django.db.models import Max
 
 from portal.site_format import parents_first, parse_site
 from quotas.services.branches import reorganising
-from quotas.services.pools import save_cluster, save_pool, set_currency
+from quotas.services.pools import save_cluster, save_pool
 from quotas.warnings import pool_warnings
 from tenants.models import AuditEntry
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services.access import save_access
+from tenants.services.installation import change_installation
 from tenants.services.members import save_holders
 from tenants.services.providers import save_provider
 from tenants.services.roles import save_role
@@ -44,7 +45,7 @@ def apply_site(principal: Principal, document: object, *, dry_run: bool = False)
         _save_each(principal, "clusters", site.clusters, save_cluster)
         _save_each(principal, "pools", site.pools, save_pool)
         if site.currency:
-            set_currency(principal, site.currency)
+            change_installation(principal, "currency", currency=site.currency)
         if site.policy:
             changes.save_site_policy(site.policy)
         for index in parents_first(site.departments):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from django.db.models import F, Q
+from django.db.models import F
 from django.utils import timezone
 
 from quotas.models import Window
@@ -31,7 +31,7 @@ def notices_for(principal: Principal) -> list[Notice]:
         return []
     attempts = []
     if principal.account and any(window.drain for window in windows):
-        own = Account.objects.filter(Q(pk=principal.account.pk) | Q(answers_to=principal.account))
+        own = Account.objects.counting_as(principal.account.pk)
         live = Attempt.objects.filter(workload__requester__in=list(own), ended_at=None)
         attempts = list(live.select_related("workload"))
     notices = []

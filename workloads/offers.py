@@ -98,7 +98,7 @@ def offers_in(principal: Principal, projects: Sequence[Scope]) -> list[Offer]:
 def _own_gpus(principal: Principal) -> list[tuple[str, int]]:
     """What counts against a limit for one person, by the path of its project."""
     person = principal.account.responsible_id if principal.account else 0
-    own = Account.objects.filter(Q(pk=person) | Q(answers_to=person))
+    own = Account.objects.counting_as(person)
     rows = Workload.objects.filter(requester__in=list(own), state__in=[State.QUEUED, *ACTIVE])
     return list(rows.values_list("project__path").annotate(gpus=Sum("counted_gpus")))
 

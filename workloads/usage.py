@@ -1,30 +1,21 @@
 """Quota against use, derived from the attempts that have not ended."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import transaction
-from django.db.models import F, Sum
 from django.utils import timezone
 
 from quotas.models import Node, Pool, Quota, Summary
-from quotas.scheduler.placement import place
-from quotas.scheduler.resources import Wanted
-from quotas.scheduler.shares import apportion
-from quotas.scheduler.state import PoolState
-from quotas.scheduler.tree import Branch
-from quotas.scheduler.work import NEW_NODE, Request
-from quotas.warnings import shortfall_of
 from tenants import locks
 from tenants.models import Scope
 from tenants.principal import Principal
 from turnwell.quantities import counted
-from workloads.models import Activity
+from workloads.pool_figures import figures_of
 from workloads.running.glance import Glance
-from workloads.running.live import NEWEST, LivePool
+from workloads.running.live import LivePool
 
 NOTHING_STOPS = "That stops nothing by itself."
 LARGE_FROM = 500  # quotas and nodes together
@@ -96,7 +87,7 @@ def scopes_of(principal: Principal) -> list[Scope]:
 
 
 def usage_of(live: LivePool, scopes: list[Scope]) -> PoolUsage:
-    return _usage(live.pool, live.at, _figures(live), scopes)
+    return _usage(live.pool, live.at, figures_of(live), scopes)
 
 
 def note_summaries() -> None:
@@ -106,7 +97,7 @@ def note_summaries() -> None:
     for pool in Pool.objects.select_related("cluster"):
         with transaction.atomic():
             locks.lock(locks.SITE, shared=True)  # a change of quota throws them away, and must not be missed
-            summary = Summary(pool=pool, at=timezone.now(), figures=_figures(Glance(pool)))
+            summary = Summary(pool=pool, at=timezone.now(), figures=figures_of(Glance(pool)))
             Summary.objects.bulk_create(
                 [summary], update_conflicts=True, unique_fields=["pool"], update_fields=["at", "figures"]
             )
@@ -125,77 +116,3 @@ def _usage(pool: Pool, at: datetime, figures: dict[str, Any], scopes: list[Scope
     rows = {key: rest for key, *rest in figures["branches"]}
     branches = [BranchUsage(scope, *rows[scope.pk]) for scope in scopes if scope.pk in rows]
     return PoolUsage(pool, at, branches, **{name: value for name, value in figures.items() if name != "branches"})
-
-
-def _figures(live: LivePool) -> dict[str, Any]:
-    """As JSON. A branch is its scope's id, and then the rest of a `BranchUsage`."""
-    pool, state = live.pool, live.state
-    as_set = Counter(dict(pool.quotas.order_by().values_list("scope", "guaranteed")))
-    queued, measured, busy = Counter[Branch](), Counter[Branch](), Counter[Branch]()
-    for project in state.branches.values():
-        for above in (*project.chain, state.root) if project.queued else ():
-            queued[above] += project.queued
-    activity = Activity.objects.fresh().filter(attempt__pool=pool).values_list("attempt__project")
-    for key, gpus, at_work in activity.annotate(total=Sum("gpus"), at_work=Sum(F("gpus") * F("busy"))):
-        for above in (*(state.branches[key].chain if key in state.branches else ()), state.root):
-            measured[above] += gpus
-            busy[above] += at_work
-    nodes, units_in = [node for node in state.nodes.values() if node.exists], state.shapes.units_in
-    used = live.used
-    lent = _lent(state.root.children, state.capacity - used)
-    return {
-        "unit": state.shapes.unit,
-        "nodes": len(nodes),
-        "nodes_out": sum(not node.usable for node in nodes),
-        "capacity": sum(units_in(node.capacity) for node in nodes),
-        "used": used,
-        "free": sum(max(0, units_in(node.free)) for node in nodes if node.usable),
-        "queued": queued[state.root],
-        "measured": measured[state.root],
-        "busy": round(busy[state.root], 2),
-        "fits": _largest_fit(live),
-        "is_short": state.promised > state.capacity,
-        "warning": shortfall_of(pool, state, state.promised),
-        "branches": [
-            (
-                *(key, as_set[key], branch.promised - as_set[key], branch.guaranteed, branch.limit, branch.share),
-                *(branch.used, lent[branch], branch.unpreemptible, branch.unmanaged, round(branch.recent, 2)),
-                *(queued.get(branch, 0), measured.get(branch, 0), round(busy.get(branch, 0), 2)),
-                _room_in(branch, state),
-            )
-            for key, branch in state.branches.items()
-        ],
-    }
-
-
-def _room_in(branch: Branch, state: PoolState) -> int | None:
-    if branch.hold:
-        return 0
-    if branch.limit is None:
-        return None
-    held = sum(
-        each.size.charge for each in state.holds.values() if branch in state.branches[each.request.project].chain
-    )
-    return max(0, branch.limit - max(branch.used, branch.load) - held)
-
-
-def _largest_fit(live: LivePool) -> int:
-    state, request = live.state, Request(NEWEST, 0, Wanted())
-    confined = live.outlook.of(request, None)
-    request = request._replace(avoid=confined.avoid | {NEW_NODE})
-    for units in range(0 if confined.waits else state.shapes.units_in(state.shapes.largest), 0, -1):
-        if place(
-            state, request, state.shapes.size(Wanted(units) if state.shapes.has_gpus else Wanted(cpu=1000 * units))
-        ):
-            return units
-    return 0
-
-
-def _lent(siblings: Sequence[Branch], idle: int) -> dict[Branch, int]:
-    """Borrowers take first what nobody is guaranteed. `idle` is what the siblings' parent has, and nobody uses."""
-    unused = [max(0, branch.guaranteed - branch.used) for branch in siblings]
-    lent = dict(zip(siblings, apportion(max(0, sum(unused) - max(0, idle)), unused), strict=True))
-    for branch, own in zip(siblings, unused, strict=True):
-        if branch.children:
-            lent |= _lent(branch.children, own - lent[branch])
-    return lent

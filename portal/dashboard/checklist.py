@@ -3,18 +3,15 @@
 from dataclasses import dataclass
 
 from django.conf import settings
-from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from quotas.models import Node, Pool, Quota
-from tenants import locks
 from tenants.callers import principal_of
 from tenants.entries import DEFAULT_DEPARTMENT
 from tenants.models import Grant, Installation, Provider, Scope
 from tenants.principal import Principal
-from tenants.services import audit
-from tenants.services.saving import assign
+from tenants.services.installation import change_installation
 from workloads.models import Credential, DataSource, Environment, Preset
 
 
@@ -114,20 +111,10 @@ def checklist_to_show(principal: Principal) -> dict[str, object] | None:
     return {"next": left[0], "done": len(steps) - len(left), "of": len(steps)} if left else None
 
 
-@transaction.atomic
-def hide_checklist(principal: Principal, hidden: bool) -> None:
-    principal.require_administrator("set the portal up")
-    locks.lock(locks.SITE)
-    old, new = assign(installation := Installation.objects.get(), {"hides_checklist": hidden})
-    if new:
-        installation.save(update_fields=["hides_checklist"])
-        audit.record(principal, "checklist.update", installation.name, Scope.objects.site(), old, new)
-
-
 def checklist_page(request: HttpRequest) -> HttpResponse:
     steps = checklist_for(principal_of(request))
     if request.method == "POST":
-        hide_checklist(principal_of(request), "hide" in request.POST)
+        change_installation(principal_of(request), "checklist", hides_checklist="hide" in request.POST)
         return redirect("/dashboard/")
     return render(
         request, "portal/checklist.html", {"steps": steps, "is_hidden": Installation.objects.get().hides_checklist}

@@ -81,7 +81,7 @@ def _access(person: Account) -> Iterator[Belonging]:
 
 
 def _work(person: Account) -> Iterator[Belonging]:
-    own = Q(requester=person) | Q(requester__answers_to=person)
+    own = Q(requester__in=list(Account.objects.counting_as(person.pk)))
     for experiment in Experiment.objects.filter(own).exclude(state__in=FINAL).in_full().order_by("pk"):
         asks = experiment.state == State.AWAITING_APPROVAL
         yield Belonging(

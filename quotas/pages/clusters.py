@@ -6,12 +6,11 @@ from quotas.entries import ClusterEntry
 from quotas.models import Cluster
 from quotas.services.pools import save_cluster
 from tenants.callers import principal_of
-from tenants.entries import SecretEntry
 from tenants.pages.editing import edit_page
 from tenants.pages.forms import EntryForm, Secret, Text
 from tenants.principal import Principal
 from tenants.services.saving import Saving
-from tenants.services.secrets import save_secret
+from tenants.services.secrets import keep_secret
 
 
 class ClusterForm(EntryForm):
@@ -47,8 +46,7 @@ def edit_cluster(request: HttpRequest, name: str = "") -> HttpResponse:
     def save(principal: Principal, entry: ClusterEntry, saving: Saving) -> Cluster:
         saved = save_cluster(principal, entry, saving)
         if saved.prometheus_url and (value := form.cleaned_data["token"]):
-            held = saved.prometheus_token.name if saved.prometheus_token else f"prometheus-{saved.name}"[:63]
-            save_secret(principal, SecretEntry.parse({"name": held, "value": value}), Saving.EITHER)
+            held = keep_secret(principal, value, saved.prometheus_token, f"prometheus-{saved.name}")
             save_cluster(
                 principal, ClusterEntry.parse({"name": saved.name, "prometheus": {"token": held}}), Saving.UPDATE
             )

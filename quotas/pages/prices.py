@@ -6,10 +6,11 @@ from django.shortcuts import redirect
 
 from quotas.entries import Currency, PoolEntry
 from quotas.models import Pool
-from quotas.services.pools import save_pool, set_currency
+from quotas.services.pools import save_pool
 from tenants.callers import principal_of
 from tenants.models import Installation
 from tenants.pages.forms import EntryForm, Text, form_page
+from tenants.services.installation import change_installation
 from tenants.services.saving import Saving
 from turnwell.errors import Problems
 from turnwell.schema import Entry
@@ -37,7 +38,9 @@ def prices_page(request: HttpRequest) -> HttpResponse:
     def act(document: dict[str, Any]) -> HttpResponse:
         problems = Problems()
         with problems.under():
-            set_currency(principal, _Money.parse({"currency": document["currency"]}).currency)
+            change_installation(
+                principal, "currency", currency=_Money.parse({"currency": document["currency"]}).currency
+            )
         for name, values in document.get("pools", {}).items():
             with problems.under(f"pools.{name}"):
                 save_pool(principal, PoolEntry.parse({"name": name, **values}), Saving.UPDATE)

@@ -8,10 +8,9 @@ from quotas.models.clusters import DEFAULT_CLUSTER
 from quotas.services.nodes import regroup_nodes
 from quotas.waking import wake_pools
 from tenants import locks
-from tenants.models import Installation, Scope
+from tenants.models import Scope
 from tenants.principal import Principal
-from tenants.services import audit
-from tenants.services.saving import Saving, assign, existing, save_changes
+from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.secrets import secret_named
 from turnwell.errors import Invalid
 
@@ -68,14 +67,3 @@ def save_pool(principal: Principal, entry: PoolEntry, saving: Saving) -> Pool:
         regroup_nodes()
         wake_pools([pool.pk])
     return pool
-
-
-@transaction.atomic
-def set_currency(principal: Principal, currency: str) -> None:
-    """It only names the unit. No price is converted."""
-    principal.require_administrator("set prices")
-    locks.lock(locks.SITE)
-    old, new = assign(installation := Installation.objects.get(), {"currency": currency})
-    if new:
-        installation.save(update_fields=["currency"])
-        audit.record(principal, "currency.update", installation.name, Scope.objects.site(), old, new)

@@ -23,6 +23,10 @@ class AccountQuerySet(NamedQuerySet["Account"]):
         made_here = principal.where(Permission.MANAGE_MEMBERS, "made_in") & Q(made_in__isnull=False)
         return self.filter(Q(pk__in=grants.values("account")) | Q(pk__in=by_group) | made_here)
 
+    def counting_as(self, person: int) -> Self:
+        """They, and the service accounts that answer to them."""
+        return self.filter(Q(pk=person) | Q(answers_to=person))
+
     def people(self) -> Self:
         return self.filter(kind=Account.Kind.PERSON)
 

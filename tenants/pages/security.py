@@ -9,7 +9,7 @@ from django.views.decorators.http import require_POST
 
 from tenants.api.security import AccessSerializer, ProviderSerializer
 from tenants.callers import principal_of
-from tenants.entries import AccessEntry, ProviderEntry, SecretEntry
+from tenants.entries import AccessEntry, ProviderEntry
 from tenants.models import Installation, Provider
 from tenants.pages.editing import edit_page
 from tenants.pages.forms import EntryForm, Lines, Secret, Text, Words, YesNo, form_page
@@ -17,7 +17,7 @@ from tenants.principal import Principal
 from tenants.services.access import save_access
 from tenants.services.providers import delete_provider, save_provider
 from tenants.services.saving import Saving
-from tenants.services.secrets import save_secret
+from tenants.services.secrets import keep_secret
 from tenants.sso import discovery
 from turnwell.errors import Refusal
 
@@ -97,8 +97,7 @@ def edit_provider(request: HttpRequest, name: str = "", kind: str = "") -> HttpR
     def save(principal: Principal, entry: ProviderEntry, saving: Saving) -> Provider:
         saved = save_provider(principal, entry, saving)
         if value := form.cleaned_data.get("secret_value"):
-            held = saved.client_secret.name if saved.client_secret else f"sso-{saved.name}"[:63]
-            save_secret(principal, SecretEntry(name=held, value=value), Saving.EITHER)
+            held = keep_secret(principal, value, saved.client_secret, f"sso-{saved.name}")
             save_provider(principal, ProviderEntry(name=saved.name, client_secret=held), Saving.UPDATE)
         return saved
 

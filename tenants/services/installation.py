@@ -1,8 +1,12 @@
 from django.db import transaction
 
+from tenants import locks
 from tenants.entries import DEFAULT_DEPARTMENT
 from tenants.models import Installation, Scope
 from tenants.models.installation import random_key
+from tenants.principal import Principal
+from tenants.services import audit
+from tenants.services.saving import assign
 
 
 @transaction.atomic
@@ -19,3 +23,13 @@ def found_installation(*, production: bool) -> None:
         scope.path = f"{parent.path if parent else '/'}{scope.pk}/"
         scope.save()
         parent = scope
+
+
+@transaction.atomic
+def change_installation(principal: Principal, subject: str, **values: object) -> None:
+    principal.require_administrator(f"change the {subject}")
+    locks.lock(locks.SITE)
+    old, new = assign(installation := Installation.objects.get(), values)
+    if new:
+        installation.save(update_fields=list(new))
+        audit.record(principal, f"{subject}.update", installation.name, Scope.objects.site(), old, new)

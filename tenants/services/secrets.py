@@ -24,6 +24,13 @@ def save_secret(principal: Principal, entry: SecretEntry, saving: Saving) -> Sec
     return secret
 
 
+def keep_secret(principal: Principal, value: str, held: Secret | None, name: str) -> str:
+    """For a form that takes the value itself: it goes into the secret that is `held`, or one by `name`."""
+    return save_secret(
+        principal, SecretEntry.parse({"name": held.name if held else name[:63], "value": value}), Saving.EITHER
+    ).name
+
+
 def secret_named(name: str, field: str) -> Secret:
     if secret := Secret.objects.called(name).first():
         return secret
