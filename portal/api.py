@@ -1,57 +1,21 @@
 """The routes under /api/v1/."""
 
-from typing import Any
-
 from django.urls import path, re_path
-from drf_spectacular.utils import OpenApiParameter, extend_schema
 from drf_spectacular.views import SpectacularJSONAPIView
-from rest_framework import serializers
 from rest_framework.renderers import JSONRenderer
-from rest_framework.request import Request
-from rest_framework.response import Response
 from rest_framework.routers import SimpleRouter
-from rest_framework.views import APIView
 
+from events import urls as events
 from experiments.api import experiments, registry, results
 from portal.dashboard import api as dashboard
 from portal.history import HistoryJobs, HistorySite
 from portal.leaving import api as leaving
-from portal.site_file import Applied, apply_site
-from portal.site_format import SiteFile
+from portal.site_api import Site
 from quotas.api import views as quotas
 from quotas.api.loans import Loans
 from quotas.api.requests import QuotaRequests
 from tenants.api import audit, members, security
-from tenants.callers import principal_of
-from turnwell.schema import Entry, Flag
 from workloads.api import adoption, catalog, data, maintenance, workloads
-
-
-class ApplyQuery(Entry):
-    dry_run: Flag = False
-
-
-class ChangeSerializer(serializers.Serializer[Any]):
-    action = serializers.CharField()
-    target = serializers.CharField()
-    old = serializers.DictField()
-    new = serializers.DictField()
-
-
-class AppliedSerializer(serializers.Serializer[Applied]):
-    dry_run = serializers.BooleanField()
-    changes = ChangeSerializer(many=True)
-    warnings = serializers.ListField(child=serializers.CharField())
-
-
-class Site(APIView):
-    """Applies a site file, given as JSON."""
-
-    @extend_schema(request=SiteFile, responses=AppliedSerializer, parameters=[OpenApiParameter("dry_run", bool)])
-    def post(self, request: Request) -> Response:
-        dry_run = ApplyQuery.parse(request.GET.dict()).dry_run
-        return Response(AppliedSerializer(apply_site(principal_of(request), request.data, dry_run=dry_run)).data)
-
 
 router = SimpleRouter()
 for prefix, views in {
@@ -85,6 +49,7 @@ for prefix, views in {
 
 urlpatterns = [
     *router.urls,
+    *events.api,
     path("me/", members.Me.as_view()),
     path("who-can/", members.WhoCan.as_view()),
     path("access/", security.Access.as_view()),

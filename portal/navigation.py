@@ -59,6 +59,7 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
         Link("Presets", "cpu", ("/presets/", "/new/preset/")),
         Link("Credentials", "lock-keyhole", ("/credentials/", "/new/credential/")),
         Link("API tokens", "key-round", ("/tokens/",)),
+        Link("CLI and API", "terminal", ("/cli/", "/reference/")),
     ]
     administration = (
         [Link("Audit log", "scroll-text", ("/audit/",))] if principal.can_somewhere(Permission.READ_AUDIT) else []

@@ -1,9 +1,12 @@
 from django.urls import include, path, re_path
 
+from events import urls as events
 from experiments.pages import experiments, forms, registry, results
+from portal.client import urls as client
 from portal.dashboard import checklist, home, usage_page
 from portal.dashboard import page as dashboard
 from portal.leaving.page import leaving_page
+from portal.reference import urls as reference
 from quotas.pages import branches, clusters, loans, pools, prices, requests
 from tenants.pages import account, audit, members, people, roles, security, sign_in, tokens
 from tenants.sso import views as sso
@@ -35,6 +38,9 @@ urlpatterns = [
     path("api/v1/", include("portal.api")),
     path("api/courier/", include("experiments.api.courier")),
     path("api/", include("experiments.mlflow.urls")),
+    *events.pages,
+    *client.pages,
+    *reference.pages,
     path("", home.front_page),
     path("home/", home.home),
     path("dashboard/", dashboard.dashboard),

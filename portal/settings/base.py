@@ -4,8 +4,8 @@ import warnings
 from typing import Any
 
 from portal.assets import ASSETS
+from portal.settings.api import *
 from portal.settings.variables import bucket, positive, variable
-from turnwell import __version__
 from turnwell.quantities import parse_memory
 
 DEBUG = False
@@ -40,6 +40,7 @@ INSTALLED_APPS = [
     "quotas",
     "workloads",
     "experiments",
+    "events",
     "portal",
 ]
 MIDDLEWARE = [
@@ -107,27 +108,6 @@ STATIC_URL = "/static/"
 STATICFILES_DIRS = [ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")  # WhiteNoise's are small
-
-REST_FRAMEWORK = {
-    "DEFAULT_AUTHENTICATION_CLASSES": ["tenants.api.authentication.BearerAuthentication"],
-    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
-    "DEFAULT_THROTTLE_CLASSES": ["tenants.api.authentication.AccountRate"],
-    "DEFAULT_PARSER_CLASSES": ["tenants.api.formats.JsonParser"],
-    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
-    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "tenants.api.formats.IgnoreAccept",
-    "DEFAULT_PAGINATION_CLASS": "tenants.api.formats.Pages",
-    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
-    "DEFAULT_METADATA_CLASS": None,
-    "EXCEPTION_HANDLER": "tenants.api.problems.handle_exception",
-}
-SPECTACULAR_SETTINGS = {
-    "TITLE": "Turnwell",
-    "VERSION": __version__,
-    "OAS_VERSION": "3.1.0",
-    "SERVE_INCLUDE_SCHEMA": False,
-    "COMPONENT_SPLIT_PATCH": False,
-    "ENUM_NAME_OVERRIDES": {"KindEnum": ["training", "workspace"]},
-}
 
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_DEFAULT_QUEUE = "turnwell"

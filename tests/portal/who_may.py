@@ -5,17 +5,21 @@ department research. `head` administers that department and `lead` the project. 
 `teammate` and `viewer` are its other members. `outsider` administers a project elsewhere.
 """
 
-ADMIN = {"admin"}
-HEAD = ADMIN | {"head"}
-LEAD = HEAD | {"lead"}
-OWNER = LEAD | {"owner"}
-SUBMITTERS = OWNER | {"teammate"}
-MEMBERS = SUBMITTERS | {"viewer"}
-SIGNED_IN = MEMBERS | {"outsider"}
-ANYONE = SIGNED_IN | {"nobody"}
-ANY_LEAD = LEAD | {"outsider"}
-ANY_SUBMITTER = SUBMITTERS | {"outsider"}
-NO_ONE = set()
+from tests.events import who_may as events
+from tests.portal import who_may_script as scripts
+from tests.support.audiences import (
+    ADMIN,
+    ANY_LEAD,
+    ANY_SUBMITTER,
+    ANYONE,
+    HEAD,
+    LEAD,
+    MEMBERS,
+    NO_ONE,
+    OWNER,
+    SIGNED_IN,
+    SUBMITTERS,
+)
 
 WORKLOAD = {"project": "llm", "command": "true"}
 TITLE = {"title": "Changed"}
@@ -315,6 +319,9 @@ PAGES = {
     "sso/partner/metadata/": {"GET": ANYONE, "POST": NO_ONE},
 }
 
+API |= events.API
+PAGES |= events.PAGES | scripts.PAGES
+API["site/"] |= scripts.SITE
 TABLE = {f"/api/v1/{path}": row for path, row in API.items()} | {f"/{path}": row for path, row in PAGES.items()}
 
 

@@ -1,0 +1,1 @@
+"""What happened, told to scripts, webhooks and people."""

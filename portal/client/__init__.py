@@ -1,0 +1,1 @@
+"""The client that the portal hands out."""

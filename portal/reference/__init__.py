@@ -1,0 +1,1 @@
+"""What describes the API and the files, for people and for editors."""
