@@ -52,6 +52,12 @@ class Conflict(Refusal):
     status = 409
 
 
+class Stale(Conflict):
+    """It has changed since the caller read it."""
+
+    status = 412
+
+
 class TooLarge(Refusal):
     status = 413
 
