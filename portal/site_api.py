@@ -6,6 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from portal.site_export import export_site
 from portal.site_file import Applied, apply_site
 from portal.site_format import SiteFile
 from tenants.callers import principal_of
@@ -14,6 +15,10 @@ from turnwell.schema import Entry, Flag
 
 class ApplyQuery(Entry):
     dry_run: Flag = False
+
+
+class ExportQuery(Entry):
+    full: Flag = False
 
 
 class ChangeSerializer(serializers.Serializer[Any]):
@@ -30,9 +35,13 @@ class AppliedSerializer(serializers.Serializer[Applied]):
 
 
 class Site(APIView):
-    """Applies a site file, given as JSON."""
+    @extend_schema(responses=SiteFile, parameters=[OpenApiParameter("full", bool)])
+    def get(self, request: Request) -> Response:
+        """Gives what the caller administers, as a site file. `full` adds the fields that are at their default."""
+        return Response(export_site(principal_of(request), full=ExportQuery.parse(request.GET.dict()).full))
 
     @extend_schema(request=SiteFile, responses=AppliedSerializer, parameters=[OpenApiParameter("dry_run", bool)])
     def post(self, request: Request) -> Response:
+        """Applies a site file, given as JSON."""
         dry_run = ApplyQuery.parse(request.GET.dict()).dry_run
         return Response(AppliedSerializer(apply_site(principal_of(request), request.data, dry_run=dry_run)).data)

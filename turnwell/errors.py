@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 
 class Refusal(Exception):
@@ -14,6 +15,10 @@ class Refusal(Exception):
         super().__init__(detail)
         self.detail = detail
         self.errors = dict(errors or {})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that one can cross to another process, whatever its constructor takes."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
 
 
 class Invalid(Refusal):
@@ -66,6 +71,18 @@ class Unavailable(Refusal):
     """Something that the portal depends on did not answer, or said no for now."""
 
     status = 503
+
+
+class Unreachable(Unavailable):
+    """The portal gave no answer, so the request may or may not have taken effect."""
+
+
+class Unsuccessful(Refusal):
+    """The awaited workload or experiment, which is `subject`, has ended without succeeding."""
+
+    def __init__(self, detail: str, subject: Any) -> None:
+        super().__init__(detail)
+        self.subject = subject
 
 
 class TooMany(Refusal):

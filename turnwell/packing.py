@@ -2,7 +2,9 @@
 
 import os
 import tarfile
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,24 +21,39 @@ Rules = list[tuple[Path, Any]]  # each with the folder that it counts from
 def pack(folder: Path, target: IO[bytes]) -> int:
     """Writes a gzipped tar, and returns how many files it holds."""
     folder, count = folder.resolve(), 0
-    try:
-        with tarfile.open(fileobj=target, mode="w:gz", compresslevel=3) as archive:
-            for path in _kept(folder, _inherited_rules(folder)):
-                archive.inodes.clear()  # type: ignore[attr-defined]  # so that a hard link is a file of its own
-                member = archive.gettarinfo(path, path.relative_to(folder).as_posix())
-                if member.issym():
-                    member.linkname = _link_inside(folder, path)
-                if member.isreg():
-                    with path.open("rb") as file:
-                        archive.addfile(member, file)
-                else:
-                    archive.addfile(member)
-                count += not member.isdir()
-    except OSError as error:
-        raise Refusal(f"{error.filename or folder} cannot be read: {error.strerror or error}.") from None
+    with _reading(folder), tarfile.open(fileobj=target, mode="w:gz", compresslevel=3) as archive:
+        for path in _kept(folder, _inherited_rules(folder)):
+            archive.inodes.clear()  # type: ignore[attr-defined]  # so that a hard link is a file of its own
+            member = archive.gettarinfo(path, path.relative_to(folder).as_posix())
+            if member.issym():
+                member.linkname = _link_inside(folder, path)
+            if member.isreg():
+                with path.open("rb") as file:
+                    archive.addfile(member, file)
+            else:
+                archive.addfile(member)
+            count += not member.isdir()
     if not count:
         raise Refusal(f"{folder} has no files, apart from those that its ignore files name.")
     return count
+
+
+def sizes_in(folder: Path) -> Counter[str]:
+    """The bytes that `pack` would take of each top-level entry. It is empty where there are no files."""
+    folder, sizes = folder.resolve(), Counter[str]()
+    with _reading(folder):
+        for path in _kept(folder, _inherited_rules(folder)):
+            if path.is_symlink() or not path.is_dir():
+                sizes[path.relative_to(folder).parts[0]] += path.lstat().st_size
+    return sizes
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Refusal(f"{error.filename or folder} cannot be read: {error.strerror or error}.") from None
 
 
 def _kept(folder: Path, rules: Rules) -> Iterator[Path]:

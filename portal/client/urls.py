@@ -1,3 +1,5 @@
-from django.urls import URLPattern
+from django.urls import path, re_path
 
-pages: list[URLPattern] = []
+from portal.client import page
+
+pages = [path("cli/", page.client_page), re_path(r"^cli/(?P<name>[^/]+\.whl)$", page.download)]

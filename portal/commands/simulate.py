@@ -10,7 +10,7 @@ import click
 
 from turnwell.cli.files import FILE, read_file
 from turnwell.cli.output import json_option, print_json, print_table, say
-from turnwell.connection import Connection
+from turnwell.cli.portal import client, connection_of
 from turnwell.errors import Invalid, Refusal
 from turnwell.quantities import counted
 
@@ -88,7 +88,7 @@ def _read(
 
     changes = [parse_site(read_file(site_path))] if site_path else []
     if history:
-        portal = Connection.configured()
+        portal = connection_of(client())
         present = parse_site(portal.call("GET", "history/site/"))
         with portal.open("GET", "history/jobs/", None, {"last": history}) as response:
             jobs = read_jobs(response.read())

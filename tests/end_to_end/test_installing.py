@@ -68,3 +68,29 @@ def test_bin_start_goes_from_a_bare_clone_to_a_running_portal(source, tmp_path):
     with Demo(tmp_path, ["sh", "-c", f'shift; exec {source}/bin/start "$@"', "sh"], PIP_COMPILE="false") as demo:
         runs_a_workload_and_serves_its_pages(demo.start(seconds=600))
     assert call("git", "status", "--porcelain", cwd=source) == ""
+
+
+def test_the_command_on_the_cli_page_installs_a_client_without_django(tmp_path):
+    call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "laptop")
+    python = tmp_path / "laptop/bin/python"
+    with Demo(tmp_path).start() as demo, httpx.Client(base_url=demo.url, follow_redirects=True) as browser:
+        browser.get(demo.link)
+        [address] = re.findall(r"python3 -m pip install (\S+\.whl)<", browser.get("/cli/").text)
+        call(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", address)
+        installed = call(sys.executable, "-m", "pip", "--python", python, "freeze").lower()
+        assert "turnwell-client" in installed
+        assert "django" not in installed
+        modules = "(each.name for each in pkgutil.walk_packages(turnwell.__path__, 'turnwell.'))"
+        every_module = f"[__import__(name) for name in {modules} if name != 'turnwell.__main__']"
+        call(python, "-c", f"import pkgutil, turnwell; {every_module}", cwd=tmp_path)
+        demo.program = [tmp_path / "laptop/bin/turnwell"]
+        assert "The server" not in demo.run("--help").stdout
+        assert (
+            "Done."
+            in demo.admin.cli("run", "-p", "vision", "python3", "train.py", "--pause=0", cwd=ROOT / "examples").stdout
+        )
+        assert "24 trials" in demo.run("experiment", "preview", ROOT / "examples/tune.yaml").stdout
+        key = demo.admin.submit(0, project="vision")
+        demo.admin.until(key, "running")
+        assert demo.admin.cli("exec", key, "echo", "inside", stdin="").stdout == "inside\n"
+        assert "another version" in browser.get("/cli/turnwell_client-0.0.1-py3-none-any.whl").text

@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -39,7 +40,7 @@ class RemoteCaller(Caller):
         super().__init__(token)
         self.portal = portal
         self.http = httpx.Client(
-            base_url=f"{portal.url}/api/v1/", headers={"Authorization": f"Bearer {token}"}, timeout=60
+            base_url=f"{portal.url}/api/v1/", headers={"Authorization": f"Bearer {token}".strip()}, timeout=60
         )
 
     def call(self, method, path, body=None, headers=None):
@@ -61,8 +62,20 @@ class RemoteCaller(Caller):
         body = {"name": f"{role}-{secrets.token_hex(3)}", "role": role, **where}
         return RemoteCaller(self.portal, self.expect(201, "POST", "service-accounts/", body)["token"])
 
-    def cli(self, *arguments, status=0, stdin=None):
-        return self.portal.run(*arguments, status=status, stdin=stdin, **self.variables)
+    def cli(self, *arguments, **options):
+        return self.portal.run(*arguments, **self.variables | options)
+
+    def start(self, *arguments, cwd=None):
+        return subprocess.Popen(
+            [*self.portal.program, *map(str, arguments)],
+            env=self.portal.environment | self.variables,
+            cwd=cwd or self.portal.folder,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            # A shell hands its background jobs an ignored SIGINT.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
 
     @property
     def variables(self):
@@ -77,15 +90,15 @@ class Portal:
         self.environment = clean_environment(XDG_CONFIG_HOME=str(folder / "config"), **variables)
         self.processes = {}
 
-    def run(self, *arguments, status=0, stdin=None, **variables):
+    def run(self, *arguments, status=0, stdin=None, cwd=None, **variables):
         done = subprocess.run(
             [*self.program, *map(str, arguments)],
             env=self.environment | variables,
-            cwd=self.folder,
+            cwd=cwd or self.folder,
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=180,
+            timeout=600,
         )
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stderr

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.support.portals import ROOT, TURNWELL
+from tests.support.portals import ROOT
 from tests.support.waiting import free_port
 
 
@@ -33,22 +33,11 @@ def test_a_request_is_listed_approved_followed_and_cancelled(demo):
     assert "You may not decide" in researcher.cli("approve", key, status=1).stderr
     demo.admin.cli("approve", key, "-m", "Fine")
 
-    command, variables = [*TURNWELL, "logs", "-f", key], demo.environment | researcher.variables
-    with subprocess.Popen(
-        command,
-        env=variables,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        # A shell hands its background jobs an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as following:
+    with researcher.start("logs", "-f", key) as following:
         assert following.stdout.readline().startswith("Attempt 1")
         following.send_signal(signal.SIGINT)
         assert "carries on" in following.communicate()[1]
-    assert ["llm", "12", "24", "8", "8", "0", "0", "0", "0"] in [
-        line.split() for line in researcher.cli("quota").stdout.splitlines()
-    ]
+    assert "llm 12 24 8 8 0 0 0 0" in " ".join(researcher.cli("quota").stdout.split())
 
     researcher.cli("cancel", key)
     assert researcher.cli("logs", "-f", key).stdout.endswith("Asked to stop.\n")
@@ -77,8 +66,12 @@ def test_waiting_for_work_that_fails_exits_1(demo):
 
 def test_apply_says_what_it_changes(demo):
     site = "presets: [{name: cpu, cpu: 3}]"
-    assert "Dry run: 1 change not made" in demo.admin.cli("apply", "-f", "-", "--dry-run", stdin=site).stdout
-    assert "update preset cpu: cpu 2 -> 3" in demo.admin.cli("apply", "-f", "-", stdin=site).stdout
+    difference = "~ update preset cpu\n-     cpu: 2\n+     cpu: 3\n"
+    assert (
+        demo.admin.cli("apply", "-f", "-", "--dry-run", stdin=site).stdout
+        == f"{difference}Dry run: 1 change not made.\n"
+    )
+    assert demo.admin.cli("apply", "-f", "-", stdin=site).stdout == f"{difference}Made 1 change.\n"
     assert demo.admin.cli("apply", "-f", "-", stdin=site).stdout == "No changes.\n"
 
 
@@ -112,6 +105,6 @@ def test_others_text_cannot_steer_the_terminal(demo):
     assert "\x1b" not in shown
 
 
-def test_client_commands_load_no_django():
-    code = "import sys, turnwell.cli; print('django' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
+def test_the_command_starts_without_what_is_slow_to_import():
+    code = "import sys, turnwell.cli; print({'django', 'httpx', 'pydantic', 'rich', 'ruamel'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

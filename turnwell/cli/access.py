@@ -2,37 +2,15 @@
 
 import sys
 from collections.abc import Callable
-from itertools import islice
 from typing import Any
 
 import click
 
-from turnwell.cli.output import json_option, local_time, print_rows, say
-from turnwell.connection import Connection, path_to
-from turnwell.errors import NotFound, Refusal
-
-
-def where_options(command: Callable[..., None]) -> Callable[..., None]:
-    return click.option("--project")(click.option("--department")(command))
-
-
-def given(values: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}
-
-
-def read_secret(prompt: str) -> str:
-    """Never from an argument, which others on the machine could see."""
-    if sys.stdin.isatty():
-        return click.prompt(prompt, hide_input=True)
-    return sys.stdin.buffer.read(2**17).decode("utf-8-sig", "replace").rstrip("\r\n")
-
-
-def save(portal: Connection, collection: str, body: dict[str, Any]) -> Any:
-    """Changes the thing of that name, or else creates it."""
-    try:
-        return portal.call("PATCH", path_to(collection, body["name"]), body)
-    except NotFound:
-        return portal.call("POST", f"{collection}/", body)
+from turnwell.cli import nouns
+from turnwell.cli.options import first, given, read_secret, where_options
+from turnwell.cli.output import json_option, local_time, print_json, print_rows, say
+from turnwell.cli.portal import client, connection_of
+from turnwell.errors import Refusal
 
 
 def _holder_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -43,14 +21,20 @@ def _holder_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.group()
 def role() -> None:
-    """Give and take roles. With neither --project nor --department, on the whole site."""
+    """Give and take roles, and define your own.
+
+    With neither --project nor --department, a role is on the whole site.
+    """
+
+
+nouns.add_commands(role, "role", "roles", {"PERMISSIONS": lambda row: " ".join(row["permissions"])})
 
 
 @role.command("grant")
 @_holder_options
 def grant_role(**entry: str | None) -> None:
     """Give a role to a person, an SSO group or a service account."""
-    grant = Connection.configured().call("POST", "grants/", given(entry))
+    grant = client().grants.create(**given(entry))
     say(f"{grant['account'] or grant['group']} has the role {grant['role']}.")
 
 
@@ -58,12 +42,12 @@ def grant_role(**entry: str | None) -> None:
 @_holder_options
 def revoke_role(email: str | None, service_account: str | None, group: str | None, **entry: str | None) -> None:
     """Take a role back."""
-    portal, wanted = Connection.configured(), {"account": email or service_account, **entry}
+    portal, wanted = client(), {"account": email or service_account, **entry}
     if not wanted["provider"]:
         del wanted["provider"]
     grants = [
         grant
-        for grant in portal.each("grants/", limit=1000)
+        for grant in portal.grants.list(page_size=1000)
         if grant["group"] == group
         and all((grant[key] or "").lower() == (value or "").lower() for key, value in wanted.items())
     ]
@@ -71,7 +55,7 @@ def revoke_role(email: str | None, service_account: str | None, group: str | Non
         raise Refusal(
             "Several providers have that group. Name one." if grants else "Nobody by that name holds that role there."
         )
-    portal.call("DELETE", f"grants/{grants[0]['id']}/")
+    portal.grants.delete(grants[0])
     say("The role is taken back.")
 
 
@@ -87,7 +71,7 @@ def who_can(as_json: bool, **where: str | None) -> None:
 
     columns = {"ACCOUNT": "account", "WHY": lambda row: ", ".join(map(why, row["roles"]))}
     columns["CAN"] = lambda row: " ".join(row["permissions"])
-    print_rows(Connection.configured().each("who-can/", **where), columns, as_json, "Nobody has a role there.")
+    print_rows(client().grants.who_can(**where), columns, as_json, "Nobody has a role there.")
 
 
 @click.group()
@@ -95,7 +79,7 @@ def who_can(as_json: bool, **where: str | None) -> None:
 @click.pass_context
 def token(context: click.Context, service_account: str | None) -> None:
     """Make, list and revoke API tokens."""
-    context.obj = path_to("service-accounts", service_account, "tokens") if service_account else "tokens/"
+    context.obj = lambda: client().service_accounts.tokens(service_account) if service_account else client().tokens
 
 
 @token.command("create")
@@ -104,16 +88,16 @@ def token(context: click.Context, service_account: str | None) -> None:
 @click.option("--role", help="It can do no more than this role could.")
 @click.option("--expires-in", default="90d", show_default=True, help="A length of time, or never.")
 @click.pass_obj
-def create_token(path: str, expires_in: str, **entry: str | None) -> None:
+def create_token(tokens: Callable[[], Any], expires_in: str, **entry: str | None) -> None:
     """Print a new token. It cannot be shown again."""
     entry["expires_in"] = None if expires_in.lower() == "never" else expires_in
-    say(Connection.configured().call("POST", path, given(entry))["token"])
+    say(tokens().create(**given(entry)).token)
 
 
 @token.command("list")
 @json_option
 @click.pass_obj
-def list_tokens(path: str, as_json: bool) -> None:
+def list_tokens(tokens: Callable[[], Any], as_json: bool) -> None:
     """List tokens, with their scope and last use."""
     columns = {
         "ID": "id",
@@ -123,16 +107,40 @@ def list_tokens(path: str, as_json: bool) -> None:
         "LAST USED": lambda row: local_time(row["last_used_at"]),
         "EXPIRES": lambda row: local_time(row["expires_at"]),
     }
-    print_rows(Connection.configured().each(path), columns, as_json, "There are no tokens.")
+    print_rows(tokens().list(), columns, as_json, "There are no tokens.")
 
 
 @token.command("revoke")
 @click.argument("token_id", metavar="ID", type=click.IntRange(1))
 @click.pass_obj
-def revoke_token(path: str, token_id: int) -> None:
+def revoke_token(tokens: Callable[[], Any], token_id: int) -> None:
     """Revoke a token."""
-    Connection.configured().call("DELETE", f"{path}{token_id}/")
+    tokens().delete(token_id)
     say("The token is revoked.")
+
+
+@click.group("service-account")
+def service_account() -> None:
+    """Accounts for scripts, with roles of their own."""
+
+
+nouns.add_commands(service_account, "service account", "service_accounts", {}, "list show change delete")
+
+
+@service_account.command("create")
+@click.argument("name")
+@click.option("--role", required=True)
+@where_options
+@click.option("--title")
+@click.option("--expires-in", help="Of its first token. Default: never.")
+@json_option
+def create_service_account(as_json: bool, **entry: str | None) -> None:
+    """Make one, and print its token. That cannot be shown again."""
+    made = client().service_accounts.create(**given(entry))
+    if as_json:
+        print_json(made)
+    else:
+        say(made.token)
 
 
 @click.group()
@@ -140,12 +148,16 @@ def secret() -> None:
     """Store the secrets that a site file names."""
 
 
+nouns.add_commands(
+    secret, "secret", "secrets", {"TITLE": None, "CHANGED": lambda row: local_time(row["changed_at"])}, "list delete"
+)
+
+
 @secret.command("set")
 @click.argument("name")
 def set_secret(name: str) -> None:
     """Store a secret. The value is asked for, or read from standard input."""
-    portal = Connection.configured()
-    save(portal, "secrets", {"name": name, "value": read_secret("Value")})
+    client().secrets.save(name, value=read_secret("Value"))
     say(f"Secret {name} is stored.")
 
 
@@ -162,9 +174,9 @@ def set_secret(name: str) -> None:
 @json_option
 def audit(limit: int, as_csv: bool, as_json: bool, **filters: str | None) -> None:
     """Show the audit log, the newest first."""
-    portal = Connection.configured()
+    portal = client()
     if as_csv:
-        with portal.open("GET", "audit/export/", None, filters) as response:
+        with connection_of(portal).open("GET", "audit/export/", None, filters) as response:
             sys.stdout.buffer.writelines(response.iter_bytes())
         return
     columns = {
@@ -174,9 +186,7 @@ def audit(limit: int, as_csv: bool, as_json: bool, **filters: str | None) -> Non
         "ACTION": "action",
         "ON": "target",
     }
-    print_rows(
-        islice(portal.each("audit/", limit=min(limit, 1000), **filters), limit), columns, as_json, "Nothing matches."
-    )
+    print_rows(first(portal.audit, limit, **filters), columns, as_json, "Nothing matches.")
 
 
-COMMANDS = [role, token, secret, audit]
+COMMANDS = [role, token, service_account, secret, audit]

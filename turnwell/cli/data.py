@@ -1,6 +1,5 @@
 """Data sources, their files, and credentials."""
 
-import posixpath
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -8,31 +7,28 @@ from typing import Any
 
 import click
 
-from turnwell.cli.access import given, read_secret, save, where_options
-from turnwell.cli.output import json_option, local_time, print_json, print_rows, say
-from turnwell.cli.transfers import stream_of, with_progress
-from turnwell.connection import Connection, path_to
+from turnwell.cli import nouns
+from turnwell.cli.options import given, read_secret, where_options
+from turnwell.cli.output import json_option, local_time, place_of, print_json, print_rows, say
+from turnwell.cli.portal import client
 from turnwell.errors import NotFound, Refusal
 from turnwell.quantities import about_size
-
-_SOURCES = "data-sources"
-
-
-def _where(row: Any) -> str:
-    return "personal" if row.get("personal") else row["project"] or row["department"] or "site"
 
 
 def _refuse_moving(present: Any, entry: dict[str, Any]) -> None:
     """Names are unique in the whole site, so the same one in another project would take it from the first."""
     if any((present[key] or "").lower() != (entry[key] or "").lower() for key in ("project", "department")):
         raise Refusal(
-            f"{present['name']} exists already, in {_where(present)}. Choose another name, or move it on its page."
+            f"{present['name']} exists already, in {place_of(present)}. Choose another name, or move it on its page."
         )
 
 
 @click.group()
 def data() -> None:
     """List, make, change and delete data sources."""
+
+
+nouns.add_commands(data, "data source", "data_sources", {}, "show")
 
 
 @data.command("list")
@@ -42,12 +38,12 @@ def list_sources(as_json: bool) -> None:
     columns = {
         "NAME": "name",
         "KIND": "kind",
-        "IN": _where,
-        "SIZE": lambda row: row.get("size"),
+        "IN": place_of,
+        "SIZE": lambda row: row["size"] if "size" in row else None,
         "READ-ONLY": lambda row: "yes" if row["read_only"] else "no",
         "STATE": lambda row: ": ".join(filter(None, (row["state"], row["note"]))),
     }
-    print_rows(Connection.configured().each(f"{_SOURCES}/"), columns, as_json, "There are no data sources.")
+    print_rows(client().data_sources.list(), columns, as_json, "There are no data sources.")
 
 
 def _source_options(command: Any) -> Any:
@@ -68,11 +64,11 @@ def _source_options(command: Any) -> Any:
 def set_source(labels: tuple[str, ...], as_json: bool, **entry: Any) -> None:
     """Make a data source, or change one. A larger --size grows a volume."""
     entry["labels"] = {key: value for key, _, value in (label.partition("=") for label in labels)} or None
-    portal = Connection.configured()
+    portal = client()
     if entry["project"] or entry["department"]:
         with suppress(NotFound):
-            _refuse_moving(portal.call("GET", path_to(_SOURCES, entry["name"])), entry)
-    source = save(portal, _SOURCES, given(entry))
+            _refuse_moving(portal.data_sources.get(entry["name"]), entry)
+    source = portal.data_sources.save(entry["name"], **given(entry))
     if as_json:
         print_json(source)
     else:
@@ -84,7 +80,7 @@ def set_source(labels: tuple[str, ...], as_json: bool, **entry: Any) -> None:
 @click.option("--erase", is_flag=True, help="Destroy a volume's data too.")
 def delete_source(name: str, erase: bool) -> None:
     """Delete a data source that nothing uses. Its data is kept."""
-    Connection.configured().call("DELETE", path_to(_SOURCES, name), erase=erase)
+    client().data_sources.delete(name, erase=erase)
     say(f"{name} is deleted, and its data is {'left to its storage class to erase' if erase else 'kept'}.")
 
 
@@ -93,9 +89,9 @@ def files() -> None:
     """Work with the files of a volume or a bucket. A place is written SOURCE:PATH."""
 
 
-def _place(place: str, action: str) -> tuple[str, str]:
+def _place(place: str) -> tuple[str, str]:
     name, _, path = place.partition(":")
-    return path_to(_SOURCES, name, action), path
+    return name, path
 
 
 @files.command("list")
@@ -103,13 +99,12 @@ def _place(place: str, action: str) -> tuple[str, str]:
 @json_option
 def list_files(place: str, as_json: bool) -> None:
     """List a folder."""
-    route, path = _place(place, "files")
     columns = {
         "NAME": lambda row: row["name"] + {"folder": "/", "link": "@"}.get(row["kind"], ""),
         "SIZE": lambda row: None if row["size"] is None else about_size(row["size"]),
         "CHANGED": lambda row: local_time(row["modified_at"]),
     }
-    print_rows(Connection.configured().each(route, path=path), columns, as_json, "The folder is empty.")
+    print_rows(client().data_sources.files(*_place(place)), columns, as_json, "The folder is empty.")
 
 
 @files.command()
@@ -118,13 +113,8 @@ def list_files(place: str, as_json: bool) -> None:
 @click.option("--overwrite", is_flag=True)
 def upload(file: Path, place: str, overwrite: bool) -> None:
     """Upload a file. A place that ends in / or : is the folder to put it in."""
-    route, path = _place(place, "file")
-    path += file.name if not path or path.endswith("/") else ""
-    if not file.is_file():
-        raise Refusal(f"{file} is not an ordinary file, so its size is not known. Save it first.")
-    with file.open("rb") as content:
-        Connection.configured().call("PUT", route, stream_of(content, file.name), path=path, overwrite=overwrite)
-    say(f"Uploaded {path}.")
+    name, path = _place(place)
+    say(f"Uploaded {client().data_sources.upload(name, file, path, overwrite=overwrite)}.")
 
 
 @files.command()
@@ -133,34 +123,17 @@ def upload(file: Path, place: str, overwrite: bool) -> None:
 @click.option("--overwrite", is_flag=True)
 def download(place: str, target: Path, overwrite: bool) -> None:
     """Download a file. A target of - is standard output."""
-    route, path = _place(place, "file")
-    with Connection.configured().open("GET", route, None, {"path": path}) as response:
-        chunks = with_progress(response.iter_bytes(), int(response.headers["Content-Length"]), path)
-        if str(target) == "-":
-            sys.stdout.buffer.writelines(chunks)
-            return
-        target = target / posixpath.basename(path.rstrip("/")) if target.is_dir() else target
-        if target.exists() and not overwrite:
-            raise Refusal(f"{target} exists already. Add --overwrite to replace it.")
-        partial = target.with_name(f".{target.name[:200]}.partial")
-        try:
-            with partial.open("wb") as file:
-                file.writelines(chunks)
-            partial.replace(target)
-        except OSError as error:
-            raise Refusal(f"{target} cannot be written: {error.strerror}.") from None
-        finally:
-            if partial.exists():
-                partial.unlink()
-    say(f"Downloaded {target}.")
+    if str(target) == "-":
+        sys.stdout.buffer.writelines(client().data_sources.read(*_place(place)))
+    else:
+        say(f"Downloaded {client().data_sources.download(*_place(place), target, overwrite=overwrite)}.")
 
 
 @files.command()
 @click.argument("place")
 def mkdir(place: str) -> None:
     """Make a folder."""
-    route, path = _place(place, "folder")
-    Connection.configured().call("POST", route, path=path)
+    client().data_sources.make_folder(*_place(place))
 
 
 @files.command()
@@ -168,8 +141,8 @@ def mkdir(place: str) -> None:
 @click.argument("to", metavar="PATH")
 def rename(place: str, to: str) -> None:
     """Rename or move a file or a folder, within its data source."""
-    route, path = _place(place, "rename")
-    Connection.configured().call("POST", route, {"path": path, "to": to.removeprefix(place.partition(":")[0] + ":")})
+    name, path = _place(place)
+    client().data_sources.rename(name, path, to.removeprefix(f"{name}:"))
 
 
 @files.command("delete")
@@ -177,13 +150,12 @@ def rename(place: str, to: str) -> None:
 @click.option("-r", "--recursive", is_flag=True, help="A folder, with all that is in it.")
 def delete_file(place: str, recursive: bool) -> None:
     """Delete a file or a folder."""
-    route, path = _place(place, "file")
-    Connection.configured().call("DELETE", route, path=path, recursive=recursive)
+    client().data_sources.delete_file(*_place(place), recursive=recursive)
 
 
 @click.group()
 def credential() -> None:
-    """Store registry logins, S3 keys, Git logins and secret variables. None can be read back."""
+    """Store logins, S3 keys and secret variables. None can be read back."""
 
 
 @credential.command("set")
@@ -199,18 +171,18 @@ def set_credential(kind: str, site: bool, variable: str | None, **entry: Any) ->
     """Store a credential. Its secret is asked for, or read from standard input."""
     if (kind == "env") != bool(variable):
         raise click.UsageError("--kind env and --variable go together.")
-    portal, secret = Connection.configured(), read_secret(variable or "Secret")
+    portal, secret = client(), read_secret(variable or "Secret")
     entry |= (
         {"values": {variable: secret}} if variable else {"secret_access_key" if kind == "s3" else "password": secret}
     )
     body = given(entry) | {"kind": kind, "personal": not (site or entry["project"] or entry["department"])}
-    twins = [row for row in portal.each("credentials/") if row["name"].lower() == entry["name"].lower()]
+    twins = [row for row in portal.credentials.list() if row["name"].lower() == entry["name"].lower()]
     if present := next((row for row in twins if row["personal"] == body["personal"]), None):
         if not present["personal"]:
             _refuse_moving(present, entry)
-        portal.call("PATCH", path_to("credentials", entry["name"]), body)
+        portal.credentials.update(entry["name"], **body)
     else:
-        portal.call("POST", "credentials/", body)
+        portal.credentials.create(**body)
     say(f"Credential {entry['name']} is stored.")
 
 
@@ -221,18 +193,18 @@ def list_credentials(as_json: bool) -> None:
     columns = {
         "NAME": "name",
         "KIND": "kind",
-        "IN": _where,
+        "IN": place_of,
         "FOR": lambda row: row["server"] or ", ".join(row["variables"]) or None,
         "CHANGED": lambda row: local_time(row["changed_at"]),
     }
-    print_rows(Connection.configured().each("credentials/"), columns, as_json, "There are no credentials.")
+    print_rows(client().credentials.list(), columns, as_json, "There are no credentials.")
 
 
 @credential.command("delete")
 @click.argument("name")
 def delete_credential(name: str) -> None:
     """Delete a credential: your own of that name, or else the shared one."""
-    Connection.configured().call("DELETE", path_to("credentials", name))
+    client().credentials.delete(name)
     say(f"Credential {name} is deleted.")
 
 

@@ -1,25 +1,25 @@
 """Hyperparameter searches."""
 
 import json
-import re
 import sys
-from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from turnwell.cli.fields import as_mapping
 from turnwell.cli.files import FILE, read_file
-from turnwell.cli.following import FINAL, Narrator, until_final
+from turnwell.cli.following import until_final
+from turnwell.cli.options import CODE, first, limit_option, ordering_option, search_option, wait_option
 from turnwell.cli.output import json_option, local_time, print_json, print_rows, print_table, say, warn
-from turnwell.cli.submitting import wait_option
-from turnwell.cli.transfers import send_code
-from turnwell.connection import Connection, path_to
-from turnwell.errors import Invalid
+from turnwell.cli.portal import client
+from turnwell.cli.submitting import send_code
 from turnwell.quantities import counted
 
+if TYPE_CHECKING:
+    from turnwell import Client
+
 _id = click.argument("key", metavar="ID")
-_CODE = click.Path(exists=True, path_type=Path)
 _set = click.option(
     "--set",
     "changes",
@@ -32,7 +32,7 @@ _SHOWN = 20  # of a grid's points
 
 @click.group()
 def experiment() -> None:
-    """Search for hyperparameters, from a file in Determined's format."""
+    """Search for hyperparameters. The file is in Determined's format."""
 
 
 @experiment.command()
@@ -59,7 +59,7 @@ def preview(path: str, changes: tuple[str, ...], as_json: bool) -> None:
 
 @experiment.command()
 @click.argument("path", metavar="FILE", type=FILE)
-@click.argument("code", metavar="[CODE_DIR]", type=_CODE, required=False)
+@click.argument("code", metavar="[CODE_DIR]", type=CODE, required=False)
 @click.option("--project", help="Needed, unless the file names it.")
 @_set
 @wait_option
@@ -68,35 +68,35 @@ def create(
     path: str, code: Path | None, project: str | None, changes: tuple[str, ...], wait: bool, as_json: bool
 ) -> None:
     """Start an experiment. CODE_DIR is sent along, and is where each trial starts."""
-    body, portal = {"config": _config(path, changes)[0], "project": project}, Connection.configured()
-    if code:  # a mistake in the file is better heard of before the upload than after
-        body["code"] = send_code(portal, portal.call("POST", "experiments/dry-run/", body)["project"], code)
-    _announce(portal, portal.call("POST", "experiments/", body), wait, as_json)
+    config, portal = _config(path, changes)[0], client()
+    sent = send_code(portal, code, portal.experiments.dry_run(config, project=project).project) if code else None
+    _announce(portal, portal.experiments.create(config, sent, project=project), wait, as_json)
 
 
 @experiment.command()
 @_id
 @_set
-@click.option("--code", type=_CODE, help="Other code. Without it, the original's.")
+@click.option("--code", type=CODE, help="Other code. Without it, the original's.")
 @wait_option
 @json_option
 def fork(key: str, changes: tuple[str, ...], code: Path | None, wait: bool, as_json: bool) -> None:
     """Start a new search from an experiment's settings, with changes."""
-    portal, body = Connection.configured(), {"config": _as_changes(changes)}
-    if code:
-        body["code"] = send_code(portal, portal.call("GET", path_to("experiments", key))["project"], code)
-    _announce(portal, portal.call("POST", path_to("experiments", key, "fork"), body), wait, as_json)
+    portal, config = client(), as_mapping(changes, typed=True, hint="--set")
+    sent = send_code(portal, code, portal.experiments.get(key).project) if code else None
+    _announce(portal, portal.experiments.fork(key, config, sent), wait, as_json)
 
 
 @experiment.command("list")
 @click.option("--project")
 @click.option("--state")
-@click.option("--limit", type=click.IntRange(0, 10**9), default=50, show_default=True, help="0 lists them all.")
+@search_option
+@ordering_option
+@limit_option
 @json_option
 def list_experiments(limit: int, as_json: bool, **filters: str | None) -> None:
     """List experiments, the newest first."""
     columns = {name.upper(): name for name in ("id", "name", "project", "searcher", "state", "reason")}
-    rows = islice(Connection.configured().each("experiments/", **filters), limit or None)
+    rows = first(client().experiments, limit, **filters)
     print_rows(rows, columns, as_json, "No experiments. `turnwell experiment create FILE` starts one.")
 
 
@@ -105,7 +105,7 @@ def list_experiments(limit: int, as_json: bool, **filters: str | None) -> None:
 @json_option
 def show(key: str, as_json: bool) -> None:
     """Show an experiment and its best trial."""
-    found = Connection.configured().call("GET", path_to("experiments", key))
+    found = client().experiments.get(key)
     if as_json:
         print_json(found)
         return
@@ -122,9 +122,6 @@ def show(key: str, as_json: bool) -> None:
 @json_option
 def trials(key: str, as_json: bool) -> None:
     """List its trials, the best first. An id is a workload's: `turnwell logs` takes it."""
-    portal = Connection.configured()
-    sign = 1 if portal.call("GET", path_to("experiments", key))["smaller_is_better"] else -1
-    rows = portal.each(path_to("experiments", key, "trials"), limit=1000)
     columns = {
         "TRIAL": "number",
         "ID": "id",
@@ -133,8 +130,7 @@ def trials(key: str, as_json: bool) -> None:
         "PROGRESS": lambda row: rounded(row["progress"]),
         "HYPERPARAMETERS": lambda row: json.dumps(row["hyperparameters"]),
     }
-    ranked = sorted(rows, key=lambda row: (row["metric"] is None, sign * (row["metric"] or 0), row["number"]))
-    print_rows(ranked, columns, as_json, "It has no trials.")
+    print_rows(client().experiments.trials(key), columns, as_json, "It has no trials.")
 
 
 @experiment.command("wait")
@@ -142,16 +138,14 @@ def trials(key: str, as_json: bool) -> None:
 @json_option
 def await_end(key: str, as_json: bool) -> None:
     """Wait for its end, and exit 1 unless it succeeded."""
-    _report(
-        until_final(Connection.configured(), key, Narrator(except_in=FINAL), "experiment"), as_json, is_awaited=True
-    )
+    _report(until_final(client().experiments, key, "experiment"), as_json, is_awaited=True)
 
 
 @experiment.command()
 @_id
 def delete(key: str) -> None:
     """Delete one that has ended, with its trials' logs, metrics and checkpoints. What is registered stays."""
-    Connection.configured().call("DELETE", path_to("experiments", key))
+    client().experiments.delete(key)
     say(f"Experiment {key} is deleted.")
 
 
@@ -160,7 +154,7 @@ def _add_action(action: str, about: str, *, with_comment: bool = False) -> None:
     @_id
     @json_option
     def act(key: str, as_json: bool, **decision: str) -> None:
-        _report(Connection.configured().call("POST", path_to("experiments", key, action), decision or None), as_json)
+        _report(getattr(client().experiments, action)(key, **decision), as_json)
 
     if with_comment:
         act.params.append(click.Option(["-m", "--comment"], default="", help="For the requester."))
@@ -182,34 +176,17 @@ def _config(path: str, changes: tuple[str, ...]) -> tuple[Any, Any]:
     from turnwell.experiments.config import Config, changed
 
     document = read_file(path, typed=True)
-    document = changed(document, _as_changes(changes)) if isinstance(document, dict) else document
+    document = (
+        changed(document, as_mapping(changes, typed=True, hint="--set")) if isinstance(document, dict) else document
+    )
     return document, Config.parse(document)
 
 
-def _as_changes(changes: tuple[str, ...]) -> Any:
-    from turnwell.documents import read_document
-
-    top: dict[str, Any] = {}
-    for change in changes:
-        path, _, text = change.partition("=")
-        *parents, name = path.split(".")
-        place = top
-        for parent in parents:
-            if not isinstance(place := place.setdefault(parent, {}), dict):
-                raise click.BadParameter(f"{parent} is set twice.", param_hint="--set")
-        try:
-            is_yaml = text.lstrip().startswith(("{", "[", '"', "'")) or not re.search(r"[\s:#]", text.strip())
-            place[name] = read_document(f"value: {text}".encode(), typed=True)["value"] if is_yaml else text
-        except Invalid as invalid:
-            raise click.BadParameter(f"{path}: {invalid.detail.partition(': ')[2]}", param_hint="--set") from None
-    return top
-
-
-def _announce(portal: Connection, made: Any, wait: bool, as_json: bool) -> None:
+def _announce(portal: "Client", made: Any, wait: bool, as_json: bool) -> None:
     warn(made["warnings"])
     say(f"Created {made['id']}: {portal.url}/experiments/{made['id']}/", aside=True)
     if wait:
-        made = until_final(portal, made["id"], Narrator(except_in=FINAL), "experiment")
+        made = until_final(portal.experiments, made["id"], "experiment")
     _report(made, as_json, is_awaited=wait)
 
 

@@ -1,81 +1,73 @@
-"""Waits for a workload, or follows its log, through short breaks in the connection."""
+"""Waits for work, or follows its log, and says meanwhile how it is doing."""
 
 import sys
-import time
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 from turnwell.cli.output import say, standing
-from turnwell.connection import Connection, Unreachable, path_to
+from turnwell.cli.portal import connection_of
+from turnwell.errors import Unavailable
+
+if TYPE_CHECKING:
+    from turnwell import Client
+    from turnwell.records import Workload
 
 FINAL = ("succeeded", "failed", "cancelled", "rejected")
-PATIENCE = 60  # seconds without an answer, after which the portal counts as unreachable
 
 
-def path_of(workload_id: str, action: str = "") -> str:
-    return path_to("workloads", workload_id, action)
-
-
-def until_final(portal: Connection, key: str, each_time: Callable[[Any], None], noun: str = "workload") -> Any:
-    """Calls `each_time` with the workload or the experiment, and a last time once it has ended."""
-    heard_at, pause = time.monotonic(), 0.1
+@contextmanager
+def leaving_it_running(key: str, noun: str = "workload") -> Iterator[None]:
+    prefix = "turnwell" if noun == "workload" else f"turnwell {noun}"
+    again = f"`{prefix} {'logs -f' if noun == 'workload' else 'wait'} {key}` follows it again"
     try:
-        while True:
-            try:
-                subject = portal.call("GET", path_to(f"{noun}s", key))
-                each_time(subject)
-                if subject["state"] in FINAL:
-                    return subject
-                heard_at = time.monotonic()
-            except Unreachable:
-                if time.monotonic() - heard_at > PATIENCE or pause == 0.1:
-                    raise
-            time.sleep(pause)
-            pause = min(1, pause * 1.5)
+        yield
     except KeyboardInterrupt:
-        cancel = "cancel" if noun == "workload" else f"{noun} cancel"
-        say(f"\n{noun.capitalize()} {key} carries on. `turnwell {cancel} {key}` stops it.", aside=True)
+        say(f"\n{noun.capitalize()} {key} carries on. {again}, and `{prefix} cancel {key}` stops it.", aside=True)
         sys.exit(1)
+    except Unavailable as away:
+        raise Unavailable(f"{away.detail} That does not stop the {noun}: {again}.") from None
 
 
 class Narrator:
-    """Says on standard error how a workload is doing, whenever that changes."""
+    """Says on standard error how a workload or an experiment is doing, whenever that changes."""
 
     def __init__(self, except_in: Collection[str]) -> None:
         self.except_in = except_in
         self.said = ""
 
-    def __call__(self, workload: Any) -> None:
-        line = f"{workload['state']}: {workload['reason']} {standing(workload, estimate=False)}".strip()
-        if line != self.said and workload["state"] not in self.except_in:
+    def __call__(self, work: Any) -> None:
+        line = f"{work['state']}: {work['reason']} {standing(work, estimate=False)}".strip()
+        if line != self.said and work["state"] not in self.except_in:
             say(line, aside=True)
             self.said = line
 
 
-class LogPrinter:
-    def __init__(self, portal: Connection, workload_id: str, attempt: int | None, choice: Mapping[str, Any]) -> None:
-        """`choice` has the `worker`, and what to `search` for."""
-        self.portal, self.path, self.choice = portal, path_of(workload_id, "logs"), choice
-        self.attempt, self.stays_on_attempt = attempt, attempt is not None
-        self.offset, self.printed = "0", 0  # of what follows the offset, where an answer broke off
-        self.narrate = Narrator(except_in=["running"])
+def until_final(collection: Any, key: str, noun: str = "workload") -> Any:
+    with leaving_it_running(key, noun):
+        return collection.wait(key, check=False, on_change=Narrator(except_in=FINAL))
 
-    def print_new(self) -> None:
-        with self.portal.open(
-            "GET", self.path, None, {"attempt": self.attempt, "offset": self.offset, **self.choice}
-        ) as response:
-            self.attempt, received = int(response.headers["Turnwell-Attempt"]) or None, 0
-            for chunk in response.iter_bytes():
-                sys.stdout.buffer.write(chunk[max(0, self.printed - received) :])
+
+def print_log(portal: "Client", key: str, attempt: int | None, choice: Mapping[str, Any]) -> None:
+    from turnwell.sdk.following import LogReader
+
+    sys.stdout.buffer.writelines(LogReader(connection_of(portal), key, attempt, choice).new())
+
+
+def follow_log(
+    portal: "Client", key: str, attempt: int | None, choice: Mapping[str, Any], *, from_start: bool = False
+) -> "Workload":
+    """Returns the workload once it has ended."""
+    from turnwell.sdk.following import LogReader
+
+    narrate = Narrator(except_in=["running"])
+    with leaving_it_running(key):
+        for part in LogReader(connection_of(portal), key, attempt, choice).follow(from_start=from_start):
+            if isinstance(part, bytes):
+                sys.stdout.buffer.write(part)
                 sys.stdout.buffer.flush()
-                received += len(chunk)
-                self.printed = max(self.printed, received)
-            self.offset, self.printed = response.headers["Turnwell-Next-Offset"], 0
-
-    def __call__(self, workload: Any) -> None:
-        self.print_new()
-        while self.attempt and self.attempt < len(workload["attempts"]) and not self.stays_on_attempt:
-            self.attempt, self.offset = self.attempt + 1, "0"
-            say(f"--- attempt {self.attempt} ---", aside=True)
-            self.print_new()
-        self.narrate(workload)
+            elif isinstance(part, int):
+                say(f"--- attempt {part} ---", aside=True)
+            else:
+                narrate(workload := part)
+    return workload

@@ -3,26 +3,27 @@
 import json
 import os
 import re
-import shutil
 import signal
-import socket
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from turnwell import channels
-from turnwell.cli.following import path_of
+from turnwell.cli.files import output_option, write_out
+from turnwell.cli.options import id_argument
 from turnwell.cli.output import say
-from turnwell.cli.workloads import LAUNCHER, Member, id_argument
-from turnwell.connection import Connection, Unreachable, path_to
-from turnwell.errors import Refusal
-from turnwell.private_files import write_private
+from turnwell.cli.portal import client
+from turnwell.cli.workloads import LAUNCHER, Member
+from turnwell.errors import Refusal, Unreachable
+
+if TYPE_CHECKING:
+    from turnwell import Client
 
 _SHELL = ["sh", "-c", "command -v bash >/dev/null && exec bash || exec sh"]
 _TICKET_KEPT_FOR = 30  # seconds
@@ -32,8 +33,14 @@ worker_option = click.option(
 )
 
 
+def _ticket(portal: "Client", key: str, action: str, body: object) -> str:
+    from turnwell.sdk.connection import path_to
+
+    return portal.call("POST", path_to("workloads", key, action), body)["ticket"]
+
+
 @contextmanager
-def _stream(portal: Connection, ticket: str) -> Iterator[Any]:
+def _stream(portal: "Client", ticket: str) -> Iterator[Any]:
     import httpx
     from websockets.exceptions import WebSocketException
     from websockets.sync.client import connect
@@ -83,6 +90,7 @@ def _writer(file: Any) -> Any:
 
 @contextmanager
 def _raw_terminal(stream: Any) -> Iterator[None]:
+    import shutil
     import termios
     import tty
 
@@ -107,12 +115,12 @@ def _raw_terminal(stream: Any) -> Iterator[None]:
 @click.argument("command", nargs=-1)
 @worker_option
 def execute(workload_id: str, command: tuple[str, ...], worker: str | None) -> None:
-    """Run a command, or a shell, inside a running workload, and exit with its status.
+    """Run a command or a shell inside a workload.
 
-    Put -- before a command that has options.
+    This exits with its status. Put -- before a command that has options.
     """
-    portal = Connection.configured()
-    ticket = portal.call("POST", path_of(workload_id, "exec"), {"worker": worker})["ticket"]
+    portal = client()
+    ticket = _ticket(portal, workload_id, "exec", {"worker": worker})
     on_terminal = os.name == "posix" and sys.stdin.isatty() and sys.stdout.isatty()
     with _stream(portal, ticket) as stream, ExitStack() as terminal:
         argv = ["env", f"TERM={os.environ.get('TERM', 'xterm')}"] * on_terminal + list(command or _SHELL)
@@ -129,22 +137,24 @@ def execute(workload_id: str, command: tuple[str, ...], worker: str | None) -> N
 @click.argument("ports", metavar="[LOCAL:]PORT")
 @worker_option
 def port_forward(workload_id: str, ports: str, worker: str | None) -> None:
-    """Reach a port of a running workload on this machine's loopback. A LOCAL of 0 takes a free one."""
+    """Reach a workload's port from this machine. It is opened on loopback. A LOCAL of 0 takes a free one."""
     if not (found := re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", ports)) or int(found[1] or found[2]) > 65535:
         raise click.BadParameter("Write it like 6006, or 16006:6006.", param_hint="[LOCAL:]PORT")
-    portal, local, asked = Connection.configured(), int(found[1] or found[2]), {"worker": worker, "port": found[2]}
+    import socket
+
+    portal, local, asked = client(), int(found[1] or found[2]), {"worker": worker, "port": found[2]}
 
     def new_ticket() -> tuple[str, float]:
-        return portal.call("POST", path_of(workload_id, "port-forward"), asked)["ticket"], time.monotonic()
+        return _ticket(portal, workload_id, "port-forward", asked), time.monotonic()
 
-    def carry(client: socket.socket, ticket: str) -> None:
+    def carry(caller: socket.socket, ticket: str) -> None:
         try:
-            with client, suppress(OSError), _stream(portal, ticket) as stream:
-                _pump(stream, client.recv)
+            with caller, suppress(OSError), _stream(portal, ticket) as stream:
+                _pump(stream, caller.recv)
                 try:
-                    _until_result(stream, {channels.OUTPUT: client.sendall})
+                    _until_result(stream, {channels.OUTPUT: caller.sendall})
                 finally:
-                    client.shutdown(socket.SHUT_RDWR)
+                    caller.shutdown(socket.SHUT_RDWR)
         except Refusal as refusal:
             say(refusal.detail, aside=True)
 
@@ -156,29 +166,22 @@ def port_forward(workload_id: str, ports: str, worker: str | None) -> None:
     say(f"127.0.0.1:{listener.getsockname()[1]} leads to port {found[2]} of {workload_id}. Ctrl-C stops that.")
     with listener, suppress(KeyboardInterrupt):
         while True:
-            client, _ = listener.accept()
+            caller, _ = listener.accept()
             if time.monotonic() - issued_at > _TICKET_KEPT_FOR:
                 ticket, issued_at = new_ticket()
-            threading.Thread(target=carry, args=(client, ticket), daemon=True).start()
+            threading.Thread(target=carry, args=(caller, ticket), daemon=True).start()
 
 
 @click.command()
 @click.argument("project")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Default: standard output.")
+@output_option
 @click.option("--cluster", help="Default: the project's first.")
 @click.option("--expires-in", default="1h", show_default=True, help="From 10m to 12h.")
 def kubeconfig(project: str, output: Path | None, **entry: str | None) -> None:
-    """Make a kubeconfig with which kubectl can look at a project's pods, Jobs and events."""
-    with Connection.configured().open("POST", path_to("projects", project, "kubeconfig"), entry, {}) as response:
-        text = response.read().decode()
-    if not output:
-        click.echo(text, nl=False)
-        return
-    try:
-        write_private(output, text)
-    except OSError as error:
-        raise Refusal(f"{output} cannot be written: {error.strerror}.") from None
-    say(f"For {entry['expires_in']}: kubectl --kubeconfig {output} get pods")
+    """Make a kubeconfig for a project. With it, kubectl can look at its pods, Jobs and events."""
+    write_out(client().projects.kubeconfig(project, **entry), output)
+    if output:
+        say(f"For {entry['expires_in']}: kubectl --kubeconfig {output} get pods")
 
 
 COMMANDS = [execute, port_forward, kubeconfig]

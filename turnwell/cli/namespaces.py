@@ -1,7 +1,7 @@
 import click
 
 from turnwell.cli.output import json_option, print_json, print_rows, say
-from turnwell.connection import Connection, path_to
+from turnwell.cli.portal import client
 
 
 @click.group()
@@ -14,7 +14,7 @@ def namespace() -> None:
 @click.argument("name", metavar="NAMESPACE")
 def bind(project: str, name: str) -> None:
     """Run a project's work in it from now on. Nothing in it is changed."""
-    bound = Connection.configured().call("PATCH", path_to("projects", project), {"namespace": name})
+    bound = client().projects.update(project, namespace=name)
     say(f"Project {bound['name']} has bound {bound['namespace']}.")
 
 
@@ -23,11 +23,11 @@ def bind(project: str, name: str) -> None:
 @json_option
 def show(project: str, as_json: bool) -> None:
     """Show its unmanaged pods, its claims and the policies that were added."""
-    portal = Connection.configured()
-    found = portal.call("GET", path_to("projects", project, "namespace"))
-    pods = [pod for pod in portal.each("unmanaged-pods/") if pod["namespace"] == found["namespace"]]
+    portal = client()
+    found = portal.projects.namespace(project)
+    pods = [pod for pod in portal.unmanaged_pods.list() if pod["namespace"] == found["namespace"]]
     if as_json:
-        print_json(found | {"unmanaged": pods})
+        print_json(found.to_dict() | {"unmanaged": pods})
     elif not found["namespace"]:
         say("The project has bound no namespace.")
     else:
@@ -48,14 +48,17 @@ def policy(project: str, name: str, consent: str | None, remove: bool, as_json: 
     """Preview the policy network or pod-security, add it, or take it off."""
     if consent and remove:
         raise click.UsageError("Give --consent or --remove, not both.")
-    portal, path = Connection.configured(), f"{path_to('projects', project, 'namespace')}policies/{name}/"
-    if consent or remove:
-        portal.call("DELETE" if remove else "PUT", path, None if remove else {"consent": consent})
-        say(f"The policy is {'taken off' if remove else 'added'}.", aside=as_json)
+    projects = client().projects
+    if remove:
+        projects.remove_policy(project, name)
+        say("The policy is taken off.", aside=as_json)
+    elif consent:
+        projects.add_policy(project, name, consent)
+        say("The policy is added.", aside=as_json)
     elif as_json:
-        print_json(portal.call("GET", path))
+        print_json(projects.preview_policy(project, name))
     else:
-        preview = portal.call("GET", path)
+        preview = projects.preview_policy(project, name)
         say("\n".join([preview["manifest"], *preview["effects"]]))
         say(f"Nothing is changed yet. To add it, run this again with --consent {preview['consent']}")
 

@@ -25,7 +25,18 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def print_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2))
+    click.echo(json.dumps(value, indent=2, default=lambda record: record.to_dict()))
+
+
+def print_facts(record: Any, as_json: bool) -> None:
+    """As YAML, without what is empty."""
+    from turnwell.documents import write_document
+
+    if as_json:
+        print_json(record)
+    else:
+        facts = record.to_dict().items()
+        say(write_document({name: value for name, value in facts if value not in (None, "", [], {})}).rstrip("\n"))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -58,13 +69,18 @@ def print_rows(rows: Iterable[Any], columns: Mapping[str, Any], as_json: bool, i
         )
 
 
+def place_of(row: Any) -> str:
+    """Where something with a scope belongs."""
+    return "personal" if row.get("personal") else row["project"] or row["department"] or "site"
+
+
 def local_time(stamp: str | None) -> str | None:
     return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S}" if stamp else None
 
 
 def standing(subject: Any, *, estimate: bool = True) -> str:
     """The place in line of a workload or a dry run, if it has one."""
-    if not (queue := subject.get("queue")):
+    if not (queue := "queue" in subject and subject["queue"]):
         return ""
     place = f"Place {queue['place']} of {queue['of']} in line for {queue['pool']}."
     start = estimate and local_time(queue["estimated_start"])

@@ -1,10 +1,11 @@
-from typing import Any
+from collections.abc import Iterable
 
 import click
 
-from turnwell.cli.access import given
-from turnwell.cli.output import json_option, print_rows, say
-from turnwell.connection import Connection, path_to
+from turnwell.cli import nouns
+from turnwell.cli.options import given
+from turnwell.cli.output import json_option, local_time, print_rows, say
+from turnwell.cli.portal import client
 
 _COLUMNS = {"ITEM": "id", "NAME": "name", "DETAIL": "detail"}
 _items_argument = click.argument("items", nargs=-1, metavar="[ITEM]...")
@@ -12,14 +13,40 @@ _items_argument = click.argument("items", nargs=-1, metavar="[ITEM]...")
 
 @click.group()
 def person() -> None:
-    """Manage a person's access, and what they leave behind."""
+    """People's access, and what they leave behind."""
+
+
+nouns.add_commands(
+    person,
+    "person",
+    "people",
+    {
+        "ACTIVE": lambda row: "yes" if row["active"] else "no",
+        "LAST SIGN-IN": lambda row: local_time(row["last_sign_in"]),
+    },
+    "list show change",
+)
+
+
+@person.command("sign-in-link")
+@click.argument("email")
+def sign_in_link(email: str) -> None:
+    """Print a link that signs them in, once."""
+    say(client().people.sign_in_link(email))
+
+
+@person.command("reset-sign-in")
+@click.argument("email")
+def reset_sign_in(email: str) -> None:
+    """Forget their password, second factor and link to a provider."""
+    say(f"{client().people.reset_sign_in(email).name} can sign in afresh.")
 
 
 def _switch(name: str, summary: str) -> None:
     @person.command(name, help=summary)
     @click.argument("email")
     def switch(email: str) -> None:
-        changed = Connection.configured().call("PATCH", path_to("people", email), {"active": name == "activate"})
+        changed = client().people.update(email, active=name == "activate")
         say(f"{changed['name']} is {name}d.")
 
 
@@ -34,7 +61,7 @@ _switch("activate", "Let a person sign in again, with the roles that they had.")
 @click.option("--groups", help="Further GIDs, with commas between.")
 def run_as(email: str, **ids: str | None) -> None:
     """Say as whom their workloads and file browser run. With no option, that is cleared."""
-    changed = Connection.configured().call("PATCH", path_to("people", email), {"run_as": given(ids)})
+    changed = client().people.update(email, run_as=given(ids))
     say(f"{changed['name']} is saved. It holds from each workload's next attempt.")
 
 
@@ -43,9 +70,7 @@ def run_as(email: str, **ids: str | None) -> None:
 @json_option
 def belongings(email: str, as_json: bool) -> None:
     """List all that is theirs, to hand over or stop."""
-    print_rows(
-        Connection.configured().each(path_to("people", email, "belongings")), _COLUMNS, as_json, "Nothing is theirs."
-    )
+    print_rows(client().people.belongings(email), _COLUMNS, as_json, "Nothing is theirs.")
 
 
 @person.command("hand-over")
@@ -55,7 +80,7 @@ def belongings(email: str, as_json: bool) -> None:
 @json_option
 def hand_over(email: str, items: tuple[str, ...], to: str, as_json: bool) -> None:
     """Give their things to somebody else. Without items: all but roles and tokens."""
-    _act(email, "hand-over", {"items": items or None, "to": to}, as_json)
+    _report("HAND-OVER", client().people.hand_over(email, to, items or None), as_json)
 
 
 @person.command()
@@ -67,12 +92,11 @@ def stop(email: str, items: tuple[str, ...], everything: bool, as_json: bool) ->
     """Cancel, delete or revoke their things."""
     if bool(items) == everything:
         raise click.UsageError("Name items from `turnwell person belongings`, or give --all.")
-    _act(email, "stop", {"items": items or None}, as_json)
+    _report("STOP", client().people.stop(email, items or None), as_json)
 
 
-def _act(email: str, action: str, body: dict[str, Any], as_json: bool) -> None:
-    done = Connection.configured().call("POST", path_to("people", email, action), body)["results"]
-    print_rows(done, {action.upper(): "id", "NAME": "name"}, as_json, "There was nothing to do.")
+def _report(heading: str, done: Iterable[object], as_json: bool) -> None:
+    print_rows(done, {heading: "id", "NAME": "name"}, as_json, "There was nothing to do.")
 
 
 COMMANDS = [person]

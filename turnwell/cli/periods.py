@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from turnwell.cli.access import given
+from turnwell.cli.options import given
 from turnwell.cli.output import json_option, local_time, print_json, print_rows, say
-from turnwell.connection import Connection
+from turnwell.cli.portal import client
 from turnwell.quantities import counted
+
+if TYPE_CHECKING:
+    from turnwell import Client
 
 _WHEN = "A date or a time, in UTC unless it says otherwise"
 _DATES = {
@@ -39,7 +42,7 @@ def _report(noun: str, period: Any, as_json: bool) -> None:
 def nodes(as_json: bool) -> None:
     """List nodes, with their pool and condition."""
     columns = {"NAME": "name", "POOL": "pool", "CONDITION": "condition"}
-    rows = sorted(Connection.configured().each("nodes/", limit=1000), key=lambda row: row["name"])
+    rows = sorted(client().nodes.list(page_size=1000), key=lambda row: row["name"])
     print_rows(
         rows, columns | {"GPUS": lambda row: row["capacity"] and row["capacity"]["gpus"]}, as_json, "There are none."
     )
@@ -60,12 +63,12 @@ def _opening(name: str, summary: str) -> None:
     def open_window(dry_run: bool, wait: bool, as_json: bool, **entry: Any) -> None:
         if not (entry["nodes"] or entry["pool"]):
             raise click.UsageError("Name some nodes, or give --pool.")
-        portal, body = Connection.configured(), given(entry) | {"drain": name == "drain"}
-        impact = portal.call("POST", "maintenance/dry-run/", body)
+        portal, body = client(), given(entry) | {"drain": name == "drain"}
+        impact = portal.maintenance.dry_run(**body)
         if dry_run or not as_json:
             _show_impact(impact, as_json)
         if not dry_run:
-            _report("Window", window := portal.call("POST", "maintenance/", body), as_json)
+            _report("Window", window := portal.maintenance.create(**body), as_json)
             if wait:
                 _await_emptiness(portal, window["id"])
 
@@ -85,11 +88,11 @@ def _show_impact(impact: Any, as_json: bool) -> None:
         print_rows(impact["stops"], columns, False, "")
 
 
-def _await_emptiness(portal: Connection, key: str) -> None:
+def _await_emptiness(portal: "Client", key: str) -> None:
     told = None
     while True:
-        state = portal.call("GET", f"maintenance/{key}/")["state"]
-        impact = portal.call("GET", f"maintenance/{key}/impact/")
+        state = portal.maintenance.get(key).state
+        impact = portal.maintenance.impact(key)
         left = len(impact["stops"]) + len(impact["goes_on"])
         if state in ("ended", "cancelled"):
             raise click.ClickException(f"The window is {state}, and was not seen to be empty.")
@@ -111,7 +114,7 @@ def list_windows(as_json: bool) -> None:
         "NODES": lambda row: " ".join(row["nodes"]) or "all",
         "HOW": lambda row: "set aside" if row["automatic"] else "drain" if row["drain"] else "pause",
     }
-    print_rows(Connection.configured().each("maintenance/"), columns | _DATES, as_json, "There are no windows.")
+    print_rows(client().maintenance.list(), columns | _DATES, as_json, "There are no windows.")
 
 
 @maintenance.command("show")
@@ -119,7 +122,7 @@ def list_windows(as_json: bool) -> None:
 @json_option
 def show_window(key: int, as_json: bool) -> None:
     """Say what a window does to the work that is there now."""
-    _show_impact(Connection.configured().call("GET", f"maintenance/{key}/impact/"), as_json)
+    _show_impact(client().maintenance.impact(str(key)), as_json)
 
 
 @maintenance.command("end")
@@ -127,7 +130,7 @@ def show_window(key: int, as_json: bool) -> None:
 @json_option
 def end_window(key: int, as_json: bool) -> None:
     """Put its nodes back in use, or cancel a window that has not begun."""
-    _report("Window", Connection.configured().call("POST", f"maintenance/{key}/end/"), as_json)
+    _report("Window", client().maintenance.end(str(key)), as_json)
 
 
 @click.group()
@@ -146,7 +149,7 @@ def create_loan(as_json: bool, **entry: str | None) -> None:
     """Lend them. They go back at --ends."""
     if not entry["ends_at"]:
         raise click.UsageError("Give --ends, when they go back.")
-    _report("Loan", Connection.configured().call("POST", "loans/", given(entry)), as_json)
+    _report("Loan", client().loans.create(**given(entry)), as_json)
 
 
 @loan.command("list")
@@ -154,7 +157,7 @@ def create_loan(as_json: bool, **entry: str | None) -> None:
 def list_loans(as_json: bool) -> None:
     """List loans, the newest first."""
     columns = {"ID": "id", "FROM": "lender", "TO": "borrower", "POOL": "pool", "GPUS": "gpus"}
-    print_rows(Connection.configured().each("loans/"), columns | _DATES, as_json, "There are no loans.")
+    print_rows(client().loans.list(), columns | _DATES, as_json, "There are no loans.")
 
 
 @loan.command("end")
@@ -162,7 +165,7 @@ def list_loans(as_json: bool) -> None:
 @json_option
 def end_loan(key: int, as_json: bool) -> None:
     """Give them back now, or cancel a loan that has not begun."""
-    _report("Loan", Connection.configured().call("POST", f"loans/{key}/end/"), as_json)
+    _report("Loan", client().loans.end(str(key)), as_json)
 
 
 COMMANDS = [nodes, maintenance, loan]

@@ -2,9 +2,9 @@ from typing import Any
 
 import click
 
-from turnwell.cli.access import given, where_options
+from turnwell.cli.options import given, where_options
 from turnwell.cli.output import json_option, local_time, print_json, print_rows, say
-from turnwell.connection import Connection
+from turnwell.cli.portal import client
 
 
 @click.group("quota-request")
@@ -21,7 +21,7 @@ def quota_request() -> None:
 @json_option
 def create(as_json: bool, **entry: str | None) -> None:
     """Ask the level above for more."""
-    _report(Connection.configured().call("POST", "quota-requests/", given(entry)), as_json)
+    _report(client().quota_requests.create(**given(entry)), as_json)
 
 
 @quota_request.command("list")
@@ -37,7 +37,7 @@ def list_requests(as_json: bool) -> None:
         "STATE": "state",
         "WHY": "justification",
     }
-    print_rows(Connection.configured().each("quota-requests/"), columns, as_json, "There are no requests for quota.")
+    print_rows(client().quota_requests.list(), columns, as_json, "There are no requests for quota.")
 
 
 def _action(name: str) -> None:
@@ -46,9 +46,8 @@ def _action(name: str) -> None:
     @click.option("-m", "--comment", default="", hidden=name == "cancel")
     @json_option
     def act(request_id: int, comment: str, as_json: bool) -> None:
-        _report(
-            Connection.configured().call("POST", f"quota-requests/{request_id}/{name}/", {"comment": comment}), as_json
-        )
+        decide = getattr(client().quota_requests, name)
+        _report(decide(request_id) if name == "cancel" else decide(request_id, comment), as_json)
 
 
 for _name in "approve", "reject", "cancel":

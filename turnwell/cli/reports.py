@@ -5,8 +5,7 @@ from typing import Any
 import click
 
 from turnwell.cli.output import json_option, print_json, print_rows, print_table, say
-from turnwell.connection import Connection, path_to
-from turnwell.documents import write_document
+from turnwell.cli.portal import client
 from turnwell.quantities import format_duration
 
 
@@ -23,15 +22,14 @@ from turnwell.quantities import format_duration
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for spreadsheets.")
 @json_option
 def usage(as_csv: bool, as_json: bool, **query: str | None) -> None:
-    """Report GPU-hours, cost, waits and preemptions for a period."""
+    """Report GPU-hours, cost, waits and preemptions."""
     if as_csv and as_json:
         raise click.UsageError("Give --csv or --json, not both.")
-    portal = Connection.configured()
+    portal = client()
     if as_csv:
-        with portal.open("GET", "usage/report/export/", None, query) as response:
-            click.echo(response.read(), nl=False)
+        click.echo(portal.usage.report_csv(**query).encode(), nl=False)
         return
-    report = portal.call("GET", "usage/report/", **query)
+    report = portal.usage.report(**query)
     if as_json:
         print_json(report)
     elif not report["rows"]:
@@ -68,7 +66,7 @@ def _figures(row: Any) -> list[object]:
 @json_option
 def attention(department: str | None, as_json: bool) -> None:
     """List what needs your attention."""
-    items = Connection.configured().each("attention/", department=department)
+    items = client().site.attention(department=department)
     print_rows(items, {"KIND": "kind", "DETAIL": "detail"}, as_json, "Nothing needs you now.")
 
 
@@ -76,7 +74,7 @@ def attention(department: str | None, as_json: bool) -> None:
 @click.option("--project", help="Default: up to 6 of yours, those that you have used lately first.")
 @json_option
 def available(project: str | None, as_json: bool) -> None:
-    """Show what you could start now, and what your projects have left."""
+    """Show what you could start now."""
     columns = {
         "PROJECT": "project",
         "POOL": "pool",
@@ -85,7 +83,7 @@ def available(project: str | None, as_json: bool) -> None:
         "LIMIT LEFT": "limit_left",
         "GPU-HOURS LEFT": lambda row: None if row["budget_left"] is None else f"{row['budget_left']:,.0f}",
     }
-    offers = Connection.configured().each("available/", project=project)
+    offers = client().usage.available(project)
     print_rows(offers, columns, as_json, "You have no project with a quota yet.")
 
 
@@ -95,7 +93,7 @@ def available(project: str | None, as_json: bool) -> None:
 def pool_map(pool: str, as_json: bool) -> None:
     """Show who holds the GPUs of a pool's nodes."""
     columns = {"NODE": "name", "CONDITION": "condition", "GPUS": lambda node: ", ".join(map(_part, node["parts"]))}
-    print_rows(Connection.configured().each(path_to("pools", pool, "map")), columns, as_json, "It has no nodes.")
+    print_rows(client().pools.map(pool), columns, as_json, "It has no nodes.")
 
 
 def _part(part: Any) -> str:
@@ -106,8 +104,10 @@ def _part(part: Any) -> str:
 @click.command("suggest-pools")
 @json_option
 def suggest_pools(as_json: bool) -> None:
-    """Print a site file with pools for the nodes that are in none."""
-    found = list(Connection.configured().each("pool-suggestions/"))
+    """Suggest pools for the nodes that are in none. It prints a site file."""
+    from turnwell.documents import write_document
+
+    found = list(client().pools.suggestions())
     if as_json:
         print_json(found)
         return
@@ -121,7 +121,7 @@ def suggest_pools(as_json: bool) -> None:
 def checklist(as_json: bool) -> None:
     """Show how far the portal has been set up."""
     columns = {"STEP": "title", "DONE": lambda step: "yes" if step["done"] else "no"}
-    print_rows(Connection.configured().each("checklist/"), columns, as_json, "")
+    print_rows(client().site.checklist(), columns, as_json, "")
 
 
 COMMANDS = [usage, attention, available, pool_map, suggest_pools, checklist]

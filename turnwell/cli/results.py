@@ -1,20 +1,18 @@
 """Metrics, checkpoints and the model registry."""
 
-import json
-import os
-import tarfile
-import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from turnwell.cli.experiments import rounded
-from turnwell.cli.output import json_option, local_time, print_json, print_rows, print_table, say
-from turnwell.cli.transfers import with_progress
-from turnwell.connection import Connection, path_to
-from turnwell.errors import NotFound, Refusal
+from turnwell.cli.output import json_option, local_time, print_facts, print_json, print_rows, print_table, say
+from turnwell.cli.portal import client
+from turnwell.errors import NotFound
 from turnwell.quantities import about_size
+
+if TYPE_CHECKING:
+    from turnwell import Client
 
 _id = click.argument("key", metavar="ID")
 _version = click.argument("reference", metavar="MODEL[@VERSION]")
@@ -29,12 +27,12 @@ _into = click.option(
 @json_option
 def metrics(key: str, name: str | None, as_json: bool) -> None:
     """Show a workload's metrics, or the curve of one."""
-    portal = Connection.configured()
+    portal = client()
     if not name:
         columns = {"METRIC": "name", "POINTS": "count", "STEP": "step", "VALUE": lambda row: rounded(row["value"])}
-        print_rows(portal.each(path_to("workloads", key, "metrics")), columns, as_json, "It has reported no metrics.")
+        print_rows(portal.workloads.metrics(key), columns, as_json, "It has reported no metrics.")
         return
-    curve = portal.call("GET", path_to("workloads", key, "curve"), metric=name)
+    curve = portal.workloads.curve(key, name)
     if as_json:
         print_json(curve)
     else:
@@ -44,7 +42,7 @@ def metrics(key: str, name: str | None, as_json: bool) -> None:
 
 @click.group()
 def checkpoint() -> None:
-    """What workloads have written to TURNWELL_CHECKPOINT_DIR."""
+    """List and download checkpoints."""
 
 
 @checkpoint.command("list")
@@ -52,11 +50,11 @@ def checkpoint() -> None:
 @json_option
 def list_checkpoints(key: str, as_json: bool) -> None:
     """List those of a workload, or of an experiment."""
-    portal = Connection.configured()
+    portal = client()
     try:
-        rows = list(portal.each(path_to("experiments", key, "checkpoints")))
+        rows = list(portal.experiments.checkpoints(key))
     except NotFound:
-        rows = list(portal.each("checkpoints/", workload=key))
+        rows = list(portal.checkpoints.list(workload=key))
     columns: dict[str, Any] = {name.upper(): name for name in ("id", "name", "workload", "state", "step")}
     columns |= {
         "METRIC": lambda row: rounded(row["metric"]),
@@ -71,21 +69,21 @@ def list_checkpoints(key: str, as_json: bool) -> None:
 @_into
 def download_checkpoint(key: str, output: Path) -> None:
     """Download a checkpoint, or an experiment's best."""
-    portal = Connection.configured()
-    _unpack(portal, path_to("checkpoints", _checkpoint(portal, key), "download"), output)
+    portal = client()
+    say(str(portal.checkpoints.download(_checkpoint(portal, key), output)))
 
 
 @checkpoint.command("delete")
 @_id
 def delete_checkpoint(key: str) -> None:
     """Delete a checkpoint that is not registered."""
-    Connection.configured().call("DELETE", path_to("checkpoints", key))
+    client().checkpoints.delete(key)
     say(f"Checkpoint {key} is deleted.")
 
 
 @click.group()
 def model() -> None:
-    """The registry. MODEL is NAME or PROJECT.NAME. VERSION is a number or an alias; without it, the latest."""
+    """The model registry. MODEL is NAME or PROJECT.NAME. VERSION is a number or an alias; without it, the latest."""
 
 
 @model.command()
@@ -96,10 +94,8 @@ def model() -> None:
 @json_option
 def register(name: str, key: str, as_json: bool, **entry: str | None) -> None:
     """Make a checkpoint, or an experiment's best, the next version of a model."""
-    portal = Connection.configured()
-    version = portal.call(
-        "POST", path_to("checkpoints", _checkpoint(portal, key), "register"), {"model": name, **entry}
-    )
+    portal = client()
+    version = portal.checkpoints.register(_checkpoint(portal, key), name, **entry)
     if as_json:
         print_json(version)
     else:
@@ -122,7 +118,7 @@ def list_models(name: str | None, as_json: bool) -> None:
             "METRICS": lambda row: _listed(row["metrics"], "="),
             "REGISTERED": lambda row: local_time(row["created_at"]),
         }
-    rows = Connection.configured().each(path_to("models", name, "versions") if name else "models/")
+    rows = client().models.versions(name) if name else client().models.list()
     print_rows(rows, columns, as_json, "There are none. `turnwell model register` adds one.")
 
 
@@ -131,14 +127,7 @@ def list_models(name: str | None, as_json: bool) -> None:
 @json_option
 def show(reference: str, as_json: bool) -> None:
     """Show a version, and what led to it."""
-    version = Connection.configured().call("GET", _path(reference))
-    if as_json:
-        print_json(version)
-    else:
-        facts = (
-            [name, value if isinstance(value, str) else json.dumps(value)] for name, value in version.items() if value
-        )
-        print_table(["", ""], facts)
+    print_facts(client().models.version(*_named(reference)), as_json)
 
 
 @model.command("download")
@@ -147,7 +136,8 @@ def show(reference: str, as_json: bool) -> None:
 @click.option("--code", is_flag=True, help="The code that trained it, in place of its files.")
 def download_version(reference: str, output: Path, code: bool) -> None:
     """Download a version."""
-    _unpack(Connection.configured(), _path(reference) + ("code/" if code else "download/"), output)
+    for path in client().models.download(*_named(reference), output, code=code):
+        say(str(path))
 
 
 @model.command()
@@ -156,13 +146,21 @@ def download_version(reference: str, output: Path, code: bool) -> None:
 @click.option("--remove", is_flag=True)
 def alias(reference: str, name: str, remove: bool) -> None:
     """Give a version an alias, which another then loses."""
-    portal = Connection.configured()
+    portal = client()
     if remove:
-        portal.call("DELETE", path_to("models", reference.partition("@")[0]) + path_to("aliases", name))
+        portal.models.remove_alias(_named(reference)[0], name)
         say(f"Alias {name} is removed.")
     else:
-        version = portal.call("POST", f"{_path(reference)}alias/", {"alias": name})
+        version = portal.models.set_alias(*_named(reference), name)
         say(f"{version['model']}@{name} is version {version['version']}.")
+
+
+@model.command()
+@click.argument("name", metavar="MODEL")
+@click.argument("description")
+def describe(name: str, description: str) -> None:
+    """Change a model's description."""
+    say(f"{client().models.update(name, description=description).id} is saved.")
 
 
 @model.command("delete")
@@ -172,7 +170,10 @@ def delete_model(reference: str, all_versions: bool) -> None:
     """Delete a version. Its checkpoint may then be cleaned up."""
     if all_versions == ("@" in reference):
         raise click.UsageError("Give MODEL@VERSION, or MODEL with --all-versions.")
-    Connection.configured().call("DELETE", path_to("models", reference) if all_versions else _path(reference))
+    if all_versions:
+        client().models.delete(reference)
+    else:
+        client().models.delete_version(*_named(reference))
     say(f"{reference} is deleted.")
 
 
@@ -180,38 +181,17 @@ def _listed(values: dict[str, Any], between: str) -> str | None:
     return ", ".join(f"{name}{between}{rounded(value)}" for name, value in values.items()) or None
 
 
-def _path(reference: str) -> str:
+def _named(reference: str) -> tuple[str, str]:
     name, _, version = reference.partition("@")
-    return path_to("models", name) + path_to("versions", version or "latest")
+    return name, version or "latest"
 
 
-def _checkpoint(portal: Connection, key: str) -> str:
+def _checkpoint(portal: "Client", key: str) -> str:
     try:
-        portal.call("GET", path_to("experiments", key))
+        portal.experiments.get(key)
     except NotFound:
         return key
-    return portal.call("GET", path_to("experiments", key, "best-checkpoint"))["id"]
-
-
-def _unpack(portal: Connection, path: str, output: Path) -> None:
-    """Nothing appears in the folder until all has arrived, and nothing there is replaced."""
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=output) as archive, tempfile.TemporaryDirectory(dir=output) as draft:
-            with portal.open("GET", path, None, {}) as response:
-                archive.writelines(
-                    with_progress(response.iter_bytes(), int(response.headers["Content-Length"]), "Download")
-                )
-            archive.seek(0)
-            with tarfile.open(fileobj=archive) as members:
-                members.extractall(draft, filter="data")
-            arrived = sorted(Path(draft).iterdir())
-            if taken := next((each.name for each in arrived if os.path.lexists(output / each.name)), None):
-                raise Refusal(f"{output / taken} exists already. Name another folder with -o.")
-            for each in arrived:
-                say(str(each.rename(output / each.name)))
-    except (OSError, tarfile.TarError) as error:
-        raise Refusal(f"It could not be saved in {output}: {getattr(error, 'strerror', None) or error}.") from None
+    return portal.experiments.best_checkpoint(key).id
 
 
 COMMANDS = [metrics, checkpoint, model]

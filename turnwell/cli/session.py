@@ -1,14 +1,20 @@
-import socket
+"""Signing in, and profiles for several portals."""
+
 import time
 from contextlib import suppress
-from typing import IO
+from dataclasses import replace
+from typing import IO, TYPE_CHECKING
 
 import click
 
-from turnwell.cli.output import json_option, print_json, say
-from turnwell.connection import Connection
+from turnwell.cli.options import given
+from turnwell.cli.output import json_option, print_json, print_rows, say
+from turnwell.cli.portal import client, named_profile
 from turnwell.errors import Refusal
-from turnwell.logins import Login, login_file
+
+if TYPE_CHECKING:
+    from turnwell.logins import Login, Profile
+    from turnwell.sdk.connection import Connection
 
 POLL_SECONDS = 1
 
@@ -17,31 +23,54 @@ POLL_SECONDS = 1
 @click.argument("url")
 @click.option("--token-file", type=click.File(errors="replace"), help="Save this API token; - is standard input.")
 def login(url: str, token_file: IO[str] | None) -> None:
-    """Sign in, by typing a code into a browser on any machine."""
+    """Sign in, by typing a code into any browser.
+
+    With --profile NAME, the login is kept beside those for other portals.
+    """
+    from turnwell.logins import Login, Profile
+    from turnwell.sdk.connection import Connection
+
+    chosen = Profile(named_profile())
     portal = Connection(url, token_file.read(64_000).lstrip("\ufeff") if token_file else "")
-    saved = Login(portal.url, portal.token) if token_file else _by_code(portal)
+    saved = Login(portal.url, portal.token)
+    with suppress(Refusal):
+        if (earlier := chosen.read()).url == saved.url:
+            saved = replace(saved, project=earlier.project, environment=earlier.environment)
+    saved = saved if token_file else saved.renewed(_by_code(portal))
     name = Connection(saved.url, saved.token).call("GET", "me/")["name"]
-    saved.save()
+    chosen.save(saved)
+    if [each.name for each in Profile.all()] == [chosen.name]:
+        chosen.choose()
     say(f"Signed in to {portal.url} as {name}.")
+    if Profile().name != chosen.name:
+        say(f"`turnwell profile use {chosen.name}` makes this the portal that commands go to.", aside=True)
 
 
-def _by_code(portal: Connection) -> Login:
+def _by_code(portal: "Connection") -> object:
+    import socket
+
     started = portal.call("POST", "login/", {"machine": socket.gethostname()[:100]})
     say(f"Open {started['url']} in any browser, and type {started['code']}", aside=True)
     while not (reply := portal.call("POST", "login/token/", {"secret": started["secret"]})):
         time.sleep(POLL_SECONDS)
-    return Login.issued(portal.url, reply)
+    return reply
 
 
 @click.command()
 def logout() -> None:
     """End the saved login."""
-    is_revoked = False
+    from turnwell.logins import Profile
+    from turnwell.sdk.connection import Connection
+
+    chosen, is_revoked = Profile(named_profile()), False
+    if not chosen.file.exists():
+        say("There is no saved login.")
+        return
     with suppress(Refusal):
-        if (saved := Login.saved()).refresh_token:
-            Connection(saved.url, saved.token, saved).call("DELETE", "tokens/current/")
+        if (saved := chosen.read()).refresh_token:
+            Connection(saved.url, saved.token, chosen).call("DELETE", "tokens/current/")
             is_revoked = True
-    login_file().unlink(missing_ok=True)
+    chosen.forget()
     say("Signed out." if is_revoked else "The saved token is forgotten. It works until it expires or is revoked.")
 
 
@@ -49,14 +78,77 @@ def logout() -> None:
 @json_option
 def whoami(as_json: bool) -> None:
     """Show who you are signed in as, and your roles."""
-    me = Connection.configured().call("GET", "me/")
+    me = client().me()
     if as_json:
         print_json(me)
         return
-    say(me["name"])
-    for grant in me["roles"]:
-        through = f", through group {grant['group']}" if grant["group"] else ""
-        say(f"  {grant['role']} on {grant['project'] or grant['department'] or 'the site'}{through}")
+    say(me.name)
+    for grant in me.roles:
+        through = f", through group {grant.group}" if grant.group else ""
+        say(f"  {grant.role} on {grant.project or grant.department or 'the site'}{through}")
 
 
-COMMANDS = [login, logout, whoami]
+@click.group()
+def profile() -> None:
+    """Switch between portals, and set your usual project.
+
+    `turnwell login URL --profile NAME` makes a profile. Every command takes --profile, or reads TURNWELL_PROFILE.
+    """
+
+
+@profile.command("list")
+@json_option
+def list_profiles(as_json: bool) -> None:
+    """List the saved logins."""
+    from turnwell.logins import Profile
+
+    current = Profile(named_profile()).name
+    logins = {each.name: each.read() for each in Profile.all()}
+    rows = (
+        {"name": name, "current": name == current, "url": saved.url} | _usual(saved) for name, saved in logins.items()
+    )
+    columns = {"PROFILE": lambda row: f"{'*' if row['current'] else ' '} {row['name']}", "PORTAL": "url"}
+    columns |= {"PROJECT": "project", "ENVIRONMENT": "environment"}
+    print_rows(rows, columns, as_json, "There are none. `turnwell login URL` makes one.")
+
+
+@profile.command()
+@click.argument("profile_name", metavar="NAME")
+def use(profile_name: str) -> None:
+    """Send commands to this portal from now on."""
+    (chosen := _existing(profile_name)).choose()
+    say(f"Commands go to {chosen.read().url}, unless TURNWELL_URL or TURNWELL_PROFILE says otherwise.")
+
+
+@profile.command("set")
+@click.option("--project", help='"" clears it.')
+@click.option("--environment", help='"" clears it.')
+def set_usual(project: str | None, environment: str | None) -> None:
+    """Say what `turnwell run` takes where you name nothing."""
+    if project is None and environment is None:
+        raise click.UsageError("Give --project or --environment.")
+    from turnwell import Client
+
+    chosen = _existing(named_profile())
+    portal = Client(profile=chosen.name, retries=2)
+    names = {
+        "project": project and portal.projects.get(project).name,
+        "environment": environment and portal.environments.get(environment).name,
+    }
+    with chosen.locked():
+        chosen.save(replace(chosen.read(), **given(names)))
+    say(f"Profile {chosen.name} is saved.")
+
+
+def _usual(saved: "Login") -> dict[str, str | None]:
+    return {"project": saved.project or None, "environment": saved.environment or None}
+
+
+def _existing(name: str | None) -> "Profile":
+    from turnwell.logins import Profile
+
+    (chosen := Profile(name)).require()
+    return chosen
+
+
+COMMANDS = [login, logout, whoami, profile]

@@ -3,27 +3,40 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-from turnwell.cli.files import FILE, read_file
-from turnwell.cli.following import FINAL, Narrator, path_of, until_final
+from turnwell.cli.fields import workload_with
+from turnwell.cli.files import FILE, read_mapping
+from turnwell.cli.following import until_final
+from turnwell.cli.options import CODE, id_argument, wait_option
 from turnwell.cli.output import json_option, print_json, print_rows, say, standing, warn
-from turnwell.cli.transfers import send_code
-from turnwell.cli.workloads import id_argument, report
-from turnwell.connection import Connection
-from turnwell.errors import Refusal
+from turnwell.cli.portal import client
+from turnwell.cli.workloads import report
+from turnwell.quantities import about_size, counted
 
-wait_option = click.option("--wait", is_flag=True, help="Wait for the end, and exit 1 unless it succeeded.")
-_LISTS = "data", "pool"
+if TYPE_CHECKING:
+    from turnwell import Client
+    from turnwell.records import Code, Forecast, Workload
+
+_LARGE = 100 * 2**20
+
+set_option = click.option(
+    "--set",
+    "changes",
+    multiple=True,
+    metavar="FIELD=VALUE",
+    help="Set a field, such as env.LR=0.01 or resources.gpus=2. Without =, take it away.",
+)
+dry_run_option = click.option(
+    "--dry-run", is_flag=True, help="Say whether it would start, borrow or wait, and submit nothing."
+)
 
 
 def _change_options(command: Callable[..., None]) -> Callable[..., None]:
     about = "A folder to send along, without what its ignore files name; or a tar or zip."
-    command = click.option("--code", type=click.Path(exists=True, path_type=Path), help=about)(command)
-    about = "Set a field, such as env.LR=0.01 or resources.gpus=2. Without =, take it away."
-    return click.option("--set", "changes", multiple=True, metavar="FIELD=VALUE", help=about)(command)
+    return set_option(click.option("--code", type=CODE, help=about)(command))
 
 
 @click.command()
@@ -31,7 +44,7 @@ def _change_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--template", help="Start from this template.")
 @_change_options
 @wait_option
-@click.option("--dry-run", is_flag=True, help="Say whether it would start, borrow or wait, and submit nothing.")
+@dry_run_option
 @json_option
 def submit(
     path: str | None,
@@ -47,23 +60,13 @@ def submit(
         raise click.UsageError("Give a workload file with -f, or --template, or fields with --set.")
     if wait and dry_run:
         raise click.UsageError("A dry run has nothing to wait for. Leave out --wait or --dry-run.")
-    document, portal = read_file(path) if path else {}, Connection.configured()
-    if template or changes or code:
-        if not isinstance(document, dict):
-            raise Refusal("A workload file is a mapping, with lines like `project: llm`.")
-        document = _changed(document, [*([f"template={template}"] if template else []), *changes])
+    document = workload_with(read_mapping(path), [*([f"template={template}"] if template else []), *changes])
+    portal = client()
     if dry_run:
-        forecast = portal.call("POST", "workloads/dry-run/", document)
-        if as_json:
-            print_json(forecast)
-        else:
-            say(f"{forecast['reason']} {standing(forecast)}".strip())
+        tell_forecast(portal.workloads.dry_run(document), as_json)
         return
-    if code:
-        # A mistake in the file is better heard of before the upload than after.
-        project = portal.call("POST", "workloads/dry-run/", document)["project"]
-        document = _changed(document, [f"code={send_code(portal, project, code)}"])
-    _announce(portal, portal.call("POST", "workloads/", document), wait, as_json)
+    sent = send_code(portal, code, portal.workloads.dry_run(document).project) if code else None
+    _announce(portal, portal.workloads.submit(document, code=sent), wait, as_json)
 
 
 @click.command()
@@ -72,8 +75,8 @@ def submit(
 @json_option
 def retry(workload_id: str, wait: bool, as_json: bool) -> None:
     """Ask again for a workload that has ended."""
-    portal = Connection.configured()
-    _announce(portal, portal.call("POST", path_of(workload_id, "retry")), wait, as_json)
+    portal = client()
+    _announce(portal, portal.workloads.retry(workload_id), wait, as_json)
 
 
 @click.command()
@@ -82,57 +85,63 @@ def retry(workload_id: str, wait: bool, as_json: bool) -> None:
 @wait_option
 @json_option
 def rerun(workload_id: str, changes: tuple[str, ...], code: Path | None, wait: bool, as_json: bool) -> None:
-    """Run a workload again with changes, whether or not it has ended."""
-    portal, document = Connection.configured(), _changed({}, changes)
-    if code:
-        project = document.get("project") or portal.call("GET", path_of(workload_id))["project"]
-        document["code"] = send_code(portal, project, code)
-    _announce(portal, portal.call("POST", path_of(workload_id, "rerun"), document), wait, as_json)
+    """Run a workload again with changes."""
+    portal, fields = client(), workload_with({}, changes)
+    sent = send_code(portal, code, fields.get("project") or portal.workloads.get(workload_id).project) if code else None
+    _announce(portal, portal.workloads.rerun(workload_id, fields, code=sent), wait, as_json)
 
 
-@click.command()
+@click.command("wait")
+@id_argument
+@json_option
+def await_end(workload_id: str, as_json: bool) -> None:
+    """Wait for a workload's end. Exit 1 unless it succeeded."""
+    _report_end(until_final(client().workloads, workload_id), as_json)
+
+
+@click.command(hidden=True)
 @json_option
 def templates(as_json: bool) -> None:
     """List the templates that you can start from."""
     columns = {"NAME": "name", "TITLE": "title", "SETS": lambda row: ", ".join(row["workload"])}
-    print_rows(Connection.configured().each("templates/"), columns, as_json, "There are no templates.")
+    print_rows(client().templates.list(), columns, as_json, "There are no templates.")
 
 
-def _changed(document: dict[str, Any], changes: Any) -> dict[str, Any]:
-    for change in changes:
-        path, equals, value = change.partition("=")
-        # A variable's name can hold dots.
-        *parents, name = path.split(".", 1 if path.lower().startswith("env.") else 2)
-        place, in_env = document, False
-        for parent in parents:
-            key = _key_in(place, parent)
-            if isinstance(place.get(key), str) and parent.lower() == "resources":
-                place[key] = {"preset": place[key]}
-            place[key] = place.get(key) or {}
-            if not isinstance(place := place[key], dict):
-                raise click.BadParameter(f"{parent} has no fields, so {path} cannot be set.", param_hint="--set")
-            in_env = parent.lower() == "env"
-        key = name if in_env else _key_in(place, name)
-        if not equals and key in place:
-            del place[key]
-        else:
-            is_list = not parents and name.lower() in _LISTS
-            place[key] = None if not equals else value.replace(",", " ").split() if is_list else value
-    return document
+def tell_forecast(forecast: "Forecast", as_json: bool) -> None:
+    if as_json:
+        print_json(forecast)
+    else:
+        say(f"{forecast.reason} {standing(forecast)}".strip())
 
 
-def _key_in(mapping: dict[str, Any], name: str) -> str:
-    return next((key for key in mapping if key.strip().lower() == name.lower()), name.lower())
+def send_code(portal: "Client", source: Path, project: str) -> "Code":
+    from turnwell.packing import sizes_in
+
+    if source.is_dir() and (total := (sizes := sizes_in(source)).total()) > _LARGE:
+        largest = ", ".join(f"{name} ({about_size(size)})" for name, size in sizes.most_common(3))
+        warn([f"Packing {about_size(total)}, mostly {largest}. What .turnwellignore names is left out."])
+    sent = portal.workloads.send_code(source, project)
+    say(f"Sent {counted(sent.files, 'file')}, {about_size(sent.size)}.", aside=True)
+    return sent
 
 
-def _announce(portal: Connection, workload: Any, wait: bool, as_json: bool) -> None:
-    warn(workload.get("warnings", []))
+def say_submitted(portal: "Client", workload: "Workload") -> None:
+    say(f"Submitted {workload.id}: {portal.url}/workloads/{workload.id}/", aside=True)
+
+
+def _announce(portal: "Client", workload: "Workload", wait: bool, as_json: bool) -> None:
+    warn(workload.warnings)
     if wait:
-        say(f"Submitted {workload['id']}: {portal.url}/workloads/{workload['id']}/", aside=True)
-        workload = until_final(portal, workload["id"], Narrator(except_in=FINAL))
+        say_submitted(portal, workload)
+        _report_end(until_final(portal.workloads, workload.id), as_json)
+    else:
+        report(workload, as_json)
+
+
+def _report_end(workload: "Workload", as_json: bool) -> None:
     report(workload, as_json)
-    if wait and workload["state"] != "succeeded":
+    if workload.state != "succeeded":
         sys.exit(1)
 
 
-COMMANDS = [submit, retry, rerun, templates]
+COMMANDS = [submit, await_end, retry, rerun, templates]

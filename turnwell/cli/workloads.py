@@ -1,15 +1,14 @@
 import shlex
-from itertools import islice
 from typing import Any
 
 import click
 
-from turnwell.cli.following import LogPrinter, path_of, until_final
-from turnwell.cli.output import json_option, local_time, print_json, print_table, say, standing
-from turnwell.connection import Connection
+from turnwell.cli.following import follow_log, print_log
+from turnwell.cli.options import first, id_argument, limit_option, ordering_option, search_option
+from turnwell.cli.output import json_option, local_time, print_json, print_rows, print_table, say, standing
+from turnwell.cli.portal import client
 
 LAUNCHER = "launcher"
-id_argument = click.argument("workload_id", metavar="ID")
 
 
 class Member(click.ParamType):
@@ -42,38 +41,18 @@ def report(workload: Any, as_json: bool) -> None:
 @click.option("--kind", help="training or workspace.")
 @click.option("--state", help="Such as running or awaiting_approval; or unfinished.")
 @click.option("--mine", is_flag=True, help="Only those that you asked for.")
-@click.option("--limit", type=click.IntRange(0, 10**9), default=50, show_default=True, help="0 lists them all.")
+@search_option
+@ordering_option
+@limit_option
 @json_option
 def list_workloads(mine: bool, limit: int, as_json: bool, **filters: str | None) -> None:
     """List workloads, the newest first."""
-    portal = Connection.configured()
-    filters["requester"] = portal.call("GET", "me/")["name"] if mine else None
-    rows = list(islice(portal.each("workloads/", limit=min(limit, 1000) or 1000, **filters), limit or None))
-    if as_json:
-        print_json(rows)
-    elif not rows:
-        say("No workloads. `turnwell submit -f FILE` asks for one.", aside=True)
-    else:
-        print_table(
-            ["ID", "NAME", "PROJECT", "POOL", "GPUS", "STATE", "PLACE", "REASON"],
-            (
-                [
-                    row["id"],
-                    row["name"],
-                    row["project"],
-                    row["pool"],
-                    _gpus(row),
-                    row["state"],
-                    _place(row),
-                    row["reason"],
-                ]
-                for row in rows
-            ),
-        )
-
-
-def _place(workload: Any) -> int | None:
-    return workload["queue"] and workload["queue"]["place"]
+    portal = client()
+    filters["requester"] = portal.me().name if mine else None
+    columns: dict[str, Any] = {name.upper(): name for name in ("id", "name", "project", "pool")}
+    columns |= {"GPUS": _gpus, "STATE": "state", "PLACE": lambda row: row["queue"] and row["queue"]["place"]}
+    rows = first(portal.workloads, limit, **filters)
+    print_rows(rows, columns | {"REASON": "reason"}, as_json, "No workloads. `turnwell run -- COMMAND` asks for one.")
 
 
 def _gpus(workload: Any) -> int:
@@ -85,8 +64,8 @@ def _gpus(workload: Any) -> int:
 @json_option
 def show(workload_id: str, as_json: bool) -> None:
     """Show a workload, its attempts and its timeline."""
-    portal = Connection.configured()
-    workload = portal.call("GET", path_of(workload_id))
+    portal = client()
+    workload = portal.workloads.get(workload_id)
     if as_json:
         print_json(workload)
         return
@@ -119,7 +98,7 @@ def show(workload_id: str, as_json: bool) -> None:
             ),
         )
     click.echo()
-    events = reversed(list(portal.each(path_of(workload_id, "events"))))
+    events = portal.workloads.timeline(workload)
     print_table(["TIME", "EVENT"], ([local_time(event["at"]), event["message"]] for event in events))
 
 
@@ -131,12 +110,7 @@ def show(workload_id: str, as_json: bool) -> None:
 @click.option("--search", help="Only the lines that hold this text, in any letter case.")
 def logs(workload_id: str, follow: bool, attempt: int | None, **choice: str | None) -> None:
     """Print a workload's output."""
-    portal = Connection.configured()
-    printer = LogPrinter(portal, workload_id, attempt, choice)
-    if follow:
-        until_final(portal, workload_id, printer)
-    else:
-        printer.print_new()
+    (follow_log if follow else print_log)(client(), workload_id, attempt, choice)
 
 
 def _decision(action: str, summary: str) -> click.Command:
@@ -145,7 +119,7 @@ def _decision(action: str, summary: str) -> click.Command:
     @click.option("-m", "--comment", default="", help="Shown to the requester, and kept in the audit log.")
     @json_option
     def decide(workload_id: str, comment: str, as_json: bool) -> None:
-        report(Connection.configured().call("POST", path_of(workload_id, action), {"comment": comment}), as_json)
+        report(getattr(client().workloads, action)(workload_id, comment), as_json)
 
     return decide
 
@@ -155,7 +129,7 @@ def _control(action: str, summary: str) -> click.Command:
     @id_argument
     @json_option
     def control(workload_id: str, as_json: bool) -> None:
-        report(Connection.configured().call("POST", path_of(workload_id, action)), as_json)
+        report(getattr(client().workloads, action.replace("-", "_"))(workload_id), as_json)
 
     return control
 
@@ -169,7 +143,7 @@ def change(workload_id: str, as_json: bool, **values: str | None) -> None:
     """Change a workload's time limit or priority."""
     if not (body := {key: None if value.lower() == "none" else value for key, value in values.items() if value}):
         raise click.UsageError("Give --time-limit or --priority.")
-    workload = Connection.configured().call("PATCH", path_of(workload_id), body)
+    workload = client().workloads.update(workload_id, **body)
     report(workload, as_json)
     if workload["approval"] and workload["approval"]["pending_change"]:
         say(f"The change waits for approval: {workload['approval']['reason']}.", aside=True)
@@ -180,15 +154,15 @@ def change(workload_id: str, as_json: bool, **values: str | None) -> None:
 @click.argument("names", nargs=-1, metavar="[EMAIL|project]...")
 def share(workload_id: str, names: tuple[str, ...]) -> None:
     """Say who else may get inside your workload. With no names, it is private again."""
-    workload = Connection.configured().call("POST", path_of(workload_id, "share"), {"share": list(names)})
+    workload = client().workloads.share(workload_id, names)
     say(f"{workload['id']} is " + (f"shared with {', '.join(workload['share'])}." if names else "private."))
 
 
 @click.command()
 @id_argument
 def delete(workload_id: str) -> None:
-    """Delete a workload that has ended, with its logs and its home folder."""
-    Connection.configured().call("DELETE", path_of(workload_id))
+    """Delete a workload that has ended. Its logs and its home folder go too."""
+    client().workloads.delete(workload_id)
     say(f"{workload_id} is deleted.")
 
 
@@ -197,8 +171,8 @@ COMMANDS = [
     show,
     logs,
     _control("cancel", "Withdraw a request, or stop a workload."),
-    _control("pause", "Stop a workload, or take it out of the queue, until it is resumed."),
-    _control("resume", "Put a paused workload back in the queue, with its age."),
+    _control("pause", "Stop a workload until it is resumed."),
+    _control("resume", "Put a paused workload back in the queue."),
     _control("keep-running", "Keep an idle workspace from being stopped."),
     change,
     share,

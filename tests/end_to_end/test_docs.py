@@ -1,0 +1,210 @@
+"""Every example in the docs, against a demo. A page's function here sets the scene that its text takes for granted."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+import turnwell
+from tests.support.docs import PAGES, Reader, example, examples_in
+from tests.support.portals import ROOT, Demo
+from tests.support.visitors import person
+from tests.support.waiting import service
+from turnwell.cli import main
+
+QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "1"}
+# By their first words, with what runs them.
+ELSEWHERE = {
+    "bin/start": "test_installing.py",
+    'eval "$(bin/services up)"': "bin/test --all",
+    "turnwell namespace": "test_first_day_in_a_terminal.py",
+    "turnwell exec": "test_first_day_in_a_terminal.py",
+    "from standardwebhooks": "the scene of webhooks.md, on a delivery",
+    "import mlflow": "the scene of tracking.md, in a workload",
+    'echo \'{"step"': "the same",
+    "# MLFLOW_TRACKING_URI": "the same, with MLflow's client",
+}
+PEOPLE = [
+    {"email": f"{name}@example.com", "roles": [{"role": "researcher", "project": "llm"}]}
+    for name in ("leaver", "colleague")
+]
+
+
+@pytest.fixture(scope="module")
+def admin(tmp_path_factory):
+    with Demo(tmp_path_factory.mktemp("demo")).start() as demo:
+        demo.admin.apply(
+            environments=[{"name": "nemo", "image": "nvcr.io/nvidia/nemo:25.02"}],
+            data_sources=[{"name": "finetune-gpt-neox", "department": "research", "size": "1000Gi"}],
+            pools=[{"name": "h100", "nodes": 12}],
+            departments=[{"name": name, "quota": {"h100": {"limit": None}}} for name in ("research", "language")],
+            projects=[{"name": "llm", "approval": None, "quota": {"h100": {"limit": None}}}],
+            people=PEOPLE,
+        )
+        for name in "company-sso", "prometheus-token":
+            demo.admin.cli("secret", "set", name, stdin="made-up")
+        yield demo.admin
+
+
+def getting_started(reader, request):
+    reader.file(example("getting-started.md", "pools:").text, for_real=True)
+    demo = reader.caller.portal
+    reader.instead = {
+        "source .venv/bin/activate": "",
+        "http://127.0.0.1:8000": demo.url,
+        "~/.local/share/turnwell/demo": demo.folder / "data",
+        "ID": reader.caller.submit(0, command="true"),
+    }
+
+
+def cli(reader, request):
+    reader.save("token", reader.caller.token)
+    reader.instead = {
+        "https://turnwell.example.com": f"{reader.caller.portal.url} --token-file token",
+        "ID": reader.caller.submit(0, command="true"),
+    }
+
+
+def data(reader, request):
+    s3 = request.getfixturevalue("s3")
+    reader.caller.expect(201, "POST", "credentials/", {"name": "corpus-keys", "kind": "s3", **s3.keys})
+    reader.instead = {'"https://objects.example.com"': f'"{s3.endpoint}", create: true'}
+    reader.file(example("data.md", "data_sources:").text, for_real=True)
+    reader.file(example("data.md", "templates:").text, for_real=True)
+    reader.save("set.tar", "made up")
+    reader.caller.cli("files", "upload", reader.folder / "set.tar", "finetune-gpt-neox:runs/metrics.csv")
+    reader.instead["ID"] = reader.caller.submit(0, command="true")
+
+
+def deadlines(reader, request):
+    reader.caller.apply(
+        departments=[{"name": "research", "quota": {"h100": {"guaranteed": 40}}}],
+        projects=[{"name": "llm", "department": "research"}],
+    )
+    reader.instead = {"loan end ID": "loan end 1", "ID": reader.caller.submit(0)}
+    yield
+    reader.caller.apply(projects=[{"name": "llm", "department": "language"}])
+
+
+def distributed(reader, request):
+    reader.instead = {"ID": reader.caller.submit(0, workers=2, framework="torch", command="echo loss")}
+
+
+def experiments(reader, request):
+    (file := reader.folder / "examples/tune.yaml").write_text(
+        file.read_text().replace("0.5", "0").replace(": 24", ": 4")
+    )
+    reader.instead = {"ID": '"$(turnwell experiment list --limit 1 | tail -1 | cut -d" " -f1)"'}
+
+
+def file_ownership(reader, request):
+    sign_in(reader, request)
+    reader.call("turnwell", "apply", "-f", "site.yaml")
+
+
+def leaving(reader, request):
+    person(reader.caller.portal, "leaver@example.com").submit(0)
+
+
+def maintenance(reader, request):
+    reader.instead = {"node-7": "h100-7", "ID": "3"}
+    yield
+    for window in reader.caller.get("maintenance/")["results"]:
+        reader.caller.call("POST", f"maintenance/{window['id']}/end/")
+
+
+def scheduler(reader, request):
+    reader.caller.until(reader.caller.submit(1, command="true"), "succeeded")
+    reader.save("more.yaml", example("scheduler.md", "nodes: 6").text)
+
+
+def sign_in(reader, request):
+    reader.save("site.yaml", example("sign-in.md", "providers:").text)
+    reader.instead = {"192.0.2.0/24": "127.0.0.0/8"}  # or it would lock this reader out
+
+
+def site_file(reader, request):
+    file_ownership(reader, request)
+    reader.caller.cli("secret", "set", "ci-key", stdin="whsec_" + "A" * 32)
+    reader.caller.cli("secret", "set", "research-chat", stdin="https://chat.example.com/hook")
+    reader.save("site.yaml", json.dumps({"presets": [{"name": "new"}]}))
+
+
+def taking_turns(reader, request):
+    reader.caller.until(reader.caller.submit(1, command="true"), "succeeded")
+    reader.save("half-life.yaml", example("taking-turns.md", "half_life: 3d").text)
+
+
+def tracking(reader, request):
+    programs = f"{service('RESEARCH')}/bin"
+    reader.save("metric.py", example("tracking.md", "import mlflow").text)
+    model = (
+        "mlflow.pyfunc.log_model('model', python_model=lambda x: x, registered_model_name='wave', pip_requirements=[])"
+    )
+    script = f'{example("tracking.md", "TURNWELL_METRICS_FILE").text}echo x >"$TURNWELL_CHECKPOINT_DIR/last"\n'
+    reader.save("model.py", f"import metric, mlflow\n{model}")
+    with turnwell.Client(reader.caller.portal.url, reader.caller.token) as client:
+        command = ["sh", "-ec", f"{script}{programs}/python model.py"]
+        workload = client.workloads.wait(
+            client.workloads.submit(project="llm", command=command, env=QUIET, code=reader.folder)
+        )
+        assert {each.name: each.value for each in client.workloads.metrics(workload)} == {"loss": 0.25, "accuracy": 0.9}
+        client.models.set_alias("wave", "latest", "live")
+        query = f"import mlflow\n{example('tracking.md', 'search_runs').text}print(model.metadata.run_id)"
+        variables = {"MLFLOW_TRACKING_URI": client.url, "MLFLOW_TRACKING_TOKEN": reader.caller.token.strip(), **QUIET}
+        assert reader.python(query, f"{programs}/python", **variables).split()[-1] == workload.id
+        reader.instead = {"ID": next(client.checkpoints.list(workload=workload.id)).id, "--code": "--code -o code"}
+
+
+def webhooks(reader, request):
+    from tests.events.receivers import Receiver
+
+    with Receiver() as receiver:
+        reader.caller.cli("outbound", "set", "allow=127.0.0.1")
+        made = json.loads(
+            reader.caller.cli("webhook", "set", "docs", f"url={receiver.url}", "events=budget", "--json").stdout
+        )
+        assert "succeeded" in reader.caller.cli("webhook", "test", "docs").stdout
+    defined = {}
+    exec(example("webhooks.md", "standardwebhooks").text, defined)
+    [call] = receiver.calls
+    assert defined["event_in"](call.body, call.headers, made["secret"])["type"] == "webhook.test"
+
+
+@pytest.mark.research
+@pytest.mark.parametrize("page", [page for page in PAGES if examples_in(page)])
+def test_the_examples_run(page, admin, tmp_path, request):
+    reader = Reader(admin, shutil.copytree(ROOT / "examples", tmp_path / "code"))
+    shutil.copytree(ROOT / "examples", reader.folder / "examples")
+    scene = globals().get(page.removesuffix(".md").replace("-", "_"), lambda *_: None)(reader, request) or iter(())
+    next(scene, None)
+    examples = [each for each in examples_in(page) if not each.text.startswith(tuple(ELSEWHERE))]
+    for each in examples:
+        if each.language != "python":
+            {"sh": reader.shell, "yaml": reader.file, "json": json.loads}[each.language](each.text)
+    if program := "".join(each.text for each in examples if each.language == "python"):
+        assert reader.python(program)
+    next(scene, None)
+    for key in [each["id"] for each in admin.get("workloads/?state=unfinished")["results"] if not each["experiment"]]:
+        admin.call("POST", f"workloads/{key}/cancel/")
+
+
+def test_the_docs_name_every_command_and_every_method_of_the_sdk():
+    named = set(re.findall(r"[\w-]+", " ".join(re.findall("`([^`]+)`", PAGES["cli.md"].read_text()))))
+    commands = {name for top in main.commands.values() for name in (top.name, *getattr(top, "commands", ()))}
+    assert commands - named == set()
+    rows = [line.split("|")[1:3] for line in PAGES["sdk.md"].read_text().splitlines() if line.startswith("| `")]
+    for name, part in vars(turnwell.Client("http://127.0.0.1", "x")).items():
+        if name not in ("url", "_portal"):
+            listed = [re.findall(r"\w+", methods) for names, methods in rows if f"`{name}`" in names]
+            methods = {each for each in dir(part) if not each.startswith("_")} - {
+                "list",
+                "get",
+                "create",
+                "update",
+                "save",
+                "delete",
+            }
+            assert listed, name
+            assert {each for row in listed for each in row} == methods, name

@@ -1,0 +1,179 @@
+"""`run`, `why`, profiles, completion and the commands that every noun has."""
+
+import json
+import os
+import pty
+import shlex
+import signal
+import subprocess
+
+import click
+import pytest
+
+from tests.support.portals import TURNWELL
+from tests.support.waiting import free_port
+from turnwell.cli import main
+from turnwell.cli.fields import as_mapping
+from turnwell.cli.quota import tree_lines
+
+
+@pytest.fixture
+def code(tmp_path):
+    (tmp_path / "train.sh").write_text('ls -A; echo "$@" "$GREETING"; exit $STATUS')
+    (tmp_path / ".gitignore").write_text("*.key\n.gitignore")
+    (tmp_path / "private.key").write_text("stays here")
+    return tmp_path
+
+
+@pytest.fixture(scope="module")
+def researcher(demo):
+    return demo.admin.service_account("researcher", project="llm")
+
+
+def test_run_sends_the_folder_prints_the_output_and_exits_with_the_status(researcher, code):
+    asked = "run", "--gpus", 1, "-e", "GREETING", "-e", "STATUS=7", "--", "sh", "train.sh", "--gpus", "a b"
+    done = researcher.cli(*asked, cwd=code, GREETING="from here", status=7)
+    assert done.stdout == "train.sh\n--gpus a b from here\n"
+    assert "failed: It failed with exit code 7" in done.stderr
+    [workload] = researcher.get("workloads/?limit=1")["results"]
+    assert (workload["project"], workload["resources"]["gpus"]) == ("llm", 1)
+    assert "| --gpus a b from here" in researcher.cli("why", workload["id"]).stdout
+
+
+def test_run_says_why_it_waits_and_ctrl_c_leaves_the_workload(demo, researcher, code):
+    with researcher.start("run", "--gpus", 8, "--no-code", "sleep", 300, cwd=code) as running:
+        key = running.stderr.readline().split()[1].rstrip(":")
+        assert running.stderr.readline().startswith("awaiting_approval: ")
+        assert "lead@demo.example" in researcher.cli("why", key).stdout
+        demo.admin.act("approve", key)
+        demo.admin.until(key, "running")
+        running.send_signal(signal.SIGINT)
+        assert f"Workload {key} carries on" in running.communicate()[1]
+    assert (running.returncode, researcher.workload(key)["state"]) == (1, "running")
+    demo.admin.act("cancel", key)
+
+
+@pytest.mark.slow
+def test_why_gives_the_place_in_line_and_the_projects_quota(demo):
+    keys = [demo.admin.submit(8, project="ranking", pool="h100") for _ in range(3)]
+    demo.admin.until(keys[-1], "queued", "limit")
+    told = json.loads(demo.admin.cli("why", keys[-1], "--json").stdout)
+    assert told["details"][0].startswith("Place 1 of 1 in line for h100.")
+    assert told["details"][2] == "Project ranking uses 16 there. It is guaranteed 8."
+    with demo.admin.start("wait", keys[-1]) as waiting:
+        assert "Place 1 of 1" in waiting.stderr.readline()
+        for key in reversed(keys):
+            demo.admin.act("cancel", key)
+        assert waiting.wait() == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "status", "words"),
+    [
+        ("run --gpu 1 -- true", {}, 2, "--gpus"),
+        ("run -- true", {}, 2, "Name a project with --project"),
+        ("run -p llm -- true", {"HOME": "."}, 2, "That would send all of"),
+        ("lsit", {}, 2, "list"),
+        ("--porfile x list", {}, 2, "--profile"),
+        ("list", {"TURNWELL_TOKEN": "expired"}, 1, "wrong, expired or revoked"),
+        ("list", {"TURNWELL_URL": f"http://127.0.0.1:{free_port()}"}, 1, "cannot be reached"),
+        ("list --profile nowhere", {}, 1, "turnwell login URL --profile nowhere"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_its_status(demo, arguments, variables, status, words):
+    done = demo.admin.cli(*arguments.split(), status=status, **variables)
+    assert (done.stdout, len(done.stderr.splitlines())) == ("", 1)
+    assert words in done.stderr
+
+
+@pytest.mark.slow
+def test_profiles_keep_logins_apart(demo, researcher, code):
+    def name(*options, **variables):
+        return demo.run(*options, "whoami", **variables).stdout.split()[0]
+
+    demo.run("login", demo.url, "--token-file", "data/admin.token")
+    demo.run("login", demo.url, "--token-file", "-", "--profile", "Work", stdin=researcher.token)
+    other = researcher.get("me/")["name"]
+    assert [name(), name("--profile", "work"), name(TURNWELL_PROFILE="work")] == ["admin@demo.example", other, other]
+    assert name("--profile", "work", **demo.admin.variables) == other
+    demo.run("profile", "set", "--project", "VISION", "--environment", "python")
+    made = json.loads(demo.run("run", "--detach", "--json", "true", cwd=code).stdout)
+    assert (made["project"], made["environment"]) == ("vision", "python")
+    demo.run("profile", "use", "work")
+    listed = demo.run("profile", "list", "--json").stdout
+    assert [(each["name"], each["current"]) for each in json.loads(listed)] == [("default", False), ("work", True)]
+    assert "tw_" not in listed
+    demo.run("logout")
+    assert name() == "admin@demo.example"
+    demo.run("logout")
+
+
+@pytest.mark.slow
+def test_things_are_made_changed_shown_exported_and_deleted(demo):
+    cli = demo.admin.cli
+    assert "is made" in cli("environment", "set", "own", "project=llm", "image=a:1", "env.A.B=010", "env.C=no").stdout
+    changed = cli("environment", "set", "own", "env.C=null", "env.D=x=y", "command=run 'a b'", "--json").stdout
+    assert {key: json.loads(changed)[key] for key in ("env", "command")} == {
+        "env": {"A.B": "010", "D": "x=y"},
+        "command": ["run", "a b"],
+    }
+    assert "image: a:1\n" in cli("environment", "show", "own").stdout
+    cli("export", "-o", "site.yaml")
+    assert cli("apply", "-f", "site.yaml").stdout == "No changes.\n"
+    cli("environment", "delete", "own")
+    assert "+ create environment own\n" in cli("apply", "-f", "site.yaml", "--dry-run").stdout
+    assert json.loads(cli("api", "get", "/api/v1/projects", "q=spee").stdout)["results"][0]["name"] == "speech"
+
+
+@pytest.mark.slow
+def test_every_list_prints_a_table_and_json(demo):
+    groups = [name for name, command in main.commands.items() if "list" in getattr(command, "commands", ())]
+    for name in set(groups) - {"files", "checkpoint"}:
+        rows, table = json.loads(demo.admin.cli(name, "list", "--json").stdout), demo.admin.cli(name, "list").stdout
+        assert len(table.splitlines()) == len(rows) + bool(rows), name
+
+
+@pytest.mark.slow
+def test_bash_completes_commands_options_and_names(demo, tmp_path):
+    (program := tmp_path / "turnwell").write_text(f'#!/bin/sh\nexec {shlex.join(TURNWELL)} "$@"')
+    program.chmod(0o700)
+
+    def offered(*words):
+        script = f'eval "$(turnwell completion bash)"; COMP_WORDS=(turnwell {shlex.join(words)}); '
+        script += f'COMP_CWORD={len(words)}; _turnwell_completion turnwell; echo "${{COMPREPLY[@]}}"'
+        variables = demo.environment | demo.admin.variables | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+        return subprocess.run(["bash", "-c", script], env=variables, capture_output=True, text=True).stdout.split()
+
+    assert offered("expo") == ["export"]
+    assert offered("run", "--gp") == ["--gpus"]
+    assert offered("run", "--project", "vi") == offered("project", "show", "vi") == ["vision"]
+    key = demo.admin.submit(0, project="vision", command="true")
+    assert offered("logs", key[:6]) == [key]
+
+
+@pytest.mark.slow
+def test_a_transfer_has_a_progress_bar_on_a_terminal_only(demo, code):
+    demo.admin.cli("data", "set", "disk", "--project", "llm", "--size", "1Gi")
+    assert demo.admin.cli("files", "upload", code / "train.sh", "disk:").stderr == ""
+    screen, terminal = pty.openpty()
+    command = [*TURNWELL, "files", "download", "disk:train.sh", code / "copy"]
+    subprocess.run(command, env=demo.environment | demo.admin.variables, stderr=terminal, check=True)
+    assert b"100%" in os.read(screen, 10_000)
+    assert (code / "copy").read_text() == (code / "train.sh").read_text()
+
+
+def test_the_quota_tree_joins_siblings():
+    drawn = [line.translate(str.maketrans("├└│─", "|`|-")) for line in tree_lines([0, 1, 2, 1, 0, 1, 1])]
+    assert drawn == ["|- ", "|  |- ", "|  |  `- ", "|  `- ", "`- ", "   |- ", "   `- "]
+
+
+def test_fields_keep_the_dots_of_labels_and_need_a_value():
+    typed = ["selector.nvidia.com/gpu.product=A40", "quota.h100.limit=null", "allow=[a, b]", "title=a: #b"]
+    assert as_mapping(typed) == {
+        "selector": {"nvidia.com/gpu.product": "A40"},
+        "quota": {"h100": {"limit": None}},
+        "allow": ["a", "b"],
+        "title": "a: #b",
+    }
+    with pytest.raises(click.BadParameter, match="has no value"):
+        as_mapping(["title"])

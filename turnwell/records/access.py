@@ -1,0 +1,122 @@
+from datetime import datetime
+from typing import Any
+
+from turnwell.sdk.record import Record
+
+
+class Grant(Record):
+    id: str
+    role: str
+    project: str | None
+    department: str | None
+    account: str | None
+    group: str | None
+    provider: str | None
+
+
+class Account(Record):
+    name: str
+    title: str
+    kind: str
+    active: bool
+    created_at: datetime
+    last_sign_in: datetime | None
+    run_as: dict[str, Any]
+
+
+class Me(Account):
+    roles: list[Grant]
+    keys_lapse_at: datetime | None
+
+
+class NewServiceAccount(Account):
+    token: str
+
+
+class Token(Record):
+    id: str
+    name: str
+    role: str
+    project: str | None
+    department: str | None
+    created_at: datetime
+    expires_at: datetime | None
+    last_used_at: datetime | None
+
+
+class NewToken(Token):
+    token: str
+
+
+class Role(Record):
+    name: str
+    title: str
+    permissions: list[str]
+    built_in: bool
+
+
+class Holder(Record):
+    account: str
+    permissions: list[str]
+    roles: list[Grant]
+    note: str
+
+
+class Belonging(Record):
+    id: str
+    kind: str
+    name: str
+    detail: str
+    awaits_approval: bool
+
+
+class Provider(Record):
+    name: str
+    title: str
+    kind: str
+    domains: list[str]
+    issuer: str
+    subject_claim: str
+    email_claim: str
+    groups_claim: str
+    uid_claim: str
+    gid_claim: str
+    gids_claim: str
+    client_id: str
+    client_secret: str | None
+    scopes: list[str]
+    audience: str
+    trust_email: bool
+    userinfo: bool
+    end_session: bool
+    sso_url: str
+    certificate: str
+    callback_url: str
+    metadata_url: str | None
+
+
+class Secret(Record):
+    name: str
+    changed_at: datetime
+
+
+class Access(Record):
+    allow: list[str]
+    passwords: bool
+    require_totp: bool
+    session_lifetime: str
+    keys_lapse_after: str | None
+
+
+class AuditEntry(Record):
+    id: str
+    at: datetime
+    actor: str
+    via: str
+    address: str | None
+    action: str
+    target: str
+    project: str | None
+    department: str | None
+    old: dict[str, Any]
+    new: dict[str, Any]

@@ -1,0 +1,70 @@
+from datetime import datetime
+from typing import Any
+
+from turnwell.records.catalog import Item
+from turnwell.sdk.record import Record
+
+
+class Event(Record):
+    id: str
+    type: str
+    timestamp: datetime
+    project: str | None
+    department: str | None
+    data: dict[str, Any]
+
+
+class Webhook(Item):
+    url: str | None
+    url_secret: str | None
+    signing_secret: str | None
+    events: list[str]
+    format: str
+    active: bool
+    owner: str | None
+    error: str
+    created_at: datetime
+
+
+class NewWebhook(Webhook):
+    secret: str | None
+
+
+class Delivery(Record):
+    id: str
+    event: Event
+    state: str
+    tries: int
+    status: int | None
+    error: str
+    seconds: float | None
+    created_at: datetime
+    tried_at: datetime | None
+    next_try_at: datetime | None
+
+
+class Notification(Record):
+    id: str
+    kind: str
+    detail: str
+    url: str
+    created_at: datetime
+    read: bool
+
+
+class Preferences(Record):
+    approval_wanted: list[str]
+    approval_decided: list[str]
+    started: list[str]
+    preempted: list[str]
+    failed: list[str]
+    about_to_time_out: list[str]
+    budget: list[str]
+    email: str | None
+    email_error: str
+    slack: str | None
+    slack_error: str
+
+
+class Outbound(Record):
+    allow: list[str]

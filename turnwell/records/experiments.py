@@ -1,0 +1,92 @@
+from datetime import datetime
+from typing import Any
+
+from turnwell.records.workloads import Work
+from turnwell.sdk.record import Record
+
+
+class Trial(Record):
+    id: str
+    number: int
+    state: str
+    reason: str
+    hyperparameters: dict[str, Any]
+    metric: float | None
+    progress: float | None
+    parent: int | None
+
+
+class Experiment(Work):
+    searcher: str
+    metric: str
+    smaller_is_better: bool
+    trials: int
+    ended_trials: int
+    best_trial: Trial | None
+    seed: int
+    config: dict[str, Any]
+    forked_from: str | None
+
+
+class ExperimentDraft(Record):
+    project: str
+    trials: int
+    max_concurrent_trials: int
+    pool: str
+    workers: int
+    gpus: int
+    approval: str
+    warnings: list[str]
+
+
+class Checkpoint(Record):
+    id: str
+    name: str
+    workload: str
+    attempt: int
+    state: str
+    step: int | None
+    metric: float | None
+    size: int
+    written_at: datetime
+
+
+class Metric(Record):
+    name: str
+    run: str
+    count: int
+    step: int
+    value: float | str
+
+
+class Curve(Record):
+    points: list[list[float]]
+    not_finite: list[int]
+
+
+class Model(Record):
+    id: str
+    name: str
+    project: str
+    description: str
+    latest: int | None
+    aliases: dict[str, int]
+    changed_at: datetime
+
+
+class ModelVersion(Record):
+    model: str
+    version: int
+    aliases: list[str]
+    description: str
+    workload: str
+    experiment: str | None
+    trial: int | None
+    checkpoint: str | None
+    code: str | None
+    image: str
+    command: list[str]
+    hyperparameters: dict[str, Any]
+    metrics: dict[str, Any]
+    creator: str
+    created_at: datetime

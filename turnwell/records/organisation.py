@@ -1,0 +1,175 @@
+from datetime import datetime
+from typing import Any
+
+from turnwell.records.workloads import Resources
+from turnwell.sdk.record import Record
+
+
+class Quota(Record):
+    guaranteed: int
+    limit: int | None
+    weight: float
+    rank: int
+
+
+class Branch(Record):
+    """What departments and projects share."""
+
+    name: str
+    title: str
+    quota: dict[str, Quota]
+    approval: dict[str, Any] | None
+    policy: dict[str, Any] | None
+    budget: dict[str, Any] | None
+    archived: bool
+    run_as: dict[str, Any]
+
+
+class Department(Branch):
+    parent: str | None
+
+
+class Project(Branch):
+    department: str
+    namespace: str | None
+
+
+class Cluster(Record):
+    name: str
+    title: str
+    context: str
+    address: str
+    prometheus: dict[str, Any]
+    activity_error: str
+    seen_at: datetime | None
+    trouble: str
+
+
+class Pool(Record):
+    name: str
+    title: str
+    cluster: str
+    selector: dict[str, str]
+    gpu_resource: str
+    tolerations: list[dict[str, Any]]
+    nodes: int | None
+    node: Resources | None
+    uncharged: dict[str, Any]
+    start_timeout: str
+    pull_timeout: str
+    node_lost_timeout: str
+    grace_period: str
+    max_grace_period: str
+    min_runtime: str
+    hold_after: str
+    max_nodes: int | None
+    scale_up_timeout: str
+    gang_timeout: str
+    idle_timeout: str
+    home: dict[str, Any]
+    fabric: dict[str, Any]
+    pod_security: str
+    borrowing_half_life: str
+    retry_backoff: str
+    set_aside_after: int
+    price: float | None
+    earlier_price: float | None
+    idle_gpus: dict[str, Any]
+
+
+class PoolSuggestion(Record):
+    pool: dict[str, Any]
+    nodes: int
+    node: Resources
+
+
+class Node(Record):
+    name: str
+    cluster: str
+    pool: str | None
+    condition: str
+    capacity: Resources | None
+
+
+class UnmanagedPod(Record):
+    name: str
+    project: str
+    namespace: str
+    pool: str
+    node: str
+    gpus: int
+
+
+class Namespace(Record):
+    namespace: str | None
+    policies: list[str]
+    claims: list[dict[str, Any]]
+
+
+class PolicyPreview(Record):
+    policy: str
+    namespace: str
+    effects: list[str]
+    manifest: str
+    consent: str
+
+
+class QuotaRequest(Record):
+    id: str
+    state: str
+    project: str | None
+    department: str | None
+    pool: str
+    more: int
+    justification: str
+    until: datetime | None
+    requester: str
+    created_at: datetime
+    decided_by: str | None
+    decided_at: datetime | None
+    comment: str
+
+
+class Period(Record):
+    """What loans and maintenance windows share."""
+
+    id: str
+    state: str
+    pool: str
+    starts_at: datetime
+    ends_at: datetime | None
+    reason: str
+    created_at: datetime
+
+
+class Loan(Period):
+    lender: str | None
+    borrower: str | None
+    gpus: int
+
+
+class Window(Period):
+    nodes: list[str]
+    drain: bool
+    automatic: bool
+    detail: str
+
+
+class Impact(Record):
+    effects: list[str]
+    stops: list[dict[str, Any]]
+    goes_on: list[dict[str, Any]]
+    unmanaged: list[UnmanagedPod]
+
+
+class Change(Record):
+    action: str
+    target: str
+    old: dict[str, Any]
+    new: dict[str, Any]
+
+
+class Applied(Record):
+    dry_run: bool
+    changes: list[Change]
+    warnings: list[str]

@@ -1,0 +1,134 @@
+from datetime import datetime
+from typing import Any
+
+from turnwell.sdk.record import Record
+
+
+class Resources(Record):
+    gpus: int
+    cpu: str | None
+    memory: str | None
+
+
+class Attempt(Record):
+    number: int
+    pool: str
+    nodes: list[str]
+    launcher_node: str | None
+    resources: Resources
+    charge: int
+    lent: bool
+    run_as: dict[str, Any]
+    admitted_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    outcome: str | None
+    reason: str
+    exit_code: int | None
+
+
+class Standing(Record):
+    pool: str
+    place: int
+    of: int
+    estimated_start: datetime | None
+
+
+class Approval(Record):
+    reason: str
+    expires_at: datetime | None
+    pending_change: dict[str, Any] | None
+    decided_by: str | None
+    decided_at: datetime | None
+    comment: str
+
+
+class Mount(Record):
+    source: str
+    path: str
+    read_only: bool
+
+
+class Work(Record):
+    """What workloads and experiments share."""
+
+    id: str
+    name: str
+    state: str
+    reason: str
+    project: str
+    requester: str
+    code: str | None
+    warnings: list[str]
+    created_at: datetime
+    ended_at: datetime | None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ("succeeded", "failed", "cancelled", "rejected")
+
+
+class Workload(Work):
+    queue: Standing | None
+    kind: str
+    pool: str
+    pools: list[str]
+    environment: str
+    preset: str
+    image: str
+    command: list[str]
+    args: list[str]
+    env: dict[str, str]
+    working_dir: str
+    resources: Resources
+    workers: int
+    framework: str
+    processes: int | None
+    launcher: dict[str, Any] | None
+    data: list[Mount]
+    credentials: list[str]
+    checkpoints: str
+    experiment: str | None
+    tool: str
+    port: int | None
+    tool_url: str | None
+    idle_timeout: str | None
+    share: list[str]
+    priority: str
+    preemptible: bool
+    time_limit: str | None
+    max_restarts: int
+    grace_period: str | None
+    no_output_timeout: str | None
+    approval: Approval | None
+    revision: int
+    retry_of: str | None
+    attempts: list[Attempt]
+
+    @property
+    def exit_code(self) -> int | None:
+        """That of its last attempt."""
+        return self.attempts[-1].exit_code if self.attempts else None
+
+
+class Forecast(Record):
+    would: str
+    reason: str
+    pool: str
+    project: str
+    preempts: int
+    queue: Standing | None
+    needs_approval: bool
+
+
+class Code(Record):
+    id: str
+    files: int
+    size: int
+
+
+class TimelineEntry(Record):
+    at: datetime
+    kind: str
+    message: str
+    actor: str

@@ -1,0 +1,45 @@
+"""Data sources, and the files of volumes and buckets."""
+
+import posixpath
+from collections.abc import Iterator
+from pathlib import Path
+
+from turnwell.records import DataSource, File
+from turnwell.sdk.resources import Named
+from turnwell.sdk.transfers import Place, fetch, reading, save, stream_of
+
+
+class DataSources(Named[DataSource]):
+    def delete(self, key: str | DataSource, *, erase: bool = False) -> None:
+        """Its data is kept, unless `erase` says otherwise."""
+        self._portal.call("DELETE", self._path(key), erase=erase)
+
+    def files(self, key: str | DataSource, folder: str = "") -> Iterator[File]:
+        return self._each(File, self._path(key, "files"), path=folder)
+
+    def upload(self, key: str | DataSource, file: Place, path: str = "", *, overwrite: bool = False) -> str:
+        """A `path` that is empty or ends in / is the folder to put it in. Returns the whole path."""
+        name = Path(file).name
+        path += name if not path or path.endswith("/") else ""
+        with reading(file) as content:
+            stream = stream_of(self._portal, content, name)
+            self._portal.call("PUT", self._path(key, "file"), stream, path=path, overwrite=overwrite)
+        return path
+
+    def read(self, key: str | DataSource, path: str) -> Iterator[bytes]:
+        return fetch(self._portal, self._path(key, "file"), {"path": path}, path)
+
+    def download(self, key: str | DataSource, path: str, target: Place = ".", *, overwrite: bool = False) -> Path:
+        """`target` is a file, or the folder to put it in."""
+        place = Path(target)
+        place = place / posixpath.basename(path.rstrip("/")) if place.is_dir() else place
+        return save(self.read(key, path), place, overwrite=overwrite)
+
+    def make_folder(self, key: str | DataSource, path: str) -> None:
+        self._portal.call("POST", self._path(key, "folder"), path=path)
+
+    def rename(self, key: str | DataSource, path: str, to: str) -> None:
+        self._portal.call("POST", self._path(key, "rename"), {"path": path, "to": to})
+
+    def delete_file(self, key: str | DataSource, path: str, *, recursive: bool = False) -> None:
+        self._portal.call("DELETE", self._path(key, "file"), path=path, recursive=recursive)

@@ -1,0 +1,32 @@
+"""The files that people write, as arguments."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from turnwell.errors import Invalid, Refusal
+
+Document = Mapping[str, Any] | str | os.PathLike[str]  # a mapping, or the path of a YAML file
+
+
+def mapping_of(document: Document | None, *, typed: bool = False) -> dict[str, Any]:
+    if document is None or isinstance(document, Mapping):
+        return dict(document or {})
+    from turnwell.documents import MAX_BYTES, read_document
+
+    path = os.fspath(document)
+    try:
+        with open(path, "rb") as file:
+            found = read_document(file.read(MAX_BYTES + 1), typed=typed)
+    except OSError as error:
+        raise Refusal(f"{path[:200]} cannot be read: {error.strerror}.") from None
+    except Invalid as invalid:
+        raise Invalid.at("", f"{path}: {invalid.detail}") from None
+    if not isinstance(found, dict):
+        raise Invalid.at("", f"{path}: Expected a mapping, with lines like `name: value`.")
+    return found
+
+
+def overlaid(document: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A file's keys can be in any letter case."""
+    return {key: value for key, value in document.items() if key.strip().lower() not in fields} | {**fields}

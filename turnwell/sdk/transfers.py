@@ -1,0 +1,90 @@
+"""Sending and fetching files. Nothing appears on this machine until all of it has arrived."""
+
+import os
+import tarfile
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from turnwell.errors import Refusal
+from turnwell.sdk.connection import Connection, Stream
+
+CHUNK = 256 * 1024
+
+Place = str | os.PathLike[str]
+
+
+@contextmanager
+def reading(path: Place) -> Iterator[IO[bytes]]:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise Refusal(f"{os.fspath(path)} is not an ordinary file, so its size is not known. Save it as one first.")
+    try:
+        file = open(path, "rb")  # noqa: SIM115
+    except OSError as error:
+        raise Refusal(f"{os.fspath(path)} cannot be read: {error.strerror}.") from None
+    with file:
+        yield file
+
+
+def stream_of(portal: Connection, file: IO[bytes], label: str) -> Stream:
+    size = file.seek(0, os.SEEK_END)
+
+    def chunks() -> Iterator[bytes]:
+        file.seek(0)
+        for start in range(0, size, CHUNK):
+            if len(chunk := file.read(wanted := min(CHUNK, size - start))) < wanted:
+                raise Refusal(f"{label} shrank while it was being sent, so nothing was saved.")
+            yield chunk
+
+    return Stream(size, lambda: portal.progress(chunks(), size, label))
+
+
+def send_code(portal: Connection, project: str, source: Place) -> Any:
+    """A folder is packed, and an archive goes as it is."""
+    from turnwell.packing import pack
+
+    with tempfile.TemporaryFile() if os.path.isdir(source) else reading(source) as archive:
+        if os.path.isdir(source):
+            pack(Path(source), archive)
+        return portal.call("POST", "code/", stream_of(portal, archive, "Code"), project=project)
+
+
+def fetch(portal: Connection, path: str, query: Mapping[str, Any], label: str) -> Iterator[bytes]:
+    with portal.open("GET", path, None, query) as response:
+        chunks, size = response.iter_bytes(), response.headers.get("Content-Length")
+        yield from portal.progress(chunks, int(size), label) if size else chunks
+
+
+def save(chunks: Iterator[bytes], target: Path, *, overwrite: bool) -> Path:
+    if target.exists() and not overwrite:
+        raise Refusal(f"{target} exists already. Choose another name, or ask to overwrite it.")
+    partial = target.with_name(f".{target.name[:200]}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(chunks)
+        return partial.replace(target)
+    except OSError as error:
+        raise Refusal(f"{target} cannot be written: {error.strerror}.") from None
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def unpack(portal: Connection, path: str, into: Place) -> list[Path]:
+    """Returns the entries that the folder has gained. Nothing there is replaced."""
+    folder = Path(into)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as archive, tempfile.TemporaryDirectory(dir=folder) as draft:
+            archive.writelines(fetch(portal, path, {}, "Download"))
+            archive.seek(0)
+            with tarfile.open(fileobj=archive) as members:
+                members.extractall(draft, filter="data")
+            arrived = sorted(Path(draft).iterdir())
+            if taken := next((each.name for each in arrived if os.path.lexists(folder / each.name)), None):
+                raise Refusal(f"{folder / taken} exists already. Name another folder.")
+            return [each.rename(folder / each.name) for each in arrived]
+    except (OSError, tarfile.TarError) as error:
+        raise Refusal(f"It could not be saved in {folder}: {getattr(error, 'strerror', None) or error}.") from None

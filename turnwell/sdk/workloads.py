@@ -1,0 +1,178 @@
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Literal, TypedDict, Unpack
+
+from turnwell.records import Code, Curve, Forecast, Metric, TimelineEntry, Workload
+from turnwell.sdk import following
+from turnwell.sdk.files import Document, mapping_of, overlaid
+from turnwell.sdk.resources import Changeable, Decidable, Deletable, R, key_of
+from turnwell.sdk.transfers import Place, send_code
+
+Duration = str | timedelta
+
+
+class WorkloadFields(TypedDict, total=False):
+    """As in the workload file."""
+
+    project: str
+    name: str
+    kind: Literal["training", "workspace"]
+    template: str
+    pool: str | Sequence[str]
+    environment: str | None
+    image: str | None
+    command: str | Sequence[str]
+    args: str | Sequence[str]
+    env: Mapping[str, str | None]
+    working_dir: str
+    resources: str | Mapping[str, Any]
+    workers: int
+    framework: Literal["mpi", "torch"]
+    processes: int
+    launcher: Mapping[str, Any]
+    data: str | Sequence[str | Mapping[str, Any]]
+    credentials: Sequence[str]
+    checkpoints: str
+    tool: Literal["jupyter"]
+    port: int
+    idle_timeout: Duration
+    share: Sequence[str]
+    priority: Literal["low", "normal", "high"]
+    preemptible: bool
+    time_limit: Duration | None
+    max_restarts: int
+    grace_period: Duration
+    no_output_timeout: Duration
+
+
+class Runnable(Decidable[R], Deletable[R]):
+    """What workloads and experiments share."""
+
+    def pause(self, key: str | R) -> R:
+        return self._act(key, "pause")
+
+    def resume(self, key: str | R) -> R:
+        return self._act(key, "resume")
+
+    def revoke(self, key: str | R, comment: str = "") -> R:
+        """Takes its approval back, which stops it."""
+        return self._act(key, "revoke", {"comment": comment})
+
+    def _code(self, code: Place | Code | None, project: Callable[[], str]) -> dict[str, str]:
+        if code is None:
+            return {}
+        return {"code": (code if isinstance(code, Code) else send_code(self._portal, project(), code))["id"]}
+
+
+class Workloads(Runnable[Workload], Changeable[Workload]):
+    def submit(
+        self,
+        workload: Document | None = None,
+        /,
+        *,
+        code: Place | Code | None = None,
+        idempotency_key: str | None = None,
+        **fields: Unpack[WorkloadFields],
+    ) -> Workload:
+        """`workload` is a mapping or a file, over which `fields` are laid. `code` is a folder, a tar or a zip."""
+        body = overlaid(mapping_of(workload), fields)
+        # A mistake in the request is better heard of before the upload than after.
+        return self._post(overlaid(body, self._code(code, lambda: self.dry_run(body).project)), idempotency_key)
+
+    def submit_many(self, workloads: Iterable[Document], *, idempotency_key: str | None = None) -> list[Workload]:
+        """Up to 1,000, all or nothing."""
+        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
+        reply, _ = self._portal.exchange("POST", "workloads/bulk/", [*map(mapping_of, workloads)], {}, headers)
+        return [Workload(each) for each in reply["results"]]
+
+    def dry_run(self, workload: Document | None = None, /, **fields: Unpack[WorkloadFields]) -> Forecast:
+        """Whether it would start, borrow or wait. Nothing is submitted."""
+        return self._one(Forecast, "POST", "workloads/dry-run/", overlaid(mapping_of(workload), fields))
+
+    def send_code(self, source: Place, project: str) -> Code:
+        """Sends code once, for many requests."""
+        return Code(send_code(self._portal, project, source))
+
+    def retry(self, key: str | Workload) -> Workload:
+        """Asks again for one that has ended."""
+        return self._act(key, "retry")
+
+    def rerun(
+        self,
+        key: str | Workload,
+        changes: Document | None = None,
+        /,
+        *,
+        code: Place | Code | None = None,
+        **fields: Unpack[WorkloadFields],
+    ) -> Workload:
+        """Asks for the same again, with changes."""
+        body = overlaid(mapping_of(changes), fields)
+        sent = self._code(code, lambda: body.get("project") or self.get(key).project)
+        return self._act(key, "rerun", overlaid(body, sent))
+
+    def share(self, key: str | Workload, names: Sequence[str]) -> Workload:
+        """Says who else may get inside: email addresses, or the word `project`."""
+        return self._act(key, "share", {"share": names})
+
+    def keep_running(self, key: str | Workload) -> Workload:
+        return self._act(key, "keep-running")
+
+    def wait(
+        self,
+        key: str | Workload,
+        *,
+        timeout: float | None = None,
+        check: bool = True,
+        on_change: Callable[[Workload], None] | None = None,
+    ) -> Workload:
+        """Returns it once it has ended. With `check`, any end but success raises `Unsuccessful`."""
+        return following.wait(lambda: self.get(key), timeout, check, on_change)
+
+    def logs(
+        self,
+        key: str | Workload,
+        *,
+        attempt: int | None = None,
+        worker: int | str | None = None,
+        search: str | None = None,
+        tail: int | None = None,
+    ) -> str:
+        """The output so far, of the latest attempt unless one is named. `tail` keeps that many of the last bytes."""
+        offset = -tail if tail else None
+        return self._text("GET", self._path(key, "logs"), attempt=attempt, worker=worker, search=search, offset=offset)
+
+    def follow_logs(
+        self,
+        key: str | Workload,
+        *,
+        worker: int | str | None = None,
+        search: str | None = None,
+        on_change: Callable[[Workload], None] | None = None,
+    ) -> Iterator[str]:
+        """Every line of every attempt, as it comes, until the workload has ended."""
+
+        def output() -> Iterator[bytes | int]:
+            reader = following.LogReader(self._portal, key_of(key), None, {"worker": worker, "search": search})
+            for part in reader.follow(from_start=True):
+                if not isinstance(part, Workload):
+                    yield part
+                elif on_change:
+                    on_change(part)
+
+        return following.lines_of(output())
+
+    def timeline(self, key: str | Workload) -> list[TimelineEntry]:
+        """The oldest first."""
+        return [*self._each(TimelineEntry, self._path(key, "events"))][::-1]
+
+    def effects(self, key: str | Workload) -> list[str]:
+        """What approving it would do to quota and budgets."""
+        return self._portal.call("GET", self._path(key, "effect"))["effects"]
+
+    def metrics(self, key: str | Workload) -> Iterator[Metric]:
+        """Each with its last point."""
+        return self._each(Metric, self._path(key, "metrics"))
+
+    def curve(self, key: str | Workload, metric: str, *, start: int | None = None, end: int | None = None) -> Curve:
+        return self._one(Curve, "GET", self._path(key, "curve"), metric=metric, start=start, end=end)
