@@ -87,7 +87,7 @@ class Gone(Refusal):
 def _own_bucket(setting: str) -> Bucket:
     where = json.loads(setting)
     keys = {name: where.pop(name) for name in ("access_key_id", "secret_access_key")}
-    return Bucket(DataSource(**where, credential=Credential(sealed=encrypt(json.dumps(keys)))))
+    return Bucket(DataSource(**where, is_vouched_for=True, credential=Credential(sealed=encrypt(json.dumps(keys)))))
 
 
 class Folder:

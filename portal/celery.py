@@ -7,6 +7,6 @@ for _name in "CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE
     os.environ.pop(_name, None)
 os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 
-app = Celery("turnwell", include=["workloads.tasks", "experiments.tasks"])
+app = Celery("turnwell", include=["workloads.tasks", "experiments.tasks", "events.tasks"])
 app.config_from_object("django.conf:settings", namespace="CELERY")
 app.set_default()

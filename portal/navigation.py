@@ -6,6 +6,7 @@ from typing import Any
 from django.conf import settings
 from django.http import HttpRequest
 
+from events.models import Notification
 from portal.dashboard.home import starts_at_home
 from portal.demo.history import has_example_history
 from quotas.models import Cluster, Pool, QuotaRequest
@@ -37,6 +38,9 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
     dashboard = Link("Dashboard", "gauge", ("/dashboard/", "/attention/", "/checklist/"))
     work = [
         *([home] if may_submit else []),
+        Link(
+            "Notifications", "bell", ("/notifications/",), Notification.objects.visible_to(principal).unread().count()
+        ),
         Link("Workloads", "list", ("/workloads/", "/runs/")),
         Link("Experiments", "flask-conical", ("/experiments/", "/checkpoints/")),
         Link("Models", "package", ("/models/",)),
@@ -53,11 +57,13 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
         ),
         Link("Organisation", "network", organisation + organisation_forms),
     ]
+    webhooks = Link("Webhooks", "webhook", ("/webhooks/", "/new/webhook/"))
     setup = [
         Link("Templates", "layout-template", ("/templates/", "/new/template/")),
         Link("Environments", "boxes", ("/environments/", "/new/environment/")),
         Link("Presets", "cpu", ("/presets/", "/new/preset/")),
         Link("Credentials", "lock-keyhole", ("/credentials/", "/new/credential/")),
+        *([webhooks] if principal.can_somewhere(Permission.MANAGE_CATALOG) else []),
         Link("API tokens", "key-round", ("/tokens/",)),
         Link("CLI and API", "terminal", ("/cli/", "/reference/")),
     ]
@@ -67,6 +73,7 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
     if principal.is_administrator:
         administration.append(Link("People", "users", ("/people/",)))
         administration.append(Link("Security", "shield", ("/security/", "/providers/", "/new/provider/")))
+        administration.append(Link("Outbound calls", "arrow-up-right", ("/outbound/",)))
     front = home if starts_at_home(principal) else dashboard
     menus = [*([work, sharing] if front is home else [sharing, work]), setup + administration]
     here = (link for menu in menus for link in menu if request.path.startswith(link.paths))

@@ -7,6 +7,8 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Max
 
+from events.services.outbound import save_outbound
+from events.services.webhooks import save_filed_webhook
 from portal.site_format import parents_first, parse_site
 from quotas.services.branches import reorganising
 from quotas.services.pools import save_cluster, save_pool
@@ -52,6 +54,8 @@ def apply_site(principal: Principal, document: object, *, dry_run: bool = False)
             changes.save(site.departments[index], Saving.EITHER, f"departments.{index}")
         for index, project in enumerate(site.projects):
             changes.save(project, Saving.EITHER, f"projects.{index}")
+    if site.outbound:  # before the buckets and webhooks that need it
+        save_outbound(principal, site.outbound)
     _save_each(principal, "environments", site.environments, save_environment)
     _save_each(principal, "presets", site.presets, save_preset)
     _save_each(principal, "data_sources", site.data_sources, save_data_source)
@@ -59,6 +63,7 @@ def apply_site(principal: Principal, document: object, *, dry_run: bool = False)
     _save_each(principal, "providers", site.providers, save_provider)
     _save_each(principal, "roles", site.roles, save_role)
     save_holders(principal, site.people, site.groups)
+    _save_each(principal, "webhooks", site.webhooks, save_filed_webhook)
     if site.access:
         with under("access"):
             save_access(principal, site.access)

@@ -5,6 +5,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field
 
+from events.entries import OutboundEntry, WebhookEntry
 from quotas.entries import ClusterEntry, Currency, DepartmentEntry, PolicyEntry, PoolEntry, ProjectEntry
 from tenants.entries import AccessEntry, CustomRoleEntry, GroupEntry, PersonEntry, ProviderEntry
 from turnwell.errors import Invalid, Problems
@@ -20,6 +21,7 @@ class SiteFile(Entry):
     null_is_absent = True
 
     access: AccessEntry | None = None
+    outbound: OutboundEntry | None = None
     policy: PolicyEntry | None = None
     currency: Currency | None = None
     providers: Section[ProviderEntry] = []
@@ -34,6 +36,7 @@ class SiteFile(Entry):
     presets: Section[PresetEntry] = []
     data_sources: Section[DataSourceEntry] = []
     templates: Section[TemplateEntry] = []
+    webhooks: Section[WebhookEntry] = []
 
 
 def parse_site(document: object) -> SiteFile:
@@ -44,7 +47,7 @@ def parse_site(document: object) -> SiteFile:
 
 def _refuse_repeats(site: SiteFile) -> None:
     problems = Problems()
-    for section in (name for name in SiteFile.model_fields if name not in ("access", "policy", "currency")):
+    for section in (name for name in SiteFile.model_fields if name not in ("access", "outbound", "policy", "currency")):
         field, first = "email" if section == "people" else "name", dict[str, int]()
         for index, entry in enumerate(getattr(site, section)):
             name = getattr(entry, field)

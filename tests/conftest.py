@@ -13,7 +13,9 @@ from quotas.models import Cluster as ClusterRow
 from quotas.services.nodes import record_contact
 from tenants.models import Installation
 from tenants.models.installation import random_key
+from tenants.outbound import dialling
 from tenants.principal import Principal
+from tests.events.network import Network
 from tests.support.cast import SITE, Caller
 from tests.support.cluster import Cluster, PretendNodes
 from tests.support.portals import Demo
@@ -35,6 +37,16 @@ hypothesis_settings.load_profile("seeded")
 def pytest_itemcollected(item):
     if "transactional_db" in item.fixturenames:
         item.add_marker("database")
+
+
+@pytest.fixture(autouse=True)
+def network(monkeypatch):
+    """Whatever address a test gives the portal, its guard asks no real resolver and dials only loopback."""
+    network = Network(dialling.dial)
+    monkeypatch.setattr(dialling, "resolve", network.resolve)
+    monkeypatch.setattr(dialling, "dial", network.dial)
+    monkeypatch.setattr(dialling, "getproxies_environment", lambda: network.proxies)
+    return network
 
 
 @pytest.fixture

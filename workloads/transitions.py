@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from quotas.waking import wake_pools
 from turnwell.errors import Conflict
-from workloads import tracking
+from workloads import signals, tracking
 from workloads.models import Event, QueueEntry, Workload
 from workloads.states import FINAL, NEW, TRANSITIONS, State, Trigger
 
@@ -32,13 +32,14 @@ def move(workload: Workload, trigger: Trigger, message: str, actor: str = "") ->
     move_all([(workload, trigger, message)], actor)
 
 
-def move_all(moves: Sequence[tuple[Workload, Trigger, str]], actor: str = "") -> None:
+def move_all(moves: Sequence[tuple[Workload, Trigger, str]], actor: str = "", *, preempting: bool = False) -> None:
     """The workloads must be new, or locked. A message goes on the timeline and becomes the reason."""
     assert connection.in_atomic_block, "a transaction must be open"
     now = timezone.now()
     new = [workload for workload, _, _ in moves if workload.state == NEW]
     saved = [workload for workload, _, _ in moves if workload.state != NEW]
     leaving = [workload.pk for workload in saved if workload.state == State.QUEUED]
+    told = [signals.Move(workload, workload.state, trigger, message) for workload, trigger, message in moves]
     for workload, trigger, message in moves:
         require_move(workload, trigger)
         workload.state = TRANSITIONS[workload.state][trigger]
@@ -69,6 +70,7 @@ def move_all(moves: Sequence[tuple[Workload, Trigger, str]], actor: str = "") ->
     )
     wake_pools(entry.pool_id for entry in entries if entry.is_open)
     tracking.changed.send(Workload, workloads=saved)
+    signals.moved.send(Workload, moves=told, actor=actor, preempting=preempting)
 
 
 def explain(workload: Workload, reason: str, *, on_timeline: bool = True) -> None:

@@ -14,7 +14,7 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from experiments import retention
+from experiments import retention, signals
 from experiments.models import Experiment, Run, Series, Trial
 from experiments.running.reports import INVALID, PAIRING, Report, new_reports
 from experiments.running.standing import progress_of, result_of
@@ -80,7 +80,10 @@ class Conductor:
         experiment.best = experiment.trials.exclude(metric=None).order_by(experiment.best_first(), "number").first()
         self.describe()
         changing = "search", "state", "reason", "ending", "ended_trials", "best", "ended_at"
+        before = Experiment.objects.values_list("state", flat=True).get(pk=experiment.pk)  # a caller may have set it
         experiment.save(update_fields=[*changing, *(["check_at"] if experiment.is_final else [])])
+        if experiment.state != before:
+            signals.moved.send(Experiment, experiment=experiment, before=before)
 
     def follow_approval(self) -> None:
         experiment = self.experiment

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from django.db import transaction
 from django.utils import timezone
 
+from experiments import signals
 from experiments.models import Experiment
 from experiments.running.conducting import Conductor, lock_experiment
 from tenants.entries import Decision
@@ -64,12 +65,14 @@ def reject(principal: Principal, experiment: Experiment, decision: Decision) -> 
         approvals.reject(principal, first, decision)
 
 
+@transaction.atomic
 def revoke(principal: Principal, experiment: Experiment, decision: Decision) -> None:
     """Takes the approval back. Its trials are stopped, and it ends as rejected."""
     with _acting(principal, experiment, "revoke") as held:
         if not held.first_workload().approval_scope:
             raise Conflict(f"Experiment {held.key} needed no approval. Cancel it instead.")
         held.ending, held.reason = State.REJECTED, approvals.said("Approval revoked", principal, decision)
+    signals.revoked.send(Experiment, experiment=held, actor=principal.name)
 
 
 def actions_for(principal: Principal, experiment: Experiment, first: Workload) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from django.utils import timezone
 
+from experiments import signals
 from experiments.entries import ExperimentEntry, ForkEntry
 from experiments.models import Checkpoint, Experiment, Run
 from experiments.retention import lock_checkpoints
@@ -111,6 +112,7 @@ def _create(principal: Principal, entry: ExperimentEntry, forked_from: Experimen
     size = {"trials": experiment.size, "at_once": experiment.config.method.at_once, "gpus": workload.total_gpus}
     facts = {"name": experiment.name, "searcher": experiment.searcher, **size}
     audit.record(principal, "experiment.create", experiment.key, experiment.project, new=facts)
+    signals.moved.send(Experiment, experiment=experiment, before="")
     wake_experiments([experiment.key])
     return workload
 

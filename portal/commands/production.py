@@ -53,12 +53,13 @@ def worker(threads: int) -> None:
 def watch() -> None:
     """Watch the clusters and run the sweep in production."""
     _start()
+    from events.sweep import CHORES as EVENT_CHORES
     from experiments.sweep import CHORES
     from workloads.running.watcher import Watcher
 
     watcher, stopping = Watcher(), threading.Event()
     processes.on_stop(stopping.set)
-    watcher.start(*CHORES)
+    watcher.start(*CHORES, *EVENT_CHORES)
     click.echo("Watching.", err=True)
     stopping.wait()
     watcher.stop()

@@ -7,6 +7,7 @@ from typing import Any
 
 from django.db.models import Q
 
+from events.models import Webhook
 from experiments.models import Experiment
 from quotas.models import QuotaRequest
 from tenants.models import Account, AuditEntry, Grant
@@ -23,6 +24,7 @@ class Kind(StrEnum):
     ROLE = "role"
     CREDENTIAL = "credential"
     SERVICE_ACCOUNT = "service-account"
+    WEBHOOK = "webhook"
     EXPERIMENT = "experiment"
     WORKLOAD = "workload"
     HOME = "home"
@@ -75,6 +77,10 @@ def _access(person: Account) -> Iterator[Belonging]:
     for account in services.select_related("made_in").order_by("name"):
         url = f"/service-accounts/{account.name}/tokens/"
         yield Belonging(Kind.SERVICE_ACCOUNT, account.name, account.name, f"In {account.home.label}", account, url)
+    hooks = Webhook.objects.filter(Q(owner=person) | Q(owner__answers_to=person))
+    for hook in hooks.select_related("scope").order_by("name"):
+        detail = f"Sends events of {hook.scope.label} to {hook.shown_address}"
+        yield Belonging(Kind.WEBHOOK, hook.name, hook.name, detail, hook, hook.url)
     for token in person.tokens.select_related("account").order_by("pk"):
         used = f"Last used {token.last_used_at:%Y-%m-%d}" if token.last_used_at else "Never used"
         yield Belonging(Kind.TOKEN, str(token.pk), token.name, used, token)

@@ -8,6 +8,8 @@ from django.db import transaction
 from django.utils import timezone
 from pydantic import Field
 
+from events.models import Webhook
+from events.services import webhooks
 from experiments.models import Experiment
 from experiments.running.conducting import lock_experiment
 from experiments.services import control as experiments
@@ -95,6 +97,8 @@ def _stop(principal: Principal, belonging: Belonging) -> None:
             credentials.discard_credential(principal, row)
         case Kind.SERVICE_ACCOUNT:
             members.delete_service_account(principal, row)
+        case Kind.WEBHOOK:
+            webhooks.delete_webhook(principal, row)
         case Kind.EXPERIMENT:
             experiments.cancel(principal, row)
         case Kind.WORKLOAD if not locked(row).is_final:
@@ -124,6 +128,8 @@ class _Heir:
                 self.credential(row)
             case Kind.SERVICE_ACCOUNT:
                 self.service_account(row)
+            case Kind.WEBHOOK:
+                self.webhook(row)
             case Kind.EXPERIMENT:
                 self.experiment(lock_experiment(row.pk))
             case Kind.WORKLOAD | Kind.HOME:
@@ -156,6 +162,12 @@ class _Heir:
         QuotaRequest.objects.filter(requester=account, first_requester=None).update(first_requester=self.person)
         account.tokens.exclude(expires_at__lte=last).update(expires_at=last)
         self.record("service-account", account.name, account.home)
+
+    def webhook(self, webhook: Webhook) -> None:
+        if not Principal.of(self.heir).can(Permission.MANAGE_CATALOG, webhook.scope):
+            raise Conflict(f"{self.heir.name} may not manage the webhooks of {webhook.scope.label}.")
+        Webhook.objects.filter(pk=webhook.pk).update(owner=self.heir)
+        self.record("webhook", webhook.name, webhook.scope)
 
     def experiment(self, experiment: Experiment) -> None:
         if experiment.requester.responsible_id != self.person.pk:

@@ -5,7 +5,7 @@ from typing import Any
 
 from portal.assets import ASSETS
 from portal.settings.api import *
-from portal.settings.variables import bucket, positive, variable
+from portal.settings.variables import bucket, mail_server, positive, sender, variable
 from turnwell.quantities import parse_memory
 
 DEBUG = False
@@ -22,6 +22,15 @@ CHECKPOINT_BUCKET = variable(
 OUTFITTER = "experiments.outfits.outfit_for"
 API_REQUESTS_PER_MINUTE = variable("API_REQUESTS_PER_MINUTE", positive, "30000")
 DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 2**20
+
+# Without a host, no email is sent.
+EMAIL_HOST, EMAIL_PORT, EMAIL_HOST_USER, EMAIL_HOST_PASSWORD, EMAIL_USE_TLS, EMAIL_USE_SSL = variable(
+    "SMTP_URL", mail_server, "", needs="an address such as smtp://USER:PASSWORD@HOST:587 or smtps://HOST"
+)
+DEFAULT_FROM_EMAIL = variable(
+    "EMAIL_FROM", sender, None if EMAIL_HOST else "", needs="a sender such as Turnwell <turnwell@example.com>"
+)
+EMAIL_TIMEOUT = 10
 
 INSTALLED_APPS = [
     "django.contrib.auth",

@@ -1,9 +1,11 @@
 """Reads TURNWELL_* variables. Each can also be given as NAME_FILE, the path of a file that holds the value."""
 
 import os
+import re
 from collections.abc import Callable
+from email.utils import parseaddr
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import environ
@@ -73,6 +75,34 @@ def bucket(url: str) -> dict[str, str] | None:
         "access_key_id": unquote(parts.username),
         "secret_access_key": unquote(parts.password),
     }
+
+
+class MailServer(NamedTuple):
+    host: str = ""
+    port: int = 0
+    user: str = ""
+    password: str = ""
+    starts_tls: bool = False
+    is_tls: bool = False
+
+
+def mail_server(url: str) -> MailServer:
+    """STARTTLS is required of smtp://, except on loopback or with ?tls=none."""
+    if not url:
+        return MailServer()
+    parts = urlsplit(address("smtp", "smtps")(url))
+    is_tls = parts.scheme == "smtps"
+    if not parts.hostname or parts.path.strip("/") or parts.query not in ("", "" if is_tls else "tls=none"):
+        raise ValueError
+    is_plain = bool(parts.query) or parts.hostname in ("localhost", "127.0.0.1", "::1")
+    login = unquote(parts.username or ""), unquote(parts.password or "")
+    return MailServer(parts.hostname, parts.port or (465 if is_tls else 587), *login, not (is_tls or is_plain), is_tls)
+
+
+def sender(text: str) -> str:
+    if text and not (text.isprintable() and re.fullmatch(r"[^@\s]+@[\w.-]+", parseaddr(text)[1])):
+        raise ValueError
+    return text
 
 
 def positive(text: str) -> int:

@@ -19,6 +19,7 @@ from quotas.entries import (
 from quotas.models import Pool, Quota, QuotaRequest, Summary
 from quotas.policies import check_tightens
 from quotas.services.loans import end_broken_loans, require_cover
+from quotas.services.quotas import drop_quota, write_quota
 from quotas.stakes import Stake, check_stakes
 from quotas.waking import wake_pools
 from tenants import locks
@@ -127,14 +128,12 @@ class Reorganisation:
                 self._save_quota(quota or Quota(scope=scope, pool=pool), parent, entry.given(*_FIELDS))
             elif quota:
                 self._require_above(scope, parent)
-                old = {field: getattr(quota, field) for field in _FIELDS}
-                audit.record(self.principal, "quota.delete", quota.name, scope, old=old)
-                quota.delete()
+                drop_quota(self.principal, quota, {field: getattr(quota, field) for field in _FIELDS})
                 self._replace_requests(scope, pool)
 
     def _save_quota(self, quota: Quota, parent: Scope, values: Mapping[str, Any]) -> None:
         before = quota.guaranteed, quota.limit
-        if save_changes(self.principal, quota, values, quota.scope):
+        if write_quota(self.principal, quota, values):
             self._require_above(quota.scope, parent)
         if quota.guaranteed < before[0]:
             require_cover(quota)

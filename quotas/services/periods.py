@@ -6,6 +6,7 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from quotas import signals
 from quotas.models import Loan, Pool, Window
 from quotas.models.periods import Period, in_utc
 from quotas.waking import wake_pools
@@ -71,4 +72,6 @@ def _note(period: Loan | Window) -> None:
 
 def _record(principal: Principal, period: Loan | Window, verb: str, **details: object) -> None:
     audit.record(principal, f"{period.noun}.{verb}", period.label, period.home, new={"id": period.pk, **details})
+    if isinstance(period, Loan):  # after an outage, one that is over can have its beginning still to be told
+        signals.loan_moved.send(Loan, loan=period, state=State.ACTIVE if verb == "begin" else period.audited_as)
     wake_pools(Pool.objects.filter(cluster=period.pool.cluster_id).values_list("pk", flat=True))

@@ -6,18 +6,19 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from quotas import signals
 from quotas.entries import QuotaRequestEntry
 from quotas.models import Pool, Quota, QuotaRequest
 from quotas.scheduler.shares import apportion
 from quotas.services.branches import reorganising
 from quotas.services.loans import end_broken_loans
+from quotas.services.quotas import drop_quota, write_quota
 from quotas.waking import wake_pools
 from tenants import locks
 from tenants.entries import Decision
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
-from tenants.services.saving import save_changes
 from tenants.services.scopes import scope_of
 from turnwell.errors import Conflict, Forbidden, Invalid
 from turnwell.schema import MAX_COUNT
@@ -46,6 +47,7 @@ def ask(principal: Principal, entry: QuotaRequestEntry) -> QuotaRequest:
     request = QuotaRequest.objects.create(scope=scope, pool=pool, requester=principal.account, **values)
     new = entry.model_dump(mode="json", include={"justification", "until"})
     audit.record(principal, "quota-request.create", request.label, scope, new=new)
+    signals.request_moved.send(QuotaRequest, request=request, actor=principal.name)
     return request
 
 
@@ -101,8 +103,7 @@ def _undo(principal: Principal, request: QuotaRequest) -> None:
     _fit_children(principal, quota)
     is_needed = quota.guaranteed or Quota.objects.filter(scope__parent=quota.scope, pool=quota.pool).exists()
     if request.made_quota and not is_needed:
-        audit.record(principal, "quota.delete", quota.name, quota.scope)
-        quota.delete()
+        drop_quota(principal, quota)
 
 
 def _decide(principal: Principal, request: QuotaRequest, decision: Decision, state: State) -> QuotaRequest:
@@ -132,6 +133,7 @@ def _move(principal: Principal, request: QuotaRequest, state: State) -> QuotaReq
     request.save()
     new = {"state": state, **({"comment": request.comment} if request.comment else {})}
     audit.record(principal, f"quota-request.{_VERBS[state]}", request.label, request.scope, old, new)
+    signals.request_moved.send(QuotaRequest, request=request, actor=principal.name if principal.account else "")
     return request
 
 
@@ -149,7 +151,7 @@ def _grow(principal: Principal, quota: Quota, by: int) -> None:
         return min(max(value + by, 0), MAX_COUNT)
 
     values = {"guaranteed": moved(quota.guaranteed), "limit": None if quota.limit is None else moved(quota.limit)}
-    save_changes(principal, quota, values, quota.scope)
+    write_quota(principal, quota, values)
 
 
 def _fit_children(principal: Principal, quota: Quota) -> None:
@@ -164,5 +166,5 @@ def _fit_children(principal: Principal, quota: Quota) -> None:
             _undo(principal, request)
             continue
         for child, part in zip(inside.all(), apportion(quota.guaranteed, promised), strict=True):
-            if save_changes(principal, child, {"guaranteed": part}, child.scope):
+            if write_quota(principal, child, {"guaranteed": part}):
                 _fit_children(principal, child)

@@ -23,6 +23,8 @@ class Installation(models.Model):
     session_lifetime = SecondsField(default=86400)
     keys_lapse_after = SecondsField(null=True, default=None)
 
+    outbound_allow = models.JSONField(default=list)  # what tenants may have the portal call, beside public https
+
     currency = models.CharField(max_length=3, default="USD")  # of all pools' prices
     hides_checklist = models.BooleanField(default=False)
 

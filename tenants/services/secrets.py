@@ -42,7 +42,8 @@ def secret_named(name: str, field: str) -> Secret:
 def delete_secret(principal: Principal, secret: Secret) -> None:
     principal.require_administrator("delete secrets")
     locks.lock(locks.SITE)
-    if user := secret.providers.first() or secret.clusters.first():
+    users = secret.providers, secret.clusters, secret.addressed_webhooks, secret.signed_webhooks
+    if user := next(filter(None, (rows.first() for rows in users)), None):
         raise Conflict(f"{user.noun.capitalize()} {user.name} uses secret {secret.name}. Change that first.")
     if secret.delete()[0]:
         audit.record(principal, "secret.delete", secret.name, Scope.objects.site())

@@ -4,8 +4,11 @@ from unittest.mock import Mock
 
 import pytest
 
+from events.models import Delivery, Webhook
+from events.publishing import publish
 from experiments.models import Checkpoint
 from tenants.models import Grant
+from tests.events.who_may import HOOK
 from tests.portal.who_may import EXPERIMENT, LOAN
 from tests.support.cast import Caller
 from tests.support.experiments import Inside, create, mlflow, trials
@@ -43,6 +46,16 @@ def results(cast, workers):
         "trial": trial.key,
         "checkpoint": second.key,
     }
+
+
+def delivery(cast):
+    """It has failed, so that no worker tries it."""
+    cast.admin.apply(outbound={"allow": ["127.0.0.1:1"]})
+    cast.lead.expect(201, "POST", "webhooks/", HOOK | {"name": "own", "events": ["budget", "quota.removed"]})
+    publish()
+    payload, error = cast.lead.get("events/?type=workload")["results"][0], "The receiver answered 500."
+    made = {"state": "failed", "due_at": None, "tries": 1, "status": 500, "error": error}
+    return Delivery.objects.create(webhook=Webhook.objects.get(), payload=payload, **made).pk
 
 
 @pytest.fixture
@@ -87,6 +100,7 @@ def things(cast, workers, monkeypatch):
         | found
         | {
             "running": running,
+            "delivery": delivery(cast),
             "loan": cast.head.expect(201, "POST", "loans/", LOAN)["id"],
             "window": cast.admin.expect(201, "POST", "maintenance/", {"pool": "a40"})["id"],
             "consent": cast.admin.get("projects/llm/namespace/policies/network/")["consent"],

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from django.db import connection
 
 import experiments.tasks  # noqa: F401
+from events.sweep import sweep_events
+from events.tasks import CHATS, MAILS, WEBHOOKS
 from experiments.sweep import sweep_experiments
 from portal.celery import app
 from quotas.models import Pool
@@ -38,6 +40,12 @@ class Workers:
         sweep.sweep_attempts()
         sweep.sweep_pools()
         self.deliver()
+
+    def send(self):
+        """Publishes events, and waits until all that is due has been tried."""
+        sweep_events()
+        self.deliver()
+        eventually(lambda: not any(crew.at_work for crew in (WEBHOOKS, CHATS, MAILS)), every=0.005)
 
     def look_at_everything(self):
         """What a watcher would bring about."""

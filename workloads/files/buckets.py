@@ -1,15 +1,14 @@
 """A bucket's objects, as files in folders."""
 
-import ipaddress
-import socket
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cache
 from itertools import count
 from typing import Any
-from urllib.parse import urlsplit
 
+from tenants.outbound.dialling import NotAllowed
+from tenants.services.outbound import outbound_guard
 from turnwell.errors import Conflict, Forbidden, NotFound, Refusal, Unavailable, quoted
 from workloads.files.protocol import PAGE, FileInfo, Listing
 from workloads.models import DataSource
@@ -29,15 +28,6 @@ _WRONG_KEYS = {
 _making = threading.Lock()  # a boto3 session is not for threads, though its clients are
 
 
-def is_public(endpoint: str) -> bool:
-    parts = urlsplit(endpoint)
-    try:
-        found = socket.getaddrinfo(parts.hostname, None) if parts.scheme == "https" else []
-    except (OSError, UnicodeError):
-        return False
-    return bool(found) and all(ipaddress.ip_address(address[0]).is_global for *_, address in found)
-
-
 @cache
 def _session() -> Any:
     import boto3  # slow to import, and large
@@ -52,7 +42,9 @@ class Bucket:
 
         self.name, self.region, self.top = source.bucket, source.region, source.prefix and f"{source.prefix}/"
         keys = source.credential.reveal() if source.credential else {}
+        is_guarded = bool(source.endpoint) and not source.is_vouched_for
         config = Config(
+            proxies={} if is_guarded else None,  # the guard makes its own way through one
             signature_version="s3v4" if keys else UNSIGNED,  # never the keys of the portal's own machine
             connect_timeout=5,
             read_timeout=timeout,
@@ -67,6 +59,10 @@ class Bucket:
             self.s3 = _session().client(
                 "s3", config=config, **where, **{f"aws_{name}": key for name, key in keys.items()}
             )
+        if is_guarded:
+            from workloads.files.guarding import put_under_guard
+
+            put_under_guard(self.s3, outbound_guard())
 
     def exists(self) -> bool:
         """A listing is asked for, since the answer to HEAD does not say which key is wrong."""
@@ -205,6 +201,8 @@ class Bucket:
                 raise Forbidden(f"Bucket {self.name} cannot be used: {_WRONG_KEYS[code]}.") from None
             raise Conflict(f"The store of bucket {self.name} refused that, and answered {quoted(code)}.") from None
         except (BotoCoreError, ResponseParserError, ValueError) as error:
+            if isinstance(refusal := getattr(error, "kwargs", {}).get("error"), NotAllowed):
+                raise Conflict(f"The endpoint of bucket {self.name} is not called. {refusal.detail}") from None
             cause = (
                 "its TLS certificate was not accepted" if isinstance(error, SSLError) else "it does not answer as S3"
             )

@@ -182,7 +182,7 @@ class _Writer:
             self.live.returning.add(key)
             wake_attempt(attempt.pk)
         if moves:
-            move_all(moves)
+            move_all(moves, preempting=True)
 
 
 def _end_loans(pool: Pool, still_lent: Collection[int]) -> None:

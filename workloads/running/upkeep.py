@@ -9,6 +9,7 @@ from quotas.waking import wake_attempt
 from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.services.saving import assign
+from workloads import signals
 from workloads.approval_rules import ask_approval
 from workloads.budgets import budgets_of
 from workloads.models import Attempt, Workload
@@ -25,10 +26,14 @@ def review_requests() -> None:
     for workload in undecided.exclude(project__path=F("approval_path")):
         with transaction.atomic():
             workload = locked(workload)
+            deciding = workload.approval_scope_id
             assign(workload, workload.pending_change or {})  # only to be judged with it; it is not saved
             if not ask_approval(workload, Policy.of(workload.project).scopes):
                 workload.approval_scope, workload.approval_path = workload.project, workload.project.path
             workload.save(update_fields=["approval_scope", "approval_path", "approval_reason", "approval_expires_at"])
+            if workload.awaits_decision and workload.approval_scope_id != deciding:
+                message = "Its project has moved, so others decide it now."
+                signals.asked_again.send(Workload, workload=workload, message=message, actor="")
 
 
 def stop_overspending() -> None:

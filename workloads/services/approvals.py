@@ -6,6 +6,7 @@ from tenants.entries import Decision
 from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.errors import Conflict, Forbidden, Problems
+from workloads import signals
 from workloads.models import Event, Workload
 from workloads.services.control import apply_change, audited, end_early
 from workloads.states import Outcome, State, Trigger
@@ -48,7 +49,7 @@ def expire(principal: Principal, workload: Workload) -> None:
         if workload.state == State.AWAITING_APPROVAL:
             move(workload, Trigger.REJECT, "Expired: nobody decided it in time. Retry asks again.")
         else:
-            _close_change(workload, "A change expired, since nobody decided it in time.", principal)
+            _close_change(workload, "expired", "A change expired, since nobody decided it in time.", principal)
 
 
 def is_own(principal: Principal, workload: Workload) -> bool:
@@ -75,7 +76,7 @@ def _decide(principal: Principal, workload: Workload, decision: Decision, trigge
         if not (change := workload.pending_change):
             move(workload, trigger, said(trigger.capitalize(), principal, decision), principal.name)
             return workload
-        _close_change(workload, said(f"A change was {trigger}", principal, decision), principal)
+        _close_change(workload, trigger.value, said(f"A change was {trigger}", principal, decision), principal)
         if trigger is Trigger.APPROVE:
             problems = Problems()
             Policy.of(workload.project).check(problems, change.get("time_limit", 1), change.get("priority"))
@@ -84,10 +85,12 @@ def _decide(principal: Principal, workload: Workload, decision: Decision, trigge
     return workload
 
 
-def _close_change(workload: Workload, message: str, principal: Principal) -> None:
+def _close_change(workload: Workload, decision: str, message: str, principal: Principal) -> None:
     workload.pending_change = None
     workload.save(update_fields=["pending_change"])
     Event.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
+    actor = principal.name if principal.account else ""
+    signals.change_decided.send(Workload, workload=workload, decision=decision, message=message, actor=actor)
 
 
 def said(what: str, principal: Principal, decision: Decision) -> str:

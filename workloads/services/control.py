@@ -17,7 +17,7 @@ from tenants.services import audit
 from tenants.services.saving import assign
 from turnwell.errors import Conflict, Invalid, Problems
 from turnwell.quantities import format_duration
-from workloads import logs, tracking
+from workloads import logs, signals, tracking
 from workloads.approval_rules import ask_approval
 from workloads.entries import WorkloadChange
 from workloads.models import Activity, DataSource, Event, Workload
@@ -167,9 +167,10 @@ def _ask_again(principal: Principal, workload: Workload, changed: Workload, valu
         audit.record(principal, "workload.ask-change", workload.key, workload.project, *assign(copy(workload), values))
         message = f"{principal.name} asked to set {describe_change(values)}. {why}"
         Event.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
-        return
-    apply_change(principal, workload, values)
-    explain(workload, why)
+    else:
+        apply_change(principal, workload, values)
+        explain(workload, message := why)
+    signals.asked_again.send(Workload, workload=workload, message=message, actor=principal.name)
 
 
 @transaction.atomic

@@ -11,16 +11,18 @@ from quotas.models.clusters import DEFAULT_CLUSTER
 from quotas.waking import SETTLE, send
 from tenants import locks
 from tenants.models import Scope
+from tenants.outbound.dialling import NotAllowed
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
+from tenants.services.outbound import outbound_guard
 from tenants.services.saving import Saving, save_changes
 from turnwell.errors import Conflict, Invalid, Problems, Refusal
 from turnwell.quantities import counted, format_memory
 from workloads.backends.plans import MANY_READERS
 from workloads.backends.protocol import Rejected
 from workloads.data_entries import DataSourceEntry
-from workloads.files.buckets import Bucket, is_public
+from workloads.files.buckets import Bucket
 from workloads.models import Credential, DataSource
 from workloads.running.dispatch import installation, namespace_of
 from workloads.services.catalog import item_and_scope
@@ -185,11 +187,10 @@ def _is_vouched_for(principal: Principal, source: DataSource) -> bool:
         return principal.is_administrator
     if DataSource.objects.filter(endpoint=source.endpoint, is_vouched_for=True).exclude(pk=source.pk).exists():
         return True
-    if not is_public(source.endpoint):
-        raise Invalid.at(
-            "endpoint",
-            "That is not a public https address. Once a site administrator has added a bucket there, others can.",
-        )
+    try:
+        outbound_guard().check(source.endpoint)
+    except NotAllowed as refusal:
+        raise Invalid.at("endpoint", f"{refusal.detail} Or they can add a bucket there first.") from None
     return False
 
 

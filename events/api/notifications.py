@@ -1,0 +1,77 @@
+from typing import Any
+
+from django.conf import settings
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from events.entries import NotificationFilter, PreferencesEntry, ReadEntry
+from events.models import Notification
+from events.models.notifications import Kind
+from events.services.notifications import mark_read, preferences_of, save_preferences
+from tenants.api.base import Listing, words
+from tenants.callers import principal_of
+
+
+class NotificationSerializer(serializers.Serializer[Notification]):
+    id = serializers.CharField()
+    kind = serializers.CharField(help_text=f"One of {', '.join(Kind.values)}.")
+    detail = serializers.CharField()
+    url = serializers.SerializerMethodField()
+    created_at = serializers.DateTimeField()
+    read = serializers.BooleanField()
+
+    def get_url(self, notification: Notification) -> str:
+        return settings.PUBLIC_URL + notification.page
+
+
+class MarkedSerializer(serializers.Serializer[Any]):
+    read = serializers.IntegerField(help_text="How many this has marked.")
+    unread = serializers.IntegerField(help_text="How many are left.")
+
+
+class PreferencesSerializer(serializers.Serializer[Any]):
+    approval_wanted = words()
+    approval_decided = words()
+    started = words()
+    preempted = words()
+    failed = words()
+    about_to_time_out = words()
+    budget = words()
+    email = serializers.CharField(allow_null=True, help_text="Where email goes. Null if the portal sends none.")
+    email_error = serializers.CharField(help_text="Why the last try failed, if it did.")
+    slack = serializers.CharField(allow_null=True, help_text="The slack_url without its path. Null if there is none.")
+    slack_error = serializers.CharField(help_text="Why the last try failed, if it did.")
+
+
+@extend_schema_view(list=extend_schema(parameters=[OpenApiParameter("unread", bool)]))
+class Notifications(Listing):
+    queryset = Notification.objects.all()
+    serializer_class = NotificationSerializer
+
+    def filter_queryset(self, queryset: Any) -> Any:
+        unread = NotificationFilter.parse(self.filters).unread
+        return queryset if unread is None else queryset.filter(read=not unread)
+
+    @extend_schema(request=ReadEntry, responses=MarkedSerializer)
+    @action(detail=False, methods=["post"])
+    def read(self, request: Request) -> Response:
+        """Without `ids`, all of them."""
+        marked = mark_read(self.principal, ReadEntry.parse(request.data))
+        return Response({"read": marked, "unread": self.get_queryset().unread().count()})
+
+
+class NotificationPreferences(APIView):
+    """For each kind of notification, the caller's channels, out of portal, email and slack."""
+
+    @extend_schema(responses=PreferencesSerializer)
+    def get(self, request: Request) -> Response:
+        return Response(PreferencesSerializer(preferences_of(principal_of(request))).data)
+
+    @extend_schema(request=PreferencesEntry, responses=PreferencesSerializer)
+    def patch(self, request: Request) -> Response:
+        save_preferences(principal_of(request), PreferencesEntry.parse(request.data))
+        return self.get(request)

@@ -1,0 +1,29 @@
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from events.entries import OutboundEntry
+from events.services.outbound import save_outbound
+from tenants.api.base import ForAdministrators
+from tenants.callers import principal_of
+from tenants.models import Installation
+
+
+class OutboundSerializer(serializers.Serializer[Installation]):
+    allow = serializers.ListField(child=serializers.CharField(), source="outbound_allow")
+
+
+class Outbound(ForAdministrators, APIView):
+    """The hosts and ranges that tenants may have the portal call, beside public https addresses."""
+
+    @extend_schema(responses=OutboundSerializer)
+    def get(self, request: Request) -> Response:
+        return Response(OutboundSerializer(Installation.objects.get()).data)
+
+    @extend_schema(request=OutboundEntry, responses=OutboundSerializer)
+    def patch(self, request: Request) -> Response:
+        return Response(
+            OutboundSerializer(save_outbound(principal_of(request), OutboundEntry.parse(request.data))).data
+        )

@@ -1,0 +1,96 @@
+from typing import Any
+
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from events.api.feed import FeedEventSerializer
+from events.entries import DeliveryFilter, WebhookEntry
+from events.models import Delivery, Webhook
+from events.services import webhooks
+from tenants.api.base import NamedResource, NamedSerializer, ScopedSerializer, words
+
+_DELIVERY = "deliveries/(?P<id>[0-9]{1,18})"
+_ID = OpenApiParameter("id", {"type": "string", "pattern": "^[0-9]{1,18}$"}, OpenApiParameter.PATH)
+
+
+class WebhookSerializer(ScopedSerializer, NamedSerializer):
+    url = serializers.SerializerMethodField(help_text="Without its path, which may be a secret.")
+    url_secret = serializers.CharField(source="url_secret.name", allow_null=True, help_text="A secret's name.")
+    signing_secret = serializers.CharField(source="signing_secret.name", allow_null=True, help_text="A secret's name.")
+    events = words()
+    format = serializers.CharField(help_text="standard or slack.")
+    active = serializers.BooleanField()
+    owner = serializers.CharField(source="owner.name", allow_null=True, help_text="Who last set its address.")
+    error = serializers.CharField(help_text="Why the last try failed, if it did.")
+    created_at = serializers.DateTimeField()
+
+    def get_url(self, webhook: Webhook) -> str | None:
+        return webhook.address_masked or None
+
+
+class WebhookWithSecretSerializer(WebhookSerializer):
+    secret = serializers.CharField(allow_null=True, help_text="Shown this once. Null with a signing_secret.")
+
+
+class DeliverySerializer(serializers.Serializer[Delivery]):
+    id = serializers.CharField()
+    event = FeedEventSerializer(source="payload")
+    state = serializers.CharField(help_text="pending, succeeded or failed.")
+    tries = serializers.IntegerField()
+    status = serializers.IntegerField(allow_null=True, help_text="Of the last try's reply.")
+    error = serializers.CharField()
+    seconds = serializers.FloatField(allow_null=True)
+    created_at = serializers.DateTimeField()
+    tried_at = serializers.DateTimeField(allow_null=True)
+    next_try_at = serializers.DateTimeField(source="due_at", allow_null=True, help_text="At the earliest.")
+
+
+@extend_schema_view(create=extend_schema(request=WebhookEntry, responses={201: WebhookWithSecretSerializer}))
+class Webhooks(NamedResource):
+    queryset = Webhook.objects.in_full()
+    serializer_class = WebhookSerializer
+    noun, entry, save = "webhook", WebhookEntry, webhooks.save_webhook
+
+    def show(self, row: Any, status: int = 200, **extra: Any) -> Response:
+        if status == 201:
+            extra["secret"] = None if row.signing_secret else row.secrets()[0]
+        return super().show(row, status, **extra)
+
+    def destroy(self, request: Request, name: str) -> Response:
+        webhooks.delete_webhook(self.principal, self.get_object())
+        return Response(status=204)
+
+    @extend_schema(request=None, responses={202: DeliverySerializer})
+    @action(detail=True, methods=["post"])
+    def test(self, request: Request, name: str) -> Response:
+        """Sends an event of the type webhook.test, which is tried once."""
+        return Response(DeliverySerializer(webhooks.send_test(self.principal, self.get_object())).data, status=202)
+
+    @extend_schema(request=None, responses=WebhookWithSecretSerializer)
+    @action(detail=True, methods=["post"], url_path="rotate-secret")
+    def rotate_secret(self, request: Request, name: str) -> Response:
+        """For 24 hours, deliveries are signed with the old secret too."""
+        return self.show(webhook := self.get_object(), secret=webhooks.rotate_secret(self.principal, webhook))
+
+    @extend_schema(
+        parameters=[OpenApiParameter("state", str, enum=Delivery.State.values)], responses=DeliverySerializer(many=True)
+    )
+    @action(detail=True)
+    def deliveries(self, request: Request, name: str) -> Response:
+        rows = self.get_object().deliveries.all()
+        return self.page(rows.filter(**DeliveryFilter.parse(self.filters).given("state")), DeliverySerializer)
+
+    @extend_schema(parameters=[_ID], responses=DeliverySerializer, operation_id="webhooks_delivery_retrieve")
+    @action(detail=True, url_path=_DELIVERY)
+    def delivery(self, request: Request, name: str, id: str) -> Response:
+        return Response(DeliverySerializer(self.get_object().deliveries.fetch(id)).data)
+
+    @extend_schema(parameters=[_ID], request=None, responses={202: DeliverySerializer})
+    @action(detail=True, methods=["post"], url_path=f"{_DELIVERY}/redeliver")
+    def redeliver(self, request: Request, name: str, id: str) -> Response:
+        """Makes a new delivery of the same event."""
+        again = webhooks.redeliver(self.principal, self.get_object().deliveries.fetch(id))
+        return Response(DeliverySerializer(again).data, status=202)

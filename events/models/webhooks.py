@@ -1,0 +1,121 @@
+from typing import Self
+from urllib.parse import urlsplit
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from events.models.lanes import Lane
+from tenants.encryption import decrypt
+from tenants.models import Account, Scope, Secret
+from tenants.models.named import Named, NamedQuerySet, unique_name
+from tenants.principal import Principal
+from tenants.roles import Permission
+from turnwell.errors import NotFound, quoted
+
+
+def masked(address: str) -> str:
+    """The rest of an address is often all that it takes to post there."""
+    parts = urlsplit(address)
+    return f"{parts.scheme}://{parts.netloc}/…"
+
+
+class WebhookQuerySet(NamedQuerySet["Webhook"]):
+    def visible_to(self, principal: Principal) -> Self:
+        return self.filter(principal.where(Permission.MANAGE_CATALOG, "scope"))
+
+    def in_full(self) -> Self:
+        return self.select_related("scope", "owner", "url_secret", "signing_secret")
+
+
+class Webhook(Named, Lane):
+    class Format(models.TextChoices):
+        STANDARD = "standard"
+        SLACK = "slack"
+
+    scope = models.ForeignKey(Scope, models.PROTECT, related_name="+")
+    owner = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")  # who last set its address
+    events = models.JSONField(default=list)  # types and families; empty for all
+    format = models.CharField(max_length=10, choices=Format, default=Format.STANDARD.value)
+    active = models.BooleanField(default=True)
+
+    # It has its address and its secret either itself, or in one of the site's secrets.
+    address_sealed = models.TextField(blank=True)
+    address_masked = models.CharField(max_length=300, blank=True)
+    url_secret = models.ForeignKey(Secret, models.PROTECT, null=True, default=None, related_name="addressed_webhooks")
+    secret_sealed = models.TextField()
+    signing_secret = models.ForeignKey(Secret, models.PROTECT, null=True, default=None, related_name="signed_webhooks")
+    previous_sealed = models.TextField(blank=True)  # the secret before the last rotation
+    previous_until = models.DateTimeField(null=True)
+
+    objects = WebhookQuerySet.as_manager()
+
+    class Meta:
+        constraints = [unique_name("webhook")]
+
+    @property
+    def url(self) -> str:
+        """Of its page."""
+        return f"/webhooks/{self.name}/"
+
+    @property
+    def shown_address(self) -> str:
+        return f"the address in secret {self.url_secret.name}" if self.url_secret else self.address_masked
+
+    @property
+    def state(self) -> str:
+        return "off" if not self.active else "failing" if self.error else "active"
+
+    def address(self) -> str:
+        return self.url_secret.reveal().strip() if self.url_secret else decrypt(self.address_sealed)
+
+    def secrets(self) -> list[str]:
+        """The newest first."""
+        if self.signing_secret:
+            return [self.signing_secret.reveal().strip()]
+        overlaps = self.previous_until and self.previous_until > timezone.now()
+        return [decrypt(each) for each in (self.secret_sealed, *([self.previous_sealed] if overlaps else []))]
+
+
+class DeliveryQuerySet(models.QuerySet["Delivery"]):
+    def visible_to(self, principal: Principal) -> Self:
+        return self.filter(principal.where(Permission.MANAGE_CATALOG, "webhook__scope"))
+
+    def due(self) -> Self:
+        return self.filter(state=Delivery.State.PENDING, due_at__lte=timezone.now())
+
+    def fetch(self, key: str) -> "Delivery":
+        if key.isascii() and key.isdigit() and len(key) < 19 and (found := self.filter(pk=key).first()):
+            return found
+        raise NotFound(f"This webhook has no delivery {quoted(key)}, or not any more.")
+
+
+class Delivery(models.Model):
+    """One event for one webhook, with how its last try went."""
+
+    class State(models.TextChoices):
+        PENDING = "pending"
+        SUCCEEDED = "succeeded"
+        FAILED = "failed"
+
+    webhook = models.ForeignKey(Webhook, models.CASCADE, related_name="deliveries", db_index=False)
+    payload = models.JSONField()
+    is_by_hand = models.BooleanField(default=False)  # a test or a redelivery, which goes before the others
+    state = models.CharField(max_length=10, choices=State, default=State.PENDING)
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+    due_at = models.DateTimeField(null=True, default=timezone.now)
+    tries = models.PositiveIntegerField(default=0)
+    tried_at = models.DateTimeField(null=True)
+    status = models.PositiveSmallIntegerField(null=True)
+    error = models.TextField(blank=True)
+    seconds = models.FloatField(null=True)
+
+    objects = DeliveryQuerySet.as_manager()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["webhook", "-id"], name="deliveries_by_webhook"),
+            models.Index(
+                fields=["webhook", "-is_by_hand", "due_at", "id"], condition=Q(state="pending"), name="deliveries_due"
+            ),
+        ]

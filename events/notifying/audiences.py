@@ -1,0 +1,102 @@
+"""Whom an event concerns."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from django.db.models import Q
+from django.utils import timezone
+
+from events import types
+from events.models import Event
+from events.models.notifications import Kind
+from quotas.models import QuotaRequest
+from tenants.models import Account, CustomRole, Grant, Scope
+from tenants.principal import Principal
+from tenants.roles import Permission
+from workloads.budgets import period_of
+from workloads.models import Attempt, Workload
+
+_OF_WORK = {
+    "workload.running": Kind.STARTED,
+    "workload.failed": Kind.FAILED,
+    types.PREEMPTED: Kind.PREEMPTED,
+    types.ABOUT_TO_TIME_OUT: Kind.ABOUT_TO_TIME_OUT,
+}
+
+
+def kind_of(event: Event) -> Kind | None:
+    """A search speaks for its trials."""
+    match event.type:
+        case types.APPROVAL_WANTED:
+            return Kind.APPROVAL_WANTED
+        case types.APPROVAL_DECIDED:
+            return None if event.data["decision"] == "withdrawn" else Kind.APPROVAL_DECIDED
+        case "experiment.running":
+            return Kind.STARTED
+        case "experiment.failed":
+            return Kind.FAILED
+    if event.type in types.BUDGETS.values():
+        return Kind.BUDGET
+    return None if event.experiment else _OF_WORK.get(event.type)
+
+
+class Audiences:
+    """For one batch of events. It reads by the scopes that they are in, not by their number."""
+
+    def __init__(self, events: Sequence[Event]) -> None:
+        self.holders: dict[tuple[Permission, int], list[Account]] = {}
+        asked = [event for event in events if types.family_of(event.type) == "approval"]
+        workloads = Workload.objects.select_related("project", "requester", "approval_scope", "changed_by")
+        self.workloads = workloads.in_bulk({event.workload for event in asked} - {""}, field_name="key")
+        self.changers = defaultdict[int, set[int]](set)
+        changes = Workload.changers.through.objects.filter(workload__in=list(self.workloads.values()))
+        for workload_id, account_id in changes.values_list("workload", "account"):
+            self.changers[workload_id].add(account_id)
+        keys = {int(event.data["id"]) for event in asked if event.data["subject"] == "quota_request"}
+        self.requests = QuotaRequest.objects.in_full().in_bulk(keys)
+
+    def of(self, event: Event, kind: Kind) -> set[int]:
+        if kind is Kind.APPROVAL_WANTED:
+            return self._deciders(event)
+        if kind is Kind.BUDGET:
+            return self._spenders(event.scope)
+        asker = self.workloads[event.workload].changed_by if event.data.get("subject") == "change" else None
+        return {key for each in (event.requester, asker) if each for key in (each.pk, each.responsible_id)}
+
+    def _deciders(self, event: Event) -> set[int]:
+        """Nobody, if it has been decided meanwhile."""
+        if event.workload:
+            workload = self.workloads[event.workload]
+            holders = self._holding(Permission.APPROVE, workload.approving_scope) if workload.awaits_decision else []
+            askers: Collection[int | None] = {workload.requester.responsible_id, *self.changers[workload.pk]}
+        else:
+            request = self.requests[int(event.data["id"])]
+            above = request.scope.parent if request.state == QuotaRequest.State.PENDING else None
+            holders = self._holding(Permission.ORGANISE, above) if above else []
+            askers = request.requester.responsible_id, request.first_requester_id
+        return {each.pk for each in holders if each.responsible_id not in askers}
+
+    def _spenders(self, scope: Scope) -> set[int]:
+        """Those who could ask for more, there or inside, and those whose work has run on it."""
+        began = period_of(scope.budget_period, timezone.now())[0]
+        attempts = Attempt.objects.filter(
+            Q(ended_at=None) | Q(ended_at__gte=began), project__path__startswith=scope.path
+        )
+        users = attempts.order_by().values_list("requester", "requester__answers_to").distinct()
+        bearing = Q(scope__in=scope.lineage) | Q(scope__path__startswith=scope.path)
+        managers = {each.pk for each in _granted(Permission.REQUEST_QUOTA, bearing)}
+        return managers | {key for pair in users for key in pair if key}
+
+    def _holding(self, permission: Permission, scope: Scope) -> list[Account]:
+        if (key := (permission, scope.pk)) not in self.holders:
+            granted = _granted(permission, Q(scope__in=scope.lineage))
+            principals = Principal.of_all(granted)
+            self.holders[key] = [each for each in granted if principals[each.pk].can(permission, scope)]
+        return self.holders[key]
+
+
+def _granted(permission: Permission, where: Q) -> list[Account]:
+    roles = [name for name, role in CustomRole.objects.with_built_in().items() if permission in role.permissions]
+    grants = Grant.objects.filter(where, role__in=roles)
+    by_group = Account.groups.through.objects.filter(group__in=grants.values("group")).values("account")
+    return list(Account.objects.filter(Q(pk__in=grants.values("account")) | Q(pk__in=by_group), is_active=True))

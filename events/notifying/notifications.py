@@ -1,0 +1,94 @@
+"""Makes the notifications and letters for a batch of events."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db.models import F
+from django.utils import timezone
+
+from events.models import Event, Letter, Notification, Outlet, Preferences
+from events.models.notifications import Channel, Kind
+from events.notifying.audiences import Audiences, kind_of
+from tenants.models import Account
+from tenants.principal import Principal
+from tenants.roles import Permission
+
+ONE_BY_ONE = 5  # more of a kind at once, in one place, become one notification
+# These are worth little late, so they wait no longer than this after the last message.
+PRESSING, PRESSING_GAP = (Kind.APPROVAL_WANTED, Kind.ABOUT_TO_TIME_OUT), timedelta(minutes=5)
+
+_MANY = {
+    Kind.APPROVAL_WANTED: "await approval",
+    Kind.APPROVAL_DECIDED: "have been decided",
+    Kind.STARTED: "have started",
+    Kind.PREEMPTED: "are preempted",
+    Kind.FAILED: "have failed",
+    Kind.ABOUT_TO_TIME_OUT: "are about to reach their time limits",
+}
+
+
+def channels_open_to(account: Account, preferences: Preferences) -> dict[str, list[str]]:
+    """By kind, those of their choice that lead anywhere."""
+    leads: dict[str, object] = {
+        Channel.PORTAL: True,
+        Channel.EMAIL: settings.EMAIL_HOST and account.kind == Account.Kind.PERSON,
+        Channel.SLACK: preferences.slack_sealed,
+    }
+    return {kind: [each for each in chosen if leads[each]] for kind, chosen in preferences.channels.items()}
+
+
+def notify(events: Sequence[Event]) -> None:
+    if not (told := [(event, kind) for event in events if (kind := kind_of(event))]):
+        return
+    audiences, alike = Audiences([event for event, _ in told]), defaultdict(list)
+    for event, kind in told:
+        for account_id in audiences.of(event, kind):
+            alike[account_id, kind, event.scope].append(event)
+    accounts = Account.objects.filter(is_active=True).in_bulk({account_id for account_id, _, _ in alike})
+    principals = Principal.of_all(accounts.values())
+    saved = {each.account_id: each for each in Preferences.objects.filter(account__in=list(accounts))}
+    channels = {key: channels_open_to(each, saved.get(key) or Preferences()) for key, each in accounts.items()}
+
+    notifications, letters = list[Notification](), list[tuple[tuple[int, str], Letter]]()
+    for (key, kind, scope), group in alike.items():
+        may_see = Principal.can_within if kind is Kind.BUDGET else Principal.can
+        if key not in accounts or not may_see(principals[key], Permission.VIEW, scope):
+            continue
+        for message in _messages(kind, group):
+            for channel in channels[key][kind]:
+                if channel == Channel.PORTAL:
+                    notifications.append(Notification(account_id=key, **message))
+                else:
+                    letters.append(((key, channel), Letter(**message)))
+    Notification.objects.bulk_create(notifications, batch_size=500)
+    if letters:
+        _post(letters)
+
+
+def _messages(kind: Kind, events: Sequence[Event]) -> list[dict[str, Any]]:
+    scope = events[0].scope
+    if len(events) <= ONE_BY_ONE or kind not in _MANY:
+        return [{"kind": kind, "scope": scope, "detail": each.data["detail"], "page": each.page} for each in events]
+    noun = "requests" if kind in (Kind.APPROVAL_WANTED, Kind.APPROVAL_DECIDED) else "workloads"
+    detail = f"{len(events):,} {noun} in {scope.label} {_MANY[kind]}. The first: {events[0].data['detail']}"
+    page = "/approvals/" if kind is Kind.APPROVAL_WANTED else f"/workloads/?{scope.kind}={scope.name}"
+    return [{"kind": kind, "scope": scope, "detail": detail, "page": page}]
+
+
+def _post(letters: Sequence[tuple[tuple[int, str], Letter]]) -> None:
+    """Each comes with the account and the channel that it is for."""
+    wanted = {where for where, _ in letters}
+    new = [Outlet(account_id=account_id, channel=channel) for account_id, channel in wanted]
+    Outlet.objects.bulk_create(new, batch_size=500, ignore_conflicts=True)
+    rows = Outlet.objects.filter(account__in={account_id for account_id, _ in wanted})
+    outlets = {(outlet.account_id, outlet.channel): outlet for outlet in rows}
+    for where, letter in letters:
+        letter.outlet = outlets[where]
+    Letter.objects.bulk_create([letter for _, letter in letters], batch_size=500)
+    pressed = {letter.outlet_id for _, letter in letters if letter.kind in PRESSING}
+    soon = F("sent_at") + PRESSING_GAP
+    resting = rows.filter(pk__in=pressed, failures=0, rests_until__gt=soon, held_until__lte=timezone.now())
+    resting.update(rests_until=soon, check_at=soon)

@@ -1,0 +1,1 @@
+"""Calls receivers: webhooks, and people's email and Slack."""

@@ -1,0 +1,67 @@
+"""What somebody does with their own notifications."""
+
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+
+from events.entries import PreferencesEntry, ReadEntry
+from events.models import Notification, Outlet, Preferences
+from events.models.notifications import DEFAULTS, Channel
+from events.models.webhooks import masked
+from events.services.outbound import require_callable
+from tenants import locks
+from tenants.encryption import encrypt
+from tenants.models import Account
+from tenants.principal import Principal
+from tenants.services import audit
+from turnwell.errors import Forbidden
+
+
+def mark_read(principal: Principal, entry: ReadEntry) -> int:
+    """Returns how many were unread. An id that is not theirs is passed over."""
+    unread = Notification.objects.visible_to(principal).unread()
+    return (unread if entry.ids is None else unread.filter(pk__in=entry.ids)).update(read=True)
+
+
+def preferences_of(principal: Principal) -> dict[str, Any]:
+    """With what stands in the way of each channel."""
+    account = _account_of(principal)
+    preferences = Preferences.objects.filter(account=account).first() or Preferences()
+    errors = dict(Outlet.objects.filter(account=account).values_list("channel", "error"))
+    has_email = bool(settings.EMAIL_HOST) and account.kind == Account.Kind.PERSON
+    return preferences.channels | {
+        "email": account.name if has_email else None,
+        "email_error": errors.get(Channel.EMAIL, "") if has_email else "",
+        "slack": preferences.slack_masked or None,
+        "slack_error": errors.get(Channel.SLACK, ""),
+    }
+
+
+def save_preferences(principal: Principal, entry: PreferencesEntry) -> None:
+    account = _account_of(principal)
+    if principal.is_limited:  # it could have other projects' news sent to an address of its own
+        raise Forbidden("A token with a scope or a role cannot change notifications. Use one without, or the pages.")
+    if entry.slack_url:
+        require_callable(entry.slack_url, "slack_url")
+    with transaction.atomic():
+        locks.lock(f"preferences:{account.pk}")
+        preferences = Preferences.objects.filter(account=account).first() or Preferences(account=account)
+        before: dict[str, Any] = preferences.channels | {"slack_url": preferences.slack_masked}
+        asked = preferences.chosen | entry.given(*DEFAULTS)
+        preferences.chosen = {kind: chosen for kind, chosen in asked.items() if chosen not in (None, DEFAULTS[kind])}
+        new: dict[str, Any] = {kind: chosen for kind, chosen in preferences.channels.items() if chosen != before[kind]}
+        if entry.slack_url or (entry.given("slack_url") and preferences.slack_sealed):
+            preferences.slack_sealed = encrypt(entry.slack_url) if entry.slack_url else ""
+            preferences.slack_masked = new["slack_url"] = masked(entry.slack_url) if entry.slack_url else ""
+            for outlet in Outlet.objects.filter(account=account, channel=Channel.SLACK):
+                outlet.rouse(failures=0, error="")
+        if new:
+            preferences.save()
+            old = {key: before[key] for key in new}
+            audit.record(principal, "notifications.update", account.name, account.home, old, new)
+
+
+def _account_of(principal: Principal) -> Account:
+    assert principal.account
+    return principal.account

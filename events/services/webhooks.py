@@ -1,0 +1,175 @@
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from events import types
+from events.entries import WebhookEntry
+from events.models import Delivery, Event, Webhook
+from events.models.webhooks import masked
+from events.publishing import LOCK
+from events.sending.formats import key_in, new_secret
+from events.services.outbound import require_callable
+from events.waking import DELIVER
+from quotas.waking import send
+from tenants import locks
+from tenants.encryption import Undecryptable, encrypt
+from tenants.models import Scope, Secret
+from tenants.principal import Principal
+from tenants.roles import Permission
+from tenants.services import audit
+from tenants.services.saving import Saving, assign, existing
+from tenants.services.scopes import scope_of
+from tenants.services.secrets import secret_named
+from turnwell.errors import Conflict, Forbidden, Invalid
+
+MAX_WEBHOOKS = 20  # of the site, a department or a project
+MAX_BY_HAND = 100  # tests and redeliveries of one webhook that wait
+OLD_SECRET_LASTS = timedelta(hours=24)
+
+
+def require_manager(principal: Principal, scope: Scope | None = None) -> None:
+    """Of the scope's webhooks or, without one, of any."""
+    needed = Permission.MANAGE_CATALOG
+    if not (principal.can(needed, scope) if scope else principal.can_somewhere(needed)):
+        where = f" of {scope.label}" if scope else ""
+        advice = "That takes the role project-admin or above there, and a token whose scope allows it."
+        raise Forbidden(f"You may not manage the webhooks{where}. {advice}", place=scope)
+
+
+def save_webhook(principal: Principal, entry: WebhookEntry, saving: Saving) -> Webhook:
+    require_manager(principal)
+    if entry.url and not entry.url.endswith("…"):
+        require_callable(entry.url, "url")  # before any lock is taken, since it asks the name's servers
+    return _save(principal, entry, saving)
+
+
+def save_filed_webhook(principal: Principal, entry: WebhookEntry, saving: Saving) -> Webhook:
+    """For a site file. That holds the organisation's lock, so no name is looked up until a delivery is made."""
+    webhook = _save(principal, entry, saving)
+    if webhook.format == Webhook.Format.SLACK and entry.url not in (None, webhook.address_masked):
+        advice = "Store it with `turnwell secret set NAME`, and give that name as url_secret."
+        raise Invalid.at("url", f"A Slack address is a secret, which a site file must not hold. {advice}")
+    return webhook
+
+
+@transaction.atomic
+def delete_webhook(principal: Principal, webhook: Webhook) -> None:
+    webhook = _locked(principal, webhook)
+    webhook.delete()
+    audit.record(principal, "webhook.delete", webhook.name, webhook.scope)
+
+
+@transaction.atomic
+def rotate_secret(principal: Principal, webhook: Webhook) -> str:
+    """For a while, deliveries are signed with the old secret too."""
+    webhook = _locked(principal, webhook)
+    if webhook.signing_secret:
+        raise Conflict(f"It signs with secret {webhook.signing_secret.name}. Set that, or clear signing_secret first.")
+    webhook.previous_sealed, webhook.previous_until = webhook.secret_sealed, timezone.now() + OLD_SECRET_LASTS
+    webhook.secret_sealed = encrypt(secret := new_secret())
+    webhook.save(update_fields=["secret_sealed", "previous_sealed", "previous_until"])
+    audit.record(principal, "webhook.rotate-secret", webhook.name, webhook.scope)
+    return secret
+
+
+@transaction.atomic
+def send_test(principal: Principal, webhook: Webhook) -> Delivery:
+    webhook = _locked(principal, webhook)
+    data = {"name": webhook.name, "detail": f"This is a test of webhook {webhook.name}.", "actor": principal.name}
+    event = Event(type=types.TEST, scope=webhook.scope, page=webhook.url, data=data)
+    return _send_by_hand(principal, webhook, event.payload, "test")
+
+
+@transaction.atomic
+def redeliver(principal: Principal, delivery: Delivery) -> Delivery:
+    """A new delivery of the same event, with the same id."""
+    return _send_by_hand(principal, _locked(principal, delivery.webhook), delivery.payload, "redeliver")
+
+
+def _send_by_hand(principal: Principal, webhook: Webhook, payload: dict[str, Any], verb: str) -> Delivery:
+    if not webhook.active:
+        raise Conflict(f"Webhook {webhook.name} is turned off. Make it active first.")
+    if webhook.deliveries.filter(state=Delivery.State.PENDING, is_by_hand=True).count() >= MAX_BY_HAND:
+        raise Conflict(f"It has the limit of {MAX_BY_HAND} tests and redeliveries waiting. Let those end first.")
+    delivery = webhook.deliveries.create(payload=payload, is_by_hand=True)
+    webhook.rouse()
+    audit.record(principal, f"webhook.{verb}", webhook.name, webhook.scope, new={"event": payload["id"]})
+    transaction.on_commit(lambda: send(DELIVER, webhook.pk))
+    return delivery
+
+
+def _locked(principal: Principal, webhook: Webhook) -> Webhook:
+    require_manager(principal, webhook.scope)
+    locks.lock(LOCK)
+    return Webhook.objects.in_full().select_for_update(of=["self"]).filter(pk=webhook.pk).fetch(webhook.name)
+
+
+@transaction.atomic
+def _save(principal: Principal, entry: WebhookEntry, saving: Saving) -> Webhook:
+    require_manager(principal)
+    locks.lock(locks.SITE, shared=True)  # so that no secret is deleted meanwhile
+    locks.lock(LOCK)
+    found = existing(principal, Webhook.objects.in_full(), entry.name, saving, "webhook")
+    webhook = found or Webhook(name=entry.name, secret_sealed=encrypt(new_secret()))
+    values = entry.given("title", "events", "format", "active") | {"scope": _scope_for(principal, entry, found)}
+    for field in entry.given("url_secret", "signing_secret"):
+        values[field] = _referred_to(principal, webhook, field, getattr(entry, field))
+    if is_moved := bool(entry.url and not _has_address(webhook, entry.url)):
+        values["url_secret"] = None
+    old, new = assign(webhook, values)
+    changed = list(new)
+    if entry.url and is_moved:
+        require_callable(entry.url, "url", look_up=False)
+        old |= {"url": webhook.address_masked} if found else {}
+        webhook.address_sealed, webhook.address_masked = encrypt(entry.url), masked(entry.url)
+        new["url"] = webhook.address_masked
+    elif webhook.url_secret:
+        webhook.address_sealed = webhook.address_masked = ""
+    elif not webhook.address_sealed or (entry.given("url") and not entry.url):
+        raise Invalid.at("url", "Give the address to call.")
+    if found and not new:
+        return webhook
+    if is_moved := is_moved or "url_secret" in new:
+        webhook.owner = principal.account
+    webhook.save(update_fields=[*changed, "address_sealed", "address_masked", "owner"] if found else None)
+    if found and (is_moved or new.get("active")):  # what waits is tried again now
+        webhook.rouse(failures=0, error="")
+        webhook.deliveries.filter(state=Delivery.State.PENDING).update(due_at=timezone.now())
+    audit.record(principal, f"webhook.{'update' if found else 'create'}", webhook.name, webhook.scope, old, new)
+    return webhook
+
+
+def _scope_for(principal: Principal, entry: WebhookEntry, found: Webhook | None) -> Scope:
+    scope = found.scope if found and not entry.given("project", "department") else scope_of(principal, entry)
+    require_manager(principal, scope)
+    if found and scope != found.scope:  # its log would go along
+        raise Invalid.at("project", f"It belongs to {found.scope.label}, and that never changes. Make another.")
+    if not found and Webhook.objects.filter(scope=scope).count() >= MAX_WEBHOOKS:
+        raise Invalid.at("", f"There is the limit of {MAX_WEBHOOKS} webhooks in {scope.label}. Delete one first.")
+    return scope
+
+
+def _has_address(webhook: Webhook, url: str) -> bool:
+    """Also as it is shown, so that what was read can be sent back."""
+    with suppress(Undecryptable):
+        return bool(webhook.address_sealed) and (url == webhook.address_masked or url == webhook.address())
+    return False
+
+
+def _referred_to(principal: Principal, webhook: Webhook, field: str, name: str | None) -> Secret | None:
+    held: Secret | None = getattr(webhook, field)
+    if not name or (held and held.name.lower() == name.lower()):
+        return held if name else None
+    principal.require_administrator("refer to a secret")
+    secret = secret_named(name, field)
+    if field == "url_secret":
+        require_callable(secret.reveal().strip(), field, look_up=False)
+        return secret
+    try:
+        key_in(secret.reveal().strip())
+    except ValueError as error:
+        raise Invalid.at(field, str(error)) from None
+    return secret

@@ -1,0 +1,43 @@
+from datetime import datetime
+from itertools import takewhile
+
+from django.db import transaction
+from django.utils import timezone
+
+from events.models import Delivery, Event, Feed, Letter, Mark, Notification, Webhook
+from events.models.events import KEPT_FOR
+from events.recording.warnings import warn_of_budgets, warn_of_time_limits
+from events.waking import wake_outlets, wake_publisher, wake_webhooks
+
+BATCH = 5000
+
+
+def sweep_events() -> None:
+    wake_publisher()
+    wake_webhooks()
+    wake_outlets()
+
+
+def forget_old_events() -> None:
+    now = timezone.now()
+    while _prune_feed(now - KEPT_FOR) == BATCH:
+        pass
+    for model in Delivery, Notification, Letter:
+        old = model._default_manager.filter(created_at__lt=now - KEPT_FOR).values_list("pk", flat=True)
+        while model._default_manager.filter(pk__in=old[:BATCH]).delete()[0] == BATCH:
+            pass
+    Mark.objects.filter(kept_until__lt=now).delete()
+    Webhook.objects.filter(previous_until__lt=now).update(previous_sealed="", previous_until=None)
+
+
+def _prune_feed(before: datetime) -> int:
+    """Only from its start, so that one position says what is gone, and only what has been published."""
+    oldest = Event.objects.filter(position__lte=Feed.current().published).order_by("position")
+    if old := list(takewhile(lambda row: row[1] < before, oldest.values_list("position", "at")[:BATCH])):
+        with transaction.atomic():
+            Event.objects.filter(position__lte=(last := old[-1][0])).delete()
+            Feed.objects.filter(pruned__lt=last).update(pruned=last)
+    return len(old)
+
+
+CHORES = (sweep_events, 1), (warn_of_time_limits, 20), (warn_of_budgets, 30), (forget_old_events, 600)

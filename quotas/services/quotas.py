@@ -1,0 +1,23 @@
+"""Writing one quota. The caller has authorized it, and holds the site's lock."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from quotas import signals
+from quotas.models import Quota
+from tenants.principal import Principal
+from tenants.services import audit
+from tenants.services.saving import save_changes
+
+
+def write_quota(principal: Principal, quota: Quota, values: Mapping[str, Any]) -> bool:
+    """Returns whether anything changed."""
+    if has_changed := save_changes(principal, quota, values, quota.scope):
+        signals.quota_changed.send(Quota, quota=quota, is_removed=False)
+    return has_changed
+
+
+def drop_quota(principal: Principal, quota: Quota, old: audit.Values = None) -> None:
+    audit.record(principal, "quota.delete", quota.name, quota.scope, old=old)
+    signals.quota_changed.send(Quota, quota=quota, is_removed=True)
+    quota.delete()

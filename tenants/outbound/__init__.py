@@ -1,0 +1,1 @@
+"""Calls to addresses that tenants have typed."""

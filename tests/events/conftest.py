@@ -1,0 +1,39 @@
+from datetime import timedelta
+
+import pytest
+from django.db.models import F
+
+from events.models import Delivery, Letter, Outlet, Webhook
+from tests.events.receivers import Receiver
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as server:
+        yield server
+
+
+@pytest.fixture
+def hook(cast, receiver):
+    """Makes a webhook to the receiver, and returns its secret."""
+    cast.admin.expect(200, "PATCH", "outbound/", {"allow": ["127.0.0.1"]})
+
+    def make(name="own", caller=cast.lead, **fields):
+        body = {"name": name, "project": "llm", "url": f"{receiver.url}/{name}/hunter2", **fields}
+        return caller.expect(201, "POST", "webhooks/", body)["secret"]
+
+    return make
+
+
+@pytest.fixture
+def later(workers):
+    """Lets time pass for all that waits to be sent, and then sends."""
+
+    def wait(**length):
+        lane = "check_at", "rests_until", "held_until"
+        times = {Webhook: lane, Outlet: (*lane, "sent_at"), Delivery: ("due_at", "created_at"), Letter: ("created_at",)}
+        for model, fields in times.items():
+            model.objects.update(**{field: F(field) - timedelta(**length) for field in fields})
+        workers.send()
+
+    return wait

@@ -1,0 +1,20 @@
+"""What the apps above are told, inside the transaction that changes it."""
+
+from typing import NamedTuple
+
+from django.dispatch import Signal
+
+from workloads.models import Workload
+from workloads.states import Trigger
+
+
+class Move(NamedTuple):
+    workload: Workload
+    before: str
+    trigger: Trigger
+    message: str
+
+
+moved = Signal()  # with `moves`, `actor` and `preempting`
+asked_again = Signal()  # with `workload`, `message` and `actor`: it has been changed or moved, and needs approval
+change_decided = Signal()  # with `workload`, `decision`, `message` and `actor`
