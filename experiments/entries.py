@@ -3,10 +3,10 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from turnwell.errors import quoted
-from turnwell.schema import Entry, Flag, Name, Text, Title, any_case, as_text, line, matching, whole
+from turnwell.schema import Entry, Flag, Name, Text, Title, any_case, line, matching, prose, whole
 from workloads.data_entries import MAX_PATH, InnerPath
 from workloads.entries import MAX_WORKERS
 from workloads.states import State
@@ -32,7 +32,7 @@ ModelName = Annotated[Title, AfterValidator(_model_name)]
 AliasName = Annotated[
     str, matching(r"[\w-]{1,255}", "an alias: use letters, digits, - and _"), any_case, AfterValidator(_alias)
 ]
-Description = Annotated[str, BeforeValidator(lambda value: as_text(value, 5000))]
+Description = Annotated[str, prose(5000)]
 Step = Annotated[int, whole(-BIGGEST, BIGGEST)]
 
 

@@ -1,27 +1,30 @@
 """The routes under /api/v1/."""
 
 from django.urls import path, re_path
-from drf_spectacular.views import SpectacularJSONAPIView
-from rest_framework.renderers import JSONRenderer
 from rest_framework.routers import SimpleRouter
 
 from events import urls as events
-from experiments.api import experiments, registry, results
+from experiments.api import experiments, registry, results, runs
+from portal.conventions import with_conventions
 from portal.dashboard import api as dashboard
 from portal.history import HistoryJobs, HistorySite
 from portal.leaving import api as leaving
+from portal.reference import api as reference
 from portal.site_api import Site
+from quotas.api import sitewide
 from quotas.api import views as quotas
 from quotas.api.loans import Loans
 from quotas.api.requests import QuotaRequests
 from tenants.api import audit, members, security
-from workloads.api import adoption, catalog, data, maintenance, workloads
+from workloads.api import adoption, approvals, catalog, data, maintenance, workloads
 
 router = SimpleRouter()
 for prefix, views in {
     "workloads": workloads.Workloads,
+    "approvals": approvals.Approvals,
     "experiments": experiments.Experiments,
     "checkpoints": results.Checkpoints,
+    "runs": runs.Runs,
     "models": registry.Models,
     "environments": catalog.Environments,
     "presets": catalog.Presets,
@@ -47,7 +50,7 @@ for prefix, views in {
 }.items():
     router.register(prefix, views, basename=f"api-{prefix}")
 
-urlpatterns = [
+_routes = [
     *router.urls,
     *events.api,
     path("me/", members.Me.as_view()),
@@ -72,6 +75,8 @@ urlpatterns = [
     path("usage/", workloads.Usage.as_view()),
     path("usage/report/", dashboard.UsageReport.as_view()),
     path("usage/report/export/", dashboard.UsageExport.as_view()),
+    path("prices/", sitewide.Prices.as_view()),
+    path("policy/", sitewide.SitePolicy.as_view()),
     path("attention/", dashboard.NeedsAttention.as_view()),
     path("available/", dashboard.Available.as_view()),
     path("checklist/", dashboard.Checklist.as_view()),
@@ -80,8 +85,7 @@ urlpatterns = [
     path("history/site/", HistorySite.as_view()),
     path("history/jobs/", HistoryJobs.as_view()),
     path("site/", Site.as_view()),
-    path(
-        "schema/",
-        SpectacularJSONAPIView.as_view(authentication_classes=[], throttle_classes=[], renderer_classes=[JSONRenderer]),
-    ),
+    path("schema/", reference.Document.as_view()),
+    re_path(r"^schemas/(?P<kind>site|workload|experiment)\.json$", reference.FileSchema.as_view()),
 ]
+urlpatterns = with_conventions(_routes)

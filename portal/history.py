@@ -8,7 +8,7 @@ from typing import Any
 from django.db.models import Prefetch, Q
 from django.http import HttpResponse
 from django.utils import timezone
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -18,6 +18,7 @@ from portal.site_format import SiteFile
 from quotas.api.views import DepartmentSerializer, PoolSerializer, ProjectSerializer, ResourcesSerializer
 from quotas.models import Pool, Quota
 from quotas.snapshot import empty_pool
+from tenants.api.base import query
 from tenants.callers import principal_of
 from tenants.models import Scope
 from turnwell.quantities import format_cpu, format_memory
@@ -51,7 +52,7 @@ class HistorySite(APIView):
 class HistoryJobs(APIView):
     """What was submitted in the `last` stretch of time and has run, each for as long as it has run so far."""
 
-    @extend_schema(parameters=[OpenApiParameter("last", str)], responses={(200, "text/csv"): str})
+    @extend_schema(parameters=[query(HistoryQuery)], responses={(200, "text/csv"): str})
     def get(self, request: Request) -> HttpResponse:
         principal_of(request).require_administrator(_WHY)
         since = timezone.now() - timedelta(seconds=HistoryQuery.parse(request.GET.dict()).last)

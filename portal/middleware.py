@@ -10,7 +10,7 @@ from portal.errors import error_response
 from tenants.api.problems import DATABASE_AWAY
 from tenants.callers import address_of, note_refusal
 from tenants.services.access import require_allowed
-from turnwell.errors import Forbidden, Refusal
+from turnwell.errors import Forbidden, Refusal, TooMany
 from workloads.tracking import is_report
 
 GetResponse = Callable[[HttpRequest], HttpResponse]
@@ -88,12 +88,18 @@ class Refusals:
             return error_response(request, 400, "The address holds a NUL character.")
         if request.method not in _PAGE_METHODS and not request.path.startswith("/api/"):
             return HttpResponseNotAllowed(_PAGE_METHODS)
-        return self.get_response(request)
+        response = self.get_response(request)
+        if response.status_code == 429:
+            response.setdefault("Retry-After", "60")  # where the view has not said how long
+        return response
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if isinstance(error, Refusal):
             note_refusal(request, error)
-            return error_response(request, error.status, error.detail)
+            response = error_response(request, error.status, error.detail)
+            if isinstance(error, TooMany):
+                response["Retry-After"] = str(error.wait)
+            return response
         if isinstance(error, OperationalError):
             logger.error("The database failed a request: %s", error)
             return error_response(request, 503, DATABASE_AWAY)

@@ -29,6 +29,7 @@ from turnwell.schema import (
     line,
     matching,
     number,
+    reading,
     require_secure_url,
     spaced,
     whole,
@@ -61,7 +62,9 @@ ImagePrefix = Annotated[
     str, matching(r"[A-Za-z0-9][\w.:/@-]{0,511}", "the start of an image's name, such as nvcr.io/nvidia")
 ]
 Hours = Annotated[int, whole(0, 10**9)]
-Percent = Annotated[int, whole(1, 100), BeforeValidator(lambda value: str(value).strip().removesuffix("%"))]
+Percent = Annotated[
+    int, whole(1, 100), reading(lambda value: str(value).strip().removesuffix("%"), pattern="^[0-9]+%?$")
+]
 Price = Annotated[float, number(0, 10**9)]
 Currency = Annotated[str, AfterValidator(str.upper), matching("[A-Za-z]{3}", "a currency's code, such as USD or EUR")]
 
@@ -218,7 +221,7 @@ class PoolEntry(Entry):
 class QuotaEntry(Entry):
     guaranteed: Count | None = None
     limit: Count | None = None
-    weight: Annotated[float, BeforeValidator(_weight)] | None = None
+    weight: Annotated[float, reading(_weight, type=["number", "string"], minimum=0, maximum=MAX_COUNT)] | None = None
     rank: Annotated[int, whole(-MAX_COUNT)] | None = None
 
 
@@ -249,7 +252,9 @@ class BudgetEntry(Entry):
 class QuotaRequestEntry(ScopedEntry):
     pool: Name
     more: Annotated[int, whole(1)]
-    justification: Annotated[str, BeforeValidator(lambda value: as_text(value, 4000).strip()), Field(min_length=1)]
+    justification: Annotated[
+        str, reading(lambda value: as_text(value, 4000).strip(), maxLength=4000), Field(min_length=1)
+    ]
     until: Moment | None = None
 
 

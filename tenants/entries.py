@@ -5,7 +5,7 @@ import ipaddress
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from tenants.roles import FOR_CUSTOM_ROLES, Permission
 from turnwell.errors import quoted, suggest
@@ -17,11 +17,14 @@ from turnwell.schema import (
     Flag,
     Moment,
     Name,
+    Text,
     Title,
     any_case,
     as_text,
     line,
     matching,
+    prose,
+    reading,
     require_secure_url,
     spaced,
     whole,
@@ -89,6 +92,7 @@ Domain = Annotated[
 ]
 GroupName = Annotated[str, line(500), Field(min_length=1)]
 Claim = Annotated[str, line(300)]
+PermissionName = Annotated[Title, WithJsonSchema({"enum": [each.key for each in (Permission.VIEW, *FOR_CUSTOM_ROLES)]})]
 UnixId = Annotated[int, whole(1, MAX_UNIX_ID)]
 
 
@@ -156,7 +160,9 @@ class ServiceAccountChange(Entry):
 class CustomRoleEntry(Entry):
     name: Name
     title: Title | None = None
-    permissions: Annotated[list[Title], spaced, Field(max_length=50), AfterValidator(_permissions)] | None = None
+    permissions: Annotated[list[PermissionName], spaced, Field(max_length=50), AfterValidator(_permissions)] | None = (
+        None
+    )
 
 
 class ServiceAccountEntry(RoleEntry):
@@ -173,7 +179,7 @@ class TokenEntry(ScopedEntry):
 
 class SecretEntry(Entry):
     name: Name
-    value: Annotated[str, BeforeValidator(as_text), Field(min_length=1)]
+    value: Annotated[Text, Field(min_length=1)]
 
 
 class AccessEntry(Entry):
@@ -197,7 +203,7 @@ class ProviderEntry(Entry):
     gid_claim: Claim | None = None
     gids_claim: Claim | None = None
     client_id: Claim | None = None
-    client_secret: Annotated[str, BeforeValidator(_secret_name)] | None = None
+    client_secret: Annotated[str, reading(_secret_name, pattern=f"^{NAME_PATTERN}$")] | None = None
     scopes: Annotated[list[Claim], spaced, Field(max_length=50)] | None = None
     audience: Annotated[str, line(500)] | None = None
     trust_email: Flag | None = None
@@ -210,7 +216,7 @@ class ProviderEntry(Entry):
 class Decision(Entry):
     null_is_absent = True
 
-    comment: Annotated[str, BeforeValidator(lambda value: as_text(value, 2000).strip())] = ""
+    comment: Annotated[str, prose(2000), AfterValidator(str.strip)] = ""
     revision: Count | None = None  # of the workload that the decision is about
 
 

@@ -4,6 +4,7 @@ import math
 import re
 import shlex
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Self, get_args
 from urllib.parse import urlsplit
@@ -28,6 +29,24 @@ MAX_COUNT = 1_000_000
 MAX_ERRORS = 100
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
 _QUOTING = re.compile(r"""'[^']*+'|"(?:[^"\\]|\\.)*+"?|\\.""", re.DOTALL)
+_TEXT_TYPES = "string", "integer", "boolean"  # what `as_text` takes
+_NUMBER = r"[0-9.]+([eE][+-]?[0-9]+)?"
+
+Shape = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Reading(BeforeValidator):
+    """A validator that also says, as JSON Schema, what it takes. `shape` is given the schema of what it gives."""
+
+    shape: Callable[[Shape], Shape] = dict
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Shape:
+        return self.shape(handler(schema))
+
+
+def reading(read: Callable[[Any], Any], **keywords: Any) -> BeforeValidator:
+    return Reading(read, shape=lambda inner: inner | keywords)
 
 
 class Entry(BaseModel):
@@ -136,6 +155,10 @@ def as_text(value: object, limit: int = MAX_TEXT) -> str:
     return value
 
 
+def prose(limit: int = MAX_TEXT) -> BeforeValidator:
+    return reading(lambda value: as_text(value, limit), type=list(_TEXT_TYPES), maxLength=limit)
+
+
 def line(limit: int) -> BeforeValidator:
     def check(value: object) -> str:
         text = as_text(value, limit).strip()
@@ -143,7 +166,7 @@ def line(limit: int) -> BeforeValidator:
             raise ValueError("This must be one line, without control characters.")
         return text
 
-    return BeforeValidator(check)
+    return reading(check, type=list(_TEXT_TYPES), maxLength=limit)
 
 
 def matching(pattern: str, advice: str) -> BeforeValidator:
@@ -155,7 +178,12 @@ def matching(pattern: str, advice: str) -> BeforeValidator:
             raise ValueError(f"{quoted(text)} is not {advice}.")
         return text
 
-    return BeforeValidator(check)
+    def shape(inner: Shape) -> Shape:
+        samples = {"integer": "1", "boolean": "true"}
+        others = [kind for kind, sample in samples.items() if re.fullmatch(pattern, sample, re.ASCII)]
+        return inner | {"type": ["string", *others], "pattern": f"^(?:{pattern})$"}
+
+    return Reading(check, shape=shape)
 
 
 def as_whole(value: object, low: int, high: int) -> int:
@@ -166,7 +194,10 @@ def as_whole(value: object, low: int, high: int) -> int:
 
 
 def whole(low: int, high: int = MAX_COUNT) -> BeforeValidator:
-    return BeforeValidator(lambda value: as_whole(value, low, high))
+    digits = r"^[+-]?[0-9]+(\.0*)?$"
+    return reading(
+        lambda value: as_whole(value, low, high), type=["integer", "string"], minimum=low, maximum=high, pattern=digits
+    )
 
 
 def as_number(value: object) -> float:
@@ -184,7 +215,8 @@ def number(low: float = -math.inf, high: float = math.inf) -> BeforeValidator:
             raise ValueError(f"{quoted(value)} is not a number from {low:g} to {high:g}.")
         return found
 
-    return BeforeValidator(check)
+    bounds = {name: bound for name, bound in {"minimum": low, "maximum": high}.items() if math.isfinite(bound)}
+    return reading(check, type=["number", "string"], pattern=f"^[+-]?{_NUMBER}$", **bounds)
 
 
 def as_flag(value: object) -> bool:
@@ -248,28 +280,41 @@ def _within_total(value: Any) -> Any:
     return value
 
 
-def _quantity(parse: Callable[[object], int], show: Callable[[int], str], example: str) -> tuple[Any, Any, Any]:
-    schema = {"anyOf": [{"type": "string"}, {"type": "number"}], "examples": [example]}
-    return BeforeValidator(parse), PlainSerializer(show), WithJsonSchema(schema)
+def _quantity(
+    parse: Callable[[object], int], show: Callable[[int], str], pattern: str, examples: str, **numbers: int
+) -> tuple[Any, Any, Any]:
+    """`numbers` are the bounds of a bare one, where that is taken."""
+    schema = {"type": ["string", "number"] if numbers else "string", "pattern": f"^(?:{pattern})$", **numbers}
+    return BeforeValidator(parse), PlainSerializer(show), WithJsonSchema(schema | {"examples": examples.split()})
 
 
-_CPU = _quantity(quantities.parse_cpu, quantities.format_cpu, "4")
-_MEMORY = _quantity(quantities.parse_memory, quantities.format_memory, "16Gi")
-_SIZE = _quantity(quantities.parse_size, quantities.format_memory, "100Gi")
-_DURATION = _quantity(quantities.parse_duration, quantities.format_duration, "4h")
-_DURATION_OR_ZERO = _quantity(quantities.parse_duration_or_zero, quantities.format_duration, "10m")
+_BYTES = rf"\+?[0-9,]*{_NUMBER} ?([kMGTPE]|[KMGTPEkmgtpe][iI][bB]?)?"
+_BYTE_BOUNDS = {"minimum": quantities.MIN_MEMORY, "maximum": quantities.MAX_MEMORY}
+_SPANS = r"([0-9]+(\.[0-9]+)? ?[dhmsDHMS][A-Za-z]* ?)+"
+_CPU = _quantity(quantities.parse_cpu, quantities.format_cpu, rf"\+?{_NUMBER} ?m?", "4 500m", exclusiveMinimum=0)
+_MEMORY = _quantity(quantities.parse_memory, quantities.format_memory, _BYTES, "16Gi 512Mi", **_BYTE_BOUNDS)
+_SIZE = _quantity(quantities.parse_size, quantities.format_memory, _BYTES, "100Gi 2Ti", **_BYTE_BOUNDS)
+_DURATION = _quantity(quantities.parse_duration, quantities.format_duration, _SPANS, "4h 30m 2d")
+_DURATION_OR_ZERO = _quantity(
+    quantities.parse_duration_or_zero, quantities.format_duration, f"0+|{_SPANS}", "10m 0s", minimum=0, maximum=0
+)
 
 any_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
-spaced = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
+spaced = reading(
+    lambda value: value.replace(",", " ").split() if isinstance(value, str) else value, type=["array", "string"]
+)
+or_one = reading(one_or_many, type=["array", "string"])
 
-Moment = Annotated[datetime, BeforeValidator(_moment)]  # in UTC, unless it says otherwise
+a_time = WithJsonSchema({"type": "string", "examples": ["2027-03-31", "2027-03-31T17:00+01:00"]})
+
+Moment = Annotated[datetime, BeforeValidator(_moment), a_time]  # in UTC, unless it says otherwise
 Name = Annotated[str, matching(NAME_PATTERN, "a name: use up to 63 letters, digits, - and _, with no - or _ first")]
-Names = Annotated[list[Name], BeforeValidator(one_or_many), Field(min_length=1, max_length=20)]
+Names = Annotated[list[Name], or_one, Field(min_length=1, max_length=20)]
 Title = Annotated[str, line(200)]
-Text = Annotated[str, BeforeValidator(as_text)]
+Text = Annotated[str, prose()]
 Count = Annotated[int, whole(0)]
-Flag = Annotated[bool, BeforeValidator(as_flag)]
+Flag = Annotated[bool, reading(as_flag, type=["boolean", "string"], pattern="^(?:true|false|yes|no|on|off)$")]
 Cpu = Annotated[int, *_CPU]
 Memory = Annotated[int, *_MEMORY]
 Size = Annotated[int, *_SIZE]
@@ -277,7 +322,7 @@ Duration = Annotated[int, *_DURATION]
 DurationOrZero = Annotated[int, *_DURATION_OR_ZERO]
 Words = Annotated[
     list[Text],
-    BeforeValidator(_words, json_schema_input_type=str | list[str]),
+    reading(_words, type=["array", *_TEXT_TYPES]),
     Field(max_length=4096),
     AfterValidator(_within_total),
 ]

@@ -9,7 +9,20 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from quotas.entries import Folder, LabelKey, LabelValue, Namespace, ObjectName, spelled
 from tenants.entries import ScopedEntry
 from turnwell.errors import quoted
-from turnwell.schema import Entry, Flag, Name, Size, Text, Title, VariableName, any_case, as_text, line, matching
+from turnwell.schema import (
+    Entry,
+    Flag,
+    Name,
+    Size,
+    Text,
+    Title,
+    VariableName,
+    any_case,
+    as_text,
+    line,
+    matching,
+    reading,
+)
 from workloads.entries import MountPath, not_reserved
 
 MAX_PATH = 4096
@@ -50,7 +63,7 @@ def _server(value: object) -> str:
 
 WebAddress = Annotated[str, line(500), AfterValidator(_web_address)]
 Host = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9.:-]{0,252}", "a host's name, such as nvcr.io")]
-InnerPath = Annotated[str, BeforeValidator(_inside)]
+InnerPath = Annotated[str, reading(_inside, maxLength=MAX_PATH)]
 SecretLine = Annotated[str, line(16 * 1024)]
 Access = Annotated[
     Literal["ReadWriteMany", "ReadWriteOnce", "ReadOnlyMany"], spelled("ReadWriteMany", "ReadWriteOnce", "ReadOnlyMany")
@@ -87,7 +100,7 @@ class CredentialEntry(ScopedEntry):
     title: Title | None = None
     kind: Annotated[Literal["registry", "ngc", "s3", "git", "env"], any_case] | None = None
     personal: Flag | None = None
-    server: Annotated[Host, BeforeValidator(_server)] | None = None
+    server: Annotated[Host, reading(_server, pattern="^(?:https?://)?[A-Za-z0-9]")] | None = None
     username: SecretLine | None = None
     password: SecretLine | None = None
     access_key_id: SecretLine | None = None

@@ -3,7 +3,7 @@
 import posixpath
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from quotas.entries import Folder, Image, PriorityName
 from tenants.entries import ScopedEntry
@@ -22,7 +22,8 @@ from turnwell.schema import (
     any_case,
     line,
     matching,
-    one_or_many,
+    or_one,
+    reading,
     spaced,
     whole,
 )
@@ -102,7 +103,7 @@ class EnvironmentEntry(ScopedEntry):
     env: Env | None = None
     working_dir: Folder | None = None
     port: Port | None = None
-    use: Annotated[list[UseName], BeforeValidator(one_or_many), Field(min_length=1, max_length=3)] | None = None
+    use: Annotated[list[UseName], or_one, Field(min_length=1, max_length=3)] | None = None
 
 
 class PresetEntry(ScopedEntry):
@@ -172,12 +173,12 @@ class PartialWorkload(ProgramEntry):
     pool: Names | None = None
     working_dir: Folder | None = None
     workers: Annotated[int, whole(1, MAX_WORKERS)] = 1
-    framework: Annotated[Literal["mpi", "torch"], any_case, BeforeValidator(_pytorch_too)] | None = None
+    framework: (
+        Annotated[Literal["mpi", "torch"], any_case, reading(_pytorch_too, enum=["mpi", "torch", "pytorch"])] | None
+    ) = None
     processes: Annotated[int, whole(1, 1024)] | None = None
     launcher: ProgramEntry | None = None
-    data: Annotated[
-        list[Annotated[MountEntry, _or_text(MountEntry)]], BeforeValidator(one_or_many), Field(max_length=MAX_MOUNTS)
-    ] = []
+    data: Annotated[list[Annotated[MountEntry, _or_text(MountEntry)]], or_one, Field(max_length=MAX_MOUNTS)] = []
     credentials: Annotated[list[Name], spaced, Field(max_length=MAX_MOUNTS)] = []
     checkpoints: Name | None = None
     tool: Annotated[Literal["jupyter"], any_case] | None = None
@@ -233,7 +234,9 @@ class WorkloadChange(Entry):
 
 
 class WorkloadFilter(Entry):
-    state: Annotated[str, any_case, AfterValidator(_a_state)] | None = None
+    state: (
+        Annotated[str, any_case, AfterValidator(_a_state), WithJsonSchema({"enum": [*State.values, UNFINISHED]})] | None
+    ) = None
     kind: KindName | None = None
     project: Title = ""
     department: Title = ""

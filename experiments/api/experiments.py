@@ -1,28 +1,62 @@
 from collections.abc import Callable
 from typing import Any
 
-from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from django.db.models import Q
+from drf_spectacular.utils import extend_schema
 from rest_framework import mixins
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from experiments.api.results import CHECKPOINTS
 from experiments.api.serializers import CheckpointSerializer, DraftSerializer, ExperimentSerializer, TrialSerializer
 from experiments.entries import ExperimentEntry, ExperimentFilter, ForkEntry
-from experiments.models import Experiment
+from experiments.models import Experiment, Trial
+from experiments.running.conducting import lock_experiment
 from experiments.services import control, creation
-from tenants.api.base import Listing
+from tenants.api.base import Listing, keeps_its_key, shown
+from tenants.api.selection import BY_NAME, Selection, among, by, by_text, of_account, placed
 from tenants.entries import Decision
-from workloads.api.workloads import IDEMPOTENCY
+from turnwell.errors import NotFound
+from workloads.states import FINAL, UNFINISHED, State
 
 
-@extend_schema_view(
-    list=extend_schema(parameters=[OpenApiParameter(name, str) for name in ExperimentFilter.model_fields])
+def _trials_in(state: str) -> Q:
+    """As `Trial.state` has it."""
+    lacks_metric = Q(outcome__in=[Trial.Outcome.COMPLETED, Trial.Outcome.STOPPED], metric=None)
+    if state in ("diverged", "no_metric"):
+        return lacks_metric & Q(has_diverged=state == "diverged")
+    if state == UNFINISHED:
+        return Q(outcome="")
+    return (Q(outcome=state) & ~lacks_metric) | Q(outcome="", workload__state=state)
+
+
+_EXPERIMENTS = Selection(
+    {
+        "state": among(
+            [*State.values, UNFINISHED], lambda state: ~Q(state__in=FINAL) if state == UNFINISHED else Q(state=state)
+        ),
+        "department": placed("project")["department"],
+        "requester": of_account("Only those of this person or service account.", "requester"),
+    },
+    BY_NAME | {"state": by("state"), "project": by_text("project__name")},
+    own=ExperimentFilter,
 )
+_TRIAL_STATES = dict.fromkeys([*State.values, *Trial.Outcome.values, "diverged", "no_metric", UNFINISHED])
+_TRIALS = Selection(
+    {"state": among(_TRIAL_STATES, _trials_in)},
+    {"number": by("number")} | {name: by(name, is_nullable=True) for name in ("metric", "progress")},
+)
+
+
 class Experiments(mixins.RetrieveModelMixin, Listing):
     queryset = Experiment.objects.in_full()
     serializer_class = ExperimentSerializer
     lookup_field, lookup_url_kwarg = "key", "id"
+    selections = {"list": _EXPERIMENTS, "trials": _TRIALS, "checkpoints": CHECKPOINTS}
+
+    def lock(self, experiment: Experiment) -> None:
+        lock_experiment(experiment.pk)
 
     def get_object(self) -> Experiment:
         return self.get_queryset().fetch(self.kwargs["id"])
@@ -34,7 +68,8 @@ class Experiments(mixins.RetrieveModelMixin, Listing):
         service(self.principal, self.get_object(), *arguments)
         return self.show(self.get_object())
 
-    @extend_schema(request=ExperimentEntry, parameters=[IDEMPOTENCY])
+    @extend_schema(request=ExperimentEntry)
+    @keeps_its_key
     def create(self, request: Request) -> Response:
         entry, key = ExperimentEntry.parse(request.data), request.headers.get("Idempotency-Key", "")
         return self.show(creation.create(self.principal, entry, idempotency_key=key), 201)
@@ -88,6 +123,13 @@ class Experiments(mixins.RetrieveModelMixin, Listing):
     @action(detail=True)
     def trials(self, request: Request, id: str) -> Response:
         return self.page(self.get_object().trials.select_related("workload", "parent"), TrialSerializer)
+
+    @extend_schema(responses=TrialSerializer, operation_id="experiments_trial_retrieve")
+    @action(detail=True, url_path="trials/(?P<number>[0-9]{1,9})")
+    def trial(self, request: Request, id: str, number: str) -> Response:
+        if not (trial := self.get_object().trials.filter(number=number).first()):
+            raise NotFound(f"Experiment {id} has no trial {number}.")
+        return shown(TrialSerializer(trial))
 
     @extend_schema(responses=CheckpointSerializer(many=True))
     @action(detail=True)

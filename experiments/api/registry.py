@@ -11,9 +11,11 @@ from experiments.api.results import TAR
 from experiments.api.serializers import RegisteredModelSerializer, VersionSerializer
 from experiments.downloads import code_response, version_response
 from experiments.entries import AliasEntry, ModelChange
-from experiments.models import RegisteredModel
+from experiments.models import RegisteredModel, Version
 from experiments.services import registry
+from tenants import locks
 from tenants.api.base import Listing
+from tenants.api.selection import BY_NAME, Selection, by, by_text, holding, placed
 
 _VERSION = "versions/(?P<version>[^/]+)"
 _IN_PATH = [OpenApiParameter("version", str, OpenApiParameter.PATH)]
@@ -23,14 +25,24 @@ class Models(mixins.RetrieveModelMixin, Listing):
     queryset = RegisteredModel.objects.in_full()
     serializer_class = RegisteredModelSerializer
     lookup_field, lookup_value_regex = "name", "[^/]+"
+    selections = {
+        "list": Selection(
+            {"q": holding("name or description", "name", "description"), **placed("project")},
+            BY_NAME | {"project": by_text("project__name"), "changed_at": by("changed_at")},
+        ),
+        "versions": Selection({"q": holding("description", "description")}, {"version": by("number")}),
+    }
+
+    def lock(self, row: RegisteredModel | Version) -> None:
+        locks.lock(f"models:{(row.model if isinstance(row, Version) else row).project_id}")
 
     def get_object(self) -> RegisteredModel:
         return self.get_queryset().fetch(self.kwargs["name"])
 
     @extend_schema(request=ModelChange)
     def partial_update(self, request: Request, name: str) -> Response:
-        registry.describe(self.principal, model := self.get_object(), ModelChange.parse(request.data).description)
-        return self.show(model)
+        registry.describe(self.principal, self.get_object(), ModelChange.parse(request.data).description)
+        return self.show(self.get_object())
 
     def destroy(self, request: Request, name: str) -> Response:
         registry.delete_model(self.principal, self.get_object())

@@ -1,28 +1,48 @@
 """What a workload has reported and stored."""
 
+from dataclasses import replace
 from typing import Any
 
+from django.db.models import Q
 from django.http import StreamingHttpResponse
-from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import mixins
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from experiments.api.serializers import CheckpointSerializer, CurveSerializer, SeriesSerializer, VersionSerializer
+from experiments.api.serializers import (
+    CheckpointSerializer,
+    CurveSerializer,
+    MemberSerializer,
+    SeriesSerializer,
+    VersionSerializer,
+)
 from experiments.curves import curve_of
-from experiments.downloads import checkpoint_response
+from experiments.downloads import checkpoint_response, members_of
 from experiments.entries import CheckpointFilter, CurveQuery, Registration
 from experiments.models import Checkpoint, Series
+from experiments.retention import lock_checkpoints
 from experiments.services.checkpoints import delete_checkpoint
 from experiments.services.registry import register_checkpoint
-from tenants.api.base import Listing, whole_list
+from tenants.api.base import Listing, query, unpaged, whole_list
+from tenants.api.selection import BY_NAME, Selection, among, by, holding, placed
 from tenants.callers import principal_of
 from turnwell.errors import NotFound, unknown
 from workloads.models import Workload
 
 TAR = {(200, "application/octet-stream"): bytes}
+CHECKPOINTS = Selection(
+    {
+        "q": holding("name", "name"),
+        "state": among(["complete", "provisional"], lambda state: Q(is_complete=state == "complete")),
+    },
+    BY_NAME
+    | {name: by(name) for name in ("size", "written_at")}
+    | {name: by(name, is_nullable=True) for name in ("step", "metric")},
+)
+_METRICS = Selection({"q": holding("name", "key")})
 
 
 def _series(request: Request, key: str) -> Any:
@@ -33,9 +53,12 @@ def _series(request: Request, key: str) -> Any:
 class Metrics(APIView):
     """Each metric with its last point. MLflow's `get_metric_history` gives all points."""
 
-    @extend_schema(responses=whole_list(SeriesSerializer))
+    @extend_schema(
+        responses=whole_list(SeriesSerializer),
+        parameters=[OpenApiParameter("q", description=_METRICS.filters["q"].about)],
+    )
     def get(self, request: Request, id: str) -> Response:
-        return Response({"results": SeriesSerializer(_series(request, id), many=True).data, "next": None})
+        return unpaged(SeriesSerializer, _METRICS.narrowed(_series(request, id), request.GET, principal_of(request)))
 
 
 class MetricCurve(APIView):
@@ -43,10 +66,7 @@ class MetricCurve(APIView):
 
     @extend_schema(
         responses=CurveSerializer,
-        parameters=[
-            OpenApiParameter("metric", required=True),
-            *(OpenApiParameter(name, int) for name in ("start", "end")),
-        ],
+        parameters=[query(CurveQuery), OpenApiParameter("metric", required=True, description="Its name.")],
     )
     def get(self, request: Request, id: str) -> Response:
         asked, rows = CurveQuery.parse(request.GET.dict()), _series(request, id)
@@ -55,11 +75,14 @@ class MetricCurve(APIView):
         return Response(CurveSerializer(curve_of(series, asked.start, asked.end)).data)
 
 
-@extend_schema_view(list=extend_schema(parameters=[OpenApiParameter("workload", str)]))
 class Checkpoints(mixins.RetrieveModelMixin, Listing):
     queryset = Checkpoint.objects.select_related("run")
     serializer_class = CheckpointSerializer
     lookup_field, lookup_url_kwarg = "key", "id"
+    selections = {"list": replace(CHECKPOINTS.plus(None, **placed("run__workload__project")), own=CheckpointFilter)}
+
+    def lock(self, checkpoint: Checkpoint) -> None:
+        lock_checkpoints(checkpoint.run)
 
     def get_object(self) -> Checkpoint:
         return self.get_queryset().fetch(self.kwargs["id"])
@@ -73,6 +96,11 @@ class Checkpoints(mixins.RetrieveModelMixin, Listing):
     def destroy(self, request: Request, id: str) -> Response:
         delete_checkpoint(self.principal, self.get_object())
         return Response(status=204)
+
+    @extend_schema(responses=whole_list(MemberSerializer))
+    @action(detail=True)
+    def files(self, request: Request, id: str) -> Response:
+        return unpaged(MemberSerializer, members_of(self.get_object()))
 
     @extend_schema(responses=TAR)
     @action(detail=True)

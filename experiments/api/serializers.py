@@ -3,7 +3,7 @@ from typing import Any
 from rest_framework import serializers
 
 from experiments.metrics import for_json
-from experiments.models import Checkpoint, Experiment, RegisteredModel, Series, Trial, Version
+from experiments.models import Checkpoint, Experiment, Label, RegisteredModel, Run, Series, Trial, Version
 from tenants.api.base import words
 from workloads.states import State
 
@@ -18,6 +18,8 @@ class TrialSerializer(serializers.Serializer[Trial]):
     hyperparameters = serializers.DictField()
     metric = serializers.FloatField(allow_null=True, help_text="Its best report. Null if it cannot win.")
     progress = serializers.FloatField(allow_null=True)
+
+    editable = ("id",)
 
     def get_fields(self) -> dict[str, Any]:
         # A serializer has an attribute of its own called `parent`.
@@ -45,6 +47,8 @@ class ExperimentSerializer(serializers.Serializer[Experiment]):
     created_at = serializers.DateTimeField()
     ended_at = serializers.DateTimeField(allow_null=True)
 
+    editable = "id", "requester"
+
 
 class DraftSerializer(serializers.Serializer[Any]):
     project = serializers.CharField(source="experiment.project.name")
@@ -67,6 +71,42 @@ class CheckpointSerializer(serializers.Serializer[Checkpoint]):
     metric = serializers.FloatField(allow_null=True)
     size = serializers.IntegerField()
     written_at = serializers.DateTimeField()
+
+    editable = ("id",)
+
+
+class MemberSerializer(serializers.Serializer[Any]):
+    path = serializers.CharField(source="name", help_text="As in the tar.")
+    size = serializers.IntegerField()
+    link = serializers.CharField(help_text="Where it leads, if it is a link.")
+
+
+class LoggedModelSerializer(serializers.Serializer[Any]):
+    id = serializers.CharField(source="key")
+    name = serializers.CharField()
+    path = serializers.CharField(help_text="Of its folder, for `artifacts/`.")
+
+
+class RunSerializer(serializers.Serializer[Run]):
+    id = serializers.CharField(source="key", help_text="MLflow's too. A workload's first run has the workload's.")
+    name = serializers.CharField()
+    workload = serializers.CharField(source="workload.key")
+    project = serializers.CharField(source="workload.project.name")
+    logged_models = LoggedModelSerializer(many=True)
+    created_at = serializers.DateTimeField()
+
+    editable = ("id",)
+
+
+class WholeRunSerializer(RunSerializer):
+    parameters = serializers.SerializerMethodField()
+    tags = serializers.SerializerMethodField()
+
+    def get_parameters(self, run: Run) -> dict[str, str]:
+        return dict(run.labels.filter(kind=Label.Kind.PARAM).order_by("pk").values_list("key", "value"))
+
+    def get_tags(self, run: Run) -> dict[str, str]:
+        return dict(run.labels.filter(kind=Label.Kind.TAG).order_by("pk").values_list("key", "value"))
 
 
 class SeriesSerializer(serializers.Serializer[Series]):
@@ -101,6 +141,8 @@ class VersionSerializer(serializers.Serializer[Version]):
     metrics = serializers.DictField()
     creator = serializers.CharField(source="creator.name")
     created_at = serializers.DateTimeField()
+
+    editable = "model", "version", "aliases", "description"
 
     def get_experiment(self, version: Version) -> str | None:
         return (version.run.workload.trial or {}).get("experiment")

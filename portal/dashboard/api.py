@@ -14,25 +14,21 @@ from portal.dashboard.checklist import checklist_for
 from quotas.api.views import ResourcesSerializer
 from quotas.models import Pool
 from quotas.suggestions import suggest_pools
-from tenants.api.base import unpaged, whole_list
+from tenants.api.base import given, query, shown, unpaged, whole_list
+from tenants.api.selection import WholeQuery
 from tenants.callers import principal_of
 from tenants.entries import ScopedEntry
+from tenants.models import Installation
 from tenants.roles import Permission
+from tenants.services.installation import change_installation
 from tenants.services.scopes import scope_of
+from turnwell.schema import Entry, Flag
 from workloads.node_map import map_of
 from workloads.offers import offers_in, projects_of
 from workloads.reports.export import as_csv
 from workloads.reports.periods import ReportEntry
 from workloads.reports.report import report_for
 from workloads.usage import usage_for
-
-
-def _given(request: Request) -> dict[str, Any]:
-    return {name: value for name, value in request.GET.items() if value}
-
-
-def _parameters(*names: str) -> list[OpenApiParameter]:
-    return [OpenApiParameter(name, str) for name in names]
 
 
 class ItemSerializer(serializers.Serializer[Any]):
@@ -44,26 +40,46 @@ class ItemSerializer(serializers.Serializer[Any]):
 class NeedsAttention(APIView):
     """What the caller should act on, the most pressing first."""
 
-    @extend_schema(responses=whole_list(ItemSerializer), parameters=_parameters("department", "project"))
+    @extend_schema(responses=whole_list(ItemSerializer), parameters=[query(ScopedEntry)])
     def get(self, request: Request) -> Response:
         principal = principal_of(request)
-        within = scope_of(principal, ScopedEntry.parse(_given(request)))
+        within = scope_of(principal, ScopedEntry.parse(given(request)))
         return unpaged(ItemSerializer, Attention(principal, usage_for(principal), within).items())
 
 
 class StepSerializer(serializers.Serializer[Any]):
     name = serializers.CharField()
     title = serializers.CharField()
+    detail = serializers.CharField()
     url = serializers.CharField()
     done = serializers.BooleanField()
+
+
+class ChecklistSerializer(serializers.Serializer[Any]):
+    results = StepSerializer(many=True)
+    next = serializers.CharField(allow_null=True)
+    hidden = serializers.BooleanField(help_text="From the dashboard.")
+
+    editable = ("hidden",)
+
+
+class ChecklistChange(Entry):
+    hidden: Flag
 
 
 class Checklist(APIView):
     """The steps of a first set-up."""
 
-    @extend_schema(responses=whole_list(StepSerializer))
+    @extend_schema(responses=ChecklistSerializer)
     def get(self, request: Request) -> Response:
-        return unpaged(StepSerializer, checklist_for(principal_of(request)))
+        steps, is_hidden = checklist_for(principal_of(request)), Installation.objects.get().hides_checklist
+        return shown(ChecklistSerializer({"results": steps, "next": None, "hidden": is_hidden}))
+
+    @extend_schema(request=ChecklistChange, responses=ChecklistSerializer)
+    def patch(self, request: Request) -> Response:
+        (principal := principal_of(request)).require_administrator("change the checklist")
+        change_installation(principal, "checklist", hides_checklist=ChecklistChange.parse(request.data).hidden)
+        return self.get(request)
 
 
 class SuggestionSerializer(serializers.Serializer[Any]):
@@ -97,10 +113,14 @@ class MappedNodeSerializer(serializers.Serializer[Any]):
 class PoolMap(APIView):
     """A pool's nodes: who holds their GPUs, and why the rest are free."""
 
-    @extend_schema(responses=whole_list(MappedNodeSerializer))
+    @extend_schema(
+        responses=whole_list(MappedNodeSerializer),
+        parameters=[OpenApiParameter("q", description="Text in a node's name, in any letter case.")],
+    )
     def get(self, request: Request, name: str) -> Response:
-        principal = principal_of(request)
-        return unpaged(MappedNodeSerializer, map_of(principal, Pool.objects.visible_to(principal).fetch(name)).nodes)
+        principal, asked = principal_of(request), WholeQuery.of(request.GET)
+        nodes = map_of(principal, Pool.objects.visible_to(principal).fetch(name)).nodes
+        return unpaged(MappedNodeSerializer, [node for node in nodes if asked.finds(node.name)])
 
 
 class OfferSerializer(serializers.Serializer[Any]):
@@ -116,7 +136,10 @@ class OfferSerializer(serializers.Serializer[Any]):
 class Available(APIView):
     """What the caller could start now in one project, or in the few that they have used lately."""
 
-    @extend_schema(responses=whole_list(OfferSerializer), parameters=_parameters("project"))
+    @extend_schema(
+        responses=whole_list(OfferSerializer),
+        parameters=[OpenApiParameter("project", description="The one project to ask about.")],
+    )
     def get(self, request: Request) -> Response:
         principal = principal_of(request)
         if name := request.GET.get("project"):
@@ -165,14 +188,14 @@ class ReportSerializer(serializers.Serializer[Any]):
 class UsageReport(APIView):
     """Usage and cost for a period."""
 
-    @extend_schema(responses=ReportSerializer, parameters=_parameters(*ReportEntry.model_fields))
+    @extend_schema(responses=ReportSerializer, parameters=[query(ReportEntry)])
     def get(self, request: Request) -> Response:
-        return Response(ReportSerializer(report_for(principal_of(request), ReportEntry.parse(_given(request)))).data)
+        return Response(ReportSerializer(report_for(principal_of(request), ReportEntry.parse(given(request)))).data)
 
 
 class UsageExport(APIView):
     """A report's rows, as CSV."""
 
-    @extend_schema(responses={(200, "text/csv"): str}, parameters=_parameters(*ReportEntry.model_fields))
+    @extend_schema(responses={(200, "text/csv"): str}, parameters=[query(ReportEntry)])
     def get(self, request: Request) -> HttpResponse:
-        return as_csv(report_for(principal_of(request), ReportEntry.parse(_given(request)), over_time=False))
+        return as_csv(report_for(principal_of(request), ReportEntry.parse(given(request)), over_time=False))

@@ -1,3 +1,9 @@
-from django.urls import URLPattern
+from django.urls import URLPattern, path
 
-pages: list[URLPattern] = []
+from portal.reference.pages import contents, object_page, operation_page
+
+pages: list[URLPattern] = [
+    path("reference/", contents),
+    path("reference/<key>/", operation_page),
+    path("reference/objects/<name>/", object_page),
+]

@@ -9,8 +9,8 @@ REST_FRAMEWORK = {
     "DEFAULT_PARSER_CLASSES": ["tenants.api.formats.JsonParser"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_CONTENT_NEGOTIATION_CLASS": "tenants.api.formats.IgnoreAccept",
-    "DEFAULT_PAGINATION_CLASS": "tenants.api.formats.Pages",
-    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "DEFAULT_PAGINATION_CLASS": "tenants.api.paging.Pages",
+    "DEFAULT_SCHEMA_CLASS": "portal.reference.operations.Operation",
     "DEFAULT_METADATA_CLASS": None,
     "EXCEPTION_HANDLER": "tenants.api.problems.handle_exception",
 }
@@ -18,7 +18,8 @@ SPECTACULAR_SETTINGS = {
     "TITLE": "Turnwell",
     "VERSION": __version__,
     "OAS_VERSION": "3.1.0",
-    "SERVE_INCLUDE_SCHEMA": False,
+    "SCHEMA_PATH_PREFIX": "/api/v1",
     "COMPONENT_SPLIT_PATCH": False,
-    "ENUM_NAME_OVERRIDES": {"KindEnum": ["training", "workspace"]},
+    "POSTPROCESSING_HOOKS": [],  # the usual one moves choices into components, whose names then clash
+    "ENUM_GENERATE_CHOICE_DESCRIPTION": False,
 }

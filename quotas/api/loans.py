@@ -1,5 +1,7 @@
 from typing import Any
 
+from django.db.models import Q
+from django.utils import timezone
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
 from rest_framework.decorators import action
@@ -8,12 +10,35 @@ from rest_framework.response import Response
 
 from quotas.entries import LoanEntry
 from quotas.models import Loan
+from quotas.models.periods import Period
 from quotas.services.loans import end_loan, lend
 from tenants.api.base import Listing
 from tenants.api.members import ID_PATTERN
+from tenants.api.selection import IN_POOL, Selection, among, by, holding, placed
 from tenants.callers import principal_of
+from tenants.models import Scope
+from tenants.principal import Principal
 
 _UNSEEN = "Null if the caller may not see it."
+
+
+def _in_state(state: str) -> Q:
+    if state == Period.State.CANCELLED:
+        return Q(is_cancelled=True)
+    is_over, has_begun = Q(ends_at__lte=(now := timezone.now())), Q(starts_at__lte=now)
+    conditions = {Period.State.ENDED: is_over, Period.State.ACTIVE: has_begun & ~is_over}
+    return Q(is_cancelled=False) & conditions.get(Period.State(state), ~has_begun & ~is_over)
+
+
+def _on_either_side(scopes: list[int], principal: Principal) -> Q:
+    seen = Scope.objects.visible_to(principal).filter(pk__in=scopes)
+    return Q(lender__in=seen) | Q(borrower__in=seen)
+
+
+PERIODS = Selection(
+    {"state": among(Period.State.values, _in_state), "pool": IN_POOL},
+    {"starts_at": by("starts_at"), "ends_at": by("ends_at", is_nullable=True)},
+)
 
 
 class PeriodSerializer(serializers.Serializer[Any]):
@@ -24,6 +49,8 @@ class PeriodSerializer(serializers.Serializer[Any]):
     ends_at = serializers.DateTimeField(allow_null=True)
     reason = serializers.CharField()
     created_at = serializers.DateTimeField()
+
+    editable = "id", "starts_at", "ends_at"
 
 
 class LoanSerializer(PeriodSerializer):
@@ -44,6 +71,7 @@ class Loans(mixins.RetrieveModelMixin, Listing):
     queryset = Loan.objects.in_full()
     serializer_class = LoanSerializer
     lookup_value_regex = ID_PATTERN
+    selections = {"list": PERIODS.plus({"gpus": by("gpus")}, q=holding("reason", "reason"), **placed(_on_either_side))}
 
     @extend_schema(request=LoanEntry)
     def create(self, request: Request) -> Response:

@@ -1,3 +1,4 @@
+from django.db.models import Q
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
 from rest_framework.decorators import action
@@ -9,6 +10,7 @@ from quotas.models import QuotaRequest
 from quotas.services import requests
 from tenants.api.base import Listing, ScopedSerializer
 from tenants.api.members import ID_PATTERN
+from tenants.api.selection import IN_POOL, Selection, among, by, holding, of_account, placed, whether
 from tenants.entries import Decision
 
 
@@ -30,6 +32,22 @@ class QuotaRequests(mixins.RetrieveModelMixin, Listing):
     queryset = QuotaRequest.objects.in_full()
     serializer_class = QuotaRequestSerializer
     lookup_value_regex = ID_PATTERN
+    selections = {
+        "list": Selection(
+            {
+                "q": holding("justification", "justification"),
+                "state": among(QuotaRequest.State.values, "state"),
+                "pool": IN_POOL,
+                "requester": of_account("Only those that this account has asked for.", "requester"),
+                "to_decide": whether(
+                    "Whether it waits for a decision that the caller may make.",
+                    lambda principal: Q(pk__in=QuotaRequest.objects.awaiting(principal)),
+                ),
+                **placed("scope"),
+            },
+            {"state": by("state"), "more": by("more")},
+        )
+    }
 
     @extend_schema(request=QuotaRequestEntry)
     def create(self, request: Request) -> Response:

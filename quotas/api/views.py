@@ -3,8 +3,8 @@
 from functools import cached_property
 from typing import Any
 
-from django.db.models import Prefetch
-from drf_spectacular.utils import extend_schema, extend_schema_field
+from django.db.models import Prefetch, Q
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -17,9 +17,23 @@ from quotas.scheduler.resources import Resources
 from quotas.services.branches import save_branch
 from quotas.services.pools import save_cluster, save_pool
 from quotas.unmanaged import unmanaged_for
-from tenants.api.base import Formatted, Listing, NamedResource, NamedSerializer, unpaged, whole_list
+from tenants.api.base import Formatted, Listing, NamedResource, NamedSerializer, query, unpaged, whole_list
+from tenants.api.selection import (
+    BY_NAME,
+    IN_POOL,
+    NAMED,
+    Filter,
+    Selection,
+    WholeQuery,
+    called,
+    holding,
+    placed,
+    whether,
+)
 from tenants.callers import principal_of
 from tenants.models import Scope
+from tenants.principal import Principal
+from turnwell.errors import Conflict, NotFound, quoted
 from turnwell.quantities import format_cpu, format_duration, format_memory
 
 
@@ -43,6 +57,8 @@ class ClusterSerializer(NamedSerializer):
     activity_error = serializers.CharField(help_text="Why the last reading of its GPUs' activity gave nothing.")
     seen_at = serializers.DateTimeField(allow_null=True)
     trouble = serializers.CharField()
+
+    passing = "seen_at", "trouble"
 
     def get_fields(self) -> dict[str, Any]:
         # A serializer has an attribute of its own called `context`.
@@ -104,6 +120,12 @@ class NodeSerializer(serializers.Serializer[Node]):
     pool = serializers.CharField(source="pool.name", allow_null=True)
     condition = serializers.SerializerMethodField()
     capacity = ResourcesSerializer(allow_null=True)
+    labels = serializers.SerializerMethodField(help_text="Null unless the caller is a site administrator.")
+
+    editable = "name", "cluster", "pool"
+
+    def get_labels(self, node: Node) -> dict[str, str] | None:
+        return node.labels if principal_of(self.context["request"]).is_administrator else None
 
     @cached_property
     def conditions(self) -> Conditions:
@@ -129,6 +151,10 @@ class QuotaSerializer(serializers.Serializer[Quota]):
     rank = serializers.IntegerField()
 
 
+def _as_in_the_file(entry: str) -> dict[str, Any]:
+    return {"anyOf": [{"$ref": f"#/components/schemas/{entry}"}, {"type": "null"}]}
+
+
 class BranchSerializer(NamedSerializer):
     quota = serializers.SerializerMethodField()
     approval = serializers.SerializerMethodField()
@@ -141,12 +167,15 @@ class BranchSerializer(NamedSerializer):
     def get_quota(self, scope: Scope) -> dict[str, Any]:
         return {quota.pool.name: QuotaSerializer(quota).data for quota in scope.quotas.all()}
 
+    @extend_schema_field(_as_in_the_file("ApprovalEntry"))
     def get_approval(self, scope: Scope) -> dict[str, Any] | None:
         return scope.settings_under("approval") or None
 
+    @extend_schema_field(_as_in_the_file("PolicyEntry"))
     def get_policy(self, scope: Scope) -> dict[str, Any] | None:
         return scope.settings_under("policy") or None
 
+    @extend_schema_field(_as_in_the_file("BudgetEntry"))
     def get_budget(self, scope: Scope) -> dict[str, Any] | None:
         return scope.settings_under("budget") or None
 
@@ -168,6 +197,14 @@ class ProjectSerializer(BranchSerializer):
         return scope.namespace or None
 
 
+def _with_quota_of(scopes: list[int], principal: Principal) -> Q:
+    seen = Scope.objects.visible_to(principal).filter(pk__in=scopes)
+    return Q(pk__in=Quota.objects.filter(scope__in=seen).values("pool"))
+
+
+_IN_CLUSTER = called("Only those in this cluster.", "cluster__name")
+
+
 class Clusters(NamedResource):
     queryset = Cluster.objects.select_related("prometheus_token")
     serializer_class = ClusterSerializer
@@ -178,23 +215,51 @@ class Pools(NamedResource):
     queryset = Pool.objects.select_related("cluster")
     serializer_class = PoolSerializer
     noun, entry, save = "pool", PoolEntry, save_pool
+    selections = {"list": NAMED.plus(None, cluster=_IN_CLUSTER, **placed(_with_quota_of))}
 
 
 class Nodes(Listing):
     queryset = Node.objects.select_related("cluster", "pool")
     serializer_class = NodeSerializer
+    lookup_field, lookup_value_regex = "name", "[^/]+"
+    selections = {"list": Selection({"q": holding("name", "name"), "pool": IN_POOL, "cluster": _IN_CLUSTER}, BY_NAME)}
+
+    @extend_schema(parameters=[OpenApiParameter("cluster", description="Needed where two have a node of that name.")])
+    def retrieve(self, request: Request, name: str) -> Response:
+        rows, cluster = self.get_queryset().filter(name__iexact=name), request.GET.get("cluster")
+        if not (found := list(rows.filter(cluster__name__iexact=cluster) if cluster else rows)):
+            raise NotFound(f"There is no node {quoted(name)}, or you may not see it.")
+        if len(found) > 1:
+            clusters = ", ".join(sorted(each.cluster.name for each in found))
+            raise Conflict(f"Several clusters have a node {quoted(name)}. Give `cluster`: one of {clusters}.")
+        return self.show(found[0])
 
 
 class UnmanagedPods(APIView):
     """GPU pods that others have started in projects' bound namespaces."""
 
-    @extend_schema(responses=whole_list(UnmanagedPodSerializer))
+    @extend_schema(responses=whole_list(UnmanagedPodSerializer), parameters=[query(WholeQuery)])
     def get(self, request: Request) -> Response:
-        return unpaged(UnmanagedPodSerializer, unmanaged_for(principal_of(request)))
+        principal, asked = principal_of(request), WholeQuery.of(request.GET)
+        is_inside = asked.branch(principal)
+        pods = [
+            pod
+            for pod in unmanaged_for(principal)
+            if is_inside(pod.project) and asked.has_pool(pod.pool.name) and asked.finds(pod.name)
+        ]
+        return unpaged(UnmanagedPodSerializer, pods)
 
 
 _BRANCHES = Scope.objects.select_related("parent").prefetch_related(
     Prefetch("quotas", Quota.objects.select_related("pool"))
+)
+_OF_BRANCHES = NAMED.plus(
+    department=placed("pk")["department"],
+    pool=Filter(
+        "Only those with a quota in this pool.",
+        lambda name, _: Q(pk__in=Quota.objects.filter(pool__name__iexact=name).values("scope")),
+    ),
+    archived=whether("Whether it is archived.", Q(archived=True)),
 )
 
 
@@ -202,9 +267,11 @@ class Departments(NamedResource):
     queryset = _BRANCHES.departments()
     serializer_class = DepartmentSerializer
     noun, entry, save = "department", DepartmentEntry, save_branch
+    selections = {"list": _OF_BRANCHES}
 
 
 class Projects(NamedResource):
     queryset = _BRANCHES.projects()
     serializer_class = ProjectSerializer
     noun, entry, save = "project", ProjectEntry, save_branch
+    selections = {"list": _OF_BRANCHES}

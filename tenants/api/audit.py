@@ -1,17 +1,16 @@
 from typing import Any
 
 from django.http import HttpResponse
-from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 
 from tenants import audit_search
-from tenants.api.base import Listing, ScopedSerializer
+from tenants.api.base import Listing, ScopedSerializer, query
+from tenants.api.selection import Order, Selection
 from tenants.entries import AuditFilter
 from tenants.models import AuditEntry
-
-_FILTERS = [OpenApiParameter(name, str) for name in AuditFilter.model_fields]
 
 
 class AuditSerializer(ScopedSerializer):
@@ -26,16 +25,16 @@ class AuditSerializer(ScopedSerializer):
     new = serializers.DictField()
 
 
-@extend_schema_view(list=extend_schema(parameters=_FILTERS))
 class Audit(Listing):
     queryset = AuditEntry.objects.all()
     serializer_class = AuditSerializer
+    selections = {"list": Selection(orders={"at": Order()}, own=AuditFilter)}
 
     def filter_queryset(self, queryset: Any) -> Any:
-        query = {key: value for key, value in self.request.GET.items() if key not in ("cursor", "limit")}
-        return audit_search.search(self.principal, query)
+        return audit_search.search(self.principal, self.filters)
 
-    @extend_schema(parameters=_FILTERS, responses={(200, "text/csv"): str})
+    @extend_schema(parameters=[query(AuditFilter)], responses={(200, "text/csv"): str})
     @action(detail=False)
     def export(self, request: Request) -> HttpResponse:
+        """Oldest first."""
         return audit_search.export(self.filter_queryset(None))

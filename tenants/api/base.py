@@ -1,7 +1,8 @@
 """What the API's views share."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, ClassVar, TypeVar
 
 from drf_spectacular.utils import extend_schema, extend_schema_view, inline_serializer
 from rest_framework import mixins, serializers, viewsets
@@ -9,15 +10,37 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from tenants.api.selection import NAMED, PAGING, PLAIN, SCOPED, Selection
 from tenants.callers import principal_of
+from tenants.entries import ScopedEntry
 from tenants.principal import Principal
 from tenants.services.saving import Saving
 from turnwell.errors import Invalid
 from turnwell.schema import Entry
 
+Handler = TypeVar("Handler")
+
+
+def calls_out(handler: Handler) -> Handler:
+    """Marks one that waits for a cluster, a store or a provider, so that no transaction is held open around it."""
+    handler.calls_out = True  # type: ignore[attr-defined]
+    return handler
+
+
+def keeps_its_key(handler: Handler) -> Handler:
+    """Marks one that passes the Idempotency-Key to its service. A repeat then shows what was made, as it is now."""
+    handler.keeps_its_key = True  # type: ignore[attr-defined]
+    return handler
+
 
 class Listing(mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
     # Lists what the caller may see of `queryset`. A docstring here would appear in the OpenAPI document.
+
+    selections: ClassVar[Mapping[str, Selection]] = {}  # by action: "list", and any other that gives a `page`
+
+    @property
+    def selection(self) -> Selection:
+        return self.selections.get(self.action, PLAIN)
 
     @property
     def principal(self) -> Principal:
@@ -29,13 +52,18 @@ class Listing(mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
 
     @property
     def filters(self) -> dict[str, Any]:
-        return {key: value for key, value in self.request.GET.items() if value and key not in ("cursor", "limit")}
+        """The parameters that its selection leaves to the view."""
+        shared = *PAGING, *self.selection.filters
+        return {key: value for key, value in self.request.GET.items() if value and key not in shared}
+
+    def paginate_queryset(self, queryset: Any) -> Any:
+        return super().paginate_queryset(self.selection.narrowed(queryset, self.request.GET, self.principal))
 
     def page(self, rows: Any, serializer: type[serializers.Serializer[Any]]) -> Response:
         return self.get_paginated_response(serializer(self.paginate_queryset(rows), many=True).data)
 
     def show(self, row: Any, status: int = 200, **extra: Any) -> Response:
-        return Response({**self.get_serializer(row).data, **extra}, status=status)
+        return shown(self.get_serializer(row), status, **extra)
 
 
 class NamedResource(mixins.RetrieveModelMixin, Listing):
@@ -51,6 +79,7 @@ class NamedResource(mixins.RetrieveModelMixin, Listing):
         if hasattr(cls, "entry"):
             takes_entry = extend_schema(request=cls.entry)
             extend_schema_view(create=takes_entry, partial_update=takes_entry)(cls)
+            cls.selections = {"list": SCOPED if issubclass(cls.entry, ScopedEntry) else NAMED, **cls.selections}
 
     def get_object(self) -> Any:
         return self.get_queryset().fetch(self.kwargs["name"], self.noun)
@@ -83,13 +112,31 @@ class NamedSerializer(serializers.Serializer[Any]):
     title = serializers.CharField()
 
 
+def shown(serializer: Any, status: int = 200, **extra: Any) -> Response:
+    """`extra` is what is shown this once, and so is no part of the ETag."""
+    data = serializer.data
+    data.update(extra)
+    return Response(data, status=status)
+
+
+def given(request: Request) -> dict[str, Any]:
+    """The parameters of a list that is never split into pages."""
+    return {name: value for name, value in request.GET.items() if value and name not in ("cursor", "limit")}
+
+
+def query(entry: type[Entry]) -> Any:
+    """Among a view's `parameters`, it stands for each of the entry's fields."""
+    return entry
+
+
 def words() -> serializers.ListField:
     return serializers.ListField(child=serializers.CharField())
 
 
+@cache
 def whole_list(item: type[serializers.Serializer[Any]]) -> Any:
     """The schema of a list that is never split into pages."""
-    fields = {"results": item(many=True), "next": serializers.URLField(allow_null=True)}
+    fields = {"results": item(many=True), "next": serializers.CharField(allow_null=True)}
     return inline_serializer(item.__name__.replace("Serializer", "List"), fields)
 
 

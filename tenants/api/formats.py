@@ -1,17 +1,13 @@
-"""How bodies and lists look on the wire."""
+"""How bodies look on the wire."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import IO, Any
 
-from drf_spectacular.contrib.pydantic import PydanticExtension
-from drf_spectacular.plumbing import ResolvedComponent
 from rest_framework.negotiation import DefaultContentNegotiation
-from rest_framework.pagination import Cursor, CursorPagination
 from rest_framework.parsers import BaseParser
 from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
-from rest_framework.response import Response
 
 from turnwell.documents import MAX_DEPTH
 from turnwell.errors import Invalid, quoted
@@ -54,39 +50,3 @@ class IgnoreAccept(DefaultContentNegotiation):
     ) -> tuple[BaseRenderer, str]:
         renderer = next(iter(renderers))
         return renderer, renderer.media_type
-
-
-class Pages(CursorPagination):
-    ordering = "-id"
-    page_size = 100
-    page_size_query_param = "limit"
-    max_page_size = 1000
-
-    def decode_cursor(self, request: Request) -> Cursor | None:
-        try:
-            cursor = super().decode_cursor(request)
-            if cursor and cursor.position is not None and not 0 <= int(cursor.position) < 2**63:
-                raise ValueError
-        except Exception:
-            raise Invalid.at("cursor", "This is not a cursor. Use the address that `next` gave, unchanged.") from None
-        return cursor
-
-    def get_paginated_response(self, data: Any) -> Response:
-        return Response({"results": data, "next": self.get_next_link()})
-
-    def get_paginated_response_schema(self, schema: Mapping[str, Any]) -> dict[str, Any]:
-        link = {"type": ["string", "null"], "format": "uri"}
-        return {"type": "object", "required": ["results", "next"], "properties": {"results": schema, "next": link}}
-
-
-class EntrySchema(PydanticExtension):
-    """Describes what an entry accepts. The stock extension describes what it would give out."""
-
-    target_class = "turnwell.schema.Entry"
-    priority = 1
-
-    def map_serializer(self, auto_schema: Any, direction: str) -> dict[str, Any]:
-        schema = self.target.model_json_schema(ref_template="#/components/schemas/{model}")
-        for name, part in schema.pop("$defs", {}).items():
-            auto_schema.registry.register_on_missing(ResolvedComponent(name, ResolvedComponent.SCHEMA, part, name))
-        return schema

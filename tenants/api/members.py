@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+from django.db.models import Q
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
 from rest_framework import generics, mixins, serializers
@@ -11,7 +12,32 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from tenants.api.base import Listing, NamedResource, NamedSerializer, ScopedSerializer, whole_list, words
+from tenants.api.base import (
+    Listing,
+    NamedResource,
+    NamedSerializer,
+    ScopedSerializer,
+    given,
+    query,
+    shown,
+    unpaged,
+    whole_list,
+    words,
+)
+from tenants.api.paging import OnePage
+from tenants.api.selection import (
+    BY_NAME,
+    NAMED,
+    PLAIN,
+    Selection,
+    Typed,
+    by,
+    called,
+    holding,
+    of_account,
+    placed,
+    whether,
+)
 from tenants.callers import principal_of
 from tenants.entries import (
     CustomRoleEntry,
@@ -23,13 +49,34 @@ from tenants.entries import (
     TokenEntry,
 )
 from tenants.holders import Holder, holders_in
-from tenants.models import Account, CustomRole, Grant, Token
+from tenants.models import Account, CustomRole, Grant, Identity, Token
+from tenants.principal import Principal
 from tenants.roles import ROLES, Permission
 from tenants.services import members, people, roles, tokens
 from tenants.services.ownership import change_service_account
 from tenants.services.scopes import scope_of
 
 ID_PATTERN = "[0-9]{1,18}"
+
+
+def _with_a_role_in(scopes: list[int], principal: Principal) -> Q:
+    grants = Grant.objects.visible_to(principal).filter(scope__in=scopes)
+    by_group = Account.groups.through.objects.filter(group__in=grants.values("group"))
+    return Q(pk__in=grants.values("account")) | Q(pk__in=by_group.values("account"))
+
+
+_ACCOUNTS = NAMED.plus(None, **placed(_with_a_role_in))
+_TOKENS = Selection(
+    {"q": holding("name", "name"), **placed("scope")},
+    BY_NAME | {name: by(name, is_nullable=True) for name in ("expires_at", "last_used_at")},
+)
+_BUILT_IN = {
+    name: {"name": name, "title": "", "permissions": role.keys, "built_in": True} for name, role in ROLES.items()
+}
+
+
+class HolderQuery(ScopedEntry):
+    q: Typed = ""
 
 
 class GrantSerializer(ScopedSerializer):
@@ -50,7 +97,13 @@ class AccountSerializer(NamedSerializer):
 
 class MeSerializer(AccountSerializer):
     roles = serializers.SerializerMethodField()
+    groups = serializers.SerializerMethodField(help_text="As their provider said at the last sign-in.")
     keys_lapse_at = serializers.SerializerMethodField()
+
+    passing: tuple[str, ...] = ("keys_lapse_at",)
+
+    def get_groups(self, account: Account) -> list[str]:
+        return list(account.groups.order_by("name").values_list("name", flat=True))
 
     def get_keys_lapse_at(self, account: Account) -> datetime | None:
         return tokens.keys_lapse_at(account)
@@ -58,6 +111,24 @@ class MeSerializer(AccountSerializer):
     @extend_schema_field(GrantSerializer(many=True))
     def get_roles(self, account: Account) -> Any:
         return GrantSerializer(Grant.objects.held_by([account.pk]).in_full().order_by("pk"), many=True).data
+
+
+class IdentitySerializer(serializers.Serializer[Identity]):
+    issuer = serializers.CharField()
+    subject = serializers.CharField()
+    signed_in_at = serializers.DateTimeField()
+    run_as = serializers.DictField(help_text="As the provider's claims had it.")
+
+
+class ProfileSerializer(MeSerializer):
+    identity = serializers.SerializerMethodField()
+
+    passing = "keys_lapse_at", "identity"
+
+    @extend_schema_field(IdentitySerializer(allow_null=True))
+    def get_identity(self, account: Account) -> Any:
+        identity = Identity.objects.filter(account=account).first()
+        return identity and IdentitySerializer(identity).data
 
 
 class NewServiceAccountSerializer(AccountSerializer):
@@ -109,6 +180,12 @@ class People(mixins.RetrieveModelMixin, Listing):
     queryset = Account.objects.people()
     serializer_class = AccountSerializer
     lookup_field, lookup_url_kwarg, lookup_value_regex = "name", "email", "[^/]+"
+    selections = {
+        "list": _ACCOUNTS.plus(
+            {"last_sign_in": by("last_login", is_nullable=True)},
+            active=whether("Whether they can sign in.", Q(is_active=True)),
+        )
+    }
 
     def get_object(self) -> Account:
         return self.get_queryset().fetch(self.kwargs["email"], "person")
@@ -116,6 +193,14 @@ class People(mixins.RetrieveModelMixin, Listing):
     @extend_schema(request=PersonChange)
     def partial_update(self, request: Request, email: str) -> Response:
         return self.show(people.change_person(self.principal, self.get_object(), PersonChange.parse(request.data)))
+
+    @extend_schema(responses=ProfileSerializer)
+    @action(detail=True)
+    def profile(self, request: Request, email: str) -> Response:
+        """For administrators: all their roles, their groups, and who they are at their provider."""
+        person = self.get_object()
+        self.principal.require_administrator("manage people")
+        return Response(ProfileSerializer(person).data)
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"], url_path="reset-sign-in")
@@ -129,12 +214,24 @@ class People(mixins.RetrieveModelMixin, Listing):
         return Response({"url": tokens.create_sign_in_link(self.principal, self.get_object())}, status=201)
 
 
-class Grants(Listing):
+class Grants(mixins.RetrieveModelMixin, Listing):
     """Who holds which role, and where."""
 
     queryset = Grant.objects.in_full()
     serializer_class = GrantSerializer
     lookup_value_regex = ID_PATTERN
+    selections = {
+        "list": Selection(
+            {
+                "q": holding("account's or group's name", "account__name", "group__name"),
+                "role": called("Only those of this role.", "role"),
+                "account": of_account("Only those given to this person or service account.", "account"),
+                "group": called("Only those given to this group.", "group__name"),
+                **placed("scope"),
+            },
+            {"role": by("role")},
+        )
+    }
 
     @extend_schema(request=GrantEntry)
     def create(self, request: Request) -> Response:
@@ -146,17 +243,21 @@ class Grants(Listing):
 
 
 class Roles(NamedResource):
-    """The list has the built-in roles too. The other routes are for custom ones."""
+    """The built-in roles come first, and cannot be changed."""
 
     queryset = CustomRole.objects.all()
     serializer_class = RoleSerializer
     noun, entry, save = "role", CustomRoleEntry, roles.save_role
+    pagination_class, selections = OnePage, {"list": PLAIN}
 
+    @extend_schema(parameters=[OpenApiParameter("q", description=NAMED.filters["q"].about)])
     def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
-        built_in = [
-            {"name": name, "title": "", "permissions": role.keys, "built_in": True} for name, role in ROLES.items()
-        ]
-        return Response({"results": RoleSerializer([*built_in, *self.get_queryset()], many=True).data, "next": None})
+        custom, text = NAMED.narrowed(self.get_queryset(), request.GET, self.principal), request.GET.get("q", "")
+        built_in = [role for name, role in _BUILT_IN.items() if text.strip().lower() in name]
+        return unpaged(RoleSerializer, [*built_in, *custom.order_by("pk")])
+
+    def retrieve(self, request: Request, *args: Any, **kwargs: Any) -> Response:
+        return self.show(_BUILT_IN.get(kwargs["name"].lower()) or self.get_object())
 
     def destroy(self, request: Request, name: str) -> Response:
         roles.delete_role(self.principal, self.get_object())
@@ -166,25 +267,26 @@ class Roles(NamedResource):
 class WhoCan(APIView):
     """Who can do what in a project, a department or the site, and through which roles."""
 
-    @extend_schema(
-        parameters=[OpenApiParameter(name, str) for name in ScopedEntry.model_fields],
-        responses=whole_list(HolderSerializer),
-    )
+    @extend_schema(parameters=[query(HolderQuery)], responses=whole_list(HolderSerializer))
     def get(self, request: Request) -> Response:
-        principal = principal_of(request)
-        holders = holders_in(principal, scope_of(principal, ScopedEntry.parse(request.GET.dict())))
-        return Response({"results": HolderSerializer(holders, many=True).data, "next": None})
+        principal, asked = principal_of(request), HolderQuery.parse(given(request))
+        holders = holders_in(principal, scope_of(principal, asked))
+        return unpaged(HolderSerializer, [each for each in holders if asked.q.lower() in each.account.name.lower()])
 
 
 class ServiceAccounts(Listing):
     queryset = Account.objects.services().filter(is_active=True)
     serializer_class = AccountSerializer
     lookup_field = "name"
+    selections = {"list": _ACCOUNTS, "tokens": _TOKENS}
 
     def get_object(self) -> Account:
         account = self.get_queryset().fetch(self.kwargs["name"], "service account")
         members.require_over_service_account(self.principal, account)
         return account
+
+    def retrieve(self, request: Request, name: str) -> Response:
+        return self.show(self.get_queryset().fetch(name, "service account"))
 
     @extend_schema(request=ServiceAccountEntry, responses={201: NewServiceAccountSerializer})
     def create(self, request: Request) -> Response:
@@ -203,29 +305,34 @@ class ServiceAccounts(Listing):
     @extend_schema(responses=TokenSerializer(many=True))
     @action(detail=True)
     def tokens(self, request: Request, name: str) -> Response:
-        page = self.paginate_queryset(self.get_object().tokens.select_related("scope"))
-        return self.get_paginated_response(TokenSerializer(page, many=True).data)
+        return self.page(self.get_object().tokens.select_related("scope"), TokenSerializer)
 
     @extend_schema(request=TokenEntry, responses={201: NewTokenSerializer})
     @tokens.mapping.post
     def add_token(self, request: Request, name: str) -> Response:
         members.require_may_hold_its_token(self.principal, account := self.get_object())
         token, secret = tokens.create_token(self.principal, TokenEntry.parse(request.data), account)
-        return Response({**TokenSerializer(token).data, "token": secret}, status=201)
+        return shown(TokenSerializer(token), 201, token=secret)
 
-    @extend_schema(parameters=[OpenApiParameter("id", str, OpenApiParameter.PATH)])
-    @action(detail=True, methods=["delete"], url_path=f"tokens/(?P<id>{ID_PATTERN})")
+    @extend_schema(responses=TokenSerializer, operation_id="service_accounts_token_retrieve")
+    @action(detail=True, url_path=f"tokens/(?P<id>{ID_PATTERN})")
+    def one_token(self, request: Request, name: str, id: str) -> Response:
+        return shown(TokenSerializer(get_object_or_404(self.get_object().tokens, pk=id)))
+
+    @extend_schema(responses={204: None})
+    @one_token.mapping.delete
     def revoke_token(self, request: Request, name: str, id: str) -> Response:
         tokens.revoke_token(self.principal, get_object_or_404(self.get_object().tokens, pk=id))
         return Response(status=204)
 
 
-class Tokens(Listing):
+class Tokens(mixins.RetrieveModelMixin, Listing):
     """The caller's own API tokens."""
 
     queryset = Token.objects.select_related("scope")
     serializer_class = TokenSerializer
     lookup_value_regex = ID_PATTERN
+    selections = {"list": _TOKENS}
 
     @extend_schema(request=TokenEntry, responses={201: NewTokenSerializer})
     def create(self, request: Request) -> Response:
@@ -236,9 +343,13 @@ class Tokens(Listing):
         tokens.revoke_token(self.principal, self.get_object())
         return Response(status=204)
 
-    @extend_schema(request=None, responses={204: None})
-    @action(detail=False, methods=["delete"])
+    @action(detail=False)
     def current(self, request: Request) -> Response:
+        """The token that this request carries."""
+        return self.show(get_object_or_404(Token, pk=self.principal.token_id or 0))
+
+    @current.mapping.delete
+    def revoke_current(self, request: Request) -> Response:
         """Revokes the token that this request carries."""
         tokens.revoke_token(self.principal, get_object_or_404(Token, pk=self.principal.token_id or 0))
         return Response(status=204)

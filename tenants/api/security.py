@@ -9,7 +9,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from tenants.api.base import ForAdministrators, Formatted, NamedResource, NamedSerializer, words
+from tenants.api.base import ForAdministrators, Formatted, NamedResource, NamedSerializer, calls_out, words
+from tenants.api.selection import BY_NAME, NAMED, Selection, among, by, holding
 from tenants.callers import address_of, principal_of
 from tenants.entries import AccessEntry, LoginStart, LoginToken, ProviderEntry, SecretEntry
 from tenants.models import Installation, Provider, Secret
@@ -90,6 +91,7 @@ class Providers(ForAdministrators, NamedResource):
     queryset = Provider.objects.select_related("client_secret")
     serializer_class = ProviderSerializer
     noun, entry, save = "provider", ProviderEntry, save_provider
+    selections = {"list": NAMED.plus(kind=among(Provider.Kind.values, "kind"))}
 
     def destroy(self, request: Request, name: str) -> Response:
         delete_provider(self.principal, self.get_object())
@@ -97,7 +99,9 @@ class Providers(ForAdministrators, NamedResource):
 
     @extend_schema(request=None, responses=CheckSerializer)
     @action(detail=True, methods=["post"])
+    @calls_out
     def check(self, request: Request, name: str) -> Response:
+        """Calls the provider, and says what it found."""
         return Response({"detail": discovery.check(self.get_object())})
 
 
@@ -105,6 +109,7 @@ class Secrets(ForAdministrators, NamedResource):
     queryset = Secret.objects.all()
     serializer_class = SecretSerializer
     noun, entry, save = "secret", SecretEntry, save_secret
+    selections = {"list": Selection({"q": holding("name", "name")}, BY_NAME | {"changed_at": by("changed_at")})}
 
     def destroy(self, request: Request, name: str) -> Response:
         delete_secret(self.principal, self.get_object())

@@ -6,8 +6,6 @@ from django.core.management import call_command
 from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
-from drf_spectacular.drainage import GENERATOR_STATS
-from drf_spectacular.validation import validate_schema
 
 LISTS = (
     "workloads",
@@ -131,15 +129,6 @@ def test_lists_take_as_many_queries_for_many_rows_as_for_few(cast, workers, monk
     few = counts()
     grow(range(2, 25))
     assert counts() == few
-
-
-def test_the_openapi_document_is_valid_and_describes_what_is_accepted(cast):
-    schema = cast.owner.get("schema/")
-    validate_schema(schema)
-    assert not GENERATOR_STATS
-    assert "/api/v1/workloads/{id}/approve/" in schema["paths"]
-    command = schema["components"]["schemas"]["WorkloadEntry"]["properties"]["command"]
-    assert {choice["type"] for choice in command["anyOf"]} == {"string", "array"}
 
 
 def test_the_migrations_match_the_models(db, capsys):

@@ -33,7 +33,7 @@ SEARCHERS: dict[str, tuple[Kind, tuple[str, ...], tuple[str, ...]]] = {
     "adaptive_asha": (Kind.HALVING, ("max_trials",), _ADAPTIVE),
     "pbt": (Kind.POPULATION, _PBT, (*_PBT, "length_per_round", "steps_per_round")),
 }
-_ALSO_CALLED = {"async_halving": "asha", "adaptive_simple": "adaptive_asha", "tpe": "bayesian"}
+ALSO_CALLED = {"async_halving": "asha", "adaptive_simple": "adaptive_asha", "tpe": "bayesian"}
 _INSTEAD = {
     "adaptive": "has a budget in place of a number of trials. Use adaptive_asha, with max_trials and max_time",
     "sync_halving": "has a budget in place of a number of trials. Use async_halving, with max_trials and max_time",
@@ -69,7 +69,7 @@ class Method:
 
 def method_of(file: ExperimentFile, space: Space, warnings: list[str]) -> Method:
     asked = file.searcher
-    name = _ALSO_CALLED.get(asked.name, asked.name)
+    name = ALSO_CALLED.get(asked.name, asked.name)
     _check_fields(asked, name, warnings)
     kind, trials = SEARCHERS[name][0], 1 if name == "single" else asked.max_trials or 0
     if kind is Kind.GRID:

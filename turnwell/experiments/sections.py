@@ -3,10 +3,24 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
 from turnwell.errors import quoted, suggest
-from turnwell.schema import Entry, Flag, Text, any_case, as_text, as_whole, line, number, one_or_many, whole
+from turnwell.schema import (
+    Entry,
+    Flag,
+    Reading,
+    Shape,
+    Text,
+    any_case,
+    as_text,
+    as_whole,
+    line,
+    number,
+    or_one,
+    reading,
+    whole,
+)
 
 MAX_TRIALS = 20_000
 MAX_LENGTH = 10**15
@@ -74,9 +88,28 @@ def _assignment(value: object) -> str:
     return text
 
 
-Word = Annotated[Text, BeforeValidator(_as_typed)]
-Line = Annotated[str, line(250), BeforeValidator(_as_typed)]
-Length = Annotated[dict[str, int], BeforeValidator(_length)]  # the unit is "" where a bare number was given
+def _a_length(_: Shape) -> Shape:
+    count = {"type": ["integer", "string"], "minimum": 0, "pattern": "^[0-9]+$"}
+    one_unit = {"properties": dict.fromkeys(UNITS, count), "additionalProperties": False, "minProperties": 1}
+    return count | one_unit | {"type": ["object", "integer", "string"], "maxProperties": 1}
+
+
+def _one_or_by_device(by_device: Shape) -> Shape:
+    one = by_device["additionalProperties"]
+    each = {device: {"anyOf": [one, {"type": "null"}]} for device in ("cpu", "cuda", "gpu", "rocm")}
+    return {"anyOf": [one, {"type": "object", "properties": each, "additionalProperties": False}]}
+
+
+def _or_by_name(by_device: Shape) -> Shape:
+    by_name = {"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}}
+    return {"anyOf": [*_one_or_by_device(by_device)["anyOf"], by_name]}
+
+
+_typed = reading(_as_typed, type=["string", "number", "boolean"])
+
+Word = Annotated[Text, _typed]
+Line = Annotated[str, line(250), _typed]
+Length = Annotated[dict[str, int], Reading(_length, shape=_a_length)]  # the unit is "" where a bare number was given
 Positive = Annotated[int, whole(1, MAX_LENGTH)]
 Rungs = Annotated[int, whole(1, 20)]
 Fraction = Annotated[float, number(0, 1)]
@@ -141,10 +174,10 @@ class ResourcesSection(Section):
 
 
 class EnvironmentSection(Section):
-    image: Annotated[dict[Device, Word], BeforeValidator(_by_device)] = {}
+    image: Annotated[dict[Device, Word], Reading(_by_device, shape=_one_or_by_device)] = {}
     environment_variables: Annotated[
-        dict[Device, Annotated[list[Annotated[str, BeforeValidator(_assignment)]], BeforeValidator(one_or_many)]],
-        BeforeValidator(_variables),
+        dict[Device, Annotated[list[Annotated[str, reading(_assignment, pattern="=")]], or_one]],
+        Reading(_variables, shape=_or_by_name),
     ] = {}
 
 
@@ -163,7 +196,7 @@ class Reproducibility(Section):
 class ExperimentFile(Section):
     name: Line = ""
     description: Word = ""
-    labels: Annotated[list[Line], BeforeValidator(one_or_many), Field(max_length=50)] = []
+    labels: Annotated[list[Line], or_one, Field(max_length=50)] = []
     project: Line = ""
     entrypoint: Annotated[list[Word], Field(max_length=4096)] | Text = ""
     hyperparameters: dict[str, Any] = {}

@@ -15,7 +15,7 @@ Path = tuple[str, ...]
 Values = dict[str, Any]
 
 CONST, CATEGORICAL, INT, DOUBLE, LOG = "const", "categorical", "int", "double", "log"
-_FIELDS = {
+FIELDS = {
     CONST: ("val",),
     CATEGORICAL: ("vals",),
     INT: ("minval", "maxval", "count"),
@@ -153,15 +153,15 @@ def _parameters(group: Mapping[str, Any], above: Path, problems: Problems, warni
 
 def _parameter(path: Path, document: dict[str, Any], warnings: list[str]) -> Parameter:
     kind = next(str(value).strip().lower() for key, value in document.items() if key.strip().lower() == "type")
-    if kind not in _FIELDS:
-        raise Invalid.at("type", f"{quoted(kind)} is not a type. Choose from: {', '.join(_FIELDS)}.")
-    known = ("type", *_FIELDS[kind])
+    if kind not in FIELDS:
+        raise Invalid.at("type", f"{quoted(kind)} is not a type. Choose from: {', '.join(FIELDS)}.")
+    known = ("type", *FIELDS[kind])
     leaf = _Leaf.parse({key: value for key, value in document.items() if key.strip().lower() in known})
     for key in (key for key in document if key.strip().lower() not in known):
         warnings.append(f"hyperparameters.{'.'.join(path)}.{key} is ignored. {suggest(key, known)}")
     if kind == CONST and "val" in leaf.model_fields_set:
         return Parameter(path, kind, (leaf.val,))
-    if missing := [field for field in _FIELDS[kind] if field != "count" and getattr(leaf, field) is None]:
+    if missing := [field for field in FIELDS[kind] if field != "count" and getattr(leaf, field) is None]:
         raise Invalid({field: [f"A {kind} hyperparameter needs this."] for field in missing})
     if leaf.vals:
         return Parameter(path, kind, tuple(leaf.vals))

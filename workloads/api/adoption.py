@@ -6,7 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from tenants.api.base import words
+from tenants.api.base import calls_out, words
 from tenants.callers import principal_of
 from tenants.models import Scope
 from turnwell.schema import Entry, line
@@ -55,6 +55,7 @@ class Namespace(APIView):
 
 class NamespacePolicy(APIView):
     @extend_schema(responses=PolicyPreviewSerializer)
+    @calls_out
     def get(self, request: Request, name: str, policy: str) -> Response:
         """What adding it would do."""
         preview = adoption.preview_policy(principal_of(request), project_named(request, name), policy)

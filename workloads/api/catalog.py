@@ -1,14 +1,20 @@
+from typing import Any
+
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from tenants.api.base import NamedResource
+from tenants.api.selection import SCOPED, by
 from workloads.api.serializers import EnvironmentSerializer, PresetSerializer, TemplateSerializer
 from workloads.entries import EnvironmentEntry, PresetEntry, TemplateEntry
 from workloads.models import Environment, Preset, Template
-from workloads.services.catalog import delete_item, save_environment, save_preset, save_template
+from workloads.services.catalog import delete_item, lock_catalog, save_environment, save_preset, save_template
 
 
 class CatalogResource(NamedResource):
+    def lock(self, item: Any) -> None:
+        lock_catalog(type(item))
+
     def destroy(self, request: Request, name: str) -> Response:
         delete_item(self.principal, self.get_object())
         return Response(status=204)
@@ -24,6 +30,7 @@ class Presets(CatalogResource):
     queryset = Preset.objects.select_related("scope")
     serializer_class = PresetSerializer
     noun, entry, save = "preset", PresetEntry, save_preset
+    selections = {"list": SCOPED.plus({"gpus": by("gpus")})}
 
 
 class Templates(CatalogResource):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.db.models import Q
 from django.http import StreamingHttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
@@ -10,17 +11,21 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
-from tenants.api.base import NamedResource, NamedSerializer, ScopedSerializer, whole_list, words
+from tenants.api.base import NamedResource, NamedSerializer, ScopedSerializer, calls_out, whole_list, words
+from tenants.api.conditions import lock_site
+from tenants.api.selection import SCOPED, among, by, whether
 from turnwell.quantities import format_memory
 from workloads.data_entries import CredentialEntry, DataSourceEntry, FileQuery, Removal, Renaming
-from workloads.file_response import file_response
+from workloads.file_response import PICTURES, file_response
 from workloads.models import Credential, DataSource
 from workloads.services import files
+from workloads.services.catalog import lock_catalog
 from workloads.services.credentials import delete_credential, save_credential
 from workloads.services.data import FIELDS, delete_data_source, save_data_source, sort_of
 from workloads.streaming import Upload
 
-_PATH = OpenApiParameter("path", str)
+PATH = OpenApiParameter("path", description="From the top, with / between its parts.")
+BYTES = {(200, "application/octet-stream"): bytes} | {(200, kind): bytes for kind in sorted(set(PICTURES.values()))}
 
 
 def settings_of(source: DataSource) -> dict[str, Any]:
@@ -35,6 +40,13 @@ def settings_of(source: DataSource) -> dict[str, Any]:
     return {field: spelt[field] if field in spelt else getattr(source, field) for field in fields}
 
 
+def _of_some_kinds() -> dict[str, Any]:
+    """How the OpenAPI document describes those."""
+    others = {"labels": serializers.DictField(required=False), "create": serializers.BooleanField(required=False)}
+    names = (field for needed, optional in FIELDS.values() for field in (*needed, *optional))
+    return {name: serializers.CharField(required=False, allow_null=True) for name in names} | others
+
+
 class DataSourceSerializer(NamedSerializer, ScopedSerializer):
     """It also has the fields that its kind takes."""
 
@@ -43,9 +55,12 @@ class DataSourceSerializer(NamedSerializer, ScopedSerializer):
     note = serializers.CharField()
     home_of = serializers.CharField(source="home_of.key", allow_null=True)
 
+    passing = "state", "note"
+
     def get_fields(self) -> dict[str, Any]:
         # A serializer has an attribute of its own by this name.
-        return super().get_fields() | {"read_only": serializers.BooleanField()}
+        fields = super().get_fields() | {"read_only": serializers.BooleanField()}
+        return fields | _of_some_kinds() if getattr(self.context.get("view"), "swagger_fake_view", False) else fields
 
     def to_representation(self, source: DataSource) -> dict[str, Any]:
         return super().to_representation(source) | settings_of(source)
@@ -70,6 +85,16 @@ class Credentials(NamedResource):
     queryset = Credential.objects.select_related("scope")
     serializer_class = CredentialSerializer
     noun, entry, save = "credential", CredentialEntry, save_credential
+    selections = {
+        "list": SCOPED.plus(
+            {"changed_at": by("changed_at")},
+            kind=among(Credential.Kind.values, "kind"),
+            personal=whether("Whether it is the caller's own.", Q(owner__isnull=False)),
+        )
+    }
+
+    def lock(self, credential: Credential) -> None:
+        lock_catalog(Credential)
 
     def destroy(self, request: Request, name: str) -> Response:
         delete_credential(self.principal, self.get_object())
@@ -80,53 +105,74 @@ class DataSources(NamedResource):
     queryset = DataSource.objects.select_related("scope", "cluster", "credential", "home_of")
     serializer_class = DataSourceSerializer
     noun, entry, save = "data source", DataSourceEntry, save_data_source
+    selections = {
+        "list": SCOPED.plus(
+            {"kind": by("kind")},
+            kind=among(DataSource.Kind.values, "kind"),
+            state=among([each for each in DataSource.State.values if each != DataSource.State.REMOVING], "state"),
+        )
+    }
+
+    def lock(self, source: DataSource) -> None:
+        lock_site(source) if self.action == "destroy" else lock_catalog(DataSource)
 
     @property
     def query(self) -> FileQuery:
         return FileQuery.parse(self.request.GET.dict())
 
-    @extend_schema(parameters=[OpenApiParameter("erase", bool)])
+    @extend_schema(parameters=[OpenApiParameter("erase", bool, description="Erases a volume's data too.")])
     def destroy(self, request: Request, name: str) -> Response:
         delete_data_source(self.principal, self.get_object(), erase=Removal.parse(request.GET.dict()).erase)
         return Response(status=204)
 
-    @extend_schema(parameters=[_PATH, OpenApiParameter("cursor", str)], responses=whole_list(FileSerializer))
+    @extend_schema(
+        parameters=[PATH, OpenApiParameter("cursor", description="From the last page's `next`.")],
+        responses=whole_list(FileSerializer),
+    )
     @action(detail=True, url_path="files", pagination_class=None)
     def list_files(self, request: Request, name: str) -> Response:
+        """1,000 to a page."""
         listing = files.list_files(self.principal, self.get_object(), self.query.path, self.query.cursor)
         more = listing.cursor and replace_query_param(request.build_absolute_uri(), "cursor", listing.cursor)
         return Response({"results": FileSerializer(listing.results, many=True).data, "next": more or None})
 
-    @extend_schema(parameters=[_PATH], responses={(200, "application/octet-stream"): bytes})
+    @extend_schema(parameters=[PATH], responses=BYTES)
     @action(detail=True)
+    @calls_out
     def file(self, request: Request, name: str) -> StreamingHttpResponse:
         return file_response(request._request, self.principal, self.get_object(), self.query.path)
 
     @extend_schema(
-        parameters=[_PATH, OpenApiParameter("overwrite", bool)],
+        parameters=[PATH, OpenApiParameter("overwrite", bool, description="Replaces a file that is there.")],
         request={"application/octet-stream": bytes},
         responses={204: None},
     )
     @file.mapping.put
     def upload(self, request: Request, name: str) -> Response:
+        """The body is the file, with a `Content-Length`."""
         source, query = self.get_object(), self.query
         files.write_file(self.principal, source, query.path, Upload(request._request), overwrite=query.overwrite)
         return Response(status=204)
 
-    @extend_schema(parameters=[_PATH, OpenApiParameter("recursive", bool)], responses={204: None})
+    @extend_schema(
+        parameters=[PATH, OpenApiParameter("recursive", bool, description="Deletes a folder with all in it.")],
+        responses={204: None},
+    )
     @file.mapping.delete
     def delete_file(self, request: Request, name: str) -> Response:
         files.delete_file(self.principal, self.get_object(), self.query.path, recursive=self.query.recursive)
         return Response(status=204)
 
-    @extend_schema(parameters=[_PATH], request=None, responses={204: None})
+    @extend_schema(parameters=[PATH], request=None, responses={204: None})
     @action(detail=True, methods=["post"])
+    @calls_out
     def folder(self, request: Request, name: str) -> Response:
         files.make_folder(self.principal, self.get_object(), self.query.path)
         return Response(status=204)
 
     @extend_schema(request=Renaming, responses={204: None})
     @action(detail=True, methods=["post"])
+    @calls_out
     def rename(self, request: Request, name: str) -> Response:
         source, asked = self.get_object(), Renaming.parse(request.data)
         files.rename_file(self.principal, source, asked.path, asked.to)

@@ -1,17 +1,19 @@
 from typing import Any
 
+from django.db.models import Q
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from quotas.api.loans import PeriodSerializer
+from quotas.api.loans import PERIODS, PeriodSerializer
 from quotas.api.views import UnmanagedPodSerializer
 from quotas.entries import WindowEntry
 from quotas.models import Window
 from tenants.api.base import Listing, words
 from tenants.api.members import ID_PATTERN
+from tenants.api.selection import Filter
 from tenants.callers import principal_of
 from workloads.services import maintenance
 
@@ -48,6 +50,14 @@ class Maintenance(mixins.RetrieveModelMixin, Listing):
     queryset = Window.objects.in_full()
     serializer_class = WindowSerializer
     lookup_value_regex = ID_PATTERN
+    selections = {
+        "list": PERIODS.plus(
+            q=Filter(  # Turnwell's own reasons name other people's workloads
+                "Text in its nodes' names, or in the reason that a person gave.",
+                lambda text, _: Q(nodes__icontains=text) | Q(reason__icontains=text, is_automatic=False),
+            )
+        )
+    }
 
     @extend_schema(request=WindowEntry)
     def create(self, request: Request) -> Response:

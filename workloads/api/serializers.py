@@ -10,7 +10,7 @@ from quotas.models import Pool
 from tenants.api.base import Formatted, NamedSerializer, ScopedSerializer, words
 from turnwell.quantities import format_duration
 from workloads.gateway.hosts import origin_of
-from workloads.models import Attempt, Workload
+from workloads.models import Activity, Attempt, Workload
 from workloads.services.dry_run import Forecast, Would
 from workloads.services.sharing import sharees_in, sharees_of
 from workloads.standings import Standing, Standings
@@ -54,6 +54,8 @@ class AttemptSerializer(serializers.Serializer[Attempt]):
     charge = serializers.IntegerField()
     lent = serializers.BooleanField(source="is_lent")
     run_as = serializers.DictField()
+    waited = serializers.FloatField(help_text="Seconds in the queue.")
+    busy = serializers.FloatField(allow_null=True, help_text="How busy its GPUs were on average, from 0 to 1.")
     admitted_at = serializers.DateTimeField()
     started_at = serializers.DateTimeField(allow_null=True)
     ended_at = serializers.DateTimeField(allow_null=True)
@@ -162,6 +164,8 @@ class WorkloadSerializer(serializers.Serializer[Workload]):
     ended_at = serializers.DateTimeField(allow_null=True)
     attempts = AttemptSerializer(many=True)
 
+    editable = "id", "requester", "time_limit", "priority", "share", "revision"
+
     def get_fields(self) -> dict[str, Any]:
         # A serializer has an attribute of its own called `data`.
         return super().get_fields() | {"data": MountSerializer(many=True)}
@@ -204,6 +208,28 @@ class WorkloadSerializer(serializers.Serializer[Workload]):
     @extend_schema_field(ApprovalSerializer(allow_null=True))
     def get_approval(self, workload: Workload) -> Any:
         return ApprovalSerializer(workload).data if workload.approval_scope_id else None
+
+
+class AwaitingSerializer(WorkloadSerializer):
+    effects = serializers.SerializerMethodField(help_text="What approving it would do to quota and budgets.")
+
+    def get_effects(self, workload: Workload) -> list[str]:
+        return self.context["effects"][workload.pk]
+
+
+class ActivitySerializer(serializers.Serializer[Activity]):
+    at = serializers.DateTimeField()
+    gpus = serializers.IntegerField(help_text="How many were measured.")
+    busy = serializers.FloatField(help_text="From 0 to 1.")
+    mean = serializers.FloatField(help_text="Over this attempt.")
+    idle_since = serializers.DateTimeField(allow_null=True)
+    pause_at = serializers.DateTimeField(allow_null=True, help_text="When it is paused, if its GPUs stay idle.")
+
+
+class LiveSerializer(serializers.Serializer[Any]):
+    activity = ActivitySerializer(allow_null=True, help_text="Null without a reading from the last 2 minutes.")
+    idle_stop_at = serializers.DateTimeField(allow_null=True, help_text="When an idle workspace is stopped.")
+    deadline = serializers.DateTimeField(allow_null=True, help_text="When it reaches its time limit.")
 
 
 class BulkSerializer(serializers.Serializer[Any]):

@@ -1,17 +1,21 @@
+from dataclasses import replace
 from typing import Any
 
-from django.db.models import Prefetch
+from django.db.models import F, Prefetch
 from django.http import HttpResponse, StreamingHttpResponse
-from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import mixins
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from tenants.api.base import Listing, unpaged, whole_list
+from quotas.models import Pool
+from tenants.api.base import Listing, calls_out, keeps_its_key, query, shown, unpaged, whole_list
+from tenants.api.selection import BY_NAME, Order, Selection, WholeQuery, called, holding
 from tenants.callers import principal_of
 from tenants.entries import Decision
+from tenants.models import Scope
 from workloads.api.adoption import project_named
 from workloads.api.serializers import (
     BudgetSerializer,
@@ -20,6 +24,7 @@ from workloads.api.serializers import (
     EffectSerializer,
     EventSerializer,
     ForecastSerializer,
+    LiveSerializer,
     PoolUsageSerializer,
     TicketSerializer,
     WorkloadSerializer,
@@ -30,15 +35,15 @@ from workloads.entries import (
     MAX_BULK,
     KubeconfigEntry,
     MemberChoice,
-    PartialWorkload,
     PortChoice,
     Sharing,
     WorkloadChange,
     WorkloadEntry,
     WorkloadFilter,
 )
-from workloads.log_response import log_response
-from workloads.models import Attempt, Workload
+from workloads.log_response import LogQuery, log_response
+from workloads.models import Activity, Attempt, Workload
+from workloads.models.workloads import TOTAL_GPUS
 from workloads.services import approvals, control, sharing, submission
 from workloads.services.code import receive_code
 from workloads.services.dry_run import dry_run
@@ -46,20 +51,41 @@ from workloads.services.tickets import ticket_for
 from workloads.services.viewers import make_kubeconfig
 from workloads.streaming import Upload
 from workloads.usage import usage_for
+from workloads.workload_files import document_of
 
-IDEMPOTENCY = OpenApiParameter("Idempotency-Key", str, OpenApiParameter.HEADER)
-_ARRAY = {"type": "array", "maxItems": MAX_BULK, "items": {"$ref": "#/components/schemas/WorkloadEntry"}}
-
-
-@extend_schema_view(
-    list=extend_schema(parameters=[OpenApiParameter(name, str) for name in WorkloadFilter.model_fields])
+IN_FULL = Workload.objects.select_related(
+    "project", "requester", "pool", "decided_by", "retry_of", "code"
+).prefetch_related(Prefetch("attempts", Attempt.objects.select_related("pool")))
+# An index serves each order, which is why there are no others.
+WORKLOADS = Selection(
+    orders=BY_NAME | {"state": Order(F("state"), has_newest_first=True), "gpus": Order(TOTAL_GPUS)}, own=WorkloadFilter
 )
+_FILE = {"$ref": "#/components/schemas/WorkloadEntry"}
+_ARRAY = {"type": "array", "minItems": 1, "maxItems": MAX_BULK, "items": _FILE}
+_CHANGES = {"$ref": "#/components/schemas/WorkloadChanges"}
+_LOG_HEADERS = [
+    OpenApiParameter(name, str, OpenApiParameter.HEADER, description=about, required=True, response=[200])
+    for name, about in {
+        "Turnwell-Attempt": "The attempt whose log this is. 0 before the first.",
+        "Turnwell-Next-Offset": "The `offset` at which to go on.",
+        "Turnwell-Log-Complete": "`true` once nothing more will come.",
+    }.items()
+]
+
+
 class Workloads(mixins.RetrieveModelMixin, Listing):
-    queryset = Workload.objects.select_related(
-        "project", "requester", "pool", "decided_by", "retry_of", "code"
-    ).prefetch_related(Prefetch("attempts", Attempt.objects.select_related("pool")))
+    queryset = IN_FULL
     serializer_class = WorkloadSerializer
     lookup_field, lookup_url_kwarg = "key", "id"
+    selections = {
+        "list": WORKLOADS,
+        "events": Selection(
+            {"q": holding("message", "message"), "kind": called("Only those of this kind.", "kind")}, {"at": Order()}
+        ),
+    }
+
+    def lock(self, workload: Workload) -> None:
+        """Its row is all that a change locks."""
 
     def get_object(self) -> Workload:
         return self.get_queryset().fetch(self.kwargs["id"])
@@ -70,14 +96,17 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
     def show_afresh(self, workload: Workload, status: int = 200) -> Response:
         return self.show(self.get_queryset().get(pk=workload.pk), status)
 
-    @extend_schema(request=WorkloadEntry, parameters=[IDEMPOTENCY])
+    @extend_schema(request=WorkloadEntry)
+    @keeps_its_key
     def create(self, request: Request) -> Response:
         key = request.headers.get("Idempotency-Key", "")
         return self.show_afresh(submission.submit(self.principal, request.data, key), 201)
 
-    @extend_schema(request={"application/json": _ARRAY}, responses={201: BulkSerializer}, parameters=[IDEMPOTENCY])
+    @extend_schema(request={"application/json": _ARRAY}, responses={201: BulkSerializer})
     @action(detail=False, methods=["post"])
+    @keeps_its_key
     def bulk(self, request: Request) -> Response:
+        """All or nothing. An error's path starts with the index of its workload."""
         made = submission.submit_many(self.principal, request.data, request.headers.get("Idempotency-Key", ""))
         results = self.get_queryset().filter(pk__in=[workload.pk for workload in made]).order_by("pk")
         return Response(BulkSerializer({"results": results}).data, status=201)
@@ -85,6 +114,7 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
     @extend_schema(request=WorkloadEntry, responses=ForecastSerializer)
     @action(detail=False, methods=["post"], url_path="dry-run")
     def dry_run(self, request: Request) -> Response:
+        """Submits nothing, and says whether it would start, borrow or wait."""
         return Response(ForecastSerializer(dry_run(self.principal, request.data)).data)
 
     @extend_schema(request=WorkloadChange)
@@ -92,17 +122,20 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
         return self.show_afresh(control.change(self.principal, self.get_object(), WorkloadChange.parse(request.data)))
 
     def destroy(self, request: Request, id: str) -> Response:
+        """For work that has ended. Its logs, results and home folder go for good."""
         control.delete(self.principal, self.get_object())
         return Response(status=204)
 
     @extend_schema(request=Decision)
     @action(detail=True, methods=["post"])
     def approve(self, request: Request, id: str) -> Response:
+        """It also decides a `pending_change`."""
         return self.show_afresh(approvals.approve(self.principal, self.get_object(), Decision.parse(request.data)))
 
     @extend_schema(request=Decision)
     @action(detail=True, methods=["post"])
     def reject(self, request: Request, id: str) -> Response:
+        """It also decides a `pending_change`."""
         return self.show_afresh(approvals.reject(self.principal, self.get_object(), Decision.parse(request.data)))
 
     @extend_schema(request=Decision)
@@ -128,9 +161,10 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
     @extend_schema(request=None, responses={201: WorkloadSerializer})
     @action(detail=True, methods=["post"])
     def retry(self, request: Request, id: str) -> Response:
+        """Gives the new workload."""
         return self.show_afresh(submission.retry(self.principal, self.get_object()), 201)
 
-    @extend_schema(request=PartialWorkload, responses={201: WorkloadSerializer})
+    @extend_schema(request={"application/json": _CHANGES}, responses={201: WorkloadSerializer})
     @action(detail=True, methods=["post"])
     def rerun(self, request: Request, id: str) -> Response:
         """Asks for the same again, with these fields changed."""
@@ -139,6 +173,7 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
     @extend_schema(request=Sharing)
     @action(detail=True, methods=["post"])
     def share(self, request: Request, id: str) -> Response:
+        """`share` replaces the list."""
         return self.show_afresh(
             sharing.share(self.principal, self.get_object(), Sharing.parse(request.data).share or [])
         )
@@ -162,15 +197,26 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
         return Response({"ticket": ticket_for(self.principal, workload, asked.worker, asked.port)}, 201)
 
     @extend_schema(
-        parameters=[
-            OpenApiParameter("attempt", int),
-            *(OpenApiParameter(name, str) for name in ("worker", "offset", "search")),
-        ],
+        parameters=[query(LogQuery), *_LOG_HEADERS],
         responses={(200, "text/plain"): str},
     )
     @action(detail=True)
     def logs(self, request: Request, id: str) -> StreamingHttpResponse:
         return log_response(request._request, self.get_object())
+
+    @extend_schema(responses={200: _FILE})
+    @action(detail=True)
+    def document(self, request: Request, id: str) -> Response:
+        """The workload file that asks for the same again, with its environment and preset copied in."""
+        return Response(document_of(self.get_object()))
+
+    @extend_schema(responses=LiveSerializer)
+    @action(detail=True)
+    def activity(self, request: Request, id: str) -> Response:
+        """How busy its GPUs are, and when it would be stopped. All is null while it does not run."""
+        attempt = self.get_object().attempts.filter(ended_at=None).first()
+        times = {name: getattr(attempt, name, None) for name in ("idle_stop_at", "deadline")}
+        return shown(LiveSerializer({"activity": Activity.objects.fresh().filter(attempt=attempt).first(), **times}))
 
     @extend_schema(responses=EffectSerializer)
     @action(detail=True)
@@ -188,10 +234,12 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
 class Code(APIView):
     """Takes a tar, tar.gz or zip as the body. Its `id` goes into a workload's `code`."""
 
+    parser_classes = ()
+
     @extend_schema(
         request={"application/octet-stream": bytes},
         responses={201: CodeSerializer},
-        parameters=[OpenApiParameter("project", str, required=True)],
+        parameters=[OpenApiParameter("project", required=True, description="The project that it is for.")],
     )
     def post(self, request: Request) -> Response:
         code = receive_code(principal_of(request), request.GET.get("project", ""), Upload(request._request))
@@ -202,6 +250,7 @@ class Kubeconfig(APIView):
     """A kubeconfig that can look at the project's pods, Jobs and events for a while."""
 
     @extend_schema(request=KubeconfigEntry, responses={(201, "application/yaml"): str})
+    @calls_out
     def post(self, request: Request, name: str) -> HttpResponse:
         principal, project = principal_of(request), project_named(request, name)
         return HttpResponse(
@@ -212,14 +261,31 @@ class Kubeconfig(APIView):
 class Usage(APIView):
     """For each pool, the tree of quotas with what is used and queued now."""
 
-    @extend_schema(responses=whole_list(PoolUsageSerializer))
+    @extend_schema(responses=whole_list(PoolUsageSerializer), parameters=[query(WholeQuery)])
     def get(self, request: Request) -> Response:
-        return unpaged(PoolUsageSerializer, usage_for(principal_of(request)))
+        principal, asked = principal_of(request), WholeQuery.of(request.GET)
+        pools = Pool.objects.visible_to(principal).select_related("cluster").order_by("pk")
+        usages = usage_for(principal, pools.called(asked.pool) if asked.pool else pools)
+        if asked.project or asked.department or asked.q:
+            is_inside = asked.branch(principal)
+
+            def is_wanted(scope: Scope) -> bool:
+                return is_inside(scope) and asked.finds(scope.name, scope.title)
+
+            usages = [
+                replace(pool, branches=[each for each in pool.branches if is_wanted(each.scope)]) for pool in usages
+            ]
+        return unpaged(PoolUsageSerializer, usages)
 
 
 class Budgets(APIView):
     """What is spent of each budget in its present period."""
 
-    @extend_schema(responses=whole_list(BudgetSerializer))
+    @extend_schema(
+        responses=whole_list(BudgetSerializer), parameters=[query(WholeQuery), OpenApiParameter("pool", exclude=True)]
+    )
     def get(self, request: Request) -> Response:
-        return unpaged(BudgetSerializer, budgets_for(principal_of(request)))
+        principal, asked = principal_of(request), WholeQuery.of(request.GET, but="pool")
+        is_inside = asked.branch(principal)
+        inside = (each for each in budgets_for(principal) if is_inside(each.scope))
+        return unpaged(BudgetSerializer, [each for each in inside if asked.finds(each.scope.name, each.scope.title)])

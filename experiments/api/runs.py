@@ -1,0 +1,68 @@
+"""MLflow's runs with their artifacts, for those who hold no MLflow client."""
+
+from django.db.models import Q
+from django.http import StreamingHttpResponse
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from experiments.api.serializers import RunSerializer, WholeRunSerializer
+from experiments.downloads import require_files
+from experiments.models import Run
+from experiments.storage import Files
+from tenants.api.base import Listing, shown, unpaged, whole_list
+from tenants.api.selection import BY_NAME, Filter, Selection, holding, placed
+from turnwell.errors import NotFound, quoted
+from workloads.api.data import BYTES, FileSerializer
+from workloads.data_entries import FileQuery
+from workloads.file_response import download
+
+_TOPS = "artifacts", "models"
+_PATH = OpenApiParameter("path", description="It starts with `artifacts`, which is the default, or with `models`.")
+
+
+class Runs(Listing):
+    queryset = Run.objects.select_related("workload__project").prefetch_related("logged_models")
+    serializer_class = RunSerializer
+    lookup_field, lookup_url_kwarg = "key", "id"
+    selections = {
+        "list": Selection(
+            {
+                "q": holding("name", "name"),
+                "workload": Filter(
+                    "Only those of the workload with this id.", lambda key, _: Q(workload__key=key.lower())
+                ),
+                **placed("workload__project"),
+            },
+            BY_NAME,
+        )
+    }
+
+    def get_object(self) -> Run:
+        if run := self.get_queryset().filter(key=self.kwargs["id"].lower()).first():
+            return run
+        raise NotFound(f"There is no run {quoted(self.kwargs['id'])}, or you may not see it.")
+
+    @property
+    def inner_path(self) -> str:
+        path = FileQuery.parse({"path": self.request.GET.get("path", "")}).path or _TOPS[0]
+        if path.partition("/")[0] not in _TOPS:
+            raise NotFound(f"A run has nothing at {quoted(path)}. A path starts with {' or '.join(_TOPS)}.")
+        return path
+
+    @extend_schema(responses=WholeRunSerializer)
+    def retrieve(self, request: Request, id: str) -> Response:
+        return shown(WholeRunSerializer(self.get_object()))
+
+    @extend_schema(parameters=[_PATH], responses=whole_list(FileSerializer))
+    @action(detail=True)
+    def artifacts(self, request: Request, id: str) -> Response:
+        """What is in one folder. The list is empty where there is no such folder."""
+        return unpaged(FileSerializer, Files(self.get_object()).children(self.inner_path))
+
+    @extend_schema(parameters=[_PATH], responses=BYTES)
+    @action(detail=True)
+    def artifact(self, request: Request, id: str) -> StreamingHttpResponse:
+        require_files(self.principal, run := self.get_object())
+        return download(request._request, self.inner_path, *Files(run).read(self.inner_path))

@@ -1,0 +1,19 @@
+from django.db import models
+from django.utils import timezone
+
+from tenants.models import Account
+
+
+class KeptReply(models.Model):
+    """What a request with an idempotency key was answered. Some replies hold a secret, so all are encrypted."""
+
+    account = models.ForeignKey(Account, models.CASCADE, related_name="+", db_index=False)
+    key = models.CharField(max_length=255)
+    digest = models.CharField(max_length=64)  # of the request
+    status = models.PositiveSmallIntegerField()
+    headers = models.JSONField()
+    body_sealed = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["account", "key"], name="reply_key_is_unique")]

@@ -1,0 +1,82 @@
+"""The OpenAPI document. docs/openapi.json is a copy, which bin/openapi renews."""
+
+import json
+import threading
+from functools import cache
+from typing import Any
+
+from drf_spectacular.generators import SchemaGenerator
+
+from portal.reference.contents import SUBJECTS
+from portal.reference.files import with_project_or_template
+from portal.reference.operations import SCHEMAS
+
+_ABOUT = (
+    "All that the portal's pages do. Send `Authorization: Bearer TOKEN`. The schemas of requests give the usual "
+    "spelling: field names, choices and names also match in any letter case. Rules between fields are not in them."
+)
+REFUSALS = {
+    400: "Bad input. `errors` says which fields.",
+    401: "The token is missing, wrong or expired.",
+    403: "The caller's roles, or their address, do not allow it.",
+    404: "There is no such thing, or the caller may not see it.",
+    409: "Its state does not allow it, or the `Idempotency-Key` was used for another request.",
+    410: "What it asks for is gone.",
+    412: "`If-Match` is not its present `ETag`.",
+    413: "The body is too large.",
+    415: "The body is not JSON.",
+    429: "Too many requests. Wait as long as `Retry-After` says.",
+    503: "The database, a cluster or a store did not answer. Try again.",
+}
+_HEADERS = {
+    401: {"WWW-Authenticate": {"description": "`Bearer`.", "required": True, "schema": {"type": "string"}}},
+    429: {"Retry-After": {"description": "In seconds.", "required": True, "schema": {"type": "integer"}}},
+}
+_PROBLEM = {
+    "type": "object",
+    "description": "An error, by RFC 9457.",
+    "required": ["type", "title", "status", "detail"],
+    "properties": {
+        "type": {"type": "string"},
+        "title": {"type": "string", "description": "The status's name."},
+        "status": {"type": "integer"},
+        "detail": {"type": "string", "description": "The cause, and the way out."},
+        "errors": {
+            "type": "object",
+            "description": "For bad input, by dotted path, such as `resources.gpus`.",
+            "additionalProperties": {"type": "array", "items": {"type": "string"}},
+        },
+    },
+}
+_generating = threading.Lock()  # the generator keeps state in the views' classes
+
+
+def document() -> dict[str, Any]:
+    with _generating:
+        return _generated()
+
+
+def as_file() -> str:
+    return json.dumps(document(), indent=1, ensure_ascii=False) + "\n"
+
+
+@cache
+def _generated() -> dict[str, Any]:
+    found = SchemaGenerator().get_schema(public=True)
+    found["info"]["description"] = _ABOUT
+    used = {tag for item in found["paths"].values() for operation in item.values() for tag in operation["tags"]}
+    found["tags"] = [{"name": name, "description": each.about} for name, each in SUBJECTS.items() if name in used]
+    schemas = found["components"]["schemas"]
+    workload = schemas["WorkloadEntry"] = with_project_or_template(schemas["WorkloadEntry"])
+    changes = {"description": "Fields of a workload file, to lay over another. Null takes one away."}
+    schemas["WorkloadChanges"] = {keyword: value for keyword, value in workload.items() if keyword != "anyOf"} | changes
+    found["components"]["schemas"] = dict(sorted((schemas | {"Problem": _PROBLEM}).items()))
+    found["components"]["responses"] = {
+        str(status): {
+            "description": about,
+            **({"headers": _HEADERS[status]} if status in _HEADERS else {}),
+            "content": {"application/problem+json": {"schema": {"$ref": f"{SCHEMAS}Problem"}}},
+        }
+        for status, about in REFUSALS.items()
+    }
+    return found

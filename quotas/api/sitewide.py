@@ -1,0 +1,85 @@
+"""What is set once for the whole site: its prices and its policy."""
+
+from typing import Annotated, Any
+
+from django.db import transaction
+from drf_spectacular.utils import extend_schema
+from pydantic import Field
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from quotas.entries import Currency, PolicyEntry, PoolEntry, Price
+from quotas.models import Pool
+from quotas.services.branches import reorganising
+from quotas.services.pools import save_pool
+from tenants.api.base import Formatted
+from tenants.callers import principal_of
+from tenants.models import Installation, Scope
+from tenants.services.installation import change_installation
+from tenants.services.saving import Saving
+from turnwell.errors import Problems
+from turnwell.quantities import format_duration
+from turnwell.schema import Entry, Name
+
+
+class PricesEntry(Entry):
+    null_is_absent = True
+
+    currency: Currency | None = None
+    prices: Annotated[dict[Name, Price | None], Field(max_length=1000)] = {}
+
+
+class PricesSerializer(serializers.Serializer[Any]):
+    currency = serializers.CharField()
+    prices = serializers.DictField(child=serializers.FloatField(allow_null=True), help_text="By pool.")
+
+
+class PolicySerializer(serializers.Serializer[Scope]):
+    default_time_limit = Formatted(format_duration, source="policy_default_time_limit", allow_null=True)
+    max_time_limit = Formatted(format_duration, source="policy_max_time_limit", allow_null=True)
+    gpus_per_person = serializers.IntegerField(source="policy_gpus_per_person", allow_null=True)
+    priorities = serializers.ListField(child=serializers.CharField(), source="policy_priorities")
+    image_prefixes = serializers.ListField(child=serializers.CharField(), source="policy_image_prefixes")
+
+
+class Prices(APIView):
+    """Of one GPU for an hour, or of one CPU in a pool without GPUs."""
+
+    @extend_schema(responses=PricesSerializer)
+    def get(self, request: Request) -> Response:
+        prices = dict(Pool.objects.visible_to(principal_of(request)).order_by("pk").values_list("name", "price"))
+        return Response(PricesSerializer({"currency": Installation.objects.get().currency, "prices": prices}).data)
+
+    @extend_schema(request=PricesEntry, responses=PricesSerializer)
+    def patch(self, request: Request) -> Response:
+        """All or nothing. Work keeps the price that it began with, and another currency converts nothing."""
+        principal, problems = principal_of(request), Problems()
+        principal.require_administrator("set prices")
+        entry = PricesEntry.parse(request.data)
+        with transaction.atomic():
+            if entry.currency:
+                change_installation(principal, "currency", currency=entry.currency)
+            for name, price in entry.prices.items():
+                with problems.under(f"prices.{name}"):
+                    pool = Pool.objects.all().resolve(name, "")
+                    save_pool(principal, PoolEntry(name=pool.name, price=price), Saving.UPDATE)
+            problems.refuse()
+            return self.get(request)
+
+
+class SitePolicy(APIView):
+    """It holds for every department and project, which can only tighten it."""
+
+    @extend_schema(responses=PolicySerializer)
+    def get(self, request: Request) -> Response:
+        return Response(PolicySerializer(Scope.objects.site()).data)
+
+    @extend_schema(request=PolicyEntry, responses=PolicySerializer)
+    def patch(self, request: Request) -> Response:
+        (principal := principal_of(request)).require_administrator("set the site's policy")
+        entry = PolicyEntry.parse(request.data)
+        with reorganising(principal) as changes:
+            changes.save_site_policy(entry)
+            return self.get(request)
