@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from events.entries import OutboundEntry
+from events.models import Webhook
 from quotas import entries
 from quotas.entries import ClusterEntry, DepartmentEntry, PolicyEntry, PoolEntry, ProjectEntry, QuotaEntry
 from quotas.models import Cluster, Pool, Quota
@@ -35,6 +37,7 @@ def export_site(principal: Principal, *, full: bool = False) -> dict[str, Any]:
     writer = _Writer(principal, full)
     site = writer.whole_site() if principal.is_administrator else {}
     site |= writer.branches() | (writer.holders() if principal.is_administrator else {}) | writer.catalog()
+    site["webhooks"] = [writer.webhook(row) for row in Webhook.objects.visible_to(principal).in_full().order_by("pk")]
     return {section: value for section, value in site.items() if value}
 
 
@@ -46,6 +49,7 @@ class _Writer:
         installation = Installation.objects.get()
         return {
             "access": self.fields(installation, AccessEntry.model_fields),
+            "outbound": self.fields(installation, OutboundEntry.model_fields, "outbound_"),
             "policy": self.fields(Scope.objects.site(), PolicyEntry.model_fields, "policy_"),
             **self.fields(installation, ["currency"]),
             "providers": self.each(Provider.objects.select_related("client_secret"), ProviderEntry),
@@ -92,6 +96,12 @@ class _Writer:
             "data_sources": [self.data_source(row) for row in sources if self.may_define(row)],
             "templates": [self.scoped(row, TemplateEntry) for row in self.managed(Template)],
         }
+
+    def webhook(self, webhook: Webhook) -> dict[str, Any]:
+        """An address may hold a secret, so it is written as it is shown. This portal reads that as unchanged."""
+        address = {"url": webhook.address_masked} if webhook.address_masked else {}
+        fields = self.fields(webhook, ["title", "url_secret", "signing_secret", "events", "format", "active"])
+        return {"name": webhook.name, **_where(webhook.scope), **address, **fields}
 
     def managed(self, model: Any) -> Any:
         scopes = Scope.objects.allowing(self.principal, Permission.MANAGE_CATALOG)

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 import turnwell
+from tests.events.receivers import Receiver
 from tests.support.docs import PAGES, Reader, example, examples_in
 from tests.support.portals import ROOT, Demo
 from tests.support.visitors import person
@@ -25,6 +26,7 @@ ELSEWHERE = {
     'echo \'{"step"': "the same",
     "# MLFLOW_TRACKING_URI": "the same, with MLflow's client",
 }
+PLACE = {"storage_class": "shared", "region": "ORD1"}
 PEOPLE = [
     {"email": f"{name}@example.com", "roles": [{"role": "researcher", "project": "llm"}]}
     for name in ("leaver", "colleague")
@@ -36,7 +38,7 @@ def admin(tmp_path_factory):
     with Demo(tmp_path_factory.mktemp("demo")).start() as demo:
         demo.admin.apply(
             environments=[{"name": "nemo", "image": "nvcr.io/nvidia/nemo:25.02"}],
-            data_sources=[{"name": "finetune-gpt-neox", "department": "research", "size": "1000Gi"}],
+            data_sources=[{"name": "finetune-gpt-neox", "department": "research", "size": "1000Gi", **PLACE}],
             pools=[{"name": "h100", "nodes": 12}],
             departments=[{"name": name, "quota": {"h100": {"limit": None}}} for name in ("research", "language")],
             projects=[{"name": "llm", "approval": None, "quota": {"h100": {"limit": None}}}],
@@ -48,14 +50,15 @@ def admin(tmp_path_factory):
 
 
 def getting_started(reader, request):
-    reader.file(example("getting-started.md", "pools:").text, for_real=True)
     demo = reader.caller.portal
     reader.instead = {
+        "finetune-gpt-neox": "another-volume",
         "source .venv/bin/activate": "",
         "http://127.0.0.1:8000": demo.url,
         "~/.local/share/turnwell/demo": demo.folder / "data",
         "ID": reader.caller.submit(0, command="true"),
     }
+    reader.file(example("getting-started.md", "pools:").text, for_real=True)
 
 
 def cli(reader, request):
@@ -158,8 +161,6 @@ def tracking(reader, request):
 
 
 def webhooks(reader, request):
-    from tests.events.receivers import Receiver
-
     with Receiver() as receiver:
         reader.caller.cli("outbound", "set", "allow=127.0.0.1")
         made = json.loads(
@@ -191,7 +192,7 @@ def test_the_examples_run(page, admin, tmp_path, request):
 
 
 def test_the_docs_name_every_command_and_every_method_of_the_sdk():
-    named = set(re.findall(r"[\w-]+", " ".join(re.findall("`([^`]+)`", PAGES["cli.md"].read_text()))))
+    named = set(re.findall(r"[\w-]+", " ".join(re.findall("`([^`\n]+)`", PAGES["cli.md"].read_text()))))
     commands = {name for top in main.commands.values() for name in (top.name, *getattr(top, "commands", ()))}
     assert commands - named == set()
     rows = [line.split("|")[1:3] for line in PAGES["sdk.md"].read_text().splitlines() if line.startswith("| `")]

@@ -24,6 +24,8 @@ EVERYTHING = {
     "access": {"allow": ["127.0.0.0/8"], "passwords": True, "session_lifetime": "8h", "keys_lapse_after": "30d"},
     "policy": {"max_time_limit": "30d"},
     "currency": "EUR",
+    "outbound": {"allow": ["hooks.example"]},
+    "webhooks": [{"name": "chat", "project": "lab", "url_secret": "hook", "events": ["budget"], "format": "slack"}],
     "providers": [
         {
             "name": "company",
@@ -76,8 +78,10 @@ EVERYTHING = {
 
 @pytest.fixture
 def furnished(cast):
-    cast.admin.expect(201, "POST", "secrets/", {"name": "kept", "value": "not for export"})
+    cast.admin.expect(201, "POST", "secrets/", {"name": "kept", "value": "not-for-export"})
+    cast.admin.expect(201, "POST", "secrets/", {"name": "hook", "value": "https://hooks.example/not-for-export"})
     cast.admin.apply(**EVERYTHING)
+    cast.admin.apply(webhooks=[{"name": "own", "project": "llm", "url": "https://hooks.example/not-for-export"}])
     saml = {"kind": "saml", "issuer": "urn:x", "sso_url": "https://x.example", "certificate": certificate("real")}
     cast.admin.apply(providers=[{"name": "partner", "domains": ["partner.example"], **saml}])
     return cast
@@ -93,7 +97,7 @@ def test_an_export_holds_all_that_was_applied_and_no_secret(furnished):
             assert [by_name[entry[key]] for entry in applied] == applied
         else:
             assert exported[section] == applied
-    assert "not for export" not in str(exported)
+    assert "not-for-export" not in str(exported)
 
 
 @pytest.mark.parametrize("query", ["", "?full=true"])
@@ -120,4 +124,5 @@ def test_a_department_administrator_exports_their_branch_alone(furnished):
         "environments": ["odd"],
         "presets": ["half"],
         "data_sources": ["disk"],
+        "webhooks": ["chat", "own"],
     }

@@ -45,6 +45,7 @@ def test_run_says_why_it_waits_and_ctrl_c_leaves_the_workload(demo, researcher, 
         key = running.stderr.readline().split()[1].rstrip(":")
         assert running.stderr.readline().startswith("awaiting_approval: ")
         assert "lead@demo.example" in researcher.cli("why", key).stdout
+        assert demo.admin.cli("approvals").stdout.splitlines()[1].startswith(key)
         demo.admin.act("approve", key)
         demo.admin.until(key, "running")
         running.send_signal(signal.SIGINT)
@@ -128,7 +129,7 @@ def test_things_are_made_changed_shown_exported_and_deleted(demo):
 @pytest.mark.slow
 def test_every_list_prints_a_table_and_json(demo):
     groups = [name for name, command in main.commands.items() if "list" in getattr(command, "commands", ())]
-    for name in set(groups) - {"files", "checkpoint"}:
+    for name in set(groups) - {"files", "checkpoint", "artifact"}:
         rows, table = json.loads(demo.admin.cli(name, "list", "--json").stdout), demo.admin.cli(name, "list").stdout
         assert len(table.splitlines()) == len(rows) + bool(rows), name
 

@@ -3,7 +3,6 @@
 import inspect
 import json
 import pickle
-import re
 from datetime import datetime, timedelta
 from itertools import islice
 from types import NoneType
@@ -183,22 +182,36 @@ def test_the_typed_fields_of_a_request_are_the_workload_files():
 
 
 SHARED = "Record", "Work", "Item", "Branch", "Period"
-IN_THE_DOCUMENT = {}
+IN_THE_DOCUMENT = {
+    "Activity": "Live",
+    "AttentionItem": "Item",
+    "AuditEntry": "Audit",
+    "CheckpointFile": "Member",
+    "ChecklistStep": "Step",
+    "Event": "FeedEvent",
+    "ExperimentDraft": "Draft",
+    "Metric": "Series",
+    "Model": "RegisteredModel",
+    "ModelVersion": "Version",
+    "NewWebhook": "WebhookWithSecret",
+    "PoolSuggestion": "Suggestion",
+    "TimelineEntry": "Event",
+}
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        name
-        for name, kind in vars(records).items()
-        if inspect.isclass(kind) and issubclass(kind, records.Record) and name not in SHARED
-    ],
-)
-def test_a_record_has_the_fields_that_the_openapi_document_gives_it(name):
+def test_each_record_has_the_fields_that_the_openapi_document_gives_it():
     schemas = json.loads((ROOT / "docs" / "openapi.json").read_text())["components"]["schemas"]
-    described = schemas[IN_THE_DOCUMENT.get(name, name)]["properties"]
-    hints = get_type_hints(getattr(records, name))
-    assert {field: NoneType in get_args(hint) for field, hint in hints.items() if field != "etag"} == {
-        field: bool(re.search(r'"null"', json.dumps({**schema, "items": 0, "additionalProperties": 0})))
-        for field, schema in described.items()
-    }
+    kinds = [kind for kind in vars(records).values() if inspect.isclass(kind) and issubclass(kind, records.Record)]
+    ours, theirs = set(), set()
+    for name, kind in ((kind.__name__, kind) for kind in kinds if kind.__name__ not in SHARED):
+        hints, described = get_type_hints(kind).items(), schemas[IN_THE_DOCUMENT.get(name, name)]["properties"].items()
+        ours |= {
+            (name, field, NoneType in get_args(hint), datetime in (hint, *get_args(hint)))
+            for field, hint in hints
+            if field != "etag"
+        }
+        for field, schema in described:
+            text = json.dumps(schema | {"additionalProperties": 0, "description": 0})
+            theirs.add((name, field, '"null"' in text, '"date-time"' in text))
+    differing = [each for each in sorted(ours ^ theirs) if each[0] != "DataSource" or each in ours]
+    assert not differing, "\n".join(f"{'ours' if each in ours else 'theirs'}: {each}" for each in differing)

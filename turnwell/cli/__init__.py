@@ -47,7 +47,9 @@ _CLIENT: dict[str, Sequence[click.Command]] = {
     "Access": [*session.COMMANDS, *people.COMMANDS, *access.COMMANDS, *nouns.ACCESS],
     "Events and scripts": [*events.COMMANDS, *scripting.COMMANDS],
 }
-_SECTIONS: dict[str, Sequence[click.Command]] = _CLIENT | {"The server": import_module("portal.commands").COMMANDS if _HAS_PORTAL else []}
+_SECTIONS: dict[str, Sequence[click.Command]] = _CLIENT | {
+    "The server": import_module("portal.commands").COMMANDS if _HAS_PORTAL else []
+}
 
 
 @contextmanager

@@ -14,6 +14,12 @@ from turnwell.cli.portal import client
 from turnwell.errors import NotFound, Refusal
 from turnwell.quantities import about_size
 
+FILE_COLUMNS = {
+    "NAME": lambda row: row["name"] + {"folder": "/", "link": "@"}.get(row["kind"], ""),
+    "SIZE": lambda row: None if row["size"] is None else about_size(row["size"]),
+    "CHANGED": lambda row: local_time(row["modified_at"]),
+}
+
 
 def _refuse_moving(present: Any, entry: dict[str, Any]) -> None:
     """Names are unique in the whole site, so the same one in another project would take it from the first."""
@@ -99,12 +105,7 @@ def _place(place: str) -> tuple[str, str]:
 @json_option
 def list_files(place: str, as_json: bool) -> None:
     """List a folder."""
-    columns = {
-        "NAME": lambda row: row["name"] + {"folder": "/", "link": "@"}.get(row["kind"], ""),
-        "SIZE": lambda row: None if row["size"] is None else about_size(row["size"]),
-        "CHANGED": lambda row: local_time(row["modified_at"]),
-    }
-    print_rows(client().data_sources.files(*_place(place)), columns, as_json, "The folder is empty.")
+    print_rows(client().data_sources.files(*_place(place)), FILE_COLUMNS, as_json, "The folder is empty.")
 
 
 @files.command()

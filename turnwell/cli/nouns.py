@@ -60,13 +60,13 @@ def add_commands(
             row, done = things.create(**{"name": name} | values), "made"
         else:
             dotted = {field.partition(".")[0] for field in fields}.intersection(_WHOLE)
-            whole = {key: merged(present.to_dict().get(key), values[key]) for key in dotted}
+            whole = {key: merged(present.get(key), values[key]) for key in dotted}
             row, done = things.update(present if whole else name, **values | whole), "saved"
         if as_json:
             print_json(row)
             return
         say(f"{noun.capitalize()} {row['name']} is {done}.")
-        if "secret" in row and done == "made" and row["secret"]:
+        if row.get("secret"):
             say(f"Its secret, which cannot be shown again: {row['secret']}")
 
     @click.command(help="Delete one.")
@@ -155,6 +155,8 @@ ORGANISATION = [
     ),
     _group("pool", "Pools of nodes.", {"CLUSTER": "cluster", "SELECTOR": lambda row: _pairs(row["selector"])}, _KEPT),
     _group("cluster", "Kubernetes clusters.", {"CONTEXT": "context", "TROUBLE": "trouble"}, _KEPT),
+    setting("policy", "The whole site's policy.", "policy"),
+    setting("prices", "The currency, and each pool's price.", "prices"),
 ]
 ACCESS = [
     provider,

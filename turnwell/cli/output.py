@@ -80,7 +80,7 @@ def local_time(stamp: str | None) -> str | None:
 
 def standing(subject: Any, *, estimate: bool = True) -> str:
     """The place in line of a workload or a dry run, if it has one."""
-    if not (queue := "queue" in subject and subject["queue"]):
+    if not (queue := subject.get("queue")):
         return ""
     place = f"Place {queue['place']} of {queue['of']} in line for {queue['pool']}."
     start = estimate and local_time(queue["estimated_start"])

@@ -117,9 +117,12 @@ def suggest_pools(as_json: bool) -> None:
 
 
 @click.command()
+@click.option("--hide/--unhide", default=None, help="On the dashboard.")
 @json_option
-def checklist(as_json: bool) -> None:
+def checklist(hide: bool | None, as_json: bool) -> None:
     """Show how far the portal has been set up."""
+    if hide is not None:
+        client().site.hide_checklist(hide)
     columns = {"STEP": "title", "DONE": lambda step: "yes" if step["done"] else "no"}
     print_rows(client().site.checklist(), columns, as_json, "")
 

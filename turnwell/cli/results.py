@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from turnwell.cli.data import FILE_COLUMNS
 from turnwell.cli.experiments import rounded
 from turnwell.cli.output import json_option, local_time, print_facts, print_json, print_rows, print_table, say
 from turnwell.cli.portal import client
@@ -38,6 +39,30 @@ def metrics(key: str, name: str | None, as_json: bool) -> None:
     else:
         rows = [[step, rounded(value)] for step, value in curve["points"]]
         print_table(["STEP", "VALUE"], sorted(rows + [[step, "not finite"] for step in curve["not_finite"]]))
+
+
+@click.group()
+def artifact() -> None:
+    """List and download what a workload has logged through MLflow."""
+
+
+@artifact.command("list")
+@_id
+@click.argument("folder", default="")
+@json_option
+def list_artifacts(key: str, folder: str, as_json: bool) -> None:
+    """List a folder of a workload's, or of a further run's."""
+    print_rows(client().runs.artifacts(key, folder), FILE_COLUMNS, as_json, "There are none.")
+
+
+@artifact.command("download")
+@_id
+@click.argument("path")
+@click.argument("target", type=click.Path(path_type=Path), default=".")
+@click.option("--overwrite", is_flag=True)
+def download_artifact(key: str, path: str, target: Path, overwrite: bool) -> None:
+    """Download one."""
+    say(f"Downloaded {client().runs.download(key, path, target, overwrite=overwrite)}.")
 
 
 @click.group()
@@ -194,4 +219,4 @@ def _checkpoint(portal: "Client", key: str) -> str:
     return portal.experiments.best_checkpoint(key).id
 
 
-COMMANDS = [metrics, checkpoint, model]
+COMMANDS = [metrics, artifact, checkpoint, model]

@@ -68,7 +68,7 @@ def _ids(collection: str) -> Choices:
 
 
 def _names(collection: str) -> Choices:
-    return lambda: ((row.name, row.to_dict().get("title", "")) for row in first(getattr(client(), collection), 1000))
+    return lambda: ((row.name, row.get("title", "")) for row in first(getattr(client(), collection), 1000))
 
 
 def _profiles() -> Iterable[tuple[str, str]]:

@@ -61,10 +61,16 @@ def _gpus(workload: Any) -> int:
 
 @click.command()
 @id_argument
+@click.option("--as-file", is_flag=True, help="Print it as a workload file, for `turnwell submit -f`.")
 @json_option
-def show(workload_id: str, as_json: bool) -> None:
+def show(workload_id: str, as_file: bool, as_json: bool) -> None:
     """Show a workload, its attempts and its timeline."""
     portal = client()
+    if as_file:
+        from turnwell.documents import write_document
+
+        click.echo(write_document(portal.workloads.document(workload_id)), nl=False)
+        return
     workload = portal.workloads.get(workload_id)
     if as_json:
         print_json(workload)
@@ -111,6 +117,16 @@ def show(workload_id: str, as_json: bool) -> None:
 def logs(workload_id: str, follow: bool, attempt: int | None, **choice: str | None) -> None:
     """Print a workload's output."""
     (follow_log if follow else print_log)(client(), workload_id, attempt, choice)
+
+
+@click.command()
+@limit_option
+@json_option
+def approvals(limit: int, as_json: bool) -> None:
+    """List the requests that wait for your decision."""
+    columns: dict[str, Any] = {name.upper(): name for name in ("id", "name", "project", "requester")}
+    columns |= {"GPUS": _gpus, "WHY": lambda row: " ".join([f"{row.approval.reason}.", *row.effects])}
+    print_rows(first(client().approvals, limit), columns, as_json, "Nothing waits for you.")
 
 
 def _decision(action: str, summary: str) -> click.Command:
@@ -177,6 +193,7 @@ COMMANDS = [
     change,
     share,
     delete,
+    approvals,
     _decision("approve", "Approve somebody else's request."),
     _decision("reject", "Reject somebody else's request."),
     _decision("revoke", "Take an approval back, and stop the workload."),

@@ -29,6 +29,11 @@ class Me(Account):
     keys_lapse_at: datetime | None
 
 
+class Profile(Me):
+    groups: list[str]
+    identity: dict[str, Any] | None
+
+
 class NewServiceAccount(Account):
     token: str
 

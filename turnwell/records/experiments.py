@@ -90,3 +90,23 @@ class ModelVersion(Record):
     metrics: dict[str, Any]
     creator: str
     created_at: datetime
+
+
+class CheckpointFile(Record):
+    path: str
+    size: int
+    link: str
+
+
+class Run(Record):
+    id: str
+    name: str
+    workload: str
+    project: str
+    logged_models: list[dict[str, Any]]
+    created_at: datetime
+
+
+class WholeRun(Run):
+    parameters: dict[str, str]
+    tags: dict[str, str]

@@ -173,3 +173,16 @@ class Applied(Record):
     dry_run: bool
     changes: list[Change]
     warnings: list[str]
+
+
+class Prices(Record):
+    currency: str
+    prices: dict[str, float | None]
+
+
+class Policy(Record):
+    default_time_limit: str | None
+    max_time_limit: str | None
+    gpus_per_person: int | None
+    priorities: list[str]
+    image_prefixes: list[str]

@@ -103,5 +103,6 @@ class AttentionItem(Record):
 class ChecklistStep(Record):
     name: str
     title: str
+    detail: str
     url: str
     done: bool

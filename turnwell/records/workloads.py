@@ -132,3 +132,13 @@ class TimelineEntry(Record):
     kind: str
     message: str
     actor: str
+
+
+class Awaiting(Workload):
+    effects: list[str]
+
+
+class Activity(Record):
+    activity: dict[str, Any] | None
+    idle_stop_at: datetime | None
+    deadline: datetime | None

@@ -3,11 +3,26 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from turnwell.records import Account, AuditEntry, Belonging, Grant, Holder, NewServiceAccount, NewToken, Provider, Token
-from turnwell.sdk.resources import Changeable, Creatable, Deletable, Items, Listed
+from turnwell.records import (
+    Account,
+    AuditEntry,
+    Belonging,
+    Grant,
+    Holder,
+    NewServiceAccount,
+    NewToken,
+    Profile,
+    Provider,
+    Token,
+)
+from turnwell.sdk.resources import Changeable, Creatable, Deletable, Items, Listed, Readable
 
 
 class People(Changeable[Account]):
+    def profile(self, key: str | Account) -> Profile:
+        """With their roles, groups and identity at a provider."""
+        return self._one(Profile, "GET", self._path(key, "profile"))
+
     def sign_in_link(self, key: str | Account) -> str:
         """It works once."""
         return self._portal.call("POST", self._path(key, "sign-in-link"))["url"]
@@ -30,12 +45,12 @@ class People(Changeable[Account]):
         return [Belonging(each) for each in self._portal.call("POST", self._path(key, action), body)["results"]]
 
 
-class Grants(Creatable[Grant], Deletable[Grant]):
+class Grants(Creatable[Grant], Readable[Grant], Deletable[Grant]):
     def who_can(self, *, project: str | None = None, department: str | None = None) -> Iterator[Holder]:
         return self._each(Holder, "who-can/", project=project, department=department)
 
 
-class Tokens(Deletable[Token]):
+class Tokens(Readable[Token], Deletable[Token]):
     def create(self, **fields: Any) -> NewToken:
         """Its `token` cannot be read again."""
         return self._one(NewToken, "POST", f"{self._route}/", fields)

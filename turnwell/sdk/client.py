@@ -5,8 +5,8 @@ from turnwell.errors import Invalid
 from turnwell.sdk import access, events, organisation
 from turnwell.sdk.connection import Connection, Progress
 from turnwell.sdk.data import DataSources
-from turnwell.sdk.experiments import Checkpoints, Experiments, Models
-from turnwell.sdk.resources import Items, Listed, Named, Setting
+from turnwell.sdk.experiments import Checkpoints, Experiments, Models, Runs
+from turnwell.sdk.resources import Items, Listed, Named, Readable, Setting
 from turnwell.sdk.workloads import Workloads
 
 
@@ -31,7 +31,9 @@ class Client:
         self.url = portal.url
 
         self.workloads = Workloads(portal, "workloads", records.Workload)
+        self.approvals = Listed(portal, "approvals", records.Awaiting)
         self.experiments = Experiments(portal, "experiments", records.Experiment)
+        self.runs = Runs(portal, "runs", records.Run)
         self.checkpoints = Checkpoints(portal, "checkpoints", records.Checkpoint)
         self.models = Models(portal, "models", records.Model)
         self.data_sources = DataSources(portal, "data-sources", records.DataSource)
@@ -42,11 +44,13 @@ class Client:
 
         self.site = organisation.Site(portal)
         self.usage = organisation.Usage(portal)
+        self.prices = Setting(portal, "prices", records.Prices)
+        self.policy = Setting(portal, "policy", records.Policy)
         self.departments = Named(portal, "departments", records.Department)
         self.projects = organisation.Projects(portal, "projects", records.Project)
         self.clusters = Named(portal, "clusters", records.Cluster)
         self.pools = organisation.Pools(portal, "pools", records.Pool)
-        self.nodes = Listed(portal, "nodes", records.Node)
+        self.nodes = Readable(portal, "nodes", records.Node)
         self.unmanaged_pods = Listed(portal, "unmanaged-pods", records.UnmanagedPod)
         self.quota_requests = organisation.QuotaRequests(portal, "quota-requests", records.QuotaRequest)
         self.loans = organisation.Loans(portal, "loans", records.Loan)

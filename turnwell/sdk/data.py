@@ -1,12 +1,11 @@
 """Data sources, and the files of volumes and buckets."""
 
-import posixpath
 from collections.abc import Iterator
 from pathlib import Path
 
 from turnwell.records import DataSource, File
 from turnwell.sdk.resources import Named
-from turnwell.sdk.transfers import Place, fetch, reading, save, stream_of
+from turnwell.sdk.transfers import Place, download, fetch, reading, stream_of
 
 
 class DataSources(Named[DataSource]):
@@ -31,9 +30,7 @@ class DataSources(Named[DataSource]):
 
     def download(self, key: str | DataSource, path: str, target: Place = ".", *, overwrite: bool = False) -> Path:
         """`target` is a file, or the folder to put it in."""
-        place = Path(target)
-        place = place / posixpath.basename(path.rstrip("/")) if place.is_dir() else place
-        return save(self.read(key, path), place, overwrite=overwrite)
+        return download(self._portal, self._path(key, "file"), path, target, overwrite=overwrite)
 
     def make_folder(self, key: str | DataSource, path: str) -> None:
         self._portal.call("POST", self._path(key, "folder"), path=path)

@@ -1,15 +1,27 @@
-"""Searches, checkpoints and the model registry."""
+"""Searches, runs, checkpoints and the model registry."""
 
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from turnwell.records import Checkpoint, Code, Experiment, ExperimentDraft, Model, ModelVersion, Trial
+from turnwell.records import (
+    Checkpoint,
+    CheckpointFile,
+    Code,
+    Experiment,
+    ExperimentDraft,
+    File,
+    Model,
+    ModelVersion,
+    Run,
+    Trial,
+    WholeRun,
+)
 from turnwell.sdk import following
 from turnwell.sdk.connection import path_to
 from turnwell.sdk.files import Document, mapping_of
-from turnwell.sdk.resources import Changeable, Deletable, Readable
-from turnwell.sdk.transfers import Place, unpack
+from turnwell.sdk.resources import Changeable, Deletable, Listed, Readable
+from turnwell.sdk.transfers import Place, download, unpack
 from turnwell.sdk.workloads import Runnable
 
 LATEST = "latest"
@@ -69,12 +81,29 @@ class Checkpoints(Readable[Checkpoint], Deletable[Checkpoint]):
         """Returns its file or folder there. Nothing is replaced."""
         return next(iter(unpack(self._portal, self._path(key, "download"), into)), Path(into))
 
+    def files(self, key: str | Checkpoint) -> Iterator[CheckpointFile]:
+        return self._each(CheckpointFile, self._path(key, "files"))
+
     def register(
         self, key: str | Checkpoint, model: str, *, alias: str | None = None, description: str | None = None
     ) -> ModelVersion:
         """Makes it the next version of a model in its project."""
         body = {"model": model, "alias": alias, "description": description}
         return self._one(ModelVersion, "POST", self._path(key, "register"), body)
+
+
+class Runs(Listed[Run]):
+    """What workloads have logged through MLflow. A workload's first run has its id."""
+
+    def get(self, key: str | Run) -> WholeRun:
+        return self._one(WholeRun, "GET", self._path(key))
+
+    def artifacts(self, key: str | Run, folder: str = "") -> Iterator[File]:
+        return self._each(File, self._path(key, "artifacts"), path=folder)
+
+    def download(self, key: str | Run, path: str, target: Place = ".", *, overwrite: bool = False) -> Path:
+        """One artifact. `target` is a file, or the folder to put it in."""
+        return download(self._portal, self._path(key, "artifact"), path, target, overwrite=overwrite)
 
 
 class Models(Changeable[Model], Deletable[Model]):

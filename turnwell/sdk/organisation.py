@@ -25,6 +25,9 @@ class Site(Routes):
     def checklist(self) -> Iterator[records.ChecklistStep]:
         return self._each(records.ChecklistStep, "checklist/")
 
+    def hide_checklist(self, hidden: bool = True) -> None:
+        self._portal.call("PATCH", "checklist/", {"hidden": hidden})
+
 
 class Usage(Routes):
     def now(self) -> Iterator[records.PoolUsage]:

@@ -26,6 +26,9 @@ class Record:
     def __contains__(self, name: str) -> bool:
         return name in vars(self).get("_data", ())
 
+    def get(self, name: str, default: Any = None) -> Any:
+        return vars(self)["_data"].get(name, default)
+
     def to_dict(self) -> dict[str, Any]:
         return deepcopy(vars(self)["_data"])
 

@@ -69,7 +69,7 @@ class Creatable(Listed[R]):
 
 class Changeable(Readable[R]):
     def update(self, key: str | R, /, **fields: Any) -> R:
-        """None clears a field. Given a record from `get`, this raises `Stale` if the thing has changed since."""
+        """None clears a field. Given a record with an `etag`, this raises `Stale` if the thing has changed since."""
         return self._kind(*self._portal.exchange("PATCH", self._path(key), fields, {}, unless_changed(key)))
 
 

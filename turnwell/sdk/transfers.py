@@ -1,6 +1,7 @@
 """Sending and fetching files. Nothing appears on this machine until all of it has arrived."""
 
 import os
+import posixpath
 import tarfile
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -57,13 +58,14 @@ def fetch(portal: Connection, path: str, query: Mapping[str, Any], label: str) -
         yield from portal.progress(chunks, int(size), label) if size else chunks
 
 
-def save(chunks: Iterator[bytes], target: Path, *, overwrite: bool) -> Path:
+def download(portal: Connection, route: str, path: str, place: Place, *, overwrite: bool) -> Path:
+    target = Path(place, posixpath.basename(path.rstrip("/"))) if os.path.isdir(place) else Path(place)
     if target.exists() and not overwrite:
         raise Refusal(f"{target} exists already. Choose another name, or ask to overwrite it.")
     partial = target.with_name(f".{target.name[:200]}.partial")
     try:
         with partial.open("wb") as file:
-            file.writelines(chunks)
+            file.writelines(fetch(portal, route, {"path": path}, path))
         return partial.replace(target)
     except OSError as error:
         raise Refusal(f"{target} cannot be written: {error.strerror}.") from None

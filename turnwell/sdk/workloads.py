@@ -2,7 +2,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal, TypedDict, Unpack
 
-from turnwell.records import Code, Curve, Forecast, Metric, TimelineEntry, Workload
+from turnwell.records import Activity, Code, Curve, Forecast, Metric, TimelineEntry, Workload
 from turnwell.sdk import following
 from turnwell.sdk.files import Document, mapping_of, overlaid
 from turnwell.sdk.resources import Changeable, Decidable, Deletable, R, key_of
@@ -165,6 +165,14 @@ class Workloads(Runnable[Workload], Changeable[Workload]):
     def timeline(self, key: str | Workload) -> list[TimelineEntry]:
         """The oldest first."""
         return [*self._each(TimelineEntry, self._path(key, "events"))][::-1]
+
+    def document(self, key: str | Workload) -> dict[str, Any]:
+        """As a workload file, which `submit` takes."""
+        return self._portal.call("GET", self._path(key, "document"))
+
+    def activity(self, key: str | Workload) -> Activity:
+        """How busy its GPUs are, and when it would be stopped."""
+        return self._one(Activity, "GET", self._path(key, "activity"))
 
     def effects(self, key: str | Workload) -> list[str]:
         """What approving it would do to quota and budgets."""
