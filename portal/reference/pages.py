@@ -13,6 +13,7 @@ from django.shortcuts import render
 from django.utils.html import escape, format_html, format_html_join
 from django.utils.safestring import SafeString, mark_safe
 
+from portal.reference.contents import SUBJECTS
 from portal.reference.document import document
 from portal.reference.operations import SCHEMAS
 from portal.reference.shapes import types_of
@@ -69,11 +70,7 @@ def operation_page(request: HttpRequest, key: str) -> HttpResponse:
             for each in operation["parameters"]
         ],
         "body": _content(operation.get("requestBody", {})),
-        "replies": [
-            (status, _content(reply), [_field(name, each["schema"] | each) for name, each in headers.items()])
-            for status, reply in replies
-            if status < "400" and (headers := reply.get("headers", {})) is not None
-        ],
+        "replies": [(status, _content(reply), _headers(reply)) for status, reply in replies if status < "400"],
         "refusals": [(status, _prose(reply["description"])) for status, reply in replies if status >= "400"],
     }
     return render(request, "reference/operation.html", context)
@@ -87,7 +84,10 @@ def object_page(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def _routes() -> Iterator[Route]:
-    for path, item in document()["paths"].items():
+    """In the order of the contents."""
+    order = [route for subject in SUBJECTS.values() for route in subject.routes.split()]
+    places = {route: place for place, route in enumerate(order)}
+    for path, item in sorted(document()["paths"].items(), key=lambda each: places.get(each[0].split("/")[3], 0)):
         yield from (Route(method.upper(), path, item[method]) for method in _METHODS if method in item)
 
 
@@ -118,8 +118,12 @@ def _content(message: Shape) -> dict[str, Any] | None:
     return {"types": ", ".join(content), "kind": kind, "fields": _fields(_resolved(shape))}
 
 
+def _headers(reply: Shape) -> list[Field]:
+    return [_field(name, each["schema"] | each) for name, each in reply.get("headers", {}).items()]
+
+
 def _fields(shape: Shape) -> list[Field]:
-    """A reply has all its fields, so only a request's are marked as required."""
+    """Only an entry, which takes no other fields, has its required ones marked. A reply has them all."""
     required = shape.get("required", []) if "additionalProperties" in shape else []
     return [_field(name, each, name in required) for name, each in shape.get("properties", {}).items()]
 

@@ -68,7 +68,7 @@ class _Generator(GenerateJsonSchema):
 
 
 def _count_entries(shape: Shape) -> None:
-    """Behind a validator, pydantic takes any length for that of text, and a bound for a keyword of its own."""
+    """Behind a validator, pydantic takes any length for that of text."""
     noun = "Items" if "array" in types_of(shape) else "Properties"
     for end in "min", "max":
         if f"{end}Length" in shape:

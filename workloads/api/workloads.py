@@ -249,7 +249,7 @@ class Code(APIView):
 class Kubeconfig(APIView):
     """A kubeconfig that can look at the project's pods, Jobs and events for a while."""
 
-    @extend_schema(request=KubeconfigEntry, responses={(201, "application/yaml"): str})
+    @extend_schema(request=KubeconfigEntry, responses={(201, "application/yaml"): dict})
     @calls_out
     def post(self, request: Request, name: str) -> HttpResponse:
         principal, project = principal_of(request), project_named(request, name)
