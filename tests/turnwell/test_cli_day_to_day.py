@@ -154,6 +154,7 @@ def test_bash_completes_commands_options_and_names(demo, tmp_path):
 
 @pytest.mark.slow
 def test_a_transfer_has_a_progress_bar_on_a_terminal_only(demo, code):
+    (code / "train.sh").write_text("x" * 2**20)
     demo.admin.cli("data", "set", "disk", "--project", "llm", "--size", "1Gi")
     assert demo.admin.cli("files", "upload", code / "train.sh", "disk:").stderr == ""
     screen, terminal = pty.openpty()

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from turnwell.sdk.connection import Connection
 
 PROFILE = "turnwell.profile"  # in click's `meta`
+_WORTH_A_BAR = 256 * 1024
 
 
 def named_profile() -> str | None:
@@ -41,7 +42,8 @@ def skip_httpx_command_line() -> None:
 
 def with_progress(chunks: Iterable[bytes], size: int, label: str) -> Iterator[bytes]:
     label = printable(f"{label}, {about_size(size)}")
-    with click.progressbar(length=size, label=label, file=sys.stderr, hidden=not sys.stderr.isatty(), width=0) as bar:
+    hidden = size < _WORTH_A_BAR or not sys.stderr.isatty()
+    with click.progressbar(length=size, label=label, file=sys.stderr, hidden=hidden, width=0) as bar:
         for chunk in chunks:
             yield chunk
             bar.update(len(chunk))

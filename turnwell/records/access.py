@@ -26,11 +26,11 @@ class Account(Record):
 
 class Me(Account):
     roles: list[Grant]
+    groups: list[str]
     keys_lapse_at: datetime | None
 
 
 class Profile(Me):
-    groups: list[str]
     identity: dict[str, Any] | None
 
 

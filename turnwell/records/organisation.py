@@ -89,6 +89,7 @@ class Node(Record):
     pool: str | None
     condition: str
     capacity: Resources | None
+    labels: dict[str, str] | None
 
 
 class UnmanagedPod(Record):

@@ -25,6 +25,8 @@ class Attempt(Record):
     outcome: str | None
     reason: str
     exit_code: int | None
+    waited: float
+    busy: float | None
 
 
 class Standing(Record):

@@ -92,14 +92,15 @@ class LogReader:
                 attempts = len(workload["attempts"])
                 from_start = from_start or not attempts
                 self.attempt = self.attempt or (1 if from_start else attempts) if attempts else self.attempt
+                if not workload.has_ended and seen != (seen := _standing(workload)):
+                    yield workload
                 yield from self.new() if self.attempt else ()
                 while self.attempt and self.attempt < attempts and not self.stays_on_attempt:
                     self.attempt, self.offset = self.attempt + 1, "0"
                     yield self.attempt
                     yield from self.new()
-                if seen != (seen := _standing(workload)):
-                    yield workload
                 if workload.has_ended:
+                    yield workload
                     return
             poller.rest()
 
