@@ -40,4 +40,4 @@ def _prune_feed(before: datetime) -> int:
     return len(old)
 
 
-CHORES = (sweep_events, 1), (warn_of_time_limits, 20), (warn_of_budgets, 30), (forget_old_events, 600)
+CHORES = (sweep_events, 1), (warn_of_time_limits, 30), (warn_of_budgets, 30), (forget_old_events, 600)

@@ -1,5 +1,6 @@
 import secrets
 from datetime import timedelta
+from functools import cached_property
 from typing import Any, Self
 
 from django.conf import settings
@@ -60,7 +61,7 @@ class Event(models.Model):
             models.Index(fields=["experiment", "position"], condition=_NUMBERED, name="events_by_experiment"),
         ]
 
-    @property
+    @cached_property
     def payload(self) -> dict[str, Any]:
         """As the feed and webhooks give it."""
         project = self.scope.name_if(Scope.Kind.PROJECT)

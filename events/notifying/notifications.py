@@ -73,7 +73,8 @@ def _messages(kind: Kind, events: Sequence[Event]) -> list[dict[str, Any]]:
     if len(events) <= ONE_BY_ONE or kind not in _MANY:
         return [{"kind": kind, "scope": scope, "detail": each.data["detail"], "page": each.page} for each in events]
     noun = "requests" if kind in (Kind.APPROVAL_WANTED, Kind.APPROVAL_DECIDED) else "workloads"
-    detail = f"{len(events):,} {noun} in {scope.label} {_MANY[kind]}. The first: {events[0].data['detail']}"
+    named = ", ".join(each.data["name"] for each in events[:3])
+    detail = f"{len(events):,} {noun} in {scope.label} {_MANY[kind]}: {named} and {len(events) - 3:,} more."
     page = "/approvals/" if kind is Kind.APPROVAL_WANTED else f"/workloads/?{scope.kind}={scope.name}"
     return [{"kind": kind, "scope": scope, "detail": detail, "page": page}]
 

@@ -11,6 +11,8 @@ from workloads.models import Workload
 from workloads.signals import Move
 from workloads.states import State, Trigger
 
+_PLAIN = State.AWAITING_APPROVAL, State.STARTING, State.RUNNING  # their messages name the state
+
 
 @receiver(signals.moved)
 def on_moves(moves: Sequence[Move], actor: str, preempting: bool, **_: Any) -> None:
@@ -49,10 +51,11 @@ def _events_of(move: Move, actor: str, preempting: bool) -> Iterator[Event]:
         yield _approval(workload, decision, move.message, actor)
     if workload.state != move.before:
         type_ = types.PREEMPTED if preempting else f"workload.{workload.state}"
-        detail = f"Workload {workload.name} {'is preempted' if preempting else in_words(workload.state)}."
-        yield about(workload, type_, f"{detail} {move.message}", **if_any(previous_state=move.before, actor=actor))
+        how = " is preempted." if preempting else ":" if workload.state in _PLAIN else f" {in_words(workload.state)}."
+        detail = f"Workload {workload.name}{how} {move.message}"
+        yield about(workload, type_, detail, **if_any(previous_state=move.before, actor=actor))
     if move.trigger is Trigger.REQUEST:
-        yield _approval(workload, "", move.message, actor)
+        yield _approval(workload, "", f"{actor} asks for approval, since {workload.approval_reason}.", actor)
 
 
 def _decision_in(move: Move, actor: str) -> str:

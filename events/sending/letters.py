@@ -50,7 +50,7 @@ def send_letters(outlet_id: int) -> bool:
         wanted = Letter.objects.filter(within_sight(Principal.of(outlet.account)), pk__in=waiting, kind__in=kinds)
         if not (letters := list(wanted.filter(created_at__gt=now - GIVE_UP_AFTER).order_by("pk"))):
             Letter.objects.filter(pk__in=waiting).delete()
-            outlet.release()
+            outlet.release(failures=0, error="")
             return False
         guard = outbound_guard()
     is_email = outlet.channel == Channel.EMAIL
@@ -103,7 +103,7 @@ def _mail(to: str, letters: Sequence[Letter]) -> Answer:
     except smtplib.SMTPAuthenticationError:
         cause = "refused the portal's login"
     except smtplib.SMTPRecipientsRefused:
-        cause = "refused your address"
+        return Answer(error="The mail server refused your address.", wait=GAPS[-1])
     except smtplib.SMTPNotSupportedError:
         cause = "does not offer the TLS or the login that TURNWELL_SMTP_URL asks for"
     except smtplib.SMTPResponseException as error:

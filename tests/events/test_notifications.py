@@ -52,7 +52,7 @@ def test_those_who_may_decide_are_asked_and_the_requester_hears_how_it_went(cast
         "lead": 1,
     }
     [mail] = to(mails, "lead")
-    assert mail.message["Subject"].startswith("[Turnwell] Workload fit: Waiting for approval")
+    assert mail.message["Subject"].startswith("[Turnwell] Workload fit: owner@test.example asks for approval")
     assert f"{settings.PUBLIC_URL}/workloads/{key}/" in mail.text
     cast.lead.act("approve", key)
     workers.until(key, "failed")
@@ -88,7 +88,7 @@ def test_a_bulk_submission_is_one_message_and_a_stream_of_them_slows_down(cast, 
     )
     workers.send()
     [row] = cast.lead.get("notifications/")["results"]
-    assert (row["detail"][:42], row["url"][-11:]) == ("60 requests in project llm await approval.", "/approvals/")
+    assert (row["detail"][:42], row["url"][-11:]) == ("60 requests in project llm await approval:", "/approvals/")
     assert len(mails) == 3
     for each in cast.owner.get("workloads/?limit=14")["results"]:
         cast.lead.act("reject", each["id"])

@@ -57,8 +57,9 @@ def test_nothing_is_lost_when_the_worker_is_killed_or_the_receiver_is_down(tmp_p
             portal.processes["worker"].wait()
             ask()
             receiver.answer, cut_short = 200, receiver.calls.pop()
-            with psycopg.connect(database) as connection:  # in place of waiting for the dead worker's hold to run out
+            with psycopg.connect(database) as connection:  # in place of waiting for what the dead worker had
                 connection.execute("UPDATE events_webhook SET held_until = now(), check_at = now()")
+                connection.execute("UPDATE events_feed SET check_at = now()")
             portal.spawn("worker")
             eventually(lambda: len(admin.get("webhooks/own/deliveries/?state=succeeded")["results"]) == 3, 90)
             arrived = sorted(receiver.verified(secret), key=lambda event: event["timestamp"])
