@@ -100,10 +100,6 @@ class OutboundEntry(Entry):
     ) = None
 
 
-class NotificationFilter(Entry):
-    unread: Flag | None = None
-
-
 class ReadEntry(Entry):
     ids: (
         Annotated[list[Annotated[str, matching("[0-9]{1,18}", "a notification's id")]], Field(max_length=1000)] | None

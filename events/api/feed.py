@@ -1,6 +1,6 @@
 from typing import Any
 
-from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -23,7 +23,6 @@ _PARAMETERS = [
     *(OpenApiParameter(name, str, description=text) for name, text in _FILTERS.items()),
     OpenApiParameter("limit", {"type": "integer", "minimum": 1, "maximum": 1000, "default": 100}),
 ]
-_PROBLEM = {"type": "object", "required": ["detail"], "properties": {"detail": {"type": "string"}}}
 
 
 def _text(help_text: str = "") -> serializers.CharField:
@@ -71,20 +70,14 @@ class FeedEventSerializer(serializers.Serializer[Any]):
 
 class FeedPageSerializer(serializers.Serializer[Any]):
     results = FeedEventSerializer(many=True)
-    next = serializers.URLField(allow_null=True)
+    next = serializers.CharField(allow_null=True)
     cursor = serializers.CharField(help_text="For the next poll.")
 
 
 class Events(APIView):
     """What has happened, the oldest first."""
 
-    @extend_schema(
-        parameters=_PARAMETERS,
-        responses={
-            200: FeedPageSerializer,
-            (410, "application/problem+json"): OpenApiResponse(_PROBLEM, "Events after this cursor are gone."),
-        },
-    )
+    @extend_schema(parameters=_PARAMETERS, responses=FeedPageSerializer)
     def get(self, request: Request) -> Response:
         query = FeedQuery.parse({key: value for key, value in request.GET.items() if value})
         page = feed.read(principal_of(request), query)

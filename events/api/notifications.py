@@ -1,18 +1,20 @@
 from typing import Any
 
 from django.conf import settings
-from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from django.db.models import Q
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from events.entries import NotificationFilter, PreferencesEntry, ReadEntry
+from events.entries import PreferencesEntry, ReadEntry
 from events.models import Notification
 from events.models.notifications import Kind
-from events.services.notifications import mark_read, preferences_of, save_preferences
+from events.services.notifications import lock_preferences, mark_read, preferences_of, save_preferences
 from tenants.api.base import Listing, words
+from tenants.api.selection import Selection, among, whether
 from tenants.callers import principal_of
 
 
@@ -47,14 +49,14 @@ class PreferencesSerializer(serializers.Serializer[Any]):
     slack_error = serializers.CharField(help_text="Why the last try failed, if it did.")
 
 
-@extend_schema_view(list=extend_schema(parameters=[OpenApiParameter("unread", bool)]))
 class Notifications(Listing):
     queryset = Notification.objects.all()
     serializer_class = NotificationSerializer
-
-    def filter_queryset(self, queryset: Any) -> Any:
-        unread = NotificationFilter.parse(self.filters).unread
-        return queryset if unread is None else queryset.filter(read=not unread)
+    selections = {
+        "list": Selection(
+            {"unread": whether("Whether it has yet to be read.", Q(read=False)), "kind": among(Kind.values, "kind")}
+        )
+    }
 
     @extend_schema(request=ReadEntry, responses=MarkedSerializer)
     @action(detail=False, methods=["post"])
@@ -66,6 +68,9 @@ class Notifications(Listing):
 
 class NotificationPreferences(APIView):
     """For each kind of notification, the caller's channels, out of portal, email and slack."""
+
+    def lock(self, row: object) -> None:
+        lock_preferences(principal_of(self.request))
 
     @extend_schema(responses=PreferencesSerializer)
     def get(self, request: Request) -> Response:

@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.db.models import Q
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
 from rest_framework import serializers
 from rest_framework.decorators import action
@@ -7,10 +8,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from events.api.feed import FeedEventSerializer
-from events.entries import DeliveryFilter, WebhookEntry
+from events.entries import WebhookEntry
 from events.models import Delivery, Webhook
 from events.services import webhooks
 from tenants.api.base import NamedResource, NamedSerializer, ScopedSerializer, words
+from tenants.api.selection import SCOPED, Selection, among, whether
+from tenants.services.saving import Saving
 
 _DELIVERY = "deliveries/(?P<id>[0-9]{1,18})"
 _ID = OpenApiParameter("id", {"type": "string", "pattern": "^[0-9]{1,18}$"}, OpenApiParameter.PATH)
@@ -53,6 +56,21 @@ class Webhooks(NamedResource):
     queryset = Webhook.objects.in_full()
     serializer_class = WebhookSerializer
     noun, entry, save = "webhook", WebhookEntry, webhooks.save_webhook
+    selections = {
+        "list": SCOPED.plus(None, active=whether("Whether it is turned on.", Q(active=True))),
+        "deliveries": Selection({"state": among(Delivery.State.values, "state")}),
+    }
+
+    def lock(self, row: object) -> None:
+        webhooks.lock_webhooks()
+
+    def partial_update(self, request: Request, name: str) -> Response:
+        if "If-Match" in request.headers and isinstance(request.data, dict):  # then its locks are held already
+            entry = WebhookEntry.parse({"name": self.get_object().name, **request.data})
+            if entry.name.lower() == name.lower():
+                webhooks.save_webhook(self.principal, entry, Saving.UPDATE, look_up=False)
+                return self.show(self.get_object())
+        return super().partial_update(request, name)
 
     def show(self, row: Any, status: int = 200, **extra: Any) -> Response:
         if status == 201:
@@ -75,13 +93,10 @@ class Webhooks(NamedResource):
         """For 24 hours, deliveries are signed with the old secret too."""
         return self.show(webhook := self.get_object(), secret=webhooks.rotate_secret(self.principal, webhook))
 
-    @extend_schema(
-        parameters=[OpenApiParameter("state", str, enum=Delivery.State.values)], responses=DeliverySerializer(many=True)
-    )
+    @extend_schema(responses=DeliverySerializer(many=True))
     @action(detail=True)
     def deliveries(self, request: Request, name: str) -> Response:
-        rows = self.get_object().deliveries.all()
-        return self.page(rows.filter(**DeliveryFilter.parse(self.filters).given("state")), DeliverySerializer)
+        return self.page(self.get_object().deliveries.all(), DeliverySerializer)
 
     @extend_schema(parameters=[_ID], responses=DeliverySerializer, operation_id="webhooks_delivery_retrieve")
     @action(detail=True, url_path=_DELIVERY)

@@ -23,7 +23,7 @@ State = Delivery.State
 
 BACKOFF = 5, 30, 120, 600, 1800, 3600  # seconds after each failed try; the last repeats
 GIVE_UP_AFTER = timedelta(days=3)
-LONGEST_REST = 300  # seconds between calls to a receiver that is away
+FIRST_REST, LONGEST_REST = 2, 300  # seconds between calls to a receiver that is away
 HELD_FOR = timedelta(seconds=30)
 
 
@@ -48,7 +48,7 @@ def take_turn(webhook_id: int) -> bool:
 
 
 def rest_after(failures: int, answer: Answer) -> timedelta:
-    return timedelta(seconds=max(answer.wait, min(2 ** min(failures, 20), LONGEST_REST)))
+    return timedelta(seconds=max(answer.wait, min(FIRST_REST * 2 ** min(failures - 1, 20), LONGEST_REST)))
 
 
 def _send(guard: Guard, webhook: Webhook, delivery: Delivery) -> Answer:

@@ -90,7 +90,7 @@ def _mail(to: str, letters: Sequence[Letter]) -> Answer:
     subject = " ".join(subject.split())  # it is a header, and holds what people have typed
     paragraphs = [f"{text}\n{url}" for text, url in _lines(letters)]
     message = EmailMessage(
-        subject=f"[Turnwell] {subject if len(subject) <= 120 else subject[:119] + '…'}",
+        subject=f"[Turnwell] {subject if len(subject) <= 120 else subject[:117] + '...'}",
         body="\n\n".join([*paragraphs, f"Choose what you are told of: {settings.PUBLIC_URL}{_PREFERENCES}\n"]),
         to=[to],
         headers={

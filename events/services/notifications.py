@@ -45,7 +45,7 @@ def save_preferences(principal: Principal, entry: PreferencesEntry) -> None:
     if entry.slack_url:
         require_callable(entry.slack_url, "slack_url")
     with transaction.atomic():
-        locks.lock(f"preferences:{account.pk}")
+        lock_preferences(principal)
         preferences = Preferences.objects.filter(account=account).first() or Preferences(account=account)
         before: dict[str, Any] = preferences.channels | {"slack_url": preferences.slack_masked}
         asked = preferences.chosen | entry.given(*DEFAULTS)
@@ -60,6 +60,10 @@ def save_preferences(principal: Principal, entry: PreferencesEntry) -> None:
             preferences.save()
             old = {key: before[key] for key in new}
             audit.record(principal, "notifications.update", account.name, account.home, old, new)
+
+
+def lock_preferences(principal: Principal) -> None:
+    locks.lock(f"preferences:{_account_of(principal).pk}")
 
 
 def _account_of(principal: Principal) -> Account:

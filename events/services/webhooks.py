@@ -39,16 +39,22 @@ def require_manager(principal: Principal, scope: Scope | None = None) -> None:
         raise Forbidden(f"You may not manage the webhooks{where}. {advice}", place=scope)
 
 
-def save_webhook(principal: Principal, entry: WebhookEntry, saving: Saving) -> Webhook:
+def lock_webhooks() -> None:
+    locks.lock(locks.SITE, shared=True)  # so that no secret is deleted meanwhile
+    locks.lock(LOCK)
+
+
+def save_webhook(principal: Principal, entry: WebhookEntry, saving: Saving, *, look_up: bool = True) -> Webhook:
+    """A caller who holds a lock does not `look_up` the host's name, whose servers may be slow. Deliveries always do."""
     require_manager(principal)
-    if entry.url and not entry.url.endswith("…"):
-        require_callable(entry.url, "url")  # before any lock is taken, since it asks the name's servers
+    if look_up and entry.url and not entry.url.endswith("…"):
+        require_callable(entry.url, "url")
     return _save(principal, entry, saving)
 
 
 def save_filed_webhook(principal: Principal, entry: WebhookEntry, saving: Saving) -> Webhook:
-    """For a site file. That holds the organisation's lock, so no name is looked up until a delivery is made."""
-    webhook = _save(principal, entry, saving)
+    """For a site file."""
+    webhook = save_webhook(principal, entry, saving, look_up=False)
     if webhook.format == Webhook.Format.SLACK and entry.url not in (None, webhook.address_masked):
         advice = "Store it with `turnwell secret set NAME`, and give that name as url_secret."
         raise Invalid.at("url", f"A Slack address is a secret, which a site file must not hold. {advice}")
@@ -109,9 +115,7 @@ def _locked(principal: Principal, webhook: Webhook) -> Webhook:
 
 @transaction.atomic
 def _save(principal: Principal, entry: WebhookEntry, saving: Saving) -> Webhook:
-    require_manager(principal)
-    locks.lock(locks.SITE, shared=True)  # so that no secret is deleted meanwhile
-    locks.lock(LOCK)
+    lock_webhooks()
     found = existing(principal, Webhook.objects.in_full(), entry.name, saving, "webhook")
     webhook = found or Webhook(name=entry.name, secret_sealed=encrypt(new_secret()))
     values = entry.given("title", "events", "format", "active") | {"scope": _scope_for(principal, entry, found)}

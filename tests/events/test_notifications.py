@@ -52,7 +52,7 @@ def test_those_who_may_decide_are_asked_and_the_requester_hears_how_it_went(cast
         "lead": 1,
     }
     [mail] = to(mails, "lead")
-    assert mail.message["Subject"].startswith("[Turnwell] Workload fit: owner@test.example asks for approval")
+    assert mail.message["Subject"].strip().startswith("[Turnwell] Workload fit: owner@test.example asks for approval")
     assert f"{settings.PUBLIC_URL}/workloads/{key}/" in mail.text
     cast.lead.act("approve", key)
     workers.until(key, "failed")

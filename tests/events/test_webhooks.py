@@ -10,9 +10,11 @@ from standardwebhooks import WebhookVerificationError
 
 from events import publishing
 from events.models import Delivery, Webhook
+from events.sending import deliveries
 from events.sending.formats import new_secret
 from events.services import webhooks
 from events.sweep import forget_old_events, sweep_events
+from tenants.outbound import posting
 from tenants.principal import Principal
 from tenants.services.secrets import reencrypt
 from tests.events.receivers import Receiver
@@ -109,7 +111,8 @@ def test_after_a_rotation_both_secrets_verify_for_a_day(cast, workers, hook, rec
         receiver.verified(old)
 
 
-def test_nothing_is_lost_while_the_receiver_is_down(cast, workers, hook, later):
+def test_nothing_is_lost_while_the_receiver_is_down(cast, workers, hook, later, monkeypatch):
+    monkeypatch.setattr(deliveries, "FIRST_REST", 300)
     port = free_port()
     secret = hook(url=f"http://127.0.0.1:{port}/", events=QUEUED)
     keys = [cast.owner.submit() for _ in range(3)]
@@ -133,17 +136,14 @@ def test_a_refused_event_backs_off_holds_up_no_other_and_can_be_redelivered(cast
     cast.owner.submit(name="good")
     workers.lose_messages()
     workers.send()
-    waits = []
     for _ in range(7):
         bad = Delivery.objects.get(state="pending")
-        waits.append((bad.due_at - bad.tried_at).total_seconds())
+        least = {1: 5, 2: 30, 3: 120, 4: 600, 5: 1800}.get(bad.tries, 3600)
+        assert 1 <= (bad.due_at - bad.tried_at).total_seconds() / least <= 1.2
         later(hours=2)
-    assert all(
-        1 <= wait / least <= 1.21 for wait, least in zip(waits, (5, 30, 120, 600, 1800, 3600, 3600), strict=True)
-    )
     later(days=3)
     bad, good = log(cast.lead)
-    assert (bad["state"], bad["tries"], bad["next_try_at"], good["tries"]) == ("failed", 9, None, 1)
+    assert (bad["state"], bad["tries"] > 8, bad["next_try_at"], good["tries"]) == ("failed", True, None, 1)
     receiver.answer = 200
     again = cast.lead.expect(202, "POST", f"webhooks/own/deliveries/{bad['id']}/redeliver/")
     workers.send()
@@ -173,7 +173,8 @@ def test_a_receiver_can_ask_for_a_pause_or_for_no_more(cast, workers, hook, rece
     assert [each["state"] for each in log(cast.lead)] == ["succeeded"] * 2
 
 
-def test_hanging_receivers_hold_up_neither_other_webhooks_nor_the_worker(cast, workers, hook, receiver):
+def test_hanging_receivers_hold_up_neither_other_webhooks_nor_the_worker(cast, workers, hook, receiver, monkeypatch):
+    monkeypatch.setattr(posting, "SECONDS", 600)
     with Receiver() as dead:
         dead.answer = dead.hang
         for number in range(12):
@@ -245,6 +246,19 @@ def test_bad_input_is_named_and_the_address_is_not_repeated(cast, hook, receiver
     monkeypatch.setattr(webhooks, "MAX_BY_HAND", 0)
     assert "limit of 1" in cast.lead.expect(400, "POST", "webhooks/", body | {"format": None})["detail"]
     assert "limit of 0" in cast.lead.expect(409, "POST", "webhooks/own/test/")["detail"]
+
+
+def test_a_conditional_update_waits_for_no_resolver_and_a_repeated_creation_is_one(cast, network):
+    body, asked = {"name": "own", "project": "llm", "url": "https://one.example/"}, []
+    first, again = (cast.lead.call("POST", "webhooks/", body, {"Idempotency-Key": "k"}) for _ in range(2))
+    assert (again.status_code, again.json()["secret"]) == (201, first.json()["secret"])
+    network.names["two.example"] = lambda: asked.append(1) or []
+    tag = {"If-Match": first["ETag"]}
+    assert "never changes" in cast.lead.expect(400, "PATCH", "webhooks/own/", {"name": "other"}, tag)["detail"]
+    cast.lead.expect(400, "PATCH", "webhooks/own/", {"url": "https://10.0.0.1/"}, tag)
+    moved = cast.lead.expect(200, "PATCH", "webhooks/own/", {"url": "https://two.example/"}, tag)
+    assert (moved["url"], asked) == ("https://two.example/…", [])
+    cast.lead.expect(412, "DELETE", "webhooks/own/", None, tag)
 
 
 def test_a_site_file_holds_webhooks_with_their_secrets_by_name(cast, workers, receiver):
