@@ -12,7 +12,7 @@ from pathlib import Path
 
 import turnwell
 
-NEEDS = "click", "httpx", "pathspec", "pydantic", "rich", "ruamel.yaml", "websockets"
+NEEDS = "click", "httpx", "pathspec", "pydantic", "ruamel.yaml", "websockets"
 
 
 @dataclass(frozen=True)

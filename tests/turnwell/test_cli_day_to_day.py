@@ -15,6 +15,7 @@ from tests.support.waiting import free_port
 from turnwell.cli import main
 from turnwell.cli.fields import as_mapping
 from turnwell.cli.quota import tree_lines
+from turnwell.cli.tables import laid_out
 
 
 @pytest.fixture
@@ -167,6 +168,12 @@ def test_a_transfer_has_a_progress_bar_on_a_terminal_only(demo, code):
 def test_the_quota_tree_joins_siblings():
     drawn = [line.translate(str.maketrans("├└│─", "|`|-")) for line in tree_lines([0, 1, 2, 1, 0, 1, 1])]
     assert drawn == ["|- ", "|  |- ", "|  |  `- ", "|  `- ", "`- ", "   |- ", "   `- "]
+
+
+def test_a_table_folds_its_widest_column_to_fit_and_counts_wide_letters():
+    rows = [["ID", "NAME", "REASON"], ["a1", "学習", "It waits for its fair turn."], ["b", "x", ""]]
+    assert laid_out(rows, None)[1:] == ["a1  学習  It waits for its fair turn.", "b   x"]
+    assert laid_out(rows, 24)[1] == "a1  学習  It waits for\n          its fair turn."
 
 
 def test_fields_keep_the_dots_of_labels_and_need_a_value():

@@ -1,11 +1,14 @@
 import json
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 import click
+
+from turnwell.cli.tables import laid_out
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
@@ -40,20 +43,15 @@ def print_facts(record: Any, as_json: bool) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=None, pad_edge=False, show_header=any(headings), header_style="bold")
-    for position, heading in enumerate(headings):
-        table.add_column(heading, overflow="fold", no_wrap=position == 0)
-    for row in rows:
-        table.add_row(*(Text(printable("-" if cell is None else cell)) for cell in row))
-    # In a pipe, a row stays on one line.
-    console = Console(width=None if sys.stdout.isatty() else 100_000)
-    with console.capture() as captured:
-        console.print(table)
-    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    """In a pipe, a row stays on one line."""
+    cells = [
+        [" ".join(printable("-" if cell is None else cell).splitlines()).expandtabs(1) for cell in row] for row in rows
+    ]
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    head, *body = laid_out([headings, *cells], width)
+    if any(headings):
+        click.secho(head, bold=True)
+    click.echo("\n".join(body), nl=bool(body))
 
 
 def print_rows(rows: Iterable[Any], columns: Mapping[str, Any], as_json: bool, if_none: str) -> None:
