@@ -8,6 +8,10 @@ from django.db import connection
 from django.db.models import Model, OuterRef, Subquery
 from django.utils import timezone
 
+from events.entries import WebhookEntry
+from events.feed import number_events
+from events.models import Event, Feed, Notification
+from events.services.webhooks import save_filed_webhook
 from experiments.entries import ExperimentEntry, Registration
 from experiments.models import Checkpoint
 from experiments.services.creation import create
@@ -33,6 +37,7 @@ from workloads.services.submission import submit, submit_many
 
 PROJECTS, NODES, PEOPLE, FINISHED = 1000, 1000, 5000, 1_000_000
 UNFINISHED, CATALOGUE, EXPERIMENTS, RUNS = 4500, 200, 10_000, 100_000
+EVENTS, TOLD = 4 * FINISHED // 12, 5000
 POOLS = "h100", "a40", "a100", "l40"
 _WORDS = "ARRAY['train', 'finetune', 'eval', 'sweep', 'distill', 'embed', 'notebook', 'pretrain']"
 
@@ -63,6 +68,7 @@ def fill() -> None:
     _unfinished_work(projects)
     _results(projects)
     _arrangements(projects)
+    _news(projects)
     with connection.cursor() as cursor:
         cursor.execute("VACUUM ANALYZE")
     note_budgets()
@@ -194,6 +200,26 @@ def _arrangements(projects: list[Scope]) -> None:
     ask(head, QuotaRequestEntry.parse({"project": "llm", "pool": "h100", "more": 1, "justification": "An example"}))
     lend(admin, LoanEntry.parse({"lender": "project-2", "borrower": "llm", "pool": "h100", "gpus": 1, "ends_at": far}))
     open_window(admin, WindowEntry.parse({"nodes": ["node-4"], "drain": False}))
+
+
+def _news(projects: list[Scope]) -> None:
+    """What is kept for a month: four events for each workload, and what a busy project's people and webhook got."""
+    first, admin = (
+        Event.objects.filter(type="workload.queued").earliest("pk"),
+        Account.objects.get(name="admin@test.example"),
+    )
+    _multiply(
+        first, f"generate_series(1, {EVENTS}) n", scope_id=f"{projects[0].pk} + n % {PROJECTS}", workload="'w' || n / 4"
+    )
+    Feed.objects.update(published=number_events().numbered)
+    hook = WebhookEntry.parse({"name": "own", "project": "llm", "url": "https://hooks.example/own", "active": False})
+    webhook = save_filed_webhook(Principal.of(admin), hook, Saving.CREATE)
+    _multiply(webhook.deliveries.create(payload=first.payload, state="succeeded"), f"generate_series(1, {TOLD}) n")
+    for person in Account.objects.filter(name__endswith="@test.example"):
+        told = Notification.objects.create(
+            account=person, scope=projects[0], kind="started", detail="It runs.", page="/"
+        )
+        _multiply(told, f"generate_series(1, {TOLD}) n")
 
 
 def _unfinished_work(projects: list[Scope]) -> None:

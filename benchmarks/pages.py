@@ -23,8 +23,8 @@ DATABASE = "turnwell_large"
 PAGE_LIMIT, REPORT_LIMIT = 0.3, 2.0
 # These read a cluster, a file store or a provider, or are exports with no pages.
 ELSEWHERE = re.compile(
-    r"namespace/|data-sources/own/(?!edit|delete)|^/sso/|^/api/v1/history/|audit/export/|schema/|/open/"
-    r"|download|/code/$|/curve/|best-checkpoint|robot|custom|partner|kept|^/demo/|/password/|/artifacts/|viewer@"
+    r"namespace/|data-sources/own/(?!edit|delete)|^/sso/|^/api/v1/history/|audit/export/|schema/|/open/|v1/site/|\.whl"
+    r"|download|/code/$|/curve/|best-checkpoint|robot|custom|partner|kept|^/demo/|/password/|/artifacts?/|viewer@|a40-1"
 )
 VARIANTS = [
     *(f"/workloads/?sort={sort}" for sort in ("name", "-name", "-gpus", "state", "created", "name&page=100")),
@@ -32,7 +32,11 @@ VARIANTS = [
     *(f"/workloads/?q={text}" for text in ("train", "c4ca42", "nothing-like-it", "sweep&sort=name")),
     *(f"/workloads/?{each}" for each in ("project=llm", "department=research", "pool=l40", "kind=workspace")),
     "/workloads/?requester=owner@test.example",
-    "/api/v1/workloads/?q=c4ca42",
+    *(
+        f"/api/v1/workloads/?{each}"
+        for each in ("q=c4ca42", "ordering=name", "ordering=-gpus", "state=failed&ordering=name")
+    ),
+    *(f"/api/v1/events/?{each}" for each in ("type=budget", "project=llm", "department=research", "workload=w1000")),
     *(f"/usage/?by={by}" for by in ("department", "person", "pool")),
     *(f"/audit/?{each}" for each in ("actor=person-7@large.example", "target=w123456", "action=quota")),
     "/dashboard/?pool=h100",

@@ -82,6 +82,6 @@ class Reader:
         self.save("example.yaml", text)
         if {"project", "data", "no_output_timeout"}.isdisjoint(document):
             return self.call("turnwell", "apply", "-f", "example.yaml", *([] if for_real else ["--dry-run"]))
-        if "project" not in document:
-            self.save("example.yaml", write_document(document | {"project": "llm", "command": "true"}))
+        if not {"project", "environment"} <= document.keys():
+            self.save("example.yaml", write_document({"project": "llm", "command": "true"} | document))
         return self.call("turnwell", "submit", "-f", "example.yaml", "--dry-run")
