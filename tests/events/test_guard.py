@@ -204,3 +204,17 @@ def test_a_public_s3_endpoint_needs_no_allowance(cast, network, tmp_path, monkey
         body = {"name": "store", "kind": "bucket", "project": "llm", "bucket": "data", "read_only": True}
         cast.lead.expect(201, "POST", "data-sources/", body | {"endpoint": "https://localhost:1"})
         assert (network.dialled, len(store.calls)) == ([PUBLIC], 1)
+
+
+@pytest.mark.research
+def test_files_move_through_the_guard_to_a_real_store(cast, workers, network, s3):
+    cast.admin.apply(outbound={"allow": s3.endpoint.removeprefix("http://")})
+    cast.lead.expect(201, "POST", "credentials/", {"name": "keys", "project": "llm", "kind": "s3", **s3.keys})
+    body = {"name": "store", "kind": "bucket", "project": "llm", "bucket": "guarded", "create": True}
+    cast.lead.expect(201, "POST", "data-sources/", body | {"endpoint": s3.endpoint, "credential": "keys"})
+    workers.deliver()
+    content = b"x" * (9 * 2**20)  # in two parts
+    assert cast.owner.upload("data-sources/store/file/?path=a", content).status_code < 300
+    cast.owner.expect(204, "POST", "data-sources/store/rename/", {"path": "a", "to": "b"})
+    assert cast.owner.download("data-sources/store/file/?path=b") == content
+    assert set(network.dialled) == {"127.0.0.1"}
