@@ -20,6 +20,7 @@ _SECTIONS = {
     Kind.HOME: ("Home folders", "One goes with its workspace. Stopping erases it, once that has ended."),
     Kind.CREDENTIAL: ("Personal credentials", "Whoever gets one can use it in workloads. Stopping deletes it."),
     Kind.SERVICE_ACCOUNT: ("Service accounts", "After a hand-over, their tokens last 7 days at most."),
+    Kind.WEBHOOK: ("Webhooks", "They may know the address and the secret, so change both. Stopping deletes it."),
     Kind.TOKEN: ("Tokens", "These can only be stopped."),
     Kind.ROLE: ("Roles", "With a role go the approvals that wait for it. Those of their groups are the provider's."),
 }

@@ -299,6 +299,7 @@ def test_a_leavers_webhooks_are_handed_over_or_deleted(cast, hook):
     assert {"webhook:gone", "webhook:kept"} < {
         each["id"] for each in cast.admin.get(f"{leaver}/belongings/")["results"]
     }
+    assert b'value="webhook:kept"' in cast.admin.browser.get(f"/people/{cast.lead.account.pk}/leaving/").content
     for heir, status in ("owner", 400), ("head", 200):
         cast.admin.expect(
             status, "POST", f"{leaver}/hand-over/", {"to": f"{heir}@test.example", "items": "webhook:kept"}

@@ -45,7 +45,7 @@ def list_sources(as_json: bool) -> None:
         "NAME": "name",
         "KIND": "kind",
         "IN": place_of,
-        "SIZE": lambda row: row["size"] if "size" in row else None,
+        "SIZE": lambda row: row.get("size"),
         "READ-ONLY": lambda row: "yes" if row["read_only"] else "no",
         "STATE": lambda row: ": ".join(filter(None, (row["state"], row["note"]))),
     }
