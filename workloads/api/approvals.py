@@ -7,7 +7,7 @@ from rest_framework.response import Response
 from tenants.api.base import Listing
 from tenants.api.selection import CREATED
 from workloads.api.serializers import AwaitingSerializer
-from workloads.api.workloads import IN_FULL, WORKLOADS
+from workloads.api.workloads import IN_FULL, SORTED_AFRESH
 from workloads.effects import effects_of
 from workloads.entries import WorkloadFilter
 
@@ -17,7 +17,7 @@ class Approvals(Listing):
 
     queryset = IN_FULL
     serializer_class = AwaitingSerializer
-    selections = {"list": replace(WORKLOADS, usual_order=CREATED)}
+    selections = {"list": replace(SORTED_AFRESH, usual_order=CREATED)}
 
     def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
         rows = self.get_queryset().awaiting(self.principal).matching(**WorkloadFilter.parse(self.filters).model_dump())

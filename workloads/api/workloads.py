@@ -2,6 +2,7 @@ from dataclasses import replace
 from typing import Any
 
 from django.db.models import F, Prefetch
+from django.db.models.functions import Coalesce
 from django.http import HttpResponse, StreamingHttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import mixins
@@ -49,6 +50,7 @@ from workloads.services.code import receive_code
 from workloads.services.dry_run import dry_run
 from workloads.services.tickets import ticket_for
 from workloads.services.viewers import make_kubeconfig
+from workloads.states import FINAL
 from workloads.streaming import Upload
 from workloads.usage import usage_for
 from workloads.workload_files import document_of
@@ -59,6 +61,9 @@ IN_FULL = Workload.objects.select_related(
 # An index serves each order, which is why there are no others.
 WORKLOADS = Selection(
     orders=BY_NAME | {"state": Order(F("state"), has_newest_first=True), "gpus": Order(TOTAL_GPUS)}, own=WorkloadFilter
+)
+SORTED_AFRESH = WORKLOADS.plus(
+    {name: replace(order, key=Coalesce(order.key, order.key)) for name, order in WORKLOADS.orders.items()}
 )
 _FILE = {"$ref": "#/components/schemas/WorkloadEntry"}
 _ARRAY = {"type": "array", "minItems": 1, "maxItems": MAX_BULK, "items": _FILE}
@@ -83,6 +88,14 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
             {"q": holding("message", "message"), "kind": called("Only those of this kind.", "kind")}, {"at": Order()}
         ),
     }
+
+    @property
+    def selection(self) -> Selection:
+        """Along a column's index, the database might pass over most of a million rows before it came to a match."""
+        asked = {name: self.request.GET.get(name, "").strip().lower() for name in ("state", "q", "ordering")}
+        is_rare = asked["state"] not in ("", *FINAL)
+        is_bunched = asked["q"] and asked["ordering"].endswith("name")
+        return SORTED_AFRESH if self.action == "list" and (is_rare or is_bunched) else super().selection
 
     def lock(self, workload: Workload) -> None:
         """Its row is all that a change locks."""
