@@ -15,6 +15,9 @@ from rest_framework import serializers
 from rest_framework.request import Request
 
 from tenants import locks
+from tenants.callers import principal_of
+from tenants.principal import Principal
+from tenants.roles import Permission
 from turnwell.errors import Stale
 
 METHODS = "PATCH", "DELETE"
@@ -65,16 +68,23 @@ def if_matching(view: Any, request: Request, act: Callable[[], Any]) -> Any:
 
     row = unchanged()
     with transaction.atomic():
-        getattr(view, "lock", lock_site)(row)
+        if hasattr(view, "lock"):
+            view.lock(row)
+        else:
+            lock_site(principal_of(request))
         if isinstance(row, Model):
             list(type(row)._base_manager.select_for_update(no_key=True).filter(pk=row.pk).values("pk"))
         unchanged()
         return act()
 
 
-def lock_site(row: object) -> None:
-    """What most services take before they change a row. A view whose own take something else has a `lock`."""
-    locks.lock(locks.SITE)
+def lock_site(principal: Principal) -> None:
+    """What most services take before they change a row. A view whose own take something else has a `lock`.
+
+    It holds up the scheduler, so it is not taken for those who manage nothing, and whom the service will refuse.
+    """
+    if any(principal.can_somewhere(each) for each in Permission if each not in (Permission.VIEW, Permission.SUBMIT)):
+        locks.lock(locks.SITE)
 
 
 def _serializer_of(response: Any) -> Any:

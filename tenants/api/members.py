@@ -334,6 +334,9 @@ class Tokens(mixins.RetrieveModelMixin, Listing):
     lookup_value_regex = ID_PATTERN
     selections = {"list": _TOKENS}
 
+    def lock(self, token: Token) -> None:
+        """Its row is all that a revocation locks."""
+
     @extend_schema(request=TokenEntry, responses={201: NewTokenSerializer})
     def create(self, request: Request) -> Response:
         token, secret = tokens.create_token(self.principal, TokenEntry.parse(request.data))

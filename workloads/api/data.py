@@ -114,7 +114,10 @@ class DataSources(NamedResource):
     }
 
     def lock(self, source: DataSource) -> None:
-        lock_site(source) if self.action == "destroy" else lock_catalog(DataSource)
+        if self.action == "destroy":
+            lock_site(self.principal)
+        else:
+            lock_catalog(DataSource)
 
     @property
     def query(self) -> FileQuery:
