@@ -7,6 +7,7 @@ file is read `typed`, by the rules of YAML 1.2.
 
 import codecs
 import io
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -45,7 +46,9 @@ def read_document(data: bytes, *, typed: bool = False) -> Any:
 def write_document(document: object) -> str:
     """YAML that `read_document` reads back with the same meaning."""
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.default_flow_style, yaml.width, yaml.allow_unicode = False, 120, True
+    # Unescaped, YAML would take some characters for line ends, and `read_document` a no-break space for a slip.
+    is_plain = not re.search("[\x85\xa0\u2028\u2029]", json.dumps(document, ensure_ascii=False, default=str))
+    yaml.default_flow_style, yaml.width, yaml.allow_unicode = False, 120, is_plain
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.dump(document, text)
     return text.getvalue()

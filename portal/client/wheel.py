@@ -12,6 +12,7 @@ from pathlib import Path
 
 import turnwell
 
+_TOP = "turnwell/__init__.py"
 NEEDS = "click", "httpx", "pathspec", "pydantic", "ruamel.yaml", "websockets"
 
 
@@ -33,6 +34,7 @@ def client_wheel() -> Wheel:
     files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in sources}
     needs = [each for each in portal.requires or () if re.split(r"[^\w.-]", each.lower().replace("-", "."))[0] in NEEDS]
     version = f"{turnwell.__version__}+c{hashlib.sha256(repr((files, needs)).encode()).hexdigest()[:8]}"
+    files[_TOP] = files[_TOP].replace(f'"{turnwell.__version__}"'.encode(), f'"{version}"'.encode())
     fields = [
         "Metadata-Version: 2.1",
         "Name: turnwell-client",

@@ -59,6 +59,7 @@ MIDDLEWARE = [
     "csp.middleware.CSPMiddleware",
     "portal.middleware.private_replies",
     "portal.middleware.allow_list",
+    "portal.client.middleware.matching_client",
     "portal.middleware.Refusals",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "portal.middleware.SlashesForReads",

@@ -81,11 +81,11 @@ def set_up(portal, storage):
 
     quota = f"quota.{POOL}.guaranteed=32 quota.{real}.guaranteed=32"
     admin(f"department set default quota.{POOL}.guaranteed=8")
-    admin(f"department set science {quota}")
+    admin(f"department create science {quota}")
     token = admin("service-account create dean --role department-admin --department science").strip()
     head = terminal(RemoteCaller(portal, token))
-    head(f"project set llm department=science quota.{POOL}.guaranteed=33", status=1)
-    head(f"project set llm department=science {quota}")
+    head(f"project create llm department=science quota.{POOL}.guaranteed=33", status=1)
+    head(f"project create llm department=science {quota}")
     head("role grant researcher --group scientists --project llm")
     head("role grant researcher --email member@company.example --project llm")
 
@@ -199,9 +199,9 @@ def test_onboarding_steps_12_14_and_15(s3, shared_data, tmp_path):
     where = s3.endpoint.replace("://", "://{access_key_id}:{secret_access_key}@".format(**s3.keys))
     with empty(tmp_path, TURNWELL_CHECKPOINT_BUCKET=f"{where}/first-day") as portal:
         admin, quota = terminal(portal.admin), "quota.A40.guaranteed=4"
-        admin("pool set A40 node.gpus=4")
+        admin("pool create A40 node.gpus=4")
         admin(f"department set default {quota}")
-        admin(f"project set llm {quota}")
+        admin(f"project create llm {quota}")
         admin("role grant researcher --email member@company.example --project llm")
         quiet = "env.MLFLOW_DISABLE_TELEMETRY=true env.DO_NOT_TRACK=1 env.HF_HUB_OFFLINE=1 env.OMP_NUM_THREADS=1"
         admin(f"environment set default env.PATH={service('RESEARCH')}/bin:/usr/bin:/bin {quiet}")

@@ -93,4 +93,9 @@ def test_the_command_on_the_cli_page_installs_a_client_without_django(tmp_path):
         key = demo.admin.submit(0, project="vision")
         demo.admin.until(key, "running")
         assert demo.admin.cli("exec", key, "echo", "inside", stdin="").stdout == "inside\n"
+        assert demo.run("--version").stdout.split()[-1] in address
+        assert demo.admin.cli("whoami").stderr == ""
+        [top] = tmp_path.glob("laptop/lib/*/site-packages/turnwell/__init__.py")
+        top.write_text(top.read_text().replace("+c", "+older"))
+        assert "not the portal's version" in demo.admin.cli("whoami").stderr
         assert "another version" in browser.get("/cli/turnwell_client-0.0.1-py3-none-any.whl").text

@@ -37,7 +37,7 @@ def test_run_sends_the_folder_prints_the_output_and_exits_with_the_status(resear
     assert done.stdout == "train.sh\n--gpus a b from here\n"
     assert "failed: It failed with exit code 7" in done.stderr
     [workload] = researcher.get("workloads/?limit=1")["results"]
-    assert (workload["project"], workload["resources"]["gpus"]) == ("llm", 1)
+    assert (workload["project"], workload["resources"]["gpus"], workload["name"]) == ("llm", 1, "sh train.sh")
     assert "| --gpus a b from here" in researcher.cli("why", workload["id"]).stdout
 
 
@@ -102,6 +102,7 @@ def test_profiles_keep_logins_apart(demo, researcher, code):
     made = json.loads(demo.run("run", "--detach", "--json", "true", cwd=code).stdout)
     assert (made["project"], made["environment"]) == ("vision", "python")
     demo.run("profile", "use", "work")
+    assert "is for" in demo.run("login", f"http://localhost:{demo.port}", status=2).stderr
     listed = demo.run("profile", "list", "--json").stdout
     assert [(each["name"], each["current"]) for each in json.loads(listed)] == [("default", False), ("work", True)]
     assert "tw_" not in listed
@@ -114,16 +115,22 @@ def test_profiles_keep_logins_apart(demo, researcher, code):
 def test_things_are_made_changed_shown_exported_and_deleted(demo):
     cli = demo.admin.cli
     assert "is made" in cli("environment", "set", "own", "project=llm", "image=a:1", "env.A.B=010", "env.C=no").stdout
-    changed = cli("environment", "set", "own", "env.C=null", "env.D=x=y", "command=run 'a b'", "--json").stdout
+    changed = cli(
+        "environment", "set", "own", "env.C=null", "Env.D=x=y", "env.E=", "command=run 'a b'", "--json"
+    ).stdout
     assert {key: json.loads(changed)[key] for key in ("env", "command")} == {
-        "env": {"A.B": "010", "D": "x=y"},
+        "env": {"A.B": "010", "D": "x=y", "E": ""},
         "command": ["run", "a b"],
     }
     assert "image: a:1\n" in cli("environment", "show", "own").stdout
-    cli("export", "-o", "site.yaml")
+    assert "add --move" in cli("environment", "set", "own", "project=vision", status=1).stderr
+    assert "project create speach" in cli("project", "set", "speach", "title=x", status=1).stderr
+    (demo.folder / "link.yaml").symlink_to("site.yaml")
+    cli("export", "-o", "link.yaml")
     assert cli("apply", "-f", "site.yaml").stdout == "No changes.\n"
     cli("environment", "delete", "own")
     assert "+ create environment own\n" in cli("apply", "-f", "site.yaml", "--dry-run").stdout
+    assert cli("api", "get", "audit/export").stdout.count("environment.delete") == 1
     assert json.loads(cli("api", "get", "/api/v1/projects", "q=spee").stdout)["results"][0]["name"] == "speech"
 
 
@@ -159,10 +166,10 @@ def test_a_transfer_has_a_progress_bar_on_a_terminal_only(demo, code):
     demo.admin.cli("data", "set", "disk", "--project", "llm", "--size", "1Gi")
     assert demo.admin.cli("files", "upload", code / "train.sh", "disk:").stderr == ""
     screen, terminal = pty.openpty()
-    command = [*TURNWELL, "files", "download", "disk:train.sh", code / "copy"]
+    command = [*TURNWELL, "files", "download", "disk:train.sh", f"{code}/new/"]
     subprocess.run(command, env=demo.environment | demo.admin.variables, stderr=terminal, check=True)
     assert b"100%" in os.read(screen, 10_000)
-    assert (code / "copy").read_text() == (code / "train.sh").read_text()
+    assert (code / "new/train.sh").read_text() == (code / "train.sh").read_text()
 
 
 def test_the_quota_tree_joins_siblings():

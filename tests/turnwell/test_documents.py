@@ -1,8 +1,10 @@
 import codecs
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from turnwell.documents import MAX_BYTES, read_document
+from turnwell.documents import MAX_BYTES, read_document, write_document
 from turnwell.errors import Invalid
 
 CLEAN = "name: café\nresources:\n  gpus: 2\nscript: |\n  a\n  b\n"
@@ -73,3 +75,14 @@ def test_a_broken_file_is_refused_with_the_cause(message):
 
 def test_no_break_spaces_around_a_key_are_spaces_and_inside_a_value_are_kept():
     assert read_document("a:\n\xa0\xa0-\xa0b:\xa0c\xa0d".encode()) == {"a": [{"b": "c\xa0d"}]}
+
+
+@given(
+    st.dictionaries(
+        st.text("ab \xa0:#-", min_size=1),
+        st.text(st.sampled_from("a1 \n\r\t:#'\"\\-é\x85\xa0\u2028\ufeff~"), max_size=200),
+        min_size=1,
+    )
+)
+def test_what_is_written_reads_back_the_same(mapping):
+    assert read_document(write_document({"env": mapping}).encode()) == {"env": mapping}

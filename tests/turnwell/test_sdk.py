@@ -18,6 +18,7 @@ from tests.support.portals import ROOT
 from tests.support.relay import CUT_REPLY, LOSE_REPLY, LOSE_REQUEST, Relay
 from tests.support.waiting import free_port
 from turnwell import records
+from turnwell.logins import Login, Profile
 from turnwell.sdk import connection, following
 from turnwell.sdk.workloads import WorkloadFields
 from workloads.entries import WorkloadEntry
@@ -47,6 +48,16 @@ def test_code_is_sent_and_followed_through_every_attempt(client, tmp_path):
     assert (seen[-1].state, ended.exit_code, ended.time_limit, ended.resources.gpus) == ("succeeded", 0, "2h", 1)
     assert ended.attempts[0].ended_at < ended.ended_at < datetime.now().astimezone()
     assert client.workloads.logs(ended, attempt=1, tail=6) == "no end"
+    project, key = client.projects.get("vision"), "é 1 "
+    again = {
+        "project": project,
+        "command": "ls",
+        "code": ended.code,
+        "resources": ended.resources,
+        "idempotency_key": key,
+    }
+    assert client.workloads.submit(**again).id == client.workloads.submit(**again).id
+    assert ended in set(client.workloads.list(project=project))
     assert client.workloads.timeline(ended)[0].kind == "submitted"
 
 
@@ -81,6 +92,23 @@ def test_each_refusal_has_its_class_and_says_the_cause(demo, client):
     assert demo.admin.token.strip() not in repr(client)
 
 
+def test_a_token_goes_only_to_its_own_portal(monkeypatch, tmp_path):
+    def sent(*arguments, **variables):
+        with monkeypatch.context() as patch:
+            for name, value in {"XDG_CONFIG_HOME": str(tmp_path), **variables}.items():
+                patch.setenv(name, value)
+            for name in "default", "work":
+                Profile(name).save(Login(f"https://{name}.example", f"of-{name}"))
+            found = connection.Connection.configured(*arguments)
+        return found.url, found.token
+
+    assert sent(TURNWELL_TOKEN="other") == ("https://default.example", "other")
+    assert sent(TURNWELL_TOKEN="other", TURNWELL_PROFILE="work") == ("https://work.example", "of-work")
+    for arguments in ["https://third.example"], ["https://default.example", ""]:
+        with pytest.raises(turnwell.Unauthenticated):
+            sent(*arguments, TURNWELL_URL="https://default.example", TURNWELL_TOKEN="other")
+
+
 def test_an_update_from_a_record_does_not_overwrite_a_later_one(client):
     read = client.presets.get(client.presets.save("small", cpu=1))
     assert client.presets.update(read, cpu=2).cpu == "2"
@@ -108,8 +136,6 @@ def test_a_call_that_is_tried_again_takes_effect_once(relay, client, fault):
     despite(relay.client.workloads.cancel, workload)
     token = despite(relay.client.tokens.create, name=name)
     assert [each.id for each in client.tokens.list() if each.name == name] == [token.id]
-    despite(relay.client.tokens.delete, token)
-    assert token.id not in [each.id for each in client.tokens.list()]
 
 
 def test_trying_again_has_an_end_and_leaves_out_what_is_not_safe(relay, tmp_path):
@@ -121,6 +147,10 @@ def test_trying_again_has_an_end_and_leaves_out_what_is_not_safe(relay, tmp_path
     with pytest.raises(turnwell.TooMany) as raised:
         relay.client.me()
     assert raised.value.wait == 900
+    token, relay.faults = relay.client.tokens.create(name="once"), [LOSE_REPLY]
+    with pytest.raises(turnwell.Unreachable):
+        relay.client.tokens.delete(token)
+    assert [method for method, _ in relay.seen].count("DELETE") == 1
     (tmp_path / "file").write_text("content")
     relay.faults = [LOSE_REPLY]
     with pytest.raises(turnwell.Unreachable):

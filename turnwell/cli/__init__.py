@@ -1,5 +1,6 @@
 """The `turnwell` command: the client's commands and, where the portal is installed, the server's."""
 
+import errno
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -58,8 +59,14 @@ def _said_briefly() -> Iterator[None]:
         yield
     except UnicodeEncodeError:
         raise click.UsageError("Some text is not valid in this terminal's encoding. Use UTF-8.") from None
-    except click.exceptions.NoArgsIsHelpError:
+    except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
         raise
+    except OSError as error:  # such as a full disk, or a working folder that is gone
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.ENOENT) or error.filename:
+            raise
+        raise click.ClickException(
+            f"{'The current folder is gone' if error.errno == errno.ENOENT else error.strerror}."
+        ) from None
     except click.UsageError as error:
         message = " ".join(error.format_message().split())
         see = f" See `{error.ctx.command_path} --help`." if error.ctx else ""

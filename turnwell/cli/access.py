@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from turnwell.cli import nouns
-from turnwell.cli.options import first, given, read_secret, where_options
+from turnwell.cli.options import first, given, limit_option, read_secret, where_options
 from turnwell.cli.output import json_option, local_time, print_json, print_rows, say
 from turnwell.cli.portal import client, connection_of
 from turnwell.errors import Refusal
@@ -169,11 +169,13 @@ def set_secret(name: str) -> None:
 @click.option("--address")
 @click.option("--since", help="A date or a time, in UTC unless it says otherwise.")
 @click.option("--until")
-@click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
+@limit_option
 @click.option("--csv", "as_csv", is_flag=True, help="Export all that matches, the oldest first.")
 @json_option
 def audit(limit: int, as_csv: bool, as_json: bool, **filters: str | None) -> None:
     """Show the audit log, the newest first."""
+    if as_csv and as_json:
+        raise click.UsageError("Give --csv or --json, not both.")
     portal = client()
     if as_csv:
         with connection_of(portal).open("GET", "audit/export/", None, filters) as response:

@@ -11,7 +11,7 @@ from turnwell.cli import nouns
 from turnwell.cli.options import given, read_secret, where_options
 from turnwell.cli.output import json_option, local_time, place_of, print_json, print_rows, say
 from turnwell.cli.portal import client
-from turnwell.errors import NotFound, Refusal
+from turnwell.errors import NotFound
 from turnwell.quantities import about_size
 
 FILE_COLUMNS = {
@@ -19,14 +19,6 @@ FILE_COLUMNS = {
     "SIZE": lambda row: None if row["size"] is None else about_size(row["size"]),
     "CHANGED": lambda row: local_time(row["modified_at"]),
 }
-
-
-def _refuse_moving(present: Any, entry: dict[str, Any]) -> None:
-    """Names are unique in the whole site, so the same one in another project would take it from the first."""
-    if any((present[key] or "").lower() != (entry[key] or "").lower() for key in ("project", "department")):
-        raise Refusal(
-            f"{present['name']} exists already, in {place_of(present)}. Choose another name, or move it on its page."
-        )
 
 
 @click.group()
@@ -73,7 +65,7 @@ def set_source(labels: tuple[str, ...], as_json: bool, **entry: Any) -> None:
     portal = client()
     if entry["project"] or entry["department"]:
         with suppress(NotFound):
-            _refuse_moving(portal.data_sources.get(entry["name"]), entry)
+            nouns.refuse_moving(portal.data_sources.get(entry["name"]), entry, "move it on its page")
     source = portal.data_sources.save(entry["name"], **given(entry))
     if as_json:
         print_json(source)
@@ -120,11 +112,11 @@ def upload(file: Path, place: str, overwrite: bool) -> None:
 
 @files.command()
 @click.argument("place")
-@click.argument("target", type=click.Path(allow_dash=True, path_type=Path), default=".")
+@click.argument("target", type=click.Path(allow_dash=True), default=".")
 @click.option("--overwrite", is_flag=True)
-def download(place: str, target: Path, overwrite: bool) -> None:
+def download(place: str, target: str, overwrite: bool) -> None:
     """Download a file. A target of - is standard output."""
-    if str(target) == "-":
+    if target == "-":
         sys.stdout.buffer.writelines(client().data_sources.read(*_place(place)))
     else:
         say(f"Downloaded {client().data_sources.download(*_place(place), target, overwrite=overwrite)}.")
@@ -180,7 +172,7 @@ def set_credential(kind: str, site: bool, variable: str | None, **entry: Any) ->
     twins = [row for row in portal.credentials.list() if row["name"].lower() == entry["name"].lower()]
     if present := next((row for row in twins if row["personal"] == body["personal"]), None):
         if not present["personal"]:
-            _refuse_moving(present, entry)
+            nouns.refuse_moving(present, entry, "move it on its page")
         portal.credentials.update(entry["name"], **body)
     else:
         portal.credentials.create(**body)

@@ -12,8 +12,9 @@ from turnwell.cli.files import FILE, read_file
 from turnwell.cli.following import until_final
 from turnwell.cli.options import CODE, first, limit_option, ordering_option, search_option, wait_option
 from turnwell.cli.output import json_option, local_time, print_json, print_rows, print_table, say, warn
-from turnwell.cli.portal import client
+from turnwell.cli.portal import client, usual_project
 from turnwell.cli.submitting import send_code
+from turnwell.errors import Refusal
 from turnwell.quantities import counted
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def preview(path: str, changes: tuple[str, ...], as_json: bool) -> None:
 @experiment.command()
 @click.argument("path", metavar="FILE", type=FILE)
 @click.argument("code", metavar="[CODE_DIR]", type=CODE, required=False)
-@click.option("--project", help="Needed, unless the file names it.")
+@click.option("--project", help="Default: the file's, TURNWELL_PROJECT, or your profile's.")
 @_set
 @wait_option
 @json_option
@@ -69,6 +70,11 @@ def create(
 ) -> None:
     """Start an experiment. CODE_DIR is sent along, and is where each trial starts."""
     config, portal = _config(path, changes)[0], client()
+    if not project and (usual := usual_project(portal)):
+        try:
+            portal.experiments.dry_run(config)
+        except Refusal:  # which is told below, unless the file only names no project
+            project = None if "project" in map(str.lower, config) else usual
     sent = send_code(portal, code, portal.experiments.dry_run(config, project=project).project) if code else None
     _announce(portal, portal.experiments.create(config, sent, project=project), wait, as_json)
 

@@ -8,7 +8,7 @@ import click
 
 from turnwell.errors import Invalid
 
-_LISTS = "data", "pool"
+_LISTS = "data", "pool", "credentials", "share"
 _WITH_DOTTED_KEYS = "env", "selector", "labels", "annotations"
 
 
@@ -27,11 +27,13 @@ def workload_with(document: dict[str, Any], changes: Iterable[str]) -> dict[str,
                 raise click.BadParameter(f"{parent} has no fields, so {path} cannot be set.", param_hint="--set")
             in_env = parent.lower() == "env"
         key = name if in_env else _key_in(place, name)
-        if not equals and key in place:
+        if not parents and value == "null" and key.endswith(("_limit", "_timeout", "_period")):
+            place[key] = None
+        elif not equals and key in place:
             del place[key]
         else:
             is_list = not parents and name.lower() in _LISTS
-            place[key] = None if not equals else value.replace(",", " ").split() if is_list else value
+            place[key] = None if not equals else value.strip("[] ").replace(",", " ").split() if is_list else value
     return document
 
 
@@ -40,7 +42,7 @@ def _key_in(mapping: dict[str, Any], name: str) -> str:
 
 
 def as_mapping(changes: Iterable[str], *, typed: bool = False, hint: str = "FIELD=VALUE") -> dict[str, Any]:
-    """A value is YAML, and none or `null` takes the field away. With `typed`, numbers are numbers."""
+    """A value is YAML, and `null` takes the field away. With `typed`, numbers are numbers."""
     from turnwell.documents import read_document
 
     top: dict[str, Any] = {}
@@ -51,11 +53,14 @@ def as_mapping(changes: Iterable[str], *, typed: bool = False, hint: str = "FIEL
         parts = path.split(".")
         last = next((at + 1 for at, part in enumerate(parts[:-1]) if part.lower() in _WITH_DOTTED_KEYS), None)
         *parents, name = parts if typed or not last else [*parts[:last], ".".join(parts[last:])]
+        if not typed:  # a field matches in any letter case, and so would be given twice
+            *parents, name = [part if index else part.lower() for index, part in enumerate([*parents, name])]
         place = top
         for parent in parents:
             if not isinstance(place := place.setdefault(parent, {}), dict):
                 raise click.BadParameter(f"{parent} is set twice.", param_hint=hint)
-        is_yaml = text.lstrip().startswith(("{", "[", '"', "'")) or text.strip() in ("", "null")
+        is_yaml = text.lstrip().startswith(("{", "[", '"', "'")) or text.strip() == "null"
+        is_yaml = is_yaml or not (text.strip() or (last and not typed))  # a variable can be empty
         is_yaml = is_yaml or (typed and not re.search(r"[\s:#]", text.strip()))
         try:
             place[name] = read_document(f"value: {text}".encode(), typed=typed)["value"] if is_yaml else text

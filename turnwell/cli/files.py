@@ -7,7 +7,7 @@ from turnwell.errors import Invalid, Refusal
 
 FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 output_option = click.option(
-    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Default: standard output."
+    "-o", "--output", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path), help="Default: standard output."
 )
 
 
@@ -29,14 +29,17 @@ def read_mapping(path: str | None) -> dict[str, Any]:
     return document
 
 
-def write_out(text: str, output: Path | None) -> None:
-    """To a file that only its owner can read, or else to standard output."""
+def write_out(text: str, output: Path | None, *, is_secret: bool = False) -> None:
+    """As UTF-8, to a file or to standard output. Only its owner can read a secret's file."""
     from turnwell.private_files import write_private
 
-    if not output:
-        click.echo(text, nl=False)
+    if not output or str(output) == "-":
+        click.echo(text.encode(), nl=False)
         return
     try:
-        write_private(output, text)
+        if is_secret and (output.is_file() or not output.exists()):
+            write_private(output.resolve(), text)
+        else:
+            output.write_bytes(text.encode())
     except OSError as error:
         raise Refusal(f"{output} cannot be written: {error.strerror}.") from None

@@ -22,8 +22,10 @@ def leaving_it_running(key: str, noun: str = "workload") -> Iterator[None]:
     again = f"`{prefix} {'logs -f' if noun == 'workload' else 'wait'} {key}` follows it again"
     try:
         yield
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, BrokenPipeError) as stop:
         say(f"\n{noun.capitalize()} {key} carries on. {again}, and `{prefix} cancel {key}` stops it.", aside=True)
+        if isinstance(stop, BrokenPipeError):
+            raise  # click then ends quietly
         sys.exit(1)
     except Unavailable as away:
         raise Unavailable(f"{away.detail} That does not stop the {noun}: {again}.") from None

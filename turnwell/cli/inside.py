@@ -179,8 +179,8 @@ def port_forward(workload_id: str, ports: str, worker: str | None) -> None:
 @click.option("--expires-in", default="1h", show_default=True, help="From 10m to 12h.")
 def kubeconfig(project: str, output: Path | None, **entry: str | None) -> None:
     """Make a kubeconfig for a project. With it, kubectl can look at its pods, Jobs and events."""
-    write_out(client().projects.kubeconfig(project, **entry), output)
-    if output:
+    write_out(client().projects.kubeconfig(project, **entry), output, is_secret=True)
+    if output and str(output) != "-":
         say(f"For {entry['expires_in']}: kubectl --kubeconfig {output} get pods")
 
 

@@ -11,10 +11,11 @@ from turnwell.cli.files import FILE, read_mapping
 from turnwell.cli.options import search_option
 from turnwell.cli.output import json_option, place_of, print_facts, print_json, print_rows, say
 from turnwell.cli.portal import client
-from turnwell.errors import NotFound
+from turnwell.errors import NotFound, Refusal
 
 # The portal replaces these whole, so a change to one of their keys is laid over what is there.
 _WHOLE = "env", "selector", "labels", "run_as", "fabric", "workload"
+_SAVING = {"set": "Make one, or change it.", "change": "Change one.", "create": "Make one."}
 _HOW = """
 
 Fields are the site file's, written FIELD=VALUE. Dots lead into a mapping, a list is [a, b], and null clears a field.
@@ -45,29 +46,40 @@ def add_commands(
     def show(name: str, as_json: bool) -> None:
         print_facts(getattr(client(), collection).get(name), as_json)
 
-    @click.command("set", help=("Change one." if "change" in wanted else "Make one, or change it.") + _HOW)
-    @_name
-    @_fields
-    @_file
-    @json_option
-    def save(name: str, fields: tuple[str, ...], path: str | None, as_json: bool) -> None:
-        values, things = _values(fields, path), getattr(client(), collection)
-        try:
-            present = things.get(name)
-        except NotFound:
-            if "change" in wanted:
-                raise
-            row, done = things.create(**{"name": name} | values), "made"
-        else:
-            dotted = {field.partition(".")[0] for field in fields}.intersection(_WHOLE)
-            whole = {key: merged(present.get(key), values[key]) for key in dotted}
-            row, done = things.update(present if whole else name, **values | whole), "saved"
-        if as_json:
-            print_json(row)
-            return
-        say(f"{noun.capitalize()} {row['name']} is {done}.")
-        if row.get("secret"):
-            say(f"Its secret, which cannot be shown again: {row['secret']}")
+    def saving(verb: str, about: str) -> click.Command:
+        @click.command("create" if verb == "create" else "set", help=about + _HOW)
+        @_name
+        @_fields
+        @_file
+        @click.option("--move", is_flag=True, hidden="IN" not in shown, help="Take it from where it is now.")
+        @json_option
+        def save(name: str, fields: tuple[str, ...], path: str | None, move: bool, as_json: bool) -> None:
+            values, things = _values(fields, path), getattr(client(), collection)
+            if str(values.pop("name", name)).lower() != name.lower():
+                raise click.UsageError("A name never changes. Change the title instead.")
+            try:
+                present = verb != "create" and things.get(name)
+            except NotFound as missing:
+                if verb == "change":
+                    making = f" `turnwell {group.name} create {name}` makes it." * ("create" in wanted)
+                    raise NotFound(missing.detail + making) from None
+                present = None
+            if not present:
+                row = things.create(name=name, **values)
+            else:
+                if "IN" in shown and not move and values.keys() & {"project", "department"}:
+                    refuse_moving(present, values, "add --move")
+                dotted = {field.partition(".")[0].lower() for field in fields}.intersection(_WHOLE)
+                whole = {key: merged(present.get(key), values[key]) for key in dotted}
+                row = things.update(present if whole else name, **values | whole)
+            if as_json:
+                print_json(row)
+                return
+            say(f"{noun.capitalize()} {row['name']} is {'saved' if present else 'made'}.")
+            if row.get("secret"):
+                say(f"Its secret, which cannot be shown again: {row['secret']}")
+
+        return save
 
     @click.command(help="Delete one.")
     @_name
@@ -76,8 +88,14 @@ def add_commands(
         say(f"{noun.capitalize()} {name} is deleted.")
 
     for verb in wanted:
-        group.add_command({"list": list_all, "show": show, "set": save, "change": save, "delete": delete}[verb])
+        group.add_command({"list": list_all, "show": show, "delete": delete}.get(verb) or saving(verb, _SAVING[verb]))
     return group
+
+
+def refuse_moving(present: Any, entry: Mapping[str, Any], otherwise: str) -> None:
+    """Names are unique in the whole site, so the same one in another project would take it from the first."""
+    if any((present[key] or "").lower() != str(entry.get(key) or "").lower() for key in ("project", "department")):
+        raise Refusal(f"{present['name']} exists already, in {place_of(present)}. Choose another name, or {otherwise}.")
 
 
 def setting(name: str, about: str, attribute: str) -> click.Group:
@@ -107,7 +125,7 @@ def _values(fields: tuple[str, ...], path: str | None) -> dict[str, Any]:
             return over
         return under | {key: laid_over(under.get(key), value) for key, value in over.items()}
 
-    return laid_over(read_mapping(path), as_mapping(fields))
+    return laid_over({key.strip().lower(): value for key, value in read_mapping(path).items()}, as_mapping(fields))
 
 
 def _group(noun: str, about: str, columns: Mapping[str, Any], verbs: str = "list show set delete") -> click.Group:
@@ -122,7 +140,7 @@ def _pairs(mapping: Mapping[str, str]) -> str | None:
     return ",".join(f"{key}={value}" for key, value in mapping.items()) or None
 
 
-_KEPT = "list show set"  # these are archived, or left unused
+_KEPT = "list show create change"  # none can be deleted, so a slip in a name must not make one
 provider = _group(
     "provider", "Identity providers, for SSO.", {"KIND": "kind", "DOMAINS": lambda row: " ".join(row["domains"])}
 )

@@ -1,16 +1,19 @@
 """How commands get at the portal. The SDK is imported only once one does."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import click
 
-from turnwell.cli.output import printable
+from turnwell import __version__
+from turnwell.cli.output import printable, warn
 from turnwell.quantities import about_size
 
 if TYPE_CHECKING:
     from turnwell import Client
+    from turnwell.logins import Login
     from turnwell.sdk.connection import Connection
 
 PROFILE = "turnwell.profile"  # in click's `meta`
@@ -27,12 +30,32 @@ def client() -> "Client":
     from turnwell import Client
 
     # Few retries, since somebody is waiting.
-    return Client(profile=named_profile(), retries=2, progress=with_progress)
+    portal = Client(profile=named_profile(), retries=2, progress=with_progress)
+    context = click.get_current_context(silent=True)
+    if context and not context.resilient_parsing and context.meta.setdefault("turnwell.first", portal) is portal:
+        context.call_on_close(lambda: _warn_if_outdated(portal))
+    return portal
 
 
 def connection_of(portal: "Client") -> "Connection":
     """For streams, of which the SDK promises nothing."""
     return portal._portal
+
+
+def saved_login(portal: "Client") -> "Login | None":
+    profile = connection_of(portal).profile
+    return profile.read() if profile else None
+
+
+def usual_project(portal: "Client") -> str | None:
+    saved = saved_login(portal)
+    return os.environ.get("TURNWELL_PROJECT") or (saved.project if saved else None) or None
+
+
+def _warn_if_outdated(portal: "Client") -> None:
+    """Only a client that a portal has handed out has a + in its version."""
+    if "+" in __version__ and connection_of(portal).matching_client not in ("", __version__):
+        warn([f"This client is not the portal's version. {portal.url}/cli/ has the command that installs that."])
 
 
 def skip_httpx_command_line() -> None:

@@ -58,9 +58,9 @@ def list_artifacts(key: str, folder: str, as_json: bool) -> None:
 @artifact.command("download")
 @_id
 @click.argument("path")
-@click.argument("target", type=click.Path(path_type=Path), default=".")
+@click.argument("target", type=click.Path(), default=".")
 @click.option("--overwrite", is_flag=True)
-def download_artifact(key: str, path: str, target: Path, overwrite: bool) -> None:
+def download_artifact(key: str, path: str, target: str, overwrite: bool) -> None:
     """Download one."""
     say(f"Downloaded {client().runs.download(key, path, target, overwrite=overwrite)}.")
 

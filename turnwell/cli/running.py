@@ -1,7 +1,6 @@
 """`turnwell run`: a command in the portal, much as if it ran here."""
 
 import os
-import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ from turnwell.cli.files import FILE, read_mapping
 from turnwell.cli.following import follow_log
 from turnwell.cli.options import CODE
 from turnwell.cli.output import json_option, say, warn
-from turnwell.cli.portal import client, connection_of
+from turnwell.cli.portal import client, saved_login, usual_project
 from turnwell.cli.submitting import dry_run_option, say_submitted, send_code, set_option, tell_forecast
 from turnwell.cli.workloads import report
 from turnwell.errors import Invalid, Refusal
@@ -34,7 +33,7 @@ _RESOURCES = "preset", "gpus", "cpu", "memory"
 @click.option("--pool")
 @click.option("--environment", help="Default: your profile's, the one named default, or the only one.")
 @click.option("--image")
-@click.option("--name", help="Default: the command.")
+@click.option("--name", help="Default: the command's first two words.")
 @click.option("--workers", metavar="N")
 @click.option("--framework", help="torch or mpi.")
 @click.option("-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Without a value, the one that it has here.")
@@ -96,10 +95,10 @@ def run(
 
 def _request(file: dict[str, Any], command: tuple[str, ...], options: dict[str, Any]) -> dict[str, Any]:
     document = {key.strip().lower(): value for key, value in file.items()}
+    document.pop("code", None)  # what was sent for an earlier run
     if command:
         document.pop("args", None)
         document["command"] = list(command)
-        document.setdefault("name", " ".join(shlex.join(command).split())[:80])
     for one, other in ("image", "environment"), ("environment", "image"):
         if options[one]:
             document.pop(other, None)
@@ -120,11 +119,11 @@ def _from_here(name: str) -> str:
 
 def _complete(portal: "Client", document: dict[str, Any]) -> "Forecast":
     """Fills in the project and the environment, where the request leaves them open."""
-    profile = connection_of(portal).profile
-    saved = profile.read() if profile else None
-    template = portal.templates.get(str(document["template"])).workload if document.get("template") else {}
+    saved = saved_login(portal)
+    found = portal.templates.get(str(document["template"])) if document.get("template") else None
+    template = {"project": found.project} | found.workload if found else {}
     if not (document.get("project") or template.get("project")):
-        document["project"] = os.environ.get("TURNWELL_PROJECT") or (saved and saved.project) or _only_project(portal)
+        document["project"] = usual_project(portal) or _only_project(portal)
     names_none = not any(each.get(key) for each in (document, template) for key in ("environment", "image"))
     if names_none and saved and saved.environment:
         document["environment"], names_none = saved.environment, False
@@ -161,7 +160,10 @@ def _this_folder() -> Path | None:
         raise click.UsageError(
             f"That would send all of {here}, with any keys in it. Go to your code, or add --no-code."
         )
-    return here if sizes_in(here) else None
+    if not sizes_in(here):
+        say("This folder has no files, apart from those that its ignore files name, so none is sent.", aside=True)
+        return None
+    return here
 
 
 COMMANDS = [run]

@@ -1,5 +1,6 @@
 """Any route of the API, and completion for shells."""
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,7 +10,7 @@ from turnwell.cli.fields import as_mapping
 from turnwell.cli.files import FILE, read_file
 from turnwell.cli.options import first
 from turnwell.cli.output import print_json, printable
-from turnwell.cli.portal import client
+from turnwell.cli.portal import client, connection_of
 from turnwell.errors import Refusal
 
 VARIABLE = "_TURNWELL_COMPLETE"
@@ -25,7 +26,9 @@ Choices = Callable[[], Iterable[tuple[str, str]]]  # each with a word about it
 @click.argument("fields", nargs=-1, metavar="[FIELD=VALUE]...")
 @click.option("-f", "--file", "path", type=FILE, help="The body, as JSON or YAML; - is standard input.")
 def api(method: str, route: str, fields: tuple[str, ...], path: str | None) -> None:
-    """Call any route that answers with JSON.
+    """Call any route of the API.
+
+    Fields are the query of a GET or a DELETE, and else the body. A route can also end in ?NAME=VALUE.
 
     \b
         turnwell api GET workloads/ state=queued
@@ -33,16 +36,21 @@ def api(method: str, route: str, fields: tuple[str, ...], path: str | None) -> N
     """
     from urllib.parse import parse_qsl
 
+    from turnwell.sdk.client import route_of
+
     if fields and path:
         raise click.UsageError("Give fields or a file, not both.")
     route, _, rest = route.partition("?")
     query, body = dict(parse_qsl(rest)), None
-    if method == "GET":
+    if method in ("GET", "DELETE"):
         query |= {name: value for name, _, value in (each.partition("=") for each in fields)}
     else:
         body = read_file(path, typed=True) if path else as_mapping(fields) or None
-    if (reply := client().call(method, route, body, **query)) is not None:
-        print_json(reply)
+    with connection_of(client()).open(method, route_of(route), body, query) as response:
+        if not response.headers.get("Content-Type", "").partition(";")[0].endswith("json"):
+            sys.stdout.buffer.writelines(response.iter_bytes())
+        elif response.read():
+            print_json(response.json())
 
 
 @click.command()
@@ -81,6 +89,9 @@ _NOUNS = "project department pool cluster environment preset template provider r
 _CHOICES = {noun: _names(f"{noun}s") for noun in _NOUNS.split()} | {
     "workload_id": _ids("workloads"),
     "experiment key": _ids("experiments"),
+    "main key": _ids("workloads"),
+    "artifact key": _ids("workloads"),
+    "model reference": _names("models"),
     "data": _names("data_sources"),
     "credentials": _names("credentials"),
     "profile": _profiles,

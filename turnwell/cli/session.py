@@ -27,21 +27,27 @@ def login(url: str, token_file: IO[str] | None) -> None:
 
     With --profile NAME, the login is kept beside those for other portals.
     """
-    from turnwell.logins import Login, Profile
+    from turnwell.logins import DEFAULT, Login, Profile
     from turnwell.sdk.connection import Connection
 
     chosen = Profile(named_profile())
     portal = Connection(url, token_file.read(64_000).lstrip("\ufeff") if token_file else "")
     saved = Login(portal.url, portal.token)
+    earlier = Login()
     with suppress(Refusal):
-        if (earlier := chosen.read()).url == saved.url:
-            saved = replace(saved, project=earlier.project, environment=earlier.environment)
+        earlier = chosen.read()
+    if earlier.url == saved.url:
+        saved = replace(saved, project=earlier.project, environment=earlier.environment)
+    elif earlier.url and chosen.name != DEFAULT and not named_profile():
+        raise click.UsageError(f"Profile {chosen.name} is for {earlier.url}. Name one for this portal with --profile.")
     saved = saved if token_file else saved.renewed(_by_code(portal))
     name = Connection(saved.url, saved.token).call("GET", "me/")["name"]
     chosen.save(saved)
     if [each.name for each in Profile.all()] == [chosen.name]:
         chosen.choose()
     say(f"Signed in to {portal.url} as {name}.")
+    if earlier.url not in ("", saved.url):
+        say(f"That replaces the login for {earlier.url}. With --profile NAME, each portal keeps its own.", aside=True)
     if Profile().name != chosen.name:
         say(f"`turnwell profile use {chosen.name}` makes this the portal that commands go to.", aside=True)
 

@@ -1,3 +1,4 @@
+import json
 import shlex
 from typing import Any
 
@@ -69,7 +70,8 @@ def show(workload_id: str, as_file: bool, as_json: bool) -> None:
     if as_file:
         from turnwell.documents import write_document
 
-        click.echo(write_document(portal.workloads.document(workload_id)), nl=False)
+        document = portal.workloads.document(workload_id)
+        click.echo(json.dumps(document, indent=2) + "\n" if as_json else write_document(document), nl=False)
         return
     workload = portal.workloads.get(workload_id)
     if as_json:

@@ -17,6 +17,7 @@ import httpx
 from turnwell import __version__, errors
 from turnwell.errors import Refusal, TooMany, Unauthenticated, Unavailable, Unreachable
 from turnwell.logins import DEFAULT, Profile
+from turnwell.sdk.record import Record, key_of
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 61  # seconds. A rate limit lasts a minute at most
 
@@ -47,6 +48,7 @@ class Connection:
     def __init__(self, url: str, token: str, profile: Profile | None = None) -> None:
         """With a `profile`, its token is refreshed whenever that is about to run out."""
         self.profile, self.retries = profile, 2
+        self.matching_client = ""  # the version, as the portal last said
         self.progress: Progress = lambda chunks, size, label: chunks
         self.url, self.token = url.strip().rstrip("/"), token.strip()
         self._is_refreshed = bool(profile and profile.read().refresh_token)
@@ -72,6 +74,9 @@ class Connection:
     @classmethod
     def configured(cls, url: str | None = None, token: str | None = None, profile: str | None = None) -> "Connection":
         """What is given counts first, then TURNWELL_URL and TURNWELL_TOKEN, and then the saved login."""
+        if token is not None and not token.strip():
+            raise Unauthenticated("The token is empty. Give one, or leave it out to use the saved login.")
+        is_given = token is not None
         if not profile:
             named = os.environ.get("TURNWELL_URL", "")
             url = url or named
@@ -83,7 +88,7 @@ class Connection:
         saved = chosen.read()
         if chosen.name != DEFAULT:
             chosen.require()
-        if token and saved.url:
+        if token and saved.url and (is_given or chosen.name == DEFAULT):  # another profile has a token of its own
             return cls(saved.url, token)
         if saved.token and _is_same(url or saved.url, saved.url):
             return cls(saved.url, saved.token, chosen)
@@ -101,6 +106,8 @@ class Connection:
         try:
             return json.loads(response.content or "null"), response.headers.get("ETag")
         except ValueError:
+            if not (kind := response.headers.get("Content-Type", "text/html")).startswith("text/html"):
+                raise Refusal(f"That route answers with {kind.partition(';')[0]}, not with JSON.") from None
             raise Refusal(f"What answers at {self.url} is not a Turnwell portal.") from None
 
     def each(self, path: str, /, **query: Any) -> Iterator[Any]:
@@ -131,11 +138,11 @@ class Connection:
             headers = {"Content-Type": "application/octet-stream", "Content-Length": str(body.size)}
         elif body is not None:
             headers, text = {"Content-Type": "application/json"}, json.dumps(body, default=_plain)
-        # The portal knows a repeat by its key. It keeps none for an upload, or for a caller without a token.
-        can_repeat = bool(self.token) and not isinstance(body, Stream)
+        # The portal knows a repeated POST by its key. It keeps none for an upload, or for a caller without a token.
+        # A second DELETE could hit a second thing, such as the version that is now the latest.
+        can_repeat = bool(self.token) and not isinstance(body, Stream) and method != "DELETE"
         if method == "POST" and can_repeat:
             headers["Idempotency-Key"] = os.urandom(16).hex()
-        may_be_done = False
         for tried in count():
             self._keep_fresh()
             headers["Authorization"] = f"Bearer {self.token}".strip()
@@ -146,6 +153,7 @@ class Connection:
                     method, path, params=params, content=content, headers=headers | {**more}
                 )
                 response = self.http.send(request, stream=stream)
+                self.matching_client = response.headers.get("Turnwell-Client", "")
                 if response.is_success:
                     return response
                 with closing(response):
@@ -155,13 +163,10 @@ class Connection:
                 refusal, was_taken = self._unreachable(error), not isinstance(error, _NEVER_SENT)
             except httpx.InvalidURL as error:
                 raise Refusal(f"That cannot be asked: {str(error).rstrip('.')}.") from None
-            if method == "DELETE" and may_be_done and isinstance(refusal, errors.NotFound):
-                return httpx.Response(204)
             pause = refusal.wait if isinstance(refusal, TooMany) else pause
             is_passing = isinstance(refusal, Unavailable | TooMany) and pause <= LONGEST_PAUSE
             if not is_passing or tried >= self.retries or (was_taken and not can_repeat):
                 break
-            may_be_done |= was_taken
             time.sleep(pause)
         raise refusal
 
@@ -216,13 +221,16 @@ def _plain(value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, Mapping):
         return dict(value)
-    for method in "to_dict", "tolist":  # a record; NumPy's numbers and arrays
-        if hasattr(value, method):
-            return getattr(value, method)()
+    if isinstance(value, Record):
+        return key_of(value) if "id" in value or "name" in value else value.to_dict()
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+        return value.tolist()
     raise TypeError(f"A {type(value).__name__} cannot be sent to the portal. Give text, a number, a list or a dict.")
 
 
 def _parameter(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        return ",".join(map(str, value))
+        if not value:
+            raise errors.Invalid.at("", "A filter is an empty list. Leave it out, or give None, to get all.")
+        return ",".join(map(key_of, value))
     return value if isinstance(value, str | int | float) else _plain(value)

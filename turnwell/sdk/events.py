@@ -6,7 +6,8 @@ from typing import Any
 from turnwell.records import Delivery, Event, NewWebhook, Notification, Preferences, Webhook
 from turnwell.sdk.connection import Connection, path_to
 from turnwell.sdk.following import Poller
-from turnwell.sdk.resources import Items, Listed, Routes, Setting, key_of
+from turnwell.sdk.record import key_of
+from turnwell.sdk.resources import Items, Listed, Routes, Setting
 
 NOW = "now"
 

@@ -1,6 +1,7 @@
 """Searches, runs, checkpoints and the model registry."""
 
 from collections.abc import Callable, Iterator, Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,7 @@ class Experiments(Runnable[Experiment]):
         self,
         key: str | Experiment,
         *,
-        timeout: float | None = None,
+        timeout: float | timedelta | None = None,
         check: bool = True,
         on_change: Callable[[Experiment], None] | None = None,
     ) -> Experiment:
@@ -116,7 +117,7 @@ class Models(Changeable[Model], Deletable[Model]):
         return self._one(ModelVersion, "GET", self._version(model, version))
 
     def download(
-        self, model: str | Model, version: int | str = LATEST, into: Place = ".", *, code: bool = False
+        self, model: str | Model | ModelVersion, version: int | str = LATEST, into: Place = ".", *, code: bool = False
     ) -> list[Path]:
         """Its files, or the `code` that trained it. Returns what the folder has gained."""
         return unpack(self._portal, self._version(model, version, "code" if code else "download"), into)
@@ -130,5 +131,7 @@ class Models(Changeable[Model], Deletable[Model]):
     def delete_version(self, model: str | Model, version: int | str) -> None:
         self._portal.call("DELETE", self._version(model, version))
 
-    def _version(self, model: str | Model, version: int | str, action: str = "") -> str:
+    def _version(self, model: str | Model | ModelVersion, version: int | str, action: str = "") -> str:
+        if isinstance(model, ModelVersion):
+            return self._version(model.model, model.version, action)
         return self._path(model) + path_to("versions", version, action)

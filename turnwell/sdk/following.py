@@ -4,6 +4,7 @@ import codecs
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from turnwell.errors import TooMany, Unavailable, Unsuccessful
@@ -38,8 +39,9 @@ class Poller:
 
 
 def wait(
-    look: Callable[[], Work], timeout: float | None, check: bool, on_change: Callable[[Work], None] | None
+    look: Callable[[], Work], timeout: float | timedelta | None, check: bool, on_change: Callable[[Work], None] | None
 ) -> Work:
+    timeout = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
     poller, started, seen = Poller(), time.monotonic(), None
     while True:
         subject = None

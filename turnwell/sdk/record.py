@@ -29,18 +29,24 @@ class Record:
     def get(self, name: str, default: Any = None) -> Any:
         return vars(self)["_data"].get(name, default)
 
+    def keys(self) -> list[str]:
+        return list(vars(self)["_data"])
+
     def to_dict(self) -> dict[str, Any]:
         return deepcopy(vars(self)["_data"])
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other)["_data"] == vars(self)["_data"]
 
+    def __hash__(self) -> int:
+        return hash((self.get("id"), self.get("name")))
+
     def __repr__(self) -> str:
-        names = [name for name in _SHOWN if name in self] or list(vars(self)["_data"])[:3]
+        names = [name for name in _SHOWN if name in self] or self.keys()[:3]
         return f"{type(self).__name__}({', '.join(f'{name}={self[name]!r}' for name in names)})"
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *vars(self)["_data"]]
+        return [*super().__dir__(), *self.keys()]
 
     if not TYPE_CHECKING:  # so that a type checker finds a misspelt field
 
@@ -51,6 +57,13 @@ class Record:
 
         def __setattr__(self, name: str, value: object) -> None:
             raise AttributeError("A record cannot be changed. Pass it to `update`, with the new values.")
+
+
+def key_of(thing: object) -> str:
+    """What a route takes for a record, or for the name or id that stands in its place."""
+    if isinstance(thing, Record) and not (thing := thing.get("id") or thing.get("name")):
+        raise TypeError("This record has no id and no name, so it cannot stand for one.")
+    return str(thing)
 
 
 @cache

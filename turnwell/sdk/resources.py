@@ -1,19 +1,21 @@
 """What the client's collections share."""
 
+import string
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
+from urllib.parse import quote
 
 from turnwell.errors import NotFound
 from turnwell.sdk.connection import Connection, path_to
-from turnwell.sdk.record import Record
+from turnwell.sdk.record import Record, key_of
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T", bound=Record)
 
 
-def key_of(thing: object) -> str:
-    """What a route takes for a record, or for the name or id that stands in its place."""
-    return str(thing["id" if "id" in thing else "name"] if isinstance(thing, Record) else thing)
+def keyed(idempotency_key: str | None) -> dict[str, str]:
+    """Any text will do, though a header can hold only some."""
+    return {"Idempotency-Key": quote(idempotency_key, safe=string.punctuation)} if idempotency_key else {}
 
 
 def unless_changed(thing: object) -> dict[str, str]:
@@ -53,8 +55,7 @@ class Listed(Routes, Generic[R]):
         return self._one(self._kind, "POST", self._path(thing, action), body)
 
     def _post(self, body: object, idempotency_key: str | None = None) -> R:
-        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
-        return self._kind(*self._portal.exchange("POST", f"{self._route}/", body, {}, headers))
+        return self._kind(*self._portal.exchange("POST", f"{self._route}/", body, {}, keyed(idempotency_key)))
 
 
 class Readable(Listed[R]):

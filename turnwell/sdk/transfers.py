@@ -59,11 +59,14 @@ def fetch(portal: Connection, path: str, query: Mapping[str, Any], label: str) -
 
 
 def download(portal: Connection, route: str, path: str, place: Place, *, overwrite: bool) -> Path:
-    target = Path(place, posixpath.basename(path.rstrip("/"))) if os.path.isdir(place) else Path(place)
+    is_folder = os.path.isdir(place) or os.fspath(place).endswith(("/", os.sep))
+    target = Path(place, posixpath.basename(path.rstrip("/"))) if is_folder else Path(place)
     if target.exists() and not overwrite:
-        raise Refusal(f"{target} exists already. Choose another name, or ask to overwrite it.")
+        raise Refusal(f"{target} exists already. Choose another name, or use the option `overwrite`.")
     partial = target.with_name(f".{target.name[:200]}.partial")
     try:
+        if is_folder:
+            target.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
             file.writelines(fetch(portal, route, {"path": path}, path))
         return partial.replace(target)
@@ -86,7 +89,7 @@ def unpack(portal: Connection, path: str, into: Place) -> list[Path]:
                 members.extractall(draft, filter="data")
             arrived = sorted(Path(draft).iterdir())
             if taken := next((each.name for each in arrived if os.path.lexists(folder / each.name)), None):
-                raise Refusal(f"{folder / taken} exists already. Name another folder.")
+                raise Refusal(f"{folder / taken} exists already. Download into another folder.")
             return [each.rename(folder / each.name) for each in arrived]
     except (OSError, tarfile.TarError) as error:
         raise Refusal(f"It could not be saved in {folder}: {getattr(error, 'strerror', None) or error}.") from None

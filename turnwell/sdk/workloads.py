@@ -1,22 +1,38 @@
+import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
-from turnwell.records import Activity, Code, Curve, Forecast, Metric, TimelineEntry, Workload
+from turnwell.records import (
+    Activity,
+    Code,
+    Curve,
+    Forecast,
+    Metric,
+    Mount,
+    Project,
+    Resources,
+    TimelineEntry,
+    Trial,
+    Workload,
+)
 from turnwell.sdk import following
 from turnwell.sdk.files import Document, mapping_of, overlaid
-from turnwell.sdk.resources import Changeable, Decidable, Deletable, R, key_of
+from turnwell.sdk.record import key_of
+from turnwell.sdk.resources import Changeable, Decidable, Deletable, R, keyed
 from turnwell.sdk.transfers import Place, send_code
 
 Duration = str | timedelta
+Key = str | Workload | Trial  # a trial is a workload too
 
 
 class WorkloadFields(TypedDict, total=False):
     """As in the workload file."""
 
-    project: str
+    project: str | Project
     name: str
-    kind: Literal["training", "workspace"]
+    kind: str
     template: str
     pool: str | Sequence[str]
     environment: str | None
@@ -25,19 +41,19 @@ class WorkloadFields(TypedDict, total=False):
     args: str | Sequence[str]
     env: Mapping[str, str | None]
     working_dir: str
-    resources: str | Mapping[str, Any]
+    resources: str | Mapping[str, Any] | Resources
     workers: int
-    framework: Literal["mpi", "torch"]
+    framework: str
     processes: int
     launcher: Mapping[str, Any]
-    data: str | Sequence[str | Mapping[str, Any]]
+    data: str | Sequence[str | Mapping[str, Any] | Mount]
     credentials: Sequence[str]
     checkpoints: str
-    tool: Literal["jupyter"]
+    tool: str
     port: int
     idle_timeout: Duration
     share: Sequence[str]
-    priority: Literal["low", "normal", "high"]
+    priority: str
     preemptible: bool
     time_limit: Duration | None
     max_restarts: int
@@ -61,6 +77,8 @@ class Runnable(Decidable[R], Deletable[R]):
     def _code(self, code: Place | Code | None, project: Callable[[], str]) -> dict[str, str]:
         if code is None:
             return {}
+        if isinstance(code, str) and re.fullmatch("[a-z0-9]{10}", code) and not os.path.lexists(code):
+            return {"code": code}  # the id of what was sent before
         return {"code": (code if isinstance(code, Code) else send_code(self._portal, project(), code))["id"]}
 
 
@@ -81,8 +99,9 @@ class Workloads(Runnable[Workload], Changeable[Workload]):
 
     def submit_many(self, workloads: Iterable[Document], *, idempotency_key: str | None = None) -> list[Workload]:
         """Up to 1,000, all or nothing."""
-        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
-        reply, _ = self._portal.exchange("POST", "workloads/bulk/", [*map(mapping_of, workloads)], {}, headers)
+        reply, _ = self._portal.exchange(
+            "POST", "workloads/bulk/", [*map(mapping_of, workloads)], {}, keyed(idempotency_key)
+        )
         return [Workload(each) for each in reply["results"]]
 
     def dry_run(self, workload: Document | None = None, /, **fields: Unpack[WorkloadFields]) -> Forecast:
@@ -122,7 +141,7 @@ class Workloads(Runnable[Workload], Changeable[Workload]):
         self,
         key: str | Workload,
         *,
-        timeout: float | None = None,
+        timeout: float | timedelta | None = None,
         check: bool = True,
         on_change: Callable[[Workload], None] | None = None,
     ) -> Workload:
@@ -131,7 +150,7 @@ class Workloads(Runnable[Workload], Changeable[Workload]):
 
     def logs(
         self,
-        key: str | Workload,
+        key: Key,
         *,
         attempt: int | None = None,
         worker: int | str | None = None,
@@ -139,12 +158,14 @@ class Workloads(Runnable[Workload], Changeable[Workload]):
         tail: int | None = None,
     ) -> str:
         """The output so far, of the latest attempt unless one is named. `tail` keeps that many of the last bytes."""
-        offset = -tail if tail else None
+        if tail is not None and tail <= 0:
+            return ""
+        offset = tail and -tail
         return self._text("GET", self._path(key, "logs"), attempt=attempt, worker=worker, search=search, offset=offset)
 
     def follow_logs(
         self,
-        key: str | Workload,
+        key: Key,
         *,
         worker: int | str | None = None,
         search: str | None = None,
@@ -162,15 +183,15 @@ class Workloads(Runnable[Workload], Changeable[Workload]):
 
         return following.lines_of(output())
 
-    def timeline(self, key: str | Workload) -> list[TimelineEntry]:
+    def timeline(self, key: Key) -> list[TimelineEntry]:
         """The oldest first."""
         return [*self._each(TimelineEntry, self._path(key, "events"))][::-1]
 
-    def document(self, key: str | Workload) -> dict[str, Any]:
+    def document(self, key: Key) -> dict[str, Any]:
         """As a workload file, which `submit` takes."""
         return self._portal.call("GET", self._path(key, "document"))
 
-    def activity(self, key: str | Workload) -> Activity:
+    def activity(self, key: Key) -> Activity:
         """How busy its GPUs are, and when it would be stopped."""
         return self._one(Activity, "GET", self._path(key, "activity"))
 
@@ -178,9 +199,9 @@ class Workloads(Runnable[Workload], Changeable[Workload]):
         """What approving it would do to quota and budgets."""
         return self._portal.call("GET", self._path(key, "effect"))["effects"]
 
-    def metrics(self, key: str | Workload) -> Iterator[Metric]:
+    def metrics(self, key: Key) -> Iterator[Metric]:
         """Each with its last point."""
         return self._each(Metric, self._path(key, "metrics"))
 
-    def curve(self, key: str | Workload, metric: str, *, start: int | None = None, end: int | None = None) -> Curve:
+    def curve(self, key: Key, metric: str, *, start: int | None = None, end: int | None = None) -> Curve:
         return self._one(Curve, "GET", self._path(key, "curve"), metric=metric, start=start, end=end)
