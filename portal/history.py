@@ -33,7 +33,7 @@ class HistoryQuery(Entry):
 
 
 class HistorySite(APIView):
-    """Pools and quotas as they are now, as a site file. A pool's nodes all have its commonest size."""
+    """For administrators, pools and quotas as they are now. A pool's nodes all have its commonest size."""
 
     @extend_schema(responses=SiteFile)
     def get(self, request: Request) -> Response:
@@ -50,7 +50,7 @@ class HistorySite(APIView):
 
 
 class HistoryJobs(APIView):
-    """What was submitted in the `last` stretch of time and has run, each for as long as it has run so far."""
+    """For administrators, what was submitted in the `last` stretch of time, each for as long as it has run so far."""
 
     @extend_schema(parameters=[query(HistoryQuery)], responses={(200, "text/csv"): str})
     def get(self, request: Request) -> HttpResponse:

@@ -68,7 +68,7 @@ class ChecklistChange(Entry):
 
 
 class Checklist(APIView):
-    """The steps of a first set-up."""
+    """For administrators, the steps of a first set-up."""
 
     @extend_schema(responses=ChecklistSerializer)
     def get(self, request: Request) -> Response:
@@ -134,7 +134,7 @@ class OfferSerializer(serializers.Serializer[Any]):
 
 
 class Available(APIView):
-    """What the caller could start now in one project, or in the few that they have used lately."""
+    """What the caller could start now in one project, or in up to 6 that they have used lately."""
 
     @extend_schema(
         responses=whole_list(OfferSerializer),

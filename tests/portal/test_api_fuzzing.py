@@ -113,7 +113,11 @@ class Fuzzer:
 
         for mode in GenerationMode:
             tuned = settings(max_examples=examples, phases=[Phase.generate], derandomize=False)
-            cases = operation.as_strategy(generation_mode=mode)
+            # Any text is a valid name, so looking for an invalid one takes long and finds nothing.
+            real = {"path_parameters": path} if mode is GenerationMode.NEGATIVE else {}
+            if real and not (len(operation.query) or len(operation.body)):
+                continue
+            cases = operation.as_strategy(generation_mode=mode, **real)
             try:
                 seed(SEED)(tuned(given(cases)(lambda case: attempt(case))))()
             except (Unsatisfiable, pytest.skip.Exception):
