@@ -15,7 +15,7 @@ from workloads.workload_files import document_of, folded, overlaid
 DEFAULT_ENVIRONMENT = "default"
 
 # The fields of a workload that an experiment's file has its own names for.
-_OWN_NAMES = {
+OWN_NAMES = {
     "project": "project",
     "name": "name",
     "command": "entrypoint",
@@ -27,7 +27,7 @@ _OWN_NAMES = {
     "max_restarts": "max_restarts",
     "code": "code",
 }
-_NOT_FOR_TRIALS = "kind", "framework", "launcher", "tool", "port", "idle_timeout", "share"
+NOT_FOR_TRIALS = "kind", "framework", "launcher", "tool", "port", "idle_timeout", "share"
 
 
 def template_for(intake: Intake, project: str, config: Config, code: str | None, warnings: list[str]) -> dict[str, Any]:
@@ -86,8 +86,8 @@ def _extra(config: Config) -> dict[str, Any]:
         given = PartialWorkload.parse(config.file.turnwell)
     problems = Problems()
     for field in sorted(given.model_fields_set):
-        if field in _NOT_FOR_TRIALS or field in _OWN_NAMES:
-            advice = f"Set {_OWN_NAMES[field]} instead." if field in _OWN_NAMES else "A trial has no such field."
+        if field in NOT_FOR_TRIALS or field in OWN_NAMES:
+            advice = f"Set {OWN_NAMES[field]} instead." if field in OWN_NAMES else "A trial has no such field."
             problems.add(f"turnwell.{field}", advice)
     if given.resources.gpus is not None:
         problems.add("turnwell.resources.gpus", "Set resources.slots_per_trial instead.")
@@ -115,4 +115,4 @@ def _worker_counts(own: ProjectIntake, config: Config) -> Iterator[int]:
 def _in_its_words(path: str, config: Config) -> str:
     if path.partition(".")[0] == "env" and "env" not in folded(config.file.turnwell):
         return "environment.environment_variables"
-    return _OWN_NAMES.get(path) or _OWN_NAMES.get(path.partition(".")[0]) or (path and f"turnwell.{path}")
+    return OWN_NAMES.get(path) or OWN_NAMES.get(path.partition(".")[0]) or (path and f"turnwell.{path}")

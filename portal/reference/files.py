@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from experiments.services.templates import _NOT_FOR_TRIALS, _OWN_NAMES
+from experiments.services.templates import NOT_FOR_TRIALS, OWN_NAMES
 from portal.reference.shapes import or_null, shape_of, types_of
 from portal.site_format import SiteFile
 from turnwell.experiments.methods import ALSO_CALLED, SEARCHERS
@@ -49,9 +49,9 @@ def _experiment() -> Shape:
     names = {name: ALSO_CALLED.get(name, name) for name in (*SEARCHERS, *ALSO_CALLED)}
     searcher["properties"]["name"] |= {"enum": list(names)}
     searcher["allOf"] = [_needs("name", name, SEARCHERS[own][1]) for name, own in names.items() if SEARCHERS[own][1]]
-    for_trials = {name: each for name, each in workload["properties"].items() if name not in _NOT_FOR_TRIALS}
+    for_trials = {name: each for name, each in workload["properties"].items() if name not in NOT_FOR_TRIALS}
     fields["turnwell"] |= {
-        "properties": {name: each for name, each in for_trials.items() if name not in _OWN_NAMES},
+        "properties": {name: each for name, each in for_trials.items() if name not in OWN_NAMES},
         "additionalProperties": False,
     }
     group = {"additionalProperties": {"$ref": "#/$defs/Hyperparameter"}}

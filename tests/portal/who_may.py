@@ -5,8 +5,8 @@ department research. `head` administers that department and `lead` the project. 
 `teammate` and `viewer` are its other members. `outsider` administers a project elsewhere.
 """
 
+from portal.client.wheel import client_wheel
 from tests.events import who_may as events
-from tests.portal import who_may_script as scripts
 from tests.support.audiences import (
     ADMIN,
     ANY_LEAD,
@@ -50,7 +50,7 @@ API = {
     "pools/a40/map/": {"GET": MEMBERS},
     "budgets/": {"GET": SIGNED_IN},
     "who-can/?project=llm": {"GET": MEMBERS},
-    "site/": {"POST": (HEAD, {"projects": [{"name": "llm", **TITLE}]})},
+    "site/": {"GET": ANY_LEAD, "POST": (HEAD, {"projects": [{"name": "llm", **TITLE}]})},
     "access/": {"GET": ADMIN, "PATCH": (ADMIN, {"passwords": False})},
     "history/site/": {"GET": ADMIN},
     "history/jobs/": {"GET": ADMIN},
@@ -185,6 +185,8 @@ API = {
 PAGES = {
     "": {"GET": SIGNED_IN},
     "home/": {"GET": SIGNED_IN},
+    "cli/": {"GET": SIGNED_IN},
+    f"cli/{client_wheel().name}": {"GET": ANYONE},
     "reference/": {"GET": SIGNED_IN},
     "reference/?q=nothing-like-it": {"GET": SIGNED_IN},
     "reference/workloads_create/": {"GET": SIGNED_IN},
@@ -339,8 +341,7 @@ PAGES = {
 }
 
 API |= events.API
-PAGES |= events.PAGES | scripts.PAGES
-API["site/"] |= scripts.SITE
+PAGES |= events.PAGES
 TABLE = {f"/api/v1/{path}": row for path, row in API.items()} | {f"/{path}": row for path, row in PAGES.items()}
 
 
