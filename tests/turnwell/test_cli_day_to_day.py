@@ -172,6 +172,20 @@ def test_a_transfer_has_a_progress_bar_on_a_terminal_only(demo, code):
     assert (code / "new/train.sh").read_text() == (code / "train.sh").read_text()
 
 
+@pytest.mark.slow
+def test_a_folder_goes_up_and_comes_back_whole(demo, tmp_path):
+    files = {"a.txt": "1", "deep/er/b c.txt": "2", "deep/.hidden": ""}
+    for name, text in files.items():
+        (tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "set" / name).write_text(text)
+    (tmp_path / "set/loop").symlink_to(tmp_path)
+    demo.admin.cli("data", "set", "sets", "--project", "llm", "--size", "1Gi")
+    assert demo.admin.cli("files", "upload", tmp_path / "set", "sets:raw/").stdout == "Uploaded 3 files.\n"
+    demo.admin.cli("files", "download", "-r", "sets:raw/set/", back := tmp_path / "back")
+    arrived = {each.relative_to(back / "set").as_posix(): each for each in back.rglob("*") if each.is_file()}
+    assert {name: each.read_text() for name, each in arrived.items()} == files
+
+
 def test_the_quota_tree_joins_siblings():
     drawn = [line.translate(str.maketrans("├└│─", "|`|-")) for line in tree_lines([0, 1, 2, 1, 0, 1, 1])]
     assert drawn == ["|- ", "|  |- ", "|  |  `- ", "|  `- ", "`- ", "   |- ", "   `- "]

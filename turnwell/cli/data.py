@@ -12,7 +12,7 @@ from turnwell.cli.options import given, read_secret, where_options
 from turnwell.cli.output import json_option, local_time, place_of, print_json, print_rows, say
 from turnwell.cli.portal import client
 from turnwell.errors import NotFound
-from turnwell.quantities import about_size
+from turnwell.quantities import about_size, counted
 
 FILE_COLUMNS = {
     "NAME": lambda row: row["name"] + {"folder": "/", "link": "@"}.get(row["kind"], ""),
@@ -101,22 +101,31 @@ def list_files(place: str, as_json: bool) -> None:
 
 
 @files.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=click.Path(exists=True, path_type=Path))
 @click.argument("place")
 @click.option("--overwrite", is_flag=True)
 def upload(file: Path, place: str, overwrite: bool) -> None:
-    """Upload a file. A place that ends in / or : is the folder to put it in."""
-    name, path = _place(place)
-    say(f"Uploaded {client().data_sources.upload(name, file, path, overwrite=overwrite)}.")
+    """Upload a file or a folder. A place that ends in / or : is the folder to put it in."""
+    sources, (name, path) = client().data_sources, _place(place)
+    if file.is_dir():
+        say(f"Uploaded {counted(len(sources.upload_folder(name, file, path, overwrite=overwrite)), 'file')}.")
+    else:
+        say(f"Uploaded {sources.upload(name, file, path, overwrite=overwrite)}.")
 
 
 @files.command()
 @click.argument("place")
 @click.argument("target", type=click.Path(allow_dash=True), default=".")
 @click.option("--overwrite", is_flag=True)
-def download(place: str, target: str, overwrite: bool) -> None:
-    """Download a file. A target of - is standard output."""
-    if target == "-":
+@click.option("-r", "--recursive", is_flag=True, help="A folder, with all that is in it.")
+def download(place: str, target: str, overwrite: bool, recursive: bool) -> None:
+    """Download a file or a folder. A target of - is standard output."""
+    if recursive and target == "-":
+        raise click.UsageError("A folder cannot go to standard output. Name a folder to put it in.")
+    if recursive:
+        arrived = client().data_sources.download_folder(*_place(place), target, overwrite=overwrite)
+        say(f"Downloaded {counted(len(arrived), 'file')}.")
+    elif target == "-":
         sys.stdout.buffer.writelines(client().data_sources.read(*_place(place)))
     else:
         say(f"Downloaded {client().data_sources.download(*_place(place), target, overwrite=overwrite)}.")

@@ -29,6 +29,16 @@ def reading(path: Place) -> Iterator[IO[bytes]]:
         yield file
 
 
+def files_in(folder: Place) -> list[Path]:
+    """At any depth. A link to a file counts as that file, and one to a folder is not followed."""
+
+    def refuse(error: OSError) -> None:
+        raise Refusal(f"{error.filename} cannot be read: {error.strerror}.")
+
+    found = (Path(above, name) for above, _, names in os.walk(folder, onerror=refuse) for name in names)
+    return sorted(each for each in found if each.is_file())
+
+
 def stream_of(portal: Connection, file: IO[bytes], label: str) -> Stream:
     size = file.seek(0, os.SEEK_END)
 
