@@ -274,7 +274,7 @@ def test_work_on_a_node_that_really_goes_silent_runs_again_on_another(portal, re
 def test_production_has_no_way_to_act_as_somebody_else(portal):
     assert portal.admin.pages.get("/demo/accounts/").status_code == 404
     page = portal.admin.pages.get("/").text
-    assert "Overview" in page
+    assert "<h1>Dashboard</h1>" in page
     assert "Switch account" not in page
     assert "isolates nothing" not in page
 

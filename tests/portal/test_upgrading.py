@@ -16,6 +16,9 @@ def test_work_that_was_stored_by_the_first_release_carries_on(cast, workers):
     hours_pass(1, Event.objects.all(), "at")
     workers.until(gang, "running")
     before, waits = cast.admin.get("workloads/"), list(Attempt.objects.values_list("waited", flat=True))
+    for workload in before["results"]:
+        for attempt in workload["attempts"]:  # the first release kept no waits, so they are worked out from the history
+            attempt["waited"] = pytest.approx(attempt["waited"], abs=0.5)
     MigrationExecutor(connection).migrate([(app, "0001_initial") for app in ("workloads", "quotas", "tenants")])
     call_command("migrate", verbosity=0)
     assert cast.admin.get("workloads/") == before
