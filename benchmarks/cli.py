@@ -14,11 +14,15 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import django
+
 RUNS = 21
 
 
 def main() -> None:
     sys.path.insert(0, str(Path(__file__).parents[1]))
+    os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
+    django.setup()
     from tests.support.portals import Demo
 
     program = str(Path(sys.executable).with_name("turnwell"))
