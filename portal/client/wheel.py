@@ -48,7 +48,7 @@ def client_wheel() -> Wheel:
     texts = {
         "METADATA": "\n".join(fields),
         "WHEEL": "Wheel-Version: 1.0\nGenerator: turnwell\nRoot-Is-Purelib: true\nTag: py3-none-any",
-        "entry_points.txt": "[console_scripts]\nturnwell = turnwell.cli:main",
+        "entry_points.txt": "[console_scripts]\nturnwell = turnwell.__main__:start",
         "LICENSE": portal.read_text("licenses/LICENSE") or "Apache-2.0",
     }
     files |= {f"{info}/{name}": f"{text}\n".encode() for name, text in texts.items()}

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import secrets
 from pathlib import Path
 
 from turnwell.errors import Refusal
@@ -19,7 +18,7 @@ def claim(folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         fcntl.flock(os.open(folder / "demo.lock", os.O_CREAT | os.O_RDWR, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB)
         if not (folder / "secret.key").exists():
-            write_private(folder / "secret.key", secrets.token_hex(32))
+            write_private(folder / "secret.key", os.urandom(32).hex())  # `secrets` would slow every command's start
     except BlockingIOError:
         raise Refusal(f"Another demo is using {folder}. Stop it, or give this one its own --data.") from None
     except OSError as error:

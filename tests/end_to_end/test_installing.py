@@ -81,7 +81,7 @@ def test_the_command_on_the_cli_page_installs_a_client_without_django(tmp_path):
         assert "turnwell-client" in installed
         assert "django" not in installed
         modules = "(each.name for each in pkgutil.walk_packages(turnwell.__path__, 'turnwell.'))"
-        every_module = f"[__import__(name) for name in {modules} if name != 'turnwell.__main__']"
+        every_module = f"[__import__(name) for name in {modules}]"
         call(python, "-c", f"import pkgutil, turnwell; {every_module}", cwd=tmp_path)
         demo.program = [tmp_path / "laptop/bin/turnwell"]
         assert "The server" not in demo.run("--help").stdout
