@@ -148,7 +148,10 @@ def _kind(shape: Shape) -> SafeString:
     first, *others = types_of(shape) or ["string" if "enum" in shape else "anything"]
     inner = shape.get("items" if first == "array" else "additionalProperties")
     if first == "array" or (first == "object" and isinstance(inner, dict) and inner):
-        noun = format_html("{} of {}", "list" if first == "array" else "mapping", _kind(inner or {}))
+        each = _kind(inner or {})
+        noun = format_html(
+            "{} of ({})" if " or " in each else "{} of {}", "list" if first == "array" else "mapping", each
+        )
     else:
         noun = escape("time" if shape.get("format") == "date-time" else _NOUNS.get(first, first))
     return format_html("{} or null", noun) if "null" in others else noun

@@ -118,6 +118,7 @@ def test_the_reference_is_searched_by_words_paths_and_fields(cast):
     page = cast.viewer.browser.get("/reference/workloads_create/").text
     for part in "curl -X POST", "Idempotency-Key", "<code>time_limit</code>", 'href="/reference/objects/MountEntry/"':
         assert part in page
+    assert "mapping of (text or null) or null" in page
     missing = cast.viewer.browser.get("/reference/workload_create/")
     assert (missing.status_code, "Did you mean" in missing.text) == (404, True)
 
