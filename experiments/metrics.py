@@ -3,7 +3,7 @@
 import math
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from django.db import transaction
@@ -11,7 +11,6 @@ from django.utils import timezone
 
 from experiments.models import Chunk, Run, Series
 from tenants import locks
-from turnwell.errors import Invalid
 
 # Part of the storage format: a chunk holds this many points, each a step, a timestamp and a value.
 CHUNK = 256
@@ -46,10 +45,17 @@ def for_json(value: float) -> float | str:
 
 
 @transaction.atomic
-def record(run: Run, batch: Mapping[str, Sequence[Point]]) -> None:
-    """A point that is there already is left out, so a batch can be sent again."""
+def record(run: Run, batch: Mapping[str, Sequence[Point]], essential: Collection[str] = ()) -> list[str]:
+    """Returns the new names for which the run has no room. There is always room for the `essential` ones."""
     locks.lock(f"run:{run.pk}")
-    every = _series_for(run, batch)
+    every = _series_for(run, batch, essential)
+    if every:
+        _append(every, {key: points for key, points in batch.items() if key in every})
+    return [key for key in batch if key not in every]
+
+
+def _append(every: Mapping[str, Series], batch: Mapping[str, Sequence[Point]]) -> None:
+    """A point that is there already is left out, so a batch can be sent again."""
     stored = _nearby(every, batch)
     chunks = []
     for key, points in batch.items():
@@ -75,12 +81,12 @@ def record(run: Run, batch: Mapping[str, Sequence[Point]]) -> None:
     Series.objects.bulk_create(every.values(), update_conflicts=True, unique_fields=["id"], update_fields=changing)
 
 
-def _series_for(run: Run, batch: Mapping[str, object]) -> dict[str, Series]:
+def _series_for(run: Run, batch: Mapping[str, object], essential: Collection[str]) -> dict[str, Series]:
     found = {series.key: series for series in run.series.filter(key__in=batch)}
-    if missing := [Series(run=run, key=key) for key in batch if key not in found]:
-        if run.series.count() + len(missing) > MAX_SERIES:
-            raise Invalid.at("", f"A run can have {MAX_SERIES:,} metrics. Give a step in place of a new name.")
-        found |= {series.key: series for series in Series.objects.bulk_create(missing)}
+    if missing := [key for key in batch if key not in found]:
+        room = MAX_SERIES - run.series.count()
+        new = [Series(run=run, key=key) for index, key in enumerate(missing) if index < room or key in essential]
+        found |= {series.key: series for series in Series.objects.bulk_create(new)}
     return found
 
 

@@ -16,7 +16,7 @@ from experiments.models import Checkpoint, Run
 from experiments.services import checkpoints
 from experiments.services.runs import log_metrics, run_of
 from experiments.storage import Files
-from turnwell.errors import Invalid, NotFound
+from turnwell.errors import NotFound
 from workloads.data_entries import FileQuery
 from workloads.file_response import download
 from workloads.streaming import Upload
@@ -41,12 +41,9 @@ class Progress(_ForCouriers):
 
 class Metrics(_ForCouriers):
     def post(self, request: Request) -> Response:
-        batch, note = read_lines(MetricLines.parse(request.data))
-        try:
-            log_metrics(self.run, batch)
-        except Invalid as invalid:  # the courier is to go on with the next lines
-            note = invalid.detail.rstrip(".")
-        return Response({"note": note})
+        batch, unread = read_lines(MetricLines.parse(request.data))
+        log_metrics(self.run, batch, unread)
+        return Response({"note": ""})
 
 
 class Restorable(_ForCouriers):

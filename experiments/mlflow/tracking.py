@@ -103,9 +103,9 @@ def delete_tag(call: Call) -> None:
 def log_batch(call: Call) -> None:
     asked = call.read(messages.Batch)
     run, points = call.own_run(asked.run_id), messages.points_in(asked.metrics)
+    log_metrics(run, points)  # first, so that too many parameters or tags cost no metric
     set_labels(run, Label.Kind.PARAM, messages.as_mapping(asked.params))
     _set_tags(run, messages.as_mapping(asked.tags))
-    log_metrics(run, points)
 
 
 def take_and_forget(call: Call) -> None:

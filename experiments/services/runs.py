@@ -6,7 +6,9 @@ from django.conf import settings
 from django.db import transaction
 
 from experiments import metrics
+from experiments.metric_lines import Unread
 from experiments.models import Label, Run
+from experiments.services.metric_notes import note_surplus, note_unread
 from experiments.waking import wake_experiments
 from turnwell.errors import Invalid
 from workloads.models import DataSource, Workload
@@ -34,11 +36,18 @@ def add_run(workload: Workload, name: str) -> Run:
     return Run.objects.create(workload=workload, name=name, place=first.place, source=first.source)
 
 
-def log_metrics(run: Run, batch: Mapping[str, Sequence[metrics.Point]]) -> None:
-    if batch:
-        metrics.record(run, batch)
-        if (trial := run.workload.trial) and batch.keys() & trial["watched"]:
-            wake_experiments([trial["experiment"]])
+def log_metrics(run: Run, batch: Mapping[str, Sequence[metrics.Point]], unread: Unread | None = None) -> None:
+    """Refuses nothing. What is left out, here or by `read_lines`, is named on the workload's timeline."""
+    workload = run.workload
+    if unread:
+        note_unread(workload, unread)
+    if not batch:
+        return
+    watched = workload.trial["watched"] if workload.trial else []
+    surplus = metrics.record(run, batch, essential=watched)
+    note_surplus(workload, surplus)
+    if batch.keys() & watched:
+        wake_experiments([workload.trial["experiment"]])
 
 
 @transaction.atomic

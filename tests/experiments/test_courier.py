@@ -76,7 +76,7 @@ def test_a_metrics_file_is_read_as_people_write_it_and_a_bad_line_is_named(cast,
     key = carrier.inside.key
     assert cast.owner.get(f"workloads/{key}/curve/?metric=loss") == {"points": [[5, 1], [7, 4]], "not_finite": [6]}
     assert cast.owner.get(f"workloads/{key}/curve/?metric=other")["points"] == [[5, 3]]
-    assert [note[:37] for note in sender.notes] == ["Line 3 of its metrics file, 'loss=2\\r"]
+    assert any(note.startswith("Line 3 of its metrics file, 'loss=2'") for note in cast.owner.timeline(key))
 
 
 def test_a_courier_that_cannot_reach_the_portal_gives_up_in_the_end_and_says_so(carrier, monkeypatch):
