@@ -1,13 +1,22 @@
 """Input about workloads, environments, presets and templates."""
 
 import posixpath
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from quotas.entries import Folder, Image, PriorityName
 from tenants.entries import ScopedEntry
-from turnwell.errors import unknown
+from turnwell.errors import quoted, unknown
 from turnwell.schema import (
     Cpu,
     Duration,
@@ -16,6 +25,7 @@ from turnwell.schema import (
     Memory,
     Name,
     Names,
+    Text,
     Title,
     Variables,
     Words,
@@ -34,6 +44,7 @@ MAX_WORKERS = 4096
 MAX_RESTARTS = 100
 MAX_BULK = 1000
 MAX_MOUNTS = 32
+MAX_OUTPUTS = 100
 
 # Which GPUs a container sees is decided by these, and so by Turnwell.
 _GPU_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "NVIDIA_IMEX_CHANNELS", "AMD_VISIBLE_DEVICES")
@@ -85,6 +96,24 @@ def _mountable(path: str) -> str:
     return path
 
 
+def _with_unix_line_ends(script: str) -> str:
+    """A shell takes a carriage return for a part of the last word, and browsers send one with every line."""
+    return re.sub("\r\n?", "\n", script) if script.strip() else ""
+
+
+def _inside_working_folder(pattern: str) -> str:
+    if not pattern:
+        raise ValueError("This must not be empty. Give a path or a glob, such as results/ or *.json.")
+    if pattern.startswith(("/", "~/", "$TURNWELL_", "${TURNWELL_")) or ".." in pattern.split("/"):
+        raise ValueError(
+            f"{quoted(pattern)} is not inside the working folder. Give a relative path without `..`, such as results/."
+        )
+    return pattern
+
+
+Script = Annotated[Text, AfterValidator(_with_unix_line_ends)]
+OutputPattern = Annotated[str, line(1024), AfterValidator(_inside_working_folder)]
+WorkloadId = Annotated[str, matching(r"[a-z0-9]{10}", "a workload's id, which is 10 letters and digits"), any_case]
 Env = Annotated[Variables, AfterValidator(not_reserved)]
 Command = Annotated[Words, AfterValidator(_names_a_program)]
 Gpus = Annotated[int, whole(0, MAX_GPUS)]
@@ -159,9 +188,17 @@ class ProgramEntry(Entry):
     environment: Name | None = None
     image: Image | None = None
     command: Command = []
+    script: Script = ""
     args: Words = []
     env: Env = {}
     resources: Annotated[ResourcesEntry, _or_text(ResourcesEntry)] = ResourcesEntry()
+
+    @field_validator("script")
+    @classmethod
+    def _not_beside_a_command(cls, script: str, info: ValidationInfo) -> str:
+        if script and info.data.get("command"):
+            raise ValueError("Give a command or a script, not both. To run both, put the command into the script.")
+        return script
 
 
 class PartialWorkload(ProgramEntry):
@@ -181,6 +218,8 @@ class PartialWorkload(ProgramEntry):
     data: Annotated[list[Annotated[MountEntry, _or_text(MountEntry)]], or_one, Field(max_length=MAX_MOUNTS)] = []
     credentials: Annotated[list[Name], spaced, Field(max_length=MAX_MOUNTS)] = []
     checkpoints: Name | None = None
+    outputs: Annotated[list[OutputPattern], or_one, Field(max_length=MAX_OUTPUTS)] | None = None
+    resume_from: WorkloadId | None = None
     tool: Annotated[Literal["jupyter"], any_case] | None = None
     port: Port | None = None
     idle_timeout: Duration | None = None
@@ -205,6 +244,12 @@ class TemplateEntry(ScopedEntry):
     name: Name
     title: Title | None = None
     workload: PartialWorkload | None = None
+
+
+class RetryEntry(Entry):
+    null_is_absent = True
+
+    resume: Flag = False
 
 
 class Sharing(Entry):

@@ -12,9 +12,9 @@ from turnwell.quantities import format_cpu, format_duration, format_memory
 from workloads.models import Workload
 
 _AS_THEY_ARE = "name", "kind", "command", "args", "env", "workers", "priority", "preemptible", "max_restarts"
-_IF_SET = "image", "working_dir", "framework", "processes", "credentials", "checkpoints", "tool"
+_IF_SET = "image", "script", "working_dir", "framework", "processes", "credentials", "checkpoints", "tool"
 _NUMBERS = "gpus", "cpu", "workers", "processes", "port", "max_restarts"
-_EITHER = {"image": "environment", "environment": "image"}
+_EITHER = {"image": "environment", "environment": "image", "command": "script", "script": "command"}
 
 
 def document_of(workload: Workload) -> dict[str, Any]:
@@ -30,6 +30,7 @@ def document_of(workload: Workload) -> dict[str, Any]:
         "launcher": {key: value for key, value in (launcher_of(workload) or {}).items() if value != workload.image},
         "data": [as_text(mount) for mount in workload.data],
         "code": workload.code and workload.code.key,
+        "resume_from": workload.resume_from and workload.resume_from.key,
         "port": workload.is_workspace and workload.port,
     }
     return {
@@ -38,13 +39,14 @@ def document_of(workload: Workload) -> dict[str, Any]:
         **{field: getattr(workload, field) for field in _AS_THEY_ARE},
         "resources": {"gpus": workload.gpus, **spelt(workload.cpu, workload.memory)},
         **{field: value for field, value in optional.items() if value},
+        **({} if workload.outputs is None else {"outputs": workload.outputs}),
     }
 
 
 def launcher_of(workload: Workload) -> dict[str, Any] | None:
     if not (launcher := workload.launcher):
         return None
-    program = {field: launcher[field] for field in ("image", "command", "args", "env") if launcher[field]}
+    program = {field: launcher[field] for field in ("image", "command", "script", "args", "env") if launcher.get(field)}
     return program | {"resources": spelt(launcher["cpu"], launcher["memory"])}
 
 
@@ -66,14 +68,16 @@ def tidied(document: dict[str, Any]) -> dict[str, Any]:
             value = int(value)
         elif name == "preemptible":
             value = {"true": True, "false": False}.get(value, value)
-        if value not in (None, {}, []) and (name, value) != ("kind", "training"):
+        keeps_no_outputs = (name, value) == ("outputs", [])
+        if keeps_no_outputs or (value not in (None, {}, []) and (name, value) != ("kind", "training")):
             kept[name] = value
     return kept
 
 
 def as_command(document: dict[str, Any]) -> str:
     """For a POSIX shell. A list whose entries `--set` would split is given as a file."""
-    if any(re.search(r"[\s,]", each) for each in document.get("data", ())):
+    listed = [*document.get("data", ()), *document.get("outputs", ())]
+    if any(re.search(r"[\s,\[\]]", text) for text in listed):
         return f"turnwell submit -f - <<'END OF FILE'\n{write_document(document)}END OF FILE"
     return " \\\n  ".join(["turnwell submit", *(f"--set {shlex.quote(each)}" for each in _settings(document))])
 

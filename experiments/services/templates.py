@@ -19,6 +19,7 @@ OWN_NAMES = {
     "project": "project",
     "name": "name",
     "command": "entrypoint",
+    "script": "entrypoint",
     "args": "entrypoint",
     "pool": "resources.resource_pool",
     "workers": "resources.slots_per_trial",
@@ -27,7 +28,7 @@ OWN_NAMES = {
     "max_restarts": "max_restarts",
     "code": "code",
 }
-NOT_FOR_TRIALS = "kind", "framework", "launcher", "tool", "port", "idle_timeout", "share"
+NOT_FOR_TRIALS = "kind", "framework", "launcher", "tool", "port", "idle_timeout", "share", "resume_from"
 
 
 def template_for(intake: Intake, project: str, config: Config, code: str | None, warnings: list[str]) -> dict[str, Any]:

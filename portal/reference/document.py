@@ -71,6 +71,7 @@ def _generated() -> dict[str, Any]:
     workload = schemas["WorkloadEntry"] = with_project_or_template(schemas["WorkloadEntry"])
     changes = {"description": "Fields of a workload file, to lay over another. Null takes one away."}
     schemas["WorkloadChanges"] = {keyword: value for keyword, value in workload.items() if keyword != "anyOf"} | changes
+    schemas["WorkloadChanges"]["properties"] = workload["properties"] | schemas["RetryEntry"]["properties"]
     found["components"]["schemas"] = dict(sorted((schemas | {"Problem": _PROBLEM}).items()))
     found["components"]["responses"] = {
         str(status): {

@@ -222,7 +222,8 @@ _FIELDS: dict[str, dict[str, str]] = {
     "ProgramEntry": _PROGRAM
     | {
         "environment": "An environment's name, in place of an image.",
-        "args": "Appended to the command, and written the same way.",
+        "script": "Text that a shell runs, in place of a command. It stops at the first error.",
+        "args": 'Appended to the command, and written the same way. A script has them as "$@".',
         "resources": "For each worker: gpus, cpu and memory, or a preset's name.",
     },
     "ResourcesEntry": _SIZE | {"preset": "A preset's name. The other fields override it."},
@@ -243,6 +244,9 @@ _FIELDS: dict[str, dict[str, str]] = {
         "data": "Data sources, each as NAME, NAME:/path, NAME:/path:ro or a mapping.",
         "credentials": "The names of those that it is given.",
         "checkpoints": "A volume or a bucket to keep them in. By default, the portal's storage.",
+        "outputs": "Paths or globs in the working folder to keep. An empty list keeps nothing. By default, work with "
+        "code keeps what is new or changed there.",
+        "resume_from": "The id of an ended workload of the project, whose checkpoints and outputs it starts with.",
         "tool": "A workspace's web tool.",
         "port": "Where a workspace's web tool listens.",
         "idle_timeout": "When an idle workspace is stopped. By default, the pool's.",
@@ -259,6 +263,7 @@ _FIELDS: dict[str, dict[str, str]] = {
         "template": "A template's name. The other fields are laid over it.",
         "code": "The id of code that was sent.",
     },
+    "RetryEntry": {"resume": "Whether the new workload starts with this one's checkpoints and outputs."},
     # The experiment file
     "ExperimentFile": {
         "name": "One line of text. It need not be unique.",

@@ -248,3 +248,16 @@ def test_fields_keep_the_dots_of_labels_and_need_a_value():
     }
     with pytest.raises(click.BadParameter, match="has no value"):
         as_mapping(["title"])
+
+
+def test_retry_and_rerun_carry_on_with_a_flag_and_say_so(researcher, code):
+    asked = "run", "-d", "--json", "--no-code", "--gpus", 8, "--outputs", "results/", "--outputs", "*.[ch]", "true"
+    first = json.loads(researcher.cli(*asked, cwd=code).stdout)
+    researcher.cli("cancel", first["id"])
+    for command in ["retry"], ["rerun", "--set", "script=true && true"]:
+        done = researcher.cli(*command, first["id"], "--resume", "--json")
+        again = json.loads(done.stdout)
+        assert (again["resume_from"], again["outputs"]) == (first["id"], ["results/", "*.[ch]"])
+        assert f"starts with the checkpoints and outputs of {first['id']}" in done.stderr
+        researcher.cli("cancel", again["id"])
+    assert "SCRIPT\ntrue && true\n" in researcher.cli("show", again["id"]).stdout

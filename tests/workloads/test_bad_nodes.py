@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 from django.utils import timezone
 
@@ -118,7 +116,7 @@ def test_a_pools_last_node_stays_in_use_and_administrators_are_told(cast, worker
     ],
 )
 def test_a_script_is_known_by_its_name(command, script):
-    assert script_of(SimpleNamespace(launcher=None, command=command, args=[], image="image")) == script
+    assert script_of(Workload(command=command, image="image")) == script
 
 
 HANGS_ONCE = """

@@ -8,7 +8,8 @@ import click
 
 from turnwell.errors import Invalid
 
-_LISTS = "data", "pool", "credentials", "share"
+_LISTS = "data", "pool", "credentials", "share", "outputs"
+_REPLACES = {"command": "script", "script": "command"}
 _WITH_DOTTED_KEYS = "env", "selector", "labels", "annotations"
 
 
@@ -32,9 +33,19 @@ def workload_with(document: dict[str, Any], changes: Iterable[str]) -> dict[str,
         elif not equals and key in place:
             del place[key]
         else:
+            if value and not in_env and key.lower() in _REPLACES:
+                place.pop(_key_in(place, _REPLACES[key.lower()]), None)
             is_list = not parents and name.lower() in _LISTS
-            place[key] = None if not equals else value.strip("[] ").replace(",", " ").split() if is_list else value
+            place[key] = None if not equals else _as_list(value) if is_list else value
     return document
+
+
+def _as_list(text: str) -> list[str]:
+    """Brackets around the whole list are dropped. Others stay, since a glob can have them."""
+    text = text.strip()
+    if re.fullmatch(r"\[[^][]*\]", text):
+        text = text[1:-1]
+    return text.replace(",", " ").split()
 
 
 def _key_in(mapping: dict[str, Any], name: str) -> str:

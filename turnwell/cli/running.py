@@ -11,9 +11,16 @@ from turnwell.cli.fields import workload_with
 from turnwell.cli.files import FILE, read_mapping
 from turnwell.cli.following import follow_log
 from turnwell.cli.options import CODE
-from turnwell.cli.output import json_option, say, warn
+from turnwell.cli.output import json_option, say
 from turnwell.cli.portal import client, saved_login, usual_project
-from turnwell.cli.submitting import dry_run_option, say_submitted, send_code, set_option, tell_forecast
+from turnwell.cli.submitting import (
+    dry_run_option,
+    say_how_it_starts,
+    say_submitted,
+    send_code,
+    set_option,
+    tell_forecast,
+)
 from turnwell.cli.workloads import report
 from turnwell.errors import Invalid, Refusal
 
@@ -39,6 +46,8 @@ _RESOURCES = "preset", "gpus", "cpu", "memory"
 @click.option("-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Without a value, the one that it has here.")
 @click.option("--data", multiple=True, metavar="SOURCE[:PATH]", help="A data source to mount.")
 @click.option("--credential", "credentials", multiple=True)
+@click.option("--outputs", multiple=True, metavar="GLOB", help="What to keep. Default: all that is new or changed.")
+@click.option("--resume-from", metavar="ID", help="Start with that workload's checkpoints and outputs.")
 @click.option("--priority", help="low, normal or high.")
 @click.option("--time-limit", metavar="TIME", help="Such as 4h.")
 @click.option("--template")
@@ -83,7 +92,7 @@ def run(
         return
     source = code or (None if no_code or document.get("code") else _this_folder())
     workload = portal.workloads.submit(document, code=source and send_code(portal, source, forecast.project))
-    warn(workload.warnings)
+    say_how_it_starts(workload)
     if detach:
         report(workload, as_json)
         return
@@ -98,6 +107,7 @@ def _request(file: dict[str, Any], command: tuple[str, ...], options: dict[str, 
     document.pop("code", None)  # what was sent for an earlier run
     if command:
         document.pop("args", None)
+        document.pop("script", None)
         document["command"] = list(command)
     for one, other in ("image", "environment"), ("environment", "image"):
         if options[one]:

@@ -32,6 +32,9 @@ set_option = click.option(
 dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Say whether it would start, borrow or wait, and submit nothing."
 )
+_resume_option = click.option(
+    "--resume", is_flag=True, help="Start with its checkpoints and outputs, and not from the beginning."
+)
 
 
 def _change_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -71,24 +74,28 @@ def submit(
 
 @click.command()
 @id_argument
+@_resume_option
 @wait_option
 @json_option
-def retry(workload_id: str, wait: bool, as_json: bool) -> None:
+def retry(workload_id: str, resume: bool, wait: bool, as_json: bool) -> None:
     """Ask again for a workload that has ended."""
     portal = client()
-    _announce(portal, portal.workloads.retry(workload_id), wait, as_json)
+    _announce(portal, portal.workloads.retry(workload_id, resume=resume), wait, as_json)
 
 
 @click.command()
 @id_argument
 @_change_options
+@_resume_option
 @wait_option
 @json_option
-def rerun(workload_id: str, changes: tuple[str, ...], code: Path | None, wait: bool, as_json: bool) -> None:
+def rerun(
+    workload_id: str, changes: tuple[str, ...], code: Path | None, resume: bool, wait: bool, as_json: bool
+) -> None:
     """Run a workload again with changes."""
     portal, fields = client(), workload_with({}, changes)
     sent = send_code(portal, code, fields.get("project") or portal.workloads.get(workload_id).project) if code else None
-    _announce(portal, portal.workloads.rerun(workload_id, fields, code=sent), wait, as_json)
+    _announce(portal, portal.workloads.rerun(workload_id, fields, code=sent, resume=resume), wait, as_json)
 
 
 @click.command("wait")
@@ -129,8 +136,14 @@ def say_submitted(portal: "Client", workload: "Workload") -> None:
     say(f"Submitted {workload.id}: {portal.url}/workloads/{workload.id}/", aside=True)
 
 
-def _announce(portal: "Client", workload: "Workload", wait: bool, as_json: bool) -> None:
+def say_how_it_starts(workload: "Workload") -> None:
     warn(workload.warnings)
+    if workload.resume_from and not any(workload.resume_from in warning for warning in workload.warnings):
+        say(f"It starts with the checkpoints and outputs of {workload.resume_from}.", aside=True)
+
+
+def _announce(portal: "Client", workload: "Workload", wait: bool, as_json: bool) -> None:
+    say_how_it_starts(workload)
     if wait:
         say_submitted(portal, workload)
         _report_end(until_final(portal.workloads, workload.id), as_json)

@@ -79,8 +79,10 @@ def show(workload_id: str, as_file: bool, as_json: bool) -> None:
         return
     facts = {key: workload[key] for key in ("id", "name", "state", "reason")} | {"queue": standing(workload)}
     facts |= {key: workload[key] for key in ("project", "requester", "pool", "image")}
-    facts |= {"command": shlex.join(workload["command"] + workload["args"]), "gpus": str(_gpus(workload))}
-    facts |= {key.replace("_", " "): workload[key] for key in ("priority", "time_limit", "grace_period", "retry_of")}
+    facts |= {"args" if workload["script"] else "command": shlex.join(workload["command"] + workload["args"])}
+    facts |= {"gpus": str(_gpus(workload))}
+    terms = "priority", "time_limit", "grace_period", "retry_of", "resume_from"
+    facts |= {key.replace("_", " "): workload[key] for key in terms}
     launcher = workload["launcher"] or {}
     facts |= {
         "launcher": shlex.join(launcher.get("command", []) + launcher.get("args", [])),
@@ -88,7 +90,13 @@ def show(workload_id: str, as_file: bool, as_json: bool) -> None:
     }
     facts |= {"data": ", ".join(f"{each['source']} {each['path']}".strip() for each in workload["data"])}
     facts |= {key: ", ".join(workload[key]) for key in ("credentials", "share")}
+    facts |= {"outputs": "none" if workload["outputs"] == [] else ", ".join(workload["outputs"] or [])}
     print_table(["", ""], ([key, value] for key, value in facts.items() if value))
+    for title, script in ("SCRIPT", workload["script"]), ("LAUNCHER'S SCRIPT", launcher.get("script")):
+        if script:
+            click.echo()
+            for line in title, *script.splitlines():
+                say(line)
     if workload["attempts"]:
         click.echo()
         print_table(

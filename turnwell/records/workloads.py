@@ -79,6 +79,7 @@ class Workload(Work):
     preset: str
     image: str
     command: list[str]
+    script: str
     args: list[str]
     env: dict[str, str]
     working_dir: str
@@ -90,6 +91,8 @@ class Workload(Work):
     data: list[Mount]
     credentials: list[str]
     checkpoints: str
+    outputs: list[str] | None
+    resume_from: str | None
     experiment: str | None
     tool: str
     port: int | None

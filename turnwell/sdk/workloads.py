@@ -38,6 +38,7 @@ class WorkloadFields(TypedDict, total=False):
     environment: str | None
     image: str | None
     command: str | Sequence[str]
+    script: str
     args: str | Sequence[str]
     env: Mapping[str, str | None]
     working_dir: str
@@ -49,6 +50,8 @@ class WorkloadFields(TypedDict, total=False):
     data: str | Sequence[str | Mapping[str, Any] | Mount]
     credentials: Sequence[str]
     checkpoints: str
+    outputs: str | Sequence[str] | None
+    resume_from: str | None
     tool: str
     port: int
     idle_timeout: Duration
@@ -112,9 +115,9 @@ class Workloads(Runnable[Workload], Changeable[Workload]):
         """Sends code once, for many requests."""
         return Code(send_code(self._portal, project, source))
 
-    def retry(self, key: str | Workload) -> Workload:
-        """Asks again for one that has ended."""
-        return self._act(key, "retry")
+    def retry(self, key: str | Workload, *, resume: bool = False) -> Workload:
+        """Asks again for one that has ended. With `resume`, it starts with that one's checkpoints and outputs."""
+        return self._act(key, "retry", {"resume": resume})
 
     def rerun(
         self,
@@ -123,10 +126,13 @@ class Workloads(Runnable[Workload], Changeable[Workload]):
         /,
         *,
         code: Place | Code | None = None,
+        resume: bool = False,
         **fields: Unpack[WorkloadFields],
     ) -> Workload:
-        """Asks for the same again, with changes."""
+        """Asks for the same again, with changes. `resume` is as for `retry`."""
         body = overlaid(mapping_of(changes), fields)
+        if resume:
+            body["resume"] = True
         sent = self._code(code, lambda: body.get("project") or self.get(key).project)
         return self._act(key, "rerun", overlaid(body, sent))
 

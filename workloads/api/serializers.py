@@ -133,6 +133,7 @@ class WorkloadSerializer(Brisk):
     preset = serializers.CharField()
     image = serializers.CharField()
     command = words()
+    script = serializers.CharField()
     args = words()
     env = serializers.DictField(child=serializers.CharField())
     working_dir = serializers.CharField()
@@ -144,6 +145,10 @@ class WorkloadSerializer(Brisk):
     code = serializers.CharField(source="code.key", allow_null=True)
     credentials = words()
     checkpoints = serializers.CharField(help_text="The data source that keeps them. Empty: the portal's storage.")
+    outputs = serializers.ListField(
+        child=serializers.CharField(), allow_null=True, help_text="The globs to keep. Null: the default rule."
+    )
+    resume_from = serializers.CharField(source="resume_from.key", allow_null=True)
     experiment = serializers.SerializerMethodField()
     warnings = serializers.SerializerMethodField()
     tool = serializers.CharField()

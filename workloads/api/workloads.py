@@ -38,6 +38,7 @@ from workloads.entries import (
     KubeconfigEntry,
     MemberChoice,
     PortChoice,
+    RetryEntry,
     Sharing,
     WorkloadChange,
     WorkloadEntry,
@@ -49,6 +50,7 @@ from workloads.models.workloads import TOTAL_GPUS
 from workloads.services import approvals, control, sharing, submission
 from workloads.services.code import receive_code
 from workloads.services.dry_run import dry_run
+from workloads.services.resuming import describe_start
 from workloads.services.tickets import ticket_for
 from workloads.services.viewers import make_kubeconfig
 from workloads.states import FINAL
@@ -57,7 +59,7 @@ from workloads.usage import usage_for
 from workloads.workload_files import document_of
 
 IN_FULL = Workload.objects.select_related(
-    "project", "requester", "pool", "decided_by", "retry_of", "code"
+    "project", "requester", "pool", "decided_by", "retry_of", "resume_from", "code"
 ).prefetch_related(Prefetch("attempts", Attempt.objects.select_related("pool")))
 # An index serves each order, which is why there are no others.
 WORKLOADS = Selection(
@@ -111,6 +113,13 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
 
     def show_afresh(self, workload: Workload, status: int = 200) -> Response:
         return self.show(self.get_queryset().get(pk=workload.pk), status)
+
+    def show_repeated(self, workload: Workload) -> Response:
+        """The reply to a retry or a rerun, which warns if it passes over the checkpoints of the workload it repeats."""
+        reply = self.show_afresh(workload, 201)
+        if workload.resume_from != workload.retry_of and (start := describe_start(workload)):
+            reply.data["warnings"].append(start)
+        return reply
 
     @extend_schema(request=WorkloadEntry)
     @keeps_its_key
@@ -176,17 +185,19 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
     def resume(self, request: Request, id: str) -> Response:
         return self.show_afresh(control.resume(self.principal, self.get_object()))
 
-    @extend_schema(request=None, responses={201: WorkloadSerializer})
+    @extend_schema(request=RetryEntry, responses={201: WorkloadSerializer})
     @action(detail=True, methods=["post"])
     def retry(self, request: Request, id: str) -> Response:
         """Gives the new workload."""
-        return self.show_afresh(submission.retry(self.principal, self.get_object()), 201)
+        workload = self.get_object()
+        resume = RetryEntry.parse(request.data).resume
+        return self.show_repeated(submission.retry(self.principal, workload, resume=resume))
 
     @extend_schema(request={"application/json": _CHANGES}, responses={201: WorkloadSerializer})
     @action(detail=True, methods=["post"])
     def rerun(self, request: Request, id: str) -> Response:
         """Asks for the same again, with these fields changed."""
-        return self.show_afresh(submission.rerun(self.principal, self.get_object(), request.data), 201)
+        return self.show_repeated(submission.rerun(self.principal, self.get_object(), request.data))
 
     @extend_schema(request=Sharing)
     @action(detail=True, methods=["post"])

@@ -29,7 +29,7 @@ _dialled: ContextVar[Target] = ContextVar("dialled")
 def tool_token(attempt: Attempt) -> str:
     """Jupyter asks for it, so that nothing but the portal gets in even where no NetworkPolicy is enforced."""
     workload = attempt.workload
-    own = re.search(r"--\w+\.token[= ]([\w.-]+)", " ".join([*workload.command, *workload.args]), re.ASCII)
+    own = re.search(r"--\w+\.token[= ]([\w.-]+)", " ".join(workload.words), re.ASCII)
     token = own[1] if own else workload.env.get("JUPYTER_TOKEN", "")
     if re.fullmatch("[!-~]+", token):  # the workload has chosen its own, and that wins
         return token

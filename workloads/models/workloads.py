@@ -1,4 +1,5 @@
 import os
+import shlex
 from typing import Any, Self
 
 from django.db import models
@@ -37,6 +38,20 @@ NO_HOME = "no-home"  # the kind of an event that a workspace's page keeps showin
 
 def wanted_by(launcher: dict[str, Any] | None) -> Wanted | None:
     return Wanted(0, launcher["cpu"], launcher["memory"]) if launcher else None
+
+
+def program_words(command: list[str], script: str, args: list[str]) -> list[str]:
+    """The words of a command or a script, and its arguments. They are for guessing what runs, never for running it."""
+    lines = [line for line in script.splitlines() if not line.lstrip().startswith("#")]
+    return [*command, *" ".join(lines).split(), *args]
+
+
+def program_text(command: list[str], script: str, args: list[str]) -> str:
+    """A command or a script with its arguments, for people to read."""
+    if not script:
+        return shlex.join([*command, *args])
+    arguments = f"\n# with the arguments: {shlex.join(args)}" if args else ""
+    return script.strip("\n") + arguments
 
 
 class WorkloadQuerySet(models.QuerySet["Workload"]):
@@ -89,6 +104,8 @@ class Workload(models.Model):
     project = models.ForeignKey(Scope, models.PROTECT, related_name="workloads")
     requester = models.ForeignKey(Account, models.PROTECT, related_name="workloads")
     retry_of = models.ForeignKey("self", models.SET_NULL, null=True, related_name="retries")
+    # The workload whose checkpoints and outputs this one starts with.
+    resume_from = models.ForeignKey("self", models.SET_NULL, null=True, related_name="resumers")
 
     pool_ids = models.JSONField()  # in order of preference
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="+")  # where it last ran, or else its first choice
@@ -96,6 +113,7 @@ class Workload(models.Model):
     preset = models.CharField(max_length=63, blank=True)
     image = models.CharField(max_length=512, blank=True)
     command = models.JSONField(default=list)
+    script = models.TextField(blank=True, default="")  # in place of the command, which is then empty
     args = models.JSONField(default=list)
     env = models.JSONField(default=dict)
     working_dir = models.CharField(max_length=1024, blank=True)
@@ -113,13 +131,14 @@ class Workload(models.Model):
 
     framework = models.CharField(max_length=8, blank=True, default="")
     processes = models.PositiveIntegerField(null=True, default=None)
-    launcher = models.JSONField(null=True, default=None)  # image, command, args, env, cpu and memory
+    launcher = models.JSONField(null=True, default=None)  # image, command, args, env, cpu, memory; maybe script
     code = models.ForeignKey(CodeArchive, models.PROTECT, null=True, related_name="workloads")
     data = models.JSONField(default=list)  # of source, path and read_only
     credentials = models.JSONField(default=list)  # by name
     tool = models.CharField(max_length=10, blank=True, default="")
     idle_timeout = SecondsField(null=True, default=None)
     checkpoints = models.CharField(max_length=63, blank=True, default="")  # a data source, in place of the portal's own
+    outputs = models.JSONField(null=True, default=None)  # globs to keep. Null: the default rule. Empty: nothing
     # Of a trial: its `experiment` by key; how many `trials` that has, how many `at_once`, and the metrics `watched`.
     trial = models.JSONField(null=True, default=None)
     # Who may get inside it, beside its owner.
@@ -200,8 +219,29 @@ class Workload(models.Model):
             raise Conflict(f"Workload {self.key} is a trial of experiment {self.trial['experiment']}. {advice}")
 
     @property
+    def words(self) -> list[str]:
+        return program_words(self.command, self.script, self.args)
+
+    @property
+    def main_words(self) -> list[str]:
+        """The launcher's words if there is one, since its workers only wait for it."""
+        if not self.launcher:
+            return self.words
+        return program_words(self.launcher["command"], self.launcher.get("script", ""), self.launcher["args"])
+
+    @property
+    def program_text(self) -> str:
+        return program_text(self.command, self.script, self.args)
+
+    @property
+    def launcher_text(self) -> str:
+        if not self.launcher:
+            return ""
+        return program_text(self.launcher["command"], self.launcher.get("script", ""), self.launcher["args"])
+
+    @property
     def runs_jupyter(self) -> bool:
-        words = (word for part in (*self.command, *self.args) for word in part.split())
+        words = (word for part in self.words for word in part.split())
         return self.tool == JUPYTER or any(os.path.basename(word).startswith(JUPYTER) for word in words)
 
     @property

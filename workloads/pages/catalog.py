@@ -79,7 +79,9 @@ def edit_item(request: HttpRequest, kind: str, name: str = "") -> HttpResponse:
         shown |= {"scope": Where.value_for(item.scope), "command": shlex.join(shown.get("command", []))}
     elif kind == "template" and request.GET.get("from"):
         workload = Workload.objects.visible_to(principal).fetch(request.GET["from"])
-        kept = {key: value for key, value in document_of(workload).items() if key != "code" and value not in ([], {})}
+        document = document_of(workload)
+        kept = {key: value for key, value in document.items() if key == "outputs" or value not in ([], {})}
+        kept.pop("code", None)
         shown = {"scope": Where.value_for(workload.project), "workload": kept}
     principal.require_somewhere(Permission.MANAGE_CATALOG)
     form = form_class(request, shown)

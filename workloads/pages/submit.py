@@ -32,12 +32,24 @@ _AUTOMATIC = "automatic"
 _HINTED = "image", "working_dir", "port", "command", "env", "gpus", "cpu", "memory"
 
 
+class Globs(Lines):
+    """A list of globs, one to a line. Empty leaves the default, and `[]` is the empty list."""
+
+    def prepare_value(self, value: Any) -> Any:
+        return ("\n".join(value) or "[]") if isinstance(value, list) else value
+
+    def place(self, document: dict[str, Any], path: str, value: Any) -> None:
+        globs = [line for line in value.split("\n") if line.strip()]
+        document[path] = [] if globs == ["[]"] else globs or None
+
+
 class WorkloadForm(EntryForm):
     aliases = {"resources": "preset", "launcher": "launcher_command", "launcher.resources": "launcher_preset"}
     # The parts of the page that start closed.
     FOLDED = {
         "size": "pool cpu memory",
-        "data": "code data_sources credentials",
+        "script": "script",
+        "data": "code data_sources credentials outputs resume_from",
         "options": "env working_dir priority preemptible time_limit max_restarts grace_period "
         "no_output_timeout checkpoints",
     }
@@ -50,7 +62,10 @@ class WorkloadForm(EntryForm):
     environment = Choice("Environment")
     image = Text("Or an image", example="nvcr.io/nvidia/nemo:25.02", code=True)
     command = Lines("Command", "Empty: the environment's, or the image's own. No shell runs it.", rows=1)
-    args = Lines("Arguments", "Added after the command.", rows=1)
+    script = Lines(
+        "Script", "In place of the command. A shell runs it, and stops at the first error.", rows=4, strip=False
+    )
+    args = Lines("Arguments", 'Added after the command. A script has them as "$@".', rows=1)
     preset = Choice("Preset", path="resources.preset")
     pool = Choice("Pool")
     gpus = Text("GPUs", path="resources.gpus", example="0")
@@ -64,6 +79,7 @@ class WorkloadForm(EntryForm):
     launcher_command = Lines(
         "Its command", "It needs no hostfile.", path="launcher.command", rows=1, example="mpirun python train.py"
     )
+    launcher_script = Lines("Or a script for it", path="launcher.script", rows=2, strip=False)
     launcher_args = Lines("Its arguments", path="launcher.args", rows=2)
     launcher_environment = Choice("Its environment", path="launcher.environment")
     launcher_image = Text("Or an image for it", path="launcher.image", example="the workers'", code=True)
@@ -77,6 +93,15 @@ class WorkloadForm(EntryForm):
     data_sources = Several("Data sources", path="data", widget=forms.CheckboxSelectMultiple)
     credentials = Several("Credentials", "Given as variables.", widget=forms.CheckboxSelectMultiple)
     code = Text("Code", widget=forms.HiddenInput)
+    outputs = Globs(
+        "Outputs to keep",
+        "Paths or globs in the working folder, one to a line. [] keeps nothing.",
+        rows=2,
+        example="with code, all that is new or changed",
+    )
+    resume_from = Text(
+        "Start with the files of", "The id of an ended workload, for its checkpoints and outputs.", code=True
+    )
     priority = Choice("Priority", "Counts inside the project only.", [("", "Normal, if allowed"), *Priority.choices])
     preemptible = Choice(
         "Preemptible",
@@ -130,6 +155,8 @@ class WorkloadForm(EntryForm):
             extra = [each for each in (value if isinstance(value, list) else [value]) if each not in dict(offered)]
             offered += [(each, each) for each in extra if name in ("data_sources", "credentials", "pool")]
             self.fields[name].widget.choices = offered
+        self.may_carry_on = bool(self.again and self.again.is_final)
+        self.carries_on = self.may_carry_on and "resume" in request.POST
         self.has_projects = bool(choices["project"])
 
     def _start(self, request: HttpRequest) -> tuple[str, dict[str, Any]]:
@@ -158,7 +185,7 @@ class WorkloadForm(EntryForm):
                 value = shlex.join(value)
             elif name == "pool" and value:
                 value = ", ".join(value)
-            if value not in (None, [], {}):
+            if value not in (None, [], {}) or (name, value) == ("outputs", []):
                 shown[name] = str(value).lower() if isinstance(value, bool) else value
         return shown
 
@@ -173,6 +200,8 @@ class WorkloadForm(EntryForm):
         )
         hidden += ["launcher"] if is_workspace or document["framework"] != MPI else []
         hidden += [] if document["framework"] else ["processes"]
+        if self.again and self.carries_on:
+            document["resume_from"] = self.again.key
         document["pool"] = document["pool"] and document["pool"].split(", ")
         return {field: None if field in hidden else value for field, value in document.items()}
 

@@ -30,6 +30,7 @@ from workloads.logs import LAUNCHER, member_of
 from workloads.models import Activity, Attempt, DataSource, QueueEntry, Workload
 from workloads.models.workloads import NO_HOME, Priority
 from workloads.services import approvals, control, sharing, submission
+from workloads.services.resuming import describe_start
 from workloads.services.viewers import make_kubeconfig
 from workloads.standings import Standings
 from workloads.states import State, Trigger
@@ -71,6 +72,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "standing": Standings().of(workload),
         "nonce": f"retry:{secrets.token_hex(16)}",
         "may_retry": workload.is_final and may_rerun,
+        "start": describe_start(workload),
         "may_delete": controls and workload.is_final and not workload.trial,
         "may_rerun": may_rerun,
         "warnings": warnings_for(workload),
@@ -160,7 +162,9 @@ def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
             case "keep-running":
                 control.keep_running(principal, workload)
             case "retry":
-                workload = submission.retry(principal, workload, request.POST.get("nonce", ""))
+                workload = submission.retry(
+                    principal, workload, request.POST.get("nonce", ""), resume="resume" in request.POST
+                )
             case "delete":
                 control.delete(principal, workload)
                 messages.success(request, f"Workload {workload.name} is deleted.")

@@ -39,13 +39,13 @@ def review_nodes(attempt: Attempt) -> None:
 
 def script_of(workload: Workload) -> str:
     """Two requests that name the same script may be one fault, whatever their options, images and owners."""
-    launcher = workload.launcher or {"command": workload.command, "args": workload.args}
-    words = re.findall(r"""[^\s;&|()'"]+""", " ".join([*launcher["command"], *launcher["args"]]))
+    words = re.findall(r"""[^\s;&|()'"]+""", " ".join(workload.main_words))
     for before, word in zip(["", *words], words, strict=False):
         if before == "-m" or word.lower().endswith(_SCRIPTS):
             return os.path.basename(word)
     program = os.path.basename(words[0]) if words else workload.image
-    if "-c" in words[:3] and re.fullmatch(r"(ba|z|da)?sh|python[0-9.]*", program):  # the request holds the script
+    is_inline = "-c" in words[:3] and re.fullmatch(r"(ba|z|da)?sh|python[0-9.]*", program)
+    if is_inline or workload.script:  # the request holds the script
         return " ".join(word for word in words if not re.search("^-|[=./0-9]", word))
     return program
 

@@ -1,6 +1,7 @@
 """Turns what was asked for into a workload that could run, or says why it never could."""
 
 import os
+import re
 
 from django.db.models import QuerySet
 from django.db.models.functions import Lower
@@ -24,6 +25,7 @@ from workloads.models import Template, Workload
 from workloads.models.workloads import Kind
 from workloads.services.programs import Programs
 from workloads.services.provisions import Provisions
+from workloads.services.resuming import workload_to_resume
 from workloads.services.sharing import share_with
 from workloads.workload_files import folded, overlaid
 
@@ -85,6 +87,7 @@ class ProjectIntake:
             max_restarts=entry.max_restarts,
             grace_period=entry.grace_period,
             no_output_timeout=entry.no_output_timeout,
+            outputs=entry.outputs,
         )
         problems = Problems()
         if workload.is_workspace and entry.no_output_timeout:
@@ -96,6 +99,9 @@ class ProjectIntake:
             cluster_id = self.provisions.fill_in(workload, entry)
         with problems.under():
             share_with(workload, entry.share)
+        if entry.resume_from:
+            with problems.under():
+                workload.resume_from = workload_to_resume(self.principal, self.project, entry.resume_from)
         with problems.under():
             self.programs.fill_in_resources(workload, entry)
             self._choose_pools(workload, entry, cluster_id)
@@ -172,6 +178,15 @@ def _quotas_of(project: int) -> QuerySet[Quota]:
 
 
 def _name_for(workload: Workload) -> str:
-    command = workload.launcher["command"] if workload.launcher else workload.command
+    program = workload.launcher or {"command": workload.command, "script": workload.script}
+    command = program["command"] or _main_line(program["script"]).split()
     words = [os.path.basename(word) for word in command[:2] if not word.startswith("-")]
-    return " ".join(" ".join(words).split())[:60] or workload.environment or workload.image[-60:]
+    return " ".join(" ".join(words).split())[:60] or workload.environment or workload.image[-60:] or "script"
+
+
+def _main_line(script: str) -> str:
+    """A script prepares first and tidies up last, so this is its last line that names a program's file, if any does."""
+    lines = [line for line in script.replace("\\\n", " ").splitlines() if re.match(r"\s*[\w./]", line)]
+    running = [line for line in lines if re.search(r"\.(py|sh)\b", line)]
+    main = running[-1] if running else next(iter(lines), "")
+    return "".join(filter(str.isprintable, " ".join(main.split())))

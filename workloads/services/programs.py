@@ -33,14 +33,18 @@ class Programs:
             raise Invalid.at("environment", f"{environment.name} is for {meant} use, and this is {use} use.")
         workload.environment, workload.image = environment.name, entry.image or environment.image
         default = SSHD if entry.framework == MPI else JUPYTER_LAB if entry.tool else []
-        workload.command, workload.args = entry.command or environment.command or default, entry.args
+        workload.command = [] if entry.script else entry.command or environment.command or default
+        workload.script = entry.script
+        workload.args = entry.args
         workload.env = environment.env | entry.env
         workload.working_dir = entry.working_dir or ("" if entry.code else environment.working_dir)
         workload.framework, workload.processes = entry.framework or "", entry.processes
         workload.tool, workload.idle_timeout = entry.tool or "", entry.idle_timeout
         workload.port = entry.port or _jupyters_port(workload) or environment.port
-        if settings.LOCAL_BACKEND and not workload.command:
-            raise Invalid.at("command", "Give a command. This portal runs local processes, so no image supplies one.")
+        if settings.LOCAL_BACKEND and not workload.command and not workload.script:
+            raise Invalid.at(
+                "command", "Give a command or a script. This portal runs local processes, so no image supplies one."
+            )
         if not settings.LOCAL_BACKEND and not workload.image:
             names = Environment.objects.usable_in(self.project).exclude(image="").values_list("name", flat=True)[:10]
             such = f", such as {', '.join(names)}" if names else ""
@@ -56,14 +60,15 @@ class Programs:
 
     def _launcher(self, entry: ProgramEntry, workers_image: str) -> dict[str, Any]:
         environment = self._environment(entry)
-        if not (command := entry.command or environment.command):
+        command = [] if entry.script else entry.command or environment.command
+        if not command and not entry.script:
             raise Invalid.at("command", "Give the launcher's command, such as `mpirun python train.py`.")
         _, gpus, cpu, memory = self._resources(entry.resources)
         if gpus:
             raise Invalid.at("resources", "A launcher runs no ranks, so it has no GPUs. Give it only CPUs and memory.")
         image = entry.image or environment.image or workers_image
         program = {"image": image, "command": command, "args": entry.args, "env": environment.env | entry.env}
-        return program | {"cpu": cpu, "memory": memory}
+        return program | {"script": entry.script, "cpu": cpu, "memory": memory}
 
     def _environment(self, entry: ProgramEntry) -> Environment:
         if entry.environment and entry.image:
@@ -101,5 +106,5 @@ def _refuse_mismatches(entry: WorkloadEntry) -> None:
 
 
 def _jupyters_port(workload: Workload) -> int | None:
-    found = re.search(r"--(?:\w+App\.)?port[= ]([1-9][0-9]{0,4})\b", " ".join([*workload.command, *workload.args]))
+    found = re.search(r"--(?:\w+App\.)?port[= ]([1-9][0-9]{0,4})\b", " ".join(workload.words))
     return int(found[1]) if found and workload.runs_jupyter and int(found[1]) < 2**16 else None

@@ -13,13 +13,14 @@ from tenants.services import audit
 from turnwell.errors import Conflict, Invalid, Problems
 from turnwell.quantities import format_duration
 from turnwell.schema import MAX_ERRORS
-from workloads.entries import MAX_BULK
-from workloads.models import DataSource, Submission, Workload
+from workloads.entries import MAX_BULK, RetryEntry
+from workloads.models import DataSource, Event, Submission, Workload
 from workloads.services.control import audited
 from workloads.services.intake import Intake
+from workloads.services.resuming import describe_start
 from workloads.states import State, Trigger
 from workloads.transitions import locked, move, move_all
-from workloads.workload_files import document_of, overlaid
+from workloads.workload_files import document_of, folded, overlaid
 
 
 def submit(
@@ -36,19 +37,25 @@ def submit_many(principal: Principal, documents: object, idempotency_key: str = 
     return _submit_once(principal, {str(index): each for index, each in enumerate(documents)}, idempotency_key)
 
 
-def retry(principal: Principal, workload: Workload, idempotency_key: str = "") -> Workload:
-    """The same request as a new workload, checked and approved afresh."""
+def retry(principal: Principal, workload: Workload, idempotency_key: str = "", *, resume: bool = False) -> Workload:
+    """The same request as a new workload, checked and approved afresh. With `resume`, it carries on from this one."""
     principal.require(Permission.SUBMIT, workload.project)
     if not workload.is_final:
         raise Conflict(f"Workload {workload.key} has not ended: its state is {workload.state}. Cancel it first.")
-    return submit(principal, document_of(workload), idempotency_key, after=workload)
+    document = document_of(workload) | ({"resume_from": workload.key} if resume else {})
+    return submit(principal, document, idempotency_key, after=workload)
 
 
 def rerun(principal: Principal, workload: Workload, changes: object) -> Workload:
     """Like `retry`, with fields of a workload file laid over the request, and whatever its state."""
     if not isinstance(changes, dict):
         raise Invalid.at("", "Send the fields to change, as a workload file has them.")
-    return submit(principal, overlaid(document_of(workload), changes), after=workload)
+    fields = dict(folded(changes))
+    if RetryEntry.parse({"resume": fields.pop("resume", None)}).resume:
+        if fields.get("resume_from") not in (None, workload.key):
+            raise Invalid.at("resume_from", f"`resume` already names {workload.key}. Give one of the two.")
+        fields["resume_from"] = workload.key
+    return submit(principal, overlaid(document_of(workload), fields), after=workload)
 
 
 def _submit_once(
@@ -112,7 +119,8 @@ def _hand_on_home(principal: Principal, before: Workload, again: Workload) -> No
 
 def _follow(again: Workload, before: Workload) -> None:
     again.retry_of = before
-    if all(getattr(again, field) == getattr(before, field) for field in ("image", "command", "args", "env", "code")):
+    program = "image", "command", "script", "args", "env", "code"
+    if all(getattr(again, field) == getattr(before, field) for field in program):
         again.failed_on, again.retry_at = before.failed_on, timezone.now()
     if again.code and not before.code and before.environment and again.working_dir == before.working_dir:
         again.working_dir = ""  # it was the environment's, where the image's own copy of the code is
@@ -125,6 +133,9 @@ def _follow(again: Workload, before: Workload) -> None:
 def enter(principal: Principal, workloads: Sequence[Workload]) -> None:
     """Saves what an `Intake` has made."""
     move_all([_first_move(workload) for workload in workloads], principal.name)
+    for workload in workloads:
+        if start := describe_start(workload):
+            Event.objects.create(workload=workload, kind="note", message=start)
     audit.record_all(
         audit.entry(principal, "workload.submit", workload.key, workload.project, new=_summary(workload))
         for workload in workloads
