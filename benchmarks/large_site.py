@@ -13,7 +13,6 @@ from events.feed import number_events
 from events.models import Event, Feed, Notification
 from events.services.webhooks import save_filed_webhook
 from experiments.entries import ExperimentEntry, Registration
-from experiments.models import Checkpoint
 from experiments.services.creation import create
 from experiments.services.registry import register_checkpoint
 from experiments.services.runs import run_of
@@ -29,7 +28,7 @@ from tenants.principal import Principal
 from tenants.services.saving import Saving
 from workloads.budgets import note_budgets
 from workloads.data_entries import CredentialEntry
-from workloads.models import Activity, Attempt, QueueEntry, Workload
+from workloads.models import Activity, Attempt, Checkpoint, QueueEntry, Workload
 from workloads.running.passes import run_pass
 from workloads.services.credentials import save_credential
 from workloads.services.maintenance import open_window

@@ -114,11 +114,11 @@ def measure(folder: Path, database: str, options: argparse.Namespace) -> None:
 
 def addresses() -> dict[str, list[str]]:
     """From the table of all routes, those that can be read here, each with the roles that may."""
-    from experiments.models import Checkpoint, Experiment
+    from experiments.models import Experiment
     from quotas.models import Loan, QuotaRequest, Window
     from tenants.models import Account
     from tests.portal.who_may import TABLE
-    from workloads.models import Credential, Workload
+    from workloads.models import Checkpoint, Credential, Workload
 
     own, experiment = Workload.objects.filter(project__name="llm").order_by("pk"), Experiment.objects.order_by("pk")[0]
     things = {

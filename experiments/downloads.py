@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 from django.core.files.storage import default_storage
 from django.http import HttpRequest, StreamingHttpResponse
 
-from experiments.models import Checkpoint, Run, Version
+from experiments.models import Version
 from experiments.storage import Files
 from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.errors import NotFound, Refusal
 from workloads.file_response import download
+from workloads.models import Checkpoint, Run
 from workloads.stored_files import plain_failures
 
 

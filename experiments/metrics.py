@@ -9,8 +9,9 @@ from typing import NamedTuple
 from django.db import transaction
 from django.utils import timezone
 
-from experiments.models import Chunk, Run, Series
+from experiments.models import Chunk, Series
 from tenants import locks
+from workloads.models import Run
 
 # Part of the storage format: a chunk holds this many points, each a step, a timestamp and a value.
 CHUNK = 256

@@ -7,10 +7,10 @@ from django.conf import settings
 from django.db.models import Max
 
 from experiments.determined import bridge
-from experiments.models import Run, Trial
+from experiments.models import Trial
 from experiments.services.checkpoints import fall_back, to_restore
 from workloads.backends import courier
-from workloads.models import Attempt
+from workloads.models import Attempt, Run
 from workloads.tracking import Outfit
 
 # A shell that dies of SIGTERM takes the script with it, which then saves nothing. So it waits for the script.

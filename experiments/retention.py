@@ -6,8 +6,8 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from experiments.metrics import Point, points_of
-from experiments.models import Checkpoint, Run
 from tenants import locks
+from workloads.models import Checkpoint, Run
 
 
 def lock_checkpoints(run: Run) -> None:

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from django.conf import settings
 
-from experiments.models import Run
 from tenants.encryption import encrypt
 from tenants.services.ownership import run_as_of
 from turnwell.errors import Conflict, NotFound, Refusal, TooLarge, Unavailable, quoted
@@ -22,7 +21,7 @@ from workloads.data_entries import FileQuery
 from workloads.files.buckets import CHUNK, Bucket
 from workloads.files.protocol import FileInfo, Listing, Store
 from workloads.files.tool import PARTIAL
-from workloads.models import Credential, DataSource
+from workloads.models import Credential, DataSource, Run
 from workloads.services.files import store_of
 from workloads.streaming import Upload
 

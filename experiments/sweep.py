@@ -1,5 +1,6 @@
-from experiments.models import Experiment, Run
+from experiments.models import Experiment
 from experiments.waking import ADVANCE, TIDY
+from workloads.models import Run
 from workloads.running.sweep import wake_what_is_due
 
 

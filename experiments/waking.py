@@ -7,9 +7,9 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from experiments.models import Checkpoint, Experiment, Run
+from experiments.models import Experiment
 from quotas.waking import send
-from workloads.models import Workload
+from workloads.models import Checkpoint, Run, Workload
 from workloads.states import State
 
 ADVANCE = "turnwell.advance"

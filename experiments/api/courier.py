@@ -12,13 +12,13 @@ from rest_framework.views import APIView
 from experiments.callers import attempt_of
 from experiments.entries import Completion, MetricLines, PartEntry, Removals
 from experiments.metric_lines import read_lines
-from experiments.models import Checkpoint, Run
 from experiments.services import checkpoints
 from experiments.services.runs import log_metrics, run_of
 from experiments.storage import Files
 from turnwell.errors import NotFound
 from workloads.data_entries import FileQuery
 from workloads.file_response import download
+from workloads.models import Checkpoint, Run
 from workloads.streaming import Upload
 
 

@@ -22,7 +22,7 @@ from experiments.api.serializers import (
 from experiments.curves import curve_of
 from experiments.downloads import checkpoint_response, members_of
 from experiments.entries import CheckpointFilter, CurveQuery, Registration
-from experiments.models import Checkpoint, Series
+from experiments.models import Series
 from experiments.retention import lock_checkpoints
 from experiments.services.checkpoints import delete_checkpoint
 from experiments.services.registry import register_checkpoint
@@ -30,7 +30,7 @@ from tenants.api.base import Listing, query, unpaged, whole_list
 from tenants.api.selection import BY_NAME, Selection, among, by, holding, placed
 from tenants.callers import principal_of
 from turnwell.errors import NotFound, unknown
-from workloads.models import Workload
+from workloads.models import Checkpoint, Workload
 
 TAR = {(200, "application/octet-stream"): bytes}
 CHECKPOINTS = Selection(

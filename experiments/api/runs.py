@@ -9,12 +9,12 @@ from rest_framework.response import Response
 
 from experiments.api.serializers import RunSerializer, WholeRunSerializer
 from experiments.downloads import require_files
-from experiments.models import Run
 from experiments.storage import Files, artifact_path
 from tenants.api.base import Listing, shown, unpaged, whole_list
 from tenants.api.selection import BY_NAME, Filter, Selection, holding, placed
 from workloads.api.data import BYTES, FileSerializer
 from workloads.file_response import download
+from workloads.models import Run
 
 _PATH = OpenApiParameter("path", description="It starts with `artifacts`, which is the default, or with `models`.")
 

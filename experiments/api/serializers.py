@@ -3,8 +3,9 @@ from typing import Any
 from rest_framework import serializers
 
 from experiments.metrics import for_json
-from experiments.models import Checkpoint, Experiment, Label, RegisteredModel, Run, Series, Trial, Version
+from experiments.models import Experiment, Label, RegisteredModel, Series, Trial, Version
 from tenants.api.base import words
+from workloads.models import Checkpoint, Run
 from workloads.states import State
 
 

@@ -7,12 +7,13 @@ from django.db.models import QuerySet
 
 from experiments.downloads import Member, members_of_version, require_files
 from experiments.mlflow.calls import Call
-from experiments.models import Run, Version
+from experiments.models import Version
 from experiments.storage import Files
 from tenants.roles import Permission
 from turnwell.errors import Conflict, Invalid, NotFound, quoted
 from workloads.data_entries import FileQuery
 from workloads.file_response import download
+from workloads.models import Run
 from workloads.streaming import Upload
 
 

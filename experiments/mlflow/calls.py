@@ -14,7 +14,6 @@ from django.views.decorators.csrf import csrf_exempt
 from pydantic import ConfigDict
 
 from experiments.callers import attempt_of
-from experiments.models import Run
 from experiments.services.runs import run_of
 from tenants.api.authentication import AccountRate, BearerAuthentication
 from tenants.api.problems import DATABASE_AWAY
@@ -23,7 +22,7 @@ from tenants.principal import Principal
 from turnwell.documents import read_json
 from turnwell.errors import Forbidden, NotFound, Refusal, quoted
 from turnwell.schema import Entry
-from workloads.models import Workload
+from workloads.models import Run, Workload
 from workloads.tracking import is_report
 
 _LISTS = "order_by", "experiment_ids", "stages"  # in a query

@@ -11,9 +11,10 @@ from typing import Any
 
 from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, Subquery, Value, When
 
-from experiments.models import Label, Run, Series
+from experiments.models import Label, Series
 from turnwell.errors import Invalid, quoted
 from turnwell.schema import as_number
+from workloads.models import Run
 from workloads.states import State
 
 STATUSES: dict[str, str] = {

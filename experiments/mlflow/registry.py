@@ -7,12 +7,13 @@ from experiments.mlflow import filters, messages
 from experiments.mlflow.artifacts import located, versions_for
 from experiments.mlflow.calls import Call, Exists, milliseconds, pairs
 from experiments.mlflow.logged_models import logged_model
-from experiments.models import RegisteredModel, Run, Version
+from experiments.models import RegisteredModel, Version
 from experiments.models.registry import ModelQuerySet
 from experiments.services import registry
 from tenants.models import Scope
 from tenants.roles import Permission
 from turnwell.errors import Forbidden, Invalid, quoted
+from workloads.models import Run
 
 MAX_MODELS = 5000
 _FIELDS = {"name": "model__name", "run_id": "run__key"}

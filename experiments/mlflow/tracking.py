@@ -9,11 +9,11 @@ from django.utils import timezone
 from experiments.metrics import for_json, points_of
 from experiments.mlflow import filters, messages
 from experiments.mlflow.calls import Call, milliseconds, pairs
-from experiments.models import Experiment, Label, Run
+from experiments.models import Experiment, Label
 from experiments.services.runs import add_run, log_metrics, run_of, set_labels
 from tenants.models import Scope
 from turnwell.errors import Forbidden, NotFound, quoted
-from workloads.models import Workload
+from workloads.models import Run, Workload
 
 NAME_TAG, PARENT_TAG = "mlflow.runName", "mlflow.parentRunId"
 MAX_EXPERIMENTS = 5000

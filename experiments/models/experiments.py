@@ -6,7 +6,6 @@ from django.db import models
 from django.db.models import F
 from django.utils import timezone
 
-from experiments.models.checkpoints import Checkpoint, CheckpointQuerySet
 from tenants.encryption import decrypt
 from tenants.models import Account, Scope
 from tenants.models.installation import random_key
@@ -15,6 +14,7 @@ from tenants.roles import Permission
 from turnwell.errors import NotFound, quoted
 from turnwell.experiments.config import Config
 from workloads.models import CodeArchive, Workload
+from workloads.models.checkpoints import Checkpoint, CheckpointQuerySet
 from workloads.states import FINAL, State
 
 

@@ -5,14 +5,13 @@ from urllib.parse import quote
 from django.db import models
 from django.utils import timezone
 
-from experiments.models.checkpoints import Checkpoint
-from experiments.models.runs import Run
 from tenants.models import Account, Scope
 from tenants.models.named import NamedQuerySet, unique_name
 from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.errors import Conflict, NotFound, quoted, unknown
-from workloads.models import CodeArchive
+from workloads.models import CodeArchive, Run
+from workloads.models.checkpoints import Checkpoint
 
 LATEST = "latest"
 

@@ -1,54 +1,12 @@
 """What a workload has reported. MLflow calls that a run."""
 
 import math
-from typing import Self
 
 from django.db import models
 from django.utils import timezone
 
-from tenants.models.installation import random_key
-from tenants.principal import Principal
-from tenants.roles import Permission
-from turnwell.errors import Expired, NotFound, quoted
-from workloads.models import DataSource, Workload
-
-
-class RunQuerySet(models.QuerySet["Run"]):
-    def visible_to(self, principal: Principal) -> Self:
-        return self.filter(principal.where(Permission.VIEW, "workload__project"), workload__deleted_at=None)
-
-    def fetch(self, key: str) -> "Run":
-        if found := self.filter(key=key.lower()).select_related("workload__project").first():
-            return found
-        raise NotFound(f"There is no run {quoted(key)}, or you may not see it.")
-
-
-class Run(models.Model):
-    """A workload's first run has the workload's key, and its checkpoints. Its code can begin others."""
-
-    class Place(models.TextChoices):
-        FOLDER = "folder"
-        BUCKET = "bucket"  # the portal's own
-        SOURCE = "source"
-
-    key = models.CharField(max_length=16, unique=True, default=random_key)
-    workload = models.ForeignKey(Workload, models.PROTECT, related_name="runs")
-    name = models.CharField(max_length=250)
-    # Where its files are. That never changes.
-    place = models.CharField(max_length=8, choices=Place)
-    source = models.ForeignKey(DataSource, models.SET_NULL, null=True, related_name="+")
-    # As its code has told them. For the first run, the workload's own state counts.
-    status = models.CharField(max_length=10, default="RUNNING")
-    ended_at = models.DateTimeField(null=True)
-    created_at = models.DateTimeField(default=timezone.now)
-    check_at = models.DateTimeField(null=True, db_index=True)  # when its storage is to be tidied
-
-    objects = RunQuerySet.as_manager()
-
-    @property
-    def folder(self) -> str:
-        top = "turnwell/" if self.place == self.Place.SOURCE else ""
-        return f"{top}{self.workload.project.name}/{self.key}"
+from turnwell.errors import Expired, quoted
+from workloads.models import Run
 
 
 class Label(models.Model):

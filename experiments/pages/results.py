@@ -10,7 +10,7 @@ from django.views.decorators.http import require_POST
 from experiments.curves import curve_of
 from experiments.downloads import checkpoint_response, members_of, require_files
 from experiments.entries import CurveQuery, Registration
-from experiments.models import Checkpoint, Label, Run, Series, Trial
+from experiments.models import Label, Series, Trial
 from experiments.pages.charts import COLOURS, Line, chart_of
 from experiments.services.checkpoints import delete_checkpoint
 from experiments.services.registry import register_checkpoint
@@ -19,7 +19,7 @@ from tenants.callers import principal_of
 from tenants.pages.forms import EntryForm, Text, form_page
 from tenants.roles import Permission
 from workloads.file_response import download
-from workloads.models import Workload
+from workloads.models import Checkpoint, Run, Workload
 from workloads.services.control import may_control
 
 MAX_CHARTS, MAX_CHARTS_IN_BRIEF = 12, 4

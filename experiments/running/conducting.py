@@ -15,7 +15,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from experiments import retention, signals
-from experiments.models import Experiment, Run, Series, Trial
+from experiments.models import Experiment, Series, Trial
 from experiments.running.reports import INVALID, PAIRING, Report, new_reports
 from experiments.running.standing import progress_of, result_of
 from experiments.running.trials import add_trial, workload_for
@@ -26,6 +26,7 @@ from experiments.waking import tidy_soon, wake_experiments
 from tenants import locks
 from tenants.principal import Principal
 from turnwell.errors import Refusal
+from workloads.models import Run
 from workloads.services.control import end_early, requeue
 from workloads.services.intake import Intake
 from workloads.states import ACTIVE, Outcome, State, Trigger

@@ -8,13 +8,14 @@ from django.db.models import Q
 from django.utils import timezone
 
 from experiments import retention
-from experiments.models import Checkpoint, Run, Trial
+from experiments.models import Trial
 from experiments.storage import Files, Gone
 from experiments.waking import tidy_soon
 from tenants.locks import exclusive
 from turnwell.errors import Refusal, Unavailable
 from turnwell.experiments.methods import Kind
 from workloads.erasing import may_erase
+from workloads.models import Checkpoint, Run
 
 RETRY = timedelta(minutes=10)
 

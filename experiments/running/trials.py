@@ -4,14 +4,14 @@ import json
 from collections.abc import Sequence
 
 from experiments import retention
-from experiments.models import Checkpoint, Experiment, Label, Trial
+from experiments.models import Experiment, Label, Trial
 from experiments.running.reports import INVALID
 from experiments.search.base import Proposal
 from experiments.services.checkpoints import to_restore
 from experiments.services.runs import run_of, set_labels
 from turnwell.experiments.entrypoints import as_word
 from turnwell.experiments.space import flattened
-from workloads.models import Workload
+from workloads.models import Checkpoint, Workload
 from workloads.services.intake import Intake
 from workloads.services.submission import enter
 

@@ -8,14 +8,13 @@ from django.db import transaction
 from django.utils import timezone
 
 from experiments.entries import PartEntry
-from experiments.models import Checkpoint, Part, Run
 from experiments.retention import lock_checkpoints, number_in
 from experiments.storage import Files
 from experiments.waking import tidy_soon, wake_experiments
 from tenants.principal import Principal
 from tenants.services import audit
 from turnwell.errors import Conflict, Invalid, NotFound
-from workloads.models import Event
+from workloads.models import Checkpoint, Event, Part, Run
 from workloads.services.control import require_control
 from workloads.states import Outcome
 from workloads.streaming import Upload

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from experiments import signals
 from experiments.entries import ExperimentEntry, ForkEntry
-from experiments.models import Checkpoint, Experiment, Run
+from experiments.models import Experiment
 from experiments.retention import lock_checkpoints
 from experiments.running.trials import add_trial, workload_for
 from experiments.search import search_for
@@ -30,7 +30,7 @@ from turnwell.errors import Invalid, quoted, under
 from turnwell.experiments.config import Config, changed, secrets_key
 from turnwell.schema import MAX_TEXT
 from workloads.approval_rules import ask_approval
-from workloads.models import Workload
+from workloads.models import Checkpoint, Run, Workload
 from workloads.services.intake import Intake
 from workloads.services.submission import once
 from workloads.states import State

@@ -9,7 +9,7 @@ from django.utils import timezone
 from experiments.downloads import stored_under
 from experiments.entries import Registration
 from experiments.metrics import for_json
-from experiments.models import Alias, Checkpoint, Label, RegisteredModel, Run, Trial, Version
+from experiments.models import Alias, Label, RegisteredModel, Trial, Version
 from experiments.retention import lock_checkpoints
 from experiments.waking import tidy_soon
 from tenants import locks
@@ -18,6 +18,7 @@ from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
 from turnwell.errors import Invalid, NotFound, quoted
+from workloads.models import Checkpoint, Run
 
 MAX_METRICS = 50  # that are copied into a version
 

@@ -7,11 +7,11 @@ from django.db import transaction
 
 from experiments import metrics
 from experiments.metric_lines import Unread
-from experiments.models import Label, Run
+from experiments.models import Label
 from experiments.services.metric_notes import note_surplus, note_unread
 from experiments.waking import wake_experiments
 from turnwell.errors import Invalid
-from workloads.models import DataSource, Workload
+from workloads.models import DataSource, Run, Workload
 
 MAX_RUNS = 1000  # of one workload
 MAX_LABELS = 10_000  # of one run

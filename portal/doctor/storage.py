@@ -12,11 +12,10 @@ from django.conf import settings
 from django.core.files.base import ContentFile
 from django.core.files.storage import FileSystemStorage, Storage, default_storage
 
-from experiments.models import Checkpoint, Run
 from portal.doctor.findings import Finding, failure, ok, warning
 from turnwell.quantities import GIB, about_size
 from workloads import logs
-from workloads.models import CodeArchive, Log
+from workloads.models import Checkpoint, CodeArchive, Log, Run
 
 LITTLE_ROOM = GIB
 

@@ -5,10 +5,9 @@ import tarfile
 
 import pytest
 
-from experiments.models import Checkpoint, Part, Run
 from experiments.retention import number_in
 from tests.support.experiments import Inside, config, create, trials
-from workloads.models import CodeArchive
+from workloads.models import Checkpoint, CodeArchive, Part, Run
 from workloads.services import code
 
 

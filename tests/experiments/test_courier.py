@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from experiments.models import Checkpoint
 from tests.support.cast import python
 from tests.support.experiments import Inside, create, trials
 from tests.support.waiting import eventually, free_port
 from workloads.backends import courier
+from workloads.models import Checkpoint
 
 pytestmark = pytest.mark.slow
 

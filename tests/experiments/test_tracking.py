@@ -17,12 +17,12 @@ from experiments.curves import curve_of
 from experiments.metrics import Point
 from experiments.mlflow.filters import name_matches
 from experiments.mlflow.urls import ROUTES
-from experiments.models import Run, Series
+from experiments.models import Series
 from experiments.services.runs import run_of
 from tenants.models import Installation
 from tests.support.cast import Caller
 from tests.support.experiments import Inside, mlflow
-from workloads.models import Workload
+from workloads.models import Run, Workload
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ from django.utils import timezone
 
 from events.models import Delivery, Webhook
 from events.publishing import publish
-from experiments.models import Checkpoint
 from quotas.models import Cluster
 from tenants.models import Grant
 from tests.events.who_may import HOOK
@@ -17,7 +16,7 @@ from tests.support.experiments import Inside, create, mlflow, trials
 from tests.support.providers import certificate
 from workloads.backends.protocol import ClusterAccess
 from workloads.files.protocol import Listing
-from workloads.models import Credential, UnknownJob
+from workloads.models import Checkpoint, Credential, UnknownJob
 from workloads.services import adoption, code, files, unknown_jobs, viewers
 
 

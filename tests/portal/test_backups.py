@@ -15,7 +15,6 @@ from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from experiments.models import Checkpoint, Run
 from experiments.running.tidying import tidy
 from portal.backups import files, restoring, tables
 from portal.backups.archive import Backup, Writer
@@ -31,7 +30,7 @@ from tests.support.workers import at_once
 from turnwell.errors import Refusal
 from workloads import logs
 from workloads.expiry import expire_logs
-from workloads.models import Attempt, Workload
+from workloads.models import Attempt, Checkpoint, Run, Workload
 
 pytestmark = pytest.mark.postgres
 

@@ -15,7 +15,7 @@ from events.publishing import publish
 from events.sweep import forget_old_events
 from experiments import expiry as metric_expiry
 from experiments.expiry import expire_metrics
-from experiments.models import Checkpoint, Chunk, Run
+from experiments.models import Chunk
 from experiments.running.tidying import tidy
 from portal.chores import CHORES
 from tenants.models import AuditEntry
@@ -25,7 +25,7 @@ from tests.support.experiments import Inside, create, mlflow, trials
 from tests.support.portals import ROOT, clean_environment
 from workloads import expiry, logs
 from workloads.expiry import expire_logs, expire_timelines
-from workloads.models import Attempt, Event, Workload
+from workloads.models import Attempt, Checkpoint, Event, Run, Workload
 
 LOUD = python(f"print('x' * {2 * logs.PART + 10})")
 EXPIRING = expire_logs, expire_metrics, expire_timelines

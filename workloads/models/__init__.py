@@ -1,10 +1,12 @@
 from workloads.models.activity import Activity
 from workloads.models.attempts import Attempt, Log
 from workloads.models.catalog import Environment, Preset, Template
+from workloads.models.checkpoints import Checkpoint, Part
 from workloads.models.code import CodeArchive
 from workloads.models.credentials import Credential
 from workloads.models.data import DataSource
 from workloads.models.queue import Borrowing, Lineup, QueueEntry
+from workloads.models.runs import Run
 from workloads.models.spending import Spending
 from workloads.models.unknown import UnknownJob
 from workloads.models.viewers import Viewer
@@ -14,6 +16,7 @@ __all__ = [
     "Activity",
     "Attempt",
     "Borrowing",
+    "Checkpoint",
     "CodeArchive",
     "Credential",
     "DataSource",
@@ -21,8 +24,10 @@ __all__ = [
     "Event",
     "Lineup",
     "Log",
+    "Part",
     "Preset",
     "QueueEntry",
+    "Run",
     "Spending",
     "Submission",
     "Template",

@@ -3,11 +3,11 @@ from typing import Any, Self
 from django.db import models
 from django.utils import timezone
 
-from experiments.models.runs import Run
 from tenants.models.installation import random_key
 from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.errors import NotFound, quoted
+from workloads.models.runs import Run
 
 
 class CheckpointQuerySet(models.QuerySet["Checkpoint"]):
@@ -49,6 +49,9 @@ class Checkpoint(models.Model):
 
     objects = CheckpointQuerySet.as_manager()
 
+    class Meta:
+        db_table = "experiments_checkpoint"
+
     @property
     def state(self) -> str:
         return "complete" if self.is_complete else "provisional"
@@ -71,6 +74,9 @@ class Part(models.Model):
     worker = models.PositiveIntegerField()
     files = models.JSONField()  # each has a path, and then a link, or size, mode and modified; a folder has neither
     is_arriving = models.BooleanField(default=True)
+
+    class Meta:
+        db_table = "experiments_part"
 
     @property
     def folder(self) -> str:
