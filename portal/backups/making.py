@@ -18,7 +18,7 @@ from turnwell import __version__
 from turnwell.errors import Refusal
 from workloads import logs
 from workloads.erasing import holding_off
-from workloads.models import CodeArchive
+from workloads.models import CodeArchive, Log
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,8 @@ def _write_tables(writer: Writer, manifest: Manifest, ending: Ending) -> None:
 
 
 def _stored_files(manifest: Manifest) -> Iterator[str]:
-    yield from logs.stored_files()
+    log_columns = manifest.tables[Log._meta.db_table].columns
+    yield from logs.stored_files(has_omissions="omitted_to" in log_columns)
     if CodeArchive._meta.db_table in manifest.tables:
         yield from (code.file for code in CodeArchive.objects.only("key").order_by("pk").iterator())
 

@@ -3,11 +3,15 @@
 
 (() => {
   const SHOWN = 512 * 1024; // the rest is in the download
+  // A terminal's control sequences. A search ignores the same ones, in workloads/logs/search.py.
+  const ESCAPES = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])/g;
   const panel = document.getElementById("log");
   const output = panel.querySelector("pre");
   const attemptChoice = panel.querySelector("[name=attempt]");
   const workerChoice = panel.querySelector("[name=worker]");
   const search = panel.querySelector("[name=search]");
+  const download = panel.querySelector("a[download]");
+  const fileName = download.download;
   let view = null;
 
   function query() {
@@ -21,12 +25,17 @@
   function restart() {
     view = { offset: search.value.trim() ? "0" : String(-SHOWN), isCut: false, attempt: null, text: "", complete: false, decoder: new TextDecoder() };
     output.textContent = "";
-    panel.querySelector("a[download]").search = query();
+    const whole = query();
+    whole.delete("search"); // the download is the whole log, whatever the page shows of it
+    download.search = whole;
+    const attempt = attemptChoice.value && `-attempt-${attemptChoice.value}`;
+    const worker = workerChoice?.value ? `-worker-${workerChoice.value}` : "";
+    download.download = fileName.replace(/\.log$/, `${attempt}${worker}.log`);
   }
 
   // As a terminal would show it: without colour codes, and with a progress bar's last state only.
   function asShown(text) {
-    const lines = text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "").split("\n");
+    const lines = text.replace(ESCAPES, "").split("\n");
     return lines.map((line) => line.split("\r").findLast((part) => part) ?? "").join("\n");
   }
 

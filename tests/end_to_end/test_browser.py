@@ -210,3 +210,16 @@ def test_a_search_is_started_watched_compared_and_its_best_checkpoint_registered
     with page.expect_download() as download:
         follow(page, "Download")
     assert tarfile.open(download.value.path()).getnames() == ["wave-1/epoch-8.json"]  # noqa: SIM115
+
+
+def test_a_coloured_log_is_searched_as_shown_and_downloaded_whole(page, demo):
+    written = "\x1b[32mINFO\x1b(B\x1b[m step 1\nWARNING disk\n"
+    key = demo.admin.submit(command=["printf", written])
+    demo.admin.until(key, "succeeded")
+    page.goto(f"/workloads/{key}/")
+    page.get_by_label("Show only lines with").fill("INFO step")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("log")).to_have_text("INFO step 1")
+    with page.expect_download() as download:
+        page.locator("#log").get_by_role("link", name="Download").click()
+    assert (download.value.suggested_filename, download.value.path().read_text()) == (f"{key}.log", written)

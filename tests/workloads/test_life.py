@@ -1,6 +1,5 @@
 """Workloads from the queue to their end, as real local processes."""
 
-import sys
 from datetime import timedelta
 
 import pytest
@@ -162,10 +161,3 @@ def test_a_long_log_is_saved_whole_read_from_any_offset_and_deleted_with_its_wor
     cast.owner.expect(204, "DELETE", f"workloads/{key}/")
     cast.owner.expect(404, "GET", f"workloads/{key}/logs/")
     assert list(tmp_path.glob("files/logs/*/*")) == []
-
-
-def test_a_log_past_the_limit_says_so(cast, workers, settings):
-    settings.MAX_LOG_SIZE = 1024
-    key = cast.owner.submit(command=[sys.executable, "-c", "print('x' * 5000)"])
-    workers.until(key, "succeeded")
-    assert cast.owner.log(key) == "x" * 1024 + "\n[Turnwell keeps 1Ki of a worker's output, and no more.]\n"

@@ -82,11 +82,16 @@ class LogReader:
         self.portal, self.key, self.choice = portal, key, choice
         self.attempt, self.stays_on_attempt = attempt, attempt is not None
         self.offset, self.given = "0", 0  # of what follows the offset, where an answer broke off
+        self.omitted: str | None = None
 
     def new(self) -> Iterator[bytes]:
         query = {"attempt": self.attempt, "offset": self.offset, **self.choice}
         with self.portal.open("GET", path_to("workloads", self.key, "logs"), None, query) as response:
             self.attempt, received = int(response.headers["Turnwell-Attempt"]) or None, 0
+            omitted = response.headers.get("Turnwell-Omitted-Bytes")
+            if omitted != self.omitted:  # the size limit has moved the rest, so a broken answer cannot be resumed
+                self.given = 0
+            self.omitted = omitted
             for chunk in response.iter_bytes():
                 fresh = chunk[max(0, self.given - received) :]
                 received += len(chunk)

@@ -44,7 +44,7 @@ from workloads.entries import (
     WorkloadEntry,
     WorkloadFilter,
 )
-from workloads.log_response import LogQuery, log_response
+from workloads.logs.response import LogQuery, log_response
 from workloads.models import Activity, Attempt, Workload
 from workloads.models.workloads import TOTAL_GPUS
 from workloads.services import approvals, control, sharing, submission
@@ -78,6 +78,7 @@ _LOG_HEADERS = [
     for name, about in {
         "Turnwell-Attempt": "The attempt whose log this is. 0 before the first.",
         "Turnwell-Next-Offset": "The `offset` at which to go on.",
+        "Turnwell-Omitted-Bytes": "How many bytes the log's size limit has left out of this reply.",
         "Turnwell-Log-Complete": "`true` once nothing more will come.",
     }.items()
 ]

@@ -1,10 +1,10 @@
 import socket
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from quotas.reports import NodeReport
 from workloads.backends.plans import Plan, VolumePlan
@@ -74,9 +74,20 @@ class Observation:
 
 
 @dataclass(frozen=True)
+class LogGap:
+    """Output that the backend may have dropped before it was read."""
+
+    after: datetime | None  # when the line before the gap was written
+    before: datetime | None  # when the line after it was
+
+
+@dataclass(frozen=True)
 class LogSlice:
     data: bytes
     cursor: str  # reading from here gives what follows `data`
+    gap: LogGap | None = None  # it lies just before `data`
+    is_last: bool = False  # the worker has ended, and this is the end of its output
+    is_gone: bool = False  # the backend no longer has the log, so nothing is known of what follows the cursor
 
 
 @dataclass(frozen=True)
@@ -143,6 +154,14 @@ class Listener(Protocol):
 
     def contact(self, error: str) -> None:
         """The backend has just answered or, with an error, has not."""
+
+
+@runtime_checkable
+class RotatingLogs(Protocol):
+    """A backend that drops old output by itself, except while that output is being followed."""
+
+    def follow_log(self, plan: Plan, worker: int, cursor: str) -> Generator[LogSlice, None, None]:
+        """Like `read_log`, but waits for more until the worker ends. A silence gives an empty slice now and then."""
 
 
 class Backend(Protocol):

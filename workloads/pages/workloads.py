@@ -25,8 +25,8 @@ from workloads.effects import effects_of
 from workloads.entries import KubeconfigEntry, Sharing, WorkloadChange
 from workloads.gateway import hosts
 from workloads.gateway.passes import running_attempt
-from workloads.log_response import ALL, MAX_MERGED, log_response
 from workloads.logs import LAUNCHER, member_of
+from workloads.logs.response import ALL, MAX_MERGED, log_response
 from workloads.models import Activity, Attempt, DataSource, QueueEntry, Workload
 from workloads.models.workloads import NO_HOME, Priority
 from workloads.services import approvals, control, sharing, submission

@@ -158,8 +158,7 @@ class Driver:
         for index, worker in seen.workers.items():
             if worker.phase is not Phase.PENDING and self.attempt.nodes[index] not in self.down:
                 with suppress(BackendError):
-                    logs.collect(self.attempt, index, seconds=10)
-                    copied += 1
+                    copied += logs.collect(self.attempt, index, seconds=10)
         return copied == len(self.attempt.nodes)
 
     def begin(self, seen: Observation) -> Observation:

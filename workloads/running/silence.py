@@ -17,10 +17,9 @@ def stop_if_silent(attempt: Attempt) -> None:
     timeout, now = attempt.workload.no_output_timeout, timezone.now()
     if not timeout or not attempt.started_at or attempt.outcome:
         return
-    logs = list(attempt.logs.values_list("size", "is_complete"))
-    size = sum(size for size, _ in logs)
-    # Of a log that has reached its limit, nobody sees whether it grows.
-    if size != attempt.output_size or not attempt.output_at or any(is_full for _, is_full in logs):
+    size = sum(attempt.logs.values_list("size", flat=True))
+    # An earlier release completed a log at its size limit, and nobody sees whether such a log grows.
+    if size != attempt.output_size or not attempt.output_at or attempt.logs.filter(is_complete=True).exists():
         Attempt.objects.filter(pk=attempt.pk).update(output_size=size, output_at=now)
     elif now - attempt.output_at >= timedelta(seconds=timeout):
         who = "No worker has written anything" if len(attempt.nodes) > 1 else "It has written nothing"

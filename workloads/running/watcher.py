@@ -1,4 +1,4 @@
-"""Keeps a watch on every cluster. It records nodes; for attempts it only wakes workers.
+"""Keeps a watch on every cluster. It records nodes; for attempts it wakes workers and follows logs.
 
 Of several watchers, one leads for each cluster. So a cluster that is down does not move the watch on the others.
 """
@@ -6,6 +6,7 @@ Of several watchers, one leads for each cluster. So a cluster that is down does 
 import logging
 import threading
 import time
+from contextlib import nullcontext
 
 from django.db import connection
 
@@ -13,6 +14,8 @@ from quotas.models import Cluster
 from quotas.reports import NodeReport
 from quotas.services.nodes import record_contact, record_nodes
 from tenants.lifeline import Lifeline
+from workloads.backends.protocol import RotatingLogs
+from workloads.logs.following import following
 from workloads.running import sweep
 from workloads.running.dispatch import backend_of
 from workloads.running.repeating import STANDBY_SECONDS, Chore, borrowed_connection
@@ -115,7 +118,8 @@ class Watcher:
 
         def watch() -> None:
             try:
-                backend.watch(recorder, term)
+                with following(cluster, backend, term) if isinstance(backend, RotatingLogs) else nullcontext():
+                    backend.watch(recorder, term)
             finally:
                 connection.close()
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from quotas.scheduler.resources import Resources
 from quotas.scheduler.work import NEW_NODE
 from tenants.entries import RunAsEntry
-from workloads.backends.kubernetes import logs, manifests, nodes, status
+from workloads.backends.kubernetes import manifests, nodes, status
+from workloads.backends.kubernetes.log_parser import LogParser
 from workloads.backends.plans import Mount, Plan, Supplies, VolumePlan
 from workloads.backends.protocol import Phase, Trouble
 
@@ -117,13 +118,15 @@ def test_a_log_is_resumed_exactly_from_a_whole_second(script):
 
     def read():
         nonlocal copied, cursor
-        since = int(logs.since_time(cursor)["sinceTime"][-3:-1]) if cursor else 0
+        parser = LogParser(cursor)
+        since = int(parser.begin_reply()["sinceTime"][-3:-1]) if cursor else 0
         stamped = [
             f"2026-01-01T01:00:{at // 10**9:02}.{at % 10**9:09}+01:00 {text}"
             for at, text in written
             if at >= since * 10**9
         ]
-        for piece in logs.slices([line.encode() for line in stamped], cursor):
+        for piece in parser.feed("".join(stamped).encode()):
+            assert not piece.gap
             copied, cursor = copied + piece.data, piece.cursor
 
     for step, early, text, then_read in script:

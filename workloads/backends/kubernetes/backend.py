@@ -1,8 +1,7 @@
 import asyncio
-import io
 import socket
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -10,7 +9,7 @@ from dataclasses import replace
 from quotas.scheduler.work import NEW_NODE
 from workloads.backends.kubernetes import logs, manifests, scripts, status, streams
 from workloads.backends.kubernetes.adoption import BoundNamespaces
-from workloads.backends.kubernetes.api import Api, Json, Missing, NotYet
+from workloads.backends.kubernetes.api import Api, Json, Missing
 from workloads.backends.kubernetes.names import (
     ATTEMPT,
     GATE,
@@ -77,14 +76,10 @@ class KubernetesBackend:
         return seen
 
     def read_log(self, plan: Plan, worker: int, cursor: str) -> Iterator[LogSlice]:
-        pod = self._pod(plan, worker)
-        if not pod or not status.container_state(pod).keys() & {"running", "terminated"}:
-            return
-        query = {"container": MAIN, "timestamps": "true", **logs.since_time(cursor)}
-        with suppress(Missing, NotYet), self.api.open("GET", f"{path_of('pods', pod)}/log", None, query) as response:
-            response.auto_close = False  # type: ignore[attr-defined]
-            reader = io.BufferedReader(response, logs.SLICE)
-            yield from logs.slices(iter(lambda: reader.readline(logs.SLICE), b""), cursor)
+        return logs.read(self.api, self._pod(plan, worker), cursor)
+
+    def follow_log(self, plan: Plan, worker: int, cursor: str) -> Generator[LogSlice, None, None]:
+        return logs.follow(self.api, self._pod(plan, worker), cursor)
 
     def execute(self, plan: Plan, worker: int, argv: Sequence[str], *, tty: bool) -> Session:
         return streams.Exec(self.api, self._running_pod(plan, worker), MAIN, argv, tty=tty)

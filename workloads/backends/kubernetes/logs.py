@@ -1,56 +1,98 @@
-"""Resumes a pod's log exactly, although Kubernetes can only resume from a whole second.
+"""Reads the log of a pod's main container, once or as a stream."""
 
-A cursor is the stamp of the newest line so far, and how many bytes have been taken from that line's start onwards.
-"""
-
-import re
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Generator, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
-from functools import lru_cache
 
-from workloads.backends.protocol import LogSlice
+from urllib3.exceptions import ReadTimeoutError
+
+from workloads.backends.kubernetes import status
+from workloads.backends.kubernetes.api import Api, Json, Missing, NotYet
+from workloads.backends.kubernetes.log_parser import LogParser
+from workloads.backends.kubernetes.names import MAIN, path_of
+from workloads.backends.protocol import LogSlice, Unreachable
+
+MARKS_START = "turnwell/marks-log-start"  # the annotation of a pod whose main container prints START_MARK first
 
 SLICE = 256 * 1024
-
-_STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d) ")
-_NANOSECONDS = 10**9
-
-
-def since_time(cursor: str) -> dict[str, str]:
-    if not cursor:
-        return {}
-    second = datetime.fromtimestamp(int(cursor.split()[0]) // _NANOSECONDS, UTC)
-    return {"sinceTime": f"{second:%Y-%m-%dT%H:%M:%SZ}"}
+# A kubelet begins to watch for rotation only once a stream has caught up, and a stream that missed one stalls. So a
+# stream that had to catch up is renewed at its first short silence. Any other is renewed after a long one.
+SHORT_SILENCE = 5  # seconds
+LONG_SILENCE = 60
+_MUCH_TO_CATCH_UP = 1024 * 1024  # bytes
+_PAUSE = 1  # seconds that a stream has to wait for output to count as caught up
 
 
-def slices(pieces: Iterable[bytes], cursor: str) -> Iterator[LogSlice]:
-    """`pieces` are stamped lines, of which a long one may come in several parts."""
-    newest, skip = map(int, cursor.split()) if cursor else (0, 0)
-    taken, reached, stamp, at_line_start = skip, False, 0, True
-    pending = bytearray()
-    for piece in pieces:
-        match = _STAMP.match(piece) if at_line_start else None
-        at_line_start = piece.endswith(b"\n")
-        if match:
-            stamp = _second(match[1], match[3]) * _NANOSECONDS + int((match[2] or b"").ljust(9, b"0"))
-            piece = piece[match.end() :]
-            reached = reached or stamp >= newest
-            if stamp > newest:
-                newest, taken, skip = stamp, 0, 0
-        if not reached:
-            continue
-        # Stdout and stderr are stamped apart. A line from an earlier second is not served again, so it is not counted.
-        if stamp // _NANOSECONDS == newest // _NANOSECONDS:
-            piece, skip = piece[skip:], max(0, skip - len(piece))
-            taken += len(piece)
-        pending += piece
-        if len(pending) >= SLICE:
-            yield LogSlice(bytes(pending), f"{newest} {taken}")
-            pending.clear()
-    if pending:
-        yield LogSlice(bytes(pending), f"{newest} {taken}")
+def read(api: Api, pod: Json | None, cursor: str) -> Iterator[LogSlice]:
+    if not pod:
+        yield LogSlice(b"", cursor, is_gone=True)
+        return
+    state = status.container_state(pod)
+    if not state.keys() & {"running", "terminated"}:
+        return
+    parser = _parser(pod, cursor)
+    try:
+        yield from _poll(api, pod, parser)
+    except Missing:
+        yield LogSlice(b"", cursor, is_gone=True)
+        return
+    except NotYet:
+        if "terminated" in state:  # the kubelet has removed the container
+            yield LogSlice(b"", cursor, is_gone=True)
+        return
+    if parser.error:
+        yield LogSlice(b"", str(parser.position), is_gone=True)
+        return
+    ended_at = None
+    if "terminated" in state:
+        finished_at = state["terminated"].get("finishedAt")
+        ended_at = datetime.fromisoformat(finished_at) if finished_at else datetime.now(UTC)
+    yield from parser.end_poll(ended_at=ended_at)
 
 
-@lru_cache(maxsize=64)
-def _second(moment: bytes, zone: bytes) -> int:
-    return int(datetime.fromisoformat((moment + zone).decode()).timestamp())
+def follow(api: Api, pod: Json | None, cursor: str) -> Generator[LogSlice, None, None]:
+    if not pod or "running" not in status.container_state(pod):
+        return
+    parser = _parser(pod, cursor)
+    silence = SHORT_SILENCE
+    with suppress(Missing, NotYet):
+        while (received := (yield from _stream(api, pod, parser, silence))) is not None:
+            silence = SHORT_SILENCE if received >= _MUCH_TO_CATCH_UP else LONG_SILENCE
+        # The kubelet ends a stream when its container ends. If the stream had stalled, the current file has the rest.
+        with suppress(Missing, NotYet):
+            yield from _poll(api, pod, parser)
+            if not parser.error:
+                yield from parser.end_stream()
+        yield LogSlice(b"", str(parser.position), is_last=True)
+
+
+def _parser(pod: Json, cursor: str) -> LogParser:
+    has_failed_to_start = status.container_state(pod).get("terminated", {}).get("reason") == "StartError"
+    marks_start = MARKS_START in pod["metadata"].get("annotations", {})
+    return LogParser(cursor, marks_start=marks_start and not has_failed_to_start)
+
+
+def _poll(api: Api, pod: Json, parser: LogParser) -> Iterator[LogSlice]:
+    query = {"container": MAIN, **parser.begin_reply()}
+    with api.open("GET", f"{path_of('pods', pod)}/log", None, query) as response:
+        while chunk := response.read(SLICE):
+            yield from parser.feed(chunk)
+
+
+def _stream(api: Api, pod: Json, parser: LogParser, silence: float) -> Generator[LogSlice, None, int | None]:
+    """Returns how many bytes came before the stream fell silent, or None if the kubelet ended it."""
+    query = {"container": MAIN, **parser.begin_reply(follow=True)}
+    received = 0
+    has_ended = False
+    with api.open("GET", f"{path_of('pods', pod)}/log", None, query, silence) as response, suppress(ReadTimeoutError):
+        while not has_ended:
+            asked_at = time.monotonic()
+            chunk = response.read1(SLICE)
+            has_ended = not chunk
+            received += len(chunk)
+            yield from parser.feed(chunk, after_pause=time.monotonic() - asked_at >= _PAUSE)
+    if parser.error:
+        raise Unreachable(f"its kubelet cannot follow the log: {parser.error}")
+    yield from parser.end_stream()
+    return None if has_ended else received

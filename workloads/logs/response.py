@@ -1,7 +1,7 @@
 """A log as an HTTP response, for the API and for the page: one member's or all of them, whole or searched."""
 
 import time
-from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Annotated
@@ -12,13 +12,15 @@ from pydantic import Field
 from turnwell.errors import Invalid
 from turnwell.schema import Entry, any_case, line, matching, spaced, whole
 from workloads import logs
+from workloads.backends.protocol import BackendError
+from workloads.logs.search import matching_lines
 from workloads.models import Attempt, Workload
 from workloads.stored_files import plain_failures
 from workloads.streaming import streamed
 
 ALL = "all"
 MAX_MERGED = 256  # members, whose offsets must fit in an address
-_LONGEST_LINE = 64 * 1024  # beyond which a line is taken for several
+_COPY_SECONDS = 2  # for all the members of one request
 
 
 class LogQuery(Entry):
@@ -43,41 +45,48 @@ def log_response(request: HttpRequest, workload: Workload) -> StreamingHttpRespo
     if len(query.offset) not in (1, len(members)):
         raise Invalid.at("offset", "Give one number, or what Turnwell-Next-Offset said.")
     attempt = logs.attempt_of(workload, query.attempt)
-    excerpts = _excerpts(attempt, members, query.offset) if attempt else {}
-    if query.worker == ALL or query.search:
-        ends = {member: _last_line_end(excerpt) for member, excerpt in excerpts.items()}
-        labels = {member: f"[{logs.LAUNCHER if member == workload.workers else member}] " for member in members}
-        chunks = (
-            chunk
+    by_lines = query.worker == ALL or bool(query.search)
+    excerpts = _excerpts(attempt, members, query.offset, whole_lines=by_lines) if attempt else {}
+    headers = {}
+    if by_lines:
+        chunks = chain.from_iterable(
+            matching_lines(excerpt.chunks, query.search, _label(workload, member) if query.worker == ALL else "")
             for member, excerpt in excerpts.items()
-            for chunk in _lines(excerpt, ends[member], labels[member] if query.worker == ALL else "", query.search)
         )
-        headers = {}
     else:
-        ends = {member: excerpt.end for member, excerpt in excerpts.items()}
-        chunks = (chunk for excerpt in excerpts.values() for chunk in excerpt.chunks)
-        headers = {"Content-Length": str(sum(excerpt.end - excerpt.start for excerpt in excerpts.values()))}
+        chunks = chain.from_iterable(excerpt.chunks for excerpt in excerpts.values())
+        length = excerpts[members[0]].length if excerpts else 0
+        if length is not None:
+            headers["Content-Length"] = str(length)
     is_complete = all(excerpt.is_complete for excerpt in excerpts.values()) if attempt else workload.is_final
     headers |= {
         "Turnwell-Attempt": str(attempt.number if attempt else 0),
-        "Turnwell-Next-Offset": ",".join(map(str, ends.values())) or "0",
+        "Turnwell-Next-Offset": ",".join(str(excerpt.end) for excerpt in excerpts.values()) or "0",
+        "Turnwell-Omitted-Bytes": str(sum(excerpt.omitted for excerpt in excerpts.values())),
         "Turnwell-Log-Complete": str(is_complete).lower(),
     }
     return streamed(request, chunks, "text/plain; charset=utf-8", headers)
 
 
-def _excerpts(attempt: Attempt, members: list[int], offsets: list[int]) -> dict[int, logs.Excerpt]:
-    """Those for which no time is left are served as far as the workers have copied them."""
-    until = time.monotonic() + 2
+def _label(workload: Workload, member: int) -> str:
+    return f"[{logs.LAUNCHER if member == workload.workers else member}] "
+
+
+def _excerpts(
+    attempt: Attempt, members: list[int], offsets: list[int], *, whole_lines: bool
+) -> dict[int, logs.Excerpt]:
+    """Copies what is new first. Members for which no time is left are served as far as they have been copied."""
+    until = time.monotonic() + _COPY_SECONDS
+    is_readable = attempt.launched_at and not (attempt.ended_at or attempt.lost_since or attempt.cluster.error)
     starts = offsets if len(offsets) > 1 else [_offset_of_each(offsets[0], len(members))] * len(members)
     excerpts = {}
     for member, start in zip(members, starts, strict=True):
-        try:
-            excerpts[member] = logs.read(attempt, member, start, seconds=until - time.monotonic())
-        except OSError:  # nothing more can be saved for now
-            excerpts[member] = logs.saved(attempt, member, start)
+        if is_readable and time.monotonic() < until:
+            with suppress(BackendError, OSError):  # what has been copied can still be read
+                logs.collect(attempt, member, seconds=until - time.monotonic())
+        excerpts[member] = logs.saved(attempt, member, start, whole_lines=whole_lines)
     for member, excerpt in excerpts.items():
-        if excerpt.end - excerpt.start > len(excerpt.tail):
+        if excerpt.needs_files:
             # The first file is read now, while a failure can still be the answer.
             with plain_failures("Part of this log"):
                 excerpts[member] = replace(excerpt, chunks=chain([next(excerpt.chunks)], excerpt.chunks))
@@ -88,32 +97,3 @@ def _excerpts(attempt: Attempt, members: list[int], offsets: list[int]) -> dict[
 def _offset_of_each(offset: int, members: int) -> int:
     """They share one that counts from the end. No share is 0, which would mean a whole log."""
     return -max(1, -offset // members) if offset < 0 else offset
-
-
-def _last_line_end(excerpt: logs.Excerpt) -> int:
-    """A line that is still being written is left for the next call."""
-    unfinished = len(excerpt.tail) - excerpt.tail.rfind(b"\n") - 1
-    return (
-        excerpt.end
-        if excerpt.is_complete or unfinished > _LONGEST_LINE
-        else max(excerpt.start, excerpt.end - unfinished)
-    )
-
-
-def _lines(excerpt: logs.Excerpt, end: int, label: str, search: str) -> Iterator[bytes]:
-    prefix, wanted, left, pending = label.encode(), search.casefold(), end - excerpt.start, b""
-
-    def shown(lines: Iterable[bytes]) -> bytes:
-        return b"".join(
-            b"%s%s\n" % (prefix, each)
-            for each in lines
-            if not wanted or wanted in each.decode(errors="replace").casefold()
-        )
-
-    for chunk in excerpt.chunks:
-        *lines, pending = (pending + chunk[: max(left, 0)]).split(b"\n")
-        left -= len(chunk)
-        if len(pending) > _LONGEST_LINE:
-            lines, pending = [*lines, pending], b""
-        yield shown(lines)
-    yield shown([pending] if pending else [])

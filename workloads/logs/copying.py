@@ -1,0 +1,78 @@
+"""Polls the backend for new output: for the attempt's driver, for whoever reads the log, and once more at the end."""
+
+import time
+from enum import Enum, auto
+
+from django.utils import timezone
+
+from tenants.locks import exclusive
+from workloads.logs import store
+from workloads.models import Attempt, Log
+from workloads.running.dispatch import backend_of, plan_of
+
+FOLLOWER_PATIENCE = 30  # seconds for which the last copy waits for a follower that has output which the node rotated
+_SECONDS_WHILE_FOLLOWED = 1  # a follower cannot save during a poll, and must not fall behind
+
+
+class _Poll(Enum):
+    COPIED = auto()
+    GONE = auto()  # the backend no longer has the log
+    # The node has rotated the log, and only its follower can still read what came before.
+    LEFT_TO_FOLLOWER = auto()
+    LEFT_TO_FOLLOWER_WITH_NEWS = auto()  # likewise, and the worker has written since the rotation
+
+
+def collect(attempt: Attempt, worker: int, *, seconds: float) -> bool:
+    """Copies what is new, for about so long, unless somebody is at it already.
+
+    Returns False if the worker is known to have written output that its follower has yet to save.
+    """
+    with exclusive(store.lock_name(attempt.pk, worker), wait=False) as held:
+        if not held:
+            return True
+        log = store.log_of(attempt, worker)
+        is_followed = _is_followed(log)
+        until = time.monotonic() + (min(seconds, _SECONDS_WHILE_FOLLOWED) if is_followed else seconds)
+        return _poll(log, attempt, until, is_followed=is_followed) is not _Poll.LEFT_TO_FOLLOWER_WITH_NEWS
+
+
+def finish(attempt: Attempt, worker: int, *, readable: bool) -> None:
+    """Copies the rest and completes the log. If the backend has lost the rest, the log says so."""
+    give_up_at = time.monotonic() + FOLLOWER_PATIENCE
+    while True:
+        with exclusive(store.lock_name(attempt.pk, worker)):
+            log = store.log_of(attempt, worker)
+            if log.is_complete:
+                return
+            is_followed = _is_followed(log) and time.monotonic() < give_up_at
+            poll = _poll(log, attempt, float("inf"), is_followed=is_followed) if readable else _Poll.GONE
+            # The stream of a deleted pod can outlast the pod by a moment.
+            waits_for_stream = poll is _Poll.GONE and readable and is_followed
+            if poll in (_Poll.COPIED, _Poll.GONE) and not waits_for_stream:
+                has_run = bool(attempt.started_at or log.size)
+                store.complete(
+                    log, attempt.key, has_lost_its_end=poll is _Poll.GONE and has_run and not log.has_its_end
+                )
+                return
+        while _is_followed(log) and time.monotonic() < give_up_at:
+            time.sleep(0.1)
+            log.refresh_from_db(fields=["followed_until"])
+
+
+def _is_followed(log: Log) -> bool:
+    return log.followed_until is not None and log.followed_until > timezone.now()
+
+
+def _poll(log: Log, attempt: Attempt, until: float, *, is_followed: bool) -> _Poll:
+    if log.is_complete:
+        return _Poll.COPIED
+    for piece in backend_of(attempt.cluster).read_log(plan_of(attempt), log.worker, log.cursor):
+        if piece.is_gone:
+            return _Poll.GONE
+        if piece.gap and is_followed:
+            return _Poll.LEFT_TO_FOLLOWER_WITH_NEWS if piece.data else _Poll.LEFT_TO_FOLLOWER
+        if piece.data or piece.gap or piece.is_last != log.has_its_end:
+            store.append(log, attempt.key, [piece])
+        if time.monotonic() > until:
+            break
+    return _Poll.COPIED
