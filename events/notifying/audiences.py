@@ -36,6 +36,8 @@ def kind_of(event: Event) -> Kind | None:
             return Kind.STARTED
         case "experiment.failed":
             return Kind.FAILED
+        case "experiment.succeeded":
+            return Kind.FAILED if event.data.get("failed_trials") else None
     if event.type in types.BUDGETS.values():
         return Kind.BUDGET
     return None if event.experiment else _OF_WORK.get(event.type)

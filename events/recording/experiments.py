@@ -11,7 +11,7 @@ from experiments.models import Experiment
 
 @receiver(signals.moved)
 def on_move(experiment: Experiment, before: str, **_: Any) -> None:
-    detail = f"Experiment {experiment.name} {in_words(experiment.state)}. {experiment.reason}"
+    detail = f"Experiment {experiment.name} {in_words(experiment.state)}. {experiment.summary}"
     record([_about(experiment, f"experiment.{experiment.state}", detail, **if_any(previous_state=before))])
 
 
@@ -22,7 +22,13 @@ def on_revoking(experiment: Experiment, actor: str, **_: Any) -> None:
 
 
 def _about(experiment: Experiment, type_: str, detail: str, **more: Any) -> Event:
-    data = {"id": experiment.key, "name": experiment.name, "state": experiment.state, "reason": experiment.reason}
+    data: dict[str, Any] = {
+        "id": experiment.key,
+        "name": experiment.name,
+        "state": experiment.state,
+        "reason": experiment.summary,
+    }
+    data |= {"failed_trials": experiment.failed_trials, "trials_without_result": experiment.trials_without_result}
     return Event(
         type=type_,
         scope_id=experiment.project_id,

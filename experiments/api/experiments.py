@@ -23,7 +23,7 @@ from workloads.states import FINAL, UNFINISHED, State
 
 def _trials_in(state: str) -> Q:
     """As `Trial.state` has it."""
-    lacks_metric = Q(outcome__in=[Trial.Outcome.COMPLETED, Trial.Outcome.STOPPED], metric=None)
+    lacks_metric = Q(outcome__in=Trial.FINISHED, metric=None)
     if state in ("diverged", "no_metric"):
         return lacks_metric & Q(has_diverged=state == "diverged")
     if state == UNFINISHED:

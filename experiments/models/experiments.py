@@ -13,6 +13,7 @@ from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.errors import NotFound, quoted
 from turnwell.experiments.config import Config
+from turnwell.quantities import counted
 from workloads.models import CodeArchive, Workload
 from workloads.models.checkpoints import Checkpoint, CheckpointQuerySet
 from workloads.states import FINAL, State
@@ -63,6 +64,10 @@ class Experiment(models.Model):
     reason = models.TextField()
     ending = models.CharField(max_length=20, blank=True)  # the state that it takes once its trials have stopped
     ended_trials = models.PositiveIntegerField(default=0)
+    failed_trials = models.PositiveIntegerField(default=0)
+    trials_without_result = models.PositiveIntegerField(default=0)  # they finished, but diverged or lack the metric
+    restarted_trials = models.PositiveIntegerField(default=0)  # they have crashed, and have not ended yet
+    first_error = models.TextField(blank=True, default="")
     best = models.ForeignKey("Trial", models.SET_NULL, null=True, related_name="+")
     is_woken = models.BooleanField(default=False)  # a message is on its way
     check_at = models.DateTimeField(null=True, db_index=True)
@@ -79,6 +84,23 @@ class Experiment(models.Model):
     @property
     def is_final(self) -> bool:
         return self.state in FINAL
+
+    @property
+    def failure_counts(self) -> str:
+        """Sentences that count what has gone wrong, if anything has."""
+        of_all = f"of {counted(self.size, 'trial')}"
+        sentences = (
+            (self.failed_trials, "failed"),
+            (self.trials_without_result, f"ended without a finite {self.metric}"),
+            (self.restarted_trials, "had to be restarted after a crash"),
+        )
+        return " ".join(f"{count} {of_all} {what}." for count, what in sentences if count)
+
+    @property
+    def summary(self) -> str:
+        """Its reason, with its failures and its first error. Show this wherever its state is shown."""
+        first_error = self.first_error and f"First error: {self.first_error}"
+        return " ".join(filter(None, [self.reason, self.failure_counts, first_error]))
 
     @property
     def document(self) -> dict[str, Any]:
@@ -124,6 +146,8 @@ class Trial(models.Model):
         INVALID = "invalid"
         CANCELLED = "cancelled"
 
+    FINISHED = Outcome.COMPLETED, Outcome.STOPPED
+
     experiment = models.ForeignKey(Experiment, models.CASCADE, related_name="trials")
     number = models.PositiveIntegerField()
     workload = models.OneToOneField(Workload, models.PROTECT, related_name="as_trial")
@@ -152,6 +176,6 @@ class Trial(models.Model):
     @property
     def state(self) -> str:
         """Its workload's, until it has ended."""
-        if self.outcome in (self.Outcome.COMPLETED, self.Outcome.STOPPED) and self.metric is None:
+        if self.outcome in self.FINISHED and self.metric is None:
             return "diverged" if self.has_diverged else "no_metric"
         return self.outcome or self.workload.state

@@ -16,6 +16,7 @@ from django.utils import timezone
 
 from experiments import retention, signals
 from experiments.models import Experiment, Series, Trial
+from experiments.running.failures import FAILURE_FIELDS, update_failures
 from experiments.running.reports import INVALID, PAIRING, Report, new_reports
 from experiments.running.standing import progress_of, result_of
 from experiments.running.trials import add_trial, workload_for
@@ -79,10 +80,11 @@ class Conductor:
         if experiment.state in (State.QUEUED, State.RUNNING) and not experiment.ending:
             self.fill()
         experiment.best = experiment.trials.exclude(metric=None).order_by(experiment.best_first(), "number").first()
+        update_failures(experiment, self.live)
         self.describe()
         changing = "search", "state", "reason", "ending", "size", "ended_trials", "best", "ended_at"
         before = Experiment.objects.values_list("state", flat=True).get(pk=experiment.pk)  # a caller may have set it
-        experiment.save(update_fields=[*changing, *(["check_at"] if experiment.is_final else [])])
+        experiment.save(update_fields=[*changing, *FAILURE_FIELDS, *(["check_at"] if experiment.is_final else [])])
         if experiment.state != before:
             signals.moved.send(Experiment, experiment=experiment, before=before)
 

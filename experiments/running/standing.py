@@ -11,7 +11,8 @@ from workloads.states import ACTIVE, State
 def progress_of(experiment: Experiment, live: Sequence[Trial]) -> tuple[str, str]:
     states = Counter(trial.workload.state for trial in live)
     running = sum(states[state] for state in ACTIVE)
-    if not running and not experiment.ended_trials and states[State.QUEUED]:
+    has_begun = running or experiment.ended_trials or experiment.restarted_trials
+    if not has_begun and states[State.QUEUED]:
         return State.QUEUED, "Its trials are waiting for their turn."
     counts = {"running": running, "queued": states[State.QUEUED], "paused": states[State.PAUSED]}
     now = "".join(f", {count} {word}" for word, count in counts.items() if count)
@@ -19,17 +20,19 @@ def progress_of(experiment: Experiment, live: Sequence[Trial]) -> tuple[str, str
 
 
 def result_of(experiment: Experiment) -> tuple[str, str]:
-    """It succeeds if any one trial does."""
+    """It succeeds if a trial has finished and there is a result. `Experiment.summary` adds its failures."""
     trials, metric = experiment.trials, experiment.metric
-    if not trials.filter(outcome__in=[Trial.Outcome.COMPLETED, Trial.Outcome.STOPPED]).exists():
+    if not trials.filter(outcome__in=Trial.FINISHED).exists():
+        if experiment.failed_trials:
+            return State.FAILED, "No trial succeeded."
         last = trials.select_related("workload").latest("number")
         state = State.CANCELLED if last.outcome == Trial.Outcome.CANCELLED else State.FAILED
         return state, f"No trial succeeded. Trial {last.number}: {last.workload.reason}"
     if best := experiment.best:
         return State.SUCCEEDED, f"The best {metric} is {best.metric:.6g}, of trial {best.number}."
     if trials.filter(has_diverged=True).exists():
-        return State.SUCCEEDED, f"There is no best trial: none ended with a finite {metric}."
+        return State.FAILED, f"There is no best trial: none ended with a finite {metric}."
     others = Series.objects.filter(run__workload__as_trial__experiment=experiment)
     names = sorted(others.values_list("key", flat=True).distinct()[:20])
     instead = f"They reported {', '.join(names)}." if names else "They reported no metrics at all."
-    return State.SUCCEEDED, f"There is no best trial: none that finished reported {metric}. {instead}"
+    return State.FAILED, f"There is no best trial: none that finished reported {metric}. {instead}"

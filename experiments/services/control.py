@@ -52,6 +52,7 @@ def delete(principal: Principal, experiment: Experiment) -> None:
         for workload in Workload.objects.filter(as_trial__experiment=held):
             discard(workload)
         held.deleted_at, held.code, held.secrets_sealed, held.template = timezone.now(), None, "", {}
+        held.first_error = ""  # it quotes a log
         held.save()
 
 

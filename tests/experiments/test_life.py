@@ -86,7 +86,7 @@ def test_a_metric_under_another_name_does_not_hang_a_search(cast, workers, monke
     assert states(cast, key) == ["running"]
     monkeypatch.setattr(conducting, "LINGER", timedelta())
     conducting.advance(Experiment.objects.get().pk)
-    assert "They reported val_loss" in until(cast, workers, key, "succeeded")["reason"]
+    assert "They reported val_loss" in until(cast, workers, key, "failed")["reason"]
 
 
 def test_a_trial_that_replaces_an_invalid_one_is_counted(cast, workers):
@@ -122,7 +122,7 @@ sys.exit(how == "crash")
 
 @pytest.mark.parametrize(
     ("entrypoint", "state", "said"),
-    [("true", "succeeded", "none that finished reported loss"), ("exit 3", "failed", "failed with exit code 3")],
+    [("true", "failed", "none that finished reported loss"), ("exit 3", "failed", "failed with exit code 3")],
 )
 def test_a_search_without_results_ends_and_says_why(cast, workers, entrypoint, state, said):
     experiment = until(cast, workers, create(cast.owner, HALVING, entrypoint=entrypoint), state, ended_trials=3)
@@ -138,7 +138,7 @@ def test_an_experiment_is_approved_once_for_its_peak(cast, workers):
     cast.owner.expect(409, "PATCH", f"workloads/{first['id']}/", {"time_limit": "1m"})
     cast.owner.expect(403, "POST", f"experiments/{key}/approve/")
     cast.lead.act("approve", first["id"])
-    until(cast, workers, key, "succeeded", ended_trials=8)
+    until(cast, workers, key, "failed", ended_trials=8, trials_without_result=8)
     assert AuditEntry.objects.filter(action="workload.approve").count() == 1
 
 

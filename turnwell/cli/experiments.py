@@ -101,7 +101,8 @@ def fork(key: str, changes: tuple[str, ...], code: Path | None, wait: bool, as_j
 @json_option
 def list_experiments(limit: int, as_json: bool, **filters: str | None) -> None:
     """List experiments, the newest first."""
-    columns = {name.upper(): name for name in ("id", "name", "project", "searcher", "state", "reason")}
+    columns = {name.upper(): name for name in ("id", "name", "project", "searcher", "state")}
+    columns |= {"FAILED": "failed_trials", "REASON": "reason"}
     rows = first(client().experiments, limit, **filters)
     print_rows(rows, columns, as_json, "No experiments. `turnwell experiment create FILE` starts one.")
 
@@ -143,7 +144,7 @@ def trials(key: str, as_json: bool) -> None:
 @_id
 @json_option
 def await_end(key: str, as_json: bool) -> None:
-    """Wait for its end, and exit 1 unless it succeeded."""
+    """Wait for its end, and exit 1 unless it succeeded, which takes a trial with a result."""
     _report(until_final(client().experiments, key, "experiment"), as_json, is_awaited=True)
 
 

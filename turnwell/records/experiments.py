@@ -22,6 +22,10 @@ class Experiment(Work):
     smaller_is_better: bool
     trials: int
     ended_trials: int
+    failed_trials: int
+    trials_without_result: int
+    restarted_trials: int
+    first_error: str
     best_trial: Trial | None
     seed: int
     config: dict[str, Any]
