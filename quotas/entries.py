@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tenants.entries import RunAsEntry, ScopedEntry
 from turnwell.errors import quoted
+from turnwell.numbers import refuse_ambiguous_decimal
 from turnwell.schema import (
     MAX_COUNT,
     Count,
@@ -74,6 +75,7 @@ def spelled(*choices: str) -> BeforeValidator:
 
 
 def _weight(value: object) -> float:
+    refuse_ambiguous_decimal(value, MAX_COUNT)
     try:
         if 0 <= (weight := float(str(value))) <= MAX_COUNT:
             return weight

@@ -17,6 +17,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from turnwell.errors import Invalid, quoted
+from turnwell.numbers import refuse_ambiguous
 
 MAX_BYTES = 2 * 2**20
 MAX_DEPTH = 32
@@ -146,6 +147,8 @@ def _typed(text: str) -> Any:
         return float(text.replace(".", ""))
     if len(text) > 100:
         return text
+    if text.endswith(".000"):  # as a float it would pass for a whole number, and its field could no longer tell
+        refuse_ambiguous(text)
     if re.fullmatch(r"0x[0-9a-fA-F]+|0o[0-7]+", text):
         return int(text, 0)
     if re.fullmatch(r"[-+]?[0-9]+(_[0-9]+)*", text):
@@ -189,7 +192,10 @@ class _Builder:
             is_plain = event.implicit[0] and not event.style
             value = None if is_plain and event.value in _NULLS else event.value
             if value and self.typed and not is_key and (is_plain or str(event.tag).endswith((":float", ":int"))):
-                value = _typed(value)
+                try:
+                    value = _typed(value)
+                except ValueError as error:
+                    raise _at(event.start_mark, str(error)) from None
         else:
             self.add(event, 1, 0, depth)
             if isinstance(event, events.SequenceStartEvent):

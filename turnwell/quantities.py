@@ -8,6 +8,7 @@ import re
 from fractions import Fraction
 
 from turnwell.errors import quoted
+from turnwell.numbers import refuse_ambiguous
 
 MIB = 2**20
 GIB = 2**30
@@ -20,6 +21,7 @@ _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", st
 _DECIMAL = {letter: Fraction(1000) ** power for power, letter in enumerate("num kMGTPE", start=-3) if letter != " "}
 _SCALES = {"": 1, **_BINARY, **_DECIMAL}
 _QUANTITY = re.compile(r"\+?((?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:[eE][+-]?\d{1,2})?) ?([A-Za-z]{0,3})", re.ASCII)
+_GROUPED = re.compile(r"\+?[1-9]\d{0,2}(?:,\d{3})+(?![\d,])[^,]*$", re.ASCII)
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _SPAN = r"(\d{1,9}(?:\.\d{1,9})?) ?(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) ?"
 
@@ -40,6 +42,8 @@ def parse_cpu(value: object) -> int:
     match = _typed(value)
     if not match or match[2] not in ("", "m"):
         raise ValueError(f"{quoted(value)} is not a number of CPUs. Write it like 4, 0.5 or 500m.")
+    if match[2]:  # no node has a thousand CPUs, so a bare 1.500 is one and a half
+        refuse_ambiguous(match[1], unit=match[2])
     cpu = math.ceil(exact(match[0]) * 1000)
     if not 0 < cpu <= MAX_CPU:
         raise ValueError(f"CPUs must be more than 0 and at most {format_cpu(MAX_CPU)}.")
@@ -59,6 +63,7 @@ def parse_memory(value: object) -> int:
         meant = f"{unit[0].upper()}i"
         hint = f"Did you mean {number}{meant}?" if meant in _BINARY else "Write it like 16Gi or 512Mi."
         raise ValueError(f"{quoted(value)} has a unit that Kubernetes does not know. {hint}")
+    refuse_ambiguous(number, MAX_MEMORY / _SCALES[unit], unit=unit)
     memory = math.ceil(exact(number + unit))
     if memory < MIN_MEMORY:
         hint = f" Did you mean {number}Gi or {number}Mi?" if memory and not unit else ""
@@ -70,7 +75,9 @@ def parse_memory(value: object) -> int:
 
 def parse_size(value: object) -> int:
     """Of storage, which is large enough for people to group its digits."""
-    text = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", str(value))
+    text = str(value).strip()
+    if _GROUPED.match(text):
+        text = text.replace(",", "")
     if not _typed(text):
         raise ValueError(f"{quoted(value)} is not a size. Write it like 100Gi or 2Ti.")
     return parse_memory(text)
@@ -88,7 +95,10 @@ def parse_duration(value: object) -> int:
         bare = re.fullmatch(r"[0-9]{1,9}", text)
         hint = f"Add a unit: {text}s, {text}m or {text}h." if bare else "Write it like 90s, 30m, 4h, 1h30m or 2d."
         raise ValueError(f"{quoted(value)} is not a length of time. {hint}")
-    seconds = math.ceil(sum(Fraction(number) * _SECONDS[unit[0]] for number, unit in re.findall(_SPAN, text)))
+    spans = re.findall(_SPAN, text)
+    for number, unit in spans:
+        refuse_ambiguous(number, MAX_DURATION / _SECONDS[unit[0]], unit=unit)
+    seconds = math.ceil(sum(Fraction(number) * _SECONDS[unit[0]] for number, unit in spans))
     if not 0 < seconds <= MAX_DURATION:
         raise ValueError(f"A length of time must be more than 0s and at most {format_duration(MAX_DURATION)}.")
     return seconds

@@ -27,6 +27,7 @@ from pydantic_core import PydanticCustomError
 
 from turnwell import quantities
 from turnwell.errors import Problems, quoted, suggest
+from turnwell.numbers import refuse_ambiguous, refuse_ambiguous_decimal
 
 MAX_TEXT = 64 * 1024
 MAX_COUNT = 1_000_000
@@ -249,10 +250,21 @@ def as_whole(value: object, low: int, high: int) -> int:
     return int(match[1])
 
 
+def as_typed_whole(value: object, low: int, high: int) -> int:
+    """Like `as_whole`, for what a person may have written."""
+    if isinstance(value, str):
+        refuse_ambiguous(value.strip(), max(high, -low), is_whole=True)
+    return as_whole(value, low, high)
+
+
 def whole(low: int, high: int = MAX_COUNT) -> BeforeValidator:
     digits = r"^[+-]?[0-9]+(\.0*)?$"
     return reading(
-        lambda value: as_whole(value, low, high), type=["integer", "string"], minimum=low, maximum=high, pattern=digits
+        lambda value: as_typed_whole(value, low, high),
+        type=["integer", "string"],
+        minimum=low,
+        maximum=high,
+        pattern=digits,
     )
 
 
@@ -267,6 +279,7 @@ def as_number(value: object) -> float:
 
 def number(low: float = -math.inf, high: float = math.inf) -> BeforeValidator:
     def check(value: object) -> float:
+        refuse_ambiguous_decimal(value, max(high, -low))
         if not low <= (found := as_number(value)) <= high:
             raise ValueError(f"{quoted(value)} is not a number from {low:g} to {high:g}.")
         return found

@@ -3,7 +3,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
@@ -12,6 +12,7 @@ from turnwell.cli.files import FILE, read_file
 from turnwell.cli.output import json_option, print_json, print_table, say
 from turnwell.cli.portal import client, connection_of
 from turnwell.errors import Invalid, Refusal
+from turnwell.numbers import refuse_ambiguous_decimal
 from turnwell.quantities import counted
 
 if TYPE_CHECKING:
@@ -23,13 +24,28 @@ _OUTPUT = click.Path(dir_okay=False, writable=True)
 _REASONS_SHOWN = 10
 
 
+def _seconds(text: str) -> float:
+    refuse_ambiguous_decimal(text)
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise ValueError("it is a number of seconds, from 0 up.")
+
+
 @click.command()
 @click.option("--site", "site_path", type=FILE, help="The site file. With --history it need hold only the changes.")
 @click.option("--jobs", "jobs_path", type=FILE, help="The jobs, as CSV.")
 @click.option("--history", metavar="TIME", help="Replay this much of the portal's own past instead, such as 30d.")
 @click.option("--runs", "runs_path", type=_OUTPUT, help="Write every attempt here, as CSV.")
 @click.option("--html", "html_path", type=_OUTPUT, help="Write a report with charts here.")
-@click.option("--restart-cost", type=float, default=300, show_default=True, help="Seconds that a preempted job loses.")
+@click.option(
+    "--restart-cost",
+    type=_seconds,
+    metavar="SECONDS",
+    default="300",
+    show_default=True,
+    help="How much progress a preempted job loses.",
+)
 @json_option
 def simulate(
     site_path: str | None,
@@ -46,8 +62,6 @@ def simulate(
 
     if bool(jobs_path) == bool(history) or (jobs_path and not site_path):
         raise click.UsageError("Give --site and --jobs, or --history with or without --site.")
-    if not 0 <= restart_cost < math.inf:
-        raise click.BadParameter("it is a number of seconds, from 0 up.", param_hint="--restart-cost")
     _check_outputs([site_path, jobs_path], [runs_path, html_path])
     site, baseline, jobs = _read(site_path, jobs_path, history)
 

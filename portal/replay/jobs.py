@@ -5,7 +5,7 @@ import difflib
 import io
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, cached_property
 from math import inf
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from quotas.scheduler.resources import Wanted
 from turnwell import quantities
 from turnwell.documents import decode
 from turnwell.errors import Invalid, quoted, suggest
+from turnwell.numbers import is_ambiguous, refuse_ambiguous
 from turnwell.schema import as_flag, as_whole
 from workloads.entries import MAX_GPUS, MAX_WORKERS
 
@@ -24,6 +25,8 @@ PRIORITIES = "low", "normal", "high"
 REQUIRED = "id", "project", "submit_s", "duration_s", "workers", "gpus"
 OPTIONAL = "pool", "priority", "preemptible", "time_limit_s", "cpu", "memory"
 
+_NUMERIC = "submit_s", "duration_s", "workers", "gpus", "time_limit_s", "cpu"
+_MOST_CPUS = 999  # of a worker, in any job that could run
 _NUMBER = re.compile(r"\+?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?")
 
 
@@ -46,7 +49,7 @@ def read_jobs(data: bytes) -> list[JobRow]:
     if not (first := next(rows, None)):
         raise Invalid.at("", f"The file is empty. Its first line names the columns: {','.join(REQUIRED)}.")
     columns = _columns(*first)
-    readers = _readers(decimal_comma=_delimiter(text) == ";")
+    readers = _readers(_Notation(text, [columns[name] for name in _NUMERIC if name in columns]))
     plan = [(name, columns.get(name), cache(read) if name != "id" else read) for name, read in readers.items()]
     unnamed = [index for index, name in enumerate(first[1]) if not name.strip()]
     jobs: dict[str, JobRow] = {}
@@ -120,7 +123,35 @@ def _at(line: int, index: int, name: str, problem: str) -> Invalid:
     return Invalid.at("", f"Line {line}, column {index + 1} ({name}): {problem}")
 
 
-def _readers(decimal_comma: bool) -> dict[str, Callable[[str], Any]]:
+class _Notation:
+    """How a file writes decimals. Spreadsheets that use a decimal comma also put points between thousands."""
+
+    def __init__(self, text: str, numeric_columns: list[int]) -> None:
+        self.text = text
+        self.numeric_columns = numeric_columns
+        self.delimiter = _delimiter(text)
+
+    def plain(self, cell: str, most: float) -> str:
+        """The cell with a decimal point. `most` is the largest value that its column takes."""
+        if is_ambiguous(cell, most) and self.decimal_marks != {cell[-4]}:
+            refuse_ambiguous(cell)
+        return cell.replace(",", ".") if self.delimiter == ";" else cell
+
+    @cached_property
+    def decimal_marks(self) -> set[str]:
+        """The marks in those numbers of the file that can only be decimals, such as 0,5 or 1234.567."""
+        if self.delimiter == ",":
+            return {"."}
+        marks = set()
+        for _, cells in _rows(self.text):
+            for cell in (cells[index].strip() for index in self.numeric_columns if index < len(cells)):
+                match = re.fullmatch(r"[0-9]*([.,])[0-9]+", cell)
+                if match and not is_ambiguous(cell):
+                    marks.add(match[1])
+        return marks
+
+
+def _readers(notation: _Notation) -> dict[str, Callable[[str], Any]]:
     """In the order of REQUIRED and OPTIONAL."""
 
     def text(cell: str) -> str:
@@ -130,13 +161,8 @@ def _readers(decimal_comma: bool) -> dict[str, Callable[[str], Any]]:
             raise ValueError("this must be one line of at most 200 characters.")
         return cell
 
-    def number(cell: str) -> str:
-        if decimal_comma and re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", cell):
-            raise ValueError(f"{quoted(cell)} could be thousands or decimals. Write it with a point, or with neither.")
-        return cell.replace(",", ".") if decimal_comma else cell
-
     def seconds(cell: str) -> float:
-        if not _NUMBER.fullmatch(plain := number(text(cell))) or float(plain) > MAX_SECONDS:
+        if not _NUMBER.fullmatch(plain := notation.plain(text(cell), MAX_SECONDS)) or float(plain) > MAX_SECONDS:
             raise ValueError(f"{quoted(cell)} is not a number of seconds from 0 to {MAX_SECONDS:,}.")
         return float(plain)
 
@@ -155,12 +181,12 @@ def _readers(decimal_comma: bool) -> dict[str, Callable[[str], Any]]:
         "project": text,
         "submit_s": seconds,
         "duration_s": seconds,
-        "workers": lambda cell: as_whole(number(text(cell)), 1, MAX_WORKERS),
-        "gpus": lambda cell: as_whole(number(text(cell)), 0, MAX_GPUS),
+        "workers": lambda cell: as_whole(notation.plain(text(cell), MAX_WORKERS), 1, MAX_WORKERS),
+        "gpus": lambda cell: as_whole(notation.plain(text(cell), MAX_GPUS), 0, MAX_GPUS),
         "pool": lambda cell: tuple(dict.fromkeys(re.findall(r"[^\s,;]+", cell.lower()))),
         "priority": priority,
         "preemptible": lambda cell: cell in ("", "1") or (cell != "0" and as_flag(cell)),
         "time_limit_s": limit,
-        "cpu": lambda cell: quantities.parse_cpu(number(cell)) if cell else None,
+        "cpu": lambda cell: quantities.parse_cpu(notation.plain(cell, _MOST_CPUS)) if cell else None,
         "memory": lambda cell: quantities.parse_memory(cell) if cell else None,
     }

@@ -14,7 +14,7 @@ from turnwell.schema import (
     Text,
     any_case,
     as_text,
-    as_whole,
+    as_typed_whole,
     line,
     number,
     or_one,
@@ -57,8 +57,8 @@ def _as_typed(value: object) -> object:
 
 def _length(value: object) -> object:
     if not isinstance(value, dict):
-        return {"": as_whole(value, 0, MAX_LENGTH)}
-    units = {key.strip().lower(): as_whole(count, 0, MAX_LENGTH) for key, count in value.items()}
+        return {"": as_typed_whole(value, 0, MAX_LENGTH)}
+    units = {key.strip().lower(): as_typed_whole(count, 0, MAX_LENGTH) for key, count in value.items()}
     if len(units) != 1 or not units.keys() <= set(UNITS):
         raise ValueError("A length has one of batches, records and epochs, such as {batches: 100}.")
     return units

@@ -90,6 +90,9 @@ def test_a_job_that_could_never_run_is_reported_and_left_out(simulate):
         JOBS.replace("\n", "\r\n").encode("utf-8-sig"),
         JOBS.replace(",", "\t").encode("utf-16"),
         JOBS.replace(",", ";").replace("400", "400,0"),
+        JOBS.replace("400", "400.000"),
+        JOBS.replace(",", ";").replace("400", "400.000").replace("1000", "1000.000"),
+        JOBS.replace(",", ";").replace("400", "400,000").replace("1000", "1000,000"),
         JOBS.replace("gpus", "gpus,Remarks").replace(",8\n", ",8,any text\n"),
         "sep=;\n" + JOBS.replace(",", ";"),
         "\n,,,\n" + JOBS.replace("\n", ",,\n\n").replace(HEADER, HEADER.upper()).replace("llm", " LLM "),
@@ -116,6 +119,9 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(simulate, saved):
         (JOBS.replace(",workers", ""), "Line 1: the header lacks the column workers."),
         (JOBS.replace("llm", '"llm'), "Line 3: this is not CSV"),
         (JOBS.replace(",", ";").replace("1000", "1,000"), "Line 2, column 4 (duration_s): '1,000' could be thousands"),
+        (JOBS.replace(",", ";").replace("1000", "21.600"), "Line 2, column 4 (duration_s): '21.600' could be thous"),
+        (JOBS.replace(",", "\t").replace("1000", "1.000"), "Line 2, column 4 (duration_s): '1.000' could be thousands"),
+        (JOBS.replace(",", ";").replace("1000", "1.000").replace("400", "0,5"), "Line 2, column 4 (duration_s): '1.0"),
         (JOBS.replace("gpus", "gpus,").replace("100,1,8", "100,1,8,9"), "Line 3, column 7: this column has no name"),
         (JOBS.encode() + b"\xff", "Line 4: this is not UTF-8"),
     ],
@@ -144,6 +150,7 @@ def test_an_input_is_never_overwritten_and_a_bad_path_is_refused_first(simulate)
     assert "would be overwritten" in simulate(JOBS, "--html", "./jobs.csv", status=2).stderr
     assert "its folder does not exist" in simulate(JOBS, "--html", "no/report.html", status=1).stderr
     simulate(JOBS, "--restart-cost", "nan", status=2)
+    assert "Write 1800 or 1.8." in simulate(JOBS, "--restart-cost", "1.800", status=2).stderr
     assert Path("jobs.csv").read_text() == JOBS
 
 
