@@ -1,19 +1,23 @@
 """The portal's own past, as the two files that `turnwell simulate` reads."""
 
 import csv
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import timedelta
+from math import inf
 from typing import Any
 
-from django.db.models import Exists, OuterRef, Prefetch, Q
+from django.db.models import Exists, OuterRef, Prefetch
 from django.http import HttpResponse
 from django.utils import timezone
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from portal.replay.jobs import OPTIONAL, REQUIRED
+from portal.replay.usage import CHARGED, SINCE, UNTIL
 from portal.site_format import SiteFile
 from quotas.api.views import DepartmentSerializer, PoolSerializer, ProjectSerializer, ResourcesSerializer
 from quotas.models import Pool, Quota
@@ -23,9 +27,14 @@ from tenants.callers import principal_of
 from tenants.models import Scope
 from turnwell.quantities import format_cpu, format_memory
 from turnwell.schema import Duration, Entry
+from workloads.ledger import Stretch
 from workloads.models import Attempt, Workload
 
 _WHY = "replay the portal's history"
+_PERIOD_HEADERS = [
+    OpenApiParameter(name, str, OpenApiParameter.HEADER, description=about, required=True, response=[200])
+    for name, about in {SINCE: "When the period begins.", UNTIL: "When it ends."}.items()
+]
 
 
 class HistoryQuery(Entry):
@@ -42,6 +51,7 @@ class HistorySite(APIView):
         scopes = Scope.objects.select_related("parent").prefetch_related(quotas).order_by("pk")
         return Response(
             {
+                "policy": Scope.objects.site().settings_under("policy") or None,
                 "pools": [_as_declared(pool) for pool in Pool.objects.select_related("cluster").order_by("pk")],
                 "departments": DepartmentSerializer(scopes.departments(), many=True).data,
                 "projects": ProjectSerializer(scopes.projects(), many=True).data,
@@ -50,42 +60,76 @@ class HistorySite(APIView):
 
 
 class HistoryJobs(APIView):
-    """For administrators, what was submitted in the `last` stretch of time, each for as long as it has run so far."""
+    """For administrators, the work that held a place in the `last` stretch of time, for as long as it did so then."""
 
-    @extend_schema(parameters=[query(HistoryQuery)], responses={(200, "text/csv"): str})
+    @extend_schema(parameters=[query(HistoryQuery), *_PERIOD_HEADERS], responses={(200, "text/csv"): str})
     def get(self, request: Request) -> HttpResponse:
         principal_of(request).require_administrator(_WHY)
-        since = timezone.now() - timedelta(seconds=HistoryQuery.parse(request.GET.dict()).last)
-        names = dict(Pool.objects.values_list("pk", "name"))
-        live = Attempt.objects.filter(ended_at=None, started_at__isnull=False)
-        so_far = {attempt.workload_id: attempt.running_time.total_seconds() for attempt in live}
-        workloads = Workload.objects.filter(Q(ran_for__gt=0) | Q(pk__in=live.values("workload")), created_at__gte=since)
-
-        # A decision that came after an attempt was about a change, and did not hold the workload back.
-        before_decision = Attempt.objects.filter(workload=OuterRef("pk"), admitted_at__lt=OuterRef("decided_at"))
-        rows = workloads.annotate(ran_before_decision=Exists(before_decision)).select_related("project")
-        response = HttpResponse(content_type="text/csv; charset=utf-8")
-        writer = csv.DictWriter(response, [*REQUIRED, *OPTIONAL], lineterminator="\n")
+        until = timezone.now()
+        stretch = Stretch(until - timedelta(seconds=HistoryQuery.parse(request.GET.dict()).last), until)
+        period = {SINCE: stretch.since.isoformat(timespec="seconds"), UNTIL: until.isoformat(timespec="seconds")}
+        response = HttpResponse(content_type="text/csv; charset=utf-8", headers=period)
+        writer = csv.DictWriter(response, [*REQUIRED, *OPTIONAL, CHARGED], lineterminator="\n")
         writer.writeheader()
-        for workload in rows.defer("env", "command", "args").order_by("pk").iterator():
-            let_in_at = None if workload.ran_before_decision else workload.decided_at
-            writer.writerow(
-                {
-                    "id": workload.key,
-                    "project": workload.project.name,
-                    "submit_s": f"{((let_in_at or workload.created_at) - since).total_seconds():.3f}",
-                    "duration_s": f"{workload.ran_for + so_far.get(workload.pk, 0):.3f}",
-                    "workers": workload.workers,
-                    "gpus": workload.gpus,
-                    "pool": " ".join(names[pool_id] for pool_id in workload.pool_ids),
-                    "priority": workload.priority,
-                    "preemptible": str(workload.preemptible).lower(),
-                    "time_limit_s": workload.time_limit,
-                    "cpu": workload.cpu and format_cpu(workload.cpu),
-                    "memory": workload.memory and format_memory(workload.memory),
-                }
-            )
+        writer.writerows(_jobs(stretch))
         return response
+
+
+@dataclass
+class _Share:
+    """A workload's attempts, as far as they lie inside the period. All are in seconds."""
+
+    queued_at: float = inf  # from the period's start
+    held: float = 0  # from admission to the end, as Usage counts it
+    charged: float = 0  # times the GPUs that Usage charges
+    uncounted: float = 0  # what a live attempt has run, also before the period. `Workload.ran_for` lacks it
+
+
+def _shares(stretch: Stretch) -> dict[int, _Share]:
+    shares: dict[int, _Share] = defaultdict(_Share)
+    fields = "workload_id", "waited", "charges_gpus", "admitted_at", "started_at", "lost_since", "ended_at"
+    for attempt in stretch.attempts().only(*fields).annotate(charged=stretch.charged).iterator():
+        share = shares[attempt.workload_id]
+        end = min(attempt.ended_at or stretch.until, stretch.until)
+        share.queued_at = min(share.queued_at, (attempt.admitted_at - stretch.since).total_seconds() - attempt.waited)
+        share.held += max(0, (end - max(attempt.admitted_at, stretch.since)).total_seconds())
+        share.charged += attempt.charged if attempt.charges_gpus else 0
+        share.uncounted += 0 if attempt.ended_at else attempt.running_time.total_seconds()
+    return shares
+
+
+def _jobs(stretch: Stretch) -> Iterator[dict[str, Any]]:
+    shares = _shares(stretch)
+    pool_names = dict(Pool.objects.values_list("pk", "name"))
+    # A decision that came after an attempt was about a change, and did not hold the workload back.
+    before_decision = Attempt.objects.filter(workload=OuterRef("pk"), admitted_at__lt=OuterRef("decided_at"))
+    workloads = Workload.objects.filter(pk__in=stretch.attempts().values("workload"))
+    workloads = workloads.annotate(ran_before_decision=Exists(before_decision)).select_related("project")
+    for workload in workloads.defer("env", "command", "args").order_by("pk").iterator():
+        if not (share := shares.get(workload.pk)):  # its admission was committed only just now
+            continue
+        let_in_at = None if workload.ran_before_decision else workload.decided_at
+        submitted = ((let_in_at or workload.created_at) - stretch.since).total_seconds()
+        time_limit = None
+        if workload.time_limit:
+            # A job that took the same time as it really did has as much of its limit left as it really had.
+            left = max(0, workload.time_limit - workload.ran_for - share.uncounted)
+            time_limit = f"{max(share.held + left, 0.001):.3f}"
+        yield {
+            "id": workload.key,
+            "project": workload.project.name,
+            "submit_s": f"{submitted if submitted >= 0 else max(0, share.queued_at):.3f}",
+            "duration_s": f"{share.held:.3f}",
+            "workers": workload.workers,
+            "gpus": workload.gpus,
+            "pool": " ".join(pool_names[pool_id] for pool_id in workload.pool_ids if pool_id in pool_names),
+            "priority": workload.priority,
+            "preemptible": str(workload.preemptible).lower(),
+            "time_limit_s": time_limit,
+            "cpu": workload.cpu and format_cpu(workload.cpu),
+            "memory": workload.memory and format_memory(workload.memory),
+            CHARGED: f"{share.charged:.3f}",
+        }
 
 
 def _as_declared(pool: Pool) -> dict[str, Any]:

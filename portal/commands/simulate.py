@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
@@ -19,9 +20,19 @@ if TYPE_CHECKING:
     from portal.replay.jobs import JobRow
     from portal.replay.running import Replay
     from portal.replay.site import Site
+    from portal.replay.usage import Usage
 
 _OUTPUT = click.Path(dir_okay=False, writable=True)
 _REASONS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    site: "Site"
+    jobs: "list[JobRow]"
+    not_replayed: list[str]  # paths in the site file
+    baseline: "Site | None" = None  # the portal's present site, where the file changes it
+    usage: "Usage | None" = None
 
 
 def _seconds(text: str) -> float:
@@ -58,17 +69,23 @@ def simulate(
 ) -> None:
     """Replay jobs through the scheduler, and show how long each project waits."""
     from portal.replay.figures import figures_of
+    from portal.replay.notes import notes_on
     from portal.replay.running import write_runs
+    from portal.replay.usage import compare_with_usage
 
     if bool(jobs_path) == bool(history) or (jobs_path and not site_path):
         raise click.UsageError("Give --site and --jobs, or --history with or without --site.")
     _check_outputs([site_path, jobs_path], [runs_path, html_path])
-    site, baseline, jobs = _read(site_path, jobs_path, history)
+    inputs = _read(site_path, jobs_path, history)
 
-    result = _replay(site, jobs, restart_cost, "Replaying")
+    result = present = _replay(inputs.site, inputs.jobs, restart_cost, "Replaying")
     figures = figures_of(result)
-    if baseline:
-        figures["baseline"] = figures_of(_replay(baseline, jobs, restart_cost, "Replaying the present site"))
+    figures["not_replayed"] = inputs.not_replayed
+    if inputs.baseline:
+        present = _replay(inputs.baseline, inputs.jobs, restart_cost, "Replaying the present site")
+        figures["baseline"] = figures_of(present)
+    if inputs.usage:
+        figures["usage"] = compare_with_usage(present, inputs.usage)
     if runs_path:
         with _writing(runs_path) as file:
             write_runs(result, file)
@@ -78,9 +95,11 @@ def simulate(
         with _writing(html_path) as file:
             file.write(report(result, figures))
     _say_what_was_left_out(figures["left_out"])
-    if baseline and (missing := len(figures["baseline"]["left_out"])):
+    if inputs.baseline and (missing := len(figures["baseline"]["left_out"])):
         say(f"The present site could not run {counted(missing, 'job')}, so its figures leave that out.", aside=True)
     _show(figures, as_json)
+    for note in notes_on(figures):
+        say(note, aside=True)
 
 
 def _check_outputs(inputs: list[str | None], outputs: list[str | None]) -> None:
@@ -93,11 +112,11 @@ def _check_outputs(inputs: list[str | None], outputs: list[str | None]) -> None:
         taken.add(real)
 
 
-def _read(
-    site_path: str | None, jobs_path: str | None, history: str | None
-) -> "tuple[Site, Site | None, list[JobRow]]":
+def _read(site_path: str | None, jobs_path: str | None, history: str | None) -> _Inputs:
     from portal.replay.jobs import MAX_BYTES, read_jobs
+    from portal.replay.omissions import unreplayed_changes, unreplayed_rules
     from portal.replay.site import build_site
+    from portal.replay.usage import Usage
     from portal.site_format import parse_site
 
     changes = [parse_site(read_file(site_path))] if site_path else []
@@ -105,12 +124,18 @@ def _read(
         portal = connection_of(client())
         present = parse_site(portal.call("GET", "history/site/"))
         with portal.open("GET", "history/jobs/", None, {"last": history}) as response:
-            jobs = read_jobs(response.read())
-        return build_site([present, *changes]), build_site([present]) if changes else None, jobs
+            jobs_file = response.read()
+        return _Inputs(
+            site=build_site([present, *changes]),
+            jobs=read_jobs(jobs_file),
+            not_replayed=unreplayed_changes(changes[0], present) if changes else [],
+            baseline=build_site([present]) if changes else None,
+            usage=Usage.of_history(jobs_file, response.headers),
+        )
     site = build_site(changes)
     try:
         with click.open_file(jobs_path or "-", "rb") as file:
-            return site, None, read_jobs(file.read(MAX_BYTES + 1))
+            return _Inputs(site, read_jobs(file.read(MAX_BYTES + 1)), unreplayed_rules(changes[0]))
     except Invalid as invalid:
         raise Refusal(f"{'standard input' if jobs_path == '-' else jobs_path}: {invalid.detail}") from None
 

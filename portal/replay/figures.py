@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from portal.replay.running import Replay
-from quotas.scheduler.simulation import Ending
+from quotas.scheduler.simulation import Ending, Run
 
 LARGE = 16  # GPUs
 
@@ -35,6 +35,12 @@ class _Tally:
         }
 
 
+def progress_of(run: Run, restart_cost: float) -> float:
+    """The seconds of work that an attempt got done and did not lose."""
+    length = run.end - run.start
+    return length - min(restart_cost, length) if run.ending is Ending.PREEMPTED else length
+
+
 def figures_of(result: Replay) -> dict[str, Any]:
     """This is what `--json` prints."""
     whole, projects = _Tally(), defaultdict[str, _Tally](_Tally)
@@ -42,7 +48,7 @@ def figures_of(result: Replay) -> dict[str, Any]:
     for run in result.runs:
         job, length = result.jobs[run.job], run.end - run.start
         gpus, preempted = job.wanted.gpus * job.wanted.workers, run.ending is Ending.PREEMPTED
-        lost = min(result.restart_cost, length) if preempted else 0
+        lost = length - progress_of(run, result.restart_cost)
         done[run.job] += length - lost
         for tally in whole, projects[job.project.lower()]:
             tally.work += (length - lost) * gpus

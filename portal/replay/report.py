@@ -10,6 +10,7 @@ import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from portal.assets import ASSETS
+from portal.replay.notes import notes_on
 from portal.replay.running import Replay
 from portal.replay.table import HEADINGS, rows_of
 from turnwell.quantities import counted
@@ -51,12 +52,13 @@ def report(result: Replay, figures: dict[str, Any]) -> str:
         sections.append(_card(f"{counted(len(left_out), 'job')} left out", _table(["Line", "Id", "Why"], rows)))
     lead = f"{figures['jobs']:,} jobs, with a restart cost of {result.restart_cost:g} s."
     lead += " An arrow leads from the portal's present site to the changed one." if "baseline" in figures else ""
+    notes = "".join(f"<p>{escape(note)}</p>" for note in notes_on(figures))
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8"><title>Replay · Turnwell</title>'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<style>{(ASSETS / 'static' / 'turnwell' / 'turnwell.css').read_text(encoding='utf-8')}</style>"
         f'<script>{get_plotlyjs()}</script></head><body><main><div class="page">'
-        f'<header class="heading"><div><h1>Replay</h1><p>{lead}</p></div></header>{"".join(sections)}'
+        f'<header class="heading"><div><h1>Replay</h1><p>{lead}</p>{notes}</div></header>{"".join(sections)}'
         "</div></main></body></html>"
     )
 

@@ -79,16 +79,17 @@ def _merged(sections: Iterable[Sequence[Entry]], section: str = "pools") -> dict
         for values in merged.values():
             values["path"] = ""
         for index, entry in enumerate(entries):
-            given = _given(entry)
+            given = given_values(entry)
             values = merged.setdefault(given["name"].lower(), {"name": given["name"]})
             _overlay(values, given | {"name": values["name"], "path": f"{section}.{index}."})
     return merged
 
 
-def _given(value: Any) -> Any:
+def given_values(value: Any) -> Any:
+    """An entry as plain mappings of the fields that its file had. The entries in a list stay as they are."""
     if isinstance(value, Entry):
-        return {name: _given(getattr(value, name)) for name in value.model_fields_set}
-    return {name.lower(): _given(each) for name, each in value.items()} if isinstance(value, dict) else value
+        return {name: given_values(getattr(value, name)) for name in value.model_fields_set}
+    return {name.lower(): given_values(each) for name, each in value.items()} if isinstance(value, dict) else value
 
 
 def _overlay(values: Values, changes: Values) -> None:

@@ -160,6 +160,15 @@ def test_ids_stay_text_in_the_runs_and_the_report(simulate):
     assert "<td>&lt;script&gt;x</td>" in Path("report.html").read_text()
 
 
+def test_rules_that_a_replay_ignores_are_named(simulate):
+    site = SITE.replace("name: llm,", "name: llm, title: LLM, budget: {gpu_hours: 1},") + "policy: {gpus_per_person: 1}"
+    result = simulate(JOBS, "--json", "--html", "report.html", site=site)
+    assert (runs(), json.loads(result.stdout)["not_replayed"]) == (RUNS, ["policy", "projects.llm.budget"])
+    for text in result.stderr, Path("report.html").read_text():
+        assert "not replayed, and change no figure: policy, projects.llm.budget." in text
+    assert simulate(JOBS).stderr == ""
+
+
 def test_no_jobs_is_no_error(simulate):
     assert "no job to replay" in simulate(HEADER, "--html", "report.html").stdout
 
@@ -192,6 +201,10 @@ def test_the_portals_history_is_replayed_under_a_changed_site(demo, tmp_path):
     assert (figures["jobs"], figures["max_wait_s"]) == (2, 0)
     assert figures["baseline"]["max_wait_s"] >= 2
     assert "-> 0s" in admin.cli("simulate", "--history", "1d", "--site", "-", stdin=change).stdout
+    unreplayed = "projects: [{name: pilot, archived: false, budget: {gpu_hours: 1}}]"
+    notes = admin.cli("simulate", "--history", "1d", "--site", "-", stdin=unreplayed).stderr
+    assert "change no figure: projects.pilot.budget." in notes
+    assert "and so has the replay of the present site." in notes
     assert "Add a unit" in admin.cli("simulate", "--history", "30", status=1).stderr
     researcher = admin.service_account("researcher", project="pilot")
     for route in "history/site/", "history/jobs/":
