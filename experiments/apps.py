@@ -5,7 +5,10 @@ class ExperimentsConfig(AppConfig):
     name = "experiments"
 
     def ready(self) -> None:
+        from experiments.services.dependents import find_dependencies
         from experiments.waking import on_change
+        from tenants.services.dependents import register_finder
         from workloads.tracking import changed
 
         changed.connect(on_change)
+        register_finder(find_dependencies)

@@ -9,7 +9,7 @@ from django.db.models import Max
 
 from events.services.outbound import save_outbound
 from events.services.webhooks import save_filed_webhook
-from portal.site_format import parents_first, parse_site
+from portal.site_format import SiteFile, parents_first, parse_site
 from quotas.services.branches import reorganising
 from quotas.services.pools import save_cluster, save_pool
 from quotas.warnings import pool_warnings
@@ -17,6 +17,7 @@ from tenants.models import AuditEntry
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services.access import save_access
+from tenants.services.dependents import checking_dependents_at_the_end
 from tenants.services.installation import change_installation
 from tenants.services.members import save_holders
 from tenants.services.providers import save_provider
@@ -43,6 +44,17 @@ def apply_site(principal: Principal, document: object, *, dry_run: bool = False)
     effects = QuotaEffects(principal)
     last_entry = AuditEntry.objects.aggregate(last=Max("pk"))["last"] or 0
 
+    with checking_dependents_at_the_end(principal):
+        _save_sections(principal, site)
+
+    entries = AuditEntry.objects.filter(pk__gt=last_entry, request_id=principal.request_id).order_by("pk")
+    warnings = pool_warnings() if principal.is_administrator else []
+    applied = Applied(dry_run, list(entries), warnings + effects().sentences)
+    transaction.set_rollback(dry_run)
+    return applied
+
+
+def _save_sections(principal: Principal, site: SiteFile) -> None:
     with reorganising(principal) as changes:
         _save_each(principal, "clusters", site.clusters, save_cluster)
         _save_each(principal, "pools", site.pools, save_pool)
@@ -67,12 +79,6 @@ def apply_site(principal: Principal, document: object, *, dry_run: bool = False)
     if site.access:
         with under("access"):
             save_access(principal, site.access)
-
-    entries = AuditEntry.objects.filter(pk__gt=last_entry, request_id=principal.request_id).order_by("pk")
-    warnings = pool_warnings() if principal.is_administrator else []
-    applied = Applied(dry_run, list(entries), warnings + effects().sentences)
-    transaction.set_rollback(dry_run)
-    return applied
 
 
 def _save_each(principal: Principal, section: str, entries: Sequence[Entry], save: Any) -> None:

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from django.conf import settings
-from django.db.models import Q, QuerySet
 
 from quotas.fabric import level_for
 from quotas.models import Pool
 from turnwell.errors import Conflict, Unavailable
 from workloads.backends.plans import VolumePlan
 from workloads.backends.protocol import BackendError, Rejected, Volumes, VolumeStatus
-from workloads.models import Attempt, DataSource, Workload
+from workloads.models import Attempt, DataSource
 from workloads.running.dispatch import backend_of, is_own
 
 
@@ -60,16 +59,6 @@ def attachments() -> dict[str, str]:
     return {mount["source"]: nodes[0] for data, nodes in live.values_list("workload__data", "nodes") for mount in data}
 
 
-def users_of(source: DataSource) -> QuerySet[Workload]:
-    """The workloads that have not ended, paused ones included."""
-    unfinished = Workload.objects.filter(ended_at=None)
-    if source.home_of_id:
-        return unfinished.filter(pk=source.home_of_id)
-    rows = unfinished.exclude(data=[]).values_list("pk", "data")
-    mounting = [pk for pk, data in rows if any(mount["source"] == source.name for mount in data)]
-    return unfinished.filter(Q(pk__in=mounting) | Q(checkpoints=source.name))
-
-
 @contextmanager
 def as_refusals(subject: str) -> Iterator[None]:
     """For a backend's call that somebody is waiting for. `subject` starts the sentence."""
@@ -80,7 +69,7 @@ def as_refusals(subject: str) -> Iterator[None]:
 
 
 def _node_of(source: DataSource) -> str:
-    if source.home_of:
-        attempt = source.home_of.attempts.filter(ended_at=None).first()
+    if workspace := source.home_heir or source.home_of:
+        attempt = workspace.attempts.filter(ended_at=None).first()
         return attempt.nodes[0] if attempt else ""
     return attachments().get(source.name, "") if source.is_for_one_node else ""

@@ -13,6 +13,7 @@ from experiments.storage import Files
 from experiments.waking import tidy_soon, wake_experiments
 from tenants.principal import Principal
 from tenants.services import audit
+from tenants.services.dependents import require_no_dependents
 from turnwell.errors import Conflict, Invalid, NotFound
 from workloads.models import Checkpoint, Event, Part, Run
 from workloads.services.control import require_control
@@ -119,11 +120,8 @@ def to_restore(run: Run) -> list[Checkpoint]:
 def delete_checkpoint(principal: Principal, checkpoint: Checkpoint) -> None:
     workload = checkpoint.run.workload
     require_control(principal, workload)
+    require_no_dependents(principal, checkpoint, refusal=f"Checkpoint {checkpoint.name} cannot be deleted")
     lock_checkpoints(checkpoint.run)
-    if version := checkpoint.versions.first():
-        raise Conflict(f"It is version {version.number} of model {version.model.name}. Delete that first.")
-    if not workload.is_final or Checkpoint.objects.awaited().filter(pk=checkpoint.pk).exists():
-        raise Conflict("A workload that has not ended may still start from it. Let that end, or cancel it.")
     Checkpoint.objects.filter(pk=checkpoint.pk).update(is_discarded=True)
     audit.record(principal, "checkpoint.delete", checkpoint.key, workload.project, old={"name": checkpoint.name})
     tidy_soon(Run.objects.filter(pk=checkpoint.run_id))

@@ -13,6 +13,7 @@ from tenants.entries import Decision
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
+from tenants.services.dependents import require_no_dependents
 from turnwell.errors import Conflict
 from workloads.models import Workload
 from workloads.services import approvals
@@ -49,6 +50,7 @@ def cancel(principal: Principal, experiment: Experiment) -> None:
 def delete(principal: Principal, experiment: Experiment) -> None:
     """With its trials' logs, metrics and checkpoints, but for what is registered."""
     with _acting(principal, experiment, "delete") as held:
+        require_no_dependents(principal, held, refusal=f"Experiment {held.key} cannot be deleted")
         for workload in Workload.objects.filter(as_trial__experiment=held):
             discard(workload)
         held.deleted_at, held.code, held.secrets_sealed, held.template = timezone.now(), None, "", {}

@@ -25,6 +25,7 @@ from tenants.encryption import encrypt
 from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.services import audit
+from tenants.services.dependents import lock_for_new_dependents
 from turnwell.documents import PASTED, read_document
 from turnwell.errors import Invalid, quoted, under
 from turnwell.experiments.config import Config, changed, secrets_key
@@ -99,6 +100,7 @@ def create(
 def _create(principal: Principal, entry: ExperimentEntry, forked_from: Experiment | None) -> Workload:
     """Returns its first trial's."""
     locks.lock(locks.SITE, shared=True)
+    lock_for_new_dependents()
     made = draft(principal, entry)
     experiment, workload = made.experiment, made.workload
     experiment.state = State.AWAITING_APPROVAL if workload.approval_scope else State.QUEUED

@@ -17,8 +17,9 @@ from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
-from turnwell.errors import Invalid, NotFound, quoted
-from workloads.models import Checkpoint, Run
+from tenants.services.dependents import lock_for_new_dependents
+from turnwell.errors import Conflict, Invalid, NotFound, quoted
+from workloads.models import Checkpoint, DataSource, Run
 
 MAX_METRICS = 50  # that are copied into a version
 
@@ -39,6 +40,7 @@ def model_called(principal: Principal, project: Scope, name: str, description: s
 
 @transaction.atomic
 def register_checkpoint(principal: Principal, checkpoint: Checkpoint, entry: Registration) -> Version:
+    lock_for_new_dependents()
     lock_checkpoints(checkpoint.run)
     checkpoint = Checkpoint.objects.kept().fetch(checkpoint.key)
     return _add_version(principal, entry, Version(run=checkpoint.run, checkpoint=checkpoint))
@@ -49,6 +51,7 @@ def register_files(principal: Principal, run: Run, path: str, entry: Registratio
     if not stored_under(run, path):
         raise Invalid.at("source", f"Run {run.key} has no files at {quoted(path.removeprefix('artifacts/'))}.")
     with transaction.atomic():
+        lock_for_new_dependents()
         return _add_version(principal, entry, Version(run=run, path=path, tags=dict(tags)))
 
 
@@ -110,6 +113,9 @@ def _change(principal: Principal, model: RegisteredModel, action: str, details: 
 def _add_version(principal: Principal, entry: Registration, version: Version) -> Version:
     assert principal.account
     run, workload = version.run, version.run.workload
+    sources = DataSource.objects.exclude(state=DataSource.State.REMOVING)
+    if run.place == Run.Place.SOURCE and not sources.filter(pk=run.source_id or 0).exists():
+        raise Conflict("The data source that kept these files has been deleted, so they cannot be registered.")
     model = version.model = model_called(principal, workload.project, entry.model)
     model.last_number = version.number = model.last_number + 1
     model.save(update_fields=["last_number"])

@@ -23,6 +23,7 @@ from tenants.models import Account, Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit, members, tokens
+from tenants.services.dependents import checking_dependents_at_the_end, protecting_dependents
 from tenants.services.ownership import run_as_of
 from turnwell.errors import Conflict, Forbidden, Invalid, Problems, quoted
 from turnwell.schema import Entry, line, spaced_up_to
@@ -53,13 +54,16 @@ def hand_over(principal: Principal, person: Account, entry: HandOverEntry) -> li
     heir = Account.objects.people().filter(is_active=True).resolve(entry.to, "to", "active person")
     if heir == person:
         raise Invalid.at("to", "Name somebody else.")
-    return _each(chosen, _Heir(principal, person, heir).take)
+    with checking_dependents_at_the_end(principal):  # a credential is handed over before the work that names it
+        return _each(chosen, _Heir(principal, person, heir).take)
 
 
 @transaction.atomic
 def stop(principal: Principal, person: Account, entry: StopEntry) -> list[Belonging]:
     chosen = _chosen(principal, person, entry.items, STOPPED)
-    return _each(sorted(chosen, key=lambda each: each.kind is Kind.ROLE), lambda each: _stop(principal, each))
+    # A credential can go only after the work that names it.
+    in_order = sorted(chosen, key=lambda belonging: (belonging.kind is Kind.ROLE, belonging.kind is Kind.CREDENTIAL))
+    return _each(in_order, lambda belonging: _stop(principal, belonging))
 
 
 def _chosen(
@@ -143,8 +147,11 @@ class _Heir:
 
     def credential(self, credential: Credential) -> None:
         if Credential.objects.filter(owner=self.heir).called(credential.name).exists():
-            raise Conflict(f"{self.heir.name} has a credential of that name. Stop this one, and theirs is used.")
-        Credential.objects.filter(pk=credential.pk).update(owner=self.heir)
+            advice = "Hand the work over without this one, and theirs is used. Then stop this one."
+            raise Conflict(f"{self.heir.name} has a credential of that name. {advice}")
+        refusal = f"Credential {credential.name} cannot be handed over by itself"
+        with protecting_dependents(self.principal, credential, refusal):
+            Credential.objects.filter(pk=credential.pk).update(owner=self.heir)
         self.record("credential", credential.name, credential.scope)
 
     def service_account(self, account: Account) -> None:

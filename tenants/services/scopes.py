@@ -12,9 +12,9 @@ from tenants.entries import ScopedEntry
 from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
+from tenants.services.dependents import WorkIn, protecting_dependents, require_no_dependents
 from tenants.services.saving import save_changes
-from turnwell.errors import Invalid
-from turnwell.quantities import counted
+from turnwell.errors import Conflict, Invalid
 
 MAX_DEPTH = 32
 _SYSTEM_NAMESPACES = "default|turnwell|kube-.*|openshift(-.*)?|.*-system"
@@ -49,18 +49,22 @@ def save_scope(principal: Principal, scope: Scope, parent: Scope, values: Mappin
     archiving = bool(values.get("archived", scope.archived)) != scope.archived
     if archiving:
         principal.require(Permission.ORGANISE, parent)
-    save_changes(principal, scope, {**values, "parent": parent}, scope)
-    if placing:
-        _place(scope, parent)
+    refusal = f"{scope.kind.capitalize()} {scope.name} cannot be moved"
+    with protecting_dependents(principal, scope, refusal, when=placing and not creating):
+        save_changes(principal, scope, {**values, "parent": parent}, scope)
+        if placing:
+            _place(scope, parent)
     if archiving and scope.archived:
         _archive_branch(principal, scope)
 
 
 def _archive_branch(principal: Principal, scope: Scope) -> None:
     branch = Scope.objects.filter(path__startswith=scope.path)
-    if unfinished := branch.filter(workloads__isnull=False, workloads__ended_at=None).count():
-        has = f"{scope.name} has {counted(unfinished, 'workload')} that did not end yet, paused ones included"
-        raise Invalid.at("archived", f"{has}. Let those end, or cancel them.")
+    try:
+        refusal = f"{scope.kind.capitalize()} {scope.name} cannot be archived"
+        require_no_dependents(principal, WorkIn(scope), refusal=refusal)
+    except Conflict as conflict:
+        raise Invalid.at("archived", conflict.detail) from None
     for inside in branch.filter(archived=False):
         save_changes(principal, inside, {"archived": True}, inside)
 

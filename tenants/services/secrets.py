@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+
 from django.apps import apps
 from django.db import transaction
 from django.db.models import Model
@@ -10,8 +12,9 @@ from tenants.models import Scope, Secret
 from tenants.models.named import Named
 from tenants.principal import Principal
 from tenants.services import audit
+from tenants.services.dependents import Dependency, Dependent, register_finder, require_no_dependents
 from tenants.services.saving import Saving, existing
-from turnwell.errors import Conflict, Invalid
+from turnwell.errors import Invalid
 
 
 @transaction.atomic
@@ -47,6 +50,13 @@ def _users_of(secret: Secret) -> list[Named]:
     return [row for rows in users for row in rows.order_by("name")]
 
 
+@register_finder
+def _find_dependencies(thing: object) -> Iterator[Dependency]:
+    for user in _users_of(thing) if isinstance(thing, Secret) else []:
+        remedy = f"Give the {user.noun} another secret."
+        yield Dependency(Dependent(user.noun, str(user.pk), user.name, Scope.objects.site(), remedy))
+
+
 def secret_named(name: str, field: str) -> Secret:
     if secret := Secret.objects.called(name).first():
         return secret
@@ -58,8 +68,7 @@ def secret_named(name: str, field: str) -> Secret:
 def delete_secret(principal: Principal, secret: Secret) -> None:
     principal.require_administrator("delete secrets")
     locks.lock(locks.SITE)
-    if users := _users_of(secret):
-        raise Conflict(f"{users[0].noun.capitalize()} {users[0].name} uses secret {secret.name}. Change that first.")
+    require_no_dependents(principal, secret, refusal=f"Secret {secret.name} cannot be deleted")
     if secret.delete()[0]:
         audit.record(principal, "secret.delete", secret.name, Scope.objects.site())
 

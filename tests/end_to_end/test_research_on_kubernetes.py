@@ -298,7 +298,7 @@ def test_onboarding_steps_7_8_9_13_and_a_workspace(portal, researcher, storage, 
         port = eventually(lambda: re.search(r":(\d+) leads", portal.output("port-forward")))[1]
         assert httpx.get(f"http://127.0.0.1:{port}/direct", timeout=120).json()["path"] == "/direct"
 
-        assert "in use by 1 workload" in admin.cli("data", "delete", "finetune-gpt-neox", status=1).stderr
+        assert "would break: workload" in admin.cli("data", "delete", "finetune-gpt-neox", status=1).stderr
         researcher.act("pause", key)
         researcher.until(key, "paused", seconds=PATIENCE)
         researcher.act("resume", key)

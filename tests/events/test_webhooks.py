@@ -275,7 +275,7 @@ def test_a_site_file_holds_webhooks_with_their_secrets_by_name(cast, workers, re
 
     cast.lead.expect(403, "POST", "webhooks/", by_name | {"name": "taken"})
     cast.lead.expect(409, "POST", "webhooks/own/rotate-secret/")
-    assert "Webhook own uses secret key" in cast.admin.expect(409, "DELETE", "secrets/key/")["detail"]
+    assert "would break: webhook own" in cast.admin.expect(409, "DELETE", "secrets/key/")["detail"]
     for fields, path in (
         ({"format": "slack", "url": receiver.url}, "url"),
         ({"signing_secret": "address"}, "signing_secret"),

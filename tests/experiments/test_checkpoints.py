@@ -179,7 +179,7 @@ def test_a_version_leads_back_to_its_trial_and_outlives_every_clean_up(cast, wor
     cast.teammate.expect(201, "POST", f"checkpoints/{best}/register/", {"model": "net", "alias": "Live"})
     assert cast.viewer.get("models/llm.net/")["aliases"] == {"live": 2}
     cast.teammate.expect(403, "DELETE", "models/net/versions/1/")
-    assert "version 1 of model Net" in cast.owner.expect(409, "DELETE", f"checkpoints/{best}/")["detail"]
+    assert "model version llm.Net@1" in cast.owner.expect(409, "DELETE", f"checkpoints/{best}/")["detail"]
 
     cast.owner.expect(200, "POST", f"experiments/{key}/cancel/")
     workers.until(trial.key, "cancelled")

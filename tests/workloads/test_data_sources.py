@@ -83,7 +83,7 @@ def test_a_volume_in_use_cannot_be_deleted_and_only_erasing_removes_data(cast, w
     cast.owner.upload("data-sources/shared/file/?path=a", b"x")
     key = cast.owner.submit(data="shared")
     cast.owner.act("pause", key)
-    assert "in use by 1 workload" in cast.head.expect(409, "DELETE", "data-sources/shared/")["detail"]
+    assert f"({key}, paused)" in cast.head.expect(409, "DELETE", "data-sources/shared/")["detail"]
     cast.owner.act("cancel", key)
     cast.head.expect(204, "DELETE", f"data-sources/shared/?erase={erase}")
     volume()
@@ -156,7 +156,8 @@ def test_a_secret_reaches_its_workload_and_nothing_else(cast, workers, tmp_path)
     assert run(cast, workers, "echo $TOKEN $B$C", cast.teammate, credentials="hf") == "of-the-project c\n"
     assert [each["personal"] for each in cast.admin.get("credentials/")["results"]] == [False]
     late = cast.teammate.submit(credentials="hf")
-    cast.lead.expect(204, "DELETE", "credentials/hf/")
+    assert late in cast.lead.expect(409, "DELETE", "credentials/hf/")["detail"]
+    Credential.objects.filter(owner=None).delete()  # as an earlier release allowed
     workers.until(late, "failed", "credential hf is no longer available")
 
 

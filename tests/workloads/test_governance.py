@@ -264,10 +264,7 @@ def test_periods_follow_the_calendar(period, first, following):
 
 def test_archiving_strands_no_work_frees_the_quota_and_keeps_the_history(cast, workers):
     key = cast.owner.submit(project="vision")
-    assert (
-        "1 workload that did not end"
-        in cast.head.expect(400, "PATCH", "projects/vision/", {"archived": True})["detail"]
-    )
+    assert f"({key}, queued)" in cast.head.expect(400, "PATCH", "projects/vision/", {"archived": True})["detail"]
     cast.owner.act("cancel", key)
     cast.head.expect(403, "PATCH", "departments/research/", {"archived": True})
     cast.head.expect(200, "PATCH", "projects/vision/", {"archived": True})

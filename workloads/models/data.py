@@ -44,6 +44,8 @@ class DataSource(Named):
     key = models.CharField(max_length=16, unique=True, default=random_key)  # a name can be used again; this cannot
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="data_sources")
     home_of = models.OneToOneField(Workload, models.PROTECT, null=True, related_name="home")
+    # The successor of `home_of` that has this home mounted, and will own it if it starts.
+    home_heir = models.ForeignKey(Workload, models.SET_NULL, null=True, related_name="+")
     read_only = models.BooleanField(default=False)
     path = models.CharField(max_length=1024, blank=True, default="")
     region = models.CharField(max_length=63, blank=True, default="")
@@ -110,6 +112,11 @@ class DataSource(Named):
     @property
     def default_path(self) -> str:
         return "" if self.kind == self.Kind.BUCKET else self.path or f"/data/{self.name}"
+
+    @property
+    def location(self) -> tuple[str, ...]:
+        """The fields that say where its files are, and that can be changed."""
+        return self.endpoint, self.bucket, self.prefix, self.repository
 
     @property
     def bucket_url(self) -> str:

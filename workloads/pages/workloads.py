@@ -29,6 +29,7 @@ from workloads.logs import LAUNCHER, member_of
 from workloads.logs.response import ALL, MAX_MERGED, log_response
 from workloads.models import Activity, Attempt, DataSource, QueueEntry, Workload
 from workloads.models.workloads import NO_HOME, Priority
+from workloads.selectors.homes import home_to_inherit, successors_without_a_home
 from workloads.services import approvals, control, sharing, submission
 from workloads.services.resuming import describe_start
 from workloads.services.viewers import make_kubeconfig
@@ -81,10 +82,16 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "may_share": workload.is_owned_by(principal) and controls and not workload.is_final,
         "sharees": request.POST.get("share", ", ".join(sharing.sharees_of(workload))),
         "home": DataSource.objects.visible_to(principal).filter(home_of=workload).first(),
+        "home_to_inherit": _home_to_inherit(workload),
         "no_home": workload.events.filter(kind=NO_HOME).last() if workload.is_workspace else None,
         "comment": request.POST.get("comment", ""),
     }
     return render(request, "workloads/detail.html", context, status=status)
+
+
+def _home_to_inherit(workload: Workload) -> DataSource | None:
+    is_successor = workload.is_workspace and successors_without_a_home().filter(pk=workload.pk).exists()
+    return home_to_inherit(workload) if is_successor else None
 
 
 def _spent(workload: Workload, attempts: list[Attempt]) -> dict[str, Any]:

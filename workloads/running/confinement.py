@@ -10,6 +10,7 @@ from quotas.models import Pool
 from quotas.scheduler.work import NEW_NODE
 from workloads.backends.plans import REGION
 from workloads.models import DataSource
+from workloads.selectors.homes import home_to_inherit, successors_without_a_home
 from workloads.volumes import attachments
 
 
@@ -74,9 +75,13 @@ class Confinements:
 
     @cached_property
     def _homes(self) -> dict[int | None, DataSource]:
-        return {
-            each.home_of_id: each for each in DataSource.objects.filter(home_of__in=self.pool.queue.values("workload"))
-        }
+        """Each queued workspace's own, or the one that it is to take over."""
+        queued = self.pool.queue.values("workload")
+        homes = {home.home_of_id: home for home in DataSource.objects.filter(home_of__in=queued)}
+        for successor in successors_without_a_home().filter(pk__in=queued):
+            if home := home_to_inherit(successor):
+                homes[successor.pk] = home
+        return homes
 
     @cached_property
     def _attached(self) -> dict[str, str]:

@@ -19,6 +19,7 @@ from workloads.gateway.tools import tool_token
 from workloads.models import Attempt, Credential, DataSource, Event, Workload
 from workloads.models.workloads import NO_HOME
 from workloads.running.settling import settle
+from workloads.services.homes import borrow_home
 from workloads.tracking import outfit_for, variables_for
 from workloads.volumes import learnt_from, volume_plan, volumes_of
 
@@ -123,7 +124,7 @@ def _settled(source: DataSource) -> VolumePlan:
 
 def _home(attempt: Attempt) -> VolumePlan | None:
     workload, pool = attempt.workload, attempt.pool
-    if not (home := DataSource.objects.filter(home_of=workload).first()):
+    if not (home := DataSource.objects.filter(home_of=workload).first() or borrow_home(attempt)):
         home = DataSource(
             kind=DataSource.Kind.VOLUME, home_of=workload, scope=workload.project, made_in=workload.project
         )

@@ -1,6 +1,8 @@
 """Environments, presets and templates, and the first steps of saving anything that belongs to a scope."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager
+from copy import copy
 from typing import Any
 
 from django.conf import settings
@@ -11,7 +13,8 @@ from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
-from tenants.services.saving import Saving, existing, save_changes
+from tenants.services.dependents import lock_for_new_dependents, protecting_dependents, require_no_dependents
+from tenants.services.saving import Saving, assign, existing, save_changes
 from tenants.services.scopes import scope_of
 from turnwell.errors import Invalid
 from workloads.entries import EnvironmentEntry, PresetEntry, TemplateEntry
@@ -42,8 +45,10 @@ def save_template(principal: Principal, entry: TemplateEntry, saving: Saving) ->
 
 @transaction.atomic
 def delete_item(principal: Principal, item: Environment | Preset | Template) -> None:
-    """Workloads hold copies, so none is affected."""
     principal.require(Permission.MANAGE_CATALOG, item.scope)
+    lock_catalog(type(item))
+    if not isinstance(item, Template):  # what was made from a template is a copy
+        require_no_dependents(principal, item, refusal=f"{item.noun.capitalize()} {item.name} cannot be deleted")
     if item.delete()[0]:
         audit.record(principal, f"{item.noun}.delete", item.name, item.scope)
 
@@ -68,5 +73,18 @@ def item_and_scope(principal: Principal, rows: Any, entry: Any, saving: Saving) 
 
 def _save(principal: Principal, model: Any, entry: Any, values: Mapping[str, Any], saving: Saving) -> Any:
     item, scope = item_and_scope(principal, model.objects.all(), entry, saving)
-    save_changes(principal, item, {**values, "scope": scope}, scope)
+    values = {**values, "scope": scope}
+    with protecting_item(principal, item, values, fields=["scope", "use"]):
+        lock_for_new_dependents()
+        save_changes(principal, item, values, scope)
     return item
+
+
+def protecting_item(
+    principal: Principal, item: Any, values: Mapping[str, Any], *, fields: Collection[str]
+) -> AbstractContextManager[None]:
+    """Goes around saving `values`. `fields` are those by which a change can take something from a dependent."""
+    changed = assign(copy(item), {field: values[field] for field in fields if field in values})[1]
+    verb = "moved" if "scope" in changed else "changed in this way"
+    refusal = f"{item._meta.verbose_name.capitalize()} {item.name} cannot be {verb}"
+    return protecting_dependents(principal, item, refusal, when=bool(item.pk and changed))

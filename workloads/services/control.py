@@ -14,6 +14,7 @@ from quotas.waking import wake_attempt, wake_pools
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
+from tenants.services.dependents import require_no_dependents
 from tenants.services.saving import assign
 from turnwell.errors import Conflict, Invalid, Problems
 from turnwell.quantities import format_duration
@@ -68,6 +69,8 @@ def resume(principal: Principal, workload: Workload) -> Workload:
     require_move(workload, Trigger.RESUME)
     if job := workload.unknown_jobs.first():
         raise Conflict(job.sentence)
+    if heir := DataSource.objects.filter(home_of=workload).values_list("home_heir__key", flat=True).first():
+        raise Conflict(f"Workspace {heir} is starting with this one's home folder. Use that one, or cancel it first.")
     with audited(principal, workload, "resume"):
         requeue(workload, f"Resumed by {principal.name}.", principal.name)
     return workload
@@ -184,12 +187,14 @@ def _ask_again(principal: Principal, workload: Workload, changed: Workload, valu
 
 @transaction.atomic
 def delete(principal: Principal, workload: Workload) -> None:
-    """Removes its logs and its home folder, and hides it. Its attempts stay, because usage is derived from them."""
-    workload = _controlled(principal, workload)
+    """Erases all that it has stored, and hides it. Its attempts stay, because usage is derived from them."""
+    require_control(principal, workload)
+    workload.refresh_from_db(fields=["state"])
     if not workload.is_final:
         raise Conflict(f"Workload {workload.key} has not ended: its state is {workload.state}. Cancel it first.")
     workload.require_no_trial("Delete the experiment.")
-    discard(workload)
+    require_no_dependents(principal, workload, refusal=f"Workload {workload.key} cannot be deleted")
+    discard(locked(workload))
     audit.record(principal, "workload.delete", workload.key, workload.project, old={"name": workload.name})
 
 

@@ -9,12 +9,13 @@ from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
+from tenants.services.dependents import require_no_dependents
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.scopes import scope_of
-from turnwell.errors import Conflict, Forbidden, Invalid, Problems
+from turnwell.errors import Forbidden, Invalid, Problems
 from workloads.data_entries import CredentialEntry
 from workloads.models import Credential
-from workloads.services.catalog import item_and_scope, lock_catalog
+from workloads.services.catalog import item_and_scope, lock_catalog, protecting_item
 from workloads.services.data import check_credential
 
 Kind = Credential.Kind
@@ -49,7 +50,8 @@ def save_credential(principal: Principal, entry: CredentialEntry, saving: Saving
     secrets = _secrets_after(entry, credential, kind)
     values = {**entry.given("title"), "kind": kind, "scope": scope, "server": entry.server or credential.server}
     values |= {"variables": sorted(secrets)} if kind == Kind.ENV else {}
-    save_changes(principal, credential, values, scope)
+    with protecting_item(principal, credential, values, fields=["scope", "server", "variables"]):
+        save_changes(principal, credential, values, scope)
     if any(getattr(entry, field) for field in _SECRETS[kind]):
         credential.sealed, credential.changed_at = encrypt(json.dumps(secrets)), timezone.now()
         credential.save(update_fields=["sealed", "changed_at"])
@@ -66,15 +68,13 @@ def save_credential(principal: Principal, entry: CredentialEntry, saving: Saving
 
 @transaction.atomic
 def delete_credential(principal: Principal, credential: Credential) -> None:
-    """What runs keeps its copy. What has yet to start fails, and says why."""
     require_change(principal, credential)
     discard_credential(principal, credential)
 
 
 def discard_credential(principal: Principal, credential: Credential) -> None:
     lock_catalog(Credential)
-    if source := credential.data_sources.first():
-        raise Conflict(f"Data source {source.name} uses credential {credential.name}. Change that first.")
+    require_no_dependents(principal, credential, refusal=f"Credential {credential.name} cannot be deleted")
     if credential.delete()[0]:
         audit.record(principal, "credential.delete", credential.name, credential.scope)
 

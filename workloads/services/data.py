@@ -1,5 +1,6 @@
 """Saving and deleting data sources. What can be tried is tried here; `running.settling` makes the changes."""
 
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,18 +16,20 @@ from tenants.outbound.dialling import NotAllowed
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
+from tenants.services.dependents import require_no_dependents
 from tenants.services.outbound import outbound_guard
 from tenants.services.saving import Saving, save_changes
 from turnwell.errors import Conflict, Invalid, Problems, Refusal
-from turnwell.quantities import counted, format_memory
+from turnwell.quantities import format_memory
 from workloads.backends.plans import MANY_READERS
 from workloads.backends.protocol import Rejected
 from workloads.data_entries import DataSourceEntry
 from workloads.files.buckets import Bucket
 from workloads.models import Credential, DataSource
 from workloads.running.dispatch import installation, namespace_of
-from workloads.services.catalog import item_and_scope
-from workloads.volumes import as_refusals, learnt_from, users_of, volume_plan, volumes_of
+from workloads.selectors.dependents import StoredFiles
+from workloads.services.catalog import item_and_scope, protecting_item
+from workloads.volumes import as_refusals, learnt_from, volume_plan, volumes_of
 
 Kind = DataSource.Kind
 
@@ -41,6 +44,7 @@ FIELDS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 }
 # What says where a claim's data is.
 FIXED = "cluster", "claim", "namespace", "storage_class", "access", "region", "server", "export"
+_RELIED_ON = "scope", "read_only", "endpoint", "bucket", "prefix", "repository"
 _OF_SOME_SORT = list(dict.fromkeys(field for needed, optional in FIELDS.values() for field in (*needed, *optional)))
 
 
@@ -61,10 +65,10 @@ def save_data_source(principal: Principal, entry: DataSourceEntry, saving: Savin
     if sort in (ADOPTED, Kind.NFS):
         principal.require_administrator("adopt a claim" if sort == ADOPTED else "define an NFS share")
     values = _values(entry, source, scope, sort) | {"kind": kind, "scope": scope}
-    endpoint = source.endpoint
-    if not is_new and scope != source.scope and any(scope.pk not in each.project.lineage for each in users_of(source)):
-        raise Conflict(f"Workloads outside {scope.label} use {source.name}. Let those end, or cancel them.")
-    if not save_changes(principal, source, values, scope):
+    endpoint, location = source.endpoint, source.location
+    with protecting_item(principal, source, values, fields=_RELIED_ON):
+        has_changed = save_changes(principal, source, values, scope)
+    if not has_changed:
         return source
     learnt: dict[str, Any] = {"state": DataSource.State.READY}
     if source.is_claim:
@@ -73,8 +77,26 @@ def save_data_source(principal: Principal, entry: DataSourceEntry, saving: Savin
         learnt["is_vouched_for"] = source.is_vouched_for = _is_vouched_for(principal, source)
     if not source.is_claim and not check_credential(source):
         learnt["state"] = DataSource.State.PENDING
+    if not is_new and source.location != location:
+        _require_files_came_along(principal, source)
     _settle_soon(source, **learnt)
     return source
+
+
+def _require_files_came_along(principal: Principal, source: DataSource) -> None:
+    """A bucket can get a new address, as long as the stored files that are still needed are found there."""
+
+    @cache
+    def is_missing(folder: str) -> bool:
+        try:
+            return not Bucket(source, timeout=8).list(folder, "").results
+        except Refusal as refusal:
+            if refusal.status != 404:
+                raise
+            return True
+
+    refusal = f"Data source {source.name} cannot be pointed to where its turnwell/ folder has not been copied"
+    require_no_dependents(principal, StoredFiles(source, is_missing), refusal=refusal)
 
 
 @transaction.atomic
@@ -88,9 +110,8 @@ def delete_data_source(principal: Principal, source: DataSource, *, erase: bool 
     if erase and not source.is_erasable:
         raise Invalid.at("erase", "Turnwell erases only the volumes that it has made.")
     locks.lock(locks.SITE)
-    if users := users_of(source).count():
-        unfinished = f"{counted(users, 'workload')} that did not end yet, paused ones included"
-        raise Conflict(f"{source.name} is in use by {unfinished}. Let those end, or cancel them.")
+    refusal = f"Data source {source.name} cannot be deleted"
+    require_no_dependents(principal, source, StoredFiles(source), refusal=refusal)
     audit.record(principal, "data-source.delete", source.name, source.scope, new={"erase": erase})
     remove(source, erase=erase)
 

@@ -9,13 +9,15 @@ from tenants.entries import RunAsEntry
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
+from tenants.services.dependents import require_no_dependents
 from tenants.services.ownership import run_as_within
-from turnwell.errors import Conflict, Forbidden, Invalid, TooLarge
+from turnwell.errors import Conflict, Forbidden, Invalid, TooLarge, quoted
 from turnwell.quantities import about_size
 from workloads.files.buckets import Bucket
 from workloads.files.protocol import Listing, Store
 from workloads.files.volumes import Volume
-from workloads.models import DataSource
+from workloads.models import DataSource, Run
+from workloads.selectors.dependents import StoredFiles
 from workloads.streaming import Upload
 
 
@@ -39,6 +41,8 @@ def write_file(principal: Principal, source: DataSource, path: str, upload: Uplo
     store = _store(principal, source, to_change=True)
     if upload.size > settings.MAX_UPLOAD_SIZE:
         raise TooLarge(f"An upload can be {about_size(settings.MAX_UPLOAD_SIZE)} at most. Fetch it from a workload.")
+    if overwrite:
+        _require_unneeded(principal, source, _named(path), "written over")
     store.write(_named(path), upload, overwrite=overwrite)
     _record(principal, source, "upload", path=path, size=upload.size)
 
@@ -49,13 +53,28 @@ def make_folder(principal: Principal, source: DataSource, path: str) -> None:
 
 
 def rename_file(principal: Principal, source: DataSource, path: str, to: str) -> None:
-    _store(principal, source, to_change=True).rename(_named(path), _named(to, "to"))
+    store = _store(principal, source, to_change=True)
+    _require_unneeded(principal, source, _named(path), "renamed")
+    store.rename(path, _named(to, "to"))
     _record(principal, source, "rename", path=path, to=to)
 
 
 def delete_file(principal: Principal, source: DataSource, path: str, *, recursive: bool) -> None:
-    _store(principal, source, to_change=True).delete(_named(path), recursive=recursive)
+    store = _store(principal, source, to_change=True)
+    _require_unneeded(principal, source, _named(path), "deleted")
+    store.delete(path, recursive=recursive)
     _record(principal, source, "delete", path=path)
+
+
+@transaction.atomic
+def _require_unneeded(principal: Principal, source: DataSource, path: str, verb: str) -> None:
+    """The path must neither hold nor lie in the folder of a run whose files are still needed."""
+
+    def overlaps(folder: str) -> bool:
+        return f"{folder}/".startswith(f"{path}/") or path.startswith(f"{folder}/")
+
+    if Run.objects.filter(source=source).exists():
+        require_no_dependents(principal, StoredFiles(source, overlaps), refusal=f"{quoted(path)} cannot be {verb}")
 
 
 def _store(principal: Principal, source: DataSource, *, to_change: bool = False) -> Store:

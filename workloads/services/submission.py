@@ -10,16 +10,16 @@ from tenants import locks
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
+from tenants.services.dependents import lock_for_new_dependents
 from turnwell.errors import Conflict, Invalid, Problems
 from turnwell.quantities import format_duration
 from turnwell.schema import MAX_ERRORS
 from workloads.entries import MAX_BULK, RetryEntry
-from workloads.models import DataSource, Event, Submission, Workload
-from workloads.services.control import audited
+from workloads.models import Event, Submission, Workload
 from workloads.services.intake import Intake
 from workloads.services.resuming import describe_start
-from workloads.states import State, Trigger
-from workloads.transitions import locked, move, move_all
+from workloads.states import Trigger
+from workloads.transitions import move_all
 from workloads.workload_files import document_of, folded, overlaid
 
 
@@ -90,6 +90,7 @@ def once(principal: Principal, key: str, asked: object, make: Callable[[], list[
 
 def _submit(principal: Principal, documents: dict[str, object], after: Workload | None) -> list[Workload]:
     locks.lock(locks.SITE, shared=True)  # so that its project is not archived meanwhile
+    lock_for_new_dependents()
     intake, problems, workloads = Intake(principal), Problems(), []
     for path, document in documents.items():
         with problems.under(path):
@@ -101,20 +102,9 @@ def _submit(principal: Principal, documents: dict[str, object], after: Workload 
         after.require_no_trial("Fork the experiment to run it again.")
         _follow(workloads[0], after)
     enter(principal, workloads)
-    if after and workloads[0].is_workspace:
-        _hand_on_home(principal, locked(after), workloads[0])
     for workload in workloads:
         workload.is_new = True
     return workloads
-
-
-def _hand_on_home(principal: Principal, before: Workload, again: Workload) -> None:
-    """A workspace that is stopped gives way to its successor, since one home cannot serve both."""
-    homes = DataSource.objects.filter(home_of=before, scope=again.project).exclude(state=DataSource.State.FAILED)
-    is_idle = before.is_final or before.state == State.PAUSED
-    if is_idle and before.requester_id == again.requester_id and homes.update(home_of=again) and not before.is_final:
-        with audited(principal, before, "cancel"):
-            move(before, Trigger.CANCEL, f"Replaced by {again.key}, which has its home folder.", principal.name)
 
 
 def _follow(again: Workload, before: Workload) -> None:

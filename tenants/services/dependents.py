@@ -1,0 +1,160 @@
+"""The one check that nothing is deleted, moved or narrowed from under what depends on it.
+
+Each app registers a finder, which lists the dependencies of its own rows on any given thing. A deletion is refused if
+there are any. Another change is made first, and refused if a dependent then gets less from the thing than before.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from django.db.models import Model
+
+from tenants import locks
+from tenants.models import Scope
+from tenants.principal import Principal
+from tenants.roles import Permission
+from turnwell.errors import Conflict
+from turnwell.quantities import counted
+
+MAX_NAMED = 10
+_LOCK = "dependents"
+
+
+@dataclass(frozen=True)
+class Dependent:
+    noun: str
+    key: str  # tells it from all others of its noun
+    label: str = field(compare=False)
+    scope: Scope = field(compare=False)  # whoever sees this scope, or one inside it, may see the dependent
+    remedy: str = field(compare=False)  # a sentence that says how to make it stop depending
+
+
+@dataclass(frozen=True)
+class Dependency:
+    dependent: Dependent
+    # What the thing gives it, such as the identity of a credential and each variable. Empty if it gives nothing.
+    gets: frozenset[Hashable] = frozenset({"it"})
+    need: str = ""  # such as "credential hf", where the dependent finds the thing by a name
+    place: int | None = None  # the scope in which it looks for that name; a template is used in many
+
+
+@dataclass(frozen=True)
+class WorkIn:
+    """Stands for a branch's right to run work, which archiving takes away."""
+
+    scope: Scope
+
+
+@dataclass(frozen=True)
+class _Change:
+    row: Model
+    refusal: str
+    before: list[Dependency]
+
+
+Finder = Callable[[object], Iterable[Dependency]]
+
+_finders: list[Finder] = []
+_deferred: ContextVar[list[_Change] | None] = ContextVar("deferred_changes", default=None)
+
+
+def register_finder(finder: Finder) -> Finder:
+    """A finder yields nothing for a thing that it does not know."""
+    if finder not in _finders:
+        _finders.append(finder)
+    return finder
+
+
+def lock_for_new_dependents() -> None:
+    """Call before looking up what a new row will depend on, so that none of it goes before the row is committed."""
+    locks.lock(_LOCK, shared=True)
+
+
+def require_no_dependents(principal: Principal, *things: object, refusal: str) -> None:
+    """`refusal` starts the message, as in "Preset small cannot be deleted". Call this before locking any row."""
+    locks.lock(_LOCK)
+    dependencies = [dependency for thing in things for dependency in _dependencies_on(thing) if dependency.gets]
+    _refuse(principal, refusal, dependencies, names_needs=False)
+
+
+@contextmanager
+def protecting_dependents(principal: Principal, row: Model, refusal: str, *, when: bool = True) -> Iterator[None]:
+    """Goes around a change of the row, inside its transaction. `when` is false for a change that can take nothing."""
+    if not when:
+        yield
+        return
+    locks.lock(_LOCK)
+    change = _Change(row, refusal, _dependencies_on(row))
+    yield
+    deferred = _deferred.get()
+    if deferred is None:
+        _check(principal, change)
+    else:
+        deferred.append(change)
+
+
+@contextmanager
+def checking_dependents_at_the_end(principal: Principal) -> Iterator[None]:
+    """For several changes in one transaction, of which a later one can make up for an earlier one."""
+    changes: list[_Change] = []
+    token = _deferred.set(changes)
+    try:
+        yield
+    finally:
+        _deferred.reset(token)
+    for change in changes:
+        _check(principal, change)
+
+
+def _dependencies_on(thing: object) -> list[Dependency]:
+    return [dependency for finder in _finders for dependency in finder(thing)]
+
+
+def _check(principal: Principal, change: _Change) -> None:
+    row = type(change.row)._default_manager.get(pk=change.row.pk)
+    after = _dependencies_on(row)
+    gets_now = {(found.dependent, found.need, found.place): found.gets for found in after}
+    met = {(found.dependent, found.need) for found in after if found.gets}
+    unmet_everywhere = {(found.dependent, found.need) for found in after} - met
+    broken = []
+    for old in change.before:
+        # A dependent that is not listed any more has stopped asking for the thing in that place.
+        lost = old.gets - gets_now.get((old.dependent, old.need, old.place), old.gets)
+        if lost or (old.gets and (old.dependent, old.need) in unmet_everywhere):
+            broken.append(old)
+    _refuse(principal, change.refusal, broken, names_needs=True)
+
+
+def _refuse(principal: Principal, refusal: str, broken: list[Dependency], *, names_needs: bool) -> None:
+    needs: dict[Dependent, dict[str, None]] = {}
+    for dependency in broken:
+        own = needs.setdefault(dependency.dependent, {})
+        if dependency.need and names_needs:
+            own[dependency.need] = None
+    if not needs:
+        return
+    visible = [dependent for dependent in needs if principal.can_within(Permission.VIEW, dependent.scope)]
+    named = _some_of_each_noun(visible)
+    parts = [_describe(dependent, list(needs[dependent])) for dependent in named]
+    remedies = list(dict.fromkeys(dependent.remedy for dependent in visible))
+    if len(visible) > len(named):
+        parts.append(f"{len(visible) - len(named):,} more")
+    if hidden := len(needs) - len(visible):
+        parts.append(f"{counted(hidden, 'thing')} that you may not see")
+        remedies.append("A site administrator can see them all.")
+    raise Conflict(f"{refusal}, because that would break: {'; '.join(parts)}. {' '.join(remedies)}")
+
+
+def _some_of_each_noun(dependents: list[Dependent]) -> list[Dependent]:
+    """So that a long queue does not hide the one template or model version."""
+    by_noun: dict[str, list[Dependent]] = {}
+    for dependent in dependents:
+        by_noun.setdefault(dependent.noun, []).append(dependent)
+    return [dependent for group in by_noun.values() for dependent in group[:MAX_NAMED]]
+
+
+def _describe(dependent: Dependent, needs: list[str]) -> str:
+    named = f"{dependent.noun} {dependent.label}"
+    return f"{named}, which needs {' and '.join(needs)}" if needs else named
