@@ -320,7 +320,7 @@ def test_work_on_a_node_that_really_goes_silent_runs_again_on_another(portal, re
         os.kill(machine, signal.SIGCONT)
     attempts = researcher.workload(key)["attempts"]
     assert [(each["nodes"], each["outcome"]) for each in attempts] == [(["node-2"], "node_lost"), (["node-1"], None)]
-    assert researcher.log(key, "attempt=1") == "attempt 1\n"
+    assert researcher.log(key, "attempt=1").startswith("attempt 1\n[Turnwell: the last output may be missing.")
 
     researcher.act("cancel", key)
     eventually(
