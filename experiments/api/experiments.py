@@ -86,6 +86,7 @@ class Experiments(mixins.RetrieveModelMixin, Listing):
         return self.show(creation.fork(self.principal, self.get_object(), ForkEntry.parse(request.data)), 201)
 
     def destroy(self, request: Request, id: str) -> Response:
+        """Its trials' logs, metrics, checkpoints, artifacts and outputs go for good. Registered model versions stay."""
         control.delete(self.principal, self.get_object())
         return Response(status=204)
 

@@ -7,6 +7,7 @@ from experiments.models import Experiment, Label, RegisteredModel, Series, Trial
 from tenants.api.base import words
 from workloads.models import Checkpoint, Run
 from workloads.states import State
+from workloads.workload_files import launcher_of
 
 
 class TrialSerializer(serializers.Serializer[Trial]):
@@ -137,14 +138,26 @@ class VersionSerializer(serializers.Serializer[Version]):
     aliases = serializers.ListField(source="alias_names", child=serializers.CharField())
     description = serializers.CharField()
     workload = serializers.CharField(source="run.workload.key")
+    workload_name = serializers.CharField(source="run.workload.name")
+    requester = serializers.CharField(source="run.workload.requester.name", help_text="Of its workload.")
+    resume_from = serializers.CharField(source="run.workload.resume_from.key", allow_null=True)
     experiment = serializers.SerializerMethodField()
     trial = serializers.IntegerField(source="run.workload.as_trial.number", allow_null=True)
     checkpoint = serializers.CharField(source="checkpoint.key", allow_null=True)
+    checkpoint_name = serializers.CharField(source="checkpoint.name", allow_null=True)
+    step = serializers.IntegerField(allow_null=True)
     code = serializers.CharField(source="code.key", allow_null=True)
     image = serializers.CharField(source="run.workload.image")
     command = serializers.ListField(source="run.workload.command", child=serializers.CharField())
+    script = serializers.CharField(source="run.workload.script")
+    args = serializers.ListField(source="run.workload.args", child=serializers.CharField())
+    env = serializers.DictField(child=serializers.CharField())
+    launcher = serializers.SerializerMethodField()
+    data_sources = serializers.SerializerMethodField()
+    gpus = serializers.IntegerField(source="run.workload.gpus", help_text="For each worker.")
+    workers = serializers.IntegerField(source="run.workload.workers")
     hyperparameters = serializers.DictField()
-    metrics = serializers.DictField()
+    metrics = serializers.DictField(help_text="As they were when its files were written.")
     creator = serializers.CharField(source="creator.name")
     created_at = serializers.DateTimeField()
 
@@ -152,6 +165,13 @@ class VersionSerializer(serializers.Serializer[Version]):
 
     def get_experiment(self, version: Version) -> str | None:
         return (version.run.workload.trial or {}).get("experiment")
+
+    def get_launcher(self, version: Version) -> dict[str, Any] | None:
+        launcher = launcher_of(version.run.workload)
+        return launcher and launcher | {"env": version.launcher_env}
+
+    def get_data_sources(self, version: Version) -> list[str]:
+        return [mount["source"] for mount in version.run.workload.data]
 
 
 class RegisteredModelSerializer(serializers.Serializer[RegisteredModel]):

@@ -72,7 +72,8 @@ class RegisteredModel(models.Model):
 
 class VersionQuerySet(models.QuerySet["Version"]):
     def in_full(self) -> Self:
-        related = "model__project", "run__workload__project", "run__workload__as_trial", "checkpoint", "code", "creator"
+        of_workload = [f"run__workload__{name}" for name in ("project", "requester", "resume_from", "as_trial")]
+        related = "model__project", "checkpoint", "code", "creator", *of_workload
         return self.select_related(*related).prefetch_related("aliases").order_by("-number")
 
 
@@ -86,6 +87,9 @@ class Version(models.Model):
     path = models.TextField(blank=True)  # in its run's folder, where it is no checkpoint
     code = models.ForeignKey(CodeArchive, models.PROTECT, null=True, related_name="versions")
     values = models.TextField()  # its hyperparameters, as JSON
+    step = models.BigIntegerField(null=True, default=None)
+    env = models.JSONField(default=dict)  # a deleted workload forgets its own variables and its launcher's
+    launcher_env = models.JSONField(default=dict)
     metrics = models.JSONField(default=dict)
     tags = models.JSONField(default=dict)
     description = models.TextField(blank=True)

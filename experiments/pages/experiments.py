@@ -27,6 +27,9 @@ from tenants.roles import Permission
 from turnwell.documents import write_document
 from turnwell.experiments.entrypoints import as_word
 from turnwell.experiments.space import Parameter, flattened
+from turnwell.wording import ERASED_WITH_WORK
+from workloads.models import Workload
+from workloads.selectors.deletion import describe_deletion
 from workloads.states import STATE_CHOICES, State
 
 MAX_CURVES = 24
@@ -39,7 +42,7 @@ _BULK = {
     "pause": BulkAction(control.pause, "paused", "Their trials are stopped, and go on from their checkpoints later."),
     "resume": BulkAction(control.resume, "resumed", "Their trials go back into the queue."),
     "delete": BulkAction(
-        control.delete, "deleted", "Their logs, metrics and checkpoints go for good, unless registered."
+        control.delete, "deleted", f"Their trials' {ERASED_WITH_WORK} go for good. Registered model versions stay."
     ),
 }
 
@@ -80,6 +83,7 @@ def experiment_page(request: HttpRequest, key: str, status: int = 200) -> HttpRe
         "experiment": experiment,
         "first": first,
         "actions": control.actions_for(principal, experiment, first),
+        "deletion": _deletion(experiment) if experiment.is_final else "",
         "may_fork": principal.can(Permission.SUBMIT, experiment.project),
         "metrics": names,
         "metric": metric,
@@ -135,6 +139,11 @@ def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
     if action == "delete":
         messages.success(request, f"Experiment {experiment.name} is deleted.")
     return redirect("/experiments/" if action == "delete" else experiment.url)
+
+
+def _deletion(experiment: Experiment) -> str:
+    workloads = Workload.objects.filter(as_trial__experiment=experiment)
+    return describe_deletion("this experiment with all its trials", workloads)
 
 
 def _series_of(trials: Sequence[Trial]) -> Any:

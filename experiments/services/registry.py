@@ -1,6 +1,5 @@
 """The model registry. Whoever may submit in a project may add to its models, and delete what they added."""
 
-import json
 from collections.abc import Mapping
 
 from django.db import transaction
@@ -8,9 +7,9 @@ from django.utils import timezone
 
 from experiments.downloads import stored_under
 from experiments.entries import Registration
-from experiments.metrics import for_json
-from experiments.models import Alias, Label, RegisteredModel, Trial, Version
+from experiments.models import Alias, RegisteredModel, Version
 from experiments.retention import lock_checkpoints
+from experiments.services.origins import copy_origin
 from experiments.waking import tidy_soon
 from tenants import locks
 from tenants.models import Scope
@@ -20,8 +19,6 @@ from tenants.services import audit
 from tenants.services.dependents import lock_for_new_dependents
 from turnwell.errors import Conflict, Invalid, NotFound, quoted
 from workloads.models import Checkpoint, DataSource, Run
-
-MAX_METRICS = 50  # that are copied into a version
 
 
 @transaction.atomic
@@ -119,16 +116,9 @@ def _add_version(principal: Principal, entry: Registration, version: Version) ->
     model = version.model = model_called(principal, workload.project, entry.model)
     model.last_number = version.number = model.last_number + 1
     model.save(update_fields=["last_number"])
-    trial = Trial.objects.select_related("experiment").filter(workload=workload).first()
-    params = run.labels.filter(kind=Label.Kind.PARAM).order_by("key").values_list("key", "value")
-    version.values = trial.values if trial else json.dumps(dict(params))
-    if version.checkpoint and trial:
-        version.metrics = (
-            {} if version.checkpoint.metric is None else {trial.experiment.metric: version.checkpoint.metric}
-        )
-    elif not version.checkpoint:
-        version.metrics = {each.key: for_json(each.last_value) for each in run.series.order_by("pk")[:MAX_METRICS]}
-    version.code, version.creator, version.description = workload.code, principal.account, entry.description
+    version.creator = principal.account
+    version.description = entry.description
+    copy_origin(version)
     version.save()
     _change(principal, model, "register", {"version": version.number, "workload": workload.key})
     if entry.alias:

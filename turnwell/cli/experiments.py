@@ -16,6 +16,7 @@ from turnwell.cli.portal import client, usual_project
 from turnwell.cli.submitting import send_code
 from turnwell.errors import Refusal
 from turnwell.quantities import counted
+from turnwell.wording import ERASED_WITH_WORK
 
 if TYPE_CHECKING:
     from turnwell import Client
@@ -151,9 +152,12 @@ def await_end(key: str, as_json: bool) -> None:
 @experiment.command()
 @_id
 def delete(key: str) -> None:
-    """Delete one that has ended, with its trials' logs, metrics and checkpoints. What is registered stays."""
+    """Delete one that has ended, with all that its trials have stored.
+
+    That is their logs, metrics, checkpoints, artifacts and outputs. Registered model versions stay.
+    """
     client().experiments.delete(key)
-    say(f"Experiment {key} is deleted.")
+    say(f"Experiment {key} is deleted, with its trials' {ERASED_WITH_WORK}.")
 
 
 def _add_action(action: str, about: str, *, with_comment: bool = False) -> None:

@@ -15,6 +15,7 @@ from turnwell.quantities import about_size
 if TYPE_CHECKING:
     from turnwell import Client
 
+_METRICS_LISTED = 8  # of a version; `model show` has them all
 _id = click.argument("key", metavar="ID")
 _version = click.argument("reference", metavar="MODEL[@VERSION]")
 _into = click.option(
@@ -143,9 +144,10 @@ def list_models(name: str | None, as_json: bool) -> None:
             "VERSION": "version",
             "ALIASES": lambda row: ", ".join(row["aliases"]) or None,
             "WORKLOAD": "workload",
+            "STEP": "step",
         }
         columns |= {
-            "METRICS": lambda row: _listed(row["metrics"], "="),
+            "METRICS": lambda row: _listed(dict(list(row["metrics"].items())[:_METRICS_LISTED]), "="),
             "REGISTERED": lambda row: local_time(row["created_at"]),
         }
     rows = client().models.versions(name) if name else client().models.list()

@@ -8,6 +8,7 @@ from turnwell.cli.following import follow_log, print_log
 from turnwell.cli.options import first, id_argument, limit_option, ordering_option, search_option
 from turnwell.cli.output import json_option, local_time, print_json, print_rows, print_table, say, standing
 from turnwell.cli.portal import client
+from turnwell.wording import ERASED_WITH_WORK
 
 LAUNCHER = "launcher"
 
@@ -187,9 +188,13 @@ def share(workload_id: str, names: tuple[str, ...]) -> None:
 @click.command()
 @id_argument
 def delete(workload_id: str) -> None:
-    """Delete a workload that has ended. Its logs and its home folder go too."""
+    """Delete a workload that has ended, with all that it has stored.
+
+    That is its logs, metrics, checkpoints, artifacts and outputs, and a workspace's home folder.
+    Registered model versions stay.
+    """
     client().workloads.delete(workload_id)
-    say(f"{workload_id} is deleted.")
+    say(f"{workload_id} is deleted, with its {ERASED_WITH_WORK}, and any home folder.")
 
 
 COMMANDS = [

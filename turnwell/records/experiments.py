@@ -85,12 +85,24 @@ class ModelVersion(Record):
     aliases: list[str]
     description: str
     workload: str
+    workload_name: str
+    requester: str
+    resume_from: str | None
     experiment: str | None
     trial: int | None
     checkpoint: str | None
+    checkpoint_name: str | None
+    step: int | None
     code: str | None
     image: str
     command: list[str]
+    script: str
+    args: list[str]
+    env: dict[str, str]
+    launcher: dict[str, Any] | None
+    data_sources: list[str]
+    gpus: int
+    workers: int
     hyperparameters: dict[str, Any]
     metrics: dict[str, Any]
     creator: str

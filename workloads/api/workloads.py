@@ -150,7 +150,10 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
         return self.show_afresh(control.change(self.principal, self.get_object(), WorkloadChange.parse(request.data)))
 
     def destroy(self, request: Request, id: str) -> Response:
-        """For work that has ended. Its logs, results and home folder go for good."""
+        """For work that has ended. Its logs, metrics, checkpoints, artifacts and outputs go for good.
+
+        So does a workspace's home folder. Registered model versions stay.
+        """
         control.delete(self.principal, self.get_object())
         return Response(status=204)
 

@@ -17,7 +17,7 @@ from tenants.roles import Permission
 from workloads.api.data import DataSourceSerializer
 from workloads.backends.plans import MANY_NODES, ONE_NODE
 from workloads.data_entries import DataSourceEntry, Removal
-from workloads.models import Credential, DataSource
+from workloads.models import Credential, DataSource, Workload
 from workloads.pages.catalog import CatalogForm
 from workloads.services.data import ADOPTED, FIELDS, FIXED, delete_data_source, save_data_source, sort_of
 from workloads.services.files import may_open
@@ -136,7 +136,9 @@ def remove_source(request: HttpRequest, name: str) -> HttpResponse:
         return redirect("/data-sources/")
 
     texts = {"title": f"Delete {source.name}?", "button": "Delete", "back": "/data-sources/"}
-    return form_page(request, form, act, "workloads/data_source_removal.html", source=source, **texts)
+    stored = Workload.objects.filter(runs__source=source, deleted_at=None).distinct().count()
+    template = "workloads/data_source_removal.html"
+    return form_page(request, form, act, template, source=source, stored_workloads=stored, **texts)
 
 
 def _managed(request: HttpRequest, name: str) -> DataSource:

@@ -12,6 +12,7 @@ from tenants.models import Scope
 from tenants.pages.bulk import BulkAction, bulk_page
 from tenants.pages.paging import BY_NAME, sorted_page
 from tenants.roles import Permission
+from turnwell.wording import ERASED_WITH_WORK
 from workloads.entries import WorkloadFilter
 from workloads.models.workloads import TOTAL_GPUS, Kind
 from workloads.pages.workloads import visible_workloads
@@ -29,7 +30,11 @@ _BULK = {
     "retry": BulkAction(
         submission.retry, "submitted again", "Each is submitted again, as a new workload of yours.", takes_key=True
     ),
-    "delete": BulkAction(control.delete, "deleted", "Their logs, results and home folders go for good."),
+    "delete": BulkAction(
+        control.delete,
+        "deleted",
+        f"Their {ERASED_WITH_WORK} go for good, and their home folders. Registered model versions stay.",
+    ),
 }
 
 

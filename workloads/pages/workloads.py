@@ -29,6 +29,7 @@ from workloads.logs import LAUNCHER, member_of
 from workloads.logs.response import ALL, MAX_MERGED, log_response
 from workloads.models import Activity, Attempt, DataSource, QueueEntry, Workload
 from workloads.models.workloads import NO_HOME, Priority
+from workloads.selectors.deletion import describe_deletion
 from workloads.selectors.homes import home_to_inherit, successors_without_a_home
 from workloads.services import approvals, control, sharing, submission
 from workloads.services.resuming import describe_start
@@ -75,6 +76,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "may_retry": workload.is_final and may_rerun,
         "start": describe_start(workload),
         "may_delete": controls and workload.is_final and not workload.trial,
+        "deletion": _deletion(workload) if controls and workload.is_final else "",
         "may_rerun": may_rerun,
         "warnings": warnings_for(workload),
         "may_keep_as_template": principal.can(Permission.MANAGE_CATALOG, workload.project),
@@ -87,6 +89,11 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "comment": request.POST.get("comment", ""),
     }
     return render(request, "workloads/detail.html", context, status=status)
+
+
+def _deletion(workload: Workload) -> str:
+    subject = "this workspace" if workload.is_workspace else "this workload"
+    return describe_deletion(subject, Workload.objects.filter(pk=workload.pk))
 
 
 def _home_to_inherit(workload: Workload) -> DataSource | None:

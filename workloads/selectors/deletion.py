@@ -1,0 +1,19 @@
+"""Says what deleting workloads would erase."""
+
+from django.db.models import QuerySet, Sum
+
+from turnwell.quantities import about_size
+from turnwell.wording import ERASED_WITH_WORK
+from workloads.models import Checkpoint, DataSource, Workload
+
+
+def describe_deletion(subject: str, workloads: QuerySet[Workload]) -> str:
+    """The question to confirm. `subject` is how it names the workloads, such as "this workspace"."""
+    has_home = DataSource.objects.filter(home_of__in=workloads).exists()
+    home = ", and its home folder with all the files in it" if has_home else ""
+    sentences = [f"Delete {subject}? That erases its {ERASED_WITH_WORK}{home}."]
+    stored = Checkpoint.objects.kept().filter(run__workload__in=workloads)
+    if size := stored.aggregate(size=Sum("size"))["size"]:
+        sentences.append(f"Its checkpoints and outputs hold {about_size(size)}.")
+    sentences.append("Registered model versions stay. It cannot be undone.")
+    return " ".join(sentences)
