@@ -11,6 +11,7 @@ from turnwell.errors import quoted
 from turnwell.numbers import refuse_ambiguous_decimal
 from turnwell.schema import (
     MAX_COUNT,
+    CommandWords,
     Count,
     Cpu,
     Duration,
@@ -24,7 +25,6 @@ from turnwell.schema import (
     Text,
     Title,
     Variables,
-    Words,
     any_case,
     as_text,
     line,
@@ -164,7 +164,7 @@ class ContainerExtras(Entry):
 class SidecarEntry(ContainerExtras):
     name: Annotated[str, matching(r"[a-z0-9](?:[a-z0-9-]{0,38}[a-z0-9])?", "a name of lowercase letters, digits and -")]
     image: Image
-    command: Words = []
+    command: CommandWords = []
     privileged: Flag = False
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any, ClassVar, Self, get_args, get_origin
 from urllib.parse import urlsplit
 
@@ -35,7 +36,10 @@ MAX_ERRORS = 100
 MAX_ITEMS = 40_000  # in the lists and mappings of one entry, together
 MAX_SPLIT = 2 * 2**20
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
-_QUOTING = re.compile(r"""'[^']*+'|"(?:[^"\\]|\\.)*+"?|\\.""", re.DOTALL)
+_QUOTING = re.compile(r"""'[^']*+'|"(?:[^"\\]|\\.)*+"?|\\[ \t]*+\r?\n|\\.""", re.DOTALL)
+_SHELL_OPERATOR = re.compile(r"&&|\|\|?|;|>>?|<|&(?!\S)")
+_SECOND_COMMAND = re.compile(r"[\r\n](?![\r\n])[ \t]*+[^\s-]")  # a line that starts with an option continues the last
+_NO_SHELL = "No shell runs a command. Put shell code in a workload's `script`, or else in `sh -c '...'`."
 _TEXT_TYPES = "string", "integer", "boolean"  # what `as_text` takes
 _NUMBER = r"[0-9.]+([eE][+-]?[0-9]+)?"
 
@@ -299,7 +303,23 @@ def _unescape(match: re.Match[str]) -> str:
     """The escapes that a shell knows and shlex does not: a continued line, and \\$ and \\` in double quotes."""
     if match[0].startswith('"'):
         return re.sub(r"(?s)\\(.)", lambda pair: {"\n": "", "$": "$", "`": "`"}.get(pair[1], pair[0]), match[0])
-    return "" if match[0] == "\\\n" else match[0]
+    if match[0].startswith("\\") and match[0].endswith("\n"):
+        return ""
+    return match[0]
+
+
+def _refuse_shell_code(text: str, *, is_command: bool) -> None:
+    """The program would get the rest as arguments, might ignore them, and would succeed with half of the work done."""
+    unquoted = _QUOTING.sub("_", text).strip()
+    if operator := _SHELL_OPERATOR.search(unquoted):
+        raise ValueError(
+            f"The `{operator[0]}` would reach the program as an argument. {_NO_SHELL} If it is meant as text, quote it."
+        )
+    if is_command and _SECOND_COMMAND.search(unquoted):
+        raise ValueError(
+            f"Its lines would be joined into one program's arguments. {_NO_SHELL} "
+            "To continue a line, end it with a backslash."
+        )
 
 
 @contextmanager
@@ -312,7 +332,7 @@ def one_request() -> Iterator[None]:
         _left_to_split.reset(limiting)
 
 
-def _words(value: object) -> object:
+def _words(value: object, *, is_command: bool = False) -> object:
     if isinstance(value, list):
         return value
     if isinstance(value, str) and len(value) <= MAX_TEXT and (left := _left_to_split.get(None)) is not None:
@@ -320,9 +340,12 @@ def _words(value: object) -> object:
         if len(value) > left:
             raise ValueError(f"One request can have {MAX_SPLIT // 2**20} MiB of text to split into words. Give lists.")
     try:
-        return shlex.split(_QUOTING.sub(_unescape, as_text(value)))
+        text = _QUOTING.sub(_unescape, as_text(value))
+        words = shlex.split(text)
     except ValueError as error:
         raise ValueError(f"This cannot be split into words: {str(error).lower()}. Mend it, or give a list.") from None
+    _refuse_shell_code(text, is_command=is_command)
+    return words
 
 
 def one_or_many(value: object) -> object:
@@ -416,6 +439,12 @@ DurationOrZero = Annotated[int, *_DURATION_OR_ZERO]
 Words = Annotated[
     list[Text],
     reading(_words, type=["array", *_TEXT_TYPES]),
+    Field(max_length=4096),
+    AfterValidator(_within_total),
+]
+CommandWords = Annotated[
+    list[Text],
+    reading(partial(_words, is_command=True), type=["array", *_TEXT_TYPES]),
     Field(max_length=4096),
     AfterValidator(_within_total),
 ]

@@ -18,6 +18,8 @@ from quotas.entries import Folder, Image, PriorityName
 from tenants.entries import ScopedEntry
 from turnwell.errors import quoted, unknown
 from turnwell.schema import (
+    NAME_PATTERN,
+    CommandWords,
     Cpu,
     Duration,
     Entry,
@@ -114,8 +116,12 @@ def _inside_working_folder(pattern: str) -> str:
 Script = Annotated[Text, AfterValidator(_with_unix_line_ends)]
 OutputPattern = Annotated[str, line(1024), AfterValidator(_inside_working_folder)]
 WorkloadId = Annotated[str, matching(r"[a-z0-9]{10}", "a workload's id, which is 10 letters and digits"), any_case]
+CodeId = Annotated[str, matching(r"[a-z0-9]{10}", "the id of code that was sent. To send a folder, use --code")]
+CredentialReference = Annotated[
+    str, matching(rf"(?:personal\.|shared\.)?{NAME_PATTERN}", "a credential: write NAME, personal.NAME or shared.NAME")
+]
 Env = Annotated[Variables, AfterValidator(not_reserved)]
-Command = Annotated[Words, AfterValidator(_names_a_program)]
+Command = Annotated[CommandWords, AfterValidator(_names_a_program)]
 Gpus = Annotated[int, whole(0, MAX_GPUS)]
 Port = Annotated[int, whole(1, 65535)]
 MountPath = Annotated[Folder, AfterValidator(_mountable)]
@@ -216,7 +222,8 @@ class PartialWorkload(ProgramEntry):
     processes: Annotated[int, whole(1, 1024)] | None = None
     launcher: ProgramEntry | None = None
     data: Annotated[list[Annotated[MountEntry, _or_text(MountEntry)]], or_one, Field(max_length=MAX_MOUNTS)] = []
-    credentials: Annotated[list[Name], spaced, Field(max_length=MAX_MOUNTS)] = []
+    credentials: Annotated[list[CredentialReference], spaced, Field(max_length=MAX_MOUNTS)] = []
+    code: CodeId | None = None
     checkpoints: Name | None = None
     outputs: Annotated[list[OutputPattern], or_one, Field(max_length=MAX_OUTPUTS)] | None = None
     resume_from: WorkloadId | None = None
@@ -235,9 +242,6 @@ class PartialWorkload(ProgramEntry):
 class WorkloadEntry(PartialWorkload):
     project: Name
     template: Name | None = None
-    code: (
-        Annotated[str, matching(r"[a-z0-9]{10}", "the id of code that was sent. To send a folder, use --code")] | None
-    ) = None
 
 
 class TemplateEntry(ScopedEntry):

@@ -7,27 +7,37 @@ from collections.abc import Iterator
 from typing import Any
 
 from quotas.models import Pool
+from tenants.models import Account
 from turnwell.documents import write_document
 from turnwell.quantities import format_cpu, format_duration, format_memory
-from workloads.models import Workload
+from workloads.models import Credential, Workload
+from workloads.services.sharing import sharees_of
+from workloads.specs.environments import LAUNCHER
 
 _AS_THEY_ARE = "name", "kind", "command", "args", "env", "workers", "priority", "preemptible", "max_restarts"
-_IF_SET = "image", "script", "working_dir", "framework", "processes", "credentials", "checkpoints", "tool"
+_IF_SET = "image", "script", "working_dir", "framework", "processes", "checkpoints", "tool"
 _NUMBERS = "gpus", "cpu", "workers", "processes", "port", "max_restarts"
 _EITHER = {"image": "environment", "environment": "image", "command": "script", "script": "command"}
 
 
-def document_of(workload: Workload) -> dict[str, Any]:
-    """The workload file that asks for the same again, whatever has become of its environment and preset."""
+def document_of(workload: Workload, asker: Account | None = None) -> dict[str, Any]:
+    """The workload file that asks for the same again, whatever has become of its environment and preset.
+
+    `asker` is whoever will submit the file, by default the workload's own requester.
+    """
     names = dict(Pool.objects.filter(pk__in=workload.pool_ids).values_list("pk", "name"))
+    launcher = launcher_of(workload) or {}
+    if launcher.get("image") == workload.image and "image" not in workload.filled_in.get(LAUNCHER, ()):
+        del launcher["image"]  # it has the workers' image, and is to follow a change of that
     optional = {
         **{field: getattr(workload, field) for field in _IF_SET},
         **{
             field: (seconds := getattr(workload, field)) and format_duration(seconds)
             for field in ("time_limit", "grace_period", "idle_timeout", "no_output_timeout")
         },
-        # Where it has the workers' image, it is to follow a change of that.
-        "launcher": {key: value for key, value in (launcher_of(workload) or {}).items() if value != workload.image},
+        "launcher": launcher,
+        "credentials": _credentials_of(workload, asker or workload.requester),
+        "share": sharees_of(workload),
         "data": [as_text(mount) for mount in workload.data],
         "code": workload.code and workload.code.key,
         "resume_from": workload.resume_from and workload.resume_from.key,
@@ -41,6 +51,18 @@ def document_of(workload: Workload) -> dict[str, Any]:
         **{field: value for field, value in optional.items() if value},
         **({} if workload.outputs is None else {"outputs": workload.outputs}),
     }
+
+
+def _credentials_of(workload: Workload, asker: Account) -> list[str]:
+    """Bare names, except where a bare name could give the asker another credential than the workload got."""
+    if not workload.chosen_credentials:
+        return workload.credentials
+    usable = list(Credential.objects.usable_by(asker, workload.project).nameable())
+    written = []
+    for name, reference in zip(workload.credentials, workload.chosen_credentials, strict=True):
+        has_rival = any(other.answers_to(name) and not other.answers_to(reference) for other in usable)
+        written.append(reference if has_rival else name)
+    return written
 
 
 def launcher_of(workload: Workload) -> dict[str, Any] | None:
@@ -77,7 +99,9 @@ def tidied(document: dict[str, Any]) -> dict[str, Any]:
 def as_command(document: dict[str, Any]) -> str:
     """For a POSIX shell. A list whose entries `--set` would split is given as a file."""
     listed = [*document.get("data", ()), *document.get("outputs", ())]
-    if any(re.search(r"[\s,\[\]]", text) for text in listed):
+    programs = document, document.get("launcher", {})
+    has_word_list = any(isinstance(program.get(field), list) for program in programs for field in ("command", "args"))
+    if has_word_list or any(re.search(r"[\s,\[\]]", text) for text in listed):
         return f"turnwell submit -f - <<'END OF FILE'\n{write_document(document)}END OF FILE"
     return " \\\n  ".join(["turnwell submit", *(f"--set {shlex.quote(each)}" for each in _settings(document))])
 
@@ -107,11 +131,10 @@ def overlaid(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     result = {key: value for key, value in base.items() if not changes.get(_EITHER.get(key, ""))}
     for key, value in changes.items():
         before = result.get(key)
-        if isinstance(value, dict) and isinstance(before, dict):
-            if key == "env":
-                value = {name: text for name, text in (before | value).items() if text is not None}
-            elif key == "launcher" or not folded(value).get("preset"):
-                value = overlaid(before, value)
+        if isinstance(value, dict) and key == "env":
+            value = {name: text for name, text in ((before or {}) | value).items() if text is not None}
+        elif isinstance(value, dict) and isinstance(before, dict) and not folded(value).get("preset"):
+            value = overlaid(before, value)
         result[key] = value
     return result
 

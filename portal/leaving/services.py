@@ -28,6 +28,7 @@ from tenants.services.ownership import run_as_of
 from turnwell.errors import Conflict, Forbidden, Invalid, Problems, quoted
 from turnwell.schema import Entry, line, spaced_up_to
 from workloads.models import Credential, Event, Workload
+from workloads.models.credentials import split_reference
 from workloads.services import control, credentials
 from workloads.transitions import locked
 
@@ -214,8 +215,9 @@ class _Heir:
         if not Principal.of(self.heir).can(Permission.SUBMIT, workload.project):
             raise Conflict(f"{self.heir.name} may not submit to {workload.project.name}. Give them a role there.")
         usable = Credential.objects.usable_by(self.heir, workload.project)
-        for name in workload.credentials if not workload.is_final or workload.trial else ():
-            if not usable.called(name).exists():
+        for reference in workload.credential_references if not workload.is_final or workload.trial else ():
+            if not usable.called(reference).exists():
+                name = split_reference(reference)[1]
                 raise Conflict(f"It uses credential {name}, which {self.heir.name} has not. Hand that over too.")
 
     def record(self, noun: str, target: str, scope: Scope) -> None:

@@ -242,7 +242,8 @@ _FIELDS: dict[str, dict[str, str]] = {
         "processes": "For each worker of a framework. By default, one for each GPU.",
         "launcher": "For MPI, what runs mpirun.",
         "data": "Data sources, each as NAME, NAME:/path, NAME:/path:ro or a mapping.",
-        "credentials": "The names of those that it is given.",
+        "credentials": "The names of those that it is given. personal.NAME or shared.NAME says which of the two.",
+        "code": "The id of code that was sent.",
         "checkpoints": "A volume or a bucket to keep them in. By default, the portal's storage.",
         "outputs": "Paths or globs in the working folder to keep. An empty list keeps nothing. By default, work with "
         "code keeps what is new or changed there.",
@@ -261,7 +262,6 @@ _FIELDS: dict[str, dict[str, str]] = {
     "WorkloadEntry": {
         "project": "The project that it runs in. It is needed, unless a template names it.",
         "template": "A template's name. The other fields are laid over it.",
-        "code": "The id of code that was sent.",
     },
     "RetryEntry": {"resume": "Whether the new workload starts with this one's checkpoints and outputs."},
     # The experiment file

@@ -6,7 +6,7 @@
   const BUSY_FOR = 4000; // a download leaves the page in place, and its form has to work again
   const sentAt = new WeakMap();
   let typedIn = null;
-  const kept = (field) => field.name && !["password", "file", "submit"].includes(field.type) && field.name !== "csrfmiddlewaretoken";
+  const kept = (field) => field.name && !["password", "file", "submit"].includes(field.type) && !("secret" in field.dataset) && field.name !== "csrfmiddlewaretoken";
   const isTicked = (field) => ["checkbox", "radio"].includes(field.type);
 
   document.addEventListener("submit", (event) => {
@@ -64,6 +64,14 @@
 
   document.addEventListener("change", ({ target }) => {
     if (target.id === "tick-all") for (const box of document.querySelectorAll("[name=ticked]")) box.checked = target.checked;
+  });
+
+  // A newly chosen environment or preset replaces the image or the sizes that the form was filled in with.
+  document.addEventListener("change", ({ target }) => {
+    if (!target.dataset.replaces || !target.value) return;
+    const fields = target.form.elements;
+    for (const name of target.dataset.replaces.split(" ")) if (fields[name].value === fields[name].defaultValue) fields[name].value = "";
+    fields[`${target.name}_shown`].value = target.value;
   });
 
   // What a chosen environment or preset gives to the fields that are left empty.

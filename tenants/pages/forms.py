@@ -16,10 +16,12 @@ from django.utils.safestring import SafeString
 
 from tenants.callers import note_refusal
 from tenants.models import Scope
+from tenants.pages.pairs import read_pairs, write_pairs
 from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.documents import PASTED, read_document, read_json, write_document
 from turnwell.errors import Invalid, Refusal, quoted
+from turnwell.secret_text import as_secret
 
 
 class Text(forms.CharField):
@@ -104,27 +106,21 @@ class When(Text):
 class Pairs(Lines):
     """A mapping, as one NAME=value to a line."""
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **{"strip": False, **options})
+
     def prepare_value(self, value: Any) -> Any:
-        return "\n".join(f"{name}={text}" for name, text in value.items()) if isinstance(value, dict) else value
+        return write_pairs(value) if isinstance(value, dict) else value
 
     def to_python(self, value: Any) -> Any:
-        pairs: dict[str, str] = {}
-        for number, line in enumerate(super().to_python(value).split("\n"), start=1):
-            name, equals, text = line.partition("=")
-            if line.strip() and not equals:
-                raise forms.ValidationError(f"Line {number}, {quoted(line)}, is not like NAME=value.")
-            if name.strip() in pairs:
-                raise forms.ValidationError(f"Line {number} gives {quoted(name)} a second time.")
-            if equals:
-                pairs[name.strip()] = text
-        return pairs
+        return read_pairs(super().to_python(value))
 
 
 class Yaml(Lines):
     """A list or a mapping, as a file would have it."""
 
     def __init__(self, *arguments: Any, typed: bool = False, **options: Any) -> None:
-        super().__init__(*arguments, **options)
+        super().__init__(*arguments, **options, strip=False)  # a block of text at the end keeps its last line break
         self.typed = typed
 
     def prepare_value(self, value: Any) -> Any:
@@ -133,7 +129,7 @@ class Yaml(Lines):
     def to_python(self, value: Any) -> Any:
         text = super().to_python(value)
         try:
-            return read_document(text.encode(), typed=self.typed, limits=PASTED) if text else None
+            return read_document(text.encode(), typed=self.typed, limits=PASTED) if text.strip() else None
         except Invalid as invalid:
             raise forms.ValidationError(invalid.detail) from None
 
@@ -143,6 +139,22 @@ class Secret(Text):
 
     def __init__(self, label: str, help_text: str = "", **options: Any) -> None:
         super().__init__(label, help_text, widget=forms.PasswordInput({"autocomplete": "off"}), **options)
+
+
+class _BlankTextarea(forms.Textarea):
+    def format_value(self, value: Any) -> None:
+        return None
+
+
+class SecretLines(Text):
+    """A `Secret` that can have several lines, such as a PEM key. A password box would drop its line breaks."""
+
+    def __init__(self, label: str, help_text: str = "") -> None:
+        box = _BlankTextarea({"rows": 3, "autocomplete": "off", "data-secret": True})
+        super().__init__(label, help_text, widget=box, code=True, strip=False)
+
+    def to_python(self, value: Any) -> Any:
+        return as_secret(str(super().to_python(value)).replace("\r\n", "\n"))
 
 
 class Where(Choice):
@@ -190,7 +202,7 @@ class EntryForm(forms.Form):
         saved = {
             name: _as_sent(field.prepare_value(self._saved.get(name, field.initial)))
             for name, field in self.fields.items()
-            if not isinstance(field, Secret)
+            if not isinstance(field, Secret | SecretLines)
         }
         self.seen = json.dumps(saved)
         try:

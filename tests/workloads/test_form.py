@@ -32,7 +32,7 @@ def test_the_form_says_whether_it_starts_borrows_waits_or_needs_approval(cast, w
     "typed",
     [
         {"environment": "nemo", "preset": "h100-8g", "name": "no: $(x) 'y'", "env": "A=no\nB.c=007\nD="},
-        {"command": "sh -c 'echo \"a\"'\n  more", "gpus": "2", "cpu": "0.5", "preemptible": "false", "pool": "h100"},
+        {"command": "sh -c 'echo \"a\"' \\\n  more", "gpus": "2", "cpu": "0.5", "preemptible": "false", "pool": "h100"},
         {
             "environment": "nemo",
             "preset": "h100-8g",

@@ -173,7 +173,7 @@ def set_credential(kind: str, site: bool, variable: str | None, **entry: Any) ->
     """Store a credential. Its secret is asked for, or read from standard input."""
     if (kind == "env") != bool(variable):
         raise click.UsageError("--kind env and --variable go together.")
-    portal, secret = client(), read_secret(variable or "Secret")
+    portal, secret = client(), read_secret(variable or "Secret", several_lines=bool(variable))
     entry |= (
         {"values": {variable: secret}} if variable else {"secret_access_key" if kind == "s3" else "password": secret}
     )
@@ -205,7 +205,7 @@ def list_credentials(as_json: bool) -> None:
 @credential.command("delete")
 @click.argument("name")
 def delete_credential(name: str) -> None:
-    """Delete a credential: your own of that name, or else the shared one."""
+    """Delete a credential: your own of that name, or else the shared one. shared.NAME chooses that."""
     client().credentials.delete(name)
     say(f"Credential {name} is deleted.")
 

@@ -8,6 +8,9 @@ from typing import Any
 
 import click
 
+from turnwell.errors import Refusal
+from turnwell.secret_text import as_secret
+
 CODE = click.Path(exists=True, path_type=Path)
 
 id_argument = click.argument("workload_id", metavar="ID")
@@ -31,8 +34,15 @@ def given(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def read_secret(prompt: str) -> str:
+def read_secret(prompt: str, *, several_lines: bool = False) -> str:
     """Never from an argument, which others on the machine could see."""
     if sys.stdin.isatty():
-        return click.prompt(prompt, hide_input=True)
-    return sys.stdin.buffer.read(2**17).decode("utf-8-sig", "replace").rstrip("\r\n")
+        typed = click.prompt(prompt, hide_input=True)
+        if typed.startswith("-----BEGIN ") and "-----END " not in typed:
+            raise Refusal("The prompt takes one line, and this key has several. Send its file in, with `< key.pem`.")
+        return typed
+    try:
+        text = sys.stdin.buffer.read(2**20).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise Refusal("The secret is not UTF-8 text. Encode a binary one first, such as with base64.") from None
+    return as_secret(text) if several_lines else text.rstrip("\r\n")

@@ -90,7 +90,7 @@ def show(workload_id: str, as_file: bool, as_json: bool) -> None:
         "open": workload["tool_url"],
     }
     facts |= {"data": ", ".join(f"{each['source']} {each['path']}".strip() for each in workload["data"])}
-    facts |= {key: ", ".join(workload[key]) for key in ("credentials", "share")}
+    facts |= {"credentials": ", ".join(workload["chosen_credentials"]), "share": ", ".join(workload["share"])}
     facts |= {"outputs": "none" if workload["outputs"] == [] else ", ".join(workload["outputs"] or [])}
     print_table(["", ""], ([key, value] for key, value in facts.items() if value))
     for title, script in ("SCRIPT", workload["script"]), ("LAUNCHER'S SCRIPT", launcher.get("script")):

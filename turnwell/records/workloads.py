@@ -90,6 +90,7 @@ class Workload(Work):
     launcher: dict[str, Any] | None
     data: list[Mount]
     credentials: list[str]
+    chosen_credentials: list[str]
     checkpoints: str
     outputs: list[str] | None
     resume_from: str | None

@@ -14,10 +14,12 @@ from rest_framework.utils.urls import replace_query_param
 from tenants.api.base import NamedResource, NamedSerializer, ScopedSerializer, calls_out, whole_list, words
 from tenants.api.conditions import lock_site
 from tenants.api.selection import SCOPED, among, by, whether
+from tenants.services.saving import Saving
 from turnwell.quantities import format_memory
 from workloads.data_entries import CredentialEntry, DataSourceEntry, FileQuery, Removal, Renaming
 from workloads.file_response import PICTURES, file_response
 from workloads.models import Credential, DataSource
+from workloads.models.credentials import split_reference
 from workloads.services import files
 from workloads.services.catalog import lock_catalog
 from workloads.services.credentials import delete_credential, save_credential
@@ -85,6 +87,7 @@ class Credentials(NamedResource):
     queryset = Credential.objects.select_related("scope")
     serializer_class = CredentialSerializer
     noun, entry, save = "credential", CredentialEntry, save_credential
+    lookup_value_regex = "[^/]+"  # personal.NAME and shared.NAME have a dot
     selections = {
         "list": SCOPED.plus(
             {"changed_at": by("changed_at")},
@@ -95,6 +98,13 @@ class Credentials(NamedResource):
 
     def lock(self, credential: Credential) -> None:
         lock_catalog(Credential)
+
+    def partial_update(self, request: Request, name: str) -> Response:
+        if not split_reference(name)[0] or not isinstance(request.data, dict):
+            return super().partial_update(request, name)
+        credential = self.get_object()
+        entry = CredentialEntry.parse(request.data | {"name": credential.name, "personal": credential.is_personal})
+        return self.show(save_credential(self.principal, entry, Saving.UPDATE))
 
     def destroy(self, request: Request, name: str) -> Response:
         delete_credential(self.principal, self.get_object())

@@ -144,6 +144,11 @@ class WorkloadSerializer(Brisk):
     launcher = serializers.SerializerMethodField()
     code = serializers.CharField(source="code.key", allow_null=True)
     credentials = words()
+    chosen_credentials = serializers.ListField(
+        child=serializers.CharField(),
+        source="credential_references",
+        help_text="The same, each as personal.NAME or shared.NAME.",
+    )
     checkpoints = serializers.CharField(help_text="The data source that keeps them. Empty: the portal's storage.")
     outputs = serializers.ListField(
         child=serializers.CharField(), allow_null=True, help_text="The globs to keep. Null: the default rule."
@@ -182,7 +187,7 @@ class WorkloadSerializer(Brisk):
         return workload.trial and workload.trial["experiment"]
 
     def get_warnings(self, workload: Workload) -> list[str]:
-        return warnings_for(workload)
+        return [*workload.notices, *warnings_for(workload)]
 
     def get_tool_url(self, workload: Workload) -> str | None:
         return f"{origin_of(workload.key)}/" if workload.tool_port else None

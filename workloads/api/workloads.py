@@ -118,6 +118,7 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
     def show_repeated(self, workload: Workload) -> Response:
         """The reply to a retry or a rerun, which warns if it passes over the checkpoints of the workload it repeats."""
         reply = self.show_afresh(workload, 201)
+        reply.data["warnings"].extend(workload.notices)
         if workload.resume_from != workload.retry_of and (start := describe_start(workload)):
             reply.data["warnings"].append(start)
         return reply
@@ -241,7 +242,7 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
     @action(detail=True)
     def document(self, request: Request, id: str) -> Response:
         """The workload file that asks for the same again, with its environment and preset copied in."""
-        return Response(document_of(self.get_object()))
+        return Response(document_of(self.get_object(), self.principal.account))
 
     @extend_schema(responses=LiveSerializer)
     @action(detail=True)

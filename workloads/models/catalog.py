@@ -8,6 +8,7 @@ from tenants.models import Scope
 from tenants.models.named import Named, NamedQuerySet, unique_name
 from tenants.models.quantities import CpuField, MemoryField
 from tenants.principal import Principal
+from workloads.models.code import CodeArchive
 
 M = TypeVar("M", bound=models.Model)
 
@@ -60,6 +61,7 @@ class Preset(Named):
 class Template(Named):
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="templates")
     workload = models.JSONField(default=dict)  # part or all of a workload file
+    code = models.ForeignKey(CodeArchive, models.PROTECT, null=True, related_name="templates")  # which that names
 
     objects = CatalogQuerySet.as_manager()
 

@@ -11,8 +11,27 @@ from tenants.models import Account, Scope
 from tenants.models.named import Named, NamedQuerySet, unique_name
 from tenants.principal import Principal
 
+# A personal credential can have the name of a shared one. `personal.NAME` and `shared.NAME` choose between the two.
+PERSONAL = "personal"
+SHARED = "shared"
+
+
+def split_reference(reference: str) -> tuple[str, str]:
+    """`personal`, `shared` or nothing; and the name."""
+    sort, _, name = reference.partition(".")
+    return (sort.lower(), name) if name and sort.lower() in (PERSONAL, SHARED) else ("", reference)
+
 
 class CredentialQuerySet(NamedQuerySet["Credential"]):
+    def called(self, name: str) -> Self:
+        sort, bare_name = split_reference(name)
+        rows = super().called(bare_name)
+        return rows.filter(owner__isnull=sort == SHARED) if sort else rows
+
+    def nameable(self) -> Self:
+        """The kinds that a request names. Logins are used without that."""
+        return self.filter(kind__in=[Credential.Kind.ENV, Credential.Kind.S3])
+
     def visible_to(self, principal: Principal) -> Self:
         return self.filter(principal.where_or_above("scope"))._shared_or_of(principal.account)
 
@@ -55,6 +74,13 @@ class Credential(Named):
     @property
     def is_personal(self) -> bool:
         return self.owner_id is not None
+
+    @property
+    def reference(self) -> str:
+        return f"{PERSONAL if self.is_personal else SHARED}.{self.name}"
+
+    def answers_to(self, reference: str) -> bool:
+        return reference.lower() in (self.name.lower(), self.reference.lower())
 
     def reveal(self) -> dict[str, str]:
         return json.loads(decrypt(self.sealed)) if self.sealed else {}

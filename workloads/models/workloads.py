@@ -129,12 +129,18 @@ class Workload(models.Model):
     grace_period = SecondsField(null=True)
     no_output_timeout = SecondsField(null=True, default=None)
 
+    # The fields that the request left open, by what filled them in: see `specs.environments`. Empty on old workloads.
+    filled_in = models.JSONField(default=dict)
+
     framework = models.CharField(max_length=8, blank=True, default="")
     processes = models.PositiveIntegerField(null=True, default=None)
-    launcher = models.JSONField(null=True, default=None)  # image, command, args, env, cpu, memory; maybe script
+    # Its image, command, args, env, cpu and memory. Newer rows also have its script and environment.
+    launcher = models.JSONField(null=True, default=None)
     code = models.ForeignKey(CodeArchive, models.PROTECT, null=True, related_name="workloads")
     data = models.JSONField(default=list)  # of source, path and read_only
     credentials = models.JSONField(default=list)  # by name
+    # The same, each as personal.NAME or shared.NAME. Empty on workloads from before that choice was recorded.
+    chosen_credentials = models.JSONField(default=list)
     tool = models.CharField(max_length=10, blank=True, default="")
     idle_timeout = SecondsField(null=True, default=None)
     checkpoints = models.CharField(max_length=63, blank=True, default="")  # a data source, in place of the portal's own
@@ -178,6 +184,7 @@ class Workload(models.Model):
     objects = WorkloadQuerySet.as_manager()
 
     is_new = False  # this very object has just been submitted, so it has no attempt and no place in line
+    notices: tuple[str, ...] = ()  # warnings from its submission, for the reply and the timeline
 
     class Meta:
         indexes = [
@@ -217,6 +224,10 @@ class Workload(models.Model):
     def require_no_trial(self, advice: str) -> None:
         if self.trial:
             raise Conflict(f"Workload {self.key} is a trial of experiment {self.trial['experiment']}. {advice}")
+
+    @property
+    def credential_references(self) -> list[str]:
+        return self.chosen_credentials or self.credentials
 
     @property
     def words(self) -> list[str]:

@@ -1,4 +1,3 @@
-import shlex
 from typing import Any
 
 from django import forms
@@ -9,15 +8,16 @@ from django.views.decorators.http import require_POST
 
 from tenants.callers import principal_of
 from tenants.pages.editing import edit_page
-from tenants.pages.forms import EntryForm, Lines, Pairs, Several, Text, Where, Yaml
+from tenants.pages.forms import EntryForm, Pairs, Several, Text, Where, Yaml
 from tenants.pages.paging import BY_SCOPE, searched, sorted_page
 from tenants.roles import Permission
 from workloads.api.serializers import EnvironmentSerializer, PresetSerializer, TemplateSerializer
 from workloads.entries import EnvironmentEntry, PresetEntry, TemplateEntry
 from workloads.models import Environment, Preset, Template, Workload
 from workloads.models.catalog import Use, every_use
+from workloads.pages.fields import CommandLine
 from workloads.services.catalog import delete_item, save_environment, save_preset, save_template
-from workloads.workload_files import document_of
+from workloads.specs.repeats import EarlierRequest
 
 
 class CatalogForm(EntryForm):
@@ -30,7 +30,7 @@ class CatalogForm(EntryForm):
 
 class EnvironmentForm(CatalogForm):
     image = Text("Image", example="nvcr.io/nvidia/nemo:25.02", code=True)
-    command = Lines("Default command", "Runs where a workload gives none. Empty: the image's own.", rows=2)
+    command = CommandLine("Default command", "Runs where a workload gives none. Empty: the image's own.", rows=2)
     env = Pairs("Variables", "Everyone who can use the environment can read them.", example="NCCL_DEBUG=INFO")
     working_dir = Text("Working folder", example="/workspace", code=True)
     port = Text("Port", "Where its web tool listens, if it has one.", example="8888")
@@ -76,18 +76,13 @@ def edit_item(request: HttpRequest, kind: str, name: str = "") -> HttpResponse:
         item = model.objects.visible_to(principal).fetch(name)
         principal.require(Permission.MANAGE_CATALOG, item.scope)
         shown = dict(serializer(item).data)
-        shown |= {"scope": Where.value_for(item.scope), "command": shlex.join(shown.get("command", []))}
+        shown["scope"] = Where.value_for(item.scope)
     elif kind == "template" and request.GET.get("from"):
         workload = Workload.objects.visible_to(principal).fetch(request.GET["from"])
-        document = document_of(workload)
-        kept = {key: value for key, value in document.items() if key == "outputs" or value not in ([], {})}
-        kept.pop("code", None)
-        shown = {"scope": Where.value_for(workload.project), "workload": kept}
+        shown = {"scope": Where.value_for(workload.project), "workload": EarlierRequest(workload).as_template()}
     principal.require_somewhere(Permission.MANAGE_CATALOG)
     form = form_class(request, shown)
     form.fields["scope"].offer(principal, Permission.MANAGE_CATALOG)
-    if any("\n" in value for value in shown.get("env", {}).values()):
-        del form.fields["env"]  # a line for each variable cannot hold these, so they are left as they are
     return edit_page(request, form, item, noun=kind, entry=entry, save=save, back=f"/{kind}s/")
 
 

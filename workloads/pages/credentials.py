@@ -7,7 +7,7 @@ from django.views.decorators.http import require_POST
 
 from tenants.callers import principal_of
 from tenants.pages.editing import edit_page
-from tenants.pages.forms import Secret, Text, Where
+from tenants.pages.forms import Secret, SecretLines, Text, Where
 from tenants.pages.paging import BY_SCOPE, searched, sorted_page
 from tenants.roles import Permission
 from workloads.data_entries import CredentialEntry
@@ -35,7 +35,7 @@ class CredentialForm(CatalogForm):
     access_key_id = Text("Access key id", code=True)
     secret_access_key = Secret("Secret access key")
     variable = Text("Variable", example="HF_TOKEN", code=True)
-    value = Secret("Value", strip=False)
+    value = SecretLines("Value")
 
     def __init__(self, request: HttpRequest, kind: str, credential: Credential | None) -> None:
         shown = {}

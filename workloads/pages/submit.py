@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-import shlex
+from collections import Counter
 from typing import Any
 
 from django import forms
@@ -21,26 +21,27 @@ from turnwell.quantities import counted, format_cpu, format_memory
 from workloads.backends.plans import MPI, TORCH
 from workloads.models import Credential, DataSource, Environment, Preset, Template, Workload
 from workloads.models.workloads import JUPYTER, Kind, Priority
+from workloads.pages.fields import CommandLine, Globs
 from workloads.pages.files import for_a_script
 from workloads.services.code import receive_code
 from workloads.services.dry_run import dry_run
 from workloads.services.submission import submit
+from workloads.specs.environments import LAUNCHER, WORKERS, taken_from
+from workloads.specs.repeats import EarlierRequest, program_in
 from workloads.streaming import Upload
-from workloads.workload_files import as_command, as_text, document_of, spelt, tidied
+from workloads.workload_files import as_command, as_text, spelt, tidied
 
 _AUTOMATIC = "automatic"
 _HINTED = "image", "working_dir", "port", "command", "env", "gpus", "cpu", "memory"
-
-
-class Globs(Lines):
-    """A list of globs, one to a line. Empty leaves the default, and `[]` is the empty list."""
-
-    def prepare_value(self, value: Any) -> Any:
-        return ("\n".join(value) or "[]") if isinstance(value, list) else value
-
-    def place(self, document: dict[str, Any], path: str, value: Any) -> None:
-        globs = [line for line in value.split("\n") if line.strip()]
-        document[path] = [] if globs == ["[]"] else globs or None
+_AS_IT_WAS = "(as it was)"  # the choice of an earlier workload's copy of its environment. No name has brackets
+_ENVIRONMENT_FIELDS = {WORKERS: "environment", LAUNCHER: "launcher_environment"}
+# Choosing another of these replaces the fields that the form was filled in with for the earlier choice.
+_REPLACES = {
+    "environment": ["image"],
+    "preset": ["gpus", "cpu", "memory"],
+    "launcher_environment": ["launcher_image"],
+    "launcher_preset": ["launcher_cpu", "launcher_memory"],
+}
 
 
 class WorkloadForm(EntryForm):
@@ -51,36 +52,41 @@ class WorkloadForm(EntryForm):
         "script": "script",
         "data": "code data_sources credentials outputs resume_from",
         "options": "env working_dir priority preemptible time_limit max_restarts grace_period "
-        "no_output_timeout checkpoints",
+        "no_output_timeout checkpoints share",
     }
 
     again: Workload | None = None
+    earlier: EarlierRequest | None = None  # the request of `again`
 
     kind = Text("Kind", widget=forms.RadioSelect(choices=Kind.choices), initial=Kind.TRAINING)
     project = Choice("Project")
     name = Text("Name", example="nccl-test")
     environment = Choice("Environment")
     image = Text("Or an image", example="nvcr.io/nvidia/nemo:25.02", code=True)
-    command = Lines("Command", "Empty: the environment's, or the image's own. No shell runs it.", rows=1)
+    command = CommandLine("Command", "Empty: the environment's, or the image's own. No shell runs it.", rows=1)
     script = Lines(
         "Script", "In place of the command. A shell runs it, and stops at the first error.", rows=4, strip=False
     )
-    args = Lines("Arguments", 'Added after the command. A script has them as "$@".', rows=1)
+    args = CommandLine("Arguments", 'Added after the command. A script has them as "$@".', rows=1)
     preset = Choice("Preset", path="resources.preset")
     pool = Choice("Pool")
     gpus = Text("GPUs", path="resources.gpus", example="0")
     cpu = Text("CPUs", path="resources.cpu", example=_AUTOMATIC)
     memory = Text("Memory", path="resources.memory", example=_AUTOMATIC)
-    env = Pairs("Variables", "One to a line. The project's members can read them.", example="NCCL_DEBUG=INFO")
+    env = Pairs(
+        "Variables",
+        "One to a line; put a value of several lines in quotes. The project's members can read them.",
+        example="NCCL_DEBUG=INFO",
+    )
     working_dir = Text("Working folder", code=True)
     framework = Choice("Runs as", "", [("", "Standard"), (TORCH, "Distributed: PyTorch"), (MPI, "Distributed: MPI")])
     workers = Text("Workers", "They start together, and fail together.", example="1")
     processes = Text("Processes on each", example="one for each GPU")
-    launcher_command = Lines(
+    launcher_command = CommandLine(
         "Its command", "It needs no hostfile.", path="launcher.command", rows=1, example="mpirun python train.py"
     )
     launcher_script = Lines("Or a script for it", path="launcher.script", rows=2, strip=False)
-    launcher_args = Lines("Its arguments", path="launcher.args", rows=2)
+    launcher_args = CommandLine("Its arguments", path="launcher.args", rows=2)
     launcher_environment = Choice("Its environment", path="launcher.environment")
     launcher_image = Text("Or an image for it", path="launcher.image", example="the workers'", code=True)
     launcher_preset = Choice("Its preset", path="launcher.resources.preset")
@@ -115,6 +121,9 @@ class WorkloadForm(EntryForm):
     grace_period = Text("Grace period", "Time to save its state when it is stopped.", example="the pool's")
     no_output_timeout = Text("Restart when silent for", "If no worker has written anything.", example="never")
     checkpoints = Choice("Keep checkpoints in", "Whoever can open a data source can read what is kept there.")
+    share = Text(
+        "Share with", "Emails, or “project”. They can get inside it, and read its credentials.", example="nobody"
+    )
 
     def __init__(self, request: HttpRequest) -> None:
         principal = principal_of(request)
@@ -125,23 +134,22 @@ class WorkloadForm(EntryForm):
         latest = (
             Workload.objects.filter(requester=principal.account).order_by("-pk").values_list("project__name", flat=True)
         )
-        self.initial.setdefault("project", latest.first())
         self.nonce = request.POST.get("nonce") or secrets.token_hex(16)
         projects = (
             Scope.objects.allowing(principal, Permission.SUBMIT).projects().filter(archived=False).order_by("name")
         )
+        self.initial.setdefault("project", projects.filter(name=latest.first()).values_list("name", flat=True).first())
         environments = Environment.objects.visible_to(principal).order_by("name")
         presets = Preset.objects.visible_to(principal).order_by("gpus", "name")
         self.environments = {each.name: each for each in environments}
         self.presets = {each.name: each for each in presets}
         pools = Pool.objects.visible_to(principal).order_by("pk")
         sources = DataSource.objects.visible_to(principal).filter(home_of=None).order_by("name")
-        secret = Credential.objects.visible_to(principal).filter(kind__in=[Credential.Kind.ENV, Credential.Kind.S3])
         stores = [each for each in sources if each.is_writable]
         choices = {
             "data_sources": [(each.name, f"{each.name}: {each.default_path or each.bucket_url}") for each in sources],
             "checkpoints": [("", "The portal's storage"), *((each.name, each.name) for each in stores)],
-            "credentials": [(name, name) for name in sorted(set(secret.values_list("name", flat=True)))],
+            "credentials": _credential_choices(list(Credential.objects.visible_to(principal).nameable())),
             "project": list(projects.values_list("name", "name")),
             "environment": [("", "None"), *((each.name, _titled(each)) for each in environments)],
             "preset": [("", "None"), *((preset.name, _sized(preset)) for preset in presets)],
@@ -149,26 +157,47 @@ class WorkloadForm(EntryForm):
         }
         choices["launcher_environment"] = [("", "The workers'"), *choices["environment"][1:]]
         choices["launcher_preset"] = [("", "None"), *((each.name, _sized(each)) for each in presets if not each.gpus)]
+        self.has_projects = bool(choices["project"])
+        self._offer_copies(choices)
         for name, offered in choices.items():
-            # What it starts from may have more than is offered: a path of its own for a mount, or several pools.
-            value = self[name].value() or []
-            extra = [each for each in (value if isinstance(value, list) else [value]) if each not in dict(offered)]
-            offered += [(each, each) for each in extra if name in ("data_sources", "credentials", "pool")]
-            self.fields[name].widget.choices = offered
+            self._offer(name, offered)
+        for name, replaced in _REPLACES.items() if self.origin else ():
+            self.fields[name].widget.attrs["data-replaces"] = " ".join(replaced)
         self.may_carry_on = bool(self.again and self.again.is_final)
         self.carries_on = self.may_carry_on and "resume" in request.POST
-        self.has_projects = bool(choices["project"])
+
+    def _offer_copies(self, choices: dict[str, list[tuple[str, str]]]) -> None:
+        """Where the earlier workload's environment has changed or gone, the form starts on its copy of that."""
+        for program, name in _ENVIRONMENT_FIELDS.items():
+            if self.earlier and self.earlier.copy_of(program) and not self.initial.get(name):
+                label = self.earlier.environment_name(program) or "Its environment"
+                choices[name].insert(1, (_AS_IT_WAS, f"{label}, as the earlier workload had it"))
+                self.initial[name] = _AS_IT_WAS
+
+    def _offer(self, name: str, offered: list[tuple[str, str]]) -> None:
+        """Also offers what the form starts from, since a browser would quietly send another choice in its place."""
+        labels = dict(offered)
+        spellings = {value.lower(): value for value in labels}
+        start = self.initial.get(name) or []
+        if isinstance(start, list):
+            self.initial[name] = start = [spellings.get(value.lower(), value) for value in start] or None
+            # Browsers send ticked boxes in the page's order, and the order of buckets and credentials counts.
+            labels = {value: labels.get(value, value) for value in start or []} | labels
+        else:
+            self.initial[name] = start = spellings.get(start.lower(), start)
+            labels.setdefault(start, start if ", " in start else f"{start} (not available)")
+        self.fields[name].widget.choices = list(labels.items())
 
     def _start(self, request: HttpRequest) -> tuple[str, dict[str, Any]]:
         """What the form is filled in from, in words and as a workload file."""
+        principal = principal_of(request)
         if key := request.GET.get("from"):
-            workload = Workload.objects.visible_to(principal_of(request)).fetch(key)
-            self.again = workload
-            document = document_of(workload)
+            self.again = workload = Workload.objects.visible_to(principal).fetch(key)
+            self.earlier = EarlierRequest(workload, principal.account)
             sources = DataSource.objects.filter(name__in=[mount["source"] for mount in workload.data])
-            usual = {f"{each.name}:{each.default_path}": each.name for each in sources}
-            document["data"] = [usual.get(text, text) for text in map(as_text, workload.data)]
-            return f"workload {workload.name}", document
+            usual = {f"{source.name}:{source.default_path}": source.name for source in sources}
+            mounts = [usual.get(text, text) for text in map(as_text, workload.data)]
+            return f"workload {workload.name}", self.earlier.with_names() | {"data": mounts}
         if name := request.GET.get("template"):
             template = self.templates.fetch(name)
             document = {"project": template.scope.name_if("project"), **template.workload}
@@ -181,13 +210,24 @@ class WorkloadForm(EntryForm):
             value: Any = document
             for part in (getattr(field, "path", "") or name).split("."):
                 value = (value or {}).get(part)
-            if name.endswith(("command", "args")) and value:
-                value = shlex.join(value)
-            elif name == "pool" and value:
+            if name in ("pool", "share") and value:
                 value = ", ".join(value)
             if value not in (None, [], {}) or (name, value) == ("outputs", []):
                 shown[name] = str(value).lower() if isinstance(value, bool) else value
         return shown
+
+    def choices_shown(self) -> dict[str, str]:
+        """For each environment and preset, the choice that the fields beside it go with. forms.js keeps this up."""
+        return {name: self.data.get(f"{name}_shown", self.initial.get(name) or "") for name in _REPLACES}
+
+    def clean(self) -> None:
+        """Without JavaScript, the earlier choice's image or sizes come back beside the new choice. They give way."""
+        super().clean()
+        for name, shown in self.choices_shown().items():
+            if self.cleaned_data.get(name) not in ("", shown):
+                for replaced in _REPLACES[name]:
+                    if self.cleaned_data.get(replaced) == str(self.initial.get(replaced)):
+                        self.cleaned_data[replaced] = ""
 
     def document(self) -> dict[str, Any]:
         """Without the parts that the page has hidden."""
@@ -203,7 +243,21 @@ class WorkloadForm(EntryForm):
         if self.again and self.carries_on:
             document["resume_from"] = self.again.key
         document["pool"] = document["pool"] and document["pool"].split(", ")
-        return {field: None if field in hidden else value for field, value in document.items()}
+        document["share"] = document["share"] and document["share"].replace(",", " ").split()
+        document = {field: None if field in hidden else value for field, value in document.items()}
+        self._add_copies(document)
+        return document
+
+    def _add_copies(self, document: dict[str, Any]) -> None:
+        """As in a rerun, a new image goes with the rest of the earlier workload's environment."""
+        for program, name in _ENVIRONMENT_FIELDS.items():
+            fields = program_in(document, program)
+            if not self.earlier or not fields or not fields["environment"]:
+                continue
+            is_unchanged = fields["environment"] == self.initial.get(name)
+            if is_unchanged and (fields["environment"] == _AS_IT_WAS or fields["image"]):
+                fields["environment"] = None
+                self.earlier.add_copy(document, program)
 
     def in_use(self) -> dict[str, bool]:
         """Whether something is set or wrong, for each folded part."""
@@ -215,16 +269,29 @@ class WorkloadForm(EntryForm):
     def hints(self) -> dict[str, str]:
         """What the chosen environment and preset give to the fields that are left empty."""
         hints = {name: self.fields[name].widget.attrs.get("placeholder", "") for name in _HINTED}
-        if environment := self.environments.get(self["environment"].value()):
-            given = {name: getattr(environment, name) for name in ("image", "working_dir", "port")}
-            given |= {
-                "command": shlex.join(environment.command),
-                "env": self.fields["env"].prepare_value(environment.env),
-            }
-            hints |= {name: str(value) for name, value in given.items() if value}
+        chosen = self["environment"].value()
+        environment = self.environments.get(chosen)
+        if self.earlier and chosen == _AS_IT_WAS:
+            environment = self.earlier.copied_environment(WORKERS)
+        if environment:
+            kind = self["kind"].value()
+            in_view = "tool" if kind == Kind.WORKSPACE else "framework"
+            asked = {"kind": kind, in_view: self[in_view].value(), "code": self["code"].value()}
+            taken = taken_from(environment, asked, WORKERS)
+            hints |= {name: str(self.fields[name].prepare_value(value)) for name, value in taken.items()}
         if preset := self.presets.get(self["preset"].value()):
             hints |= {"gpus": str(preset.gpus)} | spelt(preset.cpu, preset.memory)
         return hints
+
+
+def _credential_choices(credentials: list[Credential]) -> list[tuple[str, str]]:
+    """Two of one name are both offered, each by its full reference."""
+    uses = Counter(credential.name.lower() for credential in credentials)
+    choices = []
+    for credential in sorted(credentials, key=lambda credential: credential.name.lower()):
+        value = credential.reference if uses[credential.name.lower()] > 1 else credential.name
+        choices.append((value, f"{credential.name} ({'yours' if credential.is_personal else 'shared'})"))
+    return choices
 
 
 def _titled(row: Environment | Pool) -> str:

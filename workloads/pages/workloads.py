@@ -28,6 +28,7 @@ from workloads.gateway.passes import running_attempt
 from workloads.logs import LAUNCHER, member_of
 from workloads.logs.response import ALL, MAX_MERGED, log_response
 from workloads.models import Activity, Attempt, DataSource, QueueEntry, Workload
+from workloads.models.credentials import split_reference
 from workloads.models.workloads import NO_HOME, Priority
 from workloads.selectors.deletion import describe_deletion
 from workloads.selectors.homes import home_to_inherit, successors_without_a_home
@@ -74,6 +75,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "standing": Standings().of(workload),
         "nonce": f"retry:{secrets.token_hex(16)}",
         "may_retry": workload.is_final and may_rerun,
+        "credentials": [split_reference(reference) for reference in workload.credential_references],
         "start": describe_start(workload),
         "may_delete": controls and workload.is_final and not workload.trial,
         "deletion": _deletion(workload) if controls and workload.is_final else "",

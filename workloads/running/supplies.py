@@ -17,6 +17,7 @@ from workloads.backends.plans import ONE_NODE, Mount, Plan, Reporting, Repositor
 from workloads.backends.protocol import Denied, Rejected
 from workloads.gateway.tools import tool_token
 from workloads.models import Attempt, Credential, DataSource, Event, Workload
+from workloads.models.credentials import split_reference
 from workloads.models.workloads import NO_HOME
 from workloads.running.settling import settle
 from workloads.services.homes import borrow_home
@@ -84,8 +85,9 @@ def _gather(attempt: Attempt, stock: Stock) -> Supplies:
         else:
             read_only = source.read_only or mount["read_only"]
             mounts.append(Mount(source.name, mount["path"], _mountable(source, read_only), read_only))
-    for name in workload.credentials:
-        if not (found := next((each for each in credentials if each.name.lower() == name.lower()), None)):
+    for reference in workload.credential_references:
+        name = split_reference(reference)[1]
+        if not (found := next((each for each in credentials if each.answers_to(reference)), None)):
             raise Rejected(f"credential {name} is no longer available to its requester")
         if found.kind not in (Credential.Kind.ENV, Credential.Kind.S3):
             raise Rejected(f"credential {name} has become a login, which workloads are not shown")

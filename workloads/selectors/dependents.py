@@ -13,7 +13,7 @@ from workloads.selectors.needs import Request, dependencies_of, is_found_by_name
 from workloads.states import FINAL, State
 
 LET_IT_END = "Let the work end, or cancel it."
-_NAMING_FIELDS = "data", "checkpoints", "credentials", "image", "launcher"
+_NAMING_FIELDS = "data", "checkpoints", "credentials", "chosen_credentials", "image", "launcher"
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,10 @@ def _workload_requests(thing: object) -> Iterator[Request]:
         rows = rows.exclude(credentials=[])
     rows = rows.only("key", "name", "state", "ending", "requester", "project__path", *_NAMING_FIELDS)
     for workload in rows.iterator():
+        document = {field: getattr(workload, field) for field in _NAMING_FIELDS}
         yield Request(
             _as_dependent(workload),
-            document={field: getattr(workload, field) for field in _NAMING_FIELDS},
+            document=document | {"credentials": workload.credential_references},
             places=(workload.project,),
             requester_id=workload.requester_id,
             is_ending=workload.is_ending_for_good,

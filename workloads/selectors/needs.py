@@ -15,6 +15,7 @@ from workloads.backends.plans import MPI
 from workloads.entries import MountEntry
 from workloads.models import Credential, DataSource, Environment, Preset, Template
 from workloads.models.catalog import Use
+from workloads.models.credentials import split_reference
 from workloads.selectors.registries import canonical_server, registry_of
 
 Named = Credential | DataSource | Environment | Preset
@@ -69,7 +70,7 @@ def dependencies_of(requests: Iterable[Request], thing: object) -> Iterator[Depe
             for place in request.places:
                 gets = catalog.gets(need, place, request.requester_id)
                 if gets is not None:
-                    yield Dependency(request.dependent, gets, f"{need.kind} {need.name}", place.pk)
+                    yield Dependency(request.dependent, gets, f"{need.kind} {split_reference(need.name)[1]}", place.pk)
 
 
 def _needs_of(request: Request) -> list[Need]:
@@ -125,6 +126,8 @@ class _Catalog:
             return True
         if need.kind is Kind.LOGIN:
             return isinstance(subject, Credential) and subject.kind == Credential.Kind.REGISTRY
+        if need.kind is Kind.CREDENTIAL:
+            return isinstance(subject, Credential) and subject.answers_to(need.name)
         return isinstance(subject, _MODELS[need.kind]) and subject.name.lower() == need.name
 
     def gets(self, need: Need, place: Scope, requester_id: int | None) -> Gets | None:

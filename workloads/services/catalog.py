@@ -18,7 +18,7 @@ from tenants.services.saving import Saving, assign, existing, save_changes
 from tenants.services.scopes import scope_of
 from turnwell.errors import Invalid
 from workloads.entries import EnvironmentEntry, PresetEntry, TemplateEntry
-from workloads.models import Credential, DataSource, Environment, Preset, Template
+from workloads.models import CodeArchive, Credential, DataSource, Environment, Preset, Template
 
 
 @transaction.atomic
@@ -40,7 +40,23 @@ def save_template(principal: Principal, entry: TemplateEntry, saving: Saving) ->
     values = entry.given("title", "workload")
     if entry.workload:
         values["workload"] = entry.workload.model_dump(exclude_unset=True, exclude_none=True)
-    return _save(principal, Template, entry, values, saving)
+    template: Template = _save(principal, Template, entry, values, saving)
+    _hold_code(template)
+    return template
+
+
+def _hold_code(template: Template) -> None:
+    """Ties a template to the code that it names, which would otherwise expire once no workload uses it."""
+    key = template.workload.get("code")
+    code = CodeArchive.objects.filter(key=key, project=template.scope).first() if key else None
+    if key and not code:
+        raise Invalid.at(
+            "workload.code",
+            f"No code {key} was sent for {template.scope.label}, or it has expired. Code stays in its project, so "
+            "keep the template in that project, or leave out `code`.",
+        )
+    template.code = code
+    template.save(update_fields=["code"])
 
 
 @transaction.atomic

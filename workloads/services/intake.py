@@ -27,7 +27,10 @@ from workloads.services.programs import Programs
 from workloads.services.provisions import Provisions
 from workloads.services.resuming import workload_to_resume
 from workloads.services.sharing import share_with
+from workloads.specs.environments import PORTAL
 from workloads.workload_files import folded, overlaid
+
+_WORKED_OUT = "name", "pool", "preemptible"  # these follow from other fields, where a request leaves them open
 
 
 class _Naming(Entry):
@@ -88,6 +91,7 @@ class ProjectIntake:
             grace_period=entry.grace_period,
             no_output_timeout=entry.no_output_timeout,
             outputs=entry.outputs,
+            filled_in={PORTAL: [field for field in _WORKED_OUT if getattr(entry, field) in (None, "")]},
         )
         problems = Problems()
         if workload.is_workspace and entry.no_output_timeout:

@@ -11,6 +11,7 @@ from workloads.backends.plans import MPI
 from workloads.entries import ProgramEntry, ResourcesEntry, WorkloadEntry
 from workloads.models import Environment, Preset, Workload
 from workloads.models.catalog import Use
+from workloads.specs.environments import LAUNCHER, PORTAL, WORKERS, paths_of, taken_from
 
 SSHD = ["/usr/sbin/sshd", "-De"]
 # On loopback, where only the portal reaches it. Its port and its token come from the environment.
@@ -31,16 +32,25 @@ class Programs:
         if use not in environment.use:
             meant = " and ".join(environment.use)
             raise Invalid.at("environment", f"{environment.name} is for {meant} use, and this is {use} use.")
-        workload.environment, workload.image = environment.name, entry.image or environment.image
-        default = SSHD if entry.framework == MPI else JUPYTER_LAB if entry.tool else []
-        workload.command = [] if entry.script else entry.command or environment.command or default
+        taken = taken_from(environment, dict(entry), WORKERS)
+        workload.environment = environment.name
+        workload.image = entry.image or taken.get("image", "")
+        workload.command = entry.command or taken.get("command", [])
         workload.script = entry.script
         workload.args = entry.args
-        workload.env = environment.env | entry.env
-        workload.working_dir = entry.working_dir or ("" if entry.code else environment.working_dir)
+        workload.env = taken.get("env", {}) | entry.env
+        workload.working_dir = entry.working_dir or taken.get("working_dir", "")
         workload.framework, workload.processes = entry.framework or "", entry.processes
         workload.tool, workload.idle_timeout = entry.tool or "", entry.idle_timeout
-        workload.port = entry.port or _jupyters_port(workload) or environment.port
+        if not workload.command and not workload.script:
+            workload.command = SSHD if entry.framework == MPI else JUPYTER_LAB if entry.tool else []
+            workload.filled_in[PORTAL].append("command")
+        workload.port = entry.port or taken.get("port")
+        if not entry.port and (jupyters_port := _jupyters_port(workload)):
+            workload.port = jupyters_port
+            workload.filled_in[PORTAL].append("port")
+            taken.pop("port", None)
+        workload.filled_in[WORKERS] = paths_of(taken)
         if settings.LOCAL_BACKEND and not workload.command and not workload.script:
             raise Invalid.at(
                 "command", "Give a command or a script. This portal runs local processes, so no image supplies one."
@@ -53,22 +63,31 @@ class Programs:
             raise Invalid.at("idle_timeout", "Idleness is told from a web tool. Give this workspace a tool or a port.")
         if entry.launcher:
             with under("launcher"):
-                workload.launcher = self._launcher(entry.launcher, workload.image)
+                self._fill_in_launcher(workload, entry.launcher)
 
     def fill_in_resources(self, workload: Workload, entry: WorkloadEntry) -> None:
         workload.preset, workload.gpus, workload.cpu, workload.memory = self._resources(entry.resources)
 
-    def _launcher(self, entry: ProgramEntry, workers_image: str) -> dict[str, Any]:
+    def _fill_in_launcher(self, workload: Workload, entry: ProgramEntry) -> None:
         environment = self._environment(entry)
-        command = [] if entry.script else entry.command or environment.command
+        taken = taken_from(environment, dict(entry), LAUNCHER)
+        command = entry.command or taken.get("command", [])
         if not command and not entry.script:
             raise Invalid.at("command", "Give the launcher's command, such as `mpirun python train.py`.")
         _, gpus, cpu, memory = self._resources(entry.resources)
         if gpus:
             raise Invalid.at("resources", "A launcher runs no ranks, so it has no GPUs. Give it only CPUs and memory.")
-        image = entry.image or environment.image or workers_image
-        program = {"image": image, "command": command, "args": entry.args, "env": environment.env | entry.env}
-        return program | {"script": entry.script, "cpu": cpu, "memory": memory}
+        workload.launcher = {
+            "environment": environment.name,
+            "image": entry.image or taken.get("image") or workload.image,
+            "command": command,
+            "script": entry.script,
+            "args": entry.args,
+            "env": taken.get("env", {}) | entry.env,
+            "cpu": cpu,
+            "memory": memory,
+        }
+        workload.filled_in[LAUNCHER] = paths_of(taken)
 
     def _environment(self, entry: ProgramEntry) -> Environment:
         if entry.environment and entry.image:

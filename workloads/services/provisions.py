@@ -8,6 +8,7 @@ from turnwell.errors import Invalid, Problems
 from workloads.backends.plans import CODE_FOLDER, HOME_FOLDER, MPI
 from workloads.entries import MountEntry, WorkloadEntry
 from workloads.models import CodeArchive, Credential, DataSource, Workload
+from workloads.models.credentials import CredentialQuerySet, split_reference
 
 
 class Provisions:
@@ -15,7 +16,7 @@ class Provisions:
         account = principal.account
         assert account
         self._source = cache(lambda name: DataSource.objects.usable_in(project).resolve(name, ""))
-        self._credential = cache(lambda name: Credential.objects.usable_by(account, project).resolve(name, ""))
+        self._credential = cache(lambda name: _choose_credential(Credential.objects.usable_by(account, project), name))
         self._code = cache(lambda key: CodeArchive.objects.filter(project=project, key=key).first())
 
     def fill_in(self, workload: Workload, entry: WorkloadEntry) -> int | None:
@@ -38,14 +39,35 @@ class Provisions:
             problems.add("data", "These volumes are in different clusters, and a workload runs in one.")
         for index, name in enumerate(dict.fromkeys(entry.credentials)):
             with problems.under(f"credentials.{index}"):
-                if (credential := self._credential(name)).kind not in (Credential.Kind.ENV, Credential.Kind.S3):
-                    raise Invalid.at("", f"{credential.name} is a login. It is used without being named; leave it out.")
-                workload.credentials.append(credential.name)
+                credential, warning = self._credential(name)
+                if credential.reference not in workload.chosen_credentials:
+                    workload.credentials.append(credential.name)
+                    workload.chosen_credentials.append(credential.reference)
+                    workload.notices += (warning,) if warning else ()
         if entry.checkpoints:
             with problems.under("checkpoints"):
                 workload.checkpoints = _check_store(workload, self._source(entry.checkpoints))
         problems.refuse()
         return next(iter(clusters), None)
+
+
+def _choose_credential(usable: CredentialQuerySet, reference: str) -> tuple[Credential, str]:
+    """The credential that a request names, and a warning if the name fits two."""
+    sort, name = split_reference(reference)
+    fitting = list(usable.nameable().called(reference))
+    if not fitting and sort and (other := usable.nameable().called(name).first()):
+        raise Invalid.at("", f"You have no {sort} credential {name} in this project. Did you mean {other.reference}?")
+    if not fitting:
+        login = usable.resolve(reference, "")
+        raise Invalid.at("", f"{login.name} is a login. It is used without being named; leave it out.")
+    if len(fitting) == 1:
+        return fitting[0], ""
+    personal, shared = fitting
+    warning = (
+        f"It gets your personal credential {personal.name}, and not the shared one of that name. "
+        f"Write {shared.reference} for that one, or {personal.reference} to say that you mean yours."
+    )
+    return personal, warning
 
 
 def _check_store(workload: Workload, source: DataSource) -> str:

@@ -18,9 +18,11 @@ from workloads.entries import MAX_BULK, RetryEntry
 from workloads.models import Event, Submission, Workload
 from workloads.services.intake import Intake
 from workloads.services.resuming import describe_start
+from workloads.services.sharing import sharees_of
+from workloads.specs.repeats import EarlierRequest
 from workloads.states import Trigger
 from workloads.transitions import move_all
-from workloads.workload_files import document_of, folded, overlaid
+from workloads.workload_files import folded
 
 
 def submit(
@@ -42,7 +44,7 @@ def retry(principal: Principal, workload: Workload, idempotency_key: str = "", *
     principal.require(Permission.SUBMIT, workload.project)
     if not workload.is_final:
         raise Conflict(f"Workload {workload.key} has not ended: its state is {workload.state}. Cancel it first.")
-    document = document_of(workload) | ({"resume_from": workload.key} if resume else {})
+    document = EarlierRequest(workload, principal.account).with_changes({"resume_from": workload.key} if resume else {})
     return submit(principal, document, idempotency_key, after=workload)
 
 
@@ -55,7 +57,7 @@ def rerun(principal: Principal, workload: Workload, changes: object) -> Workload
         if fields.get("resume_from") not in (None, workload.key):
             raise Invalid.at("resume_from", f"`resume` already names {workload.key}. Give one of the two.")
         fields["resume_from"] = workload.key
-    return submit(principal, overlaid(document_of(workload), fields), after=workload)
+    return submit(principal, EarlierRequest(workload, principal.account).with_changes(fields), after=workload)
 
 
 def _submit_once(
@@ -112,20 +114,23 @@ def _follow(again: Workload, before: Workload) -> None:
     program = "image", "command", "script", "args", "env", "code"
     if all(getattr(again, field) == getattr(before, field) for field in program):
         again.failed_on, again.retry_at = before.failed_on, timezone.now()
-    if again.code and not before.code and before.environment and again.working_dir == before.working_dir:
-        again.working_dir = ""  # it was the environment's, where the image's own copy of the code is
-    if again.image == before.image and not again.environment:
-        again.environment = before.environment
-    if again.wanted[:3] == before.wanted[:3] and not again.preset:
-        again.preset = before.preset
+    EarlierRequest(before).pass_on_origins(again)
+    if again.requester_id != before.requester_id and (sharees := sharees_of(again)):
+        again.notices += (
+            f"It is shared with {', '.join(sharees)}, who can get inside it and read its credentials. "
+            f"`turnwell share {again.key}` makes it private.",
+        )
 
 
 def enter(principal: Principal, workloads: Sequence[Workload]) -> None:
     """Saves what an `Intake` has made."""
     move_all([_first_move(workload) for workload in workloads], principal.name)
-    for workload in workloads:
-        if start := describe_start(workload):
-            Event.objects.create(workload=workload, kind="note", message=start)
+    Event.objects.bulk_create(
+        Event(workload=workload, kind="note", message=message)
+        for workload in workloads
+        for message in (*workload.notices, describe_start(workload))
+        if message
+    )
     audit.record_all(
         audit.entry(principal, "workload.submit", workload.key, workload.project, new=_summary(workload))
         for workload in workloads

@@ -1,0 +1,61 @@
+"""No shell runs a `command`, so shell code in one is refused and not passed on as arguments."""
+
+import pytest
+
+from quotas.entries import SidecarEntry
+from turnwell.errors import Invalid
+from workloads.entries import EnvironmentEntry, WorkloadEntry
+
+
+def parse(**fields):
+    return WorkloadEntry.parse({"project": "llm", **fields})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "python a.py\npython b.py",
+        "python a.py\r\n\r\n  'python' b.py\r\n",
+        "python a.py \\\n\npython b.py",
+        "# first\npython a.py",
+        "cd src && python a.py",
+        "python a.py||true",
+        "python a.py | tee log",
+        "python a.py >log 2>&1",
+        "python a.py < input",
+        "cd src; python a.py",
+        "tensorboard & python a.py",
+    ],
+)
+def test_shell_code_is_refused_naming_script(text):
+    with pytest.raises(Invalid, match="`script`") as refusal:
+        parse(command=text)
+    assert list(refusal.value.errors) == ["command"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("\npython a.py\n\n", ["python", "a.py"]),
+        ("python \\\n  a.py", ["python", "a.py"]),
+        ("python \\ \r\n  a.py", ["python", "a.py"]),
+        ("train\n  --lr 1\r\n\n\t-v", ["train", "--lr", "1", "-v"]),
+        ("sh -c 'a && b\nc > d' \"e|f\" \\;", ["sh", "-c", "a && b\nc > d", "e|f", ";"]),
+        ("get https://example.com/?a=1&b=$B", ["get", "https://example.com/?a=1&b=$B"]),
+        (["a", "&&", "b\nc", ">"], ["a", "&&", "b\nc", ">"]),
+    ],
+)
+def test_one_program_with_its_arguments_is_taken(text, words):
+    assert parse(command=text).command == words
+
+
+def test_the_same_holds_wherever_a_command_is_text():
+    for read in (
+        lambda: parse(args="--lr 1 > log"),
+        lambda: parse(launcher={"command": "cd x && mpirun y"}),
+        lambda: EnvironmentEntry.parse({"name": "a", "command": "a\nb"}),
+        lambda: SidecarEntry.parse({"name": "a", "image": "a", "command": "a | b"}),
+    ):
+        with pytest.raises(Invalid, match="No shell runs a command"):
+            read()
+    assert parse(args="one\ntwo").args == ["one", "two"]
