@@ -54,7 +54,7 @@ class RandomRequest:
     def program(self, resources):
         origin = self.dice.choice([{"environment": name} for name in ("full", "LAB", "nemo")] + [{"image": "own:1"}])
         own = [{"command": ["prog", *self.words()]}, {"script": f"{self.text()}echo{self.text()}"}]
-        runs = self.dice.choice(own + [{}] * ("environment" in origin))
+        runs = {} if self.seed >= SHAPES and "environment" in origin else own[self.seed % 2]
         variables = {name: self.text() for name in self.several("A", "E", "b.c")}
         return origin | runs | self.some(args=self.words(), env=variables, resources=resources)
 
