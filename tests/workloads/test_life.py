@@ -144,7 +144,7 @@ def test_when_one_worker_fails_the_others_are_stopped(cast, workers):
 
 
 def test_no_shell_reads_a_command(cast, workers):
-    key = cast.owner.submit(command="echo $HOME; `id` '$(id)' > x")
+    key = cast.owner.submit(command="echo $HOME\\; `id` '$(id)' '>' x")
     workers.until(key, "succeeded")
     assert cast.owner.log(key) == "$HOME; `id` $(id) > x\n"
 
