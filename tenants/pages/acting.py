@@ -18,3 +18,15 @@ def noting_refusals(request: HttpRequest) -> Iterator[list[Refusal]]:
         note_refusal(request, refusal)
         messages.error(request, refusal.detail)
         refusals.append(refusal)
+
+
+@contextmanager
+def reporting(request: HttpRequest, success: str) -> Iterator[None]:
+    """For a button that leads back to a list, which then shows `success`, or what stood in the way."""
+    try:
+        yield
+    except Conflict as conflict:
+        note_refusal(request, conflict)
+        messages.error(request, conflict.detail)
+    else:
+        messages.success(request, success)

@@ -177,7 +177,7 @@ def test_the_pages_refuse_too(cast, things):
     add_template(cast, {"environment": "torch", "credentials": ["hf"], "data": ["store"]})
     credential = Credential.objects.get().pk
     for path in "/environments/torch/delete/", f"/credentials/{credential}/delete/", "/data-sources/store/delete/":
-        assert "would break: template tune" in cast.head.browser.post(path).text, path
+        assert "would break: template tune" in cast.head.browser.post(path, follow=True).text, path
     page = cast.head.browser.post(f"/credentials/{credential}/edit/", {"scope": "project:vision"})
     assert "would break: template tune" in page.text
 

@@ -1,12 +1,12 @@
 from typing import Any
 
 from django import forms
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
 from tenants.callers import principal_of
+from tenants.pages.acting import reporting
 from tenants.pages.editing import edit_page
 from tenants.pages.forms import EntryForm, Pairs, Several, Text, Where, Yaml
 from tenants.pages.paging import BY_SCOPE, searched, sorted_page
@@ -90,6 +90,6 @@ def edit_item(request: HttpRequest, kind: str, name: str = "") -> HttpResponse:
 def remove_item(request: HttpRequest, kind: str, name: str) -> HttpResponse:
     principal = principal_of(request)
     item = _KINDS[kind][0].objects.visible_to(principal).fetch(name)
-    delete_item(principal, item)
-    messages.success(request, f"{kind.capitalize()} {item.name} is deleted.")
+    with reporting(request, f"{kind.capitalize()} {item.name} is deleted."):
+        delete_item(principal, item)
     return redirect(f"/{kind}s/")

@@ -1,11 +1,11 @@
 from typing import Any
 
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from tenants.callers import principal_of
+from tenants.pages.acting import reporting
 from tenants.pages.editing import edit_page
 from tenants.pages.forms import Secret, SecretLines, Text, Where
 from tenants.pages.paging import BY_SCOPE, searched, sorted_page
@@ -97,8 +97,9 @@ def edit_credential(request: HttpRequest, kind: str = "", pk: int = 0) -> HttpRe
 
 @require_POST
 def remove_credential(request: HttpRequest, pk: int) -> HttpResponse:
-    delete_credential(principal_of(request), credential := _credential(request, pk))
-    messages.success(request, f"Credential {credential.name} is deleted.")
+    credential = _credential(request, pk)
+    with reporting(request, f"Credential {credential.name} is deleted."):
+        delete_credential(principal_of(request), credential)
     return redirect("/credentials/")
 
 
