@@ -87,6 +87,9 @@ def test_what_is_named_is_not_deleted_or_moved_away_until_its_user_has_gone(cast
 
 def test_work_keeps_its_copy_of_an_environment_and_a_preset(cast, workers, things):
     key = cast.owner.submit(environment="torch", resources="small", command="true")
+    gang = cast.owner.submit(framework="mpi", launcher={"environment": "torch"})
+    cast.admin.expect(200, "PATCH", "projects/llm/", {"department": "product", "quota": {"h100": {"guaranteed": 0}}})
+    cast.owner.act("cancel", gang)
     for path in "environments/torch/", "presets/small/":
         cast.head.expect(204, "DELETE", path)
     assert workers.until(key, "succeeded").gpus == 1
@@ -133,6 +136,15 @@ def test_a_credential_that_another_of_its_name_stands_in_for_has_no_dependents(c
     key = cast.owner.submit(credentials="hf")
     assert key in refusal(cast.owner, "DELETE", "credentials/hf/")  # or the department's would be used, unasked
     cast.head.expect(204, "DELETE", "credentials/hf/")
+
+
+def test_work_depends_on_the_credential_that_it_chose_among_two_of_one_name(cast, things):
+    first = cast.owner.submit(credentials="hf")
+    cast.owner.expect(201, "POST", "credentials/", HF | {"personal": True})
+    second = cast.owner.submit(credentials="shared.hf")
+    detail = refusal(cast.head, "DELETE", "credentials/hf/")
+    assert (first in detail, second in detail) == (True, True)
+    cast.owner.expect(204, "DELETE", "credentials/hf/")
 
 
 def test_the_last_login_for_a_queued_images_registry_stays(cast):

@@ -79,9 +79,11 @@ def _workload_requests(thing: object) -> Iterator[Request]:
     rows = rows.only("key", "name", "state", "ending", "requester", "project__path", *_NAMING_FIELDS)
     for workload in rows.iterator():
         document = {field: getattr(workload, field) for field in _NAMING_FIELDS}
+        document["credentials"] = workload.credential_references
+        document["launcher"] = workload.launcher and {"image": workload.launcher["image"]}  # the rest is a copy
         yield Request(
             _as_dependent(workload),
-            document=document | {"credentials": workload.credential_references},
+            document=document,
             places=(workload.project,),
             requester_id=workload.requester_id,
             is_ending=workload.is_ending_for_good,
