@@ -49,6 +49,8 @@ _PROBLEM = {
         },
     },
 }
+# A generated client sends a schema's defaults. Here they would override a template or an earlier workload.
+_LAID_OVER_OTHERS = "WorkloadEntry", "WorkloadChanges", "PartialWorkload", "ProgramEntry", "ResourcesEntry"
 _generating = threading.Lock()  # the generator keeps state in the views' classes
 
 
@@ -61,6 +63,14 @@ def as_file() -> str:
     return json.dumps(document(), indent=1, ensure_ascii=False) + "\n"
 
 
+def _without_defaults(schema: dict[str, Any]) -> dict[str, Any]:
+    properties = {
+        name: {keyword: value for keyword, value in field.items() if keyword != "default"}
+        for name, field in schema["properties"].items()
+    }
+    return schema | {"properties": properties}
+
+
 @cache
 def _generated() -> dict[str, Any]:
     found = SchemaGenerator().get_schema(public=True)
@@ -69,9 +79,15 @@ def _generated() -> dict[str, Any]:
     found["tags"] = [{"name": name, "description": each.about} for name, each in SUBJECTS.items() if name in used]
     schemas = found["components"]["schemas"]
     workload = schemas["WorkloadEntry"] = with_project_or_template(schemas["WorkloadEntry"])
-    changes = {"description": "Fields of a workload file, to lay over another. Null takes one away."}
-    schemas["WorkloadChanges"] = {keyword: value for keyword, value in workload.items() if keyword != "anyOf"} | changes
-    schemas["WorkloadChanges"]["properties"] = workload["properties"] | schemas["RetryEntry"]["properties"]
+    schemas["WorkloadChanges"] = {
+        "type": "object",
+        "description": "Fields of a workload file, to lay over another. Null takes one away.",
+        "properties": {name: field for name, field in workload["properties"].items() if name != "template"}
+        | schemas["RetryEntry"]["properties"],
+        "additionalProperties": False,
+    }
+    for name in _LAID_OVER_OTHERS:
+        schemas[name] = _without_defaults(schemas[name])
     found["components"]["schemas"] = dict(sorted((schemas | {"Problem": _PROBLEM}).items()))
     found["components"]["responses"] = {
         str(status): {

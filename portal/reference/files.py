@@ -36,7 +36,9 @@ def with_project_or_template(workload: Shape) -> Shape:
     env = workload["properties"]["env"]
     properties = workload["properties"] | {"env": env | {"additionalProperties": or_null(env["additionalProperties"])}}
     rest = {keyword: value for keyword, value in workload.items() if keyword != "required"}
-    return rest | {"properties": properties, "anyOf": [{"required": ["project"]}, {"required": ["template"]}]}
+    # Not `anyOf`, which generators of clients take for a union of types that have no fields.
+    needs_project = {"if": {"not": {"required": ["template"]}}, "then": {"required": ["project"]}}
+    return rest | {"properties": properties} | needs_project
 
 
 def _workload() -> Shape:

@@ -127,3 +127,20 @@ def test_the_reference_is_searched_by_words_paths_and_fields(cast):
 def test_every_operation_and_object_has_a_page(cast):
     for page in *operations(), *(f"objects/{name}" for name in document()["components"]["schemas"]):
         assert cast.viewer.browser.get(f"/reference/{page}/").status_code == 200, page
+
+
+def test_a_body_that_changes_something_has_no_defaults_for_a_generated_client_to_send():
+    schemas = document()["components"]["schemas"]
+    patches = [item["patch"] for item in document()["paths"].values() if "patch" in item]
+    bodies = [operation["requestBody"]["content"]["application/json"]["schema"] for operation in patches]
+    changes = {body["$ref"].rpartition("/")[2] for body in bodies}
+    changes |= {"WorkloadChanges", "WorkloadEntry", "PartialWorkload", "ProgramEntry", "ResourcesEntry", "ForkEntry"}
+    fields = {f"{name}.{field}": shape for name in changes for field, shape in schemas[name]["properties"].items()}
+    assert [path for path, shape in fields.items() if "default" in shape] == []
+
+
+def test_no_object_is_a_union_that_would_leave_a_generated_client_without_its_fields():
+    schemas = document()["components"]["schemas"]
+    objects = {name: schema for name, schema in schemas.items() if "properties" in schema}
+    assert [name for name, schema in objects.items() if schema.keys() & {"anyOf", "oneOf"}] == []
+    assert [accepts("WorkloadEntry", body) for body in ({}, {"template": "a"}, {"project": "a"})] == [False, True, True]

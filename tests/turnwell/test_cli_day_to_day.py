@@ -261,3 +261,21 @@ def test_retry_and_rerun_carry_on_with_a_flag_and_say_so(researcher, code):
         assert f"starts with the checkpoints and outputs of {first['id']}" in done.stderr
         researcher.cli("cancel", again["id"])
     assert "SCRIPT\ntrue && true\n" in researcher.cli("show", again["id"]).stdout
+
+
+def test_run_takes_several_pools_in_order(demo, code):
+    runner = demo.admin.service_account("researcher", project="vision")
+    asked = "run", "-d", "--json", "--no-code", "--gpus", 1, "--pool", "a40", "--pool", "h100", "true"
+    assert json.loads(runner.cli(*asked, cwd=code).stdout)["pools"] == ["a40", "h100"]
+
+
+def test_run_keeps_a_templates_code_and_replaces_its_command_with_its_arguments(
+    demo, researcher, code, tmp_path_factory
+):
+    sent = json.loads(researcher.cli("run", "-d", "--json", "true", cwd=code).stdout)["code"]
+    workload = {"code": sent, "command": "false", "args": "old", "env": {"STATUS": "0"}}
+    demo.admin.apply(templates=[{"name": "with-code", "project": "llm", "workload": workload}])
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    (elsewhere / "unrelated").touch()
+    done = researcher.cli("run", "--template", "with-code", "sh", "train.sh", "new", cwd=elsewhere)
+    assert (done.stdout, "Using the template's code" in done.stderr) == ("train.sh\nnew \n", True)

@@ -164,6 +164,11 @@ def test_a_template_that_names_something_missing_is_refused(cast, workload, fiel
     assert not Workload.objects.exists()
 
 
+def test_a_rerun_refuses_a_template_that_it_would_hide(cast):
+    cast.admin.apply(templates=[{"name": "big", "workload": {"resources": "large"}}])
+    assert "submit that" in cast.owner.act("rerun", cast.owner.submit(), 400, template="big")["errors"]["template"][0]
+
+
 def test_whoever_repeats_anothers_shared_workload_is_told_who_gets_in(cast):
     again = cast.teammate.act("rerun", cast.owner.submit(share="project"), 201)
     assert again["share"] == ["project"]

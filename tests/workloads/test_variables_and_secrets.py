@@ -1,12 +1,15 @@
 """Variables and secrets arrive as they were given, and a request says which of two credentials it gets."""
 
 import pytest
+from click.testing import CliRunner
 from django.core.exceptions import ValidationError
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tenants.pages.pairs import read_pairs, write_pairs
 from tests.support.forms import send_form, submit_form
+from turnwell.cli.options import read_secret
+from turnwell.errors import Refusal
 from workloads.models import Credential
 
 PEM = "-----BEGIN PRIVATE KEY-----\nMIIEvQ\nIBADAN==\n-----END PRIVATE KEY-----"
@@ -101,3 +104,14 @@ def test_the_api_reaches_a_shared_credential_that_has_the_name_of_ones_own(cast)
     assert [row.reveal()["TOKEN"] for row in Credential.objects.order_by("pk")] == ["new", "own"]
     cast.lead.expect(204, "DELETE", "credentials/shared.hf/")
     assert Credential.objects.get().is_personal
+
+
+@pytest.mark.parametrize(("piped", "stored"), [(f"{PEM}\n", f"{PEM}\n"), ("hf_token\r\n", "hf_token")])
+def test_a_secret_keeps_its_lines_through_the_command_line(piped, stored):
+    with CliRunner().isolation(input=piped):
+        assert read_secret("KEY", several_lines=True) == stored
+
+
+def test_a_secret_that_is_not_text_is_refused_and_not_altered():
+    with CliRunner().isolation(input=b"\x30\x82\xff"), pytest.raises(Refusal, match="base64"):
+        read_secret("KEY", several_lines=True)

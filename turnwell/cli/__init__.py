@@ -36,6 +36,7 @@ from turnwell.cli import (
 )
 from turnwell.cli.output import printable
 from turnwell.cli.portal import PROFILE
+from turnwell.cli.repeats import check_options, refuse_repeated_options
 from turnwell.errors import Refusal
 
 # Only the portal that is installed beside this package, since a researcher's own code may have that name too.
@@ -89,6 +90,7 @@ def _said_briefly() -> Iterator[None]:
 class Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with _said_briefly():
+            check_options(ctx, args)
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -106,8 +108,8 @@ class Commands(click.Group):
 
 
 def _note_profile(context: click.Context, parameter: click.Parameter, name: str | None) -> None:
-    if name:
-        context.meta[PROFILE] = name
+    if name and context.meta.setdefault(PROFILE, name) != name:
+        raise click.UsageError("--profile is given twice, with different names. Give it once.", context)
 
 
 def _profile_option(*, hidden: bool) -> click.Option:
@@ -143,5 +145,6 @@ for _title, _commands in _SECTIONS.items():
         main.add_command(_command)
         if _title in _CLIENT or _command.name == "simulate":
             _takes_profile(_command)
+        refuse_repeated_options(_command)
 if scripting.VARIABLE in os.environ:
     scripting.complete_from_portal(main)

@@ -42,6 +42,8 @@ def grant_role(**entry: str | None) -> None:
 @_holder_options
 def revoke_role(email: str | None, service_account: str | None, group: str | None, **entry: str | None) -> None:
     """Take a role back."""
+    if email and service_account:
+        raise click.UsageError("Give --email or --service-account, not both.")
     portal, wanted = client(), {"account": email or service_account, **entry}
     if not wanted["provider"]:
         del wanted["provider"]

@@ -11,6 +11,7 @@ from turnwell.cli import nouns
 from turnwell.cli.options import given, read_secret, where_options
 from turnwell.cli.output import json_option, local_time, place_of, print_json, print_rows, say
 from turnwell.cli.portal import client
+from turnwell.cli.repeats import split_pairs, unique_pairs
 from turnwell.errors import NotFound
 from turnwell.quantities import about_size, counted
 
@@ -61,7 +62,7 @@ def _source_options(command: Any) -> Any:
 @json_option
 def set_source(labels: tuple[str, ...], as_json: bool, **entry: Any) -> None:
     """Make a data source, or change one. A larger --size grows a volume."""
-    entry["labels"] = {key: value for key, _, value in (label.partition("=") for label in labels)} or None
+    entry["labels"] = unique_pairs(split_pairs(labels), "--label") or None
     portal = client()
     if entry["project"] or entry["department"]:
         with suppress(NotFound):
@@ -171,6 +172,8 @@ def credential() -> None:
 @click.option("--variable", help="For env: the name of the one to set.")
 def set_credential(kind: str, site: bool, variable: str | None, **entry: Any) -> None:
     """Store a credential. Its secret is asked for, or read from standard input."""
+    if site and (entry["project"] or entry["department"]):
+        raise click.UsageError("Give one of --site, --project and --department.")
     if (kind == "env") != bool(variable):
         raise click.UsageError("--kind env and --variable go together.")
     portal, secret = client(), read_secret(variable or "Secret", several_lines=bool(variable))

@@ -9,35 +9,76 @@ import click
 from turnwell.errors import Invalid
 
 _LISTS = "data", "pool", "credentials", "share", "outputs"
-_REPLACES = {"command": "script", "script": "command"}
 _WITH_DOTTED_KEYS = "env", "selector", "labels", "annotations"
+# Setting one of these takes the others out of the file, since they would be refused beside it or would override it.
+_REPLACES = {
+    "command": ["script"],
+    "script": ["command"],
+    "image": ["environment"],
+    "environment": ["image"],
+    "preset": ["gpus", "cpu", "memory"],
+}
 
 
 def workload_with(document: dict[str, Any], changes: Iterable[str]) -> dict[str, Any]:
-    for change in changes:
-        path, equals, value = change.partition("=")
-        # A variable's name can hold dots.
-        *parents, name = path.split(".", 1 if path.lower().startswith("env.") else 2)
-        place, in_env = document, False
-        for parent in parents:
-            key = _key_in(place, parent)
-            if isinstance(place.get(key), str) and parent.lower() == "resources":
-                place[key] = {"preset": place[key]}
-            place[key] = place.get(key) or {}
-            if not isinstance(place := place[key], dict):
-                raise click.BadParameter(f"{parent} has no fields, so {path} cannot be set.", param_hint="--set")
-            in_env = parent.lower() == "env"
-        key = name if in_env else _key_in(place, name)
-        if not parents and value == "null" and key.endswith(("_limit", "_timeout", "_period")):
+    settings = [(_parts_of(change.partition("=")[0]), change) for change in changes]
+    _refuse_repeats(settings)
+    for parts, change in settings:
+        _make_way(document, parts, change)
+    for (*parents, name), change in settings:
+        _, equals, value = change.partition("=")
+        place = _mapping_at(document, parents, change)
+        key = name if parents[-1:] == ["env"] else _key_in(place, name)
+        if not parents and value == "null" and name.endswith(("_limit", "_timeout", "_period")):
             place[key] = None
         elif not equals and key in place:
             del place[key]
+        elif not equals:
+            place[key] = None
+        elif not parents and name in _LISTS:
+            place[key] = _as_list(value)
         else:
-            if value and not in_env and key.lower() in _REPLACES:
-                place.pop(_key_in(place, _REPLACES[key.lower()]), None)
-            is_list = not parents and name.lower() in _LISTS
-            place[key] = None if not equals else _as_list(value) if is_list else value
+            place[key] = value
     return document
+
+
+def _parts_of(path: str) -> list[str]:
+    """In lower case, but for a variable's name, which can also hold dots."""
+    *parents, name = path.split(".", 1 if path.lower().startswith("env.") else 2)
+    parents = [parent.lower() for parent in parents]
+    return [*parents, name if parents[-1:] == ["env"] else name.lower()]
+
+
+def _mapping_at(document: dict[str, Any], parents: list[str], change: str) -> dict[str, Any]:
+    place = document
+    for parent in parents:
+        key = _key_in(place, parent)
+        if isinstance(place.get(key), str) and parent == "resources":
+            place[key] = {"preset": place[key]}
+        place[key] = place.get(key) or {}
+        place = place[key]
+        if not isinstance(place, dict):
+            path = change.partition("=")[0]
+            raise click.BadParameter(f"{parent} has no fields, so {path} cannot be set.", param_hint="--set")
+    return place
+
+
+def _make_way(document: dict[str, Any], parts: list[str], change: str) -> None:
+    *parents, name = parts
+    if name in _REPLACES and parents[-1:] != ["env"] and change.partition("=")[2]:
+        place = _mapping_at(document, parents, change)
+        for replaced in _REPLACES[name]:
+            place.pop(_key_in(place, replaced), None)
+
+
+def _refuse_repeats(settings: list[tuple[list[str], str]]) -> None:
+    """A field can be set and then changed inside. Setting it again, or after that, would undo the earlier setting."""
+    for index, (parts, change) in enumerate(settings):
+        for earlier_parts, earlier in settings[:index]:
+            is_same = earlier_parts == parts and earlier.partition("=")[1:] == change.partition("=")[1:]
+            if earlier_parts[: len(parts)] == parts and not is_same:
+                advice = "Give it once, as a list: [a,b]." if parts[-1] in _LISTS else "Give it once."
+                raise click.UsageError(f"{'.'.join(parts)} is set twice. {advice}")
 
 
 def _as_list(text: str) -> list[str]:
@@ -57,6 +98,7 @@ def as_mapping(changes: Iterable[str], *, typed: bool = False, hint: str = "FIEL
     from turnwell.documents import read_document
 
     top: dict[str, Any] = {}
+    settings: list[tuple[list[str], str]] = []
     for change in changes:
         path, equals, text = change.partition("=")
         if not (equals or typed):
@@ -66,6 +108,7 @@ def as_mapping(changes: Iterable[str], *, typed: bool = False, hint: str = "FIEL
         *parents, name = parts if typed or not last else [*parts[:last], ".".join(parts[last:])]
         if not typed:  # a field matches in any letter case, and so would be given twice
             *parents, name = [part if index else part.lower() for index, part in enumerate([*parents, name])]
+        settings.append(([*parents, name], change))
         place = top
         for parent in parents:
             if not isinstance(place := place.setdefault(parent, {}), dict):
@@ -77,6 +120,7 @@ def as_mapping(changes: Iterable[str], *, typed: bool = False, hint: str = "FIEL
             place[name] = read_document(f"value: {text}".encode(), typed=typed)["value"] if is_yaml else text
         except Invalid as invalid:
             raise click.BadParameter(f"{path}: {invalid.detail.partition(': ')[2]}", param_hint=hint) from None
+    _refuse_repeats(settings)
     return top
 
 

@@ -37,7 +37,7 @@ _RESOURCES = "preset", "gpus", "cpu", "memory"
 @click.option("--memory", metavar="SIZE", help="Such as 16Gi.")
 @click.option("--preset")
 @click.option("-p", "--project", help="Default: TURNWELL_PROJECT, your profile's, or your only one.")
-@click.option("--pool")
+@click.option("--pool", multiple=True, help="Several are in order of preference.")
 @click.option("--environment", help="Default: your profile's, the one named default, or the only one.")
 @click.option("--image")
 @click.option("--name", help="Default: the command's first two words.")
@@ -72,7 +72,7 @@ def run(
 ) -> None:
     """Run a command with this folder, and follow it.
 
-    The folder is sent without what .gitignore and .turnwellignore name. This says why the workload waits, prints its
+    The folder is sent without what Git ignores or .turnwellignore names. This says why the workload waits, prints its
     output, and exits with its status. Ctrl-C leaves it running.
 
     \b
@@ -84,13 +84,25 @@ def run(
         raise click.UsageError("Give --code or --no-code, not both.")
     if as_json and not (detach or dry_run):
         raise click.UsageError("--json goes with --detach or --dry-run, since the output is the workload's.")
-    document = workload_with(_request(read_mapping(path), command, options), changes)
+    document = _request(read_mapping(path), command, options, changes)
+    # A file's `code` is what was sent for an earlier run. It counts only if nothing is sent now.
+    earlier_code = None if "code" in _fields_set_by(changes) else document.pop("code", None)
     portal = client()
-    forecast = _complete(portal, document)
+    template = _template_of(portal, document)
+    if command and template.get("args"):
+        document.setdefault("args", None)  # as with a file, they belong to the command that this one replaces
+    forecast = _complete(portal, document, template)
     if dry_run:
         tell_forecast(forecast, as_json)
         return
-    source = code or (None if no_code or document.get("code") else _this_folder())
+    source = code
+    if not (code or no_code or document.get("code")):
+        if template.get("code"):
+            say("Using the template's code. Add `--code .` to send this folder in its place.", aside=True)
+        else:
+            source = _this_folder()
+    if earlier_code and not source:
+        document["code"] = earlier_code
     workload = portal.workloads.submit(document, code=source and send_code(portal, source, forecast.project))
     say_how_it_starts(workload)
     if detach:
@@ -102,23 +114,28 @@ def run(
     sys.exit(0 if workload.state == "succeeded" else status if status and 0 < status < 256 else 1)
 
 
-def _request(file: dict[str, Any], command: tuple[str, ...], options: dict[str, Any]) -> dict[str, Any]:
+def _request(
+    file: dict[str, Any], command: tuple[str, ...], options: dict[str, Any], changes: tuple[str, ...]
+) -> dict[str, Any]:
     document = {key.strip().lower(): value for key, value in file.items()}
-    document.pop("code", None)  # what was sent for an earlier run
+    settings = [f"env.{text}" if "=" in text else f"env.{text}={_from_here(text)}" for text in options.pop("env")]
+    options["pool"] = ",".join(options["pool"]) or None
+    lists = {name: list(value) for name, value in options.items() if isinstance(value, tuple) and value}
+    for name, value in options.items():
+        if isinstance(value, str):
+            settings.append(f"{'resources.' * (name in _RESOURCES)}{name}={value}")
     if command:
         document.pop("args", None)
         document.pop("script", None)
-        document["command"] = list(command)
-    for one, other in ("image", "environment"), ("environment", "image"):
-        if options[one]:
-            document.pop(other, None)
-    changes = [f"env.{each}" if "=" in each else f"env.{each}={_from_here(each)}" for each in options.pop("env")]
-    for name, value in options.items():
-        if isinstance(value, tuple):
-            document |= {name: list(value)} if value else {}
-        elif value is not None:
-            changes.append(f"{'resources.' * (name in _RESOURCES)}{name}={value}")
-    return workload_with(document, changes)
+        lists["command"] = list(command)
+    for name in _fields_set_by(changes):
+        if name in lists or (command and name == "script"):
+            raise click.UsageError(f"--set {name} would replace what the rest of the line gives. Give it once.")
+    return workload_with(document | lists, [*settings, *changes])
+
+
+def _fields_set_by(changes: tuple[str, ...]) -> list[str]:
+    return [change.partition("=")[0].strip().lower() for change in changes]
 
 
 def _from_here(name: str) -> str:
@@ -127,11 +144,14 @@ def _from_here(name: str) -> str:
     return os.environ[name]
 
 
-def _complete(portal: "Client", document: dict[str, Any]) -> "Forecast":
+def _template_of(portal: "Client", document: dict[str, Any]) -> dict[str, Any]:
+    found = portal.templates.get(str(document["template"])) if document.get("template") else None
+    return {"project": found.project} | found.workload if found else {}
+
+
+def _complete(portal: "Client", document: dict[str, Any], template: dict[str, Any]) -> "Forecast":
     """Fills in the project and the environment, where the request leaves them open."""
     saved = saved_login(portal)
-    found = portal.templates.get(str(document["template"])) if document.get("template") else None
-    template = {"project": found.project} | found.workload if found else {}
     if not (document.get("project") or template.get("project")):
         document["project"] = usual_project(portal) or _only_project(portal)
     names_none = not any(each.get(key) for each in (document, template) for key in ("environment", "image"))

@@ -11,6 +11,7 @@ from turnwell.cli.files import FILE, read_file
 from turnwell.cli.options import first
 from turnwell.cli.output import print_json, printable
 from turnwell.cli.portal import client, connection_of
+from turnwell.cli.repeats import split_pairs, unique_pairs
 from turnwell.errors import Refusal
 
 VARIABLE = "_TURNWELL_COMPLETE"
@@ -41,11 +42,12 @@ def api(method: str, route: str, fields: tuple[str, ...], path: str | None) -> N
     if fields and path:
         raise click.UsageError("Give fields or a file, not both.")
     route, _, rest = route.partition("?")
-    query, body = dict(parse_qsl(rest)), None
+    pairs, body = parse_qsl(rest), None
     if method in ("GET", "DELETE"):
-        query |= {name: value for name, _, value in (each.partition("=") for each in fields)}
+        pairs += split_pairs(fields)
     else:
         body = read_file(path, typed=True) if path else as_mapping(fields) or None
+    query = unique_pairs(pairs, "FIELD=VALUE")
     with connection_of(client()).open(method, route_of(route), body, query) as response:
         if not response.headers.get("Content-Type", "").partition(";")[0].endswith("json"):
             sys.stdout.buffer.writelines(response.iter_bytes())

@@ -12,7 +12,7 @@ from turnwell.experiments.brackets import expected_endings
 from turnwell.experiments.entrypoints import Entrypoint
 from turnwell.experiments.methods import Kind, Method, method_of
 from turnwell.experiments.sections import ExperimentFile, for_device
-from turnwell.experiments.space import Space
+from turnwell.experiments.space import Space, warnings_of_lists
 from turnwell.schema import MAX_TEXT, as_text
 
 _FOR_TRIAL_CLASSES = (
@@ -44,6 +44,8 @@ class Config:
         with under("hyperparameters"):
             space = Space.parse(file.hyperparameters, warnings)
         method = method_of(file, space, warnings)
+        if file.searcher.name != "single":
+            warnings.extend(warnings_of_lists(file.hyperparameters))
         entrypoint.check_placeholders(space)
         return cls(file, space, method, entrypoint, [*warnings, *_unheeded(file, method, entrypoint)])
 

@@ -135,6 +135,20 @@ def flattened(values: Mapping[str, Any], prefix: str = "") -> Values:
     return flat
 
 
+def warnings_of_lists(group: Mapping[str, Any], above: str = "hyperparameters") -> Iterator[str]:
+    """Other tools search over a plain list. In this format it is one constant, which every trial gets whole."""
+    for name, value in group.items():
+        if isinstance(value, list) and len(value) > 1:
+            yield (
+                f"{above}.{name} is a list, so it is a constant: every trial gets the whole list. To try each value, "
+                "write {type: categorical, vals: [...]}. To keep it as it is, write {type: const, val: [...]}."
+            )
+        elif isinstance(value, dict) and "type" not in {key.strip().lower() for key in value}:
+            # `vals` without a type has a warning of its own.
+            members = {key: inner for key, inner in value.items() if key.strip().lower() != "vals"}
+            yield from warnings_of_lists(members, f"{above}.{name}")
+
+
 def _parameters(group: Mapping[str, Any], above: Path, problems: Problems, warnings: list[str]) -> Iterator[Parameter]:
     for name, value in group.items():
         path = (*above, name)

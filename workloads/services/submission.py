@@ -53,6 +53,8 @@ def rerun(principal: Principal, workload: Workload, changes: object) -> Workload
     if not isinstance(changes, dict):
         raise Invalid.at("", "Send the fields to change, as a workload file has them.")
     fields = dict(folded(changes))
+    if fields.get("template") is not None:
+        raise Invalid.at("template", "A rerun starts from the earlier workload. To start from a template, submit that.")
     if RetryEntry.parse({"resume": fields.pop("resume", None)}).resume:
         if fields.get("resume_from") not in (None, workload.key):
             raise Invalid.at("resume_from", f"`resume` already names {workload.key}. Give one of the two.")
