@@ -223,3 +223,20 @@ def test_a_coloured_log_is_searched_as_shown_and_downloaded_whole(page, demo):
     with page.expect_download() as download:
         page.locator("#log").get_by_role("link", name="Download").click()
     assert (download.value.suggested_filename, download.value.path().read_text()) == (f"{key}.log", written)
+
+
+def test_running_again_with_another_preset_clears_the_old_sizes_and_carries_on_with_a_tick(page, demo):
+    demo.admin.apply(presets=[{"name": "tiny", "gpus": 1, "cpu": 1}])
+    request = {"project": "vision", "environment": "examples", "command": "false", "resources": {"gpus": 2, "cpu": 3}}
+    first = demo.admin.expect(201, "POST", "workloads/", request)["id"]
+    page.goto(f"/workloads/{first}/")
+    page.get_by_label("Carry on").wait_for()
+    follow(page, "Run again with changes")
+    page.get_by_label("Carry on").check()
+    fill(page, None, {"Preset": "tiny"})
+    expect(page.get_by_label("GPUs", exact=True)).to_have_value("")
+    expect(page.locator("#as-file")).to_contain_text(f"resume_from: {first}")
+    fill(page, "Submit", {"GPUs": "2"})
+    expect(page.locator("#facts")).to_contain_text(f"Carries on from{first}")
+    [again] = demo.admin.get("workloads/?limit=1")["results"]
+    assert again["resources"] == {"gpus": 2, "cpu": "1", "memory": None}

@@ -2,6 +2,7 @@
 
 import socket
 import sys
+from itertools import chain
 
 import httpx
 import psutil
@@ -76,7 +77,8 @@ def test_the_demo_says_what_is_in_its_way(demo, tmp_path):
         "projects.0.department: Department 'nope' does not exist": ["--site", "bad.yaml"],
         "is not a kubeconfig": ["--kubeconfig", "bad.yaml"],
     }.items():
-        assert words in other.run("demo", "--port", 0, "--data", "data", *arguments, status=1).stderr
+        options = {"--port": 0, "--data": "data", arguments[0]: arguments[1]}
+        assert words in other.run("demo", *chain(*options.items()), status=1).stderr
 
 
 def test_work_outlives_a_killed_demo_and_is_requeued_by_a_stopped_one(tmp_path):

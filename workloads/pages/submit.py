@@ -161,7 +161,7 @@ class WorkloadForm(EntryForm):
         self._offer_copies(choices)
         for name, offered in choices.items():
             self._offer(name, offered)
-        for name, replaced in _REPLACES.items() if self.origin else ():
+        for name, replaced in _REPLACES.items():
             self.fields[name].widget.attrs["data-replaces"] = " ".join(replaced)
         self.may_carry_on = bool(self.again and self.again.is_final)
         self.carries_on = self.may_carry_on and "resume" in request.POST
