@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.representer import SafeRepresenter
 
 from turnwell.errors import Invalid, quoted
 from turnwell.numbers import refuse_ambiguous
@@ -107,9 +108,23 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
+class _Representer(SafeRepresenter):
+    """Writes a script, or other plain text of several lines, as a block that people can read and edit."""
+
+    def represent_text(self, text: str) -> Any:
+        is_block = (
+            "\n" in text and re.fullmatch(r"[!-~][ -~\n]*", text) and not re.search(r" $|\n\n\Z", text, re.MULTILINE)
+        )
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style="|" if is_block else None)
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+
+
 def write_document(document: object) -> str:
     """YAML that `read_document` reads back with the same meaning."""
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer = _Representer
     # Unescaped, YAML would take some characters for line ends, and `read_document` a no-break space for a slip.
     is_plain = not re.search("[\x85\xa0\u2028\u2029]", json.dumps(document, ensure_ascii=False, default=str))
     yaml.default_flow_style, yaml.width, yaml.allow_unicode = False, 120, is_plain

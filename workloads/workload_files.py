@@ -1,4 +1,4 @@
-"""Workload files that come from others: from a workload that ran, from the form, or laid over a template."""
+"""Workload files that come from others: from a workload that ran, or from the form."""
 
 import json
 import re
@@ -17,7 +17,6 @@ from workloads.specs.environments import LAUNCHER
 _AS_THEY_ARE = "name", "kind", "command", "args", "env", "workers", "priority", "preemptible", "max_restarts"
 _IF_SET = "image", "script", "working_dir", "framework", "processes", "checkpoints", "tool"
 _NUMBERS = "gpus", "cpu", "workers", "processes", "port", "max_restarts"
-_EITHER = {"image": "environment", "environment": "image", "command": "script", "script": "command"}
 
 
 def document_of(workload: Workload, asker: Account | None = None) -> dict[str, Any]:
@@ -115,28 +114,6 @@ def _settings(document: dict[str, Any], prefix: str = "") -> Iterator[str]:
                 ",".join(value) if isinstance(value, list) else json.dumps(value) if isinstance(value, bool) else value
             )
             yield f"{prefix}{name}={text}"
-
-
-def folded(document: object) -> Any:
-    """Field names match in any letter case. One that is given twice is left for `Entry.parse` to refuse."""
-    if not isinstance(document, dict):
-        return document
-    lower = {key.strip().lower(): value for key, value in document.items()}
-    return lower if len(lower) == len(document) else document
-
-
-def overlaid(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """`env`, `resources` and `launcher` change field by field, the rest whole. Null takes a field away."""
-    changes = folded(changes)
-    result = {key: value for key, value in base.items() if not changes.get(_EITHER.get(key, ""))}
-    for key, value in changes.items():
-        before = result.get(key)
-        if isinstance(value, dict) and key == "env":
-            value = {name: text for name, text in ((before or {}) | value).items() if text is not None}
-        elif isinstance(value, dict) and isinstance(before, dict) and not folded(value).get("preset"):
-            value = overlaid(before, value)
-        result[key] = value
-    return result
 
 
 def spelt(cpu: int | None, memory: int | None) -> dict[str, str]:

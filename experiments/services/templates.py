@@ -7,10 +7,11 @@ from typing import Any
 from turnwell.errors import Invalid, Problems, under
 from turnwell.experiments.config import Config
 from turnwell.experiments.sections import for_device
+from turnwell.overlays import folded, overlaid
 from workloads.entries import PartialWorkload
 from workloads.models import DataSource, Environment
 from workloads.services.intake import Intake, ProjectIntake
-from workloads.workload_files import document_of, folded, overlaid
+from workloads.workload_files import document_of
 
 DEFAULT_ENVIRONMENT = "default"
 
@@ -45,7 +46,9 @@ def template_for(intake: Intake, project: str, config: Config, code: str | None,
         except Invalid as invalid:
             failure = failure or invalid
         else:
-            return {key: value for key, value in document_of(workload).items() if key not in ("name", "command")}
+            shared = {key: value for key, value in document_of(workload).items() if key not in ("name", "command")}
+            # Every trial gets the same credentials, even if another of the same name is stored meanwhile.
+            return shared | ({"credentials": workload.chosen_credentials} if workload.credentials else {})
     assert failure
     raise Invalid({_in_its_words(path, config): messages for path, messages in failure.errors.items()})
 

@@ -122,3 +122,13 @@ def test_json_is_measured_exactly_whatever_its_strings_hold(value, encoding):
         read_json(data)
     with patch("turnwell.documents.MAX_DEPTH", depth - 1), pytest.raises(Invalid, match="deeper"):
         read_json(data)
+
+
+def test_a_script_is_written_as_a_block():
+    assert write_document({"script": "a\nb | c\n"}) == "script: |\n  a\n  b | c\n"
+
+
+@given(st.text("a -#:|\n\t"))
+def test_text_of_several_lines_is_read_as_it_was_written(text):
+    document = {"script": text, "args": [text], "launcher": {"script": text}}
+    assert read_document(write_document(document).encode()) == document

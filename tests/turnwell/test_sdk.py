@@ -265,3 +265,15 @@ def test_each_record_has_the_fields_that_the_openapi_document_gives_it():
             theirs.add((name, field, '"null"' in text, '"date-time"' in text))
     differing = [each for each in sorted(ours ^ theirs) if each[0] != "DataSource" or each in ours]
     assert not differing, "\n".join(f"{'ours' if each in ours else 'theirs'}: {each}" for each in differing)
+
+
+def test_fields_beside_a_file_change_it_as_a_rerun_would(client, tmp_path):
+    (tmp_path / "job.yaml").write_text("project: vision\nCommand: old\nenv: {A: a, B: b, C: c}\nresources: {cpu: 2}\n")
+    changes = {"script": "true", "env": {"A": "new", "B": None}, "resources": {"gpus": 1}}
+    made = client.workloads.submit(tmp_path / "job.yaml", **changes)
+    assert (made.command, made.script, made.env) == ([], "true", {"A": "new", "C": "c"})
+    assert (made.resources.gpus, made.resources.cpu) == (1, "2")
+    client.workloads.wait(made, check=False)
+    assert client.workloads.retry(made, resume=True).resume_from == made.id
+    again = client.workloads.rerun(made, env={"C": None}, resume=True)
+    assert (again.env, again.resume_from) == ({"A": "new"}, made.id)

@@ -6,7 +6,9 @@ from django.core.exceptions import ValidationError
 from hypothesis import given
 from hypothesis import strategies as st
 
+from experiments.models import Experiment
 from tenants.pages.pairs import read_pairs, write_pairs
+from tests.support.experiments import create
 from tests.support.forms import send_form, submit_form
 from turnwell.cli.options import read_secret
 from turnwell.errors import Refusal
@@ -95,6 +97,12 @@ def test_a_personal_credential_that_is_made_later_takes_nothing_over(cast, worke
     assert key in cast.lead.expect(409, "DELETE", "credentials/hf/")["detail"]
     assert token_in(cast, workers, key) == "of-the-project"
     assert token_in(cast, workers, cast.owner.act("retry", key, 201)["id"]) == "of-the-project"
+
+
+def test_an_experiments_later_trials_get_the_credential_that_its_first_got(cast):
+    store(cast.lead, "of-the-project", project="llm")
+    create(cast.owner, turnwell={"credentials": "hf"})
+    assert Experiment.objects.get().template["credentials"] == ["shared.hf"]
 
 
 def test_the_api_reaches_a_shared_credential_that_has_the_name_of_ones_own(cast):

@@ -100,7 +100,10 @@ def _advice(workload: "Workload") -> str:
         "starting": f"`turnwell logs -f {key}` follows it.",
         "running": f"`turnwell logs -f {key}` follows it.",
         "paused": f"`turnwell resume {key}` puts it back in the queue.",
-        "failed": f"`turnwell retry {key}` asks for the same again, and `turnwell rerun {key}` takes changes.",
+        "failed": (
+            f"`turnwell retry {key}` asks for the same again, and `turnwell rerun {key}` takes changes. "
+            "With --resume, either carries on from its checkpoints and outputs."
+        ),
     }.get(workload.state, "")
 
 

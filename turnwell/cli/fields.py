@@ -7,17 +7,12 @@ from typing import Any
 import click
 
 from turnwell.errors import Invalid
+from turnwell.overlays import ALTERNATIVES
 
 _LISTS = "data", "pool", "credentials", "share", "outputs"
 _WITH_DOTTED_KEYS = "env", "selector", "labels", "annotations"
 # Setting one of these takes the others out of the file, since they would be refused beside it or would override it.
-_REPLACES = {
-    "command": ["script"],
-    "script": ["command"],
-    "image": ["environment"],
-    "environment": ["image"],
-    "preset": ["gpus", "cpu", "memory"],
-}
+_REPLACES = {field: [other] for field, other in ALTERNATIVES.items()} | {"preset": ["gpus", "cpu", "memory"]}
 
 
 def workload_with(document: dict[str, Any], changes: Iterable[str]) -> dict[str, Any]:

@@ -25,8 +25,3 @@ def mapping_of(document: Document | None, *, typed: bool = False) -> dict[str, A
     if not isinstance(found, dict):
         raise Invalid.at("", f"{path}: Expected a mapping, with lines like `name: value`.")
     return found
-
-
-def overlaid(document: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
-    """A file's keys can be in any letter case."""
-    return {key: value for key, value in document.items() if key.strip().lower() not in fields} | {**fields}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, TypedDict, Unpack
 
+from turnwell.overlays import folded, overlaid
 from turnwell.records import (
     Activity,
     Code,
@@ -18,7 +19,7 @@ from turnwell.records import (
     Workload,
 )
 from turnwell.sdk import following
-from turnwell.sdk.files import Document, mapping_of, overlaid
+from turnwell.sdk.files import Document, mapping_of
 from turnwell.sdk.record import key_of
 from turnwell.sdk.resources import Changeable, Decidable, Deletable, R, keyed
 from turnwell.sdk.transfers import Place, send_code
@@ -64,6 +65,12 @@ class WorkloadFields(TypedDict, total=False):
     no_output_timeout: Duration
 
 
+def _request(workload: Document | None, fields: WorkloadFields) -> dict[str, Any]:
+    document = folded(mapping_of(workload))
+    has_template = bool(document.get("template") or fields.get("template"))
+    return overlaid(document, dict(fields), keep_nulls=has_template)
+
+
 class Runnable(Decidable[R], Deletable[R]):
     """What workloads and experiments share."""
 
@@ -96,7 +103,7 @@ class Workloads(Runnable[Workload], Changeable[Workload]):
         **fields: Unpack[WorkloadFields],
     ) -> Workload:
         """`workload` is a mapping or a file, over which `fields` are laid. `code` is a folder, a tar or a zip."""
-        body = overlaid(mapping_of(workload), fields)
+        body = _request(workload, fields)
         # A mistake in the request is better heard of before the upload than after.
         return self._post(overlaid(body, self._code(code, lambda: self.dry_run(body).project)), idempotency_key)
 
@@ -109,7 +116,7 @@ class Workloads(Runnable[Workload], Changeable[Workload]):
 
     def dry_run(self, workload: Document | None = None, /, **fields: Unpack[WorkloadFields]) -> Forecast:
         """Whether it would start, borrow or wait. Nothing is submitted."""
-        return self._one(Forecast, "POST", "workloads/dry-run/", overlaid(mapping_of(workload), fields))
+        return self._one(Forecast, "POST", "workloads/dry-run/", _request(workload, fields))
 
     def send_code(self, source: Place, project: str) -> Code:
         """Sends code once, for many requests."""
@@ -130,7 +137,7 @@ class Workloads(Runnable[Workload], Changeable[Workload]):
         **fields: Unpack[WorkloadFields],
     ) -> Workload:
         """Asks for the same again, with changes. `resume` is as for `retry`."""
-        body = overlaid(mapping_of(changes), fields)
+        body = overlaid(mapping_of(changes), dict(fields), keep_nulls=True)
         if resume:
             body["resume"] = True
         sent = self._code(code, lambda: body.get("project") or self.get(key).project)

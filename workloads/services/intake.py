@@ -17,6 +17,7 @@ from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.statements import prepared
 from turnwell.errors import Invalid, NotFound, Problems
+from turnwell.overlays import folded, overlaid
 from turnwell.quantities import format_duration
 from turnwell.schema import Entry, Name
 from workloads.approval_rules import ask_approval
@@ -28,7 +29,6 @@ from workloads.services.provisions import Provisions
 from workloads.services.resuming import workload_to_resume
 from workloads.services.sharing import share_with
 from workloads.specs.environments import PORTAL
-from workloads.workload_files import folded, overlaid
 
 _WORKED_OUT = "name", "pool", "preemptible"  # these follow from other fields, where a request leaves them open
 

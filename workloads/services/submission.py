@@ -12,6 +12,7 @@ from tenants.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import lock_for_new_dependents
 from turnwell.errors import Conflict, Invalid, Problems
+from turnwell.overlays import folded
 from turnwell.quantities import format_duration
 from turnwell.schema import MAX_ERRORS
 from workloads.entries import MAX_BULK, RetryEntry
@@ -22,7 +23,6 @@ from workloads.services.sharing import sharees_of
 from workloads.specs.repeats import EarlierRequest
 from workloads.states import Trigger
 from workloads.transitions import move_all
-from workloads.workload_files import folded
 
 
 def submit(

@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from tenants.models import Account
+from turnwell.overlays import folded, overlaid
 from workloads.backends.plans import MPI
 from workloads.models import Environment, Preset, Workload
 from workloads.models.catalog import Use
 from workloads.specs.environments import LAUNCHER, PORTAL, WORKERS, paths_of, taken_from, values_at
-from workloads.workload_files import document_of, folded, overlaid, spelt
+from workloads.workload_files import document_of, spelt
 
 Document = dict[str, Any]
 
