@@ -15,7 +15,6 @@ from events.services.webhooks import save_filed_webhook
 from experiments.entries import ExperimentEntry, Registration
 from experiments.services.creation import create
 from experiments.services.registry import register_checkpoint
-from experiments.services.runs import run_of
 from portal.site_file import apply_site
 from quotas.entries import LoanEntry, QuotaRequestEntry, WindowEntry
 from quotas.models import Cluster, Pool
@@ -33,6 +32,7 @@ from workloads.running.passes import run_pass
 from workloads.services.credentials import save_credential
 from workloads.services.maintenance import open_window
 from workloads.services.submission import submit, submit_many
+from workloads.storage.runs import run_of
 
 PROJECTS, NODES, PEOPLE, FINISHED = 1000, 1000, 5000, 1_000_000
 UNFINISHED, CATALOGUE, EXPERIMENTS, RUNS = 4500, 200, 10_000, 100_000

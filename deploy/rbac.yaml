@@ -25,7 +25,7 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [get, list, watch]}
   # Code, workspaces, the file browser, `turnwell exec` and `turnwell port-forward` all go through these.
   - {apiGroups: [""], resources: [pods/exec, pods/portforward], verbs: [get, create]}
-  # An attempt's Job owns these, so they go when it does. One ConfigMap in each of Turnwell's namespaces has the courier.
+  # An attempt's Job owns these, so they go when it does. One ConfigMap in each of Turnwell's namespaces has the agent.
   - {apiGroups: [""], resources: [configmaps, secrets, services], verbs: [create]}
   # Deleting takes its own policy off a bound namespace again.
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, delete]}

@@ -109,5 +109,6 @@ class PreferencesEntry(Entry):
     preempted: Channels | None = None
     failed: Channels | None = None
     about_to_time_out: Channels | None = None
+    storage_problem: Channels | None = None
     budget: Channels | None = None
     slack_url: Annotated[str, line(MAX_ADDRESS)] | None = None

@@ -7,6 +7,7 @@ from workloads.states import State
 
 PREEMPTED = "workload.preempted"
 ABOUT_TO_TIME_OUT = "workload.about_to_time_out"
+STORAGE_PROBLEM = "workload.storage_problem"
 APPROVAL_WANTED = "approval.wanted"
 APPROVAL_DECIDED = "approval.decided"
 QUOTA_CHANGED = "quota.changed"
@@ -24,6 +25,7 @@ TYPES = (
     *(f"workload.{state}" for state in State),
     PREEMPTED,
     ABOUT_TO_TIME_OUT,
+    STORAGE_PROBLEM,
     APPROVAL_WANTED,
     APPROVAL_DECIDED,
     *(f"experiment.{state}" for state in State if state is not State.STARTING),

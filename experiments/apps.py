@@ -6,9 +6,11 @@ class ExperimentsConfig(AppConfig):
 
     def ready(self) -> None:
         from experiments.services.dependents import find_dependencies
-        from experiments.waking import on_change
+        from experiments.waking import on_change, on_checkpoints
         from tenants.services.dependents import register_finder
+        from workloads.signals import checkpoints_changed
         from workloads.tracking import changed
 
         changed.connect(on_change)
+        checkpoints_changed.connect(on_checkpoints)
         register_finder(find_dependencies)

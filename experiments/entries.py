@@ -3,16 +3,13 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field
 
 from turnwell.errors import quoted
-from turnwell.schema import Entry, Flag, Name, Text, Title, any_case, line, matching, prose, whole
-from workloads.backends.courier import MAX_LINE
-from workloads.data_entries import MAX_PATH, InnerPath
-from workloads.entries import MAX_WORKERS
+from turnwell.schema import Entry, Name, Title, any_case, line, matching, prose, whole
+from workloads.backends.agent.metrics import MAX_LINE
 from workloads.states import State
 
-MAX_FILES = 20_000  # in one worker's part of a checkpoint
 BIGGEST = 10**18 - 1
 
 
@@ -85,42 +82,6 @@ class ModelChange(Entry):
 
 class AliasEntry(Entry):
     alias: AliasName
-
-
-class FileEntry(Entry):
-    null_is_absent = True
-
-    path: InnerPath
-    link: Annotated[Text, Field(min_length=1, max_length=MAX_PATH)] | None = None
-    size: Annotated[int, whole(0, BIGGEST)] | None = None
-    mode: Annotated[int, whole(0, 0o777)] | None = None
-    modified: Annotated[int, Field(ge=0, lt=2**63)] | None = None  # in nanoseconds
-
-    @model_validator(mode="after")
-    def _is_one_thing(self) -> "FileEntry":
-        if self.given("link", "size", "mode", "modified").keys() not in (set(), {"link"}, {"size", "mode", "modified"}):
-            raise ValueError("Give a link, or size, mode and modified, or none of them.")
-        return self
-
-
-class PartEntry(Entry):
-    name: Annotated[Text, Field(min_length=1, max_length=255)]
-    worker: Annotated[int, whole(0, MAX_WORKERS)]
-    files: Annotated[list[FileEntry], Field(min_length=1, max_length=MAX_FILES)]
-
-    @model_validator(mode="after")
-    def _is_one_entry(self) -> "PartEntry":
-        if any(file.path.partition("/")[0] != self.name for file in self.files):
-            raise ValueError("Every path starts with the checkpoint's name.")
-        return self
-
-
-class Completion(Entry):
-    complete: Flag = False
-
-
-class Removals(Entry):
-    names: Annotated[list[Text], Field(max_length=10_000)]
 
 
 class MetricLines(Entry):

@@ -1,24 +1,15 @@
 """Which report a checkpoint belongs to, and which checkpoints are kept."""
 
 import math
-import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
 from experiments.metrics import Point, points_of
-from tenants import locks
+from workloads.backends.agent.naming import family_of, step_number
 from workloads.models import Checkpoint, Run
-
-
-def lock_checkpoints(run: Run) -> None:
-    locks.lock(f"checkpoints:{run.pk}")
-
-
-def number_in(name: str) -> int | None:
-    """The last whole one, but not that of .h5 or fp16."""
-    bare = re.sub(r"(\.[a-z][a-z0-9]*)+$|(?<![a-z])(fp|bf|int)[0-9]+", "", name, flags=re.IGNORECASE)
-    found = re.findall(r"(?<![0-9])(?<![0-9]\.)[0-9]{1,18}(?![0-9]|\.[0-9])", bare)
-    return int(found[-1]) if found else None
+from workloads.storage.runs import lock_checkpoints
+from workloads.storage.steps import number_in
 
 
 def nearest(points: Sequence[Point], timestamp: float) -> Point:
@@ -44,6 +35,7 @@ def match_with_reports(run: Run, metric: str) -> list[Checkpoint]:
     for each in checkpoints:
         step = number_in(each.name)
         point = by_step.get(step) if are_numbered else nearest(points, each.written_at.timestamp() * 1000)
+        point = None if each.held_back else point
         step = point.step if point else step
         value = point.value if point and math.isfinite(point.value) else None
         if (step, value) != (each.step, each.metric):
@@ -57,10 +49,41 @@ def _oldest_first(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
 
 
 def latest_of(checkpoints: Sequence[Checkpoint], count: int) -> list[Checkpoint]:
-    """With them stays what has no number and is still in the folder: a final model's loose files, or a link."""
-    numbered = [each for each in checkpoints if number_in(each.name) is not None]
-    loose = [each for each in checkpoints if each.is_present and number_in(each.name) is None]
-    return [*(numbered or checkpoints)[-count:], *loose] if count else []
+    """The last `count` steps of each family, such as actor-step-N and critic-step-N. Without steps, the last saves."""
+    steps: dict[str, dict[int, None]] = defaultdict(dict)  # by family, in the order of their last writing
+    for checkpoint in checkpoints:
+        if (step := step_number(checkpoint.name)) is not None:
+            steps[family_of(checkpoint.name)].pop(step, None)
+            steps[family_of(checkpoint.name)][step] = None
+    if not count or not steps:
+        return list(checkpoints[-count:]) if count else []
+    latest = {step for family in steps.values() for step in list(family)[-count:]}
+    newest_by_name = {checkpoint.name: checkpoint for checkpoint in checkpoints}
+    return [checkpoint for checkpoint in newest_by_name.values() if step_number(checkpoint.name) in latest]
+
+
+def not_provably_steps(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
+    """What is still in the folder, and whose name does not say that it is a step: shards, a final model, a link."""
+    return [checkpoint for checkpoint in checkpoints if checkpoint.is_present and step_number(checkpoint.name) is None]
+
+
+def with_companions(kept: Collection[Checkpoint], checkpoints: Sequence[Checkpoint]) -> set[Checkpoint]:
+    """The entries of one step stay together, and what a kept link leads to stays with it."""
+    found = set(kept)
+    newest_by_name = {checkpoint.name: checkpoint for checkpoint in checkpoints if not checkpoint.held_back}
+    while True:
+        whole = [checkpoint for checkpoint in found if not checkpoint.held_back]
+        steps = {step_number(checkpoint.name) for checkpoint in whole} - {None}
+        linked = {name for checkpoint in whole for name in checkpoint.links_to}
+        taken = {checkpoint.name for checkpoint in whole}
+        more = {
+            checkpoint
+            for name, checkpoint in newest_by_name.items()
+            if name not in taken and (name in linked or step_number(name) in steps)
+        }
+        if not more:
+            return found
+        found |= more
 
 
 def best_of(checkpoints: Sequence[Checkpoint], count: int, *, smaller_is_better: bool) -> list[Checkpoint]:

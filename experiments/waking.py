@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
 from django.utils import timezone
 
 from experiments.models import Experiment
 from quotas.waking import send
 from workloads.models import Checkpoint, Run, Workload
 from workloads.states import State
+from workloads.storage.runs import tidy_soon
 
 ADVANCE = "turnwell.advance"
 TIDY = "turnwell.tidy"
@@ -30,8 +30,9 @@ def wake_experiments(keys: Iterable[str]) -> None:
         transaction.on_commit(wake, robust=True)
 
 
-def tidy_soon(runs: QuerySet[Run]) -> None:
-    runs.update(check_at=timezone.now())
+def on_checkpoints(sender: Any, workload: Workload, **_: Any) -> None:
+    if workload.trial:
+        wake_experiments([workload.trial["experiment"]])
 
 
 def on_change(sender: Any, workloads: Sequence[Workload], **_: Any) -> None:

@@ -16,7 +16,7 @@ from quotas.api import views as quotas
 from quotas.api.loans import Loans
 from quotas.api.requests import QuotaRequests
 from tenants.api import audit, members, security
-from workloads.api import adoption, approvals, catalog, data, maintenance, unknown_jobs, workloads
+from workloads.api import adoption, approvals, catalog, data, maintenance, outputs, unknown_jobs, workloads
 
 router = SimpleRouter()
 for prefix, views in {
@@ -61,6 +61,9 @@ _routes = [
     path("login/token/", security.LoginTokens.as_view()),
     path("workloads/<str:id>/metrics/", results.Metrics.as_view()),
     path("workloads/<str:id>/curve/", results.MetricCurve.as_view()),
+    path("workloads/<str:id>/outputs/", outputs.Outputs.as_view()),
+    path("workloads/<str:id>/outputs/download/", outputs.OutputsArchive.as_view()),
+    path("workloads/<str:id>/outputs/file/", outputs.OutputContent.as_view()),
     path("code/", workloads.Code.as_view()),
     path("projects/<str:name>/kubeconfig/", workloads.Kubeconfig.as_view()),
     path("projects/<str:name>/namespace/", adoption.Namespace.as_view()),

@@ -18,7 +18,7 @@ from workloads.tracking import is_report
 
 STALL_SECONDS = 120  # after which an upload that sends nothing has broken off
 _UPLOADS = re.compile(r"(/api/v1)?/(code|data-sources/[^/]+/file)/")
-_REPORTED_FILES = "/api/2.0/mlflow-artifacts/", "/api/courier/parts/"
+_REPORTED_FILES = "/api/2.0/mlflow-artifacts/", "/api/agent/objects/"
 
 _django = Handler()
 

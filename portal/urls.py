@@ -1,6 +1,7 @@
 from django.urls import include, path, re_path
 
 from events import urls as events
+from experiments.api import agent
 from experiments.pages import experiments, forms, registry, results
 from portal.client import urls as client
 from portal.dashboard import checklist, home, usage_page
@@ -25,6 +26,7 @@ from workloads.pages import (
     workloads,
 )
 from workloads.quota_effects import QuotaEffects
+from workloads.views import outputs
 
 handler400 = "portal.errors.bad_request"
 handler404 = "portal.errors.not_found"
@@ -37,7 +39,8 @@ _ID = "(?P<pk>[0-9]{1,18})"
 
 urlpatterns = [
     path("api/v1/", include("portal.api")),
-    path("api/courier/", include("experiments.api.courier")),
+    path("api/agent/metrics/", agent.Metrics.as_view()),
+    path("api/agent/", include("workloads.api.agent")),
     path("api/", include("experiments.mlflow.urls")),
     *events.pages,
     *client.pages,
@@ -65,6 +68,9 @@ urlpatterns = [
     ),
     path("workloads/<key>/open/", workloads.open_tool),
     path("workloads/<key>/results/", results.results_page),
+    path("workloads/<key>/outputs/", outputs.outputs_page, name="outputs"),
+    path("workloads/<key>/outputs/download/", outputs.download_outputs, name="outputs-download"),
+    path("workloads/<key>/outputs/file/", outputs.download_output_file, name="outputs-file"),
     path("runs/<key>/artifacts/", results.artifacts),
     path("experiments/", experiments.experiment_list),
     path("experiments/bulk/", experiments.act_on_many),

@@ -55,8 +55,6 @@ _SYSTEM_TREES = ("/dev/", "/proc/", "/run/", "/sys/", "/etc/ssh/", "/etc/mpi/")
 _OWN_VARIABLES = (
     "ATTEMPT",
     "CHECKPOINT_DIR",
-    "COURIER_TOKEN",
-    "COURIER_URL",
     "HPARAMS",
     "WORKER",
     "WORKERS",

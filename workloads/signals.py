@@ -18,3 +18,5 @@ class Move(NamedTuple):
 moved = Signal()  # with `moves`, `actor` and `preempting`
 asked_again = Signal()  # with `workload`, `message` and `actor`: it has been changed or moved, and needs approval
 change_decided = Signal()  # with `workload`, `decision`, `message` and `actor`
+checkpoints_changed = Signal()  # with `workload`
+storage_troubled = Signal()  # with `workload`, `message`, and whether the portal's own store is at fault: `is_sitewide`

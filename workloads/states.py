@@ -102,11 +102,14 @@ class Outcome(models.TextChoices):
     OVER_BUDGET = "over_budget"
     DRAINED = "drained"
     HUNG = "hung"
+    UNSTORED = "unstored"  # its program succeeded, and its files could not all be stored
+    CODE_CHANGED = "code_changed"  # somebody pushed while a gang's workers were checking a branch out
     UNRECORDED = "unrecorded"  # it ended after the backup from which the portal was restored
 
 
 OWN_FAILURES = frozenset({Outcome.FAILED, Outcome.OUT_OF_MEMORY})  # these spend a restart
-INTERRUPTIONS = frozenset({Outcome.NODE_LOST, Outcome.EVICTED, Outcome.MISPLACED})  # these do not
+# These do not.
+INTERRUPTIONS = frozenset({Outcome.NODE_LOST, Outcome.EVICTED, Outcome.MISPLACED, Outcome.CODE_CHANGED})
 # Nor do these, however often they happen.
 SET_ASIDE = frozenset(
     {Outcome.PREEMPTED, Outcome.PAUSED, Outcome.NO_NODE, Outcome.OVER_BUDGET, Outcome.DRAINED, Outcome.UNRECORDED}

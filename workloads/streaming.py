@@ -38,6 +38,16 @@ class Upload:
         self._left -= wanted
         return data
 
+    def pieces(self) -> Iterator[bytes]:
+        """The whole body in the pieces in which it arrives, which spares `read`'s copying."""
+        _release_database(self._request)
+        while self._left:
+            piece = self._next()[: self._left]
+            if not piece:
+                raise Invalid.at("", "The upload broke off, so nothing was saved.")
+            self._left -= len(piece)
+            yield piece
+
 
 def streamed(request: HttpRequest, chunks: Iterator[bytes], content_type: str, headers: Any) -> StreamingHttpResponse:
     _release_database(request)

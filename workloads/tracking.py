@@ -8,11 +8,17 @@ from django.dispatch import Signal
 from django.utils.crypto import salted_hmac
 from django.utils.module_loading import import_string
 
-from workloads.backends import courier
+from turnwell.errors import suggest
+from workloads.backends.agent.config import ROUTE as AGENT_ROUTE
+from workloads.backends.agent_setup import CHECKPOINT_DIR, METRICS_FILE
+from workloads.backends.commands import VARIABLE, is_shell_text
+from workloads.backends.plans import data_variable
 from workloads.models import Attempt, Workload
 
 TOKEN_PREFIX = "twa_"
-ROUTES = "/api/2.0/", "/api/3.0/", courier.ROUTE  # all that an attempt's token is good for
+ROUTES = "/api/2.0/", "/api/3.0/", AGENT_ROUTE  # all that an attempt's token is good for
+_VARIABLES = [f"TURNWELL_{name}" for name in ("WORKLOAD", "ATTEMPT", "WORKER", "WORKERS", "PORT")]
+_TRAINING_VARIABLES = [CHECKPOINT_DIR, METRICS_FILE]
 
 # Sent with `workloads` inside the transaction that changes their state, or deletes them.
 changed = Signal()
@@ -22,7 +28,8 @@ changed = Signal()
 class Outfit:
     """What an attempt has from earlier ones, and from its experiment."""
 
-    restores: bool = False  # there are checkpoints to fetch before it starts
+    earlier_steps: int = 0  # lines of metrics without a step are counted on from here
+    wrapper: tuple[str, ...] = ()
     command: tuple[str, ...] = ()  # in place of the workload's
     env: dict[str, str] = field(default_factory=dict)
     secret_env: dict[str, str] = field(default_factory=dict, repr=False)
@@ -49,25 +56,43 @@ def is_report(path: str, authorization: str) -> bool:
     return path.startswith(ROUTES) and authorization.startswith(f"Bearer {TOKEN_PREFIX}")
 
 
-def variables_for(attempt: Attempt, own: set[str]) -> tuple[dict[str, str], dict[str, str]]:
+def mlflow_variables(attempt: Attempt, own: set[str]) -> tuple[dict[str, str], dict[str, str]]:
     """The plain ones and the secret ones. A workload that names an MLflow server of its `own` is left to it."""
-    url, token = settings.CALLBACK_URL or settings.PUBLIC_URL, token_of(attempt.key)
-    plain, secret = {courier.URL: url}, {courier.TOKEN: token}
-    if "MLFLOW_TRACKING_URI" not in own:
-        # With 9 tries its client outlasts a portal that is away for eight minutes.
-        plain |= {
-            "MLFLOW_TRACKING_URI": url,
-            "MLFLOW_RUN_ID": attempt.workload.key,
-            "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "9",
-        }
-        secret["MLFLOW_TRACKING_TOKEN"] = token
-    return plain, secret
+    if "MLFLOW_TRACKING_URI" in own:
+        return {}, {}
+    plain = {
+        "MLFLOW_TRACKING_URI": settings.CALLBACK_URL or settings.PUBLIC_URL,
+        "MLFLOW_RUN_ID": attempt.workload.key,
+        "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "9",  # with which its client outlasts a portal that is away for 8 minutes
+    }
+    return plain, {"MLFLOW_TRACKING_TOKEN": token_of(attempt.key)}
 
 
 def warnings_for(workload: Workload) -> list[str]:
-    if settings.CALLBACK_URL or workload.is_workspace or workload.is_final:
-        return []
+    warnings = [workload.storage_problem] if workload.storage_problem else []
+    if workload.is_final:
+        return warnings
+    if not settings.CALLBACK_URL and (workload.code_id or not workload.is_workspace):
+        warnings.append(
+            "There is no durable storage for checkpoints and outputs, and no metrics are recorded, because pods have "
+            "no address at which to reach this portal. An administrator can set TURNWELL_CALLBACK_URL."
+        )
+    return warnings + unknown_variables(workload)
+
+
+def unknown_variables(workload: Workload) -> list[str]:
+    """A mistyped $TURNWELL_NAME stays as it is, and the program would save into a folder of that name."""
+    words = [*workload.command, *workload.args]
+    asked = {
+        match[1] or match[2]
+        for index, word in enumerate(words)
+        for match in VARIABLE.finditer(word)
+        if not is_shell_text(words, index)
+    }
+    given = {*_TRAINING_VARIABLES * (not workload.is_workspace), *_VARIABLES, *workload.env}
+    sources = tuple(data_variable(mount["source"]) for mount in workload.data)
     return [
-        "There is no durable storage for checkpoints, and no metrics are recorded, because pods have no address at "
-        "which to reach this portal. An administrator can set TURNWELL_CALLBACK_URL."
+        f"Its command has ${name}, which is not among its variables, and so is left as it is. {suggest(name, given)}"
+        for name in sorted(asked - given)
+        if not name.startswith(sources) and not workload.trial
     ]

@@ -136,11 +136,9 @@ images:
   pullPolicy: IfNotPresent
   # Built from the Dockerfile. Without a tag or a digest, it gets the chart's version.
   portal: turnwell
-  # Run in projects' namespaces: the file browser, and what clones repositories.
+  # Run in projects' namespaces. The helper is every workload's agent and the file browser, and git clones repositories.
   helper: library/python:3.12-slim
   git: alpine/git:2.49.1
-  # Default: each workload's own image.
-  courier: ""
   postgres: library/postgres:17
   redis: library/redis:8
 

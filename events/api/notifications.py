@@ -42,6 +42,7 @@ class PreferencesSerializer(serializers.Serializer[Any]):
     preempted = words()
     failed = words()
     about_to_time_out = words()
+    storage_problem = words()
     budget = words()
     email = serializers.CharField(allow_null=True, help_text="Where email goes. Null if the portal sends none.")
     email_error = serializers.CharField(help_text="Why the last try failed, if it did.")

@@ -17,6 +17,7 @@ class Kind(models.TextChoices):
     PREEMPTED = "preempted", "Preempted"
     FAILED = "failed", "Failed"
     ABOUT_TO_TIME_OUT = "about_to_time_out", "About to time out"
+    STORAGE_PROBLEM = "storage_problem", "Files not stored"
     BUDGET = "budget", "Budget"
 
 

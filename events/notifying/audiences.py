@@ -32,6 +32,8 @@ def kind_of(event: Event) -> Kind | None:
             return Kind.APPROVAL_WANTED
         case types.APPROVAL_DECIDED:
             return None if event.data["decision"] == "withdrawn" else Kind.APPROVAL_DECIDED
+        case types.STORAGE_PROBLEM:
+            return Kind.STORAGE_PROBLEM
         case "experiment.running":
             return Kind.STARTED
         case "experiment.failed":
@@ -64,7 +66,10 @@ class Audiences:
         if kind is Kind.BUDGET:
             return self._spenders(event.scope)
         asker = self.workloads[event.workload].changed_by if event.data.get("subject") == "change" else None
-        return {key for each in (event.requester, asker) if each for key in (each.pk, each.responsible_id)}
+        owners = {key for each in (event.requester, asker) if each for key in (each.pk, each.responsible_id)}
+        if kind is Kind.STORAGE_PROBLEM and event.data["is_sitewide"]:  # only they can mend the portal's own store
+            return owners | {account.pk for account in self._holding(Permission.ORGANISE, Scope.objects.site())}
+        return owners
 
     def _deciders(self, event: Event) -> set[int]:
         """Nobody, if it has been decided meanwhile."""

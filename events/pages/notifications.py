@@ -21,6 +21,7 @@ _WHEN = {
     Kind.PREEMPTED: "Your workload makes room for other work",
     Kind.FAILED: "Your workload or experiment fails",
     Kind.ABOUT_TO_TIME_OUT: "Your workload is near its time limit",
+    Kind.STORAGE_PROBLEM: "Files of your workload cannot be stored, or the portal's store that you administer fails",
     Kind.BUDGET: "A budget that you use or look after is low, or spent",
 }
 

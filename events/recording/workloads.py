@@ -29,6 +29,11 @@ def on_change_decided(workload: Workload, decision: str, message: str, actor: st
     record([_approval(workload, decision, message, actor, is_change=True)])
 
 
+@receiver(signals.storage_troubled)
+def on_storage_trouble(workload: Workload, message: str, is_sitewide: bool, **_: Any) -> None:
+    record([about(workload, types.STORAGE_PROBLEM, f"Workload {workload.name}: {message}", is_sitewide=is_sitewide)])
+
+
 def about(workload: Workload, type_: str, detail: str, **more: Any) -> Event:
     """It uses only the workload's own columns."""
     experiment = workload.trial["experiment"] if workload.trial else ""

@@ -20,10 +20,9 @@ from experiments.api.serializers import (
     VersionSerializer,
 )
 from experiments.curves import curve_of
-from experiments.downloads import checkpoint_response, members_of
+from experiments.downloads import checkpoint_response
 from experiments.entries import CheckpointFilter, CurveQuery, Registration
 from experiments.models import Series
-from experiments.retention import lock_checkpoints
 from experiments.services.checkpoints import delete_checkpoint
 from experiments.services.registry import register_checkpoint
 from tenants.api.base import Listing, query, unpaged, whole_list
@@ -31,12 +30,19 @@ from tenants.api.selection import BY_NAME, Selection, among, by, holding, placed
 from tenants.callers import principal_of
 from turnwell.errors import NotFound, unknown
 from workloads.models import Checkpoint, Workload
+from workloads.storage.downloads import members_of
+from workloads.storage.runs import lock_checkpoints
 
 TAR = {(200, "application/octet-stream"): bytes}
+_STATES = {
+    "complete": Q(is_complete=True, held_back=""),
+    "provisional": Q(is_complete=False, held_back=""),
+    "incomplete": ~Q(held_back=""),
+}
 CHECKPOINTS = Selection(
     {
         "q": holding("name", "name"),
-        "state": among(["complete", "provisional"], lambda state: Q(is_complete=state == "complete")),
+        "state": among(list(_STATES), _STATES.__getitem__),
     },
     BY_NAME
     | {name: by(name) for name in ("size", "written_at")}

@@ -8,13 +8,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from experiments.api.serializers import RunSerializer, WholeRunSerializer
+from experiments.artifact_paths import artifact_path
 from experiments.downloads import require_files
-from experiments.storage import Files, artifact_path
 from tenants.api.base import Listing, shown, unpaged, whole_list
 from tenants.api.selection import BY_NAME, Filter, Selection, holding, placed
 from workloads.api.data import BYTES, FileSerializer
 from workloads.file_response import download
 from workloads.models import Run
+from workloads.storage.stores import RunFiles
 
 _PATH = OpenApiParameter("path", description="It starts with `artifacts`, which is the default, or with `models`.")
 
@@ -51,10 +52,10 @@ class Runs(Listing):
     @action(detail=True)
     def artifacts(self, request: Request, id: str) -> Response:
         """What is in one folder. The list is empty where there is no such folder."""
-        return unpaged(FileSerializer, Files(self.get_object()).children(self.inner_path))
+        return unpaged(FileSerializer, RunFiles(self.get_object()).children(self.inner_path))
 
     @extend_schema(parameters=[_PATH], responses=BYTES)
     @action(detail=True)
     def artifact(self, request: Request, id: str) -> StreamingHttpResponse:
         require_files(self.principal, run := self.get_object())
-        return download(request._request, self.inner_path, *Files(run).read(self.inner_path))
+        return download(request._request, self.inner_path, *RunFiles(run).read(self.inner_path))

@@ -72,7 +72,7 @@ class CheckpointSerializer(serializers.Serializer[Checkpoint]):
     name = serializers.CharField()
     workload = serializers.CharField(source="run.key")
     attempt = serializers.IntegerField()
-    state = serializers.CharField(help_text="complete or provisional.")
+    state = serializers.CharField(help_text="complete, provisional, or incomplete: one that is not restored.")
     step = serializers.IntegerField(allow_null=True)
     metric = serializers.FloatField(allow_null=True)
     size = serializers.IntegerField()

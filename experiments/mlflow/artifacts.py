@@ -5,15 +5,16 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from experiments.downloads import Member, members_of_version, require_files
+from experiments.downloads import members_of_version, require_files
 from experiments.mlflow.calls import Call
 from experiments.models import Version
-from experiments.storage import Files
 from tenants.roles import Permission
 from turnwell.errors import Conflict, Invalid, NotFound, quoted
 from workloads.data_entries import FileQuery
 from workloads.file_response import download
 from workloads.models import Run
+from workloads.storage.downloads import Member, read_member
+from workloads.storage.stores import RunFiles
 from workloads.streaming import Upload
 
 
@@ -41,7 +42,7 @@ def list_files(call: Call) -> Any:
         found = {tail.partition("/")[0]: None if "/" in tail else size for tail, size in tails.items()}
     else:
         run, inner = located(call, path)
-        found = {each.name: None if each.kind == "folder" else each.size for each in Files(run).children(inner)}
+        found = {each.name: None if each.kind == "folder" else each.size for each in RunFiles(run).children(inner)}
     return {
         "files": [
             {"path": name, "is_dir": size is None, **({} if size is None else {"file_size": size})}
@@ -53,13 +54,16 @@ def list_files(call: Call) -> Any:
 def read_file(call: Call, path: str) -> Any:
     if registered := _registered(call, path):
         run, name, members = registered
-        if not (stored := next((each.stored for each in members if each.name == name), "")):
+        if not (member := next((each for each in members if each.name == name), None)):
             raise NotFound(f"{quoted(name)} is not a file of this version.")
     else:
+        member = None
         run, stored = located(call, path)
     if not call.workload:
         require_files(call.principal, run)
-    return download(call.request, path, *Files(run).read(stored))
+    if member:
+        return download(call.request, path, member.size, read_member(RunFiles(run), member))
+    return download(call.request, path, *RunFiles(run).read(stored))
 
 
 def write_file(call: Call, path: str) -> None:
@@ -70,7 +74,7 @@ def write_file(call: Call, path: str) -> None:
     registered = run.versions.exclude(path="").values_list("path", flat=True)
     if any(f"{stored}/".startswith(f"{each}/") for each in registered):
         raise Conflict(f"{quoted(stored)} is part of a registered version, which never changes. Use a new path.")
-    Files(run).write(stored, Upload(call.request))
+    RunFiles(run).write(stored, Upload(call.request))
 
 
 def _registered(call: Call, path: str) -> tuple[Run, str, list[Member]] | None:

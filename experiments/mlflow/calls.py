@@ -13,8 +13,6 @@ from django.http import HttpRequest, HttpResponseBase, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from pydantic import ConfigDict
 
-from experiments.callers import attempt_of
-from experiments.services.runs import run_of
 from tenants.api.authentication import AccountRate, BearerAuthentication
 from tenants.api.problems import DATABASE_AWAY
 from tenants.callers import address_of, note_refusal, principal_of
@@ -22,7 +20,9 @@ from tenants.principal import Principal
 from turnwell.documents import read_json
 from turnwell.errors import Forbidden, NotFound, Refusal, quoted
 from turnwell.schema import Entry
+from workloads.api.attempt_tokens import attempt_of
 from workloads.models import Run, Workload
+from workloads.storage.runs import run_of
 from workloads.tracking import is_report
 
 _LISTS = "order_by", "experiment_ids", "stages"  # in a query

@@ -10,10 +10,11 @@ from experiments.metrics import for_json, points_of
 from experiments.mlflow import filters, messages
 from experiments.mlflow.calls import Call, milliseconds, pairs
 from experiments.models import Experiment, Label
-from experiments.services.runs import add_run, log_metrics, run_of, set_labels
+from experiments.services.runs import add_run, log_metrics, set_labels
 from tenants.models import Scope
 from turnwell.errors import Forbidden, NotFound, quoted
 from workloads.models import Run, Workload
+from workloads.storage.runs import run_of
 
 NAME_TAG, PARENT_TAG = "mlflow.runName", "mlflow.parentRunId"
 MAX_EXPERIMENTS = 5000

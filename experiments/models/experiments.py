@@ -121,7 +121,7 @@ class Experiment(models.Model):
 
     def checkpoints(self) -> CheckpointQuerySet:
         """The best first, and a crashed trial's last."""
-        rows = Checkpoint.objects.kept().filter(run__workload__as_trial__experiment=self)
+        rows = Checkpoint.objects.kept().filter(run__workload__as_trial__experiment=self, held_back="")
         can_win = models.Q(run__workload__as_trial__metric__isnull=False)
         return rows.select_related("run__workload__as_trial").order_by(
             models.ExpressionWrapper(can_win, models.BooleanField()).desc(), self.best_first(), "-pk"

@@ -7,20 +7,22 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
+from experiments.artifact_paths import artifact_path
 from experiments.curves import curve_of
-from experiments.downloads import checkpoint_response, members_of, require_files
+from experiments.downloads import checkpoint_response, require_files
 from experiments.entries import CurveQuery, Registration
 from experiments.models import Label, Series, Trial
 from experiments.pages.charts import COLOURS, Line, chart_of
 from experiments.services.checkpoints import delete_checkpoint
 from experiments.services.registry import register_checkpoint
-from experiments.storage import Files, artifact_path
 from tenants.callers import principal_of
 from tenants.pages.forms import EntryForm, Text, form_page
 from tenants.roles import Permission
 from workloads.file_response import download
 from workloads.models import Checkpoint, Run, Workload
 from workloads.services.control import may_control
+from workloads.storage.downloads import members_of
+from workloads.storage.stores import RunFiles
 
 MAX_CHARTS, MAX_CHARTS_IN_BRIEF = 12, 4
 MAX_ROWS = 200
@@ -68,12 +70,12 @@ def artifacts(request: HttpRequest, key: str) -> HttpResponse | StreamingHttpRes
     run, path = Run.objects.visible_to(principal).fetch(key), artifact_path(request.GET.get("path", ""))
     if "download" in request.GET:
         require_files(principal, run)
-        return download(request, path, *Files(run).read(path))
+        return download(request, path, *RunFiles(run).read(path))
     context = {
         "run": run,
         "path": path,
         "above": posixpath.dirname(path),
-        "files": Files(run).children(path)[:2000],
+        "files": RunFiles(run).children(path)[:2000],
         "may_open": principal.can(Permission.SUBMIT, run.workload.project),
     }
     return render(request, "experiments/artifacts.html", context)
@@ -90,6 +92,7 @@ def checkpoint_page(request: HttpRequest, key: str) -> HttpResponse:
         checkpoint=checkpoint,
         workload=workload,
         files=members[:MAX_ROWS],
+        folders=sorted({"/".join(member.stored.split("/")[:2]) for member in members if member.stored})[:4],
         more_files=len(members[MAX_ROWS:]),
         may_open=principal.can(Permission.SUBMIT, workload.project),
         may_delete=may_control(principal, workload) and workload.is_final and not checkpoint.versions.exists(),

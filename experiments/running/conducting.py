@@ -22,8 +22,7 @@ from experiments.running.standing import progress_of, result_of
 from experiments.running.trials import add_trial, workload_for
 from experiments.search import search_for
 from experiments.search.base import Ending, Order, Past
-from experiments.services.runs import run_of
-from experiments.waking import tidy_soon, wake_experiments
+from experiments.waking import wake_experiments
 from tenants import locks
 from tenants.principal import Principal
 from turnwell.errors import Refusal
@@ -31,6 +30,7 @@ from workloads.models import Run
 from workloads.services.control import end_early, requeue
 from workloads.services.intake import Intake
 from workloads.states import ACTIVE, Outcome, State, Trigger
+from workloads.storage.runs import run_of, tidy_soon
 from workloads.transitions import can_move
 
 AT_LEISURE = timedelta(seconds=20)

@@ -1,21 +1,19 @@
 """Removes from a run's storage what is no longer kept. Safe to run twice, late, or after a crash."""
 
-from contextlib import suppress
 from datetime import timedelta
 
 from django.db import transaction
-from django.db.models import Q
 from django.utils import timezone
 
 from experiments import retention
 from experiments.models import Trial
-from experiments.storage import Files, Gone
-from experiments.waking import tidy_soon
 from tenants.locks import exclusive
-from turnwell.errors import Refusal, Unavailable
+from turnwell.errors import Refusal
 from turnwell.experiments.methods import Kind
-from workloads.erasing import may_erase
+from workloads.backends.agent.shared_folder import LIVE_FOLDER
 from workloads.models import Checkpoint, Run
+from workloads.storage.erasing import erase_run_folder, erase_unused
+from workloads.storage.runs import tidy_soon
 
 RETRY = timedelta(minutes=10)
 
@@ -38,41 +36,51 @@ def tidy(run_id: int) -> None:
 def _discard(run: Run) -> None:
     trial = Trial.objects.select_related("experiment").filter(workload__key=run.key).first()
     checkpoints = retention.match_with_reports(run, trial.experiment.metric if trial else "")
-    kept = set() if run.workload.deleted_at else _kept(checkpoints, trial)
+    run.refresh_from_db(fields=["generation"])
+    kept = set() if run.workload.deleted_at else _kept(run, checkpoints, trial)
     kept |= {*run.checkpoints.exclude(versions=None), *run.checkpoints.awaited()}
+    kept = retention.with_companions(kept, checkpoints)
     Checkpoint.objects.filter(pk__in=[each.pk for each in checkpoints if each not in kept]).update(is_discarded=True)
-    live = run.workload.attempts.filter(ended_at=None).values("number")
-    run.parts.filter(is_arriving=True).exclude(attempt__in=live).update(is_arriving=False)
 
 
-def _kept(checkpoints: list[Checkpoint], trial: Trial | None) -> set[Checkpoint]:
-    """While it may run again, all that is in its folder stays."""
-    present = [each for each in checkpoints if each.is_present]
+def _kept(run: Run, checkpoints: list[Checkpoint], trial: Trial | None) -> set[Checkpoint]:
+    """While it may run again, all that is in its folder stays. What was held back stays until a later save."""
+    held_back = {each for each in checkpoints if each.held_back and each.generation >= run.generation}
+    checkpoints = [each for each in checkpoints if not each.held_back]
+    resumable = retention.with_fallbacks([each for each in checkpoints if each.is_present], checkpoints)
+    if any(each.generation == run.generation and not each.is_complete for each in resumable):
+        resumable.update(each for each in checkpoints if each.replaced_in == run.generation)
     if not trial:
-        return retention.with_fallbacks(present, checkpoints)
+        return held_back | resumable
     experiment = trial.experiment
     rules, better = experiment.config.file.checkpoint_storage, experiment.smaller_is_better
-    latest = retention.latest_of(checkpoints, rules.save_trial_latest)
+    kept = retention.with_fallbacks(retention.latest_of(checkpoints, rules.save_trial_latest), checkpoints)
+    kept.update(held_back, retention.not_provably_steps(checkpoints))
     is_over = experiment.is_final or (trial.outcome and experiment.config.method.kind is not Kind.POPULATION)
-    kept = retention.with_fallbacks(latest if is_over else [*present, *latest], checkpoints)
+    if not is_over:
+        kept |= resumable
     if not experiment.is_final:
         most = max(rules.save_trial_best, rules.save_experiment_best)
         return kept.union(retention.best_of(checkpoints, most, smaller_is_better=better))
     rivals = experiment.checkpoints().exclude(metric=None)[: rules.save_experiment_best]
-    return kept.union(retention.best_of(checkpoints, rules.save_trial_best, smaller_is_better=better), rivals)
+    best = retention.best_of(checkpoints, rules.save_trial_best, smaller_is_better=better)
+    return kept.union(best, (rival for rival in rivals if rival.run_id == run.pk))
 
 
 def _erase(run: Run) -> None:
-    unwanted = list(run.parts.filter(Q(checkpoint=None, is_arriving=False) | Q(checkpoint__is_discarded=True)))
-    is_forgotten = run.workload.deleted_at and not (run.versions.exists() or run.checkpoints.kept().exists())
-    if (unwanted or is_forgotten) and not may_erase():
-        raise Unavailable("A backup is being made.")
-    with suppress(Gone):
-        for path in [""] if is_forgotten else [part.folder for part in unwanted]:
-            Files(run).delete(path)
-    run.parts.filter(pk__in=[part.pk for part in unwanted]).delete()
-    run.checkpoints.filter(is_discarded=True, parts=None).delete()
-    if run.workload.is_final and (benefactors := list(run.inherited.values_list("run", flat=True))):
+    workload = run.workload
+    is_forgotten = workload.deleted_at and not (run.versions.exists() or run.checkpoints.kept().exists())
+    if is_forgotten:
+        erase_run_folder(run)
+        run.parts.only("pk").delete()
+        run.checkpoints.all().delete()
+    else:
+        erase_unused(run)
+    is_done_with_volume = workload.deleted_at or (workload.trial and workload.is_final and not workload.storage_problem)
+    if is_done_with_volume and not is_forgotten and run.source and run.source.is_claim:
+        erase_run_folder(run, LIVE_FOLDER)  # it holds links to what the rules have just erased
+    # A workload that resumed from another passes the same checkpoints on, if it is resumed in turn.
+    if workload.trial and workload.is_final and (benefactors := list(run.inherited.values_list("run", flat=True))):
         with transaction.atomic():
             run.inherited.clear()
             tidy_soon(Run.objects.filter(pk__in=benefactors))

@@ -7,13 +7,13 @@ from experiments import retention
 from experiments.models import Experiment, Label, Trial
 from experiments.running.reports import INVALID
 from experiments.search.base import Proposal
-from experiments.services.checkpoints import to_restore
-from experiments.services.runs import run_of, set_labels
+from experiments.services.runs import set_labels
 from turnwell.experiments.entrypoints import as_word
 from turnwell.experiments.space import flattened
 from workloads.models import Checkpoint, Workload
 from workloads.services.intake import Intake
 from workloads.services.submission import enter
+from workloads.storage.runs import checkpoints_to_restore, run_of
 
 
 def workload_for(intake: Intake, experiment: Experiment, proposal: Proposal) -> Workload:
@@ -57,6 +57,6 @@ def _bequest(parent: Trial) -> list[Checkpoint]:
     """Its folder, without what it wrote after the round had ended, as long as that leaves something."""
     run = run_of(parent.workload)
     retention.match_with_reports(run, parent.experiment.metric)
-    folder = to_restore(run)
+    folder = checkpoints_to_restore(run)
     in_time = [each for each in folder if each.step is None or parent.step is None or each.step <= parent.step]
     return in_time or folder

@@ -12,11 +12,9 @@ from django.utils import timezone
 from experiments import signals
 from experiments.entries import ExperimentEntry, ForkEntry
 from experiments.models import Experiment
-from experiments.retention import lock_checkpoints
 from experiments.running.trials import add_trial, workload_for
 from experiments.search import search_for
 from experiments.search.base import Proposal
-from experiments.services.checkpoints import to_restore
 from experiments.services.templates import template_for
 from experiments.waking import wake_experiments
 from quotas.policies import Policy
@@ -35,6 +33,7 @@ from workloads.models import Checkpoint, Run, Workload
 from workloads.services.intake import Intake
 from workloads.services.submission import once
 from workloads.states import State
+from workloads.storage.runs import checkpoints_to_restore, lock_checkpoints
 from workloads.tracking import warnings_for
 
 MASK = "********"
@@ -172,7 +171,7 @@ def _start(project: Scope, config: Config) -> list[Checkpoint]:
         field, found = "source_checkpoint_uuid", list(own.filter(key=key.lower()))
     elif key := asked.source_trial_id:
         run = Run.objects.filter(key=key.lower(), workload__project=project).first()
-        field, found = "source_trial_id", to_restore(run) if run else []
+        field, found = "source_trial_id", checkpoints_to_restore(run) if run else []
     else:
         return []
     if not found:

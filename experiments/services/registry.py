@@ -8,9 +8,7 @@ from django.utils import timezone
 from experiments.downloads import stored_under
 from experiments.entries import Registration
 from experiments.models import Alias, RegisteredModel, Version
-from experiments.retention import lock_checkpoints
 from experiments.services.origins import copy_origin
-from experiments.waking import tidy_soon
 from tenants import locks
 from tenants.models import Scope
 from tenants.principal import Principal
@@ -19,6 +17,8 @@ from tenants.services import audit
 from tenants.services.dependents import lock_for_new_dependents
 from turnwell.errors import Conflict, Invalid, NotFound, quoted
 from workloads.models import Checkpoint, DataSource, Run
+from workloads.storage.downloads import link_target, require_content
+from workloads.storage.runs import lock_checkpoints, tidy_soon
 
 
 @transaction.atomic
@@ -39,7 +39,8 @@ def model_called(principal: Principal, project: Scope, name: str, description: s
 def register_checkpoint(principal: Principal, checkpoint: Checkpoint, entry: Registration) -> Version:
     lock_for_new_dependents()
     lock_checkpoints(checkpoint.run)
-    checkpoint = Checkpoint.objects.kept().fetch(checkpoint.key)
+    checkpoint = link_target(Checkpoint.objects.kept().fetch(checkpoint.key))
+    require_content(checkpoint)
     return _add_version(principal, entry, Version(run=checkpoint.run, checkpoint=checkpoint))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from django.conf import settings
 from django.db import transaction
 
 from experiments import metrics
@@ -11,21 +10,11 @@ from experiments.models import Label
 from experiments.services.metric_notes import note_surplus, note_unread
 from experiments.waking import wake_experiments
 from turnwell.errors import Invalid
-from workloads.models import DataSource, Run, Workload
+from workloads.models import Run, Workload
+from workloads.storage.runs import folder_for, run_of
 
 MAX_RUNS = 1000  # of one workload
 MAX_LABELS = 10_000  # of one run
-
-
-def run_of(workload: Workload) -> Run:
-    """It is made when it is first needed."""
-    if not (run := Run.objects.filter(key=workload.key).first()):
-        source = DataSource.objects.usable_in(workload.project).called(workload.checkpoints).first()
-        place = Run.Place.SOURCE if source else Run.Place.BUCKET if settings.CHECKPOINT_BUCKET else Run.Place.FOLDER
-        facts = {"workload": workload, "name": workload.name, "place": place, "source": source}
-        run = Run.objects.get_or_create(key=workload.key, defaults=facts)[0]
-    run.workload = workload
-    return run
 
 
 def add_run(workload: Workload, name: str) -> Run:
@@ -33,7 +22,10 @@ def add_run(workload: Workload, name: str) -> Run:
     if (count := workload.runs.count()) >= MAX_RUNS:
         raise Invalid.at("", f"A workload can have {MAX_RUNS:,} runs. For more, make it an experiment.")
     name = name or f"{workload.name} ({count + 1})"
-    return Run.objects.create(workload=workload, name=name, place=first.place, source=first.source)
+    run = Run(workload=workload, name=name, place=first.place, source=first.source)
+    run.folder = folder_for(workload, run.key, run.place)
+    run.save()
+    return run
 
 
 def log_metrics(run: Run, batch: Mapping[str, Sequence[metrics.Point]], unread: Unread | None = None) -> None:

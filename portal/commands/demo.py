@@ -15,7 +15,7 @@ from portal.demo.folder import claim, default_folder
 from turnwell.cli.files import FILE, read_file
 from turnwell.errors import Refusal
 
-SHUTDOWN_GRACE = 3
+SHUTDOWN_GRACE = 30  # seconds for programs to save, which is a pool's default grace period
 
 
 @click.command()
@@ -83,7 +83,7 @@ def demo(port: int, data: Path | None, site: str | None, kubeconfig: str | None,
         sweeper.stop()
         watcher.stop()
         if settings.LOCAL_BACKEND:  # while their last checkpoints can still be taken
-            local_backend().shut_down(SHUTDOWN_GRACE)
+            local_backend().shut_down(SHUTDOWN_GRACE, settings.UPLOAD_TIMEOUT)
 
     processes.serve_web(listeners, first_of_all=wind_down)
     # Worker threads may be in a call to the cluster. Every task is safe to cut short, so none is waited for.

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from portal.commands import processes
+from portal.commands import processes, upgrades
 from portal.commands.running import Monitoring, Process, end, fit_connections, monitored
 from turnwell.errors import Refusal
 
@@ -30,6 +30,7 @@ def start(connections: int | None = None) -> None:
 def migrate() -> None:
     """Create or upgrade the production database."""
     processes.start_django(SETTINGS)
+    upgrades.require_no_older_pods()
     processes.run_migrations()
     click.echo("The database is up to date.")
 

@@ -51,6 +51,9 @@ workloads_events_list: List a workload's timeline
 workloads_effect_retrieve: Ask what approving a workload would do
 workloads_document_retrieve: Get a workload as a workload file
 workloads_activity_retrieve: Get a running workload's activity
+workloads_outputs_retrieve: List a workload's outputs
+workloads_outputs_download_retrieve: Download a workload's outputs as a tar
+workloads_outputs_file_retrieve: Download one of a workload's outputs
 workloads_metrics_retrieve: List a workload's metrics
 workloads_curve_retrieve: Get a metric's curve
 approvals_list: List what waits for the caller's approval

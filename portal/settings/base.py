@@ -8,7 +8,7 @@ from portal.assets import ASSETS
 from portal.settings.api import *
 from portal.settings.retention import *
 from portal.settings.variables import bucket, mail_server, positive, sender, variable
-from turnwell.quantities import parse_memory
+from turnwell.quantities import parse_duration, parse_memory
 
 DEBUG = False
 LOCAL_GPUS: list[str] = []
@@ -17,7 +17,8 @@ MAX_CODE_SIZE = variable("MAX_CODE_SIZE", parse_memory, "100Mi")
 MAX_UPLOAD_SIZE = variable("MAX_UPLOAD_SIZE", parse_memory, "100Gi")
 HELPER_IMAGE = variable("HELPER_IMAGE", str.strip, "python:3.12-slim")
 GIT_IMAGE = variable("GIT_IMAGE", str.strip, "alpine/git:2.49.1")
-COURIER_IMAGE = variable("COURIER_IMAGE", str.strip, "")
+MAX_OUTPUT_SIZE = variable("MAX_OUTPUT_SIZE", parse_memory, "10Gi")
+UPLOAD_TIMEOUT = variable("UPLOAD_TIMEOUT", parse_duration, "15m")
 CHECKPOINT_BUCKET = variable(
     "CHECKPOINT_BUCKET", bucket, "", needs="an address such as https://KEY_ID:SECRET@HOST/BUCKET/PREFIX?region=REGION"
 )

@@ -139,7 +139,7 @@ def test_a_mirror_stands_for_the_registry_of_every_image():
     images = {
         "mirror": "mirror.test:5000/all",
         "portal": "own.test:443/ml/turnwell",
-        "courier": "localhost/py@sha256:1",
+        "git": "localhost/py@sha256:1",
     }
     chart = Rendering(FIRST_DAY | {"images": images | {"pullSecrets": ["login"]}})
     pods = [each["spec"] for each in chart.pods()]

@@ -118,7 +118,7 @@ WHO_MAY = {
     "create jobs.batch": {"web", "worker"},
     "delete jobs.batch": {"web", "worker"},
     "create pods/exec": {"web", "worker"},
-    "get pods/log": {"web", "worker"},
+    "get pods/log": {"web", "worker", "watcher"},
     "create pods/portforward": {"web"},
     "create serviceaccounts/token": {"web"},
     "create rolebindings.rbac.authorization.k8s.io": {"web"},

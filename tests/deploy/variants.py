@@ -23,7 +23,7 @@ EVERYTHING = {
     "log": {"format": "text", "level": "info"},
     "privateCA": {"certificates": CERTIFICATE},
     "proxy": {"url": "http://me:hunter2@proxy.test.example:3128", "noProxy": [".inner.test.example"]},
-    "images": {"mirror": "mirror.test/all", "pullSecrets": ["login"], "courier": "python:3.12-slim"},
+    "images": {"mirror": "mirror.test/all", "pullSecrets": ["login"], "helper": "python:3.13-slim"},
     "worker": {"replicas": 3, "threads": 20},
     "pods": {
         "nodeSelector": {"role": "system"},

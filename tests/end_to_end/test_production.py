@@ -164,8 +164,8 @@ def test_onboarding_steps_4_5_and_10(portal, pretend, cluster):
     real = request + "environment: nemo\ncommand: all_reduce_perf_mpi\nresources: h100-8g"
     key = json.loads(member.cli("submit", "-f", "-", "--json", stdin=real).stdout)["id"]
     spec = pretend.bound_pod(key)["spec"]
-    container, courier = spec["containers"]
-    assert courier["image"] == container["image"]
+    container, agent = spec["containers"]
+    assert agent["image"].endswith("python:3.12-slim")
     assert (spec["nodeName"], spec["nodeSelector"]) == (node, pretend.selector)
     assert (container["image"], container["command"]) == ("nvcr.io/nvidia/nemo:25.02", ["all_reduce_perf_mpi"])
     assert container["args"] == ["-b", "1G", "-e", "16G", "-f", "2", "-g", "8"]
@@ -176,7 +176,7 @@ def test_onboarding_steps_4_5_and_10(portal, pretend, cluster):
     assert (spec["automountServiceAccountToken"], spec["enableServiceLinks"]) == (False, False)
     assert spec["volumes"] == [
         {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "700Gi"}},
-        *({"name": name, "emptyDir": {}} for name in ("checkpoints", "reports")),
+        *({"name": name, "emptyDir": {}} for name in ("reports", "checkpoints", "agent")),
     ]
     assert not spec.keys() & {"initContainers", "hostNetwork", "hostPID", "hostIPC"}
     assert container["securityContext"] == {"allowPrivilegeEscalation": False}

@@ -5,10 +5,10 @@ import tarfile
 
 import pytest
 
-from experiments.retention import number_in
 from tests.support.experiments import Inside, config, create, trials
 from workloads.models import Checkpoint, CodeArchive, Part, Run
 from workloads.services import code
+from workloads.storage.steps import number_in
 
 
 def started(cast, workers, **fields):
@@ -88,7 +88,7 @@ def test_a_provisional_checkpoint_keeps_the_one_before_it_and_a_complete_one_doe
     assert kept(cast, workers, inside) == [("latest", "provisional")] * 2
     assert (stored_files(tmp_path), inside.restorable()) == (["2", "3"], ["latest"])
     inside.save("next", b"4", complete=False)
-    inside.courier("POST", "removals/", {"names": ["latest"]})
+    inside.remove("latest")
     kept(cast, workers, inside)
     assert (stored_files(tmp_path), inside.restorable()) == (["3", "4"], ["next"])
     inside.save("next", b"5")
@@ -114,14 +114,20 @@ def test_a_gangs_shards_make_one_checkpoint_and_one_that_lacks_a_shard_does_not_
 def test_a_token_reaches_no_other_workloads_checkpoints_and_no_path_leads_out(cast, workers, tmp_path):
     own, other = started(cast, workers), started(cast, workers)
     other.save("secret")
-    own.courier("GET", f"checkpoints/{Checkpoint.objects.get().key}/?path=secret/model", status=404)
-    own.courier("POST", f"parts/{Part.objects.get().key}/", {}, status=404)
+    part, owner = Part.objects.get(), {"worker": 0, "folder": "checkpoints"}
+    [secret] = part.object_paths
+    own.agent("GET", f"objects/?run={other.key}&path={secret}&start=0&size=1", status=404)
+    own.agent("GET", f"objects/?run={own.key}&path=saves/../../{other.key}/{secret}&start=0&size=1", status=400)
+    own.agent("POST", "saves/", {**owner, "parts": [part.key]}, status=409)
+    stolen = {"key": "0" * 16, "name": "secret", "files": part.files}
+    assert own.agent("POST", "parts/", {**owner, "parts": [stolen]}) == {"missing": [secret]}
     for path in "../x", "a/../../x", "b/x", "a/\0":
-        own.courier("POST", "parts/", {"name": "a", "worker": 0, "files": [{"path": path}]}, status=400)
+        leaving = {"key": "0" * 16, "name": "a", "files": [{"path": path}]}
+        own.agent("POST", "parts/", {**owner, "parts": [leaving]}, status=400)
+    own.agent("PUT", f"objects/?path=saves/{'0' * 16}/a/out/passwd&part=1", b"x", status=409)
+    other.agent("PUT", f"objects/?path={secret}&part=1", b"changed", status=409)
     files = [{"path": "a/out", "link": "../../etc"}, {"path": "a/root", "link": "/"}, {"path": "a/in", "link": "x"}]
-    part = own.courier("POST", "parts/", {"name": "a", "worker": 0, "files": files})["id"]
-    own.courier("PUT", f"parts/{part}/?path=a/out/passwd", b"x", status=400)
-    own.courier("POST", f"parts/{part}/", {})
+    own.commit("a", files)
     assert unpacked(cast.owner.download(f"checkpoints/{Checkpoint.objects.get(name='a').key}/download/")) == {
         "a/in": "x"
     }
@@ -129,12 +135,7 @@ def test_a_token_reaches_no_other_workloads_checkpoints_and_no_path_leads_out(ca
 
 def test_what_was_half_sent_goes_when_its_attempt_has_ended(cast, workers, tmp_path):
     inside = started(cast, workers)
-    files = [{"path": "a", "size": 1, "mode": 0o644, "modified": 0}]
-    inside.courier(
-        "PUT",
-        f"parts/{inside.courier('POST', 'parts/', {'name': 'a', 'worker': 0, 'files': files})['id']}/?path=a",
-        b"x",
-    )
+    inside.upload("a", b"x")
     assert (inside.restorable(), stored_files(tmp_path)) == ([], ["x"])
     cast.owner.act("cancel", inside.key)
     workers.until(inside.key, "cancelled")
@@ -146,15 +147,16 @@ def test_checkpoints_can_be_kept_in_a_volume_and_start_another_search(cast, work
     workers.deliver()
     inside = started(cast, workers, checkpoints="shelf")
     inside.save("base")
-    folder = f"turnwell/llm/{inside.key}/{Part.objects.get().folder}"
-    assert cast.owner.download(f"data-sources/shelf/file/?path={folder}/base/model") == b"weights"
+    [stored] = Part.objects.get().object_paths
+    assert stored.endswith("/base/model")
+    assert cast.owner.download(f"data-sources/shelf/file/?path=turnwell/llm/{inside.key}/{stored}") == b"weights"
     cast.lead.expect(409, "DELETE", "data-sources/shelf/")
     [trial] = trials(cast.owner, create(cast.owner, {"name": "single", "source_trial_id": inside.key}))
     assert [each["name"] for each in Checkpoint.objects.awaited().values("name").distinct()] == ["base"]
     workers.schedule()
     heir = Inside(trial["id"])
     assert heir.restorable() == ["base"]
-    heir.courier("POST", "removals/", {"names": ["base"]})
+    heir.remove("base")
     assert heir.restorable() == []
 
 

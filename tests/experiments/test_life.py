@@ -282,7 +282,7 @@ def test_host_mounts_and_pod_specs_reach_no_workload_and_turnwells_own_fields_do
 def test_pbt_pauses_at_the_rounds_end_and_a_clone_starts_from_its_parents_checkpoint_of_that_round(
     cast, workers, settings
 ):
-    settings.CALLBACK_URL = ""  # the test is the courier
+    settings.CALLBACK_URL = ""  # the test is the agent
     functions = {
         "replace_function": {"truncate_fraction": 0.5},
         "explore_function": {"resample_probability": 0, "perturb_factor": 0.2},

@@ -20,7 +20,7 @@ def inside(cast, workers):
 
 def append(inside, *lines, first_line=1):
     text = "\n".join(line if isinstance(line, str) else json.dumps(line) for line in lines)
-    inside.courier("POST", "metrics/", {"text": text, "first_line": first_line, "timestamp": 1})
+    inside.agent("POST", "metrics/", {"text": text, "first_line": first_line, "timestamp": 1})
 
 
 def by_file(inside, step, **values):

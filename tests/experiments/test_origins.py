@@ -99,5 +99,5 @@ def test_the_question_before_a_deletion_names_all_that_goes(cast, workers, train
     ]
     texts = [unescape(page.text) for page in pages]
     assert all(ALL_THAT_GOES in text and "model versions stay" in text for text in texts)
-    assert "Its checkpoints and outputs hold 7" in texts[0]
+    assert "Its checkpoints hold 7" in texts[0]
     assert ["its home folder with all the files" in text for text in texts[:2]] == [False, True]

@@ -18,11 +18,11 @@ from experiments.metrics import Point
 from experiments.mlflow.filters import name_matches
 from experiments.mlflow.urls import ROUTES
 from experiments.models import Series
-from experiments.services.runs import run_of
 from tenants.models import Installation
 from tests.support.cast import Caller
 from tests.support.experiments import Inside, mlflow
 from workloads.models import Run, Workload
+from workloads.storage.runs import run_of
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_a_token_is_good_for_its_own_run_alone_and_a_persons_only_reads(cast, in
 
 
 def test_a_version_has_every_file_of_a_folder_that_is_too_long_to_list(cast, inside, monkeypatch):
-    monkeypatch.setattr("experiments.storage.MAX_LISTED", 2)
+    monkeypatch.setattr("workloads.storage.stores.MAX_LISTED", 2)
     own = inside()
     for name in "abc":
         mlflow(own.token, "PUT", f"mlflow-artifacts/artifacts/0/{own.key}/artifacts/model/{name}", b"1")

@@ -28,6 +28,7 @@ def results(cast, workers):
     trial.log(2, loss=1)
     for name in "step-1", "step-2":
         trial.save(name)
+    trial.save_output("results/m.json")
     mlflow(trial.token, "PUT", f"mlflow-artifacts/artifacts/0/{trial.key}/artifacts/a", b"x")
     first, second = Checkpoint.objects.order_by("pk")
     cast.owner.expect(201, "POST", f"checkpoints/{first.key}/register/", {"model": "net", "alias": "live"})

@@ -39,7 +39,7 @@ def test_every_route_is_in_the_table():
     wanted = {
         route
         for route in routes(get_resolver().url_patterns)
-        if not route.startswith(("api/2", "api/[23]", "api/courier"))
+        if not route.startswith(("api/2", "api/[23]", "api/agent"))
     }
     assert wanted - walked == set(), "add these to who_may.py"
 

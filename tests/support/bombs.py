@@ -21,7 +21,7 @@ import psutil
 from tests.support.providers import certificate
 from tests.support.waiting import eventually
 from tests.support.workers import at_once
-from workloads.backends import courier
+from workloads.backends.agent.config import ROUTE
 
 MIB = 2**20
 CAP = 250 * MIB
@@ -112,9 +112,9 @@ BOMBS = {
     "[] with an idempotency key": Bomb(SITE, lambda: many("[[]]"), 400, VALUES, headers={"Idempotency-Key": "k"}),
     "[] to a webhook": Bomb("/api/v1/webhooks/", lambda: f'{{"events":{many("[]")}}}', 400, VALUES),
     "[] to MLflow": Bomb("/api/2.0/mlflow/runs/log-batch", lambda: many("[]"), 400, VALUES),
-    "[] from a courier": Bomb("/api/courier/parts/", lambda: many("[]"), 400, VALUES),
+    "[] from an agent": Bomb("/api/agent/parts/", lambda: many("[]"), 400, VALUES),
     "[] in a line of metrics": Bomb(
-        "/api/courier/metrics/",
+        "/api/agent/metrics/",
         lambda: json.dumps({"text": many("[]"), "first_line": 1, "timestamp": 0}),
         400,
         "at most",
@@ -193,7 +193,7 @@ class Target:
         self.demo, admin = demo, demo.admin
         saml = {"kind": "saml", "domains": ["corp.test"], "issuer": "urn:corp", "certificate": certificate("corp")}
         admin.apply(providers=[{"name": "corp", "sso_url": "http://127.0.0.1/sso", **saml}])
-        key = admin.submit(0, command=["sh", "-c", f"echo ${courier.TOKEN}; sleep 3600"])
+        key = admin.submit(0, command=["sh", "-c", "echo $MLFLOW_TRACKING_TOKEN; sleep 3600"])
         self.attempt_token = eventually(lambda: admin.log(key)).strip()
         self.http = httpx.Client(base_url=demo.url, timeout=120)
         self.http.get(demo.link)
@@ -207,7 +207,7 @@ class Target:
         self.process.rlimit(resource.RLIMIT_CPU, (int(used) + 1 + seconds, resource.RLIM_INFINITY))
 
     def request(self, bomb):
-        token = self.attempt_token if bomb.path.startswith(courier.ROUTE) else self.demo.admin.token
+        token = self.attempt_token if bomb.path.startswith(ROUTE) else self.demo.admin.token
         headers = {"Authorization": f"Bearer {token}", "X-CSRFToken": self.csrf, "Content-Type": bomb.kind}
         return self.http.build_request("POST", bomb.path, content=bomb.body(), headers=headers | (bomb.headers or {}))
 

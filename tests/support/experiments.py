@@ -1,6 +1,7 @@
 """Experiments whose trials only sleep. The test reports and stores in their place, with their own tokens."""
 
 import json
+import secrets
 import time
 from urllib.parse import urlencode
 
@@ -54,19 +55,38 @@ class Inside:
         metrics = [{"key": key, "value": value, "step": step, "timestamp": at} for key, value in values.items()]
         self.mlflow("POST", "runs/log-batch", metrics=metrics)
 
-    def courier(self, method, route, body=None, status=200):
+    def agent(self, method, route, body=None, status=200):
         data = body if isinstance(body, bytes) else json.dumps(body)
-        headers = {"Authorization": f"Bearer {self.token}"}
-        answer = _CLIENT.generic(method, f"/api/courier/{route}", data, "application/json", headers=headers)
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Length": str(len(data))}
+        answer = _CLIENT.generic(method, f"/api/agent/{route}", data, "application/json", headers=headers)
         assert answer.status_code == status, answer.content
-        return answer.json()
+        return b"".join(answer.streaming_content) if answer.streaming else answer.json()
+
+    def upload(self, path, content, *, worker=0, folder="checkpoints"):
+        """Returns the file's record."""
+        name = f"saves/{secrets.token_hex(8)}/{path}"
+        owner = {"worker": worker, "folder": folder}
+        self.agent("POST", "uploads/", {**owner, "objects": [{"path": name, "size": len(content)}]})
+        self.agent("PUT", f"objects/?{urlencode({'path': name, 'part': 1})}", content)
+        facts = {"size": len(content), "mode": 0o644, "modified": time.time_ns()}
+        return {"path": path, **facts, "object": name, "offset": 0}
+
+    def commit(self, name, files, *, worker=0, folder="checkpoints", **facts):
+        owner, key, now = {"worker": worker, "folder": folder}, secrets.token_hex(8), time.time_ns()
+        part = {"key": key, "name": name, "files": files, "written_at": now, **facts}
+        assert self.agent("POST", "parts/", {**owner, "parts": [part]}) == {"missing": []}
+        self.agent("POST", "saves/", {**owner, "parts": [key], "looked_at": now + 3 * 10**9})
 
     def save(self, name, content=b"weights", *, complete=True, worker=0, file="model"):
-        path = f"{name}/{file}"
-        files = [{"path": name}, {"path": path, "size": len(content), "mode": 0o644, "modified": time.time_ns()}]
-        part = self.courier("POST", "parts/", {"name": name, "worker": worker, "files": files})["id"]
-        self.courier("PUT", f"parts/{part}/?path={path}", content)
-        self.courier("POST", f"parts/{part}/", {"complete": complete})
+        files = [{"path": name}, self.upload(f"{name}/{file}", content, worker=worker)]
+        self.commit(name, files, worker=worker, is_complete=complete)
+
+    def save_output(self, path, content=b"result"):
+        self.commit("(all files)", [self.upload(path, content, folder="outputs")], folder="outputs")
+
+    def remove(self, *names):
+        self.agent("POST", "saves/", {"worker": 0, "folder": "checkpoints", "removed": names})
 
     def restorable(self):
-        return [each["name"] for each in self.courier("GET", "checkpoints/")["results"]]
+        entries = self.agent("GET", "restore/?worker=0")["entries"]
+        return [entry["name"] for entry in entries if entry["folder"] == "checkpoints" and not entry["is_rejected"]]

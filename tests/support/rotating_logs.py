@@ -49,9 +49,9 @@ class RotatingApi(MockApi):
         self.containers = {}
         self.counting = threading.Lock()
 
-    def run(self, worker=0, annotations=None):
+    def run(self, worker=0):
         name = f"pod-{worker}"
-        metadata = {"name": name, "namespace": "n", "annotations": {INDEX: str(worker), **(annotations or {})}}
+        metadata = {"name": name, "namespace": "n", "annotations": {INDEX: str(worker)}}
         running = {"containerStatuses": [{"name": "main", "state": {"running": {}}}]}
         self.containers[name] = Container(self.add("pods", {"metadata": metadata, "status": running}))
         return self.containers[name]

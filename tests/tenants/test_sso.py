@@ -245,7 +245,7 @@ def test_a_secret_is_encrypted_never_shown_and_survives_a_change_of_key(cast, pr
     shown = [cast.admin.call("GET", path).content.decode() for path in ("secrets/", "providers/", "audit/export/")]
     shown += [cast.admin.browser.get("/providers/company/edit/").text, Secret.objects.get().sealed]
     assert not any("s3cret" in text for text in shown)
-    assert "Provider company uses" in cast.admin.expect(409, "DELETE", "secrets/sso/")["detail"]
+    assert "would break: provider company" in cast.admin.expect(409, "DELETE", "secrets/sso/")["detail"]
 
     old, settings.ENCRYPTION_KEYS = settings.ENCRYPTION_KEYS, ["new"]
     assert "TURNWELL_ENCRYPTION_KEYS" in provider.sign_in(OWNER, "u1")[1].text

@@ -162,7 +162,7 @@ def test_a_prometheus_that_does_not_serve_is_named_and_its_token_stays_secret(ca
     assert set(seen) == {"Bearer open-sesame"}
     shown = [cast.admin.browser.get(page).text for page in ("/clusters/default/edit/", "/audit/", "/pools/")]
     assert "open-sesame" not in json.dumps([shown, cast.admin.get("clusters/")])
-    assert "Cluster default uses" in cast.admin.expect(409, "DELETE", "secrets/prometheus-default/")["detail"]
+    assert "would break: cluster default" in cast.admin.expect(409, "DELETE", "secrets/prometheus-default/")["detail"]
     assert cast.head.get("attention/")["results"] == []
     cast.admin.browser.post("/clusters/default/edit/", {})
     assert Cluster.objects.values_list("prometheus_url", "prometheus_token", "activity_error").get() == ("", None, "")

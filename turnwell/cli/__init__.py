@@ -20,6 +20,7 @@ from turnwell.cli import (
     inside,
     namespaces,
     nouns,
+    outputs,
     people,
     periods,
     quota,
@@ -42,7 +43,14 @@ from turnwell.errors import Refusal
 # Only the portal that is installed beside this package, since a researcher's own code may have that name too.
 _HAS_PORTAL = (Path(__file__).parents[2] / "portal" / "commands" / "demo.py").exists()
 _CLIENT: dict[str, Sequence[click.Command]] = {
-    "Workloads": [*running.COMMANDS, *explaining.COMMANDS, *submitting.COMMANDS, *workloads.COMMANDS, *inside.COMMANDS],
+    "Workloads": [
+        *running.COMMANDS,
+        *explaining.COMMANDS,
+        *submitting.COMMANDS,
+        *workloads.COMMANDS,
+        *outputs.COMMANDS,
+        *inside.COMMANDS,
+    ],
     "Experiments": [*experiments.COMMANDS, *results.COMMANDS],
     "Data and set-up": [*data.COMMANDS, *nouns.CATALOG],
     "Quotas and usage": [*quota.COMMANDS, *reports.COMMANDS, *quota_requests.COMMANDS],

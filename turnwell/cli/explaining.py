@@ -43,6 +43,7 @@ def why(workload_id: str, as_json: bool) -> None:
 
 
 def _about(portal: "Client", workload: "Workload") -> Iterator[str]:
+    yield from (f"Warning: {warning}" for warning in workload.warnings if warning not in workload.reason)
     if workload.approval and (workload.state == "awaiting_approval" or workload.approval.pending_change):
         yield from _about_approval(portal, workload)
     if workload.queue:

@@ -12,6 +12,7 @@ from turnwell.cli.files import FILE, read_mapping
 from turnwell.cli.following import follow_log
 from turnwell.cli.options import CODE
 from turnwell.cli.output import json_option, say
+from turnwell.cli.outputs import say_what_it_left
 from turnwell.cli.portal import client, saved_login, usual_project
 from turnwell.cli.submitting import (
     dry_run_option,
@@ -110,6 +111,7 @@ def run(
         return
     say_submitted(portal, workload)
     workload = follow_log(portal, workload.id, None, {}, from_start=True)
+    say_what_it_left(portal, workload)
     status = workload.exit_code if workload.state == "failed" else None
     sys.exit(0 if workload.state == "succeeded" else status if status and 0 < status < 256 else 1)
 

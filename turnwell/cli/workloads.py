@@ -91,6 +91,8 @@ def show(workload_id: str, as_file: bool, as_json: bool) -> None:
     }
     facts |= {"data": ", ".join(f"{each['source']} {each['path']}".strip() for each in workload["data"])}
     facts |= {"credentials": ", ".join(workload["chosen_credentials"]), "share": ", ".join(workload["share"])}
+    facts |= {"commits": ", ".join(f"{source} {commit}" for source, commit in workload["commits"].items())}
+    facts |= {"warning": " ".join(warning for warning in workload["warnings"] if warning not in workload["reason"])}
     facts |= {"outputs": "none" if workload["outputs"] == [] else ", ".join(workload["outputs"] or [])}
     print_table(["", ""], ([key, value] for key, value in facts.items() if value))
     for title, script in ("SCRIPT", workload["script"]), ("LAUNCHER'S SCRIPT", launcher.get("script")):

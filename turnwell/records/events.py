@@ -59,6 +59,7 @@ class Preferences(Record):
     preempted: list[str]
     failed: list[str]
     about_to_time_out: list[str]
+    storage_problem: list[str]
     budget: list[str]
     email: str | None
     email_error: str

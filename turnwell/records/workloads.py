@@ -105,6 +105,7 @@ class Workload(Work):
     time_limit: str | None
     max_restarts: int
     grace_period: str | None
+    commits: dict[str, str]
     no_output_timeout: str | None
     approval: Approval | None
     revision: int
@@ -148,3 +149,11 @@ class Activity(Record):
     activity: dict[str, Any] | None
     idle_stop_at: datetime | None
     deadline: datetime | None
+
+
+class Output(Record):
+    path: str
+    size: int
+    link: str
+    modified_at: datetime | None
+    incomplete: bool

@@ -1,5 +1,6 @@
 """Sending and fetching files. Nothing appears on this machine until all of it has arrived."""
 
+import filecmp
 import os
 import posixpath
 import tarfile
@@ -95,16 +96,55 @@ def download(portal: Connection, route: str, path: str, place: Place, *, overwri
 def unpack(portal: Connection, path: str, into: Place) -> list[Path]:
     """Returns the entries that the folder has gained. Nothing there is replaced."""
     folder = Path(into)
+    with _extracted(portal, path, {}, folder) as draft:
+        arrived = sorted(draft.iterdir())
+        if taken := next((each.name for each in arrived if os.path.lexists(folder / each.name)), None):
+            raise Refusal(f"{folder / taken} exists already. Download into another folder.")
+        return [each.rename(folder / each.name) for each in arrived]
+
+
+def unpack_among(
+    portal: Connection, path: str, query: Mapping[str, Any], into: Place, *, overwrite: bool
+) -> list[Path]:
+    """Adds the files to the folders that are there, and returns them. If one would change a file, none is added."""
+    folder = Path(into)
+    with _extracted(portal, path, query, folder) as draft:
+        names = sorted(place.relative_to(draft) for place in draft.rglob("*") if place.is_symlink() or place.is_file())
+        for name in names:
+            _require_room(folder, name, draft / name, overwrite=overwrite)
+        for name in names:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).replace(folder / name)
+        return [folder / name for name in names]
+
+
+def _require_room(folder: Path, name: Path, new: Path, *, overwrite: bool) -> None:
+    target = folder / name
+    for parent in name.parents[:-1]:
+        if (folder / parent).is_symlink() or (folder / parent).is_file():
+            raise Refusal(f"{folder / parent} is in the way, and is not a plain folder. Download into another folder.")
+    if not os.path.lexists(target):
+        return
+    if target.is_dir() and not target.is_symlink():
+        raise Refusal(f"{target} is a folder, and the download has a file there. Download into another folder.")
+    if target.is_symlink() or new.is_symlink():
+        is_same = target.is_symlink() and new.is_symlink() and target.readlink() == new.readlink()
+    else:
+        is_same = filecmp.cmp(target, new, shallow=False)
+    if not is_same and not overwrite:
+        raise Refusal(f"{target} exists, and differs. Download into another folder, or use the option `overwrite`.")
+
+
+@contextmanager
+def _extracted(portal: Connection, path: str, query: Mapping[str, Any], folder: Path) -> Iterator[Path]:
+    """A tar's contents, in a temporary folder inside `folder`, from where they can be renamed."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as archive, tempfile.TemporaryDirectory(dir=folder) as draft:
-            archive.writelines(fetch(portal, path, {}, "Download"))
+            archive.writelines(fetch(portal, path, query, "Download"))
             archive.seek(0)
             with tarfile.open(fileobj=archive) as members:
                 extract(members, Path(draft))
-            arrived = sorted(Path(draft).iterdir())
-            if taken := next((each.name for each in arrived if os.path.lexists(folder / each.name)), None):
-                raise Refusal(f"{folder / taken} exists already. Download into another folder.")
-            return [each.rename(folder / each.name) for each in arrived]
+            yield Path(draft)
     except (OSError, tarfile.TarError) as error:
         raise Refusal(f"It could not be saved in {folder}: {getattr(error, 'strerror', None) or error}.") from None

@@ -2,6 +2,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from turnwell.overlays import folded, overlaid
@@ -12,6 +13,7 @@ from turnwell.records import (
     Forecast,
     Metric,
     Mount,
+    Output,
     Project,
     Resources,
     TimelineEntry,
@@ -22,7 +24,7 @@ from turnwell.sdk import following
 from turnwell.sdk.files import Document, mapping_of
 from turnwell.sdk.record import key_of
 from turnwell.sdk.resources import Changeable, Decidable, Deletable, R, keyed
-from turnwell.sdk.transfers import Place, send_code
+from turnwell.sdk.transfers import Place, send_code, unpack_among
 
 Duration = str | timedelta
 Key = str | Workload | Trial  # a trial is a workload too
@@ -211,6 +213,15 @@ class Workloads(Runnable[Workload], Changeable[Workload]):
     def effects(self, key: str | Workload) -> list[str]:
         """What approving it would do to quota and budgets."""
         return self._portal.call("GET", self._path(key, "effect"))["effects"]
+
+    def outputs(self, key: Key, path: str | None = None) -> Iterator[Output]:
+        """The files that it has written in its working folder: all, or those at and below `path`."""
+        return self._each(Output, self._path(key, "outputs"), path=path)
+
+    def download(self, key: Key, path: str | None = None, into: Place = ".", *, overwrite: bool = False) -> list[Path]:
+        """Saves its outputs, or those at `path`, under the same paths in `into`. Returns the files."""
+        route = f"{self._path(key, 'outputs')}download/"
+        return unpack_among(self._portal, route, {"path": path}, into, overwrite=overwrite)
 
     def metrics(self, key: Key) -> Iterator[Metric]:
         """Each with its last point."""

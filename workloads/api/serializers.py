@@ -166,6 +166,9 @@ class WorkloadSerializer(Brisk):
     time_limit = Formatted(format_duration, allow_null=True)
     max_restarts = serializers.IntegerField()
     grace_period = Formatted(format_duration, allow_null=True)
+    commits = serializers.DictField(
+        child=serializers.CharField(), help_text="Of its Git data sources, by name. They are fixed at its first start."
+    )
     no_output_timeout = Formatted(format_duration, allow_null=True)
     approval = serializers.SerializerMethodField()
     revision = serializers.IntegerField()

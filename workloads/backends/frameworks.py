@@ -11,15 +11,21 @@ def rank_variables(plan: Plan) -> tuple[str, ...]:
 
 
 def torch_variables(plan: Plan, master: str, port: int) -> dict[str, str]:
-    """A script that is run directly is one rank on each worker. torchrun reads PET_*, and sets the rest anew."""
+    """A script that is run directly is one rank on each worker. torchrun reads PET_*, and sets the rest anew.
+
+    A worker with several GPUs gets no LOCAL_RANK. Lightning would take that to mean that a launcher has started all
+    the ranks, and would wait for them.
+    """
+    is_one_rank = plan.processes == 1 and plan.resources.gpus <= 1
     rendezvous = {"MASTER_ADDR": master, "MASTER_PORT": str(port)}
     return {
         **rendezvous,
         "WORLD_SIZE": str(plan.workers),
-        "LOCAL_RANK": "0",
+        **({"LOCAL_RANK": "0"} if is_one_rank else {}),
         **{f"PET_{name}": value for name, value in rendezvous.items()},
         "PET_NNODES": str(plan.workers),
         "PET_NPROC_PER_NODE": str(plan.processes),
+        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(plan.grace_period),
     }
 
 

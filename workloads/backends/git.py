@@ -1,16 +1,26 @@
 """The command that checks a repository out, in its working folder."""
 
+import re
+from collections.abc import Iterable
+
 from workloads.backends.plans import Repository
 
 # The login is answered from the environment, so that it is in no argument and is not saved with the clone.
+# Some servers hand out no commit by its id, and then the branch's history is searched for it.
 _SCRIPT = """
 set -e
 umask 0
 answer='!f() { echo "username=$GIT_USERNAME"; echo "password=$GIT_PASSWORD"; }; f'
 git -c init.defaultBranch=main init -q .
 git remote add origin "$1"
-git -c credential.helper= -c credential.helper="$answer" fetch -q --depth 1 origin "${2:-HEAD}"
-git checkout -q FETCH_HEAD
+fetch() { git -c credential.helper= -c credential.helper="$answer" fetch -q "$@"; }
+if [ -z "$3" ]; then
+  fetch --depth 1 origin "${2:-HEAD}"
+else
+  fetch --depth 1 origin "$3" 2>/dev/null || fetch origin "${2:-HEAD}"
+fi
+git checkout -q "${3:-FETCH_HEAD}"
+echo "$4 $(git rev-parse HEAD)" >"$5"
 """
 VARIABLES = {
     "GIT_TERMINAL_PROMPT": "0",
@@ -22,8 +32,14 @@ VARIABLES = {
 }
 
 
-def checkout_command(repository: Repository) -> list[str]:
-    return ["sh", "-c", _SCRIPT, "checkout", repository.url, repository.revision]
+def checkout_command(name: str, repository: Repository, report: str) -> list[str]:
+    """It writes the data source's name and the commit to the file `report`."""
+    return ["sh", "-c", _SCRIPT, "checkout", repository.url, repository.revision, repository.commit, name, report]
+
+
+def commits_in(reports: Iterable[str]) -> dict[str, str]:
+    matches = (re.fullmatch(r"(\S+) ([0-9a-f]{40,64})", report.strip()) for report in reports)
+    return {match[1]: match[2] for match in matches if match}
 
 
 def login_variables(repository: Repository) -> dict[str, str]:

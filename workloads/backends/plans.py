@@ -12,6 +12,7 @@ MPI, TORCH = "mpi", "torch"
 ONE_NODE, MANY_NODES, MANY_READERS = "ReadWriteOnce", "ReadWriteMany", "ReadOnlyMany"
 CODE_FOLDER = "/code"
 HOME_FOLDER = "/home/workspace"
+HELPER_IMAGE = "python:3.12-slim"  # by default
 REGION = "topology.kubernetes.io/region"
 
 
@@ -42,6 +43,7 @@ class VolumePlan:
 class Repository:
     url: str
     revision: str = ""
+    commit: str = ""  # where an earlier attempt has fixed what the revision means
     image: str = ""  # that has git
     login: Mapping[str, str] = field(default_factory=dict, repr=False)  # username and password
 
@@ -74,15 +76,24 @@ class Program:
     command: tuple[str, ...]
     args: tuple[str, ...]
     env: Mapping[str, str]
+    script: str = ""  # in place of the command
+    wrapper: tuple[str, ...] = ()  # a command of Turnwell's own, which prepares something and then runs the rest
 
 
 @dataclass(frozen=True)
-class Reporting:
-    """A training workload has a folder for checkpoints and a metrics file."""
+class Storage:
+    """Which of a worker's files its agent stores, and how."""
 
-    has_courier: bool = False  # without one, neither outlives the attempt
+    url: str = ""  # the portal's, as pods see it. Without it, nothing is stored
+    token: str = field(default="", repr=False)
+    attempt: int = 1
     restores: bool = False
-    image: str = ""  # the courier's, where that is not the workload's own
+    earlier_steps: int = 0
+    outputs: tuple[str, ...] | None = None  # patterns. None keeps what is new or changed beside the code
+    volume: VolumePlan | None = None  # a ReadWriteMany volume on which the checkpoints' folder lies
+    run_folder: str = ""  # on that volume
+    max_file_size: int = 2**62
+    max_output_size: int = 2**62
 
 
 @dataclass(frozen=True)
@@ -95,13 +106,14 @@ class Supplies:
     registry_logins: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)  # by server
     namespace_security: str = "baseline"
     env: Mapping[str, str] = field(default_factory=dict)  # the workload's own variables win over these
-    reporting: Reporting | None = None
+    storage: Storage = field(default_factory=Storage)
     run_as: RunAsEntry = field(default_factory=RunAsEntry)
     home_is_anothers: bool = False  # it was last used by another user
 
     @property
     def volumes(self) -> list[VolumePlan]:
-        return [each for each in (self.home, *(mount.source for mount in self.mounts)) if isinstance(each, VolumePlan)]
+        sources = self.home, self.storage.volume, *(mount.source for mount in self.mounts)
+        return [source for source in sources if isinstance(source, VolumePlan)]
 
 
 @dataclass(frozen=True)
@@ -113,6 +125,8 @@ class Plan:
     resources: Resources  # for each worker
     image: str = ""
     command: tuple[str, ...] = ()
+    script: str = ""
+    wrapper: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     working_dir: str = ""
@@ -129,12 +143,14 @@ class Plan:
     port: int | None = None
     port_is_a_default: bool = False  # the tool takes its port from the environment
 
-    grace_period: int = 30
+    grace_period: int = 30  # the program's own, from SIGTERM to SIGKILL
+    upload_timeout: int = 900  # the agent's, after that
+    helper_image: str = HELPER_IMAGE
     adds_nodes: bool = False  # some of `nodes` were NEW_NODE at launch
     closed_nodes: tuple[str, ...] = ()  # on which the cluster must not put those
     owns_namespace: bool = True
     is_guarded: bool = False  # its bound namespace has Turnwell's NetworkPolicy
-    finds_courier: bool = False  # its namespace holds the source, which the pod then need not carry
+    finds_agent: bool = False  # its namespace holds the agent's source, which the pod then need not carry
     pod_security: str = "baseline"
     gpu_resource: str = "nvidia.com/gpu"
     selector: Mapping[str, str] = field(default_factory=dict)
@@ -156,4 +172,4 @@ class Plan:
     def program_of(self, member: int) -> Program:
         if self.launcher and member == self.workers:
             return self.launcher
-        return Program(self.resources, self.image, self.command, self.args, self.env)
+        return Program(self.resources, self.image, self.command, self.args, self.env, self.script, self.wrapper)

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import Any, Protocol, runtime_checkable
 
 from quotas.reports import NodeReport
+from workloads.backends.agent.reporting import FinalReport
 from workloads.backends.plans import Plan, VolumePlan
 
 
@@ -55,7 +56,9 @@ class WorkerStatus:
     ended_at: datetime | None = None
     node: str = ""  # where the cluster has bound it
     is_prepared: bool = False  # it waits only for the rest of its gang
-    note: str = ""  # sentences from its courier, once that has ended
+    is_storing: bool = False  # its program has ended, and its agent has not
+    report: FinalReport | None = None  # from its agent, once that has ended
+    commits: Mapping[str, str] = field(default_factory=dict)  # that it has checked out, by data source
 
 
 @dataclass(frozen=True)
@@ -187,7 +190,7 @@ class Backend(Protocol):
         """A connection to a port on the worker's own loopback."""
 
     def stop(self, plan: Plan) -> None:
-        """Sends SIGTERM, and SIGKILL after the grace period. Output stays readable."""
+        """Has the agents stop their programs and store their files. Logs stay readable."""
 
     def remove(self, plan: Plan) -> None:
         """Deletes all that is left of the attempt, output included."""

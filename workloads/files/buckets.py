@@ -1,11 +1,10 @@
 """A bucket's objects, as files in folders."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cache
-from itertools import count
-from typing import Any
+from typing import IO, Any
 
 from tenants.outbound.dialling import NotAllowed
 from tenants.services.outbound import outbound_guard
@@ -87,34 +86,62 @@ class Bucket:
         results = sorted((each for each in found if each.name), key=lambda each: each.name)
         return Listing(results, page.get("NextContinuationToken", "") if page.get("IsTruncated") else "")
 
-    def read(self, path: str, limit: int | None = None) -> tuple[int, Iterator[bytes]]:
+    def read(self, path: str, limit: int | None = None, start: int = 0) -> tuple[int, Iterator[bytes]]:
         def size_then_bytes() -> Iterator[Any]:
-            found = self._call("get_object", path, Key=self.top + path)
+            # A range from the start is not asked for, since an empty object has none.
+            wanted = {"Range": f"bytes={start}-{start + limit - 1 if limit else ''}"} if start else {}
+            found = self._call("get_object", path, Key=self.top + path, **wanted)
             with closing(found["Body"]) as body:
-                yield found["ContentLength"]
+                yield int(found["ContentRange"].rpartition("/")[2]) if start else found["ContentLength"]
+                left = found["ContentLength"] if limit is None else limit
                 with suppress(Refusal), self._calling(path):  # a short file is noticed
-                    yield from body.iter_chunks(CHUNK) if limit is None else [body.read(limit)]
+                    while left and (chunk := body.read(min(left, CHUNK))):
+                        left -= len(chunk)
+                        yield chunk
 
         reading = size_then_bytes()
         return next(reading), reading
 
     def write(self, path: str, upload: Upload, *, overwrite: bool) -> None:
         self._require_free(path, overwrite=overwrite)
-        key, part = self.top + path, max(PART, -(-upload.size // MAX_PARTS))
+        part = max(PART, -(-upload.size // MAX_PARTS))
         if upload.size <= part:
-            self._call("put_object", path, Key=key, Body=upload.read())
+            self.write_part(path, "", 1, upload.read())
             return
-        begun = {"Key": key, "UploadId": self._call("create_multipart_upload", path, Key=key)["UploadId"]}
+        upload_id = self.begin_upload(path)
         try:
-            parts = [
-                {"PartNumber": n, "ETag": self._call("upload_part", path, **begun, PartNumber=n, Body=data)["ETag"]}
-                for n, data in zip(count(1), iter(lambda: upload.read(part), b""))
-            ]
-            self._call("complete_multipart_upload", path, **begun, MultipartUpload={"Parts": parts})
+            parts = enumerate(iter(lambda: upload.read(part), b""), start=1)
+            self.complete_upload(path, upload_id, [self.write_part(path, upload_id, *numbered) for numbered in parts])
         except BaseException:
             with suppress(Refusal):
-                self._call("abort_multipart_upload", path, **begun)
+                self.abort_upload(path, upload_id)
             raise
+
+    def presign_read(self, path: str, seconds: int) -> str:
+        return self._presign("get_object", path, seconds)
+
+    def presign_write(self, path: str, upload_id: str, number: int, size: int, seconds: int) -> str:
+        """For one part of an upload, or without `upload_id` for the whole object."""
+        if not upload_id:
+            return self._presign("put_object", path, seconds, ContentLength=size)
+        return self._presign("upload_part", path, seconds, UploadId=upload_id, PartNumber=number, ContentLength=size)
+
+    def write_part(self, path: str, upload_id: str, number: int, content: IO[bytes] | bytes) -> str:
+        """Does what a call to `presign_write`'s address would, and returns the ETag."""
+        part = {"UploadId": upload_id, "PartNumber": number} if upload_id else {}
+        operation = "upload_part" if upload_id else "put_object"
+        return self._call(operation, path, Key=self.top + path, Body=content, **part)["ETag"]
+
+    def begin_upload(self, path: str) -> str:
+        return self._call("create_multipart_upload", path, Key=self.top + path)["UploadId"]
+
+    def complete_upload(self, path: str, upload_id: str, etags: Sequence[str]) -> None:
+        parts = {"Parts": [{"PartNumber": number, "ETag": etag} for number, etag in enumerate(etags, start=1)]}
+        self._call("complete_multipart_upload", path, Key=self.top + path, UploadId=upload_id, MultipartUpload=parts)
+
+    def abort_upload(self, path: str, upload_id: str) -> None:
+        with suppress(Conflict, NotFound):  # the store has dropped it already
+            self._call("abort_multipart_upload", path, Key=self.top + path, UploadId=upload_id)
 
     def make_folder(self, path: str) -> None:
         self._require_free(path)
@@ -159,6 +186,11 @@ class Bucket:
                 self._call("delete_object", path, Key=key)
             after = keys[-1]
         self._call("delete_object", path, Key=folder)
+
+    def _presign(self, operation: str, path: str, seconds: int, **arguments: Any) -> str:
+        with self._calling(path):
+            arguments |= {"Bucket": self.name, "Key": self.top + path}
+            return self.s3.generate_presigned_url(operation, arguments, ExpiresIn=seconds)
 
     def _folder(self, path: str) -> str:
         return self.top + (path and f"{path}/")

@@ -27,8 +27,8 @@ class Store(Protocol):
 
     def list(self, path: str, cursor: str) -> Listing: ...
 
-    def read(self, path: str, limit: int | None = None) -> tuple[int, Iterator[bytes]]:
-        """The whole file's size, and up to `limit` bytes of it."""
+    def read(self, path: str, limit: int | None = None, start: int = 0) -> tuple[int, Iterator[bytes]]:
+        """The whole file's size, and up to `limit` bytes of it from `start` on."""
 
     def write(self, path: str, upload: Upload, *, overwrite: bool) -> None:
         """All or nothing. Folders on the way are made."""

@@ -105,13 +105,14 @@ def list_folder(root: int, path: str, after: str, limit: int) -> None:
     answer(results=results, cursor=page[limit - 1] if len(page) > limit else "")
 
 
-def read(root: int, path: str, limit: int | None) -> None:
+def read(root: int, path: str, limit: int | None, start: int) -> None:
     folder, name = find(root, path)
     file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)  # a pipe would block
     facts = os.fstat(file)
     if not stat.S_ISREG(facts.st_mode):
         raise OSError(errno.EISDIR if stat.S_ISDIR(facts.st_mode) else errno.EINVAL, "")
     answer(size=facts.st_size)
+    os.lseek(file, start, os.SEEK_SET)
     left = facts.st_size if limit is None else min(limit, facts.st_size)
     with suppress(OSError):  # an answer would now pass for the file's bytes, while a short file is noticed
         while left and (data := os.read(file, min(CHUNK, left))):

@@ -29,9 +29,9 @@ class Volume:
         listed = self._do("list_folder", path, after=cursor, limit=PAGE)
         return Listing([_info(**each) for each in listed["results"]], listed["cursor"])
 
-    def read(self, path: str, limit: int | None = None) -> tuple[int, Iterator[bytes]]:
+    def read(self, path: str, limit: int | None = None, start: int = 0) -> tuple[int, Iterator[bytes]]:
         def size_then_bytes() -> Iterator[Any]:
-            with closing(self._start("read", path, limit=limit)) as run:
+            with closing(self._start("read", path, limit=limit, start=start)) as run:
                 yield run.answer()["size"]
                 yield from run.rest()
 

@@ -9,11 +9,13 @@ from workloads.models.queue import Borrowing, Lineup, QueueEntry
 from workloads.models.runs import Run
 from workloads.models.spending import Spending
 from workloads.models.unknown import UnknownJob
+from workloads.models.uploads import AgentStatus, StoredObject
 from workloads.models.viewers import Viewer
 from workloads.models.workloads import Event, Submission, Workload
 
 __all__ = [
     "Activity",
+    "AgentStatus",
     "Attempt",
     "Borrowing",
     "Checkpoint",
@@ -29,6 +31,7 @@ __all__ = [
     "QueueEntry",
     "Run",
     "Spending",
+    "StoredObject",
     "Submission",
     "Template",
     "UnknownJob",

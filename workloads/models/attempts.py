@@ -69,6 +69,8 @@ class Attempt(models.Model):
     culprit = models.PositiveIntegerField(null=True, default=None)  # the member that failed first
     blamed_node = models.CharField(max_length=253, blank=True, default="")  # where it failed, if that may be why
     decided_at = models.DateTimeField(null=True)
+    # It failed at once on a doubtful checkpoint, which was then held back. That spends no restart.
+    fell_back = models.BooleanField(default=False)
     was_signalled = models.BooleanField(default=False)
     ended_at = models.DateTimeField(null=True)
 

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from typing import Any, Self
 
 from django.db import models
@@ -7,7 +8,10 @@ from tenants.models.installation import random_key
 from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.errors import NotFound, quoted
+from workloads.backends.agent.config import CHECKPOINTS
 from workloads.models.runs import Run
+
+Record = dict[str, Any]
 
 
 class CheckpointQuerySet(models.QuerySet["Checkpoint"]):
@@ -18,6 +22,9 @@ class CheckpointQuerySet(models.QuerySet["Checkpoint"]):
         return self.kept().filter(
             principal.where(Permission.VIEW, "run__workload__project"), run__workload__deleted_at=None
         )
+
+    def present(self) -> Self:
+        return self.kept().filter(is_present=True)
 
     def awaited(self) -> Self:
         """Work that has not ended may yet start from these."""
@@ -40,6 +47,12 @@ class Checkpoint(models.Model):
     is_complete = models.BooleanField(default=False)  # or else provisional
     is_present = models.BooleanField(default=True)  # the workload has neither deleted it nor written over it
     is_discarded = models.BooleanField(default=False)  # its files are on their way out
+    # The save that added it to the folder, and the one that replaced or deleted it. They count as `Run.generation`.
+    generation = models.PositiveIntegerField(default=0, db_default=0)
+    replaced_in = models.PositiveIntegerField(null=True, default=None)
+    held_back = models.TextField(blank=True, default="", db_default="")  # why it is not restored, as a clause
+    writers = models.JSONField(default=list)  # the workers that the next save of it has to wait for
+    links_to = models.JSONField(default=list)  # the names of the other checkpoints that its links lead into
     size = models.PositiveBigIntegerField(default=0)
     written_at = models.DateTimeField()
     step = models.BigIntegerField(null=True)  # these two are of the report that it belongs to
@@ -54,26 +67,42 @@ class Checkpoint(models.Model):
 
     @property
     def state(self) -> str:
+        if self.held_back:
+            return "incomplete"
         return "complete" if self.is_complete else "provisional"
 
-    def files(self) -> dict[str, tuple["Part", dict[str, Any]]]:
-        """By path. After a restore every worker has every shard, so the copy that was written last counts."""
-        copies = [(part, file) for part in self.parts.all() for file in part.files]
-        copies.sort(key=lambda copy: (copy[1]["path"], copy[1].get("modified", 0), -copy[0].worker))
-        return {file["path"]: (part, file) for part, file in copies}
+    def files(self) -> dict[str, Record]:
+        return newest_files(self.parts.all())
 
 
 class Part(models.Model):
-    """What one worker has sent of a checkpoint. It belongs to none until it is whole, nor after it is replaced."""
+    """One worker's manifest of a checkpoint or of its outputs. A very long manifest takes several parts."""
+
+    class State(models.TextChoices):
+        PENDING = "pending"  # it waits for the rest of its gang, or is held back until its attempt ends
+        CURRENT = "current"  # of outputs: the worker's latest
 
     key = models.CharField(max_length=16, unique=True, default=random_key)
     run = models.ForeignKey(Run, models.PROTECT, related_name="parts")
     checkpoint = models.ForeignKey(Checkpoint, models.SET_NULL, null=True, related_name="parts")
+    kind = models.CharField(max_length=12, default=CHECKPOINTS, db_default=CHECKPOINTS)
     name = models.CharField(max_length=255)
     attempt = models.PositiveIntegerField()
     worker = models.PositiveIntegerField()
-    files = models.JSONField()  # each has a path, and then a link, or size, mode and modified; a folder has neither
-    is_arriving = models.BooleanField(default=True)
+    files = models.JSONField()  # records, as `agent.manifest.to_record` makes them
+    # The objects that `files` refers to. Null in a part whose files each lie under their own path in `folder`.
+    object_paths = models.JSONField(null=True, default=None)
+    is_arriving = models.BooleanField(default=True)  # the rest of its save has yet to come
+    state = models.CharField(max_length=8, choices=State, blank=True, default="", db_default="")
+    held_back = models.TextField(blank=True, default="", db_default="")  # why it looks incomplete, as a clause
+
+    # What its agent saw, from which the portal tells whether a gang's parts are of one save.
+    is_complete = models.BooleanField(default=False, db_default=False)
+    is_rewrite = models.BooleanField(default=False, db_default=False)
+    saves = models.PositiveIntegerField(default=0, db_default=0)  # that it covers. 0 if only logs have changed
+    written_at = models.BigIntegerField(default=0, db_default=0)  # these two are nanoseconds, by the node's clock
+    looked_at = models.BigIntegerField(default=0, db_default=0)
+    is_saved_at_stop = models.BooleanField(default=False, db_default=False)  # its program exited in time
 
     class Meta:
         db_table = "experiments_part"
@@ -82,3 +111,19 @@ class Part(models.Model):
     def folder(self) -> str:
         """In its run's."""
         return f"checkpoints/{self.key}"
+
+    def records(self) -> list[Record]:
+        """Each file's record names its object, and the worker that wrote it."""
+        return [
+            {"object": f"{self.folder}/{record['path']}", "offset": 0, "writer": self.worker} | record
+            if "size" in record
+            else record
+            for record in self.files
+        ]
+
+
+def newest_files(parts: Iterable[Part]) -> dict[str, Record]:
+    """By path. After a restore every worker has every shard, so the copy that was written last counts."""
+    copies = [(record, part.worker) for part in parts for record in part.records()]
+    copies.sort(key=lambda copy: (copy[0]["path"], copy[0].get("modified", 0), -copy[1]))
+    return {record["path"]: record for record, _ in copies}

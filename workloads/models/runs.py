@@ -35,6 +35,8 @@ class Run(models.Model):
     # Where its files are. That never changes.
     place = models.CharField(max_length=8, choices=Place)
     source = models.ForeignKey(DataSource, models.SET_NULL, null=True, related_name="+")
+    folder = models.CharField(max_length=100)  # in its store. It outlasts a new name for its project
+    generation = models.PositiveIntegerField(default=0, db_default=0)  # counts the saves of its checkpoints
     # As its code has told them. For the first run, the workload's own state counts.
     status = models.CharField(max_length=10, default="RUNNING")
     ended_at = models.DateTimeField(null=True)
@@ -45,8 +47,3 @@ class Run(models.Model):
 
     class Meta:
         db_table = "experiments_run"
-
-    @property
-    def folder(self) -> str:
-        top = "turnwell/" if self.place == self.Place.SOURCE else ""
-        return f"{top}{self.workload.project.name}/{self.key}"

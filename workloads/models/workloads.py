@@ -170,6 +170,8 @@ class Workload(models.Model):
     # Set when somebody cancels, revokes or pauses active work: how it is to end, once its attempt has.
     ending = models.CharField(max_length=20, blank=True)
     ending_reason = models.TextField(blank=True)
+    storage_problem = models.TextField(blank=True, default="", db_default="")  # what its last attempt has not stored
+    commits = models.JSONField(default=dict, db_default={})  # of its Git data sources, fixed at its first start
     preemptions = models.PositiveIntegerField(default=0)
     failed_on = models.JSONField(default=list)  # nodes, the latest first
     retry_at = models.DateTimeField(null=True, default=None)  # after its last failure, it does not start before

@@ -32,6 +32,7 @@ from workloads.models.credentials import split_reference
 from workloads.models.workloads import NO_HOME, Priority
 from workloads.selectors.deletion import describe_deletion
 from workloads.selectors.homes import home_to_inherit, successors_without_a_home
+from workloads.selectors.outputs import may_list_outputs
 from workloads.services import approvals, control, sharing, submission
 from workloads.services.resuming import describe_start
 from workloads.services.viewers import make_kubeconfig
@@ -80,7 +81,8 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "may_delete": controls and workload.is_final and not workload.trial,
         "deletion": _deletion(workload) if controls and workload.is_final else "",
         "may_rerun": may_rerun,
-        "warnings": warnings_for(workload),
+        "warnings": [warning for warning in warnings_for(workload) if warning != workload.storage_problem],
+        "shows_outputs": may_list_outputs(principal, workload) and bool(workload.code_id or not workload.is_workspace),
         "may_keep_as_template": principal.can(Permission.MANAGE_CATALOG, workload.project),
         "may_enter": sharing.may_enter(principal, workload),
         "may_share": workload.is_owned_by(principal) and controls and not workload.is_final,

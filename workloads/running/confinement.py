@@ -62,7 +62,7 @@ class Confinements:
         if source.is_for_one_node and (node := self._attached.get(source.name)):
             others = frozenset({*self._labels, NEW_NODE} - {node})
             return Confinement(others, f"{its} serves one node at a time, and is in use on {node}.", node == NEW_NODE)
-        avoid = frozenset(name for name, labels in self._labels.items() if not _reaches(source, name, labels))
+        avoid = frozenset(name for name, labels in self._labels.items() if not reaches(source, name, labels))
         if not avoid:
             return FREE
         if len(avoid) == len(self._labels) and not self.pool.max_nodes:
@@ -92,7 +92,7 @@ class Confinements:
         return dict(self.pool.nodes.values_list("name", "labels"))
 
 
-def _reaches(source: DataSource, node: str, labels: Mapping[str, str]) -> bool:
+def reaches(source: DataSource, node: str, labels: Mapping[str, str]) -> bool:
     if source.region and labels.get(REGION, source.region) != source.region:
         return False
     return not source.terms or any(

@@ -71,7 +71,12 @@ def plan_of(attempt: Attempt, key: str = "") -> Plan:
     launcher, windows = None, windows_bearing_on(pool) if attempt.adds_nodes else ()
     if (asked := workload.launcher) and (size := attempt.size.launcher):
         launcher = Program(
-            size, asked["image"], tuple(asked["command"]), tuple(asked["args"]), env(workload.env | asked["env"])
+            resources=size,
+            image=asked["image"],
+            command=tuple(asked["command"]),
+            script=asked.get("script", ""),
+            args=tuple(asked["args"]),
+            env=env(workload.env | asked["env"]),
         )
     return Plan(
         key=attempt.key,
@@ -83,6 +88,7 @@ def plan_of(attempt: Attempt, key: str = "") -> Plan:
         resources=attempt.resources,
         image=workload.image,
         command=tuple(workload.command),
+        script=workload.script,
         args=tuple(workload.args),
         env=env(workload.env),
         working_dir=workload.working_dir,
@@ -96,6 +102,8 @@ def plan_of(attempt: Attempt, key: str = "") -> Plan:
         port=workload.tool_port,
         port_is_a_default=bool(workload.tool_port and not workload.port),
         grace_period=attempt.grace_period,
+        upload_timeout=settings.UPLOAD_TIMEOUT,
+        helper_image=settings.HELPER_IMAGE,
         adds_nodes=attempt.adds_nodes,
         closed_nodes=tuple(name for window in windows for name in window.nodes),
         pod_security=pool.pod_security,

@@ -3,13 +3,15 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
+from django.conf import settings
+
 from quotas.models import Window
 from workloads.models import Attempt
 
 
 def stop_time(attempt: Attempt, window: Window) -> datetime:
-    """Its grace period is over when the window begins."""
-    return window.starts_at - timedelta(seconds=attempt.grace_period)
+    """Its grace period, and the time for storing its files, are over when the window begins."""
+    return window.starts_at - timedelta(seconds=attempt.grace_period + settings.UPLOAD_TIMEOUT)
 
 
 def is_stopped_by(attempt: Attempt, window: Window) -> bool:

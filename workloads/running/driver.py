@@ -26,6 +26,7 @@ from workloads.activity.readings import mean_activity
 from workloads.backends.protocol import BackendError, Denied, Observation, Phase, Rejected, Trouble, WorkerStatus
 from workloads.models import Attempt, Event
 from workloads.running.bad_nodes import review_nodes
+from workloads.running.commits import has_new_commits, pin_commits
 from workloads.running.dispatch import backend_of, installation, plan_of
 from workloads.running.draining import drain_notice, first_drain, stop_time
 from workloads.running.endings import next_move
@@ -34,6 +35,7 @@ from workloads.running.passes import how_it_goes
 from workloads.running.ranks import first_failing_rank
 from workloads.running.retries import node_to_blame, note_failure
 from workloads.running.silence import stop_if_silent
+from workloads.running.stored_files import is_only_storing, settle_files, watch_agents
 from workloads.running.supplies import Stock, supplied
 from workloads.running.verdicts import is_troubled, judge, statuses, success
 from workloads.spending import forget_spending_without
@@ -43,9 +45,10 @@ from workloads.transitions import can_move, explain, locked, move
 SOON = timedelta(seconds=3)
 AT_LEISURE = timedelta(seconds=60)
 QUIET_FOR = timedelta(minutes=5)  # after its launch, unless the watcher has word of it before
-STOP_MARGIN = timedelta(seconds=30)  # past the grace period, after which what has not stopped is deleted
+STOP_MARGIN = timedelta(
+    seconds=30
+)  # past the grace period and the time for uploads, after which what has not stopped is deleted
 LOG_PATIENCE = timedelta(minutes=10)  # how long a Job is kept for a log that cannot be read
-MAX_NOTES = 5  # from the couriers of one attempt
 
 
 def lock_of(attempt_id: int) -> str:
@@ -129,6 +132,9 @@ class Driver:
         if not attempt.launched_at and any(map(_has_run, seen.workers.values())):
             attempt.launched_at = timezone.now()  # whoever launched it died, or got no reply, before recording that
             self.update(launched_at=attempt.launched_at)
+        if has_new_commits(attempt, seen.workers.values()):
+            with self.locked():
+                pin_commits(attempt, seen.workers.values())
         if seen.assembled and not attempt.outcome:
             seen = self.begin(seen)
         self.note_new_nodes(seen)
@@ -144,13 +150,21 @@ class Driver:
         if attempt.outcome and (not left or (left <= self.down and self.node_timeout_has_passed())):
             self.finish(workers, abandoned=left)
             return
-        if self.copy_logs(seen) and not attempt.outcome:
+        is_storing = is_only_storing(workers)
+        if self.copy_logs(seen) and not attempt.outcome and not is_storing:
             stop_if_silent(attempt)
         if attempt.decided_at:
-            if not attempt.was_signalled:
-                self.update(was_signalled=True)
-            overdue = timezone.now() > attempt.decided_at + timedelta(seconds=self.plan.grace_period) + STOP_MARGIN
-            (self.backend.remove if overdue else self.backend.stop)(self.plan)
+            self.stop(attempt.decided_at, is_storing=is_storing)
+
+    def stop(self, decided_at: datetime, *, is_storing: bool) -> None:
+        """A program that has ended gets no signal, so its exit code still says whether it succeeded."""
+        allowed = timedelta(seconds=self.plan.grace_period + self.plan.upload_timeout)
+        is_overdue = timezone.now() > decided_at + allowed + STOP_MARGIN
+        if is_storing and not is_overdue:
+            return
+        if not self.attempt.was_signalled:
+            self.update(was_signalled=True)
+        (self.backend.remove if is_overdue else self.backend.stop)(self.plan)
 
     def copy_logs(self, seen: Observation) -> bool:
         """Whether every worker's could be read."""
@@ -200,6 +214,9 @@ class Driver:
                 attempt.started_at = min(now, max(began, attempt.admitted_at))
                 if can_move(workload, Trigger.START):
                     move(workload, Trigger.START, how_it_goes(attempt, running=True))
+                if workload.storage_problem and not attempt.agents.exclude(problem="").exists():
+                    workload.storage_problem = ""  # that was the last attempt's, and stays on the timeline
+                    workload.save(update_fields=["storage_problem"])
             silent = any(
                 node in self.down and worker.phase is not Phase.ENDED
                 for node, worker in zip(attempt.nodes, workers, strict=True)
@@ -207,6 +224,8 @@ class Driver:
             attempt.lost_since = (attempt.lost_since or now) if silent else attempt.lost_since if self.down else None
             if any(map(is_troubled, workers, attempt.nodes)):
                 attempt.troubled_since = attempt.troubled_since or now
+
+            watch_agents(attempt, workers)
 
             # A program may exit 0 on SIGTERM. Before any signal, that can only mean that it has finished.
             if attempt.outcome in SET_ASIDE and not attempt.was_signalled and (done := success(attempt, workers)):
@@ -224,7 +243,7 @@ class Driver:
                 explain(workload, verdict.reason)
             else:
                 notice = drain_notice(drain) if drain and attempt.started_at else ""
-                explain(workload, f"{self.usual_reason()} {notice}".strip(), on_timeline=False)
+                explain(workload, f"{self.usual_reason(workers)} {notice}".strip(), on_timeline=False)
                 if notice:
                     Event.objects.get_or_create(workload=workload, kind="maintenance", message=notice)
 
@@ -236,8 +255,11 @@ class Driver:
             attempt.check_at = min([now + pause, *(each for each in due if each)])
             attempt.save(update_fields=["started_at", "lost_since", "troubled_since", "check_at", "culprit"])
 
-    def usual_reason(self) -> str:
+    def usual_reason(self, workers: list[WorkerStatus]) -> str:
         attempt, workload = self.attempt, self.attempt.workload
+        if is_only_storing(workers) and not attempt.lost_since:
+            cause = workload.ending_reason or attempt.reason
+            return f"{cause} Its program has ended, and its files are being stored.".strip()
         if not attempt.outcome:
             going = how_it_goes(attempt, running=workload.state == State.RUNNING)
             return " ".join(filter(None, [going, idle_warning(attempt), idle_gpus_warning(attempt)]))
@@ -267,13 +289,12 @@ class Driver:
                 attempt.reason += f" The first rank to fail was rank {rank}."
             if attempt.charges_gpus:
                 attempt.gpu_seconds = attempt.charge * (attempt.ended_at - attempt.admitted_at).total_seconds()
+            settle_files(attempt, workers)
             attempt.blamed_node, attempt.busy = node_to_blame(attempt), mean_activity(attempt)
             facts = "ended_at", "gpu_seconds", "abandoned_nodes", "blamed_node", "check_at", "exit_code", "reason"
-            attempt.save(update_fields=[*facts, "busy"])
+            attempt.save(update_fields=[*facts, "busy", "outcome", "fell_back"])
             forget_spending_without(attempt)
             note_failure(attempt, now)
-            for note in sorted({worker.note for worker in workers} - {""})[:MAX_NOTES]:
-                Event.objects.create(workload=attempt.workload, kind="note", message=note)
             attempt.workload.ran_for += attempt.running_time.total_seconds()
             attempt.workload.preemptions += attempt.outcome == Outcome.PREEMPTED
             attempt.workload.save(update_fields=["ran_for", "preemptions"])

@@ -22,9 +22,9 @@ def next_move(workload: Workload, attempt: Attempt) -> tuple[Trigger, str]:
 
 def _by_outcome(workload: Workload, attempt: Attempt) -> tuple[Trigger, str]:
     requeued = f"{attempt.reason} It is back in the queue, and has spent no restart."
-    if attempt.outcome in SET_ASIDE:
+    if attempt.outcome in SET_ASIDE or attempt.fell_back:
         return Trigger.REQUEUE, requeued
-    outcomes = list(workload.attempts.values_list("outcome", flat=True))
+    outcomes = list(workload.attempts.filter(fell_back=False).values_list("outcome", flat=True))
     if attempt.outcome in OWN_FAILURES:
         failures = sum(outcome in OWN_FAILURES for outcome in outcomes)
         if failures <= workload.max_restarts:

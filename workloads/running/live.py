@@ -8,6 +8,7 @@ from functools import cached_property
 from math import inf
 from typing import Any
 
+from django.conf import settings
 from django.db.models import Q, QuerySet, Sum
 from django.utils import timezone
 
@@ -124,6 +125,8 @@ class LivePool:
         for started_at, decided_at, grace, outcome, is_lent, *rest in rows:
             nodes, size, request = rest[0], size_of(*rest[: len(SIZE_FIELDS)]), request_of(*rest[len(SIZE_FIELDS) :])
             began = started_at.timestamp() if started_at else self.now
+            if decided_at and decided_at.timestamp() + grace < self.now:
+                grace += settings.UPLOAD_TIMEOUT  # storing usually takes moments, and this one's has not
             ends_by = decided_at.timestamp() + grace if decided_at else began + request.time_left
             holding = Holding(request, size, tuple(nodes), began, ends_by, bool(outcome), grace)
             if NEW_NODE in nodes:

@@ -4,6 +4,8 @@ from collections import Counter
 from functools import cached_property
 from math import inf
 
+from django.conf import settings
+
 from quotas.models import Loan, Pool, Window
 from quotas.models.periods import in_utc
 from quotas.models.windows import windows_bearing_on
@@ -35,7 +37,7 @@ class Outlook:
         if not self.windows:
             return ()
         length = UNTIMED if request.time_left == inf else request.time_left
-        end = start + length + self.pool.grace_period_for(grace_period)
+        end = start + length + self.pool.grace_period_for(grace_period) + settings.UPLOAD_TIMEOUT
         return tuple(each for each in self.windows if each.starts_at.timestamp() <= (end if each.drain else start))
 
     def _by(self, windows: tuple[Window, ...]) -> Confinement:

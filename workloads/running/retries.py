@@ -18,6 +18,8 @@ _RETRIED = OWN_FAILURES | {Outcome.HUNG}
 
 def node_to_blame(attempt: Attempt) -> str:
     """Running out of memory is not a node's doing, and of a gang that hangs nobody knows whose it is."""
+    if attempt.fell_back:
+        return ""
     if attempt.outcome == Outcome.HUNG and len(set(attempt.nodes)) == 1:
         return attempt.nodes[0]
     if (

@@ -13,18 +13,31 @@ from tenants.encryption import Undecryptable
 from tenants.entries import RunAsEntry
 from tenants.services.ownership import Owners
 from tenants.statements import prepared
-from workloads.backends.plans import ONE_NODE, Mount, Plan, Reporting, Repository, Supplies, VolumePlan, data_variable
+from turnwell.quantities import about_size
+from workloads.backends.plans import (
+    MANY_NODES,
+    ONE_NODE,
+    Mount,
+    Plan,
+    Repository,
+    Storage,
+    Supplies,
+    VolumePlan,
+    data_variable,
+)
 from workloads.backends.protocol import Denied, Rejected
 from workloads.gateway.tools import tool_token
 from workloads.models import Attempt, Credential, DataSource, Event, Workload
 from workloads.models.credentials import split_reference
 from workloads.models.workloads import NO_HOME
+from workloads.running.confinement import reaches
 from workloads.running.settling import settle
+from workloads.selectors.registries import DOCKER_HUB, canonical_server, registry_of
 from workloads.services.homes import borrow_home
-from workloads.tracking import outfit_for, variables_for
+from workloads.storage.restores import has_files_to_restore
+from workloads.storage.runs import run_of
+from workloads.tracking import mlflow_variables, outfit_for, token_of
 from workloads.volumes import learnt_from, volume_plan, volumes_of
-
-_DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
 
 
 class Stock:
@@ -51,23 +64,52 @@ def _credentials_in(scopes: Collection[int], owners: Collection[int]) -> Any:
 
 def supplied(plan: Plan, attempt: Attempt, stock: Stock | None = None) -> Plan:
     try:
-        plan = replace(plan, supplies=_gather(attempt, stock or Stock([attempt])))
-        return plan if plan.is_workspace else _reporting(plan, attempt)
+        plan = _with_storage(replace(plan, supplies=_gather(attempt, stock or Stock([attempt]))), attempt)
+        return plan if plan.is_workspace else _with_tracking(plan, attempt)
     except Undecryptable:
         raise Denied("one of its credentials cannot be decrypted, and must be set again") from None
 
 
-def _reporting(plan: Plan, attempt: Attempt) -> Plan:
+def _with_storage(plan: Plan, attempt: Attempt) -> Plan:
+    workload = attempt.workload
+    storage = Storage(
+        url=settings.CALLBACK_URL,
+        token=token_of(attempt.key),
+        attempt=attempt.number,
+        outputs=None if workload.outputs is None else tuple(workload.outputs),
+        max_file_size=settings.MAX_UPLOAD_SIZE,
+        max_output_size=settings.MAX_OUTPUT_SIZE,
+    )
+    # Most launches are first attempts that start with nothing, and need no query here.
+    starts_afresh = not (workload.trial or workload.resume_from_id or (workload.is_workspace and workload.retry_of_id))
+    if attempt.number > 1 or workload.checkpoints or not starts_afresh:
+        run = run_of(workload)
+        storage = replace(storage, restores=bool(storage.url) and has_files_to_restore(run))
+        if run.source and _can_share(run.source, attempt):
+            storage = replace(storage, volume=_settled(run.source), run_folder=run.folder)
+    return replace(plan, supplies=replace(plan.supplies, storage=storage))
+
+
+def _can_share(source: DataSource, attempt: Attempt) -> bool:
+    """Whether the checkpoints' folder can lie on the volume itself. If not, the portal copies them there."""
+    is_shareable = source.is_claim and source.access == MANY_NODES and source.state == DataSource.State.READY
+    if not is_shareable or source.cluster_id != attempt.cluster_id or not source.is_writable:
+        return False
+    labels = dict(attempt.cluster.nodes.filter(name__in=attempt.nodes).values_list("name", "labels"))
+    return all(reaches(source, node, labels.get(node, {})) for node in attempt.nodes)
+
+
+def _with_tracking(plan: Plan, attempt: Attempt) -> Plan:
     supplies, outfit = plan.supplies, outfit_for(attempt)
     own = {*plan.env, *supplies.secret_env, *(plan.launcher.env if plan.launcher else ())}
-    env, secret_env = variables_for(attempt, own)
+    env, secret_env = mlflow_variables(attempt, own)
     supplies = replace(
         supplies,
         env=env | outfit.env,
         secret_env={**secret_env, **outfit.secret_env, **supplies.secret_env},
-        reporting=Reporting(bool(settings.CALLBACK_URL), outfit.restores, settings.COURIER_IMAGE),
+        storage=replace(supplies.storage, earlier_steps=outfit.earlier_steps),
     )
-    return replace(plan, supplies=supplies, command=outfit.command or plan.command)
+    return replace(plan, supplies=supplies, wrapper=outfit.wrapper, command=outfit.command or plan.command)
 
 
 def _gather(attempt: Attempt, stock: Stock) -> Supplies:
@@ -84,7 +126,7 @@ def _gather(attempt: Attempt, stock: Stock) -> Supplies:
             secrets[own] = source.bucket_url
         else:
             read_only = source.read_only or mount["read_only"]
-            mounts.append(Mount(source.name, mount["path"], _mountable(source, read_only), read_only))
+            mounts.append(Mount(source.name, mount["path"], _mountable(workload, source, read_only), read_only))
     for reference in workload.credential_references:
         name = split_reference(reference)[1]
         if not (found := next((each for each in credentials if each.answers_to(reference)), None)):
@@ -96,7 +138,7 @@ def _gather(attempt: Attempt, stock: Stock) -> Supplies:
         secrets["JUPYTER_TOKEN"] = tool_token(attempt)
     images = [workload.image, *([workload.launcher["image"]] if workload.launcher else [])]
     images += [each.source.image for each in mounts if isinstance(each.source, Repository)]
-    images += filter(None, [settings.COURIER_IMAGE])
+    images.append(settings.HELPER_IMAGE)
     images += [sidecar["image"] for sidecar in attempt.pool.fabric.get("sidecars", [])]
     home = _home(attempt) if workload.is_workspace else None
     level = stock.levels[workload.project_id]
@@ -109,10 +151,12 @@ def _gather(attempt: Attempt, stock: Stock) -> Supplies:
     return replace(supplies, home_is_anothers=bool(last and last.run_as.get("uid") != run_as.uid))
 
 
-def _mountable(source: DataSource, read_only: bool) -> VolumePlan | Repository:
+def _mountable(workload: Workload, source: DataSource, read_only: bool) -> VolumePlan | Repository:
     if not source.is_claim:
         login = source.credential.reveal() if source.credential else {}
-        return Repository(source.repository, source.revision, settings.GIT_IMAGE, login)
+        return Repository(
+            source.repository, source.revision, workload.commits.get(source.name, ""), settings.GIT_IMAGE, login
+        )
     return replace(_settled(source), read_only=read_only)
 
 
@@ -135,7 +179,10 @@ def _home(attempt: Attempt) -> VolumePlan | None:
         try:
             learnt = learnt_from(volumes_of(home).check(volume_plan(home)))
         except (Denied, Rejected) as error:
-            message = f"Its home folder will not be kept when it stops: {error}. Keep your work in a volume."
+            message = (
+                f"Its home folder has no volume: {error}. It is stored as outputs are, up to "
+                f"{about_size(settings.MAX_OUTPUT_SIZE)}, and comes back when it is resumed or run again."
+            )
             Event.objects.get_or_create(workload=workload, kind=NO_HOME, message=message)
             return None
         home.storage_class, home.check_at = str(learnt.get("storage_class", "")), timezone.now()
@@ -157,14 +204,9 @@ def _s3_variables(prefix: str, credential: Credential) -> dict[str, str]:
 def _registry_logins(credentials: list[Credential], images: list[str]) -> dict[str, dict[str, str]]:
     """Only for the registries that its images are on."""
     logins = {}
-    for server in map(_registry_of, images):
-        names = _DOCKER_HUB if server in _DOCKER_HUB else (server,)
-        fitting = (each for each in credentials if each.kind == Credential.Kind.REGISTRY and each.server in names)
+    for server in map(registry_of, images):
+        registries = (each for each in credentials if each.kind == Credential.Kind.REGISTRY)
+        fitting = (each for each in registries if canonical_server(each.server) == server)
         if login := next(fitting, None):
-            logins["https://index.docker.io/v1/" if server in _DOCKER_HUB else server] = login.reveal()
+            logins["https://index.docker.io/v1/" if server == DOCKER_HUB else server] = login.reveal()
     return logins
-
-
-def _registry_of(image: str) -> str:
-    first, slash, _ = image.partition("/")
-    return first.lower() if slash and (first == "localhost" or "." in first or ":" in first) else _DOCKER_HUB[0]

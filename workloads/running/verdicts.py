@@ -12,6 +12,7 @@ from turnwell.quantities import about_memory, format_duration
 from workloads.backends.protocol import Observation, Phase, Trouble, WorkerStatus
 from workloads.models import Attempt
 from workloads.running.draining import stop_time
+from workloads.running.stored_files import is_only_storing
 from workloads.states import Outcome
 
 _GONE = WorkerStatus(Phase.ENDED, Trouble.DELETED)
@@ -58,7 +59,7 @@ def judge(
         or _interruption(attempt, workers, cordoned if seen.exists else ())
         or _failure(attempt, workers)
         or _deletion(workers, seen)
-        or _out_of_time(attempt, now)
+        or (None if is_only_storing(workers) else _out_of_time(attempt, now))
         or _drained(attempt, drain, now)
         or _no_node(attempt, now)
         or _slow_start(attempt, workers, now)

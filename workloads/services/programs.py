@@ -7,6 +7,7 @@ from django.conf import settings
 
 from tenants.models import Scope
 from turnwell.errors import Invalid, Problems, under
+from workloads.backends.agent_setup import is_inside_code
 from workloads.backends.plans import MPI
 from workloads.entries import ProgramEntry, ResourcesEntry, WorkloadEntry
 from workloads.models import Environment, Preset, Workload
@@ -51,6 +52,13 @@ class Programs:
             workload.filled_in[PORTAL].append("port")
             taken.pop("port", None)
         workload.filled_in[WORKERS] = paths_of(taken)
+        is_in_code = entry.code and is_inside_code(workload.working_dir)
+        if entry.outputs and not (is_in_code or workload.command or workload.script or settings.LOCAL_BACKEND):
+            raise Invalid.at(
+                "outputs",
+                "Outputs in a folder of the image are restored before the command starts, and the image's own "
+                "entrypoint cannot be held back. Give it as `command`, or send `code`.",
+            )
         if settings.LOCAL_BACKEND and not workload.command and not workload.script:
             raise Invalid.at(
                 "command", "Give a command or a script. This portal runs local processes, so no image supplies one."

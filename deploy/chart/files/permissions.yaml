@@ -3,6 +3,8 @@
 watcher:
   - {apiGroups: [""], resources: [nodes, pods, events], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  # It follows logs, since a kubelet serves only what came after their last rotation.
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 
 sweep:
   # What ended attempts have left, which it hands to a worker.

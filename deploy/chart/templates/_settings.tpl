@@ -12,7 +12,6 @@
   "TURNWELL_DATA_DIR" "/var/lib/turnwell"
   "TURNWELL_HELPER_IMAGE" (include "turnwell.image" (list . "helper"))
   "TURNWELL_GIT_IMAGE" (include "turnwell.image" (list . "git"))
-  "TURNWELL_COURIER_IMAGE" (and $values.images.courier (include "turnwell.image" (list . "courier")))
   "TURNWELL_EMAIL_FROM" $values.smtp.from
   "TURNWELL_KEEP_LOGS" $values.retention.logs
   "TURNWELL_KEEP_METRICS" $values.retention.metrics

@@ -3,6 +3,7 @@
 import secrets
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -22,7 +23,7 @@ class Bench:
     def __init__(self, backend, namespace):
         self.backend, self.namespace, self.plans = backend, namespace, []
 
-    def launch(self, script, **options):
+    def launch(self, script, /, **options):
         key = f"k{secrets.token_hex(4)}"
         plan = Plan(key, key, self.namespace, ("node-1",), Resources(1, 50, 64 * 2**20), IMAGE, ("sh", "-c", script))
         self.plans.append(replace(plan, **options))
@@ -160,3 +161,46 @@ def test_removing_running_work_leaves_nothing_and_is_reported(bench):
     bench.backend.stop(plan)
     bench.backend.remove(plan)
     assert bench.log(plan) == b""
+
+
+TRAINER = (Path(__file__).parents[2] / "programs" / "stopping" / "train.py").read_text()
+TRAIN = 'python3 -c "$TRAINER"'
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"{TRAIN}; echo the next command",
+        f"trap 'true' EXIT; (cd /; timeout 999 {TRAIN} | tee /dev/null); echo the next command",
+        f"trap 'kill $! 2>/dev/null; exit' TERM; {TRAIN} & wait",
+    ],
+    ids=["shell", "timeout and tee", "forwarding trap"],
+)
+def test_a_trainer_below_a_shell_gets_sigterm_once_and_its_loader_none(bench, script):
+    plan = bench.launch("", command=("bash", "-c", script), env={"TRAINER": TRAINER}, grace_period=120)
+    bench.has_written(plan, b"ready\n")
+    bench.backend.stop(plan)
+    bench.ended(plan)
+    assert bench.log(plan) == b"ready\nsaved rank 0, 1 signal, loader alive\n"
+
+
+def test_a_trap_runs_though_its_shell_waits_for_a_command_that_handles_no_signal(bench):
+    plan = bench.launch("exec 2>/dev/null; trap 'echo saved; exit 5' TERM; echo ready; sleep 999", grace_period=999)
+    bench.has_written(plan, b"ready\n")
+    bench.backend.stop(plan)
+    assert (bench.ended(plan).exit_code, bench.log(plan)) == (5, b"ready\nsaved\n")
+
+
+def test_a_script_stops_at_its_first_error_and_only_turnwells_variables_are_expanded(bench):
+    script = 'printf "[%s]" "$@" "${BASH_VERSION:+bash}"\nfalse | true\necho never'
+    args = "$TURNWELL_WORKER/x", "a${TURNWELL_TEXT}b", "$HOME", "$TURNWELL_NONE", "$(TURNWELL_TEXT)"
+    plan = bench.launch("", command=(), script=script, args=args, env={"TURNWELL_TEXT": "it's $$"})
+    assert bench.ended(plan).exit_code == 1
+    assert bench.log(plan).decode() == "[0/x][ait's $$b][$HOME][$TURNWELL_NONE][$(TURNWELL_TEXT)][bash]"
+
+
+def test_a_variable_stays_text_in_what_a_shell_reads_as_code(bench):
+    value = '{"a": "$(echo b)"}'
+    plan = bench.launch("""printf %s "$TURNWELL_TEXT" '$TURNWELL_WORKER'""", env={"TURNWELL_TEXT": value})
+    bench.ended(plan)
+    assert bench.log(plan).decode() == f"{value}0"

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from quotas.scheduler.resources import Resources
 from quotas.scheduler.work import NEW_NODE
 from tenants.entries import RunAsEntry
+from workloads.backends.agent.reporting import FinalReport
 from workloads.backends.kubernetes import manifests, nodes, status
 from workloads.backends.kubernetes.log_parser import LogParser
 from workloads.backends.plans import Mount, Plan, Supplies, VolumePlan
@@ -22,13 +23,14 @@ def pod_for(gpus, **options):
     "options", [{}, {"port": 8888}, {"nodes": ("n1", "n2")}, {"env": {"NVIDIA_VISIBLE_DEVICES": "all"}}]
 )
 def test_q5_a_container_without_gpus_sees_none(options):
-    [container] = pod_for(0, **options)["containers"]
-    assert [each["value"] for each in container["env"] if each["name"] == "NVIDIA_VISIBLE_DEVICES"] == ["void"]
+    pod = pod_for(0, **options)
+    for container in *pod["initContainers"], *reversed(pod["containers"]):
+        assert [each["value"] for each in container["env"] if each["name"] == "NVIDIA_VISIBLE_DEVICES"] == ["void"]
     assert container["resources"]["limits"] == {"memory": "1Gi"}
 
 
 def test_gpus_are_asked_for_by_the_pools_resource_name():
-    [container] = pod_for(2, gpu_resource="amd.com/gpu")["containers"]
+    container, _ = pod_for(2, gpu_resource="amd.com/gpu")["containers"]
     assert container["resources"]["limits"] == {"memory": "1Gi", "amd.com/gpu": "2"}
     assert "NVIDIA_VISIBLE_DEVICES" not in str(container)
 
@@ -60,26 +62,25 @@ def test_i2_a_nodes_room_is_what_others_leave_of_it():
 
 
 @pytest.mark.parametrize(
-    ("courier", "phase", "said"),
+    ("agent", "phase", "said"),
     [
         ({"running": {}}, Phase.RUNNING, ""),
         ({"waiting": {"reason": "ContainerCreating"}}, Phase.RUNNING, ""),
         ({"waiting": {"reason": "ImagePullBackOff", "message": "no such image"}}, Phase.ENDED, "no such image"),
-        ({"terminated": {"reason": "StartError", "exitCode": 128}}, Phase.ENDED, "its image has no sh"),
+        ({"terminated": {"reason": "StartError", "exitCode": 128}}, Phase.ENDED, "ended with exit code 128"),
+        ({"terminated": {"reason": "OOMKilled", "exitCode": 137}}, Phase.ENDED, "ran out of memory"),
+        ({"terminated": {"exitCode": 0, "message": FinalReport("It is full.").to_json()}}, Phase.ENDED, "It is full."),
+        ({"terminated": {"exitCode": 0, "message": FinalReport().to_json()}}, Phase.ENDED, ""),
     ],
 )
-def test_a_finished_worker_waits_for_its_courier_unless_that_cannot_start(courier, phase, said):
+def test_a_finished_worker_waits_for_its_agent_unless_that_cannot_start(agent, phase, said):
     pod = ended_pod("10:30:00")
     pod["status"]["phase"] = "Running"
-    pod["status"]["containerStatuses"].append({"name": "courier", "state": courier})
+    pod["status"]["containerStatuses"].append({"name": "agent", "state": agent})
     seen = status.worker_status(pod, lambda _: [])
-    assert (seen.phase, seen.exit_code, seen.trouble, said in seen.note, bool(seen.note)) == (
-        phase,
-        0,
-        None,
-        True,
-        bool(said),
-    )
+    assert (seen.phase, seen.exit_code, seen.trouble, seen.is_storing) == (phase, 0, None, phase is Phase.RUNNING)
+    failure = seen.report.failure if seen.report else ""
+    assert (said in failure, bool(failure)) == (True, bool(said))
 
 
 def ended_pod(finished, **metadata):

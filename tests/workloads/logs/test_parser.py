@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.rotating_logs import SECOND, rfc3339
-from workloads.backends.kubernetes.log_parser import START_MARK, LogParser
+from workloads.backends.kubernetes.log_parser import LogParser
 
 START = 1_800_000_000 * SECOND
 
@@ -20,13 +20,28 @@ def shown(slices):
 
 @given(st.lists(st.integers(1, 60), min_size=1))
 def test_a_reply_reads_the_same_wherever_the_network_cuts_it(sizes):
-    reply = line(0, START_MARK.decode()) + line(1, "one\n") + line(1, "\n") + line(2, "x" * 1200 + "\n") + line(3, "z")
-    parser, slices, start = LogParser("", marks_start=True), [], 0
+    reply = line(1, "one\n") + line(1, "\n") + line(2, "x" * 1200 + "\n") + line(3, "z")
+    parser, slices, start = LogParser(""), [], 0
     for size in [*sizes, len(reply)]:
         slices += parser.feed(reply[start : start + size])
         start += size
     slices += parser.end_poll(ended_at=None)
     assert shown(slices) == "one\n\n" + "x" * 1200 + "\nz"
+
+
+@pytest.mark.parametrize(
+    ("looks", "first_line", "expected"),
+    [([], 2, "first\n"), ([], 600, "<gap>first\n"), ([60, 590], 600, "first\n"), ([60], 600, "<gap>first\n")],
+)
+def test_a_late_first_line_is_marked_only_if_nobody_was_looking_before_it(looks, first_line, expected):
+    def parser_at(seconds, cursor):
+        return LogParser(cursor, started_at=START, clock=lambda: START + seconds * SECOND)
+
+    cursor = ""
+    for seconds in looks:
+        [empty] = parser_at(seconds, cursor).end_poll(ended_at=None)
+        cursor = empty.cursor
+    assert shown(parser_at(650, cursor).feed(line(first_line, "first\n"))) == expected
 
 
 def test_a_reply_may_begin_with_the_unstamped_rest_of_a_line_from_an_earlier_second():

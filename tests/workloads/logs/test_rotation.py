@@ -12,7 +12,6 @@ from tests.support.rotating_logs import RotatingApi
 from tests.support.waiting import eventually
 from workloads import logs
 from workloads.backends.kubernetes import logs as pod_logs
-from workloads.backends.kubernetes.log_parser import START_MARK
 from workloads.logs import following
 from workloads.models import Attempt, Log
 from workloads.running.dispatch import backend_of
@@ -144,16 +143,12 @@ def test_a_rotation_between_two_watchers_is_marked_and_following_goes_on(running
     assert running.final_log(container) == "first\n<gap>\nsecond\nthird\n"
 
 
-@pytest.mark.parametrize(("is_rotated", "expected"), [(False, "first\nlast\n"), (True, "<gap>\nlast\n")])
-def test_a_start_that_was_rotated_before_the_first_copy_is_told_from_a_quiet_one(running, is_rotated, expected):
-    container = running.api.run(annotations={pod_logs.MARKS_START: "true"})
-    container.write(START_MARK.decode())
+def test_a_quiet_start_leaves_no_marker(running):
+    container = running.api.run()
     assert running.log() == ""
     container.write("first\n", after=600)
-    if is_rotated:
-        container.rotate()
     container.write("last\n")
-    assert running.final_log(container) == expected
+    assert running.final_log(container) == "first\nlast\n"
 
 
 def test_a_stream_that_stalls_at_a_rotation_is_renewed_and_loses_nothing(running, monkeypatch):

@@ -129,8 +129,8 @@ class KubernetesBackend:
             self.namespaces.prepare(plan.namespace, level, insist=listens) if plan.owns_namespace else plan.is_guarded
         )
         # In a bound namespace others could change it, and it would be left behind.
-        if plan.owns_namespace and plan.supplies.reporting and plan.supplies.reporting.has_courier:
-            plan = replace(plan, finds_courier=self.namespaces.stock_courier(plan.namespace))
+        if plan.owns_namespace:
+            plan = replace(plan, finds_agent=self.namespaces.stock_agent(plan.namespace))
         for volume in plan.supplies.volumes:
             self.volumes.share(volume, plan.namespace)
             if volume.access == ONE_NODE:

@@ -13,11 +13,9 @@ from functools import lru_cache
 
 from workloads.backends.protocol import LogGap, LogSlice
 
-# A container that prints this line first lets the portal tell a rotated start from a quiet one. It is not stored.
-START_MARK = b"turnwell: start of the log\n"
-
 SECOND = 10**9  # times here are in nanoseconds since 1970
 _ROTATION_INTERVAL = 8 * SECOND  # a kubelet looks at a log's size every 10 seconds, so no file spans less than this
+_ABSENCE = 150 * SECOND  # a running container's log is read at least once a minute
 _BACKLOG = 1024 * 1024  # bytes that came without a pause, after which a stream may have fallen behind
 
 _STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d) ")
@@ -45,9 +43,9 @@ class Position:
 class LogParser:
     """Turns the replies to one or more requests for a log into slices."""
 
-    def __init__(self, cursor: str, *, marks_start: bool = False, clock: Callable[[], int] = time.time_ns) -> None:
+    def __init__(self, cursor: str, *, started_at: int = 0, clock: Callable[[], int] = time.time_ns) -> None:
         self.position = Position.of(cursor)
-        self._marks_start = marks_start
+        self._started_at = started_at  # the container
         self._clock = clock
         self._is_continuous = False  # the last reply was read up to its end, and the next is asked for at once
         self.begin_reply()
@@ -77,9 +75,6 @@ class LogParser:
         gap = None
         for stamp, text in self._lines(chunk):
             if stamp is not None:
-                if not self.position.newest and text == START_MARK:
-                    self.position = Position(stamp, len(text))
-                    self._skip = len(text)
                 if next_gap := self._gap_before(stamp):
                     if data or gap:
                         yield LogSlice(bytes(data), str(self.position), gap)
@@ -96,14 +91,17 @@ class LogParser:
         position = self.position
         gap = None
         if not self._has_reached:
-            if position.empty_at:
+            if not position.newest:
+                is_lost = False
+                position.empty_at = self._asked_at
+            elif position.empty_at:
                 is_lost = bool(ended_at and ended_at > _moment(position.empty_at + _ROTATION_INTERVAL))
             else:
-                is_lost = bool(position.taken or (self._expects_start_mark and ended_at))
+                is_lost = bool(position.taken)
             if is_lost:
                 gap = LogGap(after=_moment(position.newest) if position.newest else None, before=None)
                 self.position = Position(position.newest + 1)
-        if gap or ended_at:
+        if gap or ended_at or not position.newest:
             yield LogSlice(b"", str(self.position), gap, is_last=bool(ended_at))
 
     def end_stream(self) -> Iterator[LogSlice]:
@@ -111,7 +109,7 @@ class LogParser:
         yield from self._flush()
         if self._has_reached:
             self._is_continuous = True
-        elif self._is_continuous:
+        elif self._is_continuous or not self.position.newest:
             self.position.empty_at = self._clock()
         yield LogSlice(b"", str(self.position))
 
@@ -120,9 +118,11 @@ class LogParser:
         """A kubelet reports a failure as text without a stamp, in the body of a reply that began well."""
         return "" if _STAMP.match(self._held) else self._held.decode(errors="replace").strip()
 
-    @property
-    def _expects_start_mark(self) -> bool:
-        return self._marks_start and not self.position.newest
+    def _may_have_missed_the_start(self, stamp: int) -> bool:
+        """A start that was rotated away looks like a quiet one, so this counts only after the portal was away."""
+        watched_until = max(self._started_at, self.position.empty_at)
+        was_away = bool(self._started_at) and self._asked_at - watched_until > _ABSENCE
+        return was_away and not self.position.newest and stamp > watched_until + _ROTATION_INTERVAL
 
     def _flush(self) -> Iterator[LogSlice]:
         self._is_ending = True
@@ -136,7 +136,7 @@ class LogParser:
             end = text.find(b"\n", start) + 1 or len(text)
             is_whole = text.endswith(b"\n", start, end)
             match = _STAMP.match(text, start) if self._at_line_start else None
-            # A short piece may be half of a stamp or of the start mark, or an error, so it waits for its line's end.
+            # A short piece may be half of a stamp, or an error, so it waits for its line's end.
             if self._at_line_start and not is_whole and end - start < _SHORT_PIECE and not (match and self._is_ending):
                 break
             if match:
@@ -158,7 +158,7 @@ class LogParser:
             may_be_behind = self._follows and self._backlog >= _BACKLOG
             is_lost = may_be_behind and skips_time and stamp > self._asked_at + _ROTATION_INTERVAL
         elif not position.taken:
-            is_lost = self._expects_start_mark
+            is_lost = self._may_have_missed_the_start(stamp)
         elif position.empty_at:
             is_lost = not self._is_continuous and stamp > position.empty_at + _ROTATION_INTERVAL
         elif self._is_continuous:

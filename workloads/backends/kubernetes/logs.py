@@ -9,11 +9,9 @@ from urllib3.exceptions import ReadTimeoutError
 
 from workloads.backends.kubernetes import status
 from workloads.backends.kubernetes.api import Api, Json, Missing, NotYet
-from workloads.backends.kubernetes.log_parser import LogParser
+from workloads.backends.kubernetes.log_parser import SECOND, LogParser
 from workloads.backends.kubernetes.names import MAIN, path_of
 from workloads.backends.protocol import LogSlice, Unreachable
-
-MARKS_START = "turnwell/marks-log-start"  # the annotation of a pod whose main container prints START_MARK first
 
 SLICE = 256 * 1024
 # A kubelet begins to watch for rotation only once a stream has caught up, and a stream that missed one stalls. So a
@@ -68,9 +66,10 @@ def follow(api: Api, pod: Json | None, cursor: str) -> Generator[LogSlice, None,
 
 
 def _parser(pod: Json, cursor: str) -> LogParser:
-    has_failed_to_start = status.container_state(pod).get("terminated", {}).get("reason") == "StartError"
-    marks_start = MARKS_START in pod["metadata"].get("annotations", {})
-    return LogParser(cursor, marks_start=marks_start and not has_failed_to_start)
+    state = status.container_state(pod)
+    started_at = (state.get("running") or state.get("terminated") or {}).get("startedAt")
+    seconds = int(datetime.fromisoformat(started_at).timestamp()) if started_at else 0
+    return LogParser(cursor, started_at=seconds * SECOND)
 
 
 def _poll(api: Api, pod: Json, parser: LogParser) -> Iterator[LogSlice]:

@@ -19,7 +19,8 @@ MAIN = "main"
 PREPARE = "prepare"  # waits for `begin`
 REACH = "reach-workers"
 RESTORE = "restore"
-COURIER = "courier"
+SSH_SETUP = "set-up-ssh"
+AGENT = "agent"
 
 
 def job_name(installation: str, key: str) -> str:

@@ -3,7 +3,7 @@
 import logging
 import time
 
-from workloads.backends.kubernetes import scripts
+from workloads.backends.kubernetes import agent_bundle
 from workloads.backends.kubernetes.api import Api
 from workloads.backends.kubernetes.names import collection, marks
 from workloads.backends.protocol import Denied
@@ -44,14 +44,14 @@ class Namespaces:
         self._prepared[name] = level, time.monotonic()
         return True
 
-    def stock_courier(self, name: str) -> bool:
-        """Returns whether its source is there. In each Job and pod it would be most of what the API server stores."""
+    def stock_agent(self, name: str) -> bool:
+        """Returns whether the agent's source is there. It would be most of each Job's and pod's size."""
         if name not in self._stocked or time.monotonic() - self._stocked[name] > _TRUSTED_FOR:
-            metadata = {"name": scripts.COURIER_MAP, "labels": marks(self.installation)}
+            metadata = {"name": agent_bundle.config_map_name(), "labels": marks(self.installation)}
             source = {
                 "metadata": metadata,
                 "immutable": True,
-                "data": {scripts.SOURCE_VARIABLE: scripts.COURIER_SOURCE},
+                "data": {agent_bundle.SOURCE_VARIABLE: agent_bundle.source()},
             }
             try:
                 self.api.create(collection("configmaps", name), source)

@@ -1,16 +1,21 @@
 """The pod of a worker or a launcher."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from quotas.entries import SidecarEntry
 from quotas.scheduler.work import NEW_NODE
 from tenants.entries import RunAsEntry
 from turnwell.quantities import format_memory
-from workloads.backends import courier, frameworks, git
-from workloads.backends.kubernetes import scripts, ssh
+from workloads.backends import frameworks, git
+from workloads.backends.agent.pod import CONFIG_VARIABLE, TOKEN_VARIABLE, WORKER_VARIABLE
+from workloads.backends.agent.shared_folder import LIVE_FOLDER
+from workloads.backends.agent_setup import storage_variables
+from workloads.backends.commands import command_line
+from workloads.backends.kubernetes import agent_bundle, agent_containers, scripts, ssh
 from workloads.backends.kubernetes.api import Json
 from workloads.backends.kubernetes.names import (
-    COURIER,
+    AGENT,
     GATE,
     INDEX,
     MAIN,
@@ -18,6 +23,7 @@ from workloads.backends.kubernetes.names import (
     REACH,
     RESTORE,
     SIGNAL,
+    SSH_SETUP,
     job_name,
     launcher_name,
     worker_hosts,
@@ -30,9 +36,7 @@ NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "void"}
 # For a user whom the image does not know. Python, and so PyTorch, fails on one that has no name.
 _STRANGER = {"HOME": "/tmp", "USER": "turnwell"}
 _INDEX = {"valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{INDEX}']"}}}
-_SHARED_SOURCE = {"valueFrom": {"configMapKeyRef": {"name": scripts.COURIER_MAP, "key": scripts.SOURCE_VARIABLE}}}
-# It asks for nothing, since the scheduler has given all of a node's room to workers.
-_COURIERS_RESOURCES = {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "512Mi"}}
+_TOKEN_KEY = "agent.token"
 
 
 def pod_spec(installation: str, plan: Plan, member: int) -> Json:
@@ -86,6 +90,8 @@ def container_security(level: str, capabilities: Iterable[str] = ()) -> Json:
 def secret_values(plan: Plan) -> dict[str, str]:
     """By their keys in the attempt's Secret."""
     values = {f"env.{name}": value for name, value in plan.supplies.secret_env.items()}
+    if plan.supplies.storage.token:
+        values[_TOKEN_KEY] = plan.supplies.storage.token
     for index, mount in enumerate(plan.supplies.mounts):
         if isinstance(mount.source, Repository):
             values |= {f"data-{index}.{name}": value for name, value in git.login_variables(mount.source).items()}
@@ -101,6 +107,8 @@ class _Pod:
         self.home = plan.env.get("HOME", HOME_FOLDER) if plan.is_workspace else ""
         self.volumes: list[Json] = []
         self.mounts: list[Json] = []
+        self.agent_mounts: list[Json] = []
+        self.agent_config = agent_containers.config_for(plan, self.home)
 
     def spec(self) -> Json:
         plan, supplies = self.plan, self.plan.supplies
@@ -109,20 +117,24 @@ class _Pod:
             # Only a pod that is past its gate makes an autoscaler add a node. So that the first to get one does not
             # start alone, they all mount a ConfigMap that is made once the last is bound.
             self.mount(SIGNAL, f"/run/{SIGNAL}", {"configMap": {"name": self.name}}, read_only=True)
-        restoring, couriers = self.add_reporting()
-        first = [*self.add_data(), *self.add_home(), *restoring, *self.add_preparation(), *self.add_fabric()]
+        checkouts, linking = self.add_data(), self.add_home()
+        self.add_storage()
+        # Without its agent nothing that it writes would be stored, so a pod starts only once that image has run.
+        restoring = self.agent_container(RESTORE, agent_bundle.command("restore"))
+        restoring["env"].append(agent_containers.source_variable(plan))
+        first = [*checkouts, restoring, *linking, *self.add_preparation(), *self.add_fabric()]
         pod: Json = locked_down(plan.pod_security, supplies.volumes, supplies.run_as) | {
-            "terminationGracePeriodSeconds": plan.grace_period,
+            "terminationGracePeriodSeconds": plan.grace_period + plan.upload_timeout,
             "nodeSelector": dict(plan.selector),
             "tolerations": [dict(toleration) for toleration in plan.tolerations],
-            "containers": [self.main(), *couriers],
+            "containers": [self.main(), self.agent()],
+            "shareProcessNamespace": True,  # so that the agent can stop the program, and knows when it has ended
             "volumes": self.volumes,
         }
         if supplies.home_is_anothers and "fsGroup" in pod["securityContext"]:
             pod["securityContext"]["fsGroupChangePolicy"] = "Always"  # which opens every file to the group
         optional = {
             "initContainers": first,
-            "shareProcessNamespace": bool(couriers),  # by which the courier knows that the worker has ended
             "imagePullSecrets": supplies.registry_logins and [{"name": f"{self.name}-pull"}],
             "subdomain": plan.is_gang and plan.framework and self.name,
             "hostname": self.is_launcher and launcher_name(self.installation, plan.key),
@@ -144,28 +156,59 @@ class _Pod:
         name = claim_name(self.installation, volume, self.plan.namespace)
         return {"persistentVolumeClaim": _present({"claimName": name, "readOnly": volume.read_only})}
 
-    def add_reporting(self) -> tuple[list[Json], list[Json]]:
-        """The courier is no sidecar, which would have only the grace period to send a finished worker's checkpoint."""
-        if not (reporting := self.plan.supplies.reporting):
-            return [], []
-        others = len(self.mounts)
-        self.mount("checkpoints", scripts.CHECKPOINTS, {"emptyDir": {}})
-        self.mount("reports", scripts.REPORTS, {"emptyDir": {}})
+    def add_storage(self) -> None:
+        """The folders that the program shares with its agent."""
+        plan, others = self.plan, len(self.mounts)
+        self.mount("reports", agent_containers.REPORTS, {"emptyDir": {}})
+        if plan.code:
+            self.mount("code", CODE_FOLDER, {"emptyDir": {}})
+        storage = plan.supplies.storage
+        if not plan.is_workspace and not storage.volume:
+            self.mount("checkpoints", agent_containers.CHECKPOINTS, {"emptyDir": {}})
+        self.volumes.append({"name": "agent", "emptyDir": {}})
+        self.agent_mounts += [*self.mounts[others:], {"name": "agent", "mountPath": agent_bundle.STATE_DIR}]
+        if storage.volume:
+            name = self.volume_for(storage.volume)
+            live = f"{storage.run_folder}/{LIVE_FOLDER}"
+            self.mounts.append({"name": name, "mountPath": agent_containers.CHECKPOINTS, "subPath": live})
+            self.agent_mounts.append({"name": name, "mountPath": agent_containers.VOLUME})
+
+    def volume_for(self, volume: VolumePlan) -> str:
+        """A pod that names one claim twice never starts, so a claim that is also among its data is used again."""
+        claim = self.claim(volume)
+        for known in self.volumes:
+            if known.get("persistentVolumeClaim", {}).get("claimName") == claim["persistentVolumeClaim"]["claimName"]:
+                known.update(claim)  # the data's own mount stays read-only if it was
+                return known["name"]
+        self.volumes.append({"name": "checkpoints", **claim})
+        return "checkpoints"
+
+    def agent_resources(self, cpu: int) -> Json:
+        """It adds nothing to the pod's requests, since the scheduler has given all of a node's room to workers."""
+        return {"requests": {"cpu": f"{cpu}m", "memory": "0"}, "limits": {"memory": agent_containers.MEMORY_LIMIT}}
+
+    def agent(self) -> Json:
+        """It is no native sidecar, which would be killed one grace period after a program that ends by itself."""
+        # With fewer capabilities than the program, it could not see which files that has open.
+        security = container_security(self.plan.pod_security, self.capabilities)
+        own = {"resources": self.agent_resources(cpu=0), "securityContext": security}
+        return self.agent_container(AGENT, agent_bundle.command("run")) | own
+
+    def agent_container(self, name: str, command: list[str]) -> Json:
         index = _INDEX if self.plan.is_gang and not self.is_launcher else {"value": str(self.member)}
-        source = _SHARED_SOURCE if self.plan.finds_courier else {"value": _literal(scripts.COURIER_SOURCE)}
-        env = [each for each in self.env(NO_GPUS) if not each["name"].startswith("MLFLOW_")]
-        own = {
-            "image": reporting.image or self.program.image,
-            "env": [*env, {"name": scripts.SOURCE_VARIABLE, **source}, {"name": "TURNWELL_COURIER_WORKER", **index}],
-            "volumeMounts": self.mounts[others:],
-            "resources": _COURIERS_RESOURCES,
+        env = [*_plain(NO_GPUS | {CONFIG_VARIABLE: self.agent_config.to_json()}), {"name": WORKER_VARIABLE, **index}]
+        if self.plan.supplies.storage.token:
+            env.append({"name": TOKEN_VARIABLE, "valueFrom": {"secretKeyRef": {"name": self.name, "key": _TOKEN_KEY}}})
+        return {
+            "name": name,
+            "image": self.plan.helper_image,
+            "command": [_literal(word) for word in command],
+            "env": env,
+            "volumeMounts": list(self.agent_mounts),
+            "resources": self.agent_resources(cpu=self.program.resources.cpu),
             "securityContext": container_security(self.plan.pod_security),
+            "terminationMessagePolicy": "FallbackToLogsOnError",
         }
-        restoring, carrying = (
-            own | {"name": job, "command": [_literal(word) for word in scripts.courier_command(job)]}
-            for job in (RESTORE, COURIER)
-        )
-        return [restoring] * (reporting.has_courier and reporting.restores), [carrying] * reporting.has_courier
 
     def add_data(self) -> list[Json]:
         checkouts = []
@@ -178,7 +221,9 @@ class _Pod:
             env = _plain(git.VARIABLES | NO_GPUS) + self.from_secret(name, git.login_variables(source))
             own = {"image": source.image, "env": env, "workingDir": "/repository"}
             own["volumeMounts"] = [{"name": name, "mountPath": "/repository"}]
-            checkouts.append(self.before(f"git-{index}", git.checkout_command(source)) | own)
+            checkouts.append(
+                self.before(f"git-{index}", git.checkout_command(mount.name, source, "/dev/termination-log")) | own
+            )
         return checkouts
 
     def add_home(self) -> list[Json]:
@@ -186,6 +231,8 @@ class _Pod:
             return []
         kept = self.plan.supplies.home
         self.mount("home", self.home, self.claim(kept) if kept else {"emptyDir": {}})
+        if not kept:
+            self.agent_mounts.append(self.mounts[-1])
         paths = {
             each.name: each.path for each in self.plan.supplies.mounts if not each.path.startswith(f"{self.home}/")
         }
@@ -193,16 +240,19 @@ class _Pod:
 
     def add_preparation(self) -> list[Json]:
         plan = self.plan
-        if not (plan.code or (plan.framework and plan.is_gang)):
+        # A gang with a repository waits too, so that the portal can first compare its workers' commits.
+        has_repository = any(isinstance(mount.source, Repository) for mount in plan.supplies.mounts)
+        if not (plan.code or (plan.is_gang and (plan.framework or has_repository))):
             return []
         self.mount("scratch", scripts.SCRATCH, {"emptyDir": {"medium": "Memory"}})
-        if plan.code:
-            self.mount("code", CODE_FOLDER, {"emptyDir": {}})
+        preparing = self.agent_container(PREPARE, scripts.prepare(plan))
+        preparing["volumeMounts"].append(self.mounts[-1])
+        containers = [preparing]
         if plan.launcher:
             items = [{"key": name, "path": name} for name in ssh.NAMES]
             self.mount("ssh", scripts.SSH_FILES, {"secret": {"secretName": self.name, "items": items}}, read_only=True)
-        containers = [self.before(PREPARE, ["sh", "-c", scripts.prepare(plan, is_launcher=self.is_launcher)])]
-        if plan.launcher:
+            setting_up = scripts.set_up_ssh(plan, is_launcher=self.is_launcher)
+            containers.insert(0, self.before(SSH_SETUP, ["sh", "-c", setting_up]))
             made = [("privsep", "/run/sshd"), ("passwd", "/etc/passwd")][plan.is_unprivileged]
             self.mounts.append({"name": "scratch", "subPath": made[0], "mountPath": made[1]})
             self.mounts += [{"name": "ssh", "subPath": name, "mountPath": path} for name, path in ssh.PLACES]
@@ -237,25 +287,34 @@ class _Pod:
         first = {"name": name, "command": [_literal(word) for word in command]}
         return self.container({}, NO_GPUS) | first | {"terminationMessagePolicy": "FallbackToLogsOnError"}
 
-    def main(self) -> Json:
-        plan, program, gpus = self.plan, self.program, self.program.resources.gpus
-        extras = {plan.gpu_resource: gpus} | (plan.fabric.resources if self.uses_fabric else {})
+    @property
+    def capabilities(self) -> list[str]:
+        plan = self.plan
         capabilities = list(plan.fabric.capabilities) if self.uses_fabric else []
         if plan.launcher and not self.is_launcher and not plan.is_unprivileged:
             capabilities.append("SYS_CHROOT")  # root's sshd needs it, and not every runtime gives it
+        return capabilities
+
+    def main(self) -> Json:
+        plan, program, gpus = self.plan, self.program, self.program.resources.gpus
+        extras = {plan.gpu_resource: gpus} | (plan.fabric.resources if self.uses_fabric else {})
+        if any(not folder.path for folder in self.agent_config.outputs):
+            program = replace(program, wrapper=(*agent_containers.WAIT_FOR_AGENT, *program.wrapper))
+        # The kubelet fills in $(NAME), since only it knows a worker's number, and no secret may stand in a manifest.
+        variables = {**plan.supplies.secret_env, **self.variables({}), **dict.fromkeys(self.rank_variables, "0")}
+        command, args = command_line(program, variables, lambda name: f"$({name})", _literal)
         own = {
             "name": MAIN,
-            "command": [_literal(word) for word in program.command],
-            "args": [_literal(word) for word in program.args],
+            "command": command,
+            "args": args,
             "ports": plan.port and [{"name": "tool", "containerPort": plan.port}],
-            "securityContext": container_security(plan.pod_security, capabilities),
+            "lifecycle": agent_containers.PRE_STOP_HOOK,
+            "securityContext": container_security(plan.pod_security, self.capabilities),
         }
         return self.container(_present(extras), {} if gpus else NO_GPUS) | _present(own)
 
     def container(self, extras: Mapping[str, int], forced: Mapping[str, str]) -> Json:
         plan = self.plan
-        # No CPU limit: the request is what is shared out, and a limit would only leave idle cores unused.
-        limits = {"memory": self.memory} | {name: str(count) for name, count in extras.items()}
         folder = plan.working_dir or (CODE_FOLDER if plan.code else self.home if plan.port else "")
         return _present(
             {
@@ -263,12 +322,21 @@ class _Pod:
                 "env": self.env(forced),
                 "workingDir": folder,
                 "volumeMounts": list(self.mounts),
-                "resources": {"requests": {"cpu": f"{self.program.resources.cpu}m", **limits}, "limits": limits},
+                "resources": self.resources(extras),
                 "securityContext": container_security(plan.pod_security),
             }
         )
 
-    def env(self, forced: Mapping[str, str]) -> list[Json]:
+    def resources(self, extras: Mapping[str, int]) -> Json:
+        # No CPU limit: the request is what is shared out, and a limit would only leave idle cores unused.
+        limits = {"memory": self.memory} | {name: str(count) for name, count in extras.items()}
+        return {"requests": {"cpu": f"{self.program.resources.cpu}m", **limits}, "limits": limits}
+
+    @property
+    def rank_variables(self) -> tuple[str, ...]:
+        return () if self.is_launcher else frameworks.rank_variables(self.plan)
+
+    def variables(self, forced: Mapping[str, str]) -> dict[str, str]:
         plan = self.plan
         values = (dict(plan.fabric.env) if plan.workers > 1 else {}) | frameworks.tool_variables(plan.port)
         if plan.framework == TORCH:
@@ -279,18 +347,16 @@ class _Pod:
         values |= {data_variable(mount.name): mount.path for mount in plan.supplies.mounts}
         values |= _STRANGER if plan.supplies.run_as.uid else {}
         values |= {"HOME": self.home} if self.home else {}
-        secret = plan.supplies.secret_env.keys() - self.program.env.keys()
-        ranks = () if self.is_launcher else frameworks.rank_variables(plan)
         values = {**values, **plan.supplies.env, **self.program.env, **forced}
-        if plan.supplies.reporting:
-            values |= {
-                courier.CHECKPOINT_DIR: scripts.CHECKPOINTS,
-                courier.METRICS_FILE: f"{scripts.REPORTS}/metrics.jsonl",
-            }
+        return values | storage_variables(plan, agent_containers.CHECKPOINTS, self.agent_config)
+
+    def env(self, forced: Mapping[str, str]) -> list[Json]:
+        values, ranks = self.variables(forced), self.rank_variables
+        secret = self.plan.supplies.secret_env.keys() - self.program.env.keys()
         return [
             *_plain({name: value for name, value in values.items() if name not in secret and name not in ranks}),
             *self.from_secret("env", sorted(secret)),
-            *({"name": name, **(_INDEX if plan.is_gang else {"value": "0"})} for name in ranks),
+            *({"name": name, **(_INDEX if self.plan.is_gang else {"value": "0"})} for name in ranks),
         ]
 
     def from_secret(self, prefix: str, names: Iterable[str]) -> list[Json]:

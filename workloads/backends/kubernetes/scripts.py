@@ -1,20 +1,17 @@
-"""The shell that runs in a workload's own image before its command does. It needs only sh, and tar for code."""
+"""The shell scripts of a pod's init containers. They need only sh."""
 
-from hashlib import sha256
-from pathlib import Path
 from shlex import quote
 
 from turnwell.quantities import format_duration
-from workloads.backends import courier
-from workloads.backends.plans import CODE_FOLDER, Plan
+from workloads.backends.agent.code import ARCHIVE
+from workloads.backends.kubernetes import agent_bundle
+from workloads.backends.plans import Plan
 
 SCRATCH = "/run/turnwell"
 SSH_FILES = "/run/turnwell-ssh"
-CHECKPOINTS = "/run/turnwell-checkpoints"
-REPORTS = "/run/turnwell-reports"
 LATE = 75  # the exit code of a launcher that has given up
 
-_ARCHIVE = f"{CODE_FOLDER}/.turnwell-code.tgz"
+_ARCHIVE = f"{agent_bundle.STATE_DIR}/{ARCHIVE}"
 _HEAD = """\
 set -e
 trap 'exit 143' TERM
@@ -36,45 +33,22 @@ mkdir -p -m 755 {SCRATCH}/privsep
 _PASSWD = f"""\
 {{ echo "turnwell:x:$(id -u):$(id -g)::/tmp:/bin/sh"; cat /etc/passwd; }} >{SCRATCH}/passwd
 """
-_NEEDS_TAR = """\
-command -v tar >/dev/null || fail "its image has no tar, which unpacks the code that was sent"
-"""
 # A line through the pipe wakes it at once. Where the image cannot make one, it looks every second.
 _AWAIT = f"""\
 mkfifo {SCRATCH}/wake 2>/dev/null || true
 exec 3<>{SCRATCH}/wake
 until [ -e {SCRATCH}/go ]; do read -r line <&3 || sleep 1; done
 """
-_UNPACK = f"""\
-said=$(tar -xzmof {_ARCHIVE} -C {CODE_FOLDER} 2>&1) || fail "its code could not be unpacked: $said"
-rm {_ARCHIVE}
-"""
-COURIER_SOURCE, SOURCE_VARIABLE = Path(courier.__file__).read_text(), "TURNWELL_COURIER_SOURCE"
-COURIER_MAP = f"turnwell-courier-{sha256(COURIER_SOURCE.encode()).hexdigest()[:12]}"  # so that releases can overlap
-# A stop can come while Python is still starting, and the courier must outlast that too.
-_WITH_PYTHON = """\
-[ "$1" = restore ] || trap '' TERM
-code=$TURNWELL_COURIER_SOURCE
-for python in python3 python; do
-  ! "$python" -IS -c 'import sys; sys.exit(sys.version_info < (3, 7))' 2>/dev/null || exec "$python" -IS -c "$code" "$1"
-done
-echo "Its image has no Python 3.7 or newer, so no checkpoints or metrics file were carried. \
-An administrator can set TURNWELL_COURIER_IMAGE." >/dev/termination-log
-[ "$1" != restore ]
-"""
 
 
-def courier_command(job: str) -> list[str]:
-    return ["sh", "-c", _WITH_PYTHON, "courier", job]
+def set_up_ssh(plan: Plan, *, is_launcher: bool) -> str:
+    script = _HEAD + (_NEEDS_SSH if is_launcher else _NEEDS_SSHD) + _SSH
+    return script + (_PASSWD if plan.is_unprivileged else "")
 
 
-def prepare(plan: Plan, *, is_launcher: bool) -> str:
-    """It ends once the portal has run `go`, which it does when every member has got this far."""
-    script = _HEAD
-    if plan.launcher:
-        script += (_NEEDS_SSH if is_launcher else _NEEDS_SSHD) + _SSH
-        script += _PASSWD if plan.is_unprivileged else ""
-    return script + (_NEEDS_TAR + _AWAIT + _UNPACK if plan.code else _AWAIT)
+def prepare(plan: Plan) -> list[str]:
+    """It goes on once the portal has run `go`, which it does when every member has got this far."""
+    return ["sh", "-c", f'{_HEAD}{_AWAIT}exec "$@"', "sh", *(agent_bundle.command("unpack") if plan.code else ["true"])]
 
 
 def go(plan: Plan) -> str:

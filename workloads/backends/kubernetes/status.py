@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
+from workloads.backends import git
+from workloads.backends.agent.reporting import FinalReport
 from workloads.backends.kubernetes.api import Api, Json
 from workloads.backends.kubernetes.names import (
-    COURIER,
+    AGENT,
     INDEX,
     MAIN,
     MEMBER,
@@ -66,7 +68,7 @@ def has_ended(pod: Json) -> bool:
 
 
 def container_state(pod: Json, name: str = MAIN) -> Json:
-    kind = "containerStatuses" if name in (MAIN, COURIER) else "initContainerStatuses"
+    kind = "containerStatuses" if name in (MAIN, AGENT) else "initContainerStatuses"
     statuses = pod.get("status", {}).get(kind) or []
     return next((status.get("state", {}) for status in statuses if status["name"] == name), {})
 
@@ -90,8 +92,8 @@ def worker_status(pod: Json, events_of: EventsOf) -> WorkerStatus:
     if terminated.get("reason") in ("ContainerStatusUnknown", "Unknown", "StartError"):
         exit_code = None  # made up by the kubelet, not returned by the program
 
-    has_no_courier, note = _courier(container_state(pod, COURIER))
-    if has_ended(pod) or (terminated and has_no_courier):
+    report = _agent_report(container_state(pod, AGENT)) if started_at else None
+    if has_ended(pod) or (terminated and report):
         phase = Phase.ENDED
     else:
         phase = Phase.RUNNING if status.get("phase") == "Running" or started_at else Phase.PENDING
@@ -103,20 +105,35 @@ def worker_status(pod: Json, events_of: EventsOf) -> WorkerStatus:
     elif not trouble and phase is Phase.PENDING:
         trouble, message = _wait(pod, *_first_unfinished(pod), events_of)
     is_prepared = "running" in container_state(pod, PREPARE)
+    checkouts = [each for each in status.get("initContainerStatuses") or [] if each["name"].startswith("git-")]
+    said = (checkout.get("state", {}).get("terminated", {}).get("message", "") for checkout in checkouts)
     return WorkerStatus(
-        phase, trouble, clause(message), exit_code, started_at, ended_at, node_of(pod), is_prepared, note
+        phase,
+        trouble,
+        clause(message),
+        exit_code,
+        started_at,
+        ended_at,
+        node_of(pod),
+        is_prepared,
+        is_storing=bool(terminated) and phase is not Phase.ENDED,
+        report=report,
+        commits=git.commits_in(said),
     )
 
 
-def _courier(state: Json) -> tuple[bool, str]:
-    """Whether it cannot start, and what there is to say about it."""
+def _agent_report(state: Json) -> FinalReport | None:
+    """None while the agent runs, or may yet."""
     waiting, ended = state.get("waiting", {}), state.get("terminated", {})
-    if waiting.get("reason", "") not in _ORDINARY_WAITS or ended.get("reason") == "StartError":
-        cause = clause(waiting.get("message") or waiting.get("reason", "its image has no sh"))
-        return True, f"No checkpoints or metrics file were carried, since their courier could not start: {cause}."
-    if ended.get("exitCode") and ended.get("reason") in ("Error", "OOMKilled"):
-        return False, "Its courier was killed, so a last checkpoint may be lost. Sending it counts to the grace period."
-    return False, ended.get("message", "")[:3000].strip()
+    if waiting.get("reason", "") not in _ORDINARY_WAITS:
+        cause = clause(waiting.get("message") or waiting["reason"])
+        return FinalReport(f"Its files are not stored, since the agent that stores them could not start: {cause}.")
+    if not ended or ended.get("reason") in ("ContainerStatusUnknown", "Unknown"):
+        return None
+    if report := FinalReport.from_json(ended.get("message", "")):
+        return report
+    cause = "ran out of memory" if ended.get("reason") == "OOMKilled" else f"ended with exit code {ended['exitCode']}"
+    return FinalReport(f"Its last files were not stored: the agent that stores them {cause}.")
 
 
 def _interference(pod: Json, ended_at: datetime | None) -> tuple[Trouble | None, str]:
@@ -159,7 +176,8 @@ def _failed_preparation(name: str, state: Json) -> tuple[Trouble, str] | None:
         return None
     said = terminated.get("message", "") or f"its step {name} failed with exit code {terminated['exitCode']}"
     if terminated.get("reason") == "StartError":
-        return Trouble.UNSTARTABLE, f"its step {name} needs sh in the image: {said.rpartition('process: ')[2]}"
+        needs = "python3 and sh in TURNWELL_HELPER_IMAGE" if name in (RESTORE, PREPARE) else "sh in the image"
+        return Trouble.UNSTARTABLE, f"its step {name} needs {needs}: {said.rpartition('process: ')[2]}"
     if name.startswith("git-"):
         return Trouble.UNSTARTABLE, f"its Git repository could not be fetched: {said}"
     return Trouble.LATE if terminated["exitCode"] == LATE else Trouble.UNSTARTABLE, said
@@ -169,7 +187,7 @@ def _wait(pod: Json, container: str, state: Json, events_of: EventsOf) -> tuple[
     if container == REACH and "running" in state:
         return None, "it waits for sshd to answer on every worker"
     if container == RESTORE and "running" in state:
-        return None, "its checkpoints are being fetched"
+        return None, "its stored files are being fetched"
     waiting = state.get("waiting", {})
     reason, message = waiting.get("reason", ""), waiting.get("message", "")
     scheduling = _condition(pod, "PodScheduled", "False")
@@ -187,7 +205,8 @@ def _wait(pod: Json, container: str, state: Json, events_of: EventsOf) -> tuple[
         if pulls and pulls[-1]["reason"] == "Pulling" and _age(_last_seen(pulls[-1])) > timedelta(seconds=10):
             return None, ""
         said = next((event["message"] for event in reversed(pulls) if event["reason"] != "Pulling"), message)
-        return Trouble.STUCK, f"the image cannot be pulled: {said or reason}"
+        image = "the portal's TURNWELL_HELPER_IMAGE" if container == RESTORE else "the image"
+        return Trouble.STUCK, f"{image} cannot be pulled: {said or reason}"
     if reason not in _ORDINARY_WAITS:
         return Trouble.STUCK, message or reason
     has_claims = any("persistentVolumeClaim" in volume for volume in pod.get("spec", {}).get("volumes", []))

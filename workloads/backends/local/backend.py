@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,6 +18,8 @@ from typing import Any
 
 import psutil
 
+from workloads.backends import git
+from workloads.backends.agent.reporting import FinalReport
 from workloads.backends.local.orders import free_port, orders_for
 from workloads.backends.local.sessions import Process
 from workloads.backends.local.volumes import LocalVolumes
@@ -36,13 +38,17 @@ logger = logging.getLogger(__name__)
 
 
 class LocalBackend:
-    """An attempt is a folder under `root`, with a folder for each worker."""
+    """An attempt is a folder under `root`, with a folder for each worker.
+
+    What the program writes is under `scratch`, by workload, so that its paths are the same in every attempt.
+    """
 
     def __init__(self, root: Path, devices: Sequence[str] = (), volumes: Path | None = None) -> None:
         """`devices` are the machine's real GPUs, as CUDA_VISIBLE_DEVICES names them."""
         self.root = root
         self.devices = list(devices)
         self.volumes = LocalVolumes(volumes or root.with_suffix(".volumes"))
+        self.scratch = root.with_suffix(".scratch")
         self._launching = threading.Lock()
         self._closed = False
         root.mkdir(parents=True, exist_ok=True)
@@ -54,6 +60,8 @@ class LocalBackend:
             missing = [folder for folder in self._folders(plan) if not (folder / "plan.json").exists()]
             gpus = {folder: plan.program_of(int(folder.name)).resources.gpus for folder in missing}
             free, port = self._free_devices(sum(gpus.values())), self._spare_port(plan) or free_port()
+            if len(missing) == len(plan.nodes):
+                self._claim_scratch(plan)
             for folder, count in gpus.items():
                 self._spawn(plan, folder, free[:count], port)
                 del free[:count]
@@ -105,6 +113,9 @@ class LocalBackend:
         _await_end(self._folders(plan), 5)
         for folder in self._folders(plan):
             _kill_orphan(folder)
+        with self._launching:  # the next attempt may have taken the folder over
+            if (self.scratch / plan.workload / f"of-{plan.key}").exists():
+                (self.scratch / plan.workload).rename(self._discarded(plan))
         shutil.rmtree(self.root / plan.key, ignore_errors=True)
 
     def present(self) -> set[str]:
@@ -127,7 +138,7 @@ class LocalBackend:
                 stopping.wait(2)
             stopping.wait(POLL_SECONDS if seen else IDLE_POLL_SECONDS)
 
-    def shut_down(self, grace_period: float) -> None:
+    def shut_down(self, grace_period: float, upload_timeout: float = 0) -> None:
         """Stops every worker, so that nothing outlives a demo. They count as evicted, and so run again later."""
         with self._launching:
             self._closed = True
@@ -136,15 +147,29 @@ class LocalBackend:
             with suppress(FileNotFoundError):
                 (folder / "interrupted").touch()
                 (folder / "stop").touch()
-        _await_end(running, grace_period)
+        _await_end(running, grace_period, unless=_is_storing)
+        for folder in running:
+            _kill_orphan(folder)
+        _await_end(running, upload_timeout)
         for folder in running:
             with suppress(FileNotFoundError):
                 (folder / "abandoned").touch()
-            _kill_orphan(folder)
         _await_end(running, 2)
 
     def _folders(self, plan: Plan) -> list[Path]:
         return [self.root / plan.key / str(index) for index in range(len(plan.nodes))]
+
+    def _claim_scratch(self, plan: Plan) -> None:
+        scratch = self.scratch / plan.workload
+        if scratch.exists():
+            scratch.rename(self._discarded(plan))
+        scratch.mkdir(parents=True)
+        (scratch / f"of-{plan.key}").touch()
+
+    def _discarded(self, plan: Plan) -> Path:
+        """A new name in the attempt's folder, where a folder waits to be deleted without holding up other launches."""
+        (self.root / plan.key).mkdir(exist_ok=True)
+        return self.root / plan.key / f"discarded-{time.time_ns()}"
 
     def _spare_port(self, plan: Plan) -> int:
         return _read(self._folders(plan)[0] / "plan.json").get("port", 0)
@@ -168,7 +193,7 @@ class LocalBackend:
         return free
 
     def _spawn(self, plan: Plan, folder: Path, devices: list[str], port: int) -> None:
-        orders = orders_for(plan, folder, self.volumes, port)
+        orders = orders_for(plan, folder, self.scratch / plan.workload / folder.name, self.volumes, port)
         orders["env"]["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
         with (folder / "alive").open("w") as alive:
             fcntl.flock(alive, fcntl.LOCK_EX)
@@ -212,8 +237,10 @@ def _status(folder: Path) -> WorkerStatus:
     started_at, ended_at = (
         datetime.fromtimestamp(status[key], UTC) if key in status else None for key in ("started_at", "ended_at")
     )
+    commits = git.commits_in(path.read_text() for path in folder.glob("*.commit"))
     if alive and not ended_at:
-        return WorkerStatus(Phase.RUNNING if started_at else Phase.PENDING, started_at=started_at)
+        phase = Phase.RUNNING if started_at else Phase.PENDING
+        return WorkerStatus(phase, started_at=started_at, is_storing="is_storing" in status, commits=commits)
     trouble, message = None, ""
     if not ended_at or (folder / "interrupted").exists():
         trouble, message = Trouble.EVICTED, _INTERRUPTED
@@ -221,13 +248,18 @@ def _status(folder: Path) -> WorkerStatus:
         trouble, message = Trouble.UNSTARTABLE, status["error"]
     elif status["out_of_memory"]:
         trouble = Trouble.OUT_OF_MEMORY
-    note = status.get("note", "")
-    return WorkerStatus(Phase.ENDED, trouble, message, status.get("exit_code"), started_at, ended_at, note=note)
+    report = FinalReport.from_json(status.get("report", ""))
+    exit_code = status.get("exit_code")
+    return WorkerStatus(Phase.ENDED, trouble, message, exit_code, started_at, ended_at, report=report, commits=commits)
 
 
-def _await_end(folders: list[Path], seconds: float) -> None:
+def _is_storing(folder: Path) -> bool:
+    return "is_storing" in _read(folder / "status.json")
+
+
+def _await_end(folders: list[Path], seconds: float, unless: Callable[[Path], bool] = lambda folder: False) -> None:
     deadline = time.monotonic() + seconds
-    while any(map(_is_alive, folders)) and time.monotonic() < deadline:
+    while any(_is_alive(folder) and not unless(folder) for folder in folders) and time.monotonic() < deadline:
         time.sleep(0.02)
 
 

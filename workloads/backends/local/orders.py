@@ -4,11 +4,15 @@ import os
 import shutil
 import socket
 import sys
-import tarfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from workloads.backends import courier, frameworks, git
+from workloads.backends import frameworks, git
+from workloads.backends.agent.code import ARCHIVE
+from workloads.backends.agent.shared_folder import LIVE_FOLDER
+from workloads.backends.agent_setup import agent_config, folder_in_code, storage_variables
+from workloads.backends.commands import command_line
 from workloads.backends.local.volumes import LocalVolumes
 from workloads.backends.plans import TORCH, Plan, Repository, data_variable
 
@@ -21,58 +25,83 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
-def orders_for(plan: Plan, folder: Path, volumes: LocalVolumes, spare_port: int) -> dict[str, Any]:
-    """`spare_port` is the attempt's own, since all workloads share this machine's ports."""
-    member, work = int(folder.name), folder / "work"
-    program, is_launcher = plan.program_of(member), member == plan.workers
-    work.mkdir(parents=True, exist_ok=True)
+def orders_for(plan: Plan, folder: Path, scratch: Path, volumes: LocalVolumes, spare_port: int) -> dict[str, Any]:
+    """`scratch` has the same path in every attempt. `spare_port` is the attempt's own, as ports are shared."""
+    member = int(folder.name)
+    program, is_launcher, storage = plan.program_of(member), member == plan.workers, plan.supplies.storage
+    work, reports, state = scratch / "work", scratch / "reports", folder / "agent"
+    home = volumes.folder(plan.supplies.home) if plan.supplies.home else scratch / "home"
+    run_dir = volumes.folder(storage.volume) / storage.run_folder if storage.volume else None
+    checkpoints = run_dir / LIVE_FOLDER if run_dir else scratch / "checkpoints"
+    for needed in work, reports, state, home if plan.is_workspace else checkpoints:
+        needed.mkdir(parents=True, exist_ok=True)
+    if plan.code:
+        with plan.code.open() as archive, (state / ARCHIVE).open("wb") as copy:
+            shutil.copyfileobj(archive, copy)
+
+    top = home if plan.is_workspace and not plan.code else work
+    in_code = folder_in_code(plan)
+    if in_code is not None:
+        cwd = str(work / in_code)
+    else:  # a working folder is a path in the image, which this machine need not have
+        cwd = plan.working_dir if os.path.isdir(plan.working_dir) else str(top)
+    config = agent_config(
+        plan,
+        state_dir=str(state),
+        reports_dir=str(reports),
+        checkpoint_dir=str(checkpoints),
+        run_dir=str(run_dir),
+        code_dir=str(work),
+        working_dir=cwd,
+        home_dir=str(home),
+    )
+
     inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
     # The portal's own Python comes first, so that `python` works on any machine.
     inherited["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
-    port = spare_port if plan.port_is_a_default else plan.port
-    env = inherited | frameworks.tool_variables(port)
-    home = volumes.folder(plan.supplies.home) if plan.supplies.home else None
-    cwd = home if home and not plan.code else work
-    if home:
+    env = inherited | frameworks.tool_variables(spare_port if plan.port_is_a_default else plan.port)
+    if plan.is_workspace:
         env["HOME"] = str(home)
-    if plan.code:
-        with plan.code.open() as file, tarfile.open(fileobj=file, mode="r|gz") as archive:
-            archive.extraction_filter = getattr(tarfile, "data_filter", None)  # it was checked when it was sent
-            archive.extractall(work)
-
-    steps = []
-    for mount in plan.supplies.mounts:
-        if isinstance(mount.source, Repository):
-            shutil.rmtree(place := folder / "data" / mount.name, ignore_errors=True)
-            place.mkdir(parents=True)
-            variables = inherited | git.VARIABLES | git.login_variables(mount.source)
-            steps.append({"argv": git.checkout_command(mount.source), "cwd": str(place), "env": variables})
-        else:
-            place = volumes.folder(mount.source)
-        env[data_variable(mount.name)] = str(place)
-        if (link := cwd / mount.name).is_symlink():
-            link.unlink()
-        if not link.exists():
-            link.symlink_to(place)
-
-    argv = [*program.command, *program.args]
+    places, steps = _data_sources(plan, folder, volumes, inherited)
+    env |= {data_variable(name): place for name, place in places.items()}
     if plan.framework == TORCH:
         env |= frameworks.torch_variables(plan, "127.0.0.1", spare_port)
     elif is_launcher:
         (folder / "hostfile").write_text(f"localhost slots={plan.workers * plan.processes}\n")
         env |= frameworks.mpi_variables(str(folder / "hostfile"))
-    elif plan.launcher and os.path.basename(argv[0]) == "sshd":
-        argv = ["sleep", str(2**31 - 1)]  # mpirun starts local ranks itself, so the worker only holds their place
     env |= {**plan.supplies.env, **plan.supplies.secret_env, **program.env}
-    if reporting := plan.supplies.reporting:
-        (folder / "checkpoints").mkdir(exist_ok=True)
-        env |= {
-            courier.CHECKPOINT_DIR: str(folder / "checkpoints"),
-            courier.METRICS_FILE: str(folder / "metrics.jsonl"),
-        }
+    env |= storage_variables(plan, str(checkpoints), config)
     env |= {} if is_launcher else dict.fromkeys(frameworks.rank_variables(plan), folder.name)
-    # A working folder is a path in the image, which this machine need not have.
-    start_in = plan.working_dir if os.path.isdir(plan.working_dir) else str(cwd)
-    limits = {"memory": program.resources.memory, "grace_period": plan.grace_period}
-    carrying = {"worker": member, "restores": reporting.restores} if reporting and reporting.has_courier else None
-    return {"argv": argv, "cwd": start_in, "env": env, "steps": steps, "courier": carrying, **limits}
+
+    command, args = command_line(program, env, env.__getitem__)
+    argv = [*command, *args]
+    if plan.launcher and not is_launcher and os.path.basename(argv[0]) == "sshd":
+        argv = ["sleep", str(2**31 - 1)]  # mpirun starts local ranks itself, so the worker only holds their place
+    return {
+        "argv": argv,
+        "cwd": cwd,
+        "env": env,
+        "steps": steps,
+        "links": {str(top / name): place for name, place in places.items()},
+        "agent": replace(config, worker=member, token=storage.token).to_json(),
+        "memory": program.resources.memory,
+    }
+
+
+def _data_sources(
+    plan: Plan, folder: Path, volumes: LocalVolumes, inherited: dict[str, str]
+) -> tuple[dict[str, str], list[dict[str, Any]]]:
+    """Where each one is, by its name, and the checkouts that have to run first."""
+    places, steps = {}, []
+    for mount in plan.supplies.mounts:
+        if isinstance(mount.source, Repository):
+            place = folder / "data" / mount.name
+            shutil.rmtree(place, ignore_errors=True)
+            place.mkdir(parents=True)
+            argv = git.checkout_command(mount.name, mount.source, str(folder / f"{mount.name}.commit"))
+            variables = inherited | git.VARIABLES | git.login_variables(mount.source)
+            steps.append({"argv": argv, "cwd": str(place), "env": variables})
+        else:
+            place = volumes.folder(mount.source)
+        places[mount.name] = str(place)
+    return places, steps

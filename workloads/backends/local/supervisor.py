@@ -1,10 +1,11 @@
 """Runs one worker, in a process of its own, so that the worker and its result outlive the portal.
 
 It works in the worker's folder. It reads its orders from standard input, writes `log` and `status.json`, obeys a file
-called `stop`, and kills the worker when `plan.json` goes. It is also the worker's courier, until `abandoned` appears.
+called `stop`, and kills the worker when `plan.json` goes. It also runs the worker's agent, until `abandoned` appears.
 While it lives it holds the lock on `alive`, which it inherits. So nobody has to trust a recorded process id.
 """
 
+import ctypes
 import json
 import os
 import signal
@@ -19,10 +20,14 @@ from typing import Any
 
 import psutil
 
-from workloads.backends.courier import Courier
+from workloads.backends.agent.agent import Agent
+from workloads.backends.agent.code import make_links, unpack_code
+from workloads.backends.agent.config import AgentConfig
+from workloads.backends.agent.reporting import FinalReport
 
 TICK = 0.1
 MEMORY_TICKS = 5
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def report(**status: Any) -> None:
@@ -30,11 +35,37 @@ def report(**status: Any) -> None:
     os.replace("status.tmp", "status.json")
 
 
-def family(process: psutil.Process) -> list[psutil.Process]:
-    try:
-        return [process, *process.children(recursive=True)]
-    except psutil.Error:
-        return []
+class LocalProgram:
+    """The supervisor adopts orphans, so its descendants are what a container would hold."""
+
+    def __init__(self, child: subprocess.Popen[bytes]) -> None:
+        self.child = child
+        self.exit_code: int | None = None
+        self.is_over = threading.Event()
+
+    def processes(self) -> list[psutil.Process]:
+        return psutil.Process().children(recursive=True)
+
+    def pids(self) -> list[int]:
+        return [] if self.is_over.is_set() else [process.pid for process in self.processes()]
+
+    def is_running(self) -> bool:
+        return not self.is_over.is_set()
+
+    def wait(self) -> None:
+        """As in a container, nothing outlives the first process."""
+        with suppress(ChildProcessError):
+            while True:
+                pid, status = os.wait()
+                if pid == self.child.pid:
+                    code = self.child.returncode = os.waitstatus_to_exitcode(status)
+                    self.exit_code = code if code >= 0 else 128 - code
+                if self.exit_code is not None:
+                    self.kill()
+        self.is_over.set()
+
+    def kill(self) -> None:
+        kill_all(self.child.pid, self.processes())
 
 
 def memory_of(processes: list[psutil.Process]) -> int:
@@ -75,64 +106,88 @@ def in_background(action: Callable[[], object]) -> threading.Thread:
     return thread
 
 
-def failure_to_restore(courier: Courier) -> str:
+def is_wanted() -> bool:
+    return os.path.exists("plan.json") and not os.path.exists("abandoned")
+
+
+def failure_to_prepare(plan: dict[str, Any], agent: Agent) -> str:
+    if failure := next(filter(None, map(failure_of, plan["steps"])), ""):
+        return failure
     failures: list[str] = []
-    restoring = in_background(lambda: failures.append(courier.restore()))
-    while restoring.is_alive() and os.path.exists("plan.json") and not os.path.exists("stop"):
+    restoring = in_background(lambda: failures.append(agent.restore()))
+    while restoring.is_alive() and is_wanted() and not os.path.exists("stop"):
         restoring.join(TICK)
-    return failures[0] if failures else "it was stopped while its checkpoints were being fetched"
+    if not failures:
+        return "it was stopped while its files were being fetched"
+    if agent.config.code_dir and not failures[0]:
+        return unpack_code(agent.config, plan["links"])
+    make_links(plan["links"])
+    return failures[0]
+
+
+def start(plan: dict[str, Any]) -> subprocess.Popen[bytes]:
+    with suppress(AttributeError):  # only Linux has it
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    os.makedirs(plan["cwd"], exist_ok=True)
+    with open("log", "ab") as log:
+        return subprocess.Popen(
+            plan["argv"],
+            cwd=plan["cwd"],
+            env=plan["env"],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+
+
+def watch_over(program: LocalProgram, agent: Agent, memory_limit: int) -> bool:
+    """Returns, once the program has ended, whether it was killed for its memory."""
+    is_out_of_memory, ticks = False, 0
+    while not program.is_over.wait(TICK):
+        if ticks % MEMORY_TICKS == 0:
+            is_out_of_memory = is_out_of_memory or memory_of(program.processes()) > memory_limit
+        ticks += 1
+        if os.path.exists("stop") and not agent.stop_wanted.is_set():
+            agent.stop_wanted.set()
+            if not psutil.LINUX:  # the agent finds processes in /proc
+                os.killpg(program.child.pid, signal.SIGTERM)
+        if is_out_of_memory or agent.has_ended.is_set() or not is_wanted():
+            program.kill()
+    return is_out_of_memory
 
 
 def supervise(plan: dict[str, Any]) -> None:
-    courier = plan["courier"] and Courier(plan["env"], plan["courier"]["worker"])
-    failure = next(filter(None, map(failure_of, plan["steps"])), None)
-    if not failure and courier and plan["courier"]["restores"]:
-        failure = failure_to_restore(courier)
-    if failure:
+    agent = Agent(AgentConfig.from_json(plan["agent"]))
+    if failure := failure_to_prepare(plan, agent):
         report(ended_at=time.time(), error=failure.rstrip("."))
         return
+    agent.make_savers()
     try:
-        with open("log", "ab") as log:
-            child = subprocess.Popen(
-                plan["argv"],
-                cwd=plan["cwd"],
-                env=plan["env"],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+        program = LocalProgram(start(plan))
     except OSError as error:
         report(ended_at=time.time(), error=f"{plan['argv'][0]!r} cannot be run: {error.strerror}")
         return
-    process, started_at = psutil.Process(child.pid), time.time()
-    report(started_at=started_at, pid=child.pid, born=process.create_time())
+    pid, started_at = program.child.pid, time.time()
+    report(started_at=started_at, pid=pid, born=psutil.Process(pid).create_time())
 
-    has_ended = threading.Event()
-    carrying = courier and in_background(lambda: courier.run(lambda: not has_ended.is_set(), has_ended.wait))
-    processes, kill_at, out_of_memory, ticks = [process], None, False, 0
-    while child.poll() is None:
-        time.sleep(TICK)
-        if ticks % MEMORY_TICKS == 0:
-            processes = family(process) or processes
-            out_of_memory = out_of_memory or memory_of(processes) > plan["memory"]
-        ticks += 1
-        if kill_at is None and os.path.exists("stop"):
-            kill_at = time.monotonic() + plan["grace_period"]
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(child.pid, signal.SIGTERM)
-        removed = not os.path.exists("plan.json")
-        if out_of_memory or removed or (kill_at is not None and time.monotonic() >= kill_at):
-            kill_all(child.pid, processes)
-    kill_all(child.pid, processes)  # as in a container, nothing outlives the main process
-    code = child.returncode if child.returncode >= 0 else 128 - child.returncode
-    has_ended.set()
-    result = {"started_at": started_at, "exit_code": code, "out_of_memory": out_of_memory}
-    while carrying and carrying.is_alive() and os.path.exists("plan.json") and not os.path.exists("abandoned"):
-        carrying.join(TICK)
+    reports: list[FinalReport] = []
+    in_background(program.wait)
+    storing = in_background(lambda: reports.append(agent.run(program)))
+    out_of_memory = watch_over(program, agent, plan["memory"])
+    result = {"started_at": started_at, "exit_code": program.exit_code, "out_of_memory": out_of_memory}
     with suppress(FileNotFoundError):  # the folder may have been removed
-        report(**result, ended_at=time.time(), note=" ".join(courier.notes) if courier else "")
+        storing.join(2 * TICK)
+        if storing.is_alive():
+            report(**result, is_storing=True)
+        while storing.is_alive() and is_wanted():
+            if os.path.exists("stop"):
+                agent.stop_wanted.set()
+            storing.join(TICK)
+        unfinished = FinalReport(failure="Its last files were not stored: the portal was stopped first.")
+        report(**result, ended_at=time.time(), report=(reports[0] if reports else unfinished).to_json())
 
 
 if __name__ == "__main__":
     supervise(json.load(sys.stdin))
+    os._exit(0)  # an abandoned transfer is not waited for

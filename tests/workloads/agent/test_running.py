@@ -1,92 +1,100 @@
-"""The real courier, against a real server."""
+"""The agent as it runs beside a program, against a real server."""
 
 import json
 import os
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.cast import python
 from tests.support.experiments import Inside, create, trials
 from tests.support.waiting import eventually, free_port
-from workloads.backends import courier
+from workloads.backends.agent import review
+from workloads.backends.agent.metrics import MetricsFollower
 from workloads.models import Checkpoint
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def served(cast, live_server, settings):
-    settings.CALLBACK_URL = live_server.url
-    return live_server.url
-
-
-@pytest.fixture
-def carrier(cast, workers, served, tmp_path):
-    """Makes couriers for one attempt, each with a folder of its own."""
-    inside = Inside(workers.until(cast.owner.submit(), "running").key)
-
-    def make(name):
-        (folder := tmp_path / name / "checkpoints").mkdir(parents=True)
-        where = {courier.CHECKPOINT_DIR: str(folder), courier.METRICS_FILE: str(folder.parent / "metrics")}
-        return courier.Courier({courier.URL: served, courier.TOKEN: inside.token, **where}, 0), folder
-
-    make.inside = inside
-    return make
 
 
 def states():
     return {each.name: each.state for each in Checkpoint.objects.filter(is_present=True)}
 
 
-def test_a_rename_is_complete_at_once_a_quiet_entry_provisional_and_all_comes_back_as_it_was(carrier, monkeypatch):
-    monkeypatch.setattr(courier, "QUIET_SPELL", 3600)
-    (sender, folder), has_ended = carrier("first"), threading.Event()
-    (carrying := threading.Thread(target=sender.run, args=[lambda: not has_ended.is_set()], daemon=True)).start()
+def test_a_rename_is_complete_at_once_a_quiet_entry_provisional_and_all_comes_back_as_it_was(stage, monkeypatch):
+    monkeypatch.setattr(review, "QUIET_SPELL", 3600)
+    sender, has_ended = stage.worker(), threading.Event()
+    folder, program = sender.checkpoints, SimpleNamespace(pids=list, is_running=lambda: not has_ended.is_set())
+    (carrying := threading.Thread(target=sender.agent.run, args=[program], daemon=True)).start()
     (folder / "plain ü&?.txt").write_text("quiet")
     (folder / "never.tmp").write_text("half")
     (draft := folder / "step-1.tmp" / "deep" / "empty").mkdir(parents=True)
-    (draft.parent / "big").write_bytes(bytes(range(256)) * 10_000)
+    (draft.parent / "big").write_bytes(bytes(range(256)) * 300_000)
     (draft.parent / "nothing").touch()
     (folder / "step-1.tmp").rename(folder / "step-1")
     (folder / "latest").symlink_to("step-1")
     assert eventually(states) == {"step-1": "complete"}
-    monkeypatch.setattr(courier, "QUIET_SPELL", 0)
+    monkeypatch.setattr(review, "QUIET_SPELL", 0)
     eventually(lambda: states() == {"step-1": "complete", "plain ü&?.txt": "provisional", "latest": "provisional"})
     has_ended.set()
     carrying.join()
 
-    receiver, copy = carrier("second")
-    assert receiver.restore() == ""
+    receiver = stage.worker()
+    copy = receiver.checkpoints
+    assert receiver.failure == ""
     assert sorted(os.listdir(copy)) == ["latest", "plain ü&?.txt", "step-1"]
     assert (copy / "latest/deep/big").read_bytes() == (folder / "step-1/deep/big").read_bytes()
     assert sorted(os.listdir(copy / "step-1/deep")) == ["big", "empty", "nothing"]
     assert (copy / "plain ü&?.txt").stat().st_mtime_ns == (folder / "plain ü&?.txt").stat().st_mtime_ns
     (copy / "latest").unlink()
-    receiver.run(lambda: False)
-    assert (Checkpoint.objects.count(), sorted(states()), receiver.notes) == (3, ["plain ü&?.txt", "step-1"], [])
+    report = receiver.finish()
+    assert (Checkpoint.objects.count(), sorted(states())) == (3, ["plain ü&?.txt", "step-1"])
+    assert (report.failure, report.notes) == ("", [])
 
 
-def test_a_metrics_file_is_read_as_people_write_it_and_a_bad_line_is_named(cast, carrier):
-    sender, _ = carrier("first")
+def test_a_metrics_file_is_read_as_people_write_it_and_a_bad_line_is_named(cast, stage):
+    sender = stage.worker()
     lines = ['\ufeff{"step": 5, "loss": 1, "phase": "a"}', "", "loss=2", '{"Step": 6.0, "loss": NaN}', '{"other": 3}']
-    Path(sender.metrics).write_text("\r\n".join([*lines, '{"key": "loss", "value": 4, "step": 7}']), newline="")
-    sender.run(lambda: False)
-    key = carrier.inside.key
+    text = "\r\n".join([*lines, '{"key": "loss", "value": 4, "step": 7}'])
+    Path(sender.agent.config.metrics_file).write_text(text, newline="")
+    sender.finish()
+    key = stage.key
     assert cast.owner.get(f"workloads/{key}/curve/?metric=loss") == {"points": [[5, 1], [7, 4]], "not_finite": [6]}
     assert cast.owner.get(f"workloads/{key}/curve/?metric=other")["points"] == [[5, 3]]
     assert any(note.startswith("Line 3 of its metrics file, 'loss=2'") for note in cast.owner.timeline(key))
 
 
-def test_a_courier_that_cannot_reach_the_portal_gives_up_in_the_end_and_says_so(carrier, monkeypatch):
-    monkeypatch.setattr(courier, "PATIENCE", 0)
-    sender, folder = carrier("first")
-    sender.portal.url = f"http://127.0.0.1:{free_port()}"
-    (folder / "model").write_text("x")
-    sender.run(lambda: False)
-    assert sender.notes[0].startswith("Its last checkpoints could not be stored through http://127.0.0.1")
-    assert "could not be fetched" in sender.restore()
+@pytest.mark.parametrize(
+    "version",
+    [
+        lambda losses: json.dumps({"loss": losses[-1]}) + "\n",
+        lambda losses: json.dumps({"loss": losses[-1]}),
+        lambda losses: json.dumps({"loss": losses[-1]}, indent=2),
+        lambda losses: "".join(json.dumps({"loss": loss}) + "\n" for loss in losses),
+    ],
+    ids=["one line", "no line end", "indented", "all lines again"],
+)
+def test_every_version_of_a_rewritten_metrics_file_is_read_once(cast, stage, version):
+    agent, losses = stage.worker().agent, [0.5, 0.25, 0.75, 0.125]
+    follower, file = MetricsFollower(agent.config, agent.portal, agent.reporter.note), Path(agent.config.metrics_file)
+    for count in range(1, len(losses) + 1):
+        text = version(losses[:count])
+        for written in "", text[:5], text:  # the agent may look at any point of the rewrite
+            file.write_text(written)
+            follower.send(is_last=False)
+    follower.send(is_last=True)
+    points = cast.owner.get(f"workloads/{stage.key}/curve/?metric=loss")["points"]
+    assert points == [[step, loss] for step, loss in enumerate(losses, start=1)]
+    assert "was not read" not in stage.timeline()
+
+
+def test_an_agent_that_cannot_reach_the_portal_gives_up_in_the_end_and_says_so(stage):
+    sender = stage.worker()
+    sender.agent.portal.url = nowhere = f"http://127.0.0.1:{free_port()}"
+    sender.write({"model": b"x"})
+    assert sender.finish().failure.startswith(f"Its checkpoints were not all stored: {nowhere} cannot be reached")
+    assert "could not be fetched" in sender.agent.restore()
 
 
 def test_any_workload_finds_its_folder_again_after_a_crash_and_exit_0_completes_it(cast, workers, served):
@@ -119,15 +127,12 @@ esac
     assert [step for step, _ in cast.owner.get(f"workloads/{key}/curve/?metric=loss")["points"]] == [1, 2, 3, 4]
 
 
-def test_a_checkpoint_that_is_refused_does_not_cost_the_one_before_it(carrier, settings):
-    sender, folder = carrier("first")
-    (folder / "step-1").write_text("1")
-    sender.run(lambda: False)
-    settings.MAX_UPLOAD_SIZE = 1
-    (folder / "step-1").rename(folder / "step-2")
-    (folder / "step-2").write_text("too large")
-    sender.run(lambda: False)
-    assert (carrier.inside.restorable(), sender.notes[0][:32]) == (["step-1"], "Checkpoint step-2 was not stored")
+def test_a_checkpoint_that_is_refused_does_not_cost_the_one_before_it(stage):
+    sender = stage.worker(max_file_size=1).save({"step-1": b"1"})
+    (sender.checkpoints / "step-1").rename(sender.checkpoints / "step-2")
+    failure = sender.write({"step-2": b"too large"}).finish().failure
+    assert Inside(stage.key).restorable() == ["step-1"]
+    assert "step-2 is not stored, since it is larger than the limit" in failure
 
 
 def test_a_stop_reaches_a_script_behind_a_shell_and_what_it_saves_then_is_kept(cast, workers, served):

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +18,6 @@ from tenants.encryption import encrypt
 from tenants.services.ownership import run_as_of
 from turnwell.errors import Conflict, NotFound, Refusal, TooLarge, Unavailable, quoted
 from turnwell.quantities import about_size
-from workloads.data_entries import FileQuery
 from workloads.files.buckets import CHUNK, Bucket
 from workloads.files.protocol import FileInfo, Listing, Store
 from workloads.files.tool import PARTIAL
@@ -26,24 +26,16 @@ from workloads.services.files import store_of
 from workloads.streaming import Upload
 
 MAX_LISTED = 20_000
-_TOPS = "artifacts", "models"
+FOLDER_CHUNK = 2**20
 
 
-def artifact_path(asked: str) -> str:
-    """What people may browse of a run's folder. Its checkpoints are reached by their own ids."""
-    path = FileQuery.parse({"path": asked}).path or _TOPS[0]
-    if path.partition("/")[0] not in _TOPS:
-        raise NotFound(f"A run has nothing at {quoted(path)}. A path starts with {' or '.join(_TOPS)}.")
-    return path
-
-
-class Files:
+class RunFiles:
     """Paths run from the run's own folder."""
 
     def __init__(self, run: Run) -> None:
         self.top = run.folder
         if run.place == Run.Place.FOLDER:
-            self.store: Folder | Store = Folder(Path(settings.DATA_DIR) / "files" / "runs")
+            self.store: Folder | Bucket | Store = Folder(Path(settings.DATA_DIR) / "files" / "runs")
         elif run.place == Run.Place.BUCKET:
             if not settings.CHECKPOINT_BUCKET:
                 raise Unavailable("These files are in the portal's bucket, and TURNWELL_CHECKPOINT_BUCKET is not set.")
@@ -53,8 +45,15 @@ class Files:
         else:
             raise Gone("The data source that kept these files has been deleted.")
 
+    def place_of(self, path: str) -> str:
+        """In the store."""
+        return f"{self.top}/{path}"
+
     def read(self, path: str) -> tuple[int, Iterator[bytes]]:
         return self.store.read(f"{self.top}/{path}")
+
+    def read_range(self, path: str, start: int, size: int) -> Iterator[bytes]:
+        return self.store.read(f"{self.top}/{path}", size, start)[1]
 
     def write(self, path: str, upload: Upload) -> None:
         if upload.size > settings.MAX_UPLOAD_SIZE:
@@ -118,10 +117,14 @@ class Folder:
             ]
         return Listing(sorted(found, key=lambda each: each.name))
 
-    def read(self, path: str) -> tuple[int, Iterator[bytes]]:
+    def read(self, path: str, limit: int | None = None, start: int = 0) -> tuple[int, Iterator[bytes]]:
         def chunks() -> Iterator[bytes]:
-            with (self.root / path).open("rb") as file:
-                yield from iter(lambda: file.read(CHUNK), b"")
+            with (self.root / path).open("rb", buffering=0) as file:
+                file.seek(start)
+                left = sys.maxsize if limit is None else limit
+                while chunk := file.read(min(left, FOLDER_CHUNK)):
+                    left -= len(chunk)
+                    yield chunk
 
         with _refusing(path):
             if not (self.root / path).is_file():
@@ -142,9 +145,22 @@ class Folder:
                 with suppress(FileNotFoundError):
                     os.unlink(partial)
 
+    def write_range(self, path: str, start: int, upload: Upload) -> None:
+        """Nothing refers to the file until all its ranges have been written."""
+        with _refusing(path):
+            (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+            with open(os.open(self.root / path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.seek(start)
+                file.writelines(upload.pieces())
+                file.flush()
+                os.fsync(file.fileno())
+
     def delete(self, path: str, *, recursive: bool) -> None:
         with _refusing(path):
-            shutil.rmtree(self.root / path)
+            if (self.root / path).is_dir():
+                shutil.rmtree(self.root / path)
+            else:
+                (self.root / path).unlink()
 
 
 @contextmanager

@@ -1,0 +1,16 @@
+"""Takes the lines of a metrics file from a worker's agent."""
+
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from experiments.entries import MetricLines
+from experiments.metric_lines import read_lines
+from experiments.services.runs import log_metrics
+from workloads.api.agent import AgentView
+
+
+class Metrics(AgentView):
+    def post(self, request: Request) -> Response:
+        batch, unread = read_lines(MetricLines.parse(request.data))
+        log_metrics(self.run, batch, unread)
+        return Response({})

@@ -1,0 +1,3 @@
+set -e
+python3 train.py "$@"
+echo "the next command"

@@ -1,0 +1,66 @@
+"""What a workload has written in its working folder."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from turnwell.cli.options import id_argument
+from turnwell.cli.output import json_option, local_time, print_json, print_rows, say, warn
+from turnwell.cli.portal import client
+from turnwell.errors import Refusal
+from turnwell.quantities import about_size, counted
+
+if TYPE_CHECKING:
+    from turnwell import Client
+    from turnwell.records import Workload
+
+_path_argument = click.argument("path", required=False)
+
+
+@click.command()
+@id_argument
+@_path_argument
+@json_option
+def outputs(workload_id: str, path: str | None, as_json: bool) -> None:
+    """List the files that a workload has written."""
+    columns: dict[str, Any] = {
+        "PATH": lambda row: row["path"] + (f" -> {row['link']}" if row["link"] else ""),
+        "SIZE": lambda row: about_size(row["size"]) + (" (incomplete)" if row["incomplete"] else ""),
+        "WRITTEN": lambda row: local_time(row["modified_at"]),
+    }
+    print_rows(list(client().workloads.outputs(workload_id, path)), columns, as_json, "It has no outputs.")
+
+
+@click.command()
+@id_argument
+@_path_argument
+@click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), default=".", help="Into this folder.")
+@click.option("--overwrite", is_flag=True, help="Replace files that are there and differ.")
+@json_option
+def download(workload_id: str, path: str | None, output: Path, overwrite: bool, as_json: bool) -> None:
+    """Download a workload's outputs, or those at PATH."""
+    portal = client()
+    files = portal.workloads.download(workload_id, path, output, overwrite=overwrite)
+    workload = portal.workloads.get(workload_id)
+    warnings = list(workload.warnings)
+    if not workload.has_ended:
+        warnings.append(f"It is {workload.state}, so these are its files as they were last stored.")
+    if incomplete := [file.path for file in portal.workloads.outputs(workload_id, path) if file.incomplete]:
+        warnings.append(f"{counted(len(incomplete), 'file')} may be half written, such as {incomplete[0]}.")
+    warn(warnings)
+    if as_json:
+        print_json({"files": [str(file) for file in files]})
+    else:
+        say(str(files[0]) if len(files) == 1 else f"{counted(len(files), 'file')} in {output / (path or '')}")
+
+
+def say_what_it_left(portal: "Client", workload: "Workload") -> None:
+    """For somebody who has followed it to its end, and would look for its files in their own folder."""
+    with suppress(Refusal):
+        if count := len(list(portal.workloads.outputs(workload.id))):
+            say(f"It wrote {counted(count, 'file')}. To fetch them: turnwell download {workload.id}", aside=True)
+
+
+COMMANDS = [outputs, download]

@@ -1,0 +1,98 @@
+"""What a worker's agent calls. Both ends are Turnwell's own, so these routes are not public."""
+
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+from django.http import StreamingHttpResponse
+from django.urls import path
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from turnwell.errors import Invalid
+from workloads.api.attempt_tokens import attempt_of
+from workloads.file_response import download
+from workloads.models import Run
+from workloads.storage import objects, restores, saves, specs
+from workloads.storage.problems import record_status
+from workloads.storage.runs import run_of
+from workloads.streaming import Upload
+
+Spec = TypeVar("Spec", bound=specs.WorkerSpec)
+
+
+class AgentView(APIView):
+    authentication_classes, permission_classes, throttle_classes, schema = [], [], [], None
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        super().initial(request, *args, **kwargs)
+        self.attempt = attempt_of(request)
+
+    @property
+    def run(self) -> Run:
+        return run_of(self.attempt.workload)
+
+    def parse(self, kind: type[Spec], data: Any) -> Spec:
+        spec = kind.parse(data)
+        if spec.worker >= len(self.attempt.nodes):
+            raise Invalid.at("worker", "This attempt has no such worker.")
+        return spec
+
+
+class Status(AgentView):
+    def get(self, request: Request) -> Response:
+        return Response({"has_started": bool(self.attempt.started_at or self.attempt.outcome)})
+
+    def post(self, request: Request) -> Response:
+        return Response(record_status(self.attempt, self.parse(specs.StatusSpec, request.data)))
+
+
+class Restore(AgentView):
+    def get(self, request: Request) -> Response:
+        return Response(restores.restore_manifest(self.run, self.parse(specs.WorkerSpec, request.GET.dict()).worker))
+
+
+class Uploads(AgentView):
+    def post(self, request: Request) -> Response:
+        addresses = objects.begin_uploads(self.attempt, self.run, self.parse(specs.UploadsSpec, request.data))
+        return Response({"results": [asdict(address) for address in addresses]})
+
+
+class UploadCompletion(AgentView):
+    def post(self, request: Request) -> Response:
+        objects.complete_upload(self.attempt, self.run, specs.CompletionSpec.parse(request.data))
+        return Response({})
+
+
+class Objects(AgentView):
+    def get(self, request: Request) -> StreamingHttpResponse:
+        query = specs.RangeQuery.parse(request.GET.dict())
+        return download(request._request, "object", query.size, restores.read_object(self.run, query))
+
+    def put(self, request: Request) -> Response:
+        query = specs.PartQuery.parse(request.GET.dict())
+        etag = objects.receive_part(self.attempt, self.run, query, Upload(request._request))
+        return Response({}, headers={"ETag": etag} if etag else {})
+
+
+class Parts(AgentView):
+    def post(self, request: Request) -> Response:
+        spec = self.parse(specs.PartsSpec, request.data)
+        return Response({"missing": saves.receive_parts(self.attempt, self.run, spec)})
+
+
+class Saves(AgentView):
+    def post(self, request: Request) -> Response:
+        saves.record_save(self.attempt, self.run, self.parse(specs.SaveSpec, request.data))
+        return Response({})
+
+
+urlpatterns = [
+    path("status/", Status.as_view()),
+    path("restore/", Restore.as_view()),
+    path("uploads/", Uploads.as_view()),
+    path("uploads/complete/", UploadCompletion.as_view()),
+    path("objects/", Objects.as_view()),
+    path("parts/", Parts.as_view()),
+    path("saves/", Saves.as_view()),
+]

@@ -1,0 +1,44 @@
+"""What a workload has written in its working folder."""
+
+from django.http import StreamingHttpResponse
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from tenants.api.base import unpaged, whole_list
+from workloads.api.data import BYTES
+from workloads.selectors.outputs import OutputFile
+from workloads.views.output_responses import archive_response, asked_path, file_response, outputs_for
+
+_ANY_PATH = OpenApiParameter("path", description="A file or a folder in the working folder. By default, all of it.")
+_FILE_PATH = OpenApiParameter("path", required=True, description="A file in the working folder.")
+
+
+class OutputSerializer(serializers.Serializer[OutputFile]):
+    path = serializers.CharField(help_text="From the working folder down, as in the tar.")
+    size = serializers.IntegerField()
+    link = serializers.CharField(help_text="Where it leads, if it is a link.")
+    modified_at = serializers.DateTimeField(allow_null=True)
+    incomplete = serializers.BooleanField(source="is_incomplete", help_text="It may be half written.")
+
+
+class Outputs(APIView):
+    """Every file, at any depth. While the workload runs, they are as they were last stored."""
+
+    @extend_schema(parameters=[_ANY_PATH], responses=whole_list(OutputSerializer))
+    def get(self, request: Request, id: str) -> Response:
+        return unpaged(OutputSerializer, outputs_for(request, id).files(asked_path(request)))
+
+
+class OutputsArchive(APIView):
+    @extend_schema(parameters=[_ANY_PATH], responses=BYTES)
+    def get(self, request: Request, id: str) -> StreamingHttpResponse:
+        return archive_response(request._request, outputs_for(request, id))
+
+
+class OutputContent(APIView):
+    @extend_schema(parameters=[_FILE_PATH], responses=BYTES)
+    def get(self, request: Request, id: str) -> StreamingHttpResponse:
+        return file_response(request._request, outputs_for(request, id))

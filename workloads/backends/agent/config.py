@@ -1,0 +1,50 @@
+"""What a backend tells the agent."""
+
+import json
+from dataclasses import asdict, dataclass, field
+
+CHECKPOINTS, OUTPUTS, HOME = "checkpoints", "outputs", "home"  # the kinds of folder that the agent stores
+ROUTE = "/api/agent/"
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    kind: str
+    path: str  # empty for a working folder inside the image, which the agent reaches through the program's process
+    patterns: list[str] | None = None  # None selects what is new or changed
+    keeps_environments: bool = False
+
+
+@dataclass(frozen=True)
+class AgentConfig:
+    state_dir: str  # the agent's own
+    reports_dir: str  # shared with the program. It holds the metrics file
+    grace_period: int
+    upload_timeout: int  # seconds for storing, after the program has ended
+    attempt: int = 1
+    worker: int = 0
+    is_gang: bool = False
+    url: str = ""  # the portal's. Without it nothing is stored
+    token: str = field(default="", repr=False)
+    restores: bool = False  # whether the portal has anything to restore
+    earlier_steps: int = 0  # metric lines without a step are counted on from here
+    checkpoint_dir: str = ""
+    run_dir: str = ""  # the run's folder on a mounted volume, if `checkpoint_dir` is inside it
+    code_dir: str = ""
+    outputs: list[OutputFolder] = field(default_factory=list)
+    max_file_size: int = 2**62
+    max_output_size: int = 2**62
+    widens_modes: bool = False  # the program may run as another user than the agent
+
+    @property
+    def metrics_file(self) -> str:
+        return f"{self.reports_dir}/metrics.jsonl"
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> "AgentConfig":
+        fields = json.loads(text)
+        fields["outputs"] = [OutputFolder(**folder) for folder in fields["outputs"]]
+        return cls(**fields)

@@ -1,0 +1,188 @@
+"""Decides which of a folder's changes can be stored now, and which are held back."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cache
+
+from workloads.backends.agent.manifest import FILE, FileState, Listing, changed_paths, printable, top_of
+from workloads.backends.agent.naming import Step, holds_weights, is_log
+from workloads.backends.agent.wholeness import LOOSE, Group, WholenessCheck, group_of
+
+QUIET_SPELL = 3.0  # seconds without a change, after which the program is taken to have finished a save
+RESTLESS = 60.0  # after so long without a quiet spell, loose files are taken between two writes
+
+Inodes = Collection[tuple[int, int]]
+
+
+class Moment(Enum):
+    RUNNING = auto()
+    SAVED = auto()  # the program had no save under way, got SIGTERM, and exited in time
+    STOPPED = auto()  # it got SIGTERM during a save, and exited in time
+    ENDED = auto()  # it has ended in any other way, which may have been in the middle of a save
+
+
+@dataclass
+class Verdict:
+    changed: set[str]
+    deleted: set[str]
+    members: dict[Group, list[str]]  # of the groups that have changed, as they are and as they were stored
+    held: dict[Group, str] = field(default_factory=dict)  # why each is held back
+
+    @property
+    def held_paths(self) -> set[str]:
+        return {path for group in self.held for path in self.members[group]}
+
+
+class Reviewer:
+    """Remembers from one look to the next when each file changed."""
+
+    def __init__(self, root: str, *, is_outputs: bool) -> None:
+        self.root = root
+        self.is_outputs = is_outputs
+        self.seen: dict[str, tuple[FileState | None, float]] = {}  # each changed path's state, and since when
+        self.waiting_since: dict[Group, float] = {}
+        self.open_since: dict[str, float] = {}
+        self.quiet_writes: dict[str, int] = {}  # when each file of a quiet save that was held back was written
+        self.renamed: dict[str, Listing] = {}  # entries as they were when they lost their .tmp
+
+    def review(
+        self,
+        current: Listing,
+        stored: Listing,
+        moment: Moment,
+        open_inodes: Callable[[], Inodes],
+        foreign: Collection[str] = (),
+    ) -> Verdict:
+        """`foreign` names the restored files that other workers wrote. This one is not expected to write them."""
+        now = time.monotonic()
+        changed, deleted = changed_paths(current, stored), stored.keys() - current.keys()
+        self._note_changes(current, changed | deleted, now)
+        groups = {self.group_of(path) for path in changed}
+        members: dict[Group, list[str]] = defaultdict(list)
+        for path in current.keys() | stored.keys() if groups else ():
+            group = self.group_of(path)
+            if group in groups:
+                members[group].append(path)
+        self.waiting_since = {group: self.waiting_since.get(group, now) for group in groups}
+        verdict = Verdict(changed, deleted, members)
+        rewritten = {path: written for path, written in self.quiet_writes.items() if current[path].modified != written}
+        others = set(foreign) - changed
+        check = WholenessCheck(self.root, _without(current, others), _without(stored, others), rewritten)
+        open_inodes = cache(open_inodes)
+        for group, paths in members.items():
+            if reason := self._objection(group, paths, verdict, check, moment, open_inodes):
+                verdict.held[group] = reason
+        self._hold_pointers(verdict, current)
+        return verdict
+
+    def group_of(self, path: str) -> Group:
+        return group_of(path, in_outputs=self.is_outputs)
+
+    def is_renamed(self, name: str, current: Listing) -> bool:
+        files = self.renamed.get(name, {})
+        return bool(files) and all(current.get(path) == state for path, state in files.items())
+
+    def has_recent_change(self) -> bool:
+        recent = time.monotonic() - QUIET_SPELL
+        return any(since > recent and not is_log(path) for path, (_, since) in list(self.seen.items()))
+
+    def _note_changes(self, current: Listing, paths: set[str], now: float) -> None:
+        before, self.seen = self.seen, {}
+        for path in paths:
+            state = current.get(path)
+            self.seen[path] = before[path] if path in before and before[path][0] == state else (state, now)
+        self.open_since = {path: since for path, since in self.open_since.items() if path in paths}
+        self.quiet_writes = {path: at for path, at in self.quiet_writes.items() if path in paths and path in current}
+
+    def _objection(
+        self,
+        group: Group,
+        paths: list[str],
+        verdict: Verdict,
+        check: WholenessCheck,
+        moment: Moment,
+        open_inodes: Callable[[], Inodes],
+    ) -> str:
+        current = check.current
+        changed = [path for path in paths if path in verdict.changed and not is_log(path)]
+        is_single_output = group != LOOSE and not isinstance(group, Step)
+        if is_single_output:
+            is_json = changed and changed[0].endswith(".json")
+            return check.truncated_file(changed, was_interrupted=bool(is_json))
+        if changed and all(self.is_renamed(name, current) for name in {top_of(path) for path in changed}):
+            if group != LOOSE:
+                return ""
+            return check.stale_shard(changed, paths) or check.stale_file(changed, paths, only_weights=True)
+        if moment is Moment.RUNNING and not self._is_quiet(group, paths):
+            return "it is still being written"
+        if open_path := self._open_file(group, changed, current, open_inodes):
+            return f"{printable(open_path)} is still open for writing"
+        reason = check.truncated_file(changed, was_interrupted=moment is not Moment.RUNNING)
+        if isinstance(group, Step):
+            return reason or check.missing_step_file(group)
+        if reason:
+            return reason
+        reason = check.missing_loose_file(changed, paths) or check.stale_shard(changed, paths)
+        if not reason and moment is not Moment.SAVED:
+            reason = check.stale_file(changed, paths, only_weights=self.is_outputs)
+        if reason:
+            for path in changed:
+                self.quiet_writes.setdefault(path, current[path].modified)
+        return reason
+
+    def _is_quiet(self, group: Group, paths: list[str]) -> bool:
+        now = time.monotonic()
+        changes = [self.seen[path][1] for path in paths if path in self.seen and not is_log(path)]
+        if now - max(changes, default=0) >= QUIET_SPELL:
+            return True
+        return group == LOOSE and now - self.waiting_since[group] >= RESTLESS
+
+    def _open_file(self, group: Group, changed: list[str], current: Listing, open_inodes: Callable[[], Inodes]) -> str:
+        """A loose file that holds no weights and is open all the time, such as a database, is like a log."""
+        now, found = time.monotonic(), ""
+        for path in changed if open_inodes() else ():
+            if current[path].kind != FILE or _inode(f"{self.root}/{path}") not in open_inodes():
+                self.open_since.pop(path, None)
+                continue
+            open_for = now - self.open_since.setdefault(path, now)
+            if group != LOOSE or holds_weights(path) or open_for < RESTLESS:
+                found = path
+        return found
+
+    def _hold_pointers(self, verdict: Verdict, current: Listing) -> None:
+        """A loose file such as `latest` may name a step that is held back, if it was written after that step began."""
+        steps = [group for group in verdict.held if isinstance(group, Step)]
+        if self.is_outputs or not steps or LOOSE not in verdict.members or LOOSE in verdict.held:
+            return
+        names = {top_of(path.removeprefix(f"{step.folder}/")) for step in steps for path in verdict.members[step]}
+        numbers = {str(step.number) for step in steps}
+        for path in verdict.changed.intersection(verdict.members[LOOSE]):
+            target = _pointer_text(f"{self.root}/{path}", current[path])
+            if target in numbers or names.intersection(target.split("/")):
+                verdict.held[LOOSE] = f"{printable(path)} points to a step that is incomplete"
+
+
+def _without(files: Listing, paths: set[str]) -> Listing:
+    return {path: state for path, state in files.items() if path not in paths} if paths else files
+
+
+def _inode(place: str) -> tuple[int, int] | None:
+    try:
+        facts = os.lstat(place)
+    except OSError:
+        return None
+    return facts.st_dev, facts.st_ino
+
+
+def _pointer_text(place: str, state: FileState) -> str:
+    if state.kind != FILE or state.size > 1000:
+        return state.link
+    try:
+        with open(place, errors="replace") as file:
+            return file.read().strip()
+    except OSError:
+        return ""

@@ -1,0 +1,131 @@
+"""Finds the signs of a save that was cut short. Wholeness cannot be proved, so a save without such signs passes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from functools import cached_property
+
+from workloads.backends.agent.formats import is_truncated, is_truncated_json
+from workloads.backends.agent.manifest import FILE, Listing, printable
+from workloads.backends.agent.naming import Step, family_of, holds_weights, is_log, is_occasional, step_of
+
+LOOSE = ""  # the group of the files that belong to no step
+
+# Files that are accepted or held back together: those of a step, the loose ones, or one path by itself.
+Group = Step | str
+
+
+def group_of(path: str, *, in_outputs: bool) -> Group:
+    """Among outputs, loose files depend on one another only if they hold weights."""
+    if step := step_of(path):
+        return step
+    if is_log(path) or (in_outputs and not holds_weights(path)):
+        return path
+    return LOOSE
+
+
+class WholenessCheck:
+    """Compares a folder with its last stored state. Each method returns why a group is incomplete, or ''."""
+
+    def __init__(self, root: str, current: Listing, stored: Listing, earlier_writes: Mapping[str, int]) -> None:
+        """`earlier_writes` has, for files that were held back and then rewritten, the time of the held version."""
+        self.root = root
+        self.current = current
+        self.stored = stored
+        self.earlier_writes = earlier_writes
+
+    def truncated_file(self, changed: Collection[str], *, was_interrupted: bool) -> str:
+        """A program may keep an empty file or broken JSON on purpose, so those count only after an interruption."""
+        for path in self._saved_files(changed):
+            place = f"{self.root}/{path}"
+            was_emptied = not self.current[path].size and path in self.stored and self.stored[path].size > 0
+            is_suspect = was_interrupted and (was_emptied or (path.endswith(".json") and is_truncated_json(place)))
+            if is_suspect or is_truncated(place):
+                return f"{printable(path)} is cut short"
+        return ""
+
+    def missing_step_file(self, step: Step) -> str:
+        """A step must have every kind of file that the step before it had, unless the program has moved on from it."""
+        own = self._families_by_step[step]
+        tops = {_top_in(step, family) for family in own}
+        alike = [
+            other
+            for other, families in self._families_by_step.items()
+            if other.folder == step.folder and any(_top_in(other, family) in tops for family in families)
+        ]
+        earlier = [other for other in alike if other.number < step.number]
+        if not earlier or any(other > step and other in self._new_steps for other in alike):
+            return ""
+        previous = max(earlier)
+        missing = self._families_by_step[previous] - own
+        return f"it lacks {printable(min(missing))}, which step {previous.number} has" if missing else ""
+
+    def missing_loose_file(self, changed: Collection[str], members: Collection[str]) -> str:
+        """For a folder such as last/, which the program deletes and writes again."""
+        written = self._saved_files(changed)
+        if any(path in self.earlier_writes for path in written):
+            return ""  # a whole round of saving has passed without it, so the program has dropped it
+        folders = {path.rpartition("/")[0] for path in written} - {""}
+        before = [path for path in members if path in self.stored and path.rpartition("/")[0] in folders]
+        expected = Counter(family_of(path) for path in before if self.stored[path].kind == FILE)
+        found = Counter(family_of(path) for path in members if path in self.current)
+        missing = expected - found
+        return f"it lacks {printable(min(missing))}, which the last save has" if missing else ""
+
+    def stale_shard(self, changed: Collection[str], members: Collection[str]) -> str:
+        """Of rank-0.pt and rank-1.pt, which were last written together, only one has been written again."""
+        rewrites = {family_of(path): path for path in self._rewrites(changed)}
+        for path in self._untouched(changed, members):
+            if rewritten := rewrites.get(family_of(path)):
+                before = self._last_write(rewritten)
+                if abs(self.current[path].modified - before) * 2 < self.current[rewritten].modified - before:
+                    return _stale(path, rewritten)
+        return ""
+
+    def stale_file(self, changed: Collection[str], members: Collection[str], *, only_weights: bool) -> str:
+        """The last save wrote model.pt and then optimizer.pt. This one has written only model.pt."""
+        rewrites = [path for path in self._rewrites(changed) if holds_weights(path) or not only_weights]
+        if not rewrites:
+            return ""
+        rewritten = max(rewrites, key=self._last_write)
+        for path in self._untouched(changed, members):
+            if self.current[path].modified >= self._last_write(rewritten) and (holds_weights(path) or not only_weights):
+                return _stale(path, rewritten)
+        return ""
+
+    def _saved_files(self, paths: Collection[str]) -> list[str]:
+        files = (path for path in paths if path in self.current and self.current[path].kind == FILE)
+        return sorted(path for path in files if not is_log(path))
+
+    def _rewrites(self, changed: Collection[str]) -> list[str]:
+        files = self._saved_files(changed)
+        return [path for path in files if path in self.stored and not is_occasional(path)]
+
+    def _untouched(self, changed: Collection[str], members: Collection[str]) -> list[str]:
+        return [path for path in self._saved_files(set(members) - set(changed)) if not is_occasional(path)]
+
+    def _last_write(self, path: str) -> int:
+        return self.earlier_writes.get(path) or self.stored[path].modified
+
+    @cached_property
+    def _new_steps(self) -> set[Step | None]:
+        return {step_of(path) for path in self.current.keys() - self.stored.keys()}
+
+    @cached_property
+    def _families_by_step(self) -> dict[Step, Counter[str]]:
+        """A step that is stored and has since been deleted, in whole or in part, counts as it was stored."""
+        families: dict[Step, Counter[str]] = defaultdict(Counter)
+        for path, state in (self.stored | self.current).items():
+            step = step_of(path)
+            if step:
+                is_expected = state.kind == FILE and not is_log(path) and not is_occasional(path)
+                families[step][family_of(path)] += int(is_expected)
+        return families
+
+
+def _top_in(step: Step, family: str) -> str:
+    depth = step.folder.count("/") + 1 if step.folder else 0
+    return family.split("/")[depth]
+
+
+def _stale(path: str, rewritten: str) -> str:
+    return f"{printable(rewritten)} was written again, but {printable(path)} is still from the save before"

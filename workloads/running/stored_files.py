@@ -1,0 +1,41 @@
+"""What an attempt's agents have reported, and what that means for its outcome."""
+
+from collections.abc import Sequence
+
+from workloads.backends.protocol import Phase, WorkerStatus
+from workloads.models import Attempt
+from workloads.states import Outcome
+from workloads.storage.endings import close_saves
+from workloads.storage.problems import add_notes, reported_problem, set_problem, silent_agents_problem
+
+
+def is_only_storing(workers: Sequence[WorkerStatus]) -> bool:
+    """Every program has ended, so there is nothing left to stop, and no time limit applies."""
+    storing = [worker.is_storing for worker in workers if worker.phase is not Phase.ENDED]
+    return bool(storing) and all(storing)
+
+
+def watch_agents(attempt: Attempt, workers: Sequence[WorkerStatus]) -> None:
+    """Says the problems that an agent cannot report itself. The workload must be locked."""
+    failures = [worker.report.failure for worker in workers if worker.report and worker.report.failure]
+    problem = failures[0] if failures else silent_agents_problem(attempt)
+    if problem and not attempt.lost_since:
+        set_problem(attempt, problem)
+
+
+def settle_files(attempt: Attempt, workers: Sequence[WorkerStatus]) -> None:
+    """For an attempt that has just ended, with its workload locked. It may change the outcome and the reason."""
+    reports = [worker.report for worker in workers if worker.report]
+    failure = next((report.failure for report in reports if report.failure), "")
+    omission = next((report.omission for report in reports if report.omission), "")
+    add_notes(attempt, [note for report in reports for note in report.notes])
+    close_saves(attempt)
+    if failure and attempt.outcome == Outcome.SUCCEEDED:
+        attempt.outcome = Outcome.UNSTORED
+        attempt.reason = f"Its program finished with exit code 0. {failure}"
+    elif failure or omission:
+        attempt.reason = f"{attempt.reason} Warning: {failure or omission}"
+    if attempt.started_at:
+        # A pod that was deleted has left no report, and then what its agent last said stands.
+        unreported = reported_problem(attempt) if len(reports) < len(workers) else ""
+        set_problem(attempt, failure or omission or unreported)

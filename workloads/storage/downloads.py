@@ -1,0 +1,177 @@
+"""Stored files as a tar, which is made while it is sent."""
+
+import posixpath
+import tarfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import groupby
+
+from django.http import HttpRequest, StreamingHttpResponse
+
+from turnwell.errors import NotFound, Refusal, Unavailable, quoted
+from workloads.backends.agent.manifest import WHOLE_FOLDER, exact_name, printable, top_of
+from workloads.backends.agent.uploading import PACK_SIZE
+from workloads.file_response import download
+from workloads.models import Checkpoint
+from workloads.models.checkpoints import Record
+from workloads.storage.links import target_of
+from workloads.storage.stores import FOLDER_CHUNK, RunFiles
+
+MAX_LINKS = 8  # followed one after another
+MAX_MEMBERS = 1_000_000
+MAX_PACK = 2 * PACK_SIZE
+
+Lookup = Callable[[str], Mapping[str, Record]]  # gives the stored files under a top-level name, by their paths
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    stored: str  # the object, in its run's folder
+    size: int = 0
+    link: str = ""
+    mode: int = 0o644
+    offset: int = 0
+    modified: int = 0  # in nanoseconds
+    exact_path: str = ""  # as it was written, where that is not UTF-8
+
+
+def members_at(path: str, lookup: Lookup, *, depth: int = 0) -> list[Member]:
+    """The file or folder at `path`. A link that leads out of it is replaced by the stored files that it leads to."""
+    members = []
+    files = lookup(top_of(path))
+    folder = path
+    while folder := posixpath.dirname(folder):  # the path may itself lead through a link
+        if "link" in files.get(folder, {}) and (target := target_of(files[folder])):
+            return _link_members(path, path, target + path.removeprefix(folder), lookup, depth)
+    for inner, record in files.items():
+        if path and inner != path and not inner.startswith(f"{path}/"):
+            continue
+        if "size" in record:
+            members.append(_file_member(record))
+        elif "link" in record and (target := target_of(record)):
+            members += _link_members(path, inner, target, lookup, depth)
+        if len(members) > MAX_MEMBERS:
+            raise Unavailable(f"Its links lead to more than {MAX_MEMBERS:,} files.")
+    return sorted(members, key=lambda member: bool(member.link))
+
+
+def members_of(checkpoint: Checkpoint) -> list[Member]:
+    """From the checkpoint's own name down."""
+    if checkpoint.name == WHOLE_FOLDER:
+        files = checkpoint.files()
+        return members_at("", lambda _: files)
+
+    @cache
+    def lookup(name: str) -> Mapping[str, Record]:
+        found = checkpoint if name == checkpoint.name else sibling_of(checkpoint, name)
+        return found.files() if found else {}
+
+    return members_at(checkpoint.name, lookup)
+
+
+def sibling_of(checkpoint: Checkpoint, name: str) -> Checkpoint | None:
+    """The checkpoint of that name in the same folder, at the time when this one was there."""
+    namesakes = checkpoint.run.checkpoints.kept().filter(name=name, held_back="").order_by("pk")
+    if checkpoint.is_present or not checkpoint.replaced_in:
+        return namesakes.filter(is_present=True).first() or namesakes.last()
+    return namesakes.filter(generation__lt=checkpoint.replaced_in).last()
+
+
+def link_target(checkpoint: Checkpoint) -> Checkpoint:
+    """The checkpoint that one such as `latest` leads to, or else that one itself."""
+    for _ in range(MAX_LINKS):
+        record = checkpoint.files().get(checkpoint.name, {}) if checkpoint.links_to else {}
+        target = target_of(record) if "link" in record else None
+        if not target or "/" in target or not (sibling := sibling_of(checkpoint, target)):
+            break
+        checkpoint = sibling
+    return checkpoint
+
+
+def require_content(checkpoint: Checkpoint) -> list[Member]:
+    if members := members_of(checkpoint):
+        return members
+    link = checkpoint.files().get(checkpoint.name, {}).get("link")
+    cause = f"is a link to {quoted(link)}, which is not among its stored checkpoints" if link else "has no files"
+    raise NotFound(f"Checkpoint {checkpoint.name} {cause}.")
+
+
+def read_member(files: RunFiles, member: Member) -> Iterator[bytes]:
+    return files.read_range(member.stored, member.offset, member.size) if member.size else iter(())
+
+
+def tar_response(request: HttpRequest, name: str, files: RunFiles, members: Iterable[Member]) -> StreamingHttpResponse:
+    """Its length is announced, so that one that breaks off is noticed. A pack of small files is read once."""
+    ordered = sorted(members, key=lambda member: (bool(member.link), member.stored, member.offset))
+    headed = [(_header(member), member) for member in ordered]
+
+    def chunks() -> Iterator[bytes]:
+        with suppress(Refusal, OSError):
+            for _, group in groupby(headed, key=lambda pair: pair[1].stored):
+                yield from _tar_of_object(files, list(group))
+            yield bytes(2 * tarfile.BLOCKSIZE)
+
+    size = sum(len(header) + member.size + -member.size % tarfile.BLOCKSIZE for header, member in headed)
+    return download(request, name, size + 2 * tarfile.BLOCKSIZE, chunks())
+
+
+def _tar_of_object(files: RunFiles, headed: list[tuple[bytes, Member]]) -> Iterator[bytes]:
+    if not any(member.offset for _, member in headed):
+        for header, member in headed:
+            yield header
+            yield from _exactly(read_member(files, member), member.size)
+            yield bytes(-member.size % tarfile.BLOCKSIZE)
+        return
+    first = headed[0][1]
+    span = replace(first, size=max(member.offset + member.size for _, member in headed) - first.offset)
+    if span.size > MAX_PACK:
+        raise Unavailable("A pack of small files is larger than any that an agent makes.")
+    pack = memoryview(b"".join(_exactly(read_member(files, span), span.size)))
+    piece = bytearray()  # each piece that is sent costs a trip to another thread
+    for header, member in headed:
+        piece += header
+        piece += pack[member.offset - first.offset :][: member.size]
+        piece += bytes(-member.size % tarfile.BLOCKSIZE)
+        if len(piece) > FOLDER_CHUNK:
+            yield bytes(piece)
+            piece.clear()
+    yield bytes(piece)
+
+
+def _exactly(chunks: Iterator[bytes], size: int) -> Iterator[bytes]:
+    """After a short file, the next member would pass for the rest of it."""
+    for chunk in chunks:
+        size -= len(chunk)
+        yield chunk
+    if size:
+        raise Unavailable("A stored file is shorter than it was.")
+
+
+def _file_member(record: Record) -> Member:
+    exact = exact_name(record) if "raw_path" in record else ""
+    mode = record["mode"] | 0o600
+    return Member(
+        record["path"], record["object"], record["size"], "", mode, record["offset"], record["modified"], exact
+    )
+
+
+def _link_members(top: str, path: str, target: str, lookup: Lookup, depth: int) -> list[Member]:
+    if path != top and (not top or target.startswith(f"{top}/")):
+        return [Member(path, "", link=posixpath.relpath(target, posixpath.dirname(path) or "."))]
+    if depth >= MAX_LINKS:
+        return []
+    found = members_at(target, lookup, depth=depth + 1)
+    return [replace(member, name=path + member.name.removeprefix(target)) for member in found]
+
+
+def _header(member: Member) -> bytes:
+    exact = {printable(name): name for name in member.exact_path.split("/")}
+    info = tarfile.TarInfo("/".join(exact.get(name, name) for name in member.name.split("/")))
+    info.size, info.mode, info.linkname = member.size, member.mode, member.link
+    info.mtime = member.modified // 10**9 or int(time.time())
+    info.type = tarfile.SYMTYPE if member.link else tarfile.REGTYPE
+    return info.tobuf(encoding="utf-8")

@@ -1,0 +1,81 @@
+"""A workload's outputs: the latest save of each worker's working folder."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from django.db.models import QuerySet
+
+from workloads.backends.agent.config import HOME, OUTPUTS
+from workloads.models import Part, Run, Workload
+from workloads.models.checkpoints import Record
+
+MAX_PREDECESSORS = 100
+
+
+@dataclass(frozen=True)
+class Outputs:
+    run: Run | None
+    files: dict[str, Record]  # by path
+    incomplete: set[str]  # the paths that may be half written
+
+
+def current_parts(run: Run, kind: str) -> QuerySet[Part]:
+    return run.parts.filter(state=Part.State.CURRENT, kind=kind).order_by("worker", "pk")
+
+
+def outputs_of(workload: Workload) -> Outputs:
+    """Where workers have different files at one path, the later workers' are under worker-N/."""
+    run = Run.objects.filter(key=workload.key).select_related("source", "workload__project").first()
+    by_worker: dict[int, dict[str, Record]] = defaultdict(dict)
+    held = set()
+    for part in current_parts(run, OUTPUTS) if run else ():
+        by_worker[part.worker] |= {record["path"]: record for record in part.files if "deleted" not in record}
+        held |= {(part.worker, record["path"]) for record in part.files if part.held_back}
+    files: dict[str, Record] = {}
+    incomplete = set()
+    for worker, records in by_worker.items():
+        for path, record in records.items():
+            shown = path
+            if path in files and _version(files[path]) != _version(record):
+                shown = f"worker-{worker}/{path}"
+            files.setdefault(shown, record | {"path": shown} if shown != path else record)
+            if (worker, path) in held:
+                incomplete.add(shown)
+    return Outputs(run, files, incomplete)
+
+
+def run_to_restore(workload: Workload, kind: str) -> Run | None:
+    """Its own once it has stored any, and until then the one that it carries on from."""
+    for _ in range(MAX_PREDECESSORS):
+        run = Run.objects.filter(key=workload.key).select_related("source", "workload__project").first()
+        if run and current_parts(run, kind).exists():
+            return run
+        earlier = _predecessor(workload, kind)
+        if not earlier:
+            break
+        workload = earlier
+    return None
+
+
+def records_for(run: Run, kind: str, worker: int) -> list[Record]:
+    """The worker's own files, and those that only other workers wrote: rank 0 saves what every rank loads."""
+    parts = sorted(
+        current_parts(run, kind).filter(held_back=""), key=lambda part: (part.worker == worker, -part.worker)
+    )
+    return list({record["path"]: record for part in parts for record in part.records()}.values())
+
+
+def _predecessor(workload: Workload, kind: str) -> Workload | None:
+    """A workspace that is run again keeps its home, and its code folder unless other code is sent."""
+    earlier = workload.resume_from if kind == OUTPUTS else None
+    last = workload.retry_of
+    if not earlier and workload.is_workspace and last and last.is_workspace:
+        earlier = last if kind == HOME or last.code_id == workload.code_id else None
+    if not earlier or earlier.deleted_at:
+        return None
+    is_private = earlier.is_workspace and earlier.requester_id != workload.requester_id
+    return None if is_private else earlier
+
+
+def _version(record: Record) -> tuple[object, ...]:
+    return record.get("size"), record.get("modified"), record.get("link")

@@ -1,0 +1,64 @@
+"""Makes a workload's run, which says where its files are kept and which checkpoints it starts with."""
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from tenants import locks
+from turnwell.quantities import counted
+from workloads.models import Checkpoint, DataSource, Event, Run, Workload
+
+
+def lock_checkpoints(run: Run) -> None:
+    locks.lock(f"checkpoints:{run.pk}")
+
+
+def tidy_soon(runs: QuerySet[Run]) -> None:
+    runs.update(check_at=timezone.now())
+
+
+def run_of(workload: Workload) -> Run:
+    """It is made when it is first needed."""
+    run = Run.objects.filter(key=workload.key).first() or _create_run(workload)
+    run.workload = workload
+    return run
+
+
+def folder_for(workload: Workload, key: str, place: str) -> str:
+    top = "turnwell/" if place == Run.Place.SOURCE else ""
+    return f"{top}{workload.project.name}/{key}"
+
+
+def checkpoints_to_restore(run: Run) -> list[Checkpoint]:
+    """The oldest first: what it has inherited, and then its own folder as it last was."""
+    own = run.checkpoints.present().select_related("run").order_by("pk")
+    # An inherited checkpoint gives way to one of the same name, also after the program has deleted that.
+    taken = run.checkpoints.kept().filter(held_back="").values("name")
+    return [*run.inherited.kept().exclude(name__in=taken).select_related("run").order_by("pk"), *own]
+
+
+def resumed_run(workload: Workload) -> Run | None:
+    """The run that `resume_from` leads to. A workload that never started passes on what it would have started with."""
+    source = workload.resume_from
+    while source and not source.deleted_at:
+        if run := Run.objects.filter(key=source.key).select_related("workload").first():
+            return run
+        source = source.resume_from
+    return None
+
+
+@transaction.atomic
+def _create_run(workload: Workload) -> Run:
+    source = DataSource.objects.usable_in(workload.project).called(workload.checkpoints).first()
+    place = Run.Place.SOURCE if source else Run.Place.BUCKET if settings.CHECKPOINT_BUCKET else Run.Place.FOLDER
+    facts = {"workload": workload, "name": workload.name, "place": place, "source": source}
+    facts["folder"] = folder_for(workload, workload.key, place)
+    run, is_new = Run.objects.get_or_create(key=workload.key, defaults=facts)
+    if is_new and workload.resume_from and not workload.is_workspace:
+        earlier = resumed_run(workload)
+        inherited = checkpoints_to_restore(earlier) if earlier else []
+        run.inherited.set(inherited)
+        message = f"It starts with {counted(len(inherited), 'checkpoint')} of workload {workload.resume_from.key}"
+        Event.objects.create(workload=workload, kind="note", message=f"{message}, and with any outputs of it.")
+    return run

@@ -1,0 +1,37 @@
+"""Outputs as downloads, for the API and for the pages."""
+
+import posixpath
+from typing import Any
+
+from django.http import HttpRequest, StreamingHttpResponse
+
+from tenants.callers import principal_of
+from turnwell.errors import Invalid
+from workloads.file_response import download
+from workloads.models import Workload
+from workloads.selectors.outputs import WorkloadOutputs
+from workloads.storage.downloads import tar_response
+
+
+def outputs_for(request: Any, key: str) -> WorkloadOutputs:
+    principal = principal_of(request)
+    return WorkloadOutputs(principal, Workload.objects.visible_to(principal).fetch(key))
+
+
+def asked_path(request: Any) -> str:
+    """It is only compared with stored paths, which can hold any character."""
+    names = [name for name in request.GET.get("path", "").split("/") if name not in ("", ".")]
+    if ".." in names:
+        raise Invalid.at("path", "Give a path inside the working folder, without `..`.")
+    return "/".join(names)
+
+
+def archive_response(request: HttpRequest, outputs: WorkloadOutputs) -> StreamingHttpResponse:
+    path = asked_path(request)
+    name = f"{outputs.workload.key}-{posixpath.basename(path) or 'outputs'}.tar"
+    return tar_response(request, name, *outputs.archive(path))
+
+
+def file_response(request: HttpRequest, outputs: WorkloadOutputs) -> StreamingHttpResponse:
+    path = asked_path(request)
+    return download(request, path, *outputs.read(path))

@@ -1,0 +1,70 @@
+"""The pages of a workload's outputs."""
+
+import posixpath
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
+from django.shortcuts import render
+
+from tenants.roles import Permission
+from workloads.selectors.outputs import OutputFile, why_no_outputs
+from workloads.views.output_responses import archive_response, asked_path, file_response, outputs_for
+
+MAX_ROWS, MAX_ROWS_IN_BRIEF = 2000, 8
+
+
+@dataclass
+class Row:
+    """A file, or a folder with all that is in it."""
+
+    name: str
+    path: str
+    is_folder: bool
+    link: str = ""
+    size: int = 0
+    files: int = 0
+    modified_at: datetime | None = None
+    is_incomplete: bool = False
+
+
+def outputs_page(request: HttpRequest, key: str) -> HttpResponse:
+    """With `brief`, it is the part that a workload's own page shows."""
+    outputs, path, is_brief = outputs_for(request, key), asked_path(request), "brief" in request.GET
+    files = outputs.files(path)
+    rows = _rows_in(path, files)
+    shown = rows[: MAX_ROWS_IN_BRIEF if is_brief else MAX_ROWS]
+    context = {
+        "workload": outputs.workload,
+        "path": path,
+        "above": posixpath.dirname(path),
+        "rows": shown,
+        "more": len(rows) - len(shown),
+        "count": len(files),
+        "size": sum(file.size for file in files),
+        "why_none": why_no_outputs(outputs.workload),
+        "may_open": outputs.principal.can(Permission.SUBMIT, outputs.workload.project),
+    }
+    return render(request, "workloads/outputs_part.html" if is_brief else "workloads/outputs.html", context)
+
+
+def download_outputs(request: HttpRequest, key: str) -> StreamingHttpResponse:
+    return archive_response(request, outputs_for(request, key))
+
+
+def download_output_file(request: HttpRequest, key: str) -> StreamingHttpResponse:
+    return file_response(request, outputs_for(request, key))
+
+
+def _rows_in(folder: str, files: list[OutputFile]) -> list[Row]:
+    """Folders first."""
+    rows: dict[str, Row] = {}
+    for file in files:
+        top = posixpath.dirname(folder) if file.path == folder else folder
+        name, slash, _ = file.path.removeprefix(f"{top}/").partition("/")
+        row = rows.setdefault(name, Row(name, posixpath.join(top, name), bool(slash), "" if slash else file.link))
+        row.size += file.size
+        row.files += 1
+        row.is_incomplete |= file.is_incomplete
+        row.modified_at = max(filter(None, [row.modified_at, file.modified_at]), default=None)
+    return sorted(rows.values(), key=lambda row: (not row.is_folder, row.name))
