@@ -218,7 +218,7 @@ def test_outputs_come_back_after_a_pause_pass_along_resumed_work_and_can_be_down
 
     second = json.loads(researcher.cli("retry", key, "--resume", "--json").stdout)["id"]
     ends(researcher, second, "failed")
-    (code / "settings.txt").write_text("mended")
+    (code / "settings.txt").write_text("mended\n")
     (code / "obsolete.txt").unlink()
     again = "rerun", second, "--resume", "--json", "--code", code, "--set", "command=bash run.sh"
     third = json.loads(researcher.cli(*again).stdout)["id"]
