@@ -11,6 +11,7 @@ from workloads.backends.agent.naming import holds_weights
 
 _MAX_HEADER = 32 * 2**20
 _PICKLE_STARTS = b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"
+_TORCH_BOILERPLATE = {"version", "byteorder", ".data/serialization_id"}
 
 
 def is_truncated(path: str) -> bool:
@@ -63,8 +64,10 @@ def _is_truncated_zip(file: IO[bytes]) -> bool:
 
 
 def _lacks_tensors(archive: zipfile.ZipFile) -> bool:
-    """When an exception interrupts `torch.save`, it still ends the zip properly, without the remaining tensors."""
+    """When an exception interrupts `torch.save`, it still ends the zip properly, without what it had yet to write."""
     names = set(archive.namelist())
+    if names and {name.partition("/")[2] for name in names} <= _TORCH_BOILERPLATE:
+        return True
     index = next((name for name in names if name.endswith("/data.pkl") and name.count("/") == 1), None)
     if not index or archive.getinfo(index).file_size > _MAX_HEADER:
         return False

@@ -1,0 +1,114 @@
+"""The release of storage format 1 runs from its own commit and stores real work. Then today's code takes over."""
+
+import json
+import secrets
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.agents import contents, untarred
+from tests.support.portals import ROOT, TURNWELL, Demo, Portal, new_database
+from tests.support.waiting import eventually, service
+
+pytestmark = [pytest.mark.slow, pytest.mark.postgres]
+
+FORMAT_1 = "5d52a82c30bc0f1244cad3cbc830dfa64664f23a"
+QUOTA = {"h100": {"guaranteed": 8}}
+SITE = {
+    "pools": [{"name": "h100", "nodes": 1, "node": {"gpus": 8, "cpu": 8, "memory": "16Gi"}}],
+    "departments": [{"name": "research", "quota": QUOTA}],
+    "projects": [{"name": "llm", "department": "research", "quota": QUOTA}],
+    "data_sources": [{"name": "shelf", "project": "llm", "size": "1Gi"}],
+}
+FINISHING = """
+import json, os, urllib.request
+folder, env = os.environ["TURNWELL_CHECKPOINT_DIR"], os.environ
+os.makedirs(f"{folder}/step-1/empty")
+open(f"{folder}/step-1/model", "w").write("weights")
+os.symlink("step-1", f"{folder}/latest")
+open(env["TURNWELL_METRICS_FILE"], "w").write('{"step": 1, "loss": 0.5}\\n')
+address = f"{env['MLFLOW_TRACKING_URI']}/api/2.0/mlflow-artifacts/artifacts/0/{env['MLFLOW_RUN_ID']}/artifacts/plot"
+login = {"Authorization": f"Bearer {env['MLFLOW_TRACKING_TOKEN']}"}
+urllib.request.urlopen(urllib.request.Request(address, b"a plot", login, method="PUT"))
+print("größe " * 100_000)
+"""
+# Each worker writes its own shard, and a file that it never writes again.
+RESUMING = """
+cd "$TURNWELL_CHECKPOINT_DIR"
+echo found $(cat last/* 2>/dev/null)
+mkdir -p last
+[ "$TURNWELL_ATTEMPT" != 1 ] || echo "config" >last/config
+echo "$TURNWELL_WORKER:$TURNWELL_ATTEMPT" >last/rank-$TURNWELL_WORKER
+echo ready
+[ "$TURNWELL_ATTEMPT" != 1 ] || exec sleep 999
+"""
+
+
+@pytest.fixture
+def release(tmp_path):
+    archive = subprocess.run(["git", "archive", FORMAT_1], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("this checkout lacks the history that has the release")
+    (folder := tmp_path / "release").mkdir()
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return str(folder)
+
+
+def download(admin, route):
+    return admin.call("GET", route).raise_for_status().content
+
+
+def test_what_format_1_stored_opens_its_paused_work_resumes_and_its_running_work_holds_up_migrate(release, tmp_path):
+    (tmp_path / "site.json").write_text(json.dumps(SITE))
+    with new_database() as database:
+        own = {"TURNWELL_DATABASE_URL": database}
+        with Demo(tmp_path, [sys.executable, "-P", "-m", "turnwell"], PYTHONPATH=release, **own) as old:
+            admin = old.start("--site", tmp_path / "site.json").admin
+            assert "/outputs/" not in admin.call("GET", "schema/").text
+            finished = admin.submit(command=[sys.executable, "-c", FINISHING])
+            places = {"workers": 2}, {"checkpoints": "shelf"}
+            stopped = [admin.submit(command=["sh", "-c", RESUMING], **fields) for fields in places]
+            admin.until(finished, "succeeded")
+            checkpoints = {row["name"]: row for row in admin.get(f"checkpoints/?workload={finished}")["results"]}
+            admin.expect(201, "POST", f"checkpoints/{checkpoints['step-1']['id']}/register/", {"model": "net"})
+            for key, workers in zip(stopped, (2, 1), strict=True):
+                eventually(lambda key=key, count=workers: admin.log(key, "worker=all").count("ready") == count)
+
+            production = {
+                "TURNWELL_SECRET_KEY": secrets.token_hex(32),
+                "TURNWELL_PUBLIC_URL": old.url,
+                "TURNWELL_REDIS_URL": service("REDIS"),
+                "TURNWELL_KUBECONFIG": service("KUBECONFIG"),
+                "TURNWELL_DATA_DIR": str(tmp_path / "data"),
+            }
+            refusal = Portal(tmp_path, TURNWELL, **production, **own).run("migrate", status=1).stderr
+            assert "Nothing was migrated. 2 training workloads started under the last release" in refusal
+            for command in (line.split() for line in refusal.splitlines() if line.startswith("    turnwell")):
+                admin.cli(*command[1:])
+            for key in stopped:
+                admin.until(key, "paused")
+
+        with Demo(tmp_path, **own) as new:
+            admin = new.start().admin
+            assert admin.log(finished) == "größe " * 100_000 + "\n"
+            assert admin.get(f"checkpoints/?workload={finished}")["results"] == list(checkpoints.values())
+            for name in checkpoints:
+                files = untarred(download(admin, f"checkpoints/{checkpoints[name]['id']}/download/"))
+                assert files == {f"{name}/model": b"weights"}
+            assert download(admin, f"runs/{finished}/artifact/?path=artifacts/plot") == b"a plot"
+            assert admin.get(f"workloads/{finished}/curve/?metric=loss")["points"] == [[1, 0.5]]
+            admin.cli("model", "download", "net@1", "-o", tmp_path / "model")
+            assert contents(tmp_path / "model") == {"net-1/model": b"weights"}
+
+            for key, shards in zip(stopped, (["0", "1"], ["0"]), strict=True):
+                admin.act("resume", key)
+                admin.until(key, "succeeded")
+                assert admin.log(key).splitlines()[0].split()[:3] == ["found", "config", "0:1"]
+                [last] = eventually(
+                    lambda key=key: (rows := admin.get(f"checkpoints/?workload={key}")["results"])[1:] == [] and rows
+                )
+                saved = {f"last/rank-{shard}": f"{shard}:2\n".encode() for shard in shards}
+                assert untarred(download(admin, f"checkpoints/{last['id']}/download/")) == saved | {
+                    "last/config": b"config\n"
+                }
