@@ -24,7 +24,7 @@ from tests.support.own_postgres import OwnPostgres
 from tests.support.portals import Production
 from tests.support.waiting import eventually, free_port
 
-pytestmark = [pytest.mark.slow, pytest.mark.postgres, pytest.mark.cluster]
+pytestmark = [pytest.mark.exhaustive, pytest.mark.postgres, pytest.mark.cluster]
 
 WORKLOADS = int(os.environ.get("TURNWELL_TEST_WORKLOADS", 100))
 SEED = os.environ.get("TURNWELL_TEST_SEED", "1")

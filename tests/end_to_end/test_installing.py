@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.portals import ROOT, Demo, clean_environment
 
-pytestmark = pytest.mark.packaging
+pytestmark = pytest.mark.exhaustive
 
 
 def call(*command, cwd=None):

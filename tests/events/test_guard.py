@@ -206,7 +206,7 @@ def test_a_public_s3_endpoint_needs_no_allowance(cast, network, tmp_path, monkey
         assert (network.dialled, len(store.calls)) == ([PUBLIC], 1)
 
 
-@pytest.mark.research
+@pytest.mark.s3
 def test_files_move_through_the_guard_to_a_real_store(cast, workers, network, s3):
     cast.admin.apply(outbound={"allow": s3.endpoint.removeprefix("http://")})
     cast.lead.expect(201, "POST", "credentials/", {"name": "keys", "project": "llm", "kind": "s3", **s3.keys})

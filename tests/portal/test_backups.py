@@ -254,7 +254,7 @@ def test_files_can_be_left_out_and_those_that_are_missing_are_counted(cast, work
     assert (ending.files, ending.missing_files) == (4, 1)
 
 
-@pytest.mark.research
+@pytest.mark.s3
 def test_logs_and_code_go_from_a_folder_into_a_bucket_and_back(cast, workers, settings, s3, tmp_path):
     key = some_work(cast, workers)
     backup, whole = backed_up(), files_in(tmp_path / "files")

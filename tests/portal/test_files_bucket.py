@@ -22,7 +22,7 @@ from workloads.models import Attempt, CodeArchive
 from workloads.running.dispatch import local_backend, plan_of
 from workloads.services.code import forget_unused_code
 
-pytestmark = pytest.mark.research
+pytestmark = pytest.mark.s3
 
 LONG = "x" * 600_000 + "\n"
 TALKER = python("print('x' * 600_000)")

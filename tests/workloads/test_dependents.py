@@ -305,7 +305,7 @@ def test_an_experiment_from_whose_trial_work_resumes_is_not_deleted(cast):
     cast.owner.expect(204, "DELETE", f"experiments/{search}/")
 
 
-@pytest.mark.research
+@pytest.mark.s3
 def test_a_bucket_with_a_models_files_gets_a_new_address_only_once_they_are_there(cast, workers, s3):
     keys = {"name": "keys", "kind": "s3", **s3.keys}
     cast.admin.expect(201, "POST", "credentials/", keys)

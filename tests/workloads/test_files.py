@@ -25,7 +25,7 @@ def folder(cast, workers, tmp_path):
     return next(tmp_path.glob("volumes/*"))
 
 
-@pytest.fixture(params=["volume", pytest.param("bucket", marks=pytest.mark.research)])
+@pytest.fixture(params=["volume", pytest.param("bucket", marks=pytest.mark.s3)])
 def store(request, cast, workers):
     if request.param == "volume":
         request.getfixturevalue("folder")
@@ -112,7 +112,7 @@ def test_nothing_leads_out_of_a_volume_and_links_inside_it_work(cast, folder, tm
     assert [path.name for path in outside.iterdir()] == ["secret"]
 
 
-@pytest.mark.research
+@pytest.mark.s3
 def test_keys_are_tried_on_saving_and_a_workload_gets_them(cast, workers, s3):
     assert "To have it made" in attach(cast, s3, status=400)["detail"]
     assert "not a public https address" in attach(cast, s3, cast.lead, 400, create=True)["detail"]

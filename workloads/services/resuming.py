@@ -36,7 +36,9 @@ def workload_to_resume(principal: Principal, project: Scope, key: str) -> Worklo
 
 
 def has_checkpoints(workload: Workload) -> bool:
-    return Workload.objects.filter(pk=workload.pk, runs__checkpoints__is_discarded=False).exists()
+    return Workload.objects.filter(
+        pk=workload.pk, runs__checkpoints__is_discarded=False, runs__checkpoints__is_present=True
+    ).exists()
 
 
 def describe_start(workload: Workload) -> str:

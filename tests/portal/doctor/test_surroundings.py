@@ -46,7 +46,7 @@ def test_a_bucket_is_tried_under_its_own_prefix(examine, monkeypatch, prefix, tr
     assert bucket.call_args.args[0]["prefix"] == tried
 
 
-@pytest.mark.research
+@pytest.mark.s3
 def test_a_bucket_is_tried_and_left_as_it_was(s3, examine):
     where = new_bucket(s3)
     assert examine(storage.check_bucket, "NAME", where | {"prefix": "a/b"}).saying("written, read")[0] == "ok"

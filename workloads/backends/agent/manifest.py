@@ -23,8 +23,8 @@ class FileState(NamedTuple):
 
     @property
     def version(self) -> tuple[str, int, int, str]:
-        """Leaves out the mode, which a restore may widen."""
-        return self.kind, self.size, self.modified, self.link
+        """Leaves out the mode, which a restore may widen, and nanoseconds, which some file systems cannot restore."""
+        return self.kind, self.size, self.modified // 1000, self.link
 
 
 class Location(NamedTuple):

@@ -184,7 +184,8 @@ class Restorer:
         if not is_mounted or location.offset:
             return False
         with suppress(OSError):
-            if step_of(path) and not is_log(path) and os.stat(source).st_mtime_ns == self.stored.files[path].modified:
+            kept = state_at(source)
+            if step_of(path) and not is_log(path) and kept and kept.version == self.stored.files[path].version:
                 os.link(source, target)
                 return True
         shutil.copyfile(source, target)

@@ -63,6 +63,7 @@ class FolderSaver:
         self.names = stored.names if self.stored else set()
         self.foreign = {path: worker for path, worker in stored.writers.items() if worker != config.worker}
         self.last_scan = Scan()
+        self.has_wasted_uploads = False  # even an empty save lets the portal erase those
         self.saved_at = float("-inf")
         self.settled_at = 0  # by the wall clock, in nanoseconds: up to when every change has been stored
         self.problem = ""  # what cannot be stored, though the store itself works
@@ -128,6 +129,7 @@ class FolderSaver:
         wanted = {path: current[path] for path in verdict.changed - verdict.held_paths if current[path].kind == FILE}
         for path in wanted.keys() - self.uploader.upload(wanted).keys():
             verdict.held[self.reviewer.group_of(path)] = f"{printable(path)} changed while it was being stored"
+            self.has_wasted_uploads = True
 
     def _whole_listing(self, scan: Scan, verdict: Verdict) -> Listing:
         """The folder as it is to come back: what is held back stays as it was stored."""
@@ -183,7 +185,7 @@ class FolderSaver:
             if name not in self.names or name in shrunk or (shrunk and name == WHOLE_FOLDER) or touched & files.keys()
         ]
         removed = sorted(self.names - entries.keys())
-        if not (changed or held or removed):
+        if not (changed or held or removed or self.has_wasted_uploads):
             return
         located = [(entry, self._locate(entry.files)) for entry in [*changed, *held]]
         keys = self._send_parts(located)
@@ -202,6 +204,7 @@ class FolderSaver:
         self.foreign = {path: worker for path, worker in self.foreign.items() if path in whole and path not in touched}
         self.stored, self.names = whole, set(entries)
         self.saved_at = time.monotonic()
+        self.has_wasted_uploads = False
         self.uploader.forget()
         self.reviewer.renamed = {name: files for name, files in self.reviewer.renamed.items() if name in whole}
 

@@ -192,12 +192,18 @@ class VolumeUploader(Uploader):
     def _keep(self, path: str, state: FileState, name: str) -> None:
         target = f"{self.run_dir}/{name}"
         os.makedirs(os.path.dirname(target), exist_ok=True)
-        with suppress(Overtaken):
-            if not (step_of(path) and not is_log(path) and _link(f"{self.root}/{path}", target)):
+        try:
+            is_linked = step_of(path) and not is_log(path) and _link(f"{self.root}/{path}", target)
+            if not is_linked:
                 self._copy(path, state, target)
             with self._opened(target) as kept:
-                _require_unchanged(kept.fileno(), path, state)
+                if is_linked:
+                    _require_unchanged(kept.fileno(), path, state)
                 os.fsync(kept.fileno())
+        except Overtaken:
+            with suppress(FileNotFoundError):
+                os.unlink(target)
+        else:
             self.done[path, state] = Location(name)
 
 
