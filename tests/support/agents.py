@@ -48,7 +48,7 @@ class Worker:
         self.checkpoints = Path(config["checkpoint_dir"])
         for needed in self.checkpoints, self.work, folder / "state":
             needed.mkdir(parents=True, exist_ok=True)
-        self.agent = Agent(AgentConfig(str(folder / "state"), str(folder), 1, 0, **config))
+        self.agent = Agent(AgentConfig(str(folder / "state"), str(folder), 1, **{"upload_timeout": 0} | config))
         self.failure = self.agent.restore()
         self.agent.make_savers()
 

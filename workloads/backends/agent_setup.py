@@ -36,9 +36,9 @@ def agent_config(
     if storage.outputs:
         outputs.append(OutputFolder(OUTPUTS, working_dir, list(storage.outputs)))
     elif storage.outputs is None and plan.code:
-        outputs.append(OutputFolder(OUTPUTS, code_dir, keeps_environments=plan.is_workspace))
+        outputs.append(OutputFolder(OUTPUTS, code_dir))
     if plan.is_workspace and not plan.supplies.home:
-        outputs.append(OutputFolder(HOME, home_dir, keeps_environments=True))
+        outputs.append(OutputFolder(HOME, home_dir))
     return AgentConfig(
         state_dir=state_dir,
         reports_dir=reports_dir,
@@ -46,6 +46,7 @@ def agent_config(
         upload_timeout=plan.upload_timeout,
         attempt=storage.attempt,
         is_gang=plan.is_gang,
+        is_workspace=plan.is_workspace,
         url=storage.url,
         restores=storage.restores,
         earlier_steps=storage.earlier_steps,

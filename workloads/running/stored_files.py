@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from workloads.backends.protocol import Phase, WorkerStatus
-from workloads.models import Attempt
+from workloads.models import AgentStatus, Attempt
 from workloads.states import Outcome
 from workloads.storage.endings import close_saves
 from workloads.storage.problems import add_notes, reported_problem, set_problem, silent_agents_problem
@@ -17,6 +17,9 @@ def is_only_storing(workers: Sequence[WorkerStatus]) -> bool:
 
 def watch_agents(attempt: Attempt, workers: Sequence[WorkerStatus]) -> None:
     """Says the problems that an agent cannot report itself. The workload must be locked."""
+    if len(workers) > 1 and attempt.workload.checkpoints:  # in a shared folder, the first agent waits for the others
+        for index in (index for index, worker in enumerate(workers) if worker.phase is Phase.ENDED):
+            AgentStatus.objects.update_or_create(attempt=attempt, worker=index, defaults={"is_running": False})
     failures = [worker.report.failure for worker in workers if worker.report and worker.report.failure]
     problem = failures[0] if failures else silent_agents_problem(attempt)
     if problem and not attempt.lost_since:
@@ -29,13 +32,14 @@ def settle_files(attempt: Attempt, workers: Sequence[WorkerStatus]) -> None:
     failure = next((report.failure for report in reports if report.failure), "")
     omission = next((report.omission for report in reports if report.omission), "")
     add_notes(attempt, [note for report in reports for note in report.notes])
-    close_saves(attempt)
+    close_saves(attempt, is_all_sent=not failure)
+    # A pod that was deleted has left no report, and then what its agent last said stands.
+    if len(reports) < len(workers):
+        omission = omission or reported_problem(attempt)
     if failure and attempt.outcome == Outcome.SUCCEEDED:
         attempt.outcome = Outcome.UNSTORED
         attempt.reason = f"Its program finished with exit code 0. {failure}"
     elif failure or omission:
         attempt.reason = f"{attempt.reason} Warning: {failure or omission}"
     if attempt.started_at:
-        # A pod that was deleted has left no report, and then what its agent last said stands.
-        unreported = reported_problem(attempt) if len(reports) < len(workers) else ""
-        set_problem(attempt, failure or omission or unreported)
+        set_problem(attempt, failure or omission)

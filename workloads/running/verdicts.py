@@ -115,7 +115,8 @@ def _failure(attempt: Attempt, workers: list[WorkerStatus]) -> Verdict | None:
         for index, worker in enumerate(workers)
         if worker.trouble in (Trouble.UNSTARTABLE, Trouble.OVERSTEPPED)
         or (
-            worker.phase is Phase.ENDED
+            # The rest of a gang would wait for a failed worker for as long as that stores its files.
+            (worker.phase is Phase.ENDED or (worker.is_storing and len(workers) > 1))
             and worker.trouble is not Trouble.DELETED
             and (worker.exit_code != 0 or must_stay)
         )

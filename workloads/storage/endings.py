@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from django.db.models import QuerySet
 
-from workloads.backends.agent.naming import step_number
+from workloads.backends.agent.naming import family_of, step_number
 from workloads.models import Attempt, Checkpoint, Event, Part, Run
 from workloads.states import Outcome
 from workloads.storage.commits import by_name, commit, new_checkpoint, pending_parts
@@ -17,7 +17,7 @@ _FAILED_ON = "the attempt that resumed from it failed at once"
 _GANG_UNFINISHED = "not every worker had finished its part of the save"
 
 
-def close_saves(attempt: Attempt) -> None:
+def close_saves(attempt: Attempt, *, is_all_sent: bool) -> None:
     """For an attempt that has just ended, with its workload locked. Sets `attempt.fell_back`."""
     run = Run.objects.filter(key=attempt.workload.key).first()
     if not run:
@@ -26,7 +26,8 @@ def close_saves(attempt: Attempt) -> None:
     lock_checkpoints(run)
     parts = _latest_parts(attempt, run)
     held_outputs = run.parts.filter(state=Part.State.CURRENT, attempt=attempt.number).exclude(held_back="")
-    if attempt.outcome == Outcome.SUCCEEDED:  # a clean exit vouches for all that was written
+    # A clean exit vouches for all that was written, but not for a gang's shards of which some never arrived.
+    if attempt.outcome == Outcome.SUCCEEDED and (is_all_sent or len(attempt.nodes) == 1):
         commit(attempt, run, [ReadySave(parts)] if parts else [])
         held_outputs.update(held_back="")
     else:
@@ -52,16 +53,25 @@ def _hold_back(attempt: Attempt, run: Run, parts: Collection[Part]) -> None:
     reasons = {}
     for name, own in by_name([part for part in parts if part.saves]).items():
         reasons[name] = next((part.held_back for part in own if part.held_back), _GANG_UNFINISHED)
-        # A gang's first save has no earlier one to say who is expected, and may have been committed without these.
-        step, workers = step_number(name), {part.worker for part in own}
-        for sibling in run.checkpoints.present().filter(attempt=attempt.number) if step is not None else ():
-            if step_number(sibling.name) == step and sibling.writers and workers.isdisjoint(sibling.writers):
-                _set_aside(run.checkpoints.filter(pk=sibling.pk), _GANG_UNFINISHED)
+        _set_aside(_other_shards(attempt, run, name, {part.worker for part in own}), _GANG_UNFINISHED)
         new_checkpoint(attempt, run, own, generation=run.generation, is_present=False, held_back=reasons[name])
     if reasons:
         name = min(reasons)
         others = f" and {len(reasons) - 1} more" if len(reasons) > 1 else ""
         _note(attempt, f"Checkpoint {name}{others} will not be restored: {reasons[name]}. {_what_remains(run)}")
+
+
+def _other_shards(attempt: Attempt, run: Run, name: str, workers: set[int]) -> QuerySet[Checkpoint]:
+    """A gang's first save has no earlier one to say who is expected, and may have been committed without `workers`."""
+    step = step_number(name)
+
+    def is_alike(other: str) -> bool:
+        return family_of(other) == family_of(name) if step is None else step_number(other) == step
+
+    alike = [checkpoint for checkpoint in run.checkpoints.present() if is_alike(checkpoint.name) and checkpoint.writers]
+    if any(checkpoint.attempt != attempt.number or workers.intersection(checkpoint.writers) for checkpoint in alike):
+        alike = []
+    return run.checkpoints.filter(pk__in=[checkpoint.pk for checkpoint in alike])
 
 
 def _fall_back(attempt: Attempt, run: Run) -> bool:

@@ -1,6 +1,7 @@
 """A workload's outputs: the latest save of each worker's working folder."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from django.db.models import QuerySet
@@ -28,9 +29,11 @@ def outputs_of(workload: Workload) -> Outputs:
     run = Run.objects.filter(key=workload.key).select_related("source", "workload__project").first()
     by_worker: dict[int, dict[str, Record]] = defaultdict(dict)
     held = set()
-    for part in current_parts(run, OUTPUTS) if run else ():
-        by_worker[part.worker] |= {record["path"]: record for record in part.files if "deleted" not in record}
-        held |= {(part.worker, record["path"]) for record in part.files if part.held_back}
+    for part, record in _own_records(list(current_parts(run, OUTPUTS)) if run else []):
+        if "deleted" not in record:
+            by_worker[part.worker][record["path"]] = record
+        if part.held_back:
+            held.add((part.worker, record["path"]))
     files: dict[str, Record] = {}
     incomplete = set()
     for worker, records in by_worker.items():
@@ -46,35 +49,43 @@ def outputs_of(workload: Workload) -> Outputs:
 
 def run_to_restore(workload: Workload, kind: str) -> Run | None:
     """Its own once it has stored any, and until then the one that it carries on from."""
-    for _ in range(MAX_PREDECESSORS):
-        run = Run.objects.filter(key=workload.key).select_related("source", "workload__project").first()
-        if run and current_parts(run, kind).exists():
-            return run
-        earlier = _predecessor(workload, kind)
-        if not earlier:
+    source: Workload | None = workload
+    for hops in range(MAX_PREDECESSORS):
+        # Whether its requester may read the workload that it names was checked at submission.
+        if not source or (hops > 1 and source.is_workspace and source.requester_id != workload.requester_id):
             break
-        workload = earlier
+        run = Run.objects.filter(key=source.key).select_related("source", "workload__project").first()
+        if run and current_parts(run, kind).filter(held_back="").exists():
+            return run
+        source = _predecessor(source, kind)
     return None
 
 
 def records_for(run: Run, kind: str, worker: int) -> list[Record]:
     """The worker's own files, and those that only other workers wrote: rank 0 saves what every rank loads."""
-    parts = sorted(
-        current_parts(run, kind).filter(held_back=""), key=lambda part: (part.worker == worker, -part.worker)
-    )
-    return list({record["path"]: record for part in parts for record in part.records()}.values())
+    parts = list(current_parts(run, kind).filter(held_back=""))
+    parts.sort(key=lambda part: (part.worker == worker, -part.worker))
+    return list({record["path"]: record for _, record in _own_records(parts)}.values())
+
+
+def _own_records(parts: list[Part]) -> Iterator[tuple[Part, Record]]:
+    """A worker also lists the files of others that it was given at its start. Their writers know better."""
+    workers = {part.worker for part in parts if not part.held_back}
+    for part in parts:
+        for record in part.records():
+            writer = record.get("writer", part.worker)
+            if writer == part.worker or writer not in workers:
+                yield part, record
 
 
 def _predecessor(workload: Workload, kind: str) -> Workload | None:
-    """A workspace that is run again keeps its home, and its code folder unless other code is sent."""
+    """A workspace that its owner runs again keeps its home, and its code folder unless other code is sent."""
     earlier = workload.resume_from if kind == OUTPUTS else None
     last = workload.retry_of
     if not earlier and workload.is_workspace and last and last.is_workspace:
-        earlier = last if kind == HOME or last.code_id == workload.code_id else None
-    if not earlier or earlier.deleted_at:
-        return None
-    is_private = earlier.is_workspace and earlier.requester_id != workload.requester_id
-    return None if is_private else earlier
+        is_same_folder = kind == HOME or last.code_id == workload.code_id
+        earlier = last if is_same_folder and last.requester_id == workload.requester_id else None
+    return earlier if earlier and not earlier.deleted_at else None
 
 
 def _version(record: Record) -> tuple[object, ...]:

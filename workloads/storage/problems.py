@@ -37,6 +37,7 @@ def record_status(attempt: Attempt, spec: StatusSpec) -> dict[str, bool]:
     pending = pending_parts(attempt, run).filter(held_back="")
     if pending.exists():
         with transaction.atomic():
+            locked(attempt.workload)
             lock_checkpoints(run)
             commit_ready_parts(attempt, run)
     ended = attempt.agents.filter(is_running=False).exclude(worker=spec.worker).count()

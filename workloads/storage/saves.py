@@ -1,6 +1,7 @@
 """Records a worker's save. Its manifest arrives in parts, and counts only once the agent has named them all."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 from django.db import transaction
 
@@ -11,6 +12,7 @@ from workloads.models import AgentStatus, Attempt, Part, Run
 from workloads.storage.commits import commit_ready_parts
 from workloads.storage.runs import lock_checkpoints, tidy_soon
 from workloads.storage.specs import PartSpec, PartsSpec, SaveSpec
+from workloads.transitions import locked
 
 _FILE_FIELDS = {"size", "mode", "modified", "object", "offset"}
 
@@ -28,6 +30,7 @@ def receive_parts(attempt: Attempt, run: Run, spec: PartsSpec) -> list[str]:
 
 @transaction.atomic
 def record_save(attempt: Attempt, run: Run, spec: SaveSpec) -> None:
+    locked(attempt.workload)  # first, as at an attempt's end: writing the run's row also needs the workload's
     lock_checkpoints(run)
     if not Attempt.objects.filter(pk=attempt.pk, ended_at=None).exists():
         raise Conflict("This attempt has ended.")
@@ -61,7 +64,7 @@ def _part_from(attempt: Attempt, run: Run, owner: PartsSpec, spec: PartSpec) -> 
         attempt=attempt.number,
         worker=owner.worker,
         files=spec.files,
-        object_paths=sorted({record["object"] for record in spec.files if "object" in record}),
+        object_paths=_objects_of(spec.files),
         held_back=spec.held_back,
         is_complete=spec.is_complete,
         is_rewrite=spec.is_rewrite,
@@ -100,6 +103,19 @@ def _queue_checkpoints(attempt: Attempt, run: Run, spec: SaveSpec, parts: list[P
 def _replace_outputs(run: Run, spec: SaveSpec, parts: list[Part]) -> None:
     """Outputs are each worker's own, so nothing waits for the rest of a gang."""
     current = run.parts.filter(state=Part.State.CURRENT, kind=spec.folder, worker=spec.worker)
-    is_whole_replaced = spec.removed or any(not part.held_back for part in parts)
-    (current if is_whole_replaced else current.exclude(held_back="")).update(state="")
-    run.parts.filter(pk__in=[part.pk for part in parts]).update(state=Part.State.CURRENT)
+    if spec.removed or any(not part.held_back for part in parts):
+        current.filter(held_back="").update(state="")
+    new = run.parts.filter(pk__in=[part.pk for part in parts])
+    # What an earlier attempt left incomplete can be downloaded until there is another file at its path.
+    earlier_held = list(current.exclude(held_back=""))
+    paths = {record["path"] for part in new for record in part.files} if earlier_held else set()
+    for part in earlier_held:
+        part.files = [record for record in part.files if record["path"] not in paths]
+        part.object_paths = _objects_of(part.files)
+        part.state = part.state if part.object_paths else ""
+        part.save(update_fields=["files", "object_paths", "state"])
+    new.update(state=Part.State.CURRENT)
+
+
+def _objects_of(records: Iterable[Mapping[str, Any]]) -> list[str]:
+    return sorted({record["object"] for record in records if "object" in record})

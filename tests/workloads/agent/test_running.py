@@ -169,3 +169,11 @@ def test_submission_says_so_where_nothing_durable_can_be_reached(cast, settings)
     settings.CALLBACK_URL = ""
     assert "no durable storage" in cast.owner.workload(cast.owner.submit())["warnings"][0]
     assert "no durable storage" in cast.owner.get(f"experiments/{create(cast.owner)}/")["warnings"][0]
+
+
+def test_a_gang_on_a_shared_volume_fails_when_its_first_worker_does(cast, workers, served):
+    cast.admin.apply(data_sources=[{"name": "shelf", "project": "llm", "size": "1Gi"}])
+    workers.deliver()
+    script = '[ "$TURNWELL_WORKER" != 0 ] || exit 3; sleep 300'
+    key = cast.owner.submit(command=["sh", "-c", script], workers=2, checkpoints="shelf")
+    assert workers.until(key, "failed").reason.startswith("Worker 0 failed with exit code 3.")

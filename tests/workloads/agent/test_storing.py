@@ -14,6 +14,7 @@ from tests.support.waiting import free_port
 from workloads.backends.agent.config import OUTPUTS, OutputFolder
 from workloads.backends.agent.manifest import MAX_ENTRIES
 from workloads.backends.agent.portal import TransferError
+from workloads.backends.agent.transfers import Transfers
 from workloads.files.buckets import Bucket
 from workloads.models import Run, StoredObject
 from workloads.storage import objects
@@ -243,3 +244,29 @@ def test_workers_that_write_one_path_all_keep_their_files(stage):
         worker.write({"result": b"%d" % number, f"own-{number}": b"x"}, stage.folder / f"work-{number}").look()
     assert outputs(stage) == {"result": b"0", "worker-1/result": b"1", "own-0": b"x", "own-1": b"x"}
     assert contents(stage.next_attempt().worker(1).work) == {"result": b"1", "own-0": b"x", "own-1": b"x"}
+
+
+def test_a_download_that_breaks_off_is_fetched_again_whole(stage, monkeypatch):
+    worker, files = stage.worker(), {"table.parquet": random.Random(1).randbytes(6 * 2**20)}
+    worker.write(files, worker.work).look()
+    get, failures = Transfers.get, [TransferError("the connection broke")]
+
+    def get_at_the_second_try(*arguments):
+        if failures:
+            raise failures.pop()
+        get(*arguments)
+
+    monkeypatch.setattr(Transfers, "get", get_at_the_second_try)
+    assert contents(stage.worker(upload_timeout=60).work) == files
+
+
+def test_a_workspaces_files_do_not_reach_somebody_else_through_work_that_resumed_from_it(stage, cast, workers):
+    worker = stage.submit(kind="workspace").worker()
+    worker.write({"private": b"x"}, worker.work).look()
+    for fields in {}, {"resume_from": stage.key}:
+        if fields:
+            assert contents(stage.submit(**fields).worker().work) == {"private": b"x"}
+        cast.owner.act("cancel", stage.key)
+        workers.until(stage.key, "cancelled")
+    stage.owner = cast.teammate
+    assert contents(stage.submit(resume_from=stage.key).worker().work) == {}

@@ -5,10 +5,15 @@ import pickle
 import shutil
 
 import pytest
+from django.db import transaction
 
 from tests.support.agents import contents, safetensors, untarred, zipped
 from workloads.backends.agent import review
+from workloads.backends.agent.reporting import FinalReport
 from workloads.backends.agent.review import Moment
+from workloads.backends.protocol import Phase, WorkerStatus
+from workloads.models import Attempt
+from workloads.running.stored_files import settle_files
 
 pytestmark = pytest.mark.slow
 
@@ -220,3 +225,104 @@ def test_a_shared_folder_loses_only_its_torn_files_and_steps_are_not_copied(stag
     worker.write(step(3) | first(1, step(4)) | {"model.pt": b"PK\3\4"})  # and its node is lost
     assert contents(stage.next_attempt().worker(attempt=2, **shared).checkpoints) == whole | step(3)
     assert contents(run_dir / "incomplete/attempt-1") == first(1, step(4)) | {"model.pt": b"PK\3\4"}
+
+
+def test_a_gangs_first_save_in_place_is_held_back_when_one_shard_is_torn(stage):
+    workers = gang(stage)
+    workers[0].save({"last/rank-0.pt": zipped("0")})
+    workers[1].write({"last/rank-1.pt": zipped("1")[:20]}).is_killed()
+    assert stage.restored() == {}
+
+
+def test_renamed_saves_go_on_coming_back_beside_a_file_that_only_some_saves_write(stage):
+    worker = stage.worker()
+    for number in range(1, 5):
+        for name in ["last.pt", "ema.pt"][: 2 if number == 1 else 1]:
+            worker.write({f"{name}.tmp": b"%d" % number})
+            (worker.checkpoints / f"{name}.tmp").rename(worker.checkpoints / name)
+        worker.look()
+    assert stage.restored() == {"last.pt": b"4", "ema.pt": b"1"}
+
+
+def test_a_numbered_copy_beside_the_last_save_holds_no_save_up(stage):
+    stage.worker().save({"last.pt": b"1", "model_1.pt": b"1"}).save({"last.pt": b"2", "model_2.pt": b"2"})
+    assert stage.restored() == {"last.pt": b"2", "model_1.pt": b"1", "model_2.pt": b"2"}
+
+
+def test_a_pointer_does_not_take_the_place_of_the_step_that_was_deleted(stage):
+    worker = stage.worker().save(step(2) | {"latest": b"checkpoint-2"})
+    shutil.rmtree(worker.checkpoints / "checkpoint-2")
+    worker.look().write(first(1, step(4))).is_killed()
+    assert stage.restored() == step(2) | {"latest": b"checkpoint-2"}
+
+
+def test_steps_need_not_have_a_file_that_only_the_first_had(stage):
+    worker = stage.worker().save(step(1) | {"checkpoint-1/args.json": b"{}"})
+    for number in 2, 3:
+        shutil.rmtree(worker.checkpoints / f"checkpoint-{number - 1}")
+        worker.save(step(number))
+    assert stage.restored() == step(3)
+
+
+def test_a_save_that_pauses_at_the_same_file_each_time_is_never_taken_for_a_whole_one(stage):
+    worker = stage.worker().save(step(1)).save(first(1, step(2))).save(step(2))
+    worker.save(first(1, step(3))).is_killed()
+    assert stage.restored() == step(1) | step(2)
+
+
+def test_a_broken_file_among_the_outputs_costs_no_other(stage):
+    worker = stage.worker()
+    whole = {"model.pt": zipped("1"), "results/1/a.txt": b"1", "results/1/plot.png": b"1", "results/2/a.txt": b"2"}
+    worker.write({"oops.pkl": b""}, worker.work).look().write(whole, worker.work).look(Moment.SAVED)
+    worker = stage.next_attempt().worker()
+    assert contents(worker.work) == whole
+    worker.write({"notes": b"new"}, worker.work).look()
+    listed = stage.owner.get(f"workloads/{stage.key}/outputs/")["results"]
+    assert [row["path"] for row in listed if row["incomplete"]] == ["oops.pkl"]
+
+
+def test_a_workspaces_files_come_back_just_as_they_were_left(stage):
+    worker, files = stage.worker(is_workspace=True), {"model.pt": zipped("1")[:20]}
+    worker.write(files, worker.work).is_killed()
+    assert contents(stage.next_attempt().worker().work) == files
+
+
+def resumed(stage):
+    stage.owner.act("cancel", stage.key)
+    stage.workers.until(stage.key, "cancelled")
+    return stage.submit(resume_from=stage.key).worker()
+
+
+def test_resumed_work_that_is_stopped_in_its_first_save_keeps_what_it_started_with(stage):
+    worker, inherited = stage.worker(), {"run/last.pt": zipped("1"), "run/log.csv": b"a"}
+    worker.write(inherited, worker.work).save(inherited)
+    worker, torn = resumed(stage), {"run/last.pt": zipped("2")[:20], "run/log.csv": b"ab"}
+    assert worker.write(torn).write(torn, worker.work).look().finish().failure == ""
+    worker = stage.next_attempt().worker()
+    assert contents(worker.checkpoints) == contents(worker.work) == inherited
+    assert stage.download("run") == torn
+
+
+def test_every_rank_gets_the_output_that_its_writer_wrote_last(stage):
+    first_worker, _ = gang(stage)
+    first_worker.write({"model.pt": b"1"}, first_worker.work).look()
+    stage.next_attempt()
+    workers = [stage.worker(number, is_gang=True) for number in range(2)]
+    workers[1].write({"own": b"x"}, workers[1].work).look()
+    workers[0].write({"model.pt": b"2"}, workers[0].work).look()
+    stage.next_attempt()
+    assert [contents(stage.worker(number).work) for number in range(2)] == [{"model.pt": b"2", "own": b"x"}] * 2
+    assert [row["path"] for row in stage.owner.get(f"workloads/{stage.key}/outputs/")["results"]] == ["model.pt", "own"]
+
+
+def test_a_gang_that_exits_cleanly_with_a_shard_unsent_keeps_the_save_before(stage):
+    workers = gang(stage)
+    for rank, worker in enumerate(workers):
+        worker.save({f"last/rank-{rank}": b"1"})
+    workers[0].save({"last/rank-0": b"2"})
+    attempt = Attempt.objects.get()
+    attempt.outcome = "succeeded"
+    with transaction.atomic():
+        settle_files(attempt, [WorkerStatus(Phase.ENDED, report=FinalReport(said)) for said in ("", "It is full.")])
+    assert attempt.outcome == "unstored"
+    assert contents(stage.worker().checkpoints) == {"last/rank-0": b"1", "last/rank-1": b"1"}

@@ -68,6 +68,7 @@ def test_i2_a_nodes_room_is_what_others_leave_of_it():
         ({"waiting": {"reason": "ContainerCreating"}}, Phase.RUNNING, ""),
         ({"waiting": {"reason": "ImagePullBackOff", "message": "no such image"}}, Phase.ENDED, "no such image"),
         ({"terminated": {"reason": "StartError", "exitCode": 128}}, Phase.ENDED, "ended with exit code 128"),
+        ({"terminated": {"reason": "Unknown", "exitCode": 255}}, Phase.ENDED, "lost track of the agent"),
         ({"terminated": {"reason": "OOMKilled", "exitCode": 137}}, Phase.ENDED, "ran out of memory"),
         ({"terminated": {"exitCode": 0, "message": FinalReport("It is full.").to_json()}}, Phase.ENDED, "It is full."),
         ({"terminated": {"exitCode": 0, "message": FinalReport().to_json()}}, Phase.ENDED, ""),

@@ -107,7 +107,7 @@ class Agent:
 
     def _outputs_saver(self, folder: OutputFolder, root: str, stored: StoredFolder) -> FolderSaver:
         code = unpacked_code(self.config) if root == self.config.code_dir else {}
-        scan = partial(scan_outputs, root, folder, code, self.config.max_output_size)
+        scan = partial(scan_outputs, root, folder, code, self.config)
         return FolderSaver(self.config, folder.kind, self._uploader(folder.kind, root), scan, stored)
 
     def _uploader(self, kind: str, root: str) -> Uploader:

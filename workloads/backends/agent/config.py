@@ -12,7 +12,6 @@ class OutputFolder:
     kind: str
     path: str  # empty for a working folder inside the image, which the agent reaches through the program's process
     patterns: list[str] | None = None  # None selects what is new or changed
-    keeps_environments: bool = False
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,7 @@ class AgentConfig:
     attempt: int = 1
     worker: int = 0
     is_gang: bool = False
+    is_workspace: bool = False  # its files come back just as its user left them, environments included
     url: str = ""  # the portal's. Without it nothing is stored
     token: str = field(default="", repr=False)
     restores: bool = False  # whether the portal has anything to restore

@@ -11,6 +11,7 @@ _STEP_PATTERNS = [
     for words in ("(?:global_?)?steps?|iter(?:ation)?s?|updates?", "checkpoint|ckpt|chkpt|snapshot", "epochs?")
 ]
 _ONLY_A_NUMBER = re.compile(r"([0-9]{1,18})")
+_DIGITS = re.compile("[0-9]+")
 _LOG = re.compile(r"\.(log|out|err|jsonl|csv|tsv|wandb)$|tfevents|(^|[-_./])logs?([-_.][^/]*)?\.txt$", re.IGNORECASE)
 _WEIGHTS = re.compile(
     r"\.(pth?|ckpt|bin|safetensors|np[yz]|pkl|pickle|h5|hdf5|keras|msgpack|distcp|joblib|onnx|tar|data-[0-9of-]+)$",
@@ -36,19 +37,22 @@ def step_number(name: str) -> int | None:
 
 def step_of(path: str) -> Step | None:
     """By the outermost name in the path that has a step."""
-    names = path.split("/")
-    for depth, name in enumerate(names):
-        number = step_number(name)
-        if number is not None:
-            return Step("/".join(names[:depth]), number)
-    return None
+    folder, _, name = path.rpartition("/")
+    if step := _step_of_folder(folder) if folder else None:
+        return step
+    number = step_number(name)
+    return None if number is None else Step(folder, number)
+
+
+_step_of_folder = lru_cache(maxsize=4096)(step_of)
 
 
 def family_of(path: str) -> str:
     """Equal for paths that differ only in their numbers."""
-    return re.sub("[0-9]+", "#", path)
+    return _DIGITS.sub("#", path)
 
 
+@lru_cache(maxsize=2**17)
 def is_log(path: str) -> bool:
     """A log only grows, so it is whole at any length and belongs to no save."""
     return bool(_LOG.search(path))

@@ -3,12 +3,13 @@
 import json
 import os
 import shutil
+import threading
 from collections import defaultdict
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.client import HTTPResponse
-from typing import Any
+from typing import IO, Any
 
 from workloads.backends.agent.config import AgentConfig
 from workloads.backends.agent.manifest import (
@@ -92,6 +93,7 @@ class Restorer:
         self.transfers = transfers
         self.root = root
         self.stored = stored
+        self.writing = threading.Lock()  # threads that make many small files at once only slow one another down
 
     def restore(self, *, keeps_newer: bool = False) -> None:
         """Safe to call again after a failure: what has arrived is not fetched twice."""
@@ -145,14 +147,15 @@ class Restorer:
             data = memoryview(response.read())
             if len(data) != end - start:
                 raise TransferError("a download broke off")
-            for path, offset in offsets.items():
-                self._write(path, data[offset - start :][: self.stored.files[path].size])
+            with self.writing:
+                for path, offset in offsets.items():
+                    self._write(path, data[offset - start :][: self.stored.files[path].size])
 
         self._get(paths[0], start, end - start, unpack)
 
     def _fetch_large(self, path: str) -> None:
         size, offset = self.stored.files[path].size, self.stored.sources[path][1].offset
-        with open(f"{self.root}/{path}", "wb") as file:
+        with self._arriving(path) as file:
 
             def fetch_range(start: int) -> None:
                 end = min(start + RANGE, size)
@@ -170,7 +173,6 @@ class Restorer:
                 self._get(path, offset + start, end - start, write)
 
             in_parallel(fetch_range, range(0, size, RANGE))
-            self._set_attributes(path, file.fileno())
 
     def _get(self, path: str, start: int, size: int, read: Any) -> None:
         run, location = self.stored.sources[path]
@@ -188,19 +190,31 @@ class Restorer:
             if step_of(path) and not is_log(path) and kept and kept.version == self.stored.files[path].version:
                 os.link(source, target)
                 return True
-        shutil.copyfile(source, target)
-        with open(target, "r+b") as file:
-            self._set_attributes(path, file.fileno())
+        with self._arriving(path) as file:
+            shutil.copyfile(source, file.name)
+            file.truncate(self.stored.files[path].size)
         return True
 
+    @contextmanager
+    def _arriving(self, path: str) -> Iterator[IO[bytes]]:
+        """The file gets its name only once it is whole. Otherwise another try could take it for a newer version."""
+        target = f"{self.root}/{path}"
+        partial = f"{os.path.dirname(target)}/.turnwell-restoring.tmp"
+        try:
+            with open(partial, "wb", buffering=0) as file:
+                yield file
+                self._set_attributes(path, file.fileno())
+            os.rename(partial, target)
+        finally:
+            remove(partial)
+
     def _write(self, path: str, content: Any) -> None:
-        with open(f"{self.root}/{path}", "wb") as file:
+        with open(f"{self.root}/{path}", "wb", buffering=len(content) + 2) as file:
             file.write(content)
             file.flush()
             self._set_attributes(path, file.fileno())
 
     def _set_attributes(self, path: str, descriptor: int) -> None:
-        """The time is set last, and so marks a file that has arrived whole."""
         state = self.stored.files[path]
         os.fchmod(descriptor, widened(state.mode) if self.config.widens_modes else state.mode)
         os.utime(descriptor, ns=(state.modified, state.modified))

@@ -2,15 +2,15 @@
 
 import os
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache
 
 from workloads.backends.agent.manifest import FILE, FileState, Listing, changed_paths, printable, top_of
-from workloads.backends.agent.naming import Step, holds_weights, is_log
-from workloads.backends.agent.wholeness import LOOSE, Group, WholenessCheck, group_of
+from workloads.backends.agent.naming import Step, holds_weights, is_log, step_of
+from workloads.backends.agent.wholeness import Group, Loose, WholenessCheck, group_of
 
 QUIET_SPELL = 3.0  # seconds without a change, after which the program is taken to have finished a save
 RESTLESS = 60.0  # after so long without a quiet spell, loose files are taken between two writes
@@ -33,6 +33,11 @@ class Verdict:
     held: dict[Group, str] = field(default_factory=dict)  # why each is held back
 
     @property
+    def held_saves(self) -> dict[Group, str]:
+        """Without the single files, on which nothing else waits."""
+        return {group: reason for group, reason in self.held.items() if not isinstance(group, str)}
+
+    @property
     def held_paths(self) -> set[str]:
         return {path for group in self.held for path in self.members[group]}
 
@@ -40,13 +45,16 @@ class Verdict:
 class Reviewer:
     """Remembers from one look to the next when each file changed."""
 
-    def __init__(self, root: str, *, is_outputs: bool) -> None:
+    def __init__(self, root: str, *, is_outputs: bool, holds_back: bool = True) -> None:
         self.root = root
         self.is_outputs = is_outputs
+        self.holds_back = holds_back
         self.seen: dict[str, tuple[FileState | None, float]] = {}  # each changed path's state, and since when
         self.waiting_since: dict[Group, float] = {}
         self.open_since: dict[str, float] = {}
         self.quiet_writes: dict[str, int] = {}  # when each file of a quiet save that was held back was written
+        self.abandoned: Listing = {}  # new files that were closed half written, and hold up no others
+        self.lacking_steps: dict[Step, tuple[Counter[str], Listing]] = {}  # as each was when it was found wanting
         self.renamed: dict[str, Listing] = {}  # entries as they were when they lost their .tmp
 
     def review(
@@ -73,14 +81,14 @@ class Reviewer:
         others = set(foreign) - changed
         check = WholenessCheck(self.root, _without(current, others), _without(stored, others), rewritten)
         open_inodes = cache(open_inodes)
-        for group, paths in members.items():
+        for group, paths in members.items() if self.holds_back else ():
             if reason := self._objection(group, paths, verdict, check, moment, open_inodes):
                 verdict.held[group] = reason
         self._hold_pointers(verdict, current)
         return verdict
 
     def group_of(self, path: str) -> Group:
-        return group_of(path, in_outputs=self.is_outputs)
+        return path if path in self.abandoned else group_of(path, in_outputs=self.is_outputs)
 
     def is_renamed(self, name: str, current: Listing) -> bool:
         files = self.renamed.get(name, {})
@@ -95,6 +103,15 @@ class Reviewer:
         for path in paths:
             state = current.get(path)
             self.seen[path] = before[path] if path in before and before[path][0] == state else (state, now)
+        self.abandoned = {path: state for path, state in self.abandoned.items() if current.get(path) == state}
+        for path in paths & current.keys() if self.lacking_steps else ():
+            step = step_of(path)
+            if (
+                step in self.lacking_steps
+                and not is_log(path)
+                and self.lacking_steps[step][1].get(path) != current[path]
+            ):
+                del self.lacking_steps[step]  # its save had only paused
         self.open_since = {path: since for path, since in self.open_since.items() if path in paths}
         self.quiet_writes = {path: at for path, at in self.quiet_writes.items() if path in paths and path in current}
 
@@ -109,29 +126,38 @@ class Reviewer:
     ) -> str:
         current = check.current
         changed = [path for path in paths if path in verdict.changed and not is_log(path)]
-        is_single_output = group != LOOSE and not isinstance(group, Step)
-        if is_single_output:
-            is_json = changed and changed[0].endswith(".json")
-            return check.truncated_file(changed, was_interrupted=bool(is_json))
-        if changed and all(self.is_renamed(name, current) for name in {top_of(path) for path in changed}):
-            if group != LOOSE:
-                return ""
-            return check.stale_shard(changed, paths) or check.stale_file(changed, paths, only_weights=True)
-        if moment is Moment.RUNNING and not self._is_quiet(group, paths):
-            return "it is still being written"
-        if open_path := self._open_file(group, changed, current, open_inodes):
-            return f"{printable(open_path)} is still open for writing"
-        reason = check.truncated_file(changed, was_interrupted=moment is not Moment.RUNNING)
+        if isinstance(group, str):
+            return _cut_short(check.truncated_files(changed, was_interrupted=group.endswith(".json")))
+        is_renamed = bool(changed) and all(self.is_renamed(name, current) for name in set(map(top_of, changed)))
+        if not is_renamed:
+            if moment is Moment.RUNNING and not self._is_quiet(group, paths):
+                return "it is still being written"
+            if open_path := self._open_file(group, changed, current, open_inodes):
+                return f"{printable(open_path)} is still open for writing"
+            if truncated := check.truncated_files(changed, was_interrupted=moment is not Moment.RUNNING):
+                if moment is Moment.RUNNING and isinstance(group, Loose):
+                    self.abandoned |= {path: current[path] for path in truncated if path not in check.stored}
+                return _cut_short(truncated)
         if isinstance(group, Step):
-            return reason or check.missing_step_file(group)
-        if reason:
-            return reason
-        reason = check.missing_loose_file(changed, paths) or check.stale_shard(changed, paths)
+            return "" if is_renamed else self._missing_step_file(group, changed, check, moment)
+        reason = "" if is_renamed else check.missing_loose_file(changed, paths)
+        reason = reason or check.stale_shard(changed, paths)
         if not reason and moment is not Moment.SAVED:
-            reason = check.stale_file(changed, paths, only_weights=self.is_outputs)
+            reason = check.stale_file(changed, paths, only_weights=self.is_outputs or is_renamed)
         if reason:
             for path in changed:
                 self.quiet_writes.setdefault(path, current[path].modified)
+        return reason
+
+    def _missing_step_file(self, step: Step, changed: list[str], check: WholenessCheck, moment: Moment) -> str:
+        """Two steps that were left with the same files show that the program now writes no more than those."""
+        if self.is_outputs and not any(holds_weights(path) and step_of(path) for path in check.current):
+            return ""  # results/1/ and results/2/ need not be alike
+        reason, families = check.missing_step_file(step), check.families_in(step)
+        if any(other != step and left == families for other, (left, _) in self.lacking_steps.items()):
+            return ""
+        if reason and moment is Moment.RUNNING:
+            self.lacking_steps[step] = families, {path: check.current[path] for path in changed}
         return reason
 
     def _is_quiet(self, group: Group, paths: list[str]) -> bool:
@@ -139,7 +165,7 @@ class Reviewer:
         changes = [self.seen[path][1] for path in paths if path in self.seen and not is_log(path)]
         if now - max(changes, default=0) >= QUIET_SPELL:
             return True
-        return group == LOOSE and now - self.waiting_since[group] >= RESTLESS
+        return isinstance(group, Loose) and now - self.waiting_since[group] >= RESTLESS
 
     def _open_file(self, group: Group, changed: list[str], current: Listing, open_inodes: Callable[[], Inodes]) -> str:
         """A loose file that holds no weights and is open all the time, such as a database, is like a log."""
@@ -149,21 +175,25 @@ class Reviewer:
                 self.open_since.pop(path, None)
                 continue
             open_for = now - self.open_since.setdefault(path, now)
-            if group != LOOSE or holds_weights(path) or open_for < RESTLESS:
+            if isinstance(group, Step) or holds_weights(path) or open_for < RESTLESS:
                 found = path
         return found
 
     def _hold_pointers(self, verdict: Verdict, current: Listing) -> None:
         """A loose file such as `latest` may name a step that is held back, if it was written after that step began."""
         steps = [group for group in verdict.held if isinstance(group, Step)]
-        if self.is_outputs or not steps or LOOSE not in verdict.members or LOOSE in verdict.held:
+        if self.is_outputs or not steps or Loose() not in verdict.members or Loose() in verdict.held:
             return
         names = {top_of(path.removeprefix(f"{step.folder}/")) for step in steps for path in verdict.members[step]}
         numbers = {str(step.number) for step in steps}
-        for path in verdict.changed.intersection(verdict.members[LOOSE]):
+        for path in verdict.changed.intersection(verdict.members[Loose()]):
             target = _pointer_text(f"{self.root}/{path}", current[path])
             if target in numbers or names.intersection(target.split("/")):
-                verdict.held[LOOSE] = f"{printable(path)} points to a step that is incomplete"
+                verdict.held[Loose()] = f"{printable(path)} points to a step that is incomplete"
+
+
+def _cut_short(paths: list[str]) -> str:
+    return f"{printable(paths[0])} is cut short" if paths else ""
 
 
 def _without(files: Listing, paths: set[str]) -> Listing:

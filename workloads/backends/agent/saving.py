@@ -23,7 +23,7 @@ from workloads.backends.agent.manifest import (
     to_record,
     top_of,
 )
-from workloads.backends.agent.naming import is_log
+from workloads.backends.agent.naming import holds_weights, is_log, step_of
 from workloads.backends.agent.portal import Portal, TransferError
 from workloads.backends.agent.renames import RenameWatcher
 from workloads.backends.agent.restoring import StoredFolder
@@ -55,12 +55,13 @@ class FolderSaver:
         self.portal: Portal = uploader.transfers.portal
         self.scan = scan
         self.is_outputs = kind != CHECKPOINTS
-        self.reviewer = Reviewer(uploader.root, is_outputs=self.is_outputs)
+        self.reviewer = Reviewer(uploader.root, is_outputs=self.is_outputs, holds_back=not config.is_workspace)
         self.renames = None if self.is_outputs else RenameWatcher(uploader.root)
         self.locations = stored.own_locations
+        self.stored = stored.files
         # Outputs that came from another workload are stored again, so that they outlast it.
-        self.stored = {} if self.is_outputs and stored.sources.keys() - self.locations.keys() else stored.files
-        self.names = stored.names if self.stored else set()
+        is_inherited = self.is_outputs and bool(stored.sources.keys() - self.locations.keys())
+        self.names = set() if is_inherited else stored.names  # of the entries that the portal has for this run
         self.foreign = {path: worker for path, worker in stored.writers.items() if worker != config.worker}
         self.last_scan = Scan()
         self.has_wasted_uploads = False  # even an empty save lets the portal erase those
@@ -81,10 +82,11 @@ class FolderSaver:
         self.problem = unstorable or (self._stuck(verdict) if moment is Moment.RUNNING else "")
         if self._is_worth_saving(verdict, moment):
             self._upload(current, verdict)
-            whole = self._whole_listing(scan, verdict)
-            held = [] if moment is Moment.RUNNING or unstorable else self._held_entries(current, verdict)
-            self._commit(whole, held, looked_at, moment)
-        if not verdict.held:
+            whole, unchangeable = self._whole_listing(scan, verdict, moment)
+            is_last_word = moment is not Moment.RUNNING and not unstorable
+            held = self._held_entries(current, verdict, unchangeable) if is_last_word else []
+            self._commit(whole, unchangeable, held, looked_at, moment)
+        if not verdict.held_saves:
             self.settled_at = looked_at
 
     def _hold_unstorable(self, scan: Scan, verdict: Verdict) -> str:
@@ -111,16 +113,18 @@ class FolderSaver:
         return f"{printable(first)} is not stored, since {causes[first]}"
 
     def _stuck(self, verdict: Verdict) -> str:
-        for group, reason in verdict.held.items():
+        for group, reason in verdict.held_saves.items():
             if time.monotonic() - self.reviewer.waiting_since[group] > STUCK_AFTER:
                 return f"its changes have looked incomplete for {STUCK_AFTER // 60} minutes, since {reason}"
         return ""
 
     def _is_worth_saving(self, verdict: Verdict, moment: Moment) -> bool:
+        if self.stored and not self.names:
+            return True
         if moment is not Moment.RUNNING:
             return bool(verdict.changed or verdict.deleted)
         ready = verdict.changed - verdict.held_paths
-        if not all(map(is_log, ready)) or (verdict.deleted and not verdict.held):
+        if not all(map(is_log, ready)) or (verdict.deleted and not verdict.held_saves):
             return True
         return bool(ready) and time.monotonic() - self.saved_at > LOG_INTERVAL
 
@@ -131,35 +135,58 @@ class FolderSaver:
             verdict.held[self.reviewer.group_of(path)] = f"{printable(path)} changed while it was being stored"
             self.has_wasted_uploads = True
 
-    def _whole_listing(self, scan: Scan, verdict: Verdict) -> Listing:
-        """The folder as it is to come back: what is held back stays as it was stored."""
+    def _whole_listing(self, scan: Scan, verdict: Verdict, moment: Moment) -> tuple[Listing, set[str]]:
+        """The folder as it is to come back: what is held back stays as it was stored.
+
+        Also returns the entries that stay wholly as they were. They need an inherited file that is no longer on disk.
+        """
         current, held = scan.files, verdict.held_paths
         whole = {path: state for path, state in current.items() if path not in held}
         kept = held & self.stored.keys()
         if not self._may_delete(whole, verdict, scan):
-            kept |= verdict.deleted
-        return whole | {path: self.stored[path] for path in kept}
+            is_over = moment is not Moment.RUNNING and not verdict.held
+            kept |= {path for path in verdict.deleted if not (is_over and self._is_inherited(path))}
+        whole |= {path: self.stored[path] for path in kept}
+        tops = {top_of(path) for path in kept & (verdict.changed | verdict.deleted) if self._is_inherited(path)}
+        if tops and (self.is_outputs or WHOLE_FOLDER in self.names):
+            return self.stored, {WHOLE_FOLDER}
+        whole = {path: state for path, state in whole.items() if top_of(path) not in tops}
+        whole |= {path: state for path, state in self.stored.items() if top_of(path) in tops}
+        return whole, set(map(_entry_name, tops))
+
+    def _is_inherited(self, path: str) -> bool:
+        return self.stored[path].kind == FILE and path not in self.locations
 
     def _may_delete(self, whole: Listing, verdict: Verdict, scan: Scan) -> bool:
         """A program may delete a checkpoint before it writes the next, so the last one goes only for a newer one."""
-        if scan.unreadable:
+        if scan.unreadable or not verdict.deleted:
             return False
 
+        def is_state(path: str) -> bool:
+            return bool(step_of(path)) or holds_weights(path)
+
+        # A file such as `latest` or `config.json` takes the place of no step.
+        needs_state = any(map(is_state, verdict.deleted))
+
         def newest(files: Listing) -> int:
-            return max((state.modified for path, state in files.items() if not is_log(path)), default=0)
+            counting = (path for path in files if not is_log(path) and (is_state(path) or not needs_state))
+            return max((files[path].modified for path in counting), default=0)
 
         deleted = {path: self.stored[path] for path in verdict.deleted}
-        return (self.is_outputs and not verdict.held) or newest(whole) >= newest(deleted)
+        return (self.is_outputs and not verdict.held_saves) or newest(whole) >= newest(deleted)
 
-    def _held_entries(self, current: Listing, verdict: Verdict) -> list[Entry]:
+    def _held_entries(self, current: Listing, verdict: Verdict, unchangeable: set[str]) -> list[Entry]:
         """Once the program has ended, even what looks incomplete is stored. It can be downloaded."""
         reasons = {path: reason for group, reason in verdict.held.items() for path in verdict.members[group]}
         if self.is_outputs:
             files = {path: current[path] for path in reasons if path in verdict.changed}
-            return [Entry(WHOLE_FOLDER, files, reasons[min(files)])] if files else []
+            return [Entry(WHOLE_FOLDER, current if unchangeable else files, reasons[min(files)])] if files else []
         entries = []
         for name, files in self._by_entry(current).items():
-            if reason := next((reasons[path] for path in files if path in reasons and path in verdict.changed), ""):
+            reason = next((reasons[path] for path in files if path in reasons and path in verdict.changed), "")
+            if not reason and name in unchangeable:
+                reason = "files of the checkpoint that it started with are gone, and their successors are incomplete"
+            if reason:
                 entries.append(Entry(name, files, reason))
         return entries
 
@@ -170,21 +197,23 @@ class FolderSaver:
         if self.is_outputs or len(entries) > MAX_ENTRIES:
             return {WHOLE_FOLDER: files} if files else {}
         return {
-            printable(name)[:255]: listing
+            _entry_name(name): listing
             for name, listing in entries.items()
             if any(state.kind != FOLDER for state in listing.values())
         }
 
-    def _commit(self, whole: Listing, held: list[Entry], looked_at: int, moment: Moment) -> None:
-        entries = self._by_entry(whole)
+    def _commit(
+        self, whole: Listing, unchangeable: set[str], held: list[Entry], looked_at: int, moment: Moment
+    ) -> None:
+        entries = {name: files for name, files in self._by_entry(whole).items() if name not in unchangeable}
         touched = changed_paths(whole, self.stored)
-        shrunk = {printable(top_of(path))[:255] for path in self.stored.keys() - whole.keys()}
+        shrunk = {_entry_name(top_of(path)) for path in self.stored.keys() - whole.keys()}
         changed = [
             Entry(name, files)
             for name, files in entries.items()
             if name not in self.names or name in shrunk or (shrunk and name == WHOLE_FOLDER) or touched & files.keys()
         ]
-        removed = sorted(self.names - entries.keys())
+        removed = sorted(self.names - entries.keys() - unchangeable)
         if not (changed or held or removed or self.has_wasted_uploads):
             return
         located = [(entry, self._locate(entry.files)) for entry in [*changed, *held]]
@@ -202,7 +231,7 @@ class FolderSaver:
             if not entry.held_back:
                 self.locations |= locations
         self.foreign = {path: worker for path, worker in self.foreign.items() if path in whole and path not in touched}
-        self.stored, self.names = whole, set(entries)
+        self.stored, self.names = whole, entries.keys() | (self.names & unchangeable)
         self.saved_at = time.monotonic()
         self.has_wasted_uploads = False
         self.uploader.forget()
@@ -252,6 +281,10 @@ class FolderSaver:
                     records[-1]["writer"] = self.foreign[path]
             for files in _pages(records):
                 yield {**facts, "key": secrets.token_hex(8), "files": files}
+
+
+def _entry_name(top: str) -> str:
+    return printable(top)[:255]
 
 
 def _is_readable(place: str) -> bool:

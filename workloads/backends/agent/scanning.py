@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from workloads.backends.agent.config import OutputFolder
+from workloads.backends.agent.config import AgentConfig, OutputFolder
 from workloads.backends.agent.manifest import DELETED, FILE, FOLDER, LINK, MAX_FILES, FileState, Listing, top_of
 from workloads.backends.agent.naming import step_of
 
@@ -41,7 +41,7 @@ def scan_checkpoints(root: str) -> Scan:
     return scan
 
 
-def scan_outputs(root: str, folder: OutputFolder, code: Listing, max_size: int) -> Scan:
+def scan_outputs(root: str, folder: OutputFolder, code: Listing, config: AgentConfig) -> Scan:
     """`code` is what the folder held before the program started."""
     if folder.patterns is not None:
         return _scan_patterns(root, folder.patterns)
@@ -50,7 +50,7 @@ def scan_outputs(root: str, folder: OutputFolder, code: Listing, max_size: int) 
         name = path.rpartition("/")[2]
         if name in _CACHES:
             return True
-        if folder.keeps_environments or path in code:
+        if config.is_workspace or path in code:
             return False
         return name in _ENVIRONMENTS or _is_environment(f"{root}/{path}")
 
@@ -59,8 +59,9 @@ def scan_outputs(root: str, folder: OutputFolder, code: Listing, max_size: int) 
     deleted = [path for path in code.keys() - scan.files.keys() if not f"{path}/".startswith(hidden)]
     scan.files = {path: state for path, state in scan.files.items() if code.get(path) != state}
     scan.files.update(dict.fromkeys(deleted, FileState(DELETED)))
-    _keep_within_limits(scan, max_size)
-    _drop_empty_steps(scan)
+    _keep_within_limits(scan, config.max_output_size)
+    if not config.is_workspace:
+        _drop_empty_steps(scan)
     return scan
 
 

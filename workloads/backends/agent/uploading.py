@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import tarfile
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -42,6 +43,7 @@ class Uploader:
         self.staging_dir = staging_dir
         self.done: dict[tuple[str, FileState], Location] = {}
         self.begun: dict[tuple[str, FileState], _Upload] = {}
+        self.packing = threading.Lock()  # threads that read many small files at once only slow one another down
         self.is_outrun = False  # the program has replaced large files faster than they could be sent
 
     def upload(self, files: Listing) -> dict[str, Location]:
@@ -111,6 +113,12 @@ class Uploader:
             self.done[path, state] = Location(name)
 
     def _send_pack(self, name: str, files: Listing) -> None:
+        with self.packing:
+            pack, packed = self._pack(name, files)
+        self._send_bytes(name, pack)
+        self.done.update(packed)
+
+    def _pack(self, name: str, files: Listing) -> tuple[bytearray, dict[tuple[str, FileState], Location]]:
         pack = bytearray()
         packed = {}
         for path, state in files.items():
@@ -125,8 +133,7 @@ class Uploader:
             pack += content
             pack += bytes(-state.size % tarfile.BLOCKSIZE)
         pack += bytes(2 * tarfile.BLOCKSIZE)
-        self._send_bytes(name, pack)
-        self.done.update(packed)
+        return pack, packed
 
     def _send_bytes(self, name: str, content: Any) -> None:
         [address] = self._announce({name: len(content)})

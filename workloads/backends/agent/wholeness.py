@@ -3,28 +3,35 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 from workloads.backends.agent.formats import is_truncated, is_truncated_json
 from workloads.backends.agent.manifest import FILE, Listing, printable
 from workloads.backends.agent.naming import Step, family_of, holds_weights, is_log, is_occasional, step_of
 
-LOOSE = ""  # the group of the files that belong to no step
+_MOST_READ = 1000  # files of a group whose format is checked, beside weights. A torn file is among the last written
 
-# Files that are accepted or held back together: those of a step, the loose ones, or one path by itself.
-Group = Step | str
+
+class Loose(NamedTuple):
+    """The files that belong to no step: all those of the checkpoints' folder, or the weights in a folder of outputs."""
+
+    folder: str = ""
+
+
+# Files that are accepted or held back together. A path stands for a file that depends on no other.
+Group = Step | Loose | str
 
 
 def group_of(path: str, *, in_outputs: bool) -> Group:
-    """Among outputs, loose files depend on one another only if they hold weights."""
     if step := step_of(path):
         return step
     if is_log(path) or (in_outputs and not holds_weights(path)):
         return path
-    return LOOSE
+    return Loose(path.rpartition("/")[0] if in_outputs else "")
 
 
 class WholenessCheck:
-    """Compares a folder with its last stored state. Each method returns why a group is incomplete, or ''."""
+    """Compares a folder with its last stored state. Text that a method returns says why a group is incomplete."""
 
     def __init__(self, root: str, current: Listing, stored: Listing, earlier_writes: Mapping[str, int]) -> None:
         """`earlier_writes` has, for files that were held back and then rewritten, the time of the held version."""
@@ -33,15 +40,20 @@ class WholenessCheck:
         self.stored = stored
         self.earlier_writes = earlier_writes
 
-    def truncated_file(self, changed: Collection[str], *, was_interrupted: bool) -> str:
+    def truncated_files(self, changed: Collection[str], *, was_interrupted: bool) -> list[str]:
         """A program may keep an empty file or broken JSON on purpose, so those count only after an interruption."""
-        for path in self._saved_files(changed):
+        files = sorted(self._saved_files(changed), key=lambda path: -self.current[path].modified)
+        truncated = []
+        for path in [*files[:_MOST_READ], *filter(holds_weights, files[_MOST_READ:])]:
             place = f"{self.root}/{path}"
             was_emptied = not self.current[path].size and path in self.stored and self.stored[path].size > 0
             is_suspect = was_interrupted and (was_emptied or (path.endswith(".json") and is_truncated_json(place)))
             if is_suspect or is_truncated(place):
-                return f"{printable(path)} is cut short"
-        return ""
+                truncated.append(path)
+        return truncated
+
+    def families_in(self, step: Step) -> Counter[str]:
+        return +self._families_by_step[step]
 
     def missing_step_file(self, step: Step) -> str:
         """A step must have every kind of file that the step before it had, unless the program has moved on from it."""
@@ -87,7 +99,10 @@ class WholenessCheck:
         if not rewrites:
             return ""
         rewritten = max(rewrites, key=self._last_write)
+        renewed = {family_of(path) for path in changed if path not in self.stored}  # as model_2.pt follows model_1.pt
         for path in self._untouched(changed, members):
+            if family_of(path) in renewed:
+                continue
             if self.current[path].modified >= self._last_write(rewritten) and (holds_weights(path) or not only_weights):
                 return _stale(path, rewritten)
         return ""

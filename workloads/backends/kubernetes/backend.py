@@ -188,7 +188,7 @@ class KubernetesBackend:
         return status.events_of(self.api, subject)
 
     def _serves_log(self, pod: Json) -> bool:
-        if "running" not in status.container_state(pod):
+        if not status.container_state(pod).keys() & {"running", "terminated"}:
             return False
         try:
             with self.api.open("GET", f"{path_of('pods', pod)}/log", None, {"container": MAIN, "limitBytes": 1}, 5):

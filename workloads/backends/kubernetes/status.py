@@ -92,13 +92,13 @@ def worker_status(pod: Json, events_of: EventsOf) -> WorkerStatus:
     if terminated.get("reason") in ("ContainerStatusUnknown", "Unknown", "StartError"):
         exit_code = None  # made up by the kubelet, not returned by the program
 
-    report = _agent_report(container_state(pod, AGENT)) if started_at else None
+    report = _agent_report(container_state(pod, AGENT), has_exited=exit_code is not None) if started_at else None
     if has_ended(pod) or (terminated and report):
         phase = Phase.ENDED
     else:
         phase = Phase.RUNNING if status.get("phase") == "Running" or started_at else Phase.PENDING
     trouble, message = _interference(pod, ended_at if exit_code is not None else None)
-    if not trouble and phase is Phase.ENDED:
+    if not trouble and (phase is Phase.ENDED or terminated):
         trouble, message = _ending(status, terminated)
         if not trouble and not started_at:
             trouble, message = _failed_preparation(*_first_unfinished(pod)) or (trouble, message)
@@ -122,14 +122,18 @@ def worker_status(pod: Json, events_of: EventsOf) -> WorkerStatus:
     )
 
 
-def _agent_report(state: Json) -> FinalReport | None:
+def _agent_report(state: Json, *, has_exited: bool) -> FinalReport | None:
     """None while the agent runs, or may yet."""
     waiting, ended = state.get("waiting", {}), state.get("terminated", {})
     if waiting.get("reason", "") not in _ORDINARY_WAITS:
         cause = clause(waiting.get("message") or waiting["reason"])
         return FinalReport(f"Its files are not stored, since the agent that stores them could not start: {cause}.")
-    if not ended or ended.get("reason") in ("ContainerStatusUnknown", "Unknown"):
+    if not ended:
         return None
+    if ended.get("reason") in ("ContainerStatusUnknown", "Unknown"):
+        return (
+            FinalReport("Its last files may not be stored: its node lost track of the agent.") if has_exited else None
+        )
     if report := FinalReport.from_json(ended.get("message", "")):
         return report
     cause = "ran out of memory" if ended.get("reason") == "OOMKilled" else f"ended with exit code {ended['exitCode']}"

@@ -145,7 +145,8 @@ class LocalBackend:
         running = [folder for folder in self.root.glob("*/*") if _is_alive(folder)]
         for folder in running:
             with suppress(FileNotFoundError):
-                (folder / "interrupted").touch()
+                if not _is_storing(folder):  # a program that has ended keeps its own result
+                    (folder / "interrupted").touch()
                 (folder / "stop").touch()
         _await_end(running, grace_period, unless=_is_storing)
         for folder in running:
@@ -238,9 +239,11 @@ def _status(folder: Path) -> WorkerStatus:
         datetime.fromtimestamp(status[key], UTC) if key in status else None for key in ("started_at", "ended_at")
     )
     commits = git.commits_in(path.read_text() for path in folder.glob("*.commit"))
-    if alive and not ended_at:
-        phase = Phase.RUNNING if started_at else Phase.PENDING
-        return WorkerStatus(phase, started_at=started_at, is_storing="is_storing" in status, commits=commits)
+    is_storing = alive and not ended_at and "exited_at" in status
+    if is_storing:
+        ended_at = datetime.fromtimestamp(status["exited_at"], UTC)
+    elif alive and not ended_at:
+        return WorkerStatus(Phase.RUNNING if started_at else Phase.PENDING, started_at=started_at, commits=commits)
     trouble, message = None, ""
     if not ended_at or (folder / "interrupted").exists():
         trouble, message = Trouble.EVICTED, _INTERRUPTED
@@ -248,13 +251,21 @@ def _status(folder: Path) -> WorkerStatus:
         trouble, message = Trouble.UNSTARTABLE, status["error"]
     elif status["out_of_memory"]:
         trouble = Trouble.OUT_OF_MEMORY
-    report = FinalReport.from_json(status.get("report", ""))
-    exit_code = status.get("exit_code")
-    return WorkerStatus(Phase.ENDED, trouble, message, exit_code, started_at, ended_at, report=report, commits=commits)
+    return WorkerStatus(
+        Phase.RUNNING if is_storing else Phase.ENDED,
+        trouble,
+        message,
+        status.get("exit_code"),
+        started_at,
+        ended_at,
+        is_storing=is_storing,
+        report=FinalReport.from_json(status.get("report", "")),
+        commits=commits,
+    )
 
 
 def _is_storing(folder: Path) -> bool:
-    return "is_storing" in _read(folder / "status.json")
+    return "exited_at" in _read(folder / "status.json")
 
 
 def _await_end(folders: list[Path], seconds: float, unless: Callable[[Path], bool] = lambda folder: False) -> None:

@@ -179,7 +179,7 @@ def supervise(plan: dict[str, Any]) -> None:
     with suppress(FileNotFoundError):  # the folder may have been removed
         storing.join(2 * TICK)
         if storing.is_alive():
-            report(**result, is_storing=True)
+            report(**result, exited_at=time.time())
         while storing.is_alive() and is_wanted():
             if os.path.exists("stop"):
                 agent.stop_wanted.set()
