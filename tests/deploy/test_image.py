@@ -45,7 +45,7 @@ def borrow_libraries(home):
     (libraries / "borrowed.pth").write_text("\n".join(each for each in sys.path if each.endswith("site-packages")))
 
 
-@pytest.mark.packaging
+@pytest.mark.exhaustive
 def test_the_build_stage_installs_a_portal_that_needs_nothing_else_of_it(tmp_path):
     """Its libraries are borrowed from this environment. test_installing.py has the one slow install of them all."""
     build, final = stages()
