@@ -68,12 +68,15 @@ def not_provably_steps(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
 
 
 def with_companions(kept: Collection[Checkpoint], checkpoints: Sequence[Checkpoint]) -> set[Checkpoint]:
-    """The entries of one step stay together, and what a kept link leads to stays with it."""
+    """The entries of one step stay together, and what a kept link leads to stays with it.
+
+    opt-100.pt is not provably a step, and so stays. It may be a part of checkpoint-100, which then stays too.
+    """
     found = set(kept)
     newest_by_name = {checkpoint.name: checkpoint for checkpoint in checkpoints if not checkpoint.held_back}
     while True:
         whole = [checkpoint for checkpoint in found if not checkpoint.held_back]
-        steps = {step_number(checkpoint.name) for checkpoint in whole} - {None}
+        steps = {_likely_step(checkpoint.name) for checkpoint in whole} - {None}
         linked = {name for checkpoint in whole for name in checkpoint.links_to}
         taken = {checkpoint.name for checkpoint in whole}
         more = {
@@ -84,6 +87,11 @@ def with_companions(kept: Collection[Checkpoint], checkpoints: Sequence[Checkpoi
         if not more:
             return found
         found |= more
+
+
+def _likely_step(name: str) -> int | None:
+    step = step_number(name)
+    return number_in(name) if step is None else step
 
 
 def best_of(checkpoints: Sequence[Checkpoint], count: int, *, smaller_is_better: bool) -> list[Checkpoint]:

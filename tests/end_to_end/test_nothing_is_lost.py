@@ -167,7 +167,7 @@ def test_a_full_store_is_said_at_once_and_storing_takes_none_of_the_grace_period
     with broken_store(portal):
         key = submit(researcher, script=script, grace_period="10s" if portal.cluster else "2s")
         [warning] = eventually(lambda: researcher.workload(key)["warnings"], PATIENCE, every=0.5)
-        assert warning.startswith("Its checkpoints cannot be stored")
+        assert warning.startswith("Its files cannot be stored")
         assert "tried again until 15 minutes after" in warning
         assert warning in researcher.cli("why", key).stdout
         for told in researcher, portal.admin:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from turnwell.errors import NotFound
+from turnwell.errors import NotFound, Unavailable
 from workloads.backends.agent.config import CHECKPOINTS, HOME, OUTPUTS
 from workloads.backends.agent.manifest import WHOLE_FOLDER
 from workloads.files.buckets import Bucket
@@ -56,9 +56,12 @@ def read_object(run: Run, query: RangeQuery) -> Iterator[bytes]:
     source = next((source for source in _readable_runs(run) if source and source.key == query.run), None)
     if not source or not query.path.startswith(("saves/", "checkpoints/")):
         raise NotFound("This workload starts with no such file.")
+    files = RunFiles(source)
     try:
-        return RunFiles(source).read_range(query.path, query.start, query.size)
+        return files.read_range(query.path, query.start, query.size)
     except NotFound as missing:
+        if not any(files.all_children("")):  # as when a volume is not mounted
+            raise Unavailable("The storage has no folder for this workload.") from None
         raise Gone(f"A file is missing from the storage: {missing.detail}") from None
 
 

@@ -109,7 +109,7 @@ class Folder:
         self.root = root
 
     def list(self, path: str, cursor: str) -> Listing:
-        with _refusing(path), os.scandir(self.root / path) as entries:
+        with self._refusing(path), os.scandir(self.root / path) as entries:
             found = [
                 FileInfo(each.name, "folder") if each.is_dir() else FileInfo(each.name, "file", each.stat().st_size)
                 for each in entries
@@ -126,13 +126,13 @@ class Folder:
                     left -= len(chunk)
                     yield chunk
 
-        with _refusing(path):
+        with self._refusing(path):
             if not (self.root / path).is_file():
                 raise FileNotFoundError
             return (self.root / path).stat().st_size, chunks()
 
     def write(self, path: str, upload: Upload, *, overwrite: bool) -> None:
-        with _refusing(path):
+        with self._refusing(path):
             (place := self.root / path).parent.mkdir(parents=True, exist_ok=True)
             handle, partial = tempfile.mkstemp(dir=place.parent, prefix=PARTIAL)
             try:
@@ -147,7 +147,7 @@ class Folder:
 
     def write_range(self, path: str, start: int, upload: Upload) -> None:
         """Nothing refers to the file until all its ranges have been written."""
-        with _refusing(path):
+        with self._refusing(path):
             (self.root / path).parent.mkdir(parents=True, exist_ok=True)
             with open(os.open(self.root / path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                 file.seek(start)
@@ -156,21 +156,22 @@ class Folder:
                 os.fsync(file.fileno())
 
     def delete(self, path: str, *, recursive: bool) -> None:
-        with _refusing(path):
+        with self._refusing(path):
             if (self.root / path).is_dir():
                 shutil.rmtree(self.root / path)
             else:
                 (self.root / path).unlink()
 
-
-@contextmanager
-def _refusing(path: str) -> Iterator[None]:
-    name = quoted(path.rpartition("/")[2])
-    try:
-        yield
-    except FileNotFoundError:
-        raise NotFound(f"{name} does not exist.") from None
-    except OSError as error:
-        if error.errno in (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG):
-            raise Conflict(f"{name} cannot be used: {str(error.strerror).lower()}.") from None
-        raise Unavailable(f"The portal's storage failed: {str(error.strerror).lower()}.") from None
+    @contextmanager
+    def _refusing(self, path: str) -> Iterator[None]:
+        name = quoted(path.rpartition("/")[2])
+        try:
+            yield
+        except OSError as error:
+            if os.path.lexists(self.root) and not os.path.isdir(self.root):
+                raise Unavailable("The portal's storage failed: its folder cannot be opened.") from None
+            if isinstance(error, FileNotFoundError):
+                raise NotFound(f"{name} does not exist.") from None
+            if error.errno in (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG):
+                raise Conflict(f"{name} cannot be used: {str(error.strerror).lower()}.") from None
+            raise Unavailable(f"The portal's storage failed: {str(error.strerror).lower()}.") from None

@@ -3,7 +3,9 @@
 import os
 import random
 import shutil
+import time
 from contextlib import suppress
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
@@ -11,12 +13,13 @@ import pytest
 from tests.support.agents import contents, untarred
 from tests.support.experiments import Inside, create, trials
 from tests.support.waiting import free_port
+from workloads.backends.agent import agent
 from workloads.backends.agent.config import OUTPUTS, OutputFolder
 from workloads.backends.agent.manifest import MAX_ENTRIES
 from workloads.backends.agent.portal import TransferError
 from workloads.backends.agent.transfers import Transfers
 from workloads.files.buckets import Bucket
-from workloads.models import Run, StoredObject
+from workloads.models import Run, StoredObject, Workload
 from workloads.storage import objects
 from workloads.storage.stores import RunFiles
 
@@ -186,6 +189,7 @@ SHARDED = [*(f"model-0000{number}-of-00003.safetensors" for number in (1, 2, 3))
             ["ckpt-1.index", "ckpt-1.data-00000"],
         ),
         (["actor-step5", "critic-step5", "actor-step9"], []),
+        (["checkpoint-100", "opt-100.pt", "checkpoint-200", "opt-200.pt"], []),
         (["pretrain-step90", "tune-step1", "tune-step2"], ["tune-step1"]),
     ],
 )
@@ -258,6 +262,35 @@ def test_a_download_that_breaks_off_is_fetched_again_whole(stage, monkeypatch):
 
     monkeypatch.setattr(Transfers, "get", get_at_the_second_try)
     assert contents(stage.worker(upload_timeout=60).work) == files
+
+
+@pytest.mark.parametrize("outage", ["unmounted", "a link to nowhere"])
+def test_a_start_waits_for_a_store_that_is_away_and_says_so(stage, cast, settings, monkeypatch, outage):
+    stage.worker().save({"model.pt": b"1"})
+    stage.next_attempt()
+    root, away, warnings = settings.DATA_DIR / "files/runs", settings.DATA_DIR / "away", []
+    root.rename(away)
+    root.mkdir() if outage == "unmounted" else root.symlink_to("nowhere")
+
+    def mend_once_it_is_said(seconds):
+        if problem := Workload.objects.get(key=stage.key).storage_problem:
+            warnings.append(problem)
+            root.rmdir() if outage == "unmounted" else root.unlink()
+            away.rename(root)
+
+    monkeypatch.setattr(agent, "time", SimpleNamespace(monotonic=time.monotonic, sleep=mend_once_it_is_said))
+    assert contents(stage.worker(upload_timeout=60).checkpoints) == {"model.pt": b"1"}
+    assert [warning.partition(":")[0] for warning in warnings] == ["Its stored files cannot be fetched"]
+
+
+def test_a_checkpoint_that_is_a_link_to_somewhere_else_is_remarked_on(stage, tmp_path):
+    worker = stage.worker().write({"step-1": b"1"})
+    (worker.checkpoints / "latest").symlink_to("step-1")
+    (worker.checkpoints / "final").symlink_to(tmp_path / "scratch")
+    worker.finish()
+    worker.agent.reporter.send()
+    assert f"final in its checkpoints' folder is a link to {tmp_path}/scratch" in stage.timeline()
+    assert "latest" not in stage.timeline()
 
 
 def test_a_workspaces_files_do_not_reach_somebody_else_through_work_that_resumed_from_it(stage, cast, workers):

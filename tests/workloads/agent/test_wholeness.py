@@ -39,6 +39,8 @@ CUT_SHORT = {
     "a step in two top-level files": ({"a-step1.pt": b"a", "b-step1.pt": b"b"}, {"a-step2.pt": b"a"}),
     "a zip rewritten in place": ({"model.pt": zipped("1")}, {"model.pt": zipped("2")[:-9]}),
     "a pickle rewritten in place": ({"model.pkl": pickle.dumps([1])}, {"model.pkl": pickle.dumps([1, 2])[:-1]}),
+    "a zip that an exception ended early": ({"state.npz": zipped("w" * 99)}, {"state.npz": zipped("w")}),
+    "a step with much smaller weights": ({"step-1.npy": bytes(99)}, {"step-2.npy": bytes(50)}),
     "a file that was just emptied": ({"state": b"1"}, {"state": b""}),
     "a new model with the old optimizer": ({"model.pt": b"1", "optimizer.pt": b"1"}, {"model.pt": b"2"}),
     "a whole model with a torn optimizer": (
@@ -131,6 +133,44 @@ def test_a_log_that_never_stops_growing_makes_no_new_checkpoints(stage, monkeypa
 def test_what_the_program_saves_at_a_stop_counts_though_it_saves_less_than_usual(stage):
     stage.worker().save({"model.pt": b"1", "report": b"1"}).write({"model.pt": b"2"}).look(Moment.SAVED)
     assert stage.restored() == {"model.pt": b"2", "report": b"1"}
+
+
+@pytest.mark.parametrize(
+    ("count", "signalled_at", "counts"),
+    [(2, 0, True), (1, 0, False), (2, 2 * 10**18, False)],
+    ids=["without its report", "without its optimizer", "begun before the signal"],
+)
+def test_a_step_that_is_saved_on_the_signal_needs_only_its_weights(stage, count, signalled_at, counts):
+    worker = stage.worker().save(step(2)).write(first(count, step(4)))
+    worker.agent.savers["checkpoints"].reviewer.signalled_at = signalled_at
+    worker.look(Moment.SAVED)
+    assert stage.restored() == step(2) | (first(count, step(4)) if counts else {})
+    assert ("step 4 lacks a file like checkpoint-2/" in stage.timeline()) != counts
+
+
+def test_a_file_that_stays_open_from_save_to_save_holds_none_up(stage):
+    worker = stage.worker().write({"run/history.h5": b"1"})
+    history = [worker.checkpoints / "run/history.h5"]
+    worker.look(open_files=history).write({"run/model.pt": b"1"}).look(open_files=history)
+    assert contents(stage.worker().checkpoints)["run/model.pt"] == b"1"
+    worker.write({"run/history.h5": b"12", "run/model.pt": b"2"}).is_killed(open_files=history)
+    assert stage.restored() == {"run/history.h5": b"12", "run/model.pt": b"2"}
+
+
+def test_a_shard_that_takes_longer_than_the_others_still_holds_them_up(stage):
+    whole = {"rank-0.pt": b"1", "rank-1.pt": b"1"}
+    worker = stage.worker().save(whole).write({"rank-1.pt": b"2"})
+    slow = [worker.checkpoints / "rank-1.pt"]
+    worker.look(open_files=slow).write({"rank-0.pt": b"2"}).look(open_files=slow).is_killed(open_files=slow)
+    assert stage.restored() == whole
+
+
+def test_a_save_that_has_stalled_with_its_file_open_is_under_way_at_the_signal(stage):
+    worker = stage.worker().save({"model.pt": b"1"})
+    reviewer = worker.look().agent.savers["checkpoints"].reviewer
+    assert not reviewer.note_signal()
+    worker.write({"model.pt": b"2"}).look(open_files=[worker.checkpoints / "model.pt"])
+    assert reviewer.note_signal()
 
 
 def test_a_file_that_changes_while_it_is_sent_is_not_stored_torn(stage, monkeypatch):

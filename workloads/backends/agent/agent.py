@@ -13,6 +13,7 @@ from workloads.backends.agent.code import unpacked_code
 from workloads.backends.agent.config import CHECKPOINTS, HOME, OUTPUTS, AgentConfig, OutputFolder
 from workloads.backends.agent.manifest import printable
 from workloads.backends.agent.metrics import MetricsFollower
+from workloads.backends.agent.naming import is_log
 from workloads.backends.agent.portal import Portal, Refused, TransferError
 from workloads.backends.agent.processes import inodes_open_for_writing
 from workloads.backends.agent.reporting import FinalReport, StatusReporter, sentence
@@ -29,6 +30,7 @@ LOOK_EVERY = 0.3  # these are seconds
 OUTPUTS_EVERY = 2.0
 MAX_PAUSE = 60
 STORED_NAMES = "stored.json"  # beside the metrics file, for a program that deletes checkpoints once they are stored
+_FETCHING = "fetching"  # the kind of a problem before the start
 _SUBJECTS = {CHECKPOINTS: "Its checkpoints", OUTPUTS: "Its outputs", HOME: "The files in its home folder"}
 
 
@@ -51,6 +53,7 @@ class Agent:
         self.savers: dict[str, FolderSaver] = {}
         self.reporter = StatusReporter(config, self.portal, self._settled_at)
         self.failures: list[str] = []
+        self.failed_fetches = 0
         self.moment = Moment.ENDED
         self.open_at_the_end: Inodes = ()
 
@@ -71,7 +74,17 @@ class Agent:
                     os.makedirs(folder.path, exist_ok=True)
                     Restorer(config, self.transfers, folder.path, stored[folder.kind]).restore(keeps_newer=True)
 
-        cause = self._persistently(restore_all, time.monotonic() + config.upload_timeout)
+        def restore_or_report() -> None:
+            try:
+                restore_all()
+            except Refused:
+                raise
+            except TransferError as error:
+                self._report_failure_to_fetch(error)
+                raise
+
+        cause = self._persistently(restore_or_report, time.monotonic() + config.upload_timeout)
+        self.reporter.set_problem(_FETCHING, "")
         return cause and f"its stored files could not be fetched: {cause}"
 
     def restore_working_folder(self, root: str) -> str:
@@ -129,11 +142,11 @@ class Agent:
         def note_open_files() -> None:
             self.open_at_the_end = inodes_open_for_writing(program.pids())
 
-        was_saving = any(saver.reviewer.has_recent_change() for saver in self.savers.values())
+        saving = [saver for saver in self.savers.values() if saver.reviewer.note_signal()]
         was_handled = Stopper(program.pids, self.config.grace_period).stop(note_open_files)
         if was_handled:
             self.open_at_the_end = ()
-            self.moment = Moment.STOPPED if was_saving else Moment.SAVED
+            self.moment = Moment.STOPPED if saving else Moment.SAVED
 
     def _await_other_workers(self) -> None:
         """The first worker's agent looks at a shared folder for the last time when nobody writes to it any more."""
@@ -157,7 +170,7 @@ class Agent:
             except Exception as error:
                 failed += 1
                 if failed > 1:  # one broken connection is no news
-                    self._report_failure(subject, saver.kind, error)
+                    self._report_failure(saver.kind, error)
             # Looking takes at most a tenth of a core. Outputs that change all the time take a tenth of the time.
             cost = time.monotonic() - began if saver.is_outputs else time.thread_time() - began_working
             self.has_ended.wait(
@@ -168,7 +181,7 @@ class Agent:
             try:
                 self._save(saver, self.moment, lambda: self.open_at_the_end)
             except TransferError as error:
-                self._report_failure(subject, saver.kind, error)
+                self._report_failure(saver.kind, error)
                 raise
 
         cause = self._persistently(save_for_the_last_time, time.monotonic() + self.config.upload_timeout)
@@ -182,10 +195,32 @@ class Agent:
         self.reporter.set_problem(saver.kind, problem or self._omission(saver))
         if saver.saved_at != saved_before and saver.kind == CHECKPOINTS:
             self._publish_stored_names(saver.names)
+            self._note_links_that_lead_out(saver)
             if self.config.is_gang:
                 self.reporter.has_news.set()
 
-    def _report_failure(self, subject: str, kind: str, error: Exception) -> None:
+    def _note_links_that_lead_out(self, saver: FolderSaver) -> None:
+        roots = tuple(f"{each.uploader.root}/" for each in self.savers.values())
+        for path, state in saver.stored.items():
+            if state.link and not is_log(path):
+                target = os.path.normpath(os.path.join(saver.uploader.root, os.path.dirname(path), state.link))
+                if not f"{target}/".startswith(roots):
+                    link = f"{printable(path)} in its checkpoints' folder is a link to {printable(target)}"
+                    self.reporter.note(f"{link}. Only the link is stored.")
+                    return
+
+    def _report_failure_to_fetch(self, error: TransferError) -> None:
+        patience = f"{self.config.upload_timeout / 60:.3g} minutes"
+        text = f"Its stored files cannot be fetched: {error}. This is tried again for {patience}."
+        self.reporter.set_problem(_FETCHING, text, is_store_at_fault=True)
+        self.failed_fetches += 1
+        if self.failed_fetches % 10 == 2:  # one broken connection is no news
+            with suppress(TransferError):
+                self.reporter.send()
+
+    def _report_failure(self, kind: str, error: Exception) -> None:
+        """A failing store is one problem, however many folders wait for it."""
+        subject = "Its files" if isinstance(error, TransferError) else _SUBJECTS[kind]
         patience = f"{self.config.upload_timeout / 60:.3g} minutes after its program has ended"
         text = f"{subject} cannot be stored: {_cause(error)}. This is tried again until {patience}."
         self.reporter.set_problem(kind, text, is_store_at_fault=isinstance(error, TransferError))

@@ -85,7 +85,7 @@ class StatusReporter:
         notes = list(self.notes)
         status = {
             "worker": self.config.worker,
-            "problem": " ".join(filter(None, self.problems.values())),
+            "problem": " ".join(filter(None, dict.fromkeys(self.problems.values()))),
             "is_store_at_fault": self.is_store_at_fault,
             "notes": notes,
             "settled_at": self.settled_at(),

@@ -33,6 +33,7 @@ from workloads.backends.agent.uploading import Uploader
 
 LOG_INTERVAL = 60.0  # seconds between two saves in which only logs have changed
 STUCK_AFTER = 900  # seconds for which a save can look incomplete before its owner is told
+_MAX_NAMED = 200  # characters of a path in a message
 _MAX_TEXT = 2**19  # characters of paths in one request. JSON can take 12 bytes for one
 
 
@@ -110,7 +111,8 @@ class FolderSaver:
         if not causes:
             return ""
         first = min(causes)
-        return f"{printable(first)} is not stored, since {causes[first]}"
+        name = printable(first if len(first) <= _MAX_NAMED else f"{first[:_MAX_NAMED]}...")
+        return f"{name} is not stored, since {causes[first]}"
 
     def _stuck(self, verdict: Verdict) -> str:
         for group, reason in verdict.held_saves.items():
@@ -124,7 +126,7 @@ class FolderSaver:
         if moment is not Moment.RUNNING:
             return bool(verdict.changed or verdict.deleted)
         ready = verdict.changed - verdict.held_paths
-        if not all(map(is_log, ready)) or (verdict.deleted and not verdict.held_saves):
+        if not all(map(self.reviewer.only_grows, ready)) or (verdict.deleted and not verdict.held_saves):
             return True
         return bool(ready) and time.monotonic() - self.saved_at > LOG_INTERVAL
 

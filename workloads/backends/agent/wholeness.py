@@ -9,6 +9,7 @@ from workloads.backends.agent.formats import is_truncated, is_truncated_json
 from workloads.backends.agent.manifest import FILE, Listing, printable
 from workloads.backends.agent.naming import Step, family_of, holds_weights, is_log, is_occasional, step_of
 
+_LEAST_SHARE = 0.9  # of their last size, that weights must have after an interruption
 _MOST_READ = 1000  # files of a group whose format is checked, beside weights. A torn file is among the last written
 
 
@@ -52,10 +53,15 @@ class WholenessCheck:
                 truncated.append(path)
         return truncated
 
+    def shrunken_weights(self, changed: Collection[str]) -> list[str]:
+        """An exception in the middle of a save closes the file, and in some formats even ends it properly."""
+        weights = filter(holds_weights, self._saved_files(changed))
+        return [path for path in weights if self.current[path].size < _LEAST_SHARE * self._last_size(path)]
+
     def families_in(self, step: Step) -> Counter[str]:
         return +self._families_by_step[step]
 
-    def missing_step_file(self, step: Step) -> str:
+    def missing_step_file(self, step: Step, *, only_weights: bool) -> str:
         """A step must have every kind of file that the step before it had, unless the program has moved on from it."""
         own = self._families_by_step[step]
         tops = {_top_in(step, family) for family in own}
@@ -69,7 +75,10 @@ class WholenessCheck:
             return ""
         previous = max(earlier)
         missing = self._families_by_step[previous] - own
-        return f"it lacks {printable(min(missing))}, which step {previous.number} has" if missing else ""
+        for path in sorted(self.stored | self.current) if missing else ():
+            if family_of(path) in missing and step_of(path) == previous and (holds_weights(path) or not only_weights):
+                return f"step {step.number} lacks a file like {printable(path)}"
+        return ""
 
     def missing_loose_file(self, changed: Collection[str], members: Collection[str]) -> str:
         """For a folder such as last/, which the program deletes and writes again."""
@@ -81,7 +90,8 @@ class WholenessCheck:
         expected = Counter(family_of(path) for path in before if self.stored[path].kind == FILE)
         found = Counter(family_of(path) for path in members if path in self.current)
         missing = expected - found
-        return f"it lacks {printable(min(missing))}, which the last save has" if missing else ""
+        gone = [path for path in before if family_of(path) in missing and path not in self.current]
+        return f"{printable(min(gone))} of the last save has not been written again" if gone else ""
 
     def stale_shard(self, changed: Collection[str], members: Collection[str]) -> str:
         """Of rank-0.pt and rank-1.pt, which were last written together, only one has been written again."""
@@ -120,6 +130,14 @@ class WholenessCheck:
 
     def _last_write(self, path: str) -> int:
         return self.earlier_writes.get(path) or self.stored[path].modified
+
+    def _last_size(self, path: str) -> int:
+        return self.stored[path].size if path in self.stored else self._least_step_sizes.get(family_of(path), 0)
+
+    @cached_property
+    def _least_step_sizes(self) -> dict[str, int]:
+        sizes = [(state.size, family_of(path)) for path, state in self.stored.items() if step_of(path)]
+        return {family: size for size, family in sorted(sizes, reverse=True)}
 
     @cached_property
     def _new_steps(self) -> set[Step | None]:

@@ -151,6 +151,9 @@ class LocalBackend:
         _await_end(running, grace_period, unless=_is_storing)
         for folder in running:
             _kill_orphan(folder)
+        _await_end(running, min(3, upload_timeout))
+        if any(map(_is_alive, running)):
+            logger.warning("Waiting up to %.0f seconds for workloads to store their files.", upload_timeout)
         _await_end(running, upload_timeout)
         for folder in running:
             with suppress(FileNotFoundError):
