@@ -27,7 +27,7 @@ QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "1"}
 # By their first words, with what runs them.
 ELSEWHERE = {
     "bin/start": "test_installing.py",
-    'eval "$(bin/services up)"': "bin/test --all",
+    'eval "$(bin/services up)"': "bin/test --services",
     "turnwell namespace": "test_first_day_in_a_terminal.py",
     "turnwell exec": "test_first_day_in_a_terminal.py",
     "from standardwebhooks": "the scene of webhooks.md, on a delivery",

@@ -44,5 +44,5 @@ def service(name):
     """The address of a service that `bin/services up` started. In CI nothing skips."""
     if value := os.environ.get(f"TURNWELL_TEST_{name}"):
         return value
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"TURNWELL_TEST_{name} is not set; bin/test --all sets it")
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"TURNWELL_TEST_{name} is not set; bin/services sets it")
     return None
