@@ -39,7 +39,13 @@ def model_called(principal: Principal, project: Scope, name: str, description: s
 def register_checkpoint(principal: Principal, checkpoint: Checkpoint, entry: Registration) -> Version:
     lock_for_new_dependents()
     lock_checkpoints(checkpoint.run)
-    checkpoint = link_target(Checkpoint.objects.kept().fetch(checkpoint.key))
+    checkpoint = Checkpoint.objects.kept().fetch(checkpoint.key)
+    if checkpoint.held_back:
+        raise Conflict(
+            f"Checkpoint {checkpoint.name} is incomplete, so it cannot be registered: {checkpoint.held_back}. "
+            f"`turnwell checkpoint list {checkpoint.run.workload.key}` shows the others."
+        )
+    checkpoint = link_target(checkpoint)
     require_content(checkpoint)
     return _add_version(principal, entry, Version(run=checkpoint.run, checkpoint=checkpoint))
 

@@ -1,5 +1,7 @@
 """Metrics, checkpoints and the model registry."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -7,13 +9,14 @@ import click
 
 from turnwell.cli.data import FILE_COLUMNS
 from turnwell.cli.experiments import rounded
-from turnwell.cli.output import json_option, local_time, print_facts, print_json, print_rows, print_table, say
+from turnwell.cli.output import json_option, local_time, print_facts, print_json, print_rows, print_table, say, warn
 from turnwell.cli.portal import client
-from turnwell.errors import NotFound
+from turnwell.errors import NotFound, Refusal
 from turnwell.quantities import about_size
 
 if TYPE_CHECKING:
     from turnwell import Client
+    from turnwell.records import Checkpoint
 
 _METRICS_LISTED = 8  # of a version; `model show` has them all
 _id = click.argument("key", metavar="ID")
@@ -99,9 +102,13 @@ def list_checkpoints(key: str, as_json: bool) -> None:
 @_id
 @_into
 def download_checkpoint(key: str, output: Path) -> None:
-    """Download a checkpoint, or an experiment's best."""
+    """Download a checkpoint, a workload's latest, or an experiment's best."""
     portal = client()
-    say(str(portal.checkpoints.download(_checkpoint(portal, key), output)))
+    chosen = _checkpoint(portal, key)
+    place = portal.checkpoints.download(chosen.id, output)
+    if chosen.state == "incomplete":
+        warn([f"Checkpoint {chosen.name} is incomplete, so its files may be half written."])
+    say(str(place))
 
 
 @checkpoint.command("delete")
@@ -124,9 +131,9 @@ def model() -> None:
 @click.option("--description")
 @json_option
 def register(name: str, key: str, as_json: bool, **entry: str | None) -> None:
-    """Make a checkpoint, or an experiment's best, the next version of a model."""
+    """Make a checkpoint, a workload's latest or an experiment's best a model's next version."""
     portal = client()
-    version = portal.checkpoints.register(_checkpoint(portal, key), name, **entry)
+    version = portal.checkpoints.register(_checkpoint(portal, key).id, name, **entry)
     if as_json:
         print_json(version)
     else:
@@ -218,12 +225,33 @@ def _named(reference: str) -> tuple[str, str]:
     return name, version or "latest"
 
 
-def _checkpoint(portal: "Client", key: str) -> str:
+def _checkpoint(portal: "Client", key: str) -> "Checkpoint":
+    """`key` is a checkpoint's, a workload's or an experiment's."""
+    try:
+        return portal.checkpoints.get(key)
+    except NotFound as error:
+        unknown = error
+    with suppress(NotFound):
+        return _latest_of(key, list(portal.checkpoints.list(workload=key)))
     try:
         portal.experiments.get(key)
     except NotFound:
-        return key
-    return portal.experiments.best_checkpoint(key).id
+        raise unknown from None
+    return portal.experiments.best_checkpoint(key)
+
+
+def _latest_of(workload: str, checkpoints: list["Checkpoint"]) -> "Checkpoint":
+    """Among names that differ in more than their numbers, the latest could be a log or an optimizer's state."""
+    if not checkpoints:
+        raise Refusal(f"Workload {workload} has no checkpoints.")
+    whole = [found for found in checkpoints if found.state != "incomplete"]
+    series = {re.sub(r"\d+", "0", found.name) for found in whole}
+    if len(series) != 1:
+        cause = "checkpoints of several kinds" if whole else "only incomplete checkpoints"
+        raise Refusal(f"Workload {workload} has {cause}. Give an id from `turnwell checkpoint list {workload}`.")
+    latest = max(whole, key=lambda found: found.written_at)
+    say(f"Using {latest.name}, its latest whole checkpoint.", aside=True)
+    return latest
 
 
 COMMANDS = [metrics, artifact, checkpoint, model]
