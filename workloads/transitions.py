@@ -14,6 +14,7 @@ from workloads.models import Event, QueueEntry, Workload
 from workloads.states import FINAL, NEW, TRANSITIONS, State, Trigger
 
 _AWAITING_A_PASS = "Waiting for the scheduler."
+_REQUEST_BEFORE = {Trigger.END_PAUSED: Trigger.PAUSE, Trigger.END_CANCELLED: Trigger.CANCEL}
 
 
 def locked(workload: Workload) -> Workload:
@@ -58,7 +59,12 @@ def move_all(moves: Sequence[tuple[Workload, Trigger, str]], actor: str = "", *,
     update_all(saved, ["state", "reason", "ended_at", "pool_id"])
     if ended := [workload.pk for workload in saved if workload.state in FINAL]:
         Workload.objects.filter(pk__in=ended, pending_change__isnull=False).update(pending_change=None)
-    insert_all([Event(workload=each, at=now, kind=trigger, message=said, actor=actor) for each, trigger, said in moves])
+    insert_all(
+        [
+            Event(workload=workload, at=now, kind=trigger, message=_for_timeline(workload, trigger, said), actor=actor)
+            for workload, trigger, said in moves
+        ]
+    )
 
     if leaving:
         # What was kept for it, and its part of the shares, go to others now.
@@ -75,6 +81,14 @@ def move_all(moves: Sequence[tuple[Workload, Trigger, str]], actor: str = "", *,
     wake_pools(entry.pool_id for entry in entries if entry.is_open)
     tracking.changed.send(Workload, workloads=saved)
     signals.moved.send(Workload, moves=told, actor=actor, preempting=preempting)
+
+
+def _for_timeline(workload: Workload, trigger: Trigger, message: str) -> str:
+    """The timeline already says who asked for a pause or a cancellation, from the time when they did."""
+    request = _REQUEST_BEFORE.get(trigger)
+    if request and Event.objects.filter(workload=workload, kind=request, message=message).exists():
+        return f"It has stopped, and is {workload.state}."
+    return message
 
 
 @prepared

@@ -9,6 +9,8 @@ def test_paused_work_frees_its_gpus_and_resumes_with_its_time_limit_spent(cast, 
     assert cast.owner.act("pause", key)["state"] == "stopping"
     assert "its state is stopping" in cast.owner.act("resume", key, 409)["detail"]
     paused = workers.until(key, "paused", "Paused by owner@test.example.")
+    assert cast.owner.timeline(key).count(paused.reason) == 1
+    assert cast.owner.timeline(key)[-1] == "It has stopped, and is paused."
     assert cast.owner.used("llm") == 0
     assert paused.ran_for == paused.attempts.get().running_time.total_seconds() > 0
     workers.sweep()
