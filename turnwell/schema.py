@@ -39,6 +39,7 @@ NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
 _QUOTING = re.compile(r"""'[^']*+'|"(?:[^"\\]|\\.)*+"?|\\[ \t]*+\r?\n|\\.""", re.DOTALL)
 _SHELL_OPERATOR = re.compile(r"&&|\|\|?|;|>>?|<|&(?!\S)")
 _SECOND_COMMAND = re.compile(r"[\r\n](?![\r\n])[ \t]*+[^\s-]")  # a line that starts with an option continues the last
+_ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=")
 _NO_SHELL = "No shell runs a command. Put shell code in a workload's `script`, or else in `sh -c '...'`."
 _TEXT_TYPES = "string", "integer", "boolean"  # what `as_text` takes
 _NUMBER = r"[0-9.]+([eE][+-]?[0-9]+)?"
@@ -322,6 +323,20 @@ def _refuse_shell_code(text: str, *, is_command: bool) -> None:
         )
 
 
+def _starts_with_program(words: list[str]) -> list[str]:
+    """Refuses a first word that only a shell could make sense of. A path can have spaces."""
+    program = words[0].strip() if words else ""
+    if _ASSIGNMENT.match(program):
+        raise ValueError(
+            f"{quoted(program)} would be taken for the program's name. Set variables in `env`. {_NO_SHELL}"
+        )
+    if len(program.split(maxsplit=1)) > 1 and ("/" not in program or _SHELL_OPERATOR.search(program)):
+        raise ValueError(
+            f"All of {quoted(program)} would be taken for the program's name. Give each word by itself. {_NO_SHELL}"
+        )
+    return words
+
+
 @contextmanager
 def one_request() -> Iterator[None]:
     """Limits the commands that are given as text, since splitting is slow and a word takes 60 bytes."""
@@ -447,6 +462,7 @@ CommandWords = Annotated[
     reading(partial(_words, is_command=True), type=["array", *_TEXT_TYPES]),
     Field(max_length=4096),
     AfterValidator(_within_total),
+    AfterValidator(_starts_with_program),
 ]
 VariableName = Annotated[
     str,

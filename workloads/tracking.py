@@ -14,6 +14,7 @@ from workloads.backends.agent_setup import CHECKPOINT_DIR, METRICS_FILE
 from workloads.backends.commands import VARIABLE, is_shell_text
 from workloads.backends.plans import data_variable
 from workloads.models import Attempt, Workload
+from workloads.shell_text import shell_text_warnings
 
 TOKEN_PREFIX = "twa_"
 ROUTES = "/api/2.0/", "/api/3.0/", AGENT_ROUTE  # all that an attempt's token is good for
@@ -77,6 +78,8 @@ def warnings_for(workload: Workload) -> list[str]:
             "There is no durable storage for checkpoints and outputs, and no metrics are recorded, because pods have "
             "no address at which to reach this portal. An administrator can set TURNWELL_CALLBACK_URL."
         )
+    if not workload.trial and not workload.script:
+        warnings += shell_text_warnings([*workload.command, *workload.args])
     return warnings + unknown_variables(workload)
 
 

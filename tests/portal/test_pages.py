@@ -114,7 +114,7 @@ def test_a_decision_that_comes_too_late_says_so_and_keeps_its_comment(cast):
 
 def test_saving_a_form_unchanged_changes_nothing(cast, settings):
     cast.admin.apply(
-        environments=[{"name": "nemo", "command": ["a b", "it's"], "env": {"A": " spaced ", "B": "x=y"}}],
+        environments=[{"name": "nemo", "command": ["./a b", "it's"], "env": {"A": " spaced ", "B": "x=y"}}],
         pools=[
             {
                 "name": "h100",

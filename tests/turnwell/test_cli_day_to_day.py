@@ -46,6 +46,7 @@ def test_run_sends_the_folder_prints_the_output_and_exits_with_the_status(resear
 
 def test_run_says_why_it_waits_and_ctrl_c_leaves_the_workload(demo, researcher, code):
     with researcher.start("run", "--gpus", 8, "--no-code", "sleep", 300, cwd=code) as running:
+        assert "its working folder is not kept" in running.stderr.readline()
         key = running.stderr.readline().split()[1].rstrip(":")
         assert running.stderr.readline().startswith("awaiting_approval: ")
         assert "lead@demo.example" in researcher.cli("why", key).stdout

@@ -5,6 +5,7 @@ import pytest
 from quotas.entries import SidecarEntry
 from turnwell.errors import Invalid
 from workloads.entries import EnvironmentEntry, WorkloadEntry
+from workloads.shell_text import shell_text_warnings
 
 
 def parse(**fields):
@@ -59,3 +60,38 @@ def test_the_same_holds_wherever_a_command_is_text():
         with pytest.raises(Invalid, match="No shell runs a command"):
             read()
     assert parse(args="one\ntwo").args == ["one", "two"]
+
+
+@pytest.mark.parametrize("command", ["LR=1 python a.py", ["echo a && echo b"], ["python a.py"], ["cd /src; ./run"]])
+def test_a_first_word_that_names_no_program_is_refused(command):
+    with pytest.raises(Invalid, match=r"taken for the program's name.*`script`"):
+        parse(command=command)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["echo", word] for word in ("$(date)", "`date`", "*.py", "--out=$HOME/a", "~/data", "&&")] + [["python src/a.py"]],
+)
+def test_what_a_shell_would_have_read_gets_a_warning(words):
+    [warning] = shell_text_warnings(words)
+    assert repr(words[-1]) in warning
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["sh", "-c", "$RUN *.py"],
+        ["python", "-c", "print(2*3)"],
+        ["/opt/my app/run", "${TURNWELL_WORKER}", "--lr=1"],
+        [],
+    ],
+)
+def test_code_and_plain_arguments_get_no_warning(words):
+    assert shell_text_warnings(words) == []
+
+
+def test_a_dry_run_gives_the_warnings_of_a_submission(cast):
+    request = {"project": "llm", "command": "echo $(date) *.py"}
+    [warning] = cast.owner.expect(200, "POST", "workloads/dry-run/", request)["warnings"]
+    assert "'$(date)'" in warning
+    assert cast.owner.expect(201, "POST", "workloads/", request)["warnings"] == [warning]

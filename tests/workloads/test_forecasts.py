@@ -37,6 +37,7 @@ def test_a_dry_run_says_start_borrow_or_wait_and_changes_nothing(cast, workers):
         "preempts": 0,
         "queue": None,
         "needs_approval": False,
+        "warnings": [],
     }
     borrowing = dry_run(cast.outsider, 8, project="ranking")
     assert (borrowing["would"], "borrow 4 GPUs beyond the 4 guaranteed" in borrowing["reason"]) == (

@@ -11,7 +11,7 @@ from turnwell.cli.fields import workload_with
 from turnwell.cli.files import FILE, read_mapping
 from turnwell.cli.following import follow_log
 from turnwell.cli.options import CODE
-from turnwell.cli.output import json_option, say
+from turnwell.cli.output import json_option, say, warn
 from turnwell.cli.outputs import say_what_it_left
 from turnwell.cli.portal import client, saved_login, usual_project
 from turnwell.cli.submitting import (
@@ -93,6 +93,8 @@ def run(
     if command and template.get("args"):
         document.setdefault("args", None)  # as with a file, they belong to the command that this one replaces
     forecast = _complete(portal, document, template)
+    if no_code and not earlier_code:
+        _warn_if_nothing_is_kept(template | document)
     if dry_run:
         tell_forecast(forecast, as_json)
         return
@@ -102,6 +104,8 @@ def run(
             say("Using the template's code. Add `--code .` to send this folder in its place.", aside=True)
         else:
             source = _this_folder()
+            if not (source or earlier_code):
+                _warn_if_nothing_is_kept(template | document)
     if earlier_code and not source:
         document["code"] = earlier_code
     workload = portal.workloads.submit(document, code=source and send_code(portal, source, forecast.project))
@@ -134,6 +138,13 @@ def _request(
         if name in lists or (command and name == "script"):
             raise click.UsageError(f"--set {name} would replace what the rest of the line gives. Give it once.")
     return workload_with(document | lists, [*settings, *changes])
+
+
+def _warn_if_nothing_is_kept(request: dict[str, Any]) -> None:
+    """For a request that is sent without a folder."""
+    is_training = str(request.get("kind") or "training").lower() == "training"
+    if is_training and not request.get("code") and request.get("outputs") is None:
+        warn(["Without code, its working folder is not kept. Name the files to keep with --outputs."])
 
 
 def _fields_set_by(changes: tuple[str, ...]) -> list[str]:

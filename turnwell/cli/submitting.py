@@ -115,6 +115,7 @@ def templates(as_json: bool) -> None:
 
 
 def tell_forecast(forecast: "Forecast", as_json: bool) -> None:
+    warn(forecast.get("warnings") or [])
     if as_json:
         print_json(forecast)
     else:

@@ -126,6 +126,7 @@ class Forecast(Record):
     preempts: int
     queue: Standing | None
     needs_approval: bool
+    warnings: list[str]
 
 
 class Code(Record):

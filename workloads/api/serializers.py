@@ -116,6 +116,7 @@ class ForecastSerializer(serializers.Serializer[Forecast]):
     preempts = serializers.IntegerField()
     queue = StandingSerializer(allow_null=True)
     needs_approval = serializers.BooleanField()
+    warnings = serializers.ListField(child=serializers.CharField())
 
 
 class WorkloadSerializer(Brisk):

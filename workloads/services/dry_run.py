@@ -17,6 +17,7 @@ from workloads.models.workloads import PRIORITY_RANKS
 from workloads.running.live import NEWEST, LivePool
 from workloads.services.intake import Intake
 from workloads.standings import Standing, moment
+from workloads.tracking import warnings_for
 
 
 class Would(StrEnum):
@@ -34,6 +35,7 @@ class Forecast:
     queue: Standing | None = None
     needs_approval: bool = False
     project: str = ""
+    warnings: tuple[str, ...] = ()  # those that its submission would give
 
 
 def dry_run(principal: Principal, document: object) -> Forecast:
@@ -48,7 +50,7 @@ def dry_run(principal: Principal, document: object) -> Forecast:
             and (as_guest := _in_pool(pool, workload, guest=True)).would is not Would.WAIT
         ):
             forecast = as_guest
-    forecast = replace(forecast, project=workload.project.name)
+    forecast = replace(forecast, project=workload.project.name, warnings=(*workload.notices, *warnings_for(workload)))
     if not workload.approval_scope:
         return forecast
     reason = f"It would wait for approval: {workload.approval_reason}. If it had that now: {forecast.reason}"
