@@ -18,6 +18,7 @@ from turnwell.quantities import counted, format_duration
 from workloads.budgets import budgets_for
 from workloads.ledger import Stretch
 from workloads.models import Activity, QueueEntry, UnknownJob, Workload
+from workloads.states import ACTIVE
 from workloads.usage import PoolUsage, excess_of
 
 LONG_WAIT = timedelta(hours=2)
@@ -31,6 +32,7 @@ class Kind(StrEnum):
     """The most pressing first."""
 
     CLUSTER = "cluster"
+    STORAGE = "storage"
     POOL = "pool"
     NODES = "nodes"
     APPROVALS = "approvals"
@@ -60,6 +62,7 @@ class Attention:
         finders = (
             self._pools,
             self._unknown,
+            self._storage,
             self._approvals,
             self._budgets,
             self._excess,
@@ -99,6 +102,13 @@ class Attention:
             held = f", holding {counted(gpus, 'GPU')}" if gpus else ""
             detail = f"Cluster {name} has {counted(count, 'Job')} of which the portal has no record{held}."
             yield Item(Kind.CLUSTER, detail, "/unknown-jobs/")
+
+    def _storage(self) -> Iterator[Item]:
+        troubled = self.workloads.filter(state__in=ACTIVE, pool__in=[usage.pool for usage in self.pools])
+        rows = troubled.exclude(storage_problem="").order_by("pk")
+        fields = "key", "name", "project__name", "storage_problem"
+        for key, name, project, problem in rows.values_list(*fields)[:MAX_OF_A_KIND]:
+            yield Item(Kind.STORAGE, f"{name} in {project} cannot store its files. {problem}", f"/workloads/{key}/")
 
     def _approvals(self) -> Iterator[Item]:
         more = QuotaRequest.objects.awaiting(self.principal).filter(scope__path__startswith=self.within.path)
