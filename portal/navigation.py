@@ -41,8 +41,8 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
         Link(
             "Notifications", "bell", ("/notifications/",), Notification.objects.visible_to(principal).unread().count()
         ),
-        Link("Workloads", "list", ("/workloads/", "/runs/")),
-        Link("Experiments", "flask-conical", ("/experiments/", "/checkpoints/")),
+        Link("Workloads", "list", ("/workloads/", "/runs/", "/checkpoints/")),
+        Link("Experiments", "flask-conical", ("/experiments/",)),
         Link("Models", "package", ("/models/",)),
         Link("Data", "database", ("/data-sources/", "/new/data-source/")),
     ]

@@ -89,6 +89,13 @@ class NotYet(Unavailable):
     wait = 1
 
 
+class WouldOverwrite(Refusal):
+    """A download would replace a file on this machine."""
+
+    def for_terminal(self) -> str:
+        return self.detail.replace("`overwrite=True`", "--overwrite")
+
+
 class Unsuccessful(Refusal):
     """The awaited workload or experiment, which is `subject`, has ended without succeeding."""
 

@@ -228,7 +228,7 @@ def test_outputs_come_back_after_a_pause_pass_along_resumed_work_and_can_be_down
     assert downloaded(researcher, key, tmp_path / "one", "results/log.txt") == {"results/log.txt": b"run\n" * 2}
     assert "exists, and differs" in researcher.cli("download", third, "-o", tmp_path / "one", status=1).stderr
     assert "Did you mean 'results'" in researcher.cli("download", third, "result", status=1).stderr
-    assert [line.split()[0] for line in researcher.cli("outputs", key).stdout.splitlines()[1:]] == [
+    assert [line.split()[-1] for line in researcher.cli("outputs", key).stdout.splitlines()[1:]] == [
         "results/log.txt",
         "settings.txt",
     ]

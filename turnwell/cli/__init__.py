@@ -38,7 +38,7 @@ from turnwell.cli import (
 from turnwell.cli.output import printable
 from turnwell.cli.portal import PROFILE
 from turnwell.cli.repeats import check_options, refuse_repeated_options
-from turnwell.errors import Refusal
+from turnwell.errors import Refusal, WouldOverwrite
 
 # Only the portal that is installed beside this package, since a researcher's own code may have that name too.
 _HAS_PORTAL = (Path(__file__).parents[2] / "portal" / "commands" / "demo.py").exists()
@@ -89,6 +89,8 @@ def _said_briefly() -> Iterator[None]:
         message = " ".join(error.format_message().split())
         see = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
         raise click.UsageError(printable(message + "." * (message[-1:] not in ".?)") + see)) from None
+    except WouldOverwrite as refusal:
+        raise click.ClickException(printable(refusal.for_terminal())) from None
     except Refusal as refusal:
         lines = [f"{path}: {text}" if path else text for path, texts in refusal.errors.items() for text in texts]
         message = "\n  ".join([f"{len(lines)} problems:", *lines]) if len(lines) > 1 else refusal.detail

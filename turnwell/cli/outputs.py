@@ -26,9 +26,9 @@ _path_argument = click.argument("path", required=False)
 def outputs(workload_id: str, path: str | None, as_json: bool) -> None:
     """List the files that a workload has written."""
     columns: dict[str, Any] = {
-        "PATH": lambda row: row["path"] + (f" -> {row['link']}" if row["link"] else ""),
         "SIZE": lambda row: about_size(row["size"]) + (" (incomplete)" if row["incomplete"] else ""),
         "WRITTEN": lambda row: local_time(row["modified_at"]),
+        "PATH": lambda row: row["path"] + (f" -> {row['link']}" if row["link"] else ""),
     }
     print_rows(list(client().workloads.outputs(workload_id, path)), columns, as_json, "It has no outputs.")
 
@@ -47,7 +47,13 @@ def download(workload_id: str, path: str | None, output: Path, overwrite: bool, 
     warnings = list(workload.warnings)
     if not workload.has_ended:
         warnings.append(f"It is {workload.state}, so these are its files as they were last stored.")
-    if incomplete := [file.path for file in portal.workloads.outputs(workload_id, path) if file.incomplete]:
+    listed = list(portal.workloads.outputs(workload_id, path))
+    if left_out := [file for file in listed if file.link and not (output / file.path).is_symlink()]:
+        example = f"{left_out[0].path} -> {left_out[0].link}"
+        warnings.append(
+            f"This leaves out {counted(len(left_out), 'link')} to what is not an output, such as {example}."
+        )
+    if incomplete := [file.path for file in listed if file.incomplete]:
         warnings.append(f"{counted(len(incomplete), 'file')} may be half written, such as {incomplete[0]}.")
     warn(warnings)
     if as_json:

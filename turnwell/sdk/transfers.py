@@ -10,7 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from turnwell.errors import Refusal, quoted
+import httpx
+
+from turnwell.errors import Refusal, Unreachable, WouldOverwrite, quoted
 from turnwell.sdk.connection import Connection, Stream
 from turnwell.sdk.extracting import extract
 
@@ -67,7 +69,12 @@ def send_code(portal: Connection, project: str, source: Place) -> Any:
 def fetch(portal: Connection, path: str, query: Mapping[str, Any], label: str) -> Iterator[bytes]:
     with portal.open("GET", path, None, query) as response:
         chunks, size = response.iter_bytes(), response.headers.get("Content-Length")
-        yield from portal.progress(chunks, int(size), label) if size else chunks
+        try:
+            yield from portal.progress(chunks, int(size), label) if size else chunks
+        except httpx.HTTPError:
+            raise Unreachable(
+                "The download broke off, because the portal's store or the connection failed. Try again."
+            ) from None
 
 
 def download(portal: Connection, route: str, path: str, place: Place, *, overwrite: bool) -> Path:
@@ -76,7 +83,7 @@ def download(portal: Connection, route: str, path: str, place: Place, *, overwri
     is_folder = os.path.isdir(place) or os.fspath(place).endswith(("/", os.sep))
     target = Path(place, name) if is_folder else Path(place)
     if os.path.exists(target) and not overwrite:
-        raise Refusal(f"{target} exists already. Choose another name, or use the option `overwrite`.")
+        raise WouldOverwrite(f"{target} exists already. Choose another name, or use `overwrite=True`.")
     if os.path.exists(target) and not os.path.isfile(target):
         raise Refusal(f"{target} is not an ordinary file, so it is not replaced. Choose another name.")
     partial = target.with_name(f".{os.urandom(6).hex()}.partial")  # the target's name may be as long as any can be
@@ -132,7 +139,7 @@ def _require_room(folder: Path, name: Path, new: Path, *, overwrite: bool) -> No
     else:
         is_same = filecmp.cmp(target, new, shallow=False)
     if not is_same and not overwrite:
-        raise Refusal(f"{target} exists, and differs. Download into another folder, or use the option `overwrite`.")
+        raise WouldOverwrite(f"{target} exists, and differs. Download into another folder, or use `overwrite=True`.")
 
 
 @contextmanager

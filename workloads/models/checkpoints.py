@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, Self
 
 from django.db import models
@@ -70,6 +71,11 @@ class Checkpoint(models.Model):
         if self.held_back:
             return "incomplete"
         return "complete" if self.is_complete else "provisional"
+
+    @cached_property
+    def link(self) -> str:
+        """Where it leads, if it is a link such as `latest`."""
+        return "" if self.size else self.files().get(self.name, {}).get("link", "")
 
     def files(self) -> dict[str, Record]:
         return newest_files(self.parts.all())

@@ -1,5 +1,6 @@
 """A workload's outputs, for those who may see them. A viewer sees what there is, and not what is in it."""
 
+import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,7 +10,8 @@ from tenants.roles import Permission
 from turnwell.errors import Conflict, NotFound, quoted, suggest
 from workloads.models import Workload
 from workloads.services.sharing import may_enter, require_entry
-from workloads.storage.downloads import Member, members_at, read_member
+from workloads.storage.downloads import MAX_LINKS, Member, members_at, read_member
+from workloads.storage.links import leads_into_checkpoints, relative_target_of
 from workloads.storage.outputs import outputs_of
 from workloads.storage.stores import RunFiles
 
@@ -21,6 +23,7 @@ class OutputFile:
     link: str
     modified_at: datetime | None
     is_incomplete: bool
+    is_downloadable: bool = True  # false for a link that leads to nothing stored
 
 
 class WorkloadOutputs:
@@ -35,8 +38,8 @@ class WorkloadOutputs:
 
     def files(self, path: str = "") -> list[OutputFile]:
         """At `path` and below it, in the order of their paths."""
-        members = self._members(path) if path else self._members_or_none(path)
-        return [
+        members = self._members_or_none(path)
+        files = [
             OutputFile(
                 path=member.name,
                 size=member.size,
@@ -44,8 +47,12 @@ class WorkloadOutputs:
                 modified_at=datetime.fromtimestamp(member.modified / 1e9, UTC) if member.modified else None,
                 is_incomplete=member.name in self.stored.incomplete,
             )
-            for member in sorted(members, key=lambda member: member.name)
+            for member in members
         ]
+        files += self._links_left_out(path, members)
+        if path and not files:
+            raise NotFound(self._why_nothing_at(path))
+        return sorted(files, key=lambda file: file.path)
 
     def archive(self, path: str) -> tuple[RunFiles, list[Member]]:
         self.principal.require(Permission.SUBMIT, self.workload.project)
@@ -60,16 +67,58 @@ class WorkloadOutputs:
         return members[0].size, read_member(files, members[0])
 
     def _members_or_none(self, path: str) -> list[Member]:
-        return members_at(path, lambda _: self.stored.files)
+        return members_at(path, lambda _: self.stored.files, relative_target_of)
 
     def _members(self, path: str) -> list[Member]:
         if members := self._members_or_none(path):
             return members
-        if path and self.stored.files:
-            raise NotFound(
-                f"Its outputs have no file at {quoted(path)}. {suggest(path, list(self.stored.files)[:2000])}"
-            )
-        raise NotFound(f"Workload {self.workload.key} has no outputs. {why_no_outputs(self.workload)}")
+        raise NotFound(self._why_nothing_at(path))
+
+    def _links_left_out(self, path: str, members: list[Member]) -> list[OutputFile]:
+        """The links at `path` and below it that a download has neither as links nor as what they lead to."""
+        links = {
+            name: record["link"]
+            for name, record in self.stored.files.items()
+            if "link" in record and (not path or f"{name}/".startswith(f"{path}/"))
+        }
+        downloaded = {place for member in members for place in _with_parents(member.name)} if links else set()
+        return [
+            OutputFile(path=name, size=0, link=link, modified_at=None, is_incomplete=False, is_downloadable=False)
+            for name, link in links.items()
+            if name not in downloaded
+        ]
+
+    def _why_nothing_at(self, path: str) -> str:
+        files = self.stored.files
+        for place in _with_parents(path):
+            if "link" in files.get(place, {}) and not self._members_or_none(place):
+                return self._describe_link(place)
+        if links := self._links_left_out(path, []):
+            return f"There is no file to download. {self._describe_link(links[0].path)}"
+        if path in files:
+            return f"{quoted(path)} is a folder with no files."
+        if path and files:
+            return f"Its outputs have no file at {quoted(path)}. {suggest(path, list(files)[:2000])}"
+        return f"Workload {self.workload.key} has no outputs. {why_no_outputs(self.workload)}"
+
+    def _describe_link(self, path: str) -> str:
+        record = self.stored.files[path]
+        for _ in range(MAX_LINKS):
+            following = self.stored.files.get(relative_target_of(record) or "", {})
+            if "link" not in following:
+                break
+            record = following
+        sentence = f"{quoted(path)} is a link to {record['link']!r}, which is not among its outputs."
+        if not leads_into_checkpoints(record["link"]):
+            return sentence
+        listing = f"turnwell checkpoint list {self.workload.key}"
+        return f"{sentence} Find its id with `{listing}`, and fetch it with `turnwell checkpoint download`."
+
+
+def _with_parents(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = posixpath.dirname(path)
 
 
 def may_list_outputs(principal: Principal, workload: Workload) -> bool:

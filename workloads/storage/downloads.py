@@ -1,10 +1,11 @@
 """Stored files as a tar, which is made while it is sent."""
 
+import logging
 import posixpath
 import tarfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby
@@ -19,12 +20,16 @@ from workloads.models import Checkpoint
 from workloads.models.checkpoints import Record
 from workloads.storage.links import target_of
 from workloads.storage.stores import FOLDER_CHUNK, RunFiles
+from workloads.stored_files import plain_failures
+
+logger = logging.getLogger(__name__)
 
 MAX_LINKS = 8  # followed one after another
 MAX_MEMBERS = 1_000_000
 MAX_PACK = 2 * PACK_SIZE
 
 Lookup = Callable[[str], Mapping[str, Record]]  # gives the stored files under a top-level name, by their paths
+TargetOf = Callable[[Record], str | None]
 
 
 @dataclass(frozen=True)
@@ -39,21 +44,21 @@ class Member:
     exact_path: str = ""  # as it was written, where that is not UTF-8
 
 
-def members_at(path: str, lookup: Lookup, *, depth: int = 0) -> list[Member]:
+def members_at(path: str, lookup: Lookup, target_of: TargetOf = target_of, *, depth: int = 0) -> list[Member]:
     """The file or folder at `path`. A link that leads out of it is replaced by the stored files that it leads to."""
     members = []
     files = lookup(top_of(path))
     folder = path
     while folder := posixpath.dirname(folder):  # the path may itself lead through a link
         if "link" in files.get(folder, {}) and (target := target_of(files[folder])):
-            return _link_members(path, path, target + path.removeprefix(folder), lookup, depth)
+            return _link_members(path, path, target + path.removeprefix(folder), lookup, target_of, depth)
     for inner, record in files.items():
         if path and inner != path and not inner.startswith(f"{path}/"):
             continue
         if "size" in record:
             members.append(_file_member(record))
         elif "link" in record and (target := target_of(record)):
-            members += _link_members(path, inner, target, lookup, depth)
+            members += _link_members(path, inner, target, lookup, target_of, depth)
         if len(members) > MAX_MEMBERS:
             raise Unavailable(f"Its links lead to more than {MAX_MEMBERS:,} files.")
     return sorted(members, key=lambda member: bool(member.link))
@@ -101,7 +106,7 @@ def require_content(checkpoint: Checkpoint) -> list[Member]:
 
 
 def read_member(files: RunFiles, member: Member) -> Iterator[bytes]:
-    return files.read_range(member.stored, member.offset, member.size) if member.size else iter(())
+    return _started(_content(files, member), 0)
 
 
 def tar_response(request: HttpRequest, name: str, files: RunFiles, members: Iterable[Member]) -> StreamingHttpResponse:
@@ -109,28 +114,51 @@ def tar_response(request: HttpRequest, name: str, files: RunFiles, members: Iter
     ordered = sorted(members, key=lambda member: (bool(member.link), member.stored, member.offset))
     headed = [(_header(member), member) for member in ordered]
 
-    def chunks() -> Iterator[bytes]:
-        with suppress(Refusal, OSError):
-            for _, group in groupby(headed, key=lambda pair: pair[1].stored):
-                yield from _tar_of_object(files, list(group))
-            yield bytes(2 * tarfile.BLOCKSIZE)
+    def chunks() -> Generator[bytes]:
+        for _, group in groupby(headed, key=lambda pair: pair[1].stored):
+            yield from _tar_of_object(files, list(group))
+        yield bytes(2 * tarfile.BLOCKSIZE)
 
+    before_content = 0
+    for header, member in headed:
+        before_content += len(header)
+        if member.size:
+            break
     size = sum(len(header) + member.size + -member.size % tarfile.BLOCKSIZE for header, member in headed)
-    return download(request, name, size + 2 * tarfile.BLOCKSIZE, chunks())
+    return download(request, name, size + 2 * tarfile.BLOCKSIZE, _started(chunks(), before_content))
+
+
+def _started(chunks: Generator[bytes], before_content: int) -> Iterator[bytes]:
+    """Reads the first stored bytes at once, while a failure can still be answered with an error's status."""
+    first = bytearray()
+    for chunk in chunks:
+        first += chunk
+        if len(first) > before_content:
+            break
+
+    def whole() -> Iterator[bytes]:
+        with closing(chunks):
+            yield bytes(first)
+            try:
+                yield from chunks
+            except Refusal as refusal:
+                logger.error("A download broke off: %s", refusal.detail)
+
+    return whole()
 
 
 def _tar_of_object(files: RunFiles, headed: list[tuple[bytes, Member]]) -> Iterator[bytes]:
     if not any(member.offset for _, member in headed):
         for header, member in headed:
             yield header
-            yield from _exactly(read_member(files, member), member.size)
+            yield from _content(files, member)
             yield bytes(-member.size % tarfile.BLOCKSIZE)
         return
     first = headed[0][1]
     span = replace(first, size=max(member.offset + member.size for _, member in headed) - first.offset)
     if span.size > MAX_PACK:
         raise Unavailable("A pack of small files is larger than any that an agent makes.")
-    pack = memoryview(b"".join(_exactly(read_member(files, span), span.size)))
+    pack = memoryview(b"".join(_content(files, span)))
     piece = bytearray()  # each piece that is sent costs a trip to another thread
     for header, member in headed:
         piece += header
@@ -142,13 +170,21 @@ def _tar_of_object(files: RunFiles, headed: list[tuple[bytes, Member]]) -> Itera
     yield bytes(piece)
 
 
-def _exactly(chunks: Iterator[bytes], size: int) -> Iterator[bytes]:
-    """After a short file, the next member would pass for the rest of it."""
-    for chunk in chunks:
-        size -= len(chunk)
-        yield chunk
-    if size:
-        raise Unavailable("A stored file is shorter than it was.")
+def _content(files: RunFiles, member: Member) -> Generator[bytes]:
+    """Refuses a short file, since the next member would pass for the rest of it."""
+    left = member.size
+    if not left:
+        return
+    with plain_failures(quoted(member.name)):
+        try:
+            chunks = files.read_range(member.stored, member.offset, member.size)
+        except NotFound:
+            raise NotFound(f"{quoted(member.name)} was stored, but is missing from its store.") from None
+        for chunk in chunks:
+            left -= len(chunk)
+            yield chunk
+    if left:
+        raise Unavailable(f"The store gave only a part of {quoted(member.name)}. Try again shortly.")
 
 
 def _file_member(record: Record) -> Member:
@@ -159,12 +195,12 @@ def _file_member(record: Record) -> Member:
     )
 
 
-def _link_members(top: str, path: str, target: str, lookup: Lookup, depth: int) -> list[Member]:
+def _link_members(top: str, path: str, target: str, lookup: Lookup, target_of: TargetOf, depth: int) -> list[Member]:
     if path != top and (not top or target.startswith(f"{top}/")):
         return [Member(path, "", link=posixpath.relpath(target, posixpath.dirname(path) or "."))]
     if depth >= MAX_LINKS:
         return []
-    found = members_at(target, lookup, depth=depth + 1)
+    found = members_at(target, lookup, target_of, depth=depth + 1)
     return [replace(member, name=path + member.name.removeprefix(target)) for member in found]
 
 

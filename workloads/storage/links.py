@@ -12,13 +12,18 @@ _ABSOLUTE = re.compile(r"(?:/run/turnwell-checkpoints|/.*/[0-9]+/checkpoints)/(.
 
 
 def target_of(record: Record) -> str | None:
-    """As a path in the stored folder. None if the link leads out of that."""
-    link = record["link"]
-    if inside := _ABSOLUTE.fullmatch(link):
-        target = posixpath.normpath(inside[1])
-    else:
-        target = posixpath.normpath(posixpath.join(posixpath.dirname(record["path"]), link))
-    return None if top_of(target) in ("", ".", "..") else target
+    """Of a checkpoint's link, as a path in the checkpoints' folder. None if the link leads out of that."""
+    inside = _ABSOLUTE.fullmatch(record["link"])
+    return _inside(inside[1]) if inside else relative_target_of(record)
+
+
+def relative_target_of(record: Record) -> str | None:
+    """As a path in the stored folder. None if the link is absolute, or leads out of that."""
+    return _inside(posixpath.join(posixpath.dirname(record["path"]), record["link"]))
+
+
+def leads_into_checkpoints(link: str) -> bool:
+    return bool(_ABSOLUTE.fullmatch(f"{link}/."))
 
 
 def names_linked_to(records: Iterable[Record]) -> list[str]:
@@ -29,3 +34,8 @@ def names_linked_to(records: Iterable[Record]) -> list[str]:
         if target and top_of(target) != top_of(record["path"]):
             names.add(top_of(target))
     return sorted(names)
+
+
+def _inside(path: str) -> str | None:
+    path = posixpath.normpath(path)
+    return None if top_of(path) in ("", ".", "..") else path

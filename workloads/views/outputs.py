@@ -1,6 +1,7 @@
 """The pages of a workload's outputs."""
 
 import posixpath
+import shlex
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -41,8 +42,10 @@ def outputs_page(request: HttpRequest, key: str) -> HttpResponse:
         "rows": shown,
         "more": len(rows) - len(shown),
         "count": len(files),
+        "downloadable": sum(file.is_downloadable for file in files),
         "size": sum(file.size for file in files),
-        "why_none": why_no_outputs(outputs.workload),
+        "why_none": "" if outputs.workload.storage_problem else why_no_outputs(outputs.workload),
+        "command": _download_command(outputs.workload.key, path),
         "may_open": outputs.principal.can(Permission.SUBMIT, outputs.workload.project),
     }
     return render(request, "workloads/outputs_part.html" if is_brief else "workloads/outputs.html", context)
@@ -54,6 +57,11 @@ def download_outputs(request: HttpRequest, key: str) -> StreamingHttpResponse:
 
 def download_output_file(request: HttpRequest, key: str) -> StreamingHttpResponse:
     return file_response(request, outputs_for(request, key))
+
+
+def _download_command(key: str, path: str) -> str:
+    argument = f"./{path}" if path.startswith("-") else path
+    return shlex.join(["turnwell", "download", key, *([argument] if path else [])])
 
 
 def _rows_in(folder: str, files: list[OutputFile]) -> list[Row]:
