@@ -139,7 +139,7 @@ def test_a_mirror_stands_for_the_registry_of_every_image():
     images = {
         "mirror": "mirror.test:5000/all",
         "portal": "own.test:443/ml/turnwell",
-        "git": "localhost/py@sha256:1",
+        "helper": "localhost/py@sha256:1",
     }
     chart = Rendering(FIRST_DAY | {"images": images | {"pullSecrets": ["login"]}})
     pods = [each["spec"] for each in chart.pods()]
@@ -149,7 +149,6 @@ def test_a_mirror_stands_for_the_registry_of_every_image():
         f"/ml/turnwell:{turnwell.__version__}",
         "/library/postgres:17",
         "/library/redis:8",
-        "/library/python:3.12-slim",
         "/alpine/git:2.49.1",
         "/py@sha256:1",
     }

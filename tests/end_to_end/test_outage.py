@@ -13,7 +13,7 @@ from tests.support.portals import Demo
 from tests.support.visitors import person
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 
 def test_a_loan_a_window_and_a_key_keep_their_dates_through_an_outage(tmp_path):

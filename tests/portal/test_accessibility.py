@@ -10,7 +10,7 @@ from tests.support.browsing import launched
 from tests.support.growing import grow
 from tests.support.waiting import service
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.exhaustive]
 
 # What one route shows for another kind of thing, or in another state.
 MORE = (

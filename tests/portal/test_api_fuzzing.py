@@ -26,7 +26,7 @@ from portal.reference.document import document
 from tenants.api.problems import DATABASE_AWAY
 from tests.portal.who_may import API
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 EXAMPLES = int(os.environ.get("TURNWELL_TEST_EXAMPLES", "3"))
 SEED = int(os.environ.get("TURNWELL_TEST_SEED", "0"))

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import tarfile
+import threading
 import zipfile
 from itertools import count
 from pathlib import Path
@@ -76,7 +77,13 @@ class Worker:
         return self.look(Moment.ENDED, open_files)
 
     def finish(self):
-        return self.agent.run(ENDED)
+        """In a pod, the agent's process would end here. No call of its may reach a later test."""
+        before = set(threading.enumerate())
+        report = self.agent.run(ENDED)
+        for thread in set(threading.enumerate()) - before:
+            if "keep_reporting" in thread.name:
+                thread.join()
+        return report
 
 
 class Stage:

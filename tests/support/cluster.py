@@ -173,7 +173,10 @@ class PretendNodes:
 
     def report(self, pod, phase, state, **status):
         container = {"name": "main", "image": IMAGE, "imageID": "", "ready": False, "restartCount": 0, "state": state}
-        body = {"status": {"phase": phase, "containerStatuses": [container], **status}}
+        restored = container | {"name": "restore", "state": {"terminated": {"exitCode": 0}}}
+        body = {
+            "status": {"phase": phase, "initContainerStatuses": [restored], "containerStatuses": [container], **status}
+        }
         self.api.call("PATCH", f"{self._path(pod)}/status", body)
 
     def run(self, pod):

@@ -200,12 +200,15 @@ class Production(Portal):
         self.environment |= self.containers["serve"].variables
 
     def spawn(self, name, *arguments, **variables):
-        """`arguments` come after the chart's, and so win."""
+        """An option among `arguments` takes the place of the chart's."""
         if not (container := self.containers.get(name)):
             return super().spawn(name, *arguments, **variables)
         web = self.containers["serve"].variables
         own = {key: text for key, text in container.variables.items() if self.environment.get(key) == web.get(key)}
-        return super().spawn(name, *container.command[2:], *arguments, **own | variables)
+        charts = container.command[2:]
+        pairs = zip(charts, ["", *charts], strict=False)
+        kept = [word for word, before in pairs if not {word.partition("=")[0], before} & set(arguments)]
+        return super().spawn(name, *kept, *arguments, **own | variables)
 
     def start(self):
         for each in self.chart.pod("web")["initContainers"]:  # every pod has the same

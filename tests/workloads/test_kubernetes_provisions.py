@@ -122,7 +122,7 @@ def test_a_shared_volume_that_waits_for_a_pod_is_given_one_and_work_waits_for_it
     workers.until(cast.owner.submit(image=IMAGE, data="late"), "queued", "Volume late is not ready")
     notebook = cast.owner.submit(image=IMAGE, kind="workspace")
     workers.until(notebook, "starting")
-    assert "home folder will not be kept" in cast.owner.browser.get(f"/workloads/{notebook}/").text
+    assert "home folder has no volume" in cast.owner.browser.get(f"/workloads/{notebook}/").text
 
 
 def test_an_upload_to_a_volume_that_is_slow_to_open_may_be_sent_again(cast, nodes, monkeypatch):

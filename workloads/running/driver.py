@@ -45,9 +45,7 @@ from workloads.transitions import can_move, explain, locked, move
 SOON = timedelta(seconds=3)
 AT_LEISURE = timedelta(seconds=60)
 QUIET_FOR = timedelta(minutes=5)  # after its launch, unless the watcher has word of it before
-STOP_MARGIN = timedelta(
-    seconds=30
-)  # past the grace period and the time for uploads, after which what has not stopped is deleted
+STOP_MARGIN = timedelta(seconds=30)  # past the grace period and the time for uploads. Then what is left is deleted
 LOG_PATIENCE = timedelta(minutes=10)  # how long a Job is kept for a log that cannot be read
 
 

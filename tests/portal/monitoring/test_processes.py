@@ -21,7 +21,7 @@ from tests.support.replicas import Replica
 from tests.support.scraping import FILES, past_of, scraping
 from tests.support.waiting import eventually
 
-pytestmark = [pytest.mark.slow, pytest.mark.postgres, pytest.mark.cluster]
+pytestmark = [pytest.mark.exhaustive, pytest.mark.postgres, pytest.mark.cluster]
 
 PATIENCE = 3
 TASK_FAILURES = "turnwell_task_failures_total"

@@ -104,6 +104,7 @@ class Agent:
         self.has_ended.set()
         for thread in threads:
             thread.join()
+        self.reporter.close()
         return self._final_report()
 
     def make_savers(self, working_folder: str = "") -> None:

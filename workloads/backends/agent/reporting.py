@@ -54,6 +54,7 @@ class StatusReporter:
         self.sent_notes: set[str] = set()
         self.is_running = True
         self.others_are_running = True
+        self.is_closed = False
         self.has_news = threading.Event()
 
     def note(self, text: str) -> None:
@@ -70,7 +71,7 @@ class StatusReporter:
 
     def keep_reporting(self) -> None:
         """A lone worker reports only what is new. In a gang, a save may wait for word from every worker."""
-        while True:
+        while not self.is_closed:
             self.has_news.clear()
             try:
                 is_awaited = self.send()
@@ -78,7 +79,13 @@ class StatusReporter:
                 time.sleep(_RETRY)
                 continue
             time.sleep(0.5)
-            self.has_news.wait(0.5 if is_awaited else _GANG_HEARTBEAT if self.config.is_gang else None)
+            self.has_news.wait(
+                0.5 if is_awaited or self.is_closed else _GANG_HEARTBEAT if self.config.is_gang else None
+            )
+
+    def close(self) -> None:
+        self.is_closed = True
+        self.has_news.set()
 
     def send(self) -> bool:
         """Returns whether the portal wants to hear again soon."""
