@@ -76,10 +76,10 @@ class Worker:
     def is_killed(self, open_files=()):
         return self.look(Moment.ENDED, open_files)
 
-    def finish(self):
+    def finish(self, program=ENDED):
         """In a pod, the agent's process would end here. No call of its may reach a later test."""
         before = set(threading.enumerate())
-        report = self.agent.run(ENDED)
+        report = self.agent.run(program)
         for thread in set(threading.enumerate()) - before:
             if "keep_reporting" in thread.name:
                 thread.join()

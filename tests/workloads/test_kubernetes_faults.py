@@ -178,6 +178,8 @@ def test_a_drain_that_deletes_pods_in_place_of_evicting_them_spends_no_restart_e
     cluster.kubectl("cordon", pretend.names[0])
     eventually(lambda: Node.objects.filter(cordoned=True).exists())
     cluster.kubectl("delete", "pod", pod["metadata"]["name"], "-n", pod["metadata"]["namespace"], "--wait=false")
+    workers.until(key, "stopping")
+    pretend.end(pod, 143, "Error")
     nothing_is_left(cluster, workers, pretend, key)
     assert workers.until(key, "queued").attempts.get().outcome == "evicted"
 

@@ -26,7 +26,7 @@ def test_a_rename_is_complete_at_once_a_quiet_entry_provisional_and_all_comes_ba
     monkeypatch.setattr(review, "QUIET_SPELL", 3600)
     sender, has_ended = stage.worker(), threading.Event()
     folder, program = sender.checkpoints, SimpleNamespace(pids=list, is_running=lambda: not has_ended.is_set())
-    (carrying := threading.Thread(target=sender.agent.run, args=[program], daemon=True)).start()
+    (carrying := threading.Thread(target=sender.finish, args=[program], daemon=True)).start()
     (folder / "plain ü&?.txt").write_text("quiet")
     (folder / "never.tmp").write_text("half")
     (draft := folder / "step-1.tmp" / "deep" / "empty").mkdir(parents=True)
