@@ -178,7 +178,8 @@ def test_onboarding_steps_4_5_and_10(portal, pretend, cluster):
         {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "700Gi"}},
         *({"name": name, "emptyDir": {}} for name in ("reports", "checkpoints", "agent")),
     ]
-    assert not spec.keys() & {"initContainers", "hostNetwork", "hostPID", "hostIPC"}
+    assert [each["image"] for each in spec["initContainers"]] == [agent["image"]]
+    assert not spec.keys() & {"hostNetwork", "hostPID", "hostIPC"}
     assert container["securityContext"] == {"allowPrivilegeEscalation": False}
 
     stand_in = request + "environment: stand-in\ncommand: echo all-reduce\nresources: {gpus: 8}\npool: h100"
@@ -210,7 +211,7 @@ def test_a_real_failure_ends_in_a_true_state_with_a_plain_reason(researcher, clu
     eventually(lambda: not cluster.jobs(key) and not cluster.pods(key), PATIENCE)
 
 
-GRACEFUL = "trap 'echo saved; exit 0' TERM; echo attempt $TURNWELL_ATTEMPT; while :; do sleep 1; done"
+GRACEFUL = "trap 'echo saved; exit 0' TERM; echo attempt $TURNWELL_ATTEMPT; while :; do sleep 1 & wait; done"
 
 
 def has_written(researcher, key, text):
@@ -230,7 +231,7 @@ def test_a_borrower_is_stopped_gracefully_for_the_owner_and_later_runs_again(por
     admin.apply(projects=[{"name": "guests", "department": "research", "quota": {"h100": {"guaranteed": 0}}}])
     borrower = run(admin, GRACEFUL, gpus=16, project="guests", grace_period="1m")
     has_written(admin, borrower, "attempt 1\n")
-    assert cluster.pods(borrower)[0]["spec"]["terminationGracePeriodSeconds"] == 60
+    assert cluster.pods(borrower)[0]["spec"]["terminationGracePeriodSeconds"] == 60 + 15 * 60  # with the time to store
 
     owner = run(researcher, "echo mine", gpus=4)
     [attempt] = researcher.until(owner, "succeeded", seconds=PATIENCE)["attempts"]
