@@ -206,7 +206,7 @@ def test_n1_a_silent_busy_kernel_is_kept_and_an_idle_one_with_a_polling_tab_is_s
         )
         told = owner.timeline(idle_key)
         assert "It is idle, and will be stopped at" in told[-3]
-        assert told[-1] == "Stopped after 4s without use. Resume it to go on."
+        assert told[-2:] == ["Stopped after 4s without use. Resume it to go on.", "It has stopped, and is paused."]
         assert busy.request("GET", "/api/kernels").json()[0]["execution_state"] == "busy"
         assert not any("idle" in each for each in owner.timeline(busy_key))
         owner.expect(200, "PATCH", f"workloads/{busy_key}/", {"time_limit": "1s"})

@@ -170,7 +170,8 @@ def test_onboarding_step_15_a_trainer_script_is_searched_and_its_best_checkpoint
     fill(page, "Register", {"Model": "from-the-page"})
     expect(page.get_by_text("lr = 0.01")).to_be_visible()
     version = json.loads(admin.cli("model", "register", "tiny-bert", key, "--alias", "best", "--json").stdout)
-    assert (version["workload"], version["metrics"]) == (best["id"], {"eval_loss": min(loss for _, loss in losses)})
+    assert (version["workload"], version["metrics"]["eval_loss"]) == (best["id"], min(loss for _, loss in losses))
+    assert version["metrics"]["epoch"] > 0  # it has the other metrics of its step too
     admin.cli("model", "download", "tiny-bert@best", "-o", tmp_path)
     admin.cli("model", "download", "tiny-bert@best", "--code", "-o", tmp_path)
     state = json.loads((tmp_path / "tiny-bert-1" / "trainer_state.json").read_text())
