@@ -159,7 +159,7 @@ def test_a_gang_that_is_stopped_in_the_middle_of_a_save_gets_all_shards_of_the_o
 def test_a_full_store_is_said_at_once_and_storing_takes_none_of_the_grace_period(portal, researcher):
     script = """
     cd "$TURNWELL_CHECKPOINT_DIR"
-    [ "$TURNWELL_ATTEMPT" = 1 ] || { wc -c step-1 step-2 | head -2; exit; }
+    [ "$TURNWELL_ATTEMPT" = 1 ] || { wc -c step-1; wc -c step-2; exit; }
     trap 'truncate -s 3000000 step-2.tmp; mv step-2.tmp step-2; exit' TERM
     echo 1 >step-1.tmp; mv step-1.tmp step-1
     sleep 999 & wait

@@ -1,3 +1,5 @@
+import signal
+
 import psutil
 import pytest
 
@@ -69,3 +71,12 @@ def test_shutting_down_stops_work_as_an_eviction(backend):
     worker = LocalBackend(backend.root).observe(plan).workers[0]
     assert (worker.phase, worker.trouble) == (Phase.ENDED, Trouble.EVICTED)
     assert is_gone(int(printed))
+
+
+def test_a_program_inherits_no_ignored_signal_from_a_portal_in_the_background(backend):
+    before = signal.signal(signal.SIGQUIT, signal.SIG_IGN)
+    try:
+        _, printed = launch(backend, "a", "grep SigIgn /proc/self/status | tr -dc 1-9; echo 0; sleep 300")
+    finally:
+        signal.signal(signal.SIGQUIT, before)
+    assert int(printed) == 0

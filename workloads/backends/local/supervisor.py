@@ -128,6 +128,9 @@ def failure_to_prepare(plan: dict[str, Any], agent: Agent) -> str:
 def start(plan: dict[str, Any]) -> subprocess.Popen[bytes]:
     with suppress(AttributeError):  # only Linux has it
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    # A portal that was started in the background ignores these. Its workloads must not, as no container does.
+    for number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT:
+        signal.signal(number, signal.SIG_DFL)
     os.makedirs(plan["cwd"], exist_ok=True)
     with open("log", "ab") as log:
         return subprocess.Popen(
