@@ -63,7 +63,7 @@ EVERYTHING = {
     "people": [{"email": "new@a.example", "run_as": {"uid": 7}, "roles": [{"role": "approver", "project": "lab"}]}],
     "groups": [{"name": "A: b", "provider": "company", "roles": [{"role": "viewer", "department": "lab"}]}],
     "environments": [
-        {"name": "odd", "project": "lab", "command": [ODD], "env": {"A": ODD, "B": ""}, "use": ["workspace"]}
+        {"name": "odd", "project": "lab", "command": ["echo", ODD], "env": {"A": ODD, "B": ""}, "use": ["workspace"]}
     ],
     "presets": [{"name": "half", "department": "lab", "cpu": "0.5"}],
     "data_sources": [
