@@ -111,4 +111,7 @@ class PreferencesEntry(Entry):
     about_to_time_out: Channels | None = None
     storage_problem: Channels | None = None
     budget: Channels | None = None
+    access: Channels | None = None
+    quota: Channels | None = None
+    stranded: Channels | None = None
     slack_url: Annotated[str, line(MAX_ADDRESS)] | None = None

@@ -7,15 +7,18 @@ from events import urls as events
 from experiments.api import experiments, registry, results, runs
 from portal.conventions import with_conventions
 from portal.dashboard import api as dashboard
+from portal.dashboard import urls as dashboard_urls
 from portal.history import HistoryJobs, HistorySite
-from portal.leaving import api as leaving
+from portal.leaving import urls as leaving
 from portal.reference import api as reference
 from portal.site_api import Site
+from quotas import urls as quota_urls
 from quotas.api import sitewide
 from quotas.api import views as quotas
 from quotas.api.loans import Loans
 from quotas.api.requests import QuotaRequests
-from tenants.api import audit, members, security
+from tenants import urls as tenants
+from tenants.api import audit
 from workloads.api import adoption, approvals, catalog, data, maintenance, outputs, unknown_jobs, workloads
 
 router = SimpleRouter()
@@ -40,25 +43,17 @@ for prefix, views in {
     "unknown-jobs": unknown_jobs.UnknownJobs,
     "nodes": quotas.Nodes,
     "clusters": quotas.Clusters,
-    "people": members.People,
-    "grants": members.Grants,
-    "service-accounts": members.ServiceAccounts,
-    "tokens": members.Tokens,
     "audit": audit.Audit,
-    "roles": members.Roles,
-    "providers": security.Providers,
-    "secrets": security.Secrets,
 }.items():
     router.register(prefix, views, basename=f"api-{prefix}")
 
 _routes = [
     *router.urls,
     *events.api,
-    path("me/", members.Me.as_view()),
-    path("who-can/", members.WhoCan.as_view()),
-    path("access/", security.Access.as_view()),
-    path("login/", security.Login.as_view()),
-    path("login/token/", security.LoginTokens.as_view()),
+    *tenants.api,
+    *quota_urls.api,
+    *dashboard_urls.api,
+    *leaving.api,
     path("workloads/<str:id>/metrics/", results.Metrics.as_view()),
     path("workloads/<str:id>/curve/", results.MetricCurve.as_view()),
     path("workloads/<str:id>/outputs/", outputs.Outputs.as_view()),
@@ -72,14 +67,8 @@ _routes = [
         adoption.NamespacePolicy.as_view(),
     ),
     path("unmanaged-pods/", quotas.UnmanagedPods.as_view()),
-    path("people/<str:email>/belongings/", leaving.Belongings.as_view()),
-    path("people/<str:email>/hand-over/", leaving.HandOver.as_view()),
-    path("people/<str:email>/stop/", leaving.Stop.as_view()),
     path("budgets/", workloads.Budgets.as_view()),
     path("usage/", workloads.Usage.as_view()),
-    path("usage/report/", dashboard.UsageReport.as_view()),
-    path("usage/report/export/", dashboard.UsageExport.as_view()),
-    path("prices/", sitewide.Prices.as_view()),
     path("policy/", sitewide.SitePolicy.as_view()),
     path("attention/", dashboard.NeedsAttention.as_view()),
     path("available/", dashboard.Available.as_view()),

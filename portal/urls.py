@@ -4,13 +4,15 @@ from events import urls as events
 from experiments.api import agent
 from experiments.pages import experiments, forms, registry, results
 from portal.client import urls as client
-from portal.dashboard import checklist, home, usage_page
+from portal.dashboard import checklist, home
 from portal.dashboard import page as dashboard
-from portal.leaving.page import leaving_page
+from portal.dashboard import urls as dashboard_urls
+from portal.leaving import urls as leaving
 from portal.reference import urls as reference
-from quotas.pages import branches, clusters, loans, pools, prices, requests
-from tenants.pages import account, audit, members, people, roles, security, sign_in, tokens
-from tenants.sso import views as sso
+from quotas import urls as quota_urls
+from quotas.pages import branches, clusters, pools
+from tenants import urls as tenants
+from tenants.pages import audit
 from workloads.budgets import budgets_of
 from workloads.pages import (
     adoption,
@@ -43,6 +45,10 @@ urlpatterns = [
     path("api/agent/", include("workloads.api.agent")),
     path("api/", include("experiments.mlflow.urls")),
     *events.pages,
+    *tenants.pages,
+    *quota_urls.pages,
+    *dashboard_urls.pages,
+    *leaving.pages,
     *client.pages,
     *reference.pages,
     path("", home.front_page),
@@ -51,11 +57,6 @@ urlpatterns = [
     path("dashboard/preview/", dashboard.preview_quota),
     path("attention/", dashboard.attention_page),
     path("checklist/", checklist.checklist_page),
-    path("usage/", usage_page.usage_page),
-    path("usage/export/", usage_page.usage_export),
-    path("usage/prices/", prices.prices_page),
-    path("sign-in/", sign_in.sign_in, name="sign-in"),
-    path("sign-out/", sign_in.sign_out, name="sign-out"),
     path("workloads/", listing.workload_list, name="workloads"),
     path("workloads/bulk/", listing.act_on_many),
     path("workloads/new/", submit.new_workload),
@@ -105,11 +106,6 @@ urlpatterns = [
     path("organisation/", branches.branch_page, {"budgets": budgets_of}),
     re_path(f"^{_BRANCH}s/{_NAME}/$", branches.branch_page, {"budgets": budgets_of}),
     re_path(f"^{_BRANCH}s/{_NAME}/edit/$", branches.edit_branch, {"effects": QuotaEffects}),
-    path("new/quota-request/", requests.new_request),
-    re_path(f"^quota-requests/{_ID}/$", requests.request_page),
-    re_path(f"^quota-requests/{_ID}/(?P<action>approve|reject|cancel)/$", requests.act_on_request),
-    path("new/loan/", loans.new_loan),
-    re_path(f"^loans/{_ID}/end/$", loans.give_back),
     path("projects/<name>/namespace/", adoption.namespace_page),
     re_path(f"^projects/{_NAME}/namespace/(?P<policy>network|pod-security)/$", adoption.policy_page),
     path("maintenance/", maintenance.window_list),
@@ -131,36 +127,6 @@ urlpatterns = [
     re_path(f"^new/{_BRANCH}/$", branches.edit_branch, {"effects": QuotaEffects}),
     re_path(f"^new/{_ITEM}/$", catalog.edit_item),
     path("new/pool/", pools.edit_pool),
-    path("new/member/", members.add_member),
-    path("new/service-account/", members.add_service_account),
-    re_path(f"^members/{_ID}/remove/$", members.remove_member),
-    path("tokens/", tokens.token_list, name="tokens"),
-    re_path(f"^tokens/{_ID}/revoke/$", tokens.revoke_token),
-    re_path(f"^service-accounts/{_NAME}/tokens/$", tokens.token_list),
-    re_path(f"^service-accounts/{_NAME}/tokens/{_ID}/revoke/$", tokens.revoke_token),
-    path("account/", account.account_page),
-    path("account/password/", account.password_page),
-    path("login/", account.allow_login),
-    path("people/", people.people_list),
-    re_path(f"^people/{_ID}/$", people.person_page),
-    re_path(f"^people/{_ID}/(?P<action>activate|deactivate|reset|link)/$", people.act_on_person),
-    re_path(f"^people/{_ID}/leaving/$", leaving_page),
-    path("roles/", roles.role_list),
-    path("new/role/", roles.edit_role),
-    path("roles/<name>/edit/", roles.edit_role),
-    path("roles/<name>/delete/", roles.remove_role),
-    path("organisation/access/", roles.access_page),
-    re_path(f"^{_BRANCH}s/{_NAME}/access/$", roles.access_page),
-    path("security/", security.security_page, name="security"),
-    re_path("^new/provider/(?P<kind>oidc|saml)/$", security.edit_provider),
-    path("providers/<name>/edit/", security.edit_provider),
-    re_path(f"^providers/{_NAME}/(?P<action>check|delete)/$", security.act_on_provider),
     path("audit/", audit.audit_log),
     path("audit/export/", audit.audit_export),
-    # django-allauth finds these by their names, and by those of their parts.
-    path("sso/<provider_id>/callback/", sso.oidc_callback, name="openid_connect_callback"),
-    path("sso/<organization_slug>/acs/", sso.saml_acs, name="saml_acs"),
-    path("sso/<organization_slug>/acs/finish/", sso.saml_finish, name="saml_finish_acs"),
-    path("sso/<organization_slug>/metadata/", sso.saml_metadata, name="saml_metadata"),
-    path("sso/<organization_slug>/sls/", sso.saml_logout, name="saml_sls"),
 ]

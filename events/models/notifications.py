@@ -8,6 +8,7 @@ from events.models.lanes import Lane
 from tenants.models import Account, Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
+from tenants.services.notices import NoticeKind
 
 
 class Kind(models.TextChoices):
@@ -19,6 +20,9 @@ class Kind(models.TextChoices):
     ABOUT_TO_TIME_OUT = "about_to_time_out", "About to time out"
     STORAGE_PROBLEM = "storage_problem", "Files not stored"
     BUDGET = "budget", "Budget"
+    ACCESS = NoticeKind.ACCESS.value, "Keys and access"
+    QUOTA = NoticeKind.QUOTA.value, "Temporary quota ended"
+    STRANDED = NoticeKind.STRANDED.value, "Moved or cancelled by a change"
 
 
 class Channel(models.TextChoices):
@@ -35,8 +39,9 @@ DEFAULTS = {
 
 
 def within_sight(principal: Principal) -> Q:
-    """A message goes when the role that it came by does."""
-    return principal.where(Permission.VIEW, "scope") | (Q(kind=Kind.BUDGET) & principal.where_or_above("scope"))
+    """A message goes when the role that it came by does. A notice is addressed to the person, and stays."""
+    budgets = Q(kind=Kind.BUDGET) & principal.where_or_above("scope")
+    return principal.where(Permission.VIEW, "scope") | budgets | Q(kind__in=list(NoticeKind))
 
 
 class Message(models.Model):

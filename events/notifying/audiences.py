@@ -10,10 +10,9 @@ from events import types
 from events.models import Event
 from events.models.notifications import Kind
 from quotas.models import QuotaRequest
-from tenants.models import Account, CustomRole, Grant, Scope
-from tenants.models.accounts import holding_any
-from tenants.principal import Principal
+from tenants.models import Account, Scope
 from tenants.roles import Permission
+from tenants.services.notices import accounts_granted, accounts_permitted
 from workloads.budgets import period_of
 from workloads.models import Attempt, Workload
 
@@ -92,17 +91,10 @@ class Audiences:
         )
         users = attempts.order_by().values_list("requester", "requester__answers_to").distinct()
         bearing = Q(scope__in=scope.lineage) | Q(scope__path__startswith=scope.path)
-        managers = {each.pk for each in _granted(Permission.REQUEST_QUOTA, bearing)}
+        managers = {each.pk for each in accounts_granted(Permission.REQUEST_QUOTA, bearing)}
         return managers | {key for pair in users for key in pair if key}
 
     def _holding(self, permission: Permission, scope: Scope) -> list[Account]:
         if (key := (permission, scope.pk)) not in self.holders:
-            granted = _granted(permission, Q(scope__in=scope.lineage))
-            principals = Principal.of_all(granted)
-            self.holders[key] = [each for each in granted if principals[each.pk].can(permission, scope)]
+            self.holders[key] = accounts_permitted(permission, scope)
         return self.holders[key]
-
-
-def _granted(permission: Permission, where: Q) -> list[Account]:
-    roles = [name for name, role in CustomRole.objects.with_built_in().items() if permission in role.permissions]
-    return list(Account.objects.filter(holding_any(Grant.objects.filter(where, role__in=roles)), is_active=True))

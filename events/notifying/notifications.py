@@ -1,18 +1,20 @@
 """Makes the notifications and letters for a batch of events."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
 from django.db.models import F
+from django.dispatch import receiver
 from django.utils import timezone
 
 from events.models import Event, Letter, Notification, Outlet, Preferences
 from events.models.notifications import Channel, Kind
 from events.notifying.audiences import Audiences, kind_of
-from tenants.models import Account
+from tenants import signals
+from tenants.models import Account, Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
 
@@ -53,20 +55,33 @@ def notify(events: Sequence[Event]) -> None:
             alike[account_id, kind, event.scope].append(event)
     accounts = Account.objects.filter(is_active=True).in_bulk({account_id for account_id, _, _ in alike})
     principals = Principal.of_all(accounts.values())
-    saved = {each.account_id: each for each in Preferences.objects.filter(account__in=list(accounts))}
-    channels = {key: channels_open_to(each, saved.get(key) or Preferences()) for key, each in accounts.items()}
-
-    notifications, letters = list[Notification](), list[tuple[tuple[int, str], Letter]]()
+    addressed = []
     for (key, kind, scope), group in alike.items():
         may_see = Principal.can_within if kind is Kind.BUDGET else Principal.can
-        if key not in accounts or not may_see(principals[key], Permission.VIEW, scope):
-            continue
-        for message in _messages(kind, group):
-            for channel in channels[key][kind]:
-                if channel == Channel.PORTAL:
-                    notifications.append(Notification(account_id=key, **message))
-                else:
-                    letters.append(((key, channel), Letter(**message)))
+        if key in accounts and may_see(principals[key], Permission.VIEW, scope):
+            addressed += [(accounts[key], message) for message in _messages(kind, group)]
+    _deliver(addressed)
+
+
+@receiver(signals.notice_sent)
+def on_notice(account_ids: Collection[int], kind: str, detail: str, page: str, **_: Any) -> None:
+    message = {"kind": Kind(kind), "scope": Scope.objects.site(), "detail": detail, "page": page}
+    _deliver([(account, message) for account in Account.objects.filter(pk__in=account_ids, is_active=True)])
+
+
+def _deliver(addressed: Sequence[tuple[Account, dict[str, Any]]]) -> None:
+    """Saves each message for the channels that its account has chosen."""
+    accounts = {account.pk: account for account, _ in addressed}
+    saved = {row.account_id: row for row in Preferences.objects.filter(account__in=list(accounts))}
+    channels = {key: channels_open_to(account, saved.get(key) or Preferences()) for key, account in accounts.items()}
+    notifications: list[Notification] = []
+    letters: list[tuple[tuple[int, str], Letter]] = []
+    for account, message in addressed:
+        for channel in channels[account.pk][message["kind"]]:
+            if channel == Channel.PORTAL:
+                notifications.append(Notification(account=account, **message))
+            else:
+                letters.append(((account.pk, channel), Letter(**message)))
     Notification.objects.bulk_create(notifications, batch_size=500)
     if letters:
         _post(letters)

@@ -23,6 +23,9 @@ _WHEN = {
     Kind.ABOUT_TO_TIME_OUT: "Your workload is near its time limit",
     Kind.STORAGE_PROBLEM: "Files of your workload cannot be stored, or the portal's store that you administer fails",
     Kind.BUDGET: "A budget that you use or look after is low, or spent",
+    Kind.ACCESS: "A key of yours is about to lapse, or somebody's access needs your attention",
+    Kind.QUOTA: "Temporary quota that you use or look after has ended",
+    Kind.STRANDED: "Your work was moved or cancelled, because a pool or a quota changed",
 }
 
 

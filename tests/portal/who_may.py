@@ -7,6 +7,7 @@ department research. `head` administers that department and `lead` the project. 
 
 from portal.client.wheel import client_wheel
 from tests.events import who_may as events
+from tests.quotas import who_may as quotas
 from tests.support.audiences import (
     ADMIN,
     ANY_LEAD,
@@ -20,6 +21,7 @@ from tests.support.audiences import (
     SIGNED_IN,
     SUBMITTERS,
 )
+from tests.tenants import who_may as tenants
 
 WORKLOAD = {"project": "llm", "command": "true"}
 TITLE = {"title": "Changed"}
@@ -350,8 +352,8 @@ PAGES = {
     "sso/partner/metadata/": {"GET": ANYONE, "POST": NO_ONE},
 }
 
-API |= events.API
-PAGES |= events.PAGES
+API |= events.API | tenants.API | quotas.API
+PAGES |= events.PAGES | tenants.PAGES | quotas.PAGES
 TABLE = {f"/api/v1/{path}": row for path, row in API.items()} | {f"/{path}": row for path, row in PAGES.items()}
 
 

@@ -61,6 +61,9 @@ class Preferences(Record):
     about_to_time_out: list[str]
     storage_problem: list[str]
     budget: list[str]
+    access: list[str]
+    quota: list[str]
+    stranded: list[str]
     email: str | None
     email_error: str
     slack: str | None

@@ -1,0 +1,18 @@
+from django.urls import path, re_path
+
+from quotas.api import sitewide
+from quotas.pages import loans, prices, requests
+
+_ID = "(?P<pk>[0-9]{1,18})"
+
+api = [
+    path("prices/", sitewide.Prices.as_view()),
+]
+pages = [
+    path("usage/prices/", prices.prices_page),
+    path("new/quota-request/", requests.new_request),
+    re_path(f"^quota-requests/{_ID}/$", requests.request_page),
+    re_path(f"^quota-requests/{_ID}/(?P<action>approve|reject|cancel)/$", requests.act_on_request),
+    path("new/loan/", loans.new_loan),
+    re_path(f"^loans/{_ID}/end/$", loans.give_back),
+]
