@@ -5,6 +5,7 @@ from typing import Self
 
 from django.db import models
 from django.db.models import Q
+from django.utils import timezone
 
 from tenants.models.named import Named, NamedQuerySet, unique_name
 from tenants.models.providers import Group
@@ -46,12 +47,16 @@ class CustomRole(Named):
 
 class GrantQuerySet(models.QuerySet["Grant"]):
     def visible_to(self, principal: Principal) -> Self:
-        return self.filter(principal.where(Permission.VIEW, "scope"))
+        return self.in_force().filter(principal.where(Permission.VIEW, "scope"))
+
+    def in_force(self) -> Self:
+        """A role ends exactly at its `until`, though its row is removed a little later."""
+        return self.filter(Q(until=None) | Q(until__gt=timezone.now()))
 
     def held_by(self, account_ids: Collection[int]) -> Self:
         """Directly, or through a group."""
         groups = Group.objects.filter(members__in=account_ids).values("pk")
-        return self.filter(Q(account__in=account_ids) | Q(group__in=groups))
+        return self.in_force().filter(Q(account__in=account_ids) | Q(group__in=groups))
 
     def in_full(self) -> Self:
         return self.select_related("account", "group__provider", "scope")
@@ -62,6 +67,7 @@ class Grant(models.Model):
     group = models.ForeignKey(Group, models.CASCADE, null=True, related_name="grants")
     role = models.CharField(max_length=63)  # in lower case
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="grants")
+    until = models.DateTimeField(null=True, default=None)
 
     objects = GrantQuerySet.as_manager()
 
