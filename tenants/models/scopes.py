@@ -5,8 +5,9 @@ from typing import Any, Self
 
 from django.db import models
 
-from tenants.models.named import Named, NamedQuerySet, unique_name
+from tenants.models.named import unique_name
 from tenants.models.quantities import SecondsField
+from tenants.models.renaming import Renamable, RenamableQuerySet
 from tenants.principal import Principal
 from tenants.roles import Permission
 
@@ -18,7 +19,7 @@ def lineage_of(path: str) -> tuple[int, ...]:
     return tuple(int(part) for part in path.split("/") if part)
 
 
-class ScopeQuerySet(NamedQuerySet["Scope"]):
+class ScopeQuerySet(RenamableQuerySet["Scope"]):
     def visible_to(self, principal: Principal) -> Self:
         return self.filter(principal.where_or_above())
 
@@ -44,7 +45,7 @@ class ScopeQuerySet(NamedQuerySet["Scope"]):
         return self.get(kind=Scope.Kind.SITE)
 
 
-class Scope(Named):
+class Scope(Renamable):
     class Kind(models.TextChoices):
         SITE = "site"
         DEPARTMENT = "department"
@@ -60,7 +61,7 @@ class Scope(Named):
     approval_above_gpu_hours = models.PositiveIntegerField(null=True, default=None)
     approval_priorities = models.JSONField(default=list)
     approval_non_preemptible = models.BooleanField(default=False)
-    approval_pools = models.JSONField(default=list)  # by name, which never changes
+    approval_pools = models.JSONField(default=list)  # by name. Renaming a pool rewrites them
     approval_expires_after = SecondsField(null=True, default=None)
 
     policy_default_time_limit = SecondsField(null=True, default=None)
