@@ -117,10 +117,14 @@ class RoleEntry(ScopedEntry):
     role: Name
 
 
-Roles = Annotated[list[RoleEntry], Field(max_length=1000)]
+class HeldRoleEntry(RoleEntry):
+    until: Moment | None = Field(None, description="When the role ends. A date alone is the start of that day in UTC.")
 
 
-class GrantEntry(RoleEntry):
+Roles = Annotated[list[HeldRoleEntry], Field(max_length=1000)]
+
+
+class GrantEntry(HeldRoleEntry):
     email: Email | None = None
     group: GroupName | None = None
     provider: Name | None = None

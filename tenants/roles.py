@@ -29,6 +29,19 @@ class Permission(StrEnum):
 FOR_CUSTOM_ROLES = [each for each in Permission if each not in (Permission.VIEW, Permission.MANAGE_SITE)]
 
 
+# Held above a project, any of these opens what is inside its work. Viewing, approving and auditing do not.
+OPENING_CONTENTS = frozenset(
+    {
+        Permission.SUBMIT,
+        Permission.MANAGE_WORKLOADS,
+        Permission.MANAGE_MEMBERS,
+        Permission.MANAGE_CATALOG,
+        Permission.ORGANISE,
+        Permission.MANAGE_SITE,
+    }
+)
+
+
 @dataclass(frozen=True)
 class Role:
     name: str

@@ -9,6 +9,7 @@ from events.models.lanes import Lane
 from tenants.encryption import decrypt
 from tenants.models import Account, Scope, Secret
 from tenants.models.named import Named, NamedQuerySet, unique_name
+from tenants.models.origins import Sponsored
 from tenants.principal import Principal
 from tenants.roles import Permission
 from turnwell.errors import NotFound, quoted
@@ -28,13 +29,14 @@ class WebhookQuerySet(NamedQuerySet["Webhook"]):
         return self.select_related("scope", "owner", "url_secret", "signing_secret")
 
 
-class Webhook(Named, Lane):
+class Webhook(Named, Lane, Sponsored):
     class Format(models.TextChoices):
         STANDARD = "standard"
         SLACK = "slack"
 
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="+")
-    owner = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")  # who last set its address
+    # On whose right it rests: who last set its address, or has taken it over.
+    owner = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
     events = models.JSONField(default=list)  # types and families; empty for all
     format = models.CharField(max_length=10, choices=Format, default=Format.STANDARD.value)
     active = models.BooleanField(default=True)

@@ -59,7 +59,7 @@ def _access(person: Account) -> Iterator[Belonging]:
         *Workload.objects.awaiting(theirs).values_list("approval_scope__path", flat=True),
         *QuotaRequest.objects.awaiting(theirs).values_list("scope__parent__path", flat=True),
     ]
-    for grant in Grant.objects.filter(account=person).in_full().order_by("scope__path"):
+    for grant in Grant.objects.in_force().filter(account=person).in_full().order_by("scope__path"):
         waiting = sum(path.startswith(grant.scope.path) for path in paths) * (
             grant.role not in ("researcher", "viewer")
         )

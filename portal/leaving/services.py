@@ -127,9 +127,9 @@ class _Heir:
         match belonging.kind:
             case Kind.ROLE:
                 where = {kind: row.scope.name_if(kind) for kind in ("project", "department")}
-                members.grant_role(
-                    self.principal, GrantEntry.parse({"email": self.heir.name, "role": row.role, **where})
-                )
+                until = row.until and row.until.isoformat()
+                entry = GrantEntry.parse({"email": self.heir.name, "role": row.role, "until": until, **where})
+                members.grant_role(self.principal, entry)
                 members.revoke_role(self.principal, row)
             case Kind.CREDENTIAL:
                 self.credential(row)

@@ -18,3 +18,4 @@ KEEP_METRICS = _kept("KEEP_METRICS", "forever")
 # One variable sets both, and without it they differ.
 KEEP_TIMELINES = _kept("KEEP_EVENTS", "forever")
 KEEP_FEED = _kept("KEEP_EVENTS", "30d")
+KEEP_REFUSALS = _kept("KEEP_REFUSALS", "90d")

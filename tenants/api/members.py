@@ -84,6 +84,7 @@ class GrantSerializer(ScopedSerializer):
     group = serializers.CharField(source="group.name", allow_null=True)
     provider = serializers.CharField(source="group.provider.name", allow_null=True)
     role = serializers.CharField()
+    until = serializers.DateTimeField(allow_null=True, help_text="When the role ends. Null: it does not.")
 
 
 class AccountSerializer(NamedSerializer):

@@ -1,4 +1,4 @@
-from tenants.models.accounts import Account, Identity
+from tenants.models.accounts import Account, FormerAddress, Identity
 from tenants.models.audit import AuditEntry
 from tenants.models.grants import CustomRole, Grant
 from tenants.models.installation import Installation, Tally
@@ -11,6 +11,7 @@ __all__ = [
     "Account",
     "AuditEntry",
     "CustomRole",
+    "FormerAddress",
     "Grant",
     "Group",
     "Identity",

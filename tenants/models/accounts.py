@@ -1,3 +1,4 @@
+from collections.abc import Collection
 from typing import Self
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
@@ -8,6 +9,7 @@ from django.utils.crypto import salted_hmac
 
 from tenants.models.grants import Grant, GrantQuerySet
 from tenants.models.named import NamedQuerySet, unique_name
+from tenants.models.origins import Sponsored
 from tenants.models.providers import Group
 from tenants.models.scopes import Scope
 from tenants.principal import Principal
@@ -31,6 +33,12 @@ class AccountQuerySet(NamedQuerySet["Account"]):
         """They, and the service accounts that answer to them."""
         return self.filter(Q(pk=person) | Q(answers_to=person))
 
+    def formerly_at(self, emails: Collection[str]) -> dict[str, "Account"]:
+        """By address in lower case, the person who last gave it up. An address that somebody has now is left out."""
+        former = FormerAddress.objects.filter(address__in=[email.lower() for email in emails], account__in=self)
+        abandoned = former.exclude(address__in=Account.objects.values("name"))
+        return {row.address: row.account for row in abandoned.select_related("account")}
+
     def people(self) -> Self:
         return self.filter(kind=Account.Kind.PERSON)
 
@@ -41,7 +49,7 @@ class AccountQuerySet(NamedQuerySet["Account"]):
 AccountManager = BaseUserManager.from_queryset(AccountQuerySet)
 
 
-class Account(AbstractBaseUser):
+class Account(AbstractBaseUser, Sponsored):
     """A person, named by their email address, or a service account."""
 
     class Kind(models.TextChoices):
@@ -54,6 +62,8 @@ class Account(AbstractBaseUser):
     is_active = models.BooleanField(default=True)
     # Whom a service account counts as, so that nobody approves their own request through one.
     answers_to = models.ForeignKey("self", models.PROTECT, null=True, related_name="+")
+    # On whose right a service account rests: the account that made it, or the person whom it was handed over to.
+    sponsor = models.ForeignKey("self", models.PROTECT, null=True, related_name="+")
     made_in = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")  # for a service account
     groups = models.ManyToManyField(Group, related_name="members")
     totp_sealed = models.TextField(blank=True, default="")
@@ -78,12 +88,23 @@ class Account(AbstractBaseUser):
         return self.answers_to_id or self.pk
 
     @property
+    def rests_on_id(self) -> int | None:
+        """The sponsor's id. An older release that still runs during an upgrade stores only `answers_to`."""
+        return self.sponsor_id or self.answers_to_id
+
+    @property
     def home(self) -> Scope:
         """Whose audit log tells of it."""
         return self.made_in or Scope.objects.site()
 
     def get_session_auth_hash(self) -> str:
         return salted_hmac("turnwell.session", f"{self.session_epoch}:{self.password}", algorithm="sha256").hexdigest()
+
+
+class FormerAddress(models.Model):
+    account = models.ForeignKey(Account, models.CASCADE, related_name="former_addresses")
+    address = models.CharField(max_length=254, unique=True)  # in lower case
+    changed_at = models.DateTimeField(default=timezone.now)
 
 
 class Identity(models.Model):
@@ -93,6 +114,7 @@ class Identity(models.Model):
     issuer = models.CharField(max_length=500)
     subject = models.CharField(max_length=255)
     groups_at = models.DateTimeField(null=True)  # when the provider last said which groups they have
+    has_too_many_groups = models.BooleanField(default=False, db_default=False)  # for the provider to send them
     signed_in_at = models.DateTimeField(default=timezone.now)  # when it last vouched for them
     run_as = models.JSONField(default=dict)  # as its claims had it then
 

@@ -3,12 +3,21 @@ import secrets
 from django.db import models
 
 from tenants.models.quantities import SecondsField
+from turnwell.quantities import format_duration
+
+DEFAULT_KEYS_LAPSE_AFTER = 30 * 86400
 
 
 def random_key(length: int = 10) -> str:
     """Fit for Kubernetes names. It starts with a letter and has no vowels, so it reads as no number and no word."""
     letters = "bcdfghjkmnpqrstvwxz"
     return secrets.choice(letters) + "".join(secrets.choice(letters + "23456789") for _ in range(length - 1))
+
+
+class LifetimeField(models.PositiveIntegerField):
+    @staticmethod
+    def spell(seconds: int) -> str:
+        return format_duration(seconds) if seconds else "never"
 
 
 class Installation(models.Model):
@@ -21,7 +30,9 @@ class Installation(models.Model):
     passwords = models.BooleanField(default=False)
     require_totp = models.BooleanField(default=False)
     session_lifetime = SecondsField(default=86400)
-    keys_lapse_after = SecondsField(null=True, default=None)
+    keys_lapse_after = LifetimeField(null=True, default=None)  # None for the default, and 0 for never
+    # Set by the upgrade that made keys lapse by default. That default ends no key before this time.
+    lapse_grace_until = models.DateTimeField(null=True)
 
     outbound_allow = models.JSONField(default=list)  # what tenants may have the portal call, beside public https
 
@@ -29,6 +40,11 @@ class Installation(models.Model):
     hides_checklist = models.BooleanField(default=False)
 
     noun, name = "access", "the site"
+
+    @property
+    def seconds_until_keys_lapse(self) -> int:
+        """0 for never."""
+        return DEFAULT_KEYS_LAPSE_AFTER if self.keys_lapse_after is None else self.keys_lapse_after
 
 
 class Tally(models.Model):

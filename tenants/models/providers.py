@@ -45,6 +45,10 @@ class Provider(Named):
     userinfo = models.BooleanField(default=True)
     end_session = models.BooleanField(default=False)
 
+    # Learnt from what it sends. Once it has sent groups one way, a missing claim there means that there are none.
+    sends_groups_at_sign_in = models.BooleanField(default=False, db_default=False)
+    sends_groups_in_access_tokens = models.BooleanField(default=False, db_default=False)
+
     sso_url = models.CharField(max_length=1000, blank=True, default="")
     certificate = models.TextField(blank=True, default="")
 

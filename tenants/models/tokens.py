@@ -6,6 +6,7 @@ from django.db import models
 from django.utils import timezone
 
 from tenants.models.accounts import Account
+from tenants.models.origins import Origin, Sponsored
 from tenants.models.scopes import Scope
 from tenants.principal import Principal
 
@@ -18,7 +19,7 @@ class TokenQuerySet(models.QuerySet["Token"]):
         return self.filter(account=principal.account) if principal.account else self.all()
 
 
-class Token(models.Model):
+class Token(Sponsored):
     account = models.ForeignKey(Account, models.CASCADE, related_name="tokens")
     name = models.CharField(max_length=200)
     digest = models.CharField(max_length=64, unique=True)
@@ -31,17 +32,23 @@ class Token(models.Model):
     # A `turnwell login` keeps one row, whose two secrets are replaced at each refresh.
     refresh_digest = models.CharField(max_length=64, blank=True, db_index=True)
     fresh_until = models.DateTimeField(null=True)
+    # The token of the same account that made this one, and whose end is also this one's.
+    parent = models.ForeignKey("self", models.CASCADE, null=True, related_name="children")
+    # Set where somebody made a token for a service account that does not rest on them, as an administrator may.
+    sponsor = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
+    # Its service account has been handed over, and the former sponsor may still hold this token.
+    is_retiring = models.BooleanField(default=False, db_default=False)
 
     objects = TokenQuerySet.as_manager()
 
 
-class SignInLink(models.Model):
+class SignInLink(Origin):
     account = models.ForeignKey(Account, models.CASCADE, related_name="+")
     digest = models.CharField(max_length=64, unique=True)
     expires_at = models.DateTimeField()
 
 
-class PendingLogin(models.Model):
+class PendingLogin(Origin):
     """A `turnwell login` that waits for somebody to type its code into a browser."""
 
     digest = models.CharField(max_length=64, unique=True)

@@ -39,6 +39,7 @@ class MemberForm(RoleForm):
     email = Text("Email address", "They need not have signed in yet.")
     group = Text("Or an SSO group", "Exactly as the provider sends it.", code=True)
     provider = Choice("The group's provider")
+    until = Text("Until", "The role ends at the start of that day, in UTC.", example="no end")
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request)

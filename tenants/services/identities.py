@@ -74,7 +74,7 @@ def _link(provider: Provider, vouched: Vouched, address: str | None) -> Identity
             "an administrator can reset the account's sign-in. If the address was passed on, they can change it there."
         )
     if not account:
-        if not Grant.objects.filter(group__provider=provider, group__name__in=vouched.groups or ()).exists():
+        if not Grant.objects.in_force().filter(group__provider=provider, group__name__in=vouched.groups or ()).exists():
             sent = "none of its groups has one" if vouched.groups is not None else "the provider sent no groups"
             raise Forbidden(f"{email} has no role here, and {sent}. Ask a project's administrator for one.")
         account = Account(kind=Account.Kind.PERSON, name=email)

@@ -5,7 +5,7 @@ from django.db.models import F
 
 from tenants import locks
 from tenants.entries import PersonChange
-from tenants.models import Account, Identity, PendingLogin, Scope, SignInLink, Token
+from tenants.models import Account, FormerAddress, Identity, PendingLogin, Scope, SignInLink, Token
 from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.members import require_an_administrator_left
@@ -23,10 +23,19 @@ def change_person(principal: Principal, person: Account, entry: PersonChange) ->
         if Account.objects.called(entry.email).exclude(pk=person.pk).exists():
             raise Invalid.at("email", f"Another account has the address {entry.email}.")
         values["name"] = entry.email
+        _record_former_address(person, entry.email)
     save_changes(principal, person, values, Scope.objects.site())
     if entry.active is not None:
         set_active(principal, person, entry.active)
     return person
+
+
+def _record_former_address(person: Account, new_address: str) -> None:
+    old_address = person.name.lower()
+    if old_address == new_address:
+        return
+    FormerAddress.objects.filter(address__in=[old_address, new_address]).delete()
+    FormerAddress.objects.create(account=person, address=old_address)
 
 
 def set_active(principal: Principal, person: Account, active: bool) -> None:

@@ -32,6 +32,7 @@ nouns.add_commands(role, "role", "roles", {"PERMISSIONS": lambda row: " ".join(r
 
 @role.command("grant")
 @_holder_options
+@click.option("--until", metavar="DATE", help="When the role ends.")
 def grant_role(**entry: str | None) -> None:
     """Give a role to a person, an SSO group or a service account."""
     grant = client().grants.create(**given(entry))

@@ -12,6 +12,7 @@ class Grant(Record):
     account: str | None
     group: str | None
     provider: str | None
+    until: datetime | None
 
 
 class Account(Record):

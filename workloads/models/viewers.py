@@ -2,9 +2,10 @@ from django.db import models
 
 from quotas.models import Cluster
 from tenants.models import Account, Scope
+from tenants.models.origins import Origin
 
 
-class Viewer(models.Model):
+class Viewer(Origin):
     """A service account in a cluster, behind a kubeconfig that somebody has downloaded."""
 
     account = models.ForeignKey(Account, models.PROTECT, related_name="+")
