@@ -2,6 +2,7 @@
 
 import ipaddress
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 from django.http import HttpRequest
@@ -13,6 +14,7 @@ from tenants.services import audit
 from turnwell.errors import Refusal
 
 ACTING_ADMINISTRATOR = "acting_administrator"  # a session key
+SIGNED_IN_AT = "signed_in_at"  # a session key
 
 
 def address_of(request: HttpRequest) -> str | None:
@@ -32,9 +34,18 @@ def principal_of(request: Any) -> Principal:
         credential = getattr(request, "auth", None)
         via = "" if credential else request.session.get(ACTING_ADMINISTRATOR, "")
         principal = Principal.of(request.user, address_of(request), via)
-        principal = replace(principal, request_id=current_request() or principal.request_id)
+        principal = replace(principal, request_id=current_request() or principal.request_id, means=_means_of(request))
         request.principal = principal.through(credential) if isinstance(credential, Token) else principal
     return request.principal
+
+
+def _means_of(request: Any) -> str:
+    if getattr(request, "auth", None):
+        return "a provider's access token"  # `Principal.through` names one of the portal's own
+    began = request.session.get(SIGNED_IN_AT)
+    if not began:
+        return "a browser session"
+    return f"the browser session of {datetime.fromtimestamp(began, UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def note_refusal(request: Any, refusal: Refusal) -> None:

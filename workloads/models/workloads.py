@@ -141,6 +141,9 @@ class Workload(models.Model):
     credentials = models.JSONField(default=list)  # by name
     # The same, each as personal.NAME or shared.NAME. Empty on workloads from before that choice was recorded.
     chosen_credentials = models.JSONField(default=list)
+    # The ids of the rows that its names led to at submission, so that a nearer namesake cannot take their place:
+    # `checkpoints`, and `credentials` by reference. See `selectors.pins`. A mount in `data` has its own `id`.
+    pins = models.JSONField(default=dict, db_default={})
     tool = models.CharField(max_length=10, blank=True, default="")
     idle_timeout = SecondsField(null=True, default=None)
     checkpoints = models.CharField(max_length=63, blank=True, default="")  # a data source, in place of the portal's own
@@ -159,6 +162,9 @@ class Workload(models.Model):
     revision = models.PositiveIntegerField(default=1)  # counts changes, so that nobody approves what they did not read
     # A change to work that has been let in. It goes on as it was approved until this is decided.
     pending_change = models.JSONField(null=True, default=None)
+    # The undecided request asks for more than it did at first, so an approval must name the revision that was read.
+    is_raised = models.BooleanField(default=False, db_default=False)
+    withdrawn_change = models.JSONField(null=True, default=None)  # undecided, so an approver may still have it in mind
     changed_by = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
     changers = models.ManyToManyField(Account, related_name="+")  # all who made it ask for more; none of them decides
     decided_by = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
