@@ -27,11 +27,23 @@ class AuditEntry(models.Model):
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="+")
     old = models.JSONField(default=dict)
     new = models.JSONField(default=dict)
+    # Refusals that are alike share one entry for each hour. `at` is then the time of the first.
+    repeat_key = models.CharField(max_length=64, null=True, default=None)  # noqa: DJ001
+    times = models.PositiveIntegerField(default=1, db_default=1)
 
     objects = AuditQuerySet.as_manager()
 
     class Meta:
         indexes = [models.Index(Upper("actor"), "id", name="audit_by_actor")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["repeat_key"], condition=models.Q(repeat_key__isnull=False), name="audit_repeat_key_is_unique"
+            )
+        ]
+
+    @property
+    def noun(self) -> str:
+        return self.action.partition(".")[0]
 
     @property
     def changes(self) -> list[tuple[str, object, object]]:
