@@ -49,10 +49,11 @@ class HistorySite(APIView):
         principal_of(request).require_administrator(_WHY)
         quotas = Prefetch("quotas", Quota.objects.select_related("pool"))
         scopes = Scope.objects.select_related("parent").prefetch_related(quotas).order_by("pk")
+        pools = Pool.objects.in_use().select_related("cluster").order_by("pk")
         return Response(
             {
                 "policy": Scope.objects.site().settings_under("policy") or None,
-                "pools": [_as_declared(pool) for pool in Pool.objects.select_related("cluster").order_by("pk")],
+                "pools": [_as_declared(pool) for pool in pools],
                 "departments": DepartmentSerializer(scopes.departments(), many=True).data,
                 "projects": ProjectSerializer(scopes.projects(), many=True).data,
             }

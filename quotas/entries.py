@@ -212,12 +212,18 @@ class PoolEntry(Entry):
     home: HomeEntry | None = None
     fabric: FabricEntry | None = None
     pod_security: Annotated[Literal["restricted", "baseline", "privileged"], any_case] | None = None
+    instance_metadata: Annotated[Literal["closed", "open"], any_case] | None = Field(
+        None, description="Whether workloads may reach their cloud node's metadata service. By default closed."
+    )
     borrowing_half_life: Annotated[DurationOrZero, AfterValidator(_half_life)] | None = None
     retry_backoff: DurationOrZero | None = None
     set_aside_after: Annotated[int, whole(0, 100), AfterValidator(_several)] | None = None
     price: Price | None = None
     earlier_price: Price | None = None
     idle_gpus: IdleGpusEntry | None = None
+    archived: Flag | None = Field(
+        None, description="It then has no nodes and no quotas, and takes no work. Its usage stays readable."
+    )
 
 
 class QuotaEntry(Entry):

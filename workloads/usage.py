@@ -73,7 +73,7 @@ class PoolUsage:
 def usage_for(principal: Principal, pools: Iterable[Pool] | None = None) -> list[PoolUsage]:
     """Of all the pools that the principal sees, unless some are given. On a large site it is a few seconds old."""
     if pools is None:
-        pools = Pool.objects.visible_to(principal).select_related("cluster").order_by("pk")
+        pools = Pool.objects.visible_to(principal).in_use().select_related("cluster").order_by("pk")
     scopes, now = scopes_of(principal), timezone.now()
     noted = Summary.objects.filter(at__gt=now - _SUMMARY_LASTS).in_bulk()
     return [
@@ -94,7 +94,7 @@ def note_summaries() -> None:
     """On a large site, so that every open dashboard does not work the same figures out again."""
     if Quota.objects.count() + Node.objects.count() < LARGE_FROM:
         return
-    for pool in Pool.objects.select_related("cluster"):
+    for pool in Pool.objects.in_use().select_related("cluster"):
         with transaction.atomic():
             locks.lock(locks.SITE, shared=True)  # a change of quota throws them away, and must not be missed
             summary = Summary(pool=pool, at=timezone.now(), figures=figures_of(Glance(pool)))

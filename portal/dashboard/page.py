@@ -87,7 +87,7 @@ def _chosen(request: HttpRequest) -> tuple[Scope, list[Pool], list[Pool]]:
     """The branch, the pools that the reader sees, and those of them that are asked for."""
     principal = principal_of(request)
     within = scope_of(principal, ScopedEntry.parse({"department": request.GET.get("department") or None}))
-    pools = Pool.objects.visible_to(principal).select_related("cluster").order_by("pk")
+    pools = Pool.objects.visible_to(principal).in_use().select_related("cluster").order_by("pk")
     return within, list(pools), [pools.fetch(name)] if (name := request.GET.get("pool")) else list(pools)
 
 

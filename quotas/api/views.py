@@ -106,12 +106,16 @@ class PoolSerializer(NamedSerializer):
     home = HomeSerializer(source="*")
     fabric = serializers.DictField()
     pod_security = serializers.CharField()
+    instance_metadata = serializers.CharField(
+        help_text="Whether workloads may reach their cloud node's metadata service: closed or open."
+    )
     borrowing_half_life = Formatted(format_duration)
     retry_backoff = Formatted(format_duration)
     set_aside_after = serializers.IntegerField()
     price = serializers.FloatField(allow_null=True)
     earlier_price = serializers.FloatField(allow_null=True)
     idle_gpus = IdleGpusSerializer(source="*")
+    archived = serializers.BooleanField(help_text="It then has no nodes and no quotas. Its usage stays readable.")
 
 
 class NodeSerializer(serializers.Serializer[Node]):
@@ -203,6 +207,7 @@ def _with_quota_of(scopes: list[int], principal: Principal) -> Q:
 
 
 _IN_CLUSTER = called("Only those in this cluster.", "cluster__name")
+_ARCHIVED = whether("Whether it is archived.", Q(archived=True))
 
 
 class Clusters(NamedResource):
@@ -215,7 +220,7 @@ class Pools(NamedResource):
     queryset = Pool.objects.select_related("cluster")
     serializer_class = PoolSerializer
     noun, entry, save = "pool", PoolEntry, save_pool
-    selections = {"list": NAMED.plus(None, cluster=_IN_CLUSTER, **placed(_with_quota_of))}
+    selections = {"list": NAMED.plus(None, cluster=_IN_CLUSTER, archived=_ARCHIVED, **placed(_with_quota_of))}
 
 
 class Nodes(Listing):
@@ -259,7 +264,7 @@ _OF_BRANCHES = NAMED.plus(
         "Only those with a quota in this pool.",
         lambda name, _: Q(pk__in=Quota.objects.filter(pool__name__iexact=name).values("scope")),
     ),
-    archived=whether("Whether it is archived.", Q(archived=True)),
+    archived=_ARCHIVED,
 )
 
 

@@ -8,21 +8,27 @@ from quotas.scheduler.resources import Resources
 from quotas.scheduler.sizing import declared_node
 from quotas.scheduler.state import HOLD_AFTER
 from tenants.models import Scope
-from tenants.models.named import Named, NamedQuerySet, unique_name
+from tenants.models.named import unique_name
 from tenants.models.quantities import CpuField, MemoryField, SecondsField
+from tenants.models.renaming import Renamable, RenamableQuerySet
 from tenants.principal import Principal
 from tenants.roles import Permission
+from turnwell.errors import Invalid
 from turnwell.quantities import GIB
 
 
-class PoolQuerySet(NamedQuerySet["Pool"]):
+class PoolQuerySet(RenamableQuerySet["Pool"]):
     def visible_to(self, principal: Principal) -> Self:
         if principal.can_everywhere(Permission.VIEW):
             return self.all()
         return self.filter(pk__in=Scope.objects.visible_to(principal).values("quotas__pool"))
 
+    def in_use(self) -> Self:
+        return self.filter(archived=False)
 
-class Pool(Named):
+
+class Pool(Renamable):
+    archived = models.BooleanField(default=False, db_default=False)  # then it has no nodes and no quotas
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="pools")
     selector = models.JSONField(default=dict)
     gpu_resource = models.CharField(max_length=317, default="nvidia.com/gpu")
@@ -52,6 +58,8 @@ class Pool(Named):
     home_size = MemoryField(default=10 * GIB)
     fabric = models.JSONField(default=dict)  # as the site file has it
     pod_security = models.CharField(max_length=10, default="baseline")
+    # Whether workloads may call their cloud node's metadata service, and so act with the node's identity.
+    instance_metadata = models.CharField(max_length=6, default="closed", db_default="closed")
 
     borrowing_half_life = SecondsField(default=0)  # 0: the past does not count
     retry_backoff = SecondsField(default=2)
@@ -81,6 +89,10 @@ class Pool(Named):
     @property
     def longest_grace_period(self) -> int:
         return max(self.grace_period, self.max_grace_period)
+
+    def require_in_use(self, field: str) -> None:
+        if self.archived:
+            raise Invalid.at(field, f"Pool {self.name} is archived. Restore it first, or choose another pool.")
 
     def grace_period_for(self, asked: int | None) -> int:
         return min(asked or self.grace_period, self.longest_grace_period)

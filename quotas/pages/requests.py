@@ -33,7 +33,7 @@ def new_request(request: HttpRequest) -> HttpResponse:
     where = form.fields["scope"]
     where.offer(principal, Permission.REQUEST_QUOTA)
     where.widget.choices = [choice for choice in where.widget.choices if not choice[0].startswith("site:")]
-    form.fields["pool"].widget.choices = list(Pool.objects.visible_to(principal).values_list("name", "name"))
+    form.fields["pool"].widget.choices = list(Pool.objects.visible_to(principal).in_use().values_list("name", "name"))
 
     def act(document: dict[str, Any]) -> HttpResponse:
         return redirect(f"/quota-requests/{requests.ask(principal, QuotaRequestEntry.parse(document)).pk}/")

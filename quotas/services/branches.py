@@ -18,6 +18,7 @@ from quotas.entries import (
 )
 from quotas.models import Pool, Quota, QuotaRequest, Summary
 from quotas.policies import check_tightens
+from quotas.services.capacity import changing_capacity
 from quotas.services.loans import end_broken_loans, require_cover
 from quotas.services.quotas import drop_quota, write_quota
 from quotas.stakes import Stake, check_stakes
@@ -49,12 +50,13 @@ def reorganising(principal: Principal) -> Iterator["Reorganisation"]:
     """The tree of quotas is checked at the end, so one change can move GPUs from one child to another."""
     with transaction.atomic():
         locks.lock(locks.SITE)
-        changes = Reorganisation(principal)
-        yield changes
-        _check_tree(changes.paths)
-        end_broken_loans(principal)
-        Summary.objects.all().delete()
-        wake_pools(Pool.objects.values_list("pk", flat=True))
+        with changing_capacity(principal):
+            changes = Reorganisation(principal)
+            yield changes
+            _check_tree(changes.paths)
+            end_broken_loans(principal)
+            Summary.objects.all().delete()
+            wake_pools(Pool.objects.values_list("pk", flat=True))
 
 
 class Reorganisation:

@@ -24,6 +24,7 @@ def lend(principal: Principal, entry: LoanEntry) -> Loan:
     locks.lock(locks.SITE)
     lender, borrower = _siblings(principal, entry)
     pool = Pool.objects.visible_to(principal).resolve(entry.pool, "pool")
+    pool.require_in_use("pool")
     loan = Loan(lender=lender, borrower=borrower, pool=pool, gpus=entry.gpus, reason=entry.reason)
     _require_over(principal, loan)
     loan.starts_at, loan.ends_at = start_of(entry.starts_at, entry.ends_at), entry.ends_at

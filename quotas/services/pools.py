@@ -5,6 +5,8 @@ from quotas.entries import ClusterEntry, PoolEntry
 from quotas.fabric import check_fabric
 from quotas.models import Cluster, Pool
 from quotas.models.clusters import DEFAULT_CLUSTER
+from quotas.services.archiving import empty_archived_pool
+from quotas.services.capacity import changing_pools
 from quotas.services.nodes import regroup_nodes
 from quotas.waking import wake_pools
 from tenants import locks
@@ -38,10 +40,10 @@ def save_pool(principal: Principal, entry: PoolEntry, saving: Saving) -> Pool:
     locks.lock(locks.SITE)
     pool = existing(principal, Pool.objects.all(), entry.name, saving, "pool") or Pool(name=entry.name)
     values = {
-        **entry.given("title", "selector", "gpu_resource"),
+        **entry.given("title", "selector", "gpu_resource", "archived"),
         **entry.given("start_timeout", "pull_timeout", "node_lost_timeout", "grace_period", "max_grace_period"),
         **entry.given("min_runtime", "hold_after", "max_nodes", "scale_up_timeout"),
-        **entry.given("gang_timeout", "idle_timeout", "pod_security"),
+        **entry.given("gang_timeout", "idle_timeout", "pod_security", "instance_metadata"),
         **entry.given("borrowing_half_life", "retry_backoff", "set_aside_after", "price", "earlier_price"),
         **entry.given_under("idle_gpus", "below", "warn_after", "stop_after"),
         **entry.given_under("home", "storage_class", "size"),
@@ -58,12 +60,21 @@ def save_pool(principal: Principal, entry: PoolEntry, saving: Saving) -> Pool:
         values["fabric"] = entry.fabric and entry.fabric.model_dump(exclude_defaults=True)
     if "cluster" in entry.model_fields_set or not pool.pk:
         values["cluster"] = Cluster.objects.all().resolve(entry.cluster or DEFAULT_CLUSTER, "cluster")
-    if save_changes(principal, pool, values, Scope.objects.site()):
-        if (pool.max_nodes or (settings.LOCAL_BACKEND and pool.node_count)) and not pool.declared_node:
-            raise Invalid.at("node", "Give the nodes' size, such as {gpus: 8, cpu: 96, memory: 768Gi}.")
-        if (stop := pool.idle_gpus_stop_after) and stop <= (pool.idle_gpus_warn_after or stop):
-            raise Invalid.at("idle_gpus.stop_after", "Owners are warned first. Give a `warn_after` that is shorter.")
-        check_fabric(pool)
-        regroup_nodes()
-        wake_pools([pool.pk])
+    was_archived = pool.archived
+    with changing_pools(principal):
+        if save_changes(principal, pool, values, Scope.objects.site()):
+            _check_pool(pool)
+            if pool.archived and not was_archived:
+                empty_archived_pool(principal, pool)
+            regroup_nodes()
+            wake_pools([pool.pk])
     return pool
+
+
+def _check_pool(pool: Pool) -> None:
+    if (pool.max_nodes or (settings.LOCAL_BACKEND and pool.node_count)) and not pool.declared_node:
+        raise Invalid.at("node", "Give the nodes' size, such as {gpus: 8, cpu: 96, memory: 768Gi}.")
+    stop_after = pool.idle_gpus_stop_after
+    if stop_after and stop_after <= (pool.idle_gpus_warn_after or stop_after):
+        raise Invalid.at("idle_gpus.stop_after", "Owners are warned first. Give a `warn_after` that is shorter.")
+    check_fabric(pool)

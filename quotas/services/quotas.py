@@ -8,10 +8,14 @@ from quotas.models import Quota
 from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.saving import save_changes
+from turnwell.errors import Invalid
 
 
 def write_quota(principal: Principal, quota: Quota, values: Mapping[str, Any]) -> bool:
     """Returns whether anything changed."""
+    if quota.pool.archived:
+        advice = "Restore it, or leave it out of the quota."
+        raise Invalid.at(f"quota.{quota.pool.name}", f"Pool {quota.pool.name} is archived. {advice}")
     if has_changed := save_changes(principal, quota, values, quota.scope):
         signals.quota_changed.send(Quota, quota=quota, is_removed=False)
     return has_changed

@@ -37,6 +37,7 @@ def ask(principal: Principal, entry: QuotaRequestEntry) -> QuotaRequest:
         raise Invalid.at("project", "Name the project or the department that needs more.")
     principal.require(Permission.REQUEST_QUOTA, scope)
     pool = Pool.objects.visible_to(principal).resolve(entry.pool, "pool")
+    pool.require_in_use("pool")
     if scope.archived:
         raise Conflict(f"{scope.name} is archived.")
     if entry.until and entry.until <= timezone.now():

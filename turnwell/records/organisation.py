@@ -69,11 +69,13 @@ class Pool(Record):
     home: dict[str, Any]
     fabric: dict[str, Any]
     pod_security: str
+    instance_metadata: str
     borrowing_half_life: str
     retry_backoff: str
     set_aside_after: int
     price: float | None
     earlier_price: float | None
+    archived: bool
     idle_gpus: dict[str, Any]
 
 

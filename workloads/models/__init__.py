@@ -1,10 +1,11 @@
 from workloads.models.activity import Activity
-from workloads.models.attempts import Attempt, Log
+from workloads.models.attempts import Attempt
 from workloads.models.catalog import Environment, Preset, Template
 from workloads.models.checkpoints import Checkpoint, Part
 from workloads.models.code import CodeArchive
 from workloads.models.credentials import Credential
 from workloads.models.data import DataSource
+from workloads.models.logs import Log
 from workloads.models.queue import Borrowing, Lineup, QueueEntry
 from workloads.models.runs import Run
 from workloads.models.spending import Spending
