@@ -23,7 +23,7 @@ from turnwell.schema import (
     matching,
     reading,
 )
-from workloads.entries import MountPath, not_reserved
+from workloads.entries import MountPath, Reference, not_reserved
 
 MAX_PATH = 4096
 
@@ -92,7 +92,7 @@ class DataSourceEntry(ScopedEntry):
     create: Flag | None = None
     repository: WebAddress | None = None
     revision: Annotated[str, matching(r"\w[\w./+@-]{0,254}", "a branch, a tag or a whole commit id")] | None = None
-    credential: Name | None = None
+    credential: Reference | None = None
 
 
 class CredentialEntry(ScopedEntry):

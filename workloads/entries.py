@@ -115,8 +115,13 @@ Script = Annotated[Text, AfterValidator(_with_unix_line_ends)]
 OutputPattern = Annotated[str, line(1024), AfterValidator(_inside_working_folder)]
 WorkloadId = Annotated[str, matching(r"[a-z0-9]{10}", "a workload's id, which is 10 letters and digits"), any_case]
 CodeId = Annotated[str, matching(r"[a-z0-9]{10}", "the id of code that was sent. To send a folder, use --code")]
+_REFERENCE = rf"(?:(?:project\.|department\.)?{NAME_PATTERN}\.)?{NAME_PATTERN}"
+Reference = Annotated[str, matching(_REFERENCE, "a name: write NAME for the nearest, or OWNER.NAME")]
 CredentialReference = Annotated[
-    str, matching(rf"(?:personal\.|shared\.)?{NAME_PATTERN}", "a credential: write NAME, personal.NAME or shared.NAME")
+    str,
+    matching(
+        rf"(?:personal\.|shared\.)?{_REFERENCE}", "a credential: write NAME, OWNER.NAME, personal.NAME or shared.NAME"
+    ),
 ]
 Env = Annotated[Variables, AfterValidator(not_reserved)]
 Command = Annotated[CommandWords, AfterValidator(_names_a_program)]
@@ -152,7 +157,7 @@ class ResourcesEntry(Entry):
 
     null_is_absent = True
 
-    preset: Name | None = None
+    preset: Reference | None = None
     gpus: Gpus | None = None
     cpu: Cpu | None = None
     memory: Memory | None = None
@@ -168,7 +173,7 @@ class MountEntry(Entry):
 
     null_is_absent = True
 
-    source: Name
+    source: Reference
     path: MountPath | None = None
     read_only: Flag = False
 
@@ -189,7 +194,7 @@ def _or_text(entry: type[Entry]) -> BeforeValidator:
 class ProgramEntry(Entry):
     null_is_absent = True
 
-    environment: Name | None = None
+    environment: Reference | None = None
     image: Image | None = None
     command: Command = []
     script: Script = ""
@@ -222,7 +227,7 @@ class PartialWorkload(ProgramEntry):
     data: Annotated[list[Annotated[MountEntry, _or_text(MountEntry)]], or_one, Field(max_length=MAX_MOUNTS)] = []
     credentials: Annotated[list[CredentialReference], spaced, Field(max_length=MAX_MOUNTS)] = []
     code: CodeId | None = None
-    checkpoints: Name | None = None
+    checkpoints: Reference | None = None
     outputs: Annotated[list[OutputPattern], or_one, Field(max_length=MAX_OUTPUTS)] | None = None
     resume_from: WorkloadId | None = None
     tool: Annotated[Literal["jupyter"], any_case] | None = None
@@ -239,7 +244,7 @@ class PartialWorkload(ProgramEntry):
 
 class WorkloadEntry(PartialWorkload):
     project: Name
-    template: Name | None = None
+    template: Reference | None = None
 
 
 class TemplateEntry(ScopedEntry):

@@ -12,6 +12,7 @@ from workloads.backends.plans import VolumePlan
 from workloads.backends.protocol import BackendError, Rejected, Volumes, VolumeStatus
 from workloads.models import Attempt, DataSource
 from workloads.running.dispatch import backend_of, is_own
+from workloads.selectors.pins import source_ids
 
 
 def volumes_of(source: DataSource) -> Volumes:
@@ -53,10 +54,14 @@ def learnt_from(status: VolumeStatus) -> dict[str, object]:
     return known | {"state": state, "note": status.note, "terms": list(status.terms)}
 
 
-def attachments() -> dict[str, str]:
-    """The node of every source that an attempt holds. It matters for those that only one node can have."""
+def attachments() -> dict[int, str]:
+    """By id, the node of every source that an attempt holds. It matters for those that only one node can have."""
     live = Attempt.objects.filter(ended_at=None).exclude(workload__data=[]).order_by()
-    return {mount["source"]: nodes[0] for data, nodes in live.values_list("workload__data", "nodes") for mount in data}
+    return {
+        source_id: nodes[0]
+        for project_id, data, nodes in live.values_list("project", "workload__data", "nodes")
+        for source_id in source_ids(project_id, data)
+    }
 
 
 @contextmanager
@@ -72,4 +77,4 @@ def _node_of(source: DataSource) -> str:
     if workspace := source.home_heir or source.home_of:
         attempt = workspace.attempts.filter(ended_at=None).first()
         return attempt.nodes[0] if attempt else ""
-    return attachments().get(source.name, "") if source.is_for_one_node else ""
+    return attachments().get(source.pk, "") if source.is_for_one_node else ""

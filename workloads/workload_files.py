@@ -10,12 +10,13 @@ from quotas.models import Pool
 from tenants.models import Account
 from turnwell.documents import write_document
 from turnwell.quantities import format_cpu, format_duration, format_memory
-from workloads.models import Credential, Workload
+from workloads.models import Workload
+from workloads.selectors.pins import written_credentials, written_source
 from workloads.services.sharing import sharees_of
 from workloads.specs.environments import LAUNCHER
 
 _AS_THEY_ARE = "name", "kind", "command", "args", "env", "workers", "priority", "preemptible", "max_restarts"
-_IF_SET = "image", "script", "working_dir", "framework", "processes", "checkpoints", "tool"
+_IF_SET = "image", "script", "working_dir", "framework", "processes", "tool"
 _NUMBERS = "gpus", "cpu", "workers", "processes", "port", "max_restarts"
 
 
@@ -35,9 +36,12 @@ def document_of(workload: Workload, asker: Account | None = None) -> dict[str, A
             for field in ("time_limit", "grace_period", "idle_timeout", "no_output_timeout")
         },
         "launcher": launcher,
-        "credentials": _credentials_of(workload, asker or workload.requester),
+        "credentials": written_credentials(
+            workload.project, asker or workload.requester, workload.credential_references, workload.pins
+        ),
+        "checkpoints": written_source(workload.project, workload.checkpoints, workload.pins.get("checkpoints")),
         "share": sharees_of(workload),
-        "data": [as_text(mount) for mount in workload.data],
+        "data": [_written_mount(workload, mount) for mount in workload.data],
         "code": workload.code and workload.code.key,
         "resume_from": workload.resume_from and workload.resume_from.key,
         "port": workload.is_workspace and workload.port,
@@ -52,16 +56,8 @@ def document_of(workload: Workload, asker: Account | None = None) -> dict[str, A
     }
 
 
-def _credentials_of(workload: Workload, asker: Account) -> list[str]:
-    """Bare names, except where a bare name could give the asker another credential than the workload got."""
-    if not workload.chosen_credentials:
-        return workload.credentials
-    usable = list(Credential.objects.usable_by(asker, workload.project).nameable())
-    written = []
-    for name, reference in zip(workload.credentials, workload.chosen_credentials, strict=True):
-        has_rival = any(other.answers_to(name) and not other.answers_to(reference) for other in usable)
-        written.append(reference if has_rival else name)
-    return written
+def _written_mount(workload: Workload, mount: dict[str, Any]) -> str:
+    return as_text(mount | {"source": written_source(workload.project, mount["source"], mount.get("id"))})
 
 
 def launcher_of(workload: Workload) -> dict[str, Any] | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from django.db.models import QuerySet
 
 from experiments.models import Experiment, Version
+from experiments.services.templates import pinned_template
 from tenants.models import Scope
 from tenants.services.dependents import Dependency, Dependent, WorkIn
 from workloads.models import Checkpoint, Template, Workload
@@ -41,7 +42,7 @@ def _requests(thing: object) -> Iterator[Request]:
     for experiment in _unfinished(thing if isinstance(thing, Scope) else None):
         yield Request(
             _as_dependent(experiment),
-            document=experiment.template,
+            document=pinned_template(experiment),
             places=(experiment.project,),
             requester_id=experiment.requester_id,
             is_ending=bool(experiment.ending),

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
+from experiments.models import Experiment
 from turnwell.errors import Invalid, Problems, under
 from turnwell.experiments.config import Config
 from turnwell.experiments.sections import for_device
 from turnwell.overlays import folded, overlaid
 from workloads.entries import PartialWorkload
-from workloads.models import DataSource, Environment
+from workloads.models import DataSource, Environment, Workload
+from workloads.selectors.pins import as_request, stored_names
 from workloads.services.intake import Intake, ProjectIntake
 from workloads.workload_files import document_of
 
@@ -46,11 +48,23 @@ def template_for(intake: Intake, project: str, config: Config, code: str | None,
         except Invalid as invalid:
             failure = failure or invalid
         else:
-            shared = {key: value for key, value in document_of(workload).items() if key not in ("name", "command")}
-            # Every trial gets the same credentials, even if another of the same name is stored meanwhile.
-            return shared | ({"credentials": workload.chosen_credentials} if workload.credentials else {})
+            return {key: value for key, value in document_of(workload).items() if key not in ("name", "command")}
     assert failure
     raise Invalid({_in_its_words(path, config): messages for path, messages in failure.errors.items()})
+
+
+def pinned_template(experiment: Experiment) -> dict[str, Any]:
+    """With the data sources and credentials that its first trial got, whatever has been given their names since."""
+    names_any = experiment.template.keys() & {"data", "checkpoints", "credentials"}
+    if not (names_any and experiment.pk):
+        return dict(experiment.template)
+    first = Workload.objects.filter(as_trial__experiment=experiment).order_by("pk").first()
+    return dict(experiment.template) | (stored_names(first) if first else {})
+
+
+def trial_request(experiment: Experiment) -> dict[str, Any]:
+    """The workload file that its next trial starts from."""
+    return as_request(pinned_template(experiment), experiment.project, experiment.requester)
 
 
 def _asked(own: ProjectIntake, config: Config, warnings: list[str]) -> dict[str, Any]:
@@ -75,8 +89,8 @@ def _asked(own: ProjectIntake, config: Config, warnings: list[str]) -> dict[str,
         document["environment"] = DEFAULT_ENVIRONMENT
     if file.checkpoint_storage.type == "s3" and "checkpoints" not in extra:
         buckets = DataSource.objects.usable_in(own.project).filter(kind=DataSource.Kind.BUCKET, read_only=False)
-        if source := buckets.filter(bucket=file.checkpoint_storage.bucket).order_by("pk").first():
-            document["checkpoints"] = source.name
+        if source := buckets.filter(bucket=file.checkpoint_storage.bucket).first():
+            document["checkpoints"] = source.exact_name
         else:
             warnings.append(
                 "checkpoint_storage.bucket is ignored: it is not one of the project's data sources, so checkpoints go "

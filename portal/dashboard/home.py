@@ -6,6 +6,7 @@ from django.shortcuts import render
 from experiments.models import Experiment
 from portal.dashboard.page import dashboard
 from tenants.callers import principal_of
+from tenants.models.owned import distinct_names
 from tenants.principal import Principal
 from tenants.roles import Permission
 from workloads.models import Template
@@ -32,6 +33,7 @@ def home(request: HttpRequest) -> HttpResponse:
     unfinished, projects = list(own.unfinished()[: UNFINISHED_SHOWN + 1]), projects_of(principal)
     experiments = Experiment.objects.visible_to(principal).filter(requester=principal.account).exclude(state__in=FINAL)
     offers = offers_in(principal, projects)
+    templates = Template.objects.visible_to(principal).select_related("scope").order_by("name", "pk")
     context = {
         "unfinished": unfinished[:UNFINISHED_SHOWN],
         "has_more": len(unfinished) > UNFINISHED_SHOWN,
@@ -40,7 +42,7 @@ def home(request: HttpRequest) -> HttpResponse:
         "standings": Standings(),
         "offers": offers,
         "has_projects": bool(projects),
-        "templates": Template.objects.visible_to(principal).order_by("name").values_list("name", flat=True)[:8],
+        "templates": distinct_names(list(templates))[:8],
         "warnings": dict.fromkeys(each.budget.sentence for each in offers if each.budget and each.budget.state != "ok"),
     }
     return render(request, "portal/home.html", context)

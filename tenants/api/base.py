@@ -34,6 +34,11 @@ def keeps_its_key(handler: Handler) -> Handler:
     return handler
 
 
+def keep_body(request: Request) -> None:
+    """For a view whose service `checks_remotely`, and so reads the request twice. Call it before `request.data`."""
+    _ = request.body
+
+
 class Listing(mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
     # Lists what the caller may see of `queryset`. A docstring here would appear in the OpenAPI document.
 
@@ -82,24 +87,33 @@ class NamedResource(mixins.RetrieveModelMixin, Listing):
             extend_schema_view(create=takes_entry, partial_update=takes_entry)(cls)
             cls.selections = {"list": SCOPED if issubclass(cls.entry, ScopedEntry) else NAMED, **cls.selections}
 
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        super().initial(request, *args, **kwargs)
+        if self.action in ("create", "partial_update"):
+            keep_body(request)
+
     def get_object(self) -> Any:
         return self.get_queryset().fetch(self.kwargs["name"], self.noun)
 
     def create(self, request: Request) -> Response:
-        return self._saved(request.data, Saving.CREATE, 201)
+        return self.saved(type(self).save, self.entry.parse(request.data), Saving.CREATE)
 
     def partial_update(self, request: Request, name: str) -> Response:
-        name = self.get_object().name
-        return self._saved(
-            {"name": name, **request.data} if isinstance(request.data, dict) else None, Saving.UPDATE, 200
-        )
+        return self.saved(type(self).save, self.changes_to(self.get_object()), Saving.UPDATE)
 
-    def _saved(self, data: object, saving: Saving, status: int) -> Response:
-        entry: Any = self.entry.parse(data)
-        if entry.name.lower() != self.kwargs.get("name", entry.name).lower():
-            raise Invalid.at("name", "A name never changes. Change the title instead.")
-        row = type(self).save(self.principal, entry, saving)
-        return self.show(self.get_queryset().get(pk=row.pk), status)
+    def changes_to(self, row: Any) -> Any:
+        """The request's body, as an entry for the row."""
+        data = self.request.data
+        entry: Any = self.entry.parse({"name": row.name, **data} if isinstance(data, dict) else None)
+        if entry.name.lower() == row.name.lower():
+            return entry
+        if hasattr(self, "rename") and not issubclass(self.entry, ScopedEntry):
+            raise Invalid.at("name", "A name is not changed here. POST the new one to this address plus rename/.")
+        raise Invalid.at("name", "A name never changes. Change the title instead.")
+
+    def saved(self, save: Callable[[Principal, Any, Saving], Any], entry: Any, saving: Saving) -> Response:
+        row = save(self.principal, entry, saving)
+        return self.show(self.get_queryset().get(pk=row.pk), 201 if saving is Saving.CREATE else 200)
 
 
 class ForAdministrators(APIView):

@@ -1,7 +1,7 @@
 """The create and edit pages of a named thing."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from django.contrib import messages
@@ -11,8 +11,8 @@ from django.shortcuts import redirect
 
 from tenants import locks
 from tenants.callers import principal_of
+from tenants.models.owned import Owned
 from tenants.pages.forms import EntryForm, form_page
-from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services.saving import Saving
 from turnwell.schema import Entry
@@ -25,7 +25,7 @@ def edit_page(
     *,
     noun: str,
     entry: type[Entry],
-    save: Callable[[Principal, Any, Saving], Any],
+    save: Callable[..., Any],
     back: str,
     template: str = "form.html",
     **context: Any,
@@ -34,6 +34,8 @@ def edit_page(
     if row:
         del form.fields["name"]
         form.keep_others_changes()
+    if isinstance(row, Owned):  # its name alone does not say which it is
+        save = partial(save, row=row)
 
     def act(document: dict[str, Any]) -> HttpResponse:
         parsed = entry.parse(document | ({"name": row.name} if row else {}))

@@ -8,6 +8,7 @@ from django.db import models
 
 from tenants.models import Scope
 from tenants.models.named import NamedQuerySet
+from tenants.models.renaming import RenamableQuerySet
 from tenants.principal import Principal
 from tenants.services import audit
 from turnwell.errors import Invalid
@@ -26,9 +27,18 @@ def existing(principal: Principal, rows: NamedQuerySet[M], name: str, saving: Sa
     found = rows.called(name).first()
     if found and (saving is Saving.CREATE or not rows.visible_to(principal).filter(pk=found.pk).exists()):
         raise Invalid.at("name", f"The {noun} name '{name}' is taken. Names ignore letter case; choose another.")
+    if not found and saving is Saving.EITHER and isinstance(rows, RenamableQuerySet):
+        _refuse_former_name(rows.visible_to(principal), name, noun)
     if not found and saving is Saving.UPDATE:
         raise Invalid.at("name", f"There is no {noun} '{name}' any more.")
     return found
+
+
+def _refuse_former_name(rows: RenamableQuerySet[Any], name: str, noun: str) -> None:
+    """An old site file must not make a second one under the old name."""
+    if renamed := rows.formerly(name):
+        advice = "Use that name in the file. To make a new one, create it by hand first."
+        raise Invalid.at("name", f"The {noun} '{name}' was renamed to {renamed.name}. {advice}")
 
 
 def assign(row: models.Model, values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

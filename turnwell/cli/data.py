@@ -1,7 +1,6 @@
 """Data sources, their files, and credentials."""
 
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,6 @@ from turnwell.cli.options import given, read_secret, where_options
 from turnwell.cli.output import json_option, local_time, place_of, print_json, print_rows, say
 from turnwell.cli.portal import client
 from turnwell.cli.repeats import split_pairs, unique_pairs
-from turnwell.errors import NotFound
 from turnwell.quantities import about_size, counted
 
 FILE_COLUMNS = {
@@ -59,15 +57,18 @@ def _source_options(command: Any) -> Any:
 @click.option("--label", "labels", multiple=True, metavar="KEY=VALUE")
 @click.option("--read-only/--writable", default=None)
 @click.option("--create", is_flag=True, default=None, help="Make the bucket if it does not exist.")
+@click.option("--move", is_flag=True, help="Move it, with its files, to the project or department that is given.")
 @json_option
-def set_source(labels: tuple[str, ...], as_json: bool, **entry: Any) -> None:
-    """Make a data source, or change one. A larger --size grows a volume."""
+def set_source(name: str, labels: tuple[str, ...], move: bool, as_json: bool, **entry: Any) -> None:
+    """Make a data source, or change one. A larger --size grows a volume.
+
+    With --project or --department, NAME means the one there. Other teams can have one of the same name.
+    """
     entry["labels"] = unique_pairs(split_pairs(labels), "--label") or None
-    portal = client()
-    if entry["project"] or entry["department"]:
-        with suppress(NotFound):
-            nouns.refuse_moving(portal.data_sources.get(entry["name"]), entry, "move it on its page")
-    source = portal.data_sources.save(entry["name"], **given(entry))
+    if move and not (entry["project"] or entry["department"]):
+        raise click.UsageError("--move needs --project or --department, which says where it is to go.")
+    sources = client().data_sources
+    source = sources.update(name, **given(entry)) if move else sources.save(name, **given(entry))
     if as_json:
         print_json(source)
     else:
@@ -170,7 +171,7 @@ def credential() -> None:
 @click.option("--username", help="For registry and git.")
 @click.option("--access-key-id", help="For s3.")
 @click.option("--variable", help="For env: the name of the one to set.")
-def set_credential(kind: str, site: bool, variable: str | None, **entry: Any) -> None:
+def set_credential(name: str, kind: str, site: bool, variable: str | None, **entry: Any) -> None:
     """Store a credential. Its secret is asked for, or read from standard input."""
     if site and (entry["project"] or entry["department"]):
         raise click.UsageError("Give one of --site, --project and --department.")
@@ -180,15 +181,10 @@ def set_credential(kind: str, site: bool, variable: str | None, **entry: Any) ->
     entry |= (
         {"values": {variable: secret}} if variable else {"secret_access_key" if kind == "s3" else "password": secret}
     )
-    body = given(entry) | {"kind": kind, "personal": not (site or entry["project"] or entry["department"])}
-    twins = [row for row in portal.credentials.list() if row["name"].lower() == entry["name"].lower()]
-    if present := next((row for row in twins if row["personal"] == body["personal"]), None):
-        if not present["personal"]:
-            nouns.refuse_moving(present, entry, "move it on its page")
-        portal.credentials.update(entry["name"], **body)
-    else:
-        portal.credentials.create(**body)
-    say(f"Credential {entry['name']} is stored.")
+    is_personal = not (site or entry["project"] or entry["department"])
+    place = {} if is_personal else {"project": entry["project"], "department": entry["department"]}
+    portal.credentials.save(name, **given(entry) | place | {"kind": kind, "personal": is_personal})
+    say(f"Credential {name} is stored.")
 
 
 @credential.command("list")
@@ -208,7 +204,7 @@ def list_credentials(as_json: bool) -> None:
 @credential.command("delete")
 @click.argument("name")
 def delete_credential(name: str) -> None:
-    """Delete a credential: your own of that name, or else the shared one. shared.NAME chooses that."""
+    """Delete a credential: your own of that name, or else the shared one. OWNER.NAME chooses a shared one."""
     client().credentials.delete(name)
     say(f"Credential {name} is deleted.")
 

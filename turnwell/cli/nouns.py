@@ -11,7 +11,9 @@ from turnwell.cli.files import FILE, read_mapping
 from turnwell.cli.options import search_option
 from turnwell.cli.output import json_option, place_of, print_facts, print_json, print_rows, say
 from turnwell.cli.portal import client
-from turnwell.errors import NotFound, Refusal
+from turnwell.errors import NotFound
+from turnwell.references import bare_name
+from turnwell.sdk.resources import Owned
 
 # The portal replaces these whole, so a change to one of their keys is laid over what is there.
 _WHOLE = "env", "selector", "labels", "run_as", "fabric", "workload"
@@ -51,27 +53,32 @@ def add_commands(
         @_name
         @_fields
         @_file
-        @click.option("--move", is_flag=True, hidden="IN" not in shown, help="Take it from where it is now.")
+        @click.option(
+            "--move", is_flag=True, hidden="IN" not in shown, help="Move it to the project or department that is given."
+        )
         @json_option
         def save(name: str, fields: tuple[str, ...], path: str | None, move: bool, as_json: bool) -> None:
             values, things = _values(fields, path), getattr(client(), collection)
-            if str(values.pop("name", name)).lower() != name.lower():
+            if str(values.pop("name", bare_name(name))).lower() != bare_name(name).lower():
+                if "rename" in group.commands:
+                    raise click.UsageError(f"To change a name, use `turnwell {group.name} rename OLD NEW`.")
                 raise click.UsageError("A name never changes. Change the title instead.")
+            key = things.key_for(name, values) if isinstance(things, Owned) and not move else name
             try:
-                present = verb != "create" and things.get(name)
+                present = verb != "create" and things.get(key)
             except NotFound as missing:
                 if verb == "change":
                     making = f" `turnwell {group.name} create {name}` makes it." * ("create" in wanted)
                     raise NotFound(missing.detail + making) from None
+                if move or (key == name and "." in name):
+                    raise
                 present = None
             if not present:
-                row = things.create(name=name, **values)
+                row = things.create(name=bare_name(name), **values)
             else:
-                if "IN" in shown and not move and values.keys() & {"project", "department"}:
-                    refuse_moving(present, values, "add --move")
                 dotted = {field.partition(".")[0].lower() for field in fields}.intersection(_WHOLE)
-                whole = {key: merged(present.get(key), values[key]) for key in dotted}
-                row = things.update(present if whole else name, **values | whole)
+                whole = {field: merged(present.get(field), values[field]) for field in dotted}
+                row = things.update(present if whole else key, **values | whole)
             if as_json:
                 print_json(row)
                 return
@@ -90,12 +97,6 @@ def add_commands(
     for verb in wanted:
         group.add_command({"list": list_all, "show": show, "delete": delete}.get(verb) or saving(verb, _SAVING[verb]))
     return group
-
-
-def refuse_moving(present: Any, entry: Mapping[str, Any], otherwise: str) -> None:
-    """Names are unique in the whole site, so the same one in another project would take it from the first."""
-    if any((present[key] or "").lower() != str(entry.get(key) or "").lower() for key in ("project", "department")):
-        raise Refusal(f"{present['name']} exists already, in {place_of(present)}. Choose another name, or {otherwise}.")
 
 
 def setting(name: str, about: str, attribute: str) -> click.Group:
@@ -136,11 +137,15 @@ def _guarantees(row: Any) -> str | None:
     return ", ".join(f"{pool} {quota['guaranteed']}" for pool, quota in row["quota"].items()) or None
 
 
+def _state(row: Any) -> str | None:
+    return "archived" if row.get("archived") else None
+
+
 def _pairs(mapping: Mapping[str, str]) -> str | None:
     return ",".join(f"{key}={value}" for key, value in mapping.items()) or None
 
 
-_KEPT = "list show create change"  # none can be deleted, so a slip in a name must not make one
+_KEPT = "list show create change"  # with no `set` that creates, so that a slip in a name does not make another
 provider = _group(
     "provider", "Identity providers, for SSO.", {"KIND": "kind", "DOMAINS": lambda row: " ".join(row["domains"])}
 )
@@ -162,16 +167,21 @@ ORGANISATION = [
     _group(
         "department",
         "Departments, with their quotas and rules.",
-        {"PARENT": "parent", "GUARANTEED": _guarantees},
+        {"PARENT": "parent", "GUARANTEED": _guarantees, "STATE": _state},
         _KEPT,
     ),
     _group(
         "project",
         "Projects, with their quotas and rules.",
-        {"DEPARTMENT": "department", "GUARANTEED": _guarantees},
+        {"DEPARTMENT": "department", "GUARANTEED": _guarantees, "STATE": _state},
         _KEPT,
     ),
-    _group("pool", "Pools of nodes.", {"CLUSTER": "cluster", "SELECTOR": lambda row: _pairs(row["selector"])}, _KEPT),
+    _group(
+        "pool",
+        "Pools of nodes.",
+        {"CLUSTER": "cluster", "SELECTOR": lambda row: _pairs(row["selector"]), "STATE": _state},
+        _KEPT,
+    ),
     _group("cluster", "Kubernetes clusters.", {"CONTEXT": "context", "TROUBLE": "trouble"}, _KEPT),
     setting("policy", "The whole site's policy.", "policy"),
     setting("prices", "The currency, and each pool's price.", "prices"),

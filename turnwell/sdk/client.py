@@ -6,7 +6,7 @@ from turnwell.sdk import access, events, organisation
 from turnwell.sdk.connection import Connection, Progress
 from turnwell.sdk.data import DataSources
 from turnwell.sdk.experiments import Checkpoints, Experiments, Models, Runs
-from turnwell.sdk.resources import Items, Listed, Named, Readable, Setting
+from turnwell.sdk.resources import Items, Listed, Named, OwnedItems, Readable, Setting
 from turnwell.sdk.workloads import Workloads
 
 
@@ -37,10 +37,10 @@ class Client:
         self.checkpoints = Checkpoints(portal, "checkpoints", records.Checkpoint)
         self.models = Models(portal, "models", records.Model)
         self.data_sources = DataSources(portal, "data-sources", records.DataSource)
-        self.credentials = Items(portal, "credentials", records.Credential)
-        self.environments = Items(portal, "environments", records.Environment)
-        self.presets = Items(portal, "presets", records.Preset)
-        self.templates = Items(portal, "templates", records.Template)
+        self.credentials = OwnedItems(portal, "credentials", records.Credential)
+        self.environments = OwnedItems(portal, "environments", records.Environment)
+        self.presets = OwnedItems(portal, "presets", records.Preset)
+        self.templates = OwnedItems(portal, "templates", records.Template)
 
         self.site = organisation.Site(portal)
         self.usage = organisation.Usage(portal)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from turnwell.errors import Refusal, quoted
 from turnwell.records import DataSource, File
-from turnwell.sdk.resources import Named
+from turnwell.sdk.resources import Owned
 from turnwell.sdk.transfers import Place, download, fetch, files_in, reading, stream_of
 
 
-class DataSources(Named[DataSource]):
+class DataSources(Owned[DataSource]):
     def delete(self, key: str | DataSource, *, erase: bool = False) -> None:
         """Its data is kept, unless `erase` says otherwise."""
         self._portal.call("DELETE", self._path(key), erase=erase)

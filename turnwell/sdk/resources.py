@@ -1,11 +1,12 @@
 """What the client's collections share."""
 
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
-from turnwell.errors import NotFound
+from turnwell.errors import Invalid, NotFound
+from turnwell.references import DEPARTMENT, PERSONAL, PROJECT, Reference, bare_name, split_reference
 from turnwell.sdk.connection import Connection, path_to
 from turnwell.sdk.record import Record, key_of
 
@@ -102,6 +103,42 @@ class Named(Creatable[R], Changeable[R]):
 
 
 class Items(Named[R], Deletable[R]):
+    pass
+
+
+class Owned(Named[R]):
+    """Named within a project, a department or the site. A key is NAME or, where several have that, OWNER.NAME."""
+
+    def save(self, name: str, /, **fields: Any) -> R:
+        """Changes the one of that name, or else creates it. With `project` or `department`, it means the one there.
+
+        It never moves one. `update` with another `project` does.
+        """
+        key = self.key_for(name, fields)
+        try:
+            return self.update(key, **fields)
+        except NotFound:
+            if "." in name and not fields.keys() & {PROJECT, DEPARTMENT}:
+                raise
+            return self.create(**{"name": bare_name(name)} | fields)
+
+    def key_for(self, name: str, fields: Mapping[str, Any]) -> str:
+        """The key of the one that has this name in the place that `fields` give, if they give one."""
+        if not fields.keys() & {PROJECT, DEPARTMENT}:
+            return name
+        place = Reference.within(bare_name(name), project=fields.get(PROJECT), department=fields.get(DEPARTMENT))
+        owner = Reference.parse(split_reference(name)[1]).owner
+        if owner and owner.lower() != place.owner.lower():
+            raise Invalid.at("name", f"{name} names another owner than its `project` or `department` does.")
+        return f"{PERSONAL}.{place}" if fields.get("personal") else str(place)
+
+    def _path(self, thing: object, action: str = "") -> str:
+        if isinstance(thing, Record) and "name" in thing:
+            thing = self.key_for(thing["name"], thing)
+        return super()._path(thing, action)
+
+
+class OwnedItems(Owned[R], Deletable[R]):
     pass
 
 

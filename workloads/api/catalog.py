@@ -3,7 +3,7 @@ from typing import Any
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from tenants.api.base import NamedResource
+from tenants.api.owned import OwnedResource
 from tenants.api.selection import SCOPED, by
 from workloads.api.serializers import EnvironmentSerializer, PresetSerializer, TemplateSerializer
 from workloads.entries import EnvironmentEntry, PresetEntry, TemplateEntry
@@ -11,7 +11,7 @@ from workloads.models import Environment, Preset, Template
 from workloads.services.catalog import delete_item, lock_catalog, save_environment, save_preset, save_template
 
 
-class CatalogResource(NamedResource):
+class CatalogResource(OwnedResource):
     def lock(self, item: Any) -> None:
         lock_catalog(type(item))
 

@@ -11,15 +11,16 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
-from tenants.api.base import NamedResource, NamedSerializer, ScopedSerializer, calls_out, whole_list, words
+from tenants.api.base import NamedSerializer, ScopedSerializer, calls_out, whole_list, words
 from tenants.api.conditions import lock_site
+from tenants.api.owned import OwnedResource
 from tenants.api.selection import SCOPED, among, by, whether
-from tenants.services.saving import Saving
 from turnwell.quantities import format_memory
+from turnwell.references import PERSONAL, SHARED, split_reference
+from turnwell.schema import Entry, Flag
 from workloads.data_entries import CredentialEntry, DataSourceEntry, FileQuery, Removal, Renaming
 from workloads.file_response import PICTURES, file_response
 from workloads.models import Credential, DataSource
-from workloads.models.credentials import split_reference
 from workloads.services import files
 from workloads.services.catalog import lock_catalog
 from workloads.services.credentials import delete_credential, save_credential
@@ -83,11 +84,14 @@ class FileSerializer(serializers.Serializer[Any]):
     modified_at = serializers.DateTimeField(allow_null=True)
 
 
-class Credentials(NamedResource):
+class _Sort(Entry):
+    personal: Flag
+
+
+class Credentials(OwnedResource):
     queryset = Credential.objects.select_related("scope")
     serializer_class = CredentialSerializer
     noun, entry, save = "credential", CredentialEntry, save_credential
-    lookup_value_regex = "[^/]+"  # personal.NAME and shared.NAME have a dot
     selections = {
         "list": SCOPED.plus(
             {"changed_at": by("changed_at")},
@@ -99,19 +103,21 @@ class Credentials(NamedResource):
     def lock(self, credential: Credential) -> None:
         lock_catalog(Credential)
 
-    def partial_update(self, request: Request, name: str) -> Response:
-        if not split_reference(name)[0] or not isinstance(request.data, dict):
-            return super().partial_update(request, name)
-        credential = self.get_object()
-        entry = CredentialEntry.parse(request.data | {"name": credential.name, "personal": credential.is_personal})
-        return self.show(save_credential(self.principal, entry, Saving.UPDATE))
+    def get_object(self) -> Any:
+        """A change can also say in its body whether it means the caller's own credential or the shared one."""
+        name = self.kwargs["name"]
+        data = self.request.data if self.action == "partial_update" else None
+        if isinstance(data, dict) and data.get("personal") is not None and not split_reference(name)[0]:
+            is_personal = _Sort.parse({"personal": data["personal"]}).personal
+            name = f"{PERSONAL if is_personal else SHARED}.{name}"
+        return self.get_queryset().fetch(name, self.noun)
 
     def destroy(self, request: Request, name: str) -> Response:
         delete_credential(self.principal, self.get_object())
         return Response(status=204)
 
 
-class DataSources(NamedResource):
+class DataSources(OwnedResource):
     queryset = DataSource.objects.select_related("scope", "cluster", "credential", "home_of")
     serializer_class = DataSourceSerializer
     noun, entry, save = "data source", DataSourceEntry, save_data_source

@@ -5,7 +5,8 @@ from typing import Self, TypeVar
 from django.db import models
 
 from tenants.models import Scope
-from tenants.models.named import Named, NamedQuerySet, unique_name
+from tenants.models.named import unique_name
+from tenants.models.owned import Owned, OwnedQuerySet
 from tenants.models.quantities import CpuField, MemoryField
 from tenants.principal import Principal
 from workloads.models.code import CodeArchive
@@ -13,12 +14,12 @@ from workloads.models.code import CodeArchive
 M = TypeVar("M", bound=models.Model)
 
 
-class CatalogQuerySet(NamedQuerySet[M]):
+class CatalogQuerySet(OwnedQuerySet[M]):
     def visible_to(self, principal: Principal) -> Self:
         return self.filter(principal.where_or_above("scope"))
 
     def usable_in(self, project: Scope) -> Self:
-        return self.filter(scope__in=project.lineage)
+        return self.filter(scope__in=project.lineage).nearest_first()
 
 
 class Use(models.TextChoices):
@@ -31,7 +32,7 @@ def every_use() -> list[str]:
     return list(Use.values)
 
 
-class Environment(Named):
+class Environment(Owned):
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="environments")
     image = models.CharField(max_length=512, blank=True, default="")
     command = models.JSONField(default=list)
@@ -43,10 +44,10 @@ class Environment(Named):
     objects = CatalogQuerySet.as_manager()
 
     class Meta:
-        constraints = [unique_name("environment")]
+        constraints = [unique_name("environment", "scope")]
 
 
-class Preset(Named):
+class Preset(Owned):
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="presets")
     gpus = models.PositiveIntegerField(default=0)
     cpu = CpuField(null=True, default=None)
@@ -55,10 +56,10 @@ class Preset(Named):
     objects = CatalogQuerySet.as_manager()
 
     class Meta:
-        constraints = [unique_name("preset")]
+        constraints = [unique_name("preset", "scope")]
 
 
-class Template(Named):
+class Template(Owned):
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="templates")
     workload = models.JSONField(default=dict)  # part or all of a workload file
     code = models.ForeignKey(CodeArchive, models.PROTECT, null=True, related_name="templates")  # which that names
@@ -66,4 +67,4 @@ class Template(Named):
     objects = CatalogQuerySet.as_manager()
 
     class Meta:
-        constraints = [unique_name("template")]
+        constraints = [unique_name("template", "scope")]

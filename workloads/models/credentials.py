@@ -8,25 +8,22 @@ from django.utils import timezone
 
 from tenants.encryption import decrypt
 from tenants.models import Account, Scope
-from tenants.models.named import Named, NamedQuerySet, unique_name
+from tenants.models.named import unique_name
+from tenants.models.owned import Owned, OwnedQuerySet
 from tenants.principal import Principal
-
-# A personal credential can have the name of a shared one. `personal.NAME` and `shared.NAME` choose between the two.
-PERSONAL = "personal"
-SHARED = "shared"
+from turnwell.references import PERSONAL, SHARED, Reference, split_reference
 
 
-def split_reference(reference: str) -> tuple[str, str]:
-    """`personal`, `shared` or nothing; and the name."""
-    sort, _, name = reference.partition(".")
-    return (sort.lower(), name) if name and sort.lower() in (PERSONAL, SHARED) else ("", reference)
-
-
-class CredentialQuerySet(NamedQuerySet["Credential"]):
+class CredentialQuerySet(OwnedQuerySet["Credential"]):
     def called(self, name: str) -> Self:
-        sort, bare_name = split_reference(name)
-        rows = super().called(bare_name)
+        """OWNER.NAME means a shared one, unless `personal.` stands before it."""
+        sort, rest = _sort_and_rest(name)
+        rows = super().called(rest)
         return rows.filter(owner__isnull=sort == SHARED) if sort else rows
+
+    def fetch(self, name: str, noun: str = "") -> "Credential":
+        """One's own comes before the shared ones of its name."""
+        return self.called(name).exclude(owner=None).first() or super().fetch(name, noun)
 
     def nameable(self) -> Self:
         """The kinds that a request names. Logins are used without that."""
@@ -46,7 +43,7 @@ class CredentialQuerySet(NamedQuerySet["Credential"]):
         return self.order_by(F("owner").asc(nulls_last=True), Length("scope__path").desc(), "-pk")
 
 
-class Credential(Named):
+class Credential(Owned):
     """Write-only: workloads get its values, and no page or reply does."""
 
     class Kind(models.TextChoices):
@@ -67,7 +64,9 @@ class Credential(Named):
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(Lower("name"), condition=Q(owner=None), name="shared_credential_name_is_unique"),
+            models.UniqueConstraint(
+                "scope", Lower("name"), condition=Q(owner=None), name="shared_credential_name_is_unique"
+            ),
             unique_name("personal_credential", "owner"),
         ]
 
@@ -79,8 +78,14 @@ class Credential(Named):
     def reference(self) -> str:
         return f"{PERSONAL if self.is_personal else SHARED}.{self.name}"
 
-    def answers_to(self, reference: str) -> bool:
-        return reference.lower() in (self.name.lower(), self.reference.lower())
+    def answers_to(self, name: str) -> bool:
+        sort, rest = _sort_and_rest(name)
+        return sort in ("", PERSONAL if self.is_personal else SHARED) and super().answers_to(rest)
 
     def reveal(self) -> dict[str, str]:
         return json.loads(decrypt(self.sealed)) if self.sealed else {}
+
+
+def _sort_and_rest(reference: str) -> tuple[str, str]:
+    sort, rest = split_reference(reference)
+    return sort or ("" if Reference.parse(rest).is_bare else SHARED), rest

@@ -7,7 +7,8 @@ from django.utils import timezone
 from quotas.models import Cluster
 from tenants.models import Scope
 from tenants.models.installation import random_key
-from tenants.models.named import Named, unique_name
+from tenants.models.named import unique_name
+from tenants.models.owned import Owned
 from tenants.models.quantities import MemoryField
 from tenants.principal import Principal
 from workloads.backends.plans import MANY_NODES, ONE_NODE
@@ -27,7 +28,7 @@ class DataSourceQuerySet(CatalogQuerySet["DataSource"]):
         return super().usable_in(project).filter(home_of=None).exclude(state=DataSource.State.REMOVING)
 
 
-class DataSource(Named):
+class DataSource(Owned):
     class Kind(models.TextChoices):
         VOLUME = "volume", "Volume"
         NFS = "nfs", "NFS"
@@ -82,7 +83,7 @@ class DataSource(Named):
     objects = DataSourceQuerySet.as_manager()
 
     class Meta:
-        constraints = [unique_name("data_source")]
+        constraints = [unique_name("data_source", "scope")]
 
     @property
     def noun(self) -> str:
@@ -90,7 +91,7 @@ class DataSource(Named):
 
     @property
     def files_url(self) -> str:
-        return f"/data-sources/{self.name}/"
+        return f"/data-sources/{self.exact_name}/"
 
     @property
     def is_claim(self) -> bool:

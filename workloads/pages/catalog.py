@@ -23,7 +23,7 @@ from workloads.specs.repeats import EarlierRequest
 class CatalogForm(EntryForm):
     aliases = {"project": "scope", "department": "scope"}
 
-    name = Text("Name", "Letters, digits, - and _. It never changes.", required=True)
+    name = Text("Name", "Letters, digits, - and _. It never changes. Other teams can have the same one.", required=True)
     title = Text("Title")
     scope = Where("Available in")
 

@@ -10,6 +10,7 @@ from django.shortcuts import redirect, render
 
 from quotas.models import Cluster
 from tenants.callers import principal_of
+from tenants.models.owned import distinct_names
 from tenants.pages.editing import edit_page
 from tenants.pages.forms import Choice, EntryForm, Pairs, Text, Where, YesNo, form_page
 from tenants.pages.paging import BY_SCOPE, searched, sorted_page
@@ -64,13 +65,7 @@ class DataSourceForm(CatalogForm):
         principal, (needed, optional) = principal_of(request), FIELDS[sort]
         self.kind = Kind.VOLUME.value if sort == ADOPTED else sort
         self.fields["scope"].offer(principal, Permission.MANAGE_CATALOG)
-        credentials = Credential.objects.visible_to(principal).filter(
-            owner=None, kind="s3" if sort == Kind.BUCKET else "git"
-        )
-        self.fields["credential"].widget.choices = [
-            ("", "None: it is public"),
-            *credentials.values_list("name", "name"),
-        ]
+        self._offer_credentials(source, Credential.Kind.S3 if sort == Kind.BUCKET else Credential.Kind.GIT)
         clusters = self.fields["cluster"].widget.choices = list(
             Cluster.objects.order_by("pk").values_list("name", "name")
         )
@@ -79,6 +74,16 @@ class DataSourceForm(CatalogForm):
         self.fields = {name: field for name, field in self.fields.items() if name in wanted}
         if sort == Kind.BUCKET:
             self.fields["read_only"].help_text = "It binds the file browser. Workloads can do whatever the keys allow."
+
+    def _offer_credentials(self, source: DataSource | None, kind: str) -> None:
+        visible = Credential.objects.visible_to(principal_of(self.request)).filter(owner=None, kind=kind)
+        credentials = list(visible.select_related("scope"))
+        choices = [("", "None: it is public")]
+        for credential, name in zip(credentials, distinct_names(credentials), strict=True):
+            # The form starts from the bare name, by which a source keeps the credential that it has.
+            is_held = source and source.credential_id == credential.pk
+            choices.append((credential.name if is_held else name, name))
+        self.fields["credential"].widget.choices = choices
 
     def document(self) -> dict[str, Any]:
         return super().document() | {"kind": self.kind}
@@ -132,10 +137,10 @@ def remove_source(request: HttpRequest, name: str) -> HttpResponse:
         delete_data_source(
             principal_of(request), source, erase=Removal.parse({"erase": document["erase"] or False}).erase
         )
-        messages.success(request, f"{name} is deleted.")
+        messages.success(request, f"{source.name} is deleted.")
         return redirect("/data-sources/")
 
-    texts = {"title": f"Delete {source.name}?", "button": "Delete", "back": "/data-sources/"}
+    texts = {"title": f"Delete {source.name} of {source.scope.label}?", "button": "Delete", "back": "/data-sources/"}
     stored = Workload.objects.filter(runs__source=source, deleted_at=None).distinct().count()
     template = "workloads/data_source_removal.html"
     return form_page(request, form, act, template, source=source, stored_workloads=stored, **texts)

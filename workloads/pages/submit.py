@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 from django import forms
@@ -14,15 +14,18 @@ from django.views.decorators.http import require_POST
 from quotas.models import Pool
 from tenants.callers import principal_of
 from tenants.models import Scope
+from tenants.models.owned import distinct_names
 from tenants.pages.forms import Choice, EntryForm, Lines, Pairs, Several, Text, form_page
 from tenants.roles import Permission
 from turnwell.documents import write_document
 from turnwell.quantities import counted, format_cpu, format_memory
+from turnwell.references import bare_name
 from workloads.backends.plans import MPI, TORCH
 from workloads.models import Credential, DataSource, Environment, Preset, Template, Workload
 from workloads.models.workloads import JUPYTER, Kind, Priority
 from workloads.pages.fields import CommandLine, Globs
 from workloads.pages.files import for_a_script
+from workloads.selectors.pins import mounted_source
 from workloads.services.code import receive_code
 from workloads.services.dry_run import dry_run
 from workloads.services.submission import submit
@@ -128,7 +131,7 @@ class WorkloadForm(EntryForm):
     def __init__(self, request: HttpRequest) -> None:
         principal = principal_of(request)
         principal.require_somewhere(Permission.SUBMIT)
-        self.templates = Template.objects.visible_to(principal).order_by("name")
+        self.templates = Template.objects.visible_to(principal).select_related("scope").order_by("name", "pk")
         self.origin, document = self._start(request)
         super().__init__(request, self._shown(document))
         latest = (
@@ -139,24 +142,25 @@ class WorkloadForm(EntryForm):
             Scope.objects.allowing(principal, Permission.SUBMIT).projects().filter(archived=False).order_by("name")
         )
         self.initial.setdefault("project", projects.filter(name=latest.first()).values_list("name", flat=True).first())
-        environments = Environment.objects.visible_to(principal).order_by("name")
-        presets = Preset.objects.visible_to(principal).order_by("gpus", "name")
-        self.environments = {each.name: each for each in environments}
-        self.presets = {each.name: each for each in presets}
+        self.environments = _by_name(Environment.objects.visible_to(principal).order_by("name", "pk"))
+        self.presets = _by_name(Preset.objects.visible_to(principal).order_by("gpus", "name", "pk"))
+        sources = _by_name(DataSource.objects.visible_to(principal).filter(home_of=None).order_by("name", "pk"))
+        credentials = list(Credential.objects.visible_to(principal).nameable().select_related("scope"))
         pools = Pool.objects.visible_to(principal).order_by("pk")
-        sources = DataSource.objects.visible_to(principal).filter(home_of=None).order_by("name")
-        stores = [each for each in sources if each.is_writable]
         choices = {
-            "data_sources": [(each.name, f"{each.name}: {each.default_path or each.bucket_url}") for each in sources],
-            "checkpoints": [("", "The portal's storage"), *((each.name, each.name) for each in stores)],
-            "credentials": _credential_choices(list(Credential.objects.visible_to(principal).nameable())),
+            "data_sources": [(name, f"{name}: {row.default_path or row.bucket_url}") for name, row in sources.items()],
+            "checkpoints": [("", "The portal's storage")]
+            + [(name, name) for name, source in sources.items() if source.is_writable],
+            "credentials": _credential_choices(credentials),
             "project": list(projects.values_list("name", "name")),
-            "environment": [("", "None"), *((each.name, _titled(each)) for each in environments)],
-            "preset": [("", "None"), *((preset.name, _sized(preset)) for preset in presets)],
-            "pool": [("", "Any of the project's"), *((pool.name, _titled(pool)) for pool in pools)],
+            "environment": [("", "None"), *((name, _titled(name, row)) for name, row in self.environments.items())],
+            "preset": [("", "None"), *((name, _sized(name, preset)) for name, preset in self.presets.items())],
+            "pool": [("", "Any of the project's"), *((pool.name, _titled(pool.name, pool)) for pool in pools)],
         }
         choices["launcher_environment"] = [("", "The workers'"), *choices["environment"][1:]]
-        choices["launcher_preset"] = [("", "None"), *((each.name, _sized(each)) for each in presets if not each.gpus)]
+        choices["launcher_preset"] = [("", "None")] + [
+            (name, _sized(name, preset)) for name, preset in self.presets.items() if not preset.gpus
+        ]
         self.has_projects = bool(choices["project"])
         self._offer_copies(choices)
         for name, offered in choices.items():
@@ -165,6 +169,9 @@ class WorkloadForm(EntryForm):
             self.fields[name].widget.attrs["data-replaces"] = " ".join(replaced)
         self.may_carry_on = bool(self.again and self.again.is_final)
         self.carries_on = self.may_carry_on and "resume" in request.POST
+
+    def template_names(self) -> list[str]:
+        return distinct_names(list(self.templates))
 
     def _offer_copies(self, choices: dict[str, list[tuple[str, str]]]) -> None:
         """Where the earlier workload's environment has changed or gone, the form starts on its copy of that."""
@@ -185,7 +192,7 @@ class WorkloadForm(EntryForm):
             labels = {value: labels.get(value, value) for value in start or []} | labels
         else:
             self.initial[name] = start = spellings.get(start.lower(), start)
-            labels.setdefault(start, start if ", " in start else f"{start} (not available)")
+            labels.setdefault(start, _label_for_other(start, labels))
         self.fields[name].widget.choices = list(labels.items())
 
     def _start(self, request: HttpRequest) -> tuple[str, dict[str, Any]]:
@@ -194,10 +201,8 @@ class WorkloadForm(EntryForm):
         if key := request.GET.get("from"):
             self.again = workload = Workload.objects.visible_to(principal).fetch(key)
             self.earlier = EarlierRequest(workload, principal.account)
-            sources = DataSource.objects.filter(name__in=[mount["source"] for mount in workload.data])
-            usual = {f"{source.name}:{source.default_path}": source.name for source in sources}
-            mounts = [usual.get(text, text) for text in map(as_text, workload.data)]
-            return f"workload {workload.name}", self.earlier.with_names() | {"data": mounts}
+            document = self.earlier.with_names()
+            return f"workload {workload.name}", document | {"data": _short_mounts(workload, document.get("data", []))}
         if name := request.GET.get("template"):
             template = self.templates.fetch(name)
             document = {"project": template.scope.name_if("project"), **template.workload}
@@ -270,7 +275,7 @@ class WorkloadForm(EntryForm):
         """What the chosen environment and preset give to the fields that are left empty."""
         hints = {name: self.fields[name].widget.attrs.get("placeholder", "") for name in _HINTED}
         chosen = self["environment"].value()
-        environment = self.environments.get(chosen)
+        environment = self.environments.get(chosen) or self._nearest(Environment, chosen)
         if self.earlier and chosen == _AS_IT_WAS:
             environment = self.earlier.copied_environment(WORKERS)
         if environment:
@@ -279,32 +284,70 @@ class WorkloadForm(EntryForm):
             asked = {"kind": kind, in_view: self[in_view].value(), "code": self["code"].value()}
             taken = taken_from(environment, asked, WORKERS)
             hints |= {name: str(self.fields[name].prepare_value(value)) for name, value in taken.items()}
-        if preset := self.presets.get(self["preset"].value()):
+        chosen = self["preset"].value()
+        if preset := self.presets.get(chosen) or self._nearest(Preset, chosen):
             hints |= {"gpus": str(preset.gpus)} | spelt(preset.cpu, preset.memory)
         return hints
 
+    def _nearest(self, model: Any, name: str | None) -> Any:
+        """What a name that several have leads to in the chosen project."""
+        project_name = self["project"].value() or ""
+        if not name or not f"{name}{project_name}".isprintable():
+            return None
+        project = Scope.objects.visible_to(principal_of(self.request)).projects().called(project_name).first()
+        return project and model.objects.usable_in(project).called(name).first()
+
+
+def _by_name(rows: Any) -> dict[str, Any]:
+    """Rows of one name are told apart as OWNER.NAME."""
+    found = list(rows.select_related("scope"))
+    return dict(zip(distinct_names(found), found, strict=True))
+
+
+def _label_for_other(value: str, offered: Collection[str]) -> str:
+    """For what the form starts from, where that is not among its choices as it is written."""
+    if ", " in value:  # several pools
+        return value
+    if not any(bare_name(name).lower() == bare_name(value).lower() for name in offered):
+        return f"{value} (not available)"
+    return value if "." in value else f"{value} (the project's nearest)"
+
+
+def _short_mounts(workload: Workload, written: list[str]) -> list[str]:
+    """Without the path where that is the source's usual one, so that each ticks the source's own box."""
+    mounts = []
+    for mount, text in zip(workload.data, written, strict=True):
+        source = mounted_source(workload.project, mount)
+        mounts.append(text.removesuffix(f":{source.default_path}") if source else text)
+    return mounts
+
 
 def _credential_choices(credentials: list[Credential]) -> list[tuple[str, str]]:
-    """Two of one name are both offered, each by its full reference."""
-    uses = Counter(credential.name.lower() for credential in credentials)
+    """All of one name are offered, each by a reference that fits no other."""
+    own = [credential for credential in credentials if credential.is_personal]
+    shared = [credential for credential in credentials if not credential.is_personal]
+    own_names = {credential.name.lower() for credential in own}
+    shared_names = {credential.name.lower() for credential in shared}
     choices = []
-    for credential in sorted(credentials, key=lambda credential: credential.name.lower()):
-        value = credential.reference if uses[credential.name.lower()] > 1 else credential.name
-        choices.append((value, f"{credential.name} ({'yours' if credential.is_personal else 'shared'})"))
-    return choices
+    for credential in own:
+        has_rival = credential.name.lower() in shared_names
+        choices.append((credential.reference if has_rival else credential.name, f"{credential.name} (yours)"))
+    for credential, name in zip(shared, distinct_names(shared), strict=True):
+        choices.append((credential.reference if name.lower() in own_names else name, f"{name} (shared)"))
+    return sorted(choices, key=lambda choice: bare_name(choice[0]).lower())
 
 
-def _titled(row: Environment | Pool) -> str:
-    return f"{row.name}: {row.title}" if row.title else row.name
+def _titled(name: str, row: Environment | Pool) -> str:
+    return f"{name}: {row.title}" if row.title else name
 
 
-def _sized(preset: Preset) -> str:
+def _sized(name: str, preset: Preset) -> str:
     parts = [
         counted(preset.gpus, "GPU"),
         *([f"{format_cpu(preset.cpu)} CPU"] if preset.cpu else []),
         *([format_memory(preset.memory)] if preset.memory else []),
     ]
-    return f"{preset.name}: {', '.join(parts)}"
+    return f"{name}: {', '.join(parts)}"
 
 
 def new_workload(request: HttpRequest) -> HttpResponse:

@@ -11,6 +11,7 @@ from quotas.scheduler.work import NEW_NODE
 from workloads.backends.plans import REGION
 from workloads.models import DataSource
 from workloads.selectors.homes import home_to_inherit, successors_without_a_home
+from workloads.selectors.pins import source_ids
 from workloads.volumes import attachments
 
 
@@ -39,7 +40,7 @@ class Confinements:
         self._known: dict[tuple[int, int], Confinement] = {}
 
     def of(self, workload: int, project: int, data: Sequence[Mapping[str, Any]], *, is_workspace: bool) -> Confinement:
-        sources = [source for mount in data if (source := self._claims.get(mount["source"]))]
+        sources = [self._claims[key] for key in source_ids(project, data) if key in self._claims]
         if is_workspace and workload in self._homes:
             sources.append(self._homes[workload])
         if not sources:
@@ -59,7 +60,7 @@ class Confinements:
             advice = " Run it again, for a new one." if source.home_of_id else ""
             why = f"{its} is not ready: {source.note or 'its storage is being made'}.{advice}"
             return Confinement(why=why, waits=True)
-        if source.is_for_one_node and (node := self._attached.get(source.name)):
+        if source.is_for_one_node and (node := self._attached.get(source.pk)):
             others = frozenset({*self._labels, NEW_NODE} - {node})
             return Confinement(others, f"{its} serves one node at a time, and is in use on {node}.", node == NEW_NODE)
         avoid = frozenset(name for name, labels in self._labels.items() if not reaches(source, name, labels))
@@ -70,8 +71,8 @@ class Confinements:
         return Confinement(avoid, f"{its} can be reached only from its own zone or region.")
 
     @cached_property
-    def _claims(self) -> dict[str, DataSource]:
-        return {source.name: source for source in DataSource.objects.filter(home_of=None).exclude(cluster=None)}
+    def _claims(self) -> dict[int, DataSource]:
+        return {source.pk: source for source in DataSource.objects.filter(home_of=None).exclude(cluster=None)}
 
     @cached_property
     def _homes(self) -> dict[int | None, DataSource]:
@@ -84,7 +85,7 @@ class Confinements:
         return homes
 
     @cached_property
-    def _attached(self) -> dict[str, str]:
+    def _attached(self) -> dict[int, str]:
         return attachments()
 
     @cached_property

@@ -13,7 +13,7 @@ from workloads.selectors.needs import Request, dependencies_of, is_found_by_name
 from workloads.states import FINAL, State
 
 LET_IT_END = "Let the work end, or cancel it."
-_NAMING_FIELDS = "data", "checkpoints", "credentials", "chosen_credentials", "image", "launcher"
+_NAMING_FIELDS = "data", "checkpoints", "credentials", "chosen_credentials", "pins", "image", "launcher"
 
 
 @dataclass(frozen=True)

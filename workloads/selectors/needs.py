@@ -11,11 +11,11 @@ from typing import Any
 
 from tenants.models import Scope
 from tenants.services.dependents import Dependency, Dependent
+from turnwell.references import bare_name
 from workloads.backends.plans import MPI
 from workloads.entries import MountEntry
 from workloads.models import Credential, DataSource, Environment, Preset, Template
 from workloads.models.catalog import Use
-from workloads.models.credentials import split_reference
 from workloads.selectors.registries import canonical_server, registry_of
 
 Named = Credential | DataSource | Environment | Preset
@@ -41,10 +41,15 @@ _MODELS: dict[Kind, Any] = {
 @dataclass(frozen=True)
 class Need:
     kind: Kind
-    name: str  # in lower case
+    name: str  # as it was written, in lower case
+    pin: int | None = None  # the row that submitted work was given, which no namesake can stand in for
     may_write: bool = False  # a data source that it mounts without read_only
     must_write: bool = False  # a data source that keeps its checkpoints
     use: str = ""  # of an environment
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} {self.name if self.kind is Kind.LOGIN else bare_name(self.name)}"
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ def dependencies_of(requests: Iterable[Request], thing: object) -> Iterator[Depe
             for place in request.places:
                 gets = catalog.gets(need, place, request.requester_id)
                 if gets is not None:
-                    yield Dependency(request.dependent, gets, f"{need.kind} {split_reference(need.name)[1]}", place.pk)
+                    yield Dependency(request.dependent, gets, need.label, place.pk)
 
 
 def _needs_of(request: Request) -> list[Need]:
@@ -86,14 +91,18 @@ def _data_needs(document: Mapping[str, Any]) -> list[Need]:
         mount = (
             MountEntry.model_validate(written) if isinstance(written, str) else MountEntry.model_construct(**written)
         )
-        needs[mount.source.lower()] = Need(Kind.DATA_SOURCE, mount.source.lower(), may_write=not mount.read_only)
+        name = mount.source.lower()
+        pin = None if isinstance(written, str) else written.get("id")
+        needs[name, pin] = Need(Kind.DATA_SOURCE, name, pin, may_write=not mount.read_only)
     if store := (document.get("checkpoints") or "").lower():
-        needs[store] = Need(Kind.DATA_SOURCE, store, must_write=True)
+        pin = document.get("pins", {}).get("checkpoints")
+        needs[store, pin] = Need(Kind.DATA_SOURCE, store, pin, must_write=True)
     return list(needs.values())
 
 
 def _program_needs(document: Mapping[str, Any], *, is_template: bool) -> list[Need]:
-    needs = [Need(Kind.CREDENTIAL, name.lower()) for name in document.get("credentials") or []]
+    pins = document.get("pins", {}).get("credentials", {})
+    needs = [Need(Kind.CREDENTIAL, name.lower(), pins.get(name)) for name in document.get("credentials") or []]
     for program, use in (document, _use_of(document)), (document.get("launcher") or {}, ""):
         resources = program.get("resources") or {}
         if preset := resources if isinstance(resources, str) else resources.get("preset"):
@@ -126,16 +135,19 @@ class _Catalog:
             return True
         if need.kind is Kind.LOGIN:
             return isinstance(subject, Credential) and subject.kind == Credential.Kind.REGISTRY
-        if need.kind is Kind.CREDENTIAL:
-            return isinstance(subject, Credential) and subject.answers_to(need.name)
-        return isinstance(subject, _MODELS[need.kind]) and subject.name.lower() == need.name
+        if not isinstance(subject, _MODELS[need.kind]):
+            return False
+        # Whatever its owner, since a move changes that.
+        return subject.pk == need.pin if need.pin else subject.name.lower() == bare_name(need.name)
 
     def gets(self, need: Need, place: Scope, requester_id: int | None) -> Gets | None:
         """None where the request can do without the subject."""
         usable = [
             row
             for row in self._rows(need.kind, need.name)
-            if row.scope_id in place.lineage and getattr(row, "owner_id", None) in (None, requester_id)
+            if row.scope_id in place.lineage
+            and getattr(row, "owner_id", None) in (None, requester_id)
+            and need.pin in (None, row.pk)
         ]
         if need.kind is Kind.LOGIN:  # any login for the server will do
             if self.subject and any(row != self.subject for row in usable):
@@ -150,7 +162,7 @@ class _Catalog:
             logins = Credential.objects.filter(kind=Credential.Kind.REGISTRY)
             return [login for login in logins if canonical_server(login.server) == name]
         rows = _MODELS[kind].objects.called(name)
-        return list(rows.in_order_of_use() if kind is Kind.CREDENTIAL else rows)
+        return list(rows.in_order_of_use() if kind is Kind.CREDENTIAL else rows.nearest_first())
 
 
 def _what_it_gives(row: Named, need: Need, *, is_template: bool) -> Gets:

@@ -14,6 +14,7 @@ from quotas.models.clusters import DEFAULT_CLUSTER
 from tenants.locks import exclusive
 from tenants.models import Scope
 from tenants.principal import Principal
+from tenants.services.remote_checks import checks_remotely, remote_answer
 from tenants.services.saving import save_changes
 from turnwell.documents import write_document
 from turnwell.errors import Conflict, Invalid
@@ -47,16 +48,24 @@ class FoundClaim:
     data_source: str | None  # that has adopted it
 
 
+@checks_remotely
 def check_namespace(project: Scope, **signal: Any) -> None:
     for cluster, bound in _clusters(project):
-        with as_refusals(f"Cluster {cluster.name} could not be asked for namespace {project.namespace}"):
-            if cluster.error:  # the site is locked meanwhile, so this does not wait to find that out again
+        _require_namespace(cluster, bound, project.namespace)
+
+
+def _require_namespace(cluster: Cluster, bound: BoundNamespaces, namespace: str) -> None:
+    def check() -> None:
+        with as_refusals(f"Cluster {cluster.name} could not be asked for namespace {namespace}"):
+            if cluster.error:  # nobody should have to wait to find that out again
                 raise Unreachable(cluster.error)
             try:
-                bound.check(project.namespace)
+                bound.check(namespace)
             except Rejected as error:
                 advice = "Name one that a team works in, or leave it out and the portal makes one"
                 raise Invalid.at("namespace", f"In cluster {cluster.name}, {error}. {advice}.") from None
+
+    remote_answer(("namespace", cluster.name, cluster.context, namespace), lambda: check, hoped_for=None)
 
 
 def claims_in(principal: Principal, project: Scope) -> list[FoundClaim]:

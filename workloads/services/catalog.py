@@ -14,33 +14,35 @@ from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import lock_for_new_dependents, protecting_dependents, require_no_dependents
-from tenants.services.saving import Saving, assign, existing, save_changes
-from tenants.services.scopes import scope_of
+from tenants.services.owned import owned_row_and_scope
+from tenants.services.saving import Saving, assign, save_changes
 from turnwell.errors import Invalid
 from workloads.entries import EnvironmentEntry, PresetEntry, TemplateEntry
 from workloads.models import CodeArchive, Credential, DataSource, Environment, Preset, Template
 
 
 @transaction.atomic
-def save_environment(principal: Principal, entry: EnvironmentEntry, saving: Saving) -> Environment:
+def save_environment(
+    principal: Principal, entry: EnvironmentEntry, saving: Saving, row: Environment | None = None
+) -> Environment:
     values = entry.given("title", "image", "command", "env", "working_dir", "port", "use")
-    environment: Environment = _save(principal, Environment, entry, values, saving)
+    environment: Environment = _save(principal, Environment, entry, values, saving, row)
     if not environment.image and not settings.LOCAL_BACKEND:
         raise Invalid.at("image", "An environment needs an image, such as nvcr.io/nvidia/nemo:25.02.")
     return environment
 
 
 @transaction.atomic
-def save_preset(principal: Principal, entry: PresetEntry, saving: Saving) -> Preset:
-    return _save(principal, Preset, entry, entry.given("title", "gpus", "cpu", "memory"), saving)
+def save_preset(principal: Principal, entry: PresetEntry, saving: Saving, row: Preset | None = None) -> Preset:
+    return _save(principal, Preset, entry, entry.given("title", "gpus", "cpu", "memory"), saving, row)
 
 
 @transaction.atomic
-def save_template(principal: Principal, entry: TemplateEntry, saving: Saving) -> Template:
+def save_template(principal: Principal, entry: TemplateEntry, saving: Saving, row: Template | None = None) -> Template:
     values = entry.given("title", "workload")
     if entry.workload:
         values["workload"] = entry.workload.model_dump(exclude_unset=True, exclude_none=True)
-    template: Template = _save(principal, Template, entry, values, saving)
+    template: Template = _save(principal, Template, entry, values, saving, row)
     _hold_code(template)
     return template
 
@@ -70,25 +72,21 @@ def delete_item(principal: Principal, item: Environment | Preset | Template) -> 
 
 
 def lock_catalog(model: Any) -> None:
-    """Saving data or keys calls a store, which may be slow. So it keeps out only its like, and no scheduler."""
+    """Keeps out other saves of its like, and no scheduler."""
     locks.lock(locks.SITE, shared=True)
     locks.lock("data" if model in (Credential, DataSource) else "catalog")
 
 
-def item_and_scope(principal: Principal, rows: Any, entry: Any, saving: Saving) -> tuple[Any, Scope]:
-    """The row that the entry names, or a new one, and the scope that it is to have. The principal manages both."""
+def item_and_scope(principal: Principal, rows: Any, entry: Any, saving: Saving, row: Any) -> tuple[Any, Scope]:
+    """The row that is meant, or a new one, and the scope that it is to have. The principal manages both."""
     principal.require_somewhere(Permission.MANAGE_CATALOG)
     lock_catalog(rows.model)
-    item = existing(principal, rows, entry.name, saving, str(rows.model._meta.verbose_name))
-    if item:
-        principal.require(Permission.MANAGE_CATALOG, item.scope)
-    scope = item.scope if item and not entry.given("project", "department") else scope_of(principal, entry)
-    principal.require(Permission.MANAGE_CATALOG, scope)
+    item, scope = owned_row_and_scope(principal, rows, entry, saving, row)
     return item or rows.model(name=entry.name), scope
 
 
-def _save(principal: Principal, model: Any, entry: Any, values: Mapping[str, Any], saving: Saving) -> Any:
-    item, scope = item_and_scope(principal, model.objects.all(), entry, saving)
+def _save(principal: Principal, model: Any, entry: Any, values: Mapping[str, Any], saving: Saving, row: Any) -> Any:
+    item, scope = item_and_scope(principal, model.objects.all(), entry, saving, row)
     values = {**values, "scope": scope}
     with protecting_item(principal, item, values, fields=["scope", "use"]):
         lock_for_new_dependents()

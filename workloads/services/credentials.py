@@ -10,6 +10,7 @@ from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
+from tenants.services.remote_checks import checks_remotely
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.scopes import scope_of
 from turnwell.errors import Forbidden, Invalid, Problems
@@ -37,11 +38,13 @@ def may_change(principal: Principal, credential: Credential) -> bool:
     return principal.can(Permission.MANAGE_CATALOG, credential.scope)
 
 
-@transaction.atomic
-def save_credential(principal: Principal, entry: CredentialEntry, saving: Saving) -> Credential:
+@checks_remotely
+def save_credential(
+    principal: Principal, entry: CredentialEntry, saving: Saving, row: Credential | None = None
+) -> Credential:
     """A value that the entry leaves out is kept."""
     entry = entry.model_copy(update=_NGC) if entry.kind == "ngc" else entry
-    credential, scope = _find(principal, entry, saving)
+    credential, scope = _find(principal, entry, saving, row)
     is_new = credential.pk is None
     if not (kind := credential.kind or entry.kind):
         raise Invalid.at("kind", "Say what it is: registry, ngc, s3, git or env.")
@@ -86,11 +89,15 @@ def require_change(principal: Principal, credential: Credential) -> None:
         raise Forbidden("A token with a scope cannot change personal credentials.")
 
 
-def _find(principal: Principal, entry: CredentialEntry, saving: Saving) -> tuple[Credential, Scope]:
+def _find(
+    principal: Principal, entry: CredentialEntry, saving: Saving, row: Credential | None
+) -> tuple[Credential, Scope]:
     own = Credential.objects.filter(owner=principal.account).exclude(owner=None)
-    is_own = saving is not Saving.CREATE and own.called(entry.name).exists()
+    if row and entry.personal not in (None, row.is_personal):
+        raise Invalid.at("personal", "A credential stays personal, or shared. Make another.")
+    is_own = row.is_personal if row else saving is not Saving.CREATE and own.called(entry.name).exists()
     if not (is_own if entry.personal is None else entry.personal):
-        return item_and_scope(principal, Credential.objects.filter(owner=None), entry, saving)
+        return item_and_scope(principal, Credential.objects.filter(owner=None), entry, saving, row)
     principal.require_somewhere(Permission.SUBMIT)
     lock_catalog(Credential)
     found = existing(principal, own, entry.name, saving, "credential")

@@ -1,6 +1,8 @@
 """Saving and deleting data sources. What can be tried is tried here; `running.settling` makes the changes."""
 
-from functools import cache
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,11 +20,12 @@ from tenants.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
 from tenants.services.outbound import outbound_guard
+from tenants.services.remote_checks import checks_remotely, remote_answer
 from tenants.services.saving import Saving, save_changes
 from turnwell.errors import Conflict, Invalid, Problems, Refusal
 from turnwell.quantities import format_memory
-from workloads.backends.plans import MANY_READERS
-from workloads.backends.protocol import Rejected
+from workloads.backends.plans import MANY_READERS, VolumePlan
+from workloads.backends.protocol import Rejected, Volumes, VolumeStatus
 from workloads.data_entries import DataSourceEntry
 from workloads.files.buckets import Bucket
 from workloads.models import Credential, DataSource
@@ -33,6 +36,7 @@ from workloads.volumes import as_refusals, learnt_from, volume_plan, volumes_of
 
 Kind = DataSource.Kind
 
+BUCKET_TIMEOUT = 8  # seconds
 ADOPTED = "claim"  # a volume that is a claim of somebody else's
 # For each sort: the fields that it needs, and those that it may have.
 FIELDS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
@@ -52,9 +56,11 @@ def sort_of(source: DataSource) -> str:
     return ADOPTED if source.claim else source.kind
 
 
-@transaction.atomic
-def save_data_source(principal: Principal, entry: DataSourceEntry, saving: Saving) -> DataSource:
-    source, scope = item_and_scope(principal, DataSource.objects.all(), entry, saving)
+@checks_remotely
+def save_data_source(
+    principal: Principal, entry: DataSourceEntry, saving: Saving, row: DataSource | None = None
+) -> DataSource:
+    source, scope = item_and_scope(principal, DataSource.objects.all(), entry, saving, row)
     if source.home_of_id:
         raise Conflict("A home folder goes with its workspace, and cannot be changed.")
     is_new = source.pk is None
@@ -86,17 +92,29 @@ def save_data_source(principal: Principal, entry: DataSourceEntry, saving: Savin
 def _require_files_came_along(principal: Principal, source: DataSource) -> None:
     """A bucket can get a new address, as long as the stored files that are still needed are found there."""
 
-    @cache
+    bucket = cache(partial(Bucket, source, timeout=BUCKET_TIMEOUT))
+
     def is_missing(folder: str) -> bool:
-        try:
-            return not Bucket(source, timeout=8).list(folder, "").results
-        except Refusal as refusal:
-            if refusal.status != 404:
-                raise
-            return True
+        question = "lacks", _bucket_access(source), folder
+        return remote_answer(question, lambda: partial(_lacks_folder, bucket(), folder), hoped_for=False)
 
     refusal = f"Data source {source.name} cannot be pointed to where its turnwell/ folder has not been copied"
     require_no_dependents(principal, StoredFiles(source, is_missing), refusal=refusal)
+
+
+def _lacks_folder(bucket: Bucket, folder: str) -> bool:
+    try:
+        return not bucket.list(folder, "").results
+    except Refusal as refusal:
+        if refusal.status != 404:
+            raise
+        return True
+
+
+def _bucket_access(source: DataSource) -> Hashable:
+    """All that decides what the store answers."""
+    keys = source.credential.reveal() if source.credential else {}
+    return source.location, source.region, source.is_vouched_for, tuple(sorted(keys.items()))
 
 
 @transaction.atomic
@@ -135,7 +153,8 @@ def check_credential(source: DataSource) -> bool:
     if not credential and (source.create or not source.read_only):
         raise Invalid.at("credential", "Name the S3 keys. Only a public bucket that is read-only can do without.")
     try:
-        exists = Bucket(source, timeout=8).exists()
+        question = "exists", _bucket_access(source)
+        exists = remote_answer(question, lambda: Bucket(source, timeout=BUCKET_TIMEOUT).exists, hoped_for=True)
     except Refusal as refusal:
         raise Invalid.at("", refusal.detail) from None
     if not exists and not source.create:
@@ -156,9 +175,7 @@ def _values(entry: DataSourceEntry, source: DataSource, scope: Scope, sort: str)
         problems.add("access", "Nothing could ever be written to it. Choose ReadWriteMany, and set read_only later.")
     problems.refuse()
     if entry.credential:
-        rows = Credential.objects.filter(owner=None, scope__in=scope.lineage)
-        kind = Credential.Kind.S3 if sort == Kind.BUCKET else Credential.Kind.GIT
-        values["credential"] = rows.filter(kind=kind).resolve(entry.credential, "credential", f"{kind} credential")
+        values["credential"] = _credential(entry.credential, source, scope, sort)
     if sort in (Kind.BUCKET, Kind.GIT):
         return values
     if entry.cluster or is_new:
@@ -172,6 +189,14 @@ def _values(entry: DataSourceEntry, source: DataSource, scope: Scope, sort: str)
         problems.add("size", f"A volume can only grow. It has {format_memory(source.size)} now.")
     problems.refuse()
     return values
+
+
+def _credential(name: str, source: DataSource, scope: Scope, sort: str) -> Credential:
+    """The nearest of that name, except that a source keeps the one that it has."""
+    kind = Credential.Kind.S3 if sort == Kind.BUCKET else Credential.Kind.GIT
+    usable = Credential.objects.filter(owner=None, kind=kind, scope__in=scope.lineage).nearest_first()
+    held = usable.called(name).filter(pk=source.credential_id).first() if source.credential_id else None
+    return held or usable.resolve_nearest(name, "credential", f"{kind} credential")
 
 
 def _namespace_for(entry: DataSourceEntry, scope: Scope) -> dict[str, Any]:
@@ -189,17 +214,29 @@ def _try_claim(source: DataSource) -> dict[str, Any]:
     same = DataSource.objects.filter(cluster=source.cluster, namespace=source.namespace).exclude(pk=source.pk)
     for other in same if source.claim else ():
         if source.claim in (other.claim, f"tw-{installation()}-{other.key}") and other.state != other.State.REMOVING:
-            raise Invalid.at("claim", f"That claim is data source {other.name} already.")
-    with as_refusals("The volume could not be checked in its cluster"):
-        try:
-            status = volumes_of(source).check(volume_plan(source))
-        except Rejected as error:
-            field = "claim" if source.claim else "size" if source.is_bound else "storage_class"
-            raise Invalid.at(
-                "" if source.kind == Kind.NFS else field, f"{str(error)[0].upper()}{str(error)[1:]}."
-            ) from None
+            raise Invalid.at("claim", f"That claim is data source {other.full_name} already.")
+    plan = volume_plan(source)
+    field = "claim" if source.claim else "size" if source.is_bound else "storage_class"
+    if source.kind == Kind.NFS:
+        field = ""
+
+    def prepare() -> Callable[[], VolumeStatus]:
+        return partial(_check_volume, volumes_of(source), plan, field)
+
+    # A new source gets another random key in each round of checks.
+    question = "volume", source.cluster_id, source.name, source.scope.name, repr(replace(plan, key=""))
+    hoped_for = VolumeStatus(True, "", source.size, source.access, source.storage_class)
+    status = remote_answer(question, prepare, hoped_for=hoped_for)
     adopted = {"size": status.size, "read_only": source.read_only or status.access == MANY_READERS}
     return learnt_from(status) | (adopted if source.claim else {})
+
+
+def _check_volume(volumes: Volumes, plan: VolumePlan, field: str) -> VolumeStatus:
+    with as_refusals("The volume could not be checked in its cluster"):
+        try:
+            return volumes.check(plan)
+        except Rejected as error:
+            raise Invalid.at(field, f"{str(error)[0].upper()}{str(error)[1:]}.") from None
 
 
 def _is_vouched_for(principal: Principal, source: DataSource) -> bool:

@@ -16,12 +16,12 @@ from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.statements import prepared
-from turnwell.errors import Invalid, NotFound, Problems
+from turnwell.errors import Conflict, Invalid, NotFound, Problems
 from turnwell.overlays import folded, overlaid
 from turnwell.quantities import format_duration
 from turnwell.schema import Entry, Name
 from workloads.approval_rules import ask_approval
-from workloads.entries import WorkloadEntry
+from workloads.entries import Reference, WorkloadEntry
 from workloads.models import Template, Workload
 from workloads.models.workloads import Kind
 from workloads.services.programs import Programs
@@ -34,7 +34,11 @@ _WORKED_OUT = "name", "pool", "preemptible"  # these follow from other fields, w
 
 
 class _Naming(Entry):
-    template: Name
+    template: Reference
+
+
+class _Placing(Entry):
+    project: Name
 
 
 class Intake:
@@ -59,7 +63,7 @@ class Intake:
         template, asked = None, folded(document)
         if isinstance(asked, dict) and asked.get("template") is not None:
             name = _Naming.parse({"template": asked["template"]}).template
-            template = Template.objects.visible_to(self.principal).resolve(name, "template")
+            template = self._template(name, asked.get("project"))
             own = {"project": template.scope.name_if("project")}
             document = overlaid(own | template.workload, asked)
         entry = WorkloadEntry.parse(document)
@@ -67,6 +71,19 @@ class Intake:
         if template and template.scope_id not in intake.project.lineage:
             raise Invalid.at("template", f"{template.name} is for {template.scope.label}.")
         return intake.workload(entry)
+
+    def _template(self, name: str, project_name: object) -> Template:
+        """The nearest to the request's project. Without a project, the only one of that name that the caller sees."""
+        visible = Template.objects.visible_to(self.principal).select_related("scope")
+        if project_name is not None:
+            project = self.project(_Placing.parse({"project": project_name}).project).project
+            usable = visible.usable_in(project)
+            if usable.called(name).exists() or visible.called(name).count() != 1:
+                return usable.resolve_nearest(name, "template")
+        try:
+            return visible.resolve(name, "template")
+        except Conflict as ambiguity:
+            raise Invalid.at("template", f"{ambiguity.detail} Or give a `project`, for its nearest.") from None
 
 
 class ProjectIntake:

@@ -109,7 +109,7 @@ class Programs:
 
     def _item(self, model: Any, name: str, field: str) -> Any:
         if (model, name) not in self._items:
-            self._items[model, name] = model.objects.usable_in(self.project).resolve(name, field)
+            self._items[model, name] = model.objects.usable_in(self.project).resolve_nearest(name, field)
         return self._items[model, name]
 
 

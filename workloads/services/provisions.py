@@ -5,17 +5,18 @@ from functools import cache
 from tenants.models import Scope
 from tenants.principal import Principal
 from turnwell.errors import Invalid, Problems
-from workloads.backends.plans import CODE_FOLDER, HOME_FOLDER, MPI
+from turnwell.references import split_reference
+from workloads.backends.plans import CODE_FOLDER, HOME_FOLDER, MPI, data_variable
 from workloads.entries import MountEntry, WorkloadEntry
 from workloads.models import CodeArchive, Credential, DataSource, Workload
-from workloads.models.credentials import CredentialQuerySet, split_reference
+from workloads.models.credentials import CredentialQuerySet
 
 
 class Provisions:
     def __init__(self, principal: Principal, project: Scope) -> None:
         account = principal.account
         assert account
-        self._source = cache(lambda name: DataSource.objects.usable_in(project).resolve(name, ""))
+        self._source = cache(lambda name: DataSource.objects.usable_in(project).resolve_nearest(name, ""))
         self._credential = cache(lambda name: _choose_credential(Credential.objects.usable_by(account, project), name))
         self._code = cache(lambda key: CodeArchive.objects.filter(project=project, key=key).first())
 
@@ -33,22 +34,34 @@ class Provisions:
             with problems.under(f"data.{index}"):
                 source = self._source(mount.source)
                 path = _check_mount(workload, entry, mount, source, taken)
-                workload.data.append({"source": source.name, "path": path, "read_only": mount.read_only})
+                workload.data.append(
+                    {"source": source.name, "id": source.pk, "path": path, "read_only": mount.read_only}
+                )
                 clusters |= {source.cluster_id} - {None}
         if len(clusters) > 1:
             problems.add("data", "These volumes are in different clusters, and a workload runs in one.")
         for index, name in enumerate(dict.fromkeys(entry.credentials)):
             with problems.under(f"credentials.{index}"):
                 credential, warning = self._credential(name)
-                if credential.reference not in workload.chosen_credentials:
-                    workload.credentials.append(credential.name)
-                    workload.chosen_credentials.append(credential.reference)
-                    workload.notices += (warning,) if warning else ()
+                _add_credential(workload, credential, warning)
         if entry.checkpoints:
             with problems.under("checkpoints"):
-                workload.checkpoints = _check_store(workload, self._source(entry.checkpoints))
+                store = self._source(entry.checkpoints)
+                workload.checkpoints = _check_store(workload, store)
+                workload.pins["checkpoints"] = store.pk
         problems.refuse()
         return next(iter(clusters), None)
+
+
+def _add_credential(workload: Workload, credential: Credential, warning: str) -> None:
+    if not credential.is_personal:
+        pins = workload.pins.setdefault("credentials", {})
+        if pins.setdefault(credential.reference, credential.pk) != credential.pk:
+            raise Invalid.at("", f"It already has a shared credential called {credential.name}. Choose one of the two.")
+    if credential.reference not in workload.chosen_credentials:
+        workload.credentials.append(credential.name)
+        workload.chosen_credentials.append(credential.reference)
+        workload.notices += (warning,) if warning else ()
 
 
 def _choose_credential(usable: CredentialQuerySet, reference: str) -> tuple[Credential, str]:
@@ -58,11 +71,11 @@ def _choose_credential(usable: CredentialQuerySet, reference: str) -> tuple[Cred
     if not fitting and sort and (other := usable.nameable().called(name).first()):
         raise Invalid.at("", f"You have no {sort} credential {name} in this project. Did you mean {other.reference}?")
     if not fitting:
-        login = usable.resolve(reference, "")
+        login = usable.resolve_nearest(reference, "")
         raise Invalid.at("", f"{login.name} is a login. It is used without being named; leave it out.")
-    if len(fitting) == 1:
+    if len(fitting) == 1 or not fitting[0].is_personal:
         return fitting[0], ""
-    personal, shared = fitting
+    personal, shared = fitting[:2]
     warning = (
         f"It gets your personal credential {personal.name}, and not the shared one of that name. "
         f"Write {shared.reference} for that one, or {personal.reference} to say that you mean yours."
@@ -82,8 +95,12 @@ def _check_mount(
     workload: Workload, entry: WorkloadEntry, mount: MountEntry, source: DataSource, taken: dict[str, str]
 ) -> str:
     """Returns its path, and adds that to `taken`."""
-    if any(each["source"] == source.name for each in workload.data):
-        raise Invalid.at("", f"{source.name} is named twice.")
+    for earlier in workload.data:
+        if earlier["id"] == source.pk:
+            raise Invalid.at("", f"{source.name} is named twice.")
+        if earlier["source"].lower() == source.name.lower():
+            variable = data_variable(source.name)
+            raise Invalid.at("", f"Two data sources called {source.name} would both set {variable}. Choose one.")
     if source.state == DataSource.State.FAILED:
         raise Invalid.at("", f"{source.name} cannot be used: {source.note}.")
     if source.is_for_one_node and (entry.workers > 1 or entry.framework == MPI):

@@ -7,7 +7,8 @@ from django.utils import timezone
 
 from tenants import locks
 from turnwell.quantities import counted
-from workloads.models import Checkpoint, DataSource, Event, Run, Workload
+from workloads.models import Checkpoint, Event, Run, Workload
+from workloads.selectors.pins import checkpoint_store
 
 
 def lock_checkpoints(run: Run) -> None:
@@ -50,7 +51,7 @@ def resumed_run(workload: Workload) -> Run | None:
 
 @transaction.atomic
 def _create_run(workload: Workload) -> Run:
-    source = DataSource.objects.usable_in(workload.project).called(workload.checkpoints).first()
+    source = checkpoint_store(workload)
     place = Run.Place.SOURCE if source else Run.Place.BUCKET if settings.CHECKPOINT_BUCKET else Run.Place.FOLDER
     facts = {"workload": workload, "name": workload.name, "place": place, "source": source}
     facts["folder"] = folder_for(workload, workload.key, place)

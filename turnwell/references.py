@@ -1,0 +1,60 @@
+"""How a thing that belongs to a project, a department or the site is named: NAME, OWNER.NAME or KIND.OWNER.NAME."""
+
+from dataclasses import dataclass
+from typing import Self
+
+SITE = "site"
+PROJECT = "project"
+DEPARTMENT = "department"
+
+# A personal credential can have the name of a shared one. One of these before the reference chooses between the two.
+PERSONAL = "personal"
+SHARED = "shared"
+
+
+@dataclass(frozen=True)
+class Reference:
+    """`kind` is needed only where a project and a department have the same name, or one of them is called `site`."""
+
+    name: str
+    owner: str = ""
+    kind: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match text.split("."):
+            case [owner, name] if owner.lower() == SITE:
+                return cls(name, kind=SITE)
+            case [owner, name] if owner:
+                return cls(name, owner)
+            case [kind, owner, name] if kind.lower() in (PROJECT, DEPARTMENT) and owner:
+                return cls(name, owner, kind.lower())
+        return cls(text)
+
+    @classmethod
+    def within(cls, name: str, *, project: str | None, department: str | None) -> Self:
+        """With neither a project nor a department, it is the site's."""
+        if project:
+            return cls(name, project, PROJECT)
+        if department:
+            return cls(name, department, DEPARTMENT)
+        return cls(name, kind=SITE)
+
+    @property
+    def is_bare(self) -> bool:
+        return not (self.owner or self.kind)
+
+    def __str__(self) -> str:
+        return ".".join(part for part in (self.kind, self.owner, self.name) if part)
+
+
+def split_reference(reference: str) -> tuple[str, str]:
+    """Of a credential's reference: `personal`, `shared` or nothing; and the rest."""
+    sort, _, rest = reference.partition(".")
+    if rest and sort.lower() in (PERSONAL, SHARED):
+        return sort.lower(), rest
+    return "", reference
+
+
+def bare_name(reference: str) -> str:
+    return reference.rpartition(".")[2]
