@@ -46,7 +46,7 @@ class Client:
         self.usage = organisation.Usage(portal)
         self.prices = Setting(portal, "prices", records.Prices)
         self.policy = Setting(portal, "policy", records.Policy)
-        self.departments = Named(portal, "departments", records.Department)
+        self.departments = organisation.Renamable(portal, "departments", records.Department)
         self.projects = organisation.Projects(portal, "projects", records.Project)
         self.clusters = Named(portal, "clusters", records.Cluster)
         self.pools = organisation.Pools(portal, "pools", records.Pool)
@@ -79,6 +79,10 @@ class Client:
     def call(self, method: str, path: str, body: object = None, /, **query: Any) -> Any:
         """Any route under /api/v1/ that answers with JSON, such as `call("GET", "workloads/", state="queued")`."""
         return self._portal.call(method.upper(), route_of(path), body, **query)
+
+    def preview(self, method: str, path: str, body: object = None, /) -> records.Preview:
+        """Whom a call would hit, such as `preview("DELETE", "projects/llm/")`. It changes nothing."""
+        return records.Preview(self.call(method, path, body, dry_run=True))
 
     def close(self) -> None:
         self._portal.http.close()
