@@ -6,11 +6,14 @@ class ExperimentsConfig(AppConfig):
 
     def ready(self) -> None:
         from experiments.services.dependents import find_dependencies
+        from experiments.services.renaming import follow_rename
         from experiments.waking import on_change, on_checkpoints
+        from quotas.signals import renamed
         from tenants.services.dependents import register_finder
         from workloads.signals import checkpoints_changed
         from workloads.tracking import changed
 
         changed.connect(on_change)
         checkpoints_changed.connect(on_checkpoints)
+        renamed.connect(follow_rename)
         register_finder(find_dependencies)

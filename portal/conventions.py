@@ -10,6 +10,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from portal import idempotency
+from portal.preview import api as preview
 from tenants.api import conditions
 
 
@@ -42,6 +43,9 @@ class _Conventions(APIView):
             response = self.finalize_response(request, act(), *args, **kwargs)
             return response.render() if isinstance(response, Response) else response
 
+        risk = preview.risk_to_preview(request)
+        if risk:
+            return preview.dry_run(request, risk, act)
         has_key = request.method == "POST" and request.headers.get(idempotency.HEADER)
         if has_key and idempotency.takes_key(self, request.path):
             return idempotency.once(request, handler, rendered)

@@ -63,9 +63,14 @@ def once(request: Request, handler: Any, act: Callable[[], Any]) -> Any:
                     headers={name: response[name] for name in _KEPT_HEADERS if name in response},
                     body_sealed=encrypt(response.content.decode()),
                 )
-    # Each new one clears away many that have expired, so the table needs no sweep.
-    KeptReply.objects.filter(pk__in=KeptReply.objects.filter(created_at__lt=since)[:_FORGOTTEN_AT_ONCE]).delete()
+    forget_old_replies()
     return response
+
+
+def forget_old_replies() -> None:
+    """Each new reply clears away many that have expired, so the table needs no sweep."""
+    expired = KeptReply.objects.filter(created_at__lt=timezone.now() - IDEMPOTENCY_KEYS_KEPT)
+    KeptReply.objects.filter(pk__in=expired[:_FORGOTTEN_AT_ONCE]).delete()
 
 
 def _is_worth_keeping(response: Any) -> bool:

@@ -10,7 +10,7 @@ from portal.dashboard import urls as dashboard_urls
 from portal.leaving import urls as leaving
 from portal.reference import urls as reference
 from quotas import urls as quota_urls
-from quotas.pages import branches, clusters, pools
+from quotas.pages import branches, clusters, pools, renaming
 from tenants import urls as tenants
 from tenants.pages import audit
 from workloads.budgets import budgets_of
@@ -27,7 +27,6 @@ from workloads.pages import (
     unknown_jobs,
     workloads,
 )
-from workloads.quota_effects import QuotaEffects
 from workloads.views import outputs
 
 handler400 = "portal.errors.bad_request"
@@ -35,6 +34,7 @@ handler404 = "portal.errors.not_found"
 handler500 = "portal.errors.server_error"
 
 _BRANCH = "(?P<kind>department|project)"
+_RENAMABLE = "(?P<kind>department|project|pool)"
 _ITEM = "(?P<kind>environment|preset|template)"
 _NAME = "(?P<name>[^/]+)"
 _ID = "(?P<pk>[0-9]{1,18})"
@@ -105,7 +105,9 @@ urlpatterns = [
     path("approvals/", workloads.inbox, name="approvals"),
     path("organisation/", branches.branch_page, {"budgets": budgets_of}),
     re_path(f"^{_BRANCH}s/{_NAME}/$", branches.branch_page, {"budgets": budgets_of}),
-    re_path(f"^{_BRANCH}s/{_NAME}/edit/$", branches.edit_branch, {"effects": QuotaEffects}),
+    re_path(f"^{_BRANCH}s/{_NAME}/edit/$", branches.edit_branch),
+    re_path(f"^{_RENAMABLE}s/{_NAME}/rename/$", renaming.rename_page, name="rename"),
+    re_path(f"^{_RENAMABLE}s/{_NAME}/delete/$", renaming.delete, name="delete"),
     path("projects/<name>/namespace/", adoption.namespace_page),
     re_path(f"^projects/{_NAME}/namespace/(?P<policy>network|pod-security)/$", adoption.policy_page),
     path("maintenance/", maintenance.window_list),
@@ -124,7 +126,7 @@ urlpatterns = [
     re_path(f"^{_ITEM}s/{_NAME}/edit/$", catalog.edit_item),
     re_path(f"^{_ITEM}s/{_NAME}/delete/$", catalog.remove_item),
     # Not under each kind's own path, where "new" could be somebody's name.
-    re_path(f"^new/{_BRANCH}/$", branches.edit_branch, {"effects": QuotaEffects}),
+    re_path(f"^new/{_BRANCH}/$", branches.edit_branch),
     re_path(f"^new/{_ITEM}/$", catalog.edit_item),
     path("new/pool/", pools.edit_pool),
     path("audit/", audit.audit_log),

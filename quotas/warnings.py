@@ -17,7 +17,7 @@ def pool_warnings() -> list[str]:
     promised = dict(top.values_list("pool").annotate(Sum("guaranteed")))
     shortfalls = (
         shortfall_of(pool, empty_pool(pool), promised.get(pool.pk, 0))
-        for pool in Pool.objects.select_related("cluster").order_by("pk")
+        for pool in Pool.objects.in_use().select_related("cluster").order_by("pk")
     )
     return [*filter(None, shortfalls), *overlaps_of_pools()]
 

@@ -6,12 +6,20 @@ class WorkloadsConfig(AppConfig):
 
     def ready(self) -> None:
         from quotas.services.branches import namespace_bound
+        from quotas.services.capacity import capacity_changed
+        from quotas.signals import deleting, renamed
         from tenants.services.dependents import register_finder
         from workloads.selectors.dependents import find_dependencies
         from workloads.services.adoption import check_namespace
         from workloads.services.homes import settle_borrowed_homes
+        from workloads.services.renaming import follow_rename, release_for_deletion
+        from workloads.services.stranding import find_work_in_pool, settle_stranded_work
         from workloads.signals import moved
 
         namespace_bound.connect(check_namespace)
         moved.connect(settle_borrowed_homes)
+        capacity_changed.connect(settle_stranded_work)
+        renamed.connect(follow_rename)
+        deleting.connect(release_for_deletion)
         register_finder(find_dependencies)
+        register_finder(find_work_in_pool)

@@ -1,6 +1,7 @@
 """The only code that changes a workload's state. It keeps the queue and the timeline in step."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from django.db import connection
@@ -71,16 +72,34 @@ def move_all(moves: Sequence[tuple[Workload, Trigger, str]], actor: str = "", *,
         admitted = {workload.pk: workload.pool_id for workload, trigger, _ in moves if trigger is Trigger.ADMIT}
         wake_pools(pool_id for key, pool_id in _open_entries(leaving) if admitted.get(key) != pool_id)
         QueueEntry.objects.filter(workload__in=leaving).delete()
+    _enqueue([workload for workload, _, _ in moves if workload.state == State.QUEUED], now)
+    tracking.changed.send(Workload, workloads=saved)
+    signals.moved.send(Workload, moves=told, actor=actor, preempting=preempting)
+
+
+def queue_again(workload: Workload) -> None:
+    """For a locked, queued workload whose pools have changed. It keeps its time in the queue."""
+    entries = QueueEntry.objects.filter(workload=workload)
+    since = min(entries.values_list("since", flat=True), default=timezone.now())
+    entries.delete()
+    _enqueue([workload], since)
+
+
+def _enqueue(workloads: Sequence[Workload], since: datetime) -> None:
     entries = [
-        QueueEntry(workload=workload, pool_id=pool_id, position=position, is_open=not position, leads=not position)
-        for workload, _, _ in moves
-        if workload.state == State.QUEUED
+        QueueEntry(
+            workload=workload,
+            pool_id=pool_id,
+            position=position,
+            is_open=not position,
+            leads=not position,
+            since=since,
+        )
+        for workload in workloads
         for position, pool_id in enumerate(workload.pool_ids)
     ]
     insert_all(entries)
     wake_pools(entry.pool_id for entry in entries if entry.is_open)
-    tracking.changed.send(Workload, workloads=saved)
-    signals.moved.send(Workload, moves=told, actor=actor, preempting=preempting)
 
 
 def _for_timeline(workload: Workload, trigger: Trigger, message: str) -> str:

@@ -11,9 +11,11 @@ from drf_spectacular.plumbing import ResolvedComponent, force_instance
 from drf_spectacular.utils import OpenApiParameter
 
 from portal import idempotency
+from portal.preview.serializers import PreviewSerializer
 from portal.reference.contents import SUMMARIES, subject_of, usual_summary
 from portal.reference.shapes import shape_of, types_of
 from tenants.api import conditions
+from turnwell.previews import risk_of_call
 from turnwell.schema import Shape
 
 SCHEMAS = "#/components/schemas/"
@@ -86,6 +88,7 @@ class Operation(AutoSchema):
         operation["parameters"] = sorted(parameters, key=lambda each: order.index(each["in"]))
         self._describe_body(operation)
         self._describe_replies(operation["responses"])
+        self._describe_dry_run(operation)
         for status in self._refusals(operation):
             operation["responses"].setdefault(str(status), {"$ref": f"#/components/responses/{status}"})
         return operation
@@ -140,6 +143,19 @@ class Operation(AutoSchema):
             handler = conditions.handler_of(self.view, self.method.lower())
             if self._headers() == [_KEY] and not getattr(handler, "keeps_its_key", False):
                 reply.setdefault("headers", {})[idempotency.REPLAYED] = _REPLAYED
+
+    def _describe_dry_run(self, operation: Shape) -> None:
+        if not risk_of_call(self.method, self.path.removeprefix("/api/v1/")):
+            return
+        parameter = _plain({"name": "dry_run", "in": "query", "schema": {"type": "boolean"}})
+        paths = sum(known["in"] == "path" for known in operation["parameters"])
+        operation["parameters"].insert(paths, parameter)
+        preview = self.resolve_serializer(PreviewSerializer(), "response").ref
+        reply = operation["responses"].setdefault("200", {"description": "What a dry run has found."})
+        media = reply.setdefault("content", {}).setdefault("application/json", {})
+        media["schema"] = {"anyOf": [media["schema"], preview]} if media else preview
+        if "ETag" in reply.get("headers", {}):
+            reply["headers"]["ETag"] = _ETAG | {"required": False}
 
     def _refusals(self, operation: Shape) -> list[int]:
         """Any request can be malformed, come from outside the allow-list, or find the database away."""

@@ -8,8 +8,7 @@ from django.db.models import Prefetch, Q, prefetch_related_objects
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from quotas.consent import Effects
-from quotas.entries import BranchEntry, DepartmentEntry, ProjectEntry
+from quotas.entries import DepartmentEntry, ProjectEntry
 from quotas.models import Loan, Pool, Quota, QuotaRequest
 from quotas.policies import Policy
 from quotas.services.branches import save_branch
@@ -17,12 +16,11 @@ from quotas.services.loans import may_end
 from quotas.unmanaged import unmanaged_for
 from tenants.callers import principal_of
 from tenants.models import Grant, Scope
-from tenants.pages.editing import edit_page, one_editor_at_a_time
+from tenants.pages.editing import edit_page
 from tenants.pages.forms import Choice, EntryForm, Several, Text, Where, Words, YesNo, run_as_fields
 from tenants.pages.paging import paged, searched
 from tenants.principal import Principal
 from tenants.roles import Permission
-from tenants.services.saving import Saving
 
 MAX_MEMBERS_SHOWN = 100
 QUOTA_COLUMNS = {"guaranteed": "0", "limit": "none", "weight": "1", "rank": "0"}  # each with its default
@@ -38,9 +36,7 @@ _WHEN_SPENT = [("warn", "Only say so"), ("wait", "Nothing new starts"), ("stop",
 
 
 class BranchForm(EntryForm):
-    accepted = ""
-
-    name = Text("Name", "Letters, digits, - and _. It never changes.", required=True)
+    name = Text("Name", "Letters, digits, - and _.", required=True)
     title = Text("Title")
     above = Choice("Department")
     namespace = Text("Namespace", "Binds one that exists in the cluster. Empty: the portal makes one.", code=True)
@@ -78,7 +74,7 @@ class BranchForm(EntryForm):
             each.path = each.path or (name.replace("_", ".", 1) if name.startswith(tuple(_SECTIONS)) else "")
         if not principal.is_administrator:
             self.fields = {name: each for name, each in self.fields.items() if not name.startswith("run_as")}
-        self.pools = list(Pool.objects.visible_to(principal).order_by("pk"))
+        self.pools = list(Pool.objects.visible_to(principal).in_use().order_by("pk"))
         self.aliases = {f"quota.{pool.name}": f"guaranteed-{pool.name}" for pool in self.pools}
         for pool in self.pools:
             for column, default in QUOTA_COLUMNS.items():
@@ -186,39 +182,27 @@ def branch_page(
         "grants": grants.order_by("-scope__path", "account__name")[:MAX_MEMBERS_SHOWN],
         "has_more_members": grants[MAX_MEMBERS_SHOWN:].exists(),
         "sees_members": principal.can(Permission.VIEW, scope),
+        "may_rename": principal.can_above(Permission.ORGANISE, scope),
         "may_organise": principal.can(Permission.ORGANISE, scope),
         "may_manage_members": principal.can(Permission.MANAGE_MEMBERS, scope),
     }
     return render(request, "quotas/branch.html", context)
 
 
-@one_editor_at_a_time
-def edit_branch(
-    request: HttpRequest, kind: str, effects: Callable[[Principal], Callable[[], Effects]], name: str = ""
-) -> HttpResponse:
-    """`effects` is called before the change, and what it returns is called after."""
+def edit_branch(request: HttpRequest, kind: str, name: str = "") -> HttpResponse:
     principal = principal_of(request)
     scope = Scope.objects.visible_to(principal).filter(kind=kind).fetch(name, kind) if name else None
     if scope:
         principal.require(Permission.ORGANISE, scope)
     principal.require_somewhere(Permission.ORGANISE)
     form = BranchForm(request, kind, scope)
-
-    def save(principal: Principal, entry: BranchEntry, saving: Saving) -> Scope:
-        watching = effects(principal)
-        saved = save_branch(principal, entry, saving)
-        found = watching()
-        form.accepted = found.token(entry)
-        found.require_consent(entry, request.POST.get("accepted", ""))
-        return saved
-
     return edit_page(
         request,
         form,
         scope,
         noun=kind,
         entry=ProjectEntry if kind == Scope.Kind.PROJECT else DepartmentEntry,
-        save=save,
+        save=save_branch,
         back="/organisation/",
         template="quotas/branch_form.html",
     )

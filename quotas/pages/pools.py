@@ -17,7 +17,7 @@ from quotas.warnings import pool_warnings
 from tenants.callers import principal_of
 from tenants.models import Installation
 from tenants.pages.editing import edit_page
-from tenants.pages.forms import Choice, EntryForm, Pairs, Text, Yaml
+from tenants.pages.forms import Choice, EntryForm, Pairs, Text, Yaml, YesNo
 from tenants.pages.paging import paged
 from tenants.services.saving import Saving
 from turnwell.errors import NotFound, quoted
@@ -26,7 +26,7 @@ from turnwell.errors import NotFound, quoted
 class PoolForm(EntryForm):
     aliases = {"node": "gpus"}
     SECTIONS = {
-        "Price and idle GPUs": "price earlier_price idle_gpus_warn_after idle_gpus_stop_after idle_gpus_below",
+        "Price and idle GPUs": "price idle_gpus_warn_after idle_gpus_stop_after idle_gpus_below",
         "Sharing": "min_runtime hold_after borrowing_half_life uncharged_cpu uncharged_memory",
         "Starting and stopping": "start_timeout pull_timeout gang_timeout grace_period max_grace_period",
         "Failures": "node_lost_timeout retry_backoff set_aside_after",
@@ -34,8 +34,9 @@ class PoolForm(EntryForm):
         "In the cluster": "tolerations gpu_resource scale_up_timeout fabric pod_security",
     }
 
-    name = Text("Name", "Letters, digits, - and _. It never changes.", required=True)
+    name = Text("Name", "Letters, digits, - and _.", required=True)
     title = Text("Title")
+    archived = YesNo("Archived", "It then has no nodes and no quotas. Its usage stays readable.")
     cluster = Choice("Cluster")
     selector = Pairs(
         "Selector", "Nodes with all of these labels belong to the pool.", example="nvidia.com/gpu.product=NVIDIA-A40"
@@ -47,8 +48,7 @@ class PoolForm(EntryForm):
     gpus = Text("GPUs in a node", path="node.gpus", example="8")
     cpu = Text("CPUs in a node", path="node.cpu", example="96")
     memory = Text("Memory in a node", path="node.memory", example="768Gi")
-    price = Text("Price", "Of one GPU for an hour. In a pool without GPUs, of one CPU.", example="none")
-    earlier_price = Text("Earlier price", "Of what ran before it had one.", example="the first that it is given")
+    price = Text("Price", "Of one GPU for an hour, from now on. In a pool without GPUs, of one CPU.", example="none")
     idle_gpus_warn_after = Text(
         "Warn of idle GPUs after", "It needs the cluster's Prometheus.", path="idle_gpus.warn_after", example="never"
     )
@@ -102,6 +102,8 @@ class PoolForm(EntryForm):
         }
         super().__init__(request, shown | (shown.get("node") or {}) | nested)
         self.fields["cluster"].widget.choices = list(Cluster.objects.order_by("pk").values_list("name", "name"))
+        if not pool:
+            del self.fields["archived"]
         on_kubernetes = ["selector", "gpu_resource", "tolerations", "max_nodes", "scale_up_timeout", "gang_timeout"]
         on_kubernetes += ["home_storage_class", "home_size", "fabric", "pod_security"]
         for name in on_kubernetes if settings.LOCAL_BACKEND else ["nodes"]:
@@ -120,7 +122,8 @@ class PoolForm(EntryForm):
 
 def pool_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
-    pools = Pool.objects.visible_to(principal).select_related("cluster").annotate(size=Count("nodes")).order_by("pk")
+    pools = Pool.objects.visible_to(principal).select_related("cluster").annotate(size=Count("nodes"))
+    pools = pools.order_by("archived", "pk")
     context: dict[str, Any] = {"pools": pools, "currency": Installation.objects.get().currency}
     if principal.is_administrator:
         context |= paged(request, Node.objects.filter(pool=None).select_related("cluster").order_by("name"), 20)

@@ -60,10 +60,10 @@ def why_never(pool: PoolState, request: Request) -> Impossible | None:
     if not project:
         return Impossible("pool", f"The project has no quota in pool {pool.name}. An administrator can give it one.")
     size = pool.shapes.size(request.wanted)
-    return _too_large(pool, size) or _beyond_quota(pool, project, request, size)
+    return too_large(pool, size) or _beyond_quota(pool, project, request, size)
 
 
-def _too_large(pool: PoolState, size: Size) -> Impossible | None:
+def too_large(pool: PoolState, size: Size) -> Impossible | None:
     each, hosts = size.each, pool.shapes.sizes
     if not hosts:
         return None

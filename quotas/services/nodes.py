@@ -23,7 +23,7 @@ def record_nodes(cluster: Cluster, reports: Iterable[NodeReport]) -> set[str]:
     """Takes the whole list of a cluster's nodes. Returns the names of those that were lost or came back."""
     locks.lock(locks.SITE, shared=True)
     locks.lock(f"nodes:{cluster.pk}")
-    pools = list(cluster.pools.order_by("pk"))
+    pools = list(cluster.pools.in_use().order_by("pk"))
     known = {node.name: node for node in cluster.nodes.all()}
     unknown = _unknown_load(cluster)
     flipped, affected, new = set(), set(), []
@@ -82,6 +82,11 @@ def record_comparison(cluster: Cluster) -> None:
     wake_pools(cluster.pools.values_list("pk", flat=True))
 
 
+def declared_name(pool_name: str, number: int | str) -> str:
+    """Of one of the local backend's pretend nodes."""
+    return f"{pool_name}-{number}"
+
+
 def _unknown_load(cluster: Cluster) -> dict[str, dict[str, int]]:
     return Cluster.objects.values_list("unknown_load", flat=True).get(pk=cluster.pk) or {}
 
@@ -93,11 +98,11 @@ def _owns(pool: Pool, labels: dict[str, str]) -> bool:
 def _declared(cluster: Cluster) -> list[NodeReport]:
     return [
         NodeReport(
-            f"{pool.name}-{number}",
+            declared_name(pool.name, number),
             labels={_DECLARED_BY: pool.name},
             offered={pool.gpu_resource: size.gpus, "cpu": size.cpu, "memory": size.memory},
         )
-        for pool in cluster.pools.all()
+        for pool in cluster.pools.in_use()
         if (size := pool.declared_node)
         for number in range(1, 1 + (pool.max_nodes or (1 if pool.node_count is None else pool.node_count)))
     ]

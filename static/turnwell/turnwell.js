@@ -31,6 +31,13 @@
     }
   });
 
+  // The browser's own history brings a form back with what was typed in it.
+  document.addEventListener("click", (event) => {
+    if (!event.target.closest("a[data-back]") || history.length < 2) return;
+    event.preventDefault();
+    history.back();
+  });
+
   document.addEventListener("htmx:afterSwap", dress);
   window.addEventListener("resize", dress);
   dress();

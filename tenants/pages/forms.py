@@ -223,6 +223,16 @@ class EntryForm(forms.Form):
                 name, f"Somebody has set this to {now} since you opened the form. Save again to replace that."
             )
             self.status = 409
+        for name in self.request.POST.getlist("retype"):
+            if name in self.secrets_to_retype and not self.data.get(name):
+                self.add_error(name, "Type this secret again. To do without it, open the form afresh.")
+
+    @property
+    def secrets_to_retype(self) -> list[str]:
+        """The secret fields that were filled in, at this try or an earlier one. Their values are not sent back."""
+        earlier = self.request.POST.getlist("retype")
+        secrets = [name for name, field in self.fields.items() if isinstance(field, Secret | SecretLines)]
+        return [name for name in secrets if self.data.get(name) or name in earlier]
 
     def document(self) -> dict[str, Any]:
         document: dict[str, Any] = {}

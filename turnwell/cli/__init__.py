@@ -13,6 +13,7 @@ import click
 from turnwell import __version__
 from turnwell.cli import (
     access,
+    confirming,
     data,
     events,
     experiments,
@@ -25,6 +26,7 @@ from turnwell.cli import (
     periods,
     quota,
     quota_requests,
+    renaming,
     reports,
     results,
     running,
@@ -150,11 +152,15 @@ def main() -> None:
     """
 
 
+for _group in nouns.ORGANISATION:
+    if _group.name in renaming.NOUNS:
+        renaming.add_commands(_group)
 for _title, _commands in _SECTIONS.items():
     for _command in _commands:
         main.add_command(_command)
         if _title in _CLIENT or _command.name == "simulate":
             _takes_profile(_command)
         refuse_repeated_options(_command)
+confirming.add_options(main)
 if scripting.VARIABLE in os.environ:
     scripting.complete_from_portal(main)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from turnwell import __version__
+from turnwell.cli.confirming import watch_calls
 from turnwell.cli.output import printable, warn
 from turnwell.quantities import about_size
 
@@ -34,6 +35,8 @@ def client() -> "Client":
     context = click.get_current_context(silent=True)
     if context and not context.resilient_parsing and context.meta.setdefault("turnwell.first", portal) is portal:
         context.call_on_close(lambda: _warn_if_outdated(portal))
+    if context:
+        watch_calls(connection_of(portal), context)
     return portal
 
 

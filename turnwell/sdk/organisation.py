@@ -48,7 +48,17 @@ class Usage(Routes):
         return self._text("GET", "usage/report/export/", **query)
 
 
-class Projects(Named[Project]):
+class Renamable(Named[R]):
+    def rename(self, key: str | R, name: str) -> R:
+        return self._act(key, "rename", {"name": name})
+
+    def delete(self, key: str | R) -> R | None:
+        """One that has history is archived instead, and is then returned."""
+        archived = self._portal.call("DELETE", self._path(key))
+        return self._kind(archived) if archived else None
+
+
+class Projects(Renamable[Project]):
     def kubeconfig(self, key: str | Project, *, cluster: str | None = None, expires_in: str | None = None) -> str:
         return self._text("POST", self._path(key, "kubeconfig"), {"cluster": cluster, "expires_in": expires_in})
 
@@ -69,7 +79,7 @@ class Projects(Named[Project]):
         return self._path(key, "namespace") + path_to("policies", policy)
 
 
-class Pools(Named[Pool]):
+class Pools(Renamable[Pool]):
     def map(self, key: str | Pool) -> Iterator[records.MappedNode]:
         """Who holds the GPUs of its nodes."""
         return self._each(records.MappedNode, self._path(key, "map"))

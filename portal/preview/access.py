@@ -1,0 +1,90 @@
+"""Who loses which rights by a change."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tenants.effects import Effect, EffectKind, some_of
+from tenants.models import Account, Scope
+from tenants.models.scopes import lineage_of
+from tenants.principal import Principal
+from tenants.roles import Permission
+from turnwell.quantities import counted
+from workloads.models import Workload
+
+
+@dataclass(frozen=True)
+class _Reading:
+    scopes: dict[int, Scope]
+    principals: dict[int, Principal]  # of the active accounts
+
+    def permissions(self, account_id: int, scope_id: int) -> frozenset[Permission]:
+        principal = self.principals.get(account_id)
+        if not principal:
+            return frozenset()
+        return frozenset(permission for permission in Permission if principal.can(permission, self.scopes[scope_id]))
+
+
+@dataclass(frozen=True)
+class _Loss:
+    scope: Scope
+    permissions: frozenset[Permission]
+    is_total: bool
+
+
+class AccessWatcher:
+    def __init__(self, principal: Principal) -> None:
+        self.principal = principal
+        manages = any(principal.can_somewhere(needed) for needed in (Permission.MANAGE_MEMBERS, Permission.ORGANISE))
+        self._before = _read() if manages else None
+
+    def effects(self) -> Iterator[Effect]:
+        if not self._before:
+            return
+        losers: dict[_Loss, list[Account]] = defaultdict(list)
+        for account, loss in _losses(self._before, _read()):
+            losers[loss].append(account)
+        for loss, accounts in losers.items():
+            yield self._describe(loss, accounts)
+            if Permission.SUBMIT in loss.permissions:
+                yield from self._their_work(loss.scope, accounts)
+
+    def _describe(self, loss: _Loss, accounts: list[Account]) -> Effect:
+        subjects = frozenset((account.pk, loss.scope.pk, *sorted(loss.permissions)) for account in accounts)
+        if not self.principal.can(Permission.VIEW, loss.scope):
+            return Effect(
+                EffectKind.ACCESS, f"{counted(len(accounts), 'account')} would lose rights elsewhere.", subjects
+            )
+        who = some_of(sorted(account.name for account in accounts))
+        if loss.is_total:
+            return Effect(EffectKind.ACCESS, f"{who} would lose all access to {loss.scope.label}.", subjects)
+        lost = "; ".join(permission for permission in Permission if permission in loss.permissions)
+        return Effect(EffectKind.ACCESS, f"In {loss.scope.label}, {who} could no longer: {lost}.", subjects)
+
+    def _their_work(self, scope: Scope, accounts: list[Account]) -> Iterator[Effect]:
+        inside = Workload.objects.visible_to(self.principal).filter(project__path__startswith=scope.path)
+        count = inside.unfinished().filter(requester__in=accounts).count()
+        if count:
+            fate = "What runs goes on, and what waits is cancelled when its turn comes."
+            yield Effect(EffectKind.NOTE, f"They have {counted(count, 'unfinished workload')} there. {fate}")
+
+
+def _read() -> _Reading:
+    accounts = Account.objects.filter(is_active=True).only("name", "kind", "answers_to")
+    return _Reading(Scope.objects.in_brief().in_bulk(), Principal.of_all(list(accounts)))
+
+
+def _losses(before: _Reading, after: _Reading) -> Iterator[tuple[Account, _Loss]]:
+    """Rights are compared where an account had a role, and in the departments and projects that have moved."""
+    moved = {key for key, scope in after.scopes.items() if before.scopes.get(key, scope).parent_id != scope.parent_id}
+    for account_id, was in before.principals.items():
+        now = after.principals.get(account_id)
+        if now and set(now.reaches) == set(was.reaches) and not moved:
+            continue
+        assert was.account
+        held_on = {lineage_of(reach.path)[-1] for reach in was.reaches}
+        for scope_id in sorted(held_on | moved):
+            had = before.permissions(account_id, scope_id)
+            has = after.permissions(account_id, scope_id) if scope_id in after.scopes else frozenset()
+            if had - has:
+                yield was.account, _Loss(after.scopes.get(scope_id, before.scopes[scope_id]), had - has, not has)

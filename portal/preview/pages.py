@@ -1,0 +1,61 @@
+"""Asks before a page's form or button does harm."""
+
+from collections.abc import Callable
+
+from django.contrib import messages
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils.http import url_has_allowed_host_and_scheme
+
+from portal.preview.comparison import Comparison, Preview
+from tenants.api.conditions import lock_site
+from tenants.callers import principal_of
+from turnwell.previews import Risk, risk_among
+
+GetResponse = Callable[[HttpRequest], HttpResponse]
+
+CONSENT = "accepted"  # the form's field
+_RETURN_TO = "return_to"
+_ANY = "[^/]+"
+_PAGES = {
+    f"/(departments|projects)/{_ANY}/(edit|delete)/": Risk.WORK | Risk.ACCESS,
+    f"/pools/{_ANY}/(edit|delete)/": Risk.WORK,
+    "/dashboard/": Risk.WORK,
+    "/new/(department|project|pool|loan)/": Risk.WORK,
+    f"/(quota-requests/{_ANY}/approve|loans/{_ANY}/end)/": Risk.WORK,
+}
+
+
+def confirm_harmful_changes(get_response: GetResponse) -> GetResponse:
+    def middleware(request: HttpRequest) -> HttpResponse:
+        risk = risk_among(_PAGES, request.path) if request.method == "POST" else Risk.NONE
+        if not risk or not request.user.is_authenticated:
+            return get_response(request)
+        principal = principal_of(request)
+        with transaction.atomic():
+            lock_site(principal)
+            comparison = Comparison(principal, risk)
+            response = get_response(request)
+            if response.status_code >= 400:
+                transaction.set_rollback(response.status_code >= 500)  # a refusal's audit entry stays
+                return response
+            preview = comparison.preview()
+            if preview.is_covered_by(request.POST.get(CONSENT, "")):
+                return response
+            transaction.set_rollback(True)
+        list(messages.get_messages(request))  # discards the view's message that it has saved
+        return _question(request, preview)
+
+    return middleware
+
+
+def _question(request: HttpRequest, preview: Preview) -> HttpResponse:
+    """A page that sends the same form again, with the consent."""
+    own = CONSENT, _RETURN_TO, "csrfmiddlewaretoken"
+    fields = [(name, value) for name, values in request.POST.lists() for value in values if name not in own]
+    back = request.POST.get(_RETURN_TO) or request.headers.get("Referer", "")
+    if not url_has_allowed_host_and_scheme(back, request.get_host()):
+        back = "/"
+    context = {"preview": preview, "fields": fields, "back": back, "has_changed": bool(request.POST.get(CONSENT))}
+    return render(request, "portal/confirm.html", context, status=409)

@@ -1,0 +1,19 @@
+from typing import Any
+
+from rest_framework import serializers
+
+from tenants.effects import Effect, EffectKind
+
+
+class EffectSerializer(serializers.Serializer[Effect]):
+    kind = serializers.ChoiceField([kind.value for kind in EffectKind])
+    detail = serializers.CharField()
+    is_harmful = serializers.BooleanField()
+
+
+class PreviewSerializer(serializers.Serializer[Any]):
+    """The reply to a dry run."""
+
+    dry_run = serializers.BooleanField(default=True)
+    is_harmful = serializers.BooleanField(help_text="Whether it stops work, cuts a guarantee or takes access away.")
+    effects = EffectSerializer(many=True)

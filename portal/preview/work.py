@@ -1,0 +1,172 @@
+"""What a change does to guarantees and to work, by real scheduling passes over copies of the pools."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+from django.db.models import Max
+
+from quotas.models import Pool
+from quotas.scheduler.admission import schedule
+from tenants.effects import MAX_NAMED, Effect, EffectKind, some_of
+from tenants.models import AuditEntry, Scope
+from tenants.principal import Principal
+from turnwell.quantities import counted, format_duration
+from workloads.budgets import Budget, budgets_of
+from workloads.models import Attempt, Workload
+from workloads.running.live import LivePool
+from workloads.services.stranding import Fate
+from workloads.usage import NOTHING_STOPS, PoolUsage, excess_of, scopes_of, usage_of
+
+
+@dataclass(frozen=True)
+class _PoolReading:
+    live: LivePool
+    usage: PoolUsage
+
+    @property
+    def terms(self) -> object:
+        """What a pass goes by, beside the work itself."""
+        state = self.live.state
+        quotas = {
+            key: (branch.parent and branch.parent.name, branch.promised, branch.limit, branch.weight, branch.rank)
+            for key, branch in state.branches.items()
+        }
+        return quotas, {name: node.capacity for name, node in state.nodes.items()}
+
+
+@dataclass(frozen=True)
+class _Reading:
+    pools: dict[int, _PoolReading]
+    spent_budgets: dict[tuple[int, str], Budget]  # by scope, and by what it does when it is spent
+    stopped_by_budgets: set[int]
+    held_back: set[int]  # queued work that a budget or a personal limit keeps from starting
+
+
+@dataclass(frozen=True)
+class _Moves:
+    stops: set[int]
+    starts: set[int]
+
+
+class WorkWatcher:
+    def __init__(self, principal: Principal) -> None:
+        self.principal = principal
+        self._pool_ids = list(Pool.objects.visible_to(principal).in_use().values_list("pk", flat=True))
+        self._last_audit_entry = AuditEntry.objects.aggregate(last=Max("pk", default=0))["last"]
+        self._before = self._read()
+
+    def effects(self) -> Iterator[Effect]:
+        before = self._before
+        after = self._read()
+        yield from self._stranded_work()
+        yield from self._budgets(before, after)
+        for pool_id, was in before.pools.items():
+            now = after.pools.get(pool_id)
+            yield from _guarantees(was.usage, now.usage if now else None)
+            if now:
+                yield from _excess(was.usage, now.usage)
+                yield from self._scheduling(was, now)
+
+    def _read(self) -> _Reading:
+        scopes = scopes_of(self.principal)
+        pools = {}
+        for pool in Pool.objects.filter(pk__in=self._pool_ids).select_related("cluster").order_by("pk"):
+            live = LivePool(pool)
+            pools[pool.pk] = _PoolReading(live, usage_of(live, scopes))
+        budgets = budgets_of(Scope.objects.filter(archived=False).exclude(budget_gpu_hours=None))
+        spent = {(budget.scope.pk, budget.scope.budget_when_spent): budget for budget in budgets if budget.bars_work}
+        charged = Attempt.objects.filter(ended_at=None, outcome="", charges_gpus=True, charge__gt=0)
+        stopped: set[int] = set()
+        for budget in spent.values():
+            if budget.scope.budget_when_spent == "stop":
+                inside = charged.filter(project__path__startswith=budget.scope.path)
+                stopped.update(inside.values_list("workload", flat=True))
+        held_back = {key for reading in pools.values() for key in reading.live.barred}
+        return _Reading(pools, spent, stopped, held_back)
+
+    def _stranded_work(self) -> Iterator[Effect]:
+        entries = AuditEntry.objects.filter(pk__gt=self._last_audit_entry, request_id=self.principal.request_id)
+        wordings = {
+            Fate.CANCELLED: (EffectKind.CANCEL, "This cancels {}, which could never start."),
+            Fate.STOPPED: (EffectKind.STOP, "This stops {}, on nodes that go, to be queued again."),
+            Fate.MOVED: (EffectKind.MOVE, "This moves {} to another pool."),
+        }
+        for fate, (kind, wording) in wordings.items():
+            hit = Workload.objects.filter(key__in=entries.filter(action=fate).values("target"))
+            yield from self._about(kind, wording, set(hit.values_list("pk", flat=True)))
+
+    def _budgets(self, before: _Reading, after: _Reading) -> Iterator[Effect]:
+        visible = {scope.pk for scope in scopes_of(self.principal)}
+        for key, budget in after.spent_budgets.items():
+            if key not in before.spent_budgets and budget.scope.pk in visible:
+                yield Effect(EffectKind.WAIT, budget.sentence, frozenset([key]))
+        stopped = after.stopped_by_budgets - before.stopped_by_budgets
+        yield from self._about(EffectKind.STOP, "This stops {}, because a budget is spent.", stopped)
+        yield from self._about(EffectKind.WAIT, "This keeps {} from starting.", after.held_back - before.held_back)
+
+    def _scheduling(self, was: _PoolReading, now: _PoolReading) -> Iterator[Effect]:
+        pool = now.live.pool
+        if was.terms == now.terms or pool.cluster.trouble:
+            return
+        anyway = _next_moves(was.live)
+        moves = _next_moves(now.live)
+        stops = moves.stops - anyway.stops
+        yield from self._about(EffectKind.STOP, "This stops {}, to be queued again.", stops)
+        if stops and pool.min_runtime:
+            safe_for = format_duration(pool.min_runtime)
+            yield Effect(EffectKind.NOTE, f"In {pool.name}, nothing is stopped before it has run for {safe_for}.")
+        yield from self._about(EffectKind.START, "This lets {} start.", moves.starts - anyway.starts)
+
+    def _about(self, kind: EffectKind, wording: str, workload_ids: Collection[int]) -> Iterator[Effect]:
+        if not workload_ids:
+            return
+        visible = Workload.objects.visible_to(self.principal).filter(pk__in=workload_ids)
+        labels = [_label(row) for row in visible.select_related("project", "requester").order_by("pk")[:MAX_NAMED]]
+        total = len(workload_ids)
+        named = some_of(labels, total) if labels else f"{counted(total, 'workload')} of other projects"
+        yield Effect(kind, wording.format(named), frozenset(workload_ids))
+
+
+def _label(workload: Workload) -> str:
+    size = counted(workload.total_gpus, "GPU")
+    return f"{workload.name} ({size}, {workload.requester.name} in {workload.project.name})"
+
+
+def _next_moves(live: LivePool) -> _Moves:
+    """What a pass stops, and what it starts or makes room for. This uses up the pool's state."""
+    live.state.rules = replace(live.state.rules, min_runtime=0)  # which would only put a stop off
+    decisions = schedule(live.state, live.now)
+    return _Moves(set(decisions.stops), {*decisions.starts, *live.state.claims})
+
+
+def _guarantees(before: PoolUsage, after: PoolUsage | None) -> Iterator[Effect]:
+    now = {branch.scope.pk: branch for branch in after.branches} if after else {}
+    removed = [was.scope.name for was in before.branches if was.scope.pk not in now]
+    cuts = [
+        f"of {was.scope.name} from {was.in_effect} to {now[was.scope.pk].in_effect}"
+        for was in before.branches
+        if was.scope.pk in now and now[was.scope.pk].in_effect < was.in_effect
+    ]
+    pool = before.pool.name
+    if removed:
+        yield Effect(EffectKind.GUARANTEE, f"This takes the quota in {pool} away from {some_of(removed)}.")
+    if cuts:
+        short = " The pool is then too small for all that is promised." if after and after.is_short else ""
+        yield Effect(EffectKind.GUARANTEE, f"In {pool}, this cuts the guarantee {some_of(cuts)}.{short}")
+
+
+def _excess(before: PoolUsage, after: PoolUsage) -> Iterator[Effect]:
+    """Of the work that goes on running beyond what its project now has."""
+    now = {branch.scope.pk: branch for branch in after.branches}
+    for was in before.branches:
+        branch = now.get(was.scope.pk)
+        uses = f"{was.scope.name} uses {counted(was.used, f'{before.pool.name} {before.unit}')}"
+        subject = frozenset([(before.pool.pk, was.scope.pk)])
+        if not branch:
+            if was.used:
+                yield Effect(EffectKind.NOTE, f"{uses} with no quota there. {NOTHING_STOPS}")
+        elif branch.over > was.over:
+            yield Effect(EffectKind.GUARANTEE, excess_of(after, branch), subject)
+        elif branch.in_effect < was.in_effect and branch.borrowed:
+            taken = f"{uses} on a guarantee of {branch.in_effect}, so others can take {branch.borrowed} back."
+            yield Effect(EffectKind.NOTE, taken)

@@ -1,0 +1,119 @@
+"""Deletes a department, a project or a pool. One that has history is archived, so that its usage stays readable."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Any
+
+from django.db import models, transaction
+from django.db.models import Q, QuerySet
+
+from quotas import signals
+from quotas.entries import DepartmentEntry, PoolEntry, ProjectEntry
+from quotas.models import Loan, Pool, QuotaRequest
+from quotas.services.branches import reorganising, save_branch
+from quotas.services.pools import save_pool
+from quotas.services.renaming import Row, lock_for_administration, replace_in_approval_rules
+from tenants.effects import some_of
+from tenants.models import Account, AuditEntry, Grant, Scope, Token
+from tenants.models.named import Named
+from tenants.principal import Principal
+from tenants.services import audit
+from tenants.services.saving import Saving
+from turnwell.errors import Conflict, Invalid
+
+
+class Removal(StrEnum):
+    DELETED = "deleted"
+    ARCHIVED = "archived"
+
+
+class _HasHistory(Exception):
+    pass
+
+
+@transaction.atomic
+def delete_or_archive(principal: Principal, row: Row) -> Removal:
+    row = lock_for_administration(principal, row, "delete")
+    if isinstance(row, Scope):
+        _require_nothing_inside(row)
+    try:
+        _archive(principal, row)
+        _delete(principal, row)
+    except _HasHistory:
+        return Removal.ARCHIVED
+    except Invalid as invalid:
+        raise Conflict(" ".join(message for messages in invalid.errors.values() for message in messages)) from None
+    return Removal.DELETED
+
+
+def _require_nothing_inside(scope: Scope) -> None:
+    inside = [child.label for child in scope.children.filter(archived=False).order_by("name")]
+    if inside:
+        raise Conflict(f"Department {scope.name} still holds {some_of(inside)}. Move or delete those first.")
+
+
+def _archive(principal: Principal, row: Scope | Pool) -> None:
+    if isinstance(row, Pool):
+        save_pool(principal, PoolEntry(name=row.name, archived=True), Saving.UPDATE)
+    else:
+        entry = ProjectEntry if row.kind == Scope.Kind.PROJECT else DepartmentEntry
+        save_branch(principal, entry(name=row.name, archived=True), Saving.UPDATE)
+
+
+def _delete(principal: Principal, row: Scope | Pool) -> None:
+    home = Scope.objects.site() if isinstance(row, Pool) else row.parent
+    assert home
+    with reorganising(principal):  # a savepoint, which `_HasHistory` rolls back
+        if isinstance(row, Pool):
+            _release_pool(row)
+        else:
+            _release_scope(principal, row, home)
+        signals.deleting.send(type(row), row=row)
+        _require_unreferenced(row)
+        audit.record(principal, f"{row.noun}.delete", row.name, home)
+        type(row).objects.filter(pk=row.pk).delete()
+
+
+def _release_pool(pool: Pool) -> None:
+    pool.loans.all().delete()
+    pool.windows.all().delete()
+    QuotaRequest.objects.filter(pool=pool).delete()
+    replace_in_approval_rules(pool.name, None)
+
+
+def _release_scope(principal: Principal, scope: Scope, parent: Scope) -> None:
+    if scope.namespace_policies:
+        added = " and ".join(scope.namespace_policies)
+        raise Conflict(f"Take the policies that were added to namespace {scope.namespace} off first: {added}.")
+    Loan.objects.filter(Q(lender=scope) | Q(borrower=scope)).delete()
+    scope.quota_requests.all().delete()
+    for grant in Grant.objects.filter(scope=scope).in_full():
+        audit.record(principal, "role.revoke", grant.holder, scope, old={"role": grant.role})
+    Grant.objects.filter(scope=scope).delete()
+    Token.objects.filter(scope=scope).delete()
+    Account.objects.filter(made_in=scope, is_active=False).update(made_in=parent)
+    AuditEntry.objects.filter(scope=scope).update(scope=parent)
+
+
+def _require_unreferenced(row: Scope | Pool) -> None:
+    """What the row owns is in the way, since it can be moved. Any other reference to the row is history."""
+    owned: list[str] = []
+    for field_name, rows in _references(row):
+        if rows.model is Account:
+            owned += [f"service account {account.name}" for account in rows]
+        elif issubclass(rows.model, Named) and field_name == "scope":
+            owned += [f"{thing.noun} {thing.name}" for thing in rows]
+        elif rows.exists():
+            raise _HasHistory
+    if owned:
+        raise Conflict(
+            f"The {row.noun} {row.name} still has {some_of(owned)}. "
+            f"Move or delete those first, or archive the {row.noun}, which keeps them."
+        )
+
+
+def _references(row: models.Model) -> Iterator[tuple[str, QuerySet[Any]]]:
+    for relation in row._meta.get_fields(include_hidden=True):
+        if isinstance(relation, models.ManyToOneRel) and relation.on_delete is models.PROTECT:
+            model: Any = relation.related_model
+            yield relation.field.name, model._base_manager.filter(**{relation.field.name: row})

@@ -1,0 +1,76 @@
+"""Gives a department, a project or a pool a new name. Rows refer to them by id, so most of them just follow."""
+
+from typing import TypeVar
+
+from django.db import transaction
+from pydantic import Field
+
+from quotas import signals
+from quotas.models import Pool, Summary
+from quotas.services.nodes import regroup_nodes
+from quotas.waking import wake_pools
+from tenants import locks
+from tenants.models import Scope
+from tenants.principal import Principal
+from tenants.roles import Permission
+from tenants.services import audit
+from tenants.services.saving import Saving, existing
+from turnwell.errors import NotFound
+from turnwell.schema import Entry, Name
+
+Row = TypeVar("Row", Scope, Pool)
+
+
+class RenameEntry(Entry):
+    name: Name = Field(description="The new name.")
+
+
+@transaction.atomic
+def rename(principal: Principal, row: Row, entry: RenameEntry) -> Row:
+    row = lock_for_administration(principal, row, "rename")
+    old_name = row.name
+    if entry.name == old_name:
+        return row
+    peers = Pool.objects.all() if isinstance(row, Pool) else Scope.objects.filter(kind=row.kind)
+    existing(principal, peers.exclude(pk=row.pk), entry.name, Saving.CREATE, row.noun)
+
+    row.name = entry.name
+    row.former_names = list(dict.fromkeys([*row.former_names, old_name]))
+    row.save(update_fields=["name", "former_names"])
+    home = Scope.objects.site() if isinstance(row, Pool) else row
+    audit.record(principal, f"{row.noun}.rename", row.name, home, {"name": old_name}, {"name": row.name})
+    signals.renamed.send(type(row), row=row, old_name=old_name)
+    if isinstance(row, Pool):
+        replace_in_approval_rules(old_name, row.name)
+        regroup_nodes()
+    Summary.objects.all().delete()
+    wake_pools(Pool.objects.values_list("pk", flat=True))  # the reasons of waiting work hold the name
+    return row
+
+
+def lock_for_administration(principal: Principal, row: Row, verb: str) -> Row:
+    """Checks that the principal may rename or delete the row, takes the site's lock, and reads the row again."""
+    require_authority(principal, row, verb)  # so that nobody else holds up the scheduler
+    locks.lock(locks.SITE)
+    current = type(row).objects.filter(pk=row.pk).first()
+    if not current:
+        raise NotFound(f"The {row.noun} {row.name} has been deleted.")
+    require_authority(principal, current, verb)
+    return current
+
+
+def replace_in_approval_rules(old_name: str, new_name: str | None) -> None:
+    """With None, the rules stop naming the pool."""
+    for scope in Scope.objects.exclude(approval_pools=[]):
+        if old_name in scope.approval_pools:
+            names = {new_name if name == old_name else name for name in scope.approval_pools}
+            scope.approval_pools = sorted(filter(None, names))
+            scope.save(update_fields=["approval_pools"])
+
+
+def require_authority(principal: Principal, row: Scope | Pool, verb: str) -> None:
+    if isinstance(row, Pool):
+        principal.require_administrator(f"{verb} pools")
+    else:
+        assert row.parent
+        principal.require(Permission.ORGANISE, row.parent)

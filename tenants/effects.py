@@ -1,0 +1,43 @@
+"""One thing that a change does to somebody, for the preview that is shown before it is saved."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+MAX_NAMED = 10
+
+
+class EffectKind(StrEnum):
+    """In the order in which a preview lists them."""
+
+    REMOVAL = "removal"
+    CANCEL = "cancel"
+    STOP = "stop"
+    MOVE = "move"
+    ACCESS = "access"
+    KEYS = "keys"
+    WAIT = "wait"
+    GUARANTEE = "guarantee"
+    START = "start"
+    NOTE = "note"
+
+
+@dataclass(frozen=True)
+class Effect:
+    kind: EffectKind
+    detail: str
+    # What it hits, where `detail` holds figures that move or names only some. Consent is given to these.
+    subjects: frozenset[object] = frozenset()
+
+    @property
+    def is_harmful(self) -> bool:
+        return self.kind not in (EffectKind.START, EffectKind.NOTE)
+
+
+def some_of(labels: Sequence[str], total: int | None = None) -> str:
+    """The first few in words, and how many more there are."""
+    named = list(labels[:MAX_NAMED])
+    more = (len(labels) if total is None else total) - len(named)
+    if more:
+        named.append(f"{more:,} more")
+    return " and ".join(filter(None, [", ".join(named[:-1]), named[-1]]))

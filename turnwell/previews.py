@@ -1,0 +1,36 @@
+"""Which changes can be previewed. The portal and the CLI both go by this."""
+
+import re
+from enum import Flag, auto
+
+
+class Risk(Flag):
+    """What a change can put at risk, and so what its preview compares."""
+
+    NONE = 0
+    WORK = auto()  # running and queued work, and guarantees
+    ACCESS = auto()  # roles, and the keys that stem from them
+
+
+_ANY = "[^/]+"
+_BOTH = Risk.WORK | Risk.ACCESS
+_API_ROUTES = {
+    f"(PATCH|DELETE) (departments|projects)/{_ANY}/": _BOTH,
+    "POST (departments|projects|pools|loans)/": Risk.WORK,
+    f"(PATCH|DELETE) pools/{_ANY}/": Risk.WORK,
+    "PATCH policy/": Risk.WORK,
+    f"POST (quota-requests/{_ANY}/approve|loans/{_ANY}/end)/": Risk.WORK,
+    f"DELETE (grants|tokens|service-accounts|roles|providers|people)/{_ANY}/": Risk.ACCESS,
+    f"PATCH (people|roles)/{_ANY}/": Risk.ACCESS,
+    f"POST people/{_ANY}/reset-sign-in/": Risk.ACCESS,
+    "PATCH access/": Risk.ACCESS,
+}
+
+
+def risk_of_call(method: str, path: str) -> Risk:
+    """`path` is below /api/v1/."""
+    return risk_among(_API_ROUTES, f"{method} {path}")
+
+
+def risk_among(routes: dict[str, Risk], route: str) -> Risk:
+    return next((risk for pattern, risk in routes.items() if re.fullmatch(pattern, route)), Risk.NONE)

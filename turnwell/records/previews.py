@@ -1,0 +1,13 @@
+from turnwell.sdk.record import Record
+
+
+class Effect(Record):
+    kind: str
+    detail: str
+    is_harmful: bool
+
+
+class Preview(Record):
+    dry_run: bool
+    is_harmful: bool
+    effects: list[Effect]

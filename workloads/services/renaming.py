@@ -1,0 +1,68 @@
+"""Keeps this app's rows right when a department, a project or a pool is renamed or deleted."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.conf import settings
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from quotas.models import Pool
+from quotas.services.nodes import declared_name
+from tenants.models import Scope
+from workloads.models import CodeArchive, Template, Viewer, Workload
+from workloads.transitions import queue_again
+
+
+def follow_rename(row: Scope | Pool, old_name: str, **_: Any) -> None:
+    for template in Template.objects.all():
+        renamed = with_new_name(template.workload, row, old_name)
+        if renamed != template.workload:
+            Template.objects.filter(pk=template.pk).update(workload=renamed)
+    if isinstance(row, Pool) and settings.LOCAL_BACKEND:
+        _rename_pretend_nodes(row, old_name)
+
+
+def with_new_name(request: Mapping[str, Any], row: Scope | Pool, old_name: str) -> dict[str, Any]:
+    """A stored workload file, with the row's new name wherever it had the old one."""
+
+    def renamed(name: object) -> object:
+        return row.name if isinstance(name, str) and name.lower() == old_name.lower() else name
+
+    changed = dict(request)
+    value = changed.get(row.noun)  # a workload file has the fields `pool` and `project`
+    if value:
+        changed[row.noun] = [renamed(name) for name in value] if isinstance(value, list) else renamed(value)
+    return changed
+
+
+def release_for_deletion(row: Scope | Pool, **_: Any) -> None:
+    if isinstance(row, Pool):
+        _drop_from_choices(row)
+        return
+    # The sweep clears both away, which takes a call to the store or the cluster.
+    CodeArchive.objects.filter(project=row).update(project=row.parent)
+    Viewer.objects.filter(project=row).update(project=row.parent, expires_at=timezone.now())
+
+
+def _drop_from_choices(pool: Pool) -> None:
+    """A pool has no history just because it was a later choice of work that never came to it."""
+    if pool.attempts.exists() or Workload.objects.filter(pool=pool).exists():
+        return
+    queued = list(pool.queue.values_list("workload", flat=True))
+    for pool_ids in Workload.objects.order_by().values_list("pool_ids", flat=True).distinct():
+        if pool.pk in pool_ids:
+            others = [pool_id for pool_id in pool_ids if pool_id != pool.pk]
+            Workload.objects.filter(pool_ids=pool_ids).update(pool_ids=others)
+    for workload in Workload.objects.filter(pk__in=queued).select_for_update().order_by("pk"):
+        queue_again(workload)
+
+
+def _rename_pretend_nodes(pool: Pool, old_name: str) -> None:
+    """The local backend's nodes are named after their pool, and work that is on one stays there."""
+    prefix = declared_name(old_name, "")
+    names = {node.name: declared_name(pool.name, node.name.removeprefix(prefix)) for node in pool.nodes.all()}
+    holders: list[QuerySet[Any]] = [pool.attempts.filter(ended_at=None), pool.queue.all(), pool.windows.not_over()]
+    for rows in holders:
+        for pk, nodes in rows.exclude(nodes=[]).values_list("pk", "nodes"):
+            rows.filter(pk=pk).update(nodes=[names.get(name, name) for name in nodes])

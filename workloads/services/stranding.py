@@ -1,0 +1,165 @@
+"""Moves or cancels the work that a change of pools or quotas leaves with nowhere to run, and tells its owners."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+
+from quotas.models import Node, Pool
+from quotas.policies import Policy
+from quotas.scheduler.work import NEW_NODE, listed
+from quotas.waking import wake_attempt
+from tenants import locks
+from tenants.models import Account
+from tenants.principal import Principal
+from tenants.services import audit
+from tenants.services.dependents import Dependency, Dependent
+from tenants.services.notices import NoticeKind, send_notice
+from turnwell.quantities import counted
+from workloads.models import Attempt, Event, Lineup, Workload
+from workloads.running.confinement import Confinements
+from workloads.selectors.stranding import Stranded, StrandedWork
+from workloads.services.control import end_early
+from workloads.specs.environments import PORTAL
+from workloads.states import ACTIVE, Outcome, State, Trigger
+from workloads.transitions import locked, move, queue_again
+
+_WAITING = State.QUEUED, State.AWAITING_APPROVAL
+_ONE_BY_ONE = 3  # an owner with more workloads than this gets one notice for them all
+
+
+class Fate(StrEnum):
+    """Each value is the action of its audit entry."""
+
+    MOVED = "workload.move"
+    STOPPED = "workload.stop"
+    CANCELLED = "workload.strand"
+
+
+@dataclass(frozen=True)
+class _Settled:
+    workload: Workload
+    fate: Fate
+    message: str
+
+
+def settle_stranded_work(principal: Principal, resized: Collection[int], **_: Any) -> None:
+    """Runs at the end of a change, with the site's lock held. Work that runs on a node which stays is left to run."""
+    settled = list(_stop_work_on_removed_nodes(resized))
+    finder = StrandedWork(resized)
+    displaced = [item.workload.pk for item in settled]
+    waiting = Workload.objects.filter(state__in=_WAITING) | Workload.objects.filter(pk__in=displaced)
+    for stranded in finder.among(waiting):
+        settled += _settle(principal, finder, stranded)
+    _report(principal, settled)
+
+
+def settle_stranded_queue() -> None:
+    """For work that no change was seen to strand: it was running or paused then, or temporary quota has ended."""
+    left_out = {key for keys in Lineup.objects.values_list("left_out", flat=True) for key in keys}
+    if left_out and any(StrandedWork().among(Workload.objects.filter(pk__in=left_out, state=State.QUEUED))):
+        with transaction.atomic():
+            locks.lock(locks.SITE)
+            settle_stranded_work(Principal.system(), resized=())
+
+
+def find_work_in_pool(thing: object) -> Iterator[Dependency]:
+    """Work that runs keeps a pool from being archived."""
+    if not isinstance(thing, Pool):
+        return
+    remedy = "Let the work end, or drain the pool first with a maintenance window."
+    for attempt in thing.attempts.filter(ended_at=None).select_related("workload__project"):
+        workload = attempt.workload
+        label = f"{workload.name} ({workload.key}, {workload.state})"
+        yield Dependency(Dependent("workload", workload.key, label, workload.project, remedy))
+
+
+def _stop_work_on_removed_nodes(resized: Collection[int]) -> Iterator[_Settled]:
+    """Only the local backend's nodes cease to exist by a change. A real node that leaves a pool goes on working."""
+    if not resized or not settings.LOCAL_BACKEND:
+        return
+    remaining = {*Node.objects.values_list("name", flat=True), NEW_NODE}
+    for attempt in Attempt.objects.filter(pool__in=resized, ended_at=None).order_by("workload"):
+        removed = sorted(set(attempt.nodes) - remaining)
+        if not removed:
+            continue
+        workload = locked(attempt.workload)
+        attempt.refresh_from_db()
+        if attempt.outcome:
+            continue
+        reason = f"Stopped, because {listed(removed)} was taken out of pool {attempt.pool.name}."
+        attempt.decide(Outcome.DRAINED, reason)
+        move(workload, Trigger.STOP, reason)
+        wake_attempt(attempt.pk)
+        yield _Settled(workload, Fate.STOPPED, f"{reason} It returns to the queue, and spends no restart.")
+
+
+def _settle(principal: Principal, finder: StrandedWork, stranded: Stranded) -> Iterator[_Settled]:
+    candidates = finder.pools_that_could_run(stranded.request)
+    confinements = {pool.pk: Confinements(pool) for pool in candidates}
+    rows = Workload.objects.filter(pk__in=stranded.workload_ids).unfinished().order_by("pk")
+    workloads = list(rows.select_for_update(of=["self"]).select_related("project", "requester"))
+    if not workloads:
+        return
+    guarded = {name for scope in Policy.of(workloads[0].project).scopes for name in scope.approval_pools}
+    for workload in workloads:
+        if workload.is_ending_for_good:
+            continue
+        pools = [pool for pool in candidates if pool.name not in guarded and _may_move(workload, confinements[pool.pk])]
+        if pools:
+            yield _move_to(principal, workload, pools, stranded.cause)
+        else:
+            message = f"Cancelled, because it could never start{_after_change_by(principal)}. {stranded.cause}"
+            end_early(principal, workload, Trigger.CANCEL, Outcome.CANCELLED, message)
+            yield _Settled(workload, Fate.CANCELLED, message)
+
+
+def _may_move(workload: Workload, confinements: Confinements) -> bool:
+    """A request that names its pool wants that kind of GPU, so only one that left the choice open is moved."""
+    if "pool" not in workload.filled_in.get(PORTAL, ()):
+        return False
+    confinement = confinements.of(workload.pk, workload.project_id, workload.data, is_workspace=workload.is_workspace)
+    return not confinement.never
+
+
+def _move_to(principal: Principal, workload: Workload, pools: list[Pool], cause: str) -> _Settled:
+    workload.pool_ids = [pool.pk for pool in pools]
+    if workload.state not in ACTIVE:
+        workload.pool = pools[0]
+    workload.save(update_fields=["pool_ids", "pool"])
+    if workload.state == State.QUEUED:
+        queue_again(workload)
+    message = f"Moved to pool {pools[0].name}{_after_change_by(principal)}. {cause}"
+    Event.objects.create(workload=workload, kind="note", message=message, actor=principal.name)
+    return _Settled(workload, Fate.MOVED, message)
+
+
+def _after_change_by(principal: Principal) -> str:
+    return f" after a change by {principal.name}" if principal.account else ""
+
+
+def _report(principal: Principal, settled: list[_Settled]) -> None:
+    """A workload that was stopped and then moved or cancelled is reported once, by its last fate."""
+    last = list({item.workload.pk: item for item in settled}.values())
+    if not last:
+        return
+    audit.record_all(
+        audit.entry(principal, item.fate, item.workload.key, item.workload.project, new={"reason": item.message})
+        for item in last
+    )
+    by_owner: dict[tuple[Account, Fate], list[_Settled]] = defaultdict(list)
+    for item in last:
+        by_owner[item.workload.requester, item.fate].append(item)
+    for (owner, _), items in by_owner.items():
+        if len(items) <= _ONE_BY_ONE:
+            for item in items:
+                detail = f"Workload {item.workload.name}: {item.message}"
+                send_notice([owner], NoticeKind.STRANDED, detail, item.workload.url)
+        else:
+            first = items[0]
+            detail = f"Workload {first.workload.name} and {counted(len(items) - 1, 'other')} of yours: {first.message}"
+            send_notice([owner], NoticeKind.STRANDED, detail, "/workloads/")
