@@ -8,27 +8,40 @@ from django.utils import timezone
 from events.models import Delivery, Event, Feed, Letter, Mark, Notification, Webhook
 from events.recording.warnings import warn_of_budgets, warn_of_time_limits
 from events.waking import wake_outlets, wake_publisher, wake_webhooks
+from workloads.running.duties import run_duties
 
 BATCH = 5000
 KEPT_FOR = timedelta(days=30)  # deliveries, notifications and letters. The feed has a setting
 
 
 def sweep_events() -> None:
-    wake_publisher()
-    wake_webhooks()
-    wake_outlets()
+    run_duties(wake_publisher, wake_webhooks, wake_outlets)
 
 
 def forget_old_events() -> None:
+    run_duties(_forget_feed, _forget_messages, _forget_marks, _forget_previous_secrets)
+
+
+def _forget_feed() -> None:
     now = timezone.now()
     while settings.KEEP_FEED and _prune_feed(now - settings.KEEP_FEED) == BATCH:
         pass
+
+
+def _forget_messages() -> None:
+    before = timezone.now() - KEPT_FOR
     for model in Delivery, Notification, Letter:
-        old = model._default_manager.filter(created_at__lt=now - KEPT_FOR).values_list("pk", flat=True)
+        old = model._default_manager.filter(created_at__lt=before).values_list("pk", flat=True)
         while model._default_manager.filter(pk__in=old[:BATCH]).delete()[0] == BATCH:
             pass
-    Mark.objects.filter(kept_until__lt=now).delete()
-    Webhook.objects.filter(previous_until__lt=now).update(previous_sealed="", previous_until=None)
+
+
+def _forget_marks() -> None:
+    Mark.objects.filter(kept_until__lt=timezone.now()).delete()
+
+
+def _forget_previous_secrets() -> None:
+    Webhook.objects.filter(previous_until__lt=timezone.now()).update(previous_sealed="", previous_until=None)
 
 
 def _prune_feed(before: datetime) -> int:

@@ -6,6 +6,7 @@ middleware that are all synchronous, that costs more than most views do.
 
 import asyncio
 import contextvars
+import io
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -20,6 +21,8 @@ from django.db import close_old_connections
 from django.http import HttpResponse
 
 from portal import memory
+from portal.large_requests import is_authenticated
+from tenants.connections import release_connection
 
 # An upload keeps its thread for as long as it lasts. One is started only while all the others are busy.
 MOST_THREADS = 2000
@@ -30,6 +33,7 @@ class Handler(ASGIHandler):
         self.load_middleware(is_async=False)
         self.threads = ThreadPoolExecutor(MOST_THREADS, "request")
         self.turns = memory.Turns()
+        self.anonymous_turns = memory.Turns()  # so that strangers can hold up nobody who is signed in
 
     async def handle(self, scope: Any, receive: Any, send: Any) -> None:
         with suppress(RequestAborted), closing(await self.read_body(receive)) as body:
@@ -52,7 +56,12 @@ class Handler(ASGIHandler):
 
     def _respond_in_turn(self, scope: Any, body: Any) -> Any:
         """All that was made of the body is gone before the next turn begins."""
-        with self.turns.take():
+        request, _ = self.create_request(scope, io.BytesIO())
+        try:
+            turns = self.turns if request and is_authenticated(request) else self.anonymous_turns
+        finally:
+            release_connection()
+        with turns.take():
             try:
                 return _bare(self._respond(scope, body))
             finally:

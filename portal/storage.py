@@ -19,6 +19,7 @@ from django.core.files import File
 from django.core.files.storage import FileSystemStorage
 from storages.backends.s3 import S3Storage
 
+from tenants.connections import release_connection
 from turnwell.errors import quoted
 from workloads.files.buckets import CHUNK, DEFAULT_REGION, WRONG_KEYS
 
@@ -118,6 +119,7 @@ class BucketStorage(S3Storage):
         """Only a store's error code is repeated. Its text can quote the request, and so a key."""
         if time.monotonic() < self._resting_until:
             raise self._failure(_SILENT)
+        release_connection()
         try:
             yield
         except exceptions.ClientError as error:

@@ -17,6 +17,9 @@ from kombu import Exchange, Queue
 
 from portal.celery import app
 from portal.monitoring import metrics
+from portal.scheduling_consumer import SchedulingConsumer
+from portal.tasks import ANSWER
+from quotas.waking import SCHEDULE, note_begun, queue_names
 
 PULSE = "turnwell.pulse"
 RETRY_SECONDS = 1
@@ -87,6 +90,12 @@ class Reconnecting(Consumer):
         time.sleep(RETRY_SECONDS / 2)  # a broker that takes connections and refuses commands would make a busy loop
 
 
+@signals.task_prerun.connect
+def _note_begun(sender: Any, args: Any, **_: Any) -> None:
+    if sender.name not in (PULSE, ANSWER):
+        note_begun(sender.name, args)
+
+
 @signals.task_failure.connect
 def _count_failure(sender: Any, **_: Any) -> None:
     metrics.TASK_FAILURES.labels(sender.name).inc()
@@ -98,31 +107,39 @@ class Worker:
         self.broker_up_since: float | None = None
         # A queue of its own, since another worker would take a pulse from the common one.
         self.own: Any = Queue(name := f"{PULSE}.{secrets.token_hex(8)}", Exchange(""), routing_key=name)
+        served = [app.conf.task_default_queue]  # and not the scheduling queue, which has threads of its own
         if pulse_seconds:
+            served.append(name)
             app.amqp.queues.add(self.own)
             self.own.exchange = Exchange("")  # adding gives it the common one
         self.controller: Any = app.WorkController(
             pool_cls=Threads,
             consumer_cls=Reconnecting,
             concurrency=threads,
+            queues=served,
             without_gossip=True,
             without_mingle=True,
             without_heartbeat=True,
         )
         self.thread = threading.Thread(target=self.controller.start, name="celery", daemon=True)
+        self.scheduling = SchedulingConsumer()
 
     def start(self) -> None:
         self.thread.start()
+        self.scheduling.start()
         if self.pulse_seconds:
             threading.Thread(target=self._send_pulses, args=[self.pulse_seconds], name="pulse", daemon=True).start()
 
     def stop(self) -> None:
+        self.scheduling.stopping.set()
         state.should_stop = 0  # type: ignore[assignment]  # the exit status
         self.thread.join(STOP_SECONDS)
 
     def last_progress(self) -> dict[str, float]:
         pool = self.controller.pool
         moments = {f"the task {name}": began + LONGEST_TASK for name, began in list(pool.running.values())}
+        if passes := list(self.scheduling.running.values()):
+            moments[f"the task {SCHEDULE}"] = min(passes) + LONGEST_TASK
         return moments | ({"the worker": max(pool.moved_at, up)} if (up := self.broker_up_since) else {})
 
     def lacks(self) -> str:
@@ -136,7 +153,7 @@ class Worker:
                     channel.queue_purge(self.own.name)
                     app.send_task(PULSE, queue=self.own, connection=broker, retry=False)
                     channel.client.expire(self.own.name, 60)  # or a killed worker would leave it for good
-                    metrics.BACKLOG.set(channel.client.llen(app.conf.task_default_queue))
+                    metrics.BACKLOG.set(sum(map(channel.client.llen, queue_names())))
                     self.broker_up_since = self.broker_up_since or time.monotonic()
                     time.sleep(seconds)
             self.broker_up_since = None

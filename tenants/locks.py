@@ -1,25 +1,30 @@
-"""Named locks. On PostgreSQL they are advisory locks, which end with their holder's connection.
+"""Named locks. On PostgreSQL they are advisory locks, which end with their holder's process.
 
 SQLite is used by one process only, and its immediate transactions already run one at a time.
 """
 
 import hashlib
 import threading
+import time
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from django.db import DatabaseError, OperationalError, connection
 
+from tenants import lock_session
+from tenants.connections import keeping_connection, release_connection
+
 SITE = "site"  # held to change the organisation, and shared by scheduler passes
-_LOCK_NOT_AVAILABLE = "55P03"
+PATIENCE = 30  # seconds for which `exclusive` waits
+_RETRY_SECONDS = 0.05
 
 _in_process: weakref.WeakValueDictionary[str, threading.Semaphore] = weakref.WeakValueDictionary()
 _registry = threading.Lock()
 
 
 class Busy(OperationalError):
-    """Somebody has held an `exclusive` lock for as long as the database lets anybody wait."""
+    """Somebody has held an `exclusive` lock for as long as anybody waits for one."""
 
 
 def lock(name: str, *, shared: bool = False) -> None:
@@ -31,56 +36,65 @@ def lock(name: str, *, shared: bool = False) -> None:
 
 @contextmanager
 def exclusive(name: str, *, wait: bool = True) -> Iterator[bool]:
-    """Holds the lock with no transaction open, for work that calls a cluster. Yields whether it was got."""
-    if connection.vendor != "postgresql":
-        with _registry:
-            semaphore = _in_process.setdefault(name, threading.Semaphore())
-        held = semaphore.acquire(blocking=wait)
-        try:
-            yield held
-        finally:
-            if held:
-                semaphore.release()
-        return
-    try:
-        held = _call("pg_advisory_lock" if wait else "pg_try_advisory_lock", name) is not False
-    except OperationalError as error:
-        if getattr(error.__cause__, "sqlstate", "") == _LOCK_NOT_AVAILABLE:
-            raise Busy(*error.args) from error.__cause__
-        raise
-    try:
-        yield held
-    finally:
-        if held:
-            with suppress(DatabaseError):  # a broken connection has let go already
-                _call("pg_advisory_unlock", name)
+    """Keeps others from the same piece of work, such as one attempt's step. Yields whether the lock was got.
+
+    Neither holding it nor waiting for it ties up the thread's database connection.
+    """
+    give_up_at = time.monotonic() + PATIENCE
+    while True:
+        with those_free([name]) as (held,):
+            if held or not wait:
+                yield held
+                return
+        if time.monotonic() >= give_up_at:
+            raise Busy(f"The lock {name} has been held for {PATIENCE} seconds.")
+        release_connection()
+        time.sleep(_RETRY_SECONDS)
 
 
 @contextmanager
 def those_free(names: Sequence[str]) -> Iterator[list[bool]]:
     """Like `exclusive` without waiting, for many at the price of one. Yields for each whether it was got."""
-    if connection.vendor != "postgresql":
-        with ExitStack() as stack:
-            yield [stack.enter_context(exclusive(name, wait=False)) for name in names]
-        return
-    held = _call_each("pg_try_advisory_lock", names)
+    with ExitStack() as stack:
+        held = [stack.enter_context(exclusive_in_process(name)) for name in names]
+        if connection.vendor == "postgresql" and any(held):
+            keys = [_key(name) for name, is_held in zip(names, held, strict=True) if is_held]
+            answers = iter(stack.enter_context(lock_session.holding(keys)))
+            held = [is_held and next(answers) for is_held in held]
+        yield held
+
+
+@contextmanager
+def exclusive_in_process(name: str) -> Iterator[bool]:
+    """Yields whether no other thread of this process has the name. It never waits, and never asks the database."""
+    with _registry:
+        semaphore = _in_process.setdefault(name, threading.Semaphore())
+    held = semaphore.acquire(blocking=False)
     try:
         yield held
     finally:
-        with suppress(DatabaseError):
-            _call_each("pg_advisory_unlock", [name for name, is_held in zip(names, held, strict=True) if is_held])
+        if held:
+            semaphore.release()
 
 
-def _call(function: str, name: str) -> object:
+@contextmanager
+def changing_schema() -> Iterator[None]:
+    """Migrations and restores run one at a time. The lock is on the session that does the work, and ends with it."""
+    if connection.vendor != "postgresql":
+        yield
+        return
+    with keeping_connection():
+        _call("pg_advisory_lock", "migrations")
+        try:
+            yield
+        finally:
+            with suppress(DatabaseError):  # a broken connection has let go already
+                _call("pg_advisory_unlock", "migrations")
+
+
+def _call(function: str, name: str) -> None:
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT {function}(%s::bigint)", [_key(name)])
-        return cursor.fetchone()[0]
-
-
-def _call_each(function: str, names: Sequence[str]) -> list[bool]:
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT {function}(key) FROM unnest(%s::bigint[]) key", [list(map(_key, names))])
-        return [answer for (answer,) in cursor.fetchall()]
 
 
 def _key(name: str) -> int:

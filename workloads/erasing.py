@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 
 from django.db import DatabaseError, connection
 
+from tenants.connections import keeping_connection
+
 _KEY = 1953985132, 1  # a lock of two numbers, which none of the named locks can be
 
 
@@ -16,7 +18,8 @@ def holding_off() -> Iterator[None]:
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_lock_shared(%s, %s)", _KEY)
     try:
-        yield
+        with keeping_connection():
+            yield
     finally:
         with suppress(DatabaseError), connection.cursor() as cursor:  # a broken connection has let go already
             cursor.execute("SELECT pg_advisory_unlock_shared(%s, %s)", _KEY)

@@ -15,6 +15,7 @@ from django.utils import timezone
 from tenants.locks import exclusive
 from workloads import logs
 from workloads.models import Attempt, Event, Workload
+from workloads.running.duties import run_duties
 
 BATCH = 200  # workloads
 SECONDS = 10  # after which a run begins no further batch
@@ -24,8 +25,10 @@ EXPIRED = "expired"  # the kind of the event that stands in for a timeline
 def expire_logs() -> None:
     # The driver may still be saving the log of an attempt that has ended.
     settled = Workload.objects.exclude(Exists(Attempt.objects.filter(workload=OuterRef("pk"), check_at__isnull=False)))
-    in_batches(settled, "logs_expired_at", settings.KEEP_LOGS, _empty_logs)
-    logs.erase_parts(seconds=SECONDS)
+    run_duties(
+        lambda: in_batches(settled, "logs_expired_at", settings.KEEP_LOGS, _empty_logs),
+        lambda: logs.erase_parts(seconds=SECONDS),
+    )
 
 
 def expire_timelines() -> None:

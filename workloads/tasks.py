@@ -1,19 +1,16 @@
 """Celery's way in. Every task is safe to run twice, late or never."""
 
-from contextlib import suppress
-
 from celery import shared_task
 
-from quotas.waking import DRIVE, LAUNCH, SCHEDULE, SETTLE, set_pass_wanted
-from tenants.locks import Busy
+from quotas.waking import DRIVE, LAUNCH, SCHEDULE, SETTLE, send_again_shortly, set_pass_wanted
 from workloads.running import driver, launching, pacing, passes, settling
 
 
 @shared_task(name=SCHEDULE)
 def schedule(pool_id: int) -> None:
-    with pacing.in_turn(pool_id):
+    with pacing.in_turn(pool_id) as has_turn:
         # The flag is cleared before the pass reads anything, so whatever it misses asks for another.
-        if set_pass_wanted(pool_id, False):
+        if has_turn and set_pass_wanted(pool_id, False):
             passes.run_pass(pool_id)
 
 
@@ -24,11 +21,11 @@ def launch(*attempt_ids: int) -> None:
 
 @shared_task(name=DRIVE)
 def drive(attempt_id: int) -> None:
-    with suppress(Busy):  # a step on a slow node is under way, and the sweep brings up the next
-        driver.drive(attempt_id)
+    if not driver.drive(attempt_id):
+        send_again_shortly(DRIVE, attempt_id)
 
 
 @shared_task(name=SETTLE)
 def settle(source_id: int) -> None:
-    with suppress(Busy):
-        settling.settle(source_id)
+    if not settling.settle(source_id, wait=False):
+        send_again_shortly(SETTLE, source_id)

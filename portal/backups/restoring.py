@@ -64,7 +64,7 @@ def restore_backup(backup: Backup, *, replace: bool, lost_keys: bool) -> Restore
         )
     tables.take_time()
     unpacking = Unpacking(backup)
-    with locks.exclusive("migrations"):
+    with locks.changing_schema():
         require_room(replace=replace)
         try:
             with transaction.atomic():

@@ -67,9 +67,9 @@ def is_migrated() -> bool:
 def run_migrations() -> None:
     from django.core.management import call_command
 
-    from tenants.locks import exclusive
+    from tenants.locks import changing_schema
 
-    with exclusive("migrations"):
+    with changing_schema():
         call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
 
 

@@ -11,6 +11,7 @@ from portal.doctor.permissions import check_permissions
 from portal.doctor.pools import check_pools
 from portal.settings.safety import unguarded_server
 from quotas.models import Cluster
+from tenants.connections import release_connection
 from workloads.backends.kubernetes.api import IN_CLUSTER, Api
 from workloads.backends.kubernetes.nodes import node_report
 from workloads.backends.protocol import BackendError, Denied
@@ -25,7 +26,7 @@ def check_cluster(cluster: Cluster | None) -> Iterator[Finding]:
         detail, _, fix = fault.partition(". ")
         yield failure(f"Its context {detail}.", f"{fix}.")
         return
-    api = Api(settings.KUBECONFIG, context)
+    api = Api(settings.KUBECONFIG, context, release_connection)
     try:
         yield _version(str(api.call("GET", "/version").get("gitVersion")))
         yield check_permissions(api)

@@ -1,9 +1,12 @@
+import io
 import threading
 from queue import Empty, SimpleQueue
 
 import pytest
 
 from portal import memory
+from portal.handler import Handler
+from tests.support.workers import at_once
 
 
 @pytest.fixture
@@ -57,3 +60,30 @@ def test_a_turn_that_lasts_too_long_lets_in_one_more_and_its_late_end_no_other(c
     nobody_else(served)
     done.set()
     served.get(timeout=30).set()
+
+
+def test_a_stranger_with_a_large_body_waits_in_another_line_than_those_who_are_signed_in(cast, settings):
+    handler = Handler()
+    taken = []
+
+    class Line(memory.Turns):
+        def take(self):
+            taken.append(self)
+            return super().take()
+
+    handler.turns = signed_in = Line()
+    handler.anonymous_turns = strangers = Line()
+    cookie = f"{settings.SESSION_COOKIE_NAME}={cast.owner.browser.session.session_key}"
+    requests = [
+        ("/api/v1/workloads/", "authorization", f"Bearer {cast.owner.token}", signed_in),
+        ("/api/v1/workloads/", "authorization", "Bearer wrong", strangers),
+        ("/api/agent/saves/", "authorization", "Bearer twa_wrong", strangers),
+        ("/submit/", "cookie", cookie, signed_in),
+        ("/submit/", "cookie", f"{settings.SESSION_COOKIE_NAME}=wrongwrongwrong", strangers),
+    ]
+    for path, header, value, _ in requests:
+        headers = [(b"host", b"localhost"), (header.encode(), value.encode())]
+        scope = {"type": "http", "method": "POST", "path": path, "headers": headers}
+        [response] = at_once(lambda scope=scope: handler._respond_in_turn(scope, io.BytesIO(b"{}")))
+        assert response.status_code < 500
+    assert taken == [line for *_, line in requests]

@@ -40,4 +40,4 @@ class OwnRedis:
 
     def waiting(self):
         """How many messages no worker has taken."""
-        return self.client.llen("turnwell")
+        return self.client.llen("turnwell") + self.client.llen("turnwell.scheduling")

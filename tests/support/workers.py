@@ -11,6 +11,7 @@ from events.tasks import CHATS, MAILS, WEBHOOKS
 from experiments.sweep import sweep_experiments
 from portal.celery import app
 from quotas.models import Pool
+from quotas.waking import queue_names
 from tests.support.waiting import eventually
 from workloads import tasks
 from workloads.models import Attempt, Workload
@@ -21,7 +22,8 @@ class Workers:
     def take(self):
         """Removes one message from the broker, and returns it as a function."""
         with app.connection_for_read() as broker:
-            message = broker.default_channel.basic_get("turnwell", no_ack=True)
+            taken = (broker.default_channel.basic_get(queue, no_ack=True) for queue in queue_names())
+            message = next(filter(None, taken), None)
         return message and (lambda: app.tasks[message.headers["task"]](*message.payload[0]))
 
     def deliver(self):

@@ -4,11 +4,12 @@ import threading
 from types import SimpleNamespace
 
 import pytest
-from django.db import OperationalError, connection
+from django.db import OperationalError
 from django.utils import timezone
 
+from tenants import locks
 from tenants.locks import exclusive
-from tests.support.waiting import eventually, service
+from tests.support.waiting import eventually
 from tests.support.workers import at_once
 from workloads import tasks
 from workloads.backends.kubernetes.watching import Watch
@@ -96,23 +97,19 @@ def test_what_is_stopped_before_its_launch_was_recorded_keeps_its_log(cast, work
     assert cast.owner.log(key) == "ready\nlast\n"
 
 
-@pytest.mark.postgres
-def test_a_task_gives_way_to_a_step_that_takes_long_and_the_sweep_makes_up_for_it(workers, admitted):
-    service("POSTGRES")
-
-    def wait_in_vain():
-        connection.cursor().execute("SET lock_timeout = '10ms'")
+def test_a_duplicate_message_waits_for_no_lock_and_comes_again(workers, admitted, monkeypatch):
+    def try_both():
         tasks.drive(admitted[0].pk)
         tasks.settle(1)
-        connection.cursor().execute("RESET lock_timeout")
 
+    monkeypatch.setattr(locks, "PATIENCE", 0)  # so that any waiting raises
     workers.lose_messages()
     with exclusive(lock_of(admitted[0].pk)), exclusive("data-source:1"):
-        at_once(wait_in_vain)
+        at_once(try_both, try_both)
     assert local_backend().present() == set()
-    Attempt.objects.update(check_at=timezone.now())
-    workers.sweep()
-    assert admitted[0].key in local_backend().present()
+    for _ in range(2):
+        eventually(workers.take)()
+    eventually(lambda: workers.deliver() or admitted[0].key in local_backend().present())
 
 
 def test_the_watcher_keeps_news_that_it_could_not_record():

@@ -50,6 +50,8 @@ class Connection:
         self.profile, self.retries = profile, 2
         self.matching_client = ""  # the version, as the portal last said
         self.progress: Progress = lambda chunks, size, label: chunks
+        # Called with the method, path, body and query before each call that is answered with JSON. It may raise.
+        self.before_call: Callable[[str, str, object, Mapping[str, Any]], None] | None = None
         self.url, self.token = url.strip().rstrip("/"), token.strip()
         self._is_refreshed = bool(profile and profile.read().refresh_token)
         if not (self.token.isascii() and self.token.isprintable()):
@@ -102,6 +104,8 @@ class Connection:
         self, method: str, path: str, body: object, query: Mapping[str, Any], headers: Mapping[str, str] | None = None
     ) -> tuple[Any, str | None]:
         """The reply's JSON, and its ETag."""
+        if self.before_call:
+            self.before_call(method, path, body, query)
         response = self._send(method, path, body, query, headers or {}, stream=False)
         try:
             return json.loads(response.content or "null"), response.headers.get("ETag")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import httpx
 
+from tenants.connections import release_connection
 from turnwell.errors import Unavailable
 
 WINDOW = "2m"  # four scrapes, at the exporter's usual interval
@@ -29,6 +30,7 @@ def read_pods(url: str, token: str, prefix: str) -> dict[tuple[str, str], Readin
     if not (token.isascii() and token.isprintable()):
         raise Unavailable("its token holds characters that no token has")
     credential = f"Basic {base64.b64encode(token.encode()).decode()}" if ":" in token else f"Bearer {token}"
+    release_connection()
     with httpx.Client(headers={"Authorization": credential} if token else {}, timeout=_TIMEOUT) as client:
         means, peaks = (_ask(client, url, _query(how, prefix)) for how in ("avg", "max"))
     return {pod: Reading(mean, peaks[pod]) for pod, mean in means.items() if pod in peaks}

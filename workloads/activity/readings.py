@@ -15,6 +15,7 @@ from workloads.backends.kubernetes.names import job_name
 from workloads.models import Activity, Attempt
 from workloads.models.activity import FRESH_FOR
 from workloads.running.dispatch import installation
+from workloads.running.duties import run_duties, run_for_rows
 
 READ_EVERY = 30  # seconds
 _KNOWN_WITHIN = timedelta(minutes=5)  # of its start, a pod has been scraped
@@ -22,17 +23,25 @@ _KNOWN_WITHIN = timedelta(minutes=5)  # of its start, a pod has been scraped
 
 def read_activity() -> None:
     with exclusive("activity", wait=False) as held:
-        if not held:
-            return
-        for cluster in Cluster.objects.exclude(prometheus_url="").select_related("prometheus_token"):
-            try:
-                error = _record(cluster, pods_of(cluster))
-            except Refusal as refusal:
-                error = refusal.detail
-            if error != cluster.activity_error:
-                Cluster.objects.filter(pk=cluster.pk).update(activity_error=error)
-        Activity.objects.filter(attempt__ended_at__isnull=False).delete()
-        keep_idle_rules()
+        if held:
+            run_duties(_read_clusters, _forget_ended_attempts, keep_idle_rules)
+
+
+def _read_clusters() -> None:
+    run_for_rows(_read_cluster, Cluster.objects.exclude(prometheus_url="").select_related("prometheus_token"))
+
+
+def _read_cluster(cluster: Cluster) -> None:
+    try:
+        error = _record(cluster, pods_of(cluster))
+    except Refusal as refusal:
+        error = refusal.detail
+    if error != cluster.activity_error:
+        Cluster.objects.filter(pk=cluster.pk).update(activity_error=error)
+
+
+def _forget_ended_attempts() -> None:
+    Activity.objects.filter(attempt__ended_at__isnull=False).delete()
 
 
 def pods_of(cluster: Cluster) -> dict[tuple[str, str], list[Reading]]:

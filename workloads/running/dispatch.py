@@ -12,6 +12,7 @@ from django.core.files.storage import default_storage
 from quotas.entries import FabricEntry
 from quotas.models import Cluster
 from quotas.models.windows import windows_bearing_on
+from tenants.connections import release_connection
 from tenants.models import Installation, Scope
 from tenants.statements import prepared
 from workloads.backends.kubernetes.api import Api
@@ -50,8 +51,10 @@ def _installation_keys() -> Any:
 
 
 def namespace_of(project: Scope, installation: str) -> str:
+    # It keeps the name that the project was made with.
     # The id tells apart a_b and a-b, and names that differ only past the cut.
-    return project.namespace or f"tw-{installation}-{re.sub('[^a-z0-9]+', '-', project.name.lower())[:36]}-{project.pk}"
+    name = re.sub("[^a-z0-9]+", "-", project.original_name.lower())[:36]
+    return project.namespace or f"tw-{installation}-{name}-{project.pk}"
 
 
 def is_own(namespace: str, key: str = "") -> bool:
@@ -115,7 +118,7 @@ def plan_of(attempt: Attempt, key: str = "") -> Plan:
 
 @cache
 def _kubernetes(kubeconfig: str, context: str, installation: str) -> KubernetesBackend:
-    return KubernetesBackend(Api(kubeconfig, context), installation)
+    return KubernetesBackend(Api(kubeconfig, context, release_connection), installation)
 
 
 @cache

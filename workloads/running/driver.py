@@ -10,6 +10,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
+from django.conf import settings
 from django.db import connection, transaction
 from django.utils import timezone
 
@@ -53,10 +54,13 @@ def lock_of(attempt_id: int) -> str:
     return f"attempt:{attempt_id}"
 
 
-def drive(attempt_id: int) -> None:
-    with exclusive(lock_of(attempt_id)):
-        for attempt in in_full(_attempts([attempt_id])):
-            Driver(attempt, installation()).step()
+def drive(attempt_id: int) -> bool:
+    """Returns False, at once, if another step of the attempt is under way."""
+    with exclusive(lock_of(attempt_id), wait=False) as held:
+        if held:
+            for attempt in in_full(_attempts([attempt_id])):
+                Driver(attempt, installation()).step()
+        return held
 
 
 @prepared
@@ -138,6 +142,8 @@ class Driver:
         self.note_new_nodes(seen)
         ready = dict(attempt.cluster.nodes.filter(name__in=attempt.nodes, ready=True).values_list("name", "cordoned"))
         self.down = set(attempt.nodes) - {*ready, NEW_NODE}
+        if self.down and settings.LOCAL_BACKEND:  # the processes of a pretend node that was removed still run
+            self.down = set(attempt.cluster.nodes.filter(name__in=self.down).values_list("name", flat=True))
         self.cordoned = {name for name, is_cordoned in ready.items() if is_cordoned}
         if attempt.started_at and not attempt.outcome and not self.down and attempt.workload.tool_port:
             stop_if_idle(attempt)

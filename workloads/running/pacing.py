@@ -14,6 +14,7 @@ LONGEST_REST = 2  # seconds
 @dataclass
 class _Pace:
     turn: threading.Lock = field(default_factory=threading.Lock)
+    next_in_line: threading.Lock = field(default_factory=threading.Lock)
     rests_until: float = 0
 
 
@@ -21,13 +22,20 @@ _paces: dict[int, _Pace] = defaultdict(_Pace)
 
 
 @contextmanager
-def in_turn(pool_id: int) -> Iterator[None]:
-    """Waits only where a pass is asked for while the one before still runs, so never in a pool at rest."""
+def in_turn(pool_id: int) -> Iterator[bool]:
+    """Waits only where a pass is asked for while the one before still runs, so never in a pool at rest.
+
+    Yields False at once if another thread waits already, since that one's pass will see all that this one would.
+    """
     pace = _paces[pool_id]
+    if not pace.next_in_line.acquire(blocking=False):
+        yield False
+        return
     is_busy = pace.turn.locked()
     with pace.turn:
         if is_busy:
             time.sleep(max(0, pace.rests_until - time.monotonic()))
+        pace.next_in_line.release()
         began = time.thread_time()
-        yield
+        yield True
         pace.rests_until = time.monotonic() + min(LONGEST_REST, REST * (time.thread_time() - began))

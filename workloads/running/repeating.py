@@ -9,6 +9,8 @@ from typing import Any
 
 from django.db import connection
 
+from tenants.connections import release_connection
+
 STANDBY_SECONDS = 0.5  # between a standby's tries to take the lead
 
 logger = logging.getLogger(__name__)
@@ -22,8 +24,7 @@ def borrowed_connection() -> Iterator[None]:
     except Exception:
         connection.close()
         raise
-    if connection.vendor == "postgresql":
-        connection.close()
+    release_connection()
 
 
 class Chore(threading.Thread):

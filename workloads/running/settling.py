@@ -20,29 +20,36 @@ WHILE_UNSETTLED = timedelta(minutes=1)
 AT_LEISURE = timedelta(minutes=10)
 
 
-def settle(source_id: int) -> None:
-    with exclusive(f"data-source:{source_id}"):
-        if not (source := DataSource.objects.filter(pk=source_id).first()):
+def settle(source_id: int, *, wait: bool = True) -> bool:
+    """Without `wait`, returns False if somebody else is settling it."""
+    with exclusive(f"data-source:{source_id}", wait=wait) as held:
+        if held:
+            _settle(source_id)
+        return held
+
+
+def _settle(source_id: int) -> None:
+    if not (source := DataSource.objects.filter(pk=source_id).first()):
+        return
+    try:
+        if source.state == State.REMOVING:
+            volumes_of(source).remove(volume_plan(source), erase=source.erase)
+            source.delete()
             return
-        try:
-            if source.state == State.REMOVING:
-                volumes_of(source).remove(volume_plan(source), erase=source.erase)
-                source.delete()
-                return
-            learnt = _settled(source)
-        except (Rejected, Refusal) as error:
-            state = source.state if source.state == State.REMOVING else State.FAILED
-            learnt = {"state": state, "note": str(error).rstrip(".")}
-        except BackendError as error:
-            learnt = {"state": source.state, "note": f"its cluster could not be asked: {error}"}
-        now = timezone.now()
-        check_at = now + AT_LEISURE if source.is_claim else None
-        if learnt["note"]:
-            check_at = now + min(WHILE_UNSETTLED, max(SOON, (now - source.changed_at) / 4))
-        # If somebody has changed it meanwhile, it is due again already.
-        DataSource.objects.filter(pk=source.pk, changed_at=source.changed_at).update(check_at=check_at, **learnt)
-        if any(getattr(source, field) != value for field, value in learnt.items()):
-            wake_pools(Pool.objects.filter(cluster=source.cluster_id or 0).values_list("pk", flat=True))
+        learnt = _settled(source)
+    except (Rejected, Refusal) as error:
+        state = source.state if source.state == State.REMOVING else State.FAILED
+        learnt = {"state": state, "note": str(error).rstrip(".")}
+    except BackendError as error:
+        learnt = {"state": source.state, "note": f"its cluster could not be asked: {error}"}
+    now = timezone.now()
+    check_at = now + AT_LEISURE if source.is_claim else None
+    if learnt["note"]:
+        check_at = now + min(WHILE_UNSETTLED, max(SOON, (now - source.changed_at) / 4))
+    # If somebody has changed it meanwhile, it is due again already.
+    DataSource.objects.filter(pk=source.pk, changed_at=source.changed_at).update(check_at=check_at, **learnt)
+    if any(getattr(source, field) != value for field, value in learnt.items()):
+        wake_pools(Pool.objects.filter(cluster=source.cluster_id or 0).values_list("pk", flat=True))
 
 
 def _settled(source: DataSource) -> dict[str, object]:

@@ -17,6 +17,7 @@ from workloads.budgets import note_budgets
 from workloads.models import Attempt, DataSource, QueueEntry
 from workloads.running import upkeep
 from workloads.running.driver import AT_LEISURE
+from workloads.running.duties import run_duties
 from workloads.running.fairness import note_borrowing
 from workloads.services.viewers import dismiss_viewers
 from workloads.usage import SUMMARISED_EVERY, note_summaries
@@ -27,8 +28,10 @@ BATCH = 1000
 
 def sweep_attempts() -> None:
     unlaunched = Q(launched_at=None, outcome="", ended_at=None)
-    send_launches(_postponed(Attempt.objects.filter(unlaunched)))
-    wake_what_is_due(Attempt.objects.exclude(unlaunched), DRIVE)
+    run_duties(
+        lambda: send_launches(_postponed(Attempt.objects.filter(unlaunched))),
+        lambda: wake_what_is_due(Attempt.objects.exclude(unlaunched), DRIVE),
+    )
 
 
 def sweep_data_sources() -> None:
@@ -63,11 +66,7 @@ def sweep_pools() -> None:
 
 
 def sweep_dates() -> None:
-    keep_dates()
-    note_periods()
-    note_borrowing()
-    upkeep.review_requests()
-    upkeep.stop_overspending()
+    run_duties(keep_dates, note_periods, note_borrowing, upkeep.review_requests, upkeep.stop_overspending)
 
 
 def wake_attempts(keys: Collection[str]) -> None:

@@ -18,6 +18,7 @@ from workloads.backends.kubernetes.remains import Remains, remains_of, remove_re
 from workloads.backends.protocol import BackendError
 from workloads.models import Attempt, UnknownJob, Workload
 from workloads.running.dispatch import installation, kubernetes_backend, namespace_of
+from workloads.running.duties import run_for_rows
 from workloads.services.control import keep_back
 from workloads.services.restores import end_what_has_gone
 from workloads.states import State
@@ -44,12 +45,16 @@ def delete_unknown_job(principal: Principal, job: UnknownJob) -> None:
 
 def follow_unknown_jobs() -> None:
     """Compares each cluster with a database that has just been restored, and then follows what that has found."""
-    for cluster in () if settings.LOCAL_BACKEND else Cluster.objects.order_by("pk"):
-        with suppress(BackendError):  # the watcher says what is wrong
-            if cluster.restored_to:
-                _compare(cluster)
-            elif cluster.unknown_jobs.exists() and not cluster.error:
-                note_unknown_jobs(cluster)
+    if not settings.LOCAL_BACKEND:
+        run_for_rows(_follow_in, Cluster.objects.order_by("pk"))
+
+
+def _follow_in(cluster: Cluster) -> None:
+    with suppress(BackendError):  # the watcher says what is wrong
+        if cluster.restored_to:
+            _compare(cluster)
+        elif cluster.unknown_jobs.exists() and not cluster.error:
+            note_unknown_jobs(cluster)
 
 
 def note_unknown_jobs(cluster: Cluster, present: Collection[str] = ()) -> None:

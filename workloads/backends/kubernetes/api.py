@@ -5,7 +5,7 @@ import logging
 import ssl
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlencode
@@ -44,8 +44,12 @@ class NotYet(Rejected):
 
 
 class Api:
-    def __init__(self, kubeconfig: str, context: str = "") -> None:
-        """`kubeconfig` is a file's path, or IN_CLUSTER for the pod's own service account."""
+    def __init__(self, kubeconfig: str, context: str = "", before_call: Callable[[], None] = lambda: None) -> None:
+        """`kubeconfig` is a file's path, or IN_CLUSTER for the pod's own service account.
+
+        `before_call` lets the caller give up what it must not hold while it waits for the cluster.
+        """
+        self.before_call = before_call
         self.kubeconfig = kubeconfig
         self.context = context
         self._session: tuple[Any, urllib3.PoolManager] | None = None
@@ -118,7 +122,8 @@ class Api:
             raise Unreachable(plainly(error)) from error
 
     def credentials(self, *, afresh: bool = False) -> tuple[Any, urllib3.PoolManager, dict[str, str]]:
-        """The client's configuration, its connections, and the headers that say who calls."""
+        """The client's configuration, its connections, and the headers that say who calls. Every call starts here."""
+        self.before_call()
         if afresh:  # the file may hold fresher ones by now
             self._session = None
         try:
