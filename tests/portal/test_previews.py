@@ -1,0 +1,132 @@
+"""Whatever can stop work, cut a guarantee or take access away first shows whom it hits."""
+
+import re
+
+import pytest
+from django.test import Client
+
+from tenants.models import AuditEntry, Grant, Token
+from tests.support.clock import in_hours
+from tests.support.confirming import agree, effects_shown, is_question
+from tests.support.history import ran
+from tests.support.workers import at_once
+from workloads.models import Workload
+
+
+def preview(caller, method, path, body=None):
+    entries = AuditEntry.objects.count()
+    reply = caller.expect(200, method, f"{path}?dry_run=true", body)
+    assert (reply["dry_run"], AuditEntry.objects.count()) == (True, entries)
+    assert reply["is_harmful"] == any(effect["is_harmful"] for effect in reply["effects"])
+    return [effect["detail"] for effect in reply["effects"]]
+
+
+def test_approving_more_in_a_fully_promised_pool_shows_whose_guarantee_shrinks(cast):
+    asked = {"department": "research", "pool": "h100", "more": 16, "justification": "A deadline"}
+    key = cast.head.expect(201, "POST", "quota-requests/", asked)["id"]
+    [cut] = preview(cast.admin, "POST", f"quota-requests/{key}/approve/")
+    assert "cuts the guarantee of product from 4 to 2 and of ranking from 4 to 2" in cut
+
+    question = cast.admin.browser.post(f"/quota-requests/{key}/approve/", {"comment": "Good <luck>"})
+    assert effects_shown(question) == [cut]
+    assert cast.admin.get(f"quota-requests/{key}/")["state"] == "pending"
+    assert "approved" not in cast.admin.browser.get("/pools/").text
+    agree(cast.admin.browser, question)
+    decided = cast.admin.get(f"quota-requests/{key}/")
+    assert (decided["state"], decided["comment"]) == ("approved", "Good <luck>")
+
+
+def test_a_budget_that_is_spent_already_shows_what_it_stops_and_asks_again_if_that_grows(cast, workers):
+    cast.owner.submit(1, name="first")
+    workers.schedule()
+    budget = {"gpu_hours": 0, "when_spent": "stop"}
+    stop, sentence = preview(cast.head, "PATCH", "projects/llm/", {"budget": budget})
+    assert stop == "This stops first (1 GPU, owner@test.example in llm), because a budget is spent."
+    assert "Running work is stopped" in sentence
+
+    form = {"above": "research", "guaranteed-h100": 8, "budget_gpu_hours": 0, "budget_when_spent": "stop"}
+    question = cast.head.browser.post("/projects/llm/edit/", form)
+    cast.owner.submit(1, name="second")
+    workers.schedule()
+    again = agree(cast.head.browser, question)
+    assert "second" in effects_shown(again)[0]
+    assert agree(cast.head.browser, again).status_code == 302
+    assert cast.head.get("projects/llm/")["budget"]["when_spent"] == "stop"
+
+
+def test_a_move_shows_what_the_project_loses_and_who_loses_it(cast):
+    cast.admin.apply(data_sources=[{"name": "corpus", "department": "research", "size": "1Gi"}])
+    move = {"department": "product", "quota": {"h100": {"guaranteed": 0}}}
+    shown = preview(cast.admin, "PATCH", "projects/llm/", move)
+    assert "After the move, project llm can no longer use data source corpus." in shown
+    assert "head@test.example would lose all access to project llm." in shown
+
+    cast.owner.submit(1, name="fit", data=[{"source": "corpus"}])
+    refusal = cast.admin.expect(409, "PATCH", "projects/llm/?dry_run=true", move)["detail"]
+    assert re.search("workload fit .* needs data source corpus", refusal)
+
+
+def test_taking_a_role_away_shows_who_loses_what(cast):
+    cast.owner.submit(1)
+    grant = Grant.objects.get(account=cast.owner.account, scope__name="llm")
+    shown = preview(cast.lead, "DELETE", f"grants/{grant.pk}/")
+    assert shown[0] == "owner@test.example would lose all access to project llm."
+    assert "They have 1 unfinished workload there." in shown[-1]
+
+    cast.lead.expect(201, "POST", "grants/", {"email": "owner@test.example", "role": "viewer", "project": "llm"})
+    assert preview(cast.lead, "DELETE", f"grants/{grant.pk}/")[0].startswith("In project llm, owner@test.example could")
+    cast.viewer.expect(403, "DELETE", f"grants/{grant.pk}/?dry_run=true")
+
+
+def test_a_harmless_change_is_not_asked_about_and_a_script_never_is(cast):
+    assert preview(cast.head, "PATCH", "projects/llm/", {"title": "Language"}) == []
+    assert not is_question(cast.head.browser.post("/new/project/", {"name": "new", "above": "research"}))
+    loan = {"lender": "vision", "borrower": "llm", "pool": "h100", "gpus": 2, "ends_at": in_hours(5)}
+    assert preview(cast.head, "POST", "loans/", loan) == ["In h100, this cuts the guarantee of vision from 4 to 2."]
+    cast.head.expect(201, "POST", "loans/", loan)
+    ran("2025-01-01T00:00Z", "2025-01-01T01:00Z")
+    assert preview(cast.head, "DELETE", "projects/llm/")[0].startswith("This archives project llm.")
+
+
+@pytest.mark.parametrize("query", ["dry_run=true", "dry-run=true", "dryRun=1", "dry_run=", "dry_run=1&dry_run=0"])
+def test_a_dry_run_that_is_not_understood_changes_nothing(cast, query):
+    key = cast.owner.submit(1)
+    cast.owner.expect(400, "POST", f"workloads/{key}/cancel/?{query}")
+    assert cast.owner.workload(key)["state"] == "queued"
+    cast.head.call("DELETE", f"projects/vision/?{query}")
+    assert cast.head.get("projects/vision/")["archived"] is False
+
+
+def filled_in(browser, path, **fields):
+    token = re.search('name="csrfmiddlewaretoken" value="(\\w+)"', browser.get(path).text)[1]
+    return {"csrfmiddlewaretoken": token, **fields}
+
+
+def test_a_reload_or_a_second_click_repeats_nothing(cast):
+    browser = cast.lead.browser
+    form = filled_in(browser, "/tokens/", name="deploy")
+    twin = Client()
+    twin.cookies = browser.cookies
+    pages = at_once(lambda: browser.post("/tokens/", form), lambda: twin.post("/tokens/", form))
+    pages.append(browser.post("/tokens/", form))
+    assert len({page.text for page in pages}) == 1
+    assert Token.objects.filter(name="deploy").count() == 1
+
+    form = filled_in(browser, "/workloads/new/", project="llm", kind="training", command="true")
+    assert browser.post("/workloads/new/", form).url == browser.post("/workloads/new/", form).url
+    assert Workload.objects.count() == 1
+    browser.post("/workloads/new/", filled_in(browser, "/workloads/new/", project="llm", command="true"))
+    assert Workload.objects.count() == 2
+
+
+def test_buttons_of_one_page_can_be_used_in_turn_and_a_refused_form_can_be_sent_again(cast):
+    key = cast.owner.submit(1)
+    form = filled_in(cast.owner.browser, f"/workloads/{key}/")
+    for action in "pause", "resume", "pause":
+        cast.owner.browser.post(f"/workloads/{key}/{action}/", form)
+    assert cast.owner.workload(key)["state"] == "paused"
+
+    form = filled_in(cast.head.browser, "/new/project/", name="ranking", above="research")
+    assert cast.head.browser.post("/new/project/", form).status_code == 400
+    cast.admin.expect(204, "DELETE", "projects/ranking/")
+    assert cast.head.browser.post("/new/project/", form).status_code == 302

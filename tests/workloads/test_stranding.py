@@ -1,0 +1,107 @@
+"""Work that a change of pools or quotas leaves with nowhere to run."""
+
+import pytest
+
+from quotas.models import Node
+from tests.support.cast import python
+from tests.support.clock import in_hours
+from tests.support.confirming import agree, effects_shown
+from workloads.models import Attempt, QueueEntry, Workload
+from workloads.services.stranding import settle_stranded_queue
+
+
+def state(key):
+    return Workload.objects.get(key=key).state
+
+
+def notices(caller):
+    return [row["detail"] for row in caller.get("notifications/")["results"] if row["kind"] == "stranded"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"pools": [{"name": "h100", "node": {"gpus": 2}}]}, "Nodes in h100 have at most 2 GPUs, not 4."),
+        ({"pools": [{"name": "h100", "nodes": 0}]}, "Pool h100 has no nodes any more."),
+        ({"pools": [{"name": "h100", "archived": True}]}, "Pool h100 is archived."),
+        ({"projects": [{"name": "llm", "quota": {"h100": None}}]}, "no quota in pool h100 any more."),
+        ({"projects": [{"name": "llm", "quota": {"h100": {"guaranteed": 2, "limit": 2}}}]}, "has a limit of 2"),
+    ],
+)
+def test_queued_work_that_could_never_start_is_shown_then_cancelled_and_its_owner_told(cast, change, cause):
+    stranded = cast.owner.submit(4, name="fit")
+    elsewhere = cast.owner.submit(4, project="vision", pool=["h100", "a40"])
+    warnings = cast.admin.expect(200, "POST", "site/?dry_run=true", change)["warnings"]
+    assert "This cancels fit (4 GPUs, owner@test.example in llm), which could never start." in warnings
+    assert (state(stranded), notices(cast.owner)) == ("queued", [])
+
+    cast.admin.apply(**change)
+    assert (state(stranded), state(elsewhere)) == ("cancelled", "queued")
+    [notice] = notices(cast.owner)
+    assert "after a change by admin@test.example" in notice
+    assert cause in notice
+
+
+def test_work_that_left_its_pool_open_moves_with_its_projects_quota(cast, workers):
+    anywhere = cast.owner.submit(1)
+    named = cast.owner.submit(1, pool="h100")
+    since = QueueEntry.objects.get(workload__key=anywhere).since
+    cast.admin.apply(projects=[{"name": "llm", "quota": {"h100": None, "a40": {"guaranteed": 0}}}])
+    assert QueueEntry.objects.get(workload__key=anywhere).since == since
+    assert state(named) == "cancelled"
+    assert workers.until(anywhere, "running").pool.name == "a40"
+    assert any("Moved to pool a40" in notice for notice in notices(cast.owner))
+
+
+def test_a_move_does_not_get_work_round_an_approval_rule(cast):
+    key = cast.owner.submit(1)
+    quota = {"h100": None, "a40": {"guaranteed": 0}}
+    cast.admin.apply(projects=[{"name": "llm", "quota": quota, "approval": {"pools": ["a40"]}}])
+    assert state(key) == "cancelled"
+
+
+def test_work_on_a_node_that_is_taken_away_is_stopped_at_once_and_keeps_its_log(cast, workers):
+    command = python("import time; print('begun'); time.sleep(300)")
+    keys = [cast.owner.submit(gpus, project="vision", pool="h100", command=command) for gpus in (5, 4)]
+    for key in keys:
+        workers.until(key, "running")
+    [hit] = [attempt.workload.key for attempt in Attempt.objects.all() if attempt.nodes == ["h100-2"]]
+
+    form = {"cluster": "default", "nodes": "1", "gpus": "8", "cpu": "96", "memory": "768Gi", "grace_period": "5s"}
+    question = cast.admin.browser.post("/pools/h100/edit/", form)
+    shown = " ".join(effects_shown(question))
+    assert "on nodes that go, to be queued again" in shown
+    assert "cuts the guarantee of product from 4 to 2" in shown
+    assert agree(cast.admin.browser, question).status_code == 302
+
+    attempt = workers.until(hit, "queued").attempts.get()
+    assert (attempt.outcome, attempt.lost_since) == ("drained", None)
+    assert "h100-2 was taken out of pool h100" in notices(cast.owner)[0]
+
+
+def test_nodes_that_go_by_themselves_and_loans_strand_nothing(cast, workers):
+    cast.admin.apply(projects=[{"name": "llm", "approval": None}])
+    large = cast.owner.submit(8)
+    notebook = cast.owner.submit(4, project="vision", pool="h100", preemptible=False)
+    loan = {"lender": "vision", "borrower": "llm", "pool": "h100", "gpus": 2, "ends_at": in_hours(5)}
+    cast.head.expect(201, "POST", "loans/", loan)
+    Node.objects.update(offered={"nvidia.com/gpu": 7, "cpu": 96_000, "memory": 2**40})  # a GPU of each is unhealthy
+    workers.schedule()
+    cast.admin.apply(projects=[{"name": "ranking", "title": "Changed"}])
+    settle_stranded_queue()
+    assert (state(large), state(notebook), notices(cast.owner)) == ("queued", "queued", [])
+
+
+def test_paused_work_is_kept_and_is_settled_once_it_is_resumed(cast, workers):
+    keys = [cast.owner.submit(1, pool="h100", name=f"run {number}") for number in range(5)]
+    for key in keys:
+        cast.owner.act("pause", key)
+    cast.admin.apply(projects=[{"name": "llm", "quota": {"h100": None}}])
+    assert {state(key) for key in keys} == {"paused"}
+    for key in keys:
+        cast.owner.act("resume", key)
+    workers.schedule()
+    settle_stranded_queue()
+    assert {state(key) for key in keys} == {"cancelled"}
+    [notice] = notices(cast.owner)
+    assert notice.startswith("Workload run 0 and 4 others of yours: Cancelled")
