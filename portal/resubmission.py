@@ -78,8 +78,12 @@ def _claim(request: HttpRequest, key: str, digest: str) -> KeptReply | None:
 
 
 def _answer_first(request: HttpRequest, get_response: GetResponse, claim: KeptReply) -> HttpResponse:
-    response = get_response(request)
     kept = KeptReply.objects.filter(pk=claim.pk)
+    try:
+        response = get_response(request)
+    except BaseException:  # the request may be run again, once a cluster or a bucket has answered
+        kept.delete()
+        raise
     is_download = response.streaming or "Content-Disposition" in response
     if response.status_code >= 400 or is_download or not _has_changed_something(request, claim.created_at):
         kept.delete()

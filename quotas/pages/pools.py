@@ -31,7 +31,7 @@ class PoolForm(EntryForm):
         "Starting and stopping": "start_timeout pull_timeout gang_timeout grace_period max_grace_period",
         "Failures": "node_lost_timeout retry_backoff set_aside_after",
         "Workspaces": "idle_timeout home_storage_class home_size",
-        "In the cluster": "tolerations gpu_resource scale_up_timeout fabric pod_security",
+        "In the cluster": "tolerations gpu_resource scale_up_timeout fabric pod_security instance_metadata",
     }
 
     name = Text("Name", "Letters, digits, - and _.", required=True)
@@ -90,6 +90,11 @@ class PoolForm(EntryForm):
         "It holds in the namespace of every project with quota here.",
         [(level, level.capitalize()) for level in ("baseline", "restricted", "privileged")],
     )
+    instance_metadata = Choice(
+        "Node's metadata service",
+        "Open lets every workload here use its cloud node's identity.",
+        [("closed", "Closed"), ("open", "Open")],
+    )
 
     def __init__(self, request: HttpRequest, pool: Pool | None) -> None:
         shown = dict(PoolSerializer(pool).data) if pool else {}
@@ -105,7 +110,7 @@ class PoolForm(EntryForm):
         if not pool:
             del self.fields["archived"]
         on_kubernetes = ["selector", "gpu_resource", "tolerations", "max_nodes", "scale_up_timeout", "gang_timeout"]
-        on_kubernetes += ["home_storage_class", "home_size", "fabric", "pod_security"]
+        on_kubernetes += ["home_storage_class", "home_size", "fabric", "pod_security", "instance_metadata"]
         for name in on_kubernetes if settings.LOCAL_BACKEND else ["nodes"]:
             del self.fields[name]
 

@@ -86,7 +86,11 @@ def things(cast, workers, monkeypatch):
     saml = {"kind": "saml", "issuer": "urn:x", "sso_url": "https://x.example", "certificate": certificate("real")}
     cast.admin.apply(
         access={"passwords": True},
-        departments=[{"name": "research", "quota": {"h100": {"guaranteed": 13}}}],
+        departments=[
+            {"name": "research", "quota": {"h100": {"guaranteed": 13}}},
+            {"name": "empty", "parent": "research"},
+        ],
+        projects=[{"name": "typo", "department": "research"}],
         providers=[{"name": "partner", "domains": ["partner.example"], **saml}],
         roles=[{"name": "custom"}],
         **{kind: [{"name": "own", "project": "llm"}] for kind in ("environments", "presets", "templates")},

@@ -96,9 +96,9 @@ def test_a_quota_is_previewed_with_what_is_left_and_whom_it_stops_and_starts(cas
     assert cast.head.get("projects/vision/")["quota"]["h100"]["guaranteed"] == 4
 
     asked = cast.head.browser.post(f"/dashboard/{vision}", {"guaranteed": 8})
-    assert (asked.status_code, "This stops newer" in asked.text) == (400, True)
-    accepted = {"guaranteed": 8, "accepted": asked.context["form"].accepted}
-    assert cast.head.browser.post(f"/dashboard/{vision}", accepted | {"limit": 9}).status_code == 400
+    assert (asked.status_code, "This stops newer" in asked.text) == (409, True)
+    shown = cast.head.browser.post(f"/dashboard/preview/{vision}", {"guaranteed": 8})
+    accepted = {"guaranteed": 8, "accepted": shown.context["form"].preview.consent}
     assert cast.head.browser.post(f"/dashboard/{vision}", accepted).url == "/dashboard/"
     workers.until(waiting, "running")
     assert [Workload.objects.get(key=key).preemptions for key in borrower] == [0, 1]

@@ -12,6 +12,7 @@ from tenants.models import AuditEntry
 from tenants.sessions import SIGNED_IN_AT
 from tests.portal.who_may import ANYONE, TABLE
 from tests.support.cast import Caller
+from tests.support.confirming import confirmed
 
 BROWSER = Client()
 METHODS = "GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"
@@ -30,7 +31,7 @@ def call(caller, method, path, body):
     browser.cookies.clear()
     if caller:
         browser.cookies[settings.SESSION_COOKIE_NAME] = caller.browser.cookies[settings.SESSION_COOKIE_NAME].value
-    return browser.post(path, body or {}) if method == "POST" else browser.generic(method, path)
+    return confirmed(browser, path, body or {}) if method == "POST" else browser.generic(method, path)
 
 
 def test_every_route_is_in_the_table():

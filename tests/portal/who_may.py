@@ -25,6 +25,7 @@ from tests.tenants import who_may as tenants
 
 WORKLOAD = {"project": "llm", "command": "true"}
 TITLE = {"title": "Changed"}
+NEW_NAME = {"name": "renamed"}
 IN_LLM = {"name": "new", "project": "llm"}
 VIEWER = {"role": "viewer", "project": "llm"}
 MORE = {"project": "llm", "pool": "h100", "more": 1, "justification": "Why not"}
@@ -132,10 +133,15 @@ API = {
     "workloads/{running}/port-forward/": {"POST": ({"owner"}, {"port": 80})},
     "departments/": {"GET": SIGNED_IN, "POST": (HEAD, {"name": "new", "parent": "research"})},
     "departments/research/": {"GET": MEMBERS, "PATCH": (ADMIN, {"quota": {"h100": {"guaranteed": 14}}})},
+    "departments/research/rename/": {"POST": (ADMIN, NEW_NAME)},
+    "departments/empty/": {"GET": HEAD, "PATCH": (HEAD, TITLE), "DELETE": HEAD},
+    "projects/llm/rename/": {"POST": (HEAD, NEW_NAME)},
+    "projects/typo/": {"GET": HEAD, "PATCH": (HEAD, TITLE), "DELETE": HEAD},
+    "pools/a40/rename/": {"POST": (ADMIN, NEW_NAME)},
     "projects/": {"GET": SIGNED_IN, "POST": (HEAD, {"name": "new", "department": "research"})},
     "projects/llm/": {"GET": MEMBERS, "PATCH": (HEAD, {"approval": None})},
     "pools/": {"GET": SIGNED_IN, "POST": (ADMIN, {"name": "new"})},
-    "pools/a40/": {"GET": MEMBERS, "PATCH": (ADMIN, TITLE)},
+    "pools/a40/": {"GET": MEMBERS, "PATCH": (ADMIN, TITLE), "DELETE": ADMIN},
     "nodes/": {"GET": SIGNED_IN},
     "nodes/a40-1/": {"GET": MEMBERS},
     "clusters/": {"GET": SIGNED_IN, "POST": (ADMIN, {"name": "new", "context": "new"})},
@@ -268,6 +274,9 @@ PAGES = {
     "departments/research/": {"GET": MEMBERS},
     "departments/research/access/": {"GET": HEAD},
     "projects/llm/": {"GET": MEMBERS},
+    "projects/llm/rename/": {"GET": HEAD, "POST": (HEAD, NEW_NAME)},
+    "projects/typo/delete/": {"POST": HEAD},
+    "pools/a40/delete/": {"POST": ADMIN},
     "projects/llm/access/": {"GET": MEMBERS},
     "projects/llm/edit/": {"GET": HEAD, "POST": (HEAD, {"above": "research", "guaranteed-h100": "8"})},
     "new/project/": {"GET": HEAD, "POST": (HEAD, {"name": "new", "above": "research"})},

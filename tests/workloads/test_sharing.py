@@ -7,6 +7,7 @@ from django.db.models import F
 
 from quotas.models import Node, Pool
 from tests.support.cast import python
+from tests.support.confirming import agree
 from tests.support.waiting import eventually
 from tests.support.workers import at_once
 from workloads.models import Attempt, QueueEntry, Workload
@@ -271,15 +272,13 @@ def test_q4_a_cut_is_shown_first_stops_nothing_and_leaves_the_project_over(cast,
     notebooks = [run("llm", 4, kind="workspace") for _ in range(2)]
     cut = {"projects": [{"name": "llm", "quota": {"h100": {"guaranteed": 4, "limit": 4}}}]}
     effect = "llm uses 8 h100 GPUs, 4 over its limit of 4. That stops nothing by itself."
-    assert effect in cast.head.expect(200, "POST", "site/?dry_run=true", cut)["warnings"][0]
+    assert effect in " ".join(cast.head.expect(200, "POST", "site/?dry_run=true", cut)["warnings"])
 
     form = {"above": "research", "guaranteed-h100": "4", "limit-h100": "4"}
     page = cast.head.browser.post("/projects/llm/edit/", form)
     assert effect in page.text
-    assert "Save anyway" in page.text
     assert cast.head.get("projects/llm/")["quota"]["h100"]["guaranteed"] == 8
-    accepted = form | {"accepted": page.context["form"].accepted}
-    assert cast.head.browser.post("/projects/llm/edit/", accepted).status_code == 302
+    assert agree(cast.head.browser, page).status_code == 302
 
     workers.until(cast.owner.submit(1), "queued", "llm uses 8 of its limit of 4")
     assert [row["over"] for row in cast.owner.get("usage/")["results"][0]["branches"] if row["name"] == "llm"] == [4]
