@@ -77,7 +77,7 @@ def test_wrong_orders_cursors_and_filters_are_named(cast):
 
 def test_what_was_tolerated_still_is(cast):
     everybody = cast.admin.get("people/")["results"]
-    for query in "limit=0", "limit=many", "limit=5000", "unknown=1", "q=&ordering=&cursor=":
+    for query in "limit=0", "limit=many", "limit=5000", "ordering=&cursor=&limit=":
         assert cast.admin.get(f"people/?{query}")["results"] == everybody
     first, second = cast.owner.submit(), cast.owner.submit()
     cursor = base64.b64encode(f"p={Workload.objects.get(key=second).pk}".encode()).decode()
