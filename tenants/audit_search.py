@@ -1,55 +1,109 @@
 """Filters and exports the audit log, the same way for pages and API."""
 
-import csv
+import ipaddress
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Annotated
+from zoneinfo import ZoneInfo
 
 from django.db.models import Q
-from django.http import HttpResponse
+from django.http import HttpRequest, StreamingHttpResponse
+from pydantic import BeforeValidator, Field
 
-from tenants.entries import AuditFilter
-from tenants.models import AuditEntry
+from tenants.audit_targets import target_name_contains, targets_of
+from tenants.csv_exports import Row, batches_of, csv_response
+from tenants.entries import ScopedEntry
+from tenants.models import Account, AuditEntry
 from tenants.models.audit import AuditQuerySet
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services.scopes import scope_of
+from tenants.time_zones import ZoneName
 from turnwell.documents import inert
-from turnwell.errors import Invalid
+from turnwell.schema import Title, a_time, as_moment, line, matching
 
-MAX_EXPORT = 200_000
 _RARE = 5000
+_COLUMNS = "at", "actor", "via", "address", "action", "target", "scope", "old", "new", "target_name", "times"
+
+_Text = Annotated[str, line(254)]
+_Address = Annotated[str, matching("[0-9A-Fa-f.:]{1,45}", "an IP address, or a part of one")]
+_LocalMoment = Annotated[datetime, BeforeValidator(as_moment), a_time]
 
 
-def search(principal: Principal, query: Mapping[str, object]) -> AuditQuerySet:
+class AuditFilter(ScopedEntry):
+    q: _Text = Field("", description="Text in its actor, address, action, target or target's name.")
+    actor: _Text = Field("", description="An account's name, or a part of one.")
+    action: Title = Field("", description="Such as project.create; project for all of a kind; or a verb, like approve.")
+    target: _Text = Field("", description="Text in its target, or in that workload's or experiment's name.")
+    address: _Address | None = Field(None, description="The IP address that it came from, or a part of one.")
+    since: _LocalMoment | None = Field(None, description="From this time on.")
+    until: _LocalMoment | None = Field(None, description="Before this time.")
+    time_zone: ZoneName = Field(
+        "UTC", description="Of the times in the reply, and of `since` and `until` unless they name their own."
+    )
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.time_zone)
+
+
+def parse_filter(principal: Principal, query: Mapping[str, object]) -> AuditFilter:
     principal.require_somewhere(Permission.READ_AUDIT)
-    asked = AuditFilter.parse({key: value for key, value in query.items() if value})
-    lookups = {
-        "actor__iexact": asked.actor,
-        "target__icontains": asked.target,
-        "address": asked.address,
-        "at__gte": asked.since,
-        "at__lt": asked.until,
-    }
-    rows = AuditEntry.objects.visible_to(principal).filter(**{key: value for key, value in lookups.items() if value})
-    if action := asked.action.lower():
-        alike = Q(action=action) | Q(action__startswith=f"{action}.")
-        # Looking for the newest of a rare action, the database would pass over all the others.
-        rare = list(AuditEntry.objects.filter(alike).values_list("pk", flat=True)[:_RARE])
-        rows = rows.filter(pk__in=rare) if len(rare) < _RARE else rows.filter(alike)
+    return AuditFilter.parse(dict(query))
+
+
+def search(principal: Principal, asked: AuditFilter) -> AuditQuerySet:
+    rows = AuditEntry.objects.visible_to(principal)
+    for lookup, moment in ("at__gte", asked.since), ("at__lt", asked.until):
+        if moment:
+            rows = rows.filter(Q((lookup, moment.replace(tzinfo=moment.tzinfo or asked.zone))))
+    if asked.q:
+        in_columns = Q(actor__icontains=asked.q) | Q(address__icontains=asked.q) | Q(action__icontains=asked.q)
+        rows = rows.filter(in_columns | target_name_contains(asked.q))
+    if asked.actor:
+        rows = rows.filter(_by_actor(asked.actor))
+    if asked.action:
+        rows = rows.filter(_by_action(asked.action.lower()))
+    if asked.target:
+        rows = rows.filter(target_name_contains(asked.target))
+    if asked.address:
+        rows = rows.filter(_by_address(asked.address))
     if asked.project or asked.department:
         rows = rows.filter(scope__path__startswith=scope_of(principal, asked).path)
     return rows.select_related("scope")
 
 
-def export(rows: AuditQuerySet) -> HttpResponse:
-    if rows[MAX_EXPORT:].exists():
-        raise Invalid.at("", f"An export holds at most {MAX_EXPORT:,} entries. Narrow it with `since` and `until`.")
-    headers = {"Content-Disposition": 'attachment; filename="audit.csv"'}
-    response = HttpResponse(content_type="text/csv; charset=utf-8", headers=headers)
-    writer = csv.writer(response)
-    writer.writerow(["at", "actor", "via", "address", "action", "target", "scope", "old", "new"])
-    for row in rows.order_by("pk").iterator():
-        changes = (json.dumps(values, ensure_ascii=False) for values in (row.old, row.new))
-        cells = row.at.isoformat(), row.actor, row.via, row.address or "", row.action, row.target, row.scope.label
-        writer.writerow([*map(inert, cells), *changes])
-    return response
+def _by_actor(text: str) -> Q:
+    """An account's whole name means that account alone: ann@example.com is not also joann@example.com."""
+    return Q(actor__iexact=text) if Account.objects.called(text).exists() else Q(actor__icontains=text)
+
+
+def _by_action(text: str) -> Q:
+    alike = Q(action=text) | Q(action__startswith=f"{text}.")
+    # Looking for the newest of a rare action, the database would pass over all the others.
+    rare = list(AuditEntry.objects.filter(alike).values_list("pk", flat=True)[:_RARE])
+    if not rare:
+        return Q(action__contains=text)
+    return Q(pk__in=rare) if len(rare) < _RARE else alike
+
+
+def _by_address(text: str) -> Q:
+    try:
+        return Q(address=str(ipaddress.ip_address(text)))
+    except ValueError:
+        return Q(address__icontains=text)
+
+
+def export(request: HttpRequest, principal: Principal, asked: AuditFilter) -> StreamingHttpResponse:
+    batches = (_as_rows(principal, entries, asked.zone) for entries in batches_of(search(principal, asked)))
+    return csv_response(request, _COLUMNS, batches, {"Content-Disposition": 'attachment; filename="audit.csv"'})
+
+
+def _as_rows(principal: Principal, entries: Sequence[AuditEntry], zone: ZoneInfo) -> Iterator[Row]:
+    targets = targets_of(principal, entries)
+    for entry in entries:
+        at = entry.at.astimezone(zone).isoformat()
+        cells = at, entry.actor, entry.via, entry.address or "", entry.action, entry.target, entry.scope.label
+        changes = (json.dumps(values, ensure_ascii=False) for values in (entry.old, entry.new))
+        yield [*map(inert, cells), *changes, inert(targets[entry.pk].name), entry.times]

@@ -1,15 +1,18 @@
 from typing import Any
 
-from django.http import HttpResponse
+from django.http import StreamingHttpResponse
+from django.utils import timezone
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
+from rest_framework.response import Response
 
 from tenants import audit_search
 from tenants.api.base import Listing, ScopedSerializer, query
 from tenants.api.selection import Order, Selection
-from tenants.entries import AuditFilter
+from tenants.audit_search import AuditFilter
+from tenants.audit_targets import targets_of
 from tenants.models import AuditEntry
 
 
@@ -21,8 +24,13 @@ class AuditSerializer(ScopedSerializer):
     address = serializers.CharField(allow_null=True)
     action = serializers.CharField()
     target = serializers.CharField()
+    target_name = serializers.SerializerMethodField(help_text="Of a workload or an experiment. Otherwise the target.")
     old = serializers.DictField()
     new = serializers.DictField()
+    times = serializers.IntegerField(help_text="How many like refusals it stands for. `at` is the time of the first.")
+
+    def get_target_name(self, entry: AuditEntry) -> str:
+        return self.context["targets"][entry.pk].name
 
 
 class Audit(Listing):
@@ -30,11 +38,16 @@ class Audit(Listing):
     serializer_class = AuditSerializer
     selections = {"list": Selection(orders={"at": Order()}, own=AuditFilter)}
 
-    def filter_queryset(self, queryset: Any) -> Any:
-        return audit_search.search(self.principal, self.filters)
+    def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
+        asked = audit_search.parse_filter(self.principal, self.filters)
+        page = self.paginate_queryset(audit_search.search(self.principal, asked))
+        serializer = AuditSerializer(page, many=True, context={"targets": targets_of(self.principal, page)})
+        with timezone.override(asked.zone):
+            return self.get_paginated_response(serializer.data)
 
     @extend_schema(parameters=[query(AuditFilter)], responses={(200, "text/csv"): str})
     @action(detail=False)
-    def export(self, request: Request) -> HttpResponse:
+    def export(self, request: Request) -> StreamingHttpResponse:
         """Oldest first."""
-        return audit_search.export(self.filter_queryset(None))
+        asked = audit_search.parse_filter(self.principal, self.filters)
+        return audit_search.export(request._request, self.principal, asked)
