@@ -9,7 +9,10 @@ from rest_framework.views import APIView
 
 from events import feed, types
 from events.entries import FeedQuery
+from events.models import Event
+from events.recording.writing import in_words
 from tenants.callers import principal_of
+from tenants.principal import Principal
 
 _FILTERS = {
     "cursor": "From an earlier reply, or `now`. Without it, the feed starts at the oldest event that is kept.",
@@ -80,6 +83,16 @@ class Events(APIView):
     @extend_schema(parameters=_PARAMETERS, responses=FeedPageSerializer)
     def get(self, request: Request) -> Response:
         query = FeedQuery.parse({key: value for key, value in request.GET.items() if value})
-        page = feed.read(principal_of(request), query)
+        principal = principal_of(request)
+        page = feed.read(principal, query)
         more = replace_query_param(request.build_absolute_uri(), "cursor", page.cursor) if page.has_more else None
-        return Response({"results": [event.payload for event in page.events], "next": more, "cursor": page.cursor})
+        results = [_payload_for(principal, event) for event in page.events]
+        return Response({"results": results, "next": more, "cursor": page.cursor})
+
+
+def _payload_for(principal: Principal, event: Event) -> dict[str, Any]:
+    """The reason of an experiment can quote a trial's log."""
+    if types.family_of(event.type) != "experiment" or principal.can_read_contents(event.scope):
+        return event.payload
+    detail = f"Experiment {event.data['name']} {in_words(event.data['state'])}."
+    return event.payload | {"data": event.payload["data"] | {"reason": "", "detail": detail}}

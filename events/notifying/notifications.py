@@ -52,11 +52,11 @@ def notify(events: Sequence[Event]) -> None:
     audiences, alike = Audiences([event for event, _ in told]), defaultdict(list)
     for event, kind in told:
         for account_id in audiences.of(event, kind):
-            alike[account_id, kind, event.scope].append(event)
-    accounts = Account.objects.filter(is_active=True).in_bulk({account_id for account_id, _, _ in alike})
+            alike[account_id, kind, event.scope, _has_expired(event)].append(event)
+    accounts = Account.objects.filter(is_active=True).in_bulk({account_id for account_id, *_ in alike})
     principals = Principal.of_all(accounts.values())
     addressed = []
-    for (key, kind, scope), group in alike.items():
+    for (key, kind, scope, _), group in alike.items():
         may_see = Principal.can_within if kind is Kind.BUDGET else Principal.can
         if key in accounts and may_see(principals[key], Permission.VIEW, scope):
             addressed += [(accounts[key], message) for message in _messages(kind, group)]
@@ -87,13 +87,18 @@ def _deliver(addressed: Sequence[tuple[Account, dict[str, Any]]]) -> None:
         _post(letters)
 
 
+def _has_expired(event: Event) -> bool:
+    return event.data.get("decision") == "expired"
+
+
 def _messages(kind: Kind, events: Sequence[Event]) -> list[dict[str, Any]]:
     scope = events[0].scope
     if len(events) <= ONE_BY_ONE or kind not in _MANY:
         return [{"kind": kind, "scope": scope, "detail": each.data["detail"], "page": each.page} for each in events]
     noun = "requests" if kind in (Kind.APPROVAL_WANTED, Kind.APPROVAL_DECIDED) else "workloads"
     named = ", ".join(each.data["name"] for each in events[:3])
-    detail = f"{len(events):,} {noun} in {scope.label} {_MANY[kind]}: {named} and {len(events) - 3:,} more."
+    what = "have expired, since nobody decided them" if _has_expired(events[0]) else _MANY[kind]
+    detail = f"{len(events):,} {noun} in {scope.label} {what}: {named} and {len(events) - 3:,} more."
     page = "/approvals/" if kind is Kind.APPROVAL_WANTED else f"/workloads/?{scope.kind}={scope.name}"
     return [{"kind": kind, "scope": scope, "detail": detail, "page": page}]
 

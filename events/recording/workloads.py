@@ -57,6 +57,7 @@ def _events_of(move: Move, actor: str, preempting: bool) -> Iterator[Event]:
     if workload.state != move.before:
         type_ = types.PREEMPTED if preempting else f"workload.{workload.state}"
         how = " is preempted." if preempting else ":" if workload.state in _PLAIN else f" {in_words(workload.state)}."
+        how = ":" if decision == "expired" else how
         detail = f"Workload {workload.name}{how} {move.message}"
         yield about(workload, type_, detail, **if_any(previous_state=move.before, actor=actor))
     if move.trigger is Trigger.REQUEST:

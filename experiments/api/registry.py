@@ -51,12 +51,13 @@ class Models(mixins.RetrieveModelMixin, Listing):
     @extend_schema(responses=VersionSerializer(many=True))
     @action(detail=True)
     def versions(self, request: Request, name: str) -> Response:
-        return self.page(self.get_object().versions.in_full(), VersionSerializer)
+        page = self.paginate_queryset(self.get_object().versions.in_full())
+        return self.get_paginated_response(VersionSerializer(page, many=True, context={"request": request}).data)
 
     @extend_schema(responses=VersionSerializer, parameters=_IN_PATH, operation_id="models_version_retrieve")
     @action(detail=True, url_path=_VERSION)
     def one_version(self, request: Request, name: str, version: str) -> Response:
-        return Response(VersionSerializer(self.get_object().version(version)).data)
+        return Response(VersionSerializer(self.get_object().version(version), context={"request": request}).data)
 
     @extend_schema(responses={204: None}, parameters=_IN_PATH)
     @one_version.mapping.delete
@@ -80,7 +81,7 @@ class Models(mixins.RetrieveModelMixin, Listing):
         """An alias that another version has is moved."""
         chosen = self.get_object().version(version)
         registry.set_alias(self.principal, chosen, AliasEntry.parse(request.data).alias)
-        return Response(VersionSerializer(chosen.model.version(str(chosen.number))).data)
+        return Response(VersionSerializer(chosen.model.version(str(chosen.number)), context={"request": request}).data)
 
     @extend_schema(responses={204: None}, parameters=[OpenApiParameter("alias", str, OpenApiParameter.PATH)])
     @action(detail=True, methods=["delete"], url_path="aliases/(?P<alias>[^/]+)")

@@ -119,4 +119,4 @@ class Checkpoints(mixins.RetrieveModelMixin, Listing):
     def register(self, request: Request, id: str) -> Response:
         """Makes it the next version of a model in its project. The model is made if there is none."""
         version = register_checkpoint(self.principal, self.get_object(), Registration.parse(request.data))
-        return Response(VersionSerializer(version).data, 201)
+        return Response(VersionSerializer(version, context={"request": request}).data, 201)

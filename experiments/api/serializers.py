@@ -1,11 +1,16 @@
+from functools import cached_property
 from typing import Any
 
 from rest_framework import serializers
 
 from experiments.metrics import for_json
 from experiments.models import Experiment, Label, RegisteredModel, Series, Trial, Version
+from experiments.reviews import reviews_of_experiments
 from tenants.api.base import words
+from tenants.contents import shows_contents, with_values_hidden
+from workloads.api.serializers import VARIABLES_HELP, instances_of
 from workloads.models import Checkpoint, Run
+from workloads.selectors.reviews import Review
 from workloads.states import State
 from workloads.workload_files import launcher_of
 
@@ -46,7 +51,9 @@ class ExperimentSerializer(serializers.Serializer[Experiment]):
     first_error = serializers.CharField(help_text="Of the failed and the restarted trials. Empty if there are none.")
     best_trial = TrialSerializer(source="best", allow_null=True)
     seed = serializers.IntegerField()
-    config = serializers.DictField(source="document")
+    config = serializers.DictField(
+        source="document", help_text="Empty, like `first_error`, unless the caller may read logs and variables there."
+    )
     code = serializers.CharField(source="code.key", allow_null=True)
     warnings = words()
     forked_from = serializers.CharField(source="forked_from.key", allow_null=True)
@@ -54,6 +61,19 @@ class ExperimentSerializer(serializers.Serializer[Experiment]):
     ended_at = serializers.DateTimeField(allow_null=True)
 
     editable = "id", "requester"
+
+    def to_representation(self, experiment: Experiment) -> dict[str, Any]:
+        shown = super().to_representation(experiment)
+        if not shows_contents(self.context, experiment.project):
+            shown |= {"config": {}, "first_error": "", "reason": experiment.summary_without_log}
+        if review := self.reviews.get(experiment.pk):
+            shown["reason"] += f" {review.deciders.sentence}"
+            shown["warnings"] += review.warnings
+        return shown
+
+    @cached_property
+    def reviews(self) -> dict[int, Review]:
+        return reviews_of_experiments(instances_of(self))
 
 
 class DraftSerializer(serializers.Serializer[Any]):
@@ -151,7 +171,7 @@ class VersionSerializer(serializers.Serializer[Version]):
     command = serializers.ListField(source="run.workload.command", child=serializers.CharField())
     script = serializers.CharField(source="run.workload.script")
     args = serializers.ListField(source="run.workload.args", child=serializers.CharField())
-    env = serializers.DictField(child=serializers.CharField())
+    env = serializers.DictField(child=serializers.CharField(), help_text=VARIABLES_HELP)
     launcher = serializers.SerializerMethodField()
     data_sources = serializers.SerializerMethodField()
     gpus = serializers.IntegerField(source="run.workload.gpus", help_text="For each worker.")
@@ -162,6 +182,12 @@ class VersionSerializer(serializers.Serializer[Version]):
     created_at = serializers.DateTimeField()
 
     editable = "model", "version", "aliases", "description"
+
+    def to_representation(self, version: Version) -> dict[str, Any]:
+        shown = super().to_representation(version)
+        if not shows_contents(self.context, version.model.project):
+            shown |= with_values_hidden({"env": shown["env"], "launcher": shown["launcher"]})
+        return shown
 
     def get_experiment(self, version: Version) -> str | None:
         return (version.run.workload.trial or {}).get("experiment")

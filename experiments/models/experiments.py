@@ -100,7 +100,12 @@ class Experiment(models.Model):
     def summary(self) -> str:
         """Its reason, with its failures and its first error. Show this wherever its state is shown."""
         first_error = self.first_error and f"First error: {self.first_error}"
-        return " ".join(filter(None, [self.reason, self.failure_counts, first_error]))
+        return " ".join(filter(None, [self.summary_without_log, first_error]))
+
+    @property
+    def summary_without_log(self) -> str:
+        """For those who may not read its trials' logs, which its first error quotes."""
+        return " ".join(filter(None, [self.reason, self.failure_counts]))
 
     @property
     def document(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from experiments.models import Experiment, Series, Trial
 from experiments.pages.charts import COLOURS, Chart, Line, chart_of, parallels_of
 from experiments.services import control
 from tenants.callers import principal_of
+from tenants.contents import why_hidden
 from tenants.entries import Decision
 from tenants.models import Scope
 from tenants.pages.acting import noting_refusals
@@ -30,6 +31,7 @@ from turnwell.experiments.space import Parameter, flattened
 from turnwell.wording import ERASED_WITH_WORK
 from workloads.models import Workload
 from workloads.selectors.deletion import describe_deletion
+from workloads.selectors.reviews import review_of
 from workloads.states import STATE_CHOICES, State
 
 MAX_CURVES = 24
@@ -55,8 +57,10 @@ def experiment_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     query = {name: value for name, value in request.GET.items() if value and name in ExperimentFilter.model_fields}
     rows = Experiment.objects.visible_to(principal).in_full().matching(**ExperimentFilter.parse(query).model_dump())
+    page = sorted_page(request, rows, BY_NAME | {"state": ["state"], "project": ["project__name"]})
     context = {
-        **sorted_page(request, rows, BY_NAME | {"state": ["state"], "project": ["project__name"]}),
+        **page,
+        "hides_logs_of": {row.pk for row in page["rows"] if not principal.can_read_contents(row.project)},
         "query": query,
         "states": STATE_CHOICES,
         "projects": Scope.objects.visible_to(principal).projects().order_by("name").values_list("name", flat=True),
@@ -78,6 +82,7 @@ def experiment_page(request: HttpRequest, key: str, status: int = 200) -> HttpRe
     others = trials.filter(heard__gt=0).order_by("outcome", "-number")[:MAX_CURVES]
     drawn = list(dict.fromkeys([*ranked[:COLOURS], *others, *ranked]))[:MAX_CURVES] or list(trials[:MAX_CURVES])
     names = _metrics_of(drawn, experiment)
+    shows_contents = principal.can_read_contents(experiment.project)
     metric = request.GET.get("metric") or next(iter(names), experiment.metric)
     context = {
         "experiment": experiment,
@@ -96,7 +101,9 @@ def experiment_page(request: HttpRequest, key: str, status: int = 200) -> HttpRe
         "best_checkpoint": experiment.best
         and experiment.checkpoints().filter(run__workload=experiment.best.workload).first(),
         "live_path": f"{experiment.url}?{request.GET.urlencode()}",
-        "settings": write_document(experiment.document),
+        "settings": write_document(experiment.document) if shows_contents else "",
+        "why_hidden": "" if shows_contents else why_hidden(experiment.project),
+        "review": review_of(first) if experiment.state == State.AWAITING_APPROVAL else None,
         "is_waiting": experiment.state == State.AWAITING_APPROVAL,
         **_table(request, experiment, searched[:MAX_COLUMNS]),
     }

@@ -15,6 +15,7 @@ from experiments.pages.experiments import experiment_for
 from experiments.services import creation
 from quotas.models import Pool
 from tenants.callers import principal_of
+from tenants.contents import require_contents
 from tenants.models import Scope
 from tenants.pages.forms import Choice, EntryForm, Lines, Text, Yaml, form_page
 from tenants.roles import Permission
@@ -114,6 +115,7 @@ def new_experiment(request: HttpRequest, as_file: bool = False) -> HttpResponse:
 
 def fork_experiment(request: HttpRequest, key: str) -> HttpResponse:
     original = experiment_for(request, key)
+    require_contents(principal_of(request), original.project)
     code = original.code.key if original.code else ""
     initial = {"project": original.project.name, "config": write_document(original.document), "code": code}
     return _page(request, FileForm(request, initial), original)

@@ -32,6 +32,7 @@ def model_page(request: HttpRequest, name: str, status: int = 200) -> HttpRespon
     page = newest_first(request, model.versions.in_full())
     rows = [(each, flattened(each.hyperparameters), registry.may_delete(principal, each)) for each in page["rows"]]
     context = page | {"model": model, "rows": rows, "may_change": principal.can(Permission.SUBMIT, model.project)}
+    context["shows_values"] = principal.can_read_contents(model.project)
     return render(request, "experiments/model.html", context, status=status)
 
 

@@ -6,6 +6,7 @@ from tenants.services.dependents import require_no_dependents
 from workloads.models import Checkpoint, Run
 from workloads.services.control import require_control
 from workloads.storage.runs import lock_checkpoints, tidy_soon
+from workloads.transitions import locked
 
 
 @transaction.atomic
@@ -13,6 +14,7 @@ def delete_checkpoint(principal: Principal, checkpoint: Checkpoint) -> None:
     workload = checkpoint.run.workload
     require_control(principal, workload)
     require_no_dependents(principal, checkpoint, refusal=f"Checkpoint {checkpoint.name} cannot be deleted")
+    require_control(principal, locked(workload))  # a hand-over may have changed its owner since it was read
     lock_checkpoints(checkpoint.run)
     Checkpoint.objects.filter(pk=checkpoint.pk).update(is_discarded=True)
     audit.record(principal, "checkpoint.delete", checkpoint.key, workload.project, old={"name": checkpoint.name})

@@ -14,7 +14,7 @@ from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
-from turnwell.errors import Conflict
+from turnwell.errors import Conflict, NotFound
 from workloads.models import Workload
 from workloads.services import approvals
 from workloads.services.control import discard, may_control, require_control
@@ -89,13 +89,15 @@ def actions_for(principal: Principal, experiment: Experiment, first: Workload) -
 
 @contextmanager
 def _acting(principal: Principal, experiment: Experiment, action: str) -> Iterator[Experiment]:
-    first = experiment.first_workload()
-    if action == "revoke":
-        principal.require(Permission.APPROVE, first.approving_scope)
-    else:
-        require_control(principal, first)
     with transaction.atomic():
-        held = lock_experiment(experiment.pk)
+        held = lock_experiment(experiment.pk)  # first, since a hand-over may have changed its owner
+        if held.deleted_at:
+            raise NotFound(f"Experiment {held.key} has been deleted.")
+        first = held.first_workload()
+        if action == "revoke":
+            principal.require(Permission.APPROVE, first.approving_scope)
+        else:
+            require_control(principal, first)
         if (old := held.state) not in ALLOWED_IN[action]:
             raise Conflict(f"Experiment {held.key} cannot be {_DONE[action]}: its state is {held.state}.")
         yield held

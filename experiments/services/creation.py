@@ -19,6 +19,7 @@ from experiments.services.templates import template_for
 from experiments.waking import wake_experiments
 from quotas.policies import Policy
 from tenants import locks
+from tenants.contents import require_contents
 from tenants.encryption import encrypt
 from tenants.models import Scope
 from tenants.principal import Principal
@@ -125,6 +126,7 @@ def fork(principal: Principal, original: Experiment, entry: ForkEntry) -> Experi
 
 
 def forked(principal: Principal, original: Experiment, entry: ForkEntry, *, is_whole: bool) -> ExperimentEntry:
+    require_contents(principal, original.project)  # or a fork in another project would copy its variables there
     changes = as_document(entry.config)
     document = deepcopy(changes) if is_whole else changed(original.document, changes)
     data = _section(document, "data")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from turnwell.cli.approvals import comment_option, confirmed_revision, should_ask, yes_option
 from turnwell.cli.fields import as_mapping
 from turnwell.cli.files import FILE, read_file
 from turnwell.cli.following import until_final
@@ -160,6 +161,20 @@ def delete(key: str) -> None:
     say(f"Experiment {key} is deleted, with its trials' {ERASED_WITH_WORK}.")
 
 
+@experiment.command()
+@_id
+@comment_option
+@yes_option
+@json_option
+def approve(key: str, comment: str, yes: bool, as_json: bool) -> None:
+    """Approve all of it. On a terminal, this shows the request and asks first."""
+    portal = client()
+    revision = None
+    if should_ask(yes) and portal.experiments.get(key).state == "awaiting_approval":
+        revision = confirmed_revision(portal, portal.experiments.trials(key)[0].id)
+    _report(portal.experiments.approve(key, comment, revision=revision), as_json)
+
+
 def _add_action(action: str, about: str, *, with_comment: bool = False) -> None:
     @experiment.command(action, help=about)
     @_id
@@ -174,7 +189,6 @@ def _add_action(action: str, about: str, *, with_comment: bool = False) -> None:
 _add_action("pause", "Stop its trials. They go on from their checkpoints when it is resumed.")
 _add_action("resume", "Let a paused experiment go on.")
 _add_action("cancel", "End it, and all its trials.")
-_add_action("approve", "Approve all of it.", with_comment=True)
 _add_action("reject", "Reject it.", with_comment=True)
 _add_action("revoke", "Take its approval back, which stops all its trials.", with_comment=True)
 

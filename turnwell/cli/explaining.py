@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -10,6 +9,7 @@ import click
 from turnwell.cli.options import id_argument
 from turnwell.cli.output import json_option, local_time, print_json, say, standing
 from turnwell.cli.portal import client
+from turnwell.cli.workloads import about_deciders
 from turnwell.errors import Expired, NotFound, Refusal
 from turnwell.quantities import counted
 
@@ -44,8 +44,9 @@ def why(workload_id: str, as_json: bool) -> None:
 
 def _about(portal: "Client", workload: "Workload") -> Iterator[str]:
     yield from (f"Warning: {warning}" for warning in workload.warnings if warning not in workload.reason)
-    if workload.approval and (workload.state == "awaiting_approval" or workload.approval.pending_change):
-        yield from _about_approval(portal, workload)
+    if workload.approval and workload.approval.pending_change:
+        yield f"A change waits for approval: {workload.approval.reason}."
+        yield from about_deciders(workload)
     if workload.queue:
         yield standing(workload)
     if workload.state in ("queued", "starting", "running"):
@@ -63,21 +64,6 @@ def _last_output(portal: "Client", workload: "Workload") -> list[str]:
     except Refusal as refusal:
         return [refusal.detail] if isinstance(refusal, Expired) else []
     return ["Its last output:", *(f"| {line}" for line in lines)] if lines else ["It printed nothing."]
-
-
-def _about_approval(portal: "Client", workload: "Workload") -> Iterator[str]:
-    assert workload.approval
-    if workload.approval.pending_change:
-        yield f"A change waits for approval: {workload.approval.reason}."
-    if expires := local_time(workload["approval"]["expires_at"]):
-        yield f"The request expires at {expires}."
-    with suppress(Refusal):
-        holders = portal.grants.who_can(project=workload.project)
-        names = [
-            each.account for each in holders if "approve" in each.permissions and each.account != workload.requester
-        ]
-        if names:
-            yield f"Approvers in {workload.project}: {', '.join(names[:8])}{', and more' * (len(names) > 8)}."
 
 
 def _about_quota(portal: "Client", workload: "Workload") -> Iterator[str]:

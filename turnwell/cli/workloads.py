@@ -1,12 +1,14 @@
 import json
 import shlex
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
+from turnwell.cli.approvals import comment_option, confirmed_revision, revision_option, should_ask, terms_of, yes_option
 from turnwell.cli.following import follow_log, print_log
 from turnwell.cli.options import first, id_argument, limit_option, ordering_option, search_option
-from turnwell.cli.output import json_option, local_time, print_json, print_rows, print_table, say, standing
+from turnwell.cli.output import json_option, local_time, print_json, print_rows, print_table, say, standing, warn
 from turnwell.cli.portal import client
 from turnwell.wording import ERASED_WITH_WORK
 
@@ -34,6 +36,15 @@ def report(workload: Any, as_json: bool) -> None:
         say(f"{workload['id']} {workload['state']}: {workload['reason']}")
         if workload["tool_url"] and workload["state"] in ("awaiting_approval", "queued", "starting"):
             say(f"Once it runs, open {workload['tool_url']}", aside=True)
+
+
+def about_deciders(workload: Any) -> Iterator[str]:
+    """For a change that waits. The reason of a request that waits says the same."""
+    names = workload["approval"]["deciders"]
+    if names:
+        yield f"It can be decided by {', '.join(names[:8])}{', and others' if len(names) > 8 else ''}."
+    if expires := local_time(workload["approval"]["expires_at"]):
+        yield f"It expires at {expires}."
 
 
 @click.command("list")
@@ -84,6 +95,10 @@ def show(workload_id: str, as_file: bool, as_json: bool) -> None:
     facts |= {"gpus": str(_gpus(workload))}
     terms = "priority", "time_limit", "grace_period", "retry_of", "resume_from"
     facts |= {key.replace("_", " "): workload[key] for key in terms}
+    if workload["approval"] and (change := workload["approval"]["pending_change"]):
+        wanted = ", ".join(f"{field.replace('_', ' ')} {value or 'none'}" for field, value in change.items())
+        facts |= {"change": " ".join([f"Waiting for approval: {wanted}.", *about_deciders(workload)])}
+    facts |= {"revision": workload["approval"] and workload["revision"]}
     launcher = workload["launcher"] or {}
     facts |= {
         "launcher": shlex.join(launcher.get("command", []) + launcher.get("args", [])),
@@ -137,20 +152,47 @@ def logs(workload_id: str, follow: bool, attempt: int | None, **choice: str | No
 @json_option
 def approvals(limit: int, as_json: bool) -> None:
     """List the requests that wait for your decision."""
-    columns: dict[str, Any] = {name.upper(): name for name in ("id", "name", "project", "requester")}
-    columns |= {"GPUS": _gpus, "WHY": lambda row: " ".join([f"{row.approval.reason}.", *row.effects])}
+    columns: dict[str, Any] = {name.upper(): name for name in ("id", "revision", "name", "project", "requester")}
+    columns |= {"GPUS": _gpus, "ASKS FOR": terms_of}
+    columns["WHY"] = lambda row: " ".join([f"{row.approval.reason}.", *row.approval.breaches, *row.effects])
     print_rows(first(client().approvals, limit), columns, as_json, "Nothing waits for you.")
 
 
-def _decision(action: str, summary: str) -> click.Command:
-    @click.command(action, help=summary)
-    @id_argument
-    @click.option("-m", "--comment", default="", help="Shown to the requester, and kept in the audit log.")
-    @json_option
-    def decide(workload_id: str, comment: str, as_json: bool) -> None:
-        report(getattr(client().workloads, action)(workload_id, comment), as_json)
+@click.command()
+@id_argument
+@comment_option
+@revision_option
+@yes_option
+@json_option
+def approve(workload_id: str, comment: str, revision: int | None, yes: bool, as_json: bool) -> None:
+    """Approve somebody else's request.
 
-    return decide
+    On a terminal, this shows the request and asks first. In a script, a request that was raised after it was made
+    takes --revision.
+    """
+    portal = client()
+    if revision is None and should_ask(yes):
+        revision = confirmed_revision(portal, workload_id)
+    report(portal.workloads.approve(workload_id, comment, revision=revision), as_json)
+
+
+@click.command()
+@id_argument
+@comment_option
+@revision_option
+@json_option
+def reject(workload_id: str, comment: str, revision: int | None, as_json: bool) -> None:
+    """Reject somebody else's request."""
+    report(client().workloads.reject(workload_id, comment, revision=revision), as_json)
+
+
+@click.command()
+@id_argument
+@comment_option
+@json_option
+def revoke(workload_id: str, comment: str, as_json: bool) -> None:
+    """Take an approval back, and stop the workload."""
+    report(client().workloads.revoke(workload_id, comment), as_json)
 
 
 def _control(action: str, summary: str) -> click.Command:
@@ -176,6 +218,9 @@ def change(workload_id: str, as_json: bool, **values: str | None) -> None:
     report(workload, as_json)
     if workload["approval"] and workload["approval"]["pending_change"]:
         say(f"The change waits for approval: {workload['approval']['reason']}.", aside=True)
+        for line in about_deciders(workload):
+            say(line, aside=True)
+        warn(workload["warnings"])
 
 
 @click.command()
@@ -211,7 +256,7 @@ COMMANDS = [
     share,
     delete,
     approvals,
-    _decision("approve", "Approve somebody else's request."),
-    _decision("reject", "Reject somebody else's request."),
-    _decision("revoke", "Take an approval back, and stop the workload."),
+    approve,
+    reject,
+    revoke,
 ]

@@ -43,6 +43,10 @@ class Approval(Record):
     decided_by: str | None
     decided_at: datetime | None
     comment: str
+    expired: bool
+    raised: bool
+    deciders: list[str]
+    breaches: list[str]
 
 
 class Mount(Record):

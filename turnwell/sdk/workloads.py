@@ -22,7 +22,7 @@ from turnwell.records import (
 )
 from turnwell.sdk import following
 from turnwell.sdk.files import Document, mapping_of
-from turnwell.sdk.record import key_of
+from turnwell.sdk.record import Record, key_of
 from turnwell.sdk.resources import Changeable, Decidable, Deletable, R, keyed
 from turnwell.sdk.transfers import Place, send_code, unpack_among
 
@@ -75,6 +75,18 @@ def _request(workload: Document | None, fields: WorkloadFields) -> dict[str, Any
 
 class Runnable(Decidable[R], Deletable[R]):
     """What workloads and experiments share."""
+
+    def approve(self, key: str | R, comment: str = "", *, revision: int | None = None) -> R:
+        """Raises `Conflict` if the request is no longer at `revision`, which is by default the given record's.
+
+        With only an id, it raises that if the request was raised after it was made.
+        """
+        if revision is None and isinstance(key, Record):
+            revision = key.get("revision")
+        return self._act(key, "approve", {"comment": comment, "revision": revision})
+
+    def reject(self, key: str | R, comment: str = "", *, revision: int | None = None) -> R:
+        return self._act(key, "reject", {"comment": comment, "revision": revision})
 
     def pause(self, key: str | R) -> R:
         return self._act(key, "pause")

@@ -23,4 +23,5 @@ class Approvals(Listing):
         rows = self.get_queryset().awaiting(self.principal).matching(**WorkloadFilter.parse(self.filters).model_dump())
         page = self.paginate_queryset(rows)
         effects = dict(zip((each.pk for each in page), effects_of(self.principal, page), strict=True))
-        return self.get_paginated_response(AwaitingSerializer(page, many=True, context={"effects": effects}).data)
+        context = {"request": request, "effects": effects}
+        return self.get_paginated_response(AwaitingSerializer(page, many=True, context=context).data)

@@ -8,9 +8,11 @@ from rest_framework import serializers
 from quotas.api.views import ResourcesSerializer
 from quotas.models import Pool
 from tenants.api.base import Brisk, Formatted, NamedSerializer, ScopedSerializer, words
+from tenants.contents import shows_contents, with_values_hidden
 from turnwell.quantities import format_duration
 from workloads.gateway.hosts import origin_of
 from workloads.models import Activity, Attempt, Workload
+from workloads.selectors.reviews import Review, reviews_of
 from workloads.services.dry_run import Forecast, Would
 from workloads.services.sharing import sharees_in, sharees_of
 from workloads.standings import Standing, Standings
@@ -19,11 +21,27 @@ from workloads.tracking import warnings_for
 from workloads.usage import BranchUsage
 from workloads.workload_files import launcher_of
 
+VARIABLES_HELP = "Each value is ******** unless the caller may read logs and variables there."
 
-class EnvironmentSerializer(NamedSerializer, ScopedSerializer):
+
+def instances_of(serializer: serializers.Serializer[Any]) -> Any:
+    """The rows of the list that it is showing, or else its one row."""
+    is_listing = isinstance(serializer.parent, serializers.ListSerializer)
+    return serializer.parent.instance if is_listing else [serializer.instance]
+
+
+class _CatalogItemSerializer(NamedSerializer, ScopedSerializer):
+    def to_representation(self, item: Any) -> dict[str, Any]:
+        """Without a request in the context it fills in the form of somebody who manages the item, and hides nothing."""
+        shown = super().to_representation(item)
+        is_hidden = "request" in self.context and not shows_contents(self.context, item.scope)
+        return with_values_hidden(shown) if is_hidden else shown
+
+
+class EnvironmentSerializer(_CatalogItemSerializer):
     image = serializers.CharField()
     command = words()
-    env = serializers.DictField(child=serializers.CharField())
+    env = serializers.DictField(child=serializers.CharField(), help_text=VARIABLES_HELP)
     working_dir = serializers.CharField()
     port = serializers.IntegerField(allow_null=True)
     use = words()
@@ -33,7 +51,7 @@ class PresetSerializer(NamedSerializer, ScopedSerializer, ResourcesSerializer):
     pass
 
 
-class TemplateSerializer(NamedSerializer, ScopedSerializer):
+class TemplateSerializer(_CatalogItemSerializer):
     workload = serializers.DictField()
 
 
@@ -97,6 +115,20 @@ class ApprovalSerializer(serializers.Serializer[Workload]):
     decided_by = serializers.CharField(source="decided_by.name", allow_null=True)
     decided_at = serializers.DateTimeField(allow_null=True)
     comment = serializers.CharField(source="decision_comment")
+    expired = serializers.BooleanField(source="has_expired", help_text="It is `rejected` because nobody decided it.")
+    raised = serializers.BooleanField(
+        source="is_raised", help_text="It asks for more than it did at first, so approving it takes its `revision`."
+    )
+    deciders = serializers.SerializerMethodField(help_text="Who can decide it. Empty once it no longer waits.")
+    breaches = serializers.SerializerMethodField(help_text="What the present policy forbids. It cannot be approved.")
+
+    def get_deciders(self, workload: Workload) -> list[str]:
+        review = self.context["review"]
+        return list(review.deciders.names) if review else []
+
+    def get_breaches(self, workload: Workload) -> list[str]:
+        review = self.context["review"]
+        return list(review.breaches) if review else []
 
 
 class StandingSerializer(serializers.Serializer[Standing]):
@@ -123,7 +155,7 @@ class WorkloadSerializer(Brisk):
     id = serializers.CharField(source="key")
     name = serializers.CharField()
     state = serializers.ChoiceField(State.values)
-    reason = serializers.CharField()
+    reason = serializers.SerializerMethodField()
     queue = serializers.SerializerMethodField()
     kind = serializers.CharField()
     project = serializers.CharField(source="project.name")
@@ -136,7 +168,7 @@ class WorkloadSerializer(Brisk):
     command = words()
     script = serializers.CharField()
     args = words()
-    env = serializers.DictField(child=serializers.CharField())
+    env = serializers.DictField(child=serializers.CharField(), help_text=VARIABLES_HELP)
     working_dir = serializers.CharField()
     resources = ResourcesSerializer(source="wanted")
     workers = serializers.IntegerField()
@@ -184,6 +216,15 @@ class WorkloadSerializer(Brisk):
         # A serializer has an attribute of its own called `data`.
         return super().get_fields() | {"data": MountSerializer(many=True)}
 
+    def to_representation(self, workload: Workload) -> dict[str, Any]:
+        shown = super().to_representation(workload)
+        return shown if shows_contents(self.context, workload.project) else with_values_hidden(shown)
+
+    def get_reason(self, workload: Workload) -> str:
+        if workload.state != State.AWAITING_APPROVAL:
+            return workload.reason
+        return f"{workload.reason} {self.reviews[workload.key].deciders.sentence}"
+
     def get_launcher(self, workload: Workload) -> dict[str, Any] | None:
         return launcher_of(workload)
 
@@ -191,7 +232,8 @@ class WorkloadSerializer(Brisk):
         return workload.trial and workload.trial["experiment"]
 
     def get_warnings(self, workload: Workload) -> list[str]:
-        return [*workload.notices, *warnings_for(workload)]
+        review = self.reviews.get(workload.key)
+        return [*workload.notices, *warnings_for(workload), *(review.warnings if review else ())]
 
     def get_tool_url(self, workload: Workload) -> str | None:
         return f"{origin_of(workload.key)}/" if workload.tool_port else None
@@ -200,9 +242,12 @@ class WorkloadSerializer(Brisk):
         return sharees_of(workload, self.sharees)
 
     @cached_property
-    def sharees(self) -> dict[int, str] | None:
-        listed = self.parent.instance if isinstance(self.parent, serializers.ListSerializer) else None
-        return None if listed is None else sharees_in(listed)
+    def sharees(self) -> dict[int, str]:
+        return sharees_in(instances_of(self))
+
+    @cached_property
+    def reviews(self) -> dict[str, Review]:
+        return reviews_of(instances_of(self))
 
     @cached_property
     def pool_names(self) -> dict[int, str]:
@@ -221,7 +266,9 @@ class WorkloadSerializer(Brisk):
 
     @extend_schema_field(ApprovalSerializer(allow_null=True))
     def get_approval(self, workload: Workload) -> Any:
-        return ApprovalSerializer(workload).data if workload.approval_scope_id else None
+        if not workload.approval_scope_id:
+            return None
+        return ApprovalSerializer(workload, context={"review": self.reviews.get(workload.key)}).data
 
 
 class AwaitingSerializer(WorkloadSerializer):

@@ -16,6 +16,7 @@ from quotas.models import Pool
 from tenants.api.base import Listing, calls_out, keeps_its_key, query, shown, unpaged, whole_list
 from tenants.api.selection import BY_NAME, Order, Selection, WholeQuery, called, holding
 from tenants.callers import principal_of
+from tenants.contents import require_contents
 from tenants.entries import Decision
 from tenants.models import Scope
 from workloads.api.adoption import project_named
@@ -112,6 +113,11 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
     def filter_queryset(self, queryset: Any) -> Any:
         return queryset.matching(**WorkloadFilter.parse(self.filters).model_dump())
 
+    def get_with_contents(self) -> Workload:
+        workload = self.get_object()
+        require_contents(self.principal, workload.project)
+        return workload
+
     def show_afresh(self, workload: Workload, status: int = 200) -> Response:
         return self.show(self.get_queryset().get(pk=workload.pk), status)
 
@@ -138,7 +144,7 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
             made = submission.submit_many(self.principal, request.data, request.headers.get("Idempotency-Key", ""))
             if not made[0].is_new:
                 made = self.get_queryset().filter(pk__in=[workload.pk for workload in made]).order_by("pk")
-            return Response(BulkSerializer({"results": made}).data, status=201)
+            return Response({"results": self.get_serializer(list(made), many=True).data}, status=201)
 
     @extend_schema(request=WorkloadEntry, responses=ForecastSerializer)
     @action(detail=False, methods=["post"], url_path="dry-run")
@@ -161,7 +167,11 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
     @extend_schema(request=Decision)
     @action(detail=True, methods=["post"])
     def approve(self, request: Request, id: str) -> Response:
-        """It also decides a `pending_change`."""
+        """It also decides a `pending_change`.
+
+        Send the `revision` that you read. It is 409 if that is no longer the request's, if none is sent and the request
+        was raised after it was made, or if the present policy forbids what is asked.
+        """
         return self.show_afresh(approvals.approve(self.principal, self.get_object(), Decision.parse(request.data)))
 
     @extend_schema(request=Decision)
@@ -236,13 +246,13 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
     )
     @action(detail=True)
     def logs(self, request: Request, id: str) -> StreamingHttpResponse:
-        return log_response(request._request, self.get_object())
+        return log_response(request._request, self.get_with_contents())
 
     @extend_schema(responses={200: _FILE})
     @action(detail=True)
     def document(self, request: Request, id: str) -> Response:
         """The workload file that asks for the same again, with its environment and preset copied in."""
-        return Response(document_of(self.get_object(), self.principal.account))
+        return Response(document_of(self.get_with_contents(), self.principal.account))
 
     @extend_schema(responses=LiveSerializer)
     @action(detail=True)

@@ -298,6 +298,15 @@ class Workload(models.Model):
         return self.state == State.AWAITING_APPROVAL or self.pending_change is not None
 
     @property
+    def has_expired(self) -> bool:
+        """It ended as rejected, though nobody decided it."""
+        return self.state == State.REJECTED and self.approval_scope_id is not None and self.decided_at is None
+
+    @property
+    def shown_state(self) -> str:
+        return "expired" if self.has_expired else self.state
+
+    @property
     def approving_scope(self) -> Scope:
         """Where the rule was set. If the project has moved away from there since, the project."""
         rule = self.approval_scope

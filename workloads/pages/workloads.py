@@ -12,6 +12,7 @@ from django.views.decorators.http import require_POST
 
 from quotas.models import QuotaRequest
 from tenants.callers import principal_of
+from tenants.contents import require_contents, why_hidden
 from tenants.entries import Decision
 from tenants.pages.acting import noting_refusals
 from tenants.pages.paging import paged
@@ -33,11 +34,12 @@ from workloads.models.workloads import NO_HOME, Priority
 from workloads.selectors.deletion import describe_deletion
 from workloads.selectors.homes import home_to_inherit, successors_without_a_home
 from workloads.selectors.outputs import may_list_outputs
+from workloads.selectors.reviews import review_of, reviews_of
 from workloads.services import approvals, control, sharing, submission
 from workloads.services.resuming import describe_start
 from workloads.services.viewers import make_kubeconfig
 from workloads.standings import Standings
-from workloads.states import State, Trigger
+from workloads.states import Trigger
 from workloads.tracking import warnings_for
 from workloads.transitions import can_move
 
@@ -55,6 +57,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
     approves = workload.approval_scope and principal.can(Permission.APPROVE, workload.approving_scope)
     may_decide = approves and workload.awaits_decision and not approvals.is_own(principal, workload)
     may_rerun = principal.can(Permission.SUBMIT, workload.project) and not workload.trial
+    review = review_of(workload)
     attempts = list(workload.attempts.select_related("pool"))
     context = {
         "workload": workload,
@@ -65,6 +68,9 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "members": _members(workload, attempts[-1].culprit if attempts else None),
         "events": workload.events.order_by("-pk")[:MAX_EVENTS_SHOWN],
         "may_decide": may_decide,
+        "review": review,
+        "obstacle": review.obstacle_for(principal) if review and may_decide else "",
+        "why_hidden": "" if principal.can_read_contents(workload.project) else why_hidden(workload.project),
         "effects": effects_of(principal, [workload])[0] if may_decide else [],
         "may_change": controls and not workload.is_final,
         "priorities": Priority.choices,
@@ -131,7 +137,9 @@ def _members(workload: Workload, culprit: int | None) -> list[tuple[str, str, bo
 
 
 def workload_log(request: HttpRequest, key: str) -> StreamingHttpResponse:
-    return log_response(request, visible_workloads(request).fetch(key))
+    workload = visible_workloads(request).fetch(key)
+    require_contents(principal_of(request), workload.project)
+    return log_response(request, workload)
 
 
 def open_tool(request: HttpRequest, key: str) -> HttpResponse:
@@ -214,11 +222,14 @@ def inbox(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     page = paged(request, visible_workloads(request).awaiting(principal).order_by("pk"), MAX_REQUESTS_SHOWN)
     waiting = page["rows"]
+    own = list(visible_workloads(request).undecided().filter(requester=principal.account)[:MAX_REQUESTS_SHOWN])
+    reviews = reviews_of([*waiting, *own])
     context = page | {
-        "requests": list(zip(waiting, effects_of(principal, waiting), strict=True)),
-        "quota_requests": QuotaRequest.objects.awaiting(principal).in_full().order_by("pk")[:MAX_REQUESTS_SHOWN],
-        "own": visible_workloads(request).filter(state=State.AWAITING_APPROVAL, requester=principal.account)[
-            :MAX_REQUESTS_SHOWN
+        "requests": [
+            (workload, reviews[workload.key], reviews[workload.key].obstacle_for(principal), effects)
+            for workload, effects in zip(waiting, effects_of(principal, waiting), strict=True)
         ],
+        "quota_requests": QuotaRequest.objects.awaiting(principal).in_full().order_by("pk")[:MAX_REQUESTS_SHOWN],
+        "own": [(workload, reviews[workload.key]) for workload in own],
     }
     return render(request, "workloads/inbox.html", context)

@@ -1,16 +1,18 @@
 from django.db import transaction
 from django.utils import timezone
 
-from quotas.policies import Policy
 from tenants.entries import Decision
 from tenants.principal import Principal
 from tenants.roles import Permission
-from turnwell.errors import Conflict, Forbidden, Problems
+from turnwell.errors import Conflict, Forbidden
 from workloads import signals
 from workloads.models import Event, Workload
-from workloads.services.control import apply_change, audited, end_early, keep_back
+from workloads.selectors.reviews import review_of
+from workloads.services.control import apply_change, audited, describe_change, end_early, keep_back
 from workloads.states import Outcome, State, Trigger
 from workloads.transitions import locked, move, require_move
+
+_EXPIRED = "This request has expired, since nobody decided it in time. Its requester can ask again."
 
 
 def approve(principal: Principal, workload: Workload, decision: Decision) -> Workload:
@@ -45,6 +47,7 @@ def expire(principal: Principal, workload: Workload) -> None:
         or workload.approval_expires_at > timezone.now()
     ):
         return
+    _forget_revisions(workload)
     with audited(principal, workload, "expire"):
         if workload.state == State.AWAITING_APPROVAL:
             move(workload, Trigger.REJECT, "Expired: nobody decided it in time. Retry asks again.")
@@ -62,28 +65,63 @@ def is_own(principal: Principal, workload: Workload) -> bool:
 def _decide(principal: Principal, workload: Workload, decision: Decision, trigger: Trigger, action: str) -> Workload:
     workload = locked(workload)
     principal.require(Permission.APPROVE, workload.approving_scope)
+    if workload.has_expired:
+        raise Conflict(_EXPIRED)
     if not workload.pending_change:
         require_move(workload, trigger)
     if is_own(principal, workload):
         raise Forbidden("Somebody else has to decide your own request. You can cancel it.", place=workload.project)
     if decision.revision not in (None, workload.revision):
-        raise Conflict("The request has been changed since you read it. Look at it again.")
+        raise Conflict(f"The request has been changed since you read it. {_as_it_is_now(workload)} Look at it again.")
+    if trigger is Trigger.APPROVE:
+        _require_approvable(principal, workload, decision)
     if trigger is Trigger.APPROVE or not workload.pending_change:  # a rejected change leaves the approval as it was
-        workload.decided_by, workload.decided_at = principal.account, timezone.now()
+        workload.decided_by = principal.account
+        workload.decided_at = timezone.now()
         workload.decision_comment = decision.comment
         workload.save(update_fields=["decided_by", "decided_at", "decision_comment"])
-    with audited(principal, workload, action, comment=decision.comment):
+    _forget_revisions(workload)
+    with audited(principal, workload, action, comment=decision.comment, revision=workload.revision):
         if not (change := workload.pending_change):
             move(workload, trigger, said(trigger.capitalize(), principal, decision), principal.name)
             keep_back(workload)
             return workload
         _close_change(workload, trigger.value, said(f"A change was {trigger}", principal, decision), principal)
         if trigger is Trigger.APPROVE:
-            problems = Problems()
-            Policy.of(workload.project).check(problems, change.get("time_limit", 1), change.get("priority"))
-            problems.refuse()
             apply_change(principal, workload, change)
     return workload
+
+
+def _require_approvable(principal: Principal, workload: Workload, decision: Decision) -> None:
+    """An approval is of what the approver saw, in time, and under the present policy and rules."""
+    if workload.approval_expires_at and workload.approval_expires_at <= timezone.now():
+        raise Conflict(_EXPIRED)
+    if workload.is_raised and decision.revision is None:
+        raise Conflict(
+            f"The request was raised after it was made. {_as_it_is_now(workload)} To approve that, send `revision` "
+            f"{workload.revision}, as with `turnwell approve {workload.key} --revision {workload.revision}`."
+        )
+    review = review_of(workload)
+    assert review
+    if not principal.can(Permission.APPROVE, review.deciders.scope):
+        raise Forbidden(review.obstacle_for(principal), place=workload.project)
+    if review.breaches:
+        raise Conflict(f"{review.obstacle_for(principal)} Reject it, or have its requester ask for what is allowed.")
+    workload.approval_scope = review.deciders.scope
+    workload.approval_reason = review.reason
+    workload.save(update_fields=["approval_scope", "approval_reason"])
+
+
+def _as_it_is_now(workload: Workload) -> str:
+    terms = {"time_limit": workload.time_limit, "priority": workload.priority} | (workload.pending_change or {})
+    return f"Revision {workload.revision} sets {describe_change(terms)}."
+
+
+def _forget_revisions(workload: Workload) -> None:
+    """Whatever is asked after a decision is a new request."""
+    workload.is_raised = False
+    workload.withdrawn_change = None
+    workload.save(update_fields=["is_raised", "withdrawn_change"])
 
 
 def _close_change(workload: Workload, decision: str, message: str, principal: Principal) -> None:

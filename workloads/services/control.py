@@ -16,7 +16,7 @@ from tenants.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
 from tenants.services.saving import assign
-from turnwell.errors import Conflict, Invalid, Problems
+from turnwell.errors import Conflict, Invalid, NotFound, Problems
 from turnwell.quantities import format_duration
 from workloads import logs, signals, tracking
 from workloads.approval_rules import ask_approval
@@ -92,6 +92,7 @@ def keep_back(workload: Workload) -> None:
 @transaction.atomic
 def keep_running(principal: Principal, workload: Workload) -> Workload:
     """Counts as use of an idle workspace, and of idle GPUs."""
+    workload = locked(workload)
     if not may_enter(principal, workload):
         require_control(principal, workload)
     for attempt in workload.attempts.filter(ended_at=None):
@@ -118,16 +119,37 @@ def change(principal: Principal, workload: Workload, entry: WorkloadChange) -> W
     )
     problems.refuse()
     values = {field: getattr(changed, field) for field in new}
-    asks_more = (changed.time_limit or inf) > (workload.time_limit or inf) or (
-        PRIORITY_RANKS[changed.priority] > PRIORITY_RANKS[workload.priority]
-    )
-    if asks_more and ask_approval(changed, policy.scopes):
+    asked_before = _as_asked(workload)
+    pending_before = workload.pending_change
+    if _asks_more(changed, workload) and ask_approval(changed, policy.scopes):
         assign(changed, values := (workload.pending_change or {}) | values)
         ask_approval(changed, policy.scopes)
         _ask_again(principal, workload, changed, values)
     else:
         apply_change(principal, workload, values)
+    if pending_before and not workload.pending_change:
+        workload.withdrawn_change = pending_before
+    elif asked_before and workload.awaits_decision:
+        asked_now = _as_asked(workload)
+        assert asked_now
+        workload.is_raised = workload.is_raised or _asks_more(asked_now, asked_before)
+    workload.save(update_fields=["is_raised", "withdrawn_change"])
     return workload
+
+
+def _asks_more(workload: Workload, than: Workload) -> bool:
+    is_longer = (workload.time_limit or inf) > (than.time_limit or inf)
+    return is_longer or PRIORITY_RANKS[workload.priority] > PRIORITY_RANKS[than.priority]
+
+
+def _as_asked(workload: Workload) -> Workload | None:
+    """A copy with the terms that were last put before an approver, if those have not been decided."""
+    change = workload.pending_change or workload.withdrawn_change
+    if not change and not workload.awaits_decision:
+        return None
+    asked = copy(workload)
+    assign(asked, change or {})
+    return asked
 
 
 def apply_change(principal: Principal, workload: Workload, values: Mapping[str, Any]) -> None:
@@ -194,7 +216,7 @@ def delete(principal: Principal, workload: Workload) -> None:
         raise Conflict(f"Workload {workload.key} has not ended: its state is {workload.state}. Cancel it first.")
     workload.require_no_trial("Delete the experiment.")
     require_no_dependents(principal, workload, refusal=f"Workload {workload.key} cannot be deleted")
-    discard(locked(workload))
+    discard(_controlled(principal, workload))  # its row is locked after its dependents, and may have changed hands
     audit.record(principal, "workload.delete", workload.key, workload.project, old={"name": workload.name})
 
 
@@ -220,7 +242,7 @@ def end_early(principal: Principal, workload: Workload, trigger: Trigger, outcom
 
 
 @contextmanager
-def audited(principal: Principal, workload: Workload, action: str, **details: str) -> Iterator[None]:
+def audited(principal: Principal, workload: Workload, action: str, **details: object) -> Iterator[None]:
     old = {"state": workload.state}
     yield
     new = {"state": workload.state, **{key: value for key, value in details.items() if value}}
@@ -232,5 +254,9 @@ def _needed(principal: Principal, workload: Workload) -> Permission:
 
 
 def _controlled(principal: Principal, workload: Workload) -> Workload:
+    """Locks the row, and then checks the right: a hand-over may have changed its owner since it was read."""
+    workload = locked(workload)
+    if workload.deleted_at:
+        raise NotFound(f"Workload {workload.key} has been deleted.")
     require_control(principal, workload)
-    return locked(workload)
+    return workload

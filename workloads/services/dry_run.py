@@ -15,6 +15,7 @@ from turnwell.quantities import counted
 from workloads.models import Workload
 from workloads.models.workloads import PRIORITY_RANKS
 from workloads.running.live import NEWEST, LivePool
+from workloads.selectors.reviews import review_of
 from workloads.services.intake import Intake
 from workloads.standings import Standing, moment
 from workloads.tracking import warnings_for
@@ -51,10 +52,13 @@ def dry_run(principal: Principal, document: object) -> Forecast:
         ):
             forecast = as_guest
     forecast = replace(forecast, project=workload.project.name, warnings=(*workload.notices, *warnings_for(workload)))
-    if not workload.approval_scope:
+    review = review_of(workload)
+    if not review:
         return forecast
-    reason = f"It would wait for approval: {workload.approval_reason}. If it had that now: {forecast.reason}"
-    return replace(forecast, would=Would.WAIT, reason=reason, needs_approval=True)
+    reason = f"It would wait for approval: {workload.approval_reason}. {review.deciders.who}"
+    reason += f" If it had approval now: {forecast.reason}"
+    warnings = (*forecast.warnings, *review.warnings)
+    return replace(forecast, would=Would.WAIT, reason=reason, needs_approval=True, warnings=warnings)
 
 
 def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:

@@ -60,10 +60,10 @@ def share_with(workload: Workload, names: Sequence[str]) -> None:
 @transaction.atomic
 def share(principal: Principal, workload: Workload, names: Sequence[str]) -> Workload:
     """Replaces those whom it is shared with. Whoever is left out loses their open connections within seconds."""
+    workload = locked(workload)  # first, since a hand-over may have changed its owner
     principal.require(Permission.SUBMIT, workload.project)
     if not workload.is_owned_by(principal):
         raise Forbidden(f"Only its owner, {workload.requester.name}, may share it.", place=workload.project)
-    workload = locked(workload)
     old = sharees_of(workload)
     share_with(workload, names)
     if (new := sharees_of(workload)) != old:

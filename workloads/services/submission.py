@@ -7,6 +7,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from tenants import locks
+from tenants.contents import require_contents
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit
@@ -52,6 +53,7 @@ def rerun(principal: Principal, workload: Workload, changes: object) -> Workload
     """Like `retry`, with fields of a workload file laid over the request, and whatever its state."""
     if not isinstance(changes, dict):
         raise Invalid.at("", "Send the fields to change, as a workload file has them.")
+    require_contents(principal, workload.project)  # or a rerun in another project would copy its variables there
     fields = dict(folded(changes))
     if fields.get("template") is not None:
         raise Invalid.at("template", "A rerun starts from the earlier workload. To start from a template, submit that.")
