@@ -21,6 +21,7 @@ from tenants.services import audit
 from tenants.sessions import leaving
 from turnwell.errors import Conflict, Invalid
 from turnwell.quantities import format_duration
+from turnwell.references import split_reference
 from workloads.api.adoption import project_named
 from workloads.effects import effects_of
 from workloads.entries import KubeconfigEntry, Sharing, WorkloadChange
@@ -29,11 +30,11 @@ from workloads.gateway.passes import running_attempt
 from workloads.logs import LAUNCHER, member_of
 from workloads.logs.response import ALL, MAX_MERGED, log_response
 from workloads.models import Activity, Attempt, DataSource, QueueEntry, Workload
-from workloads.models.credentials import split_reference
 from workloads.models.workloads import NO_HOME, Priority
 from workloads.selectors.deletion import describe_deletion
 from workloads.selectors.homes import home_to_inherit, successors_without_a_home
 from workloads.selectors.outputs import may_list_outputs
+from workloads.selectors.pins import checkpoint_store, mounted_source
 from workloads.selectors.reviews import review_of, reviews_of
 from workloads.services import approvals, control, sharing, submission
 from workloads.services.resuming import describe_start
@@ -83,6 +84,8 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "nonce": f"retry:{secrets.token_hex(16)}",
         "may_retry": workload.is_final and may_rerun,
         "credentials": [split_reference(reference) for reference in workload.credential_references],
+        "mounts": [(mount, mounted_source(workload.project, mount)) for mount in workload.data],
+        "store": checkpoint_store(workload),
         "start": describe_start(workload),
         "may_delete": controls and workload.is_final and not workload.trial,
         "deletion": _deletion(workload) if controls and workload.is_final else "",

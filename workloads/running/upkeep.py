@@ -1,5 +1,7 @@
 """What falls due with time: requests that nobody decided, and work whose budget is spent."""
 
+from functools import partial
+
 from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
@@ -11,41 +13,58 @@ from tenants.principal import Principal
 from tenants.services.saving import assign
 from workloads import signals
 from workloads.approval_rules import ask_approval
-from workloads.budgets import budgets_of
+from workloads.budgets import Budget, budgets_of
 from workloads.models import Attempt, Workload
+from workloads.running.duties import run_duties, run_for_rows
 from workloads.services.approvals import expire
 from workloads.states import Outcome, Trigger
 from workloads.transitions import locked, move
 
 
 def review_requests() -> None:
-    undecided = Workload.objects.undecided()
-    for workload in undecided.filter(approval_expires_at__lte=timezone.now()):
-        expire(Principal.system(), workload)
-    # A project that has moved has other departments above it, with other rules and other administrators.
-    for workload in undecided.exclude(project__path=F("approval_path")):
-        with transaction.atomic():
-            workload = locked(workload)
-            deciding = workload.approval_scope_id
-            assign(workload, workload.pending_change or {})  # only to be judged with it; it is not saved
-            if not ask_approval(workload, Policy.of(workload.project).scopes):
-                workload.approval_scope, workload.approval_path = workload.project, workload.project.path
-            workload.save(update_fields=["approval_scope", "approval_path", "approval_reason", "approval_expires_at"])
-            if workload.awaits_decision and workload.approval_scope_id != deciding:
-                message = "Its project has moved, so others decide it now."
-                signals.asked_again.send(Workload, workload=workload, message=message, actor="")
+    run_duties(_expire_requests, _review_moved_requests)
+
+
+def _expire_requests() -> None:
+    due = Workload.objects.undecided().filter(approval_expires_at__lte=timezone.now())
+    run_for_rows(partial(expire, Principal.system()), due)
+
+
+def _review_moved_requests() -> None:
+    run_for_rows(_review_moved_request, Workload.objects.undecided().exclude(project__path=F("approval_path")))
+
+
+@transaction.atomic
+def _review_moved_request(workload: Workload) -> None:
+    """A project that has moved has other departments above it, with other rules and other administrators."""
+    workload = locked(workload)
+    deciding = workload.approval_scope_id
+    assign(workload, workload.pending_change or {})  # only to be judged with it; it is not saved
+    if not ask_approval(workload, Policy.of(workload.project).scopes):
+        workload.approval_scope = workload.project
+        workload.approval_path = workload.project.path
+    workload.save(update_fields=["approval_scope", "approval_path", "approval_reason", "approval_expires_at"])
+    if workload.awaits_decision and workload.approval_scope_id != deciding:
+        message = "Its project has moved, so others decide it now."
+        signals.asked_again.send(Workload, workload=workload, message=message, actor="")
 
 
 def stop_overspending() -> None:
-    for budget in budgets_of(Scope.objects.filter(budget_when_spent="stop").exclude(budget_gpu_hours=None)):
-        if not budget.bars_work:
-            continue
-        live = Attempt.objects.filter(ended_at=None, outcome="", charges_gpus=True, charge__gt=0)
-        for attempt in live.filter(workload__project__path__startswith=budget.scope.path).select_related("workload"):
-            with transaction.atomic():
-                workload = locked(attempt.workload)
-                attempt.refresh_from_db()
-                if not attempt.outcome:
-                    attempt.decide(Outcome.OVER_BUDGET, budget.sentence)
-                    move(workload, Trigger.STOP, budget.sentence)
-                    wake_attempt(attempt.pk)
+    budgets = budgets_of(Scope.objects.filter(budget_when_spent="stop").exclude(budget_gpu_hours=None))
+    run_for_rows(_stop_work_under, [budget for budget in budgets if budget.bars_work])
+
+
+def _stop_work_under(budget: Budget) -> None:
+    live = Attempt.objects.filter(ended_at=None, outcome="", charges_gpus=True, charge__gt=0)
+    inside = live.filter(workload__project__path__startswith=budget.scope.path).select_related("workload")
+    run_for_rows(partial(_stop_attempt, budget), inside)
+
+
+@transaction.atomic
+def _stop_attempt(budget: Budget, attempt: Attempt) -> None:
+    workload = locked(attempt.workload)
+    attempt.refresh_from_db()
+    if not attempt.outcome:
+        attempt.decide(Outcome.OVER_BUDGET, budget.sentence)
+        move(workload, Trigger.STOP, budget.sentence)
+        wake_attempt(attempt.pk)
