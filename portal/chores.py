@@ -6,12 +6,14 @@ from experiments.expiry import expire_metrics
 from workloads.expiry import expire_logs, expire_timelines
 from workloads.running import sweep as workloads
 from workloads.running.leftovers import sweep_leftovers
+from workloads.services.stranding import settle_stranded_queue
 from workloads.services.unknown_jobs import follow_unknown_jobs
 
 CHORES = (
     *workloads.CHORES,
     (sweep_leftovers, 300),
     (follow_unknown_jobs, 10),
+    (settle_stranded_queue, 30),
     *experiments.CHORES,
     *events.CHORES,
     (expire_logs, 60),

@@ -7,9 +7,9 @@ from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from tenants.principal import Principal
+from tenants.streaming import streamed
 from workloads.models import DataSource
 from workloads.services.files import read_file
-from workloads.streaming import streamed
 
 # Only what can carry no script is ever shown as what it is.
 PICTURES = {

@@ -1,13 +1,10 @@
-"""Bodies that pass through the portal a piece at a time, in either direction."""
+"""Bodies that reach the portal a piece at a time."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
-from asgiref.sync import sync_to_async
-from django.core.handlers.asgi import ASGIRequest
-from django.db import connection
-from django.http import HttpRequest, StreamingHttpResponse
+from django.http import HttpRequest
 
+from tenants.streaming import release_database
 from turnwell.errors import Invalid
 
 ARRIVING = "turnwell.body"  # in the ASGI scope of an upload: a function that waits for its next piece
@@ -28,7 +25,7 @@ class Upload:
 
     def read(self, size: int = -1) -> bytes:
         wanted = self._left if size < 0 else min(size, self._left)
-        _release_database(self._request)
+        release_database(self._request)
         while len(self._pending) < wanted:
             if not (piece := self._next()):
                 raise Invalid.at("", "The upload broke off, so nothing was saved.")
@@ -40,31 +37,10 @@ class Upload:
 
     def pieces(self) -> Iterator[bytes]:
         """The whole body in the pieces in which it arrives, which spares `read`'s copying."""
-        _release_database(self._request)
+        release_database(self._request)
         while self._left:
             piece = self._next()[: self._left]
             if not piece:
                 raise Invalid.at("", "The upload broke off, so nothing was saved.")
             self._left -= len(piece)
             yield piece
-
-
-def streamed(request: HttpRequest, chunks: Iterator[bytes], content_type: str, headers: Any) -> StreamingHttpResponse:
-    _release_database(request)
-    # Under ASGI, Django would read an ordinary iterator to its end before sending anything.
-    content = _one_at_a_time(chunks) if isinstance(request, ASGIRequest) else chunks
-    return StreamingHttpResponse(content, content_type=content_type, headers={"Cache-Control": "no-store", **headers})
-
-
-def _release_database(request: HttpRequest) -> None:
-    """A slow transfer must not keep one of the pool's few connections."""
-    if isinstance(request, ASGIRequest) and not connection.in_atomic_block:
-        connection.close()
-
-
-async def _one_at_a_time(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
-    try:
-        while (chunk := await sync_to_async(lambda: next(chunks, None))()) is not None:
-            yield chunk
-    finally:
-        await sync_to_async(getattr(chunks, "close", lambda: None))()

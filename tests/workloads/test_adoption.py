@@ -88,11 +88,11 @@ def test_policies_are_added_only_with_consent_to_their_preview_and_come_off_agai
 
     for name, preview in previews.items():
         cast.admin.expect(204, "PUT", f"{POLICIES}/{name}/", {"consent": preview["consent"]})
-    labels, _, [selector] = state_of(cluster, team)
+    labels, _, [selector, _] = state_of(cluster, team)
     assert (labels[LEVEL], selector) == ("baseline", {"matchLabels": {"turnwell/guarded": installation()}})
     workers.until(gang := cast.owner.submit(0, workers=2, image=IMAGE), "starting")
     assert selector["matchLabels"].items() <= eventually(lambda: cluster.pods(gang))[0]["metadata"]["labels"].items()
-    assert len(state_of(cluster, team)[2]) == 2
+    assert len(state_of(cluster, team)[2]) == 3
     assert "off first: network and pod-security" in bind(cast, None, 400)["detail"]
     cluster.delete_job(gang)
     for name in previews:

@@ -150,6 +150,7 @@ class Plan:
     closed_nodes: tuple[str, ...] = ()  # on which the cluster must not put those
     owns_namespace: bool = True
     is_guarded: bool = False  # its bound namespace has Turnwell's NetworkPolicy
+    opens_metadata: bool = False  # its pool lets it reach its node's metadata service
     finds_agent: bool = False  # its namespace holds the agent's source, which the pod then need not carry
     pod_security: str = "baseline"
     gpu_resource: str = "nvidia.com/gpu"

@@ -9,6 +9,7 @@ from typing import Annotated
 from django.http import HttpRequest, StreamingHttpResponse
 from pydantic import Field
 
+from tenants.streaming import streamed
 from turnwell.errors import Invalid
 from turnwell.schema import Entry, any_case, line, matching, spaced, whole
 from workloads import logs
@@ -16,7 +17,6 @@ from workloads.backends.protocol import BackendError
 from workloads.logs.search import matching_lines
 from workloads.models import Attempt, Workload
 from workloads.stored_files import plain_failures
-from workloads.streaming import streamed
 
 ALL = "all"
 MAX_MERGED = 256  # members, whose offsets must fit in an address

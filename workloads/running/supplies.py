@@ -14,6 +14,7 @@ from tenants.entries import RunAsEntry
 from tenants.services.ownership import Owners
 from tenants.statements import prepared
 from turnwell.quantities import about_size
+from turnwell.references import split_reference
 from workloads.backends.plans import (
     MANY_NODES,
     ONE_NODE,
@@ -28,10 +29,11 @@ from workloads.backends.plans import (
 from workloads.backends.protocol import Denied, Rejected
 from workloads.gateway.tools import tool_token
 from workloads.models import Attempt, Credential, DataSource, Event, Workload
-from workloads.models.credentials import split_reference
 from workloads.models.workloads import NO_HOME
 from workloads.running.confinement import reaches
+from workloads.running.proxies import with_direct_calls
 from workloads.running.settling import settle
+from workloads.selectors.pins import mounted_source, pinned_credential
 from workloads.selectors.registries import DOCKER_HUB, canonical_server, registry_of
 from workloads.services.homes import borrow_home
 from workloads.storage.restores import has_files_to_restore
@@ -65,7 +67,9 @@ def _credentials_in(scopes: Collection[int], owners: Collection[int]) -> Any:
 def supplied(plan: Plan, attempt: Attempt, stock: Stock | None = None) -> Plan:
     try:
         plan = _with_storage(replace(plan, supplies=_gather(attempt, stock or Stock([attempt]))), attempt)
-        return plan if plan.is_workspace else _with_tracking(plan, attempt)
+        if not plan.is_workspace:
+            plan = _with_tracking(plan, attempt)
+        return with_direct_calls(plan, settings.CALLBACK_URL or settings.PUBLIC_URL)
     except Undecryptable:
         raise Denied("one of its credentials cannot be decrypted, and must be set again") from None
 
@@ -117,7 +121,8 @@ def _gather(attempt: Attempt, stock: Stock) -> Supplies:
     credentials = stock.credentials_for(workload)
     mounts, secrets = [], dict[str, str]()
     for mount in workload.data:
-        if not (source := DataSource.objects.usable_in(workload.project).called(mount["source"]).first()):
+        source = mounted_source(workload.project, mount)
+        if not source:
             raise Rejected(f"data source {mount['source']} is no longer available in its project")
         if source.kind == DataSource.Kind.BUCKET:
             own = data_variable(source.name)
@@ -129,7 +134,8 @@ def _gather(attempt: Attempt, stock: Stock) -> Supplies:
             mounts.append(Mount(source.name, mount["path"], _mountable(workload, source, read_only), read_only))
     for reference in workload.credential_references:
         name = split_reference(reference)[1]
-        if not (found := next((each for each in credentials if each.answers_to(reference)), None)):
+        found = pinned_credential(workload.pins, reference, credentials)
+        if not found:
             raise Rejected(f"credential {name} is no longer available to its requester")
         if found.kind not in (Credential.Kind.ENV, Credential.Kind.S3):
             raise Rejected(f"credential {name} has become a login, which workloads are not shown")

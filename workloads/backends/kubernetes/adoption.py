@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from workloads.backends.kubernetes.api import Api, Json, Missing
+from workloads.backends.kubernetes.metadata_service import metadata_policy, metadata_policy_name
 from workloads.backends.kubernetes.names import GUARDED, INSTALLATION, collection, marks
 from workloads.backends.kubernetes.namespaces import LEVEL
 from workloads.backends.protocol import Rejected
@@ -51,9 +52,14 @@ class BoundNamespaces:
 
     def isolate(self, name: str) -> None:
         self.api.create(collection("networkpolicies", name), self.network_policy())
+        self.close_metadata_service(name)
+
+    def close_metadata_service(self, name: str) -> None:
+        self.api.create(collection("networkpolicies", name), metadata_policy(self.installation))
 
     def stop_isolating(self, name: str) -> None:
         self.api.delete(f"{collection('networkpolicies', name)}/{self.network_policy()['metadata']['name']}")
+        self.api.delete(f"{collection('networkpolicies', name)}/{metadata_policy_name(self.installation)}")
 
     def level(self, name: str) -> str:
         return self._metadata(name).get("labels", {}).get(LEVEL, "")

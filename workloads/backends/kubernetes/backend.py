@@ -124,10 +124,7 @@ class KubernetesBackend:
 
     def _launch(self, plan: Plan) -> bool:
         """What its pods need is owned by the Job, so that it cannot be left behind."""
-        level, listens = plan.supplies.namespace_security, bool(plan.framework or plan.port)
-        is_guarded = (
-            self.namespaces.prepare(plan.namespace, level, insist=listens) if plan.owns_namespace else plan.is_guarded
-        )
+        is_guarded = self._guard_namespace(plan)
         # In a bound namespace others could change it, and it would be left behind.
         if plan.owns_namespace:
             plan = replace(plan, finds_agent=self.namespaces.stock_agent(plan.namespace))
@@ -152,6 +149,15 @@ class KubernetesBackend:
         if job["spec"].get("suspend"):
             self.api.call("PATCH", path_of("jobs", job), {"spec": {"suspend": False}})
         return bool(new)
+
+    def _guard_namespace(self, plan: Plan) -> bool:
+        """Returns whether the namespace has Turnwell's NetworkPolicies."""
+        if plan.owns_namespace:
+            needs_policies = bool(plan.framework or plan.port) or not plan.opens_metadata
+            return self.namespaces.prepare(plan.namespace, plan.supplies.namespace_security, insist=needs_policies)
+        if plan.is_guarded and not plan.opens_metadata:  # it may have been isolated before this policy existed
+            self.bound.close_metadata_service(plan.namespace)
+        return plan.is_guarded
 
     def _go(self, plan: Plan, pod: Json) -> None:
         try:

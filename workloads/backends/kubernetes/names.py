@@ -8,6 +8,7 @@ WORKLOAD = "turnwell/workload"
 ATTEMPT = "turnwell/attempt"
 VOLUME = "turnwell/volume"
 GUARDED = "turnwell/guarded"  # in a bound namespace, the pods that its NetworkPolicy selects
+NO_METADATA = "turnwell/no-instance-metadata"  # the pods that are kept from their node's metadata service
 RUNS_AS = "turnwell/runs-as"
 MEMBER = "turnwell/member"  # a launcher's annotation, in place of INDEX
 GATE = "turnwell/gang"
@@ -43,7 +44,8 @@ def marks(installation: str) -> dict[str, str]:
 
 def attempt_labels(installation: str, plan: Plan) -> dict[str, str]:
     guarded = {GUARDED: installation} if plan.is_guarded else {}
-    return {**marks(installation), WORKLOAD: plan.workload, ATTEMPT: plan.key, **guarded}
+    closed = {} if plan.opens_metadata else {NO_METADATA: installation}
+    return {**marks(installation), WORKLOAD: plan.workload, ATTEMPT: plan.key, **guarded, **closed}
 
 
 def collection(kind: str, namespace: str) -> str:

@@ -1,10 +1,11 @@
-"""The namespaces that Turnwell makes: each has a Pod Security level, and lets no traffic in."""
+"""The namespaces that Turnwell makes: each has a Pod Security level, and NetworkPolicies for both directions."""
 
 import logging
 import time
 
 from workloads.backends.kubernetes import agent_bundle
 from workloads.backends.kubernetes.api import Api
+from workloads.backends.kubernetes.metadata_service import metadata_policy
 from workloads.backends.kubernetes.names import collection, marks
 from workloads.backends.protocol import Denied
 
@@ -36,6 +37,7 @@ class Namespaces:
             if not is_new:
                 self.api.call("PATCH", f"/api/v1/namespaces/{name}", {"metadata": {"labels": labels}})
             self.api.create(collection("networkpolicies", name), policy)
+            self.api.create(collection("networkpolicies", name), metadata_policy(self.installation))
         except Denied as error:
             if insist:
                 raise
