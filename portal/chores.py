@@ -3,6 +3,7 @@
 from events import sweep as events
 from experiments import sweep as experiments
 from experiments.expiry import expire_metrics
+from tenants.services.audit import expire_refusals
 from workloads.expiry import expire_logs, expire_timelines
 from workloads.running import sweep as workloads
 from workloads.running.leftovers import sweep_leftovers
@@ -16,6 +17,7 @@ CHORES = (
     (settle_stranded_queue, 30),
     *experiments.CHORES,
     *events.CHORES,
+    (expire_refusals, 300),
     (expire_logs, 60),
     (expire_metrics, 60),
     (expire_timelines, 60),
