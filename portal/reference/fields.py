@@ -23,7 +23,7 @@ _RUN_AS = "The user and groups that its work runs as. It is replaced whole."
 
 _FIELDS: dict[str, dict[str, str]] = {
     "Entry": {
-        "name": "Up to 63 letters, digits, - and _. It matches in any letter case, and never changes.",
+        "name": "Up to 63 letters, digits, - and _. It matches in any letter case.",
         "title": "What people see beside the name. It can change.",
     },
     "ScopedEntry": {
