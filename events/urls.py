@@ -22,7 +22,7 @@ pages = [
     path("new/webhook/", webhooks.edit_webhook),
     path("webhooks/<name>/", webhooks.webhook_page),
     path("webhooks/<name>/edit/", webhooks.edit_webhook),
-    re_path("^webhooks/(?P<name>[^/]+)/(?P<action>test|rotate-secret|delete)/$", webhooks.act),
+    re_path("^webhooks/(?P<name>[^/]+)/(?P<action>test|take-over|rotate-secret|delete)/$", webhooks.act),
     path("webhooks/<name>/deliveries/<key>/", webhooks.delivery_page),
     path("webhooks/<name>/deliveries/<key>/redeliver/", webhooks.act, {"action": "redeliver"}),
     path("notifications/", notifications.notification_list),

@@ -6,5 +6,6 @@ class PortalConfig(AppConfig):
 
     def ready(self) -> None:
         import portal.celery
+        import portal.leaving.watch
         import portal.monitoring.moves
         import portal.tasks  # noqa: F401

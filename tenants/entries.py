@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, mod
 
 from tenants.roles import FOR_CUSTOM_ROLES, Permission
 from turnwell.errors import quoted, suggest
+from turnwell.quantities import parse_duration
 from turnwell.schema import (
     NAME_PATTERN,
     Count,
@@ -50,13 +51,6 @@ def _network(value: object) -> str:
     return str(network)
 
 
-def _address(value: object) -> str:
-    try:
-        return str(ipaddress.ip_address(as_text(value, 100).strip()))
-    except ValueError:
-        raise ValueError(f"{quoted(value)} is not an IP address.") from None
-
-
 def _certificate(value: object) -> str:
     from cryptography import x509
 
@@ -76,6 +70,11 @@ def _permissions(names: list[str]) -> list[str]:
                 f"{quoted(name)} is not a permission that a custom role can have. {suggest(name, allowed)}"
             )
     return [key for key in allowed if key in names]
+
+
+def _lifetime(value: object) -> int:
+    """In seconds, with 0 for never."""
+    return 0 if str(value).strip().lower() == "never" else parse_duration(value)
 
 
 def as_secret_name(value: object) -> str:
@@ -157,6 +156,10 @@ class PersonChange(Entry):
     run_as: RunAsEntry | None = None
 
 
+class PersonRename(Entry):
+    name: Email = Field(description="The new address.")
+
+
 class ServiceAccountChange(Entry):
     run_as: RunAsEntry | None = None
 
@@ -191,7 +194,7 @@ class AccessEntry(Entry):
     passwords: Flag | None = None
     require_totp: Flag | None = None
     session_lifetime: Annotated[Duration, Field(ge=60)] | None = None
-    keys_lapse_after: Duration | None = None
+    keys_lapse_after: Annotated[int, reading(_lifetime, type="string", examples=["30d", "never"])] | None = None
 
 
 class ProviderEntry(Entry):
@@ -221,7 +224,9 @@ class Decision(Entry):
     null_is_absent = True
 
     comment: Annotated[str, prose(2000), AfterValidator(str.strip)] = ""
-    revision: Count | None = None  # of the workload that the decision is about
+    revision: Count | None = Field(
+        None, description="The workload's `revision` that you read. If it has changed since, nothing is done."
+    )
 
 
 class LoginStart(Entry):
@@ -231,12 +236,3 @@ class LoginStart(Entry):
 class LoginToken(Entry):
     secret: Title = ""
     refresh_token: Title = ""
-
-
-class AuditFilter(ScopedEntry):
-    actor: Annotated[str, line(254)] = ""
-    action: Title = ""
-    target: Annotated[str, line(254)] = ""
-    address: Annotated[str, BeforeValidator(_address)] | None = None
-    since: Moment | None = None
-    until: Moment | None = None

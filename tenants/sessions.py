@@ -11,13 +11,11 @@ from django.utils import timezone
 from django.utils.encoding import iri_to_uri
 from django.utils.http import url_has_allowed_host_and_scheme
 
-from tenants.callers import ACTING_ADMINISTRATOR, address_of
+from tenants.callers import ACTING_ADMINISTRATOR, SIGNED_IN_AT, address_of
 from tenants.models import Account, Provider
 from tenants.services import audit
 from tenants.services.access import access_settings
 from turnwell.errors import Refusal
-
-SIGNED_IN_AT = "signed_in_at"  # a session key
 
 
 def begin_session(request: HttpRequest, person: Account, way: str, target: str | None) -> HttpResponse:

@@ -3,7 +3,7 @@ from rest_framework.routers import SimpleRouter
 
 from tenants.api import members as members_api
 from tenants.api import security as security_api
-from tenants.pages import account, members, people, roles, security, sign_in, tokens
+from tenants.pages import account, members, people, roles, security, service_accounts, sign_in, tokens
 from tenants.sso import views as sso
 
 _BRANCH = "(?P<kind>department|project)"
@@ -38,14 +38,14 @@ pages = [
     re_path(f"^members/{_ID}/remove/$", members.remove_member),
     path("tokens/", tokens.token_list, name="tokens"),
     re_path(f"^tokens/{_ID}/revoke/$", tokens.revoke_token),
+    path("service-accounts/", service_accounts.service_account_list),
+    re_path(f"^service-accounts/{_NAME}/delete/$", service_accounts.delete_service_account),
     re_path(f"^service-accounts/{_NAME}/tokens/$", tokens.token_list),
     re_path(f"^service-accounts/{_NAME}/tokens/{_ID}/revoke/$", tokens.revoke_token),
-    path("account/", account.account_page),
     path("account/password/", account.password_page),
     path("login/", account.allow_login),
     path("people/", people.people_list),
-    re_path(f"^people/{_ID}/$", people.person_page),
-    re_path(f"^people/{_ID}/(?P<action>activate|deactivate|reset|link)/$", people.act_on_person),
+    re_path(f"^people/{_ID}/(?P<action>activate|deactivate|reset|link|delete)/$", people.act_on_person),
     path("roles/", roles.role_list),
     path("new/role/", roles.edit_role),
     path("roles/<name>/edit/", roles.edit_role),

@@ -10,8 +10,11 @@ from rest_framework.response import Response
 from events.api.feed import FeedEventSerializer
 from events.entries import WebhookEntry
 from events.models import Delivery, Webhook
+from events.models.webhooks import prefetch_standing
 from events.services import webhooks
-from tenants.api.base import NamedResource, NamedSerializer, ScopedSerializer, words
+from tenants.api.base import NamedSerializer, ScopedSerializer, words
+from tenants.api.origins import OriginSerializer
+from tenants.api.owned import OwnedResource
 from tenants.api.selection import SCOPED, Selection, among, whether
 from tenants.services.saving import Saving
 
@@ -19,14 +22,19 @@ _DELIVERY = "deliveries/(?P<id>[0-9]{1,18})"
 _ID = OpenApiParameter("id", {"type": "string", "pattern": "^[0-9]{1,18}$"}, OpenApiParameter.PATH)
 
 
-class WebhookSerializer(ScopedSerializer, NamedSerializer):
+class WebhookSerializer(OriginSerializer, ScopedSerializer, NamedSerializer):
     url = serializers.SerializerMethodField(help_text="Without its path, which may be a secret.")
     url_secret = serializers.CharField(source="url_secret.name", allow_null=True, help_text="A secret's name.")
     signing_secret = serializers.CharField(source="signing_secret.name", allow_null=True, help_text="A secret's name.")
     events = words()
     format = serializers.CharField(help_text="standard or slack.")
     active = serializers.BooleanField()
-    owner = serializers.CharField(source="owner.name", allow_null=True, help_text="Who last set its address.")
+    owner = serializers.CharField(
+        source="owner.name",
+        allow_null=True,
+        help_text="On whose role it rests: who last set its address, or took it over.",
+    )
+    stopped = serializers.CharField(help_text="Why it sends nothing any more, if its owner's right has ended.")
     error = serializers.CharField(help_text="Why the last try failed, if it did.")
     created_at = serializers.DateTimeField()
 
@@ -52,7 +60,7 @@ class DeliverySerializer(serializers.Serializer[Delivery]):
 
 
 @extend_schema_view(create=extend_schema(request=WebhookEntry, responses={201: WebhookWithSecretSerializer}))
-class Webhooks(NamedResource):
+class Webhooks(OwnedResource):
     queryset = Webhook.objects.in_full()
     serializer_class = WebhookSerializer
     noun, entry, save = "webhook", WebhookEntry, webhooks.save_webhook
@@ -61,15 +69,20 @@ class Webhooks(NamedResource):
         "deliveries": Selection({"state": among(Delivery.State.values, "state")}),
     }
 
+    def paginate_queryset(self, queryset: Any) -> Any:
+        rows = super().paginate_queryset(queryset)
+        if self.action == "list":
+            prefetch_standing(rows)
+        return rows
+
     def lock(self, row: object) -> None:
         webhooks.lock_webhooks()
 
     def partial_update(self, request: Request, name: str) -> Response:
         if "If-Match" in request.headers and isinstance(request.data, dict):  # then its locks are held already
-            entry = WebhookEntry.parse({"name": self.get_object().name, **request.data})
-            if entry.name.lower() == name.lower():
-                webhooks.save_webhook(self.principal, entry, Saving.UPDATE, look_up=False)
-                return self.show(self.get_object())
+            row = self.get_object()
+            webhooks.save_webhook(self.principal, self.changes_to(row), Saving.UPDATE, row, look_up=False)
+            return self.show(self.get_object())
         return super().partial_update(request, name)
 
     def show(self, row: Any, status: int = 200, **extra: Any) -> Response:
@@ -86,6 +99,12 @@ class Webhooks(NamedResource):
     def test(self, request: Request, name: str) -> Response:
         """Sends an event of the type webhook.test, which is tried once."""
         return Response(DeliverySerializer(webhooks.send_test(self.principal, self.get_object())).data, status=202)
+
+    @extend_schema(request=None, summary="Take a webhook over")
+    @action(detail=True, methods=["post"], url_path="take-over")
+    def take_over(self, request: Request, name: str) -> Response:
+        """It then rests on the caller's role. One that has stopped sends again."""
+        return self.show(webhooks.take_over(self.principal, self.get_object()))
 
     @extend_schema(request=None, responses=WebhookWithSecretSerializer)
     @action(detail=True, methods=["post"], url_path="rotate-secret")

@@ -1,3 +1,5 @@
+from collections.abc import Collection
+from functools import cached_property
 from typing import Self
 from urllib.parse import urlsplit
 
@@ -8,10 +10,12 @@ from django.utils import timezone
 from events.models.lanes import Lane
 from tenants.encryption import decrypt
 from tenants.models import Account, Scope, Secret
-from tenants.models.named import Named, NamedQuerySet, unique_name
+from tenants.models.named import unique_name
 from tenants.models.origins import Sponsored
+from tenants.models.owned import Owned, OwnedQuerySet
 from tenants.principal import Principal
 from tenants.roles import Permission
+from tenants.standing import Standing
 from turnwell.errors import NotFound, quoted
 
 
@@ -21,15 +25,15 @@ def masked(address: str) -> str:
     return f"{parts.scheme}://{parts.netloc}/…"
 
 
-class WebhookQuerySet(NamedQuerySet["Webhook"]):
+class WebhookQuerySet(OwnedQuerySet["Webhook"]):
     def visible_to(self, principal: Principal) -> Self:
         return self.filter(principal.where(Permission.MANAGE_CATALOG, "scope"))
 
     def in_full(self) -> Self:
-        return self.select_related("scope", "owner", "url_secret", "signing_secret")
+        return self.select_related("scope", "owner", "made_by", "url_secret", "signing_secret")
 
 
-class Webhook(Named, Lane, Sponsored):
+class Webhook(Owned, Lane, Sponsored):
     class Format(models.TextChoices):
         STANDARD = "standard"
         SLACK = "slack"
@@ -53,12 +57,12 @@ class Webhook(Named, Lane, Sponsored):
     objects = WebhookQuerySet.as_manager()
 
     class Meta:
-        constraints = [unique_name("webhook")]
+        constraints = [unique_name("webhook", "scope")]
 
     @property
     def url(self) -> str:
         """Of its page."""
-        return f"/webhooks/{self.name}/"
+        return f"/webhooks/{self.exact_name}/"
 
     @property
     def shown_address(self) -> str:
@@ -66,7 +70,21 @@ class Webhook(Named, Lane, Sponsored):
 
     @property
     def state(self) -> str:
-        return "off" if not self.active else "failing" if self.error else "active"
+        if not self.active:
+            return "off"
+        if self.stopped:
+            return "stopped"
+        return "failing" if self.error else "active"
+
+    @cached_property
+    def stopped(self) -> str:
+        """Why the right that it rests on has ended, or "" while that holds."""
+        return self.why_stopped(Standing([self.owner])) if self.owner else ""
+
+    def why_stopped(self, standing: Standing) -> str:
+        if not self.owner or self.is_in_grace(standing.at):
+            return ""
+        return standing.why_right_ended(self.owner, Permission.MANAGE_CATALOG, self.scope)
 
     def address(self) -> str:
         return self.url_secret.reveal().strip() if self.url_secret else decrypt(self.address_sealed)
@@ -77,6 +95,13 @@ class Webhook(Named, Lane, Sponsored):
             return [self.signing_secret.reveal().strip()]
         overlaps = self.previous_until and self.previous_until > timezone.now()
         return [decrypt(each) for each in (self.secret_sealed, *([self.previous_sealed] if overlaps else []))]
+
+
+def prefetch_standing(webhooks: Collection[Webhook]) -> None:
+    """Works out `stopped` for a list at the cost of one."""
+    standing = Standing([webhook.owner for webhook in webhooks if webhook.owner])
+    for webhook in webhooks:
+        webhook.stopped = webhook.why_stopped(standing)
 
 
 class DeliveryQuerySet(models.QuerySet["Delivery"]):

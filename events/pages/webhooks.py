@@ -10,6 +10,7 @@ from django.views.decorators.http import require_POST
 from events import types
 from events.entries import DeliveryFilter, WebhookEntry
 from events.models import Delivery, Webhook
+from events.models.webhooks import prefetch_standing
 from events.services import webhooks
 from tenants.callers import principal_of
 from tenants.pages.acting import noting_refusals
@@ -70,7 +71,9 @@ def _secret_page(request: HttpRequest, webhook: Webhook, secret: str, *, is_new:
 def webhook_list(request: HttpRequest) -> HttpResponse:
     webhooks.require_manager(principal := principal_of(request))
     rows = searched(request, Webhook.objects.visible_to(principal).in_full(), "name", "title")
-    return render(request, "events/webhooks.html", sorted_page(request, rows, BY_SCOPE, "name"))
+    page = sorted_page(request, rows, BY_SCOPE, "name")
+    prefetch_standing(page["rows"])
+    return render(request, "events/webhooks.html", page)
 
 
 def edit_webhook(request: HttpRequest, name: str = "") -> HttpResponse:
@@ -113,6 +116,10 @@ def act(request: HttpRequest, name: str, action: str, key: str = "") -> HttpResp
             webhooks.delete_webhook(principal, webhook)
             messages.success(request, f"Webhook {webhook.name} is deleted.")
             return redirect("/webhooks/")
+        if action == "take-over":
+            webhooks.take_over(principal, webhook)
+            messages.success(request, f"Webhook {webhook.name} now rests on your role.")
+            return redirect(webhook.url)
         if action == "test":
             webhooks.send_test(principal, webhook)
         else:

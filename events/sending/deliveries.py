@@ -38,6 +38,11 @@ def take_turn(webhook_id: int) -> bool:
         if not delivery or not webhook.active:
             webhook.release()
             return False
+        if webhook.stopped:
+            unsent = webhook.deliveries.filter(state=State.PENDING)
+            unsent.update(state=State.FAILED, due_at=None, error=f"The webhook has stopped. {webhook.stopped}")
+            webhook.release()
+            return False
         guard = outbound_guard()
     began = time.monotonic()
     answer = _send(guard, webhook, delivery)

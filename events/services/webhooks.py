@@ -16,12 +16,13 @@ from events.waking import DELIVER
 from quotas.waking import send
 from tenants import locks
 from tenants.encryption import Undecryptable, encrypt
-from tenants.models import Scope, Secret
+from tenants.models import Account, Scope, Secret
+from tenants.models.origins import ORIGIN_FIELDS
 from tenants.principal import Principal
 from tenants.roles import Permission
-from tenants.services import audit
-from tenants.services.saving import Saving, assign, existing
-from tenants.services.scopes import scope_of
+from tenants.services import audit, sponsorship
+from tenants.services.owned import owned_row_and_scope
+from tenants.services.saving import Saving, assign
 from tenants.services.secrets import secret_named
 from turnwell.errors import Conflict, Forbidden, Invalid
 
@@ -44,12 +45,14 @@ def lock_webhooks() -> None:
     locks.lock(LOCK)
 
 
-def save_webhook(principal: Principal, entry: WebhookEntry, saving: Saving, *, look_up: bool = True) -> Webhook:
+def save_webhook(
+    principal: Principal, entry: WebhookEntry, saving: Saving, row: Webhook | None = None, *, look_up: bool = True
+) -> Webhook:
     """A caller who holds a lock does not `look_up` the host's name, whose servers may be slow. Deliveries always do."""
     require_manager(principal)
     if look_up and entry.url and not entry.url.endswith("…"):
         require_callable(entry.url, "url")
-    return _save(principal, entry, saving)
+    return _save(principal, entry, saving, row)
 
 
 def save_filed_webhook(principal: Principal, entry: WebhookEntry, saving: Saving) -> Webhook:
@@ -66,6 +69,27 @@ def delete_webhook(principal: Principal, webhook: Webhook) -> None:
     webhook = _locked(principal, webhook)
     webhook.delete()
     audit.record(principal, "webhook.delete", webhook.name, webhook.scope)
+
+
+@transaction.atomic
+def take_over(principal: Principal, webhook: Webhook) -> Webhook:
+    """From now on it rests on the caller's role."""
+    webhook = _locked(principal, webhook)
+    assert principal.account
+    sponsorship.require_lasting_token(principal, "a webhook its own")
+    hand_over(principal, webhook, principal.account)
+    return Webhook.objects.in_full().get(pk=webhook.pk)
+
+
+def hand_over(principal: Principal, webhook: Webhook, heir: Account) -> None:
+    """The caller has been checked for the right to do so."""
+    if not Principal.of(heir).can(Permission.MANAGE_CATALOG, webhook.scope):
+        raise Conflict(f"{heir.name} may not manage the webhooks of {webhook.scope.label}.")
+    if webhook.owner == heir:
+        return
+    Webhook.objects.filter(pk=webhook.pk).update(owner=heir, grace_until=None)
+    old = {"owner": webhook.owner and webhook.owner.name}
+    audit.record(principal, "webhook.hand-over", webhook.name, webhook.scope, old, {"owner": heir.name})
 
 
 @transaction.atomic
@@ -98,6 +122,8 @@ def redeliver(principal: Principal, delivery: Delivery) -> Delivery:
 def _send_by_hand(principal: Principal, webhook: Webhook, payload: dict[str, Any], verb: str) -> Delivery:
     if not webhook.active:
         raise Conflict(f"Webhook {webhook.name} is turned off. Make it active first.")
+    if webhook.stopped:
+        raise Conflict(f"Webhook {webhook.name} has stopped. {webhook.stopped} Take it over first.")
     if webhook.deliveries.filter(state=Delivery.State.PENDING, is_by_hand=True).count() >= MAX_BY_HAND:
         raise Conflict(f"It has the limit of {MAX_BY_HAND} tests and redeliveries waiting. Let those end first.")
     delivery = webhook.deliveries.create(payload=payload, is_by_hand=True)
@@ -114,11 +140,12 @@ def _locked(principal: Principal, webhook: Webhook) -> Webhook:
 
 
 @transaction.atomic
-def _save(principal: Principal, entry: WebhookEntry, saving: Saving) -> Webhook:
+def _save(principal: Principal, entry: WebhookEntry, saving: Saving, row: Webhook | None) -> Webhook:
     lock_webhooks()
-    found = existing(principal, Webhook.objects.in_full(), entry.name, saving, "webhook")
+    found, scope = owned_row_and_scope(principal, Webhook.objects.in_full(), entry, saving, row)
+    _check_scope(scope, found)
     webhook = found or Webhook(name=entry.name, secret_sealed=encrypt(new_secret()))
-    values = entry.given("title", "events", "format", "active") | {"scope": _scope_for(principal, entry, found)}
+    values = entry.given("title", "events", "format", "active") | {"scope": scope}
     for field in entry.given("url_secret", "signing_secret"):
         values[field] = _referred_to(principal, webhook, field, getattr(entry, field))
     if is_moved := bool(entry.url and not _has_address(webhook, entry.url)):
@@ -137,8 +164,12 @@ def _save(principal: Principal, entry: WebhookEntry, saving: Saving) -> Webhook:
     if found and not new:
         return webhook
     if is_moved := is_moved or "url_secret" in new:
+        sponsorship.require_lasting_token(principal, "a webhook, or change its address")
+        webhook.record_origin(principal)
         webhook.owner = principal.account
-    webhook.save(update_fields=[*changed, "address_sealed", "address_masked", "owner"] if found else None)
+        webhook.grace_until = None
+        changed += ["owner", "grace_until", *ORIGIN_FIELDS]
+    webhook.save(update_fields=[*changed, "address_sealed", "address_masked"] if found else None)
     if found and (is_moved or new.get("active")):  # what waits is tried again now
         webhook.rouse(failures=0, error="")
         webhook.deliveries.filter(state=Delivery.State.PENDING).update(due_at=timezone.now())
@@ -146,14 +177,11 @@ def _save(principal: Principal, entry: WebhookEntry, saving: Saving) -> Webhook:
     return webhook
 
 
-def _scope_for(principal: Principal, entry: WebhookEntry, found: Webhook | None) -> Scope:
-    scope = found.scope if found and not entry.given("project", "department") else scope_of(principal, entry)
-    require_manager(principal, scope)
+def _check_scope(scope: Scope, found: Webhook | None) -> None:
     if found and scope != found.scope:  # its log would go along
         raise Invalid.at("project", f"It belongs to {found.scope.label}, and that never changes. Make another.")
     if not found and Webhook.objects.filter(scope=scope).count() >= MAX_WEBHOOKS:
         raise Invalid.at("", f"There is the limit of {MAX_WEBHOOKS} webhooks in {scope.label}. Delete one first.")
-    return scope
 
 
 def _has_address(webhook: Webhook, url: str) -> bool:

@@ -19,6 +19,7 @@ class BelongingSerializer(serializers.Serializer[Any]):
     name = serializers.CharField()
     detail = serializers.CharField()
     awaits_approval = serializers.BooleanField()
+    stopped = serializers.CharField(help_text="Why a credential does not work at present, if it does not.")
 
 
 _LIST = whole_list(BelongingSerializer)
@@ -52,3 +53,12 @@ class Stop(ForAdministrators, APIView):
     def post(self, request: Request, email: str) -> Response:
         person, entry = _person(email), services.StopEntry.parse(request.data)
         return unpaged(BelongingSerializer, services.stop(principal_of(request), person, entry))
+
+
+class EndAccess(ForAdministrators, APIView):
+    """Ends a person's sessions and all that is alive because of them: tokens, service accounts, webhooks, kubeconfigs
+    and sign-in links. They keep their roles and their work, and can sign in again."""
+
+    @extend_schema(request=None, responses=_LIST, summary="End all that is alive because of a person")
+    def post(self, request: Request, email: str) -> Response:
+        return unpaged(BelongingSerializer, services.end_access(principal_of(request), _person(email)))

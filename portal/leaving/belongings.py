@@ -6,15 +6,20 @@ from enum import StrEnum
 from typing import Any
 
 from django.db.models import Q
+from django.utils import timezone
 
 from events.models import Webhook
+from events.models.webhooks import prefetch_standing
 from experiments.models import Experiment
 from quotas.models import QuotaRequest
-from tenants.models import Account, AuditEntry, Grant
+from tenants.models import Account, Grant, SignInLink, Token
+from tenants.models.owned import distinct_names
 from tenants.principal import Principal
+from tenants.standing import Standing
 from turnwell.quantities import counted, format_memory
-from workloads.models import Credential, DataSource, Workload
+from workloads.models import Credential, DataSource, Viewer, Workload
 from workloads.services.control import describe_change
+from workloads.services.viewers import viewers_in_force
 from workloads.states import FINAL, State
 
 
@@ -30,6 +35,8 @@ class Kind(StrEnum):
     HOME = "home"
     QUOTA_REQUEST = "quota-request"
     TOKEN = "token"
+    KUBECONFIG = "kubeconfig"
+    SIGN_IN_LINK = "sign-in-link"
 
 
 @dataclass(frozen=True)
@@ -41,15 +48,20 @@ class Belonging:
     row: Any
     url: str = ""
     awaits_approval: bool = False
+    stopped: str = ""  # why a credential does not work at present
 
     @property
     def id(self) -> str:
         return f"{self.kind}:{self.key}"
 
+    @property
+    def noun(self) -> str:
+        return "sign-in link" if self.kind is Kind.SIGN_IN_LINK else self.kind.replace("-", " ")
+
 
 def belongings_of(principal: Principal, person: Account) -> list[Belonging]:
     principal.require_administrator("see what is somebody's")
-    found = [*_access(person), *_work(person)]
+    found = [*_access(person), *credentials_of(person), *_work(person)]
     return sorted(found, key=lambda each: list(Kind).index(each.kind))
 
 
@@ -69,21 +81,55 @@ def _access(person: Account) -> Iterator[Belonging]:
         )
     for credential in Credential.objects.filter(owner=person).order_by("name"):
         yield Belonging(Kind.CREDENTIAL, credential.name, credential.name, credential.get_kind_display(), credential)
-    # What a site administrator makes counts as nobody, so only the audit log says whose it is.
-    made = AuditEntry.objects.filter(account=person, action="service-account.create").values("target")
-    services = Account.objects.services().filter(
-        Q(answers_to=person) | Q(answers_to=None, name__in=made), is_active=True
-    )
-    for account in services.select_related("made_in").order_by("name"):
-        url = f"/service-accounts/{account.name}/tokens/"
-        yield Belonging(Kind.SERVICE_ACCOUNT, account.name, account.name, f"In {account.home.label}", account, url)
-    hooks = Webhook.objects.filter(Q(owner=person) | Q(owner__answers_to=person))
-    for hook in hooks.select_related("scope").order_by("name"):
-        detail = f"Sends events of {hook.scope.label} to {hook.shown_address}"
-        yield Belonging(Kind.WEBHOOK, hook.name, hook.name, detail, hook, hook.url)
-    for token in person.tokens.select_related("account").order_by("pk"):
+
+
+def credentials_of(person: Account) -> list[Belonging]:
+    """All that gives access, or sends events out, because of this person."""
+    services = Account.objects.resting_on(person).select_related("made_in", "made_by")
+    accounts = [person, *services.order_by("name")]
+    return [*_service_accounts(accounts), *_webhooks(accounts), *_tokens(accounts), *_short_lived(accounts)]
+
+
+def _service_accounts(accounts: list[Account]) -> Iterator[Belonging]:
+    standing = Standing(accounts)
+    for account in accounts:
+        if account.kind == Account.Kind.SERVICE and account.is_active:
+            detail = f"In {account.home.label}. {account.origin}"
+            url = f"/service-accounts/{account.name}/tokens/"
+            stopped = standing.why_account_stopped(account)
+            yield Belonging(Kind.SERVICE_ACCOUNT, account.name, account.name, detail, account, url, stopped=stopped)
+
+
+def _webhooks(accounts: list[Account]) -> Iterator[Belonging]:
+    webhooks = list(Webhook.objects.filter(owner__in=accounts).in_full().order_by("name"))
+    prefetch_standing(webhooks)
+    for hook, name in zip(webhooks, distinct_names(webhooks), strict=True):
+        detail = f"Sends events of {hook.scope.label} to {hook.shown_address}. {hook.origin}"
+        yield Belonging(Kind.WEBHOOK, name, name, detail, hook, hook.url, stopped=hook.stopped)
+
+
+def _tokens(accounts: list[Account]) -> Iterator[Belonging]:
+    """The person's own, and those made for other people's service accounts. The rest go with their account."""
+    person = accounts[0]
+    made_for_others = Q(sponsor__in=accounts) & ~Q(account__in=accounts)
+    tokens = list(Token.objects.unexpired().filter(Q(account=person) | made_for_others).with_related().order_by("pk"))
+    standing = Standing.of_tokens(tokens)
+    for token in tokens:
+        whose = "" if token.account == person else f"Of service account {token.account.name}. "
         used = f"Last used {token.last_used_at:%Y-%m-%d}" if token.last_used_at else "Never used"
-        yield Belonging(Kind.TOKEN, str(token.pk), token.name, used, token)
+        detail = f"{whose}{used}. {token.origin}"
+        yield Belonging(Kind.TOKEN, str(token.pk), token.name, detail, token, stopped=standing.why_token_stopped(token))
+
+
+def _short_lived(accounts: list[Account]) -> Iterator[Belonging]:
+    viewers = Viewer.objects.filter(account__in=accounts).select_related("account", "project", "made_by")
+    for viewer in viewers_in_force(list(viewers.order_by("pk"))):
+        detail = f"Until {viewer.expires_at:%Y-%m-%d %H:%M} UTC. {viewer.origin}"
+        yield Belonging(Kind.KUBECONFIG, str(viewer.pk), f"Kubeconfig for {viewer.project.label}", detail, viewer)
+    links = SignInLink.objects.filter(made_by__in=accounts, expires_at__gt=timezone.now())
+    for link in links.select_related("account", "made_by").order_by("pk"):
+        detail = f"Until {link.expires_at:%Y-%m-%d %H:%M} UTC. {link.origin}"
+        yield Belonging(Kind.SIGN_IN_LINK, str(link.pk), f"Sign-in link for {link.account.name}", detail, link)
 
 
 def _work(person: Account) -> Iterator[Belonging]:

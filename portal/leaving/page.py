@@ -3,12 +3,15 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
 
 from portal.leaving import services
-from portal.leaving.belongings import Kind, belongings_of
+from portal.leaving.belongings import Kind, belongings_of, credentials_of
 from tenants.callers import principal_of
-from tenants.pages.forms import EntryForm, Text, form_page
-from tenants.pages.people import person_at
+from tenants.pages.account import render_account
+from tenants.pages.acting import reporting
+from tenants.pages.forms import Choice, EntryForm, Text, form_page
+from tenants.pages.people import person_at, render_person
 from turnwell.errors import Invalid
 from turnwell.quantities import counted
 
@@ -22,12 +25,34 @@ _SECTIONS = {
     Kind.SERVICE_ACCOUNT: ("Service accounts", "After a hand-over, their tokens last 7 days at most."),
     Kind.WEBHOOK: ("Webhooks", "They may know the address and the secret, so change both. Stopping deletes it."),
     Kind.TOKEN: ("Tokens", "These can only be stopped."),
+    Kind.KUBECONFIG: ("Kubeconfigs", "These can only be stopped."),
+    Kind.SIGN_IN_LINK: ("Sign-in links that they made", "These can only be stopped."),
     Kind.ROLE: ("Roles", "With a role go the approvals that wait for it. Those of their groups are the provider's."),
 }
 
 
 class LeavingForm(EntryForm):
     to = Text("Hand over to", example="colleague@example.com")
+    end_tokens = Choice("Service accounts' old tokens end", choices=[("false", "Within 7 days"), ("true", "At once")])
+
+
+def account_page(request: HttpRequest) -> HttpResponse:
+    person = principal_of(request).account
+    assert person
+    return render_account(request, alive=credentials_of(person))
+
+
+def person_page(request: HttpRequest, pk: str) -> HttpResponse:
+    person = person_at(request, pk)
+    return render_person(request, person, alive=credentials_of(person))
+
+
+@require_POST
+def end_access(request: HttpRequest, pk: str) -> HttpResponse:
+    person = person_at(request, pk)
+    with reporting(request, f"{person.name} is signed out, and all that was alive because of them has ended."):
+        services.end_access(principal_of(request), person)
+    return redirect(f"/people/{pk}/")
 
 
 def leaving_page(request: HttpRequest, pk: str) -> HttpResponse:
@@ -41,7 +66,8 @@ def leaving_page(request: HttpRequest, pk: str) -> HttpResponse:
             done = services.stop(principal, person, services.StopEntry.parse({"items": ticked}))
             messages.success(request, f"Stopped {counted(len(done), 'item')}.")
         else:
-            entry = services.HandOverEntry.parse({"items": ticked, "to": document["to"]})
+            choices = {"to": document["to"], "end_tokens": document["end_tokens"] or False}
+            entry = services.HandOverEntry.parse({"items": ticked, **choices})
             done = services.hand_over(principal, person, entry)
             messages.success(request, f"Handed {counted(len(done), 'item')} over to {entry.to}.")
         return redirect(request.path)

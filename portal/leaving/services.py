@@ -8,12 +8,11 @@ from django.db import transaction
 from django.utils import timezone
 from pydantic import Field
 
-from events.models import Webhook
 from events.services import webhooks
 from experiments.models import Experiment
 from experiments.running.conducting import lock_experiment
 from experiments.services import control as experiments
-from portal.leaving.belongings import Belonging, Kind, belongings_of
+from portal.leaving.belongings import Belonging, Kind, belongings_of, credentials_of
 from quotas.models import QuotaRequest
 from quotas.services import requests
 from quotas.waking import wake_pools
@@ -22,19 +21,20 @@ from tenants.entries import Email, GrantEntry
 from tenants.models import Account, Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
-from tenants.services import audit, members, tokens
+from tenants.services import audit, members, people, sponsorship, tokens
 from tenants.services.dependents import checking_dependents_at_the_end, protecting_dependents
+from tenants.services.lockout import require_not_the_last_way_in
 from tenants.services.ownership import run_as_of
 from turnwell.errors import Conflict, Forbidden, Invalid, Problems, quoted
-from turnwell.schema import Entry, line, spaced_up_to
+from turnwell.references import split_reference
+from turnwell.schema import Entry, Flag, line, spaced_up_to
 from workloads.models import Credential, Event, Workload
-from workloads.models.credentials import split_reference
-from workloads.services import control, credentials
+from workloads.services import control, credentials, viewers
 from workloads.transitions import locked
 
 TOKENS_LAST = timedelta(days=7)  # of a service account that is handed over
 # These go only when they are named: a role gives power, and stopping a home folder erases it.
-HANDED_OVER = set(Kind) - {Kind.ROLE, Kind.TOKEN}
+HANDED_OVER = set(Kind) - {Kind.ROLE, Kind.TOKEN, Kind.KUBECONFIG, Kind.SIGN_IN_LINK}
 STOPPED = set(Kind) - {Kind.ROLE, Kind.HOME}
 
 
@@ -46,6 +46,7 @@ class StopEntry(Entry):
 
 class HandOverEntry(StopEntry):
     to: Email
+    end_tokens: Flag = Field(False, description="End the service accounts' present tokens at once, not within 7 days.")
 
 
 @transaction.atomic
@@ -56,7 +57,7 @@ def hand_over(principal: Principal, person: Account, entry: HandOverEntry) -> li
     if heir == person:
         raise Invalid.at("to", "Name somebody else.")
     with checking_dependents_at_the_end(principal):  # a credential is handed over before the work that names it
-        return _each(chosen, _Heir(principal, person, heir).take)
+        return _each(chosen, _Heir(principal, person, heir, ends_tokens=entry.end_tokens).take)
 
 
 @transaction.atomic
@@ -65,6 +66,18 @@ def stop(principal: Principal, person: Account, entry: StopEntry) -> list[Belong
     # A credential can go only after the work that names it.
     in_order = sorted(chosen, key=lambda belonging: (belonging.kind is Kind.ROLE, belonging.kind is Kind.CREDENTIAL))
     return _each(in_order, lambda belonging: _stop(principal, belonging))
+
+
+@transaction.atomic
+def end_access(principal: Principal, person: Account) -> list[Belonging]:
+    """Ends their sessions and every credential that is alive because of them. They keep their roles and their work."""
+    principal.require_administrator("end somebody's access")
+    locks.lock(locks.SITE)
+    require_not_the_last_way_in(principal, person)
+    ended = _each(credentials_of(person), lambda belonging: _stop(principal, belonging))
+    people.end_keys(person, Account.objects.resting_on(person))
+    audit.record(principal, "person.end-access", person.name, Scope.objects.site())
+    return ended
 
 
 def _chosen(
@@ -116,11 +129,19 @@ def _stop(principal: Principal, belonging: Belonging) -> None:
             requests.cancel(principal, row)
         case Kind.TOKEN:
             tokens.revoke_token(principal, row)
+        case Kind.KUBECONFIG:
+            viewers.revoke_kubeconfig(principal, row)
+        case Kind.SIGN_IN_LINK:
+            tokens.revoke_sign_in_link(principal, row)
 
 
 class _Heir:
-    def __init__(self, principal: Principal, person: Account, heir: Account) -> None:
-        self.principal, self.person, self.heir = principal, person, heir
+    def __init__(self, principal: Principal, person: Account, heir: Account, *, ends_tokens: bool) -> None:
+        self.principal = principal
+        self.person = person
+        self.heir = heir
+        self.ends_tokens = ends_tokens
+        self.service_accounts_taken: set[int] = set()
 
     def take(self, belonging: Belonging) -> None:
         row = belonging.row
@@ -136,15 +157,15 @@ class _Heir:
             case Kind.SERVICE_ACCOUNT:
                 self.service_account(row)
             case Kind.WEBHOOK:
-                self.webhook(row)
+                webhooks.hand_over(self.principal, row, self.heir)
             case Kind.EXPERIMENT:
                 self.experiment(lock_experiment(row.pk))
             case Kind.WORKLOAD | Kind.HOME:
                 self.workload(locked(row))
             case Kind.QUOTA_REQUEST:
                 self.quota_request(row)
-            case Kind.TOKEN:
-                raise Conflict("A personal token cannot be handed over. Stop it.")
+            case Kind.TOKEN | Kind.KUBECONFIG | Kind.SIGN_IN_LINK:
+                raise Conflict(f"A {belonging.noun} cannot be handed over. Stop it.")
 
     def credential(self, credential: Credential) -> None:
         if Credential.objects.filter(owner=self.heir).called(credential.name).exists():
@@ -156,28 +177,34 @@ class _Heir:
         self.record("credential", credential.name, credential.scope)
 
     def service_account(self, account: Account) -> None:
+        """Those that it has made go along, since whoever holds its token can have seen theirs."""
+        dependants = Account.objects.resting_on(account).filter(is_active=True)
+        for member in account, *dependants:
+            if member.pk not in self.service_accounts_taken:
+                self.service_accounts_taken.add(member.pk)
+                self.one_service_account(member)
+
+    def one_service_account(self, account: Account) -> None:
         try:
             members.require_over_service_account(Principal.of(self.heir), account)
         except Forbidden:
             raise Conflict(
-                f"{self.heir.name} may not manage its roles. Give them, or hand over, a role that may."
+                f"{self.heir.name} may not manage {account.name}. Give them, or hand over, a role that may."
             ) from None
         # Whoever left has seen its tokens, which must not come to open the heir's files.
-        before = run_as_of(account, site := Scope.objects.site())
-        account.answers_to, account.run_as = self.heir, before.model_dump(exclude_defaults=True)
-        account.save(update_fields=["answers_to", "run_as"])
-        last = timezone.now() + (TOKENS_LAST if run_as_of(account, site) == before else timedelta())
+        site = Scope.objects.site()
+        before = run_as_of(account, site)
+        account.answers_to = self.heir
+        account.sponsor = self.heir
+        account.grace_until = None
+        account.run_as = before.model_dump(exclude_defaults=True)
+        account.save(update_fields=["answers_to", "sponsor", "grace_until", "run_as"])
         for workload in account.workloads.filter(ended_at=None):
             workload.changers.add(self.person)
         QuotaRequest.objects.filter(requester=account, first_requester=None).update(first_requester=self.person)
-        account.tokens.exclude(expires_at__lte=last).update(expires_at=last)
+        ends_now = self.ends_tokens or run_as_of(account, site) != before
+        sponsorship.retire_tokens_of(account, timezone.now() + (timedelta() if ends_now else TOKENS_LAST))
         self.record("service-account", account.name, account.home)
-
-    def webhook(self, webhook: Webhook) -> None:
-        if not Principal.of(self.heir).can(Permission.MANAGE_CATALOG, webhook.scope):
-            raise Conflict(f"{self.heir.name} may not manage the webhooks of {webhook.scope.label}.")
-        Webhook.objects.filter(pk=webhook.pk).update(owner=self.heir)
-        self.record("webhook", webhook.name, webhook.scope)
 
     def experiment(self, experiment: Experiment) -> None:
         if experiment.requester.responsible_id != self.person.pk:

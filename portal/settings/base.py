@@ -63,6 +63,7 @@ MIDDLEWARE = [
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
     "portal.middleware.private_replies",
+    "tenants.services.remote_checks.repeat_with_answers",
     "portal.bodies.large_bodies",
     "portal.middleware.allow_list",
     "portal.client.middleware.matching_client",
@@ -75,6 +76,8 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
+    "portal.resubmission.answer_resubmitted_forms",
+    "portal.preview.pages.confirm_harmful_changes",
 ]
 TEMPLATES = [
     {

@@ -10,7 +10,7 @@ from rest_framework.throttling import BaseThrottle
 
 from tenants.callers import address_of
 from tenants.models import Account
-from tenants.services.tokens import require_keys_in_force, token_for
+from tenants.services.tokens import require_in_force, token_for
 from turnwell.errors import TooMany, Unauthenticated
 
 
@@ -27,7 +27,7 @@ class BearerAuthentication(BaseAuthentication):
             return AccessTokens(address_of(request)).authenticate(request)[0], "jwt"
         if not (token := token_for(rest[0])):
             raise Unauthenticated("This token is wrong, expired or revoked. Make a new one on the API tokens page.")
-        require_keys_in_force(token.account)
+        require_in_force(token)
         return token.account, token
 
     def authenticate_header(self, request: Request) -> str:
@@ -50,8 +50,12 @@ class AccountRate(BaseThrottle):
 
     def allows(self, who: str) -> bool:
         key = f"rate:{who}:{int(time.time() // 60)}"
-        cache.add(key, 0, timeout=120)
-        return cache.incr(key) <= settings.API_REQUESTS_PER_MINUTE
+        try:
+            count = cache.incr(key)
+        except ValueError:  # the minute's first request, or the cache has evicted the count
+            count = 1
+            cache.add(key, count, timeout=120)
+        return count <= settings.API_REQUESTS_PER_MINUTE
 
     def require(self, who: str) -> None:
         if not self.allows(who):

@@ -24,6 +24,7 @@ from tenants.api.base import (
     whole_list,
     words,
 )
+from tenants.api.origins import OriginSerializer
 from tenants.api.paging import OnePage
 from tenants.api.selection import (
     BY_NAME,
@@ -43,6 +44,7 @@ from tenants.entries import (
     CustomRoleEntry,
     GrantEntry,
     PersonChange,
+    PersonRename,
     ScopedEntry,
     ServiceAccountChange,
     ServiceAccountEntry,
@@ -131,7 +133,15 @@ class ProfileSerializer(MeSerializer):
         return identity and IdentitySerializer(identity).data
 
 
-class NewServiceAccountSerializer(AccountSerializer):
+class ServiceAccountSerializer(OriginSerializer, AccountSerializer):
+    sponsor = serializers.CharField(
+        source="sponsor.name",
+        allow_null=True,
+        help_text="On whose right it rests: its maker, or whoever was handed it.",
+    )
+
+
+class NewServiceAccountSerializer(ServiceAccountSerializer):
     token = serializers.CharField(help_text="Shown this once.")
 
 
@@ -139,13 +149,16 @@ class LinkSerializer(serializers.Serializer[Any]):
     url = serializers.CharField()
 
 
-class TokenSerializer(ScopedSerializer):
+class TokenSerializer(OriginSerializer, ScopedSerializer):
     id = serializers.CharField()
     name = serializers.CharField()
     role = serializers.CharField()
     created_at = serializers.DateTimeField()
     expires_at = serializers.DateTimeField(allow_null=True)
     last_used_at = serializers.DateTimeField(allow_null=True)
+    parent = serializers.CharField(
+        source="parent_id", allow_null=True, help_text="The id of the token that made it, and with which it ends."
+    )
 
 
 class NewTokenSerializer(TokenSerializer):
@@ -193,6 +206,19 @@ class People(mixins.RetrieveModelMixin, Listing):
     @extend_schema(request=PersonChange)
     def partial_update(self, request: Request, email: str) -> Response:
         return self.show(people.change_person(self.principal, self.get_object(), PersonChange.parse(request.data)))
+
+    @extend_schema(summary="Delete an invitation")
+    def destroy(self, request: Request, email: str) -> Response:
+        """With its roles. Somebody who has signed in or acted can only be deactivated."""
+        people.delete_invitation(self.principal, self.get_object())
+        return Response(status=204)
+
+    @extend_schema(request=PersonRename, summary="Change a person's address")
+    @action(detail=True, methods=["post"])
+    def rename(self, request: Request, email: str) -> Response:
+        person = self.get_object()
+        change = PersonChange(email=PersonRename.parse(request.data).name)
+        return self.show(people.change_person(self.principal, person, change))
 
     @extend_schema(responses=ProfileSerializer)
     @action(detail=True)
@@ -275,8 +301,8 @@ class WhoCan(APIView):
 
 
 class ServiceAccounts(Listing):
-    queryset = Account.objects.services().filter(is_active=True)
-    serializer_class = AccountSerializer
+    queryset = Account.objects.services().filter(is_active=True).select_related("made_by", "sponsor")
+    serializer_class = ServiceAccountSerializer
     lookup_field = "name"
     selections = {"list": _ACCOUNTS, "tokens": _TOKENS}
 
@@ -305,7 +331,7 @@ class ServiceAccounts(Listing):
     @extend_schema(responses=TokenSerializer(many=True))
     @action(detail=True)
     def tokens(self, request: Request, name: str) -> Response:
-        return self.page(self.get_object().tokens.select_related("scope"), TokenSerializer)
+        return self.page(self.get_object().tokens.with_related(), TokenSerializer)
 
     @extend_schema(request=TokenEntry, responses={201: NewTokenSerializer})
     @tokens.mapping.post
@@ -329,7 +355,7 @@ class ServiceAccounts(Listing):
 class Tokens(mixins.RetrieveModelMixin, Listing):
     """The caller's own API tokens."""
 
-    queryset = Token.objects.select_related("scope")
+    queryset = Token.objects.with_related()
     serializer_class = TokenSerializer
     lookup_value_regex = ID_PATTERN
     selections = {"list": _TOKENS}

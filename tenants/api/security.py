@@ -14,6 +14,7 @@ from tenants.api.selection import BY_NAME, NAMED, Selection, among, by, holding
 from tenants.callers import address_of, principal_of
 from tenants.entries import AccessEntry, LoginStart, LoginToken, ProviderEntry, SecretEntry
 from tenants.models import Installation, Provider, Secret
+from tenants.models.installation import LifetimeField
 from tenants.services import logins
 from tenants.services.access import save_access
 from tenants.services.providers import delete_provider, save_provider
@@ -27,7 +28,7 @@ class AccessSerializer(serializers.Serializer[Installation]):
     passwords = serializers.BooleanField()
     require_totp = serializers.BooleanField()
     session_lifetime = Formatted(format_duration)
-    keys_lapse_after = Formatted(format_duration, allow_null=True)
+    keys_lapse_after = Formatted(LifetimeField.spell, source="seconds_until_keys_lapse")
 
 
 class ProviderSerializer(NamedSerializer):

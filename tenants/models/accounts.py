@@ -39,6 +39,16 @@ class AccountQuerySet(NamedQuerySet["Account"]):
         abandoned = former.exclude(address__in=Account.objects.values("name"))
         return {row.address: row.account for row in abandoned.select_related("account")}
 
+    def resting_on(self, sponsor: "Account") -> Self:
+        """The service accounts that rest on this account, directly or through one another."""
+        found: set[int] = set()
+        latest = {sponsor.pk}
+        while latest:
+            direct = Account.objects.filter(Q(sponsor__in=latest) | Q(sponsor=None, answers_to__in=latest))
+            latest = set(direct.values_list("pk", flat=True)) - found
+            found |= latest
+        return self.filter(pk__in=found)
+
     def people(self) -> Self:
         return self.filter(kind=Account.Kind.PERSON)
 

@@ -1,4 +1,5 @@
 import secrets
+from datetime import datetime, timedelta
 
 from django.db import models
 
@@ -45,6 +46,14 @@ class Installation(models.Model):
     def seconds_until_keys_lapse(self) -> int:
         """0 for never."""
         return DEFAULT_KEYS_LAPSE_AFTER if self.keys_lapse_after is None else self.keys_lapse_after
+
+    def keys_lapse_at(self, signed_in_at: datetime) -> datetime | None:
+        if not self.seconds_until_keys_lapse:
+            return None
+        lapse_at = signed_in_at + timedelta(seconds=self.seconds_until_keys_lapse)
+        if self.keys_lapse_after is None and self.lapse_grace_until:
+            return max(lapse_at, self.lapse_grace_until)
+        return lapse_at
 
 
 class Tally(models.Model):

@@ -2,6 +2,10 @@ from datetime import datetime
 
 from django.db import models
 
+from tenants.principal import Principal
+
+ORIGIN_FIELDS = "made_by", "made_with", "made_with_token_id"
+
 
 class Origin(models.Model):
     """Who made a credential, and with what. Empty for one that is older than this record."""
@@ -13,6 +17,18 @@ class Origin(models.Model):
 
     class Meta:
         abstract = True
+
+    @property
+    def origin(self) -> str:
+        """Such as "Made by ann@example.com with token ci"."""
+        if not self.made_by:
+            return "Made on the server" if self.made_with else "Its maker is not recorded"
+        return f"Made by {self.made_by.name}" + (f" with {self.made_with}" if self.made_with else "")
+
+    def record_origin(self, principal: Principal) -> None:
+        self.made_by = principal.account
+        self.made_with = principal.means if principal.account else "a server command"
+        self.made_with_token_id = principal.token_id
 
 
 class Sponsored(Origin):

@@ -18,6 +18,12 @@ class TokenQuerySet(models.QuerySet["Token"]):
             return self.filter(pk=principal.token_id or 0)
         return self.filter(account=principal.account) if principal.account else self.all()
 
+    def unexpired(self) -> Self:
+        return self.exclude(expires_at__lte=timezone.now())
+
+    def with_related(self) -> Self:
+        return self.select_related("account", "scope", "sponsor", "made_by")
+
 
 class Token(Sponsored):
     account = models.ForeignKey(Account, models.CASCADE, related_name="tokens")
@@ -40,6 +46,10 @@ class Token(Sponsored):
     is_retiring = models.BooleanField(default=False, db_default=False)
 
     objects = TokenQuerySet.as_manager()
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
 
 
 class SignInLink(Origin):

@@ -11,11 +11,13 @@ from django.shortcuts import redirect, render
 from django.utils.safestring import mark_safe
 from django.views.decorators.cache import never_cache
 
-from tenants.callers import principal_of
-from tenants.models import Grant, Identity
+from tenants.callers import SIGNED_IN_AT, principal_of
+from tenants.models import Account, Grant, Identity
 from tenants.pages.forms import EntryForm, Text, form_page
+from tenants.principal import Principal
 from tenants.services import logins, passwords
-from tenants.sessions import SIGNED_IN_AT
+from tenants.services.access import access_settings
+from tenants.services.lockout import has_working_password
 from turnwell.errors import Forbidden, Invalid, Refusal
 
 RECENT = 15 * 60  # seconds since signing in, within which a password may be set
@@ -27,7 +29,8 @@ class PasswordForm(EntryForm):
     code = Text("Code from the app", "Empty: the second factor stays as it is.")
 
 
-def account_page(request: HttpRequest) -> HttpResponse:
+def render_account(request: HttpRequest, **extra: Any) -> HttpResponse:
+    """`extra` is what other apps have to show."""
     person = principal_of(request).account
     assert person
     context = {
@@ -36,7 +39,7 @@ def account_page(request: HttpRequest) -> HttpResponse:
         "identity": Identity.objects.filter(account=person).first(),
         "may_use_password": passwords.may_use_password(person),
     }
-    return render(request, "tenants/account.html", context)
+    return render(request, "tenants/account.html", context | extra)
 
 
 @never_cache
@@ -46,7 +49,7 @@ def password_page(request: HttpRequest) -> HttpResponse:
     if not passwords.may_use_password(person := principal.account):
         raise Forbidden("Your account does not sign in with a password.")
     if time.time() - request.session.get(SIGNED_IN_AT, 0) > RECENT:
-        raise Forbidden("A password can be set only just after signing in. Sign out, sign in again, and come back.")
+        _refuse_old_session(principal, person)
     key = request.session.setdefault("totp_key", passwords.new_totp_key())
 
     def act(document: dict[str, Any]) -> HttpResponse:
@@ -79,6 +82,15 @@ def allow_login(request: HttpRequest) -> HttpResponse:
         detail = " ".join(refusal.errors.get("code", [refusal.detail]))
         return render(request, "tenants/login.html", {"code": code, "refusal": detail}, status=refusal.status)
     return render(request, "tenants/login.html", context)
+
+
+def _refuse_old_session(principal: Principal, person: Account) -> None:
+    """An administrator without a password passes: they could not sign in again, and can make a link anyway."""
+    rule = "A password can be set only just after signing in."
+    if has_working_password(person, access_settings()):
+        raise Forbidden(f"{rule} Sign out, sign in again, and come back.")
+    if not principal.is_administrator:
+        raise Forbidden(f"{rule} Ask an administrator for a new one-time link, open it, and come back.")
 
 
 def _qr(name: str, key: str) -> str:

@@ -17,7 +17,7 @@ from tenants.services import members
 
 class RoleForm(EntryForm):
     aliases = {"project": "scope", "department": "scope"}
-    field_order = ["email", "group", "provider", "name", "scope", "role"]
+    field_order = ["email", "group", "provider", "service_account", "name", "scope", "role"]
 
     scope = Where("Where", "A role on a department holds for everything inside it.")
     role = Choice("Role", initial="researcher")
@@ -37,6 +37,7 @@ class RoleForm(EntryForm):
 
 class MemberForm(RoleForm):
     email = Text("Email address", "They need not have signed in yet.")
+    service_account = Text("Or a service account", "Its name.")
     group = Text("Or an SSO group", "Exactly as the provider sends it.", code=True)
     provider = Choice("The group's provider")
     until = Text("Until", "The role ends at the start of that day, in UTC.", example="no end")
@@ -49,7 +50,6 @@ class MemberForm(RoleForm):
             del self.fields["provider"]
         if not names:
             del self.fields["group"]
-            self.fields["email"].required = True
 
 
 class ServiceAccountForm(RoleForm):
@@ -83,9 +83,9 @@ def add_service_account(request: HttpRequest) -> HttpResponse:
 def remove_member(request: HttpRequest, pk: str) -> HttpResponse:
     principal = principal_of(request)
     grant = get_object_or_404(Grant.objects.visible_to(principal), pk=pk)
-    if grant.account and grant.account.kind == Account.Kind.SERVICE and grant.account.grants.count() == 1:
-        members.delete_service_account(principal, grant.account)
-    else:
-        members.revoke_role(principal, grant)
-    messages.success(request, f"{grant.holder} no longer has the role {grant.role} in {grant.scope.label}.")
+    members.revoke_role(principal, grant)
+    done = f"{grant.holder} no longer has the role {grant.role} in {grant.scope.label}."
+    if grant.account and grant.account.kind == Account.Kind.SERVICE and not grant.account.grants.exists():
+        done += " It has no role now. To delete it, open Service accounts from the API tokens page."
+    messages.success(request, done)
     return redirect("/" if grant.account == principal.account else grant.scope.url)

@@ -12,15 +12,18 @@ from django.views.decorators.http import require_POST
 from tenants.callers import principal_of
 from tenants.entries import PersonChange
 from tenants.models import Account, Grant, Identity
+from tenants.pages.acting import reporting
 from tenants.pages.forms import EntryForm, Text, form_page, run_as_fields
 from tenants.pages.paging import BY_NAME, searched, sorted_page
-from tenants.services.people import change_person, reset_sign_in
+from tenants.services.people import change_person, delete_invitation, reset_sign_in
 from tenants.services.tokens import create_sign_in_link
 
 
 class PersonForm(EntryForm):
     email = Text(
-        "Email address", "Changing it changes neither who can sign in as them, nor their roles.", required=True
+        "Email address",
+        "Their roles follow a change. Until their first sign-in, it says who gets the account.",
+        required=True,
     )
     title = Text("Name")
     uid, gid, groups = run_as_fields("Their workloads and file browser run as this user. It overrides a claim.")
@@ -38,8 +41,8 @@ def people_list(request: HttpRequest) -> HttpResponse:
     return render(request, "tenants/people.html", sorted_page(request, rows, sorts))
 
 
-def person_page(request: HttpRequest, pk: str) -> HttpResponse:
-    person = person_at(request, pk)
+def render_person(request: HttpRequest, person: Account, **extra: Any) -> HttpResponse:
+    """`extra` is what other apps have to show."""
 
     def act(document: dict[str, Any]) -> HttpResponse:
         change_person(principal_of(request), person, PersonChange.parse(document))
@@ -54,7 +57,7 @@ def person_page(request: HttpRequest, pk: str) -> HttpResponse:
     }
     form = PersonForm(request, {"email": person.name, "title": person.title, **person.run_as})
     form.keep_others_changes()
-    return form_page(request, form, act, "tenants/person.html", **context)
+    return form_page(request, form, act, "tenants/person.html", **context, **extra)
 
 
 @never_cache
@@ -64,10 +67,14 @@ def act_on_person(request: HttpRequest, pk: str, action: str) -> HttpResponse:
     if action == "link":
         context = {"name": person.name, "secret": create_sign_in_link(principal, person), "back": f"/people/{pk}/"}
         return render(request, "tenants/secret.html", context | {"is_link": True})
-    if action == "reset":
-        reset_sign_in(principal, person)
-    else:
-        change_person(principal, person, PersonChange(active=action == "activate"))
     done = "can sign in afresh" if action == "reset" else f"is {action}d"
-    messages.success(request, f"{person.name} {done}.")
+    with reporting(request, f"{person.name} {done}."):
+        if action == "reset":
+            reset_sign_in(principal, person)
+        elif action == "delete":
+            delete_invitation(principal, person)
+        else:
+            change_person(principal, person, PersonChange(active=action == "activate"))
+    if action == "delete" and not Account.objects.filter(pk=pk).exists():
+        return redirect("/people/")
     return redirect(f"/people/{pk}/")

@@ -15,6 +15,7 @@ from tenants.pages.editing import edit_page
 from tenants.pages.forms import EntryForm, Lines, Secret, Text, Words, YesNo, form_page
 from tenants.principal import Principal
 from tenants.services.access import save_access
+from tenants.services.lockout import WayIn, best_way_in
 from tenants.services.providers import delete_provider, save_provider
 from tenants.services.saving import Saving
 from tenants.services.secrets import keep_secret
@@ -28,7 +29,9 @@ class AccessForm(EntryForm):
     allow = Words("Allowed address ranges", "One to a line. Empty: any address.", example="192.0.2.0/24")
     session_lifetime = Text("A sign-in lasts", "Groups are read again at each.", example="1d")
     keys_lapse_after = Text(
-        "Personal tokens lapse after", "So long without a sign-in through SSO. The next revives them.", example="never"
+        "Tokens lapse after",
+        "So long without a sign-in through SSO, or never. The next sign-in revives them.",
+        example="30d",
     )
     passwords = YesNo("Passwords", "For people whose domain has no provider.")
     require_totp = YesNo("A second factor with every password")
@@ -47,7 +50,7 @@ class ProviderForm(EntryForm):
     domains = Words("Email domains", "People with these addresses are sent to it.", example="example.com", rows=2)
     issuer = Text("Issuer", "Exactly as the provider gives it. For SAML, its entity id.", code=True)
     client_id = Text("Client id", code=True)
-    secret_value = Secret("Client secret", "Stored encrypted. Empty: it stays as it is.")
+    secret_value = Secret("Client secret", "None is stored. Only a public client needs none.")
     sso_url = Text("Sign-in address", "Its HTTP-Redirect binding.", code=True)
     certificate = Lines("Signing certificate", "In PEM.", rows=5)
     scopes = Words("Scopes", example="openid profile email", rows=2)
@@ -65,6 +68,9 @@ class ProviderForm(EntryForm):
     def __init__(self, request: HttpRequest, provider: Provider | None, kind: str) -> None:
         super().__init__(request, dict(ProviderSerializer(provider).data) if provider else {})
         self.kind = kind
+        if provider and provider.client_secret:
+            stored = f"One is stored, encrypted, since {provider.client_secret.changed_at:%Y-%m-%d}."
+            self.fields["secret_value"].help_text = f"{stored} Empty: it stays as it is."
         for name in self.ONLY["saml" if kind == "oidc" else "oidc"]:
             del self.fields[name]
 
@@ -85,7 +91,8 @@ def security_page(request: HttpRequest) -> HttpResponse:
 
     form = AccessForm(request, dict(AccessSerializer(Installation.objects.get()).data))
     form.keep_others_changes()
-    return form_page(request, form, act, "tenants/security.html", providers=Provider.objects.order_by("pk"))
+    context = {"providers": Provider.objects.order_by("pk"), "needs_a_link": best_way_in() is WayIn.NONE}
+    return form_page(request, form, act, "tenants/security.html", **context)
 
 
 def edit_provider(request: HttpRequest, name: str = "", kind: str = "") -> HttpResponse:

@@ -36,7 +36,9 @@ def sign_in(request: HttpRequest) -> HttpResponse:
             pasted = typed["link"].strip()
             person = redeem_sign_in_link(code or parse_qs(pasted.partition("?")[2]).get("code", [pasted])[0])
             return begin_session(request, person, "one-time link", target)
-        if provider := Provider.objects.owning(email):
+        wants_password = "password" in request.POST or "with_password" in request.POST
+        provider = Provider.objects.owning(email)
+        if provider and not (wants_password and access_settings().passwords):
             return leaving(
                 request, authorization_url(request, provider, email, target), provider.title or provider.name
             )

@@ -12,8 +12,10 @@ from tenants.callers import principal_of
 from tenants.entries import TokenEntry
 from tenants.models import Account, CustomRole, Token
 from tenants.pages.forms import Choice, EntryForm, Text, Where, form_page
+from tenants.pages.service_accounts import managed_service_account
 from tenants.roles import ADMINISTRATOR, Permission
 from tenants.services import members, tokens
+from tenants.standing import Standing
 
 EXPIRIES = [("30d", "In 30 days"), ("90d", "In 90 days"), ("365d", "In a year"), ("", "Never")]
 
@@ -37,12 +39,7 @@ class TokenForm(EntryForm):
 
 
 def _service_account(request: HttpRequest, name: str) -> Account | None:
-    if not name:
-        return None
-    principal = principal_of(request)
-    account = Account.objects.visible_to(principal).services().filter(is_active=True).fetch(name, "service account")
-    members.require_over_service_account(principal, account)
-    return account
+    return managed_service_account(principal_of(request), name) if name else None
 
 
 def _tokens(request: HttpRequest, account: Account | None) -> Any:
@@ -59,9 +56,12 @@ def token_list(request: HttpRequest, name: str = "") -> HttpResponse:
         token, secret = tokens.create_token(principal, TokenEntry.parse(document), account)
         return render(request, "tenants/secret.html", {"name": token.name, "secret": secret, "back": request.path})
 
-    rows = _tokens(request, account).select_related("scope").order_by("-pk")
+    listed = list(_tokens(request, account).with_related().order_by("-pk"))
+    standing = Standing.of_tokens(listed)
+    rows = [(token, standing.why_token_stopped(token)) for token in listed]
     lapse_at = tokens.keys_lapse_at(principal.account) if principal.account and not account else None
-    context = {"rows": rows, "service_account": account, "lapse_at": lapse_at}
+    context: dict[str, Any] = {"rows": rows, "service_account": account, "lapse_at": lapse_at}
+    context["manages_members"] = principal.can_somewhere(Permission.MANAGE_MEMBERS)
     return form_page(request, TokenForm(request), act, "tenants/tokens.html", **context)
 
 

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 
 from django.core.cache import cache
 from django.db import transaction
+from django.utils import timezone
 
 from tenants import locks
 from tenants.entries import AccessEntry
-from tenants.models import Installation, Scope
+from tenants.models import Identity, Installation, Scope
 from tenants.principal import Principal
+from tenants.services.lockout import keeping_an_administrator
 from tenants.services.saving import save_changes
 from turnwell.errors import Forbidden, Invalid
 
@@ -35,9 +37,27 @@ def save_access(principal: Principal, entry: AccessEntry) -> Installation:
             f"That would lock you out: you are calling from {principal.address}. Add a range that holds it. If that is "
             "your proxy's address, name the proxy in `turnwell serve --trusted-proxies` first.",
         )
-    save_changes(principal, installation, entry.given(*AccessEntry.model_fields), Scope.objects.site())
+    lapse_after = installation.keys_lapse_after
+    with keeping_an_administrator(principal, advice=_advice_for(entry), needs_proof=True):
+        save_changes(principal, installation, entry.given(*AccessEntry.model_fields), Scope.objects.site())
+    if installation.keys_lapse_after != lapse_after:
+        _require_own_token_to_last(principal, installation)
     transaction.on_commit(lambda: cache.delete(_CACHE_KEY))
     return installation
+
+
+def _advice_for(entry: AccessEntry) -> str:
+    if entry.require_totp and entry.passwords is not False:
+        return "First add a second factor to your own password, under Your account."
+    return "First connect a provider, and sign in through it."
+
+
+def _require_own_token_to_last(principal: Principal, installation: Installation) -> None:
+    identity = Identity.objects.filter(account=principal.account).first() if principal.token_id else None
+    lapse_at = identity and installation.keys_lapse_at(identity.signed_in_at)
+    if lapse_at and lapse_at <= timezone.now():
+        detail = "That would lock you out: your own tokens would lapse at once. Sign in through SSO first."
+        raise Invalid.at("keys_lapse_after", detail)
 
 
 def require_allowed(address: str | None) -> None:

@@ -13,7 +13,7 @@ from tenants import rates
 from tenants.models import PendingLogin, Scope, Token
 from tenants.principal import Principal
 from tenants.services import audit
-from tenants.services.tokens import digest_of, new_secret, require_keys_in_force, require_room_for_a_token
+from tenants.services.tokens import digest_of, new_secret, require_in_force, require_room_for_a_token
 from turnwell.errors import Invalid, Unauthenticated
 
 CODE_LIFETIME = timedelta(minutes=10)
@@ -64,7 +64,8 @@ def pending_login(principal: Principal, typed: str) -> PendingLogin:
 def allow_login(principal: Principal, login: PendingLogin) -> None:
     assert principal.account
     require_room_for_a_token(principal.account)
-    if PendingLogin.objects.filter(pk=login.pk, account=None).update(account=principal.account):
+    waiting = PendingLogin.objects.filter(pk=login.pk, account=None)
+    if waiting.update(account=principal.account, made_by=principal.account, made_with=principal.means):
         new = {"machine": login.machine, "from": login.address}
         audit.record(principal, "person.allow-login", principal.name, Scope.objects.site(), new=new)
 
@@ -79,7 +80,14 @@ def finish_login(secret: str, address: str | None) -> Issued | None:
         raise Unauthenticated("The code has expired. Run `turnwell login` again.")
     issued, values = _issue()
     name, expires_at = f"turnwell login on {login.machine}"[:200], timezone.now() + LOGIN_LIFETIME
-    Token.objects.create(account=login.account, name=name, expires_at=expires_at, **values)
+    Token.objects.create(
+        account=login.account,
+        name=name,
+        expires_at=expires_at,
+        made_by=login.account,
+        made_with=login.made_with,
+        **values,
+    )
     audit.sign_in(login.account, address, "turnwell login")
     return issued
 
@@ -89,7 +97,7 @@ def refresh_login(refresh_token: str) -> Issued:
     issued, values = _issue()
     logins = Token.objects.filter(refresh_digest=digest_of(refresh_token), expires_at__gt=timezone.now())
     for login in logins.select_related("account"):
-        require_keys_in_force(login.account)
+        require_in_force(login)
     if not logins.update(**values):
         raise Unauthenticated("Your login has expired or was revoked. Run `turnwell login` again.")
     return issued

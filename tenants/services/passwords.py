@@ -23,8 +23,12 @@ _STEP = 30
 
 
 def may_use_password(person: Account) -> bool:
-    has_provider = Provider.objects.owning(person.name) or Identity.objects.filter(account=person).exists()
-    return access_settings().passwords and not has_provider
+    """An administrator keeps theirs until their provider has worked for them, since it may be set up wrongly."""
+    if not access_settings().passwords or Identity.objects.filter(account=person).exists():
+        return False
+    if not Provider.objects.owning(person.name):
+        return True
+    return person.has_usable_password() and Principal.of(person).is_administrator
 
 
 def check_password(email: str, password: str, code: str, address: str | None) -> Account:

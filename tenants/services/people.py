@@ -1,14 +1,15 @@
 """What a site administrator does to a person's account."""
 
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, ProtectedError, Q, QuerySet
 
 from tenants import locks
 from tenants.entries import PersonChange
-from tenants.models import Account, FormerAddress, Identity, PendingLogin, Scope, SignInLink, Token
+from tenants.models import Account, FormerAddress, Identity, PendingLogin, Scope, SignInLink
 from tenants.principal import Principal
-from tenants.services import audit
-from tenants.services.members import require_an_administrator_left
+from tenants.services import audit, sponsorship
+from tenants.services.lockout import keeping_an_administrator, require_not_the_last_way_in
+from tenants.services.members import revoke_role
 from tenants.services.ownership import run_as_change
 from tenants.services.saving import save_changes
 from turnwell.errors import Conflict, Invalid
@@ -21,7 +22,8 @@ def change_person(principal: Principal, person: Account, entry: PersonChange) ->
     values = entry.given("title") | run_as_change(principal, person.run_as, entry)
     if entry.email:
         if Account.objects.called(entry.email).exclude(pk=person.pk).exists():
-            raise Invalid.at("email", f"Another account has the address {entry.email}.")
+            advice = "Give that account the roles, and delete or deactivate this one."
+            raise Invalid.at("email", f"Another account has the address {entry.email}. {advice}")
         values["name"] = entry.email
         _record_former_address(person, entry.email)
     save_changes(principal, person, values, Scope.objects.site())
@@ -44,10 +46,11 @@ def set_active(principal: Principal, person: Account, active: bool) -> None:
         return
     if person == principal.account:
         raise Conflict("You cannot deactivate yourself. Ask another administrator.")
-    person.is_active = active
-    person.save(update_fields=["is_active"])
-    _end_access(person)
-    require_an_administrator_left(principal)
+    with keeping_an_administrator(principal):
+        person.is_active = active
+        person.save(update_fields=["is_active"])
+    if not active:
+        end_keys(person, Account.objects.resting_on(person))
     audit.record(principal, f"person.{'activate' if active else 'deactivate'}", person.name, Scope.objects.site())
 
 
@@ -56,18 +59,38 @@ def reset_sign_in(principal: Principal, person: Account) -> None:
     """The account becomes an invitation again: for a new identity at the provider, or a lost password or phone."""
     principal.require_administrator("reset a sign-in")
     locks.lock(locks.SITE)
-    Identity.objects.filter(account=person).delete()
-    person.groups.clear()
-    person.set_unusable_password()
-    person.totp_sealed = ""
-    person.save(update_fields=["password", "totp_sealed"])
-    _end_access(person)
-    require_an_administrator_left(principal)
+    with keeping_an_administrator(principal):
+        Identity.objects.filter(account=person).delete()
+        person.groups.clear()
+        person.set_unusable_password()
+        person.totp_sealed = ""
+        person.save(update_fields=["password", "totp_sealed"])
+    require_not_the_last_way_in(principal, person)
+    end_keys(person, Account.objects.filter(answers_to=person))
     audit.record(principal, "person.reset-sign-in", person.name, Scope.objects.site())
 
 
-def _end_access(person: Account) -> None:
+@transaction.atomic
+def delete_invitation(principal: Principal, person: Account) -> None:
+    """Removes an account that was never used, with its roles."""
+    principal.require_administrator("delete an invitation")
+    locks.lock(locks.SITE)
+    refusal = f"{person.name} cannot be deleted, because the history names them. Deactivate them instead."
+    if person.last_login or person == principal.account or Identity.objects.filter(account=person).exists():
+        raise Conflict(refusal)
+    for grant in person.grants.in_full():
+        revoke_role(principal, grant)
+    try:
+        Account.objects.filter(pk=person.pk).delete()
+    except ProtectedError:
+        raise Conflict(refusal) from None
+    audit.record(principal, "person.delete", person.name, Scope.objects.site())
+
+
+def end_keys(person: Account, service_accounts: QuerySet[Account]) -> None:
+    """Ends the person's sessions, links and tokens, and the tokens of these service accounts, which they have seen."""
     Account.objects.filter(pk=person.pk).update(session_epoch=F("session_epoch") + 1)
-    Token.objects.filter(account__answers_to=person).delete()  # they have seen those
-    for model in Token, SignInLink, PendingLogin:
-        model._default_manager.filter(account=person).delete()
+    for account in person, *service_accounts:
+        sponsorship.end_tokens_of(account)
+    SignInLink.objects.filter(Q(account=person) | Q(made_by=person)).delete()
+    PendingLogin.objects.filter(account=person).delete()

@@ -1,4 +1,5 @@
 from collections.abc import Collection
+from typing import Any
 
 from django.db import transaction
 
@@ -7,11 +8,15 @@ from tenants.entries import ProviderEntry
 from tenants.models import Account, Grant, Identity, Provider, Scope
 from tenants.principal import Principal
 from tenants.services import audit
-from tenants.services.members import require_an_administrator_left
+from tenants.services.lockout import keeping_an_administrator
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.secrets import secret_named
 from turnwell.errors import Problems
 from turnwell.schema import require_secure_url
+
+_ANOTHER_WAY = (
+    "First make an administrator who does not depend on this provider: one with a password, or of another provider."
+)
 
 
 @transaction.atomic
@@ -23,14 +28,21 @@ def save_provider(principal: Principal, entry: ProviderEntry, saving: Saving) ->
     if entry.client_secret:
         values["client_secret"] = secret_named(entry.client_secret, "client_secret")
     id_claims = provider.id_claims
-    if save_changes(principal, provider, values, Scope.objects.site()):
+    changed = {field for field, value in values.items() if _differs(provider, field, value)}
+    unlinked = [issuer] if "subject_claim" in changed else []  # everybody then arrives under another subject
+    with keeping_an_administrator(principal, advice=_ANOTHER_WAY, unlinked_issuers=unlinked):
+        if not save_changes(principal, provider, values, Scope.objects.site()):
+            return provider
         _check(provider)
         kept = [name for name, claim in provider.id_claims.items() if claim == id_claims[name]]
         if provider.issuer != issuer or len(kept) < len(id_claims):
             _forget_ids(issuer, but=kept if provider.issuer == issuer else ())
         if provider.issuer != issuer:  # what the old one vouched for does not carry over
             Account.groups.through.objects.filter(group__provider=provider).delete()
-            require_an_administrator_left(principal)
+    if changed & {"issuer", "groups_claim", "scopes", "userinfo"}:  # a slip here must not take everybody's groups
+        Provider.objects.filter(pk=provider.pk).update(
+            sends_groups_at_sign_in=False, sends_groups_in_access_tokens=False
+        )
     return provider
 
 
@@ -41,9 +53,14 @@ def delete_provider(principal: Principal, provider: Provider) -> None:
     locks.lock(locks.SITE)
     for grant in Grant.objects.filter(group__provider=provider).in_full():
         audit.record(principal, "role.revoke", grant.holder, grant.scope, old={"role": grant.role})
-    if provider.delete()[0]:
-        require_an_administrator_left(principal)
-        audit.record(principal, "provider.delete", provider.name, Scope.objects.site())
+    with keeping_an_administrator(principal, advice=_ANOTHER_WAY):
+        if provider.delete()[0]:
+            audit.record(principal, "provider.delete", provider.name, Scope.objects.site())
+
+
+def _differs(provider: Provider, field: str, value: object) -> bool:
+    column: Any = Provider._meta.get_field(field)
+    return bool(getattr(provider, field) != (column.get_default() if value is None else value))
 
 
 def _forget_ids(issuer: str, but: Collection[str]) -> None:

@@ -10,12 +10,13 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from tenants import signals
 from tenants.entries import TokenEntry
-from tenants.models import Account, CustomRole, Identity, Scope, SignInLink, Token
+from tenants.models import Account, CustomRole, Scope, SignInLink, Token
 from tenants.principal import Principal
-from tenants.services import audit
-from tenants.services.access import access_settings
+from tenants.services import audit, sponsorship
 from tenants.services.scopes import scope_of
+from tenants.standing import Standing
 from tenants.statements import prepared
 from turnwell.errors import Conflict, Forbidden, Invalid, Unauthenticated, unknown
 
@@ -58,30 +59,53 @@ def create_token(principal: Principal, entry: TokenEntry, account: Account | Non
         raise Invalid.at("role", unknown("role", role, roles))
     scope = scope_of(principal, entry) if entry.project or entry.department else None
     expires_at = timezone.now() + timedelta(seconds=entry.expires_in) if entry.expires_in else None
+    secret = new_secret()
+    token = Token(
+        account=account, name=entry.name, digest=digest_of(secret), expires_at=expires_at, role=role, scope=scope
+    )
+    sponsorship.sponsor_token(principal, token)
+    token.save()
     new = {"account": account.name, **entry.model_dump(exclude={"name"}, exclude_none=True)}
     audit.record(principal, "token.create", entry.name, account.home, new=new)
-    return mint_token(account, entry.name, expires_at=expires_at, role=role, scope=scope)
+    return token, secret
 
 
 @transaction.atomic
 def revoke_token(principal: Principal, token: Token) -> None:
     """It is the caller's own, or that of a service account whose management the caller has been checked for."""
-    if Token.objects.filter(pk=token.pk).delete()[0]:
-        audit.record(principal, "token.revoke", token.name, token.account.home, old={"account": token.account.name})
+    if not Token.objects.select_for_update().filter(pk=token.pk).first():
+        return
+    family = [token, *descendants_of(token)]
+    if principal.token_id != token.pk:  # a logout is no sign of a leak
+        signals.tokens_revoked.send(None, account=token.account, tokens=family)
+    Token.objects.filter(pk=token.pk).delete()
+    for revoked in family:
+        old = {"account": token.account.name} | ({} if revoked == token else {"with": token.name})
+        audit.record(principal, "token.revoke", revoked.name, token.account.home, old=old)
+
+
+def descendants_of(token: Token) -> list[Token]:
+    """The tokens that it has made for its own account, and those that they have made."""
+    family_ids = {token.pk}
+    descendants = []
+    for later in Token.objects.filter(account=token.account_id, pk__gt=token.pk).order_by("pk"):
+        if later.parent_id in family_ids:
+            family_ids.add(later.pk)
+            descendants.append(later)
+    return descendants
 
 
 def keys_lapse_at(account: Account) -> datetime | None:
-    """When a person's tokens stop working, unless they sign in through SSO. That also brings them back."""
-    if not (after := access_settings().keys_lapse_after):
-        return None
-    identity = Identity.objects.filter(account=account).first()
-    return identity.signed_in_at + timedelta(seconds=after) if identity else None
+    return Standing([account]).keys_lapse_at(account)
 
 
-def require_keys_in_force(account: Account) -> None:
-    if (at := keys_lapse_at(account)) and at <= timezone.now():
-        lapsed = f"The tokens of {account.name} lapsed at {at:%Y-%m-%d %H:%M} UTC, for want of a sign-in through SSO"
-        raise Unauthenticated(f"{lapsed}. Sign in at {settings.PUBLIC_URL}, and they work again.")
+def require_in_force(token: Token) -> None:
+    if not (reason := Standing.of_tokens([token]).why_token_stopped(token)):
+        return
+    if token.account.kind == Account.Kind.SERVICE:
+        advice = "A site administrator can hand the account over, or give it a new token."
+        reason = f"This token has stopped. {reason} {advice}"
+    raise Unauthenticated(reason)
 
 
 @prepared
@@ -105,17 +129,40 @@ def create_sign_in_link(principal: Principal, person: Account) -> str:
     principal.require_administrator("make a sign-in link")
     if not person.is_active:
         raise Conflict(f"{person.name} is deactivated. Activate the account first.")
+    sponsorship.require_lasting_token(principal, "a sign-in link")
     code = secrets.token_urlsafe(32)
     SignInLink.objects.filter(account=person).delete()
-    SignInLink.objects.create(account=person, digest=digest_of(code), expires_at=timezone.now() + LINK_LIFETIME)
+    expires_at = sponsorship.no_later_than(sponsorship.calling_token(principal), timezone.now() + LINK_LIFETIME)
+    link = SignInLink(account=person, digest=digest_of(code), expires_at=expires_at)
+    link.record_origin(principal)
+    link.save()
     audit.record(principal, "sign-in-link.create", person.name, Scope.objects.site())
     # The code is in the query, which request logs leave out.
     return f"{settings.PUBLIC_URL}/sign-in/?code={code}"
 
 
+@transaction.atomic
+def revoke_sign_in_link(principal: Principal, link: SignInLink) -> None:
+    principal.require_administrator("revoke a sign-in link")
+    if SignInLink.objects.filter(pk=link.pk).delete()[0]:
+        audit.record(principal, "sign-in-link.revoke", link.account.name, Scope.objects.site())
+
+
 def redeem_sign_in_link(code: str) -> Account:
     links = SignInLink.objects.filter(digest=digest_of(code), expires_at__gt=timezone.now(), account__is_active=True)
-    link = links.select_related("account").first()
+    link = links.select_related("account", "made_by").first()
     if not link or not SignInLink.objects.filter(pk=link.pk).delete()[0]:
         raise Forbidden("That link is wrong, used or more than an hour old.")
+    if _has_lost_its_right(link):
+        raise Forbidden("Whoever made that link has lost the access to make it. Ask an administrator for another.")
     return link.account
+
+
+def _has_lost_its_right(link: SignInLink) -> bool:
+    if not link.made_by:
+        return False
+    if link.made_with_token_id:
+        token = Token.objects.unexpired().filter(pk=link.made_with_token_id).first()
+        if not token or Standing.of_tokens([token]).why_token_stopped(token):
+            return True
+    return not Principal.of(link.made_by).is_administrator

@@ -41,7 +41,9 @@ class _CheckedLocally(OIDCAuthenticationBackend):
         provider, verified = self.verify_token(access_token)
         issued_at = datetime.fromtimestamp(max(0, int(verified.get("iat", 0))), UTC)
         try:
-            return resolve(provider, claims.from_oidc(provider, verified, issued_at), self.address)
+            return resolve(
+                provider, claims.from_oidc(provider, verified, issued_at), self.address, by_access_token=True
+            )
         except Forbidden as refusal:
             raise Unauthenticated(refusal.detail) from None
 

@@ -7,13 +7,14 @@ from typing import Any
 
 from tenants.entries import EMAIL_PATTERN, MAX_UNIX_GROUPS, MAX_UNIX_ID
 from tenants.models import Provider
-from tenants.services.identities import Vouched
+from tenants.services.identities import Omission, Vouched
 from turnwell.errors import Forbidden
 
 MAX_GROUPS = 5000
 
 _XMLSOAP = "http://schemas.xmlsoap.org/ws/2005/05/identity/claims"
 _SAML_EMAILS = "email", "mail", "urn:oid:0.9.2342.19200300.100.1.3", f"{_XMLSOAP}/emailaddress"
+_SAML_OVERAGE = "http://schemas.microsoft.com/claims/groups.link"
 _SAML_TITLES = "displayName", "urn:oid:2.16.840.1.113730.3.1.241", "name", f"{_XMLSOAP}/name"
 
 
@@ -25,7 +26,10 @@ def from_oidc(provider: Provider, claims: Mapping[str, Any], at: datetime) -> Vo
     subject = _subject(provider, claims.get(provider.subject_claim or "sub"))
     groups = _groups(claims.get(provider.groups_claim))
     title = _text(claims.get("name"))[:200]
-    return Vouched(subject, _email(email) if trusted else "", title, groups, at, _run_as(provider, claims))
+    elsewhere = claims.get("_claim_names")
+    is_overage = bool(claims.get("hasgroups")) or (isinstance(elsewhere, dict) and provider.groups_claim in elsewhere)
+    omission = _omission(claims.get(provider.groups_claim), is_overage)
+    return Vouched(subject, _email(email) if trusted else "", title, groups, at, _run_as(provider, claims), omission)
 
 
 def from_saml(provider: Provider, name_id: str, attributes: Mapping[str, list[Any]], at: datetime) -> Vouched:
@@ -35,7 +39,9 @@ def from_saml(provider: Provider, name_id: str, attributes: Mapping[str, list[An
     subject = _subject(provider, first(provider.subject_claim) if provider.subject_claim else name_id)
     email = first(provider.email_claim) if provider.email_claim else first(*_SAML_EMAILS) or name_id
     groups = _groups(attributes.get(provider.groups_claim))
-    return Vouched(subject, _email(email), _text(first(*_SAML_TITLES))[:200], groups, at, _run_as(provider, attributes))
+    title = _text(first(*_SAML_TITLES))[:200]
+    omission = _omission(attributes.get(provider.groups_claim), _SAML_OVERAGE in attributes)
+    return Vouched(subject, _email(email), title, groups, at, _run_as(provider, attributes), omission)
 
 
 def _run_as(provider: Provider, claims: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,11 +68,17 @@ def _email(value: object) -> str:
 
 
 def _groups(value: object) -> frozenset[str] | None:
-    """A missing claim says nothing, as when Entra leaves it out for having too many. An empty one says none."""
+    """None for a claim that is missing or cannot be used."""
     names = [value] if isinstance(value, str) else value
     if not isinstance(names, list) or len(names) > MAX_GROUPS:
         return None
     return frozenset(name for name in map(_text, names) if 0 < len(name) <= 500)
+
+
+def _omission(claim: object, is_overage: bool) -> Omission | None:
+    if claim is None:
+        return Omission.TOO_MANY if is_overage else Omission.MISSING
+    return Omission.TOO_MANY if isinstance(claim, list) and len(claim) > MAX_GROUPS else None
 
 
 def _text(value: object) -> str:

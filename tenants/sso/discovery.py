@@ -70,10 +70,32 @@ def check(provider: Provider) -> str:
     """Says what works, or raises what does not."""
     if not provider.is_oidc:
         return "Its settings are complete. Only a sign-in can show that the provider agrees with them."
-    if provider.client_secret:
-        provider.client_secret.reveal()
+    secret = provider.client_secret.reveal() if provider.client_secret else ""
     published_keys(provider)
-    return "It answers, under that issuer, and publishes its keys. Only a sign-in can try the client's id and secret."
+    if _refuses_client(provider, secret):
+        cause = "Check `client_id`, and store its secret again" if secret else "No client secret is stored. Add it"
+        raise ProviderTrouble(provider, f"does not accept client {provider.client_id}. {cause}.")
+    found = "It answers, under that issuer, and publishes its keys."
+    if not secret:
+        return f"{found} No client secret is stored, which works only for a public client."
+    return f"{found} Only a sign-in can show that it accepts the client."
+
+
+def _refuses_client(provider: Provider, secret: str) -> bool:
+    """Offers a made-up code, in each way that a client can authenticate. OAuth 2 has one error for a wrong client."""
+    import requests
+
+    url = configuration(provider)["token_endpoint"]
+    grant = {"grant_type": "authorization_code", "code": "check", "redirect_uri": provider.callback_url}
+    in_body = {"client_id": provider.client_id, "client_secret": secret or None}
+    for fields, basic in (in_body, None), ({}, (provider.client_id.encode(), secret.encode())):
+        try:
+            answer = requests.post(url, grant | fields, auth=basic, timeout=TIMEOUT, allow_redirects=False).json()
+        except (requests.RequestException, ValueError):
+            return False
+        if not isinstance(answer, dict) or answer.get("error") != "invalid_client":
+            return False
+    return True
 
 
 def describe(error: Exception) -> str:

@@ -11,6 +11,7 @@ API = {
     "webhooks/own/": {"GET": LEAD, "PATCH": (LEAD, {"title": "Changed"}), "DELETE": LEAD},
     "webhooks/own/test/": {"POST": LEAD},
     "webhooks/own/rotate-secret/": {"POST": LEAD},
+    "webhooks/own/take-over/": {"POST": LEAD},
     "webhooks/own/deliveries/": {"GET": LEAD},
     "webhooks/own/deliveries/{delivery}/": {"GET": LEAD},
     "webhooks/own/deliveries/{delivery}/redeliver/": {"POST": LEAD},

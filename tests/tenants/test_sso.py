@@ -151,14 +151,25 @@ def test_pointing_a_provider_at_another_issuer_mixes_no_identities(cast, provide
     other.close()
 
 
-def test_s3_groups_come_from_either_claim_set_and_missing_is_not_empty(cast, provider):
+def test_groups_come_from_either_claim_set_and_a_missing_claim_means_none(cast, provider):
     browser, _ = provider.sign_in(NEW, "u1", name="Example Newcomer", groups="/ml/vision")
     assert who(browser) == NEW
     new, held = Caller.named("new"), [("researcher", "vision")]
     assert (new.get("me/")["title"], roles(new)) == ("Example Newcomer", held)
-    for claims in {}, {"_claim_names": {"groups": "src1"}}, {"userinfo": {"groups": None}}:
+    assert roles(Caller(provider.token("u1", iat=int(time.time()) + 1))) == held  # its access tokens never had groups
+    for claims in {"_claim_names": {"groups": "src1"}}, {"hasgroups": True}:
         provider.sign_in(NEW, "u1", **claims)
         assert roles(new) == held
+    [told] = cast.admin.get("notifications/")["results"]
+    assert f"left out the groups of {NEW}, who has too many" in told["detail"]
+    cast.admin.apply(providers=[{"name": "company", "groups_claim": "mistyped"}])
+    provider.sign_in(NEW, "u1", groups="/ml/vision")
+    assert roles(new) == held
+    cast.admin.apply(providers=[{"name": "company", "groups_claim": None}])
+    for claims in {}, {"userinfo": {"groups": None}}:
+        provider.sign_in(NEW, "u1", groups="/ml/vision")
+        provider.sign_in(NEW, "u1", **claims)
+        assert roles(new) == []
     older = Caller(provider.token("u1", groups=["/ml/vision"], iat=int(time.time()) - 10))
     provider.sign_in(NEW, "u1", groups=[])
     assert roles(new) == roles(older) == []
@@ -242,7 +253,7 @@ def test_a_secret_is_encrypted_never_shown_and_survives_a_change_of_key(cast, pr
     from tenants.principal import Principal
     from tenants.services.secrets import reencrypt
 
-    shown = [cast.admin.call("GET", path).content.decode() for path in ("secrets/", "providers/", "audit/export/")]
+    shown = [cast.admin.call("GET", path).getvalue().decode() for path in ("secrets/", "providers/", "audit/export/")]
     shown += [cast.admin.browser.get("/providers/company/edit/").text, Secret.objects.get().sealed]
     assert not any("s3cret" in text for text in shown)
     assert "would break: provider company" in cast.admin.expect(409, "DELETE", "secrets/sso/")["detail"]
@@ -282,6 +293,7 @@ def test_personal_keys_lapse_without_a_sign_in_through_sso_and_the_next_revives_
         "refresh_token": Caller("").expect(200, "POST", "login/token/", {"secret": login["secret"]})["refresh_token"]
     }
     hours_pass(47, Identity.objects.all(), "signed_in_at")
+    cast.admin.apply(access={"keys_lapse_after": "never"})
     assert cast.lead.get("me/")["keys_lapse_at"] is None
     cast.admin.apply(access={"keys_lapse_after": "2d"})
     assert cast.lead.get("me/")["keys_lapse_at"]

@@ -1,4 +1,16 @@
 """The rows of tests/portal/who_may.py for tokens, people and signing in."""
 
-API = {}
-PAGES = {}
+from tests.support.audiences import ADMIN, ANY_LEAD, LEAD, MEMBERS, NO_ONE
+
+API = {
+    # The viewer has signed in, and only an invitation can be deleted.
+    "people/viewer@test.example/": {"GET": MEMBERS, "PATCH": (ADMIN, {"active": False}), "DELETE": NO_ONE},
+    "people/viewer@test.example/rename/": {"POST": (ADMIN, {"name": "renamed@test.example"})},
+    "people/owner@test.example/end-access/": {"POST": ADMIN},
+}
+PAGES = {
+    "people/{person}/end-access/": {"POST": ADMIN},
+    "people/{person}/delete/": {"POST": ADMIN},
+    "service-accounts/": {"GET": ANY_LEAD},
+    "service-accounts/robot/delete/": {"POST": LEAD},
+}

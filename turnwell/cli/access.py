@@ -1,15 +1,15 @@
 """Roles, tokens, secrets and the audit log."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 from turnwell.cli import nouns
-from turnwell.cli.options import first, given, limit_option, read_secret, where_options
+from turnwell.cli.audit import audit
+from turnwell.cli.options import given, read_secret, where_options
 from turnwell.cli.output import json_option, local_time, print_json, print_rows, say
-from turnwell.cli.portal import client, connection_of
+from turnwell.cli.portal import client
 from turnwell.errors import Refusal
 
 
@@ -94,7 +94,12 @@ def token(context: click.Context, service_account: str | None) -> None:
 def create_token(tokens: Callable[[], Any], expires_in: str, **entry: str | None) -> None:
     """Print a new token. It cannot be shown again."""
     entry["expires_in"] = None if expires_in.lower() == "never" else expires_in
-    say(tokens().create(**given(entry)).token)
+    made = tokens().create(**given(entry))
+    say(made.token)
+    if made.parent:
+        end = f" It expires at {local_time(made['expires_at'])}." if made.expires_at else ""
+        advice = "For a token that stands alone, use the API tokens page."
+        click.echo(f"This token ends with {made.made_with}, which made it.{end} {advice}", err=True)
 
 
 @token.command("list")
@@ -108,6 +113,7 @@ def list_tokens(tokens: Callable[[], Any], as_json: bool) -> None:
         "WHERE": lambda row: row["project"] or row["department"],
         "ROLE": lambda row: row["role"] or None,
         "LAST USED": lambda row: local_time(row["last_used_at"]),
+        "ENDS WITH": "parent",
         "EXPIRES": lambda row: local_time(row["expires_at"]),
     }
     print_rows(tokens().list(), columns, as_json, "There are no tokens.")
@@ -127,7 +133,9 @@ def service_account() -> None:
     """Accounts for scripts, with roles of their own."""
 
 
-nouns.add_commands(service_account, "service account", "service_accounts", {}, "list show change delete")
+nouns.add_commands(
+    service_account, "service account", "service_accounts", {"RESTS ON": "sponsor"}, "list show change delete"
+)
 
 
 @service_account.command("create")
@@ -162,36 +170,6 @@ def set_secret(name: str) -> None:
     """Store a secret. The value is asked for, or read from standard input."""
     client().secrets.save(name, value=read_secret("Value"))
     say(f"Secret {name} is stored.")
-
-
-@click.command()
-@where_options
-@click.option("--actor")
-@click.option("--action", help="Such as role.grant, or role for all of that kind.")
-@click.option("--target")
-@click.option("--address")
-@click.option("--since", help="A date or a time, in UTC unless it says otherwise.")
-@click.option("--until")
-@limit_option
-@click.option("--csv", "as_csv", is_flag=True, help="Export all that matches, the oldest first.")
-@json_option
-def audit(limit: int, as_csv: bool, as_json: bool, **filters: str | None) -> None:
-    """Show the audit log, the newest first."""
-    if as_csv and as_json:
-        raise click.UsageError("Give --csv or --json, not both.")
-    portal = client()
-    if as_csv:
-        with connection_of(portal).open("GET", "audit/export/", None, filters) as response:
-            sys.stdout.buffer.writelines(response.iter_bytes())
-        return
-    columns = {
-        "TIME": lambda row: local_time(row["at"]),
-        "WHO": "actor",
-        "FROM": "address",
-        "ACTION": "action",
-        "ON": "target",
-    }
-    print_rows(first(portal.audit, limit, **filters), columns, as_json, "Nothing matches.")
 
 
 COMMANDS = [role, token, service_account, secret, audit]

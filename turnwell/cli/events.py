@@ -114,6 +114,14 @@ def deliveries(name: str, state: str | None, limit: int, as_json: bool) -> None:
     print_rows(rows, columns, as_json, "There are none.")
 
 
+@webhook.command("take-over")
+@click.argument("name")
+def take_over(name: str) -> None:
+    """Let it rest on your role. One that has stopped sends again."""
+    taken = client().webhooks.take_over(name)
+    say(f"Webhook {taken['name']} now rests on {taken['owner']}.")
+
+
 @webhook.command("rotate-secret")
 @click.argument("name")
 def rotate_secret(name: str) -> None:

@@ -7,7 +7,7 @@ from turnwell.cli.options import given
 from turnwell.cli.output import json_option, local_time, print_rows, say
 from turnwell.cli.portal import client
 
-_COLUMNS = {"ITEM": "id", "NAME": "name", "DETAIL": "detail"}
+_COLUMNS = {"ITEM": "id", "NAME": "name", "DETAIL": "detail", "STOPPED": lambda row: row["stopped"] or None}
 _items_argument = click.argument("items", nargs=-1, metavar="[ITEM]...")
 
 
@@ -26,6 +26,22 @@ nouns.add_commands(
     },
     "list show change",
 )
+
+
+@person.command()
+@click.argument("email", metavar="OLD")
+@click.argument("new_email", metavar="NEW")
+def rename(email: str, new_email: str) -> None:
+    """Change their address. Their roles and work follow."""
+    say(f"{email} is now {client().people.rename(email, new_email).name}.")
+
+
+@person.command()
+@click.argument("email")
+def delete(email: str) -> None:
+    """Delete an invitation that was never used, with its roles."""
+    client().people.delete(email)
+    say(f"The invitation of {email} is deleted.")
 
 
 @person.command("sign-in-link")
@@ -77,10 +93,11 @@ def belongings(email: str, as_json: bool) -> None:
 @click.argument("email")
 @_items_argument
 @click.option("--to", required=True, metavar="EMAIL")
+@click.option("--end-tokens", is_flag=True, help="End service accounts' old tokens at once, not within 7 days.")
 @json_option
-def hand_over(email: str, items: tuple[str, ...], to: str, as_json: bool) -> None:
+def hand_over(email: str, items: tuple[str, ...], to: str, end_tokens: bool, as_json: bool) -> None:
     """Give their things to somebody else. Without items: all but roles and tokens."""
-    _report("HAND-OVER", client().people.hand_over(email, to, items or None), as_json)
+    _report("HAND-OVER", client().people.hand_over(email, to, items or None, end_tokens=end_tokens), as_json)
 
 
 @person.command()
@@ -93,6 +110,14 @@ def stop(email: str, items: tuple[str, ...], everything: bool, as_json: bool) ->
     if bool(items) == everything:
         raise click.UsageError("Name items from `turnwell person belongings`, or give --all.")
     _report("STOP", client().people.stop(email, items or None), as_json)
+
+
+@person.command("end-access")
+@click.argument("email")
+@json_option
+def end_access(email: str, as_json: bool) -> None:
+    """End their sessions, tokens, service accounts and webhooks. They keep their roles."""
+    _report("ENDED", client().people.end_access(email), as_json)
 
 
 def _report(heading: str, done: Iterable[object], as_json: bool) -> None:

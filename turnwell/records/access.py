@@ -35,7 +35,13 @@ class Profile(Me):
     identity: dict[str, Any] | None
 
 
-class NewServiceAccount(Account):
+class ServiceAccount(Account):
+    made_by: str | None
+    made_with: str
+    sponsor: str | None
+
+
+class NewServiceAccount(ServiceAccount):
     token: str
 
 
@@ -48,6 +54,9 @@ class Token(Record):
     created_at: datetime
     expires_at: datetime | None
     last_used_at: datetime | None
+    made_by: str | None
+    made_with: str
+    parent: str | None
 
 
 class NewToken(Token):
@@ -74,6 +83,7 @@ class Belonging(Record):
     name: str
     detail: str
     awaits_approval: bool
+    stopped: str
 
 
 class Provider(Record):
@@ -111,7 +121,7 @@ class Access(Record):
     passwords: bool
     require_totp: bool
     session_lifetime: str
-    keys_lapse_after: str | None
+    keys_lapse_after: str
 
 
 class AuditEntry(Record):
@@ -122,6 +132,8 @@ class AuditEntry(Record):
     address: str | None
     action: str
     target: str
+    target_name: str
+    times: int
     project: str | None
     department: str | None
     old: dict[str, Any]

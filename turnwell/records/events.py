@@ -22,6 +22,9 @@ class Webhook(Item):
     format: str
     active: bool
     owner: str | None
+    made_by: str | None
+    made_with: str
+    stopped: str
     error: str
     created_at: datetime
 

@@ -15,10 +15,17 @@ from turnwell.records import (
     Provider,
     Token,
 )
+from turnwell.records.access import ServiceAccount
 from turnwell.sdk.resources import Changeable, Creatable, Deletable, Items, Listed, Readable
 
 
-class People(Changeable[Account]):
+class People(Changeable[Account], Deletable[Account]):
+    """Only an invitation can be deleted."""
+
+    def rename(self, key: str | Account, name: str) -> Account:
+        """`name` is their new address."""
+        return self._one(Account, "POST", self._path(key, "rename"), {"name": name})
+
     def profile(self, key: str | Account) -> Profile:
         """With their roles, groups and identity at a provider."""
         return self._one(Profile, "GET", self._path(key, "profile"))
@@ -33,13 +40,19 @@ class People(Changeable[Account]):
     def belongings(self, key: str | Account) -> Iterator[Belonging]:
         return self._each(Belonging, self._path(key, "belongings"))
 
-    def hand_over(self, key: str | Account, to: str, items: Sequence[str] | None = None) -> list[Belonging]:
-        """Without `items`, all but roles and tokens."""
-        return self._part_with(key, "hand-over", {"items": items, "to": to})
+    def hand_over(
+        self, key: str | Account, to: str, items: Sequence[str] | None = None, *, end_tokens: bool = False
+    ) -> list[Belonging]:
+        """Without `items`, all but roles and tokens. Service accounts' old tokens end within 7 days, or at once."""
+        return self._part_with(key, "hand-over", {"items": items, "to": to, "end_tokens": end_tokens})
 
     def stop(self, key: str | Account, items: Sequence[str] | None = None) -> list[Belonging]:
         """Without `items`, all but roles and home folders."""
         return self._part_with(key, "stop", {"items": items})
+
+    def end_access(self, key: str | Account) -> list[Belonging]:
+        """Ends their sessions, and every token, service account, webhook and kubeconfig that rests on them."""
+        return self._part_with(key, "end-access", None)
 
     def _part_with(self, key: str | Account, action: str, body: object) -> list[Belonging]:
         return [Belonging(each) for each in self._portal.call("POST", self._path(key, action), body)["results"]]
@@ -56,12 +69,12 @@ class Tokens(Readable[Token], Deletable[Token]):
         return self._one(NewToken, "POST", f"{self._route}/", fields)
 
 
-class ServiceAccounts(Changeable[Account], Deletable[Account]):
+class ServiceAccounts(Changeable[ServiceAccount], Deletable[ServiceAccount]):
     def create(self, **fields: Any) -> NewServiceAccount:
         """Its `token` cannot be read again."""
         return self._one(NewServiceAccount, "POST", f"{self._route}/", fields)
 
-    def tokens(self, key: str | Account) -> Tokens:
+    def tokens(self, key: str | ServiceAccount) -> Tokens:
         return Tokens(self._portal, self._path(key) + "tokens", Token)
 
 

@@ -7,7 +7,7 @@ from turnwell.records import Delivery, Event, NewWebhook, Notification, Preferen
 from turnwell.sdk.connection import Connection, path_to
 from turnwell.sdk.following import Poller
 from turnwell.sdk.record import key_of
-from turnwell.sdk.resources import Items, Listed, Routes, Setting
+from turnwell.sdk.resources import Listed, OwnedItems, Routes, Setting
 
 NOW = "now"
 
@@ -55,13 +55,17 @@ class Events(Routes):
         return Feed(self._portal, cursor, filters, follows=True)
 
 
-class Webhooks(Items[Webhook]):
+class Webhooks(OwnedItems[Webhook]):
     def create(self, **fields: Any) -> NewWebhook:
         """Its `secret` cannot be read again."""
         return self._one(NewWebhook, "POST", "webhooks/", fields)
 
     def rotate_secret(self, key: str | Webhook) -> NewWebhook:
         return self._one(NewWebhook, "POST", self._path(key, "rotate-secret"))
+
+    def take_over(self, key: str | Webhook) -> Webhook:
+        """It then rests on the caller's role."""
+        return self._act(key, "take-over")
 
     def test(self, key: str | Webhook) -> Delivery:
         return self._one(Delivery, "POST", self._path(key, "test"))

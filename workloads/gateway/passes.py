@@ -8,13 +8,12 @@ from importlib import import_module
 from django.conf import settings
 from django.contrib import auth
 from django.http import HttpRequest
-from django.utils import timezone
 
 from tenants.encryption import Undecryptable, decrypt, encrypt
 from tenants.models import Account, Token
 from tenants.principal import Principal
 from tenants.services.access import require_allowed
-from tenants.services.tokens import require_keys_in_force
+from tenants.services.tokens import require_in_force
 from turnwell.errors import Conflict, Unauthenticated
 from workloads.backends.plans import Plan
 from workloads.backends.protocol import Backend
@@ -97,9 +96,9 @@ def _holder(held: Pass) -> Principal:
             raise Unauthenticated(_ENDED)
         return Principal.of(account)
     holder = Account.objects.filter(pk=held.account, is_active=True, session_epoch=held.epoch).first()
-    token = Token.objects.filter(pk=held.token).exclude(expires_at__lte=timezone.now()).first() if held.token else None
+    token = Token.objects.unexpired().filter(pk=held.token).first() if held.token else None
     if not holder or (held.token and not token):
         raise Unauthenticated(_ENDED)
     if token:
-        require_keys_in_force(holder)
+        require_in_force(token)
     return Principal.of(holder).through(token) if token else Principal.of(holder)

@@ -1,6 +1,7 @@
 """Kubeconfigs that let a member look at a project's namespace, and change nothing."""
 
 import base64
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import timedelta
 
@@ -10,11 +11,13 @@ from django.utils import timezone
 
 from quotas.fabric import level_for
 from quotas.models import Cluster
+from tenants.contents import require_contents
 from tenants.locks import exclusive
-from tenants.models import Scope
+from tenants.models import Scope, Token
 from tenants.principal import Principal
 from tenants.roles import Permission
-from tenants.services import audit
+from tenants.services import audit, sponsorship
+from tenants.standing import Standing
 from turnwell.documents import write_document
 from turnwell.errors import Conflict, Invalid
 from turnwell.quantities import format_duration
@@ -22,14 +25,15 @@ from workloads.backends.protocol import BackendError, ClusterAccess
 from workloads.entries import KubeconfigEntry
 from workloads.models import Viewer
 from workloads.running.dispatch import installation, kubernetes_backend, namespace_of
+from workloads.running.duties import run_for_rows
 from workloads.volumes import as_refusals
 
 SHORTEST, LONGEST = 600, 12 * 3600  # Kubernetes makes no token for less than ten minutes
-_LOCK = "viewers"
 
 
 def make_kubeconfig(principal: Principal, project: Scope, entry: KubeconfigEntry) -> str:
     principal.require(Permission.VIEW, project)
+    require_contents(principal, project)  # a pod's spec holds its variables
     assert principal.account
     if not SHORTEST <= entry.expires_in <= LONGEST:
         raise Invalid.at("expires_in", f"Choose from {format_duration(SHORTEST)} to {format_duration(LONGEST)}.")
@@ -39,13 +43,10 @@ def make_kubeconfig(principal: Principal, project: Scope, entry: KubeconfigEntry
     if not (cluster := clusters.resolve(entry.cluster, "cluster") if entry.cluster else clusters.first()):
         raise Conflict(f"Project {project.name} has no quota yet, and so no cluster to look at.")
     namespace, backend = namespace_of(project, installation()), kubernetes_backend(cluster)
-    who = {"account": principal.account, "session_epoch": principal.account.session_epoch}
-    expires_at = timezone.now() + timedelta(seconds=entry.expires_in)
-    with exclusive(_LOCK), as_refusals(f"Cluster {cluster.name} gave no credentials"):
+    lock = _lock_name(principal.account.pk, project.pk, cluster.pk)
+    with exclusive(lock), as_refusals(f"Cluster {cluster.name} gave no credentials"):
         with transaction.atomic():  # the row comes first, so that whatever is made gets deleted
-            where = {"project": project, "cluster": cluster, "namespace": namespace}
-            viewer = Viewer.objects.get_or_create(**who, **where, defaults={"expires_at": expires_at})[0]
-            Viewer.objects.filter(pk=viewer.pk, expires_at__lt=expires_at).update(expires_at=expires_at)
+            viewer = _viewer_for(principal, project, cluster, namespace, entry.expires_in)
             lifetime = {"expires_in": format_duration(entry.expires_in)}
             audit.record(principal, "kubeconfig.create", namespace, project, new=lifetime)
         if not project.namespace:
@@ -54,21 +55,71 @@ def make_kubeconfig(principal: Principal, project: Scope, entry: KubeconfigEntry
     return _kubeconfig(f"turnwell-{project.name}", namespace, cluster.address or access.server, access)
 
 
+def _viewer_for(principal: Principal, project: Scope, cluster: Cluster, namespace: str, seconds: int) -> Viewer:
+    """Kubeconfigs that were made alike share one row. One that has ended is never taken up again."""
+    assert principal.account
+    now = timezone.now()
+    fields = {
+        "account": principal.account,
+        "session_epoch": principal.account.session_epoch,
+        "made_with_token_id": principal.token_id,
+        "project": project,
+        "cluster": cluster,
+        "namespace": namespace,
+    }
+    viewer = Viewer.objects.filter(**fields, expires_at__gt=now).first() or Viewer(**fields, expires_at=now)
+    expires_at = sponsorship.no_later_than(sponsorship.calling_token(principal), now + timedelta(seconds=seconds))
+    viewer.expires_at = max(viewer.expires_at, expires_at)
+    viewer.record_origin(principal)
+    viewer.save()
+    return viewer
+
+
+@transaction.atomic
+def revoke_kubeconfig(principal: Principal, viewer: Viewer) -> None:
+    """The sweep then deletes its service account from the cluster."""
+    principal.require_administrator("revoke a kubeconfig")
+    Viewer.objects.filter(pk=viewer.pk).update(expires_at=timezone.now())
+    audit.record(principal, "kubeconfig.revoke", viewer.namespace, viewer.project, old={"account": viewer.account.name})
+
+
+def viewers_in_force(viewers: Collection[Viewer]) -> list[Viewer]:
+    """Those that have not run out, and whose role, sign-in and token still hold."""
+    token_ids = {viewer.made_with_token_id for viewer in viewers}
+    tokens = list(Token.objects.unexpired().filter(pk__in=token_ids).with_related())
+    token_standing = Standing.of_tokens(tokens)
+    working = {token.pk for token in tokens if not token_standing.why_token_stopped(token)}
+    principals = Principal.of_all({viewer.account for viewer in viewers})
+    return [
+        viewer
+        for viewer in viewers
+        if viewer.expires_at > timezone.now()
+        and viewer.session_epoch == viewer.account.session_epoch
+        and (not viewer.made_with_token_id or viewer.made_with_token_id in working)
+        and principals[viewer.account_id].can_read_contents(viewer.project)
+    ]
+
+
 def dismiss_viewers() -> None:
-    """Deletes the service accounts of those who have left, whose sign-in was reset, or whose tokens have run out."""
-    if settings.LOCAL_BACKEND or not Viewer.objects.exists():
+    """Deletes the service accounts behind the kubeconfigs that are no longer in force."""
+    if settings.LOCAL_BACKEND:
         return
-    with exclusive(_LOCK):
-        viewers = list(Viewer.objects.select_related("account", "project", "cluster"))
-        principals = Principal.of_all({viewer.account for viewer in viewers})
-        for viewer in viewers:
-            is_current = viewer.expires_at > timezone.now() and viewer.session_epoch == viewer.account.session_epoch
-            if not viewer.cluster.error and not (
-                is_current and principals[viewer.account_id].can(Permission.VIEW, viewer.project)
-            ):
-                with suppress(BackendError):
-                    kubernetes_backend(viewer.cluster).viewers.dismiss(viewer.namespace, str(viewer.pk))
-                    viewer.delete()
+    viewers = list(Viewer.objects.select_related("account", "project").filter(cluster__error=""))
+    in_force = set(viewers_in_force(viewers))
+    run_for_rows(_dismiss, [viewer for viewer in viewers if viewer not in in_force])
+
+
+def _dismiss(viewer: Viewer) -> None:
+    with exclusive(_lock_name(viewer.account_id, viewer.project_id, viewer.cluster_id), wait=False) as is_held:
+        current = Viewer.objects.filter(pk=viewer.pk).first() if is_held else None
+        if current and not viewers_in_force([current]):
+            with suppress(BackendError):
+                kubernetes_backend(current.cluster).viewers.dismiss(current.namespace, str(current.pk))
+                current.delete()
+
+
+def _lock_name(account_id: int, project_id: int, cluster_id: int) -> str:
+    return f"viewer:{account_id}:{project_id}:{cluster_id}"
 
 
 def _kubeconfig(name: str, namespace: str, server: str, access: ClusterAccess) -> str:

@@ -1,0 +1,67 @@
+"""Ties a new credential to the right that makes it. `tenants.standing` holds it to that right from then on."""
+
+from datetime import datetime
+
+from django.db.models import Q
+
+from tenants.models import Account, Token
+from tenants.principal import Principal, with_sponsors
+from turnwell.errors import Forbidden, Unauthenticated
+
+
+def calling_token(principal: Principal) -> Token | None:
+    """Locks it, so that nothing that it makes escapes a revocation or a hand-over that is under way."""
+    if not principal.token_id:
+        return None
+    token = Token.objects.select_for_update(no_key=True).filter(pk=principal.token_id).first()
+    if not token:
+        raise Unauthenticated("This token has just been revoked.")
+    return token
+
+
+def no_later_than(token: Token | None, expires_at: datetime) -> datetime:
+    return min(expires_at, token.expires_at) if token and token.expires_at else expires_at
+
+
+def require_lasting_token(principal: Principal, made: str) -> None:
+    """Call before making a credential that would outlive the caller's token."""
+    token = calling_token(principal)
+    if token and token.is_retiring:
+        raise Forbidden(
+            f"This token cannot make {made}, because it dates from before {principal.name} was handed over. "
+            "Use a token that was made since."
+        )
+
+
+def sponsor_service_account(principal: Principal, account: Account) -> None:
+    """Call before the new account is saved."""
+    require_lasting_token(principal, "a service account")
+    account.record_origin(principal)
+    account.sponsor = principal.account
+
+
+def sponsor_token(principal: Principal, token: Token) -> None:
+    """Call before the new token is saved."""
+    token.record_origin(principal)
+    if principal.account != token.account:
+        require_lasting_token(principal, "a token for another account")
+        if principal.account and principal.account.pk not in with_sponsors([token.account]):
+            token.sponsor = principal.account
+    elif parent := calling_token(principal):
+        token.parent = parent
+        token.sponsor_id = parent.sponsor_id
+        token.grace_until = parent.grace_until
+        token.is_retiring = parent.is_retiring
+        token.expires_at = no_later_than(parent, token.expires_at) if token.expires_at else parent.expires_at
+
+
+def end_tokens_of(account: Account) -> None:
+    """Its own, and those that it has made for other accounts and so has seen."""
+    Token.objects.filter(Q(account=account) | Q(sponsor=account)).delete()
+
+
+def retire_tokens_of(account: Account, deadline: datetime) -> None:
+    """For a hand-over: they end by the deadline, and until then make nothing that would last longer."""
+    seen = Token.objects.filter(Q(account=account) | Q(sponsor=account))
+    seen.exclude(expires_at__lte=deadline).update(expires_at=deadline)
+    seen.update(is_retiring=True)
