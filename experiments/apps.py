@@ -5,10 +5,12 @@ class ExperimentsConfig(AppConfig):
     name = "experiments"
 
     def ready(self) -> None:
+        from experiments.models import Experiment
         from experiments.services.dependents import find_dependencies
         from experiments.services.renaming import follow_rename
         from experiments.waking import on_change, on_checkpoints
         from quotas.signals import renamed
+        from tenants.audit_targets import register_keyed_target
         from tenants.services.dependents import register_finder
         from workloads.signals import checkpoints_changed
         from workloads.tracking import changed
@@ -17,3 +19,4 @@ class ExperimentsConfig(AppConfig):
         checkpoints_changed.connect(on_checkpoints)
         renamed.connect(follow_rename)
         register_finder(find_dependencies)
+        register_keyed_target("experiment", Experiment)

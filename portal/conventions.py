@@ -11,6 +11,7 @@ from rest_framework.views import APIView
 
 from portal import idempotency
 from portal.preview import api as preview
+from portal.query_parameters import check_query
 from tenants.api import conditions
 
 
@@ -28,6 +29,7 @@ class _Conventions(APIView):
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         """DRF looks for the method's handler after this, which has found out who is calling."""
         super().initial(request, *args, **kwargs)
+        check_query(request)
         method = str(request.method).lower()
         if method in self.http_method_names and (handler := getattr(self, method, None)):
             setattr(self, method, partial(self._handle, handler))

@@ -5,10 +5,13 @@ class WorkloadsConfig(AppConfig):
     name = "workloads"
 
     def ready(self) -> None:
+        from quotas.models import Pool
         from quotas.services.branches import namespace_bound
         from quotas.services.capacity import capacity_changed
         from quotas.signals import deleting, renamed
+        from tenants.audit_targets import register_keyed_target, register_named_target
         from tenants.services.dependents import register_finder
+        from workloads.models import Workload
         from workloads.selectors.dependents import find_dependencies
         from workloads.services.adoption import check_namespace
         from workloads.services.homes import settle_borrowed_homes
@@ -22,4 +25,6 @@ class WorkloadsConfig(AppConfig):
         renamed.connect(follow_rename)
         deleting.connect(release_for_deletion)
         register_finder(find_dependencies)
+        register_keyed_target("workload", Workload)
+        register_named_target("pool", Pool)
         register_finder(find_work_in_pool)

@@ -59,6 +59,12 @@ def document() -> dict[str, Any]:
         return _generated()
 
 
+def document_of_routes(patterns: list[Any]) -> dict[str, Any]:
+    """A bare document of some routes, which is much quicker to make than the whole one."""
+    with _generating:
+        return SchemaGenerator(patterns=patterns).get_schema(public=True)
+
+
 def as_file() -> str:
     return json.dumps(document(), indent=1, ensure_ascii=False) + "\n"
 

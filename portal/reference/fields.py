@@ -388,15 +388,6 @@ _FIELDS: dict[str, dict[str, str]] = {
     "WholeQuery": _FILTERS | {"q": "Text in its name, in any letter case."},
     "HolderQuery": {"q": "Text in an account's name, in any letter case."},
     "CheckpointFilter": {"workload": "Only those of the workload with this id."},
-    "AuditFilter": _FILTERS
-    | {
-        "actor": "Only what this account did.",
-        "action": "Such as project.create, or project for all of a kind.",
-        "target": "Text in its target.",
-        "address": "Only what came from this IP address.",
-        "since": "From this time on. It is in UTC, unless it says otherwise.",
-        "until": "Before this time.",
-    },
     "LogQuery": {
         "attempt": "By default, the latest.",
         "worker": "A number, launcher or all. By default the launcher, or else 0.",
