@@ -1,5 +1,3 @@
-from typing import Any
-
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -9,6 +7,7 @@ from rest_framework.views import APIView
 from portal.site_export import export_site
 from portal.site_file import Applied, apply_site
 from portal.site_format import SiteFile
+from tenants.api.base import ScopedSerializer, keep_body
 from tenants.callers import principal_of
 from turnwell.schema import Entry, Flag
 
@@ -21,17 +20,19 @@ class ExportQuery(Entry):
     full: Flag = False
 
 
-class ChangeSerializer(serializers.Serializer[Any]):
+class ChangeSerializer(ScopedSerializer):
     action = serializers.CharField()
     target = serializers.CharField()
+    scope = serializers.CharField(source="scope.label", help_text="Where it applies: `the site`, or as `project llm`.")
     old = serializers.DictField()
     new = serializers.DictField()
 
 
 class AppliedSerializer(serializers.Serializer[Applied]):
     dry_run = serializers.BooleanField()
-    changes = ChangeSerializer(many=True)
+    changes = ChangeSerializer(many=True, help_text="Roles on the whole site come first, and then other revocations.")
     warnings = serializers.ListField(child=serializers.CharField())
+    is_harmful = serializers.BooleanField(help_text="Whether it stops work, cuts a guarantee or takes access away.")
 
 
 class Site(APIView):
@@ -43,5 +44,6 @@ class Site(APIView):
     @extend_schema(request=SiteFile, responses=AppliedSerializer, parameters=[OpenApiParameter("dry_run", bool)])
     def post(self, request: Request) -> Response:
         """Applies a site file, given as JSON."""
+        keep_body(request)
         dry_run = ApplyQuery.parse(request.GET.dict()).dry_run
         return Response(AppliedSerializer(apply_site(principal_of(request), request.data, dry_run=dry_run)).data)

@@ -1,8 +1,11 @@
 """Writes what somebody administers as a site file, which `apply_site` reads back with no change."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, cached_property
 from typing import Any
+
+from django.db.models.functions import Lower
 
 from events.entries import OutboundEntry
 from events.models import Webhook
@@ -13,13 +16,14 @@ from tenants.entries import AccessEntry, CustomRoleEntry, ProviderEntry
 from tenants.models import Account, CustomRole, Grant, Installation, Provider, Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
+from tenants.services.members import as_member, end_of
 from turnwell.schema import Entry
 from workloads.entries import EnvironmentEntry, PresetEntry, TemplateEntry
-from workloads.models import DataSource, Environment, Preset, Template
+from workloads.models import Credential, DataSource, Environment, Preset, Template
 from workloads.services.data import FIELDS, sort_of
 
 _COLUMNS = {"nodes": "node_count"}  # the others are named as their fields are
-_MAPPINGS: dict[str, type[Entry]] = {
+MAPPINGS: dict[str, type[Entry]] = {
     "approval": entries.ApprovalEntry,
     "budget": entries.BudgetEntry,
     "home": entries.HomeEntry,
@@ -29,21 +33,34 @@ _MAPPINGS: dict[str, type[Entry]] = {
     "prometheus": entries.PrometheusEntry,
     "uncharged": entries.CpuAndMemory,
 }
+CATALOG: dict[str, Any] = {
+    "environments": Environment,
+    "presets": Preset,
+    "data_sources": DataSource,
+    "templates": Template,
+}
+_ENTRIES: dict[Any, type[Entry]] = {Environment: EnvironmentEntry, Preset: PresetEntry, Template: TemplateEntry}
 
 
 def export_site(principal: Principal, *, full: bool = False) -> dict[str, Any]:
     """Without `full`, fields that are at their default are left out."""
-    principal.require_somewhere(Permission.MANAGE_CATALOG)
-    writer = _Writer(principal, full)
+    require_something_to_manage(principal)
+    writer = SiteWriter(principal, full=full)
     site = writer.whole_site() if principal.is_administrator else {}
-    site |= writer.branches() | (writer.holders() if principal.is_administrator else {}) | writer.catalog()
+    site |= writer.organisation() | (writer.holders() if principal.is_administrator else {}) | writer.catalog()
     site["webhooks"] = [writer.webhook(row) for row in Webhook.objects.visible_to(principal).in_full().order_by("pk")]
     return {section: value for section, value in site.items() if value}
 
 
-class _Writer:
-    def __init__(self, principal: Principal, full: bool) -> None:
-        self.principal, self.full = principal, full
+def require_something_to_manage(principal: Principal) -> None:
+    if not principal.can_somewhere(Permission.MANAGE_MEMBERS):
+        principal.require_somewhere(Permission.MANAGE_CATALOG)
+
+
+class SiteWriter:
+    def __init__(self, principal: Principal, *, full: bool) -> None:
+        self.principal = principal
+        self.full = full
 
     def whole_site(self) -> dict[str, Any]:
         installation = Installation.objects.get()
@@ -56,27 +73,53 @@ class _Writer:
             "roles": self.each(CustomRole.objects.all(), CustomRoleEntry),
             "clusters": self.each(Cluster.objects.select_related("prometheus_token"), ClusterEntry),
             # The oldest first, since that one keeps a node which several would take.
-            "pools": self.each(Pool.objects.select_related("cluster"), PoolEntry),
+            "pools": self.pools(Pool.objects.all()),
         }
 
-    def branches(self) -> dict[str, Any]:
-        scopes = Scope.objects.allowing(self.principal, Permission.ORGANISE).exclude(kind=Scope.Kind.SITE)
-        quotas: dict[int, dict[str, Any]] = defaultdict(dict)
-        for quota in Quota.objects.filter(scope__in=scopes).select_related("pool").order_by("pool"):
-            quotas[quota.scope_id][quota.pool.name] = self.fields(quota, QuotaEntry.model_fields)
+    def pools(self, rows: Any) -> list[dict[str, Any]]:
+        return self.each(rows.select_related("cluster"), PoolEntry)
+
+    def organisation(self) -> dict[str, Any]:
+        """A site administrator's file has all roles under `people` and `groups`. Anybody else's has `members`."""
+        organises = self.principal.where(Permission.ORGANISE)
+        managed = Scope.objects.filter(organises | self.principal.where(Permission.MANAGE_MEMBERS))
+        scopes = managed.exclude(kind=Scope.Kind.SITE).select_related("parent").in_tree_order()
+        written = self.branches([scope for scope in scopes if self.principal.can(Permission.ORGANISE, scope)])
+        members = {} if self.principal.is_administrator else self.members(scopes)
         found: dict[str, list[Any]] = {"departments": [], "projects": []}
-        for scope in scopes.select_related("parent").in_tree_order():
+        for scope in scopes:
+            entry = written.get(scope, {"name": scope.name})
+            if members.get(scope.pk) or (self.full and scope.pk in members):
+                entry["members"] = members[scope.pk]
+            found[f"{scope.kind}s"].append(entry)
+        return found
+
+    def branches(self, scopes: Sequence[Scope]) -> dict[Scope, dict[str, Any]]:
+        """Without their members."""
+        quotas: dict[int, dict[str, Any]] = defaultdict(dict)
+        rows = Quota.objects.filter(scope__in=[scope.pk for scope in scopes])
+        for quota in rows.prefetch_related("pool").order_by("pool"):
+            quotas[quota.scope_id][quota.pool.name] = self.fields(quota, QuotaEntry.model_fields)
+        written = {}
+        for scope in scopes:
             is_project = scope.kind == Scope.Kind.PROJECT
             kind, above = (ProjectEntry, "department") if is_project else (DepartmentEntry, "parent")
             own = {above: scope.parent and scope.parent.name_if(Scope.Kind.DEPARTMENT), "quota": quotas[scope.pk]}
-            found[f"{scope.kind}s"].append(self.entry(scope, kind, own))
-        return found
+            written[scope] = self.entry(scope, kind, own)
+        return written
+
+    def members(self, scopes: Sequence[Scope]) -> dict[int, list[dict[str, Any]]]:
+        managed = [scope.pk for scope in scopes if self.principal.can(Permission.MANAGE_MEMBERS, scope)]
+        members: dict[int, list[dict[str, Any]]] = {key: [] for key in managed}
+        for grant in Grant.objects.of_members().filter(scope__in=managed):
+            members[grant.scope_id].append(as_member(grant))
+        return members
 
     def holders(self) -> dict[str, Any]:
         """People who are deactivated are left out, since a site file cannot say so."""
         roles: dict[Any, list[Any]] = defaultdict(list)
-        for grant in Grant.objects.in_full().order_by("pk"):
-            roles[grant.account or grant.group].append({"role": grant.role, **_where(grant.scope)})
+        for grant in Grant.objects.in_force().in_full().order_by("pk"):
+            roles[grant.account or grant.group].append({"role": grant.role, **_where(grant.scope), **end_of(grant)})
         people = Account.objects.people().filter(is_active=True).order_by("name")
         groups = sorted((each for each in roles if not isinstance(each, Account)), key=lambda group: group.pk)
         return {
@@ -89,13 +132,16 @@ class _Writer:
         }
 
     def catalog(self) -> dict[str, Any]:
-        sources = self.managed(DataSource).filter(home_of=None).select_related("cluster", "credential")
-        return {
-            "environments": [self.scoped(row, EnvironmentEntry) for row in self.managed(Environment)],
-            "presets": [self.scoped(row, PresetEntry) for row in self.managed(Preset)],
-            "data_sources": [self.data_source(row) for row in sources if self.may_define(row)],
-            "templates": [self.scoped(row, TemplateEntry) for row in self.managed(Template)],
-        }
+        return {section: self.items(model.objects.all()) for section, model in CATALOG.items()}
+
+    def items(self, rows: Any) -> list[dict[str, Any]]:
+        """Those of the environments, presets, templates or data sources that the principal manages."""
+        rows = rows.visible_to(self.principal).filter(self.principal.where(Permission.MANAGE_CATALOG, "scope"))
+        rows = rows.select_related("scope").order_by("pk")
+        if rows.model is not DataSource:
+            return [self.scoped(row, _ENTRIES[rows.model]) for row in rows]
+        sources = rows.filter(home_of=None).select_related("cluster", "credential__scope")
+        return [self.data_source(source) for source in sources if self.may_define(source)]
 
     def webhook(self, webhook: Webhook) -> dict[str, Any]:
         """An address may hold a secret, so it is written as it is shown. This portal reads that as unchanged."""
@@ -103,17 +149,25 @@ class _Writer:
         fields = self.fields(webhook, ["title", "url_secret", "signing_secret", "events", "format", "active"])
         return {"name": webhook.name, **_where(webhook.scope), **address, **fields}
 
-    def managed(self, model: Any) -> Any:
-        scopes = Scope.objects.allowing(self.principal, Permission.MANAGE_CATALOG)
-        return model.objects.visible_to(self.principal).filter(scope__in=scopes).select_related("scope").order_by("pk")
-
     def may_define(self, source: DataSource) -> bool:
         return self.principal.is_administrator or not (source.claim or source.kind == DataSource.Kind.NFS)
 
     def data_source(self, source: DataSource) -> dict[str, Any]:
         needed, optional = FIELDS[sort_of(source)]
         fields = self.fields(source, ["title", "read_only", *needed, *optional])
+        if source.credential:  # a nearer one may have been given its name since
+            has_rival = source.credential.scope_id != source.scope_id and self.is_shadowed(source)
+            fields["credential"] = source.credential.exact_name if has_rival else source.credential.name
         return {"name": source.name, "kind": source.kind, **_where(source.scope), **fields}
+
+    def is_shadowed(self, source: DataSource) -> bool:
+        assert source.credential
+        nearer = source.scope.lineage[len(source.credential.scope.lineage) :]
+        return any((key, source.credential.name.lower()) in self.shared_credentials for key in nearer)
+
+    @cached_property
+    def shared_credentials(self) -> set[tuple[int, str]]:
+        return set(Credential.objects.filter(owner=None).values_list("scope", Lower("name")))
 
     def scoped(self, row: Any, kind: type[Entry]) -> dict[str, Any]:
         return self.entry(row, kind, {"project": None, "department": None} | _where(row.scope))
@@ -123,22 +177,27 @@ class _Writer:
 
     def entry(self, row: Any, kind: type[Entry], own: Mapping[str, Any]) -> dict[str, Any]:
         """`own` has the fields that are no column of the row."""
-        rest = self.fields(row, [name for name in kind.model_fields if name not in own and name != "name"])
+        rest = self.fields(row, [name for name in kind.model_fields if name not in (*own, "name", "members")])
         title = {"title": rest.pop("title")} if "title" in rest else {}
         return {"name": row.name, **title, **{name: value for name, value in own.items() if value or self.full}, **rest}
 
     def fields(self, row: Any, names: Iterable[str], prefix: str = "") -> dict[str, Any]:
         """A field that is a mapping has a column for each of its keys, such as `node_cpu`."""
-        columns = {column.name: column for column in row._meta.concrete_fields}
+        columns = _columns_of(type(row))
         found = {}
         for name in names:
             if column := columns.get(prefix + _COLUMNS.get(name, name)):
                 value = getattr(row, column.name)
                 if self.full or value != column.get_default():
                     found[name] = _spelt(column, value)
-            elif inner := self.fields(row, _MAPPINGS[name].model_fields, f"{name}_"):
+            elif inner := self.fields(row, MAPPINGS[name].model_fields, f"{name}_"):
                 found[name] = inner
         return found
+
+
+@cache
+def _columns_of(model: Any) -> dict[str, Any]:
+    return {column.name: column for column in model._meta.concrete_fields}
 
 
 def _spelt(column: Any, value: Any) -> Any:

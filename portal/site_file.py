@@ -1,6 +1,6 @@
 """Applies a site file: all or nothing, through the same services as the pages."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,81 +9,157 @@ from django.db.models import Max
 
 from events.services.outbound import save_outbound
 from events.services.webhooks import save_filed_webhook
+from portal.preview.comparison import Comparison, Preview
+from portal.site_changes import unchanged_entries
+from portal.site_export import require_something_to_manage
 from portal.site_format import SiteFile, parents_first, parse_site
 from quotas.services.branches import reorganising
+from quotas.services.new_projects import NewProjects
 from quotas.services.pools import save_cluster, save_pool
 from quotas.warnings import pool_warnings
-from tenants.models import AuditEntry
+from tenants import locks
+from tenants.models import AuditEntry, Scope
 from tenants.principal import Principal
-from tenants.roles import Permission
 from tenants.services.access import save_access
 from tenants.services.dependents import checking_dependents_at_the_end
 from tenants.services.installation import change_installation
-from tenants.services.members import save_holders
 from tenants.services.providers import save_provider
+from tenants.services.remote_checks import checks_remotely
+from tenants.services.role_changes import RoleChanges
 from tenants.services.roles import save_role
 from tenants.services.saving import Saving
 from turnwell.errors import Problems, under
-from turnwell.schema import Entry
-from workloads.quota_effects import QuotaEffects
+from turnwell.previews import Risk
 from workloads.services.catalog import save_environment, save_preset, save_template
 from workloads.services.data import save_data_source
+
+MAX_ENDED_WARNINGS = 10
+_ROLE_CHANGES = "role.grant", "role.revoke", "role.set-until"
 
 
 @dataclass(frozen=True)
 class Applied:
     dry_run: bool
-    changes: list[AuditEntry]
+    changes: list[AuditEntry]  # roles on the whole site first, then other revocations, then the rest as they were made
     warnings: list[str]
+    is_harmful: bool
 
 
-@transaction.atomic
 def apply_site(principal: Principal, document: object, *, dry_run: bool = False) -> Applied:
-    principal.require_somewhere(Permission.MANAGE_CATALOG)
-    site = parse_site(document)
-    effects = QuotaEffects(principal)
-    last_entry = AuditEntry.objects.aggregate(last=Max("pk"))["last"] or 0
+    require_something_to_manage(principal)
+    return _apply(principal, parse_site(document), dry_run)
+
+
+@checks_remotely
+def _apply(principal: Principal, site: SiteFile, dry_run: bool) -> Applied:
+    locks.lock(locks.SITE)
+    last_entry = AuditEntry.objects.aggregate(last=Max("pk", default=0))["last"]
+    entries = AuditEntry.objects.filter(pk__gt=last_entry, request_id=principal.request_id)
+    saver = _Saver(principal, site)
+    comparison = Comparison(principal, saver.risk)
 
     with checking_dependents_at_the_end(principal):
-        _save_sections(principal, site)
+        saver.save()
 
-    entries = AuditEntry.objects.filter(pk__gt=last_entry, request_id=principal.request_id).order_by("pk")
+    changes = sorted(entries.prefetch_related("scope").order_by("pk"), key=_urgency)
+    preview = comparison.preview() if changes else Preview([])
     warnings = pool_warnings() if principal.is_administrator else []
-    applied = Applied(dry_run, list(entries), warnings + effects().sentences)
     transaction.set_rollback(dry_run)
-    return applied
+    return Applied(dry_run, changes, warnings + preview.sentences + saver.warnings, preview.is_harmful)
 
 
-def _save_sections(principal: Principal, site: SiteFile) -> None:
-    with reorganising(principal) as changes:
-        _save_each(principal, "clusters", site.clusters, save_cluster)
-        _save_each(principal, "pools", site.pools, save_pool)
-        if site.currency:
-            change_installation(principal, "currency", currency=site.currency)
-        if site.policy:
-            changes.save_site_policy(site.policy)
-        for index in parents_first(site.departments):
-            changes.save(site.departments[index], Saving.EITHER, f"departments.{index}")
-        for index, project in enumerate(site.projects):
-            changes.save(project, Saving.EITHER, f"projects.{index}")
-    if site.outbound:  # before the buckets and webhooks that need it
-        save_outbound(principal, site.outbound)
-    _save_each(principal, "environments", site.environments, save_environment)
-    _save_each(principal, "presets", site.presets, save_preset)
-    _save_each(principal, "data_sources", site.data_sources, save_data_source)
-    _save_each(principal, "templates", site.templates, save_template)
-    _save_each(principal, "providers", site.providers, save_provider)
-    _save_each(principal, "roles", site.roles, save_role)
-    save_holders(principal, site.people, site.groups)
-    _save_each(principal, "webhooks", site.webhooks, save_filed_webhook)
-    if site.access:
-        with under("access"):
-            save_access(principal, site.access)
+def _urgency(change: AuditEntry) -> int:
+    """A role whose `project` was forgotten holds on the whole site, and must not be lost in a long difference."""
+    if change.action in _ROLE_CHANGES and change.scope.kind == Scope.Kind.SITE:
+        return 0
+    return 1 if change.action == "role.revoke" else 2
 
 
-def _save_each(principal: Principal, section: str, entries: Sequence[Entry], save: Any) -> None:
-    problems = Problems()
-    for index, entry in enumerate(entries):
-        with problems.under(f"{section}.{index}"):
-            save(principal, entry, Saving.EITHER)
-    problems.refuse()
+class _Saver:
+    def __init__(self, principal: Principal, site: SiteFile) -> None:
+        self.principal = principal
+        self.site = site
+        self.unchanged = unchanged_entries(principal, site)
+        self.scopes = dict(self.unchanged.scopes)  # by their paths in the file
+        self.roles = RoleChanges(principal)
+
+    @property
+    def reorganises(self) -> bool:
+        sections = "clusters", "pools", "departments", "projects"
+        return bool(self.site.currency or self.site.policy) or any(self._changed(section) for section in sections)
+
+    @property
+    def risk(self) -> Risk:
+        return Risk.WORK | Risk.ACCESS if self.reorganises else Risk.ACCESS
+
+    @property
+    def warnings(self) -> list[str]:
+        warnings = self.roles.warnings
+        if len(warnings) <= MAX_ENDED_WARNINGS:
+            return warnings
+        return [*warnings[:MAX_ENDED_WARNINGS], f"Nor do {len(warnings) - MAX_ENDED_WARNINGS:,} more such entries."]
+
+    def save(self) -> None:
+        if self.reorganises:
+            self._save_organisation()
+        if self.site.outbound:  # before the buckets and webhooks that need it
+            save_outbound(self.principal, self.site.outbound)
+        self._save_each("environments", save_environment)
+        self._save_each("presets", save_preset)
+        self._save_each("data_sources", save_data_source)
+        self._save_each("templates", save_template)
+        self._save_each("providers", save_provider)
+        self._save_each("roles", save_role)
+        self._save_roles()
+        self._save_each("webhooks", save_filed_webhook)
+        if self.site.access:
+            with under("access"):
+                save_access(self.principal, self.site.access)
+
+    def _save_organisation(self) -> None:
+        with reorganising(self.principal) as changes:
+            changes.paths |= {scope.pk: f"{path}." for path, scope in self.scopes.items()}
+            self._save_each("clusters", save_cluster)
+            self._save_each("pools", save_pool)
+            if self.site.currency:
+                change_installation(self.principal, "currency", currency=self.site.currency)
+            if self.site.policy:
+                changes.save_site_policy(self.site.policy)
+            departments = self._changed("departments")
+            for index in parents_first(self.site.departments):
+                path = f"departments.{index}"
+                if path in departments:
+                    self.scopes[path] = changes.save(departments[path], Saving.EITHER, path)
+            projects = self._changed("projects")
+            if projects:
+                self.scopes |= NewProjects(changes).create(projects)
+            for path, project in projects.items():
+                if path not in self.scopes:
+                    self.scopes[path] = changes.save(project, Saving.EITHER, path)
+
+    def _save_roles(self) -> None:
+        listed = {
+            path: entry.members or []
+            for section in ("departments", "projects")
+            for path, entry in self._entries(section).items()
+            if "members" in entry.model_fields_set
+        }
+        # Read again, since a department that has moved has taken along what lies inside it.
+        scopes = Scope.objects.in_brief().in_bulk([self.scopes[path].pk for path in listed])
+        for path, members in listed.items():
+            self.roles.set_members(scopes[self.scopes[path].pk], members, f"{path}.members")
+        self.roles.set_holders(self.site.people, self.site.groups)
+        self.roles.save()
+
+    def _save_each(self, section: str, save: Callable[[Principal, Any, Saving], object]) -> None:
+        problems = Problems()
+        for path, entry in self._changed(section).items():
+            with problems.under(path):
+                save(self.principal, entry, Saving.EITHER)
+        problems.refuse()
+
+    def _entries(self, section: str) -> dict[str, Any]:
+        return {f"{section}.{index}": entry for index, entry in enumerate(getattr(self.site, section))}
+
+    def _changed(self, section: str) -> dict[str, Any]:
+        return {path: entry for path, entry in self._entries(section).items() if path not in self.unchanged.paths}

@@ -1,13 +1,13 @@
 """What a site file holds, and the checks that need no database."""
 
-from collections.abc import Iterator, Sequence
-from typing import Annotated, TypeVar
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
 from events.entries import OutboundEntry, WebhookEntry
 from quotas.entries import ClusterEntry, Currency, DepartmentEntry, PolicyEntry, PoolEntry, ProjectEntry
-from tenants.entries import AccessEntry, CustomRoleEntry, GroupEntry, PersonEntry, ProviderEntry
+from tenants.entries import AccessEntry, CustomRoleEntry, GroupEntry, PersonEntry, ProviderEntry, ScopedEntry
 from turnwell.errors import Invalid, Problems
 from turnwell.schema import Entry
 from workloads.data_entries import DataSourceEntry
@@ -45,13 +45,26 @@ def parse_site(document: object) -> SiteFile:
     return site
 
 
+def place_and_name(entry: Mapping[str, Any]) -> tuple[str, ...]:
+    """Tells apart the things that are named within their project or department."""
+    return tuple((entry.get(field) or "").lower() for field in ("project", "department", "name"))
+
+
+def _key(entry: Any) -> Hashable:
+    if isinstance(entry, GroupEntry):
+        return entry.provider, entry.name
+    if isinstance(entry, ScopedEntry):
+        return place_and_name(dict(entry))
+    return entry.email if isinstance(entry, PersonEntry) else entry.name.lower()
+
+
 def _refuse_repeats(site: SiteFile) -> None:
     problems = Problems()
     for section in (name for name in SiteFile.model_fields if name not in ("access", "outbound", "policy", "currency")):
-        field, first = "email" if section == "people" else "name", dict[str, int]()
+        field, first = "email" if section == "people" else "name", dict[Hashable, int]()
         for index, entry in enumerate(getattr(site, section)):
             name = getattr(entry, field)
-            key = f"{entry.provider} {name}" if section == "groups" else name.lower()
+            key = _key(entry)
             if first.setdefault(key, index) != index:
                 taken = f"'{name}' is already taken by {section}.{first[key]}."
                 problems.add(f"{section}.{index}.{field}", f"{taken} Names ignore letter case; choose another.")

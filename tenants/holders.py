@@ -28,7 +28,7 @@ def holders_in(principal: Principal, scope: Scope) -> list[Holder]:
     """Of a group, those who had it when they last signed in. Roles above the scope count, since they hold here."""
     principal.require(Permission.VIEW, scope)
     members = Prefetch("group__members", Account.objects.select_related("answers_to"))
-    grants = Grant.objects.filter(scope__in=scope.lineage).in_full().select_related("account__answers_to")
+    grants = Grant.objects.in_force().filter(scope__in=scope.lineage).in_full().select_related("account__answers_to")
     holders: dict[int, Holder] = {}
     for grant in grants.prefetch_related(members).order_by("-scope__path", "pk"):
         for account in grant.group.members.all() if grant.group else filter(None, [grant.account]):

@@ -1,5 +1,6 @@
 """Input about the members of one department or project."""
 
+from datetime import UTC, datetime, time
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -29,3 +30,9 @@ class MemberEntry(Entry):
 
 
 Members = Annotated[list[MemberEntry], Field(max_length=MAX_MEMBERS)]
+
+
+def format_moment(moment: datetime) -> str:
+    """As `until` takes it: the date alone, for the start of a day in UTC."""
+    moment = moment.astimezone(UTC)
+    return moment.date().isoformat() if moment.time() == time.min else moment.isoformat()

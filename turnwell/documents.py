@@ -15,7 +15,9 @@ from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import ScalarNode
 from ruamel.yaml.representer import SafeRepresenter
+from ruamel.yaml.resolver import VersionedResolver
 
 from turnwell.errors import Invalid, quoted
 from turnwell.numbers import refuse_ambiguous
@@ -38,6 +40,8 @@ PASTED = Limits(512 * 1024, 40_000)  # for what a server reads, since YAML is sl
 
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_MARKS = bytes(set(range(256)) - set(b'"[]{},'))
+_TEXT_TAG = "tag:yaml.org,2002:str"
+_YAML_1_1 = VersionedResolver(version=(1, 1))
 _NULLS = ("", "~", "null", "Null", "NULL")
 # Word processors and web pages put no-break spaces before and after keys, which YAML takes for part of them.
 _ODD_SPACING = re.compile(r"^(?:[ \xa0]|-(?=[ \xa0]))*+(?:[\w./-]++:[ \xa0]+)?", re.MULTILINE)
@@ -115,7 +119,9 @@ class _Representer(SafeRepresenter):
         is_block = (
             "\n" in text and re.fullmatch(r"[!-~][ -~\n]*", text) and not re.search(r" $|\n\n\Z", text, re.MULTILINE)
         )
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style="|" if is_block else None)
+        # Tools that follow YAML 1.1, as PyYAML does, would read a bare `no` as false and `12:30` as 750.
+        is_misread = str(_YAML_1_1.resolve(ScalarNode, text, (True, False))) != _TEXT_TAG
+        return self.represent_scalar(_TEXT_TAG, text, style="|" if is_block else "'" if is_misread else None)
 
 
 _Representer.add_representer(str, _Representer.represent_text)

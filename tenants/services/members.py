@@ -1,22 +1,25 @@
 """The roles of people, groups and service accounts."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from datetime import datetime
 
 from django.db import transaction
 from django.db.models import Q
+from django.utils import timezone
 
 from tenants import locks
-from tenants.entries import GrantEntry, GroupEntry, PersonEntry, RoleEntry, ServiceAccountEntry, TokenEntry
-from tenants.models import Account, CustomRole, Grant, Group, Provider, Scope
+from tenants.entries import GrantEntry, RoleEntry, ServiceAccountEntry, TokenEntry
+from tenants.member_entries import format_moment
+from tenants.models import Account, AuditEntry, CustomRole, Grant, Group, Provider, Scope
 from tenants.principal import Principal
 from tenants.roles import ADMINISTRATOR, Permission, Role
 from tenants.services import audit
-from tenants.services.ownership import run_as_change
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.scopes import scope_of
 from tenants.services.tokens import create_token
-from turnwell.errors import Conflict, Forbidden, Invalid, under, unknown
+from turnwell.errors import Conflict, Forbidden, Invalid, unknown
+
+ENDED_AT_ONCE = 200  # since the site is locked meanwhile
 
 
 @transaction.atomic
@@ -24,15 +27,17 @@ def grant_role(principal: Principal, entry: GrantEntry) -> Grant:
     """A person need not have signed in yet, nor anybody of a group."""
     locks.lock(locks.SITE)
     role, scope = _grantable(principal, entry)
+    if entry.until and entry.until <= timezone.now():
+        raise Invalid.at("until", "That time has passed. Give a later one, or leave it out for a role with no end.")
     holder: Account | Group
     if entry.email:
-        holder = _person(principal, entry.email, scope, {})
+        holder = _person(principal, entry.email, scope)
     elif entry.group:
-        holder = _group(entry.provider, entry.group)
+        holder = group_named(entry.provider, entry.group)
     else:
         services = Account.objects.visible_to(principal).services().filter(is_active=True)
         holder = services.resolve(entry.service_account or "", "service_account", "service account")
-    return _grant(principal, holder, role, scope)
+    return _grant(principal, holder, role, scope, entry.until)
 
 
 @transaction.atomic
@@ -47,36 +52,32 @@ def revoke_role(principal: Principal, grant: Grant) -> None:
 
 def require_an_administrator_left(principal: Principal) -> None:
     """Whoever runs a server command can always make another, so only people are held to this."""
-    grants = Grant.objects.filter(role=ADMINISTRATOR.name)
+    grants = Grant.objects.filter(role=ADMINISTRATOR.name, until=None)
     if principal.account and not grants.filter(Q(account__is_active=True) | Q(group__members__is_active=True)).exists():
         raise Conflict("That would remove the only administrator. Give the role to someone else first.")
 
 
-@transaction.atomic
-def save_holders(principal: Principal, people: Sequence[PersonEntry], groups: Sequence[GroupEntry]) -> None:
-    """Where `roles` is given, it replaces all of that person's or group's roles."""
-    locks.lock(locks.SITE)
-    site, dropped = Scope.objects.site(), list[Grant]()
-    sections: dict[str, Sequence[PersonEntry | GroupEntry]] = {"people": people, "groups": groups}
-    for section, entries in sections.items():
-        for index, entry in enumerate(entries):
-            principal.require_administrator(f"list {section} in a site file")
-            holder: Account | Group
-            with under(f"{section}.{index}"):
-                if isinstance(entry, PersonEntry):
-                    holder = _person(principal, entry.email, site, entry.given("title"))
-                    save_changes(principal, holder, run_as_change(principal, holder.run_as, entry), site)
-                else:
-                    holder = _group(entry.provider, entry.name)
-            kept = []
-            for position, wanted in enumerate(entry.roles or []):
-                with under(f"{section}.{index}.roles.{position}"):
-                    kept.append(_grant(principal, holder, *_grantable(principal, wanted)).pk)
-            if "roles" in entry.model_fields_set:
-                dropped += holder.grants.exclude(pk__in=kept)
-    # Last, so that one file can pass the only administrator's role to somebody else.
-    for grant in dropped:
-        revoke_role(principal, grant)
+def set_until(principal: Principal, grant: Grant, until: datetime | None) -> None:
+    """Gives a role that is held another end, or none. Hold the site's lock."""
+    _require_over(principal, grant)
+    old = {"role": grant.role, "until": _spelt(grant.until)}
+    grant.until = until
+    grant.save(update_fields=["until"])
+    new = {"role": grant.role, "until": _spelt(until)}
+    audit.record(principal, "role.set-until", grant.holder, grant.scope, old, new)
+    if grant.role == ADMINISTRATOR.name:
+        require_an_administrator_left(principal)
+
+
+def remove_ended_roles() -> None:
+    """They give nothing from their `until` on. This records their end, and stops what depended on them."""
+    ended = Grant.objects.filter(until__lte=timezone.now())
+    if not ended.exists():
+        return
+    with transaction.atomic():
+        locks.lock(locks.SITE)
+        for grant in ended.in_full().order_by("pk")[:ENDED_AT_ONCE]:
+            revoke_role(Principal.system(), grant)
 
 
 @transaction.atomic
@@ -90,7 +91,7 @@ def create_service_account(principal: Principal, entry: ServiceAccountEntry) -> 
     if principal.account and not principal.is_administrator:
         account.answers_to_id = principal.account.responsible_id
     save_changes(principal, account, entry.given("title"), scope)
-    _grant(principal, account, role, scope)
+    _grant(principal, account, role, scope, until=None)
     first = TokenEntry(name=entry.name).model_copy(update={"expires_in": entry.expires_in})
     return account, create_token(principal, first, account)[1]
 
@@ -122,16 +123,33 @@ def delete_service_account(principal: Principal, account: Account) -> None:
         audit.record(principal, "service-account.delete", account.name, account.home)
 
 
-def _person(principal: Principal, email: str, scope: Scope, values: Mapping[str, Any]) -> Account:
-    person = Account.objects.people().called(email).first()
-    if not person:
-        person = Account(kind=Account.Kind.PERSON, name=email)
-        person.set_unusable_password()
-    save_changes(principal, person, values, scope)
+def new_person(email: str) -> Account:
+    """Not yet saved."""
+    person = Account(kind=Account.Kind.PERSON, name=email)
+    person.set_unusable_password()
     return person
 
 
-def _group(provider_name: str | None, name: str) -> Group:
+def address_has_changed(principal: Principal, email: str, person: Account) -> Invalid:
+    """A second account under the abandoned address would give its roles to whoever gets that address next."""
+    if Account.objects.visible_to(principal).filter(pk=person.pk).exists():
+        return Invalid.at("email", f"This person's address has changed from {email} to {person.name}. Use the new one.")
+    return Invalid.at(
+        "email", f"This person's address has changed, and is no longer {email}. Ask them for the new one."
+    )
+
+
+def _person(principal: Principal, email: str, scope: Scope) -> Account:
+    if person := Account.objects.people().called(email).first():
+        return person
+    if moved := Account.objects.formerly_at([email]).get(email):
+        raise address_has_changed(principal, email, moved)
+    person = new_person(email)
+    save_changes(principal, person, {}, scope)
+    return person
+
+
+def group_named(provider_name: str | None, name: str) -> Group:
     providers = Provider.objects.all()
     if provider_name:
         provider = providers.resolve(provider_name, "provider")
@@ -143,31 +161,69 @@ def _group(provider_name: str | None, name: str) -> Group:
     return Group.objects.get_or_create(provider=provider, name=name)[0]
 
 
-def _grantable(principal: Principal, entry: RoleEntry) -> tuple[Role, Scope]:
-    roles = CustomRole.objects.with_built_in([entry.role.lower()])
-    if not (role := roles.get(entry.role.lower())):
-        raise Invalid.at("role", unknown("role", entry.role, roles))
-    scope = scope_of(principal, entry)
-    _require_holding(principal, role, scope)
+def role_named(name: str, roles: Mapping[str, Role]) -> Role:
+    if name.lower() not in roles:
+        raise Invalid.at("role", unknown("role", name, roles))
+    return roles[name.lower()]
+
+
+def require_held_on(role: Role, scope: Scope) -> None:
     if scope.kind not in role.scope_kinds:
         places = " or ".join("the whole site" if kind == "site" else f"a {kind}" for kind in role.scope_kinds)
         raise Invalid.at("role", f"The role {role.name} is held on {places}, not on {scope.label}.")
+
+
+def _grantable(principal: Principal, entry: RoleEntry) -> tuple[Role, Scope]:
+    role = role_named(entry.role, CustomRole.objects.with_built_in([entry.role.lower()]))
+    scope = scope_of(principal, entry)
+    require_holding(principal, role, scope)
+    require_held_on(role, scope)
     return role, scope
 
 
 def _require_over(principal: Principal, grant: Grant) -> None:
-    _require_holding(principal, CustomRole.objects.with_built_in([grant.role])[grant.role], grant.scope)
+    require_holding(principal, CustomRole.objects.with_built_in([grant.role])[grant.role], grant.scope)
 
 
-def _require_holding(principal: Principal, role: Role, scope: Scope) -> None:
+def require_holding(principal: Principal, role: Role, scope: Scope) -> None:
     principal.require(Permission.MANAGE_MEMBERS, scope)
     if not all(principal.can(permission, scope) for permission in role.permissions):
         detail = f"The role {role.name} can do more in {scope.label} than you can, so it is not yours to manage."
         raise Forbidden(detail, place=scope)
 
 
-def _grant(principal: Principal, holder: Account | Group, role: Role, scope: Scope) -> Grant:
-    grant, new = holder.grants.get_or_create(role=role.name.lower(), scope=scope)
-    if new:
-        audit.record(principal, "role.grant", grant.holder, scope, new={"role": role.name})
+def new_grant(holder: Account | Group, role: Role, scope: Scope, until: datetime | None) -> Grant:
+    """Not yet saved."""
+    if isinstance(holder, Group):
+        return Grant(group=holder, role=role.name.lower(), scope=scope, until=until)
+    return Grant(account=holder, role=role.name.lower(), scope=scope, until=until)
+
+
+def record_of_grant(principal: Principal, grant: Grant) -> AuditEntry:
+    return audit.entry(principal, "role.grant", grant.holder, grant.scope, new={"role": grant.role, **end_of(grant)})
+
+
+def as_member(grant: Grant) -> dict[str, str]:
+    """As an entry of `members`."""
+    if grant.group:
+        return {"group": grant.group.name, "provider": grant.group.provider.name, "role": grant.role, **end_of(grant)}
+    return {"email": grant.holder, "role": grant.role, **end_of(grant)}
+
+
+def end_of(grant: Grant) -> dict[str, str]:
+    return {"until": format_moment(grant.until)} if grant.until else {}
+
+
+def _grant(principal: Principal, holder: Account | Group, role: Role, scope: Scope, until: datetime | None) -> Grant:
+    grant = holder.grants.filter(role=role.name.lower(), scope=scope).first()
+    if not grant:
+        grant = new_grant(holder, role, scope, until)
+        grant.save()
+        audit.record_all([record_of_grant(principal, grant)])
+    elif grant.until != until:
+        set_until(principal, grant, until)
     return grant
+
+
+def _spelt(until: datetime | None) -> str | None:
+    return format_moment(until) if until else None

@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 
+from tenants.connections import release_connection
 from turnwell.errors import Conflict, Refusal
 
 P = ParamSpec("P")
@@ -35,8 +36,7 @@ class _Checks:
     is_in_service: bool = False
 
     def make_calls(self) -> None:
-        if not connection.in_atomic_block:
-            connection.close()
+        release_connection()
         for question, call in self.calls.items():
             try:
                 self.answers[question] = call()
@@ -81,7 +81,7 @@ def checks_remotely(service: Callable[P, T]) -> Callable[P, T]:
 
 
 def repeat_with_answers(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
-    """Middleware. It must lie outside all that opens a transaction or takes a lock."""
+    """Middleware. Whatever opens a transaction or takes a lock around a view must lie inside it."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
         return _run_until_answered(lambda: get_response(request))

@@ -1,6 +1,6 @@
 """The steps that every named thing's save shares, whether it comes from a form, the API or the site file."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import Enum, auto
 from typing import Any, TypeVar
 
@@ -51,7 +51,7 @@ def assign(row: models.Model, values: Mapping[str, Any]) -> tuple[dict[str, Any]
         before = None if row._state.adding else getattr(row, name)
         setattr(row, name, value)
         if value != before and (value not in ("", [], {}) or not row._state.adding):
-            old[name], new[name] = _plain(field, before), _plain(field, value)
+            old[name], new[name] = _only_changed_variables(name, _plain(field, before), _plain(field, value))
     return ({} if row._state.adding else old), new
 
 
@@ -64,6 +64,24 @@ def save_changes(principal: Principal, row: Any, values: Mapping[str, Any], scop
     row.save(update_fields=None if creating else list(new))
     audit.record(principal, f"{row.noun}.{'create' if creating else 'update'}", row.name, scope, old, new)
     return True
+
+
+def _only_changed_variables(name: str, old: Any, new: Any) -> tuple[Any, Any]:
+    """The audit log keeps only the names in an `env`, so those must be the names of what has changed."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return old, new
+    if name == "env":
+        same = {key for key in old.keys() & new.keys() if old[key] == new[key]}
+        return _without(old, same), _without(new, same)
+    old = dict(old)
+    new = dict(new)
+    for key in old.keys() & new.keys():
+        old[key], new[key] = _only_changed_variables(key, old[key], new[key])
+    return old, new
+
+
+def _without(mapping: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in mapping.items() if key not in keys}
 
 
 def _plain(field: Any, value: Any) -> Any:

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import cache
 from typing import IO, Any
 
+from tenants.connections import release_connection
 from tenants.outbound.dialling import NotAllowed
 from tenants.services.outbound import outbound_guard
 from turnwell.errors import Conflict, Forbidden, NotFound, Refusal, Unavailable, quoted
@@ -221,6 +222,7 @@ class Bucket:
         from botocore.exceptions import BotoCoreError, ClientError, SSLError
         from botocore.parsers import ResponseParserError
 
+        release_connection()
         try:
             yield
         except ClientError as error:

@@ -13,7 +13,11 @@ class CodeArchive(models.Model):
     sender = models.ForeignKey(Account, models.PROTECT, related_name="+")
     size = models.PositiveBigIntegerField()
     files = models.PositiveIntegerField()
-    created_at = models.DateTimeField(default=timezone.now)
+    digest = models.CharField(max_length=64, default="", db_default="")  # SHA-256 of the tar. Empty on old rows
+    created_at = models.DateTimeField(default=timezone.now)  # when it was last sent
+
+    class Meta:
+        indexes = [models.Index(fields=["project", "digest"], name="code_by_digest")]
 
     @property
     def file(self) -> str:

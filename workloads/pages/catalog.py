@@ -6,6 +6,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
 from tenants.callers import principal_of
+from tenants.contents import require_contents
 from tenants.pages.acting import reporting
 from tenants.pages.editing import edit_page
 from tenants.pages.forms import EntryForm, Pairs, Several, Text, Where, Yaml
@@ -79,6 +80,7 @@ def edit_item(request: HttpRequest, kind: str, name: str = "") -> HttpResponse:
         shown["scope"] = Where.value_for(item.scope)
     elif kind == "template" and request.GET.get("from"):
         workload = Workload.objects.visible_to(principal).fetch(request.GET["from"])
+        require_contents(principal, workload.project)
         shown = {"scope": Where.value_for(workload.project), "workload": EarlierRequest(workload).as_template()}
     principal.require_somewhere(Permission.MANAGE_CATALOG)
     form = form_class(request, shown)

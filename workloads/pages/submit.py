@@ -13,6 +13,7 @@ from django.views.decorators.http import require_POST
 
 from quotas.models import Pool
 from tenants.callers import principal_of
+from tenants.contents import require_contents
 from tenants.models import Scope
 from tenants.models.owned import distinct_names
 from tenants.pages.forms import Choice, EntryForm, Lines, Pairs, Several, Text, form_page
@@ -200,11 +201,13 @@ class WorkloadForm(EntryForm):
         principal = principal_of(request)
         if key := request.GET.get("from"):
             self.again = workload = Workload.objects.visible_to(principal).fetch(key)
+            require_contents(principal, workload.project)
             self.earlier = EarlierRequest(workload, principal.account)
             document = self.earlier.with_names()
             return f"workload {workload.name}", document | {"data": _short_mounts(workload, document.get("data", []))}
         if name := request.GET.get("template"):
             template = self.templates.fetch(name)
+            require_contents(principal, template.scope)
             document = {"project": template.scope.name_if("project"), **template.workload}
             return f"template {template.name}", document | {"data": list(map(as_text, document.get("data", [])))}
         return "", {}
@@ -276,6 +279,8 @@ class WorkloadForm(EntryForm):
         hints = {name: self.fields[name].widget.attrs.get("placeholder", "") for name in _HINTED}
         chosen = self["environment"].value()
         environment = self.environments.get(chosen) or self._nearest(Environment, chosen)
+        if environment and not principal_of(self.request).can_read_contents(environment.scope):
+            environment = None
         if self.earlier and chosen == _AS_IT_WAS:
             environment = self.earlier.copied_environment(WORKERS)
         if environment:

@@ -19,10 +19,11 @@ from tenants.services.saving import save_changes
 from turnwell.documents import write_document
 from turnwell.errors import Conflict, Invalid
 from workloads.backends.kubernetes.adoption import BoundNamespaces, Claim
+from workloads.backends.kubernetes.metadata_service import metadata_policy
 from workloads.backends.kubernetes.namespaces import LEVEL
 from workloads.backends.protocol import Rejected, Unreachable
 from workloads.models import DataSource
-from workloads.running.dispatch import NETWORK, kubernetes_backend
+from workloads.running.dispatch import NETWORK, installation, kubernetes_backend
 from workloads.volumes import as_refusals
 
 _WHY = "change a bound namespace"
@@ -92,9 +93,12 @@ def preview_policy(principal: Principal, project: Scope, policy: str) -> Preview
         where = f"In cluster {cluster.name},"
         if policy == NETWORK:
             documents.append(bound.network_policy())
+            documents.append(metadata_policy(installation()))
             effects.append(
                 f"{where} the pods that Turnwell starts in {name} from now on take traffic only from their own gang, "
-                "and what other policies there allow. No other pod is affected."
+                "and what other policies there allow. No other pod is affected. Unless their pool opens it, they "
+                "cannot reach the node's metadata service. All other outgoing traffic is allowed, even where another "
+                "policy there would deny it."
             )
             continue
         level = level_for(project, cluster.pk)

@@ -1,8 +1,11 @@
 """Code that is sent for a workload, so that a change needs no new image."""
 
+import gzip
+import hashlib
 import shutil
 from datetime import timedelta
 from tempfile import TemporaryFile
+from typing import IO
 
 from django.conf import settings
 from django.core.files import File
@@ -32,17 +35,43 @@ def receive_code(principal: Principal, project_name: str, upload: Upload) -> Cod
     if upload.size > limit:
         sizes = f"The code is {about_size(upload.size)} when packed, and the limit is {about_size(limit)}."
         raise TooLarge(f"{sizes} Name large files in .turnwellignore, and keep data in a volume.")
-    if CodeArchive.objects.filter(sender=principal.account, workloads=None).count() >= MAX_UNUSED:
-        raise TooMany(f"You have sent {MAX_UNUSED} archives that no workload uses. They expire after a day.", 3600)
     with plain_failures("The code"), TemporaryFile() as received, TemporaryFile() as packed:
         shutil.copyfileobj(upload, received)
         files = repack(received, packed, limit)
         code = CodeArchive(project=project, sender=principal.account, size=packed.tell(), files=files)
-        default_storage.save(code.file, File(packed))
+        code.digest = _digest_of(packed)
+        if earlier := _keep_earlier(code):
+            code = earlier
+        elif CodeArchive.objects.filter(sender=principal.account, workloads=None).count() >= MAX_UNUSED:
+            raise TooMany(f"You have sent {MAX_UNUSED} archives that no workload uses. They expire after a day.", 3600)
+        if not (earlier and default_storage.exists(code.file)):
+            default_storage.save(code.file, File(packed))
     with transaction.atomic():
-        code.save()
+        if not earlier:
+            code.save()
         audit.record(principal, "code.send", code.key, project, new={"files": files, "size": code.size})
     return code
+
+
+def _digest_of(packed: IO[bytes]) -> str:
+    """Of the tar, which has no times or owners. The gzip around it has the time at which it was made."""
+    packed.seek(0)
+    with gzip.GzipFile(fileobj=packed, mode="rb") as tar:
+        return hashlib.file_digest(tar, "sha256").hexdigest()
+
+
+@transaction.atomic
+def _keep_earlier(code: CodeArchive) -> CodeArchive | None:
+    """The same code as it was sent before, now kept for another day.
+
+    Only its own project's counts, so that nobody can find out what another team has sent.
+    """
+    locks.lock(locks.SITE, shared=True)  # so that `forget_unused_code` either sees the new time or has finished
+    earlier = CodeArchive.objects.filter(project=code.project, digest=code.digest).order_by("pk").first()
+    if earlier:
+        earlier.created_at = timezone.now()
+        earlier.save(update_fields=["created_at"])
+    return earlier
 
 
 def forget_unused_code() -> None:

@@ -1,0 +1,29 @@
+"""A department or project together with its `members`, which its own lead may set."""
+
+from django.db import transaction
+
+from quotas.entries import BranchEntry, ProjectEntry
+from quotas.services.branches import save_branch
+from tenants.models import Scope
+from tenants.principal import Principal
+from tenants.services.role_changes import RoleChanges
+from tenants.services.saving import Saving
+
+
+@transaction.atomic
+def save_branch_with_members(principal: Principal, entry: BranchEntry, saving: Saving) -> Scope:
+    if "members" not in entry.model_fields_set:
+        return save_branch(principal, entry, saving)
+    if saving is Saving.UPDATE and entry.model_fields_set == {"name", "members"}:
+        kind = kind_of(entry)
+        scope = Scope.objects.visible_to(principal).filter(kind=kind).resolve(entry.name, "name", kind)
+    else:
+        scope = save_branch(principal, entry, saving)
+    changes = RoleChanges(principal)
+    changes.set_members(scope, entry.members or [], "members")
+    changes.save()
+    return scope
+
+
+def kind_of(entry: BranchEntry) -> str:
+    return Scope.Kind.PROJECT if isinstance(entry, ProjectEntry) else Scope.Kind.DEPARTMENT
