@@ -1,10 +1,10 @@
 """The roles of people, groups and service accounts."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 
 from django.db import transaction
-from django.db.models import Q
 from django.utils import timezone
 
 from tenants import locks
@@ -13,11 +13,12 @@ from tenants.member_entries import format_moment
 from tenants.models import Account, AuditEntry, CustomRole, Grant, Group, Provider, Scope
 from tenants.principal import Principal
 from tenants.roles import ADMINISTRATOR, Permission, Role
-from tenants.services import audit
+from tenants.services import audit, sponsorship
+from tenants.services.lockout import keeping_an_administrator
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.scopes import scope_of
 from tenants.services.tokens import create_token
-from turnwell.errors import Conflict, Forbidden, Invalid, unknown
+from turnwell.errors import Forbidden, Invalid, unknown
 
 ENDED_AT_ONCE = 200  # since the site is locked meanwhile
 
@@ -44,29 +45,25 @@ def grant_role(principal: Principal, entry: GrantEntry) -> Grant:
 def revoke_role(principal: Principal, grant: Grant) -> None:
     locks.lock(locks.SITE)
     _require_over(principal, grant)
-    if Grant.objects.filter(pk=grant.pk).delete()[0]:
-        audit.record(principal, "role.revoke", grant.holder, grant.scope, old={"role": grant.role})
-    if grant.role == ADMINISTRATOR.name:
-        require_an_administrator_left(principal)
+    with _guarding_lockout(principal, grant):
+        if Grant.objects.filter(pk=grant.pk).delete()[0]:
+            old = {"role": grant.role, **end_of(grant)}
+            audit.record(principal, "role.revoke", grant.holder, grant.scope, old=old)
 
 
-def require_an_administrator_left(principal: Principal) -> None:
-    """Whoever runs a server command can always make another, so only people are held to this."""
-    grants = Grant.objects.filter(role=ADMINISTRATOR.name, until=None)
-    if principal.account and not grants.filter(Q(account__is_active=True) | Q(group__members__is_active=True)).exists():
-        raise Conflict("That would remove the only administrator. Give the role to someone else first.")
+def _guarding_lockout(principal: Principal, grant: Grant) -> AbstractContextManager[None]:
+    return keeping_an_administrator(principal) if grant.role == ADMINISTRATOR.name else nullcontext()
 
 
 def set_until(principal: Principal, grant: Grant, until: datetime | None) -> None:
     """Gives a role that is held another end, or none. Hold the site's lock."""
     _require_over(principal, grant)
     old = {"role": grant.role, "until": _spelt(grant.until)}
-    grant.until = until
-    grant.save(update_fields=["until"])
+    with _guarding_lockout(principal, grant):
+        grant.until = until
+        grant.save(update_fields=["until"])
     new = {"role": grant.role, "until": _spelt(until)}
     audit.record(principal, "role.set-until", grant.holder, grant.scope, old, new)
-    if grant.role == ADMINISTRATOR.name:
-        require_an_administrator_left(principal)
 
 
 def remove_ended_roles() -> None:
@@ -90,6 +87,7 @@ def create_service_account(principal: Principal, entry: ServiceAccountEntry) -> 
     account.set_unusable_password()
     if principal.account and not principal.is_administrator:
         account.answers_to_id = principal.account.responsible_id
+    sponsorship.sponsor_service_account(principal, account)
     save_changes(principal, account, entry.given("title"), scope)
     _grant(principal, account, role, scope, until=None)
     first = TokenEntry(name=entry.name).model_copy(update={"expires_in": entry.expires_in})
@@ -118,7 +116,7 @@ def delete_service_account(principal: Principal, account: Account) -> None:
     require_over_service_account(principal, account)
     for grant in account.grants.all():
         revoke_role(principal, grant)
-    account.tokens.all().delete()
+    sponsorship.end_tokens_of(account)
     if Account.objects.filter(pk=account.pk, is_active=True).update(is_active=False):
         audit.record(principal, "service-account.delete", account.name, account.home)
 

@@ -78,10 +78,11 @@ class RoleChanges:
 
         held = {_key(grant.account or grant.group, grant.role, grant.scope_id): grant for grant in self._held(replaced)}
         self._grant([wanted for key, wanted in self._wanted.items() if key not in held])
-        for key, wanted in self._wanted.items():
-            if key in held and held[key].until != wanted.until:
-                members.set_until(self.principal, held[key], wanted.until)
-        # Last, so that one file can pass the only administrator's role to somebody else.
+        # What takes away comes last, so that one file can pass the only administrator's role to somebody else.
+        for wanted in sorted(self._wanted.values(), key=lambda wanted: wanted.until is not None):
+            grant = held.get(wanted.key)
+            if grant and grant.until != wanted.until:
+                members.set_until(self.principal, grant, wanted.until)
         for key, grant in held.items():
             if key not in self._wanted:
                 members.revoke_role(self.principal, grant)
