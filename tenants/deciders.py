@@ -42,7 +42,7 @@ class Deciders:
             return ""
         return (
             f"Nobody else may decide requests in {self.scope.label}, and nobody may decide their own. "
-            "Give somebody else an administrator's role there, or cancel it and ask for what needs no approval."
+            "Give somebody else an administrator's role there, or cancel the request."
         )
 
 

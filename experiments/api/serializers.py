@@ -7,8 +7,9 @@ from experiments.metrics import for_json
 from experiments.models import Experiment, Label, RegisteredModel, Series, Trial, Version
 from experiments.reviews import reviews_of_experiments
 from tenants.api.base import words
+from tenants.api.instances import instances_of
 from tenants.contents import shows_contents, with_values_hidden
-from workloads.api.serializers import VARIABLES_HELP, instances_of
+from workloads.api.serializers import VARIABLES_HELP
 from workloads.models import Checkpoint, Run
 from workloads.selectors.reviews import Review
 from workloads.states import State

@@ -27,7 +27,7 @@ def test_a_job_is_submitted_when_it_was_let_in_and_not_when_a_change_was_approve
     for key in extended, approved:
         cast.lead.act("approve", key)
     workers.until(approved, "running")
-    rows = csv.DictReader(cast.admin.call("GET", "history/jobs/?last=3h").text.splitlines())
+    rows = csv.DictReader(cast.admin.call("GET", "history/jobs/?last=3h").getvalue().decode().splitlines())
     hours = {row["id"]: float(row["submit_s"]) / 3600 for row in rows}
     assert hours == pytest.approx({extended: 1, approved: 3}, abs=0.4)
 
@@ -54,8 +54,9 @@ def ran(cast, workers, gpus, began, ended=None, **fields):
 def replayed(cast, last):
     """The figures of the present site, and the GPU-hours that the Usage report has for the same period."""
     reply = cast.admin.call("GET", f"history/jobs/?last={last}")
-    result = replay(build_site([parse_site(cast.admin.get("history/site/"))]), read_jobs(reply.content), 300, int)
-    usage = compare_with_usage(result, Usage.of_history(reply.content, reply.headers))
+    jobs = reply.getvalue()
+    result = replay(build_site([parse_site(cast.admin.get("history/site/"))]), read_jobs(jobs), 300, int)
+    usage = compare_with_usage(result, Usage.of_history(jobs, reply.headers))
     report = cast.admin.get(f"usage/report/?{urlencode({name: usage[name] for name in ('since', 'until')})}")
     return figures_of(result) | {"usage": usage, "not_replayed": []}, report["total"]["gpu_hours"]
 

@@ -8,6 +8,7 @@ from rest_framework import serializers
 from quotas.api.views import ResourcesSerializer
 from quotas.models import Pool
 from tenants.api.base import Brisk, Formatted, NamedSerializer, ScopedSerializer, words
+from tenants.api.instances import instances_of
 from tenants.contents import shows_contents, with_values_hidden
 from turnwell.quantities import format_duration
 from workloads.gateway.hosts import origin_of
@@ -22,12 +23,6 @@ from workloads.usage import BranchUsage
 from workloads.workload_files import launcher_of
 
 VARIABLES_HELP = "Each value is ******** unless the caller may read logs and variables there."
-
-
-def instances_of(serializer: serializers.Serializer[Any]) -> Any:
-    """The rows of the list that it is showing, or else its one row."""
-    is_listing = isinstance(serializer.parent, serializers.ListSerializer)
-    return serializer.parent.instance if is_listing else [serializer.instance]
 
 
 class _CatalogItemSerializer(NamedSerializer, ScopedSerializer):
