@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
+from django.db.models import Prefetch, prefetch_related_objects
 from django.db.models.functions import Lower
 
 from events.entries import OutboundEntry
@@ -16,7 +17,7 @@ from tenants.entries import AccessEntry, CustomRoleEntry, ProviderEntry
 from tenants.models import Account, CustomRole, Grant, Installation, Provider, Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
-from tenants.services.members import as_member, end_of
+from tenants.services.members import end_of, members_of
 from turnwell.schema import Entry
 from workloads.entries import EnvironmentEntry, PresetEntry, TemplateEntry
 from workloads.models import Credential, DataSource, Environment, Preset, Template
@@ -109,11 +110,9 @@ class SiteWriter:
         return written
 
     def members(self, scopes: Sequence[Scope]) -> dict[int, list[dict[str, Any]]]:
-        managed = [scope.pk for scope in scopes if self.principal.can(Permission.MANAGE_MEMBERS, scope)]
-        members: dict[int, list[dict[str, Any]]] = {key: [] for key in managed}
-        for grant in Grant.objects.of_members().filter(scope__in=managed):
-            members[grant.scope_id].append(as_member(grant))
-        return members
+        managed = [scope for scope in scopes if self.principal.can(Permission.MANAGE_MEMBERS, scope)]
+        prefetch_related_objects(managed, Prefetch("grants", Grant.objects.in_full()))
+        return {scope.pk: members_of(scope) for scope in managed}
 
     def holders(self) -> dict[str, Any]:
         """People who are deactivated are left out, since a site file cannot say so."""

@@ -58,10 +58,6 @@ class GrantQuerySet(models.QuerySet["Grant"]):
         groups = Group.objects.filter(members__in=account_ids).values("pk")
         return self.in_force().filter(Q(account__in=account_ids) | Q(group__in=groups))
 
-    def of_members(self) -> Self:
-        """What a department's or project's `members` lists: the roles of people and groups."""
-        return self.in_force().exclude(account__kind="service").in_full().order_by("pk")
-
     def in_full(self) -> Self:
         return self.select_related("account", "group__provider", "scope")
 

@@ -201,8 +201,15 @@ def record_of_grant(principal: Principal, grant: Grant) -> AuditEntry:
     return audit.entry(principal, "role.grant", grant.holder, grant.scope, new={"role": grant.role, **end_of(grant)})
 
 
-def as_member(grant: Grant) -> dict[str, str]:
-    """As an entry of `members`."""
+def members_of(scope: Scope) -> list[dict[str, str]]:
+    """Its `members`. Prefetch `grants` in full to read those of many."""
+    now = timezone.now()
+    held = [grant for grant in scope.grants.all() if not grant.until or grant.until > now]
+    listed = [grant for grant in held if not grant.account or grant.account.kind == Account.Kind.PERSON]
+    return [_as_member(grant) for grant in sorted(listed, key=lambda grant: grant.pk)]
+
+
+def _as_member(grant: Grant) -> dict[str, str]:
     if grant.group:
         return {"group": grant.group.name, "provider": grant.group.provider.name, "role": grant.role, **end_of(grant)}
     return {"email": grant.holder, "role": grant.role, **end_of(grant)}
