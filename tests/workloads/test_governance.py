@@ -66,7 +66,7 @@ def test_a_request_that_is_changed_to_ask_more_needs_approval_again(cast):
     seen = cast.lead.workload(key)["revision"]
     cast.owner.expect(200, "PATCH", f"workloads/{key}/", {"time_limit": "3h"})
     assert "changed since you read it" in cast.lead.act("approve", key, 409, revision=seen)["detail"]
-    cast.lead.act("approve", key)
+    cast.lead.act("approve", key, revision=cast.lead.workload(key)["revision"])
     assert cast.owner.expect(200, "PATCH", f"workloads/{key}/", {"time_limit": "1h"})["state"] == "queued"
     cast.lead.expect(200, "PATCH", f"workloads/{key}/", {"priority": "high"})
     cast.owner.expect(200, "PATCH", f"workloads/{key}/", {"time_limit": "2h"})

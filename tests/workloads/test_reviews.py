@@ -64,15 +64,15 @@ def test_the_present_policy_holds_and_the_card_shows_the_breach(cast):
     _set(cast, "projects/llm/", policy={"max_time_limit": "2d", "priorities": "normal", "image_prefixes": "nvcr.io"})
 
     card = cast.lead.browser.get("/approvals/").text
-    refusal = cast.lead.act("approve", key, 409)["detail"]
+    refusal = cast.lead.act("approve", key, 400)["detail"]
     for breach in "allows at most 2d", "allows only normal", "images under nvcr.io":
         assert breach in card
         assert breach in refusal
         assert breach in " ".join(cast.owner.workload(key)["warnings"])
     assert "high priority" in card
     assert "Approve</button>" not in card
-    assert "at most 2d" in cast.lead.act("approve", extended, 409)["detail"]
-    assert "at most 2d" in cast.lead.expect(409, "POST", f"experiments/{experiment}/approve/")["detail"]
+    assert "at most 2d" in cast.lead.act("approve", extended, 400)["detail"]
+    assert "at most 2d" in cast.lead.expect(400, "POST", f"experiments/{experiment}/approve/")["detail"]
 
     _set(cast, "projects/llm/", policy={"image_prefixes": None})
     _change(cast, key, time_limit="2d", priority="normal")

@@ -1,7 +1,6 @@
 """Shows an approver what they are about to approve."""
 
 import shlex
-import sys
 from typing import Any
 
 import click
@@ -14,14 +13,6 @@ revision_option = click.option(
     "--revision", type=click.IntRange(1), help="The revision that you read. If it has changed since, nothing is done."
 )
 yes_option = click.option("-y", "--yes", is_flag=True, help="On a terminal, do not show the request and ask first.")
-
-
-def should_ask(yes: bool) -> bool:
-    return not yes and is_on_terminal()
-
-
-def is_on_terminal() -> bool:
-    return sys.stdin.isatty() and sys.stdout.isatty()
 
 
 def confirmed_revision(portal: Any, workload_id: str) -> int:
@@ -38,7 +29,8 @@ def confirmed_revision(portal: Any, workload_id: str) -> int:
         say(effect, aside=True)
     if approval.raised:
         warn(["It was raised after it was made."])
-    click.confirm(f"Approve revision {workload.revision}?", abort=True, err=True)
+    if not click.confirm(f"Approve revision {workload.revision}?", err=True):
+        raise click.ClickException("Nothing was approved.")
     return workload.revision
 
 

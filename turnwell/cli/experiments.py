@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from turnwell.cli.approvals import comment_option, confirmed_revision, should_ask, yes_option
+from turnwell.cli.approvals import comment_option, confirmed_revision, yes_option
+from turnwell.cli.confirming import can_ask
 from turnwell.cli.fields import as_mapping
 from turnwell.cli.files import FILE, read_file
 from turnwell.cli.following import until_final
@@ -170,7 +171,7 @@ def approve(key: str, comment: str, yes: bool, as_json: bool) -> None:
     """Approve all of it. On a terminal, this shows the request and asks first."""
     portal = client()
     revision = None
-    if should_ask(yes) and portal.experiments.get(key).state == "awaiting_approval":
+    if not yes and can_ask() and portal.experiments.get(key).state == "awaiting_approval":
         revision = confirmed_revision(portal, portal.experiments.trials(key)[0].id)
     _report(portal.experiments.approve(key, comment, revision=revision), as_json)
 

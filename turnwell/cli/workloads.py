@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from turnwell.cli.approvals import comment_option, confirmed_revision, revision_option, should_ask, terms_of, yes_option
+from turnwell.cli.approvals import comment_option, confirmed_revision, revision_option, terms_of, yes_option
+from turnwell.cli.confirming import can_ask
 from turnwell.cli.following import follow_log, print_log
 from turnwell.cli.options import first, id_argument, limit_option, ordering_option, search_option
 from turnwell.cli.output import json_option, local_time, print_json, print_rows, print_table, say, standing, warn
@@ -171,7 +172,7 @@ def approve(workload_id: str, comment: str, revision: int | None, yes: bool, as_
     takes --revision.
     """
     portal = client()
-    if revision is None and should_ask(yes):
+    if revision is None and not yes and can_ask():
         revision = confirmed_revision(portal, workload_id)
     report(portal.workloads.approve(workload_id, comment, revision=revision), as_json)
 

@@ -169,8 +169,8 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
     def approve(self, request: Request, id: str) -> Response:
         """It also decides a `pending_change`.
 
-        Send the `revision` that you read. It is 409 if that is no longer the request's, if none is sent and the request
-        was raised after it was made, or if the present policy forbids what is asked.
+        Send the `revision` that you read. It is 409 if that is no longer the request's, or if none is sent and the
+        request was raised after it was made. It is 400 if the present policy forbids what is asked.
         """
         return self.show_afresh(approvals.approve(self.principal, self.get_object(), Decision.parse(request.data)))
 

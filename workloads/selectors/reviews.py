@@ -1,7 +1,7 @@
 """An undecided request under today's policies and rules: who can decide it, and what keeps it from being approved."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass
 
@@ -23,7 +23,11 @@ class Review:
     deciders: Deciders
     reason: str  # why it needs approval there
     pool_names: tuple[str, ...]  # all that it may run in
-    breaches: tuple[str, ...]  # of the present policy
+    problems: Mapping[str, list[str]]  # what the present policy forbids, by field
+
+    @property
+    def breaches(self) -> list[str]:
+        return list(dict.fromkeys(message for messages in self.problems.values() for message in messages))
 
     @property
     def warnings(self) -> list[str]:
@@ -67,7 +71,7 @@ def reviews_of(workloads: Iterable[Workload]) -> dict[str, Review]:
         _apply_higher_rules(asked, policy, pools)
         askers = {workload.requester.responsible_id, *changers[workload.pk]}
         deciders = finder.deciders(asked.approving_scope, askers, workload.approval_expires_at)
-        reviews[workload.key] = Review(deciders, asked.approval_reason, pools, _breaches(asked, policy))
+        reviews[workload.key] = Review(deciders, asked.approval_reason, pools, _problems(asked, policy))
     return reviews
 
 
@@ -79,7 +83,7 @@ def _apply_higher_rules(asked: Workload, policy: Policy, pool_names: tuple[str, 
     ask_approval(asked, policy.scopes[:depth], pool_names)
 
 
-def _breaches(asked: Workload, policy: Policy) -> tuple[str, ...]:
+def _problems(asked: Workload, policy: Policy) -> dict[str, list[str]]:
     """Of a change, only what it changes: the rest has been let in."""
     problems = Problems()
     if asked.pending_change:
@@ -89,4 +93,4 @@ def _breaches(asked: Workload, policy: Policy) -> tuple[str, ...]:
         policy.check_program(problems, asked.image, asked.counted_gpus)
         if asked.launcher:
             policy.check_program(problems, asked.launcher["image"], 0)
-    return tuple(dict.fromkeys(message for messages in problems.errors.values() for message in messages))
+    return problems.errors

@@ -4,7 +4,7 @@ from django.utils import timezone
 from tenants.entries import Decision
 from tenants.principal import Principal
 from tenants.roles import Permission
-from turnwell.errors import Conflict, Forbidden
+from turnwell.errors import Conflict, Forbidden, Invalid
 from workloads import signals
 from workloads.models import Event, Workload
 from workloads.selectors.reviews import review_of
@@ -106,7 +106,8 @@ def _require_approvable(principal: Principal, workload: Workload, decision: Deci
     if not principal.can(Permission.APPROVE, review.deciders.scope):
         raise Forbidden(review.obstacle_for(principal), place=workload.project)
     if review.breaches:
-        raise Conflict(f"{review.obstacle_for(principal)} Reject it, or have its requester ask for what is allowed.")
+        advice = "It cannot be approved as it is. Reject it, or have its requester ask for what is allowed."
+        raise Invalid({"": [advice], **review.problems})
     workload.approval_scope = review.deciders.scope
     workload.approval_reason = review.reason
     workload.save(update_fields=["approval_scope", "approval_reason"])
