@@ -35,6 +35,7 @@ class Principal:
     request_id: str = field(default_factory=lambda: secrets.token_hex(8))
     token_id: int | None = None
     means: str = ""  # how the caller has signed in, in words, for the record of what they make
+    has_untrusted_proxy: bool = False  # so `address` is that proxy's
     is_limited: bool = False  # by the scope of its token
 
     @classmethod

@@ -22,16 +22,21 @@ tls:
 ingress:
   # Without one, lead both host names to the web Service yourself, with TLS.
   enabled: true
-  # public or internal. Internal needs className and trustedProxies.
+  # public or internal. Internal needs className, and controllerNamespace or trustedProxies.
   exposure: public
   className: ""
+  # Where the ingress controller's pods run, such as ingress-nginx. Only they are then believed about who is calling.
+  # The chart adds a headless Service to that namespace, by which the portal finds them.
+  controllerNamespace: ""
+  # The labels of those pods. Default: app.kubernetes.io/name: ingress-nginx.
+  controllerLabels: {}
   # Ranges that the ingress lets in. Default: all if public, the private ones if internal.
   sourceRanges: []
   # These win over the chart's own.
   annotations: {}
 
-# Whose X-Forwarded-For is believed: the ranges of the ingress controller and of load balancers before it.
-# Default: all private ranges.
+# Who else is believed about X-Forwarded-For: the ranges of load balancers, or of a proxy outside the cluster.
+# No workload may have an address in them. With neither this nor ingress.controllerNamespace, there can be no allow-list.
 trustedProxies: []
 # The portal's address as pods see it, or none. Default: the web Service.
 callbackUrl: ""

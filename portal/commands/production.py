@@ -31,6 +31,7 @@ def migrate() -> None:
     """Create or upgrade the production database."""
     processes.start_django(SETTINGS)
     upgrades.require_no_older_pods()
+    upgrades.require_enforceable_allow_list()
     processes.run_migrations()
     click.echo("The database is up to date.")
 
@@ -38,11 +39,19 @@ def migrate() -> None:
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
-@click.option("--trusted-proxies", default="", metavar="CIDRS", help="Whose X-Forwarded-* headers to believe.")
+@click.option(
+    "--trusted-proxies",
+    default="",
+    metavar="LIST",
+    help="Whose X-Forwarded-* headers to believe: address ranges or host names, with commas between. "
+    "Default: TURNWELL_TRUSTED_PROXIES.",
+)
 @monitored
 def serve(monitoring: Monitoring, host: str, port: int, trusted_proxies: str) -> None:
     """Serve the pages and the API in production."""
     start(connections=WEB_CONNECTIONS)
+    from django.conf import settings
+
     from portal.monitoring import metrics
     from portal.monitoring.requests import Knocker
 
@@ -55,7 +64,7 @@ def serve(monitoring: Monitoring, host: str, port: int, trusted_proxies: str) ->
             process.health.progress.append(knocker.last_progress)
         process.announce(f"Serving on {host} port {port}.")
 
-    processes.serve_web([listener], trusted_proxies, process.stopping, on_start=on_start)
+    processes.serve_web([listener], trusted_proxies or settings.TRUSTED_PROXIES, process.stopping, on_start=on_start)
     end()
 
 

@@ -1,6 +1,8 @@
 """Stored secrets, and the ways to sign in."""
 
 import base64
+import ipaddress
+import socket
 from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
@@ -10,12 +12,15 @@ from django.conf import settings
 from django.utils import timezone
 
 from portal.doctor.findings import Finding, failure, ok, warning
+from portal.proxies import Proxies, addresses_of
 from tenants.encryption import Undecryptable, decrypt
 from tenants.models import Installation, Provider
+from tenants.services.access import NAME_THE_PROXY, has_unnamed_proxy
 from tenants.services.secrets import sealed_columns
 from tenants.sso import discovery
 from turnwell.errors import Refusal
 from turnwell.quantities import counted
+from workloads.backends.kubernetes.api import IN_CLUSTER
 
 NOTICE = timedelta(days=30)  # before a provider's certificate ends
 
@@ -36,6 +41,41 @@ def check_secrets() -> Iterator[Finding]:
         )
     else:
         yield ok(f"The keys decrypt all that is stored: {counted(count, 'secret')}.")
+
+
+def check_proxies() -> Iterator[Finding]:
+    has_list = bool(Installation.objects.get().allow)
+    if has_unnamed_proxy():
+        detail = "No proxy is trusted, so the audit log and the limits on sign-ins take every caller for the ingress."
+        if has_list:
+            yield failure(f"{detail} The allow-list cannot be enforced.", NAME_THE_PROXY)
+        else:
+            yield warning(detail, NAME_THE_PROXY)
+        return
+    try:
+        proxies = Proxies.parse(settings.TRUSTED_PROXIES)
+    except Refusal as refusal:
+        yield failure(refusal.detail, "Mend TURNWELL_TRUSTED_PROXIES.")
+        return
+    for name in proxies.names:
+        if addresses := _addresses_or_none(name):
+            yield ok(f"Trusted proxy {name} is at {', '.join(addresses)}.")
+        else:
+            fix = "Check the name or, in the Helm chart, ingress.controllerNamespace and ingress.controllerLabels."
+            yield failure(f"Trusted proxy {name} has no address, so nobody is believed.", fix)
+    if proxies.ranges and settings.KUBECONFIG == IN_CLUSTER:
+        own = [ipaddress.ip_address(address) for address in _addresses_or_none(socket.gethostname())]
+        for network in proxies.ranges:
+            if any(address in network for address in own):
+                detail = f"The trusted range {network} holds pods, so a workload could claim any address."
+                yield warning(detail, "Use the chart's ingress.controllerNamespace in place of that range.")
+
+
+def _addresses_or_none(name: str) -> list[str]:
+    try:
+        return addresses_of(name)
+    except OSError:
+        return []
 
 
 def check_sign_in() -> Iterator[Finding]:

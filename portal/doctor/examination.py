@@ -53,6 +53,7 @@ def examine(refused: Mapping[str, str]) -> list[Finding]:
         },
         "stored files": needing(storage.check_stored, _DATABASE, "DATA_DIR", "FILES_BUCKET", "CHECKPOINT_BUCKET"),
         "secrets": needing(access.check_secrets, _DATABASE, *keys),
+        "proxies": needing(access.check_proxies, _DATABASE, "KUBECONFIG"),
         "sign-in": needing(access.check_sign_in, _DATABASE),
         **{f"provider {each.name}": needing(partial(access.check_provider, each), *keys) for each in providers},
         "mail": needing(check_mail, "SMTP_URL", "EMAIL_FROM"),

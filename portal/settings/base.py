@@ -63,7 +63,6 @@ MIDDLEWARE = [
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
     "portal.middleware.private_replies",
-    "tenants.services.remote_checks.repeat_with_answers",
     "portal.bodies.large_bodies",
     "portal.middleware.allow_list",
     "portal.client.middleware.matching_client",
@@ -77,6 +76,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
     "portal.resubmission.answer_resubmitted_forms",
+    "tenants.services.remote_checks.repeat_with_answers",
     "portal.preview.pages.confirm_harmful_changes",
 ]
 TEMPLATES = [
@@ -100,6 +100,9 @@ USE_I18N = False
 
 AUTH_USER_MODEL = "tenants.Account"
 LOGIN_URL = "sign-in"
+# "none" says that there is a proxy in front, but that it has not been named.
+TRUSTED_PROXIES = variable("TRUSTED_PROXIES", str.strip, "", needs="address ranges or host names, or none")
+SESSION_ENGINE = "tenants.session_store"
 SESSION_COOKIE_AGE = 86400
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},

@@ -3,6 +3,7 @@
 import ipaddress
 from collections.abc import Iterable
 
+from django.conf import settings
 from django.core.cache import cache
 from django.db import transaction
 from django.utils import timezone
@@ -14,6 +15,10 @@ from tenants.principal import Principal
 from tenants.services.lockout import keeping_an_administrator
 from tenants.services.saving import save_changes
 from turnwell.errors import Forbidden, Invalid
+
+NAME_THE_PROXY = (
+    "In the Helm chart, set ingress.controllerNamespace or trustedProxies. Elsewhere, set TURNWELL_TRUSTED_PROXIES."
+)
 
 _CACHE_KEY = "access"
 _CACHED_FOR = 2  # seconds, which is how long other processes may go by the old settings
@@ -31,11 +36,13 @@ def save_access(principal: Principal, entry: AccessEntry) -> Installation:
     principal.require_administrator("change who can reach the portal")
     locks.lock(locks.SITE)
     installation = Installation.objects.get()
+    if entry.allow and entry.allow != installation.allow and (has_unnamed_proxy() or principal.has_untrusted_proxy):
+        cause = "The list cannot be enforced: calls come through a proxy that is not trusted to say who is calling."
+        raise Invalid.at("allow", f"{cause} {NAME_THE_PROXY}")
     if principal.address and not is_allowed(principal.address, entry.allow or ()):
         raise Invalid.at(
             "allow",
-            f"That would lock you out: you are calling from {principal.address}. Add a range that holds it. If that is "
-            "your proxy's address, name the proxy in `turnwell serve --trusted-proxies` first.",
+            f"That would lock you out: you are calling from {principal.address}. Add a range that holds it.",
         )
     lapse_after = installation.keys_lapse_after
     with keeping_an_administrator(principal, advice=_advice_for(entry), needs_proof=True):
@@ -44,6 +51,10 @@ def save_access(principal: Principal, entry: AccessEntry) -> Installation:
         _require_own_token_to_last(principal, installation)
     transaction.on_commit(lambda: cache.delete(_CACHE_KEY))
     return installation
+
+
+def has_unnamed_proxy() -> bool:
+    return bool(settings.TRUSTED_PROXIES.lower() == "none")
 
 
 def _advice_for(entry: AccessEntry) -> str:

@@ -61,6 +61,7 @@ def test_without_values_it_says_at_once_all_that_is_needed():
         ({"tls": {"certificate": "tls.crt", "key": "hunter2"}}, "both need PEM text"),
         ({"ingress": {"exposure": "internal"}}, "needs ingress.className"),
         ({"ingress": {"exposure": "internal", "className": "inner"}}, "needs trustedProxies"),
+        ({"ingress": {"controllerLabels": {"app": "traefik"}}}, "only with ingress.controllerNamespace"),
         ({"bucket": {"name": "gpu", "secretAccessKey": "hunter2"}}, "A bucket needs"),
         ({"bucket": BUCKET | {"existingSecret": "own"}}, "takes the place of the bucket's other values"),
         ({"volume": {"size": "1Ti", "existingClaim": "own"}}, "not both"),
@@ -101,6 +102,22 @@ def test_onboarding_step_1_needs_a_host_tls_and_a_bucket_and_has_no_default_pass
         "secret_access_key": "a/b+c d",
     }
     assert bucket(variables["TURNWELL_CHECKPOINT_BUCKET"])["prefix"] == "checkpoints"
+
+
+def test_no_proxy_is_trusted_but_the_controllers_pods_and_the_ranges_that_are_named():
+    def trusted(chart):
+        arguments = chart.pod("web")["containers"][0]["args"]
+        return arguments[arguments.index("--trusted-proxies") + 1], variables_of(chart)["TURNWELL_TRUSTED_PROXIES"]
+
+    chart = Rendering(FIRST_DAY)
+    assert trusted(chart) == ("", "none")
+    assert "ingress.controllerNamespace" in chart.notes
+
+    chart = Rendering(FIRST_DAY | {"ingress": {"controllerNamespace": "edge"}, "trustedProxies": ["192.0.2.0/24"]})
+    service = chart.one("Service", "proxies")
+    assert (service["metadata"]["namespace"], service["spec"]["clusterIP"]) == ("edge", "None")
+    assert service["spec"]["selector"] == {"app.kubernetes.io/name": "ingress-nginx"}
+    assert set(trusted(chart)) == {f"192.0.2.0/24,{service['metadata']['name']}.edge.svc"}
 
 
 def test_every_address_in_the_cluster_leads_to_a_service_and_that_to_a_port():

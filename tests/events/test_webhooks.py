@@ -316,7 +316,7 @@ def test_a_webhook_is_made_tested_and_redelivered_in_the_pages(cast, workers, ho
     assert (refused.status_code, "Typed" in refused.text, "hunter2" in refused.text) == (400, True, False)
     secret = browser.post("/new/webhook/", form | {"url": receiver.url, "events": "workload.failed"}).context["secret"]
     assert cast.lead.get("webhooks/own/")["events"] == ["budget", "workload.failed"]
-    assert browser.post("/webhooks/own/edit/", form | {"families": []}).url == "/webhooks/own/"
+    assert browser.post("/webhooks/own/edit/", form | {"families": []}).url == "/webhooks/project.llm.own/"
     browser.post("/webhooks/own/test/")
     workers.send()
     browser.post(f"/webhooks/own/deliveries/{log(cast.lead)[0]['id']}/redeliver/")

@@ -50,6 +50,19 @@ matchExpressions:
 {{- .Values.workspaceDomain | default .Values.host -}}
 {{- end -}}
 
+{{/* It is in another namespace, where other releases can have theirs. */}}
+{{- define "turnwell.controllerService" -}}
+{{- printf "turnwell-proxies-%s" (printf "%s/%s" .Release.Namespace .Release.Name | sha256sum | trunc 8) -}}
+{{- end -}}
+
+{{- define "turnwell.trustedProxies" -}}
+{{- $trusted := .Values.trustedProxies -}}
+{{- with .Values.ingress.controllerNamespace -}}
+  {{- $trusted = append $trusted (printf "%s.%s.svc" (include "turnwell.controllerService" $) .) -}}
+{{- end -}}
+{{- join "," $trusted -}}
+{{- end -}}
+
 {{- define "turnwell.privateRanges" -}}
 10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,100.64.0.0/10,fc00::/7
 {{- end -}}

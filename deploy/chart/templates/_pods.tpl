@@ -46,7 +46,7 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- define "turnwell.arguments" -}}
 {{- $ := first . -}}
 {{- $values := $.Values -}}
-{{- $proxies := join "," $values.trustedProxies | default (include "turnwell.privateRanges" .) -}}
+{{- $proxies := include "turnwell.trustedProxies" $ -}}
 {{- $own := dict
   "web" (list "serve" "--host" $values.listenAddress "--port" "8000" "--trusted-proxies" $proxies)
   "worker" (list "worker" "--threads" (toString $values.worker.threads))

@@ -9,6 +9,7 @@
   "TURNWELL_WORKSPACE_DOMAIN" (include "turnwell.workspaceDomain" .)
   "TURNWELL_CALLBACK_URL" ($values.callbackUrl | default (printf "http://%s-web.%s.svc:8000" $name .Release.Namespace))
   "TURNWELL_KUBECONFIG" (ternary "in-cluster" "/etc/turnwell/clusters/kubeconfig" (empty $values.kubeconfig.existingSecret))
+  "TURNWELL_TRUSTED_PROXIES" (include "turnwell.trustedProxies" . | default "none")
   "TURNWELL_DATA_DIR" "/var/lib/turnwell"
   "TURNWELL_HELPER_IMAGE" (include "turnwell.image" (list . "helper"))
   "TURNWELL_GIT_IMAGE" (include "turnwell.image" (list . "git"))

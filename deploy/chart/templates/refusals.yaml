@@ -21,9 +21,12 @@
   {{- if and $v.ingress.enabled (not $v.ingress.className) -}}
     {{- $said = append $said "An internal ingress needs ingress.className, since a cluster's default class is usually public." -}}
   {{- end -}}
-  {{- if not $v.trustedProxies -}}
-    {{- $said = append $said "An internal ingress needs trustedProxies, the ingress controller's ranges. Its callers have private addresses too, and would be taken for proxies." -}}
+  {{- if not (include "turnwell.trustedProxies" .) -}}
+    {{- $said = append $said "An internal ingress needs trustedProxies or ingress.controllerNamespace, so that the portal can tell its callers from the controller." -}}
   {{- end -}}
+{{- end -}}
+{{- if and $v.ingress.controllerLabels (not $v.ingress.controllerNamespace) -}}
+  {{- $said = append $said "ingress.controllerLabels goes only with ingress.controllerNamespace." -}}
 {{- end -}}
 {{- range $v.trustedProxies -}}
   {{- if hasSuffix "/0" . -}}
