@@ -3,7 +3,9 @@
 from events import sweep as events
 from experiments import sweep as experiments
 from experiments.expiry import expire_metrics
+from portal.leaving.watch import watch_credentials
 from tenants.services.audit import expire_refusals
+from tenants.services.members import remove_ended_roles
 from workloads.expiry import expire_logs, expire_timelines
 from workloads.running import sweep as workloads
 from workloads.running.leftovers import sweep_leftovers
@@ -17,6 +19,8 @@ CHORES = (
     (settle_stranded_queue, 30),
     *experiments.CHORES,
     *events.CHORES,
+    (watch_credentials, 60),
+    (remove_ended_roles, 30),
     (expire_refusals, 300),
     (expire_logs, 60),
     (expire_metrics, 60),

@@ -9,6 +9,7 @@ import time
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 
 from django.db import DatabaseError, OperationalError, connection
 
@@ -21,6 +22,7 @@ _RETRY_SECONDS = 0.05
 
 _in_process: weakref.WeakValueDictionary[str, threading.Semaphore] = weakref.WeakValueDictionary()
 _registry = threading.Lock()
+_is_site_deferred = ContextVar("site_lock_is_deferred", default=False)
 
 
 class Busy(OperationalError):
@@ -30,8 +32,31 @@ class Busy(OperationalError):
 def lock(name: str, *, shared: bool = False) -> None:
     """Holds the lock until the transaction ends. Take SITE before a pool, and both before any row."""
     assert connection.in_atomic_block, "a transaction must be open"
+    if _is_site_deferred.get():
+        if name == SITE:
+            return
+        # Those who share SITE may come to wait for this lock, and then could never be waited for.
+        _is_site_deferred.set(False)
+        lock(SITE)
     if connection.vendor == "postgresql":
         _call("pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock", name)
+
+
+@contextmanager
+def deferring_site() -> Iterator[None]:
+    """For a long change of departments, projects and quotas: only shares SITE until the block ends, and then takes it.
+
+    Other changes of the organisation wait meanwhile, while submissions and passes go on with the rows as they were.
+    The block must write no row that those lock, such as a pool, a node or a workload.
+    """
+    lock("deferring site")  # two that shared SITE would wait for each other
+    lock(SITE, shared=True)
+    token = _is_site_deferred.set(True)
+    try:
+        yield
+    finally:
+        _is_site_deferred.reset(token)
+    lock(SITE)
 
 
 @contextmanager
