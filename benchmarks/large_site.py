@@ -148,6 +148,7 @@ def _finished_work(projects: list[Scope], people: list[Account]) -> None:
         ended,
         **{name: f"w.{name}" for name in ("key", "project_id", "requester_id", "pool_id", "gpus", "ended_at")},
         workload_id="w.id",
+        path="(SELECT path FROM tenants_scope WHERE id = w.project_id)",
         charge="w.gpus",
         admitted_at="w.created_at",
         started_at="w.created_at",

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tenants.entries import RunAsEntry, ScopedEntry
+from tenants.member_entries import Members
 from turnwell.errors import quoted
 from turnwell.numbers import refuse_ambiguous_decimal
 from turnwell.schema import (
@@ -219,11 +220,37 @@ class PoolEntry(Entry):
     retry_backoff: DurationOrZero | None = None
     set_aside_after: Annotated[int, whole(0, 100), AfterValidator(_several)] | None = None
     price: Price | None = None
-    earlier_price: Price | None = None
+    earlier_price: Price | None = Field(
+        None, description="Of what ran before the pool's first price. Changing it corrects past totals."
+    )
     idle_gpus: IdleGpusEntry | None = None
     archived: Flag | None = Field(
         None, description="It then has no nodes and no quotas, and takes no work. Its usage stays readable."
     )
+
+
+class PricesEntry(Entry):
+    null_is_absent = True
+
+    currency: Currency | None = None
+    prices: Annotated[dict[Name, Price | None], Field(max_length=1000)] = {}
+    starts_at: Moment | None = Field(None, description="When these prices start. By default, now.")
+
+
+class CorrectionEntry(Entry):
+    pool: Name | None = Field(None, description="Whose price was wrong. Without one, a currency is corrected in all.")
+    replaces: Annotated[int, whole(1, 10**17)] | None = Field(
+        None, description="The id of a price in the history, in place of `pool`, `since` and `until`."
+    )
+    since: Moment | None = Field(
+        None,
+        description="It corrects work admitted from then on. By default, since the last change of price before "
+        "`until`; for a currency alone, since the beginning.",
+    )
+    until: Moment | None = Field(None, description="And before then. By default up to now, with today's price.")
+    price: Price | None = Field(None, description="The right price. Null leaves those hours unpriced.")
+    currency: Currency | None = Field(None, description="The right currency. It converts nothing.")
+    reason: Title | None = Field(None, description="Shown to whoever reads the totals that it changes.")
 
 
 class QuotaEntry(Entry):
@@ -298,6 +325,11 @@ class BranchEntry(Entry):
     budget: BudgetEntry | None = None
     archived: Flag | None = None
     run_as: RunAsEntry | None = None
+    members: Members | None = Field(
+        None,
+        description="All the people and groups that have a role on it. It replaces those, and changes no role held "
+        "elsewhere.",
+    )
 
 
 class DepartmentEntry(BranchEntry):

@@ -1,15 +1,17 @@
 from django.urls import path, re_path
 
 from quotas.api import sitewide
-from quotas.pages import loans, prices, requests
+from quotas.api.prices import PriceHistory
+from quotas.pages import loans, requests
 
 _ID = "(?P<pk>[0-9]{1,18})"
 
 api = [
     path("prices/", sitewide.Prices.as_view()),
+    path("prices/history/", PriceHistory.as_view({"get": "list"})),
+    re_path(f"^prices/history/{_ID}/$", PriceHistory.as_view({"get": "retrieve", "delete": "destroy"})),
 ]
 pages = [
-    path("usage/prices/", prices.prices_page),
     path("new/quota-request/", requests.new_request),
     re_path(f"^quota-requests/{_ID}/$", requests.request_page),
     re_path(f"^quota-requests/{_ID}/(?P<action>approve|reject|cancel)/$", requests.act_on_request),

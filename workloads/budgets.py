@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 from django.utils import timezone
 
 from tenants.models import Scope
-from tenants.models.scopes import lineage_of
 from tenants.principal import Principal
+from workloads.ledger import fill_missing_paths
 from workloads.spending import note_spending, spent_since
 
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
@@ -60,14 +60,11 @@ def budgets_of(scopes: Iterable[Scope]) -> list[Budget]:
     if not (budgeted := [scope for scope in scopes if scope.budget_gpu_hours is not None]):
         return []
     now, keys = timezone.now(), {scope.pk for scope in budgeted}
-    projects = Scope.objects.projects().values_list("pk", "path")
-    paths = {project: path for project, path in projects if not keys.isdisjoint(lineage_of(path))}
     periods = {scope.budget_period: period_of(scope.budget_period, now) for scope in budgeted}
     hours = defaultdict[tuple[str, int], float](float)
     for period, (starts_at, _) in periods.items():
-        for project, seconds in spent_since(starts_at, now, paths).items():
-            for key in lineage_of(paths[project]):
-                hours[period, key] += seconds / 3600
+        for key, seconds in spent_since(starts_at, now, keys).items():
+            hours[period, key] = seconds / 3600
     return [
         Budget(scope, scope.budget_gpu_hours or 0, hours[scope.budget_period, scope.pk], *periods[scope.budget_period])
         for scope in budgeted
@@ -75,6 +72,7 @@ def budgets_of(scopes: Iterable[Scope]) -> list[Budget]:
 
 
 def note_budgets() -> None:
+    fill_missing_paths()
     periods = Scope.objects.exclude(budget_gpu_hours=None).values_list("budget_period", flat=True).distinct()
     note_spending({period_of(period, timezone.now())[0] for period in periods})
 

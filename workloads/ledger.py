@@ -5,10 +5,28 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Case, F, FloatField, Func, IntegerField, Q, QuerySet, Value, When
+from django.db.models import Case, F, FloatField, Func, IntegerField, OuterRef, Q, QuerySet, Subquery, Value, When
 from django.db.models.functions import Coalesce, Greatest, Least
 
+from tenants.models import Scope
 from workloads.models import Attempt
+
+
+def charged_to(scope_id: int) -> Q:
+    """Selects the attempts that ran under a department or project, wherever it or their project is now."""
+    return Q(path__contains=f"/{scope_id}/")
+
+
+def has_usage(scope: Scope) -> bool:
+    return Attempt.objects.filter(charged_to(scope.pk)).exists()
+
+
+def fill_missing_paths() -> None:
+    """For the attempts that the previous release admitted during a rolling upgrade."""
+    path = Scope.objects.filter(pk=OuterRef("project")).values("path")
+    missing = Attempt.objects.filter(path="")
+    if missing.exists():
+        missing.update(path=Subquery(path))
 
 
 class _Epoch(Func):

@@ -152,6 +152,10 @@ class FiguresSerializer(serializers.Serializer[Any]):
     cpu_hours = serializers.FloatField(help_text="In pools without GPUs.")
     busy = serializers.FloatField(allow_null=True, help_text="From 0 to 1, over the hours that were measured.")
     cost = serializers.FloatField()
+    unpriced_hours = serializers.FloatField(help_text="Hours that had no price, and so are no part of the cost.")
+    other_costs = serializers.DictField(
+        child=serializers.FloatField(), help_text="By currency: what was charged in another than the report's."
+    )
     attempts = serializers.IntegerField(help_text="Those admitted in the period.")
     mean_wait = serializers.FloatField(allow_null=True, help_text="In seconds.")
     longest_wait = serializers.FloatField()
@@ -160,15 +164,24 @@ class FiguresSerializer(serializers.Serializer[Any]):
 
 class ReportRowSerializer(FiguresSerializer):
     name = serializers.CharField()
+    own_projects = serializers.BooleanField(help_text="A department's row that leaves out the departments inside it.")
 
     def to_representation(self, row: Any) -> dict[str, Any]:
         """Field by field, thousands of rows would take longer than their sums."""
-        return {"name": row.name} | {name: getattr(row.figures, name) for name in FiguresSerializer._declared_fields}
+        figures = {name: getattr(row.figures, name) for name in FiguresSerializer._declared_fields}
+        return {"name": row.name, "own_projects": row.own_projects} | figures
 
 
 class UsageSeriesSerializer(serializers.Serializer[Any]):
     name = serializers.CharField(allow_null=True, help_text="Null: all the others.")
     gpu_hours = serializers.ListField(child=serializers.FloatField())
+
+
+class CorrectionNoteSerializer(serializers.Serializer[Any]):
+    id = serializers.CharField()
+    created_at = serializers.DateTimeField()
+    detail = serializers.CharField(help_text="What was corrected, as a sentence.")
+    reason = serializers.CharField()
 
 
 class ReportSerializer(serializers.Serializer[Any]):
@@ -178,11 +191,12 @@ class ReportSerializer(serializers.Serializer[Any]):
     edges = serializers.ListField(
         child=serializers.DateTimeField(), source="period.edges", help_text="Where each step begins, and the end."
     )
-    currency = serializers.CharField()
+    currency = serializers.CharField(help_text="Of the costs: the one in which the period's work was last charged.")
     prices = serializers.DictField(child=serializers.FloatField())
     total = FiguresSerializer()
     rows = ReportRowSerializer(many=True)
     series = UsageSeriesSerializer(many=True)
+    corrections = CorrectionNoteSerializer(many=True, help_text="The latest that have changed this period's totals.")
 
 
 class UsageReport(APIView):

@@ -8,8 +8,8 @@ from django.db.models import Sum
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from quotas.consent import Effects
-from quotas.entries import BranchEntry, DepartmentEntry, ProjectEntry
+from portal.preview.comparison import Comparison, Preview
+from quotas.entries import DepartmentEntry, ProjectEntry
 from quotas.models import Pool, Quota
 from quotas.pages.branches import QUOTA_COLUMNS, as_typed
 from quotas.services.branches import save_branch
@@ -20,12 +20,11 @@ from tenants.pages.forms import EntryForm, Text
 from tenants.roles import Permission
 from tenants.services.saving import Saving
 from turnwell.errors import NotFound
-from workloads.quota_effects import QuotaEffects
+from turnwell.previews import Risk
 
 
 class QuotaForm(EntryForm):
-    effects: Effects | None = None
-    accepted = ""
+    preview: Preview | None = None
 
     def __init__(self, request: HttpRequest) -> None:
         """The address names it, as `edit=KIND:NAME:POOL`."""
@@ -68,8 +67,7 @@ class QuotaForm(EntryForm):
 
     def save(self) -> HttpResponse | None:
         def act(document: dict[str, Any]) -> HttpResponse:
-            entry, effects = self._apply(document)
-            effects.require_consent(entry, self.data.get("accepted", ""))
+            self._apply(document)
             messages.success(self.request, f"The quota of {self.scope.name} in {self.pool.name} is saved.")
             return redirect(self.back)
 
@@ -77,17 +75,15 @@ class QuotaForm(EntryForm):
 
     def previewed(self) -> Self:
         def act(document: dict[str, Any]) -> HttpResponse:
+            comparison = Comparison(self.principal, Risk.WORK)
             self._apply(document)
+            self.preview = comparison.preview()
             transaction.set_rollback(True)
             return HttpResponse()
 
         self.attempt(act)
         return self
 
-    def _apply(self, document: dict[str, Any]) -> tuple[BranchEntry, Effects]:
+    def _apply(self, document: dict[str, Any]) -> None:
         kind = ProjectEntry if self.scope.kind == Scope.Kind.PROJECT else DepartmentEntry
-        entry, watching = kind.parse(document | {"name": self.scope.name}), QuotaEffects(self.principal, [self.pool])
-        save_branch(self.principal, entry, Saving.UPDATE)
-        self.effects = watching()
-        self.accepted = self.effects.token(entry)
-        return entry, self.effects
+        save_branch(self.principal, kind.parse(document | {"name": self.scope.name}), Saving.UPDATE)

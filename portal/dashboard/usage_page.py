@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
@@ -16,6 +17,7 @@ from quotas.models import Pool
 from tenants.callers import principal_of
 from tenants.models import Scope
 from tenants.pages.paging import paged, sort_of
+from tenants.roles import Permission
 from turnwell.errors import Invalid
 from workloads.reports.export import as_csv
 from workloads.reports.periods import ReportEntry, known_zone
@@ -31,9 +33,9 @@ def usage_page(request: HttpRequest) -> HttpResponse:
     scopes = Scope.objects.visible_to(principal).order_by("name")
     context: dict[str, Any] = {
         "query": query,
-        "departments": scopes.departments().values_list("name", flat=True),
-        "projects": scopes.projects().values_list("name", flat=True),
-        "pools": Pool.objects.visible_to(principal).order_by("pk").values_list("name", flat=True),
+        "departments": _choices(scopes.departments(), query.get("department")),
+        "projects": _choices(scopes.projects(), query.get("project")),
+        "pools": _choices(Pool.objects.visible_to(principal).order_by("pk"), query.get("pool")),
         "groupings": ["department", "project", "person", "pool"],
         "shortcuts": list(_shortcuts(known_zone(query["time_zone"]) or "UTC")),
     }
@@ -51,8 +53,9 @@ def usage_page(request: HttpRequest) -> HttpResponse:
     context |= paged(request, rows) | {
         "query": query | shown,
         "report": report,
+        "sees_corrections": principal.can_everywhere(Permission.VIEW),
         "sort": "-" * is_falling + column,
-        "has_costs": bool(report.prices or report.total.cost),
+        "has_costs": bool(report.prices or report.total.cost or report.total.other_costs),
         "chart": _chart(report) if report.series else None,
     }
     return render(request, "portal/usage.html", context)
@@ -65,9 +68,13 @@ def usage_export(request: HttpRequest) -> HttpResponse:
 def _query(request: HttpRequest) -> dict[str, str]:
     zone = known_zone(unquote(request.COOKIES.get(ZONE_COOKIE, ""))) or "UTC"
     asked = {name: text for name in ReportEntry.model_fields if (text := request.GET.get(name, "").strip())}
-    if "project" in asked:  # the narrower one
-        asked.pop("department", None)
     return {"time_zone": zone, "by": "project"} | asked
+
+
+def _choices(rows: QuerySet[Any], chosen: str | None) -> list[str]:
+    """With the chosen one, which may be something that the reader sees only in past usage."""
+    names = list(rows.values_list("name", flat=True))
+    return [*names, chosen] if chosen and chosen not in names else names
 
 
 def _shortcuts(zone: str) -> Iterator[tuple[str, str, str]]:

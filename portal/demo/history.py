@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from django.utils import timezone
 
-from quotas.models import Pool
+from quotas.models import Pool, PoolPrice
 from quotas.scheduler.resources import Wanted
 from quotas.scheduler.simulation import Ending, Job, Run, Simulation
 from quotas.scheduler.work import Request, listed
 from quotas.snapshot import empty_pool
-from tenants.models import Account, Scope
+from tenants.models import Account, Installation, Scope
 from workloads.models import Attempt, Event, Workload
 from workloads.states import Outcome, State, Trigger
 
@@ -59,6 +59,8 @@ def make_history() -> None:
     first = (now - timedelta(days=DAYS)).replace(hour=0, minute=0, second=0, microsecond=0)
     for model in Pool, Scope:
         model.objects.update(created_at=first)
+    PoolPrice.objects.filter(starts_at__gt=first).update(starts_at=first)
+    currency = Installation.objects.get().currency
     pools = {pool.name: pool for pool in Pool.objects.all()}
     projects = {project.name: project for project in Scope.objects.projects()}
     people = {person.name.partition("@")[0]: person for person in Account.objects.people()}
@@ -85,7 +87,7 @@ def make_history() -> None:
         workloads.append(workload)
         events.append(Event(workload=workload, at=workload.created_at, kind=Trigger.SUBMIT, message=_MARK))
         for run in runs[index]:
-            attempts.append(attempt := _attempt(workload, run, habit, chance))
+            attempts.append(attempt := _attempt(workload, run, habit, chance, currency))
             events.append(
                 Event(
                     workload=workload,
@@ -113,12 +115,14 @@ def _requests(first: datetime, chance: random.Random) -> list[tuple[float, Habit
     return found
 
 
-def _attempt(workload: Workload, run: Run, habit: Habit, chance: random.Random) -> Attempt:
+def _attempt(workload: Workload, run: Run, habit: Habit, chance: random.Random, currency: str) -> Attempt:
     """Also takes its workload to where the attempt leaves it."""
     number, began, ended = workload.preemptions + 1, _moment(run.start), _moment(run.end)
     attempt = Attempt(workload=workload, number=number, key=f"{workload.key}-{number}", nodes=list(run.nodes))
     attempt.project, attempt.requester = workload.project, workload.requester
     attempt.pool, attempt.cluster_id, attempt.price = workload.pool, workload.pool.cluster_id, workload.pool.price
+    attempt.path = workload.project.path
+    attempt.currency = "" if attempt.price is None else currency
     attempt.gpus, attempt.cpu, attempt.memory = run.pool.shapes.size(workload.wanted).each
     attempt.admitted_at = attempt.started_at = began
     attempt.waited = max(0, (began - (workload.ended_at or workload.created_at)).total_seconds())

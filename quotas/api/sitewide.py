@@ -1,34 +1,22 @@
 """What is set once for the whole site: its prices and its policy."""
 
-from typing import Annotated, Any
+from typing import Any
 
 from django.db import transaction
 from drf_spectacular.utils import extend_schema
-from pydantic import Field
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from quotas.entries import Currency, PolicyEntry, PoolEntry, Price
+from quotas.entries import PolicyEntry, PricesEntry
 from quotas.models import Pool
 from quotas.services.branches import reorganising
-from quotas.services.pools import save_pool
+from quotas.services.prices import set_prices
 from tenants.api.base import Formatted
 from tenants.callers import principal_of
 from tenants.models import Installation, Scope
-from tenants.services.installation import change_installation
-from tenants.services.saving import Saving
-from turnwell.errors import Problems
 from turnwell.quantities import format_duration
-from turnwell.schema import Entry, Name
-
-
-class PricesEntry(Entry):
-    null_is_absent = True
-
-    currency: Currency | None = None
-    prices: Annotated[dict[Name, Price | None], Field(max_length=1000)] = {}
 
 
 class PricesSerializer(serializers.Serializer[Any]):
@@ -54,18 +42,11 @@ class Prices(APIView):
 
     @extend_schema(request=PricesEntry, responses=PricesSerializer)
     def patch(self, request: Request) -> Response:
-        """All or nothing. Work keeps the price that it began with, and another currency converts nothing."""
-        principal, problems = principal_of(request), Problems()
+        """All or nothing. What has been charged keeps its price and its currency."""
+        principal = principal_of(request)
         principal.require_administrator("set prices")
-        entry = PricesEntry.parse(request.data)
         with transaction.atomic():
-            if entry.currency:
-                change_installation(principal, "currency", currency=entry.currency)
-            for name, price in entry.prices.items():
-                with problems.under(f"prices.{name}"):
-                    pool = Pool.objects.all().resolve(name, "")
-                    save_pool(principal, PoolEntry(name=pool.name, price=price), Saving.UPDATE)
-            problems.refuse()
+            set_prices(principal, PricesEntry.parse(request.data))
             return self.get(request)
 
 

@@ -10,11 +10,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from quotas.api.renaming import RenamableResource
 from quotas.entries import ClusterEntry, DepartmentEntry, PoolEntry, ProjectEntry
 from quotas.models import Cluster, Node, Pool, Quota
 from quotas.models.windows import Conditions
 from quotas.scheduler.resources import Resources
-from quotas.services.branches import save_branch
+from quotas.services.branch_members import save_branch_with_members
 from quotas.services.pools import save_cluster, save_pool
 from quotas.unmanaged import unmanaged_for
 from tenants.api.base import Formatted, Listing, NamedResource, NamedSerializer, query, unpaged, whole_list
@@ -31,8 +32,10 @@ from tenants.api.selection import (
     whether,
 )
 from tenants.callers import principal_of
-from tenants.models import Scope
+from tenants.models import Grant, Scope
 from tenants.principal import Principal
+from tenants.roles import Permission
+from tenants.services.members import members_of
 from turnwell.errors import Conflict, NotFound, quoted
 from turnwell.quantities import format_cpu, format_duration, format_memory
 
@@ -166,6 +169,18 @@ class BranchSerializer(NamedSerializer):
     budget = serializers.SerializerMethodField()
     archived = serializers.BooleanField()
     run_as = serializers.DictField()
+    members = serializers.SerializerMethodField(
+        help_text="Those with a role on it itself. Null if the caller may not see them."
+    )
+
+    @extend_schema_field(
+        {"anyOf": [{"type": "array", "items": {"$ref": "#/components/schemas/MemberEntry"}}, {"type": "null"}]}
+    )
+    def get_members(self, scope: Scope) -> list[dict[str, str]] | None:
+        request = self.context.get("request")
+        if not (request and principal_of(request).can(Permission.VIEW, scope)):
+            return None
+        return members_of(scope)
 
     @extend_schema_field(serializers.DictField(child=QuotaSerializer()))
     def get_quota(self, scope: Scope) -> dict[str, Any]:
@@ -216,7 +231,7 @@ class Clusters(NamedResource):
     noun, entry, save = "cluster", ClusterEntry, save_cluster
 
 
-class Pools(NamedResource):
+class Pools(RenamableResource):
     queryset = Pool.objects.select_related("cluster")
     serializer_class = PoolSerializer
     noun, entry, save = "pool", PoolEntry, save_pool
@@ -256,7 +271,7 @@ class UnmanagedPods(APIView):
 
 
 _BRANCHES = Scope.objects.select_related("parent").prefetch_related(
-    Prefetch("quotas", Quota.objects.select_related("pool"))
+    Prefetch("quotas", Quota.objects.select_related("pool")), Prefetch("grants", Grant.objects.in_full())
 )
 _OF_BRANCHES = NAMED.plus(
     department=placed("pk")["department"],
@@ -268,15 +283,15 @@ _OF_BRANCHES = NAMED.plus(
 )
 
 
-class Departments(NamedResource):
+class Departments(RenamableResource):
     queryset = _BRANCHES.departments()
     serializer_class = DepartmentSerializer
-    noun, entry, save = "department", DepartmentEntry, save_branch
+    noun, entry, save = "department", DepartmentEntry, save_branch_with_members
     selections = {"list": _OF_BRANCHES}
 
 
-class Projects(NamedResource):
+class Projects(RenamableResource):
     queryset = _BRANCHES.projects()
     serializer_class = ProjectSerializer
-    noun, entry, save = "project", ProjectEntry, save_branch
+    noun, entry, save = "project", ProjectEntry, save_branch_with_members
     selections = {"list": _OF_BRANCHES}

@@ -65,8 +65,9 @@ class Pool(Renamable):
     retry_backoff = SecondsField(default=2)
     set_aside_after = models.PositiveSmallIntegerField(default=3)  # people; 0 is never
 
-    price = models.FloatField(null=True, default=None)  # of one GPU for an hour; of one CPU, in a pool without GPUs
-    earlier_price = models.FloatField(null=True, default=None)  # of what ran before it had one
+    # Copies from its `PoolPrice` rows: today's price, and that of what ran before the first.
+    price = models.FloatField(null=True, default=None)
+    earlier_price = models.FloatField(null=True, default=None)
     idle_gpus_below = models.PositiveSmallIntegerField(default=5)  # percent
     idle_gpus_warn_after = SecondsField(null=True, default=None)
     idle_gpus_stop_after = SecondsField(null=True, default=None)  # counted, like the warning, from when they fell idle

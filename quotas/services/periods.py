@@ -9,6 +9,7 @@ from django.utils import timezone
 from quotas import signals
 from quotas.models import Loan, Pool, Window
 from quotas.models.periods import Period, in_utc
+from quotas.services.prices import note_started_prices
 from quotas.waking import wake_pools
 from tenants import locks
 from tenants.principal import Principal
@@ -51,6 +52,7 @@ def close_period(principal: Principal, period: Loan | Window) -> None:
 
 def note_periods() -> None:
     """They take effect without this. It tells the audit log, and wakes the scheduler."""
+    note_started_prices()
     now = timezone.now()
     due = Q(audited_as=State.SCHEDULED, starts_at__lte=now) | Q(audited_as=State.ACTIVE, ends_at__lte=now)
     for rows in Loan.objects.filter(due), Window.objects.filter(due):

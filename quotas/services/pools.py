@@ -8,6 +8,7 @@ from quotas.models.clusters import DEFAULT_CLUSTER
 from quotas.services.archiving import empty_archived_pool
 from quotas.services.capacity import changing_pools
 from quotas.services.nodes import regroup_nodes
+from quotas.services.prices import copy_prices_to, start_earlier_price, start_todays_price
 from quotas.waking import wake_pools
 from tenants import locks
 from tenants.models import Scope
@@ -44,14 +45,14 @@ def save_pool(principal: Principal, entry: PoolEntry, saving: Saving) -> Pool:
         **entry.given("start_timeout", "pull_timeout", "node_lost_timeout", "grace_period", "max_grace_period"),
         **entry.given("min_runtime", "hold_after", "max_nodes", "scale_up_timeout"),
         **entry.given("gang_timeout", "idle_timeout", "pod_security", "instance_metadata"),
-        **entry.given("borrowing_half_life", "retry_backoff", "set_aside_after", "price", "earlier_price"),
+        **entry.given("borrowing_half_life", "retry_backoff", "set_aside_after", "price"),
         **entry.given_under("idle_gpus", "below", "warn_after", "stop_after"),
         **entry.given_under("home", "storage_class", "size"),
         **entry.given_under("node", "gpus", "cpu", "memory"),
         **entry.given_under("uncharged", "cpu", "memory"),
     }
-    if values.get("earlier_price", pool.earlier_price) is None:
-        values["earlier_price"] = values.get("price", pool.price)
+    if entry.earlier_price is not None:
+        values["earlier_price"] = entry.earlier_price
     if "nodes" in entry.model_fields_set:
         values["node_count"] = entry.nodes
     if "tolerations" in entry.model_fields_set:
@@ -60,10 +61,16 @@ def save_pool(principal: Principal, entry: PoolEntry, saving: Saving) -> Pool:
         values["fabric"] = entry.fabric and entry.fabric.model_dump(exclude_defaults=True)
     if "cluster" in entry.model_fields_set or not pool.pk:
         values["cluster"] = Cluster.objects.all().resolve(entry.cluster or DEFAULT_CLUSTER, "cluster")
+    if pool.pk:
+        copy_prices_to(pool)
     was_archived = pool.archived
+    earlier_price = pool.earlier_price
     with changing_pools(principal):
         if save_changes(principal, pool, values, Scope.objects.site()):
             _check_pool(pool)
+            start_todays_price(pool)
+            if pool.earlier_price != earlier_price:
+                start_earlier_price(principal, pool)
             if pool.archived and not was_archived:
                 empty_archived_pool(principal, pool)
             regroup_nodes()

@@ -5,6 +5,7 @@ from turnwell.records.catalog import *
 from turnwell.records.events import *
 from turnwell.records.experiments import *
 from turnwell.records.organisation import *
+from turnwell.records.previews import *
 from turnwell.records.usage import *
 from turnwell.records.workloads import *
 from turnwell.sdk.record import Record as Record

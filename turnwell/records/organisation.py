@@ -23,6 +23,7 @@ class Branch(Record):
     budget: dict[str, Any] | None
     archived: bool
     run_as: dict[str, Any]
+    members: list[dict[str, str]] | None
 
 
 class Department(Branch):
@@ -178,6 +179,9 @@ class Impact(Record):
 
 
 class Change(Record):
+    scope: str
+    project: str | None
+    department: str | None
     action: str
     target: str
     old: dict[str, Any]
@@ -185,6 +189,7 @@ class Change(Record):
 
 
 class Applied(Record):
+    is_harmful: bool
     dry_run: bool
     changes: list[Change]
     warnings: list[str]

@@ -72,6 +72,8 @@ class Figures(Record):
     cpu_hours: float
     busy: float | None
     cost: float
+    unpriced_hours: float
+    other_costs: dict[str, float]
     attempts: int
     mean_wait: float | None
     longest_wait: float
@@ -80,6 +82,7 @@ class Figures(Record):
 
 class ReportRow(Figures):
     name: str
+    own_projects: bool
 
 
 class Report(Record):
@@ -92,6 +95,38 @@ class Report(Record):
     total: Figures
     rows: list[ReportRow]
     series: list[dict[str, Any]]
+    corrections: list[dict[str, Any]]
+
+
+class PoolPrice(Record):
+    id: str
+    pool: str
+    price: float | None
+    currency: str
+    starts_at: datetime | None
+    ends_at: datetime | None
+
+
+class ChangedTotal(Record):
+    month: str
+    department: str
+    project: str
+    pool: str
+    old_hours: float
+    new_hours: float
+    old_cost: float | None
+    new_cost: float | None
+    old_currency: str
+    new_currency: str
+
+
+class Correction(Record):
+    id: str | None
+    detail: str
+    reason: str
+    creator: str
+    created_at: datetime
+    totals: list[ChangedTotal]
 
 
 class AttentionItem(Record):

@@ -3,6 +3,7 @@ from workloads.models.attempts import Attempt
 from workloads.models.catalog import Environment, Preset, Template
 from workloads.models.checkpoints import Checkpoint, Part
 from workloads.models.code import CodeArchive
+from workloads.models.corrections import Correction
 from workloads.models.credentials import Credential
 from workloads.models.data import DataSource
 from workloads.models.logs import Log
@@ -21,6 +22,7 @@ __all__ = [
     "Borrowing",
     "Checkpoint",
     "CodeArchive",
+    "Correction",
     "Credential",
     "DataSource",
     "Environment",

@@ -1,4 +1,5 @@
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.db import models
 from django.db.models import Q
@@ -34,6 +35,8 @@ class Attempt(models.Model):
     # Its workload's, so that a report reads one table. Its usage stays with its requester after a hand-over.
     project = models.ForeignKey(Scope, models.PROTECT, related_name="+", db_index=False)
     requester = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
+    # Its project's `path` at admission. Its usage stays with those departments, wherever the project moves.
+    path = models.TextField(default="", db_default="")
     number = models.PositiveIntegerField()
     key = models.CharField(max_length=32, unique=True)
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="attempts")
@@ -49,7 +52,8 @@ class Attempt(models.Model):
     charge = models.PositiveIntegerField()
     charges_gpus = models.BooleanField(default=True)  # in a pool without GPUs, the charge is in CPUs
     gpu_seconds = models.FloatField(default=0)  # the charge times its length, once it has ended
-    price = models.FloatField(null=True, default=None)  # its pool's, when it was admitted
+    price = models.FloatField(null=True, default=None)  # its pool's at admission, unless that was corrected
+    currency = models.CharField(max_length=3, blank=True, default="", db_default="")
     waited = models.FloatField(default=0)  # seconds in the queue
     busy = models.FloatField(null=True, default=None)  # its GPUs' mean activity from 0 to 1, once it has ended
     grace_period = models.PositiveIntegerField(default=30)
@@ -100,7 +104,13 @@ class Attempt(models.Model):
             models.Index(fields=["ended_at"], name="attempts_in_a_period"),
             models.Index(fields=["project", "ended_at"], name="attempts_by_project"),
             models.Index(fields=["requester", "ended_at"], name="attempts_by_requester"),
+            models.Index(fields=["id"], condition=Q(path=""), name="attempts_without_a_path"),
         ]
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        if self._state.adding and not self.path:
+            self.path = self.project.path
+        super().save(*args, **kwargs)
 
     @property
     def resources(self) -> Resources:

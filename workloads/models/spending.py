@@ -6,4 +6,4 @@ class Spending(models.Model):
 
     since = models.DateTimeField(unique=True)
     until = models.DateTimeField()
-    gpu_seconds = models.JSONField()  # by the id of a project
+    gpu_seconds = models.JSONField()  # by the path that the attempts recorded

@@ -14,9 +14,17 @@ def as_csv(report: Report) -> HttpResponse:
     response = HttpResponse(content_type="text/csv; charset=utf-8", headers=headers)
     writer = csv.writer(response)
     figures = "gpu_hours", "cpu_hours", "busy", "cost", "attempts", "mean_wait", "longest_wait", "preemptions"
-    writer.writerow([report.by, "since", "until", *figures, "currency"])
+    writer.writerow([report.by, "since", "until", *figures, "currency", "unpriced_hours", "other_costs"])
     for row in report.rows:
-        values = (getattr(row.figures, each) for each in figures)
-        cells = (f"{each:.6f}".rstrip("0").rstrip(".") if isinstance(each, float) else each for each in values)
-        writer.writerow([inert(row.name), since.isoformat(), until.isoformat(), *cells, report.currency])
+        cells = {figure: _cell(getattr(row.figures, figure)) for figure in figures}
+        if row.figures.is_unpriced:
+            cells["cost"] = ""
+        other_costs = "; ".join(f"{currency} {_cell(cost)}" for currency, cost in row.figures.other_costs.items())
+        period = since.isoformat(), until.isoformat()
+        unpriced = _cell(row.figures.unpriced_hours)
+        writer.writerow([inert(row.name), *period, *cells.values(), report.currency, unpriced, other_costs])
     return response
+
+
+def _cell(value: object) -> object:
+    return f"{value:.6f}".rstrip("0").rstrip(".") if isinstance(value, float) else value

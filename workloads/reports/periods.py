@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from zoneinfo import ZoneInfo, available_timezones
 
 from django.utils import timezone
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from tenants.entries import ScopedEntry
 from turnwell.errors import Invalid, quoted, suggest
@@ -49,6 +49,9 @@ class ReportEntry(ScopedEntry):
     step: Annotated[Literal["day", "week", "month"], any_case] | None = None
     pool: Annotated[str, line(63)] = ""
     person: Annotated[str, line(254)] = ""
+    department_row: Annotated[str, line(63)] = Field(
+        "", description="Only what the row of this name sums, in the same report by department."
+    )
 
 
 @dataclass(frozen=True)

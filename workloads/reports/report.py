@@ -1,33 +1,35 @@
 """Sums attempts by department, project, person or pool, and over the steps of the period."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from django.db.models import Case, F, QuerySet, Sum, When
+from django.db.models import Case, F, Max, Q, QuerySet, Sum, When
 from django.utils import timezone
 
 from quotas.models import Pool
 from tenants.models import Account, Installation, Scope
 from tenants.models.scopes import lineage_of
 from tenants.principal import Principal
-from tenants.roles import Permission
-from tenants.services.scopes import scope_of
-from workloads.ledger import Passed, Stretch
-from workloads.models import Attempt
+from workloads.ledger import Passed, Stretch, charged_to
+from workloads.models import Attempt, Correction
 from workloads.reports.figures import Figures, aggregates
 from workloads.reports.periods import Period, ReportEntry, period_of
+from workloads.reports.readers import Reader
 
 SERIES = 7  # the largest rows are followed over time, and the rest together
-_COLUMNS = {"department": "project", "project": "project", "person": "requester", "pool": "pool"}
+MAX_CORRECTIONS = 20
+_COLUMNS = {"department": "path", "project": "project", "person": "requester", "pool": "pool"}
 
 
 class Row(NamedTuple):
     name: str
     figures: Figures
-    keys: list[int]  # what it sums, in the report's column
+    keys: list[Any]  # what it sums, in the report's column
+    own_projects: bool = False  # a department's row that leaves out the departments inside it
+    is_part: bool = False  # a department's row that sums less than a report on that department would
 
 
 @dataclass(frozen=True)
@@ -39,49 +41,76 @@ class Series:
 @dataclass(frozen=True)
 class Report:
     by: str
-    within: Scope
     period: Period
-    currency: str
+    currency: str  # of its costs
     prices: dict[str, float]  # today's, by pool
+    todays_currency: str
     rows: list[Row]  # the largest first
     total: Figures
     series: list[Series]
+    corrections: list[Correction]  # the latest that have changed what the reader sees of the period
 
 
 def report_for(principal: Principal, asked: ReportEntry, *, over_time: bool = True) -> Report:
-    period, within = period_of(asked), scope_of(principal, asked)
+    period = period_of(asked)
+    reader = Reader(principal)
     stretch = Stretch(period.edges[0], min(period.edges[-1], timezone.now()))
-    attempts, column = _narrowed(stretch.attempts(), principal, asked, within), _COLUMNS[asked.by]
-    earlier = dict(Pool.objects.exclude(earlier_price=None).values_list("pk", "earlier_price"))
-    sums = attempts.values_list(column).annotate(**aggregates(stretch, earlier))
-    found, keys = {row[0]: Figures._make(row[1:]) for row in sums}, defaultdict[str, list[int]](list)
-    names = _departments(principal, within, found) if asked.by == "department" else _names(asked.by, found.keys())
-    for key, name in names.items():
-        keys[name].append(key)
-    rows = (Row(name, Figures.sum_of([found[key] for key in own]), own) for name, own in keys.items())
-    ranked = sorted(rows, key=lambda row: (-row.figures.gpu_hours, -row.figures.cpu_hours, row.name))
+    department = reader.department(asked.department) if asked.department else None
+    in_any_department = _narrowed(reader.attempts(stretch.attempts()), reader, asked)
+    attempts = in_any_department.filter(charged_to(department.pk)) if department else in_any_department
+    if asked.department_row:
+        paths = _paths_in_row(attempts, reader, department, asked.department_row)
+        attempts = attempts.filter(path__in=paths)
+    column = _COLUMNS[asked.by]
+    todays_currency = Installation.objects.get().currency
+    currency, found = _sum_by(column, attempts, stretch, todays_currency)
+    if asked.by == "department":
+        all_paths = _paths_of(in_any_department) if attempts is not in_any_department else list(found)
+        rows = _department_rows(found, reader, department, all_paths)
+    else:
+        rows = [Row(name, found[key], [key]) for key, name in _names(asked.by, found.keys()).items()]
+    rows.sort(key=lambda row: (-row.figures.gpu_hours, -row.figures.cpu_hours, row.name))
     total = Figures.sum_of(list(found.values()))
-    priced = Pool.objects.visible_to(principal).order_by("pk")
+    priced = Pool.objects.visible_to(principal).in_use().order_by("pk")
     return Report(
-        asked.by,
-        within,
-        period,
-        Installation.objects.get().currency,
-        {pool.name: pool.price for pool in priced if pool.price is not None},
-        ranked,
-        total,
-        _series(attempts, stretch, period.edges, column, ranked) if over_time and total.gpu_hours else [],
+        by=asked.by,
+        period=period,
+        currency=currency,
+        prices={pool.name: pool.price for pool in priced if pool.price is not None},
+        todays_currency=todays_currency,
+        rows=rows,
+        total=total,
+        series=_series(attempts, stretch, period.edges, column, rows) if over_time and total.gpu_hours else [],
+        corrections=_corrections_in(stretch, reader),
     )
 
 
-def _narrowed(rows: QuerySet[Attempt], principal: Principal, asked: ReportEntry, within: Scope) -> QuerySet[Attempt]:
-    if within.parent_id or not principal.can_everywhere(Permission.VIEW):
-        rows = rows.filter(project__in=list(_projects(principal, within).values_list("pk", flat=True)))
+def _narrowed(rows: QuerySet[Attempt], reader: Reader, asked: ReportEntry) -> QuerySet[Attempt]:
+    if asked.project:
+        rows = rows.filter(project=reader.project(asked.project))
     if asked.pool:
-        rows = rows.filter(pool=Pool.objects.visible_to(principal).resolve(asked.pool, "pool"))
+        rows = rows.filter(pool=reader.pool(asked.pool))
     if asked.person:  # an unknown one has used nothing, so that nobody learns who has an account
         rows = rows.filter(requester__in=list(Account.objects.called(asked.person).values_list("pk", flat=True)))
     return rows
+
+
+def _sum_by(
+    column: str, attempts: QuerySet[Attempt], stretch: Stretch, todays_currency: str
+) -> tuple[str, dict[Any, Figures]]:
+    """Costs are in the currency of the latest priced attempt. Those in any other are kept apart."""
+    last_priced = Max("admitted_at", filter=Q(price__isnull=False))
+    groups = list(attempts.values_list(column, "currency").annotate(last_priced=last_priced, **aggregates(stretch)))
+    priced = [(admitted_at, own or todays_currency) for _, own, admitted_at, *_ in groups if admitted_at]
+    currency = max(priced)[1] if priced else todays_currency
+    parts = defaultdict(list)
+    for key, own_currency, _, *values in groups:
+        figures = Figures(*values)
+        own_currency = own_currency or todays_currency
+        if own_currency != currency and figures.cost:
+            figures = figures._replace(cost=0.0, other_costs={own_currency: figures.cost})
+        parts[key].append(figures)
+    return currency, {key: Figures.sum_of(figures) for key, figures in parts.items()}
 
 
 def _names(by: str, keys: Collection[int]) -> dict[int, str]:
@@ -90,17 +119,43 @@ def _names(by: str, keys: Collection[int]) -> dict[int, str]:
     return {key: name for key, name in names.values_list("pk", "name") if key in keys}
 
 
-def _departments(principal: Principal, within: Scope, keys: Collection[int]) -> dict[int, str]:
-    """Of projects, at the first level at which the reader's part. That does not hang on the period."""
-    above = {key: lineage_of(path)[:-1] for key, path in _projects(principal, within).values_list("pk", "path")}
-    names, chains, level = dict(Scope.objects.departments().values_list("pk", "name")), set(above.values()), 1
-    while len({each[: level + 1] for each in chains}) == 1 and any(each[level + 1 :] for each in chains):
-        level += 1
-    return {key: names[above[key][: level + 1][-1]] for key in keys}
+def _paths_of(attempts: QuerySet[Attempt]) -> list[str]:
+    return list(attempts.values_list("path", flat=True).distinct())
 
 
-def _projects(principal: Principal, within: Scope) -> QuerySet[Scope]:
-    return Scope.objects.allowing(principal, Permission.VIEW).projects().filter(path__startswith=within.path)
+def _paths_in_row(attempts: QuerySet[Attempt], reader: Reader, department: Scope | None, name: str) -> list[str]:
+    row_id = reader.department(name, "department_row").pk
+    return [path for path in _paths_of(attempts) if path and reader.row_of(path, department)[0] == row_id]
+
+
+def _department_rows(
+    found: Mapping[str, Figures], reader: Reader, department: Scope | None, all_paths: Collection[str]
+) -> list[Row]:
+    paths_by_row = defaultdict[int, list[str]](list)
+    whole_rows = set()
+    for path in found:
+        row_id, own_projects = reader.row_of(path, department) if path else (0, False)
+        paths_by_row[row_id].append(path)
+        if not own_projects:
+            whole_rows.add(row_id)
+    path_counts = Counter(scope_id for path in all_paths for scope_id in lineage_of(path))
+    names = dict(Scope.objects.departments().values_list("pk", "name"))
+    rows = []
+    for row_id, paths in paths_by_row.items():
+        figures = Figures.sum_of([found[path] for path in paths])
+        is_part = path_counts[row_id] > len(paths)
+        own_projects = is_part and row_id not in whole_rows
+        rows.append(Row(names.get(row_id, "(not yet known)"), figures, paths, own_projects, is_part))
+    return rows
+
+
+def _corrections_in(stretch: Stretch, reader: Reader) -> list[Correction]:
+    overlapping = Correction.objects.filter(until__gt=stretch.since, since__lt=stretch.until).order_by("-pk")
+    return [
+        correction
+        for correction in overlapping[:MAX_CORRECTIONS]
+        if any(reader.may_read(change["path"]) for change in correction.changes)
+    ]
 
 
 def _series(

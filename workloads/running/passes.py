@@ -12,6 +12,7 @@ from quotas.models import Pool
 from quotas.scheduler.admission import Decisions, schedule
 from quotas.scheduler.reasons import LENT, why_stopped
 from quotas.scheduler.work import NEW_NODE
+from quotas.services.prices import price_at
 from quotas.waking import send_launches, wake_attempt, wake_pools
 from tenants import locks
 from tenants.principal import Principal
@@ -23,6 +24,7 @@ from workloads.models.queue import Kept
 from workloads.running import waiting
 from workloads.running.dispatch import installation, namespace_of
 from workloads.running.live import LivePool
+from workloads.selectors.pins import source_ids
 from workloads.services.control import audited
 from workloads.states import Outcome, State, Trigger
 from workloads.transitions import move, move_all
@@ -64,7 +66,7 @@ class _Writer:
     def __init__(self, live: LivePool, decisions: Decisions) -> None:
         self.live, self.pool, self.state, self.decisions = live, live.pool, live.state, decisions
         self.loans = {loan for hold in self.state.holds.values() for loan in hold.loans}
-        self.attached: dict[str, str] | None = None
+        self.attached: dict[int, str] | None = None
         self.kept = self._changes_to_what_is_kept()
         concerned = {
             *decisions.starts,
@@ -122,6 +124,7 @@ class _Writer:
             return
         numbers, prefix, now = dict(_last_numbers(starts)), installation(), timezone.now()
         ahead = self.pool.attempts.filter(launched_at=None, ended_at=None).count() if len(starts) > _BURST else 0
+        price = price_at(self.pool, now)
         attempts: list[Attempt] = []
         for key in sorted(filter(self._still_waits, starts)):
             workload, holding, number = self.workloads[key], starts[key], numbers.get(key, 0) + 1
@@ -134,6 +137,7 @@ class _Writer:
                 Attempt(
                     workload=workload,
                     project=workload.project,
+                    path=workload.project.path,
                     requester=workload.requester,
                     number=number,
                     key=f"{workload.key}-{number}",
@@ -147,7 +151,8 @@ class _Writer:
                     charge=holding.size.charge,
                     charges_gpus=self.state.shapes.has_gpus,
                     grace_period=self.pool.grace_period_for(workload.grace_period),
-                    price=None if self.pool.earlier_price is None else self.pool.price or 0,
+                    price=price.amount,
+                    currency=price.currency,
                     waited=max(0, (now - self.live.queued[key].since).total_seconds()),
                     is_lent=key in self.loans,
                     adds_nodes=NEW_NODE in nodes,
@@ -161,15 +166,14 @@ class _Writer:
 
     def _attach(self, workload: Workload, node: str) -> bool:
         """Two that share a single-node volume may be placed apart, in one pass or by two pools. The later one waits."""
-        names = [mount["source"] for mount in workload.data]
-        if not (
-            single := list(DataSource.objects.filter(name__in=names, access=ONE_NODE).values_list("name", flat=True))
-        ):
+        ids = source_ids(workload.project_id, workload.data)
+        single = list(DataSource.objects.filter(pk__in=ids, access=ONE_NODE).values_list("pk", flat=True))
+        if not single:
             return True
         if self.attached is None:
             locks.lock("attachments")
             self.attached = attachments()
-        if any(name in self.attached and (self.attached[name] != node or node == NEW_NODE) for name in single):
+        if any(key in self.attached and (self.attached[key] != node or node == NEW_NODE) for key in single):
             return False
         self.attached |= dict.fromkeys(single, node)
         return True

@@ -1,0 +1,171 @@
+"""Pools' prices over time. A new price or currency starts now or later; only a correction reaches back."""
+
+from datetime import datetime, timedelta
+from itertools import pairwise
+
+from django.db import transaction
+from django.db.models import OuterRef, QuerySet, Subquery
+from django.dispatch import Signal
+from django.utils import timezone
+
+from quotas.entries import PricesEntry
+from quotas.models import Pool, PoolPrice
+from quotas.models.periods import in_utc
+from quotas.models.prices import BEGINNING
+from tenants import locks
+from tenants.models import Installation, Scope
+from tenants.principal import Principal
+from tenants.services import audit
+from tenants.services.installation import change_installation
+from tenants.services.saving import save_changes
+from tenants.statements import prepared
+from turnwell.errors import Conflict, Invalid, Problems
+
+# Sent with `principal`, `pool` and `until`, inside the transaction. The receiver corrects what ran before then.
+earlier_price_set = Signal()
+
+_MEANS_NOW = timedelta(minutes=1)  # how far a caller's clock may be behind
+
+
+def price_at(pool: Pool, moment: datetime) -> PoolPrice:
+    rows = _price_at(pool.pk, moment)
+    return rows[0] if rows else PoolPrice(pool=pool, starts_at=BEGINNING, amount=None)
+
+
+@transaction.atomic
+def set_prices(principal: Principal, entry: PricesEntry) -> None:
+    principal.require_administrator("set prices")
+    locks.lock(locks.SITE)
+    now = timezone.now()
+    starts_at = entry.starts_at or now
+    if starts_at < now - _MEANS_NOW:
+        advice = "Leave it out to start now, or make a correction to change what has been charged."
+        raise Invalid.at("starts_at", f"{in_utc(starts_at)} has passed. {advice}")
+    if entry.currency:
+        if starts_at > now and entry.currency != _currency():
+            raise Invalid.at("currency", "A currency changes at once. Change it without a start date.")
+        set_currency(principal, entry.currency)
+    problems = Problems()
+    for name, amount in entry.prices.items():
+        with problems.under(f"prices.{name}"):
+            pool = Pool.objects.all().resolve(name, "")
+            if starts_at > now:
+                _schedule_price(principal, pool, amount, starts_at)
+            else:
+                copy_prices_to(pool)
+                save_changes(principal, pool, {"price": amount}, Scope.objects.site())
+                start_todays_price(pool)
+    problems.refuse()
+
+
+@transaction.atomic
+def set_currency(principal: Principal, currency: str) -> None:
+    """Today's and scheduled prices keep their amounts. What has been charged keeps its currency."""
+    change_installation(principal, "currency", currency=currency)
+    for pool in Pool.objects.exclude(price=None):
+        copy_prices_to(pool)
+        start_todays_price(pool)
+    PoolPrice.objects.filter(starts_at__gt=timezone.now()).exclude(amount=None).update(currency=currency)
+
+
+@transaction.atomic
+def cancel_price(principal: Principal, price: PoolPrice) -> None:
+    principal.require_administrator("set prices")
+    locks.lock(locks.SITE)
+    if price.starts_at <= timezone.now():
+        raise Conflict("This price has started, so it cannot be cancelled. Set a new price, or make a correction.")
+    old = {"price": price.amount, "starts_at": price.starts_at.isoformat()}
+    audit.record(principal, "price.cancel", price.pool.name, Scope.objects.site(), old=old)
+    price.delete()
+
+
+def start_todays_price(pool: Pool) -> None:
+    """Starts `pool.price` now, unless it is in force. The caller has audited it, and holds the site's lock."""
+    now = timezone.now()
+    current = price_at(pool, now)
+    currency = "" if pool.price is None else _currency()
+    if (current.amount, current.currency) == (pool.price, currency):
+        return
+    if current.pk and now - current.starts_at < _MEANS_NOW:
+        is_unused = not pool.attempts.filter(admitted_at__gte=current.starts_at).exists()
+        if is_unused:
+            current.delete()
+    _put_price(pool, now, pool.price, currency)
+
+
+def start_earlier_price(principal: Principal, pool: Pool) -> None:
+    """Applies `pool.earlier_price` to what ran before the pool's first price, as a correction."""
+    now = timezone.now()
+    first = pool.prices.filter(starts_at__gt=BEGINNING, starts_at__lte=now).order_by("starts_at").first()
+    earlier_price_set.send(Pool, principal=principal, pool=pool, until=first.starts_at if first else now)
+
+
+def rewrite_prices(pool: Pool, since: datetime, until: datetime | None, amount: float | None, currency: str) -> None:
+    """Gives a period one price. Without `until`, that stays today's price."""
+    _prices_within(pool, since, until).update(amount=amount, currency=currency)
+    _merge_equal_prices(pool)
+    copy_prices_to(pool)
+
+
+def rewrite_currency(pool: Pool, since: datetime, until: datetime | None, currency: str) -> None:
+    _prices_within(pool, since, until).exclude(amount=None).update(currency=currency)
+    _merge_equal_prices(pool)
+
+
+def copy_prices_to(pool: Pool) -> None:
+    """Brings the pool's `price` and `earlier_price` up to date."""
+    amounts = {"price": price_at(pool, timezone.now()).amount, "earlier_price": price_at(pool, BEGINNING).amount}
+    if any(getattr(pool, field) != amount for field, amount in amounts.items()):
+        pool.price = amounts["price"]
+        pool.earlier_price = amounts["earlier_price"]
+        pool.save(update_fields=list(amounts))
+
+
+def note_started_prices() -> None:
+    """Attempts get a scheduled price by the clock. This makes the pools show it too."""
+    current = PoolPrice.objects.filter(pool=OuterRef("pk")).begun_by(timezone.now()).values("amount")[:1]
+    for pool_id, shown, amount in Pool.objects.values_list("pk", "price", Subquery(current)):
+        if shown != amount:
+            with transaction.atomic():
+                locks.lock(locks.SITE)
+                for pool in Pool.objects.filter(pk=pool_id):
+                    copy_prices_to(pool)
+
+
+def _schedule_price(principal: Principal, pool: Pool, amount: float | None, starts_at: datetime) -> None:
+    if price_at(pool, starts_at).amount == amount:
+        return
+    _put_price(pool, starts_at, amount, "" if amount is None else _currency())
+    new = {"price": amount, "starts_at": starts_at.isoformat()}
+    audit.record(principal, "price.schedule", pool.name, Scope.objects.site(), new=new)
+
+
+def _put_price(pool: Pool, starts_at: datetime, amount: float | None, currency: str) -> None:
+    pool.prices.get_or_create(starts_at=BEGINNING, defaults={"amount": None})
+    pool.prices.update_or_create(starts_at=starts_at, defaults={"amount": amount, "currency": currency})
+
+
+def _prices_within(pool: Pool, since: datetime, until: datetime | None) -> QuerySet[PoolPrice]:
+    """Splits the prices that reach over the period's edges, so that what lies outside stays as it is."""
+    for edge in filter(None, [since, until]):
+        price = price_at(pool, edge)
+        _put_price(pool, edge, price.amount, price.currency)
+    rows = pool.prices.filter(starts_at__gte=since)
+    return rows.filter(starts_at__lt=until) if until else rows.filter(starts_at__lte=timezone.now())
+
+
+def _merge_equal_prices(pool: Pool) -> None:
+    """The first dated price always stays, since it marks where `earlier_price` ends."""
+    dated = pool.prices.filter(starts_at__gt=BEGINNING, starts_at__lte=timezone.now()).order_by("starts_at")
+    for earlier, later in pairwise(dated):
+        if (earlier.amount, earlier.currency) == (later.amount, later.currency):
+            later.delete()
+
+
+def _currency() -> str:
+    return Installation.objects.get().currency
+
+
+@prepared
+def _price_at(pool: int, moment: datetime) -> QuerySet[PoolPrice]:
+    return PoolPrice.objects.filter(pool=pool).begun_by(moment)[:1]

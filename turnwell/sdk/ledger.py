@@ -1,0 +1,16 @@
+"""Prices with their dates, corrections of what has been charged, and temporary quota."""
+
+from typing import Any
+
+from turnwell.records import Correction, PoolPrice
+from turnwell.sdk.resources import Creatable, Deletable, Readable
+
+
+class PriceHistory(Readable[PoolPrice], Deletable[PoolPrice]):
+    """Only a price that has not started can be deleted."""
+
+
+class Corrections(Creatable[Correction], Readable[Correction]):
+    def dry_run(self, **fields: Any) -> Correction:
+        """The totals that `create` would change."""
+        return self._one(Correction, "POST", f"{self._route}/", fields, dry_run=True)

@@ -1,0 +1,66 @@
+from typing import Any
+
+from drf_spectacular.utils import extend_schema, extend_schema_view
+from pydantic import Field
+from rest_framework import mixins, serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from quotas.entries import CorrectionEntry
+from tenants.api.base import Listing, query
+from tenants.api.selection import Selection, holding
+from turnwell.schema import Entry, Flag
+from workloads.models import Correction
+from workloads.services.corrections import correct_prices, preview_correction
+
+
+class CorrectionQuery(Entry):
+    dry_run: Flag = Field(False, description="Show the totals that it would change, and save nothing.")
+
+
+class ChangedTotalSerializer(serializers.Serializer[Any]):
+    month = serializers.CharField(help_text="Such as 2027-03, in UTC.")
+    department = serializers.CharField(help_text="The departments that had the project then, from the top down.")
+    project = serializers.CharField()
+    pool = serializers.CharField()
+    old_hours = serializers.FloatField(help_text="The hours that the correction bears on.")
+    new_hours = serializers.FloatField(help_text="The same, or 0 where work was found to have ended earlier.")
+    old_cost = serializers.FloatField(allow_null=True, help_text="Of those hours. Null if they were unpriced.")
+    new_cost = serializers.FloatField(allow_null=True, help_text="After the correction. Null if they are unpriced.")
+    old_currency = serializers.CharField(help_text="Of the old cost.")
+    new_currency = serializers.CharField(help_text="Of the new cost.")
+
+
+class CorrectionSerializer(serializers.Serializer[Correction]):
+    id = serializers.CharField(allow_null=True, help_text="Null in a dry run.")
+    detail = serializers.CharField(help_text="What was corrected, as a sentence.")
+    reason = serializers.CharField()
+    creator = serializers.CharField(help_text="Who made it.")
+    created_at = serializers.DateTimeField()
+    totals = ChangedTotalSerializer(many=True, help_text="What it changes, by month, project and pool.")
+
+
+@extend_schema_view(
+    list=extend_schema(summary="List corrections of past usage"),
+    retrieve=extend_schema(summary="Get a correction, with the totals that it changed"),
+)
+class Corrections(mixins.RetrieveModelMixin, Listing):
+    """Changes to what has been charged. Those who see the whole site can read them."""
+
+    queryset = Correction.objects.all()
+    serializer_class = CorrectionSerializer
+    selections = {"list": Selection({"q": holding("reason", "reason")}, {})}
+
+    @extend_schema(
+        summary="Correct a past price or currency",
+        request=CorrectionEntry,
+        parameters=[query(CorrectionQuery)],
+        responses={200: CorrectionSerializer, 201: CorrectionSerializer},
+    )
+    def create(self, request: Request) -> Response:
+        """The reply has the totals that it changes. That of a dry run is 200, and nothing is saved."""
+        self.principal.require_administrator("correct prices")
+        entry = CorrectionEntry.parse(request.data)
+        if CorrectionQuery.parse(request.GET.dict()).dry_run:
+            return self.show(preview_correction(self.principal, entry))
+        return self.show(correct_prices(self.principal, entry), 201)

@@ -1,0 +1,163 @@
+"""Corrections of prices and currencies: the only way in which what has been charged changes."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from quotas.entries import CorrectionEntry
+from quotas.models import Pool, PoolPrice
+from quotas.models.periods import in_utc
+from quotas.models.prices import BEGINNING
+from quotas.services.prices import price_at, rewrite_currency, rewrite_prices
+from tenants import locks
+from tenants.models import Installation
+from tenants.principal import Principal
+from turnwell.errors import Invalid
+from workloads.models import Attempt, Correction
+from workloads.models.corrections import ChangedTotal
+from workloads.reports.corrections import draft_correction, monthly_totals, record_correction, span_of
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What is right for the attempts that were admitted in a period."""
+
+    pool: Pool | None  # None: all of them
+    since: datetime
+    until: datetime | None  # None: up to now, with today's price
+    sets_price: bool  # otherwise only the currency was wrong
+    price: float | None
+    currency: str
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {"currency": self.currency, "price": self.price} if self.sets_price else {"currency": self.currency}
+
+    @property
+    def detail(self) -> str:
+        where = f"in {self.pool.name}" if self.pool else "in all pools"
+        since = "the beginning" if self.since == BEGINNING else in_utc(self.since)
+        work = f"Work admitted {where} from {since} {f'until {in_utc(self.until)}' if self.until else 'on'}"
+        if not self.sets_price:
+            return f"{work} is charged in {self.currency}."
+        return (
+            f"{work} has no price."
+            if self.price is None
+            else f"{work} costs {self.price:.10g} {self.currency} an hour."
+        )
+
+    def wrong_attempts(self) -> QuerySet[Attempt]:
+        rows = Attempt.objects.filter(admitted_at__gte=self.since).order_by()
+        if self.pool:
+            rows = rows.filter(pool=self.pool)
+        if self.until:
+            rows = rows.filter(admitted_at__lt=self.until)
+        if not self.sets_price:
+            rows = rows.exclude(price=None)
+        return rows.filter(~Q(**self.values))
+
+    def corrected(self, total: ChangedTotal) -> ChangedTotal:
+        if not self.sets_price:
+            return replace(total, new_currency=self.currency)
+        cost = None if self.price is None else self.price * total.old_hours
+        return replace(total, new_cost=cost, new_currency=self.currency)
+
+
+def preview_correction(principal: Principal, entry: CorrectionEntry) -> Correction:
+    """The correction that would be recorded, unsaved."""
+    principal.require_administrator("correct prices")
+    return _draft(principal, _plan_for(entry), entry.reason or "")
+
+
+@transaction.atomic
+def correct_prices(principal: Principal, entry: CorrectionEntry) -> Correction:
+    principal.require_administrator("correct prices")
+    locks.lock(locks.SITE)
+    plan = _plan_for(entry)
+    correction = _draft(principal, plan, entry.reason or "")
+    _apply(plan)
+    record_correction(principal, correction, plan.pool.name if plan.pool else "all pools")
+    return correction
+
+
+def correct_earlier_price(principal: Principal, pool: Pool, until: datetime, **_: Any) -> None:
+    plan = _price_plan(pool, BEGINNING, until, pool.earlier_price, None)
+    correction = _draft(principal, plan, "Its earlier price was set.")
+    _apply(plan)
+    if correction.changes:
+        record_correction(principal, correction, pool.name)
+
+
+def _draft(principal: Principal, plan: _Plan, reason: str) -> Correction:
+    attempts = plan.wrong_attempts()
+    span = span_of(attempts)
+    totals = [plan.corrected(total) for total in monthly_totals(attempts, span)]
+    return draft_correction(principal, plan.detail, reason, span, totals)
+
+
+def _apply(plan: _Plan) -> None:
+    plan.wrong_attempts().update(**plan.values)
+    for pool in [plan.pool] if plan.pool else Pool.objects.filter(pk__in=PoolPrice.objects.values("pool")):
+        if plan.sets_price:
+            rewrite_prices(pool, plan.since, plan.until, plan.price, plan.currency)
+        else:
+            rewrite_currency(pool, plan.since, plan.until, plan.currency)
+
+
+def _plan_for(entry: CorrectionEntry) -> _Plan:
+    pool, since, until = _period_of(entry)
+    if "price" in entry.model_fields_set:
+        if not pool:
+            raise Invalid.at("pool", "Name the pool whose price was wrong.")
+        plan = _price_plan(pool, since or _last_change_before(pool, until), until, entry.price, entry.currency)
+    elif entry.currency:
+        plan = _Plan(pool, since or BEGINNING, until, sets_price=False, price=None, currency=entry.currency)
+    else:
+        raise Invalid.at("price", "Give the right price, or the right currency.")
+    site_currency = Installation.objects.get().currency
+    if not until and plan.currency not in ("", site_currency):
+        advice = "Change the site's currency first, or say until when the correction holds."
+        raise Invalid.at("currency", f"Today's prices are in {site_currency}. {advice}")
+    return plan
+
+
+def _price_plan(
+    pool: Pool, since: datetime, until: datetime | None, price: float | None, currency: str | None
+) -> _Plan:
+    """Unless a currency is given, the price is in that of the period's end."""
+    if price is None:
+        currency = ""
+    elif not currency:
+        last_price = price_at(pool, _last_change_before(pool, until))
+        currency = last_price.currency or Installation.objects.get().currency
+    return _Plan(pool, since, until, sets_price=True, price=price, currency=currency)
+
+
+def _period_of(entry: CorrectionEntry) -> tuple[Pool | None, datetime | None, datetime | None]:
+    now = timezone.now()
+    if entry.replaces:
+        if entry.pool or entry.since or entry.until:
+            raise Invalid.at("replaces", "Give a price's id, or a pool and dates, but not both.")
+        wrong = PoolPrice.objects.with_ends().filter(pk=entry.replaces).first()
+        if not wrong:
+            raise Invalid.at("replaces", f"There is no price {entry.replaces} in the history.")
+        if wrong.starts_at > now:
+            raise Invalid.at("replaces", "That price has not started. Cancel it, or schedule another for its date.")
+        return wrong.pool, wrong.starts_at, wrong.ends_at if wrong.ends_at and wrong.ends_at <= now else None
+    for field, moment in ("since", entry.since), ("until", entry.until):
+        if moment and moment > now:
+            advice = "A correction changes the past. Leave it out to reach up to now."
+            raise Invalid.at(field, f"{in_utc(moment)} is in the future. {advice}")
+    since = entry.since and max(entry.since, BEGINNING)
+    if entry.until and entry.until <= (since or BEGINNING):
+        raise Invalid.at("until", "The period must begin before it ends.")
+    return Pool.objects.all().resolve(entry.pool, "pool") if entry.pool else None, since, entry.until
+
+
+def _last_change_before(pool: Pool, until: datetime | None) -> datetime:
+    prices = pool.prices.begun_by(until or timezone.now()).exclude(starts_at=until)
+    return prices.values_list("starts_at", flat=True).first() or BEGINNING
