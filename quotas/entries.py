@@ -293,6 +293,15 @@ class QuotaRequestEntry(ScopedEntry):
     until: Moment | None = None
 
 
+class TemporaryQuotaEntry(ScopedEntry):
+    null_is_absent = True
+
+    pool: Name
+    gpus: Annotated[int, whole(1)] = Field(description="How many are added to the guarantee, and to a limit.")
+    ends_at: Moment = Field(description="When they go back. A date means its first moment, in UTC.")
+    reason: Title = ""
+
+
 class PeriodEntry(Entry):
     null_is_absent = True
 

@@ -1,6 +1,6 @@
 """What a project's work must keep to: the tightest of what it and each department above it have set."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
 from django.db.models import QuerySet
@@ -66,13 +66,18 @@ def starts_with_any(image: str, prefixes: Iterable[str]) -> bool:
     )
 
 
-def check_tightens(scope: Scope, changed: Iterable[str]) -> None:
-    """Only what has `changed` is checked, so a department can tighten over what is set inside it."""
+def check_tightens(scope: Scope, changed: Iterable[str], unchecked: Container[tuple[str, str]] = ()) -> None:
+    """Only what has `changed` is checked, so a department can tighten over what is set inside it.
+
+    `unchecked` has the kinds and lowercase names of those above it whose policies it is not compared with.
+    """
     problems, changed = Problems(), set(changed)
     default, most = scope.policy_default_time_limit, scope.policy_max_time_limit
     if default and most and default > most:
         problems.add("policy.default_time_limit", f"That is more than the maximum of {format_duration(most)}.")
     for above in Policy.of(scope).scopes[:-1]:
+        if (above.kind, above.name.lower()) in unchecked:
+            continue
         longest, gpus = above.policy_max_time_limit, above.policy_gpus_per_person
         looser = {
             "default_time_limit": longest and (default or 0) > longest and format_duration(longest),

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from django.conf import settings
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from quotas.models import Loan, Node, Pool, Quota, Window
+from quotas.models import Loan, Node, Pool, Quota, TemporaryQuota, Window
 from quotas.models.nodes import condition_of
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import NOTHING, Resources
@@ -39,6 +39,7 @@ class _Terms(NamedTuple):
     limit: int | None
     weight: float
     rank: int
+    is_temporary: bool
 
 
 def outline_of(pool: Pool, lineage: Collection[int]) -> PoolState:
@@ -51,7 +52,7 @@ def outline_of(pool: Pool, lineage: Collection[int]) -> PoolState:
         if len(nodes) >= _MANY_NODES:
             _outlines[pool.pk] = asked, time.monotonic() + _OUTLINE_LASTS, state
     state = copy(state)
-    state.branches = _branches(pool, list(map(_Terms._make, _terms_along(pool.pk, lineage))))
+    state.branches = _branches(pool, _in_force(pool, _terms_along(pool.pk, lineage)))
     return state
 
 
@@ -63,7 +64,7 @@ def empty_pool(
 ) -> PoolState:
     """`quotas` defaults to all of the pool's. `blocked` nodes are left alone, and `occupied` ones have less room."""
     rows = _terms_in(pool.pk) if quotas is None else quotas.order_by().values_list(*_Terms._fields)
-    terms = list(map(_Terms._make, rows))
+    terms = _in_force(pool, rows)
     bound = {each.scope__namespace: each.scope_id for each in terms if each.scope__namespace}
     closed = {*blocked, *(name for names in _closed_nodes(pool.cluster_id, timezone.now()) for name in names)}
     nodes, unmanaged = [], []
@@ -94,13 +95,30 @@ def _rules(pool: Pool) -> Rules:
     )
 
 
+def _in_force(pool: Pool, rows: Iterable[Any]) -> list[_Terms]:
+    """The standing quotas, with the temporary quota that the clock says they have."""
+    added = defaultdict[int, list[tuple[int, int]]](list)
+    for scope_id, gpus, limit_gpus in _temporary_in(pool.pk, timezone.now()):
+        added[scope_id].append((gpus, limit_gpus))
+    in_force = []
+    for terms in map(_Terms._make, rows):
+        if terms.scope_id in added:
+            gpus, limit_gpus = map(sum, zip(*added[terms.scope_id], strict=True))
+            guaranteed = terms.guaranteed + gpus
+            limit = None if terms.limit is None else max(terms.limit + limit_gpus, guaranteed)
+            in_force.append(terms._replace(guaranteed=guaranteed, limit=limit))
+        elif not terms.is_temporary:
+            in_force.append(terms)
+    return in_force
+
+
 def _branches(pool: Pool, quotas: Collection[_Terms]) -> dict[int, Branch]:
     families: dict[int, list[_Terms]] = defaultdict(list)
     for quota in sorted(quotas, key=lambda quota: quota.scope__path):  # parents first
         families[quota.scope__parent].append(quota)
     left, received = {quota.scope_id: quota.guaranteed for quota in quotas}, Counter[int]()
     for loan in _loans_in(pool.pk, timezone.now()) if quotas else ():
-        # A lender may have lost what a request for more quota had given it.
+        # A lender may have lost its temporary quota early.
         gpus = min(loan.gpus, left.setdefault(loan.lender_id, MAX_COUNT))
         left[loan.lender_id] -= gpus
         received[loan.borrower_id] += gpus
@@ -128,6 +146,11 @@ def _terms_along(pool: int, lineage: Collection[int]) -> Any:
 @prepared
 def _loans_in(pool: int, now: datetime) -> QuerySet[Loan]:
     return Loan.objects.active(now).filter(pool=pool).order_by("pk")
+
+
+@prepared
+def _temporary_in(pool: int, now: datetime) -> Any:
+    return TemporaryQuota.objects.active(now).filter(pool=pool).values_list("scope", "gpus", "limit_gpus")
 
 
 @prepared

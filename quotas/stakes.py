@@ -17,6 +17,7 @@ class Stake(NamedTuple):
     guaranteed: int
     limit: int | None
     path: str | None  # where the input has it, if it does
+    temporary: int = 0  # what it has beside its standing guarantee
 
 
 def check_stakes(stakes: Iterable[Stake]) -> None:
@@ -50,5 +51,7 @@ def check_stakes(stakes: Iterable[Stake]) -> None:
                 f"Department {name} is guaranteed {above.guaranteed} in {pool}, but the guarantees inside "
                 f"it add up to {total} ({listed}). Lower those by {total - above.guaranteed}, or raise its own."
             )
+            if above.temporary:
+                message += f" It has {above.temporary} more only for a time, and those cannot be given for good."
             blame([*children[::-1], above], "guaranteed", message)
     problems.refuse()

@@ -21,6 +21,8 @@ def figures_of(live: LivePool) -> dict[str, Any]:
     """As JSON. A branch is its scope's id, and then the rest of a `usage.BranchUsage`, in order."""
     pool, state = live.pool, live.state
     as_set = Counter(dict(pool.quotas.order_by().values_list("scope", "guaranteed")))
+    held = pool.temporary_quotas.active(live.at).order_by().values_list("scope").annotate(total=Sum("gpus"))
+    temporary = Counter(dict(held))
     queued, measured, busy = Counter[Branch](), Counter[Branch](), Counter[Branch]()
     for project in state.branches.values():
         for above in (*project.chain, state.root) if project.queued else ():
@@ -48,10 +50,12 @@ def figures_of(live: LivePool) -> dict[str, Any]:
         "warning": shortfall_of(pool, state, state.promised),
         "branches": [
             (
-                *(key, as_set[key], branch.promised - as_set[key], branch.guaranteed, branch.limit, branch.share),
+                *(key, as_set[key], branch.promised - as_set[key] - temporary[key]),
+                *(branch.guaranteed, branch.limit, branch.share),
                 *(branch.used, lent[branch], branch.unpreemptible, branch.unmanaged, round(branch.recent, 2)),
                 *(queued.get(branch, 0), measured.get(branch, 0), round(busy.get(branch, 0), 2)),
                 _room_in(branch, state),
+                temporary[key],
             )
             for key, branch in state.branches.items()
         ],

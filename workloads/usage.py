@@ -28,7 +28,7 @@ class BranchUsage:
     scope: Scope
     guaranteed: int  # as it was set
     on_loan: int  # what loans between siblings add to that, or take from it
-    in_effect: int  # with those, and less while the pool is too small for all its guarantees
+    in_effect: int  # with those and temporary quota, and less while the pool is too small for all its guarantees
     limit: int | None
     share: int
     used: int
@@ -40,6 +40,7 @@ class BranchUsage:
     measured: int  # the GPUs whose activity is known
     busy: float  # how many of those are at work, on average
     room: int | None  # what its limit leaves for new work, beside what is kept for work that waits
+    temporary: int = 0  # what temporary quota adds to the guarantee
 
     @property
     def borrowed(self) -> int:

@@ -13,7 +13,8 @@ _DECISIONS = {"approved": "approved", "rejected": "rejected", "expired": "expire
 
 
 @receiver(signals.quota_changed)
-def on_quota(quota: Quota, is_removed: bool, **_: Any) -> None:
+def on_quota(quota: Quota, is_removed: bool, temporary: int | None = None, **_: Any) -> None:
+    """`temporary` is given when that is what has changed."""
     scope, pool = quota.scope, quota.pool.name
     data: dict[str, Any] = {"name": scope.name, "pool": pool}
     if is_removed:
@@ -22,6 +23,9 @@ def on_quota(quota: Quota, is_removed: bool, **_: Any) -> None:
         limit = "no limit" if quota.limit is None else f"a limit of {quota.limit}"
         data["detail"] = f"{scope.name} is guaranteed {quota.guaranteed} in {pool}, with {limit}."
         data |= {field: getattr(quota, field) for field in ("guaranteed", "limit", "weight", "rank")}
+        if temporary is not None:
+            data["temporary"] = temporary
+            data["detail"] += f" It has {temporary} more for a time." if temporary else " It has no temporary GPUs."
     type_ = types.QUOTA_REMOVED if is_removed else types.QUOTA_CHANGED
     record([Event(type=type_, scope=scope, page=scope.url, data=data)])
 

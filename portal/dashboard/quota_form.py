@@ -63,7 +63,19 @@ class QuotaForm(EntryForm):
         typed = str(self["guaranteed"].value() or 0).strip()
         own = int(typed) if typed.isascii() and typed.isdigit() and len(typed) < 10 else self.guaranteed
         left = f"leaves {has - given - own}" if own <= has - given else f"is {own + given - has} too many"
+        spare = self._temporary_to_give() if above else 0
+        if 0 < own + given - has <= spare:
+            left = f"is {has - given} for good, and {own + given - has} until the department's temporary quota ends"
         return f"{owner} {has}, and the others in it have {given}. A guarantee of {own} {left}."
+
+    def what_is_temporary(self) -> list[str]:
+        rows = self.pool.temporary_quotas.active().filter(scope__in=[self.scope, self.parent]).in_full()
+        return [f"{row.scope.name} has {row.addition} {row.until}." for row in rows.order_by("scope__path", "ends_at")]
+
+    def _temporary_to_give(self) -> int:
+        held = self.pool.temporary_quotas.active()
+        given = held.filter(scope__parent=self.parent).exclude(scope=self.scope, is_passed_on=True)
+        return held.filter(scope=self.parent).total() - given.total()
 
     def save(self) -> HttpResponse | None:
         def act(document: dict[str, Any]) -> HttpResponse:

@@ -19,10 +19,9 @@ def quota_row(context: Any, tree: Tree, row: BranchUsage, may_edit: bool) -> str
     scope, pool, query = row.scope, tree.usage.pool.name, context.request.GET
     inside = f"/dashboard/?department={scope.name}" + (f"&pool={pool}" if query.get("pool") else "")
     work = f"/workloads/?{scope.kind}={scope.name}&pool={pool}&state="
-    in_effect = f"{row.in_effect} {'with loans' if row.on_loan else 'for now'}" * (row.in_effect != row.guaranteed)
     used = [f"{row.unmanaged} unmanaged"] * bool(row.unmanaged) + [f"{row.over} over"] * bool(row.over)
     cells = [
-        _cell(row.guaranteed, in_effect),
+        _cell(row.guaranteed, _in_effect(row)),
         _cell(row.used, ", ".join(used), url=f"{work}running"),
         _cell(row.borrowed, f"{row.borrowed_of_late:.1f} of late" * (row.borrowed_of_late >= 0.05)),
         _cell(row.lent),
@@ -46,6 +45,14 @@ def quota_row(context: Any, tree: Tree, row: BranchUsage, may_edit: bool) -> str
         SafeString("".join(cells)),
         edit,
     )
+
+
+def _in_effect(row: BranchUsage) -> str:
+    if row.in_effect == row.guaranteed:
+        return ""
+    if row.in_effect == row.guaranteed + row.temporary:
+        return f"+{row.temporary} temporary"
+    return f"{row.in_effect} {'with loans' if row.on_loan else 'for now'}"
 
 
 def _cell(value: object, note: str = "", url: str = "", style: str = "") -> str:

@@ -184,7 +184,7 @@ class BranchSerializer(NamedSerializer):
 
     @extend_schema_field(serializers.DictField(child=QuotaSerializer()))
     def get_quota(self, scope: Scope) -> dict[str, Any]:
-        return {quota.pool.name: QuotaSerializer(quota).data for quota in scope.quotas.all()}
+        return {quota.pool.name: QuotaSerializer(quota).data for quota in scope.quotas.all() if not quota.is_temporary}
 
     @extend_schema_field(_as_in_the_file("ApprovalEntry"))
     def get_approval(self, scope: Scope) -> dict[str, Any] | None:

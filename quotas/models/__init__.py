@@ -5,7 +5,21 @@ from quotas.models.pools import Pool
 from quotas.models.prices import PoolPrice
 from quotas.models.quotas import Quota
 from quotas.models.requests import QuotaRequest
+from quotas.models.rules import RuleBound
 from quotas.models.summaries import Summary
+from quotas.models.temporary import TemporaryQuota
 from quotas.models.windows import Window
 
-__all__ = ["Cluster", "Loan", "Node", "Pool", "PoolPrice", "Quota", "QuotaRequest", "Summary", "Window"]
+__all__ = [
+    "Cluster",
+    "Loan",
+    "Node",
+    "Pool",
+    "PoolPrice",
+    "Quota",
+    "QuotaRequest",
+    "RuleBound",
+    "Summary",
+    "TemporaryQuota",
+    "Window",
+]

@@ -11,6 +11,9 @@ class QuotaQuerySet(models.QuerySet["Quota"]):
     def visible_to(self, principal: Principal) -> Self:
         return self.filter(principal.where_or_above("scope"))
 
+    def standing(self) -> Self:
+        return self.filter(is_temporary=False)
+
 
 class Quota(models.Model):
     """A department's or project's part of a pool. Without one, it cannot use the pool."""
@@ -21,6 +24,8 @@ class Quota(models.Model):
     limit = models.PositiveIntegerField(null=True, default=None)
     weight = models.FloatField(default=1)
     rank = models.IntegerField(default=0)
+    # The row exists only for a `TemporaryQuota`, and goes with the last. It guarantees nothing by itself.
+    is_temporary = models.BooleanField(default=False, db_default=False)
 
     objects = QuotaQuerySet.as_manager()
 

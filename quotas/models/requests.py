@@ -20,9 +20,6 @@ class QuotaRequestQuerySet(models.QuerySet["QuotaRequest"]):
         rows = self.filter(principal.where(Permission.ORGANISE, "scope__parent"), state=QuotaRequest.State.PENDING)
         return rows.exclude(Q(requester=own) | Q(requester__answers_to=own) | Q(first_requester=own))
 
-    def to_be_undone(self) -> Self:
-        return self.filter(state=QuotaRequest.State.APPROVED, until__isnull=False)
-
     def in_full(self) -> Self:
         return self.select_related("scope__parent", "pool", "requester", "decided_by")
 
@@ -36,8 +33,8 @@ class QuotaRequest(models.Model):
         REJECTED = "rejected"
         CANCELLED = "cancelled"
         EXPIRED = "expired"  # nobody decided it
-        ENDED = "ended"  # it was approved, and has been undone
-        REPLACED = "replaced"  # it was approved, and then somebody set the quota by hand
+        ENDED = "ended"  # it was approved, and its temporary quota has ended
+        REPLACED = "replaced"  # under an earlier release, somebody set the approved quota by hand
 
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="quota_requests")
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="+")
@@ -53,7 +50,7 @@ class QuotaRequest(models.Model):
     decided_by = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
     decided_at = models.DateTimeField(null=True)
     comment = models.TextField(blank=True)
-    made_quota = models.BooleanField(default=False)  # requests alone keep the quota, so the last to end removes it
+    made_quota = models.BooleanField(default=False)  # only the previous release uses it
 
     objects = QuotaRequestQuerySet.as_manager()
 

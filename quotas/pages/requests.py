@@ -23,7 +23,7 @@ class QuotaRequestForm(EntryForm):
     more = Text("How many more GPUs", "They are added to the guarantee, and to a limit.", required=True)
     justification = Text("Why", widget=forms.Textarea({"rows": 4}), required=True)
     until = Text(
-        "Until", "It is undone when that day begins, in UTC. Empty: for good.", widget=forms.DateInput({"type": "date"})
+        "Until", "They go back when that day begins, in UTC. Empty: for good.", widget=forms.DateInput({"type": "date"})
     )
 
 
@@ -48,11 +48,18 @@ def request_page(request: HttpRequest, pk: str, status: int = 200) -> HttpRespon
     may_decide = QuotaRequest.objects.awaiting(principal).filter(pk=pk).exists()
     above = quotas.filter(scope=asked.scope.parent).first() if may_decide else None
     given = sum(quotas.filter(scope__parent=asked.scope.parent).values_list("guaranteed", flat=True))
+    held = asked.pool.temporary_quotas.active()
+    given += held.filter(scope__parent=asked.scope.parent).total()
+    temporary_above = held.filter(scope=asked.scope.parent).total()
     context = {
         "asked": asked,
         "quota": quotas.filter(scope=asked.scope).first(),
         "above": above,
-        "unassigned": above and above.guaranteed - given,
+        "guaranteed_above": above and above.guaranteed + temporary_above,
+        "temporary_above": temporary_above,
+        "unassigned": above and above.guaranteed + temporary_above - given,
+        "temporary": held.filter(scope=asked.scope).total(),
+        "given": held.filter(request=asked).order_by("-ends_at"),
         "may_decide": may_decide,
         "may_cancel": asked.state == QuotaRequest.State.PENDING
         and principal.can(Permission.REQUEST_QUOTA, asked.scope),

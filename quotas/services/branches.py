@@ -1,10 +1,11 @@
 """Departments and projects, saved together with their quotas."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Sum
 from django.dispatch import Signal
 
 from quotas.entries import (
@@ -16,11 +17,14 @@ from quotas.entries import (
     ProjectEntry,
     QuotaEntry,
 )
-from quotas.models import Pool, Quota, QuotaRequest, Summary
+from quotas.models import Pool, Quota, Summary, TemporaryQuota
 from quotas.policies import check_tightens
+from quotas.services import temporary
 from quotas.services.capacity import changing_capacity
 from quotas.services.loans import end_broken_loans, require_cover
 from quotas.services.quotas import drop_quota, write_quota
+from quotas.services.raises import Raise, Raises
+from quotas.services.rules import RuleChanges
 from quotas.stakes import Stake, check_stakes
 from quotas.waking import wake_pools
 from tenants import locks
@@ -28,7 +32,6 @@ from tenants.entries import DEFAULT_DEPARTMENT
 from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
-from tenants.services import audit
 from tenants.services.ownership import run_as_change
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.scopes import save_scope
@@ -53,7 +56,7 @@ def reorganising(principal: Principal) -> Iterator["Reorganisation"]:
         with changing_capacity(principal):
             changes = Reorganisation(principal)
             yield changes
-            _check_tree(changes.paths)
+            changes.finish()
             end_broken_loans(principal)
             Summary.objects.all().delete()
             wake_pools(Pool.objects.values_list("pk", flat=True))
@@ -63,6 +66,9 @@ class Reorganisation:
     def __init__(self, principal: Principal) -> None:
         self.principal = principal
         self.paths: dict[int, str] = {}  # from a scope's id to where the input has it, for errors
+        self.rules = RuleChanges(principal)
+        self.raises = Raises(principal)
+        self._moved: list[int] = []
 
     def save(self, entry: BranchEntry, saving: Saving, path: str = "") -> Scope:
         self.principal.require_somewhere(Permission.ORGANISE)
@@ -70,15 +76,20 @@ class Reorganisation:
             kind = Scope.Kind.PROJECT if isinstance(entry, ProjectEntry) else Scope.Kind.DEPARTMENT
             scope = existing(self.principal, Scope.objects.filter(kind=kind), entry.name, saving, kind)
             scope = scope or Scope(kind=kind, name=entry.name)
-            parent, values = self._parent(scope, entry), self._values(entry)
+            parent = self._parent(scope, entry)
+            values = self._values(entry, scope.approval_pools)
+            is_new = not scope.pk
+            if not is_new and parent.pk != scope.parent_id:
+                self._moved.append(scope.pk)
             values |= run_as_change(self.principal, scope.run_as, entry)
             before = {name: getattr(scope, name) for name in values}
             save_scope(self.principal, scope, parent, values)
             changed = [name for name, value in before.items() if getattr(scope, name) != value]
             if any(name.startswith("budget_") for name in changed):
                 self._require_above(scope, parent, "budget")
-            if any(name.startswith("policy_") for name in changed):
-                check_tightens(scope, changed)
+            self.rules.note(scope, changed, is_new=is_new)
+            if entry.policy and kind == Scope.Kind.DEPARTMENT:
+                self.rules.stated_with(departments=[scope.name])
             clusters = _bound_in(scope)
             if "quota" in entry.model_fields_set:
                 self._save_quotas(scope, parent, entry.quota)
@@ -93,13 +104,25 @@ class Reorganisation:
         values = {f"policy_{name}": value for name, value in entry.given(*PolicyEntry.model_fields).items()}
         if save_changes(self.principal, site, values, site):
             check_tightens(site, values)
+        self.rules.stated_with(site_policy=True)
 
-    def _values(self, entry: BranchEntry) -> dict[str, Any]:
+    def finish(self) -> None:
+        self.rules.save()
+        held = TemporaryQuota.objects.active().in_full()
+        temporary.end_all(self.principal, held.filter(scope__archived=True), "it was archived")
+        temporary.end_all(self.principal, held.filter(scope__in=self._moved), "it has left the department that gave it")
+        self.raises.place(self.paths)
+        _check_tree(self.paths)
+        temporary.require_cover(self.paths)
+
+    def _values(self, entry: BranchEntry, pools_in_rule: Collection[str] = ()) -> dict[str, Any]:
+        """A pool that the approval rule names already can stay in it, whether or not the principal sees that pool."""
         values = entry.given("title", "namespace", "archived")
         for section, kind in ("approval", ApprovalEntry), ("policy", PolicyEntry), ("budget", BudgetEntry):
             values |= entry.given_under(section, *kind.model_fields)
         if names := values.get("approval_pools"):
             pools = Pool.objects.all() if self.principal.is_administrator else Pool.objects.visible_to(self.principal)
+            pools = pools | Pool.objects.filter(name__in=pools_in_rule)
             values["approval_pools"] = sorted({pools.resolve(name, "approval.pools").name for name in names})
         return values
 
@@ -128,31 +151,43 @@ class Reorganisation:
             quota = held.get(pool.pk)
             if entry:
                 self._save_quota(quota or Quota(scope=scope, pool=pool), parent, entry.given(*_FIELDS))
-            elif quota:
+            elif quota and not quota.is_temporary:
                 self._require_above(scope, parent)
-                drop_quota(self.principal, quota, {field: getattr(quota, field) for field in _FIELDS})
-                self._replace_requests(scope, pool)
+                self._remove_quota(quota)
 
     def _save_quota(self, quota: Quota, parent: Scope, values: Mapping[str, Any]) -> None:
-        before = quota.guaranteed, quota.limit
-        if write_quota(self.principal, quota, values):
+        guaranteed = values.get("guaranteed", quota.guaranteed) or 0
+        is_standing = bool(quota.pk) and not quota.is_temporary
+        is_raise = guaranteed > quota.guaranteed or not is_standing
+        if is_raise and not quota.scope.archived and self.raises.has_temporary_quota_above(quota):
             self._require_above(quota.scope, parent)
-        if quota.guaranteed < before[0]:
+            is_temporary = quota.pool.quotas.filter(scope=parent, is_temporary=True).exists()
+            rest = {field: value for field, value in values.items() if field not in ("guaranteed", "limit")}
+            write_quota(self.principal, quota, rest | _standing_change(quota, is_temporary and not is_standing))
+            self.raises.add(Raise(quota, guaranteed, values.get("limit", quota.limit)))
+            return
+        before = quota.guaranteed
+        if write_quota(self.principal, quota, {**values, **_standing_change(quota, False)}):
+            self._require_above(quota.scope, parent)
+        if quota.guaranteed < before:
             require_cover(quota)
-        if (quota.guaranteed, quota.limit) != before:
-            self._replace_requests(quota.scope, quota.pool)
 
-    def _replace_requests(self, scope: Scope, pool: Pool) -> None:
-        """The quota has been set anew, so there is nothing left for approved requests to undo."""
-        for request in QuotaRequest.objects.filter(scope=scope, pool=pool).to_be_undone():
-            old, request.state = {"state": request.state}, QuotaRequest.State.REPLACED
-            request.save(update_fields=["state"])
-            audit.record(self.principal, "quota-request.replace", request.label, scope, old, {"state": request.state})
+    def _remove_quota(self, quota: Quota) -> None:
+        """Temporary quota keeps the pool open until it ends."""
+        if quota.pool.temporary_quotas.active().filter(scope=quota.scope).exists():
+            write_quota(self.principal, quota, {**dict.fromkeys(_FIELDS), "is_temporary": True})
+        else:
+            drop_quota(self.principal, quota, {field: getattr(quota, field) for field in _FIELDS})
 
     def _require_above(self, scope: Scope, parent: Scope, what: str = "quota") -> None:
         if not self.principal.can(Permission.ORGANISE, parent):
             detail = f"The {what} of {scope.label} is set one level up, by an administrator of {parent.label}."
             raise Forbidden(detail, place=scope)
+
+
+def _standing_change(quota: Quota, is_temporary: bool) -> dict[str, bool]:
+    """Empty unless it changes, so that a usual quota's audit entry does not mention it."""
+    return {} if quota.is_temporary == is_temporary else {"is_temporary": is_temporary}
 
 
 def _bound_in(scope: Scope) -> set[int]:
@@ -161,6 +196,8 @@ def _bound_in(scope: Scope) -> set[int]:
 
 
 def _check_tree(paths: Mapping[int, str]) -> None:
+    held = TemporaryQuota.objects.active().order_by().values_list("scope", "pool").annotate(total=Sum("gpus"))
+    temporary_gpus = {(scope_id, pool_id): total for scope_id, pool_id, total in held}
     check_stakes(
         Stake(
             quota.scope.name,
@@ -170,8 +207,10 @@ def _check_tree(paths: Mapping[int, str]) -> None:
             quota.guaranteed,
             quota.limit,
             paths.get(quota.scope_id),
+            temporary_gpus.get((quota.scope_id, quota.pool_id), 0),
         )
-        for quota in Quota.objects.filter(scope__archived=False)
+        for quota in Quota.objects.standing()
+        .filter(scope__archived=False)
         .select_related("scope__parent", "pool")
         .order_by("pool", "scope")
     )

@@ -42,9 +42,12 @@ def lend(principal: Principal, entry: LoanEntry) -> Loan:
         each for each in others if each.starts_at < entry.ends_at and loan.starts_at < (each.ends_at or entry.ends_at)
     ]
     together = _most_at_once([*overlapping, loan])
-    if _total(together) > (guaranteed := held[lender.pk]):
+    guaranteed = held[lender.pk] + _temporary_throughout(lender, pool, together)
+    if _total(together) > guaranteed:
         others = [each for each in together if each is not loan]
         has = f"{lender.name} is guaranteed {guaranteed} in {pool.name}"
+        if guaranteed < held[lender.pk] + pool.temporary_quotas.active().filter(scope=lender).total():
+            has += " without the temporary quota that ends before the loan"
         if not others:
             raise Invalid.at("gpus", f"{has}, and so cannot lend {loan.gpus}.")
         makes = f"With {loan.gpus} more that makes {_total(together)}"
@@ -68,8 +71,9 @@ def may_end(principal: Principal, loan: Loan) -> bool:
 def require_cover(quota: Quota) -> None:
     """For a guarantee that is being lowered by hand."""
     together = _most_at_once(list(quota.pool.loans.not_over().filter(lender=quota.scope).in_full()))
-    if _total(together) > quota.guaranteed:
-        lends = f"{quota.scope.name} lends {_listed(together)}, which is more than {quota.guaranteed}"
+    guaranteed = quota.guaranteed + _temporary_throughout(quota.scope, quota.pool, together)
+    if _total(together) > guaranteed:
+        lends = f"{quota.scope.name} lends {_listed(together)}, which is more than {guaranteed}"
         raise Invalid.at(f"quota.{quota.pool.name}.guaranteed", f"{lends}. End a loan first.")
 
 
@@ -110,6 +114,12 @@ def _most_at_once(loans: Collection[Loan]) -> list[Loan]:
     starts = (loan.starts_at for loan in loans)
     out = ([each for each in loans if each.ends_at and each.starts_at <= at < each.ends_at] for at in starts)
     return max(out, key=_total, default=[])
+
+
+def _temporary_throughout(lender: Scope, pool: Pool, loans: Collection[Loan]) -> int:
+    """The lender's temporary quota that lasts as long as all the loans."""
+    ends = [loan.ends_at for loan in loans if loan.ends_at]
+    return pool.temporary_quotas.filter(scope=lender, ends_at__gte=max(ends)).total() if ends else 0
 
 
 def _total(loans: Collection[Loan]) -> int:

@@ -9,6 +9,7 @@ from quotas.services.archiving import empty_archived_pool
 from quotas.services.capacity import changing_pools
 from quotas.services.nodes import regroup_nodes
 from quotas.services.prices import copy_prices_to, start_earlier_price, start_todays_price
+from quotas.services.temporary import end_all
 from quotas.waking import wake_pools
 from tenants import locks
 from tenants.models import Scope
@@ -72,6 +73,7 @@ def save_pool(principal: Principal, entry: PoolEntry, saving: Saving) -> Pool:
             if pool.earlier_price != earlier_price:
                 start_earlier_price(principal, pool)
             if pool.archived and not was_archived:
+                end_all(principal, pool.temporary_quotas.active().in_full(), "the pool was archived")
                 empty_archived_pool(principal, pool)
             regroup_nodes()
             wake_pools([pool.pk])

@@ -1,6 +1,6 @@
-"""Requests for more quota: decided one level up, and undone on their end date."""
+"""Requests for more quota: decided one level up, and given for good or as temporary quota."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db import transaction
 from django.db.models import Q
@@ -8,12 +8,10 @@ from django.utils import timezone
 
 from quotas import signals
 from quotas.entries import QuotaRequestEntry
-from quotas.models import Pool, Quota, QuotaRequest
-from quotas.scheduler.shares import apportion
+from quotas.models import Pool, Quota, QuotaRequest, TemporaryQuota
+from quotas.services import temporary
 from quotas.services.branches import reorganising
-from quotas.services.loans import end_broken_loans
-from quotas.services.quotas import drop_quota, write_quota
-from quotas.waking import wake_pools
+from quotas.services.quotas import write_quota
 from tenants import locks
 from tenants.entries import Decision
 from tenants.principal import Principal
@@ -57,11 +55,12 @@ def approve(principal: Principal, request: QuotaRequest, decision: Decision) -> 
     try:
         with reorganising(principal):
             request = _decide(principal, request, decision, State.APPROVED)
-            quota = Quota.objects.filter(scope=request.scope, pool=request.pool).first()
             if request.scope.archived:
                 raise Conflict(f"{request.scope.name} is archived.")
-            _grow(principal, quota or Quota(scope=request.scope, pool=request.pool), request.more)
-            QuotaRequest.objects.filter(pk=request.pk).update(made_quota=not quota)
+            if request.until:
+                _give_until(principal, request, request.until)
+            else:
+                _give_for_good(principal, request)
     except Invalid as invalid:
         raise Conflict(" ".join(message for messages in invalid.errors.values() for message in messages)) from None
     return request
@@ -80,35 +79,36 @@ def cancel(principal: Principal, request: QuotaRequest) -> QuotaRequest:
 
 def keep_dates() -> None:
     """It goes by the database, so whatever fell due while the portal was down is done now."""
-    now, system = timezone.now(), Principal.system()
-    stale = Q(state=State.PENDING) & (Q(until__lte=now) | Q(created_at__lte=now - EXPIRES_AFTER))
-    due = QuotaRequest.objects.filter(stale | Q(state=State.APPROVED, until__lte=now)).in_full().order_by("pk")
-    if not due.exists():
-        return
-    with transaction.atomic():
-        locks.lock(locks.SITE)
-        while request := due.first():  # afresh each time, since undoing one can end others
-            if request.state == State.PENDING:
-                _move(system, request, State.EXPIRED)
-            else:
-                _undo(system, request)
-        end_broken_loans(system)
+    now = timezone.now()
+    is_stale = Q(until__lte=now) | Q(created_at__lte=now - EXPIRES_AFTER)
+    stale = QuotaRequest.objects.filter(is_stale, state=State.PENDING).in_full().order_by("pk")
+    if stale.exists():
+        with transaction.atomic():
+            locks.lock(locks.SITE)
+            for request in stale:
+                _move(Principal.system(), request, State.EXPIRED)
+    temporary.end_what_is_due()
 
 
-def _undo(principal: Principal, request: QuotaRequest) -> None:
-    _move(principal, request, State.ENDED)
-    wake_pools([request.pool_id])
-    if not (quota := Quota.objects.filter(scope=request.scope, pool=request.pool).first()):
-        return
-    _grow(principal, quota, -request.more)
-    _fit_children(principal, quota)
-    if not request.made_quota:
-        return
-    if quota.guaranteed or Quota.objects.filter(scope__parent=quota.scope, pool=quota.pool).exists():
-        # Where other requests keep it, the last of them to end removes it.
-        QuotaRequest.objects.filter(scope=quota.scope, pool=quota.pool).to_be_undone().update(made_quota=True)
-    else:
-        drop_quota(principal, quota)
+def _give_until(principal: Principal, request: QuotaRequest, until: datetime) -> None:
+    wanted = TemporaryQuota(
+        scope=request.scope,
+        pool=request.pool,
+        gpus=request.more,
+        limit_gpus=request.more,
+        ends_at=until,
+        request=request,
+    )
+    temporary.start(principal, wanted, temporary.covered_parts(wanted, "more"))
+
+
+def _give_for_good(principal: Principal, request: QuotaRequest) -> None:
+    quota = request.pool.quotas.filter(scope=request.scope).first() or Quota(scope=request.scope, pool=request.pool)
+    values = {
+        "guaranteed": min(quota.guaranteed + request.more, MAX_COUNT),
+        "limit": None if quota.limit is None else min(quota.limit + request.more, MAX_COUNT),
+    }
+    write_quota(principal, quota, values | ({"is_temporary": False} if quota.is_temporary else {}))
 
 
 def _decide(principal: Principal, request: QuotaRequest, decision: Decision, state: State) -> QuotaRequest:
@@ -147,29 +147,4 @@ _VERBS = {
     State.REJECTED: "reject",
     State.CANCELLED: "cancel",
     State.EXPIRED: "expire",
-    State.ENDED: "end",
 }
-
-
-def _grow(principal: Principal, quota: Quota, by: int) -> None:
-    def moved(value: int) -> int:
-        return min(max(value + by, 0), MAX_COUNT)
-
-    values = {"guaranteed": moved(quota.guaranteed), "limit": None if quota.limit is None else moved(quota.limit)}
-    write_quota(principal, quota, values)
-
-
-def _fit_children(principal: Principal, quota: Quota) -> None:
-    """A department may have passed on what it is now losing.
-
-    What it gave for a time ends early, the latest first. If that is not enough, those inside shrink in proportion.
-    """
-    inside = Quota.objects.filter(scope__parent=quota.scope, scope__archived=False, pool=quota.pool).order_by("scope")
-    given = QuotaRequest.objects.filter(scope__parent=quota.scope, pool=quota.pool).to_be_undone().in_full()
-    while sum(promised := [child.guaranteed for child in inside.all()]) > quota.guaranteed:
-        if request := given.order_by("-decided_at").first():
-            _undo(principal, request)
-            continue
-        for child, part in zip(inside.all(), apportion(quota.guaranteed, promised), strict=True):
-            if write_quota(principal, child, {"guaranteed": part}):
-                _fit_children(principal, child)

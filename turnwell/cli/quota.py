@@ -8,6 +8,7 @@ import click
 
 from turnwell.cli.output import json_option, print_json, print_table, say
 from turnwell.cli.portal import client
+from turnwell.cli.quota_temporary import temporary_quota
 from turnwell.errors import NotFound, unknown
 from turnwell.quantities import counted
 
@@ -60,11 +61,12 @@ def _say_remarks(branches: list[Any]) -> None:
         if rows:
             say(f"{lead}: " + ", ".join(f"{row['name']} {row[field]}" for row in rows) + ".")
 
-    shrunk = [row for row in branches if row["in_effect"] < row["guaranteed"] + row["on_loan"]]
+    shrunk = [row for row in branches if row["in_effect"] < row["guaranteed"] + row["on_loan"] + row["temporary"]]
+    remark("Temporary quota adds", "temporary", [row for row in branches if row["temporary"]])
     remark("With loans, guarantees are", "in_effect", [row for row in branches if row["on_loan"]])
     remark("The pool is too small for all its guarantees. For now they are", "in_effect", shrunk)
     remark("Used by unmanaged pods", "unmanaged", [row for row in branches if row["unmanaged"]])
     remark("Borrowed of late, on average", "borrowed_of_late", [row for row in branches if row["borrowed_of_late"]])
 
 
-COMMANDS = [quota]
+COMMANDS = [quota, temporary_quota]

@@ -17,7 +17,7 @@ def quota_request() -> None:
 @click.option("--pool", required=True)
 @click.option("--more", required=True, help="How many GPUs to add to the guarantee.")
 @click.option("--justification", required=True)
-@click.option("--until", help="The date on which it is undone.")
+@click.option("--until", help="The date on which they go back.")
 @json_option
 def create(as_json: bool, **entry: str | None) -> None:
     """Ask the level above for more."""

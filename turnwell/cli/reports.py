@@ -1,10 +1,11 @@
 """What the dashboard, the home page and the usage page show."""
 
+from math import isclose
 from typing import Any
 
 import click
 
-from turnwell.cli.output import json_option, print_json, print_rows, print_table, say
+from turnwell.cli.output import json_option, local_time, print_json, print_rows, print_table, say
 from turnwell.cli.portal import client
 from turnwell.quantities import format_duration
 
@@ -45,16 +46,28 @@ def usage(as_csv: bool, as_json: bool, **query: str | None) -> None:
             "PREEMPTIONS",
         ]
         print_table(headings, map(_figures, [*report["rows"], report["total"] | {"name": "Total"}]))
+        _say_remarks(report)
+
+
+def _say_remarks(report: Any) -> None:
+    total = report["total"]
+    if total["unpriced_hours"]:
+        say(f"{total['unpriced_hours']:,.1f} hours had no price, and are no part of the cost.", aside=True)
+    for currency, cost in total["other_costs"].items():
+        say(f"Another {cost:,.2f} was charged in {currency}. --csv has it by row.", aside=True)
+    for correction in report["corrections"]:
+        say(f"Corrected {local_time(correction['created_at'])}: {correction['detail']}", aside=True)
 
 
 def _figures(row: Any) -> list[object]:
     busy = None if row["busy"] is None else f"{row['busy']:.0%}"
     wait = None if row["mean_wait"] is None else format_duration(row["mean_wait"], parts=2)
+    is_unpriced = row["unpriced_hours"] and isclose(row["unpriced_hours"], row["gpu_hours"] + row["cpu_hours"])
     return [
         row["name"],
         f"{row['gpu_hours']:,.1f}",
         busy,
-        f"{row['cost']:,.2f}",
+        "unpriced" if is_unpriced else f"{row['cost']:,.2f}",
         row["attempts"],
         wait,
         row["preemptions"],

@@ -164,6 +164,20 @@ class Loan(Period):
     gpus: int
 
 
+class TemporaryQuota(Record):
+    id: str
+    project: str | None
+    department: str | None
+    state: str
+    pool: str
+    gpus: int
+    ends_at: datetime
+    request: str | None
+    passed_on: bool
+    reason: str
+    created_at: datetime
+
+
 class Window(Period):
     nodes: list[str]
     drain: bool

@@ -11,6 +11,7 @@ class BranchUsage(Record):
     guaranteed: int
     in_effect: int
     on_loan: int
+    temporary: int
     limit: int | None
     share: int
     used: int

@@ -1,0 +1,63 @@
+from django.db.models import Q
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema, extend_schema_view
+from rest_framework import mixins, serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from quotas.entries import TemporaryQuotaEntry
+from quotas.models import TemporaryQuota
+from quotas.services import temporary
+from tenants.api.base import Listing, ScopedSerializer
+from tenants.api.selection import IN_POOL, Selection, among, by, holding, placed
+
+
+class TemporaryQuotaSerializer(ScopedSerializer):
+    id = serializers.CharField()
+    state = serializers.CharField(help_text="active or ended.")
+    pool = serializers.CharField(source="pool.name")
+    gpus = serializers.IntegerField(help_text="What it adds to the guarantee. With 0, it only opens the pool.")
+    ends_at = serializers.DateTimeField()
+    request = serializers.CharField(source="request_id", allow_null=True, help_text="The quota request that it meets.")
+    passed_on = serializers.BooleanField(
+        source="is_passed_on", help_text="It is the part of a raised guarantee that the department has only for a time."
+    )
+    reason = serializers.CharField()
+    created_at = serializers.DateTimeField()
+
+    editable = "id", "ends_at"
+
+
+def _in_state(state: str) -> Q:
+    is_active = Q(ends_at__gt=timezone.now())
+    return is_active if state == "active" else ~is_active
+
+
+@extend_schema_view(
+    list=extend_schema(summary="List temporary quotas"), retrieve=extend_schema(summary="Get a temporary quota")
+)
+class TemporaryQuotas(mixins.RetrieveModelMixin, Listing):
+    """GPUs that are guaranteed for a time, on top of the standing quota."""
+
+    queryset = TemporaryQuota.objects.in_full()
+    serializer_class = TemporaryQuotaSerializer
+    selections = {
+        "list": Selection(
+            {
+                "q": holding("reason", "reason"),
+                "state": among(["active", "ended"], _in_state),
+                "pool": IN_POOL,
+                **placed("scope"),
+            },
+            {"ends_at": by("ends_at"), "gpus": by("gpus")},
+        )
+    }
+
+    @extend_schema(summary="Give temporary quota", request=TemporaryQuotaEntry)
+    def create(self, request: Request) -> Response:
+        return self.show(temporary.give(self.principal, TemporaryQuotaEntry.parse(request.data)), 201)
+
+    @extend_schema(summary="End temporary quota early", request=None)
+    def end(self, request: Request, pk: str) -> Response:
+        """Whatever was given out of it ends too."""
+        return self.show(temporary.end_early(self.principal, self.get_object()))
