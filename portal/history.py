@@ -1,15 +1,14 @@
 """The portal's own past, as the two files that `turnwell simulate` reads."""
 
-import csv
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from math import inf
 from typing import Any
 
 from django.db.models import Exists, OuterRef, Prefetch
-from django.http import HttpResponse
+from django.http import StreamingHttpResponse
 from django.utils import timezone
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.request import Request
@@ -20,10 +19,11 @@ from portal.replay.jobs import OPTIONAL, REQUIRED
 from portal.replay.usage import CHARGED, SINCE, UNTIL
 from portal.site_format import SiteFile
 from quotas.api.views import DepartmentSerializer, PoolSerializer, ProjectSerializer, ResourcesSerializer
-from quotas.models import Pool, Quota
+from quotas.models import Pool, Quota, TemporaryQuota
 from quotas.snapshot import empty_pool
 from tenants.api.base import query
 from tenants.callers import principal_of
+from tenants.csv_exports import Row, batches_of, csv_response
 from tenants.models import Scope
 from turnwell.quantities import format_cpu, format_memory
 from turnwell.schema import Duration, Entry
@@ -48,14 +48,19 @@ class HistorySite(APIView):
     def get(self, request: Request) -> Response:
         principal_of(request).require_administrator(_WHY)
         quotas = Prefetch("quotas", Quota.objects.select_related("pool"))
-        scopes = Scope.objects.select_related("parent").prefetch_related(quotas).order_by("pk")
+        scopes = list(Scope.objects.select_related("parent").prefetch_related(quotas).order_by("pk"))
+        _add_temporary_quota(scopes)
         pools = Pool.objects.in_use().select_related("cluster").order_by("pk")
         return Response(
             {
                 "policy": Scope.objects.site().settings_under("policy") or None,
                 "pools": [_as_declared(pool) for pool in pools],
-                "departments": DepartmentSerializer(scopes.departments(), many=True).data,
-                "projects": ProjectSerializer(scopes.projects(), many=True).data,
+                "departments": DepartmentSerializer(
+                    [scope for scope in scopes if scope.kind == Scope.Kind.DEPARTMENT], many=True
+                ).data,
+                "projects": ProjectSerializer(
+                    [scope for scope in scopes if scope.kind == Scope.Kind.PROJECT], many=True
+                ).data,
             }
         )
 
@@ -64,16 +69,13 @@ class HistoryJobs(APIView):
     """For administrators, the work that held a place in the `last` stretch of time, for as long as it did so then."""
 
     @extend_schema(parameters=[query(HistoryQuery), *_PERIOD_HEADERS], responses={(200, "text/csv"): str})
-    def get(self, request: Request) -> HttpResponse:
+    def get(self, request: Request) -> StreamingHttpResponse:
         principal_of(request).require_administrator(_WHY)
         until = timezone.now()
         stretch = Stretch(until - timedelta(seconds=HistoryQuery.parse(request.GET.dict()).last), until)
         period = {SINCE: stretch.since.isoformat(timespec="seconds"), UNTIL: until.isoformat(timespec="seconds")}
-        response = HttpResponse(content_type="text/csv; charset=utf-8", headers=period)
-        writer = csv.DictWriter(response, [*REQUIRED, *OPTIONAL, CHARGED], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(_jobs(stretch))
-        return response
+        columns = [*REQUIRED, *OPTIONAL, CHARGED]
+        return csv_response(request._request, columns, _batches_of_jobs(stretch, columns), period, line_end="\n")
 
 
 @dataclass
@@ -86,10 +88,10 @@ class _Share:
     uncounted: float = 0  # what a live attempt has run, also before the period. `Workload.ran_for` lacks it
 
 
-def _shares(stretch: Stretch) -> dict[int, _Share]:
+def _shares(stretch: Stretch, workloads: Sequence[Workload]) -> dict[int, _Share]:
     shares: dict[int, _Share] = defaultdict(_Share)
     fields = "workload_id", "waited", "charges_gpus", "admitted_at", "started_at", "lost_since", "ended_at"
-    for attempt in stretch.attempts().only(*fields).annotate(charged=stretch.charged).iterator():
+    for attempt in stretch.attempts().filter(workload__in=workloads).only(*fields).annotate(charged=stretch.charged):
         share = shares[attempt.workload_id]
         end = min(attempt.ended_at or stretch.until, stretch.until)
         share.queued_at = min(share.queued_at, (attempt.admitted_at - stretch.since).total_seconds() - attempt.waited)
@@ -99,14 +101,19 @@ def _shares(stretch: Stretch) -> dict[int, _Share]:
     return shares
 
 
-def _jobs(stretch: Stretch) -> Iterator[dict[str, Any]]:
-    shares = _shares(stretch)
+def _batches_of_jobs(stretch: Stretch, columns: Sequence[str]) -> Iterator[list[Row]]:
     pool_names = dict(Pool.objects.values_list("pk", "name"))
     # A decision that came after an attempt was about a change, and did not hold the workload back.
     before_decision = Attempt.objects.filter(workload=OuterRef("pk"), admitted_at__lt=OuterRef("decided_at"))
-    workloads = Workload.objects.filter(pk__in=stretch.attempts().values("workload"))
+    workloads = Workload.objects.filter(Exists(stretch.attempts().filter(workload=OuterRef("pk"))))
     workloads = workloads.annotate(ran_before_decision=Exists(before_decision)).select_related("project")
-    for workload in workloads.defer("env", "command", "args").order_by("pk").iterator():
+    for batch in batches_of(workloads.defer("env", "command", "args")):
+        yield [[job.get(column) for column in columns] for job in _jobs(stretch, batch, pool_names)]
+
+
+def _jobs(stretch: Stretch, workloads: Sequence[Workload], pool_names: dict[int, str]) -> Iterator[dict[str, Any]]:
+    shares = _shares(stretch, workloads)
+    for workload in workloads:
         if not (share := shares.get(workload.pk)):  # its admission was committed only just now
             continue
         let_in_at = None if workload.ran_before_decision else workload.decided_at
@@ -131,6 +138,17 @@ def _jobs(stretch: Stretch) -> Iterator[dict[str, Any]]:
             "memory": workload.memory and format_memory(workload.memory),
             CHARGED: f"{share.charged:.3f}",
         }
+
+
+def _add_temporary_quota(scopes: list[Scope]) -> None:
+    """A replay has no calendar, so today's temporary quota counts as standing. Nothing is saved."""
+    quotas = {(scope.pk, quota.pool_id): quota for scope in scopes for quota in scope.quotas.all()}
+    for temporary in TemporaryQuota.objects.active():
+        quota = quotas[temporary.scope_id, temporary.pool_id]
+        quota.is_temporary = False
+        quota.guaranteed += temporary.gpus
+        if quota.limit is not None:
+            quota.limit = max(quota.limit + temporary.limit_gpus, quota.guaranteed)
 
 
 def _as_declared(pool: Pool) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
-from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
 from django.db.models import QuerySet
@@ -18,12 +17,12 @@ from tenants.callers import principal_of
 from tenants.models import Scope
 from tenants.pages.paging import paged, sort_of
 from tenants.roles import Permission
+from tenants.time_zones import browser_zone, known_zone
 from turnwell.errors import Invalid
 from workloads.reports.export import as_csv
-from workloads.reports.periods import ReportEntry, known_zone
+from workloads.reports.periods import ReportEntry
 from workloads.reports.report import Report, report_for
 
-ZONE_COOKIE = "turnwell-zone"  # the pages' script sets it to the browser's
 _SORTS = "name", "gpu_hours", "cpu_hours", "busy", "cost", "attempts", "mean_wait", "longest_wait", "preemptions"
 _LABELS = 7  # under the chart
 
@@ -66,7 +65,7 @@ def usage_export(request: HttpRequest) -> HttpResponse:
 
 
 def _query(request: HttpRequest) -> dict[str, str]:
-    zone = known_zone(unquote(request.COOKIES.get(ZONE_COOKIE, ""))) or "UTC"
+    zone = browser_zone(request)
     asked = {name: text for name in ReportEntry.model_fields if (text := request.GET.get(name, "").strip())}
     return {"time_zone": zone, "by": "project"} | asked
 

@@ -1,3 +1,6 @@
+from datetime import datetime
+from functools import cached_property
+
 from django.db.models import Q
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
@@ -5,12 +8,15 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from quotas.deciders import deciders_of
 from quotas.entries import QuotaRequestEntry
 from quotas.models import QuotaRequest
 from quotas.services import requests
 from tenants.api.base import Listing, ScopedSerializer
+from tenants.api.instances import instances_of
 from tenants.api.members import ID_PATTERN
 from tenants.api.selection import IN_POOL, Selection, among, by, holding, of_account, placed, whether
+from tenants.deciders import Deciders
 from tenants.entries import Decision
 
 
@@ -26,6 +32,23 @@ class QuotaRequestSerializer(ScopedSerializer):
     decided_by = serializers.CharField(source="decided_by.name", allow_null=True)
     decided_at = serializers.DateTimeField(allow_null=True)
     comment = serializers.CharField()
+    deciders = serializers.SerializerMethodField(help_text="Who can decide it. Empty unless it is pending.")
+    expires_at = serializers.SerializerMethodField(help_text="When it expires, if nobody decides it.")
+    warnings = serializers.SerializerMethodField(help_text="Says so if nobody can decide it.")
+
+    @cached_property
+    def pending(self) -> dict[int, Deciders]:
+        return deciders_of(instances_of(self))
+
+    def get_deciders(self, request: QuotaRequest) -> list[str]:
+        return list(self.pending[request.pk].names) if request.pk in self.pending else []
+
+    def get_expires_at(self, request: QuotaRequest) -> datetime | None:
+        return self.pending[request.pk].expires_at if request.pk in self.pending else None
+
+    def get_warnings(self, request: QuotaRequest) -> list[str]:
+        deciders = self.pending.get(request.pk)
+        return [deciders.warning] if deciders and deciders.warning else []
 
 
 class QuotaRequests(mixins.RetrieveModelMixin, Listing):

@@ -5,6 +5,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
+from quotas.deciders import deciders_of
 from quotas.entries import QuotaRequestEntry
 from quotas.models import Pool, Quota, QuotaRequest
 from quotas.services import requests
@@ -61,6 +62,7 @@ def request_page(request: HttpRequest, pk: str, status: int = 200) -> HttpRespon
         "temporary": held.filter(scope=asked.scope).total(),
         "given": held.filter(request=asked).order_by("-ends_at"),
         "may_decide": may_decide,
+        "deciders": deciders_of([asked]).get(asked.pk),
         "may_cancel": asked.state == QuotaRequest.State.PENDING
         and principal.can(Permission.REQUEST_QUOTA, asked.scope),
         "comment": request.POST.get("comment", ""),

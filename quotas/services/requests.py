@@ -121,6 +121,8 @@ def _decide(principal: Principal, request: QuotaRequest, decision: Decision, sta
     request = _pending(request)
     if state is State.APPROVED and request.until and request.until <= timezone.now():
         raise Conflict("Its end date has passed.")
+    if state is State.APPROVED and request.created_at + EXPIRES_AFTER <= timezone.now():
+        raise Conflict("This request has expired, since nobody decided it in time. Its requester can ask again.")
     request.decided_by, request.decided_at, request.comment = principal.account, timezone.now(), decision.comment
     return _move(principal, request, state)
 

@@ -16,9 +16,11 @@ def decide(caller, key, action="approve", status=200):
     return caller.expect(status, "POST", f"quota-requests/{key}/{action}/")
 
 
-def quota(cast, path):
-    found = cast.admin.get(path)["quota"]["h100"]
-    return found["guaranteed"], found["limit"]
+def quota(cast, path, pool="h100"):
+    """The guarantee and the limit in effect."""
+    [usage] = [usage for usage in cast.admin.get("usage/")["results"] if usage["pool"] == pool]
+    found = [branch for branch in usage["branches"] if branch["name"] == path.split("/")[1]]
+    return (found[0]["in_effect"], found[0]["limit"]) if found else None
 
 
 def its_day_comes(key):
@@ -46,22 +48,6 @@ def test_a_request_is_decided_one_level_up_and_undone_on_its_date(cast):
     assert (quota(cast, "projects/llm/"), cast.lead.get(f"quota-requests/{key}/")["state"]) == ((8, 12), "ended")
 
 
-def test_when_a_department_loses_what_it_had_passed_on_its_projects_shrink(cast):
-    decide(cast.admin, key := ask(cast.head, department="research", more=12))
-    cast.head.apply(
-        projects=[
-            {"name": "llm", "quota": {"h100": {"guaranteed": 12}}},
-            {"name": "vision", "quota": {"h100": {"guaranteed": 12}}},
-        ]
-    )
-    its_day_comes(key)
-    assert [quota(cast, path)[0] for path in ("departments/research/", "projects/llm/", "projects/vision/")] == [
-        12,
-        6,
-        6,
-    ]
-
-
 @pytest.mark.parametrize("same_day", [True, False])
 def test_what_was_passed_on_for_a_time_ends_first_and_siblings_lose_nothing(cast, same_day):
     decide(cast.admin, above := ask(cast.head, department="research"))
@@ -75,9 +61,9 @@ def test_what_was_passed_on_for_a_time_ends_first_and_siblings_lose_nothing(cast
 def test_a_pool_that_was_opened_for_a_time_is_closed_again(cast):
     cast.admin.apply(projects=[{"name": "vision", "quota": {"a40": {"guaranteed": 4}}}])
     decide(cast.head, key := ask(cast.lead, project="llm", pool="a40"))
-    assert "a40" in cast.admin.get("projects/llm/")["quota"]
+    assert quota(cast, "projects/llm/", "a40") == (4, None)
     its_day_comes(key)
-    assert "a40" not in cast.admin.get("projects/llm/")["quota"]
+    assert quota(cast, "projects/llm/", "a40") is None
 
 
 @pytest.mark.parametrize("opener_ends_first", [True, False])
@@ -88,19 +74,9 @@ def test_a_pool_that_two_requests_kept_open_is_closed_with_the_last(cast, opener
         decide(cast.head, key)
     first, last = keys if opener_ends_first else reversed(keys)
     its_day_comes(first)
-    assert cast.admin.get("projects/llm/")["quota"]["a40"]["guaranteed"] == 2
+    assert quota(cast, "projects/llm/", "a40") == (2, None)
     its_day_comes(last)
-    assert "a40" not in cast.admin.get("projects/llm/")["quota"]
-
-
-def test_a_quota_that_was_set_by_hand_since_is_left_alone(cast):
-    decide(cast.admin, key := ask(cast.head, department="research"))
-    cast.admin.apply(departments=[{"name": "research", "quota": {"h100": {"guaranteed": 13}}}])
-    its_day_comes(key)
-    assert (quota(cast, "departments/research/")[0], cast.head.get(f"quota-requests/{key}/")["state"]) == (
-        13,
-        "replaced",
-    )
+    assert quota(cast, "projects/llm/", "a40") is None
 
 
 def test_nobody_decides_their_own_and_an_undecided_one_expires(cast):

@@ -87,7 +87,7 @@ def test_real_work_records_its_wait_and_keeps_its_price_and_its_person(cast, wor
     [row] = now["rows"]
     assert (row["name"], now["currency"], now["prices"]) == ("owner@test.example", "EUR", {"h100": 10})
     assert [row[each] for each in ("gpu_hours", "cost", "mean_wait")] == pytest.approx([6, 15, 3600], rel=0.02)
-    assert report(cast.lead, month="2025-01")["total"]["cost"] == 25  # it ran before there was a price
+    assert report(cast.lead, month="2025-01")["total"]["unpriced_hours"] == 10  # it ran before there was a price
     cast.admin.apply(pools=[{"name": "h100", "earlier_price": 1}])
     assert report(cast.lead, month="2025-01")["total"]["cost"] == 10
 

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from turnwell.cli.options import given, where_options
-from turnwell.cli.output import json_option, local_time, print_json, print_rows, say
+from turnwell.cli.output import json_option, local_time, print_json, print_rows, say, warn
 from turnwell.cli.portal import client
 
 
@@ -59,6 +59,9 @@ def _report(request: Any, as_json: bool) -> None:
         print_json(request)
     else:
         say(f"Request {request['id']} is {request['state']}.")
+        if request["deciders"]:
+            say(f"{' or '.join(request['deciders'][:8])} can decide it until {local_time(request['expires_at'])}.")
+        warn(request["warnings"])
 
 
 COMMANDS = [quota_request]

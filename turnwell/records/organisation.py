@@ -138,6 +138,9 @@ class QuotaRequest(Record):
     pool: str
     more: int
     justification: str
+    deciders: list[str]
+    expires_at: datetime | None
+    warnings: list[str]
     until: datetime | None
     requester: str
     created_at: datetime

@@ -2,37 +2,19 @@
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
-from functools import cache
 from typing import Annotated, Literal
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from django.utils import timezone
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
 from tenants.entries import ScopedEntry
-from turnwell.errors import Invalid, quoted, suggest
+from tenants.time_zones import ZoneName
+from turnwell.errors import Invalid
 from turnwell.schema import any_case, as_moment, line, matching
 
 MAX_STEPS = 400
 USUAL_DAYS = 30
-
-
-@cache
-def _zones() -> dict[str, str]:
-    return {name.lower(): name for name in available_timezones()}
-
-
-def known_zone(name: str) -> str | None:
-    return "UTC" if name.upper() == "UTC" else _zones().get(name.lower())
-
-
-def _zone(name: str) -> str:
-    if found := known_zone(name):
-        return found
-    near = suggest(name, _zones().values())
-    raise ValueError(
-        f"{quoted(name)} is not a time zone. {near if near.endswith('?') else 'Name it like Europe/Paris.'}"
-    )
 
 
 LocalMoment = Annotated[datetime, BeforeValidator(as_moment)]
@@ -45,7 +27,7 @@ class ReportEntry(ScopedEntry):
     since: LocalMoment | None = None
     until: LocalMoment | None = None
     month: Annotated[str, matching("2[0-9]{3}-(0[1-9]|1[0-2])", "a month, such as 2027-03")] | None = None
-    time_zone: Annotated[str, line(100), AfterValidator(_zone)] = "UTC"
+    time_zone: ZoneName = "UTC"
     step: Annotated[Literal["day", "week", "month"], any_case] | None = None
     pool: Annotated[str, line(63)] = ""
     person: Annotated[str, line(254)] = ""
