@@ -34,7 +34,12 @@ def principal_of(request: Any) -> Principal:
         credential = getattr(request, "auth", None)
         via = "" if credential else request.session.get(ACTING_ADMINISTRATOR, "")
         principal = Principal.of(request.user, address_of(request), via)
-        principal = replace(principal, request_id=current_request() or principal.request_id, means=_means_of(request))
+        principal = replace(
+            principal,
+            request_id=current_request() or principal.request_id,
+            means=_means_of(request),
+            has_untrusted_proxy=_has_untrusted_proxy(request),
+        )
         request.principal = principal.through(credential) if isinstance(credential, Token) else principal
     return request.principal
 
@@ -46,6 +51,12 @@ def _means_of(request: Any) -> str:
     if not began:
         return "a browser session"
     return f"the browser session of {datetime.fromtimestamp(began, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def _has_untrusted_proxy(request: Any) -> bool:
+    """The web server takes the address from X-Forwarded-For only if a trusted proxy has sent that."""
+    forwarded = request.META.get("HTTP_X_FORWARDED_FOR", "")
+    return bool(forwarded) and request.META.get("REMOTE_ADDR", "") not in forwarded
 
 
 def note_refusal(request: Any, refusal: Refusal) -> None:

@@ -169,6 +169,7 @@ class Trial(models.Model):
     due_since = models.DateTimeField(null=True)  # when it reached the place where it is to hold or finish
     has_overrun = models.BooleanField(default=False)
     is_held = models.BooleanField(default=False)  # its experiment has paused it, and will resume it
+    is_stopped = models.BooleanField(default=False, db_default=False)  # the search has ended it, and no person
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["experiment", "number"], name="trial_number_is_unique")]

@@ -57,10 +57,8 @@ def experiment_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     query = {name: value for name, value in request.GET.items() if value and name in ExperimentFilter.model_fields}
     rows = Experiment.objects.visible_to(principal).in_full().matching(**ExperimentFilter.parse(query).model_dump())
-    page = sorted_page(request, rows, BY_NAME | {"state": ["state"], "project": ["project__name"]})
     context = {
-        **page,
-        "hides_logs_of": {row.pk for row in page["rows"] if not principal.can_read_contents(row.project)},
+        **sorted_page(request, rows, BY_NAME | {"state": ["state"], "project": ["project__name"]}),
         "query": query,
         "states": STATE_CHOICES,
         "projects": Scope.objects.visible_to(principal).projects().order_by("name").values_list("name", flat=True),

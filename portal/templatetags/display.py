@@ -9,12 +9,14 @@ from typing import Any
 from django import template
 from django.conf import settings
 from django.forms.utils import flatatt
+from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 from lucide.templatetags.lucide import lucide
 
 from experiments.metrics import for_json
+from tenants.callers import principal_of
 from tenants.models import Scope
 from tenants.pages.forms import options
 from tenants.services.ownership import described
@@ -68,6 +70,11 @@ def ago(at: datetime) -> str:
 def badge(value: str) -> str:
     """For a state or an outcome."""
     return format_html('<span class="badge {}">{}</span>', value, value.replace("_", " ").capitalize())
+
+
+@register.filter
+def reads_contents_of(request: HttpRequest, scope: Scope) -> bool:
+    return principal_of(request).can_read_contents(scope)
 
 
 @register.filter

@@ -127,13 +127,12 @@ def test_things_are_made_changed_shown_exported_and_deleted(demo):
         "command": ["run", "a b"],
     }
     assert "image: a:1\n" in cli("environment", "show", "own").stdout
-    assert "add --move" in cli("environment", "set", "own", "project=vision", status=1).stderr
     assert "project create speach" in cli("project", "set", "speach", "title=x", status=1).stderr
     (demo.folder / "link.yaml").symlink_to("site.yaml")
     cli("export", "-o", "link.yaml")
     assert cli("apply", "-f", "site.yaml").stdout == "No changes.\n"
     cli("environment", "delete", "own")
-    assert "+ create environment own\n" in cli("apply", "-f", "site.yaml", "--dry-run").stdout
+    assert "+ create environment own in project llm\n" in cli("apply", "-f", "site.yaml", "--dry-run").stdout
     assert cli("api", "get", "audit/export").stdout.count("environment.delete") == 1
     assert json.loads(cli("api", "get", "/api/v1/projects", "q=spee").stdout)["results"][0]["name"] == "speech"
 

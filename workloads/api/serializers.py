@@ -316,6 +316,7 @@ class BranchUsageSerializer(serializers.Serializer[BranchUsage]):
     guaranteed = serializers.IntegerField()
     in_effect = serializers.IntegerField(help_text="With loans, and shrunk while the pool is too small for all.")
     on_loan = serializers.IntegerField(help_text="What loans between siblings add to the guarantee, or take from it.")
+    temporary = serializers.IntegerField(help_text="What temporary quota adds to the guarantee.")
     limit = serializers.IntegerField(allow_null=True)
     share = serializers.IntegerField()
     used = serializers.IntegerField()
