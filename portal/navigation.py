@@ -31,7 +31,7 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
     principal = principal_of(request)
     waiting = Workload.objects.visible_to(principal).awaiting(principal).count()
     waiting += QuotaRequest.objects.awaiting(principal).count()
-    organisation = "/organisation/", "/departments/", "/projects/", "/roles/", "/service-accounts/", "/new/loan/"
+    organisation = "/organisation/", "/departments/", "/projects/", "/roles/", "/new/loan/"
     organisation_forms = "/new/department/", "/new/project/", "/new/member/", "/new/service-account/", "/new/role/"
     may_submit = principal.can_somewhere(Permission.SUBMIT)
     home = Link("Home", "house", ("/home/",))
@@ -72,7 +72,7 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
         Link("Presets", "cpu", ("/presets/", "/new/preset/")),
         Link("Credentials", "lock-keyhole", ("/credentials/", "/new/credential/")),
         *([webhooks] if principal.can_somewhere(Permission.MANAGE_CATALOG) else []),
-        Link("API tokens", "key-round", ("/tokens/",)),
+        Link("API tokens", "key-round", ("/tokens/", "/service-accounts/")),
         Link("CLI and API", "terminal", ("/cli/", "/reference/")),
     ]
     administration = (

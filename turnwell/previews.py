@@ -21,8 +21,8 @@ _API_ROUTES = {
     "PATCH policy/": Risk.WORK,
     f"POST (quota-requests/{_ANY}/approve|loans/{_ANY}/end)/": Risk.WORK,
     f"DELETE (grants|tokens|service-accounts|roles|providers|people)/{_ANY}/": Risk.ACCESS,
-    f"PATCH (people|roles)/{_ANY}/": Risk.ACCESS,
-    f"POST people/{_ANY}/reset-sign-in/": Risk.ACCESS,
+    f"PATCH (people|roles|providers)/{_ANY}/": Risk.ACCESS,
+    f"POST people/{_ANY}/(reset-sign-in|end-access)/": Risk.ACCESS,
     "PATCH access/": Risk.ACCESS,
 }
 

@@ -35,12 +35,9 @@ class _Loss:
 class AccessWatcher:
     def __init__(self, principal: Principal) -> None:
         self.principal = principal
-        manages = any(principal.can_somewhere(needed) for needed in (Permission.MANAGE_MEMBERS, Permission.ORGANISE))
-        self._before = _read() if manages else None
+        self._before = _read()
 
     def effects(self) -> Iterator[Effect]:
-        if not self._before:
-            return
         losers: dict[_Loss, list[Account]] = defaultdict(list)
         for account, loss in _losses(self._before, _read()):
             losers[loss].append(account)
@@ -70,7 +67,7 @@ class AccessWatcher:
 
 
 def _read() -> _Reading:
-    accounts = Account.objects.filter(is_active=True).only("name", "kind", "answers_to")
+    accounts = Account.objects.filter(is_active=True)
     return _Reading(Scope.objects.in_brief().in_bulk(), Principal.of_all(list(accounts)))
 
 

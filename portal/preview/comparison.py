@@ -5,7 +5,9 @@ from typing import Protocol
 from django.utils.crypto import salted_hmac
 
 from portal.preview.access import AccessWatcher
+from portal.preview.keys import KeysWatcher
 from portal.preview.organisation import OrganisationWatcher
+from portal.preview.sign_in import SignInWatcher
 from portal.preview.work import WorkWatcher
 from tenants.effects import Effect, EffectKind
 from tenants.principal import Principal
@@ -54,8 +56,14 @@ class Comparison:
         self._watchers: list[Watcher] = []
         if Risk.WORK in risk and principal.can_somewhere(Permission.ORGANISE):
             self._watchers += [OrganisationWatcher(principal), WorkWatcher(principal)]
-        if Risk.ACCESS in risk:
+        if Risk.ACCESS not in risk:
+            return
+        manages_others = any(map(principal.can_somewhere, (Permission.MANAGE_MEMBERS, Permission.ORGANISE)))
+        self._watchers.append(KeysWatcher(principal, only_own=not manages_others))
+        if manages_others:
             self._watchers.append(AccessWatcher(principal))
+        if principal.is_administrator:
+            self._watchers.append(SignInWatcher())
 
     def preview(self) -> Preview:
         effects = [effect for watcher in self._watchers for effect in watcher.effects()]

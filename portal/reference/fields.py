@@ -55,7 +55,7 @@ _FIELDS: dict[str, dict[str, str]] = {
         "passwords": "Whether people without a provider can have a password.",
         "require_totp": "Whether each password needs a second factor.",
         "session_lifetime": "How long a browser stays signed in. At least 1m; by default 1d.",
-        "keys_lapse_after": "How long personal tokens outlast the last sign-in through SSO. By default, for ever.",
+        "keys_lapse_after": "How long tokens outlast the last sign-in through SSO, or `never`. By default, 30 days.",
     },
     "ProviderEntry": {
         "kind": "Its protocol. By default oidc.",

@@ -11,6 +11,7 @@ from quotas.models import Pool
 from quotas.services.nodes import declared_name
 from tenants.models import Scope
 from workloads.models import CodeArchive, Template, Viewer, Workload
+from workloads.services.template_references import rename_owner
 from workloads.transitions import queue_again
 
 
@@ -19,7 +20,9 @@ def follow_rename(row: Scope | Pool, old_name: str, **_: Any) -> None:
         renamed = with_new_name(template.workload, row, old_name)
         if renamed != template.workload:
             Template.objects.filter(pk=template.pk).update(workload=renamed)
-    if isinstance(row, Pool) and settings.LOCAL_BACKEND:
+    if isinstance(row, Scope):
+        rename_owner(row, old_name)
+    elif settings.LOCAL_BACKEND:
         _rename_pretend_nodes(row, old_name)
 
 
