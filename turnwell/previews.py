@@ -23,6 +23,7 @@ _API_ROUTES = {
     f"DELETE (grants|tokens|service-accounts|roles|providers|people)/{_ANY}/": Risk.ACCESS,
     f"PATCH (people|roles|providers)/{_ANY}/": Risk.ACCESS,
     f"POST people/{_ANY}/(reset-sign-in|end-access)/": Risk.ACCESS,
+    f"POST people/{_ANY}/stop/": _BOTH,
     "PATCH access/": Risk.ACCESS,
 }
 

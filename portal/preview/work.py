@@ -58,7 +58,7 @@ class WorkWatcher:
     def effects(self) -> Iterator[Effect]:
         before = self._before
         after = self._read()
-        yield from self._stranded_work()
+        yield from self._work_that_was_hit()
         yield from self._budgets(before, after)
         for pool_id, was in before.pools.items():
             now = after.pools.get(pool_id)
@@ -84,15 +84,17 @@ class WorkWatcher:
         held_back = {key for reading in pools.values() for key in reading.live.barred}
         return _Reading(pools, spent, stopped, held_back)
 
-    def _stranded_work(self) -> Iterator[Effect]:
+    def _work_that_was_hit(self) -> Iterator[Effect]:
+        """The change has already cancelled, stopped or moved it, and its audit entries say so."""
         entries = AuditEntry.objects.filter(pk__gt=self._last_audit_entry, request_id=self.principal.request_id)
-        wordings = {
+        wordings: dict[str, tuple[EffectKind, str]] = {
+            "workload.cancel": (EffectKind.CANCEL, "This cancels {}."),
             Fate.CANCELLED: (EffectKind.CANCEL, "This cancels {}, which could never start."),
             Fate.STOPPED: (EffectKind.STOP, "This stops {}, on nodes that go, to be queued again."),
             Fate.MOVED: (EffectKind.MOVE, "This moves {} to another pool."),
         }
-        for fate, (kind, wording) in wordings.items():
-            hit = Workload.objects.filter(key__in=entries.filter(action=fate).values("target"))
+        for action, (kind, wording) in wordings.items():
+            hit = Workload.objects.filter(key__in=entries.filter(action=action).values("target"))
             yield from self._about(kind, wording, set(hit.values_list("pk", flat=True)))
 
     def _budgets(self, before: _Reading, after: _Reading) -> Iterator[Effect]:

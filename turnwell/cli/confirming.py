@@ -26,7 +26,7 @@ _COMMANDS = {
     "loan": "create end",
     "role": "revoke set delete",
     "token": "revoke",
-    "person": "deactivate reset-sign-in end-access delete",
+    "person": "deactivate reset-sign-in end-access stop delete",
     "service-account": "delete",
     "provider": "delete",
     "access": "set",
