@@ -1,14 +1,25 @@
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 
-def write_private(path: Path, text: str) -> None:
-    """Whole or not at all, and never readable by others, not even for a moment."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent)
+@contextmanager
+def replacing(path: Path, draft_prefix: str | None = None) -> Iterator[IO[bytes]]:
+    """Writes a file whole or not at all. It is never readable by others, not even for a moment."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=draft_prefix)
     try:
-        with open(descriptor, "w", encoding="utf-8") as file:
-            file.write(text)
+        with open(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
         os.replace(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def write_private(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())

@@ -3,7 +3,6 @@
 import io
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from django.core.files import File
 from django.core.files.storage import default_storage
 
 from portal.backups.archive import CHUNK, FILES, RUNS, Backup
+from turnwell.private_files import replacing
 from workloads.files.tool import PARTIAL
 
 
@@ -74,23 +74,8 @@ def _write(path: str, content: IO[bytes]) -> None:
         default_storage.save(path, File(content, path))
         return
     (place := _place(path)).parent.mkdir(parents=True, exist_ok=True)
-    with replacing(place) as file:
+    with replacing(place, PARTIAL) as file:
         shutil.copyfileobj(content, file, CHUNK)
-
-
-@contextmanager
-def replacing(place: Path) -> Iterator[IO[bytes]]:
-    """Whole or not at all, and never readable by others."""
-    handle, partial = tempfile.mkstemp(dir=place.parent, prefix=PARTIAL)
-    try:
-        with open(handle, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(handle)
-        os.replace(partial, place)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(partial)
 
 
 def _is_of_a_run(path: str) -> bool:

@@ -111,7 +111,8 @@ def _failing(result: str) -> Iterator[None]:
 
 @contextmanager
 def _output(file: str) -> Iterator[IO[bytes]]:
-    from portal.backups.files import replacing
+    from turnwell.private_files import replacing
+    from workloads.files.tool import PARTIAL
 
     if file == "-":
         if sys.stdout.isatty():
@@ -122,7 +123,7 @@ def _output(file: str) -> Iterator[IO[bytes]]:
         raise Refusal(f"The folder {place.parent} does not exist.")
     if place.exists() and not place.is_file():
         raise Refusal(f"{file} is not a plain file. Give -, and redirect the output to it.")
-    with replacing(place) as output:
+    with replacing(place, PARTIAL) as output:
         yield output
 
 

@@ -5,9 +5,8 @@ import json
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -17,6 +16,7 @@ from django.conf import settings
 from tenants.encryption import encrypt
 from tenants.services.ownership import run_as_of
 from turnwell.errors import Conflict, NotFound, Refusal, TooLarge, Unavailable, quoted
+from turnwell.private_files import replacing
 from turnwell.quantities import about_size
 from workloads.files.buckets import CHUNK, Bucket
 from workloads.files.protocol import FileInfo, Listing, Store
@@ -134,16 +134,8 @@ class Folder:
     def write(self, path: str, upload: Upload, *, overwrite: bool) -> None:
         with self._refusing(path):
             (place := self.root / path).parent.mkdir(parents=True, exist_ok=True)
-            handle, partial = tempfile.mkstemp(dir=place.parent, prefix=PARTIAL)
-            try:
-                with open(handle, "wb") as file:
-                    shutil.copyfileobj(upload, file, CHUNK)
-                    file.flush()
-                    os.fsync(handle)
-                os.replace(partial, place)
-            finally:
-                with suppress(FileNotFoundError):
-                    os.unlink(partial)
+            with replacing(place, PARTIAL) as file:
+                shutil.copyfileobj(upload, file, CHUNK)
 
     def write_range(self, path: str, start: int, upload: Upload) -> None:
         """Nothing refers to the file until all its ranges have been written."""
