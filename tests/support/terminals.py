@@ -1,0 +1,30 @@
+import os
+import pty
+import subprocess
+
+from tests.support.portals import TURNWELL
+
+
+def start_on_a_terminal(demo, *arguments, **variables):
+    """Returns the process once it has asked or has ended, the keyboard, and what it has shown."""
+    keyboard, terminal = pty.openpty()
+    variables = demo.environment | demo.admin.variables | {"CI": "", **variables}
+    process = subprocess.Popen([*TURNWELL, *arguments], env=variables, stdin=terminal, stdout=terminal, stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    try:
+        while b"[y/N]" not in shown:
+            shown += os.read(keyboard, 10_000)
+    except OSError:  # the process has closed its terminal
+        pass
+    return process, keyboard, shown.decode()
+
+
+def answered(demo, answer, *arguments, **variables):
+    """Runs a command on a terminal. Returns its exit status, and what it showed before the answer."""
+    process, keyboard, shown = start_on_a_terminal(demo, *arguments, **variables)
+    if "[y/N]" in shown:
+        os.write(keyboard, f"{answer}\n".encode())
+    status = process.wait()
+    os.close(keyboard)
+    return status, shown
