@@ -3,22 +3,17 @@
 from collections import defaultdict
 
 from django.conf import settings
-from django.db.models import Sum
 
-from quotas.models import Node, Pool, Quota
+from quotas.models import Node, Pool
 from quotas.scheduler.state import PoolState
 from quotas.snapshot import empty_pool
-from tenants.models import Scope
 from turnwell.quantities import counted
 
 
 def pool_warnings() -> list[str]:
-    top = Quota.objects.filter(scope__parent__kind=Scope.Kind.SITE, scope__archived=False).order_by()
-    promised = dict(top.values_list("pool").annotate(Sum("guaranteed")))
-    shortfalls = (
-        shortfall_of(pool, empty_pool(pool), promised.get(pool.pk, 0))
-        for pool in Pool.objects.in_use().select_related("cluster").order_by("pk")
-    )
+    pools = Pool.objects.in_use().select_related("cluster").order_by("pk")
+    states = {pool: empty_pool(pool) for pool in pools}
+    shortfalls = (shortfall_of(pool, state, state.promised) for pool, state in states.items())
     return [*filter(None, shortfalls), *overlaps_of_pools()]
 
 

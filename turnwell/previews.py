@@ -16,10 +16,10 @@ _ANY = "[^/]+"
 _BOTH = Risk.WORK | Risk.ACCESS
 _API_ROUTES = {
     f"(PATCH|DELETE) (departments|projects)/{_ANY}/": _BOTH,
-    "POST (departments|projects|pools|loans)/": Risk.WORK,
+    "POST (departments|projects|pools|loans|temporary-quotas)/": Risk.WORK,
     f"(PATCH|DELETE) pools/{_ANY}/": Risk.WORK,
     "PATCH policy/": Risk.WORK,
-    f"POST (quota-requests/{_ANY}/approve|loans/{_ANY}/end)/": Risk.WORK,
+    f"POST (quota-requests/{_ANY}/approve|(loans|temporary-quotas)/{_ANY}/end)/": Risk.WORK,
     f"DELETE (grants|tokens|service-accounts|roles|providers|people)/{_ANY}/": Risk.ACCESS,
     f"PATCH (people|roles|providers)/{_ANY}/": Risk.ACCESS,
     f"POST people/{_ANY}/(reset-sign-in|end-access)/": Risk.ACCESS,

@@ -8,12 +8,14 @@ class WorkloadsConfig(AppConfig):
         from quotas.models import Pool
         from quotas.services.branches import namespace_bound
         from quotas.services.capacity import capacity_changed
+        from quotas.services.prices import earlier_price_set
         from quotas.signals import deleting, renamed
         from tenants.audit_targets import register_keyed_target, register_named_target
         from tenants.services.dependents import register_finder
         from workloads.models import Workload
         from workloads.selectors.dependents import find_dependencies
         from workloads.services.adoption import check_namespace
+        from workloads.services.corrections import correct_earlier_price
         from workloads.services.homes import settle_borrowed_homes
         from workloads.services.renaming import follow_rename, release_for_deletion
         from workloads.services.stranding import find_work_in_pool, settle_stranded_work
@@ -22,6 +24,7 @@ class WorkloadsConfig(AppConfig):
         namespace_bound.connect(check_namespace)
         moved.connect(settle_borrowed_homes)
         capacity_changed.connect(settle_stranded_work)
+        earlier_price_set.connect(correct_earlier_price)
         renamed.connect(follow_rename)
         deleting.connect(release_for_deletion)
         register_finder(find_dependencies)

@@ -22,8 +22,8 @@ _PAGES = {
     f"/(departments|projects)/{_ANY}/(edit|delete)/": Risk.WORK | Risk.ACCESS,
     f"/pools/{_ANY}/(edit|delete)/": Risk.WORK,
     "/dashboard/": Risk.WORK,
-    "/new/(department|project|pool|loan)/": Risk.WORK,
-    f"/(quota-requests/{_ANY}/approve|loans/{_ANY}/end)/": Risk.WORK,
+    "/new/(department|project|pool|loan|temporary-quota)/": Risk.WORK,
+    f"/(quota-requests/{_ANY}/approve|(loans|temporary-quotas)/{_ANY}/end)/": Risk.WORK,
 }
 
 

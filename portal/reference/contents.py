@@ -16,12 +16,12 @@ SUBJECTS = {
     "Data": Subject("Data sources, their files, and credentials.", "data-sources credentials"),
     "Organisation": Subject(
         "Departments and projects with their quotas, and the site file.",
-        "site departments projects policy quota-requests loans checklist",
+        "site departments projects policy quota-requests temporary-quotas loans checklist",
     ),
     "Pools": Subject(
         "Clusters, pools and nodes.", "clusters pools pool-suggestions nodes maintenance unmanaged-pods unknown-jobs"
     ),
-    "Usage": Subject("What is used and what it costs.", "usage budgets prices attention history"),
+    "Usage": Subject("What is used and what it costs.", "usage budgets prices price-corrections attention history"),
     "People": Subject("Accounts, roles and tokens.", "me people service-accounts grants roles who-can tokens login"),
     "Security": Subject("Signing in, secrets and the audit log.", "access providers secrets outbound audit"),
     "Events": Subject("What has happened, and who is told.", "events webhooks notifications"),

@@ -110,7 +110,6 @@ _FIELDS: dict[str, dict[str, str]] = {
         "retry_backoff": "The first wait before a restart, which then doubles. By default 2s.",
         "set_aside_after": "How many people's work must fail on a node to set it aside. 0 is never; by default 3.",
         "price": "Of one GPU for an hour, or of one CPU in a pool without GPUs.",
-        "earlier_price": "Of what ran before there was a price. By default, the first price.",
         "idle_gpus": "What happens to work whose GPUs stay idle.",
     },
     "Toleration": {

@@ -135,7 +135,7 @@ def _current(scope: Scope) -> dict[str, Any]:
             f"{section}_{name}": value for section in _SECTIONS for name, value in scope.settings_under(section).items()
         },
     }
-    for quota in scope.quotas.select_related("pool"):
+    for quota in scope.quotas.standing().select_related("pool"):
         values |= {f"{column}-{quota.pool.name}": value for column, value in as_typed(quota).items()}
     return values
 
@@ -154,7 +154,7 @@ def branch_page(
     scope = Scope.objects.site() if kind == Scope.Kind.SITE else visible.filter(kind=kind).fetch(name, kind)
     below = searched(request, visible.filter(path__startswith=scope.path).exclude(pk=scope.pk), "name", "title")
     inside = paged(request, below.in_brief().in_tree_order(), 100)
-    prefetch_related_objects(inside["rows"], Prefetch("quotas", Quota.objects.select_related("pool")))
+    prefetch_related_objects(inside["rows"], Prefetch("quotas", Quota.objects.standing().select_related("pool")))
     grants = Grant.objects.visible_to(principal).filter(scope__in=scope.lineage).in_full()
     lineage = Policy.of(scope).scopes
     loans = Loan.objects.visible_to(principal).filter(Q(lender=scope) | Q(borrower=scope) | Q(lender__parent=scope))
@@ -177,7 +177,7 @@ def branch_page(
         "unmanaged": [pod for pod in unmanaged_for(principal) if pod.project == scope] if scope.namespace else [],
         "scope_value": Where.value_for(scope),
         "above": Scope.objects.filter(pk__in=scope.lineage[1:-1]).in_tree_order(),
-        "quotas": scope.quotas.select_related("pool"),
+        "quotas": scope.quotas.standing().select_related("pool"),
         **inside,
         "grants": grants.order_by("-scope__path", "account__name")[:MAX_MEMBERS_SHOWN],
         "has_more_members": grants[MAX_MEMBERS_SHOWN:].exists(),
@@ -205,4 +205,5 @@ def edit_branch(request: HttpRequest, kind: str, name: str = "") -> HttpResponse
         save=save_branch,
         back="/organisation/",
         template="quotas/branch_form.html",
+        scope=scope,
     )

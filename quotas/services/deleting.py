@@ -22,13 +22,13 @@ from tenants.services.saving import Saving
 from turnwell.errors import Conflict, Invalid
 
 
+class HasHistory(Exception):
+    """Raised by a receiver of `deleting` too, for history that no foreign key shows."""
+
+
 class Removal(StrEnum):
     DELETED = "deleted"
     ARCHIVED = "archived"
-
-
-class _HasHistory(Exception):
-    pass
 
 
 @transaction.atomic
@@ -39,7 +39,7 @@ def delete_or_archive(principal: Principal, row: Row) -> Removal:
     try:
         _archive(principal, row)
         _delete(principal, row)
-    except _HasHistory:
+    except HasHistory:
         return Removal.ARCHIVED
     except Invalid as invalid:
         raise Conflict(" ".join(message for messages in invalid.errors.values() for message in messages)) from None
@@ -63,7 +63,7 @@ def _archive(principal: Principal, row: Scope | Pool) -> None:
 def _delete(principal: Principal, row: Scope | Pool) -> None:
     home = Scope.objects.site() if isinstance(row, Pool) else row.parent
     assert home
-    with reorganising(principal):  # a savepoint, which `_HasHistory` rolls back
+    with reorganising(principal):  # a savepoint, which `HasHistory` rolls back
         if isinstance(row, Pool):
             _release_pool(row)
         else:
@@ -104,7 +104,7 @@ def _require_unreferenced(row: Scope | Pool) -> None:
         elif issubclass(rows.model, Named) and field_name == "scope":
             owned += [f"{thing.noun} {thing.name}" for thing in rows]
         elif rows.exists():
-            raise _HasHistory
+            raise HasHistory
     if owned:
         raise Conflict(
             f"The {row.noun} {row.name} still has {some_of(owned)}. "

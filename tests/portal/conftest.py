@@ -11,6 +11,7 @@ from quotas.models import Cluster
 from tenants.models import Grant
 from tests.events.who_may import HOOK
 from tests.portal.who_may import EXPERIMENT, LOAN
+from tests.quotas import who_may as quotas
 from tests.support.cast import Caller
 from tests.support.experiments import Inside, create, mlflow, trials
 from tests.support.providers import certificate
@@ -111,6 +112,7 @@ def things(cast, workers, monkeypatch):
     return (
         workloads
         | found
+        | quotas.things(cast)
         | {
             "running": running,
             "unknown_job": unknown_job(monkeypatch),

@@ -24,6 +24,7 @@ _COMMANDS = {
     "policy": "set",
     "quota-request": "approve",
     "loan": "create end",
+    "temporary-quota": "create end",
     "role": "revoke set delete",
     "token": "revoke",
     "person": "deactivate reset-sign-in end-access stop delete",

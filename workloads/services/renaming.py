@@ -8,8 +8,10 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from quotas.models import Pool
+from quotas.services.deleting import HasHistory
 from quotas.services.nodes import declared_name
 from tenants.models import Scope
+from workloads.ledger import has_usage
 from workloads.models import CodeArchive, Template, Viewer, Workload
 from workloads.services.template_references import rename_owner
 from workloads.transitions import queue_again
@@ -43,6 +45,8 @@ def release_for_deletion(row: Scope | Pool, **_: Any) -> None:
     if isinstance(row, Pool):
         _drop_from_choices(row)
         return
+    if has_usage(row):
+        raise HasHistory
     # The sweep clears both away, which takes a call to the store or the cluster.
     CodeArchive.objects.filter(project=row).update(project=row.parent)
     Viewer.objects.filter(project=row).update(project=row.parent, expires_at=timezone.now())
