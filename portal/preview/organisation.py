@@ -45,7 +45,7 @@ class OrganisationWatcher:
     def _losses(self, was: _Row, now: _Row) -> Iterator[Effect]:
         left = set(lineage_of(was.path)) - set(lineage_of(now.path))
         lost = [
-            f"{thing.noun} {thing.name}"
+            f"{thing._meta.verbose_name} {thing.name}"
             for model in _INHERITED
             for thing in model.objects.visible_to(self.principal).filter(scope__in=left).order_by("name")
         ]

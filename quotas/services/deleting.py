@@ -102,7 +102,7 @@ def _require_unreferenced(row: Scope | Pool) -> None:
         if rows.model is Account:
             owned += [f"service account {account.name}" for account in rows]
         elif issubclass(rows.model, Named) and field_name == "scope":
-            owned += [f"{thing.noun} {thing.name}" for thing in rows]
+            owned += [f"{thing._meta.verbose_name} {thing.name}" for thing in rows]
         elif rows.exists():
             raise HasHistory
     if owned:

@@ -25,7 +25,7 @@ def test_approving_more_in_a_fully_promised_pool_shows_whose_guarantee_shrinks(c
     asked = {"department": "research", "pool": "h100", "more": 16, "justification": "A deadline"}
     key = cast.head.expect(201, "POST", "quota-requests/", asked)["id"]
     [cut] = preview(cast.admin, "POST", f"quota-requests/{key}/approve/")
-    assert "cuts the guarantee of product from 4 to 2 and of ranking from 4 to 2" in cut
+    assert "cuts the guarantee of product from 4 to 2, of ranking from 4 to 2" in cut
 
     question = cast.admin.browser.post(f"/quota-requests/{key}/approve/", {"comment": "Good <luck>"})
     assert effects_shown(question) == [cut]
@@ -113,7 +113,7 @@ def test_a_reload_or_a_second_click_repeats_nothing(cast):
     assert Token.objects.filter(name="deploy").count() == 1
 
     form = filled_in(browser, "/workloads/new/", project="llm", kind="training", command="true")
-    assert browser.post("/workloads/new/", form).url == browser.post("/workloads/new/", form).url
+    assert browser.post("/workloads/new/", form).url == browser.post("/workloads/new/", form)["Location"]
     assert Workload.objects.count() == 1
     browser.post("/workloads/new/", filled_in(browser, "/workloads/new/", project="llm", command="true"))
     assert Workload.objects.count() == 2

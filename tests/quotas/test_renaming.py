@@ -13,7 +13,7 @@ from workloads.models import Workload
 from workloads.running.dispatch import installation, namespace_of
 
 JANUARY = "2025-01-01T00:00Z", "2025-01-01T10:00Z"
-REPORT = "usage/report/?from=2025-01-01&to=2025-02-01"
+REPORT = "usage/report/?since=2025-01-01&until=2025-02-01"
 
 
 def rename(caller, kind, old, new, status=200):
