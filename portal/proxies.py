@@ -96,3 +96,17 @@ def _range(entry: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
     except ValueError:
         advice = "Give a range such as 192.0.2.0/24, an address or a host name."
         raise Refusal(f"{quoted(entry)} cannot be a trusted proxy. {advice}") from None
+
+
+def require_enforceable_allow_list() -> None:
+    """For `migrate`. Behind an untrusted proxy all callers have its address, so the list would refuse them all."""
+    from portal.backups import tables
+    from tenants.services.access import NAME_THE_PROXY, has_unnamed_proxy
+
+    if not has_unnamed_proxy() or ("tenants", "0001_initial") not in tables.applied():
+        return
+    if tables.query("SELECT 1 FROM tenants_installation WHERE allow <> '[]'"):
+        raise Refusal(
+            "Nothing was migrated. The portal has an allow-list, but no proxy is trusted to say who is calling, so "
+            f"everybody would be locked out. {NAME_THE_PROXY} Or run `turnwell clear-allow-list`."
+        )

@@ -12,7 +12,7 @@ from typing import Any
 from django.conf import settings
 from django.utils import timezone
 
-from tenants.models import Account, Identity, Scope, Token
+from tenants.models import Account, Identity, Installation, Scope, Token
 from tenants.principal import Principal, with_sponsors
 from tenants.roles import Permission
 from tenants.services.access import access_settings
@@ -26,18 +26,25 @@ NOTICE = timedelta(days=7)
 class Standing:
     """Of these accounts and their sponsors, at one moment. A `why` method returns "" for what works."""
 
-    def __init__(self, accounts: Collection[Account], at: datetime | None = None) -> None:
+    def __init__(
+        self, accounts: Collection[Account], at: datetime | None = None, installation: Installation | None = None
+    ) -> None:
         self.at = at or timezone.now()
+        self._installation = installation or access_settings()
         self._accounts = with_sponsors(accounts)
 
     @classmethod
-    def of_tokens(cls, tokens: Collection[Token], at: datetime | None = None) -> "Standing":
-        return cls([account for token in tokens for account in (token.account, token.sponsor) if account], at)
+    def of_tokens(
+        cls, tokens: Collection[Token], at: datetime | None = None, installation: Installation | None = None
+    ) -> "Standing":
+        return cls(
+            [account for token in tokens for account in (token.account, token.sponsor) if account], at, installation
+        )
 
     def keys_lapse_at(self, account: Account) -> datetime | None:
         """When a person's tokens stop working, unless they sign in through SSO. That also brings them back."""
         signed_in_at = self._sign_ins.get(account.pk)
-        return signed_in_at and access_settings().keys_lapse_at(signed_in_at)
+        return signed_in_at and self._installation.keys_lapse_at(signed_in_at)
 
     def why_token_stopped(self, token: Token) -> str:
         if reason := self.why_account_stopped(token.account):

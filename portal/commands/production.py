@@ -30,8 +30,10 @@ def start(connections: int | None = None) -> None:
 def migrate() -> None:
     """Create or upgrade the production database."""
     processes.start_django(SETTINGS)
+    from portal.proxies import require_enforceable_allow_list
+
     upgrades.require_no_older_pods()
-    upgrades.require_enforceable_allow_list()
+    require_enforceable_allow_list()
     processes.run_migrations()
     click.echo("The database is up to date.")
 

@@ -31,17 +31,3 @@ def require_no_older_pods() -> None:
         "they read `paused`, and migrate again. Resume them after the upgrade.\n\n"
         + "\n".join(f"    {command}" for command in [*commands[:_MAX_NAMED], *more])
     )
-
-
-def require_enforceable_allow_list() -> None:
-    """Behind a proxy that is not trusted, every caller has the proxy's address, and the list would refuse them all."""
-    from portal.backups import tables
-    from tenants.services.access import NAME_THE_PROXY, has_unnamed_proxy
-
-    if not has_unnamed_proxy() or ("tenants", "0001_initial") not in tables.applied():
-        return
-    if tables.query("SELECT 1 FROM tenants_installation WHERE allow <> '[]'"):
-        raise Refusal(
-            "Nothing was migrated. The portal has an allow-list, but no proxy is trusted to say who is calling, so "
-            f"everybody would be locked out. {NAME_THE_PROXY} Or run `turnwell clear-allow-list`."
-        )

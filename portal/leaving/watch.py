@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from events.models import Mark, Webhook
 from tenants import signals
-from tenants.models import Account, Identity, Scope, Token
+from tenants.models import Account, Identity, Installation, Scope, Token
 from tenants.roles import Permission
 from tenants.services.access import access_settings
 from tenants.services.notices import NoticeKind, accounts_permitted, send_notice
@@ -59,7 +59,7 @@ def stopped_credentials(at: datetime | None = None, *, despite_grace: bool = Fal
             row.grace_until = None
     involved = [token.account for token in tokens] + [token.sponsor for token in tokens if token.sponsor]
     involved += [webhook.owner for webhook in webhooks if webhook.owner]
-    standing = Standing([*involved, *accounts], at)
+    standing = Standing([*involved, *accounts], at, Installation.objects.get())
     described = [_describe(row, grace, standing) for row, grace in zip(rows, graces, strict=True)]
     return [credential for credential in described if credential.reason]
 

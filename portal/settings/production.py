@@ -59,5 +59,7 @@ WORKSPACE_DOMAIN = variable(
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
 if SESSION_COOKIE_SECURE:
+    # From any proxy, trusted or not, so that links in replies start with https. A caller can mislead only themselves.
+    SECURE_PROXY_SSL_HEADER = "HTTP_X_FORWARDED_PROTO", "https"
     # With this prefix, no other host under the same domain can set these cookies.
     SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "__Host-turnwell", "__Host-turnwell-csrf"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from django.conf import settings
 from django.core.cache import cache
-from django.db import transaction
+from django.db import connection, transaction
 from django.utils import timezone
 
 from tenants import locks
@@ -26,8 +26,11 @@ _CACHED_FOR = 2  # seconds, which is how long other processes may go by the old 
 
 def access_settings() -> Installation:
     found: Installation | None = cache.get(_CACHE_KEY)
-    if not found:
-        cache.set(_CACHE_KEY, found := Installation.objects.get(), _CACHED_FOR)
+    if found:
+        return found
+    found = Installation.objects.get()
+    if not connection.in_atomic_block:  # what a transaction reads can still be rolled back
+        cache.set(_CACHE_KEY, found, _CACHED_FOR)
     return found
 
 

@@ -125,3 +125,17 @@ def test_the_audit_log_keeps_no_value_of_a_variable(cast):
     cast.admin.expect(200, "PATCH", "environments/nemo/", {"env": {"KEY": "hunter2"}})
     cast.owner.submit(env={"KEY": "hunter2"})
     assert "hunter2" not in str(cast.admin.get("audit/"))
+
+
+def test_many_roles_allow_exactly_their_own_branches(cast):
+    names = [f"team-{number}" for number in range(12)]
+    roles = [{"role": "viewer", "project": name} for name in names[:10]] + [
+        {"role": "viewer", "department": "research"}
+    ]
+    projects = [{"name": name, "department": "product"} for name in names]
+    cast.admin.apply(projects=projects, people=[{"email": "viewer@test.example", "roles": roles}])
+    cast.owner.submit()
+    cast.outsider.submit(project="ranking")
+    assert cast.viewer.names("projects/") == sorted(["llm", "vision", *names[:10]])
+    assert cast.viewer.names("departments/") == ["product", "research"]
+    assert [row["project"] for row in cast.viewer.get("workloads/")["results"]] == ["llm"]

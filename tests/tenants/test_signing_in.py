@@ -1,19 +1,27 @@
 """Passwords, terminals, the allow-list and secure replies."""
 
+import asyncio
 import base64
 import re
 import time
 from datetime import timedelta
+from unittest.mock import AsyncMock
 
 import pytest
 from cryptography.hazmat.primitives.hashes import SHA1
 from cryptography.hazmat.primitives.twofactor.totp import TOTP
+from django.conf import settings as django_settings
+from django.contrib.sessions.models import Session
+from django.core.cache import cache
 from django.test import Client
 from django.utils import timezone
 
+from portal import proxies
+from portal.doctor.access import check_proxies
 from tenants import rates
-from tenants.models import Account, AuditEntry, Token
+from tenants.models import Account, AuditEntry, Installation, Token
 from tests.support.cast import Caller
+from turnwell.errors import Refusal
 
 OWNER, PASSWORD = "owner@test.example", " correct horse 9 "
 
@@ -135,6 +143,50 @@ def test_an_allow_list_that_would_lock_out_its_author_is_refused(cast):
     assert "lock you out" in page.text
     assert "192.0.2.0/24</textarea>" in page.text
     assert cast.admin.get("access/")["allow"] == []
+
+
+def test_an_allow_list_that_cannot_be_enforced_is_refused_and_so_is_an_upgrade_into_one(cast, settings):
+    allow = {"allow": ["127.0.0.1"]}
+    through_a_proxy = cast.admin.expect(400, "PATCH", "access/", allow, {"X-Forwarded-For": "192.0.2.1"})
+    assert "set TURNWELL_TRUSTED_PROXIES" in through_a_proxy["detail"]
+    settings.TRUSTED_PROXIES = "none"
+    assert "ingress.controllerNamespace" in cast.admin.expect(400, "PATCH", "access/", allow)["detail"]
+    proxies.require_enforceable_allow_list()
+    Installation.objects.update(**allow)
+    with pytest.raises(Refusal, match="everybody would be locked out"):
+        proxies.require_enforceable_allow_list()
+    assert [finding.level for finding in check_proxies()] == ["failure"]
+
+
+def test_a_proxy_that_is_trusted_by_name_is_followed_as_it_moves(monkeypatch):
+    def caller_behind(peer):
+        scope = {"type": "http", "client": (peer, 1), "headers": [(b"x-forwarded-for", b"192.0.2.7")]}
+        asyncio.run(application(scope, None, None))
+        return scope["client"][0]
+
+    pods = ["10.1.0.5"]
+    monkeypatch.setattr(proxies, "addresses_of", lambda name: list(pods))
+    application = proxies.BehindProxies(AsyncMock(), proxies.Proxies.parse("ingress.edge.svc, 198.51.100.0/24"))
+    peers = "10.1.0.5", "10.1.0.6", "198.51.100.3"
+    assert list(map(caller_behind, peers)) == ["192.0.2.7", "10.1.0.6", "192.0.2.7"]
+    pods[:] = ["10.1.0.6"]
+    application.look_up()
+    assert list(map(caller_behind, peers)) == ["10.1.0.5", "192.0.2.7", "192.0.2.7"]
+    for bad in "*", "::/0", "10.1.0.0/8", "10.0.0.256":
+        with pytest.raises(Refusal):
+            proxies.Proxies.parse(bad)
+
+
+def test_a_copy_of_the_database_opens_no_session(cast):
+    assert cast.owner.browser.get("/account/").status_code == 200
+    thief = Client()
+    thief.cookies[django_settings.SESSION_COOKIE_NAME] = Session.objects.get().session_key
+    assert thief.get("/account/").status_code == 302
+
+
+def test_a_rate_count_that_is_evicted_at_once_fails_no_request(cast, monkeypatch):
+    monkeypatch.setattr(cache, "add", lambda *_, **__: True)
+    cast.teammate.get("me/")
 
 
 def test_replies_carry_the_secure_headers(cast, settings):

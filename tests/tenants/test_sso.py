@@ -308,3 +308,20 @@ def test_personal_keys_lapse_without_a_sign_in_through_sso_and_the_next_revives_
     hours_pass(49, Identity.objects.all(), "signed_in_at")
     cast.admin.expect(204, "DELETE", "providers/company/")
     cast.lead.expect(401, "GET", "me/")
+
+
+def test_a_client_secret_is_not_lost_to_a_wrong_field_and_check_tries_it(cast, provider):
+    cast.admin.expect(204, "DELETE", "providers/company/")
+    browser, path = cast.admin.browser, "/new/provider/oidc/"
+    form = {"name": "again", "domains": "test.example", "issuer": provider.issuer, "client_id": "turnwell"}
+    wrong = browser.post(path, form | {"domains": "not/a/domain", "secret_value": SECRET})
+    assert 'name="retype" value="secret_value"' in wrong.text
+    assert "Type this again" in browser.post(path, form | {"retype": "secret_value"}).text
+    assert browser.post(path, form).status_code == 302
+    assert "no client secret" in browser.get("/security/").text
+    provider.answers = {"/token": (401, {"error": "invalid_client"})}
+    assert "No client secret is stored" in cast.admin.expect(503, "POST", "providers/again/check/")["detail"]
+    cast.admin.expect(200, "PATCH", "providers/again/", {"client_secret": "sso"})
+    assert "One is stored" in browser.get("/providers/again/edit/").text
+    provider.answers = {"/token": (400, {"error": "invalid_grant"})}
+    cast.admin.expect(200, "POST", "providers/again/check/")
