@@ -46,6 +46,14 @@ class Standing:
         signed_in_at = self._sign_ins.get(account.pk)
         return signed_in_at and self._installation.keys_lapse_at(signed_in_at)
 
+    def warning_for(self, token: Token) -> str:
+        """For somebody who only ever calls the API, and so sees no notification."""
+        lapse_at = self.keys_lapse_at(token.account)
+        if lapse_at and lapse_at <= self.at + lapse_notice(self._installation):
+            advice = f"Sign in at {settings.PUBLIC_URL} to keep them."
+            return f"Your tokens lapse at {lapse_at:%Y-%m-%d %H:%M} UTC, for want of a sign-in through SSO. {advice}"
+        return ""
+
     def why_token_stopped(self, token: Token) -> str:
         if reason := self.why_account_stopped(token.account):
             return reason
@@ -101,6 +109,11 @@ class Standing:
     @cached_property
     def _sign_ins(self) -> dict[int, datetime]:
         return dict(_sign_ins_of({key for key, account in self._accounts.items() if account.kind == "person"}))
+
+
+def lapse_notice(installation: Installation) -> timedelta:
+    """How long before their keys lapse a person is told."""
+    return min(NOTICE, timedelta(seconds=installation.seconds_until_keys_lapse) / 2)
 
 
 @prepared

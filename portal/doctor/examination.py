@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 from django.conf import settings
 
@@ -18,7 +19,7 @@ from tenants.models import Provider
 _DATABASE = "the database"
 
 
-def examine(refused: Mapping[str, str]) -> list[Finding]:
+def examine(refused: Mapping[str, Any]) -> list[Finding]:
     """`refused` says why each variable was that has a stand-in now."""
     lacking = {name.removeprefix("TURNWELL_"): name for name in refused}
     database, clusters, providers = Database(), list[Cluster](), list[Provider]()

@@ -16,7 +16,7 @@ from tenants.models import Account, Identity, Installation, Scope, Token
 from tenants.roles import Permission
 from tenants.services.access import access_settings
 from tenants.services.notices import NoticeKind, accounts_permitted, send_notice
-from tenants.standing import NOTICE, Standing
+from tenants.standing import NOTICE, Standing, lapse_notice
 
 _MARK_PREFIX = "credential:"
 _MARKS_LAST = timedelta(days=3650)  # a mark is deleted sooner, once what it stands for is over
@@ -156,7 +156,7 @@ def _lapse_notices(now: datetime) -> Iterator[_Notice]:
     if not installation.seconds_until_keys_lapse:
         return
     lifetime = timedelta(seconds=installation.seconds_until_keys_lapse)
-    notice = min(NOTICE, lifetime / 2)
+    notice = lapse_notice(installation)
     has_keys = (
         Q(account__in=Token.objects.unexpired().values("account"))
         | Q(account__in=Account.objects.filter(is_active=True).exclude(sponsor=None).values("sponsor"))

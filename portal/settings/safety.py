@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -114,11 +115,17 @@ def kubeconfig(path: str) -> str:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         raise Unfit("It names no file that can be read.")
     if fault := unguarded_server(path):
-        raise Unfit(f"Its current context {fault}.")
+        raise Unfit(f"Its current context {fault.problem}. {fault.fix}")
     return path
 
 
-def unguarded_server(path: str, context: str = "") -> str:
+@dataclass(frozen=True)
+class ServerFault:
+    problem: str
+    fix: str
+
+
+def unguarded_server(path: str, context: str = "") -> ServerFault | None:
     """How a context would give its credentials to whoever answers. A file that makes no sense is not judged here."""
     try:
         config = read_document(Path(path).read_bytes())
@@ -128,14 +135,14 @@ def unguarded_server(path: str, context: str = "") -> str:
         cluster = clusters[contexts[context or config["current-context"]]["cluster"]]
         server = urlsplit(cluster["server"])
     except (OSError, Refusal, LookupError, TypeError, ValueError, AttributeError):
-        return ""
+        return None
     if server.hostname in LOOPBACK:
-        return ""
+        return None
     if server.scheme != "https":
-        return "calls the API server without TLS. Give it an https address"
+        return ServerFault("calls the API server without TLS", "Give it an https address.")
     if str(cluster.get("insecure-skip-tls-verify")).lower() in ("true", "yes", "on"):
-        return "has insecure-skip-tls-verify. Give it the cluster's certificate-authority instead"
-    return ""
+        return ServerFault("has insecure-skip-tls-verify", "Give it the cluster's certificate-authority instead.")
+    return None
 
 
 def writable_folder(path: str) -> Path:

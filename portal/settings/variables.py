@@ -23,6 +23,16 @@ class Unfit(ValueError):
     """Says what is wrong with a value, without repeating any secret of it."""
 
 
+class BadSetting(ImproperlyConfigured):
+    """A variable that is missing or refused. `needs` says what it should hold, where that is known."""
+
+    def __init__(self, name: str, problem: str, needs: str = "") -> None:
+        super().__init__(f"{problem} It needs {needs}." if needs else problem)
+        self.name = name
+        self.problem = problem
+        self.needs = needs
+
+
 def variable(name: str, parse: Callable[[str], T], default: str | None = None, *, needs: str = "") -> T:
     """Without a default it is required, and `needs` says what it should hold."""
     NAMES.add(name := f"TURNWELL_{name}")
@@ -31,16 +41,16 @@ def variable(name: str, parse: Callable[[str], T], default: str | None = None, *
         try:
             value = Path(path).read_text().strip() or default
         except (OSError, UnicodeError):
-            raise ImproperlyConfigured(f"{name}_FILE names {path}, which cannot be read as text.") from None
+            raise BadSetting(name, f"{name}_FILE names {path}, which cannot be read as text.") from None
     if value is None:
-        raise ImproperlyConfigured(f"{name} is not set. It needs {needs}.")
+        raise BadSetting(name, f"{name} is not set.", needs)
     try:
         return parse(value)
     except Unfit as error:
-        raise ImproperlyConfigured(f"{name} is not valid. {error} It needs {needs}.") from None
+        raise BadSetting(name, f"{name} is not valid. {error}", needs) from None
     except ValueError as error:
         # The value may be a secret, so it is repeated only by parsers of values that are not.
-        raise ImproperlyConfigured(f"{name} is not valid. " + (f"It needs {needs}." if needs else str(error))) from None
+        raise BadSetting(name, f"{name} is not valid." if needs else f"{name} is not valid. {error}", needs) from None
 
 
 def address(*schemes: str) -> Callable[[str], str]:

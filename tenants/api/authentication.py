@@ -27,7 +27,10 @@ class BearerAuthentication(BaseAuthentication):
             return AccessTokens(address_of(request)).authenticate(request)[0], "jwt"
         if not (token := token_for(rest[0])):
             raise Unauthenticated("This token is wrong, expired or revoked. Make a new one on the API tokens page.")
-        require_in_force(token)
+        warning = require_in_force(token)
+        view = (request.parser_context or {}).get("view")
+        if warning and view:
+            view.headers["Turnwell-Warning"] = warning
         return token.account, token
 
     def authenticate_header(self, request: Request) -> str:

@@ -58,6 +58,7 @@ from tenants.roles import ROLES, Permission
 from tenants.services import members, people, roles, tokens
 from tenants.services.ownership import change_service_account
 from tenants.services.scopes import scope_of
+from tenants.standing import Standing
 
 ID_PATTERN = "[0-9]{1,18}"
 
@@ -139,6 +140,13 @@ class ServiceAccountSerializer(OriginSerializer, AccountSerializer):
         allow_null=True,
         help_text="On whose right it rests: its maker, or whoever was handed it.",
     )
+    stopped = serializers.SerializerMethodField(
+        help_text="Why its tokens do not work, if its sponsor's right has ended."
+    )
+
+    def get_stopped(self, account: Account) -> str:
+        standing = self.context.get("standing") or Standing([account])
+        return standing.why_account_stopped(account)
 
 
 class NewServiceAccountSerializer(ServiceAccountSerializer):
@@ -305,6 +313,11 @@ class ServiceAccounts(Listing):
     serializer_class = ServiceAccountSerializer
     lookup_field = "name"
     selections = {"list": _ACCOUNTS, "tokens": _TOKENS}
+
+    def get_serializer(self, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("many") and args:
+            kwargs["context"] = {**self.get_serializer_context(), "standing": Standing(args[0])}
+        return super().get_serializer(*args, **kwargs)
 
     def get_object(self) -> Account:
         account = self.get_queryset().fetch(self.kwargs["name"], "service account")

@@ -14,12 +14,16 @@ from tenants.models import Identity, Installation, Scope
 from tenants.principal import Principal
 from tenants.services.lockout import keeping_an_administrator
 from tenants.services.saving import save_changes
-from turnwell.errors import Forbidden, Invalid
+from turnwell.errors import Conflict, Forbidden, Invalid
 
 NAME_THE_PROXY = (
     "In the Helm chart, set ingress.controllerNamespace or trustedProxies. Elsewhere, set TURNWELL_TRUSTED_PROXIES."
 )
 
+_FIRST = {
+    "require_totp": "First add a second factor to your own password, under Your account.",
+    "passwords": "First connect a provider, and sign in through it.",
+}
 _CACHE_KEY = "access"
 _CACHED_FOR = 2  # seconds, which is how long other processes may go by the old settings
 
@@ -48,8 +52,12 @@ def save_access(principal: Principal, entry: AccessEntry) -> Installation:
             f"That would lock you out: you are calling from {principal.address}. Add a range that holds it.",
         )
     lapse_after = installation.keys_lapse_after
-    with keeping_an_administrator(principal, advice=_advice_for(entry), needs_proof=True):
-        save_changes(principal, installation, entry.given(*AccessEntry.model_fields), Scope.objects.site())
+    field = "require_totp" if entry.require_totp and entry.passwords is not False else "passwords"
+    try:
+        with keeping_an_administrator(principal, advice=_FIRST[field], needs_proof=True):
+            save_changes(principal, installation, entry.given(*AccessEntry.model_fields), Scope.objects.site())
+    except Conflict as lockout:
+        raise Invalid.at(field, lockout.detail) from None
     if installation.keys_lapse_after != lapse_after:
         _require_own_token_to_last(principal, installation)
     transaction.on_commit(lambda: cache.delete(_CACHE_KEY))
@@ -58,12 +66,6 @@ def save_access(principal: Principal, entry: AccessEntry) -> Installation:
 
 def has_unnamed_proxy() -> bool:
     return bool(settings.TRUSTED_PROXIES.lower() == "none")
-
-
-def _advice_for(entry: AccessEntry) -> str:
-    if entry.require_totp and entry.passwords is not False:
-        return "First add a second factor to your own password, under Your account."
-    return "First connect a provider, and sign in through it."
 
 
 def _require_own_token_to_last(principal: Principal, installation: Installation) -> None:

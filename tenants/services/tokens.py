@@ -99,9 +99,12 @@ def keys_lapse_at(account: Account) -> datetime | None:
     return Standing([account]).keys_lapse_at(account)
 
 
-def require_in_force(token: Token) -> None:
-    if not (reason := Standing.of_tokens([token]).why_token_stopped(token)):
-        return
+def require_in_force(token: Token) -> str:
+    """Returns a warning for its holder, if it is about to stop."""
+    standing = Standing.of_tokens([token])
+    reason = standing.why_token_stopped(token)
+    if not reason:
+        return standing.warning_for(token)
     if token.account.kind == Account.Kind.SERVICE:
         advice = "A site administrator can hand the account over, or give it a new token."
         reason = f"This token has stopped. {reason} {advice}"

@@ -164,6 +164,7 @@ def test_keys_lapse_by_default_with_notice_and_a_teams_automation_follows_a_week
     assert (after(22), told(cast.lead)) == ([True, True, True], [])
     assert (after(24), told(cast.head)) == ([True, True, True], [])
     assert "unless you sign in through SSO" in told(cast.lead)[0]
+    assert "Your tokens lapse at" in cast.lead.call("GET", "projects/")["Turnwell-Warning"]
     assert after(31) == [False, True, True]
     assert "Your API tokens have lapsed" in browser.get("/notifications/").text
     assert ["will stop by" in notice for notice in told(cast.head)] == [True, True]
@@ -179,6 +180,7 @@ def test_the_end_of_a_role_is_announced_for_what_rests_on_it(cast):
     assert told(cast.head)[0].startswith("Service account robot will stop by")
     hours_pass(3 * DAY, Grant.objects.exclude(until=None), "until")
     assert works(robot) == [False]
+    assert "whose right to manage robot has ended" in cast.head.get("service-accounts/")["results"][0]["stopped"]
 
 
 def test_a_persons_page_shows_all_that_is_alive_because_of_them_and_one_action_ends_it(cast, receiver):

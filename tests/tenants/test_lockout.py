@@ -22,7 +22,7 @@ def with_password(cast):
 
 
 def refusal(cast, method, path, body=None):
-    return cast.admin.expect(409, method, path, body)["detail"]
+    return cast.admin.expect(400 if path == "access/" else 409, method, path, body)["detail"]
 
 
 def test_an_only_administrator_with_a_password_keeps_it(cast, with_password):

@@ -316,7 +316,7 @@ def test_a_client_secret_is_not_lost_to_a_wrong_field_and_check_tries_it(cast, p
     form = {"name": "again", "domains": "test.example", "issuer": provider.issuer, "client_id": "turnwell"}
     wrong = browser.post(path, form | {"domains": "not/a/domain", "secret_value": SECRET})
     assert 'name="retype" value="secret_value"' in wrong.text
-    assert "Type this again" in browser.post(path, form | {"retype": "secret_value"}).text
+    assert "Type this secret again" in browser.post(path, form | {"retype": "secret_value"}).text
     assert browser.post(path, form).status_code == 302
     assert "no client secret" in browser.get("/security/").text
     provider.answers = {"/token": (401, {"error": "invalid_client"})}

@@ -134,7 +134,11 @@ def service_account() -> None:
 
 
 nouns.add_commands(
-    service_account, "service account", "service_accounts", {"RESTS ON": "sponsor"}, "list show change delete"
+    service_account,
+    "service account",
+    "service_accounts",
+    {"RESTS ON": "sponsor", "STOPPED": lambda row: row["stopped"] or None},
+    "list show change delete",
 )
 
 

@@ -39,6 +39,7 @@ class ServiceAccount(Account):
     made_by: str | None
     made_with: str
     sponsor: str | None
+    stopped: str
 
 
 class NewServiceAccount(ServiceAccount):
