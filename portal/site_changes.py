@@ -30,7 +30,7 @@ class Unchanged:
 
 
 def unchanged_entries(principal: Principal, site: SiteFile) -> Unchanged:
-    """Hold the site's lock. Only what the principal manages can be among them."""
+    """Hold or share the site's lock. Only what the principal manages can be among them."""
     writer = SiteWriter(principal, full=True)
     # Archiving a department archives all inside it, which an entry that says `archived: false` has to refuse.
     archives = any(department.archived for department in site.departments)
@@ -39,10 +39,8 @@ def unchanged_entries(principal: Principal, site: SiteFile) -> Unchanged:
     paths = set(scopes)
 
     if principal.is_administrator:
-        pools = {pool["name"].lower(): pool for pool in writer.pools(_named(Pool.objects.all(), site.pools))}
-        for index, pool in enumerate(site.pools):
-            if _is_same(pool, pools.get(pool.name.lower())):
-                paths.add(f"pools.{index}")
+        paths |= _same_by_name("pools", site.pools, writer.pools(_named(Pool.objects.all(), site.pools)))
+        paths |= _same_by_name("clusters", site.clusters, writer.clusters())
 
     for section, model in CATALOG.items():
         entries = getattr(site, section)
@@ -52,6 +50,13 @@ def unchanged_entries(principal: Principal, site: SiteFile) -> Unchanged:
             if _is_same(entry, items.get(place_and_name(dict(entry)))):
                 paths.add(f"{section}.{index}")
     return Unchanged(frozenset(paths), scopes)
+
+
+def _same_by_name(section: str, entries: Sequence[Any], written: Iterable[Mapping[str, Any]]) -> set[str]:
+    present = {row["name"].lower(): row for row in written}
+    return {
+        f"{section}.{index}" for index, entry in enumerate(entries) if _is_same(entry, present.get(entry.name.lower()))
+    }
 
 
 def _branches(

@@ -72,10 +72,13 @@ class SiteWriter:
             **self.fields(installation, ["currency"]),
             "providers": self.each(Provider.objects.select_related("client_secret"), ProviderEntry),
             "roles": self.each(CustomRole.objects.all(), CustomRoleEntry),
-            "clusters": self.each(Cluster.objects.select_related("prometheus_token"), ClusterEntry),
+            "clusters": self.clusters(),
             # The oldest first, since that one keeps a node which several would take.
             "pools": self.pools(Pool.objects.all()),
         }
+
+    def clusters(self) -> list[dict[str, Any]]:
+        return self.each(Cluster.objects.select_related("prometheus_token"), ClusterEntry)
 
     def pools(self, rows: Any) -> list[dict[str, Any]]:
         return self.each(rows.select_related("cluster"), PoolEntry)

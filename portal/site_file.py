@@ -1,6 +1,7 @@
 """Applies a site file: all or nothing, through the same services as the pages."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,14 +53,14 @@ def apply_site(principal: Principal, document: object, *, dry_run: bool = False)
 
 @checks_remotely
 def _apply(principal: Principal, site: SiteFile, dry_run: bool) -> Applied:
-    locks.lock(locks.SITE)
     last_entry = AuditEntry.objects.aggregate(last=Max("pk", default=0))["last"]
     entries = AuditEntry.objects.filter(pk__gt=last_entry, request_id=principal.request_id)
-    saver = _Saver(principal, site)
-    comparison = Comparison(principal, saver.risk)
-
-    with checking_dependents_at_the_end(principal):
-        saver.save()
+    with ExitStack() as sharing:
+        sharing.enter_context(locks.deferring_site())
+        saver = _Saver(principal, site, take_site=sharing.close)
+        comparison = Comparison(principal, saver.risk)
+        with checking_dependents_at_the_end(principal):
+            saver.save()
 
     changes = sorted(entries.prefetch_related("scope").order_by("pk"), key=_urgency)
     preview = comparison.preview() if changes else Preview([])
@@ -76,8 +77,10 @@ def _urgency(change: AuditEntry) -> int:
 
 
 class _Saver:
-    def __init__(self, principal: Principal, site: SiteFile) -> None:
+    def __init__(self, principal: Principal, site: SiteFile, take_site: Callable[[], None]) -> None:
+        """`take_site` ends the sharing of the site's lock, so submissions and passes wait from then on."""
         self.principal = principal
+        self.take_site = take_site
         self.site = site
         self.unchanged = unchanged_entries(principal, site)
         self.scopes = dict(self.unchanged.scopes)  # by their paths in the file
@@ -102,6 +105,7 @@ class _Saver:
     def save(self) -> None:
         if self.reorganises:
             self._save_organisation()
+        self.take_site()
         if self.site.outbound:  # before the buckets and webhooks that need it
             save_outbound(self.principal, self.site.outbound)
         self._save_each("environments", save_environment)
@@ -119,6 +123,8 @@ class _Saver:
     def _save_organisation(self) -> None:
         with reorganising(self.principal) as changes:
             changes.paths |= {scope.pk: f"{path}." for path, scope in self.scopes.items()}
+            if self._changed("clusters") or self._changed("pools"):  # whose rows passes write
+                self.take_site()
             self._save_each("clusters", save_cluster)
             self._save_each("pools", save_pool)
             if self.site.currency:
@@ -136,6 +142,7 @@ class _Saver:
             for path, project in projects.items():
                 if path not in self.scopes:
                     self.scopes[path] = changes.save(project, Saving.EITHER, path)
+            self.take_site()
 
     def _save_roles(self) -> None:
         listed = {
