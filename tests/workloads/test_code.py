@@ -7,6 +7,7 @@ import zipfile
 from datetime import timedelta
 
 import pytest
+from django.core.files.storage import default_storage
 from django.utils import timezone
 
 from turnwell.errors import Refusal
@@ -187,3 +188,22 @@ def test_the_form_for_running_again_keeps_each_mount_where_it_was(cast, workers)
     key = cast.owner.submit(data=["one", "two:/data/two"])
     form = cast.owner.browser.get(f"/workloads/new/?from={key}").context["form"]
     assert form["data_sources"].value() == ["one", "two:/data/two"]
+
+
+def test_the_same_code_is_stored_once_in_each_project_and_sending_it_again_keeps_it(cast):
+    with zipfile.ZipFile(zipped := io.BytesIO(), "w") as archive:
+        archive.writestr("train.py", "print(1)")
+    key = send(cast.owner, tar(("train.py", b"print(1)"))).json()["id"]
+    CodeArchive.objects.update(created_at=timezone.now() - timedelta(days=2))
+    file = CodeArchive.objects.get().file
+    default_storage.delete(file)  # as after a restore without files
+    assert send(cast.teammate, zipped.getvalue()).json()["id"] == key
+    assert send(cast.owner, tar(("train.py", b"print(2)"))).json()["id"] != key
+    elsewhere = send(cast.owner, zipped.getvalue(), "vision").json()["id"]
+    assert elsewhere != key
+
+    CodeArchive.objects.filter(key=elsewhere).update(created_at=timezone.now() - timedelta(days=2))
+    forget_unused_code()
+    assert CodeArchive.objects.count() == 2
+    with default_storage.open(file) as stored, tarfile.open(fileobj=stored) as archive:
+        assert archive.extractfile("train.py").read() == b"print(1)"

@@ -174,15 +174,11 @@ def test_a_project_does_not_move_away_from_the_login_of_its_data_source(cast):
 
 def test_a_site_file_is_judged_as_a_whole(cast, things):
     add_template(cast, {"environment": "torch"})
-    moved = {"environments": [{"name": "torch", "project": "vision"}]}
+    narrowed = {"environments": [{"name": "torch", "department": "research", "use": "workspace"}]}
     for path in "site/", "site/?dry_run=true":
-        assert "template tune" in refusal(cast.admin, "POST", path, moved)
-    cast.admin.apply(**moved, templates=[{"name": "tune", "project": "vision"}])
-    cast.admin.apply(
-        environments=[{"name": "torch", "project": "ranking"}],
-        templates=[{"name": "tune", "workload": {"environment": "nemo"}}],
-    )
-    assert cast.admin.get("environments/torch/")["project"] == "ranking"
+        assert "template tune" in refusal(cast.admin, "POST", path, narrowed)
+    cast.admin.apply(**narrowed, templates=[{"name": "tune", "project": "llm", "workload": {"environment": "nemo"}}])
+    assert cast.admin.get("environments/torch/")["use"] == ["workspace"]
 
 
 def test_the_pages_refuse_too(cast, things):
