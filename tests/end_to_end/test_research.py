@@ -151,10 +151,11 @@ def test_exec_passes_on_input_output_status_and_a_terminal(demo, owner, tool):
 
 def test_a_name_that_another_project_has_is_not_taken_from_it(demo):
     for words in ("data", "set", "sets-a", "--size", "1Gi"), ("credential", "set", "ngc", "--kind", "ngc"):
-        demo.admin.cli(*words, "--project", "speech", stdin="key")
-        assert (
-            "exists already, in speech" in demo.admin.cli(*words, "--project", "ranking", stdin="key", status=1).stderr
-        )
+        for project in "speech", "ranking":
+            demo.admin.cli(*words, "--project", project, stdin="key")
+        rows = json.loads(demo.admin.cli(words[0], "list", "--json").stdout)
+        assert {"speech", "ranking"} <= {row["project"] for row in rows if row["name"] == words[2]}
+        demo.admin.cli(words[0], "delete", f"ranking.{words[2]}")
 
 
 def test_a_broken_upload_leaves_no_half_file(demo):

@@ -145,9 +145,9 @@ def test_later_trials_get_what_the_first_one_got(cast, workers, equip):
     key = create(cast.owner, searcher, entrypoint=SHOW, turnwell=NAMES)
     equip(cast.lead, project="llm")
     assert key in cast.head.expect(409, "DELETE", "data-sources/research.scratch/")["detail"]
-    workers.until(trials(cast.owner, key)[0]["workload"], "succeeded")
+    workers.until(trials(cast.owner, key)[0]["id"], "succeeded")
     workers.look_at_everything()
-    assert output_of(cast, workers, trials(cast.owner, key)[1]["workload"]) == ["research"] * 3
+    assert output_of(cast, workers, trials(cast.owner, key)[1]["id"]) == ["research"] * 3
 
 
 def test_single_node_volumes_of_one_name_do_not_hold_each_other(cast, workers):

@@ -13,7 +13,7 @@ from turnwell.cli.output import json_option, place_of, print_facts, print_json, 
 from turnwell.cli.portal import client
 from turnwell.errors import NotFound
 from turnwell.references import bare_name
-from turnwell.sdk.resources import Owned
+from turnwell.sdk.resources import Owned, key_in_place
 
 # The portal replaces these whole, so a change to one of their keys is laid over what is there.
 _WHOLE = "env", "selector", "labels", "run_as", "fabric", "workload"
@@ -63,7 +63,7 @@ def add_commands(
                 if "rename" in group.commands:
                     raise click.UsageError(f"To change a name, use `turnwell {group.name} rename OLD NEW`.")
                 raise click.UsageError("A name never changes. Change the title instead.")
-            key = things.key_for(name, values) if isinstance(things, Owned) and not move else name
+            key = key_in_place(name, values) if isinstance(things, Owned) and not move else name
             try:
                 present = verb != "create" and things.get(key)
             except NotFound as missing:

@@ -58,7 +58,7 @@ class Client:
         self.maintenance = organisation.Maintenance(portal, "maintenance", records.Window)
 
         self.people = access.People(portal, "people", records.Account)
-        self.service_accounts = access.ServiceAccounts(portal, "service-accounts", records.Account)
+        self.service_accounts = access.ServiceAccounts(portal, "service-accounts", records.ServiceAccount)
         self.grants = access.Grants(portal, "grants", records.Grant)
         self.roles = Items(portal, "roles", records.Role)
         self.tokens = access.Tokens(portal, "tokens", records.Token)

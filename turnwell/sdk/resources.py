@@ -23,6 +23,17 @@ def unless_changed(thing: object) -> dict[str, str]:
     return {"If-Match": thing.etag} if isinstance(thing, Record) and thing.etag else {}
 
 
+def key_in_place(name: str, fields: Mapping[str, Any] | Record) -> str:
+    """The key of the one that has this name in the place that `fields` give, if they give one."""
+    if not (PROJECT in fields or DEPARTMENT in fields):
+        return name
+    place = Reference.within(bare_name(name), project=fields.get(PROJECT), department=fields.get(DEPARTMENT))
+    owner = Reference.parse(split_reference(name)[1]).owner
+    if owner and owner.lower() != place.owner.lower():
+        raise Invalid.at("name", f"{name} names another owner than its `project` or `department` does.")
+    return f"{PERSONAL}.{place}" if fields.get("personal") else str(place)
+
+
 class Routes:
     def __init__(self, connection: Connection) -> None:
         self._portal = connection
@@ -114,7 +125,7 @@ class Owned(Named[R]):
 
         It never moves one. `update` with another `project` does.
         """
-        key = self.key_for(name, fields)
+        key = key_in_place(name, fields)
         try:
             return self.update(key, **fields)
         except NotFound:
@@ -122,19 +133,9 @@ class Owned(Named[R]):
                 raise
             return self.create(**{"name": bare_name(name)} | fields)
 
-    def key_for(self, name: str, fields: Mapping[str, Any]) -> str:
-        """The key of the one that has this name in the place that `fields` give, if they give one."""
-        if not fields.keys() & {PROJECT, DEPARTMENT}:
-            return name
-        place = Reference.within(bare_name(name), project=fields.get(PROJECT), department=fields.get(DEPARTMENT))
-        owner = Reference.parse(split_reference(name)[1]).owner
-        if owner and owner.lower() != place.owner.lower():
-            raise Invalid.at("name", f"{name} names another owner than its `project` or `department` does.")
-        return f"{PERSONAL}.{place}" if fields.get("personal") else str(place)
-
     def _path(self, thing: object, action: str = "") -> str:
         if isinstance(thing, Record) and "name" in thing:
-            thing = self.key_for(thing["name"], thing)
+            thing = key_in_place(thing["name"], thing)
         return super()._path(thing, action)
 
 
