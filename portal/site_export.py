@@ -185,7 +185,7 @@ class SiteWriter:
 
     def fields(self, row: Any, names: Iterable[str], prefix: str = "") -> dict[str, Any]:
         """A field that is a mapping has a column for each of its keys, such as `node_cpu`."""
-        columns = _columns_of(type(row))
+        columns = _columns_of(row._meta)
         found = {}
         for name in names:
             if column := columns.get(prefix + _COLUMNS.get(name, name)):
@@ -198,8 +198,8 @@ class SiteWriter:
 
 
 @cache
-def _columns_of(model: Any) -> dict[str, Any]:
-    return {column.name: column for column in model._meta.concrete_fields}
+def _columns_of(options: Any) -> dict[str, Any]:
+    return {column.name: column for column in options.concrete_fields}
 
 
 def _spelt(column: Any, value: Any) -> Any:

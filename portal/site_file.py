@@ -17,13 +17,13 @@ from portal.site_format import SiteFile, parents_first, parse_site
 from quotas.services.branches import reorganising
 from quotas.services.new_projects import NewProjects
 from quotas.services.pools import save_cluster, save_pool
+from quotas.services.prices import set_currency
 from quotas.warnings import pool_warnings
 from tenants import locks
-from tenants.models import AuditEntry, Scope
+from tenants.models import AuditEntry, Installation, Scope
 from tenants.principal import Principal
 from tenants.services.access import save_access
 from tenants.services.dependents import checking_dependents_at_the_end
-from tenants.services.installation import change_installation
 from tenants.services.providers import save_provider
 from tenants.services.remote_checks import checks_remotely
 from tenants.services.role_changes import RoleChanges
@@ -84,12 +84,13 @@ class _Saver:
         self.site = site
         self.unchanged = unchanged_entries(principal, site)
         self.scopes = dict(self.unchanged.scopes)  # by their paths in the file
+        self.new_currency = site.currency if site.currency != Installation.objects.get().currency else None
         self.roles = RoleChanges(principal)
 
     @property
     def reorganises(self) -> bool:
         sections = "clusters", "pools", "departments", "projects"
-        return bool(self.site.currency or self.site.policy) or any(self._changed(section) for section in sections)
+        return bool(self.new_currency or self.site.policy) or any(self._changed(section) for section in sections)
 
     @property
     def risk(self) -> Risk:
@@ -123,12 +124,12 @@ class _Saver:
     def _save_organisation(self) -> None:
         with reorganising(self.principal) as changes:
             changes.paths |= {scope.pk: f"{path}." for path, scope in self.scopes.items()}
-            if self._changed("clusters") or self._changed("pools"):  # whose rows passes write
-                self.take_site()
+            if self.new_currency or self._changed("clusters") or self._changed("pools"):
+                self.take_site()  # since passes write the rows of pools too
+            if self.new_currency:
+                set_currency(self.principal, self.new_currency)
             self._save_each("clusters", save_cluster)
             self._save_each("pools", save_pool)
-            if self.site.currency:
-                change_installation(self.principal, "currency", currency=self.site.currency)
             if self.site.policy:
                 changes.save_site_policy(self.site.policy)
             departments = self._changed("departments")

@@ -29,6 +29,14 @@ MAX_EXPANDED = 8 * 2**20  # bytes of text as JSON, which is the most that a port
 MAX_JSON_VALUES = 250_000
 
 
+class Malformed(Invalid):
+    """A document that cannot be read. `problem` is without the place, for text that came from no file."""
+
+    def __init__(self, mark: Any, problem: str) -> None:
+        super().__init__({"": [f"Line {mark.line + 1}, column {mark.column + 1}: {problem}"]})
+        self.problem = problem
+
+
 class Limits(NamedTuple):
     size: int
     values: int
@@ -55,7 +63,7 @@ def read_document(data: bytes, *, typed: bool = False, limits: Limits = FILE) ->
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         problem = "a tab is used to indent; use spaces" if "'\\t'" in str(error.problem) else error.problem
-        raise _at(mark, f"this is not valid YAML: {problem}.") from None
+        raise Malformed(mark, f"this is not valid YAML: {problem}.") from None
     except YAMLError as error:
         raise Invalid.at("", f"The file is not valid YAML: {str(error).splitlines()[0]}.") from None
     except (ValueError, OverflowError, AssertionError):  # what the parser leaves unchecked
@@ -157,10 +165,6 @@ def inert(cell: str) -> str:
     return f"'{cell}" if is_formula else cell
 
 
-def _at(mark: Any, problem: str) -> Invalid:
-    return Invalid.at("", f"Line {mark.line + 1}, column {mark.column + 1}: {problem}")
-
-
 def _typed(text: str) -> Any:
     if text in ("true", "True", "TRUE", "false", "False", "FALSE"):
         return text.lower() == "true"
@@ -201,7 +205,7 @@ class _Builder:
     def value(self, event: Any, depth: int, *, is_key: bool = False) -> Any:
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self.anchors:
-                raise _at(
+                raise Malformed(
                     event.start_mark, f"no anchor is named {quoted(event.anchor)}. Quote text that starts with *."
                 )
             known = self.anchors[event.anchor]
@@ -216,7 +220,7 @@ class _Builder:
                 try:
                     value = _typed(value)
                 except ValueError as error:
-                    raise _at(event.start_mark, str(error)) from None
+                    raise Malformed(event.start_mark, str(error)) from None
         else:
             self.add(event, 1, 0, depth)
             if isinstance(event, events.SequenceStartEvent):
@@ -234,15 +238,15 @@ class _Builder:
         for event in self.children():
             key = self.value(event, depth, is_key=True)
             if not isinstance(key, str):
-                raise _at(event.start_mark, "a key must be text. Quote a value that starts with { or [.")
+                raise Malformed(event.start_mark, "a key must be text. Quote a value that starts with { or [.")
             value = self.value(next(self.events), depth)
             if key == "<<":
                 for source in value if isinstance(value, list) else [value]:
                     if not isinstance(source, dict):
-                        raise _at(event.start_mark, "<< needs a mapping to merge.")
+                        raise Malformed(event.start_mark, "<< needs a mapping to merge.")
                     sources.append(source)
             elif key in own:
-                raise _at(event.start_mark, f"{quoted(key)} is given twice.")
+                raise Malformed(event.start_mark, f"{quoted(key)} is given twice.")
             else:
                 own[key] = value
         return {key: value for each in (*reversed(sources), own) for key, value in each.items()} if sources else own
@@ -254,9 +258,9 @@ class _Builder:
     def add(self, event: Any, values: int, size: int, depth: int) -> None:
         self.count, self.size, self.deepest = self.count + values, self.size + size, max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            raise _at(event.start_mark, f"the file is nested deeper than the limit of {MAX_DEPTH}.")
+            raise Malformed(event.start_mark, f"the file is nested deeper than the limit of {MAX_DEPTH}.")
         if self.count > self.max_values:
-            raise _at(event.start_mark, f"the file holds more than the limit of {self.max_values:,} values.")
+            raise Malformed(event.start_mark, f"the file holds more than the limit of {self.max_values:,} values.")
         if self.size > MAX_EXPANDED:
             limit = f"the limit of {MAX_EXPANDED // 2**20} MiB"
-            raise _at(event.start_mark, f"with its aliases expanded, the file's text is longer than {limit}.")
+            raise Malformed(event.start_mark, f"with its aliases expanded, the file's text is longer than {limit}.")

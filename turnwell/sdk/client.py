@@ -2,7 +2,7 @@ from typing import Any, Self
 
 from turnwell import records
 from turnwell.errors import Invalid
-from turnwell.sdk import access, events, organisation
+from turnwell.sdk import access, events, ledger, organisation
 from turnwell.sdk.connection import Connection, Progress
 from turnwell.sdk.data import DataSources
 from turnwell.sdk.experiments import Checkpoints, Experiments, Models, Runs
@@ -45,6 +45,8 @@ class Client:
         self.site = organisation.Site(portal)
         self.usage = organisation.Usage(portal)
         self.prices = Setting(portal, "prices", records.Prices)
+        self.price_history = ledger.PriceHistory(portal, "prices/history", records.PoolPrice)
+        self.price_corrections = ledger.Corrections(portal, "price-corrections", records.Correction)
         self.policy = Setting(portal, "policy", records.Policy)
         self.departments = organisation.Renamable(portal, "departments", records.Department)
         self.projects = organisation.Projects(portal, "projects", records.Project)

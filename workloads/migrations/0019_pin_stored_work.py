@@ -1,11 +1,13 @@
 """Names were unique in the whole site until now, so each stored name says which row the work was given."""
 
+from typing import Any
+
 from django.db import migrations
 
 BATCH = 500
 
 
-def pin_stored_work(apps, schema_editor):
+def pin_stored_work(apps: Any, schema_editor: Any) -> None:
     sources = apps.get_model("workloads", "DataSource").objects.filter(home_of=None)
     credentials = apps.get_model("workloads", "Credential").objects.filter(owner=None)
     source_ids = {name.lower(): pk for name, pk in sources.values_list("name", "pk")}
