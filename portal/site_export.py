@@ -101,7 +101,7 @@ class SiteWriter:
     def branches(self, scopes: Sequence[Scope]) -> dict[Scope, dict[str, Any]]:
         """Without their members."""
         quotas: dict[int, dict[str, Any]] = defaultdict(dict)
-        rows = Quota.objects.filter(scope__in=[scope.pk for scope in scopes])
+        rows = Quota.objects.standing().filter(scope__in=[scope.pk for scope in scopes])
         for quota in rows.prefetch_related("pool").order_by("pool"):
             quotas[quota.scope_id][quota.pool.name] = self.fields(quota, QuotaEntry.model_fields)
         written = {}

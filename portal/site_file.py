@@ -124,6 +124,8 @@ class _Saver:
     def _save_organisation(self) -> None:
         with reorganising(self.principal) as changes:
             changes.paths |= {scope.pk: f"{path}." for path, scope in self.scopes.items()}
+            with_policy = [department.name for department in self.site.departments if department.policy]
+            changes.rules.stated_with(site_policy=bool(self.site.policy), departments=with_policy)
             if self.new_currency or self._changed("clusters") or self._changed("pools"):
                 self.take_site()  # since passes write the rows of pools too
             if self.new_currency:

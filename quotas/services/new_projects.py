@@ -9,7 +9,6 @@ from django.db.models.functions import Cast, Concat
 from quotas import signals
 from quotas.entries import ProjectEntry, QuotaEntry
 from quotas.models import Pool, Quota
-from quotas.policies import check_tightens
 from quotas.services.branches import Reorganisation
 from tenants.entries import DEFAULT_DEPARTMENT
 from tenants.models import AuditEntry, Scope
@@ -37,6 +36,8 @@ class NewProjects(Reorganisation):
     def __init__(self, changes: Reorganisation) -> None:
         super().__init__(changes.principal)
         self.paths = changes.paths
+        self.rules = changes.rules
+        self.raises = changes.raises
         departments = Scope.objects.allowing(self.principal, Permission.ORGANISE).departments().filter(archived=False)
         self._departments = {department.name.lower(): department for department in departments}
         pools = Pool.objects.visible_to(self.principal).filter(archived=False)
@@ -53,21 +54,22 @@ class NewProjects(Reorganisation):
         _insert(drafts)
         for draft in drafts:
             self.paths[draft.project.pk] = f"{draft.path}."
-            if any(name.startswith("policy_") for name in draft.changed):
-                with under(draft.path):
-                    check_tightens(draft.project, draft.changed)
+            with under(draft.path):
+                self.rules.note(draft.project, draft.changed, is_new=True)
             for quota in draft.quotas:
                 signals.quota_changed.send(Quota, quota=quota, is_removed=False)
         return {draft.path: draft.project for draft in drafts}
 
     def _is_usual(self, entry: ProjectEntry) -> bool:
-        pools = [name.lower() for name in entry.quota or {}]
-        return (
-            not (entry.namespace or entry.archived)
-            and (entry.department or DEFAULT_DEPARTMENT).lower() in self._departments
-            and len(set(pools)) == len(pools)
-            and all(name in self._pools for name in pools)
-        )
+        department = self._departments.get((entry.department or DEFAULT_DEPARTMENT).lower())
+        names = [name.lower() for name in entry.quota or {}]
+        if not department or entry.namespace or entry.archived:
+            return False
+        if len(set(names)) < len(names) or not self._pools.keys() >= set(names):
+            return False
+        inside = Scope(path=f"{department.path}0/")  # stands for the project, which has no id yet
+        quotas = [Quota(scope=inside, pool=self._pools[name]) for name in names]
+        return not any(self.raises.has_temporary_quota_above(quota) for quota in quotas)
 
     def _draft(self, entry: ProjectEntry, path: str) -> _Draft:
         department = self._departments[(entry.department or DEFAULT_DEPARTMENT).lower()]

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from turnwell.cli import prices as price_commands
 from turnwell.cli.fields import as_mapping, merged
 from turnwell.cli.files import FILE, read_mapping
 from turnwell.cli.options import search_option
@@ -158,6 +159,10 @@ def check(name: str) -> None:
     say(client().providers.check(name))
 
 
+prices = setting("prices", "The currency, and each pool's price over time.", "prices")
+for command in price_commands.COMMANDS:
+    prices.add_command(command)
+
 CATALOG = [
     _group("environment", "Images, with their defaults.", {"IN": place_of, "IMAGE": "image"}),
     _group("preset", "Sizes for a worker.", {"IN": place_of, "GPUS": "gpus", "CPU": "cpu", "MEMORY": "memory"}),
@@ -184,7 +189,7 @@ ORGANISATION = [
     ),
     _group("cluster", "Kubernetes clusters.", {"CONTEXT": "context", "TROUBLE": "trouble"}, _KEPT),
     setting("policy", "The whole site's policy.", "policy"),
-    setting("prices", "The currency, and each pool's price.", "prices"),
+    prices,
 ]
 ACCESS = [
     provider,

@@ -56,6 +56,7 @@ class Client:
         self.unmanaged_pods = Listed(portal, "unmanaged-pods", records.UnmanagedPod)
         self.unknown_jobs = organisation.UnknownJobs(portal, "unknown-jobs", records.UnknownJob)
         self.quota_requests = organisation.QuotaRequests(portal, "quota-requests", records.QuotaRequest)
+        self.temporary_quotas = ledger.TemporaryQuotas(portal, "temporary-quotas", records.TemporaryQuota)
         self.loans = organisation.Loans(portal, "loans", records.Loan)
         self.maintenance = organisation.Maintenance(portal, "maintenance", records.Window)
 
