@@ -46,7 +46,8 @@ class Preview:
 class FoundClaim:
     cluster: str
     claim: Claim
-    data_source: str | None  # that has adopted it
+    data_source: str | None = None  # that has adopted it
+    files_url: str = ""  # of that data source
 
 
 @checks_remotely
@@ -74,11 +75,16 @@ def claims_in(principal: Principal, project: Scope) -> list[FoundClaim]:
     found = []
     for cluster, bound in _clusters(project) if project.namespace else ():
         sources = DataSource.objects.visible_to(principal).filter(cluster=cluster, namespace=project.namespace)
-        adopted = dict(sources.values_list("claim", "name"))
+        adopted = {source.claim: source for source in sources.select_related("scope")}
         with as_refusals(f"The claims in cluster {cluster.name} could not be listed"):
-            found += [
-                FoundClaim(cluster.name, each, adopted.get(each.name)) for each in bound.claims(project.namespace)
-            ]
+            claims = bound.claims(project.namespace)
+        for claim in claims:
+            source = adopted.get(claim.name)
+            found.append(
+                FoundClaim(cluster.name, claim, source.name, source.files_url)
+                if source
+                else FoundClaim(cluster.name, claim)
+            )
     return found
 
 

@@ -246,7 +246,8 @@ def _is_vouched_for(principal: Principal, source: DataSource) -> bool:
     if DataSource.objects.filter(endpoint=source.endpoint, is_vouched_for=True).exclude(pk=source.pk).exists():
         return True
     try:
-        outbound_guard().check(source.endpoint)
+        question = "may be called", source.endpoint  # which looks the host's name up
+        remote_answer(question, lambda: partial(outbound_guard().check, source.endpoint), hoped_for=None)
     except NotAllowed as refusal:
         raise Invalid.at("endpoint", f"{refusal.detail} Or they can add a bucket there first.") from None
     return False
