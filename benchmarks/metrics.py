@@ -76,9 +76,9 @@ def mlflow_server(program: str, database: str, folder: str) -> Iterator[tuple[ht
 def start_run(http: httpx.Client, data: str) -> str:
     """Leaves the workload's own token on the client."""
     http.headers["Authorization"] = f"Bearer {Path(data, 'admin.token').read_text()}"
-    request = {"project": "llm", "command": ["sh", "-c", "echo $MLFLOW_TRACKING_TOKEN; exec sleep 3600"]}
+    request = {"project": "llm", "command": ["sh", "-c", "echo $MLFLOW_TRACKING_TOKEN | fold -w 20; exec sleep 3600"]}
     key = http.post("/api/v1/workloads/", json=request).raise_for_status().json()["id"]
-    while not (token := http.get(f"/api/v1/workloads/{key}/logs/").text.strip()):
+    while not (token := http.get(f"/api/v1/workloads/{key}/logs/").text.replace("\n", "")):  # whole, it would be masked
         time.sleep(0.2)
     http.headers["Authorization"] = f"Bearer {token}"
     return key

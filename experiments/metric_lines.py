@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,8 +31,11 @@ class _BadStep(ValueError):
     """Its message says what is wrong with a line's step."""
 
 
-def read_lines(lines: MetricLines) -> tuple[dict[str, list[Point]], Unread]:
-    """The points by metric, and what could not be read. A line without a step gets its own number."""
+def read_lines(lines: MetricLines, mask: Callable[[str], str] = str) -> tuple[dict[str, list[Point]], Unread]:
+    """The points by metric, and what could not be read. A line without a step gets its own number.
+
+    `mask` hides secrets in a line that is quoted.
+    """
     batch: dict[str, list[Point]] = defaultdict(list)
     unread = Unread()
     bad_lines = []
@@ -48,7 +51,8 @@ def read_lines(lines: MetricLines) -> tuple[dict[str, list[Point]], Unread]:
         for name, value in values.items():
             batch[name].append(Point(step, lines.timestamp, value))
     if bad_lines:
-        unread.lines.append(_describe_bad_line(*bad_lines[0], later=len(bad_lines) - 1))
+        number, line, cause = bad_lines[0]
+        unread.lines.append(_describe_bad_line(number, mask(line), cause, later=len(bad_lines) - 1))
     return batch, unread
 
 

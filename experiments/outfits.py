@@ -1,6 +1,7 @@
 """What an attempt starts with: the step that it has reached and, for a trial, its hyperparameters and a wrapper."""
 
 import json
+from collections.abc import Iterator
 from random import Random
 
 from django.db.models import Max
@@ -35,4 +36,17 @@ def outfit_for(attempt: Attempt) -> Outfit:
         command=tuple(bridge.bridged(workload.command)),
         env=env | bridge.variables_for(trial, attempt, seed),
         secret_env={"DET_EXPERIMENT_CONFIG": json.dumps(bridge.config_for(trial.experiment))},
+        masked=tuple(_texts_in(trial.experiment.secrets())),
     )
+
+
+def _texts_in(value: object, name: str = "") -> Iterator[tuple[str, str]]:
+    """Every text in a nested value, with the key that it is under."""
+    if isinstance(value, str):
+        yield name, value
+    elif isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _texts_in(inner, key)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _texts_in(inner, name)

@@ -16,7 +16,7 @@ SCHEDULE = "turnwell.schedule"
 LAUNCH = "turnwell.launch"
 DRIVE = "turnwell.drive"
 SETTLE = "turnwell.settle"
-FILE_LOG = "turnwell.file_log"
+FILE_LOGS = "turnwell.file_logs"
 
 SCHEDULING_QUEUE = "turnwell.scheduling"
 

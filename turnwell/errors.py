@@ -40,6 +40,16 @@ class Unauthenticated(Refusal):
     status = 401
 
 
+class InvalidToken(Unauthenticated):
+    """The token is unknown or has ended. Its reply has RFC 6750's `invalid_token`, by which a client knows that."""
+
+    CHALLENGE = 'Bearer error="invalid_token"'
+    CAUSE = "This token is wrong, expired or revoked."
+
+    def __init__(self) -> None:
+        super().__init__(f"{self.CAUSE} Make a new one on the API tokens page.")
+
+
 class Forbidden(Refusal):
     status = 403
 
@@ -92,8 +102,12 @@ class NotYet(Unavailable):
 class WouldOverwrite(Refusal):
     """A download would replace a file on this machine."""
 
+    def __init__(self, problem: str, way_out: str) -> None:
+        self.lead = f"{problem} {way_out}, or use"
+        super().__init__(f"{self.lead} `overwrite=True`.")
+
     def for_terminal(self) -> str:
-        return self.detail.replace("`overwrite=True`", "--overwrite")
+        return f"{self.lead} --overwrite."
 
 
 class Unsuccessful(Refusal):
@@ -150,11 +164,27 @@ def quoted(value: object) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
+def is_caused_by(error: BaseException, kind: type[BaseException]) -> bool:
+    """Libraries wrap the errors of those below them, such as a certificate that is not trusted."""
+    link: BaseException | None = error
+    while link is not None and not isinstance(link, kind):
+        link = link.__cause__ or link.__context__
+    return link is not None
+
+
+def closest(typed: str, choices: Iterable[str]) -> str | None:
+    """The choice that was probably meant."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(typed[:100].lower(), by_lower, n=1)
+    return by_lower[close[0]] if close else None
+
+
 def suggest(typed: str, choices: Iterable[str]) -> str:
     """A sentence that points from a wrong name to the right ones."""
     by_lower = {choice.lower(): choice for choice in choices}
-    if close := difflib.get_close_matches(typed[:100].lower(), by_lower, n=1):
-        return f"Did you mean '{by_lower[close[0]]}'?"
+    meant = closest(typed, by_lower.values())
+    if meant is not None:
+        return f"Did you mean '{meant}'?"
     names = sorted(by_lower.values())
     if not names:
         return "There are none to choose from yet."

@@ -2,7 +2,8 @@
 
 from celery import shared_task
 
-from quotas.waking import DRIVE, LAUNCH, SCHEDULE, SETTLE, send_again_shortly, set_pass_wanted
+from quotas.waking import DRIVE, FILE_LOGS, LAUNCH, SCHEDULE, SETTLE, send_again_shortly, set_pass_wanted
+from workloads import logs
 from workloads.running import driver, launching, pacing, passes, settling
 
 
@@ -29,3 +30,8 @@ def drive(attempt_id: int) -> None:
 def settle(source_id: int) -> None:
     if not settling.settle(source_id, wait=False):
         send_again_shortly(SETTLE, source_id)
+
+
+@shared_task(name=FILE_LOGS)
+def file_logs(_: int) -> None:
+    logs.file_tails()

@@ -34,6 +34,7 @@ class Outfit:
     command: tuple[str, ...] = ()  # in place of the workload's
     env: dict[str, str] = field(default_factory=dict)
     secret_env: dict[str, str] = field(default_factory=dict, repr=False)
+    masked: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # names and values, as in `Supplies`
 
 
 def outfit_for(attempt: Attempt) -> Outfit:

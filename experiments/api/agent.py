@@ -6,11 +6,15 @@ from rest_framework.response import Response
 from experiments.entries import MetricLines
 from experiments.metric_lines import read_lines
 from experiments.services.runs import log_metrics
+from workloads import logs
 from workloads.api.agent import AgentView
 
 
 class Metrics(AgentView):
     def post(self, request: Request) -> Response:
-        batch, unread = read_lines(MetricLines.parse(request.data))
+        batch, unread = read_lines(MetricLines.parse(request.data), self._masked)
         log_metrics(self.run, batch, unread)
         return Response({})
+
+    def _masked(self, text: str) -> str:
+        return logs.masker_for(self.attempt.pk, self.attempt.key).mask_text(text)

@@ -36,7 +36,6 @@ from workloads.transitions import can_move
 AT_LEISURE = timedelta(seconds=20)
 # A trial that has reached the end of a round or of the search is probably about to save a checkpoint.
 LINGER = timedelta(seconds=60)
-STOPPED = "Stopped by the search"
 MAX_NEW = 50  # trials in one step
 
 
@@ -140,7 +139,7 @@ class Conductor:
         elif order is Order.FINISH or (state == State.SUCCEEDED and order is not Order.STOP):
             trial.outcome = outcomes.COMPLETED
         else:
-            is_stopped = order is Order.STOP or trial.workload.ending_reason.startswith(STOPPED)
+            is_stopped = order is Order.STOP or trial.is_stopped
             trial.outcome = outcomes.STOPPED if is_stopped else outcomes.CANCELLED
         ending = Ending.DONE if trial.heard and trial.outcome in (outcomes.COMPLETED, outcomes.STOPPED) else None
         self.search.end(trial.number, Ending.INVALID if trial.outcome == outcomes.INVALID else ending or Ending.CRASHED)
@@ -159,12 +158,12 @@ class Conductor:
             self.halt(trial, "It has declared its hyperparameters invalid.")
         elif self.is_mute(trial):
             advice = "Check that name. If steps count something else than the length, log a time_metric."
-            self.halt(trial, f"{STOPPED}: it went past the whole length without {self.method.metric}. {advice}")
+            self.stop(trial, f"it went past the whole length without {self.method.metric}. {advice}")
         elif order is Order.STOP:
             cause = "was not a finite number" if trial.has_diverged else "was not among the best"
-            self.halt(trial, f"{STOPPED}: at step {trial.step}, its {self.method.metric} {cause}.")
+            self.stop(trial, f"at step {trial.step}, its {self.method.metric} {cause}.")
         elif order is Order.FINISH and self.has_lingered(trial):
-            self.halt(trial, f"{STOPPED}: it has gone the whole length.")
+            self.stop(trial, "it has gone the whole length.")
         elif experiment.state == State.PAUSED:
             self.hold(trial, "Paused with its experiment.")
         elif order is Order.HOLD and (self.has_saved(trial) or self.has_lingered(trial)):
@@ -202,9 +201,18 @@ class Conductor:
         checkpoints = retention.match_with_reports(run_of(trial.workload), self.method.metric)
         return any(each.step is not None and each.step >= (trial.step or 0) for each in checkpoints)
 
-    def halt(self, trial: Trial, why: str) -> None:
-        if can_move(trial.workload, Trigger.CANCEL) and not trial.workload.is_ending_for_good:
-            end_early(Principal.system(), trial.workload, Trigger.CANCEL, Outcome.CANCELLED, why)
+    def halt(self, trial: Trial, why: str) -> bool:
+        """Returns False if something else has ended the trial first."""
+        if not can_move(trial.workload, Trigger.CANCEL) or trial.workload.is_ending_for_good:
+            return False
+        end_early(Principal.system(), trial.workload, Trigger.CANCEL, Outcome.CANCELLED, why)
+        return True
+
+    def stop(self, trial: Trial, cause: str) -> None:
+        """A trial that the search has stopped has finished, where one that a person has cancelled has not."""
+        if self.halt(trial, f"Stopped by the search: {cause}"):
+            trial.is_stopped = True
+            trial.save(update_fields=["is_stopped"])
 
     def hold(self, trial: Trial, why: str) -> None:
         if can_move(trial.workload, Trigger.PAUSE) and not trial.workload.ending:

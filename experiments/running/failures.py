@@ -1,24 +1,18 @@
 """Counts an experiment's failures and finds its first error, so that a list can show both without reading trials."""
 
-import re
 from collections.abc import Sequence
-from contextlib import suppress
 
 from django.db.models import Count, Q
 
 from experiments.models import Experiment, Trial
 from workloads import logs
 from workloads.models import Attempt
+from workloads.running.verdicts import without_log_advice
 from workloads.states import OWN_FAILURES, Outcome
 
 FAILURE_FIELDS = "failed_trials", "restarted_trials", "trials_without_result", "first_error"
 
 _CRASHES = OWN_FAILURES | {Outcome.HUNG}
-_LOG_END = 8192  # bytes that are searched for the error
-_MAX_QUOTED = 300
-_ADVICE_TO_READ_THE_LOG = re.compile(r" Its log may say \w+\.")
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f]")
-_EXCEPTION = re.compile(r"\w(Error|Exception):")
 
 
 def update_failures(experiment: Experiment, live: Sequence[Trial]) -> None:
@@ -45,20 +39,13 @@ def _first_error(experiment: Experiment) -> str:
     if not attempt:  # the trial failed by being interrupted too often
         trial = failed.select_related("workload").earliest("workload__ended_at")
         return f"Trial {trial.number}: {trial.workload.reason}"
-    reason = attempt.reason
+    said = f"Trial {attempt.workload.as_trial.number}: "
     line = _error_line(attempt) if attempt.outcome == Outcome.FAILED else ""
-    if line:
-        reason = f"{_ADVICE_TO_READ_THE_LOG.sub('', reason)} Its log says: {line}"
-    return f"Trial {attempt.workload.as_trial.number}: {reason}"
+    if not line:
+        return said + attempt.reason
+    return f"{said}{without_log_advice(attempt.reason)} Its log says: {line}"
 
 
 def _error_line(attempt: Attempt) -> str:
-    """The log's last line that names an exception, other than the one that torchrun adds. Else its last line."""
     member = logs.member_of(attempt.workload, None) if attempt.culprit is None else attempt.culprit
-    end = b""
-    with suppress(OSError):
-        end = b"".join(logs.saved(attempt, member, -_LOG_END).chunks)
-    text = _TERMINAL_CODES.sub("", end.decode(errors="replace"))
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    exceptions = [line for line in lines if _EXCEPTION.search(line) and "ChildFailedError" not in line]
-    return (exceptions or lines or [""])[-1][:_MAX_QUOTED]
+    return logs.error_line(attempt, member)

@@ -103,6 +103,7 @@ def serve_web(
 
     from portal.asgi import application
     from portal.heads import BoundedHeads
+    from portal.proxies import behind_proxies
     from workloads.gateway.proxy import MAX_MESSAGE
 
     get_resolver().check()  # imports every view now, not during the first request
@@ -110,7 +111,7 @@ def serve_web(
     for listener in listeners:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     config = uvicorn.Config(
-        application,
+        behind_proxies(application, trusted_proxies),
         log_config=None,
         access_log=False,  # it would hold sign-in links
         lifespan="off",
@@ -120,8 +121,7 @@ def serve_web(
         ws_per_message_deflate=False,
         ws_ping_timeout=None,  # an answer waits behind input that nobody is reading yet
         server_header=False,
-        proxy_headers=bool(trusted_proxies),
-        forwarded_allow_ips=trusted_proxies,
+        proxy_headers=False,
         timeout_graceful_shutdown=3,
     )
     server = uvicorn.Server(config)

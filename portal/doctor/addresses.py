@@ -1,6 +1,7 @@
 """The portal's own addresses. What is shut from here may be open to people and pods, so most are only warnings."""
 
 import re
+import ssl
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
@@ -9,6 +10,7 @@ from django.conf import settings
 
 from portal.doctor.findings import Finding, failure, ok, warning
 from portal.settings.variables import LOOPBACK
+from turnwell.errors import is_caused_by
 from workloads.gateway.hosts import origin_of
 
 TIMEOUT = 5
@@ -49,7 +51,7 @@ def _call(url: str, expected: int, fix: str) -> Finding:
         with httpx.stream("GET", url, timeout=TIMEOUT) as response:
             status, is_text = response.status_code, response.headers.get("Content-Type", "").startswith("text/plain")
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        if is_caused_by(error, ssl.SSLCertVerificationError):
             fix = "Give it one that covers that name. If your own authority has signed it, name that in SSL_CERT_FILE."
             return warning(f"{url} has a certificate that is not trusted here.", fix)
         return warning(f"{url} cannot be reached from here.", fix)

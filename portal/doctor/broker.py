@@ -1,6 +1,7 @@
 """Redis, and whether a worker takes a message from it and carries it out."""
 
 import secrets
+import ssl
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,17 +13,21 @@ from django.conf import settings
 from portal.celery import app
 from portal.doctor.findings import Finding, failure, ok, skipped, warning
 from portal.tasks import ANSWER, answer_key
+from turnwell.errors import is_caused_by
 from turnwell.quantities import counted
 from workloads.running.dispatch import installation
 
 WORKER_SECONDS = 15
 
-_FIXES = {
-    "CERTIFICATE_VERIFY_FAILED": (
+_TLS_FIXES = {
+    ssl.SSLCertVerificationError: (
         "its certificate is not trusted for that host name",
         "Name its authority with ?ssl_ca_certs=FILE in TURNWELL_REDIS_URL, or with SSL_CERT_FILE.",
     ),
-    "SSL": ("the TLS handshake failed", "Use rediss:// only where the port has TLS."),
+    ssl.SSLError: ("the TLS handshake failed", "Use rediss:// only where the port has TLS."),
+}
+# Redis gives these no code of their own.
+_FIXES = {
     "DB index": ("it has no database of that number", "Mend the number at the end of TURNWELL_REDIS_URL."),
     "cluster mode": ("it is a Redis Cluster", "Use a single Redis. It holds nothing that needs to be kept."),
 }
@@ -48,7 +53,9 @@ def check_broker(*, has_database: bool) -> Iterator[Finding]:
                 "Redis denies this user a command or a key.", "Allow it all keys, channels and data commands."
             )
         except (redis.RedisError, OSError) as error:
-            cause, fix = next((_FIXES[words] for words in _FIXES if words in str(error)), _UNREACHED)
+            known = [advice for kind, advice in _TLS_FIXES.items() if is_caused_by(error, kind)]
+            known += [advice for words, advice in _FIXES.items() if words in str(error)]
+            cause, fix = known[0] if known else _UNREACHED
             yield failure(f"Redis cannot be used: {cause}.", fix)
 
 

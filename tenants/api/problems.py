@@ -10,7 +10,7 @@ from django.http import Http404, JsonResponse
 from rest_framework.exceptions import APIException, UnsupportedMediaType
 
 from tenants.callers import note_refusal
-from turnwell.errors import NotYet, Refusal, TooMany
+from turnwell.errors import InvalidToken, NotYet, Refusal, TooMany
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> JsonResponse 
             note_refusal(context["request"], error)
             response = problem(error.status, error.detail, error.errors)
             if error.status == 401:
-                response["WWW-Authenticate"] = "Bearer"
+                response["WWW-Authenticate"] = error.CHALLENGE if isinstance(error, InvalidToken) else "Bearer"
             if isinstance(error, TooMany | NotYet):
                 response["Retry-After"] = str(error.wait)
             return response

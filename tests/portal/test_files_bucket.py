@@ -50,7 +50,7 @@ def test_code_and_logs_go_through_the_bucket_and_not_the_folder(cast, workers, u
     workers.until(key, "succeeded", seconds=90)
     assert (cast.owner.log(key), cast.owner.log(key, "offset=300000")) == (LONG, LONG[300_000:])
     logs = f"site/a/logs/{Attempt.objects.get().key}"
-    assert use.stored() == [f"site/a/code/{code}.tgz", f"{logs}/0-000000", f"{logs}/0-000001"]
+    assert use.stored() == [f"site/a/code/{code}.tgz", *(f"{logs}/0-00000{part}" for part in range(3))]
     assert not (tmp_path / "files").exists()
 
 
@@ -64,7 +64,7 @@ def test_what_the_folder_holds_still_opens_and_can_be_deleted(cast, workers, use
     assert default_storage.listdir("logs") == (sorted([old, "new"]), [])
     assert [default_storage.size(f"logs/{name}") for name in ("new/0", f"{old}/0-000000")] == [3, 256 * 1024]
     default_storage.delete(f"logs/{old}/0-000000")
-    assert [each.name for each in (tmp_path / "files/logs" / old).iterdir()] == ["0-000001"]
+    assert sorted(each.name for each in (tmp_path / "files/logs" / old).iterdir()) == ["0-000001", "0-000002"]
     assert "missing from the portal's storage" in cast.owner.expect(404, "GET", f"workloads/{key}/logs/")["detail"]
 
 
@@ -89,7 +89,6 @@ def test_a_bucket_that_is_down_is_said_plainly_and_loses_nothing(cast, workers, 
         send(cast.owner, tar(("b", b"b"))),
     ):
         assert (answer.status_code, b"its store cannot be reached" in answer.content) == (503, True)
-    assert cast.owner.log(early, "offset=-3") == "xx\n"  # the end is in the database
     forget_unused_code()
     assert CodeArchive.objects.count() == 1
 

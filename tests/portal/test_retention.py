@@ -114,7 +114,7 @@ def test_old_logs_and_timelines_go_and_say_so_while_usage_and_the_audit_log_stay
     expire()
     expire()
 
-    assert log_files(settings) == sorted([f"{recent}-1", "0-000000", "0-000001"])
+    assert log_files(settings) == sorted([f"{recent}-1", "0-000000", "0-000001", "0-000002", f"{paused}-1", "0-000000"])
     assert "Its logs expired on" in cast.owner.expect(410, "GET", f"workloads/{old}/logs/")["detail"]
     [said] = cast.owner.timeline(old)
     page = cast.owner.browser.get(f"/workloads/{old}/").text
@@ -152,7 +152,7 @@ def test_files_that_a_killed_run_left_are_erased_by_the_next(cast, workers, sett
         with pytest.raises(OSError):  # noqa: PT011
             expire_logs()
     cast.owner.expect(410, "GET", f"workloads/{key}/logs/")
-    assert len(log_files(settings)) == 3
+    assert len(log_files(settings)) == 4
     settings.KEEP_LOGS = None
     expire_logs()
     assert log_files(settings) == []

@@ -193,8 +193,8 @@ class Target:
         self.demo, admin = demo, demo.admin
         saml = {"kind": "saml", "domains": ["corp.test"], "issuer": "urn:corp", "certificate": certificate("corp")}
         admin.apply(providers=[{"name": "corp", "sso_url": "http://127.0.0.1/sso", **saml}])
-        key = admin.submit(0, command=["sh", "-c", "echo $MLFLOW_TRACKING_TOKEN; sleep 3600"])
-        self.attempt_token = eventually(lambda: admin.log(key)).strip()
+        key = admin.submit(0, command=["sh", "-c", "echo $MLFLOW_TRACKING_TOKEN | fold -w 20; sleep 3600"])
+        self.attempt_token = "".join(eventually(lambda: admin.log(key)).split())  # whole, it would be masked
         self.http = httpx.Client(base_url=demo.url, timeout=120)
         self.http.get(demo.link)
         self.csrf = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', self.http.get("/tokens/").text)[1]

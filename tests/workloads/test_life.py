@@ -157,7 +157,7 @@ def test_a_long_log_is_saved_whole_read_from_any_offset_and_deleted_with_its_wor
     for offset in 0, 5, 2**18, 2**18 + 1, len(written) - 3, -7, -(10**9), 10**9:
         assert cast.owner.log(key, f"offset={offset}") == written[offset:]
 
-    assert len(list(tmp_path.glob("files/logs/*/*"))) == 4
+    assert len(list(tmp_path.glob("files/logs/*/*"))) == 5
     cast.owner.expect(204, "DELETE", f"workloads/{key}/")
     cast.owner.expect(404, "GET", f"workloads/{key}/logs/")
     assert list(tmp_path.glob("files/logs/*/*")) == []

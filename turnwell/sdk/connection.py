@@ -189,7 +189,8 @@ class Connection:
 
     def _unreachable(self, error: Exception) -> Unreachable:
         cause = str(error).rpartition("] ")[2] or type(error).__name__
-        advice = " Name your organisation's CA in SSL_CERT_FILE." if "certificate verify" in cause else ""
+        is_untrusted = errors.is_caused_by(error, ssl.SSLCertVerificationError)
+        advice = " Name your organisation's CA in SSL_CERT_FILE." if is_untrusted else ""
         return Unreachable(f"The portal at {self.url} cannot be reached: {cause.rstrip('.')}.{advice}")
 
     def _refusal(self, response: httpx.Response) -> Refusal:
@@ -204,7 +205,9 @@ class Connection:
         if kind is Unavailable and "Retry-After" in response.headers:  # from a proxy, it would promise nothing
             kind = errors.NotYet
         if status == 401 and self.profile:
-            detail = f"{detail.partition(' Make a new')[0]} Run {self.profile.login_command(self.url)}."
+            if response.headers.get("WWW-Authenticate") == errors.InvalidToken.CHALLENGE:
+                detail = errors.InvalidToken.CAUSE  # the portal's advice is not for a saved login
+            detail = f"{detail} Run {self.profile.login_command(self.url)}."
         refusal = kind.__new__(kind)
         Refusal.__init__(refusal, detail, by_field)
         refusal.status = status

@@ -83,7 +83,7 @@ def download(portal: Connection, route: str, path: str, place: Place, *, overwri
     is_folder = os.path.isdir(place) or os.fspath(place).endswith(("/", os.sep))
     target = Path(place, name) if is_folder else Path(place)
     if os.path.exists(target) and not overwrite:
-        raise WouldOverwrite(f"{target} exists already. Choose another name, or use `overwrite=True`.")
+        raise WouldOverwrite(f"{target} exists already.", "Choose another name")
     if os.path.exists(target) and not os.path.isfile(target):
         raise Refusal(f"{target} is not an ordinary file, so it is not replaced. Choose another name.")
     partial = target.with_name(f".{os.urandom(6).hex()}.partial")  # the target's name may be as long as any can be
@@ -139,7 +139,7 @@ def _require_room(folder: Path, name: Path, new: Path, *, overwrite: bool) -> No
     else:
         is_same = filecmp.cmp(target, new, shallow=False)
     if not is_same and not overwrite:
-        raise WouldOverwrite(f"{target} exists, and differs. Download into another folder, or use `overwrite=True`.")
+        raise WouldOverwrite(f"{target} exists, and differs.", "Download into another folder")
 
 
 @contextmanager

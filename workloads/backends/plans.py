@@ -103,6 +103,8 @@ class Supplies:
     mounts: tuple[Mount, ...] = ()
     home: VolumePlan | None = None
     secret_env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # The names and values that are masked in its output. `secret_env` also has what is merely private.
+    masked: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     registry_logins: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)  # by server
     namespace_security: str = "baseline"
     env: Mapping[str, str] = field(default_factory=dict)  # the workload's own variables win over these

@@ -22,6 +22,7 @@ from tenants.locks import exclusive
 from workloads.backends.plans import Plan
 from workloads.backends.protocol import BackendError, Denied, LogSlice, RotatingLogs
 from workloads.logs import store
+from workloads.logs.masking import could_mask
 from workloads.models import Log
 from workloads.running.dispatch import plan_of
 from workloads.running.repeating import Chore, borrowed_connection
@@ -57,7 +58,7 @@ class LogStream(threading.Thread):
         self._cursor = log.cursor
         self._guard = threading.Lock()  # for the four below
         self._pending: list[LogSlice] = []
-        self._pending_offset = log.size  # where the first pending byte belongs in the log
+        self._pending_offset = log.bytes_read  # where the first pending byte belongs in the log
         self._pending_size = 0
         self.saved_at = time.monotonic()
 
@@ -81,7 +82,7 @@ class LogStream(threading.Thread):
                 with exclusive(self._lock_name, wait=False) as held:
                     if not held:
                         return False
-                    self._append_pending(Log.objects.get(pk=self.log_id))
+                    self._append_pending(Log.objects.defer("tail").get(pk=self.log_id))
             self.saved_at = time.monotonic()
             return True
 
@@ -107,7 +108,7 @@ class LogStream(threading.Thread):
             time.sleep(0.05)
 
     def _append_pending(self, log: Log) -> None:
-        polled = log.size - self._pending_offset  # how many of the pending bytes polls have stored meanwhile
+        polled = log.bytes_read - self._pending_offset  # how many of the pending bytes polls have read meanwhile
         if log.is_complete or polled < 0:
             raise _Superseded
         if polled > self._pending_size:
@@ -115,9 +116,9 @@ class LogStream(threading.Thread):
                 raise _Superseded
             self._pending_offset += self._pending_size
         else:
-            if fresh := _beyond(self._pending, polled, bytes(log.tail)):
+            if fresh := _beyond(self._pending, polled, log):
                 store.append(log, self._plan.key, fresh)
-            self._pending_offset = log.size
+            self._pending_offset = log.bytes_read
         self._pending = []
         self._pending_size = 0
 
@@ -128,7 +129,7 @@ class LogStream(threading.Thread):
         connection.close()
 
 
-def _beyond(slices: list[LogSlice], polled: int, stored_tail: bytes) -> list[LogSlice]:
+def _beyond(slices: list[LogSlice], polled: int, log: Log) -> list[LogSlice]:
     """What follows the first `polled` bytes of the slices, which must be the bytes that the stored log ends with."""
     overlap = bytearray()
     fresh: list[LogSlice] = []
@@ -142,7 +143,10 @@ def _beyond(slices: list[LogSlice], polled: int, stored_tail: bytes) -> list[Log
         overlap += piece.data[:missing]
         if len(piece.data) > missing:
             fresh.append(replace(piece, data=piece.data[missing:]))
-    if not (stored_tail.endswith(overlap) or overlap.endswith(stored_tail)):
+    expected = bytes(overlap[: max(0, len(overlap) - log.withheld)])
+    stored = store.unfiled_of(log) if expected else b""
+    compared = min(len(stored), len(expected))
+    if compared and not could_mask(stored[-compared:], expected[-compared:]):
         raise _Superseded
     return fresh
 

@@ -25,28 +25,27 @@ class Excerpt:
 
 def saved(attempt: Attempt, member: int, offset: int = 0, *, whole_lines: bool = False) -> Excerpt:
     """A negative offset counts from the end. With `whole_lines`, a line that is still being written is left out."""
-    log = attempt.logs.filter(worker=member).first() or Log(attempt=attempt, worker=member)
+    log, unfiled = store.read(attempt, member)
     start = max(0, log.size + offset) if offset < 0 else min(offset, log.size)
-    end = max(start, _last_line_end(log)) if whole_lines else log.size
+    end = max(start, _last_line_end(log, unfiled)) if whole_lines else log.size
     omitted = range(max(start, log.omitted_from), min(end, log.omitted_to))
     length = end - start
     if omitted:
         length += len(markers.for_omission(len(omitted))) - len(omitted)
-    needs_files = start < log.size - len(log.tail)
+    needs_files = start < log.size - len(unfiled)
     return Excerpt(
         start=start,
         end=end,
         is_complete=log.is_complete,
-        chunks=_chunks(log, attempt.key, start, end, omitted),
+        chunks=_chunks(log, unfiled, attempt.key, start, end, omitted),
         omitted=len(omitted),
         length=None if needs_files and _can_lose(log, log.size) else length,
         needs_files=needs_files,
     )
 
 
-def _last_line_end(log: Log) -> int:
-    tail = bytes(log.tail)
-    unfinished = len(tail) - tail.rfind(b"\n") - 1
+def _last_line_end(log: Log, unfiled: bytes) -> int:
+    unfinished = len(unfiled) - unfiled.rfind(b"\n") - 1
     return log.size if log.is_complete or unfinished > LONGEST_LINE else log.size - unfinished
 
 
@@ -55,19 +54,19 @@ def _can_lose(log: Log, offset: int) -> bool:
     return not log.is_complete and offset >= (log.omitted_from if log.omitted_to else store.head_size())
 
 
-def _chunks(log: Log, attempt_key: str, start: int, end: int, omitted: range) -> Iterator[bytes]:
+def _chunks(log: Log, unfiled: bytes, attempt_key: str, start: int, end: int, omitted: range) -> Iterator[bytes]:
     if not omitted:
-        yield from _span(log, attempt_key, start, end)
+        yield from _span(log, unfiled, attempt_key, start, end)
         return
     if start < omitted.start:
-        yield from _span(log, attempt_key, start, omitted.start)
+        yield from _span(log, unfiled, attempt_key, start, omitted.start)
     yield markers.for_omission(len(omitted))
-    yield from _span(log, attempt_key, omitted.stop, end)
+    yield from _span(log, unfiled, attempt_key, omitted.stop, end)
 
 
-def _span(log: Log, attempt_key: str, start: int, end: int) -> Iterator[bytes]:
+def _span(log: Log, unfiled: bytes, attempt_key: str, start: int, end: int) -> Iterator[bytes]:
     """Yields at least once."""
-    filed = log.size - len(log.tail)
+    filed = log.size - len(unfiled)
     position = start
     erased = 0
     while position < min(end, filed):
@@ -84,5 +83,5 @@ def _span(log: Log, attempt_key: str, start: int, end: int) -> Iterator[bytes]:
             continue
         yield (markers.for_omission(erased) if erased else b"") + data
         erased = 0
-    rest = bytes(log.tail)[max(0, start - filed) : max(0, end - filed)]
+    rest = unfiled[max(0, start - filed) : max(0, end - filed)]
     yield (markers.for_omission(erased) if erased else b"") + rest

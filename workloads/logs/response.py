@@ -1,7 +1,6 @@
 """A log as an HTTP response, for the API and for the page: one member's or all of them, whole or searched."""
 
 import time
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Annotated
@@ -13,7 +12,7 @@ from tenants.streaming import streamed
 from turnwell.errors import Invalid
 from turnwell.schema import Entry, any_case, line, matching, spaced, whole
 from workloads import logs
-from workloads.backends.protocol import BackendError
+from workloads.logs.refreshing import refresh
 from workloads.logs.search import matching_lines
 from workloads.models import Attempt, Workload
 from workloads.stored_files import plain_failures
@@ -21,6 +20,8 @@ from workloads.stored_files import plain_failures
 ALL = "all"
 MAX_MERGED = 256  # members, whose offsets must fit in an address
 _COPY_SECONDS = 2  # for all the members of one request
+_PATIENCE = 5  # seconds of waiting for a slow cluster, after which what has been copied is served
+_LONGEST_WAIT = 20  # further seconds, for a reader who has all of that already
 
 
 class LogQuery(Entry):
@@ -79,12 +80,20 @@ def _excerpts(
     until = time.monotonic() + _COPY_SECONDS
     is_readable = attempt.launched_at and not (attempt.ended_at or attempt.lost_since or attempt.cluster.error)
     starts = offsets if len(offsets) > 1 else [_offset_of_each(offsets[0], len(members))] * len(members)
-    excerpts = {}
-    for member, start in zip(members, starts, strict=True):
-        if is_readable and time.monotonic() < until:
-            with suppress(BackendError, OSError):  # what has been copied can still be read
-                logs.collect(attempt, member, seconds=until - time.monotonic())
-        excerpts[member] = logs.saved(attempt, member, start, whole_lines=whole_lines)
+    late_member = None
+    for member in members if is_readable else ():
+        seconds = until - time.monotonic()
+        if seconds > 0 and not refresh(attempt, member, seconds=seconds, patience=_PATIENCE):
+            late_member = member
+
+    def read() -> dict[int, logs.Excerpt]:
+        pairs = zip(members, starts, strict=True)
+        return {member: logs.saved(attempt, member, start, whole_lines=whole_lines) for member, start in pairs}
+
+    excerpts = read()
+    if late_member is not None and all(excerpt.start == excerpt.end for excerpt in excerpts.values()):
+        refresh(attempt, late_member, seconds=_COPY_SECONDS, patience=_LONGEST_WAIT)
+        excerpts = read()
     for member, excerpt in excerpts.items():
         if excerpt.needs_files:
             # The first file is read now, while a failure can still be the answer.

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import chain
 
 from django.core.files.storage import FileSystemStorage, default_storage
+from django.db import transaction
 from django.db.models import F, Q, QuerySet, Value
 
 from tenants.locks import exclusive
@@ -14,6 +15,7 @@ from workloads.erasing import may_erase
 from workloads.logs import store
 from workloads.logs.store import PART
 from workloads.models import Log, Workload
+from workloads.models.logs import LogChunk
 
 _ERASED_AT_ONCE = 200  # parts
 _HAS_FILES_TO_ERASE = Q(stale_parts__gt=0) | Q(omitted_to__gt=F("erased_to"))
@@ -55,15 +57,24 @@ def erase_parts(rows: QuerySet[Log] | None = None, *, seconds: float = float("in
 def stored_files(*, has_omissions: bool = True) -> Iterator[str]:
     """The name of every part that a log still needs. An older database has no columns for what is omitted."""
     omission = (F("omitted_from"), F("omitted_to")) if has_omissions else (Value(0), Value(0))
-    rows = Log.objects.filter(size__gte=PART).annotate(start=omission[0], end=omission[1]).order_by("pk")
-    for key, worker, size, start, end in rows.values_list("attempt__key", "worker", "size", "start", "end").iterator():
+    is_filed = Q(is_complete=True, tail=b"")  # then its last file may be shorter than a part
+    rows = Log.objects.filter(Q(size__gte=PART) | is_filed).order_by("pk")
+    facts = rows.annotate(start=omission[0], end=omission[1], is_filed=is_filed)
+    for key, worker, size, start, end, has_last_file in facts.values_list(
+        "attempt__key", "worker", "size", "start", "end", "is_filed"
+    ).iterator():
+        parts = -(-size // PART) if has_last_file else size // PART
         omitted = store.parts_within(start, end)
-        kept = chain(range(omitted.start), range(omitted.stop, size // PART)) if omitted else range(size // PART)
+        kept = chain(range(omitted.start), range(omitted.stop, parts)) if omitted else range(parts)
         yield from (store.part_name(key, worker, part) for part in kept)
 
 
+@transaction.atomic
 def _empty(rows: QuerySet[Log]) -> None:
-    rows.update(stale_parts=F("stale_parts") + F("size") / PART, size=0, tail=b"", is_complete=True)
+    stale_parts = F("stale_parts") + (F("size") + PART - 1) / PART
+    nothing = {"size": 0, "tail": b"", "chunked_size": 0, "chunk_count": 0, "carry_sealed": "", "withheld": 0}
+    rows.update(stale_parts=stale_parts, is_complete=True, error_line="", **nothing)
+    LogChunk.objects.filter(log__in=rows).delete()
 
 
 def _erase_omitted(log: Log, attempt_key: str) -> None:

@@ -1,4 +1,4 @@
-"""The stored form of a log: whole parts are files, and the rest is the `tail` of its row."""
+"""The stored form of a log: whole parts are files, and the rest is the `tail` of its row and then its chunks."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -6,13 +6,20 @@ from datetime import timedelta
 from django.conf import settings
 from django.core.files.base import ContentFile
 from django.core.files.storage import default_storage
+from django.db import OperationalError, transaction
 from django.utils import timezone
 
+from tenants.encryption import Undecryptable, decrypt, encrypt
 from workloads.backends.protocol import LogSlice
 from workloads.logs import markers
+from workloads.logs.masking import Carry
+from workloads.logs.secrets import masker_for
 from workloads.models import Attempt, Log
+from workloads.models.logs import LogChunk
 
 PART = 256 * 1024  # part of the storage format: stored logs are found by it
+MAX_CHUNKS = 256  # beyond which they are merged into the tail, so that a reader has few rows to fetch
+_READ_TRIES = 20
 BUSY_FOR = timedelta(minutes=10)  # how long a log that filled a part, or was rotated, is followed before others
 
 
@@ -25,7 +32,7 @@ def part_name(attempt_key: str, worker: int, part: int) -> str:
 
 
 def log_of(attempt: Attempt, worker: int) -> Log:
-    return Log.objects.get_or_create(attempt=attempt, worker=worker)[0]
+    return Log.objects.defer("tail").get_or_create(attempt=attempt, worker=worker)[0]
 
 
 def head_size() -> int:
@@ -38,51 +45,107 @@ def parts_within(start: int, end: int) -> range:
     return range(-(-start // PART), end // PART)
 
 
+def read(attempt: Attempt, worker: int) -> tuple[Log, bytes]:
+    """The row, and all that follows the log's last file. It takes no lock."""
+    for _ in range(_READ_TRIES):
+        log = attempt.logs.filter(worker=worker).first() or Log(attempt=attempt, worker=worker)
+        chunks = _chunks_of(log)
+        if len(chunks) == log.chunked_size:  # or else a writer has merged them since the row was read
+            return log, bytes(log.tail) + chunks
+    raise OperationalError(f"The chunks of a log of attempt {attempt.key} do not add up to its size.")
+
+
+def unfiled_of(log: Log) -> bytes:
+    """All that follows the log's last file. The caller holds the log's lock."""
+    return bytes(log.tail) + _chunks_of(log)
+
+
 def append(log: Log, attempt_key: str, slices: Sequence[LogSlice]) -> None:
-    """Adds the slices in one write of the row. The caller holds the log's lock."""
-    first_part = log.size // PART
-    unfiled = bytearray(log.tail)
+    """Masks the slices, and adds them in one transaction. The caller holds the log's lock."""
+    masker = masker_for(log.attempt_id, attempt_key)
+    carry = _carry_of(log)
+    added = bytearray()
     for piece in slices:
         if piece.gap:
-            unfiled += _on_a_new_line(markers.for_rotation(piece.gap), unfiled, first_part)
-        unfiled += piece.data
+            added += masker.flush(carry)
+            added += _on_a_new_line(markers.for_rotation(piece.gap), log, added)
+            carry = Carry()
+        safe, carry = masker.feed(carry, piece.data)
+        added += safe
     log.cursor = slices[-1].cursor
     log.has_its_end = slices[-1].is_last
-    if len(unfiled) >= PART or any(piece.gap for piece in slices):
+    if log.size % PART + len(added) >= PART or any(piece.gap for piece in slices):
         log.busy_until = timezone.now() + BUSY_FOR
-    _save(log, attempt_key, unfiled)
+    _save(log, attempt_key, bytes(added), carry)
 
 
 def complete(log: Log, attempt_key: str, *, has_lost_its_end: bool) -> None:
     """Records that nothing more will come. The caller holds the log's lock."""
-    if not has_lost_its_end:
-        Log.objects.filter(pk=log.pk).update(is_complete=True)
-        return
-    unfiled = bytearray(log.tail)
-    unfiled += _on_a_new_line(markers.for_lost_end(), unfiled, log.size // PART)
+    added = bytearray()
+    if log.withheld:
+        added += masker_for(log.attempt_id, attempt_key).flush(_carry_of(log))
+    if has_lost_its_end:
+        added += _on_a_new_line(markers.for_lost_end(), log, added)
     log.is_complete = True
-    _save(log, attempt_key, unfiled)
+    _save(log, attempt_key, bytes(added), Carry())
 
 
-def _on_a_new_line(marker: bytes, unfiled: bytearray, filed_parts: int) -> bytes:
-    is_at_line_start = unfiled.endswith(b"\n") if unfiled else not filed_parts
+def _chunks_of(log: Log) -> bytes:
+    if not log.chunked_size:
+        return b""
+    rows = LogChunk.objects.filter(log=log, offset__gte=log.size - log.chunked_size, offset__lt=log.size)
+    return b"".join(rows.order_by("offset").values_list("data", flat=True))
+
+
+def _carry_of(log: Log) -> Carry:
+    try:
+        return Carry(decrypt(log.carry_sealed).encode("latin-1"), log.withheld) if log.carry_sealed else Carry()
+    except Undecryptable:
+        return Carry(b"*" * log.withheld, log.withheld)
+
+
+def _on_a_new_line(marker: bytes, log: Log, added: bytearray) -> bytes:
+    before = added or unfiled_of(log)
+    is_at_line_start = before.endswith(b"\n") if before else not log.size
     return marker if is_at_line_start else b"\n" + marker
 
 
-def _save(log: Log, attempt_key: str, unfiled: bytearray) -> None:
-    """`unfiled` is all that follows the log's last file."""
-    first_part = log.size // PART
-    new_parts = len(unfiled) // PART
-    # The files come first. A file that the row does not count yet is simply written again.
-    for index in range(new_parts):
-        content = ContentFile(bytes(unfiled[index * PART : (index + 1) * PART]))
-        default_storage.save(part_name(attempt_key, log.worker, first_part + index), content)
-    log.size = first_part * PART + len(unfiled)
-    log.tail = bytes(unfiled[new_parts * PART :])
+def _save(log: Log, attempt_key: str, added: bytes, carry: Carry) -> None:
+    # The follower's lease and the eraser's progress are written without the lock, so they are left alone here.
+    written = ["size", "chunked_size", "chunks_end", "chunk_count", "carry_sealed", "withheld", "cursor"]
+    written += ["has_its_end", "is_complete", "busy_until", "omitted_from", "omitted_to"]
+    offset = log.size
+    rewrites_tail = log.is_complete or offset % PART + len(added) >= PART or log.chunk_count >= MAX_CHUNKS
+    if rewrites_tail:
+        log.tail = _file_whole_parts(log, attempt_key, unfiled_of(log) + added)
+        log.chunked_size = log.chunk_count = 0
+        written.append("tail")
+    elif added:
+        log.chunked_size += len(added)
+        log.chunks_end = offset + len(added)
+        log.chunk_count += 1
+    log.size += len(added)
+    log.carry_sealed = encrypt(carry.data.decode("latin-1")) if carry.data else ""
+    log.withheld = carry.withheld
     if log.size > settings.MAX_LOG_SIZE:
         if not log.omitted_to:
             log.omitted_from = head_size()
         log.omitted_to = max(log.omitted_to, log.size - (settings.MAX_LOG_SIZE - head_size()))
-    # The follower's lease and the eraser's progress are written without the lock, so they are left alone here.
-    written = ["size", "tail", "cursor", "has_its_end", "is_complete", "busy_until", "omitted_from", "omitted_to"]
-    log.save(update_fields=written)
+    with transaction.atomic():
+        # A log is emptied without its lock, and must then stay empty.
+        unchanged = Log.objects.filter(pk=log.pk, size=offset, is_complete=False)
+        if not unchanged.update(**{field: getattr(log, field) for field in written}):
+            return
+        if rewrites_tail:
+            LogChunk.objects.filter(log=log).delete()
+        elif added:
+            LogChunk.objects.create(log=log, offset=offset, data=added)
+
+
+def _file_whole_parts(log: Log, attempt_key: str, unfiled: bytes) -> bytes:
+    """Returns the rest. The files come before the row: a file that the row does not count is simply written again."""
+    whole_parts = len(unfiled) // PART
+    for index in range(whole_parts):
+        content = ContentFile(unfiled[index * PART : (index + 1) * PART])
+        default_storage.save(part_name(attempt_key, log.worker, log.size // PART + index), content)
+    return unfiled[whole_parts * PART :]

@@ -5,14 +5,26 @@ from django.utils import timezone
 
 from workloads.models.attempts import Attempt
 
+HAS_TAIL_TO_FILE = Q(is_complete=True) & ~Q(tail=b"")
+
 
 class Log(models.Model):
-    """A worker's output so far. Whole parts are files in storage, and the rest is `tail`."""
+    """A worker's output so far. Whole parts are files in storage, and the rest is `tail` and then `chunks`.
+
+    Once the log is complete, that rest becomes its last file.
+    """
 
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="logs")
     worker = models.PositiveIntegerField()
     size = models.PositiveBigIntegerField(default=0)  # with the bytes that are omitted
     tail = models.BinaryField(default=b"")
+    chunked_size = models.PositiveIntegerField(default=0, db_default=0)  # these three are of its `chunks`
+    chunks_end = models.PositiveBigIntegerField(default=0, db_default=0)
+    chunk_count = models.PositiveIntegerField(default=0, db_default=0)
+    # The last bytes that were read, where they may be the start of a secret, and how many of them `size` lacks.
+    carry_sealed = models.TextField(blank=True, default="", db_default="")
+    withheld = models.PositiveIntegerField(default=0, db_default=0)
+    error_line = models.TextField(blank=True, default="", db_default="")  # noted as its tail leaves the database
     cursor = models.CharField(max_length=100, blank=True)  # the backend's
     is_complete = models.BooleanField(default=False)
     stale_parts = models.PositiveBigIntegerField(default=0, db_default=0)  # files that are yet to be erased
@@ -31,5 +43,35 @@ class Log(models.Model):
         indexes = [
             models.Index(fields=["id"], condition=Q(stale_parts__gt=0), name="logs_to_erase"),
             models.Index(fields=["id"], condition=Q(omitted_to__gt=F("erased_to")), name="logs_to_trim"),
+            models.Index(fields=["id"], condition=HAS_TAIL_TO_FILE, name="logs_to_file"),
         ]
-        constraints = [models.UniqueConstraint(fields=["attempt", "worker"], name="log_is_unique")]
+        constraints = [
+            models.UniqueConstraint(fields=["attempt", "worker"], name="log_is_unique"),
+            # During an upgrade, this stops a process that knows of no chunks from writing over them.
+            models.CheckConstraint(
+                condition=Q(chunked_size=0) | Q(is_complete=False, chunks_end=F("size")),
+                name="log_counts_its_chunks",
+            ),
+        ]
+
+    @property
+    def bytes_read(self) -> int:
+        return self.size + self.withheld
+
+
+class LogChunk(models.Model):
+    """What one poll has added to a log. PostgreSQL would write the whole of a longer `tail` again."""
+
+    log = models.ForeignKey(Log, models.CASCADE, related_name="chunks", db_index=False)
+    offset = models.PositiveBigIntegerField()
+    data = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["log", "offset"], name="log_chunk_is_unique")]
+
+
+class AttemptSecrets(models.Model):
+    """The values of the credentials that an attempt was given, for as long as its output has to be masked."""
+
+    attempt = models.OneToOneField(Attempt, models.CASCADE, primary_key=True, related_name="+")
+    sealed = models.TextField()

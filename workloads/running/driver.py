@@ -89,6 +89,19 @@ def _has_run(worker: WorkerStatus) -> bool:
     return bool(worker.started_at) or worker.phase is Phase.RUNNING
 
 
+def _with_masked_messages(seen: Observation, attempt: Attempt) -> Observation:
+    """A message can quote a container's last output, and goes on to the timeline and into notifications."""
+    if not any(worker and worker.message for worker in (*seen.workers.values(), seen.absent)):
+        return seen
+    masker = logs.masker_for(attempt.pk, attempt.key)
+
+    def masked(worker: WorkerStatus) -> WorkerStatus:
+        return replace(worker, message=masker.mask_text(worker.message))
+
+    workers = {index: masked(worker) for index, worker in seen.workers.items()}
+    return replace(seen, workers=workers, absent=seen.absent and masked(seen.absent))
+
+
 class Driver:
     def __init__(self, attempt: Attempt, installation: str, stock: Stock | None = None) -> None:
         self.attempt, self.stock = attempt, stock
@@ -115,7 +128,9 @@ class Driver:
 
     def launch(self) -> None:
         try:
-            is_new = self.backend.launch(plan := supplied(self.plan, self.attempt, self.stock))
+            plan = supplied(self.plan, self.attempt, self.stock)
+            logs.remember_secrets(self.attempt, plan.supplies.masked)
+            is_new = self.backend.launch(plan)
         except (Denied, Rejected) as error:
             trouble = Trouble.STUCK if isinstance(error, Denied) else Trouble.UNSTARTABLE
             self.assess(Observation(exists=True, absent=WorkerStatus(Phase.PENDING, trouble, str(error))))
@@ -209,6 +224,7 @@ class Driver:
 
     def assess(self, seen: Observation) -> None:
         attempt, now = self.attempt, timezone.now()
+        seen = _with_masked_messages(seen, attempt)
         workers = statuses(attempt, seen)
         with self.locked():
             workload = attempt.workload
@@ -314,6 +330,7 @@ class Driver:
         if self.save_logs(give_up_on=set(attempt.nodes if hopeless else attempt.abandoned_nodes)):
             seen = self.observe()
             if seen.is_empty:
+                logs.forget_secrets(attempt)
                 self.update(check_at=None)
                 if attempt.abandoned_nodes:
                     wake_pools([attempt.pool_id])

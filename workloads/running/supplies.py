@@ -111,6 +111,7 @@ def _with_tracking(plan: Plan, attempt: Attempt) -> Plan:
         supplies,
         env=env | outfit.env,
         secret_env={**secret_env, **outfit.secret_env, **supplies.secret_env},
+        masked=supplies.masked + outfit.masked,
         storage=replace(supplies.storage, earlier_steps=outfit.earlier_steps),
     )
     return replace(plan, supplies=supplies, wrapper=outfit.wrapper, command=outfit.command or plan.command)
@@ -120,6 +121,7 @@ def _gather(attempt: Attempt, stock: Stock) -> Supplies:
     workload = attempt.workload
     credentials = stock.credentials_for(workload)
     mounts, secrets = [], dict[str, str]()
+    masked: list[tuple[str, str]] = []
     for mount in workload.data:
         source = mounted_source(workload.project, mount)
         if not source:
@@ -129,6 +131,7 @@ def _gather(attempt: Attempt, stock: Stock) -> Supplies:
             # The first bucket also has the names that AWS's tools read.
             secrets |= ({} if secrets else _bucket_variables("AWS", source)) | _bucket_variables(own, source)
             secrets[own] = source.bucket_url
+            masked += _s3_variables(own, source.credential).items() if source.credential else ()
         else:
             read_only = source.read_only or mount["read_only"]
             mounts.append(Mount(source.name, mount["path"], _mountable(workload, source, read_only), read_only))
@@ -139,9 +142,14 @@ def _gather(attempt: Attempt, stock: Stock) -> Supplies:
             raise Rejected(f"credential {name} is no longer available to its requester")
         if found.kind not in (Credential.Kind.ENV, Credential.Kind.S3):
             raise Rejected(f"credential {name} has become a login, which workloads are not shown")
-        secrets |= found.reveal() if found.kind == Credential.Kind.ENV else _s3_variables("AWS", found)
+        variables = found.reveal() if found.kind == Credential.Kind.ENV else _s3_variables("AWS", found)
+        secrets |= variables
+        masked += variables.items()
     if workload.tool_port:
         secrets["JUPYTER_TOKEN"] = tool_token(attempt)
+        masked.append(("JUPYTER_TOKEN", secrets["JUPYTER_TOKEN"]))
+    logins = [mount.source.login for mount in mounts if isinstance(mount.source, Repository)]
+    masked += [("", login["password"]) for login in logins if "password" in login]
     images = [workload.image, *([workload.launcher["image"]] if workload.launcher else [])]
     images += [each.source.image for each in mounts if isinstance(each.source, Repository)]
     images.append(settings.HELPER_IMAGE)
@@ -149,7 +157,15 @@ def _gather(attempt: Attempt, stock: Stock) -> Supplies:
     home = _home(attempt) if workload.is_workspace else None
     level = stock.levels[workload.project_id]
     run_as = stock.owners.run_as(workload.requester, workload.project) if stock.owners else RunAsEntry()
-    supplies = Supplies(tuple(mounts), home, secrets, _registry_logins(credentials, images), level, run_as=run_as)
+    supplies = Supplies(
+        mounts=tuple(mounts),
+        home=home,
+        secret_env=secrets,
+        masked=tuple(masked),
+        registry_logins=_registry_logins(credentials, images),
+        namespace_security=level,
+        run_as=run_as,
+    )
     if not home:
         return supplies
     earlier = Attempt.objects.filter(workload__in=[workload.pk, workload.retry_of_id or 0]).exclude(started_at=None)

@@ -11,7 +11,8 @@ from django.utils import timezone
 from quotas.models import Pool
 from quotas.services.periods import note_periods
 from quotas.services.requests import keep_dates
-from quotas.waking import DRIVE, SCHEDULE, SETTLE, send, send_launches
+from quotas.waking import DRIVE, FILE_LOGS, SCHEDULE, SETTLE, send, send_launches
+from workloads import logs
 from workloads.activity.readings import READ_EVERY, read_activity
 from workloads.budgets import note_budgets
 from workloads.models import Attempt, DataSource, QueueEntry
@@ -36,6 +37,12 @@ def sweep_attempts() -> None:
 
 def sweep_data_sources() -> None:
     wake_what_is_due(DataSource.objects.all(), SETTLE)
+
+
+def sweep_log_tails() -> None:
+    """A worker files them, since the sweep may run where the portal's folder is not mounted."""
+    if logs.logs_to_file().exists():
+        send(FILE_LOGS, 0)  # one wake-up serves all logs
 
 
 def wake_what_is_due(rows: QuerySet[Any], task: str) -> None:
@@ -87,5 +94,6 @@ CHORES = (
     (sweep_dates, 10),
     (note_summaries, SUMMARISED_EVERY),
     (read_activity, READ_EVERY),
+    (sweep_log_tails, 30),
     (note_budgets, 60),
 )

@@ -16,6 +16,8 @@ from workloads.running.stored_files import is_only_storing
 from workloads.states import Outcome
 
 _GONE = WorkerStatus(Phase.ENDED, Trouble.DELETED)
+_LOG_MAY_SAY_MORE = " Its log may say more."
+_LOG_MAY_SAY_WHY = " Its log may say why."
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ def statuses(attempt: Attempt, seen: Observation) -> list[WorkerStatus]:
     """One for every worker, present or not."""
     absent = seen.absent or (WorkerStatus(Phase.PENDING) if seen.exists else _GONE)
     return [seen.workers.get(index, absent) for index in range(len(attempt.nodes))]
+
+
+def without_log_advice(reason: str) -> str:
+    """For a message that goes on to quote the log."""
+    return reason.replace(_LOG_MAY_SAY_MORE, "").replace(_LOG_MAY_SAY_WHY, "")
 
 
 def is_troubled(worker: WorkerStatus, node: str) -> bool:
@@ -155,8 +162,8 @@ def _how_it_failed(worker: WorkerStatus, memory: int) -> tuple[str, Outcome]:
         )
     if code - 128 in set(signal.Signals):
         killed = f"was killed by {signal.Signals(code - 128).name} (exit code {code}), cause unknown"
-        return f"{killed}. Its log may say more.", Outcome.FAILED
-    return f"failed with exit code {code}. Its log may say why.", Outcome.FAILED
+        return f"{killed}.{_LOG_MAY_SAY_MORE}", Outcome.FAILED
+    return f"failed with exit code {code}.{_LOG_MAY_SAY_WHY}", Outcome.FAILED
 
 
 def _deletion(workers: list[WorkerStatus], seen: Observation) -> Verdict | None:

@@ -9,6 +9,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from workloads import logs
 from workloads.models import Attempt, Log
+from workloads.running.sweep import sweep_log_tails
 
 pytestmark = pytest.mark.slow
 
@@ -35,5 +36,9 @@ def test_a_log_that_was_cut_off_at_the_limit_still_opens_whole(cast, workers, se
     logs.erase_parts()
     assert cast.owner.log(key).encode() == written
     assert len(list(logs.stored_files())) == 2
+    sweep_log_tails()
+    workers.deliver()
+    assert (bytes(Log.objects.get().tail), len(list(logs.stored_files()))) == (b"", 3)
+    assert cast.owner.log(key).encode() == written
     cast.owner.expect(204, "DELETE", f"workloads/{key}/")
     assert list(tmp_path.glob("files/logs/*/*")) == []

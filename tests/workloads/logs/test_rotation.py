@@ -7,12 +7,14 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
+from tenants import lock_session
 from tests.support.mock_api import kubeconfig_for
 from tests.support.rotating_logs import RotatingApi
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, service
 from workloads import logs
 from workloads.backends.kubernetes import logs as pod_logs
-from workloads.logs import following
+from workloads.backends.kubernetes.api import Api
+from workloads.logs import following, refreshing
 from workloads.models import Attempt, Log
 from workloads.running.dispatch import backend_of
 
@@ -225,3 +227,49 @@ def test_quiet_streams_hold_no_connection_and_cost_two_queries_a_tick(running, d
     if connection.vendor == "postgresql":
         pool = connection.pool
         eventually(lambda: pool.get_stats()["pool_size"] - pool.get_stats()["pool_available"] == 1)
+
+
+def test_a_secret_that_a_poll_and_the_follower_each_read_half_of_is_masked(running, monkeypatch):
+    monkeypatch.setattr(following, "SAVE_EVERY", 3600)
+    logs.remember_secrets(running.attempt, [("KEY", "top-secret")])
+    container = running.api.run()
+    running.follow(container)
+    container.write("top-secret\ntop-")
+    assert running.log() == "**********\n"
+    container.write("secret\nin the old file\n")
+    container.rotate()
+    assert running.final_log(container) == "**********\n**********\nin the old file\n"
+
+
+@pytest.mark.postgres
+def test_a_poll_holds_no_connection_and_no_lock_while_the_cluster_answers(running, monkeypatch):
+    service("POSTGRES")
+    container = running.api.run()
+    container.write("first\n")
+    send = Api._send
+    in_use = []
+
+    def noting(api, *arguments, **options):
+        response = send(api, *arguments, **options)
+        in_use.append(connection.connection is not None or bool(lock_session._current and lock_session._current.users))
+        return response
+
+    monkeypatch.setattr(Api, "_send", noting)
+    logs.collect(running.attempt, 0, seconds=10)
+    assert (running.stored(), in_use) == ("first\n", [False, False])
+
+
+def test_readers_share_one_poll_of_a_slow_cluster_and_get_what_is_stored_meanwhile(running, monkeypatch):
+    container = running.api.run()
+    container.write("first\n")
+    running.log()
+    container.write("second\n")
+    answering = threading.Event()
+    send = Api._send
+    monkeypatch.setattr(Api, "_send", lambda *arguments: answering.wait(60) and send(*arguments))
+    monkeypatch.setattr("workloads.logs.response._PATIENCE", 0)
+    assert [running.log(), running.log()] == ["first\n"] * 2
+    assert len(refreshing._polls) == 1
+    answering.set()
+    assert running.log("offset=6") == "second\n"
+    eventually(lambda: not refreshing._polls)

@@ -56,7 +56,7 @@ def test_a_log_past_the_limit_keeps_its_start_and_its_end(cast, workers, setting
     assert cast.owner.log(key, "search=traceback") == marker(end - head)[1:] + "the final traceback\n"
 
     assert files(tmp_path) == list(logs.stored_files())  # which is what a backup takes
-    assert len(files(tmp_path)) <= limit // PART + 2
+    assert len(files(tmp_path)) <= limit // PART + 3
     cast.owner.expect(204, "DELETE", f"workloads/{key}/")
     assert files(tmp_path) == []
 

@@ -19,6 +19,7 @@ SLICE = 256 * 1024
 SHORT_SILENCE = 5  # seconds
 LONG_SILENCE = 60
 _MUCH_TO_CATCH_UP = 1024 * 1024  # bytes
+_READ_TIMEOUT = 30  # seconds. A busy kubelet can take longer over a log than its API server does over any call
 _PAUSE = 1  # seconds that a stream has to wait for output to count as caught up
 
 
@@ -74,7 +75,7 @@ def _parser(pod: Json, cursor: str) -> LogParser:
 
 def _poll(api: Api, pod: Json, parser: LogParser) -> Iterator[LogSlice]:
     query = {"container": MAIN, **parser.begin_reply()}
-    with api.open("GET", f"{path_of('pods', pod)}/log", None, query) as response:
+    with api.open("GET", f"{path_of('pods', pod)}/log", None, query, _READ_TIMEOUT) as response:
         while chunk := response.read(SLICE):
             yield from parser.feed(chunk)
 
