@@ -23,8 +23,7 @@ def check_cluster(cluster: Cluster | None) -> Iterator[Finding]:
     """Without the database there is no row, and the current context is taken."""
     context = cluster.context if cluster else ""
     if settings.KUBECONFIG != IN_CLUSTER and (fault := unguarded_server(settings.KUBECONFIG, context)):
-        detail, _, fix = fault.partition(". ")
-        yield failure(f"Its context {detail}.", f"{fix}.")
+        yield failure(f"Its context {fault.problem}.", fault.fix)
         return
     api = Api(settings.KUBECONFIG, context, release_connection)
     try:

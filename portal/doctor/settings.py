@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import re
 import secrets
 from collections.abc import Iterator, Mapping
 from importlib import import_module
@@ -12,7 +11,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from portal.doctor.findings import Finding, failure, ok, warning
-from portal.settings.variables import NAMES
+from portal.settings.variables import NAMES, BadSetting
 from turnwell.errors import Refusal
 
 # So that Django starts. Whatever would use one of them is skipped.
@@ -27,18 +26,18 @@ _STAND_INS = {
 }
 
 
-def load(module: str) -> dict[str, str]:
+def load(module: str) -> dict[str, BadSetting]:
     """Starts Django, and returns why each refused variable was."""
-    refused: dict[str, str] = {}
+    refused: dict[str, BadSetting] = {}
     while True:
         try:
             import_module(module)
             break
         except ImproperlyConfigured as error:
-            named = re.match(r"(TURNWELL_\w+?)(_FILE)?\b", str(error))
-            if not named or named[1] in refused:
+            if not isinstance(error, BadSetting) or error.name in refused:
                 raise Refusal(str(error)) from None
-            refused[name := named[1]] = str(error)
+            name = error.name
+            refused[name] = error
             os.environ.pop(f"{name}_FILE", None)
             os.environ[name] = _STAND_INS.get(name, "")
     os.environ["DJANGO_SETTINGS_MODULE"] = module
@@ -47,10 +46,10 @@ def load(module: str) -> dict[str, str]:
     return refused
 
 
-def check_settings(refused: Mapping[str, str]) -> Iterator[Finding]:
-    for name, message in refused.items():
-        detail, _, needs = message.partition(" It needs ")
-        yield failure(detail, f"Set it to {needs}" if needs else f"Mend {name}. Until then no process starts.")
+def check_settings(refused: Mapping[str, BadSetting]) -> Iterator[Finding]:
+    for name, error in refused.items():
+        fix = f"Set it to {error.needs}." if error.needs else f"Mend {name}. Until then no process starts."
+        yield failure(error.problem, fix)
     if not refused:
         yield ok("Production takes every setting.")
     known = NAMES | {f"{name}_FILE" for name in NAMES}

@@ -90,7 +90,7 @@ def _key_in(mapping: dict[str, Any], name: str) -> str:
 
 def as_mapping(changes: Iterable[str], *, typed: bool = False, hint: str = "FIELD=VALUE") -> dict[str, Any]:
     """A value is YAML, and `null` takes the field away. With `typed`, numbers are numbers."""
-    from turnwell.documents import read_document
+    from turnwell.documents import Malformed, read_document
 
     top: dict[str, Any] = {}
     settings: list[tuple[list[str], str]] = []
@@ -114,7 +114,8 @@ def as_mapping(changes: Iterable[str], *, typed: bool = False, hint: str = "FIEL
         try:
             place[name] = read_document(f"value: {text}".encode(), typed=typed)["value"] if is_yaml else text
         except Invalid as invalid:
-            raise click.BadParameter(f"{path}: {invalid.detail.partition(': ')[2]}", param_hint=hint) from None
+            problem = invalid.problem if isinstance(invalid, Malformed) else invalid.detail
+            raise click.BadParameter(f"{path}: {problem}", param_hint=hint) from None
     _refuse_repeats(settings)
     return top
 

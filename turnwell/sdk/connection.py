@@ -1,6 +1,7 @@
 """Talks to a portal's API, and tries again where that is safe."""
 
 import json
+import logging
 import os
 import random
 import ssl
@@ -49,6 +50,7 @@ class Connection:
         """With a `profile`, its token is refreshed whenever that is about to run out."""
         self.profile, self.retries = profile, 2
         self.matching_client = ""  # the version, as the portal last said
+        self._last_warning = ""
         self.progress: Progress = lambda chunks, size, label: chunks
         # Called with the method, path, body and query before each call that is answered with JSON. It may raise.
         self.before_call: Callable[[str, str, object, Mapping[str, Any]], None] | None = None
@@ -158,6 +160,7 @@ class Connection:
                 )
                 response = self.http.send(request, stream=stream)
                 self.matching_client = response.headers.get("Turnwell-Client", "")
+                self._pass_on_warning(response.headers.get("Turnwell-Warning", ""))
                 if response.is_success:
                     return response
                 with closing(response):
@@ -173,6 +176,12 @@ class Connection:
                 break
             time.sleep(pause)
         raise refusal
+
+    def _pass_on_warning(self, warning: str) -> None:
+        """Once. Where logging is not set up, Python prints it on standard error."""
+        if warning and warning != self._last_warning:
+            self._last_warning = warning
+            logging.getLogger("turnwell").warning("%s", warning)
 
     def _keep_fresh(self) -> None:
         """Another command may have refreshed the login since, which has ended the token that this one holds."""
