@@ -95,6 +95,7 @@ def test_a_project_and_a_department_of_one_name_are_told_apart(cast):
     assert cast.admin.get("presets/department.research.small/")["project"] is None
 
 
+@pytest.mark.slow
 def test_a_request_finds_the_nearest_unless_it_names_the_owner(cast, workers, equip):
     equip(cast.head, department="research")
     equip(cast.lead, project="llm")
@@ -117,6 +118,7 @@ def test_a_request_finds_the_nearest_unless_it_names_the_owner(cast, workers, eq
     assert "research.train" in submitted(400, **request | {"project": "vision", "environment": "llm.train"})["detail"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_from_an_earlier_release", [False, True])
 def test_a_nearer_one_made_later_changes_nothing_for_submitted_work(cast, workers, equip, is_from_an_earlier_release):
     equip(cast.head, department="research")
@@ -155,8 +157,9 @@ def test_single_node_volumes_of_one_name_do_not_hold_each_other(cast, workers):
     cast.admin.apply(data_sources=[volume | {"project": project} for project in ("llm", "vision")])
     workers.deliver()
     keys = [cast.owner.submit(data="scratch"), cast.owner.submit(data="scratch", project="vision", pool="a40")]
-    workers.schedule()
-    assert [len(cast.owner.workload(key)["attempts"]) for key in keys] == [1, 1]
+    for key in keys:
+        workers.until(key, "running")
+    assert [cast.owner.workload(key)["attempts"][0]["nodes"] for key in keys] == [["h100-1"], ["a40-1"]]
 
 
 def test_a_source_keeps_its_credential_when_a_nearer_one_is_made(cast):

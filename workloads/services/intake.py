@@ -16,7 +16,7 @@ from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.statements import prepared
-from turnwell.errors import Conflict, Invalid, NotFound, Problems
+from turnwell.errors import Conflict, Invalid, NotFound, Problems, closest
 from turnwell.overlays import folded, overlaid
 from turnwell.quantities import format_duration
 from turnwell.schema import Entry, Name
@@ -178,7 +178,8 @@ class ProjectIntake:
         try:
             pool = Pool.objects.visible_to(self.principal).fetch(name)
         except NotFound as missing:
-            choices = f" The pools of {self.project.name}: {usable}." if missing.detail.endswith("?") else ""
+            is_near = closest(name, Pool.objects.visible_to(self.principal).values_list("name", flat=True))
+            choices = f" The pools of {self.project.name}: {usable}." if is_near else ""
             raise Invalid.at("pool", missing.detail + choices) from None
         raise Invalid.at("pool", f"Project {self.project.name} has no quota in {pool.name}. Its pools: {usable}.")
 
