@@ -17,6 +17,7 @@ from quotas.models import Pool
 from tenants.callers import principal_of
 from tenants.contents import require_contents
 from tenants.models import Scope
+from tenants.models.owned import distinct_names
 from tenants.pages.forms import Choice, EntryForm, Lines, Text, Yaml, form_page
 from tenants.roles import Permission
 from turnwell.documents import write_document
@@ -89,9 +90,12 @@ class FieldsForm(_Form):
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request)
-        for name, model, none in ("environment", Environment, "The default"), ("pool", Pool, "Any of the project's"):
-            names = model.objects.visible_to(principal_of(request)).order_by("name").values_list("name", flat=True)
-            self.fields[name].widget.choices = [("", none), *((each, each) for each in names)]
+        principal = principal_of(request)
+        environments = list(Environment.objects.visible_to(principal).select_related("scope").order_by("name", "pk"))
+        pools = Pool.objects.visible_to(principal).order_by("name").values_list("name", "name")
+        names = distinct_names(environments)
+        self.fields["environment"].widget.choices = [("", "The default"), *((name, name) for name in names)]
+        self.fields["pool"].widget.choices = [("", "Any of the project's"), *pools]
 
     def document(self) -> dict[str, Any]:
         config = super().document()

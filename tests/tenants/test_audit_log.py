@@ -3,7 +3,6 @@ from datetime import UTC, datetime, timedelta
 
 from django.db import connection
 from django.db.models import Sum
-from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from tenants import csv_exports, rates
@@ -53,16 +52,25 @@ def test_filters_and_rows_are_in_one_time_zone(cast):
     assert browser.get("/audit/?time_zone=Mars").status_code == 400
 
 
-def test_an_export_reads_one_batch_at_a_time(cast, monkeypatch):
+def test_an_export_reads_one_batch_at_a_time_and_then_frees_its_connection(cast, monkeypatch):
+    steps = []
+
+    def note_reading(execute, sql, *arguments):
+        if "LIMIT 2" in sql and "tenants_auditentry" in sql:
+            steps.append("read")
+        return execute(sql, *arguments)
+
     monkeypatch.setattr(csv_exports, "BATCH_SIZE", 2)
-    keys = [cast.owner.submit() for _ in range(5)]
-    with CaptureQueriesContext(connection) as queries:
-        chunks = iter(cast.admin.call("GET", "audit/export/?target=sleep").streaming_content)
-    assert not [query for query in queries if "tenants_auditentry" in query["sql"]]
-    sent = [next(chunks), next(chunks)]
-    cast.owner.submit()  # too late for it
-    sent += chunks
-    assert [chunk.count(b"\n") for chunk in sent] == [1, 2, 2, 1]
+    monkeypatch.setattr(csv_exports, "release_database", lambda request: steps.append("free"))
+    keys = [cast.owner.submit() for _ in range(3)]
+    sent = []
+    with connection.execute_wrapper(note_reading):
+        for chunk in cast.admin.call("GET", "audit/export/?target=sleep").streaming_content:
+            steps.append("send")
+            sent.append(chunk)
+            if len(sent) == 2:
+                cast.owner.submit()  # too late for it
+    assert " ".join(steps) == "free send read free send read free send free"
     assert [row["target"] for row in csv.DictReader(b"".join(sent).decode().splitlines())] == keys
 
 

@@ -71,7 +71,7 @@ def test_a_request_that_is_changed_to_ask_more_needs_approval_again(cast):
     cast.lead.expect(200, "PATCH", f"workloads/{key}/", {"priority": "high"})
     cast.owner.expect(200, "PATCH", f"workloads/{key}/", {"time_limit": "2h"})
     cast.lead.act("approve", key, 403)
-    approved = cast.head.act("approve", key)
+    approved = cast.head.act("approve", key, revision=cast.head.workload(key)["revision"])
     assert (approved["priority"], approved["time_limit"]) == ("high", "2h")
 
 
