@@ -4,7 +4,9 @@ import json
 import secrets
 import subprocess
 import sys
+from itertools import product
 
+import psycopg
 import pytest
 
 from tests.support.agents import contents, untarred
@@ -112,3 +114,82 @@ def test_what_format_1_stored_opens_its_paused_work_resumes_and_its_running_work
                 assert untarred(download(admin, f"checkpoints/{last['id']}/download/")) == saved | {
                     "last/config": b"config\n"
                 }
+
+
+def quota(guaranteed, limit=None):
+    return {"quota": {"h100": {"guaranteed": guaranteed, "limit": limit}}}
+
+
+def bills(admin):
+    """Each breakdown of the months in which the work ran, with the figures that both releases have."""
+    figures = "gpu_hours", "cpu_hours", "cost", "attempts", "preemptions"
+    found = {}
+    for month, by in product(["2025-01", "2025-02"], ["department", "project", "person", "pool"]):
+        report = admin.get(f"usage/report/?month={month}&by={by}")
+        for row in [*report["rows"], report["total"]]:
+            found |= {(month, by, row.get("name"), report["currency"], name): row[name] for name in figures}
+    return found
+
+
+def guarantees(admin):
+    return {
+        (pool["pool"], row["name"]): (row["guaranteed"] + row.get("temporary", 0), row["limit"])
+        for pool in admin.get("usage/")["results"]
+        for row in pool["branches"]
+    }
+
+
+def test_totals_and_temporary_quota_are_the_same_after_the_upgrade_and_then_stay_put(release, tmp_path):
+    node = {"nodes": 8, "node": {"gpus": 8, "cpu": 8, "memory": "16Gi"}}
+    site = {
+        "currency": "EUR",
+        "pools": [{"name": "h100", **node}, {"name": "a40", **node}],
+        "departments": [
+            {"name": "research", **quota(16), "policy": {"gpus_per_person": 64}},
+            {"name": "product", **quota(8)},
+        ],
+        "projects": [{"name": name, "department": "research", **quota(8, 12)} for name in ("alpha", "beta")],
+        "people": [{"email": "head@test.example", "roles": [{"role": "department-admin", "department": "research"}]}],
+    }
+    (tmp_path / "site.json").write_text(json.dumps(site))
+    with new_database() as database, psycopg.connect(database, autocommit=True) as rows:
+        own = {"TURNWELL_DATABASE_URL": database}
+        with Demo(tmp_path, [sys.executable, "-P", "-m", "turnwell"], PYTHONPATH=release, **own) as old:
+            admin = old.start("--site", tmp_path / "site.json").admin
+            for price, project in zip([None, 2, 3.5], ["alpha", "beta", "alpha"], strict=True):
+                admin.expect(200, "PATCH", "prices/", {"prices": {"h100": price}})
+                admin.until(admin.submit(project=project, command=["true"]), "succeeded")
+            rows.execute(
+                "UPDATE workloads_attempt SET admitted_at = timestamptz '2025-01-20Z' + id * interval '1 day', "
+                "ended_at = '2025-02-10Z', gpu_seconds = charge * (21 - id) * 86400"
+            )
+            standing = guarantees(admin)
+            for pool, more in ("h100", 8), ("a40", 4):
+                body = {"department": "research", "pool": pool, "more": more, "until": "2999-01-01"}
+                key = admin.expect(201, "POST", "quota-requests/", body | {"justification": "A deadline"})["id"]
+                rows.execute(  # nobody decides their own
+                    "UPDATE quotas_quotarequest SET requester_id = "
+                    "(SELECT id FROM tenants_account WHERE name = 'head@test.example')"
+                )
+                admin.expect(200, "POST", f"quota-requests/{key}/approve/")
+            passed_on = {"h100": {"guaranteed": 16, "limit": 18}, "a40": {"guaranteed": 3}}
+            admin.expect(200, "PATCH", "projects/alpha/", {"quota": passed_on})
+            billed = bills(admin)
+            granted = guarantees(admin)
+            assert billed["2025-02", "pool", "h100", "EUR", "cost"] == pytest.approx(9 * 24 * (2 + 2 + 3.5))
+
+        with Demo(tmp_path, **own) as new:
+            admin = new.start().admin
+            assert (bills(admin), guarantees(admin)) == (pytest.approx(billed), granted)
+            prices = admin.get("prices/history/?ordering=starts_at")["results"]
+            assert [row["price"] for row in prices] == [2, 2, 3.5]
+            assert rows.execute("SELECT field, level FROM quotas_rulebound").fetchall() == [
+                ("policy_gpus_per_person", 0)
+            ]
+            for row in admin.get("temporary-quotas/")["results"]:
+                if row["department"]:
+                    admin.expect(200, "POST", f"temporary-quotas/{row['id']}/end/")
+            assert guarantees(admin) == standing
+            admin.expect(200, "PATCH", "projects/alpha/", {"department": "product"})
+            admin.expect(200, "PATCH", "prices/", {"currency": "USD", "prices": {"h100": 9, "a40": 1}})
+            assert bills(admin) == pytest.approx(billed)

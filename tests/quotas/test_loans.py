@@ -2,6 +2,7 @@ import pytest
 
 from quotas.models import Loan
 from tests.support.clock import hours_pass, in_hours
+from tests.support.confirming import confirmed
 from tests.support.workers import at_once
 from workloads.running import sweep
 
@@ -120,7 +121,7 @@ def test_members_see_their_own_side_and_the_form_keeps_what_was_typed(cast):
     refused = cast.head.browser.post("/new/loan/", typed | {"gpus": "9", "reason": "<b>Paper</b>"})
     assert (refused.status_code, "cannot lend 9" in refused.text) == (400, True)
     assert 'value="&lt;b&gt;Paper&lt;/b&gt;"' in refused.text
-    assert cast.head.browser.post("/new/loan/", typed | {"gpus": "2"})["Location"] == "/projects/vision/"
+    assert confirmed(cast.head.browser, "/new/loan/", typed | {"gpus": "2"})["Location"] == "/projects/vision/"
     [seen] = cast.viewer.get("loans/")["results"]
     assert (seen["lender"], seen["borrower"], cast.outsider.get("loans/")["results"]) == (None, "llm", [])
     assert "2 in h100 from a sibling to llm" in cast.viewer.browser.get("/projects/llm/").text

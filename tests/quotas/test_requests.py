@@ -17,10 +17,10 @@ def decide(caller, key, action="approve", status=200):
 
 
 def quota(cast, path, pool="h100"):
-    """The guarantee and the limit in effect."""
+    """The guarantee and the limit, with temporary quota."""
     [usage] = [usage for usage in cast.admin.get("usage/")["results"] if usage["pool"] == pool]
     found = [branch for branch in usage["branches"] if branch["name"] == path.split("/")[1]]
-    return (found[0]["in_effect"], found[0]["limit"]) if found else None
+    return (found[0]["guaranteed"] + found[0]["temporary"], found[0]["limit"]) if found else None
 
 
 def its_day_comes(key):

@@ -2,9 +2,12 @@
 
 from datetime import datetime
 
+from django.utils import timezone
+
 from quotas.models import Pool
 from tenants.models import Account, Scope
 from workloads.models import Attempt, Workload
+from workloads.running.passes import run_pass
 
 
 def ran(start, end, gpus=1, project="llm", pool="h100", person="owner", **fields):
@@ -18,3 +21,18 @@ def ran(start, end, gpus=1, project="llm", pool="h100", person="owner", **fields
     times = {"admitted_at": start, "ended_at": end, "gpu_seconds": gpus * (end - start).total_seconds() if end else 0}
     fields = {"number": 1, "key": f"{workload.key}-1", "cluster_id": pool.cluster_id, **size, **times, **fields}
     return Attempt.objects.create(workload=workload, **owners, **fields)
+
+
+def admit(caller, gpus=1, **fields):
+    """An attempt that a real pass has admitted, and that no backend runs."""
+    key = caller.submit(gpus, **fields)
+    for pool in Pool.objects.all():
+        run_pass(pool.pk)
+    return Attempt.objects.filter(workload__key=key).first()
+
+
+def finish(attempt):
+    now = timezone.now()
+    seconds = attempt.charge * (now - attempt.admitted_at).total_seconds()
+    Attempt.objects.filter(pk=attempt.pk).update(ended_at=now, gpu_seconds=seconds, outcome="succeeded", check_at=None)
+    Workload.objects.filter(pk=attempt.workload_id).update(state="succeeded", ended_at=now)
