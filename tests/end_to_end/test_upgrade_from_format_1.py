@@ -139,6 +139,7 @@ def guarantees(admin):
     }
 
 
+@pytest.mark.exhaustive
 def test_totals_and_temporary_quota_are_the_same_after_the_upgrade_and_then_stay_put(release, tmp_path):
     node = {"nodes": 8, "node": {"gpus": 8, "cpu": 8, "memory": "16Gi"}}
     site = {

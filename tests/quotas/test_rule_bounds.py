@@ -58,7 +58,7 @@ def test_a_rule_may_go_on_naming_a_pool_that_its_editor_does_not_see(cast):
     cast.admin.apply(pools=[{"name": "secret"}, {"name": "other"}])
     change(cast.admin, approval={"pools": ["secret"]})
     form = cast.head.browser.get("/departments/research/edit/").context["form"]
-    typed = {field.name: "" if field.value() is None else field.value() for field in form} | {"title": "Research"}
+    typed = {field.name: field.value() for field in form if field.value() is not None} | {"title": "Research"}
     page = confirmed(cast.head.browser, "/departments/research/edit/", typed)
     assert page.status_code == 302, page.context["form"].errors
     saved = cast.head.get("departments/research/")

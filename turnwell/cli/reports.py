@@ -17,6 +17,7 @@ from turnwell.quantities import format_duration
 @click.option("--until", help="The first date or time that is left out. Default: tomorrow.")
 @click.option("--time-zone", help="Such as Europe/Paris. Default: UTC.")
 @click.option("--department")
+@click.option("--department-row", metavar="NAME", help="Only what that row sums in the same report --by department.")
 @click.option("--project")
 @click.option("--pool")
 @click.option("--person")
