@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from events.models import Webhook
 from tenants.effects import Effect, EffectKind, some_of
-from tenants.models import Account, Token
+from tenants.models import Account, Installation, Token
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.standing import Standing
@@ -34,7 +34,7 @@ class KeysWatcher:
         webhooks = [] if self.only_own else list(webhook_rows)
         accounts = [account for token in tokens for account in (token.account, token.sponsor) if account]
         accounts += [webhook.owner for webhook in webhooks if webhook.owner]
-        standing = Standing(accounts)
+        standing = Standing(accounts, installation=Installation.objects.get())
         working = {}
         for token in tokens:
             if not standing.why_token_stopped(token):
