@@ -1,6 +1,7 @@
 """Reads from the audit log who set each webhook's address, and starts a period of grace."""
 
 from datetime import timedelta
+from typing import Any
 
 from django.db import migrations
 from django.db.models import Q
@@ -9,7 +10,7 @@ from django.utils import timezone
 GRACE = timedelta(days=30)
 
 
-def fill_webhooks(apps, schema_editor):
+def fill_webhooks(apps: Any, schema_editor: Any) -> None:
     entries = apps.get_model("tenants", "AuditEntry").objects.filter(
         Q(new__has_key="url") | Q(new__has_key="url_secret"), action__in=["webhook.create", "webhook.update"]
     )

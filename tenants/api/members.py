@@ -164,7 +164,7 @@ class TokenSerializer(OriginSerializer, ScopedSerializer):
     created_at = serializers.DateTimeField()
     expires_at = serializers.DateTimeField(allow_null=True)
     last_used_at = serializers.DateTimeField(allow_null=True)
-    parent = serializers.CharField(
+    ends_with = serializers.CharField(
         source="parent_id", allow_null=True, help_text="The id of the token that made it, and with which it ends."
     )
 

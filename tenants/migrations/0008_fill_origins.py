@@ -1,6 +1,7 @@
 """Reads from the audit log who made each credential and which addresses people had, and starts a period of grace."""
 
 from datetime import timedelta
+from typing import Any
 
 from django.db import migrations
 from django.utils import timezone
@@ -8,7 +9,7 @@ from django.utils import timezone
 GRACE = timedelta(days=30)
 
 
-def fill_service_accounts(apps, schema_editor):
+def fill_service_accounts(apps: Any, schema_editor: Any) -> None:
     entries = apps.get_model("tenants", "AuditEntry").objects.filter(action="service-account.create")
     makers = dict(entries.values_list("target", "account"))
     for account in apps.get_model("tenants", "Account").objects.filter(kind="service"):
@@ -18,7 +19,7 @@ def fill_service_accounts(apps, schema_editor):
         account.save(update_fields=["made_by", "sponsor", "grace_until"])
 
 
-def fill_tokens(apps, schema_editor):
+def fill_tokens(apps: Any, schema_editor: Any) -> None:
     entries = apps.get_model("tenants", "AuditEntry").objects.filter(action="token.create").order_by("-pk")
     for token in apps.get_model("tenants", "Token").objects.select_related("account"):
         account = token.account
@@ -33,7 +34,7 @@ def fill_tokens(apps, schema_editor):
         token.save(update_fields=["made_by", "sponsor", "grace_until"])
 
 
-def fill_former_addresses(apps, schema_editor):
+def fill_former_addresses(apps: Any, schema_editor: Any) -> None:
     people = apps.get_model("tenants", "Account").objects.filter(kind="person")
     holders = {name.lower(): key for name, key in people.values_list("name", "pk")}
     taken = set(holders)
@@ -51,7 +52,7 @@ def fill_former_addresses(apps, schema_editor):
             )
 
 
-def fill_sign_in(apps, schema_editor):
+def fill_sign_in(apps: Any, schema_editor: Any) -> None:
     apps.get_model("tenants", "Installation").objects.update(lapse_grace_until=timezone.now() + GRACE)
     issuers = apps.get_model("tenants", "Identity").objects.exclude(groups_at=None).values("issuer")
     apps.get_model("tenants", "Provider").objects.filter(issuer__in=issuers).update(sends_groups_at_sign_in=True)

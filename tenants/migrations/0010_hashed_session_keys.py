@@ -1,13 +1,14 @@
 """Stores each session under a digest of its key, so that nobody is signed out by the upgrade."""
 
 import hashlib
+from typing import Any
 
 from django.db import migrations
 
 DIGEST_LENGTH = 40  # Django's own keys have 32 characters
 
 
-def hash_keys(apps, schema_editor):
+def hash_keys(apps: Any, schema_editor: Any) -> None:
     sessions = apps.get_model("sessions", "Session").objects
     for key in list(sessions.values_list("session_key", flat=True)):
         if len(key) != DIGEST_LENGTH:

@@ -2,6 +2,7 @@
 
 import time
 from typing import Any
+from urllib.parse import quote_plus
 
 from django.core.cache import cache
 
@@ -88,7 +89,7 @@ def _refuses_client(provider: Provider, secret: str) -> bool:
     url = configuration(provider)["token_endpoint"]
     grant = {"grant_type": "authorization_code", "code": "check", "redirect_uri": provider.callback_url}
     in_body = {"client_id": provider.client_id, "client_secret": secret or None}
-    for fields, basic in (in_body, None), ({}, (provider.client_id.encode(), secret.encode())):
+    for fields, basic in (in_body, None), ({}, (quote_plus(provider.client_id), quote_plus(secret))):
         try:
             answer = requests.post(url, grant | fields, auth=basic, timeout=TIMEOUT, allow_redirects=False).json()
         except (requests.RequestException, ValueError):

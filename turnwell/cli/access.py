@@ -96,7 +96,7 @@ def create_token(tokens: Callable[[], Any], expires_in: str, **entry: str | None
     entry["expires_in"] = None if expires_in.lower() == "never" else expires_in
     made = tokens().create(**given(entry))
     say(made.token)
-    if made.parent:
+    if made.ends_with:
         end = f" It expires at {local_time(made['expires_at'])}." if made.expires_at else ""
         advice = "For a token that stands alone, use the API tokens page."
         click.echo(f"This token ends with {made.made_with}, which made it.{end} {advice}", err=True)
@@ -113,7 +113,7 @@ def list_tokens(tokens: Callable[[], Any], as_json: bool) -> None:
         "WHERE": lambda row: row["project"] or row["department"],
         "ROLE": lambda row: row["role"] or None,
         "LAST USED": lambda row: local_time(row["last_used_at"]),
-        "ENDS WITH": "parent",
+        "ENDS WITH": "ends_with",
         "EXPIRES": lambda row: local_time(row["expires_at"]),
     }
     print_rows(tokens().list(), columns, as_json, "There are no tokens.")

@@ -57,7 +57,7 @@ class Token(Record):
     last_used_at: datetime | None
     made_by: str | None
     made_with: str
-    parent: str | None
+    ends_with: str | None
 
 
 class NewToken(Token):

@@ -85,7 +85,7 @@ def revoke_kubeconfig(principal: Principal, viewer: Viewer) -> None:
 
 def viewers_in_force(viewers: Collection[Viewer]) -> list[Viewer]:
     """Those that have not run out, and whose role, sign-in and token still hold."""
-    token_ids = {viewer.made_with_token_id for viewer in viewers}
+    token_ids = {viewer.made_with_token_id for viewer in viewers if viewer.made_with_token_id}
     tokens = list(Token.objects.unexpired().filter(pk__in=token_ids).with_related())
     token_standing = Standing.of_tokens(tokens)
     working = {token.pk for token in tokens if not token_standing.why_token_stopped(token)}
