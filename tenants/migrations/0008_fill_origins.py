@@ -53,7 +53,8 @@ def fill_former_addresses(apps: Any, schema_editor: Any) -> None:
 
 
 def fill_sign_in(apps: Any, schema_editor: Any) -> None:
-    apps.get_model("tenants", "Installation").objects.update(lapse_grace_until=timezone.now() + GRACE)
+    without_lapsing = apps.get_model("tenants", "Installation").objects.filter(keys_lapse_after=None)
+    without_lapsing.update(lapse_grace_until=timezone.now() + GRACE)
     issuers = apps.get_model("tenants", "Identity").objects.exclude(groups_at=None).values("issuer")
     apps.get_model("tenants", "Provider").objects.filter(issuer__in=issuers).update(sends_groups_at_sign_in=True)
 

@@ -32,7 +32,7 @@ class Installation(models.Model):
     require_totp = models.BooleanField(default=False)
     session_lifetime = SecondsField(default=86400)
     keys_lapse_after = LifetimeField(null=True, default=None)  # None for the default, and 0 for never
-    # Set by the upgrade that made keys lapse by default. That default ends no key before this time.
+    # Set by the upgrade that made keys lapse by default. No key lapses before it, unless a shorter time is chosen.
     lapse_grace_until = models.DateTimeField(null=True)
 
     outbound_allow = models.JSONField(default=list)  # what tenants may have the portal call, beside public https
@@ -51,7 +51,7 @@ class Installation(models.Model):
         if not self.seconds_until_keys_lapse:
             return None
         lapse_at = signed_in_at + timedelta(seconds=self.seconds_until_keys_lapse)
-        if self.keys_lapse_after is None and self.lapse_grace_until:
+        if self.lapse_grace_until and self.seconds_until_keys_lapse >= DEFAULT_KEYS_LAPSE_AFTER:
             return max(lapse_at, self.lapse_grace_until)
         return lapse_at
 

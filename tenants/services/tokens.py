@@ -106,7 +106,9 @@ def require_in_force(token: Token) -> str:
     if not reason:
         return standing.warning_for(token)
     if token.account.kind == Account.Kind.SERVICE:
-        advice = "A site administrator can hand the account over, or give it a new token."
+        advice = "Give the account a new token."
+        if standing.why_account_stopped(token.account):
+            advice = "A site administrator can hand the account over to somebody else."
         reason = f"This token has stopped. {reason} {advice}"
     raise Unauthenticated(reason)
 

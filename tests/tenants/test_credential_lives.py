@@ -19,7 +19,7 @@ from tests.support.cast import Caller
 from tests.support.clock import hours_pass, in_hours
 from tests.support.confirming import confirmed
 from workloads.models import Viewer
-from workloads.services.viewers import viewers_in_force
+from workloads.services.viewers import dismiss_viewers, viewers_in_force
 
 LEAD = "people/lead@test.example/"
 DAY = 24
@@ -86,6 +86,22 @@ def test_what_a_token_makes_for_its_own_account_ends_with_it_and_the_rest_is_nam
     assert len(cast.admin.get("audit/?action=token.revoke")["results"]) == 3
     [notice] = told(cast.lead)
     assert "still work: service account robot, webhook hook, token robot of robot." in notice
+
+
+@pytest.mark.cluster
+@pytest.mark.usefixtures("on_kubernetes")
+def test_a_kubeconfig_ends_with_the_token_that_made_it_or_when_it_is_stopped(cast):
+    maker = token_of(cast.lead, name="short", expires_in="20m")
+    for caller in maker, cast.lead:
+        assert caller.call("POST", "projects/llm/kubeconfig/", {"expires_in": "1h"}).status_code == 201
+    first, second = Viewer.objects.order_by("pk")
+    assert (first.made_with, first.expires_at) == ("token short", Token.objects.get(name="short").expires_at)
+    maker.expect(204, "DELETE", "tokens/current/")
+    dismiss_viewers()
+    assert list(Viewer.objects.all()) == [second]
+    cast.admin.expect(200, "POST", f"{LEAD}stop/", {"items": [f"kubeconfig:{second.pk}"]})
+    dismiss_viewers()
+    assert not Viewer.objects.exists()
 
 
 def test_a_sign_in_link_ends_with_the_token_or_the_role_that_made_it(cast):
@@ -236,6 +252,7 @@ def test_an_upgrade_cuts_off_nothing_without_notice(cast, receiver):
     MigrationExecutor(connection).migrate([("tenants", "0006_former_names"), ("events", "0003_notices")])
     call_command("migrate", verbosity=0)
     cache.clear()
+    cast.admin.expect(200, "PATCH", "access/", cast.admin.get("access/"))  # as saving the Security page does
 
     watch_credentials()
     assert works(orphan, healthy, cast.owner) == [True, True, True]

@@ -155,7 +155,7 @@ def test_an_allow_list_that_cannot_be_enforced_is_refused_and_so_is_an_upgrade_i
     Installation.objects.update(**allow)
     with pytest.raises(Refusal, match="everybody would be locked out"):
         proxies.require_enforceable_allow_list()
-    assert [finding.level for finding in check_proxies()] == ["failure"]
+    assert [finding.status for finding in check_proxies()] == ["failure"]
 
 
 def test_a_proxy_that_is_trusted_by_name_is_followed_as_it_moves(monkeypatch):
