@@ -1,3 +1,4 @@
+import os
 from typing import TYPE_CHECKING
 
 import click
@@ -51,6 +52,8 @@ def migrate() -> None:
 @monitored
 def serve(monitoring: Monitoring, host: str, port: int, trusted_proxies: str) -> None:
     """Serve the pages and the API in production."""
+    if trusted_proxies:  # the settings must agree, since they decide whether an allow-list can be enforced
+        os.environ["TURNWELL_TRUSTED_PROXIES"] = trusted_proxies
     start(connections=WEB_CONNECTIONS)
     from django.conf import settings
 
@@ -66,7 +69,7 @@ def serve(monitoring: Monitoring, host: str, port: int, trusted_proxies: str) ->
             process.health.progress.append(knocker.last_progress)
         process.announce(f"Serving on {host} port {port}.")
 
-    processes.serve_web([listener], trusted_proxies or settings.TRUSTED_PROXIES, process.stopping, on_start=on_start)
+    processes.serve_web([listener], settings.TRUSTED_PROXIES, process.stopping, on_start=on_start)
     end()
 
 

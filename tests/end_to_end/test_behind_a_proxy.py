@@ -36,8 +36,11 @@ def test_a_forwarded_address_counts_only_from_a_trusted_proxy_and_keys_can_be_ro
     # A caller can put anything first. Only what the proxy has added counts.
     forwarded = "192.0.2.9", "2001:db8::9", "198.51.100.1", "192.0.2.9, 198.51.100.1"
     assert [status(each) for each in forwarded] == [200, 200, 403, 403]
+    serve(portal, TURNWELL_TRUSTED_PROXIES="localhost")
+    assert [status(each) for each in forwarded] == [200, 200, 403, 403]
     serve(portal)
     assert status("192.0.2.9") == 403
+    assert "would be locked out" in portal.run("migrate", status=1, TURNWELL_TRUSTED_PROXIES="none").stderr
     portal.run("clear-allow-list")
 
     keys = {"TURNWELL_ENCRYPTION_KEYS": secrets.token_hex(32)}
