@@ -48,9 +48,18 @@ def template_for(intake: Intake, project: str, config: Config, code: str | None,
         except Invalid as invalid:
             failure = failure or invalid
         else:
-            return {key: value for key, value in document_of(workload).items() if key not in ("name", "command")}
+            return _shared_by_trials(workload)
     assert failure
     raise Invalid({_in_its_words(path, config): messages for path, messages in failure.errors.items()})
+
+
+def _shared_by_trials(workload: Workload) -> dict[str, Any]:
+    shared = {key: value for key, value in document_of(workload).items() if key not in ("name", "command")}
+    # A bare name says whether it is personal, so that a personal credential that is made later takes nothing over.
+    for index, written in enumerate(shared.get("credentials", [])):
+        if "." not in written:
+            shared["credentials"][index] = workload.chosen_credentials[index]
+    return shared
 
 
 def pinned_template(experiment: Experiment) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from tests.support.experiments import create, trials
 from workloads.models import DataSource, Template, Workload
 from workloads.services.template_references import rename_owner
 
-SHOW = ["sh", "-c", "cat $TURNWELL_DATA_SCRATCH/owner; echo $KEY $FROM"]
+SHOW = ["sh", "-c", "cat $TURNWELL_DATA_SCRATCH/owner; echo ${KEY#key-of-} $FROM"]
 NAMES = {"data": "scratch", "checkpoints": "scratch", "credentials": "wandb", "environment": "train"}
 ROUTES = "data-sources/scratch", "credentials/wandb", "environments/train", "presets/small", "templates/nightly"
 
@@ -21,7 +21,9 @@ def equip(cast, workers):
 
     def equip(caller, **where):
         [owner] = where.values()
-        caller.expect(201, "POST", "credentials/", {"name": "wandb", "kind": "env", "values": {"KEY": owner}, **where})
+        caller.expect(
+            201, "POST", "credentials/", {"name": "wandb", "kind": "env", "values": {"KEY": f"key-of-{owner}"}, **where}
+        )
         caller.apply(
             data_sources=[{"name": "scratch", "size": "1Gi", **where}],
             environments=[{"name": "train", "image": "train:1", "env": {"FROM": owner}, **where}],

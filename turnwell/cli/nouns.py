@@ -14,7 +14,6 @@ from turnwell.cli.output import json_option, place_of, print_facts, print_json, 
 from turnwell.cli.portal import client
 from turnwell.errors import NotFound
 from turnwell.references import bare_name
-from turnwell.sdk.resources import Owned, key_in_place
 
 # The portal replaces these whole, so a change to one of their keys is laid over what is there.
 _WHOLE = "env", "selector", "labels", "run_as", "fabric", "workload"
@@ -59,6 +58,8 @@ def add_commands(
         )
         @json_option
         def save(name: str, fields: tuple[str, ...], path: str | None, move: bool, as_json: bool) -> None:
+            from turnwell.sdk.resources import Owned, key_in_place  # slow to import
+
             values, things = _values(fields, path), getattr(client(), collection)
             if str(values.pop("name", bare_name(name))).lower() != bare_name(name).lower():
                 if "rename" in group.commands:

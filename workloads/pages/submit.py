@@ -190,7 +190,7 @@ class WorkloadForm(EntryForm):
         if isinstance(start, list):
             self.initial[name] = start = [spellings.get(value.lower(), value) for value in start] or None
             # Browsers send ticked boxes in the page's order, and the order of buckets and credentials counts.
-            labels = {value: labels.get(value, value) for value in start or []} | labels
+            labels = {value: _label_for_ticked(value, labels) for value in start or []} | labels
         else:
             self.initial[name] = start = spellings.get(start.lower(), start)
             labels.setdefault(start, _label_for_other(start, labels))
@@ -316,6 +316,11 @@ def _label_for_other(value: str, offered: Collection[str]) -> str:
     if not any(bare_name(name).lower() == bare_name(value).lower() for name in offered):
         return f"{value} (not available)"
     return value if "." in value else f"{value} (the project's nearest)"
+
+
+def _label_for_ticked(value: str, offered: Collection[str]) -> str:
+    has_namesakes = "." not in value and any(name.lower().endswith(f".{value.lower()}") for name in offered)
+    return _label_for_other(value, offered) if has_namesakes else value
 
 
 def _short_mounts(workload: Workload, written: list[str]) -> list[str]:
