@@ -42,6 +42,11 @@ def family_of(name: str) -> str:
     return name.partition(".")[0]
 
 
+def may_quote_a_log(name: str) -> bool:
+    """An experiment's reason ends with its first error."""
+    return family_of(name) == "experiment"
+
+
 FAMILIES = tuple(dict.fromkeys(map(family_of, TYPES)))
 
 

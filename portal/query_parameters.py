@@ -80,7 +80,7 @@ def _parameters_of(view: Any) -> frozenset[str] | None:
     """None for a route that shows one thing and takes no parameters: nothing there can be widened."""
     routes = [route for route in import_module("portal.api").urlpatterns if route.callback is view]  # it imports this
     description = document_of_routes([path("api/v1/", include(routes[:1]))])
-    operation = next(iter(description["paths"].values()), {}).get("get")
+    operation = next((methods.get("get") for methods in description["paths"].values()), None)
     if not operation:
         return None
     names = frozenset(parameter["name"] for parameter in operation["parameters"] if parameter["in"] == "query")

@@ -1,6 +1,5 @@
 """The names and pages of what audit entries are about. Each app registers its own kinds when it starts."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,17 +38,14 @@ def target_name_contains(text: str) -> Q:
 
 def targets_of(principal: Principal, entries: Sequence[AuditEntry]) -> dict[int, Target]:
     """By the entry's id. Whoever may read an entry may see the project that a keyed target is in."""
-    wanted = defaultdict[str, set[str]](set)
-    for entry in entries:
-        wanted[entry.noun].add(entry.target)
+    targets = {entry.target for entry in entries}
     found: dict[tuple[str, str], Target] = {}
-    for noun, targets in wanted.items():
-        if noun in _KEYED_MODELS:
-            for row in _KEYED_MODELS[noun].objects.filter(key__in=targets).only("key", "name", "deleted_at"):
-                found[noun, row.key] = Target(row.name, "" if row.deleted_at else row.url)
-        elif noun in _NAMED_MODELS:
-            for row in _NAMED_MODELS[noun].objects.visible_to(principal).filter(name__in=targets):
-                found[noun, row.name] = Target(row.name, row.url)
+    for noun, model in _KEYED_MODELS.items():
+        for row in model.objects.filter(key__in=targets).only("key", "name", "deleted_at"):
+            found[noun, row.key] = Target(row.name, "" if row.deleted_at else row.url)
+    for noun, model in _NAMED_MODELS.items():
+        for row in model.objects.visible_to(principal).filter(name__in=targets):
+            found[noun, row.name] = Target(row.name, row.url)
     return {entry.pk: found.get((entry.noun, entry.target)) or _plain_target(entry) for entry in entries}
 
 

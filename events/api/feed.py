@@ -91,8 +91,7 @@ class Events(APIView):
 
 
 def _payload_for(principal: Principal, event: Event) -> dict[str, Any]:
-    """The reason of an experiment can quote a trial's log."""
-    if types.family_of(event.type) != "experiment" or principal.can_read_contents(event.scope):
+    if not types.may_quote_a_log(event.type) or principal.can_read_contents(event.scope):
         return event.payload
     detail = f"Experiment {event.data['name']} {in_words(event.data['state'])}."
     return event.payload | {"data": event.payload["data"] | {"reason": "", "detail": detail}}

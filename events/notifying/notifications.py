@@ -10,6 +10,7 @@ from django.db.models import F
 from django.dispatch import receiver
 from django.utils import timezone
 
+from events import types
 from events.models import Event, Letter, Notification, Outlet, Preferences
 from events.models.notifications import Channel, Kind
 from events.notifying.audiences import Audiences, kind_of
@@ -57,6 +58,8 @@ def notify(events: Sequence[Event]) -> None:
     principals = Principal.of_all(accounts.values())
     addressed = []
     for (key, kind, scope, _), group in alike.items():
+        if key in accounts and not principals[key].can_read_contents(scope):
+            group = [event for event in group if not types.may_quote_a_log(event.type)]
         may_see = Principal.can_within if kind is Kind.BUDGET else Principal.can
         if key in accounts and may_see(principals[key], Permission.VIEW, scope):
             addressed += [(accounts[key], message) for message in _messages(kind, group)]
@@ -92,9 +95,11 @@ def _has_expired(event: Event) -> bool:
 
 
 def _messages(kind: Kind, events: Sequence[Event]) -> list[dict[str, Any]]:
-    scope = events[0].scope
     if len(events) <= ONE_BY_ONE or kind not in _MANY:
-        return [{"kind": kind, "scope": scope, "detail": each.data["detail"], "page": each.page} for each in events]
+        return [
+            {"kind": kind, "scope": event.scope, "detail": event.data["detail"], "page": event.page} for event in events
+        ]
+    scope = events[0].scope
     noun = "requests" if kind in (Kind.APPROVAL_WANTED, Kind.APPROVAL_DECIDED) else "workloads"
     named = ", ".join(each.data["name"] for each in events[:3])
     what = "have expired, since nobody decided them" if _has_expired(events[0]) else _MANY[kind]

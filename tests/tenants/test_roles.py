@@ -64,8 +64,8 @@ def test_s4_a_removed_member_loses_access_everywhere_and_their_queued_work_does_
     queued, kept = [cast.lead.submit(), robot.submit()], cast.owner.submit()
     cast.admin.apply(people=[{"email": "lead@test.example", "roles": []}])
 
-    for caller in cast.lead, robot:
-        caller.expect(404, "GET", f"workloads/{notebook}/logs/")
+    cast.lead.expect(404, "GET", f"workloads/{notebook}/logs/")
+    robot.expect(401, "GET", f"workloads/{notebook}/logs/")
     assert cast.lead.browser.get(f"/workloads/{notebook}/").status_code == 404
     for key in queued:
         assert not workers.until(key, "cancelled", "may no longer submit to project llm").attempts.exists()

@@ -106,8 +106,8 @@ def _require_approvable(principal: Principal, workload: Workload, decision: Deci
     if not principal.can(Permission.APPROVE, review.deciders.scope):
         raise Forbidden(review.obstacle_for(principal), place=workload.project)
     if review.breaches:
-        advice = "It cannot be approved as it is. Reject it, or have its requester ask for what is allowed."
-        raise Invalid({"": [advice], **review.problems})
+        advice = "The present one forbids this request. Reject it, or have its requester ask for what is allowed."
+        raise Invalid({"policy": [advice], **review.problems})
     workload.approval_scope = review.deciders.scope
     workload.approval_reason = review.reason
     workload.save(update_fields=["approval_scope", "approval_reason"])

@@ -192,7 +192,8 @@ def _ask_again(principal: Principal, workload: Workload, changed: Workload, valu
     for field in fields:
         setattr(workload, field, getattr(changed, field))
     workload.changed_by, workload.pending_change = principal.account, values if is_let_in else None
-    workload.revision += 1
+    if is_let_in:  # otherwise `apply_change` counts it
+        workload.revision += 1
     workload.save(update_fields=[*fields, "changed_by", "pending_change", "revision"])
     if principal.account:
         workload.changers.add(principal.account.responsible_id)
