@@ -98,7 +98,7 @@ def test_users_text_stays_text(cast):
 
 def test_the_inbox_holds_only_what_the_reader_may_decide(cast):
     theirs, own = cast.owner.submit(8), cast.lead.submit(8)
-    assert [workload.key for workload, _ in cast.lead.browser.get("/approvals/").context["requests"]] == [theirs]
+    assert [workload.key for workload, *_ in cast.lead.browser.get("/approvals/").context["requests"]] == [theirs]
     assert cast.teammate.browser.get("/approvals/").context["requests"] == []
     assert "/approve/" not in cast.lead.browser.get(f"/workloads/{own}/").text
 
