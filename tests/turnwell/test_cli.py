@@ -66,7 +66,7 @@ def test_waiting_for_work_that_fails_exits_1(demo):
 
 def test_apply_says_what_it_changes(demo):
     site = "presets: [{name: cpu, cpu: 3}]"
-    difference = "~ update preset cpu\n-     cpu: 2\n+     cpu: 3\n"
+    difference = "~ update preset cpu on the whole site\n-     cpu: 2\n+     cpu: 3\n"
     assert (
         demo.admin.cli("apply", "-f", "-", "--dry-run", stdin=site).stdout
         == f"{difference}Dry run: 1 change not made.\n"
