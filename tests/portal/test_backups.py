@@ -133,9 +133,9 @@ def test_a_restored_backup_opens_whole(cast, workers, settings, tmp_path):
     assert cast.owner.browser.get("/home/").status_code == 200
     before, file = rows_in(own_database()), tmp_path / "backup.tar"
     old = production(tmp_path / "old", own_database(), settings)
-    assert "and 5 files" in old.run("backup", file, TURNWELL_DATA_DIR=str(tmp_path)).stderr
+    assert "and 6 files" in old.run("backup", file, TURNWELL_DATA_DIR=str(tmp_path)).stderr
     assert file.stat().st_mode & 0o777 == 0o600
-    assert [each["new"]["files"] for each in cast.admin.get("audit/?action=backup.create")["results"]] == [5]
+    assert [each["new"]["files"] for each in cast.admin.get("audit/?action=backup.create")["results"]] == [6]
     cast.owner.submit()
     lost_cursor = cast.owner.get("events/?cursor=now")["cursor"]
 
@@ -251,7 +251,7 @@ def test_files_can_be_left_out_and_those_that_are_missing_are_counted(cast, work
     assert (bare.manifest.has_files, list(bare.under("files"))) == (False, [])
     default_storage.delete(f"logs/{key}-1/0-000001")
     ending = backed_up().ending
-    assert (ending.files, ending.missing_files) == (4, 1)
+    assert (ending.files, ending.missing_files) == (5, 1)
 
 
 @pytest.mark.s3

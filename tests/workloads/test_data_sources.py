@@ -151,9 +151,9 @@ def test_a_secret_reaches_its_workload_and_nothing_else(cast, workers, tmp_path)
     rows = json.dumps([list(model.objects.values()) for model in (AuditEntry, Credential)], default=str).encode()
     assert b"of-the-" not in b"".join([*stored, *shown, rows])
 
-    assert run(cast, workers, "echo $TOKEN $B", credentials="hf") == "of-the-owner\n"
+    assert run(cast, workers, "echo ${TOKEN#of-} $B", credentials="hf") == "the-owner\n"  # whole, it is masked
     cast.lead.expect(200, "PATCH", "credentials/hf/", {"values": {"B": None, "C": "c"}})
-    assert run(cast, workers, "echo $TOKEN $B$C", cast.teammate, credentials="hf") == "of-the-project c\n"
+    assert run(cast, workers, "echo ${TOKEN#of-} $B$C", cast.teammate, credentials="hf") == "the-project c\n"
     assert [each["personal"] for each in cast.admin.get("credentials/")["results"]] == [False]
     late = cast.teammate.submit(credentials="hf")
     assert late in cast.lead.expect(409, "DELETE", "credentials/hf/")["detail"]

@@ -125,8 +125,7 @@ def test_keys_are_tried_on_saving_and_a_workload_gets_them(cast, workers, s3):
     ):
         assert words in cast.admin.expect(400, "PATCH", "credentials/keys/", {field: "wrong"})["detail"]
     cast.admin.expect(409, "DELETE", "credentials/keys/")
-    key = cast.owner.submit(
-        data="store", command=["sh", "-c", "echo $TURNWELL_DATA_STORE $AWS_ENDPOINT_URL $AWS_ACCESS_KEY_ID"]
-    )
+    printed = "$TURNWELL_DATA_STORE $AWS_ENDPOINT_URL $AWS_ACCESS_KEY_ID ${AWS_ACCESS_KEY_ID#te}"
+    key = cast.owner.submit(data="store", command=["sh", "-c", f"echo {printed}"])
     workers.until(key, "succeeded")
-    assert cast.owner.log(key) == f"s3://{bucket} {s3.endpoint} test-id\n"
+    assert cast.owner.log(key) == f"s3://{bucket} {s3.endpoint} ******* st-id\n"

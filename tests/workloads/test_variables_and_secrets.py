@@ -1,5 +1,7 @@
 """Variables and secrets arrive as they were given, and a request says which of two credentials it gets."""
 
+import shlex
+
 import pytest
 from click.testing import CliRunner
 from django.core.exceptions import ValidationError
@@ -66,10 +68,10 @@ def store(caller, value, **place):
 
 def token_in(cast, workers, key):
     workers.until(key, "succeeded")
-    return cast.owner.log(key).strip()
+    return "".join(cast.owner.log(key).split())
 
 
-PRINT = ["sh", "-c", "echo $TOKEN"]
+PRINT = ["sh", "-c", "echo $TOKEN | fold -w 4"]  # whole, it would be masked
 
 
 def test_a_personal_and_a_shared_credential_of_one_name_can_both_be_chosen(cast, workers):
@@ -81,7 +83,7 @@ def test_a_personal_and_a_shared_credential_of_one_name_can_both_be_chosen(cast,
         ("personal.hf", "own", "personal, of owner@"),
         ("shared.hf", "of-the-project", "shared"),
     ):
-        made = submit_form(cast.owner, project="llm", command="sh -c 'echo $TOKEN'", credentials=reference)
+        made = submit_form(cast.owner, project="llm", command=shlex.join(PRINT), credentials=reference)
         assert (made["chosen_credentials"], token_in(cast, workers, made["id"])) == ([reference], token)
         assert f"hf<small>{said}" in cast.owner.browser.get(f"/workloads/{made['id']}/").text
     bare = cast.owner.expect(201, "POST", "workloads/", {"project": "llm", "command": PRINT, "credentials": "hf"})
