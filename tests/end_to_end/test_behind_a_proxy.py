@@ -1,5 +1,6 @@
 """The production web server, with the test as its proxy."""
 
+import re
 import secrets
 
 import httpx
@@ -44,7 +45,7 @@ def test_a_forwarded_address_counts_only_from_a_trusted_proxy_and_keys_can_be_ro
     portal.run("clear-allow-list")
 
     keys = {"TURNWELL_ENCRYPTION_KEYS": secrets.token_hex(32)}
-    assert "now: 1." in portal.run("rotate-keys", **keys).stdout
+    assert re.search(r"now: [1-9]\.", portal.run("rotate-keys", **keys).stdout)  # kept replies are encrypted too
     assert "cannot be decrypted" in portal.run("rotate-keys", status=1).stderr
 
     serve(portal, TURNWELL_PUBLIC_URL=f"https://127.0.0.1:{portal.port}", **keys)
