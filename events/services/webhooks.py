@@ -144,7 +144,7 @@ def _save(principal: Principal, entry: WebhookEntry, saving: Saving, row: Webhoo
     lock_webhooks()
     found, scope = owned_row_and_scope(principal, Webhook.objects.in_full(), entry, saving, row)
     _check_scope(scope, found)
-    webhook = found or Webhook(name=entry.name, secret_sealed=encrypt(new_secret()))
+    webhook: Webhook = found or Webhook(name=entry.name, secret_sealed=encrypt(new_secret()))
     values = entry.given("title", "events", "format", "active") | {"scope": scope}
     for field in entry.given("url_secret", "signing_secret"):
         values[field] = _referred_to(principal, webhook, field, getattr(entry, field))

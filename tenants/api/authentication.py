@@ -28,7 +28,7 @@ class BearerAuthentication(BaseAuthentication):
         if not (token := token_for(rest[0])):
             raise Unauthenticated("This token is wrong, expired or revoked. Make a new one on the API tokens page.")
         warning = require_in_force(token)
-        view = (request.parser_context or {}).get("view")
+        view = getattr(request, "parser_context", {}).get("view")  # the MLflow routes pass a plain Django request
         if warning and view:
             view.headers["Turnwell-Warning"] = warning
         return token.account, token
