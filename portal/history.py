@@ -111,7 +111,7 @@ def _batches_of_jobs(stretch: Stretch, columns: Sequence[str]) -> Iterator[list[
         yield [[job.get(column) for column in columns] for job in _jobs(stretch, batch, pool_names)]
 
 
-def _jobs(stretch: Stretch, workloads: Sequence[Workload], pool_names: dict[int, str]) -> Iterator[dict[str, Any]]:
+def _jobs(stretch: Stretch, workloads: Sequence[Any], pool_names: dict[int, str]) -> Iterator[dict[str, Any]]:
     shares = _shares(stretch, workloads)
     for workload in workloads:
         if not (share := shares.get(workload.pk)):  # its admission was committed only just now

@@ -44,12 +44,13 @@ class CorrectionForm(EntryForm):
     pool = Choice("Pool")
     since = When("Work admitted from", "Empty: since the last change of price, or for a currency since the beginning.")
     until = When("And before", "Empty: up to now. A corrected price then stays today's.")
-    price = Text("The right price", "Empty: only the currency was wrong.")
+    price = Text("The right price", "Or none, to leave those hours unpriced. Empty: only the currency was wrong.")
     currency = Text("The right currency", "It converts nothing.", example="as it was")
     reason = Text("Why", "Shown to whoever reads these totals.", example="A typing mistake")
 
     def document(self) -> dict[str, Any]:
-        return {name: value for name, value in super().document().items() if value is not None}
+        document = {name: value for name, value in super().document().items() if value is not None}
+        return document | {"price": None} if document.get("price", "").lower() == "none" else document
 
 
 def prices_page(request: HttpRequest) -> HttpResponse:

@@ -48,11 +48,10 @@ def quota_row(context: Any, tree: Tree, row: BranchUsage, may_edit: bool) -> str
 
 
 def _in_effect(row: BranchUsage) -> str:
-    if row.in_effect == row.guaranteed:
-        return ""
-    if row.in_effect == row.guaranteed + row.temporary:
-        return f"+{row.temporary} temporary"
-    return f"{row.in_effect} {'with loans' if row.on_loan else 'for now'}"
+    notes = [f"+{row.temporary} temporary"] if row.temporary else []
+    if row.in_effect != row.guaranteed + row.temporary:
+        notes.append(f"{row.in_effect} {'with loans' if row.on_loan else 'for now'}")
+    return ", ".join(notes)
 
 
 def _cell(value: object, note: str = "", url: str = "", style: str = "") -> str:

@@ -68,7 +68,6 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("field", models.CharField(max_length=63)),
                 ("value", models.JSONField()),
-                ("level", models.PositiveSmallIntegerField()),
                 (
                     "scope",
                     models.ForeignKey(
@@ -77,9 +76,7 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={
-                "constraints": [
-                    models.UniqueConstraint(fields=("scope", "field", "level"), name="rule_bound_is_unique")
-                ],
+                "constraints": [models.UniqueConstraint(fields=("scope", "field"), name="rule_bound_is_unique")],
             },
         ),
     ]

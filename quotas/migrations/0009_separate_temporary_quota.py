@@ -1,6 +1,8 @@
 """Takes what approved requests added for a time out of the standing quotas, and notes who set each rule."""
 
 from collections import defaultdict
+from datetime import datetime
+from typing import Any
 
 from django.db import migrations
 from django.db.models import Min, Q
@@ -23,7 +25,7 @@ RULE_FIELDS = (
 )
 
 
-def separate_temporary_quota(apps, schema_editor):
+def separate_temporary_quota(apps: Any, schema_editor: Any) -> None:
     requests = apps.get_model("quotas", "QuotaRequest").objects.filter(state="approved", until__isnull=False)
     for pool_id, since in requests.order_by().values_list("pool").annotate(since=Min("decided_at")):
         PoolMigration(apps, pool_id, since).run(requests.filter(pool=pool_id).order_by("decided_at"))
@@ -32,15 +34,16 @@ def separate_temporary_quota(apps, schema_editor):
 class PoolMigration:
     """Every guarantee stays the same today, as the sum of a standing part and temporary parts."""
 
-    def __init__(self, apps, pool_id, since):
+    def __init__(self, apps: Any, pool_id: int, since: datetime) -> None:
         self.TemporaryQuota = apps.get_model("quotas", "TemporaryQuota")
         self.changes = apps.get_model("tenants", "AuditEntry").objects.filter(at__gte=since).order_by("pk")
         rows = apps.get_model("quotas", "Quota").objects.filter(pool=pool_id).select_related("scope", "pool")
         self.quotas = {quota.scope_id: quota for quota in rows.order_by("scope__path")}
-        self.wanted = defaultdict(list)  # by scope: temporary parts, whose ends their department may not cover
-        self.held = defaultdict(list)  # by scope: the spans that have been saved
+        # By scope: temporary parts, whose ends their department may not cover.
+        self.wanted = defaultdict[int, list[tuple[Span, int, dict[str, Any]]]](list)
+        self.held = defaultdict[int, list[Span]](list)  # by scope: the spans that have been saved
 
-    def run(self, requests):
+    def run(self, requests: Any) -> None:
         made_by_requests = set()
         for request in requests:
             quota = self.quotas.get(request.scope_id)
@@ -58,13 +61,13 @@ class PoolMigration:
         for quota in self.quotas.values():
             quota.save()
 
-    def take_out(self, quota, gpus, limit_gpus, ends_at, **fields):
+    def take_out(self, quota: Any, gpus: int, limit_gpus: int, ends_at: datetime, **fields: Any) -> None:
         quota.guaranteed -= gpus
         if quota.limit is not None:
             quota.limit = max(quota.limit - limit_gpus, quota.guaranteed)
         self.wanted[quota.scope_id].append((Span(gpus, ends_at), limit_gpus, fields))
 
-    def place(self, department, family):
+    def place(self, department: Any, family: list[Any]) -> None:
         in_use = [quota for quota in family if not quota.scope.archived]
         spans = self.held[department.scope_id] if department else []
         if spans:
@@ -85,7 +88,7 @@ class PoolMigration:
                     self.held[quota.scope_id].append(part)
                     limit_gpus -= values["limit_gpus"]
 
-    def take_out_passed_on(self, department, family):
+    def take_out_passed_on(self, department: Any, family: list[Any]) -> None:
         """The audit log says who was raised meanwhile. What it does not explain is shared in proportion."""
         excess = max(0, sum(quota.guaranteed for quota in family) - department.guaranteed)
         rises = [self.rise_of(quota, "guaranteed") for quota in family]
@@ -99,7 +102,7 @@ class PoolMigration:
                 self.take_out(quota, gpus, min(gpus, self.rise_of(quota, "limit")), FOREVER, is_passed_on=True)
             quota.is_temporary = quota.is_temporary or department.is_temporary
 
-    def rise_of(self, quota, field):
+    def rise_of(self, quota: Any, field: str) -> int:
         entries = self.changes.filter(scope=quota.scope_id, target=f"{quota.scope.name} in {quota.pool.name}")
         for entry in entries.filter(action__in=["quota.create", "quota.update"]):
             if field in entry.new:
@@ -109,31 +112,28 @@ class PoolMigration:
         return 0
 
 
-def note_rule_bounds(apps, schema_editor):
-    """A rule binds from its last writer's highest role. Where that is unknown, it counts as set one level up."""
+def note_rule_bounds(apps: Any, schema_editor: Any) -> None:
+    """A rule counts as set from above, unless its last writer administers that department and nothing over it."""
     RuleBound = apps.get_model("quotas", "RuleBound")
     pool_ids = dict(apps.get_model("quotas", "Pool").objects.values_list("name", "pk"))
     for scope in apps.get_model("tenants", "Scope").objects.exclude(parent=None).iterator():
         values = {field: getattr(scope, field) for field in RULE_FIELDS}
         values["approval_pools"] = [pool_ids[name] for name in scope.approval_pools if name in pool_ids]
-        lineage = [int(part) for part in scope.path.split("/") if part]
         for field, value in values.items():
-            if value is not None and value is not False and value != []:
-                level = level_of_writer(apps, scope, field, lineage)
-                if level < len(lineage) - 1:
-                    RuleBound.objects.create(scope=scope, field=field, value=value, level=level)
+            is_set = value is not None and value is not False and value != []
+            if is_set and not was_set_from_within(apps, scope, field):
+                RuleBound.objects.create(scope=scope, field=field, value=value)
 
 
-def level_of_writer(apps, scope, field, lineage):
+def was_set_from_within(apps: Any, scope: Any, field: str) -> bool:
     entries = apps.get_model("tenants", "AuditEntry").objects.filter(scope=scope, new__has_key=field)
     last = entries.filter(action__in=[f"{scope.kind}.create", f"{scope.kind}.update"]).order_by("-pk").first()
-    if last and last.account_id:
-        grants = apps.get_model("tenants", "Grant").objects.filter(scope__in=lineage, role__in=ORGANISERS)
-        held = grants.filter(Q(account=last.account_id) | Q(group__members=last.account_id))
-        levels = [lineage.index(scope_id) for scope_id in held.values_list("scope", flat=True)]
-        if levels:
-            return min(levels)
-    return len(lineage) - 2
+    if not (last and last.account_id):
+        return False
+    lineage = [int(part) for part in scope.path.split("/") if part]
+    grants = apps.get_model("tenants", "Grant").objects.filter(scope__in=lineage, role__in=ORGANISERS)
+    held = grants.filter(Q(account=last.account_id) | Q(group__members=last.account_id))
+    return set(held.values_list("scope", flat=True)) == {scope.pk}
 
 
 class Migration(migrations.Migration):

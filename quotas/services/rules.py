@@ -1,4 +1,4 @@
-"""Who may loosen a policy or an approval rule: nobody below the level from which it was set."""
+"""Who may loosen a policy or an approval rule: what was set from above, only somebody one level up."""
 
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
@@ -49,37 +49,27 @@ class RuleChanges:
             self._stated.add((Scope.Kind.SITE, Scope.objects.site().name.lower()))
 
     def note(self, scope: Scope, changed: Collection[str], *, is_new: bool = True) -> None:
-        """Checks the columns of a saved scope that have changed, and remembers from where they were set."""
+        """Checks the columns of a saved scope that have changed, and remembers those that were set from above."""
         fields = [field for field in changed if field in _IS_AS_TIGHT]
         if any(field.startswith("policy_") for field in fields):
             check_tightens(scope, fields, unchecked=self._stated)
         if not fields:
             return
-        level = self._level_in(scope)
-        if not is_new:
-            bounds = scope.rule_bounds.filter(field__in=fields)
-            for bound in bounds.filter(level__lt=level).order_by("level"):
+        if not self.principal.can_above(Permission.ORGANISE, scope):
+            for bound in scope.rule_bounds.filter(field__in=fields).order_by("field"):
                 _require_as_tight(scope, bound)
-            bounds.filter(level__gte=level).delete()
-        if level < len(scope.lineage) - 1:
-            values = {field: _stored(scope, field) for field in fields}
-            self._bounds += [
-                RuleBound(scope=scope, field=field, value=value, level=level)
-                for field, value in values.items()
-                if value is not None and value is not False and value != []
-            ]
+            return
+        if not is_new:
+            scope.rule_bounds.filter(field__in=fields).delete()
+        values = {field: _stored(scope, field) for field in fields}
+        self._bounds += [
+            RuleBound(scope=scope, field=field, value=value)
+            for field, value in values.items()
+            if value is not None and value is not False and value != []
+        ]
 
     def save(self) -> None:
         RuleBound.objects.bulk_create(self._bounds, batch_size=500)
-
-    def _level_in(self, scope: Scope) -> int:
-        """Of the highest role that lets the principal organise it."""
-        path = "/"
-        for level, scope_id in enumerate(scope.lineage):
-            path += f"{scope_id}/"
-            if self.principal.can(Permission.ORGANISE, Scope(path=path)):
-                return level
-        return len(scope.lineage)
 
 
 def _stored(scope: Scope, field: str) -> Any:
@@ -98,9 +88,9 @@ def _require_as_tight(scope: Scope, bound: RuleBound) -> None:
     section, _, name = bound.field.partition("_")
     shown = Scope(**{bound.field: value}).settings_under(section)[name]
     shown = ", ".join(shown) if isinstance(shown, list) else str(shown).lower()
-    above = Scope.objects.get(pk=scope.lineage[bound.level])
+    assert scope.parent
     raise Forbidden(
         f"The {section}.{name} of {scope.label} was set to {shown} from above, so you can only tighten it. "
-        f"To loosen it, ask an administrator of {above.label}.",
+        f"To loosen it, ask an administrator of {scope.parent.label}.",
         place=scope,
     )

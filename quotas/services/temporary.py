@@ -252,7 +252,8 @@ def _tell_of_end(principal: Principal, row: TemporaryQuota, why: str) -> None:
 def _notify(principal: Principal, row: TemporaryQuota, detail: str) -> None:
     """Tells its own administrators, whoever gave it and whoever asked for it."""
     accounts = [*accounts_granted(Permission.REQUEST_QUOTA, Q(scope=row.scope)), row.creator]
-    accounts.append(row.request and row.request.requester)
+    if row.request:
+        accounts.append(row.request.requester)
     others = [account for account in accounts if account and account.is_active and account != principal.account]
     send_notice(others, NoticeKind.QUOTA, detail, row.scope.url)
 

@@ -184,9 +184,7 @@ def test_totals_and_temporary_quota_are_the_same_after_the_upgrade_and_then_stay
             assert (bills(admin), guarantees(admin)) == (pytest.approx(billed), granted)
             prices = admin.get("prices/history/?ordering=starts_at")["results"]
             assert [row["price"] for row in prices] == [2, 2, 3.5]
-            assert rows.execute("SELECT field, level FROM quotas_rulebound").fetchall() == [
-                ("policy_gpus_per_person", 0)
-            ]
+            assert rows.execute("SELECT field FROM quotas_rulebound").fetchall() == [("policy_gpus_per_person",)]
             for row in admin.get("temporary-quotas/")["results"]:
                 if row["department"]:
                     admin.expect(200, "POST", f"temporary-quotas/{row['id']}/end/")

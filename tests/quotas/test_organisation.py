@@ -35,7 +35,7 @@ def test_children_cannot_be_guaranteed_more_than_their_parent(cast):
         ("projects/llm/", {"quota": {"h100": {"limit": 7}}}, "quota.h100.limit", "under the guarantee of 8"),
         ("projects/llm/", {"quota": {"h10": {}}}, "quota.h10", "Did you mean 'h100'?"),
         ("projects/llm/", {"department": "product"}, "quota.h100.guaranteed", "add up to 12"),
-        ("projects/llm/", {"name": "other"}, "name", "never changes"),
+        ("projects/llm/", {"name": "other"}, "name", "rename/"),
         ("projects/llm/", {"namespace": "kube-public"}, "namespace", "is a system namespace"),
         ("projects/llm/", {"namespace": "istio-system"}, "namespace", "is a system namespace"),
         ("projects/llm/", {"namespace": "default"}, "namespace", "is a system namespace"),

@@ -32,9 +32,9 @@ def test_what_was_set_from_above_can_only_be_tightened(cast):
     change(cast.head, policy={"max_time_limit": "9d"})
 
 
-def test_a_bound_holds_for_every_level_between(cast):
-    cast.admin.apply(projects=[{"name": "new", "department": "research", "policy": {"gpus_per_person": 2}}])
-    assert "the site" in change(cast.head, 403, "projects/new/", policy=None)["detail"]
+def test_a_head_can_loosen_what_is_set_inside_their_department(cast):
+    change(cast.admin, path="projects/llm/", policy={"gpus_per_person": 2})
+    assert change(cast.head, path="projects/llm/", policy=None)["policy"] is None
 
 
 @pytest.mark.parametrize("tightened", ["departments/research/", "policy/"])

@@ -1,6 +1,7 @@
 """Writes into each attempt what reports used to look up, so that they give the same totals from now on."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from django.db import migrations
 from django.db.models import OuterRef, Subquery
@@ -9,7 +10,7 @@ from django.utils import timezone
 BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def fill(apps, schema_editor):
+def fill(apps: Any, schema_editor: Any) -> None:
     installation = apps.get_model("tenants", "Installation").objects.first()
     if not installation:
         return
@@ -27,9 +28,9 @@ def fill(apps, schema_editor):
     apps.get_model("workloads", "Spending").objects.all().delete()
 
 
-def record_prices(apps, pool, attempts, currency):
+def record_prices(apps: Any, pool: Any, attempts: Any, currency: str) -> None:
     """A price is taken to have started with the first attempt that was charged it."""
-    dated = []
+    dated: list[tuple[datetime, float | None]] = []
     charged = attempts.exclude(price=None).order_by("admitted_at").values_list("admitted_at", "price")
     for admitted_at, price in charged.iterator():
         if not dated or dated[-1][1] != price:

@@ -41,7 +41,8 @@ class _Plan:
     def detail(self) -> str:
         where = f"in {self.pool.name}" if self.pool else "in all pools"
         since = "the beginning" if self.since == BEGINNING else in_utc(self.since)
-        work = f"Work admitted {where} from {since} {f'until {in_utc(self.until)}' if self.until else 'on'}"
+        period = f"from {since} until {in_utc(self.until)}" if self.until else f"since {since}"
+        work = f"Work admitted {where} {period}"
         if not self.sets_price:
             return f"{work} is charged in {self.currency}."
         return (
