@@ -85,7 +85,7 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
     front = home if starts_at_home(principal) else dashboard
     menus = [*([work, sharing] if front is home else [sharing, work]), setup + administration]
     here = (link for menu in menus for link in menu if request.path.startswith(link.paths))
-    clusters = Cluster.objects.filter(pk__in=Pool.objects.visible_to(principal).values("cluster"))
+    clusters = Cluster.objects.filter(pk__in=Pool.objects.visible_to(principal).in_use().values("cluster"))
     return context | {
         "principal": principal,
         "menus": menus,

@@ -71,7 +71,12 @@ def _claim(request: HttpRequest, key: str, digest: str) -> KeptReply | None:
     try:
         with transaction.atomic():
             return KeptReply.objects.create(
-                account=principal_of(request).account, key=key, digest=digest, status=_IN_PROGRESS, headers={}
+                account=principal_of(request).account,
+                key=key,
+                digest=digest,
+                status=_IN_PROGRESS,
+                headers={},
+                body_sealed=encrypt(""),
             )
     except IntegrityError:
         return None

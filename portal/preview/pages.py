@@ -24,6 +24,10 @@ _PAGES = {
     "/dashboard/": Risk.WORK,
     "/new/(department|project|pool|loan|temporary-quota)/": Risk.WORK,
     f"/(quota-requests/{_ANY}/approve|(loans|temporary-quotas)/{_ANY}/end)/": Risk.WORK,
+    f"/(members/{_ANY}/remove|people/{_ANY}/(deactivate|end-access))/": Risk.ACCESS,
+    f"/(roles/{_ANY}/edit|(roles|providers|service-accounts)/{_ANY}/delete)/": Risk.ACCESS,
+    f"(/service-accounts/{_ANY})?/tokens/{_ANY}/revoke/": Risk.ACCESS,
+    "/security/": Risk.ACCESS,
 }
 
 

@@ -58,8 +58,8 @@ def test_it_is_valid_openapi():
 
 def test_it_has_the_conventions_where_they_hold():
     assert names("loans_list") == {"cursor", "limit", "ordering", "q", "state", "pool", "project", "department"}
-    assert names("loans_end_create") == {"id", "Idempotency-Key"}
-    assert names("pools_partial_update") == {"name", "If-Match"}
+    assert names("loans_end_create") == {"id", "dry_run", "Idempotency-Key"}
+    assert names("pools_partial_update") == {"name", "dry_run", "If-Match"}
     assert names("workloads_dry_run_create") | names("code_create") | names("login_create") == {"project"}
     replies = operations()["pools_partial_update"]["responses"]
     assert ("ETag" in replies["200"]["headers"], {"400", "404", "412", "429"} <= replies.keys()) == (True, True)

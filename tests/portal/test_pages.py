@@ -150,8 +150,9 @@ def test_members_and_service_accounts_are_managed_in_pages(cast):
     assert saved(cast.lead, "/new/member/", email="new@test.example", scope="project:llm").url == "/projects/llm/"
     assert re.search(r"tw_[\w-]{40}", saved(cast.lead, "/new/service-account/", name="bot", scope="project:llm").text)
     for grant in cast.lead.get("grants/")["results"][:2]:
-        cast.lead.browser.post(f"/members/{grant['id']}/remove/")
-    assert cast.admin.names("service-accounts/") == []
+        confirmed(cast.lead.browser, f"/members/{grant['id']}/remove/")
+    assert cast.admin.names("service-accounts/") == ["bot"]
+    assert cast.admin.get("grants/?account=bot")["results"] == []
     assert "new@test.example" not in cast.lead.names("people/")
 
 

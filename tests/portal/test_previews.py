@@ -5,7 +5,8 @@ import re
 import pytest
 from django.test import Client
 
-from tenants.models import AuditEntry, Grant, Token
+from tenants.models import AuditEntry, Grant, Scope, Token
+from tenants.services.access import access_settings
 from tests.support.clock import in_hours
 from tests.support.confirming import agree, effects_shown, is_question
 from tests.support.history import ran
@@ -130,3 +131,24 @@ def test_buttons_of_one_page_can_be_used_in_turn_and_a_refused_form_can_be_sent_
     assert cast.head.browser.post("/new/project/", form).status_code == 400
     cast.admin.expect(204, "DELETE", "projects/ranking/")
     assert cast.head.browser.post("/new/project/", form).status_code == 302
+
+
+def test_deactivating_somebody_shows_the_keys_that_rest_on_them(cast):
+    cast.admin.apply(outbound={"allow": ["127.0.0.1:1"]})
+    cast.lead.expect(201, "POST", "service-accounts/", {"name": "robot", "role": "viewer", "project": "llm"})
+    cast.lead.expect(201, "POST", "webhooks/", {"name": "chat", "project": "llm", "url": "https://127.0.0.1:1/"})
+    question = cast.admin.browser.post(f"/people/{cast.lead.account.pk}/deactivate/")
+    assert effects_shown(question) == [
+        "lead@test.example and robot would lose all access to project llm.",
+        "This ends token test of lead@test.example, token robot of robot and webhook chat.",
+    ]
+    cast.lead.get("me/")
+    agree(cast.admin.browser, question)
+    cast.lead.expect(401, "GET", "me/")
+
+
+def test_an_allow_list_shows_who_has_called_from_outside_it_and_a_dry_run_shuts_nobody_out(cast):
+    AuditEntry.objects.create(account=cast.owner.account, address="192.0.2.7", scope=Scope.objects.site())
+    [shut_out] = preview(cast.admin, "PATCH", "access/", {"allow": ["127.0.0.0/8"]})
+    assert shut_out.endswith("would be refused: owner@test.example at 192.0.2.7.")
+    assert access_settings().allow == []

@@ -3,6 +3,7 @@
 import csv
 
 from tests.support.cast import SLEEP, Caller
+from tests.support.confirming import confirmed
 
 OWNER = "owner@test.example"
 
@@ -80,7 +81,7 @@ def test_deactivating_ends_every_way_in_and_activating_brings_back_only_the_role
     session, untouched = cast.lead.browser, Caller.named("lead").browser
     assert session.get("/").status_code == 200
     cast.head.expect(403, "PATCH", "people/lead@test.example/", {"active": False})
-    assert cast.admin.browser.post(f"/people/{cast.lead.account.pk}/deactivate/").status_code == 302
+    assert confirmed(cast.admin.browser, f"/people/{cast.lead.account.pk}/deactivate/").status_code == 302
     for caller in cast.lead, robot:
         caller.expect(401, "GET", "me/")
     assert session.get("/").status_code == 302

@@ -1,26 +1,13 @@
 import os
-import pty
-import subprocess
 
 import pytest
 
-from tests.support.portals import ROOT, TURNWELL
+from tests.support.portals import ROOT
+from tests.support.terminals import start_on_a_terminal
 from turnwell import Client
 from turnwell.errors import Conflict
 
 pytestmark = pytest.mark.slow
-
-
-def _start_on_a_terminal(demo, *arguments):
-    """Returns the process once it has asked, the keyboard, and what it has shown."""
-    keyboard, terminal = pty.openpty()
-    variables = demo.environment | demo.admin.variables | {"CI": ""}
-    process = subprocess.Popen([*TURNWELL, *arguments], env=variables, stdin=terminal, stdout=terminal, stderr=terminal)
-    os.close(terminal)
-    shown = b""
-    while b"[y/N]" not in shown:
-        shown += os.read(keyboard, 10_000)
-    return process, keyboard, shown.decode()
 
 
 def test_the_client_approves_only_what_was_read(demo):
@@ -29,7 +16,7 @@ def test_the_client_approves_only_what_was_read(demo):
     approver = Client(demo.url, demo.admin.token).workloads
     read = theirs.submit(ROOT / "examples" / "needs-approval.yaml", time_limit="1h")
 
-    process, keyboard, shown = _start_on_a_terminal(demo, "approve", read.id)
+    process, keyboard, shown = start_on_a_terminal(demo, "approve", read.id)
     assert "time limit 1h, priority normal" in shown
     theirs.update(read.id, time_limit="2h")  # while the question is on the screen
     os.write(keyboard, b"y\n")

@@ -308,7 +308,7 @@ class Usage(APIView):
     @extend_schema(responses=whole_list(PoolUsageSerializer), parameters=[query(WholeQuery)])
     def get(self, request: Request) -> Response:
         principal, asked = principal_of(request), WholeQuery.of(request.GET)
-        pools = Pool.objects.visible_to(principal).select_related("cluster").order_by("pk")
+        pools = Pool.objects.visible_to(principal).in_use().select_related("cluster").order_by("pk")
         usages = usage_for(principal, pools.called(asked.pool) if asked.pool else pools)
         if asked.project or asked.department or asked.q:
             is_inside = asked.branch(principal)

@@ -50,7 +50,7 @@ def new_window(request: HttpRequest) -> HttpResponse:
     """It is made only once these very values have been previewed."""
     principal, form = principal_of(request), WindowForm(request)
     principal.require_administrator("drain nodes and pause pools")
-    form.fields["pool"].widget.choices = list(Pool.objects.order_by("pk").values_list("name", "name"))
+    form.fields["pool"].widget.choices = list(Pool.objects.in_use().order_by("pk").values_list("name", "name"))
     page = {"title": "Drain or pause", "back": "/maintenance/"}
 
     def act(document: dict[str, Any]) -> HttpResponse:

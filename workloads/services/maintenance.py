@@ -117,6 +117,7 @@ def _window(principal: Principal, entry: WindowEntry) -> Window:
         raise Invalid.at("pool", f"There are such nodes in {names}. Make a window for each pool, and name it.")
     if not (pool := pool or next(iter(pools), None)):
         raise Invalid.at("nodes", "Name some nodes, or a whole pool.")
+    pool.require_in_use("pool")
     if pool.windows.not_over().count() >= MAX_WINDOWS:
         raise Invalid.at("pool", f"{pool.name} has the limit of {MAX_WINDOWS:,} windows. End one first.")
     return Window(

@@ -36,7 +36,7 @@ def hold_after_restore(made_at: datetime) -> Held:
     system, restored = Principal.system(), _restored(made_at)
     audit.record(system, "backup.restore", "the site", Scope.objects.site(), new={"made_at": made_at.isoformat()})
     Cluster.objects.filter(restored_to=None).update(restored_to=made_at, error=NOT_COMPARED)
-    pools = list(Pool.objects.order_by("pk").values_list("name", flat=True))
+    pools = list(Pool.objects.in_use().order_by("pk").values_list("name", flat=True))
     for name in pools:
         open_window(system, WindowEntry.parse({"pool": name, "drain": False, "reason": restored}))
     # Whatever use a workspace has had since is not on record, and it must not be stopped as idle for that.

@@ -72,5 +72,7 @@ def test_from_an_empty_database_to_a_healthy_portal(tmp_path, portal_kubeconfig)
         # In a worker's pod, whose account has fewer permissions, and with the wrong key.
         own = portal.containers["worker"].variables["TURNWELL_KUBECONFIG"]
         findings = examined(portal, 1, TURNWELL_SECRET_KEY=secrets.token_hex(32), TURNWELL_KUBECONFIG=own)
-        assert failed(findings) == ["secrets: No key decrypts 1 secret."]
+        [undecryptable] = failed(findings)
+        assert undecryptable.startswith("secrets: No key decrypts")
+        assert "1 secret" in undecryptable
         assert any("is the account of one process" in said for said in findings)
