@@ -12,6 +12,8 @@ from tenants.roles import Permission
 from turnwell.quantities import counted
 from workloads.models import Workload
 
+_EVERYTHING = frozenset(Permission)
+
 
 @dataclass(frozen=True)
 class _Reading:
@@ -28,8 +30,11 @@ class _Reading:
 @dataclass(frozen=True)
 class _Loss:
     scope: Scope
-    permissions: frozenset[Permission]
-    is_total: bool
+    permissions: frozenset[Permission]  # all of them, if none is left
+
+    @property
+    def is_total(self) -> bool:
+        return self.permissions == _EVERYTHING
 
 
 class AccessWatcher:
@@ -84,4 +89,7 @@ def _losses(before: _Reading, after: _Reading) -> Iterator[tuple[Account, _Loss]
             had = before.permissions(account_id, scope_id)
             has = after.permissions(account_id, scope_id) if scope_id in after.scopes else frozenset()
             if had - has:
-                yield was.account, _Loss(after.scopes.get(scope_id, before.scopes[scope_id]), had - has, not has)
+                yield (
+                    was.account,
+                    _Loss(after.scopes.get(scope_id, before.scopes[scope_id]), had - has if has else _EVERYTHING),
+                )

@@ -38,7 +38,7 @@ def confirm_harmful_changes(get_response: GetResponse) -> GetResponse:
             return get_response(request)
         principal = principal_of(request)
         with transaction.atomic():
-            lock_site(principal)
+            lock_site(principal)  # so nobody saves between the form's reading of the organisation and its saving
             comparison = Comparison(principal, risk)
             response = get_response(request)
             if response.status_code >= 400:

@@ -8,6 +8,7 @@ from portal.dashboard import page as dashboard
 from quotas.models import Cluster, Pool, Quota, Summary
 from tenants.models import Scope
 from tests.support.clock import hours_pass
+from tests.support.confirming import confirmed
 from tests.support.history import ran
 from tests.support.workers import at_once
 from workloads import usage
@@ -125,7 +126,7 @@ def test_two_people_editing_one_quota_do_not_overwrite_each_other(cast):
     ):
         Quota.objects.filter(scope__name="llm").update(guaranteed=8, limit=12)
         first, second, third = (opened(each, address) for each in (cast.admin, cast.head, cast.head))
-        assert cast.admin.browser.post(address, first | {guaranteed: 6}).status_code == 302
+        assert confirmed(cast.admin.browser, address, first | {guaranteed: 6}).status_code == 302
         assert cast.head.browser.post(address, second | {limit: 10}).status_code == 302
         assert terms() == (6, 10)
         clash = cast.head.browser.post(address, third | {guaranteed: 7})
@@ -138,10 +139,10 @@ def test_two_people_editing_one_quota_do_not_overwrite_each_other(cast):
 
 def test_of_two_who_save_at_the_same_moment_one_is_told(cast):
     address = f"/dashboard/{LLM}"
-    forms = {each: opened(each, address) | {"guaranteed": n} for each, n in ((cast.admin, 5), (cast.head, 6))}
+    forms = {each: opened(each, address) | {"limit": n} for each, n in ((cast.admin, 9), (cast.head, 10))}
     answers = at_once(*(lambda each=each: each.browser.post(address, forms[each]).status_code for each in forms))
     assert sorted(answers) == [302, 409]
-    assert terms()[0] == 5 + answers.index(302)
+    assert terms()[1] == 9 + answers.index(302)
 
 
 def test_needs_attention_names_each_trouble_to_those_whom_it_concerns(cast, workers):

@@ -4,6 +4,7 @@ import re
 import pytest
 from django.test import Client
 
+from tests.support.confirming import confirmed
 from workloads.models import Workload
 
 EVERYONE = (

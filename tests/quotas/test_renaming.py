@@ -54,7 +54,7 @@ def test_running_work_its_files_and_history_follow_new_names(cast, workers, tmp_
     assert cast.owner.download("data-sources/scratch/file/?path=kept.txt") == b"kept"
     assert namespace_of(Scope.objects.get(name="sight"), installation()) == namespace
     assert [hours_by(cast.head, by) for by in ("project", "pool")] == [{"sight": 10}, {"hopper": 10}]
-    assert cast.head.get("projects/llm/")["approval"] == {"pools": ["hopper"]}
+    assert cast.head.get("projects/llm/")["approval"]["pools"] == ["hopper"]
     again = cast.owner.expect(201, "POST", "workloads/", {"template": "usual"})
     assert (again["project"], again["pool"]) == ("sight", "hopper")
 

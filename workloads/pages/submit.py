@@ -147,7 +147,7 @@ class WorkloadForm(EntryForm):
         self.presets = _by_name(Preset.objects.visible_to(principal).order_by("gpus", "name", "pk"))
         sources = _by_name(DataSource.objects.visible_to(principal).filter(home_of=None).order_by("name", "pk"))
         credentials = list(Credential.objects.visible_to(principal).nameable().select_related("scope"))
-        pools = Pool.objects.visible_to(principal).order_by("pk")
+        pools = Pool.objects.visible_to(principal).in_use().order_by("pk")
         choices = {
             "data_sources": [(name, f"{name}: {row.default_path or row.bucket_url}") for name, row in sources.items()],
             "checkpoints": [("", "The portal's storage")]
