@@ -68,10 +68,12 @@ def _form_token(request: HttpRequest) -> str:
 
 def _claim(request: HttpRequest, key: str, digest: str) -> KeptReply | None:
     """A row marks the form as being answered. A lock would hold a connection while the view calls a cluster."""
+    account = principal_of(request).account
+    assert account
     try:
         with transaction.atomic():
             return KeptReply.objects.create(
-                account=principal_of(request).account,
+                account=account,
                 key=key,
                 digest=digest,
                 status=_IN_PROGRESS,

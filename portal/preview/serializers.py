@@ -5,7 +5,7 @@ from rest_framework import serializers
 from tenants.effects import Effect, EffectKind
 
 
-class EffectSerializer(serializers.Serializer[Effect]):
+class PreviewEffectSerializer(serializers.Serializer[Effect]):
     kind = serializers.ChoiceField([kind.value for kind in EffectKind])
     detail = serializers.CharField()
     is_harmful = serializers.BooleanField()
@@ -16,4 +16,4 @@ class PreviewSerializer(serializers.Serializer[Any]):
 
     dry_run = serializers.BooleanField(default=True)
     is_harmful = serializers.BooleanField(help_text="Whether it stops work, cuts a guarantee or takes access away.")
-    effects = EffectSerializer(many=True)
+    effects = PreviewEffectSerializer(many=True)

@@ -1,7 +1,7 @@
 from turnwell.sdk.record import Record
 
 
-class Effect(Record):
+class PreviewEffect(Record):
     kind: str
     detail: str
     is_harmful: bool
@@ -10,4 +10,4 @@ class Effect(Record):
 class Preview(Record):
     dry_run: bool
     is_harmful: bool
-    effects: list[Effect]
+    effects: list[PreviewEffect]
