@@ -1,5 +1,6 @@
 """Production's processes through faults, on a PostgreSQL and a Redis of their own and the real API server."""
 
+import itertools
 import json
 import os
 import re
@@ -49,6 +50,7 @@ ILLNESSES = {
     "WebhooksLate": ("turnwell_webhook_overdue_seconds", {}, lambda _: 1000),
     "WebhooksFailing": ("turnwell_webhooks_failing", {}, lambda _: 1),
 }
+_ROW_IDS = itertools.count(1)
 
 
 @pytest.fixture(scope="module")
@@ -137,9 +139,10 @@ def cut_waiting_connections(site):
 
 
 def send_wake_ups(site, count, task=DRIVE):
+    """Each is for another row that does not exist, since a duplicate would wait for nothing."""
     with app.connection_for_write(site.redis.url) as broker:
         for _ in range(count):
-            app.send_task(task, args=[0], connection=broker)
+            app.send_task(task, args=[-next(_ROW_IDS)], connection=broker)
 
 
 def lines_of(replica):
