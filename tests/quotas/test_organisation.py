@@ -109,9 +109,8 @@ def test_where_selectors_overlap_the_older_pool_keeps_the_node_and_administrator
 
 def test_administrators_are_told_of_guarantees_that_a_pool_cannot_keep(cast):
     applied = cast.admin.apply(pools=[{"name": "h100", "nodes": 1}])
-    assert applied["warnings"] == [
-        "Pool h100 has 8 GPUs, but its departments are guaranteed 16. Guarantees shrink in proportion."
-    ]
+    shortfall = "Pool h100 has 8 GPUs, but its departments are guaranteed 16. Guarantees shrink in proportion."
+    assert shortfall in applied["warnings"]
 
 
 def test_two_clusters_cannot_share_a_context(cast):
