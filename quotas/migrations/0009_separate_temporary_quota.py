@@ -83,10 +83,11 @@ class PoolMigration:
                 else:
                     parts = [Span(0, min(span.ends_at, max((held.ends_at for held in spans), default=span.ends_at)))]
                 for part in parts:
-                    values = {"gpus": part.gpus, "limit_gpus": min(part.gpus, limit_gpus), "ends_at": part.ends_at}
+                    part_of_limit = min(part.gpus, limit_gpus)
+                    values = {"gpus": part.gpus, "limit_gpus": part_of_limit, "ends_at": part.ends_at}
                     self.TemporaryQuota.objects.create(scope=quota.scope, pool=quota.pool, **values, **fields)
                     self.held[quota.scope_id].append(part)
-                    limit_gpus -= values["limit_gpus"]
+                    limit_gpus -= part_of_limit
 
     def take_out_passed_on(self, department: Any, family: list[Any]) -> None:
         """The audit log says who was raised meanwhile. What it does not explain is shared in proportion."""

@@ -160,5 +160,7 @@ def _period_of(entry: CorrectionEntry) -> tuple[Pool | None, datetime | None, da
 
 
 def _last_change_before(pool: Pool, until: datetime | None) -> datetime:
-    prices = pool.prices.begun_by(until or timezone.now()).exclude(starts_at=until)
+    prices = pool.prices.begun_by(timezone.now())
+    if until:
+        prices = prices.filter(starts_at__lt=until)
     return prices.values_list("starts_at", flat=True).first() or BEGINNING
