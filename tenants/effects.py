@@ -14,6 +14,7 @@ class EffectKind(StrEnum):
     CANCEL = "cancel"
     STOP = "stop"
     MOVE = "move"
+    BILLS = "bills"
     ACCESS = "access"
     KEYS = "keys"
     WAIT = "wait"

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from math import inf
 
 from django.db.models import Max
 
@@ -13,8 +14,10 @@ from tenants.principal import Principal
 from turnwell.quantities import counted, format_duration
 from workloads.budgets import Budget, budgets_of
 from workloads.models import Attempt, Workload
+from workloads.models.workloads import Kind
 from workloads.running.live import LivePool
 from workloads.services.stranding import Fate
+from workloads.states import State
 from workloads.usage import NOTHING_STOPS, PoolUsage, excess_of, scopes_of, usage_of
 
 
@@ -66,6 +69,7 @@ class WorkWatcher:
             if now:
                 yield from _excess(was.usage, now.usage)
                 yield from self._scheduling(was, now)
+                yield from self._idle_rules(was.live.pool, now.live.pool)
 
     def _read(self) -> _Reading:
         scopes = scopes_of(self.principal)
@@ -91,6 +95,7 @@ class WorkWatcher:
             "workload.cancel": (EffectKind.CANCEL, "This cancels {}."),
             Fate.CANCELLED: (EffectKind.CANCEL, "This cancels {}, which could never start."),
             Fate.STOPPED: (EffectKind.STOP, "This stops {}, on nodes that go, to be queued again."),
+            Fate.WARNED: (EffectKind.WAIT, "After this, {} could not start again if stopped or paused."),
             Fate.MOVED: (EffectKind.MOVE, "This moves {} to another pool."),
         }
         for action, (kind, wording) in wordings.items():
@@ -118,6 +123,17 @@ class WorkWatcher:
             safe_for = format_duration(pool.min_runtime)
             yield Effect(EffectKind.NOTE, f"In {pool.name}, nothing is stopped before it has run for {safe_for}.")
         yield from self._about(EffectKind.START, "This lets {} start.", moves.starts - anyway.starts)
+
+    def _idle_rules(self, was: Pool, now: Pool) -> Iterator[Effect]:
+        running = Workload.objects.filter(pool=now, state=State.RUNNING)
+        rules = (
+            (was.idle_timeout, now.idle_timeout, running.filter(kind=Kind.WORKSPACE), "without use"),
+            (was.idle_gpus_stop_after, now.idle_gpus_stop_after, running.filter(gpus__gt=0), "with idle GPUs"),
+        )
+        for old, new, workloads, condition in rules:
+            if new and new < (old or inf):
+                wording = f"This pauses {{}} after {format_duration(new)} {condition}."
+                yield from self._about(EffectKind.STOP, wording, set(workloads.values_list("pk", flat=True)))
 
     def _about(self, kind: EffectKind, wording: str, workload_ids: Collection[int]) -> Iterator[Effect]:
         if not workload_ids:

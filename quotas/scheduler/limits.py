@@ -60,10 +60,10 @@ def why_never(pool: PoolState, request: Request) -> Impossible | None:
     if not project:
         return Impossible("pool", f"The project has no quota in pool {pool.name}. An administrator can give it one.")
     size = pool.shapes.size(request.wanted)
-    return too_large(pool, size) or _beyond_quota(pool, project, request, size)
+    return _too_large(pool, size) or beyond_quota(pool, project, request, size)
 
 
-def too_large(pool: PoolState, size: Size) -> Impossible | None:
+def _too_large(pool: PoolState, size: Size) -> Impossible | None:
     each, hosts = size.each, pool.shapes.sizes
     if not hosts:
         return None
@@ -99,7 +99,7 @@ def _no_room_for_launcher(pool: PoolState, size: Size) -> Impossible | None:
     return Impossible("launcher.resources", f"{cause} Ask for less, for it or for them.")
 
 
-def _beyond_quota(pool: PoolState, project: Branch, request: Request, size: Size) -> Impossible | None:
+def beyond_quota(pool: PoolState, project: Branch, request: Request, size: Size) -> Impossible | None:
     if not size.charge:
         if pool.shapes.sizes and not size.total.fits_in(pool.uncharged_cap):
             return Impossible("resources", f"{pool.name} allows a project {pool.uncharged_cap} in work without GPUs.")

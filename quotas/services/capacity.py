@@ -3,44 +3,52 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 from django.dispatch import Signal
 
 from quotas.models import Node, Pool
+from quotas.scheduler.state import PoolState
+from quotas.snapshot import empty_pool
 from tenants.principal import Principal
 
-# Sent once for a whole change, inside its transaction. It has `principal`, and `resized`: the ids of the pools
-# whose nodes have changed.
+# Sent once for a whole change, at its end and inside its transaction, with `principal` and `change`.
 capacity_changed = Signal()
 
-_resized: ContextVar[set[int] | None] = ContextVar("resized_pools", default=None)
+
+@dataclass(frozen=True)
+class CapacityChange:
+    before: dict[int, PoolState] = field(default_factory=dict)  # by pool
+    resized: set[int] = field(default_factory=set)  # the pools whose nodes the change itself has altered
+
+
+_change: ContextVar[CapacityChange | None] = ContextVar("capacity_change", default=None)
 
 
 @contextmanager
-def changing_capacity(principal: Principal) -> Iterator[None]:
+def changing_capacity(principal: Principal) -> Iterator[CapacityChange]:
     """Only the outermost block counts, so that a site file is judged by where it ends. Hold the site's lock."""
-    if _resized.get() is not None:
-        yield
+    outer = _change.get()
+    if outer:
+        yield outer
         return
-    resized: set[int] = set()
-    token = _resized.set(resized)
+    change = CapacityChange({pool.pk: empty_pool(pool) for pool in Pool.objects.in_use()})
+    token = _change.set(change)
     try:
-        yield
+        yield change
     finally:
-        _resized.reset(token)
-    capacity_changed.send(Pool, principal=principal, resized=resized)
+        _change.reset(token)
+    capacity_changed.send(Pool, principal=principal, change=change)
 
 
 @contextmanager
 def changing_pools(principal: Principal) -> Iterator[None]:
     """Goes around the saving of a pool, whose selector can also take nodes from others."""
-    with changing_capacity(principal):
+    with changing_capacity(principal) as change:
         before = _nodes_by_pool()
         yield
         after = _nodes_by_pool()
-        resized = _resized.get()
-        assert resized is not None
-        resized.update(pool_id for pool_id in before if before[pool_id] != after.get(pool_id))
+        change.resized.update(pool_id for pool_id in before if before[pool_id] != after.get(pool_id))
 
 
 def _nodes_by_pool() -> dict[int, list[object]]:

@@ -1,6 +1,7 @@
 """Deletes a department, a project or a pool. One that has history is archived, so that its usage stays readable."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
@@ -18,12 +19,20 @@ from tenants.models import Account, AuditEntry, Grant, Scope, Token
 from tenants.models.named import Named
 from tenants.principal import Principal
 from tenants.services import audit
+from tenants.services.dependents import require_no_dependents
 from tenants.services.saving import Saving
 from turnwell.errors import Conflict, Invalid
 
 
 class HasHistory(Exception):
     """Raised by a receiver of `deleting` too, for history that no foreign key shows."""
+
+
+@dataclass(frozen=True)
+class NameOf:
+    """Stands for a name that a deletion takes away, for the finders of dependents."""
+
+    row: Scope | Pool
 
 
 class Removal(StrEnum):
@@ -70,6 +79,7 @@ def _delete(principal: Principal, row: Scope | Pool) -> None:
             _release_scope(principal, row, home)
         signals.deleting.send(type(row), row=row)
         _require_unreferenced(row)
+        require_no_dependents(principal, NameOf(row), refusal=f"{row.noun.capitalize()} {row.name} cannot be deleted")
         audit.record(principal, f"{row.noun}.delete", row.name, home)
         type(row).objects.filter(pk=row.pk).delete()
 

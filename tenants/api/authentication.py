@@ -11,7 +11,7 @@ from rest_framework.throttling import BaseThrottle
 from tenants.callers import address_of
 from tenants.models import Account
 from tenants.services.tokens import require_in_force, token_for
-from turnwell.errors import TooMany, Unauthenticated
+from turnwell.errors import InvalidToken, TooMany, Unauthenticated
 
 
 class BearerAuthentication(BaseAuthentication):
@@ -26,7 +26,7 @@ class BearerAuthentication(BaseAuthentication):
 
             return AccessTokens(address_of(request)).authenticate(request)[0], "jwt"
         if not (token := token_for(rest[0])):
-            raise Unauthenticated("This token is wrong, expired or revoked. Make a new one on the API tokens page.")
+            raise InvalidToken
         warning = require_in_force(token)
         view = getattr(request, "parser_context", {}).get("view")  # the MLflow routes pass a plain Django request
         if warning and view:

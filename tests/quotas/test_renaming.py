@@ -96,6 +96,7 @@ def test_what_has_no_history_is_deleted_with_its_quotas_and_roles(cast, workers)
             {"name": "llm", "quota": {"typo": {"guaranteed": 0}}, "approval": {"pools": ["typo"]}},
         ],
         presets=[{"name": "small", "project": "typo", "gpus": 1}],
+        templates=[{"name": "usual", "workload": {"pool": "typo", "command": "true"}}],
         people=[{"email": "new@test.example", "roles": [{"role": "researcher", "project": "typo"}]}],
     )
     cast.admin.expect(201, "POST", "tokens/", {"name": "narrow", "project": "typo"})
@@ -106,6 +107,8 @@ def test_what_has_no_history_is_deleted_with_its_quotas_and_roles(cast, workers)
     assert "still has preset small" in cast.admin.expect(409, "DELETE", "projects/typo/")["detail"]
     assert cast.admin.get("projects/typo/")["archived"] is False
     cast.admin.expect(204, "DELETE", "presets/small/")
+    assert "template usual" in cast.admin.expect(409, "DELETE", "pools/typo/")["detail"]
+    cast.admin.expect(204, "DELETE", "templates/usual/")
     for kind in "projects", "departments", "pools":
         cast.admin.expect(204, "DELETE", f"{kind}/typo/")
         cast.admin.expect(404, "GET", f"{kind}/typo/")

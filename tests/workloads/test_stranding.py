@@ -92,16 +92,55 @@ def test_nodes_that_go_by_themselves_and_loans_strand_nothing(cast, workers):
     assert (state(large), state(notebook), notices(cast.owner)) == ("queued", "queued", [])
 
 
-def test_paused_work_is_kept_and_is_settled_once_it_is_resumed(cast, workers):
-    keys = [cast.owner.submit(1, pool="h100", name=f"run {number}") for number in range(5)]
+@pytest.mark.parametrize("offered", [{"nvidia.com/gpu": 8, "cpu": 16_000}, {"nvidia.com/gpu": 0, "cpu": 96_000}])
+def test_a_charge_that_follows_the_nodes_of_the_moment_strands_nothing(cast, workers, offered):
+    key = cast.owner.submit(resources={"gpus": 0, "cpu": 14}, project="vision", pool="h100", preemptible=False)
+    Node.objects.update(offered=offered | {"memory": 2**40})
+    workers.schedule()
+    cast.admin.apply(projects=[{"name": "ranking", "title": "Changed"}])
+    settle_stranded_queue()
+    assert state(key) == "queued"
+
+
+def test_a_pools_edit_does_not_strand_work_that_waits_for_a_missing_node(cast, settings):
+    key = cast.owner.submit(5, project="vision", pool="h100", workers=2)
+    settings.LOCAL_BACKEND = False  # so that saving the pool brings no node back
+    Node.objects.filter(name="h100-2").delete()
+    Node.objects.filter(name="h100-1").update(labels={"gpu": "h100"})
+    cast.admin.apply(pools=[{"name": "h100", "selector": {"gpu": "h100"}, "uncharged": {"cpu": 200}}])
+    assert (cast.admin.names("nodes/?pool=h100"), state(key)) == (["h100-1"], "queued")
+
+
+def test_work_that_loses_its_pools_one_at_a_time_is_stranded_by_the_last(cast):
+    key = cast.owner.submit(4, project="vision", pool=["h100", "a40"])
+    cast.admin.apply(pools=[{"name": "a40", "node": {"gpus": 2}}])
+    assert cast.owner.workload(key)["pools"] == ["h100"]
+    cast.admin.apply(projects=[{"name": "vision", "quota": {"h100": None}}])
+    assert state(key) == "cancelled"
+
+
+def test_paused_work_is_kept_and_is_settled_if_it_is_resumed_before_the_change_is_undone(cast, workers):
+    keys = [cast.owner.submit(4, pool="h100", name=f"run {number}") for number in range(5)]
     for key in keys:
         cast.owner.act("pause", key)
-    cast.admin.apply(projects=[{"name": "llm", "quota": {"h100": None}}])
-    assert {state(key) for key in keys} == {"paused"}
-    for key in keys:
-        cast.owner.act("resume", key)
+    cast.admin.apply(pools=[{"name": "h100", "node": {"gpus": 2}}])
+    [notice] = notices(cast.owner)
+    assert notice.startswith("Workload run 0 and 4 others of yours: It cannot start again")
+
+    cast.owner.act("resume", keys[0])
+    settle_stranded_queue()
+    assert [state(key) for key in keys[:2]] == ["cancelled", "paused"]
+
+    cast.admin.apply(pools=[{"name": "h100", "node": {"gpus": 8}}])
+    Node.objects.update(offered={"nvidia.com/gpu": 3, "cpu": 96_000, "memory": 2**40})
+    cast.owner.act("resume", keys[1])
     workers.schedule()
     settle_stranded_queue()
-    assert {state(key) for key in keys} == {"cancelled"}
-    [notice] = notices(cast.owner)
-    assert notice.startswith("Workload run 0 and 4 others of yours: Cancelled")
+    assert state(keys[1]) == "queued"
+
+
+def test_a_shorter_idle_timeout_names_the_workspaces_that_it_can_stop(cast):
+    key = cast.owner.submit(kind="workspace", port=8888, name="notes")
+    Workload.objects.filter(key=key).update(state="running")
+    [effect] = cast.admin.expect(200, "PATCH", "pools/h100/?dry_run=true", {"idle_timeout": "1m"})["effects"]
+    assert effect["detail"] == "This pauses notes (1 GPU, owner@test.example in llm) after 1m without use."

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from django.db.models import Q, QuerySet
 
+from quotas.models import Pool
+from quotas.services.deleting import NameOf
 from tenants.models import Scope
 from tenants.services.dependents import Dependency, Dependent, WorkIn
 from workloads.models import Checkpoint, Credential, DataSource, Environment, Preset, Run, Template, Workload
@@ -32,6 +34,8 @@ def find_dependencies(thing: object) -> Iterator[Dependency]:
         yield from _sources_with_login(thing.data_sources.all())
     if isinstance(thing, Scope):
         yield from _sources_with_login(DataSource.objects.filter(scope__path__startswith=thing.path))
+    if isinstance(thing, NameOf):
+        yield from _templates_naming(thing.row)
     if isinstance(thing, Workload):
         yield from dependencies_on_workloads(Workload.objects.filter(pk=thing.pk))
     for workload in _direct_users(thing):
@@ -45,6 +49,13 @@ def dependencies_on_workloads(workloads: QuerySet[Workload]) -> Iterator[Depende
     keys = set(workloads.values_list("key", flat=True))
     for template in _templates():
         if template.workload.get("resume_from") in keys:
+            yield Dependency(_template_as_dependent(template))
+
+
+def _templates_naming(row: Scope | Pool) -> Iterator[Dependency]:
+    for template in _templates():
+        value = template.workload.get(row.noun) or []  # a workload file has the fields `pool` and `project`
+        if row.name.lower() in map(str.lower, value if isinstance(value, list) else [value]):
             yield Dependency(_template_as_dependent(template))
 
 

@@ -14,7 +14,6 @@ from tenants.models import Scope
 from workloads.ledger import has_usage
 from workloads.models import CodeArchive, Template, Viewer, Workload
 from workloads.services.template_references import rename_owner
-from workloads.transitions import queue_again
 
 
 def follow_rename(row: Scope | Pool, old_name: str, **_: Any) -> None:
@@ -56,13 +55,10 @@ def _drop_from_choices(pool: Pool) -> None:
     """A pool has no history just because it was a later choice of work that never came to it."""
     if pool.attempts.exists() or Workload.objects.filter(pool=pool).exists():
         return
-    queued = list(pool.queue.values_list("workload", flat=True))
     for pool_ids in Workload.objects.order_by().values_list("pool_ids", flat=True).distinct():
         if pool.pk in pool_ids:
             others = [pool_id for pool_id in pool_ids if pool_id != pool.pk]
             Workload.objects.filter(pool_ids=pool_ids).update(pool_ids=others)
-    for workload in Workload.objects.filter(pk__in=queued).select_for_update().order_by("pk"):
-        queue_again(workload)
 
 
 def _rename_pretend_nodes(pool: Pool, old_name: str) -> None:

@@ -8,10 +8,12 @@ from typing import Any
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import Q
 
 from quotas.models import Node, Pool
 from quotas.policies import Policy
 from quotas.scheduler.work import NEW_NODE, listed
+from quotas.services.capacity import CapacityChange
 from quotas.waking import wake_attempt
 from tenants import locks
 from tenants.models import Account
@@ -22,7 +24,7 @@ from tenants.services.notices import NoticeKind, send_notice
 from turnwell.quantities import counted
 from workloads.models import Attempt, Event, Lineup, Workload
 from workloads.running.confinement import Confinements
-from workloads.selectors.stranding import Stranded, StrandedWork
+from workloads.selectors.stranding import STRANDED, Stranded, StrandedWork
 from workloads.services.control import end_early
 from workloads.specs.environments import PORTAL
 from workloads.states import ACTIVE, Outcome, State, Trigger
@@ -38,6 +40,7 @@ class Fate(StrEnum):
     MOVED = "workload.move"
     STOPPED = "workload.stop"
     CANCELLED = "workload.strand"
+    WARNED = "workload.warn"
 
 
 @dataclass(frozen=True)
@@ -47,24 +50,29 @@ class _Settled:
     message: str
 
 
-def settle_stranded_work(principal: Principal, resized: Collection[int], **_: Any) -> None:
+def settle_stranded_work(principal: Principal, change: CapacityChange, **_: Any) -> None:
     """Runs at the end of a change, with the site's lock held. Work that runs on a node which stays is left to run."""
-    settled = list(_stop_work_on_removed_nodes(resized))
-    finder = StrandedWork(resized)
-    displaced = [item.workload.pk for item in settled]
-    waiting = Workload.objects.filter(state__in=_WAITING) | Workload.objects.filter(pk__in=displaced)
-    for stranded in finder.among(waiting):
-        settled += _settle(principal, finder, stranded)
+    settled = list(_stop_work_on_removed_nodes(change.resized))
+    displaced = {item.workload.pk for item in settled}
+    finder = StrandedWork(change)
+    still_stranded = []
+    for stranded in finder.among(Workload.objects.unfinished()):
+        settled += _settle(principal, finder, stranded, displaced)
+        still_stranded += stranded.workload_ids
+    if change.before:
+        marks = Event.objects.filter(workload__in=Workload.objects.unfinished(), kind=STRANDED)
+        marks.exclude(workload__in=still_stranded).update(kind="note")
     _report(principal, settled)
 
 
 def settle_stranded_queue() -> None:
-    """For work that no change was seen to strand: it was running or paused then, or temporary quota has ended."""
+    """For work that has come back to the queue after a change stranded it, or whose temporary quota has ended."""
     left_out = {key for keys in Lineup.objects.values_list("left_out", flat=True) for key in keys}
-    if left_out and any(StrandedWork().among(Workload.objects.filter(pk__in=left_out, state=State.QUEUED))):
+    suspects = Workload.objects.filter(Q(pk__in=left_out) | Q(events__kind=STRANDED), state=State.QUEUED)
+    if suspects.exists() and any(not found.other_pool_ids for found in StrandedWork(CapacityChange()).among(suspects)):
         with transaction.atomic():
             locks.lock(locks.SITE)
-            settle_stranded_work(Principal.system(), resized=())
+            settle_stranded_work(Principal.system(), CapacityChange())
 
 
 def find_work_in_pool(thing: object) -> Iterator[Dependency]:
@@ -98,24 +106,40 @@ def _stop_work_on_removed_nodes(resized: Collection[int]) -> Iterator[_Settled]:
         yield _Settled(workload, Fate.STOPPED, f"{reason} It returns to the queue, and spends no restart.")
 
 
-def _settle(principal: Principal, finder: StrandedWork, stranded: Stranded) -> Iterator[_Settled]:
-    candidates = finder.pools_that_could_run(stranded.request)
-    confinements = {pool.pk: Confinements(pool) for pool in candidates}
+def _settle(
+    principal: Principal, finder: StrandedWork, stranded: Stranded, displaced: Collection[int]
+) -> Iterator[_Settled]:
     rows = Workload.objects.filter(pk__in=stranded.workload_ids).unfinished().order_by("pk")
     workloads = list(rows.select_for_update(of=["self"]).select_related("project", "requester"))
     if not workloads:
         return
     guarded = {name for scope in Policy.of(workloads[0].project).scopes for name in scope.approval_pools}
+    candidates = [pool for pool in finder.pools_that_could_run(stranded.request) if pool.name not in guarded]
+    confinements = {pool.pk: Confinements(pool) for pool in candidates}
     for workload in workloads:
         if workload.is_ending_for_good:
             continue
-        pools = [pool for pool in candidates if pool.name not in guarded and _may_move(workload, confinements[pool.pk])]
+        if stranded.other_pool_ids:
+            _set_pools(workload, stranded.other_pool_ids)
+            Event.objects.create(workload=workload, kind="note", message=f"{stranded.cause} Its other pools are left.")
+            continue
+        pools = [pool for pool in candidates if _may_move(workload, confinements[pool.pk])]
+        after_change = _after_change_by(principal)
         if pools:
-            yield _move_to(principal, workload, pools, stranded.cause)
-        else:
-            message = f"Cancelled, because it could never start{_after_change_by(principal)}. {stranded.cause}"
+            _set_pools(workload, [pool.pk for pool in pools])
+            message = f"Moved to pool {pools[0].name}{after_change}. {stranded.cause}"
+            if workload.state in ACTIVE and workload.pk not in displaced:
+                message += " It goes on where it runs, and starts in the new pool if it is stopped."
+            Event.objects.create(workload=workload, kind="note", message=message, actor=principal.name)
+            yield _Settled(workload, Fate.MOVED, message)
+        elif workload.state in _WAITING or workload.pk in displaced:
+            message = f"Cancelled, because it could never start{after_change}. {stranded.cause}"
             end_early(principal, workload, Trigger.CANCEL, Outcome.CANCELLED, message)
             yield _Settled(workload, Fate.CANCELLED, message)
+        elif not workload.events.filter(kind=STRANDED).exists():
+            message = f"It cannot start again{after_change}, and is cancelled if it returns to the queue."
+            Event.objects.create(workload=workload, kind=STRANDED, message=f"{message} {stranded.cause}")
+            yield _Settled(workload, Fate.WARNED, f"{message} {stranded.cause}")
 
 
 def _may_move(workload: Workload, confinements: Confinements) -> bool:
@@ -126,16 +150,13 @@ def _may_move(workload: Workload, confinements: Confinements) -> bool:
     return not confinement.never
 
 
-def _move_to(principal: Principal, workload: Workload, pools: list[Pool], cause: str) -> _Settled:
-    workload.pool_ids = [pool.pk for pool in pools]
-    if workload.state not in ACTIVE:
-        workload.pool = pools[0]
+def _set_pools(workload: Workload, pool_ids: list[int]) -> None:
+    workload.pool_ids = pool_ids
+    if workload.state not in ACTIVE and workload.pool_id not in pool_ids:
+        workload.pool_id = pool_ids[0]
     workload.save(update_fields=["pool_ids", "pool"])
     if workload.state == State.QUEUED:
         queue_again(workload)
-    message = f"Moved to pool {pools[0].name}{_after_change_by(principal)}. {cause}"
-    Event.objects.create(workload=workload, kind="note", message=message, actor=principal.name)
-    return _Settled(workload, Fate.MOVED, message)
 
 
 def _after_change_by(principal: Principal) -> str:
