@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from tenants.models import Scope
 from tenants.principal import Principal
-from workloads.ledger import fill_missing_paths
+from workloads.ledger import charged_to, fill_missing_paths
+from workloads.models import Attempt
 from workloads.spending import note_spending, spent_since
 
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
@@ -69,6 +71,15 @@ def budgets_of(scopes: Iterable[Scope]) -> list[Budget]:
         Budget(scope, scope.budget_gpu_hours or 0, hours[scope.budget_period, scope.pk], *periods[scope.budget_period])
         for scope in budgeted
     ]
+
+
+def attempts_stopped_by(budget: Budget) -> QuerySet[Attempt]:
+    """A spent budget that says `stop` stops the attempts that are charged to it, wherever their projects are now."""
+    if not (budget.bars_work and budget.scope.budget_when_spent == "stop"):
+        return Attempt.objects.none()
+    return Attempt.objects.filter(
+        charged_to(budget.scope.pk), ended_at=None, outcome="", charges_gpus=True, charge__gt=0
+    )
 
 
 def note_budgets() -> None:

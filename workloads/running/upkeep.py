@@ -13,7 +13,7 @@ from tenants.principal import Principal
 from tenants.services.saving import assign
 from workloads import signals
 from workloads.approval_rules import ask_approval
-from workloads.budgets import Budget, budgets_of
+from workloads.budgets import Budget, attempts_stopped_by, budgets_of
 from workloads.models import Attempt, Workload
 from workloads.running.duties import run_duties, run_for_rows
 from workloads.services.approvals import expire
@@ -51,13 +51,11 @@ def _review_moved_request(workload: Workload) -> None:
 
 def stop_overspending() -> None:
     budgets = budgets_of(Scope.objects.filter(budget_when_spent="stop").exclude(budget_gpu_hours=None))
-    run_for_rows(_stop_work_under, [budget for budget in budgets if budget.bars_work])
+    run_for_rows(_stop_work_under, budgets)
 
 
 def _stop_work_under(budget: Budget) -> None:
-    live = Attempt.objects.filter(ended_at=None, outcome="", charges_gpus=True, charge__gt=0)
-    inside = live.filter(workload__project__path__startswith=budget.scope.path).select_related("workload")
-    run_for_rows(partial(_stop_attempt, budget), inside)
+    run_for_rows(partial(_stop_attempt, budget), attempts_stopped_by(budget).select_related("workload"))
 
 
 @transaction.atomic
