@@ -100,10 +100,12 @@ def _range(entry: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
 
 def require_enforceable_allow_list() -> None:
     """For `migrate`. Behind an untrusted proxy all callers have its address, so the list would refuse them all."""
+    from django.db import connection
+
     from portal.backups import tables
     from tenants.services.access import NAME_THE_PROXY, has_unnamed_proxy
 
-    if not has_unnamed_proxy() or ("tenants", "0001_initial") not in tables.applied():
+    if not has_unnamed_proxy() or "tenants_installation" not in connection.introspection.table_names():
         return
     if tables.query("SELECT 1 FROM tenants_installation WHERE allow <> '[]'"):
         raise Refusal(

@@ -5,11 +5,11 @@ import subprocess
 from tests.support.portals import TURNWELL
 
 
-def start_on_a_terminal(demo, *arguments, **variables):
+def start_on_a_terminal(demo, *arguments, program=TURNWELL, **variables):
     """Returns the process once it has asked or has ended, the keyboard, and what it has shown."""
     keyboard, terminal = pty.openpty()
     variables = demo.environment | demo.admin.variables | {"CI": "", **variables}
-    process = subprocess.Popen([*TURNWELL, *arguments], env=variables, stdin=terminal, stdout=terminal, stderr=terminal)
+    process = subprocess.Popen([*program, *arguments], env=variables, stdin=terminal, stdout=terminal, stderr=terminal)
     os.close(terminal)
     shown = b""
     try:
@@ -28,3 +28,9 @@ def answered(demo, answer, *arguments, **variables):
     status = process.wait()
     os.close(keyboard)
     return status, shown
+
+
+def typed_into_a_shell(demo, line):
+    """A shell with job control runs the line, as for a person. Returns what was shown; a question is declined."""
+    shell = "setsid", "--wait", "--ctty", "bash", "--norc", "-i", "-c"
+    return answered(demo, "n", f"{line}; exit", program=shell)[1]

@@ -65,7 +65,8 @@ def test_the_role_cannot_be_left_to_somebody_who_could_not_use_it(cast, with_pas
     cast.admin.expect(204, "DELETE", own)
 
 
-def test_an_only_administrator_who_came_by_a_link_cannot_end_their_own_access(cast):
+def test_an_only_administrator_who_came_by_a_link_cannot_end_their_own_access(cast, settings):
     for action in "reset-sign-in", "end-access":
         assert "could not sign in again" in refusal(cast, "POST", f"people/{ADMIN}/{action}/")
+    settings.DEMO = False
     assert "without a one-time link" in cast.admin.browser.get("/security/").text

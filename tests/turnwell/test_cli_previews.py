@@ -1,8 +1,10 @@
 import json
+import shlex
 
 import pytest
 
-from tests.support.terminals import answered
+from tests.support.portals import TURNWELL
+from tests.support.terminals import answered, typed_into_a_shell
 from turnwell import Client
 
 pytestmark = pytest.mark.slow
@@ -37,3 +39,12 @@ def test_a_site_file_that_takes_a_role_away_is_asked_about(demo, tmp_path):
     assert "helper@demo.example would lose all access to project llm." in shown
     assert answered(demo, "n", "apply", "-f", str(path), CI="true")[0] == 0
     assert "helper@" not in demo.admin.cli("role", "who", "--project", "llm").stdout
+
+
+def test_a_typed_command_is_asked_and_the_same_in_a_script_on_that_terminal_is_not(demo, tmp_path):
+    Client(demo.url, demo.admin.token).projects.create(name="scripted", department="research")
+    command = shlex.join([*map(str, TURNWELL), "project", "delete", "scripted"])
+    script = tmp_path / "tidy.sh"
+    script.write_text(f"{command}\necho done\n")
+    assert "[y/N]" in typed_into_a_shell(demo, command)
+    assert "Project scripted is deleted." in typed_into_a_shell(demo, f"sh {script}")
