@@ -7,7 +7,8 @@ from datetime import datetime
 from typing import Annotated
 from zoneinfo import ZoneInfo
 
-from django.db.models import Q
+from django.db.models import Q, TextField
+from django.db.models.functions import Cast, Concat
 from django.http import HttpRequest, StreamingHttpResponse
 from pydantic import BeforeValidator, Field
 
@@ -32,7 +33,7 @@ _LocalMoment = Annotated[datetime, BeforeValidator(as_moment), a_time]
 
 
 class AuditFilter(ScopedEntry):
-    q: _Text = Field("", description="Text in its actor, address, action, target or target's name.")
+    q: _Text = Field("", description="Text in its actor, address, action, target, target's name or values.")
     actor: _Text = Field("", description="An account's name, or a part of one.")
     action: Title = Field("", description="Such as project.create; project for all of a kind; or a verb, like approve.")
     target: _Text = Field("", description="Text in its target, or in that workload's or experiment's name.")
@@ -60,7 +61,8 @@ def search(principal: Principal, asked: AuditFilter) -> AuditQuerySet:
             rows = rows.filter(Q((lookup, moment.replace(tzinfo=moment.tzinfo or asked.zone))))
     if asked.q:
         in_columns = Q(actor__icontains=asked.q) | Q(address__icontains=asked.q) | Q(action__icontains=asked.q)
-        rows = rows.filter(in_columns | target_name_contains(asked.q))
+        rows = rows.alias(values_text=Concat(Cast("old", TextField()), Cast("new", TextField())))
+        rows = rows.filter(in_columns | Q(values_text__icontains=asked.q) | target_name_contains(asked.q))
     if asked.actor:
         rows = rows.filter(_by_actor(asked.actor))
     if asked.action:

@@ -5,6 +5,7 @@ from typing import Protocol
 from django.utils.crypto import salted_hmac
 
 from portal.preview.access import AccessWatcher
+from portal.preview.bills import BillsWatcher
 from portal.preview.keys import KeysWatcher
 from portal.preview.organisation import OrganisationWatcher
 from portal.preview.sign_in import SignInWatcher
@@ -56,6 +57,8 @@ class Comparison:
         self._watchers: list[Watcher] = []
         if Risk.WORK in risk and principal.can_somewhere(Permission.ORGANISE):
             self._watchers += [OrganisationWatcher(principal), WorkWatcher(principal)]
+        if Risk.WORK in risk and principal.is_administrator:
+            self._watchers.append(BillsWatcher(principal))
         if Risk.ACCESS not in risk:
             return
         manages_others = any(map(principal.can_somewhere, (Permission.MANAGE_MEMBERS, Permission.ORGANISE)))

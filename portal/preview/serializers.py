@@ -15,5 +15,7 @@ class PreviewSerializer(serializers.Serializer[Any]):
     """The reply to a dry run."""
 
     dry_run = serializers.BooleanField(default=True)
-    is_harmful = serializers.BooleanField(help_text="Whether it stops work, cuts a guarantee or takes access away.")
+    is_harmful = serializers.BooleanField(
+        help_text="Whether it stops work, cuts a guarantee, takes access away or changes past bills."
+    )
     effects = PreviewEffectSerializer(many=True)

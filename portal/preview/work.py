@@ -6,19 +6,20 @@ from math import inf
 
 from django.db.models import Max
 
-from quotas.models import Pool
+from quotas.models import Pool, TemporaryQuota
 from quotas.scheduler.admission import schedule
 from tenants.effects import MAX_NAMED, Effect, EffectKind, some_of
 from tenants.models import AuditEntry, Scope
 from tenants.principal import Principal
 from turnwell.quantities import counted, format_duration
-from workloads.budgets import Budget, budgets_of
-from workloads.models import Attempt, Workload
+from workloads.budgets import Budget, attempts_stopped_by, budgets_of
+from workloads.models import Workload
 from workloads.models.workloads import Kind
 from workloads.running.live import LivePool
+from workloads.selectors.reviews import reviews_of
 from workloads.services.stranding import Fate
 from workloads.states import State
-from workloads.usage import NOTHING_STOPS, PoolUsage, excess_of, scopes_of, usage_of
+from workloads.usage import PoolUsage, excess_of, scopes_of, usage_of
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class _Reading:
     spent_budgets: dict[tuple[int, str], Budget]  # by scope, and by what it does when it is spent
     stopped_by_budgets: set[int]
     held_back: set[int]  # queued work that a budget or a personal limit keeps from starting
+    in_breach: set[int]  # requests that the policy keeps from being approved
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class WorkWatcher:
         self.principal = principal
         self._pool_ids = list(Pool.objects.visible_to(principal).in_use().values_list("pk", flat=True))
         self._last_audit_entry = AuditEntry.objects.aggregate(last=Max("pk", default=0))["last"]
+        self._last_temporary_quota = TemporaryQuota.objects.aggregate(last=Max("pk", default=0))["last"]
         self._before = self._read()
 
     def effects(self) -> Iterator[Effect]:
@@ -63,6 +66,10 @@ class WorkWatcher:
         after = self._read()
         yield from self._work_that_was_hit()
         yield from self._budgets(before, after)
+        yield from self._about(
+            EffectKind.WAIT, "After this, {} cannot be approved.", after.in_breach - before.in_breach
+        )
+        yield from self._raises_that_end()
         for pool_id, was in before.pools.items():
             now = after.pools.get(pool_id)
             yield from _guarantees(was.usage, now.usage if now else None)
@@ -79,14 +86,17 @@ class WorkWatcher:
             pools[pool.pk] = _PoolReading(live, usage_of(live, scopes))
         budgets = budgets_of(Scope.objects.filter(archived=False).exclude(budget_gpu_hours=None))
         spent = {(budget.scope.pk, budget.scope.budget_when_spent): budget for budget in budgets if budget.bars_work}
-        charged = Attempt.objects.filter(ended_at=None, outcome="", charges_gpus=True, charge__gt=0)
-        stopped: set[int] = set()
-        for budget in spent.values():
-            if budget.scope.budget_when_spent == "stop":
-                inside = charged.filter(project__path__startswith=budget.scope.path)
-                stopped.update(inside.values_list("workload", flat=True))
+        stopped = {
+            workload_id
+            for budget in spent.values()
+            for workload_id in attempts_stopped_by(budget).values_list("workload", flat=True)
+        }
         held_back = {key for reading in pools.values() for key in reading.live.barred}
-        return _Reading(pools, spent, stopped, held_back)
+        undecided = Workload.objects.visible_to(self.principal).undecided().select_related("project", "requester")
+        requests = {workload.key: workload for workload in undecided}
+        reviews = reviews_of(requests.values())
+        in_breach = {requests[key].pk for key, review in reviews.items() if review.breaches}
+        return _Reading(pools, spent, stopped, held_back, in_breach)
 
     def _work_that_was_hit(self) -> Iterator[Effect]:
         """The change has already cancelled, stopped or moved it, and its audit entries say so."""
@@ -101,6 +111,13 @@ class WorkWatcher:
         for action, (kind, wording) in wordings.items():
             hit = Workload.objects.filter(key__in=entries.filter(action=action).values("target"))
             yield from self._about(kind, wording, set(hit.values_list("pk", flat=True)))
+
+    def _raises_that_end(self) -> Iterator[Effect]:
+        """An edit asks for a guarantee for good, so its author must learn that part of it is not."""
+        passed_on = TemporaryQuota.objects.active().filter(pk__gt=self._last_temporary_quota, is_passed_on=True)
+        for row in passed_on.visible_to(self.principal).in_full().order_by("pk"):
+            detail = f"{row.label} lasts only {row.until}, since its department has that only for a time."
+            yield Effect(EffectKind.GUARANTEE, detail[0].upper() + detail[1:])
 
     def _budgets(self, before: _Reading, after: _Reading) -> Iterator[Effect]:
         visible = {scope.pk for scope in scopes_of(self.principal)}
@@ -182,7 +199,7 @@ def _excess(before: PoolUsage, after: PoolUsage) -> Iterator[Effect]:
         subject = frozenset([(before.pool.pk, was.scope.pk)])
         if not branch:
             if was.used:
-                yield Effect(EffectKind.NOTE, f"{uses} with no quota there. {NOTHING_STOPS}")
+                yield Effect(EffectKind.NOTE, f"{uses} with no quota there, so others can take them back.")
         elif branch.over > was.over:
             yield Effect(EffectKind.GUARANTEE, excess_of(after, branch), subject)
         elif branch.in_effect < was.in_effect and branch.borrowed:

@@ -49,7 +49,8 @@ def delete(request: HttpRequest, kind: str, name: str) -> HttpResponse:
         messages.error(request, conflict.detail)
         return redirect(row.url)
     if removal is Removal.ARCHIVED:
-        messages.success(request, f"{kind.capitalize()} {row.name} has history, so it is archived.")
+        verb = "stays" if row.archived else "is"
+        messages.success(request, f"{kind.capitalize()} {row.name} has history, so it {verb} archived.")
         return redirect(row.url)
     messages.success(request, f"{kind.capitalize()} {row.name} is deleted.")
     return redirect("/pools/" if isinstance(row, Pool) else row.parent.url)

@@ -19,7 +19,7 @@ from tenants.models import Account, AuditEntry, Grant, Scope, Token
 from tenants.models.named import Named
 from tenants.principal import Principal
 from tenants.services import audit
-from tenants.services.dependents import require_no_dependents
+from tenants.services.dependents import WorkIn, require_no_dependents
 from tenants.services.saving import Saving
 from turnwell.errors import Conflict, Invalid
 
@@ -45,6 +45,8 @@ def delete_or_archive(principal: Principal, row: Row) -> Removal:
     row = lock_for_administration(principal, row, "delete")
     if isinstance(row, Scope):
         _require_nothing_inside(row)
+    refusal = f"{row.noun.capitalize()} {row.name} cannot be deleted"
+    require_no_dependents(principal, row if isinstance(row, Pool) else WorkIn(row), refusal=refusal)
     try:
         _archive(principal, row)
         _delete(principal, row)

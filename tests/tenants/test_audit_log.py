@@ -18,7 +18,7 @@ def _actions(caller, query):
 
 def test_search_finds_names_verbs_and_parts_of_addresses(cast):
     key = cast.owner.submit(8, name="Large-Llama")
-    cast.lead.act("approve", key)
+    cast.lead.act("approve", key, comment="Good luck")
     create(cast.owner, name="Wide-Search")
     for query, actions in {
         "q=large-llama": ["workload.approve", "workload.submit"],
@@ -29,6 +29,7 @@ def test_search_finds_names_verbs_and_parts_of_addresses(cast):
         "actor=lead@": ["workload.approve"],
         "address=127.0&action=approve": ["workload.approve"],
         "q=127.0.0&action=approve": ["workload.approve"],
+        "q=good luck": ["workload.approve"],
         "address=10.0": [],
     }.items():
         assert _actions(cast.head, query) == actions, query

@@ -144,3 +144,15 @@ def test_a_shorter_idle_timeout_names_the_workspaces_that_it_can_stop(cast):
     Workload.objects.filter(key=key).update(state="running")
     [effect] = cast.admin.expect(200, "PATCH", "pools/h100/?dry_run=true", {"idle_timeout": "1m"})["effects"]
     assert effect["detail"] == "This pauses notes (1 GPU, owner@test.example in llm) after 1m without use."
+
+
+def test_a_preview_names_the_requests_that_a_policy_bars_and_a_raise_that_is_only_temporary(cast):
+    cast.owner.submit(8, name="long", time_limit="30d")
+    tighter = cast.head.expect(200, "PATCH", "projects/llm/?dry_run=true", {"policy": {"max_time_limit": "2d"}})
+    assert tighter["effects"][0]["detail"] == "After this, long (8 GPUs, owner@test.example in llm) cannot be approved."
+
+    cast.admin.apply(pools=[{"name": "h100", "nodes": 3}])
+    more = {"department": "research", "pool": "h100", "gpus": 4, "ends_at": "2999-01-01"}
+    cast.admin.expect(201, "POST", "temporary-quotas/", more)
+    raised = cast.head.expect(200, "PATCH", "projects/llm/?dry_run=true", {"quota": {"h100": {"guaranteed": 12}}})
+    assert raised["effects"][0]["detail"].startswith("4 more in h100 for llm lasts only until 2999-01-01")
