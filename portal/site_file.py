@@ -14,8 +14,10 @@ from portal.preview.comparison import Comparison, Preview
 from portal.site_changes import unchanged_entries
 from portal.site_export import require_something_to_manage
 from portal.site_format import SiteFile, parents_first, parse_site
+from quotas.entries import PoolEntry
 from quotas.services.branches import reorganising
 from quotas.services.new_projects import NewProjects
+from quotas.services.outdated_prices import without_outdated_prices
 from quotas.services.pools import save_cluster, save_pool
 from quotas.services.prices import set_currency
 from quotas.warnings import pool_warnings
@@ -86,6 +88,7 @@ class _Saver:
         self.scopes = dict(self.unchanged.scopes)  # by their paths in the file
         self.new_currency = site.currency if site.currency != Installation.objects.get().currency else None
         self.roles = RoleChanges(principal)
+        self.price_warnings: list[str] = []
 
     @property
     def reorganises(self) -> bool:
@@ -98,10 +101,10 @@ class _Saver:
 
     @property
     def warnings(self) -> list[str]:
-        warnings = self.roles.warnings
-        if len(warnings) <= MAX_ENDED_WARNINGS:
-            return warnings
-        return [*warnings[:MAX_ENDED_WARNINGS], f"Nor do {len(warnings) - MAX_ENDED_WARNINGS:,} more such entries."]
+        ended = self.roles.warnings
+        if len(ended) > MAX_ENDED_WARNINGS:
+            ended = [*ended[:MAX_ENDED_WARNINGS], f"Nor do {len(ended) - MAX_ENDED_WARNINGS:,} more such entries."]
+        return self.price_warnings + ended
 
     def save(self) -> None:
         if self.reorganises:
@@ -131,7 +134,7 @@ class _Saver:
             if self.new_currency:
                 set_currency(self.principal, self.new_currency)
             self._save_each("clusters", save_cluster)
-            self._save_each("pools", save_pool)
+            self._save_each("pools", self._save_pool)
             if self.site.policy:
                 changes.save_site_policy(self.site.policy)
             departments = self._changed("departments")
@@ -146,6 +149,11 @@ class _Saver:
                 if path not in self.scopes:
                     self.scopes[path] = changes.save(project, Saving.EITHER, path)
             self.take_site()
+
+    def _save_pool(self, principal: Principal, entry: PoolEntry, saving: Saving) -> None:
+        current, warnings = without_outdated_prices(entry)
+        save_pool(principal, current, saving)
+        self.price_warnings += warnings
 
     def _save_roles(self) -> None:
         listed = {

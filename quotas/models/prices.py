@@ -28,10 +28,19 @@ class PoolPriceQuerySet(models.QuerySet["PoolPrice"]):
 class PoolPrice(models.Model):
     """What an hour costs for attempts that are admitted from `starts_at` until the pool's next price starts."""
 
+    class Origin(models.TextChoices):
+        SET = "set"
+        SCHEDULED = "scheduled"
+        EARLIER = "earlier"  # a part of the time before the pool's first price
+
     pool = models.ForeignKey(Pool, models.CASCADE, related_name="prices")
     starts_at = models.DateTimeField()
     amount = models.FloatField(null=True)  # None: the hours are unpriced
     currency = models.CharField(max_length=3, blank=True)
+    origin = models.CharField(max_length=10, choices=Origin, default=Origin.SET, db_default=Origin.SET)
+    # The id of the correction that somebody made of this amount, and what the amount was before any such correction.
+    correction = models.PositiveBigIntegerField(null=True, default=None)
+    uncorrected_amount = models.FloatField(null=True, default=None)
 
     ends_at: datetime | None  # set by `with_ends`
 
@@ -43,6 +52,10 @@ class PoolPrice(models.Model):
     @property
     def since(self) -> datetime | None:
         return None if self.starts_at == BEGINNING else self.starts_at
+
+    @property
+    def is_before_first_price(self) -> bool:
+        return self.starts_at == BEGINNING or self.origin == self.Origin.EARLIER
 
     @property
     def label(self) -> str:

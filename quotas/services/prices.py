@@ -1,10 +1,10 @@
 """Pools' prices over time. A new price or currency starts now or later; only a correction reaches back."""
 
 from datetime import datetime, timedelta
-from itertools import pairwise
+from itertools import groupby, pairwise, takewhile
 
 from django.db import transaction
-from django.db.models import OuterRef, QuerySet, Subquery
+from django.db.models import F, OuterRef, QuerySet, Subquery
 from django.dispatch import Signal
 from django.utils import timezone
 
@@ -21,7 +21,7 @@ from tenants.services.saving import save_changes
 from tenants.statements import prepared
 from turnwell.errors import Conflict, Invalid, Problems
 
-# Sent with `principal`, `pool` and `until`, inside the transaction. The receiver corrects what ran before then.
+# Sent with `principal`, `pool`, `amount`, `since` and `until`, inside the transaction. The receiver corrects bills.
 earlier_price_set = Signal()
 
 _MEANS_NOW = timedelta(minutes=1)  # how far a caller's clock may be behind
@@ -90,19 +90,51 @@ def start_todays_price(pool: Pool) -> None:
         is_unused = not pool.attempts.filter(admitted_at__gte=current.starts_at).exists()
         if is_unused:
             current.delete()
-    _put_price(pool, now, pool.price, currency)
+    _put_price(pool, now, pool.price, currency, PoolPrice.Origin.SET)
+
+
+def earlier_price_of(pool: Pool) -> float | None:
+    """Corrected periods have their own prices, so they count only if they are all that there is."""
+    prices = _earlier_prices(pool)
+    uncorrected = [price for price in prices if not price.correction]
+    return (uncorrected or prices)[0].amount
+
+
+def why_earlier_price_is_fixed(pool: Pool) -> str:
+    """Empty unless corrections cover all the time before the pool's first price."""
+    corrections = [price.correction for price in _earlier_prices(pool)]
+    if not all(corrections):
+        return ""
+    named = ", ".join(str(correction) for correction in dict.fromkeys(corrections))
+    return f"What ran in {pool.name} before its first price is priced by correction {named}."
 
 
 def start_earlier_price(principal: Principal, pool: Pool) -> None:
-    """Applies `pool.earlier_price` to what ran before the pool's first price, as a correction."""
+    """Applies `pool.earlier_price` to what ran before the pool's first price, but for periods that were corrected."""
+    if cause := why_earlier_price_is_fixed(pool):
+        raise Invalid.at("earlier_price", f"{cause} Make another correction to change that.")
+    amount = pool.earlier_price
     now = timezone.now()
-    first = pool.prices.filter(starts_at__gt=BEGINNING, starts_at__lte=now).order_by("starts_at").first()
-    earlier_price_set.send(Pool, principal=principal, pool=pool, until=first.starts_at if first else now)
+    for is_corrected, group in groupby(_earlier_prices(pool), key=lambda price: bool(price.correction)):
+        prices = list(group)
+        since = prices[0].starts_at
+        until = min(prices[-1].ends_at or now, now)
+        if since < until and not is_corrected:
+            earlier_price_set.send(Pool, principal=principal, pool=pool, amount=amount, since=since, until=until)
+    copy_prices_to(pool)
 
 
-def rewrite_prices(pool: Pool, since: datetime, until: datetime | None, amount: float | None, currency: str) -> None:
-    """Gives a period one price. Without `until`, that stays today's price."""
-    _prices_within(pool, since, until).update(amount=amount, currency=currency)
+def rewrite_prices(
+    pool: Pool, since: datetime, until: datetime | None, amount: float | None, currency: str, correction: int | None
+) -> None:
+    """Gives a period one price. Without `until`, that stays today's price.
+
+    `correction` is the id of one that somebody made. No site file or edit overwrites the period after that.
+    """
+    prices = _prices_within(pool, since, until)
+    if correction:
+        prices.filter(correction=None).update(uncorrected_amount=F("amount"))
+    prices.update(amount=amount, currency=currency, correction=correction)
     _merge_equal_prices(pool)
     copy_prices_to(pool)
 
@@ -114,7 +146,7 @@ def rewrite_currency(pool: Pool, since: datetime, until: datetime | None, curren
 
 def copy_prices_to(pool: Pool) -> None:
     """Brings the pool's `price` and `earlier_price` up to date."""
-    amounts = {"price": price_at(pool, timezone.now()).amount, "earlier_price": price_at(pool, BEGINNING).amount}
+    amounts = {"price": price_at(pool, timezone.now()).amount, "earlier_price": earlier_price_of(pool)}
     if any(getattr(pool, field) != amount for field, amount in amounts.items()):
         pool.price = amounts["price"]
         pool.earlier_price = amounts["earlier_price"]
@@ -132,34 +164,66 @@ def note_started_prices() -> None:
                     copy_prices_to(pool)
 
 
+def _earlier_prices(pool: Pool) -> list[PoolPrice]:
+    """The prices of the time before the pool's first, the oldest first. There is always one."""
+    prices = PoolPrice.objects.filter(pool=pool).with_ends().order_by("starts_at")
+    earlier = list(takewhile(lambda price: price.is_before_first_price, prices))
+    if earlier:
+        return earlier
+    unpriced = price_at(pool, BEGINNING)
+    unpriced.ends_at = None
+    return [unpriced]
+
+
 def _schedule_price(principal: Principal, pool: Pool, amount: float | None, starts_at: datetime) -> None:
-    if price_at(pool, starts_at).amount == amount:
+    """It is stored even if it equals the price before it, since that one may yet change."""
+    if pool.prices.filter(starts_at=starts_at, amount=amount).exists():
         return
-    _put_price(pool, starts_at, amount, "" if amount is None else _currency())
+    _put_price(pool, starts_at, amount, "" if amount is None else _currency(), PoolPrice.Origin.SCHEDULED)
     new = {"price": amount, "starts_at": starts_at.isoformat()}
     audit.record(principal, "price.schedule", pool.name, Scope.objects.site(), new=new)
 
 
-def _put_price(pool: Pool, starts_at: datetime, amount: float | None, currency: str) -> None:
+def _put_price(pool: Pool, starts_at: datetime, amount: float | None, currency: str, origin: str) -> None:
     pool.prices.get_or_create(starts_at=BEGINNING, defaults={"amount": None})
-    pool.prices.update_or_create(starts_at=starts_at, defaults={"amount": amount, "currency": currency})
+    values = {"amount": amount, "currency": currency, "origin": origin, "correction": None, "uncorrected_amount": None}
+    pool.prices.update_or_create(starts_at=starts_at, defaults=values)
+
+
+def _split_price(pool: Pool, moment: datetime) -> None:
+    """The price in force at that moment becomes two that are alike."""
+    pool.prices.get_or_create(starts_at=BEGINNING, defaults={"amount": None})
+    price = price_at(pool, moment)
+    copied = {field: getattr(price, field) for field in ("amount", "currency", "correction", "uncorrected_amount")}
+    origin = PoolPrice.Origin.EARLIER if price.is_before_first_price else price.origin
+    pool.prices.get_or_create(starts_at=moment, defaults=copied | {"origin": origin})
 
 
 def _prices_within(pool: Pool, since: datetime, until: datetime | None) -> QuerySet[PoolPrice]:
     """Splits the prices that reach over the period's edges, so that what lies outside stays as it is."""
     for edge in filter(None, [since, until]):
-        price = price_at(pool, edge)
-        _put_price(pool, edge, price.amount, price.currency)
+        _split_price(pool, edge)
     rows = pool.prices.filter(starts_at__gte=since)
     return rows.filter(starts_at__lt=until) if until else rows.filter(starts_at__lte=timezone.now())
 
 
 def _merge_equal_prices(pool: Pool) -> None:
-    """The first dated price always stays, since it marks where `earlier_price` ends."""
-    dated = pool.prices.filter(starts_at__gt=BEGINNING, starts_at__lte=timezone.now()).order_by("starts_at")
-    for earlier, later in pairwise(dated):
-        if (earlier.amount, earlier.currency) == (later.amount, later.currency):
-            later.delete()
+    """The later of two stays, with the other's start, since it knows which price of a site file it has replaced."""
+    begun = pool.prices.filter(starts_at__lte=timezone.now()).order_by("starts_at")
+    for earlier, later in pairwise(begun):
+        if _can_merge(earlier, later):
+            earlier.delete()
+            later.starts_at = earlier.starts_at
+            later.save(update_fields=["starts_at"])
+
+
+def _can_merge(earlier: PoolPrice, later: PoolPrice) -> bool:
+    """The edges of what `earlier_price` applies to must stay: the first price, and corrections before it."""
+    if (earlier.amount, earlier.currency) != (later.amount, later.currency):
+        return False
+    if earlier.is_before_first_price:
+        return later.is_before_first_price and earlier.correction == later.correction
+    return True
 
 
 def _currency() -> str:

@@ -98,3 +98,26 @@ def test_a_thing_leaves_its_project_only_with_move(demo):
     cli("data", "set", "vision.sets", "--project", "speech", "--move")
     assert "raw/" in cli("files", "list", "speech.sets:").stdout
     assert "raw/" not in cli("files", "list", "llm.sets:").stdout
+
+
+def test_prices_corrections_and_temporary_quota(demo):
+    cli = demo.admin.cli
+    cli("prices", "set", "prices.h100=7.25", "starts_at=2999-07-01")
+    [scheduled] = [line for line in cli("prices", "history", "--pool", "h100").stdout.splitlines() if "7.25" in line]
+    key = scheduled.split()[0]
+    assert cli("prices", "cancel", key).stdout == f"Price {key} is cancelled.\n"
+    assert 7.25 not in [row["price"] for row in json.loads(cli("prices", "history", "--json").stdout)]
+
+    correct = "prices", "correct", "--pool", "h100", "--since", "2020-01-01", "--price", "9.5", "--reason", "A typo"
+    assert "costs 9.5" in cli(*correct, "--dry-run").stdout
+    assert "A typo" not in cli("prices", "corrections").stdout
+    saved = json.loads(cli(*correct, "--json").stdout)
+    assert "A typo" in cli("prices", "corrections").stdout
+    assert cli("prices", "corrections", saved["id"]).stdout.startswith(saved["detail"])
+    assert "has no price" in cli("prices", "correct", "--pool", "h100", "--price", "none").stdout
+
+    given = "--department", "product", "--pool", "a40", "--gpus", 1, "--ends", "2999-01-01", "--reason", "A deadline"
+    key = json.loads(cli("temporary-quota", "create", *given, "--json").stdout)["id"]
+    [line] = [line for line in cli("temporary-quota", "list").stdout.splitlines() if "A deadline" in line]
+    assert "active" in line
+    assert cli("temporary-quota", "end", key).stdout == f"Temporary quota {key} is ended.\n"

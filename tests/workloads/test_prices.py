@@ -7,7 +7,10 @@ from django.db import transaction
 from quotas.services.periods import note_periods
 from tests.support.clock import Clock
 from tests.support.history import admit, finish
+from workloads.models import Attempt
+from workloads.running.upkeep import stop_overspending
 from workloads.spending import forget_spending_without
+from workloads.states import Outcome
 
 
 @pytest.fixture
@@ -155,3 +158,67 @@ def test_an_end_that_is_found_after_its_month_has_closed_is_recorded_as_a_correc
         ("2025-01", 48, 0),
         ("2025-02", 96, 0),
     ]
+
+
+def apply_prices(cast, **fields):
+    return cast.admin.apply(pools=[{"name": "h100", **fields}])
+
+
+def test_a_site_file_asks_before_it_changes_bills_and_never_undoes_a_correction(cast, clock):
+    run(cast, clock)
+    clock.go_to("2025-03-01T00:00Z")
+    applied = apply_prices(cast, price=300, earlier_price=200)
+    effect = "This changes what was charged in h100: 2025-01 (10.0 hours, from unpriced to 2,000.00 USD)."
+    assert (effect in applied["warnings"], applied["is_harmful"]) == (True, True)
+    clock.advance(days=1)
+    earlier = correct(cast, pool="h100", price=2, until="2025-03-01T00:00Z")["id"]
+    todays = correct(cast, pool="h100", price=3)["id"]
+
+    applied = apply_prices(cast, price=300, earlier_price=200, title="Hopper")
+    assert [change["new"] for change in applied["changes"]] == [{"title": "Hopper"}]
+    assert (cost(cast), history(cast)) == (20, [2, 3])
+    warnings = " ".join(applied["warnings"])
+    assert f"priced by correction {earlier}." in warnings
+    assert f"stays at 3 USD. Correction {todays} has replaced" in warnings
+    assert f"correction {earlier}." in cast.admin.expect(400, "PATCH", "pools/h100/", {"earlier_price": 200})["detail"]
+
+
+def test_an_earlier_price_reaches_up_to_the_first_price_and_around_corrections(cast, clock):
+    for _ in range(3):
+        run(cast, clock, hours=24)
+    clock.go_to("2025-03-01T00:00Z")
+    apply_prices(cast, price=3)
+    correct(cast, pool="h100", since="2025-01-11", until="2025-01-12", price=2)
+    for price in 2, 3, 5:
+        apply_prices(cast, earlier_price=price)
+        assert (cost(cast), history(cast)) == (48 * price + 48, [price, 2, price, 3])
+    correct(cast, pool="h100", until="2025-01-11", price=1)
+    assert apply_prices(cast, earlier_price=5)["changes"] == []
+
+
+def test_every_scheduled_price_is_kept_also_against_a_site_file_from_before_it(cast, clock):
+    apply_prices(cast, price=3)
+    for month, price in (4, 3), (2, 1), (3, 2), (3, 2):
+        set_price(cast, price, starts_at=f"2025-0{month}-01")
+    assert history(cast) == [None, 3, 1, 2, 3]
+    clock.go_to("2025-03-02T00:00Z")
+    note_periods()
+    applied = apply_prices(cast, price=3)
+    assert applied["changes"] == []
+    assert "Pool h100 stays at 2 USD. It was scheduled for 2025-03-01" in " ".join(applied["warnings"])
+    for price in 4, 3:
+        clock.advance(days=1)
+        apply_prices(cast, price=price)
+    assert history(cast) == [None, 3, 1, 2, 4, 3, 3]
+
+
+def test_a_spent_budget_stops_what_is_charged_to_it_wherever_its_project_is_now(cast, clock):
+    budget = {"gpu_hours": 10, "when_spent": "stop"}
+    cast.admin.apply(departments=[{"name": "research", "budget": budget}])
+    attempts = admit(cast.owner, 2), admit(cast.admin, project="ranking")
+    moves = ("llm", "product"), ("ranking", "research")
+    quota = {"h100": {"guaranteed": 0}}
+    cast.admin.apply(projects=[{"name": name, "department": above, "quota": quota} for name, above in moves])
+    clock.advance(hours=6)
+    stop_overspending()
+    assert [Attempt.objects.get(pk=attempt.pk).outcome for attempt in attempts] == [Outcome.OVER_BUDGET, ""]

@@ -80,15 +80,17 @@ def correct_prices(principal: Principal, entry: CorrectionEntry) -> Correction:
     locks.lock(locks.SITE)
     plan = _plan_for(entry)
     correction = _draft(principal, plan, entry.reason or "")
-    _apply(plan)
     record_correction(principal, correction, plan.pool.name if plan.pool else "all pools")
+    _apply(plan, correction.pk)
     return correction
 
 
-def correct_earlier_price(principal: Principal, pool: Pool, until: datetime, **_: Any) -> None:
-    plan = _price_plan(pool, BEGINNING, until, pool.earlier_price, None)
+def correct_earlier_price(
+    principal: Principal, pool: Pool, amount: float, since: datetime, until: datetime, **_: Any
+) -> None:
+    plan = _price_plan(pool, since, until, amount, None)
     correction = _draft(principal, plan, "Its earlier price was set.")
-    _apply(plan)
+    _apply(plan, correction_id=None)
     if correction.changes:
         record_correction(principal, correction, pool.name)
 
@@ -100,11 +102,12 @@ def _draft(principal: Principal, plan: _Plan, reason: str) -> Correction:
     return draft_correction(principal, plan.detail, reason, span, totals)
 
 
-def _apply(plan: _Plan) -> None:
+def _apply(plan: _Plan, correction_id: int | None) -> None:
+    """With `correction_id`, the prices are marked as corrected, which protects them from site files."""
     plan.wrong_attempts().update(**plan.values)
     for pool in [plan.pool] if plan.pool else Pool.objects.filter(pk__in=PoolPrice.objects.values("pool")):
         if plan.sets_price:
-            rewrite_prices(pool, plan.since, plan.until, plan.price, plan.currency)
+            rewrite_prices(pool, plan.since, plan.until, plan.price, plan.currency, correction_id)
         else:
             rewrite_currency(pool, plan.since, plan.until, plan.currency)
 
