@@ -49,7 +49,7 @@ class Experiment(models.Model):
     # Its file without secrets, as JSON in text: PostgreSQL would change the order of keys, and so of a grid.
     settings = models.TextField()
     secrets_sealed = models.TextField(blank=True)  # what was under data.secrets
-    template = models.JSONField()  # the workload file of every trial, but for its name and its command
+    template = models.JSONField()  # the workload file of every trial, but for its name, its command and an open pool
     code = models.ForeignKey(CodeArchive, models.PROTECT, null=True, related_name="experiments")
     start = models.ManyToManyField(Checkpoint, related_name="starts")  # what every new trial finds in its folder
     seed = models.PositiveIntegerField()
@@ -84,6 +84,12 @@ class Experiment(models.Model):
     @property
     def is_final(self) -> bool:
         return self.state in FINAL
+
+    @property
+    def shown_state(self) -> str:
+        """A request that nobody decided in time ends as rejected, and is shown as expired."""
+        has_expired = self.state == State.REJECTED and self.first_workload().has_expired
+        return "expired" if has_expired else self.state
 
     @property
     def failure_counts(self) -> str:

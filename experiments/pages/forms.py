@@ -121,7 +121,8 @@ def fork_experiment(request: HttpRequest, key: str) -> HttpResponse:
     original = experiment_for(request, key)
     require_contents(principal_of(request), original.project)
     code = original.code.key if original.code else ""
-    initial = {"project": original.project.name, "config": write_document(original.document), "code": code}
+    config = write_document(creation.with_present_names(original))
+    initial = {"project": original.project.name, "config": config, "code": code}
     return _page(request, FileForm(request, initial), original)
 
 

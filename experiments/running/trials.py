@@ -8,7 +8,7 @@ from experiments.models import Experiment, Label, Trial
 from experiments.running.reports import INVALID
 from experiments.search.base import Proposal
 from experiments.services.runs import set_labels
-from experiments.services.templates import trial_request
+from experiments.services.templates import keep_to_approved_pools, trial_request
 from turnwell.experiments.entrypoints import as_word
 from turnwell.experiments.space import flattened
 from workloads.models import Checkpoint, Workload
@@ -22,6 +22,7 @@ def workload_for(intake: Intake, experiment: Experiment, proposal: Proposal) -> 
     config = experiment.config
     own = {"name": f"{experiment.name} #{proposal.number}", "command": config.entrypoint.argv(proposal.hyperparameters)}
     workload = intake.workload(trial_request(experiment) | own)
+    keep_to_approved_pools(intake.project(workload.project.name), experiment, workload)
     workload.approval_scope, workload.approval_reason, workload.approval_expires_at = None, "", None
     method = config.method
     watched = [method.metric, method.time_metric, INVALID]

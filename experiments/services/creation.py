@@ -22,6 +22,7 @@ from tenants import locks
 from tenants.contents import require_contents
 from tenants.encryption import encrypt
 from tenants.models import Scope
+from tenants.models.renaming import Renamable
 from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.dependents import lock_for_new_dependents
@@ -128,7 +129,7 @@ def fork(principal: Principal, original: Experiment, entry: ForkEntry) -> Experi
 def forked(principal: Principal, original: Experiment, entry: ForkEntry, *, is_whole: bool) -> ExperimentEntry:
     require_contents(principal, original.project)  # or a fork in another project would copy its variables there
     changes = as_document(entry.config)
-    document = deepcopy(changes) if is_whole else changed(original.document, changes)
+    document = deepcopy(changes) if is_whole else changed(with_present_names(original), changes)
     data = _section(document, "data")
     if data.get(name := secrets_key(data)) == MASK:
         if principal.account != original.requester:
@@ -136,6 +137,21 @@ def forked(principal: Principal, original: Experiment, entry: ForkEntry, *, is_w
         data[name] = original.secrets()
     code = entry.code or (original.code.key if original.code else None)
     return ExperimentEntry(config=document, project=entry.project or original.project.name, code=code)
+
+
+def with_present_names(experiment: Experiment) -> dict[str, Any]:
+    """Its file, naming its project and its pool as they are called now, even if others have taken the old names."""
+    document = experiment.document
+    _follow_rename(document, "project", experiment.project)
+    _follow_rename(_section(document, "resources"), "resource_pool", experiment.first_workload().pool)
+    return document
+
+
+def _follow_rename(section: dict[str, Any], field: str, row: Renamable) -> None:
+    former_names = {name.lower() for name in row.former_names}
+    for key, value in section.items():
+        if key.strip().lower() == field and str(value).strip().lower() in former_names:
+            section[key] = row.name
 
 
 def as_document(config: object) -> dict[str, Any]:

@@ -72,8 +72,24 @@ def pinned_template(experiment: Experiment) -> dict[str, Any]:
 
 
 def trial_request(experiment: Experiment) -> dict[str, Any]:
-    """The workload file that its next trial starts from."""
-    return as_request(pinned_template(experiment), experiment.project, experiment.requester)
+    """The workload file that its next trial starts from. It leaves the pool open if the experiment's file does."""
+    request = as_request(pinned_template(experiment), experiment.project, experiment.requester)
+    if not experiment.config.file.resources.resource_pool:
+        del request["pool"]
+    return request
+
+
+def keep_to_approved_pools(own: ProjectIntake, experiment: Experiment, workload: Workload) -> None:
+    """A trial asks for no approval of its own. Its experiment's covers the pools of the template, and no others."""
+    guarded = {name for scope in own.policy.scopes for name in scope.approval_pools}
+    unapproved = guarded - set(experiment.template["pool"])
+    pools = {pool.pk: pool for pool in own.pools.values()}
+    allowed = [pool_id for pool_id in workload.pool_ids if pools[pool_id].name not in unapproved]
+    if not allowed:
+        advice = "Fork the experiment to ask for that."
+        raise Invalid.at("pool", f"Only pool {workload.pool.name} could run it, and that needs approval. {advice}")
+    workload.pool = pools[allowed[0]]
+    workload.pool_ids = allowed
 
 
 def _asked(own: ProjectIntake, config: Config, warnings: list[str]) -> dict[str, Any]:
