@@ -157,10 +157,10 @@ class _Saver:
 
     def _save_roles(self) -> None:
         listed = {
-            path: entry.members or []
+            path: entry.members
             for section in ("departments", "projects")
             for path, entry in self._entries(section).items()
-            if "members" in entry.model_fields_set
+            if entry.members is not None
         }
         # Read again, since a department that has moved has taken along what lies inside it.
         scopes = Scope.objects.in_brief().in_bulk([self.scopes[path].pk for path in listed])
