@@ -85,6 +85,9 @@ class Webhooks(OwnedResource):
             return self.show(self.get_object())
         return super().partial_update(request, name)
 
+    def how_to_move(self, row: Any) -> str:
+        return f"The one of {row.scope.label} cannot move, since a webhook's place never changes."
+
     def show(self, row: Any, status: int = 200, **extra: Any) -> Response:
         if status == 201:
             extra["secret"] = None if row.signing_secret else row.secrets()[0]

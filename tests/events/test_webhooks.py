@@ -66,7 +66,7 @@ def test_a_tenants_webhook_gets_only_that_tenants_events(cast, workers, hook, re
         "off": [],
     }
     assert (cast.lead.names("webhooks/"), cast.owner.names("webhooks/")) == (["llm", "off"], [])
-    assert "never changes" in cast.head.expect(400, "PATCH", "webhooks/llm/", {"project": "vision"})["detail"]
+    assert "never changes" in cast.head.expect(404, "PATCH", "webhooks/llm/", {"project": "vision"})["detail"]
     cast.lead.expect(404, "POST", f"webhooks/llm/deliveries/{log(cast.admin, 'site')[2]['id']}/redeliver/")
 
 

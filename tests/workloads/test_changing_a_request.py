@@ -138,7 +138,7 @@ def test_a_saved_template_keeps_its_code_from_expiring(cast, workers):
     again = submit_form(cast.teammate, "template=saved")["id"]
     workers.until(again, "succeeded")
     assert cast.teammate.log(again) == "kept\n"
-    moved = cast.admin.expect(400, "PATCH", "templates/saved/", {"project": "vision"})
+    moved = cast.admin.expect(400, "PATCH", "templates/llm.saved/", {"project": "vision"})
     assert "Code stays in its project" in moved["errors"]["workload.code"][0]
 
 

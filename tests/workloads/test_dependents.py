@@ -127,7 +127,7 @@ def test_a_volume_that_is_only_read_can_be_made_read_only(cast, things):
 
 def test_a_departments_template_needs_its_environment_in_all_of_its_projects(cast, things):
     add_template(cast, {"environment": "torch"}, department="research")
-    detail = refusal(cast.head, "PATCH", "environments/torch/", {"project": "llm"})
+    detail = refusal(cast.head, "PATCH", "environments/research.torch/", {"project": "llm"})
     assert "template tune, which needs environment torch" in detail
 
 

@@ -82,7 +82,7 @@ def test_an_environment_and_a_preset_are_copied_in(cast):
 def test_an_environment_serves_only_its_scope_and_its_uses(cast):
     cast.lead.expect(201, "POST", "environments/", {"name": "lab", "project": "llm", "use": "workspace", "port": 8888})
     cast.lead.expect(403, "POST", "environments/", {"name": "everyone"})
-    cast.lead.expect(403, "PATCH", "environments/nemo/", {"project": "llm"})
+    cast.lead.expect(403, "PATCH", "environments/site.nemo/", {"project": "llm"})
     lab = REQUEST | {"environment": "lab"}
     assert "for workspace use" in cast.owner.expect(400, "POST", "workloads/", lab)["detail"]
     assert "does not exist" in cast.owner.expect(400, "POST", "workloads/", lab | {"project": "vision"})["detail"]

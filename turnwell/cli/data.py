@@ -68,7 +68,7 @@ def set_source(name: str, labels: tuple[str, ...], move: bool, as_json: bool, **
     if move and not (entry["project"] or entry["department"]):
         raise click.UsageError("--move needs --project or --department, which says where it is to go.")
     sources = client().data_sources
-    source = sources.update(name, **given(entry)) if move else sources.save(name, **given(entry))
+    source = sources.move(name, **given(entry)) if move else sources.save(name, **given(entry))
     if as_json:
         print_json(source)
     else:

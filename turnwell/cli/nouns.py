@@ -80,7 +80,8 @@ def add_commands(
             else:
                 dotted = {field.partition(".")[0].lower() for field in fields}.intersection(_WHOLE)
                 whole = {field: merged(present.get(field), values[field]) for field in dotted}
-                row = things.update(present if whole else key, **values | whole)
+                change = things.move if move and isinstance(things, Owned) else things.update
+                row = change(present if whole else key, **values | whole)
             if as_json:
                 print_json(row)
                 return

@@ -123,7 +123,7 @@ class Owned(Named[R]):
     def save(self, name: str, /, **fields: Any) -> R:
         """Changes the one of that name, or else creates it. With `project` or `department`, it means the one there.
 
-        It never moves one. `update` with another `project` does.
+        It never moves one. `move` does, and so does `update` of a record or of OWNER.NAME.
         """
         key = key_in_place(name, fields)
         try:
@@ -132,6 +132,11 @@ class Owned(Named[R]):
             if "." in name and not fields.keys() & {PROJECT, DEPARTMENT}:
                 raise
             return self.create(**{"name": bare_name(name)} | fields)
+
+    def move(self, key: str | R, /, **fields: Any) -> R:
+        """To the `project` or `department` in `fields`, or with `project=None` to the site. Other fields change too."""
+        present = self.get(key)
+        return self.update(key_in_place(present["name"], present), **fields)
 
     def _path(self, thing: object, action: str = "") -> str:
         if isinstance(thing, Record) and "name" in thing:

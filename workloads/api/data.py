@@ -103,14 +103,21 @@ class Credentials(OwnedResource):
     def lock(self, credential: Credential) -> None:
         lock_catalog(Credential)
 
-    def get_object(self) -> Any:
+    def addressed_name(self) -> str:
         """A change can also say in its body whether it means the caller's own credential or the shared one."""
-        name = self.kwargs["name"]
+        name = super().addressed_name()
         data = self.request.data if self.action == "partial_update" else None
         if isinstance(data, dict) and data.get("personal") is not None and not split_reference(name)[0]:
             is_personal = _Sort.parse({"personal": data["personal"]}).personal
             name = f"{PERSONAL if is_personal else SHARED}.{name}"
-        return self.get_queryset().fetch(name, self.noun)
+        return name
+
+    def names_its_owner(self, name: str) -> bool:
+        sort, rest = split_reference(self.kwargs["name"])
+        return sort == PERSONAL or super().names_its_owner(rest)
+
+    def how_to_move(self, row: Any) -> str:
+        return f"To move your own, call it {PERSONAL}.{row.name}." if row.is_personal else super().how_to_move(row)
 
     def destroy(self, request: Request, name: str) -> Response:
         delete_credential(self.principal, self.get_object())
