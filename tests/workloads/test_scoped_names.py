@@ -209,3 +209,49 @@ def test_a_templates_references_follow_their_owners_new_name(cast, equip):
     rename_owner(Scope.objects.get(name="science"), "research")
     assert "research" not in str(Template.objects.get(name="tune").workload)
     assert cast.owner.expect(201, "POST", "workloads/", {"template": "tune"})["env"] == {"FROM": "research"}
+
+
+def test_a_change_moves_nothing_unless_its_address_names_the_owner(cast, equip):
+    equip(cast.lead, project="llm")
+    for route in ROUTES:
+        kind, name = route.split("/")
+        for place in {"project": "vision"}, {"Department": "research"}, {"project": None}:
+            assert f"call it llm.{name}." in cast.admin.expect(404, "PATCH", f"{route}/", place)["detail"]
+        assert cast.admin.get(f"{kind}/llm.{name}/")["project"] == "llm"
+    equip(cast.head, project="vision")
+    for route in ROUTES:
+        assert cast.head.expect(200, "PATCH", f"{route}/", {"project": "vision", "title": "New"})["project"] == "vision"
+
+
+def test_a_retry_never_gets_a_namesake_in_place_of_what_has_gone(cast, workers, equip):
+    equip(cast.head, department="research")
+    equip(cast.lead, project="llm")
+    key = cast.owner.submit(data="scratch", checkpoints="scratch", credentials="wandb")
+    cast.owner.act("cancel", key)
+    workers.until(key, "cancelled")
+    cast.admin.expect(200, "PATCH", "data-sources/llm.scratch/", {"project": "vision"})
+    cast.admin.expect(204, "DELETE", "credentials/llm.wandb/")
+    instead = {"data": "research.scratch", "checkpoints": "research.scratch", "credentials": "research.wandb"}
+    errors = cast.owner.expect(400, "POST", f"workloads/{key}/retry/")["errors"]
+    assert all(f"rerun with {name} in `{field}`" in errors[field][0] for field, name in instead.items())
+    assert cast.owner.expect(400, "POST", f"workloads/{key}/rerun/", {"data": []})["errors"].keys() == {
+        "checkpoints",
+        "credentials",
+    }
+    assert "now finds another, research.wandb" in cast.owner.browser.get(f"/workloads/new/?from={key}").text
+    cast.owner.expect(201, "POST", f"workloads/{key}/rerun/", instead)
+
+
+def test_a_file_makes_a_site_wide_namesake_only_on_purpose(cast):
+    train = {"name": "train", "image": "train:1"}
+    cast.lead.apply(environments=[{**train, "project": "llm"}], presets=[{"name": "small", "project": "llm"}])
+    refused = cast.admin.expect(400, "POST", "site/", {"environments": [train], "presets": [{"name": "Small"}]})
+    assert refused["errors"].keys() == {"environments.0.project", "presets.0.project"}
+    assert "Add `project: llm` to change that, or `project: null`" in refused["errors"]["presets.0.project"][0]
+    cast.admin.apply(environments=[train, {**train, "project": "llm"}], presets=[{"name": "small", "project": None}])
+    cast.admin.apply(environments=[{**train, "image": "train:2"}])
+    assert [cast.admin.get(f"environments/{owner}.train/")["image"] for owner in ("site", "llm")] == [
+        "train:2",
+        "train:1",
+    ]
+    assert cast.admin.expect(200, "POST", "site/", cast.admin.get("site/"))["changes"] == []

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 from django import forms
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
@@ -26,7 +27,8 @@ from workloads.models import Credential, DataSource, Environment, Preset, Templa
 from workloads.models.workloads import JUPYTER, Kind, Priority
 from workloads.pages.fields import CommandLine, Globs
 from workloads.pages.files import for_a_script
-from workloads.selectors.pins import mounted_source
+from workloads.selectors.lost_pins import lost_pins
+from workloads.selectors.pins import mounted_source, stored_names
 from workloads.services.code import receive_code
 from workloads.services.dry_run import dry_run
 from workloads.services.submission import submit
@@ -203,6 +205,11 @@ class WorkloadForm(EntryForm):
             self.again = workload = Workload.objects.visible_to(principal).fetch(key)
             require_contents(principal, workload.project)
             self.earlier = EarlierRequest(workload, principal.account)
+            if request.method == "GET":
+                for detail in dict.fromkeys(
+                    lost.detail for lost in lost_pins(stored_names(workload), workload.project)
+                ):
+                    messages.warning(request, detail)
             document = self.earlier.with_names()
             return f"workload {workload.name}", document | {"data": _short_mounts(workload, document.get("data", []))}
         if name := request.GET.get("template"):

@@ -11,6 +11,7 @@ from typing import Any
 from tenants.models import Account, Scope
 from turnwell.references import bare_name
 from workloads.models import Credential, DataSource, Workload
+from workloads.selectors.lost_pins import require_pins_hold
 
 Mount = Mapping[str, Any]
 Pins = Mapping[str, Any]
@@ -81,6 +82,7 @@ def stored_names(workload: Workload) -> dict[str, Any]:
 
 def as_request(stored: Mapping[str, Any], project: Scope, asker: Account) -> dict[str, Any]:
     """A workload file that gets the very rows which `stored_names` recorded."""
+    require_pins_hold(stored, project)
     document = dict(stored)
     pins = document.pop("pins", {})
     if "data" in document:

@@ -12,6 +12,8 @@ from turnwell.overlays import folded, overlaid
 from workloads.backends.plans import MPI
 from workloads.models import Environment, Preset, Workload
 from workloads.models.catalog import Use
+from workloads.selectors.lost_pins import require_pins_hold
+from workloads.selectors.pins import stored_names
 from workloads.specs.environments import LAUNCHER, PORTAL, WORKERS, paths_of, taken_from, values_at
 from workloads.workload_files import document_of, spelt
 
@@ -27,6 +29,9 @@ class EarlierRequest:
 
     def with_changes(self, changes: Document) -> Document:
         """The request with `changes` laid over it. It keeps its copy of an environment unless they name another."""
+        project = self.workload.project
+        if str(changes.get("project") or project.name).lower() == project.name.lower():
+            require_pins_hold(stored_names(self.workload), project, replaced=changes)
         document = overlaid(self._own(), changes)
         for program in WORKERS, LAUNCHER:
             changed = folded(program_in(changes, program) or {})
