@@ -73,16 +73,15 @@ class Principal:
             most = frozenset(Permission)
             if token.role:
                 most = CustomRole.objects.with_built_in([token.role])[token.role].permissions
-            bound = Reach("/", most)
-            if token.scope:
-                bound = Reach(token.scope.path, most, is_project=token.scope.kind == "project")
+            # Within its scope, a token reads the contents that its account may read.
+            bound = Reach(token.scope.path if token.scope else "/", most, opens_contents=True)
             reaches = intersection(reaches, [bound])
         return replace(self, reaches=reaches, token_id=token.pk, is_limited=is_limited, means=f"token {token.name}")
 
     @classmethod
     def system(cls) -> "Principal":
         """Turnwell itself, or whoever runs a server command."""
-        return cls(None, (Reach("/", frozenset(Permission)),))
+        return cls(None, (Reach("/", frozenset(Permission), opens_contents=True),))
 
     @property
     def name(self) -> str:
@@ -186,9 +185,8 @@ def _reaches_of(account_ids: Collection[int], at: datetime) -> dict[int, list[Re
     held = defaultdict(list)
     for account_id, path, kind, role in grants:
         permissions = roles[role].permissions
-        is_project = kind == "project"
-        is_overview = not is_project and permissions.isdisjoint(OPENING_CONTENTS)
-        held[account_id].append(Reach(path, permissions, is_project, is_overview))
+        opens_contents = kind == "project" or not permissions.isdisjoint(OPENING_CONTENTS)
+        held[account_id].append(Reach(path, permissions, opens_contents))
     return held
 
 

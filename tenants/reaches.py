@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from tenants.roles import OPENING_CONTENTS, Permission
+from tenants.roles import Permission
 
 
 @dataclass(frozen=True)
@@ -14,12 +14,7 @@ class Reach:
 
     path: str
     permissions: frozenset[Permission]
-    is_project: bool = False
-    is_overview: bool = False  # it stems from a role above the projects that only looks on
-
-    @property
-    def opens_contents(self) -> bool:
-        return not self.is_overview and (self.is_project or not self.permissions.isdisjoint(OPENING_CONTENTS))
+    opens_contents: bool  # false if it stems from a role above the projects that only looks on
 
 
 @lru_cache(maxsize=2**15)
@@ -76,6 +71,5 @@ def _narrowed(inner: Collection[Reach], outer: Collection[Reach]) -> Iterator[Re
                 yield Reach(
                     reach.path,
                     reach.permissions & bound.permissions,
-                    is_project=reach.is_project or bound.is_project,
-                    is_overview=reach.is_overview or bound.is_overview,
+                    opens_contents=reach.opens_contents and bound.opens_contents,
                 )

@@ -44,7 +44,9 @@ def test_who_reads_variables_and_logs(cast):
     callers = [(Caller.named(name), reads) for name, (_, reads) in holders.items()]
     for maker, limits, reads in (
         (callers[0][0], {"project": "llm"}, False),  # narrowing a token gives no role on the project
-        (cast.admin, {"role": "viewer"}, False),
+        (cast.admin, {"role": "viewer"}, True),
+        (cast.head, {"role": "viewer", "department": "research"}, True),
+        (callers[0][0], {"role": "researcher"}, False),
         (cast.admin, {"role": "viewer", "project": "llm"}, True),
         (cast.owner, {"role": "viewer"}, True),
     ):
