@@ -25,11 +25,11 @@ _COMMANDS = {
     "quota-request": "approve",
     "loan": "create end",
     "temporary-quota": "create end",
-    "role": "revoke set delete",
+    "role": "grant revoke set delete",
     "token": "revoke",
-    "person": "deactivate reset-sign-in end-access stop delete",
+    "person": "deactivate reset-sign-in end-access hand-over stop delete",
     "service-account": "delete",
-    "provider": "delete",
+    "provider": "set delete",
     "access": "set",
 }
 
@@ -47,7 +47,15 @@ def add_options(main: click.Group) -> None:
 
 def can_ask() -> bool:
     """Some CI systems give their scripts a terminal that nobody reads."""
-    return sys.stdin.isatty() and sys.stdout.isatty() and not os.environ.get("CI")
+    return sys.stdin.isatty() and sys.stdout.isatty() and not os.environ.get("CI") and not _is_in_a_script()
+
+
+def _is_in_a_script() -> bool:
+    """A shell gives the terminal to a command that was typed. A script keeps it, and its commands only share that."""
+    try:
+        return os.tcgetpgrp(sys.stdin.fileno()) != os.getpid()
+    except (AttributeError, OSError):  # Windows, or a terminal without job control
+        return False
 
 
 def ask() -> None:

@@ -1,11 +1,13 @@
 """Signing in, and profiles for several portals."""
 
+import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import IO, TYPE_CHECKING
 
 import click
 
+from turnwell.cli import confirming
 from turnwell.cli.options import given
 from turnwell.cli.output import json_option, print_json, print_rows, say
 from turnwell.cli.portal import client, named_profile
@@ -40,7 +42,7 @@ def login(url: str, token_file: IO[str] | None) -> None:
     saved = saved if token_file else saved.renewed(_by_code(portal))
     name = Connection(saved.url, saved.token).call("GET", "me/")["name"]
     if earlier.url == saved.url and earlier.token != saved.token:
-        _revoke(chosen)
+        _end_replaced_login(chosen)
     chosen.save(saved)
     if [each.name for each in Profile.all()] == [chosen.name]:
         chosen.choose()
@@ -62,17 +64,50 @@ def _by_code(portal: "Connection") -> object:
 
 
 @click.command()
-def logout() -> None:
-    """End the saved login."""
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+def logout(yes: bool) -> None:
+    """End the saved login, and the tokens that were made with it."""
     from turnwell.logins import Profile
 
     chosen = Profile(named_profile())
     if not chosen.file.exists():
         say("There is no saved login.")
         return
+    if names := _tokens_made_with(chosen):
+        say(f"Signing out also revokes the tokens that were made with this login: {names}.", aside=True)
+        say("For a token that stands alone, use the API tokens page.", aside=True)
+        if not yes and confirming.can_ask():
+            confirming.ask()
     is_revoked = _revoke(chosen)
     chosen.forget()
     say("Signed out." if is_revoked else "The saved token is forgotten. It works until it expires or is revoked.")
+
+
+def _end_replaced_login(profile: "Profile") -> None:
+    if names := _tokens_made_with(profile):
+        advice = "`turnwell token list` shows it, and `turnwell token revoke` ends it."
+        say(f"The earlier login is not revoked, since these tokens would end with it: {names}. {advice}", aside=True)
+    else:
+        _revoke(profile)
+
+
+def _tokens_made_with(profile: "Profile") -> str:
+    """The names of the live tokens that end with the saved login, if that is one which `_revoke` would end."""
+    from turnwell.records import Token
+    from turnwell.sdk.connection import Connection
+
+    names = []
+    with suppress(Refusal):
+        saved = profile.read()
+        if not saved.refresh_token:
+            return ""
+        portal = Connection(saved.url, saved.token, profile)
+        family = {portal.call("GET", "tokens/current/")["id"]}
+        for token in sorted(map(Token, portal.each("tokens/")), key=lambda token: int(token.id)):
+            if token.ends_with in family and (not token.expires_at or token.expires_at.timestamp() > time.time()):
+                family.add(token.id)
+                names.append(token.name)
+    return ", ".join(names)
 
 
 def _revoke(profile: "Profile") -> bool:
