@@ -21,8 +21,10 @@ _API_ROUTES = {
     "PATCH policy/": Risk.WORK,
     f"POST (quota-requests/{_ANY}/approve|(loans|temporary-quotas)/{_ANY}/end)/": Risk.WORK,
     f"DELETE (grants|tokens|service-accounts|roles|providers|people)/{_ANY}/": Risk.ACCESS,
+    f"DELETE service-accounts/{_ANY}/tokens/{_ANY}/": Risk.ACCESS,
+    "POST grants/": Risk.ACCESS,
     f"PATCH (people|roles|providers)/{_ANY}/": Risk.ACCESS,
-    f"POST people/{_ANY}/(reset-sign-in|end-access)/": Risk.ACCESS,
+    f"POST people/{_ANY}/(reset-sign-in|end-access|hand-over)/": Risk.ACCESS,
     f"POST people/{_ANY}/stop/": _BOTH,
     "PATCH access/": Risk.ACCESS,
 }

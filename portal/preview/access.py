@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 
-from tenants.effects import Effect, EffectKind, some_of
-from tenants.models import Account, Scope
+from tenants.effects import MAX_NAMED, Effect, EffectKind, some_of
+from tenants.models import Account, Grant, Scope
 from tenants.models.scopes import lineage_of
 from tenants.principal import Principal
 from tenants.roles import Permission
@@ -41,6 +42,7 @@ class AccessWatcher:
     def __init__(self, principal: Principal) -> None:
         self.principal = principal
         self._before = _read()
+        self._ends: dict[int, datetime | None] = dict(Grant.objects.values_list("pk", "until"))
 
     def effects(self) -> Iterator[Effect]:
         losers: dict[_Loss, list[Account]] = defaultdict(list)
@@ -50,6 +52,22 @@ class AccessWatcher:
             yield self._describe(loss, accounts)
             if Permission.SUBMIT in loss.permissions:
                 yield from self._their_work(loss.scope, accounts)
+        yield from self._earlier_ends()
+
+    def _earlier_ends(self) -> Iterator[Effect]:
+        ends = {}
+        for key, until in Grant.objects.filter(until__isnull=False).values_list("pk", "until"):
+            before = self._ends.get(key, until)
+            if until and (before is None or until < before):
+                ends[key] = until
+        if not ends:
+            return
+        labels = [
+            f"{grant.role} of {grant.holder} in {grant.scope.label} (at {ends[grant.pk]:%Y-%m-%d %H:%M} UTC)"
+            for grant in Grant.objects.filter(pk__in=list(ends)[:MAX_NAMED]).in_full().order_by("pk")
+        ]
+        detail = f"This gives {counted(len(ends), 'role')} an earlier end: {some_of(labels, len(ends))}."
+        yield Effect(EffectKind.ACCESS, detail, frozenset(ends))
 
     def _describe(self, loss: _Loss, accounts: list[Account]) -> Effect:
         subjects = frozenset((account.pk, loss.scope.pk, *sorted(loss.permissions)) for account in accounts)

@@ -1,6 +1,9 @@
 """Which tokens and webhooks stop working by a change."""
 
 from collections.abc import Iterator
+from datetime import datetime
+
+from django.db.models import QuerySet
 
 from events.models import Webhook
 from tenants.effects import Effect, EffectKind, some_of
@@ -10,26 +13,43 @@ from tenants.roles import Permission
 from tenants.standing import Standing
 from turnwell.quantities import counted
 
+Labels = dict[tuple[str, int], str]  # by kind and id. Empty for a key that the principal may not see
+
 
 class KeysWatcher:
     def __init__(self, principal: Principal, *, only_own: bool) -> None:
         self.principal = principal
         self.only_own = only_own
         self._before = self._working()
+        self._expiries = self._token_expiries()
 
     def effects(self) -> Iterator[Effect]:
         after = self._working()
         stopped = {key: label for key, label in self._before.items() if key not in after}
-        if not stopped:
-            return
-        labels = [label for label in stopped.values() if label]
-        named = some_of(labels, len(stopped)) if labels else f"{counted(len(stopped), 'key')} of others"
-        yield Effect(EffectKind.KEYS, f"This ends {named}.", frozenset(stopped))
+        if stopped:
+            yield Effect(EffectKind.KEYS, f"This ends {_named(stopped)}.", frozenset(stopped))
+        yield from self._earlier_expiries(after)
 
-    def _working(self) -> dict[tuple[str, int], str]:
-        """Each key with its label, which is empty for one that the principal may not see."""
-        token_rows = Token.objects.unexpired().select_related("account__made_in", "sponsor").order_by("pk")
-        tokens = list(token_rows.filter(account=self.principal.account) if self.only_own else token_rows)
+    def _earlier_expiries(self, working: Labels) -> Iterator[Effect]:
+        expiries = {}
+        for token_id, expiry in self._token_expiries().items():
+            before = self._expiries.get(token_id, expiry)
+            if expiry and ("token", token_id) in working and (before is None or expiry < before):
+                expiries["token", token_id] = expiry
+        if expiries:
+            named = _named({key: working[key] for key in expiries})
+            detail = f"This ends {named} by {max(expiries.values()):%Y-%m-%d}."
+            yield Effect(EffectKind.KEYS, detail, frozenset(("later", key) for key in expiries))
+
+    def _token_expiries(self) -> dict[int, datetime | None]:
+        return dict(self._tokens().values_list("pk", "expires_at"))
+
+    def _tokens(self) -> QuerySet[Token]:
+        tokens = Token.objects.unexpired()
+        return tokens.filter(account=self.principal.account) if self.only_own else tokens
+
+    def _working(self) -> Labels:
+        tokens = list(self._tokens().select_related("account__made_in", "sponsor").order_by("pk"))
         webhook_rows = Webhook.objects.filter(active=True).select_related("owner", "scope").order_by("pk")
         webhooks = [] if self.only_own else list(webhook_rows)
         accounts = [account for token in tokens for account in (token.account, token.sponsor) if account]
@@ -50,3 +70,8 @@ class KeysWatcher:
         if self.principal.is_administrator or account == self.principal.account:
             return True
         return account.made_in is not None and self.principal.can(Permission.MANAGE_MEMBERS, account.made_in)
+
+
+def _named(keys: Labels) -> str:
+    labels = [label for label in keys.values() if label]
+    return some_of(labels, len(keys)) if labels else f"{counted(len(keys), 'key')} of others"

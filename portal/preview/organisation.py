@@ -4,14 +4,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from django.db.models import Max
+
 from quotas.models import Pool
 from tenants.effects import Effect, EffectKind, some_of
-from tenants.models import Scope
+from tenants.models import AuditEntry, Scope
 from tenants.models.scopes import lineage_of
 from tenants.principal import Principal
 from workloads.models import Credential, DataSource, Environment, Preset, Template
 
 _INHERITED: tuple[Any, ...] = DataSource, Credential, Environment, Preset, Template
+# By the action of an audit entry: what no comparison of work or keys shows.
+_ENDINGS = {
+    "credential.delete": ("credential", "This deletes {} for good."),
+    "service-account.delete": ("service account", "This deletes {} for good."),
+    "webhook.delete": ("webhook", "This deletes {} for good."),
+    "workload.delete": ("workload", "This deletes {} for good, with any home folder."),
+    "experiment.cancel": ("experiment", "This cancels {}."),
+    "quota-request.cancel": ("quota request", "This withdraws {}."),
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,7 @@ class OrganisationWatcher:
     def __init__(self, principal: Principal) -> None:
         self.principal = principal
         self._before = _read()
+        self._last_audit_entry = AuditEntry.objects.aggregate(last=Max("pk", default=0))["last"]
 
     def effects(self) -> Iterator[Effect]:
         after = _read()
@@ -41,6 +53,15 @@ class OrganisationWatcher:
         if archived:
             kept = "What is archived takes no work, and can be restored. Its history and its usage stay readable."
             yield Effect(EffectKind.REMOVAL, f"This archives {some_of(archived)}. {kept}")
+        yield from self._endings()
+
+    def _endings(self) -> Iterator[Effect]:
+        entries = AuditEntry.objects.filter(pk__gt=self._last_audit_entry, request_id=self.principal.request_id)
+        ended = list(entries.filter(action__in=_ENDINGS).order_by("pk").values_list("action", "target"))
+        for action, (noun, wording) in _ENDINGS.items():
+            labels = [f"{noun} {target}" for done, target in ended if done == action]
+            if labels:
+                yield Effect(EffectKind.REMOVAL, wording.format(some_of(labels)), frozenset(labels))
 
     def _losses(self, was: _Row, now: _Row) -> Iterator[Effect]:
         left = set(lineage_of(was.path)) - set(lineage_of(now.path))

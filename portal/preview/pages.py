@@ -17,6 +17,7 @@ GetResponse = Callable[[HttpRequest], HttpResponse]
 
 CONSENT = "accepted"  # the form's field
 _RETURN_TO = "return_to"
+_SECRET_FIELDS = {"secret_value": "Client secret"}  # with their labels. The question asks for them again
 _ANY = "[^/]+"
 _PAGES = {
     f"/(departments|projects)/{_ANY}/(edit|delete)/": Risk.WORK | Risk.ACCESS,
@@ -24,8 +25,10 @@ _PAGES = {
     "/dashboard/": Risk.WORK,
     "/new/(department|project|pool|loan|temporary-quota)/": Risk.WORK,
     f"/(quota-requests/{_ANY}/approve|(loans|temporary-quotas)/{_ANY}/end)/": Risk.WORK,
-    f"/(members/{_ANY}/remove|people/{_ANY}/(deactivate|end-access))/": Risk.ACCESS,
-    f"/(roles/{_ANY}/edit|(roles|providers|service-accounts)/{_ANY}/delete)/": Risk.ACCESS,
+    f"/(members/{_ANY}/remove|people/{_ANY}/(deactivate|end-access|reset))/": Risk.ACCESS,
+    f"/people/{_ANY}/leaving/": Risk.WORK | Risk.ACCESS,
+    "/new/member/": Risk.ACCESS,
+    f"/((roles|providers)/{_ANY}/edit|(roles|providers|service-accounts)/{_ANY}/delete)/": Risk.ACCESS,
     f"(/service-accounts/{_ANY})?/tokens/{_ANY}/revoke/": Risk.ACCESS,
     "/security/": Risk.ACCESS,
 }
@@ -56,10 +59,11 @@ def confirm_harmful_changes(get_response: GetResponse) -> GetResponse:
 
 def _question(request: HttpRequest, preview: Preview) -> HttpResponse:
     """A page that sends the same form again, with the consent."""
-    own = CONSENT, _RETURN_TO, "csrfmiddlewaretoken"
+    own = CONSENT, _RETURN_TO, "csrfmiddlewaretoken", *_SECRET_FIELDS
     fields = [(name, value) for name, values in request.POST.lists() for value in values if name not in own]
     back = request.POST.get(_RETURN_TO) or request.headers.get("Referer", "")
     if not url_has_allowed_host_and_scheme(back, request.get_host()):
         back = "/"
     context = {"preview": preview, "fields": fields, "back": back, "has_changed": bool(request.POST.get(CONSENT))}
+    context["secrets"] = [(name, label) for name, label in _SECRET_FIELDS.items() if request.POST.get(name)]
     return render(request, "portal/confirm.html", context, status=409)

@@ -1,15 +1,14 @@
 """Who can no longer sign in, or reach the portal, after a change."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import timedelta
 
-from django.contrib.auth.hashers import UNUSABLE_PASSWORD_PREFIX
-from django.db.models import Q
 from django.utils import timezone
 
 from tenants.effects import Effect, EffectKind, some_of
-from tenants.models import Account, AuditEntry, Identity, Installation
+from tenants.models import Account, AuditEntry, Installation, Provider
 from tenants.services.access import is_allowed
+from tenants.services.lockout import WayIn, ways_in
 
 _RECENT = timedelta(days=30)
 
@@ -17,11 +16,13 @@ _RECENT = timedelta(days=30)
 class SignInWatcher:
     def __init__(self) -> None:
         self._settings = Installation.objects.get()
-        self._able = _able_to_sign_in(self._settings)
+        self._able = _able_to_sign_in()
+        self._subject_claims = _subject_claims()
 
     def effects(self) -> Iterator[Effect]:
         settings = Installation.objects.get()
-        able = _able_to_sign_in(settings)
+        # Under another subject claim, everybody arrives as a stranger.
+        able = _able_to_sign_in([issuer for issuer, _ in self._subject_claims - _subject_claims()])
         shut_out = sorted(name for key, name in self._able.items() if key not in able)
         if shut_out:
             detail = f"{some_of(shut_out)} could no longer sign in as they do now."
@@ -42,10 +43,11 @@ class SignInWatcher:
             yield Effect(EffectKind.ACCESS, detail, frozenset(refused))
 
 
-def _able_to_sign_in(settings: Installation) -> dict[int, str]:
-    """The names of the people who have an identity at a provider, or a password that the site accepts."""
-    has_a_way = Q(pk__in=Identity.objects.values("account"))
-    if settings.passwords:
-        has_password = ~Q(password="") & ~Q(password__startswith=UNUSABLE_PASSWORD_PREFIX)
-        has_a_way |= (has_password & ~Q(totp_sealed="")) if settings.require_totp else has_password
-    return dict(Account.objects.people().filter(has_a_way, is_active=True).values_list("pk", "name"))
+def _able_to_sign_in(unlinked_issuers: Collection[str] = ()) -> dict[int, str]:
+    """The names of the people whom a provider knows, or who have a password that the site accepts."""
+    ways = ways_in(Account.objects.people().filter(is_active=True), unlinked_issuers)
+    return {person.pk: person.name for person, way in ways.items() if way is WayIn.PROVEN}
+
+
+def _subject_claims() -> set[tuple[str, str]]:
+    return set(Provider.objects.values_list("issuer", "subject_claim"))

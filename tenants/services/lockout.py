@@ -58,12 +58,13 @@ def require_not_the_last_way_in(principal: Principal, person: Account) -> None:
 
 def best_way_in(*, lasting: bool = False, unlinked_issuers: Collection[str] = ()) -> WayIn:
     """Of any administrator."""
-    return max(_ways_in(list(_administrators(lasting=lasting)), unlinked_issuers), default=WayIn.NONE)
+    ways = ways_in(_administrators(lasting=lasting), unlinked_issuers)
+    return max(ways.values(), default=WayIn.NONE)
 
 
 def has_working_password(person: Account, installation: Installation) -> bool:
     has_second_factor = bool(person.totp_sealed) or not installation.require_totp
-    return installation.passwords and person.has_usable_password() and has_second_factor
+    return installation.passwords and bool(person.password) and person.has_usable_password() and has_second_factor
 
 
 def _administrators(*, lasting: bool) -> QuerySet[Account]:
@@ -74,15 +75,19 @@ def _administrators(*, lasting: bool) -> QuerySet[Account]:
     )
 
 
-def _ways_in(people: Collection[Account], unlinked_issuers: Collection[str]) -> Iterator[WayIn]:
+def ways_in(people: QuerySet[Account], unlinked_issuers: Collection[str] = ()) -> dict[Account, WayIn]:
     installation = Installation.objects.get()
     providers = list(Provider.objects.all())
     working_issuers = {provider.issuer for provider in providers}.difference(unlinked_issuers)
     issuers = dict(Identity.objects.filter(account__in=people).values_list("account", "issuer"))
+    ways = {}
     for person in people:
         if person.pk in issuers:
-            yield WayIn.PROVEN if issuers[person.pk] in working_issuers else WayIn.NONE
+            ways[person] = WayIn.PROVEN if issuers[person.pk] in working_issuers else WayIn.NONE
         elif has_working_password(person, installation):
-            yield WayIn.PROVEN
+            ways[person] = WayIn.PROVEN
         elif any(provider.owns(person.name) for provider in providers):
-            yield WayIn.UNTRIED
+            ways[person] = WayIn.UNTRIED
+        else:
+            ways[person] = WayIn.NONE
+    return ways

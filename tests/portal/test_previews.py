@@ -5,7 +5,7 @@ import re
 import pytest
 from django.test import Client
 
-from tenants.models import AuditEntry, Grant, Scope, Token
+from tenants.models import AuditEntry, Grant, Identity, Provider, Scope, Token
 from tenants.services.access import access_settings
 from tests.support.clock import in_hours
 from tests.support.confirming import agree, effects_shown, is_question
@@ -152,3 +152,56 @@ def test_an_allow_list_shows_who_has_called_from_outside_it_and_a_dry_run_shuts_
     [shut_out] = preview(cast.admin, "PATCH", "access/", {"allow": ["127.0.0.0/8"]})
     assert shut_out.endswith("would be refused: owner@test.example at 192.0.2.7.")
     assert access_settings().allow == []
+
+
+def test_giving_a_role_an_earlier_end_is_asked_about(cast):
+    grant = {"email": "owner@test.example", "role": "researcher", "until": "2990-01-01"}
+    [shown] = preview(cast.lead, "POST", "grants/", grant | {"project": "llm"})
+    assert "an earlier end: researcher of owner@test.example in project llm (at 2990-01-01" in shown
+    question = cast.lead.browser.post("/new/member/", grant | {"scope": "project:llm"})
+    assert effects_shown(question) == [shown]
+    assert agree(cast.lead.browser, question).status_code == 302
+    for harmless in {"until": "2991-01-01"}, {"until": None}, {"email": "new@test.example"}:
+        assert preview(cast.lead, "POST", "grants/", grant | {"project": "llm"} | harmless) == []
+
+
+def test_a_change_of_provider_shows_who_is_shut_out_and_sends_no_secret_back(cast):
+    provider = {"name": "sso", "issuer": "https://sso.test.example", "domains": "test.example", "client_id": "x"}
+    cast.admin.apply(providers=[provider])
+    Identity.objects.create(account=cast.owner.account, issuer=provider["issuer"], subject="owner")
+    shut_out = ["owner@test.example could no longer sign in as they do now."]
+    assert preview(cast.admin, "DELETE", "providers/sso/") == shut_out
+    assert preview(cast.admin, "PATCH", "providers/sso/", {"subject_claim": "oid"}) == shut_out
+    assert preview(cast.admin, "PATCH", "providers/sso/", {"title": "Ours"}) == []
+    browser = cast.admin.browser
+    assert shut_out[0] in effects_shown(browser.post(f"/people/{cast.owner.account.pk}/reset/"))
+
+    question = browser.post("/providers/sso/edit/", provider | {"issuer": "https://new.test", "secret_value": "s3cret"})
+    assert effects_shown(question) == shut_out
+    assert "s3cret" not in question.text
+    assert 'type="password" id="id_secret_value" name="secret_value"' in question.text
+    question.context["fields"].append(("secret_value", "s3cret"))
+    assert agree(browser, question).status_code == 302
+    assert Provider.objects.get(issuer="https://new.test").client_secret.reveal() == "s3cret"
+
+
+def test_stopping_and_handing_over_show_what_ends(cast):
+    cast.lead.expect(201, "POST", "service-accounts/", {"name": "ci", "role": "viewer", "project": "llm"})
+    cast.lead.expect(
+        201, "POST", "credentials/", {"name": "own", "kind": "env", "values": {"K": "v"}, "personal": True}
+    )
+    ends = "This ends token ci of ci"
+    assert preview(cast.lead, "DELETE", f"service-accounts/ci/tokens/{Token.objects.get(name='ci').pk}/") == [
+        f"{ends}."
+    ]
+    lead, heir = "people/lead@test.example/", {"to": "head@test.example"}
+    assert preview(cast.admin, "POST", f"{lead}hand-over/", heir | {"end_tokens": True}) == [f"{ends}."]
+    [later] = preview(cast.admin, "POST", f"{lead}hand-over/", heir)
+    assert later.startswith(f"{ends} by ")
+
+    [own] = [row["id"] for row in cast.admin.get(f"{lead}belongings/")["results"] if row["kind"] == "credential"]
+    question = cast.admin.browser.post(f"/people/{cast.lead.account.pk}/leaving/", {"stop": "", "ticked": own})
+    assert effects_shown(question) == ["This deletes credential own for good."]
+    assert cast.lead.names("credentials/") == ["own"]
+    agree(cast.admin.browser, question)
+    assert cast.lead.names("credentials/") == []
