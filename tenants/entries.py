@@ -128,6 +128,9 @@ class GrantEntry(HeldRoleEntry):
     group: GroupName | None = None
     provider: Name | None = None
     service_account: Name | None = None
+    reuse_address: Flag = Field(
+        False, description="For site administrators: invite somebody new at an address that a person has given up."
+    )
 
     @model_validator(mode="after")
     def _has_one_holder(self) -> Self:

@@ -57,9 +57,11 @@ class Standing:
     def why_token_stopped(self, token: Token) -> str:
         if reason := self.why_account_stopped(token.account):
             return reason
-        if token.sponsor and not token.is_in_grace(self.at):
-            return self._why_sponsor_fails(token.sponsor, token.account)
-        return ""
+        return "" if token.is_in_grace(self.at) else self.why_own_sponsor_fails(token)
+
+    def why_own_sponsor_fails(self, token: Token) -> str:
+        """Whatever its grace, and whatever has become of its account."""
+        return self._why_sponsor_fails(token.sponsor, token.account) if token.sponsor else ""
 
     def why_account_stopped(self, account: Account) -> str:
         """Why none of its keys work."""

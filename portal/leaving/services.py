@@ -18,7 +18,7 @@ from quotas.services import requests
 from quotas.waking import wake_pools
 from tenants import locks
 from tenants.entries import Email, GrantEntry
-from tenants.models import Account, Scope
+from tenants.models import Account, Grant, Scope
 from tenants.principal import Principal
 from tenants.roles import Permission
 from tenants.services import audit, members, people, sponsorship, tokens
@@ -147,11 +147,7 @@ class _Heir:
         row = belonging.row
         match belonging.kind:
             case Kind.ROLE:
-                where = {kind: row.scope.name_if(kind) for kind in ("project", "department")}
-                until = row.until and row.until.isoformat()
-                entry = GrantEntry.parse({"email": self.heir.name, "role": row.role, "until": until, **where})
-                members.grant_role(self.principal, entry)
-                members.revoke_role(self.principal, row)
+                self.role(row)
             case Kind.CREDENTIAL:
                 self.credential(row)
             case Kind.SERVICE_ACCOUNT:
@@ -166,6 +162,16 @@ class _Heir:
                 self.quota_request(row)
             case Kind.TOKEN | Kind.KUBECONFIG | Kind.SIGN_IN_LINK:
                 raise Conflict(f"A {belonging.noun} cannot be handed over. Stop it.")
+
+    def role(self, grant: Grant) -> None:
+        """An heir who has the role already keeps the later of the two ends."""
+        held = self.heir.grants.filter(role=grant.role, scope=grant.scope).first()
+        ends = [grant.until, held.until] if held else [grant.until]
+        until = None if None in ends else max(filter(None, ends)).isoformat()
+        where = {kind: grant.scope.name_if(kind) for kind in ("project", "department")}
+        entry = GrantEntry.parse({"email": self.heir.name, "role": grant.role, "until": until, **where})
+        members.grant_role(self.principal, entry)
+        members.revoke_role(self.principal, grant)
 
     def credential(self, credential: Credential) -> None:
         if Credential.objects.filter(owner=self.heir).called(credential.name).exists():

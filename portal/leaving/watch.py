@@ -68,7 +68,7 @@ def watch_credentials() -> None:
     now = timezone.now()
     stopped = stopped_credentials(now)
     ending = stopped_credentials(now + NOTICE, despite_grace=True)
-    _end_needless_grace({credential.key for credential in ending})
+    _end_needless_grace({credential.key for credential in ending} | _tokens_needing_grace(now + NOTICE))
     notices = {notice.key: notice for notice in (*_stop_notices(stopped, ending), *_lapse_notices(now))}
     marks = Mark.objects.filter(key__startswith=_MARK_PREFIX)
     sent = {key.removeprefix(_MARK_PREFIX) for key in marks.values_list("key", flat=True)}
@@ -128,6 +128,13 @@ def _describe(row: Account | Token | Webhook, grace_until: datetime | None, stan
         page=f"/service-accounts/{account.name}/tokens/",
         grace_until=grace_until,
     )
+
+
+def _tokens_needing_grace(at: datetime) -> set[str]:
+    """Their keys. A token whose account is ending too gets no notice of its own, but still needs its grace."""
+    tokens = list(Token.objects.exclude(grace_until=None).select_related("account__made_in", "sponsor"))
+    standing = Standing.of_tokens(tokens, at)
+    return {f"token:{token.pk}" for token in tokens if standing.why_own_sponsor_fails(token)}
 
 
 def _end_needless_grace(ending: Collection[str]) -> None:

@@ -12,7 +12,7 @@ from tenants.services.saving import Saving
 
 @transaction.atomic
 def save_branch_with_members(principal: Principal, entry: BranchEntry, saving: Saving) -> Scope:
-    if "members" not in entry.model_fields_set:
+    if entry.members is None:
         return save_branch(principal, entry, saving)
     if saving is Saving.UPDATE and entry.model_fields_set == {"name", "members"}:
         kind = kind_of(entry)
@@ -20,7 +20,7 @@ def save_branch_with_members(principal: Principal, entry: BranchEntry, saving: S
     else:
         scope = save_branch(principal, entry, saving)
     changes = RoleChanges(principal)
-    changes.set_members(scope, entry.members or [], "members")
+    changes.set_members(scope, entry.members, "members")
     changes.save()
     return scope
 

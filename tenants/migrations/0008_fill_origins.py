@@ -38,6 +38,9 @@ def fill_former_addresses(apps: Any, schema_editor: Any) -> None:
     people = apps.get_model("tenants", "Account").objects.filter(kind="person")
     holders = {name.lower(): key for name, key in people.values_list("name", "pk")}
     taken = set(holders)
+    used = set(people.exclude(last_login=None).values_list("pk", flat=True))
+    for model in "Identity", "Token":
+        used.update(apps.get_model("tenants", model).objects.values_list("account", flat=True))
     changes = apps.get_model("tenants", "AuditEntry").objects.filter(action="person.update", old__has_key="name")
     for change in changes.order_by("-pk"):
         account_id = holders.pop(change.new["name"].lower(), None)
@@ -45,18 +48,16 @@ def fill_former_addresses(apps: Any, schema_editor: Any) -> None:
             continue
         address = change.old["name"].lower()
         holders[address] = account_id
-        if address not in taken:
+        if address not in taken and account_id in used:
             taken.add(address)
             apps.get_model("tenants", "FormerAddress").objects.update_or_create(
                 address=address, defaults={"account_id": account_id, "changed_at": change.at}
             )
 
 
-def fill_sign_in(apps: Any, schema_editor: Any) -> None:
+def fill_lapse_grace(apps: Any, schema_editor: Any) -> None:
     without_lapsing = apps.get_model("tenants", "Installation").objects.filter(keys_lapse_after=None)
     without_lapsing.update(lapse_grace_until=timezone.now() + GRACE)
-    issuers = apps.get_model("tenants", "Identity").objects.exclude(groups_at=None).values("issuer")
-    apps.get_model("tenants", "Provider").objects.filter(issuer__in=issuers).update(sends_groups_at_sign_in=True)
 
 
 class Migration(migrations.Migration):
@@ -64,5 +65,5 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.RunPython(fill, migrations.RunPython.noop)
-        for fill in (fill_service_accounts, fill_tokens, fill_former_addresses, fill_sign_in)
+        for fill in (fill_service_accounts, fill_tokens, fill_former_addresses, fill_lapse_grace)
     ]

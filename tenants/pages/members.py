@@ -8,8 +8,8 @@ from django.views.decorators.http import require_POST
 
 from tenants.callers import principal_of
 from tenants.entries import GrantEntry, ServiceAccountEntry
-from tenants.models import Account, CustomRole, Grant, Provider
-from tenants.pages.forms import Choice, EntryForm, Text, Where, form_page
+from tenants.models import Account, CustomRole, FormerAddress, Grant, Provider
+from tenants.pages.forms import Choice, EntryForm, Text, Where, YesNo, form_page
 from tenants.pages.tokens import EXPIRIES
 from tenants.roles import Permission
 from tenants.services import members
@@ -41,6 +41,7 @@ class MemberForm(RoleForm):
     group = Text("Or an SSO group", "Exactly as the provider sends it.", code=True)
     provider = Choice("The group's provider")
     until = Text("Until", "The role ends at the start of that day, in UTC.", example="no end")
+    reuse_address = YesNo("Reuse a former address", "Yes, if somebody new has an address that a person here gave up.")
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request)
@@ -50,6 +51,12 @@ class MemberForm(RoleForm):
             del self.fields["provider"]
         if not names:
             del self.fields["group"]
+        if not (principal_of(request).is_administrator and FormerAddress.objects.exists()):
+            del self.fields["reuse_address"]
+
+    def document(self) -> dict[str, Any]:
+        document = super().document()
+        return document | {"reuse_address": document.get("reuse_address") or False}
 
 
 class ServiceAccountForm(RoleForm):

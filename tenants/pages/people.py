@@ -15,7 +15,7 @@ from tenants.models import Account, Grant, Identity
 from tenants.pages.acting import reporting
 from tenants.pages.forms import EntryForm, Text, form_page, run_as_fields
 from tenants.pages.paging import BY_NAME, searched, sorted_page
-from tenants.services.people import change_person, delete_invitation, reset_sign_in
+from tenants.services.people import change_person, delete_invitation, is_unused_invitation, reset_sign_in
 from tenants.services.tokens import create_sign_in_link
 
 
@@ -51,6 +51,7 @@ def render_person(request: HttpRequest, person: Account, **extra: Any) -> HttpRe
 
     context = {
         "person": person,
+        "is_unused": is_unused_invitation(person),
         "grants": Grant.objects.held_by([person.pk]).in_full().order_by("scope__path"),
         "groups": person.groups.order_by("name"),
         "identity": Identity.objects.filter(account=person).first(),

@@ -61,6 +61,7 @@ def token_list(request: HttpRequest, name: str = "") -> HttpResponse:
     rows = [(token, standing.why_token_stopped(token)) for token in listed]
     lapse_at = tokens.keys_lapse_at(principal.account) if principal.account and not account else None
     context: dict[str, Any] = {"rows": rows, "service_account": account, "lapse_at": lapse_at}
+    context["why_stopped"] = members.why_no_token_works(account) if account else ""
     context["manages_members"] = principal.can_somewhere(Permission.MANAGE_MEMBERS)
     return form_page(request, TokenForm(request), act, "tenants/tokens.html", **context)
 

@@ -18,7 +18,8 @@ from tenants.services.lockout import keeping_an_administrator
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.scopes import scope_of
 from tenants.services.tokens import create_token
-from turnwell.errors import Forbidden, Invalid, unknown
+from tenants.standing import Standing
+from turnwell.errors import Conflict, Forbidden, Invalid, unknown
 
 ENDED_AT_ONCE = 200  # since the site is locked meanwhile
 
@@ -32,7 +33,7 @@ def grant_role(principal: Principal, entry: GrantEntry) -> Grant:
         raise Invalid.at("until", "That time has passed. Give a later one, or leave it out for a role with no end.")
     holder: Account | Group
     if entry.email:
-        holder = _person(principal, entry.email, scope)
+        holder = _person(principal, entry.email, scope, reuse_address=entry.reuse_address)
     elif entry.group:
         holder = group_named(entry.provider, entry.group)
     else:
@@ -108,6 +109,15 @@ def require_may_hold_its_token(principal: Principal, account: Account) -> None:
         principal.account and principal.account.responsible_id
     ):
         raise Forbidden(f"Only whoever made {account.name}, or a site administrator, may give it a new token.")
+    if reason := why_no_token_works(account):
+        raise Conflict(reason)
+
+
+def why_no_token_works(account: Account) -> str:
+    """Empty unless the service account has stopped."""
+    reason = Standing([account]).why_account_stopped(account)
+    advice = "A site administrator can hand it over, under People. Until then no token of it works."
+    return reason and f"Service account {account.name} has stopped. {reason} {advice}"
 
 
 @transaction.atomic
@@ -131,17 +141,23 @@ def new_person(email: str) -> Account:
 def address_has_changed(principal: Principal, email: str, person: Account) -> Invalid:
     """A second account under the abandoned address would give its roles to whoever gets that address next."""
     if Account.objects.visible_to(principal).filter(pk=person.pk).exists():
-        return Invalid.at("email", f"This person's address has changed from {email} to {person.name}. Use the new one.")
-    return Invalid.at(
-        "email", f"This person's address has changed, and is no longer {email}. Ask them for the new one."
+        detail = f"This person's address has changed from {email} to {person.name}. Use the new one."
+    else:
+        detail = f"This person's address has changed, and is no longer {email}. Ask them for the new one."
+    advice = (
+        "If somebody else has the old one now, a site administrator can invite them: choose Reuse a former address "
+        "under Add a member, or use `turnwell role grant --reuse-address` (`reuse_address` in POST grants/)."
     )
+    return Invalid.at("email", f"{detail} {advice}")
 
 
-def _person(principal: Principal, email: str, scope: Scope) -> Account:
+def _person(principal: Principal, email: str, scope: Scope, *, reuse_address: bool) -> Account:
     if person := Account.objects.people().called(email).first():
         return person
     if moved := Account.objects.formerly_at([email]).get(email):
-        raise address_has_changed(principal, email, moved)
+        if not reuse_address:
+            raise address_has_changed(principal, email, moved)
+        principal.require_administrator("reuse a former address")
     person = new_person(email)
     save_changes(principal, person, {}, scope)
     return person

@@ -5,7 +5,7 @@ from django.db.models import F, ProtectedError, Q, QuerySet
 
 from tenants import locks
 from tenants.entries import PersonChange
-from tenants.models import Account, FormerAddress, Identity, PendingLogin, Scope, SignInLink
+from tenants.models import Account, AuditEntry, FormerAddress, Identity, PendingLogin, Scope, SignInLink
 from tenants.principal import Principal
 from tenants.services import audit, sponsorship
 from tenants.services.lockout import keeping_an_administrator, require_not_the_last_way_in
@@ -37,7 +37,18 @@ def _record_former_address(person: Account, new_address: str) -> None:
     if old_address == new_address:
         return
     FormerAddress.objects.filter(address__in=[old_address, new_address]).delete()
-    FormerAddress.objects.create(account=person, address=old_address)
+    if not is_unused_invitation(person) or person.tokens.exists():  # otherwise the address was only a slip
+        FormerAddress.objects.create(account=person, address=old_address)
+
+
+def is_unused_invitation(person: Account) -> bool:
+    """Whether they have neither signed in nor acted."""
+    has_acted = AuditEntry.objects.filter(account=person).exists() or person.workloads.exists()
+    return not (has_acted or _has_signed_in(person))
+
+
+def _has_signed_in(person: Account) -> bool:
+    return bool(person.last_login) or Identity.objects.filter(account=person).exists()
 
 
 def set_active(principal: Principal, person: Account, active: bool) -> None:
@@ -76,7 +87,7 @@ def delete_invitation(principal: Principal, person: Account) -> None:
     principal.require_administrator("delete an invitation")
     locks.lock(locks.SITE)
     refusal = f"{person.name} cannot be deleted, because the history names them. Deactivate them instead."
-    if person.last_login or person == principal.account or Identity.objects.filter(account=person).exists():
+    if person == principal.account or _has_signed_in(person):
         raise Conflict(refusal)
     for grant in person.grants.in_full():
         revoke_role(principal, grant)

@@ -24,12 +24,17 @@ def no_later_than(token: Token | None, expires_at: datetime) -> datetime:
 
 
 def require_lasting_token(principal: Principal, made: str) -> None:
-    """Call before making a credential that would outlive the caller's token."""
+    """Call before making a credential that would outlive the caller's token, and the right that it rests on."""
     token = calling_token(principal)
     if token and token.is_retiring:
         raise Forbidden(
             f"This token cannot make {made}, because it dates from before {principal.name} was handed over. "
             "Use a token that was made since."
+        )
+    if token and token.sponsor:
+        raise Forbidden(
+            f"This token cannot make {made}, because it ends with the right of {token.sponsor.name}, who made it, and "
+            f"{principal.name} does not. Use a token from the account's own sponsor, or another service account."
         )
 
 

@@ -6,6 +6,7 @@ from django.utils import timezone
 from tenants.models import Account, Scope
 from tenants.services.ownership import run_as_of
 from tests.support.cast import Caller
+from tests.support.confirming import confirmed
 from tests.support.experiments import create, trials
 from tests.support.waiting import eventually
 from workloads.models import Attempt
@@ -93,7 +94,7 @@ def test_on_the_page_a_role_goes_first_so_that_its_work_can_follow(cast, theirs)
     ticked = [each["id"] for each in ids if each["kind"] != "token"]
     refused = cast.admin.browser.post(path, {"ticked": ticked, "to": "nobody@test.example"})
     assert (refused.status_code, refused.text.count(" checked")) == (400, len(ticked))
-    assert cast.admin.browser.post(path, {"ticked": ticked, "to": "viewer@test.example"}).status_code == 302
+    assert confirmed(cast.admin.browser, path, {"ticked": ticked, "to": "viewer@test.example"}).status_code == 302
     assert kinds(cast) == ["token"]
     assert len(cast.viewer.get("workloads/?requester=viewer@test.example")["results"]) == 4
 
@@ -124,3 +125,21 @@ def test_a_token_that_the_leaver_has_seen_never_runs_as_the_heir(cast, own, stat
     robot.expect(status, "GET", "me/")
     now = run_as_of(Account.objects.get(name="robot"), Scope.objects.site())
     assert (now.uid, now.groups) == ((1111, []) if own else (7777, [7]))
+
+
+def test_an_heir_who_has_the_role_keeps_the_later_end(cast):
+    role = {"role": "researcher", "project": "ranking"}
+    for given, held, kept in (
+        ("2990", None, None),
+        ("2990", "2991", "2991"),
+        ("2992", "2991", "2992"),
+        (None, "2991", None),
+    ):
+        grants = [
+            cast.admin.expect(201, "POST", "grants/", {"email": email, "until": year and f"{year}-01-01", **role})
+            for email, year in (("lead@test.example", given), ("viewer@test.example", held))
+        ]
+        body = {"to": "viewer@test.example", "items": [f"role:{grants[0]['id']}"]}
+        cast.admin.expect(200, "POST", f"{LEAD}hand-over/", body)
+        until = cast.admin.get(f"grants/{grants[1]['id']}/")["until"]
+        assert (until and until[:4]) == kept

@@ -130,6 +130,14 @@ def test_an_address_that_has_changed_makes_no_second_account(cast):
     assert "married" not in refused
     assert not Account.objects.filter(name=OWNER["email"]).exists()
 
+    assert "--reuse-address" in refused
+    cast.lead.expect(403, "POST", "grants/", {**OWNER, "project": "llm", "reuse_address": True})
+    assert "Reuse a former address" not in cast.lead.browser.get("/new/member/").text
+    form = {**OWNER, "scope": "project:llm", "reuse_address": "false"}
+    assert cast.admin.browser.post("/new/member/", form).status_code == 400
+    assert cast.admin.browser.post("/new/member/", form | {"reuse_address": "true"}).status_code == 302
+    assert Account.objects.filter(name__in=[OWNER["email"], "married@test.example"]).count() == 2
+
 
 def test_site_wide_roles_and_revocations_stand_first_and_each_names_its_scope(cast):
     site = {
@@ -221,3 +229,11 @@ def test_projects_made_in_bulk_are_like_those_made_singly(cast):
         return str([cast.admin.get(f"projects/{name}/"), list(log), list(events)]).replace(name, "NAME")
 
     assert facts("bulk") == facts("singly")
+
+
+def test_null_in_place_of_a_list_takes_nobodys_role(cast):
+    before = cast.admin.get("grants/")
+    cast.admin.apply(projects=[{"name": "llm", "members": None}])
+    cast.admin.expect(200, "PATCH", "projects/llm/", {"members": None})
+    cast.admin.expect(200, "PATCH", "departments/research/", {"members": None})
+    assert cast.admin.get("grants/") == before

@@ -21,6 +21,7 @@ from tests.support.cast import Caller
 SEEDS = range(6)
 STEPS = 14
 HEIR = "head@test.example"
+LENDER = "lender@test.example"  # an administrator who makes tokens for other people's service accounts
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Key:
     token_id: int
     account_needs: frozenset[str]  # the rights without which its account may manage nothing
     needs: frozenset[str]  # those without which this token does not work
+    is_lent: bool = False
 
 
 @dataclass
@@ -42,6 +44,7 @@ class World:
     webhooks: dict[str, frozenset[str]] = field(default_factory=dict)
     removals: dict[str, object] = field(default_factory=dict)  # by right, a function that removes it
     invited: list[str] = field(default_factory=list)
+    lender: Key | None = None
 
     def add_person(self, way):
         """Each way is another source of the right to manage project llm."""
@@ -63,7 +66,7 @@ class World:
             admin.expect(201, "POST", "grants/", {"email": email, "until": "2999-01-01", **role})
             remove = lambda: Grant.objects.filter(account__name=email).update(until=timezone.now())  # noqa: E731
         else:
-            held = {"role": "administrator"} if way == "administrator" else role
+            held = {"role": "administrator"} if way in ("administrator", "lender") else role
             grant = admin.expect(201, "POST", "grants/", {"email": email, **held})
             remove = self.request("DELETE", f"grants/{grant['id']}/")
         admin.expect(201, "POST", "grants/", {"email": email, "role": "researcher", "project": "llm"})  # this one stays
@@ -75,11 +78,11 @@ class World:
         present = frozenset({f"activity of {email}", f"SSO of {email}"})
         self.add_key(Caller.named(way).token, email, present | {f"role of {email}"}, present)
 
-    def add_key(self, secret, account, account_needs, needs):
+    def add_key(self, secret, account, account_needs, needs, is_lent=False):
         caller = Caller(secret)
         token_id = Token.objects.latest("pk").pk
         self.removals[f"token {token_id}"] = lambda: caller.expect(204, "DELETE", "tokens/current/")
-        self.keys.append(Key(caller, account, token_id, account_needs, needs | {f"token {token_id}"}))
+        self.keys.append(Key(caller, account, token_id, account_needs, needs | {f"token {token_id}"}, is_lent))
 
     def grow(self, name):
         maker = self.chance.choice(self.keys[-4:] if self.chance.random() < 0.6 else self.keys)
@@ -87,7 +90,12 @@ class World:
         role = "own" if "role of custom@test.example" in maker.account_needs else "project-admin"
         if kind == "token":
             made = maker.caller.expect(201, "POST", "tokens/", {"name": name})
-            self.add_key(made["token"], maker.account, maker.account_needs, maker.needs)
+            self.add_key(made["token"], maker.account, maker.account_needs, maker.needs, maker.is_lent)
+        elif maker.is_lent and kind != "invitation":
+            path, fields = ("webhooks/", {"url": "http://127.0.0.1:1"})
+            if kind == "service account":
+                path, fields = "service-accounts/", {"role": role}
+            maker.caller.expect(403, "POST", path, {"name": name, "project": "llm", **fields})
         elif kind == "service account":
             made = maker.caller.expect(201, "POST", "service-accounts/", {"name": name, "role": role, "project": "llm"})
             grant = Grant.objects.get(account__name=name)
@@ -95,6 +103,8 @@ class World:
             self.removals[f"role of {name}"] = self.request("DELETE", f"grants/{grant.pk}/")
             needs = maker.account_needs | {f"account {name}"}
             self.add_key(made["token"], name, needs | {f"role of {name}"}, needs)
+            if self.chance.random() < 0.5:
+                self.lend(name, needs)
         elif kind == "webhook":
             maker.caller.expect(201, "POST", "webhooks/", {"name": name, "project": "llm", "url": "http://127.0.0.1:1"})
             self.webhooks[name] = maker.account_needs
@@ -102,13 +112,19 @@ class World:
             self.invited.append(f"{name}@test.example")
             maker.caller.expect(201, "POST", "grants/", {"email": self.invited[-1], "role": "viewer", "project": "llm"})
 
+    def lend(self, account, needs):
+        made = self.lender.caller.expect(201, "POST", f"service-accounts/{account}/tokens/", {"name": "lent"})
+        lenders = self.lender.account_needs
+        self.add_key(made["token"], account, self.keys[-1].account_needs | lenders, needs | lenders, is_lent=True)
+
     def hand_over(self, email):
         """All that rested on them now rests on the heir, and each service account on no other."""
         self.cast.admin.expect(200, "POST", f"people/{email}/hand-over/", {"to": HEIR})
         theirs = f"activity of {email}"
         for key in self.keys:
             if theirs in key.needs and key.account != email:
-                key.needs = frozenset({f"account {key.account}", *(need for need in key.needs if need[:6] == "token ")})
+                kept = [need for need in key.needs if need.startswith("token ") or need.endswith(LENDER)]
+                key.needs = frozenset({f"account {key.account}", *kept})
         self.webhooks = {name: frozenset() if theirs in needs else needs for name, needs in self.webhooks.items()}
 
     def request(self, method, path, body=None):
@@ -137,6 +153,8 @@ def test_removing_one_right_ends_exactly_what_stemmed_from_it(cast, monkeypatch)
         with transaction.atomic():
             world = World(cast, random.Random(seed))
             chosen = [ways[seed % len(ways)], ways[(seed + 1) % len(ways)]]
+            world.add_person("lender")
+            world.lender = world.keys.pop()
             for way in chosen:
                 world.add_person(way)
             for step in range(STEPS):

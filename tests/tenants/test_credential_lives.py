@@ -13,16 +13,17 @@ from django.utils import timezone
 from events.models import Webhook
 from portal.leaving.watch import watch_credentials
 from quotas.models import Cluster
-from tenants.models import Account, Grant, Identity, Installation, Scope, Token
+from tenants.models import Account, Grant, Identity, Installation, Provider, Scope, Token
 from tests.events.receivers import Receiver
 from tests.support.cast import Caller
-from tests.support.clock import hours_pass, in_hours
+from tests.support.clock import Clock, hours_pass, in_hours
 from tests.support.confirming import confirmed
 from workloads.models import Viewer
 from workloads.services.viewers import dismiss_viewers, viewers_in_force
 
 LEAD = "people/lead@test.example/"
 DAY = 24
+PROVIDER = {"domains": "test.example", "client_id": "turnwell"}
 
 
 @pytest.fixture
@@ -232,8 +233,11 @@ def test_a_mistyped_invitation_can_be_renamed_or_deleted_and_a_used_account_cann
     taken = cast.admin.expect(400, "POST", "people/nwe@test.example/rename/", {"name": "owner@test.example"})
     assert "Another account has the address" in taken["detail"]
     cast.admin.expect(200, "POST", "people/nwe@test.example/rename/", {"name": "New@test.example"})
-    assert Account.objects.formerly_at(["NWE@test.example"])["nwe@test.example"].name == "new@test.example"
+    assert Account.objects.formerly_at(["NWE@test.example"]) == {}
     cast.lead.expect(403, "DELETE", "people/new@test.example/")
+    for email, is_offered in ("new@test.example", True), ("lead@test.example", False):
+        page = cast.admin.browser.get(f"/people/{Account.objects.get(name=email).pk}/")
+        assert ("Delete invitation" in page.text) == is_offered
     cast.admin.expect(204, "DELETE", "people/new@test.example/")
     assert "new@test.example" not in cast.admin.names("people/")
     assert "Deactivate them instead" in cast.admin.expect(409, "DELETE", LEAD)["detail"]
@@ -248,6 +252,10 @@ def test_an_upgrade_cuts_off_nothing_without_notice(cast, receiver):
     webhook_of(cast.outsider, receiver)
     cast.admin.expect(200, "PATCH", "people/viewer@test.example/", {"email": "moved@test.example"})
     signed_in_days_ago(cast.owner, 400)
+    cast.admin.apply(providers=[{"name": "sso", "issuer": "https://sso.test.example", **PROVIDER}])
+    Identity.objects.update(groups_at=timezone.now())  # which an access token sets too
+    cast.lead.expect(201, "POST", "grants/", {"email": "tpyo@test.example", "role": "viewer", "project": "llm"})
+    cast.admin.expect(200, "PATCH", "people/tpyo@test.example/", {"email": "typo@test.example"})
     Account.objects.filter(pk=cast.outsider.account.pk).update(is_active=False)  # as the last release left it
     MigrationExecutor(connection).migrate([("tenants", "0006_former_names"), ("events", "0003_notices")])
     call_command("migrate", verbosity=0)
@@ -258,7 +266,8 @@ def test_an_upgrade_cuts_off_nothing_without_notice(cast, receiver):
     assert works(orphan, healthy, cast.owner) == [True, True, True]
     assert cast.lead.get("webhooks/hook/")["stopped"] == ""
     assert cast.lead.get("service-accounts/orphan/")["made_by"] == "outsider@test.example"
-    assert Account.objects.formerly_at(["viewer@test.example"]).keys() == {"viewer@test.example"}
+    assert Account.objects.formerly_at(["viewer@test.example", "tpyo@test.example"]).keys() == {"viewer@test.example"}
+    assert not Provider.objects.get().sends_groups_at_sign_in
     assert ["will stop by" in notice for notice in told(cast.lead)] == [True, True]
     assert "Your API tokens lapse at" in told(cast.owner)[0]
     assert list(Account.objects.exclude(grace_until=None).values_list("name", flat=True)) == ["orphan"]
@@ -268,3 +277,40 @@ def test_an_upgrade_cuts_off_nothing_without_notice(cast, receiver):
     cache.clear()
     assert works(orphan, healthy, cast.owner) == [False, True, False]
     assert cast.lead.get("webhooks/hook/")["stopped"]
+
+
+def test_a_token_for_somebody_elses_service_account_makes_nothing_that_outlasts_its_maker(cast):
+    robot_of(cast.lead)
+    lent = token_of(token_of(cast.admin, "service-accounts/robot/tokens/"))
+    for path, fields in ("service-accounts/", {"role": "viewer"}), ("webhooks/", {"url": "http://127.0.0.1:1"}):
+        cast.admin.expect(200, "PATCH", "outbound/", {"allow": ["127.0.0.1"]})
+        refused = lent.expect(403, "POST", path, {"name": "more", "project": "llm", **fields})
+        assert "ends with the right of admin@test.example" in refused["detail"]
+    assert works(robot_of(token_of(cast.lead, "service-accounts/robot/tokens/"), "more")) == [True]
+
+
+def test_a_token_keeps_its_grace_while_its_account_is_ending_too(cast, monkeypatch):
+    for email in "lead@test.example", "outsider@test.example":
+        cast.admin.expect(201, "POST", "grants/", {"email": email, "role": "administrator"})
+    robot_of(cast.lead)
+    lent = token_of(cast.outsider, "service-accounts/robot/tokens/")
+    Account.objects.filter(pk__in=[cast.lead.account.pk, cast.outsider.account.pk]).update(is_active=False)
+    start = timezone.now()
+    Account.objects.filter(name="robot").update(grace_until=start + timedelta(days=30))
+    Token.objects.filter(name="made").update(grace_until=start + timedelta(days=30))
+    clock = Clock(monkeypatch, start.isoformat())
+    for day in 0, 24, 29, 31:
+        clock.now = start + timedelta(days=day)
+        watch_credentials()
+        assert works(lent) == [day < 30], day
+
+
+def test_what_a_deactivated_person_has_left_says_so(cast):
+    robot_of(cast.head)
+    more = {"project": "llm", "pool": "h100", "more": 1, "justification": "A deadline"}
+    asked = cast.head.expect(201, "POST", "quota-requests/", more)["id"]
+    cast.admin.expect(200, "PATCH", "people/head@test.example/", {"active": False})
+    refused = cast.admin.expect(409, "POST", "service-accounts/robot/tokens/", {"name": "new"})["detail"]
+    assert "who is deactivated. A site administrator can hand it over" in refused
+    assert refused in cast.admin.browser.get("/service-accounts/robot/tokens/").text
+    assert "Deactivated" in cast.admin.browser.get(f"/quota-requests/{asked}/").text

@@ -33,7 +33,8 @@ nouns.add_commands(role, "role", "roles", {"PERMISSIONS": lambda row: " ".join(r
 @role.command("grant")
 @_holder_options
 @click.option("--until", metavar="DATE", help="When the role ends.")
-def grant_role(**entry: str | None) -> None:
+@click.option("--reuse-address", is_flag=True, default=None, help="Somebody new has a person's former address.")
+def grant_role(**entry: str | bool | None) -> None:
     """Give a role to a person, an SSO group or a service account."""
     grant = client().grants.create(**given(entry))
     say(f"{grant['account'] or grant['group']} has the role {grant['role']}.")
@@ -88,7 +89,7 @@ def token(context: click.Context, service_account: str | None) -> None:
 @token.command("create")
 @click.argument("name")
 @where_options
-@click.option("--role", help="It can do no more than this role could.")
+@click.option("--role", help="It can do no more than this role could, but reads the logs that its account can.")
 @click.option("--expires-in", default="90d", show_default=True, help="A length of time, or never.")
 @click.pass_obj
 def create_token(tokens: Callable[[], Any], expires_in: str, **entry: str | None) -> None:
