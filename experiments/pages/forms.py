@@ -92,7 +92,7 @@ class FieldsForm(_Form):
         super().__init__(request)
         principal = principal_of(request)
         environments = list(Environment.objects.visible_to(principal).select_related("scope").order_by("name", "pk"))
-        pools = Pool.objects.visible_to(principal).order_by("name").values_list("name", "name")
+        pools = Pool.objects.visible_to(principal).in_use().order_by("name").values_list("name", "name")
         names = distinct_names(environments)
         self.fields["environment"].widget.choices = [("", "The default"), *((name, name) for name in names)]
         self.fields["pool"].widget.choices = [("", "Any of the project's"), *pools]

@@ -6,7 +6,8 @@ from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.http import require_POST
 
 from quotas.entries import LoanEntry
-from quotas.models import Loan, Pool
+from quotas.models import Loan
+from quotas.pages.pool_choices import pool_choices
 from quotas.services.loans import end_loan, lend
 from tenants.callers import principal_of
 from tenants.models import Scope
@@ -43,7 +44,7 @@ def new_loan(request: HttpRequest) -> HttpResponse:
         family.append((f"{scope.kind}:{scope.name}", scope.label.capitalize()[0] + scope.label[1:]))
     for side in "lender", "borrower":
         form.fields[side].widget.choices = [("", "Choose"), *families.items()]
-    form.fields["pool"].widget.choices = list(Pool.objects.visible_to(principal).values_list("name", "name"))
+    form.fields["pool"].widget.choices = pool_choices(principal, scopes, form["lender"].value() or "")
 
     def act(document: dict[str, Any]) -> HttpResponse:
         loan = lend(principal, LoanEntry.parse(document))

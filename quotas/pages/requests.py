@@ -7,10 +7,12 @@ from django.views.decorators.http import require_POST
 
 from quotas.deciders import deciders_of
 from quotas.entries import QuotaRequestEntry
-from quotas.models import Pool, Quota, QuotaRequest
+from quotas.models import Quota, QuotaRequest
+from quotas.pages.pool_choices import pool_choices
 from quotas.services import requests
 from tenants.callers import principal_of
 from tenants.entries import Decision
+from tenants.models import Scope
 from tenants.pages.acting import noting_refusals
 from tenants.pages.forms import Choice, EntryForm, Text, Where, form_page
 from tenants.roles import Permission
@@ -34,7 +36,8 @@ def new_request(request: HttpRequest) -> HttpResponse:
     where = form.fields["scope"]
     where.offer(principal, Permission.REQUEST_QUOTA)
     where.widget.choices = [choice for choice in where.widget.choices if not choice[0].startswith("site:")]
-    form.fields["pool"].widget.choices = list(Pool.objects.visible_to(principal).in_use().values_list("name", "name"))
+    scopes = Scope.objects.allowing(principal, Permission.REQUEST_QUOTA)
+    form.fields["pool"].widget.choices = pool_choices(principal, scopes, form["scope"].value() or "")
 
     def act(document: dict[str, Any]) -> HttpResponse:
         return redirect(f"/quota-requests/{requests.ask(principal, QuotaRequestEntry.parse(document)).pk}/")

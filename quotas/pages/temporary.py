@@ -6,7 +6,8 @@ from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.http import require_POST
 
 from quotas.entries import TemporaryQuotaEntry
-from quotas.models import Pool, TemporaryQuota
+from quotas.models import TemporaryQuota
+from quotas.pages.pool_choices import pool_choices
 from quotas.services import temporary
 from tenants.callers import principal_of
 from tenants.models import Scope
@@ -31,7 +32,7 @@ def new_temporary_quota(request: HttpRequest) -> HttpResponse:
     scopes = Scope.objects.filter(principal.where(Permission.ORGANISE, "parent"), parent__isnull=False, archived=False)
     choices = [(Where.value_for(scope), f"{scope.kind.capitalize()} {scope.name}") for scope in scopes.in_brief()]
     form.fields["scope"].widget.choices = [("", "Choose"), *sorted(choices)]
-    form.fields["pool"].widget.choices = list(Pool.objects.visible_to(principal).in_use().values_list("name", "name"))
+    form.fields["pool"].widget.choices = pool_choices(principal, scopes, form["scope"].value() or "")
 
     def act(document: dict[str, Any]) -> HttpResponse:
         given = temporary.give(principal, TemporaryQuotaEntry.parse(document))

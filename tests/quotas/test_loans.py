@@ -125,3 +125,12 @@ def test_members_see_their_own_side_and_the_form_keeps_what_was_typed(cast):
     [seen] = cast.viewer.get("loans/")["results"]
     assert (seen["lender"], seen["borrower"], cast.outsider.get("loans/")["results"]) == (None, "llm", [])
     assert "2 in h100 from a sibling to llm" in cast.viewer.browser.get("/projects/llm/").text
+
+
+def test_forms_start_with_a_pool_in_which_the_project_has_quota_and_offer_no_archived_one(cast):
+    quota = {"h100": None, "a40": {"guaranteed": 0}}
+    cast.admin.apply(pools=[{"name": "old", "archived": True}], projects=[{"name": "llm", "quota": quota}])
+    for page in "quota-request/?scope", "temporary-quota/?scope", "loan/?lender":
+        form = cast.admin.browser.get(f"/new/{page}=project:llm").context["form"]
+        offered = [name for name, _ in form.fields["pool"].widget.choices]
+        assert (offered[0], "h100" in offered, "old" in offered) == ("a40", True, False)

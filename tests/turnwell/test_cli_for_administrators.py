@@ -120,4 +120,5 @@ def test_prices_corrections_and_temporary_quota(demo):
     key = json.loads(cli("temporary-quota", "create", *given, "--json").stdout)["id"]
     [line] = [line for line in cli("temporary-quota", "list").stdout.splitlines() if "A deadline" in line]
     assert "active" in line
+    assert "(1 for a time)" in cli("quota", "--pool", "a40").stdout
     assert cli("temporary-quota", "end", key).stdout == f"Temporary quota {key} is ended.\n"

@@ -12,7 +12,7 @@ from turnwell.cli.quota_temporary import temporary_quota
 from turnwell.errors import NotFound, unknown
 from turnwell.quantities import counted
 
-_COLUMNS = "guaranteed", "limit", "share", "used", "borrowed", "over", "queued", "lent"
+_COLUMNS = "limit", "share", "used", "borrowed", "over", "queued", "lent"
 
 
 @click.command()
@@ -36,8 +36,8 @@ def quota(pool: str | None, as_json: bool) -> None:
         say(f"{each.pool}: {in_use}. {each.trouble}".strip())
         branches = each["branches"]
         twigs = zip(tree_lines([row["depth"] for row in branches]), branches, strict=True)
-        rows = ([twig + row["name"], *(row[key] for key in _COLUMNS)] for twig, row in twigs)
-        print_table(["", *(column.upper() for column in _COLUMNS)], rows)
+        rows = ([twig + row["name"], _guarantee(row), *(row[key] for key in _COLUMNS)] for twig, row in twigs)
+        print_table(["", "GUARANTEED", *(column.upper() for column in _COLUMNS)], rows)
         _say_remarks(branches)
         click.echo()
     for budget in portal.usage.budgets():
@@ -56,13 +56,18 @@ def tree_lines(depths: Sequence[int]) -> list[str]:
     return lines[::-1]
 
 
+def _guarantee(row: Any) -> str:
+    """With temporary quota, which the limit beside it includes too."""
+    total = row["guaranteed"] + row["temporary"]
+    return f"{total} ({row['temporary']} for a time)" if row["temporary"] else str(total)
+
+
 def _say_remarks(branches: list[Any]) -> None:
     def remark(lead: str, field: str, rows: list[Any]) -> None:
         if rows:
             say(f"{lead}: " + ", ".join(f"{row['name']} {row[field]}" for row in rows) + ".")
 
     shrunk = [row for row in branches if row["in_effect"] < row["guaranteed"] + row["on_loan"] + row["temporary"]]
-    remark("Temporary quota adds", "temporary", [row for row in branches if row["temporary"]])
     remark("With loans, guarantees are", "in_effect", [row for row in branches if row["on_loan"]])
     remark("The pool is too small for all its guarantees. For now they are", "in_effect", shrunk)
     remark("Used by unmanaged pods", "unmanaged", [row for row in branches if row["unmanaged"]])
