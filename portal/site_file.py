@@ -14,6 +14,7 @@ from portal.preview.comparison import Comparison, Preview
 from portal.site_changes import unchanged_entries
 from portal.site_export import require_something_to_manage
 from portal.site_format import SiteFile, parents_first, parse_site
+from portal.site_places import refuse_accidental_site_copies
 from quotas.entries import PoolEntry
 from quotas.services.branches import reorganising
 from quotas.services.new_projects import NewProjects
@@ -107,6 +108,7 @@ class _Saver:
         return self.price_warnings + ended
 
     def save(self) -> None:
+        refuse_accidental_site_copies(self.principal, self.site)
         if self.reorganises:
             self._save_organisation()
         self.take_site()

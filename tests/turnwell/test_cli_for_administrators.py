@@ -98,6 +98,9 @@ def test_a_thing_leaves_its_project_only_with_move(demo):
     cli("data", "set", "vision.sets", "--project", "speech", "--move")
     assert "raw/" in cli("files", "list", "speech.sets:").stdout
     assert "raw/" not in cli("files", "list", "llm.sets:").stdout
+    cli("preset", "set", "alone", "project=llm", "gpus=1")
+    cli("preset", "set", "alone", "project=vision", "--move")
+    assert "does not exist" in cli("preset", "show", "llm.alone", status=1).stderr
 
 
 def test_prices_corrections_and_temporary_quota(demo):
