@@ -65,5 +65,6 @@ def _question(request: HttpRequest, preview: Preview) -> HttpResponse:
     if not url_has_allowed_host_and_scheme(back, request.get_host()):
         back = "/"
     context = {"preview": preview, "fields": fields, "back": back, "has_changed": bool(request.POST.get(CONSENT))}
+    context["messages"] = []  # the request still holds the discarded ones
     context["secrets"] = [(name, label) for name, label in _SECRET_FIELDS.items() if request.POST.get(name)]
     return render(request, "portal/confirm.html", context, status=409)

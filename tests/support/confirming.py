@@ -7,6 +7,7 @@ def is_question(response):
 
 def effects_shown(response):
     assert is_question(response), response.content
+    assert "notice success" not in response.text
     return response.context["preview"].sentences
 
 

@@ -77,10 +77,11 @@ COPIED_BY_WORK = [
 def test_what_is_named_is_not_deleted_or_moved_away_until_its_user_has_gone(cast, things, make, path, fields):
     name, end = make(cast, fields)
     assert name in refusal(cast.head, "DELETE", path)
-    assert name in refusal(cast.head, "PATCH", path, {"project": "vision"})
+    with_owner = path.replace("/", "/research.", 1)
+    assert name in refusal(cast.head, "PATCH", with_owner, {"project": "vision"})
     assert name in refusal(cast.admin, "PATCH", "projects/llm/", {"department": "product"})
     assert cast.head.get(path)["department"] == "research"
-    cast.head.expect(200, "PATCH", path, {"project": "llm"})
+    cast.head.expect(200, "PATCH", with_owner, {"project": "llm"})
     end()
     cast.head.expect(204, "DELETE", path)
 
@@ -109,7 +110,7 @@ def test_work_keeps_its_copy_of_an_environment_and_a_preset(cast, workers, thing
         (queued_workload, {"data": "store"}, "data-sources/store/", {"read_only": True}, {"path": "/elsewhere"}),
         (template, {"checkpoints": "store"}, "data-sources/store/", {"read_only": True}, {"size": "2Gi"}),
         (template, {"environment": "torch"}, "environments/torch/", {"use": "workspace"}, {"use": "standard"}),
-        (template, {"environment": "torch"}, "templates/tune/", {"project": "ranking"}, {"project": "vision"}),
+        (template, {"environment": "torch"}, "templates/llm.tune/", {"project": "ranking"}, {"project": "vision"}),
     ],
 )
 def test_a_change_is_refused_only_if_it_takes_something_away(cast, things, make, fields, path, narrower, harmless):
