@@ -67,7 +67,7 @@ def test_every_team_has_its_own_and_learns_nothing_of_anothers(cast, equip):
 def test_a_site_file_moves_nothing_and_an_update_moves_only_to_a_free_name(cast):
     cast.admin.apply(presets=[{"name": "small", "project": "llm", "gpus": 1}])
     applied = cast.admin.apply(
-        presets=[{"name": "small", "project": "vision", "gpus": 2}, {"name": "small", "gpus": 3}]
+        presets=[{"name": "small", "project": "vision", "gpus": 2}, {"name": "small", "project": None, "gpus": 3}]
     )
     assert [(change["action"], change["scope"]) for change in applied["changes"]] == [
         ("preset.create", "project vision"),
