@@ -29,6 +29,7 @@ class PoolQuerySet(RenamableQuerySet["Pool"]):
 
 class Pool(Renamable):
     archived = models.BooleanField(default=False, db_default=False)  # then it has no nodes and no quotas
+    archived_quotas = models.JSONField(default=dict, db_default={})  # by the id of their scope, for its restoring
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="pools")
     selector = models.JSONField(default=dict)
     gpu_resource = models.CharField(max_length=317, default="nvidia.com/gpu")

@@ -1,11 +1,14 @@
 """An archived pool has no nodes and no quotas. Its usage stays readable."""
 
+from math import inf
+
 from django.utils import timezone
 
-from quotas.models import Loan, Pool, QuotaRequest, Window
+from quotas.models import Loan, Pool, Quota, QuotaRequest, Window
 from quotas.services.periods import close_period
-from quotas.services.quotas import drop_quota
+from quotas.services.quotas import drop_quota, write_quota
 from quotas.services.requests import cancel
+from tenants.models import Scope
 from tenants.principal import Principal
 from tenants.services.dependents import require_no_dependents
 from turnwell.errors import Conflict, Invalid
@@ -24,6 +27,26 @@ def empty_archived_pool(principal: Principal, pool: Pool) -> None:
         close_period(principal, window)
     for request in QuotaRequest.objects.filter(pool=pool, state=QuotaRequest.State.PENDING):
         cancel(principal, request)
+    pool.archived_quotas = {}
     for quota in pool.quotas.select_related("scope").order_by("-scope__path"):
-        old = {"guaranteed": quota.guaranteed, "limit": quota.limit, "weight": quota.weight, "rank": quota.rank}
-        drop_quota(principal, quota, old)
+        terms = {"guaranteed": quota.guaranteed, "limit": quota.limit, "weight": quota.weight, "rank": quota.rank}
+        pool.archived_quotas[str(quota.scope_id)] = terms
+        drop_quota(principal, quota, terms)
+    pool.save(update_fields=["archived_quotas"])
+
+
+def restore_quotas(principal: Principal, pool: Pool) -> None:
+    """Gives back the quotas that it had. A project that has moved meanwhile gets what its new department has left."""
+    left_to_give: dict[int | None, float] = {Scope.objects.site().pk: inf}
+    for scope in Scope.objects.filter(pk__in=list(pool.archived_quotas)).order_by("path"):
+        if scope.parent_id not in left_to_give:
+            continue
+        terms = pool.archived_quotas[str(scope.pk)]
+        guaranteed = terms["guaranteed"]
+        if not scope.archived:
+            guaranteed = min(guaranteed, left_to_give[scope.parent_id])
+            left_to_give[scope.parent_id] -= guaranteed
+        left_to_give[scope.pk] = guaranteed
+        write_quota(principal, Quota(scope=scope, pool=pool), terms | {"guaranteed": guaranteed})
+    pool.archived_quotas = {}
+    pool.save(update_fields=["archived_quotas"])

@@ -5,7 +5,7 @@ from quotas.entries import ClusterEntry, PoolEntry
 from quotas.fabric import check_fabric
 from quotas.models import Cluster, Pool
 from quotas.models.clusters import DEFAULT_CLUSTER
-from quotas.services.archiving import empty_archived_pool
+from quotas.services.archiving import empty_archived_pool, restore_quotas
 from quotas.services.capacity import changing_pools
 from quotas.services.nodes import regroup_nodes
 from quotas.services.prices import copy_prices_to, start_earlier_price, start_todays_price
@@ -75,6 +75,8 @@ def save_pool(principal: Principal, entry: PoolEntry, saving: Saving) -> Pool:
             if pool.archived and not was_archived:
                 end_all(principal, pool.temporary_quotas.active().in_full(), "the pool was archived")
                 empty_archived_pool(principal, pool)
+            elif was_archived and not pool.archived:
+                restore_quotas(principal, pool)
             regroup_nodes()
             wake_pools([pool.pk])
     return pool

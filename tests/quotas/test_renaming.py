@@ -140,7 +140,7 @@ def test_what_has_history_is_archived_and_its_usage_stays_readable(cast, workers
     giving = {"quota": {"a40": {"guaranteed": 1}}}
     assert "archived" in cast.admin.expect(400, "PATCH", "departments/research/", giving)["detail"]
     cast.admin.expect(200, "PATCH", "pools/a40/", {"archived": False})
-    cast.admin.expect(200, "PATCH", "departments/research/", giving)
+    assert [cast.admin.get(f"projects/{name}/")["quota"]["a40"]["guaranteed"] for name in ("llm", "vision")] == [0, 8]
     assert cast.admin.names("nodes/?pool=a40") == ["a40-1"]
 
     assert cast.head.expect(200, "DELETE", "projects/vision/")["archived"] is True
