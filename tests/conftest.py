@@ -1,9 +1,11 @@
 import os
+import shutil
 from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
 from django.core.cache import cache
+from django.db import connection
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
@@ -16,6 +18,7 @@ from tenants.models.installation import random_key
 from tenants.outbound import dialling
 from tenants.principal import Principal
 from tests.events.network import Network
+from tests.support import migrated
 from tests.support.cast import SITE, Caller
 from tests.support.cluster import Cluster, PretendNodes
 from tests.support.portals import Demo
@@ -37,6 +40,17 @@ hypothesis_settings.load_profile("seeded")
 def pytest_itemcollected(item):
     if "transactional_db" in item.fixturenames:
         item.add_marker("database")
+
+
+@pytest.fixture(scope="session")
+def django_db_keepdb(django_db_modify_db_settings):
+    """The test database starts as a copy of a migrated one. Django deletes a SQLite file that it is not to keep."""
+    test = connection.settings_dict["TEST"]
+    if connection.vendor == "sqlite":
+        shutil.copyfile(migrated.sqlite_file(), test["NAME"])
+        return True
+    test["TEMPLATE"] = migrated.postgres_template(service("POSTGRES"))
+    return False
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,10 @@ pytestmark = pytest.mark.postgres
 @pytest.fixture
 def portal(tmp_path):
     (tmp_path / "kubeconfig").touch()
-    with new_database() as database, Production(tmp_path, database, str(tmp_path / "kubeconfig")) as portal:
+    with (
+        new_database(has_tables=True) as database,
+        Production(tmp_path, database, str(tmp_path / "kubeconfig")) as portal,
+    ):
         portal.run("migrate")
         yield portal
 

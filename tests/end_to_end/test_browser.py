@@ -149,11 +149,19 @@ def test_a_quota_is_edited_in_its_row_while_the_dashboard_updates(page, demo):
     demo.admin.apply(projects=[{"name": "vision", "quota": {"h100": {"limit": 20}}}])
     updates(page)
     page.keyboard.press("Enter")
-    expect(page.locator("#quota-form")).to_contain_text("Read what this does, and choose Save again")
-    expect(page.get_by_label("Limit", exact=True)).to_have_value("20")
-    page.get_by_role("button", name="Save").click()
     expect(page.get_by_role("status")).to_have_text("The quota of vision in h100 is saved.")
     assert demo.admin.get("projects/vision/")["quota"]["h100"] == {"guaranteed": 2, "limit": 20, "weight": 1, "rank": 0}
+
+    page.goto(f"{demo.url}/projects/vision/edit/")
+    page.get_by_label("h100 guaranteed").fill("1")
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("main")).to_contain_text("this cuts the guarantee of vision from 2 to 1")
+    expect(page.get_by_role("main")).not_to_contain_text("is saved.")
+    page.get_by_role("link", name="Go back").click()
+    expect(page.get_by_label("h100 guaranteed")).to_have_value("1")
+    page.get_by_role("button", name="Save").click()
+    page.get_by_role("button", name="Make the change").click()
+    expect(page.get_by_role("status")).to_have_text("Project vision is saved.")
 
 
 def test_a_sign_in_that_runs_out_is_said_and_loses_nothing_typed(page, demo):

@@ -82,6 +82,7 @@ def test_preemptions_time_limits_and_budgets_reach_those_whom_they_concern(cast,
     assert not Letter.objects.exists()  # without a mail server, nothing leaves the portal
 
 
+@pytest.mark.slow
 def test_a_bulk_submission_is_one_message_and_a_stream_of_them_slows_down(cast, workers, mails, later):
     cast.owner.expect(
         201, "POST", "workloads/bulk/", [{"project": "llm", "command": "true", "resources": {"gpus": 8}}] * 60

@@ -21,7 +21,11 @@ NO_CLUSTER = {
 
 def test_nothing_is_lost_when_the_worker_is_killed_or_the_receiver_is_down(tmp_path):
     (kubeconfig := tmp_path / "kubeconfig").write_text(json.dumps(NO_CLUSTER))
-    with new_database() as database, mail_server() as box, Production(tmp_path, database, str(kubeconfig)) as portal:
+    with (
+        new_database(has_tables=True) as database,
+        mail_server() as box,
+        Production(tmp_path, database, str(kubeconfig)) as portal,
+    ):
         portal.environment |= {
             "PYTHONPATH": str(ROOT),
             "TURNWELL_SMTP_URL": f"smtp://127.0.0.1:{box.port}",

@@ -98,6 +98,7 @@ def test_a_trial_that_replaces_an_invalid_one_is_counted(cast, workers):
     assert "1 of 2 trials ended" in experiment["reason"]
 
 
+@pytest.mark.slow
 def test_crashes_nan_and_silence_are_shown_and_never_win(cast, workers, tmp_path):
     script = """
 import json, os, sys, time
@@ -279,6 +280,7 @@ def test_host_mounts_and_pod_specs_reach_no_workload_and_turnwells_own_fields_do
     )
 
 
+@pytest.mark.slow
 def test_pbt_pauses_at_the_rounds_end_and_a_clone_starts_from_its_parents_checkpoint_of_that_round(
     cast, workers, settings
 ):

@@ -67,6 +67,9 @@ def alone(monkeypatch):
     monkeypatch.setattr(restoring, "_other_connections", lambda: 0)
 
 
+FIRST = dict.fromkeys(["workloads", "quotas", "tenants"], "0001_initial")
+
+
 def some_work(cast, workers):
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
         tar.addfile(tarfile.TarInfo("train.py"))
@@ -139,7 +142,7 @@ def test_a_restored_backup_opens_whole(cast, workers, settings, tmp_path):
     cast.owner.submit()
     lost_cursor = cast.owner.get("events/?cursor=now")["cursor"]
 
-    with new_database() as database, production(tmp_path / "new", database, settings) as new:
+    with new_database(has_tables=True) as database, production(tmp_path / "new", database, settings) as new:
         new.run("migrate")
         piped = subprocess.run(
             [*new.program, "restore", "-"], input=file.read_bytes(), env=new.environment, capture_output=True
@@ -201,7 +204,7 @@ def test_a_restore_that_is_refused_or_fails_changes_nothing(cast, workers, setti
     assert (Workload.objects.get().key, Secret.objects.get().reveal(), files_in(folder)) == (key, "open-sesame", whole)
 
 
-@pytest.mark.parametrize("state", [RELEASED, dict.fromkeys(["workloads", "quotas", "tenants"], "0001_initial")])
+@pytest.mark.parametrize("state", [RELEASED, pytest.param(FIRST, marks=pytest.mark.exhaustive)])
 def test_a_backup_of_an_earlier_release_is_migrated_forward(cast, workers, alone, state):
     workers.until(key := cast.owner.submit(command=python(f"print('x' * {logs.PART})")), "succeeded")
     log, project = cast.owner.log(key), Attempt.objects.get().project_id

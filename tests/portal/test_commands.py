@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 from django.db import OperationalError
 
-from tests.support.portals import Demo, Portal, new_database
+from tests.support.portals import Demo, Portal, give_empty_tables, new_database
 from tests.support.waiting import eventually, free_port, service
 from turnwell.cli import main
 
@@ -70,6 +70,7 @@ def test_an_oversized_body_is_refused_before_it_is_read(demo):
 
 def test_the_demo_says_what_is_in_its_way(demo, tmp_path):
     other = Portal(tmp_path)
+    give_empty_tables(tmp_path / "data")
     (tmp_path / "bad.yaml").write_text("projects: [{name: p, department: nope}]")
     for words, arguments in {
         "Another demo is using": ["--data", demo.folder / "data"],
@@ -111,7 +112,7 @@ def test_the_demo_runs_on_postgresql_and_redis_with_a_site_of_ones_own(tmp_path)
         departments: [{name: default, quota: {p: {guaranteed: 1}}}]
         projects: [{name: own, quota: {p: {guaranteed: 1}}}]
     """)
-    with new_database() as database:
+    with new_database(has_tables=True) as database:
         with Demo(tmp_path, TURNWELL_DATABASE_URL=database, TURNWELL_REDIS_URL=f"{service('REDIS')}/1") as demo:
             admin = demo.start("--site", "site.yaml").admin
             assert admin.names("projects/") == ["own"]

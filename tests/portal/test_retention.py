@@ -180,6 +180,7 @@ def test_a_run_is_bounded_and_reads_nothing_that_has_expired(cast, workers, for_
         assert "events_to_expire" in plan
 
 
+@pytest.mark.slow
 def test_curves_go_and_last_values_and_registered_models_stay(cast, workers, for_90_days, monkeypatch):
     plain, registered = with_a_curve(cast, workers), with_a_curve(cast, workers)
     Inside(plain).log(7, accuracy=0.5)
@@ -211,6 +212,7 @@ def test_curves_go_and_last_values_and_registered_models_stay(cast, workers, for
     assert not Chunk.objects.exists()
 
 
+@pytest.mark.slow
 def test_a_search_keeps_its_points_until_it_ends_and_its_best_checkpoint_afterwards(cast, workers, for_90_days):
     search = create(cast.owner, {"name": "random", "max_trials": 2})
     workers.look_at_everything()

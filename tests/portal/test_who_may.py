@@ -31,6 +31,8 @@ def call(caller, method, path, body):
     browser.cookies.clear()
     if caller:
         browser.cookies[settings.SESSION_COOKIE_NAME] = caller.browser.cookies[settings.SESSION_COOKIE_NAME].value
+    if path.startswith("/code/"):  # its body is the archive, and no form
+        return browser.generic(method, path, "x")
     return confirmed(browser, path, body or {}) if method == "POST" else browser.generic(method, path)
 
 

@@ -3,21 +3,21 @@
 import os
 import re
 import secrets
+import shutil
 import signal
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 import psycopg
 
+from tests.support import migrated
 from tests.support.cast import Caller
 from tests.support.chart import PROCESSES, Container, Rendering
 from tests.support.cluster import Cluster, Service
 from tests.support.own_redis import OwnRedis
-from tests.support.snapshots import emptied_copy
 from tests.support.waiting import eventually, free_port, service
 
 ROOT = Path(__file__).parents[2]
@@ -30,10 +30,11 @@ def clean_environment(**variables):
 
 
 @contextmanager
-def new_database():
+def new_database(*, has_tables=False):
     server, name = service("POSTGRES"), f"portal_{secrets.token_hex(4)}"
     with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
+        template = migrated.postgres_template(server) if has_tables else "template1"
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         try:
             yield f"{server}/{name}"
         finally:
@@ -149,23 +150,22 @@ class Portal:
             assert "Traceback" not in self.output(name), self.output(name)
 
 
-class Demo(Portal):
-    """Migrating is most of a first start, so after one has done that, the others begin with its empty tables."""
+def give_empty_tables(data):
+    file = data / "turnwell.sqlite3"
+    if not file.exists():
+        data.mkdir(mode=0o700, exist_ok=True)
+        shutil.copyfile(migrated.sqlite_file(), file)
 
-    tables = None
+
+class Demo(Portal):
+    """Migrating is most of a first start, so it begins with empty tables. The tests of installing begin with none."""
 
     def start(self, *arguments, seconds=120, still=True):
         arguments += ("--still",) if still else ()
-        file = self.folder / "data" / "turnwell.sqlite3"
-        is_usual = self.program is TURNWELL and "TURNWELL_DATABASE_URL" not in self.environment and not file.exists()
-        if is_usual and Demo.tables:
-            file.parent.mkdir(mode=0o700, exist_ok=True)
-            with closing(sqlite3.connect(file)) as own:
-                Demo.tables.backup(own)
+        if self.program is TURNWELL and "TURNWELL_DATABASE_URL" not in self.environment:
+            give_empty_tables(self.folder / "data")
         self.spawn("demo", "--port", self.port, "--data", self.folder / "data", *arguments)
         self.await_health("demo", seconds)
-        if is_usual and not Demo.tables:
-            Demo.tables = emptied_copy(file)
         self.link = re.findall(r"http\S+code=\S+", self.output("demo"))[-1]
         self.admin = RemoteCaller(self, (self.folder / "data" / "admin.token").read_text())
         return self

@@ -1,5 +1,4 @@
 import sqlite3
-from contextlib import closing
 
 from django.db import connection, transaction
 
@@ -8,15 +7,6 @@ def flush_by_deleting():
     """TRUNCATE makes new files for every table and index, which takes longer than most tests."""
     if connection.vendor == "postgresql":
         connection.ops.sql_flush = lambda style, tables, **_: [";".join(f"DELETE FROM {table}" for table in tables)]
-
-
-def emptied_copy(file):
-    """Of a SQLite database, in memory: migrated, and with no other rows."""
-    with closing(sqlite3.connect(file)) as original:
-        original.backup(copy := sqlite3.connect(":memory:", check_same_thread=False))
-    tables = copy.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'django_migrations'")
-    copy.executescript(";".join(f"DELETE FROM {name}" for (name,) in tables.fetchall()))
-    return copy
 
 
 def snapshot():

@@ -41,6 +41,7 @@ def test_a_drain_is_previewed_and_then_moves_work_without_spending_a_restart(cas
     assert conditions(cast) == {"h100-1": "ready", "h100-2": "ready"}
 
 
+@pytest.mark.slow
 def test_a_scheduled_drain_tells_the_owners_keeps_long_work_away_and_goes_by_the_clock(cast, workers):
     endless, short = cast.owner.submit(), cast.teammate.submit(time_limit="1h")
     for key in endless, short:

@@ -122,6 +122,7 @@ def by_shown_command(caller, query):
     return caller.expect(201, "POST", "workloads/", document)
 
 
+@pytest.mark.slow
 def test_a_random_request_comes_back_unchanged_from_a_file_the_form_a_template_and_a_rerun(cast, request_for):
     owner = cast.owner
     for seed in SEEDS:

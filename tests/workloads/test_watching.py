@@ -40,6 +40,7 @@ def api():
 
 
 @pytest.mark.parametrize("faults", [["silent", "410"], ["silent", "end"], ["410"]])
+@pytest.mark.slow
 def test_k6_an_ending_is_recorded_after_silence_or_410(cast, workers, watch, api, faults):
     watch(api.server_port)
     assert Node.objects.count() == 3

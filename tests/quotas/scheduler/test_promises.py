@@ -168,6 +168,7 @@ def test_with_unchanged_demand_preemption_comes_to_rest(half_life):
         assert not any(moves[35:]), f"seed {seed}: {moves}"
 
 
+@pytest.mark.slow
 def test_work_within_its_share_is_not_starved_by_an_endless_stream_of_smaller_work(half_life):
     tested = 0
     for seed in SEEDS:
