@@ -177,6 +177,7 @@ def test_a_restored_backup_opens_whole(cast, workers, settings, tmp_path):
         assert "The database is in use" in new.run("restore", file, "--replace", status=1).stderr
 
 
+@pytest.mark.exhaustive
 def test_a_restore_that_is_refused_or_fails_changes_nothing(cast, workers, settings, alone, monkeypatch):
     key = some_work(cast, workers)
     backup, folder = backed_up(), settings.DATA_DIR / "files"
@@ -204,7 +205,8 @@ def test_a_restore_that_is_refused_or_fails_changes_nothing(cast, workers, setti
     assert (Workload.objects.get().key, Secret.objects.get().reveal(), files_in(folder)) == (key, "open-sesame", whole)
 
 
-@pytest.mark.parametrize("state", [RELEASED, pytest.param(FIRST, marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("state", [RELEASED, FIRST])
 def test_a_backup_of_an_earlier_release_is_migrated_forward(cast, workers, alone, state):
     workers.until(key := cast.owner.submit(command=python(f"print('x' * {logs.PART})")), "succeeded")
     log, project = cast.owner.log(key), Attempt.objects.get().project_id

@@ -6,7 +6,7 @@ from django.db.migrations.executor import MigrationExecutor
 from tests.support.clock import hours_pass
 from workloads.models import Attempt, Event, QueueEntry
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 
 def test_work_that_was_stored_by_the_first_release_carries_on(cast, workers):

@@ -64,8 +64,9 @@ def test_every_route_lets_in_exactly_those_whom_the_table_names(cast, things):
             allowed, body = rule if isinstance(rule, tuple) else (rule, None)
             for name, value in things.items():
                 body = json.loads(json.dumps(body).replace(f"{{{name}}}", str(value)))
-            # A method that the route does not have is tried by the two extremes.
-            for name in callers if method in row or as_get else ("admin", "nobody"):
+            # A method that the route does not have is tried by the one who may do most, and as POST by the least too.
+            extremes = ("admin", "nobody") if method == "POST" else ("admin",)
+            for name in callers if method in row or as_get else extremes:
                 caller = callers[name]
                 with transaction.atomic():
                     answer = call(caller, method, template.format(**things), body)

@@ -119,7 +119,7 @@ def test_prices_corrections_and_temporary_quota(demo):
     assert cli("prices", "corrections", saved["id"]).stdout.startswith(saved["detail"])
     assert "has no price" in cli("prices", "correct", "--pool", "h100", "--price", "none").stdout
 
-    given = "--department", "product", "--pool", "a40", "--gpus", 1, "--ends", "2999-01-01", "--reason", "A deadline"
+    given = "--department", "research", "--pool", "a40", "--gpus", 1, "--ends", "2999-01-01", "--reason", "A deadline"
     key = json.loads(cli("temporary-quota", "create", *given, "--json").stdout)["id"]
     [line] = [line for line in cli("temporary-quota", "list").stdout.splitlines() if "A deadline" in line]
     assert "active" in line

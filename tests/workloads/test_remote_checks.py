@@ -81,7 +81,7 @@ def test_a_bad_answer_refuses_the_whole_file_at_its_entry(cast, calls):
     assert calls == []
 
 
-@pytest.mark.skipif(connection.vendor != "postgresql", reason="SQLite runs one transaction at a time")
+@pytest.mark.postgres  # SQLite runs one transaction at a time
 def test_work_is_submitted_and_started_while_a_site_file_writes_projects(cast, workers, monkeypatch):
     started = []
 

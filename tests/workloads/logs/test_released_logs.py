@@ -11,7 +11,7 @@ from workloads import logs
 from workloads.models import Attempt, Log
 from workloads.running.sweep import sweep_log_tails
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 RELEASED = "workloads", "0008_expiry_and_restores"
 CUT_OFF = b"x" * 10 + b"\n[Turnwell keeps 512Ki of a worker's output, and no more.]\n"
