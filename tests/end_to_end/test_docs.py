@@ -36,6 +36,7 @@ ELSEWHERE = {
     "# MLFLOW_TRACKING_URI": "the same, with MLflow's client",
     "docker build": "nothing; deploy/test_image.py runs the build stage's commands in a folder",
     "host: turnwell.example.com": "deploy/test_in_a_cluster.py",
+    "ingress:": "deploy/test_chart.py renders it",
     "helm upgrade": "deploy/test_in_a_cluster.py installs; test_production.py runs the other two outside a pod",
     "(umask 077; cat >deploy/.env)": "deploy/test_image.py",
     "docker compose": "nothing; deploy/test_image.py has Compose read the file",

@@ -94,6 +94,7 @@ def things(cast, workers, monkeypatch):
         projects=[{"name": "typo", "department": "research"}],
         providers=[{"name": "partner", "domains": ["partner.example"], **saml}],
         roles=[{"name": "custom"}],
+        people=[{"email": "typo@test.example", "roles": [{"role": "viewer", "project": "vision"}]}],
         **{kind: [{"name": "own", "project": "llm"}] for kind in ("environments", "presets", "templates")},
         data_sources=[{"name": "own", "project": "llm", "size": "1Gi"}],
     )
