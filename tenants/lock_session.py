@@ -19,6 +19,10 @@ _TRUSTED_FOR = 1  # seconds after its last answer, for which a session is taken 
 _PATIENCE = 15  # seconds of waiting for another thread's use of the session
 
 
+class SessionLost(OperationalError):
+    """The database has gone away under the locks, or does not answer."""
+
+
 class _Session:
     def __init__(self) -> None:
         self.users = 0
@@ -29,7 +33,7 @@ class _Session:
 
     def call(self, function: str, keys: Sequence[int]) -> list[bool]:
         if self.is_lost:
-            raise OperationalError("The connection that held this process's locks was lost.")
+            raise SessionLost("The connection that held this process's locks was lost.")
         try:
             with self.database.cursor() as cursor:
                 cursor.execute(f"SELECT {function}(key) FROM unnest(%s::bigint[]) key", [list(keys)])
@@ -86,7 +90,7 @@ def holding(keys: Sequence[int]) -> Iterator[list[bool]]:
 def _lock(keys: Sequence[int]) -> tuple[_Session, list[bool]]:
     global _current
     if not _guard.acquire(timeout=_PATIENCE):
-        raise OperationalError("The connection that holds this process's locks does not answer.")
+        raise SessionLost("The connection that holds this process's locks does not answer.")
     try:
         if not _current or _current.is_lost or not _current.users:
             _current = _Session()

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import psycopg
 from django.db import InterfaceError, OperationalError
 
+from tenants.lock_session import SessionLost
 from tenants.log_context import subjects_of
 
 REPEAT_SECONDS = 30
@@ -81,7 +82,7 @@ def _is_outage(error: object) -> bool:
         error = error.__cause__ or error
     if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
         return not error.sqlstate or error.sqlstate.startswith(_OUTAGE_CLASSES)
-    return isinstance(error, InterfaceError)
+    return isinstance(error, InterfaceError | SessionLost)
 
 
 def _first_line(text: str) -> str:

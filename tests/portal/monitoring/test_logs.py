@@ -10,7 +10,9 @@ from django.db import OperationalError, transaction
 from django.test import Client
 
 from portal.monitoring import logs
+from portal.monitoring.logs import Outages
 from portal.monitoring.metrics import REQUESTS
+from tenants.lock_session import SessionLost
 from tenants.log_context import about
 from tests.support.portals import Portal
 from workloads.models import Workload
@@ -93,3 +95,10 @@ def test_nothing_that_a_caller_makes_up_is_in_a_line_or_a_label(cast, written):
 def test_an_unknown_setting_is_refused_by_name(tmp_path, name, needs):
     said = Portal(tmp_path).run("sweep", status=1, **{f"TURNWELL_{name}": "loud"}).stderr
     assert f"TURNWELL_{name} is not valid. It needs {needs}" in said
+
+
+def test_losing_the_locks_session_is_an_outage_and_gets_no_traceback():
+    error = SessionLost("It was lost.")
+    record = logging.LogRecord("task", logging.ERROR, "task.py", 1, "It failed.", (), (SessionLost, error, None))
+    assert Outages().filter(record)
+    assert (record.exc_info, record.getMessage()) == (None, "It failed. The database is away: It was lost.")
