@@ -20,6 +20,8 @@ from turnwell.cli.tables import laid_out
 from turnwell.errors import Unreachable
 from turnwell.sdk.connection import Connection
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def code(tmp_path):
@@ -59,7 +61,6 @@ def test_run_says_why_it_waits_and_ctrl_c_leaves_the_workload(demo, researcher, 
     demo.admin.act("cancel", key)
 
 
-@pytest.mark.slow
 def test_why_gives_the_place_in_line_and_the_projects_quota(demo):
     keys = [demo.admin.submit(8, project="ranking", pool="h100") for _ in range(3)]
     demo.admin.until(keys[-1], "queued", "limit")
@@ -92,7 +93,6 @@ def test_a_mistake_gets_one_line_and_its_status(demo, arguments, variables, stat
     assert words in done.stderr
 
 
-@pytest.mark.slow
 def test_profiles_keep_logins_apart(demo, researcher, code):
     def name(*options, **variables):
         return demo.run(*options, "whoami", **variables).stdout.split()[0]
@@ -115,7 +115,6 @@ def test_profiles_keep_logins_apart(demo, researcher, code):
     demo.run("logout")
 
 
-@pytest.mark.slow
 def test_things_are_made_changed_shown_exported_and_deleted(demo):
     cli = demo.admin.cli
     assert "is made" in cli("environment", "set", "own", "project=llm", "image=a:1", "env.A.B=010", "env.C=no").stdout
@@ -137,7 +136,6 @@ def test_things_are_made_changed_shown_exported_and_deleted(demo):
     assert json.loads(cli("api", "get", "/api/v1/projects", "q=spee").stdout)["results"][0]["name"] == "speech"
 
 
-@pytest.mark.slow
 def test_every_list_prints_a_table_and_json(demo):
     groups = [name for name, command in main.commands.items() if "list" in getattr(command, "commands", ())]
     for name in set(groups) - {"files", "checkpoint", "artifact"}:
@@ -145,7 +143,6 @@ def test_every_list_prints_a_table_and_json(demo):
         assert len(table.splitlines()) == len(rows) + bool(rows), name
 
 
-@pytest.mark.slow
 def test_bash_completes_commands_options_and_names(demo, tmp_path):
     (program := tmp_path / "turnwell").write_text(f'#!/bin/sh\nexec {shlex.join(TURNWELL)} "$@"')
     program.chmod(0o700)
@@ -163,7 +160,6 @@ def test_bash_completes_commands_options_and_names(demo, tmp_path):
     assert offered("logs", key[:6]) == [key]
 
 
-@pytest.mark.slow
 def test_a_transfer_has_a_progress_bar_on_a_terminal_only(demo, code):
     (code / "train.sh").write_text("x" * 2**20)
     demo.admin.cli("data", "set", "disk", "--project", "llm", "--size", "1Gi")
@@ -175,7 +171,6 @@ def test_a_transfer_has_a_progress_bar_on_a_terminal_only(demo, code):
     assert (code / "new/train.sh").read_text() == (code / "train.sh").read_text()
 
 
-@pytest.mark.slow
 def test_a_folder_goes_up_and_comes_back_whole(demo, tmp_path):
     files = {"a.txt": "1", "deep/er/b c.txt": "2", "deep/.hidden": ""}
     for name, text in files.items():

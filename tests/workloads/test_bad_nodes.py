@@ -7,6 +7,8 @@ from tests.support.waiting import eventually
 from workloads.models import Attempt, Workload
 from workloads.running.bad_nodes import script_of
 
+pytestmark = pytest.mark.slow
+
 PEOPLE = "owner", "teammate", "lead"
 
 
@@ -88,7 +90,6 @@ def test_failures_between_which_other_work_succeeds_set_nothing_aside(cast, work
 
 
 @pytest.mark.parametrize(("script", "then"), [("{who}.py", "set aside"), ("flaky.py", "ready")])
-@pytest.mark.slow
 def test_work_that_goes_on_to_succeed_elsewhere_counts_despite_others_successes(cast, workers, script, then):
     for who in PEOPLE:
         run(cast, workers, "head", "fine.py", "succeeded", "true")
@@ -127,7 +128,6 @@ time.sleep(300 if os.environ["TURNWELL_ATTEMPT"] == "1" else 0)
 """
 
 
-@pytest.mark.slow
 def test_a_silent_gang_is_restarted_and_one_that_always_hangs_fails(cast, workers):
     key = cast.owner.submit(command=python(HANGS_ONCE), workers=2, no_output_timeout="1h")
     workers.until(key, "running")
