@@ -5,11 +5,10 @@ Django masks the CSRF token afresh for each page that it renders, so the token t
 
 import json
 import time
-from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from django.contrib import messages
-from django.db import IntegrityError, connection, transaction
+from django.db import IntegrityError, transaction
 from django.http import HttpRequest, HttpResponse
 from django.middleware.csrf import CSRF_TOKEN_LENGTH
 from django.utils import timezone
@@ -17,12 +16,12 @@ from django.utils.crypto import salted_hmac
 
 from portal.errors import error_response
 from portal.idempotency import forget_old_replies
+from portal.middleware import GetResponse
 from portal.models import KeptReply
 from tenants.callers import principal_of
+from tenants.connections import release_connection
 from tenants.encryption import decrypt, encrypt
 from tenants.models import AuditEntry
-
-GetResponse = Callable[[HttpRequest], HttpResponse]
 
 SHOWN_AGAIN_FOR = timedelta(minutes=10)  # an answer can hold a secret
 _IN_PROGRESS = 0  # in place of a status
@@ -46,7 +45,8 @@ def answer_resubmitted_forms(get_response: GetResponse) -> GetResponse:
             if earlier and earlier.digest != digest:
                 earlier.delete()  # another button of the same page
             elif earlier:
-                _pause()
+                release_connection()
+                time.sleep(0.1)
             elif claim := _claim(request, key, digest):
                 return _answer_first(request, get_response, claim)
         detail = "This form was sent before, and has not been answered. See whether it took effect, and then reload it."
@@ -111,12 +111,6 @@ def _answer_again(request: HttpRequest, earlier: KeptReply) -> HttpResponse:
     elif timezone.now() - earlier.created_at > SHOWN_AGAIN_FOR:
         return error_response(request, 409, "This form was sent before, and was not repeated. Open its page afresh.")
     return HttpResponse(decrypt(earlier.body_sealed), status=earlier.status, headers=earlier.headers)
-
-
-def _pause() -> None:
-    if not connection.in_atomic_block:
-        connection.close()  # which gives it back to the pool
-    time.sleep(0.1)
 
 
 def _digest(value: object) -> str:

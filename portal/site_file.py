@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Max
 
 from events.services.outbound import save_outbound
 from events.services.webhooks import save_filed_webhook
@@ -26,6 +25,7 @@ from tenants import locks
 from tenants.models import AuditEntry, Installation, Scope
 from tenants.principal import Principal
 from tenants.services.access import save_access
+from tenants.services.audit import entries_from_now
 from tenants.services.dependents import checking_dependents_at_the_end
 from tenants.services.providers import save_provider
 from tenants.services.remote_checks import checks_remotely
@@ -56,8 +56,7 @@ def apply_site(principal: Principal, document: object, *, dry_run: bool = False)
 
 @checks_remotely
 def _apply(principal: Principal, site: SiteFile, dry_run: bool) -> Applied:
-    last_entry = AuditEntry.objects.aggregate(last=Max("pk", default=0))["last"]
-    entries = AuditEntry.objects.filter(pk__gt=last_entry, request_id=principal.request_id)
+    entries = entries_from_now(principal)
     with ExitStack() as sharing:
         sharing.enter_context(locks.deferring_site())
         saver = _Saver(principal, site, take_site=sharing.close)

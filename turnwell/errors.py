@@ -35,6 +35,11 @@ class Invalid(Refusal):
     def at(cls, path: str, message: str) -> "Invalid":
         return cls({path: [message]})
 
+    @property
+    def without_paths(self) -> str:
+        """All its messages, for a caller who sent none of those fields."""
+        return " ".join(message for messages in self.errors.values() for message in messages)
+
 
 class Unauthenticated(Refusal):
     status = 401

@@ -15,7 +15,6 @@ from quotas.models import Pool
 from tenants.callers import principal_of
 from tenants.entries import ScopedEntry
 from tenants.models import Scope
-from tenants.pages.editing import one_editor_at_a_time
 from tenants.pages.paging import paged
 from tenants.principal import Principal
 from tenants.roles import Permission
@@ -36,7 +35,6 @@ class Tree:
     is_partial: bool
 
 
-@one_editor_at_a_time
 def dashboard(request: HttpRequest) -> HttpResponse:
     form = QuotaForm(request) if request.GET.get("edit") else None
     if form and (saved := form.save()):

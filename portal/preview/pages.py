@@ -1,19 +1,16 @@
 """Asks before a page's form or button does harm."""
 
-from collections.abc import Callable
-
 from django.contrib import messages
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils.http import url_has_allowed_host_and_scheme
 
+from portal.middleware import GetResponse
 from portal.preview.comparison import Comparison, Preview
 from tenants.api.conditions import lock_site
 from tenants.callers import principal_of
 from turnwell.previews import Risk, risk_among
-
-GetResponse = Callable[[HttpRequest], HttpResponse]
 
 CONSENT = "accepted"  # the form's field
 _RETURN_TO = "return_to"

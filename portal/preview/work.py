@@ -9,8 +9,9 @@ from django.db.models import Max
 from quotas.models import Pool, TemporaryQuota
 from quotas.scheduler.admission import schedule
 from tenants.effects import MAX_NAMED, Effect, EffectKind, some_of
-from tenants.models import AuditEntry, Scope
+from tenants.models import Scope
 from tenants.principal import Principal
+from tenants.services.audit import entries_from_now
 from turnwell.quantities import counted, format_duration
 from workloads.budgets import Budget, attempts_stopped_by, budgets_of
 from workloads.models import Workload
@@ -57,7 +58,7 @@ class WorkWatcher:
     def __init__(self, principal: Principal) -> None:
         self.principal = principal
         self._pool_ids = list(Pool.objects.visible_to(principal).in_use().values_list("pk", flat=True))
-        self._last_audit_entry = AuditEntry.objects.aggregate(last=Max("pk", default=0))["last"]
+        self._entries = entries_from_now(principal)
         self._last_temporary_quota = TemporaryQuota.objects.aggregate(last=Max("pk", default=0))["last"]
         self._before = self._read()
 
@@ -100,7 +101,6 @@ class WorkWatcher:
 
     def _work_that_was_hit(self) -> Iterator[Effect]:
         """The change has already cancelled, stopped or moved it, and its audit entries say so."""
-        entries = AuditEntry.objects.filter(pk__gt=self._last_audit_entry, request_id=self.principal.request_id)
         wordings: dict[str, tuple[EffectKind, str]] = {
             "workload.cancel": (EffectKind.CANCEL, "This cancels {}."),
             Fate.CANCELLED: (EffectKind.CANCEL, "This cancels {}, which could never start."),
@@ -109,7 +109,7 @@ class WorkWatcher:
             Fate.MOVED: (EffectKind.MOVE, "This moves {} to another pool."),
         }
         for action, (kind, wording) in wordings.items():
-            hit = Workload.objects.filter(key__in=entries.filter(action=action).values("target"))
+            hit = Workload.objects.filter(key__in=self._entries.filter(action=action).values("target"))
             yield from self._about(kind, wording, set(hit.values_list("pk", flat=True)))
 
     def _raises_that_end(self) -> Iterator[Effect]:

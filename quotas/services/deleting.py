@@ -53,7 +53,7 @@ def delete_or_archive(principal: Principal, row: Row) -> Removal:
     except HasHistory:
         return Removal.ARCHIVED
     except Invalid as invalid:
-        raise Conflict(" ".join(message for messages in invalid.errors.values() for message in messages)) from None
+        raise Conflict(invalid.without_paths) from None
     return Removal.DELETED
 
 

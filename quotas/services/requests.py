@@ -62,7 +62,7 @@ def approve(principal: Principal, request: QuotaRequest, decision: Decision) -> 
             else:
                 _give_for_good(principal, request)
     except Invalid as invalid:
-        raise Conflict(" ".join(message for messages in invalid.errors.values() for message in messages)) from None
+        raise Conflict(invalid.without_paths) from None
     return request
 
 

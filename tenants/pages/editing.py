@@ -1,19 +1,16 @@
 """The create and edit pages of a named thing."""
 
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial
 from typing import Any
 
 from django.contrib import messages
-from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from tenants import locks
 from tenants.callers import principal_of
 from tenants.models.owned import Owned
 from tenants.pages.forms import EntryForm, form_page
-from tenants.roles import Permission
 from tenants.services.saving import Saving
 from turnwell.schema import Entry
 
@@ -47,17 +44,3 @@ def edit_page(
     return form_page(
         request, form, act, template, title=title, button=button, back=getattr(row, "url", back), **context
     )
-
-
-def one_editor_at_a_time(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
-    """Nobody saves between a form's reading of the organisation and its own saving."""
-
-    @wraps(view)
-    def guarded(request: HttpRequest, *arguments: Any, **named: Any) -> HttpResponse:
-        if request.method != "POST" or not principal_of(request).can_somewhere(Permission.ORGANISE):
-            return view(request, *arguments, **named)
-        with transaction.atomic():
-            locks.lock(locks.SITE)
-            return view(request, *arguments, **named)
-
-    return guarded

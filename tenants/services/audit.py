@@ -6,7 +6,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import connection, transaction
-from django.db.models import F
+from django.db.models import F, Max, QuerySet
 from django.utils import timezone
 
 from tenants import rates
@@ -82,6 +82,12 @@ def expire_refusals() -> None:
         if not batch:
             return
         AuditEntry.objects.filter(pk__in=batch).delete()
+
+
+def entries_from_now(principal: Principal) -> QuerySet[AuditEntry]:
+    """What the principal's request records after this call. Filter it afresh for each reading."""
+    last = AuditEntry.objects.aggregate(last=Max("pk", default=0))["last"]
+    return AuditEntry.objects.filter(pk__gt=last, request_id=principal.request_id)
 
 
 def record_all(entries: Iterable[AuditEntry]) -> None:
