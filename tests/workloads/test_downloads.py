@@ -2,7 +2,7 @@
 
 import pytest
 from click.testing import CliRunner
-from django.core.servers.basehttp import WSGIRequestHandler
+from django.core.servers.basehttp import ServerHandler
 
 from tests.support.agents import untarred
 from tests.support.experiments import Inside
@@ -25,8 +25,14 @@ def cli(cast, live_server, tmp_path, monkeypatch):
     (tmp_path / "here").mkdir()
     monkeypatch.chdir(tmp_path / "here")
     monkeypatch.setattr(connection, "FIRST_PAUSE", 0)
-    # Django's test server would otherwise keep the connection open after a short reply.
-    monkeypatch.setattr(WSGIRequestHandler, "handle", WSGIRequestHandler.handle_one_request)
+    cleanup_headers = ServerHandler.cleanup_headers
+
+    def announce_close(handler):
+        """Django's test server keeps a connection open after a short reply, unless this header tells both sides."""
+        handler.headers["Connection"] = "close"
+        cleanup_headers(handler)
+
+    monkeypatch.setattr(ServerHandler, "cleanup_headers", announce_close)
     variables = {"TURNWELL_URL": live_server.url, "TURNWELL_TOKEN": cast.owner.token, "XDG_CONFIG_HOME": str(tmp_path)}
 
     def run(*arguments, status=0):

@@ -47,7 +47,7 @@ def test_wake_ups_do_not_pile_up_while_no_worker_runs(cast, workers):
         workers.until(key, "running")
 
 
-@pytest.mark.slow
+@pytest.mark.postgres
 def test_redis_keeps_one_message_for_each_row_and_a_lost_one_is_sent_again(tmp_path, monkeypatch):
     redis = OwnRedis(tmp_path).start()
     try:
