@@ -5,6 +5,7 @@ FROM ${BASE_IMAGE} AS build
 ARG PIP_INDEX_URL
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY core core
 COPY events events
 COPY examples examples
 COPY experiments experiments

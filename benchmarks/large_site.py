@@ -8,30 +8,30 @@ from django.db import connection
 from django.db.models import Model, OuterRef, Subquery
 from django.utils import timezone
 
-from events.entries import WebhookEntry
-from events.feed import number_events
 from events.models import Event, Feed, Notification
+from events.services.feed import number_events
 from events.services.webhooks import save_filed_webhook
-from experiments.entries import ExperimentEntry, Registration
+from events.specs.subscriptions import WebhookSpec
+from experiments.registry.services import register_checkpoint
 from experiments.services.creation import create
-from experiments.services.registry import register_checkpoint
-from portal.site_file import apply_site
-from quotas.entries import LoanEntry, QuotaRequestEntry, WindowEntry
+from experiments.specs.experiments import ExperimentSpec, Registration
+from portal.sitefile.apply import apply_site
 from quotas.models import Cluster, Pool
-from quotas.reports import NodeReport
 from quotas.services.loans import lend
 from quotas.services.nodes import record_contact, record_nodes
 from quotas.services.requests import ask
+from quotas.specs.node_reports import NodeReport
+from quotas.specs.organisation import LoanSpec, QuotaRequestSpec, WindowSpec
+from tenants.auth.principal import Principal
 from tenants.models import Account, AuditEntry, Grant, Scope
-from tenants.principal import Principal
 from tenants.services.saving import Saving
-from workloads.budgets import note_budgets
-from workloads.data_entries import CredentialEntry
+from workloads.accounting.budgets import note_budgets
 from workloads.models import Activity, Attempt, Checkpoint, QueueEntry, Workload
-from workloads.running.passes import run_pass
+from workloads.scheduling.cycle import run_scheduling_cycle
 from workloads.services.credentials import save_credential
 from workloads.services.maintenance import open_window
 from workloads.services.submission import submit, submit_many
+from workloads.specs.data import CredentialSpec
 from workloads.storage.runs import run_of
 
 PROJECTS, NODES, PEOPLE, FINISHED = 1000, 1000, 5000, 1_000_000
@@ -124,7 +124,7 @@ def _finished_work(projects: list[Scope], people: list[Account]) -> None:
     first = submit(
         owner, {"project": "llm", "environment": "own", "command": "python train.py", "resources": {"gpus": 1}}
     )
-    run_pass(first.pool_id)
+    run_scheduling_cycle(first.pool_id)
     attempt, pool = Attempt.objects.get(), Pool.objects.order_by("pk")[0].pk
     # The first project and its owner stand for any: each has its share of the history.
     person = f"(n::bigint * 7919 % {PEOPLE})"
@@ -177,7 +177,7 @@ def _results(projects: list[Scope]) -> None:
         "searcher": {"name": "single", "metric": "loss"},
         "turnwell": {"environment": "own"},
     }
-    experiment = create(owner, ExperimentEntry.parse({"project": "llm", "config": config}))
+    experiment = create(owner, ExperimentSpec.parse({"project": "llm", "config": config}))
     spread = {"project_id": f"{projects[0].pk} + n % {PROJECTS}", "name": "'search-' || n", "state": "'succeeded'"}
     submit(owner, {"project": "llm", "environment": "own", "resources": {"gpus": 8}})  # it needs approval
     _multiply(experiment, f"generate_series(1, {EXPERIMENTS}) n", key="'e' || n", check_at="NULL", **spread)
@@ -195,11 +195,11 @@ def _arrangements(projects: list[Scope]) -> None:
     admin, far = Principal.of(Account.objects.get(name="admin@test.example")), "2999-01-01"
     for n, project in enumerate(projects[:: PROJECTS // CATALOGUE]):
         secret = {"name": f"item-{n}" if n else "own", "project": project.name, "kind": "env", "values": {"A": "b"}}
-        save_credential(admin, CredentialEntry.parse(secret), Saving.CREATE)
+        save_credential(admin, CredentialSpec.parse(secret), Saving.CREATE)
     head = Principal.of(Account.objects.get(name="head@test.example"))
-    ask(head, QuotaRequestEntry.parse({"project": "llm", "pool": "h100", "more": 1, "justification": "An example"}))
-    lend(admin, LoanEntry.parse({"lender": "project-2", "borrower": "llm", "pool": "h100", "gpus": 1, "ends_at": far}))
-    open_window(admin, WindowEntry.parse({"nodes": ["node-4"], "drain": False}))
+    ask(head, QuotaRequestSpec.parse({"project": "llm", "pool": "h100", "more": 1, "justification": "An example"}))
+    lend(admin, LoanSpec.parse({"lender": "project-2", "borrower": "llm", "pool": "h100", "gpus": 1, "ends_at": far}))
+    open_window(admin, WindowSpec.parse({"nodes": ["node-4"], "drain": False}))
 
 
 def _news(projects: list[Scope]) -> None:
@@ -212,7 +212,7 @@ def _news(projects: list[Scope]) -> None:
         first, f"generate_series(1, {EVENTS}) n", scope_id=f"{projects[0].pk} + n % {PROJECTS}", workload="'w' || n / 4"
     )
     Feed.objects.update(published=number_events().numbered)
-    hook = WebhookEntry.parse({"name": "own", "project": "llm", "url": "https://hooks.example/own", "active": False})
+    hook = WebhookSpec.parse({"name": "own", "project": "llm", "url": "https://hooks.example/own", "active": False})
     webhook = save_filed_webhook(Principal.of(admin), hook, Saving.CREATE)
     _multiply(webhook.deliveries.create(payload=first.payload, state="succeeded"), f"generate_series(1, {TOLD}) n")
     for person in Account.objects.filter(name__endswith="@test.example"):
@@ -238,7 +238,7 @@ def _unfinished_work(projects: list[Scope]) -> None:
     Workload.objects.unfinished().update(requester=Subquery(member))
     for pool in [*Pool.objects.all()] * 3:
         record_contact(pool.cluster)
-        run_pass(pool.pk)
+        run_scheduling_cycle(pool.pk)
     now, live = timezone.now(), Attempt.objects.filter(ended_at=None)
     live.update(launched_at=now, started_at=now)
     Workload.objects.filter(state="starting").update(state="running")

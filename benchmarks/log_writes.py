@@ -21,16 +21,16 @@ def measure(polls: int, size: int) -> None:
     from django.db import connection
     from django.test.utils import setup_test_environment
 
-    from portal.site_file import apply_site
+    from portal.sitefile.apply import apply_site
     from quotas.models import Cluster
     from quotas.services.nodes import record_contact
-    from tenants.principal import Principal
+    from tenants.auth.principal import Principal
     from tests.support.cast import SITE, Caller
     from tests.support.workers import Workers
     from turnwell.documents import read_document
     from workloads import logs
+    from workloads.lifecycle.dispatch import local_backend
     from workloads.models import Attempt
-    from workloads.running.dispatch import local_backend
 
     def position() -> int:
         with connection.cursor() as cursor:

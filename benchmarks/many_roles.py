@@ -40,9 +40,9 @@ def fill() -> list[Any]:
     from django.db import connection
     from django.test import Client
 
-    from portal.site_file import apply_site
+    from portal.sitefile.apply import apply_site
+    from tenants.auth.principal import Principal
     from tenants.models import Account
-    from tenants.principal import Principal
 
     projects = [{"name": f"project-{n}", "department": f"department-{n % 20}"} for n in range(PROJECTS)]
     roles = [{"role": "researcher", "project": f"project-{n}"} for n in range(ROLES)]

@@ -151,9 +151,9 @@ def keep_up() -> None:
     from django.utils import timezone
 
     from quotas.models import Cluster
-    from workloads.budgets import note_budgets
+    from workloads.accounting.budgets import note_budgets
     from workloads.models import Activity
-    from workloads.usage import SUMMARISED_EVERY, note_summaries
+    from workloads.selectors.usage import SUMMARISED_EVERY, note_summaries
 
     for turn in itertools.count():
         if not turn % 10:

@@ -10,21 +10,27 @@ from collections.abc import Callable
 from statistics import median
 
 from quotas.scheduler.admission import Decisions, schedule
+from quotas.scheduler.fair_order import places
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.placement import place
 from quotas.scheduler.reasons import why_waiting
-from quotas.scheduler.resources import Resources, Wanted
+from quotas.scheduler.resources import ResourceRequest, Resources
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.tree import Branch
-from quotas.scheduler.turns import places
-from quotas.scheduler.work import Holding, Request
+from quotas.scheduler.tree import QuotaTreeNode
+from quotas.scheduler.work import Allocation, Request
 from turnwell.quantities import GIB
 
 NODE = Resources(8, 96_000, 768 * GIB)
 NOW = 100_000
 RUNS = 3
 DEPARTMENTS, PROJECTS = 50, 1000
-SHAPES = [Wanted(1)] * 12 + [Wanted(2)] * 3 + [Wanted(4)] * 2 + [Wanted(8)] * 2 + [Wanted(8, workers=2)]
+SHAPES = (
+    [ResourceRequest(1)] * 12
+    + [ResourceRequest(2)] * 3
+    + [ResourceRequest(4)] * 2
+    + [ResourceRequest(8)] * 2
+    + [ResourceRequest(8, workers=2)]
+)
 
 
 def nodes(count: int) -> list[NodeState]:
@@ -35,22 +41,22 @@ def occupy(pool: PoolState, request: Request, age: float) -> None:
     size = pool.shapes.size(request.wanted)
     found = place(pool, request, size)
     assert found
-    pool.run(Holding(request, size, found, NOW - age))
+    pool.run(Allocation(request, size, found, NOW - age))
 
 
 def large_pool(queued: int, *, lopsided: bool) -> PoolState:
     """1,000 full nodes with 8,000 workloads. Where `lopsided`, a tenth of the projects run them all."""
     rng = random.Random(1)
-    branches = {key: Branch(f"department-{key}", None, 8000 // DEPARTMENTS) for key in range(DEPARTMENTS)}
+    branches = {key: QuotaTreeNode(f"department-{key}", None, 8000 // DEPARTMENTS) for key in range(DEPARTMENTS)}
     projects = range(DEPARTMENTS, DEPARTMENTS + PROJECTS)
     for key in projects:
-        branches[key] = Branch(
+        branches[key] = QuotaTreeNode(
             f"project-{key}", branches[key % DEPARTMENTS], 8000 // PROJECTS, weight=rng.randint(1, 3)
         )
     pool = PoolState("large", nodes(1000), branches)
     owners = rng.sample(projects, PROJECTS // 10) if lopsided else projects
     for key in range(8000):
-        occupy(pool, Request(key, rng.choice(owners), Wanted(1), priority=1), age=rng.uniform(0, 86_400))
+        occupy(pool, Request(key, rng.choice(owners), ResourceRequest(1), priority=1), age=rng.uniform(0, 86_400))
     for key in range(8000, 8000 + queued):
         priority, since = rng.choice([0, *[1] * 8, 2]), NOW - rng.uniform(0, 3600)
         pool.enqueue(Request(key, rng.choice(projects), rng.choice(SHAPES), priority, since=since))
@@ -80,16 +86,18 @@ def full_pass(pool: PoolState) -> Decisions:
 
 
 def one_arrival(pool: PoolState) -> Decisions:
-    pool.enqueue(Request(10**6, DEPARTMENTS, Wanted(1), 1, since=NOW))
+    pool.enqueue(Request(10**6, DEPARTMENTS, ResourceRequest(1), 1, since=NOW))
     return schedule(pool, NOW)
 
 
 def before_a_gang() -> PoolState:
     rng = random.Random(1)
-    pool = PoolState("full", nodes(500), {0: Branch("owner", None, 2000), 1: Branch("borrower", None, 2000)})
+    pool = PoolState(
+        "full", nodes(500), {0: QuotaTreeNode("owner", None, 2000), 1: QuotaTreeNode("borrower", None, 2000)}
+    )
     for key in range(4000):
-        occupy(pool, Request(key, 1, Wanted(1)), age=rng.uniform(0, 86_400))
-    pool.enqueue(Request(4000, 0, Wanted(8, workers=250), since=NOW))
+        occupy(pool, Request(key, 1, ResourceRequest(1)), age=rng.uniform(0, 86_400))
+    pool.enqueue(Request(4000, 0, ResourceRequest(8, workers=250), since=NOW))
     return pool
 
 

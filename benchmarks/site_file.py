@@ -75,8 +75,8 @@ def site_file(projects: int, people: int, changed: int = 0) -> dict[str, Any]:
 
 
 def measure(projects: int, people: int) -> None:
-    from portal.site_file import apply_site
-    from tenants.principal import Principal
+    from portal.sitefile.apply import apply_site
+    from tenants.auth.principal import Principal
 
     cases = [
         ("All new, dry run", site_file(projects, people), True),
@@ -120,7 +120,7 @@ def timed(action: Callable[[], object]) -> tuple[int, float, float]:
 def probe(waits: list[float], is_done: threading.Event) -> None:
     from django.db import connection, transaction
 
-    from tenants import locks
+    from core.db import locks
 
     while not is_done.wait(0.05):
         began = time.perf_counter()

@@ -52,10 +52,10 @@ def start_workloads(count: int) -> tuple[str, list[str]]:
     from django.test.utils import setup_test_environment
     from django.utils import timezone
 
-    from portal.site_file import apply_site
+    from portal.sitefile.apply import apply_site
     from quotas.models import Cluster
     from quotas.services.nodes import record_contact
-    from tenants.principal import Principal
+    from tenants.auth.principal import Principal
     from tests.support.cast import SITE, Caller
     from tests.support.workers import Workers
     from turnwell.documents import read_document

@@ -2,15 +2,15 @@
 
 from celery import shared_task
 
-from events import publishing
-from events.sending.crews import Crew
 from events.sending.deliveries import take_turn
-from events.sending.letters import send_letters
-from events.waking import CHAT, DELIVER, MAIL, PUBLISH
+from events.sending.delivery_pool import DeliveryPool
+from events.sending.messages import send_letters
+from events.services import publishing
+from events.services.enqueueing import CHAT, DELIVER, MAIL, PUBLISH
 
-WEBHOOKS = Crew("webhook", take_turn, size=200)
-CHATS = Crew("slack", send_letters, size=50)
-MAILS = Crew("email", send_letters, size=4)
+WEBHOOKS = DeliveryPool("webhook", take_turn, size=200)
+CHATS = DeliveryPool("slack", send_letters, size=50)
+MAILS = DeliveryPool("email", send_letters, size=4)
 
 
 @shared_task(name=PUBLISH)

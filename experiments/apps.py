@@ -6,14 +6,14 @@ class ExperimentsConfig(AppConfig):
 
     def ready(self) -> None:
         from experiments.models import Experiment
-        from experiments.services.dependents import find_dependencies
+        from experiments.selectors.dependents import find_dependencies
+        from experiments.services.enqueueing import on_change, on_checkpoints
         from experiments.services.renaming import follow_rename
-        from experiments.waking import on_change, on_checkpoints
         from quotas.signals import renamed
-        from tenants.audit_targets import register_keyed_target
+        from tenants.selectors.audit_targets import register_keyed_target
         from tenants.services.dependents import register_finder
+        from workloads.lifecycle.tracking import changed
         from workloads.signals import checkpoints_changed
-        from workloads.tracking import changed
 
         changed.connect(on_change)
         checkpoints_changed.connect(on_checkpoints)

@@ -2,15 +2,15 @@
 
 from celery import shared_task
 
-from experiments.running import conducting, tidying
-from experiments.waking import ADVANCE, TIDY
+from experiments.controller import garbage_collection, reconciler
+from experiments.services.enqueueing import ADVANCE, TIDY
 
 
 @shared_task(name=ADVANCE)
 def advance(experiment_id: int) -> None:
-    conducting.advance(experiment_id)
+    reconciler.reconcile_experiment(experiment_id)
 
 
 @shared_task(name=TIDY)
 def tidy(run_id: int) -> None:
-    tidying.tidy(run_id)
+    garbage_collection.tidy(run_id)

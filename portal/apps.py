@@ -6,6 +6,6 @@ class PortalConfig(AppConfig):
 
     def ready(self) -> None:
         import portal.celery
-        import portal.leaving.watch
         import portal.monitoring.moves
+        import portal.offboarding.expiry_notices
         import portal.tasks  # noqa: F401

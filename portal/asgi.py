@@ -7,14 +7,14 @@ from typing import Any
 
 from django.conf import settings
 
-from portal.handler import Handler
+from core.http.uploads import ARRIVING
+from portal.server.handler import Handler
 from tenants.api.problems import problem
 from turnwell import channels
 from workloads.gateway.hosts import key_in
 from workloads.gateway.streams import Stream
 from workloads.gateway.workspaces import Visit
-from workloads.streaming import ARRIVING
-from workloads.tracking import is_report
+from workloads.lifecycle.tracking import is_report
 
 STALL_SECONDS = 120  # after which an upload that sends nothing has broken off
 _UPLOADS = re.compile(r"(/api/v1)?/(code|data-sources/[^/]+/file)/")

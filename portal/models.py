@@ -4,7 +4,7 @@ from django.utils import timezone
 from tenants.models import Account
 
 
-class KeptReply(models.Model):
+class IdempotencyRecord(models.Model):
     """What a request with an idempotency key was answered. Some replies hold a secret, so all are encrypted."""
 
     account = models.ForeignKey(Account, models.CASCADE, related_name="+", db_index=False)
@@ -16,4 +16,5 @@ class KeptReply(models.Model):
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
 
     class Meta:
+        db_table = "portal_keptreply"
         constraints = [models.UniqueConstraint(fields=["account", "key"], name="reply_key_is_unique")]

@@ -1,26 +1,57 @@
 from django.urls import path, re_path
+from rest_framework.routers import SimpleRouter
 
+from core.http.routes import BRANCH, ID, NAME
 from quotas.api import sitewide
+from quotas.api import views as api_views
+from quotas.api.loans import Loans
 from quotas.api.prices import PriceHistory
+from quotas.api.requests import QuotaRequests
 from quotas.api.temporary import TemporaryQuotas
-from quotas.pages import loans, requests, temporary
+from quotas.views import branches, clusters, loans, pools, renaming, requests, temporary
 
-_ID = "(?P<pk>[0-9]{1,18})"
+_RENAMABLE = "(?P<kind>department|project|pool)"
+
+_router = SimpleRouter()
+_router.register("departments", api_views.Departments, basename="api-departments")
+_router.register("projects", api_views.Projects, basename="api-projects")
+_router.register("pools", api_views.Pools, basename="api-pools")
+_router.register("nodes", api_views.Nodes, basename="api-nodes")
+_router.register("clusters", api_views.Clusters, basename="api-clusters")
+_router.register("quota-requests", QuotaRequests, basename="api-quota-requests")
+_router.register("loans", Loans, basename="api-loans")
 
 api = [
+    *_router.urls,
+    path("unmanaged-pods/", api_views.UnmanagedPods.as_view()),
+    path("policy/", sitewide.SitePolicy.as_view()),
     path("prices/", sitewide.Prices.as_view()),
     path("prices/history/", PriceHistory.as_view({"get": "list"})),
-    re_path(f"^prices/history/{_ID}/$", PriceHistory.as_view({"get": "retrieve", "delete": "destroy"})),
+    re_path(f"^prices/history/{ID}/$", PriceHistory.as_view({"get": "retrieve", "delete": "destroy"})),
     path("temporary-quotas/", TemporaryQuotas.as_view({"get": "list", "post": "create"})),
-    re_path(f"^temporary-quotas/{_ID}/$", TemporaryQuotas.as_view({"get": "retrieve"})),
-    re_path(f"^temporary-quotas/{_ID}/end/$", TemporaryQuotas.as_view({"post": "end"})),
+    re_path(f"^temporary-quotas/{ID}/$", TemporaryQuotas.as_view({"get": "retrieve"})),
+    re_path(f"^temporary-quotas/{ID}/end/$", TemporaryQuotas.as_view({"post": "end"})),
 ]
 pages = [
-    path("new/quota-request/", requests.new_request),
-    re_path(f"^quota-requests/{_ID}/$", requests.request_page),
-    re_path(f"^quota-requests/{_ID}/(?P<action>approve|reject|cancel)/$", requests.act_on_request),
-    path("new/temporary-quota/", temporary.new_temporary_quota),
-    re_path(f"^temporary-quotas/{_ID}/end/$", temporary.end_temporary_quota),
-    path("new/loan/", loans.new_loan),
-    re_path(f"^loans/{_ID}/end/$", loans.give_back),
+    re_path(f"^{BRANCH}s/{NAME}/edit/$", branches.edit_branch, name="branch-edit"),
+    re_path(f"^{_RENAMABLE}s/{NAME}/rename/$", renaming.rename_page, name="rename"),
+    re_path(f"^{_RENAMABLE}s/{NAME}/delete/$", renaming.delete, name="delete"),
+    path("pools/", pools.pool_list, name="pools"),
+    path("pools/<name>/edit/", pools.edit_pool, name="pool-edit"),
+    path("pool-suggestions/", pools.accept_suggestions, name="pool-suggestions"),
+    path("new/cluster/", clusters.edit_cluster, name="new-cluster"),
+    path("clusters/<name>/edit/", clusters.edit_cluster, name="cluster-edit"),
+    re_path(f"^new/{BRANCH}/$", branches.edit_branch, name="new-branch"),
+    path("new/pool/", pools.edit_pool, name="new-pool"),
+    path("new/quota-request/", requests.new_request, name="new-quota-request"),
+    re_path(f"^quota-requests/{ID}/$", requests.request_page, name="quota-request"),
+    re_path(
+        f"^quota-requests/{ID}/(?P<action>approve|reject|cancel)/$",
+        requests.act_on_request,
+        name="quota-request-action",
+    ),
+    path("new/temporary-quota/", temporary.new_temporary_quota, name="new-temporary-quota"),
+    re_path(f"^temporary-quotas/{ID}/end/$", temporary.end_temporary_quota, name="temporary-quota-end"),
+    path("new/loan/", loans.new_loan, name="new-loan"),
+    re_path(f"^loans/{ID}/end/$", loans.give_back, name="loan-end"),
 ]

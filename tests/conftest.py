@@ -9,14 +9,14 @@ from django.db import connection
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
+from core.outbound import ssrf
 from portal.settings.variables import storages
-from portal.site_file import apply_site
+from portal.sitefile.apply import apply_site
 from quotas.models import Cluster as ClusterRow
 from quotas.services.nodes import record_contact
+from tenants.auth.principal import Principal
 from tenants.models import Installation
 from tenants.models.installation import random_key
-from tenants.outbound import dialling
-from tenants.principal import Principal
 from tests.events.network import Network
 from tests.support import migrated
 from tests.support.cast import SITE, Caller
@@ -27,9 +27,9 @@ from tests.support.storage import s3_server
 from tests.support.waiting import service
 from tests.support.workers import Workers
 from turnwell.documents import read_document
-from workloads.running import driver
-from workloads.running.dispatch import installation, local_backend
-from workloads.running.watcher import Watcher
+from workloads.execution import reconciler
+from workloads.lifecycle.dispatch import installation, local_backend
+from workloads.periodic.watcher import Watcher
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=200, suppress_health_check=list(HealthCheck)
@@ -61,10 +61,10 @@ def django_db_setup(django_db_setup):
 @pytest.fixture(autouse=True)
 def network(monkeypatch):
     """Whatever address a test gives the portal, its guard asks no real resolver and dials only loopback."""
-    network = Network(dialling.dial)
-    monkeypatch.setattr(dialling, "resolve", network.resolve)
-    monkeypatch.setattr(dialling, "dial", network.dial)
-    monkeypatch.setattr(dialling, "getproxies_environment", lambda: network.proxies)
+    network = Network(ssrf.dial)
+    monkeypatch.setattr(ssrf, "resolve", network.resolve)
+    monkeypatch.setattr(ssrf, "dial", network.dial)
+    monkeypatch.setattr(ssrf, "getproxies_environment", lambda: network.proxies)
     return network
 
 
@@ -121,7 +121,7 @@ def on_kubernetes(cast, cluster, pretend, portal_kubeconfig, settings, monkeypat
     """The cast's h100 pool becomes the pretend nodes, of which there are none yet. Yields the watcher."""
     settings.LOCAL_BACKEND, settings.KUBECONFIG = False, portal_kubeconfig
     Installation.objects.update(key=random_key(6))  # the last test's namespaces are still being deleted
-    monkeypatch.setattr(driver, "LOG_PATIENCE", timedelta())  # a pretend node serves no log
+    monkeypatch.setattr(reconciler, "LOG_PATIENCE", timedelta())  # a pretend node serves no log
     cast.admin.apply(pools=[{"name": "h100", "selector": pretend.selector}])
     watcher = Watcher()
     watcher.start()

@@ -159,7 +159,7 @@ def decode(data: bytes, max_bytes: int) -> str:
         raise Invalid.at("", f"Line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
 
 
-def inert(cell: str) -> str:
+def escape_csv_formula(cell: str) -> str:
     """For a CSV that is written: a spreadsheet would run text that looks like a formula."""
     is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not cell[1:].isdecimal()
     return f"'{cell}" if is_formula else cell

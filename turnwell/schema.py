@@ -65,7 +65,7 @@ def reading(read: Callable[[Any], Any], **keywords: Any) -> BeforeValidator:
     return Reading(read, shape=lambda inner: inner | keywords)
 
 
-class Entry(BaseModel):
+class Spec(BaseModel):
     """Input with a fixed set of fields. Field names match in any letter case."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
@@ -161,8 +161,8 @@ class Entry(BaseModel):
         return f"{detail['msg']}."
 
     @classmethod
-    def _entry_at(cls, path: list[Any]) -> type["Entry"]:
-        entry: type[Entry] = cls
+    def _entry_at(cls, path: list[Any]) -> type["Spec"]:
+        entry: type[Spec] = cls
         parts = iter(path)
         for part in parts:
             if part in entry.model_fields:
@@ -173,7 +173,7 @@ class Entry(BaseModel):
         return entry
 
 
-def _most_items(entry: type[Entry], name: str, value: object) -> int:
+def _most_items(entry: type[Spec], name: str, value: object) -> int:
     """pydantic checks each item before it counts them."""
     usual = 10_000 if isinstance(value, dict) else 25_000
     return min(_lengths_in(entry.model_fields.get(name)), default=usual)
@@ -195,11 +195,11 @@ def _too_long(name: str, length: int, most: int) -> ValidationError:
     )
 
 
-def _entries_in(annotation: Any) -> Iterator[type[Entry]]:
+def _entries_in(annotation: Any) -> Iterator[type[Spec]]:
     if arguments := get_args(annotation):
         for argument in arguments:
             yield from _entries_in(argument)
-    elif isinstance(annotation, type) and issubclass(annotation, Entry):
+    elif isinstance(annotation, type) and issubclass(annotation, Spec):
         yield annotation
 
 
@@ -443,6 +443,8 @@ Moment = Annotated[datetime, BeforeValidator(_moment), a_time]  # in UTC, unless
 Name = Annotated[str, matching(NAME_PATTERN, "a name: use up to 63 letters, digits, - and _, with no - or _ first")]
 Names = Annotated[list[Name], or_one, Field(min_length=1, max_length=20)]
 Title = Annotated[str, line(200)]
+NAME_HELP = "Up to 63 letters, digits, - and _. It matches in any letter case."
+TITLE_HELP = "What people see beside the name. It can change."
 Text = Annotated[str, prose()]
 Count = Annotated[int, whole(0)]
 Flag = Annotated[bool, reading(as_flag, type=["boolean", "string"], pattern="^(?:true|false|yes|no|on|off)$")]

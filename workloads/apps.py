@@ -10,7 +10,7 @@ class WorkloadsConfig(AppConfig):
         from quotas.services.capacity import capacity_changed
         from quotas.services.prices import earlier_price_set
         from quotas.signals import deleting, renamed
-        from tenants.audit_targets import register_keyed_target, register_named_target
+        from tenants.selectors.audit_targets import register_keyed_target, register_named_target
         from tenants.services.dependents import register_finder
         from workloads.models import Workload
         from workloads.selectors.dependents import find_dependencies

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from django.dispatch import Signal
 
 from workloads.models import Workload
-from workloads.states import Trigger
+from workloads.models.states import Trigger
 
 
 class Move(NamedTuple):

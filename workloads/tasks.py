@@ -2,17 +2,20 @@
 
 from celery import shared_task
 
-from quotas.waking import DRIVE, FILE_LOGS, LAUNCH, SCHEDULE, SETTLE, send_again_shortly, set_pass_wanted
+from core.tasks.enqueueing import DRIVE, FILE_LOGS, LAUNCH, SCHEDULE, SETTLE, enqueue_again_shortly
+from quotas.services.enqueueing import set_pass_wanted
 from workloads import logs
-from workloads.running import driver, launching, pacing, passes, settling
+from workloads.execution import data_sources, reconciler
+from workloads.execution import launch as launching
+from workloads.scheduling import cycle, throttle
 
 
 @shared_task(name=SCHEDULE)
 def schedule(pool_id: int) -> None:
-    with pacing.in_turn(pool_id) as has_turn:
+    with throttle.in_turn(pool_id) as has_turn:
         # The flag is cleared before the pass reads anything, so whatever it misses asks for another.
         if has_turn and set_pass_wanted(pool_id, False):
-            passes.run_pass(pool_id)
+            cycle.run_scheduling_cycle(pool_id)
 
 
 @shared_task(name=LAUNCH)
@@ -22,14 +25,14 @@ def launch(*attempt_ids: int) -> None:
 
 @shared_task(name=DRIVE)
 def drive(attempt_id: int) -> None:
-    if not driver.drive(attempt_id):
-        send_again_shortly(DRIVE, attempt_id)
+    if not reconciler.reconcile_attempt(attempt_id):
+        enqueue_again_shortly(DRIVE, attempt_id)
 
 
 @shared_task(name=SETTLE)
 def settle(source_id: int) -> None:
-    if not settling.settle(source_id, wait=False):
-        send_again_shortly(SETTLE, source_id)
+    if not data_sources.reconcile_data_source(source_id, wait=False):
+        enqueue_again_shortly(SETTLE, source_id)
 
 
 @shared_task(name=FILE_LOGS)

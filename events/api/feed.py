@@ -7,12 +7,12 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
-from events import feed, types
-from events.entries import FeedQuery
-from events.models import Event
+from events.models import Event, types
 from events.recording.writing import in_words
-from tenants.callers import principal_of
-from tenants.principal import Principal
+from events.services import feed
+from events.specs.subscriptions import FeedQuery
+from tenants.auth.callers import principal_of
+from tenants.auth.principal import Principal
 
 _FILTERS = {
     "cursor": "From an earlier reply, or `now`. Without it, the feed starts at the oldest event that is kept.",
@@ -80,7 +80,7 @@ class FeedPageSerializer(serializers.Serializer[Any]):
 class Events(APIView):
     """What has happened, the oldest first."""
 
-    @extend_schema(parameters=_PARAMETERS, responses=FeedPageSerializer)
+    @extend_schema(summary="Read the feed of events", parameters=_PARAMETERS, responses=FeedPageSerializer)
     def get(self, request: Request) -> Response:
         query = FeedQuery.parse({key: value for key, value in request.GET.items() if value})
         principal = principal_of(request)

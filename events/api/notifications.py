@@ -9,13 +9,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from events.entries import PreferencesEntry, ReadEntry
 from events.models import Notification
 from events.models.notifications import Kind
 from events.services.notifications import lock_preferences, mark_read, preferences_of, save_preferences
-from tenants.api.base import Listing, words
-from tenants.api.selection import Selection, among, whether
-from tenants.callers import principal_of
+from events.specs.subscriptions import PreferencesSpec, ReadSpec
+from tenants.api.base import ListViewSet, words
+from tenants.api.filters import FilterSet, among, whether
+from tenants.auth.callers import principal_of
 
 
 class NotificationSerializer(serializers.Serializer[Notification]):
@@ -53,20 +53,20 @@ class PreferencesSerializer(serializers.Serializer[Any]):
     slack_error = serializers.CharField(help_text="Why the last try failed, if it did.")
 
 
-class Notifications(Listing):
+class Notifications(ListViewSet):
     queryset = Notification.objects.all()
     serializer_class = NotificationSerializer
     selections = {
-        "list": Selection(
+        "list": FilterSet(
             {"unread": whether("Whether it has yet to be read.", Q(read=False)), "kind": among(Kind.values, "kind")}
         )
     }
 
-    @extend_schema(request=ReadEntry, responses=MarkedSerializer)
+    @extend_schema(summary="Mark notifications as read", request=ReadSpec, responses=MarkedSerializer)
     @action(detail=False, methods=["post"])
     def read(self, request: Request) -> Response:
         """Without `ids`, all of them."""
-        marked = mark_read(self.principal, ReadEntry.parse(request.data))
+        marked = mark_read(self.principal, ReadSpec.parse(request.data))
         return Response({"read": marked, "unread": self.get_queryset().unread().count()})
 
 
@@ -76,11 +76,13 @@ class NotificationPreferences(APIView):
     def lock(self, row: object) -> None:
         lock_preferences(principal_of(self.request))
 
-    @extend_schema(responses=PreferencesSerializer)
+    @extend_schema(summary="Get how the caller is notified", responses=PreferencesSerializer)
     def get(self, request: Request) -> Response:
         return Response(PreferencesSerializer(preferences_of(principal_of(request))).data)
 
-    @extend_schema(request=PreferencesEntry, responses=PreferencesSerializer)
+    @extend_schema(
+        summary="Change how the caller is notified", request=PreferencesSpec, responses=PreferencesSerializer
+    )
     def patch(self, request: Request) -> Response:
-        save_preferences(principal_of(request), PreferencesEntry.parse(request.data))
+        save_preferences(principal_of(request), PreferencesSpec.parse(request.data))
         return self.get(request)

@@ -4,10 +4,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from events.entries import OutboundEntry
 from events.services.outbound import save_outbound
+from events.specs.subscriptions import OutboundSpec
 from tenants.api.base import ForAdministrators
-from tenants.callers import principal_of
+from tenants.auth.callers import principal_of
 from tenants.models import Installation
 
 
@@ -18,12 +18,12 @@ class OutboundSerializer(serializers.Serializer[Installation]):
 class Outbound(ForAdministrators, APIView):
     """The hosts and ranges that tenants may have the portal call, beside public https addresses."""
 
-    @extend_schema(responses=OutboundSerializer)
+    @extend_schema(summary="Get the internal addresses that may be called", responses=OutboundSerializer)
     def get(self, request: Request) -> Response:
         return Response(OutboundSerializer(Installation.objects.get()).data)
 
-    @extend_schema(request=OutboundEntry, responses=OutboundSerializer)
+    @extend_schema(
+        summary="Change the internal addresses that may be called", request=OutboundSpec, responses=OutboundSerializer
+    )
     def patch(self, request: Request) -> Response:
-        return Response(
-            OutboundSerializer(save_outbound(principal_of(request), OutboundEntry.parse(request.data))).data
-        )
+        return Response(OutboundSerializer(save_outbound(principal_of(request), OutboundSpec.parse(request.data))).data)

@@ -8,14 +8,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from events.api.feed import FeedEventSerializer
-from events.entries import WebhookEntry
 from events.models import Delivery, Webhook
 from events.models.webhooks import prefetch_standing
 from events.services import webhooks
+from events.specs.subscriptions import WebhookSpec
 from tenants.api.base import NamedSerializer, ScopedSerializer, words
+from tenants.api.filters import SCOPED, FilterSet, among, whether
 from tenants.api.origins import OriginSerializer
 from tenants.api.owned import OwnedResource
-from tenants.api.selection import SCOPED, Selection, among, whether
 from tenants.services.saving import Saving
 
 _DELIVERY = "deliveries/(?P<id>[0-9]{1,18})"
@@ -59,14 +59,14 @@ class DeliverySerializer(serializers.Serializer[Delivery]):
     next_try_at = serializers.DateTimeField(source="due_at", allow_null=True, help_text="At the earliest.")
 
 
-@extend_schema_view(create=extend_schema(request=WebhookEntry, responses={201: WebhookWithSecretSerializer}))
+@extend_schema_view(create=extend_schema(request=WebhookSpec, responses={201: WebhookWithSecretSerializer}))
 class Webhooks(OwnedResource):
     queryset = Webhook.objects.in_full()
     serializer_class = WebhookSerializer
-    noun, entry, save = "webhook", WebhookEntry, webhooks.save_webhook
+    noun, entry, save = "webhook", WebhookSpec, webhooks.save_webhook
     selections = {
         "list": SCOPED.plus(None, active=whether("Whether it is turned on.", Q(active=True))),
-        "deliveries": Selection({"state": among(Delivery.State.values, "state")}),
+        "deliveries": FilterSet({"state": among(Delivery.State.values, "state")}),
     }
 
     def paginate_queryset(self, queryset: Any) -> Any:
@@ -97,7 +97,7 @@ class Webhooks(OwnedResource):
         webhooks.delete_webhook(self.principal, self.get_object())
         return Response(status=204)
 
-    @extend_schema(request=None, responses={202: DeliverySerializer})
+    @extend_schema(summary="Send a webhook a test", request=None, responses={202: DeliverySerializer})
     @action(detail=True, methods=["post"])
     def test(self, request: Request, name: str) -> Response:
         """Sends an event of the type webhook.test, which is tried once."""
@@ -109,23 +109,30 @@ class Webhooks(OwnedResource):
         """It then rests on the caller's role. One that has stopped sends again."""
         return self.show(webhooks.take_over(self.principal, self.get_object()))
 
-    @extend_schema(request=None, responses=WebhookWithSecretSerializer)
+    @extend_schema(summary="Give a webhook a new secret", request=None, responses=WebhookWithSecretSerializer)
     @action(detail=True, methods=["post"], url_path="rotate-secret")
     def rotate_secret(self, request: Request, name: str) -> Response:
         """For 24 hours, deliveries are signed with the old secret too."""
         return self.show(webhook := self.get_object(), secret=webhooks.rotate_secret(self.principal, webhook))
 
-    @extend_schema(responses=DeliverySerializer(many=True))
+    @extend_schema(summary="List a webhook's deliveries", responses=DeliverySerializer(many=True))
     @action(detail=True)
     def deliveries(self, request: Request, name: str) -> Response:
         return self.page(self.get_object().deliveries.all(), DeliverySerializer)
 
-    @extend_schema(parameters=[_ID], responses=DeliverySerializer, operation_id="webhooks_delivery_retrieve")
+    @extend_schema(
+        summary="Get a delivery",
+        parameters=[_ID],
+        responses=DeliverySerializer,
+        operation_id="webhooks_delivery_retrieve",
+    )
     @action(detail=True, url_path=_DELIVERY)
     def delivery(self, request: Request, name: str, id: str) -> Response:
         return Response(DeliverySerializer(self.get_object().deliveries.fetch(id)).data)
 
-    @extend_schema(parameters=[_ID], request=None, responses={202: DeliverySerializer})
+    @extend_schema(
+        summary="Deliver an event again", parameters=[_ID], request=None, responses={202: DeliverySerializer}
+    )
     @action(detail=True, methods=["post"], url_path=f"{_DELIVERY}/redeliver")
     def redeliver(self, request: Request, name: str, id: str) -> Response:
         """Makes a new delivery of the same event."""

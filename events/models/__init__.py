@@ -1,5 +1,15 @@
-from events.models.events import Event, Feed, Mark
-from events.models.notifications import Letter, Notification, Outlet, Preferences
+from events.models.events import Event, EventDedupKey, Feed
+from events.models.notifications import Notification, NotificationChannel, PendingMessage, Preferences
 from events.models.webhooks import Delivery, Webhook
 
-__all__ = ["Delivery", "Event", "Feed", "Letter", "Mark", "Notification", "Outlet", "Preferences", "Webhook"]
+__all__ = [
+    "Delivery",
+    "Event",
+    "EventDedupKey",
+    "Feed",
+    "Notification",
+    "NotificationChannel",
+    "PendingMessage",
+    "Preferences",
+    "Webhook",
+]

@@ -7,10 +7,10 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from events.types import SEEN_FROM_BELOW
+from events.models.types import SEEN_FROM_BELOW
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 
 _NUMBERED = Q(position__isnull=False)
 
@@ -87,8 +87,11 @@ class Feed(models.Model):
         return cls._default_manager.get_or_create(pk=1)[0]
 
 
-class Mark(models.Model):
+class EventDedupKey(models.Model):
     """Says that an event which falls due with time has been written."""
 
     key = models.CharField(max_length=120, unique=True)
     kept_until = models.DateTimeField()
+
+    class Meta:
+        db_table = "events_mark"

@@ -4,10 +4,10 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from events.models.lanes import Lane
+from events.models.leases import LeasedEndpoint
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 from tenants.services.notices import NoticeKind
 
 
@@ -87,7 +87,7 @@ class Preferences(models.Model):
         return DEFAULTS | self.chosen
 
 
-class Outlet(Lane):
+class NotificationChannel(LeasedEndpoint):
     """Somebody's email or Slack."""
 
     account = models.ForeignKey(Account, models.CASCADE, related_name="+", db_index=False)
@@ -96,10 +96,14 @@ class Outlet(Lane):
     streak = models.PositiveIntegerField(default=0)  # messages that have followed closely on another
 
     class Meta:
+        db_table = "events_outlet"
         constraints = [models.UniqueConstraint(fields=["account", "channel"], name="outlet_is_unique")]
 
 
-class Letter(Message):
+class PendingMessage(Message):
     """Waits to go out with its outlet's next message."""
 
-    outlet = models.ForeignKey(Outlet, models.CASCADE, related_name="letters")
+    outlet = models.ForeignKey(NotificationChannel, models.CASCADE, related_name="letters")
+
+    class Meta:
+        db_table = "events_letter"

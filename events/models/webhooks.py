@@ -7,15 +7,15 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from events.models.lanes import Lane
-from tenants.encryption import decrypt
+from core.crypto import decrypt
+from events.models.leases import LeasedEndpoint
+from tenants.auth.credential_validity import CredentialValidity
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Account, Scope, Secret
 from tenants.models.named import unique_name
 from tenants.models.origins import Sponsored
 from tenants.models.owned import Owned, OwnedQuerySet
-from tenants.principal import Principal
-from tenants.roles import Permission
-from tenants.standing import Standing
 from turnwell.errors import NotFound, quoted
 
 
@@ -33,7 +33,7 @@ class WebhookQuerySet(OwnedQuerySet["Webhook"]):
         return self.select_related("scope", "owner", "made_by", "url_secret", "signing_secret")
 
 
-class Webhook(Owned, Lane, Sponsored):
+class Webhook(Owned, LeasedEndpoint, Sponsored):
     class Format(models.TextChoices):
         STANDARD = "standard"
         SLACK = "slack"
@@ -79,9 +79,9 @@ class Webhook(Owned, Lane, Sponsored):
     @cached_property
     def stopped(self) -> str:
         """Why the right that it rests on has ended, or "" while that holds."""
-        return self.why_stopped(Standing([self.owner])) if self.owner else ""
+        return self.why_stopped(CredentialValidity([self.owner])) if self.owner else ""
 
-    def why_stopped(self, standing: Standing) -> str:
+    def why_stopped(self, standing: CredentialValidity) -> str:
         if not self.owner or self.is_in_grace(standing.at):
             return ""
         return standing.why_right_ended(self.owner, Permission.MANAGE_CATALOG, self.scope)
@@ -99,7 +99,7 @@ class Webhook(Owned, Lane, Sponsored):
 
 def prefetch_standing(webhooks: Collection[Webhook]) -> None:
     """Works out `stopped` for a list at the cost of one."""
-    standing = Standing([webhook.owner for webhook in webhooks if webhook.owner])
+    standing = CredentialValidity([webhook.owner for webhook in webhooks if webhook.owner])
     for webhook in webhooks:
         webhook.stopped = webhook.why_stopped(standing)
 

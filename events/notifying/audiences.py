@@ -6,14 +6,13 @@ from collections.abc import Collection, Sequence
 from django.db.models import Q
 from django.utils import timezone
 
-from events import types
-from events.models import Event
+from events.models import Event, types
 from events.models.notifications import Kind
 from quotas.models import QuotaRequest
+from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
-from tenants.roles import Permission
 from tenants.services.notices import accounts_granted, accounts_permitted
-from workloads.budgets import period_of
+from workloads.accounting.budgets import period_of
 from workloads.models import Attempt, Workload
 
 _OF_WORK = {

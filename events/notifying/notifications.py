@@ -10,14 +10,13 @@ from django.db.models import F
 from django.dispatch import receiver
 from django.utils import timezone
 
-from events import types
-from events.models import Event, Letter, Notification, Outlet, Preferences
+from events.models import Event, Notification, NotificationChannel, PendingMessage, Preferences, types
 from events.models.notifications import Channel, Kind
 from events.notifying.audiences import Audiences, kind_of
 from tenants import signals
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 
 ONE_BY_ONE = 5  # more of a kind at once, in one place, become one notification
 # These are worth little late, so they wait no longer than this after the last message.
@@ -78,13 +77,13 @@ def _deliver(addressed: Sequence[tuple[Account, dict[str, Any]]]) -> None:
     saved = {row.account_id: row for row in Preferences.objects.filter(account__in=list(accounts))}
     channels = {key: channels_open_to(account, saved.get(key) or Preferences()) for key, account in accounts.items()}
     notifications: list[Notification] = []
-    letters: list[tuple[tuple[int, str], Letter]] = []
+    letters: list[tuple[tuple[int, str], PendingMessage]] = []
     for account, message in addressed:
         for channel in channels[account.pk][message["kind"]]:
             if channel == Channel.PORTAL:
                 notifications.append(Notification(account=account, **message))
             else:
-                letters.append(((account.pk, channel), Letter(**message)))
+                letters.append(((account.pk, channel), PendingMessage(**message)))
     Notification.objects.bulk_create(notifications, batch_size=500)
     if letters:
         _post(letters)
@@ -108,16 +107,16 @@ def _messages(kind: Kind, events: Sequence[Event]) -> list[dict[str, Any]]:
     return [{"kind": kind, "scope": scope, "detail": detail, "page": page}]
 
 
-def _post(letters: Sequence[tuple[tuple[int, str], Letter]]) -> None:
+def _post(letters: Sequence[tuple[tuple[int, str], PendingMessage]]) -> None:
     """Each comes with the account and the channel that it is for."""
     wanted = {where for where, _ in letters}
-    new = [Outlet(account_id=account_id, channel=channel) for account_id, channel in wanted]
-    Outlet.objects.bulk_create(new, batch_size=500, ignore_conflicts=True)
-    rows = Outlet.objects.filter(account__in={account_id for account_id, _ in wanted})
+    new = [NotificationChannel(account_id=account_id, channel=channel) for account_id, channel in wanted]
+    NotificationChannel.objects.bulk_create(new, batch_size=500, ignore_conflicts=True)
+    rows = NotificationChannel.objects.filter(account__in={account_id for account_id, _ in wanted})
     outlets = {(outlet.account_id, outlet.channel): outlet for outlet in rows}
     for where, letter in letters:
         letter.outlet = outlets[where]
-    Letter.objects.bulk_create([letter for _, letter in letters], batch_size=500)
+    PendingMessage.objects.bulk_create([letter for _, letter in letters], batch_size=500)
     pressed = {letter.outlet_id for _, letter in letters if letter.kind in PRESSING}
     soon = F("sent_at") + PRESSING_GAP
     resting = rows.filter(pk__in=pressed, failures=0, rests_until__gt=soon, held_until__lte=timezone.now())

@@ -2,8 +2,7 @@ from typing import Any
 
 from django.dispatch import receiver
 
-from events import types
-from events.models import Event
+from events.models import Event, types
 from events.recording.writing import if_any, in_words, record
 from experiments import signals
 from experiments.models import Experiment

@@ -2,8 +2,7 @@ from typing import Any
 
 from django.dispatch import receiver
 
-from events import types
-from events.models import Event
+from events.models import Event, types
 from events.recording.writing import if_any, record
 from quotas import signals
 from quotas.models import Loan, Quota, QuotaRequest

@@ -7,14 +7,13 @@ from functools import partial
 from django.db import transaction
 from django.utils import timezone
 
-from events import types
-from events.models import Event, Mark
+from core.db import locks
+from events.models import Event, EventDedupKey, types
 from events.recording.workloads import about
 from events.recording.writing import record
 from quotas.models.periods import in_utc
-from tenants import locks
 from tenants.models import Scope
-from workloads.budgets import Budget, budgets_of
+from workloads.accounting.budgets import Budget, budgets_of
 from workloads.models import Attempt, Workload
 
 # A warning comes when a tenth of the time limit is left, within these bounds.
@@ -48,13 +47,15 @@ def warn_of_time_limits() -> None:
 
 
 def _write_once(due: Due) -> None:
-    marked = Mark.objects.filter(key__in=due).values_list("key", flat=True)
+    marked = EventDedupKey.objects.filter(key__in=due).values_list("key", flat=True)
     if not due.keys() - set(marked):
         return
     with transaction.atomic():
         locks.lock("marks")
         new = sorted(due.keys() - set(marked.all()))
-        Mark.objects.bulk_create(Mark(key=key, kept_until=due[key][0] + timedelta(days=1)) for key in new)
+        EventDedupKey.objects.bulk_create(
+            EventDedupKey(key=key, kept_until=due[key][0] + timedelta(days=1)) for key in new
+        )
         record(due[key][1]() for key in new)
 
 

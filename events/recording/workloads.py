@@ -3,13 +3,12 @@ from typing import Any
 
 from django.dispatch import receiver
 
-from events import types
-from events.models import Event
+from events.models import Event, types
 from events.recording.writing import if_any, in_words, record
 from workloads import signals
 from workloads.models import Workload
+from workloads.models.states import State, Trigger
 from workloads.signals import Move
-from workloads.states import State, Trigger
 
 _PLAIN = State.AWAITING_APPROVAL, State.STARTING, State.RUNNING  # their messages name the state
 

@@ -3,9 +3,9 @@ from typing import Any
 
 from django.db import connection
 
+from core.db.statements import insert_all
 from events.models import Event
-from tenants.statements import insert_all
-from workloads.states import State
+from workloads.models.states import State
 
 _IN_WORDS: dict[str, str] = {
     State.AWAITING_APPROVAL: "awaits approval",

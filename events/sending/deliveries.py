@@ -7,15 +7,14 @@ from datetime import timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from events import types
-from events.entries import web_address
-from events.models import Delivery, Webhook
+from core.crypto import Undecryptable
+from core.outbound.http_client import Answer, post
+from core.outbound.ssrf import SsrfGuard
+from events.models import Delivery, Webhook, types
 from events.sending import formats
-from events.sending.crews import database
-from tenants.encryption import Undecryptable
-from tenants.outbound.dialling import Guard
-from tenants.outbound.posting import Answer, post
-from tenants.principal import Principal
+from events.sending.delivery_pool import database
+from events.specs.subscriptions import web_address
+from tenants.auth.principal import Principal
 from tenants.services.outbound import outbound_guard
 from tenants.services.saving import save_changes
 
@@ -56,7 +55,7 @@ def rest_after(failures: int, answer: Answer) -> timedelta:
     return timedelta(seconds=max(answer.wait, min(FIRST_REST * 2 ** min(failures - 1, 20), LONGEST_REST)))
 
 
-def _send(guard: Guard, webhook: Webhook, delivery: Delivery) -> Answer:
+def _send(guard: SsrfGuard, webhook: Webhook, delivery: Delivery) -> Answer:
     payload = delivery.payload
     if webhook.format == Webhook.Format.SLACK:
         body = formats.slack_body([(payload["data"]["detail"], payload["data"]["url"])])

@@ -1,6 +1,6 @@
 from typing import Any
 
-from events.models import Event, Letter, Notification
+from events.models import Event, Notification, PendingMessage
 from quotas.models import Pool
 from tenants.models import Scope
 
@@ -10,4 +10,4 @@ def release_for_deletion(row: Scope | Pool, **_: Any) -> None:
     if isinstance(row, Scope):
         Event.objects.filter(scope=row).update(scope=row.parent)
         Notification.objects.filter(scope=row).delete()
-        Letter.objects.filter(scope=row).delete()
+        PendingMessage.objects.filter(scope=row).delete()

@@ -4,21 +4,21 @@ from typing import Any
 
 from django.db import transaction
 
-from events.entries import PreferencesEntry, ReadEntry
-from events.models import Notification, Outlet, Preferences
+from core.crypto import encrypt
+from core.db import locks
+from events.models import Notification, NotificationChannel, Preferences
 from events.models.notifications import DEFAULTS, Channel
 from events.models.webhooks import masked
 from events.notifying.notifications import gets_email
 from events.services.outbound import require_callable
-from tenants import locks
-from tenants.encryption import encrypt
+from events.specs.subscriptions import PreferencesSpec, ReadSpec
+from tenants.auth.principal import Principal
 from tenants.models import Account
-from tenants.principal import Principal
 from tenants.services import audit
 from turnwell.errors import Forbidden
 
 
-def mark_read(principal: Principal, entry: ReadEntry) -> int:
+def mark_read(principal: Principal, entry: ReadSpec) -> int:
     """Returns how many were unread. An id that is not theirs is passed over."""
     unread = Notification.objects.visible_to(principal).unread()
     return (unread if entry.ids is None else unread.filter(pk__in=entry.ids)).update(read=True)
@@ -28,7 +28,7 @@ def preferences_of(principal: Principal) -> dict[str, Any]:
     """With what stands in the way of each channel."""
     account = _account_of(principal)
     preferences = Preferences.objects.filter(account=account).first() or Preferences()
-    errors = dict(Outlet.objects.filter(account=account).values_list("channel", "error"))
+    errors = dict(NotificationChannel.objects.filter(account=account).values_list("channel", "error"))
     has_email = gets_email(account)
     return preferences.channels | {
         "email": account.name if has_email else None,
@@ -38,7 +38,7 @@ def preferences_of(principal: Principal) -> dict[str, Any]:
     }
 
 
-def save_preferences(principal: Principal, entry: PreferencesEntry) -> None:
+def save_preferences(principal: Principal, entry: PreferencesSpec) -> None:
     account = _account_of(principal)
     if principal.is_limited:  # it could have other projects' news sent to an address of its own
         raise Forbidden("A token with a scope or a role cannot change notifications. Use one without, or the pages.")
@@ -54,7 +54,7 @@ def save_preferences(principal: Principal, entry: PreferencesEntry) -> None:
         if entry.slack_url or (entry.given("slack_url") and preferences.slack_sealed):
             preferences.slack_sealed = encrypt(entry.slack_url) if entry.slack_url else ""
             preferences.slack_masked = new["slack_url"] = masked(entry.slack_url) if entry.slack_url else ""
-            for outlet in Outlet.objects.filter(account=account, channel=Channel.SLACK):
+            for outlet in NotificationChannel.objects.filter(account=account, channel=Channel.SLACK):
                 outlet.rouse(failures=0, error="")
         if new:
             preferences.save()

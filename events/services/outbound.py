@@ -1,13 +1,13 @@
-from events.entries import OutboundEntry, web_address
+from core.outbound.ssrf import NotAllowed
+from events.specs.subscriptions import OutboundSpec, web_address
+from tenants.auth.principal import Principal
 from tenants.models import Installation
-from tenants.outbound.dialling import NotAllowed
-from tenants.principal import Principal
 from tenants.services.installation import change_installation
 from tenants.services.outbound import outbound_guard
 from turnwell.errors import Invalid
 
 
-def save_outbound(principal: Principal, entry: OutboundEntry) -> Installation:
+def save_outbound(principal: Principal, entry: OutboundSpec) -> Installation:
     values = {f"outbound_{name}": value for name, value in entry.given("allow").items()}
     change_installation(principal, "outbound", **values)
     return Installation.objects.get()

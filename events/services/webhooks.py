@@ -5,21 +5,20 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from events import types
-from events.entries import WebhookEntry
-from events.models import Delivery, Event, Webhook
+from core.crypto import Undecryptable, encrypt
+from core.db import locks
+from core.tasks.enqueueing import enqueue
+from events.models import Delivery, Event, Webhook, types
 from events.models.webhooks import masked
-from events.publishing import LOCK
 from events.sending.formats import key_in, new_secret
+from events.services.enqueueing import DELIVER
 from events.services.outbound import require_callable
-from events.waking import DELIVER
-from quotas.waking import send
-from tenants import locks
-from tenants.encryption import Undecryptable, encrypt
+from events.services.publishing import LOCK
+from events.specs.subscriptions import WebhookSpec
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Account, Scope, Secret
 from tenants.models.origins import ORIGIN_FIELDS
-from tenants.principal import Principal
-from tenants.roles import Permission
 from tenants.services import audit, sponsorship
 from tenants.services.owned import owned_row_and_scope
 from tenants.services.saving import Saving, assign
@@ -46,7 +45,7 @@ def lock_webhooks() -> None:
 
 
 def save_webhook(
-    principal: Principal, entry: WebhookEntry, saving: Saving, row: Webhook | None = None, *, look_up: bool = True
+    principal: Principal, entry: WebhookSpec, saving: Saving, row: Webhook | None = None, *, look_up: bool = True
 ) -> Webhook:
     """A caller who holds a lock does not `look_up` the host's name, whose servers may be slow. Deliveries always do."""
     require_manager(principal)
@@ -55,7 +54,7 @@ def save_webhook(
     return _save(principal, entry, saving, row)
 
 
-def save_filed_webhook(principal: Principal, entry: WebhookEntry, saving: Saving) -> Webhook:
+def save_filed_webhook(principal: Principal, entry: WebhookSpec, saving: Saving) -> Webhook:
     """For a site file."""
     webhook = save_webhook(principal, entry, saving, look_up=False)
     if webhook.format == Webhook.Format.SLACK and entry.url not in (None, webhook.address_masked):
@@ -129,7 +128,7 @@ def _send_by_hand(principal: Principal, webhook: Webhook, payload: dict[str, Any
     delivery = webhook.deliveries.create(payload=payload, is_by_hand=True)
     webhook.rouse()
     audit.record(principal, f"webhook.{verb}", webhook.name, webhook.scope, new={"event": payload["id"]})
-    transaction.on_commit(lambda: send(DELIVER, webhook.pk))
+    transaction.on_commit(lambda: enqueue(DELIVER, webhook.pk))
     return delivery
 
 
@@ -140,7 +139,7 @@ def _locked(principal: Principal, webhook: Webhook) -> Webhook:
 
 
 @transaction.atomic
-def _save(principal: Principal, entry: WebhookEntry, saving: Saving, row: Webhook | None) -> Webhook:
+def _save(principal: Principal, entry: WebhookSpec, saving: Saving, row: Webhook | None) -> Webhook:
     lock_webhooks()
     found, scope = owned_row_and_scope(principal, Webhook.objects.in_full(), entry, saving, row)
     _check_scope(scope, found)

@@ -3,9 +3,9 @@
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from experiments.entries import MetricLines
-from experiments.metric_lines import read_lines
+from experiments.metrics.metrics_file import read_lines
 from experiments.services.runs import log_metrics
+from experiments.specs.experiments import MetricLines
 from workloads import logs
 from workloads.api.agent import AgentView
 

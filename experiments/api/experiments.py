@@ -10,15 +10,15 @@ from rest_framework.response import Response
 
 from experiments.api.results import CHECKPOINTS
 from experiments.api.serializers import CheckpointSerializer, DraftSerializer, ExperimentSerializer, TrialSerializer
-from experiments.entries import ExperimentEntry, ExperimentFilter, ForkEntry
+from experiments.controller.reconciler import lock_experiment
 from experiments.models import Experiment, Trial
-from experiments.running.conducting import lock_experiment
 from experiments.services import control, creation
-from tenants.api.base import Listing, keeps_its_key, shown
-from tenants.api.selection import BY_NAME, Selection, among, by, by_text, of_account, placed
-from tenants.entries import Decision
+from experiments.specs.experiments import ExperimentFilter, ExperimentSpec, ForkSpec
+from tenants.api.base import ListViewSet, keeps_its_key, shown
+from tenants.api.filters import BY_NAME, FilterSet, among, by, by_text, of_account, placed
+from tenants.specs.accounts import Decision
 from turnwell.errors import NotFound
-from workloads.states import FINAL, UNFINISHED, State
+from workloads.models.states import FINAL, UNFINISHED, State
 
 
 def _trials_in(state: str) -> Q:
@@ -31,7 +31,7 @@ def _trials_in(state: str) -> Q:
     return (Q(outcome=state) & ~lacks_metric) | Q(outcome="", workload__state=state)
 
 
-_EXPERIMENTS = Selection(
+_EXPERIMENTS = FilterSet(
     {
         "state": among(
             [*State.values, UNFINISHED], lambda state: ~Q(state__in=FINAL) if state == UNFINISHED else Q(state=state)
@@ -43,13 +43,13 @@ _EXPERIMENTS = Selection(
     own=ExperimentFilter,
 )
 _TRIAL_STATES = dict.fromkeys([*State.values, *Trial.Outcome.values, "diverged", "no_metric", UNFINISHED])
-_TRIALS = Selection(
+_TRIALS = FilterSet(
     {"state": among(_TRIAL_STATES, _trials_in)},
     {"number": by("number")} | {name: by(name, is_nullable=True) for name in ("metric", "progress")},
 )
 
 
-class Experiments(mixins.RetrieveModelMixin, Listing):
+class Experiments(mixins.RetrieveModelMixin, ListViewSet):
     queryset = Experiment.objects.in_full()
     serializer_class = ExperimentSerializer
     lookup_field, lookup_url_kwarg = "key", "id"
@@ -68,76 +68,76 @@ class Experiments(mixins.RetrieveModelMixin, Listing):
         service(self.principal, self.get_object(), *arguments)
         return self.show(self.get_object())
 
-    @extend_schema(request=ExperimentEntry)
+    @extend_schema(request=ExperimentSpec)
     @keeps_its_key
     def create(self, request: Request) -> Response:
-        entry, key = ExperimentEntry.parse(request.data), request.headers.get("Idempotency-Key", "")
+        entry, key = ExperimentSpec.parse(request.data), request.headers.get("Idempotency-Key", "")
         return self.show(creation.create(self.principal, entry, idempotency_key=key), 201)
 
-    @extend_schema(request=ExperimentEntry, responses=DraftSerializer)
+    @extend_schema(summary="Check an experiment", request=ExperimentSpec, responses=DraftSerializer)
     @action(detail=False, methods=["post"], url_path="dry-run")
     def dry_run(self, request: Request) -> Response:
         """Makes every check, and saves nothing."""
-        return Response(DraftSerializer(creation.draft(self.principal, ExperimentEntry.parse(request.data))).data)
+        return Response(DraftSerializer(creation.draft(self.principal, ExperimentSpec.parse(request.data))).data)
 
-    @extend_schema(request=ForkEntry, responses={201: ExperimentSerializer})
+    @extend_schema(summary="Fork an experiment", request=ForkSpec, responses={201: ExperimentSerializer})
     @action(detail=True, methods=["post"])
     def fork(self, request: Request, id: str) -> Response:
-        return self.show(creation.fork(self.principal, self.get_object(), ForkEntry.parse(request.data)), 201)
+        return self.show(creation.fork(self.principal, self.get_object(), ForkSpec.parse(request.data)), 201)
 
     def destroy(self, request: Request, id: str) -> Response:
         """Its trials' logs, metrics, checkpoints, artifacts and outputs go for good. Registered model versions stay."""
         control.delete(self.principal, self.get_object())
         return Response(status=204)
 
-    @extend_schema(request=None)
+    @extend_schema(summary="Pause an experiment", request=None)
     @action(detail=True, methods=["post"])
     def pause(self, request: Request, id: str) -> Response:
         return self.after(control.pause)
 
-    @extend_schema(request=None)
+    @extend_schema(summary="Resume an experiment", request=None)
     @action(detail=True, methods=["post"])
     def resume(self, request: Request, id: str) -> Response:
         return self.after(control.resume)
 
-    @extend_schema(request=None)
+    @extend_schema(summary="Cancel an experiment", request=None)
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, id: str) -> Response:
         return self.after(control.cancel)
 
-    @extend_schema(request=Decision)
+    @extend_schema(summary="Approve an experiment", request=Decision)
     @action(detail=True, methods=["post"])
     def approve(self, request: Request, id: str) -> Response:
         return self.after(control.approve, Decision.parse(request.data))
 
-    @extend_schema(request=Decision)
+    @extend_schema(summary="Reject an experiment", request=Decision)
     @action(detail=True, methods=["post"])
     def reject(self, request: Request, id: str) -> Response:
         return self.after(control.reject, Decision.parse(request.data))
 
-    @extend_schema(request=Decision)
+    @extend_schema(summary="Take an experiment's approval back", request=Decision)
     @action(detail=True, methods=["post"])
     def revoke(self, request: Request, id: str) -> Response:
         return self.after(control.revoke, Decision.parse(request.data))
 
-    @extend_schema(responses=TrialSerializer(many=True))
+    @extend_schema(summary="List an experiment's trials", responses=TrialSerializer(many=True))
     @action(detail=True)
     def trials(self, request: Request, id: str) -> Response:
         return self.page(self.get_object().trials.select_related("workload", "parent"), TrialSerializer)
 
-    @extend_schema(responses=TrialSerializer, operation_id="experiments_trial_retrieve")
+    @extend_schema(summary="Get a trial", responses=TrialSerializer, operation_id="experiments_trial_retrieve")
     @action(detail=True, url_path="trials/(?P<number>[0-9]{1,9})")
     def trial(self, request: Request, id: str, number: str) -> Response:
         if not (trial := self.get_object().trials.filter(number=number).first()):
             raise NotFound(f"Experiment {id} has no trial {number}.")
         return shown(TrialSerializer(trial))
 
-    @extend_schema(responses=CheckpointSerializer(many=True))
+    @extend_schema(summary="List an experiment's checkpoints", responses=CheckpointSerializer(many=True))
     @action(detail=True)
     def checkpoints(self, request: Request, id: str) -> Response:
         return self.page(self.get_object().checkpoints(), CheckpointSerializer)
 
-    @extend_schema(responses=CheckpointSerializer)
+    @extend_schema(summary="Get an experiment's best checkpoint", responses=CheckpointSerializer)
     @action(detail=True, url_path="best-checkpoint")
     def best_checkpoint(self, request: Request, id: str) -> Response:
         return Response(CheckpointSerializer(self.get_object().best_checkpoint()).data)

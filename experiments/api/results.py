@@ -19,15 +19,15 @@ from experiments.api.serializers import (
     SeriesSerializer,
     VersionSerializer,
 )
-from experiments.curves import curve_of
-from experiments.downloads import checkpoint_response
-from experiments.entries import CheckpointFilter, CurveQuery, Registration
+from experiments.metrics.curves import curve_of
 from experiments.models import Series
+from experiments.registry.downloads import checkpoint_response
+from experiments.registry.services import register_checkpoint
 from experiments.services.checkpoints import delete_checkpoint
-from experiments.services.registry import register_checkpoint
-from tenants.api.base import Listing, query, unpaged, whole_list
-from tenants.api.selection import BY_NAME, Selection, among, by, holding, placed
-from tenants.callers import principal_of
+from experiments.specs.experiments import CheckpointFilter, CurveQuery, Registration
+from tenants.api.base import ListViewSet, query, unpaged, whole_list
+from tenants.api.filters import BY_NAME, FilterSet, among, by, holding, placed
+from tenants.auth.callers import principal_of
 from turnwell.errors import NotFound, unknown
 from workloads.models import Checkpoint, Workload
 from workloads.storage.downloads import members_of
@@ -39,7 +39,7 @@ _STATES = {
     "provisional": Q(is_complete=False, held_back=""),
     "incomplete": ~Q(held_back=""),
 }
-CHECKPOINTS = Selection(
+CHECKPOINTS = FilterSet(
     {
         "q": holding("name", "name"),
         "state": among(list(_STATES), _STATES.__getitem__),
@@ -48,7 +48,7 @@ CHECKPOINTS = Selection(
     | {name: by(name) for name in ("size", "written_at")}
     | {name: by(name, is_nullable=True) for name in ("step", "metric")},
 )
-_METRICS = Selection({"q": holding("name", "key")})
+_METRICS = FilterSet({"q": holding("name", "key")})
 
 
 def _series(request: Request, key: str) -> Any:
@@ -60,6 +60,7 @@ class Metrics(APIView):
     """Each metric with its last point. MLflow's `get_metric_history` gives all points."""
 
     @extend_schema(
+        summary="List a workload's metrics",
         responses=whole_list(SeriesSerializer),
         parameters=[OpenApiParameter("q", description=_METRICS.filters["q"].about)],
     )
@@ -71,6 +72,7 @@ class MetricCurve(APIView):
     """About a thousand points at most, from step `start` to `end`, with the extremes of every stretch."""
 
     @extend_schema(
+        summary="Get a metric's curve",
         responses=CurveSerializer,
         parameters=[query(CurveQuery), OpenApiParameter("metric", required=True, description="Its name.")],
     )
@@ -82,7 +84,7 @@ class MetricCurve(APIView):
         return Response(CurveSerializer(curve_of(series, asked.start, asked.end)).data)
 
 
-class Checkpoints(mixins.RetrieveModelMixin, Listing):
+class Checkpoints(mixins.RetrieveModelMixin, ListViewSet):
     queryset = Checkpoint.objects.select_related("run")
     serializer_class = CheckpointSerializer
     lookup_field, lookup_url_kwarg = "key", "id"
@@ -104,17 +106,19 @@ class Checkpoints(mixins.RetrieveModelMixin, Listing):
         delete_checkpoint(self.principal, self.get_object())
         return Response(status=204)
 
-    @extend_schema(responses=whole_list(MemberSerializer))
+    @extend_schema(summary="List a checkpoint's files", responses=whole_list(MemberSerializer))
     @action(detail=True)
     def files(self, request: Request, id: str) -> Response:
         return unpaged(MemberSerializer, members_of(self.get_object()))
 
-    @extend_schema(responses=TAR)
+    @extend_schema(summary="Download a checkpoint as a tar", responses=TAR)
     @action(detail=True)
     def download(self, request: Request, id: str) -> StreamingHttpResponse:
         return checkpoint_response(request._request, self.principal, self.get_object())
 
-    @extend_schema(request=Registration, responses={201: VersionSerializer})
+    @extend_schema(
+        summary="Register a checkpoint as a model's version", request=Registration, responses={201: VersionSerializer}
+    )
     @action(detail=True, methods=["post"])
     def register(self, request: Request, id: str) -> Response:
         """Makes it the next version of a model in its project. The model is made if there is none."""

@@ -7,25 +7,25 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from core.http.downloads import download
 from experiments.api.serializers import RunSerializer, WholeRunSerializer
-from experiments.artifact_paths import artifact_path
-from experiments.downloads import require_files
-from tenants.api.base import Listing, shown, unpaged, whole_list
-from tenants.api.selection import BY_NAME, Filter, Selection, holding, placed
+from experiments.metrics.artifact_paths import artifact_path
+from experiments.registry.downloads import require_files
+from tenants.api.base import ListViewSet, shown, unpaged, whole_list
+from tenants.api.filters import BY_NAME, Filter, FilterSet, holding, placed
 from workloads.api.data import BYTES, FileSerializer
-from workloads.file_response import download
 from workloads.models import Run
 from workloads.storage.stores import RunFiles
 
 _PATH = OpenApiParameter("path", description="It starts with `artifacts`, which is the default, or with `models`.")
 
 
-class Runs(Listing):
+class Runs(ListViewSet):
     queryset = Run.objects.select_related("workload__project").prefetch_related("logged_models")
     serializer_class = RunSerializer
     lookup_field, lookup_url_kwarg = "key", "id"
     selections = {
-        "list": Selection(
+        "list": FilterSet(
             {
                 "q": holding("name", "name"),
                 "workload": Filter(
@@ -48,13 +48,13 @@ class Runs(Listing):
     def retrieve(self, request: Request, id: str) -> Response:
         return shown(WholeRunSerializer(self.get_object()))
 
-    @extend_schema(parameters=[_PATH], responses=whole_list(FileSerializer))
+    @extend_schema(summary="List a run's artifacts", parameters=[_PATH], responses=whole_list(FileSerializer))
     @action(detail=True)
     def artifacts(self, request: Request, id: str) -> Response:
         """What is in one folder. The list is empty where there is no such folder."""
         return unpaged(FileSerializer, RunFiles(self.get_object()).children(self.inner_path))
 
-    @extend_schema(parameters=[_PATH], responses=BYTES)
+    @extend_schema(summary="Download an artifact", parameters=[_PATH], responses=BYTES)
     @action(detail=True)
     def artifact(self, request: Request, id: str) -> StreamingHttpResponse:
         require_files(self.principal, run := self.get_object())

@@ -3,17 +3,17 @@ from typing import Any
 
 from rest_framework import serializers
 
-from experiments.metrics import for_json
+from experiments.metrics.points import for_json
 from experiments.models import Experiment, Label, RegisteredModel, Series, Trial, Version
-from experiments.reviews import reviews_of_experiments
+from experiments.selectors.reviews import reviews_of_experiments
 from tenants.api.base import words
 from tenants.api.instances import instances_of
-from tenants.contents import shows_contents, with_values_hidden
+from tenants.auth.contents import shows_contents, with_values_hidden
 from workloads.api.serializers import VARIABLES_HELP
 from workloads.models import Checkpoint, Run
+from workloads.models.states import State
 from workloads.selectors.reviews import Review
-from workloads.states import State
-from workloads.workload_files import launcher_of
+from workloads.selectors.workload_files import launcher_of
 
 
 class TrialSerializer(serializers.Serializer[Trial]):

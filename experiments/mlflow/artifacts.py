@@ -5,17 +5,17 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from experiments.downloads import members_of_version, require_files
+from core.http.downloads import download
+from core.http.uploads import Upload
 from experiments.mlflow.calls import Call
 from experiments.models import Version
-from tenants.roles import Permission
+from experiments.registry.downloads import members_of_version, require_files
+from tenants.auth.roles import Permission
 from turnwell.errors import Conflict, Invalid, NotFound, quoted
-from workloads.data_entries import FileQuery
-from workloads.file_response import download
 from workloads.models import Run
+from workloads.specs.data import FileQuery
 from workloads.storage.downloads import Member, read_member
 from workloads.storage.stores import RunFiles
-from workloads.streaming import Upload
 
 
 def versions_for(call: Call) -> QuerySet[Version]:

@@ -15,15 +15,15 @@ from pydantic import ConfigDict
 
 from tenants.api.authentication import AccountRate, BearerAuthentication
 from tenants.api.problems import DATABASE_AWAY
-from tenants.callers import address_of, note_refusal, principal_of
-from tenants.principal import Principal
+from tenants.auth.callers import address_of, note_refusal, principal_of
+from tenants.auth.principal import Principal
 from turnwell.documents import read_json
 from turnwell.errors import Forbidden, NotFound, Refusal, quoted
-from turnwell.schema import Entry
+from turnwell.schema import Spec
 from workloads.api.attempt_tokens import attempt_of
+from workloads.lifecycle.tracking import is_report
 from workloads.models import Run, Workload
 from workloads.storage.runs import run_of
-from workloads.tracking import is_report
 
 _LISTS = "order_by", "experiment_ids", "stages"  # in a query
 _CODES = {
@@ -35,7 +35,7 @@ _CODES = {
 }
 
 
-class Message(Entry):
+class Message(Spec):
     """MLflow's clients send more than is needed, and more with each version."""
 
     model_config = ConfigDict(extra="ignore")

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
-from experiments.entries import BIGGEST, AliasName, Description, Id, ModelName, Step
-from experiments.metrics import Point
+from experiments.metrics.points import Point
 from experiments.mlflow.calls import Message
+from experiments.specs.experiments import BIGGEST, AliasName, Description, Id, ModelName, Step
 from turnwell.errors import Invalid, quoted
-from turnwell.schema import Text, Title, as_text, as_whole, whole
+from turnwell.schema import NAME_HELP, Text, Title, as_text, as_whole, whole
 
 MAX_BATCH = 1000
 
@@ -93,7 +93,9 @@ class RunSearch(Search):
 
 
 class ExperimentName(Message):
-    name: Annotated[str, _text(500)] = Field(validation_alias=AliasChoices("name", "experiment_name"))
+    name: Annotated[str, _text(500)] = Field(
+        validation_alias=AliasChoices("name", "experiment_name"), description=NAME_HELP
+    )
 
 
 class ExperimentId(Message):
@@ -107,7 +109,7 @@ class LoggedModelChange(Message):
 
 
 class NewLoggedModel(LoggedModelChange):
-    name: Annotated[str, _text(250)] = "model"
+    name: Annotated[str, _text(250)] = Field(default="model", description=NAME_HELP)
     source_run_id: Id = ""
 
 
@@ -121,7 +123,7 @@ class Outputs(OfRun):
 
 
 class OfModel(Message):
-    name: ModelName
+    name: ModelName = Field(description=NAME_HELP)
     description: Description = ""
 
 

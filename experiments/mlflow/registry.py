@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from experiments.entries import Registration
 from experiments.mlflow import filters, messages
 from experiments.mlflow.artifacts import located, versions_for
 from experiments.mlflow.calls import Call, Exists, milliseconds, pairs
 from experiments.mlflow.logged_models import logged_model
 from experiments.models import RegisteredModel, Version
 from experiments.models.registry import ModelQuerySet
-from experiments.services import registry
+from experiments.registry import services
+from experiments.specs.experiments import Registration
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.roles import Permission
 from turnwell.errors import Forbidden, Invalid, quoted
 from workloads.models import Run
 
@@ -28,7 +28,7 @@ def create_model(call: Call) -> Any:
         return {"registered_model": {"name": asked.name}}
     return {
         "registered_model": _model(
-            call, registry.model_called(call.principal, projects[0], asked.name, asked.description)
+            call, services.model_called(call.principal, projects[0], asked.name, asked.description)
         )
     }
 
@@ -39,13 +39,13 @@ def get_model(call: Call) -> Any:
 
 def update_model(call: Call) -> Any:
     _require_person(call)
-    registry.describe(call.principal, model := _named(call), call.read(messages.OfModel).description)
+    services.describe(call.principal, model := _named(call), call.read(messages.OfModel).description)
     return {"registered_model": _model(call, model)}
 
 
 def delete_model(call: Call) -> None:
     _require_person(call)
-    registry.delete_model(call.principal, _named(call))
+    services.delete_model(call.principal, _named(call))
 
 
 def search_models(call: Call) -> Any:
@@ -65,7 +65,7 @@ def create_version(call: Call) -> Any:
     run, path = _source(call, asked.source)
     return {
         "model_version": _version(
-            registry.register_files(call.principal, run, path, entry, messages.as_mapping(asked.tags))
+            services.register_files(call.principal, run, path, entry, messages.as_mapping(asked.tags))
         )
     }
 
@@ -76,12 +76,12 @@ def get_version(call: Call) -> Any:
 
 def update_version(call: Call) -> Any:
     asked = call.read(messages.OfVersion)
-    registry.describe(call.principal, version := _chosen(call, asked.version), asked.description)
+    services.describe(call.principal, version := _chosen(call, asked.version), asked.description)
     return {"model_version": _version(version)}
 
 
 def delete_version(call: Call) -> None:
-    registry.delete_version(call.principal, _chosen(call, call.read(messages.OfVersion).version))
+    services.delete_version(call.principal, _chosen(call, call.read(messages.OfVersion).version))
 
 
 def search_versions(call: Call) -> Any:
@@ -104,12 +104,12 @@ def get_alias(call: Call) -> Any:
 
 def set_alias(call: Call) -> None:
     asked = call.read(messages.NewAlias)
-    registry.set_alias(call.principal, _chosen(call, asked.version), asked.alias)
+    services.set_alias(call.principal, _chosen(call, asked.version), asked.alias)
 
 
 def delete_alias(call: Call) -> None:
     alias = call.read(messages.OfAlias).alias
-    registry.remove_alias(call.principal, _chosen(call, alias).model, alias)
+    services.remove_alias(call.principal, _chosen(call, alias).model, alias)
 
 
 def _require_person(call: Call) -> None:

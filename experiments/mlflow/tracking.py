@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from experiments.metrics import for_json, points_of
+from experiments.metrics.points import for_json, points_of
 from experiments.mlflow import filters, messages
 from experiments.mlflow.calls import Call, milliseconds, pairs
 from experiments.models import Experiment, Label

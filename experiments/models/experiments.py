@@ -6,17 +6,17 @@ from django.db import models
 from django.db.models import F
 from django.utils import timezone
 
-from tenants.encryption import decrypt
+from core.crypto import decrypt
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
 from tenants.models.installation import random_key
-from tenants.principal import Principal
-from tenants.roles import Permission
 from turnwell.errors import NotFound, quoted
 from turnwell.experiments.config import Config
 from turnwell.quantities import counted
 from workloads.models import CodeArchive, Workload
 from workloads.models.checkpoints import Checkpoint, CheckpointQuerySet
-from workloads.states import FINAL, State
+from workloads.models.states import FINAL, State
 
 
 class ExperimentQuerySet(models.QuerySet["Experiment"]):

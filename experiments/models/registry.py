@@ -5,10 +5,10 @@ from urllib.parse import quote
 from django.db import models
 from django.utils import timezone
 
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
 from tenants.models.named import NamedQuerySet, unique_name
-from tenants.principal import Principal
-from tenants.roles import Permission
 from turnwell.errors import Conflict, NotFound, quoted, unknown
 from workloads.models import CodeArchive, Run
 from workloads.models.checkpoints import Checkpoint

@@ -1,12 +1,12 @@
 from django.db import transaction
 
-from tenants.principal import Principal
+from tenants.auth.principal import Principal
 from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
+from workloads.lifecycle.transitions import locked
 from workloads.models import Checkpoint, Run
 from workloads.services.control import require_control
 from workloads.storage.runs import lock_checkpoints, tidy_soon
-from workloads.transitions import locked
 
 
 @transaction.atomic

@@ -7,18 +7,18 @@ from django.db import transaction
 from django.utils import timezone
 
 from experiments import signals
+from experiments.controller.reconciler import ExperimentReconciler, lock_experiment
 from experiments.models import Experiment
-from experiments.running.conducting import Conductor, lock_experiment
-from tenants.entries import Decision
-from tenants.principal import Principal
-from tenants.roles import Permission
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
+from tenants.specs.accounts import Decision
 from turnwell.errors import Conflict, NotFound
 from workloads.models import Workload
+from workloads.models.states import FINAL, State
 from workloads.services import approvals
 from workloads.services.control import discard, may_control, require_control
-from workloads.states import FINAL, State
 
 ALLOWED_IN = {
     "pause": {State.QUEUED, State.RUNNING},
@@ -101,7 +101,7 @@ def _acting(principal: Principal, experiment: Experiment, action: str) -> Iterat
         if (old := held.state) not in ALLOWED_IN[action]:
             raise Conflict(f"Experiment {held.key} cannot be {_DONE[action]}: its state is {held.state}.")
         yield held
-        Conductor(held).step()
+        ExperimentReconciler(held).step()
         audit.record(principal, f"experiment.{action}", held.key, held.project, {"state": old}, {"state": held.state})
 
 
@@ -112,4 +112,4 @@ def _deciding(experiment: Experiment) -> Iterator[Workload]:
         if held.state != State.AWAITING_APPROVAL:
             raise Conflict(f"Experiment {held.key} waits for no decision: its state is {held.state}.")
         yield held.first_workload()
-        Conductor(held).step()
+        ExperimentReconciler(held).step()

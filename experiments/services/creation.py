@@ -9,34 +9,34 @@ from typing import Any
 
 from django.utils import timezone
 
+from core.crypto import encrypt
+from core.db import locks
 from experiments import signals
-from experiments.entries import ExperimentEntry, ForkEntry
+from experiments.controller.trials import add_trial, workload_for
 from experiments.models import Experiment
-from experiments.running.trials import add_trial, workload_for
 from experiments.search import search_for
 from experiments.search.base import Proposal
+from experiments.services.enqueueing import enqueue_experiments
 from experiments.services.templates import template_for
-from experiments.waking import wake_experiments
-from quotas.policies import Policy
-from tenants import locks
-from tenants.contents import require_contents
-from tenants.encryption import encrypt
+from experiments.specs.experiments import ExperimentSpec, ForkSpec
+from quotas.rules.policies import Policy
+from tenants.auth.contents import require_contents
+from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.models.renaming import Renamable
-from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.dependents import lock_for_new_dependents
 from turnwell.documents import PASTED, read_document
 from turnwell.errors import Invalid, quoted, under
 from turnwell.experiments.config import Config, changed, secrets_key
 from turnwell.schema import MAX_TEXT
-from workloads.approval_rules import ask_approval
+from workloads.approvals.rules import ask_approval
+from workloads.lifecycle.tracking import warnings_for
 from workloads.models import Checkpoint, Run, Workload
-from workloads.services.intake import Intake
+from workloads.models.states import State
 from workloads.services.submission import once
-from workloads.states import State
+from workloads.services.workload_builder import WorkloadBuilder
 from workloads.storage.runs import checkpoints_to_restore, lock_checkpoints
-from workloads.tracking import warnings_for
 
 MASK = "********"
 # Turnwell ignores these, and they can hold keys.
@@ -57,14 +57,14 @@ class Draft:
     start: list[Checkpoint]
 
 
-def draft(principal: Principal, entry: ExperimentEntry) -> Draft:
+def draft(principal: Principal, entry: ExperimentSpec) -> Draft:
     assert principal.account
     config = Config.parse(document := as_document(entry.config))
     if config.obstacles:
         raise Invalid(config.obstacles)
     if not (name := entry.project or config.file.project):
         raise Invalid.at("project", "Name the project that it is for.")
-    intake, warnings = Intake(principal), list(config.warnings)
+    intake, warnings = WorkloadBuilder(principal), list(config.warnings)
     project = intake.project(name).project
     if config.file.project and config.file.project.lower() != project.name.lower():
         warnings.append(f"project is ignored: this experiment is for {project.name}, as was asked.")
@@ -92,13 +92,13 @@ def draft(principal: Principal, entry: ExperimentEntry) -> Draft:
 
 
 def create(
-    principal: Principal, entry: ExperimentEntry, forked_from: Experiment | None = None, idempotency_key: str = ""
+    principal: Principal, entry: ExperimentSpec, forked_from: Experiment | None = None, idempotency_key: str = ""
 ) -> Experiment:
     [first] = once(principal, idempotency_key, entry.model_dump(), lambda: [_create(principal, entry, forked_from)])
     return Experiment.objects.get(trials__workload=first)
 
 
-def _create(principal: Principal, entry: ExperimentEntry, forked_from: Experiment | None) -> Workload:
+def _create(principal: Principal, entry: ExperimentSpec, forked_from: Experiment | None) -> Workload:
     """Returns its first trial's."""
     locks.lock(locks.SITE, shared=True)
     lock_for_new_dependents()
@@ -110,23 +110,23 @@ def _create(principal: Principal, entry: ExperimentEntry, forked_from: Experimen
     for run in {checkpoint.run for checkpoint in made.start}:
         lock_checkpoints(run)
     experiment.start.set(made.start)
-    add_trial(Intake(principal), experiment, made.proposal, workload, made.start)
+    add_trial(WorkloadBuilder(principal), experiment, made.proposal, workload, made.start)
     experiment.reason = workload.reason
     experiment.save(update_fields=["reason"])
     size = {"trials": experiment.size, "at_once": experiment.config.method.at_once, "gpus": workload.total_gpus}
     facts = {"name": experiment.name, "searcher": experiment.searcher, **size}
     audit.record(principal, "experiment.create", experiment.key, experiment.project, new=facts)
     signals.moved.send(Experiment, experiment=experiment, before="")
-    wake_experiments([experiment.key])
+    enqueue_experiments([experiment.key])
     return workload
 
 
-def fork(principal: Principal, original: Experiment, entry: ForkEntry) -> Experiment:
+def fork(principal: Principal, original: Experiment, entry: ForkSpec) -> Experiment:
     """A new search with the same settings and code, but for what `entry` changes."""
     return create(principal, forked(principal, original, entry, is_whole=False), original)
 
 
-def forked(principal: Principal, original: Experiment, entry: ForkEntry, *, is_whole: bool) -> ExperimentEntry:
+def forked(principal: Principal, original: Experiment, entry: ForkSpec, *, is_whole: bool) -> ExperimentSpec:
     require_contents(principal, original.project)  # or a fork in another project would copy its variables there
     changes = as_document(entry.config)
     document = deepcopy(changes) if is_whole else changed(with_present_names(original), changes)
@@ -136,7 +136,7 @@ def forked(principal: Principal, original: Experiment, entry: ForkEntry, *, is_w
             raise Invalid.at("data.secrets", f"These are {original.requester.name}'s. Give your own, or null.")
         data[name] = original.secrets()
     code = entry.code or (original.code.key if original.code else None)
-    return ExperimentEntry(config=document, project=entry.project or original.project.name, code=code)
+    return ExperimentSpec(config=document, project=entry.project or original.project.name, code=code)
 
 
 def with_present_names(experiment: Experiment) -> dict[str, Any]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from experiments.metric_lines import Unread
-from experiments.metrics import MAX_SERIES
+from experiments.metrics.metrics_file import Unread
+from experiments.metrics.points import MAX_SERIES
 from turnwell.errors import quoted
-from workloads.models import Event, Workload
+from workloads.models import TimelineEntry, Workload
 
 # A program tends to repeat its mistake at every step. Each kind has its own allowance, so none crowds out another.
 MAX_NOTES = 20
@@ -53,4 +53,4 @@ def _add_notes(workload: Workload, *, kind: str, messages: Sequence[str], overfl
     room = max(0, MAX_NOTES - len(known))
     if len(new) > room:
         new = [*new[:room], overflow]
-    Event.objects.bulk_create(Event(workload=workload, kind=kind, message=message) for message in new)
+    TimelineEntry.objects.bulk_create(TimelineEntry(workload=workload, kind=kind, message=message) for message in new)

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 from django.db import transaction
 
-from experiments import metrics
-from experiments.metric_lines import Unread
+from experiments.metrics import points
+from experiments.metrics.metrics_file import Unread
 from experiments.models import Label
+from experiments.services.enqueueing import enqueue_experiments
 from experiments.services.metric_notes import note_surplus, note_unread
-from experiments.waking import wake_experiments
 from turnwell.errors import Invalid
 from workloads.models import Run, Workload
 from workloads.storage.runs import folder_for, run_of
@@ -28,7 +28,7 @@ def add_run(workload: Workload, name: str) -> Run:
     return run
 
 
-def log_metrics(run: Run, batch: Mapping[str, Sequence[metrics.Point]], unread: Unread | None = None) -> None:
+def log_metrics(run: Run, batch: Mapping[str, Sequence[points.Point]], unread: Unread | None = None) -> None:
     """Refuses nothing. What is left out, here or by `read_lines`, is named on the workload's timeline."""
     workload = run.workload
     if unread:
@@ -36,10 +36,10 @@ def log_metrics(run: Run, batch: Mapping[str, Sequence[metrics.Point]], unread: 
     if not batch:
         return
     watched = workload.trial["watched"] if workload.trial else []
-    surplus = metrics.record(run, batch, essential=watched)
+    surplus = points.record(run, batch, essential=watched)
     note_surplus(workload, surplus)
     if batch.keys() & watched:
-        wake_experiments([workload.trial["experiment"]])
+        enqueue_experiments([workload.trial["experiment"]])
 
 
 @transaction.atomic

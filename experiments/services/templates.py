@@ -9,11 +9,11 @@ from turnwell.errors import Invalid, Problems, under
 from turnwell.experiments.config import Config
 from turnwell.experiments.sections import for_device
 from turnwell.overlays import folded, overlaid
-from workloads.entries import PartialWorkload
 from workloads.models import DataSource, Environment, Workload
 from workloads.selectors.pins import as_request, stored_names
-from workloads.services.intake import Intake, ProjectIntake
-from workloads.workload_files import document_of
+from workloads.selectors.workload_files import document_of
+from workloads.services.workload_builder import ProjectWorkloadBuilder, WorkloadBuilder
+from workloads.specs.workloads import PartialWorkload
 
 DEFAULT_ENVIRONMENT = "default"
 
@@ -34,7 +34,9 @@ OWN_NAMES = {
 NOT_FOR_TRIALS = "kind", "framework", "launcher", "tool", "port", "idle_timeout", "share", "resume_from"
 
 
-def template_for(intake: Intake, project: str, config: Config, code: str | None, warnings: list[str]) -> dict[str, Any]:
+def template_for(
+    intake: WorkloadBuilder, project: str, config: Config, code: str | None, warnings: list[str]
+) -> dict[str, Any]:
     """With its environment and preset copied in."""
     own = intake.project(project)
     document = _asked(own, config, warnings) | {"project": own.project.name, "code": code}
@@ -79,7 +81,7 @@ def trial_request(experiment: Experiment) -> dict[str, Any]:
     return request
 
 
-def keep_to_approved_pools(own: ProjectIntake, experiment: Experiment, workload: Workload) -> None:
+def keep_to_approved_pools(own: ProjectWorkloadBuilder, experiment: Experiment, workload: Workload) -> None:
     """A trial asks for no approval of its own. Its experiment's covers the pools of the template, and no others."""
     guarded = {name for scope in own.policy.scopes for name in scope.approval_pools}
     unapproved = guarded - set(experiment.template["pool"])
@@ -92,7 +94,7 @@ def keep_to_approved_pools(own: ProjectIntake, experiment: Experiment, workload:
     workload.pool_ids = allowed
 
 
-def _asked(own: ProjectIntake, config: Config, warnings: list[str]) -> dict[str, Any]:
+def _asked(own: ProjectWorkloadBuilder, config: Config, warnings: list[str]) -> dict[str, Any]:
     file, extra = config.file, _extra(config)
     image = for_device(file.environment.image, config.slots)
     variables = for_device(file.environment.environment_variables, config.slots)
@@ -139,7 +141,7 @@ def _extra(config: Config) -> dict[str, Any]:
     return extra | ({"resources": given.resources.model_dump(exclude_none=True)} if "resources" in extra else {})
 
 
-def _worker_counts(own: ProjectIntake, config: Config) -> Iterator[int]:
+def _worker_counts(own: ProjectWorkloadBuilder, config: Config) -> Iterator[int]:
     """The fewest workers of equal size that hold its slots, for each size of node, the largest first."""
     slots, resources = config.slots, config.file.resources
     pools = [own.pool(resources.resource_pool)] if resources.resource_pool else own.pools.values()

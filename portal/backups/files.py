@@ -14,7 +14,7 @@ from django.core.files.storage import default_storage
 
 from portal.backups.archive import CHUNK, FILES, RUNS, Backup
 from turnwell.private_files import replacing
-from workloads.files.tool import PARTIAL
+from workloads.storage.files.tool import PARTIAL
 
 
 def of_runs(folder: str = RUNS) -> Iterator[str]:

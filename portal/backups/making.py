@@ -9,15 +9,15 @@ from typing import IO
 from django.db import transaction
 from django.utils.crypto import salted_hmac
 
+from core.db.backup_lock import holding_off
 from portal.backups import files, tables
 from portal.backups.archive import FILES, TABLES, Ending, Manifest, Writer
+from tenants.auth.principal import Principal
 from tenants.models import Scope
-from tenants.principal import Principal
 from tenants.services import audit
 from turnwell import __version__
 from turnwell.errors import Refusal
 from workloads import logs
-from workloads.erasing import holding_off
 from workloads.models import CodeArchive, Log
 
 

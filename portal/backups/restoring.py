@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from django.core.management.sql import emit_post_migrate_signal
 from django.db import DataError, IntegrityError, connection, transaction
 
-from events.feed import skip_lost_positions
+from core.crypto import Undecryptable, decrypt
+from core.db import locks
+from events.services.feed import skip_lost_positions
 from portal.backups import tables
 from portal.backups.archive import TABLES, Backup, from_a_newer_release
 from portal.backups.files import Unpacking
-from tenants import locks
-from tenants.encryption import Undecryptable, decrypt
 from turnwell.errors import Refusal
 from turnwell.quantities import counted
 from workloads.services.restores import Held, hold_after_restore

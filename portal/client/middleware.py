@@ -1,7 +1,7 @@
 from django.http import HttpRequest, HttpResponse
 
 from portal.client.wheel import client_wheel
-from portal.middleware import GetResponse
+from portal.middleware.requests import GetResponse
 
 
 def matching_client(get_response: GetResponse) -> GetResponse:

@@ -4,9 +4,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from portal.client.wheel import client_wheel
-from tenants.callers import principal_of
+from tenants.auth.callers import principal_of
 from turnwell.errors import NotFound
-from workloads.offers import projects_of
+from workloads.selectors.offers import projects_of
 
 
 def client_page(request: HttpRequest) -> HttpResponse:

@@ -112,7 +112,7 @@ def _failing(result: str) -> Iterator[None]:
 @contextmanager
 def _output(file: str) -> Iterator[IO[bytes]]:
     from turnwell.private_files import replacing
-    from workloads.files.tool import PARTIAL
+    from workloads.storage.files.tool import PARTIAL
 
     if file == "-":
         if sys.stdout.isatty():

@@ -45,21 +45,21 @@ def demo(port: int, data: Path | None, site: str | None, kubeconfig: str | None,
     from django.conf import settings
     from django.db import connection
 
-    from portal.chores import CHORES
-    from portal.demo import organisation, stirring
+    from core.tasks.runner import PeriodicRunner
+    from portal.demo import load_generator, organisation
     from portal.demo.history import has_example_history
-    from portal.working import Worker
-    from workloads.running.dispatch import local_backend
-    from workloads.running.sweeper import Sweeper
-    from workloads.running.watcher import Watcher
+    from portal.server.celery_worker import Worker
+    from portal.server.periodic_tasks import PERIODIC_TASKS
+    from workloads.lifecycle.dispatch import local_backend
+    from workloads.periodic.watcher import Watcher
 
     organisation.refuse_production_database()
     processes.run_migrations()
     link = organisation.furnish(document, with_history=not still)
     Worker(threads=4).start()
     is_alive = settings.LOCAL_BACKEND and not (still or site) and has_example_history()
-    examples = [(stirring.Stirrer().keep_examples_going, stirring.EVERY)] if is_alive else []
-    watcher, sweeper = Watcher(), Sweeper([*CHORES, *examples])
+    examples = [(load_generator.DemoLoadGenerator().keep_examples_going, load_generator.EVERY)] if is_alive else []
+    watcher, sweeper = Watcher(), PeriodicRunner([*PERIODIC_TASKS, *examples])
     watcher.start()
     sweeper.start()
     watcher.await_first_word(seconds=5)

@@ -33,7 +33,7 @@ def start_django(settings_module: str) -> None:
     from django.core.exceptions import ImproperlyConfigured
     from django.db import DatabaseError
 
-    from portal import memory
+    from portal.server import memory
 
     memory.share_one_heap()
     os.environ["DJANGO_SETTINGS_MODULE"] = settings_module
@@ -67,7 +67,7 @@ def is_migrated() -> bool:
 def run_migrations() -> None:
     from django.core.management import call_command
 
-    from tenants.locks import changing_schema
+    from core.db.locks import changing_schema
 
     with changing_schema():
         call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
@@ -102,8 +102,8 @@ def serve_web(
     from django.urls import get_resolver
 
     from portal.asgi import application
-    from portal.heads import BoundedHeads
-    from portal.proxies import behind_proxies
+    from portal.server.header_limit import BoundedHeads
+    from portal.server.proxies import behind_proxies
     from workloads.gateway.proxy import MAX_MESSAGE
 
     get_resolver().check()  # imports every view now, not during the first request

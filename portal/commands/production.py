@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 import click
 
 from portal.commands import processes, upgrades
-from portal.commands.running import Monitoring, Process, end, fit_connections, monitored
+from portal.commands.daemon import Monitoring, Process, end, fit_connections, monitored
 from turnwell.errors import Refusal
 
 if TYPE_CHECKING:
-    from workloads.running.sweeper import Sweeper
-    from workloads.running.watcher import Watcher
+    from core.tasks.runner import PeriodicRunner
+    from workloads.periodic.watcher import Watcher
 
 SETTINGS = "portal.settings.production"
 # With a lifeline each, two of every process fit in the 100 connections that PostgreSQL allows by default.
@@ -31,7 +31,7 @@ def start(connections: int | None = None) -> None:
 def migrate() -> None:
     """Create or upgrade the production database."""
     processes.start_django(SETTINGS)
-    from portal.proxies import require_enforceable_allow_list
+    from portal.server.proxies import require_enforceable_allow_list
 
     upgrades.require_no_older_pods()
     require_enforceable_allow_list()
@@ -82,7 +82,7 @@ def worker(monitoring: Monitoring, threads: int) -> None:
     import kubernetes.client.rest  # noqa: F401  or the first launch would wait for it
 
     from portal.monitoring import metrics
-    from portal.working import Worker
+    from portal.server.celery_worker import Worker
 
     process, working = Process("worker", monitoring), Worker(threads, pulse_seconds=monitoring.pulse_seconds)
     process.measure(metrics.TASKS, metrics.TASK_FAILURES, metrics.BACKLOG)
@@ -119,27 +119,29 @@ def sweep(monitoring: Monitoring) -> None:
 
 def _watcher(process: Process) -> "Watcher":
     from portal.monitoring import metrics
-    from workloads.running.watcher import Watcher
+    from workloads.periodic.watcher import Watcher
 
     watcher = Watcher(process.lifeline)
     process.measure(metrics.Reading(lambda: metrics.of_watcher(watcher)))
     return watcher
 
 
-def _sweeper(process: Process) -> "Sweeper":
-    from portal.chores import CHORES
+def _sweeper(process: Process) -> "PeriodicRunner":
+    from core.tasks.runner import PeriodicRunner
     from portal.monitoring import metrics
     from portal.monitoring.site import EVERY, Site
-    from workloads.running.sweeper import Sweeper
+    from portal.server.periodic_tasks import PERIODIC_TASKS
 
     site = Site()
-    sweeper = Sweeper([*CHORES, *([(site.measure_site, EVERY)] if process.listener else [])], process.lifeline)
+    sweeper = PeriodicRunner(
+        [*PERIODIC_TASKS, *([(site.measure_site, EVERY)] if process.listener else [])], process.lifeline
+    )
     process.measure(metrics.Reading(lambda: metrics.of_sweeper(sweeper)))
     process.measure(metrics.Reading(lambda: site.recent() if sweeper.leads() else []))
     return sweeper
 
 
-def _keep_up(process: Process, line: str, *parts: "Watcher | Sweeper") -> None:
+def _keep_up(process: Process, line: str, *parts: "Watcher | PeriodicRunner") -> None:
     processes.settle_in()
     for part in parts:
         part.start()
@@ -158,16 +160,16 @@ def _keep_up(process: Process, line: str, *parts: "Watcher | Sweeper") -> None:
 def sign_in_link(email: str, administrator: bool) -> None:
     """Print a one-time sign-in link for a person, in production."""
     start()
-    from tenants.entries import GrantEntry
+    from tenants.auth.principal import Principal
+    from tenants.auth.roles import ADMINISTRATOR
     from tenants.models import Account
-    from tenants.principal import Principal
-    from tenants.roles import ADMINISTRATOR
     from tenants.services.members import grant_role
     from tenants.services.tokens import create_sign_in_link
+    from tenants.specs.accounts import GrantSpec
 
     system = Principal.system()
     if administrator:
-        grant_role(system, GrantEntry.parse({"email": email, "role": ADMINISTRATOR.name}))
+        grant_role(system, GrantSpec.parse({"email": email, "role": ADMINISTRATOR.name}))
     person = Account.objects.people().called(email).first()
     if not person:
         raise Refusal(f"Nobody has the address {email}. Give them a role first, or add --administrator.")
@@ -178,11 +180,11 @@ def sign_in_link(email: str, administrator: bool) -> None:
 def clear_allow_list() -> None:
     """Let every address reach the production portal again."""
     start()
-    from tenants.entries import AccessEntry
-    from tenants.principal import Principal
+    from tenants.auth.principal import Principal
     from tenants.services.access import save_access
+    from tenants.specs.accounts import AccessSpec
 
-    save_access(Principal.system(), AccessEntry(allow=[]))
+    save_access(Principal.system(), AccessSpec(allow=[]))
     click.echo("Every address can reach the portal. Set the ranges again under Security.")
 
 
@@ -190,7 +192,7 @@ def clear_allow_list() -> None:
 def rotate_keys() -> None:
     """Encrypt every stored secret with the first of TURNWELL_ENCRYPTION_KEYS."""
     start()
-    from tenants.principal import Principal
+    from tenants.auth.principal import Principal
     from tenants.services.secrets import reencrypt
 
     click.echo(f"Secrets under the first key now: {reencrypt(Principal.system())}. The other keys can go.")

@@ -17,10 +17,10 @@ from turnwell.numbers import refuse_ambiguous_decimal
 from turnwell.quantities import counted
 
 if TYPE_CHECKING:
-    from portal.replay.jobs import JobRow
-    from portal.replay.running import Replay
-    from portal.replay.site import Site
-    from portal.replay.usage import Usage
+    from portal.simulator.jobs import JobRow
+    from portal.simulator.replay import Replay
+    from portal.simulator.site import Site
+    from portal.simulator.usage import Usage
 
 _OUTPUT = click.Path(dir_okay=False, writable=True)
 _REASONS_SHOWN = 10
@@ -68,10 +68,10 @@ def simulate(
     as_json: bool,
 ) -> None:
     """Replay jobs through the scheduler, and show how long each project waits."""
-    from portal.replay.figures import figures_of
-    from portal.replay.notes import notes_on
-    from portal.replay.running import write_runs
-    from portal.replay.usage import compare_with_usage
+    from portal.simulator.figures import figures_of
+    from portal.simulator.notes import notes_on
+    from portal.simulator.replay import write_runs
+    from portal.simulator.usage import compare_with_usage
 
     if bool(jobs_path) == bool(history) or (jobs_path and not site_path):
         raise click.UsageError("Give --site and --jobs, or --history with or without --site.")
@@ -90,7 +90,7 @@ def simulate(
         with _writing(runs_path) as file:
             write_runs(result, file)
     if html_path:
-        from portal.replay.report import report
+        from portal.simulator.report import report
 
         with _writing(html_path) as file:
             file.write(report(result, figures))
@@ -113,11 +113,11 @@ def _check_outputs(inputs: list[str | None], outputs: list[str | None]) -> None:
 
 
 def _read(site_path: str | None, jobs_path: str | None, history: str | None) -> _Inputs:
-    from portal.replay.jobs import MAX_BYTES, read_jobs
-    from portal.replay.omissions import unreplayed_changes, unreplayed_rules
-    from portal.replay.site import build_site
-    from portal.replay.usage import Usage
-    from portal.site_format import parse_site
+    from portal.simulator.jobs import MAX_BYTES, read_jobs
+    from portal.simulator.omissions import unreplayed_changes, unreplayed_rules
+    from portal.simulator.site import build_site
+    from portal.simulator.usage import Usage
+    from portal.sitefile.specs import parse_site
 
     changes = [parse_site(read_file(site_path))] if site_path else []
     if history:
@@ -144,7 +144,7 @@ def _replay(site: "Site", jobs: "list[JobRow]", restart_cost: float, label: str)
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from portal.replay.running import replay
+    from portal.simulator.replay import replay
 
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
@@ -171,7 +171,7 @@ def _say_what_was_left_out(jobs: list[dict[str, Any]]) -> None:
 
 
 def _show(figures: dict[str, Any], as_json: bool) -> None:
-    from portal.replay.table import HEADINGS, rows_of
+    from portal.simulator.table import HEADINGS, rows_of
 
     if as_json:
         print_json(figures)

@@ -13,22 +13,22 @@ from portal.dashboard.attention import Attention, Kind
 from portal.dashboard.checklist import checklist_for
 from quotas.api.views import ResourcesSerializer
 from quotas.models import Pool
-from quotas.suggestions import suggest_pools
+from quotas.selectors.pool_suggestions import suggest_pools
 from tenants.api.base import given, query, shown, unpaged, whole_list
-from tenants.api.selection import WholeQuery
-from tenants.callers import principal_of
-from tenants.entries import ScopedEntry
+from tenants.api.filters import WholeQuery
+from tenants.auth.callers import principal_of
+from tenants.auth.roles import Permission
 from tenants.models import Installation
-from tenants.roles import Permission
 from tenants.services.installation import change_installation
 from tenants.services.scopes import scope_of
-from turnwell.schema import Entry, Flag
-from workloads.node_map import map_of
-from workloads.offers import offers_in, projects_of
-from workloads.reports.export import as_csv
-from workloads.reports.periods import ReportEntry
-from workloads.reports.report import report_for
-from workloads.usage import usage_for
+from tenants.specs.accounts import ScopedSpec
+from turnwell.schema import Flag, Spec
+from workloads.accounting.reports.export import as_csv
+from workloads.accounting.reports.periods import ReportSpec
+from workloads.accounting.reports.report import report_for
+from workloads.selectors.node_map import map_of
+from workloads.selectors.offers import offers_in, projects_of
+from workloads.selectors.usage import usage_for
 
 
 class ItemSerializer(serializers.Serializer[Any]):
@@ -40,10 +40,12 @@ class ItemSerializer(serializers.Serializer[Any]):
 class NeedsAttention(APIView):
     """What the caller should act on, the most pressing first."""
 
-    @extend_schema(responses=whole_list(ItemSerializer), parameters=[query(ScopedEntry)])
+    @extend_schema(
+        summary="List what needs attention", responses=whole_list(ItemSerializer), parameters=[query(ScopedSpec)]
+    )
     def get(self, request: Request) -> Response:
         principal = principal_of(request)
-        within = scope_of(principal, ScopedEntry.parse(given(request)))
+        within = scope_of(principal, ScopedSpec.parse(given(request)))
         return unpaged(ItemSerializer, Attention(principal, usage_for(principal), within).items())
 
 
@@ -63,19 +65,19 @@ class ChecklistSerializer(serializers.Serializer[Any]):
     editable = ("hidden",)
 
 
-class ChecklistChange(Entry):
+class ChecklistChange(Spec):
     hidden: Flag
 
 
 class Checklist(APIView):
     """For administrators, the steps of a first set-up."""
 
-    @extend_schema(responses=ChecklistSerializer)
+    @extend_schema(summary="Get the first-run checklist", responses=ChecklistSerializer)
     def get(self, request: Request) -> Response:
         steps, is_hidden = checklist_for(principal_of(request)), Installation.objects.get().hides_checklist
         return shown(ChecklistSerializer({"results": steps, "next": None, "hidden": is_hidden}))
 
-    @extend_schema(request=ChecklistChange, responses=ChecklistSerializer)
+    @extend_schema(summary="Hide or show the checklist", request=ChecklistChange, responses=ChecklistSerializer)
     def patch(self, request: Request) -> Response:
         (principal := principal_of(request)).require_administrator("change the checklist")
         change_installation(principal, "checklist", hides_checklist=ChecklistChange.parse(request.data).hidden)
@@ -91,7 +93,7 @@ class SuggestionSerializer(serializers.Serializer[Any]):
 class PoolSuggestions(APIView):
     """Pools for the nodes that are in none, by their labels."""
 
-    @extend_schema(responses=whole_list(SuggestionSerializer))
+    @extend_schema(summary="List suggested pools", responses=whole_list(SuggestionSerializer))
     def get(self, request: Request) -> Response:
         return unpaged(SuggestionSerializer, suggest_pools(principal_of(request)))
 
@@ -114,6 +116,7 @@ class PoolMap(APIView):
     """A pool's nodes: who holds their GPUs, and why the rest are free."""
 
     @extend_schema(
+        summary="Get a pool's map",
         responses=whole_list(MappedNodeSerializer),
         parameters=[OpenApiParameter("q", description="Text in a node's name, in any letter case.")],
     )
@@ -137,13 +140,14 @@ class Available(APIView):
     """What the caller could start now in one project, or in up to 6 that they have used lately."""
 
     @extend_schema(
+        summary="List what the caller could start now",
         responses=whole_list(OfferSerializer),
         parameters=[OpenApiParameter("project", description="The one project to ask about.")],
     )
     def get(self, request: Request) -> Response:
         principal = principal_of(request)
         if name := request.GET.get("project"):
-            principal.require(Permission.SUBMIT, project := scope_of(principal, ScopedEntry.parse({"project": name})))
+            principal.require(Permission.SUBMIT, project := scope_of(principal, ScopedSpec.parse({"project": name})))
         return unpaged(OfferSerializer, offers_in(principal, [project] if name else projects_of(principal)))
 
 
@@ -202,14 +206,14 @@ class ReportSerializer(serializers.Serializer[Any]):
 class UsageReport(APIView):
     """Usage and cost for a period."""
 
-    @extend_schema(responses=ReportSerializer, parameters=[query(ReportEntry)])
+    @extend_schema(summary="Get a usage report", responses=ReportSerializer, parameters=[query(ReportSpec)])
     def get(self, request: Request) -> Response:
-        return Response(ReportSerializer(report_for(principal_of(request), ReportEntry.parse(given(request)))).data)
+        return Response(ReportSerializer(report_for(principal_of(request), ReportSpec.parse(given(request)))).data)
 
 
 class UsageExport(APIView):
     """A report's rows, as CSV."""
 
-    @extend_schema(responses={(200, "text/csv"): str}, parameters=[query(ReportEntry)])
+    @extend_schema(summary="Export a usage report", responses={(200, "text/csv"): str}, parameters=[query(ReportSpec)])
     def get(self, request: Request) -> HttpResponse:
-        return as_csv(report_for(principal_of(request), ReportEntry.parse(given(request)), over_time=False))
+        return as_csv(report_for(principal_of(request), ReportSpec.parse(given(request)), over_time=False))

@@ -10,16 +10,16 @@ from django.db.models import Count, Min, Sum
 from django.utils import timezone
 
 from quotas.models import QuotaRequest
-from quotas.warnings import overlaps_of_pools
+from quotas.selectors.pool_warnings import overlaps_of_pools
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 from turnwell.quantities import counted, format_duration
-from workloads.budgets import budgets_for
-from workloads.ledger import Stretch
+from workloads.accounting.budgets import budgets_for
+from workloads.accounting.ledger import Stretch
 from workloads.models import Activity, QueueEntry, UnknownJob, Workload
-from workloads.states import ACTIVE
-from workloads.usage import PoolUsage, excess_of
+from workloads.models.states import ACTIVE
+from workloads.selectors.usage import PoolUsage, excess_of
 
 LONG_WAIT = timedelta(hours=2)
 IDLE_FOR = timedelta(minutes=30)

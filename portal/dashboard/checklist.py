@@ -7,11 +7,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from quotas.models import Node, Pool, Quota
-from tenants.callers import principal_of
-from tenants.entries import DEFAULT_DEPARTMENT
+from tenants.auth.callers import principal_of
+from tenants.auth.principal import Principal
 from tenants.models import Grant, Installation, Provider, Scope
-from tenants.principal import Principal
 from tenants.services.installation import change_installation
+from tenants.specs.accounts import DEFAULT_DEPARTMENT
 from workloads.models import Credential, DataSource, Environment, Preset
 
 

@@ -5,15 +5,15 @@ from django.shortcuts import render
 
 from experiments.models import Experiment
 from portal.dashboard.page import dashboard
-from tenants.callers import principal_of
+from tenants.auth.callers import principal_of
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models.owned import distinct_names
-from tenants.principal import Principal
-from tenants.roles import Permission
 from workloads.models import Template
-from workloads.offers import offers_in, projects_of
-from workloads.pages.workloads import visible_workloads
-from workloads.standings import Standings
-from workloads.states import FINAL
+from workloads.models.states import FINAL
+from workloads.scheduling.queue_positions import QueuePositions
+from workloads.selectors.offers import offers_in, projects_of
+from workloads.views.workloads import visible_workloads
 
 UNFINISHED_SHOWN = 12
 ENDED_SHOWN = 5
@@ -39,7 +39,7 @@ def home(request: HttpRequest) -> HttpResponse:
         "has_more": len(unfinished) > UNFINISHED_SHOWN,
         "ended": own.filter(ended_at__isnull=False)[:ENDED_SHOWN],
         "experiments": experiments.in_full().order_by("-pk")[:ENDED_SHOWN],
-        "standings": Standings(),
+        "standings": QueuePositions(),
         "offers": offers,
         "has_projects": bool(projects),
         "templates": distinct_names(list(templates))[:8],

@@ -8,18 +8,18 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_POST
 
+from core.http.pagination import paged
 from portal.dashboard.attention import Attention
 from portal.dashboard.checklist import checklist_to_show
 from portal.dashboard.quota_form import QuotaForm
 from quotas.models import Pool
-from tenants.callers import principal_of
-from tenants.entries import ScopedEntry
+from tenants.auth.callers import principal_of
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.pages.paging import paged
-from tenants.principal import Principal
-from tenants.roles import Permission
 from tenants.services.scopes import scope_of
-from workloads.usage import BranchUsage, PoolUsage, usage_for
+from tenants.specs.accounts import ScopedSpec
+from workloads.selectors.usage import BranchUsage, PoolUsage, usage_for
 
 ROWS = 100  # on the page, over all its pools
 MIN_ROWS = 15  # for each
@@ -84,7 +84,7 @@ def attention_page(request: HttpRequest) -> HttpResponse:
 def _chosen(request: HttpRequest) -> tuple[Scope, list[Pool], list[Pool]]:
     """The branch, the pools that the reader sees, and those of them that are asked for."""
     principal = principal_of(request)
-    within = scope_of(principal, ScopedEntry.parse({"department": request.GET.get("department") or None}))
+    within = scope_of(principal, ScopedSpec.parse({"department": request.GET.get("department") or None}))
     pools = Pool.objects.visible_to(principal).in_use().select_related("cluster").order_by("pk")
     return within, list(pools), [pools.fetch(name)] if (name := request.GET.get("pool")) else list(pools)
 

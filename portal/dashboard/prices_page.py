@@ -9,21 +9,21 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
-from quotas.entries import CorrectionEntry, PricesEntry
 from quotas.models import Pool, PoolPrice
 from quotas.services.prices import cancel_price, set_prices
-from tenants.callers import principal_of
+from quotas.specs.organisation import CorrectionSpec, PricesSpec
+from tenants.auth.callers import principal_of
 from tenants.models import Installation
-from tenants.pages.forms import Choice, EntryForm, Text, When, form_page
+from tenants.views.forms import Choice, SpecForm, Text, When, form_page
 from turnwell.errors import NotFound
+from workloads.accounting.reports.corrections import summarise
 from workloads.models import Correction
-from workloads.reports.corrections import summarise
 from workloads.services.corrections import correct_prices, preview_correction
 
 MAX_SHOWN = 200
 
 
-class PricesForm(EntryForm):
+class PricesForm(SpecForm):
     currency = Text(
         "Currency", "It converts nothing. What has been charged keeps its currency.", example="USD", required=True
     )
@@ -37,7 +37,7 @@ class PricesForm(EntryForm):
         self.keep_others_changes()
 
 
-class CorrectionForm(EntryForm):
+class CorrectionForm(SpecForm):
     """Its first submission shows the totals, and one with the same values then saves."""
 
     replaces = Text("", widget=forms.HiddenInput())
@@ -59,7 +59,7 @@ def prices_page(request: HttpRequest) -> HttpResponse:
     pools = list(Pool.objects.in_use().order_by("pk"))
 
     def act(document: dict[str, Any]) -> HttpResponse:
-        entry = PricesEntry.parse(document)
+        entry = PricesSpec.parse(document)
         if entry.starts_at:  # the boxes that were left alone must not undo prices that are scheduled before then
             today = {pool.name: pool.price for pool in pools}
             changed = {name: price for name, price in entry.prices.items() if price != today[name]}
@@ -99,7 +99,7 @@ def new_correction(request: HttpRequest) -> HttpResponse:
         form.fields["pool"].widget.choices = [*names, ("", "All, for a currency")]
 
     def act(document: dict[str, Any]) -> HttpResponse:
-        entry = CorrectionEntry.parse(document)
+        entry = CorrectionSpec.parse(document)
         draft = preview_correction(principal, entry)
         if request.POST.get("previewed") == draft.detail:
             correction = correct_prices(principal, entry)

@@ -9,21 +9,21 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from portal.preview.comparison import Comparison, Preview
-from quotas.entries import DepartmentEntry, ProjectEntry
 from quotas.models import Pool, Quota
-from quotas.pages.branches import QUOTA_COLUMNS, as_typed
+from quotas.selectors.pool_state import empty_pool
 from quotas.services.branches import save_branch
-from quotas.snapshot import empty_pool
-from tenants.callers import principal_of
+from quotas.specs.organisation import DepartmentSpec, ProjectSpec
+from quotas.views.branches import QUOTA_COLUMNS, as_typed
+from tenants.auth.callers import principal_of
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.pages.forms import EntryForm, Text
-from tenants.roles import Permission
 from tenants.services.saving import Saving
+from tenants.views.forms import SpecForm, Text
 from turnwell.errors import NotFound
 from turnwell.previews import Risk
 
 
-class QuotaForm(EntryForm):
+class QuotaForm(SpecForm):
     preview: Preview | None = None
 
     def __init__(self, request: HttpRequest) -> None:
@@ -97,5 +97,5 @@ class QuotaForm(EntryForm):
         return self
 
     def _apply(self, document: dict[str, Any]) -> None:
-        kind = ProjectEntry if self.scope.kind == Scope.Kind.PROJECT else DepartmentEntry
+        kind = ProjectSpec if self.scope.kind == Scope.Kind.PROJECT else DepartmentSpec
         save_branch(self.principal, kind.parse(document | {"name": self.scope.name}), Saving.UPDATE)

@@ -11,17 +11,17 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.utils.html import format_html_join
 
-from experiments.pages.charts import Scale
+from core.http.pagination import paged, sort_of
+from core.time_zones import browser_zone, known_zone
+from experiments.views.charts import Scale
 from quotas.models import Pool
-from tenants.callers import principal_of
+from tenants.auth.callers import principal_of
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.pages.paging import paged, sort_of
-from tenants.roles import Permission
-from tenants.time_zones import browser_zone, known_zone
 from turnwell.errors import Invalid
-from workloads.reports.export import as_csv
-from workloads.reports.periods import ReportEntry
-from workloads.reports.report import Report, report_for
+from workloads.accounting.reports.export import as_csv
+from workloads.accounting.reports.periods import ReportSpec
+from workloads.accounting.reports.report import Report, report_for
 
 _SORTS = "name", "gpu_hours", "cpu_hours", "busy", "cost", "attempts", "mean_wait", "longest_wait", "preemptions"
 _LABELS = 7  # under the chart
@@ -39,7 +39,7 @@ def usage_page(request: HttpRequest) -> HttpResponse:
         "shortcuts": list(_shortcuts(known_zone(query["time_zone"]) or "UTC")),
     }
     try:
-        report = report_for(principal, ReportEntry.parse(query))
+        report = report_for(principal, ReportSpec.parse(query))
         column, is_falling = sort_of(request, dict.fromkeys(_SORTS), "-gpu_hours")
     except Invalid as invalid:
         return render(request, "portal/usage.html", context | {"refusal": invalid}, status=400)
@@ -61,12 +61,12 @@ def usage_page(request: HttpRequest) -> HttpResponse:
 
 
 def usage_export(request: HttpRequest) -> HttpResponse:
-    return as_csv(report_for(principal_of(request), ReportEntry.parse(_query(request)), over_time=False))
+    return as_csv(report_for(principal_of(request), ReportSpec.parse(_query(request)), over_time=False))
 
 
 def _query(request: HttpRequest) -> dict[str, str]:
     zone = browser_zone(request)
-    asked = {name: text for name in ReportEntry.model_fields if (text := request.GET.get(name, "").strip())}
+    asked = {name: text for name in ReportSpec.model_fields if (text := request.GET.get(name, "").strip())}
     return {"time_zone": zone, "by": "project"} | asked
 
 

@@ -5,9 +5,9 @@ from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from tenants.callers import ACTING_ADMINISTRATOR, principal_of
+from tenants.auth.callers import ACTING_ADMINISTRATOR, principal_of
+from tenants.auth.principal import Principal
 from tenants.models import Account, Scope
-from tenants.principal import Principal
 from tenants.services import audit
 
 

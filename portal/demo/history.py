@@ -8,13 +8,13 @@ from typing import NamedTuple
 from django.utils import timezone
 
 from quotas.models import Pool, PoolPrice
-from quotas.scheduler.resources import Wanted
+from quotas.scheduler.resources import ResourceRequest
 from quotas.scheduler.simulation import Ending, Job, Run, Simulation
 from quotas.scheduler.work import Request, listed
-from quotas.snapshot import empty_pool
+from quotas.selectors.pool_state import empty_pool
 from tenants.models import Account, Installation, Scope
-from workloads.models import Attempt, Event, Workload
-from workloads.states import Outcome, State, Trigger
+from workloads.models import Attempt, TimelineEntry, Workload
+from workloads.models.states import Outcome, State, Trigger
 
 DAYS = 42
 _KEY = "example"  # no other workload's id has a vowel
@@ -67,7 +67,9 @@ def make_history() -> None:
     states = {name: empty_pool(pool) for name, pool in pools.items()}
     asked, simulation = sorted(_requests(first, chance)), Simulation(restart_cost=300)
     for index, (at, habit, gpus, seconds) in enumerate(asked):
-        request = Request(index, projects[habit.project].pk, Wanted(min(gpus, 8), workers=-(-gpus // 8)), since=at)
+        request = Request(
+            index, projects[habit.project].pk, ResourceRequest(min(gpus, 8), workers=-(-gpus // 8)), since=at
+        )
         simulation.submit([Job(request, [states[habit.pool]], seconds)])
     for moment in simulation.steps():
         if moment > now.timestamp():
@@ -76,7 +78,7 @@ def make_history() -> None:
     for run in simulation.runs:
         if run.end <= now.timestamp():
             runs[run.job].append(run)
-    workloads, attempts, events = list[Workload](), list[Attempt](), list[Event]()
+    workloads, attempts, events = list[Workload](), list[Attempt](), list[TimelineEntry]()
     for index in sorted(key for key, own in runs.items() if own[-1].ending is Ending.FINISHED):
         (at, habit, gpus, _), pool = asked[index], pools[asked[index][1].pool]
         workload = Workload(key=f"{_KEY}{len(workloads):03x}", name=f"{chance.choice(habit.names)} (example)")
@@ -85,21 +87,21 @@ def make_history() -> None:
         workload.gpus, workload.workers = min(gpus, 8), -(-gpus // 8)
         workload.command = ["python3", "-c", f"print({_MARK!r})"]
         workloads.append(workload)
-        events.append(Event(workload=workload, at=workload.created_at, kind=Trigger.SUBMIT, message=_MARK))
+        events.append(TimelineEntry(workload=workload, at=workload.created_at, kind=Trigger.SUBMIT, message=_MARK))
         for run in runs[index]:
             attempts.append(attempt := _attempt(workload, run, habit, chance, currency))
             events.append(
-                Event(
+                TimelineEntry(
                     workload=workload,
                     at=_moment(run.start),
                     kind=Trigger.START,
                     message=f"Running on {listed(run.nodes)}.",
                 )
             )
-            events.append(Event(workload=workload, at=_moment(run.end), kind="note", message=attempt.reason))
+            events.append(TimelineEntry(workload=workload, at=_moment(run.end), kind="note", message=attempt.reason))
     Workload.objects.bulk_create(workloads)
     Attempt.objects.bulk_create(attempts)
-    Event.objects.bulk_create(events)
+    TimelineEntry.objects.bulk_create(events)
 
 
 def _requests(first: datetime, chance: random.Random) -> list[tuple[float, Habit, int, float]]:

@@ -7,18 +7,18 @@ from typing import Any
 from django.conf import settings
 from django.db import connection, transaction
 
-from portal.assets import ASSETS
 from portal.demo.history import make_history
-from portal.site_file import apply_site
+from portal.settings.assets import ASSETS
+from portal.sitefile.apply import apply_site
 from quotas.models import Pool
 from quotas.services.nodes import regroup_nodes
-from tenants.entries import GrantEntry
+from tenants.auth.principal import Principal
+from tenants.auth.roles import ADMINISTRATOR
 from tenants.models import Account, Installation
-from tenants.principal import Principal
-from tenants.roles import ADMINISTRATOR
 from tenants.services.members import grant_role
 from tenants.services.people import set_active
 from tenants.services.tokens import create_sign_in_link, mint_token, token_for
+from tenants.specs.accounts import GrantSpec
 from turnwell.documents import read_document
 from turnwell.errors import Refusal
 from turnwell.private_files import write_private
@@ -47,7 +47,7 @@ def furnish(site: object | None, *, with_history: bool) -> str:
     regroup_nodes()  # the last start may have used the other backend
     if is_example and with_history and settings.LOCAL_BACKEND:
         make_history()
-    administrator = grant_role(system, GrantEntry(email=ADMINISTRATOR_EMAIL, role=ADMINISTRATOR.name)).account
+    administrator = grant_role(system, GrantSpec(email=ADMINISTRATOR_EMAIL, role=ADMINISTRATOR.name)).account
     assert administrator
     set_active(system, administrator, True)
     _leave_token(administrator)

@@ -7,4 +7,4 @@ from portal.demo.accounts import switch_account
 
 handler400, handler404, handler500 = urls.handler400, urls.handler404, urls.handler500
 
-urlpatterns = [*urls.urlpatterns, path("demo/accounts/", switch_account)]
+urlpatterns = [*urls.urlpatterns, path("demo/accounts/", switch_account, name="demo-accounts")]

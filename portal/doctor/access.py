@@ -11,13 +11,13 @@ from cryptography import x509
 from django.conf import settings
 from django.utils import timezone
 
+from core.crypto import Undecryptable, decrypt
 from portal.doctor.findings import Finding, failure, ok, warning
-from portal.proxies import Proxies, addresses_of
-from tenants.encryption import Undecryptable, decrypt
+from portal.server.proxies import Proxies, addresses_of
+from tenants.auth.sso import discovery
 from tenants.models import Installation, Provider
 from tenants.services.access import NAME_THE_PROXY, has_unnamed_proxy
 from tenants.services.secrets import sealed_columns
-from tenants.sso import discovery
 from turnwell.errors import Refusal
 from turnwell.quantities import counted
 from workloads.backends.kubernetes.api import IN_CLUSTER

@@ -15,7 +15,7 @@ from portal.doctor.findings import Finding, failure, ok, skipped, warning
 from portal.tasks import ANSWER, answer_key
 from turnwell.errors import is_caused_by
 from turnwell.quantities import counted
-from workloads.running.dispatch import installation
+from workloads.lifecycle.dispatch import installation
 
 WORKER_SECONDS = 15
 

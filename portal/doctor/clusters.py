@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from django.conf import settings
 
+from core.db.connections import release_connection
 from portal.doctor.findings import Finding, failure, ok, skipped, some, warning
 from portal.doctor.permissions import check_permissions
 from portal.doctor.pools import check_pools
 from portal.settings.safety import unguarded_server
 from quotas.models import Cluster
-from tenants.connections import release_connection
 from workloads.backends.kubernetes.api import IN_CLUSTER, Api
 from workloads.backends.kubernetes.nodes import node_report
 from workloads.backends.protocol import BackendError, Denied

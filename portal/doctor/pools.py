@@ -8,9 +8,9 @@ from django.db.models import Sum
 from portal.doctor.findings import Finding, failure, ok, some, warning
 from quotas.models import Pool
 from quotas.models.nodes import condition_of
-from quotas.reports import NodeReport
 from quotas.scheduler.sizing import Shapes
-from quotas.suggestions import GPU_RESOURCE
+from quotas.selectors.pool_suggestions import GPU_RESOURCE
+from quotas.specs.node_reports import NodeReport
 from tenants.models import Scope
 from turnwell.quantities import counted
 

@@ -6,11 +6,11 @@ from datetime import timedelta
 from django.db import connection
 from django.utils import timezone
 
+from core.tasks.runner import SWEEP
 from portal.doctor.findings import Finding, failure, ok
 from quotas.models import Cluster
 from turnwell.quantities import counted
 from workloads.models import Attempt, DataSource
-from workloads.running.sweeper import SWEEP
 
 OVERDUE = timedelta(seconds=60)
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from prometheus_client import Metric
 
 import turnwell
+from core.db.leader_election import LeaderElector
 from portal.monitoring.metrics import gauge
-from tenants.lifeline import Lifeline
 
 
 class Health:
-    def __init__(self, process: str, lifeline: Lifeline, patience: float) -> None:
+    def __init__(self, process: str, lifeline: LeaderElector, patience: float) -> None:
         self.process, self.lifeline, self.patience = process, lifeline, patience
         # Each gives what should be moving now, and the moment on the monotonic clock from which patience runs.
         self.progress: list[Callable[[], Mapping[str, float]]] = []

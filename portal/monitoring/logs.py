@@ -8,14 +8,20 @@ from datetime import UTC, datetime
 import psycopg
 from django.db import InterfaceError, OperationalError
 
-from tenants.lock_session import SessionLost
-from tenants.log_context import subjects_of
+from core.db.lock_session import SessionLost
+from core.log_context import subjects_of
 
 REPEAT_SECONDS = 30
 
 # Their warnings come again and again for as long as something is down.
 _REPETITIVE = frozenset(
-    ["psycopg.pool", "celery.worker.consumer.consumer", "quotas.waking", "portal.working", "portal.monitoring.server"]
+    [
+        "psycopg.pool",
+        "celery.worker.consumer.consumer",
+        "core.tasks.enqueueing",
+        "portal.server.celery_worker",
+        "portal.monitoring.server",
+    ]
 )
 _OUTAGE_CLASSES = "08", "53", "57P"  # of SQLSTATE: the connection, the server's resources, its shutdown
 

@@ -16,8 +16,8 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 if TYPE_CHECKING:
-    from workloads.running.sweeper import Sweeper
-    from workloads.running.watcher import Watcher
+    from core.tasks.runner import PeriodicRunner
+    from workloads.periodic.watcher import Watcher
 
 _SECONDS = 0.01, 0.025, 0.1, 0.3, 1, 3, 10, 30
 
@@ -57,7 +57,7 @@ def of_watcher(watcher: "Watcher") -> Iterator[Metric]:
     yield gauge("watch_leader", "1 where this process leads the watch on a cluster.", ["cluster_name"], rows)
 
 
-def of_sweeper(sweeper: "Sweeper") -> Iterator[Metric]:
+def of_sweeper(sweeper: "PeriodicRunner") -> Iterator[Metric]:
     yield gauge("sweep_leader", "1 where this process runs the sweep.", [], [(leads := sweeper.leads(),)])
     failures = CounterMetricFamily("turnwell_chore_failures", "Runs of a chore that raised an error.", labels=["chore"])
     for chore in sweeper.chores:

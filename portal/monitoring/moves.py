@@ -7,7 +7,7 @@ from typing import Any
 from django.db import transaction
 from django.dispatch import receiver
 
-from tenants.log_context import about
+from core.log_context import about
 from workloads.signals import Move, moved
 
 logger = logging.getLogger("turnwell.workloads")

@@ -14,9 +14,9 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 
+from core.log_context import about
 from portal.monitoring.metrics import REQUEST_TIMES, REQUESTS
-from tenants.callers import address_of
-from tenants.log_context import about
+from tenants.auth.callers import address_of
 
 _METHODS = {name: name for name in ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")}
 _UNROUTED = "other"  # static files, and what is refused or not found before it has a route

@@ -10,14 +10,14 @@ from django.db.models import Count, Min, Q
 from django.utils import timezone
 from prometheus_client import Metric
 
-from events.models import Delivery, Feed, Letter, Webhook
+from events.models import Delivery, Feed, PendingMessage, Webhook
 from portal.monitoring.metrics import gauge
 from quotas.models import Cluster, Node, Pool
+from tenants.auth.principal import Principal
 from tenants.models import Scope
-from tenants.principal import Principal
 from workloads.models import Attempt, QueueEntry, Workload
-from workloads.states import FINAL, Outcome, State
-from workloads.usage import usage_for
+from workloads.models.states import FINAL, Outcome, State
+from workloads.selectors.usage import usage_for
 
 EVERY = 15  # seconds
 
@@ -123,7 +123,9 @@ def _sending() -> Iterator[Metric]:
     yield gauge("webhook_overdue_seconds", "How late the latest is, among receivers that answer.", [], [(_age(first),)])
     failing = Webhook.objects.filter(active=True).exclude(error="").count()
     yield gauge("webhooks_failing", "Active webhooks whose last try failed.", [], [(failing,)])
-    yield gauge("letters_pending", "Notifications still to go by email or Slack.", [], [(Letter.objects.count(),)])
+    yield gauge(
+        "letters_pending", "Notifications still to go by email or Slack.", [], [(PendingMessage.objects.count(),)]
+    )
     feed = Feed.current()
     yield gauge("events_unpublished", "Events that no worker has handled.", [], [(feed.numbered - feed.published,)])
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from tenants.effects import MAX_NAMED, Effect, EffectKind, some_of
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Account, Grant, Scope
 from tenants.models.scopes import lineage_of
-from tenants.principal import Principal
-from tenants.roles import Permission
+from tenants.selectors.effects import MAX_NAMED, Effect, EffectKind, some_of
 from turnwell.quantities import counted
 from workloads.models import Workload
 

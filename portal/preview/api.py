@@ -9,17 +9,17 @@ from rest_framework.response import Response
 
 from portal.preview.comparison import Comparison
 from portal.preview.serializers import PreviewSerializer
-from tenants.api.conditions import lock_site
-from tenants.callers import principal_of
+from tenants.api.etags import lock_site
+from tenants.auth.callers import principal_of
 from turnwell.errors import Invalid
 from turnwell.previews import Risk, risk_of_call
-from turnwell.schema import Entry, Flag
+from turnwell.schema import Flag, Spec
 
 DRY_RUN = "dry_run"
 _OWN_DRY_RUNS = "site/", "price-corrections/"  # these views read the parameter themselves
 
 
-class _Query(Entry):
+class _Query(Spec):
     dry_run: Flag
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from tenants.effects import Effect, EffectKind, some_of
-from tenants.principal import Principal
+from tenants.auth.principal import Principal
+from tenants.selectors.effects import Effect, EffectKind, some_of
 from tenants.services.audit import entries_from_now
 
 

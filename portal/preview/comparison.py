@@ -10,9 +10,9 @@ from portal.preview.keys import KeysWatcher
 from portal.preview.organisation import OrganisationWatcher
 from portal.preview.sign_in import SignInWatcher
 from portal.preview.work import WorkWatcher
-from tenants.effects import Effect, EffectKind
-from tenants.principal import Principal
-from tenants.roles import Permission
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
+from tenants.selectors.effects import Effect, EffectKind
 from turnwell.previews import Risk
 
 

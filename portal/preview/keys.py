@@ -6,11 +6,11 @@ from datetime import datetime
 from django.db.models import QuerySet
 
 from events.models import Webhook
-from tenants.effects import Effect, EffectKind, some_of
+from tenants.auth.credential_validity import CredentialValidity
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Account, Installation, Token
-from tenants.principal import Principal
-from tenants.roles import Permission
-from tenants.standing import Standing
+from tenants.selectors.effects import Effect, EffectKind, some_of
 from turnwell.quantities import counted
 
 Labels = dict[tuple[str, int], str]  # by kind and id. Empty for a key that the principal may not see
@@ -54,7 +54,7 @@ class KeysWatcher:
         webhooks = [] if self.only_own else list(webhook_rows)
         accounts = [account for token in tokens for account in (token.account, token.sponsor) if account]
         accounts += [webhook.owner for webhook in webhooks if webhook.owner]
-        standing = Standing(accounts, installation=Installation.objects.get())
+        standing = CredentialValidity(accounts, installation=Installation.objects.get())
         working = {}
         for token in tokens:
             if not standing.why_token_stopped(token):

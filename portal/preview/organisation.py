@@ -7,10 +7,10 @@ from typing import Any
 from django.db.models import Max
 
 from quotas.models import Pool
-from tenants.effects import Effect, EffectKind, some_of
+from tenants.auth.principal import Principal
 from tenants.models import AuditEntry, Scope
 from tenants.models.scopes import lineage_of
-from tenants.principal import Principal
+from tenants.selectors.effects import Effect, EffectKind, some_of
 from workloads.models import Credential, DataSource, Environment, Preset, Template
 
 _INHERITED: tuple[Any, ...] = DataSource, Credential, Environment, Preset, Template

@@ -6,10 +6,10 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils.http import url_has_allowed_host_and_scheme
 
-from portal.middleware import GetResponse
+from portal.middleware.requests import GetResponse
 from portal.preview.comparison import Comparison, Preview
-from tenants.api.conditions import lock_site
-from tenants.callers import principal_of
+from tenants.api.etags import lock_site
+from tenants.auth.callers import principal_of
 from turnwell.previews import Risk, risk_among
 
 CONSENT = "accepted"  # the form's field

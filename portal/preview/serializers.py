@@ -2,7 +2,7 @@ from typing import Any
 
 from rest_framework import serializers
 
-from tenants.effects import Effect, EffectKind
+from tenants.selectors.effects import Effect, EffectKind
 
 
 class PreviewEffectSerializer(serializers.Serializer[Effect]):

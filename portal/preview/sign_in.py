@@ -5,8 +5,8 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from tenants.effects import Effect, EffectKind, some_of
 from tenants.models import Account, AuditEntry, Installation, Provider
+from tenants.selectors.effects import Effect, EffectKind, some_of
 from tenants.services.access import is_allowed
 from tenants.services.lockout import WayIn, ways_in
 

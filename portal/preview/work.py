@@ -8,24 +8,24 @@ from django.db.models import Max
 
 from quotas.models import Pool, TemporaryQuota
 from quotas.scheduler.admission import schedule
-from tenants.effects import MAX_NAMED, Effect, EffectKind, some_of
+from tenants.auth.principal import Principal
 from tenants.models import Scope
-from tenants.principal import Principal
+from tenants.selectors.effects import MAX_NAMED, Effect, EffectKind, some_of
 from tenants.services.audit import entries_from_now
 from turnwell.quantities import counted, format_duration
-from workloads.budgets import Budget, attempts_stopped_by, budgets_of
+from workloads.accounting.budgets import Budget, attempts_stopped_by, budgets_of
 from workloads.models import Workload
+from workloads.models.states import State
 from workloads.models.workloads import Kind
-from workloads.running.live import LivePool
+from workloads.scheduling.snapshot import PoolSnapshot
 from workloads.selectors.reviews import reviews_of
+from workloads.selectors.usage import PoolUsage, excess_of, scopes_of, usage_of
 from workloads.services.stranding import Fate
-from workloads.states import State
-from workloads.usage import PoolUsage, excess_of, scopes_of, usage_of
 
 
 @dataclass(frozen=True)
 class _PoolReading:
-    live: LivePool
+    live: PoolSnapshot
     usage: PoolUsage
 
     @property
@@ -83,7 +83,7 @@ class WorkWatcher:
         scopes = scopes_of(self.principal)
         pools = {}
         for pool in Pool.objects.filter(pk__in=self._pool_ids).select_related("cluster").order_by("pk"):
-            live = LivePool(pool)
+            live = PoolSnapshot(pool)
             pools[pool.pk] = _PoolReading(live, usage_of(live, scopes))
         budgets = budgets_of(Scope.objects.filter(archived=False).exclude(budget_gpu_hours=None))
         spent = {(budget.scope.pk, budget.scope.budget_when_spent): budget for budget in budgets if budget.bars_work}
@@ -167,7 +167,7 @@ def _label(workload: Workload) -> str:
     return f"{workload.name} ({size}, {workload.requester.name} in {workload.project.name})"
 
 
-def _next_moves(live: LivePool) -> _Moves:
+def _next_moves(live: PoolSnapshot) -> _Moves:
     """What a pass stops, and what it starts or makes room for. This uses up the pool's state."""
     live.state.rules = replace(live.state.rules, min_runtime=0)  # which would only put a stop off
     decisions = schedule(live.state, live.now)

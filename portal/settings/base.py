@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from portal.assets import ASSETS
 from portal.settings.api import *
+from portal.settings.assets import ASSETS
 from portal.settings.retention import *
 from portal.settings.variables import bucket, mail_server, positive, sender, variable
 from turnwell.quantities import parse_duration, parse_memory
@@ -22,7 +22,7 @@ UPLOAD_TIMEOUT = variable("UPLOAD_TIMEOUT", parse_duration, "15m")
 CHECKPOINT_BUCKET = variable(
     "CHECKPOINT_BUCKET", bucket, "", needs="an address such as https://KEY_ID:SECRET@HOST/BUCKET/PREFIX?region=REGION"
 )
-OUTFITTER = "experiments.outfits.outfit_for"
+OUTFITTER = "experiments.controller.launch_overrides.launch_overrides_for"
 API_REQUESTS_PER_MINUTE = variable("API_REQUESTS_PER_MINUTE", positive, "30000")
 DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 2**20
 FILE_UPLOAD_MAX_MEMORY_SIZE = LARGE_BODY = 256 * 1024  # a larger one waits for its turn on disk
@@ -57,26 +57,26 @@ INSTALLED_APPS = [
     "portal",
 ]
 MIDDLEWARE = [
-    "portal.middleware.health",
+    "portal.middleware.requests.health",
     "portal.monitoring.requests.observed",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
-    "portal.middleware.private_replies",
-    "portal.bodies.large_bodies",
-    "portal.middleware.allow_list",
+    "portal.middleware.requests.private_replies",
+    "portal.middleware.body_limits.large_bodies",
+    "portal.middleware.requests.allow_list",
     "portal.client.middleware.matching_client",
-    "portal.middleware.Refusals",
+    "portal.middleware.requests.Refusals",
     "django.contrib.sessions.middleware.SessionMiddleware",
-    "portal.middleware.SlashesForReads",
+    "portal.middleware.requests.SlashesForReads",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
-    "portal.resubmission.answer_resubmitted_forms",
-    "tenants.services.remote_checks.repeat_with_answers",
+    "portal.middleware.resubmission.answer_resubmitted_forms",
+    "core.db.remote_checks.repeat_with_answers",
     "portal.preview.pages.confirm_harmful_changes",
 ]
 TEMPLATES = [
@@ -88,7 +88,7 @@ TEMPLATES = [
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.messages.context_processors.messages",
-                "portal.navigation.navigation",
+                "portal.views.navigation.navigation",
             ],
         },
     }
@@ -102,19 +102,19 @@ AUTH_USER_MODEL = "tenants.Account"
 LOGIN_URL = "sign-in"
 # "none" says that there is a proxy in front, but that it has not been named.
 TRUSTED_PROXIES = variable("TRUSTED_PROXIES", str.strip, "", needs="address ranges or host names, or none")
-SESSION_ENGINE = "tenants.session_store"
+SESSION_ENGINE = "tenants.auth.session_store"
 SESSION_COOKIE_AGE = 86400
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
     {"NAME": "django.contrib.auth.password_validation.NumericPasswordValidator"},
 ]
-SOCIALACCOUNT_ADAPTER = "tenants.sso.adapter.Adapter"
+SOCIALACCOUNT_ADAPTER = "tenants.auth.sso.adapter.Adapter"
 SOCIALACCOUNT_REQUESTS_TIMEOUT = 5
 ACCOUNT_USER_MODEL_USERNAME_FIELD = "name"
 ACCOUNT_USER_MODEL_EMAIL_FIELD = None
 CSRF_COOKIE_HTTPONLY = True
-CSRF_FAILURE_VIEW = "portal.errors.stale_form"
+CSRF_FAILURE_VIEW = "portal.views.errors.stale_form"
 MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {
@@ -159,7 +159,7 @@ LOG_FORMAT = variable("LOG_FORMAT", _one_of("text", "json"), "text", needs="text
 LOG_LEVEL = variable(
     "LOG_LEVEL", _one_of("debug", "info", "warning", "error"), "warning", needs="debug, info, warning or error"
 ).upper()
-_OWN_LOGGERS = "turnwell", "portal", "events", "experiments", "workloads", "quotas", "tenants"
+_OWN_LOGGERS = "turnwell", "portal", "events", "experiments", "workloads", "quotas", "tenants", "core"
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,

@@ -15,15 +15,15 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 from lucide.templatetags.lucide import lucide
 
-from experiments.metrics import for_json
-from tenants.callers import principal_of
+from experiments.metrics.points import for_json
+from tenants.auth.callers import principal_of
 from tenants.models import Scope
-from tenants.pages.forms import options
 from tenants.services.ownership import described
+from tenants.views.forms import options
 from turnwell import quantities
 from workloads.models import Workload
+from workloads.scheduling.queue_positions import QueuePosition, QueuePositions
 from workloads.services.control import describe_change
-from workloads.standings import Standing, Standings
 
 register = template.Library()
 register.filter("cpu", quantities.format_cpu)
@@ -78,7 +78,7 @@ def reads_contents_of(request: HttpRequest, scope: Scope) -> bool:
 
 
 @register.filter
-def standing_in(workload: Workload, standings: Standings) -> Standing | None:
+def standing_in(workload: Workload, standings: QueuePositions) -> QueuePosition | None:
     return standings.of(workload)
 
 

@@ -9,7 +9,7 @@ from django.utils.safestring import SafeString
 from portal.dashboard.page import Tree
 from portal.templatetags.display import icon_tag, percent, scope_name
 from tenants.models import Scope
-from workloads.usage import BranchUsage
+from workloads.selectors.usage import BranchUsage
 
 register = template.Library()
 

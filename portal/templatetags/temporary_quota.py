@@ -4,9 +4,9 @@ from django import template
 from django.db.models import Q
 
 from quotas.models import TemporaryQuota
-from tenants.callers import principal_of
+from tenants.auth.callers import principal_of
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.roles import Permission
 
 register = template.Library()
 

@@ -8,16 +8,16 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from quotas.entries import LoanEntry
 from quotas.models import Loan
 from quotas.models.periods import Period
 from quotas.services.loans import end_loan, lend
-from tenants.api.base import Listing
+from quotas.specs.organisation import LoanSpec
+from tenants.api.base import ListViewSet
+from tenants.api.filters import IN_POOL, FilterSet, among, by, holding, placed
 from tenants.api.members import ID_PATTERN
-from tenants.api.selection import IN_POOL, Selection, among, by, holding, placed
-from tenants.callers import principal_of
+from tenants.auth.callers import principal_of
+from tenants.auth.principal import Principal
 from tenants.models import Scope
-from tenants.principal import Principal
 
 _UNSEEN = "Null if the caller may not see it."
 
@@ -35,7 +35,7 @@ def _on_either_side(scopes: list[int], principal: Principal) -> Q:
     return Q(lender__in=seen) | Q(borrower__in=seen)
 
 
-PERIODS = Selection(
+PERIODS = FilterSet(
     {"state": among(Period.State.values, _in_state), "pool": IN_POOL},
     {"starts_at": by("starts_at"), "ends_at": by("ends_at", is_nullable=True)},
 )
@@ -65,7 +65,7 @@ class LoanSerializer(PeriodSerializer):
         return loan.sides_for(principal_of(self.context["request"]))[1]
 
 
-class Loans(mixins.RetrieveModelMixin, Listing):
+class Loans(mixins.RetrieveModelMixin, ListViewSet):
     """Guaranteed GPUs that one sibling has from another, for a time."""
 
     queryset = Loan.objects.in_full()
@@ -73,11 +73,11 @@ class Loans(mixins.RetrieveModelMixin, Listing):
     lookup_value_regex = ID_PATTERN
     selections = {"list": PERIODS.plus({"gpus": by("gpus")}, q=holding("reason", "reason"), **placed(_on_either_side))}
 
-    @extend_schema(request=LoanEntry)
+    @extend_schema(summary="Lend GPUs", request=LoanSpec)
     def create(self, request: Request) -> Response:
-        return self.show(lend(self.principal, LoanEntry.parse(request.data)), 201)
+        return self.show(lend(self.principal, LoanSpec.parse(request.data)), 201)
 
-    @extend_schema(request=None)
+    @extend_schema(summary="End a loan", request=None)
     @action(detail=True, methods=["post"])
     def end(self, request: Request, pk: str) -> Response:
         """Gives them back now, or cancels a loan that has not begun."""

@@ -5,8 +5,8 @@ from rest_framework.response import Response
 
 from quotas.models import PoolPrice
 from quotas.services.prices import cancel_price
-from tenants.api.base import Listing
-from tenants.api.selection import IN_POOL, Selection, by
+from tenants.api.base import ListViewSet
+from tenants.api.filters import IN_POOL, FilterSet, by
 
 
 class PoolPriceSerializer(serializers.Serializer[PoolPrice]):
@@ -24,12 +24,12 @@ class PoolPriceSerializer(serializers.Serializer[PoolPrice]):
     list=extend_schema(summary="List past, present and scheduled prices"),
     retrieve=extend_schema(summary="Get a price with its dates"),
 )
-class PriceHistory(mixins.RetrieveModelMixin, Listing):
+class PriceHistory(mixins.RetrieveModelMixin, ListViewSet):
     """Each pool's prices, with their dates."""
 
     queryset = PoolPrice.objects.with_ends()
     serializer_class = PoolPriceSerializer
-    selections = {"list": Selection({"pool": IN_POOL}, {"starts_at": by("starts_at")})}
+    selections = {"list": FilterSet({"pool": IN_POOL}, {"starts_at": by("starts_at")})}
 
     @extend_schema(summary="Cancel a scheduled price")
     def destroy(self, request: Request, pk: str) -> Response:

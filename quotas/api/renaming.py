@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from quotas.services.deleting import Removal, delete_or_archive
-from quotas.services.renaming import RenameEntry, rename
+from quotas.services.renaming import RenameSpec, rename
 from tenants.api.base import NamedResource
 
 
@@ -18,14 +18,14 @@ class RenamableResource(NamedResource):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         extend_schema_view(
-            rename=extend_schema(summary=f"Rename a {cls.noun}", request=RenameEntry),
+            rename=extend_schema(summary=f"Rename a {cls.noun}", request=RenameSpec),
             destroy=extend_schema(responses={200: cls.serializer_class, 204: None}),
         )(cls)
 
     @action(detail=True, methods=["post"])
     def rename(self, request: Request, name: str) -> Response:
         """Its history, running work, volumes and stored files follow."""
-        row = rename(self.principal, self.get_object(), RenameEntry.parse(request.data))
+        row = rename(self.principal, self.get_object(), RenameSpec.parse(request.data))
         return self.show(self.get_queryset().get(pk=row.pk))
 
     def destroy(self, request: Request, name: str) -> Response:

@@ -8,16 +8,16 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from quotas.deciders import deciders_of
-from quotas.entries import QuotaRequestEntry
 from quotas.models import QuotaRequest
+from quotas.selectors.approvers import deciders_of
 from quotas.services import requests
-from tenants.api.base import Listing, ScopedSerializer
+from quotas.specs.organisation import QuotaRequestSpec
+from tenants.api.base import ListViewSet, ScopedSerializer
+from tenants.api.filters import IN_POOL, FilterSet, among, by, holding, of_account, placed, whether
 from tenants.api.instances import instances_of
 from tenants.api.members import ID_PATTERN
-from tenants.api.selection import IN_POOL, Selection, among, by, holding, of_account, placed, whether
-from tenants.deciders import Deciders
-from tenants.entries import Decision
+from tenants.selectors.approvers import Deciders
+from tenants.specs.accounts import Decision
 
 
 class QuotaRequestSerializer(ScopedSerializer):
@@ -51,12 +51,12 @@ class QuotaRequestSerializer(ScopedSerializer):
         return [deciders.warning] if deciders and deciders.warning else []
 
 
-class QuotaRequests(mixins.RetrieveModelMixin, Listing):
+class QuotaRequests(mixins.RetrieveModelMixin, ListViewSet):
     queryset = QuotaRequest.objects.in_full()
     serializer_class = QuotaRequestSerializer
     lookup_value_regex = ID_PATTERN
     selections = {
-        "list": Selection(
+        "list": FilterSet(
             {
                 "q": holding("justification", "justification"),
                 "state": among(QuotaRequest.State.values, "state"),
@@ -72,21 +72,21 @@ class QuotaRequests(mixins.RetrieveModelMixin, Listing):
         )
     }
 
-    @extend_schema(request=QuotaRequestEntry)
+    @extend_schema(summary="Ask for more quota", request=QuotaRequestSpec)
     def create(self, request: Request) -> Response:
-        return self.show(requests.ask(self.principal, QuotaRequestEntry.parse(request.data)), 201)
+        return self.show(requests.ask(self.principal, QuotaRequestSpec.parse(request.data)), 201)
 
-    @extend_schema(request=Decision)
+    @extend_schema(summary="Approve a quota request", request=Decision)
     @action(detail=True, methods=["post"])
     def approve(self, request: Request, pk: str) -> Response:
         return self.show(requests.approve(self.principal, self.get_object(), Decision.parse(request.data)))
 
-    @extend_schema(request=Decision)
+    @extend_schema(summary="Reject a quota request", request=Decision)
     @action(detail=True, methods=["post"])
     def reject(self, request: Request, pk: str) -> Response:
         return self.show(requests.reject(self.principal, self.get_object(), Decision.parse(request.data)))
 
-    @extend_schema(request=None)
+    @extend_schema(summary="Cancel a quota request", request=None)
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, pk: str) -> Response:
         return self.show(requests.cancel(self.principal, self.get_object()))

@@ -9,12 +9,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from quotas.entries import PolicyEntry, PricesEntry
 from quotas.models import Pool
 from quotas.services.branches import reorganising
 from quotas.services.prices import set_prices
+from quotas.specs.organisation import PolicySpec, PricesSpec
 from tenants.api.base import Formatted
-from tenants.callers import principal_of
+from tenants.auth.callers import principal_of
 from tenants.models import Installation, Scope
 from turnwell.quantities import format_duration
 
@@ -35,32 +35,32 @@ class PolicySerializer(serializers.Serializer[Scope]):
 class Prices(APIView):
     """Of one GPU for an hour, or of one CPU in a pool without GPUs."""
 
-    @extend_schema(responses=PricesSerializer)
+    @extend_schema(summary="Get the currency and the prices", responses=PricesSerializer)
     def get(self, request: Request) -> Response:
         prices = dict(Pool.objects.visible_to(principal_of(request)).order_by("pk").values_list("name", "price"))
         return Response(PricesSerializer({"currency": Installation.objects.get().currency, "prices": prices}).data)
 
-    @extend_schema(request=PricesEntry, responses=PricesSerializer)
+    @extend_schema(summary="Change the currency or prices", request=PricesSpec, responses=PricesSerializer)
     def patch(self, request: Request) -> Response:
         """All or nothing. What has been charged keeps its price and its currency."""
         principal = principal_of(request)
         principal.require_administrator("set prices")
         with transaction.atomic():
-            set_prices(principal, PricesEntry.parse(request.data))
+            set_prices(principal, PricesSpec.parse(request.data))
             return self.get(request)
 
 
 class SitePolicy(APIView):
     """It holds for every department and project, which can only tighten it."""
 
-    @extend_schema(responses=PolicySerializer)
+    @extend_schema(summary="Get the site's policy", responses=PolicySerializer)
     def get(self, request: Request) -> Response:
         return Response(PolicySerializer(Scope.objects.site()).data)
 
-    @extend_schema(request=PolicyEntry, responses=PolicySerializer)
+    @extend_schema(summary="Change the site's policy", request=PolicySpec, responses=PolicySerializer)
     def patch(self, request: Request) -> Response:
         (principal := principal_of(request)).require_administrator("set the site's policy")
-        entry = PolicyEntry.parse(request.data)
+        entry = PolicySpec.parse(request.data)
         with reorganising(principal) as changes:
             changes.save_site_policy(entry)
             return self.get(request)

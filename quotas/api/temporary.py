@@ -5,11 +5,11 @@ from rest_framework import mixins, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from quotas.entries import TemporaryQuotaEntry
 from quotas.models import TemporaryQuota
 from quotas.services import temporary
-from tenants.api.base import Listing, ScopedSerializer
-from tenants.api.selection import IN_POOL, Selection, among, by, holding, placed
+from quotas.specs.organisation import TemporaryQuotaSpec
+from tenants.api.base import ListViewSet, ScopedSerializer
+from tenants.api.filters import IN_POOL, FilterSet, among, by, holding, placed
 
 
 class TemporaryQuotaSerializer(ScopedSerializer):
@@ -36,13 +36,13 @@ def _in_state(state: str) -> Q:
 @extend_schema_view(
     list=extend_schema(summary="List temporary quotas"), retrieve=extend_schema(summary="Get a temporary quota")
 )
-class TemporaryQuotas(mixins.RetrieveModelMixin, Listing):
+class TemporaryQuotas(mixins.RetrieveModelMixin, ListViewSet):
     """GPUs that are guaranteed for a time, on top of the standing quota."""
 
     queryset = TemporaryQuota.objects.in_full()
     serializer_class = TemporaryQuotaSerializer
     selections = {
-        "list": Selection(
+        "list": FilterSet(
             {
                 "q": holding("reason", "reason"),
                 "state": among(["active", "ended"], _in_state),
@@ -53,9 +53,9 @@ class TemporaryQuotas(mixins.RetrieveModelMixin, Listing):
         )
     }
 
-    @extend_schema(summary="Give temporary quota", request=TemporaryQuotaEntry)
+    @extend_schema(summary="Give temporary quota", request=TemporaryQuotaSpec)
     def create(self, request: Request) -> Response:
-        return self.show(temporary.give(self.principal, TemporaryQuotaEntry.parse(request.data)), 201)
+        return self.show(temporary.give(self.principal, TemporaryQuotaSpec.parse(request.data)), 201)
 
     @extend_schema(summary="End temporary quota early", request=None)
     def end(self, request: Request, pk: str) -> Response:

@@ -11,30 +11,30 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from quotas.api.renaming import RenamableResource
-from quotas.entries import ClusterEntry, DepartmentEntry, PoolEntry, ProjectEntry
 from quotas.models import Cluster, Node, Pool, Quota
 from quotas.models.windows import Conditions
 from quotas.scheduler.resources import Resources
+from quotas.selectors.unmanaged_pods import unmanaged_for
 from quotas.services.branch_members import save_branch_with_members
 from quotas.services.pools import save_cluster, save_pool
-from quotas.unmanaged import unmanaged_for
-from tenants.api.base import Formatted, Listing, NamedResource, NamedSerializer, query, unpaged, whole_list
-from tenants.api.selection import (
+from quotas.specs.organisation import ClusterSpec, DepartmentSpec, PoolSpec, ProjectSpec
+from tenants.api.base import Formatted, ListViewSet, NamedResource, NamedSerializer, query, unpaged, whole_list
+from tenants.api.filters import (
     BY_NAME,
     IN_POOL,
     NAMED,
     Filter,
-    Selection,
+    FilterSet,
     WholeQuery,
     called,
     holding,
     placed,
     whether,
 )
-from tenants.callers import principal_of
+from tenants.auth.callers import principal_of
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Grant, Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 from tenants.services.members import members_of
 from turnwell.errors import Conflict, NotFound, quoted
 from turnwell.quantities import format_cpu, format_duration, format_memory
@@ -228,21 +228,21 @@ _ARCHIVED = whether("Whether it is archived.", Q(archived=True))
 class Clusters(NamedResource):
     queryset = Cluster.objects.select_related("prometheus_token")
     serializer_class = ClusterSerializer
-    noun, entry, save = "cluster", ClusterEntry, save_cluster
+    noun, entry, save = "cluster", ClusterSpec, save_cluster
 
 
 class Pools(RenamableResource):
     queryset = Pool.objects.select_related("cluster")
     serializer_class = PoolSerializer
-    noun, entry, save = "pool", PoolEntry, save_pool
+    noun, entry, save = "pool", PoolSpec, save_pool
     selections = {"list": NAMED.plus(None, cluster=_IN_CLUSTER, archived=_ARCHIVED, **placed(_with_quota_of))}
 
 
-class Nodes(Listing):
+class Nodes(ListViewSet):
     queryset = Node.objects.select_related("cluster", "pool")
     serializer_class = NodeSerializer
     lookup_field, lookup_value_regex = "name", "[^/]+"
-    selections = {"list": Selection({"q": holding("name", "name"), "pool": IN_POOL, "cluster": _IN_CLUSTER}, BY_NAME)}
+    selections = {"list": FilterSet({"q": holding("name", "name"), "pool": IN_POOL, "cluster": _IN_CLUSTER}, BY_NAME)}
 
     @extend_schema(parameters=[OpenApiParameter("cluster", description="Needed where two have a node of that name.")])
     def retrieve(self, request: Request, name: str) -> Response:
@@ -258,7 +258,9 @@ class Nodes(Listing):
 class UnmanagedPods(APIView):
     """GPU pods that others have started in projects' bound namespaces."""
 
-    @extend_schema(responses=whole_list(UnmanagedPodSerializer), parameters=[query(WholeQuery)])
+    @extend_schema(
+        summary="List unmanaged pods", responses=whole_list(UnmanagedPodSerializer), parameters=[query(WholeQuery)]
+    )
     def get(self, request: Request) -> Response:
         principal, asked = principal_of(request), WholeQuery.of(request.GET)
         is_inside = asked.branch(principal)
@@ -286,12 +288,12 @@ _OF_BRANCHES = NAMED.plus(
 class Departments(RenamableResource):
     queryset = _BRANCHES.departments()
     serializer_class = DepartmentSerializer
-    noun, entry, save = "department", DepartmentEntry, save_branch_with_members
+    noun, entry, save = "department", DepartmentSpec, save_branch_with_members
     selections = {"list": _OF_BRANCHES}
 
 
 class Projects(RenamableResource):
     queryset = _BRANCHES.projects()
     serializer_class = ProjectSerializer
-    noun, entry, save = "project", ProjectEntry, save_branch_with_members
+    noun, entry, save = "project", ProjectSpec, save_branch_with_members
     selections = {"list": _OF_BRANCHES}

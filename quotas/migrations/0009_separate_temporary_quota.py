@@ -7,7 +7,7 @@ from typing import Any
 from django.db import migrations
 from django.db.models import Min, Q
 
-from quotas.cover import FOREVER, Cover, Span
+from quotas.rules.temporary_cover import FOREVER, Cover, Span
 from quotas.scheduler.shares import apportion
 
 ORGANISERS = "administrator", "department-admin"

@@ -4,9 +4,9 @@ from typing import Self
 from django.db import models
 from django.utils import timezone
 
+from tenants.auth.principal import Principal
 from tenants.models import Secret
 from tenants.models.named import Named, NamedQuerySet, unique_name
-from tenants.principal import Principal
 
 DEFAULT_CLUSTER = "default"
 SILENCE_ALLOWED = timedelta(seconds=90)

@@ -4,9 +4,9 @@ from django.db import models
 
 from quotas.models.periods import Period, PeriodQuerySet
 from quotas.models.pools import Pool
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 
 
 class LoanQuerySet(PeriodQuerySet["Loan"]):

@@ -6,7 +6,7 @@ from django.utils import timezone
 from quotas.models.clusters import Cluster
 from quotas.models.pools import Pool
 from quotas.scheduler.resources import Resources
-from tenants.principal import Principal
+from tenants.auth.principal import Principal
 
 
 class NodeQuerySet(models.QuerySet["Node"]):

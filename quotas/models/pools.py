@@ -7,12 +7,12 @@ from quotas.models.clusters import Cluster
 from quotas.scheduler.resources import Resources
 from quotas.scheduler.sizing import declared_node
 from quotas.scheduler.state import HOLD_AFTER
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.models.named import unique_name
 from tenants.models.quantities import CpuField, MemoryField, SecondsField
 from tenants.models.renaming import Renamable, RenamableQuerySet
-from tenants.principal import Principal
-from tenants.roles import Permission
 from turnwell.errors import Invalid
 from turnwell.quantities import GIB
 

@@ -5,7 +5,7 @@ from django.db import models
 from django.db.models import OuterRef, Subquery
 
 from quotas.models.pools import Pool
-from tenants.principal import Principal
+from tenants.auth.principal import Principal
 
 BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)  # the start of the price for what ran before a pool's first
 

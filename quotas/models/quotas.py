@@ -3,8 +3,8 @@ from typing import Self
 from django.db import models
 
 from quotas.models.pools import Pool
+from tenants.auth.principal import Principal
 from tenants.models import Scope
-from tenants.principal import Principal
 
 
 class QuotaQuerySet(models.QuerySet["Quota"]):

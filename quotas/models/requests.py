@@ -5,9 +5,9 @@ from django.db.models import Q
 from django.utils import timezone
 
 from quotas.models.pools import Pool
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 
 
 class QuotaRequestQuerySet(models.QuerySet["QuotaRequest"]):

@@ -5,12 +5,12 @@ from django.db import models
 from django.db.models import Sum
 from django.utils import timezone
 
-from quotas.cover import Span
 from quotas.models.periods import in_utc
 from quotas.models.pools import Pool
 from quotas.models.requests import QuotaRequest
+from quotas.rules.temporary_cover import Span
+from tenants.auth.principal import Principal
 from tenants.models import Account, Scope
-from tenants.principal import Principal
 
 
 class TemporaryQuotaQuerySet(models.QuerySet["TemporaryQuota"]):

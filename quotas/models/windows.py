@@ -5,12 +5,12 @@ from typing import Self
 from django.db import models
 from django.utils import timezone
 
+from core.db.statements import prepared
 from quotas.models.nodes import Node
 from quotas.models.periods import Period, PeriodQuerySet
 from quotas.models.pools import Pool
 from quotas.scheduler.work import listed
-from tenants.principal import Principal
-from tenants.statements import prepared
+from tenants.auth.principal import Principal
 
 
 class WindowQuerySet(PeriodQuerySet["Window"]):

@@ -6,15 +6,15 @@ from enum import Enum, auto
 from heapq import heapify, heappop, heapreplace
 from math import inf
 
+from quotas.scheduler.fair_order import in_turn
 from quotas.scheduler.holds import Holds, Terms
 from quotas.scheduler.limits import fits_limits, has_allowance
 from quotas.scheduler.placement import place
 from quotas.scheduler.preemption import Move, Planner
 from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.tree import Branch
-from quotas.scheduler.turns import in_turn
-from quotas.scheduler.work import Claim, Holding, Line, Request
+from quotas.scheduler.tree import QuotaTreeNode
+from quotas.scheduler.work import Allocation, EquivalenceClass, Nomination, Request
 
 _MAX_ROUNDS = 8  # whatever is left to do after these is done by the next pass
 MAX_MOVES = 200  # so that a pass stays short when a whole pool changes hands
@@ -38,7 +38,7 @@ class Stop:
 class Decisions:
     """Starts and stops are keyed by request id, in the order in which they were decided."""
 
-    starts: dict[int, Holding] = field(default_factory=dict)
+    starts: dict[int, Allocation] = field(default_factory=dict)
     stops: dict[int, Stop] = field(default_factory=dict)
     is_cut_short: bool = False  # another pass should follow at once
 
@@ -87,7 +87,7 @@ class _Pass:
             self.a_plan_failed = self.needs_another_round = False
         return self.decisions
 
-    def follow_up(self, claim: Claim) -> None:
+    def follow_up(self, claim: Nomination) -> None:
         """Starts a claimant that has its room, and lets go of a claim that cannot come true any more."""
         pool, request, size = self.pool, claim.request, claim.size
         pool.drop_claim(request.id)
@@ -128,7 +128,7 @@ class _Pass:
                     self.decisions.is_cut_short = True
                     return
 
-    def might_stop_others(self, project: Branch, request: Request, size: Size) -> bool:
+    def might_stop_others(self, project: QuotaTreeNode, request: Request, size: Size) -> bool:
         """A quick look, which saves most lines a real one."""
         if request.guest:
             return False
@@ -149,7 +149,7 @@ class _Pass:
         self.a_plan_failed |= (is_too_large := size.each.gpus * size.workers > most)
         return not is_too_large
 
-    def serve(self, project: Branch, lines: list[Line], guaranteed: bool) -> Iterator[Request]:
+    def serve(self, project: QuotaTreeNode, lines: list[EquivalenceClass], guaranteed: bool) -> Iterator[Request]:
         """Tries a project's requests by priority and age, and yields after each that gets anywhere."""
         heap = [(-line.requests[0].priority, line.requests[0].id, line) for line in lines]
         heapify(heap)
@@ -164,7 +164,7 @@ class _Pass:
             if served:
                 yield served
 
-    def try_line(self, line: Line) -> Request | None:
+    def try_line(self, line: EquivalenceClass) -> Request | None:
         first = line.requests[0]
         if not has_allowance(self.pool, first, line.size):
             return None

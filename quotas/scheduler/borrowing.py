@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.tree import Branch
+from quotas.scheduler.tree import QuotaTreeNode
 
 
 class Span(NamedTuple):
@@ -25,7 +25,7 @@ def pass_time(pool: PoolState, seconds: float) -> None:
 def catch_up(pool: PoolState, since: float, now: float, spans: Iterable[Span]) -> None:
     """Brings `recent` from `since` to `now`, given all that ran in between."""
     pool.update_guarantees()
-    changes: dict[Branch, list[tuple[float, int]]] = defaultdict(list)
+    changes: dict[QuotaTreeNode, list[tuple[float, int]]] = defaultdict(list)
     for project, charge, start, end in spans:
         start, end = max(start, since), min(end, now)
         for branch in pool.branches[project].chain if project in pool.branches and start < end else ():
@@ -37,6 +37,6 @@ def catch_up(pool: PoolState, since: float, now: float, spans: Iterable[Span]) -
             used, last = used + change, at
 
 
-def _fade(branch: Branch, used: int, half_lives: float) -> None:
+def _fade(branch: QuotaTreeNode, used: int, half_lives: float) -> None:
     borrowed = max(0, used - branch.guaranteed)
     branch.recent = borrowed + (branch.recent - borrowed) * 0.5**half_lives

@@ -9,8 +9,8 @@ from math import inf
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.tree import Branch
-from quotas.scheduler.work import Hold, Holding, Request
+from quotas.scheduler.tree import QuotaTreeNode
+from quotas.scheduler.work import Allocation, Hold, Request
 
 MAX_HOLDS = 16  # in a pool at once; the rest follow, the longest waiting first
 # After this many times `hold_after`, a hold is firm: it covers the holder's part of its project's share too, and
@@ -158,7 +158,7 @@ class Holds:
             elif self._is_kept_out_by_holds(request):
                 break  # younger holds would keep it from ever getting one
 
-    def _first_due(self, project: Branch) -> Request | None:
+    def _first_due(self, project: QuotaTreeNode) -> Request | None:
         latest, first = self.now - self.pool.rules.hold_after, None
         for line in project.lines.values():
             head = line.requests[0]
@@ -238,18 +238,18 @@ class Holds:
             return [(self.pool.nodes[hold.nodes[0]], hold.size.each)]
         return [(self.pool.nodes[name], hold.size.each * count) for name, count in Counter(hold.nodes).items()]
 
-    def _loans(self, hold: Hold) -> list[Holding]:
+    def _loans(self, hold: Hold) -> list[Allocation]:
         return [holding for loan in hold.loans if not (holding := self.pool.running[loan]).stopping]
 
-    def _bounds(self, hold: Hold) -> list[tuple[int, Callable[[Holding], bool]]]:
+    def _bounds(self, hold: Hold) -> list[tuple[int, Callable[[Allocation], bool]]]:
         """By how much the holder would pass each bound on its quota, and which work counts against that."""
         branches, charge = self.pool.branches, hold.size.charge
         project = branches[hold.request.project]
 
-        def under(branch: Branch) -> Callable[[Holding], bool]:
+        def under(branch: QuotaTreeNode) -> Callable[[Allocation], bool]:
             return lambda each: each.request.project in branches and branch in branches[each.request.project].chain
 
-        def fixed(each: Holding) -> bool:
+        def fixed(each: Allocation) -> bool:
             return each.request.project == hold.request.project and not each.request.preemptible
 
         bounds = [(branch.load + charge - limit, under(branch)) for branch, limit in project.limited]
@@ -257,7 +257,7 @@ class Holds:
             bounds.append((project.unpreemptible + charge - project.guaranteed, fixed))
         return [bound for bound in bounds if bound[0] > 0]
 
-    def _quota_clears_at(self, hold: Hold, excess: int, counts: Callable[[Holding], bool]) -> float:
+    def _quota_clears_at(self, hold: Hold, excess: int, counts: Callable[[Allocation], bool]) -> float:
         for at, holding in _by_end(filter(counts, self.pool.running.values()), hold.loans):
             if (excess := excess - holding.size.charge) <= 0:
                 return at
@@ -282,6 +282,6 @@ def _clears_at(node: NodeState, needed: Resources, loans: Collection[int]) -> fl
     return inf
 
 
-def _by_end(holdings: Iterable[Holding], loans: Collection[int]) -> list[tuple[float, Holding]]:
+def _by_end(holdings: Iterable[Allocation], loans: Collection[int]) -> list[tuple[float, Allocation]]:
     ends = ((-inf if each.request.id in loans else each.ends_by, each) for each in holdings if not each.stopping)
     return sorted((pair for pair in ends if pair[0] < inf), key=lambda pair: pair[0])

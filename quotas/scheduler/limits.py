@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.tree import Branch
+from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import Request
 from turnwell.quantities import about_memory, counted, format_cpu
 
@@ -15,7 +15,7 @@ class Impossible:
     reason: str
 
 
-def fits_limits(project: Branch, size: Size) -> bool:
+def fits_limits(project: QuotaTreeNode, size: Size) -> bool:
     """Work that is still stopping counts, and so does what is kept for claimants."""
     return not (size.charge and project.limited) or all(
         max(branch.used, branch.load) + size.charge <= limit for branch, limit in project.limited
@@ -54,7 +54,7 @@ def why_over_quota(pool: PoolState, request: Request, size: Size) -> str | None:
     return None
 
 
-def why_never(pool: PoolState, request: Request) -> Impossible | None:
+def unschedulable_reason(pool: PoolState, request: Request) -> Impossible | None:
     """Why the request could not start even in an empty pool, with what would work."""
     project = pool.branches.get(request.project)
     if not project:
@@ -99,7 +99,7 @@ def _no_room_for_launcher(pool: PoolState, size: Size) -> Impossible | None:
     return Impossible("launcher.resources", f"{cause} Ask for less, for it or for them.")
 
 
-def beyond_quota(pool: PoolState, project: Branch, request: Request, size: Size) -> Impossible | None:
+def beyond_quota(pool: PoolState, project: QuotaTreeNode, request: Request, size: Size) -> Impossible | None:
     if not size.charge:
         if pool.shapes.sizes and not size.total.fits_in(pool.uncharged_cap):
             return Impossible("resources", f"{pool.name} allows a project {pool.uncharged_cap} in work without GPUs.")

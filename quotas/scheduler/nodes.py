@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from quotas.scheduler.resources import Resources
-from quotas.scheduler.work import NEW_NODE, Hold, Holding, Request
+from quotas.scheduler.work import NEW_NODE, Allocation, Hold, Request
 
 
 @dataclass(slots=True, eq=False)
@@ -20,7 +20,7 @@ class NodeState:
     free: Resources = field(init=False)  # now
     later: Resources = field(init=False)  # once what is stopping has gone and claimants have started
     room: Resources = field(init=False)  # what new work may take: the lesser of those two
-    tenants: dict[int, Holding] = field(default_factory=dict, init=False, repr=False)
+    tenants: dict[int, Allocation] = field(default_factory=dict, init=False, repr=False)
     hold: Hold | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:

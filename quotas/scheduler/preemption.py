@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from heapq import heapify, heappop, heappush
 
 from quotas.scheduler.nodes import NodeState
+from quotas.scheduler.preemption_plan import RESTART, PreemptionPlan
+from quotas.scheduler.preemption_rights import Reach, Rights, rights_of
 from quotas.scheduler.resources import Resources, Size
-from quotas.scheduler.rights import Reach, Rights, rights_of
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.tree import Branch
-from quotas.scheduler.trial import RESTART, Trial
-from quotas.scheduler.work import Holding, Request
+from quotas.scheduler.tree import QuotaTreeNode
+from quotas.scheduler.work import Allocation, Request
 
 _EXHAUSTIVE_UP_TO = 16  # candidates, among which every combination is tried where taking the cheapest first fails
 
@@ -21,7 +21,7 @@ Prospect = tuple[float, int, NodeState]  # a node, with the least that room for 
 @dataclass(frozen=True, slots=True)
 class Move:
     nodes: tuple[str, ...]
-    victims: list[Holding]  # in the order in which they were checked against their floors
+    victims: list[Allocation]  # in the order in which they were checked against their floors
     loans: frozenset[int] = frozenset()
 
 
@@ -57,7 +57,7 @@ class Planner:
                 at_limit and request.project,
             )
             if likeness not in self._failed:
-                if move := _Attempt(self, Trial(pool, self.now, request, size, rights), closed).run():
+                if move := _Attempt(self, PreemptionPlan(pool, self.now, request, size, rights), closed).run():
                     return replace(move, loans=loans)
                 self._failed.add(likeness)
         return None
@@ -81,7 +81,7 @@ class Planner:
             self._most_gpus[to_guarantee] = most
         return self._most_gpus[to_guarantee]
 
-    def note(self, victims: Iterable[Holding]) -> None:
+    def note(self, victims: Iterable[Allocation]) -> None:
         """Their nodes may now have room to spare."""
         known, units_in = self.pool.nodes, self.pool.shapes.units_in
         names = dict.fromkeys(name for victim in victims for name in victim.nodes)
@@ -92,7 +92,7 @@ class Planner:
         if nodes:
             self._failed.clear()
 
-    def prospects(self, trial: Trial) -> list[Prospect]:
+    def prospects(self, trial: PreemptionPlan) -> list[Prospect]:
         """A heap, which searches share as long as they differ only in who asks."""
         rights, size = trial.rights, trial.size
         key = rights.reaches, size.each, trial.in_any_order
@@ -118,7 +118,7 @@ class Planner:
             self._supplies[reach] = _supply_of(self.borrowers(reach))
         return self._supplies[reach]
 
-    def borrowers(self, reach: Reach) -> list[Holding]:
+    def borrowers(self, reach: Reach) -> list[Allocation]:
         found = list(self.pool.strays.values())
         departments = [reach.department]
         while departments:
@@ -134,7 +134,7 @@ class Planner:
 class _Attempt:
     """One search for a move, under one set of rights."""
 
-    def __init__(self, planner: Planner, trial: Trial, closed: frozenset[int]) -> None:
+    def __init__(self, planner: Planner, trial: PreemptionPlan, closed: frozenset[int]) -> None:
         self.planner, self.trial, self.closed = planner, trial, closed
         self.pool, self.each, self.workers = trial.pool, trial.size.each, trial.size.workers
         self.copies: dict[NodeState, int] = {}  # how many workers each node would take
@@ -173,7 +173,7 @@ class _Attempt:
                 self.copies[node] = copies
         return grown
 
-    def _nodes_of(self, victims: Iterable[Holding]) -> list[NodeState]:
+    def _nodes_of(self, victims: Iterable[Allocation]) -> list[NodeState]:
         nodes = self.pool.nodes
         return [nodes[name] for name in dict.fromkeys(name for each in victims for name in each.nodes) if name in nodes]
 
@@ -266,7 +266,7 @@ class _Attempt:
                 spare += self._recount(nodes)
 
 
-def _supply_of(holdings: Iterable[Holding]) -> Supply:
+def _supply_of(holdings: Iterable[Allocation]) -> Supply:
     supply: Supply = {}
     for holding in holdings:
         gpus, started_at = holding.size.each[0], holding.started_at
@@ -292,5 +292,5 @@ def _merged(supplies: list[Supply]) -> Supply:
     return merged
 
 
-def _stoppable_under(branch: Branch) -> list[Holding]:
+def _stoppable_under(branch: QuotaTreeNode) -> list[Allocation]:
     return [*branch.stoppable.values(), *(each for child in branch.children for each in _stoppable_under(child))]

@@ -8,7 +8,7 @@ from quotas.scheduler.limits import why_over_quota
 from quotas.scheduler.placement import place
 from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import Claim, Holding, Request, listed
+from quotas.scheduler.work import Allocation, Nomination, Request, listed
 from turnwell.quantities import counted, format_duration
 
 LENT = "It uses room that is held for larger work, and will be stopped when that can start."
@@ -26,7 +26,7 @@ def why_waiting(pool: PoolState, now: float = 0) -> dict[int, str]:
     return reasons
 
 
-def why_stopped(pool: PoolState, victim: Holding, stop: Stop) -> str:
+def why_stopped(pool: PoolState, victim: Allocation, stop: Stop) -> str:
     if not (project := pool.branches.get(victim.request.project)):
         return f"Preempted: its project has no quota in {pool.name} any more, and other work needs the room."
     uses = f"{project.name} was using {counted(stop.load, f'{pool.name} {pool.shapes.unit}')}"
@@ -47,7 +47,7 @@ class _Explainer:
         self._no_room: dict[object, str] = {}
         self._held_room: dict[object, bool] = {}
 
-    def claim(self, claim: Claim) -> str:
+    def claim(self, claim: Nomination) -> str:
         tenants = (tenant for name in set(claim.nodes) for tenant in self.pool.nodes[name].tenants.values())
         stopping = len({tenant.request.id for tenant in tenants if tenant.stopping})
         kept = f"Room for {counted(claim.size.charge, self.unit)}" if claim.size.charge else "Room"

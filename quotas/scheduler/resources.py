@@ -39,14 +39,14 @@ _make = tuple.__new__  # a replay does this arithmetic millions of times, and th
 NOTHING = Resources()
 
 
-class Wanted(NamedTuple):
+class ResourceRequest(NamedTuple):
     """What a request names, for each worker. The pool fills in CPU and memory where they are None."""
 
     gpus: int = 0
     cpu: int | None = None
     memory: int | None = None
     workers: int = 1
-    launcher: "Wanted | None" = None  # one more member of the gang, without GPUs
+    launcher: "ResourceRequest | None" = None  # one more member of the gang, without GPUs
 
 
 class Size(NamedTuple):

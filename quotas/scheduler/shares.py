@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from quotas.scheduler.tree import Branch
+from quotas.scheduler.tree import QuotaTreeNode
 
 _WEIGHT_SCALE = 10**6  # weights become whole numbers, so that equal remainders compare as equal
 # A branch counts as having this many times its recent borrowing already. Then two that each want all the surplus get
@@ -10,7 +10,7 @@ _WEIGHT_SCALE = 10**6  # weights become whole numbers, so that equal remainders 
 _MEMORY = 3
 
 
-def fit_guarantees(branches: Sequence[Branch], has: int, of: int) -> None:
+def fit_guarantees(branches: Sequence[QuotaTreeNode], has: int, of: int) -> None:
     """Shrinks guarantees in proportion, where their parent `has` fewer than `of`."""
     promised = [branch.promised for branch in branches]
     parts = promised if has >= of else apportion(sum(promised) * has // of, promised)
@@ -19,7 +19,7 @@ def fit_guarantees(branches: Sequence[Branch], has: int, of: int) -> None:
         fit_guarantees(branch.children, part, branch.promised)
 
 
-def divide(root: Branch, capacity: int) -> None:
+def divide(root: QuotaTreeNode, capacity: int) -> None:
     """Sets every branch's `demand` and `share`."""
     _measure(root)
     root.share = capacity
@@ -36,15 +36,15 @@ def apportion(total: int, weights: Sequence[int]) -> list[int]:
     return parts
 
 
-def _measure(branch: Branch) -> int:
+def _measure(branch: QuotaTreeNode) -> int:
     wanted = sum(map(_measure, branch.children)) if branch.children else branch.used + branch.queued
     branch.demand = wanted if branch.limit is None or wanted < branch.limit else branch.limit
     return branch.demand
 
 
-def _hand_down(parent: Branch) -> None:
+def _hand_down(parent: QuotaTreeNode) -> None:
     left = parent.share
-    ranks: dict[int, list[Branch]] = {}
+    ranks: dict[int, list[QuotaTreeNode]] = {}
     for child in parent.children:
         if child.demand <= child.guaranteed:
             child.share = child.demand
@@ -61,7 +61,7 @@ def _hand_down(parent: Branch) -> None:
             _hand_down(child)
 
 
-def _fill(hungry: list[Branch], left: int) -> int:
+def _fill(hungry: list[QuotaTreeNode], left: int) -> int:
     """Shares out `left` by weight, and returns what nobody wants."""
     weights = {branch: round(branch.weight * _WEIGHT_SCALE) or 1 for branch in hungry}
     total = sum(weights.values())
@@ -77,7 +77,7 @@ def _fill(hungry: list[Branch], left: int) -> int:
     return 0
 
 
-def _even_out(hungry: list[Branch], left: int) -> int:
+def _even_out(hungry: list[QuotaTreeNode], left: int) -> int:
     """Like `_fill`, but those who have borrowed less are served first, until they have drawn level."""
     unmet = {branch: branch.demand - branch.share for branch in hungry}
     if sum(unmet.values()) <= left:

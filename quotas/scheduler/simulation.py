@@ -12,7 +12,7 @@ from quotas.scheduler.admission import schedule
 from quotas.scheduler.borrowing import pass_time
 from quotas.scheduler.holds import FIRM_AFTER
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import OFTEN, Holding, Request
+from quotas.scheduler.work import OFTEN, Allocation, Request
 
 _LOOKS = 32  # in a half-life, at shares that shift with time alone
 
@@ -47,9 +47,9 @@ class Simulation:
         self.restart_cost = restart_cost
         self.jobs: dict[int, Job] = {}  # those that have not ended
         self.runs: list[Run] = []
-        self.started: list[Holding] = []  # in the latest step
+        self.started: list[Allocation] = []  # in the latest step
         self.now = -inf
-        self._events: list[tuple[float, int, PoolState | None, Holding | Job | None]] = []
+        self._events: list[tuple[float, int, PoolState | None, Allocation | Job | None]] = []
         self._order = count()
         self._stale: dict[PoolState, None] = {}
         self._offered: list[Job] = []
@@ -88,7 +88,7 @@ class Simulation:
             self.started = []
             while events and events[0][0] == now:
                 _, _, pool, subject = heappop(events)
-                if isinstance(subject, Holding):
+                if isinstance(subject, Allocation):
                     if pool and pool.running.get(subject.request.id) is subject:
                         self._finish(pool, subject)
                 elif not pool:
@@ -144,12 +144,12 @@ class Simulation:
             self._looks[pool] = self.now + half_life / _LOOKS
             self._at(self._looks[pool], pool, None)
 
-    def _follow(self, pool: PoolState, job: Job, holding: Holding) -> None:
+    def _follow(self, pool: PoolState, job: Job, holding: Allocation) -> None:
         self._at(holding.started_at + min(job.duration, job.request.time_left), pool, holding)
         if pool.rules.min_runtime:
             self._at(holding.started_at + pool.rules.min_runtime, pool, None)
 
-    def _finish(self, pool: PoolState, holding: Holding) -> None:
+    def _finish(self, pool: PoolState, holding: Allocation) -> None:
         if holding.stopping and holding.request.id in self._returning:
             self._preempt(pool, holding.request.id)
             return
@@ -170,12 +170,12 @@ class Simulation:
         if job.request.project in pool.branches:
             self._offer(job)
 
-    def _end(self, pool: PoolState, key: int, ending: Ending) -> Holding:
+    def _end(self, pool: PoolState, key: int, ending: Ending) -> Allocation:
         holding = pool.release(key)
         self.runs.append(Run(key, pool, holding.started_at, self.now, holding.nodes, holding.size.charge, ending))
         self._stale[pool] = None
         return holding
 
-    def _at(self, time: float, pool: PoolState | None, subject: Holding | Job | None) -> None:
+    def _at(self, time: float, pool: PoolState | None, subject: Allocation | Job | None) -> None:
         if time < inf:
             heappush(self._events, (max(time, self.now), next(self._order), pool, subject))

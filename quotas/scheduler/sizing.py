@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from quotas.scheduler.resources import Resources, Size, Wanted
+from quotas.scheduler.resources import ResourceRequest, Resources, Size
 from turnwell.quantities import GIB, MIB, MIN_MEMORY
 
 USABLE_PERCENT = 90  # the rest is a margin for the node's own services
@@ -22,7 +22,7 @@ class Shapes:
     def __init__(self, capacities: Iterable[Resources]) -> None:
         self.sizes = sorted({size for size in capacities if size.cpu > 0 and size.memory > 0}, reverse=True)
         self.has_gpus = any(size.gpus for size in self.sizes) or not self.sizes
-        self._known: dict[Wanted, Size] = {}
+        self._known: dict[ResourceRequest, Size] = {}
 
     @property
     def unit(self) -> str:
@@ -35,7 +35,7 @@ class Shapes:
     def units_in(self, resources: Resources) -> int:
         return resources.gpus if self.has_gpus else resources.cpu // 1000
 
-    def size(self, wanted: Wanted) -> Size:
+    def size(self, wanted: ResourceRequest) -> Size:
         if wanted not in self._known:
             size = Size(self._filled(wanted), wanted.workers, 0, wanted.launcher and self._filled(wanted.launcher))
             self._known[wanted] = size._replace(charge=self._charge(size.total))
@@ -45,9 +45,9 @@ class Shapes:
         """Whether it needs more room than the smallest charged work leaves behind."""
         if size.charge != 1:
             return size.charge > 1
-        return size.workers > 1 or not size.each.fits_in(self.size(Wanted(int(self.has_gpus))).each)
+        return size.workers > 1 or not size.each.fits_in(self.size(ResourceRequest(int(self.has_gpus))).each)
 
-    def _filled(self, wanted: Wanted) -> Resources:
+    def _filled(self, wanted: ResourceRequest) -> Resources:
         default = self._default(wanted.gpus)
         return Resources(wanted.gpus, wanted.cpu or default.cpu, wanted.memory or default.memory)
 

@@ -7,10 +7,10 @@ from math import inf
 
 from quotas.scheduler import shares
 from quotas.scheduler.nodes import Nodes, NodeState
-from quotas.scheduler.resources import NOTHING, Resources, Size, Wanted
+from quotas.scheduler.resources import NOTHING, ResourceRequest, Resources, Size
 from quotas.scheduler.sizing import Shapes
-from quotas.scheduler.tree import Branch
-from quotas.scheduler.work import NEW_NODE, Claim, Hold, Holding, Line, Request
+from quotas.scheduler.tree import QuotaTreeNode
+from quotas.scheduler.work import NEW_NODE, Allocation, EquivalenceClass, Hold, Nomination, Request
 
 HOLD_AFTER = 600
 
@@ -30,7 +30,7 @@ class Rules:
 
 class PoolState:
     def __init__(
-        self, name: str, nodes: Iterable[NodeState], branches: Mapping[int, Branch], rules: Rules | None = None
+        self, name: str, nodes: Iterable[NodeState], branches: Mapping[int, QuotaTreeNode], rules: Rules | None = None
     ) -> None:
         """Of two branches, the one with the lower key is older."""
         self.name, self.branches, self.rules = name, branches, rules or Rules()
@@ -41,18 +41,18 @@ class PoolState:
         self.uncharged_cap = Resources(
             0, self.rules.uncharged_cpu or largest.cpu, self.rules.uncharged_memory or largest.memory
         )
-        self.root = Branch(name)
+        self.root = QuotaTreeNode(name)
         for key in sorted(branches):
             (branches[key].parent or self.root).children.append(branches[key])
 
-        self.running: dict[int, Holding] = {}
+        self.running: dict[int, Allocation] = {}
         self.queue: dict[int, Request] = {}  # claimants and holders too
-        self.claims: dict[int, Claim] = {}
+        self.claims: dict[int, Nomination] = {}
         self.holds: dict[int, Hold] = {}
-        self.strays: dict[int, Holding] = {}  # stoppable work of projects whose quota was taken away
+        self.strays: dict[int, Allocation] = {}  # stoppable work of projects whose quota was taken away
         self.guests = self.timed = 0  # how many in the queue are guests, and how many have a time limit
         self.timed_runs = 0
-        self.waiting: dict[int, Branch] = {}  # the projects that have lines
+        self.waiting: dict[int, QuotaTreeNode] = {}  # the projects that have lines
         self._offered = sum(max(0, self.shapes.units_in(node.offered)) for node in self.nodes.values() if node.usable)
         self._stranded = NOTHING  # what runs on nodes that take no more work
         self._fitted_to: int | None = None
@@ -93,21 +93,21 @@ class PoolState:
         self._leave_line(request)
         self._count_as_demand(request, -1)
 
-    def start(self, request: Request, size: Size, nodes: tuple[str, ...], now: float) -> Holding:
+    def start(self, request: Request, size: Size, nodes: tuple[str, ...], now: float) -> Allocation:
         stale = self._shares_are_stale or request.guest
         self.dequeue(request.id)
-        self.run(holding := Holding(request, size, nodes, now, now + request.time_left))
+        self.run(holding := Allocation(request, size, nodes, now, now + request.time_left))
         self._shares_are_stale = stale  # demand is what runs plus what waits
         return holding
 
-    def run(self, holding: Holding) -> None:
+    def run(self, holding: Allocation) -> None:
         self.running[holding.request.id] = holding
         self._account(holding, 1)
 
     def run_unmanaged(self, project: int, node: str, taken: Resources) -> None:
         """A pod that somebody else has started in the project's namespace. It is charged, and never stopped."""
-        request = Request(-1 - len(self.running), project, Wanted(*taken), preemptible=False)
-        self.run(Holding(request, Size(taken, 1, taken.gpus), (node,)))
+        request = Request(-1 - len(self.running), project, ResourceRequest(*taken), preemptible=False)
+        self.run(Allocation(request, Size(taken, 1, taken.gpus), (node,)))
         for branch in self.branches[project].chain:
             branch.unmanaged += taken.gpus
 
@@ -124,14 +124,14 @@ class PoolState:
                 branch.load += charge
                 branch.unpreemptible += 0 if is_preemptible else charge
 
-    def release(self, request_id: int) -> Holding:
+    def release(self, request_id: int) -> Allocation:
         holding = self.running.pop(request_id)
         self._account(holding, -1)
         for hold in self.holds.values():
             hold.loans.discard(request_id)
         return holding
 
-    def stop(self, holding: Holding, now: float) -> None:
+    def stop(self, holding: Allocation, now: float) -> None:
         """It stays charged, and stays on its nodes, until it is released."""
         stale = self._shares_are_stale
         self._account(holding, -1)
@@ -144,7 +144,9 @@ class PoolState:
             self.drop_hold(request_id)
         request = self.queue[request_id]
         self._leave_line(request)
-        self.claims[request_id] = claim = Claim(request, self.shapes.size(request.wanted), nodes, frozenset(lenders))
+        self.claims[request_id] = claim = Nomination(
+            request, self.shapes.size(request.wanted), nodes, frozenset(lenders)
+        )
         self._keep(claim, 1)
 
     def drop_claim(self, request_id: int) -> None:
@@ -188,7 +190,7 @@ class PoolState:
         if line := project.lines.get(likeness := self._likeness(request)):
             insort(line.requests, request)
         else:
-            project.lines[likeness] = Line(self.shapes.size(request.wanted), [request])
+            project.lines[likeness] = EquivalenceClass(self.shapes.size(request.wanted), [request])
 
     def _leave_line(self, request: Request) -> None:
         lines, likeness = self.branches[request.project].lines, self._likeness(request)
@@ -207,12 +209,12 @@ class PoolState:
             self.branches[request.project].queued += self.shapes.size(request.wanted).charge * sign
             self._shares_are_stale = True
 
-    def _keep(self, claim: Claim, sign: int) -> None:
+    def _keep(self, claim: Nomination, sign: int) -> None:
         for name, taken in claim.size.members(claim.nodes):
             self.nodes.adjust(self.nodes[name], NOTHING, taken * -sign)
         self._charge(claim.request, claim.size, sign, used=0, load=sign)
 
-    def _account(self, holding: Holding, sign: int) -> None:
+    def _account(self, holding: Allocation, sign: int) -> None:
         request = holding.request
         for name, taken in holding.size.members(holding.nodes):
             if node := self.nodes.get(name):  # a node can leave the pool while it runs work

@@ -1,15 +1,15 @@
 from dataclasses import dataclass, field
 
 from quotas.scheduler.resources import NOTHING, Resources
-from quotas.scheduler.work import Hold, Holding, Line
+from quotas.scheduler.work import Allocation, EquivalenceClass, Hold
 
 
 @dataclass(slots=True, eq=False)
-class Branch:
+class QuotaTreeNode:
     """A department's or project's quota in one pool, and what runs and waits under it."""
 
     name: str
-    parent: "Branch | None" = None
+    parent: "QuotaTreeNode | None" = None
     promised: int = 0  # the guarantee as it was set, with loans between siblings
     limit: int | None = None
     weight: float = 1
@@ -23,17 +23,19 @@ class Branch:
     used: int = field(default=0, init=False)  # with work that is stopping
     load: int = field(default=0, init=False)  # what it will use once that has stopped and its claimants have started
     unpreemptible: int = field(default=0, init=False)
-    children: list["Branch"] = field(default_factory=list, init=False, repr=False)  # the oldest first
-    chain: tuple["Branch", ...] = field(init=False, repr=False)  # itself, then each department above it
-    limited: tuple[tuple["Branch", int], ...] = field(init=False, repr=False)  # those of the chain that have a limit
+    children: list["QuotaTreeNode"] = field(default_factory=list, init=False, repr=False)  # the oldest first
+    chain: tuple["QuotaTreeNode", ...] = field(init=False, repr=False)  # itself, then each department above it
+    limited: tuple[tuple["QuotaTreeNode", int], ...] = field(
+        init=False, repr=False
+    )  # those of the chain that have a limit
 
     # These are kept for projects only.
     queued: int = field(default=0, init=False)
     uncharged: Resources = field(default=NOTHING, init=False)
-    stoppable: dict[int, Holding] = field(default_factory=dict, init=False, repr=False)
+    stoppable: dict[int, Allocation] = field(default_factory=dict, init=False, repr=False)
     priorities: dict[int, int] = field(default_factory=dict, init=False, repr=False)  # counts of `stoppable`
     charges: dict[int, int] = field(default_factory=dict, init=False, repr=False)  # the same
-    lines: dict[object, Line] = field(default_factory=dict, init=False, repr=False)
+    lines: dict[object, EquivalenceClass] = field(default_factory=dict, init=False, repr=False)
     hold: Hold | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:

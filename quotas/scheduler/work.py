@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
-from quotas.scheduler.resources import Size, Wanted
+from quotas.scheduler.resources import ResourceRequest, Size
 
 NEW_NODE = "(new node)"  # stands for a node that an autoscaler has yet to add
 OFTEN = 3
@@ -19,7 +19,7 @@ def listed(nodes: Iterable[str]) -> str:
 class Request(NamedTuple):
     id: int  # a lower id is older
     project: int
-    wanted: Wanted
+    wanted: ResourceRequest
     priority: int = 0
     preemptible: bool = True
     avoid: frozenset[str] = frozenset()  # nodes that it may not use; NEW_NODE means all that do not exist yet
@@ -30,7 +30,7 @@ class Request(NamedTuple):
 
 
 @dataclass(slots=True)
-class Holding:
+class Allocation:
     """What an attempt holds, from admission until it has ended."""
 
     request: Request
@@ -43,7 +43,7 @@ class Holding:
 
 
 @dataclass(slots=True)
-class Claim:
+class Nomination:
     """Room that is kept for a request while other work stops."""
 
     request: Request
@@ -63,7 +63,7 @@ class Hold:
 
 
 @dataclass(slots=True, eq=False)
-class Line:
+class EquivalenceClass:
     """Requests of one project that are alike, the oldest first. What is true of the first is true of them all."""
 
     size: Size

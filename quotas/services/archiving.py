@@ -8,8 +8,8 @@ from quotas.models import Loan, Pool, Quota, QuotaRequest, Window
 from quotas.services.periods import close_period
 from quotas.services.quotas import drop_quota, write_quota
 from quotas.services.requests import cancel
+from tenants.auth.principal import Principal
 from tenants.models import Scope
-from tenants.principal import Principal
 from tenants.services.dependents import require_no_dependents
 from turnwell.errors import Conflict, Invalid
 

@@ -2,16 +2,16 @@
 
 from django.db import transaction
 
-from quotas.entries import BranchEntry, ProjectEntry
 from quotas.services.branches import save_branch
+from quotas.specs.organisation import BranchSpec, ProjectSpec
+from tenants.auth.principal import Principal
 from tenants.models import Scope
-from tenants.principal import Principal
 from tenants.services.role_changes import RoleChanges
 from tenants.services.saving import Saving
 
 
 @transaction.atomic
-def save_branch_with_members(principal: Principal, entry: BranchEntry, saving: Saving) -> Scope:
+def save_branch_with_members(principal: Principal, entry: BranchSpec, saving: Saving) -> Scope:
     if entry.members is None:
         return save_branch(principal, entry, saving)
     if saving is Saving.UPDATE and entry.model_fields_set == {"name", "members"}:
@@ -25,5 +25,5 @@ def save_branch_with_members(principal: Principal, entry: BranchEntry, saving: S
     return scope
 
 
-def kind_of(entry: BranchEntry) -> str:
-    return Scope.Kind.PROJECT if isinstance(entry, ProjectEntry) else Scope.Kind.DEPARTMENT
+def kind_of(entry: BranchSpec) -> str:
+    return Scope.Kind.PROJECT if isinstance(entry, ProjectSpec) else Scope.Kind.DEPARTMENT

@@ -8,33 +8,33 @@ from django.db import transaction
 from django.db.models import Sum
 from django.dispatch import Signal
 
-from quotas.entries import (
-    ApprovalEntry,
-    BranchEntry,
-    BudgetEntry,
-    DepartmentEntry,
-    PolicyEntry,
-    ProjectEntry,
-    QuotaEntry,
-)
+from core.db import locks
 from quotas.models import Pool, Quota, Summary, TemporaryQuota
-from quotas.policies import check_tightens
+from quotas.rules.policies import check_tightens
+from quotas.rules.quota_tree import QuotaNode, check_quota_tree
 from quotas.services import temporary
 from quotas.services.capacity import changing_capacity
+from quotas.services.enqueueing import enqueue_scheduling
 from quotas.services.loans import end_broken_loans, require_cover
 from quotas.services.quotas import drop_quota, write_quota
 from quotas.services.raises import Raise, Raises
 from quotas.services.rules import RuleChanges
-from quotas.stakes import Stake, check_stakes
-from quotas.waking import wake_pools
-from tenants import locks
-from tenants.entries import DEFAULT_DEPARTMENT
+from quotas.specs.organisation import (
+    ApprovalSpec,
+    BranchSpec,
+    BudgetSpec,
+    DepartmentSpec,
+    PolicySpec,
+    ProjectSpec,
+    QuotaSpec,
+)
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 from tenants.services.ownership import run_as_change
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.scopes import save_scope
+from tenants.specs.accounts import DEFAULT_DEPARTMENT
 from turnwell.errors import Forbidden, Invalid, under
 
 _FIELDS = "guaranteed", "limit", "weight", "rank"
@@ -43,7 +43,7 @@ _FIELDS = "guaranteed", "limit", "weight", "rank"
 namespace_bound = Signal()
 
 
-def save_branch(principal: Principal, entry: BranchEntry, saving: Saving) -> Scope:
+def save_branch(principal: Principal, entry: BranchSpec, saving: Saving) -> Scope:
     with reorganising(principal) as changes:
         return changes.save(entry, saving)
 
@@ -59,7 +59,7 @@ def reorganising(principal: Principal) -> Iterator["Reorganisation"]:
             changes.finish()
             end_broken_loans(principal)
             Summary.objects.all().delete()
-            wake_pools(Pool.objects.values_list("pk", flat=True))
+            enqueue_scheduling(Pool.objects.values_list("pk", flat=True))
 
 
 class Reorganisation:
@@ -70,10 +70,10 @@ class Reorganisation:
         self.raises = Raises(principal)
         self._moved: list[int] = []
 
-    def save(self, entry: BranchEntry, saving: Saving, path: str = "") -> Scope:
+    def save(self, entry: BranchSpec, saving: Saving, path: str = "") -> Scope:
         self.principal.require_somewhere(Permission.ORGANISE)
         with under(path):
-            kind = Scope.Kind.PROJECT if isinstance(entry, ProjectEntry) else Scope.Kind.DEPARTMENT
+            kind = Scope.Kind.PROJECT if isinstance(entry, ProjectSpec) else Scope.Kind.DEPARTMENT
             scope = existing(self.principal, Scope.objects.filter(kind=kind), entry.name, saving, kind)
             scope = scope or Scope(kind=kind, name=entry.name)
             parent = self._parent(scope, entry)
@@ -98,10 +98,10 @@ class Reorganisation:
         self.paths[scope.pk] = f"{path}." if path else ""
         return scope
 
-    def save_site_policy(self, entry: PolicyEntry) -> None:
+    def save_site_policy(self, entry: PolicySpec) -> None:
         self.principal.require_administrator("set the site's policy")
         site = Scope.objects.site()
-        values = {f"policy_{name}": value for name, value in entry.given(*PolicyEntry.model_fields).items()}
+        values = {f"policy_{name}": value for name, value in entry.given(*PolicySpec.model_fields).items()}
         if save_changes(self.principal, site, values, site):
             check_tightens(site, values)
         self.rules.stated_with(site_policy=True)
@@ -115,10 +115,10 @@ class Reorganisation:
         _check_tree(self.paths)
         temporary.require_cover(self.paths)
 
-    def _values(self, entry: BranchEntry, pools_in_rule: Collection[str] = ()) -> dict[str, Any]:
+    def _values(self, entry: BranchSpec, pools_in_rule: Collection[str] = ()) -> dict[str, Any]:
         """A pool that the approval rule names already can stay in it, whether or not the principal sees that pool."""
         values = entry.given("title", "namespace", "archived")
-        for section, kind in ("approval", ApprovalEntry), ("policy", PolicyEntry), ("budget", BudgetEntry):
+        for section, kind in ("approval", ApprovalSpec), ("policy", PolicySpec), ("budget", BudgetSpec):
             values |= entry.given_under(section, *kind.model_fields)
         if names := values.get("approval_pools"):
             pools = Pool.objects.all() if self.principal.is_administrator else Pool.objects.visible_to(self.principal)
@@ -126,19 +126,19 @@ class Reorganisation:
             values["approval_pools"] = sorted({pools.resolve(name, "approval.pools").name for name in names})
         return values
 
-    def _parent(self, scope: Scope, entry: BranchEntry) -> Scope:
-        field = "parent" if isinstance(entry, DepartmentEntry) else "department"
+    def _parent(self, scope: Scope, entry: BranchSpec) -> Scope:
+        field = "parent" if isinstance(entry, DepartmentSpec) else "department"
         if scope.parent and field not in entry.model_fields_set:
             return scope.parent
         name = getattr(entry, field)
-        if not name and isinstance(entry, DepartmentEntry):
+        if not name and isinstance(entry, DepartmentSpec):
             return Scope.objects.site()
         departments = Scope.objects.visible_to(self.principal).departments()
         if not name and not departments.called(DEFAULT_DEPARTMENT).exists():
             raise Invalid.at(field, "Name the department that the project belongs to.")
         return departments.resolve(name or DEFAULT_DEPARTMENT, field, "department")
 
-    def _save_quotas(self, scope: Scope, parent: Scope, entries: Mapping[str, QuotaEntry | None] | None) -> None:
+    def _save_quotas(self, scope: Scope, parent: Scope, entries: Mapping[str, QuotaSpec | None] | None) -> None:
         held = {quota.pool_id: quota for quota in scope.quotas.select_related("pool")}
         if entries is None:
             entries = dict.fromkeys(quota.pool.name for quota in held.values())
@@ -198,8 +198,8 @@ def _bound_in(scope: Scope) -> set[int]:
 def _check_tree(paths: Mapping[int, str]) -> None:
     held = TemporaryQuota.objects.active().order_by().values_list("scope", "pool").annotate(total=Sum("gpus"))
     temporary_gpus = {(scope_id, pool_id): total for scope_id, pool_id, total in held}
-    check_stakes(
-        Stake(
+    check_quota_tree(
+        QuotaNode(
             quota.scope.name,
             quota.scope.kind,
             quota.scope.parent.name_if(Scope.Kind.DEPARTMENT) if quota.scope.parent else None,

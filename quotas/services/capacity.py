@@ -9,8 +9,8 @@ from django.dispatch import Signal
 
 from quotas.models import Node, Pool
 from quotas.scheduler.state import PoolState
-from quotas.snapshot import empty_pool
-from tenants.principal import Principal
+from quotas.selectors.pool_state import empty_pool
+from tenants.auth.principal import Principal
 
 # Sent once for a whole change, at its end and inside its transaction, with `principal` and `change`.
 capacity_changed = Signal()

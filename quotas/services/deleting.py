@@ -9,15 +9,15 @@ from django.db import models, transaction
 from django.db.models import Q, QuerySet
 
 from quotas import signals
-from quotas.entries import DepartmentEntry, PoolEntry, ProjectEntry
 from quotas.models import Loan, Pool, QuotaRequest
 from quotas.services.branches import reorganising, save_branch
 from quotas.services.pools import save_pool
 from quotas.services.renaming import Row, lock_for_administration, replace_in_approval_rules
-from tenants.effects import some_of
+from quotas.specs.organisation import DepartmentSpec, PoolSpec, ProjectSpec
+from tenants.auth.principal import Principal
 from tenants.models import Account, AuditEntry, Grant, Scope, Token
 from tenants.models.named import Named
-from tenants.principal import Principal
+from tenants.selectors.effects import some_of
 from tenants.services import audit
 from tenants.services.dependents import WorkIn, require_no_dependents
 from tenants.services.saving import Saving
@@ -65,9 +65,9 @@ def _require_nothing_inside(scope: Scope) -> None:
 
 def _archive(principal: Principal, row: Scope | Pool) -> None:
     if isinstance(row, Pool):
-        save_pool(principal, PoolEntry(name=row.name, archived=True), Saving.UPDATE)
+        save_pool(principal, PoolSpec(name=row.name, archived=True), Saving.UPDATE)
     else:
-        entry = ProjectEntry if row.kind == Scope.Kind.PROJECT else DepartmentEntry
+        entry = ProjectSpec if row.kind == Scope.Kind.PROJECT else DepartmentSpec
         save_branch(principal, entry(name=row.name, archived=True), Saving.UPDATE)
 
 

@@ -5,21 +5,21 @@ from collections.abc import Collection
 from django.db import transaction
 from django.db.models import Q
 
-from quotas.entries import LoanEntry
+from core.db import locks
 from quotas.models import Loan, Pool, Quota
 from quotas.models.periods import in_utc
 from quotas.services.periods import close_period, open_period, start_of
-from tenants import locks
+from quotas.specs.organisation import LoanSpec
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 from turnwell.errors import Forbidden, Invalid, Problems, unknown
 
 MAX_LOANS = 100  # of one lender in one pool, that have not ended
 
 
 @transaction.atomic
-def lend(principal: Principal, entry: LoanEntry) -> Loan:
+def lend(principal: Principal, entry: LoanSpec) -> Loan:
     principal.require_somewhere(Permission.ORGANISE)
     locks.lock(locks.SITE)
     lender, borrower = _siblings(principal, entry)
@@ -90,7 +90,7 @@ def _require_over(principal: Principal, loan: Loan) -> None:
         raise Forbidden("A loan is made and ended one level up, by whoever sets both quotas.", place=loan.home)
 
 
-def _siblings(principal: Principal, entry: LoanEntry) -> tuple[Scope, Scope]:
+def _siblings(principal: Principal, entry: LoanSpec) -> tuple[Scope, Scope]:
     scopes = Scope.objects.visible_to(principal).exclude(kind=Scope.Kind.SITE).select_related("parent")
     scopes = scopes.filter(kind=entry.kind) if entry.kind else scopes
     for field in "lender", "borrower":

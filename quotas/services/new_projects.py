@@ -7,15 +7,15 @@ from django.db.models import TextField, Value
 from django.db.models.functions import Cast, Concat
 
 from quotas import signals
-from quotas.entries import ProjectEntry, QuotaEntry
 from quotas.models import Pool, Quota
 from quotas.services.branches import Reorganisation
-from tenants.entries import DEFAULT_DEPARTMENT
+from quotas.specs.organisation import ProjectSpec, QuotaSpec
+from tenants.auth.roles import Permission
 from tenants.models import AuditEntry, Scope
-from tenants.roles import Permission
 from tenants.services import audit
 from tenants.services.ownership import run_as_change
 from tenants.services.saving import assign
+from tenants.specs.accounts import DEFAULT_DEPARTMENT
 from turnwell.errors import under
 
 _BATCH = 500
@@ -43,7 +43,7 @@ class NewProjects(Reorganisation):
         pools = Pool.objects.visible_to(self.principal).filter(archived=False)
         self._pools = {pool.name.lower(): pool for pool in pools}
 
-    def create(self, entries: Mapping[str, ProjectEntry]) -> dict[str, Scope]:
+    def create(self, entries: Mapping[str, ProjectSpec]) -> dict[str, Scope]:
         """Takes entries by their paths in the input, and returns the projects that it has made, by the same."""
         taken = _names_in_use()
         drafts = []
@@ -60,7 +60,7 @@ class NewProjects(Reorganisation):
                 signals.quota_changed.send(Quota, quota=quota, is_removed=False)
         return {draft.path: draft.project for draft in drafts}
 
-    def _is_usual(self, entry: ProjectEntry) -> bool:
+    def _is_usual(self, entry: ProjectSpec) -> bool:
         department = self._departments.get((entry.department or DEFAULT_DEPARTMENT).lower())
         names = [name.lower() for name in entry.quota or {}]
         if not department or entry.namespace or entry.archived:
@@ -71,7 +71,7 @@ class NewProjects(Reorganisation):
         quotas = [Quota(scope=inside, pool=self._pools[name]) for name in names]
         return not any(self.raises.has_temporary_quota_above(quota) for quota in quotas)
 
-    def _draft(self, entry: ProjectEntry, path: str) -> _Draft:
+    def _draft(self, entry: ProjectSpec, path: str) -> _Draft:
         department = self._departments[(entry.department or DEFAULT_DEPARTMENT).lower()]
         project = Scope(kind=Scope.Kind.PROJECT, name=entry.name)
         values = self._values(entry) | run_as_change(self.principal, {}, entry) | {"parent": department}
@@ -81,7 +81,7 @@ class NewProjects(Reorganisation):
         for name, asked in (entry.quota or {}).items():
             if asked:
                 quota = Quota(scope=project, pool=self._pools[name.lower()])
-                new = assign(quota, asked.given(*QuotaEntry.model_fields))[1]
+                new = assign(quota, asked.given(*QuotaSpec.model_fields))[1]
                 draft.quotas.append(quota)
                 draft.records.append(audit.entry(self.principal, "quota.create", quota.name, project, new=new))
         return draft

@@ -9,11 +9,11 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
+from core.db import locks
 from quotas.models import Cluster, Node, Pool
 from quotas.models.clusters import NOT_COMPARED
-from quotas.reports import NodeReport
-from quotas.waking import wake_pools
-from tenants import locks
+from quotas.services.enqueueing import enqueue_scheduling
+from quotas.specs.node_reports import NodeReport
 
 _DECLARED_BY = "turnwell/declared-by"
 
@@ -47,7 +47,7 @@ def record_nodes(cluster: Cluster, reports: Iterable[NodeReport]) -> set[str]:
                 flipped.add(node.name)
     Node.objects.bulk_create(new)
     Node.objects.filter(pk__in=[node.pk for node in known.values()]).delete()
-    wake_pools(pool_id for pool_id in affected | {node.pool_id for node in known.values()} if pool_id)
+    enqueue_scheduling(pool_id for pool_id in affected | {node.pool_id for node in known.values()} if pool_id)
     return flipped | set(known)
 
 
@@ -74,12 +74,12 @@ def record_contact(cluster: Cluster, error: str = "") -> None:
     seen_at, error = before.seen_at if error else timezone.now(), error or (NOT_COMPARED if before.restored_to else "")
     Cluster.objects.filter(pk=cluster.pk, restored_to=before.restored_to).update(error=error, seen_at=seen_at)
     if error != before.error or (before.trouble and not error):
-        wake_pools(cluster.pools.values_list("pk", flat=True))
+        enqueue_scheduling(cluster.pools.values_list("pk", flat=True))
 
 
 def record_comparison(cluster: Cluster) -> None:
     Cluster.objects.filter(pk=cluster.pk).update(restored_to=None, error="")
-    wake_pools(cluster.pools.values_list("pk", flat=True))
+    enqueue_scheduling(cluster.pools.values_list("pk", flat=True))
 
 
 def declared_name(pool_name: str, number: int | str) -> str:

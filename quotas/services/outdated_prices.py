@@ -2,13 +2,13 @@
 
 from django.utils import timezone
 
-from quotas.entries import PoolEntry
 from quotas.models import Pool, PoolPrice
 from quotas.models.periods import in_utc
 from quotas.services.prices import earlier_price_of, price_at, why_earlier_price_is_fixed
+from quotas.specs.organisation import PoolSpec
 
 
-def without_outdated_prices(entry: PoolEntry) -> tuple[PoolEntry, list[str]]:
+def without_outdated_prices(entry: PoolSpec) -> tuple[PoolSpec, list[str]]:
     """The entry as it is to be saved, and a warning for each price that was left out of it."""
     pool = Pool.objects.called(entry.name).first()
     if not pool:
@@ -21,7 +21,7 @@ def without_outdated_prices(entry: PoolEntry) -> tuple[PoolEntry, list[str]]:
         warnings["earlier_price"] = cause and f"{cause} The file's `earlier_price` is ignored: take it out."
     outdated = {field: warning for field, warning in warnings.items() if warning}
     kept = {field: getattr(entry, field) for field in entry.model_fields_set if field not in outdated}
-    return PoolEntry.model_construct(**kept), list(outdated.values())
+    return PoolSpec.model_construct(**kept), list(outdated.values())
 
 
 def _why_price_is_outdated(pool: Pool, amount: float | None) -> str:

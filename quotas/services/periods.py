@@ -6,13 +6,13 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from core.db import locks
 from quotas import signals
 from quotas.models import Loan, Pool, Window
 from quotas.models.periods import Period, in_utc
+from quotas.services.enqueueing import enqueue_scheduling
 from quotas.services.prices import note_started_prices
-from quotas.waking import wake_pools
-from tenants import locks
-from tenants.principal import Principal
+from tenants.auth.principal import Principal
 from tenants.services import audit
 from turnwell.errors import Conflict, Invalid
 
@@ -76,4 +76,4 @@ def _record(principal: Principal, period: Loan | Window, verb: str, **details: o
     audit.record(principal, f"{period.noun}.{verb}", period.label, period.home, new={"id": period.pk, **details})
     if isinstance(period, Loan):  # after an outage, one that is over can have its beginning still to be told
         signals.loan_moved.send(Loan, loan=period, state=State.ACTIVE if verb == "begin" else period.audited_as)
-    wake_pools(Pool.objects.filter(cluster=period.pool.cluster_id).values_list("pk", flat=True))
+    enqueue_scheduling(Pool.objects.filter(cluster=period.pool.cluster_id).values_list("pk", flat=True))

@@ -1,26 +1,26 @@
 from django.conf import settings
 from django.db import transaction
 
-from quotas.entries import ClusterEntry, PoolEntry
-from quotas.fabric import check_fabric
+from core.db import locks
 from quotas.models import Cluster, Pool
 from quotas.models.clusters import DEFAULT_CLUSTER
+from quotas.rules.pod_security import check_fabric
 from quotas.services.archiving import empty_archived_pool, restore_quotas
 from quotas.services.capacity import changing_pools
+from quotas.services.enqueueing import enqueue_scheduling
 from quotas.services.nodes import regroup_nodes
 from quotas.services.prices import copy_prices_to, start_earlier_price, start_todays_price
 from quotas.services.temporary import end_all
-from quotas.waking import wake_pools
-from tenants import locks
+from quotas.specs.organisation import ClusterSpec, PoolSpec
+from tenants.auth.principal import Principal
 from tenants.models import Scope
-from tenants.principal import Principal
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.secrets import secret_named
 from turnwell.errors import Invalid
 
 
 @transaction.atomic
-def save_cluster(principal: Principal, entry: ClusterEntry, saving: Saving) -> Cluster:
+def save_cluster(principal: Principal, entry: ClusterSpec, saving: Saving) -> Cluster:
     principal.require_administrator("change clusters")
     locks.lock(locks.SITE)
     cluster = existing(principal, Cluster.objects.all(), entry.name, saving, "cluster") or Cluster(name=entry.name)
@@ -37,7 +37,7 @@ def save_cluster(principal: Principal, entry: ClusterEntry, saving: Saving) -> C
 
 
 @transaction.atomic
-def save_pool(principal: Principal, entry: PoolEntry, saving: Saving) -> Pool:
+def save_pool(principal: Principal, entry: PoolSpec, saving: Saving) -> Pool:
     principal.require_administrator("change pools")
     locks.lock(locks.SITE)
     pool = existing(principal, Pool.objects.all(), entry.name, saving, "pool") or Pool(name=entry.name)
@@ -78,7 +78,7 @@ def save_pool(principal: Principal, entry: PoolEntry, saving: Saving) -> Pool:
             elif was_archived and not pool.archived:
                 restore_quotas(principal, pool)
             regroup_nodes()
-            wake_pools([pool.pk])
+            enqueue_scheduling([pool.pk])
     return pool
 
 

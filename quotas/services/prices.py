@@ -8,17 +8,17 @@ from django.db.models import F, OuterRef, QuerySet, Subquery
 from django.dispatch import Signal
 from django.utils import timezone
 
-from quotas.entries import PricesEntry
+from core.db import locks
+from core.db.statements import prepared
 from quotas.models import Pool, PoolPrice
 from quotas.models.periods import in_utc
 from quotas.models.prices import BEGINNING
-from tenants import locks
+from quotas.specs.organisation import PricesSpec
+from tenants.auth.principal import Principal
 from tenants.models import Installation, Scope
-from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.installation import change_installation
 from tenants.services.saving import save_changes
-from tenants.statements import prepared
 from turnwell.errors import Conflict, Invalid, Problems
 
 # Sent with `principal`, `pool`, `amount`, `since` and `until`, inside the transaction. The receiver corrects bills.
@@ -33,7 +33,7 @@ def price_at(pool: Pool, moment: datetime) -> PoolPrice:
 
 
 @transaction.atomic
-def set_prices(principal: Principal, entry: PricesEntry) -> None:
+def set_prices(principal: Principal, entry: PricesSpec) -> None:
     principal.require_administrator("set prices")
     locks.lock(locks.SITE)
     now = timezone.now()

@@ -5,7 +5,7 @@ from typing import Any
 
 from quotas import signals
 from quotas.models import Quota
-from tenants.principal import Principal
+from tenants.auth.principal import Principal
 from tenants.services import audit
 from tenants.services.saving import save_changes
 from turnwell.errors import Invalid

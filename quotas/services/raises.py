@@ -11,12 +11,12 @@ from itertools import groupby
 
 from django.db.models import Sum
 
-from quotas.cover import FOREVER
 from quotas.models import Pool, Quota, TemporaryQuota
+from quotas.rules.temporary_cover import FOREVER
 from quotas.services import temporary
 from quotas.services.quotas import write_quota
+from tenants.auth.principal import Principal
 from tenants.models import Scope
-from tenants.principal import Principal
 from turnwell.errors import under
 
 

@@ -5,28 +5,28 @@ from typing import TypeVar
 from django.db import transaction
 from pydantic import Field
 
+from core.db import locks
 from quotas import signals
 from quotas.models import Pool, Summary
+from quotas.services.enqueueing import enqueue_scheduling
 from quotas.services.nodes import regroup_nodes
-from quotas.waking import wake_pools
-from tenants import locks
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 from tenants.services import audit
 from tenants.services.saving import Saving, existing
 from turnwell.errors import NotFound
-from turnwell.schema import Entry, Name
+from turnwell.schema import Name, Spec
 
 Row = TypeVar("Row", Scope, Pool)
 
 
-class RenameEntry(Entry):
+class RenameSpec(Spec):
     name: Name = Field(description="The new name.")
 
 
 @transaction.atomic
-def rename(principal: Principal, row: Row, entry: RenameEntry) -> Row:
+def rename(principal: Principal, row: Row, entry: RenameSpec) -> Row:
     row = lock_for_administration(principal, row, "rename")
     old_name = row.name
     if entry.name == old_name:
@@ -44,7 +44,7 @@ def rename(principal: Principal, row: Row, entry: RenameEntry) -> Row:
         replace_in_approval_rules(old_name, row.name)
         regroup_nodes()
     Summary.objects.all().delete()
-    wake_pools(Pool.objects.values_list("pk", flat=True))  # the reasons of waiting work hold the name
+    enqueue_scheduling(Pool.objects.values_list("pk", flat=True))  # the reasons of waiting work hold the name
     return row
 
 

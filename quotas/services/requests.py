@@ -6,18 +6,18 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from core.db import locks
 from quotas import signals
-from quotas.entries import QuotaRequestEntry
 from quotas.models import Pool, Quota, QuotaRequest, TemporaryQuota
 from quotas.services import temporary
 from quotas.services.branches import reorganising
 from quotas.services.quotas import write_quota
-from tenants import locks
-from tenants.entries import Decision
-from tenants.principal import Principal
-from tenants.roles import Permission
+from quotas.specs.organisation import QuotaRequestSpec
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.services import audit
 from tenants.services.scopes import scope_of
+from tenants.specs.accounts import Decision
 from turnwell.errors import Conflict, Forbidden, Invalid
 from turnwell.schema import MAX_COUNT
 
@@ -28,7 +28,7 @@ MAX_PENDING = 20  # for one department or project
 
 
 @transaction.atomic
-def ask(principal: Principal, entry: QuotaRequestEntry) -> QuotaRequest:
+def ask(principal: Principal, entry: QuotaRequestSpec) -> QuotaRequest:
     principal.require_somewhere(Permission.REQUEST_QUOTA)
     scope = scope_of(principal, entry)
     if not scope.parent or not principal.account:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from quotas.models import Pool, RuleBound
-from quotas.policies import check_tightens, starts_with_any
+from quotas.rules.policies import check_tightens, starts_with_any
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 from turnwell.errors import Forbidden
 
 

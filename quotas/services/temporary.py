@@ -10,20 +10,20 @@ from django.db import transaction
 from django.db.models import Q, Sum
 from django.utils import timezone
 
+from core.db import locks
 from quotas import signals
-from quotas.cover import FOREVER, Cover, Span
-from quotas.entries import TemporaryQuotaEntry
 from quotas.models import Pool, Quota, QuotaRequest, Summary, TemporaryQuota
 from quotas.models.periods import in_utc
 from quotas.models.temporary import TemporaryQuotaQuerySet
+from quotas.rules.temporary_cover import FOREVER, Cover, Span
 from quotas.services.capacity import changing_capacity
+from quotas.services.enqueueing import enqueue_scheduling
 from quotas.services.loans import end_broken_loans
 from quotas.services.quotas import drop_quota
-from quotas.waking import wake_pools
-from tenants import locks
+from quotas.specs.organisation import TemporaryQuotaSpec
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 from tenants.services import audit
 from tenants.services.notices import NoticeKind, accounts_granted, send_notice
 from tenants.services.scopes import scope_of
@@ -34,7 +34,7 @@ _NAMED = 5
 
 
 @transaction.atomic
-def give(principal: Principal, entry: TemporaryQuotaEntry) -> TemporaryQuota:
+def give(principal: Principal, entry: TemporaryQuotaSpec) -> TemporaryQuota:
     principal.require_somewhere(Permission.ORGANISE)
     locks.lock(locks.SITE)
     scope = scope_of(principal, entry)
@@ -235,7 +235,7 @@ def _announce(scope: Scope, pool: Pool) -> None:
     for quota in pool.quotas.filter(scope=scope).select_related("scope"):
         signals.quota_changed.send(Quota, quota=quota, is_removed=False, temporary=_held_by(scope, pool).total())
     Summary.objects.filter(pool=pool).delete()
-    wake_pools([pool.pk])
+    enqueue_scheduling([pool.pk])
 
 
 def _tell_of_end(principal: Principal, row: TemporaryQuota, why: str) -> None:

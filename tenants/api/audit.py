@@ -8,12 +8,12 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from tenants import audit_search
-from tenants.api.base import Listing, ScopedSerializer, query
-from tenants.api.selection import Order, Selection
-from tenants.audit_search import AuditFilter
-from tenants.audit_targets import targets_of
+from tenants.api.base import ListViewSet, ScopedSerializer, query
+from tenants.api.filters import FilterSet, Order
 from tenants.models import AuditEntry
+from tenants.selectors import audit_search
+from tenants.selectors.audit_search import AuditFilter
+from tenants.selectors.audit_targets import targets_of
 
 
 class AuditSerializer(ScopedSerializer):
@@ -33,11 +33,12 @@ class AuditSerializer(ScopedSerializer):
         return self.context["targets"][entry.pk].name
 
 
-class Audit(Listing):
+class Audit(ListViewSet):
     queryset = AuditEntry.objects.all()
     serializer_class = AuditSerializer
-    selections = {"list": Selection(orders={"at": Order()}, own=AuditFilter)}
+    selections = {"list": FilterSet(orders={"at": Order()}, own=AuditFilter)}
 
+    @extend_schema(summary="Search the audit log")
     def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
         asked = audit_search.parse_filter(self.principal, self.filters)
         page = self.paginate_queryset(audit_search.search(self.principal, asked))
@@ -45,7 +46,7 @@ class Audit(Listing):
         with timezone.override(asked.zone):
             return self.get_paginated_response(serializer.data)
 
-    @extend_schema(parameters=[query(AuditFilter)], responses={(200, "text/csv"): str})
+    @extend_schema(summary="Export the audit log", parameters=[query(AuditFilter)], responses={(200, "text/csv"): str})
     @action(detail=False)
     def export(self, request: Request) -> StreamingHttpResponse:
         """Oldest first."""

@@ -8,7 +8,7 @@ from rest_framework.authentication import BaseAuthentication
 from rest_framework.request import Request
 from rest_framework.throttling import BaseThrottle
 
-from tenants.callers import address_of
+from tenants.auth.callers import address_of
 from tenants.models import Account
 from tenants.services.tokens import require_in_force, token_for
 from turnwell.errors import InvalidToken, TooMany, Unauthenticated
@@ -22,7 +22,7 @@ class BearerAuthentication(BaseAuthentication):
         if scheme.lower() != "bearer" or len(rest) != 1:
             raise Unauthenticated("Send an API token, as `Authorization: Bearer TOKEN`.")
         if rest[0].count(".") == 2 and rest[0].isascii():
-            from tenants.sso.bearer import AccessTokens
+            from tenants.auth.sso.bearer import AccessTokens
 
             return AccessTokens(address_of(request)).authenticate(request)[0], "jwt"
         if not (token := token_for(rest[0])):

@@ -11,13 +11,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from tenants.api.selection import NAMED, PAGING, PLAIN, SCOPED, Selection
-from tenants.callers import principal_of
-from tenants.entries import ScopedEntry
-from tenants.principal import Principal
+from tenants.api.filters import NAMED, PAGING, PLAIN, SCOPED, FilterSet
+from tenants.auth.callers import principal_of
+from tenants.auth.principal import Principal
 from tenants.services.saving import Saving
+from tenants.specs.accounts import ScopedSpec
 from turnwell.errors import Invalid
-from turnwell.schema import Entry
+from turnwell.schema import Spec
 
 Handler = TypeVar("Handler")
 
@@ -39,13 +39,13 @@ def keep_body(request: Request) -> None:
     _ = request.body
 
 
-class Listing(mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
+class ListViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
     # Lists what the caller may see of `queryset`. A docstring here would appear in the OpenAPI document.
 
-    selections: ClassVar[Mapping[str, Selection]] = {}  # by action: "list", and any other that gives a `page`
+    selections: ClassVar[Mapping[str, FilterSet]] = {}  # by action: "list", and any other that gives a `page`
 
     @property
-    def selection(self) -> Selection:
+    def selection(self) -> FilterSet:
         return self.selections.get(self.action, PLAIN)
 
     @property
@@ -72,12 +72,12 @@ class Listing(mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
         return shown(self.get_serializer(row), status, **extra)
 
 
-class NamedResource(mixins.RetrieveModelMixin, Listing):
+class NamedResource(mixins.RetrieveModelMixin, ListViewSet):
     # A thing that the site file can also hold: the same entry, saved by the same service.
 
     lookup_field = "name"
     noun: ClassVar[str]
-    entry: ClassVar[type[Entry]]
+    entry: ClassVar[type[Spec]]
     save: ClassVar[Callable[[Principal, Any, Saving], Any]]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -85,7 +85,7 @@ class NamedResource(mixins.RetrieveModelMixin, Listing):
         if hasattr(cls, "entry"):
             takes_entry = extend_schema(request=cls.entry)
             extend_schema_view(create=takes_entry, partial_update=takes_entry)(cls)
-            cls.selections = {"list": SCOPED if issubclass(cls.entry, ScopedEntry) else NAMED, **cls.selections}
+            cls.selections = {"list": SCOPED if issubclass(cls.entry, ScopedSpec) else NAMED, **cls.selections}
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
@@ -107,7 +107,7 @@ class NamedResource(mixins.RetrieveModelMixin, Listing):
         entry: Any = self.entry.parse({"name": row.name, **data} if isinstance(data, dict) else None)
         if entry.name.lower() == row.name.lower():
             return entry
-        if hasattr(self, "rename") and not issubclass(self.entry, ScopedEntry):
+        if hasattr(self, "rename") and not issubclass(self.entry, ScopedSpec):
             raise Invalid.at("name", "A name is not changed here. POST the new one to this address plus rename/.")
         raise Invalid.at("name", "A name never changes. Change the title instead.")
 
@@ -122,7 +122,7 @@ class ForAdministrators(APIView):
         principal_of(request).require_administrator("see or change this")
 
 
-class Brisk(serializers.Serializer[Any]):
+class CachedFieldsSerializer(serializers.Serializer[Any]):
     # Sets up its fields once for the class, where DRF would copy them for each reply. So only its own methods may
     # use the context. A docstring here would appear in the OpenAPI document.
 
@@ -158,7 +158,7 @@ def given(request: Request) -> dict[str, Any]:
     return {name: value for name, value in request.GET.items() if value and name not in ("cursor", "limit")}
 
 
-def query(entry: type[Entry]) -> Any:
+def query(entry: type[Spec]) -> Any:
     """Among a view's `parameters`, it stands for each of the entry's fields."""
     return entry
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from django.db.models import Q
 from django.shortcuts import get_object_or_404
-from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field, extend_schema_view
+from pydantic import Field
 from rest_framework import generics, mixins, serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -13,7 +14,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from tenants.api.base import (
-    Listing,
+    ListViewSet,
     NamedResource,
     NamedSerializer,
     ScopedSerializer,
@@ -24,13 +25,11 @@ from tenants.api.base import (
     whole_list,
     words,
 )
-from tenants.api.origins import OriginSerializer
-from tenants.api.paging import OnePage
-from tenants.api.selection import (
+from tenants.api.filters import (
     BY_NAME,
     NAMED,
     PLAIN,
-    Selection,
+    FilterSet,
     Typed,
     by,
     called,
@@ -39,26 +38,28 @@ from tenants.api.selection import (
     placed,
     whether,
 )
-from tenants.callers import principal_of
-from tenants.entries import (
-    CustomRoleEntry,
-    GrantEntry,
-    PersonChange,
-    PersonRename,
-    ScopedEntry,
-    ServiceAccountChange,
-    ServiceAccountEntry,
-    TokenEntry,
-)
-from tenants.holders import Holder, holders_in
+from tenants.api.origins import OriginSerializer
+from tenants.api.pagination import OnePage
+from tenants.auth.callers import principal_of
+from tenants.auth.credential_validity import CredentialValidity
+from tenants.auth.principal import Principal
+from tenants.auth.roles import ROLES, Permission
 from tenants.models import Account, CustomRole, Grant, Identity, Token
 from tenants.models.accounts import holding_any
-from tenants.principal import Principal
-from tenants.roles import ROLES, Permission
+from tenants.selectors.role_holders import Holder, holders_in
 from tenants.services import members, people, roles, tokens
 from tenants.services.ownership import change_service_account
 from tenants.services.scopes import scope_of
-from tenants.standing import Standing
+from tenants.specs.accounts import (
+    CustomRoleSpec,
+    GrantSpec,
+    PersonChange,
+    PersonRename,
+    ScopedSpec,
+    ServiceAccountChange,
+    ServiceAccountSpec,
+    TokenSpec,
+)
 
 ID_PATTERN = "[0-9]{1,18}"
 
@@ -68,7 +69,7 @@ def _with_a_role_in(scopes: list[int], principal: Principal) -> Q:
 
 
 _ACCOUNTS = NAMED.plus(None, **placed(_with_a_role_in))
-_TOKENS = Selection(
+_TOKENS = FilterSet(
     {"q": holding("name", "name"), **placed("scope")},
     BY_NAME | {name: by(name, is_nullable=True) for name in ("expires_at", "last_used_at")},
 )
@@ -77,8 +78,8 @@ _BUILT_IN = {
 }
 
 
-class HolderQuery(ScopedEntry):
-    q: Typed = ""
+class HolderQuery(ScopedSpec):
+    q: Typed = Field(default="", description="Text in an account's name, in any letter case.")
 
 
 class GrantSerializer(ScopedSerializer):
@@ -145,7 +146,7 @@ class ServiceAccountSerializer(OriginSerializer, AccountSerializer):
     )
 
     def get_stopped(self, account: Account) -> str:
-        standing = self.context.get("standing") or Standing([account])
+        standing = self.context.get("standing") or CredentialValidity([account])
         return standing.why_account_stopped(account)
 
 
@@ -188,6 +189,7 @@ class HolderSerializer(serializers.Serializer[Any]):
         return [each.key for each in Permission if each in holder.permissions]
 
 
+@extend_schema_view(get=extend_schema(summary="Get the caller"))
 class Me(generics.RetrieveAPIView[Any]):
     """The caller and their roles."""
 
@@ -197,7 +199,8 @@ class Me(generics.RetrieveAPIView[Any]):
         return self.request.user
 
 
-class People(mixins.RetrieveModelMixin, Listing):
+@extend_schema_view(retrieve=extend_schema(summary="Get a person"))
+class People(mixins.RetrieveModelMixin, ListViewSet):
     queryset = Account.objects.people()
     serializer_class = AccountSerializer
     lookup_field, lookup_url_kwarg, lookup_value_regex = "name", "email", "[^/]+"
@@ -211,7 +214,7 @@ class People(mixins.RetrieveModelMixin, Listing):
     def get_object(self) -> Account:
         return self.get_queryset().fetch(self.kwargs["email"], "person")
 
-    @extend_schema(request=PersonChange)
+    @extend_schema(summary="Change a person", request=PersonChange)
     def partial_update(self, request: Request, email: str) -> Response:
         return self.show(people.change_person(self.principal, self.get_object(), PersonChange.parse(request.data)))
 
@@ -228,7 +231,7 @@ class People(mixins.RetrieveModelMixin, Listing):
         change = PersonChange(email=PersonRename.parse(request.data).name)
         return self.show(people.change_person(self.principal, person, change))
 
-    @extend_schema(responses=ProfileSerializer)
+    @extend_schema(summary="Get a person's roles and identity", responses=ProfileSerializer)
     @action(detail=True)
     def profile(self, request: Request, email: str) -> Response:
         """For administrators: all their roles, their groups, and who they are at their provider."""
@@ -236,26 +239,26 @@ class People(mixins.RetrieveModelMixin, Listing):
         self.principal.require_administrator("manage people")
         return Response(ProfileSerializer(person).data)
 
-    @extend_schema(request=None)
+    @extend_schema(summary="Reset a person's sign-in", request=None)
     @action(detail=True, methods=["post"], url_path="reset-sign-in")
     def reset_sign_in(self, request: Request, email: str) -> Response:
         people.reset_sign_in(self.principal, person := self.get_object())
         return self.show(person)
 
-    @extend_schema(request=None, responses={201: LinkSerializer})
+    @extend_schema(summary="Make a sign-in link", request=None, responses={201: LinkSerializer})
     @action(detail=True, methods=["post"], url_path="sign-in-link")
     def sign_in_link(self, request: Request, email: str) -> Response:
         return Response({"url": tokens.create_sign_in_link(self.principal, self.get_object())}, status=201)
 
 
-class Grants(mixins.RetrieveModelMixin, Listing):
+class Grants(mixins.RetrieveModelMixin, ListViewSet):
     """Who holds which role, and where."""
 
     queryset = Grant.objects.in_full()
     serializer_class = GrantSerializer
     lookup_value_regex = ID_PATTERN
     selections = {
-        "list": Selection(
+        "list": FilterSet(
             {
                 "q": holding("account's or group's name", "account__name", "group__name"),
                 "role": called("Only those of this role.", "role"),
@@ -267,10 +270,11 @@ class Grants(mixins.RetrieveModelMixin, Listing):
         )
     }
 
-    @extend_schema(request=GrantEntry)
+    @extend_schema(summary="Give a role", request=GrantSpec)
     def create(self, request: Request) -> Response:
-        return self.show(members.grant_role(self.principal, GrantEntry.parse(request.data)), 201)
+        return self.show(members.grant_role(self.principal, GrantSpec.parse(request.data)), 201)
 
+    @extend_schema(summary="Take a role away")
     def destroy(self, request: Request, pk: str) -> Response:
         members.revoke_role(self.principal, self.get_object())
         return Response(status=204)
@@ -281,7 +285,7 @@ class Roles(NamedResource):
 
     queryset = CustomRole.objects.all()
     serializer_class = RoleSerializer
-    noun, entry, save = "role", CustomRoleEntry, roles.save_role
+    noun, entry, save = "role", CustomRoleSpec, roles.save_role
     pagination_class, selections = OnePage, {"list": PLAIN}
 
     @extend_schema(parameters=[OpenApiParameter("q", description=NAMED.filters["q"].about)])
@@ -301,14 +305,16 @@ class Roles(NamedResource):
 class WhoCan(APIView):
     """Who can do what in a project, a department or the site, and through which roles."""
 
-    @extend_schema(parameters=[query(HolderQuery)], responses=whole_list(HolderSerializer))
+    @extend_schema(
+        summary="List who can do what", parameters=[query(HolderQuery)], responses=whole_list(HolderSerializer)
+    )
     def get(self, request: Request) -> Response:
         principal, asked = principal_of(request), HolderQuery.parse(given(request))
         holders = holders_in(principal, scope_of(principal, asked))
         return unpaged(HolderSerializer, [each for each in holders if asked.q.lower() in each.account.name.lower()])
 
 
-class ServiceAccounts(Listing):
+class ServiceAccounts(ListViewSet):
     queryset = Account.objects.services().filter(is_active=True).select_related("made_by", "sponsor")
     serializer_class = ServiceAccountSerializer
     lookup_field = "name"
@@ -316,7 +322,7 @@ class ServiceAccounts(Listing):
 
     def get_serializer(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("many") and args:
-            kwargs["context"] = {**self.get_serializer_context(), "standing": Standing(args[0])}
+            kwargs["context"] = {**self.get_serializer_context(), "standing": CredentialValidity(args[0])}
         return super().get_serializer(*args, **kwargs)
 
     def get_object(self) -> Account:
@@ -327,9 +333,9 @@ class ServiceAccounts(Listing):
     def retrieve(self, request: Request, name: str) -> Response:
         return self.show(self.get_queryset().fetch(name, "service account"))
 
-    @extend_schema(request=ServiceAccountEntry, responses={201: NewServiceAccountSerializer})
+    @extend_schema(request=ServiceAccountSpec, responses={201: NewServiceAccountSerializer})
     def create(self, request: Request) -> Response:
-        account, secret = members.create_service_account(self.principal, ServiceAccountEntry.parse(request.data))
+        account, secret = members.create_service_account(self.principal, ServiceAccountSpec.parse(request.data))
         return self.show(account, 201, token=secret)
 
     @extend_schema(request=ServiceAccountChange)
@@ -341,31 +347,37 @@ class ServiceAccounts(Listing):
         members.delete_service_account(self.principal, self.get_object())
         return Response(status=204)
 
-    @extend_schema(responses=TokenSerializer(many=True))
+    @extend_schema(summary="List a service account's tokens", responses=TokenSerializer(many=True))
     @action(detail=True)
     def tokens(self, request: Request, name: str) -> Response:
         return self.page(self.get_object().tokens.with_related(), TokenSerializer)
 
-    @extend_schema(request=TokenEntry, responses={201: NewTokenSerializer})
+    @extend_schema(
+        summary="Create a token for a service account", request=TokenSpec, responses={201: NewTokenSerializer}
+    )
     @tokens.mapping.post
     def add_token(self, request: Request, name: str) -> Response:
         members.require_may_hold_its_token(self.principal, account := self.get_object())
-        token, secret = tokens.create_token(self.principal, TokenEntry.parse(request.data), account)
+        token, secret = tokens.create_token(self.principal, TokenSpec.parse(request.data), account)
         return shown(TokenSerializer(token), 201, token=secret)
 
-    @extend_schema(responses=TokenSerializer, operation_id="service_accounts_token_retrieve")
+    @extend_schema(
+        summary="Get a service account's token",
+        responses=TokenSerializer,
+        operation_id="service_accounts_token_retrieve",
+    )
     @action(detail=True, url_path=f"tokens/(?P<id>{ID_PATTERN})")
     def one_token(self, request: Request, name: str, id: str) -> Response:
         return shown(TokenSerializer(get_object_or_404(self.get_object().tokens, pk=id)))
 
-    @extend_schema(responses={204: None})
+    @extend_schema(summary="Revoke a service account's token", responses={204: None})
     @one_token.mapping.delete
     def revoke_token(self, request: Request, name: str, id: str) -> Response:
         tokens.revoke_token(self.principal, get_object_or_404(self.get_object().tokens, pk=id))
         return Response(status=204)
 
 
-class Tokens(mixins.RetrieveModelMixin, Listing):
+class Tokens(mixins.RetrieveModelMixin, ListViewSet):
     """The caller's own API tokens."""
 
     queryset = Token.objects.with_related()
@@ -376,20 +388,23 @@ class Tokens(mixins.RetrieveModelMixin, Listing):
     def lock(self, token: Token) -> None:
         """Its row is all that a revocation locks."""
 
-    @extend_schema(request=TokenEntry, responses={201: NewTokenSerializer})
+    @extend_schema(request=TokenSpec, responses={201: NewTokenSerializer})
     def create(self, request: Request) -> Response:
-        token, secret = tokens.create_token(self.principal, TokenEntry.parse(request.data))
+        token, secret = tokens.create_token(self.principal, TokenSpec.parse(request.data))
         return self.show(token, 201, token=secret)
 
+    @extend_schema(summary="Revoke a token")
     def destroy(self, request: Request, pk: str) -> Response:
         tokens.revoke_token(self.principal, self.get_object())
         return Response(status=204)
 
+    @extend_schema(summary="Get the request's own token")
     @action(detail=False)
     def current(self, request: Request) -> Response:
         """The token that this request carries."""
         return self.show(get_object_or_404(Token, pk=self.principal.token_id or 0))
 
+    @extend_schema(summary="Revoke the request's own token")
     @current.mapping.delete
     def revoke_current(self, request: Request) -> Response:
         """Revokes the token that this request carries."""

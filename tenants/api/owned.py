@@ -7,9 +7,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from tenants.api.base import NamedResource
-from tenants.entries import ScopedEntry
 from tenants.services.saving import Saving
 from tenants.services.scopes import scope_of
+from tenants.specs.accounts import ScopedSpec
 from turnwell.errors import NotFound
 from turnwell.overlays import folded
 from turnwell.references import DEPARTMENT, PROJECT, Reference
@@ -27,7 +27,7 @@ class OwnedResource(NamedResource):
         place = self._place_in_body()
         if not place or self.names_its_owner(name) or not rows.called(name).exists():
             return rows.fetch(name, self.noun)
-        scope = scope_of(self.principal, ScopedEntry.parse(place))
+        scope = scope_of(self.principal, ScopedSpec.parse(place))
         there = rows.filter(scope=scope)
         if there.called(name).exists():
             return there.fetch(name, self.noun)

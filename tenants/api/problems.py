@@ -9,7 +9,7 @@ from django.db import OperationalError
 from django.http import Http404, JsonResponse
 from rest_framework.exceptions import APIException, UnsupportedMediaType
 
-from tenants.callers import note_refusal
+from tenants.auth.callers import note_refusal
 from turnwell.errors import InvalidToken, NotYet, Refusal, TooMany
 
 logger = logging.getLogger(__name__)

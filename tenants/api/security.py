@@ -10,16 +10,16 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from tenants.api.base import ForAdministrators, Formatted, NamedResource, NamedSerializer, calls_out, words
-from tenants.api.selection import BY_NAME, NAMED, Selection, among, by, holding
-from tenants.callers import address_of, principal_of
-from tenants.entries import AccessEntry, LoginStart, LoginToken, ProviderEntry, SecretEntry
+from tenants.api.filters import BY_NAME, NAMED, FilterSet, among, by, holding
+from tenants.auth.callers import address_of, principal_of
+from tenants.auth.sso import discovery
 from tenants.models import Installation, Provider, Secret
 from tenants.models.installation import LifetimeField
 from tenants.services import logins
 from tenants.services.access import save_access
 from tenants.services.providers import delete_provider, save_provider
 from tenants.services.secrets import delete_secret, save_secret
-from tenants.sso import discovery
+from tenants.specs.accounts import AccessSpec, LoginStart, LoginToken, ProviderSpec, SecretSpec
 from turnwell.quantities import format_duration
 
 
@@ -79,26 +79,26 @@ class IssuedSerializer(serializers.Serializer[logins.Issued]):
 class Access(ForAdministrators, APIView):
     """From where the portal can be reached, and whether it has passwords."""
 
-    @extend_schema(responses=AccessSerializer)
+    @extend_schema(summary="Get the rules of access", responses=AccessSerializer)
     def get(self, request: Request) -> Response:
         return Response(AccessSerializer(Installation.objects.get()).data)
 
-    @extend_schema(request=AccessEntry, responses=AccessSerializer)
+    @extend_schema(summary="Change the rules of access", request=AccessSpec, responses=AccessSerializer)
     def patch(self, request: Request) -> Response:
-        return Response(AccessSerializer(save_access(principal_of(request), AccessEntry.parse(request.data))).data)
+        return Response(AccessSerializer(save_access(principal_of(request), AccessSpec.parse(request.data))).data)
 
 
 class Providers(ForAdministrators, NamedResource):
     queryset = Provider.objects.select_related("client_secret")
     serializer_class = ProviderSerializer
-    noun, entry, save = "provider", ProviderEntry, save_provider
+    noun, entry, save = "provider", ProviderSpec, save_provider
     selections = {"list": NAMED.plus(kind=among(Provider.Kind.values, "kind"))}
 
     def destroy(self, request: Request, name: str) -> Response:
         delete_provider(self.principal, self.get_object())
         return Response(status=204)
 
-    @extend_schema(request=None, responses=CheckSerializer)
+    @extend_schema(summary="Check a provider", request=None, responses=CheckSerializer)
     @action(detail=True, methods=["post"])
     @calls_out
     def check(self, request: Request, name: str) -> Response:
@@ -109,8 +109,8 @@ class Providers(ForAdministrators, NamedResource):
 class Secrets(ForAdministrators, NamedResource):
     queryset = Secret.objects.all()
     serializer_class = SecretSerializer
-    noun, entry, save = "secret", SecretEntry, save_secret
-    selections = {"list": Selection({"q": holding("name", "name")}, BY_NAME | {"changed_at": by("changed_at")})}
+    noun, entry, save = "secret", SecretSpec, save_secret
+    selections = {"list": FilterSet({"q": holding("name", "name")}, BY_NAME | {"changed_at": by("changed_at")})}
 
     def destroy(self, request: Request, name: str) -> Response:
         delete_secret(self.principal, self.get_object())
@@ -124,7 +124,7 @@ class _BeforeSignIn(APIView):
 class Login(_BeforeSignIn):
     """Starts a login. Its owner types `code` at `url`, while the terminal asks `login/token/` with `secret`."""
 
-    @extend_schema(request=LoginStart, responses={201: StartedSerializer})
+    @extend_schema(summary="Start a terminal's login", request=LoginStart, responses={201: StartedSerializer})
     def post(self, request: Request) -> Response:
         started = logins.start_login(LoginStart.parse(request.data).machine, address_of(request))
         return Response(StartedSerializer(started).data, status=201)
@@ -133,7 +133,9 @@ class Login(_BeforeSignIn):
 class LoginTokens(_BeforeSignIn):
     """Gives tokens for a login that was allowed, or for a refresh token. 202 means that it is not allowed yet."""
 
-    @extend_schema(request=LoginToken, responses={200: IssuedSerializer, 202: None})
+    @extend_schema(
+        summary="Finish or refresh a terminal's login", request=LoginToken, responses={200: IssuedSerializer, 202: None}
+    )
     def post(self, request: Request) -> Response:
         asked = LoginToken.parse(request.data)
         if asked.refresh_token:

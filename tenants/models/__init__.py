@@ -1,7 +1,7 @@
 from tenants.models.accounts import Account, FormerAddress, Identity
 from tenants.models.audit import AuditEntry
 from tenants.models.grants import CustomRole, Grant
-from tenants.models.installation import Installation, Tally
+from tenants.models.installation import Installation, RateLimitCounter
 from tenants.models.providers import Group, Provider
 from tenants.models.scopes import Scope
 from tenants.models.secrets import Secret
@@ -18,9 +18,9 @@ __all__ = [
     "Installation",
     "PendingLogin",
     "Provider",
+    "RateLimitCounter",
     "Scope",
     "Secret",
     "SignInLink",
-    "Tally",
     "Token",
 ]

@@ -7,13 +7,13 @@ from django.db.models import Q
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models.grants import Grant, GrantQuerySet
 from tenants.models.named import NamedQuerySet, unique_name
 from tenants.models.origins import Sponsored
 from tenants.models.providers import Group
 from tenants.models.scopes import Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 
 
 def holding_any(grants: GrantQuerySet) -> Q:

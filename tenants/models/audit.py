@@ -4,10 +4,10 @@ from django.db import models
 from django.db.models.functions import Upper
 from django.utils import timezone
 
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models.accounts import Account
 from tenants.models.scopes import Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 
 
 class AuditQuerySet(models.QuerySet["AuditEntry"]):

@@ -7,11 +7,11 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
+from tenants.auth.principal import Principal
+from tenants.auth.roles import ROLES, Permission, Role, custom_role
 from tenants.models.named import Named, NamedQuerySet, unique_name
 from tenants.models.providers import Group
 from tenants.models.scopes import Scope
-from tenants.principal import Principal
-from tenants.roles import ROLES, Permission, Role, custom_role
 from turnwell.errors import NotFound
 
 

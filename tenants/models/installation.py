@@ -56,7 +56,7 @@ class Installation(models.Model):
         return lapse_at
 
 
-class Tally(models.Model):
+class RateLimitCounter(models.Model):
     """How often something was tried, in the stretch of time that `ends` closes."""
 
     key = models.CharField(max_length=64)
@@ -64,4 +64,5 @@ class Tally(models.Model):
     count = models.PositiveIntegerField(default=0)
 
     class Meta:
+        db_table = "tenants_tally"
         constraints = [models.UniqueConstraint(fields=["key", "ends"], name="tally_is_unique")]

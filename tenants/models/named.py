@@ -6,7 +6,7 @@ from django.db import models
 from django.db.models.functions import Lower
 from django.utils import timezone
 
-from tenants.principal import Principal
+from tenants.auth.principal import Principal
 from turnwell.errors import Invalid, NotFound, unknown
 
 M = TypeVar("M", bound=models.Model)

@@ -2,7 +2,7 @@ from datetime import datetime
 
 from django.db import models
 
-from tenants.principal import Principal
+from tenants.auth.principal import Principal
 
 ORIGIN_FIELDS = "made_by", "made_with", "made_with_token_id"
 
@@ -32,7 +32,7 @@ class Origin(models.Model):
 
 
 class Sponsored(Origin):
-    """A credential that rests on somebody else's right. `tenants.standing` decides whether it still works."""
+    """A credential that rests on somebody else's right. See `tenants.auth.credential_validity`."""
 
     # Set by an upgrade, so that a credential whose sponsor had already gone stops only after a notice.
     grace_until = models.DateTimeField(null=True)

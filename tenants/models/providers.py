@@ -5,9 +5,9 @@ from typing import Self
 from django.conf import settings
 from django.db import models
 
+from tenants.auth.principal import Principal
 from tenants.models.named import Named, NamedQuerySet, unique_name
 from tenants.models.secrets import Secret
-from tenants.principal import Principal
 
 
 def default_scopes() -> list[str]:

@@ -5,11 +5,11 @@ from typing import Any, Self
 
 from django.db import models
 
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models.named import unique_name
 from tenants.models.quantities import SecondsField
 from tenants.models.renaming import Renamable, RenamableQuerySet
-from tenants.principal import Principal
-from tenants.roles import Permission
 
 BRIEF = "name", "title", "kind", "parent", "path", "archived", "namespace"
 

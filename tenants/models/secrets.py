@@ -3,9 +3,9 @@ from typing import Self
 from django.db import models
 from django.utils import timezone
 
-from tenants.encryption import decrypt
+from core.crypto import decrypt
+from tenants.auth.principal import Principal
 from tenants.models.named import Named, NamedQuerySet, unique_name
-from tenants.principal import Principal
 
 
 class SecretQuerySet(NamedQuerySet["Secret"]):

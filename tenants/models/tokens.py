@@ -5,10 +5,10 @@ from typing import Self
 from django.db import models
 from django.utils import timezone
 
+from tenants.auth.principal import Principal
 from tenants.models.accounts import Account
 from tenants.models.origins import Origin, Sponsored
 from tenants.models.scopes import Scope
-from tenants.principal import Principal
 
 
 class TokenQuerySet(models.QuerySet["Token"]):

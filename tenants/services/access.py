@@ -8,12 +8,12 @@ from django.core.cache import cache
 from django.db import connection, transaction
 from django.utils import timezone
 
-from tenants import locks
-from tenants.entries import AccessEntry
+from core.db import locks
+from tenants.auth.principal import Principal
 from tenants.models import Identity, Installation, Scope
-from tenants.principal import Principal
 from tenants.services.lockout import keeping_an_administrator
 from tenants.services.saving import save_changes
+from tenants.specs.accounts import AccessSpec
 from turnwell.errors import Conflict, Forbidden, Invalid
 
 NAME_THE_PROXY = (
@@ -39,7 +39,7 @@ def access_settings() -> Installation:
 
 
 @transaction.atomic
-def save_access(principal: Principal, entry: AccessEntry) -> Installation:
+def save_access(principal: Principal, entry: AccessSpec) -> Installation:
     principal.require_administrator("change who can reach the portal")
     locks.lock(locks.SITE)
     installation = Installation.objects.get()
@@ -55,7 +55,7 @@ def save_access(principal: Principal, entry: AccessEntry) -> Installation:
     field = "require_totp" if entry.require_totp and entry.passwords is not False else "passwords"
     try:
         with keeping_an_administrator(principal, advice=_FIRST[field], needs_proof=True):
-            save_changes(principal, installation, entry.given(*AccessEntry.model_fields), Scope.objects.site())
+            save_changes(principal, installation, entry.given(*AccessSpec.model_fields), Scope.objects.site())
     except Conflict as lockout:
         raise Invalid.at(field, lockout.detail) from None
     if installation.keys_lapse_after != lapse_after:

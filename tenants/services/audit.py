@@ -9,10 +9,10 @@ from django.db import connection, transaction
 from django.db.models import F, Max, QuerySet
 from django.utils import timezone
 
-from tenants import rates
+from core.db.statements import insert_all
+from tenants.auth import rate_limits
+from tenants.auth.principal import Principal
 from tenants.models import Account, AuditEntry, Scope
-from tenants.principal import Principal
-from tenants.statements import insert_all
 from turnwell.errors import Refusal
 
 Values = Mapping[str, Any] | None
@@ -39,19 +39,19 @@ def refusal(principal: Principal | None, address: str | None, action: str, targe
     A caller's first refusals of the day get an entry each. After those, the ones that are alike share an entry for each
     hour, and kinds beyond the hour's limit share one more. Every refusal is counted.
     """
-    caller = principal.name if principal else rates.network_of(address)
+    caller = principal.name if principal else rate_limits.network_of(address)
     place = getattr(why, "place", None)
     scope = place if isinstance(place, Scope) and Scope.objects.filter(pk=place.pk).exists() else Scope.objects.site()
     row = entry(principal or Principal(None, (), address), action, _storable(target), scope)
     row.actor = principal.name if principal else ""
     row.new = {"reason": _storable(why.detail)}
-    if rates.REFUSALS_ONE_BY_ONE.allows(caller):
+    if rate_limits.REFUSALS_ONE_BY_ONE.allows(caller):
         with transaction.atomic():
             record_all([row])
         return
     if _count_repeat(row, caller):
         return
-    if not rates.KINDS_OF_REFUSAL.allows(caller):
+    if not rate_limits.KINDS_OF_REFUSAL.allows(caller):
         row.target = "other requests"
         row.scope = Scope.objects.site()
         row.new = {"reason": "There were too many different refusals in this hour to list."}

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 
 from django.db.models import Model
 
-from tenants import locks
+from core.db import locks
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 from turnwell.errors import Conflict
 from turnwell.quantities import counted
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from django.db import transaction
 
-from tenants import locks
+from core.db import locks
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Account, Grant, Group, Identity, Provider, Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 from tenants.services import audit
 from tenants.services.notices import NoticeKind, accounts_permitted, send_notice
 from turnwell.errors import Forbidden

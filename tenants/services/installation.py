@@ -1,12 +1,12 @@
 from django.db import transaction
 
-from tenants import locks
-from tenants.entries import DEFAULT_DEPARTMENT
+from core.db import locks
+from tenants.auth.principal import Principal
 from tenants.models import Installation, Scope
 from tenants.models.installation import random_key
-from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.saving import assign
+from tenants.specs.accounts import DEFAULT_DEPARTMENT
 
 
 @transaction.atomic

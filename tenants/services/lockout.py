@@ -6,10 +6,10 @@ from enum import IntEnum
 
 from django.db.models import QuerySet
 
+from tenants.auth.principal import Principal
+from tenants.auth.roles import ADMINISTRATOR
 from tenants.models import Account, Grant, Identity, Installation, Provider
 from tenants.models.accounts import holding_any
-from tenants.principal import Principal
-from tenants.roles import ADMINISTRATOR
 from turnwell.errors import Conflict
 
 

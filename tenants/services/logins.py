@@ -9,9 +9,9 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from tenants import rates
+from tenants.auth import rate_limits
+from tenants.auth.principal import Principal
 from tenants.models import PendingLogin, Scope, Token
-from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.tokens import digest_of, new_secret, require_in_force, require_room_for_a_token
 from turnwell.errors import Invalid, Unauthenticated
@@ -39,7 +39,7 @@ class Issued:
 
 
 def start_login(machine: str, address: str | None) -> Started:
-    rates.SIGN_INS.require(rates.network_of(address))
+    rate_limits.SIGN_INS.require(rate_limits.network_of(address))
     PendingLogin.objects.filter(expires_at__lt=timezone.now()).delete()
     secret, code = new_secret(), "".join(secrets.choice(_LETTERS) for _ in range(8))
     expires_at = timezone.now() + CODE_LIFETIME
@@ -52,11 +52,11 @@ def start_login(machine: str, address: str | None) -> Started:
 
 
 def pending_login(principal: Principal, typed: str) -> PendingLogin:
-    rates.LOGIN_CODES.require(principal.name)
+    rate_limits.LOGIN_CODES.require(principal.name)
     waiting = PendingLogin.objects.filter(account=None, expires_at__gt=timezone.now())
     if not (login := waiting.filter(code=re.sub("[^A-Z]", "", typed.upper())).first()):
         raise Invalid.at("code", "No terminal is waiting with that code. Check it, or run `turnwell login` again.")
-    rates.LOGIN_CODES.forgive(principal.name)
+    rate_limits.LOGIN_CODES.forgive(principal.name)
     return login
 
 

@@ -7,25 +7,25 @@ from datetime import datetime
 from django.db import transaction
 from django.utils import timezone
 
-from tenants import locks
-from tenants.entries import GrantEntry, RoleEntry, ServiceAccountEntry, TokenEntry
-from tenants.member_entries import format_moment
+from core.db import locks
+from tenants.auth.credential_validity import CredentialValidity
+from tenants.auth.principal import Principal
+from tenants.auth.roles import ADMINISTRATOR, Permission, Role
 from tenants.models import Account, AuditEntry, CustomRole, Grant, Group, Provider, Scope
-from tenants.principal import Principal
-from tenants.roles import ADMINISTRATOR, Permission, Role
 from tenants.services import audit, sponsorship
 from tenants.services.lockout import keeping_an_administrator
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.scopes import scope_of
 from tenants.services.tokens import create_token
-from tenants.standing import Standing
+from tenants.specs.accounts import GrantSpec, RoleSpec, ServiceAccountSpec, TokenSpec
+from tenants.specs.members import format_moment
 from turnwell.errors import Conflict, Forbidden, Invalid, unknown
 
 ENDED_AT_ONCE = 200  # since the site is locked meanwhile
 
 
 @transaction.atomic
-def grant_role(principal: Principal, entry: GrantEntry) -> Grant:
+def grant_role(principal: Principal, entry: GrantSpec) -> Grant:
     """A person need not have signed in yet, nor anybody of a group."""
     locks.lock(locks.SITE)
     role, scope = _grantable(principal, entry)
@@ -79,7 +79,7 @@ def remove_ended_roles() -> None:
 
 
 @transaction.atomic
-def create_service_account(principal: Principal, entry: ServiceAccountEntry) -> tuple[Account, str]:
+def create_service_account(principal: Principal, entry: ServiceAccountSpec) -> tuple[Account, str]:
     """Returns the account and its token, which cannot be read again."""
     locks.lock(locks.SITE)
     role, scope = _grantable(principal, entry)
@@ -91,7 +91,7 @@ def create_service_account(principal: Principal, entry: ServiceAccountEntry) -> 
     sponsorship.sponsor_service_account(principal, account)
     save_changes(principal, account, entry.given("title"), scope)
     _grant(principal, account, role, scope, until=None)
-    first = TokenEntry(name=entry.name).model_copy(update={"expires_in": entry.expires_in})
+    first = TokenSpec(name=entry.name).model_copy(update={"expires_in": entry.expires_in})
     return account, create_token(principal, first, account)[1]
 
 
@@ -115,7 +115,7 @@ def require_may_hold_its_token(principal: Principal, account: Account) -> None:
 
 def why_no_token_works(account: Account) -> str:
     """Empty unless the service account has stopped."""
-    reason = Standing([account]).why_account_stopped(account)
+    reason = CredentialValidity([account]).why_account_stopped(account)
     advice = "A site administrator can hand it over, under People. Until then no token of it works."
     return reason and f"Service account {account.name} has stopped. {reason} {advice}"
 
@@ -187,7 +187,7 @@ def require_held_on(role: Role, scope: Scope) -> None:
         raise Invalid.at("role", f"The role {role.name} is held on {places}, not on {scope.label}.")
 
 
-def _grantable(principal: Principal, entry: RoleEntry) -> tuple[Role, Scope]:
+def _grantable(principal: Principal, entry: RoleSpec) -> tuple[Role, Scope]:
     role = role_named(entry.role, CustomRole.objects.with_built_in([entry.role.lower()]))
     scope = scope_of(principal, entry)
     require_holding(principal, role, scope)

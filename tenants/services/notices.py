@@ -6,10 +6,10 @@ from enum import StrEnum
 from django.db.models import Q
 
 from tenants import signals
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Account, CustomRole, Grant, Scope
 from tenants.models.accounts import holding_any
-from tenants.principal import Principal
-from tenants.roles import Permission
 
 
 class NoticeKind(StrEnum):

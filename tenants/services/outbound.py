@@ -1,7 +1,7 @@
+from core.outbound.ssrf import SsrfGuard
 from tenants.models import Installation
-from tenants.outbound.dialling import Guard
 
 
-def outbound_guard() -> Guard:
+def outbound_guard() -> SsrfGuard:
     """With what administrators allow at this moment."""
-    return Guard(Installation.objects.values_list("outbound_allow", flat=True).get())
+    return SsrfGuard(Installation.objects.values_list("outbound_allow", flat=True).get())

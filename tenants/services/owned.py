@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.models.owned import MAX_CANDIDATES, ambiguous
-from tenants.principal import Principal
-from tenants.roles import Permission
 from tenants.services.saving import Saving
 from tenants.services.scopes import scope_of
 from turnwell.errors import Invalid

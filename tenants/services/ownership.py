@@ -5,16 +5,16 @@ from typing import Any
 
 from django.db import transaction
 
-from tenants.entries import RunAsEntry, ServiceAccountChange
+from core.db.statements import prepared
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Account, Identity, Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 from tenants.services.saving import save_changes
-from tenants.statements import prepared
-from turnwell.schema import Entry
+from tenants.specs.accounts import RunAsSpec, ServiceAccountChange
+from turnwell.schema import Spec
 
 
-def run_as_of(account: Account | None, scope: Scope) -> RunAsEntry:
+def run_as_of(account: Account | None, scope: Scope) -> RunAsSpec:
     return Owners([account] if account else [], [scope]).run_as(account, scope)
 
 
@@ -26,7 +26,7 @@ class Owners:
         self.own, self.claimed = dict(_set_on_accounts(keys)), _claimed_by(keys)
         self.above = dict(_set_on_scopes({key for scope in scopes for key in scope.lineage}))
 
-    def run_as(self, account: Account | None, scope: Scope) -> RunAsEntry:
+    def run_as(self, account: Account | None, scope: Scope) -> RunAsSpec:
         """The first user and the first group that is set, from the account up to the site. Further groups add up."""
         layers = []
         if account:
@@ -35,7 +35,7 @@ class Owners:
         layers += [self.above[key] for key in reversed(scope.lineage)]
         uid, gid = (next((each[name] for each in layers if name in each), None) for name in ("uid", "gid"))
         groups = sorted({group for each in layers for group in each.get("groups", ())})
-        return RunAsEntry.model_construct(uid=uid, gid=gid or uid, groups=groups)
+        return RunAsSpec.model_construct(uid=uid, gid=gid or uid, groups=groups)
 
 
 @prepared
@@ -53,7 +53,7 @@ def _set_on_scopes(keys: Collection[int]) -> Any:
     return Scope.objects.filter(pk__in=keys).values_list("pk", "run_as")
 
 
-def run_as_within(principal: Principal, scope: Scope) -> RunAsEntry:
+def run_as_within(principal: Principal, scope: Scope) -> RunAsSpec:
     """For what all of a department shares. A member of one project must not get more here than in a workload."""
     if not principal.can(Permission.SUBMIT, scope):
         projects = Scope.objects.allowing(principal, Permission.SUBMIT).filter(path__startswith=scope.path)
@@ -61,7 +61,7 @@ def run_as_within(principal: Principal, scope: Scope) -> RunAsEntry:
     return run_as_of(principal.account, scope)
 
 
-def run_as_change(principal: Principal, before: Mapping[str, Any], entry: Entry) -> dict[str, Any]:
+def run_as_change(principal: Principal, before: Mapping[str, Any], entry: Spec) -> dict[str, Any]:
     """The value to save, if the entry changes it. Whoever chooses a UID can read that user's files."""
     given = entry.given("run_as")
     after = given["run_as"].model_dump(exclude_defaults=True) if given.get("run_as") else {}

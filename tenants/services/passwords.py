@@ -10,10 +10,10 @@ from django.contrib.auth.hashers import make_password
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from tenants import rates
-from tenants.encryption import decrypt, encrypt
+from core.crypto import decrypt, encrypt
+from tenants.auth import rate_limits
+from tenants.auth.principal import Principal
 from tenants.models import Account, Identity, Provider, Scope
-from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.access import access_settings
 from turnwell.errors import Forbidden, Invalid
@@ -33,7 +33,10 @@ def may_use_password(person: Account) -> bool:
 
 def check_password(email: str, password: str, code: str, address: str | None) -> Account:
     """The answer is the same whichever part is wrong, and whether or not the account exists."""
-    limits = (rates.PASSWORDS_FROM_ADDRESS, rates.network_of(address)), (rates.PASSWORDS_FOR_ACCOUNT, email.lower())
+    limits = (
+        (rate_limits.PASSWORDS_FROM_ADDRESS, rate_limits.network_of(address)),
+        (rate_limits.PASSWORDS_FOR_ACCOUNT, email.lower()),
+    )
     for rate, who in limits:
         rate.require(who)
     person = Account.objects.people().filter(is_active=True).called(email).first()

@@ -3,15 +3,15 @@
 from django.db import transaction
 from django.db.models import F, ProtectedError, Q, QuerySet
 
-from tenants import locks
-from tenants.entries import PersonChange
+from core.db import locks
+from tenants.auth.principal import Principal
 from tenants.models import Account, AuditEntry, FormerAddress, Identity, PendingLogin, Scope, SignInLink
-from tenants.principal import Principal
 from tenants.services import audit, sponsorship
 from tenants.services.lockout import keeping_an_administrator, require_not_the_last_way_in
 from tenants.services.members import revoke_role
 from tenants.services.ownership import run_as_change
 from tenants.services.saving import save_changes
+from tenants.specs.accounts import PersonChange
 from turnwell.errors import Conflict, Invalid
 
 

@@ -3,14 +3,14 @@ from typing import Any
 
 from django.db import transaction
 
-from tenants import locks
-from tenants.entries import ProviderEntry
+from core.db import locks
+from tenants.auth.principal import Principal
 from tenants.models import Account, Grant, Identity, Provider, Scope
-from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.lockout import keeping_an_administrator
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.secrets import secret_named
+from tenants.specs.accounts import ProviderSpec
 from turnwell.errors import Problems
 from turnwell.schema import require_secure_url
 
@@ -20,11 +20,11 @@ _ANOTHER_WAY = (
 
 
 @transaction.atomic
-def save_provider(principal: Principal, entry: ProviderEntry, saving: Saving) -> Provider:
+def save_provider(principal: Principal, entry: ProviderSpec, saving: Saving) -> Provider:
     principal.require_administrator("change identity providers")
     locks.lock(locks.SITE)
     provider = existing(principal, Provider.objects.all(), entry.name, saving, "provider") or Provider(name=entry.name)
-    values, issuer = entry.given(*(ProviderEntry.model_fields.keys() - {"name"})), provider.issuer
+    values, issuer = entry.given(*(ProviderSpec.model_fields.keys() - {"name"})), provider.issuer
     if entry.client_secret:
         values["client_secret"] = secret_named(entry.client_secret, "client_secret")
     id_claims = provider.id_claims

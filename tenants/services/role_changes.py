@@ -8,16 +8,16 @@ from django.db.models import Q
 from django.db.models.functions import Lower
 from django.utils import timezone
 
-from tenants import locks
-from tenants.entries import GroupEntry, PersonEntry
-from tenants.member_entries import MemberEntry
+from core.db import locks
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission, Role
 from tenants.models import Account, AuditEntry, CustomRole, Grant, Group, Scope
-from tenants.principal import Principal
-from tenants.roles import Permission, Role
 from tenants.services import audit, members
 from tenants.services.ownership import run_as_change
 from tenants.services.saving import assign, save_changes
 from tenants.services.scopes import scope_of
+from tenants.specs.accounts import GroupSpec, PersonSpec
+from tenants.specs.members import MemberSpec
 from turnwell.errors import Invalid, Problems, under
 
 Holder = Account | Group
@@ -45,9 +45,9 @@ class RoleChanges:
     def __init__(self, principal: Principal) -> None:
         self.principal = principal
         self.warnings: list[str] = []
-        self._member_lists: list[tuple[Scope, Sequence[MemberEntry], str]] = []
-        self._people: Sequence[PersonEntry] = ()
-        self._groups: Sequence[GroupEntry] = ()
+        self._member_lists: list[tuple[Scope, Sequence[MemberSpec], str]] = []
+        self._people: Sequence[PersonSpec] = ()
+        self._groups: Sequence[GroupSpec] = ()
         self._accounts: dict[str, Account] = {}
         self._former: dict[str, Account] = {}
         self._known_groups: dict[tuple[str | None, str], Group] = {}
@@ -55,12 +55,12 @@ class RoleChanges:
         self._roles: dict[str, Role] = {}
         self._wanted: dict[tuple[str, int, str, int], _Wanted] = {}
 
-    def set_members(self, scope: Scope, entries: Sequence[MemberEntry], path: str) -> None:
+    def set_members(self, scope: Scope, entries: Sequence[MemberSpec], path: str) -> None:
         """They replace the people and groups that have a role on the scope itself. Service accounts stay."""
         self.principal.require(Permission.MANAGE_MEMBERS, scope)
         self._member_lists.append((scope, entries, path))
 
-    def set_holders(self, people: Sequence[PersonEntry], groups: Sequence[GroupEntry]) -> None:
+    def set_holders(self, people: Sequence[PersonSpec], groups: Sequence[GroupSpec]) -> None:
         """Where an entry has `roles`, they replace all of that person's or group's roles."""
         if people or groups:
             self.principal.require_administrator(f"list {'people' if people else 'groups'} in a site file")
@@ -120,7 +120,7 @@ class RoleChanges:
             self._scopes = {(scope.kind, scope.name.lower()): scope for scope in Scope.objects.in_brief()}
         replaced: list[Holder] = []
         problems = Problems()
-        sections: dict[str, Sequence[PersonEntry | GroupEntry]] = {"people": self._people, "groups": self._groups}
+        sections: dict[str, Sequence[PersonSpec | GroupSpec]] = {"people": self._people, "groups": self._groups}
         for section, entries in sections.items():
             for index, entry in enumerate(entries):
                 with problems.under(f"{section}.{index}"):
@@ -131,15 +131,15 @@ class RoleChanges:
         problems.refuse()
         return replaced
 
-    def _holder(self, entry: PersonEntry | GroupEntry, site: Scope) -> Holder:
-        if isinstance(entry, GroupEntry):
+    def _holder(self, entry: PersonSpec | GroupSpec, site: Scope) -> Holder:
+        if isinstance(entry, GroupSpec):
             return self._group(entry.provider, entry.name)
         person = self._person(entry.email)
         values = entry.given("title") | run_as_change(self.principal, person.run_as, entry)
         save_changes(self.principal, person, values, site)
         return person
 
-    def _want_roles(self, holder: Holder, entry: PersonEntry | GroupEntry, site: Scope, path: str) -> None:
+    def _want_roles(self, holder: Holder, entry: PersonSpec | GroupSpec, site: Scope, path: str) -> None:
         for position, held in enumerate(entry.roles or []):
             with under(f"roles.{position}"):
                 kind = Scope.Kind.PROJECT if held.project else Scope.Kind.DEPARTMENT

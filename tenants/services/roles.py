@@ -2,19 +2,19 @@
 
 from django.db import transaction
 
-from tenants import locks
-from tenants.entries import CustomRoleEntry
+from core.db import locks
+from tenants.auth.principal import Principal
+from tenants.auth.roles import ROLES
 from tenants.models import CustomRole, Grant, Scope, Token
-from tenants.principal import Principal
-from tenants.roles import ROLES
 from tenants.services import audit
 from tenants.services.saving import Saving, existing, save_changes
+from tenants.specs.accounts import CustomRoleSpec
 from turnwell.errors import Conflict, Invalid
 from turnwell.quantities import counted
 
 
 @transaction.atomic
-def save_role(principal: Principal, entry: CustomRoleEntry, saving: Saving) -> CustomRole:
+def save_role(principal: Principal, entry: CustomRoleSpec, saving: Saving) -> CustomRole:
     principal.require_administrator("define roles")
     locks.lock(locks.SITE)
     if entry.name.lower() in ROLES:

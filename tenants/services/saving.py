@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 from django.db import models
 
+from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.models.named import NamedQuerySet
 from tenants.models.renaming import RenamableQuerySet
-from tenants.principal import Principal
 from tenants.services import audit
 from turnwell.errors import Invalid
 

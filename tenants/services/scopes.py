@@ -7,20 +7,20 @@ from typing import Any
 from django.db.models import Value
 from django.db.models.functions import Concat, Substr
 
-from tenants import locks
-from tenants.entries import ScopedEntry
+from core.db import locks
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 from tenants.services.dependents import WorkIn, protecting_dependents, require_no_dependents
 from tenants.services.saving import save_changes
+from tenants.specs.accounts import ScopedSpec
 from turnwell.errors import Conflict, Invalid
 
 MAX_DEPTH = 32
 _SYSTEM_NAMESPACES = "default|turnwell|kube-.*|openshift(-.*)?|.*-system"
 
 
-def scope_of(principal: Principal, entry: ScopedEntry) -> Scope:
+def scope_of(principal: Principal, entry: ScopedSpec) -> Scope:
     visible = Scope.objects.visible_to(principal)
     if entry.project and entry.department:
         raise Invalid.at("department", "Name a project or a department, not both.")

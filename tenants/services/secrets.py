@@ -5,20 +5,20 @@ from django.db import transaction
 from django.db.models import Model
 from django.utils import timezone
 
-from tenants import locks
-from tenants.encryption import decrypt, encrypt
-from tenants.entries import SecretEntry
+from core.crypto import decrypt, encrypt
+from core.db import locks
+from tenants.auth.principal import Principal
 from tenants.models import Scope, Secret
 from tenants.models.named import Named
-from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.dependents import Dependency, Dependent, register_finder, require_no_dependents
 from tenants.services.saving import Saving, existing
+from tenants.specs.accounts import SecretSpec
 from turnwell.errors import Invalid
 
 
 @transaction.atomic
-def save_secret(principal: Principal, entry: SecretEntry, saving: Saving) -> Secret:
+def save_secret(principal: Principal, entry: SecretSpec, saving: Saving) -> Secret:
     principal.require_administrator("set secrets")
     locks.lock(locks.SITE)
     secret = existing(principal, Secret.objects.all(), entry.name, saving, "secret") or Secret(name=entry.name)
@@ -32,7 +32,7 @@ def save_secret(principal: Principal, entry: SecretEntry, saving: Saving) -> Sec
 def keep_secret(principal: Principal, value: str, held: Secret | None, name: str) -> str:
     """For a form that takes the value itself: it goes into `held`, unless others use that, or a secret by `name`."""
     name = held.name if held and len(_users_of(held)) == 1 else _unused(name)
-    entry = SecretEntry.parse({"name": name, "value": value})
+    entry = SecretSpec.parse({"name": name, "value": value})
     return save_secret(principal, entry, Saving.EITHER).name
 
 

@@ -1,11 +1,11 @@
-"""Ties a new credential to the right that makes it. `tenants.standing` holds it to that right from then on."""
+"""Ties a new credential to the right that makes it. `tenants.auth.credential_validity` enforces the tie."""
 
 from datetime import datetime
 
 from django.db.models import Q
 
+from tenants.auth.principal import Principal, with_sponsors
 from tenants.models import Account, Token
-from tenants.principal import Principal, with_sponsors
 from turnwell.errors import Forbidden, Unauthenticated
 
 

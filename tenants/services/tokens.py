@@ -10,14 +10,14 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from core.db.statements import prepared
 from tenants import signals
-from tenants.entries import TokenEntry
+from tenants.auth.credential_validity import CredentialValidity
+from tenants.auth.principal import Principal
 from tenants.models import Account, CustomRole, Scope, SignInLink, Token
-from tenants.principal import Principal
 from tenants.services import audit, sponsorship
 from tenants.services.scopes import scope_of
-from tenants.standing import Standing
-from tenants.statements import prepared
+from tenants.specs.accounts import TokenSpec
 from turnwell.errors import Conflict, Forbidden, Invalid, Unauthenticated, unknown
 
 PREFIX = "tw_"
@@ -47,7 +47,7 @@ def require_room_for_a_token(account: Account) -> None:
 
 
 @transaction.atomic
-def create_token(principal: Principal, entry: TokenEntry, account: Account | None = None) -> tuple[Token, str]:
+def create_token(principal: Principal, entry: TokenSpec, account: Account | None = None) -> tuple[Token, str]:
     """The caller's own, or that of a service account whose management the caller has been checked for."""
     account = account or principal.account
     assert account
@@ -96,12 +96,12 @@ def descendants_of(token: Token) -> list[Token]:
 
 
 def keys_lapse_at(account: Account) -> datetime | None:
-    return Standing([account]).keys_lapse_at(account)
+    return CredentialValidity([account]).keys_lapse_at(account)
 
 
 def require_in_force(token: Token) -> str:
     """Returns a warning for its holder, if it is about to stop."""
-    standing = Standing.of_tokens([token])
+    standing = CredentialValidity.of_tokens([token])
     reason = standing.why_token_stopped(token)
     if not reason:
         return standing.warning_for(token)
@@ -168,6 +168,6 @@ def _has_lost_its_right(link: SignInLink) -> bool:
         return False
     if link.made_with_token_id:
         token = Token.objects.unexpired().filter(pk=link.made_with_token_id).first()
-        if not token or Standing.of_tokens([token]).why_token_stopped(token):
+        if not token or CredentialValidity.of_tokens([token]).why_token_stopped(token):
             return True
     return not Principal.of(link.made_by).is_administrator

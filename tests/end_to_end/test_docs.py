@@ -9,10 +9,12 @@ import pytest
 import yaml
 
 import turnwell
-from portal import bodies, heads, memory
+from core.tasks.runner import PeriodicRunner
+from portal.middleware import body_limits
 from portal.monitoring import metrics
 from portal.monitoring.health import Health
 from portal.monitoring.site import Site
+from portal.server import header_limit, memory
 from tests.events.receivers import Receiver
 from tests.support.docs import PAGES, Reader, example, examples_in
 from tests.support.portals import ROOT, Demo
@@ -20,8 +22,7 @@ from tests.support.visitors import person
 from tests.support.waiting import service
 from turnwell import documents, schema
 from turnwell.cli import main
-from workloads.running.sweeper import Sweeper
-from workloads.running.watcher import Watcher
+from workloads.periodic.watcher import Watcher
 
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "1"}
 # By their first words, with what runs them.
@@ -271,7 +272,7 @@ def test_the_docs_have_every_metric_and_no_other(db):
     families = [
         *(family for each in (*own, Health("web", SimpleNamespace(up_since=None), 1)) for family in each.collect()),
         *metrics.of_watcher(Watcher()),
-        *metrics.of_sweeper(Sweeper([])),
+        *metrics.of_sweeper(PeriodicRunner([])),
         *site.recent(),
     ]
     listed = {f"turnwell_{name}" for row in monitoring_rows("Metrics") for name in re.findall(r"\w+", row[-3])}
@@ -297,10 +298,11 @@ def test_the_limits_on_a_body_are_the_codes(settings):
         f"{size(settings.DATA_UPLOAD_MAX_MEMORY_SIZE)} and {documents.MAX_JSON_VALUES:,} values",
         f"values, nested {documents.MAX_DEPTH} deep",
         f"over {size(settings.LARGE_BODY)} in turns, of up to {memory.LONGEST_TURN} seconds each",
-        f"headers | {size(heads.MAX_HEAD)}",
+        f"headers | {size(header_limit.MAX_HEAD)}",
         f"{schema.MAX_ITEMS:,} together",
         f"{size(schema.MAX_SPLIT)} in one request",
-        f"{size(bodies.MAX_FORM)} and {settings.DATA_UPLOAD_MAX_NUMBER_FIELDS:,} fields, with {bodies.MAX_ESCAPES:,}",
+        f"{size(body_limits.MAX_FORM)} and {settings.DATA_UPLOAD_MAX_NUMBER_FIELDS:,} fields, "
+        f"with {body_limits.MAX_ESCAPES:,}",
         f"{size(documents.FILE.size)}. With its aliases expanded: {documents.FILE.values:,} values",
         f"{size(documents.MAX_EXPANDED)} of text",
         f"{size(documents.PASTED.size)} and {documents.PASTED.values:,} values",

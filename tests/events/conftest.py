@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from django.db.models import F
 
-from events.models import Delivery, Letter, Outlet, Webhook
+from events.models import Delivery, NotificationChannel, PendingMessage, Webhook
 from tests.events.receivers import Receiver
 
 
@@ -31,7 +31,12 @@ def later(workers):
 
     def wait(**length):
         lane = "check_at", "rests_until", "held_until"
-        times = {Webhook: lane, Outlet: (*lane, "sent_at"), Delivery: ("due_at", "created_at"), Letter: ("created_at",)}
+        times = {
+            Webhook: lane,
+            NotificationChannel: (*lane, "sent_at"),
+            Delivery: ("due_at", "created_at"),
+            PendingMessage: ("created_at",),
+        }
         for model, fields in times.items():
             model.objects.update(**{field: F(field) - timedelta(**length) for field in fields})
         workers.send()

@@ -6,9 +6,9 @@ import pytest
 from django.apps import apps
 from django.db import connection, transaction
 
-from events.models import Event, Mark
+from events.models import Event, EventDedupKey
 from events.recording.warnings import warn_of_budgets, warn_of_time_limits
-from events.sweep import forget_old_events
+from events.services.sweep import forget_old_events
 from quotas.models import Loan
 from quotas.services.periods import note_periods
 from tests.portal.who_may import LOAN, MORE
@@ -18,7 +18,7 @@ from tests.support.experiments import create
 from tests.support.queries import noted_queries
 from tests.support.waiting import service
 from workloads.models import Attempt, Workload
-from workloads.running.upkeep import review_requests
+from workloads.periodic.deadlines import review_requests
 from workloads.services.submission import submit
 
 
@@ -159,9 +159,9 @@ def test_budgets_and_time_limits_warn_once(cast, workers):
     assert after(charge=200_000) == ["budget.spent"]
     forget_old_events()
     assert after(charge=200_000) == []
-    hours_pass(24 * 400, Mark.objects.all(), "kept_until")
+    hours_pass(24 * 400, EventDedupKey.objects.all(), "kept_until")
     forget_old_events()
-    assert not Mark.objects.exists()
+    assert not EventDedupKey.objects.exists()
 
 
 def test_what_is_rolled_back_leaves_no_event(cast):

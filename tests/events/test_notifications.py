@@ -2,7 +2,7 @@ import pytest
 from aiosmtpd.smtp import AuthResult
 from django.core.mail.utils import DNS_NAME
 
-from events.models import Letter, Outlet
+from events.models import NotificationChannel, PendingMessage
 from events.recording.warnings import warn_of_budgets, warn_of_time_limits
 from portal.settings import variables
 from tests.events.receivers import mail_server, tls_for
@@ -79,7 +79,7 @@ def test_preemptions_time_limits_and_budgets_reach_those_whom_they_concern(cast,
     assert kinds(cast.owner) == ["started", "preempted", "budget"]
     assert kinds(cast.lead) == kinds(robot) == ["started", "about_to_time_out", "budget"]
     assert [kinds(each) for each in (cast.head, cast.teammate, cast.outsider)] == [["budget"], [], []]
-    assert not Letter.objects.exists()  # without a mail server, nothing leaves the portal
+    assert not PendingMessage.objects.exists()  # without a mail server, nothing leaves the portal
 
 
 @pytest.mark.slow
@@ -102,7 +102,7 @@ def test_a_bulk_submission_is_one_message_and_a_stream_of_them_slows_down(cast, 
 def test_a_pressing_kind_waits_five_minutes_at_most(cast, workers, mails, later):
     cast.owner.submit(8)
     workers.send()
-    Outlet.objects.update(streak=9, rests_until=in_hours(1), check_at=in_hours(1))
+    NotificationChannel.objects.update(streak=9, rests_until=in_hours(1), check_at=in_hours(1))
     cast.owner.submit(8)
     later(minutes=4)
     assert len(to(mails, "lead")) == 1
@@ -200,7 +200,7 @@ def test_who_loses_a_role_or_their_account_is_told_nothing_more(cast, workers, s
     with mail_server(smtp) as box:
         later(hours=1)
     assert ([mail.to for mail in box.mails], kinds(cast.lead)) == ([["admin@test.example"]], [])
-    assert not Letter.objects.exists()
+    assert not PendingMessage.objects.exists()
 
 
 def test_the_mail_settings_ask_for_tls_unless_told_otherwise():

@@ -6,14 +6,13 @@ import pytest
 from django.utils import timezone
 from standardwebhooks import WebhookVerificationError
 
-from events import publishing
+from core.outbound import http_client
 from events.models import Delivery, Webhook
 from events.sending import deliveries
 from events.sending.formats import new_secret
-from events.services import webhooks
-from events.sweep import forget_old_events, sweep_events
-from tenants.outbound import posting
-from tenants.principal import Principal
+from events.services import publishing, webhooks
+from events.services.sweep import forget_old_events, sweep_events
+from tenants.auth.principal import Principal
 from tenants.services.secrets import reencrypt
 from tests.events.receivers import Receiver
 from tests.support.queries import noted_queries
@@ -173,7 +172,7 @@ def test_a_receiver_can_ask_for_a_pause_or_for_no_more(cast, workers, hook, rece
 
 
 def test_hanging_receivers_hold_up_neither_other_webhooks_nor_the_worker(cast, workers, hook, receiver, monkeypatch):
-    monkeypatch.setattr(posting, "SECONDS", 600)
+    monkeypatch.setattr(http_client, "SECONDS", 600)
     with Receiver() as dead:
         dead.answer = dead.hang
         for number in range(12):

@@ -6,7 +6,7 @@ import pytest
 from django.utils import timezone
 
 from events.models import Delivery, Webhook
-from events.publishing import publish
+from events.services.publishing import publish
 from quotas.models import Cluster
 from tenants.models import Grant
 from tests.events.who_may import HOOK
@@ -16,9 +16,9 @@ from tests.support.cast import Caller
 from tests.support.experiments import Inside, create, mlflow, trials
 from tests.support.providers import certificate
 from workloads.backends.protocol import ClusterAccess
-from workloads.files.protocol import Listing
 from workloads.models import Checkpoint, Credential, UnknownJob
 from workloads.services import adoption, code, files, unknown_jobs, viewers
+from workloads.storage.files.protocol import Listing
 
 
 def results(cast, workers):

@@ -8,8 +8,8 @@ from django.db import transaction
 from django.test import Client
 from django.urls import get_resolver, resolve
 
+from tenants.auth.sessions import SIGNED_IN_AT
 from tenants.models import AuditEntry
-from tenants.sessions import SIGNED_IN_AT
 from tests.portal.who_may import ANYONE, TABLE
 from tests.support.cast import Caller
 from tests.support.confirming import confirmed

@@ -5,8 +5,8 @@ import sys
 
 from django.test import Client
 
+from tenants.auth.principal import Principal
 from tenants.models import Account
-from tenants.principal import Principal
 from tenants.services.tokens import mint_token
 
 SITE = """

@@ -8,8 +8,8 @@ from urllib.parse import urlencode
 from django.test import Client
 
 from tests.support.cast import SLEEP
+from workloads.lifecycle.tracking import token_of
 from workloads.models import Attempt
-from workloads.tracking import token_of
 
 _CLIENT = Client()
 RANGE = {"x": {"type": "double", "minval": 0, "maxval": 1}}

@@ -7,7 +7,7 @@ from django.utils import timezone
 from quotas.models import Pool
 from tenants.models import Account, Scope
 from workloads.models import Attempt, Workload
-from workloads.running.passes import run_pass
+from workloads.scheduling.cycle import run_scheduling_cycle
 
 
 def ran(start, end, gpus=1, project="llm", pool="h100", person="owner", **fields):
@@ -27,7 +27,7 @@ def admit(caller, gpus=1, **fields):
     """An attempt that a real pass has admitted, and that no backend runs."""
     key = caller.submit(gpus, **fields)
     for pool in Pool.objects.all():
-        run_pass(pool.pk)
+        run_scheduling_cycle(pool.pk)
     return Attempt.objects.filter(workload__key=key).first()
 
 

@@ -3,10 +3,10 @@
 from quotas.scheduler.admission import schedule
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.reasons import why_waiting
-from quotas.scheduler.resources import Resources, Wanted
+from quotas.scheduler.resources import ResourceRequest, Resources
 from quotas.scheduler.state import PoolState, Rules
-from quotas.scheduler.tree import Branch
-from quotas.scheduler.work import Holding, Request
+from quotas.scheduler.tree import QuotaTreeNode
+from quotas.scheduler.work import Allocation, Request
 from turnwell.quantities import GIB
 
 NODE = Resources(8, 96_000, 768 * GIB)
@@ -20,14 +20,16 @@ class Bench:
         for key, (path, quota) in enumerate(tree.items()):
             above, _, name = path.rpartition("/")
             parent = branches[self.keys[above.rpartition("/")[2]]] if above else None
-            branches[key] = Branch(name, parent, **(quota if isinstance(quota, dict) else {"promised": quota}))
+            branches[key] = QuotaTreeNode(name, parent, **(quota if isinstance(quota, dict) else {"promised": quota}))
             self.keys[name] = key
         nodes = [NodeState(f"n{n}", NODE, NODE._replace(gpus=gpus)) for n, gpus in enumerate(free, start=1)]
         self.pool, self.now, self.last_id = PoolState("h100", nodes, branches, Rules(**rules)), 0, 0
 
     def request(self, project, gpus, cpu=None, workers=1, **options):
         self.last_id += 1
-        return Request(self.last_id, self.keys[project], Wanted(gpus, cpu, None, workers), since=self.now, **options)
+        return Request(
+            self.last_id, self.keys[project], ResourceRequest(gpus, cpu, None, workers), since=self.now, **options
+        )
 
     def ask(self, project, gpus, **options):
         self.pool.enqueue(self.request(project, gpus, **options))
@@ -36,7 +38,9 @@ class Bench:
     def running(self, project, gpus, *nodes, age=0, **options):
         request = self.request(project, gpus, workers=len(nodes), **options)
         began = self.now - age
-        self.pool.run(Holding(request, self.pool.shapes.size(request.wanted), nodes, began, began + request.time_left))
+        self.pool.run(
+            Allocation(request, self.pool.shapes.size(request.wanted), nodes, began, began + request.time_left)
+        )
         return self.last_id
 
     def decide(self, after=0):

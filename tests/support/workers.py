@@ -6,16 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from django.db import connection
 
 import experiments.tasks  # noqa: F401
-from events.sweep import sweep_events
+from core.tasks.enqueueing import queue_names
+from events.services.sweep import sweep_events
 from events.tasks import CHATS, MAILS, WEBHOOKS
-from experiments.sweep import sweep_experiments
+from experiments.controller.sweep import sweep_experiments
 from portal.celery import app
 from quotas.models import Pool
-from quotas.waking import queue_names
 from tests.support.waiting import eventually
 from workloads import tasks
 from workloads.models import Attempt, Workload
-from workloads.running import sweep
+from workloads.periodic import sweep
 
 
 class Workers:

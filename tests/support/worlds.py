@@ -8,11 +8,11 @@ from math import inf
 
 from quotas.scheduler.admission import schedule
 from quotas.scheduler.borrowing import pass_time
-from quotas.scheduler.limits import why_never
+from quotas.scheduler.limits import unschedulable_reason
 from quotas.scheduler.nodes import NodeState
-from quotas.scheduler.resources import Resources, Wanted
+from quotas.scheduler.resources import ResourceRequest, Resources
 from quotas.scheduler.state import PoolState, Rules
-from quotas.scheduler.tree import Branch
+from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import OFTEN, Request
 from tests.support.pools import NODE
 from turnwell.quantities import GIB
@@ -169,7 +169,7 @@ class World:
     def empty_pool(self):
         branches = {}
         for key, (parent, *quota) in enumerate(self.tree):
-            branches[key] = Branch(f"b{key}", branches.get(parent), *quota)
+            branches[key] = QuotaTreeNode(f"b{key}", branches.get(parent), *quota)
         pool = WatchedPool("p", [NodeState(*node) for node in self.nodes], branches, self.rules)
         pool.watch()
         return pool
@@ -196,7 +196,7 @@ class World:
     def arrive(self):
         rng = self.random
         self.last_id += 1
-        wanted = Wanted(
+        wanted = ResourceRequest(
             rng.choice([0, 1, 1, 1, 2, 2, 3, 4, 4, 8]),
             rng.choice([None] * 7 + [30_000]),
             None,
@@ -213,7 +213,7 @@ class World:
             since=self.now,
             guest=rng.random() < 0.05,
         )
-        if not why_never(self.pool, request):
+        if not unschedulable_reason(self.pool, request):
             self.pool.enqueue(request)
 
     def could_run(self, request):

@@ -4,13 +4,13 @@ from typing import Annotated
 
 import pytest
 
-from quotas.entries import BudgetEntry, PoolEntry, QuotaEntry
+from quotas.specs.organisation import BudgetSpec, PoolSpec, QuotaSpec
 from turnwell.documents import read_document
 from turnwell.errors import Invalid
-from turnwell.schema import Cpu, Duration, Entry, Memory, Size, whole
+from turnwell.schema import Cpu, Duration, Memory, Size, Spec, whole
 
 
-class Fields(Entry):
+class Fields(Spec):
     cpu: Cpu | None = None
     memory: Memory | None = None
     size: Size | None = None
@@ -19,8 +19,8 @@ class Fields(Entry):
 
 
 def read(field, value):
-    entry = next(entry for entry in (Fields, BudgetEntry, QuotaEntry, PoolEntry) if field in entry.model_fields)
-    return getattr(entry.parse({field: value} | ({"name": "h100"} if entry is PoolEntry else {})), field)
+    entry = next(entry for entry in (Fields, BudgetSpec, QuotaSpec, PoolSpec) if field in entry.model_fields)
+    return getattr(entry.parse({field: value} | ({"name": "h100"} if entry is PoolSpec else {})), field)
 
 
 @pytest.mark.parametrize(

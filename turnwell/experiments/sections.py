@@ -7,10 +7,10 @@ from pydantic import ConfigDict, Field
 
 from turnwell.errors import quoted, suggest
 from turnwell.schema import (
-    Entry,
     Flag,
     Reading,
     Shape,
+    Spec,
     Text,
     any_case,
     as_text,
@@ -116,7 +116,7 @@ Fraction = Annotated[float, number(0, 1)]
 Device = Literal["cpu", "cuda", "rocm"]
 
 
-class Section(Entry):
+class Section(Spec):
     model_config = ConfigDict(extra="allow")
     null_is_absent = True
 
@@ -132,93 +132,154 @@ class Section(Entry):
 
 
 class Replacing(Section):
-    truncate_fraction: Annotated[float, number(0, 0.5)]
+    truncate_fraction: Annotated[float, number(0, 0.5)] = Field(
+        description="The worst part of the population, which is replaced after each round."
+    )
 
 
 class Exploring(Section):
-    resample_probability: Fraction
-    perturb_factor: Fraction
+    resample_probability: Fraction = Field(description="The chance that a hyperparameter is drawn anew.")
+    perturb_factor: Fraction = Field(description="By what part it is raised or lowered otherwise.")
 
 
 class SearcherSection(Section):
-    name: Annotated[Line, any_case]
-    metric: Annotated[Line, Field(min_length=1)]
-    smaller_is_better: Flag = True
-    max_trials: Annotated[int, whole(1, MAX_TRIALS)] | None = None
-    max_concurrent_trials: Annotated[int, whole(0)] | None = None
-    time_metric: Line = ""
-    max_time: Positive | None = None
-    max_length: Length | None = None
-    max_steps: Positive | None = None
-    target_trial_steps: Positive | None = None
-    mode: Annotated[Literal["aggressive", "standard", "conservative"], any_case] | None = None
-    divisor: Annotated[float, number(1.01, 1000)] = 4
-    max_rungs: Rungs = 5
-    num_rungs: Rungs | None = None
-    bracket_rungs: Annotated[list[Rungs], Field(max_length=20)] = []
-    population_size: Annotated[int, whole(1, 1000)] | None = None
-    num_rounds: Annotated[int, whole(1, 10_000)] | None = None
-    length_per_round: Length | None = None
-    steps_per_round: Positive | None = None
-    replace_function: Replacing | None = None
-    explore_function: Exploring | None = None
-    source_trial_id: Line = ""
-    source_checkpoint_uuid: Line = ""
+    name: Annotated[Line, any_case] = Field(description="The search method.")
+    metric: Annotated[Line, Field(min_length=1)] = Field(
+        description="The metric that trials report, and are compared by."
+    )
+    smaller_is_better: Flag = Field(default=True, description="Of that metric.")
+    max_trials: Annotated[int, whole(1, MAX_TRIALS)] | None = Field(
+        default=None, description="How many trials there are."
+    )
+    max_concurrent_trials: Annotated[int, whole(0)] | None = Field(
+        default=None, description="How many run at a time. By default 16, or 4 for bayesian."
+    )
+    time_metric: Line = Field(
+        default="", description="The metric that says how far a trial has come. By default, its step."
+    )
+    max_time: Positive | None = Field(default=None, description="The progress at which a trial is complete.")
+    max_length: Length | None = Field(
+        default=None, description="An older spelling of max_time, such as {batches: 100}."
+    )
+    max_steps: Positive | None = Field(default=None, description="An older spelling of max_time, in steps.")
+    target_trial_steps: Positive | None = Field(default=None, description="An older spelling of max_time, in steps.")
+    mode: Annotated[Literal["aggressive", "standard", "conservative"], any_case] | None = Field(
+        default=None, description="How early adaptive_asha stops trials. By default standard."
+    )
+    divisor: Annotated[float, number(1.01, 1000)] = Field(
+        default=4, description="At each rung, one trial in so many goes on."
+    )
+    max_rungs: Rungs = Field(default=5, description="The most rungs of a bracket.")
+    num_rungs: Rungs | None = Field(default=None, description="For asha, the rungs of its one bracket.")
+    bracket_rungs: Annotated[list[Rungs], Field(max_length=20)] = Field(
+        default=[], description="For adaptive_asha, the rungs of each bracket."
+    )
+    population_size: Annotated[int, whole(1, 1000)] | None = Field(
+        default=None, description="For pbt, how many trials train side by side."
+    )
+    num_rounds: Annotated[int, whole(1, 10_000)] | None = Field(
+        default=None, description="For pbt, how many rounds there are."
+    )
+    length_per_round: Length | None = Field(default=None, description="For pbt, the progress in each round.")
+    steps_per_round: Positive | None = Field(
+        default=None, description="An older spelling of length_per_round, in steps."
+    )
+    replace_function: Replacing | None = Field(default=None, description="For pbt, which trials are replaced.")
+    explore_function: Exploring | None = Field(default=None, description="For pbt, how their replacements differ.")
+    source_trial_id: Line = Field(default="", description="Every trial starts from the checkpoints of this workload.")
+    source_checkpoint_uuid: Line = Field(default="", description="Every trial starts from this checkpoint.")
 
 
 class ResourcesSection(Section):
-    slots_per_trial: Annotated[int, whole(0, 100_000)] = 1
-    max_slots: Annotated[int, whole(0)] | None = None
-    resource_pool: Line = ""
-    is_single_node: Flag = False
+    slots_per_trial: Annotated[int, whole(0, 100_000)] = Field(
+        default=1, description="GPUs. More than a node has makes a gang."
+    )
+    max_slots: Annotated[int, whole(0)] | None = Field(
+        default=None, description="The most GPUs of all trials together."
+    )
+    resource_pool: Line = Field(default="", description="A pool. By default, the project's pools.")
+    is_single_node: Flag = Field(default=False, description="Whether a trial must fit on one node.")
 
 
 class EnvironmentSection(Section):
-    image: Annotated[dict[Device, Word], Reading(_by_device, shape=_one_or_by_device)] = {}
+    image: Annotated[dict[Device, Word], Reading(_by_device, shape=_one_or_by_device)] = Field(
+        default={}, description="One image, or one each for cpu, cuda and rocm."
+    )
     environment_variables: Annotated[
         dict[Device, Annotated[list[Annotated[str, reading(_assignment, pattern="=")]], or_one]],
         Reading(_variables, shape=_or_by_name),
-    ] = {}
+    ] = Field(default={}, description="A list of NAME=value, or one each for cpu, cuda and rocm.")
 
 
 class StorageSection(Section):
-    type: Annotated[Line, any_case] = ""
-    bucket: Line = ""
-    save_experiment_best: Annotated[int, whole(0)] = 0
-    save_trial_best: Annotated[int, whole(0)] = 1
-    save_trial_latest: Annotated[int, whole(0)] = 1
+    type: Annotated[Line, any_case] = Field(
+        default="", description="With s3, checkpoints go to the bucket. Otherwise they go to the portal's storage."
+    )
+    bucket: Line = Field(default="", description="One that is a data source of the project.")
+    save_experiment_best: Annotated[int, whole(0)] = Field(
+        default=0, description="How many of the whole experiment's best are kept."
+    )
+    save_trial_best: Annotated[int, whole(0)] = Field(default=1, description="How many of each trial's best are kept.")
+    save_trial_latest: Annotated[int, whole(0)] = Field(
+        default=1, description="How many of each trial's latest are kept."
+    )
 
 
 class Reproducibility(Section):
-    experiment_seed: Annotated[int, whole(0, 2**31 - 1)] | None = None
+    experiment_seed: Annotated[int, whole(0, 2**31 - 1)] | None = Field(
+        default=None, description="It decides every draw. By default it is random."
+    )
 
 
 class ExperimentFile(Section):
-    name: Line = ""
-    description: Word = ""
-    labels: Annotated[list[Line], or_one, Field(max_length=50)] = []
-    project: Line = ""
-    entrypoint: Annotated[list[Word], Field(max_length=4096)] | Text = ""
-    hyperparameters: dict[str, Any] = {}
-    searcher: SearcherSection
-    resources: ResourcesSection = ResourcesSection()
-    environment: EnvironmentSection = EnvironmentSection()
-    checkpoint_storage: StorageSection = StorageSection()
-    reproducibility: Reproducibility = Reproducibility()
-    max_restarts: Annotated[int, whole(0, 100)] = 5
-    turnwell: dict[str, Any] = {}  # fields of a workload file
+    name: Line = Field(default="", description="One line of text. It need not be unique.")
+    description: Word = Field(default="", description="For people.")
+    labels: Annotated[list[Line], or_one, Field(max_length=50)] = Field(default=[], description="For people.")
+    project: Line = Field(default="", description="The project that it runs in, where the command names none.")
+    entrypoint: Annotated[list[Word], Field(max_length=4096)] | Text = Field(
+        default="",
+        description="Text that sh -c runs, a list of words, or module:Class. {{name}} is a hyperparameter's value.",
+    )
+    hyperparameters: dict[str, Any] = Field(default={}, description="Constants, ranges and groups, by name.")
+    searcher: SearcherSection = Field(description="How trials are chosen, and by which metric.")
+    resources: ResourcesSection = Field(default=ResourcesSection(), description="What each trial runs on.")
+    environment: EnvironmentSection = Field(
+        default=EnvironmentSection(), description="The image and the variables of each trial."
+    )
+    checkpoint_storage: StorageSection = Field(
+        default=StorageSection(), description="Which checkpoints are kept, and where."
+    )
+    reproducibility: Reproducibility = Field(default=Reproducibility(), description="The seed.")
+    max_restarts: Annotated[int, whole(0, 100)] = Field(default=5, description="For each trial.")
+    turnwell: dict[str, Any] = Field(
+        default={}, description="Fields of a workload file, for every trial."
+    )  # fields of a workload file
 
     # These only reach the determined package.
-    data: dict[str, Any] = {}
-    debug: Flag = False
-    checkpoint_policy: Annotated[Literal["best", "all", "none"], any_case] = "best"
-    min_validation_period: Length | None = None
-    min_checkpoint_period: Length | None = None
-    perform_initial_validation: Flag = False
-    scheduling_unit: Positive | None = None
-    batches_per_step: Positive = 100
-    records_per_epoch: Annotated[int, whole(0, MAX_LENGTH)] = 0
-    optimizations: dict[str, Any] = {}
+    data: dict[str, Any] = Field(default={}, description="Anything, for code that asks the determined package.")
+    debug: Flag = Field(default=False, description="For the determined package.")
+    checkpoint_policy: Annotated[Literal["best", "all", "none"], any_case] = Field(
+        default="best", description="For a Trial class: after which validations it saves."
+    )
+    min_validation_period: Length | None = Field(
+        default=None, description="For a Trial class: the most training between validations."
+    )
+    min_checkpoint_period: Length | None = Field(
+        default=None, description="For a Trial class: the most training between checkpoints."
+    )
+    perform_initial_validation: Flag = Field(
+        default=False, description="For a Trial class: whether it validates before it trains."
+    )
+    scheduling_unit: Positive | None = Field(
+        default=None, description="For a Trial class: the batches between its reports."
+    )
+    batches_per_step: Positive = Field(default=100, description="What a step is, in the fields that count steps.")
+    records_per_epoch: Annotated[int, whole(0, MAX_LENGTH)] = Field(
+        default=0, description="What an epoch is, in lengths."
+    )
+    optimizations: dict[str, Any] = Field(
+        default={}, description="For a Trial class: aggregation_frequency, and how gradients and metrics are averaged."
+    )
 
     def in_batches(self, steps: int | None) -> dict[str, int] | None:
         """Before Determined 0.13, lengths were counted in steps."""

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from turnwell.errors import Invalid, Problems, quoted, suggest
-from turnwell.schema import Entry, any_case, number, whole
+from turnwell.schema import Spec, any_case, number, whole
 
 Path = tuple[str, ...]
 Values = dict[str, Any]
@@ -24,7 +24,7 @@ FIELDS = {
 }
 
 
-class _Leaf(Entry):
+class _Leaf(Spec):
     type: Annotated[Literal["const", "categorical", "int", "double", "log"], any_case]
     val: Any = None
     vals: Annotated[list[Any], Field(min_length=1)] | None = None

@@ -7,13 +7,13 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from tenants.api.base import calls_out, words
-from tenants.callers import principal_of
+from tenants.auth.callers import principal_of
 from tenants.models import Scope
-from turnwell.schema import Entry, line
+from turnwell.schema import Spec, line
 from workloads.services import adoption
 
 
-class Consent(Entry):
+class Consent(Spec):
     consent: Annotated[str, line(100)]
 
 
@@ -46,7 +46,7 @@ def project_named(request: Any, name: str) -> Scope:
 class Namespace(APIView):
     """A project's bound namespace, with the claims that could be adopted."""
 
-    @extend_schema(responses=NamespaceSerializer)
+    @extend_schema(summary="Get a project's bound namespace", responses=NamespaceSerializer)
     def get(self, request: Request, name: str) -> Response:
         claims = adoption.claims_in(principal_of(request), project := project_named(request, name))
         shown = {"namespace": project.namespace or None, "policies": project.namespace_policies, "claims": claims}
@@ -54,20 +54,20 @@ class Namespace(APIView):
 
 
 class NamespacePolicy(APIView):
-    @extend_schema(responses=PolicyPreviewSerializer)
+    @extend_schema(summary="Preview a namespace's policy", responses=PolicyPreviewSerializer)
     @calls_out
     def get(self, request: Request, name: str, policy: str) -> Response:
         """What adding it would do."""
         preview = adoption.preview_policy(principal_of(request), project_named(request, name), policy)
         return Response(PolicyPreviewSerializer(preview).data)
 
-    @extend_schema(request=Consent, responses={204: None})
+    @extend_schema(summary="Add a policy to a namespace", request=Consent, responses={204: None})
     def put(self, request: Request, name: str, policy: str) -> Response:
         project = project_named(request, name)
         adoption.add_policy(principal_of(request), project, policy, Consent.parse(request.data).consent)
         return Response(status=204)
 
-    @extend_schema(responses={204: None})
+    @extend_schema(summary="Take a policy off a namespace", responses={204: None})
     def delete(self, request: Request, name: str, policy: str) -> Response:
         adoption.remove_policy(principal_of(request), project_named(request, name), policy)
         return Response(status=204)

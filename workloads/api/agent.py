@@ -9,14 +9,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from core.http.downloads import download
+from core.http.uploads import Upload
 from turnwell.errors import Invalid
 from workloads.api.attempt_tokens import attempt_of
-from workloads.file_response import download
 from workloads.models import Run
 from workloads.storage import objects, restores, saves, specs
 from workloads.storage.problems import record_status
 from workloads.storage.runs import run_of
-from workloads.streaming import Upload
 
 Spec = TypeVar("Spec", bound=specs.WorkerSpec)
 

@@ -1,24 +1,26 @@
 from dataclasses import replace
 from typing import Any
 
+from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from tenants.api.base import Listing
-from tenants.api.selection import CREATED
+from tenants.api.base import ListViewSet
+from tenants.api.filters import CREATED
 from workloads.api.serializers import AwaitingSerializer
 from workloads.api.workloads import IN_FULL, SORTED_AFRESH
-from workloads.effects import effects_of
-from workloads.entries import WorkloadFilter
+from workloads.selectors.approval_effects import effects_of
+from workloads.specs.workloads import WorkloadFilter
 
 
-class Approvals(Listing):
+class Approvals(ListViewSet):
     """The workloads, changes and experiments that the caller may decide. An experiment's is its first trial."""
 
     queryset = IN_FULL
     serializer_class = AwaitingSerializer
     selections = {"list": replace(SORTED_AFRESH, usual_order=CREATED)}
 
+    @extend_schema(summary="List what waits for the caller's approval")
     def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
         rows = self.get_queryset().awaiting(self.principal).matching(**WorkloadFilter.parse(self.filters).model_dump())
         page = self.paginate_queryset(rows)

@@ -2,8 +2,8 @@ from typing import Any
 
 from tenants.api.authentication import AccountRate
 from turnwell.errors import Unauthenticated
+from workloads.lifecycle.tracking import attempt_with
 from workloads.models import Attempt
-from workloads.tracking import attempt_with
 
 
 def attempt_of(request: Any) -> Attempt:

@@ -3,12 +3,12 @@ from typing import Any
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from tenants.api.filters import SCOPED, by
 from tenants.api.owned import OwnedResource
-from tenants.api.selection import SCOPED, by
 from workloads.api.serializers import EnvironmentSerializer, PresetSerializer, TemplateSerializer
-from workloads.entries import EnvironmentEntry, PresetEntry, TemplateEntry
 from workloads.models import Environment, Preset, Template
 from workloads.services.catalog import delete_item, lock_catalog, save_environment, save_preset, save_template
+from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
 
 
 class CatalogResource(OwnedResource):
@@ -23,17 +23,17 @@ class CatalogResource(OwnedResource):
 class Environments(CatalogResource):
     queryset = Environment.objects.select_related("scope")
     serializer_class = EnvironmentSerializer
-    noun, entry, save = "environment", EnvironmentEntry, save_environment
+    noun, entry, save = "environment", EnvironmentSpec, save_environment
 
 
 class Presets(CatalogResource):
     queryset = Preset.objects.select_related("scope")
     serializer_class = PresetSerializer
-    noun, entry, save = "preset", PresetEntry, save_preset
+    noun, entry, save = "preset", PresetSpec, save_preset
     selections = {"list": SCOPED.plus({"gpus": by("gpus")})}
 
 
 class Templates(CatalogResource):
     queryset = Template.objects.select_related("scope")
     serializer_class = TemplateSerializer
-    noun, entry, save = "template", TemplateEntry, save_template
+    noun, entry, save = "template", TemplateSpec, save_template

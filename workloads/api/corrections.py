@@ -6,15 +6,15 @@ from rest_framework import mixins, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from quotas.entries import CorrectionEntry
-from tenants.api.base import Listing, query
-from tenants.api.selection import Selection, holding
-from turnwell.schema import Entry, Flag
+from quotas.specs.organisation import CorrectionSpec
+from tenants.api.base import ListViewSet, query
+from tenants.api.filters import FilterSet, holding
+from turnwell.schema import Flag, Spec
 from workloads.models import Correction
 from workloads.services.corrections import correct_prices, preview_correction
 
 
-class CorrectionQuery(Entry):
+class CorrectionQuery(Spec):
     dry_run: Flag = Field(False, description="Show the totals that it would change, and save nothing.")
 
 
@@ -44,23 +44,23 @@ class CorrectionSerializer(serializers.Serializer[Correction]):
     list=extend_schema(summary="List corrections of past usage"),
     retrieve=extend_schema(summary="Get a correction, with the totals that it changed"),
 )
-class Corrections(mixins.RetrieveModelMixin, Listing):
+class Corrections(mixins.RetrieveModelMixin, ListViewSet):
     """Changes to what has been charged. Those who see the whole site can read them."""
 
     queryset = Correction.objects.all()
     serializer_class = CorrectionSerializer
-    selections = {"list": Selection({"q": holding("reason", "reason")}, {})}
+    selections = {"list": FilterSet({"q": holding("reason", "reason")}, {})}
 
     @extend_schema(
         summary="Correct a past price or currency",
-        request=CorrectionEntry,
+        request=CorrectionSpec,
         parameters=[query(CorrectionQuery)],
         responses={200: CorrectionSerializer, 201: CorrectionSerializer},
     )
     def create(self, request: Request) -> Response:
         """The reply has the totals that it changes. That of a dry run is 200, and nothing is saved."""
         self.principal.require_administrator("correct prices")
-        entry = CorrectionEntry.parse(request.data)
+        entry = CorrectionSpec.parse(request.data)
         if CorrectionQuery.parse(request.GET.dict()).dry_run:
             return self.show(preview_correction(self.principal, entry))
         return self.show(correct_prices(self.principal, entry), 201)

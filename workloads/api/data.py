@@ -11,21 +11,22 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
+from core.http.downloads import PICTURES, download
+from core.http.uploads import Upload
 from tenants.api.base import NamedSerializer, ScopedSerializer, calls_out, whole_list, words
-from tenants.api.conditions import lock_site
+from tenants.api.etags import lock_site
+from tenants.api.filters import SCOPED, among, by, whether
 from tenants.api.owned import OwnedResource
-from tenants.api.selection import SCOPED, among, by, whether
 from turnwell.quantities import format_memory
 from turnwell.references import PERSONAL, SHARED, split_reference
-from turnwell.schema import Entry, Flag
-from workloads.data_entries import CredentialEntry, DataSourceEntry, FileQuery, Removal, Renaming
-from workloads.file_response import PICTURES, file_response
+from turnwell.schema import Flag, Spec
 from workloads.models import Credential, DataSource
 from workloads.services import files
 from workloads.services.catalog import lock_catalog
 from workloads.services.credentials import delete_credential, save_credential
 from workloads.services.data import FIELDS, delete_data_source, save_data_source, sort_of
-from workloads.streaming import Upload
+from workloads.services.files import read_file
+from workloads.specs.data import CredentialSpec, DataSourceSpec, FileQuery, Removal, Renaming
 
 PATH = OpenApiParameter("path", description="From the top, with / between its parts.")
 BYTES = {(200, "application/octet-stream"): bytes} | {(200, kind): bytes for kind in sorted(set(PICTURES.values()))}
@@ -84,14 +85,14 @@ class FileSerializer(serializers.Serializer[Any]):
     modified_at = serializers.DateTimeField(allow_null=True)
 
 
-class _Sort(Entry):
+class _Sort(Spec):
     personal: Flag
 
 
 class Credentials(OwnedResource):
     queryset = Credential.objects.select_related("scope")
     serializer_class = CredentialSerializer
-    noun, entry, save = "credential", CredentialEntry, save_credential
+    noun, entry, save = "credential", CredentialSpec, save_credential
     selections = {
         "list": SCOPED.plus(
             {"changed_at": by("changed_at")},
@@ -127,7 +128,7 @@ class Credentials(OwnedResource):
 class DataSources(OwnedResource):
     queryset = DataSource.objects.select_related("scope", "cluster", "credential", "home_of")
     serializer_class = DataSourceSerializer
-    noun, entry, save = "data source", DataSourceEntry, save_data_source
+    noun, entry, save = "data source", DataSourceSpec, save_data_source
     selections = {
         "list": SCOPED.plus(
             {"kind": by("kind")},
@@ -152,6 +153,7 @@ class DataSources(OwnedResource):
         return Response(status=204)
 
     @extend_schema(
+        summary="List a folder",
         parameters=[PATH, OpenApiParameter("cursor", description="From the last page's `next`.")],
         responses=whole_list(FileSerializer),
     )
@@ -162,13 +164,15 @@ class DataSources(OwnedResource):
         more = listing.cursor and replace_query_param(request.build_absolute_uri(), "cursor", listing.cursor)
         return Response({"results": FileSerializer(listing.results, many=True).data, "next": more or None})
 
-    @extend_schema(parameters=[PATH], responses=BYTES)
+    @extend_schema(summary="Download a file", parameters=[PATH], responses=BYTES)
     @action(detail=True)
     @calls_out
     def file(self, request: Request, name: str) -> StreamingHttpResponse:
-        return file_response(request._request, self.principal, self.get_object(), self.query.path)
+        size, chunks = read_file(self.principal, self.get_object(), self.query.path)
+        return download(request._request, self.query.path, size, chunks)
 
     @extend_schema(
+        summary="Upload a file",
         parameters=[PATH, OpenApiParameter("overwrite", bool, description="Replaces a file that is there.")],
         request={"application/octet-stream": bytes},
         responses={204: None},
@@ -181,6 +185,7 @@ class DataSources(OwnedResource):
         return Response(status=204)
 
     @extend_schema(
+        summary="Delete a file or a folder",
         parameters=[PATH, OpenApiParameter("recursive", bool, description="Deletes a folder with all in it.")],
         responses={204: None},
     )
@@ -189,14 +194,14 @@ class DataSources(OwnedResource):
         files.delete_file(self.principal, self.get_object(), self.query.path, recursive=self.query.recursive)
         return Response(status=204)
 
-    @extend_schema(parameters=[PATH], request=None, responses={204: None})
+    @extend_schema(summary="Make a folder", parameters=[PATH], request=None, responses={204: None})
     @action(detail=True, methods=["post"])
     @calls_out
     def folder(self, request: Request, name: str) -> Response:
         files.make_folder(self.principal, self.get_object(), self.query.path)
         return Response(status=204)
 
-    @extend_schema(request=Renaming, responses={204: None})
+    @extend_schema(summary="Rename a file or a folder", request=Renaming, responses={204: None})
     @action(detail=True, methods=["post"])
     @calls_out
     def rename(self, request: Request, name: str) -> Response:

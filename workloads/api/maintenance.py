@@ -1,7 +1,7 @@
 from typing import Any
 
 from django.db.models import Q
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import mixins, serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -9,12 +9,12 @@ from rest_framework.response import Response
 
 from quotas.api.loans import PERIODS, PeriodSerializer
 from quotas.api.views import UnmanagedPodSerializer
-from quotas.entries import WindowEntry
 from quotas.models import Window
-from tenants.api.base import Listing, words
+from quotas.specs.organisation import WindowSpec
+from tenants.api.base import ListViewSet, words
+from tenants.api.filters import Filter
 from tenants.api.members import ID_PATTERN
-from tenants.api.selection import Filter
-from tenants.callers import principal_of
+from tenants.auth.callers import principal_of
 from workloads.services import maintenance
 
 
@@ -44,7 +44,10 @@ class ImpactSerializer(serializers.Serializer[maintenance.Impact]):
     unmanaged = UnmanagedPodSerializer(many=True)
 
 
-class Maintenance(mixins.RetrieveModelMixin, Listing):
+@extend_schema_view(
+    list=extend_schema(summary="List maintenance windows"), retrieve=extend_schema(summary="Get a maintenance window")
+)
+class Maintenance(mixins.RetrieveModelMixin, ListViewSet):
     """Windows in which nodes are drained, or a pool is paused."""
 
     queryset = Window.objects.in_full()
@@ -59,21 +62,21 @@ class Maintenance(mixins.RetrieveModelMixin, Listing):
         )
     }
 
-    @extend_schema(request=WindowEntry)
+    @extend_schema(summary="Drain nodes or pause a pool", request=WindowSpec)
     def create(self, request: Request) -> Response:
-        return self.show(maintenance.open_window(self.principal, WindowEntry.parse(request.data)), 201)
+        return self.show(maintenance.open_window(self.principal, WindowSpec.parse(request.data)), 201)
 
-    @extend_schema(request=WindowEntry, responses=ImpactSerializer)
+    @extend_schema(summary="Ask what a window would stop", request=WindowSpec, responses=ImpactSerializer)
     @action(detail=False, methods=["post"], url_path="dry-run")
     def dry_run(self, request: Request) -> Response:
-        return Response(ImpactSerializer(maintenance.preview(self.principal, WindowEntry.parse(request.data))).data)
+        return Response(ImpactSerializer(maintenance.preview(self.principal, WindowSpec.parse(request.data))).data)
 
-    @extend_schema(responses=ImpactSerializer)
+    @extend_schema(summary="Get what a window stops", responses=ImpactSerializer)
     @action(detail=True)
     def impact(self, request: Request, pk: str) -> Response:
         return Response(ImpactSerializer(maintenance.impact_of(self.principal, self.get_object())).data)
 
-    @extend_schema(request=None)
+    @extend_schema(summary="End a maintenance window", request=None)
     @action(detail=True, methods=["post"])
     def end(self, request: Request, pk: str) -> Response:
         """Puts the nodes back now, or cancels a window that has not begun."""

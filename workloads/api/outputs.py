@@ -27,18 +27,18 @@ class OutputSerializer(serializers.Serializer[OutputFile]):
 class Outputs(APIView):
     """Every file, at any depth. While the workload runs, they are as they were last stored."""
 
-    @extend_schema(parameters=[_ANY_PATH], responses=whole_list(OutputSerializer))
+    @extend_schema(summary="List a workload's outputs", parameters=[_ANY_PATH], responses=whole_list(OutputSerializer))
     def get(self, request: Request, id: str) -> Response:
         return unpaged(OutputSerializer, outputs_for(request, id).files(asked_path(request)))
 
 
 class OutputsArchive(APIView):
-    @extend_schema(parameters=[_ANY_PATH], responses=BYTES)
+    @extend_schema(summary="Download a workload's outputs as a tar", parameters=[_ANY_PATH], responses=BYTES)
     def get(self, request: Request, id: str) -> StreamingHttpResponse:
         return archive_response(request._request, outputs_for(request, id))
 
 
 class OutputContent(APIView):
-    @extend_schema(parameters=[_FILE_PATH], responses=BYTES)
+    @extend_schema(summary="Download one of a workload's outputs", parameters=[_FILE_PATH], responses=BYTES)
     def get(self, request: Request, id: str) -> StreamingHttpResponse:
         return file_response(request._request, outputs_for(request, id))

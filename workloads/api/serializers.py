@@ -7,20 +7,20 @@ from rest_framework import serializers
 
 from quotas.api.views import ResourcesSerializer
 from quotas.models import Pool
-from tenants.api.base import Brisk, Formatted, NamedSerializer, ScopedSerializer, words
+from tenants.api.base import CachedFieldsSerializer, Formatted, NamedSerializer, ScopedSerializer, words
 from tenants.api.instances import instances_of
-from tenants.contents import shows_contents, with_values_hidden
+from tenants.auth.contents import shows_contents, with_values_hidden
 from turnwell.quantities import format_duration
 from workloads.gateway.hosts import origin_of
+from workloads.lifecycle.tracking import warnings_for
 from workloads.models import Activity, Attempt, Workload
+from workloads.models.states import Outcome, State
+from workloads.scheduling.queue_positions import QueuePosition, QueuePositions
 from workloads.selectors.reviews import Review, reviews_of
+from workloads.selectors.usage import BranchUsage
+from workloads.selectors.workload_files import launcher_of
 from workloads.services.dry_run import Forecast, Would
 from workloads.services.sharing import sharees_in, sharees_of
-from workloads.standings import Standing, Standings
-from workloads.states import Outcome, State
-from workloads.tracking import warnings_for
-from workloads.usage import BranchUsage
-from workloads.workload_files import launcher_of
 
 VARIABLES_HELP = "Each value is ******** unless the caller may read logs and variables there."
 
@@ -126,7 +126,7 @@ class ApprovalSerializer(serializers.Serializer[Workload]):
         return list(review.breaches) if review else []
 
 
-class StandingSerializer(serializers.Serializer[Standing]):
+class StandingSerializer(serializers.Serializer[QueuePosition]):
     pool = serializers.CharField()
     place = serializers.IntegerField(help_text="From 1. Work that does not fit is passed over.")
     of = serializers.IntegerField()
@@ -146,7 +146,7 @@ class ForecastSerializer(serializers.Serializer[Forecast]):
     warnings = serializers.ListField(child=serializers.CharField())
 
 
-class WorkloadSerializer(Brisk):
+class WorkloadSerializer(CachedFieldsSerializer):
     id = serializers.CharField(source="key")
     name = serializers.CharField()
     state = serializers.ChoiceField(State.values)
@@ -249,8 +249,8 @@ class WorkloadSerializer(Brisk):
         return dict(Pool.objects.values_list("pk", "name"))
 
     @cached_property
-    def standings(self) -> Standings:
-        return Standings()
+    def standings(self) -> QueuePositions:
+        return QueuePositions()
 
     @extend_schema_field(StandingSerializer(allow_null=True))
     def get_queue(self, workload: Workload) -> Any:

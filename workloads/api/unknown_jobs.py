@@ -1,10 +1,11 @@
+from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import mixins, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from tenants.api.base import ForAdministrators, Listing, calls_out, words
+from tenants.api.base import ForAdministrators, ListViewSet, calls_out, words
+from tenants.api.filters import FilterSet, holding
 from tenants.api.members import ID_PATTERN
-from tenants.api.selection import Selection, holding
 from workloads.models import UnknownJob
 from workloads.services.unknown_jobs import delete_unknown_job
 
@@ -21,14 +22,18 @@ class UnknownJobSerializer(serializers.Serializer[UnknownJob]):
     created_at = serializers.DateTimeField()
 
 
-class UnknownJobs(ForAdministrators, mixins.RetrieveModelMixin, Listing):
+@extend_schema_view(
+    list=extend_schema(summary="List unknown Jobs"), retrieve=extend_schema(summary="Get an unknown Job")
+)
+class UnknownJobs(ForAdministrators, mixins.RetrieveModelMixin, ListViewSet):
     """Jobs with this portal's label of which it has no record, as after a restore. It deletes none unasked."""
 
     queryset = UnknownJob.objects.in_full()
     serializer_class = UnknownJobSerializer
     lookup_value_regex = ID_PATTERN
-    selections = {"list": Selection({"q": holding("name or namespace", "name", "namespace")})}
+    selections = {"list": FilterSet({"q": holding("name or namespace", "name", "namespace")})}
 
+    @extend_schema(summary="Delete an unknown Job")
     @calls_out
     def destroy(self, request: Request, pk: str) -> Response:
         """Its pods are stopped, and their output is lost. It stays in the list until they have gone."""

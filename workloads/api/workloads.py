@@ -12,13 +12,15 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from core.http.uploads import Upload
 from quotas.models import Pool
-from tenants.api.base import Listing, calls_out, keeps_its_key, query, shown, unpaged, whole_list
-from tenants.api.selection import BY_NAME, Order, Selection, WholeQuery, called, holding
-from tenants.callers import principal_of
-from tenants.contents import require_contents
-from tenants.entries import Decision
+from tenants.api.base import ListViewSet, calls_out, keeps_its_key, query, shown, unpaged, whole_list
+from tenants.api.filters import BY_NAME, FilterSet, Order, WholeQuery, called, holding
+from tenants.auth.callers import principal_of
+from tenants.auth.contents import require_contents
 from tenants.models import Scope
+from tenants.specs.accounts import Decision
+from workloads.accounting.budgets import budgets_for
 from workloads.api.adoption import project_named
 from workloads.api.serializers import (
     BudgetSerializer,
@@ -32,38 +34,36 @@ from workloads.api.serializers import (
     TicketSerializer,
     WorkloadSerializer,
 )
-from workloads.budgets import budgets_for
-from workloads.effects import effects_of
-from workloads.entries import (
-    MAX_BULK,
-    KubeconfigEntry,
-    MemberChoice,
-    PortChoice,
-    RetryEntry,
-    Sharing,
-    WorkloadChange,
-    WorkloadEntry,
-    WorkloadFilter,
-)
 from workloads.logs.response import LogQuery, log_response
 from workloads.models import Activity, Attempt, Workload
+from workloads.models.states import FINAL
 from workloads.models.workloads import TOTAL_GPUS
+from workloads.selectors.approval_effects import effects_of
+from workloads.selectors.usage import usage_for
+from workloads.selectors.workload_files import document_of
 from workloads.services import approvals, control, sharing, submission
 from workloads.services.code import receive_code
 from workloads.services.dry_run import dry_run
 from workloads.services.resuming import describe_start
 from workloads.services.tickets import ticket_for
 from workloads.services.viewers import make_kubeconfig
-from workloads.states import FINAL
-from workloads.streaming import Upload
-from workloads.usage import usage_for
-from workloads.workload_files import document_of
+from workloads.specs.workloads import (
+    MAX_BULK,
+    KubeconfigSpec,
+    MemberChoice,
+    PortChoice,
+    RetrySpec,
+    Sharing,
+    WorkloadChange,
+    WorkloadFilter,
+    WorkloadSpec,
+)
 
 IN_FULL = Workload.objects.select_related(
     "project", "requester", "pool", "decided_by", "retry_of", "resume_from", "code"
 ).prefetch_related(Prefetch("attempts", Attempt.objects.select_related("pool")))
 # An index serves each order, which is why there are no others.
-WORKLOADS = Selection(
+WORKLOADS = FilterSet(
     orders=BY_NAME | {"state": Order(F("state"), has_newest_first=True), "gpus": Order(TOTAL_GPUS)}, own=WorkloadFilter
 )
 SORTED_AFRESH = WORKLOADS.plus(
@@ -85,19 +85,19 @@ _LOG_HEADERS = [
 ]
 
 
-class Workloads(mixins.RetrieveModelMixin, Listing):
+class Workloads(mixins.RetrieveModelMixin, ListViewSet):
     queryset = IN_FULL
     serializer_class = WorkloadSerializer
     lookup_field, lookup_url_kwarg = "key", "id"
     selections = {
         "list": WORKLOADS,
-        "events": Selection(
+        "events": FilterSet(
             {"q": holding("message", "message"), "kind": called("Only those of this kind.", "kind")}, {"at": Order()}
         ),
     }
 
     @property
-    def selection(self) -> Selection:
+    def selection(self) -> FilterSet:
         """Along a column's index, the database might pass over most of a million rows before it came to a match."""
         asked = {name: self.request.GET.get(name, "").strip().lower() for name in ("state", "q", "ordering")}
         is_rare = asked["state"] not in ("", *FINAL)
@@ -129,13 +129,15 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
             reply.data["warnings"].append(start)
         return reply
 
-    @extend_schema(request=WorkloadEntry)
+    @extend_schema(summary="Submit a workload", request=WorkloadSpec)
     @keeps_its_key
     def create(self, request: Request) -> Response:
         made = submission.submit(self.principal, request.data, request.headers.get("Idempotency-Key", ""))
         return self.show(made, 201) if made.is_new else self.show_afresh(made, 201)
 
-    @extend_schema(request={"application/json": _ARRAY}, responses={201: BulkSerializer})
+    @extend_schema(
+        summary="Submit many workloads", request={"application/json": _ARRAY}, responses={201: BulkSerializer}
+    )
     @action(detail=False, methods=["post"])
     @keeps_its_key
     def bulk(self, request: Request) -> Response:
@@ -146,13 +148,13 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
                 made = self.get_queryset().filter(pk__in=[workload.pk for workload in made]).order_by("pk")
             return Response({"results": self.get_serializer(list(made), many=True).data}, status=201)
 
-    @extend_schema(request=WorkloadEntry, responses=ForecastSerializer)
+    @extend_schema(summary="Ask what a workload would do", request=WorkloadSpec, responses=ForecastSerializer)
     @action(detail=False, methods=["post"], url_path="dry-run")
     def dry_run(self, request: Request) -> Response:
         """Submits nothing, and says whether it would start, borrow or wait."""
         return Response(ForecastSerializer(dry_run(self.principal, request.data)).data)
 
-    @extend_schema(request=WorkloadChange)
+    @extend_schema(summary="Change a workload's time limit or priority", request=WorkloadChange)
     def partial_update(self, request: Request, id: str) -> Response:
         return self.show_afresh(control.change(self.principal, self.get_object(), WorkloadChange.parse(request.data)))
 
@@ -164,7 +166,7 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
         control.delete(self.principal, self.get_object())
         return Response(status=204)
 
-    @extend_schema(request=Decision)
+    @extend_schema(summary="Approve a workload", request=Decision)
     @action(detail=True, methods=["post"])
     def approve(self, request: Request, id: str) -> Response:
         """It also decides a `pending_change`.
@@ -174,47 +176,51 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
         """
         return self.show_afresh(approvals.approve(self.principal, self.get_object(), Decision.parse(request.data)))
 
-    @extend_schema(request=Decision)
+    @extend_schema(summary="Reject a workload", request=Decision)
     @action(detail=True, methods=["post"])
     def reject(self, request: Request, id: str) -> Response:
         """It also decides a `pending_change`."""
         return self.show_afresh(approvals.reject(self.principal, self.get_object(), Decision.parse(request.data)))
 
-    @extend_schema(request=Decision)
+    @extend_schema(summary="Take a workload's approval back", request=Decision)
     @action(detail=True, methods=["post"])
     def revoke(self, request: Request, id: str) -> Response:
         return self.show_afresh(approvals.revoke(self.principal, self.get_object(), Decision.parse(request.data)))
 
-    @extend_schema(request=None)
+    @extend_schema(summary="Cancel a workload", request=None)
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, id: str) -> Response:
         return self.show_afresh(control.cancel(self.principal, self.get_object()))
 
-    @extend_schema(request=None)
+    @extend_schema(summary="Pause a workload", request=None)
     @action(detail=True, methods=["post"])
     def pause(self, request: Request, id: str) -> Response:
         return self.show_afresh(control.pause(self.principal, self.get_object()))
 
-    @extend_schema(request=None)
+    @extend_schema(summary="Resume a workload", request=None)
     @action(detail=True, methods=["post"])
     def resume(self, request: Request, id: str) -> Response:
         return self.show_afresh(control.resume(self.principal, self.get_object()))
 
-    @extend_schema(request=RetryEntry, responses={201: WorkloadSerializer})
+    @extend_schema(summary="Submit an ended workload again", request=RetrySpec, responses={201: WorkloadSerializer})
     @action(detail=True, methods=["post"])
     def retry(self, request: Request, id: str) -> Response:
         """Gives the new workload."""
         workload = self.get_object()
-        resume = RetryEntry.parse(request.data).resume
+        resume = RetrySpec.parse(request.data).resume
         return self.show_repeated(submission.retry(self.principal, workload, resume=resume))
 
-    @extend_schema(request={"application/json": _CHANGES}, responses={201: WorkloadSerializer})
+    @extend_schema(
+        summary="Submit a workload again with changes",
+        request={"application/json": _CHANGES},
+        responses={201: WorkloadSerializer},
+    )
     @action(detail=True, methods=["post"])
     def rerun(self, request: Request, id: str) -> Response:
         """Asks for the same again, with these fields changed."""
         return self.show_repeated(submission.rerun(self.principal, self.get_object(), request.data))
 
-    @extend_schema(request=Sharing)
+    @extend_schema(summary="Share a workload", request=Sharing)
     @action(detail=True, methods=["post"])
     def share(self, request: Request, id: str) -> Response:
         """`share` replaces the list."""
@@ -222,25 +228,30 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
             sharing.share(self.principal, self.get_object(), Sharing.parse(request.data).share or [])
         )
 
-    @extend_schema(request=None)
+    @extend_schema(summary="Keep an idle workload running", request=None)
     @action(detail=True, methods=["post"], url_path="keep-running")
     def keep_running(self, request: Request, id: str) -> Response:
         return self.show_afresh(control.keep_running(self.principal, self.get_object()))
 
-    @extend_schema(request=MemberChoice, responses={201: TicketSerializer})
+    @extend_schema(
+        summary="Get a ticket to run commands in a workload", request=MemberChoice, responses={201: TicketSerializer}
+    )
     @action(detail=True, methods=["post"])
     def exec(self, request: Request, id: str) -> Response:
         return Response(
             {"ticket": ticket_for(self.principal, self.get_object(), MemberChoice.parse(request.data).worker)}, 201
         )
 
-    @extend_schema(request=PortChoice, responses={201: TicketSerializer})
+    @extend_schema(
+        summary="Get a ticket to forward a workload's port", request=PortChoice, responses={201: TicketSerializer}
+    )
     @action(detail=True, methods=["post"], url_path="port-forward")
     def port_forward(self, request: Request, id: str) -> Response:
         workload, asked = self.get_object(), PortChoice.parse(request.data)
         return Response({"ticket": ticket_for(self.principal, workload, asked.worker, asked.port)}, 201)
 
     @extend_schema(
+        summary="Read a workload's log",
         parameters=[query(LogQuery), *_LOG_HEADERS],
         responses={(200, "text/plain"): str},
     )
@@ -248,13 +259,13 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
     def logs(self, request: Request, id: str) -> StreamingHttpResponse:
         return log_response(request._request, self.get_with_contents())
 
-    @extend_schema(responses={200: _FILE})
+    @extend_schema(summary="Get a workload as a workload file", responses={200: _FILE})
     @action(detail=True)
     def document(self, request: Request, id: str) -> Response:
         """The workload file that asks for the same again, with its environment and preset copied in."""
         return Response(document_of(self.get_with_contents(), self.principal.account))
 
-    @extend_schema(responses=LiveSerializer)
+    @extend_schema(summary="Get a running workload's activity", responses=LiveSerializer)
     @action(detail=True)
     def activity(self, request: Request, id: str) -> Response:
         """How busy its GPUs are, and when it would be stopped. All is null while it does not run."""
@@ -262,14 +273,14 @@ class Workloads(mixins.RetrieveModelMixin, Listing):
         times = {name: getattr(attempt, name, None) for name in ("idle_stop_at", "deadline")}
         return shown(LiveSerializer({"activity": Activity.objects.fresh().filter(attempt=attempt).first(), **times}))
 
-    @extend_schema(responses=EffectSerializer)
+    @extend_schema(summary="Ask what approving a workload would do", responses=EffectSerializer)
     @action(detail=True)
     def effect(self, request: Request, id: str) -> Response:
         """What approving it would do to quota and budgets."""
         workloads = [each for each in [self.get_object()] if each.awaits_decision]
         return Response({"effects": next(iter(effects_of(self.principal, workloads)), [])})
 
-    @extend_schema(responses=EventSerializer(many=True))
+    @extend_schema(summary="List a workload's timeline", responses=EventSerializer(many=True))
     @action(detail=True)
     def events(self, request: Request, id: str) -> Response:
         return self.page(self.get_object().events.all(), EventSerializer)
@@ -281,6 +292,7 @@ class Code(APIView):
     parser_classes = ()
 
     @extend_schema(
+        summary="Send code",
         request={"application/octet-stream": bytes},
         responses={201: CodeSerializer},
         parameters=[OpenApiParameter("project", required=True, description="The project that it is for.")],
@@ -293,19 +305,25 @@ class Code(APIView):
 class Kubeconfig(APIView):
     """A kubeconfig that can look at the project's pods, Jobs and events for a while."""
 
-    @extend_schema(request=KubeconfigEntry, responses={(201, "application/yaml"): dict})
+    @extend_schema(
+        summary="Get a kubeconfig for a project", request=KubeconfigSpec, responses={(201, "application/yaml"): dict}
+    )
     @calls_out
     def post(self, request: Request, name: str) -> HttpResponse:
         principal, project = principal_of(request), project_named(request, name)
         return HttpResponse(
-            make_kubeconfig(principal, project, KubeconfigEntry.parse(request.data)), "application/yaml", 201
+            make_kubeconfig(principal, project, KubeconfigSpec.parse(request.data)), "application/yaml", 201
         )
 
 
 class Usage(APIView):
     """For each pool, the tree of quotas with what is used and queued now."""
 
-    @extend_schema(responses=whole_list(PoolUsageSerializer), parameters=[query(WholeQuery)])
+    @extend_schema(
+        summary="Get the tree of quotas with its use",
+        responses=whole_list(PoolUsageSerializer),
+        parameters=[query(WholeQuery)],
+    )
     def get(self, request: Request) -> Response:
         principal, asked = principal_of(request), WholeQuery.of(request.GET)
         pools = Pool.objects.visible_to(principal).in_use().select_related("cluster").order_by("pk")
@@ -326,7 +344,9 @@ class Budgets(APIView):
     """What is spent of each budget in its present period."""
 
     @extend_schema(
-        responses=whole_list(BudgetSerializer), parameters=[query(WholeQuery), OpenApiParameter("pool", exclude=True)]
+        summary="List budgets",
+        responses=whole_list(BudgetSerializer),
+        parameters=[query(WholeQuery), OpenApiParameter("pool", exclude=True)],
     )
     def get(self, request: Request) -> Response:
         principal, asked = principal_of(request), WholeQuery.of(request.GET, but="pool")

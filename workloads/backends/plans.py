@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from quotas.entries import FabricEntry
 from quotas.scheduler.resources import Resources
-from tenants.entries import RunAsEntry
+from quotas.specs.organisation import FabricSpec
+from tenants.specs.accounts import RunAsSpec
 
 MPI, TORCH = "mpi", "torch"
 ONE_NODE, MANY_NODES, MANY_READERS = "ReadWriteOnce", "ReadWriteMany", "ReadOnlyMany"
@@ -36,7 +36,7 @@ class VolumePlan:
     selectors: tuple[Mapping[str, str], ...] = ()  # of the pools that may use it
     tolerations: tuple[Mapping[str, Any], ...] = ()
     helper_image: str = ""
-    run_as: RunAsEntry = field(default_factory=RunAsEntry)  # for whom its files are opened
+    run_as: RunAsSpec = field(default_factory=RunAsSpec)  # for whom its files are opened
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Storage:
 
 
 @dataclass(frozen=True)
-class Supplies:
+class LaunchInputs:
     """What only `launch` is told."""
 
     mounts: tuple[Mount, ...] = ()
@@ -109,7 +109,7 @@ class Supplies:
     namespace_security: str = "baseline"
     env: Mapping[str, str] = field(default_factory=dict)  # the workload's own variables win over these
     storage: Storage = field(default_factory=Storage)
-    run_as: RunAsEntry = field(default_factory=RunAsEntry)
+    run_as: RunAsSpec = field(default_factory=RunAsSpec)
     home_is_anothers: bool = False  # it was last used by another user
 
     @property
@@ -133,13 +133,13 @@ class Plan:
     env: Mapping[str, str] = field(default_factory=dict)
     working_dir: str = ""
     code: Code | None = None
-    supplies: Supplies = field(default_factory=Supplies)
+    supplies: LaunchInputs = field(default_factory=LaunchInputs)
 
     framework: str = ""
     processes: int = 1  # on each worker
     launcher: Program | None = None
     gang_timeout: int = 600
-    fabric: FabricEntry = field(default_factory=FabricEntry)
+    fabric: FabricSpec = field(default_factory=FabricSpec)
 
     is_workspace: bool = False
     port: int | None = None

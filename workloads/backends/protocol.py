@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import Any, Protocol, runtime_checkable
 
-from quotas.reports import NodeReport
+from quotas.specs.node_reports import NodeReport
 from workloads.backends.agent.reporting import FinalReport
 from workloads.backends.plans import Plan, VolumePlan
 
@@ -33,7 +33,7 @@ class Phase(Enum):
     ENDED = auto()
 
 
-class Trouble(Enum):
+class FailureReason(Enum):
     """What went wrong with a worker, apart from its own exit status."""
 
     STUCK = auto()  # cannot start, though it may yet: a failing pull, a missing secret
@@ -49,7 +49,7 @@ class Trouble(Enum):
 @dataclass(frozen=True)
 class WorkerStatus:
     phase: Phase
-    trouble: Trouble | None = None
+    trouble: FailureReason | None = None
     message: str = ""
     exit_code: int | None = None
     started_at: datetime | None = None

@@ -11,7 +11,7 @@ from urllib.parse import urlencode, urlsplit
 
 from django.conf import settings
 
-from workloads.gateway.passes import ENTRY, TICKET_SECONDS, Pass
+from workloads.gateway.tickets import ENTRY, TICKET_SECONDS, AccessTicket
 
 ENTRY_PATH = "/.turnwell/enter"
 
@@ -34,7 +34,7 @@ def opening_page(key: str, **query: str) -> str:
 
 
 def entry_link(key: str, session: str, nonce: str, path: str) -> str:
-    held = Pass(ENTRY, key, session=session, nonce=nonce, present_by=time.time() + TICKET_SECONDS)
+    held = AccessTicket(ENTRY, key, session=session, nonce=nonce, present_by=time.time() + TICKET_SECONDS)
     return f"{origin_of(key)}{ENTRY_PATH}?{urlencode({'pass': held.sealed(), 'next': path})}"
 
 

@@ -11,8 +11,8 @@ from websockets.asyncio.client import ClientConnection, connect
 
 from turnwell.errors import Conflict, Refusal
 from workloads.gateway import hosts
-from workloads.gateway.guard import Receive, Scope, Send, first_of, note_use
-from workloads.gateway.passes import Target
+from workloads.gateway.access_watch import Receive, Scope, Send, first_of, note_use
+from workloads.gateway.tickets import Target
 from workloads.gateway.tools import Headers, Tools, tool_token
 
 MAX_MESSAGE = 64 * 2**20  # a notebook's one output can be large

@@ -12,23 +12,23 @@ from pydantic import Field
 from turnwell import channels
 from turnwell.documents import read_json
 from turnwell.errors import Invalid, Refusal
-from turnwell.schema import Entry, Flag, whole
+from turnwell.schema import Flag, Spec, whole
 from workloads.backends.protocol import BackendError, Session
-from workloads.entries import Command
-from workloads.gateway.guard import Guard, Receive, Scope, Send, first_of, note_use
-from workloads.gateway.passes import EXEC, FORWARD, Pass, Target
+from workloads.gateway.access_watch import AccessWatch, Receive, Scope, Send, first_of, note_use
+from workloads.gateway.tickets import EXEC, FORWARD, AccessTicket, Target
+from workloads.specs.workloads import Command
 
-E = TypeVar("E", bound=Entry)
+E = TypeVar("E", bound=Spec)
 
 MAX_JSON_MESSAGE = 2**20
 
 
-class Start(Entry):
+class Start(Spec):
     command: Annotated[Command, Field(min_length=1)]
     tty: Flag = False
 
 
-class Resize(Entry):
+class Resize(Spec):
     columns: Annotated[int, whole(0, 65535)]
     rows: Annotated[int, whole(0, 65535)]
 
@@ -44,7 +44,7 @@ class Stream:
             await self.send({"type": "websocket.accept"})
             try:
                 ticket = dict(self.scope["headers"]).get(b"authorization", b"").decode("latin-1").rpartition(" ")[2]
-                guard = Guard(held := Pass.opened(ticket, EXEC, FORWARD), self.scope)
+                guard = AccessWatch(held := AccessTicket.opened(ticket, EXEC, FORWARD), self.scope)
                 target = await guard.admit()
                 await first_of(
                     self.execute(target, held) if held.purpose == EXEC else self.forward(target, held), guard.watch()
@@ -56,7 +56,7 @@ class Stream:
             await self.say(channels.RESULT, json.dumps(self.result).encode())
             await self.send({"type": "websocket.close"})
 
-    async def execute(self, target: Target, held: Pass) -> None:
+    async def execute(self, target: Target, held: AccessTicket) -> None:
         heard, loop = self.messages(target), asyncio.get_running_loop()
         channel, data = await anext(heard, (b"", b""))
         start = _parsed(Start, data if channel == channels.START else b"")
@@ -90,7 +90,7 @@ class Stream:
             threads.submit(lambda: opening.result().close())
             threads.shutdown(wait=False)
 
-    async def forward(self, target: Target, held: Pass) -> None:
+    async def forward(self, target: Target, held: AccessTicket) -> None:
         reader, writer = await asyncio.open_connection(
             sock=await target.backend.connect(target.plan, held.member, held.port)
         )

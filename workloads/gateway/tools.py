@@ -14,7 +14,7 @@ from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
 from workloads.backends.protocol import BackendError
-from workloads.gateway.passes import Target
+from workloads.gateway.tickets import Target
 from workloads.models import Attempt
 
 Headers = list[tuple[bytes, bytes]]

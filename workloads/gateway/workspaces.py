@@ -6,12 +6,12 @@ from urllib.parse import parse_qsl
 from django.http import parse_cookie
 from django.utils.encoding import iri_to_uri
 
-from tenants.sessions import local
+from tenants.auth.sessions import local
 from turnwell.errors import Forbidden, Refusal, Unauthenticated, Unavailable
 from workloads.gateway import hosts
-from workloads.gateway.guard import Guard, Receive, Scope, Send, first_of
-from workloads.gateway.passes import COOKIE, ENTRY, Pass
+from workloads.gateway.access_watch import AccessWatch, Receive, Scope, Send, first_of
 from workloads.gateway.proxy import Proxy
+from workloads.gateway.tickets import COOKIE, ENTRY, AccessTicket
 from workloads.gateway.tools import FAILURES, Headers
 
 _NONCE_SECONDS = 1800  # long enough to sign in
@@ -38,10 +38,10 @@ class Visit:
             if self.scope["path"] == hosts.ENTRY_PATH:
                 await self.enter()
                 return
-            held = Pass.opened(self.cookies.get(hosts.cookie_name("workspace"), ""), COOKIE)
+            held = AccessTicket.opened(self.cookies.get(hosts.cookie_name("workspace"), ""), COOKIE)
             if held.workload != self.key:
                 raise Unauthenticated("This cookie is another workspace's.")
-            guard = Guard(held, self.scope)
+            guard = AccessWatch(held, self.scope)
             await first_of(proxy.carry(await guard.admit()), guard.watch())
         except Refusal as refusal:
             await (proxy.cut_off() if proxy.has_answered else self.refuse(refusal))
@@ -59,13 +59,13 @@ class Visit:
     async def enter(self) -> None:
         query = dict(parse_qsl(self.scope["query_string"].decode("latin-1")))
         try:
-            held = Pass.opened(query.get("pass", ""), ENTRY)
+            held = AccessTicket.opened(query.get("pass", ""), ENTRY)
             if held.workload != self.key or held.nonce != self.cookies.get(hosts.cookie_name("nonce")):
                 raise Unauthenticated("")
         except Unauthenticated:
             await self.reply(403, f"This link has run out, or is another browser's. Open {hosts.origin_of(self.key)}/")
             return
-        lasting = hosts.cookie("workspace", Pass(COOKIE, self.key, session=held.session).sealed())
+        lasting = hosts.cookie("workspace", AccessTicket(COOKIE, self.key, session=held.session).sealed())
         await self.redirect(iri_to_uri(local(query.get("next"))), [lasting, hosts.cookie("nonce", "", 0)])
 
     async def refuse(self, refusal: Refusal) -> None:

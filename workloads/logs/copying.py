@@ -10,13 +10,13 @@ from enum import Enum, auto
 
 from django.utils import timezone
 
-from tenants.connections import release_connection
-from tenants.locks import exclusive, exclusive_in_process
+from core.db.connections import release_connection
+from core.db.locks import exclusive, exclusive_in_process
 from workloads.backends.protocol import LogSlice
+from workloads.lifecycle.dispatch import backend_of, plan_of
 from workloads.logs import store
 from workloads.logs.filing import file_tail
 from workloads.models import Attempt, Log
-from workloads.running.dispatch import backend_of, plan_of
 
 FOLLOWER_PATIENCE = 30  # seconds for which the last copy waits for a follower that has output which the node rotated
 _SECONDS_WHILE_FOLLOWED = 1  # the follower reads the rest

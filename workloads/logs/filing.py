@@ -7,7 +7,7 @@ from django.core.files.base import ContentFile
 from django.core.files.storage import default_storage
 from django.db.models import QuerySet
 
-from tenants.locks import exclusive
+from core.db.locks import exclusive
 from workloads.logs import store
 from workloads.logs.error_lines import SEARCHED, error_line_in
 from workloads.logs.reading import saved

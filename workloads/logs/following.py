@@ -17,15 +17,15 @@ from datetime import timedelta
 from django.db import DatabaseError, connection
 from django.utils import timezone
 
+from core.db.locks import exclusive
+from core.tasks.periodic import PeriodicTask, borrowed_connection
 from quotas.models import Cluster
-from tenants.locks import exclusive
 from workloads.backends.plans import Plan
 from workloads.backends.protocol import BackendError, Denied, LogSlice, RotatingLogs
+from workloads.lifecycle.dispatch import plan_of
 from workloads.logs import store
 from workloads.logs.masking import could_mask
 from workloads.models import Log
-from workloads.running.dispatch import plan_of
-from workloads.running.repeating import Chore, borrowed_connection
 
 MAX_STREAMS = 256  # for one cluster. Beyond that, the busiest logs and then the newest are followed
 MAX_STREAMS_PER_NODE = 32  # each takes one of the kubelet's inotify instances, of which Linux allows 128 by default
@@ -235,7 +235,7 @@ class LogFollower:
 def following(cluster: Cluster, backend: RotatingLogs, stopping: threading.Event) -> Iterator[LogFollower]:
     """Follows the cluster's logs in other threads. Leaving the block sets `stopping`."""
     follower = LogFollower(cluster, backend, stopping)
-    ticker = Chore(follower.tend_streams, TICK_SECONDS, stopping)
+    ticker = PeriodicTask(follower.tend_streams, TICK_SECONDS, stopping)
     ticker.start()
     try:
         yield follower

@@ -4,11 +4,11 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
-from tenants.connections import release_connection
+from core.db.connections import release_connection
+from core.tasks.periodic import borrowed_connection
 from workloads.backends.protocol import BackendError
 from workloads.logs.copying import collect
 from workloads.models import Attempt
-from workloads.running.repeating import borrowed_connection
 
 _MOST_POLLS = 256  # at once. A thread is started only while all the others wait for a cluster
 

@@ -8,14 +8,14 @@ from typing import Annotated
 from django.http import HttpRequest, StreamingHttpResponse
 from pydantic import Field
 
-from tenants.streaming import streamed
+from core.http.streaming import streamed
+from core.storage.errors import plain_failures
 from turnwell.errors import Invalid
-from turnwell.schema import Entry, any_case, line, matching, spaced, whole
+from turnwell.schema import Spec, any_case, line, matching, spaced, whole
 from workloads import logs
 from workloads.logs.refreshing import refresh
 from workloads.logs.search import matching_lines
 from workloads.models import Attempt, Workload
-from workloads.stored_files import plain_failures
 
 ALL = "all"
 MAX_MERGED = 256  # members, whose offsets must fit in an address
@@ -24,13 +24,16 @@ _PATIENCE = 5  # seconds of waiting for a slow cluster, after which what has bee
 _LONGEST_WAIT = 20  # further seconds, for a reader who has all of that already
 
 
-class LogQuery(Entry):
-    attempt: Annotated[int, whole(1)] | None = None
+class LogQuery(Spec):
+    attempt: Annotated[int, whole(1)] | None = Field(default=None, description="By default, the latest.")
     worker: (
         Annotated[str, matching(r"[0-9]{1,9}|launcher|all", "a worker's number, launcher or all"), any_case] | None
-    ) = None
-    offset: Annotated[list[Annotated[int, whole(-(10**15), 10**15)]], spaced, Field(min_length=1)] = [0]
-    search: Annotated[str, line(200)] = ""
+    ) = Field(default=None, description="A number, launcher or all. By default the launcher, or else 0.")
+    offset: Annotated[list[Annotated[int, whole(-(10**15), 10**15)]], spaced, Field(min_length=1)] = Field(
+        default=[0],
+        description="In bytes, or the last reply's Turnwell-Next-Offset. A negative one counts from the end.",
+    )
+    search: Annotated[str, line(200)] = Field(default="", description="Keeps the lines that hold this.")
 
 
 def log_response(request: HttpRequest, workload: Workload) -> StreamingHttpResponse:

@@ -9,9 +9,9 @@ from django.core.files.storage import FileSystemStorage, default_storage
 from django.db import transaction
 from django.db.models import F, Q, QuerySet, Value
 
-from tenants.locks import exclusive
+from core.db.backup_lock import may_erase
+from core.db.locks import exclusive
 from turnwell.errors import Expired
-from workloads.erasing import may_erase
 from workloads.logs import store
 from workloads.logs.store import PART
 from workloads.models import Log, Workload

@@ -4,11 +4,11 @@ import json
 import logging
 from collections.abc import Iterable
 
-from tenants.encryption import Undecryptable, decrypt, encrypt
+from core.crypto import Undecryptable, decrypt, encrypt
+from workloads.lifecycle.tracking import token_of
 from workloads.logs.masking import Masker, Pattern, patterns_for
 from workloads.models import Attempt
 from workloads.models.logs import AttemptSecrets
-from workloads.tracking import token_of
 
 logger = logging.getLogger(__name__)
 

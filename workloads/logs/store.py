@@ -9,7 +9,7 @@ from django.core.files.storage import default_storage
 from django.db import OperationalError, transaction
 from django.utils import timezone
 
-from tenants.encryption import Undecryptable, decrypt, encrypt
+from core.crypto import Undecryptable, decrypt, encrypt
 from workloads.backends.protocol import LogSlice
 from workloads.logs import markers
 from workloads.logs.masking import Carry

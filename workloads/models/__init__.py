@@ -7,13 +7,13 @@ from workloads.models.corrections import Correction
 from workloads.models.credentials import Credential
 from workloads.models.data import DataSource
 from workloads.models.logs import Log
-from workloads.models.queue import Borrowing, Lineup, QueueEntry
+from workloads.models.queue import Borrowing, QueueEntry, QueueStatus
 from workloads.models.runs import Run
 from workloads.models.spending import Spending
 from workloads.models.unknown import UnknownJob
 from workloads.models.uploads import AgentStatus, StoredObject
 from workloads.models.viewers import Viewer
-from workloads.models.workloads import Event, Submission, Workload
+from workloads.models.workloads import Submission, TimelineEntry, Workload
 
 __all__ = [
     "Activity",
@@ -26,17 +26,17 @@ __all__ = [
     "Credential",
     "DataSource",
     "Environment",
-    "Event",
-    "Lineup",
     "Log",
     "Part",
     "Preset",
     "QueueEntry",
+    "QueueStatus",
     "Run",
     "Spending",
     "StoredObject",
     "Submission",
     "Template",
+    "TimelineEntry",
     "UnknownJob",
     "Viewer",
     "Workload",

@@ -4,11 +4,11 @@ from typing import Self, TypeVar
 
 from django.db import models
 
+from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.models.named import unique_name
 from tenants.models.owned import Owned, OwnedQuerySet
 from tenants.models.quantities import CpuField, MemoryField
-from tenants.principal import Principal
 from workloads.models.code import CodeArchive
 
 M = TypeVar("M", bound=models.Model)

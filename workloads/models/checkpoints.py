@@ -5,9 +5,9 @@ from typing import Any, Self
 from django.db import models
 from django.utils import timezone
 
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models.installation import random_key
-from tenants.principal import Principal
-from tenants.roles import Permission
 from turnwell.errors import NotFound, quoted
 from workloads.backends.agent.config import CHECKPOINTS
 from workloads.models.runs import Run

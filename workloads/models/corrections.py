@@ -4,8 +4,8 @@ from typing import Self
 from django.db import models
 from django.utils import timezone
 
-from tenants.principal import Principal
-from tenants.roles import Permission
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 
 
 @dataclass(frozen=True)

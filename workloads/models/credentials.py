@@ -6,11 +6,11 @@ from django.db.models import F, Q
 from django.db.models.functions import Length, Lower
 from django.utils import timezone
 
-from tenants.encryption import decrypt
+from core.crypto import decrypt
+from tenants.auth.principal import Principal
 from tenants.models import Account, Scope
 from tenants.models.named import unique_name
 from tenants.models.owned import Owned, OwnedQuerySet
-from tenants.principal import Principal
 from turnwell.references import PERSONAL, SHARED, Reference, split_reference
 
 

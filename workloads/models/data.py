@@ -5,12 +5,12 @@ from django.db.models import Q
 from django.utils import timezone
 
 from quotas.models import Cluster
+from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.models.installation import random_key
 from tenants.models.named import unique_name
 from tenants.models.owned import Owned
 from tenants.models.quantities import MemoryField
-from tenants.principal import Principal
 from workloads.backends.plans import MANY_NODES, ONE_NODE
 from workloads.models.catalog import CatalogQuerySet
 from workloads.models.credentials import Credential

@@ -25,13 +25,16 @@ class QueueEntry(models.Model):
     loans = models.JSONField(default=list)  # a hold's: to whom it has lent; a claim's: the holders it may owe
 
 
-class Lineup(models.Model):
+class QueueStatus(models.Model):
     """A pool's queue as its last pass saw it. It is one row, because every start moves all who are behind it."""
 
     pool = models.OneToOneField(Pool, models.CASCADE, related_name="+")
     order = models.JSONField(default=list)  # of workloads
     left_out = models.JSONField(default=list)  # those that may not start for now, and so are no demand
     estimates = models.JSONField(default=dict)  # from a workload to its start, in seconds since 1970
+
+    class Meta:
+        db_table = "workloads_lineup"
 
 
 class Borrowing(models.Model):

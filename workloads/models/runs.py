@@ -3,9 +3,9 @@ from typing import Self
 from django.db import models
 from django.utils import timezone
 
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models.installation import random_key
-from tenants.principal import Principal
-from tenants.roles import Permission
 from turnwell.errors import NotFound, quoted
 from workloads.models.data import DataSource
 from workloads.models.workloads import Workload

@@ -3,7 +3,7 @@ from typing import Self
 from django.db import models
 
 from quotas.models import Cluster
-from tenants.principal import Principal
+from tenants.auth.principal import Principal
 from workloads.models.workloads import Workload
 
 

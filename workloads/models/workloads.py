@@ -8,15 +8,15 @@ from django.db.models.functions import Lower
 from django.utils import timezone
 
 from quotas.models import Pool
-from quotas.scheduler.resources import Wanted
+from quotas.scheduler.resources import ResourceRequest
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
 from tenants.models.installation import random_key
 from tenants.models.quantities import CpuField, MemoryField, SecondsField
-from tenants.principal import Principal
-from tenants.roles import Permission
 from turnwell.errors import Conflict, NotFound, quoted
 from workloads.models.code import CodeArchive
-from workloads.states import FINAL, NEW, UNFINISHED, Outcome, State
+from workloads.models.states import FINAL, NEW, UNFINISHED, Outcome, State
 
 
 class Kind(models.TextChoices):
@@ -36,8 +36,8 @@ TOTAL_GPUS = F("gpus") * F("workers")
 NO_HOME = "no-home"  # the kind of an event that a workspace's page keeps showing
 
 
-def wanted_by(launcher: dict[str, Any] | None) -> Wanted | None:
-    return Wanted(0, launcher["cpu"], launcher["memory"]) if launcher else None
+def wanted_by(launcher: dict[str, Any] | None) -> ResourceRequest | None:
+    return ResourceRequest(0, launcher["cpu"], launcher["memory"]) if launcher else None
 
 
 def program_words(command: list[str], script: str, args: list[str]) -> list[str]:
@@ -222,8 +222,8 @@ class Workload(models.Model):
         return [] if self.is_new else list(self.attempts.all())
 
     @property
-    def wanted(self) -> Wanted:
-        return Wanted(self.gpus, self.cpu, self.memory, self.workers, wanted_by(self.launcher))
+    def wanted(self) -> ResourceRequest:
+        return ResourceRequest(self.gpus, self.cpu, self.memory, self.workers, wanted_by(self.launcher))
 
     @property
     def is_workspace(self) -> bool:
@@ -317,12 +317,15 @@ class Workload(models.Model):
         return self.ending in (Outcome.CANCELLED, Outcome.REVOKED)
 
 
-class Event(models.Model):
+class TimelineEntry(models.Model):
     workload = models.ForeignKey(Workload, models.CASCADE, related_name="events")
     at = models.DateTimeField(default=timezone.now)
     kind = models.CharField(max_length=20)
     message = models.TextField()
     actor = models.CharField(max_length=254, blank=True)
+
+    class Meta:
+        db_table = "workloads_event"
 
 
 class Submission(models.Model):

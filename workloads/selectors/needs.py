@@ -13,10 +13,10 @@ from tenants.models import Scope
 from tenants.services.dependents import Dependency, Dependent
 from turnwell.references import bare_name
 from workloads.backends.plans import MPI
-from workloads.entries import MountEntry
 from workloads.models import Credential, DataSource, Environment, Preset, Template
 from workloads.models.catalog import Use
 from workloads.selectors.registries import canonical_server, registry_of
+from workloads.specs.workloads import MountSpec
 
 Named = Credential | DataSource | Environment | Preset
 Gets = frozenset[Hashable]
@@ -88,9 +88,7 @@ def _needs_of(request: Request) -> list[Need]:
 def _data_needs(document: Mapping[str, Any]) -> list[Need]:
     needs = {}
     for written in document.get("data") or []:
-        mount = (
-            MountEntry.model_validate(written) if isinstance(written, str) else MountEntry.model_construct(**written)
-        )
+        mount = MountSpec.model_validate(written) if isinstance(written, str) else MountSpec.model_construct(**written)
         name = mount.source.lower()
         pin = None if isinstance(written, str) else written.get("id")
         needs[name, pin] = Need(Kind.DATA_SOURCE, name, pin, may_write=not mount.read_only)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from tenants.principal import Principal
-from tenants.roles import Permission
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from turnwell.errors import Conflict, NotFound, quoted, suggest
 from workloads.models import Workload
 from workloads.services.sharing import may_enter, require_entry

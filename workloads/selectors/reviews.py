@@ -6,16 +6,16 @@ from copy import copy
 from dataclasses import dataclass
 
 from quotas.models import Pool
-from quotas.policies import Policy
-from tenants.deciders import DeciderFinder, Deciders
+from quotas.rules.policies import Policy
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
+from tenants.selectors.approvers import DeciderFinder, Deciders
 from tenants.services.saving import assign
 from turnwell.errors import Problems
-from workloads.approval_rules import ask_approval
+from workloads.approvals.rules import ask_approval
 from workloads.models import Workload
-from workloads.states import NEW
+from workloads.models.states import NEW
 
 
 @dataclass(frozen=True)

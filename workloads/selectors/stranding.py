@@ -12,14 +12,14 @@ from typing import Any
 from django.db.models import Exists, OuterRef, QuerySet
 
 from quotas.models import Loan, Pool
-from quotas.scheduler.limits import beyond_quota, why_never
-from quotas.scheduler.resources import Wanted
+from quotas.scheduler.limits import beyond_quota, unschedulable_reason
+from quotas.scheduler.resources import ResourceRequest
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import Request
+from quotas.selectors.pool_state import empty_pool
 from quotas.services.capacity import CapacityChange
-from quotas.snapshot import empty_pool
 from tenants.models.scopes import lineage_of
-from workloads.models import Event, Workload
+from workloads.models import TimelineEntry, Workload
 from workloads.models.workloads import wanted_by
 
 # The kind of a timeline entry. A change has stranded the workload while it was running or paused.
@@ -49,10 +49,10 @@ class StrandedWork:
 
     def among(self, workloads: QuerySet[Workload]) -> Iterator[Stranded]:
         alike: dict[tuple[Any, ...], list[int]] = {}
-        was_stranded = Exists(Event.objects.filter(workload=OuterRef("pk"), kind=STRANDED))
+        was_stranded = Exists(TimelineEntry.objects.filter(workload=OuterRef("pk"), kind=STRANDED))
         rows = workloads.order_by("pk").values_list("pk", was_stranded, *_SHAPE)
         for pk, is_marked, project, path, pool_ids, gpus, cpu, memory, workers, launcher, preemptible in rows:
-            wanted = Wanted(gpus, cpu, memory, workers, wanted_by(launcher))
+            wanted = ResourceRequest(gpus, cpu, memory, workers, wanted_by(launcher))
             request = Request(0, project, wanted, preemptible=preemptible)
             alike.setdefault((request, path, tuple(pool_ids), is_marked), []).append(pk)
         for (request, path, pool_ids, is_marked), workload_ids in alike.items():
@@ -115,5 +115,5 @@ def _obstacle(state: PoolState, request: Request) -> str:
     """Why the request could not start even if the pool were idle."""
     if not state.nodes:
         return f"Pool {state.name} has no nodes any more."
-    impossible = why_never(state, request)
+    impossible = unschedulable_reason(state, request)
     return impossible.reason if impossible else ""

@@ -8,13 +8,13 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import Q
 
-from quotas.fabric import level_for
+from core.db.locks import exclusive
+from core.db.remote_checks import checks_remotely, remote_answer
 from quotas.models import Cluster
 from quotas.models.clusters import DEFAULT_CLUSTER
-from tenants.locks import exclusive
+from quotas.rules.pod_security import level_for
+from tenants.auth.principal import Principal
 from tenants.models import Scope
-from tenants.principal import Principal
-from tenants.services.remote_checks import checks_remotely, remote_answer
 from tenants.services.saving import save_changes
 from turnwell.documents import write_document
 from turnwell.errors import Conflict, Invalid
@@ -22,9 +22,9 @@ from workloads.backends.kubernetes.adoption import BoundNamespaces, Claim
 from workloads.backends.kubernetes.metadata_service import metadata_policy
 from workloads.backends.kubernetes.namespaces import LEVEL
 from workloads.backends.protocol import Rejected, Unreachable
+from workloads.lifecycle.dispatch import NETWORK, installation, kubernetes_backend
 from workloads.models import DataSource
-from workloads.running.dispatch import NETWORK, installation, kubernetes_backend
-from workloads.volumes import as_refusals
+from workloads.storage.volume_plans import as_refusals
 
 _WHY = "change a bound namespace"
 

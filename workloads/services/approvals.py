@@ -1,16 +1,16 @@
 from django.db import transaction
 from django.utils import timezone
 
-from tenants.entries import Decision
-from tenants.principal import Principal
-from tenants.roles import Permission
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
+from tenants.specs.accounts import Decision
 from turnwell.errors import Conflict, Forbidden, Invalid
 from workloads import signals
-from workloads.models import Event, Workload
+from workloads.lifecycle.transitions import locked, move, require_move
+from workloads.models import TimelineEntry, Workload
+from workloads.models.states import Outcome, State, Trigger
 from workloads.selectors.reviews import review_of
 from workloads.services.control import apply_change, audited, describe_change, end_early, keep_back
-from workloads.states import Outcome, State, Trigger
-from workloads.transitions import locked, move, require_move
 
 _EXPIRED = "This request has expired, since nobody decided it in time. Its requester can ask again."
 
@@ -128,7 +128,7 @@ def _forget_revisions(workload: Workload) -> None:
 def _close_change(workload: Workload, decision: str, message: str, principal: Principal) -> None:
     workload.pending_change = None
     workload.save(update_fields=["pending_change"])
-    Event.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
+    TimelineEntry.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
     actor = principal.name if principal.account else ""
     signals.change_decided.send(Workload, workload=workload, decision=decision, message=message, actor=actor)
 

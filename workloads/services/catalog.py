@@ -8,22 +8,22 @@ from typing import Any
 from django.conf import settings
 from django.db import transaction
 
-from tenants import locks
+from core.db import locks
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import lock_for_new_dependents, protecting_dependents, require_no_dependents
 from tenants.services.owned import owned_row_and_scope
 from tenants.services.saving import Saving, assign, save_changes
 from turnwell.errors import Invalid
-from workloads.entries import EnvironmentEntry, PresetEntry, TemplateEntry
 from workloads.models import CodeArchive, Credential, DataSource, Environment, Preset, Template
+from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
 
 
 @transaction.atomic
 def save_environment(
-    principal: Principal, entry: EnvironmentEntry, saving: Saving, row: Environment | None = None
+    principal: Principal, entry: EnvironmentSpec, saving: Saving, row: Environment | None = None
 ) -> Environment:
     values = entry.given("title", "image", "command", "env", "working_dir", "port", "use")
     environment: Environment = _save(principal, Environment, entry, values, saving, row)
@@ -33,12 +33,12 @@ def save_environment(
 
 
 @transaction.atomic
-def save_preset(principal: Principal, entry: PresetEntry, saving: Saving, row: Preset | None = None) -> Preset:
+def save_preset(principal: Principal, entry: PresetSpec, saving: Saving, row: Preset | None = None) -> Preset:
     return _save(principal, Preset, entry, entry.given("title", "gpus", "cpu", "memory"), saving, row)
 
 
 @transaction.atomic
-def save_template(principal: Principal, entry: TemplateEntry, saving: Saving, row: Template | None = None) -> Template:
+def save_template(principal: Principal, entry: TemplateSpec, saving: Saving, row: Template | None = None) -> Template:
     values = entry.given("title", "workload")
     if entry.workload:
         values["workload"] = entry.workload.model_dump(exclude_unset=True, exclude_none=True)

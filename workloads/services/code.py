@@ -13,24 +13,24 @@ from django.core.files.storage import default_storage
 from django.db import transaction
 from django.utils import timezone
 
-from tenants import locks
-from tenants.principal import Principal
+from core.db import locks
+from core.db.backup_lock import may_erase
+from core.http.uploads import Upload
+from core.storage.errors import plain_failures
+from tenants.auth.principal import Principal
 from tenants.services import audit
 from turnwell.errors import TooLarge, TooMany
 from turnwell.quantities import about_size
-from workloads.archives import repack
-from workloads.erasing import may_erase
 from workloads.models import CodeArchive
-from workloads.services.intake import Intake
-from workloads.stored_files import plain_failures
-from workloads.streaming import Upload
+from workloads.services.workload_builder import WorkloadBuilder
+from workloads.storage.code_archives import repack
 
 UNUSED_KEPT_FOR = timedelta(days=1)
 MAX_UNUSED = 200  # of one sender
 
 
 def receive_code(principal: Principal, project_name: str, upload: Upload) -> CodeArchive:
-    project, limit = Intake(principal).project(project_name).project, settings.MAX_CODE_SIZE
+    project, limit = WorkloadBuilder(principal).project(project_name).project, settings.MAX_CODE_SIZE
     assert principal.account
     if upload.size > limit:
         sizes = f"The code is {about_size(upload.size)} when packed, and the limit is {about_size(limit)}."

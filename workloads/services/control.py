@@ -9,26 +9,28 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from quotas.policies import Policy
-from quotas.waking import wake_attempt, wake_pools
-from tenants.principal import Principal
-from tenants.roles import Permission
+from quotas.rules.policies import Policy
+from quotas.services.enqueueing import enqueue_scheduling
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
 from tenants.services.saving import assign
 from turnwell.errors import Conflict, Invalid, NotFound, Problems
 from turnwell.quantities import format_duration
-from workloads import logs, signals, tracking
-from workloads.approval_rules import ask_approval
-from workloads.entries import WorkloadChange
-from workloads.models import Activity, DataSource, Event, Workload
+from workloads import logs, signals
+from workloads.approvals.rules import ask_approval
+from workloads.lifecycle import tracking
+from workloads.lifecycle.enqueueing import enqueue_reconcile
+from workloads.lifecycle.transitions import explain, locked, move, require_move
+from workloads.models import Activity, DataSource, TimelineEntry, Workload
+from workloads.models.states import ACTIVE, Outcome, State, Trigger
 from workloads.models.workloads import PRIORITY_RANKS
-from workloads.running.live import LivePool
-from workloads.running.outlook import Outlook
+from workloads.scheduling.calendar_constraints import CalendarConstraints
+from workloads.scheduling.snapshot import PoolSnapshot
 from workloads.services.data import remove
 from workloads.services.sharing import may_enter
-from workloads.states import ACTIVE, Outcome, State, Trigger
-from workloads.transitions import explain, locked, move, require_move
+from workloads.specs.workloads import WorkloadChange
 
 
 def may_control(principal: Principal, workload: Workload) -> bool:
@@ -98,7 +100,7 @@ def keep_running(principal: Principal, workload: Workload) -> Workload:
     for attempt in workload.attempts.filter(ended_at=None):
         workload.attempts.filter(pk=attempt.pk).update(active_at=timezone.now(), idle_stop_at=None)
         Activity.objects.filter(attempt=attempt).start_afresh()
-        wake_attempt(attempt.pk)
+        enqueue_reconcile(attempt.pk)
     return workload
 
 
@@ -161,21 +163,21 @@ def apply_change(principal: Principal, workload: Workload, values: Mapping[str, 
     workload.save(update_fields=["revision", "pending_change", *new])
     audit.record(principal, "workload.change", workload.key, workload.project, old, new)
     message = f"{principal.name} set {describe_change(values)}."
-    Event.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
-    wake_pools(workload.pool_ids)
+    TimelineEntry.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
+    enqueue_scheduling(workload.pool_ids)
     for attempt in workload.attempts.filter(ended_at=None):
-        wake_attempt(attempt.pk)
+        enqueue_reconcile(attempt.pk)
 
 
 def _require_loans_can_go_back(workload: Workload, time_limit: float) -> None:
     attempt = None if workload.preemptible else workload.attempts.filter(ended_at=None).first()
     if not attempt or not attempt.pool.loans.active().filter(borrower__in=workload.project.lineage).exists():
         return
-    live = LivePool(attempt.pool)
+    live = PoolSnapshot(attempt.pool)
     if workload.pk in live.state.running and workload.project_id in live.state.branches:
         left = time_limit - workload.ran_for - attempt.running_time.total_seconds()
         request = live.state.release(workload.pk).request._replace(time_left=left)
-        if refusal := Outlook(attempt.pool, live.state, live.now).beyond_a_loan(request):
+        if refusal := CalendarConstraints(attempt.pool, live.state, live.now).beyond_a_loan(request):
             raise Invalid.at("time_limit", refusal)
 
 
@@ -201,7 +203,7 @@ def _ask_again(principal: Principal, workload: Workload, changed: Workload, valu
     if is_let_in:
         audit.record(principal, "workload.ask-change", workload.key, workload.project, *assign(copy(workload), values))
         message = f"{principal.name} asked to set {describe_change(values)}. {why}"
-        Event.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
+        TimelineEntry.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
     else:
         apply_change(principal, workload, values)
         explain(workload, message := why)
@@ -238,7 +240,7 @@ def end_early(principal: Principal, workload: Workload, trigger: Trigger, outcom
         workload.save(update_fields=["ending", "ending_reason"])
         attempt = workload.attempts.get(ended_at=None)
         attempt.decide(outcome, message)
-        wake_attempt(attempt.pk)
+        enqueue_reconcile(attempt.pk)
     move(workload, trigger, message, principal.name)
 
 

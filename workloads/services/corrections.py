@@ -8,18 +8,18 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from quotas.entries import CorrectionEntry
+from core.db import locks
 from quotas.models import Pool, PoolPrice
 from quotas.models.periods import in_utc
 from quotas.models.prices import BEGINNING
 from quotas.services.prices import price_at, rewrite_currency, rewrite_prices
-from tenants import locks
+from quotas.specs.organisation import CorrectionSpec
+from tenants.auth.principal import Principal
 from tenants.models import Installation
-from tenants.principal import Principal
 from turnwell.errors import Invalid
+from workloads.accounting.reports.corrections import draft_correction, monthly_totals, record_correction, span_of
 from workloads.models import Attempt, Correction
 from workloads.models.corrections import ChangedTotal
-from workloads.reports.corrections import draft_correction, monthly_totals, record_correction, span_of
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,14 @@ class _Plan:
         return replace(total, new_cost=cost, new_currency=self.currency)
 
 
-def preview_correction(principal: Principal, entry: CorrectionEntry) -> Correction:
+def preview_correction(principal: Principal, entry: CorrectionSpec) -> Correction:
     """The correction that would be recorded, unsaved."""
     principal.require_administrator("correct prices")
     return _draft(principal, _plan_for(entry), entry.reason or "")
 
 
 @transaction.atomic
-def correct_prices(principal: Principal, entry: CorrectionEntry) -> Correction:
+def correct_prices(principal: Principal, entry: CorrectionSpec) -> Correction:
     principal.require_administrator("correct prices")
     locks.lock(locks.SITE)
     plan = _plan_for(entry)
@@ -112,7 +112,7 @@ def _apply(plan: _Plan, correction_id: int | None) -> None:
             rewrite_currency(pool, plan.since, plan.until, plan.currency)
 
 
-def _plan_for(entry: CorrectionEntry) -> _Plan:
+def _plan_for(entry: CorrectionSpec) -> _Plan:
     pool, since, until = _period_of(entry)
     if "price" in entry.model_fields_set:
         if not pool:
@@ -141,7 +141,7 @@ def _price_plan(
     return _Plan(pool, since, until, sets_price=True, price=price, currency=currency)
 
 
-def _period_of(entry: CorrectionEntry) -> tuple[Pool | None, datetime | None, datetime | None]:
+def _period_of(entry: CorrectionSpec) -> tuple[Pool | None, datetime | None, datetime | None]:
     now = timezone.now()
     if entry.replaces:
         if entry.pool or entry.since or entry.until:

@@ -4,20 +4,20 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from tenants.encryption import encrypt
+from core.crypto import encrypt
+from core.db.remote_checks import checks_remotely
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.principal import Principal
-from tenants.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
-from tenants.services.remote_checks import checks_remotely
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.scopes import scope_of
 from turnwell.errors import Forbidden, Invalid, Problems
-from workloads.data_entries import CredentialEntry
 from workloads.models import Credential
 from workloads.services.catalog import item_and_scope, lock_catalog, protecting_item
 from workloads.services.data import check_credential
+from workloads.specs.data import CredentialSpec
 
 Kind = Credential.Kind
 
@@ -40,7 +40,7 @@ def may_change(principal: Principal, credential: Credential) -> bool:
 
 @checks_remotely
 def save_credential(
-    principal: Principal, entry: CredentialEntry, saving: Saving, row: Credential | None = None
+    principal: Principal, entry: CredentialSpec, saving: Saving, row: Credential | None = None
 ) -> Credential:
     """A value that the entry leaves out is kept."""
     entry = entry.model_copy(update=_NGC) if entry.kind == "ngc" else entry
@@ -90,7 +90,7 @@ def require_change(principal: Principal, credential: Credential) -> None:
 
 
 def _find(
-    principal: Principal, entry: CredentialEntry, saving: Saving, row: Credential | None
+    principal: Principal, entry: CredentialSpec, saving: Saving, row: Credential | None
 ) -> tuple[Credential, Scope]:
     own = Credential.objects.filter(owner=principal.account).exclude(owner=None)
     if row and entry.personal not in (None, row.is_personal):
@@ -106,7 +106,7 @@ def _find(
     return credential, found.scope if found and not entry.given("project", "department") else scope_of(principal, entry)
 
 
-def _secrets_after(entry: CredentialEntry, credential: Credential, kind: str) -> dict[str, str]:
+def _secrets_after(entry: CredentialSpec, credential: Credential, kind: str) -> dict[str, str]:
     problems, fields = Problems(), _SECRETS[kind]
     is_login = fields == _LOGIN
     for field in ("server", *_LOGIN, *_SECRETS[Kind.S3], "values"):

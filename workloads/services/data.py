@@ -9,30 +9,30 @@ from urllib.parse import urlsplit
 from django.db import transaction
 from django.utils import timezone
 
+from core.db import locks
+from core.db.remote_checks import checks_remotely, remote_answer
+from core.outbound.ssrf import NotAllowed
+from core.tasks.enqueueing import SETTLE, enqueue
 from quotas.models import Cluster
 from quotas.models.clusters import DEFAULT_CLUSTER
-from quotas.waking import SETTLE, send
-from tenants import locks
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.outbound.dialling import NotAllowed
-from tenants.principal import Principal
-from tenants.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
 from tenants.services.outbound import outbound_guard
-from tenants.services.remote_checks import checks_remotely, remote_answer
 from tenants.services.saving import Saving, save_changes
 from turnwell.errors import Conflict, Invalid, Problems, Refusal
 from turnwell.quantities import format_memory
 from workloads.backends.plans import MANY_READERS, VolumePlan
 from workloads.backends.protocol import Rejected, Volumes, VolumeStatus
-from workloads.data_entries import DataSourceEntry
-from workloads.files.buckets import Bucket
+from workloads.lifecycle.dispatch import installation, namespace_of
 from workloads.models import Credential, DataSource
-from workloads.running.dispatch import installation, namespace_of
 from workloads.selectors.dependents import StoredFiles
 from workloads.services.catalog import item_and_scope, protecting_item
-from workloads.volumes import as_refusals, learnt_from, volume_plan, volumes_of
+from workloads.specs.data import DataSourceSpec
+from workloads.storage.files.buckets import Bucket
+from workloads.storage.volume_plans import as_refusals, learnt_from, volume_plan, volumes_of
 
 Kind = DataSource.Kind
 
@@ -58,7 +58,7 @@ def sort_of(source: DataSource) -> str:
 
 @checks_remotely
 def save_data_source(
-    principal: Principal, entry: DataSourceEntry, saving: Saving, row: DataSource | None = None
+    principal: Principal, entry: DataSourceSpec, saving: Saving, row: DataSource | None = None
 ) -> DataSource:
     source, scope = item_and_scope(principal, DataSource.objects.all(), entry, saving, row)
     if source.home_of_id:
@@ -162,7 +162,7 @@ def check_credential(source: DataSource) -> bool:
     return exists
 
 
-def _values(entry: DataSourceEntry, source: DataSource, scope: Scope, sort: str) -> dict[str, Any]:
+def _values(entry: DataSourceSpec, source: DataSource, scope: Scope, sort: str) -> dict[str, Any]:
     problems, (needed, optional), is_new = Problems(), FIELDS[sort], source.pk is None
     values = entry.given("title", "read_only", *needed, *optional)
     for field in _OF_SOME_SORT:
@@ -199,7 +199,7 @@ def _credential(name: str, source: DataSource, scope: Scope, sort: str) -> Crede
     return held or usable.resolve_nearest(name, "credential", f"{kind} credential")
 
 
-def _namespace_for(entry: DataSourceEntry, scope: Scope) -> dict[str, Any]:
+def _namespace_for(entry: DataSourceSpec, scope: Scope) -> dict[str, Any]:
     """A project's own claims are in its namespace. The others are in one that runs no workloads."""
     key = installation()
     own = namespace_of(scope, key) if scope.kind == Scope.Kind.PROJECT else ""
@@ -258,4 +258,4 @@ def _settle_soon(source: DataSource, **values: Any) -> None:
     for field, value in (values := values | {"changed_at": now, "check_at": now}).items():
         setattr(source, field, value)
     source.save(update_fields=list(values))
-    transaction.on_commit(lambda: send(SETTLE, source.pk))
+    transaction.on_commit(lambda: enqueue(SETTLE, source.pk))

@@ -6,19 +6,19 @@ from math import inf
 
 from quotas.models import Pool
 from quotas.scheduler.admission import schedule
+from quotas.scheduler.fair_order import places
 from quotas.scheduler.reasons import LENT, why_waiting
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.turns import places
-from quotas.scheduler.work import Holding, Request, listed
-from tenants.principal import Principal
+from quotas.scheduler.work import Allocation, Request, listed
+from tenants.auth.principal import Principal
 from turnwell.quantities import counted
+from workloads.lifecycle.tracking import warnings_for
 from workloads.models import Workload
 from workloads.models.workloads import PRIORITY_RANKS
-from workloads.running.live import NEWEST, LivePool
+from workloads.scheduling.queue_positions import QueuePosition, moment
+from workloads.scheduling.snapshot import NEWEST, PoolSnapshot
 from workloads.selectors.reviews import review_of
-from workloads.services.intake import Intake
-from workloads.standings import Standing, moment
-from workloads.tracking import warnings_for
+from workloads.services.workload_builder import WorkloadBuilder
 
 
 class Would(StrEnum):
@@ -33,14 +33,14 @@ class Forecast:
     reason: str
     pool: str
     preempts: int = 0  # how many workloads would be stopped for it
-    queue: Standing | None = None
+    queue: QueuePosition | None = None
     needs_approval: bool = False
     project: str = ""
     warnings: tuple[str, ...] = ()  # those that its submission would give
 
 
 def dry_run(principal: Principal, document: object) -> Forecast:
-    workload = Intake(principal).workload(document)
+    workload = WorkloadBuilder(principal).workload(document)
     pools = Pool.objects.select_related("cluster").in_bulk(workload.pool_ids)
     first, *others = (pools[pool_id] for pool_id in workload.pool_ids)
     forecast = _in_pool(first, workload, guest=False)
@@ -62,7 +62,7 @@ def dry_run(principal: Principal, document: object) -> Forecast:
 
 
 def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
-    live = LivePool(pool)
+    live = PoolSnapshot(pool)
     state, rank = live.state, PRIORITY_RANKS[workload.priority]
     confined = live.confinements.of(NEWEST, workload.project_id, workload.data, is_workspace=False)
     request = Request(NEWEST, workload.project_id, workload.wanted, rank, workload.preemptible)
@@ -86,12 +86,12 @@ def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
     return Forecast(Would.WAIT, reason, pool.name, preempts, replace(standing, estimated_start=moment(estimate)))
 
 
-def _standing(live: LivePool) -> Standing:
+def _standing(live: PoolSnapshot) -> QueuePosition:
     order = [key for key in places(live.state) if key == NEWEST or not live.state.queue[key].guest]
-    return Standing(live.pool.name, order.index(NEWEST) + 1, len(order), None)
+    return QueuePosition(live.pool.name, order.index(NEWEST) + 1, len(order), None)
 
 
-def _at_once(state: PoolState, holding: Holding) -> Forecast:
+def _at_once(state: PoolState, holding: Allocation) -> Forecast:
     project = state.branches[holding.request.project]
     borrowed = min(holding.size.charge, max(0, project.load - project.guaranteed))
     is_lent = any(NEWEST in hold.loans for hold in state.holds.values())

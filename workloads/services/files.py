@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from django.conf import settings
 from django.db import transaction
 
-from tenants.entries import RunAsEntry
-from tenants.principal import Principal
-from tenants.roles import Permission
+from core.http.uploads import Upload
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
 from tenants.services.ownership import run_as_within
+from tenants.specs.accounts import RunAsSpec
 from turnwell.errors import Conflict, Forbidden, Invalid, TooLarge, quoted
 from turnwell.quantities import about_size
-from workloads.files.buckets import Bucket
-from workloads.files.protocol import Listing, Store
-from workloads.files.volumes import Volume
 from workloads.models import DataSource, Run
 from workloads.selectors.dependents import StoredFiles
-from workloads.streaming import Upload
+from workloads.storage.files.buckets import Bucket
+from workloads.storage.files.protocol import Listing, Store
+from workloads.storage.files.volumes import Volume
 
 
 def may_open(principal: Principal, source: DataSource) -> bool:
@@ -89,7 +89,7 @@ def _store(principal: Principal, source: DataSource, *, to_change: bool = False)
     return store_of(source, run_as_within(principal, source.scope))
 
 
-def store_of(source: DataSource, run_as: RunAsEntry) -> Store:
+def store_of(source: DataSource, run_as: RunAsSpec) -> Store:
     return Volume(source, run_as) if source.is_claim else Bucket(source)
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from django.db import transaction
 
-from tenants.principal import Principal
-from workloads.models import Attempt, DataSource, Event, Workload
+from tenants.auth.principal import Principal
+from workloads.lifecycle.transitions import locked, move
+from workloads.models import Attempt, DataSource, TimelineEntry, Workload
+from workloads.models.states import ACTIVE, State, Trigger
 from workloads.selectors.homes import has_started, is_free_for, predecessors_home
 from workloads.services.control import audited
 from workloads.signals import Move
-from workloads.states import ACTIVE, State, Trigger
-from workloads.transitions import locked, move
 
 
 def borrow_home(attempt: Attempt) -> DataSource | None:
@@ -32,7 +32,7 @@ def borrow_home(attempt: Attempt) -> DataSource | None:
             home.save(update_fields=["home_heir"])
             return home
     message = f"It gets a new home folder, since that of {predecessor.key} was in use when it was started."
-    Event.objects.get_or_create(workload=workspace, kind="note", message=message)
+    TimelineEntry.objects.get_or_create(workload=workspace, kind="note", message=message)
     return None
 
 
@@ -54,7 +54,7 @@ def _hand_over(home: DataSource, successor: Workload) -> None:
     assert home.home_of
     predecessor = locked(home.home_of)
     DataSource.objects.filter(pk=home.pk).update(home_of=successor, home_heir=None)
-    Event.objects.create(
+    TimelineEntry.objects.create(
         workload=successor, kind="note", message=f"It has taken over the home folder of {predecessor.key}."
     )
     message = f"Replaced by {successor.key}, which has its home folder."
@@ -62,4 +62,4 @@ def _hand_over(home: DataSource, successor: Workload) -> None:
         with audited(Principal.system(), predecessor, "cancel"):
             move(predecessor, Trigger.CANCEL, message)
     else:
-        Event.objects.create(workload=predecessor, kind="note", message=message)
+        TimelineEntry.objects.create(workload=predecessor, kind="note", message=message)

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 from django.db import transaction
 
-from quotas.entries import WindowEntry
+from core.db import locks
 from quotas.models import Node, Pool, Window
+from quotas.selectors.pool_state import empty_pool
+from quotas.selectors.unmanaged_pods import UnmanagedPod, unmanaged_for
 from quotas.services.periods import close_period, open_period, start_of
-from quotas.snapshot import empty_pool
-from quotas.unmanaged import UnmanagedPod, unmanaged_for
-from quotas.waking import wake_attempt
-from tenants import locks
-from tenants.principal import Principal
+from quotas.specs.organisation import WindowSpec
+from tenants.auth.principal import Principal
 from turnwell.errors import Invalid, unknown
 from turnwell.quantities import counted
+from workloads.lifecycle.enqueueing import enqueue_reconcile
 from workloads.models import Attempt, Workload
-from workloads.running.draining import is_stopped_by
+from workloads.scheduling.drains import is_stopped_by
 
 MAX_WINDOWS = 1000  # of one pool, that have not ended
 _WHY = "drain nodes and pause pools"
@@ -32,12 +32,12 @@ class Impact:
     unmanaged: list[UnmanagedPod]
 
 
-def preview(principal: Principal, entry: WindowEntry) -> Impact:
+def preview(principal: Principal, entry: WindowSpec) -> Impact:
     return impact_of(principal, _window(principal, entry))
 
 
 @transaction.atomic
-def open_window(principal: Principal, entry: WindowEntry) -> Window:
+def open_window(principal: Principal, entry: WindowSpec) -> Window:
     principal.require_administrator(_WHY)
     locks.lock(locks.SITE)  # so that no pass is placing work there
     window = _window(principal, entry)
@@ -100,7 +100,7 @@ def _room(window: Window, stops: list[Workload]) -> list[str]:
     return effects
 
 
-def _window(principal: Principal, entry: WindowEntry) -> Window:
+def _window(principal: Principal, entry: WindowSpec) -> Window:
     principal.require_administrator(_WHY)
     pool = Pool.objects.all().resolve(entry.pool, "pool") if entry.pool else None
     candidates = list((pool.nodes if pool else Node.objects).exclude(pool=None).select_related("pool").defer("labels"))
@@ -140,4 +140,4 @@ def _attempts_in(window: Window) -> list[Attempt]:
 
 def _wake(window: Window) -> None:
     for attempt in _attempts_in(window):
-        wake_attempt(attempt.pk)
+        enqueue_reconcile(attempt.pk)

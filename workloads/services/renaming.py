@@ -11,7 +11,7 @@ from quotas.models import Pool
 from quotas.services.deleting import HasHistory
 from quotas.services.nodes import declared_name
 from tenants.models import Scope
-from workloads.ledger import has_usage
+from workloads.accounting.ledger import has_usage
 from workloads.models import CodeArchive, Template, Viewer, Workload
 from workloads.services.template_references import rename_owner
 

@@ -8,19 +8,19 @@ from itertools import islice
 from django.db import transaction
 from django.utils import timezone
 
-from quotas.entries import WindowEntry
 from quotas.models import Cluster, Pool
 from quotas.models.clusters import NOT_COMPARED
 from quotas.models.periods import in_utc
+from quotas.specs.organisation import WindowSpec
+from tenants.auth.principal import Principal
 from tenants.models import Scope
-from tenants.principal import Principal
 from tenants.services import audit
-from workloads.models import Attempt, Event, Workload
-from workloads.running.endings import next_move
+from workloads.accounting.spending import forget_spending_without
+from workloads.execution.transitions_after_attempt import next_move
+from workloads.lifecycle.transitions import can_move, locked, move
+from workloads.models import Attempt, TimelineEntry, Workload
+from workloads.models.states import Outcome, State, Trigger
 from workloads.services.maintenance import open_window
-from workloads.spending import forget_spending_without
-from workloads.states import Outcome, State, Trigger
-from workloads.transitions import can_move, locked, move
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def hold_after_restore(made_at: datetime) -> Held:
     Cluster.objects.filter(restored_to=None).update(restored_to=made_at, error=NOT_COMPARED)
     pools = list(Pool.objects.in_use().order_by("pk").values_list("name", flat=True))
     for name in pools:
-        open_window(system, WindowEntry.parse({"pool": name, "drain": False, "reason": restored}))
+        open_window(system, WindowSpec.parse({"pool": name, "drain": False, "reason": restored}))
     # Whatever use a workspace has had since is not on record, and it must not be stopped as idle for that.
     active = Attempt.objects.filter(ended_at=None).update(active_at=timezone.now(), idle_stop_at=None)
 
@@ -46,9 +46,11 @@ def hold_after_restore(made_at: datetime) -> Held:
     message = (
         f"{restored} It was waiting then. If it has run since, that is not on record: cancel it, or it may run again."
     )
-    notes = (Event(workload_id=pk, kind="note", message=message) for pk in list(waiting.values_list("pk", flat=True)))
+    notes = (
+        TimelineEntry(workload_id=pk, kind="note", message=message) for pk in list(waiting.values_list("pk", flat=True))
+    )
     while batch := list(islice(notes, 1000)):
-        Event.objects.bulk_create(batch)
+        TimelineEntry.objects.bulk_create(batch)
     return Held(len(pools), active, waiting.filter(state=State.QUEUED).count())
 
 

@@ -1,11 +1,11 @@
 """Which workload's checkpoints and outputs a request starts with."""
 
+from tenants.auth.principal import Principal
 from tenants.models import Scope
-from tenants.principal import Principal
 from turnwell.errors import Invalid, quoted
 from workloads.models import Workload
+from workloads.models.states import State
 from workloads.services.sharing import may_enter
-from workloads.states import State
 
 
 def workload_to_resume(principal: Principal, project: Scope, key: str) -> Workload:

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from django.db import transaction
 
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Account
-from tenants.principal import Principal
-from tenants.roles import Permission
 from tenants.services import audit
 from turnwell.errors import Forbidden, Invalid, quoted
-from workloads.models import Event, Workload
-from workloads.transitions import locked
+from workloads.lifecycle.transitions import locked
+from workloads.models import TimelineEntry, Workload
 
 PROJECT = "project"  # in place of a name: all who may submit to it
 
@@ -71,5 +71,5 @@ def share(principal: Principal, workload: Workload, names: Sequence[str]) -> Wor
         audit.record(principal, "workload.share", workload.key, workload.project, {"share": old}, {"share": new})
         whom = ", ".join(new).replace(PROJECT, "the whole project", int(workload.is_shared_with_project))
         message = f"{principal.name} shared it with {whom}." if new else f"{principal.name} made it private."
-        Event.objects.create(workload=workload, kind="shared", message=message, actor=principal.name)
+        TimelineEntry.objects.create(workload=workload, kind="shared", message=message, actor=principal.name)
     return workload

@@ -10,25 +10,25 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import Q
 
+from core.db import locks
 from quotas.models import Node, Pool
-from quotas.policies import Policy
+from quotas.rules.policies import Policy
 from quotas.scheduler.work import NEW_NODE, listed
 from quotas.services.capacity import CapacityChange
-from quotas.waking import wake_attempt
-from tenants import locks
+from tenants.auth.principal import Principal
 from tenants.models import Account
-from tenants.principal import Principal
 from tenants.services import audit
 from tenants.services.dependents import Dependency, Dependent
 from tenants.services.notices import NoticeKind, send_notice
 from turnwell.quantities import counted
-from workloads.models import Attempt, Event, Lineup, Workload
-from workloads.running.confinement import Confinements
+from workloads.lifecycle.enqueueing import enqueue_reconcile
+from workloads.lifecycle.transitions import locked, move, queue_again
+from workloads.models import Attempt, QueueStatus, TimelineEntry, Workload
+from workloads.models.states import ACTIVE, Outcome, State, Trigger
+from workloads.scheduling.node_constraints import NodeConstraintResolver
 from workloads.selectors.stranding import STRANDED, Stranded, StrandedWork
 from workloads.services.control import end_early
 from workloads.specs.environments import PORTAL
-from workloads.states import ACTIVE, Outcome, State, Trigger
-from workloads.transitions import locked, move, queue_again
 
 _WAITING = State.QUEUED, State.AWAITING_APPROVAL
 _ONE_BY_ONE = 3  # an owner with more workloads than this gets one notice for them all
@@ -60,14 +60,14 @@ def settle_stranded_work(principal: Principal, change: CapacityChange, **_: Any)
         settled += _settle(principal, finder, stranded, displaced)
         still_stranded += stranded.workload_ids
     if change.before:
-        marks = Event.objects.filter(workload__in=Workload.objects.unfinished(), kind=STRANDED)
+        marks = TimelineEntry.objects.filter(workload__in=Workload.objects.unfinished(), kind=STRANDED)
         marks.exclude(workload__in=still_stranded).update(kind="note")
     _report(principal, settled)
 
 
 def settle_stranded_queue() -> None:
     """For work that has come back to the queue after a change stranded it, or whose temporary quota has ended."""
-    left_out = {key for keys in Lineup.objects.values_list("left_out", flat=True) for key in keys}
+    left_out = {key for keys in QueueStatus.objects.values_list("left_out", flat=True) for key in keys}
     suspects = Workload.objects.filter(Q(pk__in=left_out) | Q(events__kind=STRANDED), state=State.QUEUED)
     if suspects.exists() and any(not found.other_pool_ids for found in StrandedWork(CapacityChange()).among(suspects)):
         with transaction.atomic():
@@ -102,7 +102,7 @@ def _stop_work_on_removed_nodes(resized: Collection[int]) -> Iterator[_Settled]:
         reason = f"Stopped, because {listed(removed)} was taken out of pool {attempt.pool.name}."
         attempt.decide(Outcome.DRAINED, reason)
         move(workload, Trigger.STOP, reason)
-        wake_attempt(attempt.pk)
+        enqueue_reconcile(attempt.pk)
         yield _Settled(workload, Fate.STOPPED, f"{reason} It returns to the queue, and spends no restart.")
 
 
@@ -115,13 +115,15 @@ def _settle(
         return
     guarded = {name for scope in Policy.of(workloads[0].project).scopes for name in scope.approval_pools}
     candidates = [pool for pool in finder.pools_that_could_run(stranded.request) if pool.name not in guarded]
-    confinements = {pool.pk: Confinements(pool) for pool in candidates}
+    confinements = {pool.pk: NodeConstraintResolver(pool) for pool in candidates}
     for workload in workloads:
         if workload.is_ending_for_good:
             continue
         if stranded.other_pool_ids:
             _set_pools(workload, stranded.other_pool_ids)
-            Event.objects.create(workload=workload, kind="note", message=f"{stranded.cause} Its other pools are left.")
+            TimelineEntry.objects.create(
+                workload=workload, kind="note", message=f"{stranded.cause} Its other pools are left."
+            )
             continue
         pools = [pool for pool in candidates if _may_move(workload, confinements[pool.pk])]
         after_change = _after_change_by(principal)
@@ -130,7 +132,7 @@ def _settle(
             message = f"Moved to pool {pools[0].name}{after_change}. {stranded.cause}"
             if workload.state in ACTIVE and workload.pk not in displaced:
                 message += " It goes on where it runs, and starts in the new pool if it is stopped."
-            Event.objects.create(workload=workload, kind="note", message=message, actor=principal.name)
+            TimelineEntry.objects.create(workload=workload, kind="note", message=message, actor=principal.name)
             yield _Settled(workload, Fate.MOVED, message)
         elif workload.state in _WAITING or workload.pk in displaced:
             message = f"Cancelled, because it could never start{after_change}. {stranded.cause}"
@@ -138,11 +140,11 @@ def _settle(
             yield _Settled(workload, Fate.CANCELLED, message)
         elif not workload.events.filter(kind=STRANDED).exists():
             message = f"It cannot start again{after_change}, and is cancelled if it returns to the queue."
-            Event.objects.create(workload=workload, kind=STRANDED, message=f"{message} {stranded.cause}")
+            TimelineEntry.objects.create(workload=workload, kind=STRANDED, message=f"{message} {stranded.cause}")
             yield _Settled(workload, Fate.WARNED, f"{message} {stranded.cause}")
 
 
-def _may_move(workload: Workload, confinements: Confinements) -> bool:
+def _may_move(workload: Workload, confinements: NodeConstraintResolver) -> bool:
     """A request that names its pool wants that kind of GPU, so only one that left the choice open is moved."""
     if "pool" not in workload.filled_in.get(PORTAL, ()):
         return False

@@ -6,24 +6,24 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from tenants import locks
-from tenants.contents import require_contents
-from tenants.principal import Principal
-from tenants.roles import Permission
+from core.db import locks
+from tenants.auth.contents import require_contents
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import lock_for_new_dependents
 from turnwell.errors import Conflict, Invalid, Problems
 from turnwell.overlays import folded
 from turnwell.quantities import format_duration
 from turnwell.schema import MAX_ERRORS
-from workloads.entries import MAX_BULK, RetryEntry
-from workloads.models import Event, Submission, Workload
-from workloads.services.intake import Intake
+from workloads.lifecycle.transitions import move_all
+from workloads.models import Submission, TimelineEntry, Workload
+from workloads.models.states import Trigger
+from workloads.selectors.earlier_requests import EarlierRequest
 from workloads.services.resuming import describe_start
 from workloads.services.sharing import sharees_of
-from workloads.specs.repeats import EarlierRequest
-from workloads.states import Trigger
-from workloads.transitions import move_all
+from workloads.services.workload_builder import WorkloadBuilder
+from workloads.specs.workloads import MAX_BULK, RetrySpec
 
 
 def submit(
@@ -57,7 +57,7 @@ def rerun(principal: Principal, workload: Workload, changes: object) -> Workload
     fields = dict(folded(changes))
     if fields.get("template") is not None:
         raise Invalid.at("template", "A rerun starts from the earlier workload. To start from a template, submit that.")
-    if RetryEntry.parse({"resume": fields.pop("resume", None)}).resume:
+    if RetrySpec.parse({"resume": fields.pop("resume", None)}).resume:
         if fields.get("resume_from") not in (None, workload.key):
             raise Invalid.at("resume_from", f"`resume` already names {workload.key}. Give one of the two.")
         fields["resume_from"] = workload.key
@@ -97,7 +97,7 @@ def once(principal: Principal, key: str, asked: object, make: Callable[[], list[
 def _submit(principal: Principal, documents: dict[str, object], after: Workload | None) -> list[Workload]:
     locks.lock(locks.SITE, shared=True)  # so that its project is not archived meanwhile
     lock_for_new_dependents()
-    intake, problems, workloads = Intake(principal), Problems(), []
+    intake, problems, workloads = WorkloadBuilder(principal), Problems(), []
     for path, document in documents.items():
         with problems.under(path):
             workloads.append(intake.workload(document))
@@ -107,7 +107,7 @@ def _submit(principal: Principal, documents: dict[str, object], after: Workload 
     if after:
         after.require_no_trial("Fork the experiment to run it again.")
         _follow(workloads[0], after)
-    enter(principal, workloads)
+    save_new_workloads(principal, workloads)
     for workload in workloads:
         workload.is_new = True
     return workloads
@@ -126,11 +126,11 @@ def _follow(again: Workload, before: Workload) -> None:
         )
 
 
-def enter(principal: Principal, workloads: Sequence[Workload]) -> None:
-    """Saves what an `Intake` has made."""
+def save_new_workloads(principal: Principal, workloads: Sequence[Workload]) -> None:
+    """Saves what an `WorkloadBuilder` has made."""
     move_all([_first_move(workload) for workload in workloads], principal.name)
-    Event.objects.bulk_create(
-        Event(workload=workload, kind="note", message=message)
+    TimelineEntry.objects.bulk_create(
+        TimelineEntry(workload=workload, kind="note", message=message)
         for workload in workloads
         for message in (*workload.notices, describe_start(workload))
         if message

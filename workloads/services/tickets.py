@@ -4,9 +4,9 @@ import time
 
 from django.db import transaction
 
-from tenants.principal import Principal
+from tenants.auth.principal import Principal
 from tenants.services import audit
-from workloads.gateway.passes import EXEC, FORWARD, TICKET_SECONDS, Pass, running_attempt
+from workloads.gateway.tickets import EXEC, FORWARD, TICKET_SECONDS, AccessTicket, running_attempt
 from workloads.logs import member_of
 from workloads.models import Workload
 from workloads.services.sharing import require_entry
@@ -20,7 +20,7 @@ def ticket_for(principal: Principal, workload: Workload, worker: str | None, por
     member, attempt = member_of(workload, worker), running_attempt(workload)
     where = {"attempt": attempt.number, "member": member} | ({"port": port} if port else {})
     audit.record(principal, f"workload.{'port-forward' if port else 'exec'}", workload.key, workload.project, new=where)
-    return Pass(
+    return AccessTicket(
         FORWARD if port else EXEC,
         workload.key,
         account=principal.account.pk,

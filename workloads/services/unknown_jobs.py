@@ -7,22 +7,22 @@ from contextlib import suppress
 from django.conf import settings
 from django.db import transaction
 
+from core.db.locks import exclusive
+from core.tasks.isolation import run_for_rows
 from quotas.models import Cluster, Pool
 from quotas.services.nodes import record_comparison, record_unknown_load
-from tenants.locks import exclusive
+from tenants.auth.principal import Principal
 from tenants.models import Scope
-from tenants.principal import Principal
 from tenants.services import audit
 from turnwell.errors import Conflict, Unavailable
 from workloads.backends.kubernetes.remains import Remains, remains_of, remove_remains
 from workloads.backends.protocol import BackendError
+from workloads.lifecycle.dispatch import installation, kubernetes_backend, namespace_of
+from workloads.lifecycle.transitions import locked
 from workloads.models import Attempt, UnknownJob, Workload
-from workloads.running.dispatch import installation, kubernetes_backend, namespace_of
-from workloads.running.duties import run_for_rows
+from workloads.models.states import State
 from workloads.services.control import keep_back
 from workloads.services.restores import end_what_has_gone
-from workloads.states import State
-from workloads.transitions import locked
 
 WHY = "see or delete unknown Jobs"
 

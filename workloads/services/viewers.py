@@ -9,29 +9,29 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from quotas.fabric import level_for
+from core.db.locks import exclusive
+from core.tasks.isolation import run_for_rows
 from quotas.models import Cluster
-from tenants.contents import require_contents
-from tenants.locks import exclusive
+from quotas.rules.pod_security import level_for
+from tenants.auth.contents import require_contents
+from tenants.auth.credential_validity import CredentialValidity
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope, Token
-from tenants.principal import Principal
-from tenants.roles import Permission
 from tenants.services import audit, sponsorship
-from tenants.standing import Standing
 from turnwell.documents import write_document
 from turnwell.errors import Conflict, Invalid
 from turnwell.quantities import format_duration
 from workloads.backends.protocol import BackendError, ClusterAccess
-from workloads.entries import KubeconfigEntry
+from workloads.lifecycle.dispatch import installation, kubernetes_backend, namespace_of
 from workloads.models import Viewer
-from workloads.running.dispatch import installation, kubernetes_backend, namespace_of
-from workloads.running.duties import run_for_rows
-from workloads.volumes import as_refusals
+from workloads.specs.workloads import KubeconfigSpec
+from workloads.storage.volume_plans import as_refusals
 
 SHORTEST, LONGEST = 600, 12 * 3600  # Kubernetes makes no token for less than ten minutes
 
 
-def make_kubeconfig(principal: Principal, project: Scope, entry: KubeconfigEntry) -> str:
+def make_kubeconfig(principal: Principal, project: Scope, entry: KubeconfigSpec) -> str:
     principal.require(Permission.VIEW, project)
     require_contents(principal, project)  # a pod's spec holds its variables
     assert principal.account
@@ -87,7 +87,7 @@ def viewers_in_force(viewers: Collection[Viewer]) -> list[Viewer]:
     """Those that have not run out, and whose role, sign-in and token still hold."""
     token_ids = {viewer.made_with_token_id for viewer in viewers if viewer.made_with_token_id}
     tokens = list(Token.objects.unexpired().filter(pk__in=token_ids).with_related())
-    token_standing = Standing.of_tokens(tokens)
+    token_standing = CredentialValidity.of_tokens(tokens)
     working = {token.pk for token in tokens if not token_standing.why_token_stopped(token)}
     principals = Principal.of_all({viewer.account for viewer in viewers})
     return [

@@ -12,15 +12,15 @@ from itertools import groupby
 
 from django.http import HttpRequest, StreamingHttpResponse
 
+from core.http.downloads import download
+from core.storage.errors import plain_failures
 from turnwell.errors import NotFound, Refusal, Unavailable, quoted
 from workloads.backends.agent.manifest import WHOLE_FOLDER, exact_name, printable, top_of
 from workloads.backends.agent.uploading import PACK_SIZE
-from workloads.file_response import download
 from workloads.models import Checkpoint
 from workloads.models.checkpoints import Record
 from workloads.storage.links import target_of
 from workloads.storage.stores import FOLDER_CHUNK, RunFiles
-from workloads.stored_files import plain_failures
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from datetime import timedelta
 from django.db.models import QuerySet
 
 from workloads.backends.agent.naming import family_of, step_number
-from workloads.models import Attempt, Checkpoint, Event, Part, Run
-from workloads.states import Outcome
+from workloads.models import Attempt, Checkpoint, Part, Run, TimelineEntry
+from workloads.models.states import Outcome
 from workloads.storage.commits import by_name, commit, new_checkpoint, pending_parts
 from workloads.storage.gangs import ReadySave
 from workloads.storage.runs import checkpoints_to_restore, lock_checkpoints, tidy_soon
@@ -123,4 +123,4 @@ def _what_remains(run: Run) -> str:
 
 
 def _note(attempt: Attempt, message: str) -> None:
-    Event.objects.create(workload=attempt.workload, kind="note", message=message)
+    TimelineEntry.objects.create(workload=attempt.workload, kind="note", message=message)

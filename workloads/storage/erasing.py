@@ -6,10 +6,10 @@ from contextlib import suppress
 from django.db import transaction
 from django.db.models import Q
 
+from core.db.backup_lock import may_erase
 from turnwell.errors import Unavailable
-from workloads.erasing import may_erase
-from workloads.files.buckets import Bucket
 from workloads.models import Part, Run, StoredObject
+from workloads.storage.files.buckets import Bucket
 from workloads.storage.runs import lock_checkpoints
 from workloads.storage.stores import Gone, RunFiles
 

@@ -6,13 +6,13 @@ from tempfile import TemporaryFile
 
 from django.conf import settings
 
+from core.http.uploads import Upload
 from turnwell.errors import Conflict, Invalid, TooLarge
 from turnwell.quantities import about_size
-from workloads.files.buckets import CHUNK, MAX_PARTS, Bucket
 from workloads.models import Attempt, Run, StoredObject
+from workloads.storage.files.buckets import CHUNK, MAX_PARTS, Bucket
 from workloads.storage.specs import CompletionSpec, PartQuery, UploadsSpec
 from workloads.storage.stores import Folder, RunFiles
-from workloads.streaming import Upload
 
 PART_SIZE = 64 * 2**20
 ADDRESS_LIFETIME = 3600  # seconds. After that the agent asks again, or goes through the portal

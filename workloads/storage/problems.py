@@ -6,11 +6,11 @@ from django.conf import settings
 from django.db import transaction
 
 from workloads import signals
-from workloads.models import AgentStatus, Attempt, Event, Run, Workload
+from workloads.lifecycle.transitions import locked
+from workloads.models import AgentStatus, Attempt, Run, TimelineEntry, Workload
 from workloads.storage.commits import commit_ready_parts, pending_parts
 from workloads.storage.runs import lock_checkpoints, run_of
 from workloads.storage.specs import StatusSpec
-from workloads.transitions import locked
 
 STORAGE = "storage"  # the kind of these events on a timeline
 SILENCE = timedelta(minutes=2)  # after a program's start, by when its agent has called
@@ -83,9 +83,9 @@ def reported_problem(attempt: Attempt) -> str:
 
 def _add_event(attempt: Attempt, kind: str, message: str) -> bool:
     """Once for each attempt."""
-    events = Event.objects.filter(workload=attempt.workload, kind=kind, at__gte=attempt.admitted_at)
+    events = TimelineEntry.objects.filter(workload=attempt.workload, kind=kind, at__gte=attempt.admitted_at)
     known = list(events.values_list("message", flat=True))
     if message in known or len(known) >= MAX_EVENTS:
         return False
-    Event.objects.create(workload=attempt.workload, kind=kind, message=message)
+    TimelineEntry.objects.create(workload=attempt.workload, kind=kind, message=message)
     return True

@@ -8,9 +8,9 @@ from typing import Any
 from turnwell.errors import NotFound, Unavailable
 from workloads.backends.agent.config import CHECKPOINTS, HOME, OUTPUTS
 from workloads.backends.agent.manifest import WHOLE_FOLDER
-from workloads.files.buckets import Bucket
 from workloads.models import Run, Workload
 from workloads.models.checkpoints import Record
+from workloads.storage.files.buckets import Bucket
 from workloads.storage.outputs import records_for, run_to_restore
 from workloads.storage.runs import checkpoints_to_restore
 from workloads.storage.specs import RangeQuery

@@ -5,9 +5,9 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from tenants import locks
+from core.db import locks
 from turnwell.quantities import counted
-from workloads.models import Checkpoint, Event, Run, Workload
+from workloads.models import Checkpoint, Run, TimelineEntry, Workload
 from workloads.selectors.pins import checkpoint_store
 
 
@@ -61,5 +61,5 @@ def _create_run(workload: Workload) -> Run:
         inherited = checkpoints_to_restore(earlier) if earlier else []
         run.inherited.set(inherited)
         message = f"It starts with {counted(len(inherited), 'checkpoint')} of workload {workload.resume_from.key}"
-        Event.objects.create(workload=workload, kind="note", message=f"{message}, and with any outputs of it.")
+        TimelineEntry.objects.create(workload=workload, kind="note", message=f"{message}, and with any outputs of it.")
     return run

@@ -8,11 +8,11 @@ from django.db import transaction
 from turnwell.errors import Conflict, Invalid
 from workloads.backends.agent.config import CHECKPOINTS
 from workloads.backends.agent.manifest import WHOLE_FOLDER, top_of
+from workloads.lifecycle.transitions import locked
 from workloads.models import AgentStatus, Attempt, Part, Run
 from workloads.storage.commits import commit_ready_parts
 from workloads.storage.runs import lock_checkpoints, tidy_soon
 from workloads.storage.specs import PartSpec, PartsSpec, SaveSpec
-from workloads.transitions import locked
 
 _FILE_FIELDS = {"size", "mode", "modified", "object", "offset"}
 

@@ -8,8 +8,8 @@ from typing_extensions import TypedDict
 
 from turnwell.errors import Invalid
 from workloads.backends.agent.manifest import MAX_ENTRIES, MAX_FILES, MAX_FILES_PER_REQUEST
-from workloads.entries import MAX_WORKERS
-from workloads.files.buckets import MAX_PARTS
+from workloads.specs.workloads import MAX_WORKERS
+from workloads.storage.files.buckets import MAX_PARTS
 
 _NOT_A_NAME = re.compile(r"(^|/)\.{0,2}(/|$)")
 

@@ -13,17 +13,17 @@ from pathlib import Path
 
 from django.conf import settings
 
-from tenants.encryption import encrypt
+from core.crypto import encrypt
+from core.http.uploads import Upload
 from tenants.services.ownership import run_as_of
 from turnwell.errors import Conflict, NotFound, Refusal, TooLarge, Unavailable, quoted
 from turnwell.private_files import replacing
 from turnwell.quantities import about_size
-from workloads.files.buckets import CHUNK, Bucket
-from workloads.files.protocol import FileInfo, Listing, Store
-from workloads.files.tool import PARTIAL
 from workloads.models import Credential, DataSource, Run
 from workloads.services.files import store_of
-from workloads.streaming import Upload
+from workloads.storage.files.buckets import CHUNK, Bucket
+from workloads.storage.files.protocol import FileInfo, Listing, Store
+from workloads.storage.files.tool import PARTIAL
 
 MAX_LISTED = 20_000
 FOLDER_CHUNK = 2**20

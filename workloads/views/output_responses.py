@@ -5,9 +5,9 @@ from typing import Any
 
 from django.http import HttpRequest, StreamingHttpResponse
 
-from tenants.callers import principal_of
+from core.http.downloads import download
+from tenants.auth.callers import principal_of
 from turnwell.errors import Invalid
-from workloads.file_response import download
 from workloads.models import Workload
 from workloads.selectors.outputs import WorkloadOutputs
 from workloads.storage.downloads import tar_response

@@ -8,7 +8,7 @@ from datetime import datetime
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import render
 
-from tenants.roles import Permission
+from tenants.auth.roles import Permission
 from workloads.selectors.outputs import OutputFile, why_no_outputs
 from workloads.views.output_responses import archive_response, asked_path, file_response, outputs_for
 

@@ -11,7 +11,7 @@ from portal.doctor import clusters
 from portal.doctor.permissions import NEEDED
 from portal.doctor.pools import check_pools
 from quotas.models import Cluster, Pool
-from quotas.reports import NodeReport
+from quotas.specs.node_reports import NodeReport
 from tests.support.cluster import GPU
 from tests.support.portals import ROOT
 

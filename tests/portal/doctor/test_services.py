@@ -12,18 +12,18 @@ from django.db.migrations.recorder import MigrationRecorder
 from django.db.utils import ConnectionHandler
 from django.utils import timezone
 
+from core.db.leader_election import LeaderElector
+from core.tasks.runner import SWEEP
 from portal.doctor import broker, database, findings, progress
 from portal.doctor.findings import ok
 from portal.settings import safety
 from portal.tasks import answer_key
 from quotas.models import Cluster
 from quotas.services.nodes import record_contact
-from tenants.lifeline import Lifeline
 from tests.events.receivers import tls_for
 from tests.support.portals import new_database
 from tests.support.waiting import free_port, service
 from workloads.models import Attempt
-from workloads.running.sweeper import SWEEP
 
 
 def test_a_check_that_hangs_or_crashes_hides_nothing(monkeypatch):
@@ -158,7 +158,7 @@ def test_a_sweep_that_is_missing_or_behind(cast, workers, examine):
     assert examine(progress.check_sweep).saying("No process runs it")[0] == "failure"
     cast.owner.submit()
     workers.schedule()
-    (lifeline := Lifeline()).start()
+    (lifeline := LeaderElector()).start()
     try:
         lifeline.lead(SWEEP)
         assert not examine(progress.check_sweep).troubles

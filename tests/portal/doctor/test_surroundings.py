@@ -16,7 +16,7 @@ from tests.support.cast import python
 from tests.support.providers import MockProvider, RealProviders, certificate
 from tests.support.relay import Relay
 from tests.support.waiting import free_port
-from tests.workloads.test_code import send, tar
+from tests.workloads.storage.test_code import send, tar
 
 
 def test_a_folder_is_tried_and_left_as_it_was(settings, tmp_path, examine, monkeypatch):
@@ -41,7 +41,7 @@ def test_files_that_the_database_knows_and_the_storage_lacks(cast, workers, exam
 
 @pytest.mark.parametrize(("prefix", "tried"), [("", ""), ("a//b", "a/b"), (".portal/v1.", ".portal/v1.")])
 def test_a_bucket_is_tried_under_its_own_prefix(examine, monkeypatch, prefix, tried):
-    monkeypatch.setattr("portal.storage.BucketStorage", bucket := Mock(side_effect=OSError(0, "it is away")))
+    monkeypatch.setattr("core.storage.bucket.BucketStorage", bucket := Mock(side_effect=OSError(0, "it is away")))
     examine(storage.check_bucket, "NAME", {"prefix": prefix, "endpoint": "http://localhost"})
     assert bucket.call_args.args[0]["prefix"] == tried
 

@@ -5,15 +5,15 @@ import threading
 import pytest
 from django.db import connection
 
+from core.db import leader_election
+from core.tasks.runner import PeriodicRunner
 from portal.monitoring.health import Health
 from quotas.models import Cluster
-from tenants import lifeline
 from tests.support.mock_api import MockApi, kubeconfig_for
 from tests.support.waiting import eventually, free_port, service
 from workloads.backends.kubernetes.backend import KubernetesBackend
-from workloads.running import watcher
-from workloads.running.sweeper import Sweeper
-from workloads.running.watcher import Watcher
+from workloads.periodic import watcher
+from workloads.periodic.watcher import Watcher
 
 pytestmark = pytest.mark.postgres
 
@@ -34,10 +34,10 @@ def started(cast):
 
 
 def test_only_the_leader_does_chores_and_it_stops_when_its_lock_is_gone(started):
-    one, other, runs = started(lifeline.Lifeline()), started(lifeline.Lifeline()), []
-    leader = started(Sweeper([(lambda: runs.append("first"), 0.01)], one))
+    one, other, runs = started(leader_election.LeaderElector()), started(leader_election.LeaderElector()), []
+    leader = started(PeriodicRunner([(lambda: runs.append("first"), 0.01)], one))
     eventually(leader.leads)
-    started(Sweeper([(lambda: runs.append("second"), 0.01)], other))
+    started(PeriodicRunner([(lambda: runs.append("second"), 0.01)], other))
     eventually(lambda: len(runs) > 100)
     assert set(runs) == {"first"}
 
@@ -46,9 +46,9 @@ def test_only_the_leader_does_chores_and_it_stops_when_its_lock_is_gone(started)
 
 
 def test_a_frozen_leader_loses_its_lock_and_learns_of_it(started, monkeypatch):
-    other = started(lifeline.Lifeline())
-    monkeypatch.setattr(lifeline, "SILENCE_SECONDS", 2)
-    term = (frozen := started(lifeline.Lifeline())).lead("sweep")
+    other = started(leader_election.LeaderElector())
+    monkeypatch.setattr(leader_election, "SILENCE_SECONDS", 2)
+    term = (frozen := started(leader_election.LeaderElector())).lead("sweep")
     assert not other.lead("sweep")
     with frozen._using:  # its connection stays open, and says nothing
         eventually(lambda: other.lead("sweep"))
@@ -58,8 +58,8 @@ def test_a_frozen_leader_loses_its_lock_and_learns_of_it(started, monkeypatch):
 
 
 def test_a_leader_that_gets_no_answer_stops_leading(started, monkeypatch):
-    term = (line := started(lifeline.Lifeline())).lead("sweep")
-    monkeypatch.setattr(lifeline, "ANSWER_SECONDS", 0.5)
+    term = (line := started(leader_election.LeaderElector())).lead("sweep")
+    monkeypatch.setattr(leader_election, "ANSWER_SECONDS", 0.5)
     assert line._ask("SELECT pg_sleep(2), 1") is None
     assert term.is_set()
     with connection.cursor() as cursor:  # the server would notice only after its sleep
@@ -81,10 +81,10 @@ def test_a_watcher_that_cannot_reach_its_cluster_gives_way_to_one_that_can(start
         return backend_of(cluster)
 
     monkeypatch.setattr(watcher, "backend_of", own_backend)
-    cut_off = Watcher(started(lifeline.Lifeline()))
+    cut_off = Watcher(started(leader_election.LeaderElector()))
     started(cut_off)
     eventually(lambda: "takes no connection" in Cluster.objects.get().trouble)
-    healthy = started(Watcher(started(lifeline.Lifeline())))
+    healthy = started(Watcher(started(leader_election.LeaderElector())))
     eventually(lambda: not Cluster.objects.get().trouble)
     assert (len(cut_off.watches), len(healthy.watches)) == (0, 1)
     healthy.stop()
@@ -98,7 +98,7 @@ def test_a_watch_that_falls_silent_is_stuck_unless_it_has_said_why(started, sett
     monkeypatch.setattr(
         KubernetesBackend, "watch", lambda _, listener, ending: listener.contact(error) or ending.wait()
     )
-    watching = started(Watcher(line := started(lifeline.Lifeline())))
+    watching = started(Watcher(line := started(leader_election.LeaderElector())))
     watching.await_first_word(30)
     (health := Health("watcher", line, patience=0)).progress.append(watching.last_progress)
     assert ("No progress from the watch on default." in health.stuck()) == (not error)

@@ -9,15 +9,15 @@ import pytest
 from django.db import OperationalError, transaction
 from django.test import Client
 
+from core.db.lock_session import SessionLost
+from core.log_context import about
 from portal.monitoring import logs
 from portal.monitoring.logs import Outages
 from portal.monitoring.metrics import REQUESTS
-from tenants.lock_session import SessionLost
-from tenants.log_context import about
 from tests.support.portals import Portal
+from workloads.lifecycle.transitions import move
 from workloads.models import Workload
-from workloads.states import Trigger
-from workloads.transitions import move
+from workloads.models.states import Trigger
 
 logger = logging.getLogger("turnwell.tests")
 

@@ -13,8 +13,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from core.tasks.enqueueing import DRIVE, SCHEDULE
 from portal.celery import app
-from quotas.waking import DRIVE, SCHEDULE
 from tests.support.cluster import GPU, PretendNodes
 from tests.support.own_postgres import OwnPostgres
 from tests.support.portals import Production

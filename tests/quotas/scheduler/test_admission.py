@@ -4,9 +4,9 @@ import pytest
 
 from quotas.scheduler.admission import schedule
 from quotas.scheduler.estimates import estimate_starts
-from quotas.scheduler.limits import why_never
-from quotas.scheduler.resources import Wanted
-from quotas.scheduler.turns import places
+from quotas.scheduler.fair_order import places
+from quotas.scheduler.limits import unschedulable_reason
+from quotas.scheduler.resources import ResourceRequest
 from quotas.scheduler.work import NEW_NODE, Request
 from tests.support.pools import NODE, Bench
 from tests.support.worlds import World
@@ -128,9 +128,9 @@ def test_what_is_refused_as_impossible_could_not_start_in_an_empty_pool():
     refused = 0
     for seed in range(300):
         world, rng = World(seed), random.Random(seed)
-        wanted = Wanted(rng.randint(0, 9), rng.choice([None, 500, 40_000]), None, rng.randint(1, 3))
+        wanted = ResourceRequest(rng.randint(0, 9), rng.choice([None, 500, 40_000]), None, rng.randint(1, 3))
         request = Request(1, rng.choice(world.projects), wanted, preemptible=rng.random() < 0.5)
-        if why_never(world.pool, request):
+        if unschedulable_reason(world.pool, request):
             refused += 1
             world.pool.enqueue(request)
             assert not schedule(world.pool).starts

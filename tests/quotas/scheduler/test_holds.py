@@ -1,7 +1,7 @@
 import pytest
 
 from quotas.scheduler.admission import Cause
-from quotas.scheduler.resources import Wanted
+from quotas.scheduler.resources import ResourceRequest
 from quotas.scheduler.simulation import Job, Simulation
 from quotas.scheduler.work import Request
 from tests.support.pools import Bench
@@ -116,7 +116,7 @@ def test_p5_room_accumulates_for_large_work_under_a_stream_of_small_work(quota, 
     pool, simulation = Bench({"llm": quota}, free=[8] * nodes).pool, Simulation()
     arrivals = sorted([(60 * minute, 1) for minute in range(1000)] + [(630, 8)])
     simulation.submit(
-        Job(Request(key, 0, Wanted(gpus), preemptible=preemptible, since=at), [pool], 300)
+        Job(Request(key, 0, ResourceRequest(gpus), preemptible=preemptible, since=at), [pool], 300)
         for key, (at, gpus) in enumerate(arrivals)
     )
     list(simulation.steps())

@@ -1,12 +1,12 @@
 """A launcher is admitted with its workers, or not at all."""
 
-from quotas.scheduler.limits import why_never
-from quotas.scheduler.resources import Wanted
+from quotas.scheduler.limits import unschedulable_reason
+from quotas.scheduler.resources import ResourceRequest
 from tests.support.pools import Bench
 
 
 def gang(bench, project, gpus, cpu, workers, launcher_cpu):
-    wanted = Wanted(gpus, cpu * 1000, None, workers, Wanted(0, launcher_cpu * 1000))
+    wanted = ResourceRequest(gpus, cpu * 1000, None, workers, ResourceRequest(0, launcher_cpu * 1000))
     return bench.request(project, gpus)._replace(wanted=wanted)
 
 
@@ -48,5 +48,5 @@ def test_preemption_clears_room_for_the_launcher_too():
 
 def test_a_launcher_that_could_never_fit_is_refused():
     bench = Bench({"llm": 16})
-    assert why_never(bench.pool, gang(bench, "llm", 8, 96, 2, 1)).field == "launcher.resources"
-    assert why_never(bench.pool, gang(bench, "llm", 8, 96, 1, 1)) is None
+    assert unschedulable_reason(bench.pool, gang(bench, "llm", 8, 96, 2, 1)).field == "launcher.resources"
+    assert unschedulable_reason(bench.pool, gang(bench, "llm", 8, 96, 1, 1)) is None

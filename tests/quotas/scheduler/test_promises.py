@@ -9,7 +9,7 @@ import pytest
 
 from quotas.scheduler.admission import schedule
 from quotas.scheduler.holds import FIRM_AFTER
-from quotas.scheduler.resources import Wanted
+from quotas.scheduler.resources import ResourceRequest
 from quotas.scheduler.simulation import Job, Simulation
 from quotas.scheduler.work import Request
 from tests.support.worlds import World
@@ -175,13 +175,15 @@ def test_work_within_its_share_is_not_starved_by_an_endless_stream_of_smaller_wo
         world, rng = World(seed, half_life), random.Random(seed)
         world.rules = replace(world.rules, hold_after=40)
         pool, simulation = world.empty_pool(), Simulation()
-        wanted = Wanted(rng.choice([2, 4, 4, 8]), workers=rng.choice([1, 1, 2]))
+        wanted = ResourceRequest(rng.choice([2, 4, 4, 8]), workers=rng.choice([1, 1, 2]))
         large = Request(0, rng.choice(world.projects), wanted, preemptible=rng.random() < 0.7, since=50)
         if not world.could_run(large):
             continue
         simulation.submit([Job(large, [pool], 10)])
         kinds = [
-            Request(0, project, Wanted(1), preemptible=draw > 0) for project in world.projects for draw in range(5)
+            Request(0, project, ResourceRequest(1), preemptible=draw > 0)
+            for project in world.projects
+            for draw in range(5)
         ]
         kinds = [kind for kind in kinds if world.could_run(kind)]
         for key in range(1, 800):

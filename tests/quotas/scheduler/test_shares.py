@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from quotas.scheduler.shares import divide
-from quotas.scheduler.tree import Branch
+from quotas.scheduler.tree import QuotaTreeNode
 from tests.support.pools import Bench
 from tests.support.worlds import World
 
@@ -14,10 +14,10 @@ def test_every_worked_case_gives_its_result(shared_data):
     cases = [json.loads(line) for line in (Path(shared_data) / "fair_share.jsonl").read_text().splitlines()]
     assert cases
     for case in cases:
-        branches = {None: Branch("pool")}
+        branches = {None: QuotaTreeNode("pool")}
         for queue in case["queues"]:
             quota = (queue[field] for field in ("guaranteed", "limit", "weight", "rank"))
-            branch = branches[queue["name"]] = Branch(queue["name"], None, *quota)
+            branch = branches[queue["name"]] = QuotaTreeNode(queue["name"], None, *quota)
             branch.queued = queue["demand"]
             branches[queue["parent"]].children.append(branch)
         divide(branches[None], case["capacity"])

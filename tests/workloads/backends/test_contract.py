@@ -14,7 +14,7 @@ from workloads.backends.kubernetes.api import Api
 from workloads.backends.kubernetes.backend import KubernetesBackend
 from workloads.backends.local.backend import LocalBackend
 from workloads.backends.plans import Plan
-from workloads.backends.protocol import Phase, Trouble
+from workloads.backends.protocol import FailureReason, Phase
 
 PATIENCE = 360
 
@@ -117,12 +117,12 @@ def test_what_ignores_sigterm_is_killed_after_the_grace_period(bench):
 
 def test_passing_the_memory_limit_is_told_apart(bench):
     worker = bench.ended(bench.launch("""exec python3 -c 'import time; x = b"x" * 2**28; time.sleep(99)'"""))
-    assert (worker.trouble, worker.exit_code) == (Trouble.OUT_OF_MEMORY, 137)
+    assert (worker.trouble, worker.exit_code) == (FailureReason.OUT_OF_MEMORY, 137)
 
 
 def test_a_missing_program_is_named(bench):
     worker = bench.ended(bench.launch("", command=("no-such-program",)))
-    assert (worker.trouble, worker.exit_code) == (Trouble.UNSTARTABLE, None)
+    assert (worker.trouble, worker.exit_code) == (FailureReason.UNSTARTABLE, None)
     assert "no-such-program" in worker.message
 
 

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from quotas.scheduler.resources import Resources
 from quotas.scheduler.work import NEW_NODE
-from tenants.entries import RunAsEntry
+from tenants.specs.accounts import RunAsSpec
 from workloads.backends.agent.reporting import FinalReport
 from workloads.backends.kubernetes import manifests, nodes, status
 from workloads.backends.kubernetes.log_parser import LogParser
-from workloads.backends.plans import Mount, Plan, Supplies, VolumePlan
-from workloads.backends.protocol import Phase, Trouble
+from workloads.backends.plans import LaunchInputs, Mount, Plan, VolumePlan
+from workloads.backends.protocol import FailureReason, Phase
 
 
 def pod_for(gpus, **options):
@@ -90,7 +90,7 @@ def ended_pod(finished, **metadata):
     return {"metadata": metadata, "status": {"phase": "Succeeded", "containerStatuses": containers}}
 
 
-@pytest.mark.parametrize(("finished", "trouble"), [("10:59:59", None), ("11:00:05", Trouble.DELETED)])
+@pytest.mark.parametrize(("finished", "trouble"), [("10:59:59", None), ("11:00:05", FailureReason.DELETED)])
 def test_exit_0_is_a_success_only_if_it_came_before_the_deletion(finished, trouble):
     pod = ended_pod(finished, deletionTimestamp="2026-01-01T11:00:30Z", deletionGracePeriodSeconds=30)
     assert status.worker_status(pod, lambda _: []).trouble is trouble
@@ -142,12 +142,12 @@ def test_a_log_is_resumed_exactly_from_a_whole_second(script):
 
 def test_n2_volumes_are_not_re_owned_at_each_start_and_a_slow_mount_is_shown_and_waited_for():
     own, adopted = VolumePlan("own", "ns"), VolumePlan("theirs", "ns", adopted="old")
-    spec = pod_for(0, supplies=Supplies((Mount("a", "/a", own),)))
+    spec = pod_for(0, supplies=LaunchInputs((Mount("a", "/a", own),)))
     assert (spec["securityContext"]["fsGroup"], spec["securityContext"]["fsGroupChangePolicy"]) == (
         1000,
         "OnRootMismatch",
     )
-    assert "fsGroup" not in pod_for(0, supplies=Supplies((Mount("a", "/a", adopted),), own))["securityContext"]
+    assert "fsGroup" not in pod_for(0, supplies=LaunchInputs((Mount("a", "/a", adopted),), own))["securityContext"]
     waiting = {"name": "main", "state": {"waiting": {"reason": "ContainerCreating"}}}
     pod = {"metadata": {}, "spec": spec, "status": {"phase": "Pending", "containerStatuses": [waiting]}}
     event = {"reason": "FailedMount", "message": "timed out waiting", "lastTimestamp": "2020-01-01T10:00:00Z"}
@@ -165,7 +165,7 @@ NFS = VolumePlan("nfs", "ns", nfs=("nas", "/x"))
 )
 def test_a_pod_runs_with_the_assigned_ids_and_re_owns_no_adopted_volume(volumes, fs_group, groups):
     mounts = tuple(Mount(each.key, f"/data/{each.key}", each) for each in volumes)
-    supplies = Supplies(mounts, run_as=RunAsEntry(uid=1500, gid=200, groups=[7]))
+    supplies = LaunchInputs(mounts, run_as=RunAsSpec(uid=1500, gid=200, groups=[7]))
     context = pod_for(1, supplies=supplies, pod_security="restricted")["securityContext"]
     assert (context["runAsUser"], context["runAsGroup"], context["runAsNonRoot"]) == (1500, 200, True)
     assert (context.get("fsGroup"), context["supplementalGroups"]) == (fs_group, groups)
@@ -180,5 +180,5 @@ def test_a_pod_that_waits_for_a_new_node_keeps_off_those_in_maintenance():
 
 @pytest.mark.parametrize(("is_anothers", "policy"), [(False, "OnRootMismatch"), (True, "Always")])
 def test_a_home_that_was_another_users_is_opened_to_the_new_one(is_anothers, policy):
-    pod = pod_for(0, is_workspace=True, supplies=Supplies(home=OWN, home_is_anothers=is_anothers))
+    pod = pod_for(0, is_workspace=True, supplies=LaunchInputs(home=OWN, home_is_anothers=is_anothers))
     assert pod["securityContext"]["fsGroupChangePolicy"] == policy

@@ -7,7 +7,7 @@ from quotas.scheduler.resources import Resources
 from tests.support.waiting import eventually
 from workloads.backends.local.backend import LocalBackend
 from workloads.backends.plans import Plan
-from workloads.backends.protocol import Denied, Phase, Trouble
+from workloads.backends.protocol import Denied, FailureReason, Phase
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_shutting_down_stops_work_as_an_eviction(backend):
     plan, printed = launch(backend, "a", "trap '' TERM; echo $$; sleep 300")
     backend.shut_down(0.2)
     worker = LocalBackend(backend.root).observe(plan).workers[0]
-    assert (worker.phase, worker.trouble) == (Phase.ENDED, Trouble.EVICTED)
+    assert (worker.phase, worker.trouble) == (Phase.ENDED, FailureReason.EVICTED)
     assert is_gone(int(printed))
 
 

@@ -12,7 +12,7 @@ from workloads.backends.protocol import LogSlice
 from workloads.logs import store
 from workloads.models import Attempt, Log
 from workloads.models.logs import LogChunk
-from workloads.running.sweep import sweep_log_tails
+from workloads.periodic.sweep import sweep_log_tails
 
 
 @pytest.fixture

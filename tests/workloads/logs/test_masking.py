@@ -11,10 +11,10 @@ from tests.support.cast import python
 from tests.support.waiting import eventually
 from workloads.backends.local.backend import LocalBackend
 from workloads.backends.protocol import Rejected
+from workloads.lifecycle.tracking import token_of
 from workloads.logs.masking import Carry, Masker, Pattern, patterns_for
 from workloads.models import Attempt, Log
 from workloads.models.logs import AttemptSecrets, LogChunk
-from workloads.tracking import token_of
 
 KEY = 's3cr3t"value/0123'
 PEM = "-----BEGIN KEY-----\nMIIEvQIBADANBgkq\nAB==\n-----END KEY-----\n"

@@ -9,7 +9,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from workloads import logs
 from workloads.models import Attempt, Log
-from workloads.running.sweep import sweep_log_tails
+from workloads.periodic.sweep import sweep_log_tails
 
 pytestmark = pytest.mark.exhaustive
 

@@ -7,16 +7,16 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from tenants import lock_session
+from core.db import lock_session
 from tests.support.mock_api import kubeconfig_for
 from tests.support.rotating_logs import RotatingApi
 from tests.support.waiting import eventually, service
 from workloads import logs
 from workloads.backends.kubernetes import logs as pod_logs
 from workloads.backends.kubernetes.api import Api
+from workloads.lifecycle.dispatch import backend_of
 from workloads.logs import following, refreshing
 from workloads.models import Attempt, Log
-from workloads.running.dispatch import backend_of
 
 GAP = re.compile(r"\[Turnwell: output (written .* UTC )?may be missing here\. The node rotated .*\]\n")
 LOST_END = re.compile(r"\[Turnwell: the last output may be missing\. .*\]\n")

@@ -9,10 +9,11 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from tests.support.cast import python
-from workloads import expiry, logs
+from workloads import logs
 from workloads.backends.protocol import LogSlice
 from workloads.logs import PART, store
 from workloads.models import Attempt, Log
+from workloads.periodic import retention
 
 COUNT = "print(*range(400_000), sep='\\n', flush=True); raise SystemExit('the final traceback')"
 WRITTEN = "".join(f"{number}\n" for number in range(400_000)) + "the final traceback\n"
@@ -42,7 +43,7 @@ def test_a_log_past_the_limit_keeps_its_start_and_its_end(cast, workers, setting
     settings.MAX_LOG_SIZE = limit
     key = cast.owner.submit(command=python(COUNT))
     workers.until(key, "failed")
-    expiry.expire_logs()
+    retention.expire_logs()
     head, end = limit // 2, len(WRITTEN) - (limit - limit // 2)
 
     reply = cast.owner.call("GET", f"workloads/{key}/logs/")

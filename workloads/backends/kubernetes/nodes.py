@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from quotas.reports import NodeReport
+from quotas.specs.node_reports import NodeReport
 from turnwell.quantities import exact
 from workloads.backends.kubernetes.api import Json
 

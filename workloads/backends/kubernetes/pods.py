@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from quotas.entries import SidecarEntry
 from quotas.scheduler.work import NEW_NODE
-from tenants.entries import RunAsEntry
+from quotas.specs.organisation import SidecarSpec
+from tenants.specs.accounts import RunAsSpec
 from turnwell.quantities import format_memory
 from workloads.backends import frameworks, git
 from workloads.backends.agent.pod import CONFIG_VARIABLE, TOKEN_VARIABLE, WORKER_VARIABLE
@@ -60,7 +60,7 @@ def claim_name(installation: str, volume: VolumePlan, namespace: str) -> str:
     return volume.adopted if volume.adopted and namespace == volume.namespace else f"tw-{installation}-{volume.key}"
 
 
-def locked_down(level: str, volumes: Iterable[VolumePlan], run_as: RunAsEntry) -> Json:
+def locked_down(level: str, volumes: Iterable[VolumePlan], run_as: RunAsSpec) -> Json:
     """What every pod of Turnwell's has in its spec."""
     context: Json = {"seccompProfile": {"type": "RuntimeDefault"}}
     if level == "restricted":
@@ -268,7 +268,7 @@ class _Pod:
             self.mount(f"device-{index}", path, {"hostPath": {"path": path}})
         return [self.sidecar(each, self.mounts[others:]) for each in self.plan.fabric.sidecars]
 
-    def sidecar(self, sidecar: SidecarEntry, devices: list[Json]) -> Json:
+    def sidecar(self, sidecar: SidecarSpec, devices: list[Json]) -> Json:
         security = container_security(self.plan.pod_security, sidecar.capabilities)
         return _present(
             {

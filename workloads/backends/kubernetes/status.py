@@ -18,7 +18,7 @@ from workloads.backends.kubernetes.names import (
     collection,
 )
 from workloads.backends.kubernetes.scripts import LATE
-from workloads.backends.protocol import Observation, Phase, Trouble, WorkerStatus
+from workloads.backends.protocol import FailureReason, Observation, Phase, WorkerStatus
 
 EventsOf = Callable[[Json], list[Json]]  # oldest first
 
@@ -140,54 +140,54 @@ def _agent_report(state: Json, *, has_exited: bool) -> FinalReport | None:
     return FinalReport(f"Its last files were not stored: the agent that stores them {cause}.")
 
 
-def _interference(pod: Json, ended_at: datetime | None) -> tuple[Trouble | None, str]:
+def _interference(pod: Json, ended_at: datetime | None) -> tuple[FailureReason | None, str]:
     """What was done to the pod before it ended by itself. A program may well exit 0 on SIGTERM."""
     metadata = pod["metadata"]
     if disruption := _condition(pod, "DisruptionTarget"):
         since = _time(disruption.get("lastTransitionTime"))
         if not (ended_at and since and ended_at < since):
-            return Trouble.EVICTED, disruption.get("message") or disruption.get("reason", "")
+            return FailureReason.EVICTED, disruption.get("message") or disruption.get("reason", "")
     if deadline := _time(metadata.get("deletionTimestamp")):
         since = deadline - timedelta(seconds=metadata.get("deletionGracePeriodSeconds", 0))
         if not (ended_at and ended_at < since):
-            return Trouble.DELETED, ""
+            return FailureReason.DELETED, ""
     return None, ""
 
 
-def _ending(status: Json, terminated: Json) -> tuple[Trouble | None, str]:
+def _ending(status: Json, terminated: Json) -> tuple[FailureReason | None, str]:
     reason, message = status.get("reason", ""), status.get("message", "")
     if reason.startswith(_REFUSED_BY_NODE):
-        return Trouble.MISPLACED, message
+        return FailureReason.MISPLACED, message
     if reason in ("Evicted", "DeadlineExceeded"):  # an eviction for the node's sake also sets DisruptionTarget
-        return Trouble.OVERSTEPPED, message
+        return FailureReason.OVERSTEPPED, message
     match terminated.get("reason"):
         case "OOMKilled":
-            return Trouble.OUT_OF_MEMORY, ""
+            return FailureReason.OUT_OF_MEMORY, ""
         case "StartError" | "ContainerCannotRun":
             # The runtime's own layers come first, and the cause last.
-            return Trouble.UNSTARTABLE, terminated.get("message", "").rpartition("process: ")[2].removesuffix(
+            return FailureReason.UNSTARTABLE, terminated.get("message", "").rpartition("process: ")[2].removesuffix(
                 ": unknown"
             )
         case "Unknown" | "ContainerStatusUnknown":
-            return Trouble.EVICTED, "its node lost track of the container, as after a restart"
+            return FailureReason.EVICTED, "its node lost track of the container, as after a restart"
     if reason in ("Terminated", "NodeShutdown", "Shutdown", "NodeLost"):
-        return Trouble.EVICTED, message
+        return FailureReason.EVICTED, message
     return None, message
 
 
-def _failed_preparation(name: str, state: Json) -> tuple[Trouble, str] | None:
+def _failed_preparation(name: str, state: Json) -> tuple[FailureReason, str] | None:
     if name == MAIN or not (terminated := state.get("terminated")):
         return None
     said = terminated.get("message", "") or f"its step {name} failed with exit code {terminated['exitCode']}"
     if terminated.get("reason") == "StartError":
         needs = "python3 and sh in TURNWELL_HELPER_IMAGE" if name in (RESTORE, PREPARE) else "sh in the image"
-        return Trouble.UNSTARTABLE, f"its step {name} needs {needs}: {said.rpartition('process: ')[2]}"
+        return FailureReason.UNSTARTABLE, f"its step {name} needs {needs}: {said.rpartition('process: ')[2]}"
     if name.startswith("git-"):
-        return Trouble.UNSTARTABLE, f"its Git repository could not be fetched: {said}"
-    return Trouble.LATE if terminated["exitCode"] == LATE else Trouble.UNSTARTABLE, said
+        return FailureReason.UNSTARTABLE, f"its Git repository could not be fetched: {said}"
+    return FailureReason.LATE if terminated["exitCode"] == LATE else FailureReason.UNSTARTABLE, said
 
 
-def _wait(pod: Json, container: str, state: Json, events_of: EventsOf) -> tuple[Trouble | None, str]:
+def _wait(pod: Json, container: str, state: Json, events_of: EventsOf) -> tuple[FailureReason | None, str]:
     if container == REACH and "running" in state:
         return None, "it waits for sshd to answer on every worker"
     if container == RESTORE and "running" in state:
@@ -196,9 +196,9 @@ def _wait(pod: Json, container: str, state: Json, events_of: EventsOf) -> tuple[
     reason, message = waiting.get("reason", ""), waiting.get("message", "")
     scheduling = _condition(pod, "PodScheduled", "False")
     if scheduling and scheduling.get("reason") == "Unschedulable":
-        return Trouble.MISPLACED, scheduling.get("message", "")
+        return FailureReason.MISPLACED, scheduling.get("message", "")
     if reason == "InvalidImageName":
-        return Trouble.UNSTARTABLE, message
+        return FailureReason.UNSTARTABLE, message
     if reason in _PULL_FAILURES:
         # The status keeps the last failure while a new pull is under way, and the back-off hides the registry's words.
         pulls = [
@@ -210,9 +210,9 @@ def _wait(pod: Json, container: str, state: Json, events_of: EventsOf) -> tuple[
             return None, ""
         said = next((event["message"] for event in reversed(pulls) if event["reason"] != "Pulling"), message)
         image = "the portal's TURNWELL_HELPER_IMAGE" if container == RESTORE else "the image"
-        return Trouble.STUCK, f"{image} cannot be pulled: {said or reason}"
+        return FailureReason.STUCK, f"{image} cannot be pulled: {said or reason}"
     if reason not in _ORDINARY_WAITS:
-        return Trouble.STUCK, message or reason
+        return FailureReason.STUCK, message or reason
     has_claims = any("persistentVolumeClaim" in volume for volume in pod.get("spec", {}).get("volumes", []))
     events = events_of(pod) if has_claims and "running" not in state else []
     # A large or distant volume can take many minutes, so this is told, and is no trouble.
@@ -224,19 +224,19 @@ def _wait(pod: Json, container: str, state: Json, events_of: EventsOf) -> tuple[
 def without_pod(job: Json | None, events_of: EventsOf) -> WorkerStatus:
     """What a Job tells of a pod that does not exist."""
     if not job or job["metadata"].get("deletionTimestamp"):
-        return WorkerStatus(Phase.ENDED, Trouble.DELETED)
+        return WorkerStatus(Phase.ENDED, FailureReason.DELETED)
     if _condition(job, "Complete") or _condition(job, "SuccessCriteriaMet"):
         return WorkerStatus(Phase.ENDED, exit_code=0)
     if failure := _condition(job, "Failed") or _condition(job, "FailureTarget"):
         if failure.get("reason") == "PodFailurePolicy":
-            return WorkerStatus(Phase.ENDED, Trouble.EVICTED, "its pod was evicted")
-        return WorkerStatus(Phase.ENDED, Trouble.DELETED)
+            return WorkerStatus(Phase.ENDED, FailureReason.EVICTED, "its pod was evicted")
+        return WorkerStatus(Phase.ENDED, FailureReason.DELETED)
     # Pod Security and ResourceQuota refuse pods, not their Job, and say so only in events.
     if _age(_created(job)) > timedelta(seconds=3):
         refusals = [event for event in events_of(job) if event.get("reason") in ("FailedCreate", "SuccessfulCreate")]
         if refusals and refusals[-1]["reason"] == "FailedCreate":
             cause = clause(refusals[-1].get("message", "").partition("forbidden: ")[2] or refusals[-1]["message"])
-            return WorkerStatus(Phase.PENDING, Trouble.STUCK, f"the cluster refuses its pod: {cause}")
+            return WorkerStatus(Phase.PENDING, FailureReason.STUCK, f"the cluster refuses its pod: {cause}")
     return WorkerStatus(Phase.PENDING)
 
 

@@ -24,7 +24,16 @@ from workloads.backends.local.orders import free_port, orders_for
 from workloads.backends.local.sessions import Process
 from workloads.backends.local.volumes import LocalVolumes
 from workloads.backends.plans import Plan
-from workloads.backends.protocol import Denied, Listener, LogSlice, Observation, Phase, Session, Trouble, WorkerStatus
+from workloads.backends.protocol import (
+    Denied,
+    FailureReason,
+    Listener,
+    LogSlice,
+    Observation,
+    Phase,
+    Session,
+    WorkerStatus,
+)
 
 SLICE = 256 * 1024
 POLL_SECONDS = 0.1
@@ -249,11 +258,11 @@ def _status(folder: Path) -> WorkerStatus:
         return WorkerStatus(Phase.RUNNING if started_at else Phase.PENDING, started_at=started_at, commits=commits)
     trouble, message = None, ""
     if not ended_at or (folder / "interrupted").exists():
-        trouble, message = Trouble.EVICTED, _INTERRUPTED
+        trouble, message = FailureReason.EVICTED, _INTERRUPTED
     elif "error" in status:
-        trouble, message = Trouble.UNSTARTABLE, status["error"]
+        trouble, message = FailureReason.UNSTARTABLE, status["error"]
     elif status["out_of_memory"]:
-        trouble = Trouble.OUT_OF_MEMORY
+        trouble = FailureReason.OUT_OF_MEMORY
     return WorkerStatus(
         Phase.RUNNING if is_storing else Phase.ENDED,
         trouble,

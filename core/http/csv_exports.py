@@ -1,0 +1,56 @@
+"""CSV exports of any length, in constant memory."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+from django.db.models import Max, Model, QuerySet
+from django.http import HttpRequest, StreamingHttpResponse
+
+from core.http.streaming import release_database, streamed
+
+M = TypeVar("M", bound=Model)
+Row = Sequence[object]
+
+BATCH_SIZE = 1000
+
+
+def batches_of(rows: QuerySet[M]) -> Iterator[list[M]]:
+    """The rows by rising id. Each batch is a query of its own, so no cursor stays open between two.
+
+    Rows that are added after the first batch is read are left out, or an export of a busy table might never end.
+    """
+    last_id = rows.model._base_manager.aggregate(last=Max("pk"))["last"] or 0
+    rows = rows.filter(pk__lte=last_id).order_by("pk")
+    batch = list(rows[:BATCH_SIZE])
+    while batch:
+        yield batch
+        batch = list(rows.filter(pk__gt=batch[-1].pk)[:BATCH_SIZE]) if len(batch) == BATCH_SIZE else []
+
+
+def csv_response(
+    request: HttpRequest,
+    headings: Row,
+    batches: Iterable[Iterable[Row]],
+    headers: Mapping[str, str],
+    line_end: str = "\r\n",
+) -> StreamingHttpResponse:
+    """`batches` may query the database as it is read. The connection is given back before each batch is sent."""
+
+    def encoded(rows: Iterable[Row]) -> bytes:
+        text = io.StringIO()
+        try:
+            csv.writer(text, lineterminator=line_end).writerows(rows)
+        finally:
+            release_database(request)
+        return text.getvalue().encode()
+
+    def chunks() -> Iterator[bytes]:
+        try:
+            yield encoded([headings])
+            yield from map(encoded, batches)
+        finally:
+            release_database(request)
+
+    return streamed(request, chunks(), "text/csv; charset=utf-8", headers)

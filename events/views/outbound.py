@@ -1,0 +1,38 @@
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from events.services.outbound import save_outbound
+from events.specs.subscriptions import OutboundSpec
+from tenants.auth.callers import principal_of
+from tenants.models import Installation
+from tenants.views.forms import SpecForm, Words, form_page
+
+
+class OutboundForm(SpecForm):
+    allow = Words(
+        "Also allowed",
+        "One to a line: a host's name, *.DOMAIN, an address or a range, each with :PORT or for every port. "
+        "Any project can then have the portal post there, also over plain http.",
+        rows=8,
+        example="chat.corp.example\n10.20.0.5:9000",
+    )
+
+
+def outbound_page(request: HttpRequest) -> HttpResponse:
+    principal = principal_of(request)
+    principal.require_administrator("change what the portal may call")
+
+    def act(document: dict[str, Any]) -> HttpResponse:
+        save_outbound(principal, OutboundSpec.parse(document))
+        messages.success(request, "The list is saved, and holds from the next call on.")
+        return redirect(request.path)
+
+    form = OutboundForm(request, {"allow": Installation.objects.get().outbound_allow})
+    form.keep_others_changes()
+    lead = (
+        "For webhooks, Slack and S3 endpoints, the portal calls public https addresses, and those that you allow here."
+    )
+    return form_page(request, form, act, title="Outbound calls", lead=lead, button="Save", back="/")

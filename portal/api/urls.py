@@ -1,0 +1,31 @@
+"""The routes under /api/v1/."""
+
+from django.urls import path, re_path
+
+from events import urls as events
+from experiments import urls as experiments
+from portal.api.conventions import with_conventions
+from portal.dashboard import urls as dashboard
+from portal.offboarding import urls as offboarding
+from portal.openapi import api as reference
+from portal.simulator.history import HistoryJobs, HistorySite
+from portal.sitefile.api import Site
+from quotas import urls as quotas
+from tenants import urls as tenants
+from workloads import urls as workloads
+
+_routes = [
+    *workloads.api,
+    *experiments.api,
+    *quotas.api,
+    *tenants.api,
+    *events.api,
+    *dashboard.api,
+    *offboarding.api,
+    path("history/site/", HistorySite.as_view()),
+    path("history/jobs/", HistoryJobs.as_view()),
+    path("site/", Site.as_view()),
+    path("schema/", reference.Document.as_view(), name="api-schema"),
+    re_path(r"^schemas/(?P<kind>site|workload|experiment)\.json$", reference.FileSchema.as_view()),
+]
+urlpatterns = with_conventions(_routes)

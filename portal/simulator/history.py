@@ -1,0 +1,167 @@
+"""The portal's own past, as the two files that `turnwell simulate` reads."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from math import inf
+from typing import Any
+
+from django.db.models import Exists, OuterRef, Prefetch
+from django.http import StreamingHttpResponse
+from django.utils import timezone
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from pydantic import Field
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from core.http.csv_exports import Row, batches_of, csv_response
+from portal.simulator.jobs import OPTIONAL, REQUIRED
+from portal.simulator.usage import CHARGED, SINCE, UNTIL
+from portal.sitefile.specs import SiteFile
+from quotas.api.views import DepartmentSerializer, PoolSerializer, ProjectSerializer, ResourcesSerializer
+from quotas.models import Pool, Quota, TemporaryQuota
+from quotas.selectors.pool_state import empty_pool
+from tenants.api.base import query
+from tenants.auth.callers import principal_of
+from tenants.models import Scope
+from turnwell.quantities import format_cpu, format_memory
+from turnwell.schema import Duration, Spec
+from workloads.accounting.ledger import Stretch
+from workloads.models import Attempt, Workload
+
+_WHY = "replay the portal's history"
+_PERIOD_HEADERS = [
+    OpenApiParameter(name, str, OpenApiParameter.HEADER, description=about, required=True, response=[200])
+    for name, about in {SINCE: "When the period begins.", UNTIL: "When it ends."}.items()
+]
+
+
+class HistoryQuery(Spec):
+    last: Duration = Field(default=30 * 86400, description="How far back to go.")
+
+
+class HistorySite(APIView):
+    """For administrators, pools and quotas as they are now. A pool's nodes all have its commonest size."""
+
+    @extend_schema(summary="Get the site file of a replay", responses=SiteFile)
+    def get(self, request: Request) -> Response:
+        principal_of(request).require_administrator(_WHY)
+        quotas = Prefetch("quotas", Quota.objects.select_related("pool"))
+        scopes = list(Scope.objects.select_related("parent").prefetch_related(quotas).order_by("pk"))
+        _add_temporary_quota(scopes)
+        pools = Pool.objects.in_use().select_related("cluster").order_by("pk")
+        return Response(
+            {
+                "policy": Scope.objects.site().settings_under("policy") or None,
+                "pools": [_as_declared(pool) for pool in pools],
+                "departments": DepartmentSerializer(
+                    [scope for scope in scopes if scope.kind == Scope.Kind.DEPARTMENT], many=True
+                ).data,
+                "projects": ProjectSerializer(
+                    [scope for scope in scopes if scope.kind == Scope.Kind.PROJECT], many=True
+                ).data,
+            }
+        )
+
+
+class HistoryJobs(APIView):
+    """For administrators, the work that held a place in the `last` stretch of time, for as long as it did so then."""
+
+    @extend_schema(
+        summary="Get the jobs of a replay",
+        parameters=[query(HistoryQuery), *_PERIOD_HEADERS],
+        responses={(200, "text/csv"): str},
+    )
+    def get(self, request: Request) -> StreamingHttpResponse:
+        principal_of(request).require_administrator(_WHY)
+        until = timezone.now()
+        stretch = Stretch(until - timedelta(seconds=HistoryQuery.parse(request.GET.dict()).last), until)
+        period = {SINCE: stretch.since.isoformat(timespec="seconds"), UNTIL: until.isoformat(timespec="seconds")}
+        columns = [*REQUIRED, *OPTIONAL, CHARGED]
+        return csv_response(request._request, columns, _batches_of_jobs(stretch, columns), period, line_end="\n")
+
+
+@dataclass
+class _Share:
+    """A workload's attempts, as far as they lie inside the period. All are in seconds."""
+
+    queued_at: float = inf  # from the period's start
+    held: float = 0  # from admission to the end, as Usage counts it
+    charged: float = 0  # times the GPUs that Usage charges
+    uncounted: float = 0  # what a live attempt has run, also before the period. `Workload.ran_for` lacks it
+
+
+def _shares(stretch: Stretch, workloads: Sequence[Workload]) -> dict[int, _Share]:
+    shares: dict[int, _Share] = defaultdict(_Share)
+    fields = "workload_id", "waited", "charges_gpus", "admitted_at", "started_at", "lost_since", "ended_at"
+    for attempt in stretch.attempts().filter(workload__in=workloads).only(*fields).annotate(charged=stretch.charged):
+        share = shares[attempt.workload_id]
+        end = min(attempt.ended_at or stretch.until, stretch.until)
+        share.queued_at = min(share.queued_at, (attempt.admitted_at - stretch.since).total_seconds() - attempt.waited)
+        share.held += max(0, (end - max(attempt.admitted_at, stretch.since)).total_seconds())
+        share.charged += attempt.charged if attempt.charges_gpus else 0
+        share.uncounted += 0 if attempt.ended_at else attempt.running_time.total_seconds()
+    return shares
+
+
+def _batches_of_jobs(stretch: Stretch, columns: Sequence[str]) -> Iterator[list[Row]]:
+    pool_names = dict(Pool.objects.values_list("pk", "name"))
+    # A decision that came after an attempt was about a change, and did not hold the workload back.
+    before_decision = Attempt.objects.filter(workload=OuterRef("pk"), admitted_at__lt=OuterRef("decided_at"))
+    workloads = Workload.objects.filter(Exists(stretch.attempts().filter(workload=OuterRef("pk"))))
+    workloads = workloads.annotate(ran_before_decision=Exists(before_decision)).select_related("project")
+    for batch in batches_of(workloads.defer("env", "command", "args")):
+        yield [[job.get(column) for column in columns] for job in _jobs(stretch, batch, pool_names)]
+
+
+def _jobs(stretch: Stretch, workloads: Sequence[Any], pool_names: dict[int, str]) -> Iterator[dict[str, Any]]:
+    shares = _shares(stretch, workloads)
+    for workload in workloads:
+        if not (share := shares.get(workload.pk)):  # its admission was committed only just now
+            continue
+        let_in_at = None if workload.ran_before_decision else workload.decided_at
+        submitted = ((let_in_at or workload.created_at) - stretch.since).total_seconds()
+        time_limit = None
+        if workload.time_limit:
+            # A job that took the same time as it really did has as much of its limit left as it really had.
+            left = max(0, workload.time_limit - workload.ran_for - share.uncounted)
+            time_limit = f"{max(share.held + left, 0.001):.3f}"
+        yield {
+            "id": workload.key,
+            "project": workload.project.name,
+            "submit_s": f"{submitted if submitted >= 0 else max(0, share.queued_at):.3f}",
+            "duration_s": f"{share.held:.3f}",
+            "workers": workload.workers,
+            "gpus": workload.gpus,
+            "pool": " ".join(pool_names[pool_id] for pool_id in workload.pool_ids if pool_id in pool_names),
+            "priority": workload.priority,
+            "preemptible": str(workload.preemptible).lower(),
+            "time_limit_s": time_limit,
+            "cpu": workload.cpu and format_cpu(workload.cpu),
+            "memory": workload.memory and format_memory(workload.memory),
+            CHARGED: f"{share.charged:.3f}",
+        }
+
+
+def _add_temporary_quota(scopes: list[Scope]) -> None:
+    """A replay has no calendar, so today's temporary quota counts as standing. Nothing is saved."""
+    quotas = {(scope.pk, quota.pool_id): quota for scope in scopes for quota in scope.quotas.all()}
+    for temporary in TemporaryQuota.objects.active():
+        quota = quotas[temporary.scope_id, temporary.pool_id]
+        quota.is_temporary = False
+        quota.guaranteed += temporary.gpus
+        if quota.limit is not None:
+            quota.limit = max(quota.limit + temporary.limit_gpus, quota.guaranteed)
+
+
+def _as_declared(pool: Pool) -> dict[str, Any]:
+    values, state = dict(PoolSerializer(pool).data), empty_pool(pool)
+    units_in = state.shapes.units_in
+    sizes = Counter(node.capacity for node in state.nodes.values() if units_in(node.capacity))
+    if not sizes:
+        return values | {"nodes": 0}
+    [(size, _)] = sizes.most_common(1)
+    count = round(sum(map(units_in, sizes.elements())) / units_in(size))
+    return values | {"nodes": count, "node": ResourcesSerializer(size).data, "max_nodes": None}

@@ -1,0 +1,54 @@
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from portal.sitefile.apply import Applied, apply_site
+from portal.sitefile.export import export_site
+from portal.sitefile.specs import SiteFile
+from tenants.api.base import ScopedSerializer, keep_body
+from tenants.auth.callers import principal_of
+from turnwell.schema import Flag, Spec
+
+
+class ApplyQuery(Spec):
+    dry_run: Flag = False
+
+
+class ExportQuery(Spec):
+    full: Flag = False
+
+
+class ChangeSerializer(ScopedSerializer):
+    action = serializers.CharField()
+    target = serializers.CharField()
+    scope = serializers.CharField(source="scope.label", help_text="Where it applies: `the site`, or as `project llm`.")
+    old = serializers.DictField()
+    new = serializers.DictField()
+
+
+class AppliedSerializer(serializers.Serializer[Applied]):
+    dry_run = serializers.BooleanField()
+    changes = ChangeSerializer(many=True, help_text="Roles on the whole site come first, and then other revocations.")
+    warnings = serializers.ListField(child=serializers.CharField())
+    is_harmful = serializers.BooleanField(help_text="Whether it stops work, cuts a guarantee or takes access away.")
+
+
+class Site(APIView):
+    @extend_schema(summary="Export the site file", responses=SiteFile, parameters=[OpenApiParameter("full", bool)])
+    def get(self, request: Request) -> Response:
+        """Gives what the caller administers, as a site file. `full` adds the fields that are at their default."""
+        return Response(export_site(principal_of(request), full=ExportQuery.parse(request.GET.dict()).full))
+
+    @extend_schema(
+        summary="Apply a site file",
+        request=SiteFile,
+        responses=AppliedSerializer,
+        parameters=[OpenApiParameter("dry_run", bool)],
+    )
+    def post(self, request: Request) -> Response:
+        """Applies a site file, given as JSON."""
+        keep_body(request)
+        dry_run = ApplyQuery.parse(request.GET.dict()).dry_run
+        return Response(AppliedSerializer(apply_site(principal_of(request), request.data, dry_run=dry_run)).data)

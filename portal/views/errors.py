@@ -1,0 +1,44 @@
+"""Errors outside the API's views: a page for people, and a problem for paths under /api/."""
+
+from http import HTTPStatus
+
+from django.core.exceptions import DisallowedHost
+from django.http import HttpRequest, HttpResponse
+from django.template.loader import render_to_string
+
+from tenants.api.problems import problem
+from tenants.auth.callers import note_refusal
+from turnwell.errors import Forbidden
+
+
+def error_response(request: HttpRequest, status: int, detail: str, **more: object) -> HttpResponse:
+    if request.path.startswith("/api/"):
+        return problem(status, detail)
+    context = {"title": HTTPStatus(status).phrase.capitalize(), "detail": detail, **more}
+    # The navigation needs a person and a database, and the fault may be in either.
+    if status < 500 and hasattr(request, "user") and request.user.is_authenticated:
+        return HttpResponse(
+            render_to_string("error.html", {**context, "layout": "layout.html"}, request), status=status
+        )
+    return HttpResponse(render_to_string("error.html", {**context, "layout": "plain.html"}), status=status)
+
+
+def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if isinstance(exception, DisallowedHost):
+        return error_response(request, 400, "The portal does not answer to this host name. Use its public address.")
+    return error_response(request, 400, "The request is malformed, or has too many fields.")
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    slash = "" if request.path.endswith("/") else " Addresses end with a slash."
+    return error_response(request, 404, f"There is nothing at this address, or you may not see it.{slash}")
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    return error_response(request, 500, "Something went wrong in the portal. Its log has the details.")
+
+
+def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    detail = "This form is from before you last signed in, or from another site. Go back, reload it and send it again."
+    note_refusal(request, Forbidden(detail))
+    return error_response(request, 403, detail, is_stale_form=True)

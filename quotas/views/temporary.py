@@ -1,0 +1,51 @@
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.views.decorators.http import require_POST
+
+from quotas.models import TemporaryQuota
+from quotas.services import temporary
+from quotas.specs.organisation import TemporaryQuotaSpec
+from quotas.views.pool_choices import pool_choices
+from tenants.auth.callers import principal_of
+from tenants.auth.roles import Permission
+from tenants.models import Scope
+from tenants.views.forms import Choice, SpecForm, Text, When, Where, form_page
+
+
+class TemporaryQuotaForm(SpecForm):
+    aliases = {"project": "scope", "department": "scope"}
+
+    scope = Where("For", required=True)
+    pool = Choice("Pool")
+    gpus = Text("How many more GPUs", "They are added to the guarantee, and to a limit.", required=True)
+    ends_at = When("End", "They go back by themselves.", required=True)
+    reason = Text("Why", example="A paper's deadline")
+
+
+def new_temporary_quota(request: HttpRequest) -> HttpResponse:
+    principal = principal_of(request)
+    principal.require_somewhere(Permission.ORGANISE)
+    form = TemporaryQuotaForm(request)
+    scopes = Scope.objects.filter(principal.where(Permission.ORGANISE, "parent"), parent__isnull=False, archived=False)
+    choices = [(Where.value_for(scope), f"{scope.kind.capitalize()} {scope.name}") for scope in scopes.in_brief()]
+    form.fields["scope"].widget.choices = [("", "Choose"), *sorted(choices)]
+    form.fields["pool"].widget.choices = pool_choices(principal, scopes, form["scope"].value() or "")
+
+    def act(document: dict[str, Any]) -> HttpResponse:
+        given = temporary.give(principal, TemporaryQuotaSpec.parse(document))
+        messages.success(request, f"The temporary quota of {given.label} holds {given.until}.")
+        return redirect(given.scope.url)
+
+    return form_page(request, form, act, title="Give temporary quota", button="Give", back="/organisation/")
+
+
+@require_POST
+def end_temporary_quota(request: HttpRequest, pk: str) -> HttpResponse:
+    principal = principal_of(request)
+    ended = get_object_or_404(TemporaryQuota.objects.visible_to(principal).in_full(), pk=pk)
+    temporary.end_early(principal, ended)
+    messages.success(request, f"The temporary quota of {ended.label} has ended.")
+    return redirect(ended.scope.url)

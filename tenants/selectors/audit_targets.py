@@ -1,0 +1,54 @@
+"""The names and pages of what audit entries are about. Each app registers its own kinds when it starts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Q
+
+from tenants.auth.principal import Principal
+from tenants.models import AuditEntry
+
+_KEYED_MODELS: dict[str, Any] = {}
+_NAMED_MODELS: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    url: str = ""  # empty if it is gone, or the reader may not see it
+
+
+def register_keyed_target(noun: str, model: Any) -> None:
+    """For actions like `NOUN.verb` whose target is a row's `key`. The row has a `name`, a `url` and `deleted_at`."""
+    _KEYED_MODELS[noun] = model
+
+
+def register_named_target(noun: str, model: Any) -> None:
+    """For actions whose target is a row's `name`, which is unique in the site. The row has a `url`."""
+    _NAMED_MODELS[noun] = model
+
+
+def target_name_contains(text: str) -> Q:
+    condition = Q(target__icontains=text)
+    for model in _KEYED_MODELS.values():
+        condition |= Q(target__in=model.objects.filter(name__icontains=text).values("key"))
+    return condition
+
+
+def targets_of(principal: Principal, entries: Sequence[AuditEntry]) -> dict[int, Target]:
+    """By the entry's id. Whoever may read an entry may see the project that a keyed target is in."""
+    targets = {entry.target for entry in entries}
+    found: dict[tuple[str, str], Target] = {}
+    for noun, model in _KEYED_MODELS.items():
+        for row in model.objects.filter(key__in=targets).only("key", "name", "deleted_at"):
+            found[noun, row.key] = Target(row.name, "" if row.deleted_at else row.url)
+    for noun, model in _NAMED_MODELS.items():
+        for row in model.objects.visible_to(principal).filter(name__in=targets):
+            found[noun, row.name] = Target(row.name, row.url)
+    return {entry.pk: found.get((entry.noun, entry.target)) or _plain_target(entry) for entry in entries}
+
+
+def _plain_target(entry: AuditEntry) -> Target:
+    is_its_scope = entry.noun == entry.scope.kind
+    return Target(entry.target, entry.scope.url if is_its_scope else "")

@@ -1,0 +1,284 @@
+"""Input about people, roles, tokens and signing in."""
+
+import base64
+import ipaddress
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+
+from tenants.auth.roles import FOR_CUSTOM_ROLES, Permission
+from turnwell.errors import quoted, suggest
+from turnwell.quantities import parse_duration
+from turnwell.schema import (
+    NAME_HELP,
+    NAME_PATTERN,
+    TITLE_HELP,
+    Count,
+    Duration,
+    Flag,
+    Moment,
+    Name,
+    Spec,
+    Text,
+    Title,
+    any_case,
+    as_text,
+    line,
+    matching,
+    prose,
+    reading,
+    require_secure_url,
+    spaced,
+    whole,
+)
+
+DEFAULT_DEPARTMENT = "default"
+MAX_UNIX_ID = 2**31 - 1  # the most that Kubernetes takes
+MAX_UNIX_GROUPS = 1000
+EMAIL_PATTERN = r"[\w.!#$%&'*+=?^`{|}~-]{1,64}@[A-Za-z0-9][A-Za-z0-9.-]{0,188}"
+
+
+def _network(value: object) -> str:
+    text = as_text(value, 100).strip()
+    try:
+        interface = ipaddress.ip_interface(text)
+    except ValueError:
+        raise ValueError(f"{quoted(text)} is not an address range, such as 192.0.2.0/24 or 2001:db8::/32.") from None
+    network = interface.network
+    if int(interface.ip) != int(network.network_address) or "%" in text:
+        raise ValueError(f"{quoted(text)} is not where a range starts. Did you mean {network}, or only {interface.ip}?")
+    if mapped := getattr(network.network_address, "ipv4_mapped", None):
+        return f"{mapped}/{network.prefixlen - 96}"
+    return str(network)
+
+
+def _certificate(value: object) -> str:
+    from cryptography import x509
+
+    body = re.sub(r"-----[A-Z ]+-----|\s", "", as_text(value))
+    try:
+        x509.load_der_x509_certificate(base64.b64decode(body, validate=True))
+    except ValueError:
+        raise ValueError("This is not one X.509 certificate in PEM. Copy the provider's signing certificate.") from None
+    return body
+
+
+def _permissions(names: list[str]) -> list[str]:
+    allowed = [each.key for each in (Permission.VIEW, *FOR_CUSTOM_ROLES)]
+    for name in (names := [name.lower().replace("-", "_") for name in names]):
+        if name not in allowed:
+            raise ValueError(
+                f"{quoted(name)} is not a permission that a custom role can have. {suggest(name, allowed)}"
+            )
+    return [key for key in allowed if key in names]
+
+
+def _lifetime(value: object) -> int:
+    """In seconds, with 0 for never."""
+    return 0 if str(value).strip().lower() == "never" else parse_duration(value)
+
+
+def as_secret_name(value: object) -> str:
+    if not re.fullmatch(NAME_PATTERN, name := as_text(value).strip()):
+        raise ValueError("This takes a secret's name, not its value. Store that with `turnwell secret set NAME`.")
+    return name
+
+
+Email = Annotated[str, matching(EMAIL_PATTERN, "an email address"), AfterValidator(str.lower)]
+Domain = Annotated[
+    str,
+    matching(r"@?[A-Za-z0-9][A-Za-z0-9.-]{0,188}", "a domain, such as example.com"),
+    AfterValidator(lambda domain: domain.lower().lstrip("@")),
+]
+GroupName = Annotated[str, line(500), Field(min_length=1)]
+Claim = Annotated[str, line(300)]
+PermissionName = Annotated[Title, WithJsonSchema({"enum": [each.key for each in (Permission.VIEW, *FOR_CUSTOM_ROLES)]})]
+UnixId = Annotated[int, whole(1, MAX_UNIX_ID)]
+
+
+class ScopedSpec(Spec):
+    """Belongs to a project, to a department or, with neither, to the site."""
+
+    project: Name | None = Field(default=None, description="A project's name.")
+    department: Name | None = Field(
+        default=None, description="A department's name, in place of a project. With neither, it is the whole site."
+    )
+
+
+class RunAsSpec(Spec):
+    """Root cannot be assigned."""
+
+    null_is_absent = True
+
+    uid: UnixId | None = Field(default=None, description="The user id.")
+    gid: UnixId | None = Field(default=None, description="The group id.")
+    groups: Annotated[list[UnixId], spaced, Field(max_length=MAX_UNIX_GROUPS)] = Field(
+        default=[], description="Further group ids."
+    )
+
+
+class RoleSpec(ScopedSpec):
+    role: Name = Field(
+        description="administrator, department-admin, project-admin, researcher, viewer, or a custom role."
+    )
+
+
+class HeldRoleSpec(RoleSpec):
+    until: Moment | None = Field(None, description="When the role ends. A date alone is the start of that day in UTC.")
+
+
+Roles = Annotated[list[HeldRoleSpec], Field(max_length=1000)]
+
+
+class GrantSpec(HeldRoleSpec):
+    email: Email | None = Field(default=None, description="Give one of email, group and service_account.")
+    group: GroupName | None = None
+    provider: Name | None = Field(default=None, description="The group's, where there are several.")
+    service_account: Name | None = None
+    reuse_address: Flag = Field(
+        False, description="For site administrators: invite somebody new at an address that a person has given up."
+    )
+
+    @model_validator(mode="after")
+    def _has_one_holder(self) -> Self:
+        if sum(map(bool, (self.email, self.group, self.service_account))) != 1:
+            raise ValueError("Give one of an email address, a group and a service account.")
+        return self
+
+
+class PersonSpec(Spec):
+    email: Email = Field(description="Their email address.")
+    title: Title | None = Field(default=None, description="Their name.")
+    roles: Roles | None = Field(default=None, description="Replaces all of their roles.")
+    run_as: RunAsSpec | None = Field(
+        default=None, description="The user and groups that its work runs as. It is replaced whole."
+    )
+
+
+class GroupSpec(Spec):
+    name: GroupName = Field(description="Exactly as the provider sends it.")
+    provider: Name | None = Field(default=None, description="It can be left out while there is only one.")
+    roles: Roles | None = Field(default=None, description="Replaces all of their roles.")
+
+
+class PersonChange(Spec):
+    email: Email | None = None
+    title: Title | None = Field(default=None, description=TITLE_HELP)
+    active: Flag | None = None
+    run_as: RunAsSpec | None = None
+
+
+class PersonRename(Spec):
+    name: Email = Field(description="The new address.")
+
+
+class ServiceAccountChange(Spec):
+    run_as: RunAsSpec | None = None
+
+
+class CustomRoleSpec(Spec):
+    name: Name = Field(description=NAME_HELP)
+    title: Title | None = Field(default=None, description=TITLE_HELP)
+    permissions: Annotated[list[PermissionName], spaced, Field(max_length=50), AfterValidator(_permissions)] | None = (
+        Field(default=None, description="What it allows. Every role may view.")
+    )
+
+
+class ServiceAccountSpec(RoleSpec):
+    name: Name = Field(description=NAME_HELP)
+    title: Title | None = Field(default=None, description=TITLE_HELP)
+    expires_in: Duration | None = Field(default=None, description="Its first token's lifetime.")  # its first token
+
+
+class TokenSpec(ScopedSpec):
+    name: Annotated[Title, Field(min_length=1)] = Field(description="What it is for.")
+    role: Name | None = Field(default=None, description="It can do no more than this role.")
+    expires_in: Duration | None = Field(default=None, description="Or never.")
+
+
+class SecretSpec(Spec):
+    name: Name = Field(description=NAME_HELP)
+    value: Annotated[Text, Field(min_length=1)]
+
+
+class AccessSpec(Spec):
+    allow: Annotated[list[Annotated[str, BeforeValidator(_network)]], spaced, Field(max_length=1000)] | None = Field(
+        default=None, description="The address ranges that may call, such as 192.0.2.0/24. Empty: any."
+    )
+    passwords: Flag | None = Field(default=None, description="Whether people without a provider can have a password.")
+    require_totp: Flag | None = Field(default=None, description="Whether each password needs a second factor.")
+    session_lifetime: Annotated[Duration, Field(ge=60)] | None = Field(
+        default=None, description="How long a browser stays signed in. At least 1m; by default 1d."
+    )
+    keys_lapse_after: Annotated[int, reading(_lifetime, type="string", examples=["30d", "never"])] | None = Field(
+        default=None,
+        description="How long tokens outlast the last sign-in through SSO, or `never`. By default, 30 days.",
+    )
+
+
+class ProviderSpec(Spec):
+    name: Name = Field(description=NAME_HELP)
+    title: Title | None = Field(default=None, description=TITLE_HELP)
+    kind: Annotated[Literal["oidc", "saml"], any_case] | None = Field(
+        default=None, description="Its protocol. By default oidc."
+    )
+    domains: Annotated[list[Domain], spaced, Field(max_length=200)] | None = Field(
+        default=None, description="People with email addresses in these are sent to it."
+    )
+    issuer: Annotated[str, line(500)] | None = Field(
+        default=None, description="Exactly as the provider gives it. For SAML, its entity id."
+    )
+    subject_claim: Claim | None = Field(
+        default=None, description="What identifies a person, and is never reused. By default sub, or the NameID."
+    )
+    email_claim: Claim | None = Field(
+        default=None, description="The claim with the email address, if it is not the usual one."
+    )
+    groups_claim: Annotated[Claim, Field(min_length=1)] | None = Field(
+        default=None, description="The claim with the groups. By default groups."
+    )
+    uid_claim: Claim | None = Field(default=None, description="The claim with the user id that their work runs as.")
+    gid_claim: Claim | None = Field(default=None, description="The claim with their group id.")
+    gids_claim: Claim | None = Field(default=None, description="The claim with their further group ids.")
+    client_id: Claim | None = Field(default=None, description="For OIDC, the portal's id at the provider.")
+    client_secret: Annotated[str, reading(as_secret_name, pattern=f"^{NAME_PATTERN}$")] | None = Field(
+        default=None, description="The name of a stored secret, never its value."
+    )
+    scopes: Annotated[list[Claim], spaced, Field(max_length=50)] | None = Field(
+        default=None, description="For OIDC. They must include openid."
+    )
+    audience: Annotated[str, line(500)] | None = Field(
+        default=None, description="The API takes access tokens that are meant for this. By default it takes none."
+    )
+    trust_email: Flag | None = Field(
+        default=None, description="Whether to trust addresses that are not marked as verified."
+    )
+    userinfo: Flag | None = Field(default=None, description="Whether to ask the userinfo endpoint.")
+    end_session: Flag | None = Field(default=None, description="Whether signing out here also signs out there.")
+    sso_url: Annotated[str, line(1000), AfterValidator(require_secure_url)] | None = Field(
+        default=None, description="For SAML, the address of its HTTP-Redirect binding."
+    )
+    certificate: Annotated[str, BeforeValidator(_certificate)] | None = Field(
+        default=None, description="For SAML, its signing certificate in PEM."
+    )
+
+
+class Decision(Spec):
+    null_is_absent = True
+
+    comment: Annotated[str, prose(2000), AfterValidator(str.strip)] = Field(
+        default="", description="For the requester."
+    )
+    revision: Count | None = Field(
+        None, description="The workload's `revision` that you read. If it has changed since, nothing is done."
+    )
+
+
+class LoginStart(Spec):
+    machine: Annotated[str, line(100)] = "a terminal"
+
+
+class LoginToken(Spec):
+    secret: Title = ""
+    refresh_token: Title = ""

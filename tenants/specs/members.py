@@ -1,0 +1,38 @@
+"""Input about the members of one department or project."""
+
+from datetime import UTC, datetime, time
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from tenants.specs.accounts import Email, GroupName
+from turnwell.schema import Moment, Name, Spec
+
+MAX_MEMBERS = 5000
+
+
+class MemberSpec(Spec):
+    null_is_absent = True
+
+    email: Email | None = Field(None, description="A person, who need not have signed in yet.")
+    group: GroupName | None = Field(None, description="An SSO group, exactly as its provider sends it.")
+    provider: Name | None = Field(None, description="The group's provider. It can be left out while there is only one.")
+    role: Name = Field(description="A built-in role or a custom one.")
+    until: Moment | None = Field(None, description="When the role ends. A date alone is the start of that day in UTC.")
+
+    @model_validator(mode="after")
+    def _has_one_holder(self) -> Self:
+        if bool(self.email) == bool(self.group):
+            raise ValueError("Give either `email` or `group`.")
+        if self.email and self.provider:
+            raise ValueError("Only a group has a `provider`. Leave it out.")
+        return self
+
+
+Members = Annotated[list[MemberSpec], Field(max_length=MAX_MEMBERS)]
+
+
+def format_moment(moment: datetime) -> str:
+    """As `until` takes it: the date alone, for the start of a day in UTC."""
+    moment = moment.astimezone(UTC)
+    return moment.date().isoformat() if moment.time() == time.min else moment.isoformat()

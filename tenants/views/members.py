@@ -1,0 +1,98 @@
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from tenants.auth.callers import principal_of
+from tenants.auth.roles import Permission
+from tenants.models import Account, CustomRole, FormerAddress, Grant, Provider
+from tenants.services import members
+from tenants.specs.accounts import GrantSpec, ServiceAccountSpec
+from tenants.views.forms import Choice, SpecForm, Text, Where, YesNo, form_page
+from tenants.views.tokens import EXPIRIES
+
+
+class RoleForm(SpecForm):
+    aliases = {"project": "scope", "department": "scope"}
+    field_order = ["email", "group", "provider", "service_account", "name", "scope", "role"]
+
+    scope = Where("Where", "A role on a department holds for everything inside it.")
+    role = Choice("Role", initial="researcher")
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(request)
+        principal = principal_of(request)
+        principal.require_somewhere(Permission.MANAGE_MEMBERS)
+        self.fields["scope"].offer(principal, Permission.MANAGE_MEMBERS)
+        held = [
+            role
+            for role in CustomRole.objects.with_built_in().values()
+            if all(map(principal.can_somewhere, role.permissions))
+        ]
+        self.fields["role"].widget.choices = [(role.name, role.name) for role in held]
+
+
+class MemberForm(RoleForm):
+    email = Text("Email address", "They need not have signed in yet.")
+    service_account = Text("Or a service account", "Its name.")
+    group = Text("Or an SSO group", "Exactly as the provider sends it.", code=True)
+    provider = Choice("The group's provider")
+    until = Text("Until", "The role ends at the start of that day, in UTC.", example="no end")
+    reuse_address = YesNo("Reuse a former address", "Yes, if somebody new has an address that a person here gave up.")
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(request)
+        names = list(Provider.objects.order_by("pk").values_list("name", "name"))
+        self.fields["provider"].widget.choices = names
+        if len(names) < 2:
+            del self.fields["provider"]
+        if not names:
+            del self.fields["group"]
+        if not (principal_of(request).is_administrator and FormerAddress.objects.exists()):
+            del self.fields["reuse_address"]
+
+    def document(self) -> dict[str, Any]:
+        document = super().document()
+        return document | {"reuse_address": document.get("reuse_address") or False}
+
+
+class ServiceAccountForm(RoleForm):
+    name = Text("Name", "Letters, digits, - and _.", required=True)
+    expires_in = Choice("Its token expires", choices=EXPIRIES, initial="365d")
+
+
+def add_member(request: HttpRequest) -> HttpResponse:
+    def act(document: dict[str, Any]) -> HttpResponse:
+        grant = members.grant_role(principal_of(request), GrantSpec.parse(document))
+        messages.success(request, f"{grant.holder} has the role {grant.role} in {grant.scope.label}.")
+        return redirect(grant.scope.url)
+
+    return form_page(
+        request, MemberForm(request), act, title="Add a member", button="Add member", back="/organisation/"
+    )
+
+
+@never_cache
+def add_service_account(request: HttpRequest) -> HttpResponse:
+    def act(document: dict[str, Any]) -> HttpResponse:
+        account, secret = members.create_service_account(principal_of(request), ServiceAccountSpec.parse(document))
+        context = {"name": account.name, "secret": secret, "back": account.grants.get().scope.url}
+        return render(request, "tenants/secret.html", context)
+
+    context = {"title": "New service account", "button": "Create service account", "back": "/organisation/"}
+    return form_page(request, ServiceAccountForm(request), act, "form.html", **context)
+
+
+@require_POST
+def remove_member(request: HttpRequest, pk: str) -> HttpResponse:
+    principal = principal_of(request)
+    grant = get_object_or_404(Grant.objects.visible_to(principal), pk=pk)
+    members.revoke_role(principal, grant)
+    done = f"{grant.holder} no longer has the role {grant.role} in {grant.scope.label}."
+    if grant.account and grant.account.kind == Account.Kind.SERVICE and not grant.account.grants.exists():
+        done += " It has no role now. To delete it, open Service accounts from the API tokens page."
+    messages.success(request, done)
+    return redirect("/" if grant.account == principal.account else grant.scope.url)

@@ -1,0 +1,63 @@
+"""The table of roles, and who can do what in a department or project."""
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from core.http.pagination import paged
+from tenants.auth.callers import principal_of
+from tenants.auth.roles import FOR_CUSTOM_ROLES, ROLES, Permission
+from tenants.models import CustomRole, Grant, Scope
+from tenants.selectors.role_holders import holders_in
+from tenants.services.roles import delete_role, save_role
+from tenants.specs.accounts import CustomRoleSpec
+from tenants.views.edit_page import edit_page
+from tenants.views.forms import Several, SpecForm, Text
+
+
+class CustomRoleForm(SpecForm):
+    name = Text("Name", "Letters, digits, - and _. It never changes.", required=True)
+    title = Text("Title")
+    permissions = Several(
+        "May",
+        "Every role may see workloads and quotas.",
+        widget=forms.CheckboxSelectMultiple(choices=[(each.key, each.capitalize()) for each in FOR_CUSTOM_ROLES]),
+    )
+
+
+def role_list(request: HttpRequest) -> HttpResponse:
+    roles = [(role, key not in ROLES) for key, role in CustomRole.objects.with_built_in().items()]
+    return render(request, "tenants/roles.html", {"roles": roles, "permissions": list(Permission)})
+
+
+def edit_role(request: HttpRequest, name: str = "") -> HttpResponse:
+    principal_of(request).require_administrator("define roles")
+    role = CustomRole.objects.all().fetch(name) if name else None
+    form = CustomRoleForm(request, {"title": role.title, "permissions": role.permissions} if role else {})
+    return edit_page(request, form, role, noun="role", entry=CustomRoleSpec, save=save_role, back="/roles/")
+
+
+@require_POST
+def remove_role(request: HttpRequest, name: str) -> HttpResponse:
+    delete_role(principal_of(request), CustomRole.objects.all().fetch(name))
+    messages.success(request, f"The role {name} is deleted.")
+    return redirect("/roles/")
+
+
+def access_page(request: HttpRequest, kind: str = Scope.Kind.SITE, name: str = "site") -> HttpResponse:
+    principal = principal_of(request)
+    scope = (
+        Scope.objects.visible_to(principal).filter(kind=kind).fetch(name, kind)
+        if kind != "site"
+        else Scope.objects.site()
+    )
+    text = request.GET.get("q", "").strip().lower()
+    context = {
+        "scope": scope,
+        **paged(request, [each for each in holders_in(principal, scope) if text in each.account.name.lower()]),
+        "group_grants": Grant.objects.filter(scope__in=scope.lineage, account=None).in_full().order_by("pk"),
+        "permissions": list(Permission),
+    }
+    return render(request, "tenants/access.html", context)

@@ -1,0 +1,123 @@
+"""Wake-ups while no worker runs, the scheduling queue, and chores with a duty that fails."""
+
+import threading
+
+import pytest
+from celery import Celery
+from django.db import OperationalError
+from django.utils import timezone
+
+from core.tasks import enqueueing
+from core.tasks.enqueueing import DRIVE, LAUNCH, enqueue, mark_started, queue_names
+from core.tasks.isolation import run_for_rows
+from events.services.sweep import sweep_events
+from portal.celery import app
+from portal.server.scheduling_consumer import SchedulingConsumer
+from tests.support.clock import hours_pass
+from tests.support.own_redis import OwnRedis
+from tests.support.waiting import eventually
+from workloads.models import Attempt, Workload
+from workloads.periodic import sweep
+from workloads.scheduling import throttle
+
+
+def queue_lengths():
+    with app.connection_for_read() as broker:
+        return [broker.default_channel.queue_declare(queue).message_count for queue in queue_names()]
+
+
+def test_wake_ups_do_not_pile_up_while_no_worker_runs(cast, workers):
+    launched = [cast.owner.submit() for _ in range(2)]
+    workers.deliver()
+    unlaunched = cast.owner.submit()
+    workers.schedule()
+    cast.owner.submit()
+
+    def sweep_once():
+        Attempt.objects.update(check_at=timezone.now())
+        sweep.sweep_attempts()
+        sweep.sweep_pools()
+        sweep.enqueue_attempts_by_key(Attempt.objects.values_list("key", flat=True))
+        sweep_events()
+        return queue_lengths()
+
+    first = sweep_once()
+    assert first[0] == 1
+    assert [sweep_once() for _ in range(5)] == [first] * 5
+    for key in *launched, unlaunched:
+        workers.until(key, "running")
+
+
+@pytest.mark.postgres
+def test_redis_keeps_one_message_for_each_row_and_a_lost_one_is_sent_again(tmp_path, monkeypatch):
+    redis = OwnRedis(tmp_path).start()
+    try:
+        with Celery(set_as_current=False, broker=redis.url, task_default_queue="turnwell") as own:
+            monkeypatch.setattr(enqueueing, "current_app", own)
+            for _ in range(3):
+                enqueue(DRIVE, 1)
+                enqueue(LAUNCH, 1, 2)
+                enqueue(DRIVE, 2)
+            assert redis.waiting() == 3
+            redis.client.rpop("turnwell")  # by a worker that dies before it begins
+            enqueue(DRIVE, 1)
+            enqueue(DRIVE, 2)
+            assert redis.waiting() == 3
+            mark_started(DRIVE, [2])
+            enqueue(DRIVE, 2)
+            assert redis.waiting() == 4
+            redis.empty()
+            enqueue(DRIVE, 2)
+            assert redis.waiting() == 1
+    finally:
+        redis.stop()
+
+
+def test_passes_run_while_nobody_serves_the_other_queue(cast, workers):
+    for attempt_id in range(1, 20):
+        enqueue(DRIVE, -attempt_id)
+    key = cast.owner.submit()
+    consumer = SchedulingConsumer()
+    consumer.start()
+    try:
+        eventually(lambda: Attempt.objects.filter(workload__key=key).exists() and not consumer.running)
+    finally:
+        consumer.stopping.set()
+        consumer.join()
+    assert queue_lengths() == [0, 20]
+
+
+def test_one_thread_at_most_waits_for_a_pool_whose_pass_takes_long():
+    turns = []
+
+    def take_turn():
+        with throttle.in_turn(0) as has_turn:
+            turns.append(has_turn)
+
+    threads = [threading.Thread(target=take_turn) for _ in range(3)]
+    with throttle.in_turn(0):
+        for thread in threads:
+            thread.start()
+        eventually(lambda: turns == [False, False])
+    for thread in threads:
+        thread.join()
+    assert turns == [False, False, True]
+
+
+def test_a_failing_duty_stops_no_other_and_is_still_reported(cast, workers, monkeypatch):
+    def time_out():
+        assert Workload.objects.exists()
+        raise OperationalError("lock timeout")
+
+    cast.admin.apply(projects=[{"name": "llm", "approval": {"above_gpus": 4, "expires_after": "1h"}}])
+    key = cast.owner.submit(8)
+    hours_pass(2, Workload.objects.all(), "approval_expires_at")
+    monkeypatch.setattr(sweep, "note_periods", time_out)
+    with pytest.raises(OperationalError):
+        sweep.sweep_dates()
+    assert Workload.objects.get(key=key).is_final
+
+    done = []
+    with pytest.raises(ZeroDivisionError):
+        run_for_rows(lambda row: done.append(6 // row), [0, 2, 0, 3])
+    assert done == [3, 2]

@@ -1,0 +1,108 @@
+import csv
+from datetime import timedelta
+from urllib.parse import urlencode
+
+import pytest
+from django.utils import timezone
+
+from portal.simulator.figures import figures_of
+from portal.simulator.jobs import read_jobs
+from portal.simulator.notes import notes_on
+from portal.simulator.omissions import unreplayed_changes
+from portal.simulator.replay import replay
+from portal.simulator.site import build_site
+from portal.simulator.usage import Usage, compare_with_usage
+from portal.sitefile.specs import parse_site
+from tests.support.clock import hours_pass
+from workloads.models import Attempt, Workload
+
+
+def test_a_job_is_submitted_when_it_was_let_in_and_not_when_a_change_was_approved(cast, workers):
+    cast.admin.apply(projects=[{"name": "llm", "approval": {"above_gpu_hours": 4}}])
+    extended, approved = cast.owner.submit(1, time_limit="4h"), cast.owner.submit(1, time_limit="5h")
+    workers.until(extended, "running")
+    hours_pass(2, Workload.objects.all(), "created_at")
+    hours_pass(2, Attempt.objects.all(), "admitted_at")
+    cast.owner.expect(200, "PATCH", f"workloads/{extended}/", {"time_limit": "9h"})
+    for key in extended, approved:
+        cast.lead.act("approve", key)
+    workers.until(approved, "running")
+    rows = csv.DictReader(cast.admin.call("GET", "history/jobs/?last=3h").getvalue().decode().splitlines())
+    hours = {row["id"]: float(row["submit_s"]) / 3600 for row in rows}
+    assert hours == pytest.approx({extended: 1, approved: 3}, abs=0.4)
+
+
+def ran(cast, workers, gpus, began, ended=None, **fields):
+    """Runs a workload, and moves it to between so many hours ago."""
+    key = cast.owner.submit(gpus, **{"project": "vision", "pool": "a40"} | fields)
+    workers.until(key, "running")
+    if ended is not None:
+        cast.owner.act("cancel", key)
+        workers.until(key, "cancelled")
+    attempt, now = Attempt.objects.get(workload__key=key), timezone.now()
+    attempt.admitted_at = now - timedelta(hours=began)
+    attempt.started_at = attempt.admitted_at + timedelta(minutes=30)  # a slow pull, which Usage charges too
+    if ended is not None:
+        attempt.ended_at = now - timedelta(hours=ended)
+        attempt.gpu_seconds = attempt.charge * (began - ended) * 3600
+    attempt.save()
+    ran_for = attempt.running_time.total_seconds() if attempt.ended_at else 0
+    Workload.objects.filter(key=key).update(created_at=attempt.admitted_at, ran_for=ran_for)
+    return key
+
+
+def replayed(cast, last):
+    """The figures of the present site, and the GPU-hours that the Usage report has for the same period."""
+    reply = cast.admin.call("GET", f"history/jobs/?last={last}")
+    jobs = reply.getvalue()
+    result = replay(build_site([parse_site(cast.admin.get("history/site/"))]), read_jobs(jobs), 300, int)
+    usage = compare_with_usage(result, Usage.of_history(jobs, reply.headers))
+    report = cast.admin.get(f"usage/report/?{urlencode({name: usage[name] for name in ('since', 'until')})}")
+    return figures_of(result) | {"usage": usage, "not_replayed": []}, report["total"]["gpu_hours"]
+
+
+def test_the_present_side_has_the_gpu_hours_of_usage_also_with_work_from_before_the_period(cast, workers):
+    ran(cast, workers, 4, began=40, ended=30)
+    ran(cast, workers, 2, began=30, ended=20, time_limit="570m")
+    cast.owner.expect(204, "DELETE", f"workloads/{ran(cast, workers, 4, began=5, ended=4)}/")
+    ran(cast, workers, 1, began=100)
+    figures, reported = replayed(cast, "24h")
+    assert (figures["jobs"], figures["timed_out"], figures["max_wait_s"]) == (3, 0, 0)
+    assert figures["gpu_hours"] == figures["usage"]["gpu_hours"] == round(reported, 1) == 2 * 4 + 4 + 24
+    assert notes_on(figures)[-1].endswith("and so has the replay of the present site.")
+
+
+def test_a_difference_from_usage_is_given_by_cause(cast, workers):
+    ran(cast, workers, 1, began=3, ended=1, resources={"gpus": 1, "cpu": 32})  # which is charged as 4 GPUs
+    ran(cast, workers, 3, began=6, ended=1, project="llm", pool="h100")
+    cast.admin.apply(projects=[{"name": "llm", "archived": True}])
+    figures, reported = replayed(cast, "24h")
+    assert (figures["gpu_hours"], figures["usage"]["gpu_hours"], round(reported, 1)) == (2, 23, 23)
+    assert (
+        "the present site has 2.0. Of the difference, 15.0 are of jobs that the present site could not run; 6.0"
+        in (notes_on(figures)[-1])
+    )
+
+
+def test_only_changes_that_a_replay_ignores_are_named(cast):
+    cast.admin.apply(policy={"max_time_limit": "2d"}, projects=[{"name": "vision", "budget": {"gpu_hours": 10}}])
+    present = parse_site(cast.admin.get("history/site/"))
+    same = {
+        "policy": {"max_time_limit": "48h"},
+        "pools": [{"name": "H100", "nodes": 9, "grace_period": "5s"}],
+        "projects": [{"name": "llm", "approval": {"above_gpus": 4}, "budget": None, "quota": {"h100": {"limit": 9}}}],
+    }
+    assert unreplayed_changes(parse_site(same), present) == []
+    changed = {
+        "policy": {"gpus_per_person": 1},
+        "pools": [{"name": "h100", "grace_period": "1m"}],
+        "presets": [{"name": "big", "gpus": 8}],
+        "projects": [{"name": "llm", "policy": {"max_time_limit": "1h"}}, {"name": "vision", "budget": None}],
+    }
+    assert unreplayed_changes(parse_site(changed), present) == [
+        "policy",
+        "pools.h100.grace_period",
+        "presets",
+        "projects.llm.policy",
+        "projects.vision.budget",
+    ]

@@ -1,0 +1,48 @@
+"""Clears away what has outlived its use."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from django.contrib.sessions.models import Session
+from django.utils import timezone
+
+from core.db.backup_lock import may_erase
+from core.tasks.isolation import run_each_isolated, run_for_rows
+from quotas.models import Cluster, Pool
+from tenants.auth.rate_limits import forget_old_tallies
+from workloads.backends.protocol import BackendError
+from workloads.lifecycle.dispatch import backend_of
+from workloads.models import Attempt, Submission
+from workloads.services.code import forget_unused_code
+from workloads.services.unknown_jobs import note_unknown_jobs
+
+IDEMPOTENCY_KEYS_KEPT = timedelta(days=7)
+
+
+def sweep_leftovers() -> None:
+    run_each_isolated(_forget_submissions, _forget_sessions, forget_old_tallies, _forget_code, _search_clusters)
+
+
+def _search_clusters() -> None:
+    run_for_rows(_search_cluster, Cluster.objects.filter(error="", pk__in=Pool.objects.values("cluster")))
+
+
+def _search_cluster(cluster: Cluster) -> None:
+    """Finds by label what ended attempts have left. What the database does not know is noted, and left alone."""
+    with suppress(BackendError):
+        keys = backend_of(cluster).present()
+        Attempt.objects.filter(key__in=keys, check_at=None).update(check_at=timezone.now())
+        note_unknown_jobs(cluster, keys)
+
+
+def _forget_submissions() -> None:
+    Submission.objects.filter(created_at__lt=timezone.now() - IDEMPOTENCY_KEYS_KEPT).delete()
+
+
+def _forget_sessions() -> None:
+    Session.objects.filter(expire_date__lt=timezone.now()).delete()
+
+
+def _forget_code() -> None:
+    if may_erase():
+        forget_unused_code()

@@ -1,0 +1,80 @@
+"""What a backend is told about a volume, and where volumes are in use."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.conf import settings
+
+from quotas.models import Pool
+from quotas.rules.pod_security import level_for
+from turnwell.errors import Conflict, Unavailable
+from workloads.backends.plans import VolumePlan
+from workloads.backends.protocol import BackendError, Rejected, Volumes, VolumeStatus
+from workloads.lifecycle.dispatch import backend_of, is_own
+from workloads.models import Attempt, DataSource
+from workloads.selectors.pins import source_ids
+
+
+def volumes_of(source: DataSource) -> Volumes:
+    assert source.cluster
+    return backend_of(source.cluster).volumes
+
+
+def volume_plan(source: DataSource) -> VolumePlan:
+    assert source.cluster_id
+    pools = Pool.objects.filter(cluster=source.cluster_id)
+    usable = pools.filter(quotas__scope__path__startswith=source.scope.path).distinct()
+    return VolumePlan(
+        key=source.key,
+        namespace=source.namespace,
+        adopted=source.claim,
+        was_bound=source.is_bound,
+        nfs=(source.server, source.export) if source.kind == DataSource.Kind.NFS else None,
+        size=source.size,
+        access=source.access,
+        storage_class=source.storage_class,
+        region=source.region,
+        labels=source.labels,
+        read_only=source.read_only,
+        owns_namespace=is_own(source.namespace),
+        pod_security=level_for(source.made_in, source.cluster_id) if source.made_in else "baseline",
+        must_bind=source.made_in_id != source.scope_id,
+        node=_node_of(source),
+        selectors=tuple(pool.selector for pool in usable if pool.selector),
+        tolerations=tuple(toleration for pool in pools for toleration in pool.tolerations),
+        helper_image=settings.HELPER_IMAGE,
+    )
+
+
+def learnt_from(status: VolumeStatus) -> dict[str, object]:
+    """The fields of a data source that its cluster has the last word on."""
+    facts = {"access": status.access, "storage_class": status.storage_class, "is_bound": status.is_bound}
+    state = DataSource.State.READY if status.is_bound else DataSource.State.PENDING
+    known = {name: value for name, value in facts.items() if value}
+    return known | {"state": state, "note": status.note, "terms": list(status.terms)}
+
+
+def attachments() -> dict[int, str]:
+    """By id, the node of every source that an attempt holds. It matters for those that only one node can have."""
+    live = Attempt.objects.filter(ended_at=None).exclude(workload__data=[]).order_by()
+    return {
+        source_id: nodes[0]
+        for project_id, data, nodes in live.values_list("project", "workload__data", "nodes")
+        for source_id in source_ids(project_id, data)
+    }
+
+
+@contextmanager
+def as_refusals(subject: str) -> Iterator[None]:
+    """For a backend's call that somebody is waiting for. `subject` starts the sentence."""
+    try:
+        yield
+    except BackendError as error:
+        raise (Conflict if isinstance(error, Rejected) else Unavailable)(f"{subject}: {error}.") from None
+
+
+def _node_of(source: DataSource) -> str:
+    if workspace := source.home_heir or source.home_of:
+        attempt = workspace.attempts.filter(ended_at=None).first()
+        return attempt.nodes[0] if attempt else ""
+    return attachments().get(source.pk, "") if source.is_for_one_node else ""

@@ -1,0 +1,107 @@
+from django.urls import path, re_path
+from rest_framework.routers import SimpleRouter
+
+from core.http.routes import BRANCH, ID, KEY, NAME
+from workloads.api import adoption as adoption_api
+from workloads.api import approvals as approvals_api
+from workloads.api import catalog as catalog_api
+from workloads.api import data as data_api
+from workloads.api import maintenance as maintenance_api
+from workloads.api import outputs as outputs_api
+from workloads.api import unknown_jobs as unknown_jobs_api
+from workloads.api import workloads as workloads_api
+from workloads.views import (
+    adoption,
+    catalog,
+    credentials,
+    data,
+    files,
+    listing,
+    maintenance,
+    node_map,
+    organisation,
+    outputs,
+    submit,
+    unknown_jobs,
+    workloads,
+)
+
+_ITEM = "(?P<kind>environment|preset|template)"
+
+_router = SimpleRouter()
+_router.register("workloads", workloads_api.Workloads, basename="api-workloads")
+_router.register("approvals", approvals_api.Approvals, basename="api-approvals")
+_router.register("environments", catalog_api.Environments, basename="api-environments")
+_router.register("presets", catalog_api.Presets, basename="api-presets")
+_router.register("templates", catalog_api.Templates, basename="api-templates")
+_router.register("data-sources", data_api.DataSources, basename="api-data-sources")
+_router.register("credentials", data_api.Credentials, basename="api-credentials")
+_router.register("maintenance", maintenance_api.Maintenance, basename="api-maintenance")
+_router.register("unknown-jobs", unknown_jobs_api.UnknownJobs, basename="api-unknown-jobs")
+
+api = [
+    *_router.urls,
+    path("workloads/<str:id>/outputs/", outputs_api.Outputs.as_view()),
+    path("workloads/<str:id>/outputs/download/", outputs_api.OutputsArchive.as_view()),
+    path("workloads/<str:id>/outputs/file/", outputs_api.OutputContent.as_view()),
+    path("code/", workloads_api.Code.as_view()),
+    path("projects/<str:name>/kubeconfig/", workloads_api.Kubeconfig.as_view()),
+    path("projects/<str:name>/namespace/", adoption_api.Namespace.as_view()),
+    re_path(
+        f"^projects/{NAME}/namespace/policies/(?P<policy>network|pod-security)/$",
+        adoption_api.NamespacePolicy.as_view(),
+    ),
+    path("budgets/", workloads_api.Budgets.as_view()),
+    path("usage/", workloads_api.Usage.as_view()),
+]
+pages = [
+    path("workloads/", listing.workload_list, name="workloads"),
+    path("workloads/bulk/", listing.act_on_many, name="workloads-bulk"),
+    path("workloads/new/", submit.new_workload, name="new-workload"),
+    path("workloads/new/preview/", submit.preview, name="new-workload-preview"),
+    path("workloads/<key>/", workloads.workload_page, name="workload"),
+    path("workloads/<key>/logs/", workloads.workload_log, name="workload-logs"),
+    re_path(
+        f"^workloads/{KEY}/(?P<action>approve|reject|revoke|cancel|change|pause|resume|retry|delete|share|keep-running)/$",
+        workloads.act,
+        name="workload-action",
+    ),
+    path("workloads/<key>/open/", workloads.open_tool, name="workload-open"),
+    path("workloads/<key>/outputs/", outputs.outputs_page, name="outputs"),
+    path("workloads/<key>/outputs/download/", outputs.download_outputs, name="outputs-download"),
+    path("workloads/<key>/outputs/file/", outputs.download_output_file, name="outputs-file"),
+    path("code/", submit.send_code, name="code-upload"),
+    path("projects/<name>/kubeconfig/", workloads.download_kubeconfig, name="project-kubeconfig"),
+    path("data-sources/", data.source_list, name="data-sources"),
+    re_path("^new/data-source/(?P<sort>volume|claim|nfs|bucket|git)/$", data.edit_source, name="new-data-source"),
+    path("data-sources/<name>/edit/", data.edit_source, name="data-source-edit"),
+    path("data-sources/<name>/delete/", data.remove_source, name="data-source-delete"),
+    path("data-sources/<name>/", files.browse, name="data-source"),
+    path("data-sources/<name>/preview/", files.preview, name="data-source-preview"),
+    path("data-sources/<name>/file/", files.transfer, name="data-source-file"),
+    re_path(f"^data-sources/{NAME}/files/(?P<action>folder|rename|delete)/$", files.act, name="data-source-action"),
+    path("credentials/", credentials.credential_list, name="credentials"),
+    re_path("^new/credential/(?P<kind>env|s3|registry|ngc|git)/$", credentials.edit_credential, name="new-credential"),
+    re_path(f"^credentials/{ID}/edit/$", credentials.edit_credential, name="credential-edit"),
+    re_path(f"^credentials/{ID}/delete/$", credentials.remove_credential, name="credential-delete"),
+    path("approvals/", workloads.inbox, name="approvals"),
+    path("projects/<name>/namespace/", adoption.namespace_page, name="project-namespace"),
+    re_path(
+        f"^projects/{NAME}/namespace/(?P<policy>network|pod-security)/$",
+        adoption.policy_page,
+        name="project-namespace-policy",
+    ),
+    path("maintenance/", maintenance.window_list, name="maintenance"),
+    path("new/maintenance/", maintenance.new_window, name="new-maintenance"),
+    re_path(f"^maintenance/{ID}/$", maintenance.window_page, name="maintenance-window"),
+    re_path(f"^maintenance/{ID}/end/$", maintenance.end_window, name="maintenance-end"),
+    path("unknown-jobs/", unknown_jobs.job_list, name="unknown-jobs"),
+    re_path(f"^unknown-jobs/{ID}/delete/$", unknown_jobs.delete_job, name="unknown-job-delete"),
+    path("pools/<name>/", node_map.pool_page, name="pool"),
+    re_path(f"^{_ITEM}s/$", catalog.item_list, name="catalog"),
+    re_path(f"^{_ITEM}s/{NAME}/edit/$", catalog.edit_item, name="catalog-item-edit"),
+    re_path(f"^{_ITEM}s/{NAME}/delete/$", catalog.remove_item, name="catalog-delete"),
+    re_path(f"^new/{_ITEM}/$", catalog.edit_item, name="new-catalog-item"),
+    path("organisation/", organisation.branch_page, name="organisation"),
+    re_path(f"^{BRANCH}s/{NAME}/$", organisation.branch_page, name="branch"),
+]

@@ -1,0 +1,46 @@
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from quotas.selectors.unmanaged_pods import unmanaged_for
+from tenants.auth.callers import principal_of
+from tenants.views.refusals import noting_refusals
+from workloads.api.adoption import project_named
+from workloads.lifecycle.dispatch import NETWORK, POD_SECURITY
+from workloads.services import adoption
+
+_POLICIES = {
+    NETWORK: ("Network", "Other pods cannot reach the workloads that Turnwell starts here."),
+    POD_SECURITY: ("Pod Security", "Every new pod here must meet the level of the project's pools."),
+}
+
+
+def namespace_page(request: HttpRequest, name: str) -> HttpResponse:
+    principal, project = principal_of(request), project_named(request, name)
+    context = {
+        "project": project,
+        "claims": adoption.claims_in(principal, project),
+        "unmanaged": [pod for pod in unmanaged_for(principal) if pod.project == project],
+        "policies": [(key, *texts, key in project.namespace_policies) for key, texts in _POLICIES.items()],
+    }
+    return render(request, "workloads/namespace.html", context)
+
+
+def policy_page(request: HttpRequest, name: str, policy: str) -> HttpResponse:
+    principal, project, status = principal_of(request), project_named(request, name), 200
+    principal.require_administrator("change a bound namespace")
+    if request.method == "POST":
+        with noting_refusals(request) as refusals:
+            if is_removal := "remove" in request.POST:
+                adoption.remove_policy(principal, project, policy)
+            else:
+                adoption.add_policy(principal, project, policy, request.POST.get("consent", ""))
+            messages.success(request, f"The policy is {'taken off' if is_removal else 'added'}.")
+            return redirect(f"{project.url}namespace/")
+        status = refusals[0].status
+    context = {
+        "project": project,
+        "title": _POLICIES[policy][0],
+        "preview": adoption.preview_policy(principal, project, policy),
+    }
+    return render(request, "workloads/namespace_policy.html", context, status=status)

@@ -1,0 +1,97 @@
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from core.http.pagination import BY_SCOPE, searched, sorted_page
+from tenants.auth.callers import principal_of
+from tenants.auth.contents import require_contents
+from tenants.auth.roles import Permission
+from tenants.views.edit_page import edit_page
+from tenants.views.forms import Pairs, Several, SpecForm, Text, Where, Yaml
+from tenants.views.refusals import reporting
+from workloads.api.serializers import EnvironmentSerializer, PresetSerializer, TemplateSerializer
+from workloads.models import Environment, Preset, Template, Workload
+from workloads.models.catalog import Use, every_use
+from workloads.selectors.earlier_requests import EarlierRequest
+from workloads.services.catalog import delete_item, save_environment, save_preset, save_template
+from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
+from workloads.views.fields import CommandLine
+
+
+class CatalogForm(SpecForm):
+    aliases = {"project": "scope", "department": "scope"}
+
+    name = Text("Name", "Letters, digits, - and _. It never changes. Other teams can have the same one.", required=True)
+    title = Text("Title")
+    scope = Where("Available in")
+
+
+class EnvironmentForm(CatalogForm):
+    image = Text("Image", example="nvcr.io/nvidia/nemo:25.02", code=True)
+    command = CommandLine("Default command", "Runs where a workload gives none. Empty: the image's own.", rows=2)
+    env = Pairs("Variables", "Everyone who can use the environment can read them.", example="NCCL_DEBUG=INFO")
+    working_dir = Text("Working folder", example="/workspace", code=True)
+    port = Text("Port", "Where its web tool listens, if it has one.", example="8888")
+    use = Several("For", widget=forms.CheckboxSelectMultiple(choices=Use.choices), initial=every_use, required=True)
+
+
+class PresetForm(CatalogForm):
+    gpus = Text("GPUs", example="0")
+    cpu = Text("CPUs", "Empty: its GPUs' part of a node.", example="4")
+    memory = Text("Memory", "Empty: its GPUs' part of a node.", example="16Gi")
+
+
+class TemplateForm(CatalogForm):
+    workload = Yaml(
+        "Workload",
+        "Part or all of a workload file. People start from it, and can change any field.",
+        rows=14,
+        example="environment: nemo\nframework: torch\nworkers: 2\nresources: h100-8g",
+    )
+
+
+_KINDS: dict[str, Any] = {
+    "environment": (Environment, EnvironmentSerializer, EnvironmentForm, EnvironmentSpec, save_environment),
+    "preset": (Preset, PresetSerializer, PresetForm, PresetSpec, save_preset),
+    "template": (Template, TemplateSerializer, TemplateForm, TemplateSpec, save_template),
+}
+
+
+def item_list(request: HttpRequest, kind: str) -> HttpResponse:
+    principal = principal_of(request)
+    items = _KINDS[kind][0].objects.visible_to(principal).select_related("scope")
+    sorts = BY_SCOPE | ({"gpus": ["gpus"]} if kind == "preset" else {})
+    page = sorted_page(request, searched(request, items, "name", "title"), sorts, "name")
+    rows = [(item, principal.can(Permission.MANAGE_CATALOG, item.scope)) for item in page["rows"]]
+    context = page | {"rows": rows, "kind": kind, "may_add": principal.can_somewhere(Permission.MANAGE_CATALOG)}
+    return render(request, "workloads/catalog.html", context)
+
+
+def edit_item(request: HttpRequest, kind: str, name: str = "") -> HttpResponse:
+    model, serializer, form_class, entry, save = _KINDS[kind]
+    principal, item, shown = principal_of(request), None, {}
+    if name:
+        item = model.objects.visible_to(principal).fetch(name)
+        principal.require(Permission.MANAGE_CATALOG, item.scope)
+        shown = dict(serializer(item).data)
+        shown["scope"] = Where.value_for(item.scope)
+    elif kind == "template" and request.GET.get("from"):
+        workload = Workload.objects.visible_to(principal).fetch(request.GET["from"])
+        require_contents(principal, workload.project)
+        shown = {"scope": Where.value_for(workload.project), "workload": EarlierRequest(workload).as_template()}
+    principal.require_somewhere(Permission.MANAGE_CATALOG)
+    form = form_class(request, shown)
+    form.fields["scope"].offer(principal, Permission.MANAGE_CATALOG)
+    return edit_page(request, form, item, noun=kind, entry=entry, save=save, back=f"/{kind}s/")
+
+
+@require_POST
+def remove_item(request: HttpRequest, kind: str, name: str) -> HttpResponse:
+    principal = principal_of(request)
+    item = _KINDS[kind][0].objects.visible_to(principal).fetch(name)
+    with reporting(request, f"{kind.capitalize()} {item.name} is deleted."):
+        delete_item(principal, item)
+    return redirect(f"/{kind}s/")

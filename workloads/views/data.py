@@ -1,0 +1,153 @@
+"""The list of data sources, and their forms."""
+
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from core.http.pagination import BY_SCOPE, searched, sorted_page
+from quotas.models import Cluster
+from tenants.auth.callers import principal_of
+from tenants.auth.roles import Permission
+from tenants.models.owned import distinct_names
+from tenants.views.edit_page import edit_page
+from tenants.views.forms import Choice, Pairs, SpecForm, Text, Where, YesNo, form_page
+from workloads.api.data import DataSourceSerializer
+from workloads.backends.plans import MANY_NODES, ONE_NODE
+from workloads.models import Credential, DataSource, Workload
+from workloads.services.data import ADOPTED, FIELDS, FIXED, delete_data_source, save_data_source, sort_of
+from workloads.services.files import may_open
+from workloads.specs.data import DataSourceSpec, Removal
+from workloads.views.catalog import CatalogForm
+
+Kind = DataSource.Kind
+
+NOUNS = {
+    Kind.VOLUME: "volume",
+    Kind.BUCKET: "bucket",
+    Kind.GIT: "Git repository",
+    Kind.NFS: "NFS share",
+    ADOPTED: "adopted claim",
+}
+
+
+class DataSourceForm(CatalogForm):
+    size = Text("Size", "It can grow later, and never shrink.", example="1000Gi")
+    storage_class = Text("Storage class", example="the cluster's default")
+    access = Choice(
+        "Access mode", "", [(MANY_NODES, "Many nodes: ReadWriteMany"), (ONE_NODE, "One node: ReadWriteOnce")]
+    )
+    claim = Text("Claim", "The name of a PersistentVolumeClaim that exists. Turnwell never changes or deletes it.")
+    namespace = Text("Its namespace", example="the project's bound one")
+    server = Text("Server", example="nas.example.com", code=True)
+    export = Text("Export", example="/exports/datasets", code=True)
+    endpoint = Text("Endpoint", "Empty: Amazon S3.", example="https://objects.example.com", code=True)
+    bucket = Text("Bucket", code=True)
+    prefix = Text("Prefix", "Shows only this folder of the bucket.", code=True)  # type: ignore[assignment]
+    create = YesNo("Make the bucket if it does not exist")
+    repository = Text("Repository", example="https://git.example.com/team/code.git", code=True)
+    revision = Text(
+        "Branch, tag or commit", "Fetched afresh for each attempt.", example="the default branch", code=True
+    )
+    credential = Choice("Credential")
+    region = Text("Region")
+    labels = Pairs("Labels", "Put on its claim.", example="team=nlp")
+    path = Text("Mounted at", example="/data/NAME", code=True)
+    cluster = Choice("Cluster")
+    read_only = YesNo("Read-only")
+
+    def __init__(self, request: HttpRequest, sort: str, source: DataSource | None) -> None:
+        shown = {**DataSourceSerializer(source).data, "scope": Where.value_for(source.scope)} if source else {}
+        super().__init__(request, shown)
+        principal, (needed, optional) = principal_of(request), FIELDS[sort]
+        self.kind = Kind.VOLUME.value if sort == ADOPTED else sort
+        self.fields["scope"].offer(principal, Permission.MANAGE_CATALOG)
+        self._offer_credentials(source, Credential.Kind.S3 if sort == Kind.BUCKET else Credential.Kind.GIT)
+        clusters = self.fields["cluster"].widget.choices = list(
+            Cluster.objects.order_by("pk").values_list("name", "name")
+        )
+        wanted = {"name", "title", "scope", "read_only", *needed, *optional}
+        wanted -= set(FIXED) if source and source.is_claim else {"cluster"} if len(clusters) < 2 else set()
+        self.fields = {name: field for name, field in self.fields.items() if name in wanted}
+        if sort == Kind.BUCKET:
+            self.fields["read_only"].help_text = "It binds the file browser. Workloads can do whatever the keys allow."
+
+    def _offer_credentials(self, source: DataSource | None, kind: str) -> None:
+        visible = Credential.objects.visible_to(principal_of(self.request)).filter(owner=None, kind=kind)
+        credentials = list(visible.select_related("scope"))
+        choices = [("", "None: it is public")]
+        for credential, name in zip(credentials, distinct_names(credentials), strict=True):
+            # The form starts from the bare name, by which a source keeps the credential that it has.
+            is_held = source and source.credential_id == credential.pk
+            choices.append((credential.name if is_held else name, name))
+        self.fields["credential"].widget.choices = choices
+
+    def document(self) -> dict[str, Any]:
+        return super().document() | {"kind": self.kind}
+
+
+class RemovalForm(SpecForm):
+    erase = Text(
+        "Its data",
+        widget=forms.RadioSelect(choices=[("false", "Keep it"), ("true", "Erase it for good")]),
+        initial="false",
+    )
+
+
+def source_list(request: HttpRequest) -> HttpResponse:
+    principal = principal_of(request)
+    sources = DataSource.objects.visible_to(principal).select_related("scope", "home_of")
+    page = sorted_page(
+        request, searched(request, sources, "name", "title"), BY_SCOPE | {"kind": ["kind", "name"]}, "kind"
+    )
+    offered = NOUNS if principal.is_administrator and not settings.LOCAL_BACKEND else list(NOUNS)[:3]
+    context = page | {
+        "rows": [
+            (
+                each,
+                may_open(principal, each) and each.kind != Kind.GIT,
+                principal.can(Permission.MANAGE_CATALOG, each.scope),
+            )
+            for each in page["rows"]
+        ],
+        "sorts": [(sort, NOUNS[sort]) for sort in offered]
+        if principal.can_somewhere(Permission.MANAGE_CATALOG)
+        else [],
+    }
+    return render(request, "workloads/data_sources.html", context)
+
+
+def edit_source(request: HttpRequest, sort: str = "", name: str = "") -> HttpResponse:
+    source = _managed(request, name) if name else None
+    principal_of(request).require_somewhere(Permission.MANAGE_CATALOG)
+    sort = sort_of(source) if source else sort
+    form = DataSourceForm(request, sort, source)
+    return edit_page(
+        request, form, source, noun=NOUNS[sort], entry=DataSourceSpec, save=save_data_source, back="/data-sources/"
+    )
+
+
+def remove_source(request: HttpRequest, name: str) -> HttpResponse:
+    source, form = _managed(request, name), RemovalForm(request)
+
+    def act(document: dict[str, Any]) -> HttpResponse:
+        delete_data_source(
+            principal_of(request), source, erase=Removal.parse({"erase": document["erase"] or False}).erase
+        )
+        messages.success(request, f"{source.name} is deleted.")
+        return redirect("/data-sources/")
+
+    texts = {"title": f"Delete {source.name} of {source.scope.label}?", "button": "Delete", "back": "/data-sources/"}
+    stored = Workload.objects.filter(runs__source=source, deleted_at=None).distinct().count()
+    template = "workloads/data_source_removal.html"
+    return form_page(request, form, act, template, source=source, stored_workloads=stored, **texts)
+
+
+def _managed(request: HttpRequest, name: str) -> DataSource:
+    principal = principal_of(request)
+    source = DataSource.objects.visible_to(principal).fetch(name)
+    principal.require(Permission.MANAGE_CATALOG, source.scope)
+    return source

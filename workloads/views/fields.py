@@ -1,0 +1,36 @@
+"""Form fields for the parts of a request that are lists."""
+
+import json
+import shlex
+from contextlib import suppress
+from typing import Any
+
+from tenants.views.forms import Lines
+
+
+class CommandLine(Lines):
+    """A list of words, as a shell would quote them. A JSON list, as a Dockerfile has one, is taken as it is."""
+
+    def prepare_value(self, value: Any) -> Any:
+        if not isinstance(value, list):
+            return value
+        has_carriage_return = any("\r" in word for word in value)  # which a browser would turn into a line feed
+        return json.dumps(value, ensure_ascii=False) if has_carriage_return else shlex.join(value)
+
+    def to_python(self, value: Any) -> Any:
+        text = super().to_python(value)
+        if text.startswith('["'):
+            with suppress(ValueError, RecursionError):
+                return json.loads(text)
+        return text
+
+
+class Globs(Lines):
+    """A list of globs, one to a line. Empty leaves the default, and `[]` is the empty list."""
+
+    def prepare_value(self, value: Any) -> Any:
+        return ("\n".join(value) or "[]") if isinstance(value, list) else value
+
+    def place(self, document: dict[str, Any], path: str, value: Any) -> None:
+        globs = [line for line in value.split("\n") if line.strip()]
+        document[path] = [] if globs == ["[]"] else globs or None

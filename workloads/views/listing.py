@@ -1,0 +1,71 @@
+"""The list of workloads, and what can be done to many of them at once."""
+
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_POST
+
+from core.http.pagination import BY_NAME, sorted_page
+from quotas.models import Pool
+from tenants.auth.callers import principal_of
+from tenants.auth.roles import Permission
+from tenants.models import Scope
+from tenants.views.bulk import BulkAction, bulk_page
+from turnwell.wording import ERASED_WITH_WORK
+from workloads.models.states import STATE_CHOICES, UNFINISHED
+from workloads.models.workloads import TOTAL_GPUS, Kind
+from workloads.scheduling.queue_positions import QueuePositions
+from workloads.services import control, submission
+from workloads.specs.workloads import WorkloadFilter
+from workloads.views.workloads import visible_workloads
+
+MAX_SORTED_MATCHES = 1000
+# An index serves each, which is why there are no others.
+_SORTS: dict[str, list[Any]] = BY_NAME | {"state": ["state", "-pk"], "gpus": [TOTAL_GPUS.asc()]}
+_BULK = {
+    "cancel": BulkAction(control.cancel, "cancelled", "Whatever has started is stopped. That cannot be undone."),
+    "pause": BulkAction(control.pause, "paused", "Whatever has started is stopped, and starts again when resumed."),
+    "resume": BulkAction(control.resume, "resumed", "They go back into the queue."),
+    "retry": BulkAction(
+        submission.retry, "submitted again", "Each is submitted again, as a new workload of yours.", takes_key=True
+    ),
+    "delete": BulkAction(
+        control.delete,
+        "deleted",
+        f"Their {ERASED_WITH_WORK} go for good, and their home folders. Registered model versions stay.",
+    ),
+}
+
+
+def workload_list(request: HttpRequest) -> HttpResponse:
+    principal = principal_of(request)
+    query = {name: value for name, value in request.GET.items() if value and name in WorkloadFilter.model_fields}
+    rows = visible_workloads(request).matching(**WorkloadFilter.parse(query).model_dump())
+    if is_narrowed := "q" in query and request.GET.get("sort", "") not in ("", "-created"):
+        # In a column's order, the database might pass over most of a million rows before it came to a match.
+        latest = rows.order_by("-pk").values_list("pk", flat=True)[:MAX_SORTED_MATCHES]
+        rows, is_narrowed = visible_workloads(request).filter(pk__in=list(latest)), len(latest) == MAX_SORTED_MATCHES
+    requesters = {principal.name: "Mine"}
+    context = {
+        **sorted_page(request, rows, _SORTS),
+        "sorted_among": is_narrowed and MAX_SORTED_MATCHES,
+        "standings": QueuePositions(),
+        "query": query,
+        "states": [(UNFINISHED, "Not ended"), *STATE_CHOICES],
+        "kinds": Kind.choices,
+        "requesters": (
+            {query["requester"]: query["requester"]} | requesters if "requester" in query else requesters
+        ).items(),
+        "projects": Scope.objects.visible_to(principal).projects().order_by("name").values_list("name", flat=True),
+        "pools": Pool.objects.visible_to(principal).order_by("pk").values_list("name", flat=True),
+        "bulk_actions": _BULK
+        if any(map(principal.can_somewhere, (Permission.SUBMIT, Permission.MANAGE_WORKLOADS)))
+        else (),
+    }
+    return render(request, "workloads/list.html", context)
+
+
+@require_POST
+def act_on_many(request: HttpRequest) -> HttpResponse:
+    return bulk_page(request, visible_workloads(request), _BULK, "workload")

@@ -1,0 +1,72 @@
+import hashlib
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from core.http.pagination import newest_first
+from quotas.models import Pool, Window
+from quotas.specs.organisation import WindowSpec
+from tenants.auth.callers import principal_of
+from tenants.views.forms import Choice, SpecForm, Text, When, Words, form_page
+from workloads.services import maintenance
+
+_TEMPLATE = "workloads/new_window.html"
+
+
+class WindowForm(SpecForm):
+    pool = Choice("Pool")
+    nodes = Words("Nodes", "Empty: the whole pool.", rows=1)
+    drain = Choice(
+        "What runs there", "", [("true", "Drain: it is stopped, and queued again"), ("false", "Pause: it goes on")]
+    )
+    starts_at = When("Start", "Empty: now.")
+    ends_at = When("End", "Empty: until you end it.")
+    reason = Text("Why", "Everybody who uses the pool can read this.", example="Driver upgrade")
+
+
+def _window(request: HttpRequest, pk: str) -> Window:
+    return get_object_or_404(Window.objects.visible_to(principal_of(request)).in_full(), pk=pk)
+
+
+def window_list(request: HttpRequest) -> HttpResponse:
+    windows = Window.objects.visible_to(principal_of(request)).in_full()
+    return render(request, "workloads/windows.html", newest_first(request, windows))
+
+
+def window_page(request: HttpRequest, pk: str) -> HttpResponse:
+    principal, window = principal_of(request), _window(request, pk)
+    context = {
+        "window": window,
+        "reason": window.reason_for(principal),
+        "impact": maintenance.impact_of(principal, window),
+    }
+    return render(request, "workloads/window.html", context)
+
+
+def new_window(request: HttpRequest) -> HttpResponse:
+    """It is made only once these very values have been previewed."""
+    principal, form = principal_of(request), WindowForm(request)
+    principal.require_administrator("drain nodes and pause pools")
+    form.fields["pool"].widget.choices = list(Pool.objects.in_use().order_by("pk").values_list("name", "name"))
+    page = {"title": "Drain or pause", "back": "/maintenance/"}
+
+    def act(document: dict[str, Any]) -> HttpResponse:
+        entry = WindowSpec.parse(document)
+        seen = hashlib.sha256(repr(entry).encode()).hexdigest()
+        if request.POST.get("seen") == seen:
+            return redirect(maintenance.open_window(principal, entry).url)
+        return render(
+            request, _TEMPLATE, {"form": form, "impact": maintenance.preview(principal, entry), "seen": seen, **page}
+        )
+
+    return form_page(request, form, act, _TEMPLATE, **page)
+
+
+@require_POST
+def end_window(request: HttpRequest, pk: str) -> HttpResponse:
+    window = maintenance.end_window(principal_of(request), _window(request, pk))
+    messages.success(request, f"The window for {window.label} is {window.state}.")
+    return redirect("/maintenance/")

@@ -1,0 +1,14 @@
+"""The page of the site, a department or a project. It is in this app because it shows budgets."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from quotas.views.branches import branch_context
+from tenants.models import Scope
+from workloads.accounting.budgets import budgets_of
+
+
+def branch_page(request: HttpRequest, kind: str = Scope.Kind.SITE, name: str = "site") -> HttpResponse:
+    context = branch_context(request, kind, name)
+    context["budgets"] = budgets_of(reversed(context["lineage"]))
+    return render(request, "quotas/branch.html", context)
