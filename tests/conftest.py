@@ -18,6 +18,7 @@ from tenants.auth.principal import Principal
 from tenants.models import Installation
 from tenants.models.installation import random_key
 from tests.events.network import Network
+from tests.events.receivers import Receiver
 from tests.support import migrated
 from tests.support.cast import SITE, Caller
 from tests.support.cluster import Cluster, PretendNodes
@@ -66,6 +67,12 @@ def network(monkeypatch):
     monkeypatch.setattr(ssrf, "dial", network.dial)
     monkeypatch.setattr(ssrf, "getproxies_environment", lambda: network.proxies)
     return network
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as server:
+        yield server
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from django.dispatch import Signal
 
 from workloads.models import Workload
-from workloads.models.states import Trigger
+from workloads.specs.states import Trigger
 
 
 class Move(NamedTuple):

@@ -7,16 +7,17 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
-from events.models import Event, types
+from events.models import Event
 from events.recording.writing import in_words
 from events.services import feed
+from events.specs import event_types
 from events.specs.subscriptions import FeedQuery
 from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
 
 _FILTERS = {
     "cursor": "From an earlier reply, or `now`. Without it, the feed starts at the oldest event that is kept.",
-    "type": f"Types, or the families {', '.join(types.FAMILIES)}, with commas between.",
+    "type": f"Types, or the families {', '.join(event_types.FAMILIES)}, with commas between.",
     "project": "A project's name.",
     "department": "A department's name, for all that is inside it.",
     "workload": "A workload's id.",
@@ -61,7 +62,7 @@ class FeedDataSerializer(serializers.Serializer[Any]):
 
 class FeedEventSerializer(serializers.Serializer[Any]):
     id = serializers.CharField()
-    type = serializers.CharField(help_text=f"One of {', '.join(types.TYPES)}. More may be added.")
+    type = serializers.CharField(help_text=f"One of {', '.join(event_types.TYPES)}. More may be added.")
     timestamp = serializers.DateTimeField()
     project = serializers.CharField(allow_null=True)
     department = serializers.CharField(allow_null=True)
@@ -91,7 +92,7 @@ class Events(APIView):
 
 
 def _payload_for(principal: Principal, event: Event) -> dict[str, Any]:
-    if not types.may_quote_a_log(event.type) or principal.can_read_contents(event.scope):
+    if not event_types.may_quote_a_log(event.type) or principal.can_read_contents(event.scope):
         return event.payload
     detail = f"Experiment {event.data['name']} {in_words(event.data['state'])}."
     return event.payload | {"data": event.payload["data"] | {"reason": "", "detail": detail}}

@@ -7,7 +7,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from events.models.types import SEEN_FROM_BELOW
+from events.specs.event_types import SEEN_FROM_BELOW
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Account, Scope

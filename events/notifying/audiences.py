@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 from django.db.models import Q
 from django.utils import timezone
 
-from events.models import Event, types
+from events.models import Event
 from events.models.notifications import Kind
+from events.specs import event_types
 from quotas.models import QuotaRequest
 from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
@@ -18,19 +19,19 @@ from workloads.models import Attempt, Workload
 _OF_WORK = {
     "workload.running": Kind.STARTED,
     "workload.failed": Kind.FAILED,
-    types.PREEMPTED: Kind.PREEMPTED,
-    types.ABOUT_TO_TIME_OUT: Kind.ABOUT_TO_TIME_OUT,
+    event_types.PREEMPTED: Kind.PREEMPTED,
+    event_types.ABOUT_TO_TIME_OUT: Kind.ABOUT_TO_TIME_OUT,
 }
 
 
 def kind_of(event: Event) -> Kind | None:
     """A search speaks for its trials."""
     match event.type:
-        case types.APPROVAL_WANTED:
+        case event_types.APPROVAL_WANTED:
             return Kind.APPROVAL_WANTED
-        case types.APPROVAL_DECIDED:
+        case event_types.APPROVAL_DECIDED:
             return None if event.data["decision"] == "withdrawn" else Kind.APPROVAL_DECIDED
-        case types.STORAGE_PROBLEM:
+        case event_types.STORAGE_PROBLEM:
             return Kind.STORAGE_PROBLEM
         case "experiment.running":
             return Kind.STARTED
@@ -38,7 +39,7 @@ def kind_of(event: Event) -> Kind | None:
             return Kind.FAILED
         case "experiment.succeeded":
             return Kind.FAILED if event.data.get("failed_trials") else None
-    if event.type in types.BUDGETS.values():
+    if event.type in event_types.BUDGETS.values():
         return Kind.BUDGET
     return None if event.experiment else _OF_WORK.get(event.type)
 
@@ -48,7 +49,7 @@ class Audiences:
 
     def __init__(self, events: Sequence[Event]) -> None:
         self.holders: dict[tuple[Permission, int], list[Account]] = {}
-        asked = [event for event in events if types.family_of(event.type) == "approval"]
+        asked = [event for event in events if event_types.family_of(event.type) == "approval"]
         workloads = Workload.objects.select_related("project", "requester", "approval_scope", "changed_by")
         self.workloads = workloads.in_bulk({event.workload for event in asked} - {""}, field_name="key")
         self.changers = defaultdict[int, set[int]](set)

@@ -10,9 +10,10 @@ from django.db.models import F
 from django.dispatch import receiver
 from django.utils import timezone
 
-from events.models import Event, Notification, NotificationChannel, PendingMessage, Preferences, types
+from events.models import Event, Notification, NotificationChannel, PendingMessage, Preferences
 from events.models.notifications import Channel, Kind
 from events.notifying.audiences import Audiences, kind_of
+from events.specs import event_types
 from tenants import signals
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
@@ -58,7 +59,7 @@ def notify(events: Sequence[Event]) -> None:
     addressed = []
     for (key, kind, scope, _), group in alike.items():
         if key in accounts and not principals[key].can_read_contents(scope):
-            group = [event for event in group if not types.may_quote_a_log(event.type)]
+            group = [event for event in group if not event_types.may_quote_a_log(event.type)]
         may_see = Principal.can_within if kind is Kind.BUDGET else Principal.can
         if key in accounts and may_see(principals[key], Permission.VIEW, scope):
             addressed += [(accounts[key], message) for message in _messages(kind, group)]

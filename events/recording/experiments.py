@@ -2,8 +2,9 @@ from typing import Any
 
 from django.dispatch import receiver
 
-from events.models import Event, types
+from events.models import Event
 from events.recording.writing import if_any, in_words, record
+from events.specs import event_types
 from experiments import signals
 from experiments.models import Experiment
 
@@ -17,7 +18,13 @@ def on_move(experiment: Experiment, before: str, **_: Any) -> None:
 @receiver(signals.revoked)
 def on_revoking(experiment: Experiment, actor: str, **_: Any) -> None:
     detail = f"Experiment {experiment.name}: {experiment.reason}"
-    record([_about(experiment, types.APPROVAL_DECIDED, detail, subject="experiment", decision="revoked", actor=actor)])
+    record(
+        [
+            _about(
+                experiment, event_types.APPROVAL_DECIDED, detail, subject="experiment", decision="revoked", actor=actor
+            )
+        ]
+    )
 
 
 def _about(experiment: Experiment, type_: str, detail: str, **more: Any) -> Event:

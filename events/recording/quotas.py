@@ -2,8 +2,9 @@ from typing import Any
 
 from django.dispatch import receiver
 
-from events.models import Event, types
+from events.models import Event
 from events.recording.writing import if_any, record
+from events.specs import event_types
 from quotas import signals
 from quotas.models import Loan, Quota, QuotaRequest
 from quotas.models.periods import in_utc
@@ -25,7 +26,7 @@ def on_quota(quota: Quota, is_removed: bool, temporary: int | None = None, **_: 
         if temporary is not None:
             data["temporary"] = temporary
             data["detail"] += f" It has {temporary} more for a time." if temporary else " It has no temporary GPUs."
-    type_ = types.QUOTA_REMOVED if is_removed else types.QUOTA_CHANGED
+    type_ = event_types.QUOTA_REMOVED if is_removed else event_types.QUOTA_CHANGED
     record([Event(type=type_, scope=scope, page=scope.url, data=data)])
 
 
@@ -42,7 +43,7 @@ def on_request(request: QuotaRequest, actor: str, **_: Any) -> None:
         return
     data = {"id": str(request.pk), "name": request.label, "state": request.state, "reason": reason, "detail": detail}
     event = Event(
-        type=types.APPROVAL_DECIDED if decision else types.APPROVAL_WANTED,
+        type=event_types.APPROVAL_DECIDED if decision else event_types.APPROVAL_WANTED,
         scope=request.scope,
         requester_id=request.requester_id,
         page=f"/quota-requests/{request.pk}/",
@@ -66,5 +67,5 @@ def on_loan(loan: Loan, state: str, **_: Any) -> None:
     for side, word, scope in sides:
         detail = f"The loan of {loan.gpus} in {loan.pool.name} {word} {scope.name} {what}."
         own = {"name": scope.name, "side": side, "detail": detail}
-        events.append(Event(type=types.LOANS[state], scope=scope, page=scope.url, data=data | own))
+        events.append(Event(type=event_types.LOANS[state], scope=scope, page=scope.url, data=data | own))
     record(events)

@@ -8,9 +8,10 @@ from django.db import transaction
 from django.utils import timezone
 
 from core.db import locks
-from events.models import Event, EventDedupKey, types
+from events.models import Event, EventDedupKey
 from events.recording.workloads import about
 from events.recording.writing import record
+from events.specs import event_types
 from quotas.models.periods import in_utc
 from tenants.models import Scope
 from workloads.accounting.budgets import Budget, budgets_of
@@ -26,7 +27,7 @@ def warn_of_budgets() -> None:
     """Once in a period for each state. A budget that is set to another amount starts afresh."""
     due = {}
     for budget in budgets_of(Scope.objects.filter(archived=False).exclude(budget_gpu_hours=None)):
-        if budget.state in types.BUDGETS:
+        if budget.state in event_types.BUDGETS:
             period = f"{budget.scope.budget_period}:{budget.starts_at:%Y-%m-%d}"
             key = f"budget:{budget.scope.pk}:{period}:{budget.gpu_hours}:{budget.state}"
             due[key] = budget.ends_at, partial(_of_budget, budget)
@@ -63,11 +64,11 @@ def _of_budget(budget: Budget) -> Event:
     scope = budget.scope
     data = {"name": scope.name, "state": budget.state, "detail": budget.sentence, "period": scope.budget_period}
     figures = {"gpu_hours": budget.gpu_hours, "spent": round(budget.spent, 1)}
-    return Event(type=types.BUDGETS[budget.state], scope=scope, page=scope.url, data=data | figures)
+    return Event(type=event_types.BUDGETS[budget.state], scope=scope, page=scope.url, data=data | figures)
 
 
 def _of_time_limit(workload_id: int, deadline: datetime) -> Event:
     workload = Workload.objects.get(pk=workload_id)
     detail = f"Workload {workload.name} reaches its time limit at {in_utc(deadline)}, and then fails."
     at = deadline.isoformat(timespec="seconds").replace("+00:00", "Z")
-    return about(workload, types.ABOUT_TO_TIME_OUT, f"{detail} You can change the limit.", deadline=at)
+    return about(workload, event_types.ABOUT_TO_TIME_OUT, f"{detail} You can change the limit.", deadline=at)

@@ -3,12 +3,13 @@ from typing import Any
 
 from django.dispatch import receiver
 
-from events.models import Event, types
+from events.models import Event
 from events.recording.writing import if_any, in_words, record
+from events.specs import event_types
 from workloads import signals
 from workloads.models import Workload
-from workloads.models.states import State, Trigger
 from workloads.signals import Move
+from workloads.specs.states import State, Trigger
 
 _PLAIN = State.AWAITING_APPROVAL, State.STARTING, State.RUNNING  # their messages name the state
 
@@ -30,7 +31,9 @@ def on_change_decided(workload: Workload, decision: str, message: str, actor: st
 
 @receiver(signals.storage_troubled)
 def on_storage_trouble(workload: Workload, message: str, is_sitewide: bool, **_: Any) -> None:
-    record([about(workload, types.STORAGE_PROBLEM, f"Workload {workload.name}: {message}", is_sitewide=is_sitewide)])
+    record(
+        [about(workload, event_types.STORAGE_PROBLEM, f"Workload {workload.name}: {message}", is_sitewide=is_sitewide)]
+    )
 
 
 def about(workload: Workload, type_: str, detail: str, **more: Any) -> Event:
@@ -54,7 +57,7 @@ def _events_of(move: Move, actor: str, preempting: bool) -> Iterator[Event]:
     if decision := _decision_in(move, actor):
         yield _approval(workload, decision, move.message, actor)
     if workload.state != move.before:
-        type_ = types.PREEMPTED if preempting else f"workload.{workload.state}"
+        type_ = event_types.PREEMPTED if preempting else f"workload.{workload.state}"
         how = " is preempted." if preempting else ":" if workload.state in _PLAIN else f" {in_words(workload.state)}."
         how = ":" if decision == "expired" else how
         detail = f"Workload {workload.name}{how} {move.message}"
@@ -74,7 +77,7 @@ def _decision_in(move: Move, actor: str) -> str:
 def _approval(workload: Workload, decision: str, message: str, actor: str, *, is_change: bool = False) -> Event:
     """Without a decision, one is wanted. The first trial asks for its whole experiment."""
     subject = "change" if is_change else "experiment" if workload.trial else "workload"
-    type_ = types.APPROVAL_DECIDED if decision else types.APPROVAL_WANTED
+    type_ = event_types.APPROVAL_DECIDED if decision else event_types.APPROVAL_WANTED
     event = about(workload, type_, "", subject=subject, reason=message, **if_any(decision=decision, actor=actor))
     if subject == "experiment":
         event.page = f"/experiments/{event.experiment}/"

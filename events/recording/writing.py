@@ -5,7 +5,7 @@ from django.db import connection
 
 from core.db.statements import insert_all
 from events.models import Event
-from workloads.models.states import State
+from workloads.specs.states import State
 
 _IN_WORDS: dict[str, str] = {
     State.AWAITING_APPROVAL: "awaits approval",

@@ -10,9 +10,10 @@ from django.utils import timezone
 from core.crypto import Undecryptable
 from core.outbound.http_client import Answer, post
 from core.outbound.ssrf import SsrfGuard
-from events.models import Delivery, Webhook, types
+from events.models import Delivery, Webhook
 from events.sending import formats
 from events.sending.delivery_pool import database
+from events.specs import event_types
 from events.specs.subscriptions import web_address
 from tenants.auth.principal import Principal
 from tenants.services.outbound import outbound_guard
@@ -75,7 +76,7 @@ def _note(webhook: Webhook, delivery: Delivery, answer: Answer, seconds: float) 
     if not (current := Webhook.objects.select_for_update(no_key=True).filter(pk=webhook.pk).first()):
         return
     state, due_at = State.SUCCEEDED, None
-    if answer.error and delivery.payload["type"] == types.TEST:
+    if answer.error and delivery.payload["type"] == event_types.TEST:
         state = State.FAILED
     elif answer.error:
         wait = BACKOFF[min(delivery.tries, len(BACKOFF) - 1)] * random.uniform(1, 1.2)

@@ -15,8 +15,9 @@ from django.db.models import BigIntegerField, F
 from django.db.models.functions import Greatest
 
 from core.db import locks
-from events.models import Event, Feed, types
+from events.models import Event, Feed
 from events.models.events import EventQuerySet
+from events.specs import event_types
 from events.specs.subscriptions import FeedQuery
 from tenants.auth.principal import Principal
 from tenants.models import Scope
@@ -86,7 +87,7 @@ def _position_in(cursor: str, feed: Feed) -> int:
 def _matching(principal: Principal, query: FeedQuery) -> EventQuerySet:
     rows = Event.objects.visible_to(principal)
     if query.type:
-        rows = rows.filter(type__in=[each for each in types.TYPES if types.is_among(each, query.type)])
+        rows = rows.filter(type__in=[each for each in event_types.TYPES if event_types.is_among(each, query.type)])
     if query.project:
         rows = rows.filter(scope__in=list(Scope.objects.projects().called(query.project).values_list("pk", flat=True)))
     if query.department:

@@ -7,10 +7,11 @@ from django.db import transaction
 from django.utils import timezone
 
 from core.db import locks
-from events.models import Delivery, Event, Feed, Webhook, types
+from events.models import Delivery, Event, Feed, Webhook
 from events.notifying.notifications import notify
 from events.services.enqueueing import enqueue_deliveries, enqueue_messages, enqueue_publishing
 from events.services.feed import number_events
+from events.specs import event_types
 
 LOCK = "publishing"  # also held to change a webhook
 BATCH = 2000
@@ -39,5 +40,5 @@ def _deliveries_of(events: Sequence[Event]) -> Iterator[Delivery]:
         by_scope[webhook.scope_id].append(webhook)
     for event in events:
         for webhook in (each for key in event.scope.lineage for each in by_scope[key]):
-            if event.at >= webhook.created_at and types.is_among(event.type, webhook.events):
+            if event.at >= webhook.created_at and event_types.is_among(event.type, webhook.events):
                 yield Delivery(webhook=webhook, payload=event.payload, created_at=now, due_at=now)

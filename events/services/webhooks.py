@@ -8,12 +8,13 @@ from django.utils import timezone
 from core.crypto import Undecryptable, encrypt
 from core.db import locks
 from core.tasks.enqueueing import enqueue
-from events.models import Delivery, Event, Webhook, types
+from events.models import Delivery, Event, Webhook
 from events.models.webhooks import masked
 from events.sending.formats import key_in, new_secret
 from events.services.enqueueing import DELIVER
 from events.services.outbound import require_callable
 from events.services.publishing import LOCK
+from events.specs import event_types
 from events.specs.subscriptions import WebhookSpec
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
@@ -108,7 +109,7 @@ def rotate_secret(principal: Principal, webhook: Webhook) -> str:
 def send_test(principal: Principal, webhook: Webhook) -> Delivery:
     webhook = _locked(principal, webhook)
     data = {"name": webhook.name, "detail": f"This is a test of webhook {webhook.name}.", "actor": principal.name}
-    event = Event(type=types.TEST, scope=webhook.scope, page=webhook.url, data=data)
+    event = Event(type=event_types.TEST, scope=webhook.scope, page=webhook.url, data=data)
     return _send_by_hand(principal, webhook, event.payload, "test")
 
 

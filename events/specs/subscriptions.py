@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from core.outbound.addresses import Allowance
-from events.models import types
+from events.specs import event_types
 from tenants.specs.accounts import ScopedSpec, as_secret_name
 from turnwell.schema import (
     NAME_HELP,
@@ -55,7 +55,7 @@ def _each_once(values: list[str]) -> list[str]:
 
 
 SecretName = Annotated[str, BeforeValidator(as_secret_name)]
-Types = Annotated[list[Title], spaced, Field(max_length=100), AfterValidator(types.checked)]
+Types = Annotated[list[Title], spaced, Field(max_length=100), AfterValidator(event_types.checked)]
 Channels = Annotated[
     list[Annotated[Literal["portal", "email", "slack"], any_case]],
     spaced,

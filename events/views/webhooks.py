@@ -8,9 +8,10 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
 from core.http.pagination import BY_SCOPE, newest_first, searched, sorted_page
-from events.models import Delivery, Webhook, types
+from events.models import Delivery, Webhook
 from events.models.webhooks import prefetch_standing
 from events.services import webhooks
+from events.specs import event_types
 from events.specs.subscriptions import DeliveryFilter, WebhookSpec
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
@@ -19,7 +20,7 @@ from tenants.views.edit_page import edit_page
 from tenants.views.forms import Choice, Secret, Several, SpecForm, Text, Where, Words, YesNo, form_page
 from tenants.views.refusals import noting_refusals
 
-_FAMILIES = [(family, f"{family.capitalize()}s") for family in types.FAMILIES]
+_FAMILIES = [(family, f"{family.capitalize()}s") for family in event_types.FAMILIES]
 
 
 class WebhookForm(SpecForm):
@@ -42,8 +43,8 @@ class WebhookForm(SpecForm):
         shown: dict[str, Any] = {}
         if webhook:
             shown = {field: getattr(webhook, field) for field in ("title", "format", "active")}
-            shown["families"] = [each for each in webhook.events if each in types.FAMILIES]
-            shown["events"] = [each for each in webhook.events if each not in types.FAMILIES]
+            shown["families"] = [each for each in webhook.events if each in event_types.FAMILIES]
+            shown["events"] = [each for each in webhook.events if each not in event_types.FAMILIES]
         super().__init__(request, shown)
         if webhook:
             del self.fields["scope"]

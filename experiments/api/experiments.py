@@ -18,7 +18,7 @@ from tenants.api.base import ListViewSet, keeps_its_key, shown
 from tenants.api.filters import BY_NAME, FilterSet, among, by, by_text, of_account, placed
 from tenants.specs.accounts import Decision
 from turnwell.errors import NotFound
-from workloads.models.states import FINAL, UNFINISHED, State
+from workloads.specs.states import FINAL, UNFINISHED, State
 
 
 def _trials_in(state: str) -> Q:

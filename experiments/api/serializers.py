@@ -11,9 +11,9 @@ from tenants.api.instances import instances_of
 from tenants.auth.contents import shows_contents, with_values_hidden
 from workloads.api.serializers import VARIABLES_HELP
 from workloads.models import Checkpoint, Run
-from workloads.models.states import State
 from workloads.selectors.reviews import Review
 from workloads.selectors.workload_files import launcher_of
+from workloads.specs.states import State
 
 
 class TrialSerializer(serializers.Serializer[Trial]):

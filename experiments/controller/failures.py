@@ -8,7 +8,7 @@ from experiments.models import Experiment, Trial
 from workloads import logs
 from workloads.execution.outcomes import without_log_advice
 from workloads.models import Attempt
-from workloads.models.states import OWN_FAILURES, Outcome
+from workloads.specs.states import OWN_FAILURES, Outcome
 
 FAILURE_FIELDS = "failed_trials", "restarted_trials", "trials_without_result", "first_error"
 

@@ -29,9 +29,9 @@ from tenants.auth.principal import Principal
 from turnwell.errors import Refusal
 from workloads.lifecycle.transitions import can_move
 from workloads.models import Run
-from workloads.models.states import ACTIVE, Outcome, State, Trigger
 from workloads.services.control import end_early, requeue
 from workloads.services.workload_builder import WorkloadBuilder
+from workloads.specs.states import ACTIVE, Outcome, State, Trigger
 from workloads.storage.runs import run_of, tidy_soon
 
 SLOW_POLL = timedelta(seconds=20)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from experiments.models import Experiment, Series, Trial
 from turnwell.quantities import counted
-from workloads.models.states import ACTIVE, State
+from workloads.specs.states import ACTIVE, State
 
 
 def progress_of(experiment: Experiment, live: Sequence[Trial]) -> tuple[str, str]:

@@ -15,7 +15,7 @@ from experiments.models import Label, Series
 from turnwell.errors import Invalid, quoted
 from turnwell.schema import as_number
 from workloads.models import Run
-from workloads.models.states import State
+from workloads.specs.states import State
 
 STATUSES: dict[str, str] = {
     State.SUCCEEDED: "FINISHED",

@@ -16,7 +16,7 @@ from turnwell.experiments.config import Config
 from turnwell.quantities import counted
 from workloads.models import CodeArchive, Workload
 from workloads.models.checkpoints import Checkpoint, CheckpointQuerySet
-from workloads.models.states import FINAL, State
+from workloads.specs.states import FINAL, State
 
 
 class ExperimentQuerySet(models.QuerySet["Experiment"]):

@@ -9,9 +9,9 @@ from experiments.services.templates import pinned_template
 from tenants.models import Scope
 from tenants.services.dependents import Dependency, Dependent, WorkIn
 from workloads.models import Checkpoint, Template, Workload
-from workloads.models.states import State
 from workloads.selectors.dependents import LET_IT_END, StoredFiles, dependencies_on_workloads
 from workloads.selectors.needs import Request, dependencies_of, is_found_by_name
+from workloads.specs.states import State
 
 
 def find_dependencies(thing: object) -> Iterator[Dependency]:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from experiments.models import Experiment, Trial
-from workloads.models.states import State
 from workloads.selectors.reviews import Review, reviews_of
+from workloads.specs.states import State
 
 
 def reviews_of_experiments(experiments: Iterable[Experiment]) -> dict[int, Review]:

@@ -16,9 +16,9 @@ from tenants.services.dependents import require_no_dependents
 from tenants.specs.accounts import Decision
 from turnwell.errors import Conflict, NotFound
 from workloads.models import Workload
-from workloads.models.states import FINAL, State
 from workloads.services import approvals
 from workloads.services.control import discard, may_control, require_control
+from workloads.specs.states import FINAL, State
 
 ALLOWED_IN = {
     "pause": {State.QUEUED, State.RUNNING},

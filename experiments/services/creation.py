@@ -33,9 +33,9 @@ from turnwell.schema import MAX_TEXT
 from workloads.approvals.rules import ask_approval
 from workloads.lifecycle.tracking import warnings_for
 from workloads.models import Checkpoint, Run, Workload
-from workloads.models.states import State
 from workloads.services.submission import once
 from workloads.services.workload_builder import WorkloadBuilder
+from workloads.specs.states import State
 from workloads.storage.runs import checkpoints_to_restore, lock_checkpoints
 
 MASK = "********"

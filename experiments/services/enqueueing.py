@@ -9,7 +9,7 @@ from django.utils import timezone
 from core.tasks.enqueueing import enqueue
 from experiments.models import Experiment
 from workloads.models import Checkpoint, Run, Workload
-from workloads.models.states import State
+from workloads.specs.states import State
 from workloads.storage.runs import tidy_soon
 
 ADVANCE = "turnwell.advance"

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 from turnwell.errors import quoted
 from turnwell.schema import Name, Spec, Title, any_case, line, matching, prose, whole
 from workloads.backends.agent.metrics import MAX_LINE
-from workloads.models.states import State
+from workloads.specs.states import State
 
 BIGGEST = 10**18 - 1
 

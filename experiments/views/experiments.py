@@ -30,9 +30,9 @@ from turnwell.experiments.entrypoints import as_word
 from turnwell.experiments.space import Parameter, flattened
 from turnwell.wording import ERASED_WITH_WORK
 from workloads.models import Workload
-from workloads.models.states import STATE_CHOICES, State
 from workloads.selectors.deletion import describe_deletion
 from workloads.selectors.reviews import review_of
+from workloads.specs.states import STATE_CHOICES, State
 
 MAX_CURVES = 24
 MAX_PARALLELS = 300

@@ -18,8 +18,8 @@ from turnwell.quantities import counted, format_duration
 from workloads.accounting.budgets import budgets_for
 from workloads.accounting.ledger import Stretch
 from workloads.models import Activity, QueueEntry, UnknownJob, Workload
-from workloads.models.states import ACTIVE
 from workloads.selectors.usage import PoolUsage, excess_of
+from workloads.specs.states import ACTIVE
 
 LONG_WAIT = timedelta(hours=2)
 IDLE_FOR = timedelta(minutes=30)

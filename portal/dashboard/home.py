@@ -10,9 +10,9 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models.owned import distinct_names
 from workloads.models import Template
-from workloads.models.states import FINAL
 from workloads.scheduling.queue_positions import QueuePositions
 from workloads.selectors.offers import offers_in, projects_of
+from workloads.specs.states import FINAL
 from workloads.views.workloads import visible_workloads
 
 UNFINISHED_SHOWN = 12

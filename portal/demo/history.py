@@ -14,7 +14,7 @@ from quotas.scheduler.work import Request, listed
 from quotas.selectors.pool_state import empty_pool
 from tenants.models import Account, Installation, Scope
 from workloads.models import Attempt, TimelineEntry, Workload
-from workloads.models.states import Outcome, State, Trigger
+from workloads.specs.states import Outcome, State, Trigger
 
 DAYS = 42
 _KEY = "example"  # no other workload's id has a vowel

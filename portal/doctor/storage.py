@@ -46,7 +46,7 @@ def _check_folder(folder: Path, variable: str) -> Finding:
 
 
 def check_bucket(variable: str, where: dict[str, str]) -> Iterator[Finding]:
-    from core.storage.bucket import BucketStorage
+    from workloads.storage.portal_bucket import BucketStorage
 
     prefix = posixpath.normpath(f"/{where['prefix']}").strip("/")
     try:

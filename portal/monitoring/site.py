@@ -16,8 +16,8 @@ from quotas.models import Cluster, Node, Pool
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from workloads.models import Attempt, QueueEntry, Workload
-from workloads.models.states import FINAL, Outcome, State
 from workloads.selectors.usage import usage_for
+from workloads.specs.states import FINAL, Outcome, State
 
 EVERY = 15  # seconds
 

@@ -18,9 +18,9 @@ from tenants.models import Account, Grant, SignInLink, Token
 from tenants.models.owned import distinct_names
 from turnwell.quantities import counted, format_memory
 from workloads.models import Credential, DataSource, Viewer, Workload
-from workloads.models.states import FINAL, State
 from workloads.services.control import describe_change
 from workloads.services.viewers import viewers_in_force
+from workloads.specs.states import FINAL, State
 
 
 class Kind(StrEnum):

@@ -15,12 +15,12 @@ from tenants.services.audit import entries_from_now
 from turnwell.quantities import counted, format_duration
 from workloads.accounting.budgets import Budget, attempts_stopped_by, budgets_of
 from workloads.models import Workload
-from workloads.models.states import State
 from workloads.models.workloads import Kind
 from workloads.scheduling.snapshot import PoolSnapshot
 from workloads.selectors.reviews import reviews_of
 from workloads.selectors.usage import PoolUsage, excess_of, scopes_of, usage_of
 from workloads.services.stranding import Fate
+from workloads.specs.states import State
 
 
 @dataclass(frozen=True)

@@ -169,7 +169,10 @@ def sqlite(path: Path) -> dict[str, Any]:
 def storages(data_dir: Path, where: dict[str, str] | None = None) -> dict[str, Any]:
     folder = {"location": data_dir / "files", "allow_overwrite": True, "file_permissions_mode": 0o600}
     in_folder = {"BACKEND": "django.core.files.storage.FileSystemStorage", "OPTIONS": folder}
-    in_bucket = {"BACKEND": "core.storage.bucket.BucketStorage", "OPTIONS": {"where": where, "folder": folder}}
+    in_bucket = {
+        "BACKEND": "workloads.storage.portal_bucket.BucketStorage",
+        "OPTIONS": {"where": where, "folder": folder},
+    }
     return {
         "default": in_bucket if where else in_folder,
         "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},

@@ -4,13 +4,6 @@ import pytest
 from django.db.models import F
 
 from events.models import Delivery, NotificationChannel, PendingMessage, Webhook
-from tests.events.receivers import Receiver
-
-
-@pytest.fixture
-def receiver():
-    with Receiver() as server:
-        yield server
 
 
 @pytest.fixture

@@ -36,7 +36,6 @@ from workloads.api.serializers import (
 )
 from workloads.logs.response import LogQuery, log_response
 from workloads.models import Activity, Attempt, Workload
-from workloads.models.states import FINAL
 from workloads.models.workloads import TOTAL_GPUS
 from workloads.selectors.approval_effects import effects_of
 from workloads.selectors.usage import usage_for
@@ -47,6 +46,7 @@ from workloads.services.dry_run import dry_run
 from workloads.services.resuming import describe_start
 from workloads.services.tickets import ticket_for
 from workloads.services.viewers import make_kubeconfig
+from workloads.specs.states import FINAL
 from workloads.specs.workloads import (
     MAX_BULK,
     KubeconfigSpec,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from workloads.backends.protocol import Phase, WorkerStatus
 from workloads.models import AgentStatus, Attempt
-from workloads.models.states import Outcome
+from workloads.specs.states import Outcome
 from workloads.storage.endings import close_saves
 from workloads.storage.problems import add_notes, reported_problem, set_problem, silent_agents_problem
 

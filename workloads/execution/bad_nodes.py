@@ -17,7 +17,7 @@ from quotas.services.periods import open_period
 from tenants.auth.principal import Principal
 from turnwell.quantities import format_duration
 from workloads.models import Attempt, Workload
-from workloads.models.states import Outcome
+from workloads.specs.states import Outcome
 
 LOOK_BACK = timedelta(hours=6)
 _MOST_FAILURES = 1000  # that are read, the latest first

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from workloads.backends.protocol import WorkerStatus
 from workloads.models import Attempt, TimelineEntry
-from workloads.models.states import Outcome
+from workloads.specs.states import Outcome
 
 
 def has_new_commits(attempt: Attempt, workers: Collection[WorkerStatus]) -> bool:

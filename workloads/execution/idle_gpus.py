@@ -12,8 +12,8 @@ from turnwell.quantities import format_duration
 from workloads.lifecycle.enqueueing import enqueue_reconcile
 from workloads.lifecycle.transitions import locked
 from workloads.models import Activity, Attempt, TimelineEntry
-from workloads.models.states import Outcome, State, Trigger
 from workloads.services.control import audited, end_early
+from workloads.specs.states import Outcome, State, Trigger
 
 
 def keep_idle_rules() -> None:

@@ -14,8 +14,8 @@ from turnwell.quantities import format_duration
 from workloads.gateway.tools import jupyter_activity
 from workloads.lifecycle.transitions import locked
 from workloads.models import Attempt, TimelineEntry
-from workloads.models.states import Outcome, State, Trigger
 from workloads.services.control import audited, end_early
+from workloads.specs.states import Outcome, State, Trigger
 
 LONGEST_WARNING = timedelta(minutes=30)
 

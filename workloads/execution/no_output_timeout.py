@@ -9,7 +9,7 @@ from turnwell.quantities import format_duration
 from workloads.lifecycle.enqueueing import enqueue_reconcile
 from workloads.lifecycle.transitions import locked, move
 from workloads.models import Attempt
-from workloads.models.states import Outcome, Trigger
+from workloads.specs.states import Outcome, Trigger
 
 
 def stop_if_silent(attempt: Attempt) -> None:

@@ -12,8 +12,8 @@ from turnwell.quantities import about_memory, format_duration
 from workloads.backends.protocol import FailureReason, Observation, Phase, WorkerStatus
 from workloads.execution.agent_reports import is_only_storing
 from workloads.models import Attempt
-from workloads.models.states import Outcome
 from workloads.scheduling.drains import stop_time
+from workloads.specs.states import Outcome
 
 _GONE = WorkerStatus(Phase.ENDED, FailureReason.DELETED)
 _LOG_MAY_SAY_MORE = " Its log may say more."

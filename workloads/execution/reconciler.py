@@ -38,10 +38,10 @@ from workloads.execution.transitions_after_attempt import next_move
 from workloads.lifecycle.dispatch import backend_of, installation, plan_of
 from workloads.lifecycle.transitions import can_move, explain, locked, move
 from workloads.models import Attempt, TimelineEntry
-from workloads.models.states import SET_ASIDE, Outcome, State, Trigger
 from workloads.scheduling.cycle import status_message
 from workloads.scheduling.drains import drain_notice, first_drain, stop_time
 from workloads.scheduling.retries import node_to_blame, note_failure
+from workloads.specs.states import SET_ASIDE, Outcome, State, Trigger
 
 SOON = timedelta(seconds=3)
 SLOW_POLL = timedelta(seconds=60)

@@ -1,7 +1,7 @@
 """What becomes of a workload when its attempt has ended."""
 
 from workloads.models import Attempt, Workload
-from workloads.models.states import INTERRUPTIONS, OWN_FAILURES, SET_ASIDE, Outcome, Trigger
+from workloads.specs.states import INTERRUPTIONS, OWN_FAILURES, SET_ASIDE, Outcome, Trigger
 
 # Work that takes its nodes down would otherwise go round the pool for ever.
 MAX_INTERRUPTIONS = 20

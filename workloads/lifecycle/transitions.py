@@ -13,7 +13,7 @@ from turnwell.errors import Conflict
 from workloads import signals
 from workloads.lifecycle import tracking
 from workloads.models import QueueEntry, TimelineEntry, Workload
-from workloads.models.states import FINAL, NEW, TRANSITIONS, State, Trigger
+from workloads.specs.states import FINAL, NEW, TRANSITIONS, State, Trigger
 
 _AWAITING_A_PASS = "Waiting for the scheduler."
 _REQUEST_BEFORE = {Trigger.END_PAUSED: Trigger.PAUSE, Trigger.END_CANCELLED: Trigger.CANCEL}

@@ -9,8 +9,8 @@ from quotas.models import Cluster, Pool
 from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.work import listed
 from tenants.models import Account, Scope
-from workloads.models.states import Outcome
 from workloads.models.workloads import Workload
+from workloads.specs.states import Outcome
 
 SIZE_FIELDS = "nodes", "gpus", "cpu", "memory", "charge", "launcher_cpu", "launcher_memory"
 

@@ -16,7 +16,7 @@ from tenants.models.installation import random_key
 from tenants.models.quantities import CpuField, MemoryField, SecondsField
 from turnwell.errors import Conflict, NotFound, quoted
 from workloads.models.code import CodeArchive
-from workloads.models.states import FINAL, NEW, UNFINISHED, Outcome, State
+from workloads.specs.states import FINAL, NEW, UNFINISHED, Outcome, State
 
 
 class Kind(models.TextChoices):

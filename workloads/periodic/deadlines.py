@@ -17,8 +17,8 @@ from workloads.approvals.rules import ask_approval
 from workloads.lifecycle.enqueueing import enqueue_reconcile
 from workloads.lifecycle.transitions import locked, move
 from workloads.models import Attempt, Workload
-from workloads.models.states import Outcome, Trigger
 from workloads.services.approvals import expire
+from workloads.specs.states import Outcome, Trigger
 
 
 def review_requests() -> None:

@@ -24,11 +24,11 @@ from workloads.lifecycle.enqueueing import enqueue_launches, enqueue_reconcile
 from workloads.lifecycle.transitions import move, move_all
 from workloads.models import Attempt, DataSource, QueueEntry, Workload
 from workloads.models.queue import Kept
-from workloads.models.states import Outcome, State, Trigger
 from workloads.scheduling import queue_status
 from workloads.scheduling.snapshot import PoolSnapshot
 from workloads.selectors.pins import source_ids
 from workloads.services.control import audited
+from workloads.specs.states import Outcome, State, Trigger
 from workloads.storage.volume_plans import attachments
 
 _LAUNCH_WITHIN = timedelta(seconds=5)  # after which the sweep takes the message for lost

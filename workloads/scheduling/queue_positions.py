@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from workloads.models import QueueStatus, Workload
-from workloads.models.states import State
+from workloads.specs.states import State
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from quotas.scheduler.fair_order import places
 from quotas.scheduler.reasons import why_waiting
 from quotas.services.enqueueing import enqueue_scheduling
 from workloads.models import QueueEntry, QueueStatus, Workload
-from workloads.models.states import State
 from workloads.scheduling.snapshot import PoolSnapshot
+from workloads.specs.states import State
 
 
 def record_queue_status(live: PoolSnapshot) -> None:

@@ -6,8 +6,8 @@ from itertools import takewhile
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import NEW_NODE, Request, listed
 from workloads.models import Attempt
-from workloads.models.states import OWN_FAILURES, Outcome
 from workloads.scheduling.node_constraints import FREE, NodeConstraints
+from workloads.specs.states import OWN_FAILURES, Outcome
 
 AVOID_FOR = timedelta(minutes=10)
 LONGEST_BACKOFF = 600

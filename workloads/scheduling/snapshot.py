@@ -24,13 +24,13 @@ from quotas.selectors.pool_state import empty_pool
 from workloads.models import Attempt, QueueEntry
 from workloads.models.attempts import SIZE_FIELDS, size_of
 from workloads.models.queue import Kept
-from workloads.models.states import Outcome
 from workloads.models.workloads import PRIORITY_RANKS, Kind, wanted_by
 from workloads.scheduling.admission_checks import AdmissionChecks
 from workloads.scheduling.borrowing_history import recall_borrowing
 from workloads.scheduling.calendar_constraints import CalendarConstraints
 from workloads.scheduling.node_constraints import FREE, NodeConstraintResolver, NodeConstraints
 from workloads.scheduling.retries import AVOID_FOR, after_failure
+from workloads.specs.states import Outcome
 
 NEWEST = 2**63  # the id of a request that is only tried
 _LONGEST_PASS = timedelta(minutes=5)

@@ -3,8 +3,8 @@
 from django.db.models import QuerySet
 
 from workloads.models import DataSource, Workload
-from workloads.models.states import FINAL, State
 from workloads.models.workloads import Kind
+from workloads.specs.states import FINAL, State
 
 _AT_REST = FINAL | {State.PAUSED}
 

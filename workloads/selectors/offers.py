@@ -13,8 +13,8 @@ from tenants.models import Account, Scope
 from workloads.accounting.budgets import Budget, budgets_of
 from workloads.approvals.rules import ask_approval
 from workloads.models import Workload
-from workloads.models.states import ACTIVE, State
 from workloads.selectors.usage import usage_for
+from workloads.specs.states import ACTIVE, State
 
 MAX_PROJECTS = 6
 _LATELY = 100  # workloads

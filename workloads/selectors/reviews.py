@@ -15,7 +15,7 @@ from tenants.services.saving import assign
 from turnwell.errors import Problems
 from workloads.approvals.rules import ask_approval
 from workloads.models import Workload
-from workloads.models.states import NEW
+from workloads.specs.states import NEW
 
 
 @dataclass(frozen=True)

@@ -24,12 +24,12 @@ from workloads.lifecycle import tracking
 from workloads.lifecycle.enqueueing import enqueue_reconcile
 from workloads.lifecycle.transitions import explain, locked, move, require_move
 from workloads.models import Activity, DataSource, TimelineEntry, Workload
-from workloads.models.states import ACTIVE, Outcome, State, Trigger
 from workloads.models.workloads import PRIORITY_RANKS
 from workloads.scheduling.calendar_constraints import CalendarConstraints
 from workloads.scheduling.snapshot import PoolSnapshot
 from workloads.services.data import remove
 from workloads.services.sharing import may_enter
+from workloads.specs.states import ACTIVE, Outcome, State, Trigger
 from workloads.specs.workloads import WorkloadChange
 
 

@@ -12,10 +12,10 @@ from django.db import transaction
 from tenants.auth.principal import Principal
 from workloads.lifecycle.transitions import locked, move
 from workloads.models import Attempt, DataSource, TimelineEntry, Workload
-from workloads.models.states import ACTIVE, State, Trigger
 from workloads.selectors.homes import has_started, is_free_for, predecessors_home
 from workloads.services.control import audited
 from workloads.signals import Move
+from workloads.specs.states import ACTIVE, State, Trigger
 
 
 def borrow_home(attempt: Attempt) -> DataSource | None:

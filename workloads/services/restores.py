@@ -19,8 +19,8 @@ from workloads.accounting.spending import forget_spending_without
 from workloads.execution.transitions_after_attempt import next_move
 from workloads.lifecycle.transitions import can_move, locked, move
 from workloads.models import Attempt, TimelineEntry, Workload
-from workloads.models.states import Outcome, State, Trigger
 from workloads.services.maintenance import open_window
+from workloads.specs.states import Outcome, State, Trigger
 
 
 @dataclass(frozen=True)

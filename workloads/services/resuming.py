@@ -4,8 +4,8 @@ from tenants.auth.principal import Principal
 from tenants.models import Scope
 from turnwell.errors import Invalid, quoted
 from workloads.models import Workload
-from workloads.models.states import State
 from workloads.services.sharing import may_enter
+from workloads.specs.states import State
 
 
 def workload_to_resume(principal: Principal, project: Scope, key: str) -> Workload:

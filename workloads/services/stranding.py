@@ -24,11 +24,11 @@ from turnwell.quantities import counted
 from workloads.lifecycle.enqueueing import enqueue_reconcile
 from workloads.lifecycle.transitions import locked, move, queue_again
 from workloads.models import Attempt, QueueStatus, TimelineEntry, Workload
-from workloads.models.states import ACTIVE, Outcome, State, Trigger
 from workloads.scheduling.node_constraints import NodeConstraintResolver
 from workloads.selectors.stranding import STRANDED, Stranded, StrandedWork
 from workloads.services.control import end_early
 from workloads.specs.environments import PORTAL
+from workloads.specs.states import ACTIVE, Outcome, State, Trigger
 
 _WAITING = State.QUEUED, State.AWAITING_APPROVAL
 _ONE_BY_ONE = 3  # an owner with more workloads than this gets one notice for them all

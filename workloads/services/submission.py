@@ -18,11 +18,11 @@ from turnwell.quantities import format_duration
 from turnwell.schema import MAX_ERRORS
 from workloads.lifecycle.transitions import move_all
 from workloads.models import Submission, TimelineEntry, Workload
-from workloads.models.states import Trigger
 from workloads.selectors.earlier_requests import EarlierRequest
 from workloads.services.resuming import describe_start
 from workloads.services.sharing import sharees_of
 from workloads.services.workload_builder import WorkloadBuilder
+from workloads.specs.states import Trigger
 from workloads.specs.workloads import MAX_BULK, RetrySpec
 
 

@@ -20,9 +20,9 @@ from workloads.backends.protocol import BackendError
 from workloads.lifecycle.dispatch import installation, kubernetes_backend, namespace_of
 from workloads.lifecycle.transitions import locked
 from workloads.models import Attempt, UnknownJob, Workload
-from workloads.models.states import State
 from workloads.services.control import keep_back
 from workloads.services.restores import end_what_has_gone
+from workloads.specs.states import State
 
 WHY = "see or delete unknown Jobs"
 

@@ -41,7 +41,7 @@ from turnwell.schema import (
     spaced,
     whole,
 )
-from workloads.models.states import UNFINISHED, State
+from workloads.specs.states import UNFINISHED, State
 
 MAX_GPUS = 100_000
 MAX_WORKERS = 4096

@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 
 from workloads.backends.agent.naming import family_of, step_number
 from workloads.models import Attempt, Checkpoint, Part, Run, TimelineEntry
-from workloads.models.states import Outcome
+from workloads.specs.states import Outcome
 from workloads.storage.commits import by_name, commit, new_checkpoint, pending_parts
 from workloads.storage.gangs import ReadySave
 from workloads.storage.runs import checkpoints_to_restore, lock_checkpoints, tidy_soon

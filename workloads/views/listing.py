@@ -13,10 +13,10 @@ from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.views.bulk import BulkAction, bulk_page
 from turnwell.wording import ERASED_WITH_WORK
-from workloads.models.states import STATE_CHOICES, UNFINISHED
 from workloads.models.workloads import TOTAL_GPUS, Kind
 from workloads.scheduling.queue_positions import QueuePositions
 from workloads.services import control, submission
+from workloads.specs.states import STATE_CHOICES, UNFINISHED
 from workloads.specs.workloads import WorkloadFilter
 from workloads.views.workloads import visible_workloads
 

@@ -30,7 +30,6 @@ from workloads.lifecycle.transitions import can_move
 from workloads.logs import LAUNCHER, member_of
 from workloads.logs.response import ALL, MAX_MERGED, log_response
 from workloads.models import Activity, Attempt, DataSource, QueueEntry, Workload
-from workloads.models.states import Trigger
 from workloads.models.workloads import NO_HOME, Priority
 from workloads.scheduling.queue_positions import QueuePositions
 from workloads.selectors.approval_effects import effects_of
@@ -42,6 +41,7 @@ from workloads.selectors.reviews import review_of, reviews_of
 from workloads.services import approvals, control, sharing, submission
 from workloads.services.resuming import describe_start
 from workloads.services.viewers import make_kubeconfig
+from workloads.specs.states import Trigger
 from workloads.specs.workloads import KubeconfigSpec, Sharing, WorkloadChange
 
 MAX_EVENTS_SHOWN = 100

@@ -41,7 +41,9 @@ def test_files_that_the_database_knows_and_the_storage_lacks(cast, workers, exam
 
 @pytest.mark.parametrize(("prefix", "tried"), [("", ""), ("a//b", "a/b"), (".portal/v1.", ".portal/v1.")])
 def test_a_bucket_is_tried_under_its_own_prefix(examine, monkeypatch, prefix, tried):
-    monkeypatch.setattr("core.storage.bucket.BucketStorage", bucket := Mock(side_effect=OSError(0, "it is away")))
+    monkeypatch.setattr(
+        "workloads.storage.portal_bucket.BucketStorage", bucket := Mock(side_effect=OSError(0, "it is away"))
+    )
     examine(storage.check_bucket, "NAME", {"prefix": prefix, "endpoint": "http://localhost"})
     assert bucket.call_args.args[0]["prefix"] == tried
 

@@ -17,7 +17,7 @@ from portal.monitoring.metrics import REQUESTS
 from tests.support.portals import Portal
 from workloads.lifecycle.transitions import move
 from workloads.models import Workload
-from workloads.models.states import Trigger
+from workloads.specs.states import Trigger
 
 logger = logging.getLogger("turnwell.tests")
 

@@ -21,6 +21,7 @@ from portal.server import proxies
 from tenants.auth import rate_limits
 from tenants.models import Account, AuditEntry, Installation, Token
 from tests.support.cast import Caller
+from tests.support.html import compact
 from turnwell.errors import Refusal
 
 OWNER, PASSWORD = "owner@test.example", " correct horse 9 "
@@ -59,7 +60,9 @@ def test_passwords_are_off_until_switched_on_and_then_must_be_strong(cast):
     assert "too short" in set_password(browser, "short").text
     assert set_password(browser).status_code == 302
     assert (browser.get("/").status_code, cast.owner.browser.get("/").status_code) == (200, 302)
-    assert 'type="password" autocomplete="current-password"' in Client().post("/sign-in/", {"email": OWNER}).text
+    assert 'type="password" autocomplete="current-password"' in compact(
+        Client().post("/sign-in/", {"email": OWNER}).text
+    )
     assert sign_in().status_code == 302
     wrong, unknown = sign_in("wrong"), sign_in(email="nobody@test.example")
     assert wrong.context["refusal"] == unknown.context["refusal"]

@@ -9,8 +9,8 @@ from tests.support.clock import Clock
 from tests.support.history import admit, finish
 from workloads.accounting.spending import forget_spending_without
 from workloads.models import Attempt
-from workloads.models.states import Outcome
 from workloads.periodic.deadlines import stop_overspending
+from workloads.specs.states import Outcome
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from django.db.models import F
 from tests.support.cast import python
 from tests.support.waiting import eventually
 from workloads.models import Attempt
-from workloads.models.states import FINAL, TRANSITIONS
+from workloads.specs.states import FINAL, TRANSITIONS
 
 STOPS_WHEN_TOLD = """
 import os, signal, sys, time

@@ -12,6 +12,7 @@ from core.http.key_values import read_pairs, write_pairs
 from experiments.models import Experiment
 from tests.support.experiments import create
 from tests.support.forms import send_form, submit_form
+from tests.support.html import compact
 from turnwell.cli.options import read_secret
 from turnwell.errors import Refusal
 from workloads.models import Credential
@@ -85,7 +86,7 @@ def test_a_personal_and_a_shared_credential_of_one_name_can_both_be_chosen(cast,
     ):
         made = submit_form(cast.owner, project="llm", command=shlex.join(PRINT), credentials=reference)
         assert (made["chosen_credentials"], token_in(cast, workers, made["id"])) == ([reference], token)
-        assert f"hf<small>{said}" in cast.owner.browser.get(f"/workloads/{made['id']}/").text
+        assert f"hf<small>{said}" in compact(cast.owner.browser.get(f"/workloads/{made['id']}/").text)
     bare = cast.owner.expect(201, "POST", "workloads/", {"project": "llm", "command": PRINT, "credentials": "hf"})
     assert "Write shared.hf for that one" in bare["warnings"][0]
     assert bare["warnings"][0] in cast.owner.timeline(bare["id"])

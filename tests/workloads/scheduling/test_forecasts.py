@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 from tests.support.cast import SLEEP
+from tests.support.html import compact
 from workloads.models import Attempt, Workload
 
 
@@ -21,9 +22,8 @@ def test_waiting_work_has_a_place_and_where_time_limits_allow_an_estimate(cast, 
     ends = Attempt.objects.get().started_at + timedelta(hours=2)
     assert abs(datetime.fromisoformat(queue["estimated_start"]) - ends) <= timedelta(seconds=1)
     assert cast.outsider.workload(second)["queue"] == {"pool": "h100", "place": 2, "of": 2, "estimated_start": None}
-    assert (
-        "Place <b>1</b> of 2 in line for h100. Estimated start:"
-        in cast.outsider.browser.get(f"/workloads/{first}/").text
+    assert "Place <b>1</b> of 2 in line for h100. Estimated start:" in compact(
+        cast.outsider.browser.get(f"/workloads/{first}/").text
     )
     assert "2 of 2 in line" in cast.outsider.browser.get("/workloads/").text
 

@@ -9,6 +9,7 @@ from django.utils import timezone
 from quotas.models import Pool
 from tests.support.cast import SLEEP
 from tests.support.clock import hours_pass
+from tests.support.html import compact
 from tests.support.workers import at_once
 from workloads.accounting.budgets import period_of
 from workloads.models import Attempt, QueueEntry, Workload
@@ -177,7 +178,7 @@ def test_a_policy_fills_in_and_bounds_requests_and_their_changes(cast):
     }
     for change in {"time_limit": "2d"}, {"time_limit": None}, {"priority": "high"}:
         cast.owner.expect(400, "PATCH", f"workloads/{key}/", change)
-    assert "image prefixes <b>nvcr.io" in cast.owner.browser.get("/projects/llm/").text
+    assert "image prefixes <b>nvcr.io" in compact(cast.owner.browser.get("/projects/llm/").text)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from django.core.servers.basehttp import ServerHandler
 
 from tests.support.agents import untarred
 from tests.support.experiments import Inside
+from tests.support.html import compact
 from turnwell.cli import main
 from turnwell.errors import Unavailable
 from turnwell.sdk import connection
@@ -143,7 +144,7 @@ def test_the_pages_show_a_folders_command_and_a_checkpoints_link(cast, inside):
 def test_a_storage_problem_is_said_once_on_a_page_and_needs_attention_until_the_end(cast, workers, inside):
     Workload.objects.update(storage_problem="The disk is full.")
     assert page(cast, f"/workloads/{inside.key}/outputs/").count("The disk is full.") == 1
-    assert "None has been stored yet.</p>" in page(cast, f"/workloads/{inside.key}/outputs/?brief")
+    assert "None has been stored yet.</p>" in compact(page(cast, f"/workloads/{inside.key}/outputs/?brief"))
     [item] = cast.admin.get("attention/")["results"]
     assert (item["kind"], item["detail"].endswith("The disk is full.")) == ("storage", True)
     cast.owner.act("cancel", inside.key)

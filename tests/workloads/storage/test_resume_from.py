@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.cast import SLEEP
 from tests.support.experiments import Inside
+from tests.support.html import compact
 from workloads.models import Workload
 
 
@@ -55,7 +56,7 @@ def test_carrying_on_is_one_tick_on_the_pages(cast, saved):
         (f"/workloads/{saved}/", f"/workloads/{saved}/retry/", {}),
         (f"/workloads/new/?from={saved}", f"/workloads/new/?from={saved}", form),
     ):
-        assert 'type="checkbox" name="resume"' in browser.get(page).text
+        assert 'type="checkbox" name="resume"' in compact(browser.get(page).text)
         browser.post(target, fields)
         assert Workload.objects.latest("pk").resume_from is None
         browser.post(target, fields | {"resume": "on"})

@@ -9,7 +9,7 @@ from django.db.models import Count, F, Max, Q, Sum
 from django.db.models.functions import Coalesce
 
 from workloads.accounting.ledger import Stretch
-from workloads.models.states import Outcome
+from workloads.specs.states import Outcome
 
 
 class Figures(NamedTuple):

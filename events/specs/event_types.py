@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from turnwell.errors import unknown
-from workloads.models.states import State
+from workloads.specs.states import State
 
 PREEMPTED = "workload.preempted"
 ABOUT_TO_TIME_OUT = "workload.about_to_time_out"
