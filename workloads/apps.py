@@ -12,11 +12,11 @@ class WorkloadsConfig(AppConfig):
         from quotas.signals import deleting, renamed
         from tenants.selectors.audit_targets import register_keyed_target, register_named_target
         from tenants.services.dependents import register_finder
+        from workloads.execution.homes import settle_borrowed_homes
         from workloads.models import Workload
         from workloads.selectors.dependents import find_dependencies
         from workloads.services.adoption import check_namespace
         from workloads.services.corrections import correct_earlier_price
-        from workloads.services.homes import settle_borrowed_homes
         from workloads.services.renaming import follow_rename, release_for_deletion
         from workloads.services.stranding import find_work_in_pool, settle_stranded_work
         from workloads.signals import moved

@@ -27,9 +27,10 @@ from experiments.search.base import Ending, Order, Past
 from experiments.services.enqueueing import enqueue_experiments
 from tenants.auth.principal import Principal
 from turnwell.errors import Refusal
+from workloads.lifecycle.stopping import end_early
 from workloads.lifecycle.transitions import can_move
 from workloads.models import Run
-from workloads.services.control import end_early, requeue
+from workloads.services.control import requeue
 from workloads.services.workload_builder import WorkloadBuilder
 from workloads.specs.states import ACTIVE, Outcome, State, Trigger
 from workloads.storage.runs import run_of, tidy_soon

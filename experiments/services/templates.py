@@ -10,10 +10,10 @@ from turnwell.experiments.config import Config
 from turnwell.experiments.sections import for_device
 from turnwell.overlays import folded, overlaid
 from workloads.models import DataSource, Environment, Workload
-from workloads.selectors.pins import as_request, stored_names
 from workloads.selectors.workload_files import document_of
 from workloads.services.workload_builder import ProjectWorkloadBuilder, WorkloadBuilder
 from workloads.specs.workloads import PartialWorkload
+from workloads.storage.pins import as_request, stored_names
 
 DEFAULT_ENVIRONMENT = "default"
 

@@ -17,7 +17,7 @@ from tests.support.experiments import Inside, create, mlflow, trials
 from tests.support.providers import certificate
 from workloads.backends.protocol import ClusterAccess
 from workloads.models import Checkpoint, Credential, UnknownJob
-from workloads.services import adoption, code, files, unknown_jobs, viewers
+from workloads.services import adoption, code, unknown_jobs, viewers
 from workloads.storage.files.protocol import Listing
 
 
@@ -72,7 +72,7 @@ def unknown_job(monkeypatch):
 def things(cast, workers, monkeypatch):
     # What lies behind the checks cannot be rolled back, so it is replaced.
     store = Mock(list=lambda *_: Listing([]), read=lambda *_: (0, iter(())))
-    monkeypatch.setattr(files, "Volume", lambda *_: store)
+    monkeypatch.setattr("workloads.storage.files.sources.Volume", lambda *_: store)
     monkeypatch.setattr(code, "repack", lambda *_: 1)
     monkeypatch.setattr(viewers, "settings", Mock(LOCAL_BACKEND=False))
     cluster = Mock(**{"viewers.admit.return_value": ClusterAccess("https://cluster.example", "", "token")})

@@ -9,8 +9,8 @@ from rest_framework.views import APIView
 
 from tenants.api.base import unpaged, whole_list
 from workloads.api.data import BYTES
+from workloads.api.output_responses import archive_response, asked_path, file_response, outputs_for
 from workloads.selectors.outputs import OutputFile
-from workloads.views.output_responses import archive_response, asked_path, file_response, outputs_for
 
 _ANY_PATH = OpenApiParameter("path", description="A file or a folder in the working folder. By default, all of it.")
 _FILE_PATH = OpenApiParameter("path", required=True, description="A file in the working folder.")

@@ -16,10 +16,10 @@ from workloads.lifecycle.tracking import warnings_for
 from workloads.models import Activity, Attempt, Workload
 from workloads.scheduling.queue_positions import QueuePosition, QueuePositions
 from workloads.selectors.reviews import Review, reviews_of
+from workloads.selectors.sharing import sharees_in, sharees_of
 from workloads.selectors.usage import BranchUsage
 from workloads.selectors.workload_files import launcher_of
 from workloads.services.dry_run import Forecast, Would
-from workloads.services.sharing import sharees_in, sharees_of
 from workloads.specs.states import Outcome, State
 
 VARIABLES_HELP = "Each value is ******** unless the caller may read logs and variables there."

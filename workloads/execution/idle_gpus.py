@@ -10,9 +10,9 @@ from quotas.models.periods import in_utc
 from tenants.auth.principal import Principal
 from turnwell.quantities import format_duration
 from workloads.lifecycle.enqueueing import enqueue_reconcile
+from workloads.lifecycle.stopping import audited, end_early
 from workloads.lifecycle.transitions import locked
 from workloads.models import Activity, Attempt, TimelineEntry
-from workloads.services.control import audited, end_early
 from workloads.specs.states import Outcome, State, Trigger
 
 

@@ -12,9 +12,9 @@ from django.utils import timezone
 from tenants.auth.principal import Principal
 from turnwell.quantities import format_duration
 from workloads.gateway.tools import jupyter_activity
+from workloads.lifecycle.stopping import audited, end_early
 from workloads.lifecycle.transitions import locked
 from workloads.models import Attempt, TimelineEntry
-from workloads.services.control import audited, end_early
 from workloads.specs.states import Outcome, State, Trigger
 
 LONGEST_WARNING = timedelta(minutes=30)

@@ -28,15 +28,15 @@ from workloads.backends.plans import (
 )
 from workloads.backends.protocol import Denied, Rejected
 from workloads.execution.data_sources import reconcile_data_source
+from workloads.execution.homes import borrow_home
 from workloads.execution.no_proxy import with_direct_calls
 from workloads.gateway.tools import tool_token
 from workloads.lifecycle.tracking import launch_overrides_for, mlflow_variables, token_of
 from workloads.models import Attempt, Credential, DataSource, TimelineEntry, Workload
 from workloads.models.workloads import NO_HOME
 from workloads.scheduling.node_constraints import reaches
-from workloads.selectors.pins import mounted_source, pinned_credential
 from workloads.selectors.registries import DOCKER_HUB, canonical_server, registry_of
-from workloads.services.homes import borrow_home
+from workloads.storage.pins import mounted_source, pinned_credential
 from workloads.storage.restores import has_files_to_restore
 from workloads.storage.runs import run_of
 from workloads.storage.volume_plans import learnt_from, volume_plan, volumes_of

@@ -19,7 +19,7 @@ from workloads.backends.plans import Plan
 from workloads.backends.protocol import Backend
 from workloads.lifecycle.dispatch import backend_of, plan_of
 from workloads.models import Attempt, Workload
-from workloads.services.sharing import require_entry
+from workloads.selectors.sharing import require_entry
 
 TICKET_SECONDS = 60  # in which a ticket must be presented
 ENTRY, COOKIE, EXEC, FORWARD = "entry", "cookie", "exec", "forward"

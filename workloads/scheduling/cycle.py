@@ -21,14 +21,14 @@ from tenants.auth.roles import Permission
 from workloads.backends.plans import ONE_NODE
 from workloads.lifecycle.dispatch import installation, namespace_of
 from workloads.lifecycle.enqueueing import enqueue_launches, enqueue_reconcile
+from workloads.lifecycle.stopping import audited
 from workloads.lifecycle.transitions import move, move_all
 from workloads.models import Attempt, DataSource, QueueEntry, Workload
 from workloads.models.queue import Kept
 from workloads.scheduling import queue_status
 from workloads.scheduling.snapshot import PoolSnapshot
-from workloads.selectors.pins import source_ids
-from workloads.services.control import audited
 from workloads.specs.states import Outcome, State, Trigger
+from workloads.storage.pins import source_ids
 from workloads.storage.volume_plans import attachments
 
 _LAUNCH_WITHIN = timedelta(seconds=5)  # after which the sweep takes the message for lost

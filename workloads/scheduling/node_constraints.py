@@ -10,8 +10,8 @@ from quotas.models import Pool
 from quotas.scheduler.work import NEW_NODE
 from workloads.backends.plans import REGION
 from workloads.models import DataSource
-from workloads.selectors.homes import home_to_inherit, successors_without_a_home
-from workloads.selectors.pins import source_ids
+from workloads.storage.homes import home_to_inherit, successors_without_a_home
+from workloads.storage.pins import source_ids
 from workloads.storage.volume_plans import attachments
 
 

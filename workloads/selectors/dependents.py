@@ -10,9 +10,9 @@ from quotas.services.deleting import NameOf
 from tenants.models import Scope
 from tenants.services.dependents import Dependency, Dependent, WorkIn
 from workloads.models import Checkpoint, Credential, DataSource, Environment, Preset, Run, Template, Workload
-from workloads.selectors.homes import heirs_of
 from workloads.selectors.needs import Request, dependencies_of, is_found_by_name
 from workloads.specs.states import FINAL, State
+from workloads.storage.homes import heirs_of
 
 LET_IT_END = "Let the work end, or cancel it."
 _NAMING_FIELDS = "data", "checkpoints", "credentials", "chosen_credentials", "pins", "image", "launcher"

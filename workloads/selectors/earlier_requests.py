@@ -12,10 +12,10 @@ from turnwell.overlays import folded, overlaid
 from workloads.backends.plans import MPI
 from workloads.models import Environment, Preset, Workload
 from workloads.models.catalog import Use
-from workloads.selectors.lost_pins import require_pins_hold
-from workloads.selectors.pins import stored_names
+from workloads.selectors.environments import LAUNCHER, PORTAL, WORKERS, paths_of, taken_from, values_at
 from workloads.selectors.workload_files import document_of, spelt
-from workloads.specs.environments import LAUNCHER, PORTAL, WORKERS, paths_of, taken_from, values_at
+from workloads.storage.lost_pins import require_pins_hold
+from workloads.storage.pins import stored_names
 
 Document = dict[str, Any]
 

@@ -9,7 +9,7 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from turnwell.errors import Conflict, NotFound, quoted, suggest
 from workloads.models import Workload
-from workloads.services.sharing import may_enter, require_entry
+from workloads.selectors.sharing import may_enter, require_entry
 from workloads.storage.downloads import MAX_LINKS, Member, members_at, read_member
 from workloads.storage.links import leads_into_checkpoints, relative_target_of
 from workloads.storage.outputs import outputs_of

@@ -11,9 +11,9 @@ from tenants.models import Account
 from turnwell.documents import write_document
 from turnwell.quantities import format_cpu, format_duration, format_memory
 from workloads.models import Workload
-from workloads.selectors.pins import written_credentials, written_source
-from workloads.services.sharing import sharees_of
-from workloads.specs.environments import LAUNCHER
+from workloads.selectors.environments import LAUNCHER
+from workloads.selectors.sharing import sharees_of
+from workloads.storage.pins import written_credentials, written_source
 
 _AS_THEY_ARE = "name", "kind", "command", "args", "env", "workers", "priority", "preemptible", "max_restarts"
 _IF_SET = "image", "script", "working_dir", "framework", "processes", "tool"

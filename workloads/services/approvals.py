@@ -6,10 +6,11 @@ from tenants.auth.roles import Permission
 from tenants.specs.accounts import Decision
 from turnwell.errors import Conflict, Forbidden, Invalid
 from workloads import signals
+from workloads.lifecycle.stopping import audited, end_early
 from workloads.lifecycle.transitions import locked, move, require_move
 from workloads.models import TimelineEntry, Workload
 from workloads.selectors.reviews import review_of
-from workloads.services.control import apply_change, audited, describe_change, end_early, keep_back
+from workloads.services.control import apply_change, describe_change, keep_back
 from workloads.specs.states import Outcome, State, Trigger
 
 _EXPIRED = "This request has expired, since nobody decided it in time. Its requester can ask again."

@@ -11,7 +11,7 @@ from workloads.backends.agent_setup import is_inside_code
 from workloads.backends.plans import MPI
 from workloads.models import Environment, Preset, Workload
 from workloads.models.catalog import Use
-from workloads.specs.environments import LAUNCHER, PORTAL, WORKERS, paths_of, taken_from
+from workloads.selectors.environments import LAUNCHER, PORTAL, WORKERS, paths_of, taken_from
 from workloads.specs.workloads import ProgramSpec, ResourcesSpec, WorkloadSpec
 
 SSHD = ["/usr/sbin/sshd", "-De"]

@@ -1,7 +1,6 @@
 """What a workload's owner, or an administrator of its project, does to it."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from copy import copy
 from math import inf
 from typing import Any
@@ -22,14 +21,15 @@ from workloads import logs, signals
 from workloads.approvals.rules import ask_approval
 from workloads.lifecycle import tracking
 from workloads.lifecycle.enqueueing import enqueue_reconcile
+from workloads.lifecycle.stopping import audited, end_early
 from workloads.lifecycle.transitions import explain, locked, move, require_move
 from workloads.models import Activity, DataSource, TimelineEntry, Workload
 from workloads.models.workloads import PRIORITY_RANKS
 from workloads.scheduling.calendar_constraints import CalendarConstraints
 from workloads.scheduling.snapshot import PoolSnapshot
+from workloads.selectors.sharing import may_enter
 from workloads.services.data import remove
-from workloads.services.sharing import may_enter
-from workloads.specs.states import ACTIVE, Outcome, State, Trigger
+from workloads.specs.states import Outcome, State, Trigger
 from workloads.specs.workloads import WorkloadChange
 
 
@@ -232,24 +232,6 @@ def discard(workload: Workload) -> None:
     tracking.changed.send(Workload, workloads=[workload])
     logs.empty([workload.pk])  # so that the sweep erases the files, should this process die first
     transaction.on_commit(lambda: logs.discard(workload), robust=True)
-
-
-def end_early(principal: Principal, workload: Workload, trigger: Trigger, outcome: Outcome, message: str) -> None:
-    if workload.state in ACTIVE:
-        workload.ending, workload.ending_reason = outcome, message
-        workload.save(update_fields=["ending", "ending_reason"])
-        attempt = workload.attempts.get(ended_at=None)
-        attempt.decide(outcome, message)
-        enqueue_reconcile(attempt.pk)
-    move(workload, trigger, message, principal.name)
-
-
-@contextmanager
-def audited(principal: Principal, workload: Workload, action: str, **details: object) -> Iterator[None]:
-    old = {"state": workload.state}
-    yield
-    new = {"state": workload.state, **{key: value for key, value in details.items() if value}}
-    audit.record(principal, f"workload.{action}", workload.key, workload.project, old, new)
 
 
 def _needed(principal: Principal, workload: Workload) -> Permission:

@@ -11,14 +11,12 @@ from tenants.auth.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
 from tenants.services.ownership import run_as_within
-from tenants.specs.accounts import RunAsSpec
 from turnwell.errors import Conflict, Forbidden, Invalid, TooLarge, quoted
 from turnwell.quantities import about_size
 from workloads.models import DataSource, Run
 from workloads.selectors.dependents import StoredFiles
-from workloads.storage.files.buckets import Bucket
 from workloads.storage.files.protocol import Listing, Store
-from workloads.storage.files.volumes import Volume
+from workloads.storage.files.sources import store_of
 
 
 def may_open(principal: Principal, source: DataSource) -> bool:
@@ -87,10 +85,6 @@ def _store(principal: Principal, source: DataSource, *, to_change: bool = False)
     if source.state == DataSource.State.FAILED:
         raise Conflict(f"{source.name} cannot be used: {source.note}.")
     return store_of(source, run_as_within(principal, source.scope))
-
-
-def store_of(source: DataSource, run_as: RunAsSpec) -> Store:
-    return Volume(source, run_as) if source.is_claim else Bucket(source)
 
 
 def _named(path: str, field: str = "path") -> str:

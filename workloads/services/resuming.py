@@ -4,7 +4,7 @@ from tenants.auth.principal import Principal
 from tenants.models import Scope
 from turnwell.errors import Invalid, quoted
 from workloads.models import Workload
-from workloads.services.sharing import may_enter
+from workloads.selectors.sharing import may_enter
 from workloads.specs.states import State
 
 

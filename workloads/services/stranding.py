@@ -22,12 +22,12 @@ from tenants.services.dependents import Dependency, Dependent
 from tenants.services.notices import NoticeKind, send_notice
 from turnwell.quantities import counted
 from workloads.lifecycle.enqueueing import enqueue_reconcile
+from workloads.lifecycle.stopping import end_early
 from workloads.lifecycle.transitions import locked, move, queue_again
 from workloads.models import Attempt, QueueStatus, TimelineEntry, Workload
 from workloads.scheduling.node_constraints import NodeConstraintResolver
+from workloads.selectors.environments import PORTAL
 from workloads.selectors.stranding import STRANDED, Stranded, StrandedWork
-from workloads.services.control import end_early
-from workloads.specs.environments import PORTAL
 from workloads.specs.states import ACTIVE, Outcome, State, Trigger
 
 _WAITING = State.QUEUED, State.AWAITING_APPROVAL

@@ -19,8 +19,8 @@ from turnwell.schema import MAX_ERRORS
 from workloads.lifecycle.transitions import move_all
 from workloads.models import Submission, TimelineEntry, Workload
 from workloads.selectors.earlier_requests import EarlierRequest
+from workloads.selectors.sharing import sharees_of
 from workloads.services.resuming import describe_start
-from workloads.services.sharing import sharees_of
 from workloads.services.workload_builder import WorkloadBuilder
 from workloads.specs.states import Trigger
 from workloads.specs.workloads import MAX_BULK, RetrySpec

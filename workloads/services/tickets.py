@@ -9,7 +9,7 @@ from tenants.services import audit
 from workloads.gateway.tickets import EXEC, FORWARD, TICKET_SECONDS, AccessTicket, running_attempt
 from workloads.logs import member_of
 from workloads.models import Workload
-from workloads.services.sharing import require_entry
+from workloads.selectors.sharing import require_entry
 
 
 @transaction.atomic

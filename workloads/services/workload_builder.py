@@ -23,11 +23,11 @@ from turnwell.schema import Name, Spec
 from workloads.approvals.rules import ask_approval
 from workloads.models import Template, Workload
 from workloads.models.workloads import Kind
+from workloads.selectors.environments import PORTAL
 from workloads.services.container_resolver import ContainerSpecResolver
 from workloads.services.mount_resolver import MountResolver
 from workloads.services.resuming import workload_to_resume
 from workloads.services.sharing import share_with
-from workloads.specs.environments import PORTAL
 from workloads.specs.workloads import Reference, WorkloadSpec
 
 _WORKED_OUT = "name", "pool", "preemptible"  # these follow from other fields, where a request leaves them open

@@ -8,7 +8,7 @@ from django.utils import timezone
 from core.db import locks
 from turnwell.quantities import counted
 from workloads.models import Checkpoint, Run, TimelineEntry, Workload
-from workloads.selectors.pins import checkpoint_store
+from workloads.storage.pins import checkpoint_store
 
 
 def lock_checkpoints(run: Run) -> None:

@@ -20,9 +20,9 @@ from turnwell.errors import Conflict, NotFound, Refusal, TooLarge, Unavailable, 
 from turnwell.private_files import replacing
 from turnwell.quantities import about_size
 from workloads.models import Credential, DataSource, Run
-from workloads.services.files import store_of
 from workloads.storage.files.buckets import CHUNK, Bucket
 from workloads.storage.files.protocol import FileInfo, Listing, Store
+from workloads.storage.files.sources import store_of
 from workloads.storage.files.tool import PARTIAL
 
 MAX_LISTED = 20_000

@@ -12,7 +12,7 @@ from workloads.backends.plans import VolumePlan
 from workloads.backends.protocol import BackendError, Rejected, Volumes, VolumeStatus
 from workloads.lifecycle.dispatch import backend_of, is_own
 from workloads.models import Attempt, DataSource
-from workloads.selectors.pins import source_ids
+from workloads.storage.pins import source_ids
 
 
 def volumes_of(source: DataSource) -> Volumes:

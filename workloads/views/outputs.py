@@ -9,8 +9,8 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import render
 
 from tenants.auth.roles import Permission
+from workloads.api.output_responses import archive_response, asked_path, file_response, outputs_for
 from workloads.selectors.outputs import OutputFile, why_no_outputs
-from workloads.views.output_responses import archive_response, asked_path, file_response, outputs_for
 
 MAX_ROWS, MAX_ROWS_IN_BRIEF = 2000, 8
 

@@ -27,13 +27,13 @@ from workloads.backends.plans import MPI, TORCH
 from workloads.models import Credential, DataSource, Environment, Preset, Template, Workload
 from workloads.models.workloads import JUPYTER, Kind, Priority
 from workloads.selectors.earlier_requests import EarlierRequest, program_in
-from workloads.selectors.lost_pins import lost_pins
-from workloads.selectors.pins import mounted_source, stored_names
+from workloads.selectors.environments import LAUNCHER, WORKERS, taken_from
 from workloads.selectors.workload_files import as_command, as_text, spelt, tidied
 from workloads.services.code import receive_code
 from workloads.services.dry_run import dry_run
 from workloads.services.submission import submit
-from workloads.specs.environments import LAUNCHER, WORKERS, taken_from
+from workloads.storage.lost_pins import lost_pins
+from workloads.storage.pins import mounted_source, stored_names
 from workloads.views.fields import CommandLine, Globs
 from workloads.views.files import for_a_script
 

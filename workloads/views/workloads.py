@@ -34,15 +34,16 @@ from workloads.models.workloads import NO_HOME, Priority
 from workloads.scheduling.queue_positions import QueuePositions
 from workloads.selectors.approval_effects import effects_of
 from workloads.selectors.deletion import describe_deletion
-from workloads.selectors.homes import home_to_inherit, successors_without_a_home
 from workloads.selectors.outputs import may_list_outputs
-from workloads.selectors.pins import checkpoint_store, mounted_source
 from workloads.selectors.reviews import review_of, reviews_of
+from workloads.selectors.sharing import may_enter, require_entry, sharees_of
 from workloads.services import approvals, control, sharing, submission
 from workloads.services.resuming import describe_start
 from workloads.services.viewers import make_kubeconfig
 from workloads.specs.states import Trigger
 from workloads.specs.workloads import KubeconfigSpec, Sharing, WorkloadChange
+from workloads.storage.homes import home_to_inherit, successors_without_a_home
+from workloads.storage.pins import checkpoint_store, mounted_source
 
 MAX_EVENTS_SHOWN = 100
 MAX_REQUESTS_SHOWN = 25
@@ -93,9 +94,9 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "warnings": [warning for warning in warnings_for(workload) if warning != workload.storage_problem],
         "shows_outputs": may_list_outputs(principal, workload) and bool(workload.code_id or not workload.is_workspace),
         "may_keep_as_template": principal.can(Permission.MANAGE_CATALOG, workload.project),
-        "may_enter": sharing.may_enter(principal, workload),
+        "may_enter": may_enter(principal, workload),
         "may_share": workload.is_owned_by(principal) and controls and not workload.is_final,
-        "sharees": request.POST.get("share", ", ".join(sharing.sharees_of(workload))),
+        "sharees": request.POST.get("share", ", ".join(sharees_of(workload))),
         "home": DataSource.objects.visible_to(principal).filter(home_of=workload).first(),
         "home_to_inherit": _home_to_inherit(workload),
         "no_home": workload.events.filter(kind=NO_HOME).last() if workload.is_workspace else None,
@@ -148,7 +149,7 @@ def workload_log(request: HttpRequest, key: str) -> StreamingHttpResponse:
 def open_tool(request: HttpRequest, key: str) -> HttpResponse:
     """Step 2 of what `gateway.hosts` describes."""
     principal, workload = principal_of(request), visible_workloads(request).fetch(key)
-    sharing.require_entry(principal, workload)
+    require_entry(principal, workload)
     if not workload.tool_port:
         raise Conflict(f"{workload.name} has no web tool. Give a workspace a `tool` or a `port`.")
     try:

@@ -4,8 +4,8 @@ import pytest
 
 from quotas.models import Node
 from tests.support.cast import SLEEP
+from workloads.execution.homes import borrow_home
 from workloads.models import Attempt, DataSource
-from workloads.services.homes import borrow_home
 
 
 @pytest.fixture

@@ -10,12 +10,12 @@ from typing import Any
 from django.db import transaction
 
 from tenants.auth.principal import Principal
+from workloads.lifecycle.stopping import audited
 from workloads.lifecycle.transitions import locked, move
 from workloads.models import Attempt, DataSource, TimelineEntry, Workload
-from workloads.selectors.homes import has_started, is_free_for, predecessors_home
-from workloads.services.control import audited
 from workloads.signals import Move
 from workloads.specs.states import ACTIVE, State, Trigger
+from workloads.storage.homes import has_started, is_free_for, predecessors_home
 
 
 def borrow_home(attempt: Attempt) -> DataSource | None:

@@ -11,7 +11,7 @@ from typing import Any
 from tenants.models import Account, Scope
 from turnwell.references import bare_name
 from workloads.models import Credential, DataSource, Workload
-from workloads.selectors.lost_pins import require_pins_hold
+from workloads.storage.lost_pins import require_pins_hold
 
 Mount = Mapping[str, Any]
 Pins = Mapping[str, Any]

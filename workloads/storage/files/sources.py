@@ -1,0 +1,11 @@
+"""Opens the files of a data source."""
+
+from tenants.specs.accounts import RunAsSpec
+from workloads.models import DataSource
+from workloads.storage.files.buckets import Bucket
+from workloads.storage.files.protocol import Store
+from workloads.storage.files.volumes import Volume
+
+
+def store_of(source: DataSource, run_as: RunAsSpec) -> Store:
+    return Volume(source, run_as) if source.is_claim else Bucket(source)
