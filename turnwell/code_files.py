@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from turnwell.checkouts import Checkout, GitFailed, top_of_checkout
-from turnwell.documents import MAX_BYTES, decode
+from turnwell.documents import MAX_BYTES, decode_text
 from turnwell.errors import Invalid, Refusal
 
 GIT_IGNORE = ".gitignore"
@@ -127,7 +127,7 @@ def _read_rules(file: Path, folder: Path, *, is_gits: bool) -> list[_IgnoreFile]
     from pathspec import GitIgnoreSpec
 
     try:
-        spec = GitIgnoreSpec.from_lines(decode(file.read_bytes(), MAX_BYTES).split("\n"))
+        spec = GitIgnoreSpec.from_lines(decode_text(file.read_bytes(), MAX_BYTES).split("\n"))
     except (Invalid, ValueError) as error:
         raise Refusal(f"{file}: {error}") from None
     return [_IgnoreFile(folder, list(spec.patterns), is_gits)]

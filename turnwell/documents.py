@@ -42,8 +42,8 @@ class Limits(NamedTuple):
     values: int
 
 
-FILE = Limits(MAX_BYTES, MAX_VALUES)
-PASTED = Limits(512 * 1024, 40_000)  # for what a server reads, since YAML is slow to
+FILE_LIMITS = Limits(MAX_BYTES, MAX_VALUES)
+SERVER_LIMITS = Limits(512 * 1024, 40_000)  # for what a server reads, since YAML is slow to
 
 
 _SQUARE = bytes.maketrans(b"{}", b"[]")
@@ -55,8 +55,8 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _ODD_SPACING = re.compile(r"^(?:[ \xa0]|-(?=[ \xa0]))*+(?:[\w./-]++:[ \xa0]+)?", re.MULTILINE)
 
 
-def read_document(data: bytes, *, typed: bool = False, limits: Limits = FILE) -> Any:
-    if "\xa0" in (text := decode(data, limits.size)):
+def read_document(data: bytes, *, typed: bool = False, limits: Limits = FILE_LIMITS) -> Any:
+    if "\xa0" in (text := decode_text(data, limits.size)):
         text = _ODD_SPACING.sub(lambda match: match[0].replace("\xa0", " "), text)
     try:
         documents = [each for each in _Builder(text, typed, limits.values).documents() if each is not None]
@@ -147,7 +147,7 @@ def write_document(document: object) -> str:
     return text.getvalue()
 
 
-def decode(data: bytes, max_bytes: int) -> str:
+def decode_text(data: bytes, max_bytes: int) -> str:
     """The text of a file as editors and spreadsheets save it, with plain line ends."""
     if len(data) > max_bytes:
         raise Invalid.at("", f"The file is larger than the limit of {max_bytes / 2**20:g} MiB.")
@@ -264,3 +264,10 @@ class _Builder:
         if self.size > MAX_EXPANDED:
             limit = f"the limit of {MAX_EXPANDED // 2**20} MiB"
             raise Malformed(event.start_mark, f"with its aliases expanded, the file's text is longer than {limit}.")
+
+
+decode = decode_text  # MOVED
+
+PASTED = SERVER_LIMITS  # MOVED
+
+FILE = FILE_LIMITS  # MOVED

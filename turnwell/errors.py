@@ -98,7 +98,7 @@ class Unreachable(Unavailable):
     """The portal gave no answer, so the request may or may not have taken effect."""
 
 
-class NotYet(Unavailable):
+class RetryLater(Unavailable):
     """Nothing was done, so any request can be sent again."""
 
     wait = 1
@@ -131,7 +131,7 @@ class TooMany(Refusal):
         self.wait = wait
 
 
-class Problems:
+class FieldErrors:
     """Gathers the errors of several checks, so that one refusal names them all."""
 
     def __init__(self) -> None:
@@ -149,18 +149,20 @@ class Problems:
                 for message in messages:
                     self.add(".".join(part for part in (prefix, path) if part), message)
 
-    def refuse(self) -> None:
+    def raise_if_any(self) -> None:
         if self.errors:
             raise Invalid(self.errors)
 
+    refuse = raise_if_any  # MOVED
+
 
 @contextmanager
-def under(prefix: str) -> Iterator[None]:
+def errors_under(prefix: str) -> Iterator[None]:
     """Puts `prefix` before the field paths of an `Invalid` raised inside."""
-    problems = Problems()
+    problems = FieldErrors()
     with problems.under(prefix):
         yield
-    problems.refuse()
+    problems.raise_if_any()
 
 
 def quoted(value: object) -> str:
@@ -177,17 +179,17 @@ def is_caused_by(error: BaseException, kind: type[BaseException]) -> bool:
     return link is not None
 
 
-def closest(typed: str, choices: Iterable[str]) -> str | None:
+def closest_name(typed: str, choices: Iterable[str]) -> str | None:
     """The choice that was probably meant."""
     by_lower = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(typed[:100].lower(), by_lower, n=1)
     return by_lower[close[0]] if close else None
 
 
-def suggest(typed: str, choices: Iterable[str]) -> str:
+def suggest_names(typed: str, choices: Iterable[str]) -> str:
     """A sentence that points from a wrong name to the right ones."""
     by_lower = {choice.lower(): choice for choice in choices}
-    meant = closest(typed, by_lower.values())
+    meant = closest_name(typed, by_lower.values())
     if meant is not None:
         return f"Did you mean '{meant}'?"
     names = sorted(by_lower.values())
@@ -196,5 +198,18 @@ def suggest(typed: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."
 
 
-def unknown(kind: str, typed: str, choices: Iterable[str]) -> str:
-    return f"{kind.capitalize()} {quoted(typed)} does not exist. {suggest(typed, choices)}"
+def unknown_name_message(kind: str, typed: str, choices: Iterable[str]) -> str:
+    return f"{kind.capitalize()} {quoted(typed)} does not exist. {suggest_names(typed, choices)}"
+
+
+Problems = FieldErrors  # MOVED
+
+under = errors_under  # MOVED
+
+unknown = unknown_name_message  # MOVED
+
+suggest = suggest_names  # MOVED
+
+closest = closest_name  # MOVED
+
+NotYet = RetryLater  # MOVED

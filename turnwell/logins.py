@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from turnwell.errors import Refusal, Unauthenticated, quoted, unknown
+from turnwell.errors import Refusal, Unauthenticated, quoted, unknown_name_message
 from turnwell.private_files import write_private
 
 DEFAULT = "default"
@@ -57,7 +57,7 @@ class Profile:
 
     def require(self) -> None:
         if not self.file.exists():
-            missing = unknown("profile", self.name, (each.name for each in self.all()))
+            missing = unknown_name_message("profile", self.name, (each.name for each in self.all()))
             raise Unauthenticated(f"{missing} {self.login_command()} makes it.")
 
     def read(self) -> Login:

@@ -30,10 +30,15 @@ _API_ROUTES = {
 }
 
 
-def risk_of_call(method: str, path: str) -> Risk:
+def risk_of_api_call(method: str, path: str) -> Risk:
     """`path` is below /api/v1/."""
-    return risk_among(_API_ROUTES, f"{method} {path}")
+    return risk_of_route(_API_ROUTES, f"{method} {path}")
 
 
-def risk_among(routes: dict[str, Risk], route: str) -> Risk:
+def risk_of_route(routes: dict[str, Risk], route: str) -> Risk:
     return next((risk for pattern, risk in routes.items() if re.fullmatch(pattern, route)), Risk.NONE)
+
+
+risk_among = risk_of_route  # MOVED
+
+risk_of_call = risk_of_api_call  # MOVED

@@ -7,7 +7,7 @@ from typing import IO
 
 
 @contextmanager
-def replacing(path: Path, draft_prefix: str | None = None) -> Iterator[IO[bytes]]:
+def replace_atomically(path: Path, draft_prefix: str | None = None) -> Iterator[IO[bytes]]:
     """Writes a file whole or not at all. It is never readable by others, not even for a moment."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=draft_prefix)
     try:
@@ -21,5 +21,8 @@ def replacing(path: Path, draft_prefix: str | None = None) -> Iterator[IO[bytes]
 
 
 def write_private(path: Path, text: str) -> None:
-    with replacing(path) as file:
+    with replace_atomically(path) as file:
         file.write(text.encode())
+
+
+replacing = replace_atomically  # MOVED

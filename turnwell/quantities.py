@@ -26,7 +26,7 @@ _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _SPAN = r"(\d{1,9}(?:\.\d{1,9})?) ?(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) ?"
 
 
-def exact(quantity: str) -> Fraction:
+def parse_quantity(quantity: str) -> Fraction:
     """The value of a Kubernetes quantity such as `1536Mi`, `129e6` or `3060164198400m`."""
     match = _QUANTITY.fullmatch(quantity)
     if not match or match[2] not in _SCALES:
@@ -44,7 +44,7 @@ def parse_cpu(value: object) -> int:
         raise ValueError(f"{quoted(value)} is not a number of CPUs. Write it like 4, 0.5 or 500m.")
     if match[2]:  # no node has a thousand CPUs, so a bare 1.500 is one and a half
         refuse_ambiguous(match[1], unit=match[2])
-    cpu = math.ceil(exact(match[0]) * 1000)
+    cpu = math.ceil(parse_quantity(match[0]) * 1000)
     if not 0 < cpu <= MAX_CPU:
         raise ValueError(f"CPUs must be more than 0 and at most {format_cpu(MAX_CPU)}.")
     return cpu
@@ -64,7 +64,7 @@ def parse_memory(value: object) -> int:
         hint = f"Did you mean {number}{meant}?" if meant in _BINARY else "Write it like 16Gi or 512Mi."
         raise ValueError(f"{quoted(value)} has a unit that Kubernetes does not know. {hint}")
     refuse_ambiguous(number, MAX_MEMORY / _SCALES[unit], unit=unit)
-    memory = math.ceil(exact(number + unit))
+    memory = math.ceil(parse_quantity(number + unit))
     if memory < MIN_MEMORY:
         hint = f" Did you mean {number}Gi or {number}Mi?" if memory and not unit else ""
         raise ValueError(f"{quoted(value)} is less than the smallest amount, {format_memory(MIN_MEMORY)}.{hint}")
@@ -83,7 +83,7 @@ def parse_size(value: object) -> int:
     return parse_memory(text)
 
 
-def about_size(size: int) -> str:
+def format_file_size(size: int) -> str:
     """Of a file."""
     power = min((max(size, 1).bit_length() - 1) // 10, 5)
     return f"{size / 1024**power:.1f}".removesuffix(".0") + f" {' KMGTP'[power]}iB" if power else f"{size} B"
@@ -120,7 +120,7 @@ def format_memory(memory: int) -> str:
     return str(memory)
 
 
-def about_memory(memory: int) -> str:
+def format_memory_rounded(memory: int) -> str:
     """Rounded down for reading, so that asking for this much always fits."""
     if memory < GIB:
         return f"{memory // MIB}Mi"
@@ -136,5 +136,14 @@ def format_duration(seconds: float, parts: int = 4) -> str:
     return "".join(spans[:parts]) or "0s"
 
 
-def counted(count: int, noun: str) -> str:
+def format_count(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+exact = parse_quantity  # MOVED
+
+about_size = format_file_size  # MOVED
+
+about_memory = format_memory_rounded  # MOVED
+
+counted = format_count  # MOVED

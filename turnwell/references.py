@@ -48,7 +48,7 @@ class Reference:
         return ".".join(part for part in (self.kind, self.owner, self.name) if part)
 
 
-def split_reference(reference: str) -> tuple[str, str]:
+def split_credential_reference(reference: str) -> tuple[str, str]:
     """Of a credential's reference: `personal`, `shared` or nothing; and the rest."""
     sort, _, rest = reference.partition(".")
     if rest and sort.lower() in (PERSONAL, SHARED):
@@ -58,3 +58,6 @@ def split_reference(reference: str) -> tuple[str, str]:
 
 def bare_name(reference: str) -> str:
     return reference.rpartition(".")[2]
+
+
+split_reference = split_credential_reference  # MOVED

@@ -27,7 +27,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import PydanticCustomError
 
 from turnwell import quantities
-from turnwell.errors import Problems, quoted, suggest
+from turnwell.errors import FieldErrors, quoted, suggest_names
 from turnwell.numbers import refuse_ambiguous, refuse_ambiguous_decimal
 
 MAX_TEXT = 64 * 1024
@@ -41,28 +41,28 @@ _SHELL_OPERATOR = re.compile(r"&&|\|\|?|;|>>?|<|&(?!\S)")
 _SECOND_COMMAND = re.compile(r"[\r\n](?![\r\n])[ \t]*+[^\s-]")  # a line that starts with an option continues the last
 _ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=")
 _NO_SHELL = "No shell runs a command. Put shell code in a workload's `script`, or else in `sh -c '...'`."
-_TEXT_TYPES = "string", "integer", "boolean"  # what `as_text` takes
+_TEXT_TYPES = "string", "integer", "boolean"  # what `parse_text` takes
 _NUMBER = r"[0-9.]+([eE][+-]?[0-9]+)?"
 
 _FEW = 1000  # items or errors, which cost too little to guard against
 _errors_so_far: ContextVar[int] = ContextVar("errors_so_far")
 _left_to_split: ContextVar[int] = ContextVar("left_to_split")
 
-Shape = dict[str, Any]
+JsonSchema = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Reading(BeforeValidator):
+class DescribedValidator(BeforeValidator):
     """A validator that also says, as JSON Schema, what it takes. `shape` is given the schema of what it gives."""
 
-    shape: Callable[[Shape], Shape] = dict
+    shape: Callable[[JsonSchema], JsonSchema] = dict
 
-    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Shape:
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> JsonSchema:
         return self.shape(handler(schema))
 
 
-def reading(read: Callable[[Any], Any], **keywords: Any) -> BeforeValidator:
-    return Reading(read, shape=lambda inner: inner | keywords)
+def described_validator(read: Callable[[Any], Any], **keywords: Any) -> BeforeValidator:
+    return DescribedValidator(read, shape=lambda inner: inner | keywords)
 
 
 class Spec(BaseModel):
@@ -116,11 +116,11 @@ class Spec(BaseModel):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            problems = Problems()
+            problems = FieldErrors()
             for detail in error.errors(include_url=False)[:MAX_ERRORS]:
                 path = ".".join(str(part)[:100] for part in detail["loc"] if part != "[key]")
                 problems.add(path, cls._explain(detail))
-            problems.refuse()
+            problems.raise_if_any()
             raise
         finally:
             _errors_so_far.reset(counting)
@@ -145,7 +145,7 @@ class Spec(BaseModel):
                 return str(context["error"])
             case "extra_forbidden":
                 *parents, name = detail["loc"]
-                return f"Unknown field {quoted(name)}. {suggest(name, cls._entry_at(parents).model_fields)}"
+                return f"Unknown field {quoted(name)}. {suggest_names(name, cls._entry_at(parents).model_fields)}"
             case "missing":
                 return "This field is required."
             case "model_type" | "dict_type":
@@ -203,7 +203,7 @@ def _entries_in(annotation: Any) -> Iterator[type[Spec]]:
         yield annotation
 
 
-def as_text(value: object, limit: int = MAX_TEXT) -> str:
+def parse_text(value: object, limit: int = MAX_TEXT) -> str:
     if isinstance(value, bool | int):
         return str(value).lower()
     if value is None or isinstance(value, float):
@@ -217,55 +217,55 @@ def as_text(value: object, limit: int = MAX_TEXT) -> str:
     return value
 
 
-def prose(limit: int = MAX_TEXT) -> BeforeValidator:
-    return reading(lambda value: as_text(value, limit), type=list(_TEXT_TYPES), maxLength=limit)
+def multiline_text(limit: int = MAX_TEXT) -> BeforeValidator:
+    return described_validator(lambda value: parse_text(value, limit), type=list(_TEXT_TYPES), maxLength=limit)
 
 
-def line(limit: int) -> BeforeValidator:
+def single_line(limit: int) -> BeforeValidator:
     def check(value: object) -> str:
-        text = as_text(value, limit).strip()
+        text = parse_text(value, limit).strip()
         if re.search("[\x00-\x1f\x7f-\x9f]", text):
             raise ValueError("This must be one line, without control characters.")
         return text
 
-    return reading(check, type=list(_TEXT_TYPES), maxLength=limit)
+    return described_validator(check, type=list(_TEXT_TYPES), maxLength=limit)
 
 
-def matching(pattern: str, advice: str) -> BeforeValidator:
+def matches_pattern(pattern: str, advice: str) -> BeforeValidator:
     def check(value: object) -> str:
         if value is None:
             raise ValueError("This must not be empty.")
-        text = as_text(value).strip()
+        text = parse_text(value).strip()
         if not re.fullmatch(pattern, text, re.ASCII):
             raise ValueError(f"{quoted(text)} is not {advice}.")
         return text
 
-    def shape(inner: Shape) -> Shape:
+    def shape(inner: JsonSchema) -> JsonSchema:
         samples = {"integer": "1", "boolean": "true"}
         others = [kind for kind, sample in samples.items() if re.fullmatch(pattern, sample, re.ASCII)]
         return inner | {"type": ["string", *others], "pattern": f"^(?:{pattern})$"}
 
-    return Reading(check, shape=shape)
+    return DescribedValidator(check, shape=shape)
 
 
-def as_whole(value: object, low: int, high: int) -> int:
+def parse_integer(value: object, low: int, high: int) -> int:
     match = re.fullmatch(r"([+-]?[0-9]{1,18})(\.0*)?", str(value).strip())
     if not match or not low <= int(match[1]) <= high:
         raise ValueError(f"{quoted(value)} is not a whole number from {low:,} to {high:,}.")
     return int(match[1])
 
 
-def as_typed_whole(value: object, low: int, high: int) -> int:
-    """Like `as_whole`, for what a person may have written."""
+def parse_typed_integer(value: object, low: int, high: int) -> int:
+    """Like `parse_integer`, for what a person may have written."""
     if isinstance(value, str):
         refuse_ambiguous(value.strip(), max(high, -low), is_whole=True)
-    return as_whole(value, low, high)
+    return parse_integer(value, low, high)
 
 
-def whole(low: int, high: int = MAX_COUNT) -> BeforeValidator:
+def whole_number(low: int, high: int = MAX_COUNT) -> BeforeValidator:
     digits = r"^[+-]?[0-9]+(\.0*)?$"
-    return reading(
-        lambda value: as_typed_whole(value, low, high),
+    return described_validator(
+        lambda value: parse_typed_integer(value, low, high),
         type=["integer", "string"],
         minimum=low,
         maximum=high,
@@ -273,7 +273,7 @@ def whole(low: int, high: int = MAX_COUNT) -> BeforeValidator:
     )
 
 
-def as_number(value: object) -> float:
+def parse_number(value: object) -> float:
     try:
         if not isinstance(value, bool) and math.isfinite(number := float(value)):  # type: ignore[arg-type]
             return number
@@ -282,18 +282,18 @@ def as_number(value: object) -> float:
     raise ValueError(f"{quoted(value)} is not a finite number.")
 
 
-def number(low: float = -math.inf, high: float = math.inf) -> BeforeValidator:
+def decimal_number(low: float = -math.inf, high: float = math.inf) -> BeforeValidator:
     def check(value: object) -> float:
         refuse_ambiguous_decimal(value, max(high, -low))
-        if not low <= (found := as_number(value)) <= high:
+        if not low <= (found := parse_number(value)) <= high:
             raise ValueError(f"{quoted(value)} is not a number from {low:g} to {high:g}.")
         return found
 
     bounds = {name: bound for name, bound in {"minimum": low, "maximum": high}.items() if math.isfinite(bound)}
-    return reading(check, type=["number", "string"], pattern=f"^[+-]?{_NUMBER}$", **bounds)
+    return described_validator(check, type=["number", "string"], pattern=f"^[+-]?{_NUMBER}$", **bounds)
 
 
-def as_flag(value: object) -> bool:
+def parse_boolean(value: object) -> bool:
     text = str(value).strip().lower()
     if text not in ("true", "yes", "on", "false", "no", "off"):
         raise ValueError(f"{quoted(value)} is neither true nor false.")
@@ -338,7 +338,7 @@ def _starts_with_program(words: list[str]) -> list[str]:
 
 
 @contextmanager
-def one_request() -> Iterator[None]:
+def limit_word_splitting() -> Iterator[None]:
     """Limits the commands that are given as text, since splitting is slow and a word takes 60 bytes."""
     limiting = _left_to_split.set(MAX_SPLIT)
     try:
@@ -355,7 +355,7 @@ def _words(value: object, *, is_command: bool = False) -> object:
         if len(value) > left:
             raise ValueError(f"One request can have {MAX_SPLIT // 2**20} MiB of text to split into words. Give lists.")
     try:
-        text = _QUOTING.sub(_unescape, as_text(value))
+        text = _QUOTING.sub(_unescape, parse_text(value))
         words = shlex.split(text)
     except ValueError as error:
         raise ValueError(f"This cannot be split into words: {str(error).lower()}. Mend it, or give a list.") from None
@@ -363,7 +363,7 @@ def _words(value: object, *, is_command: bool = False) -> object:
     return words
 
 
-def one_or_many(value: object) -> object:
+def wrap_in_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
@@ -378,10 +378,10 @@ def require_secure_url(url: str) -> str:
     raise ValueError(f"{quoted(url)} is not an https address. Only loopback may do without TLS.")
 
 
-def as_moment(value: object) -> datetime:
+def parse_timestamp(value: object) -> datetime:
     """Without a zone, if it names none."""
     try:
-        moment = datetime.fromisoformat(as_text(value, 100).strip())
+        moment = datetime.fromisoformat(parse_text(value, 100).strip())
         if 1970 <= moment.year < 9000:
             return moment
     except ValueError:
@@ -390,7 +390,7 @@ def as_moment(value: object) -> datetime:
 
 
 def _moment(value: object) -> datetime:
-    moment = as_moment(value)
+    moment = parse_timestamp(value)
     return moment.replace(tzinfo=moment.tzinfo or UTC)
 
 
@@ -423,7 +423,7 @@ _DURATION_OR_ZERO = _quantity(
 any_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
-def spaced_up_to(most: int) -> BeforeValidator:
+def word_list_up_to(most: int) -> BeforeValidator:
     def read(value: object) -> object:
         if not isinstance(value, str):
             return value
@@ -431,23 +431,27 @@ def spaced_up_to(most: int) -> BeforeValidator:
             raise ValueError(f"This has more than {most:,} entries.")
         return words
 
-    return reading(read, type=["array", "string"])
+    return described_validator(read, type=["array", "string"])
 
 
-spaced = spaced_up_to(_FEW)
-or_one = reading(one_or_many, type=["array", "string"])
+word_list = word_list_up_to(_FEW)
+one_or_list = described_validator(wrap_in_list, type=["array", "string"])
 
-a_time = WithJsonSchema({"type": "string", "examples": ["2027-03-31", "2027-03-31T17:00+01:00"]})
+timestamp_schema = WithJsonSchema({"type": "string", "examples": ["2027-03-31", "2027-03-31T17:00+01:00"]})
 
-Moment = Annotated[datetime, BeforeValidator(_moment), a_time]  # in UTC, unless it says otherwise
-Name = Annotated[str, matching(NAME_PATTERN, "a name: use up to 63 letters, digits, - and _, with no - or _ first")]
-Names = Annotated[list[Name], or_one, Field(min_length=1, max_length=20)]
-Title = Annotated[str, line(200)]
+Timestamp = Annotated[datetime, BeforeValidator(_moment), timestamp_schema]  # in UTC, unless it says otherwise
+Name = Annotated[
+    str, matches_pattern(NAME_PATTERN, "a name: use up to 63 letters, digits, - and _, with no - or _ first")
+]
+Names = Annotated[list[Name], one_or_list, Field(min_length=1, max_length=20)]
+Title = Annotated[str, single_line(200)]
 NAME_HELP = "Up to 63 letters, digits, - and _. It matches in any letter case."
 TITLE_HELP = "What people see beside the name. It can change."
-Text = Annotated[str, prose()]
-Count = Annotated[int, whole(0)]
-Flag = Annotated[bool, reading(as_flag, type=["boolean", "string"], pattern="^(?:true|false|yes|no|on|off)$")]
+Text = Annotated[str, multiline_text()]
+Count = Annotated[int, whole_number(0)]
+Flag = Annotated[
+    bool, described_validator(parse_boolean, type=["boolean", "string"], pattern="^(?:true|false|yes|no|on|off)$")
+]
 Cpu = Annotated[int, *_CPU]
 Memory = Annotated[int, *_MEMORY]
 Size = Annotated[int, *_SIZE]
@@ -455,19 +459,57 @@ Duration = Annotated[int, *_DURATION]
 DurationOrZero = Annotated[int, *_DURATION_OR_ZERO]
 Words = Annotated[
     list[Text],
-    reading(_words, type=["array", *_TEXT_TYPES]),
+    described_validator(_words, type=["array", *_TEXT_TYPES]),
     Field(max_length=4096),
     AfterValidator(_within_total),
 ]
 CommandWords = Annotated[
     list[Text],
-    reading(partial(_words, is_command=True), type=["array", *_TEXT_TYPES]),
+    described_validator(partial(_words, is_command=True), type=["array", *_TEXT_TYPES]),
     Field(max_length=4096),
     AfterValidator(_within_total),
     AfterValidator(_starts_with_program),
 ]
 VariableName = Annotated[
     str,
-    matching(r"[A-Za-z_][A-Za-z0-9_.-]{0,252}", "a variable's name: use letters, digits and _, with no digit first"),
+    matches_pattern(
+        r"[A-Za-z_][A-Za-z0-9_.-]{0,252}", "a variable's name: use letters, digits and _, with no digit first"
+    ),
 ]
 Variables = Annotated[dict[VariableName, Text], Field(max_length=1000), AfterValidator(_within_total)]
+
+Shape = JsonSchema  # MOVED
+
+reading = described_validator  # MOVED
+
+prose = multiline_text  # MOVED
+
+line = single_line  # MOVED
+
+matching = matches_pattern  # MOVED
+
+whole = whole_number  # MOVED
+
+number = decimal_number  # MOVED
+
+as_text = parse_text  # MOVED
+
+as_whole = parse_integer  # MOVED
+
+as_number = parse_number  # MOVED
+
+as_flag = parse_boolean  # MOVED
+
+as_moment = parse_timestamp  # MOVED
+
+Moment = Timestamp  # MOVED
+
+a_time = timestamp_schema  # MOVED
+
+one_request = limit_word_splitting  # MOVED
+
+spaced = word_list  # MOVED
+
+spaced_up_to = word_list_up_to  # MOVED
+
+or_one = one_or_list  # MOVED

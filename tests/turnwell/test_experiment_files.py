@@ -15,12 +15,12 @@ from turnwell.cli import main
 from turnwell.documents import read_document
 from turnwell.errors import Invalid
 from turnwell.experiments import brackets
-from turnwell.experiments.config import Config, changed
+from turnwell.experiments.config import ExperimentConfig, changed
 from turnwell.experiments.entrypoints import Entrypoint
 
 
 def preview(*arguments, **fields):
-    return Config.parse(config(*arguments, **fields)).preview()
+    return ExperimentConfig.parse(config(*arguments, **fields)).preview()
 
 
 def test_every_public_file_previews_as_its_index_says(shared_data):
@@ -36,7 +36,7 @@ def test_every_public_file_previews_as_its_index_says(shared_data):
         expected = row["searcher"], int(row["trials"]), int(row["slots_per_trial"]), row["resource_pool"] or None
         assert (found["searcher"], found["trials"], found["slots_per_trial"], found["pool"]) == expected
         assert len(found.get("hyperparameters", [])) == found["trials"] * (row["searcher"] == "grid")
-        parsed = Config.parse(read_document((folder / row["file"]).read_bytes(), typed=True))
+        parsed = ExperimentConfig.parse(read_document((folder / row["file"]).read_bytes(), typed=True))
         assert parsed.entrypoint.is_trial_class == (row["entrypoint_form"] == "trial_class")
 
 
@@ -57,7 +57,7 @@ def test_every_worked_case_of_determineds_comes_out_the_same(shared_data):
                 case "asha_brackets":
                     found = [
                         {"num_rungs": len(each.rungs), "max_trials": each.trials, "max_concurrent_trials": each.at_once}
-                        for each in Config.parse(config(searcher)).method.brackets
+                        for each in ExperimentConfig.parse(config(searcher)).method.brackets
                     ]
                 case _:
                     shown = preview(searcher)
@@ -88,7 +88,7 @@ def test_scalars_are_read_by_yaml_1_2_and_keys_stay_text():
 )
 def test_a_file_reads_the_same_however_it_was_saved(resave):
     data = (ROOT / "examples" / "tune.yaml").read_bytes()
-    clean, other = (Config.parse(read_document(each, typed=True)) for each in (data, resave(data)))
+    clean, other = (ExperimentConfig.parse(read_document(each, typed=True)) for each in (data, resave(data)))
     assert (other.space, other.method, other.warnings) == (clean.space, clean.method, [])
 
 
@@ -187,7 +187,7 @@ _ANYTHING = st.recursive(
 @given(st.sampled_from(["hyperparameters", "searcher", "environment", "entrypoint", "resources", "labels"]), _ANYTHING)
 def test_anything_is_either_previewed_or_refused(field, value):
     try:
-        found = Config.parse(config() | {field: value}).preview()
+        found = ExperimentConfig.parse(config() | {field: value}).preview()
     except Invalid as refusal:
         found = refusal.errors
     assert json.dumps(found, allow_nan=False) != "{}"

@@ -7,7 +7,7 @@ import pytest
 from quotas.specs.organisation import BudgetSpec, PoolSpec, QuotaSpec
 from turnwell.documents import read_document
 from turnwell.errors import Invalid
-from turnwell.schema import Cpu, Duration, Memory, Size, Spec, whole
+from turnwell.schema import Cpu, Duration, Memory, Size, Spec, whole_number
 
 
 class Fields(Spec):
@@ -15,7 +15,7 @@ class Fields(Spec):
     memory: Memory | None = None
     size: Size | None = None
     time: Duration | None = None
-    up_to_999: Annotated[int, whole(0, 999)] | None = None
+    up_to_999: Annotated[int, whole_number(0, 999)] | None = None
 
 
 def read(field, value):

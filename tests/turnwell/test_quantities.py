@@ -8,11 +8,11 @@ from turnwell import quantities as q
 
 
 def test_i2_quantities_from_a_cluster_are_read_exactly():
-    assert q.exact("3060164198400m") == Fraction(30601641984, 10)
-    assert q.exact("129e6") == 129_000_000
-    assert q.exact("1536Mi") == q.exact("1.5Gi") == 1_610_612_736
-    assert q.exact("1E") == 10**18
-    assert q.exact("1k") == 1000
+    assert q.parse_quantity("3060164198400m") == Fraction(30601641984, 10)
+    assert q.parse_quantity("129e6") == 129_000_000
+    assert q.parse_quantity("1536Mi") == q.parse_quantity("1.5Gi") == 1_610_612_736
+    assert q.parse_quantity("1E") == 10**18
+    assert q.parse_quantity("1k") == 1000
 
 
 @pytest.mark.parametrize(
@@ -57,5 +57,5 @@ def test_a_duration_without_a_unit_is_ambiguous():
 def test_what_is_written_reads_back_the_same(cpu, memory, seconds):
     assert q.parse_cpu(q.format_cpu(cpu)) == cpu
     assert q.parse_memory(q.format_memory(memory)) == memory
-    assert q.parse_memory(q.about_memory(memory)) <= memory
+    assert q.parse_memory(q.format_memory_rounded(memory)) <= memory
     assert q.parse_duration(q.format_duration(seconds)) == seconds

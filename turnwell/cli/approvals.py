@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from turnwell.cli.output import local_time, say, warn
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 
 comment_option = click.option("-m", "--comment", default="", help="Shown to the requester, and kept in the audit log.")
 revision_option = click.option(
@@ -36,7 +36,7 @@ def confirmed_revision(portal: Any, workload_id: str) -> int:
 
 def _facts(workload: Any) -> dict[str, str | None]:
     resources = workload.resources
-    sizes = [counted(resources.gpus, "GPU"), resources.cpu and f"{resources.cpu} CPUs", resources.memory]
+    sizes = [format_count(resources.gpus, "GPU"), resources.cpu and f"{resources.cpu} CPUs", resources.memory]
     size = ", ".join(filter(None, sizes))
     launcher = workload.launcher or {}
     return {

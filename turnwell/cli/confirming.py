@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from turnwell.cli.output import print_json, say
-from turnwell.previews import risk_of_call
+from turnwell.previews import risk_of_api_call
 
 if TYPE_CHECKING:
     from turnwell.sdk.connection import Connection
@@ -72,7 +72,7 @@ def _preview(
     connection: "Connection", context: click.Context, method: str, path: str, body: object, query: Mapping[str, Any]
 ) -> None:
     is_dry_run = context.meta[_DRY_RUN]
-    if method == "GET" or "dry_run" in query or not (is_dry_run or risk_of_call(method, path)):
+    if method == "GET" or "dry_run" in query or not (is_dry_run or risk_of_api_call(method, path)):
         return
     preview = connection.call(method, path, body, **query, dry_run=True)
     if is_dry_run and context.params.get("as_json"):

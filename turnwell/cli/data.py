@@ -11,11 +11,11 @@ from turnwell.cli.options import given, read_secret, where_options
 from turnwell.cli.output import json_option, local_time, place_of, print_json, print_rows, say
 from turnwell.cli.portal import client
 from turnwell.cli.repeats import split_pairs, unique_pairs
-from turnwell.quantities import about_size, counted
+from turnwell.quantities import format_count, format_file_size
 
 FILE_COLUMNS = {
     "NAME": lambda row: row["name"] + {"folder": "/", "link": "@"}.get(row["kind"], ""),
-    "SIZE": lambda row: None if row["size"] is None else about_size(row["size"]),
+    "SIZE": lambda row: None if row["size"] is None else format_file_size(row["size"]),
     "CHANGED": lambda row: local_time(row["modified_at"]),
 }
 
@@ -110,7 +110,7 @@ def upload(file: Path, place: str, overwrite: bool) -> None:
     """Upload a file or a folder. A place that ends in / or : is the folder to put it in."""
     sources, (name, path) = client().data_sources, _place(place)
     if file.is_dir():
-        say(f"Uploaded {counted(len(sources.upload_folder(name, file, path, overwrite=overwrite)), 'file')}.")
+        say(f"Uploaded {format_count(len(sources.upload_folder(name, file, path, overwrite=overwrite)), 'file')}.")
     else:
         say(f"Uploaded {sources.upload(name, file, path, overwrite=overwrite)}.")
 
@@ -126,7 +126,7 @@ def download(place: str, target: str, overwrite: bool, recursive: bool) -> None:
         raise click.UsageError("A folder cannot go to standard output. Name a folder to put it in.")
     if recursive:
         arrived = client().data_sources.download_folder(*_place(place), target, overwrite=overwrite)
-        say(f"Downloaded {counted(len(arrived), 'file')}.")
+        say(f"Downloaded {format_count(len(arrived), 'file')}.")
     elif target == "-":
         sys.stdout.buffer.writelines(client().data_sources.read(*_place(place)))
     else:

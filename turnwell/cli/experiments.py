@@ -17,7 +17,7 @@ from turnwell.cli.output import json_option, local_time, print_json, print_rows,
 from turnwell.cli.portal import client, usual_project
 from turnwell.cli.submitting import send_code
 from turnwell.errors import Refusal
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 from turnwell.wording import ERASED_WITH_WORK
 
 if TYPE_CHECKING:
@@ -50,11 +50,11 @@ def preview(path: str, changes: tuple[str, ...], as_json: bool) -> None:
         print_json(found)
         return
     warn(found["warnings"])
-    trials, slots = counted(found["trials"], "trial"), counted(found["slots_per_trial"], "GPU")
+    trials, slots = format_count(found["trials"], "trial"), format_count(found["slots_per_trial"], "GPU")
     pool = f" in pool {found['pool']}" if found["pool"] else ""
     say(f"{found['searcher']}: {trials} of {slots} each{pool}, up to {found['max_concurrent_trials']} at a time.")
     for length, count in found.get("trials_ending_at", {}).items():
-        say(f"  about {counted(count, 'trial')} to {length}")
+        say(f"  about {format_count(count, 'trial')} to {length}")
     for point in found.get("hyperparameters", [])[:_SHOWN]:
         say(f"  {json.dumps(point)}")
     if len(found.get("hyperparameters", [])) > _SHOWN:
@@ -199,13 +199,13 @@ def rounded(value: float | str | None) -> str | None:
 
 
 def _config(path: str, changes: tuple[str, ...]) -> tuple[Any, Any]:
-    from turnwell.experiments.config import Config, changed
+    from turnwell.experiments.config import ExperimentConfig, changed
 
     document = read_file(path, typed=True)
     document = (
         changed(document, as_mapping(changes, typed=True, hint="--set")) if isinstance(document, dict) else document
     )
-    return document, Config.parse(document)
+    return document, ExperimentConfig.parse(document)
 
 
 def _announce(portal: "Client", made: Any, wait: bool, as_json: bool) -> None:

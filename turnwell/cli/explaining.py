@@ -11,7 +11,7 @@ from turnwell.cli.output import json_option, local_time, print_json, say, standi
 from turnwell.cli.portal import client
 from turnwell.cli.workloads import about_deciders
 from turnwell.errors import Expired, NotFound, Refusal
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 
 if TYPE_CHECKING:
     from turnwell import Client
@@ -69,7 +69,7 @@ def _last_output(portal: "Client", workload: "Workload") -> list[str]:
 def _about_quota(portal: "Client", workload: "Workload") -> Iterator[str]:
     name = workload.queue.pool if workload.queue else workload.pool
     for pool in (pool for pool in portal.usage.now() if pool.pool == name):
-        yield f"Pool {name} has {pool.free} of {counted(pool.capacity, pool.unit)} free. {pool.trouble}".strip()
+        yield f"Pool {name} has {pool.free} of {format_count(pool.capacity, pool.unit)} free. {pool.trouble}".strip()
         for row in (row for row in pool.branches if (row.kind, row.name) == ("project", workload.project)):
             limit = "" if row.limit is None else f", and its limit is {row.limit}"
             yield f"Project {row.name} uses {row.used} there. It is guaranteed {row.in_effect}{limit}."
@@ -98,7 +98,7 @@ def _about_trials(portal: "Client", experiment: "Experiment") -> Iterator[str]:
     trials = portal.experiments.trials(experiment)
     for state, count in Counter(trial.state for trial in trials).most_common():
         example = next(trial for trial in trials if trial.state == state)
-        yield f"{counted(count, 'trial')} {state}, such as {example.id}: {example.reason}"
+        yield f"{format_count(count, 'trial')} {state}, such as {example.id}: {example.reason}"
 
 
 COMMANDS = [why]

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from turnwell.errors import Refusal
-from turnwell.secret_text import as_secret
+from turnwell.secret_text import normalize_secret
 
 CODE = click.Path(exists=True, path_type=Path)
 
@@ -45,4 +45,4 @@ def read_secret(prompt: str, *, several_lines: bool = False) -> str:
         text = sys.stdin.buffer.read(2**20).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise Refusal("The secret is not UTF-8 text. Encode a binary one first, such as with base64.") from None
-    return as_secret(text) if several_lines else text.rstrip("\r\n")
+    return normalize_secret(text) if several_lines else text.rstrip("\r\n")

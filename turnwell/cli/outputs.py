@@ -10,7 +10,7 @@ from turnwell.cli.options import id_argument
 from turnwell.cli.output import json_option, local_time, print_json, print_rows, say, warn
 from turnwell.cli.portal import client
 from turnwell.errors import Refusal
-from turnwell.quantities import about_size, counted
+from turnwell.quantities import format_count, format_file_size
 
 if TYPE_CHECKING:
     from turnwell import Client
@@ -26,7 +26,7 @@ _path_argument = click.argument("path", required=False)
 def outputs(workload_id: str, path: str | None, as_json: bool) -> None:
     """List the files that a workload has written."""
     columns: dict[str, Any] = {
-        "SIZE": lambda row: about_size(row["size"]) + (" (incomplete)" if row["incomplete"] else ""),
+        "SIZE": lambda row: format_file_size(row["size"]) + (" (incomplete)" if row["incomplete"] else ""),
         "WRITTEN": lambda row: local_time(row["modified_at"]),
         "PATH": lambda row: row["path"] + (f" -> {row['link']}" if row["link"] else ""),
     }
@@ -51,22 +51,22 @@ def download(workload_id: str, path: str | None, output: Path, overwrite: bool, 
     if left_out := [file for file in listed if file.link and not (output / file.path).is_symlink()]:
         example = f"{left_out[0].path} -> {left_out[0].link}"
         warnings.append(
-            f"This leaves out {counted(len(left_out), 'link')} to what is not an output, such as {example}."
+            f"This leaves out {format_count(len(left_out), 'link')} to what is not an output, such as {example}."
         )
     if incomplete := [file.path for file in listed if file.incomplete]:
-        warnings.append(f"{counted(len(incomplete), 'file')} may be half written, such as {incomplete[0]}.")
+        warnings.append(f"{format_count(len(incomplete), 'file')} may be half written, such as {incomplete[0]}.")
     warn(warnings)
     if as_json:
         print_json({"files": [str(file) for file in files]})
     else:
-        say(str(files[0]) if len(files) == 1 else f"{counted(len(files), 'file')} in {output / (path or '')}")
+        say(str(files[0]) if len(files) == 1 else f"{format_count(len(files), 'file')} in {output / (path or '')}")
 
 
 def say_what_it_left(portal: "Client", workload: "Workload") -> None:
     """For somebody who has followed it to its end, and would look for its files in their own folder."""
     with suppress(Refusal):
         if count := len(list(portal.workloads.outputs(workload.id))):
-            say(f"It wrote {counted(count, 'file')}. To fetch them: turnwell download {workload.id}", aside=True)
+            say(f"It wrote {format_count(count, 'file')}. To fetch them: turnwell download {workload.id}", aside=True)
 
 
 COMMANDS = [outputs, download]

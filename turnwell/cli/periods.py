@@ -8,7 +8,7 @@ import click
 from turnwell.cli.options import given
 from turnwell.cli.output import json_option, local_time, print_json, print_rows, say
 from turnwell.cli.portal import client
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 
 if TYPE_CHECKING:
     from turnwell import Client
@@ -98,7 +98,7 @@ def _await_emptiness(portal: "Client", key: str) -> None:
         if state == "active" and not left:
             say("None of Turnwell's work is left there.", aside=True)
             return
-        if told != (told := f"Waiting for {counted(left, 'workload') if state == 'active' else 'its start'}."):
+        if told != (told := f"Waiting for {format_count(left, 'workload') if state == 'active' else 'its start'}."):
             say(told, aside=True)
 
 

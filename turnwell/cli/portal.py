@@ -10,7 +10,7 @@ import click
 from turnwell import __version__
 from turnwell.cli.confirming import watch_calls
 from turnwell.cli.output import printable, warn
-from turnwell.quantities import about_size
+from turnwell.quantities import format_file_size
 
 if TYPE_CHECKING:
     from turnwell import Client
@@ -67,7 +67,7 @@ def skip_httpx_command_line() -> None:
 
 
 def with_progress(chunks: Iterable[bytes], size: int, label: str) -> Iterator[bytes]:
-    label = printable(f"{label}, {about_size(size)}")
+    label = printable(f"{label}, {format_file_size(size)}")
     hidden = size < _WORTH_A_BAR or not sys.stderr.isatty()
     with click.progressbar(length=size, label=label, file=sys.stderr, hidden=hidden, width=0) as bar:
         for chunk in chunks:

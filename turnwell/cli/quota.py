@@ -9,8 +9,8 @@ import click
 from turnwell.cli.output import json_option, print_json, print_table, say
 from turnwell.cli.portal import client
 from turnwell.cli.quota_temporary import temporary_quota
-from turnwell.errors import NotFound, unknown
-from turnwell.quantities import counted
+from turnwell.errors import NotFound, unknown_name_message
+from turnwell.quantities import format_count
 
 _COLUMNS = "limit", "share", "used", "borrowed", "over", "queued", "lent"
 
@@ -24,14 +24,14 @@ def quota(pool: str | None, as_json: bool) -> None:
     every = list(portal.usage.now())
     pools = [each for each in every if each.pool.lower() == (pool or each.pool).lower()]
     if pool and not pools:
-        raise NotFound(unknown("pool", pool, (each.pool for each in every)))
+        raise NotFound(unknown_name_message("pool", pool, (each.pool for each in every)))
     if as_json:
         print_json(pools)
         return
     if not pools:
         say("There is no pool that you can use yet.", aside=True)
     for each in pools:
-        in_use = f"{each.used} of {counted(each.capacity, each.unit)} in use"
+        in_use = f"{each.used} of {format_count(each.capacity, each.unit)} in use"
         in_use += f", {each.busy:.1f} really busy of {each.measured} measured" if each.measured else ""
         say(f"{each.pool}: {in_use}. {each.trouble}".strip())
         branches = each["branches"]

@@ -12,7 +12,7 @@ from turnwell.cli.experiments import rounded
 from turnwell.cli.output import json_option, local_time, print_facts, print_json, print_rows, print_table, say, warn
 from turnwell.cli.portal import client
 from turnwell.errors import NotFound, Refusal
-from turnwell.quantities import about_size
+from turnwell.quantities import format_file_size
 
 if TYPE_CHECKING:
     from turnwell import Client
@@ -92,7 +92,7 @@ def list_checkpoints(key: str, as_json: bool) -> None:
     columns: dict[str, Any] = {name.upper(): name for name in ("id", "name", "workload", "state", "step")}
     columns |= {
         "METRIC": lambda row: rounded(row["metric"]),
-        "SIZE": lambda row: about_size(row["size"]),
+        "SIZE": lambda row: format_file_size(row["size"]),
         "WRITTEN": lambda row: local_time(row["written_at"]),
     }
     print_rows(rows, columns, as_json, "It has no checkpoints.")

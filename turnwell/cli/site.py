@@ -11,7 +11,7 @@ from turnwell.cli import confirming
 from turnwell.cli.files import FILE, output_option, read_mapping, write_out
 from turnwell.cli.output import json_option, print_json, printable, say, warn
 from turnwell.cli.portal import client
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 
 _MARKS = {"create": "+", "grant": "+", "delete": "-", "revoke": "-"}
 _SCOPED = "environment", "preset", "template", "data-source", "webhook"  # the others' names say where they are
@@ -41,7 +41,7 @@ def apply(path: str, dry_run: bool, yes: bool, as_json: bool) -> None:
         return
     if not (was_shown and result["changes"] == preview["changes"]):
         _show(result)
-    changes = counted(len(result.changes), "change")
+    changes = format_count(len(result.changes), "change")
     say("No changes." if not result.changes else f"Dry run: {changes} not made." if dry_run else f"Made {changes}.")
 
 

@@ -14,7 +14,7 @@ from turnwell.cli.options import CODE, id_argument, wait_option
 from turnwell.cli.output import json_option, print_json, print_rows, say, standing, warn
 from turnwell.cli.portal import client
 from turnwell.cli.workloads import report
-from turnwell.quantities import about_size, counted
+from turnwell.quantities import format_count, format_file_size
 
 if TYPE_CHECKING:
     from turnwell import Client
@@ -126,10 +126,10 @@ def send_code(portal: "Client", source: Path, project: str) -> "Code":
     from turnwell.packing import sizes_in
 
     if source.is_dir() and (total := (sizes := sizes_in(source)).total()) > _LARGE:
-        largest = ", ".join(f"{name} ({about_size(size)})" for name, size in sizes.most_common(3))
-        warn([f"Packing {about_size(total)}, mostly {largest}. What .turnwellignore names is left out."])
+        largest = ", ".join(f"{name} ({format_file_size(size)})" for name, size in sizes.most_common(3))
+        warn([f"Packing {format_file_size(total)}, mostly {largest}. What .turnwellignore names is left out."])
     sent = portal.workloads.send_code(source, project)
-    say(f"Sent {counted(sent.files, 'file')}, {about_size(sent.size)}.", aside=True)
+    say(f"Sent {format_count(sent.files, 'file')}, {format_file_size(sent.size)}.", aside=True)
     return sent
 
 

@@ -7,13 +7,13 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
-from turnwell.errors import Invalid, under
+from turnwell.errors import Invalid, errors_under
 from turnwell.experiments.brackets import expected_endings
 from turnwell.experiments.entrypoints import Entrypoint
 from turnwell.experiments.methods import Kind, Method, method_of
 from turnwell.experiments.sections import ExperimentFile, for_device
 from turnwell.experiments.space import Space, warnings_of_lists
-from turnwell.schema import MAX_TEXT, as_text
+from turnwell.schema import MAX_TEXT, parse_text
 
 _FOR_TRIAL_CLASSES = (
     "checkpoint_policy",
@@ -27,7 +27,7 @@ _HONOURED_OPTIMIZATIONS = "aggregation_frequency", "average_aggregated_gradients
 
 
 @dataclass(frozen=True)
-class Config:
+class ExperimentConfig:
     file: ExperimentFile
     space: Space
     method: Method
@@ -35,13 +35,13 @@ class Config:
     warnings: list[str]
 
     @classmethod
-    def parse(cls, document: object) -> "Config":
+    def parse(cls, document: object) -> "ExperimentConfig":
         _check_storable(document, "")
         if len(json.dumps(document)) > MAX_TEXT:
             raise Invalid.at("", f"An experiment's settings can take {MAX_TEXT // 1024} KiB. Put data with its code.")
         file = ExperimentFile.parse(document)
         warnings, entrypoint = list(file.warnings()), Entrypoint(file.entrypoint)
-        with under("hyperparameters"):
+        with errors_under("hyperparameters"):
             space = Space.parse(file.hyperparameters, warnings)
         method = method_of(file, space, warnings)
         if file.searcher.name != "single":
@@ -115,7 +115,7 @@ def secrets_key(data: Mapping[str, Any]) -> str:
 def _check_storable(value: object, path: str) -> None:
     try:
         if isinstance(value, str):
-            as_text(value)
+            parse_text(value)
         elif isinstance(value, float) and not math.isfinite(value):
             raise ValueError("JSON has no infinity and no NaN. Put it in quotes, and convert it in your code.")
     except ValueError as error:
@@ -148,3 +148,6 @@ def _unheeded(file: ExperimentFile, method: Method, entrypoint: Entrypoint) -> I
             yield f"environment.{key} is ignored: it has no entry for {'cuda' if slots else 'cpu'}."
         elif "rocm" in by_device and "cuda" in by_device:
             yield f"environment.{key}.rocm is ignored: where there is a cuda entry too, that is used."
+
+
+Config = ExperimentConfig  # MOVED

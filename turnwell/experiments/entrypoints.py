@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from turnwell.errors import Invalid, suggest
+from turnwell.errors import Invalid, suggest_names
 from turnwell.experiments.space import Space
 
 _PLACEHOLDER = r"\{\{ *([\w.-]+) *\}\}"
@@ -60,7 +60,9 @@ class Entrypoint:
             known -= set.union(*inside) - set.intersection(*inside)
         for name in re.findall(_PLACEHOLDER, self.text):
             if name not in known:
-                raise Invalid.at("entrypoint", f"{{{{{name}}}}} is not a value of every trial. {suggest(name, known)}")
+                raise Invalid.at(
+                    "entrypoint", f"{{{{{name}}}}} is not a value of every trial. {suggest_names(name, known)}"
+                )
 
     def argv(self, values: Mapping[str, Any]) -> list[str]:
         """A value is one word, whatever it holds and whatever quotes are around its place."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from turnwell.errors import Invalid, Problems, quoted, under
+from turnwell.errors import FieldErrors, Invalid, errors_under, quoted
 from turnwell.experiments.brackets import Bracket, brackets_for, rung_counts
 from turnwell.experiments.sections import MAX_TRIALS, ExperimentFile, SearcherSection
 from turnwell.experiments.space import Space
@@ -73,7 +73,7 @@ def method_of(file: ExperimentFile, space: Space, warnings: list[str]) -> Method
     _check_fields(asked, name, warnings)
     kind, trials = SEARCHERS[name][0], 1 if name == "single" else asked.max_trials or 0
     if kind is Kind.GRID:
-        with under("hyperparameters"):
+        with errors_under("hyperparameters"):
             trials = space.grid_size()
     if kind is Kind.BAYESIAN and trials > MAX_BAYESIAN_TRIALS:
         raise Invalid.at("searcher.max_trials", f"A Bayesian search can have {MAX_BAYESIAN_TRIALS:,} trials at most.")
@@ -106,12 +106,12 @@ def _check_fields(asked: SearcherSection, name: str, warnings: list[str]) -> Non
     if asked.name == "adaptive_simple":
         warnings.append("searcher.name: adaptive_simple runs as adaptive_asha, which replaced it.")
     _, needed, own = SEARCHERS[name]
-    problems = Problems()
+    problems = FieldErrors()
     for missing in (each for each in needed if getattr(asked, each) is None):
         problems.add(f"searcher.{missing}", f"The searcher {asked.name} needs this.")
     if asked.source_trial_id and asked.source_checkpoint_uuid:
         problems.add("searcher.source_trial_id", "Give this or source_checkpoint_uuid, not both.")
-    problems.refuse()
+    problems.raise_if_any()
     others = {each for *_, fields in SEARCHERS.values() for each in fields} - set(own)
     for key in sorted(others & asked.model_fields_set):
         warnings.append(f"searcher.{key} is ignored: the searcher {asked.name} has no use for it.")

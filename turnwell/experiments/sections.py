@@ -5,21 +5,21 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from turnwell.errors import quoted, suggest
+from turnwell.errors import quoted, suggest_names
 from turnwell.schema import (
+    DescribedValidator,
     Flag,
-    Reading,
-    Shape,
+    JsonSchema,
     Spec,
     Text,
     any_case,
-    as_text,
-    as_typed_whole,
-    line,
-    number,
-    or_one,
-    reading,
-    whole,
+    decimal_number,
+    described_validator,
+    one_or_list,
+    parse_text,
+    parse_typed_integer,
+    single_line,
+    whole_number,
 )
 
 MAX_TRIALS = 20_000
@@ -57,8 +57,8 @@ def _as_typed(value: object) -> object:
 
 def _length(value: object) -> object:
     if not isinstance(value, dict):
-        return {"": as_typed_whole(value, 0, MAX_LENGTH)}
-    units = {key.strip().lower(): as_typed_whole(count, 0, MAX_LENGTH) for key, count in value.items()}
+        return {"": parse_typed_integer(value, 0, MAX_LENGTH)}
+    units = {key.strip().lower(): parse_typed_integer(count, 0, MAX_LENGTH) for key, count in value.items()}
     if len(units) != 1 or not units.keys() <= set(UNITS):
         raise ValueError("A length has one of batches, records and epochs, such as {batches: 100}.")
     return units
@@ -78,41 +78,43 @@ def for_device(by_device: Mapping[Any, Any], slots: int) -> Any:
 def _variables(value: object) -> object:
     devices = {"cpu", "gpu", "cuda", "rocm"}
     if isinstance(value, dict) and not {key.lower() for key in value} <= devices:
-        value = [f"{name}={as_text(_as_typed(text))}" for name, text in value.items()]
+        value = [f"{name}={parse_text(_as_typed(text))}" for name, text in value.items()]
     return _by_device(value)
 
 
 def _assignment(value: object) -> str:
-    if "=" not in (text := as_text(value)):
+    if "=" not in (text := parse_text(value)):
         raise ValueError(f"{quoted(text)} is not like NAME=value.")
     return text
 
 
-def _a_length(_: Shape) -> Shape:
+def _a_length(_: JsonSchema) -> JsonSchema:
     count = {"type": ["integer", "string"], "minimum": 0, "pattern": "^[0-9]+$"}
     one_unit = {"properties": dict.fromkeys(UNITS, count), "additionalProperties": False, "minProperties": 1}
     return count | one_unit | {"type": ["object", "integer", "string"], "maxProperties": 1}
 
 
-def _one_or_by_device(by_device: Shape) -> Shape:
+def _one_or_by_device(by_device: JsonSchema) -> JsonSchema:
     one = by_device["additionalProperties"]
     each = {device: {"anyOf": [one, {"type": "null"}]} for device in ("cpu", "cuda", "gpu", "rocm")}
     return {"anyOf": [one, {"type": "object", "properties": each, "additionalProperties": False}]}
 
 
-def _or_by_name(by_device: Shape) -> Shape:
+def _or_by_name(by_device: JsonSchema) -> JsonSchema:
     by_name = {"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}}
     return {"anyOf": [*_one_or_by_device(by_device)["anyOf"], by_name]}
 
 
-_typed = reading(_as_typed, type=["string", "number", "boolean"])
+_typed = described_validator(_as_typed, type=["string", "number", "boolean"])
 
 Word = Annotated[Text, _typed]
-Line = Annotated[str, line(250), _typed]
-Length = Annotated[dict[str, int], Reading(_length, shape=_a_length)]  # the unit is "" where a bare number was given
-Positive = Annotated[int, whole(1, MAX_LENGTH)]
-Rungs = Annotated[int, whole(1, 20)]
-Fraction = Annotated[float, number(0, 1)]
+Line = Annotated[str, single_line(250), _typed]
+Length = Annotated[
+    dict[str, int], DescribedValidator(_length, shape=_a_length)
+]  # the unit is "" where a bare number was given
+Positive = Annotated[int, whole_number(1, MAX_LENGTH)]
+Rungs = Annotated[int, whole_number(1, 20)]
+Fraction = Annotated[float, decimal_number(0, 1)]
 Device = Literal["cpu", "cuda", "rocm"]
 
 
@@ -124,7 +126,7 @@ class Section(Spec):
         fields = type(self).model_fields
         for key in self.model_extra or {}:
             why = _WHY_IGNORED.get(above + key.strip().lower(), "Turnwell does not act on it")
-            guess = suggest(key, fields) if above + key.strip().lower() not in _WHY_IGNORED else ""
+            guess = suggest_names(key, fields) if above + key.strip().lower() not in _WHY_IGNORED else ""
             yield f"{above}{key[:100]} is ignored: {why}. {guess if guess.endswith('?') else ''}".strip()
         for name in fields:
             if isinstance(section := getattr(self, name), Section):
@@ -132,7 +134,7 @@ class Section(Spec):
 
 
 class Replacing(Section):
-    truncate_fraction: Annotated[float, number(0, 0.5)] = Field(
+    truncate_fraction: Annotated[float, decimal_number(0, 0.5)] = Field(
         description="The worst part of the population, which is replaced after each round."
     )
 
@@ -148,10 +150,10 @@ class SearcherSection(Section):
         description="The metric that trials report, and are compared by."
     )
     smaller_is_better: Flag = Field(default=True, description="Of that metric.")
-    max_trials: Annotated[int, whole(1, MAX_TRIALS)] | None = Field(
+    max_trials: Annotated[int, whole_number(1, MAX_TRIALS)] | None = Field(
         default=None, description="How many trials there are."
     )
-    max_concurrent_trials: Annotated[int, whole(0)] | None = Field(
+    max_concurrent_trials: Annotated[int, whole_number(0)] | None = Field(
         default=None, description="How many run at a time. By default 16, or 4 for bayesian."
     )
     time_metric: Line = Field(
@@ -166,7 +168,7 @@ class SearcherSection(Section):
     mode: Annotated[Literal["aggressive", "standard", "conservative"], any_case] | None = Field(
         default=None, description="How early adaptive_asha stops trials. By default standard."
     )
-    divisor: Annotated[float, number(1.01, 1000)] = Field(
+    divisor: Annotated[float, decimal_number(1.01, 1000)] = Field(
         default=4, description="At each rung, one trial in so many goes on."
     )
     max_rungs: Rungs = Field(default=5, description="The most rungs of a bracket.")
@@ -174,10 +176,10 @@ class SearcherSection(Section):
     bracket_rungs: Annotated[list[Rungs], Field(max_length=20)] = Field(
         default=[], description="For adaptive_asha, the rungs of each bracket."
     )
-    population_size: Annotated[int, whole(1, 1000)] | None = Field(
+    population_size: Annotated[int, whole_number(1, 1000)] | None = Field(
         default=None, description="For pbt, how many trials train side by side."
     )
-    num_rounds: Annotated[int, whole(1, 10_000)] | None = Field(
+    num_rounds: Annotated[int, whole_number(1, 10_000)] | None = Field(
         default=None, description="For pbt, how many rounds there are."
     )
     length_per_round: Length | None = Field(default=None, description="For pbt, the progress in each round.")
@@ -191,10 +193,10 @@ class SearcherSection(Section):
 
 
 class ResourcesSection(Section):
-    slots_per_trial: Annotated[int, whole(0, 100_000)] = Field(
+    slots_per_trial: Annotated[int, whole_number(0, 100_000)] = Field(
         default=1, description="GPUs. More than a node has makes a gang."
     )
-    max_slots: Annotated[int, whole(0)] | None = Field(
+    max_slots: Annotated[int, whole_number(0)] | None = Field(
         default=None, description="The most GPUs of all trials together."
     )
     resource_pool: Line = Field(default="", description="A pool. By default, the project's pools.")
@@ -202,12 +204,12 @@ class ResourcesSection(Section):
 
 
 class EnvironmentSection(Section):
-    image: Annotated[dict[Device, Word], Reading(_by_device, shape=_one_or_by_device)] = Field(
+    image: Annotated[dict[Device, Word], DescribedValidator(_by_device, shape=_one_or_by_device)] = Field(
         default={}, description="One image, or one each for cpu, cuda and rocm."
     )
     environment_variables: Annotated[
-        dict[Device, Annotated[list[Annotated[str, reading(_assignment, pattern="=")]], or_one]],
-        Reading(_variables, shape=_or_by_name),
+        dict[Device, Annotated[list[Annotated[str, described_validator(_assignment, pattern="=")]], one_or_list]],
+        DescribedValidator(_variables, shape=_or_by_name),
     ] = Field(default={}, description="A list of NAME=value, or one each for cpu, cuda and rocm.")
 
 
@@ -216,17 +218,19 @@ class StorageSection(Section):
         default="", description="With s3, checkpoints go to the bucket. Otherwise they go to the portal's storage."
     )
     bucket: Line = Field(default="", description="One that is a data source of the project.")
-    save_experiment_best: Annotated[int, whole(0)] = Field(
+    save_experiment_best: Annotated[int, whole_number(0)] = Field(
         default=0, description="How many of the whole experiment's best are kept."
     )
-    save_trial_best: Annotated[int, whole(0)] = Field(default=1, description="How many of each trial's best are kept.")
-    save_trial_latest: Annotated[int, whole(0)] = Field(
+    save_trial_best: Annotated[int, whole_number(0)] = Field(
+        default=1, description="How many of each trial's best are kept."
+    )
+    save_trial_latest: Annotated[int, whole_number(0)] = Field(
         default=1, description="How many of each trial's latest are kept."
     )
 
 
 class Reproducibility(Section):
-    experiment_seed: Annotated[int, whole(0, 2**31 - 1)] | None = Field(
+    experiment_seed: Annotated[int, whole_number(0, 2**31 - 1)] | None = Field(
         default=None, description="It decides every draw. By default it is random."
     )
 
@@ -234,7 +238,7 @@ class Reproducibility(Section):
 class ExperimentFile(Section):
     name: Line = Field(default="", description="One line of text. It need not be unique.")
     description: Word = Field(default="", description="For people.")
-    labels: Annotated[list[Line], or_one, Field(max_length=50)] = Field(default=[], description="For people.")
+    labels: Annotated[list[Line], one_or_list, Field(max_length=50)] = Field(default=[], description="For people.")
     project: Line = Field(default="", description="The project that it runs in, where the command names none.")
     entrypoint: Annotated[list[Word], Field(max_length=4096)] | Text = Field(
         default="",
@@ -250,7 +254,7 @@ class ExperimentFile(Section):
         default=StorageSection(), description="Which checkpoints are kept, and where."
     )
     reproducibility: Reproducibility = Field(default=Reproducibility(), description="The seed.")
-    max_restarts: Annotated[int, whole(0, 100)] = Field(default=5, description="For each trial.")
+    max_restarts: Annotated[int, whole_number(0, 100)] = Field(default=5, description="For each trial.")
     turnwell: dict[str, Any] = Field(
         default={}, description="Fields of a workload file, for every trial."
     )  # fields of a workload file
@@ -274,7 +278,7 @@ class ExperimentFile(Section):
         default=None, description="For a Trial class: the batches between its reports."
     )
     batches_per_step: Positive = Field(default=100, description="What a step is, in the fields that count steps.")
-    records_per_epoch: Annotated[int, whole(0, MAX_LENGTH)] = Field(
+    records_per_epoch: Annotated[int, whole_number(0, MAX_LENGTH)] = Field(
         default=0, description="What an epoch is, in lengths."
     )
     optimizations: dict[str, Any] = Field(

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from turnwell.errors import Invalid, Problems, quoted, suggest
-from turnwell.schema import Spec, any_case, number, whole
+from turnwell.errors import FieldErrors, Invalid, quoted, suggest_names
+from turnwell.schema import Spec, any_case, decimal_number, whole_number
 
 Path = tuple[str, ...]
 Values = dict[str, Any]
@@ -28,10 +28,10 @@ class _Leaf(Spec):
     type: Annotated[Literal["const", "categorical", "int", "double", "log"], any_case]
     val: Any = None
     vals: Annotated[list[Any], Field(min_length=1)] | None = None
-    minval: Annotated[float, number(-1e300, 1e300)] | None = None
-    maxval: Annotated[float, number(-1e300, 1e300)] | None = None
-    base: Annotated[float, number()] | None = None
-    count: Annotated[int, whole(1, 10**18 - 1)] | None = None
+    minval: Annotated[float, decimal_number(-1e300, 1e300)] | None = None
+    maxval: Annotated[float, decimal_number(-1e300, 1e300)] | None = None
+    base: Annotated[float, decimal_number()] | None = None
+    count: Annotated[int, whole_number(1, 10**18 - 1)] | None = None
 
 
 @dataclass(frozen=True)
@@ -89,9 +89,9 @@ class Space:
 
     @classmethod
     def parse(cls, document: Mapping[str, Any], warnings: list[str]) -> "Space":
-        problems = Problems()
+        problems = FieldErrors()
         parameters = tuple(_parameters(document, (), problems, warnings))
-        problems.refuse()
+        problems.raise_if_any()
         return cls(parameters)
 
     @property
@@ -99,11 +99,11 @@ class Space:
         return [each for each in self.parameters if len(each.choices) != 1]
 
     def grid_size(self) -> int:
-        problems = Problems()
+        problems = FieldErrors()
         for each in self.parameters:
             if not each.grid_size:
                 problems.add(f"{each.name}.count", "A grid needs to know how many values to take from this range.")
-        problems.refuse()
+        problems.raise_if_any()
         return math.prod(each.grid_size for each in self.parameters) if self.parameters else 0
 
     def grid_point(self, index: int) -> Values:
@@ -149,7 +149,9 @@ def warnings_of_lists(group: Mapping[str, Any], above: str = "hyperparameters") 
             yield from warnings_of_lists(members, f"{above}.{name}")
 
 
-def _parameters(group: Mapping[str, Any], above: Path, problems: Problems, warnings: list[str]) -> Iterator[Parameter]:
+def _parameters(
+    group: Mapping[str, Any], above: Path, problems: FieldErrors, warnings: list[str]
+) -> Iterator[Parameter]:
     for name, value in group.items():
         path = (*above, name)
         if not value or not isinstance(value, dict):
@@ -172,7 +174,7 @@ def _parameter(path: Path, document: dict[str, Any], warnings: list[str]) -> Par
     known = ("type", *FIELDS[kind])
     leaf = _Leaf.parse({key: value for key, value in document.items() if key.strip().lower() in known})
     for key in (key for key in document if key.strip().lower() not in known):
-        warnings.append(f"hyperparameters.{'.'.join(path)}.{key} is ignored. {suggest(key, known)}")
+        warnings.append(f"hyperparameters.{'.'.join(path)}.{key} is ignored. {suggest_names(key, known)}")
     if kind == CONST and "val" in leaf.model_fields_set:
         return Parameter(path, kind, (leaf.val,))
     if missing := [field for field in FIELDS[kind] if field != "count" and getattr(leaf, field) is None]:

@@ -165,7 +165,7 @@ class Connection:
                     return response
                 with closing(response):
                     refusal = self._refusal(response)
-                was_taken = not isinstance(refusal, TooMany | errors.NotYet)
+                was_taken = not isinstance(refusal, TooMany | errors.RetryLater)
             except httpx.HTTPError as error:
                 refusal, was_taken = self._unreachable(error), not isinstance(error, _NEVER_SENT)
             except httpx.InvalidURL as error:
@@ -212,7 +212,7 @@ class Connection:
             advice = "Is it a Turnwell portal?" if kind is Refusal else "The portal behind it may be down, or busy."
             detail, by_field = f"{self.url} answered {status} {response.reason_phrase}. {advice}", None
         if kind is Unavailable and "Retry-After" in response.headers:  # from a proxy, it would promise nothing
-            kind = errors.NotYet
+            kind = errors.RetryLater
         if status == 401 and self.profile:
             if response.headers.get("WWW-Authenticate") == errors.InvalidToken.CHALLENGE:
                 detail = errors.InvalidToken.CAUSE  # the portal's advice is not for a saved login

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 from turnwell.errors import Invalid, NotFound
-from turnwell.references import DEPARTMENT, PERSONAL, PROJECT, Reference, bare_name, split_reference
+from turnwell.references import DEPARTMENT, PERSONAL, PROJECT, Reference, bare_name, split_credential_reference
 from turnwell.sdk.connection import Connection, path_to
 from turnwell.sdk.record import Record, key_of
 
@@ -28,7 +28,7 @@ def key_in_place(name: str, fields: Mapping[str, Any] | Record) -> str:
     if not (PROJECT in fields or DEPARTMENT in fields):
         return name
     place = Reference.within(bare_name(name), project=fields.get(PROJECT), department=fields.get(DEPARTMENT))
-    owner = Reference.parse(split_reference(name)[1]).owner
+    owner = Reference.parse(split_credential_reference(name)[1]).owner
     if owner and owner.lower() != place.owner.lower():
         raise Invalid.at("name", f"{name} names another owner than its `project` or `department` does.")
     return f"{PERSONAL}.{place}" if fields.get("personal") else str(place)

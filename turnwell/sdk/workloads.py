@@ -5,7 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from turnwell.overlays import folded, overlaid
+from turnwell.overlays import apply_overlay, lowercase_keys
 from turnwell.records import (
     Activity,
     Code,
@@ -68,9 +68,9 @@ class WorkloadFields(TypedDict, total=False):
 
 
 def _request(workload: Document | None, fields: WorkloadFields) -> dict[str, Any]:
-    document = folded(mapping_of(workload))
+    document = lowercase_keys(mapping_of(workload))
     has_template = bool(document.get("template") or fields.get("template"))
-    return overlaid(document, dict(fields), keep_nulls=has_template)
+    return apply_overlay(document, dict(fields), keep_nulls=has_template)
 
 
 class Runnable(Decidable[R], Deletable[R]):
@@ -119,7 +119,7 @@ class Workloads(Runnable[Workload], Changeable[Workload]):
         """`workload` is a mapping or a file, over which `fields` are laid. `code` is a folder, a tar or a zip."""
         body = _request(workload, fields)
         # A mistake in the request is better heard of before the upload than after.
-        return self._post(overlaid(body, self._code(code, lambda: self.dry_run(body).project)), idempotency_key)
+        return self._post(apply_overlay(body, self._code(code, lambda: self.dry_run(body).project)), idempotency_key)
 
     def submit_many(self, workloads: Iterable[Document], *, idempotency_key: str | None = None) -> list[Workload]:
         """Up to 1,000, all or nothing."""
@@ -151,11 +151,11 @@ class Workloads(Runnable[Workload], Changeable[Workload]):
         **fields: Unpack[WorkloadFields],
     ) -> Workload:
         """Asks for the same again, with changes. `resume` is as for `retry`."""
-        body = overlaid(mapping_of(changes), dict(fields), keep_nulls=True)
+        body = apply_overlay(mapping_of(changes), dict(fields), keep_nulls=True)
         if resume:
             body["resume"] = True
         sent = self._code(code, lambda: body.get("project") or self.get(key).project)
-        return self._act(key, "rerun", overlaid(body, sent))
+        return self._act(key, "rerun", apply_overlay(body, sent))
 
     def share(self, key: str | Workload, names: Sequence[str]) -> Workload:
         """Says who else may get inside: email addresses, or the word `project`."""

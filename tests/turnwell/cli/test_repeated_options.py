@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from turnwell.cli import main
 from turnwell.cli.fields import workload_with
-from turnwell.experiments.config import Config
+from turnwell.experiments.config import ExperimentConfig
 
 
 @pytest.fixture(autouse=True)
@@ -83,4 +83,6 @@ def test_a_setting_replaces_what_the_file_has_in_its_place():
 def test_a_plain_list_in_a_search_is_named_as_a_constant(searcher, value, named):
     search = {"name": searcher, "metric": "loss"} | ({"max_trials": 2} if searcher == "random" else {})
     document = {"entrypoint": "run", "searcher": search, "hyperparameters": {"lr": value}}
-    assert [warning.partition(",")[0] for warning in Config.parse(document).warnings] == ([named] if named else [])
+    assert [warning.partition(",")[0] for warning in ExperimentConfig.parse(document).warnings] == (
+        [named] if named else []
+    )
