@@ -10,14 +10,14 @@ from collections.abc import Callable
 from statistics import median
 
 from quotas.scheduler.admission import Decisions, schedule
-from quotas.scheduler.fair_order import places
+from quotas.scheduler.fair_order import queue_order
 from quotas.scheduler.nodes import NodeState
-from quotas.scheduler.placement import place
-from quotas.scheduler.reasons import why_waiting
+from quotas.scheduler.placement import find_placement
+from quotas.scheduler.reasons import waiting_reasons
 from quotas.scheduler.resources import ResourceRequest, Resources
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
-from quotas.scheduler.work import Allocation, Request
+from quotas.scheduler.work import Allocation, SchedulingRequest
 from turnwell.quantities import GIB
 
 NODE = Resources(8, 96_000, 768 * GIB)
@@ -37,11 +37,11 @@ def nodes(count: int) -> list[NodeState]:
     return [NodeState(f"node-{number}", NODE, NODE) for number in range(count)]
 
 
-def occupy(pool: PoolState, request: Request, age: float) -> None:
+def occupy(pool: PoolState, request: SchedulingRequest, age: float) -> None:
     size = pool.shapes.size(request.wanted)
-    found = place(pool, request, size)
+    found = find_placement(pool, request, size)
     assert found
-    pool.run(Allocation(request, size, found, NOW - age))
+    pool.add_allocation(Allocation(request, size, found, NOW - age))
 
 
 def large_pool(queued: int, *, lopsided: bool) -> PoolState:
@@ -56,10 +56,12 @@ def large_pool(queued: int, *, lopsided: bool) -> PoolState:
     pool = PoolState("large", nodes(1000), branches)
     owners = rng.sample(projects, PROJECTS // 10) if lopsided else projects
     for key in range(8000):
-        occupy(pool, Request(key, rng.choice(owners), ResourceRequest(1), priority=1), age=rng.uniform(0, 86_400))
+        occupy(
+            pool, SchedulingRequest(key, rng.choice(owners), ResourceRequest(1), priority=1), age=rng.uniform(0, 86_400)
+        )
     for key in range(8000, 8000 + queued):
         priority, since = rng.choice([0, *[1] * 8, 2]), NOW - rng.uniform(0, 3600)
-        pool.enqueue(Request(key, rng.choice(projects), rng.choice(SHAPES), priority, since=since))
+        pool.enqueue(SchedulingRequest(key, rng.choice(projects), rng.choice(SHAPES), priority, since=since))
     return pool
 
 
@@ -80,13 +82,13 @@ def settle(pool: PoolState) -> Decisions:
 
 def full_pass(pool: PoolState) -> Decisions:
     decisions = schedule(pool, NOW)
-    why_waiting(pool, NOW)
-    places(pool)
+    waiting_reasons(pool, NOW)
+    queue_order(pool)
     return decisions
 
 
 def one_arrival(pool: PoolState) -> Decisions:
-    pool.enqueue(Request(10**6, DEPARTMENTS, ResourceRequest(1), 1, since=NOW))
+    pool.enqueue(SchedulingRequest(10**6, DEPARTMENTS, ResourceRequest(1), 1, since=NOW))
     return schedule(pool, NOW)
 
 
@@ -96,8 +98,8 @@ def before_a_gang() -> PoolState:
         "full", nodes(500), {0: QuotaTreeNode("owner", None, 2000), 1: QuotaTreeNode("borrower", None, 2000)}
     )
     for key in range(4000):
-        occupy(pool, Request(key, 1, ResourceRequest(1)), age=rng.uniform(0, 86_400))
-    pool.enqueue(Request(4000, 0, ResourceRequest(8, workers=250), since=NOW))
+        occupy(pool, SchedulingRequest(key, 1, ResourceRequest(1)), age=rng.uniform(0, 86_400))
+    pool.enqueue(SchedulingRequest(4000, 0, ResourceRequest(8, workers=250), since=NOW))
     return pool
 
 

@@ -3,27 +3,31 @@ from rest_framework.routers import SimpleRouter
 
 from core.http.routes import BRANCH, ID, NAME
 from quotas.api import sitewide
-from quotas.api import views as api_views
+from quotas.api.branches import DepartmentViewSet, ProjectViewSet
+from quotas.api.clusters import ClusterViewSet
 from quotas.api.loans import Loans
+from quotas.api.nodes import NodeViewSet
+from quotas.api.pools import PoolViewSet
 from quotas.api.prices import PriceHistory
 from quotas.api.requests import QuotaRequests
 from quotas.api.temporary import TemporaryQuotas
+from quotas.api.unmanaged_pods import UnmanagedPodsView
 from quotas.views import branches, clusters, loans, pools, renaming, requests, temporary
 
 _RENAMABLE = "(?P<kind>department|project|pool)"
 
 _router = SimpleRouter()
-_router.register("departments", api_views.Departments, basename="api-departments")
-_router.register("projects", api_views.Projects, basename="api-projects")
-_router.register("pools", api_views.Pools, basename="api-pools")
-_router.register("nodes", api_views.Nodes, basename="api-nodes")
-_router.register("clusters", api_views.Clusters, basename="api-clusters")
+_router.register("departments", DepartmentViewSet, basename="api-departments")
+_router.register("projects", ProjectViewSet, basename="api-projects")
+_router.register("pools", PoolViewSet, basename="api-pools")
+_router.register("nodes", NodeViewSet, basename="api-nodes")
+_router.register("clusters", ClusterViewSet, basename="api-clusters")
 _router.register("quota-requests", QuotaRequests, basename="api-quota-requests")
 _router.register("loans", Loans, basename="api-loans")
 
 api = [
     *_router.urls,
-    path("unmanaged-pods/", api_views.UnmanagedPods.as_view()),
+    path("unmanaged-pods/", UnmanagedPodsView.as_view()),
     path("policy/", sitewide.SitePolicy.as_view()),
     path("prices/", sitewide.Prices.as_view()),
     path("prices/history/", PriceHistory.as_view({"get": "list"})),

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from portal.simulator.replay import Replay
-from quotas.scheduler.simulation import Ending, Run
+from quotas.scheduler.simulation import RunOutcome, SimulatedRun
 
 LARGE = 16  # GPUs
 
@@ -35,26 +35,26 @@ class _Tally:
         }
 
 
-def progress_of(run: Run, restart_cost: float) -> float:
+def progress_of(run: SimulatedRun, restart_cost: float) -> float:
     """The seconds of work that an attempt got done and did not lose."""
     length = run.end - run.start
-    return length - min(restart_cost, length) if run.ending is Ending.PREEMPTED else length
+    return length - min(restart_cost, length) if run.ending is RunOutcome.PREEMPTED else length
 
 
-def figures_of(result: Replay) -> dict[str, Any]:
+def compute_figures(result: Replay) -> dict[str, Any]:
     """This is what `--json` prints."""
     whole, projects = _Tally(), defaultdict[str, _Tally](_Tally)
     done: dict[int, float] = defaultdict(float)
     for run in result.runs:
         job, length = result.jobs[run.job], run.end - run.start
-        gpus, preempted = job.wanted.gpus * job.wanted.workers, run.ending is Ending.PREEMPTED
+        gpus, preempted = job.wanted.gpus * job.wanted.workers, run.ending is RunOutcome.PREEMPTED
         lost = length - progress_of(run, result.restart_cost)
         done[run.job] += length - lost
         for tally in whole, projects[job.project.lower()]:
             tally.work += (length - lost) * gpus
             tally.lost += lost * gpus
             tally.preemptions += preempted
-            tally.timed_out += run.ending is Ending.TIMED_OUT
+            tally.timed_out += run.ending is RunOutcome.TIMED_OUT
             if not preempted:
                 tally.waits.append(wait := max(0, run.end - job.submit - done[run.job]))
                 if gpus >= LARGE:
@@ -71,3 +71,6 @@ def figures_of(result: Replay) -> dict[str, Any]:
             for index, reason in sorted(result.left_out.items())
         ],
     }
+
+
+figures_of = compute_figures  # MOVED

@@ -20,9 +20,10 @@ from core.http.csv_exports import Row, batches_of, csv_response
 from portal.simulator.jobs import OPTIONAL, REQUIRED
 from portal.simulator.usage import CHARGED, SINCE, UNTIL
 from portal.sitefile.specs import SiteFile
-from quotas.api.views import DepartmentSerializer, PoolSerializer, ProjectSerializer, ResourcesSerializer
+from quotas.api.branches import DepartmentSerializer, ProjectSerializer
+from quotas.api.pools import PoolSerializer, ResourcesSerializer
 from quotas.models import Pool, Quota, TemporaryQuota
-from quotas.selectors.pool_state import empty_pool
+from quotas.selectors.pool_state import empty_pool_state
 from tenants.api.base import query
 from tenants.auth.callers import principal_of
 from tenants.models import Scope
@@ -42,7 +43,7 @@ class HistoryQuery(Spec):
     last: Duration = Field(default=30 * 86400, description="How far back to go.")
 
 
-class HistorySite(APIView):
+class HistorySiteView(APIView):
     """For administrators, pools and quotas as they are now. A pool's nodes all have its commonest size."""
 
     @extend_schema(summary="Get the site file of a replay", responses=SiteFile)
@@ -66,7 +67,7 @@ class HistorySite(APIView):
         )
 
 
-class HistoryJobs(APIView):
+class HistoryJobsView(APIView):
     """For administrators, the work that held a place in the `last` stretch of time, for as long as it did so then."""
 
     @extend_schema(
@@ -157,7 +158,7 @@ def _add_temporary_quota(scopes: list[Scope]) -> None:
 
 
 def _as_declared(pool: Pool) -> dict[str, Any]:
-    values, state = dict(PoolSerializer(pool).data), empty_pool(pool)
+    values, state = dict(PoolSerializer(pool).data), empty_pool_state(pool)
     units_in = state.shapes.units_in
     sizes = Counter(node.capacity for node in state.nodes.values() if units_in(node.capacity))
     if not sizes:
@@ -165,3 +166,8 @@ def _as_declared(pool: Pool) -> dict[str, Any]:
     [(size, _)] = sizes.most_common(1)
     count = round(sum(map(units_in, sizes.elements())) / units_in(size))
     return values | {"nodes": count, "node": ResourcesSerializer(size).data, "max_nodes": None}
+
+
+HistoryJobs = HistoryJobsView  # MOVED
+
+HistorySite = HistorySiteView  # MOVED

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from quotas.scheduler.resources import ResourceRequest
 from turnwell import quantities
-from turnwell.documents import decode
-from turnwell.errors import Invalid, quoted, suggest
+from turnwell.documents import decode_text
+from turnwell.errors import Invalid, quoted, suggest_names
 from turnwell.numbers import is_ambiguous, refuse_ambiguous
-from turnwell.schema import as_flag, as_whole
+from turnwell.schema import parse_boolean, parse_integer
 from workloads.specs.workloads import MAX_GPUS, MAX_WORKERS
 
 MAX_BYTES = 128 * 2**20
@@ -44,7 +44,7 @@ class JobRow(NamedTuple):
 
 
 def read_jobs(data: bytes) -> list[JobRow]:
-    text = decode(data, MAX_BYTES)
+    text = decode_text(data, MAX_BYTES)
     rows = _rows(text)
     if not (first := next(rows, None)):
         raise Invalid.at("", f"The file is empty. Its first line names the columns: {','.join(REQUIRED)}.")
@@ -106,7 +106,7 @@ def _columns(line: int, cells: list[str]) -> dict[str, int]:
         if name in (*REQUIRED, *OPTIONAL):
             columns[name] = index
         elif difflib.get_close_matches(name[:100], [each for each in (*REQUIRED, *OPTIONAL) if each not in names], 1):
-            advice = suggest(name, (*REQUIRED, *OPTIONAL))
+            advice = suggest_names(name, (*REQUIRED, *OPTIONAL))
             raise Invalid.at("", f"Line {line}, column {index + 1}: there is no column {quoted(cell)}. {advice}")
     if missing := [name for name in REQUIRED if name not in columns]:
         raise Invalid.at("", f"Line {line}: the header lacks the column {' and the column '.join(missing)}.")
@@ -181,11 +181,11 @@ def _readers(notation: _Notation) -> dict[str, Callable[[str], Any]]:
         "project": text,
         "submit_s": seconds,
         "duration_s": seconds,
-        "workers": lambda cell: as_whole(notation.plain(text(cell), MAX_WORKERS), 1, MAX_WORKERS),
-        "gpus": lambda cell: as_whole(notation.plain(text(cell), MAX_GPUS), 0, MAX_GPUS),
+        "workers": lambda cell: parse_integer(notation.plain(text(cell), MAX_WORKERS), 1, MAX_WORKERS),
+        "gpus": lambda cell: parse_integer(notation.plain(text(cell), MAX_GPUS), 0, MAX_GPUS),
         "pool": lambda cell: tuple(dict.fromkeys(re.findall(r"[^\s,;]+", cell.lower()))),
         "priority": priority,
-        "preemptible": lambda cell: cell in ("", "1") or (cell != "0" and as_flag(cell)),
+        "preemptible": lambda cell: cell in ("", "1") or (cell != "0" and parse_boolean(cell)),
         "time_limit_s": limit,
         "cpu": lambda cell: quantities.parse_cpu(notation.plain(cell, _MOST_CPUS)) if cell else None,
         "memory": lambda cell: quantities.parse_memory(cell) if cell else None,

@@ -5,7 +5,7 @@ from typing import Any
 _PATHS_SHOWN = 12
 
 
-def notes_on(figures: dict[str, Any]) -> list[str]:
+def notes_for_figures(figures: dict[str, Any]) -> list[str]:
     notes = []
     if paths := figures["not_replayed"]:
         more = f" and {len(paths) - _PATHS_SHOWN:,} more" if len(paths) > _PATHS_SHOWN else ""
@@ -26,3 +26,6 @@ def _on_usage(usage: dict[str, Any], replayed: float) -> str:
         return f"{real}, and so has the replay of the present site."
     causes = "; ".join(f"{part['gpu_hours']:,.1f} {part['reason']}" for part in usage["differences"])
     return f"{real}, and the replay of the present site has {replayed:,.1f}. Of the difference, {causes}."
+
+
+notes_on = notes_for_figures  # MOVED

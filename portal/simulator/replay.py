@@ -7,26 +7,28 @@ from functools import cache
 from typing import TextIO
 
 from portal.simulator.jobs import JobRow
-from portal.simulator.site import Site
+from portal.simulator.site import SimulatedSite
 from quotas.scheduler.limits import unschedulable_reason
 from quotas.scheduler.resources import ResourceRequest
-from quotas.scheduler.simulation import Job, Run, Simulation
+from quotas.scheduler.simulation import SimulatedJob, SimulatedRun, Simulation
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import Request
+from quotas.scheduler.work import SchedulingRequest
 from turnwell.documents import escape_csv_formula
-from turnwell.errors import Refusal, unknown
+from turnwell.errors import Refusal, unknown_name_message
 
 
 @dataclass(frozen=True)
 class Replay:
-    site: Site
+    site: SimulatedSite
     jobs: list[JobRow]  # the oldest first; a run's `job` is an index into this
-    runs: list[Run]
+    runs: list[SimulatedRun]
     left_out: dict[int, str]  # by index, with the reason
     restart_cost: float
 
 
-def replay(site: Site, rows: Sequence[JobRow], restart_cost: float, progress: Callable[[int], None]) -> Replay:
+def run_replay(
+    site: SimulatedSite, rows: Sequence[JobRow], restart_cost: float, progress: Callable[[int], None]
+) -> Replay:
     """`progress` is told how many jobs are done."""
     for pool in site.pools.values():
         if 0 < pool.rules.half_life < 2 * restart_cost:
@@ -42,8 +44,10 @@ def replay(site: Site, rows: Sequence[JobRow], restart_cost: float, progress: Ca
             left_out[index] = pools
             continue
         project = site.projects[row.project.lower()].key
-        request = Request(index, project, row.wanted, row.priority, row.preemptible)
-        simulation.submit([Job(request._replace(time_left=row.time_limit, since=row.submit), pools, row.duration)])
+        request = SchedulingRequest(index, project, row.wanted, row.priority, row.preemptible)
+        simulation.submit(
+            [SimulatedJob(request._replace(time_left=row.time_limit, since=row.submit), pools, row.duration)]
+        )
     for step, _ in enumerate(simulation.steps()):
         if not step % 500:
             progress(len(jobs) - len(simulation.jobs))
@@ -69,24 +73,24 @@ def write_runs(result: Replay, file: TextIO) -> None:
 
 
 def _pools_for(
-    site: Site, name: str, named: tuple[str, ...], wanted: ResourceRequest, preemptible: bool
+    site: SimulatedSite, name: str, named: tuple[str, ...], wanted: ResourceRequest, preemptible: bool
 ) -> list[PoolState] | str:
     """As at submission: those that could ever run it, or why none could."""
     if not (project := site.projects.get(name.lower())):
-        return unknown("project", name, (each.name for each in site.projects.values()))
+        return unknown_name_message("project", name, (each.name for each in site.projects.values()))
     if missing := [pool for pool in named if pool not in site.pools]:
-        return unknown("pool", missing[0], (pool.name for pool in site.pools.values()))
+        return unknown_name_message("pool", missing[0], (pool.name for pool in site.pools.values()))
     own = [pool for pool in site.pools.values() if project.key in pool.branches]
     pools = [site.pools[pool] for pool in named] or sorted(
         own, key=lambda pool: not wanted.gpus and pool.shapes.has_gpus
     )
-    request = Request(0, project.key, wanted, preemptible=preemptible)
+    request = SchedulingRequest(0, project.key, wanted, preemptible=preemptible)
     reasons = {pool: _why_not(pool, request) for pool in pools}
     possible = [pool for pool, reason in reasons.items() if not reason]
     return possible or " ".join(reasons.values()) or f"Project {project.name} has no quota in any pool."
 
 
-def _why_not(pool: PoolState, request: Request) -> str:
+def _why_not(pool: PoolState, request: SchedulingRequest) -> str:
     if not pool.nodes:
         return f"Pool {pool.name} has no nodes."
     if never := unschedulable_reason(pool, request):
@@ -103,3 +107,6 @@ def _why_not(pool: PoolState, request: Request) -> str:
 
 def _seconds(value: float) -> str:
     return f"{value:.6f}".rstrip("0").rstrip(".")
+
+
+replay = run_replay  # MOVED

@@ -10,10 +10,10 @@ import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from portal.settings.assets import ASSETS
-from portal.simulator.notes import notes_on
+from portal.simulator.notes import notes_for_figures
 from portal.simulator.replay import Replay
-from portal.simulator.table import HEADINGS, rows_of
-from turnwell.quantities import counted
+from portal.simulator.table import HEADINGS, table_rows
+from turnwell.quantities import format_count
 
 _POINTS = 400
 _MAX_SERIES = 10  # the smaller projects are drawn as one
@@ -35,11 +35,11 @@ _COLOURS = [
 Span = tuple[float, float, int]  # from, to, and how much
 
 
-def report(result: Replay, figures: dict[str, Any]) -> str:
+def render_report(result: Replay, figures: dict[str, Any]) -> str:
     charts = {"Mean wait by project": _waits(figures), **dict(_timelines(result))} if result.runs else {}
     options = {"displaylogo": False, "responsive": True, "displayModeBar": False}
     sections = [
-        _card("By project", _table(HEADINGS, rows_of(figures), numbers=True)),
+        _card("By project", _table(HEADINGS, table_rows(figures), numbers=True)),
         *(
             _card(
                 title, chart.to_html(full_html=False, include_plotlyjs=False, config=options, div_id=f"chart-{index}")
@@ -49,10 +49,10 @@ def report(result: Replay, figures: dict[str, Any]) -> str:
     ]
     if left_out := figures["left_out"]:
         rows = [[str(job["line"]), job["id"], job["reason"]] for job in left_out[:_MAX_LEFT_OUT]]
-        sections.append(_card(f"{counted(len(left_out), 'job')} left out", _table(["Line", "Id", "Why"], rows)))
+        sections.append(_card(f"{format_count(len(left_out), 'job')} left out", _table(["Line", "Id", "Why"], rows)))
     lead = f"{figures['jobs']:,} jobs, with a restart cost of {result.restart_cost:g} s."
     lead += " An arrow leads from the portal's present site to the changed one." if "baseline" in figures else ""
-    notes = "".join(f"<p>{escape(note)}</p>" for note in notes_on(figures))
+    notes = "".join(f"<p>{escape(note)}</p>" for note in notes_for_figures(figures))
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8"><title>Replay · Turnwell</title>'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -162,3 +162,6 @@ def _levels(spans: Iterable[Span], begin: float, step: float) -> list[float]:
             changes[int(index)] += change * (1 - part)
             changes[int(index) + 1] += change * part
     return [round(max(level, 0), 2) for level in accumulate(changes[:_POINTS])]
+
+
+report = render_report  # MOVED

@@ -8,11 +8,11 @@ from portal.sitefile.specs import SiteFile, parents_first
 from quotas.rules.quota_tree import QuotaNode, check_quota_tree
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.sizing import declared_node
-from quotas.scheduler.state import HOLD_AFTER, PoolState, Rules
+from quotas.scheduler.state import DEFAULT_HOLD_AFTER_SECONDS, PoolState, SchedulingRules
 from quotas.scheduler.tree import QuotaTreeNode
-from quotas.specs.organisation import DepartmentSpec
+from quotas.specs.branches import DepartmentSpec
 from tenants.specs.accounts import DEFAULT_DEPARTMENT
-from turnwell.errors import Invalid, unknown
+from turnwell.errors import Invalid, unknown_name_message
 from turnwell.schema import Spec
 
 Values = dict[str, Any]
@@ -25,14 +25,14 @@ class Project:
 
 
 @dataclass(frozen=True)
-class Site:
+class SimulatedSite:
     """Both are keyed by name, in lower case."""
 
     pools: dict[str, PoolState]
     projects: dict[str, Project]
 
 
-def build_site(files: Sequence[SiteFile]) -> Site:
+def build_site(files: Sequence[SiteFile]) -> SimulatedSite:
     """Errors name places in the last file."""
     pools = _merged(file.pools for file in files)
     list(parents_first(files[-1].departments))  # so that a cycle is named by its place in that file
@@ -57,7 +57,7 @@ def build_site(files: Sequence[SiteFile]) -> Site:
         for name, quota in (scope.get("quota") or {}).items():
             if name not in pools:
                 choices = (pool["name"] for pool in pools.values())
-                raise Invalid.at(f"{scope['path']}quota.{name}", unknown("pool", name, choices))
+                raise Invalid.at(f"{scope['path']}quota.{name}", unknown_name_message("pool", name, choices))
             if quota is None or scope.get("archived"):
                 continue
             parent = branches[name].get(keys["department", above.lower()]) if above else None
@@ -67,7 +67,7 @@ def build_site(files: Sequence[SiteFile]) -> Site:
             path = scope["path"] or None
             stakes.append(QuotaNode(scope["name"], kind, above, pools[name]["name"], guaranteed, limit, path))
     check_quota_tree(stakes)
-    return Site(
+    return SimulatedSite(
         {name: _pool(values, branches[name]) for name, values in pools.items()},
         {name: Project(keys["project", name], values["name"]) for name, values in projects.items()},
     )
@@ -107,7 +107,7 @@ def _department_of(kind: str, scope: Values, departments: dict[str, Values]) -> 
         return None
     if not (found := departments.get((name or DEFAULT_DEPARTMENT).lower())):
         choices = (each["name"] for each in departments.values())
-        raise Invalid.at(f"{scope['path']}{field}", unknown("department", str(name), choices))
+        raise Invalid.at(f"{scope['path']}{field}", unknown_name_message("department", str(name), choices))
     return found["name"]
 
 
@@ -118,13 +118,16 @@ def _pool(values: Values, branches: dict[int, QuotaTreeNode]) -> PoolState:
     if count and not size:
         advice = "A replay needs `nodes`, and their size, such as {gpus: 8, cpu: 96, memory: 768Gi}."
         raise Invalid.at(f"{values['path']}node", advice)
-    rules = Rules(
+    rules = SchedulingRules(
         node=size,
         uncharged_cpu=uncharged.get("cpu"),
         uncharged_memory=uncharged.get("memory"),
         min_runtime=values.get("min_runtime") or 0,
-        hold_after=values.get("hold_after") or HOLD_AFTER,
+        hold_after=values.get("hold_after") or DEFAULT_HOLD_AFTER_SECONDS,
         half_life=values.get("borrowing_half_life") or 0,
     )
     nodes = [NodeState(f"{name}-{number}", size, size) for number in range(1, count + 1)] if size else []
     return PoolState(name, nodes, branches, rules)
+
+
+Site = SimulatedSite  # MOVED

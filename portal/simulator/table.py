@@ -21,7 +21,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
 HEADINGS = ["Project", *(heading for heading, _ in _COLUMNS.values())]
 
 
-def rows_of(figures: dict[str, Any]) -> list[list[str]]:
+def table_rows(figures: dict[str, Any]) -> list[list[str]]:
     """Where there is a baseline, a figure that differs reads "before -> after"."""
 
     def by_name(figures: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -33,3 +33,6 @@ def rows_of(figures: dict[str, Any]) -> list[list[str]]:
     after, before = by_name(figures), by_name(figures.get("baseline", figures))
     names = sorted(before | after, key=lambda name: name == "All projects")
     return [[name, *(cell(key, before.get(name), after.get(name)) for key in _COLUMNS)] for name in names]
+
+
+rows_of = table_rows  # MOVED

@@ -9,7 +9,7 @@ from typing import Any
 
 from portal.simulator.figures import progress_of
 from portal.simulator.replay import Replay
-from quotas.scheduler.simulation import Ending
+from quotas.scheduler.simulation import RunOutcome
 
 CHARGED = "charged_gpu_s"  # the column of the history's jobs file that has each job's part of Usage
 SINCE, UNTIL = "Turnwell-Since", "Turnwell-Until"  # the headers that come with that file
@@ -20,23 +20,23 @@ _CHARGED_OTHERWISE = "come from charges that differ from the GPUs asked for, as 
 
 
 @dataclass(frozen=True)
-class Usage:
+class RecordedUsage:
     since: str
     until: str
     gpu_seconds: dict[str, float]  # by job id
 
     @classmethod
-    def of_history(cls, jobs_file: bytes, headers: Mapping[str, str]) -> "Usage":
+    def of_history(cls, jobs_file: bytes, headers: Mapping[str, str]) -> "RecordedUsage":
         rows = csv.DictReader(io.StringIO(jobs_file.decode()))
         return cls(headers[SINCE], headers[UNTIL], {row["id"]: float(row[CHARGED]) for row in rows})
 
 
-def compare_with_usage(present: Replay, usage: Usage) -> dict[str, Any]:
+def compare_with_usage(present: Replay, usage: RecordedUsage) -> dict[str, Any]:
     """The replay's GPU-hours and all the `differences` add up to those of Usage."""
     progress: dict[int, float] = defaultdict(float)
     for run in present.runs:
         progress[run.job] += progress_of(run, present.restart_cost)
-    timed_out = {run.job for run in present.runs if run.ending is Ending.TIMED_OUT}
+    timed_out = {run.job for run in present.runs if run.ending is RunOutcome.TIMED_OUT}
     differences: dict[str, float] = defaultdict(float)
     for index, job in enumerate(present.jobs):
         gpus = job.wanted.gpus * job.wanted.workers
@@ -61,3 +61,6 @@ def compare_with_usage(present: Replay, usage: Usage) -> dict[str, Any]:
 
 def _hours(seconds: float) -> float:
     return round(seconds / 3600, 1)
+
+
+Usage = RecordedUsage  # MOVED

@@ -9,9 +9,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from quotas.models import Loan
-from quotas.models.periods import Period
-from quotas.services.loans import end_loan, lend
-from quotas.specs.organisation import LoanSpec
+from quotas.models.periods import TimedChange
+from quotas.services.loans import create_loan, end_loan
+from quotas.specs.periods import LoanSpec
 from tenants.api.base import ListViewSet
 from tenants.api.filters import IN_POOL, FilterSet, among, by, holding, placed
 from tenants.api.members import ID_PATTERN
@@ -23,11 +23,11 @@ _UNSEEN = "Null if the caller may not see it."
 
 
 def _in_state(state: str) -> Q:
-    if state == Period.State.CANCELLED:
+    if state == TimedChange.State.CANCELLED:
         return Q(is_cancelled=True)
     is_over, has_begun = Q(ends_at__lte=(now := timezone.now())), Q(starts_at__lte=now)
-    conditions = {Period.State.ENDED: is_over, Period.State.ACTIVE: has_begun & ~is_over}
-    return Q(is_cancelled=False) & conditions.get(Period.State(state), ~has_begun & ~is_over)
+    conditions = {TimedChange.State.ENDED: is_over, TimedChange.State.ACTIVE: has_begun & ~is_over}
+    return Q(is_cancelled=False) & conditions.get(TimedChange.State(state), ~has_begun & ~is_over)
 
 
 def _on_either_side(scopes: list[int], principal: Principal) -> Q:
@@ -35,8 +35,8 @@ def _on_either_side(scopes: list[int], principal: Principal) -> Q:
     return Q(lender__in=seen) | Q(borrower__in=seen)
 
 
-PERIODS = FilterSet(
-    {"state": among(Period.State.values, _in_state), "pool": IN_POOL},
+PERIOD_FILTERS = FilterSet(
+    {"state": among(TimedChange.State.values, _in_state), "pool": IN_POOL},
     {"starts_at": by("starts_at"), "ends_at": by("ends_at", is_nullable=True)},
 )
 
@@ -68,17 +68,22 @@ class LoanSerializer(PeriodSerializer):
 class Loans(mixins.RetrieveModelMixin, ListViewSet):
     """Guaranteed GPUs that one sibling has from another, for a time."""
 
-    queryset = Loan.objects.in_full()
+    queryset = Loan.objects.with_related()
     serializer_class = LoanSerializer
     lookup_value_regex = ID_PATTERN
-    selections = {"list": PERIODS.plus({"gpus": by("gpus")}, q=holding("reason", "reason"), **placed(_on_either_side))}
+    selections = {
+        "list": PERIOD_FILTERS.plus({"gpus": by("gpus")}, q=holding("reason", "reason"), **placed(_on_either_side))
+    }
 
     @extend_schema(summary="Lend GPUs", request=LoanSpec)
     def create(self, request: Request) -> Response:
-        return self.show(lend(self.principal, LoanSpec.parse(request.data)), 201)
+        return self.show(create_loan(self.principal, LoanSpec.parse(request.data)), 201)
 
     @extend_schema(summary="End a loan", request=None)
     @action(detail=True, methods=["post"])
     def end(self, request: Request, pk: str) -> Response:
         """Gives them back now, or cancels a loan that has not begun."""
         return self.show(end_loan(self.principal, self.get_object()))
+
+
+PERIODS = PERIOD_FILTERS  # MOVED

@@ -9,9 +9,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from quotas.models import QuotaRequest
-from quotas.selectors.approvers import deciders_of
+from quotas.selectors.approvers import deciders_by_request
 from quotas.services import requests
-from quotas.specs.organisation import QuotaRequestSpec
+from quotas.specs.extra_quota import QuotaRequestSpec
 from tenants.api.base import ListViewSet, ScopedSerializer
 from tenants.api.filters import IN_POOL, FilterSet, among, by, holding, of_account, placed, whether
 from tenants.api.instances import instances_of
@@ -38,7 +38,7 @@ class QuotaRequestSerializer(ScopedSerializer):
 
     @cached_property
     def pending(self) -> dict[int, Deciders]:
-        return deciders_of(instances_of(self))
+        return deciders_by_request(instances_of(self))
 
     def get_deciders(self, request: QuotaRequest) -> list[str]:
         return list(self.pending[request.pk].names) if request.pk in self.pending else []
@@ -52,7 +52,7 @@ class QuotaRequestSerializer(ScopedSerializer):
 
 
 class QuotaRequests(mixins.RetrieveModelMixin, ListViewSet):
-    queryset = QuotaRequest.objects.in_full()
+    queryset = QuotaRequest.objects.with_related()
     serializer_class = QuotaRequestSerializer
     lookup_value_regex = ID_PATTERN
     selections = {
@@ -74,19 +74,21 @@ class QuotaRequests(mixins.RetrieveModelMixin, ListViewSet):
 
     @extend_schema(summary="Ask for more quota", request=QuotaRequestSpec)
     def create(self, request: Request) -> Response:
-        return self.show(requests.ask(self.principal, QuotaRequestSpec.parse(request.data)), 201)
+        return self.show(requests.create_quota_request(self.principal, QuotaRequestSpec.parse(request.data)), 201)
 
     @extend_schema(summary="Approve a quota request", request=Decision)
     @action(detail=True, methods=["post"])
     def approve(self, request: Request, pk: str) -> Response:
-        return self.show(requests.approve(self.principal, self.get_object(), Decision.parse(request.data)))
+        return self.show(
+            requests.approve_quota_request(self.principal, self.get_object(), Decision.parse(request.data))
+        )
 
     @extend_schema(summary="Reject a quota request", request=Decision)
     @action(detail=True, methods=["post"])
     def reject(self, request: Request, pk: str) -> Response:
-        return self.show(requests.reject(self.principal, self.get_object(), Decision.parse(request.data)))
+        return self.show(requests.reject_quota_request(self.principal, self.get_object(), Decision.parse(request.data)))
 
     @extend_schema(summary="Cancel a quota request", request=None)
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, pk: str) -> Response:
-        return self.show(requests.cancel(self.principal, self.get_object()))
+        return self.show(requests.cancel_quota_request(self.principal, self.get_object()))

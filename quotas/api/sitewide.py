@@ -12,7 +12,8 @@ from rest_framework.views import APIView
 from quotas.models import Pool
 from quotas.services.branches import reorganising
 from quotas.services.prices import set_prices
-from quotas.specs.organisation import PolicySpec, PricesSpec
+from quotas.specs.branches import PolicySpec
+from quotas.specs.prices import PricesSpec
 from tenants.api.base import Formatted
 from tenants.auth.callers import principal_of
 from tenants.models import Installation, Scope

@@ -7,7 +7,7 @@ from rest_framework.response import Response
 
 from quotas.models import TemporaryQuota
 from quotas.services import temporary
-from quotas.specs.organisation import TemporaryQuotaSpec
+from quotas.specs.extra_quota import TemporaryQuotaSpec
 from tenants.api.base import ListViewSet, ScopedSerializer
 from tenants.api.filters import IN_POOL, FilterSet, among, by, holding, placed
 
@@ -39,7 +39,7 @@ def _in_state(state: str) -> Q:
 class TemporaryQuotas(mixins.RetrieveModelMixin, ListViewSet):
     """GPUs that are guaranteed for a time, on top of the standing quota."""
 
-    queryset = TemporaryQuota.objects.in_full()
+    queryset = TemporaryQuota.objects.with_related()
     serializer_class = TemporaryQuotaSerializer
     selections = {
         "list": FilterSet(
@@ -55,9 +55,9 @@ class TemporaryQuotas(mixins.RetrieveModelMixin, ListViewSet):
 
     @extend_schema(summary="Give temporary quota", request=TemporaryQuotaSpec)
     def create(self, request: Request) -> Response:
-        return self.show(temporary.give(self.principal, TemporaryQuotaSpec.parse(request.data)), 201)
+        return self.show(temporary.give_temporary_quota(self.principal, TemporaryQuotaSpec.parse(request.data)), 201)
 
     @extend_schema(summary="End temporary quota early", request=None)
     def end(self, request: Request, pk: str) -> Response:
         """Whatever was given out of it ends too."""
-        return self.show(temporary.end_early(self.principal, self.get_object()))
+        return self.show(temporary.end_temporary_quota(self.principal, self.get_object()))

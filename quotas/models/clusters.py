@@ -10,7 +10,7 @@ from tenants.models.named import Named, NamedQuerySet, unique_name
 
 DEFAULT_CLUSTER = "default"
 SILENCE_ALLOWED = timedelta(seconds=90)
-NOT_COMPARED = "its Jobs have yet to be compared with the restored database, which the sweep does"
+JOBS_NOT_COMPARED_ERROR = "its Jobs have yet to be compared with the restored database, which the sweep does"
 
 
 class ClusterQuerySet(NamedQuerySet["Cluster"]):
@@ -40,7 +40,7 @@ class Cluster(Named):
         constraints = [unique_name("cluster")]
 
     @property
-    def trouble(self) -> str:
+    def unavailable_reason(self) -> str:
         """Why nothing can start there now, or nothing."""
         if self.error:
             return f"Cluster {self.name} cannot be reached: {self.error}."
@@ -49,3 +49,8 @@ class Cluster(Named):
         if timezone.now() - self.seen_at > SILENCE_ALLOWED:
             return f"Nothing has been heard from cluster {self.name} since {self.seen_at:%Y-%m-%d %H:%M} UTC."
         return ""
+
+    trouble = unavailable_reason  # MOVED
+
+
+NOT_COMPARED = JOBS_NOT_COMPARED_ERROR  # MOVED

@@ -2,22 +2,24 @@ from typing import Self
 
 from django.db import models
 
-from quotas.models.periods import Period, PeriodQuerySet
+from quotas.models.periods import TimedChange, TimedChangeQuerySet
 from quotas.models.pools import Pool
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 
 
-class LoanQuerySet(PeriodQuerySet["Loan"]):
+class LoanQuerySet(TimedChangeQuerySet["Loan"]):
     def visible_to(self, principal: Principal) -> Self:
         return self.filter(principal.where(Permission.VIEW, "lender") | principal.where(Permission.VIEW, "borrower"))
 
-    def in_full(self) -> Self:
+    def with_related(self) -> Self:
         return self.select_related("lender__parent", "borrower", "pool", "creator")
 
+    in_full = with_related  # MOVED
 
-class Loan(Period):
+
+class Loan(TimedChange):
     """Guaranteed GPUs that one sibling has from another. Their quotas stay as they were set."""
 
     lender = models.ForeignKey(Scope, models.PROTECT, related_name="+")

@@ -42,10 +42,10 @@ class Node(models.Model):
 
     @property
     def condition(self) -> str:
-        return condition_of(self.pool, self.ready, self.cordoned, self.taints)
+        return node_condition(self.pool, self.ready, self.cordoned, self.taints)
 
 
-def condition_of(pool: Pool | None, ready: bool, cordoned: bool, taints: list[dict[str, str]]) -> str:
+def node_condition(pool: Pool | None, ready: bool, cordoned: bool, taints: list[dict[str, str]]) -> str:
     """`ready`, or why its pool cannot use a node."""
     if not ready:
         return "not ready"
@@ -53,3 +53,6 @@ def condition_of(pool: Pool | None, ready: bool, cordoned: bool, taints: list[di
         return "cordoned"
     barring = [taint["key"] for taint in taints if pool and not pool.tolerates(taint)]
     return f"tainted {barring[0]}" if barring else "ready"
+
+
+condition_of = node_condition  # MOVED

@@ -12,11 +12,11 @@ from tenants.models import Account, Scope
 M = TypeVar("M", bound=models.Model)
 
 
-def in_utc(at: datetime) -> str:
+def format_utc(at: datetime) -> str:
     return f"{at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
-class PeriodQuerySet(models.QuerySet[M]):
+class TimedChangeQuerySet(models.QuerySet[M]):
     def not_over(self, now: datetime | None = None) -> Self:
         return self.filter(Q(ends_at=None) | Q(ends_at__gt=now or timezone.now()), is_cancelled=False)
 
@@ -24,7 +24,7 @@ class PeriodQuerySet(models.QuerySet[M]):
         return self.not_over(now).filter(starts_at__lte=now or timezone.now())
 
 
-class Period(models.Model):
+class TimedChange(models.Model):
     class State(models.TextChoices):
         SCHEDULED = "scheduled"
         ACTIVE = "active"
@@ -70,8 +70,11 @@ class Period(models.Model):
 
     @property
     def until(self) -> str:
-        return f"until {in_utc(self.ends_at)}" if self.ends_at else "until further notice"
+        return f"until {format_utc(self.ends_at)}" if self.ends_at else "until further notice"
 
     @property
     def when(self) -> str:
-        return f"from {in_utc(self.starts_at)} {self.until}" if self.state == self.State.SCHEDULED else self.until
+        return f"from {format_utc(self.starts_at)} {self.until}" if self.state == self.State.SCHEDULED else self.until
+
+
+in_utc = format_utc  # MOVED

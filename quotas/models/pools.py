@@ -6,7 +6,7 @@ from django.db import models
 from quotas.models.clusters import Cluster
 from quotas.scheduler.resources import Resources
 from quotas.scheduler.sizing import declared_node
-from quotas.scheduler.state import HOLD_AFTER
+from quotas.scheduler.state import DEFAULT_HOLD_AFTER_SECONDS
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
@@ -49,7 +49,7 @@ class Pool(Renamable):
     grace_period = SecondsField(default=30)
     max_grace_period = SecondsField(default=300)
     min_runtime = SecondsField(default=0)
-    hold_after = SecondsField(default=HOLD_AFTER)
+    hold_after = SecondsField(default=DEFAULT_HOLD_AFTER_SECONDS)
     max_nodes = models.PositiveIntegerField(null=True, default=None)  # set where an autoscaler adds nodes
     scale_up_timeout = SecondsField(default=900)
 

@@ -7,7 +7,7 @@ from django.db.models import OuterRef, Subquery
 from quotas.models.pools import Pool
 from tenants.auth.principal import Principal
 
-BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)  # the start of the price for what ran before a pool's first
+BEGINNING_OF_TIME = datetime(1970, 1, 1, tzinfo=UTC)  # the start of the price for what ran before a pool's first
 
 
 class PoolPriceQuerySet(models.QuerySet["PoolPrice"]):
@@ -51,12 +51,15 @@ class PoolPrice(models.Model):
 
     @property
     def since(self) -> datetime | None:
-        return None if self.starts_at == BEGINNING else self.starts_at
+        return None if self.starts_at == BEGINNING_OF_TIME else self.starts_at
 
     @property
     def is_before_first_price(self) -> bool:
-        return self.starts_at == BEGINNING or self.origin == self.Origin.EARLIER
+        return self.starts_at == BEGINNING_OF_TIME or self.origin == self.Origin.EARLIER
 
     @property
     def label(self) -> str:
         return "no price" if self.amount is None else f"{self.amount:.10g} {self.currency}"
+
+
+BEGINNING = BEGINNING_OF_TIME  # MOVED

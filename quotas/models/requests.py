@@ -20,8 +20,10 @@ class QuotaRequestQuerySet(models.QuerySet["QuotaRequest"]):
         rows = self.filter(principal.where(Permission.ORGANISE, "scope__parent"), state=QuotaRequest.State.PENDING)
         return rows.exclude(Q(requester=own) | Q(requester__answers_to=own) | Q(first_requester=own))
 
-    def in_full(self) -> Self:
+    def with_related(self) -> Self:
         return self.select_related("scope__parent", "pool", "requester", "decided_by")
+
+    in_full = with_related  # MOVED
 
 
 class QuotaRequest(models.Model):

@@ -5,7 +5,7 @@ from django.db import models
 from django.db.models import Sum
 from django.utils import timezone
 
-from quotas.models.periods import in_utc
+from quotas.models.periods import format_utc
 from quotas.models.pools import Pool
 from quotas.models.requests import QuotaRequest
 from quotas.rules.temporary_cover import Span
@@ -20,12 +20,14 @@ class TemporaryQuotaQuerySet(models.QuerySet["TemporaryQuota"]):
     def active(self, now: datetime | None = None) -> Self:
         return self.filter(ends_at__gt=now or timezone.now())
 
-    def in_full(self) -> Self:
+    def with_related(self) -> Self:
         return self.select_related("scope__parent", "pool", "creator")
 
     def total(self) -> int:
         gpus: int = self.aggregate(gpus=Sum("gpus", default=0))["gpus"]
         return gpus
+
+    in_full = with_related  # MOVED
 
 
 class TemporaryQuota(models.Model):
@@ -57,7 +59,7 @@ class TemporaryQuota(models.Model):
 
     @property
     def until(self) -> str:
-        return f"until {in_utc(self.ends_at)}"
+        return f"until {format_utc(self.ends_at)}"
 
     @property
     def state(self) -> str:

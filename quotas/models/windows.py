@@ -7,21 +7,23 @@ from django.utils import timezone
 
 from core.db.statements import prepared
 from quotas.models.nodes import Node
-from quotas.models.periods import Period, PeriodQuerySet
+from quotas.models.periods import TimedChange, TimedChangeQuerySet
 from quotas.models.pools import Pool
-from quotas.scheduler.work import listed
+from quotas.scheduler.work import format_node_names
 from tenants.auth.principal import Principal
 
 
-class WindowQuerySet(PeriodQuerySet["Window"]):
+class WindowQuerySet(TimedChangeQuerySet["Window"]):
     def visible_to(self, principal: Principal) -> Self:
         return self.filter(pool__in=Pool.objects.visible_to(principal))
 
-    def in_full(self) -> Self:
+    def with_related(self) -> Self:
         return self.select_related("pool", "creator")
 
+    in_full = with_related  # MOVED
 
-class Window(Period):
+
+class Window(TimedChange):
     """A time in which nothing starts on some nodes, or in a whole pool."""
 
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="windows")
@@ -41,14 +43,14 @@ class Window(Period):
 
     @property
     def label(self) -> str:
-        return listed(self.nodes) or f"pool {self.pool.name}"
+        return format_node_names(self.nodes) or f"pool {self.pool.name}"
 
     @property
     def condition(self) -> str:
         return "set aside" if self.is_automatic else "drained" if self.drain else "paused"
 
     @property
-    def sentence(self) -> str:
+    def description(self) -> str:
         subject = f"Node {self.label}" if len(self.nodes) == 1 else f"Nodes {self.label}"
         subject = subject if self.nodes else f"Pool {self.pool.name}"
         if self.is_over:
@@ -65,8 +67,10 @@ class Window(Period):
         """For nodes of its own cluster."""
         return not set(self.nodes).isdisjoint(nodes) if self.nodes else pool_id == self.pool_id
 
+    sentence = description  # MOVED
 
-def windows_bearing_on(pool: Pool) -> list[Window]:
+
+def windows_affecting(pool: Pool) -> list[Window]:
     """A node's window goes with the node, should that change pools."""
     return _bearing_on(pool.pk, pool.cluster_id, timezone.now())
 
@@ -74,18 +78,26 @@ def windows_bearing_on(pool: Pool) -> list[Window]:
 @prepared
 def _bearing_on(pool: int, cluster: int, now: datetime) -> WindowQuerySet:
     others = models.Q(pool__cluster=cluster) & ~models.Q(nodes=[])
-    return Window.objects.not_over(now).filter(models.Q(pool=pool) | others).in_full().order_by("starts_at", "pk")
+    return Window.objects.not_over(now).filter(models.Q(pool=pool) | others).with_related().order_by("starts_at", "pk")
 
 
-class Conditions:
+class NodeConditions:
     """Nodes' conditions, with the windows that hold now."""
 
     def __init__(self) -> None:
-        self._windows = list(Window.objects.active().in_full().order_by("-drain", "pk"))
+        self._windows = list(Window.objects.active().with_related().order_by("-drain", "pk"))
 
-    def window_of(self, node: Node) -> Window | None:
+    def window_for(self, node: Node) -> Window | None:
         near = (each for each in self._windows if each.pool.cluster_id == node.cluster_id)
         return next((each for each in near if each.covers(node.pool_id, [node.name])), None)
 
-    def of(self, node: Node) -> str:
-        return window.condition if node.ready and (window := self.window_of(node)) else node.condition
+    def condition_for(self, node: Node) -> str:
+        return window.condition if node.ready and (window := self.window_for(node)) else node.condition
+
+    of = condition_for  # MOVED
+    window_of = window_for  # MOVED
+
+
+Conditions = NodeConditions  # MOVED
+
+windows_bearing_on = windows_affecting  # MOVED

@@ -5,7 +5,7 @@ from typing import Any
 
 from core.db.statements import prepared
 from quotas.models import Pool, Quota
-from quotas.specs.organisation import FabricSpec
+from quotas.specs.fabric import FabricSpec
 from tenants.models import Scope
 from turnwell.errors import Invalid
 
@@ -42,11 +42,11 @@ def check_fabric(pool: Pool) -> None:
         )
 
 
-def level_for(project: Scope, cluster_id: int) -> str:
-    return levels_for([project.pk], cluster_id)[project.pk]
+def pod_security_level(project: Scope, cluster_id: int) -> str:
+    return pod_security_levels([project.pk], cluster_id)[project.pk]
 
 
-def levels_for(projects: Collection[int], cluster_id: int) -> dict[int, str]:
+def pod_security_levels(projects: Collection[int], cluster_id: int) -> dict[int, str]:
     """A namespace has one level, so it is the loosest among the project's pools in that cluster."""
     rows = sorted(_levels_of_pools(projects, cluster_id), key=lambda row: _LEVELS.index(row[1]))
     return dict.fromkeys(projects, "baseline") | dict(rows)
@@ -55,3 +55,8 @@ def levels_for(projects: Collection[int], cluster_id: int) -> dict[int, str]:
 @prepared
 def _levels_of_pools(projects: Collection[int], cluster_id: int) -> Any:
     return Quota.objects.filter(scope__in=projects, pool__cluster=cluster_id).values_list("scope", "pool__pod_security")
+
+
+level_for = pod_security_level  # MOVED
+
+levels_for = pod_security_levels  # MOVED

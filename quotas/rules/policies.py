@@ -7,8 +7,8 @@ from django.db.models import QuerySet
 
 from core.db.statements import prepared
 from tenants.models import Scope
-from turnwell.errors import Problems
-from turnwell.quantities import counted, format_duration
+from turnwell.errors import FieldErrors
+from turnwell.quantities import format_count, format_duration
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Policy:
     scopes: list[Scope]  # from the top down
 
     @classmethod
-    def of(cls, scope: Scope) -> "Policy":
+    def for_scope(cls, scope: Scope) -> "Policy":
         return cls(_from_the_top(scope.lineage))
 
     def time_limit(self, asked: int | None) -> int | None:
@@ -33,7 +33,7 @@ class Policy:
         allowed = (name for name in ("normal", "low", "high") if all(name in each for each in lists))
         return asked or next(allowed, "normal")
 
-    def check(self, problems: Problems, time_limit: int | None, priority: str | None) -> None:
+    def check(self, problems: FieldErrors, time_limit: int | None, priority: str | None) -> None:
         """A `priority` of None is not checked."""
         for scope in reversed(self.scopes):
             if (most := scope.policy_max_time_limit) and (time_limit or most + 1) > most:
@@ -43,14 +43,16 @@ class Policy:
             if priority and scope.policy_priorities and priority not in scope.policy_priorities:
                 problems.add("priority", f"{_who(scope)} allows only {' and '.join(scope.policy_priorities)}.")
 
-    def check_program(self, problems: Problems, image: str, gpus: int) -> None:
+    def check_program(self, problems: FieldErrors, image: str, gpus: int) -> None:
         for scope in reversed(self.scopes):
             prefixes = scope.policy_image_prefixes
-            if image and prefixes and not starts_with_any(image, prefixes):
+            if image and prefixes and not has_allowed_prefix(image, prefixes):
                 problems.add("image", f"{_who(scope)} allows only images under {', '.join(prefixes)}.")
             if (most := scope.policy_gpus_per_person) is not None and gpus > most:
-                allows = f"{_who(scope)} allows a person {counted(most, 'GPU')} at a time"
+                allows = f"{_who(scope)} allows a person {format_count(most, 'GPU')} at a time"
                 problems.add("resources.gpus", f"{allows}; this needs {gpus}.")
+
+    of = for_scope  # MOVED
 
 
 @prepared
@@ -58,7 +60,7 @@ def _from_the_top(keys: list[int]) -> QuerySet[Scope]:
     return Scope.objects.filter(pk__in=keys).order_by("path")
 
 
-def starts_with_any(image: str, prefixes: Iterable[str]) -> bool:
+def has_allowed_prefix(image: str, prefixes: Iterable[str]) -> bool:
     """A prefix ends where a part of the name does: nvcr.io admits nvcr.io/x, and not nvcr.io.example.com/x."""
     return ".." not in image and any(
         image.startswith(prefix) and (prefix[-1] in "/:@" or image[len(prefix) : len(prefix) + 1] in "/:@")
@@ -71,11 +73,11 @@ def check_tightens(scope: Scope, changed: Iterable[str], unchecked: Container[tu
 
     `unchecked` has the kinds and lowercase names of those above it whose policies it is not compared with.
     """
-    problems, changed = Problems(), set(changed)
+    problems, changed = FieldErrors(), set(changed)
     default, most = scope.policy_default_time_limit, scope.policy_max_time_limit
     if default and most and default > most:
         problems.add("policy.default_time_limit", f"That is more than the maximum of {format_duration(most)}.")
-    for above in Policy.of(scope).scopes[:-1]:
+    for above in Policy.for_scope(scope).scopes[:-1]:
         if (above.kind, above.name.lower()) in unchecked:
             continue
         longest, gpus = above.policy_max_time_limit, above.policy_gpus_per_person
@@ -86,7 +88,7 @@ def check_tightens(scope: Scope, changed: Iterable[str], unchecked: Container[tu
             "priorities": set(scope.policy_priorities) - set(above.policy_priorities)
             and ", ".join(above.policy_priorities),
             "image_prefixes": not all(
-                starts_with_any(prefix, above.policy_image_prefixes) for prefix in scope.policy_image_prefixes
+                has_allowed_prefix(prefix, above.policy_image_prefixes) for prefix in scope.policy_image_prefixes
             )
             and ", ".join(above.policy_image_prefixes),
         }

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from turnwell.errors import Problems
+from turnwell.errors import FieldErrors
 
 
 class QuotaNode(NamedTuple):
@@ -24,7 +24,7 @@ def check_quota_tree(stakes: Iterable[QuotaNode]) -> None:
     """They come oldest first. Of several that are at fault together, the newest that the input has is blamed."""
     departments: dict[tuple[str, str], QuotaNode] = {}
     families: dict[tuple[str, str], list[QuotaNode]] = defaultdict(list)
-    problems = Problems()
+    problems = FieldErrors()
 
     def blame(suspects: list[QuotaNode], field: str, message: str) -> None:
         path = next((stake.path for stake in suspects if stake.path is not None), "")

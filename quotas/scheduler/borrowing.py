@@ -8,21 +8,21 @@ from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 
 
-class Span(NamedTuple):
+class UsageSpan(NamedTuple):
     project: int
     charge: int
     start: float
     end: float
 
 
-def pass_time(pool: PoolState, seconds: float) -> None:
+def decay_recent_borrowing(pool: PoolState, seconds: float) -> None:
     """In which the pool stayed as it is."""
     pool.update_guarantees()
     for branch in pool.branches.values():
         _fade(branch, branch.used, seconds / pool.rules.half_life)
 
 
-def catch_up(pool: PoolState, since: float, now: float, spans: Iterable[Span]) -> None:
+def update_recent_borrowing(pool: PoolState, since: float, now: float, spans: Iterable[UsageSpan]) -> None:
     """Brings `recent` from `since` to `now`, given all that ran in between."""
     pool.update_guarantees()
     changes: dict[QuotaTreeNode, list[tuple[float, int]]] = defaultdict(list)
@@ -39,4 +39,9 @@ def catch_up(pool: PoolState, since: float, now: float, spans: Iterable[Span]) -
 
 def _fade(branch: QuotaTreeNode, used: int, half_lives: float) -> None:
     borrowed = max(0, used - branch.guaranteed)
-    branch.recent = borrowed + (branch.recent - borrowed) * 0.5**half_lives
+    branch.recent_borrowing = borrowed + (branch.recent_borrowing - borrowed) * 0.5**half_lives
+
+
+Span = UsageSpan  # MOVED
+
+catch_up = update_recent_borrowing  # MOVED

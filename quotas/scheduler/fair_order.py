@@ -5,10 +5,12 @@ from heapq import heapify, heappop, heapreplace
 
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
-from quotas.scheduler.work import Request
+from quotas.scheduler.work import SchedulingRequest
 
 
-def in_turn(pool: PoolState, projects: Mapping[QuotaTreeNode, tuple[int, Iterator[Request]]]) -> Iterator[Request]:
+def in_turn(
+    pool: PoolState, projects: Mapping[QuotaTreeNode, tuple[int, Iterator[SchedulingRequest]]]
+) -> Iterator[SchedulingRequest]:
     """Merges the projects' requests. Each project comes with the id of its oldest, which breaks ties.
 
     Loads are read again after every request, so what the caller starts counts against the project's next.
@@ -22,13 +24,13 @@ def in_turn(pool: PoolState, projects: Mapping[QuotaTreeNode, tuple[int, Iterato
             family = families.setdefault(branch.parent or pool.root, {})
             family[branch] = min(oldest, family.get(branch, oldest))
 
-    def under(branch: QuotaTreeNode) -> Iterator[Request]:
+    def under(branch: QuotaTreeNode) -> Iterator[SchedulingRequest]:
         if branch in projects:
             return projects[branch][1]
         family = families.get(branch, {})
         return under(next(iter(family))) if len(family) == 1 else merged(family)
 
-    def merged(family: dict[QuotaTreeNode, int]) -> Iterator[Request]:
+    def merged(family: dict[QuotaTreeNode, int]) -> Iterator[SchedulingRequest]:
         heap = [(_standing(child, oldest), child, under(child)) for child, oldest in family.items()]
         heapify(heap)
         while heap:
@@ -42,10 +44,10 @@ def in_turn(pool: PoolState, projects: Mapping[QuotaTreeNode, tuple[int, Iterato
     return under(pool.root)
 
 
-def places(pool: PoolState) -> list[int]:
+def queue_order(pool: PoolState) -> list[int]:
     """The whole queue in the order in which it would be served, were there room for everything."""
     pool.update_shares()
-    order = sorted(pool.claims)
+    order = sorted(pool.nominations)
     loads = {branch: branch.load for branch in pool.branches.values()}
     left = {
         project: sorted(
@@ -55,7 +57,7 @@ def places(pool: PoolState) -> list[int]:
         for project in pool.waiting.values()
     }
 
-    def serve(project: QuotaTreeNode, guaranteed: bool, guest: bool) -> Iterator[Request]:
+    def serve(project: QuotaTreeNode, guaranteed: bool, guest: bool) -> Iterator[SchedulingRequest]:
         requests, left[project] = left[project], []
         for request in requests:
             charge = pool.shapes.size(request.wanted).charge
@@ -75,4 +77,7 @@ def places(pool: PoolState) -> list[int]:
 
 
 def _standing(branch: QuotaTreeNode, oldest: int) -> tuple[int, float, int]:
-    return branch.load - branch.share, branch.recent and branch.has_borrowed, oldest
+    return branch.load - branch.share, branch.recent_borrowing and branch.has_borrowed, oldest
+
+
+places = queue_order  # MOVED

@@ -10,7 +10,7 @@ from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
-from quotas.scheduler.work import Allocation, Hold, Request
+from quotas.scheduler.work import Allocation, Hold, SchedulingRequest
 
 MAX_HOLDS = 16  # in a pool at once; the rest follow, the longest waiting first
 # After this many times `hold_after`, a hold is firm: it covers the holder's part of its project's share too, and
@@ -43,7 +43,7 @@ class Holds:
         self._opens_at.clear()
         self._closed.clear()
 
-    def closed_to(self, request: Request, size: Size) -> tuple[frozenset[int], frozenset[int]]:
+    def closed_to(self, request: SchedulingRequest, size: Size) -> tuple[frozenset[int], frozenset[int]]:
         """The holds that bar the request, and those that it may use only as a last resort."""
         own = self.pool.branches[request.project].hold and request.id
         standing = self._is_guaranteed(request, size), self._is_within_share(request, size)
@@ -55,7 +55,7 @@ class Holds:
             )
         return self._closed[key]
 
-    def terms(self, hold: Hold, request: Request, size: Size) -> Terms:
+    def terms(self, hold: Hold, request: SchedulingRequest, size: Size) -> Terms:
         holder = hold.request
         if holder.project == request.project:
             if holder.id == request.id or holder.priority < request.priority:
@@ -69,7 +69,7 @@ class Holds:
             return Terms.FREE
         return Terms.LOAN if request.preemptible and not self.is_ripe(hold) else Terms.BARRED
 
-    def is_loan(self, hold: Hold, request: Request, size: Size) -> bool:
+    def is_loan(self, hold: Hold, request: SchedulingRequest, size: Size) -> bool:
         """Whether the holder may take back what the request uses of its hold."""
         return request.preemptible and self.terms(hold, request, size) in (Terms.LOAN, Terms.BARRED)
 
@@ -77,7 +77,7 @@ class Holds:
         """How long it takes, by time limits, until the holder can start."""
         if hold.request.id not in self._opens_at:
             self._opens_at[hold.request.id] = max(
-                *(_clears_at(node, needed, hold.loans) for node, needed in self._needs(hold)),
+                *(_clears_at(node, needed, hold.backfilled) for node, needed in self._needs(hold)),
                 *(self._quota_clears_at(hold, *bound) for bound in self._bounds(hold)),
                 self.now,
             )
@@ -87,14 +87,14 @@ class Holds:
         """Whether only its loans are in the holder's way."""
         if hold.request.id not in self._ripe:
             self._ripe[hold.request.id] = all(
-                needed.fits_in(_attainable(node, hold.loans)) for node, needed in self._needs(hold)
+                needed.fits_in(_attainable(node, hold.backfilled)) for node, needed in self._needs(hold)
             ) and all(
                 excess <= sum(loan.size.charge for loan in self._loans(hold) if counts(loan))
                 for excess, counts in self._bounds(hold)
             )
         return self._ripe[hold.request.id]
 
-    def on_quota(self, request: Request, size: Size) -> list[Hold]:
+    def on_quota(self, request: SchedulingRequest, size: Size) -> list[Hold]:
         """The holds whose part of a limit, a guarantee or a share the request would take."""
         project = self.pool.branches[request.project]
         if not size.charge or (request.preemptible and not project.limited and not project.hold):
@@ -119,13 +119,13 @@ class Holds:
                 found.append(hold)
         return found
 
-    def on_nodes(self, request: Request, size: Size, nodes: tuple[str, ...]) -> list[Hold]:
+    def on_nodes(self, request: SchedulingRequest, size: Size, nodes: tuple[str, ...]) -> list[Hold]:
         """The holds whose room the request would take on these nodes."""
         found = []
         for name in dict.fromkeys(nodes):
             node = self.pool.nodes[name]
             if (hold := node.hold) and hold.request.id != request.id:
-                both = size.on(nodes, name) + hold.size.each * hold.nodes.count(name)
+                both = size.on_node(nodes, name) + hold.size.per_worker * hold.nodes.count(name)
                 if not both.fits_in(node.room):
                     found.append(hold)
         return found
@@ -158,7 +158,7 @@ class Holds:
             elif self._is_kept_out_by_holds(request):
                 break  # younger holds would keep it from ever getting one
 
-    def _first_due(self, project: QuotaTreeNode) -> Request | None:
+    def _first_due(self, project: QuotaTreeNode) -> SchedulingRequest | None:
         latest, first = self.now - self.pool.rules.hold_after, None
         for line in project.lines.values():
             head = line.requests[0]
@@ -184,40 +184,40 @@ class Holds:
             return True
         best = next((units_in(node.room) for node in self.pool.nodes.emptiest() if not node.hold), 0)
         return best > 0 and any(
-            units_in(_attainable(node, hold.loans)) < min(units_in(needed), best) for node, needed in needs
+            units_in(_attainable(node, hold.backfilled)) < min(units_in(needed), best) for node, needed in needs
         )
 
-    def _choose(self, request: Request, own: Hold | None) -> tuple[str, ...] | None:
+    def _choose(self, request: SchedulingRequest, own: Hold | None) -> tuple[str, ...] | None:
         """The nodes likeliest to come free: soonest by time limits, and then with the least still to end."""
-        pool, size, loans = self.pool, self.pool.shapes.size(request.wanted), own.loans if own else ()
+        pool, size, loans = self.pool, self.pool.shapes.size(request.wanted), own.backfilled if own else ()
         unheld = (node for node in pool.nodes.emptiest() if not node.hold)
-        suitable = (node for node in unheld if node.admits(request) and size.each.fits_in(node.offered))
+        suitable = (node for node in unheld if node.admits(request) and size.per_worker.fits_in(node.offered))
         nodes = list(suitable if pool.timed_runs else islice(suitable, size.workers + _ALTERNATIVES))
         nodes += [node for node, _ in self._needs(own) if node.admits(request)] if own else []
         places = []
         for node in nodes:
             has = _attainable(node, loans)
-            for count in range(1, 1 + min(size.each.copies_in(node.offered), size.workers)):
-                needed = size.each * count
+            for count in range(1, 1 + min(size.per_worker.copies_in(node.offered), size.workers)):
+                needed = size.per_worker * count
                 short = pool.shapes.units_in(needed - needed.at_most(has))
                 clears_at = _clears_at(node, needed, loans) if pool.timed_runs else inf
-                places.append((clears_at, short, not node.hold, len(node.tenants), node.number, node.name))
+                places.append((clears_at, short, not node.hold, len(node.allocations), node.number, node.name))
         places.sort()
         return tuple(sorted(name for *_, name in places[: size.workers])) if len(places) >= size.workers else None
 
-    def _is_kept_out_by_holds(self, request: Request) -> bool:
+    def _is_kept_out_by_holds(self, request: SchedulingRequest) -> bool:
         size = self.pool.shapes.size(request.wanted)
         nodes = (node for node in self.pool.nodes.values() if node.exists and node.admits(request))
-        return sum(size.each.copies_in(node.offered) for node in nodes) >= size.workers
+        return sum(size.per_worker.copies_in(node.offered) for node in nodes) >= size.workers
 
     def _is_firm(self, hold: Hold) -> bool:
         return self.now - hold.request.since >= FIRM_AFTER * self.pool.rules.hold_after
 
-    def _is_guaranteed(self, request: Request, size: Size) -> bool:
+    def _is_guaranteed(self, request: SchedulingRequest, size: Size) -> bool:
         project = self.pool.branches[request.project]
         return size.charge > 0 and not request.guest and project.has_guarantee_for(size.charge)
 
-    def _is_within_share(self, request: Request, size: Size) -> bool:
+    def _is_within_share(self, request: SchedulingRequest, size: Size) -> bool:
         self.pool.update_shares()
         project = self.pool.branches[request.project]
         return size.charge > 0 and not request.guest and project.load + size.charge <= project.share
@@ -230,16 +230,16 @@ class Holds:
 
     def _load_with_holder(self, hold: Hold) -> int:
         project = self.pool.branches[hold.request.project]
-        lent = sum([project.stoppable[loan].size.charge for loan in hold.loans if loan in project.stoppable])
+        lent = sum([project.stoppable[loan].size.charge for loan in hold.backfilled if loan in project.stoppable])
         return project.load - lent + hold.size.charge
 
     def _needs(self, hold: Hold) -> list[tuple[NodeState, Resources]]:
         if len(hold.nodes) == 1:
-            return [(self.pool.nodes[hold.nodes[0]], hold.size.each)]
-        return [(self.pool.nodes[name], hold.size.each * count) for name, count in Counter(hold.nodes).items()]
+            return [(self.pool.nodes[hold.nodes[0]], hold.size.per_worker)]
+        return [(self.pool.nodes[name], hold.size.per_worker * count) for name, count in Counter(hold.nodes).items()]
 
     def _loans(self, hold: Hold) -> list[Allocation]:
-        return [holding for loan in hold.loans if not (holding := self.pool.running[loan]).stopping]
+        return [holding for loan in hold.backfilled if not (holding := self.pool.running[loan]).stopping]
 
     def _bounds(self, hold: Hold) -> list[tuple[int, Callable[[Allocation], bool]]]:
         """By how much the holder would pass each bound on its quota, and which work counts against that."""
@@ -258,7 +258,7 @@ class Holds:
         return [bound for bound in bounds if bound[0] > 0]
 
     def _quota_clears_at(self, hold: Hold, excess: int, counts: Callable[[Allocation], bool]) -> float:
-        for at, holding in _by_end(filter(counts, self.pool.running.values()), hold.loans):
+        for at, holding in _by_end(filter(counts, self.pool.running.values()), hold.backfilled):
             if (excess := excess - holding.size.charge) <= 0:
                 return at
         return inf
@@ -266,9 +266,9 @@ class Holds:
 
 def _attainable(node: NodeState, loans: Collection[int]) -> Resources:
     has = node.later
-    for key, tenant in node.tenants.items() if loans else ():
+    for key, tenant in node.allocations.items() if loans else ():
         if key in loans and not tenant.stopping:
-            has += tenant.size.on(tenant.nodes, node.name)
+            has += tenant.size.on_node(tenant.nodes, node.name)
     return has
 
 
@@ -276,8 +276,8 @@ def _clears_at(node: NodeState, needed: Resources, loans: Collection[int]) -> fl
     has = node.later
     if needed.fits_in(has):
         return -inf
-    for at, tenant in _by_end(node.tenants.values(), loans):
-        if needed.fits_in(has := has + tenant.size.on(tenant.nodes, node.name)):
+    for at, tenant in _by_end(node.allocations.values(), loans):
+        if needed.fits_in(has := has + tenant.size.on_node(tenant.nodes, node.name)):
             return at
     return inf
 

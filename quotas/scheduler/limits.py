@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
-from quotas.scheduler.work import Request
-from turnwell.quantities import about_memory, counted, format_cpu
+from quotas.scheduler.work import SchedulingRequest
+from turnwell.quantities import format_count, format_cpu, format_memory_rounded
 
 
 @dataclass(frozen=True, slots=True)
-class Impossible:
+class Unschedulable:
     field: str  # of the workload file
     reason: str
 
@@ -22,7 +22,7 @@ def fits_limits(project: QuotaTreeNode, size: Size) -> bool:
     )
 
 
-def has_allowance(pool: PoolState, request: Request, size: Size) -> bool:
+def has_allowance(pool: PoolState, request: SchedulingRequest, size: Size) -> bool:
     """The bounds that no preemption can help with."""
     project = pool.branches[request.project]
     if not size.charge:
@@ -32,7 +32,7 @@ def has_allowance(pool: PoolState, request: Request, size: Size) -> bool:
     )
 
 
-def why_over_quota(pool: PoolState, request: Request, size: Size) -> str | None:
+def why_over_quota(pool: PoolState, request: SchedulingRequest, size: Size) -> str | None:
     project = pool.branches[request.project]
     if not size.charge:
         if has_allowance(pool, request, size):
@@ -54,64 +54,72 @@ def why_over_quota(pool: PoolState, request: Request, size: Size) -> str | None:
     return None
 
 
-def unschedulable_reason(pool: PoolState, request: Request) -> Impossible | None:
+def unschedulable_reason(pool: PoolState, request: SchedulingRequest) -> Unschedulable | None:
     """Why the request could not start even in an empty pool, with what would work."""
     project = pool.branches.get(request.project)
     if not project:
-        return Impossible("pool", f"The project has no quota in pool {pool.name}. An administrator can give it one.")
+        return Unschedulable("pool", f"The project has no quota in pool {pool.name}. An administrator can give it one.")
     size = pool.shapes.size(request.wanted)
-    return _too_large(pool, size) or beyond_quota(pool, project, request, size)
+    return _too_large(pool, size) or unschedulable_by_quota(pool, project, request, size)
 
 
-def _too_large(pool: PoolState, size: Size) -> Impossible | None:
-    each, hosts = size.each, pool.shapes.sizes
+def _too_large(pool: PoolState, size: Size) -> Unschedulable | None:
+    each, hosts = size.per_worker, pool.shapes.sizes
     if not hosts:
         return None
     nodes = f"Nodes in {pool.name}"
     if each.gpus > (gpus := pool.shapes.largest.gpus):
         if not gpus:
-            return Impossible("resources.gpus", f"{nodes} have no GPUs. Ask for 0, or choose another pool.")
+            return Unschedulable("resources.gpus", f"{nodes} have no GPUs. Ask for 0, or choose another pool.")
         advice = f"Ask for {gpus} or fewer, or use several workers."
-        return Impossible("resources.gpus", f"{nodes} have at most {counted(gpus, 'GPU')}, not {each.gpus}. {advice}")
+        return Unschedulable(
+            "resources.gpus", f"{nodes} have at most {format_count(gpus, 'GPU')}, not {each.gpus}. {advice}"
+        )
     hosts = [host for host in hosts if host.gpus >= each.gpus]
     if each.cpu > (cpu := max(host.cpu for host in hosts)):
         offer = f"{nodes} offer at most {format_cpu(cpu)} CPUs, not {format_cpu(each.cpu)}."
-        return Impossible("resources.cpu", f"{offer} Ask for that or less, or leave it out.")
+        return Unschedulable("resources.cpu", f"{offer} Ask for that or less, or leave it out.")
     if each.memory > (memory := max(host.memory for host in hosts if host.cpu >= each.cpu)):
-        offer = f"{nodes} offer at most {about_memory(memory)} of memory."
-        return Impossible("resources.memory", f"{offer} Ask for that or less, or leave it out.")
+        offer = f"{nodes} offer at most {format_memory_rounded(memory)} of memory."
+        return Unschedulable("resources.memory", f"{offer} Ask for that or less, or leave it out.")
     if size.workers > 1 and pool.nodes:
         room = sum(each.copies_in(node.capacity) for node in pool.nodes.values())
         if room < size.workers:
-            return Impossible("workers", f"All of {pool.name} holds {room} workers of this size, not {size.workers}.")
+            return Unschedulable(
+                "workers", f"All of {pool.name} holds {room} workers of this size, not {size.workers}."
+            )
     return _no_room_for_launcher(pool, size)
 
 
-def _no_room_for_launcher(pool: PoolState, size: Size) -> Impossible | None:
+def _no_room_for_launcher(pool: PoolState, size: Size) -> Unschedulable | None:
     if not (launcher := size.launcher):
         return None
-    spare = sum(size.each.copies_in(node.capacity) for node in pool.nodes.values()) - size.workers
+    spare = sum(size.per_worker.copies_in(node.capacity) for node in pool.nodes.values()) - size.workers
     for host in pool.shapes.sizes:
-        displaced = size.each.copies_in(host) - size.each.copies_in(host - launcher)
+        displaced = size.per_worker.copies_in(host) - size.per_worker.copies_in(host - launcher)
         if launcher.fits_in(host) and (displaced <= spare or not pool.nodes):
             return None
     cause = f"Beside its workers, no node in {pool.name} has {launcher} for the launcher."
-    return Impossible("launcher.resources", f"{cause} Ask for less, for it or for them.")
+    return Unschedulable("launcher.resources", f"{cause} Ask for less, for it or for them.")
 
 
-def beyond_quota(pool: PoolState, project: QuotaTreeNode, request: Request, size: Size) -> Impossible | None:
+def unschedulable_by_quota(
+    pool: PoolState, project: QuotaTreeNode, request: SchedulingRequest, size: Size
+) -> Unschedulable | None:
     if not size.charge:
         if pool.shapes.sizes and not size.total.fits_in(pool.uncharged_cap):
-            return Impossible("resources", f"{pool.name} allows a project {pool.uncharged_cap} in work without GPUs.")
+            return Unschedulable(
+                "resources", f"{pool.name} allows a project {pool.uncharged_cap} in work without GPUs."
+            )
         return None
     units, needs = f"{pool.name} {pool.shapes.unit}s", _needs(pool, size)
     limited = [(limit, branch.name) for branch, limit in project.limited]
     if limited and size.charge > min(limited)[0]:
         limit, name = min(limited)
         advice = f"Ask for {limit} or fewer, or for a higher limit."
-        return Impossible("resources.gpus", f"{name} has a limit of {limit} {units}; {needs}. {advice}")
+        return Unschedulable("resources.gpus", f"{name} has a limit of {limit} {units}; {needs}. {advice}")
     if not request.preemptible and size.charge > project.promised:
-        return Impossible(
+        return Unschedulable(
             "preemptible",
             f"Work that cannot be preempted must fit the guarantee. {project.name} is guaranteed {project.promised} "
             f"{units}; {needs}. Make it preemptible, or ask for less.",
@@ -120,6 +128,9 @@ def beyond_quota(pool: PoolState, project: QuotaTreeNode, request: Request, size
 
 
 def _needs(pool: PoolState, size: Size) -> str:
-    if pool.shapes.has_gpus and size.charge > size.each.gpus * size.workers:
+    if pool.shapes.has_gpus and size.charge > size.per_worker.gpus * size.workers:
         return f"this counts as {size.charge}, for the CPU and memory it takes"
     return f"this needs {size.charge}"
+
+
+beyond_quota = unschedulable_by_quota  # MOVED

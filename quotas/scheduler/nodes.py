@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from quotas.scheduler.resources import Resources
-from quotas.scheduler.work import NEW_NODE, Allocation, Hold, Request
+from quotas.scheduler.work import NEW_NODE, Allocation, Hold, SchedulingRequest
 
 
 @dataclass(slots=True, eq=False)
@@ -20,15 +20,17 @@ class NodeState:
     free: Resources = field(init=False)  # now
     later: Resources = field(init=False)  # once what is stopping has gone and claimants have started
     room: Resources = field(init=False)  # what new work may take: the lesser of those two
-    tenants: dict[int, Allocation] = field(default_factory=dict, init=False, repr=False)
+    allocations: dict[int, Allocation] = field(default_factory=dict, init=False, repr=False)
     hold: Hold | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.exists = not self.name.startswith(NEW_NODE)
         self.free = self.later = self.room = self.offered
 
-    def admits(self, request: Request) -> bool:
+    def admits(self, request: SchedulingRequest) -> bool:
         return self.usable and (self.name if self.exists else NEW_NODE) not in request.avoid
+
+    tenants = property(lambda self: self.allocations)  # MOVED
 
 
 class Nodes(dict[str, NodeState]):

@@ -6,12 +6,14 @@ from itertools import chain, islice
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import Request
+from quotas.scheduler.work import SchedulingRequest
 
 _LAUNCHER_TRIES = 8
 
 
-def place(pool: PoolState, request: Request, size: Size, opened: Collection[int] = ()) -> tuple[str, ...] | None:
+def find_placement(
+    pool: PoolState, request: SchedulingRequest, size: Size, opened: Collection[int] = ()
+) -> tuple[str, ...] | None:
     """A node for every member, or None. The fullest nodes that fit come first, which keeps whole nodes free.
 
     What is held is left alone, except for the holds in `opened`, which are used once all else is.
@@ -24,7 +26,7 @@ def place(pool: PoolState, request: Request, size: Size, opened: Collection[int]
         hold = node.hold
         is_open = not hold or hold.request.id == request.id or hold.request.id in opened
         room = node.room if is_open else _unheld(node, node.room)
-        return node.admits(request) and launcher.fits_in(room - size.on(beside, node.name))
+        return node.admits(request) and launcher.fits_in(room - size.on_node(beside, node.name))
 
     # A worker's node comes first, since it pulls the same image as a rule.
     for node in chain(map(pool.nodes.__getitem__, dict.fromkeys(workers)), pool.nodes.with_room_for(launcher)):
@@ -39,9 +41,13 @@ def place(pool: PoolState, request: Request, size: Size, opened: Collection[int]
 
 
 def _place_workers(
-    pool: PoolState, request: Request, size: Size, opened: Collection[int], launcher_on: NodeState | None = None
+    pool: PoolState,
+    request: SchedulingRequest,
+    size: Size,
+    opened: Collection[int],
+    launcher_on: NodeState | None = None,
 ) -> tuple[str, ...] | None:
-    each, workers = size.each, size.workers
+    each, workers = size.per_worker, size.workers
     chosen: list[str] = []
     held: list[str] = []
     for node in pool.nodes.with_room_for(each):
@@ -61,4 +67,7 @@ def _place_workers(
 
 
 def _unheld(node: NodeState, room: Resources) -> Resources:
-    return room - node.hold.size.on(node.hold.nodes, node.name) if node.hold else room
+    return room - node.hold.size.on_node(node.hold.nodes, node.name) if node.hold else room
+
+
+place = find_placement  # MOVED

@@ -10,7 +10,7 @@ from quotas.scheduler.preemption_rights import Reach, Rights, rights_of
 from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
-from quotas.scheduler.work import Allocation, Request
+from quotas.scheduler.work import Allocation, SchedulingRequest
 
 _EXHAUSTIVE_UP_TO = 16  # candidates, among which every combination is tried where taking the cheapest first fails
 
@@ -35,11 +35,13 @@ class Planner:
         self._failed: set[object] = set()
         self._most_gpus: dict[bool, int] = {}
 
-    def plan(self, request: Request, size: Size, closed: frozenset[int], loans: frozenset[int]) -> Move | None:
+    def plan(
+        self, request: SchedulingRequest, size: Size, closed: frozenset[int], loans: frozenset[int]
+    ) -> Move | None:
         """`closed` are the holds whose nodes the request may not have. `loans` are others' that it may stop."""
         pool = self.pool
         if hold := pool.holds.get(request.id):
-            loans |= hold.loans
+            loans |= hold.backfilled
         guaranteed = pool.branches[request.project].has_guarantee_for(size.charge)
         at_limit = any(branch.load + size.charge > limit for branch, limit in pool.branches[request.project].limited)
         for rights in rights_of(pool, request, size, loans):
@@ -66,14 +68,14 @@ class Planner:
         """Whether any node could be cleared for a worker, going by GPUs alone."""
         if len(rights.reaches) != 1:
             return True
-        nodes, needed = self.pool.nodes, size.each.gpus
+        nodes, needed = self.pool.nodes, size.per_worker.gpus
         supply = self._supply(rights.reaches[0])
         return any(name in nodes and needed <= gpus + nodes[name].later.gpus for name, (gpus, _) in supply.items())
 
     def most_gpus(self, *, to_guarantee: bool) -> int:
         """No move frees more than this by stopping borrowers."""
         if to_guarantee not in self._most_gpus:
-            most = sum(stray.size.each.gpus * stray.size.workers for stray in self.pool.strays.values())
+            most = sum(stray.size.per_worker.gpus * stray.size.workers for stray in self.pool.strays.values())
             for project in self.pool.branches.values():
                 over = project.load - (project.guaranteed if to_guarantee else project.share)
                 if over > 0 and project.charges:
@@ -95,13 +97,13 @@ class Planner:
     def prospects(self, trial: PreemptionPlan) -> list[Prospect]:
         """A heap, which searches share as long as they differ only in who asks."""
         rights, size = trial.rights, trial.size
-        key = rights.reaches, size.each, trial.in_any_order
+        key = rights.reaches, size.per_worker, trial.in_any_order
         if not rights.own and key in self._prospects:
             return self._prospects[key]
         supplies = [self._supply(reach) for reach in rights.reaches]
         if rights.own:
             supplies.append(_supply_of(self.pool.running[key] for key in rights.own if key in self.pool.running))
-        prospects = list(self._rate(_merged(supplies), size.each))
+        prospects = list(self._rate(_merged(supplies), size.per_worker))
         heapify(prospects)
         if not rights.own:
             self._prospects[key] = prospects
@@ -136,12 +138,12 @@ class _Attempt:
 
     def __init__(self, planner: Planner, trial: PreemptionPlan, closed: frozenset[int]) -> None:
         self.planner, self.trial, self.closed = planner, trial, closed
-        self.pool, self.each, self.workers = trial.pool, trial.size.each, trial.size.workers
+        self.pool, self.per_worker, self.workers = trial.pool, trial.size.per_worker, trial.size.workers
         self.copies: dict[NodeState, int] = {}  # how many workers each node would take
 
     def run(self) -> Move | None:
         trial = self.trial
-        self._recount(self.pool.nodes.with_room_for(self.each, later=True))
+        self._recount(self.pool.nodes.with_room_for(self.per_worker, later=True))
         if not (self._clear_nodes() and self._clear_quota()) and not (trial.was_held_back and self._try_everything()):
             return None
         self._spare_victims()
@@ -168,7 +170,7 @@ class _Attempt:
         grown = 0
         for node in nodes:
             if self._is_open(node):
-                copies = self.each.copies_in(self.trial.room(node))
+                copies = self.per_worker.copies_in(self.trial.room(node))
                 grown += copies - self.copies.get(node, 0)
                 self.copies[node] = copies
         return grown
@@ -185,14 +187,14 @@ class _Attempt:
         shared = self.planner.prospects(trial)
         # A gang's victims change what other nodes cost, so it works on a copy.
         prospects = shared if self.workers == 1 else list(shared)
-        if self.workers > 1 and missing > sum(self.each.copies_in(node.offered) for *_, node in prospects):
+        if self.workers > 1 and missing > sum(self.per_worker.copies_in(node.offered) for *_, node in prospects):
             return False
         skipped = []
         while prospects and missing > 0:
             _, number, node = prospect = heappop(prospects)
             if not self._is_open(node):
                 skipped.append(prospect)
-            elif found := trial.cheapest_on(node, self.each * (self.copies.get(node, 0) + 1)):
+            elif found := trial.cheapest_on(node, self.per_worker * (self.copies.get(node, 0) + 1)):
                 cost, victims = found
                 if prospects and cost > prospects[0][0]:
                     heappush(prospects, (cost, number, node))
@@ -210,7 +212,7 @@ class _Attempt:
         """The node on which room for the launcher costs least, once the workers have theirs."""
         trial, options = self.trial, []
         for node in filter(self._is_open, self.pool.nodes.values()):
-            if found := trial.cheapest_on(node, trial.size.on(workers, node.name) + launcher):
+            if found := trial.cheapest_on(node, trial.size.on_node(workers, node.name) + launcher):
                 options.append((found[0], node.name not in workers, node.number, node, found[1]))
         if not options:
             return None
@@ -269,7 +271,7 @@ class _Attempt:
 def _supply_of(holdings: Iterable[Allocation]) -> Supply:
     supply: Supply = {}
     for holding in holdings:
-        gpus, started_at = holding.size.each[0], holding.started_at
+        gpus, started_at = holding.size.per_worker[0], holding.started_at
         for name in holding.nodes[: holding.size.workers]:
             if known := supply.get(name):
                 supply[name] = known[0] + gpus, started_at if started_at > known[1] else known[1]

@@ -8,7 +8,7 @@ from quotas.scheduler.preemption_rights import Rights
 from quotas.scheduler.resources import NOTHING, Resources, Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
-from quotas.scheduler.work import Allocation, Request
+from quotas.scheduler.work import Allocation, SchedulingRequest
 
 RESTART = 300  # seconds that any stop is taken to cost, on top of the time that the attempt has run
 _WITHIN_SHARE = 1e15  # added to the cost of a borrower that is not above its share, so that those who are go first
@@ -18,7 +18,7 @@ Floors = tuple[tuple[QuotaTreeNode, int], ...]
 
 
 class PreemptionPlan:
-    def __init__(self, pool: PoolState, now: float, request: Request, size: Size, rights: Rights) -> None:
+    def __init__(self, pool: PoolState, now: float, request: SchedulingRequest, size: Size, rights: Rights) -> None:
         self.pool, self.now, self.request, self.size, self.rights = pool, now, request, size, rights
         self.victims: dict[int, Allocation] = {}
         self.was_held_back = False  # by a floor, so that other victims might have done better
@@ -121,8 +121,8 @@ class PreemptionPlan:
         """The further victims that make `needed` fit on the node for the least loss."""
         if needed.fits_in(has := self.room(node)):
             return 0, []
-        candidates = self.candidates(node.tenants.values())
-        frees = [each.size.on(each.nodes, node.name) for _, each in candidates]
+        candidates = self.candidates(node.allocations.values())
+        frees = [each.size.on_node(each.nodes, node.name) for _, each in candidates]
         tails = [NOTHING]
         for freed in reversed(frees):
             tails.append(tails[-1] + freed)

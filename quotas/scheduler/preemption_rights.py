@@ -8,7 +8,7 @@ from typing import NamedTuple
 from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
-from quotas.scheduler.work import Request
+from quotas.scheduler.work import SchedulingRequest
 
 
 class Reach(NamedTuple):
@@ -28,7 +28,7 @@ class Rights(NamedTuple):
     growth: float = inf  # the most that the move may add to its project's load
 
 
-def rights_of(pool: PoolState, request: Request, size: Size, loans: frozenset[int]) -> Iterator[Rights]:
+def rights_of(pool: PoolState, request: SchedulingRequest, size: Size, loans: frozenset[int]) -> Iterator[Rights]:
     project = pool.branches[request.project]
     reaches = _reaches(pool, project, size.charge) if size.charge else []
     lower: frozenset[int] = frozenset()

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from turnwell.quantities import about_memory, counted, format_cpu
+from turnwell.quantities import format_count, format_cpu, format_memory_rounded
 
 
 class Resources(NamedTuple):
@@ -30,9 +30,9 @@ class Resources(NamedTuple):
         return (self[0] <= room[0] or not self[0]) and self[1] <= room[1] and self[2] <= room[2]
 
     def __str__(self) -> str:
-        gpus = f"{counted(self.gpus, 'GPU')}, " if self.gpus else ""
+        gpus = f"{format_count(self.gpus, 'GPU')}, " if self.gpus else ""
         cpus = f"{format_cpu(self.cpu)} CPU{'' if self.cpu == 1000 else 's'}"
-        return f"{gpus}{cpus} and {about_memory(self.memory)} of memory"
+        return f"{gpus}{cpus} and {format_memory_rounded(self.memory)} of memory"
 
 
 _make = tuple.__new__  # a replay does this arithmetic millions of times, and the usual constructor is twice as slow
@@ -52,21 +52,24 @@ class ResourceRequest(NamedTuple):
 class Size(NamedTuple):
     """What a request takes in one pool. Its `nodes` name one for each worker, and then the launcher's."""
 
-    each: Resources
+    per_worker: Resources
     workers: int
     charge: int  # in the pool's unit of quota
     launcher: Resources | None = None
 
     @property
     def total(self) -> Resources:
-        return self.each * self.workers + (self.launcher or NOTHING)
+        return self.per_worker * self.workers + (self.launcher or NOTHING)
 
     def members(self, nodes: tuple[str, ...]) -> Iterator[tuple[str, Resources]]:
         for index, name in enumerate(nodes):
-            yield name, self.launcher if self.launcher and index == self.workers else self.each
+            yield name, self.launcher if self.launcher and index == self.workers else self.per_worker
 
-    def on(self, nodes: tuple[str, ...], name: str) -> Resources:
+    def on_node(self, nodes: tuple[str, ...], name: str) -> Resources:
         """What it takes of one of its nodes."""
         if self.launcher and nodes[self.workers :] == (name,):
-            return self.each * (nodes.count(name) - 1) + self.launcher
-        return self.each * nodes.count(name)
+            return self.per_worker * (nodes.count(name) - 1) + self.launcher
+        return self.per_worker * nodes.count(name)
+
+    each = property(lambda self: self.per_worker)  # MOVED
+    on = on_node  # MOVED

@@ -55,7 +55,7 @@ def _hand_down(parent: QuotaTreeNode) -> None:
         left -= child.share
     for rank in sorted(ranks, reverse=True):
         if left > 0:
-            left = (_even_out if any(child.recent for child in ranks[rank]) else _fill)(ranks[rank], left)
+            left = (_even_out if any(child.recent_borrowing for child in ranks[rank]) else _fill)(ranks[rank], left)
     for child in parent.children:
         if child.children:
             _hand_down(child)
@@ -83,7 +83,7 @@ def _even_out(hungry: list[QuotaTreeNode], left: int) -> int:
     if sum(unmet.values()) <= left:
         return _fill(hungry, left)
     steps = sorted(
-        ((_MEMORY * branch.recent + extra) / branch.weight, sign * branch.weight)
+        ((_MEMORY * branch.recent_borrowing + extra) / branch.weight, sign * branch.weight)
         for branch in hungry
         for extra, sign in ((0, 1), (unmet[branch], -1))
     )
@@ -94,7 +94,7 @@ def _even_out(hungry: list[QuotaTreeNode], left: int) -> int:
             break
         level, given, rate = at, given + rate * (at - level), rate + change
     exact = {
-        branch: min(max(round(level * branch.weight - _MEMORY * branch.recent, 6), 0), unmet[branch])
+        branch: min(max(round(level * branch.weight - _MEMORY * branch.recent_borrowing, 6), 0), unmet[branch])
         for branch in hungry
     }
     for branch, part in exact.items():

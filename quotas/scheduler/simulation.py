@@ -9,54 +9,54 @@ from math import inf
 from typing import NamedTuple
 
 from quotas.scheduler.admission import schedule
-from quotas.scheduler.borrowing import pass_time
+from quotas.scheduler.borrowing import decay_recent_borrowing
 from quotas.scheduler.holds import FIRM_AFTER
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import OFTEN, Allocation, Request
+from quotas.scheduler.work import MANY_PREEMPTIONS, Allocation, SchedulingRequest
 
 _LOOKS = 32  # in a half-life, at shares that shift with time alone
 
 
-class Ending(StrEnum):
+class RunOutcome(StrEnum):
     FINISHED = "finished"
     PREEMPTED = "preempted"
     TIMED_OUT = "timed_out"
 
 
 @dataclass(slots=True, eq=False)
-class Job:
-    request: Request  # `since` is when it arrives
+class SimulatedJob:
+    request: SchedulingRequest  # `since` is when it arrives
     pools: Sequence[PoolState]  # in order of preference; each could run it
     duration: float  # what is left to do, which the scheduler never sees
     preemptions: int = field(default=0, init=False)
     offered_to: int = field(default=0, init=False)  # how many of its pools have it in their queue
 
 
-class Run(NamedTuple):
+class SimulatedRun(NamedTuple):
     job: int
     pool: PoolState
     start: float
     end: float
     nodes: tuple[str, ...]
     charge: int
-    ending: Ending
+    ending: RunOutcome
 
 
 class Simulation:
     def __init__(self, restart_cost: float = 0) -> None:
         self.restart_cost = restart_cost
-        self.jobs: dict[int, Job] = {}  # those that have not ended
-        self.runs: list[Run] = []
+        self.jobs: dict[int, SimulatedJob] = {}  # those that have not ended
+        self.runs: list[SimulatedRun] = []
         self.started: list[Allocation] = []  # in the latest step
         self.now = -inf
-        self._events: list[tuple[float, int, PoolState | None, Allocation | Job | None]] = []
+        self._events: list[tuple[float, int, PoolState | None, Allocation | SimulatedJob | None]] = []
         self._order = count()
         self._stale: dict[PoolState, None] = {}
-        self._offered: list[Job] = []
+        self._offered: list[SimulatedJob] = []
         self._returning: set[int] = set()
         self._looks: dict[PoolState, float] = {}  # the pools that have a half-life, and when each is next looked at
 
-    def submit(self, jobs: Iterable[Job]) -> None:
+    def submit(self, jobs: Iterable[SimulatedJob]) -> None:
         for job in jobs:
             self.jobs[job.request.id] = job
             self._at(job.request.since, None, job)
@@ -65,11 +65,11 @@ class Simulation:
         """Takes a pool as it stands. All work runs to its time limit, and work without one runs for ever."""
         self.now = now
         for request in pool.queue.values():
-            self.jobs[request.id] = job = Job(request, [pool], request.time_left)
+            self.jobs[request.id] = job = SimulatedJob(request, [pool], request.time_left)
             job.offered_to = 1
             self._watch(job)
         for key, holding in pool.running.items():
-            self.jobs[key] = job = Job(holding.request, [pool], holding.request.time_left)
+            self.jobs[key] = job = SimulatedJob(holding.request, [pool], holding.request.time_left)
             if holding.stopping:
                 self._at(holding.ends_by, pool, holding)
             else:
@@ -83,7 +83,7 @@ class Simulation:
         events = self._events
         while events:
             for each in self._looks:
-                pass_time(each, events[0][0] - self.now)
+                decay_recent_borrowing(each, events[0][0] - self.now)
             self.now = now = events[0][0]
             self.started = []
             while events and events[0][0] == now:
@@ -124,14 +124,14 @@ class Simulation:
                     if job.offered_to < len(job.pools):
                         self._offer(job)
 
-    def _offer(self, job: Job) -> None:
+    def _offer(self, job: SimulatedJob) -> None:
         pool = job.pools[job.offered_to]
         pool.enqueue(job.request._replace(guest=True) if job.offered_to else job.request)
         job.offered_to += 1
         self._offered.append(job)
         self._stale[pool] = None
 
-    def _watch(self, job: Job) -> None:
+    def _watch(self, job: SimulatedJob) -> None:
         """Wakes its pool when it has waited long enough for a hold, and for that to be firm."""
         pool = job.pools[0]
         if pool.shapes.is_large(pool.shapes.size(job.request.wanted)):
@@ -144,7 +144,7 @@ class Simulation:
             self._looks[pool] = self.now + half_life / _LOOKS
             self._at(self._looks[pool], pool, None)
 
-    def _follow(self, pool: PoolState, job: Job, holding: Allocation) -> None:
+    def _follow(self, pool: PoolState, job: SimulatedJob, holding: Allocation) -> None:
         self._at(holding.started_at + min(job.duration, job.request.time_left), pool, holding)
         if pool.rules.min_runtime:
             self._at(holding.started_at + pool.rules.min_runtime, pool, None)
@@ -155,27 +155,38 @@ class Simulation:
             return
         job = self.jobs.pop(holding.request.id)
         self._end(
-            pool, holding.request.id, Ending.TIMED_OUT if job.duration > job.request.time_left else Ending.FINISHED
+            pool,
+            holding.request.id,
+            RunOutcome.TIMED_OUT if job.duration > job.request.time_left else RunOutcome.FINISHED,
         )
 
     def _preempt(self, pool: PoolState, key: int) -> None:
-        job, length = self.jobs[key], self.now - self._end(pool, key, Ending.PREEMPTED).started_at
+        job, length = self.jobs[key], self.now - self._end(pool, key, RunOutcome.PREEMPTED).started_at
         job.preemptions += 1
         job.duration -= length - min(self.restart_cost, length)
         job.request = job.request._replace(
             since=self.now,
             time_left=job.request.time_left - length,
-            often_preempted=job.request.often_preempted or job.preemptions >= OFTEN,
+            often_preempted=job.request.often_preempted or job.preemptions >= MANY_PREEMPTIONS,
         )
         if job.request.project in pool.branches:
             self._offer(job)
 
-    def _end(self, pool: PoolState, key: int, ending: Ending) -> Allocation:
+    def _end(self, pool: PoolState, key: int, ending: RunOutcome) -> Allocation:
         holding = pool.release(key)
-        self.runs.append(Run(key, pool, holding.started_at, self.now, holding.nodes, holding.size.charge, ending))
+        self.runs.append(
+            SimulatedRun(key, pool, holding.started_at, self.now, holding.nodes, holding.size.charge, ending)
+        )
         self._stale[pool] = None
         return holding
 
-    def _at(self, time: float, pool: PoolState | None, subject: Allocation | Job | None) -> None:
+    def _at(self, time: float, pool: PoolState | None, subject: Allocation | SimulatedJob | None) -> None:
         if time < inf:
             heappush(self._events, (max(time, self.now), next(self._order), pool, subject))
+
+
+Job = SimulatedJob  # MOVED
+
+Run = SimulatedRun  # MOVED
+
+Ending = RunOutcome  # MOVED

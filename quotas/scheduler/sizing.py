@@ -16,7 +16,7 @@ def declared_node(gpus: int | None, cpu: int | None, memory: int | None) -> Reso
     return Resources(gpus or 0, cpu or 8000 * (gpus or 1), memory or 64 * GIB * (gpus or 1))
 
 
-class Shapes:
+class NodeShapes:
     """The sizes of a pool's nodes."""
 
     def __init__(self, capacities: Iterable[Resources]) -> None:
@@ -45,7 +45,9 @@ class Shapes:
         """Whether it needs more room than the smallest charged work leaves behind."""
         if size.charge != 1:
             return size.charge > 1
-        return size.workers > 1 or not size.each.fits_in(self.size(ResourceRequest(int(self.has_gpus))).each)
+        return size.workers > 1 or not size.per_worker.fits_in(
+            self.size(ResourceRequest(int(self.has_gpus))).per_worker
+        )
 
     def _filled(self, wanted: ResourceRequest) -> Resources:
         default = self._default(wanted.gpus)
@@ -73,3 +75,6 @@ class Shapes:
         # Among unequal nodes, the most generous one sets the price.
         asked = total.gpus if self.has_gpus else -(-total.cpu // 1000)
         return max(asked, min(by_node, default=0))
+
+
+Shapes = NodeShapes  # MOVED

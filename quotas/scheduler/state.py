@@ -8,15 +8,15 @@ from math import inf
 from quotas.scheduler import shares
 from quotas.scheduler.nodes import Nodes, NodeState
 from quotas.scheduler.resources import NOTHING, ResourceRequest, Resources, Size
-from quotas.scheduler.sizing import Shapes
+from quotas.scheduler.sizing import NodeShapes
 from quotas.scheduler.tree import QuotaTreeNode
-from quotas.scheduler.work import NEW_NODE, Allocation, EquivalenceClass, Hold, Nomination, Request
+from quotas.scheduler.work import NEW_NODE, Allocation, EquivalenceClass, Hold, Nomination, SchedulingRequest
 
-HOLD_AFTER = 600
+DEFAULT_HOLD_AFTER_SECONDS = 600
 
 
 @dataclass(frozen=True, slots=True)
-class Rules:
+class SchedulingRules:
     """What an administrator sets on a pool."""
 
     node: Resources | None = None  # the declared size: of nodes to come, and of all while none is known
@@ -24,19 +24,23 @@ class Rules:
     uncharged_cpu: int | None = None
     uncharged_memory: int | None = None
     min_runtime: float = 0
-    hold_after: float = HOLD_AFTER
+    hold_after: float = DEFAULT_HOLD_AFTER_SECONDS
     half_life: float = 0  # of what branches have borrowed; with 0, the past does not count
 
 
 class PoolState:
     def __init__(
-        self, name: str, nodes: Iterable[NodeState], branches: Mapping[int, QuotaTreeNode], rules: Rules | None = None
+        self,
+        name: str,
+        nodes: Iterable[NodeState],
+        branches: Mapping[int, QuotaTreeNode],
+        rules: SchedulingRules | None = None,
     ) -> None:
         """Of two branches, the one with the lower key is older."""
-        self.name, self.branches, self.rules = name, branches, rules or Rules()
+        self.name, self.branches, self.rules = name, branches, rules or SchedulingRules()
         self.nodes = Nodes(_with_nodes_to_come(list(nodes), self.rules))
         declared = [self.rules.node] if self.rules.node and (self.rules.max_nodes or not self.nodes) else []
-        self.shapes = Shapes([*(node.capacity for node in self.nodes.values()), *declared])
+        self.shapes = NodeShapes([*(node.capacity for node in self.nodes.values()), *declared])
         largest = self.shapes.largest
         self.uncharged_cap = Resources(
             0, self.rules.uncharged_cpu or largest.cpu, self.rules.uncharged_memory or largest.memory
@@ -46,8 +50,8 @@ class PoolState:
             (branches[key].parent or self.root).children.append(branches[key])
 
         self.running: dict[int, Allocation] = {}
-        self.queue: dict[int, Request] = {}  # claimants and holders too
-        self.claims: dict[int, Nomination] = {}
+        self.queue: dict[int, SchedulingRequest] = {}  # claimants and holders too
+        self.nominations: dict[int, Nomination] = {}
         self.holds: dict[int, Hold] = {}
         self.strays: dict[int, Allocation] = {}  # stoppable work of projects whose quota was taken away
         self.guests = self.timed = 0  # how many in the queue are guests, and how many have a time limit
@@ -78,40 +82,40 @@ class PoolState:
             shares.divide(self.root, self.capacity)
             self._shares_are_stale = False
 
-    def enqueue(self, request: Request) -> None:
+    def enqueue(self, request: SchedulingRequest) -> None:
         """The request must be one that could start some day: see `why_never`."""
         self.queue[request.id] = request
         self._count_as_demand(request, 1)
         self._join_line(request)
 
     def dequeue(self, request_id: int) -> None:
-        if request_id in self.claims:
-            self.drop_claim(request_id)
+        if request_id in self.nominations:
+            self.drop_nomination(request_id)
         if request_id in self.holds:
             self.drop_hold(request_id)
         request = self.queue.pop(request_id)
         self._leave_line(request)
         self._count_as_demand(request, -1)
 
-    def start(self, request: Request, size: Size, nodes: tuple[str, ...], now: float) -> Allocation:
+    def start(self, request: SchedulingRequest, size: Size, nodes: tuple[str, ...], now: float) -> Allocation:
         stale = self._shares_are_stale or request.guest
         self.dequeue(request.id)
-        self.run(holding := Allocation(request, size, nodes, now, now + request.time_left))
+        self.add_allocation(holding := Allocation(request, size, nodes, now, now + request.time_left))
         self._shares_are_stale = stale  # demand is what runs plus what waits
         return holding
 
-    def run(self, holding: Allocation) -> None:
+    def add_allocation(self, holding: Allocation) -> None:
         self.running[holding.request.id] = holding
         self._account(holding, 1)
 
-    def run_unmanaged(self, project: int, node: str, taken: Resources) -> None:
+    def add_unmanaged_pod(self, project: int, node: str, taken: Resources) -> None:
         """A pod that somebody else has started in the project's namespace. It is charged, and never stopped."""
-        request = Request(-1 - len(self.running), project, ResourceRequest(*taken), preemptible=False)
-        self.run(Allocation(request, Size(taken, 1, taken.gpus), (node,)))
+        request = SchedulingRequest(-1 - len(self.running), project, ResourceRequest(*taken), preemptible=False)
+        self.add_allocation(Allocation(request, Size(taken, 1, taken.gpus), (node,)))
         for branch in self.branches[project].chain:
             branch.unmanaged += taken.gpus
 
-    def run_in_sum(self, taken: Mapping[str, Resources], charges: Iterable[tuple[int, int, bool]]) -> None:
+    def add_usage_totals(self, taken: Mapping[str, Resources], charges: Iterable[tuple[int, int, bool]]) -> None:
         """Work as sums: by node, and by project and whether it is preemptible. Such a state is only for reading."""
         for name in taken.keys() & self.nodes.keys():
             node, change = self.nodes[name], taken[name] * -1
@@ -128,7 +132,7 @@ class PoolState:
         holding = self.running.pop(request_id)
         self._account(holding, -1)
         for hold in self.holds.values():
-            hold.loans.discard(request_id)
+            hold.backfilled.discard(request_id)
         return holding
 
     def stop(self, holding: Allocation, now: float) -> None:
@@ -139,18 +143,18 @@ class PoolState:
         self._account(holding, 1)
         self._shares_are_stale = stale
 
-    def add_claim(self, request_id: int, nodes: tuple[str, ...], lenders: Iterable[int] = ()) -> None:
+    def add_nomination(self, request_id: int, nodes: tuple[str, ...], lenders: Iterable[int] = ()) -> None:
         if request_id in self.holds:
             self.drop_hold(request_id)
         request = self.queue[request_id]
         self._leave_line(request)
-        self.claims[request_id] = claim = Nomination(
+        self.nominations[request_id] = claim = Nomination(
             request, self.shapes.size(request.wanted), nodes, frozenset(lenders)
         )
         self._keep(claim, 1)
 
-    def drop_claim(self, request_id: int) -> None:
-        claim = self.claims.pop(request_id)
+    def drop_nomination(self, request_id: int) -> None:
+        claim = self.nominations.pop(request_id)
         self._keep(claim, -1)
         self._join_line(claim.request)
 
@@ -173,7 +177,7 @@ class PoolState:
         for name in hold.nodes:
             self.nodes[name].hold = None
 
-    def _likeness(self, request: Request) -> object:
+    def _likeness(self, request: SchedulingRequest) -> object:
         if request.id in self.holds:
             return request.id
         return (
@@ -185,14 +189,14 @@ class PoolState:
             request.often_preempted,
         )
 
-    def _join_line(self, request: Request) -> None:
+    def _join_line(self, request: SchedulingRequest) -> None:
         project = self.waiting[request.project] = self.branches[request.project]
         if line := project.lines.get(likeness := self._likeness(request)):
             insort(line.requests, request)
         else:
             project.lines[likeness] = EquivalenceClass(self.shapes.size(request.wanted), [request])
 
-    def _leave_line(self, request: Request) -> None:
+    def _leave_line(self, request: SchedulingRequest) -> None:
         lines, likeness = self.branches[request.project].lines, self._likeness(request)
         requests = lines[likeness].requests
         del requests[bisect_left(requests, request)]
@@ -201,7 +205,7 @@ class PoolState:
             if not lines:
                 del self.waiting[request.project]
 
-    def _count_as_demand(self, request: Request, sign: int) -> None:
+    def _count_as_demand(self, request: SchedulingRequest, sign: int) -> None:
         self.timed += sign * (request.time_left < inf)
         if request.guest:
             self.guests += sign
@@ -223,9 +227,9 @@ class PoolState:
                 if not node.usable:
                     self._stranded -= change
                 if sign > 0:
-                    node.tenants[request.id] = holding
+                    node.allocations[request.id] = holding
                 else:
-                    node.tenants.pop(request.id, None)
+                    node.allocations.pop(request.id, None)
         self._shares_are_stale = True
         self.timed_runs += sign * (holding.ends_by < inf)
         if project := self.branches.get(request.project):
@@ -241,7 +245,7 @@ class PoolState:
             if project and (count := project.charges.pop(holding.size.charge, 0) + sign):
                 project.charges[holding.size.charge] = count
 
-    def _charge(self, request: Request, size: Size, sign: int, *, used: int, load: int) -> None:
+    def _charge(self, request: SchedulingRequest, size: Size, sign: int, *, used: int, load: int) -> None:
         project, charge = self.branches[request.project], size.charge
         if not charge:
             project.uncharged += size.total * sign
@@ -251,8 +255,13 @@ class PoolState:
             if not request.preemptible:
                 branch.unpreemptible += charge * sign
 
+    claims = property(lambda self: self.nominations)  # MOVED
+    add_claim = add_nomination  # MOVED
+    run = add_allocation  # MOVED
+    run_in_sum = add_usage_totals  # MOVED
 
-def _with_nodes_to_come(nodes: list[NodeState], rules: Rules) -> list[NodeState]:
+
+def _with_nodes_to_come(nodes: list[NodeState], rules: SchedulingRules) -> list[NodeState]:
     if not rules.max_nodes or not (size := rules.node):
         return nodes
     # A new node turns ready before its GPUs work. Until they do, it is still to come.

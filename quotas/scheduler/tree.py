@@ -15,7 +15,7 @@ class QuotaTreeNode:
     weight: float = 1
     rank: int = 0
 
-    recent: float = field(default=0, init=False)  # what it has borrowed of late, as a fading average
+    recent_borrowing: float = field(default=0, init=False)  # what it has borrowed of late, as a fading average
     unmanaged: int = field(default=0, init=False)  # the part of `used` that is other people's pods
     guaranteed: int = field(init=False)  # less than promised where the pool is too small
     demand: int = field(default=0, init=False)
@@ -50,4 +50,6 @@ class QuotaTreeNode:
     @property
     def has_borrowed(self) -> float:
         """Of late, for its weight."""
-        return self.recent / self.weight if self.weight else self.recent
+        return self.recent_borrowing / self.weight if self.weight else self.recent_borrowing
+
+    recent = property(lambda s: s.recent_borrowing, lambda s, v: setattr(s, "recent_borrowing", v))  # MOVED

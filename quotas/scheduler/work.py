@@ -8,15 +8,15 @@ from typing import NamedTuple
 from quotas.scheduler.resources import ResourceRequest, Size
 
 NEW_NODE = "(new node)"  # stands for a node that an autoscaler has yet to add
-OFTEN = 3
+MANY_PREEMPTIONS = 3
 
 
-def listed(nodes: Iterable[str]) -> str:
+def format_node_names(nodes: Iterable[str]) -> str:
     names = list(dict.fromkeys(nodes))
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
-class Request(NamedTuple):
+class SchedulingRequest(NamedTuple):
     id: int  # a lower id is older
     project: int
     wanted: ResourceRequest
@@ -33,7 +33,7 @@ class Request(NamedTuple):
 class Allocation:
     """What an attempt holds, from admission until it has ended."""
 
-    request: Request
+    request: SchedulingRequest
     size: Size
     nodes: tuple[str, ...]
     started_at: float = 0
@@ -46,20 +46,26 @@ class Allocation:
 class Nomination:
     """Room that is kept for a request while other work stops."""
 
-    request: Request
+    request: SchedulingRequest
     size: Size
     nodes: tuple[str, ...]
-    lenders: frozenset[int] = frozenset()  # the holds that could take it back, as things stood when it was made
+    backfilled_holds: frozenset[int] = (
+        frozenset()
+    )  # the holds that could take it back, as things stood when it was made
+
+    lenders = property(lambda self: self.backfilled_holds)  # MOVED
 
 
 @dataclass(slots=True)
 class Hold:
     """Nodes and quota that are left to come free for a large request."""
 
-    request: Request
+    request: SchedulingRequest
     size: Size
     nodes: tuple[str, ...]  # its workers' only: a launcher takes what is left
-    loans: set[int] = field(default_factory=set)  # work that runs on them until the holder can start
+    backfilled: set[int] = field(default_factory=set)  # work that runs on them until the holder can start
+
+    loans = property(lambda self: self.backfilled)  # MOVED
 
 
 @dataclass(slots=True, eq=False)
@@ -67,4 +73,11 @@ class EquivalenceClass:
     """Requests of one project that are alike, the oldest first. What is true of the first is true of them all."""
 
     size: Size
-    requests: list[Request]
+    requests: list[SchedulingRequest]
+
+
+listed = format_node_names  # MOVED
+
+OFTEN = MANY_PREEMPTIONS  # MOVED
+
+Request = SchedulingRequest  # MOVED

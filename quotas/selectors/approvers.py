@@ -8,7 +8,7 @@ from tenants.auth.roles import Permission
 from tenants.selectors.approvers import DeciderFinder, Deciders
 
 
-def deciders_of(requests: Iterable[QuotaRequest]) -> dict[int, Deciders]:
+def deciders_by_request(requests: Iterable[QuotaRequest]) -> dict[int, Deciders]:
     """By id, for those that are pending. They are decided one level up."""
     pending = [request for request in requests if request.state == QuotaRequest.State.PENDING]
     finder = DeciderFinder(Permission.ORGANISE, [request.scope for request in pending])

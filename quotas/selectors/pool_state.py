@@ -13,11 +13,11 @@ from django.utils import timezone
 
 from core.db.statements import prepared
 from quotas.models import Loan, Node, Pool, Quota, TemporaryQuota, Window
-from quotas.models.nodes import condition_of
+from quotas.models.nodes import node_condition
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import NOTHING, Resources
 from quotas.scheduler.shares import apportion
-from quotas.scheduler.state import PoolState, Rules
+from quotas.scheduler.state import PoolState, SchedulingRules
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.selectors.unmanaged_pods import gpu_pods
 from turnwell.schema import MAX_COUNT
@@ -42,7 +42,7 @@ class _Terms(NamedTuple):
     is_temporary: bool
 
 
-def outline_of(pool: Pool, lineage: Collection[int]) -> PoolState:
+def pool_outline(pool: Pool, lineage: Collection[int]) -> PoolState:
     """Enough to tell what could ever run in one branch, and only for reading. Its quotas are those of this moment."""
     asked = pool.created_at, pool.selector, pool.gpu_resource, pool.node_count, _rules(pool)
     known, until, state = _outlines.get(pool.pk, (None, 0, None))
@@ -56,7 +56,7 @@ def outline_of(pool: Pool, lineage: Collection[int]) -> PoolState:
     return state
 
 
-def empty_pool(
+def empty_pool_state(
     pool: Pool,
     quotas: QuerySet[Quota] | None = None,
     blocked: Collection[str] = (),
@@ -75,16 +75,16 @@ def empty_pool(
         for pod, taken in gpu_pods(pool, pods, bound):  # charged to a project, and so part of what is shared out
             offered += taken
             unmanaged.append((bound[pod["namespace"]], name, taken))
-        is_usable = condition_of(pool, ready, cordoned, taints) == "ready" and name not in closed
+        is_usable = node_condition(pool, ready, cordoned, taints) == "ready" and name not in closed
         nodes.append(NodeState(name, capacity, offered, is_usable))
     state = PoolState(pool.name, nodes, _branches(pool, terms), _rules(pool))
     for each in unmanaged:
-        state.run_unmanaged(*each)
+        state.add_unmanaged_pod(*each)
     return state
 
 
-def _rules(pool: Pool) -> Rules:
-    return Rules(
+def _rules(pool: Pool) -> SchedulingRules:
+    return SchedulingRules(
         node=pool.declared_node,
         max_nodes=None if settings.LOCAL_BACKEND else pool.max_nodes,
         uncharged_cpu=pool.uncharged_cpu,
@@ -162,3 +162,8 @@ def _closed_nodes(cluster: int, now: datetime) -> Any:
 def _nodes_of(pool: int) -> Any:
     fields = "name", "offered", "foreign", "foreign_pods", "ready", "cordoned", "taints"
     return Node.objects.filter(pool=pool).values_list(*fields)
+
+
+empty_pool = empty_pool_state  # MOVED
+
+outline_of = pool_outline  # MOVED

@@ -20,7 +20,7 @@ class UnmanagedPod:
     resources: Resources
 
 
-def unmanaged_on(nodes: Iterable[Node], projects: Iterable[Scope]) -> Iterator[UnmanagedPod]:
+def unmanaged_pods_on(nodes: Iterable[Node], projects: Iterable[Scope]) -> Iterator[UnmanagedPod]:
     bound = {project.namespace: project for project in projects if project.namespace}
     for node in nodes if bound else ():
         if node.pool:
@@ -35,6 +35,11 @@ def gpu_pods(
     return [(pod, taken) for pod in inside if (taken := pool.resources(pod["requests"])).gpus]
 
 
-def unmanaged_for(principal: Principal) -> list[UnmanagedPod]:
+def visible_unmanaged_pods(principal: Principal) -> list[UnmanagedPod]:
     nodes = Node.objects.exclude(foreign_pods=[]).select_related("pool").order_by("name")
-    return list(unmanaged_on(nodes, Scope.objects.allowing(principal, Permission.VIEW).exclude(namespace="")))
+    return list(unmanaged_pods_on(nodes, Scope.objects.allowing(principal, Permission.VIEW).exclude(namespace="")))
+
+
+unmanaged_for = visible_unmanaged_pods  # MOVED
+
+unmanaged_on = unmanaged_pods_on  # MOVED

@@ -5,9 +5,9 @@ from math import inf
 from django.utils import timezone
 
 from quotas.models import Loan, Pool, Quota, QuotaRequest, Window
-from quotas.services.periods import close_period
+from quotas.services.periods import end_timed_change
 from quotas.services.quotas import drop_quota, write_quota
-from quotas.services.requests import cancel
+from quotas.services.requests import cancel_quota_request
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.services.dependents import require_no_dependents
@@ -22,11 +22,11 @@ def empty_archived_pool(principal: Principal, pool: Pool) -> None:
         raise Invalid.at("archived", conflict.detail) from None
     now = timezone.now()
     for loan in Loan.objects.not_over(now).filter(pool=pool):
-        close_period(principal, loan)
+        end_timed_change(principal, loan)
     for window in Window.objects.not_over(now).filter(pool=pool):
-        close_period(principal, window)
+        end_timed_change(principal, window)
     for request in QuotaRequest.objects.filter(pool=pool, state=QuotaRequest.State.PENDING):
-        cancel(principal, request)
+        cancel_quota_request(principal, request)
     pool.archived_quotas = {}
     for quota in pool.quotas.select_related("scope").order_by("-scope__path"):
         terms = {"guaranteed": quota.guaranteed, "limit": quota.limit, "weight": quota.weight, "rank": quota.rank}

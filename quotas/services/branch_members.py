@@ -3,7 +3,7 @@
 from django.db import transaction
 
 from quotas.services.branches import save_branch
-from quotas.specs.organisation import BranchSpec, ProjectSpec
+from quotas.specs.branches import BranchSpec, ProjectSpec
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.services.role_changes import RoleChanges

@@ -19,7 +19,7 @@ from quotas.services.loans import end_broken_loans, require_cover
 from quotas.services.quotas import drop_quota, write_quota
 from quotas.services.raises import Raise, Raises
 from quotas.services.rules import RuleChanges
-from quotas.specs.organisation import (
+from quotas.specs.branches import (
     ApprovalSpec,
     BranchSpec,
     BudgetSpec,
@@ -35,7 +35,7 @@ from tenants.services.ownership import run_as_change
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.scopes import save_scope
 from tenants.specs.accounts import DEFAULT_DEPARTMENT
-from turnwell.errors import Forbidden, Invalid, under
+from turnwell.errors import Forbidden, Invalid, errors_under
 
 _FIELDS = "guaranteed", "limit", "weight", "rank"
 
@@ -72,7 +72,7 @@ class Reorganisation:
 
     def save(self, entry: BranchSpec, saving: Saving, path: str = "") -> Scope:
         self.principal.require_somewhere(Permission.ORGANISE)
-        with under(path):
+        with errors_under(path):
             kind = Scope.Kind.PROJECT if isinstance(entry, ProjectSpec) else Scope.Kind.DEPARTMENT
             scope = existing(self.principal, Scope.objects.filter(kind=kind), entry.name, saving, kind)
             scope = scope or Scope(kind=kind, name=entry.name)
@@ -108,7 +108,7 @@ class Reorganisation:
 
     def finish(self) -> None:
         self.rules.save()
-        held = TemporaryQuota.objects.active().in_full()
+        held = TemporaryQuota.objects.active().with_related()
         temporary.end_all(self.principal, held.filter(scope__archived=True), "it was archived")
         temporary.end_all(self.principal, held.filter(scope__in=self._moved), "it has left the department that gave it")
         self.raises.place(self.paths)

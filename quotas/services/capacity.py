@@ -9,7 +9,7 @@ from django.dispatch import Signal
 
 from quotas.models import Node, Pool
 from quotas.scheduler.state import PoolState
-from quotas.selectors.pool_state import empty_pool
+from quotas.selectors.pool_state import empty_pool_state
 from tenants.auth.principal import Principal
 
 # Sent once for a whole change, at its end and inside its transaction, with `principal` and `change`.
@@ -32,7 +32,7 @@ def changing_capacity(principal: Principal) -> Iterator[CapacityChange]:
     if outer:
         yield outer
         return
-    change = CapacityChange({pool.pk: empty_pool(pool) for pool in Pool.objects.in_use()})
+    change = CapacityChange({pool.pk: empty_pool_state(pool) for pool in Pool.objects.in_use()})
     token = _change.set(change)
     try:
         yield change

@@ -13,7 +13,8 @@ from quotas.models import Loan, Pool, QuotaRequest
 from quotas.services.branches import reorganising, save_branch
 from quotas.services.pools import save_pool
 from quotas.services.renaming import Row, lock_for_administration, replace_in_approval_rules
-from quotas.specs.organisation import DepartmentSpec, PoolSpec, ProjectSpec
+from quotas.specs.branches import DepartmentSpec, ProjectSpec
+from quotas.specs.pools import PoolSpec
 from tenants.auth.principal import Principal
 from tenants.models import Account, AuditEntry, Grant, Scope, Token
 from tenants.models.named import Named
@@ -29,7 +30,7 @@ class HasHistory(Exception):
 
 
 @dataclass(frozen=True)
-class NameOf:
+class DeletedName:
     """Stands for a name that a deletion takes away, for the finders of dependents."""
 
     row: Scope | Pool
@@ -81,7 +82,9 @@ def _delete(principal: Principal, row: Scope | Pool) -> None:
             _release_scope(principal, row, home)
         signals.deleting.send(type(row), row=row)
         _require_unreferenced(row)
-        require_no_dependents(principal, NameOf(row), refusal=f"{row.noun.capitalize()} {row.name} cannot be deleted")
+        require_no_dependents(
+            principal, DeletedName(row), refusal=f"{row.noun.capitalize()} {row.name} cannot be deleted"
+        )
         audit.record(principal, f"{row.noun}.delete", row.name, home)
         type(row).objects.filter(pk=row.pk).delete()
 
@@ -129,3 +132,6 @@ def _references(row: models.Model) -> Iterator[tuple[str, QuerySet[Any]]]:
         if isinstance(relation, models.ManyToOneRel) and relation.on_delete is models.PROTECT:
             model: Any = relation.related_model
             yield relation.field.name, model._base_manager.filter(**{relation.field.name: row})
+
+
+NameOf = DeletedName  # MOVED

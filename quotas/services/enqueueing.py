@@ -14,16 +14,19 @@ def enqueue_scheduling(pool_ids: Iterable[int]) -> None:
 
     def wake() -> None:
         for pool_id in wanted:
-            if set_pass_wanted(pool_id, True):
+            if set_cycle_requested(pool_id, True):
                 enqueue(SCHEDULE, pool_id)
 
     if wanted:
         transaction.on_commit(wake, robust=True)
 
 
-def set_pass_wanted(pool_id: int, is_wanted: bool) -> bool:
+def set_cycle_requested(pool_id: int, is_wanted: bool) -> bool:
     """Returns whether that was a change. In SQL, since every request does this."""
     with connection.cursor() as cursor:
         statement = f"UPDATE {Pool._meta.db_table} SET pass_wanted = %s WHERE id = %s AND pass_wanted = %s"
         cursor.execute(statement, [is_wanted, pool_id, not is_wanted])
         return cursor.rowcount > 0
+
+
+set_pass_wanted = set_cycle_requested  # MOVED

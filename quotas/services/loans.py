@@ -7,19 +7,19 @@ from django.db.models import Q
 
 from core.db import locks
 from quotas.models import Loan, Pool, Quota
-from quotas.models.periods import in_utc
-from quotas.services.periods import close_period, open_period, start_of
-from quotas.specs.organisation import LoanSpec
+from quotas.models.periods import format_utc
+from quotas.services.periods import create_timed_change, end_timed_change, resolve_start
+from quotas.specs.periods import LoanSpec
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
-from turnwell.errors import Forbidden, Invalid, Problems, unknown
+from turnwell.errors import FieldErrors, Forbidden, Invalid, unknown_name_message
 
 MAX_LOANS = 100  # of one lender in one pool, that have not ended
 
 
 @transaction.atomic
-def lend(principal: Principal, entry: LoanSpec) -> Loan:
+def create_loan(principal: Principal, entry: LoanSpec) -> Loan:
     principal.require_somewhere(Permission.ORGANISE)
     locks.lock(locks.SITE)
     lender, borrower = _siblings(principal, entry)
@@ -27,15 +27,15 @@ def lend(principal: Principal, entry: LoanSpec) -> Loan:
     pool.require_in_use("pool")
     loan = Loan(lender=lender, borrower=borrower, pool=pool, gpus=entry.gpus, reason=entry.reason)
     _require_over(principal, loan)
-    loan.starts_at, loan.ends_at = start_of(entry.starts_at, entry.ends_at), entry.ends_at
-    held, problems = dict(pool.quotas.filter(scope__archived=False).values_list("scope", "guaranteed")), Problems()
+    loan.starts_at, loan.ends_at = resolve_start(entry.starts_at, entry.ends_at), entry.ends_at
+    held, problems = dict(pool.quotas.filter(scope__archived=False).values_list("scope", "guaranteed")), FieldErrors()
     for field, scope in ("lender", lender), ("borrower", borrower):
         if scope.pk not in held:
             problems.add(
                 field, f"{scope.name} has no quota in {pool.name}. Give it one first; 0 will do for a borrower."
             )
     problems.refuse()
-    others = list(pool.loans.not_over().filter(lender=lender).in_full())
+    others = list(pool.loans.not_over().filter(lender=lender).with_related())
     if len(others) >= MAX_LOANS:
         raise Invalid.at("lender", f"{lender.name} has the limit of {MAX_LOANS} loans in {pool.name}. End one first.")
     overlapping = [
@@ -53,24 +53,24 @@ def lend(principal: Principal, entry: LoanSpec) -> Loan:
         makes = f"With {loan.gpus} more that makes {_total(together)}"
         advice = f"Lend at most {max(0, guaranteed - _total(others))}, or at another time"
         raise Invalid.at("gpus", f"{has}, and at that time already lends {_listed(others)}. {makes}. {advice}.")
-    open_period(principal, loan)
+    create_timed_change(principal, loan)
     return loan
 
 
 @transaction.atomic
 def end_loan(principal: Principal, loan: Loan) -> Loan:
     _require_over(principal, loan)
-    close_period(principal, loan)
+    end_timed_change(principal, loan)
     return loan
 
 
-def may_end(principal: Principal, loan: Loan) -> bool:
+def may_end_loan(principal: Principal, loan: Loan) -> bool:
     return not loan.is_over and principal.can(Permission.ORGANISE, loan.home)
 
 
 def require_cover(quota: Quota) -> None:
     """For a guarantee that is being lowered by hand."""
-    together = _most_at_once(list(quota.pool.loans.not_over().filter(lender=quota.scope).in_full()))
+    together = _most_at_once(list(quota.pool.loans.not_over().filter(lender=quota.scope).with_related()))
     guaranteed = quota.guaranteed + _temporary_throughout(quota.scope, quota.pool, together)
     if _total(together) > guaranteed:
         lends = f"{quota.scope.name} lends {_listed(together)}, which is more than {guaranteed}"
@@ -79,10 +79,10 @@ def require_cover(quota: Quota) -> None:
 
 def end_broken_loans(principal: Principal) -> None:
     """Those whose two sides are no longer siblings with a quota in the pool."""
-    for loan in Loan.objects.not_over().in_full():
+    for loan in Loan.objects.not_over().with_related():
         both = Quota.objects.filter(Q(scope=loan.lender) | Q(scope=loan.borrower), pool=loan.pool)
         if both.filter(scope__archived=False, scope__parent=loan.home).count() < 2:
-            close_period(principal, loan)
+            end_timed_change(principal, loan)
 
 
 def _require_over(principal: Principal, loan: Loan) -> None:
@@ -96,7 +96,7 @@ def _siblings(principal: Principal, entry: LoanSpec) -> tuple[Scope, Scope]:
     for field in "lender", "borrower":
         if not scopes.called(name := getattr(entry, field)).exists():
             names = scopes.values_list("name", flat=True)
-            raise Invalid.at(field, unknown(entry.kind or "project or department", name, names))
+            raise Invalid.at(field, unknown_name_message(entry.kind or "project or department", name, names))
     pairs = [(one, other) for one in scopes.called(entry.lender) for other in scopes.called(entry.borrower)]
     if entry.lender.lower() == entry.borrower.lower():
         raise Invalid.at("borrower", "That is the lender. Name one of its siblings.")
@@ -128,5 +128,10 @@ def _total(loans: Collection[Loan]) -> int:
 
 def _listed(loans: Collection[Loan]) -> str:
     return ", and ".join(
-        f"{loan.gpus} to {loan.borrower.name} from {in_utc(loan.starts_at)} {loan.until}" for loan in loans
+        f"{loan.gpus} to {loan.borrower.name} from {format_utc(loan.starts_at)} {loan.until}" for loan in loans
     )
+
+
+lend = create_loan  # MOVED
+
+may_end = may_end_loan  # MOVED

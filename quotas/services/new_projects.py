@@ -9,14 +9,14 @@ from django.db.models.functions import Cast, Concat
 from quotas import signals
 from quotas.models import Pool, Quota
 from quotas.services.branches import Reorganisation
-from quotas.specs.organisation import ProjectSpec, QuotaSpec
+from quotas.specs.branches import ProjectSpec, QuotaSpec
 from tenants.auth.roles import Permission
 from tenants.models import AuditEntry, Scope
 from tenants.services import audit
 from tenants.services.ownership import run_as_change
 from tenants.services.saving import assign
 from tenants.specs.accounts import DEFAULT_DEPARTMENT
-from turnwell.errors import under
+from turnwell.errors import errors_under
 
 _BATCH = 500
 
@@ -49,12 +49,12 @@ class NewProjects(Reorganisation):
         drafts = []
         for path, entry in entries.items():
             if entry.name.lower() not in taken and self._is_usual(entry):
-                with under(path):
+                with errors_under(path):
                     drafts.append(self._draft(entry, path))
         _insert(drafts)
         for draft in drafts:
             self.paths[draft.project.pk] = f"{draft.path}."
-            with under(draft.path):
+            with errors_under(draft.path):
                 self.rules.note(draft.project, draft.changed, is_new=True)
             for quota in draft.quotas:
                 signals.quota_changed.send(Quota, quota=quota, is_removed=False)

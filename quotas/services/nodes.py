@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from core.db import locks
 from quotas.models import Cluster, Node, Pool
-from quotas.models.clusters import NOT_COMPARED
+from quotas.models.clusters import JOBS_NOT_COMPARED_ERROR
 from quotas.services.enqueueing import enqueue_scheduling
 from quotas.specs.node_reports import NodeReport
 
@@ -69,20 +69,23 @@ def regroup_nodes() -> None:
 
 
 def record_contact(cluster: Cluster, error: str = "") -> None:
-    """After a restore it counts as out of reach until `record_comparison`, so that no attempt is touched before."""
+    """After a restore it counts as out of reach until `record_jobs_compared`, so that no attempt is touched before."""
     before = Cluster.objects.get(pk=cluster.pk)
-    seen_at, error = before.seen_at if error else timezone.now(), error or (NOT_COMPARED if before.restored_to else "")
+    seen_at, error = (
+        before.seen_at if error else timezone.now(),
+        error or (JOBS_NOT_COMPARED_ERROR if before.restored_to else ""),
+    )
     Cluster.objects.filter(pk=cluster.pk, restored_to=before.restored_to).update(error=error, seen_at=seen_at)
-    if error != before.error or (before.trouble and not error):
+    if error != before.error or (before.unavailable_reason and not error):
         enqueue_scheduling(cluster.pools.values_list("pk", flat=True))
 
 
-def record_comparison(cluster: Cluster) -> None:
+def record_jobs_compared(cluster: Cluster) -> None:
     Cluster.objects.filter(pk=cluster.pk).update(restored_to=None, error="")
     enqueue_scheduling(cluster.pools.values_list("pk", flat=True))
 
 
-def declared_name(pool_name: str, number: int | str) -> str:
+def declared_node_name(pool_name: str, number: int | str) -> str:
     """Of one of the local backend's pretend nodes."""
     return f"{pool_name}-{number}"
 
@@ -98,7 +101,7 @@ def _owns(pool: Pool, labels: dict[str, str]) -> bool:
 def _declared(cluster: Cluster) -> list[NodeReport]:
     return [
         NodeReport(
-            declared_name(pool.name, number),
+            declared_node_name(pool.name, number),
             labels={_DECLARED_BY: pool.name},
             offered={pool.gpu_resource: size.gpus, "cpu": size.cpu, "memory": size.memory},
         )
@@ -114,3 +117,8 @@ def _remembered(cluster: Cluster) -> list[NodeReport]:
     for row in (row for row in rows if row["name"] in unknown):
         row["foreign"] = dict(Counter(row["foreign"]) - Counter(unknown[row["name"]]))
     return [NodeReport(**row) for row in rows if _DECLARED_BY not in row["labels"]]
+
+
+declared_name = declared_node_name  # MOVED
+
+record_comparison = record_jobs_compared  # MOVED

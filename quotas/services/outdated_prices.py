@@ -3,9 +3,9 @@
 from django.utils import timezone
 
 from quotas.models import Pool, PoolPrice
-from quotas.models.periods import in_utc
+from quotas.models.periods import format_utc
 from quotas.services.prices import earlier_price_of, price_at, why_earlier_price_is_fixed
-from quotas.specs.organisation import PoolSpec
+from quotas.specs.pools import PoolSpec
 
 
 def without_outdated_prices(entry: PoolSpec) -> tuple[PoolSpec, list[str]]:
@@ -35,7 +35,7 @@ def _why_price_is_outdated(pool: Pool, amount: float | None) -> str:
             return _warning(pool, current, f"Correction {price.correction} has replaced the file's `price`.")
         if amount == price.amount:
             return _warning(
-                pool, current, f"It was scheduled for {in_utc(current.starts_at)}, after the file's `price`."
+                pool, current, f"It was scheduled for {format_utc(current.starts_at)}, after the file's `price`."
             )
         if price.origin != PoolPrice.Origin.SCHEDULED:
             break

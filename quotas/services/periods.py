@@ -9,33 +9,33 @@ from django.utils import timezone
 from core.db import locks
 from quotas import signals
 from quotas.models import Loan, Pool, Window
-from quotas.models.periods import Period, in_utc
+from quotas.models.periods import TimedChange, format_utc
 from quotas.services.enqueueing import enqueue_scheduling
 from quotas.services.prices import note_started_prices
 from tenants.auth.principal import Principal
 from tenants.services import audit
 from turnwell.errors import Conflict, Invalid
 
-State = Period.State
+State = TimedChange.State
 
 
-def start_of(starts_at: datetime | None, ends_at: datetime | None) -> datetime:
+def resolve_start(starts_at: datetime | None, ends_at: datetime | None) -> datetime:
     """A start that has passed means now."""
     start = max(now := timezone.now(), starts_at or now)
     if ends_at and ends_at <= start:
-        fault = "has passed" if ends_at <= now else f"is not after the start, {in_utc(start)}"
-        raise Invalid.at("ends_at", f"{in_utc(ends_at)} {fault}. A date means its first moment, in UTC.")
+        fault = "has passed" if ends_at <= now else f"is not after the start, {format_utc(start)}"
+        raise Invalid.at("ends_at", f"{format_utc(ends_at)} {fault}. A date means its first moment, in UTC.")
     return start
 
 
-def open_period(principal: Principal, period: Loan | Window, **details: object) -> None:
+def create_timed_change(principal: Principal, period: Loan | Window, **details: object) -> None:
     period.creator, period.audited_as = principal.account, period.state
     period.save()
     dates = {"starts_at": period.starts_at.isoformat(), "ends_at": period.ends_at and period.ends_at.isoformat()}
     _record(principal, period, "create", **dates, reason=period.reason, **details)
 
 
-def close_period(principal: Principal, period: Loan | Window) -> None:
+def end_timed_change(principal: Principal, period: Loan | Window) -> None:
     """Ends it now, or cancels it if it has not begun."""
     locks.lock(locks.SITE)
     period.refresh_from_db()
@@ -50,7 +50,7 @@ def close_period(principal: Principal, period: Loan | Window) -> None:
     _record(principal, period, "cancel" if period.is_cancelled else "end")
 
 
-def note_periods() -> None:
+def record_due_changes() -> None:
     """They take effect without this. It tells the audit log, and wakes the scheduler."""
     note_started_prices()
     now = timezone.now()
@@ -75,5 +75,14 @@ def _note(period: Loan | Window) -> None:
 def _record(principal: Principal, period: Loan | Window, verb: str, **details: object) -> None:
     audit.record(principal, f"{period.noun}.{verb}", period.label, period.home, new={"id": period.pk, **details})
     if isinstance(period, Loan):  # after an outage, one that is over can have its beginning still to be told
-        signals.loan_moved.send(Loan, loan=period, state=State.ACTIVE if verb == "begin" else period.audited_as)
+        signals.loan_changed.send(Loan, loan=period, state=State.ACTIVE if verb == "begin" else period.audited_as)
     enqueue_scheduling(Pool.objects.filter(cluster=period.pool.cluster_id).values_list("pk", flat=True))
+
+
+note_periods = record_due_changes  # MOVED
+
+start_of = resolve_start  # MOVED
+
+open_period = create_timed_change  # MOVED
+
+close_period = end_timed_change  # MOVED

@@ -9,9 +9,10 @@ from quotas.services.archiving import empty_archived_pool, restore_quotas
 from quotas.services.capacity import changing_pools
 from quotas.services.enqueueing import enqueue_scheduling
 from quotas.services.nodes import regroup_nodes
-from quotas.services.prices import copy_prices_to, start_earlier_price, start_todays_price
+from quotas.services.prices import refresh_pool_prices, start_earlier_price, start_todays_price
 from quotas.services.temporary import end_all
-from quotas.specs.organisation import ClusterSpec, PoolSpec
+from quotas.specs.clusters import ClusterSpec
+from quotas.specs.pools import PoolSpec
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.services.saving import Saving, existing, save_changes
@@ -63,7 +64,7 @@ def save_pool(principal: Principal, entry: PoolSpec, saving: Saving) -> Pool:
     if "cluster" in entry.model_fields_set or not pool.pk:
         values["cluster"] = Cluster.objects.all().resolve(entry.cluster or DEFAULT_CLUSTER, "cluster")
     if pool.pk:
-        copy_prices_to(pool)
+        refresh_pool_prices(pool)
     was_archived = pool.archived
     earlier_price = pool.earlier_price
     with changing_pools(principal):
@@ -73,7 +74,7 @@ def save_pool(principal: Principal, entry: PoolSpec, saving: Saving) -> Pool:
             if pool.earlier_price != earlier_price:
                 start_earlier_price(principal, pool)
             if pool.archived and not was_archived:
-                end_all(principal, pool.temporary_quotas.active().in_full(), "the pool was archived")
+                end_all(principal, pool.temporary_quotas.active().with_related(), "the pool was archived")
                 empty_archived_pool(principal, pool)
             elif was_archived and not pool.archived:
                 restore_quotas(principal, pool)

@@ -11,15 +11,15 @@ from django.utils import timezone
 from core.db import locks
 from core.db.statements import prepared
 from quotas.models import Pool, PoolPrice
-from quotas.models.periods import in_utc
-from quotas.models.prices import BEGINNING
-from quotas.specs.organisation import PricesSpec
+from quotas.models.periods import format_utc
+from quotas.models.prices import BEGINNING_OF_TIME
+from quotas.specs.prices import PricesSpec
 from tenants.auth.principal import Principal
 from tenants.models import Installation, Scope
 from tenants.services import audit
 from tenants.services.installation import change_installation
 from tenants.services.saving import save_changes
-from turnwell.errors import Conflict, Invalid, Problems
+from turnwell.errors import Conflict, FieldErrors, Invalid
 
 # Sent with `principal`, `pool`, `amount`, `since` and `until`, inside the transaction. The receiver corrects bills.
 earlier_price_set = Signal()
@@ -29,7 +29,7 @@ _MEANS_NOW = timedelta(minutes=1)  # how far a caller's clock may be behind
 
 def price_at(pool: Pool, moment: datetime) -> PoolPrice:
     rows = _price_at(pool.pk, moment)
-    return rows[0] if rows else PoolPrice(pool=pool, starts_at=BEGINNING, amount=None)
+    return rows[0] if rows else PoolPrice(pool=pool, starts_at=BEGINNING_OF_TIME, amount=None)
 
 
 @transaction.atomic
@@ -40,19 +40,19 @@ def set_prices(principal: Principal, entry: PricesSpec) -> None:
     starts_at = entry.starts_at or now
     if starts_at < now - _MEANS_NOW:
         advice = "Leave it out to start now, or make a correction to change what has been charged."
-        raise Invalid.at("starts_at", f"{in_utc(starts_at)} has passed. {advice}")
+        raise Invalid.at("starts_at", f"{format_utc(starts_at)} has passed. {advice}")
     if entry.currency:
         if starts_at > now and entry.currency != _currency():
             raise Invalid.at("currency", "A currency changes at once. Change it without a start date.")
         set_currency(principal, entry.currency)
-    problems = Problems()
+    problems = FieldErrors()
     for name, amount in entry.prices.items():
         with problems.under(f"prices.{name}"):
             pool = Pool.objects.all().resolve(name, "")
             if starts_at > now:
                 _schedule_price(principal, pool, amount, starts_at)
             else:
-                copy_prices_to(pool)
+                refresh_pool_prices(pool)
                 save_changes(principal, pool, {"price": amount}, Scope.objects.site())
                 start_todays_price(pool)
     problems.refuse()
@@ -63,7 +63,7 @@ def set_currency(principal: Principal, currency: str) -> None:
     """Today's and scheduled prices keep their amounts. What has been charged keeps its currency."""
     change_installation(principal, "currency", currency=currency)
     for pool in Pool.objects.exclude(price=None):
-        copy_prices_to(pool)
+        refresh_pool_prices(pool)
         start_todays_price(pool)
     PoolPrice.objects.filter(starts_at__gt=timezone.now()).exclude(amount=None).update(currency=currency)
 
@@ -121,7 +121,7 @@ def start_earlier_price(principal: Principal, pool: Pool) -> None:
         until = min(prices[-1].ends_at or now, now)
         if since < until and not is_corrected:
             earlier_price_set.send(Pool, principal=principal, pool=pool, amount=amount, since=since, until=until)
-    copy_prices_to(pool)
+    refresh_pool_prices(pool)
 
 
 def rewrite_prices(
@@ -136,7 +136,7 @@ def rewrite_prices(
         prices.filter(correction=None).update(uncorrected_amount=F("amount"))
     prices.update(amount=amount, currency=currency, correction=correction)
     _merge_equal_prices(pool)
-    copy_prices_to(pool)
+    refresh_pool_prices(pool)
 
 
 def rewrite_currency(pool: Pool, since: datetime, until: datetime | None, currency: str) -> None:
@@ -144,7 +144,7 @@ def rewrite_currency(pool: Pool, since: datetime, until: datetime | None, curren
     _merge_equal_prices(pool)
 
 
-def copy_prices_to(pool: Pool) -> None:
+def refresh_pool_prices(pool: Pool) -> None:
     """Brings the pool's `price` and `earlier_price` up to date."""
     amounts = {"price": price_at(pool, timezone.now()).amount, "earlier_price": earlier_price_of(pool)}
     if any(getattr(pool, field) != amount for field, amount in amounts.items()):
@@ -161,7 +161,7 @@ def note_started_prices() -> None:
             with transaction.atomic():
                 locks.lock(locks.SITE)
                 for pool in Pool.objects.filter(pk=pool_id):
-                    copy_prices_to(pool)
+                    refresh_pool_prices(pool)
 
 
 def _earlier_prices(pool: Pool) -> list[PoolPrice]:
@@ -170,7 +170,7 @@ def _earlier_prices(pool: Pool) -> list[PoolPrice]:
     earlier = list(takewhile(lambda price: price.is_before_first_price, prices))
     if earlier:
         return earlier
-    unpriced = price_at(pool, BEGINNING)
+    unpriced = price_at(pool, BEGINNING_OF_TIME)
     unpriced.ends_at = None
     return [unpriced]
 
@@ -185,14 +185,14 @@ def _schedule_price(principal: Principal, pool: Pool, amount: float | None, star
 
 
 def _put_price(pool: Pool, starts_at: datetime, amount: float | None, currency: str, origin: str) -> None:
-    pool.prices.get_or_create(starts_at=BEGINNING, defaults={"amount": None})
+    pool.prices.get_or_create(starts_at=BEGINNING_OF_TIME, defaults={"amount": None})
     values = {"amount": amount, "currency": currency, "origin": origin, "correction": None, "uncorrected_amount": None}
     pool.prices.update_or_create(starts_at=starts_at, defaults=values)
 
 
 def _split_price(pool: Pool, moment: datetime) -> None:
     """The price in force at that moment becomes two that are alike."""
-    pool.prices.get_or_create(starts_at=BEGINNING, defaults={"amount": None})
+    pool.prices.get_or_create(starts_at=BEGINNING_OF_TIME, defaults={"amount": None})
     price = price_at(pool, moment)
     copied = {field: getattr(price, field) for field in ("amount", "currency", "correction", "uncorrected_amount")}
     origin = PoolPrice.Origin.EARLIER if price.is_before_first_price else price.origin

@@ -17,7 +17,7 @@ from quotas.services import temporary
 from quotas.services.quotas import write_quota
 from tenants.auth.principal import Principal
 from tenants.models import Scope
-from turnwell.errors import under
+from turnwell.errors import errors_under
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Raises:
             for placed in changed:
                 temporary.mark_ended(self.principal, placed.replaces, "the guarantee was set anew")
             for placed in changed:
-                with under(paths.get(placed.quota.scope_id, "").removesuffix(".")):
+                with errors_under(paths.get(placed.quota.scope_id, "").removesuffix(".")):
                     self._pass_on(placed)
 
     def _pass_on(self, placed: _Placed) -> None:
@@ -108,7 +108,7 @@ def _divide(family: list[Raise]) -> list[_Placed]:
         if limit is not None and quota.limit is not None:  # a limit that is raised with the guarantee goes back too
             limit_gpus = max(0, min(gpus, limit - quota.limit))
             limit -= limit_gpus
-        earlier = list(pool.temporary_quotas.active().filter(scope=quota.scope, is_passed_on=True).in_full())
+        earlier = list(pool.temporary_quotas.active().filter(scope=quota.scope, is_passed_on=True).with_related())
         now_stands = rise == sum(row.gpus for row in earlier) and not quota.is_temporary
         standing = {"guaranteed": raised.guaranteed - gpus, "limit": limit}
         divided.append(_Placed(quota, standing, gpus, limit_gpus, earlier if gpus or now_stands else []))

@@ -12,7 +12,7 @@ from quotas.models import Pool, Quota, QuotaRequest, TemporaryQuota
 from quotas.services import temporary
 from quotas.services.branches import reorganising
 from quotas.services.quotas import write_quota
-from quotas.specs.organisation import QuotaRequestSpec
+from quotas.specs.extra_quota import QuotaRequestSpec
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.services import audit
@@ -28,7 +28,7 @@ MAX_PENDING = 20  # for one department or project
 
 
 @transaction.atomic
-def ask(principal: Principal, entry: QuotaRequestSpec) -> QuotaRequest:
+def create_quota_request(principal: Principal, entry: QuotaRequestSpec) -> QuotaRequest:
     principal.require_somewhere(Permission.REQUEST_QUOTA)
     scope = scope_of(principal, entry)
     if not scope.parent or not principal.account:
@@ -46,11 +46,11 @@ def ask(principal: Principal, entry: QuotaRequestSpec) -> QuotaRequest:
     request = QuotaRequest.objects.create(scope=scope, pool=pool, requester=principal.account, **values)
     new = entry.model_dump(mode="json", include={"justification", "until"})
     audit.record(principal, "quota-request.create", request.label, scope, new=new)
-    signals.request_moved.send(QuotaRequest, request=request, actor=principal.name)
+    signals.quota_request_changed.send(QuotaRequest, request=request, actor=principal.name)
     return request
 
 
-def approve(principal: Principal, request: QuotaRequest, decision: Decision) -> QuotaRequest:
+def approve_quota_request(principal: Principal, request: QuotaRequest, decision: Decision) -> QuotaRequest:
     """The guarantee grows, and so does a limit. The department above must have that much to give."""
     try:
         with reorganising(principal):
@@ -67,27 +67,27 @@ def approve(principal: Principal, request: QuotaRequest, decision: Decision) -> 
 
 
 @transaction.atomic
-def reject(principal: Principal, request: QuotaRequest, decision: Decision) -> QuotaRequest:
+def reject_quota_request(principal: Principal, request: QuotaRequest, decision: Decision) -> QuotaRequest:
     return _decide(principal, request, decision, State.REJECTED)
 
 
 @transaction.atomic
-def cancel(principal: Principal, request: QuotaRequest) -> QuotaRequest:
+def cancel_quota_request(principal: Principal, request: QuotaRequest) -> QuotaRequest:
     principal.require(Permission.REQUEST_QUOTA, request.scope)
     return _move(principal, _pending(request), State.CANCELLED)
 
 
-def keep_dates() -> None:
+def expire_requests_and_temporary_quota() -> None:
     """It goes by the database, so whatever fell due while the portal was down is done now."""
     now = timezone.now()
     is_stale = Q(until__lte=now) | Q(created_at__lte=now - EXPIRES_AFTER)
-    stale = QuotaRequest.objects.filter(is_stale, state=State.PENDING).in_full().order_by("pk")
+    stale = QuotaRequest.objects.filter(is_stale, state=State.PENDING).with_related().order_by("pk")
     if stale.exists():
         with transaction.atomic():
             locks.lock(locks.SITE)
             for request in stale:
                 _move(Principal.system(), request, State.EXPIRED)
-    temporary.end_what_is_due()
+    temporary.end_expired_temporary_quotas()
 
 
 def _give_until(principal: Principal, request: QuotaRequest, until: datetime) -> None:
@@ -129,7 +129,7 @@ def _decide(principal: Principal, request: QuotaRequest, decision: Decision, sta
 
 def _pending(request: QuotaRequest) -> QuotaRequest:
     locks.lock(locks.SITE)
-    request = QuotaRequest.objects.in_full().get(pk=request.pk)
+    request = QuotaRequest.objects.with_related().get(pk=request.pk)
     if request.state != State.PENDING:
         raise Conflict(f"This request is {request.state} already.")
     return request
@@ -140,7 +140,7 @@ def _move(principal: Principal, request: QuotaRequest, state: State) -> QuotaReq
     request.save()
     new = {"state": state, **({"comment": request.comment} if request.comment else {})}
     audit.record(principal, f"quota-request.{_VERBS[state]}", request.label, request.scope, old, new)
-    signals.request_moved.send(QuotaRequest, request=request, actor=principal.name if principal.account else "")
+    signals.quota_request_changed.send(QuotaRequest, request=request, actor=principal.name if principal.account else "")
     return request
 
 
@@ -150,3 +150,9 @@ _VERBS = {
     State.CANCELLED: "cancel",
     State.EXPIRED: "expire",
 }
+
+ask = create_quota_request  # MOVED
+
+cancel = cancel_quota_request  # MOVED
+
+keep_dates = expire_requests_and_temporary_quota  # MOVED

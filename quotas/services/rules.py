@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from quotas.models import Pool, RuleBound
-from quotas.rules.policies import check_tightens, starts_with_any
+from quotas.rules.policies import check_tightens, has_allowed_prefix
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
@@ -25,7 +25,7 @@ _IS_AS_TIGHT: dict[str, Callable[[Any, Any], bool]] = {
     "policy_max_time_limit": _at_most,
     "policy_gpus_per_person": _at_most,
     "policy_priorities": lambda values, bound: bool(values) and set(values) <= set(bound),
-    "policy_image_prefixes": lambda values, bound: bool(values) and all(starts_with_any(v, bound) for v in values),
+    "policy_image_prefixes": lambda values, bound: bool(values) and all(has_allowed_prefix(v, bound) for v in values),
     "approval_above_gpus": _at_most,
     "approval_above_gpu_hours": _at_most,
     "approval_priorities": _has_all,

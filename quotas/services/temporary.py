@@ -1,6 +1,6 @@
 """Temporary quota. It lies beside the standing quota, and never outlasts what its department has to give.
 
-All but `give`, `end_early` and `end_what_is_due` expect the caller to have authorized and to hold the site's lock.
+All but the first three functions expect the caller to have authorized and to hold the site's lock.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,28 +13,28 @@ from django.utils import timezone
 from core.db import locks
 from quotas import signals
 from quotas.models import Pool, Quota, QuotaRequest, Summary, TemporaryQuota
-from quotas.models.periods import in_utc
+from quotas.models.periods import format_utc
 from quotas.models.temporary import TemporaryQuotaQuerySet
 from quotas.rules.temporary_cover import FOREVER, Cover, Span
 from quotas.services.capacity import changing_capacity
 from quotas.services.enqueueing import enqueue_scheduling
 from quotas.services.loans import end_broken_loans
 from quotas.services.quotas import drop_quota
-from quotas.specs.organisation import TemporaryQuotaSpec
+from quotas.specs.extra_quota import TemporaryQuotaSpec
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.services import audit
 from tenants.services.notices import NoticeKind, accounts_granted, send_notice
 from tenants.services.scopes import scope_of
-from turnwell.errors import Conflict, Forbidden, Invalid, Problems
+from turnwell.errors import Conflict, FieldErrors, Forbidden, Invalid
 
 MAX_ACTIVE = 100  # of one department or project in one pool
 _NAMED = 5
 
 
 @transaction.atomic
-def give(principal: Principal, entry: TemporaryQuotaSpec) -> TemporaryQuota:
+def give_temporary_quota(principal: Principal, entry: TemporaryQuotaSpec) -> TemporaryQuota:
     principal.require_somewhere(Permission.ORGANISE)
     locks.lock(locks.SITE)
     scope = scope_of(principal, entry)
@@ -43,19 +43,19 @@ def give(principal: Principal, entry: TemporaryQuotaSpec) -> TemporaryQuota:
     _require_above(principal, scope)
     pool = Pool.objects.visible_to(principal).resolve(entry.pool, "pool")
     if entry.ends_at <= timezone.now():
-        raise Invalid.at("ends_at", f"{in_utc(entry.ends_at)} has passed. A date means its first moment, in UTC.")
+        raise Invalid.at("ends_at", f"{format_utc(entry.ends_at)} has passed. A date means its first moment, in UTC.")
     wanted = TemporaryQuota(
         scope=scope, pool=pool, gpus=entry.gpus, limit_gpus=entry.gpus, ends_at=entry.ends_at, reason=entry.reason
     )
     parts = covered_parts(wanted, "gpus")
     if parts != [wanted.span]:
-        has = f"Department {scope.parent.name} has that many to give only until {in_utc(parts[-1].ends_at)}."
+        has = f"Department {scope.parent.name} has that many to give only until {format_utc(parts[-1].ends_at)}."
         raise Invalid.at("ends_at", f"{has} End it by then, or give fewer.")
     return start(principal, wanted, parts)[0]
 
 
 @transaction.atomic
-def end_early(principal: Principal, temporary: TemporaryQuota) -> TemporaryQuota:
+def end_temporary_quota(principal: Principal, temporary: TemporaryQuota) -> TemporaryQuota:
     _require_above(principal, temporary.scope)
     locks.lock(locks.SITE)
     temporary.refresh_from_db()
@@ -67,7 +67,7 @@ def end_early(principal: Principal, temporary: TemporaryQuota) -> TemporaryQuota
     return temporary
 
 
-def end_what_is_due() -> None:
+def end_expired_temporary_quotas() -> None:
     """Temporary quota ends by the clock, without this. It tells those concerned, and closes pools that it opened."""
     now = timezone.now()
     due = TemporaryQuota.objects.filter(Q(ends_at__lte=now) | Q(request__until__lte=now), end_is_recorded=False)
@@ -77,7 +77,7 @@ def end_what_is_due() -> None:
     with transaction.atomic():
         locks.lock(locks.SITE)
         with changing_capacity(system):
-            end_all(system, due.in_full())
+            end_all(system, due.with_related())
             end_broken_loans(system)
 
 
@@ -144,7 +144,7 @@ def mark_ended(principal: Principal, rows: Sequence[TemporaryQuota], why: str) -
         new = {"id": row.pk, "at": row.ends_at.isoformat(), **({"reason": why} if why else {})}
         audit.record(principal, "temporary-quota.end", row.label, row.scope, new=new)
     finished = QuotaRequest.objects.filter(pk__in=[row.request_id for row in rows], state=QuotaRequest.State.APPROVED)
-    for request in finished.exclude(temporary_quotas__end_is_recorded=False).in_full():
+    for request in finished.exclude(temporary_quotas__end_is_recorded=False).with_related():
         old = {"state": request.state}
         request.state = QuotaRequest.State.ENDED
         request.save(update_fields=["state"])
@@ -153,8 +153,8 @@ def mark_ended(principal: Principal, rows: Sequence[TemporaryQuota], why: str) -
 
 def require_cover(paths: Mapping[int, str]) -> None:
     """Refuses standing quotas that would cut temporary quota short. `paths` says where the input has each scope."""
-    given = TemporaryQuota.objects.active().filter(scope__parent__kind=Scope.Kind.DEPARTMENT).in_full()
-    problems = Problems()
+    given = TemporaryQuota.objects.active().filter(scope__parent__kind=Scope.Kind.DEPARTMENT).with_related()
+    problems = FieldErrors()
     for department, pool in {(row.scope.parent, row.pool) for row in given}:
         assert department
         family = _Family(department, pool)
@@ -184,7 +184,7 @@ class _Family:
         self.guaranteed = own + sum(span.gpus for span in held)
         # Until when the department can use the pool at all.
         self.last_end: datetime | None = FOREVER if standing else max((span.ends_at for span in held), default=None)
-        self.given = list(pool.temporary_quotas.active().filter(scope__parent=department).in_full().order_by("pk"))
+        self.given = list(pool.temporary_quotas.active().filter(scope__parent=department).with_related().order_by("pk"))
         self._cover = Cover([Span(max(spare, 0), FOREVER), *held])
 
     def take(self, row: TemporaryQuota) -> list[Span]:

@@ -10,10 +10,10 @@ from django.urls import reverse
 from core.http.pagination import paged, searched
 from quotas.models import Loan, Pool, Quota, QuotaRequest
 from quotas.rules.policies import Policy
-from quotas.selectors.unmanaged_pods import unmanaged_for
+from quotas.selectors.unmanaged_pods import visible_unmanaged_pods
 from quotas.services.branches import save_branch
-from quotas.services.loans import may_end
-from quotas.specs.organisation import DepartmentSpec, ProjectSpec
+from quotas.services.loans import may_end_loan
+from quotas.specs.branches import DepartmentSpec, ProjectSpec
 from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
@@ -154,7 +154,7 @@ def branch_context(request: HttpRequest, kind: str, name: str) -> dict[str, Any]
     inside = paged(request, below.in_brief().in_tree_order(), 100)
     prefetch_related_objects(inside["rows"], Prefetch("quotas", Quota.objects.standing().select_related("pool")))
     grants = Grant.objects.visible_to(principal).filter(scope__in=scope.lineage).in_full()
-    lineage = Policy.of(scope).scopes
+    lineage = Policy.for_scope(scope).scopes
     is_site = kind == Scope.Kind.SITE
     access_url = reverse("organisation-access") if is_site else reverse("branch-access", args=[kind, scope.name])
     loans = Loan.objects.visible_to(principal).filter(Q(lender=scope) | Q(borrower=scope) | Q(lender__parent=scope))
@@ -168,14 +168,19 @@ def branch_context(request: HttpRequest, kind: str, name: str) -> dict[str, Any]
             if (rule := each.settings_under(section))
         ],
         "lineage": lineage,
-        "quota_requests": QuotaRequest.objects.visible_to(principal).filter(scope=scope).in_full().order_by("-pk")[:10],
+        "quota_requests": QuotaRequest.objects.visible_to(principal)
+        .filter(scope=scope)
+        .with_related()
+        .order_by("-pk")[:10],
         "may_ask": principal.can(Permission.REQUEST_QUOTA, scope) and not scope.archived,
         "loans": [
-            (loan, *loan.sides_for(principal), may_end(principal, loan))
-            for loan in loans.not_over().in_full().order_by("starts_at")[:100]
+            (loan, *loan.sides_for(principal), may_end_loan(principal, loan))
+            for loan in loans.not_over().with_related().order_by("starts_at")[:100]
         ],
         "may_lend": scope.parent and principal.can(Permission.ORGANISE, scope.parent) and not scope.archived,
-        "unmanaged": [pod for pod in unmanaged_for(principal) if pod.project == scope] if scope.namespace else [],
+        "unmanaged": [pod for pod in visible_unmanaged_pods(principal) if pod.project == scope]
+        if scope.namespace
+        else [],
         "scope_value": Where.value_for(scope),
         "above": Scope.objects.filter(pk__in=scope.lineage[1:-1]).in_tree_order(),
         "quotas": scope.quotas.standing().select_related("pool"),

@@ -4,7 +4,7 @@ from django.http import HttpRequest, HttpResponse
 
 from quotas.models import Cluster
 from quotas.services.pools import save_cluster
-from quotas.specs.organisation import ClusterSpec
+from quotas.specs.clusters import ClusterSpec
 from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
 from tenants.services.saving import Saving

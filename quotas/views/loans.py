@@ -6,8 +6,8 @@ from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.http import require_POST
 
 from quotas.models import Loan
-from quotas.services.loans import end_loan, lend
-from quotas.specs.organisation import LoanSpec
+from quotas.services.loans import create_loan, end_loan
+from quotas.specs.periods import LoanSpec
 from quotas.views.pool_choices import pool_choices
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
@@ -47,7 +47,7 @@ def new_loan(request: HttpRequest) -> HttpResponse:
     form.fields["pool"].widget.choices = pool_choices(principal, scopes, form["lender"].value() or "")
 
     def act(document: dict[str, Any]) -> HttpResponse:
-        loan = lend(principal, LoanSpec.parse(document))
+        loan = create_loan(principal, LoanSpec.parse(document))
         messages.success(request, f"The loan of {loan.label} holds {loan.when}.")
         return redirect(loan.lender.url)
 
@@ -57,6 +57,6 @@ def new_loan(request: HttpRequest) -> HttpResponse:
 @require_POST
 def give_back(request: HttpRequest, pk: str) -> HttpResponse:
     principal = principal_of(request)
-    loan = end_loan(principal, get_object_or_404(Loan.objects.visible_to(principal).in_full(), pk=pk))
+    loan = end_loan(principal, get_object_or_404(Loan.objects.visible_to(principal).with_related(), pk=pk))
     messages.success(request, f"The loan of {loan.label} is {loan.state}.")
     return redirect(loan.lender.url)

@@ -9,12 +9,12 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
 from core.http.pagination import paged
-from quotas.api.views import PoolSerializer
+from quotas.api.pools import PoolSerializer
 from quotas.models import Cluster, Node, Pool
 from quotas.selectors.pool_suggestions import suggest_pools
 from quotas.selectors.pool_warnings import pool_warnings
 from quotas.services.pools import save_pool
-from quotas.specs.organisation import PoolSpec
+from quotas.specs.pools import PoolSpec
 from tenants.auth.callers import principal_of
 from tenants.models import Installation
 from tenants.services.saving import Saving

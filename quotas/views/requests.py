@@ -6,9 +6,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from quotas.models import Quota, QuotaRequest
-from quotas.selectors.approvers import deciders_of
+from quotas.selectors.approvers import deciders_by_request
 from quotas.services import requests
-from quotas.specs.organisation import QuotaRequestSpec
+from quotas.specs.extra_quota import QuotaRequestSpec
 from quotas.views.pool_choices import pool_choices
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
@@ -40,14 +40,16 @@ def new_request(request: HttpRequest) -> HttpResponse:
     form.fields["pool"].widget.choices = pool_choices(principal, scopes, form["scope"].value() or "")
 
     def act(document: dict[str, Any]) -> HttpResponse:
-        return redirect(f"/quota-requests/{requests.ask(principal, QuotaRequestSpec.parse(document)).pk}/")
+        return redirect(
+            f"/quota-requests/{requests.create_quota_request(principal, QuotaRequestSpec.parse(document)).pk}/"
+        )
 
     return form_page(request, form, act, title="Ask for more quota", button="Ask", back="/organisation/")
 
 
 def request_page(request: HttpRequest, pk: str, status: int = 200) -> HttpResponse:
     principal = principal_of(request)
-    asked = get_object_or_404(QuotaRequest.objects.visible_to(principal).in_full(), pk=pk)
+    asked = get_object_or_404(QuotaRequest.objects.visible_to(principal).with_related(), pk=pk)
     quotas = Quota.objects.filter(pool=asked.pool, scope__archived=False)
     may_decide = QuotaRequest.objects.awaiting(principal).filter(pk=pk).exists()
     above = quotas.filter(scope=asked.scope.parent).first() if may_decide else None
@@ -65,7 +67,7 @@ def request_page(request: HttpRequest, pk: str, status: int = 200) -> HttpRespon
         "temporary": held.filter(scope=asked.scope).total(),
         "given": held.filter(request=asked).order_by("-ends_at"),
         "may_decide": may_decide,
-        "deciders": deciders_of([asked]).get(asked.pk),
+        "deciders": deciders_by_request([asked]).get(asked.pk),
         "may_cancel": asked.state == QuotaRequest.State.PENDING
         and principal.can(Permission.REQUEST_QUOTA, asked.scope),
         "comment": request.POST.get("comment", ""),
@@ -76,11 +78,11 @@ def request_page(request: HttpRequest, pk: str, status: int = 200) -> HttpRespon
 @require_POST
 def act_on_request(request: HttpRequest, pk: str, action: str) -> HttpResponse:
     principal = principal_of(request)
-    asked = get_object_or_404(QuotaRequest.objects.visible_to(principal).in_full(), pk=pk)
+    asked = get_object_or_404(QuotaRequest.objects.visible_to(principal).with_related(), pk=pk)
     with noting_refusals(request) as refusals:
         if action == "cancel":
-            requests.cancel(principal, asked)
+            requests.cancel_quota_request(principal, asked)
         else:
-            decide = requests.approve if action == "approve" else requests.reject
+            decide = requests.approve_quota_request if action == "approve" else requests.reject_quota_request
             decide(principal, asked, Decision.parse({"comment": request.POST.get("comment")}))
     return request_page(request, pk, refusals[0].status) if refusals else redirect(f"/quota-requests/{pk}/")

@@ -7,7 +7,7 @@ from django.views.decorators.http import require_POST
 
 from quotas.models import TemporaryQuota
 from quotas.services import temporary
-from quotas.specs.organisation import TemporaryQuotaSpec
+from quotas.specs.extra_quota import TemporaryQuotaSpec
 from quotas.views.pool_choices import pool_choices
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
@@ -35,7 +35,7 @@ def new_temporary_quota(request: HttpRequest) -> HttpResponse:
     form.fields["pool"].widget.choices = pool_choices(principal, scopes, form["scope"].value() or "")
 
     def act(document: dict[str, Any]) -> HttpResponse:
-        given = temporary.give(principal, TemporaryQuotaSpec.parse(document))
+        given = temporary.give_temporary_quota(principal, TemporaryQuotaSpec.parse(document))
         messages.success(request, f"The temporary quota of {given.label} holds {given.until}.")
         return redirect(given.scope.url)
 
@@ -45,7 +45,7 @@ def new_temporary_quota(request: HttpRequest) -> HttpResponse:
 @require_POST
 def end_temporary_quota(request: HttpRequest, pk: str) -> HttpResponse:
     principal = principal_of(request)
-    ended = get_object_or_404(TemporaryQuota.objects.visible_to(principal).in_full(), pk=pk)
-    temporary.end_early(principal, ended)
+    ended = get_object_or_404(TemporaryQuota.objects.visible_to(principal).with_related(), pk=pk)
+    temporary.end_temporary_quota(principal, ended)
     messages.success(request, f"The temporary quota of {ended.label} has ended.")
     return redirect(ended.scope.url)

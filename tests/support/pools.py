@@ -2,11 +2,11 @@
 
 from quotas.scheduler.admission import schedule
 from quotas.scheduler.nodes import NodeState
-from quotas.scheduler.reasons import why_waiting
+from quotas.scheduler.reasons import waiting_reasons
 from quotas.scheduler.resources import ResourceRequest, Resources
-from quotas.scheduler.state import PoolState, Rules
+from quotas.scheduler.state import PoolState, SchedulingRules
 from quotas.scheduler.tree import QuotaTreeNode
-from quotas.scheduler.work import Allocation, Request
+from quotas.scheduler.work import Allocation, SchedulingRequest
 from turnwell.quantities import GIB
 
 NODE = Resources(8, 96_000, 768 * GIB)
@@ -23,11 +23,11 @@ class Bench:
             branches[key] = QuotaTreeNode(name, parent, **(quota if isinstance(quota, dict) else {"promised": quota}))
             self.keys[name] = key
         nodes = [NodeState(f"n{n}", NODE, NODE._replace(gpus=gpus)) for n, gpus in enumerate(free, start=1)]
-        self.pool, self.now, self.last_id = PoolState("h100", nodes, branches, Rules(**rules)), 0, 0
+        self.pool, self.now, self.last_id = PoolState("h100", nodes, branches, SchedulingRules(**rules)), 0, 0
 
     def request(self, project, gpus, cpu=None, workers=1, **options):
         self.last_id += 1
-        return Request(
+        return SchedulingRequest(
             self.last_id, self.keys[project], ResourceRequest(gpus, cpu, None, workers), since=self.now, **options
         )
 
@@ -38,7 +38,7 @@ class Bench:
     def running(self, project, gpus, *nodes, age=0, **options):
         request = self.request(project, gpus, workers=len(nodes), **options)
         began = self.now - age
-        self.pool.run(
+        self.pool.add_allocation(
             Allocation(request, self.pool.shapes.size(request.wanted), nodes, began, began + request.time_left)
         )
         return self.last_id
@@ -54,7 +54,7 @@ class Bench:
                 self.pool.enqueue(holding.request._replace(since=self.now))
 
     def reason(self, key):
-        return why_waiting(self.pool, self.now)[key]
+        return waiting_reasons(self.pool, self.now)[key]
 
     def branch(self, name):
         self.pool.update_shares()

@@ -7,13 +7,13 @@ from itertools import combinations
 from math import inf
 
 from quotas.scheduler.admission import schedule
-from quotas.scheduler.borrowing import pass_time
+from quotas.scheduler.borrowing import decay_recent_borrowing
 from quotas.scheduler.limits import unschedulable_reason
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import ResourceRequest, Resources
-from quotas.scheduler.state import PoolState, Rules
+from quotas.scheduler.state import PoolState, SchedulingRules
 from quotas.scheduler.tree import QuotaTreeNode
-from quotas.scheduler.work import OFTEN, Request
+from quotas.scheduler.work import MANY_PREEMPTIONS, SchedulingRequest
 from tests.support.pools import NODE
 from turnwell.quantities import GIB
 
@@ -27,8 +27,8 @@ class Books:
         self.pool = pool
         self.running = {key: replace(holding) for key, holding in pool.running.items()}
         self.staying = [holding for holding in self.running.values() if not holding.stopping]
-        self.claims = dict(pool.claims)
-        self.holds = {key: replace(hold, loans=set(hold.loans)) for key, hold in pool.holds.items()}
+        self.nominations = dict(pool.nominations)
+        self.holds = {key: replace(hold, backfilled=set(hold.backfilled)) for key, hold in pool.holds.items()}
 
     def chain(self, work):
         branch, chain = self.pool.branches[work.project], []
@@ -47,17 +47,19 @@ class Books:
         free = {name: node.offered for name, node in self.pool.nodes.items()}
         for each in work:
             for name in each.nodes:
-                free[name] -= each.size.each
+                free[name] -= each.size.per_worker
         return free
 
     def settled(self, without=()):
-        return [each for each in [*self.staying, *self.claims.values()] if each.request.id not in without]
+        return [each for each in [*self.staying, *self.nominations.values()] if each.request.id not in without]
 
     def fits(self, request, *moments, on=None):
         """Whether there is room and quota for it beside each of these lists of work."""
         size, rooms = self.pool.shapes.size(request.wanted), [self.left(work) for work in moments]
         nodes = [name for name, node in self.pool.nodes.items() if node.usable and name not in request.avoid]
-        copies = (min(size.each.copies_in(room[name]) for room in rooms) for name in nodes if on is None or name in on)
+        copies = (
+            min(size.per_worker.copies_in(room[name]) for room in rooms) for name in nodes if on is None or name in on
+        )
         return sum(copies) >= size.workers and all(
             branch.limit is None or not size.charge or used[branch] + size.charge <= branch.limit
             for used in map(self.charged, moments)
@@ -65,10 +67,10 @@ class Books:
         )
 
     def is_allowed(self, request):
-        size, work = self.pool.shapes.size(request.wanted), [*self.running.values(), *self.claims.values()]
+        size, work = self.pool.shapes.size(request.wanted), [*self.running.values(), *self.nominations.values()]
         if not size.charge:
             own = [each for each in work if each.request.project == request.project and not each.size.charge]
-            total = sum((each.size.each * each.size.workers for each in own), size.each * size.workers)
+            total = sum((each.size.per_worker * each.size.workers for each in own), size.per_worker * size.workers)
             return total.fits_in(self.pool.uncharged_cap)
         fixed = self.charged(each for each in work if not each.request.preemptible)
         return request.preemptible or all(fixed[each] + size.charge <= each.guaranteed for each in self.chain(request))
@@ -120,11 +122,11 @@ class WatchedPool(PoolState):
         self.victims[request_id] = Books(self)
         return super().release(request_id)
 
-    def add_claim(self, request_id, *rest):
+    def add_nomination(self, request_id, *rest):
         if self.victims:
             self.moves.append((self.queue[request_id], self.victims))
             self.victims = {}
-        super().add_claim(request_id, *rest)
+        super().add_nomination(request_id, *rest)
 
 
 @dataclass
@@ -148,7 +150,7 @@ class World:
             self.nodes.append((f"n{number}", size, size - foreign, number == 0 or rng.random() > 0.1))
         self.tree, self.projects = [], []
         self._grow(None, sum(size.gpus for _, size, *_ in self.nodes) + rng.choice([-4, 0, 0, 0, 6]), depth=0)
-        self.rules = Rules(min_runtime=rng.choice([0, 0, 0, 50]), hold_after=rng.choice([40, 150, inf]))
+        self.rules = SchedulingRules(min_runtime=rng.choice([0, 0, 0, 50]), hold_after=rng.choice([40, 150, inf]))
         self.rules = replace(self.rules, half_life=half_life)
         self.pool, self.now, self.last_id = self.empty_pool(), 0, 0
 
@@ -182,15 +184,15 @@ class World:
 
         pool = self.empty_pool()
         for key, branch in pool.branches.items():
-            branch.recent = self.pool.branches[key].recent
+            branch.recent_borrowing = self.pool.branches[key].recent_borrowing
         for holding in shuffled(self.pool.running):
-            pool.run(replace(holding))
+            pool.add_allocation(replace(holding))
         for request in shuffled(self.pool.queue):
             pool.enqueue(request)
-        for claim in shuffled(self.pool.claims):
-            pool.add_claim(claim.request.id, claim.nodes, claim.lenders)
+        for claim in shuffled(self.pool.nominations):
+            pool.add_nomination(claim.request.id, claim.nodes, claim.backfilled_holds)
         for hold in shuffled(self.pool.holds):
-            pool.add_hold(hold.request.id, hold.nodes, hold.loans)
+            pool.add_hold(hold.request.id, hold.nodes, hold.backfilled)
         return pool
 
     def arrive(self):
@@ -202,7 +204,7 @@ class World:
             None,
             rng.choice([1] * 6 + [2, 3]),
         )
-        request = Request(
+        request = SchedulingRequest(
             self.last_id,
             rng.choice(self.projects),
             wanted,
@@ -225,7 +227,7 @@ class World:
         for key, holding in list(self.pool.running.items()):
             if holding.stopping and self.random.random() < odds:
                 self.preemptions[key] += 1
-                often = holding.request.often_preempted or self.preemptions[key] >= OFTEN
+                often = holding.request.often_preempted or self.preemptions[key] >= MANY_PREEMPTIONS
                 self.pool.enqueue(self.pool.release(key).request._replace(since=self.now, often_preempted=often))
 
     def decide(self):
@@ -233,7 +235,7 @@ class World:
         pool.watch()
         decisions = schedule(pool, self.now)
         pool.update_shares()
-        waiting = [request for key, request in pool.queue.items() if key not in pool.claims]
+        waiting = [request for key, request in pool.queue.items() if key not in pool.nominations]
         return Step(self.now, before, Books(pool), decisions, pool.moves, waiting, replayed)
 
     def history(self, length=30):
@@ -241,7 +243,7 @@ class World:
         for _ in range(length):
             self.now += (seconds := rng.choice([0, 1, 10, 30]))
             if self.rules.half_life:
-                pass_time(pool, seconds)
+                decay_recent_borrowing(pool, seconds)
             self.let_exit(0.6)
             for key, holding in list(pool.running.items()):
                 if not holding.stopping and (rng.random() < 0.05 or holding.ends_by <= self.now):

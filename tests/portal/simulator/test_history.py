@@ -5,13 +5,13 @@ from urllib.parse import urlencode
 import pytest
 from django.utils import timezone
 
-from portal.simulator.figures import figures_of
+from portal.simulator.figures import compute_figures
 from portal.simulator.jobs import read_jobs
-from portal.simulator.notes import notes_on
+from portal.simulator.notes import notes_for_figures
 from portal.simulator.omissions import unreplayed_changes
-from portal.simulator.replay import replay
+from portal.simulator.replay import run_replay
 from portal.simulator.site import build_site
-from portal.simulator.usage import Usage, compare_with_usage
+from portal.simulator.usage import RecordedUsage, compare_with_usage
 from portal.sitefile.specs import parse_site
 from tests.support.clock import hours_pass
 from workloads.models import Attempt, Workload
@@ -55,10 +55,10 @@ def replayed(cast, last):
     """The figures of the present site, and the GPU-hours that the Usage report has for the same period."""
     reply = cast.admin.call("GET", f"history/jobs/?last={last}")
     jobs = reply.getvalue()
-    result = replay(build_site([parse_site(cast.admin.get("history/site/"))]), read_jobs(jobs), 300, int)
-    usage = compare_with_usage(result, Usage.of_history(jobs, reply.headers))
+    result = run_replay(build_site([parse_site(cast.admin.get("history/site/"))]), read_jobs(jobs), 300, int)
+    usage = compare_with_usage(result, RecordedUsage.of_history(jobs, reply.headers))
     report = cast.admin.get(f"usage/report/?{urlencode({name: usage[name] for name in ('since', 'until')})}")
-    return figures_of(result) | {"usage": usage, "not_replayed": []}, report["total"]["gpu_hours"]
+    return compute_figures(result) | {"usage": usage, "not_replayed": []}, report["total"]["gpu_hours"]
 
 
 def test_the_present_side_has_the_gpu_hours_of_usage_also_with_work_from_before_the_period(cast, workers):
@@ -69,7 +69,7 @@ def test_the_present_side_has_the_gpu_hours_of_usage_also_with_work_from_before_
     figures, reported = replayed(cast, "24h")
     assert (figures["jobs"], figures["timed_out"], figures["max_wait_s"]) == (3, 0, 0)
     assert figures["gpu_hours"] == figures["usage"]["gpu_hours"] == round(reported, 1) == 2 * 4 + 4 + 24
-    assert notes_on(figures)[-1].endswith("and so has the replay of the present site.")
+    assert notes_for_figures(figures)[-1].endswith("and so has the replay of the present site.")
 
 
 def test_a_difference_from_usage_is_given_by_cause(cast, workers):
@@ -80,7 +80,7 @@ def test_a_difference_from_usage_is_given_by_cause(cast, workers):
     assert (figures["gpu_hours"], figures["usage"]["gpu_hours"], round(reported, 1)) == (2, 23, 23)
     assert (
         "the present site has 2.0. Of the difference, 15.0 are of jobs that the present site could not run; 6.0"
-        in (notes_on(figures)[-1])
+        in (notes_for_figures(figures)[-1])
     )
 
 

@@ -4,10 +4,10 @@ import pytest
 
 from quotas.scheduler.admission import schedule
 from quotas.scheduler.estimates import estimate_starts
-from quotas.scheduler.fair_order import places
+from quotas.scheduler.fair_order import queue_order
 from quotas.scheduler.limits import unschedulable_reason
 from quotas.scheduler.resources import ResourceRequest
-from quotas.scheduler.work import NEW_NODE, Request
+from quotas.scheduler.work import NEW_NODE, SchedulingRequest
 from tests.support.pools import NODE, Bench
 from tests.support.worlds import World
 
@@ -46,7 +46,7 @@ def test_inside_a_project_priority_comes_before_age():
     pool = bench(free=(8,))
     keys = [pool.ask("llm", 8, priority=priority) for priority in (0, 1, 1)]
     assert list(pool.decide().starts) == [keys[1]]
-    assert places(pool.pool) == [keys[2], keys[0]]
+    assert queue_order(pool.pool) == [keys[2], keys[0]]
 
 
 def test_work_within_a_guarantee_goes_before_older_and_more_urgent_borrowing():
@@ -129,7 +129,7 @@ def test_what_is_refused_as_impossible_could_not_start_in_an_empty_pool():
     for seed in range(300):
         world, rng = World(seed), random.Random(seed)
         wanted = ResourceRequest(rng.randint(0, 9), rng.choice([None, 500, 40_000]), None, rng.randint(1, 3))
-        request = Request(1, rng.choice(world.projects), wanted, preemptible=rng.random() < 0.5)
+        request = SchedulingRequest(1, rng.choice(world.projects), wanted, preemptible=rng.random() < 0.5)
         if unschedulable_reason(world.pool, request):
             refused += 1
             world.pool.enqueue(request)
@@ -161,7 +161,7 @@ def test_the_place_in_line_is_the_order_in_which_work_then_starts():
     for project in "vision", "vision", "llm", "llm", "llm", "llm":
         pool.ask(project, 2 if project == "llm" else 1)
     pool.exit(blocker)
-    line = places(pool.pool)
+    line = queue_order(pool.pool)
     assert line[:2] == [4, 5]
     assert list(pool.decide().starts) == line[:5]
 

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quotas.scheduler.borrowing import Span, catch_up, pass_time
+from quotas.scheduler.borrowing import UsageSpan, decay_recent_borrowing, update_recent_borrowing
 from tests.support.pools import Bench
 from turnwell.cli import main
 
@@ -86,7 +86,7 @@ def test_borrowing_moves_only_the_surplus(teams):
     def shares(remembering):
         bench = Bench({f"t{n}": {"promised": team[0], "weight": team[2]} for n, team in enumerate(teams)})
         for number, (_, demand, _, recent) in enumerate(teams):
-            bench.pool.branches[number].recent = recent * remembering
+            bench.pool.branches[number].recent_borrowing = recent * remembering
             for _ in range(demand):
                 bench.ask(f"t{number}", 1)
         return [bench.branch(f"t{number}").share for number in range(len(teams))]
@@ -99,12 +99,14 @@ def test_borrowing_moves_only_the_surplus(teams):
 def test_catching_up_from_what_ran_equals_having_watched():
     watched, told = (Bench({"lab": 4, "lab/a": 2, "lab/b": 2}, half_life=100) for _ in range(2))
     key = watched.running("a", 8, "n1")
-    pass_time(watched.pool, 100)
-    assert (watched.branch("a").recent, watched.branch("lab").recent) == (3, 2)
+    decay_recent_borrowing(watched.pool, 100)
+    assert (watched.branch("a").recent_borrowing, watched.branch("lab").recent_borrowing) == (3, 2)
     watched.running("b", 3, "n2")
-    pass_time(watched.pool, 50)
+    decay_recent_borrowing(watched.pool, 50)
     watched.exit(key)
-    pass_time(watched.pool, 70)
-    catch_up(told.pool, 0, 220, [Span(told.keys["a"], 8, -5, 150), Span(told.keys["b"], 3, 100, 220)])
+    decay_recent_borrowing(watched.pool, 70)
+    update_recent_borrowing(
+        told.pool, 0, 220, [UsageSpan(told.keys["a"], 8, -5, 150), UsageSpan(told.keys["b"], 3, 100, 220)]
+    )
     for name in "lab", "a", "b":
-        assert told.branch(name).recent == pytest.approx(watched.branch(name).recent)
+        assert told.branch(name).recent_borrowing == pytest.approx(watched.branch(name).recent_borrowing)

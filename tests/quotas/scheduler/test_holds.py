@@ -1,9 +1,9 @@
 import pytest
 
-from quotas.scheduler.admission import Cause
+from quotas.scheduler.admission import PreemptionCause
 from quotas.scheduler.resources import ResourceRequest
-from quotas.scheduler.simulation import Job, Simulation
-from quotas.scheduler.work import Request
+from quotas.scheduler.simulation import SimulatedJob, Simulation
+from quotas.scheduler.work import SchedulingRequest
 from tests.support.pools import Bench
 
 
@@ -36,7 +36,7 @@ def test_held_gpus_are_lent_to_preemptible_work_which_is_stopped_when_the_holder
     loan = pool.ask("llm", 2)
     assert loan in pool.decide().starts
     pool.exit(blocker)
-    assert {key: stop.cause for key, stop in pool.decide().stops.items()} == {loan: Cause.LOAN}
+    assert {key: stop.cause for key, stop in pool.decide().stops.items()} == {loan: PreemptionCause.BACKFILL}
     pool.exit(loan)
     assert list(pool.decide().starts) == [holder]
 
@@ -48,7 +48,7 @@ def test_held_gpus_are_not_lent_to_work_that_fits_elsewhere():
     pool.decide(after=600)
     small = pool.ask("llm", 2)
     assert pool.decide().starts[small].nodes == ("n2",)
-    assert not pool.pool.holds[key].loans
+    assert not pool.pool.holds[key].backfilled
 
 
 def test_work_that_ends_soon_enough_backfills_even_from_behind_in_its_line():
@@ -59,7 +59,7 @@ def test_work_that_ends_soon_enough_backfills_even_from_behind_in_its_line():
         "The room on n1 that it needs is held for larger work that has waited long. "
         "Work that is preemptible or limited to 1h may use it meanwhile."
     )
-    assert not pool.pool.holds[holder].loans
+    assert not pool.pool.holds[holder].backfilled
 
 
 def test_no_time_limit_is_short_enough_where_nobody_knows_when_the_holder_starts():
@@ -116,7 +116,7 @@ def test_p5_room_accumulates_for_large_work_under_a_stream_of_small_work(quota, 
     pool, simulation = Bench({"llm": quota}, free=[8] * nodes).pool, Simulation()
     arrivals = sorted([(60 * minute, 1) for minute in range(1000)] + [(630, 8)])
     simulation.submit(
-        Job(Request(key, 0, ResourceRequest(gpus), preemptible=preemptible, since=at), [pool], 300)
+        SimulatedJob(SchedulingRequest(key, 0, ResourceRequest(gpus), preemptible=preemptible, since=at), [pool], 300)
         for key, (at, gpus) in enumerate(arrivals)
     )
     list(simulation.steps())

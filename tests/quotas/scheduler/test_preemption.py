@@ -1,5 +1,5 @@
-from quotas.scheduler.admission import Cause
-from quotas.scheduler.reasons import why_stopped
+from quotas.scheduler.admission import PreemptionCause
+from quotas.scheduler.reasons import preemption_reason
 from tests.support.pools import Bench
 
 
@@ -13,7 +13,7 @@ def test_the_owner_stops_the_borrower_that_loses_least_and_starts_when_it_has_go
     key = pool.ask("llm", 8)
     decisions = pool.decide()
     assert (list(decisions.stops), decisions.starts) == ([young], {})
-    assert why_stopped(pool.pool, pool.pool.running[young], decisions.stops[young]) == (
+    assert preemption_reason(pool.pool, pool.pool.running[young], decisions.stops[young]) == (
         "Preempted: vision was using 16 h100 GPUs on a guarantee of 8, and another project needs its own back."
     )
     assert pool.reason(key) == "Room for 8 GPUs is kept for it on n2. It starts when 1 workload there has stopped."
@@ -79,7 +79,7 @@ def test_a_claimant_within_its_share_stops_only_those_above_theirs():
     for _ in range(4):
         pool.ask("llm", 4)
     stops = pool.decide().stops
-    assert [stop.cause for stop in stops.values()] == [Cause.SHARE] * 2
+    assert [stop.cause for stop in stops.values()] == [PreemptionCause.SHARE] * 2
     pool.exit(*stops)
     assert not pool.decide().stops
     assert (pool.branch("llm").used, pool.branch("vision").used) == (8, 8)
@@ -117,7 +117,7 @@ def test_priority_counts_strictly_and_only_inside_a_project():
     pool.ask("llm", 8, priority=1)
     assert not stopped(pool)
     pool.ask("llm", 8, priority=2)
-    assert {key: stop.cause for key, stop in pool.decide().stops.items()} == {own: Cause.PRIORITY}
+    assert {key: stop.cause for key, stop in pool.decide().stops.items()} == {own: PreemptionCause.PRIORITY}
 
 
 def test_urgent_work_can_stop_its_own_projects_and_a_borrower_in_one_move():

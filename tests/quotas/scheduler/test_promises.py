@@ -10,8 +10,8 @@ import pytest
 from quotas.scheduler.admission import schedule
 from quotas.scheduler.holds import FIRM_AFTER
 from quotas.scheduler.resources import ResourceRequest
-from quotas.scheduler.simulation import Job, Simulation
-from quotas.scheduler.work import Request
+from quotas.scheduler.simulation import SimulatedJob, Simulation
+from quotas.scheduler.work import SchedulingRequest
 from tests.support.worlds import World
 
 SEEDS = range(int(os.environ.get("TURNWELL_TEST_SEEDS", 120)))
@@ -28,7 +28,7 @@ def no_start_overfills_a_node_or_passes_a_limit(step):
 
 
 def a_gang_starts_whole_or_not_at_all(step):
-    for work in *step.decisions.starts.values(), *step.after.claims.values():
+    for work in *step.decisions.starts.values(), *step.after.nominations.values():
         assert len(work.nodes) == work.request.wanted.workers
         yield len(work.nodes) > 1
 
@@ -48,7 +48,7 @@ def a_branch_within_its_guarantee_loses_nothing(step):
         victim, load = books.running[key], books.charged(books.settled())
         assert step.now - victim.started_at >= books.pool.rules.min_runtime
         assert not claimant.guest
-        if any(key in hold.loans for hold in books.holds.values()):
+        if any(key in hold.backfilled for hold in books.holds.values()):
             continue
         if victim.request.project == claimant.project:
             assert victim.request.priority < claimant.priority
@@ -87,16 +87,18 @@ def freed_room_is_kept_for_the_claimant(step):
     books = step.after
     assert all(min(room) >= 0 for room in books.left(books.settled()).values())
     assert all(branch.limit is None or used <= branch.limit for branch, used in books.charged(books.settled()).items())
-    for key in step.before.claims:
+    for key in step.before.nominations:
         # Once it has started it is work like any other, which a stronger right can stop.
-        assert key in books.claims or key in step.decisions.starts or any(key in victims for _, victims in step.moves)
+        assert (
+            key in books.nominations or key in step.decisions.starts or any(key in victims for _, victims in step.moves)
+        )
         yield key in step.decisions.starts
 
 
 def nothing_idles_while_work_that_fits_waits(step):
     books = step.after
     unheld = books.pool.nodes.keys() - {name for hold in books.holds.values() for name in hold.nodes}
-    for request in [*step.waiting, *(claim.request for claim in books.claims.values())]:
+    for request in [*step.waiting, *(claim.request for claim in books.nominations.values())]:
         limited = {branch for branch in books.chain(request) if branch.limit is not None or not request.preemptible}
         quota_is_held = any(limited.intersection(books.chain(hold.request)) for hold in books.holds.values())
         if books.is_allowed(request) and not quota_is_held:
@@ -176,18 +178,20 @@ def test_work_within_its_share_is_not_starved_by_an_endless_stream_of_smaller_wo
         world.rules = replace(world.rules, hold_after=40)
         pool, simulation = world.empty_pool(), Simulation()
         wanted = ResourceRequest(rng.choice([2, 4, 4, 8]), workers=rng.choice([1, 1, 2]))
-        large = Request(0, rng.choice(world.projects), wanted, preemptible=rng.random() < 0.7, since=50)
+        large = SchedulingRequest(0, rng.choice(world.projects), wanted, preemptible=rng.random() < 0.7, since=50)
         if not world.could_run(large):
             continue
-        simulation.submit([Job(large, [pool], 10)])
+        simulation.submit([SimulatedJob(large, [pool], 10)])
         kinds = [
-            Request(0, project, ResourceRequest(1), preemptible=draw > 0)
+            SchedulingRequest(0, project, ResourceRequest(1), preemptible=draw > 0)
             for project in world.projects
             for draw in range(5)
         ]
         kinds = [kind for kind in kinds if world.could_run(kind)]
         for key in range(1, 800):
-            simulation.submit([Job(rng.choice(kinds)._replace(id=key, since=2 * key), [pool], rng.uniform(20, 100))])
+            simulation.submit(
+                [SimulatedJob(rng.choice(kinds)._replace(id=key, since=2 * key), [pool], rng.uniform(20, 100))]
+            )
         project, charge, entitled_since = pool.branches[large.project], pool.shapes.size(wanted).charge, 50
         for now in simulation.steps():
             if any(holding.request.id == 0 for holding in simulation.started):

@@ -1,7 +1,7 @@
 import pytest
 
 from quotas.scheduler.resources import ResourceRequest, Resources
-from quotas.scheduler.sizing import Shapes
+from quotas.scheduler.sizing import NodeShapes
 from tests.support.pools import NODE
 from turnwell.quantities import GIB
 
@@ -17,17 +17,17 @@ from turnwell.quantities import GIB
     ],
 )
 def test_cpu_and_memory_are_no_way_around_quota(wanted, charge):
-    assert Shapes([NODE]).size(wanted).charge == charge
+    assert NodeShapes([NODE]).size(wanted).charge == charge
 
 
 def test_defaults_are_the_gpus_part_of_a_node_less_a_margin():
-    assert Shapes([NODE]).size(ResourceRequest(4)).each.cpu == 43_200
-    assert Shapes([NODE]).size(ResourceRequest(0)).each == Resources(0, 1000, 2 * GIB)
-    assert Shapes([Resources(16, 1000, 3 * GIB)]).size(ResourceRequest(0)).charge == 0
+    assert NodeShapes([NODE]).size(ResourceRequest(4)).per_worker.cpu == 43_200
+    assert NodeShapes([NODE]).size(ResourceRequest(0)).per_worker == Resources(0, 1000, 2 * GIB)
+    assert NodeShapes([Resources(16, 1000, 3 * GIB)]).size(ResourceRequest(0)).charge == 0
 
 
 def test_in_a_pool_without_gpus_quota_counts_cpus():
-    shapes = Shapes([Resources(0, 32_000, 128 * GIB)])
+    shapes = NodeShapes([Resources(0, 32_000, 128 * GIB)])
     assert shapes.unit == "CPU"
     assert [
         shapes.size(wanted).charge

@@ -4,7 +4,7 @@ import pytest
 from django.utils import timezone
 
 from quotas.models import QuotaRequest
-from quotas.services.requests import keep_dates
+from quotas.services.requests import expire_requests_and_temporary_quota
 
 
 def ask(caller, status=201, **fields):
@@ -25,7 +25,7 @@ def quota(cast, path, pool="h100"):
 
 def its_day_comes(key):
     QuotaRequest.objects.filter(pk=key).update(until=timezone.now() - timedelta(days=3))
-    keep_dates()
+    expire_requests_and_temporary_quota()
 
 
 def test_a_request_is_decided_one_level_up_and_undone_on_its_date(cast):
@@ -44,7 +44,7 @@ def test_a_request_is_decided_one_level_up_and_undone_on_its_date(cast):
     decide(cast.head, key, status=409)
 
     its_day_comes(key)
-    keep_dates()
+    expire_requests_and_temporary_quota()
     assert (quota(cast, "projects/llm/"), cast.lead.get(f"quota-requests/{key}/")["state"]) == ((8, 12), "ended")
 
 

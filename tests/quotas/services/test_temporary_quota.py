@@ -1,8 +1,8 @@
 import pytest
 
 from quotas.models import Pool
-from quotas.selectors.pool_state import empty_pool
-from quotas.services.requests import keep_dates
+from quotas.selectors.pool_state import empty_pool_state
+from quotas.services.requests import expire_requests_and_temporary_quota
 from tests.support.clock import Clock
 from tests.support.confirming import confirmed
 
@@ -18,7 +18,7 @@ def clock(cast, monkeypatch):
 
 def in_force(pool="h100"):
     """The guarantees and limits that the scheduler goes by."""
-    branches = empty_pool(Pool.objects.get(name=pool)).branches.values()
+    branches = empty_pool_state(Pool.objects.get(name=pool)).branches.values()
     return {branch.name: (branch.promised, branch.limit) for branch in branches}
 
 
@@ -56,7 +56,7 @@ def test_what_a_department_passes_on_by_an_edit_goes_back_exactly_and_its_people
 
     clock.go_to(FEBRUARY)
     assert in_force() == AS_SET  # by the clock, before any sweep
-    keep_dates()
+    expire_requests_and_temporary_quota()
     assert in_force() == AS_SET
     assert "8 more in h100 for llm has ended. llm is now guaranteed 8" in told(cast.lead, workers)
     assert "8 more in h100 for research has ended" in told(cast.head, workers)

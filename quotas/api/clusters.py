@@ -1,0 +1,36 @@
+from typing import Any
+
+from rest_framework import serializers
+
+from quotas.models import Cluster
+from quotas.services.pools import save_cluster
+from quotas.specs.clusters import ClusterSpec
+from tenants.api.base import NamedResource, NamedSerializer
+
+
+class PrometheusSerializer(serializers.Serializer[Cluster]):
+    url = serializers.SerializerMethodField()
+    token = serializers.CharField(source="prometheus_token.name", allow_null=True)
+
+    def get_url(self, cluster: Cluster) -> str | None:
+        return cluster.prometheus_url or None
+
+
+class ClusterSerializer(NamedSerializer):
+    address = serializers.CharField()
+    prometheus = PrometheusSerializer(source="*")
+    activity_error = serializers.CharField(help_text="Why the last reading of its GPUs' activity gave nothing.")
+    seen_at = serializers.DateTimeField(allow_null=True)
+    trouble = serializers.CharField(source="unavailable_reason")
+
+    passing = "seen_at", "trouble"
+
+    def get_fields(self) -> dict[str, Any]:
+        # A serializer has an attribute of its own called `context`.
+        return super().get_fields() | {"context": serializers.CharField()}
+
+
+class ClusterViewSet(NamedResource):
+    queryset = Cluster.objects.select_related("prometheus_token")
+    serializer_class = ClusterSerializer
+    noun, entry, save = "cluster", ClusterSpec, save_cluster

@@ -1,0 +1,40 @@
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from quotas.selectors.unmanaged_pods import visible_unmanaged_pods
+from tenants.api.base import query, unpaged, whole_list
+from tenants.api.filters import (
+    WholeQuery,
+)
+from tenants.auth.callers import principal_of
+
+
+class UnmanagedPodSerializer(serializers.Serializer[Any]):
+    name = serializers.CharField()
+    project = serializers.CharField(source="project.name")
+    namespace = serializers.CharField(source="project.namespace")
+    pool = serializers.CharField(source="pool.name")
+    node = serializers.CharField()
+    gpus = serializers.IntegerField(source="resources.gpus")
+
+
+class UnmanagedPodsView(APIView):
+    """GPU pods that others have started in projects' bound namespaces."""
+
+    @extend_schema(
+        summary="List unmanaged pods", responses=whole_list(UnmanagedPodSerializer), parameters=[query(WholeQuery)]
+    )
+    def get(self, request: Request) -> Response:
+        principal, asked = principal_of(request), WholeQuery.of(request.GET)
+        is_inside = asked.branch(principal)
+        pods = [
+            pod
+            for pod in visible_unmanaged_pods(principal)
+            if is_inside(pod.project) and asked.has_pool(pod.pool.name) and asked.finds(pod.name)
+        ]
+        return unpaged(UnmanagedPodSerializer, pods)

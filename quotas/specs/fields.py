@@ -1,0 +1,34 @@
+"""The types of fields that several specs share."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
+
+from turnwell.schema import any_case, decimal_number, described_validator, matches_pattern, whole_number
+
+_DNS_LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
+_DOMAIN = rf"(?=[^/]{{1,253}}/){_DNS_LABEL}(?:\.{_DNS_LABEL})*/"
+_WORD = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
+LabelKey = Annotated[str, matches_pattern(f"(?:{_DOMAIN})?{_WORD}", "a label's key, such as nvidia.com/gpu.product")]
+LabelValue = Annotated[
+    str, matches_pattern(f"(?:{_WORD})?", "a label's value: use up to 63 letters, digits, -, _ and .")
+]
+ResourceName = Annotated[str, matches_pattern(f"{_DOMAIN}{_WORD}", "a resource's name, such as nvidia.com/gpu")]
+Namespace = Annotated[str, matches_pattern(_DNS_LABEL, "a namespace: use up to 63 lowercase letters, digits and -")]
+ObjectName = Annotated[
+    str,
+    matches_pattern(rf"(?=.{{1,253}}$){_DNS_LABEL}(?:\.{_DNS_LABEL})*", "a name of lowercase letters, digits, - and ."),
+]
+Image = Annotated[str, matches_pattern(r"[A-Za-z0-9][\w.:/@-]{0,511}", "an image, such as nvcr.io/nvidia/nemo:25.02")]
+Folder = Annotated[str, matches_pattern(r"/[^\x00-\x1f]{0,1023}", "an absolute path, such as /workspace")]
+PriorityName = Annotated[Literal["low", "normal", "high"], any_case]
+Percent = Annotated[
+    int,
+    whole_number(1, 100),
+    described_validator(lambda value: str(value).strip().removesuffix("%"), pattern="^[0-9]+%?$"),
+]
+Price = Annotated[float, decimal_number(0, 10**9)]
+
+
+def case_insensitive(*choices: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {choice.lower(): choice for choice in choices}.get(str(value).lower(), value))
