@@ -8,8 +8,8 @@ from zoneinfo import available_timezones
 from django.http import HttpRequest
 from pydantic import AfterValidator
 
-from turnwell.errors import quoted, suggest
-from turnwell.schema import line
+from turnwell.errors import quoted, suggest_names
+from turnwell.schema import single_line
 
 ZONE_COOKIE = "turnwell-zone"  # the pages' script sets it to the browser's
 
@@ -30,10 +30,10 @@ def browser_zone(request: HttpRequest) -> str:
 def _zone(name: str) -> str:
     if found := known_zone(name):
         return found
-    near = suggest(name, _zones().values())
+    near = suggest_names(name, _zones().values())
     raise ValueError(
         f"{quoted(name)} is not a time zone. {near if near.endswith('?') else 'Name it like Europe/Paris.'}"
     )
 
 
-ZoneName = Annotated[str, line(100), AfterValidator(_zone)]
+ZoneName = Annotated[str, single_line(100), AfterValidator(_zone)]

@@ -8,7 +8,7 @@ from typing import TypeVar
 from django.db.models import Max, Model, QuerySet
 from django.http import HttpRequest, StreamingHttpResponse
 
-from core.http.streaming import release_database, streamed
+from core.http.streaming import release_database, streaming_response
 
 M = TypeVar("M", bound=Model)
 Row = Sequence[object]
@@ -16,7 +16,7 @@ Row = Sequence[object]
 BATCH_SIZE = 1000
 
 
-def batches_of(rows: QuerySet[M]) -> Iterator[list[M]]:
+def iterate_batches(rows: QuerySet[M]) -> Iterator[list[M]]:
     """The rows by rising id. Each batch is a query of its own, so no cursor stays open between two.
 
     Rows that are added after the first batch is read are left out, or an export of a busy table might never end.
@@ -53,4 +53,7 @@ def csv_response(
         finally:
             release_database(request)
 
-    return streamed(request, chunks(), "text/csv; charset=utf-8", headers)
+    return streaming_response(request, chunks(), "text/csv; charset=utf-8", headers)
+
+
+batches_of = iterate_batches  # MOVED

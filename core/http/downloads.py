@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
-from core.http.streaming import streamed
+from core.http.streaming import streaming_response
 
 # Only what can carry no script is ever shown as what it is.
-PICTURES = {
+IMAGE_TYPES = {
     ".png": "image/png",
     ".jpg": "image/jpeg",
     ".jpeg": "image/jpeg",
@@ -18,15 +18,22 @@ PICTURES = {
 }
 
 
-def picture_type(path: str) -> str | None:
-    return PICTURES.get(posixpath.splitext(path)[1].lower())
+def image_content_type(path: str) -> str | None:
+    return IMAGE_TYPES.get(posixpath.splitext(path)[1].lower())
 
 
-def download(request: HttpRequest, path: str, size: int, chunks: Iterator[bytes]) -> StreamingHttpResponse:
+def download_response(request: HttpRequest, path: str, size: int, chunks: Iterator[bytes]) -> StreamingHttpResponse:
     name = "".join(letter if letter.isprintable() else "_" for letter in posixpath.basename(path))
     headers = {
         "Content-Length": str(size),
         "Content-Disposition": content_disposition_header(True, name),
         "Content-Security-Policy": "sandbox; default-src 'none'",
     }
-    return streamed(request, chunks, picture_type(path) or "application/octet-stream", headers)
+    return streaming_response(request, chunks, image_content_type(path) or "application/octet-stream", headers)
+
+
+download = download_response  # MOVED
+
+PICTURES = IMAGE_TYPES  # MOVED
+
+picture_type = image_content_type  # MOVED

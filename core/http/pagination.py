@@ -7,23 +7,23 @@ from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Lower
 from django.http import HttpRequest
 
-from turnwell.errors import Invalid, unknown
+from turnwell.errors import Invalid, unknown_name_message
 
-PAGE = 50
+PAGE_SIZE = 50
 MAX_PAGES = 200  # the database passes over all the rows before a page
-BY_NAME: dict[str, list[Any]] = {"name": [Lower("name").asc()]}
-BY_SCOPE = BY_NAME | {"scope": [Lower("scope__name").asc()]}
+NAME_SORT: dict[str, list[Any]] = {"name": [Lower("name").asc()]}
+NAME_AND_SCOPE_SORTS = NAME_SORT | {"scope": [Lower("scope__name").asc()]}
 
 
-def newest_first(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, Any]:
+def newest_first_page(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, Any]:
     """Template context for one page. Paging by id costs the same on the last page as on the first."""
     if before := _number(request, "before"):
         rows = rows.filter(pk__lt=before)
-    page = list(rows.order_by("-pk")[: PAGE + 1])
-    return {"rows": page[:PAGE], "older": page[PAGE - 1].pk if len(page) > PAGE else None}
+    page = list(rows.order_by("-pk")[: PAGE_SIZE + 1])
+    return {"rows": page[:PAGE_SIZE], "older": page[PAGE_SIZE - 1].pk if len(page) > PAGE_SIZE else None}
 
 
-def paged(request: HttpRequest, rows: Sequence[Any] | QuerySet[Any], size: int = PAGE) -> dict[str, Any]:
+def numbered_page(request: HttpRequest, rows: Sequence[Any] | QuerySet[Any], size: int = PAGE_SIZE) -> dict[str, Any]:
     number = min(_number(request, "page") or 1, MAX_PAGES)
     page = list(rows[(number - 1) * size : number * size + 1])
     has_more = len(page) > size
@@ -35,11 +35,11 @@ def paged(request: HttpRequest, rows: Sequence[Any] | QuerySet[Any], size: int =
     }
 
 
-def sort_of(request: HttpRequest, choices: Mapping[str, Any], default: str) -> tuple[str, bool]:
+def parse_sort(request: HttpRequest, choices: Mapping[str, Any], default: str) -> tuple[str, bool]:
     """The column, and whether it is the other way round."""
     asked = request.GET.get("sort", "").strip().lower() or default
     if (name := asked.removeprefix("-")) not in choices:
-        raise Invalid.at("sort", unknown("column", name, choices))
+        raise Invalid.at("sort", unknown_name_message("column", name, choices))
     return name, asked != name
 
 
@@ -47,15 +47,15 @@ def sorted_page(
     request: HttpRequest, rows: QuerySet[Any], sorts: Mapping[str, Sequence[Any]], default: str = "-created"
 ) -> dict[str, Any]:
     """`sorts` has each column's rising order. `created` is always one."""
-    name, is_falling = sort_of(request, {"created": [], **sorts}, default)
+    name, is_falling = parse_sort(request, {"created": [], **sorts}, default)
     context = {"sort": f"-{name}" if is_falling else name, "q": request.GET.get("q", "").strip()}
     if name == "created" and is_falling:
-        return context | newest_first(request, rows)
+        return context | newest_first_page(request, rows)
     ordered = rows.order_by(*sorts.get(name, ()), F("pk").asc())
-    return context | paged(request, ordered.reverse() if is_falling else ordered)
+    return context | numbered_page(request, ordered.reverse() if is_falling else ordered)
 
 
-def searched(request: HttpRequest, rows: QuerySet[Any], *fields: str) -> Any:
+def apply_search(request: HttpRequest, rows: QuerySet[Any], *fields: str) -> Any:
     if not (text := request.GET.get("q", "").strip()[:200]):
         return rows
     return rows.filter(Q(*((f"{field}__icontains", text) for field in fields), _connector=Q.OR))
@@ -64,3 +64,22 @@ def searched(request: HttpRequest, rows: QuerySet[Any], *fields: str) -> Any:
 def _number(request: HttpRequest, name: str) -> int:
     text = request.GET.get(name, "")
     return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else 0
+
+
+BY_NAME = NAME_SORT  # MOVED
+
+BY_SCOPE = NAME_AND_SCOPE_SORTS  # MOVED
+
+PAGE = PAGE_SIZE  # MOVED
+
+newest_first = newest_first_page  # MOVED
+
+paged = numbered_page  # MOVED
+
+sort_of = parse_sort  # MOVED
+
+searched = apply_search  # MOVED
+
+
+def text_search(text: str, *fields: str) -> Q:
+    return Q(*((f"{field}__icontains", text) for field in fields), _connector=Q.OR)

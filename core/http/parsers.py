@@ -18,7 +18,7 @@ class JsonParser(BaseParser):
         return read_json(stream.read())
 
 
-class IgnoreAccept(DefaultContentNegotiation):
+class FixedFormatNegotiation(DefaultContentNegotiation):
     """Each route has one format, whatever the caller's Accept header prefers."""
 
     def select_renderer(
@@ -26,3 +26,6 @@ class IgnoreAccept(DefaultContentNegotiation):
     ) -> tuple[BaseRenderer, str]:
         renderer = next(iter(renderers))
         return renderer, renderer.media_type
+
+
+IgnoreAccept = FixedFormatNegotiation  # MOVED

@@ -9,7 +9,9 @@ from django.db import connection
 from django.http import HttpRequest, StreamingHttpResponse
 
 
-def streamed(request: HttpRequest, chunks: Iterator[bytes], content_type: str, headers: Any) -> StreamingHttpResponse:
+def streaming_response(
+    request: HttpRequest, chunks: Iterator[bytes], content_type: str, headers: Any
+) -> StreamingHttpResponse:
     release_database(request)
     # Under ASGI, Django would read an ordinary iterator to its end before sending anything.
     content = _one_at_a_time(chunks) if isinstance(request, ASGIRequest) else chunks
@@ -28,3 +30,6 @@ async def _one_at_a_time(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
             yield chunk
     finally:
         await sync_to_async(getattr(chunks, "close", lambda: None))()
+
+
+streamed = streaming_response  # MOVED

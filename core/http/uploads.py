@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from core.http.streaming import release_database
 from turnwell.errors import Invalid
 
-ARRIVING = "turnwell.body"  # in the ASGI scope of an upload: a function that waits for its next piece
+BODY_READER_KEY = "turnwell.body"  # in the ASGI scope of an upload: a function that waits for its next piece
 
 
 class Upload:
@@ -15,7 +15,9 @@ class Upload:
 
     def __init__(self, request: HttpRequest) -> None:
         self._request, self._pending = request, bytearray()
-        self._next: Callable[[], bytes] = getattr(request, "scope", {}).get(ARRIVING) or (lambda: request.read(2**18))
+        self._next: Callable[[], bytes] = getattr(request, "scope", {}).get(BODY_READER_KEY) or (
+            lambda: request.read(2**18)
+        )
         length = request.headers.get("Content-Length", "")
         if request.headers.get("Transfer-Encoding") == "chunked" and not self._next():
             length = "0"  # so the requests library sends an empty file
@@ -44,3 +46,6 @@ class Upload:
                 raise Invalid.at("", "The upload broke off, so nothing was saved.")
             self._left -= len(piece)
             yield piece
+
+
+ARRIVING = BODY_READER_KEY  # MOVED

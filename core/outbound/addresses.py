@@ -44,7 +44,7 @@ def is_public(address: Address) -> bool:
 
 
 @dataclass(frozen=True)
-class Allowance:
+class AllowedDestination:
     """A host's name, all names under a domain, or a range of addresses. Without a port, it is for every port."""
 
     where: str | IPv4Network | IPv6Network
@@ -86,8 +86,11 @@ class Allowance:
         return not isinstance(self.where, str) and self.port in (None, port) and unwrapped(address) in self.where
 
 
-def literal(host: str) -> Address | None:
+def parse_ip_literal(host: str) -> Address | None:
     try:
         return ip_address(host.partition("%")[0])
     except ValueError:
         return None
+
+
+Allowance = AllowedDestination  # MOVED

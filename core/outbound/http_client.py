@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
-from core.outbound.ssrf import Deadline, NotAllowed, ProxyRefused, SsrfGuard, port_of
+from core.outbound.ssrf import AddressNotAllowed, Deadline, ProxyRefused, SsrfGuard, port_of
 from turnwell import __version__
 
 SECONDS = 10.0
@@ -21,7 +21,7 @@ _MAX_WAIT = 3600
 
 
 @dataclass(frozen=True)
-class Answer:
+class PostResult:
     """It holds no text of the receiver's, and nothing of the address."""
 
     status: int | None = None
@@ -38,11 +38,11 @@ class _TooLong(Exception):
     pass
 
 
-def post(guard: SsrfGuard, url: str, body: bytes, headers: Mapping[str, str]) -> Answer:
+def post(guard: SsrfGuard, url: str, body: bytes, headers: Mapping[str, str]) -> PostResult:
     try:
         return _exchange(guard, url, body, headers)
-    except NotAllowed as refusal:
-        return Answer(error=refusal.detail)
+    except AddressNotAllowed as refusal:
+        return PostResult(error=refusal.detail)
     except TimeoutError:
         cause = f"it did not answer within {SECONDS:g} seconds"
     except socket.gaierror:
@@ -61,7 +61,7 @@ def post(guard: SsrfGuard, url: str, body: bytes, headers: Mapping[str, str]) ->
         cause = f"its reply's headers are longer than {MAX_REPLY // 1024} KiB"
     except (http.client.HTTPException, ValueError):
         cause = "it does not answer as HTTP"
-    return Answer(error=f"The receiver was not reached: {cause}.")
+    return PostResult(error=f"The receiver was not reached: {cause}.")
 
 
 @cache
@@ -69,7 +69,7 @@ def tls_context() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-def _exchange(guard: SsrfGuard, url: str, body: bytes, headers: Mapping[str, str]) -> Answer:
+def _exchange(guard: SsrfGuard, url: str, body: bytes, headers: Mapping[str, str]) -> PostResult:
     parts, deadline = urlsplit(url), Deadline(SECONDS)
     host, is_tls = parts.hostname or "", parts.scheme == "https"
     own = {"Host": parts.netloc, "User-Agent": f"Turnwell/{__version__}", "Connection": "close"}
@@ -85,7 +85,7 @@ def _exchange(guard: SsrfGuard, url: str, body: bytes, headers: Mapping[str, str
             return _answer(_Reader(link, deadline))
 
 
-def _answer(reader: Any) -> Answer:
+def _answer(reader: Any) -> PostResult:
     with closing(http.client.HTTPResponse(reader, method="POST")) as reply:
         reply.begin()
         # The status decides. The rest is taken only so that the receiver can finish writing it.
@@ -93,11 +93,11 @@ def _answer(reader: Any) -> Answer:
         with suppress(OSError, http.client.HTTPException, ValueError, _TooLong):
             reply.read(MAX_REPLY)
     if 200 <= (status := reply.status) < 300:
-        return Answer(status)
+        return PostResult(status)
     asked = reply.getheader("Retry-After", "").strip()
     wait = min(int(asked), _MAX_WAIT) if asked.isdecimal() and len(asked) < 10 else 0
     advice = " Redirects are not followed: give the final address." if 300 <= status < 400 else ""
-    return Answer(status, f"The receiver answered {status}.{advice}", wait)
+    return PostResult(status, f"The receiver answered {status}.{advice}", wait)
 
 
 class _Reader(io.RawIOBase):
@@ -119,3 +119,6 @@ class _Reader(io.RawIOBase):
         count = self.link.recv_into(buffer, min(len(buffer), self.room))
         self.room -= count
         return count
+
+
+Answer = PostResult  # MOVED

@@ -11,7 +11,7 @@ from ipaddress import ip_address
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
-from core.outbound.addresses import Address, Allowance, is_public, literal
+from core.outbound.addresses import Address, AllowedDestination, is_public, parse_ip_literal
 from turnwell.errors import Refusal
 
 CHECK_SECONDS = 3
@@ -19,7 +19,7 @@ MAX_TRIED = 4  # of the addresses that a name has
 _MAX_PROXY_REPLY = 8192
 
 
-class NotAllowed(Refusal):
+class AddressNotAllowed(Refusal):
     def __init__(self) -> None:
         # What the name led to is not told, or tenants could read the organisation's own DNS.
         super().__init__("That is not a public https address. A site administrator can allow it under Outbound calls.")
@@ -41,13 +41,13 @@ class Deadline:
 
 class SsrfGuard:
     def __init__(self, allowed: Iterable[str]) -> None:
-        self.allowances = [Allowance.parse(each) for each in allowed]
+        self.allowances = [AllowedDestination.parse(each) for each in allowed]
 
     def check(self, url: str, *, look_up: bool = True) -> None:
         """An early word for whoever types an address. A name that leads nowhere passes: `connect` decides."""
         parts = urlsplit(url)
         host, port, is_tls = parts.hostname or "", port_of(parts), parts.scheme == "https"
-        if not self._has_name(host, port) and (look_up or literal(host)):
+        if not self._has_name(host, port) and (look_up or parse_ip_literal(host)):
             with suppress(OSError):
                 self._passed(host, port, is_tls, Deadline(CHECK_SECONDS))
 
@@ -75,7 +75,7 @@ class SsrfGuard:
         addresses = _addresses_of(host, deadline)
         for address in () if self._has_name(host, port) else addresses:
             if not (is_tls and is_public(address)) and not any(a.has_address(address, port) for a in self.allowances):
-                raise NotAllowed
+                raise AddressNotAllowed
         return addresses
 
 
@@ -93,7 +93,7 @@ def dial(address: Address, port: int, seconds: float) -> socket.socket:
 
 def _addresses_of(host: str, deadline: Deadline) -> list[Address]:
     """In a thread, since the system's resolver takes no time limit, and the name's servers may be a tenant's."""
-    if address := literal(host):
+    if address := parse_ip_literal(host):
         return [address]
     answer = Future[list[str]]()
 
@@ -140,3 +140,6 @@ def _tunnel(proxy: SplitResult, host: str, port: int, deadline: Deadline) -> soc
         link.close()
         raise
     return link
+
+
+NotAllowed = AddressNotAllowed  # MOVED

@@ -6,9 +6,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from core.http.serializers import unpaged_response, unpaged_schema
 from portal.offboarding import services
 from portal.offboarding.belongings import Kind, belongings_of
-from tenants.api.base import ForAdministrators, unpaged, whole_list
+from tenants.api.base import AdministratorView
 from tenants.auth.callers import principal_of
 from tenants.models import Account
 
@@ -22,43 +23,43 @@ class BelongingSerializer(serializers.Serializer[Any]):
     stopped = serializers.CharField(help_text="Why a credential does not work at present, if it does not.")
 
 
-_LIST = whole_list(BelongingSerializer)
+_LIST = unpaged_schema(BelongingSerializer)
 
 
 def _person(email: str) -> Account:
     return Account.objects.people().fetch(email, "person")
 
 
-class Belongings(ForAdministrators, APIView):
+class Belongings(AdministratorView, APIView):
     """All that is a person's, and has not ended."""
 
     @extend_schema(summary="List a person's belongings", responses=_LIST)
     def get(self, request: Request, email: str) -> Response:
-        return unpaged(BelongingSerializer, belongings_of(principal_of(request), _person(email)))
+        return unpaged_response(BelongingSerializer, belongings_of(principal_of(request), _person(email)))
 
 
-class HandOver(ForAdministrators, APIView):
+class HandOver(AdministratorView, APIView):
     """Without `items`, everything but roles and tokens."""
 
     @extend_schema(summary="Hand a person's belongings over", request=services.HandOverSpec, responses=_LIST)
     def post(self, request: Request, email: str) -> Response:
         entry = services.HandOverSpec.parse(request.data)
-        return unpaged(BelongingSerializer, services.hand_over(principal_of(request), _person(email), entry))
+        return unpaged_response(BelongingSerializer, services.hand_over(principal_of(request), _person(email), entry))
 
 
-class Stop(ForAdministrators, APIView):
+class Stop(AdministratorView, APIView):
     """Without `items`, everything but roles and home folders."""
 
     @extend_schema(summary="Stop a person's belongings", request=services.StopSpec, responses=_LIST)
     def post(self, request: Request, email: str) -> Response:
         person, entry = _person(email), services.StopSpec.parse(request.data)
-        return unpaged(BelongingSerializer, services.stop(principal_of(request), person, entry))
+        return unpaged_response(BelongingSerializer, services.stop(principal_of(request), person, entry))
 
 
-class EndAccess(ForAdministrators, APIView):
+class EndAccess(AdministratorView, APIView):
     """Ends a person's sessions and all that is alive because of them: tokens, service accounts, webhooks, kubeconfigs
     and sign-in links. They keep their roles and their work, and can sign in again."""
 
     @extend_schema(request=None, responses=_LIST, summary="End all that is alive because of a person")
     def post(self, request: Request, email: str) -> Response:
-        return unpaged(BelongingSerializer, services.end_access(principal_of(request), _person(email)))
+        return unpaged_response(BelongingSerializer, services.end_access(principal_of(request), _person(email)))

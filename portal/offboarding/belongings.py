@@ -16,7 +16,7 @@ from tenants.auth.credential_validity import CredentialValidity
 from tenants.auth.principal import Principal
 from tenants.models import Account, Grant, SignInLink, Token
 from tenants.models.owned import distinct_names
-from turnwell.quantities import counted, format_memory
+from turnwell.quantities import format_count, format_memory
 from workloads.models import Credential, DataSource, Viewer, Workload
 from workloads.services.control import describe_change
 from workloads.services.viewers import viewers_in_force
@@ -75,7 +75,7 @@ def _access(person: Account) -> Iterator[Belonging]:
         waiting = sum(path.startswith(grant.scope.path) for path in paths) * (
             grant.role not in ("researcher", "viewer")
         )
-        detail = f"{counted(waiting, 'request')} there could be decided by them." if waiting else ""
+        detail = f"{format_count(waiting, 'request')} there could be decided by them." if waiting else ""
         yield Belonging(
             Kind.ROLE, str(grant.pk), f"{grant.role} on {grant.scope.label}", detail, grant, grant.scope.url
         )
@@ -142,7 +142,7 @@ def _work(person: Account) -> Iterator[Belonging]:
     workloads = Workload.objects.select_related("project", "requester").order_by("pk")
     for workload in workloads.filter(own, ended_at=None, as_trial=None):
         change = f"; asks to set {describe_change(workload.pending_change)}" if workload.pending_change else ""
-        detail = f"{_state(workload)}, {counted(workload.total_gpus, 'GPU')}{change}"
+        detail = f"{_state(workload)}, {format_count(workload.total_gpus, 'GPU')}{change}"
         yield Belonging(
             Kind.WORKLOAD, workload.key, workload.name, detail, workload, workload.url, workload.awaits_decision
         )

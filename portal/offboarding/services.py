@@ -25,9 +25,9 @@ from tenants.services.dependents import checking_dependents_at_the_end, protecti
 from tenants.services.lockout import require_not_the_last_way_in
 from tenants.services.ownership import run_as_of
 from tenants.specs.accounts import Email, GrantSpec
-from turnwell.errors import Conflict, Forbidden, Invalid, Problems, quoted
-from turnwell.references import split_reference
-from turnwell.schema import Flag, Spec, line, spaced_up_to
+from turnwell.errors import Conflict, FieldErrors, Forbidden, Invalid, quoted
+from turnwell.references import split_credential_reference
+from turnwell.schema import Flag, Spec, single_line, word_list_up_to
 from workloads.lifecycle.transitions import locked
 from workloads.models import Credential, TimelineEntry, Workload
 from workloads.services import control, credentials, viewers
@@ -40,7 +40,10 @@ STOPPED = set(Kind) - {Kind.ROLE, Kind.HOME}
 
 class StopSpec(Spec):
     items: (
-        Annotated[list[Annotated[str, line(100)]], spaced_up_to(20_000), Field(min_length=1, max_length=20_000)] | None
+        Annotated[
+            list[Annotated[str, single_line(100)]], word_list_up_to(20_000), Field(min_length=1, max_length=20_000)
+        ]
+        | None
     ) = Field(default=None, description="Ids from the person's belongings. By default, the usual ones.")
 
 
@@ -97,7 +100,7 @@ def _chosen(
 
 
 def _each(chosen: list[Belonging], act: Callable[[Belonging], None]) -> list[Belonging]:
-    problems = Problems()
+    problems = FieldErrors()
     for belonging in chosen:
         try:
             with transaction.atomic():
@@ -126,7 +129,7 @@ def _stop(principal: Principal, belonging: Belonging) -> None:
         case Kind.HOME:
             control.delete(principal, row)
         case Kind.QUOTA_REQUEST:
-            requests.cancel(principal, row)
+            requests.cancel_quota_request(principal, row)
         case Kind.TOKEN:
             tokens.revoke_token(principal, row)
         case Kind.KUBECONFIG:
@@ -250,7 +253,7 @@ class _Heir:
         usable = Credential.objects.usable_by(self.heir, workload.project)
         for reference in workload.credential_references if not workload.is_final or workload.trial else ():
             if not usable.called(reference).exists():
-                name = split_reference(reference)[1]
+                name = split_credential_reference(reference)[1]
                 raise Conflict(f"It uses credential {name}, which {self.heir.name} has not. Hand that over too.")
 
     def record(self, noun: str, target: str, scope: Scope) -> None:

@@ -5,15 +5,16 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
+from core.http.form_fields import SelectField, TextField
 from portal.offboarding import services
 from portal.offboarding.belongings import Kind, belongings_of, credentials_of
 from tenants.auth.callers import principal_of
 from tenants.views.account import render_account
-from tenants.views.forms import Choice, SpecForm, Text, form_page
+from tenants.views.forms import SpecForm, handle_form
 from tenants.views.people import person_at, render_person
-from tenants.views.refusals import reporting
+from tenants.views.refusals import reporting_outcome
 from turnwell.errors import Invalid
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 
 _PENDING = "pending"
 _SECTIONS = {
@@ -32,8 +33,10 @@ _SECTIONS = {
 
 
 class LeavingForm(SpecForm):
-    to = Text("Hand over to", example="colleague@example.com")
-    end_tokens = Choice("Service accounts' old tokens end", choices=[("false", "Within 7 days"), ("true", "At once")])
+    to = TextField("Hand over to", example="colleague@example.com")
+    end_tokens = SelectField(
+        "Service accounts' old tokens end", choices=[("false", "Within 7 days"), ("true", "At once")]
+    )
 
 
 def account_page(request: HttpRequest) -> HttpResponse:
@@ -50,7 +53,7 @@ def person_page(request: HttpRequest, pk: str) -> HttpResponse:
 @require_POST
 def end_access(request: HttpRequest, pk: str) -> HttpResponse:
     person = person_at(request, pk)
-    with reporting(request, f"{person.name} is signed out, and all that was alive because of them has ended."):
+    with reporting_outcome(request, f"{person.name} is signed out, and all that was alive because of them has ended."):
         services.end_access(principal_of(request), person)
     return redirect(f"/people/{pk}/")
 
@@ -64,12 +67,12 @@ def leaving_page(request: HttpRequest, pk: str) -> HttpResponse:
             raise Invalid.at("", "Tick what is to be handed over or stopped.")
         if "stop" in request.POST:
             done = services.stop(principal, person, services.StopSpec.parse({"items": ticked}))
-            messages.success(request, f"Stopped {counted(len(done), 'item')}.")
+            messages.success(request, f"Stopped {format_count(len(done), 'item')}.")
         else:
             choices = {"to": document["to"], "end_tokens": document["end_tokens"] or False}
             entry = services.HandOverSpec.parse({"items": ticked, **choices})
             done = services.hand_over(principal, person, entry)
-            messages.success(request, f"Handed {counted(len(done), 'item')} over to {entry.to}.")
+            messages.success(request, f"Handed {format_count(len(done), 'item')} over to {entry.to}.")
         return redirect(request.path)
 
     if not form.is_bound:
@@ -79,4 +82,4 @@ def leaving_page(request: HttpRequest, pk: str) -> HttpResponse:
         for key, (title, lead) in _SECTIONS.items()
         if (rows := [each for each in belongings if (_PENDING if each.awaits_approval else each.kind) == key])
     ]
-    return form_page(request, form, act, "portal/leaving.html", person=person, sections=sections, ticked=set(ticked))
+    return handle_form(request, form, act, "portal/leaving.html", person=person, sections=sections, ticked=set(ticked))

@@ -8,8 +8,11 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from tenants.api.base import ListViewSet, ScopedSerializer, query
-from tenants.api.filters import FilterSet, Order
+from core.http.handlers import spec_parameters
+from core.http.ordering import Order
+from tenants.api.base import ListViewSet
+from tenants.api.filters import FilterSet
+from tenants.api.serializers import ScopedSerializer
 from tenants.models import AuditEntry
 from tenants.selectors import audit_search
 from tenants.selectors.audit_search import AuditFilter
@@ -46,7 +49,9 @@ class Audit(ListViewSet):
         with timezone.override(asked.zone):
             return self.get_paginated_response(serializer.data)
 
-    @extend_schema(summary="Export the audit log", parameters=[query(AuditFilter)], responses={(200, "text/csv"): str})
+    @extend_schema(
+        summary="Export the audit log", parameters=[spec_parameters(AuditFilter)], responses={(200, "text/csv"): str}
+    )
     @action(detail=False)
     def export(self, request: Request) -> StreamingHttpResponse:
         """Oldest first."""

@@ -10,7 +10,7 @@ from rest_framework.throttling import BaseThrottle
 
 from tenants.auth.callers import address_of
 from tenants.models import Account
-from tenants.services.tokens import require_in_force, token_for
+from tenants.services.tokens import find_unexpired_token, require_valid_token
 from turnwell.errors import InvalidToken, TooMany, Unauthenticated
 
 
@@ -25,9 +25,9 @@ class BearerAuthentication(BaseAuthentication):
             from tenants.auth.sso.bearer import AccessTokens
 
             return AccessTokens(address_of(request)).authenticate(request)[0], "jwt"
-        if not (token := token_for(rest[0])):
+        if not (token := find_unexpired_token(rest[0])):
             raise InvalidToken
-        warning = require_in_force(token)
+        warning = require_valid_token(token)
         view = getattr(request, "parser_context", {}).get("view")  # the MLflow routes pass a plain Django request
         if warning and view:
             view.headers["Turnwell-Warning"] = warning
@@ -45,7 +45,7 @@ class BearerScheme(OpenApiAuthenticationExtension):
         return {"type": "http", "scheme": "bearer"}
 
 
-class AccountRate(BaseThrottle):
+class AccountThrottle(BaseThrottle):
     """A count for each minute. DRF's own throttles keep a time for every request, which is slow at this rate."""
 
     def allow_request(self, request: Request, view: Any) -> bool:
@@ -66,3 +66,6 @@ class AccountRate(BaseThrottle):
 
     def wait(self) -> float:
         return 60 - time.time() % 60
+
+
+AccountRate = AccountThrottle  # MOVED

@@ -1,202 +1,151 @@
-"""What the API's views share."""
+"""The base classes of the API's views."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
-from operator import attrgetter
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
-from drf_spectacular.utils import extend_schema, extend_schema_view, inline_serializer
+from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import mixins, serializers, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from tenants.api.filters import NAMED, PAGING, PLAIN, SCOPED, FilterSet
+from core.http.handlers import buffer_body
+from core.http.ordering import Orderings
+from core.http.serializers import serializer_response
+from tenants.api.filters import NAMED_FILTERS, NO_FILTERS, PAGING_PARAMETERS, SCOPED_FILTERS, FilterSet
 from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
-from tenants.services.saving import Saving
+from tenants.services.saving import SaveMode
 from tenants.specs.accounts import ScopedSpec
 from turnwell.errors import Invalid
 from turnwell.schema import Spec
 
-Handler = TypeVar("Handler")
+SaveService = Callable[[Principal, Any, SaveMode], Any]
 
 
-def calls_out(handler: Handler) -> Handler:
-    """Marks one that waits for a cluster, a store or a provider, so that no transaction is held open around it."""
-    handler.calls_out = True  # type: ignore[attr-defined]
-    return handler
+class _OldNames:  # MOVED
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        pairs = (
+            ("selections", "filter_sets"),
+            ("selection", "filter_set"),
+            ("filters", "view_parameters"),
+            ("entry", "spec_class"),
+            ("show", "row_response"),
+            ("page", "page_response"),
+            ("saved", "save_and_respond"),
+            ("changes_to", "parse_changes"),
+        )
+        for old, new in pairs:
+            if old in vars(cls):
+                setattr(cls, new, vars(cls)[old])
+            elif new in vars(cls):
+                setattr(cls, old, vars(cls)[new])
 
 
-def keeps_its_key(handler: Handler) -> Handler:
-    """Marks one that passes the Idempotency-Key to its service. A repeat then shows what was made, as it is now."""
-    handler.keeps_its_key = True  # type: ignore[attr-defined]
-    return handler
-
-
-def keep_body(request: Request) -> None:
-    """For a view whose service `checks_remotely`, and so reads the request twice. Call it before `request.data`."""
-    _ = request.body
-
-
-class ListViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
+class ListViewSet(_OldNames, mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
     # Lists what the caller may see of `queryset`. A docstring here would appear in the OpenAPI document.
 
-    selections: ClassVar[Mapping[str, FilterSet]] = {}  # by action: "list", and any other that gives a `page`
+    filter_sets: ClassVar[Mapping[str, FilterSet]] = {}  # by action: "list", and any other that returns a page
 
     @property
-    def selection(self) -> FilterSet:
-        return self.selections.get(self.action, PLAIN)
+    def filter_set(self) -> FilterSet:
+        return self.filter_sets.get(self.action, NO_FILTERS)
+
+    @property
+    def orderings(self) -> Orderings:
+        filter_set = self.filter_set
+        return Orderings(filter_set.orders, filter_set.default_ordering)
 
     @property
     def principal(self) -> Principal:
         return principal_of(self.request)
 
+    @property
+    def view_parameters(self) -> dict[str, Any]:
+        """The query parameters that neither paging nor the filter set applies, and which are left to the view."""
+        applied = {*PAGING_PARAMETERS, *self.filter_set.filters}
+        return {name: value for name, value in self.request.GET.items() if value and name not in applied}
+
     def get_queryset(self) -> Any:
         rows: Any = super().get_queryset()
-        return rows.none() if getattr(self, "swagger_fake_view", False) else rows.visible_to(self.principal)
-
-    @property
-    def filters(self) -> dict[str, Any]:
-        """The parameters that its selection leaves to the view."""
-        shared = *PAGING, *self.selection.filters
-        return {key: value for key, value in self.request.GET.items() if value and key not in shared}
+        if getattr(self, "swagger_fake_view", False):  # the OpenAPI document is being generated, with no caller
+            return rows.none()
+        return rows.visible_to(self.principal)
 
     def paginate_queryset(self, queryset: Any) -> Any:
-        return super().paginate_queryset(self.selection.narrowed(queryset, self.request.GET, self.principal))
+        return super().paginate_queryset(self.filter_set.filter_queryset(queryset, self.request.GET, self.principal))
 
-    def page(self, rows: Any, serializer: type[serializers.Serializer[Any]]) -> Response:
-        return self.get_paginated_response(serializer(self.paginate_queryset(rows), many=True).data)
+    def page_response(self, rows: Any, serializer_class: type[serializers.Serializer[Any]]) -> Response:
+        return self.get_paginated_response(serializer_class(self.paginate_queryset(rows), many=True).data)
 
-    def show(self, row: Any, status: int = 200, **extra: Any) -> Response:
-        return shown(self.get_serializer(row), status, **extra)
+    def row_response(self, row: Any, status: int = 200, **extra: Any) -> Response:
+        return serializer_response(self.get_serializer(row), status, **extra)
 
 
-class NamedResource(mixins.RetrieveModelMixin, ListViewSet):
-    # A thing that the site file can also hold: the same entry, saved by the same service.
+class NamedViewSet(mixins.RetrieveModelMixin, ListViewSet):
+    # For a resource that the site file can also hold. Both parse the same spec, and save it through the same service.
 
     lookup_field = "name"
     noun: ClassVar[str]
-    entry: ClassVar[type[Spec]]
-    save: ClassVar[Callable[[Principal, Any, Saving], Any]]
+    spec_class: ClassVar[type[Spec]]
+    save: ClassVar[SaveService]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if hasattr(cls, "entry"):
-            takes_entry = extend_schema(request=cls.entry)
-            extend_schema_view(create=takes_entry, partial_update=takes_entry)(cls)
-            cls.selections = {"list": SCOPED if issubclass(cls.entry, ScopedSpec) else NAMED, **cls.selections}
+        if hasattr(cls, "spec_class"):
+            takes_spec = extend_schema(request=cls.spec_class)
+            extend_schema_view(create=takes_spec, partial_update=takes_spec)(cls)
+            list_filters = SCOPED_FILTERS if issubclass(cls.spec_class, ScopedSpec) else NAMED_FILTERS
+            cls.filter_sets = {"list": list_filters, **cls.filter_sets}
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
         if self.action in ("create", "partial_update"):
-            keep_body(request)
+            buffer_body(request)
 
     def get_object(self) -> Any:
         return self.get_queryset().fetch(self.kwargs["name"], self.noun)
 
     def create(self, request: Request) -> Response:
-        return self.saved(type(self).save, self.entry.parse(request.data), Saving.CREATE)
+        return self.save_and_respond(type(self).save, self.spec_class.parse(request.data), SaveMode.CREATE)
 
     def partial_update(self, request: Request, name: str) -> Response:
-        return self.saved(type(self).save, self.changes_to(self.get_object()), Saving.UPDATE)
+        return self.save_and_respond(type(self).save, self.parse_changes(self.get_object()), SaveMode.UPDATE)
 
-    def changes_to(self, row: Any) -> Any:
-        """The request's body, as an entry for the row."""
+    def parse_changes(self, row: Any) -> Any:
+        """Parses the request's body as a spec for this row. The body may repeat the row's name, but not change it."""
         data = self.request.data
-        entry: Any = self.entry.parse({"name": row.name, **data} if isinstance(data, dict) else None)
-        if entry.name.lower() == row.name.lower():
-            return entry
-        if hasattr(self, "rename") and not issubclass(self.entry, ScopedSpec):
+        spec: Any = self.spec_class.parse({"name": row.name, **data} if isinstance(data, dict) else None)
+        if spec.name.lower() == row.name.lower():
+            return spec
+        if hasattr(self, "rename") and not issubclass(self.spec_class, ScopedSpec):
             raise Invalid.at("name", "A name is not changed here. POST the new one to this address plus rename/.")
         raise Invalid.at("name", "A name never changes. Change the title instead.")
 
-    def saved(self, save: Callable[[Principal, Any, Saving], Any], entry: Any, saving: Saving) -> Response:
-        row = save(self.principal, entry, saving)
-        return self.show(self.get_queryset().get(pk=row.pk), 201 if saving is Saving.CREATE else 200)
+    def save_and_respond(self, save: SaveService, spec: Any, mode: SaveMode) -> Response:
+        row = save(self.principal, spec, mode)
+        return self.row_response(self.get_queryset().get(pk=row.pk), 201 if mode is SaveMode.CREATE else 200)
 
 
-class ForAdministrators(APIView):
+class AdministratorView(APIView):
     def check_permissions(self, request: Request) -> None:
         super().check_permissions(request)
         principal_of(request).require_administrator("see or change this")
 
 
-class CachedFieldsSerializer(serializers.Serializer[Any]):
-    # Sets up its fields once for the class, where DRF would copy them for each reply. So only its own methods may
-    # use the context. A docstring here would appear in the OpenAPI document.
-
-    def to_representation(self, row: Any) -> dict[str, Any]:
-        return {name: show(self, row) for name, show in _ways_to_show(type(self))}
-
-
-@cache
-def _ways_to_show(kind: Any) -> list[tuple[str, Callable[[Any, Any], Any]]]:
-    def way(field: Any) -> Callable[[Any, Any], Any]:
-        if isinstance(field, serializers.SerializerMethodField):
-            return getattr(kind, str(field.method_name))
-        read = attrgetter(field.source) if len(field.source_attrs) == 1 else field.get_attribute
-        return lambda _, row: None if (value := read(row)) is None else field.to_representation(value)
-
-    return [(name, way(field)) for name, field in kind().fields.items()]
-
-
-class NamedSerializer(serializers.Serializer[Any]):
-    name = serializers.CharField()
-    title = serializers.CharField()
-
-
-def shown(serializer: Any, status: int = 200, **extra: Any) -> Response:
-    """`extra` is what is shown this once, and so is no part of the ETag."""
-    data = serializer.data
-    data.update(extra)
-    return Response(data, status=status)
-
-
-def given(request: Request) -> dict[str, Any]:
-    """The parameters of a list that is never split into pages."""
-    return {name: value for name, value in request.GET.items() if value and name not in ("cursor", "limit")}
-
-
-def query(entry: type[Spec]) -> Any:
-    """Among a view's `parameters`, it stands for each of the entry's fields."""
-    return entry
-
-
-def words() -> serializers.ListField:
-    return serializers.ListField(child=serializers.CharField())
-
-
-@cache
-def whole_list(item: type[serializers.Serializer[Any]]) -> Any:
-    """The schema of a list that is never split into pages."""
-    fields = {"results": item(many=True), "next": serializers.CharField(allow_null=True)}
-    return inline_serializer(item.__name__.replace("Serializer", "List"), fields)
-
-
-def unpaged(item: type[serializers.Serializer[Any]], rows: Any) -> Response:
-    return Response({"results": item(rows, many=True).data, "next": None})
-
-
-class ScopedSerializer(serializers.Serializer[Any]):
-    """Says where a row with a `scope` belongs. With neither a project nor a department, that is the site."""
-
-    project = serializers.SerializerMethodField()
-    department = serializers.SerializerMethodField()
-
-    def get_project(self, row: Any) -> str | None:
-        return row.scope and row.scope.name_if("project")
-
-    def get_department(self, row: Any) -> str | None:
-        return row.scope and row.scope.name_if("department")
-
-
-class Formatted(serializers.CharField):
-    """A number, written the way that it is typed."""
-
-    def __init__(self, show: Callable[[int], str], **kwargs: Any) -> None:
-        super().__init__(read_only=True, **kwargs)
-        self.show = show
-
-    def to_representation(self, value: Any) -> str:
-        return self.show(value)
+NamedResource = NamedViewSet  # MOVED
+ForAdministrators = AdministratorView  # MOVED
+from core.http.handlers import calls_out as calls_out  # noqa: E402, F401, I001, RUF100  # MOVED
+from core.http.handlers import handles_idempotency_key as keeps_its_key  # noqa: E402, F401, I001, RUF100  # MOVED
+from core.http.handlers import buffer_body as keep_body  # noqa: E402, F401, I001, RUF100  # MOVED
+from core.http.handlers import filter_parameters as given  # noqa: E402, F401, I001, RUF100  # MOVED
+from core.http.handlers import spec_parameters as query  # noqa: E402, F401, I001, RUF100  # MOVED
+from core.http.serializers import CachedFieldsSerializer as CachedFieldsSerializer  # noqa: E402, F401, I001, RUF100  # MOVED
+from core.http.serializers import NamedSerializer as NamedSerializer  # noqa: E402, F401, I001, RUF100  # MOVED
+from core.http.serializers import serializer_response as shown  # noqa: E402, F401, I001, RUF100  # MOVED
+from core.http.serializers import string_list_field as words  # noqa: E402, F401, I001, RUF100  # MOVED
+from core.http.serializers import unpaged_schema as whole_list  # noqa: E402, F401, I001, RUF100  # MOVED
+from core.http.serializers import unpaged_response as unpaged  # noqa: E402, F401, I001, RUF100  # MOVED
+from core.http.serializers import QuantityField as Formatted  # noqa: E402, F401, I001, RUF100  # MOVED
+from tenants.api.serializers import ScopedSerializer as ScopedSerializer  # noqa: E402, F401, I001, RUF100  # MOVED

@@ -1,179 +1,198 @@
-"""The filters and orders of lists. A filter's name means the same in every list that has it."""
+"""The filters of the API's lists. A filter's name means the same in every list that has it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from django.db.models import F, Q
-from django.db.models.functions import Lower
+from django.db.models import Q, QuerySet
 from pydantic import Field, create_model
 
+from core.http import ordering
+from core.http.pagination import text_search
 from tenants.auth.principal import Principal
 from tenants.models import Account, Scope
-from turnwell.errors import Invalid, unknown
-from turnwell.schema import Flag, Spec, any_case, line
+from turnwell.schema import Flag, Spec, any_case, single_line
 
-PAGING = "cursor", "limit", "ordering"
-CREATED = "created_at"
+PAGING_PARAMETERS = ("cursor", "limit", "ordering")
 
-Typed = Annotated[str, line(254)]
+FilterText = Annotated[str, single_line(254)]
+Rows = TypeVar("Rows", bound=QuerySet[Any])
+
+_PROJECT_DESCRIPTION = "Only those of this project."
+_DEPARTMENT_DESCRIPTION = "Only those of this department, and of all inside it."
+_POOL_DESCRIPTION = "Only those in this pool."
 
 
 @dataclass(frozen=True)
 class Filter:
-    about: str
-    where: Callable[[Any, Principal], Q]
-    type: Any = Typed
+    """One query parameter. `condition` gets its parsed value and the caller."""
 
+    description: str
+    condition: Callable[[Any, Principal], Q]
+    annotation: Any = FilterText
 
-@dataclass(frozen=True)
-class Order:
-    """A column to sort by. Rows that tie go by their ids, and rows without a value come last both ways."""
-
-    key: Any = None  # None: the id alone
-    is_nullable: bool = False
-    has_newest_first: bool = False  # among ties, where the column rises
+    about = property(lambda self: self.description)
 
 
 @dataclass(frozen=True)
 class FilterSet:
-    """What one list can be narrowed and sorted by."""
+    """What one list can be filtered and sorted by."""
 
     filters: Mapping[str, Filter] = field(default_factory=dict)
-    orders: Mapping[str, Order] = field(default_factory=dict)
-    # Filters that the view applies itself, from `Listing.filters`. With these, an unknown parameter is refused.
-    own: type[Spec] | None = None
-    usual_order: str = f"-{CREATED}"
+    orders: Mapping[str, ordering.Order] = field(default_factory=dict)
+    # Further parameters, which the view applies itself, from its `view_parameters`. A list that has these refuses any
+    # unknown parameter.
+    view_spec: type[Spec] | None = None
+    default_ordering: str = ordering.NEWEST_FIRST
+    own: Any = None
+    usual_order: Any = None
 
-    def plus(self, orders: Mapping[str, Order] | None = None, **filters: Filter) -> "FilterSet":
-        return FilterSet({**self.filters, **filters}, {**self.orders, **(orders or {})}, self.own, self.usual_order)
+    def __post_init__(self) -> None:
+        for old, new in ("own", "view_spec"), ("usual_order", "default_ordering"):
+            if getattr(self, old):
+                object.__setattr__(self, new, getattr(self, old))
+
+    def extended_with(self, orders: Mapping[str, ordering.Order] | None = None, **filters: Filter) -> Self:
+        return replace(self, filters={**self.filters, **filters}, orders={**self.orders, **(orders or {})})
 
     @cached_property
-    def query(self) -> type[Spec]:
+    def query_spec(self) -> type[Spec]:
+        """Parses and documents all of the list's filters."""
         fields: dict[str, Any] = {
-            name: (each.type | None, Field(None, description=each.about)) for name, each in self.filters.items()
+            name: (parameter.annotation | None, Field(None, description=parameter.description))
+            for name, parameter in self.filters.items()
         }
-        return create_model("ListQuery", __base__=self.own or Spec, **fields)
+        return create_model("ListQuery", __base__=self.view_spec or Spec, **fields)
 
-    @property
-    def columns(self) -> dict[str, Order]:
-        return {CREATED: Order(), **self.orders}
-
-    def narrowed(self, rows: Any, asked: Mapping[str, Any], principal: Principal) -> Any:
-        wanted = (name for name in asked if (name not in PAGING if self.own else name in self.filters))
-        if not (given := {name: asked[name] for name in wanted if asked[name]}):
+    def filter_queryset(self, rows: Rows, parameters: Mapping[str, Any], principal: Principal) -> Rows:
+        if self.view_spec:
+            names = [name for name in parameters if name not in PAGING_PARAMETERS]
+        else:
+            names = [name for name in parameters if name in self.filters]
+        given = {name: parameters[name] for name in names if parameters[name]}
+        if not given:
             return rows
-        parsed = self.query.parse(given)
-        for name, each in self.filters.items():
-            if (value := getattr(parsed, name)) not in (None, ""):
-                rows = rows.filter(each.where(value, principal))
+        parsed = self.query_spec.parse(given)
+        for name, parameter in self.filters.items():
+            value = getattr(parsed, name)
+            if value not in (None, ""):
+                rows = rows.filter(parameter.condition(value, principal))
         return rows
 
-    def order(self, asked: str) -> tuple[str, Order]:
-        """Its name, with a `-` where it falls."""
-        ordering = asked.strip().lower() or self.usual_order
-        if not (order := self.columns.get(name := ordering.removeprefix("-"))):
-            raise Invalid.at("ordering", unknown("ordering", name, self.columns))
-        return ordering, order
+    plus = extended_with  # MOVED
+    narrowed = filter_queryset  # MOVED
+    query = property(lambda self: self.query_spec)
 
 
-class WholeQuery(Spec):
-    """The same filters, for figures that are worked out whole."""
+class SummaryQuery(Spec):
+    """The usual filters, for figures that are computed in Python and not read from one queryset."""
 
-    project: Typed = Field(default="", description="Only those of this project.")
-    department: Typed = Field(default="", description="Only those of this department, and of all inside it.")
-    pool: Typed = Field(default="", description="Only those in this pool.")
-    q: Typed = Field(default="", description="Text in its name, in any letter case.")
+    project: FilterText = Field(default="", description=_PROJECT_DESCRIPTION)
+    department: FilterText = Field(default="", description=_DEPARTMENT_DESCRIPTION)
+    pool: FilterText = Field(default="", description=_POOL_DESCRIPTION)
+    q: FilterText = Field(default="", description="Text in its name, in any letter case.")
 
     @classmethod
-    def of(cls, asked: Mapping[str, Any], *, but: str = "") -> "WholeQuery":
-        return cls.parse({name: asked[name] for name in cls.model_fields if name in asked and name != but})
+    def of(cls, parameters: Mapping[str, Any], *, but: str = "") -> Self:
+        """Parses the parameters that it knows, except the one named by `but`, and ignores the rest."""
+        return cls.parse({name: parameters[name] for name in cls.model_fields if name in parameters and name != but})
 
-    def branch(self, principal: Principal) -> Callable[[Scope], bool]:
-        named = {Scope.Kind.PROJECT: self.project, Scope.Kind.DEPARTMENT: self.department}
-        branches = [set(_ids(branch_called(kind, name, principal))) for kind, name in named.items() if name]
-        return lambda scope: all(scope.pk in each for each in branches)
+    def scope_matcher(self, principal: Principal) -> Callable[[Scope], bool]:
+        names = {Scope.Kind.PROJECT: self.project, Scope.Kind.DEPARTMENT: self.department}
+        branches = [set(_branch_ids(kind, name, principal)) for kind, name in names.items() if name]
+        return lambda scope: all(scope.pk in branch for branch in branches)
 
     def has_pool(self, name: str) -> bool:
         return self.pool.lower() in ("", name.lower())
 
-    def finds(self, *texts: str) -> bool:
+    def matches_text(self, *texts: str) -> bool:
         return any(self.q.lower() in text.lower() for text in texts)
 
-
-def by(column: str, *, is_nullable: bool = False) -> Order:
-    return Order(F(column), is_nullable)
-
-
-def by_text(column: str) -> Order:
-    return Order(Lower(column))
+    branch = scope_matcher  # MOVED
+    finds = matches_text  # MOVED
 
 
-def holding(about: str, *columns: str) -> Filter:
-    """The filter `q`."""
-    return Filter(
-        f"Text in its {about}, in any letter case.",
-        lambda text, _: Q(*((f"{column}__icontains", text) for column in columns), _connector=Q.OR),
-    )
+def search_filter(subject: str, *columns: str) -> Filter:
+    """The filter `q`. `subject` names the columns for the reader, as in "name or title"."""
+    return Filter(f"Text in its {subject}, in any letter case.", lambda text, _: text_search(text, *columns))
 
 
-def called(about: str, column: str) -> Filter:
-    return Filter(about, lambda name, _: Q((f"{column}__iexact", name)))
+def name_filter(description: str, column: str) -> Filter:
+    return Filter(description, lambda name, _: Q((f"{column}__iexact", name)))
 
 
-def among(choices: Iterable[str], where: str | Callable[[str], Q], about: str = "") -> Filter:
-    """`where` is a column, or makes the condition for a choice."""
+def choice_filter(choices: Iterable[str], where: str | Callable[[str], Q], description: str = "") -> Filter:
+    """`where` is a column, or a function that makes the condition for a choice."""
     names: Any = tuple(map(str, choices))
     return Filter(
-        about or "Only those that have this value.",
+        description or "Only those that have this value.",
         lambda choice, _: Q((where, choice)) if isinstance(where, str) else where(choice),
         Annotated[Literal[names], any_case],
     )
 
 
-def whether(about: str, where: Q | Callable[[Principal], Q]) -> Filter:
+def boolean_filter(description: str, where: Q | Callable[[Principal], Q]) -> Filter:
+    """`where` selects the rows for `true`. For `false`, it is negated."""
+
     def condition(is_wanted: bool, principal: Principal) -> Q:
-        found = where if isinstance(where, Q) else where(principal)
-        return found if is_wanted else ~found
+        matching = where if isinstance(where, Q) else where(principal)
+        return matching if is_wanted else ~matching
 
-    return Filter(about, condition, Flag)
-
-
-def of_account(about: str, column: str) -> Filter:
-    return Filter(about, lambda name, _: Q((f"{column}__in", _ids(Account.objects.called(name)))))
+    return Filter(description, condition, Flag)
 
 
-def branch_called(kind: str, name: str, principal: Principal) -> Any:
-    """A department or a project, and all inside it. One that the principal may not see is one that does not exist."""
-    top = Scope.objects.visible_to(principal).filter(kind=kind).called(name).only("path").first()
-    return Scope.objects.filter(path__startswith=top.path) if top else Scope.objects.none()
+def account_filter(description: str, column: str) -> Filter:
+    return Filter(description, lambda name, _: Q((f"{column}__in", _ids(Account.objects.called(name)))))
 
 
-def placed(where: str | Callable[[list[int], Principal], Q]) -> dict[str, Filter]:
-    """The filters `project` and `department`. `where` is the column of a scope, or makes the condition for some."""
+def scope_filters(where: str | Callable[[list[int], Principal], Q]) -> dict[str, Filter]:
+    """The filters `project` and `department`. `where` is a scope's column, or makes the condition for scopes' ids."""
 
-    def inside(kind: str, about: str) -> Filter:
+    def branch_filter(kind: str, description: str) -> Filter:
         def condition(name: str, principal: Principal) -> Q:
-            scopes = _ids(branch_called(kind, name, principal))
-            return Q((f"{where}__in", scopes)) if isinstance(where, str) else where(scopes, principal)
+            scope_ids = _branch_ids(kind, name, principal)
+            return Q((f"{where}__in", scope_ids)) if isinstance(where, str) else where(scope_ids, principal)
 
-        return Filter(about, condition)
+        return Filter(description, condition)
 
     return {
-        "project": inside(Scope.Kind.PROJECT, "Only those of this project."),
-        "department": inside(Scope.Kind.DEPARTMENT, "Only those of this department, and of all inside it."),
+        "project": branch_filter(Scope.Kind.PROJECT, _PROJECT_DESCRIPTION),
+        "department": branch_filter(Scope.Kind.DEPARTMENT, _DEPARTMENT_DESCRIPTION),
     }
 
 
-def _ids(rows: Any) -> list[int]:
-    """Names become ids first, so that the database knows how many rows to expect."""
+def _branch_ids(kind: str, name: str, principal: Principal) -> list[int]:
+    """A department or a project, and all scopes inside it. A scope that the principal may not see matches nothing."""
+    top = Scope.objects.visible_to(principal).filter(kind=kind).called(name).only("path").first()
+    return _ids(Scope.objects.filter(path__startswith=top.path)) if top else []
+
+
+def _ids(rows: QuerySet[Any]) -> list[int]:
+    """Filters use a list of ids and not a subquery, so that the query planner knows how many rows to expect."""
     return list(rows.values_list("pk", flat=True))
 
 
-IN_POOL = called("Only those in this pool.", "pool__name")
-BY_NAME = {"name": by_text("name")}
+POOL_FILTER = name_filter(_POOL_DESCRIPTION, "pool__name")
 
-PLAIN = FilterSet()
-NAMED = FilterSet({"q": holding("name or title", "name", "title")}, BY_NAME)
-SCOPED = NAMED.plus(None, **placed("scope"))
+NO_FILTERS = FilterSet()
+NAMED_FILTERS = FilterSet({"q": search_filter("name or title", "name", "title")}, ordering.NAME_ORDER)
+SCOPED_FILTERS = NAMED_FILTERS.extended_with(None, **scope_filters("scope"))
+
+Typed = FilterText  # MOVED
+WholeQuery = SummaryQuery  # MOVED
+holding = search_filter  # MOVED
+called = name_filter  # MOVED
+among = choice_filter  # MOVED
+whether = boolean_filter  # MOVED
+of_account = account_filter  # MOVED
+placed = scope_filters  # MOVED
+IN_POOL = POOL_FILTER  # MOVED
+PLAIN = NO_FILTERS  # MOVED
+NAMED = NAMED_FILTERS  # MOVED
+SCOPED = SCOPED_FILTERS  # MOVED
+from core.http.ordering import Order as Order  # noqa: E402, F401, I001, RUF100  # MOVED
+from core.http.ordering import CREATED as CREATED  # noqa: E402, F401, I001, RUF100  # MOVED
+from core.http.ordering import column_order as by  # noqa: E402, F401, I001, RUF100  # MOVED
+from core.http.ordering import text_order as by_text  # noqa: E402, F401, I001, RUF100  # MOVED
+from core.http.ordering import NAME_ORDER as BY_NAME  # noqa: E402, F401, I001, RUF100  # MOVED

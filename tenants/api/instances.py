@@ -1,9 +1,1 @@
-from typing import Any
-
-from rest_framework import serializers
-
-
-def instances_of(serializer: serializers.Serializer[Any]) -> Any:
-    """The rows of the list that it is showing, or else its one row. What they all need can then be read at once."""
-    is_listing = isinstance(serializer.parent, serializers.ListSerializer)
-    return serializer.parent.instance if is_listing else [serializer.instance]
+from core.http.serializers import serialized_instances as instances_of  # noqa: E402, F401, I001, RUF100  # MOVED

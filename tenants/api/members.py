@@ -13,33 +13,29 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from tenants.api.base import (
-    ListViewSet,
-    NamedResource,
+from core.http.cursor_pagination import SinglePagePagination
+from core.http.handlers import filter_parameters, spec_parameters
+from core.http.ordering import NAME_ORDER, column_order
+from core.http.serializers import (
     NamedSerializer,
-    ScopedSerializer,
-    given,
-    query,
-    shown,
-    unpaged,
-    whole_list,
-    words,
+    serializer_response,
+    string_list_field,
+    unpaged_response,
+    unpaged_schema,
 )
+from tenants.api.base import ListViewSet, NamedViewSet
 from tenants.api.filters import (
-    BY_NAME,
-    NAMED,
-    PLAIN,
+    NAMED_FILTERS,
+    NO_FILTERS,
     FilterSet,
-    Typed,
-    by,
-    called,
-    holding,
-    of_account,
-    placed,
-    whether,
+    FilterText,
+    account_filter,
+    boolean_filter,
+    name_filter,
+    scope_filters,
+    search_filter,
 )
-from tenants.api.origins import OriginSerializer
-from tenants.api.pagination import OnePage
+from tenants.api.serializers import OriginSerializer, ScopedSerializer
 from tenants.auth.callers import principal_of
 from tenants.auth.credential_validity import CredentialValidity
 from tenants.auth.principal import Principal
@@ -49,7 +45,7 @@ from tenants.models.accounts import holding_any
 from tenants.selectors.role_holders import Holder, holders_in
 from tenants.services import members, people, roles, tokens
 from tenants.services.ownership import change_service_account
-from tenants.services.scopes import scope_of
+from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import (
     CustomRoleSpec,
     GrantSpec,
@@ -68,10 +64,10 @@ def _with_a_role_in(scopes: list[int], principal: Principal) -> Q:
     return holding_any(Grant.objects.visible_to(principal).filter(scope__in=scopes))
 
 
-_ACCOUNTS = NAMED.plus(None, **placed(_with_a_role_in))
+_ACCOUNTS = NAMED_FILTERS.plus(None, **scope_filters(_with_a_role_in))
 _TOKENS = FilterSet(
-    {"q": holding("name", "name"), **placed("scope")},
-    BY_NAME | {name: by(name, is_nullable=True) for name in ("expires_at", "last_used_at")},
+    {"q": search_filter("name", "name"), **scope_filters("scope")},
+    NAME_ORDER | {name: column_order(name, is_nullable=True) for name in ("expires_at", "last_used_at")},
 )
 _BUILT_IN = {
     name: {"name": name, "title": "", "permissions": role.keys, "built_in": True} for name, role in ROLES.items()
@@ -79,7 +75,7 @@ _BUILT_IN = {
 
 
 class HolderQuery(ScopedSpec):
-    q: Typed = Field(default="", description="Text in an account's name, in any letter case.")
+    q: FilterText = Field(default="", description="Text in an account's name, in any letter case.")
 
 
 class GrantSerializer(ScopedSerializer):
@@ -175,7 +171,7 @@ class NewTokenSerializer(TokenSerializer):
 
 
 class RoleSerializer(NamedSerializer):
-    permissions = words()
+    permissions = string_list_field()
     built_in = serializers.BooleanField(default=False)
 
 
@@ -206,8 +202,8 @@ class People(mixins.RetrieveModelMixin, ListViewSet):
     lookup_field, lookup_url_kwarg, lookup_value_regex = "name", "email", "[^/]+"
     selections = {
         "list": _ACCOUNTS.plus(
-            {"last_sign_in": by("last_login", is_nullable=True)},
-            active=whether("Whether they can sign in.", Q(is_active=True)),
+            {"last_sign_in": column_order("last_login", is_nullable=True)},
+            active=boolean_filter("Whether they can sign in.", Q(is_active=True)),
         )
     }
 
@@ -260,13 +256,13 @@ class Grants(mixins.RetrieveModelMixin, ListViewSet):
     selections = {
         "list": FilterSet(
             {
-                "q": holding("account's or group's name", "account__name", "group__name"),
-                "role": called("Only those of this role.", "role"),
-                "account": of_account("Only those given to this person or service account.", "account"),
-                "group": called("Only those given to this group.", "group__name"),
-                **placed("scope"),
+                "q": search_filter("account's or group's name", "account__name", "group__name"),
+                "role": name_filter("Only those of this role.", "role"),
+                "account": account_filter("Only those given to this person or service account.", "account"),
+                "group": name_filter("Only those given to this group.", "group__name"),
+                **scope_filters("scope"),
             },
-            {"role": by("role")},
+            {"role": column_order("role")},
         )
     }
 
@@ -280,19 +276,22 @@ class Grants(mixins.RetrieveModelMixin, ListViewSet):
         return Response(status=204)
 
 
-class Roles(NamedResource):
+class Roles(NamedViewSet):
     """The built-in roles come first, and cannot be changed."""
 
     queryset = CustomRole.objects.all()
     serializer_class = RoleSerializer
     noun, entry, save = "role", CustomRoleSpec, roles.save_role
-    pagination_class, selections = OnePage, {"list": PLAIN}
+    pagination_class, selections = SinglePagePagination, {"list": NO_FILTERS}
 
-    @extend_schema(parameters=[OpenApiParameter("q", description=NAMED.filters["q"].about)])
+    @extend_schema(parameters=[OpenApiParameter("q", description=NAMED_FILTERS.filters["q"].about)])
     def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
-        custom, text = NAMED.narrowed(self.get_queryset(), request.GET, self.principal), request.GET.get("q", "")
+        custom, text = (
+            NAMED_FILTERS.narrowed(self.get_queryset(), request.GET, self.principal),
+            request.GET.get("q", ""),
+        )
         built_in = [role for name, role in _BUILT_IN.items() if text.strip().lower() in name]
-        return unpaged(RoleSerializer, [*built_in, *custom.order_by("pk")])
+        return unpaged_response(RoleSerializer, [*built_in, *custom.order_by("pk")])
 
     def retrieve(self, request: Request, *args: Any, **kwargs: Any) -> Response:
         return self.show(_BUILT_IN.get(kwargs["name"].lower()) or self.get_object())
@@ -306,12 +305,16 @@ class WhoCan(APIView):
     """Who can do what in a project, a department or the site, and through which roles."""
 
     @extend_schema(
-        summary="List who can do what", parameters=[query(HolderQuery)], responses=whole_list(HolderSerializer)
+        summary="List who can do what",
+        parameters=[spec_parameters(HolderQuery)],
+        responses=unpaged_schema(HolderSerializer),
     )
     def get(self, request: Request) -> Response:
-        principal, asked = principal_of(request), HolderQuery.parse(given(request))
-        holders = holders_in(principal, scope_of(principal, asked))
-        return unpaged(HolderSerializer, [each for each in holders if asked.q.lower() in each.account.name.lower()])
+        principal, asked = principal_of(request), HolderQuery.parse(filter_parameters(request))
+        holders = holders_in(principal, resolve_scope(principal, asked))
+        return unpaged_response(
+            HolderSerializer, [each for each in holders if asked.q.lower() in each.account.name.lower()]
+        )
 
 
 class ServiceAccounts(ListViewSet):
@@ -359,7 +362,7 @@ class ServiceAccounts(ListViewSet):
     def add_token(self, request: Request, name: str) -> Response:
         members.require_may_hold_its_token(self.principal, account := self.get_object())
         token, secret = tokens.create_token(self.principal, TokenSpec.parse(request.data), account)
-        return shown(TokenSerializer(token), 201, token=secret)
+        return serializer_response(TokenSerializer(token), 201, token=secret)
 
     @extend_schema(
         summary="Get a service account's token",
@@ -368,7 +371,7 @@ class ServiceAccounts(ListViewSet):
     )
     @action(detail=True, url_path=f"tokens/(?P<id>{ID_PATTERN})")
     def one_token(self, request: Request, name: str, id: str) -> Response:
-        return shown(TokenSerializer(get_object_or_404(self.get_object().tokens, pk=id)))
+        return serializer_response(TokenSerializer(get_object_or_404(self.get_object().tokens, pk=id)))
 
     @extend_schema(summary="Revoke a service account's token", responses={204: None})
     @one_token.mapping.delete

@@ -9,8 +9,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from tenants.api.base import ForAdministrators, Formatted, NamedResource, NamedSerializer, calls_out, words
-from tenants.api.filters import BY_NAME, NAMED, FilterSet, among, by, holding
+from core.http.handlers import calls_out
+from core.http.ordering import NAME_ORDER, column_order
+from core.http.serializers import NamedSerializer, QuantityField, string_list_field
+from tenants.api.base import AdministratorView, NamedViewSet
+from tenants.api.filters import NAMED_FILTERS, FilterSet, choice_filter, search_filter
 from tenants.auth.callers import address_of, principal_of
 from tenants.auth.sso import discovery
 from tenants.models import Installation, Provider, Secret
@@ -24,16 +27,16 @@ from turnwell.quantities import format_duration
 
 
 class AccessSerializer(serializers.Serializer[Installation]):
-    allow = words()
+    allow = string_list_field()
     passwords = serializers.BooleanField()
     require_totp = serializers.BooleanField()
-    session_lifetime = Formatted(format_duration)
-    keys_lapse_after = Formatted(LifetimeField.spell, source="seconds_until_keys_lapse")
+    session_lifetime = QuantityField(format_duration)
+    keys_lapse_after = QuantityField(LifetimeField.format_quantity, source="seconds_until_keys_lapse")
 
 
 class ProviderSerializer(NamedSerializer):
     kind = serializers.CharField()
-    domains = words()
+    domains = string_list_field()
     issuer = serializers.CharField()
     subject_claim = serializers.CharField()
     email_claim = serializers.CharField()
@@ -43,7 +46,7 @@ class ProviderSerializer(NamedSerializer):
     gids_claim = serializers.CharField()
     client_id = serializers.CharField()
     client_secret = serializers.CharField(source="client_secret.name", allow_null=True, help_text="A secret's name.")
-    scopes = words()
+    scopes = string_list_field()
     audience = serializers.CharField()
     trust_email = serializers.BooleanField()
     userinfo = serializers.BooleanField()
@@ -76,7 +79,7 @@ class IssuedSerializer(serializers.Serializer[logins.Issued]):
     expires_in = serializers.IntegerField()
 
 
-class Access(ForAdministrators, APIView):
+class Access(AdministratorView, APIView):
     """From where the portal can be reached, and whether it has passwords."""
 
     @extend_schema(summary="Get the rules of access", responses=AccessSerializer)
@@ -88,11 +91,11 @@ class Access(ForAdministrators, APIView):
         return Response(AccessSerializer(save_access(principal_of(request), AccessSpec.parse(request.data))).data)
 
 
-class Providers(ForAdministrators, NamedResource):
+class Providers(AdministratorView, NamedViewSet):
     queryset = Provider.objects.select_related("client_secret")
     serializer_class = ProviderSerializer
     noun, entry, save = "provider", ProviderSpec, save_provider
-    selections = {"list": NAMED.plus(kind=among(Provider.Kind.values, "kind"))}
+    selections = {"list": NAMED_FILTERS.plus(kind=choice_filter(Provider.Kind.values, "kind"))}
 
     def destroy(self, request: Request, name: str) -> Response:
         delete_provider(self.principal, self.get_object())
@@ -106,11 +109,13 @@ class Providers(ForAdministrators, NamedResource):
         return Response({"detail": discovery.check(self.get_object())})
 
 
-class Secrets(ForAdministrators, NamedResource):
+class Secrets(AdministratorView, NamedViewSet):
     queryset = Secret.objects.all()
     serializer_class = SecretSerializer
     noun, entry, save = "secret", SecretSpec, save_secret
-    selections = {"list": FilterSet({"q": holding("name", "name")}, BY_NAME | {"changed_at": by("changed_at")})}
+    selections = {
+        "list": FilterSet({"q": search_filter("name", "name")}, NAME_ORDER | {"changed_at": column_order("changed_at")})
+    }
 
     def destroy(self, request: Request, name: str) -> Response:
         delete_secret(self.principal, self.get_object())

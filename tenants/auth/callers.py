@@ -18,10 +18,10 @@ SIGNED_IN_AT = "signed_in_at"  # a session key
 
 
 def address_of(request: HttpRequest) -> str | None:
-    return plain_address(request.META.get("REMOTE_ADDR", ""))
+    return normalize_address(request.META.get("REMOTE_ADDR", ""))
 
 
-def plain_address(peer: str) -> str | None:
+def normalize_address(peer: str) -> str | None:
     try:
         address = ipaddress.ip_address(peer.partition("%")[0])
     except ValueError:
@@ -59,8 +59,15 @@ def _has_untrusted_proxy(request: Any) -> bool:
     return bool(forwarded) and request.META.get("REMOTE_ADDR", "") not in forwarded
 
 
-def note_refusal(request: Any, refusal: Refusal) -> None:
+def audit_refusal(request: Any, refusal: Refusal) -> None:
     """Puts a refusal of access in the audit log. Whatever the request had begun must have been rolled back."""
     if refusal.status in (401, 403):
         principal = getattr(request, "principal", None)
-        audit.refusal(principal, address_of(request), "access.refuse", f"{request.method} {request.path}", refusal)
+        audit.record_refusal(
+            principal, address_of(request), "access.refuse", f"{request.method} {request.path}", refusal
+        )
+
+
+note_refusal = audit_refusal  # MOVED
+
+plain_address = normalize_address  # MOVED

@@ -9,7 +9,7 @@ from tenants.auth.roles import Permission
 
 
 @dataclass(frozen=True)
-class Reach:
+class ScopedPermissions:
     """Permissions that hold on the scope at `path` and below."""
 
     path: str
@@ -23,7 +23,7 @@ def paths_down_to(path: str) -> tuple[str, ...]:
     return tuple(path[: index + 1] for index, character in enumerate(path) if character == "/")
 
 
-class Territory:
+class BranchSet:
     """A set of branches. A question about it costs the depth of a path, however many branches it has."""
 
     def __init__(self, paths: Iterable[str]) -> None:
@@ -55,12 +55,16 @@ class Territory:
         return frozenset(above for path in self._paths for above in paths_down_to(path))
 
 
-def intersection(some: Collection[Reach], others: Collection[Reach]) -> tuple[Reach, ...]:
+def intersection(
+    some: Collection[ScopedPermissions], others: Collection[ScopedPermissions]
+) -> tuple[ScopedPermissions, ...]:
     """What both allow."""
     return tuple(dict.fromkeys([*_narrowed(some, others), *_narrowed(others, some)]))
 
 
-def _narrowed(inner: Collection[Reach], outer: Collection[Reach]) -> Iterator[Reach]:
+def _narrowed(
+    inner: Collection[ScopedPermissions], outer: Collection[ScopedPermissions]
+) -> Iterator[ScopedPermissions]:
     """Each inner reach, once for every outer one that covers it, with the permissions that the two share."""
     outer_by_path = defaultdict(list)
     for bound in outer:
@@ -68,7 +72,7 @@ def _narrowed(inner: Collection[Reach], outer: Collection[Reach]) -> Iterator[Re
     for reach in inner:
         for path in paths_down_to(reach.path):
             for bound in outer_by_path.get(path, ()):
-                yield Reach(
+                yield ScopedPermissions(
                     reach.path,
                     reach.permissions & bound.permissions,
                     opens_contents=reach.opens_contents and bound.opens_contents,

@@ -14,7 +14,7 @@ from django.db.models.lookups import In
 from django.utils import timezone
 
 from core.db.statements import prefetch_shared, prepared
-from tenants.auth.permission_scopes import Reach, Territory, intersection
+from tenants.auth.permission_scopes import BranchSet, ScopedPermissions, intersection
 from tenants.auth.roles import OPENING_CONTENTS, ROLES, Permission
 from turnwell.errors import Forbidden
 
@@ -29,7 +29,7 @@ _FEW_BRANCHES = 4
 @dataclass(frozen=True)
 class Principal:
     account: "Account | None"
-    reaches: tuple[Reach, ...]
+    reaches: tuple[ScopedPermissions, ...]
     address: str | None = None
     via: str = ""  # who is acting as this account, in the demo
     request_id: str = field(default_factory=lambda: secrets.token_hex(8))
@@ -74,14 +74,14 @@ class Principal:
             if token.role:
                 most = CustomRole.objects.with_built_in([token.role])[token.role].permissions
             # Within its scope, a token reads the contents that its account may read.
-            bound = Reach(token.scope.path if token.scope else "/", most, opens_contents=True)
+            bound = ScopedPermissions(token.scope.path if token.scope else "/", most, opens_contents=True)
             reaches = intersection(reaches, [bound])
         return replace(self, reaches=reaches, token_id=token.pk, is_limited=is_limited, means=f"token {token.name}")
 
     @classmethod
     def system(cls) -> "Principal":
         """Turnwell itself, or whoever runs a server command."""
-        return cls(None, (Reach("/", frozenset(Permission), opens_contents=True),))
+        return cls(None, (ScopedPermissions("/", frozenset(Permission), opens_contents=True),))
 
     @property
     def name(self) -> str:
@@ -147,19 +147,19 @@ class Principal:
         above = {int(part) for path in roots for part in path.split("/")[1:-2]}
         return self.where(Permission.VIEW, scope_field) | Q((f"{scope_field or 'pk'}__in", above))
 
-    def _territory(self, permission: Permission) -> Territory:
+    def _territory(self, permission: Permission) -> BranchSet:
         if permission not in self._territories:
             paths = (reach.path for reach in self.reaches if permission in reach.permissions)
-            self._territories[permission] = Territory(paths)
+            self._territories[permission] = BranchSet(paths)
         return self._territories[permission]
 
     @cached_property
-    def _territories(self) -> dict[Permission, Territory]:
+    def _territories(self) -> dict[Permission, BranchSet]:
         return {}
 
     @cached_property
-    def _open_contents(self) -> Territory:
-        return Territory(reach.path for reach in self.reaches if reach.opens_contents)
+    def _open_contents(self) -> BranchSet:
+        return BranchSet(reach.path for reach in self.reaches if reach.opens_contents)
 
     def _advice(self, permission: Permission) -> str:
         least = [role.name for role in ROLES.values() if permission in role.permissions][-1]
@@ -177,7 +177,7 @@ def with_sponsors(accounts: Collection["Account"]) -> dict[int, "Account"]:
     return known
 
 
-def _reaches_of(account_ids: Collection[int], at: datetime) -> dict[int, list[Reach]]:
+def _reaches_of(account_ids: Collection[int], at: datetime) -> dict[int, list[ScopedPermissions]]:
     from tenants.models import CustomRole
 
     grants = _grants_of(set(account_ids), at)
@@ -186,7 +186,7 @@ def _reaches_of(account_ids: Collection[int], at: datetime) -> dict[int, list[Re
     for account_id, path, kind, role in grants:
         permissions = roles[role].permissions
         opens_contents = kind == "project" or not permissions.isdisjoint(OPENING_CONTENTS)
-        held[account_id].append(Reach(path, permissions, opens_contents))
+        held[account_id].append(ScopedPermissions(path, permissions, opens_contents))
     return held
 
 

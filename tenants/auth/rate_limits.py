@@ -13,7 +13,7 @@ from turnwell.quantities import format_duration
 
 
 @dataclass(frozen=True)
-class Rate:
+class RateLimit:
     name: str
     most: int
     seconds: int
@@ -48,9 +48,11 @@ def forget_old_tallies() -> None:
     RateLimitCounter.objects.filter(ends__lt=time.time()).delete()
 
 
-PASSWORDS_FOR_ACCOUNT = Rate("failed sign-ins for this account", 10, 900)
-PASSWORDS_FROM_ADDRESS = Rate("failed sign-ins from your address", 100, 900)
-SIGN_INS = Rate("sign-ins from your address", 600, 60)
-LOGIN_CODES = Rate("wrong codes", 10, 900)
-REFUSALS_ONE_BY_ONE = Rate("refusals", 60, 86400)
-KINDS_OF_REFUSAL = Rate("kinds of refusal", 20, 3600)
+PASSWORDS_FOR_ACCOUNT = RateLimit("failed sign-ins for this account", 10, 900)
+PASSWORDS_FROM_ADDRESS = RateLimit("failed sign-ins from your address", 100, 900)
+SIGN_INS = RateLimit("sign-ins from your address", 600, 60)
+LOGIN_CODES = RateLimit("wrong codes", 10, 900)
+REFUSALS_ONE_BY_ONE = RateLimit("refusals", 60, 86400)
+KINDS_OF_REFUSAL = RateLimit("kinds of refusal", 20, 3600)
+
+Rate = RateLimit  # MOVED

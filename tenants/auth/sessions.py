@@ -24,29 +24,34 @@ def begin_session(request: HttpRequest, person: Account, way: str, target: str |
         request.session.pop(key, None)
     request.session[SIGNED_IN_AT] = time.time()
     request.session.set_expiry(timezone.now() + timedelta(seconds=access_settings().session_lifetime))
-    audit.sign_in(person, address_of(request), way)
-    return redirect(local(target))
+    audit.record_sign_in(person, address_of(request), way)
+    return redirect(safe_redirect_path(target))
 
 
-def local(target: str | None) -> str:
+def safe_redirect_path(target: str | None) -> str:
     return target if target and target.startswith("/") and url_has_allowed_host_and_scheme(target, None) else "/"
 
 
 def sign_in_page(request: HttpRequest, status: int = 200, **context: Any) -> HttpResponse:
     offered = {"has_providers": Provider.objects.exists(), "has_passwords": access_settings().passwords}
-    typed = {"email": request.POST.get("email", ""), "target": local(request.GET.get("next"))}
+    typed = {"email": request.POST.get("email", ""), "target": safe_redirect_path(request.GET.get("next"))}
     return render(request, "tenants/sign_in.html", offered | typed | context, status=status)
 
 
 def refuse_sign_in(request: HttpRequest, refusal: Refusal, **context: Any) -> HttpResponse:
-    audit.refusal(
+    audit.record_refusal(
         None, address_of(request), "person.sign-in-refused", request.POST.get("email") or request.path, refusal
     )
     return sign_in_page(request, 400 if refusal.status == 403 else refusal.status, refusal=refusal.detail, **context)
 
 
-def leaving(request: HttpRequest, url: str, name: str) -> HttpResponse:
+def render_external_redirect(request: HttpRequest, url: str, name: str) -> HttpResponse:
     """Not a redirect, since the content security policy lets no form lead to another site."""
     response = render(request, "tenants/leaving.html", {"url": url, "name": name})
     response["Refresh"] = f"0; url={iri_to_uri(url)}"
     return response
+
+
+local = safe_redirect_path  # MOVED
+
+leaving = render_external_redirect  # MOVED

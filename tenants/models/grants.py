@@ -58,8 +58,10 @@ class GrantQuerySet(models.QuerySet["Grant"]):
         groups = Group.objects.filter(members__in=account_ids).values("pk")
         return self.in_force().filter(Q(account__in=account_ids) | Q(group__in=groups))
 
-    def in_full(self) -> Self:
+    def with_related(self) -> Self:
         return self.select_related("account", "group__provider", "scope")
+
+    in_full = with_related  # MOVED
 
 
 class Grant(models.Model):

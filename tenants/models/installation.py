@@ -17,8 +17,10 @@ def random_key(length: int = 10) -> str:
 
 class LifetimeField(models.PositiveIntegerField):
     @staticmethod
-    def spell(seconds: int) -> str:
+    def format_quantity(seconds: int) -> str:
         return format_duration(seconds) if seconds else "never"
+
+    spell = format_quantity  # MOVED
 
 
 class Installation(models.Model):

@@ -9,7 +9,7 @@ from django.db.models.functions import Length
 
 from tenants.models.named import Named, NamedQuerySet
 from tenants.models.scopes import Scope
-from turnwell.errors import Conflict, Invalid, NotFound, quoted, unknown
+from turnwell.errors import Conflict, Invalid, NotFound, quoted, unknown_name_message
 from turnwell.references import DEPARTMENT, PERSONAL, PROJECT, SHARED, SITE, Reference
 
 M = TypeVar("M", bound=models.Model)
@@ -50,9 +50,9 @@ class OwnedQuerySet(NamedQuerySet[M]):
 
     def _unknown(self, noun: str, name: str) -> str:
         if Reference.parse(name).is_bare:
-            return unknown(noun, name, self.values_list("name", flat=True))
+            return unknown_name_message(noun, name, self.values_list("name", flat=True))
         rows: Any = self.prefetch_related("scope")
-        return unknown(noun, name, [row.full_name for row in rows[:1000]])
+        return unknown_name_message(noun, name, [row.full_name for row in rows[:1000]])
 
 
 class Owned(Named):

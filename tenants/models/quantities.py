@@ -1,4 +1,4 @@
-"""Columns that hold a quantity in its smallest unit, and can spell it as people do."""
+"""Columns that hold a quantity in its smallest unit, and can format_quantity it as people do."""
 
 from django.db import models
 
@@ -6,12 +6,15 @@ from turnwell.quantities import format_cpu, format_duration, format_memory
 
 
 class CpuField(models.PositiveIntegerField):
-    spell = staticmethod(format_cpu)
+    format_quantity = staticmethod(format_cpu)
+    spell = format_quantity  # MOVED
 
 
 class MemoryField(models.PositiveBigIntegerField):
-    spell = staticmethod(format_memory)
+    format_quantity = staticmethod(format_memory)
+    spell = format_quantity  # MOVED
 
 
 class SecondsField(models.PositiveIntegerField):
-    spell = staticmethod(format_duration)
+    format_quantity = staticmethod(format_duration)
+    spell = format_quantity  # MOVED

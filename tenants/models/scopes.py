@@ -37,9 +37,11 @@ class ScopeQuerySet(RenamableQuerySet["Scope"]):
         names = {scope.pk: (scope.kind, scope.name.lower()) for scope in self}
         return sorted(self, key=lambda scope: [names[pk] for pk in lineage_of(scope.path) if pk in names])
 
-    def in_brief(self) -> Self:
+    def without_rules(self) -> Self:
         """For reading many: without their rules."""
         return self.only(*BRIEF)
+
+    in_brief = without_rules  # MOVED
 
     def site(self) -> "Scope":
         return self.get(kind=Scope.Kind.SITE)
@@ -114,7 +116,7 @@ class Scope(Renamable):
         if section == "budget" and self.budget_gpu_hours is None:
             return {}
         return {
-            field.name.removeprefix(f"{section}_"): getattr(field, "spell", lambda same: same)(value)
+            field.name.removeprefix(f"{section}_"): getattr(field, "format_quantity", lambda same: same)(value)
             for field, value in values.items()
             if value is not None and value is not False and value != []
         }

@@ -12,24 +12,24 @@ from django.db.models.functions import Cast, Concat
 from django.http import HttpRequest, StreamingHttpResponse
 from pydantic import BeforeValidator, Field
 
-from core.http.csv_exports import Row, batches_of, csv_response
+from core.http.csv_exports import Row, csv_response, iterate_batches
 from core.time_zones import ZoneName
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Account, AuditEntry
 from tenants.models.audit import AuditQuerySet
 from tenants.selectors.audit_targets import target_name_contains, targets_of
-from tenants.services.scopes import scope_of
+from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import ScopedSpec
 from turnwell.documents import escape_csv_formula
-from turnwell.schema import Title, a_time, as_moment, line, matching
+from turnwell.schema import Title, matches_pattern, parse_timestamp, single_line, timestamp_schema
 
 _RARE = 5000
 _COLUMNS = "at", "actor", "via", "address", "action", "target", "scope", "old", "new", "target_name", "times"
 
-_Text = Annotated[str, line(254)]
-_Address = Annotated[str, matching("[0-9A-Fa-f.:]{1,45}", "an IP address, or a part of one")]
-_LocalMoment = Annotated[datetime, BeforeValidator(as_moment), a_time]
+_Text = Annotated[str, single_line(254)]
+_Address = Annotated[str, matches_pattern("[0-9A-Fa-f.:]{1,45}", "an IP address, or a part of one")]
+_LocalMoment = Annotated[datetime, BeforeValidator(parse_timestamp), timestamp_schema]
 
 
 class AuditFilter(ScopedSpec):
@@ -72,7 +72,7 @@ def search(principal: Principal, asked: AuditFilter) -> AuditQuerySet:
     if asked.address:
         rows = rows.filter(_by_address(asked.address))
     if asked.project or asked.department:
-        rows = rows.filter(scope__path__startswith=scope_of(principal, asked).path)
+        rows = rows.filter(scope__path__startswith=resolve_scope(principal, asked).path)
     return rows.select_related("scope")
 
 
@@ -98,7 +98,7 @@ def _by_address(text: str) -> Q:
 
 
 def export(request: HttpRequest, principal: Principal, asked: AuditFilter) -> StreamingHttpResponse:
-    batches = (_as_rows(principal, entries, asked.zone) for entries in batches_of(search(principal, asked)))
+    batches = (_as_rows(principal, entries, asked.zone) for entries in iterate_batches(search(principal, asked)))
     return csv_response(request, _COLUMNS, batches, {"Content-Disposition": 'attachment; filename="audit.csv"'})
 
 

@@ -35,10 +35,13 @@ class Effect:
         return self.kind not in (EffectKind.START, EffectKind.NOTE)
 
 
-def some_of(labels: Sequence[str], total: int | None = None) -> str:
+def summarize_labels(labels: Sequence[str], total: int | None = None) -> str:
     """The first few in words, and how many more there are."""
     named = list(labels[:MAX_NAMED])
     more = (len(labels) if total is None else total) - len(named)
     if more:
         named.append(f"{more:,} more")
     return " and ".join(filter(None, [", ".join(named[:-1]), named[-1]]))
+
+
+some_of = summarize_labels  # MOVED

@@ -16,7 +16,7 @@ from tenants.services.saving import save_changes
 from tenants.specs.accounts import AccessSpec
 from turnwell.errors import Conflict, Forbidden, Invalid
 
-NAME_THE_PROXY = (
+TRUSTED_PROXY_ADVICE = (
     "In the Helm chart, set ingress.controllerNamespace or trustedProxies. Elsewhere, set TURNWELL_TRUSTED_PROXIES."
 )
 
@@ -45,8 +45,8 @@ def save_access(principal: Principal, entry: AccessSpec) -> Installation:
     installation = Installation.objects.get()
     if entry.allow and entry.allow != installation.allow and (has_unnamed_proxy() or principal.has_untrusted_proxy):
         cause = "The list cannot be enforced: calls come through a proxy that is not trusted to say who is calling."
-        raise Invalid.at("allow", f"{cause} {NAME_THE_PROXY}")
-    if principal.address and not is_allowed(principal.address, entry.allow or ()):
+        raise Invalid.at("allow", f"{cause} {TRUSTED_PROXY_ADVICE}")
+    if principal.address and not is_address_allowed(principal.address, entry.allow or ()):
         raise Invalid.at(
             "allow",
             f"That would lock you out: you are calling from {principal.address}. Add a range that holds it.",
@@ -76,11 +76,18 @@ def _require_own_token_to_last(principal: Principal, installation: Installation)
         raise Invalid.at("keys_lapse_after", detail)
 
 
-def require_allowed(address: str | None) -> None:
-    if not is_allowed(address, access_settings().allow):
+def require_allowed_address(address: str | None) -> None:
+    if not is_address_allowed(address, access_settings().allow):
         raise Forbidden(f"This portal does not take calls from {address}. Use your organisation's network.")
 
 
-def is_allowed(address: str | None, ranges: Iterable[str]) -> bool:
+def is_address_allowed(address: str | None, ranges: Iterable[str]) -> bool:
     networks = [ipaddress.ip_network(each) for each in ranges]
     return not networks or (address is not None and any(ipaddress.ip_address(address) in each for each in networks))
+
+
+NAME_THE_PROXY = TRUSTED_PROXY_ADVICE  # MOVED
+
+is_allowed = is_address_allowed  # MOVED
+
+require_allowed = require_allowed_address  # MOVED

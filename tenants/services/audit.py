@@ -25,15 +25,15 @@ _MOST_BATCHES = 20  # in one run of `expire_refusals`
 def record(
     principal: Principal, action: str, target: str, scope: Scope, old: Values = None, new: Values = None
 ) -> None:
-    record_all([entry(principal, action, target, scope, old, new)])
+    record_all([build_entry(principal, action, target, scope, old, new)])
 
 
 @transaction.atomic
-def sign_in(person: Account, address: str | None, way: str) -> None:
+def record_sign_in(person: Account, address: str | None, way: str) -> None:
     record(Principal(person, (), address), "person.sign-in", person.name, Scope.objects.site(), new={"way": way})
 
 
-def refusal(principal: Principal | None, address: str | None, action: str, target: str, why: Refusal) -> None:
+def record_refusal(principal: Principal | None, address: str | None, action: str, target: str, why: Refusal) -> None:
     """Records a refusal, in so few entries that nobody can fill the log and hide in it.
 
     A caller's first refusals of the day get an entry each. After those, the ones that are alike share an entry for each
@@ -42,7 +42,7 @@ def refusal(principal: Principal | None, address: str | None, action: str, targe
     caller = principal.name if principal else rate_limits.network_of(address)
     place = getattr(why, "place", None)
     scope = place if isinstance(place, Scope) and Scope.objects.filter(pk=place.pk).exists() else Scope.objects.site()
-    row = entry(principal or Principal(None, (), address), action, _storable(target), scope)
+    row = build_entry(principal or Principal(None, (), address), action, _storable(target), scope)
     row.actor = principal.name if principal else ""
     row.new = {"reason": _storable(why.detail)}
     if rate_limits.REFUSALS_ONE_BY_ONE.allows(caller):
@@ -95,7 +95,7 @@ def record_all(entries: Iterable[AuditEntry]) -> None:
     insert_all(list(entries))
 
 
-def entry(
+def build_entry(
     principal: Principal, action: str, target: str, scope: Scope, old: Values = None, new: Values = None
 ) -> AuditEntry:
     return AuditEntry(
@@ -127,3 +127,6 @@ def _masked_value(key: object, value: Any) -> Any:
     if isinstance(value, list):
         return [_masked_value("", item) for item in value]
     return value
+
+
+entry = build_entry  # MOVED

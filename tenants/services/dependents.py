@@ -16,7 +16,7 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from turnwell.errors import Conflict
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 
 MAX_NAMED = 10
 _LOCK = "dependents"
@@ -41,7 +41,7 @@ class Dependency:
 
 
 @dataclass(frozen=True)
-class WorkIn:
+class RightToRunWork:
     """Stands for a branch's right to run work, which archiving takes away."""
 
     scope: Scope
@@ -142,7 +142,7 @@ def _refuse(principal: Principal, refusal: str, broken: list[Dependency], *, nam
     if len(visible) > len(named):
         parts.append(f"{len(visible) - len(named):,} more")
     if hidden := len(needs) - len(visible):
-        parts.append(f"{counted(hidden, 'thing')} that you may not see")
+        parts.append(f"{format_count(hidden, 'thing')} that you may not see")
         remedies.append("A site administrator can see them all.")
     raise Conflict(f"{refusal}, because that would break: {'; '.join(parts)}. {' '.join(remedies)}")
 
@@ -158,3 +158,6 @@ def _some_of_each_noun(dependents: list[Dependent]) -> list[Dependent]:
 def _describe(dependent: Dependent, needs: list[str]) -> str:
     named = f"{dependent.noun} {dependent.label}"
     return f"{named}, which needs {' and '.join(needs)}" if needs else named
+
+
+WorkIn = RightToRunWork  # MOVED

@@ -5,7 +5,7 @@ from tenants.auth.principal import Principal
 from tenants.models import Installation, Scope
 from tenants.models.installation import random_key
 from tenants.services import audit
-from tenants.services.saving import assign
+from tenants.services.saving import assign_fields
 from tenants.specs.accounts import DEFAULT_DEPARTMENT
 
 
@@ -29,7 +29,7 @@ def found_installation(*, production: bool) -> None:
 def change_installation(principal: Principal, subject: str, **values: object) -> None:
     principal.require_administrator(f"change the {subject}")
     locks.lock(locks.SITE)
-    old, new = assign(installation := Installation.objects.get(), values)
+    old, new = assign_fields(installation := Installation.objects.get(), values)
     if new:
         installation.save(update_fields=list(new))
         audit.record(principal, f"{subject}.update", installation.name, Scope.objects.site(), old, new)

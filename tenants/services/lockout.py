@@ -13,7 +13,7 @@ from tenants.models.accounts import holding_any
 from turnwell.errors import Conflict
 
 
-class WayIn(IntEnum):
+class SignInAbility(IntEnum):
     NONE = 0  # only with a one-time link
     UNTRIED = 1  # a provider has their domain, but has never vouched for them
     PROVEN = 2
@@ -40,14 +40,14 @@ def keeping_an_administrator(
             "That would remove the only administrator. First give somebody else that role, with no end date."
         )
     after = best_way_in(lasting=had_lasting, unlinked_issuers=unlinked_issuers)
-    if before is WayIn.PROVEN and after < (WayIn.PROVEN if needs_proof else WayIn.UNTRIED):
+    if before is SignInAbility.PROVEN and after < (SignInAbility.PROVEN if needs_proof else SignInAbility.UNTRIED):
         advice = advice or "First have another administrator sign in through a provider, or set a password."
         raise Conflict(f"That would lock you out: no administrator could sign in afterwards. {advice}")
 
 
 def require_not_the_last_way_in(principal: Principal, person: Account) -> None:
     """Call before ending a person's sessions and tokens, which may be all that the administrators have."""
-    if not principal.account or best_way_in() is not WayIn.NONE:
+    if not principal.account or best_way_in() is not SignInAbility.NONE:
         return
     if not _administrators(lasting=False).exclude(pk=person.pk).exists():
         raise Conflict(
@@ -56,10 +56,10 @@ def require_not_the_last_way_in(principal: Principal, person: Account) -> None:
         )
 
 
-def best_way_in(*, lasting: bool = False, unlinked_issuers: Collection[str] = ()) -> WayIn:
+def best_way_in(*, lasting: bool = False, unlinked_issuers: Collection[str] = ()) -> SignInAbility:
     """Of any administrator."""
-    ways = ways_in(_administrators(lasting=lasting), unlinked_issuers)
-    return max(ways.values(), default=WayIn.NONE)
+    ways = sign_in_abilities(_administrators(lasting=lasting), unlinked_issuers)
+    return max(ways.values(), default=SignInAbility.NONE)
 
 
 def has_working_password(person: Account, installation: Installation) -> bool:
@@ -75,7 +75,9 @@ def _administrators(*, lasting: bool) -> QuerySet[Account]:
     )
 
 
-def ways_in(people: QuerySet[Account], unlinked_issuers: Collection[str] = ()) -> dict[Account, WayIn]:
+def sign_in_abilities(
+    people: QuerySet[Account], unlinked_issuers: Collection[str] = ()
+) -> dict[Account, SignInAbility]:
     installation = Installation.objects.get()
     providers = list(Provider.objects.all())
     working_issuers = {provider.issuer for provider in providers}.difference(unlinked_issuers)
@@ -83,11 +85,16 @@ def ways_in(people: QuerySet[Account], unlinked_issuers: Collection[str] = ()) -
     ways = {}
     for person in people:
         if person.pk in issuers:
-            ways[person] = WayIn.PROVEN if issuers[person.pk] in working_issuers else WayIn.NONE
+            ways[person] = SignInAbility.PROVEN if issuers[person.pk] in working_issuers else SignInAbility.NONE
         elif has_working_password(person, installation):
-            ways[person] = WayIn.PROVEN
+            ways[person] = SignInAbility.PROVEN
         elif any(provider.owns(person.name) for provider in providers):
-            ways[person] = WayIn.UNTRIED
+            ways[person] = SignInAbility.UNTRIED
         else:
-            ways[person] = WayIn.NONE
+            ways[person] = SignInAbility.NONE
     return ways
+
+
+WayIn = SignInAbility  # MOVED
+
+ways_in = sign_in_abilities  # MOVED

@@ -13,7 +13,7 @@ from tenants.auth import rate_limits
 from tenants.auth.principal import Principal
 from tenants.models import PendingLogin, Scope, Token
 from tenants.services import audit
-from tenants.services.tokens import digest_of, new_secret, require_in_force, require_room_for_a_token
+from tenants.services.tokens import digest_of, new_secret, require_room_for_a_token, require_valid_token
 from turnwell.errors import Invalid, Unauthenticated
 
 CODE_LIFETIME = timedelta(minutes=10)
@@ -88,7 +88,7 @@ def finish_login(secret: str, address: str | None) -> Issued | None:
         made_with=login.made_with,
         **values,
     )
-    audit.sign_in(login.account, address, "turnwell login")
+    audit.record_sign_in(login.account, address, "turnwell login")
     return issued
 
 
@@ -97,7 +97,7 @@ def refresh_login(refresh_token: str) -> Issued:
     issued, values = _issue()
     logins = Token.objects.filter(refresh_digest=digest_of(refresh_token), expires_at__gt=timezone.now())
     for login in logins.select_related("account"):
-        require_in_force(login)
+        require_valid_token(login)
     if not logins.update(**values):
         raise Unauthenticated("Your login has expired or was revoked. Run `turnwell login` again.")
     return issued

@@ -14,12 +14,12 @@ from tenants.auth.roles import ADMINISTRATOR, Permission, Role
 from tenants.models import Account, AuditEntry, CustomRole, Grant, Group, Provider, Scope
 from tenants.services import audit, sponsorship
 from tenants.services.lockout import keeping_an_administrator
-from tenants.services.saving import Saving, existing, save_changes
-from tenants.services.scopes import scope_of
+from tenants.services.saving import SaveMode, find_existing, save_changes
+from tenants.services.scopes import resolve_scope
 from tenants.services.tokens import create_token
 from tenants.specs.accounts import GrantSpec, RoleSpec, ServiceAccountSpec, TokenSpec
 from tenants.specs.members import format_moment
-from turnwell.errors import Conflict, Forbidden, Invalid, unknown
+from turnwell.errors import Conflict, Forbidden, Invalid, unknown_name_message
 
 ENDED_AT_ONCE = 200  # since the site is locked meanwhile
 
@@ -48,7 +48,7 @@ def revoke_role(principal: Principal, grant: Grant) -> None:
     _require_over(principal, grant)
     with _guarding_lockout(principal, grant):
         if Grant.objects.filter(pk=grant.pk).delete()[0]:
-            old = {"role": grant.role, **end_of(grant)}
+            old = {"role": grant.role, **until_field(grant)}
             audit.record(principal, "role.revoke", grant.holder, grant.scope, old=old)
 
 
@@ -83,7 +83,7 @@ def create_service_account(principal: Principal, entry: ServiceAccountSpec) -> t
     """Returns the account and its token, which cannot be read again."""
     locks.lock(locks.SITE)
     role, scope = _grantable(principal, entry)
-    existing(principal, Account.objects.services(), entry.name, Saving.CREATE, "service account")
+    find_existing(principal, Account.objects.services(), entry.name, SaveMode.CREATE, "service account")
     account = Account(kind=Account.Kind.SERVICE, name=entry.name, made_in=scope)
     account.set_unusable_password()
     if principal.account and not principal.is_administrator:
@@ -177,7 +177,7 @@ def group_named(provider_name: str | None, name: str) -> Group:
 
 def role_named(name: str, roles: Mapping[str, Role]) -> Role:
     if name.lower() not in roles:
-        raise Invalid.at("role", unknown("role", name, roles))
+        raise Invalid.at("role", unknown_name_message("role", name, roles))
     return roles[name.lower()]
 
 
@@ -189,7 +189,7 @@ def require_held_on(role: Role, scope: Scope) -> None:
 
 def _grantable(principal: Principal, entry: RoleSpec) -> tuple[Role, Scope]:
     role = role_named(entry.role, CustomRole.objects.with_built_in([entry.role.lower()]))
-    scope = scope_of(principal, entry)
+    scope = resolve_scope(principal, entry)
     require_holding(principal, role, scope)
     require_held_on(role, scope)
     return role, scope
@@ -214,7 +214,9 @@ def new_grant(holder: Account | Group, role: Role, scope: Scope, until: datetime
 
 
 def record_of_grant(principal: Principal, grant: Grant) -> AuditEntry:
-    return audit.entry(principal, "role.grant", grant.holder, grant.scope, new={"role": grant.role, **end_of(grant)})
+    return audit.build_entry(
+        principal, "role.grant", grant.holder, grant.scope, new={"role": grant.role, **until_field(grant)}
+    )
 
 
 def members_of(scope: Scope) -> list[dict[str, str]]:
@@ -227,11 +229,16 @@ def members_of(scope: Scope) -> list[dict[str, str]]:
 
 def _as_member(grant: Grant) -> dict[str, str]:
     if grant.group:
-        return {"group": grant.group.name, "provider": grant.group.provider.name, "role": grant.role, **end_of(grant)}
-    return {"email": grant.holder, "role": grant.role, **end_of(grant)}
+        return {
+            "group": grant.group.name,
+            "provider": grant.group.provider.name,
+            "role": grant.role,
+            **until_field(grant),
+        }
+    return {"email": grant.holder, "role": grant.role, **until_field(grant)}
 
 
-def end_of(grant: Grant) -> dict[str, str]:
+def until_field(grant: Grant) -> dict[str, str]:
     return {"until": format_moment(grant.until)} if grant.until else {}
 
 
@@ -248,3 +255,6 @@ def _grant(principal: Principal, holder: Account | Group, role: Role, scope: Sco
 
 def _spelt(until: datetime | None) -> str | None:
     return format_moment(until) if until else None
+
+
+end_of = until_field  # MOVED

@@ -15,10 +15,10 @@ from turnwell.schema import Spec
 
 
 def run_as_of(account: Account | None, scope: Scope) -> RunAsSpec:
-    return Owners([account] if account else [], [scope]).run_as(account, scope)
+    return RunAsResolver([account] if account else [], [scope]).run_as(account, scope)
 
 
-class Owners:
+class RunAsResolver:
     """Reads what is set for these accounts and scopes, all at once."""
 
     def __init__(self, accounts: Collection[Account], scopes: Collection[Scope]) -> None:
@@ -78,7 +78,12 @@ def change_service_account(principal: Principal, account: Account, entry: Servic
     return account
 
 
-def described(run_as: Mapping[str, Any]) -> str:
+def describe_run_as(run_as: Mapping[str, Any]) -> str:
     parts = [f"{name.upper()} {run_as[name]}" for name in ("uid", "gid") if run_as.get(name)]
     groups = " ".join(map(str, run_as.get("groups") or ()))
     return ", ".join([*parts, *([f"groups {groups}"] if groups else [])])
+
+
+described = describe_run_as  # MOVED
+
+Owners = RunAsResolver  # MOVED

@@ -8,10 +8,10 @@ from tenants.auth.principal import Principal
 from tenants.models import Account, Grant, Identity, Provider, Scope
 from tenants.services import audit
 from tenants.services.lockout import keeping_an_administrator
-from tenants.services.saving import Saving, existing, save_changes
-from tenants.services.secrets import secret_named
+from tenants.services.saving import SaveMode, find_existing, save_changes
+from tenants.services.secrets import resolve_secret
 from tenants.specs.accounts import ProviderSpec
-from turnwell.errors import Problems
+from turnwell.errors import FieldErrors
 from turnwell.schema import require_secure_url
 
 _ANOTHER_WAY = (
@@ -20,13 +20,15 @@ _ANOTHER_WAY = (
 
 
 @transaction.atomic
-def save_provider(principal: Principal, entry: ProviderSpec, saving: Saving) -> Provider:
+def save_provider(principal: Principal, entry: ProviderSpec, saving: SaveMode) -> Provider:
     principal.require_administrator("change identity providers")
     locks.lock(locks.SITE)
-    provider = existing(principal, Provider.objects.all(), entry.name, saving, "provider") or Provider(name=entry.name)
+    provider = find_existing(principal, Provider.objects.all(), entry.name, saving, "provider") or Provider(
+        name=entry.name
+    )
     values, issuer = entry.given(*(ProviderSpec.model_fields.keys() - {"name"})), provider.issuer
     if entry.client_secret:
-        values["client_secret"] = secret_named(entry.client_secret, "client_secret")
+        values["client_secret"] = resolve_secret(entry.client_secret, "client_secret")
     id_claims = provider.id_claims
     changed = {field for field, value in values.items() if _differs(provider, field, value)}
     unlinked = [issuer] if "subject_claim" in changed else []  # everybody then arrives under another subject
@@ -71,7 +73,7 @@ def _forget_ids(issuer: str, but: Collection[str]) -> None:
 
 
 def _check(provider: Provider) -> None:
-    problems = Problems()
+    problems = FieldErrors()
     for field in "domains", "issuer", *(["client_id"] if provider.is_oidc else ["sso_url", "certificate"]):
         if not getattr(provider, field):
             problems.add(field, f"{provider.get_kind_display()} needs this.")

@@ -14,11 +14,11 @@ from tenants.auth.roles import Permission, Role
 from tenants.models import Account, AuditEntry, CustomRole, Grant, Group, Scope
 from tenants.services import audit, members
 from tenants.services.ownership import run_as_change
-from tenants.services.saving import assign, save_changes
-from tenants.services.scopes import scope_of
+from tenants.services.saving import assign_fields, save_changes
+from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import GroupSpec, PersonSpec
 from tenants.specs.members import MemberSpec
-from turnwell.errors import Invalid, Problems, under
+from turnwell.errors import FieldErrors, Invalid, errors_under
 
 Holder = Account | Group
 
@@ -106,9 +106,9 @@ class RoleChanges:
         for email in unknown:
             if email not in self._former:
                 person = members.new_person(email)
-                new = assign(person, titles.get(email, {}))[1]
+                new = assign_fields(person, titles.get(email, {}))[1]
                 created.append(person)
-                records.append(audit.entry(self.principal, "person.create", email, places[email], new=new))
+                records.append(audit.build_entry(self.principal, "person.create", email, places[email], new=new))
         Account.objects.bulk_create(created, batch_size=500)
         audit.record_all(records)
         self._accounts |= {person.name: person for person in created}
@@ -117,9 +117,9 @@ class RoleChanges:
         """Returns those whose roles are replaced."""
         site = Scope.objects.site()
         if self._people or self._groups:
-            self._scopes = {(scope.kind, scope.name.lower()): scope for scope in Scope.objects.in_brief()}
+            self._scopes = {(scope.kind, scope.name.lower()): scope for scope in Scope.objects.without_rules()}
         replaced: list[Holder] = []
-        problems = Problems()
+        problems = FieldErrors()
         sections: dict[str, Sequence[PersonSpec | GroupSpec]] = {"people": self._people, "groups": self._groups}
         for section, entries in sections.items():
             for index, entry in enumerate(entries):
@@ -141,19 +141,19 @@ class RoleChanges:
 
     def _want_roles(self, holder: Holder, entry: PersonSpec | GroupSpec, site: Scope, path: str) -> None:
         for position, held in enumerate(entry.roles or []):
-            with under(f"roles.{position}"):
+            with errors_under(f"roles.{position}"):
                 kind = Scope.Kind.PROJECT if held.project else Scope.Kind.DEPARTMENT
                 name = held.project or held.department
                 scope = self._scopes.get((kind, name.lower())) if name else site
                 if not scope or (held.project and held.department):
-                    scope = scope_of(self.principal, held)  # which says what is wrong
+                    scope = resolve_scope(self.principal, held)  # which says what is wrong
                 role = members.role_named(held.role, self._roles)
                 members.require_held_on(role, scope)
                 if not self._note_if_ended(held.until, f"{path}.roles.{position}"):
                     self._want(_Wanted(holder, role, scope, held.until, f"{path}.roles.{position}"))
 
     def _want_members(self) -> None:
-        problems = Problems()
+        problems = FieldErrors()
         for scope, entries, path in self._member_lists:
             for position, entry in enumerate(entries):
                 with problems.under(f"{path}.{position}"):

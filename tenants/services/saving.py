@@ -16,20 +16,21 @@ from turnwell.errors import Invalid
 M = TypeVar("M", bound=models.Model)
 
 
-class Saving(Enum):
+class SaveMode(Enum):
     CREATE = auto()
     UPDATE = auto()
-    EITHER = auto()
+    CREATE_OR_UPDATE = auto()
+    EITHER = CREATE_OR_UPDATE  # MOVED
 
 
-def existing(principal: Principal, rows: NamedQuerySet[M], name: str, saving: Saving, noun: str) -> M | None:
+def find_existing(principal: Principal, rows: NamedQuerySet[M], name: str, saving: SaveMode, noun: str) -> M | None:
     """Of something that the principal may not see, they learn only that its name is taken."""
     found = rows.called(name).first()
-    if found and (saving is Saving.CREATE or not rows.visible_to(principal).filter(pk=found.pk).exists()):
+    if found and (saving is SaveMode.CREATE or not rows.visible_to(principal).filter(pk=found.pk).exists()):
         raise Invalid.at("name", f"The {noun} name '{name}' is taken. Names ignore letter case; choose another.")
-    if not found and saving is Saving.EITHER and isinstance(rows, RenamableQuerySet):
+    if not found and saving is SaveMode.EITHER and isinstance(rows, RenamableQuerySet):
         _refuse_former_name(rows.visible_to(principal), name, noun)
-    if not found and saving is Saving.UPDATE:
+    if not found and saving is SaveMode.UPDATE:
         raise Invalid.at("name", f"There is no {noun} '{name}' any more.")
     return found
 
@@ -41,7 +42,7 @@ def _refuse_former_name(rows: RenamableQuerySet[Any], name: str, noun: str) -> N
         raise Invalid.at("name", f"The {noun} '{name}' was renamed to {renamed.name}. {advice}")
 
 
-def assign(row: models.Model, values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def assign_fields(row: models.Model, values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Sets the values, with None for a field's default. Returns the old and new values of what changed."""
     old, new = {}, {}
     for name, value in values.items():
@@ -58,7 +59,7 @@ def assign(row: models.Model, values: Mapping[str, Any]) -> tuple[dict[str, Any]
 def save_changes(principal: Principal, row: Any, values: Mapping[str, Any], scope: Scope) -> bool:
     """Saves the row and its audit entry, unless nothing would change. Returns whether it did."""
     creating = row._state.adding
-    old, new = assign(row, values)
+    old, new = assign_fields(row, values)
     if not (creating or new):
         return False
     row.save(update_fields=None if creating else list(new))
@@ -85,6 +86,13 @@ def _without(mapping: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any
 
 
 def _plain(field: Any, value: Any) -> Any:
-    if value is not None and hasattr(field, "spell"):
-        return field.spell(value)
+    if value is not None and hasattr(field, "format_quantity"):
+        return field.format_quantity(value)
     return str(value) if isinstance(value, models.Model) else value
+
+
+Saving = SaveMode  # MOVED
+
+existing = find_existing  # MOVED
+
+assign = assign_fields  # MOVED

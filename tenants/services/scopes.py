@@ -11,7 +11,7 @@ from core.db import locks
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.services.dependents import WorkIn, protecting_dependents, require_no_dependents
+from tenants.services.dependents import RightToRunWork, protecting_dependents, require_no_dependents
 from tenants.services.saving import save_changes
 from tenants.specs.accounts import ScopedSpec
 from turnwell.errors import Conflict, Invalid
@@ -20,7 +20,7 @@ MAX_DEPTH = 32
 _SYSTEM_NAMESPACES = "default|turnwell|kube-.*|openshift(-.*)?|.*-system"
 
 
-def scope_of(principal: Principal, entry: ScopedSpec) -> Scope:
+def resolve_scope(principal: Principal, entry: ScopedSpec) -> Scope:
     visible = Scope.objects.visible_to(principal)
     if entry.project and entry.department:
         raise Invalid.at("department", "Name a project or a department, not both.")
@@ -62,7 +62,7 @@ def _archive_branch(principal: Principal, scope: Scope) -> None:
     branch = Scope.objects.filter(path__startswith=scope.path)
     try:
         refusal = f"{scope.kind.capitalize()} {scope.name} cannot be archived"
-        require_no_dependents(principal, WorkIn(scope), refusal=refusal)
+        require_no_dependents(principal, RightToRunWork(scope), refusal=refusal)
     except Conflict as conflict:
         raise Invalid.at("archived", conflict.detail) from None
     for inside in branch.filter(archived=False):
@@ -88,3 +88,6 @@ def _place(scope: Scope, parent: Scope) -> None:
     branch.update(path=Concat(Value(scope.path), Substr("path", len(old) + 1)))
     if any(moved.depth >= MAX_DEPTH for moved in Scope.objects.departments().filter(path__startswith=scope.path)):
         raise Invalid.at("parent", f"Departments nest at most {MAX_DEPTH} deep.")
+
+
+scope_of = resolve_scope  # MOVED

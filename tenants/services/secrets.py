@@ -12,16 +12,16 @@ from tenants.models import Scope, Secret
 from tenants.models.named import Named
 from tenants.services import audit
 from tenants.services.dependents import Dependency, Dependent, register_finder, require_no_dependents
-from tenants.services.saving import Saving, existing
+from tenants.services.saving import SaveMode, find_existing
 from tenants.specs.accounts import SecretSpec
 from turnwell.errors import Invalid
 
 
 @transaction.atomic
-def save_secret(principal: Principal, entry: SecretSpec, saving: Saving) -> Secret:
+def save_secret(principal: Principal, entry: SecretSpec, saving: SaveMode) -> Secret:
     principal.require_administrator("set secrets")
     locks.lock(locks.SITE)
-    secret = existing(principal, Secret.objects.all(), entry.name, saving, "secret") or Secret(name=entry.name)
+    secret = find_existing(principal, Secret.objects.all(), entry.name, saving, "secret") or Secret(name=entry.name)
     action = "secret.update" if secret.pk else "secret.create"
     secret.sealed, secret.changed_at = encrypt(entry.value), timezone.now()
     secret.save()
@@ -29,11 +29,11 @@ def save_secret(principal: Principal, entry: SecretSpec, saving: Saving) -> Secr
     return secret
 
 
-def keep_secret(principal: Principal, value: str, held: Secret | None, name: str) -> str:
+def store_form_secret(principal: Principal, value: str, held: Secret | None, name: str) -> str:
     """For a form that takes the value itself: it goes into `held`, unless others use that, or a secret by `name`."""
     name = held.name if held and len(_users_of(held)) == 1 else _unused(name)
     entry = SecretSpec.parse({"name": name, "value": value})
-    return save_secret(principal, entry, Saving.EITHER).name
+    return save_secret(principal, entry, SaveMode.EITHER).name
 
 
 def _unused(wanted: str) -> str:
@@ -57,7 +57,7 @@ def _find_dependencies(thing: object) -> Iterator[Dependency]:
         yield Dependency(Dependent(user.noun, str(user.pk), user.name, Scope.objects.site(), remedy))
 
 
-def secret_named(name: str, field: str) -> Secret:
+def resolve_secret(name: str, field: str) -> Secret:
     if secret := Secret.objects.called(name).first():
         return secret
     # What was given is not repeated, since it may be the secret itself.
@@ -90,3 +90,8 @@ def reencrypt(principal: Principal) -> int:
             count += model._default_manager.filter(pk=pk).update(**{field: encrypt(decrypt(sealed))})
     audit.record(principal, "secret.reencrypt", "all secrets", Scope.objects.site(), new={"count": count})
     return count
+
+
+keep_secret = store_form_secret  # MOVED
+
+secret_named = resolve_secret  # MOVED

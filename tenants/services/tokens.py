@@ -16,9 +16,9 @@ from tenants.auth.credential_validity import CredentialValidity
 from tenants.auth.principal import Principal
 from tenants.models import Account, CustomRole, Scope, SignInLink, Token
 from tenants.services import audit, sponsorship
-from tenants.services.scopes import scope_of
+from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import TokenSpec
-from turnwell.errors import Conflict, Forbidden, Invalid, Unauthenticated, unknown
+from turnwell.errors import Conflict, Forbidden, Invalid, Unauthenticated, unknown_name_message
 
 PREFIX = "tw_"
 LINK_LIFETIME = timedelta(hours=1)
@@ -56,8 +56,8 @@ def create_token(principal: Principal, entry: TokenSpec, account: Account | None
     require_room_for_a_token(account)
     role, roles = (entry.role or "").lower(), CustomRole.objects.with_built_in()
     if role and role not in roles:
-        raise Invalid.at("role", unknown("role", role, roles))
-    scope = scope_of(principal, entry) if entry.project or entry.department else None
+        raise Invalid.at("role", unknown_name_message("role", role, roles))
+    scope = resolve_scope(principal, entry) if entry.project or entry.department else None
     expires_at = timezone.now() + timedelta(seconds=entry.expires_in) if entry.expires_in else None
     secret = new_secret()
     token = Token(
@@ -99,7 +99,7 @@ def keys_lapse_at(account: Account) -> datetime | None:
     return CredentialValidity([account]).keys_lapse_at(account)
 
 
-def require_in_force(token: Token) -> str:
+def require_valid_token(token: Token) -> str:
     """Returns a warning for its holder, if it is about to stop."""
     standing = CredentialValidity.of_tokens([token])
     reason = standing.why_token_stopped(token)
@@ -119,7 +119,7 @@ def _tokens_with(digest: str) -> QuerySet[Token]:
     return tokens.exclude(account__answers_to__is_active=False)
 
 
-def token_for(secret: str) -> Token | None:
+def find_unexpired_token(secret: str) -> Token | None:
     now, token = timezone.now(), next(iter(_tokens_with(digest_of(secret))), None)
     if not token or any(end and end <= now for end in (token.expires_at, token.fresh_until)):
         return None
@@ -171,3 +171,8 @@ def _has_lost_its_right(link: SignInLink) -> bool:
         if not token or CredentialValidity.of_tokens([token]).why_token_stopped(token):
             return True
     return not Principal.of(link.made_by).is_administrator
+
+
+token_for = find_unexpired_token  # MOVED
+
+require_in_force = require_valid_token  # MOVED

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from tenants.auth.roles import FOR_CUSTOM_ROLES, Permission
-from turnwell.errors import quoted, suggest
+from turnwell.errors import quoted, suggest_names
 from turnwell.quantities import parse_duration
 from turnwell.schema import (
     NAME_HELP,
@@ -17,20 +17,20 @@ from turnwell.schema import (
     Count,
     Duration,
     Flag,
-    Moment,
     Name,
     Spec,
     Text,
+    Timestamp,
     Title,
     any_case,
-    as_text,
-    line,
-    matching,
-    prose,
-    reading,
+    described_validator,
+    matches_pattern,
+    multiline_text,
+    parse_text,
     require_secure_url,
-    spaced,
-    whole,
+    single_line,
+    whole_number,
+    word_list,
 )
 
 DEFAULT_DEPARTMENT = "default"
@@ -40,7 +40,7 @@ EMAIL_PATTERN = r"[\w.!#$%&'*+=?^`{|}~-]{1,64}@[A-Za-z0-9][A-Za-z0-9.-]{0,188}"
 
 
 def _network(value: object) -> str:
-    text = as_text(value, 100).strip()
+    text = parse_text(value, 100).strip()
     try:
         interface = ipaddress.ip_interface(text)
     except ValueError:
@@ -56,7 +56,7 @@ def _network(value: object) -> str:
 def _certificate(value: object) -> str:
     from cryptography import x509
 
-    body = re.sub(r"-----[A-Z ]+-----|\s", "", as_text(value))
+    body = re.sub(r"-----[A-Z ]+-----|\s", "", parse_text(value))
     try:
         x509.load_der_x509_certificate(base64.b64decode(body, validate=True))
     except ValueError:
@@ -69,7 +69,7 @@ def _permissions(names: list[str]) -> list[str]:
     for name in (names := [name.lower().replace("-", "_") for name in names]):
         if name not in allowed:
             raise ValueError(
-                f"{quoted(name)} is not a permission that a custom role can have. {suggest(name, allowed)}"
+                f"{quoted(name)} is not a permission that a custom role can have. {suggest_names(name, allowed)}"
             )
     return [key for key in allowed if key in names]
 
@@ -80,21 +80,21 @@ def _lifetime(value: object) -> int:
 
 
 def as_secret_name(value: object) -> str:
-    if not re.fullmatch(NAME_PATTERN, name := as_text(value).strip()):
+    if not re.fullmatch(NAME_PATTERN, name := parse_text(value).strip()):
         raise ValueError("This takes a secret's name, not its value. Store that with `turnwell secret set NAME`.")
     return name
 
 
-Email = Annotated[str, matching(EMAIL_PATTERN, "an email address"), AfterValidator(str.lower)]
+Email = Annotated[str, matches_pattern(EMAIL_PATTERN, "an email address"), AfterValidator(str.lower)]
 Domain = Annotated[
     str,
-    matching(r"@?[A-Za-z0-9][A-Za-z0-9.-]{0,188}", "a domain, such as example.com"),
+    matches_pattern(r"@?[A-Za-z0-9][A-Za-z0-9.-]{0,188}", "a domain, such as example.com"),
     AfterValidator(lambda domain: domain.lower().lstrip("@")),
 ]
-GroupName = Annotated[str, line(500), Field(min_length=1)]
-Claim = Annotated[str, line(300)]
+GroupName = Annotated[str, single_line(500), Field(min_length=1)]
+Claim = Annotated[str, single_line(300)]
 PermissionName = Annotated[Title, WithJsonSchema({"enum": [each.key for each in (Permission.VIEW, *FOR_CUSTOM_ROLES)]})]
-UnixId = Annotated[int, whole(1, MAX_UNIX_ID)]
+UnixId = Annotated[int, whole_number(1, MAX_UNIX_ID)]
 
 
 class ScopedSpec(Spec):
@@ -113,7 +113,7 @@ class RunAsSpec(Spec):
 
     uid: UnixId | None = Field(default=None, description="The user id.")
     gid: UnixId | None = Field(default=None, description="The group id.")
-    groups: Annotated[list[UnixId], spaced, Field(max_length=MAX_UNIX_GROUPS)] = Field(
+    groups: Annotated[list[UnixId], word_list, Field(max_length=MAX_UNIX_GROUPS)] = Field(
         default=[], description="Further group ids."
     )
 
@@ -125,7 +125,9 @@ class RoleSpec(ScopedSpec):
 
 
 class HeldRoleSpec(RoleSpec):
-    until: Moment | None = Field(None, description="When the role ends. A date alone is the start of that day in UTC.")
+    until: Timestamp | None = Field(
+        None, description="When the role ends. A date alone is the start of that day in UTC."
+    )
 
 
 Roles = Annotated[list[HeldRoleSpec], Field(max_length=1000)]
@@ -180,9 +182,9 @@ class ServiceAccountChange(Spec):
 class CustomRoleSpec(Spec):
     name: Name = Field(description=NAME_HELP)
     title: Title | None = Field(default=None, description=TITLE_HELP)
-    permissions: Annotated[list[PermissionName], spaced, Field(max_length=50), AfterValidator(_permissions)] | None = (
-        Field(default=None, description="What it allows. Every role may view.")
-    )
+    permissions: (
+        Annotated[list[PermissionName], word_list, Field(max_length=50), AfterValidator(_permissions)] | None
+    ) = Field(default=None, description="What it allows. Every role may view.")
 
 
 class ServiceAccountSpec(RoleSpec):
@@ -203,7 +205,7 @@ class SecretSpec(Spec):
 
 
 class AccessSpec(Spec):
-    allow: Annotated[list[Annotated[str, BeforeValidator(_network)]], spaced, Field(max_length=1000)] | None = Field(
+    allow: Annotated[list[Annotated[str, BeforeValidator(_network)]], word_list, Field(max_length=1000)] | None = Field(
         default=None, description="The address ranges that may call, such as 192.0.2.0/24. Empty: any."
     )
     passwords: Flag | None = Field(default=None, description="Whether people without a provider can have a password.")
@@ -211,7 +213,9 @@ class AccessSpec(Spec):
     session_lifetime: Annotated[Duration, Field(ge=60)] | None = Field(
         default=None, description="How long a browser stays signed in. At least 1m; by default 1d."
     )
-    keys_lapse_after: Annotated[int, reading(_lifetime, type="string", examples=["30d", "never"])] | None = Field(
+    keys_lapse_after: (
+        Annotated[int, described_validator(_lifetime, type="string", examples=["30d", "never"])] | None
+    ) = Field(
         default=None,
         description="How long tokens outlast the last sign-in through SSO, or `never`. By default, 30 days.",
     )
@@ -223,10 +227,10 @@ class ProviderSpec(Spec):
     kind: Annotated[Literal["oidc", "saml"], any_case] | None = Field(
         default=None, description="Its protocol. By default oidc."
     )
-    domains: Annotated[list[Domain], spaced, Field(max_length=200)] | None = Field(
+    domains: Annotated[list[Domain], word_list, Field(max_length=200)] | None = Field(
         default=None, description="People with email addresses in these are sent to it."
     )
-    issuer: Annotated[str, line(500)] | None = Field(
+    issuer: Annotated[str, single_line(500)] | None = Field(
         default=None, description="Exactly as the provider gives it. For SAML, its entity id."
     )
     subject_claim: Claim | None = Field(
@@ -242,13 +246,13 @@ class ProviderSpec(Spec):
     gid_claim: Claim | None = Field(default=None, description="The claim with their group id.")
     gids_claim: Claim | None = Field(default=None, description="The claim with their further group ids.")
     client_id: Claim | None = Field(default=None, description="For OIDC, the portal's id at the provider.")
-    client_secret: Annotated[str, reading(as_secret_name, pattern=f"^{NAME_PATTERN}$")] | None = Field(
+    client_secret: Annotated[str, described_validator(as_secret_name, pattern=f"^{NAME_PATTERN}$")] | None = Field(
         default=None, description="The name of a stored secret, never its value."
     )
-    scopes: Annotated[list[Claim], spaced, Field(max_length=50)] | None = Field(
+    scopes: Annotated[list[Claim], word_list, Field(max_length=50)] | None = Field(
         default=None, description="For OIDC. They must include openid."
     )
-    audience: Annotated[str, line(500)] | None = Field(
+    audience: Annotated[str, single_line(500)] | None = Field(
         default=None, description="The API takes access tokens that are meant for this. By default it takes none."
     )
     trust_email: Flag | None = Field(
@@ -256,7 +260,7 @@ class ProviderSpec(Spec):
     )
     userinfo: Flag | None = Field(default=None, description="Whether to ask the userinfo endpoint.")
     end_session: Flag | None = Field(default=None, description="Whether signing out here also signs out there.")
-    sso_url: Annotated[str, line(1000), AfterValidator(require_secure_url)] | None = Field(
+    sso_url: Annotated[str, single_line(1000), AfterValidator(require_secure_url)] | None = Field(
         default=None, description="For SAML, the address of its HTTP-Redirect binding."
     )
     certificate: Annotated[str, BeforeValidator(_certificate)] | None = Field(
@@ -267,7 +271,7 @@ class ProviderSpec(Spec):
 class Decision(Spec):
     null_is_absent = True
 
-    comment: Annotated[str, prose(2000), AfterValidator(str.strip)] = Field(
+    comment: Annotated[str, multiline_text(2000), AfterValidator(str.strip)] = Field(
         default="", description="For the requester."
     )
     revision: Count | None = Field(
@@ -276,7 +280,7 @@ class Decision(Spec):
 
 
 class LoginStart(Spec):
-    machine: Annotated[str, line(100)] = "a terminal"
+    machine: Annotated[str, single_line(100)] = "a terminal"
 
 
 class LoginToken(Spec):

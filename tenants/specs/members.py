@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from tenants.specs.accounts import Email, GroupName
-from turnwell.schema import Moment, Name, Spec
+from turnwell.schema import Name, Spec, Timestamp
 
 MAX_MEMBERS = 5000
 
@@ -18,7 +18,9 @@ class MemberSpec(Spec):
     group: GroupName | None = Field(None, description="An SSO group, exactly as its provider sends it.")
     provider: Name | None = Field(None, description="The group's provider. It can be left out while there is only one.")
     role: Name = Field(description="A built-in role or a custom one.")
-    until: Moment | None = Field(None, description="When the role ends. A date alone is the start of that day in UTC.")
+    until: Timestamp | None = Field(
+        None, description="When the role ends. A date alone is the start of that day in UTC."
+    )
 
     @model_validator(mode="after")
     def _has_one_holder(self) -> Self:

@@ -11,22 +11,25 @@ from django.shortcuts import redirect, render
 from django.utils.safestring import mark_safe
 from django.views.decorators.cache import never_cache
 
+from core.http.form_fields import TextField
 from tenants.auth.callers import SIGNED_IN_AT, principal_of
 from tenants.auth.principal import Principal
 from tenants.models import Account, Grant, Identity
 from tenants.services import logins, passwords
 from tenants.services.access import access_settings
 from tenants.services.lockout import has_working_password
-from tenants.views.forms import SpecForm, Text, form_page
+from tenants.views.forms import SpecForm, handle_form
 from turnwell.errors import Forbidden, Invalid, Refusal
 
 RECENT = 15 * 60  # seconds since signing in, within which a password may be set
 
 
 class PasswordForm(SpecForm):
-    password = Text("New password", "At least 12 characters.", widget=forms.PasswordInput, strip=False, required=True)
-    again = Text("The same again", widget=forms.PasswordInput, strip=False, required=True)
-    code = Text("Code from the app", "Empty: the second factor stays as it is.")
+    password = TextField(
+        "New password", "At least 12 characters.", widget=forms.PasswordInput, strip=False, required=True
+    )
+    again = TextField("The same again", widget=forms.PasswordInput, strip=False, required=True)
+    code = TextField("Code from the app", "Empty: the second factor stays as it is.")
 
 
 def render_account(request: HttpRequest, **extra: Any) -> HttpResponse:
@@ -62,7 +65,7 @@ def password_page(request: HttpRequest) -> HttpResponse:
         return redirect("/account/")
 
     context = {"title": "Set a password", "button": "Set password", "back": "/account/", "key": key}
-    return form_page(
+    return handle_form(
         request, PasswordForm(request), act, "tenants/password.html", picture=_qr(person.name, key), **context
     )
 

@@ -2,7 +2,7 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
-from core.http.pagination import newest_first
+from core.http.pagination import newest_first_page
 from core.time_zones import browser_zone, known_zone
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
@@ -28,7 +28,7 @@ def audit_log(request: HttpRequest) -> HttpResponse:
     except Invalid as invalid:
         rows = AuditEntry.objects.none()
         refusal = invalid.detail
-    page = newest_first(request, rows)
+    page = newest_first_page(request, rows)
     targets = targets_of(principal, page["rows"])
     context = page | {
         "rows": [(entry, targets[entry.pk]) for entry in page["rows"]],

@@ -11,11 +11,11 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from core.http.pagination import PAGE
-from tenants.auth.callers import note_refusal, principal_of
-from tenants.auth.sessions import local
-from turnwell.errors import Invalid, Refusal, unknown
-from turnwell.quantities import counted
+from core.http.pagination import PAGE_SIZE
+from tenants.auth.callers import audit_refusal, principal_of
+from tenants.auth.sessions import safe_redirect_path
+from turnwell.errors import Invalid, Refusal, unknown_name_message
+from turnwell.quantities import format_count
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,16 @@ class BulkAction:
     takes_key: bool = False  # an idempotency key too, since doing it twice would make two
 
 
-def bulk_page(request: HttpRequest, rows: QuerySet[Any], actions: Mapping[str, BulkAction], noun: str) -> HttpResponse:
+def handle_bulk_action(
+    request: HttpRequest, rows: QuerySet[Any], actions: Mapping[str, BulkAction], noun: str
+) -> HttpResponse:
     """`rows` are those that the reader sees. Each stands alone: one that is refused holds up no other."""
     name, keys = request.POST.get("action", ""), [key.replace("\0", "") for key in request.POST.getlist("ticked")]
-    back, is_confirmed = local(request.POST.get("back") or f"/{noun}s/"), "confirmed" in request.POST
+    back, is_confirmed = safe_redirect_path(request.POST.get("back") or f"/{noun}s/"), "confirmed" in request.POST
     if not (action := actions.get(name)):
-        raise Invalid.at("action", unknown("action", name, actions))
-    if len(keys) > PAGE:
-        raise Invalid.at("ticked", f"Tick at most {PAGE} at a time.")
+        raise Invalid.at("action", unknown_name_message("action", name, actions))
+    if len(keys) > PAGE_SIZE:
+        raise Invalid.at("ticked", f"Tick at most {PAGE_SIZE} at a time.")
     if not (ticked := list(rows.filter(key__in=keys).order_by("-pk"))):
         messages.warning(request, f"Tick some {noun}s first.")
         return redirect(back)
@@ -43,7 +45,7 @@ def bulk_page(request: HttpRequest, rows: QuerySet[Any], actions: Mapping[str, B
         context = {"hit": hit, "refused": refused, "name": name, "action": action, "noun": noun, "back": back}
         return render(request, "bulk.html", context | {"nonce": secrets.token_hex(16)})
     if hit:
-        messages.success(request, f"{counted(len(hit), noun)} {action.done}.")
+        messages.success(request, f"{format_count(len(hit), noun)} {action.done}.")
     for row, why in refused:
         messages.error(request, f"{row.name}: {why}")
     return redirect(back)
@@ -57,6 +59,9 @@ def _attempt(request: HttpRequest, action: BulkAction, row: Any, *, for_real: bo
             transaction.set_rollback(not for_real)
     except Refusal as refusal:
         if for_real:
-            note_refusal(request, refusal)
+            audit_refusal(request, refusal)
         return refusal.detail
     return ""
+
+
+bulk_page = handle_bulk_action  # MOVED

@@ -1,4 +1,4 @@
-"""The create and edit pages of a named thing."""
+"""The shared body of the views that create and edit a named resource."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,40 +7,52 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.utils.text import capfirst
 
 from tenants.auth.callers import principal_of
 from tenants.models.owned import Owned
-from tenants.services.saving import Saving
-from tenants.views.forms import SpecForm, form_page
+from tenants.services.saving import SaveMode
+from tenants.views.forms import SpecForm, handle_form
 from turnwell.schema import Spec
 
 
-def edit_page(
+def handle_edit_form(
     request: HttpRequest,
     form: SpecForm,
     row: Any,
     *,
     noun: str,
-    entry: type[Spec],
+    spec_class: type[Spec] = Spec,
     save: Callable[..., Any],
     back: str,
     template: str = "form.html",
     **context: Any,
 ) -> HttpResponse:
-    """`row` is None on the page that creates one."""
+    """`row` is None when creating. `back` is where to go afterwards, unless the row has a `url` of its own."""
+    spec_class = context.pop("entry", spec_class)  # MOVED
     if row:
         del form.fields["name"]
-        form.keep_others_changes()
-    if isinstance(row, Owned):  # its name alone does not say which it is
+        form.merge_concurrent_edits()
+    if isinstance(row, Owned):  # the name alone does not say which row is meant
         save = partial(save, row=row)
 
-    def act(document: dict[str, Any]) -> HttpResponse:
-        parsed = entry.parse(document | ({"name": row.name} if row else {}))
-        saved = save(principal_of(request), parsed, Saving.UPDATE if row else Saving.CREATE)
-        messages.success(request, f"{noun[0].upper()}{noun[1:]} {saved.name} is {'saved' if row else 'created'}.")
+    def save_row(document: dict[str, Any]) -> HttpResponse:
+        if row:
+            document["name"] = row.name
+        saved = save(principal_of(request), spec_class.parse(document), SaveMode.UPDATE if row else SaveMode.CREATE)
+        messages.success(request, f"{capfirst(noun)} {saved.name} is {'saved' if row else 'created'}.")
         return redirect(getattr(saved, "url", back))
 
-    title, button = (f"Edit {noun} {row.name}", "Save") if row else (f"New {noun}", f"Create {noun}")
-    return form_page(
-        request, form, act, template, title=title, button=button, back=getattr(row, "url", back), **context
+    return handle_form(
+        request,
+        form,
+        save_row,
+        template,
+        title=f"Edit {noun} {row.name}" if row else f"New {noun}",
+        button="Save" if row else f"Create {noun}",
+        back=getattr(row, "url", back),
+        **context,
     )
+
+
+edit_page = handle_edit_form  # MOVED

@@ -6,12 +6,13 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
+from core.http.form_fields import SelectField, TextField, YesNoField
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.models import Account, CustomRole, FormerAddress, Grant, Provider
 from tenants.services import members
 from tenants.specs.accounts import GrantSpec, ServiceAccountSpec
-from tenants.views.forms import Choice, SpecForm, Text, Where, YesNo, form_page
+from tenants.views.forms import ScopeField, SpecForm, handle_form
 from tenants.views.tokens import EXPIRIES
 
 
@@ -19,8 +20,8 @@ class RoleForm(SpecForm):
     aliases = {"project": "scope", "department": "scope"}
     field_order = ["email", "group", "provider", "service_account", "name", "scope", "role"]
 
-    scope = Where("Where", "A role on a department holds for everything inside it.")
-    role = Choice("Role", initial="researcher")
+    scope = ScopeField("Where", "A role on a department holds for everything inside it.")
+    role = SelectField("Role", initial="researcher")
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request)
@@ -36,12 +37,14 @@ class RoleForm(SpecForm):
 
 
 class MemberForm(RoleForm):
-    email = Text("Email address", "They need not have signed in yet.")
-    service_account = Text("Or a service account", "Its name.")
-    group = Text("Or an SSO group", "Exactly as the provider sends it.", code=True)
-    provider = Choice("The group's provider")
-    until = Text("Until", "The role ends at the start of that day, in UTC.", example="no end")
-    reuse_address = YesNo("Reuse a former address", "Yes, if somebody new has an address that a person here gave up.")
+    email = TextField("Email address", "They need not have signed in yet.")
+    service_account = TextField("Or a service account", "Its name.")
+    group = TextField("Or an SSO group", "Exactly as the provider sends it.", code=True)
+    provider = SelectField("The group's provider")
+    until = TextField("Until", "The role ends at the start of that day, in UTC.", example="no end")
+    reuse_address = YesNoField(
+        "Reuse a former address", "Yes, if somebody new has an address that a person here gave up."
+    )
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request)
@@ -60,8 +63,8 @@ class MemberForm(RoleForm):
 
 
 class ServiceAccountForm(RoleForm):
-    name = Text("Name", "Letters, digits, - and _.", required=True)
-    expires_in = Choice("Its token expires", choices=EXPIRIES, initial="365d")
+    name = TextField("Name", "Letters, digits, - and _.", required=True)
+    expires_in = SelectField("Its token expires", choices=EXPIRIES, initial="365d")
 
 
 def add_member(request: HttpRequest) -> HttpResponse:
@@ -70,7 +73,7 @@ def add_member(request: HttpRequest) -> HttpResponse:
         messages.success(request, f"{grant.holder} has the role {grant.role} in {grant.scope.label}.")
         return redirect(grant.scope.url)
 
-    return form_page(
+    return handle_form(
         request, MemberForm(request), act, title="Add a member", button="Add member", back="/organisation/"
     )
 
@@ -83,7 +86,7 @@ def add_service_account(request: HttpRequest) -> HttpResponse:
         return render(request, "tenants/secret.html", context)
 
     context = {"title": "New service account", "button": "Create service account", "back": "/organisation/"}
-    return form_page(request, ServiceAccountForm(request), act, "form.html", **context)
+    return handle_form(request, ServiceAccountForm(request), act, "form.html", **context)
 
 
 @require_POST

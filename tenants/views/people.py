@@ -9,23 +9,24 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
-from core.http.pagination import BY_NAME, searched, sorted_page
+from core.http.form_fields import TextField
+from core.http.pagination import NAME_SORT, apply_search, sorted_page
 from tenants.auth.callers import principal_of
 from tenants.models import Account, Grant, Identity
 from tenants.services.people import change_person, delete_invitation, is_unused_invitation, reset_sign_in
 from tenants.services.tokens import create_sign_in_link
 from tenants.specs.accounts import PersonChange
-from tenants.views.forms import SpecForm, Text, form_page, run_as_fields
-from tenants.views.refusals import reporting
+from tenants.views.forms import SpecForm, handle_form, run_as_fields
+from tenants.views.refusals import reporting_outcome
 
 
 class PersonForm(SpecForm):
-    email = Text(
+    email = TextField(
         "Email address",
         "Their roles follow a change. Until their first sign-in, it says who gets the account.",
         required=True,
     )
-    title = Text("Name")
+    title = TextField("Name")
     uid, gid, groups = run_as_fields("Their workloads and file browser run as this user. It overrides a claim.")
 
 
@@ -36,8 +37,8 @@ def person_at(request: HttpRequest, pk: str) -> Account:
 
 def people_list(request: HttpRequest) -> HttpResponse:
     principal_of(request).require_administrator("manage people")
-    rows = searched(request, Account.objects.people(), "name", "title")
-    sorts = BY_NAME | {"sign-in": [F("last_login").asc(nulls_first=True)]}
+    rows = apply_search(request, Account.objects.people(), "name", "title")
+    sorts = NAME_SORT | {"sign-in": [F("last_login").asc(nulls_first=True)]}
     return render(request, "tenants/people.html", sorted_page(request, rows, sorts))
 
 
@@ -57,8 +58,8 @@ def render_person(request: HttpRequest, person: Account, **extra: Any) -> HttpRe
         "identity": Identity.objects.filter(account=person).first(),
     }
     form = PersonForm(request, {"email": person.name, "title": person.title, **person.run_as})
-    form.keep_others_changes()
-    return form_page(request, form, act, "tenants/person.html", **context, **extra)
+    form.merge_concurrent_edits()
+    return handle_form(request, form, act, "tenants/person.html", **context, **extra)
 
 
 @never_cache
@@ -69,7 +70,7 @@ def act_on_person(request: HttpRequest, pk: str, action: str) -> HttpResponse:
         context = {"name": person.name, "secret": create_sign_in_link(principal, person), "back": f"/people/{pk}/"}
         return render(request, "tenants/secret.html", context | {"is_link": True})
     done = "can sign in afresh" if action == "reset" else f"is {action}d"
-    with reporting(request, f"{person.name} {done}."):
+    with reporting_outcome(request, f"{person.name} {done}."):
         if action == "reset":
             reset_sign_in(principal, person)
         elif action == "delete":

@@ -6,21 +6,22 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from core.http.pagination import paged
+from core.http.form_fields import CheckboxListField, TextField
+from core.http.pagination import numbered_page
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import FOR_CUSTOM_ROLES, ROLES, Permission
 from tenants.models import CustomRole, Grant, Scope
 from tenants.selectors.role_holders import holders_in
 from tenants.services.roles import delete_role, save_role
 from tenants.specs.accounts import CustomRoleSpec
-from tenants.views.edit_page import edit_page
-from tenants.views.forms import Several, SpecForm, Text
+from tenants.views.edit_page import handle_edit_form
+from tenants.views.forms import SpecForm
 
 
 class CustomRoleForm(SpecForm):
-    name = Text("Name", "Letters, digits, - and _. It never changes.", required=True)
-    title = Text("Title")
-    permissions = Several(
+    name = TextField("Name", "Letters, digits, - and _. It never changes.", required=True)
+    title = TextField("Title")
+    permissions = CheckboxListField(
         "May",
         "Every role may see workloads and quotas.",
         widget=forms.CheckboxSelectMultiple(choices=[(each.key, each.capitalize()) for each in FOR_CUSTOM_ROLES]),
@@ -36,7 +37,7 @@ def edit_role(request: HttpRequest, name: str = "") -> HttpResponse:
     principal_of(request).require_administrator("define roles")
     role = CustomRole.objects.all().fetch(name) if name else None
     form = CustomRoleForm(request, {"title": role.title, "permissions": role.permissions} if role else {})
-    return edit_page(request, form, role, noun="role", entry=CustomRoleSpec, save=save_role, back="/roles/")
+    return handle_edit_form(request, form, role, noun="role", entry=CustomRoleSpec, save=save_role, back="/roles/")
 
 
 @require_POST
@@ -56,7 +57,7 @@ def access_page(request: HttpRequest, kind: str = Scope.Kind.SITE, name: str = "
     text = request.GET.get("q", "").strip().lower()
     context = {
         "scope": scope,
-        **paged(request, [each for each in holders_in(principal, scope) if text in each.account.name.lower()]),
+        **numbered_page(request, [each for each in holders_in(principal, scope) if text in each.account.name.lower()]),
         "group_grants": Grant.objects.filter(scope__in=scope.lineage, account=None).in_full().order_by("pk"),
         "permissions": list(Permission),
     }

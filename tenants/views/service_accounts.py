@@ -3,7 +3,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from core.http.pagination import BY_NAME, searched, sorted_page
+from core.http.pagination import NAME_SORT, apply_search, sorted_page
 from tenants.auth.callers import principal_of
 from tenants.auth.credential_validity import CredentialValidity
 from tenants.auth.principal import Principal
@@ -23,7 +23,7 @@ def service_account_list(request: HttpRequest) -> HttpResponse:
     principal.require_somewhere(Permission.MANAGE_MEMBERS)
     accounts = Account.objects.services().filter(principal.where(Permission.MANAGE_MEMBERS, "made_in"), is_active=True)
     accounts = accounts.select_related("made_in", "made_by", "sponsor").prefetch_related("grants__scope")
-    page = sorted_page(request, searched(request, accounts, "name", "title"), BY_NAME)
+    page = sorted_page(request, apply_search(request, accounts, "name", "title"), NAME_SORT)
     standing = CredentialValidity(page["rows"])
     page["rows"] = [(account, standing.why_account_stopped(account)) for account in page["rows"]]
     return render(request, "tenants/service_accounts.html", page)

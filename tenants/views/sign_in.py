@@ -10,7 +10,13 @@ from django.views.decorators.http import require_POST
 
 from tenants.auth import rate_limits
 from tenants.auth.callers import address_of, principal_of
-from tenants.auth.sessions import begin_session, leaving, local, refuse_sign_in, sign_in_page
+from tenants.auth.sessions import (
+    begin_session,
+    refuse_sign_in,
+    render_external_redirect,
+    safe_redirect_path,
+    sign_in_page,
+)
 from tenants.auth.sso.views import authorization_url, end_session_url
 from tenants.models import Provider, Scope
 from tenants.services import audit
@@ -23,7 +29,7 @@ from turnwell.errors import Forbidden, Refusal
 @login_not_required
 @never_cache
 def sign_in(request: HttpRequest) -> HttpResponse:
-    target = local(request.GET.get("next"))
+    target = safe_redirect_path(request.GET.get("next"))
     # Not on HEAD, with which mail scanners try links.
     code = request.GET.get("code") if request.method == "GET" else None
     if request.method != "POST" and not code:
@@ -39,7 +45,7 @@ def sign_in(request: HttpRequest) -> HttpResponse:
         wants_password = "password" in request.POST or "with_password" in request.POST
         provider = Provider.objects.owning(email)
         if provider and not (wants_password and access_settings().passwords):
-            return leaving(
+            return render_external_redirect(
                 request, authorization_url(request, provider, email, target), provider.title or provider.name
             )
         if not access_settings().passwords:
@@ -61,4 +67,4 @@ def sign_out(request: HttpRequest) -> HttpResponse:
         audit.record(principal, "person.sign-out", principal.name, Scope.objects.site())
     auth.logout(request)
     url = end_session_url(*at_provider) if at_provider else None
-    return leaving(request, url, "your provider") if url else redirect("sign-in")
+    return render_external_redirect(request, url, "your provider") if url else redirect("sign-in")

@@ -8,13 +8,14 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
+from core.http.form_fields import SelectField, TextField
 from tenants.auth.callers import principal_of
 from tenants.auth.credential_validity import CredentialValidity
 from tenants.auth.roles import ADMINISTRATOR, Permission
 from tenants.models import Account, CustomRole, Token
 from tenants.services import members, tokens
 from tenants.specs.accounts import TokenSpec
-from tenants.views.forms import Choice, SpecForm, Text, Where, form_page
+from tenants.views.forms import ScopeField, SpecForm, handle_form
 from tenants.views.service_accounts import managed_service_account
 
 EXPIRIES = [("30d", "In 30 days"), ("90d", "In 90 days"), ("365d", "In a year"), ("", "Never")]
@@ -23,10 +24,10 @@ EXPIRIES = [("30d", "In 30 days"), ("90d", "In 90 days"), ("365d", "In a year"),
 class TokenForm(SpecForm):
     aliases = {"project": "scope", "department": "scope"}
 
-    name = Text("Name", example="laptop", required=True)
-    scope = Where("Works in")
-    role = Choice("At most as")
-    expires_in = Choice("Expires", choices=EXPIRIES, initial="90d")
+    name = TextField("Name", example="laptop", required=True)
+    scope = ScopeField("Works in")
+    role = SelectField("At most as")
+    expires_in = SelectField("Expires", choices=EXPIRIES, initial="90d")
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request)
@@ -63,7 +64,7 @@ def token_list(request: HttpRequest, name: str = "") -> HttpResponse:
     context: dict[str, Any] = {"rows": rows, "service_account": account, "lapse_at": lapse_at}
     context["why_stopped"] = members.why_no_token_works(account) if account else ""
     context["manages_members"] = principal.can_somewhere(Permission.MANAGE_MEMBERS)
-    return form_page(request, TokenForm(request), act, "tenants/tokens.html", **context)
+    return handle_form(request, TokenForm(request), act, "tenants/tokens.html", **context)
 
 
 @require_POST

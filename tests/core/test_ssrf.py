@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from core.outbound import http_client
-from core.outbound.addresses import Allowance
+from core.outbound.addresses import AllowedDestination
 from core.outbound.ssrf import SsrfGuard
 from tests.events.receivers import Receiver, tls_for
 
@@ -70,7 +70,7 @@ def test_an_allowance_opens_only_what_it_names(network, receiver):
         assert (post(f"http://{host}:{port}/", allowed).status == 204) == is_open, (host, allowed)
     for typed in "*", "10.0.0.1/8", "https://a.example", "a.example:0", "1.2.3", "a b", "":
         with pytest.raises(ValueError, match=r"is not|has a port"):
-            Allowance.parse(typed)
+            AllowedDestination.parse(typed)
 
 
 def test_a_name_is_looked_up_once_and_its_certificate_is_checked(network, public):

@@ -20,7 +20,7 @@ from turnwell.errors import Forbidden
 _KINDS = {Provider.Kind.OIDC.value: "openid_connect", Provider.Kind.SAML.value: "saml"}
 
 
-class Adapter(DefaultSocialAccountAdapter):
+class SsoAdapter(DefaultSocialAccountAdapter):
     def list_apps(self, request: HttpRequest, provider: str | None = None, client_id: str | None = None) -> list[Any]:
         """A route serves one provider, which its view has put on the request."""
         return [_app(request.provider)]  # type: ignore[attr-defined]
@@ -100,3 +100,6 @@ def _cause(request: HttpRequest, exception: Exception | None, context: dict[str,
     if "state" in context and (error := request.GET.get("error")):
         return f"it answered {error[:50]}. {request.GET.get('error_description', '')[:300]}".strip()
     return "it was not started here, in this browser, or took too long. Try again."
+
+
+Adapter = SsoAdapter  # MOVED

@@ -11,7 +11,7 @@ import pytest
 from django.db import transaction
 from django.utils import timezone
 
-from core.outbound.http_client import Answer
+from core.outbound.http_client import PostResult
 from events.models import Delivery, Webhook
 from events.sending import deliveries
 from tenants.models import Account, Grant, Identity, Provider, Token
@@ -142,7 +142,7 @@ def test_removing_one_right_ends_exactly_what_stemmed_from_it(cast, monkeypatch)
         deliveries.take_turn(webhook.pk)
         return Delivery.objects.get(pk=delivery.pk).state == Delivery.State.SUCCEEDED
 
-    monkeypatch.setattr(deliveries, "post", lambda *_: Answer(status=204))
+    monkeypatch.setattr(deliveries, "post", lambda *_: PostResult(status=204))
     monkeypatch.setattr(deliveries, "database", transaction.atomic)  # the real one closes the connection
     provider = {"name": "company", "domains": "test.example", "issuer": "https://sso.test.example", "client_id": "x"}
     cast.admin.apply(providers=[provider], outbound={"allow": ["127.0.0.1"]})

@@ -79,8 +79,8 @@ def test_an_export_reads_one_batch_at_a_time_and_then_frees_its_connection(cast,
 def test_a_flood_of_refusals_is_counted_in_few_entries_and_they_expire(cast, monkeypatch, settings):
     now = timezone.now()
     monkeypatch.setattr(timezone, "now", lambda: now)  # all in one hour
-    monkeypatch.setattr(rate_limits, "REFUSALS_ONE_BY_ONE", rate_limits.Rate("refusals", 3, 10**9))
-    monkeypatch.setattr(rate_limits, "KINDS_OF_REFUSAL", rate_limits.Rate("kinds", 2, 10**9))
+    monkeypatch.setattr(rate_limits, "REFUSALS_ONE_BY_ONE", rate_limits.RateLimit("refusals", 3, 10**9))
+    monkeypatch.setattr(rate_limits, "KINDS_OF_REFUSAL", rate_limits.RateLimit("kinds", 2, 10**9))
     for path in ["me/"] * 10 + [f"workloads/{number}/" for number in range(6)] + ["me/"]:
         Caller("tw_wrong").expect(401, "GET", path)
     refusals = AuditEntry.objects.filter(action="access.refuse").order_by("pk")

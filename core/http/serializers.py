@@ -1,0 +1,83 @@
+"""Serializers, fields and responses that the API's views share."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+from drf_spectacular.utils import inline_serializer
+from rest_framework import serializers
+from rest_framework.response import Response
+
+_FieldReader = Callable[[serializers.Serializer[Any], Any], Any]
+
+
+class CachedFieldsSerializer(serializers.Serializer[Any]):
+    # Builds its fields once for the class, where DRF would copy them for every response. So only the serializer's own
+    # methods may use the context. A docstring here would appear in the OpenAPI document.
+
+    def to_representation(self, row: Any) -> dict[str, Any]:
+        return {name: read(self, row) for name, read in _field_readers(type(self)).items()}
+
+
+@cache
+def _field_readers(serializer_class: Any) -> dict[str, _FieldReader]:
+    return {name: _field_reader(serializer_class, field) for name, field in serializer_class().fields.items()}
+
+
+def _field_reader(serializer_class: type, field: Any) -> _FieldReader:
+    if isinstance(field, serializers.SerializerMethodField):
+        return getattr(serializer_class, str(field.method_name))
+    get_value = attrgetter(field.source) if len(field.source_attrs) == 1 else field.get_attribute
+
+    def read(serializer: object, row: Any) -> Any:
+        value = get_value(row)
+        return None if value is None else field.to_representation(value)
+
+    return read
+
+
+class NamedSerializer(serializers.Serializer[Any]):
+    name = serializers.CharField()
+    title = serializers.CharField()
+
+
+class QuantityField(serializers.CharField):
+    """A number, written the way that people type it, such as "2h" or "16Gi"."""
+
+    def __init__(self, format_quantity: Callable[[int], str], **kwargs: Any) -> None:
+        super().__init__(read_only=True, **kwargs)
+        self.format_quantity = format_quantity
+
+    def to_representation(self, value: Any) -> str:
+        return self.format_quantity(value)
+
+
+def string_list_field() -> serializers.ListField:
+    return serializers.ListField(child=serializers.CharField())
+
+
+def serialized_instances(serializer: serializers.Serializer[Any]) -> Any:
+    """The rows of the list being serialized, or else the single row, so that what all need can be read in one query."""
+    if isinstance(serializer.parent, serializers.ListSerializer):
+        return serializer.parent.instance
+    return [serializer.instance]
+
+
+def serializer_response(serializer: serializers.BaseSerializer[Any], status: int = 200, **extra: Any) -> Response:
+    """`extra` holds fields that are shown only once, such as a new token. They do not count towards the ETag."""
+    data = serializer.data
+    data.update(extra)
+    return Response(data, status=status)
+
+
+@cache
+def unpaged_schema(serializer_class: type[serializers.Serializer[Any]]) -> serializers.Serializer[Any]:
+    """The schema of an `unpaged_response`."""
+    fields = {"results": serializer_class(many=True), "next": serializers.CharField(allow_null=True)}
+    return inline_serializer(serializer_class.__name__.replace("Serializer", "List"), fields)
+
+
+def unpaged_response(serializer_class: type[serializers.Serializer[Any]], rows: Iterable[Any]) -> Response:
+    """A list that is never split into pages, in the same envelope as one that is."""
+    return Response({"results": serializer_class(rows, many=True).data, "next": None})
