@@ -10,7 +10,7 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def plain_failures(subject: str) -> Iterator[None]:
+def translate_storage_errors(subject: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
@@ -19,3 +19,6 @@ def plain_failures(subject: str) -> Iterator[None]:
         cause = error.strerror or "an unknown error"
         logger.error("The storage failed a request: %s", cause)
         raise Unavailable(f"The portal's storage failed: {cause[0].lower()}{cause[1:]}. Try again shortly.") from None
+
+
+plain_failures = translate_storage_errors  # MOVED

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from tests.support.experiments import Inside
 from workloads.backends.agent.agent import Agent
 from workloads.backends.agent.config import OUTPUTS, AgentConfig, OutputFolder
-from workloads.backends.agent.review import Moment
+from workloads.backends.agent.review import ProgramState
 
 ENDED = SimpleNamespace(pids=list, is_running=lambda: False)
 _SECONDS = count(1_700_000_000)
@@ -64,7 +64,7 @@ class Worker:
             os.utime(place, (second := next(_SECONDS), second))
         return self
 
-    def look(self, moment=Moment.RUNNING, open_files=()):
+    def look(self, moment=ProgramState.RUNNING, open_files=()):
         inodes = {(path.stat().st_dev, path.stat().st_ino) for path in open_files}
         for saver in self.agent.savers.values():
             saver.save(moment, lambda: inodes)
@@ -74,7 +74,7 @@ class Worker:
         return self.write(files, pause=100).look()
 
     def is_killed(self, open_files=()):
-        return self.look(Moment.ENDED, open_files)
+        return self.look(ProgramState.ENDED, open_files)
 
     def finish(self, program=ENDED):
         """In a pod, the agent's process would end here. No call of its may reach a later test."""

@@ -1,27 +1,29 @@
-"""What both backends tell the agent about a worker, apart from where its folders are."""
+"""Builds the agent's configuration from a plan. Each backend supplies only where the folders are."""
 
 import posixpath
 
 from workloads.backends.agent.config import HOME, OUTPUTS, AgentConfig, OutputFolder
-from workloads.backends.plans import CODE_FOLDER, Plan
+from workloads.backends.plans import CODE_FOLDER, AttemptPlan
 
-CHECKPOINT_DIR, METRICS_FILE = "TURNWELL_CHECKPOINT_DIR", "TURNWELL_METRICS_FILE"
+CHECKPOINT_DIR_VARIABLE = "TURNWELL_CHECKPOINT_DIR"
+METRICS_FILE_VARIABLE = "TURNWELL_METRICS_FILE"
 
 
 def is_inside_code(working_dir: str) -> bool:
-    """For work with code, whose working folder is by default the code's."""
-    return f"{posixpath.normpath(working_dir or CODE_FOLDER)}/".startswith(f"{CODE_FOLDER}/")
+    """Whether a working folder lies in the code folder. An empty one does, since that is the default with code."""
+    folder = posixpath.normpath(working_dir or CODE_FOLDER)
+    return f"{folder}/".startswith(f"{CODE_FOLDER}/")
 
 
-def folder_in_code(plan: Plan) -> str | None:
-    """The working folder, relative to the code. None if it is not there."""
+def working_dir_in_code(plan: AttemptPlan) -> str | None:
+    """The working folder, relative to the code folder. None if it lies elsewhere."""
     if not plan.code or not is_inside_code(plan.working_dir):
         return None
     return posixpath.relpath(plan.working_dir or CODE_FOLDER, CODE_FOLDER)
 
 
-def agent_config(
-    plan: Plan,
+def build_agent_config(
+    plan: AttemptPlan,
     *,
     state_dir: str,
     reports_dir: str,
@@ -32,12 +34,13 @@ def agent_config(
     home_dir: str,
 ) -> AgentConfig:
     """The folders are as the agent sees them. `working_dir` is empty if only the program's container has it."""
-    storage, outputs = plan.supplies.storage, []
+    storage = plan.inputs.storage
+    outputs = []
     if storage.outputs:
-        outputs.append(OutputFolder(OUTPUTS, working_dir, list(storage.outputs)))
+        outputs.append(OutputFolder(OUTPUTS, working_dir, patterns=list(storage.outputs)))
     elif storage.outputs is None and plan.code:
         outputs.append(OutputFolder(OUTPUTS, code_dir))
-    if plan.is_workspace and not plan.supplies.home:
+    if plan.is_workspace and not plan.inputs.home:
         outputs.append(OutputFolder(HOME, home_dir))
     return AgentConfig(
         state_dir=state_dir,
@@ -59,5 +62,12 @@ def agent_config(
     )
 
 
-def storage_variables(plan: Plan, checkpoint_dir: str, config: AgentConfig) -> dict[str, str]:
-    return {} if plan.is_workspace else {CHECKPOINT_DIR: checkpoint_dir, METRICS_FILE: config.metrics_file}
+def storage_variables(plan: AttemptPlan, checkpoint_dir: str, config: AgentConfig) -> dict[str, str]:
+    """The variables that tell the program where to write its checkpoints and metrics."""
+    if plan.is_workspace:
+        return {}
+    return {CHECKPOINT_DIR_VARIABLE: checkpoint_dir, METRICS_FILE_VARIABLE: config.metrics_file}
+
+
+CHECKPOINT_DIR = CHECKPOINT_DIR_VARIABLE  # MOVED
+METRICS_FILE = METRICS_FILE_VARIABLE  # MOVED

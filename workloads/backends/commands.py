@@ -1,4 +1,4 @@
-"""The words that a worker's process is started with, on any backend."""
+"""Builds the command line of a worker's process, on any backend."""
 
 import os
 import re
@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from workloads.backends.agent.stopping import SHELLS
 from workloads.backends.plans import Program
 
-VARIABLE = re.compile(r"\$(?:(TURNWELL_\w+)|\{(TURNWELL_\w+)\})", re.ASCII)
+VARIABLE_REFERENCE = re.compile(r"\$(?:(TURNWELL_\w+)|\{(TURNWELL_\w+)\})", re.ASCII)
 
+# A script runs in bash where the image has it, and ends at its first failing command.
 _RUN_SCRIPT = """\
 script=$1; shift
 ! command -v bash >/dev/null || exec bash -e -o pipefail -c "$script" script "$@"
@@ -20,34 +21,43 @@ exec sh -e -c "$script" script "$@"
 def command_line(
     program: Program,
     variables: Mapping[str, str],
+    *,
     reference: Callable[[str], str],
-    literal: Callable[[str], str] = str,
+    escape: Callable[[str], str] = str,
 ) -> tuple[list[str], list[str]]:
-    """The command and its arguments, with $TURNWELL_NAME expanded.
+    """Returns the command and its arguments, with $TURNWELL_NAME expanded.
 
-    `reference` spells a variable's value for the backend, and `literal` any other text.
+    `reference` gives the text that stands for a variable on this backend. `escape` protects all other text.
     """
     words = [*program.command, *program.args]
 
     def expand(index: int) -> str:
-        word, pieces, position = words[index], [], 0
-        for match in VARIABLE.finditer(word):
+        word = words[index]
+        expanded = ""
+        position = 0
+        for match in VARIABLE_REFERENCE.finditer(word):
             name = match[1] or match[2]
-            if name in variables and (_is_plain(variables[name]) or not is_shell_text(words, index)):
-                pieces += [literal(word[position : match.start()]), reference(name)]
+            if name in variables and (_is_shell_safe(variables[name]) or not is_shell_text(words, index)):
+                expanded += escape(word[position : match.start()]) + reference(name)
                 position = match.end()
-        return "".join([*pieces, literal(word[position:])])
+        return expanded + escape(word[position:])
 
-    own = [*program.wrapper, *(("sh", "-c", _RUN_SCRIPT, "sh", program.script) if program.script else ())]
-    expanded = [expand(index) for index in range(len(words))]
-    return [*map(literal, own), *expanded[: len(program.command)]], expanded[len(program.command) :]
+    prefix = list(program.wrapper)
+    if program.script:
+        prefix += ["sh", "-c", _RUN_SCRIPT, "sh", program.script]
+    expanded_words = [expand(index) for index in range(len(words))]
+    command = [*map(escape, prefix), *expanded_words[: len(program.command)]]
+    return command, expanded_words[len(program.command) :]
 
 
 def is_shell_text(words: Sequence[str], index: int) -> bool:
-    """Whether a shell reads the word as code, as after `bash -c`. It then expands variables itself, and safely."""
+    """Whether a shell reads the word as code, as after `bash -c`. The shell then expands variables itself, safely."""
     follows_option = index > 0 and bool(re.fullmatch("-[a-z]*c", words[index - 1]))
     return follows_option and any(os.path.basename(word) in SHELLS for word in words[:index])
 
 
-def _is_plain(value: str) -> bool:
+def _is_shell_safe(value: str) -> bool:
     return bool(re.fullmatch(r"[\w@%+=:,./-]+", value))
+
+
+VARIABLE = VARIABLE_REFERENCE  # MOVED

@@ -1,12 +1,12 @@
-"""The command that checks a repository out, in its working folder."""
+"""The command that checks a Git repository out into the current folder, on any backend."""
 
 import re
 from collections.abc import Iterable
 
 from workloads.backends.plans import Repository
 
-# The login is answered from the environment, so that it is in no argument and is not saved with the clone.
-# Some servers hand out no commit by its id, and then the branch's history is searched for it.
+# A credential helper reads the login from the environment, so that it is in no argument and is not saved in the clone.
+# Some servers refuse to serve a commit by its id, and then the branch's whole history is fetched to find it.
 _SCRIPT = """
 set -e
 umask 0
@@ -32,12 +32,14 @@ VARIABLES = {
 }
 
 
-def checkout_command(name: str, repository: Repository, report: str) -> list[str]:
-    """It writes the data source's name and the commit to the file `report`."""
-    return ["sh", "-c", _SCRIPT, "checkout", repository.url, repository.revision, repository.commit, name, report]
+def checkout_command(name: str, repository: Repository, report_file: str) -> list[str]:
+    """The command writes the data source's name and the commit to `report_file`."""
+    arguments = [repository.url, repository.revision, repository.commit, name, report_file]
+    return ["sh", "-c", _SCRIPT, "checkout", *arguments]
 
 
-def commits_in(reports: Iterable[str]) -> dict[str, str]:
+def parse_commits(reports: Iterable[str]) -> dict[str, str]:
+    """The commits that `checkout_command` has reported, by data source."""
     matches = (re.fullmatch(r"(\S+) ([0-9a-f]{40,64})", report.strip()) for report in reports)
     return {match[1]: match[2] for match in matches if match}
 

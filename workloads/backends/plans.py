@@ -2,54 +2,64 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from quotas.scheduler.resources import Resources
 from quotas.specs.organisation import FabricSpec
 from tenants.specs.accounts import RunAsSpec
 
-MPI, TORCH = "mpi", "torch"
-ONE_NODE, MANY_NODES, MANY_READERS = "ReadWriteOnce", "ReadWriteMany", "ReadOnlyMany"
+MPI = "mpi"
+TORCH = "torch"
+
+READ_WRITE_ONCE = "ReadWriteOnce"
+READ_WRITE_MANY = "ReadWriteMany"
+READ_ONLY_MANY = "ReadOnlyMany"
+
 CODE_FOLDER = "/code"
 HOME_FOLDER = "/home/workspace"
-HELPER_IMAGE = "python:3.12-slim"  # by default
-REGION = "topology.kubernetes.io/region"
+DEFAULT_HELPER_IMAGE = "python:3.12-slim"
+REGION_LABEL = "topology.kubernetes.io/region"
+
+
+class NfsExport(NamedTuple):
+    server: str
+    path: str
 
 
 @dataclass(frozen=True)
 class VolumePlan:
     key: str  # unique within the installation, and fit for a DNS label
-    namespace: str  # of its own claim
-    adopted: str = ""  # a claim that is somebody else's to make, grow and delete
-    was_bound: bool = False  # then a claim that has gone is not made again, empty
-    nfs: tuple[str, str] | None = None  # a server and its export
+    namespace: str  # where the volume's own claim lives
+    adopted_claim: str = ""  # the name of an existing claim, which Turnwell never makes, grows or deletes
+    was_bound: bool = False  # a claim that was bound and has gone is not made again, since it would be empty
+    nfs: NfsExport | None = None
     size: int | None = None
-    access: str = MANY_NODES
+    access: str = READ_WRITE_MANY
     storage_class: str = ""
     region: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
     read_only: bool = False
     owns_namespace: bool = True
     pod_security: str = "baseline"
-    must_bind: bool = False  # other namespaces will use it, so no workload's pod can be its first consumer
-    node: str = ""  # where it is attached
-    selectors: tuple[Mapping[str, str], ...] = ()  # of the pools that may use it
+    must_bind: bool = False  # other namespaces will use the volume, so no workload's pod can be its first consumer
+    node: str = ""  # where the volume is attached
+    selectors: tuple[Mapping[str, str], ...] = ()  # the node selectors of the pools that may use the volume
     tolerations: tuple[Mapping[str, Any], ...] = ()
     helper_image: str = ""
-    run_as: RunAsSpec = field(default_factory=RunAsSpec)  # for whom its files are opened
+    run_as: RunAsSpec = field(default_factory=RunAsSpec)  # the Unix user who opens the volume's files
 
 
 @dataclass(frozen=True)
 class Repository:
     url: str
     revision: str = ""
-    commit: str = ""  # where an earlier attempt has fixed what the revision means
-    image: str = ""  # that has git
+    commit: str = ""  # set once an earlier attempt has resolved the revision
+    image: str = ""  # an image that has git
     login: Mapping[str, str] = field(default_factory=dict, repr=False)  # username and password
 
 
 @dataclass(frozen=True)
-class Mount:
+class MountPlan:
     name: str
     path: str
     source: VolumePlan | Repository
@@ -57,13 +67,13 @@ class Mount:
 
 
 def data_variable(name: str) -> str:
-    """Tells a workload where a data source is."""
+    """The name of the variable that tells a workload where a data source is."""
     return f"TURNWELL_DATA_{name.upper().replace('-', '_')}"
 
 
 @dataclass(frozen=True)
-class Code:
-    """A folder, as a gzipped tar that has been checked."""
+class CodePlan:
+    """A workload's code folder, as a gzipped tar that the portal has checked."""
 
     size: int
     open: Callable[[], IO[bytes]]
@@ -71,59 +81,63 @@ class Code:
 
 @dataclass(frozen=True)
 class Program:
+    """What a worker or a launcher runs."""
+
     resources: Resources
     image: str
     command: tuple[str, ...]
     args: tuple[str, ...]
     env: Mapping[str, str]
-    script: str = ""  # in place of the command
+    script: str = ""  # runs in place of the command
     wrapper: tuple[str, ...] = ()  # a command of Turnwell's own, which prepares something and then runs the rest
 
 
 @dataclass(frozen=True)
-class Storage:
+class StoragePlan:
     """Which of a worker's files its agent stores, and how."""
 
-    url: str = ""  # the portal's, as pods see it. Without it, nothing is stored
+    url: str = ""  # the portal's address, as pods see it. Without one, nothing is stored
     token: str = field(default="", repr=False)
     attempt: int = 1
-    restores: bool = False
-    earlier_steps: int = 0
-    outputs: tuple[str, ...] | None = None  # patterns. None keeps what is new or changed beside the code
-    volume: VolumePlan | None = None  # a ReadWriteMany volume on which the checkpoints' folder lies
-    run_folder: str = ""  # on that volume
+    restores: bool = False  # the portal has files to restore
+    earlier_steps: int = 0  # metric lines without a step are numbered from here
+    outputs: tuple[str, ...] | None = None  # glob patterns. None keeps what is new or changed beside the code
+    volume: VolumePlan | None = None  # a ReadWriteMany volume that holds the checkpoint folder
+    run_folder: str = ""  # the run's folder on that volume
     max_file_size: int = 2**62
     max_output_size: int = 2**62
 
 
 @dataclass(frozen=True)
 class LaunchInputs:
-    """What only `launch` is told."""
+    """The part of a plan that only `Backend.launch` needs."""
 
-    mounts: tuple[Mount, ...] = ()
+    mounts: tuple[MountPlan, ...] = ()
     home: VolumePlan | None = None
     secret_env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    # The names and values that are masked in its output. `secret_env` also has what is merely private.
+    # The names and values that are masked in the logs. `secret_env` also has values that are merely private.
     masked: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     registry_logins: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)  # by server
     namespace_security: str = "baseline"
     env: Mapping[str, str] = field(default_factory=dict)  # the workload's own variables win over these
-    storage: Storage = field(default_factory=Storage)
+    storage: StoragePlan = field(default_factory=StoragePlan)
     run_as: RunAsSpec = field(default_factory=RunAsSpec)
-    home_is_anothers: bool = False  # it was last used by another user
+    home_owner_changed: bool = False  # another Unix user last used the home volume
 
     @property
     def volumes(self) -> list[VolumePlan]:
-        sources = self.home, self.storage.volume, *(mount.source for mount in self.mounts)
+        sources = [self.home, self.storage.volume, *(mount.source for mount in self.mounts)]
         return [source for source in sources if isinstance(source, VolumePlan)]
 
 
 @dataclass(frozen=True)
-class Plan:
+class AttemptPlan:
+    """An attempt's members are its workers, numbered from 0, and then its launcher if it has one."""
+
     key: str  # unique within the installation, and fit for a DNS label
     workload: str
     namespace: str
-    nodes: tuple[str, ...]  # one for each worker, and then the launcher's; NEW_NODE leaves the choice to the cluster
+    nodes: tuple[str, ...]  # one for each member. NEW_NODE leaves the choice to the cluster
     resources: Resources  # for each worker
     image: str = ""
     command: tuple[str, ...] = ()
@@ -132,36 +146,38 @@ class Plan:
     args: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     working_dir: str = ""
-    code: Code | None = None
-    supplies: LaunchInputs = field(default_factory=LaunchInputs)
+    code: CodePlan | None = None
+    inputs: LaunchInputs = field(default_factory=LaunchInputs)
 
     framework: str = ""
     processes: int = 1  # on each worker
     launcher: Program | None = None
-    gang_timeout: int = 600
+    gang_timeout: int = 600  # seconds
     fabric: FabricSpec = field(default_factory=FabricSpec)
 
     is_workspace: bool = False
     port: int | None = None
-    port_is_a_default: bool = False  # the tool takes its port from the environment
+    port_is_a_default: bool = False  # the tool takes its port from the environment, so a backend may pick another
 
-    grace_period: int = 30  # the program's own, from SIGTERM to SIGKILL
-    upload_timeout: int = 900  # the agent's, after that
-    helper_image: str = HELPER_IMAGE
+    grace_period: int = 30  # seconds that the program has from SIGTERM to SIGKILL
+    upload_timeout: int = 900  # seconds that the agent has after that
+    helper_image: str = DEFAULT_HELPER_IMAGE
     adds_nodes: bool = False  # some of `nodes` were NEW_NODE at launch
-    closed_nodes: tuple[str, ...] = ()  # on which the cluster must not put those
+    closed_nodes: tuple[str, ...] = ()  # nodes that the cluster must not choose in place of NEW_NODE
     owns_namespace: bool = True
-    is_guarded: bool = False  # its bound namespace has Turnwell's NetworkPolicy
-    opens_metadata: bool = False  # its pool lets it reach its node's metadata service
-    finds_agent: bool = False  # its namespace holds the agent's source, which the pod then need not carry
+    is_guarded: bool = False  # the namespace is a bound one that has Turnwell's NetworkPolicy
+    opens_metadata: bool = False  # the pool lets pods reach their node's metadata service
+    has_agent_config_map: bool = False  # the namespace holds the agent's source, so the pod need not carry it
     pod_security: str = "baseline"
     gpu_resource: str = "nvidia.com/gpu"
     selector: Mapping[str, str] = field(default_factory=dict)
     tolerations: tuple[Mapping[str, Any], ...] = ()
 
+    supplies = property(lambda self: self.inputs)  # TRANSITIONAL
+
     @property
     def workers(self) -> int:
-        return len(self.nodes) - bool(self.launcher)
+        return len(self.nodes) - 1 if self.launcher else len(self.nodes)
 
     @property
     def is_gang(self) -> bool:
@@ -169,10 +185,37 @@ class Plan:
 
     @property
     def is_unprivileged(self) -> bool:
-        """It runs as another user than root, whom its image may not know."""
-        return self.pod_security == "restricted" or bool(self.supplies.run_as.uid)
+        """Whether the program runs as a user other than root, whom its image may not know."""
+        return self.pod_security == "restricted" or bool(self.inputs.run_as.uid)
 
     def program_of(self, member: int) -> Program:
         if self.launcher and member == self.workers:
             return self.launcher
-        return Program(self.resources, self.image, self.command, self.args, self.env, self.script, self.wrapper)
+        return Program(
+            resources=self.resources,
+            image=self.image,
+            command=self.command,
+            args=self.args,
+            env=self.env,
+            script=self.script,
+            wrapper=self.wrapper,
+        )
+
+
+def _accept_keyword(cls: Any, old: str, new: str) -> None:  # TRANSITIONAL
+    init = cls.__init__  # TRANSITIONAL
+    cls.__init__ = lambda s, *a, **k: init(s, *a, **({new: k.pop(old)} | {n: v for n, v in k.items() if n != new} if old in k else k))  # fmt: skip  # noqa: E501  # TRANSITIONAL
+
+
+_accept_keyword(AttemptPlan, "supplies", "inputs")  # TRANSITIONAL
+_accept_keyword(LaunchInputs, "home_is_anothers", "home_owner_changed")  # TRANSITIONAL
+
+
+Plan = AttemptPlan  # MOVED
+Storage = StoragePlan  # MOVED
+Code = CodePlan  # MOVED
+Mount = MountPlan  # MOVED
+ONE_NODE = READ_WRITE_ONCE  # MOVED
+MANY_NODES = READ_WRITE_MANY  # MOVED
+MANY_READERS = READ_ONLY_MANY  # MOVED
+REGION = REGION_LABEL  # MOVED

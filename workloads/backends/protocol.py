@@ -1,3 +1,5 @@
+"""The interface that both backends implement, and the values and errors that they return."""
+
 import socket
 import threading
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -8,23 +10,27 @@ from typing import Any, Protocol, runtime_checkable
 
 from quotas.specs.node_reports import NodeReport
 from workloads.backends.agent.reporting import FinalReport
-from workloads.backends.plans import Plan, VolumePlan
+from workloads.backends.plans import AttemptPlan, VolumePlan
+
+# The channels of an `ExecSession`, numbered as Kubernetes numbers them.
+STDOUT = 1
+STDERR = 2
 
 
 class BackendError(Exception):
-    """Its message is a clause that any member of the project may read."""
+    """A backend call failed. The message is a clause that any member of the project may read."""
 
 
 class Unreachable(BackendError):
-    """Nothing is known: the call may or may not have taken effect."""
+    """The backend did not answer, so the call may or may not have taken effect."""
 
 
 class Denied(BackendError):
-    """The backend says no for now. An administrator may be able to mend that."""
+    """The backend refuses for now. An administrator may be able to fix the cause."""
 
 
 class Rejected(BackendError):
-    """The backend will never take this attempt."""
+    """The backend will never accept this request."""
 
 
 class Phase(Enum):
@@ -39,7 +45,7 @@ class FailureReason(Enum):
     STUCK = auto()  # cannot start, though it may yet: a failing pull, a missing secret
     UNSTARTABLE = auto()  # will never start: no such command, an impossible image name
     LATE = auto()  # gave up waiting for the rest of its gang
-    MISPLACED = auto()  # its node will not have it
+    MISPLACED = auto()  # its node does not accept it
     OUT_OF_MEMORY = auto()
     EVICTED = auto()  # stopped by the cluster, through no fault of its own
     OVERSTEPPED = auto()  # stopped by the cluster for what it did, such as filling its disk
@@ -49,27 +55,28 @@ class FailureReason(Enum):
 @dataclass(frozen=True)
 class WorkerStatus:
     phase: Phase
-    trouble: FailureReason | None = None
+    failure_reason: FailureReason | None = None
     message: str = ""
     exit_code: int | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
-    node: str = ""  # where the cluster has bound it
-    is_prepared: bool = False  # it waits only for the rest of its gang
-    is_storing: bool = False  # its program has ended, and its agent has not
-    report: FinalReport | None = None  # from its agent, once that has ended
-    commits: Mapping[str, str] = field(default_factory=dict)  # that it has checked out, by data source
+    node: str = ""  # where the cluster has bound the worker
+    is_prepared: bool = False  # the worker waits only for the rest of its gang
+    is_storing: bool = False  # the program has ended, and its agent has not
+    report: FinalReport | None = None  # from the agent, once that has ended
+    commits: Mapping[str, str] = field(default_factory=dict)  # the Git commit that was checked out, by data source
+
+    trouble = property(lambda self: self.failure_reason)  # TRANSITIONAL
 
 
 @dataclass(frozen=True)
 class Observation:
-    """What exists of an attempt now. A worker that does not exist is absent from `workers`. A launcher comes last."""
+    """What exists of an attempt now. A worker that does not exist is not in `workers`. A launcher comes last."""
 
     workers: Mapping[int, WorkerStatus] = field(default_factory=dict)
-    exists: bool = False  # the attempt as launched, and not on its way out
-    assembled: bool = False  # its workers all exist, and wait for `begin`
-    # What the attempt as a whole still tells of its absent workers.
-    absent: WorkerStatus | None = None
+    exists: bool = False  # the attempt is there as launched, and is not being deleted
+    assembled: bool = False  # all workers exist, and wait for `Backend.start_workers`
+    absent: WorkerStatus | None = None  # what the attempt as a whole still says of the workers that do not exist
 
     @property
     def is_empty(self) -> bool:
@@ -81,40 +88,36 @@ class LogGap:
     """Output that the backend may have dropped before it was read."""
 
     after: datetime | None  # when the line before the gap was written
-    before: datetime | None  # when the line after it was
+    before: datetime | None  # when the line after the gap was written
 
 
 @dataclass(frozen=True)
 class LogSlice:
     data: bytes
     cursor: str  # reading from here gives what follows `data`
-    gap: LogGap | None = None  # it lies just before `data`
+    gap: LogGap | None = None  # lies just before `data`
     is_last: bool = False  # the worker has ended, and this is the end of its output
-    is_gone: bool = False  # the backend no longer has the log, so nothing is known of what follows the cursor
+    is_gone: bool = False  # the backend has lost the log, so nothing is known of what follows the cursor
 
 
 @dataclass(frozen=True)
 class VolumeStatus:
-    is_bound: bool = False  # its storage exists
-    note: str = ""  # a clause about what it still waits for
+    is_bound: bool = False  # the volume's storage exists
+    note: str = ""  # a clause that says what the volume still waits for
     size: int | None = None
     access: str = ""
     storage_class: str = ""
-    # Kubernetes node selector terms, of which a node must match one.
-    terms: Sequence[Mapping[str, Any]] = ()
+    terms: Sequence[Mapping[str, Any]] = ()  # Kubernetes node selector terms, of which a node must match one
 
 
 @dataclass(frozen=True)
 class ClusterAccess:
     server: str
-    authority: str  # PEM; empty where the system's own authorities do
+    authority: str  # a CA certificate in PEM. Empty where the system's own authorities are enough
     token: str
 
 
-STDOUT, STDERR = 1, 2
-
-
-class Session(Protocol):
+class ExecSession(Protocol):
     """A command that runs beside a worker, or on a volume."""
 
     exit_code: int | None  # known once `output` has ended
@@ -127,43 +130,45 @@ class Session(Protocol):
     def resize(self, columns: int, rows: int) -> None: ...
 
     def output(self) -> Iterator[tuple[int, bytes]]:
-        """STDOUT or STDERR, with what was written there."""
+        """Yields STDOUT or STDERR, with what the command wrote there."""
 
     def close(self) -> None: ...
 
 
-class Volumes(Protocol):
+class VolumeManager(Protocol):
     def check(self, volume: VolumePlan) -> VolumeStatus:
-        """Changes nothing. Raises `Rejected` if `settle` could never do what is asked."""
+        """Changes nothing. Raises `Rejected` if `reconcile` could never do what the plan asks."""
 
-    def settle(self, volume: VolumePlan) -> VolumeStatus:
-        """Makes or grows the volume, where it is Turnwell's own."""
+    def reconcile(self, volume: VolumePlan) -> VolumeStatus:
+        """Makes or grows the volume, if it is Turnwell's own."""
+
+    settle = reconcile  # MOVED
 
     def remove(self, volume: VolumePlan, *, erase: bool) -> None:
-        """Takes it out of every project. Its data goes only with `erase`."""
+        """Takes the volume out of every project. Its data is deleted only with `erase`."""
 
-    def run(self, volume: VolumePlan, source: str, args: Sequence[str]) -> Session:
+    def run(self, volume: VolumePlan, source: str, args: Sequence[str]) -> ExecSession:
         """Runs Python source, with the volume's folder as its first argument."""
 
 
-class Listener(Protocol):
-    """Is called from the thread that called `watch`."""
+class WatchListener(Protocol):
+    """Receives what `Backend.watch` sees, in the thread that called `watch`."""
 
-    def nodes(self, reports: list[NodeReport]) -> None:
-        """The whole list, whenever it may have changed."""
+    def on_nodes_changed(self, reports: list[NodeReport]) -> None:
+        """Gets the whole list of nodes, whenever it may have changed."""
 
-    def attempts(self, keys: set[str]) -> None:
-        """These attempts may have changed."""
+    def on_attempts_changed(self, keys: set[str]) -> None:
+        """Gets the keys of the attempts that may have changed."""
 
-    def contact(self, error: str) -> None:
-        """The backend has just answered or, with an error, has not."""
+    def on_contact(self, error: str) -> None:
+        """The backend has just answered or, if `error` is set, has failed to."""
 
 
 @runtime_checkable
 class RotatingLogs(Protocol):
     """A backend that drops old output by itself, except while that output is being followed."""
 
-    def follow_log(self, plan: Plan, worker: int, cursor: str) -> Generator[LogSlice, None, None]:
+    def follow_log(self, plan: AttemptPlan, worker: int, cursor: str) -> Generator[LogSlice, None, None]:
         """Like `read_log`, but waits for more until the worker ends. A silence gives an empty slice now and then."""
 
 
@@ -171,32 +176,40 @@ class Backend(Protocol):
     """Every call is safe to repeat, and may raise `BackendError`."""
 
     @property
-    def volumes(self) -> Volumes: ...
+    def volumes(self) -> VolumeManager: ...
 
-    def launch(self, plan: Plan) -> bool:
-        """Returns whether all of it is new, and so whether all news of it is still to come."""
+    def launch(self, plan: AttemptPlan) -> bool:
+        """Returns whether all of the attempt is new. If so, the watch has yet to report every change to it."""
 
-    def begin(self, plan: Plan) -> None:
-        """Lets an assembled gang start."""
+    def start_workers(self, plan: AttemptPlan) -> None:
+        """Lets the workers of an assembled attempt start."""
 
-    def observe(self, plan: Plan) -> Observation: ...
+    begin = start_workers  # MOVED
 
-    def read_log(self, plan: Plan, worker: int, cursor: str) -> Iterator[LogSlice]:
-        """What the worker has written since `cursor`; the empty cursor is the start."""
+    def observe(self, plan: AttemptPlan) -> Observation: ...
 
-    def execute(self, plan: Plan, worker: int, argv: Sequence[str], *, tty: bool) -> Session: ...
+    def read_log(self, plan: AttemptPlan, worker: int, cursor: str) -> Iterator[LogSlice]:
+        """Yields what the worker has written since `cursor`. The empty cursor is the start."""
 
-    async def connect(self, plan: Plan, worker: int, port: int) -> socket.socket:
-        """A connection to a port on the worker's own loopback."""
+    def execute(self, plan: AttemptPlan, worker: int, argv: Sequence[str], *, tty: bool) -> ExecSession: ...
 
-    def stop(self, plan: Plan) -> None:
+    async def connect(self, plan: AttemptPlan, worker: int, port: int) -> socket.socket:
+        """Opens a connection to a port on the worker's own loopback."""
+
+    def stop(self, plan: AttemptPlan) -> None:
         """Has the agents stop their programs and store their files. Logs stay readable."""
 
-    def remove(self, plan: Plan) -> None:
-        """Deletes all that is left of the attempt, output included."""
+    def remove(self, plan: AttemptPlan) -> None:
+        """Deletes all that is left of the attempt, its logs included."""
 
-    def present(self) -> set[str]:
-        """The keys of the attempts of this installation of which anything is left."""
+    def attempt_keys(self) -> set[str]:
+        """The keys of this installation's attempts of which anything is left."""
 
-    def watch(self, listener: Listener, stopping: threading.Event) -> None:
-        """Reports until `stopping` is set. It outlives any failure of the backend."""
+    present = attempt_keys  # MOVED
+
+    def watch(self, listener: WatchListener, stopping: threading.Event) -> None:
+        """Reports changes until `stopping` is set. No failure of the backend ends the watch."""
+
+
+Session = ExecSession  # MOVED
+Volumes = VolumeManager  # MOVED

@@ -14,8 +14,8 @@ from workloads.models import Attempt, Checkpoint, Part, Run
 from workloads.models.checkpoints import newest_files
 from workloads.storage.gangs import GangSaves, ReadySave
 from workloads.storage.links import names_linked_to
-from workloads.storage.runs import tidy_soon
-from workloads.storage.steps import number_in
+from workloads.storage.runs import schedule_cleanup
+from workloads.storage.steps import guess_step
 
 
 def commit_ready_parts(attempt: Attempt, run: Run) -> None:
@@ -52,7 +52,7 @@ def commit(attempt: Attempt, run: Run, saves: Sequence[ReadySave]) -> None:
         if save.excused:
             _excuse(present.values(), save)
     run.save(update_fields=["generation"])
-    tidy_soon(Run.objects.filter(pk=run.pk))
+    schedule_cleanup(Run.objects.filter(pk=run.pk))
     signals.checkpoints_changed.send(Checkpoint, workload=run.workload)
 
 
@@ -66,7 +66,7 @@ def by_name(parts: Collection[Part]) -> dict[str, list[Part]]:
 
 def new_checkpoint(attempt: Attempt, run: Run, parts: Sequence[Part], **fields: object) -> Checkpoint:
     name, written_at = parts[0].name, max(part.written_at for part in parts)
-    checkpoint = Checkpoint(run=run, name=name, attempt=attempt.number, step=number_in(name), **fields)
+    checkpoint = Checkpoint(run=run, name=name, attempt=attempt.number, step=guess_step(name), **fields)
     checkpoint.written_at = _moment(written_at)
     _describe(checkpoint, parts)
     checkpoint.save()
@@ -148,7 +148,7 @@ def _apply_deletions(attempt: Attempt, run: Run) -> None:
         )
         inherited = list(run.inherited.filter(name__in=status.deleted_names))
         run.inherited.remove(*inherited)
-        tidy_soon(Run.objects.filter(pk__in=[run.pk, *(checkpoint.run_id for checkpoint in inherited)]))
+        schedule_cleanup(Run.objects.filter(pk__in=[run.pk, *(checkpoint.run_id for checkpoint in inherited)]))
         status.deleted_names = []
         status.save(update_fields=["deleted_names"])
 

@@ -13,7 +13,7 @@ from itertools import groupby
 from django.http import HttpRequest, StreamingHttpResponse
 
 from core.http.downloads import download
-from core.storage.errors import plain_failures
+from core.storage.errors import translate_storage_errors
 from turnwell.errors import NotFound, Refusal, Unavailable, quoted
 from workloads.backends.agent.manifest import WHOLE_FOLDER, exact_name, printable, top_of
 from workloads.backends.agent.uploading import PACK_SIZE
@@ -33,7 +33,7 @@ TargetOf = Callable[[Record], str | None]
 
 
 @dataclass(frozen=True)
-class Member:
+class TarMember:
     name: str
     stored: str  # the object, in its run's folder
     size: int = 0
@@ -44,7 +44,7 @@ class Member:
     exact_path: str = ""  # as it was written, where that is not UTF-8
 
 
-def members_at(path: str, lookup: Lookup, target_of: TargetOf = target_of, *, depth: int = 0) -> list[Member]:
+def members_at(path: str, lookup: Lookup, target_of: TargetOf = target_of, *, depth: int = 0) -> list[TarMember]:
     """The file or folder at `path`. A link that leads out of it is replaced by the stored files that it leads to."""
     members = []
     files = lookup(top_of(path))
@@ -64,7 +64,7 @@ def members_at(path: str, lookup: Lookup, target_of: TargetOf = target_of, *, de
     return sorted(members, key=lambda member: bool(member.link))
 
 
-def members_of(checkpoint: Checkpoint) -> list[Member]:
+def checkpoint_members(checkpoint: Checkpoint) -> list[TarMember]:
     """From the checkpoint's own name down."""
     if checkpoint.name == WHOLE_FOLDER:
         files = checkpoint.files()
@@ -86,7 +86,7 @@ def sibling_of(checkpoint: Checkpoint, name: str) -> Checkpoint | None:
     return namesakes.filter(generation__lt=checkpoint.replaced_in).last()
 
 
-def link_target(checkpoint: Checkpoint) -> Checkpoint:
+def resolve_link(checkpoint: Checkpoint) -> Checkpoint:
     """The checkpoint that one such as `latest` leads to, or else that one itself."""
     for _ in range(MAX_LINKS):
         record = checkpoint.files().get(checkpoint.name, {}) if checkpoint.links_to else {}
@@ -97,19 +97,21 @@ def link_target(checkpoint: Checkpoint) -> Checkpoint:
     return checkpoint
 
 
-def require_content(checkpoint: Checkpoint) -> list[Member]:
-    if members := members_of(checkpoint):
+def require_content(checkpoint: Checkpoint) -> list[TarMember]:
+    if members := checkpoint_members(checkpoint):
         return members
     link = checkpoint.files().get(checkpoint.name, {}).get("link")
     cause = f"is a link to {quoted(link)}, which is not among its stored checkpoints" if link else "has no files"
     raise NotFound(f"Checkpoint {checkpoint.name} {cause}.")
 
 
-def read_member(files: RunFiles, member: Member) -> Iterator[bytes]:
+def read_member(files: RunFiles, member: TarMember) -> Iterator[bytes]:
     return _started(_content(files, member), 0)
 
 
-def tar_response(request: HttpRequest, name: str, files: RunFiles, members: Iterable[Member]) -> StreamingHttpResponse:
+def tar_response(
+    request: HttpRequest, name: str, files: RunFiles, members: Iterable[TarMember]
+) -> StreamingHttpResponse:
     """Its length is announced, so that one that breaks off is noticed. A pack of small files is read once."""
     ordered = sorted(members, key=lambda member: (bool(member.link), member.stored, member.offset))
     headed = [(_header(member), member) for member in ordered]
@@ -147,7 +149,7 @@ def _started(chunks: Generator[bytes], before_content: int) -> Iterator[bytes]:
     return whole()
 
 
-def _tar_of_object(files: RunFiles, headed: list[tuple[bytes, Member]]) -> Iterator[bytes]:
+def _tar_of_object(files: RunFiles, headed: list[tuple[bytes, TarMember]]) -> Iterator[bytes]:
     if not any(member.offset for _, member in headed):
         for header, member in headed:
             yield header
@@ -170,12 +172,12 @@ def _tar_of_object(files: RunFiles, headed: list[tuple[bytes, Member]]) -> Itera
     yield bytes(piece)
 
 
-def _content(files: RunFiles, member: Member) -> Generator[bytes]:
+def _content(files: RunFiles, member: TarMember) -> Generator[bytes]:
     """Refuses a short file, since the next member would pass for the rest of it."""
     left = member.size
     if not left:
         return
-    with plain_failures(quoted(member.name)):
+    with translate_storage_errors(quoted(member.name)):
         try:
             chunks = files.read_range(member.stored, member.offset, member.size)
         except NotFound:
@@ -187,27 +189,34 @@ def _content(files: RunFiles, member: Member) -> Generator[bytes]:
         raise Unavailable(f"The store gave only a part of {quoted(member.name)}. Try again shortly.")
 
 
-def _file_member(record: Record) -> Member:
+def _file_member(record: Record) -> TarMember:
     exact = exact_name(record) if "raw_path" in record else ""
     mode = record["mode"] | 0o600
-    return Member(
+    return TarMember(
         record["path"], record["object"], record["size"], "", mode, record["offset"], record["modified"], exact
     )
 
 
-def _link_members(top: str, path: str, target: str, lookup: Lookup, target_of: TargetOf, depth: int) -> list[Member]:
+def _link_members(top: str, path: str, target: str, lookup: Lookup, target_of: TargetOf, depth: int) -> list[TarMember]:
     if path != top and (not top or target.startswith(f"{top}/")):
-        return [Member(path, "", link=posixpath.relpath(target, posixpath.dirname(path) or "."))]
+        return [TarMember(path, "", link=posixpath.relpath(target, posixpath.dirname(path) or "."))]
     if depth >= MAX_LINKS:
         return []
     found = members_at(target, lookup, target_of, depth=depth + 1)
     return [replace(member, name=path + member.name.removeprefix(target)) for member in found]
 
 
-def _header(member: Member) -> bytes:
+def _header(member: TarMember) -> bytes:
     exact = {printable(name): name for name in member.exact_path.split("/")}
     info = tarfile.TarInfo("/".join(exact.get(name, name) for name in member.name.split("/")))
     info.size, info.mode, info.linkname = member.size, member.mode, member.link
     info.mtime = member.modified // 10**9 or int(time.time())
     info.type = tarfile.SYMTYPE if member.link else tarfile.REGTYPE
     return info.tobuf(encoding="utf-8")
+
+
+Member = TarMember  # MOVED
+
+link_target = resolve_link  # MOVED
+
+members_of = checkpoint_members  # MOVED

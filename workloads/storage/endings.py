@@ -10,14 +10,14 @@ from workloads.models import Attempt, Checkpoint, Part, Run, TimelineEntry
 from workloads.specs.states import Outcome
 from workloads.storage.commits import by_name, commit, new_checkpoint, pending_parts
 from workloads.storage.gangs import ReadySave
-from workloads.storage.runs import checkpoints_to_restore, lock_checkpoints, tidy_soon
+from workloads.storage.runs import checkpoints_to_restore, lock_checkpoints, schedule_cleanup
 
 AT_ONCE = timedelta(minutes=10)  # an attempt that fails within this time, without a save, may have failed to resume
 _FAILED_ON = "the attempt that resumed from it failed at once"
 _GANG_UNFINISHED = "not every worker had finished its part of the save"
 
 
-def close_saves(attempt: Attempt, *, is_all_sent: bool) -> None:
+def finalize_saves(attempt: Attempt, *, is_all_sent: bool) -> None:
     """For an attempt that has just ended, with its workload locked. Sets `attempt.fell_back`."""
     run = Run.objects.filter(key=attempt.workload.key).first()
     if not run:
@@ -36,7 +36,7 @@ def close_saves(attempt: Attempt, *, is_all_sent: bool) -> None:
             message = f"Some of its outputs look incomplete: {reason}."
             _note(attempt, f"{message} They can be downloaded, and a later attempt gets the version before them.")
         attempt.fell_back = _fall_back(attempt, run)
-    tidy_soon(Run.objects.filter(pk=run.pk))
+    schedule_cleanup(Run.objects.filter(pk=run.pk))
 
 
 def _latest_parts(attempt: Attempt, run: Run) -> list[Part]:
@@ -124,3 +124,6 @@ def _what_remains(run: Run) -> str:
 
 def _note(attempt: Attempt, message: str) -> None:
     TimelineEntry.objects.create(workload=attempt.workload, kind="note", message=message)
+
+
+close_saves = finalize_saves  # MOVED

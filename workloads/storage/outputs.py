@@ -14,7 +14,7 @@ MAX_PREDECESSORS = 100
 
 
 @dataclass(frozen=True)
-class Outputs:
+class StoredOutputs:
     run: Run | None
     files: dict[str, Record]  # by path
     incomplete: set[str]  # the paths that may be half written
@@ -24,7 +24,7 @@ def current_parts(run: Run, kind: str) -> QuerySet[Part]:
     return run.parts.filter(state=Part.State.CURRENT, kind=kind).order_by("worker", "pk")
 
 
-def outputs_of(workload: Workload) -> Outputs:
+def outputs_of(workload: Workload) -> StoredOutputs:
     """Where workers have different files at one path, the later workers' are under worker-N/."""
     run = Run.objects.filter(key=workload.key).select_related("source", "workload__project").first()
     by_worker: dict[int, dict[str, Record]] = defaultdict(dict)
@@ -44,7 +44,7 @@ def outputs_of(workload: Workload) -> Outputs:
             files.setdefault(shown, record | {"path": shown} if shown != path else record)
             if (worker, path) in held:
                 incomplete.add(shown)
-    return Outputs(run, files, incomplete)
+    return StoredOutputs(run, files, incomplete)
 
 
 def run_to_restore(workload: Workload, kind: str) -> Run | None:

@@ -9,7 +9,7 @@ from workloads import signals
 from workloads.lifecycle.transitions import locked
 from workloads.models import AgentStatus, Attempt, Run, TimelineEntry, Workload
 from workloads.storage.commits import commit_ready_parts, pending_parts
-from workloads.storage.runs import lock_checkpoints, run_of
+from workloads.storage.runs import get_or_create_run, lock_checkpoints
 from workloads.storage.specs import StatusSpec
 
 STORAGE = "storage"  # the kind of these events on a timeline
@@ -17,7 +17,7 @@ SILENCE = timedelta(minutes=2)  # after a program's start, by when its agent has
 MAX_EVENTS = 20  # of each kind in one attempt, and so of notifications
 
 
-def record_status(attempt: Attempt, spec: StatusSpec) -> dict[str, bool]:
+def record_agent_status(attempt: Attempt, spec: StatusSpec) -> dict[str, bool]:
     """Returns the answer for the agent."""
     status, _ = AgentStatus.objects.get_or_create(attempt=attempt, worker=spec.worker)
     facts = {"problem": spec.problem, "is_running": spec.is_running, "settled_at": spec.settled_at}
@@ -25,15 +25,15 @@ def record_status(attempt: Attempt, spec: StatusSpec) -> dict[str, bool]:
     if spec.problem != status.problem or attempt.workload.storage_problem or spec.notes:
         with transaction.atomic():
             attempt.workload = locked(attempt.workload)
-            add_notes(attempt, spec.notes)
-            is_sitewide = spec.is_store_at_fault and run_of(attempt.workload).place != Run.Place.SOURCE
+            record_agent_notes(attempt, spec.notes)
+            is_sitewide = spec.is_store_at_fault and get_or_create_run(attempt.workload).place != Run.Place.SOURCE
             if Attempt.objects.filter(pk=attempt.pk, ended_at=None).exists():
-                set_problem(
+                set_storage_problem(
                     attempt, reported_problem(attempt) or silent_agents_problem(attempt), is_sitewide=is_sitewide
                 )
     if len(attempt.nodes) == 1:
         return {"has_pending_parts": False, "others_are_running": False}
-    run = run_of(attempt.workload)
+    run = get_or_create_run(attempt.workload)
     pending = pending_parts(attempt, run).filter(held_back="")
     if pending.exists():
         with transaction.atomic():
@@ -47,7 +47,7 @@ def record_status(attempt: Attempt, spec: StatusSpec) -> dict[str, bool]:
     }
 
 
-def set_problem(attempt: Attempt, problem: str, *, is_sitewide: bool = False) -> None:
+def set_storage_problem(attempt: Attempt, problem: str, *, is_sitewide: bool = False) -> None:
     """The workload must be locked. An empty problem says that all is stored again."""
     workload = attempt.workload
     if problem == workload.storage_problem:
@@ -60,7 +60,7 @@ def set_problem(attempt: Attempt, problem: str, *, is_sitewide: bool = False) ->
         _add_event(attempt, STORAGE, "Its files are being stored again.")
 
 
-def add_notes(attempt: Attempt, notes: list[str]) -> None:
+def record_agent_notes(attempt: Attempt, notes: list[str]) -> None:
     for note in notes:
         _add_event(attempt, "agent", note)
 
@@ -89,3 +89,10 @@ def _add_event(attempt: Attempt, kind: str, message: str) -> bool:
         return False
     TimelineEntry.objects.create(workload=attempt.workload, kind=kind, message=message)
     return True
+
+
+add_notes = record_agent_notes  # MOVED
+
+record_status = record_agent_status  # MOVED
+
+set_problem = set_storage_problem  # MOVED

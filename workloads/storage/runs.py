@@ -15,18 +15,18 @@ def lock_checkpoints(run: Run) -> None:
     locks.lock(f"checkpoints:{run.pk}")
 
 
-def tidy_soon(runs: QuerySet[Run]) -> None:
+def schedule_cleanup(runs: QuerySet[Run]) -> None:
     runs.update(check_at=timezone.now())
 
 
-def run_of(workload: Workload) -> Run:
+def get_or_create_run(workload: Workload) -> Run:
     """It is made when it is first needed."""
     run = Run.objects.filter(key=workload.key).first() or _create_run(workload)
     run.workload = workload
     return run
 
 
-def folder_for(workload: Workload, key: str, place: str) -> str:
+def run_folder_for(workload: Workload, key: str, place: str) -> str:
     top = "turnwell/" if place == Run.Place.SOURCE else ""
     return f"{top}{workload.project.name}/{key}"
 
@@ -54,7 +54,7 @@ def _create_run(workload: Workload) -> Run:
     source = checkpoint_store(workload)
     place = Run.Place.SOURCE if source else Run.Place.BUCKET if settings.CHECKPOINT_BUCKET else Run.Place.FOLDER
     facts = {"workload": workload, "name": workload.name, "place": place, "source": source}
-    facts["folder"] = folder_for(workload, workload.key, place)
+    facts["folder"] = run_folder_for(workload, workload.key, place)
     run, is_new = Run.objects.get_or_create(key=workload.key, defaults=facts)
     if is_new and workload.resume_from and not workload.is_workspace:
         earlier = resumed_run(workload)
@@ -63,3 +63,10 @@ def _create_run(workload: Workload) -> Run:
         message = f"It starts with {counted(len(inherited), 'checkpoint')} of workload {workload.resume_from.key}"
         TimelineEntry.objects.create(workload=workload, kind="note", message=f"{message}, and with any outputs of it.")
     return run
+
+
+run_of = get_or_create_run  # MOVED
+
+tidy_soon = schedule_cleanup  # MOVED
+
+folder_for = run_folder_for  # MOVED

@@ -11,7 +11,7 @@ from workloads.backends.agent.manifest import WHOLE_FOLDER, top_of
 from workloads.lifecycle.transitions import locked
 from workloads.models import AgentStatus, Attempt, Part, Run
 from workloads.storage.commits import commit_ready_parts
-from workloads.storage.runs import lock_checkpoints, tidy_soon
+from workloads.storage.runs import lock_checkpoints, schedule_cleanup
 from workloads.storage.specs import PartSpec, PartsSpec, SaveSpec
 
 _FILE_FIELDS = {"size", "mode", "modified", "object", "offset"}
@@ -47,7 +47,7 @@ def record_save(attempt: Attempt, run: Run, spec: SaveSpec) -> None:
         commit_ready_parts(attempt, run)
     else:
         _replace_outputs(run, spec, parts)
-    tidy_soon(Run.objects.filter(pk=run.pk))
+    schedule_cleanup(Run.objects.filter(pk=run.pk))
 
 
 def _part_from(attempt: Attempt, run: Run, owner: PartsSpec, spec: PartSpec) -> Part:

@@ -1,7 +1,7 @@
 import re
 
 
-def number_in(name: str) -> int | None:
+def guess_step(name: str) -> int | None:
     """The step that a checkpoint is shown with: the last whole number, but not that of .h5, fp16 or a shard.
 
     This is a guess, and nothing is erased on the strength of it.
@@ -10,3 +10,6 @@ def number_in(name: str) -> int | None:
     bare = re.sub(not_steps, "", name, flags=re.IGNORECASE)
     found = re.findall(r"(?<![0-9])(?<![0-9]\.)[0-9]{1,18}(?![0-9]|\.[0-9])", bare)
     return int(found[-1]) if found else None
+
+
+number_in = guess_step  # MOVED

@@ -21,9 +21,9 @@ from turnwell.private_files import replacing
 from turnwell.quantities import about_size
 from workloads.models import Credential, DataSource, Run
 from workloads.storage.files.buckets import CHUNK, Bucket
-from workloads.storage.files.protocol import FileInfo, Listing, Store
-from workloads.storage.files.sources import store_of
-from workloads.storage.files.tool import PARTIAL
+from workloads.storage.files.protocol import FileInfo, FileListing, FileStore
+from workloads.storage.files.sources import open_store
+from workloads.storage.files.tool import PARTIAL_PREFIX
 
 MAX_LISTED = 20_000
 FOLDER_CHUNK = 2**20
@@ -35,13 +35,13 @@ class RunFiles:
     def __init__(self, run: Run) -> None:
         self.top = run.folder
         if run.place == Run.Place.FOLDER:
-            self.store: Folder | Bucket | Store = Folder(Path(settings.DATA_DIR) / "files" / "runs")
+            self.store: Folder | Bucket | FileStore = Folder(Path(settings.DATA_DIR) / "files" / "runs")
         elif run.place == Run.Place.BUCKET:
             if not settings.CHECKPOINT_BUCKET:
                 raise Unavailable("These files are in the portal's bucket, and TURNWELL_CHECKPOINT_BUCKET is not set.")
             self.store = _own_bucket(json.dumps(settings.CHECKPOINT_BUCKET))
         elif run.source and run.source.state != DataSource.State.REMOVING:
-            self.store = store_of(run.source, run_as_of(run.workload.requester, run.workload.project))
+            self.store = open_store(run.source, run_as_of(run.workload.requester, run.workload.project))
         else:
             raise Gone("The data source that kept these files has been deleted.")
 
@@ -108,14 +108,14 @@ class Folder:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def list(self, path: str, cursor: str) -> Listing:
+    def list(self, path: str, cursor: str) -> FileListing:
         with self._refusing(path), os.scandir(self.root / path) as entries:
             found = [
                 FileInfo(each.name, "folder") if each.is_dir() else FileInfo(each.name, "file", each.stat().st_size)
                 for each in entries
-                if not each.name.startswith(PARTIAL)
+                if not each.name.startswith(PARTIAL_PREFIX)
             ]
-        return Listing(sorted(found, key=lambda each: each.name))
+        return FileListing(sorted(found, key=lambda each: each.name))
 
     def read(self, path: str, limit: int | None = None, start: int = 0) -> tuple[int, Iterator[bytes]]:
         def chunks() -> Iterator[bytes]:
@@ -134,7 +134,7 @@ class Folder:
     def write(self, path: str, upload: Upload, *, overwrite: bool) -> None:
         with self._refusing(path):
             (place := self.root / path).parent.mkdir(parents=True, exist_ok=True)
-            with replacing(place, PARTIAL) as file:
+            with replacing(place, PARTIAL_PREFIX) as file:
                 shutil.copyfileobj(upload, file, CHUNK)
 
     def write_range(self, path: str, start: int, upload: Upload) -> None:

@@ -8,14 +8,14 @@ from django.conf import settings
 from quotas.models import Pool
 from quotas.rules.pod_security import level_for
 from turnwell.errors import Conflict, Unavailable
-from workloads.backends.plans import VolumePlan
-from workloads.backends.protocol import BackendError, Rejected, Volumes, VolumeStatus
+from workloads.backends.plans import NfsExport, VolumePlan
+from workloads.backends.protocol import BackendError, Rejected, VolumeManager, VolumeStatus
 from workloads.lifecycle.dispatch import backend_of, is_own
 from workloads.models import Attempt, DataSource
 from workloads.storage.pins import source_ids
 
 
-def volumes_of(source: DataSource) -> Volumes:
+def volume_manager_for(source: DataSource) -> VolumeManager:
     assert source.cluster
     return backend_of(source.cluster).volumes
 
@@ -27,9 +27,9 @@ def volume_plan(source: DataSource) -> VolumePlan:
     return VolumePlan(
         key=source.key,
         namespace=source.namespace,
-        adopted=source.claim,
+        adopted_claim=source.claim,
         was_bound=source.is_bound,
-        nfs=(source.server, source.export) if source.kind == DataSource.Kind.NFS else None,
+        nfs=NfsExport(source.server, source.export) if source.kind == DataSource.Kind.NFS else None,
         size=source.size,
         access=source.access,
         storage_class=source.storage_class,
@@ -46,7 +46,7 @@ def volume_plan(source: DataSource) -> VolumePlan:
     )
 
 
-def learnt_from(status: VolumeStatus) -> dict[str, object]:
+def fields_from_status(status: VolumeStatus) -> dict[str, object]:
     """The fields of a data source that its cluster has the last word on."""
     facts = {"access": status.access, "storage_class": status.storage_class, "is_bound": status.is_bound}
     state = DataSource.State.READY if status.is_bound else DataSource.State.PENDING
@@ -54,7 +54,7 @@ def learnt_from(status: VolumeStatus) -> dict[str, object]:
     return known | {"state": state, "note": status.note, "terms": list(status.terms)}
 
 
-def attachments() -> dict[int, str]:
+def attached_nodes() -> dict[int, str]:
     """By id, the node of every source that an attempt holds. It matters for those that only one node can have."""
     live = Attempt.objects.filter(ended_at=None).exclude(workload__data=[]).order_by()
     return {
@@ -65,7 +65,7 @@ def attachments() -> dict[int, str]:
 
 
 @contextmanager
-def as_refusals(subject: str) -> Iterator[None]:
+def translate_backend_errors(subject: str) -> Iterator[None]:
     """For a backend's call that somebody is waiting for. `subject` starts the sentence."""
     try:
         yield
@@ -77,4 +77,13 @@ def _node_of(source: DataSource) -> str:
     if workspace := source.home_heir or source.home_of:
         attempt = workspace.attempts.filter(ended_at=None).first()
         return attempt.nodes[0] if attempt else ""
-    return attachments().get(source.pk, "") if source.is_for_one_node else ""
+    return attached_nodes().get(source.pk, "") if source.is_for_one_node else ""
+
+
+as_refusals = translate_backend_errors  # MOVED
+
+learnt_from = fields_from_status  # MOVED
+
+attachments = attached_nodes  # MOVED
+
+volumes_of = volume_manager_for  # MOVED

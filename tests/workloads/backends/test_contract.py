@@ -10,10 +10,10 @@ import pytest
 from quotas.scheduler.resources import Resources
 from tests.support.cluster import IMAGE
 from tests.support.waiting import eventually
-from workloads.backends.kubernetes.api import Api
+from workloads.backends.kubernetes.api import KubernetesApi
 from workloads.backends.kubernetes.backend import KubernetesBackend
 from workloads.backends.local.backend import LocalBackend
-from workloads.backends.plans import Plan
+from workloads.backends.plans import AttemptPlan
 from workloads.backends.protocol import FailureReason, Phase
 
 PATIENCE = 360
@@ -25,7 +25,9 @@ class Bench:
 
     def launch(self, script, /, **options):
         key = f"k{secrets.token_hex(4)}"
-        plan = Plan(key, key, self.namespace, ("node-1",), Resources(1, 50, 64 * 2**20), IMAGE, ("sh", "-c", script))
+        plan = AttemptPlan(
+            key, key, self.namespace, ("node-1",), Resources(1, 50, 64 * 2**20), IMAGE, ("sh", "-c", script)
+        )
         self.plans.append(replace(plan, **options))
         self.backend.launch(self.plans[-1])
         return self.plans[-1]
@@ -34,7 +36,7 @@ class Bench:
         def look():
             seen = self.backend.observe(plan)
             if seen.assembled:
-                self.backend.begin(plan)
+                self.backend.start_workers(plan)
             assert [worker.phase for worker in seen.workers.values()] == [Phase.ENDED] * len(plan.nodes)
             return seen.workers[0]
 
@@ -55,7 +57,7 @@ def bench(request, tmp_path_factory):
     if request.param == "local":
         backend = LocalBackend(tmp_path_factory.mktemp("running"))
     else:
-        backend = KubernetesBackend(Api(request.getfixturevalue("portal_kubeconfig")), installation)
+        backend = KubernetesBackend(KubernetesApi(request.getfixturevalue("portal_kubeconfig")), installation)
     bench = Bench(backend, f"tw-{installation}")
     yield bench
     for plan in bench.plans:
@@ -69,7 +71,7 @@ def test_a_program_gets_its_words_variables_and_folder_exactly(bench):
     script = 'printf "[%s]" "$@" "$A" "$B" "$PWD" "$TURNWELL_WORKER"'
     plan = bench.launch(script, args=("sh", *words), env={"A": "010", "B": "$(A) $$"}, working_dir="/usr")
     worker = bench.ended(plan)
-    assert (worker.exit_code, worker.trouble) == (0, None)
+    assert (worker.exit_code, worker.failure_reason) == (0, None)
     assert worker.started_at <= worker.ended_at
     assert bench.log(plan).decode() == "[$(A)][$$][two words][][é][010][$(A) $$][/usr][0]"
 
@@ -117,12 +119,12 @@ def test_what_ignores_sigterm_is_killed_after_the_grace_period(bench):
 
 def test_passing_the_memory_limit_is_told_apart(bench):
     worker = bench.ended(bench.launch("""exec python3 -c 'import time; x = b"x" * 2**28; time.sleep(99)'"""))
-    assert (worker.trouble, worker.exit_code) == (FailureReason.OUT_OF_MEMORY, 137)
+    assert (worker.failure_reason, worker.exit_code) == (FailureReason.OUT_OF_MEMORY, 137)
 
 
 def test_a_missing_program_is_named(bench):
     worker = bench.ended(bench.launch("", command=("no-such-program",)))
-    assert (worker.trouble, worker.exit_code) == (FailureReason.UNSTARTABLE, None)
+    assert (worker.failure_reason, worker.exit_code) == (FailureReason.UNSTARTABLE, None)
     assert "no-such-program" in worker.message
 
 
@@ -148,7 +150,7 @@ def test_removing_running_work_leaves_nothing_and_is_reported(bench):
         plan = bench.launch("echo ready; sleep 300", grace_period=1)
         bench.has_written(plan, b"ready\n")
         eventually(lambda: plan.key in Heard.keys)
-        assert plan.key in bench.backend.present()
+        assert plan.key in bench.backend.attempt_keys()
         Heard.keys.clear()
 
         bench.backend.remove(plan)
@@ -156,7 +158,7 @@ def test_removing_running_work_leaves_nothing_and_is_reported(bench):
     finally:
         stopping.set()
         watching.join()
-    assert plan.key not in bench.backend.present()
+    assert plan.key not in bench.backend.attempt_keys()
     assert set(Heard.errors) == {""}
     bench.backend.stop(plan)
     bench.backend.remove(plan)

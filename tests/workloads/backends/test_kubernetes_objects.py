@@ -10,13 +10,13 @@ from tenants.specs.accounts import RunAsSpec
 from workloads.backends.agent.reporting import FinalReport
 from workloads.backends.kubernetes import manifests, nodes, status
 from workloads.backends.kubernetes.log_parser import LogParser
-from workloads.backends.plans import LaunchInputs, Mount, Plan, VolumePlan
+from workloads.backends.plans import AttemptPlan, LaunchInputs, MountPlan, VolumePlan
 from workloads.backends.protocol import FailureReason, Phase
 
 
 def pod_for(gpus, **options):
-    plan = Plan("k-1", "k", "ns", options.pop("nodes", ("n1",)), Resources(gpus, 500, 2**30), "image", **options)
-    return manifests.job("inst", plan)["spec"]["template"]["spec"]
+    plan = AttemptPlan("k-1", "k", "ns", options.pop("nodes", ("n1",)), Resources(gpus, 500, 2**30), "image", **options)
+    return manifests.worker_job("inst", plan)["spec"]["template"]["spec"]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_i2_a_nodes_room_is_what_others_leave_of_it():
             "containers": [{"resources": {"requests": each}} for each in containers],
             "initContainers": init,
         }
-        return nodes.tenant({"metadata": {"ownerReferences": [{"kind": owner}]}, "spec": spec})
+        return nodes.foreign_pod({"metadata": {"ownerReferences": [{"kind": owner}]}, "spec": spec})
 
     allocatable = {"cpu": "96", "memory": "3060164198400m", "nvidia.com/gpu": "8", "pods": "110"}
     node = nodes.node_report({"metadata": {"name": "n"}, "status": {"allocatable": allocatable}})
@@ -56,7 +56,7 @@ def test_i2_a_nodes_room_is_what_others_leave_of_it():
             init=[sidecar, {"resources": {"requests": {"cpu": "4"}}}],
         ),
     ]
-    [report] = nodes.with_tenants([node], tenants)
+    [report] = nodes.with_foreign_pods([node], tenants)
     assert report.offered == {"cpu": 95_750, "memory": 3_060_164_198 - 129_000_000, "nvidia.com/gpu": 8}
     assert report.foreign == {"cpu": 5000, "nvidia.com/gpu": 2}
 
@@ -79,7 +79,12 @@ def test_a_finished_worker_waits_for_its_agent_unless_that_cannot_start(agent, p
     pod["status"]["phase"] = "Running"
     pod["status"]["containerStatuses"].append({"name": "agent", "state": agent})
     seen = status.worker_status(pod, lambda _: [])
-    assert (seen.phase, seen.exit_code, seen.trouble, seen.is_storing) == (phase, 0, None, phase is Phase.RUNNING)
+    assert (seen.phase, seen.exit_code, seen.failure_reason, seen.is_storing) == (
+        phase,
+        0,
+        None,
+        phase is Phase.RUNNING,
+    )
     failure = seen.report.failure if seen.report else ""
     assert (said in failure, bool(failure)) == (True, bool(said))
 
@@ -93,7 +98,7 @@ def ended_pod(finished, **metadata):
 @pytest.mark.parametrize(("finished", "trouble"), [("10:59:59", None), ("11:00:05", FailureReason.DELETED)])
 def test_exit_0_is_a_success_only_if_it_came_before_the_deletion(finished, trouble):
     pod = ended_pod(finished, deletionTimestamp="2026-01-01T11:00:30Z", deletionGracePeriodSeconds=30)
-    assert status.worker_status(pod, lambda _: []).trouble is trouble
+    assert status.worker_status(pod, lambda _: []).failure_reason is trouble
 
 
 def test_k1_a_slow_pull_after_a_failed_one_is_no_trouble():
@@ -107,7 +112,7 @@ def test_k1_a_slow_pull_after_a_failed_one_is_no_trouble():
     assert (
         status.worker_status(pod, lambda _: [failed]).message == "the image cannot be pulled: Failed to pull image: 503"
     )
-    assert status.worker_status(pod, lambda _: [failed, pulling]).trouble is None
+    assert status.worker_status(pod, lambda _: [failed, pulling]).failure_reason is None
 
 
 steps = st.sampled_from([0, 0, 1, 400_000_000, 1_000_000_000])
@@ -141,21 +146,21 @@ def test_a_log_is_resumed_exactly_from_a_whole_second(script):
 
 
 def test_n2_volumes_are_not_re_owned_at_each_start_and_a_slow_mount_is_shown_and_waited_for():
-    own, adopted = VolumePlan("own", "ns"), VolumePlan("theirs", "ns", adopted="old")
-    spec = pod_for(0, supplies=LaunchInputs((Mount("a", "/a", own),)))
+    own, adopted = VolumePlan("own", "ns"), VolumePlan("theirs", "ns", adopted_claim="old")
+    spec = pod_for(0, inputs=LaunchInputs((MountPlan("a", "/a", own),)))
     assert (spec["securityContext"]["fsGroup"], spec["securityContext"]["fsGroupChangePolicy"]) == (
         1000,
         "OnRootMismatch",
     )
-    assert "fsGroup" not in pod_for(0, supplies=LaunchInputs((Mount("a", "/a", adopted),), own))["securityContext"]
+    assert "fsGroup" not in pod_for(0, inputs=LaunchInputs((MountPlan("a", "/a", adopted),), own))["securityContext"]
     waiting = {"name": "main", "state": {"waiting": {"reason": "ContainerCreating"}}}
     pod = {"metadata": {}, "spec": spec, "status": {"phase": "Pending", "containerStatuses": [waiting]}}
     event = {"reason": "FailedMount", "message": "timed out waiting", "lastTimestamp": "2020-01-01T10:00:00Z"}
     worker = status.worker_status(pod, lambda _: [event])
-    assert (worker.trouble, worker.message) == (None, "it waits for a volume to be mounted: timed out waiting")
+    assert (worker.failure_reason, worker.message) == (None, "it waits for a volume to be mounted: timed out waiting")
 
 
-OWN, ADOPTED = VolumePlan("own", "ns"), VolumePlan("old", "ns", adopted="theirs")
+OWN, ADOPTED = VolumePlan("own", "ns"), VolumePlan("old", "ns", adopted_claim="theirs")
 NFS = VolumePlan("nfs", "ns", nfs=("nas", "/x"))
 
 
@@ -164,9 +169,9 @@ NFS = VolumePlan("nfs", "ns", nfs=("nas", "/x"))
     [([OWN], 1000, [7]), ([ADOPTED], None, [7]), ([NFS], None, [7]), ([OWN, ADOPTED], None, [7, 1000])],
 )
 def test_a_pod_runs_with_the_assigned_ids_and_re_owns_no_adopted_volume(volumes, fs_group, groups):
-    mounts = tuple(Mount(each.key, f"/data/{each.key}", each) for each in volumes)
+    mounts = tuple(MountPlan(each.key, f"/data/{each.key}", each) for each in volumes)
     supplies = LaunchInputs(mounts, run_as=RunAsSpec(uid=1500, gid=200, groups=[7]))
-    context = pod_for(1, supplies=supplies, pod_security="restricted")["securityContext"]
+    context = pod_for(1, inputs=supplies, pod_security="restricted")["securityContext"]
     assert (context["runAsUser"], context["runAsGroup"], context["runAsNonRoot"]) == (1500, 200, True)
     assert (context.get("fsGroup"), context["supplementalGroups"]) == (fs_group, groups)
 
@@ -180,5 +185,5 @@ def test_a_pod_that_waits_for_a_new_node_keeps_off_those_in_maintenance():
 
 @pytest.mark.parametrize(("is_anothers", "policy"), [(False, "OnRootMismatch"), (True, "Always")])
 def test_a_home_that_was_another_users_is_opened_to_the_new_one(is_anothers, policy):
-    pod = pod_for(0, is_workspace=True, supplies=LaunchInputs(home=OWN, home_is_anothers=is_anothers))
+    pod = pod_for(0, is_workspace=True, inputs=LaunchInputs(home=OWN, home_owner_changed=is_anothers))
     assert pod["securityContext"]["fsGroupChangePolicy"] == policy

@@ -6,7 +6,7 @@ import pytest
 from quotas.scheduler.resources import Resources
 from tests.support.waiting import eventually
 from workloads.backends.local.backend import LocalBackend
-from workloads.backends.plans import Plan
+from workloads.backends.plans import AttemptPlan
 from workloads.backends.protocol import Denied, FailureReason, Phase
 
 
@@ -18,7 +18,7 @@ def backend(tmp_path):
 
 
 def launch(backend, key, script, gpus=0):
-    plan = Plan(
+    plan = AttemptPlan(
         key,
         key,
         "",
@@ -69,7 +69,7 @@ def test_shutting_down_stops_work_as_an_eviction(backend):
     plan, printed = launch(backend, "a", "trap '' TERM; echo $$; sleep 300")
     backend.shut_down(0.2)
     worker = LocalBackend(backend.root).observe(plan).workers[0]
-    assert (worker.phase, worker.trouble) == (Phase.ENDED, FailureReason.EVICTED)
+    assert (worker.phase, worker.failure_reason) == (Phase.ENDED, FailureReason.EVICTED)
     assert is_gone(int(printed))
 
 

@@ -42,7 +42,7 @@ def listed(cast, path=""):
 
 
 def test_files_are_uploaded_listed_previewed_renamed_and_deleted(cast, store):
-    owner, name, large = cast.owner, "%3Cb%3E%20%C3%A9%3F.txt", os.urandom(buckets.PART + 1)
+    owner, name, large = cast.owner, "%3Cb%3E%20%C3%A9%3F.txt", os.urandom(buckets.MIN_PART_SIZE + 1)
     assert owner.upload(f"{STORE}/file/?path=a/{name}", b"<script>1</script>").status_code == 204
     assert "exists already" in owner.upload(f"{STORE}/file/?path=a/{name}", b"x").json()["detail"]
     assert owner.upload(f"{STORE}/file/?path=large", large).status_code == 204

@@ -18,7 +18,7 @@ from workloads.backends.agent.portal import Portal, Refused, TransferError
 from workloads.backends.agent.processes import inodes_open_for_writing
 from workloads.backends.agent.reporting import FinalReport, StatusReporter, sentence
 from workloads.backends.agent.restoring import Restorer, StoredFolder, fetch_manifest, stored_folders
-from workloads.backends.agent.review import Inodes, Moment
+from workloads.backends.agent.review import Inodes, ProgramState
 from workloads.backends.agent.saving import FolderSaver
 from workloads.backends.agent.scanning import scan_checkpoints, scan_outputs
 from workloads.backends.agent.shared_folder import prepare_shared_folder
@@ -54,7 +54,7 @@ class Agent:
         self.reporter = StatusReporter(config, self.portal, self._settled_at)
         self.failures: list[str] = []
         self.failed_fetches = 0
-        self.moment = Moment.ENDED
+        self.moment = ProgramState.ENDED
         self.open_at_the_end: Inodes = ()
 
     def restore(self) -> str:
@@ -147,7 +147,7 @@ class Agent:
         was_handled = Stopper(program.pids, self.config.grace_period).stop(note_open_files)
         if was_handled:
             self.open_at_the_end = ()
-            self.moment = Moment.STOPPED if saving else Moment.SAVED
+            self.moment = ProgramState.STOPPED if saving else ProgramState.SAVED
 
     def _await_other_workers(self) -> None:
         """The first worker's agent looks at a shared folder for the last time when nobody writes to it any more."""
@@ -166,7 +166,7 @@ class Agent:
         while not self.has_ended.is_set():
             began, began_working = time.monotonic(), time.thread_time()
             try:
-                self._save(saver, Moment.RUNNING, lambda: inodes_open_for_writing(program.pids()))
+                self._save(saver, ProgramState.RUNNING, lambda: inodes_open_for_writing(program.pids()))
                 failed = 0
             except Exception as error:
                 failed += 1
@@ -189,7 +189,7 @@ class Agent:
         if cause or saver.problem:
             self.failures.append(f"{subject} were not all stored: {cause or saver.problem}.")
 
-    def _save(self, saver: FolderSaver, moment: Moment, open_inodes: Callable[[], Inodes]) -> None:
+    def _save(self, saver: FolderSaver, moment: ProgramState, open_inodes: Callable[[], Inodes]) -> None:
         saved_before = saver.saved_at
         saver.save(moment, open_inodes)
         problem = saver.problem and f"{_SUBJECTS[saver.kind]} are not all stored: {saver.problem}."

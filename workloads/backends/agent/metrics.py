@@ -8,7 +8,7 @@ from typing import IO, Any
 from workloads.backends.agent.config import AgentConfig
 from workloads.backends.agent.portal import Portal
 
-MAX_LINE = 2**20
+MAX_LINE_BYTES = 2**20
 _COMPARED = 4096  # bytes at each end of what has been read, by which a rewrite is noticed
 _REWRITTEN = (
     "Its metrics file is rewritten, not appended to. Each version is read, but one that is replaced within a second "
@@ -37,7 +37,7 @@ class MetricsFollower:
                 if self._was_rewritten(file):
                     self._start_again()
                 file.seek(self.offset)
-                data = file.read(MAX_LINE)
+                data = file.read(MAX_LINE_BYTES)
                 modified = os.fstat(file.fileno()).st_mtime_ns
         except OSError:
             return False
@@ -76,10 +76,10 @@ def _whole_lines(data: bytes, is_last: bool) -> tuple[bytes, str]:
     if _is_json_object(text):
         before, body = text[: len(text) - len(text.lstrip())], text.strip()
         return data, before + " ".join(body.split("\n")) + text[len(before) + len(body) :]
-    if text.startswith(("{\n", "{\r\n")) and not is_last and len(data) < MAX_LINE:
+    if text.startswith(("{\n", "{\r\n")) and not is_last and len(data) < MAX_LINE_BYTES:
         return b"", ""
     lines, _, rest = data.rpartition(b"\n")
-    is_all_ready = (is_last and len(data) < MAX_LINE) or (not lines and len(rest) == MAX_LINE)
+    is_all_ready = (is_last and len(data) < MAX_LINE_BYTES) or (not lines and len(rest) == MAX_LINE_BYTES)
     taken = data if is_all_ready or _is_json_object(rest) else data[: len(data) - len(rest)]
     return taken, taken.decode("utf-8-sig", "replace")
 
@@ -89,3 +89,6 @@ def _is_json_object(text: str | bytes) -> bool:
         return isinstance(json.loads(text), dict)
     except (ValueError, RecursionError):
         return False
+
+
+MAX_LINE = MAX_LINE_BYTES  # MOVED

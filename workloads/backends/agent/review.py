@@ -11,14 +11,14 @@ from workloads.backends.agent.manifest import FILE, FileState, Listing, changed_
 from workloads.backends.agent.naming import Step, family_of, holds_weights, is_log, step_of
 from workloads.backends.agent.wholeness import Group, Loose, WholenessCheck, group_of
 
-QUIET_SPELL = 3.0  # seconds without a change, after which the program is taken to have finished a save
+QUIET_SECONDS = 3.0  # seconds without a change, after which the program is taken to have finished a save
 RESTLESS = 60.0  # after so long without a quiet spell, loose files are taken between two writes
 _CLOCK_TICK = 10**7  # nanoseconds by which a file's time can lag behind the clock
 
 Inodes = Collection[tuple[int, int]]
 
 
-class Moment(Enum):
+class ProgramState(Enum):
     RUNNING = auto()
     SAVED = auto()  # the program had no save under way, got SIGTERM, and exited in time
     STOPPED = auto()  # it got SIGTERM during a save, and exited in time
@@ -64,7 +64,7 @@ class Reviewer:
         self,
         current: Listing,
         stored: Listing,
-        moment: Moment,
+        moment: ProgramState,
         open_inodes: Callable[[], Inodes],
         foreign: Collection[str] = (),
     ) -> Verdict:
@@ -73,7 +73,7 @@ class Reviewer:
         changed, deleted = changed_paths(current, stored), stored.keys() - current.keys()
         self._note_changes(current, changed | deleted, now)
         self._note_open_files(current, changed, open_inodes, now)
-        if moment is Moment.RUNNING:
+        if moment is ProgramState.RUNNING:
             self.kept_open &= self.open_since.keys()
         groups = {self.group_of(path) for path in changed}
         members: dict[Group, list[str]] = defaultdict(list)
@@ -106,7 +106,7 @@ class Reviewer:
     def note_signal(self) -> bool:
         """For the moment before the program gets SIGTERM. Returns whether it is in the middle of a save."""
         self.signalled_at = time.time_ns() - _CLOCK_TICK
-        recent = time.monotonic() - QUIET_SPELL
+        recent = time.monotonic() - QUIET_SECONDS
         return any(
             (since > recent or (path in self.open_since and holds_weights(path))) and not self.only_grows(path)
             for path, (_, since) in list(self.seen.items())
@@ -118,7 +118,7 @@ class Reviewer:
             state = current.get(path)
             last_state, since = before.get(path, (None, float("-inf")))
             self.seen[path] = before[path] if path in before and last_state == state else (state, now)
-            if last_state != state and now - since >= QUIET_SPELL and path not in self.open_since:
+            if last_state != state and now - since >= QUIET_SECONDS and path not in self.open_since:
                 self.begun_at[path] = now
         self.begun_at = {path: at for path, at in self.begun_at.items() if path in paths}
         self.abandoned = {path: state for path, state in self.abandoned.items() if current.get(path) == state}
@@ -146,13 +146,13 @@ class Reviewer:
         for path in self.open_since.keys() - self.kept_open:
             group = self.group_of(path)
             for other in filter(holds_weights, changed - self.open_since.keys()) if isinstance(group, Loose) else ():
-                is_later = self.begun_at.get(other, 0) > self.open_since[path] + QUIET_SPELL
-                is_finished = now - self.seen[other][1] >= QUIET_SPELL
+                is_later = self.begun_at.get(other, 0) > self.open_since[path] + QUIET_SECONDS
+                is_finished = now - self.seen[other][1] >= QUIET_SECONDS
                 if is_later and is_finished and self.group_of(other) == group and family_of(other) != family_of(path):
                     self.kept_open.add(path)
 
     def _objection(
-        self, group: Group, paths: list[str], verdict: Verdict, check: WholenessCheck, moment: Moment
+        self, group: Group, paths: list[str], verdict: Verdict, check: WholenessCheck, moment: ProgramState
     ) -> str:
         current = check.current
         changed = [path for path in paths if path in verdict.changed and not is_log(path)]
@@ -160,46 +160,46 @@ class Reviewer:
             return _cut_short(check.truncated_files(changed, was_interrupted=group.endswith(".json")))
         is_renamed = bool(changed) and all(self.is_renamed(name, current) for name in set(map(top_of, changed)))
         if not is_renamed:
-            if moment is Moment.RUNNING and not self._is_quiet(group, paths):
+            if moment is ProgramState.RUNNING and not self._is_quiet(group, paths):
                 return "it is still being written"
             if open_path := self._open_file(group, changed):
                 return f"{printable(open_path)} is still open for writing"
-            if truncated := check.truncated_files(changed, was_interrupted=moment is not Moment.RUNNING):
-                if moment is Moment.RUNNING and isinstance(group, Loose):
+            if truncated := check.truncated_files(changed, was_interrupted=moment is not ProgramState.RUNNING):
+                if moment is ProgramState.RUNNING and isinstance(group, Loose):
                     self.abandoned |= {path: current[path] for path in truncated if path not in check.stored}
                 return _cut_short(truncated)
-            if moment in (Moment.STOPPED, Moment.ENDED) and (shrunken := check.shrunken_weights(changed)):
+            if moment in (ProgramState.STOPPED, ProgramState.ENDED) and (shrunken := check.shrunken_weights(changed)):
                 return f"{printable(shrunken[0])} is much smaller than in the save before"
         if isinstance(group, Step):
             return "" if is_renamed else self._missing_step_file(group, changed, check, moment)
         reason = "" if is_renamed else check.missing_loose_file(changed, paths)
         reason = reason or check.stale_shard(changed, paths)
-        if not reason and moment is not Moment.SAVED:
+        if not reason and moment is not ProgramState.SAVED:
             reason = check.stale_file(changed, paths, only_weights=self.is_outputs or is_renamed)
         if reason:
             for path in changed:
                 self.quiet_writes.setdefault(path, current[path].modified)
         return reason
 
-    def _missing_step_file(self, step: Step, changed: list[str], check: WholenessCheck, moment: Moment) -> str:
+    def _missing_step_file(self, step: Step, changed: list[str], check: WholenessCheck, moment: ProgramState) -> str:
         """Two steps that were left with the same files show that the program now writes no more than those."""
         if self.is_outputs and not any(holds_weights(path) and step_of(path) for path in check.current):
             return ""  # results/1/ and results/2/ need not be alike
         # A save that is made on the signal often leaves out such things as an evaluation.
-        is_on_signal = moment is Moment.SAVED and all(
+        is_on_signal = moment is ProgramState.SAVED and all(
             check.current[path].modified >= self.signalled_at for path in changed if check.current[path].kind == FILE
         )
         reason, families = check.missing_step_file(step, only_weights=is_on_signal), check.families_in(step)
         if any(other != step and left == families for other, (left, _) in self.lacking_steps.items()):
             return ""
-        if reason and moment is Moment.RUNNING:
+        if reason and moment is ProgramState.RUNNING:
             self.lacking_steps[step] = families, {path: check.current[path] for path in changed}
         return reason
 
     def _is_quiet(self, group: Group, paths: list[str]) -> bool:
         now = time.monotonic()
         changes = [self.seen[path][1] for path in paths if path in self.seen and not is_log(path)]
-        if now - max(changes, default=0) >= QUIET_SPELL:
+        if now - max(changes, default=0) >= QUIET_SECONDS:
             return True
         return isinstance(group, Loose) and now - self.waiting_since[group] >= RESTLESS
 

@@ -27,7 +27,7 @@ from workloads.backends.agent.naming import holds_weights, is_log, step_of
 from workloads.backends.agent.portal import Portal, TransferError
 from workloads.backends.agent.renames import RenameWatcher
 from workloads.backends.agent.restoring import StoredFolder
-from workloads.backends.agent.review import Inodes, Moment, Reviewer, Verdict
+from workloads.backends.agent.review import Inodes, ProgramState, Reviewer, Verdict
 from workloads.backends.agent.scanning import Scan
 from workloads.backends.agent.uploading import Uploader
 
@@ -70,7 +70,7 @@ class FolderSaver:
         self.settled_at = 0  # by the wall clock, in nanoseconds: up to when every change has been stored
         self.problem = ""  # what cannot be stored, though the store itself works
 
-    def save(self, moment: Moment, open_inodes: Callable[[], Inodes]) -> None:
+    def save(self, moment: ProgramState, open_inodes: Callable[[], Inodes]) -> None:
         """Raises TransferError if the store or the portal fails."""
         looked_at = time.time_ns()
         renamed = self.renames.new_names() if self.renames else set()
@@ -80,11 +80,11 @@ class FolderSaver:
             self.reviewer.renamed[name] = {path: state for path, state in current.items() if top_of(path) == name}
         verdict = self.reviewer.review(current, self.stored, moment, open_inodes, self.foreign)
         unstorable = self._hold_unstorable(scan, verdict)
-        self.problem = unstorable or (self._stuck(verdict) if moment is Moment.RUNNING else "")
+        self.problem = unstorable or (self._stuck(verdict) if moment is ProgramState.RUNNING else "")
         if self._is_worth_saving(verdict, moment):
             self._upload(current, verdict)
             whole, unchangeable = self._whole_listing(scan, verdict, moment)
-            is_last_word = moment is not Moment.RUNNING and not unstorable
+            is_last_word = moment is not ProgramState.RUNNING and not unstorable
             held = self._held_entries(current, verdict, unchangeable) if is_last_word else []
             self._commit(whole, unchangeable, held, looked_at, moment)
         if not verdict.held_saves:
@@ -120,10 +120,10 @@ class FolderSaver:
                 return f"its changes have looked incomplete for {STUCK_AFTER // 60} minutes, since {reason}"
         return ""
 
-    def _is_worth_saving(self, verdict: Verdict, moment: Moment) -> bool:
+    def _is_worth_saving(self, verdict: Verdict, moment: ProgramState) -> bool:
         if self.stored and not self.names:
             return True
-        if moment is not Moment.RUNNING:
+        if moment is not ProgramState.RUNNING:
             return bool(verdict.changed or verdict.deleted)
         ready = verdict.changed - verdict.held_paths
         if not all(map(self.reviewer.only_grows, ready)) or (verdict.deleted and not verdict.held_saves):
@@ -137,7 +137,7 @@ class FolderSaver:
             verdict.held[self.reviewer.group_of(path)] = f"{printable(path)} changed while it was being stored"
             self.has_wasted_uploads = True
 
-    def _whole_listing(self, scan: Scan, verdict: Verdict, moment: Moment) -> tuple[Listing, set[str]]:
+    def _whole_listing(self, scan: Scan, verdict: Verdict, moment: ProgramState) -> tuple[Listing, set[str]]:
         """The folder as it is to come back: what is held back stays as it was stored.
 
         Also returns the entries that stay wholly as they were. They need an inherited file that is no longer on disk.
@@ -146,7 +146,7 @@ class FolderSaver:
         whole = {path: state for path, state in current.items() if path not in held}
         kept = held & self.stored.keys()
         if not self._may_delete(whole, verdict, scan):
-            is_over = moment is not Moment.RUNNING and not verdict.held
+            is_over = moment is not ProgramState.RUNNING and not verdict.held
             kept |= {path for path in verdict.deleted if not (is_over and self._is_inherited(path))}
         whole |= {path: self.stored[path] for path in kept}
         tops = {top_of(path) for path in kept & (verdict.changed | verdict.deleted) if self._is_inherited(path)}
@@ -205,7 +205,7 @@ class FolderSaver:
         }
 
     def _commit(
-        self, whole: Listing, unchangeable: set[str], held: list[Entry], looked_at: int, moment: Moment
+        self, whole: Listing, unchangeable: set[str], held: list[Entry], looked_at: int, moment: ProgramState
     ) -> None:
         entries = {name: files for name, files in self._by_entry(whole).items() if name not in unchangeable}
         touched = changed_paths(whole, self.stored)
@@ -225,7 +225,7 @@ class FolderSaver:
             "parts": keys,
             "removed": removed,
             "looked_at": looked_at,
-            "is_saved_at_stop": moment in (Moment.SAVED, Moment.STOPPED),
+            "is_saved_at_stop": moment in (ProgramState.SAVED, ProgramState.STOPPED),
         }
         self.portal.call("POST", "saves/", save)
         self.locations = {path: place for path, place in self.locations.items() if path in whole}

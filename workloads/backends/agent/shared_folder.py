@@ -7,7 +7,7 @@ from workloads.backends.agent.config import AgentConfig
 from workloads.backends.agent.manifest import FOLDER
 from workloads.backends.agent.portal import TransferError
 from workloads.backends.agent.restoring import Restorer, StoredFolder, remove
-from workloads.backends.agent.review import Moment, Reviewer
+from workloads.backends.agent.review import ProgramState, Reviewer
 from workloads.backends.agent.scanning import scan_checkpoints
 from workloads.backends.agent.transfers import Transfers
 
@@ -43,7 +43,7 @@ def _set_aside_incomplete(config: AgentConfig, stored: StoredFolder) -> None:
     root = config.checkpoint_dir
     current = scan_checkpoints(root).files
     reviewer = Reviewer(root, is_outputs=False)
-    verdict = reviewer.review(current, stored.files, Moment.ENDED, tuple)
+    verdict = reviewer.review(current, stored.files, ProgramState.ENDED, tuple)
     for path in verdict.changed:
         is_rejected = path in stored.rejected and stored.rejected[path].version == current[path].version
         if is_rejected and current[path].kind != FOLDER:

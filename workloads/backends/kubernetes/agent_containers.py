@@ -6,10 +6,10 @@ from dataclasses import replace
 from workloads.backends.agent.config import AgentConfig
 from workloads.backends.agent.hook import HOOK_PORT
 from workloads.backends.agent.shared_folder import LIVE_FOLDER
-from workloads.backends.agent_setup import agent_config, folder_in_code
+from workloads.backends.agent_setup import build_agent_config, working_dir_in_code
 from workloads.backends.kubernetes import agent_bundle
 from workloads.backends.kubernetes.api import Json
-from workloads.backends.plans import CODE_FOLDER, Plan
+from workloads.backends.plans import CODE_FOLDER, AttemptPlan
 
 CHECKPOINTS = "/run/turnwell-checkpoints"
 REPORTS = "/run/turnwell-reports"
@@ -21,11 +21,11 @@ PRE_STOP_HOOK = {"preStop": {"httpGet": {"port": HOOK_PORT}}}
 WAIT_FOR_AGENT = "sh", "-c", 'kill -STOP $$; exec "$@"', "sh"
 
 
-def config_for(plan: Plan, home: str) -> AgentConfig:
-    storage = plan.supplies.storage
+def config_for(plan: AttemptPlan, home: str) -> AgentConfig:
+    storage = plan.inputs.storage
     run_dir = f"{VOLUME}/{storage.run_folder}"
-    in_code = folder_in_code(plan)
-    config = agent_config(
+    in_code = working_dir_in_code(plan)
+    config = build_agent_config(
         plan,
         state_dir=agent_bundle.STATE_DIR,
         reports_dir=REPORTS,
@@ -38,9 +38,9 @@ def config_for(plan: Plan, home: str) -> AgentConfig:
     return replace(config, widens_modes=not plan.is_unprivileged)
 
 
-def source_variable(plan: Plan) -> Json:
+def source_variable(plan: AttemptPlan) -> Json:
     """For the pod's first agent container, which unpacks the source for the others."""
     name = agent_bundle.SOURCE_VARIABLE
-    if plan.finds_agent:
+    if plan.has_agent_config_map:
         return {"name": name, "valueFrom": {"configMapKeyRef": {"name": agent_bundle.config_map_name(), "key": name}}}
     return {"name": name, "value": agent_bundle.source()}

@@ -27,11 +27,11 @@ HEADERS_LAST = 10  # seconds. The client renews a token minutes before it expire
 logger = logging.getLogger(__name__)
 
 
-class Missing(Denied):
+class ApiNotFound(Denied):
     """404."""
 
 
-class Clash(Denied):
+class ApiConflict(Denied):
     """409: the name is taken, or the object has changed."""
 
 
@@ -43,7 +43,7 @@ class NotYet(Rejected):
     """400, which for a log means that the container has not started."""
 
 
-class Api:
+class KubernetesApi:
     def __init__(self, kubeconfig: str, context: str = "", before_call: Callable[[], None] = lambda: None) -> None:
         """`kubeconfig` is a file's path, or IN_CLUSTER for the pod's own service account.
 
@@ -64,7 +64,7 @@ class Api:
     def find(self, path: str) -> Json | None:
         try:
             return self.call("GET", path)
-        except Missing:
+        except ApiNotFound:
             return None
 
     def create(self, path: str, item: Json) -> Json | None:
@@ -72,13 +72,13 @@ class Api:
         try:  # its warnings would go unread
             with self.open("POST", path, item, {"fieldValidation": "Ignore"}, accept=_BRIEFLY) as response:
                 return item | {"metadata": _json_in(response)["metadata"]}
-        except Clash:
+        except ApiConflict:
             return None
 
     def delete(self, path: str, item: Json | None = None) -> None:
         """With the `item` as it was read, only that very object."""
         options = {"preconditions": {"uid": item["metadata"]["uid"]}} if item else {}
-        with suppress(Missing, Clash):
+        with suppress(ApiNotFound, ApiConflict):
             self.call("DELETE", path, {"propagationPolicy": "Background", **options})
 
     def pages(self, path: str, **query: Any) -> Iterator[Json]:
@@ -179,7 +179,7 @@ def load_configuration(kubeconfig: str, context: str = "") -> Any:
 def error_for(status: int, message: str) -> Exception:
     if status == 401:
         return Unreachable("it does not accept the portal's credentials")
-    kinds = {400: NotYet, 403: Denied, 404: Missing, 409: Clash, 410: Expired, 413: Rejected, 422: Rejected}
+    kinds = {400: NotYet, 403: Denied, 404: ApiNotFound, 409: ApiConflict, 410: Expired, 413: Rejected, 422: Rejected}
     return kinds[status](message) if status in kinds else Unreachable(f"it answers {status}: {message}")
 
 
@@ -208,3 +208,10 @@ def plainly(error: Exception) -> str:
         case exceptions.SSLError() | ssl.SSLError():
             return "its TLS certificate or handshake was not accepted"
     return "the connection to its API server broke"
+
+
+Api = KubernetesApi  # MOVED
+
+Clash = ApiConflict  # MOVED
+
+Missing = ApiNotFound  # MOVED

@@ -8,9 +8,17 @@ import time
 from dataclasses import replace
 
 from workloads.backends.kubernetes import pods, status
-from workloads.backends.kubernetes.api import Api, Json
-from workloads.backends.kubernetes.names import INSTALLATION, MAIN, RUNS_AS, VOLUME, collection, marks, path_of
-from workloads.backends.plans import ONE_NODE, REGION, VolumePlan
+from workloads.backends.kubernetes.api import Json, KubernetesApi
+from workloads.backends.kubernetes.names import (
+    INSTALLATION_LABEL,
+    MAIN,
+    RUNS_AS,
+    VOLUME,
+    collection,
+    marks,
+    object_path,
+)
+from workloads.backends.plans import READ_WRITE_ONCE, REGION_LABEL, VolumePlan
 from workloads.backends.protocol import Denied, Phase
 
 FOLDER = "/volume"
@@ -31,7 +39,7 @@ while time.time() - used < {IDLE_SECONDS}:
 
 
 class Helpers:
-    def __init__(self, api: Api, installation: str) -> None:
+    def __init__(self, api: KubernetesApi, installation: str) -> None:
         self.api, self.installation = api, installation
 
     def start(self, volume: VolumePlan) -> None:
@@ -68,7 +76,7 @@ class Helpers:
             pod = next(
                 (each for each in found if each["metadata"]["labels"].get(RUNS_AS, "") == _user_of(volume)), None
             )
-            beside = next(filter(None, map(status.node_of, found)), "") if volume.access == ONE_NODE else ""
+            beside = next(filter(None, map(status.node_of, found)), "") if volume.access == READ_WRITE_ONCE else ""
             placed = replace(volume, node=volume.node or beside)
             if not pod:
                 self.start(placed)
@@ -86,13 +94,13 @@ class Helpers:
         """A helper must not keep a volume attached to one node when a workload needs it on another."""
         if not unless_on or {status.node_of(pod) for pod in self._pods(volume)} != {unless_on}:
             for job in self.api.items(collection("jobs", volume.namespace), labelSelector=self._selector(volume)):
-                self.api.delete(path_of("jobs", job), job)
+                self.api.delete(object_path("jobs", job), job)
 
     def _name(self, volume: VolumePlan) -> str:
         return f"tw-{self.installation}-{volume.key}-files{_user_of(volume)}"
 
     def _selector(self, volume: VolumePlan) -> str:
-        return f"{INSTALLATION}={self.installation},{VOLUME}={volume.key}"
+        return f"{INSTALLATION_LABEL}={self.installation},{VOLUME}={volume.key}"
 
     def _pods(self, volume: VolumePlan) -> list[Json]:
         found = self.api.items(collection("pods", volume.namespace), labelSelector=self._selector(volume))
@@ -113,7 +121,7 @@ def _placement(volume: VolumePlan) -> Json:
         [{"key": key, "operator": "In", "values": [value]} for key, value in selector.items()]
         for selector in (() if volume.was_bound else volume.selectors)
     ]
-    within = [[{"key": REGION, **each}] for each in regions] if volume.region else [[]]
+    within = [[{"key": REGION_LABEL, **each}] for each in regions] if volume.region else [[]]
     terms = [{"matchExpressions": pool + region} for pool in pools or [[]] for region in within if pool + region]
     return pods.node_affinity(terms) if terms else {}
 

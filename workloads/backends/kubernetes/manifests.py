@@ -6,18 +6,18 @@ import json
 from workloads.backends.kubernetes import pods, ssh
 from workloads.backends.kubernetes.api import Json
 from workloads.backends.kubernetes.names import (
-    ATTEMPT,
-    INSTALLATION,
+    ATTEMPT_LABEL,
+    INSTALLATION_LABEL,
     MEMBER,
     attempt_labels,
     job_name,
     launcher_name,
     worker_hosts,
 )
-from workloads.backends.plans import Plan
+from workloads.backends.plans import AttemptPlan
 
 
-def job(installation: str, plan: Plan) -> Json:
+def worker_job(installation: str, plan: AttemptPlan) -> Json:
     annotations = plan.fabric.annotations if plan.workers > 1 else {}
     manifest = _job(installation, plan, job_name(installation, plan.key), 0, annotations)
     if plan.is_gang:
@@ -25,14 +25,14 @@ def job(installation: str, plan: Plan) -> Json:
     return manifest
 
 
-def launcher_job(installation: str, plan: Plan) -> Json:
+def launcher_job(installation: str, plan: AttemptPlan) -> Json:
     return _job(installation, plan, launcher_name(installation, plan.key), plan.workers, {MEMBER: str(plan.workers)})
 
 
-def companions(installation: str, plan: Plan, *, with_policy: bool) -> list[tuple[str, Json]]:
+def companions(installation: str, plan: AttemptPlan, *, with_policy: bool) -> list[tuple[str, Json]]:
     """What the pods need, each with its collection's name."""
     name, made = job_name(installation, plan.key), []
-    own = {INSTALLATION: installation, ATTEMPT: plan.key}
+    own = {INSTALLATION_LABEL: installation, ATTEMPT_LABEL: plan.key}
     if plan.is_gang and plan.framework:
         spec = {"clusterIP": "None", "selector": own, "publishNotReadyAddresses": True}
         made.append(("services", {"metadata": {"name": name}, "spec": spec}))
@@ -43,7 +43,7 @@ def companions(installation: str, plan: Plan, *, with_policy: bool) -> list[tupl
     files = ssh.files(worker_hosts(installation, plan), plan.processes) if plan.launcher else {}
     if data := pods.secret_values(plan) | files:
         made.append(("secrets", {"metadata": {"name": name}, "immutable": True, "stringData": data}))
-    if logins := plan.supplies.registry_logins:
+    if logins := plan.inputs.registry_logins:
         auths = {
             server: {"auth": base64.b64encode(f"{login['username']}:{login['password']}".encode()).decode()}
             for server, login in logins.items()
@@ -62,7 +62,7 @@ def owned_by(job: Json, item: Json) -> Json:
     return item | {"metadata": item["metadata"] | {"labels": metadata["labels"], "ownerReferences": [owner]}}
 
 
-def _job(installation: str, plan: Plan, name: str, member: int, annotations: dict[str, str]) -> Json:
+def _job(installation: str, plan: AttemptPlan, name: str, member: int, annotations: dict[str, str]) -> Json:
     labels = attempt_labels(installation, plan)
     metadata = {"labels": labels} | ({"annotations": annotations} if annotations else {})
     spec = {
@@ -75,3 +75,6 @@ def _job(installation: str, plan: Plan, name: str, member: int, annotations: dic
     }
     own = {"name": name, "namespace": plan.namespace, "labels": labels}
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": own, "spec": spec}
+
+
+job = worker_job  # MOVED

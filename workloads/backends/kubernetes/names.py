@@ -1,18 +1,18 @@
 """How what Turnwell makes in a cluster is named and labelled. Everything carries the installation's key."""
 
 from workloads.backends.kubernetes.api import Json
-from workloads.backends.plans import Plan
+from workloads.backends.plans import AttemptPlan
 
-INSTALLATION = "turnwell/installation"
-WORKLOAD = "turnwell/workload"
-ATTEMPT = "turnwell/attempt"
+INSTALLATION_LABEL = "turnwell/installation"
+WORKLOAD_LABEL = "turnwell/workload"
+ATTEMPT_LABEL = "turnwell/attempt"
 VOLUME = "turnwell/volume"
 GUARDED = "turnwell/guarded"  # in a bound namespace, the pods that its NetworkPolicy selects
 NO_METADATA = "turnwell/no-instance-metadata"  # the pods that are kept from their node's metadata service
 RUNS_AS = "turnwell/runs-as"
 MEMBER = "turnwell/member"  # a launcher's annotation, in place of INDEX
 GATE = "turnwell/gang"
-INDEX = "batch.kubernetes.io/job-completion-index"
+INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index"
 SIGNAL = "turnwell-start"
 
 # Containers
@@ -33,19 +33,19 @@ def launcher_name(installation: str, key: str) -> str:
     return f"{job_name(installation, key)}-launcher"
 
 
-def worker_hosts(installation: str, plan: Plan) -> list[str]:
+def worker_hosts(installation: str, plan: AttemptPlan) -> list[str]:
     name = job_name(installation, plan.key)
     return [f"{name}-{index}.{name}" for index in range(plan.workers)]
 
 
 def marks(installation: str) -> dict[str, str]:
-    return {"app.kubernetes.io/managed-by": "turnwell", INSTALLATION: installation}
+    return {"app.kubernetes.io/managed-by": "turnwell", INSTALLATION_LABEL: installation}
 
 
-def attempt_labels(installation: str, plan: Plan) -> dict[str, str]:
+def attempt_labels(installation: str, plan: AttemptPlan) -> dict[str, str]:
     guarded = {GUARDED: installation} if plan.is_guarded else {}
     closed = {} if plan.opens_metadata else {NO_METADATA: installation}
-    return {**marks(installation), WORKLOAD: plan.workload, ATTEMPT: plan.key, **guarded, **closed}
+    return {**marks(installation), WORKLOAD_LABEL: plan.workload, ATTEMPT_LABEL: plan.key, **guarded, **closed}
 
 
 def collection(kind: str, namespace: str) -> str:
@@ -58,5 +58,16 @@ def collection(kind: str, namespace: str) -> str:
     return f"/{groups.get(kind, 'api/v1')}/namespaces/{namespace}/{kind}"
 
 
-def path_of(kind: str, item: Json) -> str:
+def object_path(kind: str, item: Json) -> str:
     return f"{collection(kind, item['metadata']['namespace'])}/{item['metadata']['name']}"
+
+
+ATTEMPT = ATTEMPT_LABEL  # MOVED
+
+INDEX = INDEX_ANNOTATION  # MOVED
+
+INSTALLATION = INSTALLATION_LABEL  # MOVED
+
+WORKLOAD = WORKLOAD_LABEL  # MOVED
+
+path_of = object_path  # MOVED

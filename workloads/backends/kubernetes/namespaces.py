@@ -4,19 +4,19 @@ import logging
 import time
 
 from workloads.backends.kubernetes import agent_bundle
-from workloads.backends.kubernetes.api import Api
+from workloads.backends.kubernetes.api import KubernetesApi
 from workloads.backends.kubernetes.metadata_service import metadata_policy
 from workloads.backends.kubernetes.names import collection, marks
 from workloads.backends.protocol import Denied
 
-LEVEL = "pod-security.kubernetes.io/enforce"
+POD_SECURITY_LABEL = "pod-security.kubernetes.io/enforce"
 _TRUSTED_FOR = 300  # seconds, after which what somebody has changed or deleted is put back
 
 logger = logging.getLogger(__name__)
 
 
 class Namespaces:
-    def __init__(self, api: Api, installation: str) -> None:
+    def __init__(self, api: KubernetesApi, installation: str) -> None:
         self.api, self.installation = api, installation
         self._prepared: dict[str, tuple[str, float]] = {}
         self._stocked: dict[str, float] = {}
@@ -26,7 +26,7 @@ class Namespaces:
         known_level, at = self._prepared.get(name, ("", 0))
         if known_level == level and time.monotonic() - at < _TRUSTED_FOR:
             return True
-        labels = {**marks(self.installation), LEVEL: level}
+        labels = {**marks(self.installation), POD_SECURITY_LABEL: level}
         # The portal reaches pods through the API server, so not even it needs a way in. Each gang adds its own.
         policy = {
             "metadata": {"name": "turnwell", "labels": marks(self.installation)},
@@ -65,3 +65,6 @@ class Namespaces:
     def forget(self, name: str) -> None:
         self._stocked.pop(name, None)
         self._prepared.pop(name, None)
+
+
+LEVEL = POD_SECURITY_LABEL  # MOVED

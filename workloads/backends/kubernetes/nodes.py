@@ -33,7 +33,7 @@ def node_report(node: Json) -> NodeReport:
     )
 
 
-def tenant(pod: Json) -> Tenant | None:
+def foreign_pod(pod: Json) -> Tenant | None:
     spec = pod["spec"]
     if not spec.get("nodeName"):
         return None
@@ -53,7 +53,7 @@ def tenant(pod: Json) -> Tenant | None:
     return Tenant(spec["nodeName"], dict(total), is_service, metadata.get("namespace", ""), metadata.get("name", ""))
 
 
-def with_tenants(nodes: Iterable[NodeReport], tenants: Iterable[Tenant]) -> list[NodeReport]:
+def with_foreign_pods(nodes: Iterable[NodeReport], tenants: Iterable[Tenant]) -> list[NodeReport]:
     held: dict[tuple[str, bool], Counter[str]] = defaultdict(Counter)
     pods: dict[str, list[Json]] = defaultdict(list)
     for each in sorted(tenants, key=lambda each: (each.namespace, each.name)):

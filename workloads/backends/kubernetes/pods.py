@@ -17,7 +17,7 @@ from workloads.backends.kubernetes.api import Json
 from workloads.backends.kubernetes.names import (
     AGENT,
     GATE,
-    INDEX,
+    INDEX_ANNOTATION,
     MAIN,
     PREPARE,
     REACH,
@@ -28,18 +28,18 @@ from workloads.backends.kubernetes.names import (
     launcher_name,
     worker_hosts,
 )
-from workloads.backends.plans import CODE_FOLDER, HOME_FOLDER, TORCH, Plan, Repository, VolumePlan, data_variable
+from workloads.backends.plans import CODE_FOLDER, HOME_FOLDER, TORCH, AttemptPlan, Repository, VolumePlan, data_variable
 
 USER = 1000  # where a pod may not be root; also the group that may write to volumes
 # Most CUDA images set this variable to `all`, which would show a container every GPU on its node.
 NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "void"}
 # For a user whom the image does not know. Python, and so PyTorch, fails on one that has no name.
 _STRANGER = {"HOME": "/tmp", "USER": "turnwell"}
-_INDEX = {"valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{INDEX}']"}}}
+_INDEX = {"valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{INDEX_ANNOTATION}']"}}}
 _TOKEN_KEY = "agent.token"
 
 
-def pod_spec(installation: str, plan: Plan, member: int) -> Json:
+def pod_spec(installation: str, plan: AttemptPlan, member: int) -> Json:
     """One spec serves all workers. `member` tells them from the launcher."""
     return _Pod(installation, plan, member).spec()
 
@@ -57,7 +57,11 @@ def node_affinity(terms: list[Json]) -> Json:
 
 
 def claim_name(installation: str, volume: VolumePlan, namespace: str) -> str:
-    return volume.adopted if volume.adopted and namespace == volume.namespace else f"tw-{installation}-{volume.key}"
+    return (
+        volume.adopted_claim
+        if volume.adopted_claim and namespace == volume.namespace
+        else f"tw-{installation}-{volume.key}"
+    )
 
 
 def locked_down(level: str, volumes: Iterable[VolumePlan], run_as: RunAsSpec) -> Json:
@@ -67,9 +71,9 @@ def locked_down(level: str, volumes: Iterable[VolumePlan], run_as: RunAsSpec) ->
         context |= {"runAsNonRoot": True, "runAsUser": USER, "runAsGroup": USER}
     context |= _present({"runAsNonRoot": bool(run_as.uid), "runAsUser": run_as.uid, "runAsGroup": run_as.gid})
     written, groups = [each for each in volumes if not each.read_only], set(run_as.groups)
-    is_any_own = any(not (each.adopted or each.nfs) for each in written)
+    is_any_own = any(not (each.adopted_claim or each.nfs) for each in written)
     # The group is set for the whole pod, and files that others own must keep their owner.
-    if written and not any(each.adopted for each in written) and (is_any_own or not run_as.uid):
+    if written and not any(each.adopted_claim for each in written) and (is_any_own or not run_as.uid):
         context |= {"fsGroup": USER, "fsGroupChangePolicy": "OnRootMismatch"}
     elif is_any_own and run_as.uid:
         groups.add(USER)
@@ -87,19 +91,19 @@ def container_security(level: str, capabilities: Iterable[str] = ()) -> Json:
     return _present({"capabilities": _present(changes)}) | {"allowPrivilegeEscalation": False}
 
 
-def secret_values(plan: Plan) -> dict[str, str]:
+def secret_values(plan: AttemptPlan) -> dict[str, str]:
     """By their keys in the attempt's Secret."""
-    values = {f"env.{name}": value for name, value in plan.supplies.secret_env.items()}
-    if plan.supplies.storage.token:
-        values[_TOKEN_KEY] = plan.supplies.storage.token
-    for index, mount in enumerate(plan.supplies.mounts):
+    values = {f"env.{name}": value for name, value in plan.inputs.secret_env.items()}
+    if plan.inputs.storage.token:
+        values[_TOKEN_KEY] = plan.inputs.storage.token
+    for index, mount in enumerate(plan.inputs.mounts):
         if isinstance(mount.source, Repository):
             values |= {f"data-{index}.{name}": value for name, value in git.login_variables(mount.source).items()}
     return values
 
 
 class _Pod:
-    def __init__(self, installation: str, plan: Plan, member: int) -> None:
+    def __init__(self, installation: str, plan: AttemptPlan, member: int) -> None:
         self.installation, self.plan, self.program = installation, plan, plan.program_of(member)
         self.name = job_name(installation, plan.key)
         self.member, self.is_launcher = member, member == plan.workers
@@ -111,7 +115,7 @@ class _Pod:
         self.agent_config = agent_containers.config_for(plan, self.home)
 
     def spec(self) -> Json:
-        plan, supplies = self.plan, self.plan.supplies
+        plan, supplies = self.plan, self.plan.inputs
         self.mount("shm", "/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": self.memory}})
         if plan.adds_nodes and plan.is_gang:
             # Only a pod that is past its gate makes an autoscaler add a node. So that the first to get one does not
@@ -131,7 +135,7 @@ class _Pod:
             "shareProcessNamespace": True,  # so that the agent can stop the program, and knows when it has ended
             "volumes": self.volumes,
         }
-        if supplies.home_is_anothers and "fsGroup" in pod["securityContext"]:
+        if supplies.home_owner_changed and "fsGroup" in pod["securityContext"]:
             pod["securityContext"]["fsGroupChangePolicy"] = "Always"  # which opens every file to the group
         optional = {
             "initContainers": first,
@@ -162,7 +166,7 @@ class _Pod:
         self.mount("reports", agent_containers.REPORTS, {"emptyDir": {}})
         if plan.code:
             self.mount("code", CODE_FOLDER, {"emptyDir": {}})
-        storage = plan.supplies.storage
+        storage = plan.inputs.storage
         if not plan.is_workspace and not storage.volume:
             self.mount("checkpoints", agent_containers.CHECKPOINTS, {"emptyDir": {}})
         self.volumes.append({"name": "agent", "emptyDir": {}})
@@ -197,7 +201,7 @@ class _Pod:
     def agent_container(self, name: str, command: list[str]) -> Json:
         index = _INDEX if self.plan.is_gang and not self.is_launcher else {"value": str(self.member)}
         env = [*_plain(NO_GPUS | {CONFIG_VARIABLE: self.agent_config.to_json()}), {"name": WORKER_VARIABLE, **index}]
-        if self.plan.supplies.storage.token:
+        if self.plan.inputs.storage.token:
             env.append({"name": TOKEN_VARIABLE, "valueFrom": {"secretKeyRef": {"name": self.name, "key": _TOKEN_KEY}}})
         return {
             "name": name,
@@ -212,7 +216,7 @@ class _Pod:
 
     def add_data(self) -> list[Json]:
         checkouts = []
-        for index, mount in enumerate(self.plan.supplies.mounts):
+        for index, mount in enumerate(self.plan.inputs.mounts):
             name, source = f"data-{index}", mount.source
             if isinstance(source, VolumePlan):
                 self.mount(name, mount.path, self.claim(source), read_only=mount.read_only)
@@ -229,19 +233,17 @@ class _Pod:
     def add_home(self) -> list[Json]:
         if not self.home:
             return []
-        kept = self.plan.supplies.home
+        kept = self.plan.inputs.home
         self.mount("home", self.home, self.claim(kept) if kept else {"emptyDir": {}})
         if not kept:
             self.agent_mounts.append(self.mounts[-1])
-        paths = {
-            each.name: each.path for each in self.plan.supplies.mounts if not each.path.startswith(f"{self.home}/")
-        }
+        paths = {each.name: each.path for each in self.plan.inputs.mounts if not each.path.startswith(f"{self.home}/")}
         return [self.before("link-data", ["sh", "-c", scripts.link_into(self.home, paths)])] if paths else []
 
     def add_preparation(self) -> list[Json]:
         plan = self.plan
         # A gang with a repository waits too, so that the portal can first compare its workers' commits.
-        has_repository = any(isinstance(mount.source, Repository) for mount in plan.supplies.mounts)
+        has_repository = any(isinstance(mount.source, Repository) for mount in plan.inputs.mounts)
         if not (plan.code or (plan.is_gang and (plan.framework or has_repository))):
             return []
         self.mount("scratch", scripts.SCRATCH, {"emptyDir": {"medium": "Memory"}})
@@ -301,8 +303,8 @@ class _Pod:
         if any(not folder.path for folder in self.agent_config.outputs):
             program = replace(program, wrapper=(*agent_containers.WAIT_FOR_AGENT, *program.wrapper))
         # The kubelet fills in $(NAME), since only it knows a worker's number, and no secret may stand in a manifest.
-        variables = {**plan.supplies.secret_env, **self.variables({}), **dict.fromkeys(self.rank_variables, "0")}
-        command, args = command_line(program, variables, lambda name: f"$({name})", _literal)
+        variables = {**plan.inputs.secret_env, **self.variables({}), **dict.fromkeys(self.rank_variables, "0")}
+        command, args = command_line(program, variables, reference=lambda name: f"$({name})", escape=_literal)
         own = {
             "name": MAIN,
             "command": command,
@@ -344,15 +346,15 @@ class _Pod:
             values |= frameworks.torch_variables(plan, master, frameworks.TORCH_PORT)
         if self.is_launcher:
             values |= frameworks.mpi_variables(ssh.HOSTFILE)
-        values |= {data_variable(mount.name): mount.path for mount in plan.supplies.mounts}
-        values |= _STRANGER if plan.supplies.run_as.uid else {}
+        values |= {data_variable(mount.name): mount.path for mount in plan.inputs.mounts}
+        values |= _STRANGER if plan.inputs.run_as.uid else {}
         values |= {"HOME": self.home} if self.home else {}
-        values = {**values, **plan.supplies.env, **self.program.env, **forced}
+        values = {**values, **plan.inputs.env, **self.program.env, **forced}
         return values | storage_variables(plan, agent_containers.CHECKPOINTS, self.agent_config)
 
     def env(self, forced: Mapping[str, str]) -> list[Json]:
         values, ranks = self.variables(forced), self.rank_variables
-        secret = self.plan.supplies.secret_env.keys() - self.program.env.keys()
+        secret = self.plan.inputs.secret_env.keys() - self.program.env.keys()
         return [
             *_plain({name: value for name, value in values.items() if name not in secret and name not in ranks}),
             *self.from_secret("env", sorted(secret)),

@@ -6,14 +6,21 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from workloads.backends.kubernetes import nodes, status
-from workloads.backends.kubernetes.api import Api, Json
-from workloads.backends.kubernetes.names import ATTEMPT, INSTALLATION, WORKLOAD, collection, job_name, path_of
+from workloads.backends.kubernetes.api import Json, KubernetesApi
+from workloads.backends.kubernetes.names import (
+    ATTEMPT_LABEL,
+    INSTALLATION_LABEL,
+    WORKLOAD_LABEL,
+    collection,
+    job_name,
+    object_path,
+)
 
 _NAMED_AT_MOST = 100  # keys in a selector
 
 
 @dataclass(frozen=True)
-class Remains:
+class UnknownAttempt:
     """An attempt's Jobs and pods."""
 
     namespace: str
@@ -25,38 +32,38 @@ class Remains:
     created_at: datetime
 
 
-def remains_of(api: Api, installation: str, keys: Collection[str]) -> list[Remains]:
+def list_unknown_attempts(api: KubernetesApi, installation: str, keys: Collection[str]) -> list[UnknownAttempt]:
     among = f" in ({','.join(keys)})" if len(keys) <= _NAMED_AT_MOST else ""
     found: dict[tuple[str, str], tuple[list[Json], list[Json]]] = defaultdict(lambda: ([], []))
     for kind, path in enumerate(("/apis/batch/v1/jobs", "/api/v1/pods") if keys else ()):
-        for page in api.pages(path, labelSelector=f"{INSTALLATION}={installation},{ATTEMPT}{among}"):
+        for page in api.pages(path, labelSelector=f"{INSTALLATION_LABEL}={installation},{ATTEMPT_LABEL}{among}"):
             for item in page.get("items") or []:
-                if (key := item["metadata"]["labels"][ATTEMPT]) in keys:
+                if (key := item["metadata"]["labels"][ATTEMPT_LABEL]) in keys:
                     found[item["metadata"]["namespace"], key][kind].append(item)
     return [_remains(installation, *place, *objects) for place, objects in found.items()]
 
 
-def remove_remains(api: Api, installation: str, namespace: str, key: str) -> None:
+def delete_attempt_objects(api: KubernetesApi, installation: str, namespace: str, key: str) -> None:
     """Its Secrets and its Service go with its Job."""
-    selector = f"{INSTALLATION}={installation},{ATTEMPT}={key}"
+    selector = f"{INSTALLATION_LABEL}={installation},{ATTEMPT_LABEL}={key}"
     for kind in "jobs", "pods":
         for item in api.items(collection(kind, namespace), labelSelector=selector):
-            api.delete(path_of(kind, item), item)
+            api.delete(object_path(kind, item), item)
 
 
-def _remains(installation: str, namespace: str, key: str, jobs: list[Json], pods: list[Json]) -> Remains:
+def _remains(installation: str, namespace: str, key: str, jobs: list[Json], pods: list[Json]) -> UnknownAttempt:
     first = min(jobs or pods, key=lambda item: item["metadata"]["name"])["metadata"]
     live = [pod for pod in pods if not status.has_ended(pod)]
     load: dict[str, Counter[str]] = defaultdict(Counter)
     for pod in live:
         node = status.node_of(pod) or next(_pinned_to(pod), "")
-        if tenant := nodes.tenant(pod | {"spec": pod["spec"] | {"nodeName": node}}):
+        if tenant := nodes.foreign_pod(pod | {"spec": pod["spec"] | {"nodeName": node}}):
             load[tenant.node].update(tenant.requests)
-    return Remains(
+    return UnknownAttempt(
         namespace,
         key,
         first["name"] if jobs else job_name(installation, key),
-        first["labels"].get(WORKLOAD, ""),
+        first["labels"].get(WORKLOAD_LABEL, ""),
         _state(jobs, pods, live),
         dict(load),
         datetime.fromisoformat(first["creationTimestamp"]),
@@ -81,3 +88,10 @@ def _state(jobs: list[Json], pods: list[Json], live: list[Json]) -> str:
     if "Complete" in ends or phases == {"Succeeded"}:  # an MPI launcher's workers outlast it
         return "succeeded"
     return "running" if "Running" in phases else "pending"
+
+
+Remains = UnknownAttempt  # MOVED
+
+remains_of = list_unknown_attempts  # MOVED
+
+remove_remains = delete_attempt_objects  # MOVED

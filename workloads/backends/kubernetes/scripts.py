@@ -5,7 +5,7 @@ from shlex import quote
 from turnwell.quantities import format_duration
 from workloads.backends.agent.code import ARCHIVE
 from workloads.backends.kubernetes import agent_bundle
-from workloads.backends.plans import Plan
+from workloads.backends.plans import AttemptPlan
 
 SCRATCH = "/run/turnwell"
 SSH_FILES = "/run/turnwell-ssh"
@@ -41,17 +41,17 @@ until [ -e {SCRATCH}/go ]; do read -r line <&3 || sleep 1; done
 """
 
 
-def set_up_ssh(plan: Plan, *, is_launcher: bool) -> str:
+def set_up_ssh(plan: AttemptPlan, *, is_launcher: bool) -> str:
     script = _HEAD + (_NEEDS_SSH if is_launcher else _NEEDS_SSHD) + _SSH
     return script + (_PASSWD if plan.is_unprivileged else "")
 
 
-def prepare(plan: Plan) -> list[str]:
+def prepare(plan: AttemptPlan) -> list[str]:
     """It goes on once the portal has run `go`, which it does when every member has got this far."""
     return ["sh", "-c", f'{_HEAD}{_AWAIT}exec "$@"', "sh", *(agent_bundle.command("unpack") if plan.code else ["true"])]
 
 
-def go(plan: Plan) -> str:
+def go(plan: AttemptPlan) -> str:
     """Takes the code on standard input. An archive that breaks off starts nothing."""
     receive = plan.code and f"cat >{_ARCHIVE} && [ $(wc -c <{_ARCHIVE}) -eq {plan.code.size} ] && "
     return f"[ -e {SCRATCH}/go ] || {{ {receive or ''}: >{SCRATCH}/go; }}; echo 1<>{SCRATCH}/wake"

@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 from workloads.backends import git
 from workloads.backends.agent.reporting import FinalReport
-from workloads.backends.kubernetes.api import Api, Json
+from workloads.backends.kubernetes.api import Json, KubernetesApi
 from workloads.backends.kubernetes.names import (
     AGENT,
-    INDEX,
+    INDEX_ANNOTATION,
     MAIN,
     MEMBER,
     PREPARE,
@@ -30,7 +30,7 @@ _REFUSED_BY_NODE = ("OutOf", "UnexpectedAdmissionError", "NodeAffinity", "Topolo
 
 def observation(job: Json | None, pods: list[Json], workers: int, events_of: EventsOf) -> Observation:
     # Where a worker has two pods, the first is the one that counts: nothing is meant to replace it.
-    by_index = {index_of(pod): pod for pod in sorted(pods, key=_created, reverse=True)}
+    by_index = {member_index(pod): pod for pod in sorted(pods, key=_created, reverse=True)}
     exists = job is not None and not job["metadata"].get("deletionTimestamp")
     gated = any(pod["spec"].get("schedulingGates") or awaits_signal(pod) for pod in pods)
     return Observation(
@@ -41,9 +41,9 @@ def observation(job: Json | None, pods: list[Json], workers: int, events_of: Eve
     )
 
 
-def index_of(pod: Json) -> int:
+def member_index(pod: Json) -> int:
     annotations = pod["metadata"].get("annotations", {})
-    return int(annotations.get(MEMBER) or annotations.get(INDEX, 0))
+    return int(annotations.get(MEMBER) or annotations.get(INDEX_ANNOTATION, 0))
 
 
 def awaiting_go(pods: list[Json]) -> list[Json]:
@@ -118,7 +118,7 @@ def worker_status(pod: Json, events_of: EventsOf) -> WorkerStatus:
         is_prepared,
         is_storing=bool(terminated) and phase is not Phase.ENDED,
         report=report,
-        commits=git.commits_in(said),
+        commits=git.parse_commits(said),
     )
 
 
@@ -240,7 +240,7 @@ def without_pod(job: Json | None, events_of: EventsOf) -> WorkerStatus:
     return WorkerStatus(Phase.PENDING)
 
 
-def events_of(api: Api, subject: Json) -> list[Json]:
+def events_of(api: KubernetesApi, subject: Json) -> list[Json]:
     metadata = subject["metadata"]
     events = api.items(
         collection("events", metadata["namespace"]), fieldSelector=f"involvedObject.uid={metadata['uid']}"
@@ -272,3 +272,6 @@ def _age(moment: datetime) -> timedelta:
 
 def clause(message: str) -> str:
     return " ".join(message.split())[:1000].rstrip(".")
+
+
+index_of = member_index  # MOVED

@@ -15,8 +15,8 @@ from websockets import exceptions
 from websockets.asyncio import client as async_client
 
 from turnwell import dialling
-from workloads.backends.kubernetes.api import READ_TIMEOUT, Api, Json, error_for, message_in, plainly
-from workloads.backends.kubernetes.names import path_of
+from workloads.backends.kubernetes.api import READ_TIMEOUT, Json, KubernetesApi, error_for, message_in, plainly
+from workloads.backends.kubernetes.names import object_path
 from workloads.backends.protocol import STDERR, STDOUT, Unreachable
 
 CHUNK = 64 * 1024
@@ -27,10 +27,12 @@ _pumps: set[asyncio.Task[None]] = set()  # the loop itself keeps no task alive
 class Exec:
     """A `Session` in a container."""
 
-    def __init__(self, api: Api, pod: Json, container: str, argv: Sequence[str], *, tty: bool = False) -> None:
+    def __init__(
+        self, api: KubernetesApi, pod: Json, container: str, argv: Sequence[str], *, tty: bool = False
+    ) -> None:
         self.exit_code: int | None = None
         query = {"container": container, "command": argv, "stdin": 1, "stdout": 1, "tty" if tty else "stderr": 1}
-        address, options = _dialling(api, f"{path_of('pods', pod)}/exec?{urlencode(query, doseq=True)}", "v5")
+        address, options = _dialling(api, f"{object_path('pods', pod)}/exec?{urlencode(query, doseq=True)}", "v5")
         with _as_backend_errors():
             self.socket = dialling.connect(address, **options)
 
@@ -72,9 +74,9 @@ class Exec:
             raise BrokenPipeError from None
 
 
-async def forward(api: Api, pod: Json, port: int) -> socket.socket:
+async def forward(api: KubernetesApi, pod: Json, port: int) -> socket.socket:
     """One end of a socket pair. The other is joined to the port until either side closes."""
-    path = f"{path_of('pods', pod)}/portforward?ports={port}"
+    path = f"{object_path('pods', pod)}/portforward?ports={port}"
     address, options = await asyncio.to_thread(_dialling, api, path, "v4")
     with _as_backend_errors():
         remote = await async_client.connect(address, **options)
@@ -113,7 +115,7 @@ async def _join(local: socket.socket, remote: async_client.ClientConnection) -> 
         remote.transport.abort()
 
 
-def _dialling(api: Api, path: str, version: str) -> tuple[str, dict[str, Any]]:
+def _dialling(api: KubernetesApi, path: str, version: str) -> tuple[str, dict[str, Any]]:
     configuration, connections, headers = api.credentials()
     options = {
         "additional_headers": headers,

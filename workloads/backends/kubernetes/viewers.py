@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from workloads.backends.kubernetes.api import Api
+from workloads.backends.kubernetes.api import KubernetesApi
 from workloads.backends.kubernetes.names import collection, marks
 from workloads.backends.protocol import ClusterAccess
 
@@ -15,7 +15,7 @@ _RULES = [
 
 
 class Viewers:
-    def __init__(self, api: Api, installation: str) -> None:
+    def __init__(self, api: KubernetesApi, installation: str) -> None:
         self.api, self.installation = api, installation
 
     def admit(self, namespace: str, key: str, seconds: int) -> ClusterAccess:

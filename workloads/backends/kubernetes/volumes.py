@@ -12,14 +12,14 @@ from dataclasses import replace
 from turnwell.errors import suggest
 from turnwell.quantities import exact, format_memory
 from workloads.backends.kubernetes import status
-from workloads.backends.kubernetes.api import Api, Json
+from workloads.backends.kubernetes.api import Json, KubernetesApi
 from workloads.backends.kubernetes.helpers import FOLDER, Helpers
-from workloads.backends.kubernetes.names import MAIN, VOLUME, collection, marks, path_of
+from workloads.backends.kubernetes.names import MAIN, VOLUME, collection, marks, object_path
 from workloads.backends.kubernetes.namespaces import Namespaces
 from workloads.backends.kubernetes.pods import claim_name
 from workloads.backends.kubernetes.streams import Exec
-from workloads.backends.plans import MANY_NODES, MANY_READERS, ONE_NODE, REGION, VolumePlan
-from workloads.backends.protocol import Denied, Rejected, Session, VolumeStatus
+from workloads.backends.plans import READ_ONLY_MANY, READ_WRITE_MANY, READ_WRITE_ONCE, REGION_LABEL, VolumePlan
+from workloads.backends.protocol import Denied, ExecSession, Rejected, VolumeStatus
 
 _VOLUMES = "/api/v1/persistentvolumes"
 _CLAIMS = "persistentvolumeclaims"
@@ -29,15 +29,15 @@ _ZONE = "topology.kubernetes.io/zone"
 
 
 class KubernetesVolumes:
-    def __init__(self, api: Api, installation: str, namespaces: Namespaces) -> None:
+    def __init__(self, api: KubernetesApi, installation: str, namespaces: Namespaces) -> None:
         self.api, self.installation, self.namespaces = api, installation, namespaces
         self.helpers = Helpers(api, installation)
 
     def check(self, volume: VolumePlan) -> VolumeStatus:
         if volume.nfs:
-            return VolumeStatus(is_bound=True, access=MANY_NODES)
+            return VolumeStatus(is_bound=True, access=READ_WRITE_MANY)
         claim = self._claim(volume)
-        if not claim and (volume.adopted or volume.was_bound):
+        if not claim and (volume.adopted_claim or volume.was_bound):
             name = claim_name(self.installation, volume, volume.namespace)
             raise Rejected(f"there is no claim {name} in namespace {volume.namespace}")
         if not claim:
@@ -49,24 +49,26 @@ class KubernetesVolumes:
                 raise Rejected(f"the storage class {name} does not let volumes grow")
         return self._status(claim)
 
-    def settle(self, volume: VolumePlan) -> VolumeStatus:
+    def reconcile(self, volume: VolumePlan) -> VolumeStatus:
         seen = self.check(volume)
         if volume.nfs:
             return seen
         if not (claim := self._claim(volume)):
             self._prepare_namespace(volume)
-            labels = {**volume.labels, **({REGION: volume.region} if volume.region else {})}
+            labels = {**volume.labels, **({REGION_LABEL: volume.region} if volume.region else {})}
             size = {"storage": format_memory(volume.size or 0)}
             spec = {"accessModes": [volume.access], "storageClassName": seen.storage_class}
             self._make_claim(volume, volume.namespace, spec, size, labels)
         elif seen.is_bound and self._should_grow(volume, claim):
             growth = {"spec": {"resources": {"requests": {"storage": format_memory(volume.size or 0)}}}}
-            seen = self._status(self.api.call("PATCH", path_of(_CLAIMS, claim), growth))
-        if claim and not volume.adopted:
+            seen = self._status(self.api.call("PATCH", object_path(_CLAIMS, claim), growth))
+        if claim and not volume.adopted_claim:
             self._relabel(volume, claim)
         if not seen.is_bound and volume.must_bind and self._waits_for_a_pod(seen.storage_class):
             self.helpers.start(volume)
         return seen if claim else replace(seen, note="its storage is being made")
+
+    settle = reconcile  # MOVED
 
     def share(self, volume: VolumePlan, namespace: str) -> None:
         """Makes the claim that `claim_name` names there."""
@@ -74,13 +76,15 @@ class KubernetesVolumes:
             return
         if volume.nfs:
             source = {"nfs": {"server": volume.nfs[0], "path": volume.nfs[1]}}
-            spec: Json = {**source, "accessModes": [MANY_NODES], "capacity": {"storage": "1Pi"}}
+            spec: Json = {**source, "accessModes": [READ_WRITE_MANY], "capacity": {"storage": "1Pi"}}
         else:
             original = self._bound_volume(self._claim(volume))
             if not original:
                 raise Denied("one of its volumes has no storage yet")
             spec = original["spec"]
-            if not volume.adopted and spec[_POLICY] != "Retain":  # or deleting one claim would empty all the others
+            if (
+                not volume.adopted_claim and spec[_POLICY] != "Retain"
+            ):  # or deleting one claim would empty all the others
                 kept = {"metadata": {"annotations": {_FORMER_POLICY: spec[_POLICY]}}, "spec": {_POLICY: "Retain"}}
                 self.api.call("PATCH", f"{_VOLUMES}/{original['metadata']['name']}", kept)
         claim = claim_name(self.installation, volume, namespace)
@@ -103,13 +107,13 @@ class KubernetesVolumes:
             bound = twin["spec"]["claimRef"]
             self.api.delete(f"{collection(_CLAIMS, bound['namespace'])}/{bound['name']}")
             self.api.delete(f"{_VOLUMES}/{twin['metadata']['name']}", twin)
-        if erase and not (volume.adopted or volume.nfs) and (claim := self._claim(volume)):
+        if erase and not (volume.adopted_claim or volume.nfs) and (claim := self._claim(volume)):
             original = self._bound_volume(claim)
             if original and (policy := original["metadata"].get("annotations", {}).get(_FORMER_POLICY)):
                 self.api.call("PATCH", f"{_VOLUMES}/{original['metadata']['name']}", {"spec": {_POLICY: policy}})
-            self.api.delete(path_of(_CLAIMS, claim), claim)
+            self.api.delete(object_path(_CLAIMS, claim), claim)
 
-    def run(self, volume: VolumePlan, source: str, args: Sequence[str]) -> Session:
+    def run(self, volume: VolumePlan, source: str, args: Sequence[str]) -> ExecSession:
         if volume.nfs:
             self._prepare_namespace(volume)
             self.share(volume, volume.namespace)
@@ -130,7 +134,7 @@ class KubernetesVolumes:
     def _relabel(self, volume: VolumePlan, claim: Json) -> None:
         has = claim["metadata"].get("labels", {})
         if any(has.get(key) != value for key, value in volume.labels.items()):
-            self.api.call("PATCH", path_of(_CLAIMS, claim), {"metadata": {"labels": dict(volume.labels)}})
+            self.api.call("PATCH", object_path(_CLAIMS, claim), {"metadata": {"labels": dict(volume.labels)}})
 
     def _claim(self, volume: VolumePlan) -> Json | None:
         name = claim_name(self.installation, volume, volume.namespace)
@@ -156,11 +160,13 @@ class KubernetesVolumes:
         return bool(storage_class) and self._class(storage_class).get("volumeBindingMode") == "WaitForFirstConsumer"
 
     def _should_grow(self, volume: VolumePlan, claim: Json) -> bool:
-        return not volume.adopted and (volume.size or 0) > _bytes(claim["spec"]["resources"]["requests"])
+        return not volume.adopted_claim and (volume.size or 0) > _bytes(claim["spec"]["resources"]["requests"])
 
     def _status(self, claim: Json) -> VolumeStatus:
         spec, original = claim["spec"], self._bound_volume(claim)
-        access = next((mode for mode in (MANY_NODES, ONE_NODE, MANY_READERS) if mode in spec["accessModes"]), None)
+        access = next(
+            (mode for mode in (READ_WRITE_MANY, READ_WRITE_ONCE, READ_ONLY_MANY) if mode in spec["accessModes"]), None
+        )
         if not access or spec.get("volumeMode") == "Block":
             raise Rejected("the claim is a block device or is for one pod only, so workloads cannot share it")
         size, note = _bytes(spec["resources"]["requests"]), ""

@@ -11,9 +11,9 @@ from typing import Any
 from urllib3 import BaseHTTPResponse
 
 from workloads.backends.kubernetes import nodes
-from workloads.backends.kubernetes.api import Api, Expired, Json, error_for
-from workloads.backends.kubernetes.names import ATTEMPT, INSTALLATION
-from workloads.backends.protocol import BackendError, Listener
+from workloads.backends.kubernetes.api import Expired, Json, KubernetesApi, error_for
+from workloads.backends.kubernetes.names import ATTEMPT_LABEL, INSTALLATION_LABEL
+from workloads.backends.protocol import BackendError, WatchListener
 
 WATCH_SECONDS = 30  # the server ends each watch after this long
 SILENCE_SECONDS = 40  # so a connection that says nothing for longer is dead
@@ -70,7 +70,7 @@ class Mirror(threading.Thread):
             "timeoutSeconds": str(WATCH_SECONDS),
         }
         with self.watch.api.open("GET", self.path, None, query, SILENCE_SECONDS) as response:
-            for line in lines_of(response):
+            for line in iter_lines(response):
                 event = json.loads(line)
                 item = event["object"]
                 if event["type"] == "ERROR":
@@ -101,7 +101,7 @@ class Mirror(threading.Thread):
         self.watch.stirred.set()
 
 
-def lines_of(response: BaseHTTPResponse) -> Iterator[bytes]:
+def iter_lines(response: BaseHTTPResponse) -> Iterator[bytes]:
     """Each line as soon as it has arrived. urllib3's own iteration waits for a full buffer."""
     pending = b""
     while data := response.read1(io.DEFAULT_BUFFER_SIZE * 8):
@@ -110,7 +110,7 @@ def lines_of(response: BaseHTTPResponse) -> Iterator[bytes]:
 
 
 class Watch:
-    def __init__(self, api: Api, installation: str, stopping: threading.Event) -> None:
+    def __init__(self, api: KubernetesApi, installation: str, stopping: threading.Event) -> None:
         self.api, self.installation, self.stopping = api, installation, stopping
         self.changing = threading.Lock()
         self.stirred = threading.Event()
@@ -119,14 +119,16 @@ class Watch:
         self.nodes = Mirror(self, "/api/v1/nodes", nodes.node_report)
         # A pod that ends leaves this selection, which is reported as a deletion.
         alive = "status.phase!=Succeeded,status.phase!=Failed"
-        self.pods = Mirror(self, "/api/v1/pods", lambda pod: self.own(pod) or nodes.tenant(pod), fieldSelector=alive)
-        self.jobs = Mirror(self, "/apis/batch/v1/jobs", self.job, labelSelector=f"{INSTALLATION}={installation}")
+        self.pods = Mirror(
+            self, "/api/v1/pods", lambda pod: self.own(pod) or nodes.foreign_pod(pod), fieldSelector=alive
+        )
+        self.jobs = Mirror(self, "/apis/batch/v1/jobs", self.job, labelSelector=f"{INSTALLATION_LABEL}={installation}")
         self.mirrors = self.nodes, self.pods, self.jobs
 
     def own(self, item: Json) -> tuple[str, str] | None:
         labels = item["metadata"].get("labels", {})
-        if labels.get(INSTALLATION) == self.installation and ATTEMPT in labels:
-            return labels[ATTEMPT], item["metadata"]["resourceVersion"]
+        if labels.get(INSTALLATION_LABEL) == self.installation and ATTEMPT_LABEL in labels:
+            return labels[ATTEMPT_LABEL], item["metadata"]["resourceVersion"]
         return None
 
     def job(self, item: Json) -> tuple[object, ...] | None:
@@ -141,7 +143,7 @@ class Watch:
         else:
             self.nodes_changed = True
 
-    def run(self, listener: Listener) -> None:
+    def run(self, listener: WatchListener) -> None:
         for mirror in self.mirrors:
             mirror.start()
         told: str | None = None
@@ -168,7 +170,7 @@ class Watch:
                 self.nodes_changed, told = True, None
                 self.stopping.wait(RETRY_SECONDS)
 
-    def report_attempts(self, listener: Listener) -> None:
+    def report_attempts(self, listener: WatchListener) -> None:
         with self.changing:
             keys, self.changed_keys = self.changed_keys, set()
         try:
@@ -179,9 +181,12 @@ class Watch:
                 self.changed_keys |= keys
             raise
 
-    def report_nodes(self, listener: Listener) -> None:
+    def report_nodes(self, listener: WatchListener) -> None:
         with self.changing:
             self.nodes_changed = False
             reports = list(self.nodes.objects.values())
             tenants = [pod for pod in self.pods.objects.values() if isinstance(pod, nodes.Tenant)]
-        listener.nodes(nodes.with_tenants(reports, tenants))
+        listener.nodes(nodes.with_foreign_pods(reports, tenants))
+
+
+lines_of = iter_lines  # MOVED

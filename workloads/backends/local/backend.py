@@ -23,15 +23,15 @@ from workloads.backends.agent.reporting import FinalReport
 from workloads.backends.local.orders import free_port, orders_for
 from workloads.backends.local.sessions import Process
 from workloads.backends.local.volumes import LocalVolumes
-from workloads.backends.plans import Plan
+from workloads.backends.plans import AttemptPlan
 from workloads.backends.protocol import (
     Denied,
+    ExecSession,
     FailureReason,
-    Listener,
     LogSlice,
     Observation,
     Phase,
-    Session,
+    WatchListener,
     WorkerStatus,
 )
 
@@ -62,7 +62,7 @@ class LocalBackend:
         self._closed = False
         root.mkdir(parents=True, exist_ok=True)
 
-    def launch(self, plan: Plan) -> bool:
+    def launch(self, plan: AttemptPlan) -> bool:
         with self._launching:
             if self._closed:
                 raise Denied("the portal is shutting down")
@@ -76,10 +76,12 @@ class LocalBackend:
                 del free[:count]
             return len(missing) == len(plan.nodes)
 
-    def begin(self, plan: Plan) -> None:
+    def start_workers(self, plan: AttemptPlan) -> None:
         """Local workers wait for nothing."""
 
-    def observe(self, plan: Plan) -> Observation:
+    begin = start_workers  # MOVED
+
+    def observe(self, plan: AttemptPlan) -> Observation:
         with self._launching:
             workers = {
                 index: _status(folder)
@@ -88,14 +90,14 @@ class LocalBackend:
             }
         return Observation(workers, exists=bool(workers))
 
-    def read_log(self, plan: Plan, worker: int, cursor: str) -> Iterator[LogSlice]:
+    def read_log(self, plan: AttemptPlan, worker: int, cursor: str) -> Iterator[LogSlice]:
         with suppress(FileNotFoundError), (self._folders(plan)[worker] / "log").open("rb") as log:
             end = os.fstat(log.fileno()).st_size
             log.seek(int(cursor or 0))
             while log.tell() < end and (data := log.read(SLICE)):
                 yield LogSlice(data, str(log.tell()))
 
-    def execute(self, plan: Plan, worker: int, argv: Sequence[str], *, tty: bool) -> Session:
+    def execute(self, plan: AttemptPlan, worker: int, argv: Sequence[str], *, tty: bool) -> ExecSession:
         try:
             if process := _process(self._folders(plan)[worker]):
                 return Process(argv, process.cwd(), process.environ(), tty=tty)
@@ -103,7 +105,7 @@ class LocalBackend:
             pass
         raise Denied("its process is not running")
 
-    async def connect(self, plan: Plan, worker: int, port: int) -> socket.socket:
+    async def connect(self, plan: AttemptPlan, worker: int, port: int) -> socket.socket:
         if plan.port_is_a_default and port == plan.port:
             port = self._spare_port(plan)
         try:
@@ -111,12 +113,12 @@ class LocalBackend:
         except OSError:
             raise Denied("nothing listens on that port") from None
 
-    def stop(self, plan: Plan) -> None:
+    def stop(self, plan: AttemptPlan) -> None:
         for folder in self._folders(plan):
             with suppress(FileNotFoundError):
                 (folder / "stop").touch()
 
-    def remove(self, plan: Plan) -> None:
+    def remove(self, plan: AttemptPlan) -> None:
         for folder in self._folders(plan):
             (folder / "plan.json").unlink(missing_ok=True)  # at which a supervisor kills its worker
         _await_end(self._folders(plan), 5)
@@ -127,10 +129,12 @@ class LocalBackend:
                 (self.scratch / plan.workload).rename(self._discarded(plan))
         shutil.rmtree(self.root / plan.key, ignore_errors=True)
 
-    def present(self) -> set[str]:
+    def attempt_keys(self) -> set[str]:
         return set(os.listdir(self.root))
 
-    def watch(self, listener: Listener, stopping: threading.Event) -> None:
+    present = attempt_keys  # MOVED
+
+    def watch(self, listener: WatchListener, stopping: threading.Event) -> None:
         seen: dict[str, object] = {}
         contact_at = float("-inf")
         while not stopping.is_set():
@@ -169,22 +173,22 @@ class LocalBackend:
                 (folder / "abandoned").touch()
         _await_end(running, 2)
 
-    def _folders(self, plan: Plan) -> list[Path]:
+    def _folders(self, plan: AttemptPlan) -> list[Path]:
         return [self.root / plan.key / str(index) for index in range(len(plan.nodes))]
 
-    def _claim_scratch(self, plan: Plan) -> None:
+    def _claim_scratch(self, plan: AttemptPlan) -> None:
         scratch = self.scratch / plan.workload
         if scratch.exists():
             scratch.rename(self._discarded(plan))
         scratch.mkdir(parents=True)
         (scratch / f"of-{plan.key}").touch()
 
-    def _discarded(self, plan: Plan) -> Path:
+    def _discarded(self, plan: AttemptPlan) -> Path:
         """A new name in the attempt's folder, where a folder waits to be deleted without holding up other launches."""
         (self.root / plan.key).mkdir(exist_ok=True)
         return self.root / plan.key / f"discarded-{time.time_ns()}"
 
-    def _spare_port(self, plan: Plan) -> int:
+    def _spare_port(self, plan: AttemptPlan) -> int:
         return _read(self._folders(plan)[0] / "plan.json").get("port", 0)
 
     def _fingerprint(self, key: str) -> object:
@@ -205,7 +209,7 @@ class LocalBackend:
             )
         return free
 
-    def _spawn(self, plan: Plan, folder: Path, devices: list[str], port: int) -> None:
+    def _spawn(self, plan: AttemptPlan, folder: Path, devices: list[str], port: int) -> None:
         orders = orders_for(plan, folder, self.scratch / plan.workload / folder.name, self.volumes, port)
         orders["env"]["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
         with (folder / "alive").open("w") as alive:
@@ -250,7 +254,7 @@ def _status(folder: Path) -> WorkerStatus:
     started_at, ended_at = (
         datetime.fromtimestamp(status[key], UTC) if key in status else None for key in ("started_at", "ended_at")
     )
-    commits = git.commits_in(path.read_text() for path in folder.glob("*.commit"))
+    commits = git.parse_commits(path.read_text() for path in folder.glob("*.commit"))
     is_storing = alive and not ended_at and "exited_at" in status
     if is_storing:
         ended_at = datetime.fromtimestamp(status["exited_at"], UTC)

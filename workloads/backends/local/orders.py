@@ -11,10 +11,10 @@ from typing import Any
 from workloads.backends import frameworks, git
 from workloads.backends.agent.code import ARCHIVE
 from workloads.backends.agent.shared_folder import LIVE_FOLDER
-from workloads.backends.agent_setup import agent_config, folder_in_code, storage_variables
+from workloads.backends.agent_setup import build_agent_config, storage_variables, working_dir_in_code
 from workloads.backends.commands import command_line
 from workloads.backends.local.volumes import LocalVolumes
-from workloads.backends.plans import TORCH, Plan, Repository, data_variable
+from workloads.backends.plans import TORCH, AttemptPlan, Repository, data_variable
 
 # All that a worker inherits. The portal's own settings and secrets are not among them.
 INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "TMPDIR", "TZ", "USER")
@@ -25,12 +25,14 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
-def orders_for(plan: Plan, folder: Path, scratch: Path, volumes: LocalVolumes, spare_port: int) -> dict[str, Any]:
+def orders_for(
+    plan: AttemptPlan, folder: Path, scratch: Path, volumes: LocalVolumes, spare_port: int
+) -> dict[str, Any]:
     """`scratch` has the same path in every attempt. `spare_port` is the attempt's own, as ports are shared."""
     member = int(folder.name)
-    program, is_launcher, storage = plan.program_of(member), member == plan.workers, plan.supplies.storage
+    program, is_launcher, storage = plan.program_of(member), member == plan.workers, plan.inputs.storage
     work, reports, state = scratch / "work", scratch / "reports", folder / "agent"
-    home = volumes.folder(plan.supplies.home) if plan.supplies.home else scratch / "home"
+    home = volumes.folder(plan.inputs.home) if plan.inputs.home else scratch / "home"
     run_dir = volumes.folder(storage.volume) / storage.run_folder if storage.volume else None
     checkpoints = run_dir / LIVE_FOLDER if run_dir else scratch / "checkpoints"
     for needed in work, reports, state, home if plan.is_workspace else checkpoints:
@@ -40,12 +42,12 @@ def orders_for(plan: Plan, folder: Path, scratch: Path, volumes: LocalVolumes, s
             shutil.copyfileobj(archive, copy)
 
     top = home if plan.is_workspace and not plan.code else work
-    in_code = folder_in_code(plan)
+    in_code = working_dir_in_code(plan)
     if in_code is not None:
         cwd = str(work / in_code)
     else:  # a working folder is a path in the image, which this machine need not have
         cwd = plan.working_dir if os.path.isdir(plan.working_dir) else str(top)
-    config = agent_config(
+    config = build_agent_config(
         plan,
         state_dir=str(state),
         reports_dir=str(reports),
@@ -69,11 +71,11 @@ def orders_for(plan: Plan, folder: Path, scratch: Path, volumes: LocalVolumes, s
     elif is_launcher:
         (folder / "hostfile").write_text(f"localhost slots={plan.workers * plan.processes}\n")
         env |= frameworks.mpi_variables(str(folder / "hostfile"))
-    env |= {**plan.supplies.env, **plan.supplies.secret_env, **program.env}
+    env |= {**plan.inputs.env, **plan.inputs.secret_env, **program.env}
     env |= storage_variables(plan, str(checkpoints), config)
     env |= {} if is_launcher else dict.fromkeys(frameworks.rank_variables(plan), folder.name)
 
-    command, args = command_line(program, env, env.__getitem__)
+    command, args = command_line(program, env, reference=env.__getitem__)
     argv = [*command, *args]
     if plan.launcher and not is_launcher and os.path.basename(argv[0]) == "sshd":
         argv = ["sleep", str(2**31 - 1)]  # mpirun starts local ranks itself, so the worker only holds their place
@@ -89,11 +91,11 @@ def orders_for(plan: Plan, folder: Path, scratch: Path, volumes: LocalVolumes, s
 
 
 def _data_sources(
-    plan: Plan, folder: Path, volumes: LocalVolumes, inherited: dict[str, str]
+    plan: AttemptPlan, folder: Path, volumes: LocalVolumes, inherited: dict[str, str]
 ) -> tuple[dict[str, str], list[dict[str, Any]]]:
     """Where each one is, by its name, and the checkouts that have to run first."""
     places, steps = {}, []
-    for mount in plan.supplies.mounts:
+    for mount in plan.inputs.mounts:
         if isinstance(mount.source, Repository):
             place = folder / "data" / mount.name
             shutil.rmtree(place, ignore_errors=True)

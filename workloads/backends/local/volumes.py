@@ -5,7 +5,7 @@ from pathlib import Path
 
 from workloads.backends.local.sessions import Process
 from workloads.backends.plans import VolumePlan
-from workloads.backends.protocol import Rejected, Session, VolumeStatus
+from workloads.backends.protocol import ExecSession, Rejected, VolumeStatus
 
 
 class LocalVolumes:
@@ -18,19 +18,21 @@ class LocalVolumes:
         return self.root / volume.key
 
     def check(self, volume: VolumePlan) -> VolumeStatus:
-        if volume.nfs or volume.adopted:
+        if volume.nfs or volume.adopted_claim:
             raise Rejected("this portal runs local processes, and only Kubernetes mounts NFS and claims")
         return VolumeStatus(True, "", volume.size, volume.access, volume.storage_class)
 
-    def settle(self, volume: VolumePlan) -> VolumeStatus:
+    def reconcile(self, volume: VolumePlan) -> VolumeStatus:
         status = self.check(volume)
         self.folder(volume).mkdir(parents=True, exist_ok=True)
         return status
+
+    settle = reconcile  # MOVED
 
     def remove(self, volume: VolumePlan, *, erase: bool) -> None:
         if erase:
             shutil.rmtree(self.folder(volume), ignore_errors=True)
 
-    def run(self, volume: VolumePlan, source: str, args: Sequence[str]) -> Session:
+    def run(self, volume: VolumePlan, source: str, args: Sequence[str]) -> ExecSession:
         self.settle(volume)
         return Process([sys.executable, "-I", "-S", "-c", source, str(self.folder(volume)), *args], "/", {})

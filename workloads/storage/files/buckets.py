@@ -12,10 +12,10 @@ from core.outbound.ssrf import NotAllowed
 from tenants.services.outbound import outbound_guard
 from turnwell.errors import Conflict, Forbidden, NotFound, Refusal, Unavailable, quoted
 from workloads.models import DataSource
-from workloads.storage.files.protocol import PAGE, FileInfo, Listing
+from workloads.storage.files.protocol import PAGE, FileInfo, FileListing
 
 CHUNK = 256 * 1024
-PART = 8 * 2**20
+MIN_PART_SIZE = 8 * 2**20
 MAX_PARTS = 10_000  # S3's own limit
 MAX_MOVED = 1000  # objects in a folder that is renamed, since S3 can only copy them one by one
 
@@ -76,7 +76,7 @@ class Bucket:
         where = {"CreateBucketConfiguration": {"LocationConstraint": self.region}}
         self._call("create_bucket", "", **({} if self.region in ("", DEFAULT_REGION) else where))
 
-    def list(self, path: str, cursor: str) -> Listing:
+    def list(self, path: str, cursor: str) -> FileListing:
         folder, more = self._folder(path), {"ContinuationToken": cursor} if cursor else {}
         page = self._call("list_objects_v2", path, Prefix=folder, Delimiter="/", MaxKeys=PAGE, **more)
         found = [FileInfo(each["Prefix"][len(folder) : -1], "folder") for each in page.get("CommonPrefixes", [])]
@@ -85,7 +85,7 @@ class Bucket:
         if path and not found and not cursor and not self._is_folder(path):
             raise _missing(path)
         results = sorted((each for each in found if each.name), key=lambda each: each.name)
-        return Listing(results, page.get("NextContinuationToken", "") if page.get("IsTruncated") else "")
+        return FileListing(results, page.get("NextContinuationToken", "") if page.get("IsTruncated") else "")
 
     def read(self, path: str, limit: int | None = None, start: int = 0) -> tuple[int, Iterator[bytes]]:
         def size_then_bytes() -> Iterator[Any]:
@@ -105,7 +105,7 @@ class Bucket:
 
     def write(self, path: str, upload: Upload, *, overwrite: bool) -> None:
         self._require_free(path, overwrite=overwrite)
-        part = max(PART, -(-upload.size // MAX_PARTS))
+        part = max(MIN_PART_SIZE, -(-upload.size // MAX_PARTS))
         if upload.size <= part:
             self.write_part(path, "", 1, upload.read())
             return

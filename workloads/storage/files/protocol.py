@@ -17,15 +17,15 @@ class FileInfo:
 
 
 @dataclass(frozen=True)
-class Listing:
+class FileListing:
     results: list[FileInfo]
     cursor: str = ""  # of the next page, if there is one
 
 
-class Store(Protocol):
+class FileStore(Protocol):
     """Paths run from the top, with no slash at either end and no `..`. Every failure is a `Refusal`."""
 
-    def list(self, path: str, cursor: str) -> Listing: ...
+    def list(self, path: str, cursor: str) -> FileListing: ...
 
     def read(self, path: str, limit: int | None = None, start: int = 0) -> tuple[int, Iterator[bytes]]:
         """The whole file's size, and up to `limit` bytes of it from `start` on."""
@@ -39,3 +39,8 @@ class Store(Protocol):
         """Replaces nothing."""
 
     def delete(self, path: str, *, recursive: bool) -> None: ...
+
+
+Listing = FileListing  # MOVED
+
+Store = FileStore  # MOVED

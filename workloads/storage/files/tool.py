@@ -20,7 +20,7 @@ from contextlib import suppress
 from typing import Any
 
 CHUNK = 256 * 1024
-PARTIAL = ".turnwell-upload-"
+PARTIAL_PREFIX = ".turnwell-upload-"
 MAX_LINKS = 40
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _REFUSALS = {
@@ -99,7 +99,7 @@ def list_folder(root: int, path: str, after: str, limit: int) -> None:
     folder, name = find(root, path)
     here = os.open(name, _FOLDER, dir_fd=folder)
     # As hex, a cursor survives a name that is not text.
-    keys = (os.fsencode(each.name).hex() for each in os.scandir(here) if not each.name.startswith(PARTIAL))
+    keys = (os.fsencode(each.name).hex() for each in os.scandir(here) if not each.name.startswith(PARTIAL_PREFIX))
     page = heapq.nsmallest(limit + 1, (key for key in keys if key > after))
     results = [describe(root, path, here, os.fsdecode(bytes.fromhex(key))) for key in page[:limit]]
     answer(results=results, cursor=page[limit - 1] if len(page) > limit else "")
@@ -130,7 +130,7 @@ def require_free(folder: int, name: str, *, overwrite: bool = False) -> None:
 def write(root: int, path: str, size: int, overwrite: bool) -> None:
     folder, name = find(root, path, follow=False, make=True)
     require_free(folder, name, overwrite=overwrite)
-    partial = PARTIAL + os.urandom(8).hex()
+    partial = PARTIAL_PREFIX + os.urandom(8).hex()
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
             answer()
@@ -171,7 +171,7 @@ def remove(folder: int, name: str, recursive: bool) -> None:
         return
     inside = os.open(name, _FOLDER, dir_fd=folder)
     for each in os.listdir(inside):
-        if recursive or each.startswith(PARTIAL):
+        if recursive or each.startswith(PARTIAL_PREFIX):
             remove(inside, each, recursive)
     os.close(inside)
     os.rmdir(name, dir_fd=folder)
@@ -198,3 +198,5 @@ def main(folder: str, operation: str, arguments: str) -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+
+PARTIAL = PARTIAL_PREFIX  # MOVED

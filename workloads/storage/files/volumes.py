@@ -11,23 +11,23 @@ from typing import Any
 from core.http.uploads import Upload
 from tenants.specs.accounts import RunAsSpec
 from turnwell.errors import NotYet, Refusal, Unavailable, quoted
-from workloads.backends.protocol import STDOUT, Denied, Session
+from workloads.backends.protocol import STDOUT, Denied, ExecSession
 from workloads.models import DataSource
-from workloads.storage.files.protocol import PAGE, FileInfo, Listing
+from workloads.storage.files.protocol import PAGE, FileInfo, FileListing
 from workloads.storage.files.tool import CHUNK
-from workloads.storage.volume_plans import as_refusals, volume_plan, volumes_of
+from workloads.storage.volume_plans import translate_backend_errors, volume_manager_for, volume_plan
 
 _TOOL = Path(__file__).with_name("tool.py").read_text()
 
 
 class Volume:
     def __init__(self, source: DataSource, run_as: RunAsSpec) -> None:
-        self.name, self.volumes = source.name, volumes_of(source)
+        self.name, self.volumes = source.name, volume_manager_for(source)
         self.plan = replace(volume_plan(source), run_as=run_as)
 
-    def list(self, path: str, cursor: str) -> Listing:
+    def list(self, path: str, cursor: str) -> FileListing:
         listed = self._do("list_folder", path, after=cursor, limit=PAGE)
-        return Listing([_info(**each) for each in listed["results"]], listed["cursor"])
+        return FileListing([_info(**each) for each in listed["results"]], listed["cursor"])
 
     def read(self, path: str, limit: int | None = None, start: int = 0) -> tuple[int, Iterator[bytes]]:
         def size_then_bytes() -> Iterator[Any]:
@@ -61,7 +61,7 @@ class Volume:
 
     def _start(self, operation: str, path: str, **arguments: Any) -> "_Run":
         subject, args = f"The files of {self.name} cannot be reached", json.dumps({"path": path, **arguments})
-        with as_refusals(subject):
+        with translate_backend_errors(subject):
             try:
                 return _Run(self.volumes.run(self.plan, _TOOL, [operation, args]), path)
             except Denied as error:
@@ -69,7 +69,7 @@ class Volume:
 
 
 class _Run:
-    def __init__(self, session: Session, path: str) -> None:
+    def __init__(self, session: ExecSession, path: str) -> None:
         self.session, self.path = session, path
         self.output, self.pending, self.complaint = session.output(), b"", b""
 

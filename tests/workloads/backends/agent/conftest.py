@@ -13,5 +13,5 @@ def served(cast, live_server, settings):
 @pytest.fixture
 def stage(cast, workers, served, tmp_path, monkeypatch):
     """Every look finds the folder quiet, unless a test says otherwise."""
-    monkeypatch.setattr(review, "QUIET_SPELL", 0)
+    monkeypatch.setattr(review, "QUIET_SECONDS", 0)
     return Stage(cast, workers, served, tmp_path)

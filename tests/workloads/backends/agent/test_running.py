@@ -23,7 +23,7 @@ def states():
 
 
 def test_a_rename_is_complete_at_once_a_quiet_entry_provisional_and_all_comes_back_as_it_was(stage, monkeypatch):
-    monkeypatch.setattr(review, "QUIET_SPELL", 3600)
+    monkeypatch.setattr(review, "QUIET_SECONDS", 3600)
     sender, has_ended = stage.worker(), threading.Event()
     folder, program = sender.checkpoints, SimpleNamespace(pids=list, is_running=lambda: not has_ended.is_set())
     (carrying := threading.Thread(target=sender.finish, args=[program], daemon=True)).start()
@@ -35,7 +35,7 @@ def test_a_rename_is_complete_at_once_a_quiet_entry_provisional_and_all_comes_ba
     (folder / "step-1.tmp").rename(folder / "step-1")
     (folder / "latest").symlink_to("step-1")
     assert eventually(states) == {"step-1": "complete"}
-    monkeypatch.setattr(review, "QUIET_SPELL", 0)
+    monkeypatch.setattr(review, "QUIET_SECONDS", 0)
     eventually(lambda: states() == {"step-1": "complete", "plain ü&?.txt": "provisional", "latest": "provisional"})
     has_ended.set()
     carrying.join()
