@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple
 
 from quotas.scheduler.resources import Resources
-from quotas.specs.organisation import FabricSpec
+from quotas.specs.fabric import FabricSpec
 from tenants.specs.accounts import RunAsSpec
 
 MPI = "mpi"

@@ -14,7 +14,7 @@ from tempfile import TemporaryFile
 from typing import IO, Any
 
 from turnwell.errors import Invalid, TooLarge, quoted
-from turnwell.quantities import about_size
+from turnwell.quantities import format_file_size
 
 MAX_ENTRIES = 50_000
 MAX_GROWTH = 10  # unpacked, it may be this many times the limit on the archive
@@ -38,7 +38,9 @@ def repack(source: IO[bytes], target: IO[bytes], limit: int) -> int:
                 if count > MAX_ENTRIES or len(kinds) > 2 * MAX_ENTRIES:  # with the folders that are only implied
                     raise TooLarge(f"The code has more than {MAX_ENTRIES:,} files and folders. Ignore some.")
                 if (size := size + member.size) > limit * MAX_GROWTH:
-                    raise TooLarge(f"Unpacked, the code is larger than the limit of {about_size(limit * MAX_GROWTH)}.")
+                    raise TooLarge(
+                        f"Unpacked, the code is larger than the limit of {format_file_size(limit * MAX_GROWTH)}."
+                    )
                 if clean := _cleaned(member, kinds):
                     packed.addfile(clean, content)
                     _forget_members(packed)
@@ -103,7 +105,7 @@ def _unpack_xz(source: IO[bytes], target: IO[bytes], most: int) -> None:
             raise EOFError
         target.write(unpacker.decompress(data, 2**20))
         if target.tell() > most:
-            raise TooLarge(f"Unpacked, the archive is larger than the limit of {about_size(most)}.")
+            raise TooLarge(f"Unpacked, the archive is larger than the limit of {format_file_size(most)}.")
     target.seek(0)
 
 

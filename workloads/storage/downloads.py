@@ -12,7 +12,7 @@ from itertools import groupby
 
 from django.http import HttpRequest, StreamingHttpResponse
 
-from core.http.downloads import download
+from core.http.downloads import download_response
 from core.storage.errors import translate_storage_errors
 from turnwell.errors import NotFound, Refusal, Unavailable, quoted
 from workloads.backends.agent.manifest import WHOLE_FOLDER, exact_name, printable, top_of
@@ -127,7 +127,7 @@ def tar_response(
         if member.size:
             break
     size = sum(len(header) + member.size + -member.size % tarfile.BLOCKSIZE for header, member in headed)
-    return download(request, name, size + 2 * tarfile.BLOCKSIZE, _started(chunks(), before_content))
+    return download_response(request, name, size + 2 * tarfile.BLOCKSIZE, _started(chunks(), before_content))
 
 
 def _started(chunks: Generator[bytes], before_content: int) -> Iterator[bytes]:

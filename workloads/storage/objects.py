@@ -8,7 +8,7 @@ from django.conf import settings
 
 from core.http.uploads import Upload
 from turnwell.errors import Conflict, Invalid, TooLarge
-from turnwell.quantities import about_size
+from turnwell.quantities import format_file_size
 from workloads.models import Attempt, Run, StoredObject
 from workloads.storage.files.buckets import CHUNK, MAX_PARTS, Bucket
 from workloads.storage.specs import CompletionSpec, PartQuery, UploadsSpec
@@ -30,7 +30,7 @@ def begin_uploads(attempt: Attempt, run: Run, spec: UploadsSpec) -> list[Address
     if spec.wants_addresses and len(spec.objects) > _MAX_ADDRESSED:
         raise Invalid.at("objects", f"Ask for the addresses of at most {_MAX_ADDRESSED} objects at a time.")
     if any(new.size > max(settings.MAX_UPLOAD_SIZE, PART_SIZE) for new in spec.objects):
-        raise TooLarge(f"A file can be {about_size(settings.MAX_UPLOAD_SIZE)} at most.")
+        raise TooLarge(f"A file can be {format_file_size(settings.MAX_UPLOAD_SIZE)} at most.")
     owner = {"run": run, "attempt": attempt.number, "worker": spec.worker, "kind": spec.folder}
     rows = [StoredObject(path=new.path, size=new.size, **owner) for new in spec.objects]
     StoredObject.objects.bulk_create(rows, ignore_conflicts=True, batch_size=1000)

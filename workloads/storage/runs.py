@@ -6,7 +6,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from core.db import locks
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 from workloads.models import Checkpoint, Run, TimelineEntry, Workload
 from workloads.storage.pins import checkpoint_store
 
@@ -60,7 +60,7 @@ def _create_run(workload: Workload) -> Run:
         earlier = resumed_run(workload)
         inherited = checkpoints_to_restore(earlier) if earlier else []
         run.inherited.set(inherited)
-        message = f"It starts with {counted(len(inherited), 'checkpoint')} of workload {workload.resume_from.key}"
+        message = f"It starts with {format_count(len(inherited), 'checkpoint')} of workload {workload.resume_from.key}"
         TimelineEntry.objects.create(workload=workload, kind="note", message=f"{message}, and with any outputs of it.")
     return run
 

@@ -17,8 +17,8 @@ from core.crypto import encrypt
 from core.http.uploads import Upload
 from tenants.services.ownership import run_as_of
 from turnwell.errors import Conflict, NotFound, Refusal, TooLarge, Unavailable, quoted
-from turnwell.private_files import replacing
-from turnwell.quantities import about_size
+from turnwell.private_files import replace_atomically
+from turnwell.quantities import format_file_size
 from workloads.models import Credential, DataSource, Run
 from workloads.storage.files.buckets import CHUNK, Bucket
 from workloads.storage.files.protocol import FileInfo, FileListing, FileStore
@@ -57,7 +57,7 @@ class RunFiles:
 
     def write(self, path: str, upload: Upload) -> None:
         if upload.size > settings.MAX_UPLOAD_SIZE:
-            raise TooLarge(f"A file can be {about_size(settings.MAX_UPLOAD_SIZE)} at most.")
+            raise TooLarge(f"A file can be {format_file_size(settings.MAX_UPLOAD_SIZE)} at most.")
         self.store.write(f"{self.top}/{path}", upload, overwrite=True)
 
     def children(self, path: str) -> list[FileInfo]:
@@ -134,7 +134,7 @@ class Folder:
     def write(self, path: str, upload: Upload, *, overwrite: bool) -> None:
         with self._refusing(path):
             (place := self.root / path).parent.mkdir(parents=True, exist_ok=True)
-            with replacing(place, PARTIAL_PREFIX) as file:
+            with replace_atomically(place, PARTIAL_PREFIX) as file:
                 shutil.copyfileobj(upload, file, CHUNK)
 
     def write_range(self, path: str, start: int, upload: Upload) -> None:

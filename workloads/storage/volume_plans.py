@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from django.conf import settings
 
 from quotas.models import Pool
-from quotas.rules.pod_security import level_for
+from quotas.rules.pod_security import pod_security_level
 from turnwell.errors import Conflict, Unavailable
 from workloads.backends.plans import NfsExport, VolumePlan
 from workloads.backends.protocol import BackendError, Rejected, VolumeManager, VolumeStatus
@@ -37,7 +37,7 @@ def volume_plan(source: DataSource) -> VolumePlan:
         labels=source.labels,
         read_only=source.read_only,
         owns_namespace=is_own(source.namespace),
-        pod_security=level_for(source.made_in, source.cluster_id) if source.made_in else "baseline",
+        pod_security=pod_security_level(source.made_in, source.cluster_id) if source.made_in else "baseline",
         must_bind=source.made_in_id != source.scope_id,
         node=_node_of(source),
         selectors=tuple(pool.selector for pool in usable if pool.selector),

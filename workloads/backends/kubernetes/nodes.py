@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from quotas.specs.node_reports import NodeReport
-from turnwell.quantities import exact
+from turnwell.quantities import parse_quantity
 from workloads.backends.kubernetes.api import Json
 
 
@@ -79,7 +79,7 @@ def _amounts(quantities: Json, *, round_up: bool = True) -> Counter[str]:
     whole = math.ceil if round_up else math.floor
     return Counter(
         {
-            name: whole(exact(str(quantity)) * (1000 if name == "cpu" else 1))
+            name: whole(parse_quantity(str(quantity)) * (1000 if name == "cpu" else 1))
             for name, quantity in quantities.items()
             if name in ("cpu", "memory") or "/" in name
         }

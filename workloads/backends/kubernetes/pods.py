@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from quotas.scheduler.work import NEW_NODE
-from quotas.specs.organisation import SidecarSpec
+from quotas.specs.fabric import SidecarSpec
 from tenants.specs.accounts import RunAsSpec
 from turnwell.quantities import format_memory
 from workloads.backends import frameworks, git

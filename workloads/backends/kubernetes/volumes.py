@@ -9,8 +9,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from turnwell.errors import suggest
-from turnwell.quantities import exact, format_memory
+from turnwell.errors import suggest_names
+from turnwell.quantities import format_memory, parse_quantity
 from workloads.backends.kubernetes import status
 from workloads.backends.kubernetes.api import Json, KubernetesApi
 from workloads.backends.kubernetes.helpers import FOLDER, Helpers
@@ -154,7 +154,7 @@ class KubernetesVolumes:
         if found := classes.get(name or next(defaults, "")):
             return found
         lacks = f"no storage class {name}" if name else "no default storage class"
-        raise Rejected(f"the cluster has {lacks}. {suggest(name, classes)}".rstrip("."))
+        raise Rejected(f"the cluster has {lacks}. {suggest_names(name, classes)}".rstrip("."))
 
     def _waits_for_a_pod(self, storage_class: str) -> bool:
         return bool(storage_class) and self._class(storage_class).get("volumeBindingMode") == "WaitForFirstConsumer"
@@ -180,7 +180,7 @@ class KubernetesVolumes:
 
 
 def _bytes(amounts: Json) -> int:
-    return math.ceil(exact(str(amounts["storage"])))
+    return math.ceil(parse_quantity(str(amounts["storage"])))
 
 
 def _terms(volume: Json) -> list[Json]:

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from core.db.connections import release_connection
 from core.http.uploads import Upload
-from core.outbound.ssrf import NotAllowed
+from core.outbound.ssrf import AddressNotAllowed
 from tenants.services.outbound import outbound_guard
 from turnwell.errors import Conflict, Forbidden, NotFound, Refusal, Unavailable, quoted
 from workloads.models import DataSource
@@ -235,7 +235,7 @@ class Bucket:
                 raise Forbidden(f"Bucket {self.name} cannot be used: {WRONG_KEYS[code]}.") from None
             raise Conflict(f"The store of bucket {self.name} refused that, and answered {quoted(code)}.") from None
         except (BotoCoreError, ResponseParserError, ValueError) as error:
-            if isinstance(refusal := getattr(error, "kwargs", {}).get("error"), NotAllowed):
+            if isinstance(refusal := getattr(error, "kwargs", {}).get("error"), AddressNotAllowed):
                 raise Conflict(f"The endpoint of bucket {self.name} is not called. {refusal.detail}") from None
             cause = (
                 "its TLS certificate was not accepted" if isinstance(error, SSLError) else "it does not answer as S3"

@@ -10,7 +10,7 @@ from typing import Any
 
 from core.http.uploads import Upload
 from tenants.specs.accounts import RunAsSpec
-from turnwell.errors import NotYet, Refusal, Unavailable, quoted
+from turnwell.errors import Refusal, RetryLater, Unavailable, quoted
 from workloads.backends.protocol import STDOUT, Denied, ExecSession
 from workloads.models import DataSource
 from workloads.storage.files.protocol import PAGE, FileInfo, FileListing
@@ -65,7 +65,7 @@ class Volume:
             try:
                 return _Run(self.volumes.run(self.plan, _TOOL, [operation, args]), path)
             except Denied as error:
-                raise NotYet(f"{subject}: {error}.") from None
+                raise RetryLater(f"{subject}: {error}.") from None
 
 
 class _Run:
