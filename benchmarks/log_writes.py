@@ -51,9 +51,9 @@ def measure(polls: int, size: int) -> None:
             with output.open("a") as file:
                 print(text.randbytes(size).hex()[: size - 1], file=file)
             before = position()
-            logs.collect(attempt, 0, seconds=10)
+            logs.copy_new_output(attempt, 0, seconds=10)
             written.append(position() - before)
-        assert b"".join(logs.saved(attempt, 0).chunks) == output.read_bytes()
+        assert b"".join(logs.read_excerpt(attempt, 0).chunks) == output.read_bytes()
     finally:
         local_backend().shut_down(0)
     figures = statistics.median(written), statistics.mean(written), max(written)

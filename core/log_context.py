@@ -11,7 +11,7 @@ _CARRIED = "log_subjects"
 
 
 @contextmanager
-def about(**more: object) -> Iterator[None]:
+def log_fields(**more: object) -> Iterator[None]:
     before = subjects.set({**subjects.get(), **more})
     try:
         yield
@@ -22,10 +22,17 @@ def about(**more: object) -> Iterator[None]:
         subjects.reset(before)
 
 
-def subjects_of(error: BaseException | None) -> Mapping[str, object]:
+def log_fields_for(error: BaseException | None) -> Mapping[str, object]:
     return {**subjects.get(), **getattr(error, _CARRIED, {})}
 
 
-def current_request() -> str:
+def current_request_id() -> str:
     """Its id; empty outside a request."""
     return str(subjects.get().get("request", ""))
+
+
+about = log_fields  # MOVED
+
+subjects_of = log_fields_for  # MOVED
+
+current_request = current_request_id  # MOVED

@@ -29,7 +29,7 @@ from tests.support.waiting import service
 from tests.support.workers import Workers
 from turnwell.documents import read_document
 from workloads.execution import reconciler
-from workloads.lifecycle.dispatch import installation, local_backend
+from workloads.lifecycle.dispatch import installation_key, local_backend
 from workloads.periodic.watcher import Watcher
 
 hypothesis_settings.register_profile(
@@ -128,14 +128,14 @@ def on_kubernetes(cast, cluster, pretend, portal_kubeconfig, settings, monkeypat
     """The cast's h100 pool becomes the pretend nodes, of which there are none yet. Yields the watcher."""
     settings.LOCAL_BACKEND, settings.KUBECONFIG = False, portal_kubeconfig
     Installation.objects.update(key=random_key(6))  # the last test's namespaces are still being deleted
-    monkeypatch.setattr(reconciler, "LOG_PATIENCE", timedelta())  # a pretend node serves no log
+    monkeypatch.setattr(reconciler, "LOG_TIMEOUT", timedelta())  # a pretend node serves no log
     cast.admin.apply(pools=[{"name": "h100", "selector": pretend.selector}])
     watcher = Watcher()
     watcher.start()
     watcher.await_first_word(30)
     yield watcher
     watcher.stop()
-    cluster.clear(installation())
+    cluster.clear(installation_key())
 
 
 @pytest.fixture(scope="module")

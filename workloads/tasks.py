@@ -2,7 +2,14 @@
 
 from celery import shared_task
 
-from core.tasks.enqueueing import DRIVE, FILE_LOGS, LAUNCH, SCHEDULE, SETTLE, enqueue_again_shortly
+from core.tasks.enqueueing import (
+    FILE_LOGS,
+    LAUNCH,
+    RECONCILE_ATTEMPT,
+    RECONCILE_DATA_SOURCE,
+    SCHEDULE,
+    enqueue_again_shortly,
+)
 from quotas.services.enqueueing import set_pass_wanted
 from workloads import logs
 from workloads.execution import data_sources, reconciler
@@ -12,7 +19,7 @@ from workloads.scheduling import cycle, throttle
 
 @shared_task(name=SCHEDULE)
 def schedule(pool_id: int) -> None:
-    with throttle.in_turn(pool_id) as has_turn:
+    with throttle.throttled(pool_id) as has_turn:
         # The flag is cleared before the pass reads anything, so whatever it misses asks for another.
         if has_turn and set_pass_wanted(pool_id, False):
             cycle.run_scheduling_cycle(pool_id)
@@ -20,19 +27,19 @@ def schedule(pool_id: int) -> None:
 
 @shared_task(name=LAUNCH)
 def launch(*attempt_ids: int) -> None:
-    launching.launch_all(attempt_ids)
+    launching.launch_attempts(attempt_ids)
 
 
-@shared_task(name=DRIVE)
-def drive(attempt_id: int) -> None:
+@shared_task(name=RECONCILE_ATTEMPT)
+def reconcile_attempt(attempt_id: int) -> None:
     if not reconciler.reconcile_attempt(attempt_id):
-        enqueue_again_shortly(DRIVE, attempt_id)
+        enqueue_again_shortly(RECONCILE_ATTEMPT, attempt_id)
 
 
-@shared_task(name=SETTLE)
-def settle(source_id: int) -> None:
+@shared_task(name=RECONCILE_DATA_SOURCE)
+def reconcile_data_source(source_id: int) -> None:
     if not data_sources.reconcile_data_source(source_id, wait=False):
-        enqueue_again_shortly(SETTLE, source_id)
+        enqueue_again_shortly(RECONCILE_DATA_SOURCE, source_id)
 
 
 @shared_task(name=FILE_LOGS)

@@ -14,7 +14,7 @@ _KEY = 1953985132, 1  # a lock of two numbers, which none of the named locks can
 
 
 @contextmanager
-def holding_off() -> Iterator[None]:
+def blocking_erasure() -> Iterator[None]:
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_lock_shared(%s, %s)", _KEY)
     try:
@@ -35,3 +35,6 @@ def may_erase() -> bool:
             _KEY,
         )
         return not cursor.rowcount
+
+
+holding_off = blocking_erasure  # MOVED

@@ -12,8 +12,10 @@ import psycopg
 from django.db import connection
 
 PING_SECONDS = 1
-ANSWER_SECONDS = 10  # a leader that gets no answer for this long stops leading,
-SILENCE_SECONDS = 20  # before PostgreSQL gives its locks to others, which also ends the lead of a frozen process
+RESPONSE_TIMEOUT_SECONDS = 10  # a leader that gets no answer for this long stops leading,
+SESSION_TIMEOUT_SECONDS = (
+    20  # before PostgreSQL gives its locks to others, which also ends the lead of a frozen process
+)
 
 _KEY = "hashtextextended('lead:' || %s, 0)"
 
@@ -65,7 +67,7 @@ class LeaderElector:
             return False
         # Before PostgreSQL 14 there is no such setting, and only TCP's keepalives end a silent session.
         limit = "SELECT max(set_config(name, %s, false)) FROM pg_settings WHERE name = 'idle_session_timeout'"
-        self._ask(limit, f"{SILENCE_SECONDS}s")
+        self._ask(limit, f"{SESSION_TIMEOUT_SECONDS}s")
         self.up_since = time.monotonic() if self._connection else None
         return bool(self._connection)
 
@@ -76,7 +78,7 @@ class LeaderElector:
                 return None
             try:
                 with socket.socket(fileno=os.dup(own.fileno())) as line:
-                    deadline = threading.Timer(ANSWER_SECONDS, _cut, [line])
+                    deadline = threading.Timer(RESPONSE_TIMEOUT_SECONDS, _cut, [line])
                     deadline.start()
                     try:
                         return own.execute(query, values).fetchall()[0][0]
@@ -100,3 +102,8 @@ class LeaderElector:
 def _cut(line: socket.socket) -> None:
     with suppress(OSError):
         line.shutdown(socket.SHUT_RDWR)
+
+
+ANSWER_SECONDS = RESPONSE_TIMEOUT_SECONDS  # MOVED
+
+SILENCE_SECONDS = SESSION_TIMEOUT_SECONDS  # MOVED

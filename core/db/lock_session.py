@@ -15,7 +15,7 @@ from django.db import DEFAULT_DB_ALIAS, Error, OperationalError, connection, con
 
 from core.db.connections import release_connection
 
-_TRUSTED_FOR = 1  # seconds after its last answer, for which a session is taken to be alive
+_TRUSTED_SECONDS = 1  # seconds after its last answer, for which a session is taken to be alive
 _PATIENCE = 15  # seconds of waiting for another thread's use of the session
 
 
@@ -70,7 +70,7 @@ def holding(keys: Sequence[int]) -> Iterator[list[bool]]:
 
     def require_locks(execute: Callable[..., Any], *query: Any) -> Any:
         """A holder whose locks have gone with the session must not write on."""
-        if session.is_lost or time.monotonic() - session.answered_at > _TRUSTED_FOR:
+        if session.is_lost or time.monotonic() - session.answered_at > _TRUSTED_SECONDS:
             with _guard:
                 session.call("pg_try_advisory_lock", [])
         return execute(*query)

@@ -17,7 +17,7 @@ from core.db import lock_session
 from core.db.connections import keeping_connection, release_connection
 
 SITE = "site"  # held to change the organisation, and shared by scheduler passes
-PATIENCE = 30  # seconds for which `exclusive` waits
+WAIT_SECONDS = 30  # seconds for which `exclusive` waits
 _RETRY_SECONDS = 0.05
 
 _in_process: weakref.WeakValueDictionary[str, threading.Semaphore] = weakref.WeakValueDictionary()
@@ -25,7 +25,7 @@ _registry = threading.Lock()
 _is_site_deferred = ContextVar("site_lock_is_deferred", default=False)
 
 
-class Busy(OperationalError):
+class LockTimeout(OperationalError):
     """Somebody has held an `exclusive` lock for as long as anybody waits for one."""
 
 
@@ -43,7 +43,7 @@ def lock(name: str, *, shared: bool = False) -> None:
 
 
 @contextmanager
-def deferring_site() -> Iterator[None]:
+def deferring_site_lock() -> Iterator[None]:
     """For a long change of departments, projects and quotas: only shares SITE until the block ends, and then takes it.
 
     Other changes of the organisation wait meanwhile, while submissions and passes go on with the rows as they were.
@@ -65,20 +65,20 @@ def exclusive(name: str, *, wait: bool = True) -> Iterator[bool]:
 
     Neither holding it nor waiting for it ties up the thread's database connection.
     """
-    give_up_at = time.monotonic() + PATIENCE
+    give_up_at = time.monotonic() + WAIT_SECONDS
     while True:
-        with those_free([name]) as (held,):
+        with exclusive_batch([name]) as (held,):
             if held or not wait:
                 yield held
                 return
         if time.monotonic() >= give_up_at:
-            raise Busy(f"The lock {name} has been held for {PATIENCE} seconds.")
+            raise LockTimeout(f"The lock {name} has been held for {WAIT_SECONDS} seconds.")
         release_connection()
         time.sleep(_RETRY_SECONDS)
 
 
 @contextmanager
-def those_free(names: Sequence[str]) -> Iterator[list[bool]]:
+def exclusive_batch(names: Sequence[str]) -> Iterator[list[bool]]:
     """Like `exclusive` without waiting, for many at the price of one. Yields for each whether it was got."""
     with ExitStack() as stack:
         held = [stack.enter_context(exclusive_in_process(name)) for name in names]
@@ -103,7 +103,7 @@ def exclusive_in_process(name: str) -> Iterator[bool]:
 
 
 @contextmanager
-def changing_schema() -> Iterator[None]:
+def schema_lock() -> Iterator[None]:
     """Migrations and restores run one at a time. The lock is on the session that does the work, and ends with it."""
     if connection.vendor != "postgresql":
         yield
@@ -124,3 +124,8 @@ def _call(function: str, name: str) -> None:
 
 def _key(name: str) -> int:
     return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
+
+
+changing_schema = schema_lock  # MOVED
+
+deferring_site = deferring_site_lock  # MOVED

@@ -48,8 +48,8 @@ class _Checks:
 _checks: ContextVar[_Checks | None] = ContextVar("remote_checks", default=None)
 
 
-def remote_answer(question: Hashable, prepare: Callable[[], Callable[[], T]], *, hoped_for: T) -> T:
-    """For a service that `checks_remotely`. `question` holds all that the answer depends on.
+def remote_result(question: Hashable, prepare: Callable[[], Callable[[], T]], *, hoped_for: T) -> T:
+    """For a service that `atomic_with_remote_checks`. `question` holds all that the answer depends on.
 
     `prepare` may read the database. The call that it returns may not, and raises a `Refusal` for a bad answer.
     """
@@ -66,8 +66,8 @@ def remote_answer(question: Hashable, prepare: Callable[[], Callable[[], T]], *,
     return hoped_for
 
 
-def checks_remotely(service: Callable[P, T]) -> Callable[P, T]:
-    """Like `transaction.atomic`, for a service that uses `remote_answer`. Nested ones share one round of calls."""
+def atomic_with_remote_checks(service: Callable[P, T]) -> Callable[P, T]:
+    """Like `transaction.atomic`, for a service that uses `remote_result`. Nested ones share one round of calls."""
 
     @wraps(service)
     def checking(*arguments: P.args, **named: P.kwargs) -> T:
@@ -117,3 +117,8 @@ def _run_until_answered(action: Callable[[], T]) -> T:
         raise Conflict("Somebody kept changing this while its storage was being checked. Try again.")
     finally:
         _checks.reset(token)
+
+
+remote_answer = remote_result  # MOVED
+
+checks_remotely = atomic_with_remote_checks  # MOVED

@@ -12,8 +12,8 @@ from core.tasks.backlog import backlog_of, reserve
 
 SCHEDULE = "turnwell.schedule"
 LAUNCH = "turnwell.launch"
-DRIVE = "turnwell.drive"
-SETTLE = "turnwell.settle"
+RECONCILE_ATTEMPT = "turnwell.drive"
+RECONCILE_DATA_SOURCE = "turnwell.settle"
 FILE_LOGS = "turnwell.file_logs"
 
 SCHEDULING_QUEUE = "turnwell.scheduling"
@@ -77,3 +77,8 @@ def _broker_failures() -> Iterator[None]:
     except Exception as error:
         _failed_at = time.monotonic()
         logger.warning("The broker took no message, so the sweep will pick this up: %s", error)
+
+
+DRIVE = RECONCILE_ATTEMPT  # MOVED
+
+SETTLE = RECONCILE_DATA_SOURCE  # MOVED

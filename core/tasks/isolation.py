@@ -12,7 +12,7 @@ Row = TypeVar("Row")
 logger = logging.getLogger(__name__)
 
 
-def run_each_isolated(*duties: Callable[[], object]) -> None:
+def run_isolated(*duties: Callable[[], object]) -> None:
     """Runs them all, and then raises the first failure, so that the chore still counts as failed."""
     first_failure = None
     for duty in duties:
@@ -29,10 +29,13 @@ def run_each_isolated(*duties: Callable[[], object]) -> None:
 
 
 def run_for_rows(duty: Callable[[Row], object], rows: Iterable[Row]) -> None:
-    run_each_isolated(*(partial(duty, row) for row in rows))
+    run_isolated(*(partial(duty, row) for row in rows))
 
 
 def _has_lost_database(error: Exception) -> bool:
     if not isinstance(error, OperationalError | InterfaceError):
         return False
     return connection.connection is None or not connection.is_usable()
+
+
+run_each_isolated = run_isolated  # MOVED

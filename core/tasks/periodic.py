@@ -1,24 +1,33 @@
-"""A job that a thread of its own does again and again."""
+"""Periodic tasks, and the thread that runs one of them at its interval."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import NamedTuple
 
 from django.db import connection
 
 from core.db.connections import release_connection
 
-STANDBY_SECONDS = 0.5  # between a standby's tries to take the lead
+STANDBY_SECONDS = 0.5  # between a standby's tries to become the leader
 
 logger = logging.getLogger(__name__)
 
 
+class PeriodicTask(NamedTuple):
+    label: str  # Public: metrics and health checks name the task by it, so it stays when the function is renamed.
+    function: Callable[[], object]
+    interval_seconds: float
+
+
 @contextmanager
 def borrowed_connection() -> Iterator[None]:
-    """Threads that mostly wait share a few connections. SQLite has no pool to give one back to."""
+    """Returns the thread's connection to the pool after the block, so that threads that mostly wait share a few.
+
+    After an error the connection may be broken, so it is closed even on SQLite, which has no pool.
+    """
     try:
         yield
     except Exception:
@@ -27,41 +36,48 @@ def borrowed_connection() -> Iterator[None]:
     release_connection()
 
 
-class PeriodicTask(threading.Thread):
+class PeriodicThread(threading.Thread):
+    """Runs one task whenever `may_run` allows it, until `stopping` is set. A failed run is logged and counted."""
+
     def __init__(
-        self,
-        job: Callable[[], object],
-        seconds: float,
-        stopping: threading.Event,
-        may_run: Callable[[], bool] = lambda: True,
+        self, task: PeriodicTask, stopping: threading.Event, may_run: Callable[[], bool] = lambda: True
     ) -> None:
-        super().__init__(name=job.__name__, daemon=True)
-        self.job, self.seconds, self.stopping, self.may_run = job, seconds, stopping, may_run
-        self.moved_at: float | None = None  # in a run: when it began, or last had an answer from the database
-        self.succeeded_at = 0.0  # in seconds since 1970
-        self.took = 0.0
+        super().__init__(name=task.label, daemon=True)
+        self.task = task
+        self.stopping = stopping
+        self.may_run = may_run
+        # When the current run began or last completed a query, by the monotonic clock. None between runs.
+        self.progressed_at: float | None = None
+        self.succeeded_at = 0.0  # a Unix timestamp
+        self.last_run_seconds = 0.0
         self.failures = 0
 
     def run(self) -> None:
-        with connection.execute_wrapper(self._note_query):
+        with connection.execute_wrapper(self._record_progress):
             while not self.stopping.is_set():
-                if is_due := self.may_run():
-                    self._run_once()
-                self.stopping.wait(self.seconds if is_due else STANDBY_SECONDS)
+                if self.may_run():
+                    self._run_task()
+                    self.stopping.wait(self.task.interval_seconds)
+                else:
+                    self.stopping.wait(STANDBY_SECONDS)
         connection.close()
 
-    def _run_once(self) -> None:
-        began = self.moved_at = time.monotonic()
+    def _run_task(self) -> None:
+        started_at = time.monotonic()
+        self.progressed_at = started_at
         try:
             with borrowed_connection():
-                self.job()
+                self.task.function()
             self.succeeded_at = time.time()
         except Exception:
             self.failures += 1
             logger.exception("%s failed, and is tried again.", self.name)
-        self.took, self.moved_at = time.monotonic() - began, None
+        self.last_run_seconds = time.monotonic() - started_at
+        self.progressed_at = None
 
-    def _note_query(self, execute: Callable[..., Any], *query: Any) -> Any:
+    def _record_progress(self, execute: Callable[..., object], *query: object) -> object:
         result = execute(*query)
-        self.moved_at = time.monotonic()
+        self.progressed_at = time.monotonic()
         return result
+
+    took = property(lambda self: self.last_run_seconds)  # MOVED

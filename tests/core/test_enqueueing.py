@@ -8,7 +8,7 @@ from django.db import OperationalError
 from django.utils import timezone
 
 from core.tasks import enqueueing
-from core.tasks.enqueueing import DRIVE, LAUNCH, enqueue, mark_started, queue_names
+from core.tasks.enqueueing import LAUNCH, RECONCILE_ATTEMPT, enqueue, mark_started, queue_names
 from core.tasks.isolation import run_for_rows
 from events.services.sweep import sweep_events
 from portal.celery import app
@@ -35,8 +35,8 @@ def test_wake_ups_do_not_pile_up_while_no_worker_runs(cast, workers):
 
     def sweep_once():
         Attempt.objects.update(check_at=timezone.now())
-        sweep.sweep_attempts()
-        sweep.sweep_pools()
+        sweep.enqueue_due_attempts()
+        sweep.enqueue_scheduling_cycles()
         sweep.enqueue_attempts_by_key(Attempt.objects.values_list("key", flat=True))
         sweep_events()
         return queue_lengths()
@@ -55,19 +55,19 @@ def test_redis_keeps_one_message_for_each_row_and_a_lost_one_is_sent_again(tmp_p
         with Celery(set_as_current=False, broker=redis.url, task_default_queue="turnwell") as own:
             monkeypatch.setattr(enqueueing, "current_app", own)
             for _ in range(3):
-                enqueue(DRIVE, 1)
+                enqueue(RECONCILE_ATTEMPT, 1)
                 enqueue(LAUNCH, 1, 2)
-                enqueue(DRIVE, 2)
+                enqueue(RECONCILE_ATTEMPT, 2)
             assert redis.waiting() == 3
             redis.client.rpop("turnwell")  # by a worker that dies before it begins
-            enqueue(DRIVE, 1)
-            enqueue(DRIVE, 2)
+            enqueue(RECONCILE_ATTEMPT, 1)
+            enqueue(RECONCILE_ATTEMPT, 2)
             assert redis.waiting() == 3
-            mark_started(DRIVE, [2])
-            enqueue(DRIVE, 2)
+            mark_started(RECONCILE_ATTEMPT, [2])
+            enqueue(RECONCILE_ATTEMPT, 2)
             assert redis.waiting() == 4
             redis.empty()
-            enqueue(DRIVE, 2)
+            enqueue(RECONCILE_ATTEMPT, 2)
             assert redis.waiting() == 1
     finally:
         redis.stop()
@@ -75,7 +75,7 @@ def test_redis_keeps_one_message_for_each_row_and_a_lost_one_is_sent_again(tmp_p
 
 def test_passes_run_while_nobody_serves_the_other_queue(cast, workers):
     for attempt_id in range(1, 20):
-        enqueue(DRIVE, -attempt_id)
+        enqueue(RECONCILE_ATTEMPT, -attempt_id)
     key = cast.owner.submit()
     consumer = SchedulingConsumer()
     consumer.start()
@@ -91,11 +91,11 @@ def test_one_thread_at_most_waits_for_a_pool_whose_pass_takes_long():
     turns = []
 
     def take_turn():
-        with throttle.in_turn(0) as has_turn:
+        with throttle.throttled(0) as has_turn:
             turns.append(has_turn)
 
     threads = [threading.Thread(target=take_turn) for _ in range(3)]
-    with throttle.in_turn(0):
+    with throttle.throttled(0):
         for thread in threads:
             thread.start()
         eventually(lambda: turns == [False, False])
@@ -114,7 +114,7 @@ def test_a_failing_duty_stops_no_other_and_is_still_reported(cast, workers, monk
     hours_pass(2, Workload.objects.all(), "approval_expires_at")
     monkeypatch.setattr(sweep, "note_periods", time_out)
     with pytest.raises(OperationalError):
-        sweep.sweep_dates()
+        sweep.enforce_deadlines()
     assert Workload.objects.get(key=key).is_final
 
     done = []

@@ -51,19 +51,19 @@ def test_more_threads_than_the_pool_has_connections_hold_locks_at_once(other_pro
 
 
 def test_another_process_is_kept_out_and_keeps_this_one_out(other_process, monkeypatch):
-    monkeypatch.setattr(locks, "PATIENCE", 0)
+    monkeypatch.setattr(locks, "WAIT_SECONDS", 0)
     take = "SELECT pg_try_advisory_lock(%s)", locks._key("thing")
     with locks.exclusive("thing"):
         assert other_process(*take) == [False]
     assert other_process(*take) == [True]
-    with locks.those_free(["free", "thing"]) as held:
+    with locks.exclusive_batch(["free", "thing"]) as held:
         assert held == [True, False]
-    with pytest.raises(locks.Busy), locks.exclusive("thing"):
+    with pytest.raises(locks.LockTimeout), locks.exclusive("thing"):
         pass
 
 
 def test_a_holder_whose_lock_has_gone_with_its_connection_cannot_write_on(other_process, monkeypatch):
-    monkeypatch.setattr(lock_session, "_TRUSTED_FOR", -1)
+    monkeypatch.setattr(lock_session, "_TRUSTED_SECONDS", -1)
     with locks.exclusive("thing"):
         other_process("SELECT pg_terminate_backend(%s, 30000)", *holders(other_process))
         with pytest.raises(OperationalError):

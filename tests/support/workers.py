@@ -39,8 +39,8 @@ class Workers:
         tasks.schedule(Pool.objects.get(name="h100").pk)
 
     def sweep(self):
-        sweep.sweep_attempts()
-        sweep.sweep_pools()
+        sweep.enqueue_due_attempts()
+        sweep.enqueue_scheduling_cycles()
         self.deliver()
 
     def send(self):
@@ -53,7 +53,7 @@ class Workers:
         """What a watcher would bring about."""
         self.deliver()
         for attempt in Attempt.objects.exclude(check_at=None):
-            tasks.drive(attempt.pk)
+            tasks.reconcile_attempt(attempt.pk)
         sweep_experiments()
         self.deliver()
 
@@ -71,7 +71,7 @@ class Workers:
 def stop_watching(watcher):
     """Unlike `stop`, this waits for the last thread however long it takes."""
     watcher.stop()
-    for thread in watcher.matching, *watcher.threads.values():
+    for thread in watcher.sync_thread, *watcher.threads.values():
         thread.join()
 
 

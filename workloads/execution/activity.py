@@ -7,24 +7,24 @@ from statistics import fmean
 from django.utils import timezone
 
 from core.db.locks import exclusive
-from core.tasks.isolation import run_each_isolated, run_for_rows
+from core.tasks.isolation import run_for_rows, run_isolated
 from quotas.models import Cluster
 from turnwell.errors import Refusal
 from workloads.backends.kubernetes.names import job_name
 from workloads.execution.idle_gpus import keep_idle_rules
 from workloads.execution.prometheus import Reading, read_pods
-from workloads.lifecycle.dispatch import installation
+from workloads.lifecycle.dispatch import installation_key
 from workloads.models import Activity, Attempt
 from workloads.models.activity import FRESH_FOR
 
-READ_EVERY = 30  # seconds
+READ_INTERVAL_SECONDS = 30  # seconds
 _KNOWN_WITHIN = timedelta(minutes=5)  # of its start, a pod has been scraped
 
 
-def read_activity() -> None:
+def record_activity() -> None:
     with exclusive("activity", wait=False) as held:
         if held:
-            run_each_isolated(_read_clusters, _forget_ended_attempts, keep_idle_rules)
+            run_isolated(_read_clusters, _forget_ended_attempts, keep_idle_rules)
 
 
 def _read_clusters() -> None:
@@ -46,7 +46,7 @@ def _forget_ended_attempts() -> None:
 
 def pods_of(cluster: Cluster) -> dict[tuple[str, str], list[Reading]]:
     """By namespace and attempt's key."""
-    prefix, token = job_name(installation(), ""), cluster.prometheus_token
+    prefix, token = job_name(installation_key(), ""), cluster.prometheus_token
     found = defaultdict(list)
     for (namespace, pod), reading in read_pods(
         cluster.prometheus_url, token.reveal().strip() if token else "", prefix

@@ -26,7 +26,7 @@ def watch_agents(attempt: Attempt, workers: Sequence[WorkerStatus]) -> None:
         set_problem(attempt, problem)
 
 
-def settle_files(attempt: Attempt, workers: Sequence[WorkerStatus]) -> None:
+def finalize_files(attempt: Attempt, workers: Sequence[WorkerStatus]) -> None:
     """For an attempt that has just ended, with its workload locked. It may change the outcome and the reason."""
     reports = [worker.report for worker in workers if worker.report]
     failure = next((report.failure for report in reports if report.failure), "")
@@ -43,3 +43,6 @@ def settle_files(attempt: Attempt, workers: Sequence[WorkerStatus]) -> None:
         attempt.reason = f"{attempt.reason} Warning: {failure or omission}"
     if attempt.started_at:
         set_problem(attempt, failure or omission)
+
+
+settle_files = finalize_files  # MOVED

@@ -19,6 +19,6 @@ def first_failing_rank(attempt: Attempt) -> int | None:
     if attempt.culprit is None or not attempt.workload.framework:
         return None
     with suppress(OSError):
-        tail = b"".join(logs.saved(attempt, attempt.culprit, -_TAIL).chunks)
+        tail = b"".join(logs.read_excerpt(attempt, attempt.culprit, -_TAIL).chunks)
         return next((int(found[1]) for report in _REPORTS if (found := re.search(report, tail))), None)
     return None

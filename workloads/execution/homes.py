@@ -10,8 +10,8 @@ from typing import Any
 from django.db import transaction
 
 from tenants.auth.principal import Principal
-from workloads.lifecycle.stopping import audited
-from workloads.lifecycle.transitions import locked, move
+from workloads.lifecycle.stopping import audit_state_change
+from workloads.lifecycle.transitions import lock_workload, transition
 from workloads.models import Attempt, DataSource, TimelineEntry, Workload
 from workloads.signals import Move
 from workloads.specs.states import ACTIVE, State, Trigger
@@ -25,7 +25,7 @@ def borrow_home(attempt: Attempt) -> DataSource | None:
     if not home or not home.home_of:
         return None
     with transaction.atomic():
-        predecessor = locked(home.home_of)  # so that it is neither resumed nor succeeded by another meanwhile
+        predecessor = lock_workload(home.home_of)  # so that it is neither resumed nor succeeded by another meanwhile
         home = DataSource.objects.filter(pk=home.pk, home_of=predecessor).first()
         if home and is_free_for(home, workspace) and home.cluster_id == attempt.cluster_id:
             home.home_heir = workspace
@@ -36,7 +36,7 @@ def borrow_home(attempt: Attempt) -> DataSource | None:
     return None
 
 
-def settle_borrowed_homes(moves: Sequence[Move], **_: Any) -> None:
+def transfer_borrowed_homes(moves: Sequence[Move], **_: Any) -> None:
     """Receives `signals.moved`. A borrower that has run keeps the home, and one that has not gives it back."""
     for workspace, before, trigger, _message in moves:
         if not (workspace.is_workspace and workspace.retry_of_id and before in ACTIVE):
@@ -52,14 +52,17 @@ def settle_borrowed_homes(moves: Sequence[Move], **_: Any) -> None:
 
 def _hand_over(home: DataSource, successor: Workload) -> None:
     assert home.home_of
-    predecessor = locked(home.home_of)
+    predecessor = lock_workload(home.home_of)
     DataSource.objects.filter(pk=home.pk).update(home_of=successor, home_heir=None)
     TimelineEntry.objects.create(
         workload=successor, kind="note", message=f"It has taken over the home folder of {predecessor.key}."
     )
     message = f"Replaced by {successor.key}, which has its home folder."
     if predecessor.state == State.PAUSED:
-        with audited(Principal.system(), predecessor, "cancel"):
-            move(predecessor, Trigger.CANCEL, message)
+        with audit_state_change(Principal.system(), predecessor, "cancel"):
+            transition(predecessor, Trigger.CANCEL, message)
     else:
         TimelineEntry.objects.create(workload=predecessor, kind="note", message=message)
+
+
+settle_borrowed_homes = transfer_borrowed_homes  # MOVED

@@ -10,8 +10,8 @@ from quotas.models.periods import in_utc
 from tenants.auth.principal import Principal
 from turnwell.quantities import format_duration
 from workloads.lifecycle.enqueueing import enqueue_reconcile
-from workloads.lifecycle.stopping import audited, end_early
-from workloads.lifecycle.transitions import locked
+from workloads.lifecycle.stopping import audit_state_change, stop_workload
+from workloads.lifecycle.transitions import lock_workload
 from workloads.models import Activity, Attempt, TimelineEntry
 from workloads.specs.states import Outcome, State, Trigger
 
@@ -42,7 +42,7 @@ def idle_gpus_warning(attempt: Attempt) -> str:
 
 @transaction.atomic
 def _act(activity: Activity, pool: Pool, *, pauses: bool) -> None:
-    workload = locked(activity.attempt.workload)
+    workload = lock_workload(activity.attempt.workload)
     # Its owner may just have chosen to keep it running.
     still_idle = Activity.objects.fresh().filter(pk=activity.pk, idle_since=activity.idle_since)
     if workload.state != State.RUNNING or not still_idle.update(is_warned=True, pause_at=activity.pause_at):
@@ -53,8 +53,8 @@ def _act(activity: Activity, pool: Pool, *, pauses: bool) -> None:
         return
     length = format_duration(pool.idle_gpus_stop_after or 0)
     message = f"Paused: its GPUs were under {pool.idle_gpus_below}% busy for {length}. Resume it to go on."
-    with audited(Principal.system(), workload, "pause", comment=message):
-        end_early(Principal.system(), workload, Trigger.PAUSE, Outcome.PAUSED, message)
+    with audit_state_change(Principal.system(), workload, "pause", comment=message):
+        stop_workload(Principal.system(), workload, Trigger.PAUSE, Outcome.PAUSED, message)
 
 
 def _warning(activity: Activity, pool: Pool) -> str:

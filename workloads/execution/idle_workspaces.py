@@ -11,9 +11,9 @@ from django.utils import timezone
 
 from tenants.auth.principal import Principal
 from turnwell.quantities import format_duration
-from workloads.gateway.tools import jupyter_activity
-from workloads.lifecycle.stopping import audited, end_early
-from workloads.lifecycle.transitions import locked
+from workloads.execution.web_tools import jupyter_activity
+from workloads.lifecycle.stopping import audit_state_change, stop_workload
+from workloads.lifecycle.transitions import lock_workload
 from workloads.models import Attempt, TimelineEntry
 from workloads.specs.states import Outcome, State, Trigger
 
@@ -43,7 +43,7 @@ def stop_if_idle(attempt: Attempt) -> None:
     warned = attempt.idle_stop_at
     attempt.idle_stop_at = (warned or now + warning) if is_idle else None
     with transaction.atomic():
-        workload = locked(attempt.workload)
+        workload = lock_workload(attempt.workload)
         # Somebody may have used it while Jupyter was being asked.
         unused = Attempt.objects.filter(pk=attempt.pk, active_at=known)
         if workload.state != State.RUNNING or not unused.update(active_at=active_at, idle_stop_at=attempt.idle_stop_at):
@@ -52,5 +52,5 @@ def stop_if_idle(attempt: Attempt) -> None:
             TimelineEntry.objects.create(workload=workload, kind="idle", message=idle_warning(attempt))
         elif is_idle and warned and now >= warned:
             message = f"Stopped after {format_duration(timeout.total_seconds())} without use. Resume it to go on."
-            with audited(Principal.system(), workload, "pause", comment=message):
-                end_early(Principal.system(), workload, Trigger.PAUSE, Outcome.PAUSED, message)
+            with audit_state_change(Principal.system(), workload, "pause", comment=message):
+                stop_workload(Principal.system(), workload, Trigger.PAUSE, Outcome.PAUSED, message)

@@ -8,24 +8,24 @@ from typing import Any
 
 from django.db import OperationalError
 
-from core.db.locks import those_free
+from core.db.locks import exclusive_batch
 from core.db.statements import prepared
 from workloads.execution.launch_inputs import LaunchBatchCache
-from workloads.execution.reconciler import AttemptReconciler, lock_of, with_related
-from workloads.lifecycle.dispatch import installation
+from workloads.execution.reconciler import AttemptReconciler, attempt_lock_name, with_related
+from workloads.lifecycle.dispatch import installation_key
 from workloads.lifecycle.enqueueing import enqueue_launches
 from workloads.models import Attempt
 
-LONGEST = 5  # seconds for which a batch keeps its locks and trusts its reading. The rest is sent again
+MAX_BATCH_SECONDS = 5  # seconds for which a batch keeps its locks and trusts its reading. The rest is sent again
 
 logger = logging.getLogger(__name__)
 
 
-def launch_all(attempt_ids: Sequence[int]) -> None:
+def launch_attempts(attempt_ids: Sequence[int]) -> None:
     """What it leaves because somebody else is at it, the sweep brings up again."""
-    until, left = time.monotonic() + LONGEST, list[int]()
-    with those_free([lock_of(each) for each in attempt_ids]) as held:
-        attempts, key = with_related(_unlaunched(list(compress(attempt_ids, held)))), installation()
+    until, left = time.monotonic() + MAX_BATCH_SECONDS, list[int]()
+    with exclusive_batch([attempt_lock_name(each) for each in attempt_ids]) as held:
+        attempts, key = with_related(_unlaunched(list(compress(attempt_ids, held)))), installation_key()
         for _, group in groupby(attempts, key=lambda attempt: attempt.cluster_id):
             stock = LaunchBatchCache(alike := list(group))
             for attempt in alike:

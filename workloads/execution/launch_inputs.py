@@ -30,8 +30,9 @@ from workloads.backends.protocol import Denied, Rejected
 from workloads.execution.data_sources import reconcile_data_source
 from workloads.execution.homes import borrow_home
 from workloads.execution.no_proxy import with_direct_calls
-from workloads.gateway.tools import tool_token
-from workloads.lifecycle.tracking import launch_overrides_for, mlflow_variables, token_of
+from workloads.execution.web_tools import tool_token
+from workloads.lifecycle.attempt_tokens import attempt_token
+from workloads.lifecycle.launch_overrides import launch_overrides_for
 from workloads.models import Attempt, Credential, DataSource, TimelineEntry, Workload
 from workloads.models.workloads import NO_HOME
 from workloads.scheduling.node_constraints import reaches
@@ -78,7 +79,7 @@ def _with_storage(plan: Plan, attempt: Attempt) -> Plan:
     workload = attempt.workload
     storage = Storage(
         url=settings.CALLBACK_URL,
-        token=token_of(attempt.key),
+        token=attempt_token(attempt.key),
         attempt=attempt.number,
         outputs=None if workload.outputs is None else tuple(workload.outputs),
         max_file_size=settings.MAX_UPLOAD_SIZE,
@@ -232,3 +233,14 @@ def _registry_logins(credentials: list[Credential], images: list[str]) -> dict[s
         if login := next(fitting, None):
             logins["https://index.docker.io/v1/" if server == DOCKER_HUB else server] = login.reveal()
     return logins
+
+
+def mlflow_variables(attempt: Attempt, own: set[str]) -> tuple[dict[str, str], dict[str, str]]:
+    if "MLFLOW_TRACKING_URI" in own:
+        return {}, {}
+    plain = {
+        "MLFLOW_TRACKING_URI": settings.CALLBACK_URL or settings.PUBLIC_URL,
+        "MLFLOW_RUN_ID": attempt.workload.key,
+        "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "9",
+    }
+    return plain, {"MLFLOW_TRACKING_TOKEN": attempt_token(attempt.key)}

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from turnwell.quantities import format_duration
 from workloads.lifecycle.enqueueing import enqueue_reconcile
-from workloads.lifecycle.transitions import locked, move
+from workloads.lifecycle.transitions import lock_workload, transition
 from workloads.models import Attempt
 from workloads.specs.states import Outcome, Trigger
 
@@ -25,9 +25,9 @@ def stop_if_silent(attempt: Attempt) -> None:
         who = "No worker has written anything" if len(attempt.nodes) > 1 else "It has written nothing"
         reason = f"{who} for {format_duration(timeout)}, so it counts as hung."
         with transaction.atomic():
-            workload = locked(attempt.workload)
+            workload = lock_workload(attempt.workload)
             attempt.refresh_from_db(fields=["outcome"])
             if not attempt.outcome:
                 attempt.decide(Outcome.HUNG, reason)
-                move(workload, Trigger.STOP, reason)
+                transition(workload, Trigger.STOP, reason)
                 enqueue_reconcile(attempt.pk)

@@ -16,7 +16,7 @@ from django.utils import timezone
 
 from core.db.locks import exclusive
 from core.db.statements import prefetch_shared, prepared
-from core.log_context import about
+from core.log_context import log_fields
 from quotas.models.windows import windows_bearing_on
 from quotas.scheduler.work import NEW_NODE
 from quotas.services.enqueueing import enqueue_scheduling
@@ -25,7 +25,7 @@ from workloads import logs
 from workloads.accounting.spending import forget_spending_without
 from workloads.backends.protocol import BackendError, Denied, FailureReason, Observation, Phase, Rejected, WorkerStatus
 from workloads.execution.activity import mean_activity
-from workloads.execution.agent_reports import is_only_storing, settle_files, watch_agents
+from workloads.execution.agent_reports import finalize_files, is_only_storing, watch_agents
 from workloads.execution.bad_nodes import review_nodes
 from workloads.execution.failed_ranks import first_failing_rank
 from workloads.execution.git_commits import has_new_commits, pin_commits
@@ -34,9 +34,9 @@ from workloads.execution.idle_workspaces import idle_warning, stop_if_idle
 from workloads.execution.launch_inputs import LaunchBatchCache, launch_inputs_for
 from workloads.execution.no_output_timeout import stop_if_silent
 from workloads.execution.outcomes import classify_outcome, is_troubled, statuses, success
-from workloads.execution.transitions_after_attempt import next_move
-from workloads.lifecycle.dispatch import backend_of, installation, plan_of
-from workloads.lifecycle.transitions import can_move, explain, locked, move
+from workloads.execution.transitions_after_attempt import next_transition
+from workloads.lifecycle.dispatch import backend_of, installation_key, plan_of
+from workloads.lifecycle.transitions import can_transition, lock_workload, set_reason, transition
 from workloads.models import Attempt, TimelineEntry
 from workloads.scheduling.cycle import status_message
 from workloads.scheduling.drains import drain_notice, first_drain, stop_time
@@ -47,19 +47,19 @@ SOON = timedelta(seconds=3)
 SLOW_POLL = timedelta(seconds=60)
 QUIET_FOR = timedelta(minutes=5)  # after its launch, unless the watcher has word of it before
 STOP_MARGIN = timedelta(seconds=30)  # past the grace period and the time for uploads. Then what is left is deleted
-LOG_PATIENCE = timedelta(minutes=10)  # how long a Job is kept for a log that cannot be read
+LOG_TIMEOUT = timedelta(minutes=10)  # how long a Job is kept for a log that cannot be read
 
 
-def lock_of(attempt_id: int) -> str:
+def attempt_lock_name(attempt_id: int) -> str:
     return f"attempt:{attempt_id}"
 
 
 def reconcile_attempt(attempt_id: int) -> bool:
     """Returns False, at once, if another step of the attempt is under way."""
-    with exclusive(lock_of(attempt_id), wait=False) as held:
+    with exclusive(attempt_lock_name(attempt_id), wait=False) as held:
         if held:
             for attempt in with_related(_attempts([attempt_id])):
-                AttemptReconciler(attempt, installation()).step()
+                AttemptReconciler(attempt, installation_key()).step()
         return held
 
 
@@ -116,7 +116,7 @@ class AttemptReconciler:
             self.wait_for_cluster(attempt.cluster.trouble)
             return
         try:
-            with about(workload=attempt.workload.key, attempt=attempt.number):
+            with log_fields(workload=attempt.workload.key, attempt=attempt.number):
                 if attempt.ended_at:
                     self.tidy()
                 elif attempt.launched_at or attempt.outcome:
@@ -191,7 +191,7 @@ class AttemptReconciler:
         for index, worker in seen.workers.items():
             if worker.phase is not Phase.PENDING and self.attempt.nodes[index] not in self.down:
                 with suppress(BackendError):
-                    copied += logs.collect(self.attempt, index, seconds=10)
+                    copied += logs.copy_new_output(self.attempt, index, seconds=10)
         return copied == len(self.attempt.nodes)
 
     def begin(self, seen: Observation) -> Observation:
@@ -232,8 +232,8 @@ class AttemptReconciler:
                 # The node's clock is not ours, and Kubernetes rounds its times down to seconds.
                 began = max(worker.started_at or now for worker in workers)
                 attempt.started_at = min(now, max(began, attempt.admitted_at))
-                if can_move(workload, Trigger.START):
-                    move(workload, Trigger.START, status_message(attempt, running=True))
+                if can_transition(workload, Trigger.START):
+                    transition(workload, Trigger.START, status_message(attempt, running=True))
                 if workload.storage_problem and not attempt.agents.exclude(problem="").exists():
                     workload.storage_problem = ""  # that was the last attempt's, and stays on the timeline
                     workload.save(update_fields=["storage_problem"])
@@ -258,12 +258,12 @@ class AttemptReconciler:
                 attempt.decide(verdict.outcome, verdict.reason, verdict.exit_code)
                 attempt.culprit = verdict.culprit
                 if attempt.launched_at and any(worker.phase is not Phase.ENDED for worker in workers):
-                    move(workload, Trigger.STOP, verdict.reason)
+                    transition(workload, Trigger.STOP, verdict.reason)
             elif verdict:
-                explain(workload, verdict.reason)
+                set_reason(workload, verdict.reason)
             else:
                 notice = drain_notice(drain) if drain and attempt.started_at else ""
-                explain(workload, f"{self.usual_reason(workers)} {notice}".strip(), on_timeline=False)
+                set_reason(workload, f"{self.usual_reason(workers)} {notice}".strip(), on_timeline=False)
                 if notice:
                     TimelineEntry.objects.get_or_create(workload=workload, kind="maintenance", message=notice)
 
@@ -309,7 +309,7 @@ class AttemptReconciler:
                 attempt.reason += f" The first rank to fail was rank {rank}."
             if attempt.charges_gpus:
                 attempt.gpu_seconds = attempt.charge * (attempt.ended_at - attempt.admitted_at).total_seconds()
-            settle_files(attempt, workers)
+            finalize_files(attempt, workers)
             attempt.blamed_node, attempt.busy = node_to_blame(attempt), mean_activity(attempt)
             facts = "ended_at", "gpu_seconds", "abandoned_nodes", "blamed_node", "check_at", "exit_code", "reason"
             attempt.save(update_fields=[*facts, "busy", "outcome", "fell_back"])
@@ -318,7 +318,7 @@ class AttemptReconciler:
             attempt.workload.ran_for += attempt.running_time.total_seconds()
             attempt.workload.preemptions += attempt.outcome == Outcome.PREEMPTED
             attempt.workload.save(update_fields=["ran_for", "preemptions"])
-            move(attempt.workload, *next_move(attempt.workload, attempt))
+            transition(attempt.workload, *next_transition(attempt.workload, attempt))
             enqueue_scheduling([attempt.pool_id])
         review_nodes(attempt)
 
@@ -326,7 +326,7 @@ class AttemptReconciler:
         """Removes what an ended attempt has left in the backend."""
         attempt, now = self.attempt, timezone.now()
         age = now - (attempt.ended_at or now)
-        hopeless = age > LOG_PATIENCE or attempt.workload.deleted_at
+        hopeless = age > LOG_TIMEOUT or attempt.workload.deleted_at
         if self.save_logs(give_up_on=set(attempt.nodes if hopeless else attempt.abandoned_nodes)):
             seen = self.observe()
             if seen.is_empty:
@@ -343,7 +343,9 @@ class AttemptReconciler:
         attempt = self.attempt
         try:
             for index, node in enumerate(attempt.nodes):
-                logs.finish(attempt, index, readable=attempt.launched_at is not None and node not in give_up_on)
+                logs.copy_remaining_output(
+                    attempt, index, readable=attempt.launched_at is not None and node not in give_up_on
+                )
         except (BackendError, OSError):
             return False
         return True
@@ -351,7 +353,7 @@ class AttemptReconciler:
     def wait_for_cluster(self, trouble: str) -> None:
         if not self.attempt.ended_at:
             with self.locked():
-                explain(self.attempt.workload, f"{trouble} This carries on when it answers again.")
+                set_reason(self.attempt.workload, f"{trouble} This carries on when it answers again.")
         self.update(check_at=timezone.now() + 2 * SOON)
 
     def update(self, **values: object) -> None:
@@ -361,6 +363,6 @@ class AttemptReconciler:
     def locked(self) -> Iterator[None]:
         """Somebody may have cancelled or changed the workload while the backend was being called."""
         with transaction.atomic():
-            self.attempt.workload = locked(self.attempt.workload)
+            self.attempt.workload = lock_workload(self.attempt.workload)
             self.attempt.refresh_from_db(fields=["outcome", "reason", "exit_code", "decided_at", "is_lent"])
             yield

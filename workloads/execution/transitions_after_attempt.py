@@ -8,7 +8,7 @@ MAX_INTERRUPTIONS = 20
 HANGS_ALLOWED = 3  # or as many as its restarts, which they do not spend
 
 
-def next_move(workload: Workload, attempt: Attempt) -> tuple[Trigger, str]:
+def next_transition(workload: Workload, attempt: Attempt) -> tuple[Trigger, str]:
     if attempt.outcome == Outcome.SUCCEEDED:
         return Trigger.SUCCEED, attempt.reason
     if workload.is_ending_for_good:
@@ -38,3 +38,6 @@ def _by_outcome(workload: Workload, attempt: Attempt) -> tuple[Trigger, str]:
             return Trigger.REQUEUE, requeued
         return Trigger.FAIL, f"{attempt.reason} After {MAX_INTERRUPTIONS} such interruptions it is not tried again."
     return Trigger.FAIL, attempt.reason
+
+
+next_move = next_transition  # MOVED

@@ -21,7 +21,7 @@ def origin_of(key: str) -> str:
     return f"{portal.scheme}://{key}.{settings.WORKSPACE_DOMAIN}{f':{portal.port}' if portal.port else ''}"
 
 
-def key_in(host: str) -> str | None:
+def workspace_key_in(host: str) -> str | None:
     """The workspace that a Host header names."""
     name = host.lower().partition(":")[0]
     key, _, domain = name.partition(".")
@@ -54,3 +54,6 @@ def is_portals(cookie_pair: bytes) -> bool:
     """Whether it is the portal's or this gateway's, and so no tool's to read or to set."""
     name = cookie_pair.partition(b"=")[0].strip().decode("latin-1")
     return name.lower().removeprefix("__host-").startswith("turnwell")
+
+
+key_in = workspace_key_in  # MOVED

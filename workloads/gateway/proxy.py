@@ -10,12 +10,12 @@ from websockets import exceptions
 from websockets.asyncio.client import ClientConnection, connect
 
 from turnwell.errors import Conflict, Refusal
+from workloads.execution.web_tools import Headers, ToolClient, tool_token
 from workloads.gateway import hosts
 from workloads.gateway.access_watch import Receive, Scope, Send, first_of, note_use
 from workloads.gateway.tickets import Target
-from workloads.gateway.tools import Headers, Tools, tool_token
 
-MAX_MESSAGE = 64 * 2**20  # a notebook's one output can be large
+MAX_MESSAGE_BYTES = 64 * 2**20  # a notebook's one output can be large
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"proxy-authorization", b"te", b"trailer", b"upgrade", b"expect"}
 _OURS_TO_SAY = {b"cookie", b"host", b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto"}
 # The first two would reach every host under the same domain, the portal among them.
@@ -23,8 +23,8 @@ _NOT_THE_TOOLS_TO_SAY = {b"clear-site-data", b"strict-transport-security", b"tra
 
 
 @cache
-def _tools(loop: asyncio.AbstractEventLoop) -> Tools:
-    return Tools()
+def _tools(loop: asyncio.AbstractEventLoop) -> ToolClient:
+    return ToolClient()
 
 
 class Proxy:
@@ -62,7 +62,9 @@ class Proxy:
 
         async def exchange() -> None:
             tools = _tools(asyncio.get_running_loop())
-            response = await tools.ask(target, self.scope["method"], self.path, self._request_headers(target), body())
+            response = await tools.request(
+                target, self.scope["method"], self.path, self._request_headers(target), body()
+            )
             try:
                 self.has_answered = True
                 headers = self._response_headers(target, response.headers)
@@ -87,7 +89,7 @@ class Proxy:
                 subprotocols=self.scope["subprotocols"] or None,
                 user_agent_header=None,
                 compression=None,
-                max_size=MAX_MESSAGE,
+                max_size=MAX_MESSAGE_BYTES,
                 max_queue=4,
                 open_timeout=120,  # Jupyter first waits for the kernel
                 ping_interval=None,
@@ -153,3 +155,6 @@ class Proxy:
 def _sayable(code: int | None) -> int:
     """Some codes only tell of a close, and may not be sent."""
     return code if code and (1000 <= code <= 1003 or 1007 <= code <= 1013 or 3000 <= code < 5000) else 1001
+
+
+MAX_MESSAGE = MAX_MESSAGE_BYTES  # MOVED

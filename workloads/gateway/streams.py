@@ -33,7 +33,7 @@ class Resize(Spec):
     rows: Annotated[int, whole(0, 65535)]
 
 
-class Stream:
+class ChannelSocket:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope, self.receive, self.send = scope, receive, send
         self.result: dict[str, Any] = {}
@@ -130,3 +130,6 @@ def _parsed(entry: type[E], data: bytes) -> E:
         kind, most = entry.__name__.upper(), MAX_JSON_MESSAGE // 2**20
         raise Invalid.at("", f"Expected a {kind} message, which holds JSON of up to {most} MiB.") from None
     return entry.parse(message)
+
+
+Stream = ChannelSocket  # MOVED

@@ -15,9 +15,7 @@ from tenants.models import Account, Token
 from tenants.services.access import require_allowed
 from tenants.services.tokens import require_in_force
 from turnwell.errors import Conflict, Unauthenticated
-from workloads.backends.plans import Plan
-from workloads.backends.protocol import Backend
-from workloads.lifecycle.dispatch import backend_of, plan_of
+from workloads.execution.web_tools import Target
 from workloads.models import Attempt, Workload
 from workloads.selectors.sharing import require_entry
 
@@ -56,17 +54,6 @@ class AccessTicket:
         except (Undecryptable, ValueError, TypeError):
             pass
         raise Unauthenticated("This ticket is wrong, or has run out.")
-
-
-@dataclass(frozen=True)
-class Target:
-    attempt: Attempt
-    backend: Backend
-    plan: Plan
-
-    @classmethod
-    def of(cls, attempt: Attempt) -> "Target":
-        return cls(attempt, backend_of(attempt.cluster), plan_of(attempt))
 
 
 def running_attempt(workload: Workload) -> Attempt:

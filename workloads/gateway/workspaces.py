@@ -8,16 +8,16 @@ from django.utils.encoding import iri_to_uri
 
 from tenants.auth.sessions import local
 from turnwell.errors import Forbidden, Refusal, Unauthenticated, Unavailable
+from workloads.execution.web_tools import TOOL_ERRORS, Headers
 from workloads.gateway import hosts
 from workloads.gateway.access_watch import AccessWatch, Receive, Scope, Send, first_of
 from workloads.gateway.proxy import Proxy
 from workloads.gateway.tickets import COOKIE, ENTRY, AccessTicket
-from workloads.gateway.tools import FAILURES, Headers
 
 _NONCE_SECONDS = 1800  # long enough to sign in
 
 
-class Visit:
+class WorkspaceRequest:
     def __init__(self, key: str, scope: Scope, receive: Receive, send: Send) -> None:
         self.key, self.scope, self.receive, self.send = key, scope, receive, send
         self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
@@ -45,7 +45,7 @@ class Visit:
             await first_of(proxy.carry(await guard.admit()), guard.watch())
         except Refusal as refusal:
             await (proxy.cut_off() if proxy.has_answered else self.refuse(refusal))
-        except FAILURES:
+        except TOOL_ERRORS:
             waiting = "The workspace's tool does not answer on its port. It may still be starting; its log says more."
             await (proxy.cut_off() if proxy.has_answered else self.reply(502, waiting, [(b"refresh", b"3")]))
 
@@ -92,3 +92,6 @@ class Visit:
             }
         )
         await self.send({"type": f"{kind}.body", "body": text.encode()})
+
+
+Visit = WorkspaceRequest  # MOVED

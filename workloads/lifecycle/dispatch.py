@@ -1,16 +1,18 @@
-"""Which backend runs an attempt, and what it is told."""
+"""Chooses the backend that runs an attempt, and builds the `Plan` that tells the backend what to run.
+
+Several functions take the installation's `key`. A caller that has it at hand passes it, which saves a query.
+"""
 
 import re
 import threading
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from django.conf import settings
 from django.core.files.storage import default_storage
+from django.db import connection
 
 from core.db.connections import release_connection
-from core.db.statements import prepared
 from quotas.models import Cluster
 from quotas.models.windows import windows_bearing_on
 from quotas.specs.organisation import FabricSpec
@@ -22,83 +24,73 @@ from workloads.backends.plans import Code, Plan, Program
 from workloads.backends.protocol import Backend
 from workloads.models import Attempt
 
-NETWORK, POD_SECURITY = "network", "pod-security"  # the policies that a bound namespace can be given
+# The policies that the portal can apply to a project's bound namespace.
+NETWORK_POLICY = "network"
+POD_SECURITY_POLICY = "pod-security"
 
-_making = threading.Lock()
+_local_backend_lock = threading.Lock()  # `cache` alone would let two threads each make a backend
 
 
 def backend_of(cluster: Cluster, key: str = "") -> Backend:
-    """Here and below, `key` is the installation's, from a caller that has it at hand."""
     return local_backend() if settings.LOCAL_BACKEND else kubernetes_backend(cluster, key)
 
 
 def kubernetes_backend(cluster: Cluster, key: str = "") -> KubernetesBackend:
-    return _kubernetes(settings.KUBECONFIG, cluster.context, key or installation())
+    return _cached_kubernetes_backend(settings.KUBECONFIG, cluster.context, key or installation_key())
 
 
 def local_backend() -> LocalBackend:
-    with _making:
-        return _local(str(settings.DATA_DIR))
+    with _local_backend_lock:
+        return _cached_local_backend(str(settings.DATA_DIR))
 
 
-def installation() -> str:
-    return _installation_keys()[0]
+def installation_key() -> str:
+    """Tells this portal's Jobs and namespaces from another portal's. This is SQL because every launch reads it."""
+    with connection.cursor() as cursor:
+        cursor.execute(f'SELECT "key" FROM {Installation._meta.db_table}')
+        return str(cursor.fetchone()[0])
 
 
-@prepared
-def _installation_keys() -> Any:
-    return Installation.objects.values_list("key", flat=True)
+def namespace_of(project: Scope, key: str) -> str:
+    """The project's bound namespace, or else one that the portal manages.
 
-
-def namespace_of(project: Scope, installation: str) -> str:
-    # It keeps the name that the project was made with.
-    # The id tells apart a_b and a-b, and names that differ only past the cut.
+    A managed namespace has the project's original name, so that it survives a rename. The project's id tells apart
+    a_b and a-b, and names that differ only past the cut.
+    """
     name = re.sub("[^a-z0-9]+", "-", project.original_name.lower())[:36]
-    return project.namespace or f"tw-{installation}-{name}-{project.pk}"
+    return project.namespace or f"tw-{key}-{name}-{project.pk}"
 
 
-def is_own(namespace: str, key: str = "") -> bool:
-    """By its name, since a project that has let go of a bound one may still have work there."""
-    return namespace.startswith(f"tw-{key or installation()}-")
+def is_managed_namespace(namespace: str, key: str = "") -> bool:
+    """Judges by the name, since a project may still have work in a namespace to which it was bound earlier."""
+    return namespace.startswith(f"tw-{key or installation_key()}-")
 
 
 def plan_of(attempt: Attempt, key: str = "") -> Plan:
-    """Without the supplies, which only a launch needs."""
-    workload, pool, code = attempt.workload, attempt.pool, attempt.workload.code
-    own = {"TURNWELL_WORKLOAD": workload.key, "TURNWELL_ATTEMPT": attempt.number, "TURNWELL_WORKERS": workload.workers}
-
-    def env(asked: dict[str, str]) -> dict[str, str]:
-        # Python holds output back when it is not a terminal, and then a log is not live.
-        return {"PYTHONUNBUFFERED": "1", **asked, **{name: str(value) for name, value in own.items()}}
-
-    launcher, windows = None, windows_bearing_on(pool) if attempt.adds_nodes else ()
-    if (asked := workload.launcher) and (size := attempt.size.launcher):
-        launcher = Program(
-            resources=size,
-            image=asked["image"],
-            command=tuple(asked["command"]),
-            script=asked.get("script", ""),
-            args=tuple(asked["args"]),
-            env=env(workload.env | asked["env"]),
-        )
+    """The plan lacks the mounts and secrets, which only a launch needs. `launch_inputs_for` adds those."""
+    workload = attempt.workload
+    project = workload.project
+    code = workload.code
+    pool = attempt.pool
+    windows = windows_bearing_on(pool) if attempt.adds_nodes else ()
     return Plan(
         key=attempt.key,
         workload=workload.key,
         namespace=attempt.namespace,
-        owns_namespace=is_own(attempt.namespace, key),
-        is_guarded=attempt.namespace == workload.project.namespace and NETWORK in workload.project.namespace_policies,
+        owns_namespace=is_managed_namespace(attempt.namespace, key),
+        is_guarded=attempt.namespace == project.namespace and NETWORK_POLICY in project.namespace_policies,
         nodes=tuple(attempt.nodes),
         resources=attempt.resources,
         image=workload.image,
         command=tuple(workload.command),
         script=workload.script,
         args=tuple(workload.args),
-        env=env(workload.env),
+        env=_variables(attempt, workload.env),
         working_dir=workload.working_dir,
         code=Code(code.size, lambda: default_storage.open(code.file)) if code else None,
         framework=workload.framework,
         processes=workload.processes or workload.gpus or 1,
-        launcher=launcher,
+        launcher=_launcher_program(attempt),
         gang_timeout=pool.gang_timeout,
         fabric=FabricSpec.parse(pool.fabric),
         is_workspace=workload.is_workspace,
@@ -117,11 +109,41 @@ def plan_of(attempt: Attempt, key: str = "") -> Plan:
     )
 
 
-@cache
-def _kubernetes(kubeconfig: str, context: str, installation: str) -> KubernetesBackend:
-    return KubernetesBackend(Api(kubeconfig, context, release_connection), installation)
+def _launcher_program(attempt: Attempt) -> Program | None:
+    launcher = attempt.workload.launcher
+    if not launcher or not attempt.size.launcher:
+        return None
+    return Program(
+        resources=attempt.size.launcher,
+        image=launcher["image"],
+        command=tuple(launcher["command"]),
+        script=launcher.get("script", ""),
+        args=tuple(launcher["args"]),
+        env=_variables(attempt, attempt.workload.env | launcher["env"]),
+    )
+
+
+def _variables(attempt: Attempt, requested: dict[str, str]) -> dict[str, str]:
+    return {
+        "PYTHONUNBUFFERED": "1",  # Python buffers output that does not go to a terminal, so the log would lag.
+        **requested,
+        "TURNWELL_WORKLOAD": attempt.workload.key,
+        "TURNWELL_ATTEMPT": str(attempt.number),
+        "TURNWELL_WORKERS": str(attempt.workload.workers),
+    }
 
 
 @cache
-def _local(data_dir: str) -> LocalBackend:
+def _cached_kubernetes_backend(kubeconfig: str, context: str, key: str) -> KubernetesBackend:
+    return KubernetesBackend(Api(kubeconfig, context, release_connection), key)
+
+
+@cache
+def _cached_local_backend(data_dir: str) -> LocalBackend:
     return LocalBackend(Path(data_dir) / "running", settings.LOCAL_GPUS, Path(data_dir) / "volumes")
+
+
+installation = installation_key  # MOVED
+is_own = is_managed_namespace  # MOVED
+NETWORK = NETWORK_POLICY  # MOVED
+POD_SECURITY = POD_SECURITY_POLICY  # MOVED

@@ -1,127 +1,157 @@
-"""The only code that changes a workload's state. It keeps the queue and the timeline in step."""
+"""The only code that changes a workload's state. It keeps the queue and the timeline in step with the state."""
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
 
 from django.db import connection
 from django.utils import timezone
 
-from core.db.statements import insert_all, prepared, update_all
 from quotas.services.enqueueing import enqueue_scheduling
 from turnwell.errors import Conflict
 from workloads import signals
-from workloads.lifecycle import tracking
+from workloads.lifecycle.tracking import changed
 from workloads.models import QueueEntry, TimelineEntry, Workload
 from workloads.specs.states import FINAL, NEW, TRANSITIONS, State, Trigger
 
-_AWAITING_A_PASS = "Waiting for the scheduler."
-_REQUEST_BEFORE = {Trigger.END_PAUSED: Trigger.PAUSE, Trigger.END_CANCELLED: Trigger.CANCEL}
+_JUST_QUEUED = "Waiting for the scheduler."
+_REQUESTING_TRIGGERS = {Trigger.END_PAUSED: Trigger.PAUSE, Trigger.END_CANCELLED: Trigger.CANCEL}
 
 
-def locked(workload: Workload) -> Workload:
-    """Locks the row until the transaction ends, and reads it again."""
-    [row] = _locked(workload.pk)
-    return row
+def lock_workload(workload: Workload) -> Workload:
+    """Locks the row until the transaction ends, and returns a fresh copy of it."""
+    return Workload.objects.select_for_update(of=["self"]).select_related("project").get(pk=workload.pk)
 
 
-@prepared
-def _locked(key: int) -> Any:
-    return Workload.objects.select_for_update(of=["self"]).select_related("project").filter(pk=key)
-
-
-def can_move(workload: Workload, trigger: Trigger) -> bool:
+def can_transition(workload: Workload, trigger: Trigger) -> bool:
     return trigger in TRANSITIONS.get(workload.state, {})
 
 
-def require_move(workload: Workload, trigger: Trigger) -> None:
-    if not can_move(workload, trigger):
+def require_transition(workload: Workload, trigger: Trigger) -> None:
+    if not can_transition(workload, trigger):
         raise Conflict(f"Workload {workload.key} cannot be {trigger}: its state is {workload.state}.")
 
 
-def move(workload: Workload, trigger: Trigger, message: str, actor: str = "") -> None:
-    move_all([(workload, trigger, message)], actor)
+def transition(workload: Workload, trigger: Trigger, message: str, actor: str = "") -> None:
+    transition_all([(workload, trigger, message)], actor)
 
 
-def move_all(moves: Sequence[tuple[Workload, Trigger, str]], actor: str = "", *, preempting: bool = False) -> None:
-    """The workloads must be new, or locked. A message goes on the timeline and becomes the reason."""
+def transition_all(
+    transitions: Sequence[tuple[Workload, Trigger, str]], actor: str = "", *, preempting: bool = False
+) -> None:
+    """Applies a trigger to each workload, which must be unsaved or locked.
+
+    The message goes on the workload's timeline, and becomes its reason.
+    """
     assert connection.in_atomic_block, "a transaction must be open"
     now = timezone.now()
-    new = [workload for workload, _, _ in moves if workload.state == NEW]
-    saved = [workload for workload, _, _ in moves if workload.state != NEW]
-    leaving = [workload.pk for workload in saved if workload.state == State.QUEUED]
-    told = [signals.Move(workload, workload.state, trigger, message) for workload, trigger, message in moves]
-    for workload, trigger, message in moves:
-        require_move(workload, trigger)
+    moves = [signals.Move(workload, workload.state, trigger, message) for workload, trigger, message in transitions]
+    for workload, trigger, message in transitions:
+        require_transition(workload, trigger)
         workload.state = TRANSITIONS[workload.state][trigger]
-        workload.reason = _AWAITING_A_PASS if workload.state == State.QUEUED else message
-        workload.ended_at = now if workload.state in FINAL else None
-        workload.pending_change = None if workload.state in FINAL else workload.pending_change
-    insert_all(new)
-    update_all(saved, ["state", "reason", "ended_at", "pool_id"])
-    if ended := [workload.pk for workload in saved if workload.state in FINAL]:
-        Workload.objects.filter(pk__in=ended, pending_change__isnull=False).update(pending_change=None)
-    insert_all(
-        [
-            TimelineEntry(
-                workload=workload, at=now, kind=trigger, message=_for_timeline(workload, trigger, said), actor=actor
-            )
-            for workload, trigger, said in moves
-        ]
-    )
+        workload.reason = _JUST_QUEUED if workload.state == State.QUEUED else message
+        if workload.state in FINAL:
+            workload.ended_at = now
+            workload.pending_change = None
 
-    if leaving:
-        # What was kept for it, and its part of the shares, go to others now.
-        admitted = {workload.pk: workload.pool_id for workload, trigger, _ in moves if trigger is Trigger.ADMIT}
-        enqueue_scheduling(pool_id for key, pool_id in _open_entries(leaving) if admitted.get(key) != pool_id)
-        QueueEntry.objects.filter(workload__in=leaving).delete()
-    _enqueue([workload for workload, _, _ in moves if workload.state == State.QUEUED], now)
-    tracking.changed.send(Workload, workloads=saved)
-    signals.moved.send(Workload, moves=told, actor=actor, preempting=preempting)
+    existing = [move.workload for move in moves if move.before != NEW]
+    Workload.objects.bulk_create([move.workload for move in moves if move.before == NEW])
+    _save_states(existing, now)
+    TimelineEntry.objects.bulk_create([_timeline_entry(move, now, actor) for move in moves])
+    _delete_queue_entries([move for move in moves if move.before == State.QUEUED])
+    _create_queue_entries([move.workload for move in moves if move.workload.state == State.QUEUED], now)
+    changed.send(Workload, workloads=existing)
+    signals.moved.send(Workload, moves=moves, actor=actor, preempting=preempting)
 
 
-def queue_again(workload: Workload) -> None:
-    """For a locked, queued workload whose pools have changed. It keeps its time in the queue."""
+def rebuild_queue_entries(workload: Workload) -> None:
+    """For a locked, queued workload whose pools have changed. It keeps the time that it has waited."""
     entries = QueueEntry.objects.filter(workload=workload)
     since = min(entries.values_list("since", flat=True), default=timezone.now())
     entries.delete()
-    _enqueue([workload], since)
+    _create_queue_entries([workload], since)
 
 
-def _enqueue(workloads: Sequence[Workload], since: datetime) -> None:
+def set_reason(workload: Workload, reason: str, *, on_timeline: bool = True) -> None:
+    """Gives a locked workload a new reason for the state that it is in."""
+    if workload.reason == reason:
+        return
+    workload.reason = reason
+    workload.save(update_fields=["reason"])
+    if on_timeline:
+        add_timeline_note(workload, reason)
+
+
+def add_timeline_note(workload: Workload, message: str) -> None:
+    TimelineEntry.objects.create(workload=workload, kind="note", message=message)
+
+
+def _save_states(workloads: Sequence[Workload], now: datetime) -> None:
+    """This is SQL because every admission runs it, and `bulk_update` builds an expression for each row and column."""
+    if not workloads:
+        return
+    with connection.cursor() as cursor:
+        cursor.executemany(
+            f"UPDATE {Workload._meta.db_table} SET state = %s, reason = %s, pool_id = %s WHERE id = %s",
+            [(str(workload.state), workload.reason, workload.pool_id, workload.pk) for workload in workloads],
+        )
+    ended = [workload.pk for workload in workloads if workload.state in FINAL]
+    if ended:
+        Workload.objects.filter(pk__in=ended).update(ended_at=now, pending_change=None)
+
+
+def _timeline_entry(move: signals.Move, now: datetime, actor: str) -> TimelineEntry:
+    """The end of a pause or a cancellation does not repeat the message that the timeline got when it was requested."""
+    workload = move.workload
+    message = move.message
+    request = _REQUESTING_TRIGGERS.get(move.trigger)
+    if request and workload.events.filter(kind=request, message=message).exists():
+        message = f"It has stopped, and is {workload.state}."
+    return TimelineEntry(workload_id=workload.pk, at=now, kind=move.trigger, message=message, actor=actor)
+
+
+def _create_queue_entries(workloads: Sequence[Workload], since: datetime) -> None:
+    """A workload gets an entry in each of its pools. Only the entry in its first choice is open at the start."""
     entries = [
         QueueEntry(
-            workload=workload,
+            workload_id=workload.pk,
             pool_id=pool_id,
             position=position,
-            is_open=not position,
-            leads=not position,
+            is_open=position == 0,
+            leads=position == 0,
             since=since,
         )
         for workload in workloads
         for position, pool_id in enumerate(workload.pool_ids)
     ]
-    insert_all(entries)
+    QueueEntry.objects.bulk_create(entries)
     enqueue_scheduling(entry.pool_id for entry in entries if entry.is_open)
 
 
-def _for_timeline(workload: Workload, trigger: Trigger, message: str) -> str:
-    """The timeline already says who asked for a pause or a cancellation, from the time when they did."""
-    request = _REQUEST_BEFORE.get(trigger)
-    if request and TimelineEntry.objects.filter(workload=workload, kind=request, message=message).exists():
-        return f"It has stopped, and is {workload.state}."
-    return message
+def _delete_queue_entries(moves: Sequence[signals.Move]) -> None:
+    """Each pool in which a workload waited is scheduled again, since its hold and its share go to other work.
+
+    The pool that has admitted the workload is left out, because its cycle has already counted that.
+    """
+    if not moves:
+        return
+    placeholders = ", ".join(["%s"] * len(moves))
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"DELETE FROM {QueueEntry._meta.db_table} WHERE workload_id IN ({placeholders}) "
+            "RETURNING workload_id, pool_id, is_open",
+            [move.workload.pk for move in moves],
+        )
+        deleted = cursor.fetchall()
+    admitted_to = {move.workload.pk: move.workload.pool_id for move in moves if move.trigger is Trigger.ADMIT}
+    enqueue_scheduling(
+        pool_id for workload_id, pool_id, is_open in deleted if is_open and pool_id != admitted_to.get(workload_id)
+    )
 
 
-@prepared
-def _open_entries(workloads: list[int]) -> Any:
-    return QueueEntry.objects.filter(workload__in=workloads, is_open=True).values_list("workload", "pool")
-
-
-def explain(workload: Workload, reason: str, *, on_timeline: bool = True) -> None:
-    """Gives a locked workload a new reason for the state that it is in."""
-    if workload.reason != reason:
-        workload.reason = reason
-        workload.save(update_fields=["reason"])
-        if on_timeline:
-            TimelineEntry.objects.create(workload=workload, kind="note", message=reason)
+locked = lock_workload  # MOVED
+move = transition  # MOVED
+move_all = transition_all  # MOVED
+can_move = can_transition  # MOVED
+require_move = require_transition  # MOVED
+explain = set_reason  # MOVED
+queue_again = rebuild_queue_entries  # MOVED

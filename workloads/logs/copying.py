@@ -31,7 +31,7 @@ class _Poll(Enum):
     LEFT_TO_FOLLOWER_WITH_NEWS = auto()  # likewise, and the worker has written since the rotation
 
 
-def collect(attempt: Attempt, worker: int, *, seconds: float) -> bool:
+def copy_new_output(attempt: Attempt, worker: int, *, seconds: float) -> bool:
     """Copies what is new, for about so long, unless another thread is at it already.
 
     Returns False if the worker is known to have written output that its follower has yet to save.
@@ -45,7 +45,7 @@ def collect(attempt: Attempt, worker: int, *, seconds: float) -> bool:
         return _poll(log, attempt, until, is_followed=is_followed) is not _Poll.LEFT_TO_FOLLOWER_WITH_NEWS
 
 
-def finish(attempt: Attempt, worker: int, *, readable: bool) -> None:
+def copy_remaining_output(attempt: Attempt, worker: int, *, readable: bool) -> None:
     """Copies the rest and completes the log. If the backend has lost the rest, the log says so."""
     give_up_at = time.monotonic() + FOLLOWER_PATIENCE
     while True:

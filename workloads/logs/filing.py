@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from core.db.locks import exclusive
 from workloads.logs import store
 from workloads.logs.error_lines import SEARCHED, error_line_in
-from workloads.logs.reading import saved
+from workloads.logs.reading import read_excerpt
 from workloads.models import Log
 from workloads.models.logs import HAS_TAIL_TO_FILE
 
@@ -44,8 +44,8 @@ def file_tail(log: Log) -> None:
     end = bytes(tail)[-SEARCHED:]
     if len(end) < min(size, SEARCHED):
         with suppress(FileNotFoundError):
-            end = b"".join(saved(log.attempt, log.worker, -SEARCHED).chunks)
-    name = store.part_name(log.attempt.key, log.worker, size // store.PART)
+            end = b"".join(read_excerpt(log.attempt, log.worker, -SEARCHED).chunks)
+    name = store.part_name(log.attempt.key, log.worker, size // store.PART_BYTES)
     default_storage.save(name, ContentFile(bytes(tail)))
     if not unchanged.update(tail=b"", error_line=error_line_in(end)):  # it has expired meanwhile
         default_storage.delete(name)

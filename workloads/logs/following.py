@@ -18,7 +18,7 @@ from django.db import DatabaseError, connection
 from django.utils import timezone
 
 from core.db.locks import exclusive
-from core.tasks.periodic import PeriodicTask, borrowed_connection
+from core.tasks.periodic import PeriodicTask, PeriodicThread, borrowed_connection
 from quotas.models import Cluster
 from workloads.backends.plans import Plan
 from workloads.backends.protocol import BackendError, Denied, LogSlice, RotatingLogs
@@ -31,8 +31,8 @@ MAX_STREAMS = 256  # for one cluster. Beyond that, the busiest logs and then the
 MAX_STREAMS_PER_NODE = 32  # each takes one of the kubelet's inotify instances, of which Linux allows 128 by default
 TICK_SECONDS = 1
 LEASE = timedelta(seconds=15)
-SAVE_EVERY = 15  # seconds
-SAVE_AT = 1024 * 1024  # bytes
+SAVE_INTERVAL_SECONDS = 15  # seconds
+SAVE_THRESHOLD_BYTES = 1024 * 1024  # bytes
 _LONGEST_RETRY = 60  # seconds
 
 _saving = threading.Semaphore(2)  # bounds the database connections that all streams use together
@@ -97,7 +97,7 @@ class LogStream(threading.Thread):
                 with self._guard:
                     self._pending.append(piece)
                     self._pending_size += len(piece.data)
-                if self._pending_size >= SAVE_AT:
+                if self._pending_size >= SAVE_THRESHOLD_BYTES:
                     self._save_when_free()
 
     def _save_when_free(self) -> None:
@@ -172,7 +172,7 @@ class LogFollower:
             if log_id not in self.streams and has_room and self._retry_at.get(log_id, 0) <= time.monotonic():
                 self._start_stream(log_id)
         for stream in list(self.streams.values()):
-            if time.monotonic() - stream.saved_at >= SAVE_EVERY and not _try_saving(stream):
+            if time.monotonic() - stream.saved_at >= SAVE_INTERVAL_SECONDS and not _try_saving(stream):
                 self._stop_stream(stream)
 
     def stop(self) -> None:
@@ -235,7 +235,7 @@ class LogFollower:
 def following(cluster: Cluster, backend: RotatingLogs, stopping: threading.Event) -> Iterator[LogFollower]:
     """Follows the cluster's logs in other threads. Leaving the block sets `stopping`."""
     follower = LogFollower(cluster, backend, stopping)
-    ticker = PeriodicTask(follower.tend_streams, TICK_SECONDS, stopping)
+    ticker = PeriodicThread(PeriodicTask("tend_streams", follower.tend_streams, TICK_SECONDS), stopping)
     ticker.start()
     try:
         yield follower

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from django.core.files.storage import default_storage
 
 from workloads.logs import markers, store
-from workloads.logs.store import PART
+from workloads.logs.store import PART_BYTES
 from workloads.models import Attempt, Log
 
 LONGEST_LINE = 64 * 1024  # beyond which a line is taken for several
@@ -23,7 +23,7 @@ class Excerpt:
     needs_files: bool
 
 
-def saved(attempt: Attempt, member: int, offset: int = 0, *, whole_lines: bool = False) -> Excerpt:
+def read_excerpt(attempt: Attempt, member: int, offset: int = 0, *, whole_lines: bool = False) -> Excerpt:
     """A negative offset counts from the end. With `whole_lines`, a line that is still being written is left out."""
     log, unfiled = store.read(attempt, member)
     start = max(0, log.size + offset) if offset < 0 else min(offset, log.size)
@@ -70,14 +70,14 @@ def _span(log: Log, unfiled: bytes, attempt_key: str, start: int, end: int) -> I
     position = start
     erased = 0
     while position < min(end, filed):
-        part, skip = divmod(position, PART)
-        wanted = min(PART - skip, end - position)
+        part, skip = divmod(position, PART_BYTES)
+        wanted = min(PART_BYTES - skip, end - position)
         position += wanted
         try:
             with default_storage.open(store.part_name(attempt_key, log.worker, part)) as file:
                 data = file.read()[skip : skip + wanted]
         except FileNotFoundError:
-            if not _can_lose(log, part * PART):
+            if not _can_lose(log, part * PART_BYTES):
                 raise
             erased += wanted  # the worker has written on during a slow download
             continue
@@ -85,3 +85,6 @@ def _span(log: Log, unfiled: bytes, attempt_key: str, start: int, end: int) -> I
         erased = 0
     rest = unfiled[max(0, start - filed) : max(0, end - filed)]
     yield (markers.for_omission(erased) if erased else b"") + rest
+
+
+saved = read_excerpt  # MOVED

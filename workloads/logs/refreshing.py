@@ -7,7 +7,7 @@ from contextlib import suppress
 from core.db.connections import release_connection
 from core.tasks.periodic import borrowed_connection
 from workloads.backends.protocol import BackendError
-from workloads.logs.copying import collect
+from workloads.logs.copying import copy_new_output
 from workloads.models import Attempt
 
 _MOST_POLLS = 256  # at once. A thread is started only while all the others wait for a cluster
@@ -34,7 +34,7 @@ def refresh(attempt: Attempt, worker: int, *, seconds: float, patience: float) -
 def _poll(attempt: Attempt, worker: int, seconds: float) -> None:
     try:
         with suppress(BackendError, OSError), borrowed_connection():  # what has been copied can still be read
-            collect(attempt, worker, seconds=seconds)
+            copy_new_output(attempt, worker, seconds=seconds)
     finally:
         with _guard:
             del _polls[attempt.pk, worker]

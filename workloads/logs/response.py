@@ -17,10 +17,10 @@ from workloads.logs.refreshing import refresh
 from workloads.logs.search import matching_lines
 from workloads.models import Attempt, Workload
 
-ALL = "all"
-MAX_MERGED = 256  # members, whose offsets must fit in an address
+ALL_WORKERS = "all"
+MAX_MERGED_WORKERS = 256  # members, whose offsets must fit in an address
 _COPY_SECONDS = 2  # for all the members of one request
-_PATIENCE = 5  # seconds of waiting for a slow cluster, after which what has been copied is served
+_POLL_WAIT_SECONDS = 5  # seconds of waiting for a slow cluster, after which what has been copied is served
 _LONGEST_WAIT = 20  # further seconds, for a reader who has all of that already
 
 
@@ -41,20 +41,22 @@ def log_response(request: HttpRequest, workload: Workload) -> StreamingHttpRespo
     logs.require_kept(workload)
     members = (
         list(range(workload.workers + bool(workload.launcher)))
-        if query.worker == ALL
+        if query.worker == ALL_WORKERS
         else [logs.member_of(workload, query.worker)]
     )
-    if len(members) > MAX_MERGED:
-        raise Invalid.at("worker", f"Logs are merged for up to {MAX_MERGED} workers. Choose one.")
+    if len(members) > MAX_MERGED_WORKERS:
+        raise Invalid.at("worker", f"Logs are merged for up to {MAX_MERGED_WORKERS} workers. Choose one.")
     if len(query.offset) not in (1, len(members)):
         raise Invalid.at("offset", "Give one number, or what Turnwell-Next-Offset said.")
     attempt = logs.attempt_of(workload, query.attempt)
-    by_lines = query.worker == ALL or bool(query.search)
+    by_lines = query.worker == ALL_WORKERS or bool(query.search)
     excerpts = _excerpts(attempt, members, query.offset, whole_lines=by_lines) if attempt else {}
     headers = {}
     if by_lines:
         chunks = chain.from_iterable(
-            matching_lines(excerpt.chunks, query.search, _label(workload, member) if query.worker == ALL else "")
+            matching_lines(
+                excerpt.chunks, query.search, _label(workload, member) if query.worker == ALL_WORKERS else ""
+            )
             for member, excerpt in excerpts.items()
         )
     else:
@@ -86,12 +88,12 @@ def _excerpts(
     late_member = None
     for member in members if is_readable else ():
         seconds = until - time.monotonic()
-        if seconds > 0 and not refresh(attempt, member, seconds=seconds, patience=_PATIENCE):
+        if seconds > 0 and not refresh(attempt, member, seconds=seconds, patience=_POLL_WAIT_SECONDS):
             late_member = member
 
     def read() -> dict[int, logs.Excerpt]:
         pairs = zip(members, starts, strict=True)
-        return {member: logs.saved(attempt, member, start, whole_lines=whole_lines) for member, start in pairs}
+        return {member: logs.read_excerpt(attempt, member, start, whole_lines=whole_lines) for member, start in pairs}
 
     excerpts = read()
     if late_member is not None and all(excerpt.start == excerpt.end for excerpt in excerpts.values()):
@@ -109,3 +111,8 @@ def _excerpts(
 def _offset_of_each(offset: int, members: int) -> int:
     """They share one that counts from the end. No share is 0, which would mean a whole log."""
     return -max(1, -offset // members) if offset < 0 else offset
+
+
+ALL = ALL_WORKERS  # MOVED
+
+MAX_MERGED = MAX_MERGED_WORKERS  # MOVED

@@ -13,7 +13,7 @@ from core.db.backup_lock import may_erase
 from core.db.locks import exclusive
 from turnwell.errors import Expired
 from workloads.logs import store
-from workloads.logs.store import PART
+from workloads.logs.store import PART_BYTES
 from workloads.models import Log, Workload
 from workloads.models.logs import LogChunk
 
@@ -26,7 +26,7 @@ def require_kept(workload: Workload) -> None:
         raise Expired(expiry)
 
 
-def discard(workload: Workload) -> None:
+def discard_logs(workload: Workload) -> None:
     own = Log.objects.filter(attempt__workload=workload)
     for pk, attempt_id, worker in own.values_list("pk", "attempt", "worker"):
         with exclusive(store.lock_name(attempt_id, worker)):
@@ -34,8 +34,8 @@ def discard(workload: Workload) -> None:
     erase_parts(own)
 
 
-def empty(workload_ids: list[int]) -> None:
-    """Their files are left to `erase_parts`. A copy that is under way would undo this, which only `discard` bars."""
+def empty_logs(workload_ids: list[int]) -> None:
+    """Their files are left to `erase_parts`. A copy that is under way would undo this, which only `discard_logs` bars."""
     _empty(Log.objects.filter(attempt__workload__in=workload_ids))
 
 
@@ -58,12 +58,12 @@ def stored_files(*, has_omissions: bool = True) -> Iterator[str]:
     """The name of every part that a log still needs. An older database has no columns for what is omitted."""
     omission = (F("omitted_from"), F("omitted_to")) if has_omissions else (Value(0), Value(0))
     is_filed = Q(is_complete=True, tail=b"")  # then its last file may be shorter than a part
-    rows = Log.objects.filter(Q(size__gte=PART) | is_filed).order_by("pk")
+    rows = Log.objects.filter(Q(size__gte=PART_BYTES) | is_filed).order_by("pk")
     facts = rows.annotate(start=omission[0], end=omission[1], is_filed=is_filed)
     for key, worker, size, start, end, has_last_file in facts.values_list(
         "attempt__key", "worker", "size", "start", "end", "is_filed"
     ).iterator():
-        parts = -(-size // PART) if has_last_file else size // PART
+        parts = -(-size // PART_BYTES) if has_last_file else size // PART_BYTES
         omitted = store.parts_within(start, end)
         kept = chain(range(omitted.start), range(omitted.stop, parts)) if omitted else range(parts)
         yield from (store.part_name(key, worker, part) for part in kept)
@@ -71,7 +71,7 @@ def stored_files(*, has_omissions: bool = True) -> Iterator[str]:
 
 @transaction.atomic
 def _empty(rows: QuerySet[Log]) -> None:
-    stale_parts = F("stale_parts") + (F("size") + PART - 1) / PART
+    stale_parts = F("stale_parts") + (F("size") + PART_BYTES - 1) / PART_BYTES
     nothing = {"size": 0, "tail": b"", "chunked_size": 0, "chunk_count": 0, "carry_sealed": "", "withheld": 0}
     rows.update(stale_parts=stale_parts, is_complete=True, error_line="", **nothing)
     LogChunk.objects.filter(log__in=rows).delete()
@@ -79,10 +79,10 @@ def _empty(rows: QuerySet[Log]) -> None:
 
 def _erase_omitted(log: Log, attempt_key: str) -> None:
     omitted = store.parts_within(log.omitted_from, log.omitted_to)
-    remaining = range(max(omitted.start, log.erased_to // PART), omitted.stop)
+    remaining = range(max(omitted.start, log.erased_to // PART_BYTES), omitted.stop)
     parts = remaining[:_ERASED_AT_ONCE]
     _delete(attempt_key, log.worker, parts)
-    erased_to = parts.stop * PART if len(parts) < len(remaining) else log.omitted_to
+    erased_to = parts.stop * PART_BYTES if len(parts) < len(remaining) else log.omitted_to
     Log.objects.filter(pk=log.pk, erased_to__lt=erased_to).update(erased_to=erased_to)
 
 
@@ -101,3 +101,8 @@ def _erase_emptied(log: Log, attempt_key: str) -> None:
 def _delete(attempt_key: str, worker: int, parts: range) -> None:
     for part in parts:
         default_storage.delete(store.part_name(attempt_key, worker, part))
+
+
+discard = discard_logs  # MOVED
+
+empty = empty_logs  # MOVED

@@ -17,7 +17,7 @@ from workloads.logs.secrets import masker_for
 from workloads.models import Attempt, Log
 from workloads.models.logs import LogChunk
 
-PART = 256 * 1024  # part of the storage format: stored logs are found by it
+PART_BYTES = 256 * 1024  # part of the storage format: stored logs are found by it
 MAX_CHUNKS = 256  # beyond which they are merged into the tail, so that a reader has few rows to fetch
 _READ_TRIES = 20
 BUSY_FOR = timedelta(minutes=10)  # how long a log that filled a part, or was rotated, is followed before others
@@ -42,7 +42,7 @@ def head_size() -> int:
 
 def parts_within(start: int, end: int) -> range:
     """The parts that hold no byte outside these offsets."""
-    return range(-(-start // PART), end // PART)
+    return range(-(-start // PART_BYTES), end // PART_BYTES)
 
 
 def read(attempt: Attempt, worker: int) -> tuple[Log, bytes]:
@@ -74,7 +74,7 @@ def append(log: Log, attempt_key: str, slices: Sequence[LogSlice]) -> None:
         added += safe
     log.cursor = slices[-1].cursor
     log.has_its_end = slices[-1].is_last
-    if log.size % PART + len(added) >= PART or any(piece.gap for piece in slices):
+    if log.size % PART_BYTES + len(added) >= PART_BYTES or any(piece.gap for piece in slices):
         log.busy_until = timezone.now() + BUSY_FOR
     _save(log, attempt_key, bytes(added), carry)
 
@@ -115,7 +115,7 @@ def _save(log: Log, attempt_key: str, added: bytes, carry: Carry) -> None:
     written = ["size", "chunked_size", "chunks_end", "chunk_count", "carry_sealed", "withheld", "cursor"]
     written += ["has_its_end", "is_complete", "busy_until", "omitted_from", "omitted_to"]
     offset = log.size
-    rewrites_tail = log.is_complete or offset % PART + len(added) >= PART or log.chunk_count >= MAX_CHUNKS
+    rewrites_tail = log.is_complete or offset % PART_BYTES + len(added) >= PART_BYTES or log.chunk_count >= MAX_CHUNKS
     if rewrites_tail:
         log.tail = _file_whole_parts(log, attempt_key, unfiled_of(log) + added)
         log.chunked_size = log.chunk_count = 0
@@ -144,8 +144,11 @@ def _save(log: Log, attempt_key: str, added: bytes, carry: Carry) -> None:
 
 def _file_whole_parts(log: Log, attempt_key: str, unfiled: bytes) -> bytes:
     """Returns the rest. The files come before the row: a file that the row does not count is simply written again."""
-    whole_parts = len(unfiled) // PART
+    whole_parts = len(unfiled) // PART_BYTES
     for index in range(whole_parts):
-        content = ContentFile(unfiled[index * PART : (index + 1) * PART])
-        default_storage.save(part_name(attempt_key, log.worker, log.size // PART + index), content)
-    return unfiled[whole_parts * PART :]
+        content = ContentFile(unfiled[index * PART_BYTES : (index + 1) * PART_BYTES])
+        default_storage.save(part_name(attempt_key, log.worker, log.size // PART_BYTES + index), content)
+    return unfiled[whole_parts * PART_BYTES :]
+
+
+PART = PART_BYTES  # MOVED

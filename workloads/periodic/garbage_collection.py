@@ -1,4 +1,4 @@
-"""Clears away what has outlived its use."""
+"""Deletes expired rows and unused code, and finds the Jobs that ended attempts have left in clusters."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -7,7 +7,7 @@ from django.contrib.sessions.models import Session
 from django.utils import timezone
 
 from core.db.backup_lock import may_erase
-from core.tasks.isolation import run_each_isolated, run_for_rows
+from core.tasks.isolation import run_for_rows, run_isolated
 from quotas.models import Cluster, Pool
 from tenants.auth.rate_limits import forget_old_tallies
 from workloads.backends.protocol import BackendError
@@ -19,8 +19,10 @@ from workloads.services.unknown_jobs import note_unknown_jobs
 IDEMPOTENCY_KEYS_KEPT = timedelta(days=7)
 
 
-def sweep_leftovers() -> None:
-    run_each_isolated(_forget_submissions, _forget_sessions, forget_old_tallies, _forget_code, _search_clusters)
+def collect_garbage() -> None:
+    run_isolated(
+        _delete_old_submissions, _delete_expired_sessions, forget_old_tallies, _delete_unused_code, _search_clusters
+    )
 
 
 def _search_clusters() -> None:
@@ -28,21 +30,24 @@ def _search_clusters() -> None:
 
 
 def _search_cluster(cluster: Cluster) -> None:
-    """Finds by label what ended attempts have left. What the database does not know is noted, and left alone."""
+    """Makes an ended attempt due again if the cluster still has its objects. An unknown Job is only recorded."""
     with suppress(BackendError):
         keys = backend_of(cluster).present()
         Attempt.objects.filter(key__in=keys, check_at=None).update(check_at=timezone.now())
         note_unknown_jobs(cluster, keys)
 
 
-def _forget_submissions() -> None:
+def _delete_old_submissions() -> None:
     Submission.objects.filter(created_at__lt=timezone.now() - IDEMPOTENCY_KEYS_KEPT).delete()
 
 
-def _forget_sessions() -> None:
+def _delete_expired_sessions() -> None:
     Session.objects.filter(expire_date__lt=timezone.now()).delete()
 
 
-def _forget_code() -> None:
+def _delete_unused_code() -> None:
     if may_erase():
         forget_unused_code()
+
+
+sweep_leftovers = collect_garbage  # MOVED

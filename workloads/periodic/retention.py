@@ -1,6 +1,7 @@
-"""Lets the logs and the timelines of finished work go, once they have been kept for as long as the settings say.
+"""Expires the logs and the timelines of finished workloads, once they are older than the settings allow.
 
-Each kind has a column of the workload, and an index of the finished ones that lack it. So a run reads only what is due.
+A workload has an `_expired_at` column for each kind of data, with a partial index of the finished workloads in which
+that column is null. So a run reads only the rows that are due.
 """
 
 import time
@@ -13,54 +14,61 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from core.db.locks import exclusive
-from core.tasks.isolation import run_each_isolated
+from core.tasks.isolation import run_isolated
 from workloads import logs
 from workloads.models import Attempt, TimelineEntry, Workload
 
-BATCH = 200  # workloads
-SECONDS = 10  # after which a run begins no further batch
-EXPIRED = "expired"  # the kind of the event that stands in for a timeline
+BATCH_SIZE = 200  # workloads
+RUN_SECONDS = 10  # after which a run begins no further batch
+EXPIRED = "expired"  # the kind of the one entry that replaces an expired timeline
 
 
 def expire_logs() -> None:
-    # The driver may still be saving the log of an attempt that has ended.
-    settled = Workload.objects.exclude(Exists(Attempt.objects.filter(workload=OuterRef("pk"), check_at__isnull=False)))
-    run_each_isolated(
-        lambda: in_batches(settled, "logs_expired_at", settings.KEEP_LOGS, _empty_logs),
-        lambda: logs.erase_parts(seconds=SECONDS),
+    # Until an attempt's `check_at` is cleared, the reconciler may still be saving its log.
+    unfinished_attempts = Attempt.objects.filter(workload=OuterRef("pk"), check_at__isnull=False)
+    workloads = Workload.objects.exclude(Exists(unfinished_attempts))
+    run_isolated(
+        lambda: expire_in_batches(workloads, "logs_expired_at", settings.KEEP_LOGS, _empty_logs),
+        lambda: logs.erase_parts(seconds=RUN_SECONDS),
     )
 
 
 def expire_timelines() -> None:
-    in_batches(Workload.objects.all(), "events_expired_at", settings.KEEP_TIMELINES, _replace_timelines)
+    expire_in_batches(Workload.objects.all(), "events_expired_at", settings.KEEP_TIMELINES, _replace_timelines)
 
 
-def in_batches(
-    rows: QuerySet[Workload], column: str, kept_for: timedelta | None, expire: Callable[[list[int]], None]
+def expire_in_batches(
+    workloads: QuerySet[Workload], column: str, kept_for: timedelta | None, expire: Callable[[list[int]], None]
 ) -> None:
-    """`expire` takes workloads' ids, and sets their column once it is done with them."""
+    """Calls `expire` with the ids of due workloads. It must set their `column` once it has finished with them."""
     if not kept_for:
         return
-    due = rows.filter(**{column: None}, ended_at__lt=timezone.now() - kept_for).order_by("ended_at")
-    until = time.monotonic() + SECONDS
+    due = workloads.filter(**{column: None}, ended_at__lt=timezone.now() - kept_for).order_by("ended_at")
+    deadline = time.monotonic() + RUN_SECONDS
     with exclusive(column, wait=False) as held:
-        while held and (batch := list(due.values_list("pk", flat=True)[:BATCH])):
+        while held and (batch := list(due.values_list("pk", flat=True)[:BATCH_SIZE])):
             expire(batch)
-            if time.monotonic() > until:
+            if time.monotonic() > deadline:
                 return
 
 
 @transaction.atomic
-def _empty_logs(batch: list[int]) -> None:
-    Workload.objects.filter(pk__in=batch).update(logs_expired_at=timezone.now())
-    logs.empty(batch)
+def _empty_logs(workload_ids: list[int]) -> None:
+    Workload.objects.filter(pk__in=workload_ids).update(logs_expired_at=timezone.now())
+    logs.empty_logs(workload_ids)
 
 
 @transaction.atomic
-def _replace_timelines(batch: list[int]) -> None:
-    now, message = timezone.now(), "Its timeline has expired. Its attempts and the audit log are kept."
-    Workload.objects.filter(pk__in=batch).update(events_expired_at=now)
-    TimelineEntry.objects.filter(workload__in=batch).delete()
+def _replace_timelines(workload_ids: list[int]) -> None:
+    now = timezone.now()
+    message = "Its timeline has expired. Its attempts and the audit log are kept."
+    Workload.objects.filter(pk__in=workload_ids).update(events_expired_at=now)
+    TimelineEntry.objects.filter(workload__in=workload_ids).delete()
     TimelineEntry.objects.bulk_create(
-        TimelineEntry(workload_id=pk, at=now, kind=EXPIRED, message=message) for pk in batch
+        TimelineEntry(workload_id=pk, at=now, kind=EXPIRED, message=message) for pk in workload_ids
     )
+
+
+in_batches = expire_in_batches  # MOVED
+BATCH = BATCH_SIZE  # MOVED
+SECONDS = RUN_SECONDS  # MOVED

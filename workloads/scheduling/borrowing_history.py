@@ -33,7 +33,7 @@ def recall_borrowing(pool: Pool, state: PoolState, now: datetime) -> None:
     catch_up(state, since.timestamp(), now.timestamp(), spans)
 
 
-def note_borrowing() -> None:
+def record_borrowing() -> None:
     """So that a pass has few attempts to read."""
     now = timezone.now()
     fresh = Borrowing.objects.filter(at__gt=now - _NOTED_EVERY).values("pool")

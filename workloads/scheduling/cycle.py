@@ -19,10 +19,10 @@ from quotas.services.prices import price_at
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from workloads.backends.plans import ONE_NODE
-from workloads.lifecycle.dispatch import installation, namespace_of
+from workloads.lifecycle.dispatch import installation_key, namespace_of
 from workloads.lifecycle.enqueueing import enqueue_launches, enqueue_reconcile
-from workloads.lifecycle.stopping import audited
-from workloads.lifecycle.transitions import move, move_all
+from workloads.lifecycle.stopping import audit_state_change
+from workloads.lifecycle.transitions import transition, transition_all
 from workloads.models import Attempt, DataSource, QueueEntry, Workload
 from workloads.models.queue import Kept
 from workloads.scheduling import queue_status
@@ -88,8 +88,8 @@ class _Writer:
         refused = [each for each in due if not principals[each.requester_id].can(Permission.SUBMIT, each.project)]
         for workload in refused:
             message = f"Cancelled: {workload.requester.name} may no longer submit to project {workload.project.name}."
-            with audited(Principal.system(), workload, "cancel", comment=message):
-                move(workload, Trigger.CANCEL, message)
+            with audit_state_change(Principal.system(), workload, "cancel", comment=message):
+                transition(workload, Trigger.CANCEL, message)
         return bool(refused)
 
     def write(self) -> None:
@@ -123,7 +123,7 @@ class _Writer:
         starts = self.decisions.starts
         if not starts:
             return
-        numbers, prefix, now = dict(_last_numbers(starts)), installation(), timezone.now()
+        numbers, prefix, now = dict(_last_numbers(starts)), installation_key(), timezone.now()
         ahead = self.pool.attempts.filter(launched_at=None, ended_at=None).count() if len(starts) > _BURST else 0
         price = price_at(self.pool, now)
         attempts: list[Attempt] = []
@@ -162,7 +162,7 @@ class _Writer:
                 )
             )
         insert_all(attempts)
-        move_all([(attempt.workload, Trigger.ADMIT, status_message(attempt)) for attempt in attempts])
+        transition_all([(attempt.workload, Trigger.ADMIT, status_message(attempt)) for attempt in attempts])
         transaction.on_commit(lambda: enqueue_launches([attempt.pk for attempt in attempts]))
 
     def _attach(self, workload: Workload, node: str) -> bool:
@@ -192,7 +192,7 @@ class _Writer:
             self.live.returning.add(key)
             enqueue_reconcile(attempt.pk)
         if moves:
-            move_all(moves, preempting=True)
+            transition_all(moves, preempting=True)
 
 
 def _end_loans(pool: Pool, still_lent: Collection[int]) -> None:

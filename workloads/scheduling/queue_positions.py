@@ -23,7 +23,9 @@ class QueuePositions:
         for pool_id in workload.pool_ids if workload.state == State.QUEUED and not workload.is_new else ():
             pool, places, estimates = self._lineups.get(pool_id, ("", {}, {}))
             if workload.pk in places:
-                return QueuePosition(pool, places[workload.pk], len(places), moment(estimates.get(str(workload.pk))))
+                return QueuePosition(
+                    pool, places[workload.pk], len(places), from_timestamp(estimates.get(str(workload.pk)))
+                )
         return None
 
     @cached_property
@@ -35,5 +37,8 @@ class QueuePositions:
         }
 
 
-def moment(seconds: float | None) -> datetime | None:
+def from_timestamp(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(round(seconds), UTC)
+
+
+moment = from_timestamp  # MOVED

@@ -32,7 +32,7 @@ from workloads.scheduling.node_constraints import FREE, NodeConstraintResolver, 
 from workloads.scheduling.retries import AVOID_FOR, after_failure
 from workloads.specs.states import Outcome
 
-NEWEST = 2**63  # the id of a request that is only tried
+DRY_RUN_ID = 2**63  # the id of a request that is only tried
 _LONGEST_PASS = timedelta(minutes=5)
 REQUEST_FIELDS = tuple(
     f"workload__{field}"
@@ -286,3 +286,6 @@ def request_of(
     return Request(
         key, project, wanted, rank, preemptible, frozenset(), time_left, waits_since, guest, preemptions >= OFTEN
     )
+
+
+NEWEST = DRY_RUN_ID  # MOVED

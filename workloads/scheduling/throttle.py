@@ -22,7 +22,7 @@ _paces: dict[int, _Pace] = defaultdict(_Pace)
 
 
 @contextmanager
-def in_turn(pool_id: int) -> Iterator[bool]:
+def throttled(pool_id: int) -> Iterator[bool]:
     """Waits only where a pass is asked for while the one before still runs, so never in a pool at rest.
 
     Yields False at once if another thread waits already, since that one's pass will see all that this one would.

@@ -8,9 +8,9 @@ from tests.support.prometheus import dcgm_lines, prometheus, serving
 from tests.support.waiting import eventually
 from workloads.backends.kubernetes.names import job_name
 from workloads.execution import activity
-from workloads.execution.activity import read_activity
+from workloads.execution.activity import record_activity
 from workloads.execution.prometheus import Reading
-from workloads.lifecycle.dispatch import installation
+from workloads.lifecycle.dispatch import installation_key
 from workloads.models import Activity, Attempt
 
 RULE = {"warn_after": "1h", "stop_after": "3h"}
@@ -22,7 +22,7 @@ def connect(cast, url, **more):
 
 def pod_of(key, index=0):
     attempt = Attempt.objects.get(workload__key=key, ended_at=None)
-    return attempt.namespace, f"{job_name(installation(), attempt.key)}-{index}-x7k2p"
+    return attempt.namespace, f"{job_name(installation_key(), attempt.key)}-{index}-x7k2p"
 
 
 def busy(caller, name="llm"):
@@ -51,22 +51,22 @@ def test_a_real_prometheus_tells_busy_from_idle_and_idle_work_is_warned_and_paus
     with prometheus(tmp_path, plain, relabelled) as url:
         connect(cast, f"{url}/")
         cast.admin.apply(pools=[{"name": "h100", "idle_gpus": RULE}])
-        eventually(lambda: read_activity() or Activity.objects.count() == 4, 90, every=0.3)
+        eventually(lambda: record_activity() or Activity.objects.count() == 4, 90, every=0.3)
         assert [busy(cast.admin, name) for name in ("llm", "vision", "ranking")] == [(4, 1.82), (4, 0.12), (1, 0.5)]
         assert "<b>2.4</b> really busy, of 9 measured" in cast.admin.browser.get("/dashboard/").text
         assert "<b>90%</b> busy now" in cast.owner.browser.get(f"/workloads/{working}/").text
 
         hours_pass(1, Activity.objects.all(), "idle_since")
-        read_activity()
+        record_activity()
         workers.until(idle, "running", "Unless they are used, it will be paused at")
         assert [item["url"] for item in cast.head.get("attention/")["results"]] == [f"/workloads/{idle}/"]
         hours_pass(2, Activity.objects.all(), "idle_since", "pause_at")
-        read_activity()
+        record_activity()
         paused = workers.until(idle, "paused", "its GPUs were under 5% busy for 3h")
     assert paused.attempts.get().busy == pytest.approx(0.01)
     assert {cast.admin.workload(key)["state"] for key in keys if key != idle} == {"running"}
     assert 0.01 < cast.lead.get("usage/report/")["total"]["busy"] < 0.9
-    read_activity()
+    record_activity()
     assert "gives no GPU activity: connection refused" in cast.admin.get("attention/")["results"][0]["detail"]
 
 
@@ -89,7 +89,7 @@ def test_the_pods_that_kubernetes_names_are_found(cast, workers, on_kubernetes, 
         workers.until(key, "running")
     with prometheus(tmp_path, [], lines) as url:
         connect(cast, url)
-        eventually(lambda: read_activity() or busy(cast.owner) == (3, 1.5), 90, every=0.3)
+        eventually(lambda: record_activity() or busy(cast.owner) == (3, 1.5), 90, every=0.3)
 
 
 @pytest.fixture
@@ -100,10 +100,10 @@ def warned(cast, workers, monkeypatch):
     workers.until(key := cast.owner.submit(), "running")
     said = {pod_of(key): Reading(0, 0)}
     monkeypatch.setattr(activity, "read_pods", lambda *_: said)
-    read_activity()
+    record_activity()
     hours_pass(50, Activity.objects.all(), "idle_since")
     for _ in range(2):  # however long it has been idle, it gets its notice
-        read_activity()
+        record_activity()
     workers.until(key, "running", "Its GPUs have been under 5% busy")
     hours_pass(2, Activity.objects.all(), "pause_at")
     return key, said
@@ -124,7 +124,7 @@ def test_what_saves_warned_work(cast, workers, warned, reprieve):
             cast.owner.act("keep-running", key)
         case _:
             cast.admin.apply(pools=[{"name": "h100", "idle_gpus": {"stop_after": None}}])
-    read_activity()
+    record_activity()
     assert "paused" not in workers.until(key, "running").reason
 
 
@@ -133,18 +133,18 @@ def test_a_rule_that_begins_to_pause_gives_notice_to_work_that_was_only_warned(c
     for stop_after in None, "2h":
         cast.admin.apply(pools=[{"name": "h100", "idle_gpus": {"stop_after": stop_after}}])
         for _ in range(2):
-            read_activity()
+            record_activity()
     workers.until(key, "running", "it will be paused at")
     assert sum("will be paused" in each for each in cast.owner.timeline(key)) == 2
 
 
 def test_without_a_reprieve_it_is_paused_and_resumes_afresh(cast, workers, warned):
     key, _ = warned
-    read_activity()
+    record_activity()
     workers.until(key, "paused")
     cast.owner.act("resume", key)
     workers.until(key, "running")
-    read_activity()
+    record_activity()
     assert (Activity.objects.count(), cast.owner.workload(key)["reason"]) == (0, "Running on h100-1.")
 
 
@@ -156,7 +156,7 @@ def test_a_prometheus_that_does_not_serve_is_named_and_its_token_stays_secret(ca
         form = {"prometheus_url": f"http://{address}", "token": "open-sesame"}
         assert cast.admin.browser.post("/clusters/default/edit/", form).status_code == 302
         for cause in "it answers 401", "is not a Prometheus", "no DCGM metrics that name the running pods":
-            read_activity()
+            record_activity()
             assert cause in cast.admin.get("clusters/default/")["activity_error"]
             answers.append(answers.pop(0))
     assert set(seen) == {"Bearer open-sesame"}

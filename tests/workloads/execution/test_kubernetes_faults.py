@@ -17,10 +17,10 @@ from workloads import tasks
 from workloads.backends.kubernetes.backend import KubernetesBackend
 from workloads.backends.plans import Plan
 from workloads.execution import reconciler
-from workloads.lifecycle.dispatch import installation, plan_of
+from workloads.lifecycle.dispatch import installation_key, plan_of
 from workloads.models import Attempt, Workload
 from workloads.periodic import sweep
-from workloads.periodic.garbage_collection import sweep_leftovers
+from workloads.periodic.garbage_collection import collect_garbage
 
 pytestmark = pytest.mark.cluster
 
@@ -224,9 +224,9 @@ def test_q3_the_sweep_releases_what_a_crash_left_between_deletion_and_release(
         raise SystemExit
 
     with monkeypatch.context() as patch:
-        patch.setattr(reconciler, "next_move", die)
+        patch.setattr(reconciler, "next_transition", die)
         with pytest.raises(SystemExit):
-            tasks.drive(Attempt.objects.get().pk)
+            tasks.reconcile_attempt(Attempt.objects.get().pk)
     eventually(lambda: not cluster.jobs(key) and not cluster.pods(key))
     assert cast.owner.used("llm") == 4
 
@@ -267,14 +267,14 @@ def test_w1_a_message_delivered_twice_or_late_makes_one_job_and_revives_nothing(
     key = cast.owner.submit(4, image=IMAGE)
     at_once(workers.schedule, workers.schedule)
     dispatch = Attempt.objects.get().pk
-    at_once(lambda: tasks.drive(dispatch), lambda: tasks.drive(dispatch))
+    at_once(lambda: tasks.reconcile_attempt(dispatch), lambda: tasks.reconcile_attempt(dispatch))
     assert (len(cluster.jobs(key)), cast.owner.used("llm")) == (1, 4)
 
     cast.owner.act("cancel", key)
     nothing_is_left(cluster, workers, pretend, key)
     workers.until(key, "cancelled")
     workers.schedule()
-    tasks.drive(dispatch)
+    tasks.reconcile_attempt(dispatch)
     assert (cluster.jobs(key), cast.owner.used("llm"), Attempt.objects.count()) == ([], 0, 1)
 
 
@@ -285,8 +285,8 @@ def test_a_create_that_lands_after_its_attempt_ended_is_swept_away(cast, workers
     cast.owner.act("cancel", key)
     workers.until(key, "cancelled")
     eventually(lambda: workers.look_at_everything() or not Attempt.objects.get().check_at)
-    KubernetesBackend(cluster.api, installation()).launch(plan_of(Attempt.objects.get()))
-    sweep_leftovers()
+    KubernetesBackend(cluster.api, installation_key()).launch(plan_of(Attempt.objects.get()))
+    collect_garbage()
     assert Attempt.objects.get().check_at <= timezone.now()
     nothing_is_left(cluster, workers, pretend, key)
 
@@ -304,15 +304,17 @@ def test_n3_two_installations_in_one_namespace_leave_each_other_alone(cast, work
     [dying] = eventually(lambda: [pod for pod in cluster.pods(key) if pod["metadata"].get("deletionTimestamp")])
     pretend.let_go(dying)
     workers.until(key, "cancelled")
-    sweep_leftovers()
+    collect_garbage()
     workers.look_at_everything()
     assert [job["metadata"]["name"] for job in cluster.jobs(key)] == [f"tw-other1-{ours.key}"]
     assert other.observe(ours).workers[0].trouble is None
 
 
 def test_a_job_that_the_database_does_not_know_is_left_alone(workers, cluster, pretend):
-    plan = Plan("unknown-1", "unknown", f"tw-{installation()}", (pretend.names[0],), Resources(1, 100, 2**30), IMAGE)
-    KubernetesBackend(cluster.api, installation()).launch(plan)
-    sweep_leftovers()
+    plan = Plan(
+        "unknown-1", "unknown", f"tw-{installation_key()}", (pretend.names[0],), Resources(1, 100, 2**30), IMAGE
+    )
+    KubernetesBackend(cluster.api, installation_key()).launch(plan)
+    collect_garbage()
     workers.sweep()
     assert [job for job in cluster.jobs("unknown") if job["metadata"]["namespace"] == plan.namespace]

@@ -13,7 +13,7 @@ from workloads.backends.kubernetes import helpers
 from workloads.backends.kubernetes.backend import KubernetesBackend
 from workloads.execution.data_sources import reconcile_data_source
 from workloads.execution.launch_inputs import launch_inputs_for
-from workloads.lifecycle.dispatch import installation, plan_of
+from workloads.lifecycle.dispatch import installation_key, plan_of
 from workloads.models import Attempt, DataSource
 from workloads.storage.volume_plans import volume_plan
 
@@ -93,7 +93,7 @@ def test_n3_two_installations_in_one_namespace_leave_each_others_volumes_and_job
         return cluster.api.items("/api/v1/persistentvolumes", labelSelector=f"turnwell/installation={of}")
 
     other.launch(plan)
-    [mine], [theirs] = volumes(installation()), volumes("other")
+    [mine], [theirs] = volumes(installation_key()), volumes("other")
     assert mine["spec"]["claimRef"]["name"] != theirs["spec"]["claimRef"]["name"]
     assert (mine["spec"]["nfs"], mine["spec"]["persistentVolumeReclaimPolicy"]) == (
         {"server": "nas.example", "path": "/sets"},
@@ -101,7 +101,7 @@ def test_n3_two_installations_in_one_namespace_leave_each_others_volumes_and_job
     )
     other.remove(plan)
     other.volumes.remove(volume_plan(DataSource.objects.get()), erase=True)
-    assert not volumes(installation())[0]["metadata"].get("deletionTimestamp")
+    assert not volumes(installation_key())[0]["metadata"].get("deletionTimestamp")
     assert ours["metadata"]["uid"] in [
         pod["metadata"]["uid"] for pod in cluster.pods(key) if not pod["metadata"].get("deletionTimestamp")
     ]
@@ -109,7 +109,7 @@ def test_n3_two_installations_in_one_namespace_leave_each_others_volumes_and_job
 
 def test_a_shared_volume_that_waits_for_a_pod_is_given_one_and_work_waits_for_it(cast, workers, cluster, nodes):
     nodes(1)
-    body = {"name": "late", "size": "1Gi", "storage_class": (name := f"late-{installation()}")}
+    body = {"name": "late", "size": "1Gi", "storage_class": (name := f"late-{installation_key()}")}
     assert "has no storage class" in cast.admin.expect(400, "POST", "data-sources/", body)["errors"]["storage_class"][0]
     late = {"metadata": {"name": name}, "provisioner": "test.example/none", "volumeBindingMode": "WaitForFirstConsumer"}
     cluster.api.call("POST", "/apis/storage.k8s.io/v1/storageclasses", late)

@@ -15,7 +15,7 @@ from workloads import tasks
 from workloads.backends.kubernetes.watching import Watch
 from workloads.backends.protocol import Unreachable
 from workloads.execution import launch as launching
-from workloads.execution.reconciler import SLOW_POLL, lock_of
+from workloads.execution.reconciler import SLOW_POLL, attempt_lock_name
 from workloads.lifecycle.dispatch import local_backend, plan_of
 from workloads.models import Attempt
 from workloads.periodic import sweep
@@ -56,9 +56,9 @@ def test_one_that_the_cluster_fails_on_holds_up_no_other(cast, workers, admitted
 
 
 def test_a_slow_batch_hands_on_its_rest(workers, admitted, monkeypatch):
-    monkeypatch.setattr(launching, "LONGEST", -1)
+    monkeypatch.setattr(launching, "MAX_BATCH_SECONDS", -1)
     workers.lose_messages()
-    launching.launch_all([each.pk for each in admitted])
+    launching.launch_attempts([each.pk for each in admitted])
     assert local_backend().present() == {admitted[0].key}
     workers.deliver()
     assert quiet() == admitted
@@ -74,7 +74,7 @@ def test_news_during_a_launch_is_not_put_off(cast, workers, admitted, monkeypatc
         workers.lose_messages()
 
     before_launch_of(admitted[0], tell, monkeypatch)
-    launching.launch_all([each.pk for each in admitted])
+    launching.launch_attempts([each.pk for each in admitted])
     assert quiet() == admitted[1:]
 
 
@@ -100,12 +100,12 @@ def test_what_is_stopped_before_its_launch_was_recorded_keeps_its_log(cast, work
 
 def test_a_duplicate_message_waits_for_no_lock_and_comes_again(workers, admitted, monkeypatch):
     def try_both():
-        tasks.drive(admitted[0].pk)
-        tasks.settle(1)
+        tasks.reconcile_attempt(admitted[0].pk)
+        tasks.reconcile_data_source(1)
 
-    monkeypatch.setattr(locks, "PATIENCE", 0)  # so that any waiting raises
+    monkeypatch.setattr(locks, "WAIT_SECONDS", 0)  # so that any waiting raises
     workers.lose_messages()
-    with exclusive(lock_of(admitted[0].pk)), exclusive("data-source:1"):
+    with exclusive(attempt_lock_name(admitted[0].pk)), exclusive("data-source:1"):
         at_once(try_both, try_both)
     assert local_backend().present() == set()
     for _ in range(2):

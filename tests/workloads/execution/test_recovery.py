@@ -22,7 +22,7 @@ from workloads.scheduling import cycle
 def test_the_sweep_makes_up_for_every_lost_message(cast, workers):
     cast.owner.submit()
     workers.lose_messages()
-    sweep.sweep_pools()
+    sweep.enqueue_scheduling_cycles()
     workers.take()()
     workers.lose_messages()
     assert local_backend().present() == set()

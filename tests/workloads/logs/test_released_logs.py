@@ -9,7 +9,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from workloads import logs
 from workloads.models import Attempt, Log
-from workloads.periodic.sweep import sweep_log_tails
+from workloads.periodic.sweep import enqueue_log_filing
 
 pytestmark = pytest.mark.exhaustive
 
@@ -36,7 +36,7 @@ def test_a_log_that_was_cut_off_at_the_limit_still_opens_whole(cast, workers, se
     logs.erase_parts()
     assert cast.owner.log(key).encode() == written
     assert len(list(logs.stored_files())) == 2
-    sweep_log_tails()
+    enqueue_log_filing()
     workers.deliver()
     assert (bytes(Log.objects.get().tail), len(list(logs.stored_files()))) == (b"", 3)
     assert cast.owner.log(key).encode() == written

@@ -38,7 +38,7 @@ class Running:
         return marked(self.cast.owner.log(self.attempt.workload.key, query))
 
     def stored(self, worker=0):
-        return marked(b"".join(logs.saved(self.attempt, worker).chunks).decode())
+        return marked(b"".join(logs.read_excerpt(self.attempt, worker).chunks).decode())
 
     def follow(self, container):
         streams = container.streams
@@ -51,13 +51,13 @@ class Running:
     def final_log(self, container=None):
         if container:
             container.end()
-        logs.finish(self.attempt, 0, readable=True)
+        logs.copy_remaining_output(self.attempt, 0, readable=True)
         return self.log()
 
 
 @pytest.fixture
 def running(cast, workers, settings, tmp_path, monkeypatch):
-    monkeypatch.setattr(following, "SAVE_EVERY", 0)
+    monkeypatch.setattr(following, "SAVE_INTERVAL_SECONDS", 0)
     cast.owner.submit(1, workers=3)
     workers.schedule()
     Attempt.objects.update(launched_at=timezone.now(), started_at=timezone.now())
@@ -94,14 +94,14 @@ def test_a_followed_log_is_whole_through_rotations_while_somebody_reads_it(runni
 
 
 def test_the_last_copy_waits_for_what_only_the_follower_has(running, monkeypatch):
-    monkeypatch.setattr(following, "SAVE_EVERY", 3600)
+    monkeypatch.setattr(following, "SAVE_INTERVAL_SECONDS", 3600)
     container = running.api.run()
     container.write("first\n")
     running.follow(container)
     container.write("in the old file\n")
     container.rotate()
     container.write("in the new file\n")
-    assert not logs.collect(running.attempt, 0, seconds=10)  # so it does not count as silent
+    assert not logs.copy_new_output(running.attempt, 0, seconds=10)  # so it does not count as silent
     assert running.stored() == "first\n"
     assert running.final_log(container) == "first\nin the old file\nin the new file\n"
 
@@ -198,7 +198,7 @@ def test_a_log_on_a_lost_node_says_that_its_end_may_be_missing_unless_it_had_end
     ended.end()
     running.log("worker=all")
     for worker in 0, 1:
-        logs.finish(running.attempt, worker, readable=False)
+        logs.copy_remaining_output(running.attempt, worker, readable=False)
     assert [running.stored(0), running.stored(1)] == ["no line break\n<lost end>\n", "done\n"]
 
 
@@ -209,7 +209,7 @@ def test_with_more_logs_than_streams_the_busy_one_is_followed(running, monkeypat
     eventually(lambda: running.follower.tend_streams() or (older.streams and newer.streams))
     assert not busy.streams
 
-    busy.write("x" * logs.PART + "\n")
+    busy.write("x" * logs.PART_BYTES + "\n")
     running.log()
     eventually(lambda: running.follower.tend_streams() or busy.streams)
     assert sorted(Log.objects.exclude(followed_until=None).values_list("worker", flat=True)) == [0, 2]
@@ -223,14 +223,14 @@ def test_quiet_streams_hold_no_connection_and_cost_two_queries_a_tick(running, d
         running.follower.tend_streams()
 
     containers[0].write(("x" * 999 + "\n") * 1100)  # which the stream saves by itself
-    eventually(lambda: Log.objects.get(worker=0).size >= following.SAVE_AT)
+    eventually(lambda: Log.objects.get(worker=0).size >= following.SAVE_THRESHOLD_BYTES)
     if connection.vendor == "postgresql":
         pool = connection.pool
         eventually(lambda: pool.get_stats()["pool_size"] - pool.get_stats()["pool_available"] == 1)
 
 
 def test_a_secret_that_a_poll_and_the_follower_each_read_half_of_is_masked(running, monkeypatch):
-    monkeypatch.setattr(following, "SAVE_EVERY", 3600)
+    monkeypatch.setattr(following, "SAVE_INTERVAL_SECONDS", 3600)
     logs.remember_secrets(running.attempt, [("KEY", "top-secret")])
     container = running.api.run()
     running.follow(container)
@@ -255,7 +255,7 @@ def test_a_poll_holds_no_connection_and_no_lock_while_the_cluster_answers(runnin
         return response
 
     monkeypatch.setattr(Api, "_send", noting)
-    logs.collect(running.attempt, 0, seconds=10)
+    logs.copy_new_output(running.attempt, 0, seconds=10)
     assert (running.stored(), in_use) == ("first\n", [False, False])
 
 
@@ -267,7 +267,7 @@ def test_readers_share_one_poll_of_a_slow_cluster_and_get_what_is_stored_meanwhi
     answering = threading.Event()
     send = Api._send
     monkeypatch.setattr(Api, "_send", lambda *arguments: answering.wait(60) and send(*arguments))
-    monkeypatch.setattr("workloads.logs.response._PATIENCE", 0)
+    monkeypatch.setattr("workloads.logs.response._POLL_WAIT_SECONDS", 0)
     assert [running.log(), running.log()] == ["first\n"] * 2
     assert len(refreshing._polls) == 1
     answering.set()

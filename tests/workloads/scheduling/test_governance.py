@@ -13,7 +13,7 @@ from tests.support.html import compact
 from tests.support.workers import at_once
 from workloads.accounting.budgets import period_of
 from workloads.models import Attempt, QueueEntry, Workload
-from workloads.periodic.sweep import sweep_dates
+from workloads.periodic.sweep import enforce_deadlines
 from workloads.scheduling.cycle import run_scheduling_cycle
 
 
@@ -94,7 +94,7 @@ def test_a_change_that_waits_is_still_the_departments_to_decide_after_a_move(cas
     set_on(cast, "research", approval={"priorities": ["high"]})
     cast.owner.expect(200, "PATCH", f"workloads/{(key := cast.owner.submit())}/", {"priority": "high"})
     cast.admin.apply(projects=[{"name": "llm", "department": "lab", "quota": {"h100": {"guaranteed": 0}}}])
-    sweep_dates()
+    enforce_deadlines()
     cast.lead.act("approve", key, 403)
     assert cast.owner.workload(key)["priority"] == "normal"
 
@@ -132,7 +132,7 @@ def test_running_work_goes_on_as_approved_until_its_change_is_decided(cast, work
     assert cast.lead.act("reject", key)["state"] == "running"
     ask()
     Workload.objects.update(approval_expires_at=timezone.now())
-    sweep_dates()
+    enforce_deadlines()
     cast.lead.act("approve", key, 409)
     ask()
     set_on(cast, "research", policy={"max_time_limit": "8h"})
@@ -159,7 +159,7 @@ def test_an_undecided_request_expires(cast):
     set_on(cast, "llm", approval={"expires_after": "2d"})
     old, new = cast.owner.submit(8), cast.owner.submit(8)
     Workload.objects.filter(key=old).update(approval_expires_at=F("approval_expires_at") - timedelta(days=2))
-    sweep_dates()
+    enforce_deadlines()
     assert [cast.owner.workload(key)["state"] for key in (old, new)] == ["rejected", "awaiting_approval"]
     assert cast.head.get("audit/?action=workload.expire")["results"][0]["target"] == old
 
@@ -232,7 +232,7 @@ def test_a_budget_warns_and_then_has_its_stated_effect(cast, workers, monkeypatc
     assert (int(budget["spent"]), budget["state"], cast.outsider.get("budgets/")["results"]) == (20, "spent", [])
 
     later = cast.owner.submit(project="vision")
-    sweep_dates()
+    enforce_deadlines()
     workers.until(key, running)
     workers.until(later, new, "" if new == "running" else "has spent 20 of its 20")
     workers.until(cast.owner.submit(0), "running")
@@ -300,7 +300,7 @@ def test_a_moved_project_takes_along_its_running_work_its_requests_and_its_histo
         ],
         projects=[{"name": "llm", "department": "product"}],
     )
-    sweep_dates()
+    enforce_deadlines()
     assert (cast.admin.used("product"), cast.admin.used("research")) == (4, 0)
     assert cast.owner.workload(running)["state"] == "running"
     cast.head.act("approve", asking, 404)

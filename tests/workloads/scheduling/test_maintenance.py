@@ -65,7 +65,7 @@ def test_a_scheduled_drain_tells_the_owners_keeps_long_work_away_and_goes_by_the
     workers.until(endless, "running", "Running on h100-2")
     hours_pass(2, Window.objects.all())
     assert conditions(cast)["h100-1"] == "ready"
-    sweep.sweep_dates()
+    sweep.enforce_deadlines()
     assert [each["action"] for each in cast.admin.get("audit/?action=maintenance")["results"]] == [
         f"maintenance.{verb}" for verb in ("end", "begin", "create")
     ]

@@ -24,7 +24,7 @@ def test_a_team_that_has_had_the_whole_pool_for_a_half_life_gives_way(cast, work
     workers.sweep()
     workers.until(second, "queued", "would pass its share of 15")
     assert of_late(cast) == 4.69
-    sweep.sweep_dates()
+    sweep.enforce_deadlines()
     assert of_late(cast) == 4.69
 
     hours_pass(5, Borrowing.objects.all(), "at")
