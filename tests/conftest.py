@@ -132,7 +132,7 @@ def on_kubernetes(cast, cluster, pretend, portal_kubeconfig, settings, monkeypat
     cast.admin.apply(pools=[{"name": "h100", "selector": pretend.selector}])
     watcher = Watcher()
     watcher.start()
-    watcher.await_first_word(30)
+    watcher.wait_for_first_contact(30)
     yield watcher
     watcher.stop()
     cluster.clear(installation_key())

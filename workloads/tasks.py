@@ -10,7 +10,7 @@ from core.tasks.enqueueing import (
     SCHEDULE,
     enqueue_again_shortly,
 )
-from quotas.services.enqueueing import set_pass_wanted
+from quotas.services.enqueueing import set_cycle_requested
 from workloads import logs
 from workloads.execution import data_sources, reconciler
 from workloads.execution import launch as launching
@@ -21,7 +21,7 @@ from workloads.scheduling import cycle, throttle
 def schedule(pool_id: int) -> None:
     with throttle.throttled(pool_id) as has_turn:
         # The flag is cleared before the pass reads anything, so whatever it misses asks for another.
-        if has_turn and set_pass_wanted(pool_id, False):
+        if has_turn and set_cycle_requested(pool_id, False):
             cycle.run_scheduling_cycle(pool_id)
 
 

@@ -12,8 +12,8 @@ from django.utils import timezone
 
 from core.db import locks
 from quotas.models import Pool, Window
-from quotas.selectors.pool_state import empty_pool
-from quotas.services.periods import open_period
+from quotas.selectors.pool_state import empty_pool_state
+from quotas.services.periods import create_timed_change
 from tenants.auth.principal import Principal
 from turnwell.quantities import format_duration
 from workloads.models import Attempt, Workload
@@ -86,7 +86,7 @@ def _clears(other: Attempt, failure: Attempt) -> bool:
 
 
 def _set_aside(pool: Pool, node: str, against: list[Attempt]) -> None:
-    nodes, now = empty_pool(pool, pool.quotas.none()).nodes, timezone.now()
+    nodes, now = empty_pool_state(pool, pool.quotas.none()).nodes, timezone.now()
     if node not in nodes or not nodes[node].usable:
         return
     keys = ", ".join(each.workload.key for each in against[:10])
@@ -98,5 +98,5 @@ def _set_aside(pool: Pool, node: str, against: list[Attempt]) -> None:
     if is_last or pool.windows.active().filter(is_automatic=True).count() >= max(1, len(nodes) // 4):
         window.ends_at = now
         window.reason += f" It stays in use, since pool {pool.name} cannot spare it."
-    open_period(Principal.system(), window)
+    create_timed_change(Principal.system(), window)
     logger.warning("%s %s", window.reason, "" if window.ends_at else window.sentence)

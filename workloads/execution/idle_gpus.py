@@ -6,7 +6,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from quotas.models import Pool
-from quotas.models.periods import in_utc
+from quotas.models.periods import format_utc
 from tenants.auth.principal import Principal
 from turnwell.quantities import format_duration
 from workloads.lifecycle.enqueueing import enqueue_reconcile
@@ -59,6 +59,6 @@ def _act(activity: Activity, pool: Pool, *, pauses: bool) -> None:
 
 def _warning(activity: Activity, pool: Pool) -> str:
     assert activity.idle_since
-    idle = f"Its GPUs have been under {pool.idle_gpus_below}% busy since {in_utc(activity.idle_since)}."
+    idle = f"Its GPUs have been under {pool.idle_gpus_below}% busy since {format_utc(activity.idle_since)}."
     due = activity.pause_at if pool.idle_gpus_stop_after else None
-    return f"{idle} Unless they are used, it will be paused at {in_utc(due)}." if due else idle
+    return f"{idle} Unless they are used, it will be paused at {format_utc(due)}." if due else idle

@@ -10,11 +10,11 @@ from django.utils import timezone
 
 from core.crypto import Undecryptable
 from core.db.statements import prepared
-from quotas.rules.pod_security import levels_for
+from quotas.rules.pod_security import pod_security_levels
 from tenants.services.ownership import Owners
 from tenants.specs.accounts import RunAsSpec
-from turnwell.quantities import about_size
-from turnwell.references import split_reference
+from turnwell.quantities import format_file_size
+from turnwell.references import split_credential_reference
 from workloads.backends.plans import (
     MANY_NODES,
     ONE_NODE,
@@ -49,7 +49,7 @@ class LaunchBatchCache:
     def __init__(self, attempts: Collection[Attempt]) -> None:
         projects = {attempt.workload.project for attempt in attempts}
         requesters = {attempt.workload.requester for attempt in attempts}
-        self.levels = levels_for({each.pk for each in projects}, next(iter(attempts)).cluster_id)
+        self.levels = pod_security_levels({each.pk for each in projects}, next(iter(attempts)).cluster_id)
         self.owners = None if settings.LOCAL_BACKEND else Owners(requesters, projects)
         scopes = {key for project in projects for key in project.lineage}
         self._credentials = _credentials_in(scopes, {each.pk for each in requesters})
@@ -137,7 +137,7 @@ def _gather(attempt: Attempt, stock: LaunchBatchCache) -> LaunchInputs:
             read_only = source.read_only or mount["read_only"]
             mounts.append(Mount(source.name, mount["path"], _mountable(workload, source, read_only), read_only))
     for reference in workload.credential_references:
-        name = split_reference(reference)[1]
+        name = split_credential_reference(reference)[1]
         found = pinned_credential(workload.pins, reference, credentials)
         if not found:
             raise Rejected(f"credential {name} is no longer available to its requester")
@@ -204,7 +204,7 @@ def _home(attempt: Attempt) -> VolumePlan | None:
         except (Denied, Rejected) as error:
             message = (
                 f"Its home folder has no volume: {error}. It is stored as outputs are, up to "
-                f"{about_size(settings.MAX_OUTPUT_SIZE)}, and comes back when it is resumed or run again."
+                f"{format_file_size(settings.MAX_OUTPUT_SIZE)}, and comes back when it is resumed or run again."
             )
             TimelineEntry.objects.get_or_create(workload=workload, kind=NO_HOME, message=message)
             return None

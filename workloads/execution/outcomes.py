@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 from math import inf
 
 from quotas.models import Window
-from quotas.scheduler.work import NEW_NODE, listed
-from turnwell.quantities import about_memory, format_duration
+from quotas.scheduler.work import NEW_NODE, format_node_names
+from turnwell.quantities import format_duration, format_memory_rounded
 from workloads.backends.protocol import FailureReason, Observation, Phase, WorkerStatus
 from workloads.execution.agent_reports import is_only_storing
 from workloads.models import Attempt
@@ -81,9 +81,7 @@ def success(attempt: Attempt, workers: list[WorkerStatus]) -> Verdict | None:
         return None
     reason = "Finished with exit code 0."
     if any(each.trouble for each in workers):
-        reason += (
-            f" Warning: one of its processes was killed for passing the memory limit of {about_memory(attempt.memory)}."
-        )
+        reason += f" Warning: one of its processes was killed for passing the memory limit of {format_memory_rounded(attempt.memory)}."
     return Verdict(reason, Outcome.SUCCEEDED, 0)
 
 
@@ -140,7 +138,7 @@ def _failure(attempt: Attempt, workers: list[WorkerStatus]) -> Verdict | None:
         for other in failed
         if other != index and other < size.workers and failed[other] == failed[index] < inf
     ]:
-        reason += f" In the same second, so did worker {listed(ties)}."
+        reason += f" In the same second, so did worker {format_node_names(ties)}."
     return Verdict(reason, outcome, workers[index].exit_code, index)
 
 
@@ -151,7 +149,7 @@ def _how_it_failed(worker: WorkerStatus, memory: int) -> tuple[str, Outcome]:
     if worker.trouble is FailureReason.LATE:
         return f"gave up{_because(worker)}", Outcome.FAILED
     if worker.trouble is FailureReason.OUT_OF_MEMORY:
-        advice = f"its limit is {about_memory(memory)}. Ask for more with resources.memory."
+        advice = f"its limit is {format_memory_rounded(memory)}. Ask for more with resources.memory."
         return f"ran out of memory: {advice}", Outcome.OUT_OF_MEMORY
     if worker.trouble is FailureReason.OVERSTEPPED or code is None:
         return f"was stopped by its node{_because(worker)}", Outcome.FAILED

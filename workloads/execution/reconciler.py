@@ -17,7 +17,7 @@ from django.utils import timezone
 from core.db.locks import exclusive
 from core.db.statements import prefetch_shared, prepared
 from core.log_context import log_fields
-from quotas.models.windows import windows_bearing_on
+from quotas.models.windows import windows_affecting
 from quotas.scheduler.work import NEW_NODE
 from quotas.services.enqueueing import enqueue_scheduling
 from turnwell.quantities import format_duration
@@ -252,7 +252,7 @@ class AttemptReconciler:
                 attempt.outcome = ""
                 attempt.decide(Outcome.SUCCEEDED, done.reason, 0)
 
-            drain = None if attempt.outcome else first_drain(attempt, windows_bearing_on(attempt.pool))
+            drain = None if attempt.outcome else first_drain(attempt, windows_affecting(attempt.pool))
             verdict = None if attempt.outcome else classify_outcome(attempt, seen, self.down, self.cordoned, drain, now)
             if verdict and verdict.outcome:
                 attempt.decide(verdict.outcome, verdict.reason, verdict.exit_code)

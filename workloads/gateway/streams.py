@@ -12,7 +12,7 @@ from pydantic import Field
 from turnwell import channels
 from turnwell.documents import read_json
 from turnwell.errors import Invalid, Refusal
-from turnwell.schema import Flag, Spec, whole
+from turnwell.schema import Flag, Spec, whole_number
 from workloads.backends.protocol import BackendError, Session
 from workloads.gateway.access_watch import AccessWatch, Receive, Scope, Send, first_of, note_use
 from workloads.gateway.tickets import EXEC, FORWARD, AccessTicket, Target
@@ -29,8 +29,8 @@ class Start(Spec):
 
 
 class Resize(Spec):
-    columns: Annotated[int, whole(0, 65535)]
-    rows: Annotated[int, whole(0, 65535)]
+    columns: Annotated[int, whole_number(0, 65535)]
+    rows: Annotated[int, whole_number(0, 65535)]
 
 
 class ChannelSocket:

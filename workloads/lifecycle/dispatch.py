@@ -14,8 +14,8 @@ from django.db import connection
 
 from core.db.connections import release_connection
 from quotas.models import Cluster
-from quotas.models.windows import windows_bearing_on
-from quotas.specs.organisation import FabricSpec
+from quotas.models.windows import windows_affecting
+from quotas.specs.fabric import FabricSpec
 from tenants.models import Installation, Scope
 from workloads.backends.kubernetes.api import Api
 from workloads.backends.kubernetes.backend import KubernetesBackend
@@ -72,7 +72,7 @@ def plan_of(attempt: Attempt, key: str = "") -> Plan:
     project = workload.project
     code = workload.code
     pool = attempt.pool
-    windows = windows_bearing_on(pool) if attempt.adds_nodes else ()
+    windows = windows_affecting(pool) if attempt.adds_nodes else ()
     return Plan(
         key=attempt.key,
         workload=workload.key,

@@ -2,7 +2,7 @@
 
 from django.conf import settings
 
-from turnwell.errors import suggest
+from turnwell.errors import suggest_names
 from workloads.backends.agent_setup import CHECKPOINT_DIR, METRICS_FILE
 from workloads.backends.commands import VARIABLE, is_shell_text
 from workloads.backends.plans import data_variable
@@ -42,7 +42,7 @@ def _unknown_variable_warnings(workload: Workload) -> list[str]:
         defined.update(_TRAINING_VARIABLES)
     data_prefixes = tuple(data_variable(mount["source"]) for mount in workload.data)
     return [
-        f"Its command has ${name}, which is not among its variables, and so is left as it is. {suggest(name, defined)}"
+        f"Its command has ${name}, which is not among its variables, and so is left as it is. {suggest_names(name, defined)}"
         for name in sorted(used - defined)
         if not name.startswith(data_prefixes)
     ]

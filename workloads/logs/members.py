@@ -1,7 +1,7 @@
 """Finds the attempt and the worker that a request names."""
 
 from turnwell.errors import Invalid
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 from workloads.models import Attempt, Workload
 
 LAUNCHER = "launcher"
@@ -14,7 +14,7 @@ def member_of(workload: Workload, worker: str | None) -> int:
             raise Invalid.at("worker", "This workload has no launcher.")
         return workload.workers if workload.launcher else 0
     if int(worker) >= workload.workers:
-        raise Invalid.at("worker", f"This workload has {counted(workload.workers, 'worker')}, numbered from 0.")
+        raise Invalid.at("worker", f"This workload has {format_count(workload.workers, 'worker')}, numbered from 0.")
     return int(worker)
 
 
@@ -23,5 +23,5 @@ def attempt_of(workload: Workload, number: int | None) -> Attempt | None:
     attempts = workload.attempts.select_related("pool", "cluster")
     run = attempts.filter(number=number).first() if number else attempts.last()
     if number and not run:
-        raise Invalid.at("attempt", f"This workload has had {counted(attempts.count(), 'attempt')}.")
+        raise Invalid.at("attempt", f"This workload has had {format_count(attempts.count(), 'attempt')}.")
     return run

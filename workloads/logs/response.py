@@ -11,7 +11,7 @@ from pydantic import Field
 from core.http.streaming import streamed
 from core.storage.errors import plain_failures
 from turnwell.errors import Invalid
-from turnwell.schema import Spec, any_case, line, matching, spaced, whole
+from turnwell.schema import Spec, any_case, matches_pattern, single_line, whole_number, word_list
 from workloads import logs
 from workloads.logs.refreshing import refresh
 from workloads.logs.search import matching_lines
@@ -25,15 +25,16 @@ _LONGEST_WAIT = 20  # further seconds, for a reader who has all of that already
 
 
 class LogQuery(Spec):
-    attempt: Annotated[int, whole(1)] | None = Field(default=None, description="By default, the latest.")
+    attempt: Annotated[int, whole_number(1)] | None = Field(default=None, description="By default, the latest.")
     worker: (
-        Annotated[str, matching(r"[0-9]{1,9}|launcher|all", "a worker's number, launcher or all"), any_case] | None
+        Annotated[str, matches_pattern(r"[0-9]{1,9}|launcher|all", "a worker's number, launcher or all"), any_case]
+        | None
     ) = Field(default=None, description="A number, launcher or all. By default the launcher, or else 0.")
-    offset: Annotated[list[Annotated[int, whole(-(10**15), 10**15)]], spaced, Field(min_length=1)] = Field(
+    offset: Annotated[list[Annotated[int, whole_number(-(10**15), 10**15)]], word_list, Field(min_length=1)] = Field(
         default=[0],
         description="In bytes, or the last reply's Turnwell-Next-Offset. A negative one counts from the end.",
     )
-    search: Annotated[str, line(200)] = Field(default="", description="Keeps the lines that hold this.")
+    search: Annotated[str, single_line(200)] = Field(default="", description="Keeps the lines that hold this.")
 
 
 def log_response(request: HttpRequest, workload: Workload) -> StreamingHttpResponse:

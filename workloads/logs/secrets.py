@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable
 
 from core.crypto import Undecryptable, decrypt, encrypt
-from workloads.lifecycle.tracking import token_of
+from workloads.lifecycle.attempt_tokens import attempt_token
 from workloads.logs.masking import Masker, Pattern, patterns_for
 from workloads.models import Attempt
 from workloads.models.logs import AttemptSecrets
@@ -27,7 +27,7 @@ def forget_secrets(attempt: Attempt) -> None:
 
 
 def masker_for(attempt_id: int, attempt_key: str) -> Masker:
-    token = token_of(attempt_key).encode()
+    token = attempt_token(attempt_key).encode()
     patterns = {Pattern(token, public=token.rindex(b"_") + 1)}  # its start only names the attempt
     for name, value in _remembered(attempt_id):
         patterns |= patterns_for(name, value)

@@ -11,8 +11,8 @@ from core.tasks.enqueueing import FILE_LOGS, RECONCILE_ATTEMPT, RECONCILE_DATA_S
 from core.tasks.isolation import run_isolated
 from core.tasks.periodic import PeriodicTask
 from quotas.models import Pool
-from quotas.services.periods import note_periods
-from quotas.services.requests import keep_dates
+from quotas.services.periods import record_due_changes
+from quotas.services.requests import expire_requests_and_temporary_quota
 from workloads import logs
 from workloads.accounting.budgets import note_budgets
 from workloads.execution.activity import READ_INTERVAL_SECONDS, record_activity
@@ -55,7 +55,13 @@ def enqueue_scheduling_cycles() -> None:
 
 
 def enforce_deadlines() -> None:
-    run_isolated(keep_dates, note_periods, record_borrowing, deadlines.review_requests, deadlines.stop_overspending)
+    run_isolated(
+        expire_requests_and_temporary_quota,
+        record_due_changes,
+        record_borrowing,
+        deadlines.review_requests,
+        deadlines.stop_overspending,
+    )
 
 
 def enqueue_due_rows(rows: QuerySet[Model], task: str) -> None:

@@ -10,10 +10,10 @@ from django.db.models import Q, Sum
 from core.db import locks
 from core.db.statements import prepared
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import Request
+from quotas.scheduler.work import SchedulingRequest
 from tenants.models import Scope
 from tenants.models.scopes import lineage_of
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 from workloads.accounting.budgets import Budget, budgets_of
 from workloads.models import Attempt
 
@@ -25,7 +25,7 @@ class AdmissionChecks:
         """A pass is `locking`, so that two pools cannot both start a person's last GPUs."""
         self.locking = locking
 
-    def barred(self, state: PoolState, queue: Collection[tuple[Request, int, str]]) -> dict[int, str]:
+    def barred(self, state: PoolState, queue: Collection[tuple[SchedulingRequest, int, str]]) -> dict[int, str]:
         """`queue` has each request with its person and its project's path, in the order in which they should pass."""
         if not queue or not state.shapes.has_gpus or not self._scopes:
             return {}
@@ -43,9 +43,7 @@ class AdmissionChecks:
             if budget := next((each for each in budgets if each.bars_work), None):
                 reasons[request.id] = budget.sentence
             elif over:
-                allows = (
-                    f"{over[0].label} allows a person {counted(over[0].policy_gpus_per_person or 0, 'GPU')} at a time"
-                )
+                allows = f"{over[0].label} allows a person {format_count(over[0].policy_gpus_per_person or 0, 'GPU')} at a time"
                 has = f"Its requester has {held[over[0]]} running or ahead in line; this needs {charge}"
                 reasons[request.id] = f"The policy of {allows}. {has}."
             else:

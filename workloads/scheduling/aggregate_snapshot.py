@@ -26,7 +26,7 @@ class AggregatePoolSnapshot(PoolSnapshot):
         rows = live.values_list("project", "workload__preemptible").annotate(total=Sum("charge"))
         charges = [(project, charge, is_preemptible) for project, is_preemptible, charge in rows]
         self._charged = sum(charge for _, charge, _ in charges)
-        self.state.run_in_sum(taken_by(live), charges)
+        self.state.add_usage_totals(taken_by(live), charges)
         self._run(attempts.exclude(is_steady).order_by("pk").values_list(*HOLDING_FIELDS))
 
     def _read_queue(self) -> None:

@@ -6,9 +6,9 @@ from django.db.models import Q
 from django.utils import timezone
 
 from quotas.models import Pool
-from quotas.scheduler.borrowing import Span, catch_up
+from quotas.scheduler.borrowing import UsageSpan, update_recent_borrowing
 from quotas.scheduler.state import PoolState
-from quotas.selectors.pool_state import empty_pool
+from quotas.selectors.pool_state import empty_pool_state
 from workloads.models import Borrowing
 
 _HALF_LIVES = 8  # what is older than so many counts for under half a percent
@@ -25,12 +25,12 @@ def recall_borrowing(pool: Pool, state: PoolState, now: datetime) -> None:
             branch.recent = noted.recent.get(str(key), 0)
     attempts = pool.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=since), charge__gt=0).order_by()
     spans = (
-        Span(project, charge, start.timestamp(), (end or now).timestamp())
+        UsageSpan(project, charge, start.timestamp(), (end or now).timestamp())
         for project, charge, start, end in attempts.values_list(
             "workload__project", "charge", "admitted_at", "ended_at"
         )
     )
-    catch_up(state, since.timestamp(), now.timestamp(), spans)
+    update_recent_borrowing(state, since.timestamp(), now.timestamp(), spans)
 
 
 def record_borrowing() -> None:
@@ -38,6 +38,6 @@ def record_borrowing() -> None:
     now = timezone.now()
     fresh = Borrowing.objects.filter(at__gt=now - _NOTED_EVERY).values("pool")
     for pool in Pool.objects.filter(borrowing_half_life__gt=0).exclude(pk__in=fresh):
-        recall_borrowing(pool, state := empty_pool(pool), now)
+        recall_borrowing(pool, state := empty_pool_state(pool), now)
         recent = {key: branch.recent for key, branch in state.branches.items() if branch.recent > 1e-6}
         Borrowing.objects.update_or_create(pool=pool, defaults={"at": now, "recent": recent})

@@ -7,11 +7,11 @@ from math import inf
 from django.conf import settings
 
 from quotas.models import Loan, Pool, Window
-from quotas.models.periods import in_utc
-from quotas.models.windows import windows_bearing_on
+from quotas.models.periods import format_utc
+from quotas.models.windows import windows_affecting
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
-from quotas.scheduler.work import Request
+from quotas.scheduler.work import SchedulingRequest
 from workloads.scheduling.node_constraints import FREE, NodeConstraints
 
 UNTIMED = 86400  # how long before a drain work without a time limit is kept away
@@ -21,18 +21,18 @@ _TOLD = 3  # windows, in one reason
 class CalendarConstraints:
     def __init__(self, pool: Pool, state: PoolState, now: float) -> None:
         self.pool, self.state, self.now = pool, state, now
-        windows = windows_bearing_on(pool)
+        windows = windows_affecting(pool)
         self.windows = [each for each in windows if each.covers(pool.pk, state.nodes)]
         self._known: dict[tuple[Window, ...], NodeConstraints] = {}
         self._lasting: dict[QuotaTreeNode, int] = Counter()  # of the queue, so far
 
-    def of(self, request: Request, grace_period: int | None) -> NodeConstraints:
+    def of(self, request: SchedulingRequest, grace_period: int | None) -> NodeConstraints:
         windows = self.in_the_way(request, grace_period, self.now)
         if windows not in self._known:
             self._known[windows] = self._by(windows)
         return self._known[windows]
 
-    def in_the_way(self, request: Request, grace_period: int | None, start: float) -> tuple[Window, ...]:
+    def in_the_way(self, request: SchedulingRequest, grace_period: int | None, start: float) -> tuple[Window, ...]:
         """Those that will have begun by `start`, and the drains that it would run into."""
         if not self.windows:
             return ()
@@ -49,7 +49,7 @@ class CalendarConstraints:
             why += " Only work whose time limit ends before that starts there."
         return NodeConstraints(frozenset(name for each in windows for name in each.nodes), why, waits=bool(whole))
 
-    def beyond_a_loan(self, request: Request) -> str:
+    def beyond_a_loan(self, request: SchedulingRequest) -> str:
         """What cannot be preempted must not keep a loan from going back. To be asked in the order of the queue."""
         if request.preemptible or not self._loans:
             return ""
@@ -64,7 +64,7 @@ class CalendarConstraints:
             if (fixed := self._fixed(branch, _end(loans[0])) + self._lasting[branch]) + charge > own:
                 assert loans[0].ends_at
                 has = f"Without what it has on loan, {branch.name} is guaranteed {own}, and has {fixed} in such work"
-                why = f"It cannot be preempted, and would outlast a loan that ends at {in_utc(loans[0].ends_at)}."
+                why = f"It cannot be preempted, and would outlast a loan that ends at {format_utc(loans[0].ends_at)}."
                 advice = "Give it a time limit that ends before."
                 return f"{why} {has}; this needs {charge}. {advice}"
         for branch in outlasted:

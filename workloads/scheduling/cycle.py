@@ -12,7 +12,7 @@ from core.db import locks
 from core.db.statements import insert_all, prefetch_shared, prepared
 from quotas.models import Pool
 from quotas.scheduler.admission import Decisions, schedule
-from quotas.scheduler.reasons import LENT, why_stopped
+from quotas.scheduler.reasons import BACKFILL_NOTICE, preemption_reason
 from quotas.scheduler.work import NEW_NODE
 from quotas.services.enqueueing import enqueue_scheduling
 from quotas.services.prices import price_at
@@ -60,7 +60,7 @@ def status_message(attempt: Attempt, *, running: bool = False) -> str:
         reason = f"Running on {attempt.where}."
     else:
         reason = f"Starting on {attempt.where} in pool {attempt.pool.name}."
-    return f"{reason} {LENT}" if attempt.is_lent else reason
+    return f"{reason} {BACKFILL_NOTICE}" if attempt.is_lent else reason
 
 
 class _Writer:
@@ -186,7 +186,7 @@ class _Writer:
         moves = []
         for attempt in self.pool.attempts.filter(workload__in=stops, ended_at=None, outcome=""):
             key = attempt.workload_id
-            reason = why_stopped(self.state, self.state.running[key], stops[key])
+            reason = preemption_reason(self.state, self.state.running[key], stops[key])
             attempt.decide(Outcome.PREEMPTED, reason)
             moves.append((self.workloads[key], Trigger.STOP, reason))
             self.live.returning.add(key)

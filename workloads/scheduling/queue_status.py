@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from quotas.scheduler.fair_order import places
-from quotas.scheduler.reasons import why_waiting
+from quotas.scheduler.fair_order import queue_order
+from quotas.scheduler.reasons import waiting_reasons
 from quotas.services.enqueueing import enqueue_scheduling
 from workloads.models import QueueEntry, QueueStatus, Workload
 from workloads.scheduling.snapshot import PoolSnapshot
@@ -16,12 +16,12 @@ def record_queue_status(live: PoolSnapshot) -> None:
     if trouble:
         reasons = dict.fromkeys(state.queue, f"{trouble} This keeps its place in the queue.")
     else:
-        reasons = why_waiting(state, live.now)
+        reasons = waiting_reasons(state, live.now)
         reasons |= {key: f"{reasons[key]} {note}" for key, note in live.notes.items() if key in reasons}
     reasons |= live.barred | live.impossible
     _give_reasons(live, reasons)
     _offer_to_next_pools(live, {key: reason for key, reason in reasons.items() if key not in state.claims})
-    order = [key for key in places(state) if live.queued[key].leads]
+    order = [key for key in queue_order(state) if live.queued[key].leads]
     estimates = {} if trouble else live.estimates(live.returning)
     values = {"order": order, "estimates": {str(key): round(at) for key, at in estimates.items()}}
     values["left_out"] = sorted(live.barred | live.impossible)

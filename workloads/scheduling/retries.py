@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from itertools import takewhile
 
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import NEW_NODE, Request, listed
+from quotas.scheduler.work import NEW_NODE, SchedulingRequest, format_node_names
 from workloads.models import Attempt
 from workloads.scheduling.node_constraints import FREE, NodeConstraints
 from workloads.specs.states import OWN_FAILURES, Outcome
@@ -46,7 +46,7 @@ def note_failure(attempt: Attempt, now: datetime) -> None:
 
 
 def after_failure(
-    state: PoolState, request: Request, failed_on: list[str], retry_at: datetime | None, now: datetime
+    state: PoolState, request: SchedulingRequest, failed_on: list[str], retry_at: datetime | None, now: datetime
 ) -> NodeConstraints:
     """It avoids as many of those nodes as it can do without, the latest first."""
     if not retry_at or now >= retry_at + AVOID_FOR:
@@ -60,5 +60,5 @@ def after_failure(
         if name in places and places[name] <= spare:
             avoid.append(name)
             spare -= places[name]
-    why = f"It failed on {listed(avoid)}, and keeps away from there until {retry_at + AVOID_FOR:%H:%M} UTC."
+    why = f"It failed on {format_node_names(avoid)}, and keeps away from there until {retry_at + AVOID_FOR:%H:%M} UTC."
     return NodeConstraints(frozenset(avoid), why) if avoid else FREE

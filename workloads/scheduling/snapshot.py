@@ -16,11 +16,11 @@ from core.db.statements import prepared
 from quotas.models import Node, Pool
 from quotas.scheduler.estimates import estimate_starts
 from quotas.scheduler.limits import unschedulable_reason
-from quotas.scheduler.placement import place
+from quotas.scheduler.placement import find_placement
 from quotas.scheduler.resources import NOTHING, ResourceRequest, Resources, Size
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import NEW_NODE, OFTEN, Allocation, Request, listed
-from quotas.selectors.pool_state import empty_pool
+from quotas.scheduler.work import MANY_PREEMPTIONS, NEW_NODE, Allocation, SchedulingRequest, format_node_names
+from quotas.selectors.pool_state import empty_pool_state
 from workloads.models import Attempt, QueueEntry
 from workloads.models.attempts import SIZE_FIELDS, size_of
 from workloads.models.queue import Kept
@@ -79,7 +79,7 @@ class PoolSnapshot:
         self.barred: dict[int, str] = {}  # what may not start for now, and why
         self.notes: dict[int, str] = {}  # why there are nodes that it may not use
         self.confinements = NodeConstraintResolver(pool)
-        self._gates, self._asked = AdmissionChecks(locking=locking), list[tuple[Request, int, str]]()
+        self._gates, self._asked = AdmissionChecks(locking=locking), list[tuple[SchedulingRequest, int, str]]()
         recall_borrowing(pool, self.state, self.at)
         self._read_attempts()
         self._read_queue()
@@ -93,7 +93,7 @@ class PoolSnapshot:
     def used(self) -> int:
         return sum(holding.size.charge for holding in self.state.running.values())
 
-    def why_barred(self, request: Request, person: int, path: str) -> str | None:
+    def why_barred(self, request: SchedulingRequest, person: int, path: str) -> str | None:
         """For a request that is not in the queue, as if it were the newest."""
         gated = self._gates.barred(self.state, [*self._asked, (request, person, path)])
         return gated.get(request.id) or self.outlook.beyond_a_loan(request)
@@ -114,7 +114,7 @@ class PoolSnapshot:
             live = Attempt.objects.filter(cluster=self.pool.cluster_id, check_at__isnull=False, ended_at=None)
             occupied = taken_by(live.filter(admitted_at__lt=moved_at + _LONGEST_PASS).exclude(pool=self.pool))
         blocked = {name for names in _abandoned_nodes(self.pool.cluster_id) for name in names}
-        return empty_pool(self.pool, blocked=blocked, occupied=occupied)
+        return empty_pool_state(self.pool, blocked=blocked, occupied=occupied)
 
     def _read_attempts(self) -> None:
         self._run(_live_attempts(self.pool.pk))
@@ -147,7 +147,7 @@ class PoolSnapshot:
         workers = holding.nodes[: size.workers].count(NEW_NODE)
         launcher = size.launcher if holding.nodes[size.workers :] == (NEW_NODE,) else None
         unbound = Size(size.each, workers, 0, launcher) if workers else Size(launcher or NOTHING, 1, 0)
-        found = iter(place(state, holding.request, unbound) or ())
+        found = iter(find_placement(state, holding.request, unbound) or ())
         state.release(holding.request.id)
         holding.nodes = tuple(next(found, name) if name == NEW_NODE else name for name in holding.nodes)
         state.run(holding)
@@ -198,7 +198,7 @@ class PoolSnapshot:
         if not all(name in state.nodes for name in nodes):
             return
         if kept_as == Kept.CLAIM:
-            state.add_claim(key, tuple(nodes), loans)
+            state.add_nomination(key, tuple(nodes), loans)
         else:
             state.add_hold(key, tuple(nodes), self.lent.intersection(loans, state.running))
 
@@ -276,15 +276,24 @@ def request_of(
     *,
     since: datetime | None = None,
     guest: bool = False,
-) -> Request:
+) -> SchedulingRequest:
     time_left = max(time_limit - ran_for, 0) if time_limit else inf
     wanted, waits_since = (
         ResourceRequest(gpus, cpu, memory, workers, wanted_by(launcher)),
         since.timestamp() if since else 0,
     )
     rank = PRIORITY_RANKS[priority]
-    return Request(
-        key, project, wanted, rank, preemptible, frozenset(), time_left, waits_since, guest, preemptions >= OFTEN
+    return SchedulingRequest(
+        key,
+        project,
+        wanted,
+        rank,
+        preemptible,
+        frozenset(),
+        time_left,
+        waits_since,
+        guest,
+        preemptions >= MANY_PREEMPTIONS,
     )
 
 

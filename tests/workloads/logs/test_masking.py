@@ -11,7 +11,7 @@ from tests.support.cast import python
 from tests.support.waiting import eventually
 from workloads.backends.local.backend import LocalBackend
 from workloads.backends.protocol import Rejected
-from workloads.lifecycle.tracking import token_of
+from workloads.lifecycle.attempt_tokens import attempt_token
 from workloads.logs.masking import Carry, Masker, Pattern, patterns_for
 from workloads.models import Attempt, Log
 from workloads.models.logs import AttemptSecrets, LogChunk
@@ -90,7 +90,7 @@ print(os.environ["PEM"], os.environ["MLFLOW_TRACKING_TOKEN"], dict(os.environ), 
     assert log.endswith("ends with s3")
     stored = "".join(path.read_text() for path in tmp_path.glob("files/logs/*/*"))
     assert stored == log
-    for secret in "s3cr3t", "MIIEvQ", "AB==", token_of(Attempt.objects.get().key)[-20:]:
+    for secret in "s3cr3t", "MIIEvQ", "AB==", attempt_token(Attempt.objects.get().key)[-20:]:
         assert (secret in log, cast.lead.log(key, f"search={secret}")) == (False, "")
     eventually(lambda: workers.look_at_everything() or not AttemptSecrets.objects.exists())
 

@@ -20,7 +20,7 @@ def watch(cast, settings, monkeypatch, tmp_path):
     def start(port):
         settings.KUBECONFIG = kubeconfig_for(tmp_path / "kubeconfig", port)
         watcher.start()
-        watcher.await_first_word(30)
+        watcher.wait_for_first_contact(30)
 
     yield start
     watcher.stop()
