@@ -81,7 +81,7 @@ def success(attempt: Attempt, workers: list[WorkerStatus]) -> Verdict | None:
         return None
     reason = "Finished with exit code 0."
     if any(each.trouble for each in workers):
-        reason += f" Warning: one of its processes was killed for passing the memory limit of {format_memory_rounded(attempt.memory)}."
+        reason += f" Warning: one of its processes was killed for passing the memory limit of {format_memory_rounded(attempt.memory)}."  # noqa: E501
     return Verdict(reason, Outcome.SUCCEEDED, 0)
 
 

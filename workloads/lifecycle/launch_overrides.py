@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from workloads.lifecycle.tracking import launching
+from django.dispatch import Signal
+
 from workloads.models import Attempt
+
+launching = Signal()
 
 
 @dataclass(frozen=True)

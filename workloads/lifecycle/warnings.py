@@ -42,7 +42,8 @@ def _unknown_variable_warnings(workload: Workload) -> list[str]:
         defined.update(_TRAINING_VARIABLES)
     data_prefixes = tuple(data_variable(mount["source"]) for mount in workload.data)
     return [
-        f"Its command has ${name}, which is not among its variables, and so is left as it is. {suggest_names(name, defined)}"
+        f"Its command has ${name}, which is not among its variables, and so is left as it is. "
+        f"{suggest_names(name, defined)}"
         for name in sorted(used - defined)
         if not name.startswith(data_prefixes)
     ]

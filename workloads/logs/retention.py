@@ -35,7 +35,7 @@ def discard_logs(workload: Workload) -> None:
 
 
 def empty_logs(workload_ids: list[int]) -> None:
-    """Their files are left to `erase_parts`. A copy that is under way would undo this, which only `discard_logs` bars."""
+    """Their files are left to `erase_parts`. A copy that is under way would undo this, which only `discard_logs` bars."""  # noqa: E501
     _empty(Log.objects.filter(attempt__workload__in=workload_ids))
 
 

@@ -43,7 +43,7 @@ class AdmissionChecks:
             if budget := next((each for each in budgets if each.bars_work), None):
                 reasons[request.id] = budget.sentence
             elif over:
-                allows = f"{over[0].label} allows a person {format_count(over[0].policy_gpus_per_person or 0, 'GPU')} at a time"
+                allows = f"{over[0].label} allows a person {format_count(over[0].policy_gpus_per_person or 0, 'GPU')} at a time"  # noqa: E501
                 has = f"Its requester has {held[over[0]]} running or ahead in line; this needs {charge}"
                 reasons[request.id] = f"The policy of {allows}. {has}."
             else:

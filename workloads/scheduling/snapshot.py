@@ -254,7 +254,9 @@ def taken_by(attempts: QuerySet[Attempt]) -> dict[str, Resources]:
 def _after_refusals(nodes: set[str] | None) -> NodeConstraints:
     if not nodes:
         return FREE
-    said = [f"It could not start on {listed(sorted(nodes - {NEW_NODE}))} before."] if nodes - {NEW_NODE} else []
+    said = (
+        [f"It could not start on {format_node_names(sorted(nodes - {NEW_NODE}))} before."] if nodes - {NEW_NODE} else []
+    )
     if NEW_NODE in nodes:
         said.append("No node came when it last asked for one, so it asks again in a few minutes.")
     return NodeConstraints(frozenset(nodes), " ".join(said))
