@@ -11,7 +11,7 @@ from turnwell.errors import Refusal
 from workloads.backends.protocol import BackendError, Rejected
 from workloads.models import DataSource
 from workloads.storage.files.buckets import Bucket
-from workloads.storage.volume_plans import learnt_from, volume_plan, volumes_of
+from workloads.storage.volume_plans import fields_from_status, volume_manager_for, volume_plan
 
 State = DataSource.State
 
@@ -33,7 +33,7 @@ def _settle(source_id: int) -> None:
         return
     try:
         if source.state == State.REMOVING:
-            volumes_of(source).remove(volume_plan(source), erase=source.erase)
+            volume_manager_for(source).remove(volume_plan(source), erase=source.erase)
             source.delete()
             return
         learnt = _settled(source)
@@ -54,8 +54,8 @@ def _settle(source_id: int) -> None:
 
 def _settled(source: DataSource) -> dict[str, object]:
     if source.is_claim:
-        status = volumes_of(source).settle(volume_plan(source))
-        return learnt_from(status) | ({"size": status.size} if source.claim else {})
+        status = volume_manager_for(source).settle(volume_plan(source))
+        return fields_from_status(status) | ({"size": status.size} if source.claim else {})
     if (
         source.kind == DataSource.Kind.BUCKET
         and source.state != State.READY

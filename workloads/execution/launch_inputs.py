@@ -11,18 +11,18 @@ from django.utils import timezone
 from core.crypto import Undecryptable
 from core.db.statements import prepared
 from quotas.rules.pod_security import pod_security_levels
-from tenants.services.ownership import Owners
+from tenants.services.ownership import RunAsResolver
 from tenants.specs.accounts import RunAsSpec
 from turnwell.quantities import format_file_size
 from turnwell.references import split_credential_reference
 from workloads.backends.plans import (
-    MANY_NODES,
-    ONE_NODE,
+    READ_WRITE_MANY,
+    READ_WRITE_ONCE,
+    AttemptPlan,
     LaunchInputs,
-    Mount,
-    Plan,
+    MountPlan,
     Repository,
-    Storage,
+    StoragePlan,
     VolumePlan,
     data_variable,
 )
@@ -39,8 +39,8 @@ from workloads.scheduling.node_constraints import reaches
 from workloads.selectors.registries import DOCKER_HUB, canonical_server, registry_of
 from workloads.storage.pins import mounted_source, pinned_credential
 from workloads.storage.restores import has_files_to_restore
-from workloads.storage.runs import run_of
-from workloads.storage.volume_plans import learnt_from, volume_plan, volumes_of
+from workloads.storage.runs import get_or_create_run
+from workloads.storage.volume_plans import fields_from_status, volume_manager_for, volume_plan
 
 
 class LaunchBatchCache:
@@ -50,7 +50,7 @@ class LaunchBatchCache:
         projects = {attempt.workload.project for attempt in attempts}
         requesters = {attempt.workload.requester for attempt in attempts}
         self.levels = pod_security_levels({each.pk for each in projects}, next(iter(attempts)).cluster_id)
-        self.owners = None if settings.LOCAL_BACKEND else Owners(requesters, projects)
+        self.owners = None if settings.LOCAL_BACKEND else RunAsResolver(requesters, projects)
         scopes = {key for project in projects for key in project.lineage}
         self._credentials = _credentials_in(scopes, {each.pk for each in requesters})
 
@@ -65,7 +65,7 @@ def _credentials_in(scopes: Collection[int], owners: Collection[int]) -> Any:
     return Credential.objects.filter(Q(owner=None) | Q(owner__in=owners), scope__in=scopes).in_order_of_use()
 
 
-def launch_inputs_for(plan: Plan, attempt: Attempt, stock: LaunchBatchCache | None = None) -> Plan:
+def launch_inputs_for(plan: AttemptPlan, attempt: Attempt, stock: LaunchBatchCache | None = None) -> AttemptPlan:
     try:
         plan = _with_storage(replace(plan, supplies=_gather(attempt, stock or LaunchBatchCache([attempt]))), attempt)
         if not plan.is_workspace:
@@ -75,9 +75,9 @@ def launch_inputs_for(plan: Plan, attempt: Attempt, stock: LaunchBatchCache | No
         raise Denied("one of its credentials cannot be decrypted, and must be set again") from None
 
 
-def _with_storage(plan: Plan, attempt: Attempt) -> Plan:
+def _with_storage(plan: AttemptPlan, attempt: Attempt) -> AttemptPlan:
     workload = attempt.workload
-    storage = Storage(
+    storage = StoragePlan(
         url=settings.CALLBACK_URL,
         token=attempt_token(attempt.key),
         attempt=attempt.number,
@@ -88,7 +88,7 @@ def _with_storage(plan: Plan, attempt: Attempt) -> Plan:
     # Most launches are first attempts that start with nothing, and need no query here.
     starts_afresh = not (workload.trial or workload.resume_from_id or (workload.is_workspace and workload.retry_of_id))
     if attempt.number > 1 or workload.checkpoints or not starts_afresh:
-        run = run_of(workload)
+        run = get_or_create_run(workload)
         storage = replace(storage, restores=bool(storage.url) and has_files_to_restore(run))
         if run.source and _can_share(run.source, attempt):
             storage = replace(storage, volume=_settled(run.source), run_folder=run.folder)
@@ -97,14 +97,14 @@ def _with_storage(plan: Plan, attempt: Attempt) -> Plan:
 
 def _can_share(source: DataSource, attempt: Attempt) -> bool:
     """Whether the checkpoints' folder can lie on the volume itself. If not, the portal copies them there."""
-    is_shareable = source.is_claim and source.access == MANY_NODES and source.state == DataSource.State.READY
+    is_shareable = source.is_claim and source.access == READ_WRITE_MANY and source.state == DataSource.State.READY
     if not is_shareable or source.cluster_id != attempt.cluster_id or not source.is_writable:
         return False
     labels = dict(attempt.cluster.nodes.filter(name__in=attempt.nodes).values_list("name", "labels"))
     return all(reaches(source, node, labels.get(node, {})) for node in attempt.nodes)
 
 
-def _with_tracking(plan: Plan, attempt: Attempt) -> Plan:
+def _with_tracking(plan: AttemptPlan, attempt: Attempt) -> AttemptPlan:
     supplies, outfit = plan.supplies, launch_overrides_for(attempt)
     own = {*plan.env, *supplies.secret_env, *(plan.launcher.env if plan.launcher else ())}
     env, secret_env = mlflow_variables(attempt, own)
@@ -135,7 +135,7 @@ def _gather(attempt: Attempt, stock: LaunchBatchCache) -> LaunchInputs:
             masked += _s3_variables(own, source.credential).items() if source.credential else ()
         else:
             read_only = source.read_only or mount["read_only"]
-            mounts.append(Mount(source.name, mount["path"], _mountable(workload, source, read_only), read_only))
+            mounts.append(MountPlan(source.name, mount["path"], _mountable(workload, source, read_only), read_only))
     for reference in workload.credential_references:
         name = split_credential_reference(reference)[1]
         found = pinned_credential(workload.pins, reference, credentials)
@@ -198,9 +198,9 @@ def _home(attempt: Attempt) -> VolumePlan | None:
             kind=DataSource.Kind.VOLUME, home_of=workload, scope=workload.project, made_in=workload.project
         )
         home.name, home.cluster, home.namespace = f"home-{home.key}", attempt.cluster, attempt.namespace
-        home.size, home.access, home.storage_class = pool.home_size, ONE_NODE, pool.home_storage_class
+        home.size, home.access, home.storage_class = pool.home_size, READ_WRITE_ONCE, pool.home_storage_class
         try:
-            learnt = learnt_from(volumes_of(home).check(volume_plan(home)))
+            learnt = fields_from_status(volume_manager_for(home).check(volume_plan(home)))
         except (Denied, Rejected) as error:
             message = (
                 f"Its home folder has no volume: {error}. It is stored as outputs are, up to "

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from workloads.backends.plans import Plan
+from workloads.backends.plans import AttemptPlan
 
 _PROXY_VARIABLE = re.compile(r"\b(https?|all)_proxy\b", re.IGNORECASE)
 _EXEMPTIONS = ("no_proxy", "NO_PROXY")  # clients differ in which they read
 
 
-def with_direct_calls(plan: Plan, portal_url: str) -> Plan:
+def with_direct_calls(plan: AttemptPlan, portal_url: str) -> AttemptPlan:
     """Adds the portal's host to `no_proxy`. Work that names no proxy is left alone, and keeps its image's list."""
     host = urlsplit(portal_url).hostname
     if not host or not _names_a_proxy(plan):
@@ -33,7 +33,7 @@ def with_direct_calls(plan: Plan, portal_url: str) -> Plan:
     )
 
 
-def _names_a_proxy(plan: Plan) -> bool:
+def _names_a_proxy(plan: AttemptPlan) -> bool:
     """In a variable, or in a command or script that sets one."""
     texts = [*plan.supplies.secret_env, *plan.fabric.env]
     for program in plan.program_of(0), plan.program_of(len(plan.nodes) - 1):

@@ -17,7 +17,7 @@ import httpcore
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
-from workloads.backends.plans import Plan
+from workloads.backends.plans import AttemptPlan
 from workloads.backends.protocol import Backend, BackendError
 from workloads.lifecycle.dispatch import backend_of, plan_of
 from workloads.models import Attempt
@@ -35,7 +35,7 @@ class Target:
 
     attempt: Attempt
     backend: Backend
-    plan: Plan
+    plan: AttemptPlan
 
     @classmethod
     def of(cls, attempt: Attempt) -> Self:

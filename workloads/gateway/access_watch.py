@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from django.db import OperationalError, connection
 from django.utils import timezone
 
-from tenants.api.problems import DATABASE_AWAY
-from tenants.auth.callers import plain_address
+from core.http.problems import DATABASE_UNAVAILABLE
+from tenants.auth.callers import normalize_address
 from turnwell.errors import Unavailable
 from workloads.gateway.tickets import AccessTicket, Target, admit
 from workloads.models import Attempt
@@ -33,7 +33,7 @@ async def with_database(function: Callable[..., T], *args: Any) -> T:
         try:
             return function(*args)
         except OperationalError:
-            raise Unavailable(DATABASE_AWAY) from None
+            raise Unavailable(DATABASE_UNAVAILABLE) from None
         finally:
             connection.close()
 
@@ -54,7 +54,7 @@ async def first_of(*coroutines: Coroutine[Any, Any, Any]) -> None:
 
 class AccessWatch:
     def __init__(self, held: AccessTicket, scope: Scope) -> None:
-        self.held, self.address = held, plain_address((scope.get("client") or [""])[0])
+        self.held, self.address = held, normalize_address((scope.get("client") or [""])[0])
 
     async def admit(self) -> Target:
         key, now = (self.held, self.address), time.monotonic()

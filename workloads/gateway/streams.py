@@ -13,7 +13,7 @@ from turnwell import channels
 from turnwell.documents import read_json
 from turnwell.errors import Invalid, Refusal
 from turnwell.schema import Flag, Spec, whole_number
-from workloads.backends.protocol import BackendError, Session
+from workloads.backends.protocol import BackendError, ExecSession
 from workloads.gateway.access_watch import AccessWatch, Receive, Scope, Send, first_of, note_use
 from workloads.gateway.tickets import EXEC, FORWARD, AccessTicket, Target
 from workloads.specs.workloads import Command
@@ -64,7 +64,7 @@ class ChannelSocket:
         threads = ThreadPoolExecutor(3, "exec")
         opening = threads.submit(target.backend.execute, target.plan, held.member, start.command, tty=start.tty)
 
-        async def inwards(session: Session) -> None:
+        async def inwards(session: ExecSession) -> None:
             async for channel, data in heard:
                 with suppress(BrokenPipeError):
                     if channel == channels.RESIZE:
@@ -73,7 +73,7 @@ class ChannelSocket:
                     elif channel == channels.INPUT:
                         await loop.run_in_executor(threads, *((session.send, data) if data else (session.end_input,)))
 
-        async def outwards(session: Session) -> None:
+        async def outwards(session: ExecSession) -> None:
             output = session.output()
             while piece := await loop.run_in_executor(threads, next, output, None):
                 await self.say(bytes([piece[0]]), piece[1])

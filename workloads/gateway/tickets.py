@@ -12,8 +12,8 @@ from django.http import HttpRequest
 from core.crypto import Undecryptable, decrypt, encrypt
 from tenants.auth.principal import Principal
 from tenants.models import Account, Token
-from tenants.services.access import require_allowed
-from tenants.services.tokens import require_in_force
+from tenants.services.access import require_allowed_address
+from tenants.services.tokens import require_valid_token
 from turnwell.errors import Conflict, Unauthenticated
 from workloads.execution.web_tools import Target
 from workloads.models import Attempt, Workload
@@ -65,7 +65,7 @@ def running_attempt(workload: Workload) -> Attempt:
 
 def admit(held: AccessTicket, address: str | None) -> Target:
     """Raises a `Refusal` once anything that the pass was given for no longer holds."""
-    require_allowed(address)
+    require_allowed_address(address)
     principal = _holder(held)
     workload = Workload.objects.visible_to(principal).select_related("project", "requester").fetch(held.workload)
     require_entry(principal, workload)
@@ -87,5 +87,5 @@ def _holder(held: AccessTicket) -> Principal:
     if not holder or (held.token and not token):
         raise Unauthenticated(_ENDED)
     if token:
-        require_in_force(token)
+        require_valid_token(token)
     return Principal.of(holder).through(token) if token else Principal.of(holder)

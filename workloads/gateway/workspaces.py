@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl
 from django.http import parse_cookie
 from django.utils.encoding import iri_to_uri
 
-from tenants.auth.sessions import local
+from tenants.auth.sessions import safe_redirect_path
 from turnwell.errors import Forbidden, Refusal, Unauthenticated, Unavailable
 from workloads.execution.web_tools import TOOL_ERRORS, Headers
 from workloads.gateway import hosts
@@ -66,7 +66,7 @@ class WorkspaceRequest:
             await self.reply(403, f"This link has run out, or is another browser's. Open {hosts.origin_of(self.key)}/")
             return
         lasting = hosts.cookie("workspace", AccessTicket(COOKIE, self.key, session=held.session).sealed())
-        await self.redirect(iri_to_uri(local(query.get("next"))), [lasting, hosts.cookie("nonce", "", 0)])
+        await self.redirect(iri_to_uri(safe_redirect_path(query.get("next"))), [lasting, hosts.cookie("nonce", "", 0)])
 
     async def refuse(self, refusal: Refusal) -> None:
         if not self.is_navigation or isinstance(refusal, Unavailable):

@@ -1,4 +1,4 @@
-"""Chooses the backend that runs an attempt, and builds the `Plan` that tells the backend what to run.
+"""Chooses the backend that runs an attempt, and builds the `AttemptPlan` that tells the backend what to run.
 
 Several functions take the installation's `key`. A caller that has it at hand passes it, which saves a query.
 """
@@ -17,10 +17,10 @@ from quotas.models import Cluster
 from quotas.models.windows import windows_affecting
 from quotas.specs.fabric import FabricSpec
 from tenants.models import Installation, Scope
-from workloads.backends.kubernetes.api import Api
+from workloads.backends.kubernetes.api import KubernetesApi
 from workloads.backends.kubernetes.backend import KubernetesBackend
 from workloads.backends.local.backend import LocalBackend
-from workloads.backends.plans import Code, Plan, Program
+from workloads.backends.plans import AttemptPlan, CodePlan, Program
 from workloads.backends.protocol import Backend
 from workloads.models import Attempt
 
@@ -66,14 +66,14 @@ def is_managed_namespace(namespace: str, key: str = "") -> bool:
     return namespace.startswith(f"tw-{key or installation_key()}-")
 
 
-def plan_of(attempt: Attempt, key: str = "") -> Plan:
+def plan_of(attempt: Attempt, key: str = "") -> AttemptPlan:
     """The plan lacks the mounts and secrets, which only a launch needs. `launch_inputs_for` adds those."""
     workload = attempt.workload
     project = workload.project
     code = workload.code
     pool = attempt.pool
     windows = windows_affecting(pool) if attempt.adds_nodes else ()
-    return Plan(
+    return AttemptPlan(
         key=attempt.key,
         workload=workload.key,
         namespace=attempt.namespace,
@@ -87,7 +87,7 @@ def plan_of(attempt: Attempt, key: str = "") -> Plan:
         args=tuple(workload.args),
         env=_variables(attempt, workload.env),
         working_dir=workload.working_dir,
-        code=Code(code.size, lambda: default_storage.open(code.file)) if code else None,
+        code=CodePlan(code.size, lambda: default_storage.open(code.file)) if code else None,
         framework=workload.framework,
         processes=workload.processes or workload.gpus or 1,
         launcher=_launcher_program(attempt),
@@ -135,7 +135,7 @@ def _variables(attempt: Attempt, requested: dict[str, str]) -> dict[str, str]:
 
 @cache
 def _cached_kubernetes_backend(kubeconfig: str, context: str, key: str) -> KubernetesBackend:
-    return KubernetesBackend(Api(kubeconfig, context, release_connection), key)
+    return KubernetesBackend(KubernetesApi(kubeconfig, context, release_connection), key)
 
 
 @cache

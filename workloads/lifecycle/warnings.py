@@ -3,14 +3,14 @@
 from django.conf import settings
 
 from turnwell.errors import suggest_names
-from workloads.backends.agent_setup import CHECKPOINT_DIR, METRICS_FILE
-from workloads.backends.commands import VARIABLE, is_shell_text
+from workloads.backends.agent_setup import CHECKPOINT_DIR_VARIABLE, METRICS_FILE_VARIABLE
+from workloads.backends.commands import VARIABLE_REFERENCE, is_shell_text
 from workloads.backends.plans import data_variable
 from workloads.models import Workload
 from workloads.specs.shell_warnings import shell_text_warnings
 
 _COMMON_VARIABLES = [f"TURNWELL_{name}" for name in ("WORKLOAD", "ATTEMPT", "WORKER", "WORKERS", "PORT")]
-_TRAINING_VARIABLES = [CHECKPOINT_DIR, METRICS_FILE]
+_TRAINING_VARIABLES = [CHECKPOINT_DIR_VARIABLE, METRICS_FILE_VARIABLE]
 
 
 def warnings_for(workload: Workload) -> list[str]:
@@ -34,7 +34,7 @@ def _unknown_variable_warnings(workload: Workload) -> list[str]:
     words = [*workload.command, *workload.args]
     used = set()
     for index, word in enumerate(words):
-        for match in VARIABLE.finditer(word):
+        for match in VARIABLE_REFERENCE.finditer(word):
             if not is_shell_text(words, index):
                 used.add(match[1] or match[2])
     defined = {*_COMMON_VARIABLES, *workload.env}

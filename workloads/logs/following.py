@@ -20,7 +20,7 @@ from django.utils import timezone
 from core.db.locks import exclusive
 from core.tasks.periodic import PeriodicTask, PeriodicThread, borrowed_connection
 from quotas.models import Cluster
-from workloads.backends.plans import Plan
+from workloads.backends.plans import AttemptPlan
 from workloads.backends.protocol import BackendError, Denied, LogSlice, RotatingLogs
 from workloads.lifecycle.dispatch import plan_of
 from workloads.logs import store
@@ -52,7 +52,7 @@ class LogStream(threading.Thread):
         self.stopping = threading.Event()
         self.log_id = log.pk
         self._backend = backend
-        self._plan: Plan = plan_of(log.attempt)
+        self._plan: AttemptPlan = plan_of(log.attempt)
         self._lock_name = store.lock_name(log.attempt_id, log.worker)
         self._worker = log.worker
         self._cursor = log.cursor

@@ -8,8 +8,8 @@ from typing import Annotated
 from django.http import HttpRequest, StreamingHttpResponse
 from pydantic import Field
 
-from core.http.streaming import streamed
-from core.storage.errors import plain_failures
+from core.http.streaming import streaming_response
+from core.storage.errors import translate_storage_errors
 from turnwell.errors import Invalid
 from turnwell.schema import Spec, any_case, matches_pattern, single_line, whole_number, word_list
 from workloads import logs
@@ -72,7 +72,7 @@ def log_response(request: HttpRequest, workload: Workload) -> StreamingHttpRespo
         "Turnwell-Omitted-Bytes": str(sum(excerpt.omitted for excerpt in excerpts.values())),
         "Turnwell-Log-Complete": str(is_complete).lower(),
     }
-    return streamed(request, chunks, "text/plain; charset=utf-8", headers)
+    return streaming_response(request, chunks, "text/plain; charset=utf-8", headers)
 
 
 def _label(workload: Workload, member: int) -> str:
@@ -103,7 +103,7 @@ def _excerpts(
     for member, excerpt in excerpts.items():
         if excerpt.needs_files:
             # The first file is read now, while a failure can still be the answer.
-            with plain_failures("Part of this log"):
+            with translate_storage_errors("Part of this log"):
                 excerpts[member] = replace(excerpt, chunks=chain([next(excerpt.chunks)], excerpt.chunks))
             break
     return excerpts

@@ -10,7 +10,7 @@ from core.tasks.isolation import run_for_rows, run_isolated
 from quotas.rules.policies import Policy
 from tenants.auth.principal import Principal
 from tenants.models import Scope
-from tenants.services.saving import assign
+from tenants.services.saving import assign_fields
 from workloads import signals
 from workloads.accounting.budgets import Budget, attempts_stopped_by, budgets_of
 from workloads.approvals.rules import ask_approval
@@ -44,7 +44,9 @@ def _review_moved_request(workload: Workload) -> None:
     """A project that has moved has other departments above it, with other approval rules and other approvers."""
     workload = lock_workload(workload)
     old_scope_id = workload.approval_scope_id
-    assign(workload, workload.pending_change or {})  # The rules judge the workload with its change, which is not saved.
+    assign_fields(
+        workload, workload.pending_change or {}
+    )  # The rules judge the workload with its change, which is not saved.
     if not ask_approval(workload, Policy.of(workload.project).scopes):
         workload.approval_scope = workload.project
         workload.approval_path = workload.project.path

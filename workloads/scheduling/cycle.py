@@ -18,7 +18,7 @@ from quotas.services.enqueueing import enqueue_scheduling
 from quotas.services.prices import price_at
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
-from workloads.backends.plans import ONE_NODE
+from workloads.backends.plans import READ_WRITE_ONCE
 from workloads.lifecycle.dispatch import installation_key, namespace_of
 from workloads.lifecycle.enqueueing import enqueue_launches, enqueue_reconcile
 from workloads.lifecycle.stopping import audit_state_change
@@ -29,7 +29,7 @@ from workloads.scheduling import queue_status
 from workloads.scheduling.snapshot import PoolSnapshot
 from workloads.specs.states import Outcome, State, Trigger
 from workloads.storage.pins import source_ids
-from workloads.storage.volume_plans import attachments
+from workloads.storage.volume_plans import attached_nodes
 
 _LAUNCH_WITHIN = timedelta(seconds=5)  # after which the sweep takes the message for lost
 _LAUNCH_TAKES = timedelta(milliseconds=20)  # added for each that is ahead of it, in a burst
@@ -168,12 +168,12 @@ class _Writer:
     def _attach(self, workload: Workload, node: str) -> bool:
         """Two that share a single-node volume may be placed apart, in one pass or by two pools. The later one waits."""
         ids = source_ids(workload.project_id, workload.data)
-        single = list(DataSource.objects.filter(pk__in=ids, access=ONE_NODE).values_list("pk", flat=True))
+        single = list(DataSource.objects.filter(pk__in=ids, access=READ_WRITE_ONCE).values_list("pk", flat=True))
         if not single:
             return True
         if self.attached is None:
             locks.lock("attachments")
-            self.attached = attachments()
+            self.attached = attached_nodes()
         if any(key in self.attached and (self.attached[key] != node or node == NEW_NODE) for key in single):
             return False
         self.attached |= dict.fromkeys(single, node)

@@ -8,11 +8,11 @@ from typing import Any
 
 from quotas.models import Pool
 from quotas.scheduler.work import NEW_NODE
-from workloads.backends.plans import REGION
+from workloads.backends.plans import REGION_LABEL
 from workloads.models import DataSource
 from workloads.storage.homes import home_to_inherit, successors_without_a_home
 from workloads.storage.pins import source_ids
-from workloads.storage.volume_plans import attachments
+from workloads.storage.volume_plans import attached_nodes
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class NodeConstraintResolver:
 
     @cached_property
     def _attached(self) -> dict[int, str]:
-        return attachments()
+        return attached_nodes()
 
     @cached_property
     def _labels(self) -> dict[str, dict[str, str]]:
@@ -100,7 +100,7 @@ class NodeConstraintResolver:
 
 
 def reaches(source: DataSource, node: str, labels: Mapping[str, str]) -> bool:
-    if source.region and labels.get(REGION, source.region) != source.region:
+    if source.region and labels.get(REGION_LABEL, source.region) != source.region:
         return False
     return not source.terms or any(
         all(_holds(each, labels) for each in term.get("matchExpressions", []))

@@ -10,7 +10,7 @@ from quotas.scheduler.resources import Resources
 from tests.support.cast import python
 from workloads.backends.kubernetes import manifests
 from workloads.backends.kubernetes.metadata_service import metadata_policy
-from workloads.backends.plans import LaunchInputs, Plan, Program
+from workloads.backends.plans import AttemptPlan, LaunchInputs, Program
 from workloads.execution.no_proxy import with_direct_calls
 from workloads.lifecycle.dispatch import plan_of
 from workloads.models import Attempt
@@ -43,7 +43,7 @@ def test_the_metadata_service_is_closed_unless_the_pool_opens_it_and_dns_stays_o
     assert all(allows(policy, address, 80) for address in ("192.0.2.1", "10.0.0.1", "169.254.170.23", "2001:db8::1"))
 
     def is_selected():
-        labels = manifests.job("own", plan_of(Attempt.objects.get()))["spec"]["template"]["metadata"]["labels"]
+        labels = manifests.worker_job("own", plan_of(Attempt.objects.get()))["spec"]["template"]["metadata"]["labels"]
         return policy["spec"]["podSelector"]["matchLabels"].items() <= labels.items()
 
     cast.owner.submit()
@@ -69,7 +69,9 @@ def test_the_portal_is_added_to_the_hosts_that_need_no_proxy(given, secret, plai
 
     size = Resources(0, 1, 1)
     launcher = Program(size, "", (), (), given)
-    plan = Plan("a", "w", "n", ("x", "y"), size, env=given, launcher=launcher, supplies=LaunchInputs(secret_env=secret))
+    plan = AttemptPlan(
+        "a", "w", "n", ("x", "y"), size, env=given, launcher=launcher, supplies=LaunchInputs(secret_env=secret)
+    )
     plan = with_direct_calls(plan, "https://portal:8443")
     assert lists(plan.env) == lists(plan.launcher.env) == plain_lists
     assert lists(plan.supplies.secret_env) == secret_lists

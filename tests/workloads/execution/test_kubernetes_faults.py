@@ -15,7 +15,7 @@ from tests.support.workers import at_once, stop_watching
 from turnwell.cli import main
 from workloads import tasks
 from workloads.backends.kubernetes.backend import KubernetesBackend
-from workloads.backends.plans import Plan
+from workloads.backends.plans import AttemptPlan
 from workloads.execution import reconciler
 from workloads.lifecycle.dispatch import installation_key, plan_of
 from workloads.models import Attempt, Workload
@@ -311,7 +311,7 @@ def test_n3_two_installations_in_one_namespace_leave_each_other_alone(cast, work
 
 
 def test_a_job_that_the_database_does_not_know_is_left_alone(workers, cluster, pretend):
-    plan = Plan(
+    plan = AttemptPlan(
         "unknown-1", "unknown", f"tw-{installation_key()}", (pretend.names[0],), Resources(1, 100, 2**30), IMAGE
     )
     KubernetesBackend(cluster.api, installation_key()).launch(plan)

@@ -13,7 +13,7 @@ from tests.support.rotating_logs import RotatingApi
 from tests.support.waiting import eventually, service
 from workloads import logs
 from workloads.backends.kubernetes import logs as pod_logs
-from workloads.backends.kubernetes.api import Api
+from workloads.backends.kubernetes.api import KubernetesApi
 from workloads.lifecycle.dispatch import backend_of
 from workloads.logs import following, refreshing
 from workloads.models import Attempt, Log
@@ -154,8 +154,8 @@ def test_a_quiet_start_leaves_no_marker(running):
 
 
 def test_a_stream_that_stalls_at_a_rotation_is_renewed_and_loses_nothing(running, monkeypatch):
-    monkeypatch.setattr(pod_logs, "SHORT_SILENCE", 0.2)
-    monkeypatch.setattr(pod_logs, "LONG_SILENCE", 0.2)
+    monkeypatch.setattr(pod_logs, "SHORT_SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(pod_logs, "LONG_SILENCE_SECONDS", 0.2)
     container = running.api.run()
     container.misses_rotations = True
     running.follow(container)
@@ -246,7 +246,7 @@ def test_a_poll_holds_no_connection_and_no_lock_while_the_cluster_answers(runnin
     service("POSTGRES")
     container = running.api.run()
     container.write("first\n")
-    send = Api._send
+    send = KubernetesApi._send
     in_use = []
 
     def noting(api, *arguments, **options):
@@ -254,7 +254,7 @@ def test_a_poll_holds_no_connection_and_no_lock_while_the_cluster_answers(runnin
         in_use.append(connection.connection is not None or bool(lock_session._current and lock_session._current.users))
         return response
 
-    monkeypatch.setattr(Api, "_send", noting)
+    monkeypatch.setattr(KubernetesApi, "_send", noting)
     logs.copy_new_output(running.attempt, 0, seconds=10)
     assert (running.stored(), in_use) == ("first\n", [False, False])
 
@@ -265,8 +265,8 @@ def test_readers_share_one_poll_of_a_slow_cluster_and_get_what_is_stored_meanwhi
     running.log()
     container.write("second\n")
     answering = threading.Event()
-    send = Api._send
-    monkeypatch.setattr(Api, "_send", lambda *arguments: answering.wait(60) and send(*arguments))
+    send = KubernetesApi._send
+    monkeypatch.setattr(KubernetesApi, "_send", lambda *arguments: answering.wait(60) and send(*arguments))
     monkeypatch.setattr("workloads.logs.response._POLL_WAIT_SECONDS", 0)
     assert [running.log(), running.log()] == ["first\n"] * 2
     assert len(refreshing._polls) == 1
