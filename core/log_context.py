@@ -1,38 +1,38 @@
-"""Says what the lines that are logged meanwhile are about."""
+"""Adds fields, such as the id of a request or a workload, to every log line that is written inside a block."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import MappingProxyType
 
-subjects: ContextVar[Mapping[str, object]] = ContextVar("subjects", default=MappingProxyType({}))
+_fields: ContextVar[Mapping[str, object]] = ContextVar("log_fields", default=MappingProxyType({}))
 
-_CARRIED = "log_subjects"
+_ERROR_ATTRIBUTE = "log_fields"
 
 
 @contextmanager
-def log_fields(**more: object) -> Iterator[None]:
-    before = subjects.set({**subjects.get(), **more})
+def log_fields(**fields: object) -> Iterator[None]:
+    token = _fields.set({**_fields.get(), **fields})
     try:
         yield
     except Exception as error:
-        vars(error).setdefault(_CARRIED, subjects.get())  # it is logged further out, where this is forgotten
+        # The error is logged outside the block, so it has to carry the fields along.
+        vars(error).setdefault(_ERROR_ATTRIBUTE, _fields.get())
         raise
     finally:
-        subjects.reset(before)
+        _fields.reset(token)
 
 
 def log_fields_for(error: BaseException | None) -> Mapping[str, object]:
-    return {**subjects.get(), **getattr(error, _CARRIED, {})}
+    """The current fields, and those that applied where the error was raised."""
+    return {**_fields.get(), **getattr(error, _ERROR_ATTRIBUTE, {})}
 
 
 def current_request_id() -> str:
-    """Its id; empty outside a request."""
-    return str(subjects.get().get("request", ""))
+    """Empty outside a request."""
+    return str(_fields.get().get("request", ""))
 
 
 about = log_fields  # MOVED
-
 subjects_of = log_fields_for  # MOVED
-
 current_request = current_request_id  # MOVED

@@ -1,4 +1,4 @@
-"""Celery's way in. Every task is safe to run twice, late or never."""
+"""The Celery tasks of workloads. Every task is safe to run twice, late or never."""
 
 from celery import shared_task
 
@@ -13,21 +13,21 @@ from core.tasks.enqueueing import (
 from quotas.services.enqueueing import set_cycle_requested
 from workloads import logs
 from workloads.execution import data_sources, reconciler
-from workloads.execution import launch as launching
+from workloads.execution.launch import launch_attempts
 from workloads.scheduling import cycle, throttle
 
 
 @shared_task(name=SCHEDULE)
 def schedule(pool_id: int) -> None:
-    with throttle.throttled(pool_id) as has_turn:
-        # The flag is cleared before the pass reads anything, so whatever it misses asks for another.
-        if has_turn and set_cycle_requested(pool_id, False):
+    with throttle.throttled(pool_id) as may_run:
+        # The flag is cleared before the cycle reads anything, so a change that the cycle misses requests another.
+        if may_run and set_cycle_requested(pool_id, False):
             cycle.run_scheduling_cycle(pool_id)
 
 
 @shared_task(name=LAUNCH)
 def launch(*attempt_ids: int) -> None:
-    launching.launch_attempts(attempt_ids)
+    launch_attempts(attempt_ids)
 
 
 @shared_task(name=RECONCILE_ATTEMPT)

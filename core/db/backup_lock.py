@@ -1,6 +1,7 @@
-"""No stored file is erased while a backup runs, since its snapshot of the database may still name that file.
+"""Keeps stored files from being erased during a backup, whose snapshot of the database may still name them.
 
-Whoever erases first commits the row that says so, and then asks `may_erase`. A backup that begins later sees that row.
+Code that erases a file first commits the row that records the erasure, and then calls `may_erase`. A backup that begins
+after that call sees the committed row, and so does not need the file.
 """
 
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from django.db import DatabaseError, connection
 
 from core.db.connections import keeping_connection
 
-_KEY = 1953985132, 1  # a lock of two numbers, which none of the named locks can be
+_KEY = 1953985132, 1  # A key of two integers cannot collide with the named locks, whose keys are one bigint.
 
 
 @contextmanager
@@ -21,11 +22,12 @@ def blocking_erasure() -> Iterator[None]:
         with keeping_connection():
             yield
     finally:
-        with suppress(DatabaseError), connection.cursor() as cursor:  # a broken connection has let go already
+        with suppress(DatabaseError), connection.cursor() as cursor:  # A broken connection has released the lock.
             cursor.execute("SELECT pg_advisory_unlock_shared(%s, %s)", _KEY)
 
 
 def may_erase() -> bool:
+    """Whether no backup is running."""
     if connection.vendor != "postgresql":
         return True
     with connection.cursor() as cursor:

@@ -1,4 +1,4 @@
-"""A process has few database connections, so a thread gives its own back before it waits for anything else."""
+"""A process has few database connections, so a thread returns its own to the pool before it waits for anything else."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,10 +10,10 @@ _is_kept = ContextVar("connection_is_kept", default=False)
 
 
 def release_connection() -> None:
-    """Returns the thread's connection to the pool. Its next query takes one again.
+    """Returns the thread's connection to the pool. The thread's next query takes one again.
 
     The clients of clusters and buckets call this before every request. A transaction keeps its connection and its
-    locks, so call neither inside one.
+    locks, so never call a cluster or a bucket inside one.
     """
     if connection.vendor != "postgresql" or connection.connection is None:
         return
@@ -23,7 +23,7 @@ def release_connection() -> None:
 
 @contextmanager
 def keeping_connection() -> Iterator[None]:
-    """For a command that has put a lock or a setting on its database session, and so must stay on that session."""
+    """Turns `release_connection` off, for a command that has put a lock or a setting on its database session."""
     token = _is_kept.set(True)
     try:
         yield

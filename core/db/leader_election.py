@@ -1,4 +1,7 @@
-"""A connection of a process's own, outside its pool. It tells whether PostgreSQL is there, and holds leaders' locks."""
+"""Leader election: the process that holds a name's advisory lock in PostgreSQL is the leader for that name.
+
+The locks are on a connection outside the pool. It is pinged every second, so it also tells whether the database is up.
+"""
 
 import logging
 import os
@@ -6,16 +9,16 @@ import socket
 import threading
 import time
 from contextlib import suppress
-from typing import Any
 
 import psycopg
 from django.db import connection
+from psycopg_pool import ConnectionPool
 
 PING_SECONDS = 1
-RESPONSE_TIMEOUT_SECONDS = 10  # a leader that gets no answer for this long stops leading,
-SESSION_TIMEOUT_SECONDS = (
-    20  # before PostgreSQL gives its locks to others, which also ends the lead of a frozen process
-)
+# A leader whose query gets no response steps down before PostgreSQL ends its idle session and frees its locks, so two
+# processes never lead at once. The session's timeout also ends the term of a process that has frozen.
+RESPONSE_TIMEOUT_SECONDS = 10
+SESSION_TIMEOUT_SECONDS = 20
 
 _KEY = "hashtextextended('lead:' || %s, 0)"
 
@@ -24,86 +27,90 @@ logger = logging.getLogger(__name__)
 
 class LeaderElector:
     def __init__(self) -> None:
-        self.up_since: float | None = None  # by the monotonic clock
-        self.terms: dict[str, threading.Event] = {}
+        self.up_since: float | None = None  # by the monotonic clock, and None while the database is down
+        self.terms: dict[str, threading.Event] = {}  # by name. An event is set when its term ends.
         self._parameters = connection.get_connection_params()
-        self._pool: Any = connection.pool  # type: ignore[attr-defined]
-        self._connection: psycopg.Connection[Any] | None = None
-        self._using = threading.RLock()
+        self._pool: ConnectionPool = connection.pool  # type: ignore[attr-defined]
+        self._connection: psycopg.Connection | None = None
+        self._connection_lock = threading.RLock()
         self._stopping = threading.Event()
 
     def start(self) -> None:
         self._connect()
-        threading.Thread(target=self._keep, name="lifeline", daemon=True).start()
+        threading.Thread(target=self._keep_connected, name="leader election", daemon=True).start()
 
     def stop(self) -> None:
         self._stopping.set()
-        with self._using:
-            self._let_go()
+        with self._connection_lock:
+            self._disconnect()
 
     def lead(self, name: str) -> threading.Event | None:
-        """None while another process leads. The event is set once this one no longer does."""
-        with self._using:
-            if name not in self.terms and self._ask(f"SELECT pg_try_advisory_lock({_KEY})", name):
+        """Tries to become the leader. Returns an event that is set when the term ends, or None if another leads."""
+        with self._connection_lock:
+            if name not in self.terms and self._query(f"SELECT pg_try_advisory_lock({_KEY})", name):
                 self.terms[name] = threading.Event()
             return self.terms.get(name)
 
     def resign(self, name: str) -> None:
-        with self._using:
-            if term := self.terms.pop(name, None):
-                term.set()
-                self._ask(f"SELECT pg_advisory_unlock({_KEY})", name)
+        with self._connection_lock:
+            if name in self.terms:
+                self.terms.pop(name).set()
+                self._query(f"SELECT pg_advisory_unlock({_KEY})", name)
 
-    def _keep(self) -> None:
+    def _keep_connected(self) -> None:
         while not self._stopping.wait(PING_SECONDS):
-            if not self._ask("SELECT true") and not self._stopping.is_set() and self._connect():
+            if self._query("SELECT true") or self._stopping.is_set():
+                continue
+            if self._connect():
                 logger.warning("The database answers again.")
-                self._pool.check()  # makes connections for those who wait
+                self._pool.check()  # refills the pool for the threads that wait for a connection
 
     def _connect(self) -> bool:
         try:
             self._connection = psycopg.connect(**self._parameters, autocommit=True)
         except psycopg.Error:
             return False
-        # Before PostgreSQL 14 there is no such setting, and only TCP's keepalives end a silent session.
-        limit = "SELECT max(set_config(name, %s, false)) FROM pg_settings WHERE name = 'idle_session_timeout'"
-        self._ask(limit, f"{SESSION_TIMEOUT_SECONDS}s")
+        self._query("SELECT set_config('idle_session_timeout', %s, false)", f"{SESSION_TIMEOUT_SECONDS}s")
         self.up_since = time.monotonic() if self._connection else None
         return bool(self._connection)
 
-    def _ask(self, query: str, *values: str) -> Any:
-        """None without an answer."""
-        with self._using:
-            if not (own := self._connection):
+    def _query(self, sql: str, *parameters: str) -> object:
+        """Returns the query's one value. If the database does not respond in time, ends all terms and returns None."""
+        with self._connection_lock:
+            if not self._connection:
                 return None
             try:
-                with socket.socket(fileno=os.dup(own.fileno())) as line:
-                    deadline = threading.Timer(RESPONSE_TIMEOUT_SECONDS, _cut, [line])
-                    deadline.start()
+                # Shutting the socket down interrupts a query to which no response comes.
+                with socket.socket(fileno=os.dup(self._connection.fileno())) as duplicate:
+                    timeout = threading.Timer(RESPONSE_TIMEOUT_SECONDS, _shut_down, [duplicate])
+                    timeout.start()
                     try:
-                        return own.execute(query, values).fetchall()[0][0]
+                        return self._connection.execute(sql, parameters).fetchall()[0][0]
                     finally:
-                        deadline.cancel()
+                        timeout.cancel()
             except (psycopg.Error, OSError) as error:
                 logger.warning("The database has gone away: %s", str(error).partition("\n")[0])
-                self._let_go()
-                # The pool would find its dead connections one by one, and wait twice as long after each.
+                self._disconnect()
+                # Otherwise the pool would find its dead connections one by one, and wait twice as long after each.
                 self._pool.drain()
                 return None
 
-    def _let_go(self) -> None:
-        own, self._connection, self.up_since = self._connection, None, None
+    def _disconnect(self) -> None:
+        """Ends the terms before it closes the connection, since closing lets another process take the locks."""
+        old_connection = self._connection
+        self._connection = None
+        self.up_since = None
         while self.terms:
-            self.terms.popitem()[1].set()
-        if own:
-            own.close()
+            _, term_ended = self.terms.popitem()
+            term_ended.set()
+        if old_connection:
+            old_connection.close()
 
 
-def _cut(line: socket.socket) -> None:
+def _shut_down(database_socket: socket.socket) -> None:
     with suppress(OSError):
-        line.shutdown(socket.SHUT_RDWR)
+        database_socket.shutdown(socket.SHUT_RDWR)
 
 
 ANSWER_SECONDS = RESPONSE_TIMEOUT_SECONDS  # MOVED
-
 SILENCE_SECONDS = SESSION_TIMEOUT_SECONDS  # MOVED

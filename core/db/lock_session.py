@@ -1,7 +1,8 @@
-"""The one PostgreSQL session on which a process holds all its exclusive locks.
+"""The one PostgreSQL session on which a process holds all its `exclusive` locks.
 
-So any number of threads can wait for clusters and buckets at the price of one connection, and the locks still end
-with their process. The session is taken from the pool for the first lock, and goes back with the last.
+Any number of threads can therefore hold a lock while they wait for a cluster or a bucket, at the cost of one
+connection, and the locks still end with their process. The session is taken from the pool for the first lock, and is
+returned with the last.
 """
 
 import threading
@@ -9,42 +10,42 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import compress
-from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, Error, OperationalError, connection, connections
 
 from core.db.connections import release_connection
 
-_TRUSTED_SECONDS = 1  # seconds after its last answer, for which a session is taken to be alive
-_PATIENCE = 15  # seconds of waiting for another thread's use of the session
+_TRUSTED_SECONDS = 1  # after its last response, for which a session is assumed to be alive
+_WAIT_SECONDS = 15  # for another thread to finish using the session
 
 
 class SessionLost(OperationalError):
-    """The database has gone away under the locks, or does not answer."""
+    """The session that holds the locks has broken, or does not respond."""
 
 
 class _Session:
     def __init__(self) -> None:
         self.users = 0
         self.is_lost = False
-        self.answered_at = 0.0
+        self.responded_at = 0.0
         self.database = connections.create_connection(DEFAULT_DB_ALIAS)
         self.database.inc_thread_sharing()
 
     def call(self, function: str, keys: Sequence[int]) -> list[bool]:
+        """Calls one of PostgreSQL's advisory lock functions for each key, in one query."""
         if self.is_lost:
             raise SessionLost("The connection that held this process's locks was lost.")
         try:
             with self.database.cursor() as cursor:
                 cursor.execute(f"SELECT {function}(key) FROM unnest(%s::bigint[]) key", [list(keys)])
-                answers = [answer for (answer,) in cursor.fetchall()]
+                results = [result for (result,) in cursor.fetchall()]
         except Error:
             self._abandon()
             raise
-        self.answered_at = time.monotonic()
-        return answers
+        self.responded_at = time.monotonic()
+        return results
 
-    def leave(self) -> None:
+    def remove_user(self) -> None:
         self.users -= 1
         if not self.users:
             self.database.close()
@@ -58,20 +59,23 @@ class _Session:
             self.database.close()
 
 
-_guard = threading.Lock()  # for `_current`, and for every use of a session
+_mutex = threading.Lock()  # guards `_current`, and every use of a session
 _current: _Session | None = None
 
 
 @contextmanager
-def holding(keys: Sequence[int]) -> Iterator[list[bool]]:
-    """Yields for each key whether its lock was free. No two threads of a process may ask for one key at a time."""
-    release_connection()  # or threads that fill the pool would all wait for one more connection
-    session, held = _lock(keys)
+def try_locks(keys: Sequence[int]) -> Iterator[list[bool]]:
+    """Yields for each key whether its lock was acquired.
 
-    def require_locks(execute: Callable[..., Any], *query: Any) -> Any:
-        """A holder whose locks have gone with the session must not write on."""
-        if session.is_lost or time.monotonic() - session.answered_at > _TRUSTED_SECONDS:
-            with _guard:
+    A session can take its own lock twice, so the caller must keep two threads from trying one key at the same time.
+    """
+    release_connection()  # Otherwise threads that fill the pool would all wait for one more connection.
+    session, held = _acquire(keys)
+
+    def require_locks(execute: Callable[..., object], *query: object) -> object:
+        """Fails the holder's queries once the session is lost, since another process may then have the locks."""
+        if session.is_lost or time.monotonic() - session.responded_at > _TRUSTED_SECONDS:
+            with _mutex:
                 session.call("pg_try_advisory_lock", [])
         return execute(*query)
 
@@ -79,17 +83,17 @@ def holding(keys: Sequence[int]) -> Iterator[list[bool]]:
         with connection.execute_wrapper(require_locks):
             yield held
     finally:
-        with _guard, suppress(Error):  # a broken connection has let go already
+        with _mutex, suppress(Error):  # A broken connection has released its locks.
             try:
                 if any(held):
                     session.call("pg_advisory_unlock", list(compress(keys, held)))
             finally:
-                session.leave()
+                session.remove_user()
 
 
-def _lock(keys: Sequence[int]) -> tuple[_Session, list[bool]]:
+def _acquire(keys: Sequence[int]) -> tuple[_Session, list[bool]]:
     global _current
-    if not _guard.acquire(timeout=_PATIENCE):
+    if not _mutex.acquire(timeout=_WAIT_SECONDS):
         raise SessionLost("The connection that holds this process's locks does not answer.")
     try:
         if not _current or _current.is_lost or not _current.users:
@@ -98,4 +102,4 @@ def _lock(keys: Sequence[int]) -> tuple[_Session, list[bool]]:
         _current.users += 1
         return _current, held
     finally:
-        _guard.release()
+        _mutex.release()

@@ -1,6 +1,7 @@
-"""Named locks. On PostgreSQL they are advisory locks, which end with their holder's process.
+"""Named locks. `lock` lasts for a transaction, and `exclusive` for a block in which no transaction need be open.
 
-SQLite is used by one process only, and its immediate transactions already run one at a time.
+On PostgreSQL both are advisory locks, which end with their holder's process. SQLite serves only one process, and its
+immediate transactions already run one at a time.
 """
 
 import hashlib
@@ -10,32 +11,33 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from itertools import compress
 
 from django.db import DatabaseError, OperationalError, connection
 
 from core.db import lock_session
 from core.db.connections import keeping_connection, release_connection
 
-SITE = "site"  # held to change the organisation, and shared by scheduler passes
-WAIT_SECONDS = 30  # seconds for which `exclusive` waits
+SITE = "site"  # A change to the organisation holds this lock alone, and scheduling cycles share it.
+WAIT_SECONDS = 30  # for which `exclusive` waits
 _RETRY_SECONDS = 0.05
 
-_in_process: weakref.WeakValueDictionary[str, threading.Semaphore] = weakref.WeakValueDictionary()
-_registry = threading.Lock()
+_semaphores: weakref.WeakValueDictionary[str, threading.Semaphore] = weakref.WeakValueDictionary()
+_semaphores_mutex = threading.Lock()
 _is_site_deferred = ContextVar("site_lock_is_deferred", default=False)
 
 
 class LockTimeout(OperationalError):
-    """Somebody has held an `exclusive` lock for as long as anybody waits for one."""
+    """An `exclusive` lock did not come free within `WAIT_SECONDS`."""
 
 
 def lock(name: str, *, shared: bool = False) -> None:
-    """Holds the lock until the transaction ends. Take SITE before a pool, and both before any row."""
+    """Holds the lock until the transaction ends. Take SITE before a pool's lock, and both before any row's."""
     assert connection.in_atomic_block, "a transaction must be open"
     if _is_site_deferred.get():
         if name == SITE:
             return
-        # Those who share SITE may come to wait for this lock, and then could never be waited for.
+        # A transaction that shares SITE could come to wait for this lock, and taking SITE later would then deadlock.
         _is_site_deferred.set(False)
         lock(SITE)
     if connection.vendor == "postgresql":
@@ -44,12 +46,12 @@ def lock(name: str, *, shared: bool = False) -> None:
 
 @contextmanager
 def deferring_site_lock() -> Iterator[None]:
-    """For a long change of departments, projects and quotas: only shares SITE until the block ends, and then takes it.
+    """For a long change to departments, projects and quotas: shares SITE during the block, and takes it alone after.
 
-    Other changes of the organisation wait meanwhile, while submissions and passes go on with the rows as they were.
+    Other changes to the organisation wait meanwhile, while submissions and scheduling cycles go on with the old rows.
     The block must write no row that those lock, such as a pool, a node or a workload.
     """
-    lock("deferring site")  # two that shared SITE would wait for each other
+    lock("deferring site")  # Two transactions that shared SITE, and then both took it alone, would deadlock.
     lock(SITE, shared=True)
     token = _is_site_deferred.set(True)
     try:
@@ -61,17 +63,17 @@ def deferring_site_lock() -> Iterator[None]:
 
 @contextmanager
 def exclusive(name: str, *, wait: bool = True) -> Iterator[bool]:
-    """Keeps others from the same piece of work, such as one attempt's step. Yields whether the lock was got.
+    """Keeps other threads and processes from the same piece of work. Yields whether the lock was acquired.
 
-    Neither holding it nor waiting for it ties up the thread's database connection.
+    Neither holding the lock nor waiting for it ties up the thread's database connection.
     """
-    give_up_at = time.monotonic() + WAIT_SECONDS
+    deadline = time.monotonic() + WAIT_SECONDS
     while True:
         with exclusive_batch([name]) as (held,):
             if held or not wait:
                 yield held
                 return
-        if time.monotonic() >= give_up_at:
+        if time.monotonic() >= deadline:
             raise LockTimeout(f"The lock {name} has been held for {WAIT_SECONDS} seconds.")
         release_connection()
         time.sleep(_RETRY_SECONDS)
@@ -79,21 +81,21 @@ def exclusive(name: str, *, wait: bool = True) -> Iterator[bool]:
 
 @contextmanager
 def exclusive_batch(names: Sequence[str]) -> Iterator[list[bool]]:
-    """Like `exclusive` without waiting, for many at the price of one. Yields for each whether it was got."""
+    """Tries many `exclusive` locks in one query, without waiting. Yields for each name whether it was acquired."""
     with ExitStack() as stack:
         held = [stack.enter_context(exclusive_in_process(name)) for name in names]
         if connection.vendor == "postgresql" and any(held):
-            keys = [_key(name) for name, is_held in zip(names, held, strict=True) if is_held]
-            answers = iter(stack.enter_context(lock_session.holding(keys)))
-            held = [is_held and next(answers) for is_held in held]
+            keys = [_key(name) for name in compress(names, held)]
+            held_in_database = iter(stack.enter_context(lock_session.try_locks(keys)))
+            held = [held_in_process and next(held_in_database) for held_in_process in held]
         yield held
 
 
 @contextmanager
 def exclusive_in_process(name: str) -> Iterator[bool]:
-    """Yields whether no other thread of this process has the name. It never waits, and never asks the database."""
-    with _registry:
-        semaphore = _in_process.setdefault(name, threading.Semaphore())
+    """Yields whether no other thread of this process holds the name. It never waits, and makes no query."""
+    with _semaphores_mutex:
+        semaphore = _semaphores.setdefault(name, threading.Semaphore())
     held = semaphore.acquire(blocking=False)
     try:
         yield held
@@ -104,7 +106,7 @@ def exclusive_in_process(name: str) -> Iterator[bool]:
 
 @contextmanager
 def schema_lock() -> Iterator[None]:
-    """Migrations and restores run one at a time. The lock is on the session that does the work, and ends with it."""
+    """Lets migrations and restores run one at a time. The lock is on the working session, and ends with it."""
     if connection.vendor != "postgresql":
         yield
         return
@@ -113,7 +115,7 @@ def schema_lock() -> Iterator[None]:
         try:
             yield
         finally:
-            with suppress(DatabaseError):  # a broken connection has let go already
+            with suppress(DatabaseError):  # A broken connection has released the lock.
                 _call("pg_advisory_unlock", "migrations")
 
 
@@ -127,5 +129,4 @@ def _key(name: str) -> int:
 
 
 changing_schema = schema_lock  # MOVED
-
 deferring_site = deferring_site_lock  # MOVED

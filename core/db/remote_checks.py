@@ -1,8 +1,8 @@
-"""Lets a service ask a bucket or a cluster while no transaction, lock or database connection is held.
+"""Lets a service call a bucket or a cluster while it holds no transaction, lock or database connection.
 
-The service runs once with a hopeful stand-in for each answer. If it has asked anything, all that it did is rolled back,
-the calls are made, and it runs again with the answers. A request is run again as a whole, since the wrappers around a
-view hold transactions and locks of their own.
+The service first runs with an optimistic stand-in for each remote result. If it needed any, its transaction is rolled
+back, the calls are made, and it runs again with the real results. Under an HTTP request the whole request runs again,
+since the wrappers around a view hold transactions and locks of their own.
 """
 
 from collections.abc import Callable, Hashable, Iterator
@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, cast
 
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
@@ -21,97 +21,98 @@ from turnwell.errors import Conflict, Refusal
 P = ParamSpec("P")
 T = TypeVar("T")
 
-MAX_ROUNDS = 4  # an answer can lead to another question, and so can somebody else's change between two rounds
+MAX_ROUNDS = 4  # A result can lead to a further call, and so can somebody else's change between two rounds.
 
 
-class _Unanswered(BaseException):
-    """No `Exception`, so that it passes every error handler on its way to `_run_until_answered`."""
+class _CallsPending(BaseException):
+    """Not an `Exception`, so that it passes every error handler on its way to `_run_until_resolved`."""
 
 
 @dataclass
 class _Checks:
-    calls: dict[Hashable, Callable[[], Any]] = field(default_factory=dict)  # that have yet to be made
-    answers: dict[Hashable, Any] = field(default_factory=dict)
+    pending_calls: dict[Hashable, Callable[[], object]] = field(default_factory=dict)
+    results: dict[Hashable, object] = field(default_factory=dict)
     refusals: dict[Hashable, Refusal] = field(default_factory=dict)
     is_in_service: bool = False
 
     def make_calls(self) -> None:
         release_connection()
-        for question, call in self.calls.items():
+        for key, call in self.pending_calls.items():
             try:
-                self.answers[question] = call()
+                self.results[key] = call()
             except Refusal as refusal:
-                self.refusals[question] = refusal
-        self.calls.clear()
+                self.refusals[key] = refusal
+        self.pending_calls.clear()
 
 
 _checks: ContextVar[_Checks | None] = ContextVar("remote_checks", default=None)
 
 
-def remote_result(question: Hashable, prepare: Callable[[], Callable[[], T]], *, hoped_for: T) -> T:
-    """For a service that `atomic_with_remote_checks`. `question` holds all that the answer depends on.
+def remote_result(key: Hashable, prepare: Callable[[], Callable[[], T]], *, hoped_for: T) -> T:
+    """The result of a remote call, or `hoped_for` while the call is pending. `key` holds all that it depends on.
 
-    `prepare` may read the database. The call that it returns may not, and raises a `Refusal` for a bad answer.
+    `prepare` may read the database. The call that it returns may not, and raises a `Refusal` if the check fails.
     """
     checks = _checks.get()
     if not (checks and checks.is_in_service):
-        raise RuntimeError("Only a service that checks_remotely may ask for a remote answer.")
-    if question in checks.refusals:
-        raise checks.refusals[question]
-    if question in checks.answers:
-        answer: T = checks.answers[question]
-        return answer
-    if question not in checks.calls:
-        checks.calls[question] = prepare()
+        raise RuntimeError("Only a service that is atomic_with_remote_checks may use remote_result.")
+    if key in checks.refusals:
+        raise checks.refusals[key]
+    if key in checks.results:
+        return cast(T, checks.results[key])
+    if key not in checks.pending_calls:
+        checks.pending_calls[key] = prepare()
     return hoped_for
 
 
 def atomic_with_remote_checks(service: Callable[P, T]) -> Callable[P, T]:
-    """Like `transaction.atomic`, for a service that uses `remote_result`. Nested ones share one round of calls."""
+    """Like `transaction.atomic`, for a service that uses `remote_result`. Nested services share one round of calls."""
 
     @wraps(service)
-    def checking(*arguments: P.args, **named: P.kwargs) -> T:
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         checks = _checks.get()
         if checks is None:
-            return _run_until_answered(lambda: checking(*arguments, **named))
-        with transaction.atomic(), _gathering(checks):
-            return service(*arguments, **named)
+            return _run_until_resolved(lambda: wrapper(*args, **kwargs))
+        with transaction.atomic(), _collecting_calls(checks):
+            return service(*args, **kwargs)
 
-    return checking
+    return wrapper
 
 
-def repeat_with_answers(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
-    """Middleware. Whatever opens a transaction or takes a lock around a view must lie inside it."""
+def remote_checks_middleware(
+    get_response: Callable[[HttpRequest], HttpResponse],
+) -> Callable[[HttpRequest], HttpResponse]:
+    """Repeats a request that needs remote results. Middleware that opens a transaction or locks must come after it."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
-        return _run_until_answered(lambda: get_response(request))
+        return _run_until_resolved(lambda: get_response(request))
 
     return middleware
 
 
 @contextmanager
-def _gathering(checks: _Checks) -> Iterator[None]:
+def _collecting_calls(checks: _Checks) -> Iterator[None]:
     if checks.is_in_service:
         yield
         return
     checks.is_in_service = True
-    checks.calls.clear()  # those of an earlier service that was refused
+    checks.pending_calls.clear()  # An earlier service that was refused may have left some.
     try:
         yield
     finally:
         checks.is_in_service = False
-    if checks.calls:
-        raise _Unanswered
+    if checks.pending_calls:
+        raise _CallsPending
 
 
-def _run_until_answered(action: Callable[[], T]) -> T:
+def _run_until_resolved(action: Callable[[], T]) -> T:
     checks = _Checks()
     token = _checks.set(checks)
     try:
         for _ in range(MAX_ROUNDS):
             try:
                 return action()
-            except _Unanswered:
+            except _CallsPending:
                 pass
             checks.make_calls()
         raise Conflict("Somebody kept changing this while its storage was being checked. Try again.")
@@ -120,5 +121,6 @@ def _run_until_answered(action: Callable[[], T]) -> T:
 
 
 remote_answer = remote_result  # MOVED
-
 checks_remotely = atomic_with_remote_checks  # MOVED
+
+repeat_with_answers = remote_checks_middleware  # MOVED

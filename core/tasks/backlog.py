@@ -1,7 +1,8 @@
-"""Which wake-ups still wait in the broker, so that no second one is sent for the same row.
+"""Tracks which messages still wait in the broker, so that no second message is enqueued for the same task and row.
 
-Each message of a queue gets a number, which is noted for its rows until a worker begins it. A queue is first in,
-first out, so its length also says up to which number the messages have left. That clears the note of a lost message.
+Each message of a queue gets a sequence number, which is recorded for its rows until a worker starts it. A queue is
+first in, first out, so its length tells up to which number the messages have left. The record of a lost message
+therefore expires by itself.
 """
 
 import threading
@@ -10,87 +11,91 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from redis import Redis
+
 
 @dataclass(frozen=True)
 class QueueState:
     length: int
-    sent: int  # the number of the latest message
-    numbers: list[int]  # of the messages for the rows that were asked about; 0 where there is none
+    latest_number: int
+    row_numbers: list[int]  # For each row that was asked about, its message's number, or 0 if it has no message.
 
 
 class Backlog(Protocol):
     def read(self, task: str, row_ids: Sequence[int]) -> QueueState: ...
 
-    def note(self, task: str, row_ids: Sequence[int], number: int) -> None: ...
+    def add(self, task: str, row_ids: Sequence[int], number: int) -> None: ...
 
-    def forget(self, task: str, row_ids: Sequence[int]) -> None: ...
+    def remove(self, task: str, row_ids: Sequence[int]) -> None: ...
 
 
 def backlog_of(channel: Any, queue: str) -> Backlog:
-    """`channel` is kombu's. The demo's broker is in its own memory, and has no Redis client."""
-    return _InRedis(channel.client, queue) if hasattr(channel, "client") else _InMemory(channel, queue)
+    """`channel` is a kombu channel. The demo's broker is in memory, so its channel has no Redis client."""
+    if hasattr(channel, "client"):
+        return _RedisBacklog(channel.client, queue)
+    return _MemoryBacklog(channel, queue)
 
 
 def reserve(backlog: Backlog, task: str, row_ids: Sequence[int]) -> list[int]:
-    """Returns the rows for which no message waits. The caller then sends one message for them."""
+    """Returns the rows for which no message waits. The caller must then enqueue one message for them all."""
     state = backlog.read(task, row_ids)
-    last_gone = max(0, state.sent - state.length)
-    fresh = [row_id for row_id, number in zip(row_ids, state.numbers, strict=True) if number <= last_gone]
-    if fresh:
-        backlog.note(task, fresh, state.sent + 1)
-    return fresh
+    last_consumed = max(0, state.latest_number - state.length)
+    reserved = [row_id for row_id, number in zip(row_ids, state.row_numbers, strict=True) if number <= last_consumed]
+    if reserved:
+        backlog.add(task, reserved, state.latest_number + 1)
+    return reserved
 
 
-class _InRedis:
-    def __init__(self, client: Any, queue: str) -> None:
+class _RedisBacklog:
+    def __init__(self, client: Redis, queue: str) -> None:
         self.client = client
         self.queue = queue
-        self.counter = f"{queue}.sent"
-        self.notes = f"{queue}.waiting"
+        self.counter_key = f"{queue}.sent"
+        self.waiting_key = f"{queue}.waiting"
 
     def read(self, task: str, row_ids: Sequence[int]) -> QueueState:
-        with self.client.pipeline() as calls:
-            calls.llen(self.queue)
-            calls.get(self.counter)
-            calls.hmget(self.notes, _names(task, row_ids))
-            length, sent, numbers = calls.execute(raise_on_error=True)
-        return QueueState(length, int(sent or 0), [int(number or 0) for number in numbers])
+        with self.client.pipeline() as pipeline:
+            pipeline.llen(self.queue)
+            pipeline.get(self.counter_key)
+            pipeline.hmget(self.waiting_key, _fields(task, row_ids))
+            length, latest_number, row_numbers = pipeline.execute(raise_on_error=True)
+        return QueueState(length, int(latest_number or 0), [int(number or 0) for number in row_numbers])
 
-    def note(self, task: str, row_ids: Sequence[int], number: int) -> None:
-        with self.client.pipeline() as calls:
-            calls.incr(self.counter)
-            calls.hset(self.notes, mapping=dict.fromkeys(_names(task, row_ids), number))
-            calls.execute()
+    def add(self, task: str, row_ids: Sequence[int], number: int) -> None:
+        with self.client.pipeline() as pipeline:
+            pipeline.incr(self.counter_key)
+            pipeline.hset(self.waiting_key, mapping=dict.fromkeys(_fields(task, row_ids), number))
+            pipeline.execute()
 
-    def forget(self, task: str, row_ids: Sequence[int]) -> None:
-        self.client.hdel(self.notes, *_names(task, row_ids))
+    def remove(self, task: str, row_ids: Sequence[int]) -> None:
+        self.client.hdel(self.waiting_key, *_fields(task, row_ids))
 
 
-class _InMemory:
-    _guard = threading.Lock()
-    _sent: Counter[str] = Counter()
-    _notes: defaultdict[str, dict[str, int]] = defaultdict(dict)
+class _MemoryBacklog:
+    _mutex = threading.Lock()
+    _latest_numbers: Counter[str] = Counter()  # by queue
+    _waiting: defaultdict[str, dict[str, int]] = defaultdict(dict)  # by queue
 
     def __init__(self, channel: Any, queue: str) -> None:
         self.channel = channel
         self.queue = queue
 
     def read(self, task: str, row_ids: Sequence[int]) -> QueueState:
-        with self._guard:
+        with self._mutex:
             length = self.channel.queue_declare(self.queue).message_count
-            numbers = [self._notes[self.queue].get(name, 0) for name in _names(task, row_ids)]
-            return QueueState(length, self._sent[self.queue], numbers)
+            row_numbers = [self._waiting[self.queue].get(field, 0) for field in _fields(task, row_ids)]
+            return QueueState(length, self._latest_numbers[self.queue], row_numbers)
 
-    def note(self, task: str, row_ids: Sequence[int], number: int) -> None:
-        with self._guard:
-            self._sent[self.queue] += 1
-            self._notes[self.queue].update(dict.fromkeys(_names(task, row_ids), number))
+    def add(self, task: str, row_ids: Sequence[int], number: int) -> None:
+        with self._mutex:
+            self._latest_numbers[self.queue] += 1
+            self._waiting[self.queue].update(dict.fromkeys(_fields(task, row_ids), number))
 
-    def forget(self, task: str, row_ids: Sequence[int]) -> None:
-        with self._guard:
-            for name in _names(task, row_ids):
-                self._notes[self.queue].pop(name, None)
+    def remove(self, task: str, row_ids: Sequence[int]) -> None:
+        with self._mutex:
+            for field in _fields(task, row_ids):
+                self._waiting[self.queue].pop(field, None)
 
 
-def _names(task: str, row_ids: Sequence[int]) -> list[str]:
+def _fields(task: str, row_ids: Sequence[int]) -> list[str]:
     return [f"{task}:{row_id}" for row_id in row_ids]

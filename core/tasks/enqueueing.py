@@ -1,4 +1,4 @@
-"""Messages that wake workers. The database holds the intent, so a lost message costs only the wait for the sweep."""
+"""Enqueues Celery tasks by name. The database holds the intent, so a lost message only costs a wait for the sweep."""
 
 import logging
 import threading
@@ -10,6 +10,7 @@ from celery import current_app
 
 from core.tasks.backlog import backlog_of, reserve
 
+# During an upgrade, workers of two releases share the broker, so a task's name never changes.
 SCHEDULE = "turnwell.schedule"
 LAUNCH = "turnwell.launch"
 RECONCILE_ATTEMPT = "turnwell.drive"
@@ -20,11 +21,11 @@ SCHEDULING_QUEUE = "turnwell.scheduling"
 
 logger = logging.getLogger(__name__)
 
-_BROKER_REST = 2  # seconds without trying after a failure, so that a dead broker does not slow every request
-_RESEND_AFTER = 0.25  # seconds
+_BROKER_BACKOFF_SECONDS = 2  # without trying after a failure, so that a dead broker does not slow every request
+_RETRY_DELAY_SECONDS = 0.25
 _failed_at = float("-inf")
-_to_resend: set[tuple[str, int]] = set()
-_resending = threading.Lock()
+_pending_retries: set[tuple[str, int]] = set()
+_retries_mutex = threading.Lock()
 
 
 def queue_names() -> tuple[str, str]:
@@ -36,41 +37,41 @@ def queue_of(task: str) -> str:
 
 
 def enqueue(task: str, *row_ids: int) -> None:
-    """Leaves out the rows for which such a message still waits, so a backlog never outgrows the rows that are due."""
-    if time.monotonic() - _failed_at < _BROKER_REST:
+    """Leaves out the rows for which this task is already waiting, so a backlog never outgrows the rows that are due."""
+    if time.monotonic() - _failed_at < _BROKER_BACKOFF_SECONDS:
         return
     queue = queue_of(task)
-    with _broker_failures(), current_app.producer_or_acquire() as producer:
-        fresh = reserve(backlog_of(producer.channel, queue), task, row_ids)
-        if fresh:
-            current_app.send_task(task, args=fresh, queue=queue, producer=producer, retry=False)
+    with _tolerating_broker_errors(), current_app.producer_or_acquire() as producer:
+        reserved = reserve(backlog_of(producer.channel, queue), task, row_ids)
+        if reserved:
+            current_app.send_task(task, args=reserved, queue=queue, producer=producer, retry=False)
 
 
 def enqueue_again_shortly(task: str, row_id: int) -> None:
-    """For a wake-up that found its row's lock taken. The holder may have read the row before the change."""
+    """For a task that found its row's lock taken. The lock's holder may have read the row before it last changed."""
 
-    def resend() -> None:
-        with _resending:
-            _to_resend.discard((task, row_id))
+    def retry() -> None:
+        with _retries_mutex:
+            _pending_retries.discard((task, row_id))
         enqueue(task, row_id)
 
-    with _resending:
-        if (task, row_id) in _to_resend:
+    with _retries_mutex:
+        if (task, row_id) in _pending_retries:
             return
-        _to_resend.add((task, row_id))
-    timer = threading.Timer(_RESEND_AFTER, resend)
+        _pending_retries.add((task, row_id))
+    timer = threading.Timer(_RETRY_DELAY_SECONDS, retry)
     timer.daemon = True
     timer.start()
 
 
 def mark_started(task: str, row_ids: Sequence[int]) -> None:
-    """A worker calls this before the task reads anything, so that whatever the task misses is sent again."""
-    with _broker_failures(), current_app.producer_or_acquire() as producer:
-        backlog_of(producer.channel, queue_of(task)).forget(task, row_ids)
+    """A worker calls this before the task reads anything, so that a change which the task misses is enqueued anew."""
+    with _tolerating_broker_errors(), current_app.producer_or_acquire() as producer:
+        backlog_of(producer.channel, queue_of(task)).remove(task, row_ids)
 
 
 @contextmanager
-def _broker_failures() -> Iterator[None]:
+def _tolerating_broker_errors() -> Iterator[None]:
     global _failed_at
     try:
         yield
@@ -80,5 +81,4 @@ def _broker_failures() -> Iterator[None]:
 
 
 DRIVE = RECONCILE_ATTEMPT  # MOVED
-
 SETTLE = RECONCILE_DATA_SOURCE  # MOVED

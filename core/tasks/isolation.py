@@ -1,4 +1,4 @@
-"""Keeps one failing duty of a chore, or one bad row, from stopping the others."""
+"""Keeps one failing step of a periodic task, or one bad row, from stopping the others."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -12,24 +12,25 @@ Row = TypeVar("Row")
 logger = logging.getLogger(__name__)
 
 
-def run_isolated(*duties: Callable[[], object]) -> None:
-    """Runs them all, and then raises the first failure, so that the chore still counts as failed."""
-    first_failure = None
-    for duty in duties:
+def run_isolated(*steps: Callable[[], object]) -> None:
+    """Runs every step, and then raises the first error, so that the periodic task still counts as failed."""
+    first_error = None
+    for step in steps:
         try:
-            duty()
+            step()
         except Exception as error:
-            if _has_lost_database(error):  # every other duty would wait for it in turn
+            if _has_lost_database(error):  # Every further step would wait for the database in turn.
                 raise
-            if first_failure:
-                logger.exception("Another duty of the same chore failed too, and is tried again.")
-            first_failure = first_failure or error
-    if first_failure:
-        raise first_failure
+            if first_error:
+                logger.exception("Another step of the same periodic task failed too, and is tried again.")
+            else:
+                first_error = error
+    if first_error:
+        raise first_error
 
 
-def run_for_rows(duty: Callable[[Row], object], rows: Iterable[Row]) -> None:
-    run_isolated(*(partial(duty, row) for row in rows))
+def run_for_rows(step: Callable[[Row], object], rows: Iterable[Row]) -> None:
+    run_isolated(*(partial(step, row) for row in rows))
 
 
 def _has_lost_database(error: Exception) -> bool:

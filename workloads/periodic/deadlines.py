@@ -47,7 +47,7 @@ def _review_moved_request(workload: Workload) -> None:
     assign_fields(
         workload, workload.pending_change or {}
     )  # The rules judge the workload with its change, which is not saved.
-    if not ask_approval(workload, Policy.of(workload.project).scopes):
+    if not ask_approval(workload, Policy.for_scope(workload.project).scopes):
         workload.approval_scope = workload.project
         workload.approval_path = workload.project.path
     workload.save(update_fields=["approval_scope", "approval_path", "approval_reason", "approval_expires_at"])

@@ -32,7 +32,7 @@ def _search_clusters() -> None:
 def _search_cluster(cluster: Cluster) -> None:
     """Makes an ended attempt due again if the cluster still has its objects. An unknown Job is only recorded."""
     with suppress(BackendError):
-        keys = backend_of(cluster).present()
+        keys = backend_of(cluster).attempt_keys()
         Attempt.objects.filter(key__in=keys, check_at=None).update(check_at=timezone.now())
         note_unknown_jobs(cluster, keys)
 

@@ -39,7 +39,7 @@ class ClusterListener:
         self.contact_at = time.monotonic()
         self.failing_since: float | None = None
 
-    def nodes(self, reports: list[NodeReport]) -> None:
+    def on_nodes_changed(self, reports: list[NodeReport]) -> None:
         if self.stopping.is_set():
             return
         with borrowed_connection():
@@ -48,11 +48,11 @@ class ClusterListener:
                 live = self.cluster.attempts.filter(check_at__isnull=False).values_list("key", "nodes")
                 sweep.enqueue_attempts_by_key([key for key, nodes in live if changed_nodes.intersection(nodes)])
 
-    def attempts(self, keys: set[str]) -> None:
+    def on_attempts_changed(self, keys: set[str]) -> None:
         with borrowed_connection():
             sweep.enqueue_attempts_by_key(keys)
 
-    def contact(self, error: str) -> None:
+    def on_contact(self, error: str) -> None:
         if self.stopping.is_set():
             return
         with borrowed_connection():
@@ -63,6 +63,10 @@ class ClusterListener:
             self.failing_since = None
         elif not self.failing_since:
             self.failing_since = self.contact_at
+
+    nodes = on_nodes_changed  # MOVED
+    attempts = on_attempts_changed  # MOVED
+    contact = on_contact  # MOVED
 
 
 class Watcher:
