@@ -14,7 +14,7 @@ from quotas.selectors.pool_warnings import overlaps_of_pools
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
-from turnwell.quantities import counted, format_duration
+from turnwell.quantities import format_count, format_duration
 from workloads.accounting.budgets import budgets_for
 from workloads.accounting.ledger import Stretch
 from workloads.models import Activity, QueueEntry, UnknownJob, Workload
@@ -91,7 +91,9 @@ class Attention:
             elif usage.is_short:
                 yield Item(Kind.POOL, f"Pool {pool.name} is too small for its guarantees, so they shrink.", pool.url)
             if usage.nodes_out:
-                detail = f"{usage.nodes_out} of the {counted(usage.nodes, 'node')} in {pool.name} cannot take work."
+                detail = (
+                    f"{usage.nodes_out} of the {format_count(usage.nodes, 'node')} in {pool.name} cannot take work."
+                )
                 yield Item(Kind.NODES, detail, f"{pool.url}?show=out")
         for overlap in overlaps_of_pools() if is_administrator else ():
             yield Item(Kind.POOL, overlap, "/pools/")
@@ -99,8 +101,8 @@ class Attention:
     def _unknown(self) -> Iterator[Item]:
         jobs = UnknownJob.objects.visible_to(self.principal).values_list("cluster__name").order_by("cluster__name")
         for name, count, gpus in jobs.annotate(Count("pk"), Sum("gpus")):
-            held = f", holding {counted(gpus, 'GPU')}" if gpus else ""
-            detail = f"Cluster {name} has {counted(count, 'Job')} of which the portal has no record{held}."
+            held = f", holding {format_count(gpus, 'GPU')}" if gpus else ""
+            detail = f"Cluster {name} has {format_count(count, 'Job')} of which the portal has no record{held}."
             yield Item(Kind.CLUSTER, detail, "/unknown-jobs/")
 
     def _storage(self) -> Iterator[Item]:
@@ -115,7 +117,9 @@ class Attention:
         for noun, rows in ("workload", self.workloads.awaiting(self.principal)), ("quota request", more):
             if (waiting := rows.aggregate(count=Count("pk"), oldest=Min("created_at")))["count"]:
                 verb, age = "waits" if waiting["count"] == 1 else "wait", self._since(waiting["oldest"])
-                detail = f"{counted(waiting['count'], noun)} {verb} for your decision. The oldest was made {age} ago."
+                detail = (
+                    f"{format_count(waiting['count'], noun)} {verb} for your decision. The oldest was made {age} ago."
+                )
                 yield Item(Kind.APPROVALS, detail, "/approvals/")
 
     def _budgets(self) -> Iterator[Item]:
@@ -145,7 +149,7 @@ class Attention:
             idle.filter(attempt__pool__in=[usage.pool for usage in self.pools]).order_by("-gpus").values_list(*fields)
         )
         for key, name, project, gpus, since in rows[:MAX_OF_A_KIND]:
-            detail = f"{name} in {project} has left {counted(gpus, 'GPU')} idle for {self._since(since)}."
+            detail = f"{name} in {project} has left {format_count(gpus, 'GPU')} idle for {self._since(since)}."
             yield Item(Kind.IDLE_GPUS, detail, f"/workloads/{key}/")
 
     def _unused(self) -> Iterator[Item]:
@@ -166,7 +170,7 @@ class Attention:
             scope, pool = branch.scope, usage.pool
             part = used.get((scope.pk, pool.pk), 0) / UNUSED_OVER.total_seconds() / branch.guaranteed
             if part < UNUSED_BELOW:
-                guarantee = counted(branch.guaranteed, f"guaranteed {pool.name} {usage.unit}")
+                guarantee = format_count(branch.guaranteed, f"guaranteed {pool.name} {usage.unit}")
                 detail = f"{scope.name} has used {part:.0%} of its {guarantee} over {UNUSED_OVER.days} days."
                 yield Item(Kind.UNUSED, detail, f"/dashboard/?q={scope.name}")
 

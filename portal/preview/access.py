@@ -10,7 +10,7 @@ from tenants.auth.roles import Permission
 from tenants.models import Account, Grant, Scope
 from tenants.models.scopes import lineage_of
 from tenants.selectors.effects import MAX_NAMED, Effect, EffectKind, some_of
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 from workloads.models import Workload
 
 _EVERYTHING = frozenset(Permission)
@@ -66,14 +66,14 @@ class AccessWatcher:
             f"{grant.role} of {grant.holder} in {grant.scope.label} (at {ends[grant.pk]:%Y-%m-%d %H:%M} UTC)"
             for grant in Grant.objects.filter(pk__in=list(ends)[:MAX_NAMED]).in_full().order_by("pk")
         ]
-        detail = f"This gives {counted(len(ends), 'role')} an earlier end: {some_of(labels, len(ends))}."
+        detail = f"This gives {format_count(len(ends), 'role')} an earlier end: {some_of(labels, len(ends))}."
         yield Effect(EffectKind.ACCESS, detail, frozenset(ends))
 
     def _describe(self, loss: _Loss, accounts: list[Account]) -> Effect:
         subjects = frozenset((account.pk, loss.scope.pk, *sorted(loss.permissions)) for account in accounts)
         if not self.principal.can(Permission.VIEW, loss.scope):
             return Effect(
-                EffectKind.ACCESS, f"{counted(len(accounts), 'account')} would lose rights elsewhere.", subjects
+                EffectKind.ACCESS, f"{format_count(len(accounts), 'account')} would lose rights elsewhere.", subjects
             )
         who = some_of(sorted(account.name for account in accounts))
         if loss.is_total:
@@ -86,7 +86,7 @@ class AccessWatcher:
         count = inside.unfinished().filter(requester__in=accounts).count()
         if count:
             fate = "What runs goes on, and what waits is cancelled when its turn comes."
-            yield Effect(EffectKind.NOTE, f"They have {counted(count, 'unfinished workload')} there. {fate}")
+            yield Effect(EffectKind.NOTE, f"They have {format_count(count, 'unfinished workload')} there. {fate}")
 
 
 def _read() -> _Reading:

@@ -12,7 +12,7 @@ from portal.preview.serializers import PreviewSerializer
 from tenants.api.etags import lock_site
 from tenants.auth.callers import principal_of
 from turnwell.errors import Invalid
-from turnwell.previews import Risk, risk_of_call
+from turnwell.previews import Risk, risk_of_api_call
 from turnwell.schema import Flag, Spec
 
 DRY_RUN = "dry_run"
@@ -33,7 +33,7 @@ def risk_to_preview(request: Request) -> Risk:
         raise Invalid.at(named[0], "Nothing was done. For a dry run, give dry_run=true once.")
     if not _Query.parse({DRY_RUN: request.GET[DRY_RUN]}).dry_run or path in _OWN_DRY_RUNS:
         return Risk.NONE
-    risk = risk_of_call(str(request.method), path)
+    risk = risk_of_api_call(str(request.method), path)
     if not risk:
         raise Invalid.at(DRY_RUN, "This route has no dry run, so nothing was done. Leave it out to make the change.")
     return risk

@@ -10,7 +10,7 @@ from portal.middleware.requests import GetResponse
 from portal.preview.comparison import Comparison, Preview
 from tenants.api.etags import lock_site
 from tenants.auth.callers import principal_of
-from turnwell.previews import Risk, risk_among
+from turnwell.previews import Risk, risk_of_route
 
 CONSENT = "accepted"  # the form's field
 _RETURN_TO = "return_to"
@@ -33,7 +33,7 @@ _PAGES = {
 
 def confirm_harmful_changes(get_response: GetResponse) -> GetResponse:
     def middleware(request: HttpRequest) -> HttpResponse:
-        risk = risk_among(_PAGES, request.path) if request.method == "POST" else Risk.NONE
+        risk = risk_of_route(_PAGES, request.path) if request.method == "POST" else Risk.NONE
         if not risk or not request.user.is_authenticated:
             return get_response(request)
         principal = principal_of(request)

@@ -12,7 +12,7 @@ from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.selectors.effects import MAX_NAMED, Effect, EffectKind, some_of
 from tenants.services.audit import entries_from_now
-from turnwell.quantities import counted, format_duration
+from turnwell.quantities import format_count, format_duration
 from workloads.accounting.budgets import Budget, attempts_stopped_by, budgets_of
 from workloads.models import Workload
 from workloads.models.workloads import Kind
@@ -158,12 +158,12 @@ class WorkWatcher:
         visible = Workload.objects.visible_to(self.principal).filter(pk__in=workload_ids)
         labels = [_label(row) for row in visible.select_related("project", "requester").order_by("pk")[:MAX_NAMED]]
         total = len(workload_ids)
-        named = some_of(labels, total) if labels else f"{counted(total, 'workload')} of other projects"
+        named = some_of(labels, total) if labels else f"{format_count(total, 'workload')} of other projects"
         yield Effect(kind, wording.format(named), frozenset(workload_ids))
 
 
 def _label(workload: Workload) -> str:
-    size = counted(workload.total_gpus, "GPU")
+    size = format_count(workload.total_gpus, "GPU")
     return f"{workload.name} ({size}, {workload.requester.name} in {workload.project.name})"
 
 

@@ -32,7 +32,7 @@ from tenants.services.providers import save_provider
 from tenants.services.role_changes import RoleChanges
 from tenants.services.roles import save_role
 from tenants.services.saving import Saving
-from turnwell.errors import Problems, under
+from turnwell.errors import FieldErrors, errors_under
 from turnwell.previews import Risk
 from workloads.services.catalog import save_environment, save_preset, save_template
 from workloads.services.data import save_data_source
@@ -122,7 +122,7 @@ class _Saver:
         self._save_roles()
         self._save_each("webhooks", save_filed_webhook)
         if self.site.access:
-            with under("access"):
+            with errors_under("access"):
                 save_access(self.principal, self.site.access)
 
     def _save_organisation(self) -> None:
@@ -171,11 +171,11 @@ class _Saver:
         self.roles.save()
 
     def _save_each(self, section: str, save: Callable[[Principal, Any, Saving], object]) -> None:
-        problems = Problems()
+        problems = FieldErrors()
         for path, entry in self._changed(section).items():
             with problems.under(path):
                 save(self.principal, entry, Saving.EITHER)
-        problems.refuse()
+        problems.raise_if_any()
 
     def _entries(self, section: str) -> dict[str, Any]:
         return {f"{section}.{index}": entry for index, entry in enumerate(getattr(self.site, section))}

@@ -13,20 +13,20 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.selectors.effects import some_of
-from turnwell.errors import Problems
+from turnwell.errors import FieldErrors
 
 
 def refuse_accidental_site_copies(principal: Principal, site: SiteFile) -> None:
     """An entry with no place means the site's. As a copy of a project's own, it would show that to everybody."""
     if not principal.can_everywhere(Permission.MANAGE_CATALOG):
         return
-    problems = Problems()
+    problems = FieldErrors()
     for section, model in (CATALOG | {"webhooks": Webhook}).items():
         _check_section(problems, section, model, getattr(site, section))
-    problems.refuse()
+    problems.raise_if_any()
 
 
-def _check_section(problems: Problems, section: str, model: Any, entries: Sequence[Any]) -> None:
+def _check_section(problems: FieldErrors, section: str, model: Any, entries: Sequence[Any]) -> None:
     placeless = {index: entry for index, entry in enumerate(entries) if not entry.given("project", "department")}
     if not placeless:
         return

@@ -8,7 +8,7 @@ from pydantic import Field
 from events.specs.subscriptions import OutboundSpec, WebhookSpec
 from quotas.specs.organisation import ClusterSpec, Currency, DepartmentSpec, PolicySpec, PoolSpec, ProjectSpec
 from tenants.specs.accounts import AccessSpec, CustomRoleSpec, GroupSpec, PersonSpec, ProviderSpec, ScopedSpec
-from turnwell.errors import Invalid, Problems
+from turnwell.errors import FieldErrors, Invalid
 from turnwell.schema import Spec
 from workloads.specs.data import DataSourceSpec
 from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
@@ -71,7 +71,7 @@ def _key(entry: Any) -> Hashable:
 
 
 def _refuse_repeats(site: SiteFile) -> None:
-    problems = Problems()
+    problems = FieldErrors()
     for section in (name for name in SiteFile.model_fields if name not in ("access", "outbound", "policy", "currency")):
         field, first = "email" if section == "people" else "name", dict[Hashable, int]()
         for index, entry in enumerate(getattr(site, section)):
@@ -80,7 +80,7 @@ def _refuse_repeats(site: SiteFile) -> None:
             if first.setdefault(key, index) != index:
                 taken = f"'{name}' is already taken by {section}.{first[key]}."
                 problems.add(f"{section}.{index}.{field}", f"{taken} Names ignore letter case; choose another.")
-    problems.refuse()
+    problems.raise_if_any()
 
 
 def parents_first(departments: Sequence[DepartmentSpec]) -> Iterator[int]:

@@ -9,12 +9,12 @@ from rest_framework.views import APIView
 from tenants.api.base import calls_out, words
 from tenants.auth.callers import principal_of
 from tenants.models import Scope
-from turnwell.schema import Spec, line
+from turnwell.schema import Spec, single_line
 from workloads.services import adoption
 
 
 class Consent(Spec):
-    consent: Annotated[str, line(100)]
+    consent: Annotated[str, single_line(100)]
 
 
 class ClaimSerializer(serializers.Serializer[adoption.FoundClaim]):

@@ -18,7 +18,7 @@ from tenants.api.etags import lock_site
 from tenants.api.filters import SCOPED, among, by, whether
 from tenants.api.owned import OwnedResource
 from turnwell.quantities import format_memory
-from turnwell.references import PERSONAL, SHARED, split_reference
+from turnwell.references import PERSONAL, SHARED, split_credential_reference
 from turnwell.schema import Flag, Spec
 from workloads.models import Credential, DataSource
 from workloads.services import files
@@ -108,13 +108,13 @@ class Credentials(OwnedResource):
         """A change can also say in its body whether it means the caller's own credential or the shared one."""
         name = super().addressed_name()
         data = self.request.data if self.action == "partial_update" else None
-        if isinstance(data, dict) and data.get("personal") is not None and not split_reference(name)[0]:
+        if isinstance(data, dict) and data.get("personal") is not None and not split_credential_reference(name)[0]:
             is_personal = _Sort.parse({"personal": data["personal"]}).personal
             name = f"{PERSONAL if is_personal else SHARED}.{name}"
         return name
 
     def names_its_owner(self, name: str) -> bool:
-        sort, rest = split_reference(self.kwargs["name"])
+        sort, rest = split_credential_reference(self.kwargs["name"])
         return sort == PERSONAL or super().names_its_owner(rest)
 
     def how_to_move(self, row: Any) -> str:

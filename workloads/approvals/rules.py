@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from quotas.models import Pool
 from tenants.models import Scope
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 from workloads.models import Workload
 
 EXPIRES_AFTER = 7 * 86400
@@ -34,12 +34,14 @@ def _causes(scope: Scope, workload: Workload, pools: Sequence[str]) -> list[str]
     verb = "asks for" if gpus == workload.total_gpus else "takes the CPU or memory of"
     this, peak = ("this experiment", " at its peak") if workload.trial else ("this", "")
     if (most := scope.approval_above_gpus) is not None and gpus * whole["at_once"] > most:
-        causes.append(f"work above {counted(most, 'GPU')} needs it, and {this} {verb} {gpus * whole['at_once']}{peak}")
+        causes.append(
+            f"work above {format_count(most, 'GPU')} needs it, and {this} {verb} {gpus * whole['at_once']}{peak}"
+        )
     if (most := scope.approval_above_gpu_hours) is not None and gpus:
         hours = gpus * whole["trials"] * workload.time_limit / 3600 if workload.time_limit else None
         if hours is None or hours > most:
             asks = "has no time limit" if hours is None else f"could take {hours:,.1f}".removesuffix(".0")
-            causes.append(f"work above {counted(most, 'GPU-hour')} needs it, and {this} {asks}")
+            causes.append(f"work above {format_count(most, 'GPU-hour')} needs it, and {this} {asks}")
     if workload.priority in scope.approval_priorities:
         causes.append(f"{workload.priority} priority needs it")
     if scope.approval_non_preemptible and not workload.preemptible:

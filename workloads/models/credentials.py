@@ -11,7 +11,7 @@ from tenants.auth.principal import Principal
 from tenants.models import Account, Scope
 from tenants.models.named import unique_name
 from tenants.models.owned import Owned, OwnedQuerySet
-from turnwell.references import PERSONAL, SHARED, Reference, split_reference
+from turnwell.references import PERSONAL, SHARED, Reference, split_credential_reference
 
 
 class CredentialQuerySet(OwnedQuerySet["Credential"]):
@@ -87,5 +87,5 @@ class Credential(Owned):
 
 
 def _sort_and_rest(reference: str) -> tuple[str, str]:
-    sort, rest = split_reference(reference)
+    sort, rest = split_credential_reference(reference)
     return sort or ("" if Reference.parse(rest).is_bare else SHARED), rest

@@ -7,7 +7,7 @@ from quotas.models.periods import in_utc
 from quotas.selectors.pool_state import empty_pool
 from tenants.auth.principal import Principal
 from tenants.models import Scope
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 from workloads.accounting.budgets import budgets_of
 from workloads.models import Attempt, Workload
 from workloads.selectors.usage import usage_for
@@ -35,7 +35,7 @@ def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list
         charge, lineage = shapes[workload.pool_id].size(workload.wanted).charge, workload.project.lineage
         whole = (workload.trial if not workload.pending_change else None) or {"at_once": 1, "trials": 1}
         if whole["trials"] > 1:
-            size = f"{counted(whole['trials'], 'trial')} of this size, up to {whole['at_once']} at a time"
+            size = f"{format_count(whole['trials'], 'trial')} of this size, up to {whole['at_once']} at a time"
             sentences.append(f"This decides all of its experiment: {size}.")
         for key in reversed(lineage) if not workload.pending_change else ():
             branch = branches.get((workload.pool_id, key))
@@ -48,7 +48,7 @@ def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list
                     sentences.append(f"{uses}. This would pass its limit of {branch.limit}, and so wait.")
                 else:
                     borrowing = f", and borrow {after - branch.in_effect}" if after > branch.in_effect else ""
-                    sentences.append(f"{uses}. With this it would use {counted(after, usage.unit)}{borrowing}.")
+                    sentences.append(f"{uses}. With this it would use {format_count(after, usage.unit)}{borrowing}.")
         limit = (workload.pending_change or {}).get("time_limit", workload.time_limit)
         takes = (
             f"This could take {round(charge * whole['trials'] * limit / 3600):,}."

@@ -2,7 +2,7 @@
 
 from django.db.models import QuerySet, Sum
 
-from turnwell.quantities import about_size
+from turnwell.quantities import format_file_size
 from turnwell.wording import ERASED_WITH_WORK
 from workloads.models import Checkpoint, DataSource, Workload
 
@@ -14,6 +14,6 @@ def describe_deletion(subject: str, workloads: QuerySet[Workload]) -> str:
     sentences = [f"Delete {subject}? That erases its {ERASED_WITH_WORK}{home}."]
     stored = Checkpoint.objects.kept().filter(run__workload__in=workloads)
     if size := stored.aggregate(size=Sum("size"))["size"]:
-        sentences.append(f"Its checkpoints hold {about_size(size)}.")
+        sentences.append(f"Its checkpoints hold {format_file_size(size)}.")
     sentences.append("Registered model versions stay. It cannot be undone.")
     return " ".join(sentences)

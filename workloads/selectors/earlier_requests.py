@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tenants.models import Account
-from turnwell.overlays import folded, overlaid
+from turnwell.overlays import apply_overlay, lowercase_keys
 from workloads.backends.plans import MPI
 from workloads.models import Environment, Preset, Workload
 from workloads.models.catalog import Use
@@ -32,9 +32,9 @@ class EarlierRequest:
         project = self.workload.project
         if str(changes.get("project") or project.name).lower() == project.name.lower():
             require_pins_hold(stored_names(self.workload), project, replaced=changes)
-        document = overlaid(self._own(), changes)
+        document = apply_overlay(self._own(), changes)
         for program in WORKERS, LAUNCHER:
-            changed = folded(program_in(changes, program) or {})
+            changed = lowercase_keys(program_in(changes, program) or {})
             if "environment" not in changed:
                 self.add_copy(document, program, changed)
         return document

@@ -9,7 +9,7 @@ from django.utils import timezone
 from quotas.models import Window
 from tenants.auth.principal import Principal
 from tenants.models import Account
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 from workloads.models import Attempt
 from workloads.scheduling.drains import is_stopped_by
 
@@ -39,7 +39,7 @@ def notices_for(principal: Principal) -> list[Notice]:
         if window.is_automatic:
             text = f"{window.reason} {'' if window.is_over else window.sentence}" if principal.is_administrator else ""
         elif hit := sum(is_stopped_by(attempt, window) for attempt in attempts):
-            text = f"{window.sentence} That stops {counted(hit, 'workload')} of yours, to be queued again."
+            text = f"{window.sentence} That stops {format_count(hit, 'workload')} of yours, to be queued again."
         else:
             text = window.sentence if not window.nodes and window.starts_at < now + _ANNOUNCED else ""
         notices += [Notice(text.strip(), window.url)] if text else []

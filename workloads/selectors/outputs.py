@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
-from turnwell.errors import Conflict, NotFound, quoted, suggest
+from turnwell.errors import Conflict, NotFound, quoted, suggest_names
 from workloads.models import Workload
 from workloads.selectors.sharing import may_enter, require_entry
 from workloads.storage.downloads import MAX_LINKS, Member, members_at, read_member
@@ -98,7 +98,7 @@ class WorkloadOutputs:
         if path in files:
             return f"{quoted(path)} is a folder with no files."
         if path and files:
-            return f"Its outputs have no file at {quoted(path)}. {suggest(path, list(files)[:2000])}"
+            return f"Its outputs have no file at {quoted(path)}. {suggest_names(path, list(files)[:2000])}"
         return f"Workload {self.workload.key} has no outputs. {why_no_outputs(self.workload)}"
 
     def _describe_link(self, path: str) -> str:

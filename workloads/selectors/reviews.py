@@ -12,7 +12,7 @@ from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.selectors.approvers import DeciderFinder, Deciders
 from tenants.services.saving import assign
-from turnwell.errors import Problems
+from turnwell.errors import FieldErrors
 from workloads.approvals.rules import ask_approval
 from workloads.models import Workload
 from workloads.specs.states import NEW
@@ -85,7 +85,7 @@ def _apply_higher_rules(asked: Workload, policy: Policy, pool_names: tuple[str, 
 
 def _problems(asked: Workload, policy: Policy) -> dict[str, list[str]]:
     """Of a change, only what it changes: the rest has been let in."""
-    problems = Problems()
+    problems = FieldErrors()
     if asked.pending_change:
         policy.check(problems, asked.pending_change.get("time_limit", 1), asked.pending_change.get("priority"))
     else:

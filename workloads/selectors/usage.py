@@ -12,7 +12,7 @@ from core.db import locks
 from quotas.models import Node, Pool, Quota, Summary
 from tenants.auth.principal import Principal
 from tenants.models import Scope
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 from workloads.scheduling.aggregate_snapshot import AggregatePoolSnapshot
 from workloads.scheduling.snapshot import PoolSnapshot
 from workloads.selectors.pool_figures import figures_of
@@ -109,9 +109,9 @@ def note_summaries() -> None:
 def excess_of(usage: PoolUsage, branch: BranchUsage) -> str:
     units = f"{usage.pool.name} {usage.unit}"
     if branch.limit is not None and branch.used - branch.limit == branch.over:
-        over = f"uses {counted(branch.used, units)}, {branch.over} over its limit of {branch.limit}"
+        over = f"uses {format_count(branch.used, units)}, {branch.over} over its limit of {branch.limit}"
         return f"{branch.scope.name} {over}. {NOTHING_STOPS} Nothing new starts until it fits the limit."
-    fixed = f"has {counted(branch.unpreemptible, units)} in work that cannot be preempted"
+    fixed = f"has {format_count(branch.unpreemptible, units)} in work that cannot be preempted"
     return f"{branch.scope.name} {fixed}, {branch.over} over its guarantee of {branch.in_effect}. {NOTHING_STOPS}"
 
 

@@ -20,7 +20,7 @@ from core.storage.errors import plain_failures
 from tenants.auth.principal import Principal
 from tenants.services import audit
 from turnwell.errors import TooLarge, TooMany
-from turnwell.quantities import about_size
+from turnwell.quantities import format_file_size
 from workloads.models import CodeArchive
 from workloads.services.workload_builder import WorkloadBuilder
 from workloads.storage.code_archives import repack
@@ -33,7 +33,7 @@ def receive_code(principal: Principal, project_name: str, upload: Upload) -> Cod
     project, limit = WorkloadBuilder(principal).project(project_name).project, settings.MAX_CODE_SIZE
     assert principal.account
     if upload.size > limit:
-        sizes = f"The code is {about_size(upload.size)} when packed, and the limit is {about_size(limit)}."
+        sizes = f"The code is {format_file_size(upload.size)} when packed, and the limit is {format_file_size(limit)}."
         raise TooLarge(f"{sizes} Name large files in .turnwellignore, and keep data in a volume.")
     with plain_failures("The code"), TemporaryFile() as received, TemporaryFile() as packed:
         shutil.copyfileobj(upload, received)

@@ -6,7 +6,7 @@ from typing import Any
 from django.conf import settings
 
 from tenants.models import Scope
-from turnwell.errors import Invalid, Problems, under
+from turnwell.errors import FieldErrors, Invalid, errors_under
 from workloads.backends.agent_setup import is_inside_code
 from workloads.backends.plans import MPI
 from workloads.models import Environment, Preset, Workload
@@ -70,7 +70,7 @@ class ContainerSpecResolver:
         if entry.idle_timeout and not workload.tool_port:
             raise Invalid.at("idle_timeout", "Idleness is told from a web tool. Give this workspace a tool or a port.")
         if entry.launcher:
-            with under("launcher"):
+            with errors_under("launcher"):
                 self._fill_in_launcher(workload, entry.launcher)
 
     def fill_in_resources(self, workload: Workload, entry: WorkloadSpec) -> None:
@@ -114,7 +114,7 @@ class ContainerSpecResolver:
 
 
 def _refuse_mismatches(entry: WorkloadSpec) -> None:
-    problems = Problems()
+    problems = FieldErrors()
     if entry.kind == "workspace":
         if entry.workers > 1:
             problems.add("workers", "A workspace has one worker.")
@@ -129,7 +129,7 @@ def _refuse_mismatches(entry: WorkloadSpec) -> None:
         problems.add("launcher", "Only `framework: mpi` has a launcher.")
     if entry.processes and not entry.framework:
         problems.add("processes", "That is for `framework: mpi` or `torch`.")
-    problems.refuse()
+    problems.raise_if_any()
 
 
 def _jupyters_port(workload: Workload) -> int | None:

@@ -15,7 +15,7 @@ from tenants.auth.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
 from tenants.services.saving import assign
-from turnwell.errors import Conflict, Invalid, NotFound, Problems
+from turnwell.errors import Conflict, FieldErrors, Invalid, NotFound
 from turnwell.quantities import format_duration
 from workloads import logs, signals
 from workloads.approvals.rules import ask_approval
@@ -112,14 +112,14 @@ def change(principal: Principal, workload: Workload, entry: WorkloadChange) -> W
         raise Conflict(f"Workload {workload.key} cannot be changed: its state is {workload.state}.")
     if workload.state == State.AWAITING_APPROVAL:
         workload.require_no_trial("It asks for the whole experiment's approval, so fork that with the change.")
-    policy, problems, values = Policy.of(workload.project), Problems(), entry.given("time_limit", "priority")
+    policy, problems, values = Policy.of(workload.project), FieldErrors(), entry.given("time_limit", "priority")
     changed = copy(workload)
     if not (new := assign(changed, values)[1]):
         return workload
     policy.check(
         problems, changed.time_limit if "time_limit" in new else 1, changed.priority if "priority" in new else None
     )
-    problems.refuse()
+    problems.raise_if_any()
     values = {field: getattr(changed, field) for field in new}
     asked_before = _as_asked(workload)
     pending_before = workload.pending_change

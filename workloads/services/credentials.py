@@ -13,7 +13,7 @@ from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
 from tenants.services.saving import Saving, existing, save_changes
 from tenants.services.scopes import scope_of
-from turnwell.errors import Forbidden, Invalid, Problems
+from turnwell.errors import FieldErrors, Forbidden, Invalid
 from workloads.models import Credential
 from workloads.services.catalog import item_and_scope, lock_catalog, protecting_item
 from workloads.services.data import check_credential
@@ -107,7 +107,7 @@ def _find(
 
 
 def _secrets_after(entry: CredentialSpec, credential: Credential, kind: str) -> dict[str, str]:
-    problems, fields = Problems(), _SECRETS[kind]
+    problems, fields = FieldErrors(), _SECRETS[kind]
     is_login = fields == _LOGIN
     for field in ("server", *_LOGIN, *_SECRETS[Kind.S3], "values"):
         if getattr(entry, field) and field not in fields and not (is_login and field == "server"):
@@ -129,5 +129,5 @@ def _secrets_after(entry: CredentialSpec, credential: Credential, kind: str) -> 
             problems.add(field, "This field is required.")
     if len(json.dumps(secrets)) > MAX_SIZE:
         problems.add(fields[-1], f"Together these are longer than the limit of {MAX_SIZE // 1024} KiB.")
-    problems.refuse()
+    problems.raise_if_any()
     return secrets

@@ -22,7 +22,7 @@ from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
 from tenants.services.outbound import outbound_guard
 from tenants.services.saving import Saving, save_changes
-from turnwell.errors import Conflict, Invalid, Problems, Refusal
+from turnwell.errors import Conflict, FieldErrors, Invalid, Refusal
 from turnwell.quantities import format_memory
 from workloads.backends.plans import MANY_READERS, VolumePlan
 from workloads.backends.protocol import Rejected, Volumes, VolumeStatus
@@ -163,7 +163,7 @@ def check_credential(source: DataSource) -> bool:
 
 
 def _values(entry: DataSourceSpec, source: DataSource, scope: Scope, sort: str) -> dict[str, Any]:
-    problems, (needed, optional), is_new = Problems(), FIELDS[sort], source.pk is None
+    problems, (needed, optional), is_new = FieldErrors(), FIELDS[sort], source.pk is None
     values = entry.given("title", "read_only", *needed, *optional)
     for field in _OF_SOME_SORT:
         if field not in (*needed, *optional) and getattr(entry, field):
@@ -173,7 +173,7 @@ def _values(entry: DataSourceSpec, source: DataSource, scope: Scope, sort: str) 
             problems.add(field, "This field is required.")
     if sort == Kind.VOLUME and entry.access == MANY_READERS:
         problems.add("access", "Nothing could ever be written to it. Choose ReadWriteMany, and set read_only later.")
-    problems.refuse()
+    problems.raise_if_any()
     if entry.credential:
         values["credential"] = _credential(entry.credential, source, scope, sort)
     if sort in (Kind.BUCKET, Kind.GIT):
@@ -187,7 +187,7 @@ def _values(entry: DataSourceSpec, source: DataSource, scope: Scope, sort: str) 
             problems.add(field, "That never changes, since it says where the data is. Make another data source.")
     if entry.size and source.size and entry.size < source.size:
         problems.add("size", f"A volume can only grow. It has {format_memory(source.size)} now.")
-    problems.refuse()
+    problems.raise_if_any()
     return values
 
 

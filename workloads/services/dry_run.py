@@ -11,7 +11,7 @@ from quotas.scheduler.reasons import LENT, why_waiting
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import Allocation, Request, listed
 from tenants.auth.principal import Principal
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 from workloads.lifecycle.tracking import warnings_for
 from workloads.models import Workload
 from workloads.models.workloads import PRIORITY_RANKS
@@ -80,7 +80,9 @@ def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
     reason = f"It would wait. {why_waiting(state, live.now)[NEWEST]} {confined.why}".strip()
     if preempts := sum(stop.claimant == NEWEST for stop in decisions.stops.values()):
         nodes = listed(state.claims[NEWEST].nodes) if NEWEST in state.claims else pool.name
-        reason = f"It would wait only for {counted(preempts, 'workload')} to be preempted, and then start on {nodes}."
+        reason = (
+            f"It would wait only for {format_count(preempts, 'workload')} to be preempted, and then start on {nodes}."
+        )
     standing = _standing(live)
     estimate = live.estimates(live.returning.union(decisions.stops)).get(NEWEST)
     return Forecast(Would.WAIT, reason, pool.name, preempts, replace(standing, estimated_start=moment(estimate)))
@@ -101,6 +103,6 @@ def _at_once(state: PoolState, holding: Allocation) -> Forecast:
     else:
         would, reason = Would.WAIT, f"It would wait only for a node to be added to pool {state.name}."
     if borrowed:
-        beyond = f"{counted(borrowed, state.shapes.unit)} beyond the {project.guaranteed} guaranteed"
+        beyond = f"{format_count(borrowed, state.shapes.unit)} beyond the {project.guaranteed} guaranteed"
         reason += f" It would borrow {beyond}, so preemptible work in {project.name} could be stopped."
     return Forecast(would, f"{reason} {LENT}" if is_lent else reason, state.name)

@@ -12,7 +12,7 @@ from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
 from tenants.services.ownership import run_as_within
 from turnwell.errors import Conflict, Forbidden, Invalid, TooLarge, quoted
-from turnwell.quantities import about_size
+from turnwell.quantities import format_file_size
 from workloads.models import DataSource, Run
 from workloads.selectors.dependents import StoredFiles
 from workloads.storage.files.protocol import Listing, Store
@@ -38,7 +38,9 @@ def read_file(
 def write_file(principal: Principal, source: DataSource, path: str, upload: Upload, *, overwrite: bool) -> None:
     store = _store(principal, source, to_change=True)
     if upload.size > settings.MAX_UPLOAD_SIZE:
-        raise TooLarge(f"An upload can be {about_size(settings.MAX_UPLOAD_SIZE)} at most. Fetch it from a workload.")
+        raise TooLarge(
+            f"An upload can be {format_file_size(settings.MAX_UPLOAD_SIZE)} at most. Fetch it from a workload."
+        )
     if overwrite:
         _require_unneeded(principal, source, _named(path), "written over")
     store.write(_named(path), upload, overwrite=overwrite)

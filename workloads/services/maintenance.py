@@ -11,8 +11,8 @@ from quotas.selectors.unmanaged_pods import UnmanagedPod, unmanaged_for
 from quotas.services.periods import close_period, open_period, start_of
 from quotas.specs.organisation import WindowSpec
 from tenants.auth.principal import Principal
-from turnwell.errors import Invalid, unknown
-from turnwell.quantities import counted
+from turnwell.errors import Invalid, unknown_name_message
+from turnwell.quantities import format_count
 from workloads.lifecycle.enqueueing import enqueue_reconcile
 from workloads.models import Attempt, Workload
 from workloads.scheduling.drains import is_stopped_by
@@ -72,7 +72,7 @@ def impact_of(principal: Principal, window: Window) -> Impact:
         verb = "is stopped" if len(stops) == 1 else "are stopped"
         fixed = sum(not each.preemptible for each in stops)
         effects.append(
-            f"{counted(len(stops), 'workload')} of {counted(len({each.requester_id for each in stops}), 'owner')} "
+            f"{format_count(len(stops), 'workload')} of {counted(len({each.requester_id for each in stops}), 'owner')} "
             f"{verb} and queued again{f', {fixed} of them not preemptible' if fixed else ''}. The owners are told."
         )
     elif principal.is_administrator:
@@ -80,7 +80,7 @@ def impact_of(principal: Principal, window: Window) -> Impact:
     if principal.is_administrator:
         effects += _room(window, stops)
     if pods:
-        effects.append(f"Turnwell does not stop the {counted(len(pods), 'unmanaged pod')} there.")
+        effects.append(f"Turnwell does not stop the {format_count(len(pods), 'unmanaged pod')} there.")
     return Impact(window, effects, stops, goes_on, pods)
 
 
@@ -90,7 +90,7 @@ def _room(window: Window, stops: list[Workload]) -> list[str]:
     state = empty_pool(window.pool, blocked=window.nodes)
     left = [node for node in state.nodes.values() if node.usable]
     room = sum(max(0, state.shapes.units_in(node.offered)) for node in left)
-    effects = [f"That leaves pool {window.pool.name} {counted(room, state.shapes.unit)}."]
+    effects = [f"That leaves pool {window.pool.name} {format_count(room, state.shapes.unit)}."]
     if room < state.promised:
         effects.append(f"Its departments are guaranteed {state.promised}, so guarantees shrink in proportion.")
     for workload in stops:
@@ -110,7 +110,7 @@ def _window(principal: Principal, entry: WindowSpec) -> Window:
     nodes = []
     for name in dict.fromkeys(name.lower() for name in entry.nodes):
         if name not in by_name:
-            raise Invalid.at("nodes", unknown("node", name, (node.name for node in candidates)))
+            raise Invalid.at("nodes", unknown_name_message("node", name, (node.name for node in candidates)))
         nodes += by_name[name]
     if len(pools := {node.pool for node in nodes if node.pool}) > 1:
         names = " and ".join(sorted(each.name for each in pools))

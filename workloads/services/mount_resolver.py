@@ -4,8 +4,8 @@ from functools import cache
 
 from tenants.auth.principal import Principal
 from tenants.models import Scope
-from turnwell.errors import Invalid, Problems
-from turnwell.references import split_reference
+from turnwell.errors import FieldErrors, Invalid
+from turnwell.references import split_credential_reference
 from workloads.backends.plans import CODE_FOLDER, HOME_FOLDER, MPI, data_variable
 from workloads.models import CodeArchive, Credential, DataSource, Workload
 from workloads.models.credentials import CredentialQuerySet
@@ -22,7 +22,7 @@ class MountResolver:
 
     def fill_in(self, workload: Workload, entry: WorkloadSpec) -> int | None:
         """Returns the cluster that its volumes are in."""
-        problems, clusters = Problems(), set()
+        problems, clusters = FieldErrors(), set()
         if entry.code:
             workload.code = self._code(entry.code)
             if not workload.code:
@@ -49,7 +49,7 @@ class MountResolver:
                 store = self._source(entry.checkpoints)
                 workload.checkpoints = _check_store(workload, store)
                 workload.pins["checkpoints"] = store.pk
-        problems.refuse()
+        problems.raise_if_any()
         return next(iter(clusters), None)
 
 
@@ -66,7 +66,7 @@ def _add_credential(workload: Workload, credential: Credential, warning: str) ->
 
 def _choose_credential(usable: CredentialQuerySet, reference: str) -> tuple[Credential, str]:
     """The credential that a request names, and a warning if the name fits two."""
-    sort, name = split_reference(reference)
+    sort, name = split_credential_reference(reference)
     fitting = list(usable.nameable().called(reference))
     if not fitting and sort and (other := usable.nameable().called(name).first()):
         raise Invalid.at("", f"You have no {sort} credential {name} in this project. Did you mean {other.reference}?")

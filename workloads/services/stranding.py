@@ -20,7 +20,7 @@ from tenants.models import Account
 from tenants.services import audit
 from tenants.services.dependents import Dependency, Dependent
 from tenants.services.notices import NoticeKind, send_notice
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 from workloads.lifecycle.enqueueing import enqueue_reconcile
 from workloads.lifecycle.stopping import end_early
 from workloads.lifecycle.transitions import locked, move, queue_again
@@ -184,5 +184,7 @@ def _report(principal: Principal, settled: list[_Settled]) -> None:
                 send_notice([owner], NoticeKind.STRANDED, detail, item.workload.url)
         else:
             first = items[0]
-            detail = f"Workload {first.workload.name} and {counted(len(items) - 1, 'other')} of yours: {first.message}"
+            detail = (
+                f"Workload {first.workload.name} and {format_count(len(items) - 1, 'other')} of yours: {first.message}"
+            )
             send_notice([owner], NoticeKind.STRANDED, detail, "/workloads/")

@@ -12,8 +12,8 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import lock_for_new_dependents
-from turnwell.errors import Conflict, Invalid, Problems
-from turnwell.overlays import folded
+from turnwell.errors import Conflict, FieldErrors, Invalid
+from turnwell.overlays import lowercase_keys
 from turnwell.quantities import format_duration
 from turnwell.schema import MAX_ERRORS
 from workloads.lifecycle.transitions import move_all
@@ -54,7 +54,7 @@ def rerun(principal: Principal, workload: Workload, changes: object) -> Workload
     if not isinstance(changes, dict):
         raise Invalid.at("", "Send the fields to change, as a workload file has them.")
     require_contents(principal, workload.project)  # or a rerun in another project would copy its variables there
-    fields = dict(folded(changes))
+    fields = dict(lowercase_keys(changes))
     if fields.get("template") is not None:
         raise Invalid.at("template", "A rerun starts from the earlier workload. To start from a template, submit that.")
     if RetrySpec.parse({"resume": fields.pop("resume", None)}).resume:
@@ -97,13 +97,13 @@ def once(principal: Principal, key: str, asked: object, make: Callable[[], list[
 def _submit(principal: Principal, documents: dict[str, object], after: Workload | None) -> list[Workload]:
     locks.lock(locks.SITE, shared=True)  # so that its project is not archived meanwhile
     lock_for_new_dependents()
-    intake, problems, workloads = WorkloadBuilder(principal), Problems(), []
+    intake, problems, workloads = WorkloadBuilder(principal), FieldErrors(), []
     for path, document in documents.items():
         with problems.under(path):
             workloads.append(intake.workload(document))
         if len(problems.errors) >= MAX_ERRORS:
             break
-    problems.refuse()
+    problems.raise_if_any()
     if after:
         after.require_no_trial("Fork the experiment to run it again.")
         _follow(workloads[0], after)

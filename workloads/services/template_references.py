@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tenants.models import Scope
-from turnwell.references import PERSONAL, SHARED, SITE, Reference, split_reference
+from turnwell.references import PERSONAL, SHARED, SITE, Reference, split_credential_reference
 from workloads.models import Credential, DataSource, Environment, Preset, Template
 
 
@@ -35,7 +35,7 @@ class _Renaming:
             self._in_field(mount, "source", DataSource)
         self._in_field(workload, "checkpoints", DataSource)
         for index, written in enumerate(workload.get("credentials", [])):
-            sort, rest = split_reference(written)
+            sort, rest = split_credential_reference(written)
             workload["credentials"][index] = ".".join(filter(None, [sort, self._renamed(rest, Credential)]))
         return workload
 

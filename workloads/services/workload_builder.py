@@ -16,8 +16,8 @@ from quotas.selectors.pool_state import outline_of
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
-from turnwell.errors import Conflict, Invalid, NotFound, Problems, closest
-from turnwell.overlays import folded, overlaid
+from turnwell.errors import Conflict, FieldErrors, Invalid, NotFound, closest_name
+from turnwell.overlays import apply_overlay, lowercase_keys
 from turnwell.quantities import format_duration
 from turnwell.schema import Name, Spec
 from workloads.approvals.rules import ask_approval
@@ -60,12 +60,12 @@ class WorkloadBuilder:
         return self._projects[name.lower()]
 
     def workload(self, document: object) -> Workload:
-        template, asked = None, folded(document)
+        template, asked = None, lowercase_keys(document)
         if isinstance(asked, dict) and asked.get("template") is not None:
             name = _Naming.parse({"template": asked["template"]}).template
             template = self._template(name, asked.get("project"))
             own = {"project": template.scope.name_if("project")}
-            document = overlaid(own | template.workload, asked)
+            document = apply_overlay(own | template.workload, asked)
         entry = WorkloadSpec.parse(document)
         intake = self.project(entry.project)
         if template and template.scope_id not in intake.project.lineage:
@@ -110,7 +110,7 @@ class ProjectWorkloadBuilder:
             outputs=entry.outputs,
             filled_in={PORTAL: [field for field in _WORKED_OUT if getattr(entry, field) in (None, "")]},
         )
-        problems = Problems()
+        problems = FieldErrors()
         if workload.is_workspace and entry.no_output_timeout:
             problems.add("no_output_timeout", "That is for training. A workspace has an idle_timeout.")
         with problems.under():
@@ -128,11 +128,11 @@ class ProjectWorkloadBuilder:
             self._choose_pools(workload, entry, cluster_id)
         if workload.launcher and workload.launcher["image"] != workload.image:
             with problems.under("launcher"):
-                self.policy.check_program(own := Problems(), workload.launcher["image"], 0)
-                own.refuse()
+                self.policy.check_program(own := FieldErrors(), workload.launcher["image"], 0)
+                own.raise_if_any()
         self.policy.check(problems, workload.time_limit, workload.priority)
         self.policy.check_program(problems, workload.image, workload.counted_gpus)
-        problems.refuse()
+        problems.raise_if_any()
         workload.name = entry.name or _name_for(workload)
         ask_approval(
             workload, self.policy.scopes, [pool.name for pool in self.pools.values() if pool.pk in workload.pool_ids]
@@ -148,7 +148,7 @@ class ProjectWorkloadBuilder:
             # Work without GPUs goes to a pool without them, if the project has one.
             pools = sorted(self.pools.values(), key=lambda pool: not workload.gpus and self.state(pool).shapes.has_gpus)
         request = Request(0, self.project.pk, workload.wanted, preemptible=workload.preemptible)
-        problems, possible = Problems(), []
+        problems, possible = FieldErrors(), []
         for pool in pools:
             if impossible := unschedulable_reason(self.state(pool), request):
                 problems.add(impossible.field, impossible.reason)
@@ -163,7 +163,7 @@ class ProjectWorkloadBuilder:
             else:
                 possible.append(pool)
         if not possible:
-            problems.refuse()
+            problems.raise_if_any()
         if not entry.pool:  # one that needs approval is used only by name, as long as another will do
             guarded = {name for scope in self.policy.scopes for name in scope.approval_pools}
             possible = [pool for pool in possible if pool.name not in guarded] or possible
@@ -178,7 +178,7 @@ class ProjectWorkloadBuilder:
         try:
             pool = Pool.objects.visible_to(self.principal).fetch(name)
         except NotFound as missing:
-            is_near = closest(name, Pool.objects.visible_to(self.principal).values_list("name", flat=True))
+            is_near = closest_name(name, Pool.objects.visible_to(self.principal).values_list("name", flat=True))
             choices = f" The pools of {self.project.name}: {usable}." if is_near else ""
             raise Invalid.at("pool", missing.detail + choices) from None
         raise Invalid.at("pool", f"Project {self.project.name} has no quota in {pool.name}. Its pools: {usable}.")

@@ -20,10 +20,10 @@ from turnwell.schema import (
     Title,
     VariableName,
     any_case,
-    as_text,
-    line,
-    matching,
-    reading,
+    described_validator,
+    matches_pattern,
+    parse_text,
+    single_line,
 )
 from workloads.specs.workloads import MountPath, Reference, not_reserved
 
@@ -52,7 +52,7 @@ def _own_labels(labels: dict[str, str]) -> dict[str, str]:
 
 def _inside(value: object) -> str:
     """A path from the top of a data source, with no slash at either end."""
-    text = as_text(value, MAX_PATH)
+    text = parse_text(value, MAX_PATH)
     parts = [part for part in text.split("/") if part not in ("", ".")]
     if ".." in parts:
         raise ValueError(f"{quoted(text)} leads out of its folder. Give a path from the top, without '..'.")
@@ -60,13 +60,13 @@ def _inside(value: object) -> str:
 
 
 def _server(value: object) -> str:
-    return re.sub(r"^https?://|/.*", "", as_text(value, 500).strip().lower())
+    return re.sub(r"^https?://|/.*", "", parse_text(value, 500).strip().lower())
 
 
-WebAddress = Annotated[str, line(500), AfterValidator(_web_address)]
-Host = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9.:-]{0,252}", "a host's name, such as nvcr.io")]
-InnerPath = Annotated[str, reading(_inside, maxLength=MAX_PATH)]
-SecretLine = Annotated[str, line(16 * 1024)]
+WebAddress = Annotated[str, single_line(500), AfterValidator(_web_address)]
+Host = Annotated[str, matches_pattern(r"[A-Za-z0-9][A-Za-z0-9.:-]{0,252}", "a host's name, such as nvcr.io")]
+InnerPath = Annotated[str, described_validator(_inside, maxLength=MAX_PATH)]
+SecretLine = Annotated[str, single_line(16 * 1024)]
 Access = Annotated[
     Literal["ReadWriteMany", "ReadWriteOnce", "ReadOnlyMany"], spelled("ReadWriteMany", "ReadWriteOnce", "ReadOnlyMany")
 ]
@@ -92,8 +92,8 @@ class DataSourceSpec(ScopedSpec):
     namespace: Namespace | None = Field(default=None, description="Of that claim.")
     server: Host | None = Field(default=None, description="The host of an NFS share.")
     export: Folder | None = Field(default=None, description="Its path there.")
-    bucket: Annotated[str, matching(r"[A-Za-z0-9][\w.-]{1,254}", "a bucket's name, without s3://")] | None = Field(
-        default=None, description="A bucket's name, without s3://."
+    bucket: Annotated[str, matches_pattern(r"[A-Za-z0-9][\w.-]{1,254}", "a bucket's name, without s3://")] | None = (
+        Field(default=None, description="A bucket's name, without s3://.")
     )
     prefix: Annotated[InnerPath, Field(max_length=500)] | None = Field(
         default=None, description="The folder in that bucket."
@@ -101,8 +101,8 @@ class DataSourceSpec(ScopedSpec):
     endpoint: WebAddress | None = Field(default=None, description="The address of its S3 server. By default, AWS.")
     create: Flag | None = Field(default=None, description="Whether to make the bucket if there is none.")
     repository: WebAddress | None = Field(default=None, description="The address of a Git repository.")
-    revision: Annotated[str, matching(r"\w[\w./+@-]{0,254}", "a branch, a tag or a whole commit id")] | None = Field(
-        default=None, description="A branch, a tag or a whole commit id."
+    revision: Annotated[str, matches_pattern(r"\w[\w./+@-]{0,254}", "a branch, a tag or a whole commit id")] | None = (
+        Field(default=None, description="A branch, a tag or a whole commit id.")
     )
     credential: Reference | None = Field(default=None, description="The name of the S3 keys, or of the Git login.")
 
@@ -114,7 +114,7 @@ class CredentialSpec(ScopedSpec):
         default=None, description="It never changes. ngc is a registry login for nvcr.io."
     )
     personal: Flag | None = Field(default=None, description="Whether only the caller's own workloads can use it.")
-    server: Annotated[Host, reading(_server, pattern="^(?:https?://)?[A-Za-z0-9]")] | None = Field(
+    server: Annotated[Host, described_validator(_server, pattern="^(?:https?://)?[A-Za-z0-9]")] | None = Field(
         default=None, description="The only host that a login is sent to."
     )
     username: SecretLine | None = None
@@ -132,7 +132,7 @@ class Removal(Spec):
 
 class FileQuery(Spec):
     path: InnerPath = ""
-    cursor: Annotated[str, BeforeValidator(lambda value: as_text(value, MAX_PATH))] = ""
+    cursor: Annotated[str, BeforeValidator(lambda value: parse_text(value, MAX_PATH))] = ""
     overwrite: Flag = False
     recursive: Flag = False
 

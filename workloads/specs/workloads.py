@@ -16,7 +16,7 @@ from pydantic import (
 
 from quotas.specs.organisation import Folder, Image, PriorityName
 from tenants.specs.accounts import ScopedSpec
-from turnwell.errors import quoted, unknown
+from turnwell.errors import quoted, unknown_name_message
 from turnwell.schema import (
     NAME_HELP,
     NAME_PATTERN,
@@ -34,12 +34,12 @@ from turnwell.schema import (
     Variables,
     Words,
     any_case,
-    line,
-    matching,
-    or_one,
-    reading,
-    spaced,
-    whole,
+    described_validator,
+    matches_pattern,
+    one_or_list,
+    single_line,
+    whole_number,
+    word_list,
 )
 from workloads.specs.states import UNFINISHED, State
 
@@ -81,7 +81,7 @@ def _names_a_program(command: list[str]) -> list[str]:
 
 def _a_state(name: str) -> str:
     if name not in (choices := [*State.values, UNFINISHED]):
-        raise ValueError(unknown("state", name, choices))
+        raise ValueError(unknown_name_message("state", name, choices))
     return name
 
 
@@ -114,23 +114,25 @@ def _inside_working_folder(pattern: str) -> str:
 
 
 Script = Annotated[Text, AfterValidator(_with_unix_line_ends)]
-OutputPattern = Annotated[str, line(1024), AfterValidator(_inside_working_folder)]
-WorkloadId = Annotated[str, matching(r"[a-z0-9]{10}", "a workload's id, which is 10 letters and digits"), any_case]
-CodeId = Annotated[str, matching(r"[a-z0-9]{10}", "the id of code that was sent. To send a folder, use --code")]
+OutputPattern = Annotated[str, single_line(1024), AfterValidator(_inside_working_folder)]
+WorkloadId = Annotated[
+    str, matches_pattern(r"[a-z0-9]{10}", "a workload's id, which is 10 letters and digits"), any_case
+]
+CodeId = Annotated[str, matches_pattern(r"[a-z0-9]{10}", "the id of code that was sent. To send a folder, use --code")]
 _REFERENCE = rf"(?:(?:project\.|department\.)?{NAME_PATTERN}\.)?{NAME_PATTERN}"
-Reference = Annotated[str, matching(_REFERENCE, "a name: write NAME for the nearest, or OWNER.NAME")]
+Reference = Annotated[str, matches_pattern(_REFERENCE, "a name: write NAME for the nearest, or OWNER.NAME")]
 CredentialReference = Annotated[
     str,
-    matching(
+    matches_pattern(
         rf"(?:personal\.|shared\.)?{_REFERENCE}", "a credential: write NAME, OWNER.NAME, personal.NAME or shared.NAME"
     ),
 ]
 Env = Annotated[Variables, AfterValidator(not_reserved)]
 Command = Annotated[CommandWords, AfterValidator(_names_a_program)]
-Gpus = Annotated[int, whole(0, MAX_GPUS)]
-Port = Annotated[int, whole(1, 65535)]
+Gpus = Annotated[int, whole_number(0, MAX_GPUS)]
+Port = Annotated[int, whole_number(1, 65535)]
 MountPath = Annotated[Folder, AfterValidator(_mountable)]
-Sharees = Annotated[list[Annotated[str, line(254)]], spaced, Field(max_length=200)]
+Sharees = Annotated[list[Annotated[str, single_line(254)]], word_list, Field(max_length=200)]
 KindName = Annotated[Literal["training", "workspace"], any_case]
 UseName = Annotated[Literal["standard", "distributed", "workspace"], any_case]
 
@@ -148,7 +150,7 @@ class EnvironmentSpec(ScopedSpec):
     )
     working_dir: Folder | None = Field(default=None, description="The absolute path that it starts in.")
     port: Port | None = Field(default=None, description="Where its web tool listens.")
-    use: Annotated[list[UseName], or_one, Field(min_length=1, max_length=3)] | None = Field(
+    use: Annotated[list[UseName], one_or_list, Field(min_length=1, max_length=3)] | None = Field(
         default=None, description="The kinds of work that it is for. By default, all."
     )
 
@@ -240,20 +242,23 @@ class PartialWorkload(ProgramSpec):
         default=None, description="A pool, or a list in order of preference. By default, the project's pools."
     )
     working_dir: Folder | None = Field(default=None, description="The absolute path that it starts in.")
-    workers: Annotated[int, whole(1, MAX_WORKERS)] = Field(
+    workers: Annotated[int, whole_number(1, MAX_WORKERS)] = Field(
         default=1, description="How many copies start together. If one fails, all stop. By default 1."
     )
     framework: (
-        Annotated[Literal["mpi", "torch"], any_case, reading(_pytorch_too, enum=["mpi", "torch", "pytorch"])] | None
+        Annotated[
+            Literal["mpi", "torch"], any_case, described_validator(_pytorch_too, enum=["mpi", "torch", "pytorch"])
+        ]
+        | None
     ) = Field(default=None, description="How several workers find each other.")
-    processes: Annotated[int, whole(1, 1024)] | None = Field(
+    processes: Annotated[int, whole_number(1, 1024)] | None = Field(
         default=None, description="For each worker of a framework. By default, one for each GPU."
     )
     launcher: ProgramSpec | None = Field(default=None, description="For MPI, what runs mpirun.")
-    data: Annotated[list[Annotated[MountSpec, _or_text(MountSpec)]], or_one, Field(max_length=MAX_MOUNTS)] = Field(
+    data: Annotated[list[Annotated[MountSpec, _or_text(MountSpec)]], one_or_list, Field(max_length=MAX_MOUNTS)] = Field(
         default=[], description="Data sources, each as NAME, NAME:/path, NAME:/path:ro or a mapping."
     )
-    credentials: Annotated[list[CredentialReference], spaced, Field(max_length=MAX_MOUNTS)] = Field(
+    credentials: Annotated[list[CredentialReference], word_list, Field(max_length=MAX_MOUNTS)] = Field(
         default=[],
         description="The names of those that it is given. personal.NAME or shared.NAME says which of the two.",
     )
@@ -261,7 +266,7 @@ class PartialWorkload(ProgramSpec):
     checkpoints: Reference | None = Field(
         default=None, description="A volume or a bucket to keep them in. By default, the portal's storage."
     )
-    outputs: Annotated[list[OutputPattern], or_one, Field(max_length=MAX_OUTPUTS)] | None = Field(
+    outputs: Annotated[list[OutputPattern], one_or_list, Field(max_length=MAX_OUTPUTS)] | None = Field(
         default=None,
         description="Paths or globs in the working folder to keep. An empty list keeps nothing. "
         "By default, work with code keeps what is new or changed there.",
@@ -284,7 +289,7 @@ class PartialWorkload(ProgramSpec):
         description="Only preemptible work can borrow. By default true for training, and false for a workspace.",
     )
     time_limit: Duration | None = Field(default=None, description="Running time, over all attempts.")
-    max_restarts: Annotated[int, whole(0, MAX_RESTARTS)] = Field(
+    max_restarts: Annotated[int, whole_number(0, MAX_RESTARTS)] = Field(
         default=0, description="After its own failures. By default 0."
     )
     grace_period: Duration | None = Field(default=None, description="From SIGTERM to SIGKILL. By default, the pool's.")
@@ -321,9 +326,9 @@ class Sharing(Spec):
 class MemberChoice(Spec):
     null_is_absent = True
 
-    worker: Annotated[str, matching(r"[0-9]{1,9}|launcher", "a worker's number, or launcher"), any_case] | None = Field(
-        default=None, description="A worker's number, or launcher."
-    )
+    worker: (
+        Annotated[str, matches_pattern(r"[0-9]{1,9}|launcher", "a worker's number, or launcher"), any_case] | None
+    ) = Field(default=None, description="A worker's number, or launcher.")
 
 
 class PortChoice(MemberChoice):
@@ -350,7 +355,7 @@ class WorkloadFilter(Spec):
     project: Title = Field(default="", description="Only those of this project.")
     department: Title = Field(default="", description="Only those of this department, and of all inside it.")
     pool: Title = Field(default="", description="Only those in this pool.")
-    requester: Annotated[str, line(254)] = Field(
+    requester: Annotated[str, single_line(254)] = Field(
         default="", description="Only those of this person or service account."
     )
     q: Title = Field(default="", description="Text in its name, in any letter case, or its id.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenants.models import Scope
-from turnwell.errors import Problems
+from turnwell.errors import FieldErrors
 from turnwell.references import bare_name
 from workloads.models import Credential, DataSource
 
@@ -40,13 +40,13 @@ def lost_pins(stored: Mapping[str, Any], project: Scope) -> list[LostPin]:
 
 def require_pins_hold(stored: Mapping[str, Any], project: Scope, replaced: Collection[str] = ()) -> None:
     """`replaced` are the fields that the new request gives afresh."""
-    problems = Problems()
+    problems = FieldErrors()
     for lost in lost_pins(stored, project):
         if lost.field not in replaced:
             problems.add(
                 lost.field, f"{lost.detail} To use it, rerun with {lost.namesake.full_name} in `{lost.field}`."
             )
-    problems.refuse()
+    problems.raise_if_any()
 
 
 def _pinned_sources(stored: Mapping[str, Any]) -> Iterator[tuple[str, str, int]]:

@@ -11,7 +11,7 @@ from django.utils.safestring import SafeString
 from core.http.pagination import paged
 from quotas.models import Pool
 from tenants.auth.callers import principal_of
-from turnwell.errors import Invalid, unknown
+from turnwell.errors import Invalid, unknown_name_message
 from workloads.selectors.node_map import MappedNode, Part, Use, map_of
 
 COLOURS = 7
@@ -38,7 +38,7 @@ def pool_page(request: HttpRequest, name: str) -> HttpResponse:
     pool = Pool.objects.visible_to(principal).select_related("cluster").fetch(name)
     shown, text = request.GET.get("show") or "all", request.GET.get("q", "").strip().lower()
     if shown not in _FILTERS:
-        raise Invalid.at("show", unknown("filter", shown, _FILTERS))
+        raise Invalid.at("show", unknown_name_message("filter", shown, _FILTERS))
     mapped, totals, held = map_of(principal, pool), Counter[str](), Counter[str]()
     for part in (part for node in mapped.nodes for part in node.parts):
         totals[part.use] += part.amount

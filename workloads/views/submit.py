@@ -21,7 +21,7 @@ from tenants.models import Scope
 from tenants.models.owned import distinct_names
 from tenants.views.forms import Choice, Lines, Pairs, Several, SpecForm, Text, form_page
 from turnwell.documents import write_document
-from turnwell.quantities import counted, format_cpu, format_memory
+from turnwell.quantities import format_count, format_cpu, format_memory
 from turnwell.references import bare_name
 from workloads.backends.plans import MPI, TORCH
 from workloads.models import Credential, DataSource, Environment, Preset, Template, Workload
@@ -360,7 +360,7 @@ def _titled(name: str, row: Environment | Pool) -> str:
 
 def _sized(name: str, preset: Preset) -> str:
     parts = [
-        counted(preset.gpus, "GPU"),
+        format_count(preset.gpus, "GPU"),
         *([f"{format_cpu(preset.cpu)} CPU"] if preset.cpu else []),
         *([format_memory(preset.memory)] if preset.memory else []),
     ]

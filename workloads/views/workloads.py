@@ -21,7 +21,7 @@ from tenants.specs.accounts import Decision
 from tenants.views.refusals import noting_refusals
 from turnwell.errors import Conflict, Invalid
 from turnwell.quantities import format_duration
-from turnwell.references import split_reference
+from turnwell.references import split_credential_reference
 from workloads.api.adoption import project_named
 from workloads.gateway import hosts
 from workloads.gateway.tickets import running_attempt
@@ -84,7 +84,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "standing": QueuePositions().of(workload),
         "nonce": f"retry:{secrets.token_hex(16)}",
         "may_retry": workload.is_final and may_rerun,
-        "credentials": [split_reference(reference) for reference in workload.credential_references],
+        "credentials": [split_credential_reference(reference) for reference in workload.credential_references],
         "mounts": [(mount, mounted_source(workload.project, mount)) for mount in workload.data],
         "store": checkpoint_store(workload),
         "start": describe_start(workload),

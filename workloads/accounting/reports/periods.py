@@ -11,13 +11,13 @@ from pydantic import BeforeValidator, Field
 from core.time_zones import ZoneName
 from tenants.specs.accounts import ScopedSpec
 from turnwell.errors import Invalid
-from turnwell.schema import Name, any_case, as_moment, line, matching
+from turnwell.schema import Name, any_case, matches_pattern, parse_timestamp, single_line
 
 MAX_STEPS = 400
 USUAL_DAYS = 30
 
 
-LocalMoment = Annotated[datetime, BeforeValidator(as_moment)]
+LocalMoment = Annotated[datetime, BeforeValidator(parse_timestamp)]
 
 
 class ReportSpec(ScopedSpec):
@@ -34,16 +34,16 @@ class ReportSpec(ScopedSpec):
     until: LocalMoment | None = Field(
         default=None, description="Its end, which is not part of it. By default, the end of today."
     )
-    month: Annotated[str, matching("2[0-9]{3}-(0[1-9]|1[0-2])", "a month, such as 2027-03")] | None = Field(
+    month: Annotated[str, matches_pattern("2[0-9]{3}-(0[1-9]|1[0-2])", "a month, such as 2027-03")] | None = Field(
         default=None, description="Such as 2027-03, in place of since and until."
     )
     time_zone: ZoneName = Field(default="UTC", description="Of the dates and the steps, such as Europe/Paris.")
     step: Annotated[Literal["day", "week", "month"], any_case] | None = Field(
         default=None, description="By default it follows the period's length."
     )
-    pool: Annotated[str, line(63)] = Field(default="", description="Only those in this pool.")
-    person: Annotated[str, line(254)] = Field(default="", description="Only the work of this account.")
-    department_row: Annotated[str, line(63)] = Field(
+    pool: Annotated[str, single_line(63)] = Field(default="", description="Only those in this pool.")
+    person: Annotated[str, single_line(254)] = Field(default="", description="Only the work of this account.")
+    department_row: Annotated[str, single_line(63)] = Field(
         "", description="Only what the row of this name sums, in the same report by department."
     )
 
