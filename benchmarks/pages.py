@@ -122,7 +122,7 @@ def addresses() -> dict[str, list[str]]:
 
     own, experiment = Workload.objects.filter(project__name="llm").order_by("pk"), Experiment.objects.order_by("pk")[0]
     things = {
-        "queued": own.filter(trial__isnull=False)[0].key,
+        "queued": own.filter(group__isnull=False)[0].key,
         "ended": own.filter(state="succeeded")[0].key,
         "trial": experiment.first_workload().key,
         "over": experiment.key,

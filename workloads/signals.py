@@ -20,3 +20,5 @@ asked_again = Signal()  # with `workload`, `message` and `actor`: it has been ch
 change_decided = Signal()  # with `workload`, `decision`, `message` and `actor`
 checkpoints_changed = Signal()  # with `workload`
 storage_troubled = Signal()  # with `workload`, `message`, and whether the portal's own store is at fault: `is_sitewide`
+launching = Signal()  # with `attempt`, before its launch and outside any transaction. May return `LaunchOverrides`
+changed = Signal()  # with `workloads`, whose state has changed or which are being deleted

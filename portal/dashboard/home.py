@@ -10,6 +10,7 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models.owned import distinct_names
 from workloads.models import Template
+from workloads.models.relations import prefetch_relations
 from workloads.scheduling.queue_positions import QueuePositions
 from workloads.selectors.offers import offers_in, projects_of
 from workloads.specs.states import FINAL
@@ -29,8 +30,9 @@ def starts_at_home(principal: Principal) -> bool:
 
 def home(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
-    own = visible_workloads(request).filter(requester=principal.account, trial__isnull=True).order_by("-pk")
+    own = visible_workloads(request).filter(requester=principal.account, group=None).order_by("-pk")
     unfinished, projects = list(own.unfinished()[: UNFINISHED_SHOWN + 1]), projects_of(principal)
+    prefetch_relations(unfinished)
     experiments = Experiment.objects.visible_to(principal).filter(requester=principal.account).exclude(state__in=FINAL)
     offers = offers_in(principal, projects)
     templates = Template.objects.visible_to(principal).select_related("scope").order_by("name", "pk")

@@ -195,7 +195,7 @@ def _excess(before: PoolUsage, after: PoolUsage) -> Iterator[Effect]:
     now = {branch.scope.pk: branch for branch in after.branches}
     for was in before.branches:
         branch = now.get(was.scope.pk)
-        uses = f"{was.scope.name} uses {counted(was.used, f'{before.pool.name} {before.unit}')}"
+        uses = f"{was.scope.name} uses {format_count(was.used, f'{before.pool.name} {before.unit}')}"
         subject = frozenset([(before.pool.pk, was.scope.pk)])
         if not branch:
             if was.used:

@@ -14,6 +14,7 @@ from turnwell.quantities import format_duration
 from workloads.gateway.hosts import origin_of
 from workloads.lifecycle.tracking import warnings_for
 from workloads.models import Activity, Attempt, Workload
+from workloads.models.relations import prefetch_relations
 from workloads.scheduling.queue_positions import QueuePosition, QueuePositions
 from workloads.selectors.reviews import Review, reviews_of
 from workloads.selectors.sharing import sharees_in, sharees_of
@@ -55,7 +56,11 @@ class MountSerializer(serializers.Serializer[Any]):
 
     def get_fields(self) -> dict[str, Any]:
         # A serializer has attributes of its own by these names.
-        return {"source": serializers.CharField(), **super().get_fields(), "read_only": serializers.BooleanField()}
+        return {
+            "source": serializers.CharField(source="name"),
+            **super().get_fields(),
+            "read_only": serializers.BooleanField(),
+        }
 
 
 class AttemptSerializer(serializers.Serializer[Attempt]):
@@ -205,13 +210,17 @@ class WorkloadSerializer(CachedFieldsSerializer):
     ended_at = serializers.DateTimeField(allow_null=True)
     attempts = AttemptSerializer(many=True, source="all_attempts")
 
+    has_prefetched = False
     editable = "id", "requester", "time_limit", "priority", "share", "revision"
 
     def get_fields(self) -> dict[str, Any]:
         # A serializer has an attribute of its own called `data`.
-        return super().get_fields() | {"data": MountSerializer(many=True)}
+        return super().get_fields() | {"data": MountSerializer(many=True, source="mounts")}
 
     def to_representation(self, workload: Workload) -> dict[str, Any]:
+        if not self.has_prefetched:
+            prefetch_relations(list(instances_of(self)))
+            self.has_prefetched = True
         shown = super().to_representation(workload)
         return shown if shows_contents(self.context, workload.project) else with_values_hidden(shown)
 
@@ -224,7 +233,7 @@ class WorkloadSerializer(CachedFieldsSerializer):
         return launcher_of(workload)
 
     def get_experiment(self, workload: Workload) -> str | None:
-        return workload.trial and workload.trial["experiment"]
+        return workload.experiment_key
 
     def get_warnings(self, workload: Workload) -> list[str]:
         review = self.reviews.get(workload.key)

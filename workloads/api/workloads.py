@@ -1,4 +1,5 @@
 import threading
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from tenants.auth.callers import principal_of
 from tenants.auth.contents import require_contents
 from tenants.models import Scope
 from tenants.specs.accounts import Decision
+from turnwell.errors import Conflict
 from workloads.accounting.budgets import budgets_for
 from workloads.api.adoption import project_named
 from workloads.api.serializers import (
@@ -120,6 +122,20 @@ class Workloads(mixins.RetrieveModelMixin, ListViewSet):
 
     def show_afresh(self, workload: Workload, status: int = 200) -> Response:
         return self.show(self.get_queryset().get(pk=workload.pk), status)
+
+    def submitted_content(self) -> object:
+        """What a repeat with the same Idempotency-Key must match."""
+        return submission.documents_by_path(self.request.data) if self.action == "bulk" else {"": self.request.data}
+
+    def show_submitted(self, keys: Sequence[str]) -> Response:
+        """Answers such a repeat with the workloads as they are now."""
+        workloads = list(self.get_queryset().filter(key__in=keys).order_by("pk"))
+        if len(workloads) < len(keys):
+            raise Conflict("What this Idempotency-Key made has been deleted since. Use a new key for a new request.")
+        return self.show_all(workloads) if self.action == "bulk" else self.show(workloads[0], 201)
+
+    def show_all(self, workloads: Sequence[Workload]) -> Response:
+        return Response({"results": self.get_serializer(workloads, many=True).data}, status=201)
 
     def show_repeated(self, workload: Workload) -> Response:
         """The reply to a retry or a rerun, which warns if it passes over the checkpoints of the workload it repeats."""

@@ -8,7 +8,7 @@ from django.utils import timezone
 from quotas.models import Pool
 from tenants.models import Scope
 from turnwell.quantities import format_count
-from workloads.models import Workload
+from workloads.models import Workload, WorkloadGroup
 
 EXPIRES_AFTER = 7 * 86400
 
@@ -30,15 +30,15 @@ def ask_approval(workload: Workload, scopes: Iterable[Scope], pools: Sequence[st
 
 def _causes(scope: Scope, workload: Workload, pools: Sequence[str]) -> list[str]:
     """The first trial asks for its whole experiment."""
-    causes, gpus, whole = [], workload.counted_gpus, workload.trial or {"at_once": 1, "trials": 1}
+    causes, gpus, whole = [], workload.counted_gpus, workload.group or WorkloadGroup(size=1, parallelism=1)
     verb = "asks for" if gpus == workload.total_gpus else "takes the CPU or memory of"
-    this, peak = ("this experiment", " at its peak") if workload.trial else ("this", "")
-    if (most := scope.approval_above_gpus) is not None and gpus * whole["at_once"] > most:
+    this, peak = ("this experiment", " at its peak") if workload.is_trial else ("this", "")
+    if (most := scope.approval_above_gpus) is not None and gpus * whole.parallelism > most:
         causes.append(
-            f"work above {format_count(most, 'GPU')} needs it, and {this} {verb} {gpus * whole['at_once']}{peak}"
+            f"work above {format_count(most, 'GPU')} needs it, and {this} {verb} {gpus * whole.parallelism}{peak}"
         )
     if (most := scope.approval_above_gpu_hours) is not None and gpus:
-        hours = gpus * whole["trials"] * workload.time_limit / 3600 if workload.time_limit else None
+        hours = gpus * whole.size * workload.time_limit / 3600 if workload.time_limit else None
         if hours is None or hours > most:
             asks = "has no time limit" if hours is None else f"could take {hours:,.1f}".removesuffix(".0")
             causes.append(f"work above {format_count(most, 'GPU-hour')} needs it, and {this} {asks}")

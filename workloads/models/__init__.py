@@ -8,6 +8,7 @@ from workloads.models.credentials import Credential
 from workloads.models.data import DataSource
 from workloads.models.logs import Log
 from workloads.models.queue import Borrowing, QueueEntry, QueueStatus
+from workloads.models.relations import CredentialBinding, DataMount, PoolChoice, Sharee, WorkloadGroup
 from workloads.models.runs import Run
 from workloads.models.spending import Spending
 from workloads.models.unknown import UnknownJob
@@ -24,14 +25,18 @@ __all__ = [
     "CodeArchive",
     "Correction",
     "Credential",
+    "CredentialBinding",
+    "DataMount",
     "DataSource",
     "Environment",
     "Log",
     "Part",
+    "PoolChoice",
     "Preset",
     "QueueEntry",
     "QueueStatus",
     "Run",
+    "Sharee",
     "Spending",
     "StoredObject",
     "Submission",
@@ -40,4 +45,5 @@ __all__ = [
     "UnknownJob",
     "Viewer",
     "Workload",
+    "WorkloadGroup",
 ]

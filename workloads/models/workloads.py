@@ -1,5 +1,7 @@
 import os
 import shlex
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Self
 
 from django.db import models
@@ -16,6 +18,7 @@ from tenants.models.installation import random_key
 from tenants.models.quantities import CpuField, MemoryField, SecondsField
 from turnwell.errors import Conflict, NotFound, quoted
 from workloads.models.code import CodeArchive
+from workloads.models.relations import CredentialBinding, DataMount, PoolChoice, Sharee, WorkloadGroup, pin_of
 from workloads.specs.states import FINAL, NEW, UNFINISHED, Outcome, State
 
 
@@ -107,7 +110,15 @@ class Workload(models.Model):
     # The workload whose checkpoints and outputs this one starts with.
     resume_from = models.ForeignKey("self", models.SET_NULL, null=True, related_name="resumers")
 
-    pool_ids = models.JSONField()  # in order of preference
+    group = models.ForeignKey(WorkloadGroup, models.PROTECT, null=True, related_name="workloads", db_index=False)
+
+    # Whether the tables in `relations.py` may have rows for it.
+    has_pool_choices = models.BooleanField(default=False, db_default=False)
+    has_mounts = models.BooleanField(default=False, db_default=False)
+    has_credentials = models.BooleanField(default=False, db_default=False)
+    has_sharees = models.BooleanField(default=False, db_default=False)
+
+    pool_ids = models.JSONField(default=list)  # in order of preference
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="+")  # where it last ran, or else its first choice
     environment = models.CharField(max_length=63, blank=True)
     preset = models.CharField(max_length=63, blank=True)
@@ -138,18 +149,12 @@ class Workload(models.Model):
     launcher = models.JSONField(null=True, default=None)
     code = models.ForeignKey(CodeArchive, models.PROTECT, null=True, related_name="workloads")
     data = models.JSONField(default=list)  # of source, path and read_only
-    credentials = models.JSONField(default=list)  # by name
-    # The same, each as personal.NAME or shared.NAME. Empty on workloads from before that choice was recorded.
-    chosen_credentials = models.JSONField(default=list)
-    # The ids of the rows that its names led to at submission, so that a nearer namesake cannot take their place:
-    # `checkpoints`, and `credentials` by reference. See `selectors.pins`. A mount in `data` has its own `id`.
-    pins = models.JSONField(default=dict, db_default={})
     tool = models.CharField(max_length=10, blank=True, default="")
     idle_timeout = SecondsField(null=True, default=None)
     checkpoints = models.CharField(max_length=63, blank=True, default="")  # a data source, in place of the portal's own
+    checkpoint_source = models.ForeignKey("DataSource", models.SET_NULL, null=True, related_name="+", db_index=False)
+    is_checkpoint_source_pinned = models.BooleanField(default=False, db_default=False)
     outputs = models.JSONField(null=True, default=None)  # globs to keep. Null: the default rule. Empty: nothing
-    # Of a trial: its `experiment` by key; how many `trials` that has, how many `at_once`, and the metrics `watched`.
-    trial = models.JSONField(null=True, default=None)
     # Who may get inside it, beside its owner.
     shared_with = models.JSONField(default=list)  # accounts' ids
     is_shared_with_project = models.BooleanField(default=False)
@@ -201,6 +206,10 @@ class Workload(models.Model):
             models.Index(fields=["id"], condition=Q(pending_change__isnull=False), name="workloads_with_a_change"),
             models.Index(fields=["id"], condition=Q(kind="workspace"), name="workspaces"),
             models.Index(fields=["requester", "-id"], name="workloads_by_requester"),
+            models.Index(fields=["group"], condition=Q(group__isnull=False), name="workloads_by_group"),
+            models.Index(
+                fields=["checkpoint_source"], condition=Q(checkpoint_source__isnull=False), name="workloads_by_store"
+            ),
             models.Index(Lower("name"), "id", name="workloads_by_name"),
             models.Index(TOTAL_GPUS, "id", name="workloads_by_size"),
             *(
@@ -229,13 +238,86 @@ class Workload(models.Model):
     def is_workspace(self) -> bool:
         return self.kind == Kind.WORKSPACE
 
+    @property
+    def is_trial(self) -> bool:
+        return self.group_id is not None
+
+    @property
+    def experiment_key(self) -> str | None:
+        return self.group_id
+
     def require_no_trial(self, advice: str) -> None:
-        if self.trial:
-            raise Conflict(f"Workload {self.key} is a trial of experiment {self.trial['experiment']}. {advice}")
+        if self.is_trial:
+            raise Conflict(f"Workload {self.key} is a trial of experiment {self.experiment_key}. {advice}")
+
+    @property
+    def trial(self) -> Any:
+        group = self.group
+        return group and {
+            "experiment": group.key,
+            "trials": group.size,
+            "at_once": group.parallelism,
+            "watched": group.watched_metrics,
+        }
+
+    @trial.setter
+    def trial(self, old: Any) -> None:
+        self.group = WorkloadGroup(old["experiment"], old["trials"], old["at_once"], old["watched"])
+
+    @property
+    def pins(self) -> Any:
+        return {"credentials": self.credential_pins}
+
+    @property
+    def chosen_credentials(self) -> list[str]:
+        return self.credential_references
+
+    @cached_property
+    def mounts(self) -> list[DataMount]:
+        return list(self.data_mounts.all()) if self.has_mounts else []
+
+    @cached_property
+    def credential_bindings(self) -> list[CredentialBinding]:
+        return list(self.bindings.all()) if self.has_credentials else []
+
+    def replace_pools(self, pool_ids: Sequence[int]) -> None:
+        """Saves these as the pools in which the workload may run, along with its `pool`. The row must be locked."""
+        if self.has_pool_choices:
+            self.pool_choices.all().delete()
+        self.pool_ids = list(pool_ids)
+        self.has_pool_choices = self.pool_ids != [self.pool_id]
+        if self.has_pool_choices:
+            PoolChoice.objects.bulk_create(
+                PoolChoice(workload=self, position=position, pool_id=pool_id)
+                for position, pool_id in enumerate(pool_ids)
+            )
+        self.save(update_fields=["pool", "pool_ids", "has_pool_choices"])
+
+    def replace_sharees(self, account_ids: Sequence[int]) -> None:
+        """Saves these as the accounts that the workload is shared with. The row must be locked."""
+        if self.has_sharees:
+            self.sharees.all().delete()
+        Sharee.objects.bulk_create(Sharee(workload=self, account_id=account_id) for account_id in account_ids)
+        self.shared_with = list(account_ids)
+        self.has_sharees = bool(account_ids)
+        self.save(update_fields=["shared_with", "has_sharees"])
+
+    @property
+    def credentials(self) -> list[str]:
+        return [binding.name for binding in self.credential_bindings]
 
     @property
     def credential_references(self) -> list[str]:
-        return self.chosen_credentials or self.credentials
+        return [binding.reference for binding in self.credential_bindings]
+
+    @property
+    def credential_pins(self) -> dict[str, int]:
+        """The pins of its shared credentials, by reference."""
+        return {binding.reference: binding.pin for binding in self.credential_bindings if binding.pin}
+
+    @property
+    def checkpoints_pin(self) -> int | None:
+        return pin_of(self.checkpoint_source_id, is_pinned=self.is_checkpoint_source_pinned)
 
     @property
     def words(self) -> list[str]:

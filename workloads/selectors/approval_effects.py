@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from django.db.models import prefetch_related_objects
+
 from quotas.models import Pool
 from quotas.models.periods import in_utc
 from quotas.selectors.pool_state import empty_pool
@@ -9,7 +11,7 @@ from tenants.auth.principal import Principal
 from tenants.models import Scope
 from turnwell.quantities import format_count
 from workloads.accounting.budgets import budgets_of
-from workloads.models import Attempt, Workload
+from workloads.models import Attempt, Workload, WorkloadGroup
 from workloads.selectors.usage import usage_for
 
 
@@ -17,6 +19,7 @@ def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list
     """Sentences, for each workload."""
     if not workloads:
         return []
+    prefetch_related_objects(workloads, "group")
     named = Pool.objects.visible_to(principal).filter(pk__in={each.pool_id for each in workloads})
     pools = {usage.pool.pk: usage for usage in usage_for(principal, named)}
     shapes = {pool.pk: empty_pool(pool).shapes for pool in named}
@@ -33,14 +36,16 @@ def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list
         if not (usage := pools.get(workload.pool_id)):
             continue
         charge, lineage = shapes[workload.pool_id].size(workload.wanted).charge, workload.project.lineage
-        whole = (workload.trial if not workload.pending_change else None) or {"at_once": 1, "trials": 1}
-        if whole["trials"] > 1:
-            size = f"{format_count(whole['trials'], 'trial')} of this size, up to {whole['at_once']} at a time"
+        whole = (
+            workload.group if workload.group and not workload.pending_change else WorkloadGroup(size=1, parallelism=1)
+        )
+        if whole.size > 1:
+            size = f"{format_count(whole.size, 'trial')} of this size, up to {whole.parallelism} at a time"
             sentences.append(f"This decides all of its experiment: {size}.")
         for key in reversed(lineage) if not workload.pending_change else ():
             branch = branches.get((workload.pool_id, key))
             if branch and key in (workload.project_id, workload.approval_scope_id):
-                after = branch.used + charge * whole["at_once"]
+                after = branch.used + charge * whole.parallelism
                 uses = (
                     f"{branch.scope.name} uses {branch.used} of its {branch.in_effect} guaranteed in {usage.pool.name}"
                 )
@@ -51,9 +56,7 @@ def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list
                     sentences.append(f"{uses}. With this it would use {format_count(after, usage.unit)}{borrowing}.")
         limit = (workload.pending_change or {}).get("time_limit", workload.time_limit)
         takes = (
-            f"This could take {round(charge * whole['trials'] * limit / 3600):,}."
-            if limit
-            else "This has no time limit."
+            f"This could take {round(charge * whole.size * limit / 3600):,}." if limit else "This has no time limit."
         )
         sentences += [f"{budgets[key].sentence} {takes}" for key in lineage if key in budgets and charge]
     return effects

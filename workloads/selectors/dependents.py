@@ -13,9 +13,18 @@ from workloads.models import Checkpoint, Credential, DataSource, Environment, Pr
 from workloads.selectors.needs import Request, dependencies_of, is_found_by_name
 from workloads.specs.states import FINAL, State
 from workloads.storage.homes import heirs_of
+from workloads.storage.pins import pinned_fields
 
 LET_IT_END = "Let the work end, or cancel it."
-_NAMING_FIELDS = "data", "checkpoints", "credentials", "chosen_credentials", "pins", "image", "launcher"
+_NAMING_FIELDS = (
+    "has_mounts",
+    "has_credentials",
+    "checkpoints",
+    "checkpoint_source",
+    "is_checkpoint_source_pinned",
+    "image",
+    "launcher",
+)
 
 
 @dataclass(frozen=True)
@@ -84,12 +93,12 @@ def _workload_requests(thing: object) -> Iterator[Request]:
     if isinstance(thing, Scope):
         rows = rows.filter(project__path__startswith=thing.path)
     elif isinstance(thing, DataSource):
-        rows = rows.exclude(data=[], checkpoints="")
+        rows = rows.exclude(has_mounts=False, checkpoints="")
     elif isinstance(thing, Credential) and thing.kind != Credential.Kind.REGISTRY:
-        rows = rows.exclude(credentials=[])
+        rows = rows.filter(has_credentials=True)
     rows = rows.only("key", "name", "state", "ending", "requester", "project__path", *_NAMING_FIELDS)
-    for workload in rows.iterator():
-        document = {field: getattr(workload, field) for field in _NAMING_FIELDS}
+    for workload in rows.prefetch_related("data_mounts", "bindings").iterator(chunk_size=2000):
+        document = pinned_fields(workload) | {"image": workload.image}
         document["credentials"] = workload.credential_references
         document["launcher"] = workload.launcher and {"image": workload.launcher["image"]}  # the rest is a copy
         yield Request(

@@ -15,7 +15,7 @@ from workloads.models.catalog import Use
 from workloads.selectors.environments import LAUNCHER, PORTAL, WORKERS, paths_of, taken_from, values_at
 from workloads.selectors.workload_files import document_of, spelt
 from workloads.storage.lost_pins import require_pins_hold
-from workloads.storage.pins import stored_names
+from workloads.storage.pins import pinned_fields
 
 Document = dict[str, Any]
 
@@ -31,7 +31,7 @@ class EarlierRequest:
         """The request with `changes` laid over it. It keeps its copy of an environment unless they name another."""
         project = self.workload.project
         if str(changes.get("project") or project.name).lower() == project.name.lower():
-            require_pins_hold(stored_names(self.workload), project, replaced=changes)
+            require_pins_hold(pinned_fields(self.workload), project, replaced=changes)
         document = apply_overlay(self._own(), changes)
         for program in WORKERS, LAUNCHER:
             changed = lowercase_keys(program_in(changes, program) or {})

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from django.db.models import Q, Sum
+from django.db.models import Q
 
 from quotas.models import Pool
 from quotas.rules.policies import Policy
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
-from tenants.models import Account, Scope
+from tenants.models import Scope
 from workloads.accounting.budgets import Budget, budgets_of
+from workloads.accounting.personal_limits import GpusPerPerson
 from workloads.approvals.rules import ask_approval
 from workloads.models import Workload
 from workloads.selectors.usage import usage_for
-from workloads.specs.states import ACTIVE, State
 
 MAX_PROJECTS = 6
 _LATELY = 100  # workloads
@@ -62,15 +62,12 @@ def offers_in(principal: Principal, projects: Sequence[Scope]) -> list[Offer]:
     above = Scope.objects.in_bulk({key for project in projects for key in project.lineage})
     pools = Pool.objects.filter(quotas__scope__in=projects).select_related("cluster").distinct().order_by("pk")
     usages = [(usage, {each.scope.pk: each for each in usage.branches}) for usage in usage_for(principal, pools)]
-    budgets, own, offers = budgets_of(above.values()), _own_gpus(principal), []
+    person_id = principal.account.responsible_id if principal.account else 0
+    budgets, own, offers = budgets_of(above.values()), GpusPerPerson.running_or_queued(person_id), []
     for project in projects:
         policy = Policy([above[key] for key in project.lineage])
         binding = [each for each in budgets if each.scope.pk in project.lineage]
-        allowed = [0 for each in binding if each.bars_work] + [
-            most - sum(gpus for path, gpus in own if path.startswith(scope.path))
-            for scope in policy.scopes
-            if (most := scope.policy_gpus_per_person) is not None
-        ]
+        allowed = [0 for each in binding if each.bars_work] + list(own.room(policy.scopes, person_id).values())
         for usage, branches in usages:
             if not (branch := branches.get(project.pk)):
                 continue
@@ -93,14 +90,6 @@ def offers_in(principal: Principal, projects: Sequence[Scope]) -> list[Offer]:
                 )
             )
     return offers
-
-
-def _own_gpus(principal: Principal) -> list[tuple[str, int]]:
-    """What counts against a limit for one person, by the path of its project."""
-    person = principal.account.responsible_id if principal.account else 0
-    own = Account.objects.counting_as(person)
-    rows = Workload.objects.filter(requester__in=list(own), state__in=[State.QUEUED, *ACTIVE])
-    return list(rows.values_list("project__path").annotate(gpus=Sum("counted_gpus")))
 
 
 def _needs_approval(policy: Policy, pool: Pool, gpus: int) -> bool:

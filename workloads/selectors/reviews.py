@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass
 
+from django.db.models import prefetch_related_objects
+
 from quotas.models import Pool
 from quotas.rules.policies import Policy
 from tenants.auth.principal import Principal
@@ -15,6 +17,7 @@ from tenants.services.saving import assign
 from turnwell.errors import FieldErrors
 from workloads.approvals.rules import ask_approval
 from workloads.models import Workload
+from workloads.models.relations import prefetch_relations
 from workloads.specs.states import NEW
 
 
@@ -54,6 +57,8 @@ def reviews_of(workloads: Iterable[Workload]) -> dict[str, Review]:
     waiting = [row for row in workloads if row.awaits_decision or (row.state == NEW and row.approval_scope_id)]
     if not waiting:
         return {}
+    prefetch_relations(waiting)
+    prefetch_related_objects(waiting, "group")
     scopes = Scope.objects.in_bulk({key for workload in waiting for key in workload.project.lineage})
     pool_names = dict(Pool.objects.values_list("pk", "name"))
     finder = DeciderFinder(Permission.APPROVE, {workload.project for workload in waiting})

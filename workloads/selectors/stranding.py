@@ -20,11 +20,12 @@ from quotas.selectors.pool_state import empty_pool
 from quotas.services.capacity import CapacityChange
 from tenants.models.scopes import lineage_of
 from workloads.models import TimelineEntry, Workload
+from workloads.models.relations import pool_choices_by_workload
 from workloads.models.workloads import wanted_by
 
 # The kind of a timeline entry. A change has stranded the workload while it was running or paused.
 STRANDED = "stranded"
-_SHAPE = "project", "project__path", "pool_ids", "gpus", "cpu", "memory", "workers", "launcher", "preemptible"
+_SHAPE = "project", "project__path", "pool", "gpus", "cpu", "memory", "workers", "launcher", "preemptible"
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,11 @@ class StrandedWork:
         alike: dict[tuple[Any, ...], list[int]] = {}
         was_stranded = Exists(TimelineEntry.objects.filter(workload=OuterRef("pk"), kind=STRANDED))
         rows = workloads.order_by("pk").values_list("pk", was_stranded, *_SHAPE)
-        for pk, is_marked, project, path, pool_ids, gpus, cpu, memory, workers, launcher, preemptible in rows:
+        choices = pool_choices_by_workload(list(workloads.filter(has_pool_choices=True).values_list("pk", flat=True)))
+        for pk, is_marked, project, path, pool_id, gpus, cpu, memory, workers, launcher, preemptible in rows:
             wanted = ResourceRequest(gpus, cpu, memory, workers, wanted_by(launcher))
             request = Request(0, project, wanted, preemptible=preemptible)
-            alike.setdefault((request, path, tuple(pool_ids), is_marked), []).append(pk)
+            alike.setdefault((request, path, tuple(choices.get(pk, [pool_id])), is_marked), []).append(pk)
         for (request, path, pool_ids, is_marked), workload_ids in alike.items():
             causes = {}
             for pool_id in pool_ids:

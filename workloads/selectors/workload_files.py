@@ -10,10 +10,10 @@ from quotas.models import Pool
 from tenants.models import Account
 from turnwell.documents import write_document
 from turnwell.quantities import format_cpu, format_duration, format_memory
-from workloads.models import Workload
+from workloads.models import DataMount, Workload
 from workloads.selectors.environments import LAUNCHER
 from workloads.selectors.sharing import sharees_of
-from workloads.storage.pins import written_credentials, written_source
+from workloads.storage.pins import references_to_credentials, source_reference
 
 _AS_THEY_ARE = "name", "kind", "command", "args", "env", "workers", "priority", "preemptible", "max_restarts"
 _IF_SET = "image", "script", "working_dir", "framework", "processes", "tool"
@@ -36,12 +36,12 @@ def document_of(workload: Workload, asker: Account | None = None) -> dict[str, A
             for field in ("time_limit", "grace_period", "idle_timeout", "no_output_timeout")
         },
         "launcher": launcher,
-        "credentials": written_credentials(
-            workload.project, asker or workload.requester, workload.credential_references, workload.pins
+        "credentials": references_to_credentials(
+            workload.project, asker or workload.requester, workload.credential_references, workload.credential_pins
         ),
-        "checkpoints": written_source(workload.project, workload.checkpoints, workload.pins.get("checkpoints")),
+        "checkpoints": source_reference(workload.project, workload.checkpoints, workload.checkpoints_pin),
         "share": sharees_of(workload),
-        "data": [_written_mount(workload, mount) for mount in workload.data],
+        "data": [_written_mount(workload, mount) for mount in workload.mounts],
         "code": workload.code and workload.code.key,
         "resume_from": workload.resume_from and workload.resume_from.key,
         "port": workload.is_workspace and workload.port,
@@ -56,8 +56,9 @@ def document_of(workload: Workload, asker: Account | None = None) -> dict[str, A
     }
 
 
-def _written_mount(workload: Workload, mount: dict[str, Any]) -> str:
-    return as_text(mount | {"source": written_source(workload.project, mount["source"], mount.get("id"))})
+def _written_mount(workload: Workload, mount: DataMount) -> str:
+    source = source_reference(workload.project, mount.name, mount.pin)
+    return as_text({"source": source, "path": mount.path, "read_only": mount.read_only})
 
 
 def launcher_of(workload: Workload) -> dict[str, Any] | None:

@@ -7,7 +7,7 @@ from tenants.models import Scope
 from turnwell.errors import FieldErrors, Invalid
 from turnwell.references import split_credential_reference
 from workloads.backends.plans import CODE_FOLDER, HOME_FOLDER, MPI, data_variable
-from workloads.models import CodeArchive, Credential, DataSource, Workload
+from workloads.models import CodeArchive, Credential, CredentialBinding, DataMount, DataSource, Workload
 from workloads.models.credentials import CredentialQuerySet
 from workloads.specs.workloads import MountSpec, WorkloadSpec
 
@@ -37,6 +37,7 @@ class MountResolver:
                 workload.data.append(
                     {"source": source.name, "id": source.pk, "path": path, "read_only": mount.read_only}
                 )
+                workload.mounts.append(DataMount(name=source.name, source=source, path=path, read_only=mount.read_only))
                 clusters |= {source.cluster_id} - {None}
         if len(clusters) > 1:
             problems.add("data", "These volumes are in different clusters, and a workload runs in one.")
@@ -48,20 +49,22 @@ class MountResolver:
             with problems.under("checkpoints"):
                 store = self._source(entry.checkpoints)
                 workload.checkpoints = _check_store(workload, store)
-                workload.pins["checkpoints"] = store.pk
+                workload.checkpoint_source = store
+                workload.is_checkpoint_source_pinned = True
         problems.raise_if_any()
         return next(iter(clusters), None)
 
 
 def _add_credential(workload: Workload, credential: Credential, warning: str) -> None:
-    if not credential.is_personal:
-        pins = workload.pins.setdefault("credentials", {})
-        if pins.setdefault(credential.reference, credential.pk) != credential.pk:
-            raise Invalid.at("", f"It already has a shared credential called {credential.name}. Choose one of the two.")
-    if credential.reference not in workload.chosen_credentials:
-        workload.credentials.append(credential.name)
-        workload.chosen_credentials.append(credential.reference)
-        workload.notices += (warning,) if warning else ()
+    if workload.credential_pins.get(credential.reference, credential.pk) != credential.pk:
+        raise Invalid.at("", f"It already has a shared credential called {credential.name}. Choose one of the two.")
+    if credential.reference in workload.credential_references:
+        return
+    pinned = None if credential.is_personal else credential
+    binding = CredentialBinding(reference=credential.reference, credential=pinned, is_pinned=pinned is not None)
+    workload.credential_bindings.append(binding)
+    if warning:
+        workload.notices += (warning,)
 
 
 def _choose_credential(usable: CredentialQuerySet, reference: str) -> tuple[Credential, str]:
@@ -95,10 +98,10 @@ def _check_mount(
     workload: Workload, entry: WorkloadSpec, mount: MountSpec, source: DataSource, taken: dict[str, str]
 ) -> str:
     """Returns its path, and adds that to `taken`."""
-    for earlier in workload.data:
-        if earlier["id"] == source.pk:
+    for earlier in workload.mounts:
+        if earlier.source_id == source.pk:
             raise Invalid.at("", f"{source.name} is named twice.")
-        if earlier["source"].lower() == source.name.lower():
+        if earlier.name.lower() == source.name.lower():
             variable = data_variable(source.name)
             raise Invalid.at("", f"Two data sources called {source.name} would both set {variable}. Choose one.")
     if source.state == DataSource.State.FAILED:

@@ -12,7 +12,7 @@ from quotas.services.deleting import HasHistory
 from quotas.services.nodes import declared_name
 from tenants.models import Scope
 from workloads.accounting.ledger import has_usage
-from workloads.models import CodeArchive, Template, Viewer, Workload
+from workloads.models import CodeArchive, PoolChoice, Template, Viewer, Workload
 from workloads.services.template_references import rename_owner
 
 
@@ -55,6 +55,7 @@ def _drop_from_choices(pool: Pool) -> None:
     """A pool has no history just because it was a later choice of work that never came to it."""
     if pool.attempts.exists() or Workload.objects.filter(pool=pool).exists():
         return
+    PoolChoice.objects.filter(pool=pool).delete()
     for pool_ids in Workload.objects.order_by().values_list("pool_ids", flat=True).distinct():
         if pool.pk in pool_ids:
             others = [pool_id for pool_id in pool_ids if pool_id != pool.pk]

@@ -37,7 +37,8 @@ def share(principal: Principal, workload: Workload, names: Sequence[str]) -> Wor
     old = sharees_of(workload)
     share_with(workload, names)
     if (new := sharees_of(workload)) != old:
-        workload.save(update_fields=["shared_with", "is_shared_with_project"])
+        workload.save(update_fields=["is_shared_with_project"])
+        workload.replace_sharees(workload.shared_with)
         audit.record(principal, "workload.share", workload.key, workload.project, {"share": old}, {"share": new})
         whom = ", ".join(new).replace(PROJECT, "the whole project", int(workload.is_shared_with_project))
         message = f"{principal.name} shared it with {whom}." if new else f"{principal.name} made it private."

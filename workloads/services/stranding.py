@@ -153,10 +153,9 @@ def _may_move(workload: Workload, confinements: NodeConstraintResolver) -> bool:
 
 
 def _set_pools(workload: Workload, pool_ids: list[int]) -> None:
-    workload.pool_ids = pool_ids
     if workload.state not in ACTIVE and workload.pool_id not in pool_ids:
         workload.pool_id = pool_ids[0]
-    workload.save(update_fields=["pool_ids", "pool"])
+    workload.replace_pools(pool_ids)
     if workload.state == State.QUEUED:
         queue_again(workload)
 

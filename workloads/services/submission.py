@@ -18,6 +18,7 @@ from turnwell.quantities import format_duration
 from turnwell.schema import MAX_ERRORS
 from workloads.lifecycle.transitions import move_all
 from workloads.models import Submission, TimelineEntry, Workload
+from workloads.models.relations import inserting_relations
 from workloads.selectors.earlier_requests import EarlierRequest
 from workloads.selectors.sharing import sharees_of
 from workloads.services.resuming import describe_start
@@ -35,9 +36,13 @@ def submit(
 
 def submit_many(principal: Principal, documents: object, idempotency_key: str = "") -> list[Workload]:
     """All or nothing. An error's path starts with the index of its request."""
+    return _submit_once(principal, documents_by_path(documents), idempotency_key)
+
+
+def documents_by_path(documents: object) -> dict[str, object]:
     if not isinstance(documents, list) or not 1 <= len(documents) <= MAX_BULK:
         raise Invalid.at("", f"Send a JSON array of 1 to {MAX_BULK:,} workloads.")
-    return _submit_once(principal, {str(index): each for index, each in enumerate(documents)}, idempotency_key)
+    return {str(index): each for index, each in enumerate(documents)}
 
 
 def retry(principal: Principal, workload: Workload, idempotency_key: str = "", *, resume: bool = False) -> Workload:
@@ -128,7 +133,8 @@ def _follow(again: Workload, before: Workload) -> None:
 
 def save_new_workloads(principal: Principal, workloads: Sequence[Workload]) -> None:
     """Saves what an `WorkloadBuilder` has made."""
-    move_all([_first_move(workload) for workload in workloads], principal.name)
+    with inserting_relations(workloads):
+        move_all([_first_move(workload) for workload in workloads], principal.name)
     TimelineEntry.objects.bulk_create(
         TimelineEntry(workload=workload, kind="note", message=message)
         for workload in workloads
@@ -152,6 +158,6 @@ def _summary(workload: Workload) -> dict[str, Any]:
     image = {"image": workload.image} if workload.image else {}
     limit = workload.time_limit and format_duration(workload.time_limit)
     terms = {"priority": workload.priority, "preemptible": workload.preemptible, "time_limit": limit}
-    brought = {"data": [mount["source"] for mount in workload.data], "credentials": workload.credentials}
+    brought = {"data": [mount.name for mount in workload.mounts], "credentials": workload.credentials}
     terms |= {key: value for key, value in brought.items() if value}
     return {"name": workload.name, "pool": workload.pool.name, "gpus": workload.total_gpus, **terms, **image}

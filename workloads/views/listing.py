@@ -13,6 +13,7 @@ from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.views.bulk import BulkAction, bulk_page
 from turnwell.wording import ERASED_WITH_WORK
+from workloads.models.relations import prefetch_relations
 from workloads.models.workloads import TOTAL_GPUS, Kind
 from workloads.scheduling.queue_positions import QueuePositions
 from workloads.services import control, submission
@@ -27,9 +28,7 @@ _BULK = {
     "cancel": BulkAction(control.cancel, "cancelled", "Whatever has started is stopped. That cannot be undone."),
     "pause": BulkAction(control.pause, "paused", "Whatever has started is stopped, and starts again when resumed."),
     "resume": BulkAction(control.resume, "resumed", "They go back into the queue."),
-    "retry": BulkAction(
-        submission.retry, "submitted again", "Each is submitted again, as a new workload of yours.", takes_key=True
-    ),
+    "retry": BulkAction(submission.retry, "submitted again", "Each is submitted again, as a new workload of yours."),
     "delete": BulkAction(
         control.delete,
         "deleted",
@@ -47,8 +46,10 @@ def workload_list(request: HttpRequest) -> HttpResponse:
         latest = rows.order_by("-pk").values_list("pk", flat=True)[:MAX_SORTED_MATCHES]
         rows, is_narrowed = visible_workloads(request).filter(pk__in=list(latest)), len(latest) == MAX_SORTED_MATCHES
     requesters = {principal.name: "Mine"}
+    page = sorted_page(request, rows, _SORTS)
+    prefetch_relations(page["rows"])
     context = {
-        **sorted_page(request, rows, _SORTS),
+        **page,
         "sorted_among": is_narrowed and MAX_SORTED_MATCHES,
         "standings": QueuePositions(),
         "query": query,

@@ -1,8 +1,5 @@
 """The form for a new workload."""
 
-import hashlib
-import json
-import secrets
 from collections.abc import Collection
 from typing import Any
 
@@ -33,7 +30,7 @@ from workloads.services.code import receive_code
 from workloads.services.dry_run import dry_run
 from workloads.services.submission import submit
 from workloads.storage.lost_pins import lost_pins
-from workloads.storage.pins import mounted_source, stored_names
+from workloads.storage.pins import mounted_source, pinned_fields
 from workloads.views.fields import CommandLine, Globs
 from workloads.views.files import for_a_script
 
@@ -140,7 +137,6 @@ class WorkloadForm(SpecForm):
         latest = (
             Workload.objects.filter(requester=principal.account).order_by("-pk").values_list("project__name", flat=True)
         )
-        self.nonce = request.POST.get("nonce") or secrets.token_hex(16)
         projects = (
             Scope.objects.allowing(principal, Permission.SUBMIT).projects().filter(archived=False).order_by("name")
         )
@@ -207,7 +203,7 @@ class WorkloadForm(SpecForm):
             self.earlier = EarlierRequest(workload, principal.account)
             if request.method == "GET":
                 for detail in dict.fromkeys(
-                    lost.detail for lost in lost_pins(stored_names(workload), workload.project)
+                    lost.detail for lost in lost_pins(pinned_fields(workload), workload.project)
                 ):
                     messages.warning(request, detail)
             document = self.earlier.with_names()
@@ -333,7 +329,7 @@ def _label_for_ticked(value: str, offered: Collection[str]) -> str:
 def _short_mounts(workload: Workload, written: list[str]) -> list[str]:
     """Without the path where that is the source's usual one, so that each ticks the source's own box."""
     mounts = []
-    for mount, text in zip(workload.data, written, strict=True):
+    for mount, text in zip(workload.mounts, written, strict=True):
         source = mounted_source(workload.project, mount)
         mounts.append(text.removesuffix(f":{source.default_path}") if source else text)
     return mounts
@@ -373,9 +369,7 @@ def new_workload(request: HttpRequest) -> HttpResponse:
     def act(document: dict[str, Any]) -> HttpResponse:
         if "dry_run" in request.POST:
             return render(request, "workloads/new.html", _preview(form, document))
-        # A double click sends the same form twice. Going back and changing it makes a new request.
-        key = hashlib.sha256(json.dumps([form.nonce, document]).encode()).hexdigest()
-        return redirect(submit(principal_of(request), document, f"form:{key}", after=form.again).url)
+        return redirect(submit(principal_of(request), document, after=form.again).url)
 
     return form_page(request, form, act, "workloads/new.html")
 

@@ -1,6 +1,5 @@
 """A workload's page, and the approvals inbox."""
 
-import secrets
 from typing import Any
 
 from django.contrib import messages
@@ -58,7 +57,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
     controls = control.may_control(principal, workload)
     approves = workload.approval_scope and principal.can(Permission.APPROVE, workload.approving_scope)
     may_decide = approves and workload.awaits_decision and not approvals.is_own(principal, workload)
-    may_rerun = principal.can(Permission.SUBMIT, workload.project) and not workload.trial
+    may_rerun = principal.can(Permission.SUBMIT, workload.project) and not workload.is_trial
     review = review_of(workload)
     attempts = list(workload.attempts.select_related("pool"))
     context = {
@@ -82,13 +81,12 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "may_pause": controls and can_move(workload, Trigger.PAUSE) and not workload.ending,
         "may_resume": controls and can_move(workload, Trigger.RESUME),
         "standing": QueuePositions().of(workload),
-        "nonce": f"retry:{secrets.token_hex(16)}",
         "may_retry": workload.is_final and may_rerun,
         "credentials": [split_credential_reference(reference) for reference in workload.credential_references],
-        "mounts": [(mount, mounted_source(workload.project, mount)) for mount in workload.data],
+        "mounts": [(mount, mounted_source(workload.project, mount)) for mount in workload.mounts],
         "store": checkpoint_store(workload),
         "start": describe_start(workload),
-        "may_delete": controls and workload.is_final and not workload.trial,
+        "may_delete": controls and workload.is_final and not workload.is_trial,
         "deletion": _deletion(workload) if controls and workload.is_final else "",
         "may_rerun": may_rerun,
         "warnings": [warning for warning in warnings_for(workload) if warning != workload.storage_problem],
@@ -192,9 +190,7 @@ def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
             case "keep-running":
                 control.keep_running(principal, workload)
             case "retry":
-                workload = submission.retry(
-                    principal, workload, request.POST.get("nonce", ""), resume="resume" in request.POST
-                )
+                workload = submission.retry(principal, workload, resume="resume" in request.POST)
             case "delete":
                 control.delete(principal, workload)
                 messages.success(request, f"Workload {workload.name} is deleted.")

@@ -1,0 +1,64 @@
+"""Counts GPUs for each person, against the limit that a policy's `gpus_per_person` sets for a branch.
+
+A service account's GPUs count as those of the person who answers for it.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Self
+
+from django.db.models import Sum
+
+from tenants.models import Account, Scope
+from tenants.models.scopes import lineage_of
+from workloads.models import Attempt, Workload
+from workloads.specs.states import ACTIVE, State
+
+
+class GpusPerPerson:
+    def __init__(self) -> None:
+        self._gpus = Counter[tuple[int, int]]()  # by the ids of a scope and a person
+
+    @classmethod
+    def running(cls) -> Self:
+        """What everybody's live attempts are charged."""
+        usage = cls()
+        live = Attempt.objects.filter(ended_at=None, charges_gpus=True).order_by()
+        rows = live.values_list("workload__requester", "workload__requester__answers_to", "project__path")
+        for requester_id, responsible_id, project_path, gpus in rows.annotate(total=Sum("charge")):
+            usage.add(responsible_id or requester_id, project_path, gpus)
+        return usage
+
+    @classmethod
+    def running_or_queued(cls, person_id: int) -> Self:
+        """What one person's workloads ask for, if they are running or would be ahead of a new request."""
+        usage = cls()
+        accounts = list(Account.objects.counting_as(person_id))
+        workloads = Workload.objects.filter(requester__in=accounts, state__in=[State.QUEUED, *ACTIVE])
+        for project_path, gpus in workloads.values_list("project__path").annotate(total=Sum("counted_gpus")):
+            usage.add(person_id, project_path, gpus)
+        return usage
+
+    def copy(self) -> Self:
+        usage = type(self)()
+        usage._gpus = self._gpus.copy()
+        return usage
+
+    def add(self, person_id: int, project_path: str, gpus: int) -> None:
+        for scope_id in lineage_of(project_path):
+            self._gpus[scope_id, person_id] += gpus
+
+    def held(self, scope: Scope, person_id: int) -> int:
+        return self._gpus[scope.pk, person_id]
+
+    def room(self, scopes: Iterable[Scope], person_id: int) -> dict[Scope, int]:
+        """How many more GPUs the person may have, in each of the scopes that set a limit."""
+        return {
+            scope: scope.policy_gpus_per_person - self.held(scope, person_id)
+            for scope in scopes
+            if scope.policy_gpus_per_person is not None
+        }
+
+    def exceeded_limit(self, scopes: Iterable[Scope], person_id: int, gpus: int) -> Scope | None:
+        """The first of the scopes whose limit the person would exceed with this many more GPUs."""
+        return next((scope for scope, room in self.room(scopes, person_id).items() if gpus > room), None)
