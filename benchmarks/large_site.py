@@ -17,14 +17,15 @@ from experiments.services.creation import create
 from experiments.specs.experiments import ExperimentSpec, Registration
 from portal.sitefile.apply import apply_site
 from quotas.models import Cluster, Pool
-from quotas.services.loans import lend
+from quotas.services.loans import create_loan
 from quotas.services.nodes import record_contact, record_nodes
-from quotas.services.requests import ask
+from quotas.services.requests import create_quota_request
+from quotas.specs.extra_quota import QuotaRequestSpec
 from quotas.specs.node_reports import NodeReport
-from quotas.specs.organisation import LoanSpec, QuotaRequestSpec, WindowSpec
+from quotas.specs.periods import LoanSpec, WindowSpec
 from tenants.auth.principal import Principal
 from tenants.models import Account, AuditEntry, Grant, Scope
-from tenants.services.saving import Saving
+from tenants.services.saving import SaveMode
 from workloads.accounting.budgets import note_budgets
 from workloads.models import Activity, Attempt, Checkpoint, QueueEntry, Workload
 from workloads.scheduling.cycle import run_scheduling_cycle
@@ -195,10 +196,14 @@ def _arrangements(projects: list[Scope]) -> None:
     admin, far = Principal.of(Account.objects.get(name="admin@test.example")), "2999-01-01"
     for n, project in enumerate(projects[:: PROJECTS // CATALOGUE]):
         secret = {"name": f"item-{n}" if n else "own", "project": project.name, "kind": "env", "values": {"A": "b"}}
-        save_credential(admin, CredentialSpec.parse(secret), Saving.CREATE)
+        save_credential(admin, CredentialSpec.parse(secret), SaveMode.CREATE)
     head = Principal.of(Account.objects.get(name="head@test.example"))
-    ask(head, QuotaRequestSpec.parse({"project": "llm", "pool": "h100", "more": 1, "justification": "An example"}))
-    lend(admin, LoanSpec.parse({"lender": "project-2", "borrower": "llm", "pool": "h100", "gpus": 1, "ends_at": far}))
+    create_quota_request(
+        head, QuotaRequestSpec.parse({"project": "llm", "pool": "h100", "more": 1, "justification": "An example"})
+    )
+    create_loan(
+        admin, LoanSpec.parse({"lender": "project-2", "borrower": "llm", "pool": "h100", "gpus": 1, "ends_at": far})
+    )
     open_window(admin, WindowSpec.parse({"nodes": ["node-4"], "drain": False}))
 
 
@@ -213,7 +218,7 @@ def _news(projects: list[Scope]) -> None:
     )
     Feed.objects.update(published=number_events().numbered)
     hook = WebhookSpec.parse({"name": "own", "project": "llm", "url": "https://hooks.example/own", "active": False})
-    webhook = save_filed_webhook(Principal.of(admin), hook, Saving.CREATE)
+    webhook = save_filed_webhook(Principal.of(admin), hook, SaveMode.CREATE)
     _multiply(webhook.deliveries.create(payload=first.payload, state="succeeded"), f"generate_series(1, {TOLD}) n")
     for person in Account.objects.filter(name__endswith="@test.example"):
         told = Notification.objects.create(

@@ -2,25 +2,26 @@
 
 from typing import Any
 
+from core.api import BaseAPIView
 from django.http import HttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
+from core.http.handlers import filter_parameters, spec_parameters
+from core.http.serializers import serializer_response, unpaged_response, unpaged_schema
 from portal.dashboard.attention import Attention, Kind
 from portal.dashboard.checklist import checklist_for
-from quotas.api.views import ResourcesSerializer
+from quotas.api.pools import ResourcesSerializer
 from quotas.models import Pool
 from quotas.selectors.pool_suggestions import suggest_pools
-from tenants.api.base import given, query, shown, unpaged, whole_list
-from tenants.api.filters import WholeQuery
+from tenants.api.filters import SummaryQuery
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.models import Installation
 from tenants.services.installation import change_installation
-from tenants.services.scopes import scope_of
+from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import ScopedSpec
 from turnwell.schema import Flag, Spec
 from workloads.accounting.reports.export import as_csv
@@ -37,16 +38,18 @@ class ItemSerializer(serializers.Serializer[Any]):
     url = serializers.CharField(help_text="A page of the portal.")
 
 
-class NeedsAttention(APIView):
+class NeedsAttention(BaseAPIView):
     """What the caller should act on, the most pressing first."""
 
     @extend_schema(
-        summary="List what needs attention", responses=whole_list(ItemSerializer), parameters=[query(ScopedSpec)]
+        summary="List what needs attention",
+        responses=unpaged_schema(ItemSerializer),
+        parameters=[spec_parameters(ScopedSpec)],
     )
     def get(self, request: Request) -> Response:
         principal = principal_of(request)
-        within = scope_of(principal, ScopedSpec.parse(given(request)))
-        return unpaged(ItemSerializer, Attention(principal, usage_for(principal), within).items())
+        within = resolve_scope(principal, ScopedSpec.parse(filter_parameters(request)))
+        return unpaged_response(ItemSerializer, Attention(principal, usage_for(principal), within).items())
 
 
 class StepSerializer(serializers.Serializer[Any]):
@@ -62,20 +65,20 @@ class ChecklistSerializer(serializers.Serializer[Any]):
     next = serializers.CharField(allow_null=True)
     hidden = serializers.BooleanField(help_text="From the dashboard.")
 
-    editable = ("hidden",)
+    etag_fields = ("hidden",)
 
 
 class ChecklistChange(Spec):
     hidden: Flag
 
 
-class Checklist(APIView):
+class Checklist(BaseAPIView):
     """For administrators, the steps of a first set-up."""
 
     @extend_schema(summary="Get the first-run checklist", responses=ChecklistSerializer)
     def get(self, request: Request) -> Response:
         steps, is_hidden = checklist_for(principal_of(request)), Installation.objects.get().hides_checklist
-        return shown(ChecklistSerializer({"results": steps, "next": None, "hidden": is_hidden}))
+        return serializer_response(ChecklistSerializer({"results": steps, "next": None, "hidden": is_hidden}))
 
     @extend_schema(summary="Hide or show the checklist", request=ChecklistChange, responses=ChecklistSerializer)
     def patch(self, request: Request) -> Response:
@@ -90,12 +93,12 @@ class SuggestionSerializer(serializers.Serializer[Any]):
     node = ResourcesSerializer()
 
 
-class PoolSuggestions(APIView):
+class PoolSuggestions(BaseAPIView):
     """Pools for the nodes that are in none, by their labels."""
 
-    @extend_schema(summary="List suggested pools", responses=whole_list(SuggestionSerializer))
+    @extend_schema(summary="List suggested pools", responses=unpaged_schema(SuggestionSerializer))
     def get(self, request: Request) -> Response:
-        return unpaged(SuggestionSerializer, suggest_pools(principal_of(request)))
+        return unpaged_response(SuggestionSerializer, suggest_pools(principal_of(request)))
 
 
 class PartSerializer(serializers.Serializer[Any]):
@@ -112,18 +115,18 @@ class MappedNodeSerializer(serializers.Serializer[Any]):
     parts = PartSerializer(many=True)
 
 
-class PoolMap(APIView):
+class PoolMap(BaseAPIView):
     """A pool's nodes: who holds their GPUs, and why the rest are free."""
 
     @extend_schema(
         summary="Get a pool's map",
-        responses=whole_list(MappedNodeSerializer),
+        responses=unpaged_schema(MappedNodeSerializer),
         parameters=[OpenApiParameter("q", description="Text in a node's name, in any letter case.")],
     )
     def get(self, request: Request, name: str) -> Response:
-        principal, asked = principal_of(request), WholeQuery.of(request.GET)
+        principal, asked = principal_of(request), SummaryQuery.of(request.GET)
         nodes = map_of(principal, Pool.objects.visible_to(principal).fetch(name)).nodes
-        return unpaged(MappedNodeSerializer, [node for node in nodes if asked.finds(node.name)])
+        return unpaged_response(MappedNodeSerializer, [node for node in nodes if asked.matches_text(node.name)])
 
 
 class OfferSerializer(serializers.Serializer[Any]):
@@ -136,19 +139,21 @@ class OfferSerializer(serializers.Serializer[Any]):
     budget_left = serializers.FloatField(source="budget.left", allow_null=True, help_text="In GPU-hours.")
 
 
-class Available(APIView):
+class Available(BaseAPIView):
     """What the caller could start now in one project, or in up to 6 that they have used lately."""
 
     @extend_schema(
         summary="List what the caller could start now",
-        responses=whole_list(OfferSerializer),
+        responses=unpaged_schema(OfferSerializer),
         parameters=[OpenApiParameter("project", description="The one project to ask about.")],
     )
     def get(self, request: Request) -> Response:
         principal = principal_of(request)
         if name := request.GET.get("project"):
-            principal.require(Permission.SUBMIT, project := scope_of(principal, ScopedSpec.parse({"project": name})))
-        return unpaged(OfferSerializer, offers_in(principal, [project] if name else projects_of(principal)))
+            principal.require(
+                Permission.SUBMIT, project := resolve_scope(principal, ScopedSpec.parse({"project": name}))
+            )
+        return unpaged_response(OfferSerializer, offers_in(principal, [project] if name else projects_of(principal)))
 
 
 class FiguresSerializer(serializers.Serializer[Any]):
@@ -203,17 +208,21 @@ class ReportSerializer(serializers.Serializer[Any]):
     corrections = CorrectionNoteSerializer(many=True, help_text="The latest that have changed this period's totals.")
 
 
-class UsageReport(APIView):
+class UsageReport(BaseAPIView):
     """Usage and cost for a period."""
 
-    @extend_schema(summary="Get a usage report", responses=ReportSerializer, parameters=[query(ReportSpec)])
+    @extend_schema(summary="Get a usage report", responses=ReportSerializer, parameters=[spec_parameters(ReportSpec)])
     def get(self, request: Request) -> Response:
-        return Response(ReportSerializer(report_for(principal_of(request), ReportSpec.parse(given(request)))).data)
+        return Response(
+            ReportSerializer(report_for(principal_of(request), ReportSpec.parse(filter_parameters(request)))).data
+        )
 
 
-class UsageExport(APIView):
+class UsageExport(BaseAPIView):
     """A report's rows, as CSV."""
 
-    @extend_schema(summary="Export a usage report", responses={(200, "text/csv"): str}, parameters=[query(ReportSpec)])
+    @extend_schema(
+        summary="Export a usage report", responses={(200, "text/csv"): str}, parameters=[spec_parameters(ReportSpec)]
+    )
     def get(self, request: Request) -> HttpResponse:
-        return as_csv(report_for(principal_of(request), ReportSpec.parse(given(request)), over_time=False))
+        return as_csv(report_for(principal_of(request), ReportSpec.parse(filter_parameters(request)), over_time=False))

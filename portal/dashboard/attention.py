@@ -10,7 +10,7 @@ from django.db.models import Count, Min, Sum
 from django.utils import timezone
 
 from quotas.models import QuotaRequest
-from quotas.selectors.pool_warnings import overlaps_of_pools
+from quotas.selectors.pool_warnings import selector_overlap_warnings
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
@@ -79,8 +79,8 @@ class Attention:
     def _pools(self) -> Iterator[Item]:
         is_administrator = self.principal.is_administrator
         for cluster in dict.fromkeys(usage.pool.cluster for usage in self.pools):
-            if cluster.trouble:
-                yield Item(Kind.CLUSTER, cluster.trouble, "/pools/")
+            if cluster.unavailable_reason:
+                yield Item(Kind.CLUSTER, cluster.unavailable_reason, "/pools/")
             if cluster.activity_error and is_administrator:
                 detail = f"The Prometheus of cluster {cluster.name} gives no GPU activity: {cluster.activity_error}."
                 yield Item(Kind.CLUSTER, detail, f"/clusters/{cluster.name}/edit/")
@@ -95,7 +95,7 @@ class Attention:
                     f"{usage.nodes_out} of the {format_count(usage.nodes, 'node')} in {pool.name} cannot take work."
                 )
                 yield Item(Kind.NODES, detail, f"{pool.url}?show=out")
-        for overlap in overlaps_of_pools() if is_administrator else ():
+        for overlap in selector_overlap_warnings() if is_administrator else ():
             yield Item(Kind.POOL, overlap, "/pools/")
 
     def _unknown(self) -> Iterator[Item]:

@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_POST
 
-from core.http.pagination import paged
+from core.http.pagination import numbered_page
 from portal.dashboard.attention import Attention
 from portal.dashboard.checklist import checklist_to_show
 from portal.dashboard.quota_form import QuotaForm
@@ -17,7 +17,7 @@ from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.services.scopes import scope_of
+from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import ScopedSpec
 from workloads.selectors.usage import BranchUsage, PoolUsage, usage_for
 
@@ -47,7 +47,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
     trees, page = [], {}
     for usage in usages:
         found = _found(usage, within, text)
-        page = paged(request, _top_levels(found, room) if not text else found, room)
+        page = numbered_page(request, _top_levels(found, room) if not text else found, room)
         rows = page["rows"] + [
             each for each in usage.branches if form and form.is_for(each.scope, usage.pool) and each not in page["rows"]
         ]
@@ -84,7 +84,7 @@ def attention_page(request: HttpRequest) -> HttpResponse:
 def _chosen(request: HttpRequest) -> tuple[Scope, list[Pool], list[Pool]]:
     """The branch, the pools that the reader sees, and those of them that are asked for."""
     principal = principal_of(request)
-    within = scope_of(principal, ScopedSpec.parse({"department": request.GET.get("department") or None}))
+    within = resolve_scope(principal, ScopedSpec.parse({"department": request.GET.get("department") or None}))
     pools = Pool.objects.visible_to(principal).in_use().select_related("cluster").order_by("pk")
     return within, list(pools), [pools.fetch(name)] if (name := request.GET.get("pool")) else list(pools)
 

@@ -9,12 +9,13 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
+from core.http.form_fields import SelectField, TextField, UtcTimeField
 from quotas.models import Pool, PoolPrice
 from quotas.services.prices import cancel_price, set_prices
-from quotas.specs.organisation import CorrectionSpec, PricesSpec
+from quotas.specs.prices import CorrectionSpec, PricesSpec
 from tenants.auth.callers import principal_of
 from tenants.models import Installation
-from tenants.views.forms import Choice, SpecForm, Text, When, form_page
+from tenants.views.forms import SpecForm, handle_form
 from turnwell.errors import NotFound
 from workloads.accounting.reports.corrections import summarise
 from workloads.models import Correction
@@ -24,7 +25,7 @@ MAX_SHOWN = 200
 
 
 class PricesForm(SpecForm):
-    currency = Text(
+    currency = TextField(
         "Currency", "It converts nothing. What has been charged keeps its currency.", example="USD", required=True
     )
 
@@ -32,21 +33,23 @@ class PricesForm(SpecForm):
         prices = {f"price-{pool.name}": pool.price for pool in pools}
         super().__init__(request, {"currency": Installation.objects.get().currency, **prices})
         for pool in pools:
-            self.fields[f"price-{pool.name}"] = Text(pool.name, path=f"prices.{pool.name}", example="none")
-        self.fields["starts_at"] = When("Start", "Empty: now. Work keeps the price that it was admitted at.")
-        self.keep_others_changes()
+            self.fields[f"price-{pool.name}"] = TextField(pool.name, path=f"prices.{pool.name}", example="none")
+        self.fields["starts_at"] = UtcTimeField("Start", "Empty: now. Work keeps the price that it was admitted at.")
+        self.merge_concurrent_edits()
 
 
 class CorrectionForm(SpecForm):
     """Its first submission shows the totals, and one with the same values then saves."""
 
-    replaces = Text("", widget=forms.HiddenInput())
-    pool = Choice("Pool")
-    since = When("Work admitted from", "Empty: since the last change of price, or for a currency since the beginning.")
-    until = When("And before", "Empty: up to now. A corrected price then stays today's.")
-    price = Text("The right price", "Or none, to leave those hours unpriced. Empty: only the currency was wrong.")
-    currency = Text("The right currency", "It converts nothing.", example="as it was")
-    reason = Text("Why", "Shown to whoever reads these totals.", example="A typing mistake")
+    replaces = TextField("", widget=forms.HiddenInput())
+    pool = SelectField("Pool")
+    since = UtcTimeField(
+        "Work admitted from", "Empty: since the last change of price, or for a currency since the beginning."
+    )
+    until = UtcTimeField("And before", "Empty: up to now. A corrected price then stays today's.")
+    price = TextField("The right price", "Or none, to leave those hours unpriced. Empty: only the currency was wrong.")
+    currency = TextField("The right currency", "It converts nothing.", example="as it was")
+    reason = TextField("Why", "Shown to whoever reads these totals.", example="A typing mistake")
 
     def document(self) -> dict[str, Any]:
         document = {name: value for name, value in super().document().items() if value is not None}
@@ -68,7 +71,7 @@ def prices_page(request: HttpRequest) -> HttpResponse:
         messages.success(request, "The prices are saved.")
         return redirect("/usage/prices/")
 
-    return form_page(
+    return handle_form(
         request,
         PricesForm(request, pools),
         act,
@@ -107,7 +110,7 @@ def new_correction(request: HttpRequest) -> HttpResponse:
             return redirect(f"/usage/corrections/{correction.pk}/")
         return render(request, "portal/correction_form.html", {"form": form, "wrong": wrong} | _totals_of(draft))
 
-    return form_page(request, form, act, template="portal/correction_form.html", wrong=wrong)
+    return handle_form(request, form, act, template="portal/correction_form.html", wrong=wrong)
 
 
 def correction_page(request: HttpRequest, pk: str) -> HttpResponse:

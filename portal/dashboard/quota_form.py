@@ -8,17 +8,18 @@ from django.db.models import Sum
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
+from core.http.form_fields import TextField
 from portal.preview.comparison import Comparison, Preview
 from quotas.models import Pool, Quota
-from quotas.selectors.pool_state import empty_pool
+from quotas.selectors.pool_state import empty_pool_state
 from quotas.services.branches import save_branch
-from quotas.specs.organisation import DepartmentSpec, ProjectSpec
+from quotas.specs.branches import DepartmentSpec, ProjectSpec
 from quotas.views.branches import QUOTA_COLUMNS, as_typed
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.services.saving import Saving
-from tenants.views.forms import SpecForm, Text
+from tenants.services.saving import SaveMode
+from tenants.views.forms import SpecForm
 from turnwell.errors import NotFound
 from turnwell.previews import Risk
 
@@ -41,9 +42,11 @@ class QuotaForm(SpecForm):
         super().__init__(request, as_typed(quota))
         self.guaranteed, self.aliases = quota.guaranteed, {"quota": "guaranteed"}
         for column, default in QUOTA_COLUMNS.items():
-            self.fields[column] = Text(column.capitalize(), path=f"quota.{self.pool.name}.{column}", example=default)
+            self.fields[column] = TextField(
+                column.capitalize(), path=f"quota.{self.pool.name}.{column}", example=default
+            )
             self.fields[column].widget.attrs |= {"inputmode": "numeric", "autofocus": column == "guaranteed"}
-        self.keep_others_changes()
+        self.merge_concurrent_edits()
         elsewhere = request.GET.copy()
         del elsewhere["edit"]
         self.back = f"/dashboard/?{elsewhere.urlencode()}".rstrip("?")
@@ -59,7 +62,7 @@ class QuotaForm(SpecForm):
         if above := quotas.filter(scope=self.parent).first():
             has, owner = above.guaranteed, f"{self.parent.name} is guaranteed"
         else:
-            has, owner = empty_pool(self.pool).capacity, f"Pool {self.pool.name} has"
+            has, owner = empty_pool_state(self.pool).capacity, f"Pool {self.pool.name} has"
         typed = str(self["guaranteed"].value() or 0).strip()
         own = int(typed) if typed.isascii() and typed.isdigit() and len(typed) < 10 else self.guaranteed
         left = f"leaves {has - given - own}" if own <= has - given else f"is {own + given - has} too many"
@@ -69,7 +72,7 @@ class QuotaForm(SpecForm):
         return f"{owner} {has}, and the others in it have {given}. A guarantee of {own} {left}."
 
     def what_is_temporary(self) -> list[str]:
-        rows = self.pool.temporary_quotas.active().filter(scope__in=[self.scope, self.parent]).in_full()
+        rows = self.pool.temporary_quotas.active().filter(scope__in=[self.scope, self.parent]).with_related()
         return [f"{row.scope.name} has {row.addition} {row.until}." for row in rows.order_by("scope__path", "ends_at")]
 
     def _temporary_to_give(self) -> int:
@@ -98,4 +101,4 @@ class QuotaForm(SpecForm):
 
     def _apply(self, document: dict[str, Any]) -> None:
         kind = ProjectSpec if self.scope.kind == Scope.Kind.PROJECT else DepartmentSpec
-        save_branch(self.principal, kind.parse(document | {"name": self.scope.name}), Saving.UPDATE)
+        save_branch(self.principal, kind.parse(document | {"name": self.scope.name}), SaveMode.UPDATE)

@@ -11,7 +11,7 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.utils.html import format_html_join
 
-from core.http.pagination import paged, sort_of
+from core.http.pagination import numbered_page, parse_sort
 from core.time_zones import browser_zone, known_zone
 from experiments.views.charts import Scale
 from quotas.models import Pool
@@ -40,7 +40,7 @@ def usage_page(request: HttpRequest) -> HttpResponse:
     }
     try:
         report = report_for(principal, ReportSpec.parse(query))
-        column, is_falling = sort_of(request, dict.fromkeys(_SORTS), "-gpu_hours")
+        column, is_falling = parse_sort(request, dict.fromkeys(_SORTS), "-gpu_hours")
     except Invalid as invalid:
         return render(request, "portal/usage.html", context | {"refusal": invalid}, status=400)
     rows = sorted(
@@ -49,7 +49,7 @@ def usage_page(request: HttpRequest) -> HttpResponse:
         reverse=is_falling,
     )
     shown = {name: f"{getattr(report.period, name):%Y-%m-%d}" for name in ("since", "until")}
-    context |= paged(request, rows) | {
+    context |= numbered_page(request, rows) | {
         "query": query | shown,
         "report": report,
         "sees_corrections": principal.can_everywhere(Permission.VIEW),

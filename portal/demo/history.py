@@ -9,9 +9,9 @@ from django.utils import timezone
 
 from quotas.models import Pool, PoolPrice
 from quotas.scheduler.resources import ResourceRequest
-from quotas.scheduler.simulation import Ending, Job, Run, Simulation
-from quotas.scheduler.work import Request, listed
-from quotas.selectors.pool_state import empty_pool
+from quotas.scheduler.simulation import RunOutcome, SimulatedJob, SimulatedRun, Simulation
+from quotas.scheduler.work import SchedulingRequest, format_node_names
+from quotas.selectors.pool_state import empty_pool_state
 from tenants.models import Account, Installation, Scope
 from workloads.models import Attempt, TimelineEntry, Workload
 from workloads.specs.states import Outcome, State, Trigger
@@ -64,22 +64,22 @@ def make_history() -> None:
     pools = {pool.name: pool for pool in Pool.objects.all()}
     projects = {project.name: project for project in Scope.objects.projects()}
     people = {person.name.partition("@")[0]: person for person in Account.objects.people()}
-    states = {name: empty_pool(pool) for name, pool in pools.items()}
+    states = {name: empty_pool_state(pool) for name, pool in pools.items()}
     asked, simulation = sorted(_requests(first, chance)), Simulation(restart_cost=300)
     for index, (at, habit, gpus, seconds) in enumerate(asked):
-        request = Request(
+        request = SchedulingRequest(
             index, projects[habit.project].pk, ResourceRequest(min(gpus, 8), workers=-(-gpus // 8)), since=at
         )
-        simulation.submit([Job(request, [states[habit.pool]], seconds)])
+        simulation.submit([SimulatedJob(request, [states[habit.pool]], seconds)])
     for moment in simulation.steps():
         if moment > now.timestamp():
             break
-    runs = defaultdict[int, list[Run]](list)
+    runs = defaultdict[int, list[SimulatedRun]](list)
     for run in simulation.runs:
         if run.end <= now.timestamp():
             runs[run.job].append(run)
     workloads, attempts, events = list[Workload](), list[Attempt](), list[TimelineEntry]()
-    for index in sorted(key for key, own in runs.items() if own[-1].ending is Ending.FINISHED):
+    for index in sorted(key for key, own in runs.items() if own[-1].ending is RunOutcome.FINISHED):
         (at, habit, gpus, _), pool = asked[index], pools[asked[index][1].pool]
         workload = Workload(key=f"{_KEY}{len(workloads):03x}", name=f"{chance.choice(habit.names)} (example)")
         workload.project, workload.requester, workload.pool = projects[habit.project], people[habit.person], pool
@@ -95,7 +95,7 @@ def make_history() -> None:
                     workload=workload,
                     at=_moment(run.start),
                     kind=Trigger.START,
-                    message=f"Running on {listed(run.nodes)}.",
+                    message=f"Running on {format_node_names(run.nodes)}.",
                 )
             )
             events.append(TimelineEntry(workload=workload, at=_moment(run.end), kind="note", message=attempt.reason))
@@ -117,7 +117,7 @@ def _requests(first: datetime, chance: random.Random) -> list[tuple[float, Habit
     return found
 
 
-def _attempt(workload: Workload, run: Run, habit: Habit, chance: random.Random, currency: str) -> Attempt:
+def _attempt(workload: Workload, run: SimulatedRun, habit: Habit, chance: random.Random, currency: str) -> Attempt:
     """Also takes its workload to where the attempt leaves it."""
     number, began, ended = workload.preemptions + 1, _moment(run.start), _moment(run.end)
     attempt = Attempt(workload=workload, number=number, key=f"{workload.key}-{number}", nodes=list(run.nodes))
@@ -131,7 +131,7 @@ def _attempt(workload: Workload, run: Run, habit: Habit, chance: random.Random, 
     attempt.charge, attempt.gpu_seconds = run.charge, run.charge * (ended - began).total_seconds()
     attempt.busy = min(0.99, habit.busy * chance.uniform(0.8, 1.15))
     attempt.ended_at = workload.ended_at = ended
-    if run.ending is Ending.PREEMPTED:
+    if run.ending is RunOutcome.PREEMPTED:
         attempt.outcome, attempt.reason = Outcome.PREEMPTED, "Preempted: it was borrowing, and the room was needed."
         workload.preemptions += 1
     else:

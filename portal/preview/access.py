@@ -9,7 +9,7 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Account, Grant, Scope
 from tenants.models.scopes import lineage_of
-from tenants.selectors.effects import MAX_NAMED, Effect, EffectKind, some_of
+from tenants.selectors.effects import MAX_NAMED, Effect, EffectKind, summarize_labels
 from turnwell.quantities import format_count
 from workloads.models import Workload
 
@@ -64,9 +64,9 @@ class AccessWatcher:
             return
         labels = [
             f"{grant.role} of {grant.holder} in {grant.scope.label} (at {ends[grant.pk]:%Y-%m-%d %H:%M} UTC)"
-            for grant in Grant.objects.filter(pk__in=list(ends)[:MAX_NAMED]).in_full().order_by("pk")
+            for grant in Grant.objects.filter(pk__in=list(ends)[:MAX_NAMED]).with_related().order_by("pk")
         ]
-        detail = f"This gives {format_count(len(ends), 'role')} an earlier end: {some_of(labels, len(ends))}."
+        detail = f"This gives {format_count(len(ends), 'role')} an earlier end: {summarize_labels(labels, len(ends))}."
         yield Effect(EffectKind.ACCESS, detail, frozenset(ends))
 
     def _describe(self, loss: _Loss, accounts: list[Account]) -> Effect:
@@ -75,7 +75,7 @@ class AccessWatcher:
             return Effect(
                 EffectKind.ACCESS, f"{format_count(len(accounts), 'account')} would lose rights elsewhere.", subjects
             )
-        who = some_of(sorted(account.name for account in accounts))
+        who = summarize_labels(sorted(account.name for account in accounts))
         if loss.is_total:
             return Effect(EffectKind.ACCESS, f"{who} would lose all access to {loss.scope.label}.", subjects)
         lost = "; ".join(permission for permission in Permission if permission in loss.permissions)
@@ -91,7 +91,7 @@ class AccessWatcher:
 
 def _read() -> _Reading:
     accounts = Account.objects.filter(is_active=True)
-    return _Reading(Scope.objects.in_brief().in_bulk(), Principal.of_all(list(accounts)))
+    return _Reading(Scope.objects.without_rules().in_bulk(), Principal.of_all(list(accounts)))
 
 
 def _losses(before: _Reading, after: _Reading) -> Iterator[tuple[Account, _Loss]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tenants.auth.principal import Principal
-from tenants.selectors.effects import Effect, EffectKind, some_of
+from tenants.selectors.effects import Effect, EffectKind, summarize_labels
 from tenants.services.audit import entries_from_now
 
 
@@ -16,6 +16,6 @@ class BillsWatcher:
         for entry in self._entries.filter(action="usage.correct").order_by("pk"):
             totals = entry.new["totals"]
             if totals:
-                months = some_of([f"{month} ({total})" for month, total in sorted(totals.items())])
+                months = summarize_labels([f"{month} ({total})" for month, total in sorted(totals.items())])
                 subjects = frozenset((entry.target, month) for month in totals)
                 yield Effect(EffectKind.BILLS, f"This changes what was charged in {entry.target}: {months}.", subjects)

@@ -10,7 +10,7 @@ from tenants.auth.credential_validity import CredentialValidity
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Account, Installation, Token
-from tenants.selectors.effects import Effect, EffectKind, some_of
+from tenants.selectors.effects import Effect, EffectKind, summarize_labels
 from turnwell.quantities import format_count
 
 Labels = dict[tuple[str, int], str]  # by kind and id. Empty for a key that the principal may not see
@@ -74,4 +74,4 @@ class KeysWatcher:
 
 def _named(keys: Labels) -> str:
     labels = [label for label in keys.values() if label]
-    return some_of(labels, len(keys)) if labels else f"{format_count(len(keys), 'key')} of others"
+    return summarize_labels(labels, len(keys)) if labels else f"{format_count(len(keys), 'key')} of others"

@@ -10,7 +10,7 @@ from quotas.models import Pool
 from tenants.auth.principal import Principal
 from tenants.models import AuditEntry, Scope
 from tenants.models.scopes import lineage_of
-from tenants.selectors.effects import Effect, EffectKind, some_of
+from tenants.selectors.effects import Effect, EffectKind, summarize_labels
 from workloads.models import Credential, DataSource, Environment, Preset, Template
 
 _INHERITED: tuple[Any, ...] = DataSource, Credential, Environment, Preset, Template
@@ -52,7 +52,7 @@ class OrganisationWatcher:
                 yield from self._losses(was, now)
         if archived:
             kept = "What is archived takes no work, and can be restored. Its history and its usage stay readable."
-            yield Effect(EffectKind.REMOVAL, f"This archives {some_of(archived)}. {kept}")
+            yield Effect(EffectKind.REMOVAL, f"This archives {summarize_labels(archived)}. {kept}")
         yield from self._endings()
 
     def _endings(self) -> Iterator[Effect]:
@@ -61,7 +61,7 @@ class OrganisationWatcher:
         for action, (noun, wording) in _ENDINGS.items():
             labels = [f"{noun} {target}" for done, target in ended if done == action]
             if labels:
-                yield Effect(EffectKind.REMOVAL, wording.format(some_of(labels)), frozenset(labels))
+                yield Effect(EffectKind.REMOVAL, wording.format(summarize_labels(labels)), frozenset(labels))
 
     def _losses(self, was: _Row, now: _Row) -> Iterator[Effect]:
         left = set(lineage_of(was.path)) - set(lineage_of(now.path))
@@ -71,7 +71,7 @@ class OrganisationWatcher:
             for thing in model.objects.visible_to(self.principal).filter(scope__in=left).order_by("name")
         ]
         if lost:
-            yield Effect(EffectKind.ACCESS, f"After the move, {now.label} can no longer use {some_of(lost)}.")
+            yield Effect(EffectKind.ACCESS, f"After the move, {now.label} can no longer use {summarize_labels(lost)}.")
 
 
 def _read() -> dict[tuple[type, int], _Row]:

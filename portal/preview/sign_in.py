@@ -6,9 +6,9 @@ from datetime import timedelta
 from django.utils import timezone
 
 from tenants.models import Account, AuditEntry, Installation, Provider
-from tenants.selectors.effects import Effect, EffectKind, some_of
-from tenants.services.access import is_allowed
-from tenants.services.lockout import WayIn, ways_in
+from tenants.selectors.effects import Effect, EffectKind, summarize_labels
+from tenants.services.access import is_address_allowed
+from tenants.services.lockout import SignInAbility, sign_in_abilities
 
 _RECENT = timedelta(days=30)
 
@@ -25,7 +25,7 @@ class SignInWatcher:
         able = _able_to_sign_in([issuer for issuer, _ in self._subject_claims - _subject_claims()])
         shut_out = sorted(name for key, name in self._able.items() if key not in able)
         if shut_out:
-            detail = f"{some_of(shut_out)} could no longer sign in as they do now."
+            detail = f"{summarize_labels(shut_out)} could no longer sign in as they do now."
             yield Effect(EffectKind.ACCESS, detail, frozenset(shut_out))
         if settings.allow and settings.allow != self._settings.allow:
             yield from self._callers_outside(settings.allow)
@@ -36,17 +36,19 @@ class SignInWatcher:
         refused = sorted(
             f"{name} at {address}"
             for name, address in callers
-            if is_allowed(address, self._settings.allow) and not is_allowed(address, ranges)
+            if is_address_allowed(address, self._settings.allow) and not is_address_allowed(address, ranges)
         )
         if refused:
-            detail = f"These have called in the last {_RECENT.days} days, and would be refused: {some_of(refused)}."
+            detail = (
+                f"These have called in the last {_RECENT.days} days, and would be refused: {summarize_labels(refused)}."
+            )
             yield Effect(EffectKind.ACCESS, detail, frozenset(refused))
 
 
 def _able_to_sign_in(unlinked_issuers: Collection[str] = ()) -> dict[int, str]:
     """The names of the people whom a provider knows, or who have a password that the site accepts."""
-    ways = ways_in(Account.objects.people().filter(is_active=True), unlinked_issuers)
-    return {person.pk: person.name for person, way in ways.items() if way is WayIn.PROVEN}
+    ways = sign_in_abilities(Account.objects.people().filter(is_active=True), unlinked_issuers)
+    return {person.pk: person.name for person, way in ways.items() if way is SignInAbility.PROVEN}
 
 
 def _subject_claims() -> set[tuple[str, str]]:

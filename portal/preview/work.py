@@ -10,7 +10,7 @@ from quotas.models import Pool, TemporaryQuota
 from quotas.scheduler.admission import schedule
 from tenants.auth.principal import Principal
 from tenants.models import Scope
-from tenants.selectors.effects import MAX_NAMED, Effect, EffectKind, some_of
+from tenants.selectors.effects import MAX_NAMED, Effect, EffectKind, summarize_labels
 from tenants.services.audit import entries_from_now
 from turnwell.quantities import format_count, format_duration
 from workloads.accounting.budgets import Budget, attempts_stopped_by, budgets_of
@@ -115,7 +115,7 @@ class WorkWatcher:
     def _raises_that_end(self) -> Iterator[Effect]:
         """An edit asks for a guarantee for good, so its author must learn that part of it is not."""
         passed_on = TemporaryQuota.objects.active().filter(pk__gt=self._last_temporary_quota, is_passed_on=True)
-        for row in passed_on.visible_to(self.principal).in_full().order_by("pk"):
+        for row in passed_on.visible_to(self.principal).with_related().order_by("pk"):
             detail = f"{row.label} lasts only {row.until}, since its department has that only for a time."
             yield Effect(EffectKind.GUARANTEE, detail[0].upper() + detail[1:])
 
@@ -130,7 +130,7 @@ class WorkWatcher:
 
     def _scheduling(self, was: _PoolReading, now: _PoolReading) -> Iterator[Effect]:
         pool = now.live.pool
-        if was.terms == now.terms or pool.cluster.trouble:
+        if was.terms == now.terms or pool.cluster.unavailable_reason:
             return
         anyway = _next_moves(was.live)
         moves = _next_moves(now.live)
@@ -158,7 +158,7 @@ class WorkWatcher:
         visible = Workload.objects.visible_to(self.principal).filter(pk__in=workload_ids)
         labels = [_label(row) for row in visible.select_related("project", "requester").order_by("pk")[:MAX_NAMED]]
         total = len(workload_ids)
-        named = some_of(labels, total) if labels else f"{format_count(total, 'workload')} of other projects"
+        named = summarize_labels(labels, total) if labels else f"{format_count(total, 'workload')} of other projects"
         yield Effect(kind, wording.format(named), frozenset(workload_ids))
 
 
@@ -171,7 +171,7 @@ def _next_moves(live: PoolSnapshot) -> _Moves:
     """What a pass stops, and what it starts or makes room for. This uses up the pool's state."""
     live.state.rules = replace(live.state.rules, min_runtime=0)  # which would only put a stop off
     decisions = schedule(live.state, live.now)
-    return _Moves(set(decisions.stops), {*decisions.starts, *live.state.claims})
+    return _Moves(set(decisions.stops), {*decisions.starts, *live.state.nominations})
 
 
 def _guarantees(before: PoolUsage, after: PoolUsage | None) -> Iterator[Effect]:
@@ -184,10 +184,10 @@ def _guarantees(before: PoolUsage, after: PoolUsage | None) -> Iterator[Effect]:
     ]
     pool = before.pool.name
     if removed:
-        yield Effect(EffectKind.GUARANTEE, f"This takes the quota in {pool} away from {some_of(removed)}.")
+        yield Effect(EffectKind.GUARANTEE, f"This takes the quota in {pool} away from {summarize_labels(removed)}.")
     if cuts:
         short = " The pool is then too small for all that is promised." if after and after.is_short else ""
-        yield Effect(EffectKind.GUARANTEE, f"In {pool}, this cuts the guarantee {some_of(cuts)}.{short}")
+        yield Effect(EffectKind.GUARANTEE, f"In {pool}, this cuts the guarantee {summarize_labels(cuts)}.{short}")
 
 
 def _excess(before: PoolUsage, after: PoolUsage) -> Iterator[Effect]:

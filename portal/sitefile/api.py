@@ -1,13 +1,14 @@
+from core.api import BaseAPIView
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
+from core.http.handlers import buffer_body
 from portal.sitefile.apply import Applied, apply_site
 from portal.sitefile.export import export_site
 from portal.sitefile.specs import SiteFile
-from tenants.api.base import ScopedSerializer, keep_body
+from tenants.api.serializers import ScopedSerializer
 from tenants.auth.callers import principal_of
 from turnwell.schema import Flag, Spec
 
@@ -35,7 +36,7 @@ class AppliedSerializer(serializers.Serializer[Applied]):
     is_harmful = serializers.BooleanField(help_text="Whether it stops work, cuts a guarantee or takes access away.")
 
 
-class Site(APIView):
+class Site(BaseAPIView):
     @extend_schema(summary="Export the site file", responses=SiteFile, parameters=[OpenApiParameter("full", bool)])
     def get(self, request: Request) -> Response:
         """Gives what the caller administers, as a site file. `full` adds the fields that are at their default."""
@@ -49,6 +50,6 @@ class Site(APIView):
     )
     def post(self, request: Request) -> Response:
         """Applies a site file, given as JSON."""
-        keep_body(request)
+        buffer_body(request)
         dry_run = ApplyQuery.parse(request.GET.dict()).dry_run
         return Response(AppliedSerializer(apply_site(principal_of(request), request.data, dry_run=dry_run)).data)

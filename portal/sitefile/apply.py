@@ -22,7 +22,7 @@ from quotas.services.new_projects import NewProjects
 from quotas.services.outdated_prices import without_outdated_prices
 from quotas.services.pools import save_cluster, save_pool
 from quotas.services.prices import set_currency
-from quotas.specs.organisation import PoolSpec
+from quotas.specs.pools import PoolSpec
 from tenants.auth.principal import Principal
 from tenants.models import AuditEntry, Installation, Scope
 from tenants.services.access import save_access
@@ -31,7 +31,7 @@ from tenants.services.dependents import checking_dependents_at_the_end
 from tenants.services.providers import save_provider
 from tenants.services.role_changes import RoleChanges
 from tenants.services.roles import save_role
-from tenants.services.saving import Saving
+from tenants.services.saving import SaveMode
 from turnwell.errors import FieldErrors, errors_under
 from turnwell.previews import Risk
 from workloads.services.catalog import save_environment, save_preset, save_template
@@ -142,16 +142,16 @@ class _Saver:
             for index in parents_first(self.site.departments):
                 path = f"departments.{index}"
                 if path in departments:
-                    self.scopes[path] = changes.save(departments[path], Saving.EITHER, path)
+                    self.scopes[path] = changes.save(departments[path], SaveMode.CREATE_OR_UPDATE, path)
             projects = self._changed("projects")
             if projects:
                 self.scopes |= NewProjects(changes).create(projects)
             for path, project in projects.items():
                 if path not in self.scopes:
-                    self.scopes[path] = changes.save(project, Saving.EITHER, path)
+                    self.scopes[path] = changes.save(project, SaveMode.CREATE_OR_UPDATE, path)
             self.take_site()
 
-    def _save_pool(self, principal: Principal, entry: PoolSpec, saving: Saving) -> None:
+    def _save_pool(self, principal: Principal, entry: PoolSpec, saving: SaveMode) -> None:
         current, warnings = without_outdated_prices(entry)
         save_pool(principal, current, saving)
         self.price_warnings += warnings
@@ -164,17 +164,17 @@ class _Saver:
             if entry.members is not None
         }
         # Read again, since a department that has moved has taken along what lies inside it.
-        scopes = Scope.objects.in_brief().in_bulk([self.scopes[path].pk for path in listed])
+        scopes = Scope.objects.without_rules().in_bulk([self.scopes[path].pk for path in listed])
         for path, members in listed.items():
             self.roles.set_members(scopes[self.scopes[path].pk], members, f"{path}.members")
         self.roles.set_holders(self.site.people, self.site.groups)
         self.roles.save()
 
-    def _save_each(self, section: str, save: Callable[[Principal, Any, Saving], object]) -> None:
+    def _save_each(self, section: str, save: Callable[[Principal, Any, SaveMode], object]) -> None:
         problems = FieldErrors()
         for path, entry in self._changed(section).items():
             with problems.under(path):
-                save(self.principal, entry, Saving.EITHER)
+                save(self.principal, entry, SaveMode.CREATE_OR_UPDATE)
         problems.raise_if_any()
 
     def _entries(self, section: str) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from django.db.models.functions import Lower
 from portal.sitefile.export import CATALOG, MAPPINGS, SiteWriter
 from portal.sitefile.specs import SiteFile, place_and_name
 from quotas.models import Pool
-from quotas.specs.organisation import BranchSpec
+from quotas.specs.branches import BranchSpec
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope

@@ -11,12 +11,13 @@ from django.db.models.functions import Lower
 from events.models import Webhook
 from events.specs.subscriptions import OutboundSpec
 from quotas.models import Cluster, Pool, Quota
-from quotas.specs import organisation
-from quotas.specs.organisation import ClusterSpec, DepartmentSpec, PolicySpec, PoolSpec, ProjectSpec, QuotaSpec
+from quotas.specs.branches import ApprovalSpec, BudgetSpec, DepartmentSpec, PolicySpec, ProjectSpec, QuotaSpec
+from quotas.specs.clusters import ClusterSpec, PrometheusSpec
+from quotas.specs.pools import CpuAndMemory, HomeSpec, IdleGpusSpec, NodeSpec, PoolSpec
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Account, CustomRole, Grant, Installation, Provider, Scope
-from tenants.services.members import end_of, members_of
+from tenants.services.members import members_of, until_field
 from tenants.specs.accounts import AccessSpec, CustomRoleSpec, ProviderSpec
 from turnwell.schema import Spec
 from workloads.models import Credential, DataSource, Environment, Preset, Template
@@ -25,14 +26,14 @@ from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
 
 _COLUMNS = {"nodes": "node_count"}  # the others are named as their fields are
 MAPPINGS: dict[str, type[Spec]] = {
-    "approval": organisation.ApprovalSpec,
-    "budget": organisation.BudgetSpec,
-    "home": organisation.HomeSpec,
-    "idle_gpus": organisation.IdleGpusSpec,
-    "node": organisation.NodeSpec,
+    "approval": ApprovalSpec,
+    "budget": BudgetSpec,
+    "home": HomeSpec,
+    "idle_gpus": IdleGpusSpec,
+    "node": NodeSpec,
     "policy": PolicySpec,
-    "prometheus": organisation.PrometheusSpec,
-    "uncharged": organisation.CpuAndMemory,
+    "prometheus": PrometheusSpec,
+    "uncharged": CpuAndMemory,
 }
 CATALOG: dict[str, Any] = {
     "environments": Environment,
@@ -49,7 +50,9 @@ def export_site(principal: Principal, *, full: bool = False) -> dict[str, Any]:
     writer = SiteWriter(principal, full=full)
     site = writer.whole_site() if principal.is_administrator else {}
     site |= writer.organisation() | (writer.holders() if principal.is_administrator else {}) | writer.catalog()
-    site["webhooks"] = [writer.webhook(row) for row in Webhook.objects.visible_to(principal).in_full().order_by("pk")]
+    site["webhooks"] = [
+        writer.webhook(row) for row in Webhook.objects.visible_to(principal).with_related().order_by("pk")
+    ]
     return {section: value for section, value in site.items() if value}
 
 
@@ -114,14 +117,16 @@ class SiteWriter:
 
     def members(self, scopes: Sequence[Scope]) -> dict[int, list[dict[str, Any]]]:
         managed = [scope for scope in scopes if self.principal.can(Permission.MANAGE_MEMBERS, scope)]
-        prefetch_related_objects(managed, Prefetch("grants", Grant.objects.in_full()))
+        prefetch_related_objects(managed, Prefetch("grants", Grant.objects.with_related()))
         return {scope.pk: members_of(scope) for scope in managed}
 
     def holders(self) -> dict[str, Any]:
         """People who are deactivated are left out, since a site file cannot say so."""
         roles: dict[Any, list[Any]] = defaultdict(list)
-        for grant in Grant.objects.in_force().in_full().order_by("pk"):
-            roles[grant.account or grant.group].append({"role": grant.role, **_where(grant.scope), **end_of(grant)})
+        for grant in Grant.objects.in_force().with_related().order_by("pk"):
+            roles[grant.account or grant.group].append(
+                {"role": grant.role, **_where(grant.scope), **until_field(grant)}
+            )
         people = Account.objects.people().filter(is_active=True).order_by("name")
         groups = sorted((each for each in roles if not isinstance(each, Account)), key=lambda group: group.pk)
         return {
@@ -207,7 +212,7 @@ def _spelt(column: Any, value: Any) -> Any:
         return None
     if column.is_relation:
         return value.name
-    return column.spell(value) if hasattr(column, "spell") else value
+    return column.format_quantity(value) if hasattr(column, "format_quantity") else value
 
 
 def _where(scope: Scope) -> dict[str, str]:

@@ -12,7 +12,7 @@ from portal.sitefile.specs import SiteFile, place_and_name
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.selectors.effects import some_of
+from tenants.selectors.effects import summarize_labels
 from turnwell.errors import FieldErrors
 
 
@@ -47,6 +47,6 @@ def _check_section(problems: FieldErrors, section: str, model: Any, entries: Seq
             problems.add(
                 f"{section}.{index}.project",
                 f"The site has no {model._meta.verbose_name} '{entry.name}', but there is one in "
-                f"{some_of([scope.label for scope in others])}. Add `{first.kind}: {first.name}` to change that, or "
-                "`project: null` to make one for the whole site, which everybody can read.",
+                f"{summarize_labels([scope.label for scope in others])}. Add `{first.kind}: {first.name}` "
+                "to change that, or `project: null` to make one for the whole site, which everybody can read.",
             )

@@ -6,7 +6,10 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field
 
 from events.specs.subscriptions import OutboundSpec, WebhookSpec
-from quotas.specs.organisation import ClusterSpec, Currency, DepartmentSpec, PolicySpec, PoolSpec, ProjectSpec
+from quotas.specs.branches import DepartmentSpec, PolicySpec, ProjectSpec
+from quotas.specs.clusters import ClusterSpec
+from quotas.specs.pools import PoolSpec
+from quotas.specs.prices import Currency
 from tenants.specs.accounts import AccessSpec, CustomRoleSpec, GroupSpec, PersonSpec, ProviderSpec, ScopedSpec
 from turnwell.errors import FieldErrors, Invalid
 from turnwell.schema import Spec

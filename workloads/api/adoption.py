@@ -1,12 +1,13 @@
 from typing import Annotated, Any
 
+from core.api import BaseAPIView
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
-from tenants.api.base import calls_out, words
+from core.http.handlers import calls_out
+from core.http.serializers import string_list_field
 from tenants.auth.callers import principal_of
 from tenants.models import Scope
 from turnwell.schema import Spec, single_line
@@ -27,14 +28,14 @@ class ClaimSerializer(serializers.Serializer[adoption.FoundClaim]):
 
 class NamespaceSerializer(serializers.Serializer[Any]):
     namespace = serializers.CharField(allow_null=True)
-    policies = words()
+    policies = string_list_field()
     claims = ClaimSerializer(many=True)
 
 
 class PolicyPreviewSerializer(serializers.Serializer[adoption.Preview]):
     policy = serializers.CharField()
     namespace = serializers.CharField()
-    effects = words()
+    effects = string_list_field()
     manifest = serializers.CharField()
     consent = serializers.CharField(help_text="Send this back to add the policy.")
 
@@ -43,7 +44,7 @@ def project_named(request: Any, name: str) -> Scope:
     return Scope.objects.visible_to(principal_of(request)).projects().fetch(name, "project")
 
 
-class Namespace(APIView):
+class Namespace(BaseAPIView):
     """A project's bound namespace, with the claims that could be adopted."""
 
     @extend_schema(summary="Get a project's bound namespace", responses=NamespaceSerializer)
@@ -53,7 +54,7 @@ class Namespace(APIView):
         return Response(NamespaceSerializer(shown).data)
 
 
-class NamespacePolicy(APIView):
+class NamespacePolicy(BaseAPIView):
     @extend_schema(summary="Preview a namespace's policy", responses=PolicyPreviewSerializer)
     @calls_out
     def get(self, request: Request, name: str, policy: str) -> Response:

@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from core.http.downloads import download
+from core.http.downloads import download_response
 from core.http.uploads import Upload
 from turnwell.errors import Invalid
 from workloads.api.attempt_tokens import attempt_of
@@ -67,7 +67,7 @@ class UploadCompletion(AgentView):
 class Objects(AgentView):
     def get(self, request: Request) -> StreamingHttpResponse:
         query = specs.RangeQuery.parse(request.GET.dict())
-        return download(request._request, "object", query.size, restores.read_object(self.run, query))
+        return download_response(request._request, "object", query.size, restores.read_object(self.run, query))
 
     def put(self, request: Request) -> Response:
         query = specs.PartQuery.parse(request.GET.dict())

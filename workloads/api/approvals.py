@@ -5,8 +5,8 @@ from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from core.http.ordering import CREATED
 from tenants.api.base import ListViewSet
-from tenants.api.filters import CREATED
 from workloads.api.serializers import AwaitingSerializer
 from workloads.api.workloads import IN_FULL, SORTED_AFRESH
 from workloads.selectors.approval_effects import effects_of
@@ -18,11 +18,15 @@ class Approvals(ListViewSet):
 
     queryset = IN_FULL
     serializer_class = AwaitingSerializer
-    selections = {"list": replace(SORTED_AFRESH, usual_order=CREATED)}
+    filter_sets = {"list": replace(SORTED_AFRESH, default_ordering=CREATED)}
 
     @extend_schema(summary="List what waits for the caller's approval")
     def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
-        rows = self.get_queryset().awaiting(self.principal).matching(**WorkloadFilter.parse(self.filters).model_dump())
+        rows = (
+            self.get_queryset()
+            .awaiting(self.principal)
+            .matching(**WorkloadFilter.parse(self.view_parameters).model_dump())
+        )
         page = self.paginate_queryset(rows)
         effects = dict(zip((each.pk for each in page), effects_of(self.principal, page), strict=True))
         context = {"request": request, "effects": effects}

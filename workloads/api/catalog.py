@@ -3,15 +3,16 @@ from typing import Any
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from tenants.api.filters import SCOPED, by
-from tenants.api.owned import OwnedResource
+from core.http.ordering import column_order
+from tenants.api.filters import SCOPED_FILTERS
+from tenants.api.owned import OwnedViewSet
 from workloads.api.serializers import EnvironmentSerializer, PresetSerializer, TemplateSerializer
 from workloads.models import Environment, Preset, Template
 from workloads.services.catalog import delete_item, lock_catalog, save_environment, save_preset, save_template
 from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
 
 
-class CatalogResource(OwnedResource):
+class CatalogResource(OwnedViewSet):
     def lock(self, item: Any) -> None:
         lock_catalog(type(item))
 
@@ -23,17 +24,17 @@ class CatalogResource(OwnedResource):
 class Environments(CatalogResource):
     queryset = Environment.objects.select_related("scope")
     serializer_class = EnvironmentSerializer
-    noun, entry, save = "environment", EnvironmentSpec, save_environment
+    noun, spec_class, save = "environment", EnvironmentSpec, save_environment
 
 
 class Presets(CatalogResource):
     queryset = Preset.objects.select_related("scope")
     serializer_class = PresetSerializer
-    noun, entry, save = "preset", PresetSpec, save_preset
-    selections = {"list": SCOPED.plus({"gpus": by("gpus")})}
+    noun, spec_class, save = "preset", PresetSpec, save_preset
+    filter_sets = {"list": SCOPED_FILTERS.extended_with({"gpus": column_order("gpus")})}
 
 
 class Templates(CatalogResource):
     queryset = Template.objects.select_related("scope")
     serializer_class = TemplateSerializer
-    noun, entry, save = "template", TemplateSpec, save_template
+    noun, spec_class, save = "template", TemplateSpec, save_template

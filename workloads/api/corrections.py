@@ -6,9 +6,10 @@ from rest_framework import mixins, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from quotas.specs.organisation import CorrectionSpec
-from tenants.api.base import ListViewSet, query
-from tenants.api.filters import FilterSet, holding
+from core.http.handlers import spec_parameters
+from quotas.specs.prices import CorrectionSpec
+from tenants.api.base import ListViewSet
+from tenants.api.filters import FilterSet, search_filter
 from turnwell.schema import Flag, Spec
 from workloads.models import Correction
 from workloads.services.corrections import correct_prices, preview_correction
@@ -49,12 +50,12 @@ class Corrections(mixins.RetrieveModelMixin, ListViewSet):
 
     queryset = Correction.objects.all()
     serializer_class = CorrectionSerializer
-    selections = {"list": FilterSet({"q": holding("reason", "reason")}, {})}
+    filter_sets = {"list": FilterSet({"q": search_filter("reason", "reason")}, {})}
 
     @extend_schema(
         summary="Correct a past price or currency",
         request=CorrectionSpec,
-        parameters=[query(CorrectionQuery)],
+        parameters=[spec_parameters(CorrectionQuery)],
         responses={200: CorrectionSerializer, 201: CorrectionSerializer},
     )
     def create(self, request: Request) -> Response:
@@ -62,5 +63,5 @@ class Corrections(mixins.RetrieveModelMixin, ListViewSet):
         self.principal.require_administrator("correct prices")
         entry = CorrectionSpec.parse(request.data)
         if CorrectionQuery.parse(request.GET.dict()).dry_run:
-            return self.show(preview_correction(self.principal, entry))
-        return self.show(correct_prices(self.principal, entry), 201)
+            return self.row_response(preview_correction(self.principal, entry))
+        return self.row_response(correct_prices(self.principal, entry), 201)

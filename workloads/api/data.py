@@ -11,12 +11,15 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
-from core.http.downloads import PICTURES, download
+from core.http.downloads import IMAGE_TYPES, download_response
+from core.http.handlers import calls_out
+from core.http.ordering import column_order
+from core.http.serializers import NamedSerializer, string_list_field, unpaged_schema
 from core.http.uploads import Upload
-from tenants.api.base import NamedSerializer, ScopedSerializer, calls_out, whole_list, words
 from tenants.api.etags import lock_site
-from tenants.api.filters import SCOPED, among, by, whether
-from tenants.api.owned import OwnedResource
+from tenants.api.filters import SCOPED_FILTERS, boolean_filter, choice_filter
+from tenants.api.owned import OwnedViewSet
+from tenants.api.serializers import ScopedSerializer
 from turnwell.quantities import format_memory
 from turnwell.references import PERSONAL, SHARED, split_credential_reference
 from turnwell.schema import Flag, Spec
@@ -29,7 +32,7 @@ from workloads.services.files import read_file
 from workloads.specs.data import CredentialSpec, DataSourceSpec, FileQuery, Removal, Renaming
 
 PATH = OpenApiParameter("path", description="From the top, with / between its parts.")
-BYTES = {(200, "application/octet-stream"): bytes} | {(200, kind): bytes for kind in sorted(set(PICTURES.values()))}
+BYTES = {(200, "application/octet-stream"): bytes} | {(200, kind): bytes for kind in sorted(set(IMAGE_TYPES.values()))}
 
 
 def settings_of(source: DataSource) -> dict[str, Any]:
@@ -59,7 +62,7 @@ class DataSourceSerializer(NamedSerializer, ScopedSerializer):
     note = serializers.CharField()
     home_of = serializers.CharField(source="home_of.key", allow_null=True)
 
-    passing = "state", "note"
+    etag_ignored_fields = "state", "note"
 
     def get_fields(self) -> dict[str, Any]:
         # A serializer has an attribute of its own by this name.
@@ -74,7 +77,7 @@ class CredentialSerializer(NamedSerializer, ScopedSerializer):
     kind = serializers.CharField()
     personal = serializers.BooleanField(source="is_personal")
     server = serializers.CharField()
-    variables = words()
+    variables = string_list_field()
     changed_at = serializers.DateTimeField()
 
 
@@ -89,15 +92,15 @@ class _Sort(Spec):
     personal: Flag
 
 
-class Credentials(OwnedResource):
+class Credentials(OwnedViewSet):
     queryset = Credential.objects.select_related("scope")
     serializer_class = CredentialSerializer
-    noun, entry, save = "credential", CredentialSpec, save_credential
-    selections = {
-        "list": SCOPED.plus(
-            {"changed_at": by("changed_at")},
-            kind=among(Credential.Kind.values, "kind"),
-            personal=whether("Whether it is the caller's own.", Q(owner__isnull=False)),
+    noun, spec_class, save = "credential", CredentialSpec, save_credential
+    filter_sets = {
+        "list": SCOPED_FILTERS.extended_with(
+            {"changed_at": column_order("changed_at")},
+            kind=choice_filter(Credential.Kind.values, "kind"),
+            personal=boolean_filter("Whether it is the caller's own.", Q(owner__isnull=False)),
         )
     }
 
@@ -125,15 +128,17 @@ class Credentials(OwnedResource):
         return Response(status=204)
 
 
-class DataSources(OwnedResource):
+class DataSources(OwnedViewSet):
     queryset = DataSource.objects.select_related("scope", "cluster", "credential", "home_of")
     serializer_class = DataSourceSerializer
-    noun, entry, save = "data source", DataSourceSpec, save_data_source
-    selections = {
-        "list": SCOPED.plus(
-            {"kind": by("kind")},
-            kind=among(DataSource.Kind.values, "kind"),
-            state=among([each for each in DataSource.State.values if each != DataSource.State.REMOVING], "state"),
+    noun, spec_class, save = "data source", DataSourceSpec, save_data_source
+    filter_sets = {
+        "list": SCOPED_FILTERS.extended_with(
+            {"kind": column_order("kind")},
+            kind=choice_filter(DataSource.Kind.values, "kind"),
+            state=choice_filter(
+                [each for each in DataSource.State.values if each != DataSource.State.REMOVING], "state"
+            ),
         )
     }
 
@@ -155,7 +160,7 @@ class DataSources(OwnedResource):
     @extend_schema(
         summary="List a folder",
         parameters=[PATH, OpenApiParameter("cursor", description="From the last page's `next`.")],
-        responses=whole_list(FileSerializer),
+        responses=unpaged_schema(FileSerializer),
     )
     @action(detail=True, url_path="files", pagination_class=None)
     def list_files(self, request: Request, name: str) -> Response:
@@ -169,7 +174,7 @@ class DataSources(OwnedResource):
     @calls_out
     def file(self, request: Request, name: str) -> StreamingHttpResponse:
         size, chunks = read_file(self.principal, self.get_object(), self.query.path)
-        return download(request._request, self.query.path, size, chunks)
+        return download_response(request._request, self.query.path, size, chunks)
 
     @extend_schema(
         summary="Upload a file",

@@ -7,11 +7,12 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from quotas.api.loans import PERIODS, PeriodSerializer
-from quotas.api.views import UnmanagedPodSerializer
+from core.http.serializers import string_list_field
+from quotas.api.loans import PERIOD_FILTERS, PeriodSerializer
+from quotas.api.unmanaged_pods import UnmanagedPodSerializer
 from quotas.models import Window
-from quotas.specs.organisation import WindowSpec
-from tenants.api.base import ListViewSet, words
+from quotas.specs.periods import WindowSpec
+from tenants.api.base import ListViewSet
 from tenants.api.filters import Filter
 from tenants.api.members import ID_PATTERN
 from tenants.auth.callers import principal_of
@@ -19,7 +20,7 @@ from workloads.services import maintenance
 
 
 class WindowSerializer(PeriodSerializer):
-    nodes = words()
+    nodes = string_list_field()
     drain = serializers.BooleanField()
     automatic = serializers.BooleanField(source="is_automatic", help_text="The node was set aside for its failures.")
     reason = serializers.SerializerMethodField()  # type: ignore[assignment]
@@ -38,7 +39,7 @@ class AffectedSerializer(serializers.Serializer[Any]):
 
 
 class ImpactSerializer(serializers.Serializer[maintenance.Impact]):
-    effects = words()
+    effects = string_list_field()
     stops = AffectedSerializer(many=True, help_text="What is there now, and would be stopped or has yet to exit.")
     goes_on = AffectedSerializer(many=True)
     unmanaged = UnmanagedPodSerializer(many=True)
@@ -50,11 +51,11 @@ class ImpactSerializer(serializers.Serializer[maintenance.Impact]):
 class Maintenance(mixins.RetrieveModelMixin, ListViewSet):
     """Windows in which nodes are drained, or a pool is paused."""
 
-    queryset = Window.objects.in_full()
+    queryset = Window.objects.with_related()
     serializer_class = WindowSerializer
     lookup_value_regex = ID_PATTERN
-    selections = {
-        "list": PERIODS.plus(
+    filter_sets = {
+        "list": PERIOD_FILTERS.extended_with(
             q=Filter(  # Turnwell's own reasons name other people's workloads
                 "Text in its nodes' names, or in the reason that a person gave.",
                 lambda text, _: Q(nodes__icontains=text) | Q(reason__icontains=text, is_automatic=False),
@@ -64,7 +65,7 @@ class Maintenance(mixins.RetrieveModelMixin, ListViewSet):
 
     @extend_schema(summary="Drain nodes or pause a pool", request=WindowSpec)
     def create(self, request: Request) -> Response:
-        return self.show(maintenance.open_window(self.principal, WindowSpec.parse(request.data)), 201)
+        return self.row_response(maintenance.open_window(self.principal, WindowSpec.parse(request.data)), 201)
 
     @extend_schema(summary="Ask what a window would stop", request=WindowSpec, responses=ImpactSerializer)
     @action(detail=False, methods=["post"], url_path="dry-run")
@@ -80,4 +81,4 @@ class Maintenance(mixins.RetrieveModelMixin, ListViewSet):
     @action(detail=True, methods=["post"])
     def end(self, request: Request, pk: str) -> Response:
         """Puts the nodes back now, or cancels a window that has not begun."""
-        return self.show(maintenance.end_window(self.principal, self.get_object()))
+        return self.row_response(maintenance.end_window(self.principal, self.get_object()))

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.http import HttpRequest, StreamingHttpResponse
 
-from core.http.downloads import download
+from core.http.downloads import download_response
 from tenants.auth.callers import principal_of
 from turnwell.errors import Invalid
 from workloads.models import Workload
@@ -34,4 +34,4 @@ def archive_response(request: HttpRequest, outputs: WorkloadOutputs) -> Streamin
 
 def file_response(request: HttpRequest, outputs: WorkloadOutputs) -> StreamingHttpResponse:
     path = asked_path(request)
-    return download(request, path, *outputs.read(path))
+    return download_response(request, path, *outputs.read(path))

@@ -1,13 +1,13 @@
 """What a workload has written in its working folder."""
 
+from core.api import BaseAPIView
 from django.http import StreamingHttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
-from tenants.api.base import unpaged, whole_list
+from core.http.serializers import unpaged_response, unpaged_schema
 from workloads.api.data import BYTES
 from workloads.api.output_responses import archive_response, asked_path, file_response, outputs_for
 from workloads.selectors.outputs import OutputFile
@@ -24,21 +24,23 @@ class OutputSerializer(serializers.Serializer[OutputFile]):
     incomplete = serializers.BooleanField(source="is_incomplete", help_text="It may be half written.")
 
 
-class Outputs(APIView):
+class Outputs(BaseAPIView):
     """Every file, at any depth. While the workload runs, they are as they were last stored."""
 
-    @extend_schema(summary="List a workload's outputs", parameters=[_ANY_PATH], responses=whole_list(OutputSerializer))
+    @extend_schema(
+        summary="List a workload's outputs", parameters=[_ANY_PATH], responses=unpaged_schema(OutputSerializer)
+    )
     def get(self, request: Request, id: str) -> Response:
-        return unpaged(OutputSerializer, outputs_for(request, id).files(asked_path(request)))
+        return unpaged_response(OutputSerializer, outputs_for(request, id).files(asked_path(request)))
 
 
-class OutputsArchive(APIView):
+class OutputsArchive(BaseAPIView):
     @extend_schema(summary="Download a workload's outputs as a tar", parameters=[_ANY_PATH], responses=BYTES)
     def get(self, request: Request, id: str) -> StreamingHttpResponse:
         return archive_response(request._request, outputs_for(request, id))
 
 
-class OutputContent(APIView):
+class OutputContent(BaseAPIView):
     @extend_schema(summary="Download one of a workload's outputs", parameters=[_FILE_PATH], responses=BYTES)
     def get(self, request: Request, id: str) -> StreamingHttpResponse:
         return file_response(request._request, outputs_for(request, id))

@@ -5,10 +5,16 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from quotas.api.views import ResourcesSerializer
+from core.http.serializers import (
+    CachedFieldsSerializer,
+    NamedSerializer,
+    QuantityField,
+    serialized_instances,
+    string_list_field,
+)
+from quotas.api.pools import ResourcesSerializer
 from quotas.models import Pool
-from tenants.api.base import CachedFieldsSerializer, Formatted, NamedSerializer, ScopedSerializer, words
-from tenants.api.instances import instances_of
+from tenants.api.serializers import ScopedSerializer
 from tenants.auth.contents import shows_contents, with_values_hidden
 from turnwell.quantities import format_duration
 from workloads.gateway.hosts import origin_of
@@ -36,11 +42,11 @@ class _CatalogItemSerializer(NamedSerializer, ScopedSerializer):
 
 class EnvironmentSerializer(_CatalogItemSerializer):
     image = serializers.CharField()
-    command = words()
+    command = string_list_field()
     env = serializers.DictField(child=serializers.CharField(), help_text=VARIABLES_HELP)
     working_dir = serializers.CharField()
     port = serializers.IntegerField(allow_null=True)
-    use = words()
+    use = string_list_field()
 
 
 class PresetSerializer(NamedSerializer, ScopedSerializer, ResourcesSerializer):
@@ -105,7 +111,7 @@ class BudgetSerializer(ScopedSerializer):
 
 
 class EffectSerializer(serializers.Serializer[Any]):
-    effects = words()
+    effects = string_list_field()
 
 
 class ApprovalSerializer(serializers.Serializer[Workload]):
@@ -165,9 +171,9 @@ class WorkloadSerializer(CachedFieldsSerializer):
     environment = serializers.CharField()
     preset = serializers.CharField()
     image = serializers.CharField()
-    command = words()
+    command = string_list_field()
     script = serializers.CharField()
-    args = words()
+    args = string_list_field()
     env = serializers.DictField(child=serializers.CharField(), help_text=VARIABLES_HELP)
     working_dir = serializers.CharField()
     resources = ResourcesSerializer(source="wanted")
@@ -176,7 +182,7 @@ class WorkloadSerializer(CachedFieldsSerializer):
     processes = serializers.IntegerField(allow_null=True)
     launcher = serializers.SerializerMethodField()
     code = serializers.CharField(source="code.key", allow_null=True)
-    credentials = words()
+    credentials = string_list_field()
     chosen_credentials = serializers.ListField(
         child=serializers.CharField(),
         source="credential_references",
@@ -192,17 +198,17 @@ class WorkloadSerializer(CachedFieldsSerializer):
     tool = serializers.CharField()
     port = serializers.IntegerField(source="tool_port", allow_null=True)
     tool_url = serializers.SerializerMethodField()
-    idle_timeout = Formatted(format_duration, allow_null=True)
+    idle_timeout = QuantityField(format_duration, allow_null=True)
     share = serializers.SerializerMethodField()
     priority = serializers.CharField()
     preemptible = serializers.BooleanField()
-    time_limit = Formatted(format_duration, allow_null=True)
+    time_limit = QuantityField(format_duration, allow_null=True)
     max_restarts = serializers.IntegerField()
-    grace_period = Formatted(format_duration, allow_null=True)
+    grace_period = QuantityField(format_duration, allow_null=True)
     commits = serializers.DictField(
         child=serializers.CharField(), help_text="Of its Git data sources, by name. They are fixed at its first start."
     )
-    no_output_timeout = Formatted(format_duration, allow_null=True)
+    no_output_timeout = QuantityField(format_duration, allow_null=True)
     approval = serializers.SerializerMethodField()
     revision = serializers.IntegerField()
     retry_of = serializers.CharField(source="retry_of.key", allow_null=True)
@@ -211,7 +217,7 @@ class WorkloadSerializer(CachedFieldsSerializer):
     attempts = AttemptSerializer(many=True, source="all_attempts")
 
     has_prefetched = False
-    editable = "id", "requester", "time_limit", "priority", "share", "revision"
+    etag_fields = "id", "requester", "time_limit", "priority", "share", "revision"
 
     def get_fields(self) -> dict[str, Any]:
         # A serializer has an attribute of its own called `data`.
@@ -219,7 +225,7 @@ class WorkloadSerializer(CachedFieldsSerializer):
 
     def to_representation(self, workload: Workload) -> dict[str, Any]:
         if not self.has_prefetched:
-            prefetch_relations(list(instances_of(self)))
+            prefetch_relations(list(serialized_instances(self)))
             self.has_prefetched = True
         shown = super().to_representation(workload)
         return shown if shows_contents(self.context, workload.project) else with_values_hidden(shown)
@@ -247,11 +253,11 @@ class WorkloadSerializer(CachedFieldsSerializer):
 
     @cached_property
     def sharees(self) -> dict[int, str]:
-        return sharees_in(instances_of(self))
+        return sharees_in(serialized_instances(self))
 
     @cached_property
     def reviews(self) -> dict[str, Review]:
-        return reviews_of(instances_of(self))
+        return reviews_of(serialized_instances(self))
 
     @cached_property
     def pool_names(self) -> dict[int, str]:
@@ -349,7 +355,7 @@ class BranchUsageSerializer(serializers.Serializer[BranchUsage]):
 
 class PoolUsageSerializer(serializers.Serializer[Any]):
     pool = serializers.CharField(source="pool.name")
-    trouble = serializers.CharField(source="pool.cluster.trouble")
+    trouble = serializers.CharField(source="pool.cluster.unavailable_reason")
     at = serializers.DateTimeField(help_text="When the figures were worked out.")
     unit = serializers.CharField()
     nodes = serializers.IntegerField()

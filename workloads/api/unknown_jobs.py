@@ -3,8 +3,10 @@ from rest_framework import mixins, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from tenants.api.base import ForAdministrators, ListViewSet, calls_out, words
-from tenants.api.filters import FilterSet, holding
+from core.http.handlers import calls_out
+from core.http.serializers import string_list_field
+from tenants.api.base import AdministratorView, ListViewSet
+from tenants.api.filters import FilterSet, search_filter
 from tenants.api.members import ID_PATTERN
 from workloads.models import UnknownJob
 from workloads.services.unknown_jobs import delete_unknown_job
@@ -17,7 +19,7 @@ class UnknownJobSerializer(serializers.Serializer[UnknownJob]):
     namespace = serializers.CharField()
     workload = serializers.CharField(source="workload.key", allow_null=True, help_text="Null if that is unknown too.")
     state = serializers.CharField(help_text="pending, running, succeeded, failed or stopping.")
-    nodes = words()
+    nodes = string_list_field()
     gpus = serializers.IntegerField(help_text="Those that it holds now.")
     created_at = serializers.DateTimeField()
 
@@ -25,13 +27,13 @@ class UnknownJobSerializer(serializers.Serializer[UnknownJob]):
 @extend_schema_view(
     list=extend_schema(summary="List unknown Jobs"), retrieve=extend_schema(summary="Get an unknown Job")
 )
-class UnknownJobs(ForAdministrators, mixins.RetrieveModelMixin, ListViewSet):
+class UnknownJobs(AdministratorView, mixins.RetrieveModelMixin, ListViewSet):
     """Jobs with this portal's label of which it has no record, as after a restore. It deletes none unasked."""
 
-    queryset = UnknownJob.objects.in_full()
+    queryset = UnknownJob.objects.with_related()
     serializer_class = UnknownJobSerializer
     lookup_value_regex = ID_PATTERN
-    selections = {"list": FilterSet({"q": holding("name or namespace", "name", "namespace")})}
+    filter_sets = {"list": FilterSet({"q": search_filter("name or namespace", "name", "namespace")})}
 
     @extend_schema(summary="Delete an unknown Job")
     @calls_out

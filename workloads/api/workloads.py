@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from core.api import BaseAPIView
 from django.db.models import F, Prefetch
 from django.db.models.functions import Coalesce
 from django.http import HttpResponse, StreamingHttpResponse
@@ -11,12 +12,14 @@ from rest_framework import mixins
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
+from core.http.handlers import calls_out, handles_idempotency_key, spec_parameters
+from core.http.ordering import NAME_ORDER, Order
+from core.http.serializers import serializer_response, unpaged_response, unpaged_schema
 from core.http.uploads import Upload
 from quotas.models import Pool
-from tenants.api.base import ListViewSet, calls_out, keeps_its_key, query, shown, unpaged, whole_list
-from tenants.api.filters import BY_NAME, FilterSet, Order, WholeQuery, called, holding
+from tenants.api.base import ListViewSet
+from tenants.api.filters import FilterSet, SummaryQuery, name_filter, search_filter
 from tenants.auth.callers import principal_of
 from tenants.auth.contents import require_contents
 from tenants.models import Scope
@@ -66,9 +69,10 @@ IN_FULL = Workload.objects.select_related(
 ).prefetch_related(Prefetch("attempts", Attempt.objects.select_related("pool")))
 # An index serves each order, which is why there are no others.
 WORKLOADS = FilterSet(
-    orders=BY_NAME | {"state": Order(F("state"), has_newest_first=True), "gpus": Order(TOTAL_GPUS)}, own=WorkloadFilter
+    orders=NAME_ORDER | {"state": Order(F("state"), has_newest_first=True), "gpus": Order(TOTAL_GPUS)},
+    view_spec=WorkloadFilter,
 )
-SORTED_AFRESH = WORKLOADS.plus(
+SORTED_AFRESH = WORKLOADS.extended_with(
     {name: replace(order, key=Coalesce(order.key, order.key)) for name, order in WORKLOADS.orders.items()}
 )
 _FILE = {"$ref": "#/components/schemas/WorkloadEntry"}
@@ -91,20 +95,21 @@ class Workloads(mixins.RetrieveModelMixin, ListViewSet):
     queryset = IN_FULL
     serializer_class = WorkloadSerializer
     lookup_field, lookup_url_kwarg = "key", "id"
-    selections = {
+    filter_sets = {
         "list": WORKLOADS,
         "events": FilterSet(
-            {"q": holding("message", "message"), "kind": called("Only those of this kind.", "kind")}, {"at": Order()}
+            {"q": search_filter("message", "message"), "kind": name_filter("Only those of this kind.", "kind")},
+            {"at": Order()},
         ),
     }
 
     @property
-    def selection(self) -> FilterSet:
+    def filter_set(self) -> FilterSet:
         """Along a column's index, the database might pass over most of a million rows before it came to a match."""
         asked = {name: self.request.GET.get(name, "").strip().lower() for name in ("state", "q", "ordering")}
         is_rare = asked["state"] not in ("", *FINAL)
         is_bunched = asked["q"] and asked["ordering"].endswith("name")
-        return SORTED_AFRESH if self.action == "list" and (is_rare or is_bunched) else super().selection
+        return SORTED_AFRESH if self.action == "list" and (is_rare or is_bunched) else super().filter_set
 
     def lock(self, workload: Workload) -> None:
         """Its row is all that a change locks."""
@@ -113,7 +118,7 @@ class Workloads(mixins.RetrieveModelMixin, ListViewSet):
         return self.get_queryset().fetch(self.kwargs["id"])
 
     def filter_queryset(self, queryset: Any) -> Any:
-        return queryset.matching(**WorkloadFilter.parse(self.filters).model_dump())
+        return queryset.matching(**WorkloadFilter.parse(self.view_parameters).model_dump())
 
     def get_with_contents(self) -> Workload:
         workload = self.get_object()
@@ -121,7 +126,7 @@ class Workloads(mixins.RetrieveModelMixin, ListViewSet):
         return workload
 
     def show_afresh(self, workload: Workload, status: int = 200) -> Response:
-        return self.show(self.get_queryset().get(pk=workload.pk), status)
+        return self.row_response(self.get_queryset().get(pk=workload.pk), status)
 
     def submitted_content(self) -> object:
         """What a repeat with the same Idempotency-Key must match."""
@@ -132,7 +137,7 @@ class Workloads(mixins.RetrieveModelMixin, ListViewSet):
         workloads = list(self.get_queryset().filter(key__in=keys).order_by("pk"))
         if len(workloads) < len(keys):
             raise Conflict("What this Idempotency-Key made has been deleted since. Use a new key for a new request.")
-        return self.show_all(workloads) if self.action == "bulk" else self.show(workloads[0], 201)
+        return self.show_all(workloads) if self.action == "bulk" else self.row_response(workloads[0], 201)
 
     def show_all(self, workloads: Sequence[Workload]) -> Response:
         return Response({"results": self.get_serializer(workloads, many=True).data}, status=201)
@@ -146,16 +151,16 @@ class Workloads(mixins.RetrieveModelMixin, ListViewSet):
         return reply
 
     @extend_schema(summary="Submit a workload", request=WorkloadSpec)
-    @keeps_its_key
+    @handles_idempotency_key
     def create(self, request: Request) -> Response:
         made = submission.submit(self.principal, request.data, request.headers.get("Idempotency-Key", ""))
-        return self.show(made, 201) if made.is_new else self.show_afresh(made, 201)
+        return self.row_response(made, 201) if made.is_new else self.show_afresh(made, 201)
 
     @extend_schema(
         summary="Submit many workloads", request={"application/json": _ARRAY}, responses={201: BulkSerializer}
     )
     @action(detail=False, methods=["post"])
-    @keeps_its_key
+    @handles_idempotency_key
     def bulk(self, request: Request) -> Response:
         """All or nothing. An error's path starts with the index of its workload."""
         with _BULKS_AT_ONCE:
@@ -268,7 +273,7 @@ class Workloads(mixins.RetrieveModelMixin, ListViewSet):
 
     @extend_schema(
         summary="Read a workload's log",
-        parameters=[query(LogQuery), *_LOG_HEADERS],
+        parameters=[spec_parameters(LogQuery), *_LOG_HEADERS],
         responses={(200, "text/plain"): str},
     )
     @action(detail=True)
@@ -287,7 +292,9 @@ class Workloads(mixins.RetrieveModelMixin, ListViewSet):
         """How busy its GPUs are, and when it would be stopped. All is null while it does not run."""
         attempt = self.get_object().attempts.filter(ended_at=None).first()
         times = {name: getattr(attempt, name, None) for name in ("idle_stop_at", "deadline")}
-        return shown(LiveSerializer({"activity": Activity.objects.fresh().filter(attempt=attempt).first(), **times}))
+        return serializer_response(
+            LiveSerializer({"activity": Activity.objects.fresh().filter(attempt=attempt).first(), **times})
+        )
 
     @extend_schema(summary="Ask what approving a workload would do", responses=EffectSerializer)
     @action(detail=True)
@@ -299,10 +306,10 @@ class Workloads(mixins.RetrieveModelMixin, ListViewSet):
     @extend_schema(summary="List a workload's timeline", responses=EventSerializer(many=True))
     @action(detail=True)
     def events(self, request: Request, id: str) -> Response:
-        return self.page(self.get_object().events.all(), EventSerializer)
+        return self.page_response(self.get_object().events.all(), EventSerializer)
 
 
-class Code(APIView):
+class Code(BaseAPIView):
     """Takes a tar, tar.gz or zip as the body. Its `id` goes into a workload's `code`."""
 
     parser_classes = ()
@@ -318,7 +325,7 @@ class Code(APIView):
         return Response(CodeSerializer(code).data, 201)
 
 
-class Kubeconfig(APIView):
+class Kubeconfig(BaseAPIView):
     """A kubeconfig that can look at the project's pods, Jobs and events for a while."""
 
     @extend_schema(
@@ -332,40 +339,42 @@ class Kubeconfig(APIView):
         )
 
 
-class Usage(APIView):
+class Usage(BaseAPIView):
     """For each pool, the tree of quotas with what is used and queued now."""
 
     @extend_schema(
         summary="Get the tree of quotas with its use",
-        responses=whole_list(PoolUsageSerializer),
-        parameters=[query(WholeQuery)],
+        responses=unpaged_schema(PoolUsageSerializer),
+        parameters=[spec_parameters(SummaryQuery)],
     )
     def get(self, request: Request) -> Response:
-        principal, asked = principal_of(request), WholeQuery.of(request.GET)
+        principal, asked = principal_of(request), SummaryQuery.of(request.GET)
         pools = Pool.objects.visible_to(principal).in_use().select_related("cluster").order_by("pk")
         usages = usage_for(principal, pools.called(asked.pool) if asked.pool else pools)
         if asked.project or asked.department or asked.q:
-            is_inside = asked.branch(principal)
+            is_inside = asked.scope_matcher(principal)
 
             def is_wanted(scope: Scope) -> bool:
-                return is_inside(scope) and asked.finds(scope.name, scope.title)
+                return is_inside(scope) and asked.matches_text(scope.name, scope.title)
 
             usages = [
                 replace(pool, branches=[each for each in pool.branches if is_wanted(each.scope)]) for pool in usages
             ]
-        return unpaged(PoolUsageSerializer, usages)
+        return unpaged_response(PoolUsageSerializer, usages)
 
 
-class Budgets(APIView):
+class Budgets(BaseAPIView):
     """What is spent of each budget in its present period."""
 
     @extend_schema(
         summary="List budgets",
-        responses=whole_list(BudgetSerializer),
-        parameters=[query(WholeQuery), OpenApiParameter("pool", exclude=True)],
+        responses=unpaged_schema(BudgetSerializer),
+        parameters=[spec_parameters(SummaryQuery), OpenApiParameter("pool", exclude=True)],
     )
     def get(self, request: Request) -> Response:
-        principal, asked = principal_of(request), WholeQuery.of(request.GET, but="pool")
-        is_inside = asked.branch(principal)
+        principal, asked = principal_of(request), SummaryQuery.of(request.GET, but="pool")
+        is_inside = asked.scope_matcher(principal)
         inside = (each for each in budgets_for(principal) if is_inside(each.scope))
-        return unpaged(BudgetSerializer, [each for each in inside if asked.finds(each.scope.name, each.scope.title)])
+        return unpaged_response(
+            BudgetSerializer, [each for each in inside if asked.matches_text(each.scope.name, each.scope.title)]
+        )

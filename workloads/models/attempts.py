@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from quotas.models import Cluster, Pool
 from quotas.scheduler.resources import Resources, Size
-from quotas.scheduler.work import listed
+from quotas.scheduler.work import format_node_names
 from tenants.models import Account, Scope
 from workloads.models.workloads import Workload
 from workloads.specs.states import Outcome
@@ -144,7 +144,7 @@ class Attempt(models.Model):
 
     @property
     def where(self) -> str:
-        return listed(self.nodes)
+        return format_node_names(self.nodes)
 
     def decide(self, outcome: Outcome, reason: str, exit_code: int | None = None) -> None:
         """The first outcome stands. The workload must be locked."""

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from django.db.models import prefetch_related_objects
 
 from quotas.models import Pool
-from quotas.models.periods import in_utc
-from quotas.selectors.pool_state import empty_pool
+from quotas.models.periods import format_utc
+from quotas.selectors.pool_state import empty_pool_state
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from turnwell.quantities import format_count
@@ -22,7 +22,7 @@ def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list
     prefetch_related_objects(workloads, "group")
     named = Pool.objects.visible_to(principal).filter(pk__in={each.pool_id for each in workloads})
     pools = {usage.pool.pk: usage for usage in usage_for(principal, named)}
-    shapes = {pool.pk: empty_pool(pool).shapes for pool in named}
+    shapes = {pool.pk: empty_pool_state(pool).shapes for pool in named}
     above = Scope.objects.filter(pk__in={key for each in workloads for key in each.project.lineage})
     budgets = {budget.scope.pk: budget for budget in budgets_of(above.exclude(budget_gpu_hours=None))}
     branches = {(key, each.scope.pk): each for key, usage in pools.items() for each in usage.branches}
@@ -32,7 +32,9 @@ def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list
     for workload in workloads:
         effects.append(sentences := [])
         if "time_limit" in (workload.pending_change or {}) and (deadline := deadlines.get(workload.pk)):
-            sentences.append(f"Unless this is approved, it reaches its time limit at {in_utc(deadline)}, and fails.")
+            sentences.append(
+                f"Unless this is approved, it reaches its time limit at {format_utc(deadline)}, and fails."
+            )
         if not (usage := pools.get(workload.pool_id)):
             continue
         charge, lineage = shapes[workload.pool_id].size(workload.wanted).charge, workload.project.lineage

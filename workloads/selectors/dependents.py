@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from django.db.models import Q, QuerySet
 
 from quotas.models import Pool
-from quotas.services.deleting import NameOf
+from quotas.services.deleting import DeletedName
 from tenants.models import Scope
-from tenants.services.dependents import Dependency, Dependent, WorkIn
+from tenants.services.dependents import Dependency, Dependent, RightToRunWork
 from workloads.models import Checkpoint, Credential, DataSource, Environment, Preset, Run, Template, Workload
 from workloads.selectors.needs import Request, dependencies_of, is_found_by_name
 from workloads.specs.states import FINAL, State
@@ -43,7 +43,7 @@ def find_dependencies(thing: object) -> Iterator[Dependency]:
         yield from _sources_with_login(thing.data_sources.all())
     if isinstance(thing, Scope):
         yield from _sources_with_login(DataSource.objects.filter(scope__path__startswith=thing.path))
-    if isinstance(thing, NameOf):
+    if isinstance(thing, DeletedName):
         yield from _templates_naming(thing.row)
     if isinstance(thing, Workload):
         yield from dependencies_on_workloads(Workload.objects.filter(pk=thing.pk))
@@ -140,7 +140,7 @@ def _sources_with_login(sources: QuerySet[DataSource]) -> Iterator[Dependency]:
 
 def _direct_users(thing: object) -> list[Workload]:
     """Unfinished work that holds on to the thing itself, and not to its name."""
-    if isinstance(thing, WorkIn):
+    if isinstance(thing, RightToRunWork):
         return list(_unfinished().filter(project__path__startswith=thing.scope.path, as_trial=None))
     if isinstance(thing, Workload):
         return heirs_of(thing)

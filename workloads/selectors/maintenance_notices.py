@@ -27,7 +27,7 @@ class Notice:
 def notices_for(principal: Principal) -> list[Notice]:
     now, visible = timezone.now(), Window.objects.visible_to(principal)
     spared = visible.filter(is_automatic=True, ends_at=F("starts_at"), ends_at__gt=now - _SUSPECT_FOR)
-    if not (windows := list((visible.not_over() | spared).in_full().order_by("starts_at"))):
+    if not (windows := list((visible.not_over() | spared).with_related().order_by("starts_at"))):
         return []
     attempts = []
     if principal.account and any(window.drain for window in windows):
@@ -37,10 +37,12 @@ def notices_for(principal: Principal) -> list[Notice]:
     notices = []
     for window in windows:
         if window.is_automatic:
-            text = f"{window.reason} {'' if window.is_over else window.sentence}" if principal.is_administrator else ""
+            text = (
+                f"{window.reason} {'' if window.is_over else window.description}" if principal.is_administrator else ""
+            )
         elif hit := sum(is_stopped_by(attempt, window) for attempt in attempts):
-            text = f"{window.sentence} That stops {format_count(hit, 'workload')} of yours, to be queued again."
+            text = f"{window.description} That stops {format_count(hit, 'workload')} of yours, to be queued again."
         else:
-            text = window.sentence if not window.nodes and window.starts_at < now + _ANNOUNCED else ""
+            text = window.description if not window.nodes and window.starts_at < now + _ANNOUNCED else ""
         notices += [Notice(text.strip(), window.url)] if text else []
     return notices[:_SHOWN]

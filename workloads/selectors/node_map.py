@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from quotas.models import Node, Pool, Window
-from quotas.models.windows import Conditions
+from quotas.models.windows import NodeConditions
 from quotas.scheduler.limits import fits_limits
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import ResourceRequest, Resources
 from quotas.scheduler.state import PoolState
-from quotas.selectors.unmanaged_pods import unmanaged_on
+from quotas.selectors.unmanaged_pods import unmanaged_pods_on
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
@@ -59,26 +59,26 @@ class NodeMap:
 
 
 def map_of(principal: Principal, pool: Pool) -> NodeMap:
-    glance, conditions = AggregatePoolSnapshot(pool), Conditions()
+    glance, conditions = AggregatePoolSnapshot(pool), NodeConditions()
     state, nodes = glance.state, []
     rows = sorted(
         pool.nodes.only("name", "cluster", "pool", "ready", "cordoned", "taints", "foreign_pods"), key=_naturally
     )
     work = _work_on(principal, pool, state)
-    for pod in unmanaged_on(rows, Scope.objects.filter(quotas__pool=pool).exclude(namespace="")):
+    for pod in unmanaged_pods_on(rows, Scope.objects.filter(quotas__pool=pool).exclude(namespace="")):
         is_seen = principal.can(Permission.VIEW, pod.project)
         work[pod.node].append(Part(Use.WORK, pod.resources.gpus, pod.project.name if is_seen else None))
     # What one worker needs, of the requests that only room keeps waiting.
-    needs = (state.shapes.units_in(size.each) for project, size in glance.waiting if fits_limits(project, size))
+    needs = (state.shapes.units_in(size.per_worker) for project, size in glance.waiting if fits_limits(project, size))
     smallest = min(filter(None, needs), default=0)
     for row in rows:
         if node := state.nodes.get(row.name):
-            condition = conditions.of(row)
+            condition = conditions.condition_for(row)
             condition = "out until old pods are gone" if condition == "ready" and not node.usable else condition
             hidden = Part(Use.WORK, sum(part.amount for part in work[node.name] if not part.project))
             parts = [part for part in work[node.name] if part.project]
             parts += [part for part in (hidden, *_rest_of(state, node, smallest)) if part.amount > 0]
-            nodes.append(MappedNode(node.name, condition, conditions.window_of(row), node.capacity, parts))
+            nodes.append(MappedNode(node.name, condition, conditions.window_for(row), node.capacity, parts))
     return NodeMap(state.shapes.unit, nodes)
 
 
@@ -92,7 +92,7 @@ def _work_on(principal: Principal, pool: Pool, state: PoolState) -> defaultdict[
     ):
         size, nodes = size_of(*sizes), tuple(sizes[0])
         for node in dict.fromkeys(nodes):
-            amount = state.shapes.units_in(size.on(nodes, node))
+            amount = state.shapes.units_in(size.on_node(nodes, node))
             if project in seen:
                 work[node].append(Part(Use.WORK, amount, seen[project], key, name, busy.get(pk)))
             else:
@@ -111,7 +111,7 @@ def _rest_of(state: PoolState, node: NodeState, smallest_waiting: int) -> list[P
     foreign, free = Part(Use.FOREIGN, units_in(node.capacity - node.offered)), max(0, units_in(node.free))
     if not node.usable:
         return [foreign, Part(Use.OUT, free)]
-    room = node.room - node.hold.size.on(node.hold.nodes, node.name) if node.hold else node.room
+    room = node.room - node.hold.size.on_node(node.hold.nodes, node.name) if node.hold else node.room
     unheld = max(0, units_in(room))
     # With their usual part of the node's CPU and memory.
     usable = (

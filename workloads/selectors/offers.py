@@ -73,7 +73,7 @@ def offers_in(principal: Principal, projects: Sequence[Scope]) -> list[Offer]:
                 continue
             chain, has_gpus = [branches[key] for key in project.lineage if key in branches], usage.unit == "GPU"
             most = min([usage.fits, *(each.room for each in chain if each.room is not None), *(allowed * has_gpus)])
-            sizes = range(0 if usage.pool.cluster.trouble else most, 0, -1)
+            sizes = range(0 if usage.pool.cluster.unavailable_reason else most, 0, -1)
             offers.append(
                 Offer(
                     project,

@@ -6,13 +6,13 @@ from typing import Any
 
 from django.db.models import F, Sum
 
-from quotas.scheduler.placement import place
+from quotas.scheduler.placement import find_placement
 from quotas.scheduler.resources import ResourceRequest
 from quotas.scheduler.shares import apportion
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
-from quotas.scheduler.work import NEW_NODE, Request
-from quotas.selectors.pool_warnings import shortfall_of
+from quotas.scheduler.work import NEW_NODE, SchedulingRequest
+from quotas.selectors.pool_warnings import shortfall_warning
 from workloads.models import Activity
 from workloads.scheduling.snapshot import NEWEST, PoolSnapshot
 
@@ -47,12 +47,12 @@ def figures_of(live: PoolSnapshot) -> dict[str, Any]:
         "busy": round(busy[state.root], 2),
         "fits": _largest_fit(live),
         "is_short": state.promised > state.capacity,
-        "warning": shortfall_of(pool, state, state.promised),
+        "warning": shortfall_warning(pool, state, state.promised),
         "branches": [
             (
                 *(key, as_set[key], branch.promised - as_set[key] - temporary[key]),
                 *(branch.guaranteed, branch.limit, branch.share),
-                *(branch.used, lent[branch], branch.unpreemptible, branch.unmanaged, round(branch.recent, 2)),
+                *(branch.used, lent[branch], branch.unpreemptible, branch.unmanaged, round(branch.recent_borrowing, 2)),
                 *(queued.get(branch, 0), measured.get(branch, 0), round(busy.get(branch, 0), 2)),
                 _room_in(branch, state),
                 temporary[key],
@@ -74,12 +74,12 @@ def _room_in(branch: QuotaTreeNode, state: PoolState) -> int | None:
 
 
 def _largest_fit(live: PoolSnapshot) -> int:
-    state, request = live.state, Request(NEWEST, 0, ResourceRequest())
+    state, request = live.state, SchedulingRequest(NEWEST, 0, ResourceRequest())
     confined = live.outlook.of(request, None)
     request = request._replace(avoid=confined.avoid | {NEW_NODE})
     for units in range(0 if confined.waits else state.shapes.units_in(state.shapes.largest), 0, -1):
         wanted = ResourceRequest(units) if state.shapes.has_gpus else ResourceRequest(cpu=1000 * units)
-        if place(state, request, state.shapes.size(wanted)):
+        if find_placement(state, request, state.shapes.size(wanted)):
             return units
     return 0
 

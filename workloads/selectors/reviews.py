@@ -13,7 +13,7 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.selectors.approvers import DeciderFinder, Deciders
-from tenants.services.saving import assign
+from tenants.services.saving import assign_fields
 from turnwell.errors import FieldErrors
 from workloads.approvals.rules import ask_approval
 from workloads.models import Workload
@@ -71,7 +71,7 @@ def reviews_of(workloads: Iterable[Workload]) -> dict[str, Review]:
     for workload in waiting:
         policy = Policy([scopes[key] for key in workload.project.lineage])
         asked = copy(workload)
-        assign(asked, workload.pending_change or {})
+        assign_fields(asked, workload.pending_change or {})
         pools = tuple(pool_names[key] for key in workload.pool_ids if key in pool_names)
         _apply_higher_rules(asked, policy, pools)
         askers = {workload.requester.responsible_id, *changers[workload.pk]}

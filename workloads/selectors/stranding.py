@@ -12,11 +12,11 @@ from typing import Any
 from django.db.models import Exists, OuterRef, QuerySet
 
 from quotas.models import Loan, Pool
-from quotas.scheduler.limits import beyond_quota, unschedulable_reason
+from quotas.scheduler.limits import unschedulable_by_quota, unschedulable_reason
 from quotas.scheduler.resources import ResourceRequest
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import Request
-from quotas.selectors.pool_state import empty_pool
+from quotas.scheduler.work import SchedulingRequest
+from quotas.selectors.pool_state import empty_pool_state
 from quotas.services.capacity import CapacityChange
 from tenants.models.scopes import lineage_of
 from workloads.models import TimelineEntry, Workload
@@ -33,7 +33,7 @@ class Stranded:
     """Workloads that are alike, and so have the same causes."""
 
     workload_ids: list[int]
-    request: Request
+    request: SchedulingRequest
     causes: dict[int, str]  # by pool
     other_pool_ids: list[int]  # those of their pools that are left
 
@@ -55,7 +55,7 @@ class StrandedWork:
         choices = pool_choices_by_workload(list(workloads.filter(has_pool_choices=True).values_list("pk", flat=True)))
         for pk, is_marked, project, path, pool_id, gpus, cpu, memory, workers, launcher, preemptible in rows:
             wanted = ResourceRequest(gpus, cpu, memory, workers, wanted_by(launcher))
-            request = Request(0, project, wanted, preemptible=preemptible)
+            request = SchedulingRequest(0, project, wanted, preemptible=preemptible)
             alike.setdefault((request, path, tuple(choices.get(pk, [pool_id])), is_marked), []).append(pk)
         for (request, path, pool_ids, is_marked), workload_ids in alike.items():
             causes = {}
@@ -66,15 +66,15 @@ class StrandedWork:
             if causes:
                 yield Stranded(workload_ids, request, causes, [key for key in pool_ids if key not in causes])
 
-    def pools_that_could_run(self, request: Request) -> list[Pool]:
+    def pools_that_could_run(self, request: SchedulingRequest) -> list[Pool]:
         return [pool for pool in self.pools.values() if not pool.archived and not _obstacle(self.state(pool), request)]
 
     def state(self, pool: Pool) -> PoolState:
         if pool.pk not in self._states:
-            self._states[pool.pk] = empty_pool(pool)
+            self._states[pool.pk] = empty_pool_state(pool)
         return self._states[pool.pk]
 
-    def _lasting_cause(self, pool: Pool, request: Request, path: str, is_marked: bool) -> str:
+    def _lasting_cause(self, pool: Pool, request: SchedulingRequest, path: str, is_marked: bool) -> str:
         if pool.archived:
             return f"Pool {pool.name} is archived."
         state = self.state(pool)
@@ -93,10 +93,12 @@ class StrandedWork:
         gpus = request.wanted.gpus * request.wanted.workers
         if is_on_loan or not gpus or not state.shapes.has_gpus:
             return ""
-        impossible = beyond_quota(state, project, request, state.shapes.size(request.wanted)._replace(charge=gpus))
+        impossible = unschedulable_by_quota(
+            state, project, request, state.shapes.size(request.wanted)._replace(charge=gpus)
+        )
         return impossible.reason if impossible else ""
 
-    def _could_run_before(self, pool: Pool, request: Request) -> bool:
+    def _could_run_before(self, pool: Pool, request: SchedulingRequest) -> bool:
         before = self.change.before.get(pool.pk)
         if not before:
             return False
@@ -113,7 +115,7 @@ class StrandedWork:
         return {(pool_id, scope_id) for pool_id, *parties in loans for scope_id in parties}
 
 
-def _obstacle(state: PoolState, request: Request) -> str:
+def _obstacle(state: PoolState, request: SchedulingRequest) -> str:
     """Why the request could not start even if the pool were idle."""
     if not state.nodes:
         return f"Pool {state.name} has no nodes any more."

@@ -86,7 +86,7 @@ def usage_for(principal: Principal, pools: Iterable[Pool] | None = None) -> list
 
 
 def scopes_of(principal: Principal) -> list[Scope]:
-    return Scope.objects.visible_to(principal).in_brief().in_tree_order()
+    return Scope.objects.visible_to(principal).without_rules().in_tree_order()
 
 
 def usage_of(live: PoolSnapshot, scopes: list[Scope]) -> PoolUsage:

@@ -12,7 +12,7 @@ from core.db.locks import exclusive
 from core.db.remote_checks import checks_remotely, remote_answer
 from quotas.models import Cluster
 from quotas.models.clusters import DEFAULT_CLUSTER
-from quotas.rules.pod_security import level_for
+from quotas.rules.pod_security import pod_security_level
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.services.saving import save_changes
@@ -107,7 +107,7 @@ def preview_policy(principal: Principal, project: Scope, policy: str) -> Preview
                 "policy there would deny it."
             )
             continue
-        level = level_for(project, cluster.pk)
+        level = pod_security_level(project, cluster.pk)
         documents.append({"kind": "Namespace", "metadata": {"name": name, "labels": {LEVEL: level}}})
         with as_refusals(f"Cluster {cluster.name} gave no preview"):
             before, violations = bound.level(name), bound.violations(name, level)
@@ -130,7 +130,7 @@ def add_policy(principal: Principal, project: Scope, policy: str, consent: str) 
                 if policy == NETWORK:
                     bound.isolate(project.namespace)
                 else:
-                    bound.enforce(project.namespace, level_for(project, cluster.pk))
+                    bound.enforce(project.namespace, pod_security_level(project, cluster.pk))
 
 
 def remove_policy(principal: Principal, project: Scope, policy: str) -> None:

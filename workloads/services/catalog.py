@@ -15,7 +15,7 @@ from tenants.models import Scope
 from tenants.services import audit
 from tenants.services.dependents import lock_for_new_dependents, protecting_dependents, require_no_dependents
 from tenants.services.owned import owned_row_and_scope
-from tenants.services.saving import Saving, assign, save_changes
+from tenants.services.saving import SaveMode, assign_fields, save_changes
 from turnwell.errors import Invalid
 from workloads.models import CodeArchive, Credential, DataSource, Environment, Preset, Template
 from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
@@ -23,7 +23,7 @@ from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
 
 @transaction.atomic
 def save_environment(
-    principal: Principal, entry: EnvironmentSpec, saving: Saving, row: Environment | None = None
+    principal: Principal, entry: EnvironmentSpec, saving: SaveMode, row: Environment | None = None
 ) -> Environment:
     values = entry.given("title", "image", "command", "env", "working_dir", "port", "use")
     environment: Environment = _save(principal, Environment, entry, values, saving, row)
@@ -33,12 +33,12 @@ def save_environment(
 
 
 @transaction.atomic
-def save_preset(principal: Principal, entry: PresetSpec, saving: Saving, row: Preset | None = None) -> Preset:
+def save_preset(principal: Principal, entry: PresetSpec, saving: SaveMode, row: Preset | None = None) -> Preset:
     return _save(principal, Preset, entry, entry.given("title", "gpus", "cpu", "memory"), saving, row)
 
 
 @transaction.atomic
-def save_template(principal: Principal, entry: TemplateSpec, saving: Saving, row: Template | None = None) -> Template:
+def save_template(principal: Principal, entry: TemplateSpec, saving: SaveMode, row: Template | None = None) -> Template:
     values = entry.given("title", "workload")
     if entry.workload:
         values["workload"] = entry.workload.model_dump(exclude_unset=True, exclude_none=True)
@@ -77,7 +77,7 @@ def lock_catalog(model: Any) -> None:
     locks.lock("data" if model in (Credential, DataSource) else "catalog")
 
 
-def item_and_scope(principal: Principal, rows: Any, entry: Any, saving: Saving, row: Any) -> tuple[Any, Scope]:
+def item_and_scope(principal: Principal, rows: Any, entry: Any, saving: SaveMode, row: Any) -> tuple[Any, Scope]:
     """The row that is meant, or a new one, and the scope that it is to have. The principal manages both."""
     principal.require_somewhere(Permission.MANAGE_CATALOG)
     lock_catalog(rows.model)
@@ -85,7 +85,7 @@ def item_and_scope(principal: Principal, rows: Any, entry: Any, saving: Saving, 
     return item or rows.model(name=entry.name), scope
 
 
-def _save(principal: Principal, model: Any, entry: Any, values: Mapping[str, Any], saving: Saving, row: Any) -> Any:
+def _save(principal: Principal, model: Any, entry: Any, values: Mapping[str, Any], saving: SaveMode, row: Any) -> Any:
     item, scope = item_and_scope(principal, model.objects.all(), entry, saving, row)
     values = {**values, "scope": scope}
     with protecting_item(principal, item, values, fields=["scope", "use"]):
@@ -98,7 +98,7 @@ def protecting_item(
     principal: Principal, item: Any, values: Mapping[str, Any], *, fields: Collection[str]
 ) -> AbstractContextManager[None]:
     """Goes around saving `values`. `fields` are those by which a change can take something from a dependent."""
-    changed = assign(copy(item), {field: values[field] for field in fields if field in values})[1]
+    changed = assign_fields(copy(item), {field: values[field] for field in fields if field in values})[1]
     verb = "moved" if "scope" in changed else "changed in this way"
     refusal = f"{item._meta.verbose_name.capitalize()} {item.name} cannot be {verb}"
     return protecting_dependents(principal, item, refusal, when=bool(item.pk and changed))

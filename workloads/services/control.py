@@ -14,7 +14,7 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
-from tenants.services.saving import assign
+from tenants.services.saving import assign_fields
 from turnwell.errors import Conflict, FieldErrors, Invalid, NotFound
 from turnwell.quantities import format_duration
 from workloads import logs, signals
@@ -112,9 +112,9 @@ def change(principal: Principal, workload: Workload, entry: WorkloadChange) -> W
         raise Conflict(f"Workload {workload.key} cannot be changed: its state is {workload.state}.")
     if workload.state == State.AWAITING_APPROVAL:
         workload.require_no_trial("It asks for the whole experiment's approval, so fork that with the change.")
-    policy, problems, values = Policy.of(workload.project), FieldErrors(), entry.given("time_limit", "priority")
+    policy, problems, values = Policy.for_scope(workload.project), FieldErrors(), entry.given("time_limit", "priority")
     changed = copy(workload)
-    if not (new := assign(changed, values)[1]):
+    if not (new := assign_fields(changed, values)[1]):
         return workload
     policy.check(
         problems, changed.time_limit if "time_limit" in new else 1, changed.priority if "priority" in new else None
@@ -124,7 +124,7 @@ def change(principal: Principal, workload: Workload, entry: WorkloadChange) -> W
     asked_before = _as_asked(workload)
     pending_before = workload.pending_change
     if _asks_more(changed, workload) and ask_approval(changed, policy.scopes):
-        assign(changed, values := (workload.pending_change or {}) | values)
+        assign_fields(changed, values := (workload.pending_change or {}) | values)
         ask_approval(changed, policy.scopes)
         _ask_again(principal, workload, changed, values)
     else:
@@ -150,14 +150,14 @@ def _as_asked(workload: Workload) -> Workload | None:
     if not change and not workload.awaits_decision:
         return None
     asked = copy(workload)
-    assign(asked, change or {})
+    assign_fields(asked, change or {})
     return asked
 
 
 def apply_change(principal: Principal, workload: Workload, values: Mapping[str, Any]) -> None:
     if "time_limit" in values and (values["time_limit"] or inf) > (workload.time_limit or inf):
         _require_loans_can_go_back(workload, values["time_limit"] or inf)
-    old, new = assign(workload, values)
+    old, new = assign_fields(workload, values)
     waiting = {field: value for field, value in (workload.pending_change or {}).items() if field not in values}
     workload.revision, workload.pending_change = workload.revision + 1, waiting or None
     workload.save(update_fields=["revision", "pending_change", *new])
@@ -201,7 +201,9 @@ def _ask_again(principal: Principal, workload: Workload, changed: Workload, valu
         workload.changers.add(principal.account.responsible_id)
     why = f"Waiting for approval: {workload.approval_reason}."
     if is_let_in:
-        audit.record(principal, "workload.ask-change", workload.key, workload.project, *assign(copy(workload), values))
+        audit.record(
+            principal, "workload.ask-change", workload.key, workload.project, *assign_fields(copy(workload), values)
+        )
         message = f"{principal.name} asked to set {describe_change(values)}. {why}"
         TimelineEntry.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
     else:

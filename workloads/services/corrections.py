@@ -10,10 +10,10 @@ from django.utils import timezone
 
 from core.db import locks
 from quotas.models import Pool, PoolPrice
-from quotas.models.periods import in_utc
-from quotas.models.prices import BEGINNING
+from quotas.models.periods import format_utc
+from quotas.models.prices import BEGINNING_OF_TIME
 from quotas.services.prices import price_at, rewrite_currency, rewrite_prices
-from quotas.specs.organisation import CorrectionSpec
+from quotas.specs.prices import CorrectionSpec
 from tenants.auth.principal import Principal
 from tenants.models import Installation
 from turnwell.errors import Invalid
@@ -40,8 +40,8 @@ class _Plan:
     @property
     def detail(self) -> str:
         where = f"in {self.pool.name}" if self.pool else "in all pools"
-        since = "the beginning" if self.since == BEGINNING else in_utc(self.since)
-        period = f"from {since} until {in_utc(self.until)}" if self.until else f"since {since}"
+        since = "the beginning" if self.since == BEGINNING_OF_TIME else format_utc(self.since)
+        period = f"from {since} until {format_utc(self.until)}" if self.until else f"since {since}"
         work = f"Work admitted {where} {period}"
         if not self.sets_price:
             return f"{work} is charged in {self.currency}."
@@ -119,7 +119,7 @@ def _plan_for(entry: CorrectionSpec) -> _Plan:
             raise Invalid.at("pool", "Name the pool whose price was wrong.")
         plan = _price_plan(pool, since or _last_change_before(pool, until), until, entry.price, entry.currency)
     elif entry.currency:
-        plan = _Plan(pool, since or BEGINNING, until, sets_price=False, price=None, currency=entry.currency)
+        plan = _Plan(pool, since or BEGINNING_OF_TIME, until, sets_price=False, price=None, currency=entry.currency)
     else:
         raise Invalid.at("price", "Give the right price, or the right currency.")
     site_currency = Installation.objects.get().currency
@@ -155,9 +155,9 @@ def _period_of(entry: CorrectionSpec) -> tuple[Pool | None, datetime | None, dat
     for field, moment in ("since", entry.since), ("until", entry.until):
         if moment and moment > now:
             advice = "A correction changes the past. Leave it out to reach up to now."
-            raise Invalid.at(field, f"{in_utc(moment)} is in the future. {advice}")
-    since = entry.since and max(entry.since, BEGINNING)
-    if entry.until and entry.until <= (since or BEGINNING):
+            raise Invalid.at(field, f"{format_utc(moment)} is in the future. {advice}")
+    since = entry.since and max(entry.since, BEGINNING_OF_TIME)
+    if entry.until and entry.until <= (since or BEGINNING_OF_TIME):
         raise Invalid.at("until", "The period must begin before it ends.")
     return Pool.objects.all().resolve(entry.pool, "pool") if entry.pool else None, since, entry.until
 
@@ -166,4 +166,4 @@ def _last_change_before(pool: Pool, until: datetime | None) -> datetime:
     prices = pool.prices.begun_by(timezone.now())
     if until:
         prices = prices.filter(starts_at__lt=until)
-    return prices.values_list("starts_at", flat=True).first() or BEGINNING
+    return prices.values_list("starts_at", flat=True).first() or BEGINNING_OF_TIME

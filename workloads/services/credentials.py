@@ -11,8 +11,8 @@ from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
-from tenants.services.saving import Saving, existing, save_changes
-from tenants.services.scopes import scope_of
+from tenants.services.saving import SaveMode, find_existing, save_changes
+from tenants.services.scopes import resolve_scope
 from turnwell.errors import FieldErrors, Forbidden, Invalid
 from workloads.models import Credential
 from workloads.services.catalog import item_and_scope, lock_catalog, protecting_item
@@ -40,7 +40,7 @@ def may_change(principal: Principal, credential: Credential) -> bool:
 
 @checks_remotely
 def save_credential(
-    principal: Principal, entry: CredentialSpec, saving: Saving, row: Credential | None = None
+    principal: Principal, entry: CredentialSpec, saving: SaveMode, row: Credential | None = None
 ) -> Credential:
     """A value that the entry leaves out is kept."""
     entry = entry.model_copy(update=_NGC) if entry.kind == "ngc" else entry
@@ -90,20 +90,22 @@ def require_change(principal: Principal, credential: Credential) -> None:
 
 
 def _find(
-    principal: Principal, entry: CredentialSpec, saving: Saving, row: Credential | None
+    principal: Principal, entry: CredentialSpec, saving: SaveMode, row: Credential | None
 ) -> tuple[Credential, Scope]:
     own = Credential.objects.filter(owner=principal.account).exclude(owner=None)
     if row and entry.personal not in (None, row.is_personal):
         raise Invalid.at("personal", "A credential stays personal, or shared. Make another.")
-    is_own = row.is_personal if row else saving is not Saving.CREATE and own.called(entry.name).exists()
+    is_own = row.is_personal if row else saving is not SaveMode.CREATE and own.called(entry.name).exists()
     if not (is_own if entry.personal is None else entry.personal):
         return item_and_scope(principal, Credential.objects.filter(owner=None), entry, saving, row)
     principal.require_somewhere(Permission.SUBMIT)
     lock_catalog(Credential)
-    found = existing(principal, own, entry.name, saving, "credential")
+    found = find_existing(principal, own, entry.name, saving, "credential")
     credential = found or Credential(name=entry.name, owner=principal.account)
     require_change(principal, credential)
-    return credential, found.scope if found and not entry.given("project", "department") else scope_of(principal, entry)
+    return credential, found.scope if found and not entry.given("project", "department") else resolve_scope(
+        principal, entry
+    )
 
 
 def _secrets_after(entry: CredentialSpec, credential: Credential, kind: str) -> dict[str, str]:

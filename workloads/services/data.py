@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from core.db import locks
 from core.db.remote_checks import checks_remotely, remote_answer
-from core.outbound.ssrf import NotAllowed
+from core.outbound.ssrf import AddressNotAllowed
 from core.tasks.enqueueing import SETTLE, enqueue
 from quotas.models import Cluster
 from quotas.models.clusters import DEFAULT_CLUSTER
@@ -21,7 +21,7 @@ from tenants.models import Scope
 from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
 from tenants.services.outbound import outbound_guard
-from tenants.services.saving import Saving, save_changes
+from tenants.services.saving import SaveMode, save_changes
 from turnwell.errors import Conflict, FieldErrors, Invalid, Refusal
 from turnwell.quantities import format_memory
 from workloads.backends.plans import MANY_READERS, VolumePlan
@@ -58,7 +58,7 @@ def sort_of(source: DataSource) -> str:
 
 @checks_remotely
 def save_data_source(
-    principal: Principal, entry: DataSourceSpec, saving: Saving, row: DataSource | None = None
+    principal: Principal, entry: DataSourceSpec, saving: SaveMode, row: DataSource | None = None
 ) -> DataSource:
     source, scope = item_and_scope(principal, DataSource.objects.all(), entry, saving, row)
     if source.home_of_id:
@@ -248,7 +248,7 @@ def _is_vouched_for(principal: Principal, source: DataSource) -> bool:
     try:
         question = "may be called", source.endpoint  # which looks the host's name up
         remote_answer(question, lambda: partial(outbound_guard().check, source.endpoint), hoped_for=None)
-    except NotAllowed as refusal:
+    except AddressNotAllowed as refusal:
         raise Invalid.at("endpoint", f"{refusal.detail} Or they can add a bucket there first.") from None
     return False
 

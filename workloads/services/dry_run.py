@@ -6,10 +6,10 @@ from math import inf
 
 from quotas.models import Pool
 from quotas.scheduler.admission import schedule
-from quotas.scheduler.fair_order import places
-from quotas.scheduler.reasons import LENT, why_waiting
+from quotas.scheduler.fair_order import queue_order
+from quotas.scheduler.reasons import BACKFILL_NOTICE, waiting_reasons
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import Allocation, Request, listed
+from quotas.scheduler.work import Allocation, SchedulingRequest, format_node_names
 from tenants.auth.principal import Principal
 from turnwell.quantities import format_count
 from workloads.lifecycle.tracking import warnings_for
@@ -65,21 +65,21 @@ def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
     live = PoolSnapshot(pool)
     state, rank = live.state, PRIORITY_RANKS[workload.priority]
     confined = live.confinements.of(NEWEST, workload.project_id, workload.data, is_workspace=False)
-    request = Request(NEWEST, workload.project_id, workload.wanted, rank, workload.preemptible)
+    request = SchedulingRequest(NEWEST, workload.project_id, workload.wanted, rank, workload.preemptible)
     request = request._replace(time_left=workload.time_limit or inf, since=live.now, guest=guest)
     confined &= live.outlook.of(request, workload.grace_period)
     unready = confined.why if confined.waits or confined.never else ""
     if barred := unready or live.why_barred(request, workload.requester.responsible_id, workload.project.path):
         return Forecast(Would.WAIT, f"It would wait. {barred}", pool.name)
     state.enqueue(request._replace(avoid=confined.avoid))
-    if trouble := pool.cluster.trouble:
+    if trouble := pool.cluster.unavailable_reason:
         return Forecast(Would.WAIT, f"It would wait. {trouble}", pool.name, queue=_standing(live))
     decisions = schedule(state, live.now)
     if holding := decisions.starts.get(NEWEST):
         return _at_once(state, holding)
-    reason = f"It would wait. {why_waiting(state, live.now)[NEWEST]} {confined.why}".strip()
-    if preempts := sum(stop.claimant == NEWEST for stop in decisions.stops.values()):
-        nodes = listed(state.claims[NEWEST].nodes) if NEWEST in state.claims else pool.name
+    reason = f"It would wait. {waiting_reasons(state, live.now)[NEWEST]} {confined.why}".strip()
+    if preempts := sum(stop.preemptor == NEWEST for stop in decisions.stops.values()):
+        nodes = format_node_names(state.nominations[NEWEST].nodes) if NEWEST in state.nominations else pool.name
         reason = (
             f"It would wait only for {format_count(preempts, 'workload')} to be preempted, and then start on {nodes}."
         )
@@ -89,7 +89,7 @@ def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
 
 
 def _standing(live: PoolSnapshot) -> QueuePosition:
-    order = [key for key in places(live.state) if key == NEWEST or not live.state.queue[key].guest]
+    order = [key for key in queue_order(live.state) if key == NEWEST or not live.state.queue[key].guest]
     return QueuePosition(live.pool.name, order.index(NEWEST) + 1, len(order), None)
 
 
@@ -99,10 +99,10 @@ def _at_once(state: PoolState, holding: Allocation) -> Forecast:
     is_lent = any(NEWEST in hold.loans for hold in state.holds.values())
     would = Would.BORROW if borrowed or is_lent else Would.START
     if all(state.nodes[name].exists for name in holding.nodes):
-        reason = f"It would start now on {listed(holding.nodes)} in pool {state.name}."
+        reason = f"It would start now on {format_node_names(holding.nodes)} in pool {state.name}."
     else:
         would, reason = Would.WAIT, f"It would wait only for a node to be added to pool {state.name}."
     if borrowed:
         beyond = f"{format_count(borrowed, state.shapes.unit)} beyond the {project.guaranteed} guaranteed"
         reason += f" It would borrow {beyond}, so preemptible work in {project.name} could be stopped."
-    return Forecast(would, f"{reason} {LENT}" if is_lent else reason, state.name)
+    return Forecast(would, f"{reason} {BACKFILL_NOTICE}" if is_lent else reason, state.name)

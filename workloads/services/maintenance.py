@@ -6,10 +6,10 @@ from django.db import transaction
 
 from core.db import locks
 from quotas.models import Node, Pool, Window
-from quotas.selectors.pool_state import empty_pool
-from quotas.selectors.unmanaged_pods import UnmanagedPod, unmanaged_for
-from quotas.services.periods import close_period, open_period, start_of
-from quotas.specs.organisation import WindowSpec
+from quotas.selectors.pool_state import empty_pool_state
+from quotas.selectors.unmanaged_pods import UnmanagedPod, visible_unmanaged_pods
+from quotas.services.periods import create_timed_change, end_timed_change, resolve_start
+from quotas.specs.periods import WindowSpec
 from tenants.auth.principal import Principal
 from turnwell.errors import Invalid, unknown_name_message
 from turnwell.quantities import format_count
@@ -41,7 +41,7 @@ def open_window(principal: Principal, entry: WindowSpec) -> Window:
     principal.require_administrator(_WHY)
     locks.lock(locks.SITE)  # so that no pass is placing work there
     window = _window(principal, entry)
-    open_period(principal, window, nodes=window.nodes, drain=window.drain)
+    create_timed_change(principal, window, nodes=window.nodes, drain=window.drain)
     _wake(window)
     return window
 
@@ -49,7 +49,7 @@ def open_window(principal: Principal, entry: WindowSpec) -> Window:
 @transaction.atomic
 def end_window(principal: Principal, window: Window) -> Window:
     principal.require_administrator(_WHY)
-    close_period(principal, window)
+    end_timed_change(principal, window)
     _wake(window)
     return window
 
@@ -65,14 +65,16 @@ def impact_of(principal: Principal, window: Window) -> Impact:
         for wanted in (True, False)
     )
     pods = [
-        pod for pod in unmanaged_for(principal) if pod.pool == window.pool and window.covers(pod.pool.pk, [pod.node])
+        pod
+        for pod in visible_unmanaged_pods(principal)
+        if pod.pool == window.pool and window.covers(pod.pool.pk, [pod.node])
     ]
-    effects = [window.sentence]
+    effects = [window.description]
     if stops:
         verb = "is stopped" if len(stops) == 1 else "are stopped"
         fixed = sum(not each.preemptible for each in stops)
         effects.append(
-            f"{format_count(len(stops), 'workload')} of {counted(len({each.requester_id for each in stops}), 'owner')} "
+            f"{format_count(len(stops), 'workload')} of {format_count(len({each.requester_id for each in stops}), 'owner')} "
             f"{verb} and queued again{f', {fixed} of them not preemptible' if fixed else ''}. The owners are told."
         )
     elif principal.is_administrator:
@@ -87,7 +89,7 @@ def impact_of(principal: Principal, window: Window) -> Impact:
 def _room(window: Window, stops: list[Workload]) -> list[str]:
     if not window.nodes:
         return []
-    state = empty_pool(window.pool, blocked=window.nodes)
+    state = empty_pool_state(window.pool, blocked=window.nodes)
     left = [node for node in state.nodes.values() if node.usable]
     room = sum(max(0, state.shapes.units_in(node.offered)) for node in left)
     effects = [f"That leaves pool {window.pool.name} {format_count(room, state.shapes.unit)}."]
@@ -124,7 +126,7 @@ def _window(principal: Principal, entry: WindowSpec) -> Window:
         pool=pool,
         nodes=[node.name for node in nodes],
         drain=bool(nodes) if entry.drain is None else entry.drain,
-        starts_at=start_of(entry.starts_at, entry.ends_at),
+        starts_at=resolve_start(entry.starts_at, entry.ends_at),
         ends_at=entry.ends_at,
         reason=entry.reason,
     )

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from quotas.models import Pool
 from quotas.services.deleting import HasHistory
-from quotas.services.nodes import declared_name
+from quotas.services.nodes import declared_node_name
 from tenants.models import Scope
 from workloads.accounting.ledger import has_usage
 from workloads.models import CodeArchive, PoolChoice, Template, Viewer, Workload
@@ -64,8 +64,8 @@ def _drop_from_choices(pool: Pool) -> None:
 
 def _rename_pretend_nodes(pool: Pool, old_name: str) -> None:
     """The local backend's nodes are named after their pool, and work that is on one stays there."""
-    prefix = declared_name(old_name, "")
-    names = {node.name: declared_name(pool.name, node.name.removeprefix(prefix)) for node in pool.nodes.all()}
+    prefix = declared_node_name(old_name, "")
+    names = {node.name: declared_node_name(pool.name, node.name.removeprefix(prefix)) for node in pool.nodes.all()}
     holders: list[QuerySet[Any]] = [pool.attempts.filter(ended_at=None), pool.queue.all(), pool.windows.not_over()]
     for rows in holders:
         for pk, nodes in rows.exclude(nodes=[]).values_list("pk", "nodes"):

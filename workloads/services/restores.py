@@ -9,9 +9,9 @@ from django.db import transaction
 from django.utils import timezone
 
 from quotas.models import Cluster, Pool
-from quotas.models.clusters import NOT_COMPARED
-from quotas.models.periods import in_utc
-from quotas.specs.organisation import WindowSpec
+from quotas.models.clusters import JOBS_NOT_COMPARED_ERROR
+from quotas.models.periods import format_utc
+from quotas.specs.periods import WindowSpec
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.services import audit
@@ -35,7 +35,7 @@ def hold_after_restore(made_at: datetime) -> Held:
     """No attempt is touched until the sweep has looked at its cluster, and none begins until an administrator has."""
     system, restored = Principal.system(), _restored(made_at)
     audit.record(system, "backup.restore", "the site", Scope.objects.site(), new={"made_at": made_at.isoformat()})
-    Cluster.objects.filter(restored_to=None).update(restored_to=made_at, error=NOT_COMPARED)
+    Cluster.objects.filter(restored_to=None).update(restored_to=made_at, error=JOBS_NOT_COMPARED_ERROR)
     pools = list(Pool.objects.in_use().order_by("pk").values_list("name", flat=True))
     for name in pools:
         open_window(system, WindowSpec.parse({"pool": name, "drain": False, "reason": restored}))
@@ -88,4 +88,4 @@ def _end_unrecorded(attempt_id: int, made_at: datetime, *, has_successor: bool) 
 
 
 def _restored(made_at: datetime) -> str:
-    return f"The portal was restored from a backup of {in_utc(made_at)}."
+    return f"The portal was restored from a backup of {format_utc(made_at)}."

@@ -13,7 +13,7 @@ from django.db.models import Q
 from core.db import locks
 from quotas.models import Node, Pool
 from quotas.rules.policies import Policy
-from quotas.scheduler.work import NEW_NODE, listed
+from quotas.scheduler.work import NEW_NODE, format_node_names
 from quotas.services.capacity import CapacityChange
 from tenants.auth.principal import Principal
 from tenants.models import Account
@@ -99,7 +99,7 @@ def _stop_work_on_removed_nodes(resized: Collection[int]) -> Iterator[_Settled]:
         attempt.refresh_from_db()
         if attempt.outcome:
             continue
-        reason = f"Stopped, because {listed(removed)} was taken out of pool {attempt.pool.name}."
+        reason = f"Stopped, because {format_node_names(removed)} was taken out of pool {attempt.pool.name}."
         attempt.decide(Outcome.DRAINED, reason)
         move(workload, Trigger.STOP, reason)
         enqueue_reconcile(attempt.pk)
@@ -113,7 +113,7 @@ def _settle(
     workloads = list(rows.select_for_update(of=["self"]).select_related("project", "requester"))
     if not workloads:
         return
-    guarded = {name for scope in Policy.of(workloads[0].project).scopes for name in scope.approval_pools}
+    guarded = {name for scope in Policy.for_scope(workloads[0].project).scopes for name in scope.approval_pools}
     candidates = [pool for pool in finder.pools_that_could_run(stranded.request) if pool.name not in guarded]
     confinements = {pool.pk: NodeConstraintResolver(pool) for pool in candidates}
     for workload in workloads:
@@ -170,7 +170,7 @@ def _report(principal: Principal, settled: list[_Settled]) -> None:
     if not last:
         return
     audit.record_all(
-        audit.entry(principal, item.fate, item.workload.key, item.workload.project, new={"reason": item.message})
+        audit.build_entry(principal, item.fate, item.workload.key, item.workload.project, new={"reason": item.message})
         for item in last
     )
     by_owner: dict[tuple[Account, Fate], list[_Settled]] = defaultdict(list)

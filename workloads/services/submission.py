@@ -142,7 +142,7 @@ def save_new_workloads(principal: Principal, workloads: Sequence[Workload]) -> N
         if message
     )
     audit.record_all(
-        audit.entry(principal, "workload.submit", workload.key, workload.project, new=_summary(workload))
+        audit.build_entry(principal, "workload.submit", workload.key, workload.project, new=_summary(workload))
         for workload in workloads
     )
 

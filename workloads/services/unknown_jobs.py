@@ -10,7 +10,7 @@ from django.db import transaction
 from core.db.locks import exclusive
 from core.tasks.isolation import run_for_rows
 from quotas.models import Cluster, Pool
-from quotas.services.nodes import record_comparison, record_unknown_load
+from quotas.services.nodes import record_jobs_compared, record_unknown_load
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.services import audit
@@ -78,9 +78,9 @@ def _compare(cluster: Cluster) -> None:
     with exclusive(f"comparing:{cluster.pk}", wait=False) as held:
         cluster.refresh_from_db()
         if held and cluster.restored_to:
-            note_unknown_jobs(cluster, present := kubernetes_backend(cluster).present())
+            note_unknown_jobs(cluster, present := kubernetes_backend(cluster).attempt_keys())
             end_what_has_gone(cluster, present)
-            record_comparison(cluster)
+            record_jobs_compared(cluster)
 
 
 @transaction.atomic

@@ -12,7 +12,7 @@ from django.utils import timezone
 from core.db.locks import exclusive
 from core.tasks.isolation import run_for_rows
 from quotas.models import Cluster
-from quotas.rules.pod_security import level_for
+from quotas.rules.pod_security import pod_security_level
 from tenants.auth.contents import require_contents
 from tenants.auth.credential_validity import CredentialValidity
 from tenants.auth.principal import Principal
@@ -50,7 +50,7 @@ def make_kubeconfig(principal: Principal, project: Scope, entry: KubeconfigSpec)
             lifetime = {"expires_in": format_duration(entry.expires_in)}
             audit.record(principal, "kubeconfig.create", namespace, project, new=lifetime)
         if not project.namespace:
-            backend.namespaces.prepare(namespace, level_for(project, cluster.pk))
+            backend.namespaces.prepare(namespace, pod_security_level(project, cluster.pk))
         access = backend.viewers.admit(namespace, str(viewer.pk), entry.expires_in)
     return _kubeconfig(f"turnwell-{project.name}", namespace, cluster.address or access.server, access)
 

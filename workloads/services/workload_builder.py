@@ -11,8 +11,8 @@ from quotas.models import Pool, Quota
 from quotas.rules.policies import Policy
 from quotas.scheduler.limits import unschedulable_reason
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import Request
-from quotas.selectors.pool_state import outline_of
+from quotas.scheduler.work import SchedulingRequest
+from quotas.selectors.pool_state import pool_outline
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
@@ -90,7 +90,7 @@ class ProjectWorkloadBuilder:
     def __init__(self, principal: Principal, project: Scope) -> None:
         self.principal, self.project = principal, project
         self.pools = {quota.pool.name.lower(): quota.pool for quota in _quotas_of(project.pk)}
-        self.policy = Policy.of(project)
+        self.policy = Policy.for_scope(project)
         self._states: dict[int, PoolState] = {}
         self.programs, self.provisions = ContainerSpecResolver(project), MountResolver(principal, project)
 
@@ -147,7 +147,7 @@ class ProjectWorkloadBuilder:
         else:
             # Work without GPUs goes to a pool without them, if the project has one.
             pools = sorted(self.pools.values(), key=lambda pool: not workload.gpus and self.state(pool).shapes.has_gpus)
-        request = Request(0, self.project.pk, workload.wanted, preemptible=workload.preemptible)
+        request = SchedulingRequest(0, self.project.pk, workload.wanted, preemptible=workload.preemptible)
         problems, possible = FieldErrors(), []
         for pool in pools:
             if impossible := unschedulable_reason(self.state(pool), request):
@@ -185,7 +185,7 @@ class ProjectWorkloadBuilder:
 
     def state(self, pool: Pool) -> PoolState:
         if pool.pk not in self._states:
-            self._states[pool.pk] = outline_of(pool, self.project.lineage)
+            self._states[pool.pk] = pool_outline(pool, self.project.lineage)
         return self._states[pool.pk]
 
 

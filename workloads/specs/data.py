@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from quotas.specs.organisation import Folder, LabelKey, LabelValue, Namespace, ObjectName, spelled
+from quotas.specs.fields import Folder, LabelKey, LabelValue, Namespace, ObjectName, case_insensitive
 from tenants.specs.accounts import ScopedSpec
 from turnwell.errors import quoted
 from turnwell.schema import (
@@ -68,7 +68,8 @@ Host = Annotated[str, matches_pattern(r"[A-Za-z0-9][A-Za-z0-9.:-]{0,252}", "a ho
 InnerPath = Annotated[str, described_validator(_inside, maxLength=MAX_PATH)]
 SecretLine = Annotated[str, single_line(16 * 1024)]
 Access = Annotated[
-    Literal["ReadWriteMany", "ReadWriteOnce", "ReadOnlyMany"], spelled("ReadWriteMany", "ReadWriteOnce", "ReadOnlyMany")
+    Literal["ReadWriteMany", "ReadWriteOnce", "ReadOnlyMany"],
+    case_insensitive("ReadWriteMany", "ReadWriteOnce", "ReadOnlyMany"),
 ]
 
 

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from quotas.specs.organisation import Folder, Image, PriorityName
+from quotas.specs.fields import Folder, Image, PriorityName
 from tenants.specs.accounts import ScopedSpec
 from turnwell.errors import quoted, unknown_name_message
 from turnwell.schema import (

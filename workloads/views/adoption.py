@@ -2,9 +2,9 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from quotas.selectors.unmanaged_pods import unmanaged_for
+from quotas.selectors.unmanaged_pods import visible_unmanaged_pods
 from tenants.auth.callers import principal_of
-from tenants.views.refusals import noting_refusals
+from tenants.views.refusals import collecting_refusals
 from workloads.api.adoption import project_named
 from workloads.lifecycle.dispatch import NETWORK, POD_SECURITY
 from workloads.services import adoption
@@ -20,7 +20,7 @@ def namespace_page(request: HttpRequest, name: str) -> HttpResponse:
     context = {
         "project": project,
         "claims": adoption.claims_in(principal, project),
-        "unmanaged": [pod for pod in unmanaged_for(principal) if pod.project == project],
+        "unmanaged": [pod for pod in visible_unmanaged_pods(principal) if pod.project == project],
         "policies": [(key, *texts, key in project.namespace_policies) for key, texts in _POLICIES.items()],
     }
     return render(request, "workloads/namespace.html", context)
@@ -30,7 +30,7 @@ def policy_page(request: HttpRequest, name: str, policy: str) -> HttpResponse:
     principal, project, status = principal_of(request), project_named(request, name), 200
     principal.require_administrator("change a bound namespace")
     if request.method == "POST":
-        with noting_refusals(request) as refusals:
+        with collecting_refusals(request) as refusals:
             if is_removal := "remove" in request.POST:
                 adoption.remove_policy(principal, project, policy)
             else:

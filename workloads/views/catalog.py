@@ -5,13 +5,14 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from core.http.pagination import BY_SCOPE, searched, sorted_page
+from core.http.form_fields import CheckboxListField, KeyValueField, TextField, YamlField
+from core.http.pagination import NAME_AND_SCOPE_SORTS, apply_search, sorted_page
 from tenants.auth.callers import principal_of
 from tenants.auth.contents import require_contents
 from tenants.auth.roles import Permission
-from tenants.views.edit_page import edit_page
-from tenants.views.forms import Pairs, Several, SpecForm, Text, Where, Yaml
-from tenants.views.refusals import reporting
+from tenants.views.edit_page import handle_edit_form
+from tenants.views.forms import ScopeField, SpecForm
+from tenants.views.refusals import reporting_outcome
 from workloads.api.serializers import EnvironmentSerializer, PresetSerializer, TemplateSerializer
 from workloads.models import Environment, Preset, Template, Workload
 from workloads.models.catalog import Use, every_use
@@ -24,28 +25,32 @@ from workloads.views.fields import CommandLine
 class CatalogForm(SpecForm):
     aliases = {"project": "scope", "department": "scope"}
 
-    name = Text("Name", "Letters, digits, - and _. It never changes. Other teams can have the same one.", required=True)
-    title = Text("Title")
-    scope = Where("Available in")
+    name = TextField(
+        "Name", "Letters, digits, - and _. It never changes. Other teams can have the same one.", required=True
+    )
+    title = TextField("Title")
+    scope = ScopeField("Available in")
 
 
 class EnvironmentForm(CatalogForm):
-    image = Text("Image", example="nvcr.io/nvidia/nemo:25.02", code=True)
+    image = TextField("Image", example="nvcr.io/nvidia/nemo:25.02", code=True)
     command = CommandLine("Default command", "Runs where a workload gives none. Empty: the image's own.", rows=2)
-    env = Pairs("Variables", "Everyone who can use the environment can read them.", example="NCCL_DEBUG=INFO")
-    working_dir = Text("Working folder", example="/workspace", code=True)
-    port = Text("Port", "Where its web tool listens, if it has one.", example="8888")
-    use = Several("For", widget=forms.CheckboxSelectMultiple(choices=Use.choices), initial=every_use, required=True)
+    env = KeyValueField("Variables", "Everyone who can use the environment can read them.", example="NCCL_DEBUG=INFO")
+    working_dir = TextField("Working folder", example="/workspace", code=True)
+    port = TextField("Port", "Where its web tool listens, if it has one.", example="8888")
+    use = CheckboxListField(
+        "For", widget=forms.CheckboxSelectMultiple(choices=Use.choices), initial=every_use, required=True
+    )
 
 
 class PresetForm(CatalogForm):
-    gpus = Text("GPUs", example="0")
-    cpu = Text("CPUs", "Empty: its GPUs' part of a node.", example="4")
-    memory = Text("Memory", "Empty: its GPUs' part of a node.", example="16Gi")
+    gpus = TextField("GPUs", example="0")
+    cpu = TextField("CPUs", "Empty: its GPUs' part of a node.", example="4")
+    memory = TextField("Memory", "Empty: its GPUs' part of a node.", example="16Gi")
 
 
 class TemplateForm(CatalogForm):
-    workload = Yaml(
+    workload = YamlField(
         "Workload",
         "Part or all of a workload file. People start from it, and can change any field.",
         rows=14,
@@ -63,8 +68,8 @@ _KINDS: dict[str, Any] = {
 def item_list(request: HttpRequest, kind: str) -> HttpResponse:
     principal = principal_of(request)
     items = _KINDS[kind][0].objects.visible_to(principal).select_related("scope")
-    sorts = BY_SCOPE | ({"gpus": ["gpus"]} if kind == "preset" else {})
-    page = sorted_page(request, searched(request, items, "name", "title"), sorts, "name")
+    sorts = NAME_AND_SCOPE_SORTS | ({"gpus": ["gpus"]} if kind == "preset" else {})
+    page = sorted_page(request, apply_search(request, items, "name", "title"), sorts, "name")
     rows = [(item, principal.can(Permission.MANAGE_CATALOG, item.scope)) for item in page["rows"]]
     context = page | {"rows": rows, "kind": kind, "may_add": principal.can_somewhere(Permission.MANAGE_CATALOG)}
     return render(request, "workloads/catalog.html", context)
@@ -77,21 +82,21 @@ def edit_item(request: HttpRequest, kind: str, name: str = "") -> HttpResponse:
         item = model.objects.visible_to(principal).fetch(name)
         principal.require(Permission.MANAGE_CATALOG, item.scope)
         shown = dict(serializer(item).data)
-        shown["scope"] = Where.value_for(item.scope)
+        shown["scope"] = ScopeField.value_for(item.scope)
     elif kind == "template" and request.GET.get("from"):
         workload = Workload.objects.visible_to(principal).fetch(request.GET["from"])
         require_contents(principal, workload.project)
-        shown = {"scope": Where.value_for(workload.project), "workload": EarlierRequest(workload).as_template()}
+        shown = {"scope": ScopeField.value_for(workload.project), "workload": EarlierRequest(workload).as_template()}
     principal.require_somewhere(Permission.MANAGE_CATALOG)
     form = form_class(request, shown)
     form.fields["scope"].offer(principal, Permission.MANAGE_CATALOG)
-    return edit_page(request, form, item, noun=kind, entry=entry, save=save, back=f"/{kind}s/")
+    return handle_edit_form(request, form, item, noun=kind, spec_class=entry, save=save, back=f"/{kind}s/")
 
 
 @require_POST
 def remove_item(request: HttpRequest, kind: str, name: str) -> HttpResponse:
     principal = principal_of(request)
     item = _KINDS[kind][0].objects.visible_to(principal).fetch(name)
-    with reporting(request, f"{kind.capitalize()} {item.name} is deleted."):
+    with reporting_outcome(request, f"{kind.capitalize()} {item.name} is deleted."):
         delete_item(principal, item)
     return redirect(f"/{kind}s/")

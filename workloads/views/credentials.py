@@ -4,18 +4,19 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from core.http.pagination import BY_SCOPE, searched, sorted_page
+from core.http.form_fields import MultilineSecretField, SecretField, TextField
+from core.http.pagination import NAME_AND_SCOPE_SORTS, apply_search, sorted_page
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
-from tenants.views.edit_page import edit_page
-from tenants.views.forms import Secret, SecretLines, Text, Where
-from tenants.views.refusals import reporting
+from tenants.views.edit_page import handle_edit_form
+from tenants.views.forms import ScopeField
+from tenants.views.refusals import reporting_outcome
 from workloads.models import Credential
 from workloads.services.credentials import delete_credential, may_change, require_change, save_credential
 from workloads.specs.data import CredentialSpec
 from workloads.views.catalog import CatalogForm
 
-_PERSONAL = "personal:"  # as `Where` spells a place
+_PERSONAL = "personal:"  # as `ScopeField` spells a place
 # For each kind: what it is called, and its fields.
 KINDS = {
     "env": ("secret variable", ("variable", "value")),
@@ -29,18 +30,22 @@ KINDS = {
 class CredentialForm(CatalogForm):
     aliases = {**CatalogForm.aliases, "values": "variable"}
 
-    server = Text("Server", "The login is sent nowhere else.", example="registry.example.com", code=True)
-    username = Text("User name", code=True)
-    password = Secret("Password or token")
-    access_key_id = Text("Access key id", code=True)
-    secret_access_key = Secret("Secret access key")
-    variable = Text("Variable", example="HF_TOKEN", code=True)
-    value = SecretLines("Value")
+    server = TextField("Server", "The login is sent nowhere else.", example="registry.example.com", code=True)
+    username = TextField("User name", code=True)
+    password = SecretField("Password or token")
+    access_key_id = TextField("Access key id", code=True)
+    secret_access_key = SecretField("Secret access key")
+    variable = TextField("Variable", example="HF_TOKEN", code=True)
+    value = MultilineSecretField("Value")
 
     def __init__(self, request: HttpRequest, kind: str, credential: Credential | None) -> None:
         shown = {}
         if credential:
-            shown = {"title": credential.title, "server": credential.server, "scope": Where.value_for(credential.scope)}
+            shown = {
+                "title": credential.title,
+                "server": credential.server,
+                "scope": ScopeField.value_for(credential.scope),
+            }
         super().__init__(request, shown)
         self.kind, self.credential, principal = kind, credential, principal_of(request)
         place, own = self.fields["scope"], KINDS[kind][1]
@@ -72,7 +77,10 @@ def credential_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     rows = Credential.objects.visible_to(principal).select_related("scope", "owner")
     page = sorted_page(
-        request, searched(request, rows, "name", "title"), BY_SCOPE | {"changed": ["changed_at"]}, "name"
+        request,
+        apply_search(request, rows, "name", "title"),
+        NAME_AND_SCOPE_SORTS | {"changed": ["changed_at"]},
+        "name",
     )
     manages, submits = (principal.can_somewhere(each) for each in (Permission.MANAGE_CATALOG, Permission.SUBMIT))
     context = page | {
@@ -90,15 +98,21 @@ def edit_credential(request: HttpRequest, kind: str = "", pk: int = 0) -> HttpRe
         principal.require_somewhere(Permission.MANAGE_CATALOG if kind == "git" else Permission.SUBMIT)
     kind = credential.kind if credential else kind
     form = CredentialForm(request, kind, credential)
-    return edit_page(
-        request, form, credential, noun="credential", entry=CredentialSpec, save=save_credential, back="/credentials/"
+    return handle_edit_form(
+        request,
+        form,
+        credential,
+        noun="credential",
+        spec_class=CredentialSpec,
+        save=save_credential,
+        back="/credentials/",
     )
 
 
 @require_POST
 def remove_credential(request: HttpRequest, pk: int) -> HttpResponse:
     credential = _credential(request, pk)
-    with reporting(request, f"Credential {credential.name} is deleted."):
+    with reporting_outcome(request, f"Credential {credential.name} is deleted."):
         delete_credential(principal_of(request), credential)
     return redirect("/credentials/")
 

@@ -8,13 +8,14 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from core.http.pagination import BY_SCOPE, searched, sorted_page
+from core.http.form_fields import KeyValueField, SelectField, TextField, YesNoField
+from core.http.pagination import NAME_AND_SCOPE_SORTS, apply_search, sorted_page
 from quotas.models import Cluster
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.models.owned import distinct_names
-from tenants.views.edit_page import edit_page
-from tenants.views.forms import Choice, Pairs, SpecForm, Text, Where, YesNo, form_page
+from tenants.views.edit_page import handle_edit_form
+from tenants.views.forms import ScopeField, SpecForm, handle_form
 from workloads.api.data import DataSourceSerializer
 from workloads.backends.plans import MANY_NODES, ONE_NODE
 from workloads.models import Credential, DataSource, Workload
@@ -35,32 +36,32 @@ NOUNS = {
 
 
 class DataSourceForm(CatalogForm):
-    size = Text("Size", "It can grow later, and never shrink.", example="1000Gi")
-    storage_class = Text("Storage class", example="the cluster's default")
-    access = Choice(
+    size = TextField("Size", "It can grow later, and never shrink.", example="1000Gi")
+    storage_class = TextField("Storage class", example="the cluster's default")
+    access = SelectField(
         "Access mode", "", [(MANY_NODES, "Many nodes: ReadWriteMany"), (ONE_NODE, "One node: ReadWriteOnce")]
     )
-    claim = Text("Claim", "The name of a PersistentVolumeClaim that exists. Turnwell never changes or deletes it.")
-    namespace = Text("Its namespace", example="the project's bound one")
-    server = Text("Server", example="nas.example.com", code=True)
-    export = Text("Export", example="/exports/datasets", code=True)
-    endpoint = Text("Endpoint", "Empty: Amazon S3.", example="https://objects.example.com", code=True)
-    bucket = Text("Bucket", code=True)
-    prefix = Text("Prefix", "Shows only this folder of the bucket.", code=True)  # type: ignore[assignment]
-    create = YesNo("Make the bucket if it does not exist")
-    repository = Text("Repository", example="https://git.example.com/team/code.git", code=True)
-    revision = Text(
+    claim = TextField("Claim", "The name of a PersistentVolumeClaim that exists. Turnwell never changes or deletes it.")
+    namespace = TextField("Its namespace", example="the project's bound one")
+    server = TextField("Server", example="nas.example.com", code=True)
+    export = TextField("Export", example="/exports/datasets", code=True)
+    endpoint = TextField("Endpoint", "Empty: Amazon S3.", example="https://objects.example.com", code=True)
+    bucket = TextField("Bucket", code=True)
+    prefix = TextField("Prefix", "Shows only this folder of the bucket.", code=True)  # type: ignore[assignment]
+    create = YesNoField("Make the bucket if it does not exist")
+    repository = TextField("Repository", example="https://git.example.com/team/code.git", code=True)
+    revision = TextField(
         "Branch, tag or commit", "Fetched afresh for each attempt.", example="the default branch", code=True
     )
-    credential = Choice("Credential")
-    region = Text("Region")
-    labels = Pairs("Labels", "Put on its claim.", example="team=nlp")
-    path = Text("Mounted at", example="/data/NAME", code=True)
-    cluster = Choice("Cluster")
-    read_only = YesNo("Read-only")
+    credential = SelectField("Credential")
+    region = TextField("Region")
+    labels = KeyValueField("Labels", "Put on its claim.", example="team=nlp")
+    path = TextField("Mounted at", example="/data/NAME", code=True)
+    cluster = SelectField("Cluster")
+    read_only = YesNoField("Read-only")
 
     def __init__(self, request: HttpRequest, sort: str, source: DataSource | None) -> None:
-        shown = {**DataSourceSerializer(source).data, "scope": Where.value_for(source.scope)} if source else {}
+        shown = {**DataSourceSerializer(source).data, "scope": ScopeField.value_for(source.scope)} if source else {}
         super().__init__(request, shown)
         principal, (needed, optional) = principal_of(request), FIELDS[sort]
         self.kind = Kind.VOLUME.value if sort == ADOPTED else sort
@@ -90,7 +91,7 @@ class DataSourceForm(CatalogForm):
 
 
 class RemovalForm(SpecForm):
-    erase = Text(
+    erase = TextField(
         "Its data",
         widget=forms.RadioSelect(choices=[("false", "Keep it"), ("true", "Erase it for good")]),
         initial="false",
@@ -101,7 +102,10 @@ def source_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     sources = DataSource.objects.visible_to(principal).select_related("scope", "home_of")
     page = sorted_page(
-        request, searched(request, sources, "name", "title"), BY_SCOPE | {"kind": ["kind", "name"]}, "kind"
+        request,
+        apply_search(request, sources, "name", "title"),
+        NAME_AND_SCOPE_SORTS | {"kind": ["kind", "name"]},
+        "kind",
     )
     offered = NOUNS if principal.is_administrator and not settings.LOCAL_BACKEND else list(NOUNS)[:3]
     context = page | {
@@ -125,8 +129,8 @@ def edit_source(request: HttpRequest, sort: str = "", name: str = "") -> HttpRes
     principal_of(request).require_somewhere(Permission.MANAGE_CATALOG)
     sort = sort_of(source) if source else sort
     form = DataSourceForm(request, sort, source)
-    return edit_page(
-        request, form, source, noun=NOUNS[sort], entry=DataSourceSpec, save=save_data_source, back="/data-sources/"
+    return handle_edit_form(
+        request, form, source, noun=NOUNS[sort], spec_class=DataSourceSpec, save=save_data_source, back="/data-sources/"
     )
 
 
@@ -143,7 +147,7 @@ def remove_source(request: HttpRequest, name: str) -> HttpResponse:
     texts = {"title": f"Delete {source.name} of {source.scope.label}?", "button": "Delete", "back": "/data-sources/"}
     stored = Workload.objects.filter(runs__source=source, deleted_at=None).distinct().count()
     template = "workloads/data_source_removal.html"
-    return form_page(request, form, act, template, source=source, stored_workloads=stored, **texts)
+    return handle_form(request, form, act, template, source=source, stored_workloads=stored, **texts)
 
 
 def _managed(request: HttpRequest, name: str) -> DataSource:

@@ -5,10 +5,10 @@ import shlex
 from contextlib import suppress
 from typing import Any
 
-from tenants.views.forms import Lines
+from core.http.form_fields import MultilineField
 
 
-class CommandLine(Lines):
+class CommandLine(MultilineField):
     """A list of words, as a shell would quote them. A JSON list, as a Dockerfile has one, is taken as it is."""
 
     def prepare_value(self, value: Any) -> Any:
@@ -25,7 +25,7 @@ class CommandLine(Lines):
         return text
 
 
-class Globs(Lines):
+class Globs(MultilineField):
     """A list of globs, one to a line. Empty leaves the default, and `[]` is the empty list."""
 
     def prepare_value(self, value: Any) -> Any:

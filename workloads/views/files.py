@@ -11,10 +11,10 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from core.http.downloads import download, picture_type
+from core.http.downloads import download_response, image_content_type
+from core.http.problems import problem_response
 from core.http.uploads import Upload
-from tenants.api.problems import problem
-from tenants.auth.callers import note_refusal, principal_of
+from tenants.auth.callers import audit_refusal, principal_of
 from turnwell.errors import Refusal, Unavailable
 from workloads.models import DataSource
 from workloads.services import files
@@ -55,13 +55,13 @@ def preview(request: HttpRequest, name: str) -> HttpResponse:
     source, path = _source(request, name), FileQuery.parse(request.GET.dict()).path
 
     def fetch() -> dict[str, Any]:
-        size, chunks = files.read_file(principal_of(request), source, path, 0 if picture_type(path) else PREVIEW)
+        size, chunks = files.read_file(principal_of(request), source, path, 0 if image_content_type(path) else PREVIEW)
         start = b"".join(chunks)
         is_wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = start.decode("utf-16" if is_wide else "utf-8-sig", "replace")
         return {
             "size": size,
-            "is_picture": picture_type(path),
+            "is_picture": image_content_type(path),
             "is_cut": size > PREVIEW,
             "text": None if "\0" in text else text,
         }
@@ -75,7 +75,7 @@ def transfer(request: HttpRequest, name: str) -> HttpResponseBase:
     if request.method != "POST":
         path = FileQuery.parse(request.GET.dict()).path
         size, chunks = read_file(principal, source, path)
-        return download(request, path, size, chunks)
+        return download_response(request, path, size, chunks)
 
     def store() -> HttpResponse:
         query = FileQuery.parse(request.GET.dict())
@@ -89,8 +89,8 @@ def for_a_script(request: HttpRequest, action: Callable[[], HttpResponse]) -> Ht
     try:
         return action()
     except Refusal as refusal:
-        note_refusal(request, refusal)
-        return problem(refusal.status, refusal.detail)
+        audit_refusal(request, refusal)
+        return problem_response(refusal.status, refusal.detail)
 
 
 @require_POST
@@ -109,7 +109,7 @@ def act(request: HttpRequest, name: str, action: str) -> HttpResponse:
         else:
             files.delete_file(principal, source, path, recursive=True)
     except Refusal as refusal:
-        note_refusal(request, refusal)
+        audit_refusal(request, refusal)
         messages.error(request, refusal.detail)
         page = _folder_page(request, source, folder)
         page.status_code = refusal.status

@@ -6,12 +6,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_POST
 
-from core.http.pagination import BY_NAME, sorted_page
+from core.http.pagination import NAME_SORT, sorted_page
 from quotas.models import Pool
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.views.bulk import BulkAction, bulk_page
+from tenants.views.bulk import BulkAction, handle_bulk_action
 from turnwell.wording import ERASED_WITH_WORK
 from workloads.models.relations import prefetch_relations
 from workloads.models.workloads import TOTAL_GPUS, Kind
@@ -23,7 +23,7 @@ from workloads.views.workloads import visible_workloads
 
 MAX_SORTED_MATCHES = 1000
 # An index serves each, which is why there are no others.
-_SORTS: dict[str, list[Any]] = BY_NAME | {"state": ["state", "-pk"], "gpus": [TOTAL_GPUS.asc()]}
+_SORTS: dict[str, list[Any]] = NAME_SORT | {"state": ["state", "-pk"], "gpus": [TOTAL_GPUS.asc()]}
 _BULK = {
     "cancel": BulkAction(control.cancel, "cancelled", "Whatever has started is stopped. That cannot be undone."),
     "pause": BulkAction(control.pause, "paused", "Whatever has started is stopped, and starts again when resumed."),
@@ -69,4 +69,4 @@ def workload_list(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def act_on_many(request: HttpRequest) -> HttpResponse:
-    return bulk_page(request, visible_workloads(request), _BULK, "workload")
+    return handle_bulk_action(request, visible_workloads(request), _BULK, "workload")

@@ -6,34 +6,35 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from core.http.pagination import newest_first
+from core.http.form_fields import SelectField, TextField, UtcTimeField, WordListField
+from core.http.pagination import newest_first_page
 from quotas.models import Pool, Window
-from quotas.specs.organisation import WindowSpec
+from quotas.specs.periods import WindowSpec
 from tenants.auth.callers import principal_of
-from tenants.views.forms import Choice, SpecForm, Text, When, Words, form_page
+from tenants.views.forms import SpecForm, handle_form
 from workloads.services import maintenance
 
 _TEMPLATE = "workloads/new_window.html"
 
 
 class WindowForm(SpecForm):
-    pool = Choice("Pool")
-    nodes = Words("Nodes", "Empty: the whole pool.", rows=1)
-    drain = Choice(
+    pool = SelectField("Pool")
+    nodes = WordListField("Nodes", "Empty: the whole pool.", rows=1)
+    drain = SelectField(
         "What runs there", "", [("true", "Drain: it is stopped, and queued again"), ("false", "Pause: it goes on")]
     )
-    starts_at = When("Start", "Empty: now.")
-    ends_at = When("End", "Empty: until you end it.")
-    reason = Text("Why", "Everybody who uses the pool can read this.", example="Driver upgrade")
+    starts_at = UtcTimeField("Start", "Empty: now.")
+    ends_at = UtcTimeField("End", "Empty: until you end it.")
+    reason = TextField("Why", "Everybody who uses the pool can read this.", example="Driver upgrade")
 
 
 def _window(request: HttpRequest, pk: str) -> Window:
-    return get_object_or_404(Window.objects.visible_to(principal_of(request)).in_full(), pk=pk)
+    return get_object_or_404(Window.objects.visible_to(principal_of(request)).with_related(), pk=pk)
 
 
 def window_list(request: HttpRequest) -> HttpResponse:
-    windows = Window.objects.visible_to(principal_of(request)).in_full()
-    return render(request, "workloads/windows.html", newest_first(request, windows))
+    windows = Window.objects.visible_to(principal_of(request)).with_related()
+    return render(request, "workloads/windows.html", newest_first_page(request, windows))
 
 
 def window_page(request: HttpRequest, pk: str) -> HttpResponse:
@@ -62,7 +63,7 @@ def new_window(request: HttpRequest) -> HttpResponse:
             request, _TEMPLATE, {"form": form, "impact": maintenance.preview(principal, entry), "seen": seen, **page}
         )
 
-    return form_page(request, form, act, _TEMPLATE, **page)
+    return handle_form(request, form, act, _TEMPLATE, **page)
 
 
 @require_POST

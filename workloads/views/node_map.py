@@ -8,7 +8,7 @@ from django.shortcuts import render
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from core.http.pagination import paged
+from core.http.pagination import numbered_page
 from quotas.models import Pool
 from tenants.auth.callers import principal_of
 from turnwell.errors import Invalid, unknown_name_message
@@ -48,7 +48,7 @@ def pool_page(request: HttpRequest, name: str) -> HttpResponse:
     largest = sorted(project for project, _ in held.most_common(COLOURS))
     colours = {project: f"colour-{index}" for index, project in enumerate(largest)}
     found = [node for node in mapped.nodes if _FILTERS[shown][1](node) and _mentions(node, text)]
-    page = paged(request, found, 60)
+    page = numbered_page(request, found, 60)
     context = page | {
         "pool": pool,
         "unit": mapped.unit,

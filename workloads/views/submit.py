@@ -9,6 +9,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
+from core.http.form_fields import CheckboxListField, KeyValueField, MultilineField, SelectField, TextField
 from core.http.uploads import Upload
 from quotas.models import Pool
 from tenants.auth.callers import principal_of
@@ -16,7 +17,7 @@ from tenants.auth.contents import require_contents
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.models.owned import distinct_names
-from tenants.views.forms import Choice, Lines, Pairs, Several, SpecForm, Text, form_page
+from tenants.views.forms import SpecForm, handle_form
 from turnwell.documents import write_document
 from turnwell.quantities import format_count, format_cpu, format_memory
 from turnwell.references import bare_name
@@ -61,70 +62,74 @@ class WorkloadForm(SpecForm):
     again: Workload | None = None
     earlier: EarlierRequest | None = None  # the request of `again`
 
-    kind = Text("Kind", widget=forms.RadioSelect(choices=Kind.choices), initial=Kind.TRAINING)
-    project = Choice("Project")
-    name = Text("Name", example="nccl-test")
-    environment = Choice("Environment")
-    image = Text("Or an image", example="nvcr.io/nvidia/nemo:25.02", code=True)
+    kind = TextField("Kind", widget=forms.RadioSelect(choices=Kind.choices), initial=Kind.TRAINING)
+    project = SelectField("Project")
+    name = TextField("Name", example="nccl-test")
+    environment = SelectField("Environment")
+    image = TextField("Or an image", example="nvcr.io/nvidia/nemo:25.02", code=True)
     command = CommandLine("Command", "Empty: the environment's, or the image's own. No shell runs it.", rows=1)
-    script = Lines(
+    script = MultilineField(
         "Script", "In place of the command. A shell runs it, and stops at the first error.", rows=4, strip=False
     )
     args = CommandLine("Arguments", 'Added after the command. A script has them as "$@".', rows=1)
-    preset = Choice("Preset", path="resources.preset")
-    pool = Choice("Pool")
-    gpus = Text("GPUs", path="resources.gpus", example="0")
-    cpu = Text("CPUs", path="resources.cpu", example=_AUTOMATIC)
-    memory = Text("Memory", path="resources.memory", example=_AUTOMATIC)
-    env = Pairs(
+    preset = SelectField("Preset", path="resources.preset")
+    pool = SelectField("Pool")
+    gpus = TextField("GPUs", path="resources.gpus", example="0")
+    cpu = TextField("CPUs", path="resources.cpu", example=_AUTOMATIC)
+    memory = TextField("Memory", path="resources.memory", example=_AUTOMATIC)
+    env = KeyValueField(
         "Variables",
         "One to a line; put a value of several lines in quotes. The project's members can read them.",
         example="NCCL_DEBUG=INFO",
     )
-    working_dir = Text("Working folder", code=True)
-    framework = Choice("Runs as", "", [("", "Standard"), (TORCH, "Distributed: PyTorch"), (MPI, "Distributed: MPI")])
-    workers = Text("Workers", "They start together, and fail together.", example="1")
-    processes = Text("Processes on each", example="one for each GPU")
+    working_dir = TextField("Working folder", code=True)
+    framework = SelectField(
+        "Runs as", "", [("", "Standard"), (TORCH, "Distributed: PyTorch"), (MPI, "Distributed: MPI")]
+    )
+    workers = TextField("Workers", "They start together, and fail together.", example="1")
+    processes = TextField("Processes on each", example="one for each GPU")
     launcher_command = CommandLine(
         "Its command", "It needs no hostfile.", path="launcher.command", rows=1, example="mpirun python train.py"
     )
-    launcher_script = Lines("Or a script for it", path="launcher.script", rows=2, strip=False)
+    launcher_script = MultilineField("Or a script for it", path="launcher.script", rows=2, strip=False)
     launcher_args = CommandLine("Its arguments", path="launcher.args", rows=2)
-    launcher_environment = Choice("Its environment", path="launcher.environment")
-    launcher_image = Text("Or an image for it", path="launcher.image", example="the workers'", code=True)
-    launcher_preset = Choice("Its preset", path="launcher.resources.preset")
-    launcher_cpu = Text("Its CPUs", path="launcher.resources.cpu", example=_AUTOMATIC)
-    launcher_memory = Text("Its memory", path="launcher.resources.memory", example=_AUTOMATIC)
-    launcher_env = Pairs("Its variables", "On top of the workers'.", path="launcher.env", rows=1)
-    tool = Choice("Tool", "", [(JUPYTER, "JupyterLab"), ("", "Its command's")], initial=JUPYTER)
-    port = Text("Port", "Where its web tool listens.", example="JupyterLab's")
-    idle_timeout = Text("Stop when idle for", example="the pool's time")
-    data_sources = Several("Data sources", path="data", widget=forms.CheckboxSelectMultiple)
-    credentials = Several("Credentials", "Given as variables.", widget=forms.CheckboxSelectMultiple)
-    code = Text("Code", widget=forms.HiddenInput)
+    launcher_environment = SelectField("Its environment", path="launcher.environment")
+    launcher_image = TextField("Or an image for it", path="launcher.image", example="the workers'", code=True)
+    launcher_preset = SelectField("Its preset", path="launcher.resources.preset")
+    launcher_cpu = TextField("Its CPUs", path="launcher.resources.cpu", example=_AUTOMATIC)
+    launcher_memory = TextField("Its memory", path="launcher.resources.memory", example=_AUTOMATIC)
+    launcher_env = KeyValueField("Its variables", "On top of the workers'.", path="launcher.env", rows=1)
+    tool = SelectField("Tool", "", [(JUPYTER, "JupyterLab"), ("", "Its command's")], initial=JUPYTER)
+    port = TextField("Port", "Where its web tool listens.", example="JupyterLab's")
+    idle_timeout = TextField("Stop when idle for", example="the pool's time")
+    data_sources = CheckboxListField("Data sources", path="data", widget=forms.CheckboxSelectMultiple)
+    credentials = CheckboxListField("Credentials", "Given as variables.", widget=forms.CheckboxSelectMultiple)
+    code = TextField("Code", widget=forms.HiddenInput)
     outputs = Globs(
         "Outputs to keep",
         "Paths or globs in the working folder, one to a line. [] keeps nothing.",
         rows=2,
         example="with code, all that is new or changed",
     )
-    resume_from = Text(
+    resume_from = TextField(
         "Start with the files of", "The id of an ended workload, for its checkpoints and outputs.", code=True
     )
-    priority = Choice("Priority", "Counts inside the project only.", [("", "Normal, if allowed"), *Priority.choices])
-    preemptible = Choice(
+    priority = SelectField(
+        "Priority", "Counts inside the project only.", [("", "Normal, if allowed"), *Priority.choices]
+    )
+    preemptible = SelectField(
         "Preemptible",
         "Only preemptible work can borrow.",
         [("", "Yes for training, no for a workspace"), ("true", "Yes"), ("false", "No")],
     )
-    time_limit = Text(
+    time_limit = TextField(
         "Time limit", "Running time, such as 4h. Short work may start sooner.", example="the project's default"
     )
-    max_restarts = Text("Restarts", "After its own failures.", example="0")
-    grace_period = Text("Grace period", "Time to save its state when it is stopped.", example="the pool's")
-    no_output_timeout = Text("Restart when silent for", "If no worker has written anything.", example="never")
-    checkpoints = Choice("Keep checkpoints in", "Whoever can open a data source can read what is kept there.")
-    share = Text(
+    max_restarts = TextField("Restarts", "After its own failures.", example="0")
+    grace_period = TextField("Grace period", "Time to save its state when it is stopped.", example="the pool's")
+    no_output_timeout = TextField("Restart when silent for", "If no worker has written anything.", example="never")
+    checkpoints = SelectField("Keep checkpoints in", "Whoever can open a data source can read what is kept there.")
+    share = TextField(
         "Share with", "Emails, or “project”. They can get inside it, and read its credentials.", example="nobody"
     )
 
@@ -371,7 +376,7 @@ def new_workload(request: HttpRequest) -> HttpResponse:
             return render(request, "workloads/new.html", _preview(form, document))
         return redirect(submit(principal_of(request), document, after=form.again).url)
 
-    return form_page(request, form, act, "workloads/new.html")
+    return handle_form(request, form, act, "workloads/new.html")
 
 
 @require_POST
@@ -379,7 +384,7 @@ def preview(request: HttpRequest) -> HttpResponse:
     """What the form shows beside itself, while it is being filled in."""
     form, template = WorkloadForm(request), "workloads/preview.html"
     written = _written(form.document()) if form.is_valid() else {}
-    shown = form.attempt(lambda document: render(request, template, _preview(form, document)), saves=False)
+    shown = form.run_action(lambda document: render(request, template, _preview(form, document)), saves=False)
     return shown or render(request, template, {"form": form, **written})
 
 

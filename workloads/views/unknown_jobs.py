@@ -3,7 +3,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from core.http.pagination import newest_first
+from core.http.pagination import newest_first_page
 from tenants.auth.callers import principal_of
 from workloads.models import UnknownJob
 from workloads.services.unknown_jobs import WHY, delete_unknown_job
@@ -11,13 +11,15 @@ from workloads.services.unknown_jobs import WHY, delete_unknown_job
 
 def job_list(request: HttpRequest) -> HttpResponse:
     (principal := principal_of(request)).require_administrator(WHY)
-    jobs = UnknownJob.objects.visible_to(principal).in_full()
-    return render(request, "workloads/unknown_jobs.html", newest_first(request, jobs))
+    jobs = UnknownJob.objects.visible_to(principal).with_related()
+    return render(request, "workloads/unknown_jobs.html", newest_first_page(request, jobs))
 
 
 @require_POST
 def delete_job(request: HttpRequest, pk: str) -> HttpResponse:
     principal = principal_of(request)
-    delete_unknown_job(principal, job := get_object_or_404(UnknownJob.objects.visible_to(principal).in_full(), pk=pk))
+    delete_unknown_job(
+        principal, job := get_object_or_404(UnknownJob.objects.visible_to(principal).with_related(), pk=pk)
+    )
     messages.success(request, f"Job {job.name} is deleted. It is listed until its pods have gone.")
     return redirect("/unknown-jobs/")

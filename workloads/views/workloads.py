@@ -9,15 +9,15 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
-from core.http.pagination import paged
+from core.http.pagination import numbered_page
 from quotas.models import QuotaRequest
 from tenants.auth.callers import principal_of
 from tenants.auth.contents import require_contents, why_hidden
 from tenants.auth.roles import Permission
-from tenants.auth.sessions import leaving
+from tenants.auth.sessions import render_external_redirect
 from tenants.services import audit
 from tenants.specs.accounts import Decision
-from tenants.views.refusals import noting_refusals
+from tenants.views.refusals import collecting_refusals
 from turnwell.errors import Conflict, Invalid
 from turnwell.quantities import format_duration
 from turnwell.references import split_credential_reference
@@ -156,12 +156,12 @@ def open_tool(request: HttpRequest, key: str) -> HttpResponse:
         messages.warning(request, "Its tool can be opened only while it runs.")
         return redirect(workload.url)
     if not (nonce := request.GET.get("nonce", "")[:32]):
-        return leaving(request, f"{hosts.origin_of(workload.key)}/", workload.name)
+        return render_external_redirect(request, f"{hosts.origin_of(workload.key)}/", workload.name)
     with transaction.atomic():
         audit.record(principal, "workload.open", workload.key, workload.project, new={"attempt": attempt.number})
         control.keep_running(principal, workload)
     link = hosts.entry_link(workload.key, request.session.session_key or "", nonce, request.GET.get("path", "/"))
-    return leaving(request, link, workload.name)
+    return render_external_redirect(request, link, workload.name)
 
 
 @require_POST
@@ -174,7 +174,7 @@ def download_kubeconfig(request: HttpRequest, name: str) -> HttpResponse:
 @require_POST
 def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
     principal, workload = principal_of(request), visible_workloads(request).fetch(key)
-    with noting_refusals(request) as refusals:
+    with collecting_refusals(request) as refusals:
         match action:
             case "cancel":
                 control.cancel(principal, workload)
@@ -220,7 +220,7 @@ def _short_of_ending_it(workload: Workload, change: WorkloadChange) -> WorkloadC
 
 def inbox(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
-    page = paged(request, visible_workloads(request).awaiting(principal).order_by("pk"), MAX_REQUESTS_SHOWN)
+    page = numbered_page(request, visible_workloads(request).awaiting(principal).order_by("pk"), MAX_REQUESTS_SHOWN)
     waiting = page["rows"]
     own = list(visible_workloads(request).undecided().filter(requester=principal.account)[:MAX_REQUESTS_SHOWN])
     reviews = reviews_of([*waiting, *own])
@@ -229,7 +229,7 @@ def inbox(request: HttpRequest) -> HttpResponse:
             (workload, reviews[workload.key], reviews[workload.key].obstacle_for(principal), effects)
             for workload, effects in zip(waiting, effects_of(principal, waiting), strict=True)
         ],
-        "quota_requests": QuotaRequest.objects.awaiting(principal).in_full().order_by("pk")[:MAX_REQUESTS_SHOWN],
+        "quota_requests": QuotaRequest.objects.awaiting(principal).with_related().order_by("pk")[:MAX_REQUESTS_SHOWN],
         "own": [(workload, reviews[workload.key]) for workload in own],
     }
     return render(request, "workloads/inbox.html", context)

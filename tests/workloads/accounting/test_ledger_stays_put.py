@@ -8,9 +8,9 @@ from datetime import timedelta
 import pytest
 
 from quotas.models import Pool, PoolPrice, Quota, TemporaryQuota
-from quotas.selectors.pool_state import empty_pool
-from quotas.services.periods import note_periods
-from quotas.services.requests import keep_dates
+from quotas.selectors.pool_state import empty_pool_state
+from quotas.services.periods import record_due_changes
+from quotas.services.requests import expire_requests_and_temporary_quota
 from tenants.models import Scope
 from tests.support.clock import Clock
 from tests.support.history import admit, finish
@@ -86,8 +86,8 @@ class History:
             if self.chance.random() < 0.5:
                 finish(attempt)
         if self.chance.random() < 0.8:  # otherwise the sweep is late
-            keep_dates()
-            note_periods()
+            expire_requests_and_temporary_quota()
+            record_due_changes()
         if month != f"{self.clock.now:%Y-%m}":
             self.closed[month] = self.breakdowns(month)
         return True
@@ -246,9 +246,9 @@ def test_closed_months_stay_breakdowns_add_up_and_quotas_come_back(cast, monkeyp
     for _ in range(STEPS):
         history.step()
     history.clock.advance(days=41)
-    in_force = {key: branch.promised for key, branch in empty_pool(history.pool).branches.items()}
+    in_force = {key: branch.promised for key, branch in empty_pool_state(history.pool).branches.items()}
     assert in_force == history.standing
-    keep_dates()
+    expire_requests_and_temporary_quota()
     history.check_guarantees()
     history.check_closed_months()
     assert history.closed

@@ -4,7 +4,7 @@ import io
 import pytest
 from django.db import transaction
 
-from quotas.services.periods import note_periods
+from quotas.services.periods import record_due_changes
 from tests.support.clock import Clock
 from tests.support.history import admit, finish
 from workloads.accounting.spending import forget_spending_without
@@ -106,7 +106,7 @@ def test_a_price_starts_on_its_date_and_until_then_can_be_cancelled(cast, clock)
     clock.go_to("2025-03-01T00:00Z")
     run(cast, clock)
     cast.admin.expect(409, "DELETE", f"prices/history/{february['id']}/")
-    note_periods()
+    record_due_changes()
     assert (cost(cast), cost(cast, "2025-03"), cast.admin.get("prices/")["prices"]["h100"]) == (10, 20, 2)
 
 
@@ -202,7 +202,7 @@ def test_every_scheduled_price_is_kept_also_against_a_site_file_from_before_it(c
         set_price(cast, price, starts_at=f"2025-0{month}-01")
     assert history(cast) == [None, 3, 1, 2, 3]
     clock.go_to("2025-03-02T00:00Z")
-    note_periods()
+    record_due_changes()
     applied = apply_prices(cast, price=3)
     assert applied["changes"] == []
     assert "Pool h100 stays at 2 USD. It was scheduled for 2025-03-01" in " ".join(applied["warnings"])

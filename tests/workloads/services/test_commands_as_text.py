@@ -2,7 +2,7 @@
 
 import pytest
 
-from quotas.specs.organisation import SidecarSpec
+from quotas.specs.fabric import SidecarSpec
 from turnwell.errors import Invalid
 from workloads.specs.shell_warnings import shell_text_warnings
 from workloads.specs.workloads import EnvironmentSpec, WorkloadSpec
