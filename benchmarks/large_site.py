@@ -33,7 +33,7 @@ from workloads.services.credentials import save_credential
 from workloads.services.maintenance import open_window
 from workloads.services.submission import submit, submit_many
 from workloads.specs.data import CredentialSpec
-from workloads.storage.runs import run_of
+from workloads.storage.runs import get_or_create_run
 
 PROJECTS, NODES, PEOPLE, FINISHED = 1000, 1000, 5000, 1_000_000
 UNFINISHED, CATALOGUE, EXPERIMENTS, RUNS = 4500, 200, 10_000, 100_000
@@ -182,7 +182,7 @@ def _results(projects: list[Scope]) -> None:
     spread = {"project_id": f"{projects[0].pk} + n % {PROJECTS}", "name": "'search-' || n", "state": "'succeeded'"}
     submit(owner, {"project": "llm", "environment": "own", "resources": {"gpus": 8}})  # it needs approval
     _multiply(experiment, f"generate_series(1, {EXPERIMENTS}) n", key="'e' || n", check_at="NULL", **spread)
-    run = run_of(experiment.first_workload())
+    run = get_or_create_run(experiment.first_workload())
     checkpoint = Checkpoint.objects.create(
         run=run, name="step-1", attempt=1, is_complete=True, written_at=timezone.now()
     )

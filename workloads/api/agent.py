@@ -15,8 +15,8 @@ from turnwell.errors import Invalid
 from workloads.api.attempt_tokens import attempt_of
 from workloads.models import Run
 from workloads.storage import objects, restores, saves, specs
-from workloads.storage.problems import record_status
-from workloads.storage.runs import run_of
+from workloads.storage.problems import record_agent_status
+from workloads.storage.runs import get_or_create_run
 
 Spec = TypeVar("Spec", bound=specs.WorkerSpec)
 
@@ -30,7 +30,7 @@ class AgentView(APIView):
 
     @property
     def run(self) -> Run:
-        return run_of(self.attempt.workload)
+        return get_or_create_run(self.attempt.workload)
 
     def parse(self, kind: type[Spec], data: Any) -> Spec:
         spec = kind.parse(data)
@@ -44,7 +44,7 @@ class Status(AgentView):
         return Response({"has_started": bool(self.attempt.started_at or self.attempt.outcome)})
 
     def post(self, request: Request) -> Response:
-        return Response(record_status(self.attempt, self.parse(specs.StatusSpec, request.data)))
+        return Response(record_agent_status(self.attempt, self.parse(specs.StatusSpec, request.data)))
 
 
 class Restore(AgentView):

@@ -11,7 +11,7 @@ from tenants.models.installation import random_key
 from tenants.models.named import unique_name
 from tenants.models.owned import Owned
 from tenants.models.quantities import MemoryField
-from workloads.backends.plans import MANY_NODES, ONE_NODE
+from workloads.backends.plans import READ_WRITE_MANY, READ_WRITE_ONCE
 from workloads.models.catalog import CatalogQuerySet
 from workloads.models.credentials import Credential
 from workloads.models.workloads import Workload
@@ -57,7 +57,7 @@ class DataSource(Owned):
     made_in = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")  # the project of that namespace
     claim = models.CharField(max_length=253, blank=True, default="")  # set where it is adopted
     size = MemoryField(null=True, default=None)
-    access = models.CharField(max_length=16, default=MANY_NODES)
+    access = models.CharField(max_length=16, default=READ_WRITE_MANY)
     storage_class = models.CharField(max_length=253, blank=True, default="")
     labels = models.JSONField(default=dict)
     server = models.CharField(max_length=253, blank=True, default="")
@@ -99,7 +99,7 @@ class DataSource(Owned):
 
     @property
     def is_for_one_node(self) -> bool:
-        return self.is_claim and self.access == ONE_NODE
+        return self.is_claim and self.access == READ_WRITE_ONCE
 
     @property
     def is_writable(self) -> bool:

@@ -10,7 +10,7 @@ from tenants.auth.roles import Permission
 from turnwell.errors import Conflict, NotFound, quoted, suggest_names
 from workloads.models import Workload
 from workloads.selectors.sharing import may_enter, require_entry
-from workloads.storage.downloads import MAX_LINKS, Member, members_at, read_member
+from workloads.storage.downloads import MAX_LINKS, TarMember, members_at, read_member
 from workloads.storage.links import leads_into_checkpoints, relative_target_of
 from workloads.storage.outputs import outputs_of
 from workloads.storage.stores import RunFiles
@@ -54,7 +54,7 @@ class WorkloadOutputs:
             raise NotFound(self._why_nothing_at(path))
         return sorted(files, key=lambda file: file.path)
 
-    def archive(self, path: str) -> tuple[RunFiles, list[Member]]:
+    def archive(self, path: str) -> tuple[RunFiles, list[TarMember]]:
         self.principal.require(Permission.SUBMIT, self.workload.project)
         members = self._members(path)
         assert self.stored.run
@@ -66,15 +66,15 @@ class WorkloadOutputs:
             raise Conflict(f"{quoted(path or '/')} is a folder. Download it as a tar.")
         return members[0].size, read_member(files, members[0])
 
-    def _members_or_none(self, path: str) -> list[Member]:
+    def _members_or_none(self, path: str) -> list[TarMember]:
         return members_at(path, lambda _: self.stored.files, relative_target_of)
 
-    def _members(self, path: str) -> list[Member]:
+    def _members(self, path: str) -> list[TarMember]:
         if members := self._members_or_none(path):
             return members
         raise NotFound(self._why_nothing_at(path))
 
-    def _links_left_out(self, path: str, members: list[Member]) -> list[OutputFile]:
+    def _links_left_out(self, path: str, members: list[TarMember]) -> list[OutputFile]:
         """The links at `path` and below it that a download has neither as links nor as what they lead to."""
         links = {
             name: record["link"]

@@ -18,13 +18,13 @@ from tenants.models import Scope
 from tenants.services.saving import save_changes
 from turnwell.documents import write_document
 from turnwell.errors import Conflict, Invalid
-from workloads.backends.kubernetes.adoption import BoundNamespaces, Claim
+from workloads.backends.kubernetes.adoption import BoundNamespaces, ExistingClaim
 from workloads.backends.kubernetes.metadata_service import metadata_policy
-from workloads.backends.kubernetes.namespaces import LEVEL
+from workloads.backends.kubernetes.namespaces import POD_SECURITY_LABEL
 from workloads.backends.protocol import Rejected, Unreachable
 from workloads.lifecycle.dispatch import NETWORK, installation, kubernetes_backend
 from workloads.models import DataSource
-from workloads.storage.volume_plans import as_refusals
+from workloads.storage.volume_plans import translate_backend_errors
 
 _WHY = "change a bound namespace"
 
@@ -45,7 +45,7 @@ class Preview:
 @dataclass(frozen=True)
 class FoundClaim:
     cluster: str
-    claim: Claim
+    claim: ExistingClaim
     data_source: str | None = None  # that has adopted it
     files_url: str = ""  # of that data source
 
@@ -58,7 +58,7 @@ def check_namespace(project: Scope, **signal: Any) -> None:
 
 def _require_namespace(cluster: Cluster, bound: BoundNamespaces, namespace: str) -> None:
     def check() -> None:
-        with as_refusals(f"Cluster {cluster.name} could not be asked for namespace {namespace}"):
+        with translate_backend_errors(f"Cluster {cluster.name} could not be asked for namespace {namespace}"):
             if cluster.error:  # nobody should have to wait to find that out again
                 raise Unreachable(cluster.error)
             try:
@@ -76,7 +76,7 @@ def claims_in(principal: Principal, project: Scope) -> list[FoundClaim]:
     for cluster, bound in _clusters(project) if project.namespace else ():
         sources = DataSource.objects.visible_to(principal).filter(cluster=cluster, namespace=project.namespace)
         adopted = {source.claim: source for source in sources.select_related("scope")}
-        with as_refusals(f"The claims in cluster {cluster.name} could not be listed"):
+        with translate_backend_errors(f"The claims in cluster {cluster.name} could not be listed"):
             claims = bound.claims(project.namespace)
         for claim in claims:
             source = adopted.get(claim.name)
@@ -108,8 +108,8 @@ def preview_policy(principal: Principal, project: Scope, policy: str) -> Preview
             )
             continue
         level = pod_security_level(project, cluster.pk)
-        documents.append({"kind": "Namespace", "metadata": {"name": name, "labels": {LEVEL: level}}})
-        with as_refusals(f"Cluster {cluster.name} gave no preview"):
+        documents.append({"kind": "Namespace", "metadata": {"name": name, "labels": {POD_SECURITY_LABEL: level}}})
+        with translate_backend_errors(f"Cluster {cluster.name} gave no preview"):
             before, violations = bound.level(name), bound.violations(name, level)
         effects.append(
             f"{where} every new pod in {name}, whoever starts it, must meet the level {level}"
@@ -126,7 +126,7 @@ def add_policy(principal: Principal, project: Scope, policy: str, consent: str) 
         # The row comes first, so that whatever is added can be taken off again.
         _save(principal, project, policy, is_on=True)
         for cluster, bound in _clusters(project):
-            with as_refusals(f"Cluster {cluster.name} did not take the policy"):
+            with translate_backend_errors(f"Cluster {cluster.name} did not take the policy"):
                 if policy == NETWORK:
                     bound.isolate(project.namespace)
                 else:
@@ -137,7 +137,7 @@ def remove_policy(principal: Principal, project: Scope, policy: str) -> None:
     principal.require_administrator(_WHY)
     with exclusive(f"namespace:{project.pk}"):
         for cluster, bound in _clusters(project, and_others=True) if policy in project.namespace_policies else ():
-            with as_refusals(f"Cluster {cluster.name} did not give the policy up"):
+            with translate_backend_errors(f"Cluster {cluster.name} did not give the policy up"):
                 (bound.stop_isolating if policy == NETWORK else bound.stop_enforcing)(project.namespace)
         _save(principal, project, policy, is_on=False)
 

@@ -16,7 +16,7 @@ from django.utils import timezone
 from core.db import locks
 from core.db.backup_lock import may_erase
 from core.http.uploads import Upload
-from core.storage.errors import plain_failures
+from core.storage.errors import translate_storage_errors
 from tenants.auth.principal import Principal
 from tenants.services import audit
 from turnwell.errors import TooLarge, TooMany
@@ -35,7 +35,7 @@ def receive_code(principal: Principal, project_name: str, upload: Upload) -> Cod
     if upload.size > limit:
         sizes = f"The code is {format_file_size(upload.size)} when packed, and the limit is {format_file_size(limit)}."
         raise TooLarge(f"{sizes} Name large files in .turnwellignore, and keep data in a volume.")
-    with plain_failures("The code"), TemporaryFile() as received, TemporaryFile() as packed:
+    with translate_storage_errors("The code"), TemporaryFile() as received, TemporaryFile() as packed:
         shutil.copyfileobj(upload, received)
         files = repack(received, packed, limit)
         code = CodeArchive(project=project, sender=principal.account, size=packed.tell(), files=files)

@@ -24,15 +24,15 @@ from tenants.services.outbound import outbound_guard
 from tenants.services.saving import SaveMode, save_changes
 from turnwell.errors import Conflict, FieldErrors, Invalid, Refusal
 from turnwell.quantities import format_memory
-from workloads.backends.plans import MANY_READERS, VolumePlan
-from workloads.backends.protocol import Rejected, Volumes, VolumeStatus
+from workloads.backends.plans import READ_ONLY_MANY, VolumePlan
+from workloads.backends.protocol import Rejected, VolumeManager, VolumeStatus
 from workloads.lifecycle.dispatch import installation, namespace_of
 from workloads.models import Credential, DataSource
 from workloads.selectors.dependents import StoredFiles
 from workloads.services.catalog import item_and_scope, protecting_item
 from workloads.specs.data import DataSourceSpec
 from workloads.storage.files.buckets import Bucket
-from workloads.storage.volume_plans import as_refusals, learnt_from, volume_plan, volumes_of
+from workloads.storage.volume_plans import fields_from_status, translate_backend_errors, volume_manager_for, volume_plan
 
 Kind = DataSource.Kind
 
@@ -171,7 +171,7 @@ def _values(entry: DataSourceSpec, source: DataSource, scope: Scope, sort: str) 
             problems.add(field, f"{has_no} {field}. Leave it out.")
         if field in needed and not values.get(field, getattr(source, field)):
             problems.add(field, "This field is required.")
-    if sort == Kind.VOLUME and entry.access == MANY_READERS:
+    if sort == Kind.VOLUME and entry.access == READ_ONLY_MANY:
         problems.add("access", "Nothing could ever be written to it. Choose ReadWriteMany, and set read_only later.")
     problems.raise_if_any()
     if entry.credential:
@@ -221,18 +221,18 @@ def _try_claim(source: DataSource) -> dict[str, Any]:
         field = ""
 
     def prepare() -> Callable[[], VolumeStatus]:
-        return partial(_check_volume, volumes_of(source), plan, field)
+        return partial(_check_volume, volume_manager_for(source), plan, field)
 
     # A new source gets another random key in each round of checks.
     question = "volume", source.cluster_id, source.name, source.scope.name, repr(replace(plan, key=""))
     hoped_for = VolumeStatus(True, "", source.size, source.access, source.storage_class)
     status = remote_answer(question, prepare, hoped_for=hoped_for)
-    adopted = {"size": status.size, "read_only": source.read_only or status.access == MANY_READERS}
-    return learnt_from(status) | (adopted if source.claim else {})
+    adopted = {"size": status.size, "read_only": source.read_only or status.access == READ_ONLY_MANY}
+    return fields_from_status(status) | (adopted if source.claim else {})
 
 
-def _check_volume(volumes: Volumes, plan: VolumePlan, field: str) -> VolumeStatus:
-    with as_refusals("The volume could not be checked in its cluster"):
+def _check_volume(volumes: VolumeManager, plan: VolumePlan, field: str) -> VolumeStatus:
+    with translate_backend_errors("The volume could not be checked in its cluster"):
         try:
             return volumes.check(plan)
         except Rejected as error:

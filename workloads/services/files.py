@@ -15,8 +15,8 @@ from turnwell.errors import Conflict, Forbidden, Invalid, TooLarge, quoted
 from turnwell.quantities import format_file_size
 from workloads.models import DataSource, Run
 from workloads.selectors.dependents import StoredFiles
-from workloads.storage.files.protocol import Listing, Store
-from workloads.storage.files.sources import store_of
+from workloads.storage.files.protocol import FileListing, FileStore
+from workloads.storage.files.sources import open_store
 
 
 def may_open(principal: Principal, source: DataSource) -> bool:
@@ -25,7 +25,7 @@ def may_open(principal: Principal, source: DataSource) -> bool:
     return manages or principal.can_within(Permission.SUBMIT, source.scope)
 
 
-def list_files(principal: Principal, source: DataSource, path: str, cursor: str = "") -> Listing:
+def list_files(principal: Principal, source: DataSource, path: str, cursor: str = "") -> FileListing:
     return _store(principal, source).list(path, cursor)
 
 
@@ -77,7 +77,7 @@ def _require_unneeded(principal: Principal, source: DataSource, path: str, verb:
         require_no_dependents(principal, StoredFiles(source, overlaps), refusal=f"{quoted(path)} cannot be {verb}")
 
 
-def _store(principal: Principal, source: DataSource, *, to_change: bool = False) -> Store:
+def _store(principal: Principal, source: DataSource, *, to_change: bool = False) -> FileStore:
     if not may_open(principal, source):
         raise Forbidden(f"Only those who may submit workloads with {source.name} may open it.", place=source.scope)
     if source.kind == DataSource.Kind.GIT:
@@ -86,7 +86,7 @@ def _store(principal: Principal, source: DataSource, *, to_change: bool = False)
         raise Forbidden(f"{source.name} is read-only.", place=source.scope)
     if source.state == DataSource.State.FAILED:
         raise Conflict(f"{source.name} cannot be used: {source.note}.")
-    return store_of(source, run_as_within(principal, source.scope))
+    return open_store(source, run_as_within(principal, source.scope))
 
 
 def _named(path: str, field: str = "path") -> str:

@@ -15,7 +15,7 @@ from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.services import audit
 from turnwell.errors import Conflict, Unavailable
-from workloads.backends.kubernetes.remains import Remains, remains_of, remove_remains
+from workloads.backends.kubernetes.remains import UnknownAttempt, delete_attempt_objects, list_unknown_attempts
 from workloads.backends.protocol import BackendError
 from workloads.lifecycle.dispatch import installation, kubernetes_backend, namespace_of
 from workloads.lifecycle.transitions import locked
@@ -36,7 +36,7 @@ def delete_unknown_job(principal: Principal, job: UnknownJob) -> None:
         facts = {"cluster": job.cluster.name, "namespace": job.namespace, "state": job.state, "nodes": job.nodes}
         audit.record(principal, "unknown-job.delete", job.name, Scope.objects.site(), old=facts)
     try:
-        remove_remains(kubernetes_backend(job.cluster).api, installation(), job.namespace, job.key)
+        delete_attempt_objects(kubernetes_backend(job.cluster).api, installation(), job.namespace, job.key)
     except BackendError as error:
         raise Unavailable(f"Cluster {job.cluster.name} could not delete Job {job.name}: {error}.") from None
     with suppress(BackendError):  # the sweep looks again
@@ -68,7 +68,7 @@ def note_unknown_jobs(cluster: Cluster, present: Collection[str] = ()) -> None:
         keys = {*present, *(earlier := list(cluster.unknown_jobs.values_list("key", flat=True)))} - {""}
         keys -= set(Attempt.objects.filter(key__in=keys).values_list("key", flat=True))
         if keys or earlier:
-            _record(cluster, remains_of(kubernetes_backend(cluster).api, installation(), keys))
+            _record(cluster, list_unknown_attempts(kubernetes_backend(cluster).api, installation(), keys))
     for workload in Workload.objects.filter(pk__in=cluster.unknown_jobs.values("workload"), state=State.QUEUED):
         with transaction.atomic():
             keep_back(locked(workload))
@@ -84,7 +84,7 @@ def _compare(cluster: Cluster) -> None:
 
 
 @transaction.atomic
-def _record(cluster: Cluster, found: list[Remains]) -> None:
+def _record(cluster: Cluster, found: list[UnknownAttempt]) -> None:
     load: dict[str, Counter[str]] = defaultdict(Counter)
     for each in found:
         for node, amounts in each.load.items():

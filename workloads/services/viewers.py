@@ -26,7 +26,7 @@ from workloads.backends.protocol import BackendError, ClusterAccess
 from workloads.lifecycle.dispatch import installation, kubernetes_backend, namespace_of
 from workloads.models import Viewer
 from workloads.specs.workloads import KubeconfigSpec
-from workloads.storage.volume_plans import as_refusals
+from workloads.storage.volume_plans import translate_backend_errors
 
 SHORTEST, LONGEST = 600, 12 * 3600  # Kubernetes makes no token for less than ten minutes
 
@@ -44,7 +44,7 @@ def make_kubeconfig(principal: Principal, project: Scope, entry: KubeconfigSpec)
         raise Conflict(f"Project {project.name} has no quota yet, and so no cluster to look at.")
     namespace, backend = namespace_of(project, installation()), kubernetes_backend(cluster)
     lock = _lock_name(principal.account.pk, project.pk, cluster.pk)
-    with exclusive(lock), as_refusals(f"Cluster {cluster.name} gave no credentials"):
+    with exclusive(lock), translate_backend_errors(f"Cluster {cluster.name} gave no credentials"):
         with transaction.atomic():  # the row comes first, so that whatever is made gets deleted
             viewer = _viewer_for(principal, project, cluster, namespace, entry.expires_in)
             lifetime = {"expires_in": format_duration(entry.expires_in)}

@@ -17,7 +17,7 @@ from tenants.models.owned import distinct_names
 from tenants.views.edit_page import handle_edit_form
 from tenants.views.forms import ScopeField, SpecForm, handle_form
 from workloads.api.data import DataSourceSerializer
-from workloads.backends.plans import MANY_NODES, ONE_NODE
+from workloads.backends.plans import READ_WRITE_MANY, READ_WRITE_ONCE
 from workloads.models import Credential, DataSource, Workload
 from workloads.services.data import ADOPTED, FIELDS, FIXED, delete_data_source, save_data_source, sort_of
 from workloads.services.files import may_open
@@ -39,7 +39,9 @@ class DataSourceForm(CatalogForm):
     size = TextField("Size", "It can grow later, and never shrink.", example="1000Gi")
     storage_class = TextField("Storage class", example="the cluster's default")
     access = SelectField(
-        "Access mode", "", [(MANY_NODES, "Many nodes: ReadWriteMany"), (ONE_NODE, "One node: ReadWriteOnce")]
+        "Access mode",
+        "",
+        [(READ_WRITE_MANY, "Many nodes: ReadWriteMany"), (READ_WRITE_ONCE, "One node: ReadWriteOnce")],
     )
     claim = TextField("Claim", "The name of a PersistentVolumeClaim that exists. Turnwell never changes or deletes it.")
     namespace = TextField("Its namespace", example="the project's bound one")

@@ -8,7 +8,7 @@ from quotas.models import Node
 from tenants.models import Scope
 from tests.support.cluster import GPU, IMAGE
 from tests.support.waiting import eventually
-from workloads.backends.kubernetes.namespaces import LEVEL
+from workloads.backends.kubernetes.namespaces import POD_SECURITY_LABEL
 from workloads.lifecycle.dispatch import installation
 
 pytestmark = pytest.mark.cluster
@@ -20,7 +20,9 @@ POLICIES = "projects/llm/namespace/policies"
 def team(cluster, pretend, on_kubernetes):
     """Its pod has 6 of the 8 GPUs, and would not meet the level baseline."""
     node, name = pretend.add(), f"team-{secrets.token_hex(3)}"
-    cluster.api.call("POST", "/api/v1/namespaces", {"metadata": {"name": name, "labels": {LEVEL: "privileged"}}})
+    cluster.api.call(
+        "POST", "/api/v1/namespaces", {"metadata": {"name": name, "labels": {POD_SECURITY_LABEL: "privileged"}}}
+    )
     eventually(lambda: cluster.api.find(f"/api/v1/namespaces/{name}/serviceaccounts/default"))
     own = {"resources": {"limits": {GPU: "6"}}, "securityContext": {"capabilities": {"add": ["NET_ADMIN"]}}}
     spec = {"nodeName": node, "containers": [{"name": "c", "image": IMAGE, **own}]}
@@ -89,7 +91,7 @@ def test_policies_are_added_only_with_consent_to_their_preview_and_come_off_agai
     for name, preview in previews.items():
         cast.admin.expect(204, "PUT", f"{POLICIES}/{name}/", {"consent": preview["consent"]})
     labels, _, [selector, _] = state_of(cluster, team)
-    assert (labels[LEVEL], selector) == ("baseline", {"matchLabels": {"turnwell/guarded": installation()}})
+    assert (labels[POD_SECURITY_LABEL], selector) == ("baseline", {"matchLabels": {"turnwell/guarded": installation()}})
     workers.until(gang := cast.owner.submit(0, workers=2, image=IMAGE), "starting")
     assert selector["matchLabels"].items() <= eventually(lambda: cluster.pods(gang))[0]["metadata"]["labels"].items()
     assert len(state_of(cluster, team)[2]) == 3
@@ -102,7 +104,7 @@ def test_policies_are_added_only_with_consent_to_their_preview_and_come_off_agai
 
 def test_what_a_bound_namespace_refuses_is_explained(cast, workers, cluster, team):
     bind(cast, team)
-    cluster.kubectl("label", "namespace", team, f"{LEVEL}=restricted", "--overwrite")
+    cluster.kubectl("label", "namespace", team, f"{POD_SECURITY_LABEL}=restricted", "--overwrite")
     workers.until(cast.owner.submit(image=IMAGE), "starting", "the cluster refuses its pod: violates PodSecurity")
     Scope.objects.filter(namespace=team).update(namespace="gone")
     workers.until(cast.owner.submit(image=IMAGE), "starting", "the project's namespace, gone, does not exist")
