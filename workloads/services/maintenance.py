@@ -73,8 +73,9 @@ def impact_of(principal: Principal, window: Window) -> Impact:
     if stops:
         verb = "is stopped" if len(stops) == 1 else "are stopped"
         fixed = sum(not each.preemptible for each in stops)
+        owners = format_count(len({each.requester_id for each in stops}), "owner")
         effects.append(
-            f"{format_count(len(stops), 'workload')} of {format_count(len({each.requester_id for each in stops}), 'owner')} "
+            f"{format_count(len(stops), 'workload')} of {owners} "
             f"{verb} and queued again{f', {fixed} of them not preemptible' if fixed else ''}. The owners are told."
         )
     elif principal.is_administrator:
