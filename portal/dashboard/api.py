@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from core.api import BaseAPIView
 from django.http import HttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.views import APIView
 
 from core.http.handlers import filter_parameters, spec_parameters
 from core.http.serializers import serializer_response, unpaged_response, unpaged_schema
@@ -38,7 +38,7 @@ class ItemSerializer(serializers.Serializer[Any]):
     url = serializers.CharField(help_text="A page of the portal.")
 
 
-class NeedsAttention(BaseAPIView):
+class NeedsAttention(APIView):
     """What the caller should act on, the most pressing first."""
 
     @extend_schema(
@@ -72,7 +72,7 @@ class ChecklistChange(Spec):
     hidden: Flag
 
 
-class Checklist(BaseAPIView):
+class Checklist(APIView):
     """For administrators, the steps of a first set-up."""
 
     @extend_schema(summary="Get the first-run checklist", responses=ChecklistSerializer)
@@ -93,7 +93,7 @@ class SuggestionSerializer(serializers.Serializer[Any]):
     node = ResourcesSerializer()
 
 
-class PoolSuggestions(BaseAPIView):
+class PoolSuggestions(APIView):
     """Pools for the nodes that are in none, by their labels."""
 
     @extend_schema(summary="List suggested pools", responses=unpaged_schema(SuggestionSerializer))
@@ -115,7 +115,7 @@ class MappedNodeSerializer(serializers.Serializer[Any]):
     parts = PartSerializer(many=True)
 
 
-class PoolMap(BaseAPIView):
+class PoolMap(APIView):
     """A pool's nodes: who holds their GPUs, and why the rest are free."""
 
     @extend_schema(
@@ -139,7 +139,7 @@ class OfferSerializer(serializers.Serializer[Any]):
     budget_left = serializers.FloatField(source="budget.left", allow_null=True, help_text="In GPU-hours.")
 
 
-class Available(BaseAPIView):
+class Available(APIView):
     """What the caller could start now in one project, or in up to 6 that they have used lately."""
 
     @extend_schema(
@@ -208,7 +208,7 @@ class ReportSerializer(serializers.Serializer[Any]):
     corrections = CorrectionNoteSerializer(many=True, help_text="The latest that have changed this period's totals.")
 
 
-class UsageReport(BaseAPIView):
+class UsageReport(APIView):
     """Usage and cost for a period."""
 
     @extend_schema(summary="Get a usage report", responses=ReportSerializer, parameters=[spec_parameters(ReportSpec)])
@@ -218,7 +218,7 @@ class UsageReport(BaseAPIView):
         )
 
 
-class UsageExport(BaseAPIView):
+class UsageExport(APIView):
     """A report's rows, as CSV."""
 
     @extend_schema(

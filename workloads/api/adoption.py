@@ -1,10 +1,10 @@
 from typing import Annotated, Any
 
-from core.api import BaseAPIView
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.views import APIView
 
 from core.http.handlers import calls_out
 from core.http.serializers import string_list_field
@@ -44,7 +44,7 @@ def project_named(request: Any, name: str) -> Scope:
     return Scope.objects.visible_to(principal_of(request)).projects().fetch(name, "project")
 
 
-class Namespace(BaseAPIView):
+class Namespace(APIView):
     """A project's bound namespace, with the claims that could be adopted."""
 
     @extend_schema(summary="Get a project's bound namespace", responses=NamespaceSerializer)
@@ -54,7 +54,7 @@ class Namespace(BaseAPIView):
         return Response(NamespaceSerializer(shown).data)
 
 
-class NamespacePolicy(BaseAPIView):
+class NamespacePolicy(APIView):
     @extend_schema(summary="Preview a namespace's policy", responses=PolicyPreviewSerializer)
     @calls_out
     def get(self, request: Request, name: str, policy: str) -> Response:

@@ -1,11 +1,11 @@
 """What a workload has written in its working folder."""
 
-from core.api import BaseAPIView
 from django.http import StreamingHttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.views import APIView
 
 from core.http.serializers import unpaged_response, unpaged_schema
 from workloads.api.data import BYTES
@@ -24,7 +24,7 @@ class OutputSerializer(serializers.Serializer[OutputFile]):
     incomplete = serializers.BooleanField(source="is_incomplete", help_text="It may be half written.")
 
 
-class Outputs(BaseAPIView):
+class Outputs(APIView):
     """Every file, at any depth. While the workload runs, they are as they were last stored."""
 
     @extend_schema(
@@ -34,13 +34,13 @@ class Outputs(BaseAPIView):
         return unpaged_response(OutputSerializer, outputs_for(request, id).files(asked_path(request)))
 
 
-class OutputsArchive(BaseAPIView):
+class OutputsArchive(APIView):
     @extend_schema(summary="Download a workload's outputs as a tar", parameters=[_ANY_PATH], responses=BYTES)
     def get(self, request: Request, id: str) -> StreamingHttpResponse:
         return archive_response(request._request, outputs_for(request, id))
 
 
-class OutputContent(BaseAPIView):
+class OutputContent(APIView):
     @extend_schema(summary="Download one of a workload's outputs", parameters=[_FILE_PATH], responses=BYTES)
     def get(self, request: Request, id: str) -> StreamingHttpResponse:
         return file_response(request._request, outputs_for(request, id))

@@ -3,7 +3,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from core.api import BaseAPIView
 from django.db.models import F, Prefetch
 from django.db.models.functions import Coalesce
 from django.http import HttpResponse, StreamingHttpResponse
@@ -12,6 +11,7 @@ from rest_framework import mixins
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.views import APIView
 
 from core.http.handlers import calls_out, handles_idempotency_key, spec_parameters
 from core.http.ordering import NAME_ORDER, Order
@@ -309,7 +309,7 @@ class Workloads(mixins.RetrieveModelMixin, ListViewSet):
         return self.page_response(self.get_object().events.all(), EventSerializer)
 
 
-class Code(BaseAPIView):
+class Code(APIView):
     """Takes a tar, tar.gz or zip as the body. Its `id` goes into a workload's `code`."""
 
     parser_classes = ()
@@ -325,7 +325,7 @@ class Code(BaseAPIView):
         return Response(CodeSerializer(code).data, 201)
 
 
-class Kubeconfig(BaseAPIView):
+class Kubeconfig(APIView):
     """A kubeconfig that can look at the project's pods, Jobs and events for a while."""
 
     @extend_schema(
@@ -339,7 +339,7 @@ class Kubeconfig(BaseAPIView):
         )
 
 
-class Usage(BaseAPIView):
+class Usage(APIView):
     """For each pool, the tree of quotas with what is used and queued now."""
 
     @extend_schema(
@@ -363,7 +363,7 @@ class Usage(BaseAPIView):
         return unpaged_response(PoolUsageSerializer, usages)
 
 
-class Budgets(BaseAPIView):
+class Budgets(APIView):
     """What is spent of each budget in its present period."""
 
     @extend_schema(
