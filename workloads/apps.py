@@ -12,7 +12,7 @@ class WorkloadsConfig(AppConfig):
         from quotas.signals import deleting, renamed
         from tenants.selectors.audit_targets import register_keyed_target, register_named_target
         from tenants.services.dependents import register_finder
-        from workloads.execution.homes import settle_borrowed_homes
+        from workloads.execution.homes import transfer_borrowed_homes
         from workloads.models import Workload
         from workloads.selectors.dependents import find_dependencies
         from workloads.services.adoption import check_namespace
@@ -22,7 +22,7 @@ class WorkloadsConfig(AppConfig):
         from workloads.signals import moved
 
         namespace_bound.connect(check_namespace)
-        moved.connect(settle_borrowed_homes)
+        moved.connect(transfer_borrowed_homes)
         capacity_changed.connect(settle_stranded_work)
         earlier_price_set.connect(correct_earlier_price)
         renamed.connect(follow_rename)

@@ -8,7 +8,7 @@ from typing import Any
 from django.db import transaction
 
 from core.db import locks
-from core.db.remote_checks import checks_remotely
+from core.db.remote_checks import atomic_with_remote_checks
 from events.services.outbound import save_outbound
 from events.services.webhooks import save_filed_webhook
 from portal.preview.comparison import Comparison, Preview
@@ -54,11 +54,11 @@ def apply_site(principal: Principal, document: object, *, dry_run: bool = False)
     return _apply(principal, parse_site(document), dry_run)
 
 
-@checks_remotely
+@atomic_with_remote_checks
 def _apply(principal: Principal, site: SiteFile, dry_run: bool) -> Applied:
     entries = entries_from_now(principal)
     with ExitStack() as sharing:
-        sharing.enter_context(locks.deferring_site())
+        sharing.enter_context(locks.deferring_site_lock())
         saver = _Saver(principal, site, take_site=sharing.close)
         comparison = Comparison(principal, saver.risk)
         with checking_dependents_at_the_end(principal):

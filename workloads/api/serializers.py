@@ -18,7 +18,7 @@ from tenants.api.serializers import ScopedSerializer
 from tenants.auth.contents import shows_contents, with_values_hidden
 from turnwell.quantities import format_duration
 from workloads.gateway.hosts import origin_of
-from workloads.lifecycle.tracking import warnings_for
+from workloads.lifecycle.warnings import warnings_for
 from workloads.models import Activity, Attempt, Workload
 from workloads.models.relations import prefetch_relations
 from workloads.scheduling.queue_positions import QueuePosition, QueuePositions

@@ -14,7 +14,7 @@ from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import NEW_NODE, SchedulingRequest
 from quotas.selectors.pool_warnings import shortfall_warning
 from workloads.models import Activity
-from workloads.scheduling.snapshot import NEWEST, PoolSnapshot
+from workloads.scheduling.snapshot import DRY_RUN_ID, PoolSnapshot
 
 
 def figures_of(live: PoolSnapshot) -> dict[str, Any]:
@@ -74,7 +74,7 @@ def _room_in(branch: QuotaTreeNode, state: PoolState) -> int | None:
 
 
 def _largest_fit(live: PoolSnapshot) -> int:
-    state, request = live.state, SchedulingRequest(NEWEST, 0, ResourceRequest())
+    state, request = live.state, SchedulingRequest(DRY_RUN_ID, 0, ResourceRequest())
     confined = live.outlook.of(request, None)
     request = request._replace(avoid=confined.avoid | {NEW_NODE})
     for units in range(0 if confined.waits else state.shapes.units_in(state.shapes.largest), 0, -1):

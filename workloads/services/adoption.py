@@ -9,7 +9,7 @@ from django.db import transaction
 from django.db.models import Q
 
 from core.db.locks import exclusive
-from core.db.remote_checks import checks_remotely, remote_answer
+from core.db.remote_checks import atomic_with_remote_checks, remote_result
 from quotas.models import Cluster
 from quotas.models.clusters import DEFAULT_CLUSTER
 from quotas.rules.pod_security import pod_security_level
@@ -22,7 +22,7 @@ from workloads.backends.kubernetes.adoption import BoundNamespaces, ExistingClai
 from workloads.backends.kubernetes.metadata_service import metadata_policy
 from workloads.backends.kubernetes.namespaces import POD_SECURITY_LABEL
 from workloads.backends.protocol import Rejected, Unreachable
-from workloads.lifecycle.dispatch import NETWORK, installation, kubernetes_backend
+from workloads.lifecycle.dispatch import NETWORK_POLICY, installation_key, kubernetes_backend
 from workloads.models import DataSource
 from workloads.storage.volume_plans import translate_backend_errors
 
@@ -50,7 +50,7 @@ class FoundClaim:
     files_url: str = ""  # of that data source
 
 
-@checks_remotely
+@atomic_with_remote_checks
 def check_namespace(project: Scope, **signal: Any) -> None:
     for cluster, bound in _clusters(project):
         _require_namespace(cluster, bound, project.namespace)
@@ -67,7 +67,7 @@ def _require_namespace(cluster: Cluster, bound: BoundNamespaces, namespace: str)
                 advice = "Name one that a team works in, or leave it out and the portal makes one"
                 raise Invalid.at("namespace", f"In cluster {cluster.name}, {error}. {advice}.") from None
 
-    remote_answer(("namespace", cluster.name, cluster.context, namespace), lambda: check, hoped_for=None)
+    remote_result(("namespace", cluster.name, cluster.context, namespace), lambda: check, hoped_for=None)
 
 
 def claims_in(principal: Principal, project: Scope) -> list[FoundClaim]:
@@ -97,9 +97,9 @@ def preview_policy(principal: Principal, project: Scope, policy: str) -> Preview
     name, effects, documents = project.namespace, [], []
     for cluster, bound in _clusters(project):
         where = f"In cluster {cluster.name},"
-        if policy == NETWORK:
+        if policy == NETWORK_POLICY:
             documents.append(bound.network_policy())
-            documents.append(metadata_policy(installation()))
+            documents.append(metadata_policy(installation_key()))
             effects.append(
                 f"{where} the pods that Turnwell starts in {name} from now on take traffic only from their own gang, "
                 "and what other policies there allow. No other pod is affected. Unless their pool opens it, they "
@@ -127,7 +127,7 @@ def add_policy(principal: Principal, project: Scope, policy: str, consent: str) 
         _save(principal, project, policy, is_on=True)
         for cluster, bound in _clusters(project):
             with translate_backend_errors(f"Cluster {cluster.name} did not take the policy"):
-                if policy == NETWORK:
+                if policy == NETWORK_POLICY:
                     bound.isolate(project.namespace)
                 else:
                     bound.enforce(project.namespace, pod_security_level(project, cluster.pk))
@@ -138,7 +138,7 @@ def remove_policy(principal: Principal, project: Scope, policy: str) -> None:
     with exclusive(f"namespace:{project.pk}"):
         for cluster, bound in _clusters(project, and_others=True) if policy in project.namespace_policies else ():
             with translate_backend_errors(f"Cluster {cluster.name} did not give the policy up"):
-                (bound.stop_isolating if policy == NETWORK else bound.stop_enforcing)(project.namespace)
+                (bound.stop_isolating if policy == NETWORK_POLICY else bound.stop_enforcing)(project.namespace)
         _save(principal, project, policy, is_on=False)
 
 

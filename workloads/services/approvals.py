@@ -6,8 +6,8 @@ from tenants.auth.roles import Permission
 from tenants.specs.accounts import Decision
 from turnwell.errors import Conflict, Forbidden, Invalid
 from workloads import signals
-from workloads.lifecycle.stopping import audited, end_early
-from workloads.lifecycle.transitions import locked, move, require_move
+from workloads.lifecycle.stopping import audit_state_change, stop_workload
+from workloads.lifecycle.transitions import lock_workload, require_transition, transition
 from workloads.models import TimelineEntry, Workload
 from workloads.selectors.reviews import review_of
 from workloads.services.control import apply_change, describe_change, keep_back
@@ -27,21 +27,21 @@ def reject(principal: Principal, workload: Workload, decision: Decision) -> Work
 @transaction.atomic
 def revoke(principal: Principal, workload: Workload, decision: Decision) -> Workload:
     """Takes an approval back. Whatever has started is stopped, and the workload ends as rejected."""
-    workload = locked(workload)
+    workload = lock_workload(workload)
     principal.require(Permission.APPROVE, workload.approving_scope)
-    require_move(workload, Trigger.REVOKE)
+    require_transition(workload, Trigger.REVOKE)
     if not workload.approval_scope:
         raise Conflict(f"Workload {workload.key} needed no approval. Cancel it instead.")
     if not workload.is_ending_for_good:
-        with audited(principal, workload, "revoke", comment=decision.comment):
+        with audit_state_change(principal, workload, "revoke", comment=decision.comment):
             message = said("Approval revoked", principal, decision)
-            end_early(principal, workload, Trigger.REVOKE, Outcome.REVOKED, message)
+            stop_workload(principal, workload, Trigger.REVOKE, Outcome.REVOKED, message)
     return workload
 
 
 @transaction.atomic
 def expire(principal: Principal, workload: Workload) -> None:
-    workload = locked(workload)
+    workload = lock_workload(workload)
     if (
         not workload.awaits_decision
         or not workload.approval_expires_at
@@ -49,9 +49,9 @@ def expire(principal: Principal, workload: Workload) -> None:
     ):
         return
     _forget_revisions(workload)
-    with audited(principal, workload, "expire"):
+    with audit_state_change(principal, workload, "expire"):
         if workload.state == State.AWAITING_APPROVAL:
-            move(workload, Trigger.REJECT, "Expired: nobody decided it in time. Retry asks again.")
+            transition(workload, Trigger.REJECT, "Expired: nobody decided it in time. Retry asks again.")
         else:
             _close_change(workload, "expired", "A change expired, since nobody decided it in time.", principal)
 
@@ -64,12 +64,12 @@ def is_own(principal: Principal, workload: Workload) -> bool:
 
 @transaction.atomic
 def _decide(principal: Principal, workload: Workload, decision: Decision, trigger: Trigger, action: str) -> Workload:
-    workload = locked(workload)
+    workload = lock_workload(workload)
     principal.require(Permission.APPROVE, workload.approving_scope)
     if workload.has_expired:
         raise Conflict(_EXPIRED)
     if not workload.pending_change:
-        require_move(workload, trigger)
+        require_transition(workload, trigger)
     if is_own(principal, workload):
         raise Forbidden("Somebody else has to decide your own request. You can cancel it.", place=workload.project)
     if decision.revision not in (None, workload.revision):
@@ -82,9 +82,9 @@ def _decide(principal: Principal, workload: Workload, decision: Decision, trigge
         workload.decision_comment = decision.comment
         workload.save(update_fields=["decided_by", "decided_at", "decision_comment"])
     _forget_revisions(workload)
-    with audited(principal, workload, action, comment=decision.comment, revision=workload.revision):
+    with audit_state_change(principal, workload, action, comment=decision.comment, revision=workload.revision):
         if not (change := workload.pending_change):
-            move(workload, trigger, said(trigger.capitalize(), principal, decision), principal.name)
+            transition(workload, trigger, said(trigger.capitalize(), principal, decision), principal.name)
             keep_back(workload)
             return workload
         _close_change(workload, trigger.value, said(f"A change was {trigger}", principal, decision), principal)

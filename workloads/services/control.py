@@ -21,8 +21,8 @@ from workloads import logs, signals
 from workloads.approvals.rules import ask_approval
 from workloads.lifecycle import tracking
 from workloads.lifecycle.enqueueing import enqueue_reconcile
-from workloads.lifecycle.stopping import audited, end_early
-from workloads.lifecycle.transitions import explain, locked, move, require_move
+from workloads.lifecycle.stopping import audit_state_change, stop_workload
+from workloads.lifecycle.transitions import lock_workload, require_transition, set_reason, transition
 from workloads.models import Activity, DataSource, TimelineEntry, Workload
 from workloads.models.workloads import PRIORITY_RANKS
 from workloads.scheduling.calendar_constraints import CalendarConstraints
@@ -44,10 +44,10 @@ def require_control(principal: Principal, workload: Workload) -> None:
 @transaction.atomic
 def cancel(principal: Principal, workload: Workload) -> Workload:
     workload = _controlled(principal, workload)
-    require_move(workload, Trigger.CANCEL)
+    require_transition(workload, Trigger.CANCEL)
     if not workload.is_ending_for_good:
-        with audited(principal, workload, "cancel"):
-            end_early(principal, workload, Trigger.CANCEL, Outcome.CANCELLED, f"Cancelled by {principal.name}.")
+        with audit_state_change(principal, workload, "cancel"):
+            stop_workload(principal, workload, Trigger.CANCEL, Outcome.CANCELLED, f"Cancelled by {principal.name}.")
     return workload
 
 
@@ -55,12 +55,12 @@ def cancel(principal: Principal, workload: Workload) -> Workload:
 def pause(principal: Principal, workload: Workload) -> Workload:
     """Whatever runs is stopped as by a preemption, and nothing starts until it is resumed."""
     workload = _controlled(principal, workload)
-    require_move(workload, Trigger.PAUSE)
+    require_transition(workload, Trigger.PAUSE)
     if workload.is_ending_for_good:
         raise Conflict(f"Workload {workload.key} cannot be paused: it is being {workload.ending}.")
     if not workload.ending:
-        with audited(principal, workload, "pause"):
-            end_early(principal, workload, Trigger.PAUSE, Outcome.PAUSED, f"Paused by {principal.name}.")
+        with audit_state_change(principal, workload, "pause"):
+            stop_workload(principal, workload, Trigger.PAUSE, Outcome.PAUSED, f"Paused by {principal.name}.")
     return workload
 
 
@@ -68,12 +68,12 @@ def pause(principal: Principal, workload: Workload) -> Workload:
 def resume(principal: Principal, workload: Workload) -> Workload:
     """It returns to the queue with its age and its approval."""
     workload = _controlled(principal, workload)
-    require_move(workload, Trigger.RESUME)
+    require_transition(workload, Trigger.RESUME)
     if job := workload.unknown_jobs.first():
         raise Conflict(job.sentence)
     if heir := DataSource.objects.filter(home_of=workload).values_list("home_heir__key", flat=True).first():
         raise Conflict(f"Workspace {heir} is starting with this one's home folder. Use that one, or cancel it first.")
-    with audited(principal, workload, "resume"):
+    with audit_state_change(principal, workload, "resume"):
         requeue(workload, f"Resumed by {principal.name}.", principal.name)
     return workload
 
@@ -81,20 +81,20 @@ def resume(principal: Principal, workload: Workload) -> Workload:
 def requeue(workload: Workload, message: str, actor: str = "") -> None:
     workload.ending = workload.ending_reason = ""
     workload.save(update_fields=["ending", "ending_reason"])
-    move(workload, Trigger.RESUME, message, actor)
+    transition(workload, Trigger.RESUME, message, actor)
     keep_back(workload)
 
 
 def keep_back(workload: Workload) -> None:
     """Takes a locked workload out of the queue, if the cluster has a Job of it that the database does not know."""
     if workload.state == State.QUEUED and (job := workload.unknown_jobs.first()):
-        move(workload, Trigger.PAUSE, job.sentence)
+        transition(workload, Trigger.PAUSE, job.sentence)
 
 
 @transaction.atomic
 def keep_running(principal: Principal, workload: Workload) -> Workload:
     """Counts as use of an idle workspace, and of idle GPUs."""
-    workload = locked(workload)
+    workload = lock_workload(workload)
     if not may_enter(principal, workload):
         require_control(principal, workload)
     for attempt in workload.attempts.filter(ended_at=None):
@@ -208,7 +208,7 @@ def _ask_again(principal: Principal, workload: Workload, changed: Workload, valu
         TimelineEntry.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
     else:
         apply_change(principal, workload, values)
-        explain(workload, message := why)
+        set_reason(workload, message := why)
     signals.asked_again.send(Workload, workload=workload, message=message, actor=principal.name)
 
 
@@ -232,8 +232,8 @@ def discard(workload: Workload) -> None:
     for home in DataSource.objects.filter(home_of=workload):
         remove(home, erase=True)
     tracking.changed.send(Workload, workloads=[workload])
-    logs.empty([workload.pk])  # so that the sweep erases the files, should this process die first
-    transaction.on_commit(lambda: logs.discard(workload), robust=True)
+    logs.empty_logs([workload.pk])  # so that the sweep erases the files, should this process die first
+    transaction.on_commit(lambda: logs.discard_logs(workload), robust=True)
 
 
 def _needed(principal: Principal, workload: Workload) -> Permission:
@@ -242,7 +242,7 @@ def _needed(principal: Principal, workload: Workload) -> Permission:
 
 def _controlled(principal: Principal, workload: Workload) -> Workload:
     """Locks the row, and then checks the right: a hand-over may have changed its owner since it was read."""
-    workload = locked(workload)
+    workload = lock_workload(workload)
     if workload.deleted_at:
         raise NotFound(f"Workload {workload.key} has been deleted.")
     require_control(principal, workload)

@@ -5,7 +5,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from core.crypto import encrypt
-from core.db.remote_checks import checks_remotely
+from core.db.remote_checks import atomic_with_remote_checks
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
@@ -38,7 +38,7 @@ def may_change(principal: Principal, credential: Credential) -> bool:
     return principal.can(Permission.MANAGE_CATALOG, credential.scope)
 
 
-@checks_remotely
+@atomic_with_remote_checks
 def save_credential(
     principal: Principal, entry: CredentialSpec, saving: SaveMode, row: Credential | None = None
 ) -> Credential:

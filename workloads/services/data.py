@@ -10,9 +10,9 @@ from django.db import transaction
 from django.utils import timezone
 
 from core.db import locks
-from core.db.remote_checks import checks_remotely, remote_answer
+from core.db.remote_checks import atomic_with_remote_checks, remote_result
 from core.outbound.ssrf import AddressNotAllowed
-from core.tasks.enqueueing import SETTLE, enqueue
+from core.tasks.enqueueing import RECONCILE_DATA_SOURCE, enqueue
 from quotas.models import Cluster
 from quotas.models.clusters import DEFAULT_CLUSTER
 from tenants.auth.principal import Principal
@@ -26,7 +26,7 @@ from turnwell.errors import Conflict, FieldErrors, Invalid, Refusal
 from turnwell.quantities import format_memory
 from workloads.backends.plans import READ_ONLY_MANY, VolumePlan
 from workloads.backends.protocol import Rejected, VolumeManager, VolumeStatus
-from workloads.lifecycle.dispatch import installation, namespace_of
+from workloads.lifecycle.dispatch import installation_key, namespace_of
 from workloads.models import Credential, DataSource
 from workloads.selectors.dependents import StoredFiles
 from workloads.services.catalog import item_and_scope, protecting_item
@@ -56,7 +56,7 @@ def sort_of(source: DataSource) -> str:
     return ADOPTED if source.claim else source.kind
 
 
-@checks_remotely
+@atomic_with_remote_checks
 def save_data_source(
     principal: Principal, entry: DataSourceSpec, saving: SaveMode, row: DataSource | None = None
 ) -> DataSource:
@@ -96,7 +96,7 @@ def _require_files_came_along(principal: Principal, source: DataSource) -> None:
 
     def is_missing(folder: str) -> bool:
         question = "lacks", _bucket_access(source), folder
-        return remote_answer(question, lambda: partial(_lacks_folder, bucket(), folder), hoped_for=False)
+        return remote_result(question, lambda: partial(_lacks_folder, bucket(), folder), hoped_for=False)
 
     refusal = f"Data source {source.name} cannot be pointed to where its turnwell/ folder has not been copied"
     require_no_dependents(principal, StoredFiles(source, is_missing), refusal=refusal)
@@ -154,7 +154,7 @@ def check_credential(source: DataSource) -> bool:
         raise Invalid.at("credential", "Name the S3 keys. Only a public bucket that is read-only can do without.")
     try:
         question = "exists", _bucket_access(source)
-        exists = remote_answer(question, lambda: Bucket(source, timeout=BUCKET_TIMEOUT).exists, hoped_for=True)
+        exists = remote_result(question, lambda: Bucket(source, timeout=BUCKET_TIMEOUT).exists, hoped_for=True)
     except Refusal as refusal:
         raise Invalid.at("", refusal.detail) from None
     if not exists and not source.create:
@@ -201,7 +201,7 @@ def _credential(name: str, source: DataSource, scope: Scope, sort: str) -> Crede
 
 def _namespace_for(entry: DataSourceSpec, scope: Scope) -> dict[str, Any]:
     """A project's own claims are in its namespace. The others are in one that runs no workloads."""
-    key = installation()
+    key = installation_key()
     own = namespace_of(scope, key) if scope.kind == Scope.Kind.PROJECT else ""
     if entry.claim and not (entry.namespace or scope.namespace):
         raise Invalid.at("namespace", "Name the namespace that the claim is in.")
@@ -213,7 +213,10 @@ def _namespace_for(entry: DataSourceSpec, scope: Scope) -> dict[str, Any]:
 def _try_claim(source: DataSource) -> dict[str, Any]:
     same = DataSource.objects.filter(cluster=source.cluster, namespace=source.namespace).exclude(pk=source.pk)
     for other in same if source.claim else ():
-        if source.claim in (other.claim, f"tw-{installation()}-{other.key}") and other.state != other.State.REMOVING:
+        if (
+            source.claim in (other.claim, f"tw-{installation_key()}-{other.key}")
+            and other.state != other.State.REMOVING
+        ):
             raise Invalid.at("claim", f"That claim is data source {other.full_name} already.")
     plan = volume_plan(source)
     field = "claim" if source.claim else "size" if source.is_bound else "storage_class"
@@ -226,7 +229,7 @@ def _try_claim(source: DataSource) -> dict[str, Any]:
     # A new source gets another random key in each round of checks.
     question = "volume", source.cluster_id, source.name, source.scope.name, repr(replace(plan, key=""))
     hoped_for = VolumeStatus(True, "", source.size, source.access, source.storage_class)
-    status = remote_answer(question, prepare, hoped_for=hoped_for)
+    status = remote_result(question, prepare, hoped_for=hoped_for)
     adopted = {"size": status.size, "read_only": source.read_only or status.access == READ_ONLY_MANY}
     return fields_from_status(status) | (adopted if source.claim else {})
 
@@ -247,7 +250,7 @@ def _is_vouched_for(principal: Principal, source: DataSource) -> bool:
         return True
     try:
         question = "may be called", source.endpoint  # which looks the host's name up
-        remote_answer(question, lambda: partial(outbound_guard().check, source.endpoint), hoped_for=None)
+        remote_result(question, lambda: partial(outbound_guard().check, source.endpoint), hoped_for=None)
     except AddressNotAllowed as refusal:
         raise Invalid.at("endpoint", f"{refusal.detail} Or they can add a bucket there first.") from None
     return False
@@ -258,4 +261,4 @@ def _settle_soon(source: DataSource, **values: Any) -> None:
     for field, value in (values := values | {"changed_at": now, "check_at": now}).items():
         setattr(source, field, value)
     source.save(update_fields=list(values))
-    transaction.on_commit(lambda: enqueue(SETTLE, source.pk))
+    transaction.on_commit(lambda: enqueue(RECONCILE_DATA_SOURCE, source.pk))

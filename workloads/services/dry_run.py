@@ -12,11 +12,11 @@ from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import Allocation, SchedulingRequest, format_node_names
 from tenants.auth.principal import Principal
 from turnwell.quantities import format_count
-from workloads.lifecycle.tracking import warnings_for
+from workloads.lifecycle.warnings import warnings_for
 from workloads.models import Workload
 from workloads.models.workloads import PRIORITY_RANKS
-from workloads.scheduling.queue_positions import QueuePosition, moment
-from workloads.scheduling.snapshot import NEWEST, PoolSnapshot
+from workloads.scheduling.queue_positions import QueuePosition, from_timestamp
+from workloads.scheduling.snapshot import DRY_RUN_ID, PoolSnapshot
 from workloads.selectors.reviews import review_of
 from workloads.services.workload_builder import WorkloadBuilder
 
@@ -64,8 +64,8 @@ def dry_run(principal: Principal, document: object) -> Forecast:
 def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
     live = PoolSnapshot(pool)
     state, rank = live.state, PRIORITY_RANKS[workload.priority]
-    confined = live.confinements.of(NEWEST, workload.project_id, workload.data, is_workspace=False)
-    request = SchedulingRequest(NEWEST, workload.project_id, workload.wanted, rank, workload.preemptible)
+    confined = live.confinements.of(DRY_RUN_ID, workload.project_id, workload.data, is_workspace=False)
+    request = SchedulingRequest(DRY_RUN_ID, workload.project_id, workload.wanted, rank, workload.preemptible)
     request = request._replace(time_left=workload.time_limit or inf, since=live.now, guest=guest)
     confined &= live.outlook.of(request, workload.grace_period)
     unready = confined.why if confined.waits or confined.never else ""
@@ -75,28 +75,30 @@ def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
     if trouble := pool.cluster.unavailable_reason:
         return Forecast(Would.WAIT, f"It would wait. {trouble}", pool.name, queue=_standing(live))
     decisions = schedule(state, live.now)
-    if holding := decisions.starts.get(NEWEST):
+    if holding := decisions.starts.get(DRY_RUN_ID):
         return _at_once(state, holding)
-    reason = f"It would wait. {waiting_reasons(state, live.now)[NEWEST]} {confined.why}".strip()
-    if preempts := sum(stop.preemptor == NEWEST for stop in decisions.stops.values()):
-        nodes = format_node_names(state.nominations[NEWEST].nodes) if NEWEST in state.nominations else pool.name
+    reason = f"It would wait. {waiting_reasons(state, live.now)[DRY_RUN_ID]} {confined.why}".strip()
+    if preempts := sum(stop.preemptor == DRY_RUN_ID for stop in decisions.stops.values()):
+        nodes = format_node_names(state.nominations[DRY_RUN_ID].nodes) if DRY_RUN_ID in state.nominations else pool.name
         reason = (
             f"It would wait only for {format_count(preempts, 'workload')} to be preempted, and then start on {nodes}."
         )
     standing = _standing(live)
-    estimate = live.estimates(live.returning.union(decisions.stops)).get(NEWEST)
-    return Forecast(Would.WAIT, reason, pool.name, preempts, replace(standing, estimated_start=moment(estimate)))
+    estimate = live.estimates(live.returning.union(decisions.stops)).get(DRY_RUN_ID)
+    return Forecast(
+        Would.WAIT, reason, pool.name, preempts, replace(standing, estimated_start=from_timestamp(estimate))
+    )
 
 
 def _standing(live: PoolSnapshot) -> QueuePosition:
-    order = [key for key in queue_order(live.state) if key == NEWEST or not live.state.queue[key].guest]
-    return QueuePosition(live.pool.name, order.index(NEWEST) + 1, len(order), None)
+    order = [key for key in queue_order(live.state) if key == DRY_RUN_ID or not live.state.queue[key].guest]
+    return QueuePosition(live.pool.name, order.index(DRY_RUN_ID) + 1, len(order), None)
 
 
 def _at_once(state: PoolState, holding: Allocation) -> Forecast:
     project = state.branches[holding.request.project]
     borrowed = min(holding.size.charge, max(0, project.load - project.guaranteed))
-    is_lent = any(NEWEST in hold.loans for hold in state.holds.values())
+    is_lent = any(DRY_RUN_ID in hold.loans for hold in state.holds.values())
     would = Would.BORROW if borrowed or is_lent else Would.START
     if all(state.nodes[name].exists for name in holding.nodes):
         reason = f"It would start now on {format_node_names(holding.nodes)} in pool {state.name}."

@@ -16,8 +16,8 @@ from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.services import audit
 from workloads.accounting.spending import forget_spending_without
-from workloads.execution.transitions_after_attempt import next_move
-from workloads.lifecycle.transitions import can_move, locked, move
+from workloads.execution.transitions_after_attempt import next_transition
+from workloads.lifecycle.transitions import can_transition, lock_workload, transition
 from workloads.models import Attempt, TimelineEntry, Workload
 from workloads.services.maintenance import open_window
 from workloads.specs.states import Outcome, State, Trigger
@@ -65,7 +65,7 @@ def end_what_has_gone(cluster: Cluster, present: Container[str]) -> None:
 @transaction.atomic
 def _end_unrecorded(attempt_id: int, made_at: datetime, *, has_successor: bool) -> None:
     """It is charged up to the backup, which is as long as it is known to have run."""
-    workload = locked(Workload.objects.get(attempts=attempt_id))
+    workload = lock_workload(Workload.objects.get(attempts=attempt_id))
     if not (attempt := workload.attempts.filter(pk=attempt_id, ended_at=None).first()):
         return
     fate = "has ended since" if attempt.launched_at else "may have run since"
@@ -82,9 +82,9 @@ def _end_unrecorded(attempt_id: int, made_at: datetime, *, has_successor: bool) 
         advice = "Resume it to run it again, or cancel it if its work is done."
         workload.ending, workload.ending_reason = Outcome.PAUSED, f"{reason} {advice}"
     workload.save(update_fields=["ran_for", "ending", "ending_reason"])
-    if can_move(workload, Trigger.STOP):
-        move(workload, Trigger.STOP, "Its attempt is no longer running.")
-    move(workload, *next_move(workload, attempt))
+    if can_transition(workload, Trigger.STOP):
+        transition(workload, Trigger.STOP, "Its attempt is no longer running.")
+    transition(workload, *next_transition(workload, attempt))
 
 
 def _restored(made_at: datetime) -> str:

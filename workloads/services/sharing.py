@@ -9,7 +9,7 @@ from tenants.auth.roles import Permission
 from tenants.models import Account
 from tenants.services import audit
 from turnwell.errors import Forbidden, Invalid, quoted
-from workloads.lifecycle.transitions import locked
+from workloads.lifecycle.transitions import lock_workload
 from workloads.models import TimelineEntry, Workload
 from workloads.selectors.sharing import PROJECT, sharees_of
 
@@ -30,7 +30,7 @@ def share_with(workload: Workload, names: Sequence[str]) -> None:
 @transaction.atomic
 def share(principal: Principal, workload: Workload, names: Sequence[str]) -> Workload:
     """Replaces those whom it is shared with. Whoever is left out loses their open connections within seconds."""
-    workload = locked(workload)  # first, since a hand-over may have changed its owner
+    workload = lock_workload(workload)  # first, since a hand-over may have changed its owner
     principal.require(Permission.SUBMIT, workload.project)
     if not workload.is_owned_by(principal):
         raise Forbidden(f"Only its owner, {workload.requester.name}, may share it.", place=workload.project)

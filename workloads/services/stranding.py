@@ -22,8 +22,8 @@ from tenants.services.dependents import Dependency, Dependent
 from tenants.services.notices import NoticeKind, send_notice
 from turnwell.quantities import format_count
 from workloads.lifecycle.enqueueing import enqueue_reconcile
-from workloads.lifecycle.stopping import end_early
-from workloads.lifecycle.transitions import locked, move, queue_again
+from workloads.lifecycle.stopping import stop_workload
+from workloads.lifecycle.transitions import lock_workload, rebuild_queue_entries, transition
 from workloads.models import Attempt, QueueStatus, TimelineEntry, Workload
 from workloads.scheduling.node_constraints import NodeConstraintResolver
 from workloads.selectors.environments import PORTAL
@@ -95,13 +95,13 @@ def _stop_work_on_removed_nodes(resized: Collection[int]) -> Iterator[_Settled]:
         removed = sorted(set(attempt.nodes) - remaining)
         if not removed:
             continue
-        workload = locked(attempt.workload)
+        workload = lock_workload(attempt.workload)
         attempt.refresh_from_db()
         if attempt.outcome:
             continue
         reason = f"Stopped, because {format_node_names(removed)} was taken out of pool {attempt.pool.name}."
         attempt.decide(Outcome.DRAINED, reason)
-        move(workload, Trigger.STOP, reason)
+        transition(workload, Trigger.STOP, reason)
         enqueue_reconcile(attempt.pk)
         yield _Settled(workload, Fate.STOPPED, f"{reason} It returns to the queue, and spends no restart.")
 
@@ -136,7 +136,7 @@ def _settle(
             yield _Settled(workload, Fate.MOVED, message)
         elif workload.state in _WAITING or workload.pk in displaced:
             message = f"Cancelled, because it could never start{after_change}. {stranded.cause}"
-            end_early(principal, workload, Trigger.CANCEL, Outcome.CANCELLED, message)
+            stop_workload(principal, workload, Trigger.CANCEL, Outcome.CANCELLED, message)
             yield _Settled(workload, Fate.CANCELLED, message)
         elif not workload.events.filter(kind=STRANDED).exists():
             message = f"It cannot start again{after_change}, and is cancelled if it returns to the queue."
@@ -157,7 +157,7 @@ def _set_pools(workload: Workload, pool_ids: list[int]) -> None:
         workload.pool_id = pool_ids[0]
     workload.replace_pools(pool_ids)
     if workload.state == State.QUEUED:
-        queue_again(workload)
+        rebuild_queue_entries(workload)
 
 
 def _after_change_by(principal: Principal) -> str:

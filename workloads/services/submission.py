@@ -16,7 +16,7 @@ from turnwell.errors import Conflict, FieldErrors, Invalid
 from turnwell.overlays import lowercase_keys
 from turnwell.quantities import format_duration
 from turnwell.schema import MAX_ERRORS
-from workloads.lifecycle.transitions import move_all
+from workloads.lifecycle.transitions import transition_all
 from workloads.models import Submission, TimelineEntry, Workload
 from workloads.models.relations import inserting_relations
 from workloads.selectors.earlier_requests import EarlierRequest
@@ -134,7 +134,7 @@ def _follow(again: Workload, before: Workload) -> None:
 def save_new_workloads(principal: Principal, workloads: Sequence[Workload]) -> None:
     """Saves what an `WorkloadBuilder` has made."""
     with inserting_relations(workloads):
-        move_all([_first_move(workload) for workload in workloads], principal.name)
+        transition_all([_first_move(workload) for workload in workloads], principal.name)
     TimelineEntry.objects.bulk_create(
         TimelineEntry(workload=workload, kind="note", message=message)
         for workload in workloads

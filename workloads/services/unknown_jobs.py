@@ -17,8 +17,8 @@ from tenants.services import audit
 from turnwell.errors import Conflict, Unavailable
 from workloads.backends.kubernetes.remains import UnknownAttempt, delete_attempt_objects, list_unknown_attempts
 from workloads.backends.protocol import BackendError
-from workloads.lifecycle.dispatch import installation, kubernetes_backend, namespace_of
-from workloads.lifecycle.transitions import locked
+from workloads.lifecycle.dispatch import installation_key, kubernetes_backend, namespace_of
+from workloads.lifecycle.transitions import lock_workload
 from workloads.models import Attempt, UnknownJob, Workload
 from workloads.services.control import keep_back
 from workloads.services.restores import end_what_has_gone
@@ -36,7 +36,7 @@ def delete_unknown_job(principal: Principal, job: UnknownJob) -> None:
         facts = {"cluster": job.cluster.name, "namespace": job.namespace, "state": job.state, "nodes": job.nodes}
         audit.record(principal, "unknown-job.delete", job.name, Scope.objects.site(), old=facts)
     try:
-        delete_attempt_objects(kubernetes_backend(job.cluster).api, installation(), job.namespace, job.key)
+        delete_attempt_objects(kubernetes_backend(job.cluster).api, installation_key(), job.namespace, job.key)
     except BackendError as error:
         raise Unavailable(f"Cluster {job.cluster.name} could not delete Job {job.name}: {error}.") from None
     with suppress(BackendError):  # the sweep looks again
@@ -68,10 +68,10 @@ def note_unknown_jobs(cluster: Cluster, present: Collection[str] = ()) -> None:
         keys = {*present, *(earlier := list(cluster.unknown_jobs.values_list("key", flat=True)))} - {""}
         keys -= set(Attempt.objects.filter(key__in=keys).values_list("key", flat=True))
         if keys or earlier:
-            _record(cluster, list_unknown_attempts(kubernetes_backend(cluster).api, installation(), keys))
+            _record(cluster, list_unknown_attempts(kubernetes_backend(cluster).api, installation_key(), keys))
     for workload in Workload.objects.filter(pk__in=cluster.unknown_jobs.values("workload"), state=State.QUEUED):
         with transaction.atomic():
-            keep_back(locked(workload))
+            keep_back(lock_workload(workload))
 
 
 def _compare(cluster: Cluster) -> None:
@@ -93,7 +93,7 @@ def _record(cluster: Cluster, found: list[UnknownAttempt]) -> None:
 
     rows = Workload.objects.filter(key__in={each.workload for each in found}).select_related("project")
     # Labels are anybody's to set. One counts only in a namespace where that workload would run.
-    own, gpus = installation(), set(Pool.objects.filter(cluster=cluster).values_list("gpu_resource", flat=True))
+    own, gpus = installation_key(), set(Pool.objects.filter(cluster=cluster).values_list("gpu_resource", flat=True))
     workloads = {(namespace_of(workload.project, own), workload.key): workload.pk for workload in rows}
     before = {(job.namespace, job.key): job for job in cluster.unknown_jobs.all()}
     for each in found:

@@ -23,7 +23,7 @@ from turnwell.documents import write_document
 from turnwell.errors import Conflict, Invalid
 from turnwell.quantities import format_duration
 from workloads.backends.protocol import BackendError, ClusterAccess
-from workloads.lifecycle.dispatch import installation, kubernetes_backend, namespace_of
+from workloads.lifecycle.dispatch import installation_key, kubernetes_backend, namespace_of
 from workloads.models import Viewer
 from workloads.specs.workloads import KubeconfigSpec
 from workloads.storage.volume_plans import translate_backend_errors
@@ -42,7 +42,7 @@ def make_kubeconfig(principal: Principal, project: Scope, entry: KubeconfigSpec)
     clusters = Cluster.objects.filter(pk__in=project.quotas.values("pool__cluster")).order_by("pk")
     if not (cluster := clusters.resolve(entry.cluster, "cluster") if entry.cluster else clusters.first()):
         raise Conflict(f"Project {project.name} has no quota yet, and so no cluster to look at.")
-    namespace, backend = namespace_of(project, installation()), kubernetes_backend(cluster)
+    namespace, backend = namespace_of(project, installation_key()), kubernetes_backend(cluster)
     lock = _lock_name(principal.account.pk, project.pk, cluster.pk)
     with exclusive(lock), translate_backend_errors(f"Cluster {cluster.name} gave no credentials"):
         with transaction.atomic():  # the row comes first, so that whatever is made gets deleted

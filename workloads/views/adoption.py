@@ -6,12 +6,12 @@ from quotas.selectors.unmanaged_pods import visible_unmanaged_pods
 from tenants.auth.callers import principal_of
 from tenants.views.refusals import collecting_refusals
 from workloads.api.adoption import project_named
-from workloads.lifecycle.dispatch import NETWORK, POD_SECURITY
+from workloads.lifecycle.dispatch import NETWORK_POLICY, POD_SECURITY_POLICY
 from workloads.services import adoption
 
 _POLICIES = {
-    NETWORK: ("Network", "Other pods cannot reach the workloads that Turnwell starts here."),
-    POD_SECURITY: ("Pod Security", "Every new pod here must meet the level of the project's pools."),
+    NETWORK_POLICY: ("Network", "Other pods cannot reach the workloads that Turnwell starts here."),
+    POD_SECURITY_POLICY: ("Pod Security", "Every new pod here must meet the level of the project's pools."),
 }
 
 

@@ -24,10 +24,10 @@ from turnwell.references import split_credential_reference
 from workloads.api.adoption import project_named
 from workloads.gateway import hosts
 from workloads.gateway.tickets import running_attempt
-from workloads.lifecycle.tracking import warnings_for
-from workloads.lifecycle.transitions import can_move
+from workloads.lifecycle.transitions import can_transition
+from workloads.lifecycle.warnings import warnings_for
 from workloads.logs import LAUNCHER, member_of
-from workloads.logs.response import ALL, MAX_MERGED, log_response
+from workloads.logs.response import ALL_WORKERS, MAX_MERGED_WORKERS, log_response
 from workloads.models import Activity, Attempt, DataSource, QueueEntry, Workload
 from workloads.models.workloads import NO_HOME, Priority
 from workloads.scheduling.queue_positions import QueuePositions
@@ -76,10 +76,10 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "may_change": controls and not workload.is_final,
         "priorities": Priority.choices,
         "typed": request.POST if "priority" in request.POST else None,
-        "may_revoke": approves and can_move(workload, Trigger.REVOKE) and not workload.is_ending_for_good,
-        "may_cancel": controls and can_move(workload, Trigger.CANCEL) and not workload.is_ending_for_good,
-        "may_pause": controls and can_move(workload, Trigger.PAUSE) and not workload.ending,
-        "may_resume": controls and can_move(workload, Trigger.RESUME),
+        "may_revoke": approves and can_transition(workload, Trigger.REVOKE) and not workload.is_ending_for_good,
+        "may_cancel": controls and can_transition(workload, Trigger.CANCEL) and not workload.is_ending_for_good,
+        "may_pause": controls and can_transition(workload, Trigger.PAUSE) and not workload.ending,
+        "may_resume": controls and can_transition(workload, Trigger.RESUME),
         "standing": QueuePositions().of(workload),
         "may_retry": workload.is_final and may_rerun,
         "credentials": [split_credential_reference(reference) for reference in workload.credential_references],
@@ -135,7 +135,9 @@ def _members(workload: Workload, culprit: int | None) -> list[tuple[str, str, bo
     shown = member_of(workload, None) if culprit is None else culprit
     choices = [(str(index), f"Worker {index}", index == shown) for index in range(workload.workers)]
     first = [(LAUNCHER, "Launcher", shown == workload.workers)] if workload.launcher else []
-    return [*first, *([(ALL, "All", False)] if count <= MAX_MERGED else []), *choices] if count > 1 else []
+    return (
+        [*first, *([(ALL_WORKERS, "All", False)] if count <= MAX_MERGED_WORKERS else []), *choices] if count > 1 else []
+    )
 
 
 def workload_log(request: HttpRequest, key: str) -> StreamingHttpResponse:

@@ -9,7 +9,7 @@ from tenants.models import Scope
 from tests.support.cluster import GPU, IMAGE
 from tests.support.waiting import eventually
 from workloads.backends.kubernetes.namespaces import POD_SECURITY_LABEL
-from workloads.lifecycle.dispatch import installation
+from workloads.lifecycle.dispatch import installation_key
 
 pytestmark = pytest.mark.cluster
 
@@ -91,7 +91,10 @@ def test_policies_are_added_only_with_consent_to_their_preview_and_come_off_agai
     for name, preview in previews.items():
         cast.admin.expect(204, "PUT", f"{POLICIES}/{name}/", {"consent": preview["consent"]})
     labels, _, [selector, _] = state_of(cluster, team)
-    assert (labels[POD_SECURITY_LABEL], selector) == ("baseline", {"matchLabels": {"turnwell/guarded": installation()}})
+    assert (labels[POD_SECURITY_LABEL], selector) == (
+        "baseline",
+        {"matchLabels": {"turnwell/guarded": installation_key()}},
+    )
     workers.until(gang := cast.owner.submit(0, workers=2, image=IMAGE), "starting")
     assert selector["matchLabels"].items() <= eventually(lambda: cluster.pods(gang))[0]["metadata"]["labels"].items()
     assert len(state_of(cluster, team)[2]) == 3
