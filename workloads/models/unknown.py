@@ -11,7 +11,7 @@ class UnknownJobQuerySet(models.QuerySet["UnknownJob"]):
     def visible_to(self, principal: Principal) -> Self:
         return self.all() if principal.is_administrator else self.none()
 
-    def in_full(self) -> Self:
+    def with_related(self) -> Self:
         return self.select_related("cluster", "workload")
 
 
