@@ -1,4 +1,4 @@
-"""One pass over a pool's queue."""
+"""One scheduling cycle over a pool's queue. The package's docstring walks through it."""
 
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
@@ -6,30 +6,41 @@ from enum import Enum, auto
 from heapq import heapify, heappop, heapreplace
 from math import inf
 
-from quotas.scheduler.fair_order import in_turn
-from quotas.scheduler.holds import Holds, Terms
-from quotas.scheduler.limits import fits_limits, has_allowance
+from quotas.scheduler.fair_order import (
+    BORROWING_PHASE,
+    GUARANTEED_PHASE,
+    GUEST_PHASE,
+    Phase,
+    ProjectQueue,
+    merge_in_fair_order,
+)
+from quotas.scheduler.hold_grants import update_holds
+from quotas.scheduler.holds import HoldAccess, HoldRules
+from quotas.scheduler.limits import fits_fixed_bounds, fits_limits
 from quotas.scheduler.placement import find_placement
-from quotas.scheduler.preemption import Move, Planner
+from quotas.scheduler.preemption import PreemptionPlanner
 from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
+from quotas.scheduler.victims import PreemptionResult
 from quotas.scheduler.work import Allocation, EquivalenceClass, Nomination, SchedulingRequest
 
-_MAX_ROUNDS = 8  # whatever is left to do after these is done by the next pass
-MAX_MOVES = 200  # so that a pass stays short when a whole pool changes hands
+_MAX_ROUNDS = 8  # whatever is left to do after these is done by the next cycle
+MAX_NOMINATIONS = 200  # in one cycle, so that it stays short when a whole pool changes hands
 
 
 class PreemptionCause(Enum):
-    GUARANTEE = auto()
-    SHARE = auto()
-    PRIORITY = auto()
-    BACKFILL = auto()
+    GUARANTEE = auto()  # another project takes its guarantee back
+    SHARE = auto()  # another project is below its fair share
+    PRIORITY = auto()  # the victim's own project has work of higher priority
+    BACKFILL = auto()  # the victim was backfilling held room
 
 
 @dataclass(frozen=True, slots=True)
 class Preemption:
-    preemptor: int
+    """Why a victim is stopped."""
+
+    preemptor: int  # the id of the request that gets the room
     cause: PreemptionCause
     load: int  # of the victim's project, just before
 
@@ -42,231 +53,274 @@ class Decisions:
 
     starts: dict[int, Allocation] = field(default_factory=dict)
     stops: dict[int, Preemption] = field(default_factory=dict)
-    is_cut_short: bool = False  # another pass should follow at once
+    is_cut_short: bool = False  # another cycle should follow at once
 
 
 def schedule(pool: PoolState, now: float = 0) -> Decisions:
-    """Starts and stops what it should, and updates `pool` to match: its claims and holds too."""
+    """Decides what starts and what is preempted, and updates `pool` to match, with its nominations and holds."""
     if not pool.queue:
         return Decisions()
     pool.update_guarantees()
-    if len(pool.queue) == 1 and not pool.holds and not pool.nominations:  # the usual case needs no turns and no plans
+    if len(pool.queue) == 1 and not pool.holds and not pool.nominations:
+        # The usual case is one request that fits. It needs no shares, no order and no preemption.
         [request] = pool.queue.values()
         size = pool.shapes.size(request.wanted)
-        is_allowed = has_allowance(pool, request, size) and fits_limits(pool.branches[request.project], size)
-        if is_allowed and (nodes := find_placement(pool, request, size)):
-            return Decisions({request.id: pool.start(request, size, nodes, now)})
+        if fits_fixed_bounds(pool, request, size) and fits_limits(pool.branches[request.project], size):
+            nodes = find_placement(pool, request, size)
+            if nodes:
+                return Decisions({request.id: pool.start(request, size, nodes, now)})
     if pool.rules.half_life:
-        pool.update_shares(afresh=True)
-    return _Pass(pool, now).run()
+        pool.update_shares(force=True)  # with a history, shares change as time passes
+    return _SchedulingCycle(pool, now).run()
 
 
-class _Pass:
+class _SchedulingCycle:
+    """A method whose name begins with `try_` returns whether the request was started or nominated."""
+
     def __init__(self, pool: PoolState, now: float) -> None:
-        self.pool, self.now = pool, now
+        self.pool = pool
+        self.now = now
         self.decisions = Decisions()
-        self.holds = Holds(pool, now)
-        self.planner = Planner(pool, now)
-        self.moves = 0
-        self.a_plan_failed = False
+        self.hold_rules = HoldRules(pool, now)
+        self.planner = PreemptionPlanner(pool, now)
+        self.nomination_count = 0
+        self.has_failed_preemption = False  # in this round
         self.needs_another_round = False
 
     def run(self) -> Decisions:
         pool = self.pool
         for _ in range(_MAX_ROUNDS):
             for request_id in sorted(pool.nominations):
-                self.follow_up(pool.nominations[request_id])
-            if pool.waiting:
-                self.holds.review()
-                self.take_turns(guaranteed=True)
-            if pool.waiting:
-                self.take_turns()
-            if pool.guests:
-                self.take_turns(guests=True)
+                self.review_nomination(pool.nominations[request_id])
+            if pool.waiting_projects:
+                self.hold_rules.clear_cache()
+                update_holds(pool, self.now)
+                self.run_phase(GUARANTEED_PHASE)
+            if pool.waiting_projects:
+                self.run_phase(BORROWING_PHASE)
+            if pool.guest_count:
+                self.run_phase(GUEST_PHASE)
             if not self.needs_another_round or self.decisions.is_cut_short:
                 break
-            self.planner = Planner(pool, self.now)
-            self.a_plan_failed = self.needs_another_round = False
+            self.planner = PreemptionPlanner(pool, self.now)
+            self.has_failed_preemption = False
+            self.needs_another_round = False
         return self.decisions
 
-    def follow_up(self, claim: Nomination) -> None:
-        """Starts a claimant that has its room, and lets go of a claim that cannot come true any more."""
-        pool, request, size = self.pool, claim.request, claim.size
-        pool.drop_nomination(request.id)
+    def review_nomination(self, nomination: Nomination) -> None:
+        """Starts a nominated request that has its room, and drops a nomination that cannot come true any more."""
+        pool = self.pool
+        request = nomination.request
+        size = nomination.size
         project = pool.branches[request.project]
-        if not has_allowance(pool, request, size) or any(b.load + size.charge > limit for b, limit in project.limited):
+        pool.drop_nomination(request.id)  # so that the checks below do not count the request twice
+        if not fits_fixed_bounds(pool, request, size) or project.would_pass_limit(size.charge):
             return
-        needs = [(pool.nodes[name], size.on_node(claim.nodes, name)) for name in set(claim.nodes)]
-        if not all(node.admits(request) and needed.fits_in(node.later) for node, needed in needs):
+        needs = [(pool.nodes[name], size.on_node(nomination.nodes, name)) for name in set(nomination.nodes)]
+        if not all(node.admits(request) and needed.fits_in(node.free_later) for node, needed in needs):
             return
         if fits_limits(project, size):
             is_free = all(needed.fits_in(node.free) for node, needed in needs)
-            if nodes := claim.nodes if is_free else find_placement(pool, request, size):
-                self.start(request, size, nodes, claim.backfilled_holds)
+            nodes = nomination.nodes if is_free else find_placement(pool, request, size)
+            if nodes:
+                self.start(request, size, nodes, only_holds=nomination.backfilled_holds)
                 return
-        pool.add_nomination(request.id, claim.nodes, claim.backfilled_holds)
+        pool.add_nomination(request.id, nomination.nodes, nomination.backfilled_holds)
 
-    def take_turns(self, *, guaranteed: bool = False, guests: bool = False) -> None:
+    def run_phase(self, phase: Phase) -> None:
+        """Lets the projects take turns, with those of their requests that belong to the phase."""
         if self.decisions.is_cut_short:
             return
-        pool, projects = self.pool, {}
-        most, idle = pool.nodes.most_gpus, pool.nodes.idle_gpus
-        for project in pool.waiting.values():
-            lines = []
-            for line in project.lines.values():
-                first, (each, workers, charge, _) = line.requests[0], line.size
-                if first.guest != guests or not (guests or project.has_guarantee_for(charge) == guaranteed):
+        pool = self.pool
+        is_guaranteed, is_for_guests = phase
+        most_gpus = pool.nodes.most_gpus
+        idle_gpus = pool.nodes.idle_gpus
+        queues = {}
+        for project in pool.waiting_projects.values():
+            classes = []
+            for peers in project.equivalence_classes.values():
+                first = peers.requests[0]
+                per_worker, workers, charge, _ = peers.size
+                if first.guest != is_for_guests:
                     continue
-                if (each.gpus <= most and each.gpus * workers <= idle) or self.might_stop_others(
-                    project, first, line.size
-                ):
-                    lines.append(line)
-            if lines:
-                oldest = min([line.requests[0].id for line in lines])
-                projects[project] = oldest, self.serve(project, lines, guaranteed)
-        if projects:
-            for _ in in_turn(pool, projects):
-                if self.moves >= MAX_MOVES and self.decisions.stops:
-                    self.decisions.is_cut_short = True
-                    return
+                if not is_for_guests and project.has_guarantee_for(charge) != is_guaranteed:
+                    continue
+                might_fit = per_worker.gpus <= most_gpus and per_worker.gpus * workers <= idle_gpus
+                if might_fit or self.might_preempt(project, first, peers.size):
+                    classes.append(peers)
+            if classes:
+                oldest_id = min([peers.requests[0].id for peers in classes])
+                queues[project] = ProjectQueue(oldest_id, self.admit_from(project, classes, is_guaranteed))
+        if not queues:
+            return
+        for _ in merge_in_fair_order(pool, queues):  # every step starts or nominates one request
+            if self.nomination_count >= MAX_NOMINATIONS and self.decisions.stops:
+                self.decisions.is_cut_short = True
+                return
 
-    def might_stop_others(self, project: QuotaTreeNode, request: SchedulingRequest, size: Size) -> bool:
-        """A quick look, which saves most lines a real one."""
+    def might_preempt(self, project: QuotaTreeNode, request: SchedulingRequest, size: Size) -> bool:
+        """A cheap upper bound on what preemption could free, which spares most requests a real search."""
         if request.guest:
             return False
-        pool, hold = self.pool, self.pool.holds.get(request.id)
-        own = sum([pool.running[loan].size.charge for loan in hold.backfilled]) if hold else 0
-        if has_lower := bool(project.priorities) and min(project.priorities) < request.priority:
-            own += sum(
-                [each.size.charge for each in project.stoppable.values() if each.request.priority < request.priority]
-            )
+        pool = self.pool
+        hold = pool.holds.get(request.id)
+        # What the request may preempt without regard to quota: its hold's backfill, and its project's lower priorities.
+        unprotected = sum([pool.running[key].size.charge for key in hold.backfilled]) if hold else 0
+        has_lower_priority = project.has_work_below(request.priority)
+        if has_lower_priority:
+            for allocation in project.preemptible.values():
+                if allocation.request.priority < request.priority:
+                    unprotected += allocation.size.charge
         pool.update_shares()
-        guaranteed = project.has_guarantee_for(size.charge - own)
-        entitled = guaranteed or project.load - own + size.charge <= project.share
-        if not (entitled or hold or has_lower):
+        is_guaranteed = project.has_guarantee_for(size.charge - unprotected)
+        may_reclaim = is_guaranteed or project.load - unprotected + size.charge <= project.share
+        if not (may_reclaim or hold or has_lower_priority):
             return False
-        if pool.nodes.are_freeing or (guaranteed and any(other.backfilled for other in pool.holds.values())):
+        if pool.nodes.are_freeing or (is_guaranteed and any(other.backfilled for other in pool.holds.values())):
             return True
-        most = pool.nodes.idle_gpus + own + (self.planner.most_gpus(to_guarantee=guaranteed) if entitled else 0)
-        self.a_plan_failed |= (is_too_large := size.per_worker.gpus * size.workers > most)
-        return not is_too_large
+        attainable = pool.nodes.idle_gpus + unprotected
+        if may_reclaim:
+            attainable += self.planner.candidates.reclaimable_gpus(to_guarantee=is_guaranteed)
+        if size.gpus > attainable:
+            self.has_failed_preemption = True
+            return False
+        return True
 
-    def serve(
-        self, project: QuotaTreeNode, lines: list[EquivalenceClass], guaranteed: bool
+    def admit_from(
+        self, project: QuotaTreeNode, classes: list[EquivalenceClass], only_guaranteed: bool
     ) -> Iterator[SchedulingRequest]:
-        """Tries a project's requests by priority and age, and yields after each that gets anywhere."""
-        heap = [(-line.requests[0].priority, line.requests[0].id, line) for line in lines]
+        """Tries a project's requests by priority and age, and yields every one that is started or nominated."""
+        heap = [(-peers.requests[0].priority, peers.requests[0].id, peers) for peers in classes]
         heapify(heap)
         while heap:
-            line, served = heap[0][2], None
-            if line.requests and (not guaranteed or project.has_guarantee_for(line.size.charge)):
-                served = self.try_line(line)
-            if served and line.requests:
-                heapreplace(heap, (-line.requests[0].priority, line.requests[0].id, line))
+            peers = heap[0][2]
+            admitted = None
+            if peers.requests and (not only_guaranteed or project.has_guarantee_for(peers.size.charge)):
+                admitted = self.admit_one_of(peers)
+            if admitted and peers.requests:
+                heapreplace(heap, (-peers.requests[0].priority, peers.requests[0].id, peers))
             else:
                 heappop(heap)
-            if served:
-                yield served
+            if admitted:
+                yield admitted
 
-    def try_line(self, line: EquivalenceClass) -> SchedulingRequest | None:
-        first = line.requests[0]
-        if not has_allowance(self.pool, first, line.size):
+    def admit_one_of(self, peers: EquivalenceClass) -> SchedulingRequest | None:
+        pool = self.pool
+        first = peers.requests[0]
+        if not fits_fixed_bounds(pool, first, peers.size):
             return None
-        if self.try_request(first, line.size):
+        if self.try_request(first, peers.size):
             return first
-        if (
-            self.pool.holds
-            and len(line.requests) > 1
-            and self.pool.timed
-            and line.size.per_worker.gpus <= self.pool.nodes.most_gpus
-        ):
-            # The others differ only in their time limits, which may be short enough for what is held.
-            windows = {window for hold in self.pool.holds.values() if (window := self.holds.window(hold)) < inf}
-            for window in sorted(windows, reverse=True):
-                short = next((request for request in line.requests if request.time_left <= window), first)
-                if short is not first and self.try_request(short, line.size):
-                    return short
+        # The other requests differ only in their time limits. One of them may end before a holder can start.
+        if not (pool.holds and len(peers.requests) > 1 and pool.queued_with_time_limit):
+            return None
+        if peers.size.per_worker.gpus > pool.nodes.most_gpus:
+            return None
+        windows = {self.hold_rules.backfill_window(hold) for hold in pool.holds.values()} - {inf}
+        for window in sorted(windows, reverse=True):
+            short = next((request for request in peers.requests if request.time_left <= window), first)
+            if short is not first and self.try_request(short, peers.size):
+                return short
         return None
 
     def try_request(self, request: SchedulingRequest, size: Size) -> bool:
+        """Looks for room that is not held, and only then for held room that the request may use."""
         pool = self.pool
-        fits = fits_limits(pool.branches[request.project], size)
+        is_within_limits = fits_limits(pool.branches[request.project], size)
         if not pool.holds:
-            return self.try_with(request, size, fits, frozenset())
-        on_quota = self.holds.on_quota(request, size)
-        if any(self.holds.terms(hold, request, size) is Terms.BARRED for hold in on_quota):
-            return False
-        if fits and (nodes := find_placement(pool, request, size)):
-            self.start(request, size, nodes)
-            return True
-        barred, firm = self.holds.closed_to(request, size)
-        if firm:
-            holds = [] if request.often_preempted else [pool.holds[key] for key in firm]
-            loans = frozenset().union(
-                *(hold.backfilled & pool.branches[hold.request.project].stoppable.keys() for hold in holds)
-            )
-            if self.try_with(request, size, fits, barred | firm, loans):
-                return True
-            soon = pool.rules.min_runtime
-            if soon and Planner(pool, self.now + soon).plan(request, size, barred | firm, loans):
+            return self.try_start_or_preempt(request, size, is_within_limits, frozenset())
+        for hold in self.hold_rules.holds_on_quota(request, size):
+            if self.hold_rules.access(hold, request, size) is HoldAccess.BARRED:
                 return False
-        return self.try_with(request, size, fits, barred)
+        if is_within_limits:
+            nodes = find_placement(pool, request, size)
+            if nodes:
+                self.start(request, size, nodes)
+                return True
+        barred, last_resort = self.hold_rules.closed_holds(request, size)
+        if last_resort:
+            # Before guaranteed work takes the room of a firm hold, it preempts that hold's backfill or other borrowers.
+            closed = barred | last_resort
+            backfill = frozenset() if request.often_preempted else self.holders_own_backfill(last_resort)
+            if self.try_start_or_preempt(request, size, is_within_limits, closed, backfill):
+                return True
+            min_runtime = pool.rules.min_runtime
+            if min_runtime and PreemptionPlanner(pool, self.now + min_runtime).plan(request, size, closed, backfill):
+                return False  # it waits until `min_runtime` has stopped protecting those victims
+        return self.try_start_or_preempt(request, size, is_within_limits, barred)
 
-    def try_with(
+    def holders_own_backfill(self, holder_ids: frozenset[int]) -> frozenset[int]:
+        """The work that backfills these holds and belongs to the holder's own project."""
+        backfill: set[int] = set()
+        for holder_id in holder_ids:
+            hold = self.pool.holds[holder_id]
+            backfill |= hold.backfilled & self.pool.branches[hold.request.project].preemptible.keys()
+        return frozenset(backfill)
+
+    def try_start_or_preempt(
         self,
         request: SchedulingRequest,
         size: Size,
-        fits: bool,
-        closed: frozenset[int],
-        loans: frozenset[int] = frozenset(),
+        is_within_limits: bool,
+        closed_holds: frozenset[int],
+        backfill: frozenset[int] = frozenset(),
     ) -> bool:
+        """The request may not use the nodes of `closed_holds`, and may preempt `backfill` whatever its quota."""
         pool = self.pool
-        if fits and (nodes := find_placement(pool, request, size, pool.holds.keys() - closed)):
-            self.start(request, size, nodes)
-            return True
+        if is_within_limits:
+            nodes = find_placement(pool, request, size, pool.holds.keys() - closed_holds)
+            if nodes:
+                self.start(request, size, nodes)
+                return True
         if request.guest:
             return False
-        if move := self.planner.plan(request, size, closed, loans):
-            self.make(move, request, size)
-            return True
-        self.a_plan_failed = True
-        return False
+        result = self.planner.plan(request, size, closed_holds, backfill)
+        if not result:
+            self.has_failed_preemption = True
+            return False
+        self.preempt_and_nominate(result, request, size)
+        return True
 
     def start(
-        self, request: SchedulingRequest, size: Size, nodes: tuple[str, ...], only: Container[int] | None = None
+        self, request: SchedulingRequest, size: Size, nodes: tuple[str, ...], only_holds: Container[int] | None = None
     ) -> None:
-        """A claimant owes nothing to a hold that came after its claim, so `only` some may count it as a loan."""
+        """A nominated request owes nothing to a hold that came after its nomination, so it backfills `only_holds`."""
         pool = self.pool
+        rules = self.hold_rules
         if pool.holds and request.preemptible:
-            for hold in (*self.holds.on_nodes(request, size, nodes), *self.holds.on_quota(request, size)):
-                is_owed = only is None or hold.request.id in only
-                if is_owed and self.holds.is_loan(hold, request, size):
+            for hold in (*rules.holds_on_nodes(request, size, nodes), *rules.holds_on_quota(request, size)):
+                is_owed = only_holds is None or hold.request.id in only_holds
+                if is_owed and rules.is_backfill(hold, request, size):
                     hold.backfilled.add(request.id)
-        # What its hold kept from others is theirs now. And as a new borrower, its project may be in reach of a claim.
-        self.needs_another_round |= request.id in pool.holds or self.a_plan_failed
+        # A holder that starts releases what its hold kept from others. And any start can make its project a borrower,
+        # whom a request that found no victims earlier in this round may now preempt.
+        if request.id in pool.holds or self.has_failed_preemption:
+            self.needs_another_round = True
         self.decisions.starts[request.id] = pool.start(request, size, nodes, self.now)
-        self.holds.forget()
+        rules.clear_cache()
 
-    def make(self, move: Move, request: SchedulingRequest, size: Size) -> None:
+    def preempt_and_nominate(self, result: PreemptionResult, request: SchedulingRequest, size: Size) -> None:
         pool = self.pool
-        guaranteed = pool.branches[request.project].has_guarantee_for(size.charge)
-        lenders = [key for key, hold in pool.holds.items() if self.holds.is_loan(hold, request, size)]
-        for victim in move.victims:
-            key, project = victim.request.id, pool.branches.get(victim.request.project)
-            if self.decisions.starts.pop(key, None):  # it has not really started yet, so it just does not
-                pool.release(key)
+        is_guaranteed = pool.branches[request.project].has_guarantee_for(size.charge)
+        backfilled_holds = [key for key, hold in pool.holds.items() if self.hold_rules.is_backfill(hold, request, size)]
+        for victim in result.victims:
+            victim_id = victim.request.id
+            if self.decisions.starts.pop(victim_id, None):
+                # This same cycle had started the victim, so there is nothing to stop: the start is taken back.
+                pool.release(victim_id)
                 pool.enqueue(victim.request._replace(often_preempted=True))
                 continue
-            if key in move.loans:
+            if victim_id in result.backfill:
                 cause = PreemptionCause.BACKFILL
             elif victim.request.project == request.project:
                 cause = PreemptionCause.PRIORITY
             else:
-                cause = PreemptionCause.GUARANTEE if guaranteed else PreemptionCause.SHARE
-            self.decisions.stops[key] = Preemption(request.id, cause, project.load if project else 0)
+                cause = PreemptionCause.GUARANTEE if is_guaranteed else PreemptionCause.SHARE
+            project = pool.branches.get(victim.request.project)
+            self.decisions.stops[victim_id] = Preemption(request.id, cause, load=project.load if project else 0)
             pool.stop(victim, self.now)
-        pool.add_nomination(request.id, move.nodes, lenders)
-        self.moves += 1
-        self.planner.note(move.victims)
-        self.holds.forget()
+        pool.add_nomination(request.id, result.nodes, backfilled_holds)
+        self.nomination_count += 1
+        self.planner.record_victims(result.victims)
+        self.hold_rules.clear_cache()
         self.needs_another_round = True

@@ -1,4 +1,4 @@
-"""What each branch has borrowed of late: an average of its use beyond its guarantee, in which the past fades."""
+"""The history behind long-run fairness: a decaying average of every branch's use beyond its guarantee."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -16,28 +16,32 @@ class UsageSpan(NamedTuple):
 
 
 def decay_recent_borrowing(pool: PoolState, seconds: float) -> None:
-    """In which the pool stayed as it is."""
+    """Advances the averages over a time in which the pool's allocations stayed as they are."""
     pool.update_guarantees()
     for branch in pool.branches.values():
-        _fade(branch, branch.used, seconds / pool.rules.half_life)
+        _decay(branch, branch.used, half_lives=seconds / pool.rules.half_life)
 
 
 def update_recent_borrowing(pool: PoolState, since: float, now: float, spans: Iterable[UsageSpan]) -> None:
-    """Brings `recent` from `since` to `now`, given all that ran in between."""
+    """Advances the averages from `since` to `now`, given all that ran in between."""
     pool.update_guarantees()
     changes: dict[QuotaTreeNode, list[tuple[float, int]]] = defaultdict(list)
     for project, charge, start, end in spans:
-        start, end = max(start, since), min(end, now)
-        for branch in pool.branches[project].chain if project in pool.branches and start < end else ():
-            changes[branch] += [(start, charge), (end, -charge)]
+        start = max(start, since)
+        end = min(end, now)
+        if project in pool.branches and start < end:
+            for branch in pool.branches[project].chain:
+                changes[branch] += [(start, charge), (end, -charge)]
     for branch in pool.branches.values():
-        used, last = branch.unmanaged, since
-        for at, change in *sorted(changes[branch]), (max(since, now), 0):
-            _fade(branch, used, (at - last) / pool.rules.half_life)
-            used, last = used + change, at
+        used = branch.unmanaged
+        last_change_at = since
+        for changed_at, change in *sorted(changes[branch]), (max(since, now), 0):
+            _decay(branch, used, half_lives=(changed_at - last_change_at) / pool.rules.half_life)
+            used += change
+            last_change_at = changed_at
 
 
-def _fade(branch: QuotaTreeNode, used: int, half_lives: float) -> None:
+def _decay(branch: QuotaTreeNode, used: int, half_lives: float) -> None:
     borrowed = max(0, used - branch.guaranteed)
     branch.recent_borrowing = borrowed + (branch.recent_borrowing - borrowed) * 0.5**half_lives
 

@@ -5,26 +5,29 @@ from collections.abc import Collection
 from quotas.scheduler.simulation import Simulation
 from quotas.scheduler.state import PoolState
 
-_EFFORT = 10_000  # lines looked at, over all the passes that one forecast may make
+_MAX_CLASSES_TRIED = 10_000  # equivalence classes, summed over all the cycles of one forecast
 _MAX_STEPS = 300
 
 
 def estimate_starts(pool: PoolState, now: float, returning: Collection[int] = ()) -> dict[int, float]:
-    """Plays the pool forward, which uses it up. `returning` is stopping work that will queue again.
+    """Plays the pool forward, which leaves `pool` unfit for anything else.
 
-    Work without a time limit never ends here, so whatever waits for it has no estimate.
+    `returning` is stopping work that will queue again. Work without a time limit never ends here, so whatever waits
+    for it has no estimate.
     """
-    if not pool.queue or not (pool.timed_runs or pool.rules.min_runtime):
+    if not pool.queue or not (pool.running_with_time_limit or pool.rules.min_runtime):
         return {}
-    waiting, estimates = set(pool.queue), {}
-    steps = min(_MAX_STEPS, _EFFORT // (1 + sum(len(project.lines) for project in pool.waiting.values())))
+    waiting = set(pool.queue)
+    class_count = sum(len(project.equivalence_classes) for project in pool.waiting_projects.values())
+    max_steps = min(_MAX_STEPS, _MAX_CLASSES_TRIED // (1 + class_count))
     simulation = Simulation()
-    simulation.adopt(pool, now, returning)
+    simulation.resume_from(pool, now, returning)
+    estimates = {}
     for step, moment in enumerate(simulation.steps(), start=1):
-        for holding in simulation.started:
-            if holding.request.id in waiting:
-                waiting.remove(holding.request.id)
-                estimates[holding.request.id] = moment
-        if not waiting or step >= steps:
+        for allocation in simulation.started:
+            if allocation.request.id in waiting:
+                waiting.remove(allocation.request.id)
+                estimates[allocation.request.id] = moment
+        if not waiting or step >= max_steps:
             break
     return estimates

@@ -1,83 +1,108 @@
-"""Whose turn it is: at each level of the tree, the branch that is furthest below its share."""
+"""Which project goes next: at every level of the tree, the branch that is furthest below its fair share."""
 
 from collections.abc import Iterator, Mapping
 from heapq import heapify, heappop, heapreplace
+from typing import NamedTuple
 
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import SchedulingRequest
 
 
-def in_turn(
-    pool: PoolState, projects: Mapping[QuotaTreeNode, tuple[int, Iterator[SchedulingRequest]]]
-) -> Iterator[SchedulingRequest]:
-    """Merges the projects' requests. Each project comes with the id of its oldest, which breaks ties.
+class Phase(NamedTuple):
+    """The queue is served in three phases, in the order of the constants below."""
 
-    Loads are read again after every request, so what the caller starts counts against the project's next.
+    is_guaranteed: bool
+    is_for_guests: bool
+
+
+GUARANTEED_PHASE = Phase(is_guaranteed=True, is_for_guests=False)
+BORROWING_PHASE = Phase(is_guaranteed=False, is_for_guests=False)
+GUEST_PHASE = Phase(is_guaranteed=False, is_for_guests=True)
+
+
+class ProjectQueue(NamedTuple):
+    oldest_id: int  # breaks ties between projects
+    requests: Iterator[SchedulingRequest]
+
+
+def merge_in_fair_order(pool: PoolState, queues: Mapping[QuotaTreeNode, ProjectQueue]) -> Iterator[SchedulingRequest]:
+    """Merges the projects' requests into one order.
+
+    Loads are read again after every request, so whatever has been started counts against its project's next request.
     """
-    if len(projects) == 1:
-        return next(iter(projects.values()))[1]
+    if len(queues) == 1:
+        [queue] = queues.values()
+        return queue.requests
     pool.update_shares()
-    families: dict[QuotaTreeNode, dict[QuotaTreeNode, int]] = {}
-    for project, (oldest, _) in projects.items():
+    # For every department: its children that have requests, with the id of the oldest request under each.
+    waiting_children: dict[QuotaTreeNode, dict[QuotaTreeNode, int]] = {}
+    for project, (oldest_id, _) in queues.items():
         for branch in project.chain:
-            family = families.setdefault(branch.parent or pool.root, {})
-            family[branch] = min(oldest, family.get(branch, oldest))
+            siblings = waiting_children.setdefault(branch.parent or pool.root, {})
+            siblings[branch] = min(oldest_id, siblings.get(branch, oldest_id))
 
-    def under(branch: QuotaTreeNode) -> Iterator[SchedulingRequest]:
-        if branch in projects:
-            return projects[branch][1]
-        family = families.get(branch, {})
-        return under(next(iter(family))) if len(family) == 1 else merged(family)
+    def requests_under(branch: QuotaTreeNode) -> Iterator[SchedulingRequest]:
+        if branch in queues:
+            return queues[branch].requests
+        children = waiting_children.get(branch, {})
+        return requests_under(next(iter(children))) if len(children) == 1 else merge_siblings(children)
 
-    def merged(family: dict[QuotaTreeNode, int]) -> Iterator[SchedulingRequest]:
-        heap = [(_standing(child, oldest), child, under(child)) for child, oldest in family.items()]
+    def merge_siblings(oldest_ids: dict[QuotaTreeNode, int]) -> Iterator[SchedulingRequest]:
+        heap = [(_sort_key(child, oldest_id), child, requests_under(child)) for child, oldest_id in oldest_ids.items()]
         heapify(heap)
         while heap:
             _, child, requests = heap[0]
-            if request := next(requests, None):
+            request = next(requests, None)
+            if request:
                 yield request
-                heapreplace(heap, (_standing(child, family[child]), child, requests))
+                heapreplace(heap, (_sort_key(child, oldest_ids[child]), child, requests))
             else:
                 heappop(heap)
 
-    return under(pool.root)
+    return requests_under(pool.root)
 
 
 def queue_order(pool: PoolState) -> list[int]:
-    """The whole queue in the order in which it would be served, were there room for everything."""
+    """The ids of the whole queue, in the order in which it would be served if there were room for everything."""
     pool.update_shares()
     order = sorted(pool.nominations)
-    loads = {branch: branch.load for branch in pool.branches.values()}
-    left = {
-        project: sorted(
-            (request for line in project.lines.values() for request in line.requests),
-            key=lambda request: (-request.priority, request.id),
-        )
-        for project in pool.waiting.values()
-    }
+    real_loads = {branch: branch.load for branch in pool.branches.values()}
+    unserved = {project: _by_priority_and_age(project) for project in pool.waiting_projects.values()}
 
-    def serve(project: QuotaTreeNode, guaranteed: bool, guest: bool) -> Iterator[SchedulingRequest]:
-        requests, left[project] = left[project], []
+    def pretend_to_start(project: QuotaTreeNode, phase: Phase) -> Iterator[SchedulingRequest]:
+        is_guaranteed, is_for_guests = phase
+        requests = unserved[project]
+        unserved[project] = []
         for request in requests:
             charge = pool.shapes.size(request.wanted).charge
-            if request.guest != guest or (guaranteed and not project.has_guarantee_for(charge)):
-                left[project].append(request)
+            if request.guest != is_for_guests or (is_guaranteed and not project.has_guarantee_for(charge)):
+                unserved[project].append(request)
                 continue
             for branch in project.chain:
                 branch.load += charge
             yield request
 
-    for phase in (True, False), (False, False), (False, True):
-        projects = {project: (min(rest).id, serve(project, *phase)) for project, rest in left.items() if rest}
-        order += [request.id for request in in_turn(pool, projects)]
-    for branch, load in loads.items():
+    for phase in GUARANTEED_PHASE, BORROWING_PHASE, GUEST_PHASE:
+        queues = {
+            project: ProjectQueue(min(requests).id, pretend_to_start(project, phase))
+            for project, requests in unserved.items()
+            if requests
+        }
+        order += [request.id for request in merge_in_fair_order(pool, queues)]
+    for branch, load in real_loads.items():
         branch.load = load
     return order
 
 
-def _standing(branch: QuotaTreeNode, oldest: int) -> tuple[int, float, int]:
-    return branch.load - branch.share, branch.recent_borrowing and branch.has_borrowed, oldest
+def _by_priority_and_age(project: QuotaTreeNode) -> list[SchedulingRequest]:
+    requests = [request for peers in project.equivalence_classes.values() for request in peers.requests]
+    return sorted(requests, key=lambda request: (-request.priority, request.id))
+
+
+def _sort_key(branch: QuotaTreeNode, oldest_id: int) -> tuple[int, float, int]:
+    """Of two branches that are equally far from their shares, the one that has borrowed less for its weight wins."""
+    return branch.load - branch.share, branch.recent_borrowing / (branch.weight or 1), oldest_id
 
 
 places = queue_order  # MOVED

@@ -1,10 +1,10 @@
-"""Holds: which large work gets one, on which nodes, and who may use what is held meanwhile."""
+"""Who may use what is held for a large request, until that holder can start. `hold_grants.py` makes the holds."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from enum import Enum, auto
-from itertools import islice
 from math import inf
+from typing import NamedTuple
 
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import Resources, Size
@@ -12,203 +12,152 @@ from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import Allocation, Hold, SchedulingRequest
 
-MAX_HOLDS = 16  # in a pool at once; the rest follow, the longest waiting first
 # After this many times `hold_after`, a hold is firm: it covers the holder's part of its project's share too, and
 # guaranteed work to which it yields looks for room elsewhere first.
 FIRM_AFTER = 6
-_ALTERNATIVES = 8  # nodes looked at beyond the emptiest that would do, where no time limit tells more
 
 
-class Terms(Enum):
-    """On which a request may use what is held for another."""
+class HoldAccess(Enum):
+    """The terms on which a request may use what is held for another."""
 
     FREE = auto()
-    LAST_RESORT = auto()
-    LOAN = auto()
+    LAST_RESORT = auto()  # only if it cannot get room elsewhere, even by preemption
+    BACKFILL = auto()  # until the holder can start, which then preempts it
     BARRED = auto()
 
 
-class Holds:
-    """The holds of a pool during one pass."""
+class ClosedHolds(NamedTuple):
+    """The holds that a request may not simply use, by their holders' ids."""
+
+    barred: frozenset[int]
+    last_resort: frozenset[int]
+
+
+class _QuotaShortfall(NamedTuple):
+    excess: int  # by how much the holder would pass a bound on its quota
+    counts_against: Callable[[Allocation], bool]  # which work uses up that bound
+
+
+class HoldRules:
+    """Answers questions about a pool's holds at one moment, and caches the answers."""
 
     def __init__(self, pool: PoolState, now: float) -> None:
-        self.pool, self.now = pool, now
-        self._ripe: dict[int, bool] = {}
-        self._opens_at: dict[int, float] = {}
-        self._closed: dict[object, tuple[frozenset[int], frozenset[int]]] = {}
+        self.pool = pool
+        self.now = now
+        self._is_ready: dict[int, bool] = {}
+        self._starts_at: dict[int, float] = {}
+        self._closed_holds: dict[Hashable, ClosedHolds] = {}
 
-    def forget(self) -> None:
-        """To be called when work has started or stopped."""
-        self._ripe.clear()
-        self._opens_at.clear()
-        self._closed.clear()
+    def clear_cache(self) -> None:
+        """Call this whenever work has started or stopped, or the holds have changed."""
+        self._is_ready.clear()
+        self._starts_at.clear()
+        self._closed_holds.clear()
 
-    def closed_to(self, request: SchedulingRequest, size: Size) -> tuple[frozenset[int], frozenset[int]]:
-        """The holds that bar the request, and those that it may use only as a last resort."""
-        own = self.pool.branches[request.project].hold and request.id
-        standing = self._is_guaranteed(request, size), self._is_within_share(request, size)
-        if (key := (own, request.preemptible, request.time_left, standing)) not in self._closed:
-            terms = [(hold.request.id, self.terms(hold, request, size)) for hold in self.pool.holds.values()]
-            self._closed[key] = (
-                frozenset([holder for holder, each in terms if each is Terms.BARRED]),
-                frozenset([holder for holder, each in terms if each is Terms.LAST_RESORT]),
-            )
-        return self._closed[key]
-
-    def terms(self, hold: Hold, request: SchedulingRequest, size: Size) -> Terms:
+    def access(self, hold: Hold, request: SchedulingRequest, size: Size) -> HoldAccess:
         holder = hold.request
+        holders_project = self.pool.branches[holder.project]
         if holder.project == request.project:
             if holder.id == request.id or holder.priority < request.priority:
-                return Terms.FREE
-        elif self._is_guaranteed(request, size) and self._would_borrow(hold):
-            # Without this, guaranteed work would replace itself on the held nodes for ever.
-            return Terms.LAST_RESORT if self._is_firm(hold) else Terms.FREE
-        elif self._is_within_share(request, size) and self._would_pass_share(hold):
-            return Terms.FREE  # as a loan, it would be stopped only to take the room straight back
-        if request.time_left < inf and request.time_left <= self.window(hold) < inf:
-            return Terms.FREE
-        return Terms.LOAN if request.preemptible and not self.is_ripe(hold) else Terms.BARRED
+                return HoldAccess.FREE
+        elif self._is_guaranteed(request, size) and self._load_with_holder(hold) > holders_project.guaranteed:
+            # A holder that would borrow yields to guaranteed work. Unless the hold turned firm, such work could replace
+            # itself on the held nodes for ever.
+            return HoldAccess.LAST_RESORT if self._is_firm(hold) else HoldAccess.FREE
+        elif self._is_within_share(request, size) and self._load_with_holder(hold) > holders_project.share:
+            return HoldAccess.FREE  # as backfill, it would be preempted only to take the room straight back
+        if request.time_left < inf and request.time_left <= self.backfill_window(hold) < inf:
+            return HoldAccess.FREE
+        if request.preemptible and not self._only_backfill_is_in_the_way(hold):
+            return HoldAccess.BACKFILL
+        return HoldAccess.BARRED
 
-    def is_loan(self, hold: Hold, request: SchedulingRequest, size: Size) -> bool:
+    def closed_holds(self, request: SchedulingRequest, size: Size) -> ClosedHolds:
+        key = (
+            self.pool.branches[request.project].hold and request.id,  # next to its project's hold, a request is unique
+            request.preemptible,
+            request.time_left,
+            self._is_guaranteed(request, size),
+            self._is_within_share(request, size),
+        )
+        if key not in self._closed_holds:
+            accesses = [(holder, self.access(hold, request, size)) for holder, hold in self.pool.holds.items()]
+            self._closed_holds[key] = ClosedHolds(
+                barred=frozenset([holder for holder, access in accesses if access is HoldAccess.BARRED]),
+                last_resort=frozenset([holder for holder, access in accesses if access is HoldAccess.LAST_RESORT]),
+            )
+        return self._closed_holds[key]
+
+    def is_backfill(self, hold: Hold, request: SchedulingRequest, size: Size) -> bool:
         """Whether the holder may take back what the request uses of its hold."""
-        return request.preemptible and self.terms(hold, request, size) in (Terms.LOAN, Terms.BARRED)
+        return request.preemptible and self.access(hold, request, size) in (HoldAccess.BACKFILL, HoldAccess.BARRED)
 
-    def window(self, hold: Hold) -> float:
-        """How long it takes, by time limits, until the holder can start."""
-        if hold.request.id not in self._opens_at:
-            self._opens_at[hold.request.id] = max(
-                *(_clears_at(node, needed, hold.backfilled) for node, needed in self._needs(hold)),
-                *(self._quota_clears_at(hold, *bound) for bound in self._bounds(hold)),
+    def backfill_window(self, hold: Hold) -> float:
+        """The seconds until the holder can start, going by the time limits of the work in its way."""
+        holder_id = hold.request.id
+        if holder_id not in self._starts_at:
+            self._starts_at[holder_id] = max(
+                *(node_clears_at(node, needed, hold.backfilled) for node, needed in held_room(self.pool, hold)),
+                *(self._quota_clears_at(hold, shortfall) for shortfall in self._quota_shortfalls(hold)),
                 self.now,
             )
-        return self._opens_at[hold.request.id] - self.now
+        return self._starts_at[holder_id] - self.now
 
-    def is_ripe(self, hold: Hold) -> bool:
-        """Whether only its loans are in the holder's way."""
-        if hold.request.id not in self._ripe:
-            self._ripe[hold.request.id] = all(
-                needed.fits_in(_attainable(node, hold.backfilled)) for node, needed in self._needs(hold)
-            ) and all(
-                excess <= sum(loan.size.charge for loan in self._loans(hold) if counts(loan))
-                for excess, counts in self._bounds(hold)
-            )
-        return self._ripe[hold.request.id]
-
-    def on_quota(self, request: SchedulingRequest, size: Size) -> list[Hold]:
+    def holds_on_quota(self, request: SchedulingRequest, size: Size) -> list[Hold]:
         """The holds whose part of a limit, a guarantee or a share the request would take."""
         project = self.pool.branches[request.project]
-        if not size.charge or (request.preemptible and not project.limited and not project.hold):
+        if not size.charge or (request.preemptible and not project.limits and not project.hold):
             return []
-        found = []
-        for hold in self.pool.holds.values():
-            holder, both = hold.request, size.charge + hold.size.charge
-            if request.id in self.pool.holds and (request.since, request.id) <= (holder.since, holder.id):
-                continue  # or two holders could each wait for the other
-            if holder.project == request.project:
-                fixed = not request.preemptible and not holder.preemptible
-                self.pool.update_shares()
-                if (fixed and project.unpreemptible + both > project.guaranteed) or (
-                    self._is_firm(hold) and hold.size.charge <= project.share < project.load + both
-                ):
-                    found.append(hold)
-                    continue
-            elif self._is_guaranteed(request, size):
-                continue
-            chain = self.pool.branches[holder.project].chain
-            if any(branch.load + both > limit and branch in chain for branch, limit in project.limited):
-                found.append(hold)
-        return found
+        return [hold for hold in self.pool.holds.values() if self._takes_held_quota(hold, request, size)]
 
-    def on_nodes(self, request: SchedulingRequest, size: Size, nodes: tuple[str, ...]) -> list[Hold]:
+    def holds_on_nodes(self, request: SchedulingRequest, size: Size, nodes: tuple[str, ...]) -> list[Hold]:
         """The holds whose room the request would take on these nodes."""
-        found = []
+        holds = []
         for name in dict.fromkeys(nodes):
             node = self.pool.nodes[name]
-            if (hold := node.hold) and hold.request.id != request.id:
-                both = size.on_node(nodes, name) + hold.size.per_worker * hold.nodes.count(name)
-                if not both.fits_in(node.room):
-                    found.append(hold)
-        return found
+            hold = node.hold
+            if hold and hold.request.id != request.id:
+                together = size.on_node(nodes, name) + hold.size.per_worker * hold.nodes.count(name)
+                if not together.fits_in(node.room):
+                    holds.append(hold)
+        return holds
 
-    def review(self) -> None:
-        """Ends holds whose nodes or turn have gone, moves others to better nodes, and grants those that are due."""
+    def _takes_held_quota(self, hold: Hold, request: SchedulingRequest, size: Size) -> bool:
         pool = self.pool
-        self.forget()
-        due = {project: first for project in pool.waiting.values() if (first := self._first_due(project))}
-        for hold in sorted(pool.holds.values(), key=lambda hold: (hold.request.since, hold.request.id)):
-            holder = hold.request
-            if due.get(pool.branches[holder.project], holder).priority > holder.priority:
-                pool.drop_hold(holder.id)
-            elif self._could_be_better(hold) and (nodes := self._choose(holder, hold)) != hold.nodes:
-                loans = [
-                    loan.request.id
-                    for loan in self._loans(hold)
-                    if set(loan.nodes) & set(nodes or ()) or not set(loan.nodes) & set(hold.nodes)
-                ]
-                pool.drop_hold(holder.id)
-                if nodes:
-                    pool.add_hold(holder.id, nodes, loans)
-        for request in sorted(due.values(), key=lambda request: (request.since, request.id)):
-            if pool.branches[request.project].hold:
-                continue
-            if len(pool.holds) >= MAX_HOLDS:
-                break
-            if nodes := self._choose(request, None):
-                pool.add_hold(request.id, nodes)
-            elif self._is_kept_out_by_holds(request):
-                break  # younger holds would keep it from ever getting one
+        holder = hold.request
+        if request.id in pool.holds and (request.since, request.id) <= (holder.since, holder.id):
+            return False  # the older of two holders goes first, or they could wait for each other
+        project = pool.branches[request.project]
+        together = size.charge + hold.size.charge
+        if holder.project == request.project:
+            pool.update_shares()
+            both_need_guarantee = not request.preemptible and not holder.preemptible
+            if both_need_guarantee and project.unpreemptible + together > project.guaranteed:
+                return True
+            if self._is_firm(hold) and hold.size.charge <= project.share < project.load + together:
+                return True
+        elif self._is_guaranteed(request, size):
+            return False
+        holders_chain = pool.branches[holder.project].chain
+        return any(branch.load + together > limit and branch in holders_chain for branch, limit in project.limits)
 
-    def _first_due(self, project: QuotaTreeNode) -> SchedulingRequest | None:
-        latest, first = self.now - self.pool.rules.hold_after, None
-        for line in project.lines.values():
-            head = line.requests[0]
-            if (
-                head.since > latest
-                or head.guest
-                or head.id in self.pool.holds
-                or not self.pool.shapes.is_large(line.size)
-            ):
-                continue
-            if first and (-first.priority, first.id) < (-head.priority, head.id):
-                continue
-            if project.hold and project.hold.request.priority >= head.priority:
-                continue
-            self.pool.update_shares()
-            if line.size.charge <= (project.share if head.preemptible else project.guaranteed):
-                first = head
-        return first
+    def _only_backfill_is_in_the_way(self, hold: Hold) -> bool:
+        holder_id = hold.request.id
+        if holder_id not in self._is_ready:
+            self._is_ready[holder_id] = self._has_room_but_for_backfill(hold) and self._has_quota_but_for_backfill(hold)
+        return self._is_ready[holder_id]
 
-    def _could_be_better(self, hold: Hold) -> bool:
-        needs, units_in = self._needs(hold), self.pool.shapes.units_in
-        if not all(node.admits(hold.request) and needed.fits_in(node.offered) for node, needed in needs):
-            return True
-        best = next((units_in(node.room) for node in self.pool.nodes.emptiest() if not node.hold), 0)
-        return best > 0 and any(
-            units_in(_attainable(node, hold.backfilled)) < min(units_in(needed), best) for node, needed in needs
+    def _has_room_but_for_backfill(self, hold: Hold) -> bool:
+        return all(
+            needed.fits_in(room_without_backfill(node, hold.backfilled)) for node, needed in held_room(self.pool, hold)
         )
 
-    def _choose(self, request: SchedulingRequest, own: Hold | None) -> tuple[str, ...] | None:
-        """The nodes likeliest to come free: soonest by time limits, and then with the least still to end."""
-        pool, size, loans = self.pool, self.pool.shapes.size(request.wanted), own.backfilled if own else ()
-        unheld = (node for node in pool.nodes.emptiest() if not node.hold)
-        suitable = (node for node in unheld if node.admits(request) and size.per_worker.fits_in(node.offered))
-        nodes = list(suitable if pool.timed_runs else islice(suitable, size.workers + _ALTERNATIVES))
-        nodes += [node for node, _ in self._needs(own) if node.admits(request)] if own else []
-        places = []
-        for node in nodes:
-            has = _attainable(node, loans)
-            for count in range(1, 1 + min(size.per_worker.copies_in(node.offered), size.workers)):
-                needed = size.per_worker * count
-                short = pool.shapes.units_in(needed - needed.at_most(has))
-                clears_at = _clears_at(node, needed, loans) if pool.timed_runs else inf
-                places.append((clears_at, short, not node.hold, len(node.allocations), node.number, node.name))
-        places.sort()
-        return tuple(sorted(name for *_, name in places[: size.workers])) if len(places) >= size.workers else None
-
-    def _is_kept_out_by_holds(self, request: SchedulingRequest) -> bool:
-        size = self.pool.shapes.size(request.wanted)
-        nodes = (node for node in self.pool.nodes.values() if node.exists and node.admits(request))
-        return sum(size.per_worker.copies_in(node.offered) for node in nodes) >= size.workers
+    def _has_quota_but_for_backfill(self, hold: Hold) -> bool:
+        for excess, counts_against in self._quota_shortfalls(hold):
+            backfill = filter(counts_against, running_backfill(self.pool, hold))
+            if excess > sum(allocation.size.charge for allocation in backfill):
+                return False
+        return True
 
     def _is_firm(self, hold: Hold) -> bool:
         return self.now - hold.request.since >= FIRM_AFTER * self.pool.rules.hold_after
@@ -222,66 +171,80 @@ class Holds:
         project = self.pool.branches[request.project]
         return size.charge > 0 and not request.guest and project.load + size.charge <= project.share
 
-    def _would_borrow(self, hold: Hold) -> bool:
-        return self._load_with_holder(hold) > self.pool.branches[hold.request.project].guaranteed
-
-    def _would_pass_share(self, hold: Hold) -> bool:
-        return self._load_with_holder(hold) > self.pool.branches[hold.request.project].share
-
     def _load_with_holder(self, hold: Hold) -> int:
+        """The load of the holder's project once the holder has started, and its backfill has gone."""
         project = self.pool.branches[hold.request.project]
-        lent = sum([project.stoppable[loan].size.charge for loan in hold.backfilled if loan in project.stoppable])
-        return project.load - lent + hold.size.charge
+        backfill = sum([project.preemptible[key].size.charge for key in hold.backfilled if key in project.preemptible])
+        return project.load - backfill + hold.size.charge
 
-    def _needs(self, hold: Hold) -> list[tuple[NodeState, Resources]]:
-        if len(hold.nodes) == 1:
-            return [(self.pool.nodes[hold.nodes[0]], hold.size.per_worker)]
-        return [(self.pool.nodes[name], hold.size.per_worker * count) for name, count in Counter(hold.nodes).items()]
+    def _quota_shortfalls(self, hold: Hold) -> list[_QuotaShortfall]:
+        branches = self.pool.branches
+        holder = hold.request
+        project = branches[holder.project]
 
-    def _loans(self, hold: Hold) -> list[Allocation]:
-        return [holding for loan in hold.backfilled if not (holding := self.pool.running[loan]).stopping]
+        def is_under(branch: QuotaTreeNode) -> Callable[[Allocation], bool]:
+            return lambda work: work.request.project in branches and branch in branches[work.request.project].chain
 
-    def _bounds(self, hold: Hold) -> list[tuple[int, Callable[[Allocation], bool]]]:
-        """By how much the holder would pass each bound on its quota, and which work counts against that."""
-        branches, charge = self.pool.branches, hold.size.charge
-        project = branches[hold.request.project]
+        def needs_same_guarantee(work: Allocation) -> bool:
+            return work.request.project == holder.project and not work.request.preemptible
 
-        def under(branch: QuotaTreeNode) -> Callable[[Allocation], bool]:
-            return lambda each: each.request.project in branches and branch in branches[each.request.project].chain
+        shortfalls = []
+        for branch, limit in project.limits:
+            excess = branch.load + hold.size.charge - limit
+            if excess > 0:
+                shortfalls.append(_QuotaShortfall(excess, is_under(branch)))
+        excess = project.unpreemptible + hold.size.charge - project.guaranteed
+        if not holder.preemptible and excess > 0:
+            shortfalls.append(_QuotaShortfall(excess, needs_same_guarantee))
+        return shortfalls
 
-        def fixed(each: Allocation) -> bool:
-            return each.request.project == hold.request.project and not each.request.preemptible
-
-        bounds = [(branch.load + charge - limit, under(branch)) for branch, limit in project.limited]
-        if not hold.request.preemptible:
-            bounds.append((project.unpreemptible + charge - project.guaranteed, fixed))
-        return [bound for bound in bounds if bound[0] > 0]
-
-    def _quota_clears_at(self, hold: Hold, excess: int, counts: Callable[[Allocation], bool]) -> float:
-        for at, holding in _by_end(filter(counts, self.pool.running.values()), hold.backfilled):
-            if (excess := excess - holding.size.charge) <= 0:
-                return at
+    def _quota_clears_at(self, hold: Hold, shortfall: _QuotaShortfall) -> float:
+        excess = shortfall.excess
+        in_the_way = filter(shortfall.counts_against, self.pool.running.values())
+        for ends_at, allocation in _by_end_time(in_the_way, hold.backfilled):
+            excess -= allocation.size.charge
+            if excess <= 0:
+                return ends_at
         return inf
 
 
-def _attainable(node: NodeState, loans: Collection[int]) -> Resources:
-    has = node.later
-    for key, tenant in node.allocations.items() if loans else ():
-        if key in loans and not tenant.stopping:
-            has += tenant.size.on_node(tenant.nodes, node.name)
-    return has
+def held_room(pool: PoolState, hold: Hold) -> list[tuple[NodeState, Resources]]:
+    """The hold's nodes, with what the holder needs of each."""
+    if len(hold.nodes) == 1:
+        return [(pool.nodes[hold.nodes[0]], hold.size.per_worker)]
+    return [(pool.nodes[name], hold.size.per_worker * count) for name, count in Counter(hold.nodes).items()]
 
 
-def _clears_at(node: NodeState, needed: Resources, loans: Collection[int]) -> float:
-    has = node.later
-    if needed.fits_in(has):
+def running_backfill(pool: PoolState, hold: Hold) -> list[Allocation]:
+    return [pool.running[key] for key in hold.backfilled if not pool.running[key].stopping]
+
+
+def room_without_backfill(node: NodeState, backfill: Collection[int]) -> Resources:
+    room = node.free_later
+    if backfill:
+        for key, allocation in node.allocations.items():
+            if key in backfill and not allocation.stopping:
+                room += allocation.size.on_node(allocation.nodes, node.name)
+    return room
+
+
+def node_clears_at(node: NodeState, needed: Resources, backfill: Collection[int]) -> float:
+    """When `needed` fits on the node, going by time limits: -inf if it could now, and inf if they do not tell."""
+    room = node.free_later
+    if needed.fits_in(room):
         return -inf
-    for at, tenant in _by_end(node.allocations.values(), loans):
-        if needed.fits_in(has := has + tenant.size.on_node(tenant.nodes, node.name)):
-            return at
+    for ends_at, allocation in _by_end_time(node.allocations.values(), backfill):
+        room += allocation.size.on_node(allocation.nodes, node.name)
+        if needed.fits_in(room):
+            return ends_at
     return inf
 
 
-def _by_end(holdings: Iterable[Allocation], loans: Collection[int]) -> list[tuple[float, Allocation]]:
-    ends = ((-inf if each.request.id in loans else each.ends_by, each) for each in holdings if not each.stopping)
-    return sorted((pair for pair in ends if pair[0] < inf), key=lambda pair: pair[0])
+def _by_end_time(allocations: Iterable[Allocation], backfill: Collection[int]) -> list[tuple[float, Allocation]]:
+    """Those with a known end, the soonest first. Backfill can be preempted at any time, so it comes before all."""
+    ends = []
+    for allocation in allocations:
+        ends_at = -inf if allocation.request.id in backfill else allocation.ends_by
+        if ends_at < inf and not allocation.stopping:
+            ends.append((ends_at, allocation))
+    return sorted(ends, key=lambda end: end[0])

@@ -1,4 +1,4 @@
-"""What quota allows: now, and ever."""
+"""Whether quota allows a request to start now, and whether the pool could ever run it."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,8 @@ from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import SchedulingRequest
 from turnwell.quantities import format_count, format_cpu, format_memory_rounded
 
+MUST_FIT_GUARANTEE = "Work that cannot be preempted must fit the guarantee."
+
 
 @dataclass(frozen=True, slots=True)
 class Unschedulable:
@@ -16,26 +18,27 @@ class Unschedulable:
 
 
 def fits_limits(project: QuotaTreeNode, size: Size) -> bool:
-    """Work that is still stopping counts, and so does what is kept for claimants."""
-    return not (size.charge and project.limited) or all(
-        max(branch.used, branch.load) + size.charge <= limit for branch, limit in project.limited
-    )
+    """Work that is still stopping counts against a limit, and so does nominated work."""
+    if not (size.charge and project.limits):
+        return True
+    return all(max(branch.used, branch.load) + size.charge <= limit for branch, limit in project.limits)
 
 
-def has_allowance(pool: PoolState, request: SchedulingRequest, size: Size) -> bool:
-    """The bounds that no preemption can help with."""
+def fits_fixed_bounds(pool: PoolState, request: SchedulingRequest, size: Size) -> bool:
+    """Checks the bounds that preemption cannot help with: on uncharged work, and on work that is not preemptible."""
     project = pool.branches[request.project]
     if not size.charge:
         return not pool.shapes.sizes or (project.uncharged + size.total).fits_in(pool.uncharged_cap)
-    return request.preemptible or all(
-        branch.unpreemptible + size.charge <= branch.guaranteed for branch in project.chain
-    )
+    if request.preemptible:
+        return True
+    return all(branch.unpreemptible + size.charge <= branch.guaranteed for branch in project.chain)
 
 
-def why_over_quota(pool: PoolState, request: SchedulingRequest, size: Size) -> str | None:
+def over_quota_reason(pool: PoolState, request: SchedulingRequest, size: Size) -> str | None:
+    """Why quota keeps the request from starting now."""
     project = pool.branches[request.project]
     if not size.charge:
-        if has_allowance(pool, request, size):
+        if fits_fixed_bounds(pool, request, size):
             return None
         return (
             f"{project.name} holds {project.uncharged} in work without GPUs, and {pool.name} allows a project "
@@ -43,14 +46,17 @@ def why_over_quota(pool: PoolState, request: SchedulingRequest, size: Size) -> s
         )
     units = f"{pool.name} {pool.shapes.unit}s"
     for branch in project.chain:
-        if branch.limit is not None and (used := max(branch.used, branch.load)) + size.charge > branch.limit:
-            return f"{branch.name} uses {used} of its limit of {branch.limit} {units}; {_needs(pool, size)}."
+        used = max(branch.used, branch.load)
+        if branch.limit is not None and used + size.charge > branch.limit:
+            return f"{branch.name} uses {used} of its limit of {branch.limit} {units}; {_describe_charge(pool, size)}."
         if not request.preemptible and branch.unpreemptible + size.charge > branch.guaranteed:
-            shrunk = f" The pool is short of {pool.shapes.unit}s, so that is down from {branch.promised}."
-            return (
-                f"Work that cannot be preempted must fit the guarantee. {branch.name} has {branch.unpreemptible} of "
-                f"its {branch.guaranteed} guaranteed {units} in such work; {_needs(pool, size)}."
-            ) + (shrunk if branch.guaranteed < branch.promised else "")
+            reason = (
+                f"{MUST_FIT_GUARANTEE} {branch.name} has {branch.unpreemptible} of its {branch.guaranteed} "
+                f"guaranteed {units} in such work; {_describe_charge(pool, size)}."
+            )
+            if branch.guaranteed < branch.promised:
+                reason += f" The pool is short of {pool.shapes.unit}s, so that is down from {branch.promised}."
+            return reason
     return None
 
 
@@ -60,47 +66,7 @@ def unschedulable_reason(pool: PoolState, request: SchedulingRequest) -> Unsched
     if not project:
         return Unschedulable("pool", f"The project has no quota in pool {pool.name}. An administrator can give it one.")
     size = pool.shapes.size(request.wanted)
-    return _too_large(pool, size) or unschedulable_by_quota(pool, project, request, size)
-
-
-def _too_large(pool: PoolState, size: Size) -> Unschedulable | None:
-    each, hosts = size.per_worker, pool.shapes.sizes
-    if not hosts:
-        return None
-    nodes = f"Nodes in {pool.name}"
-    if each.gpus > (gpus := pool.shapes.largest.gpus):
-        if not gpus:
-            return Unschedulable("resources.gpus", f"{nodes} have no GPUs. Ask for 0, or choose another pool.")
-        advice = f"Ask for {gpus} or fewer, or use several workers."
-        return Unschedulable(
-            "resources.gpus", f"{nodes} have at most {format_count(gpus, 'GPU')}, not {each.gpus}. {advice}"
-        )
-    hosts = [host for host in hosts if host.gpus >= each.gpus]
-    if each.cpu > (cpu := max(host.cpu for host in hosts)):
-        offer = f"{nodes} offer at most {format_cpu(cpu)} CPUs, not {format_cpu(each.cpu)}."
-        return Unschedulable("resources.cpu", f"{offer} Ask for that or less, or leave it out.")
-    if each.memory > (memory := max(host.memory for host in hosts if host.cpu >= each.cpu)):
-        offer = f"{nodes} offer at most {format_memory_rounded(memory)} of memory."
-        return Unschedulable("resources.memory", f"{offer} Ask for that or less, or leave it out.")
-    if size.workers > 1 and pool.nodes:
-        room = sum(each.copies_in(node.capacity) for node in pool.nodes.values())
-        if room < size.workers:
-            return Unschedulable(
-                "workers", f"All of {pool.name} holds {room} workers of this size, not {size.workers}."
-            )
-    return _no_room_for_launcher(pool, size)
-
-
-def _no_room_for_launcher(pool: PoolState, size: Size) -> Unschedulable | None:
-    if not (launcher := size.launcher):
-        return None
-    spare = sum(size.per_worker.copies_in(node.capacity) for node in pool.nodes.values()) - size.workers
-    for host in pool.shapes.sizes:
-        displaced = size.per_worker.copies_in(host) - size.per_worker.copies_in(host - launcher)
-        if launcher.fits_in(host) and (displaced <= spare or not pool.nodes):
-            return None
-    cause = f"Beside its workers, no node in {pool.name} has {launcher} for the launcher."
-    return Unschedulable("launcher.resources", f"{cause} Ask for less, for it or for them.")
+    return _unschedulable_by_size(pool, size) or unschedulable_by_quota(pool, project, request, size)
 
 
 def unschedulable_by_quota(
@@ -108,27 +74,72 @@ def unschedulable_by_quota(
 ) -> Unschedulable | None:
     if not size.charge:
         if pool.shapes.sizes and not size.total.fits_in(pool.uncharged_cap):
-            return Unschedulable(
-                "resources", f"{pool.name} allows a project {pool.uncharged_cap} in work without GPUs."
-            )
+            reason = f"{pool.name} allows a project {pool.uncharged_cap} in work without GPUs."
+            return Unschedulable("resources", reason)
         return None
-    units, needs = f"{pool.name} {pool.shapes.unit}s", _needs(pool, size)
-    limited = [(limit, branch.name) for branch, limit in project.limited]
-    if limited and size.charge > min(limited)[0]:
-        limit, name = min(limited)
-        advice = f"Ask for {limit} or fewer, or for a higher limit."
-        return Unschedulable("resources.gpus", f"{name} has a limit of {limit} {units}; {needs}. {advice}")
+    units = f"{pool.name} {pool.shapes.unit}s"
+    needs = _describe_charge(pool, size)
+    if project.limits:
+        limit, name = min((limit, branch.name) for branch, limit in project.limits)
+        if size.charge > limit:
+            advice = f"Ask for {limit} or fewer, or for a higher limit."
+            return Unschedulable("resources.gpus", f"{name} has a limit of {limit} {units}; {needs}. {advice}")
     if not request.preemptible and size.charge > project.promised:
         return Unschedulable(
             "preemptible",
-            f"Work that cannot be preempted must fit the guarantee. {project.name} is guaranteed {project.promised} "
-            f"{units}; {needs}. Make it preemptible, or ask for less.",
+            f"{MUST_FIT_GUARANTEE} {project.name} is guaranteed {project.promised} {units}; {needs}. "
+            "Make it preemptible, or ask for less.",
         )
     return None
 
 
-def _needs(pool: PoolState, size: Size) -> str:
-    if pool.shapes.has_gpus and size.charge > size.per_worker.gpus * size.workers:
+def _unschedulable_by_size(pool: PoolState, size: Size) -> Unschedulable | None:
+    if not pool.shapes.sizes:
+        return None
+    worker = size.per_worker
+    subject = f"Nodes in {pool.name}"
+    most_gpus = pool.shapes.largest.gpus
+    if worker.gpus > most_gpus:
+        if not most_gpus:
+            return Unschedulable("resources.gpus", f"{subject} have no GPUs. Ask for 0, or choose another pool.")
+        offer = f"{subject} have at most {format_count(most_gpus, 'GPU')}, not {worker.gpus}."
+        return Unschedulable("resources.gpus", f"{offer} Ask for {most_gpus} or fewer, or use several workers.")
+    hosts = [host for host in pool.shapes.sizes if host.gpus >= worker.gpus]
+    most_cpu = max(host.cpu for host in hosts)
+    if worker.cpu > most_cpu:
+        offer = f"{subject} offer at most {format_cpu(most_cpu)} CPUs, not {format_cpu(worker.cpu)}."
+        return Unschedulable("resources.cpu", f"{offer} Ask for that or less, or leave it out.")
+    most_memory = max(host.memory for host in hosts if host.cpu >= worker.cpu)
+    if worker.memory > most_memory:
+        offer = f"{subject} offer at most {format_memory_rounded(most_memory)} of memory."
+        return Unschedulable("resources.memory", f"{offer} Ask for that or less, or leave it out.")
+    if size.workers > 1 and pool.nodes:
+        most_workers = _most_workers(pool, size)
+        if most_workers < size.workers:
+            reason = f"All of {pool.name} holds {most_workers} workers of this size, not {size.workers}."
+            return Unschedulable("workers", reason)
+    return _unschedulable_by_launcher(pool, size)
+
+
+def _unschedulable_by_launcher(pool: PoolState, size: Size) -> Unschedulable | None:
+    launcher = size.launcher
+    if not launcher:
+        return None
+    spare_workers = _most_workers(pool, size) - size.workers
+    for host in pool.shapes.sizes:
+        displaced_workers = size.per_worker.copies_in(host) - size.per_worker.copies_in(host - launcher)
+        if launcher.fits_in(host) and (displaced_workers <= spare_workers or not pool.nodes):
+            return None
+    cause = f"Beside its workers, no node in {pool.name} has {launcher} for the launcher."
+    return Unschedulable("launcher.resources", f"{cause} Ask for less, for the launcher or for the workers.")
+
+
+def _most_workers(pool: PoolState, size: Size) -> int:
+    return sum(size.per_worker.copies_in(node.capacity) for node in pool.nodes.values())
+
+
+def _describe_charge(pool: PoolState, size: Size) -> str:
+    if pool.shapes.has_gpus and size.charge > size.gpus:
         return f"this counts as {size.charge}, for the CPU and memory it takes"
     return f"this needs {size.charge}"
 

@@ -1,4 +1,4 @@
-"""Which nodes a request gets."""
+"""Which nodes a request gets. The fullest nodes that fit come first, which keeps whole nodes free."""
 
 from collections.abc import Collection
 from itertools import chain, islice
@@ -8,35 +8,38 @@ from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import SchedulingRequest
 
-_LAUNCHER_TRIES = 8
+_MAX_LAUNCHER_HOSTS_TRIED = 8
 
 
 def find_placement(
-    pool: PoolState, request: SchedulingRequest, size: Size, opened: Collection[int] = ()
+    pool: PoolState, request: SchedulingRequest, size: Size, open_holds: Collection[int] = ()
 ) -> tuple[str, ...] | None:
-    """A node for every member, or None. The fullest nodes that fit come first, which keeps whole nodes free.
+    """A node for every worker and then one for the launcher, or None if the whole gang does not fit.
 
-    What is held is left alone, except for the holds in `opened`, which are used once all else is.
+    Held room is left alone. The room of `open_holds` is used too, but only once all other room is.
     """
-    workers = _place_workers(pool, request, size, opened)
-    if not workers or not (launcher := size.launcher):
-        return workers
+    worker_nodes = _place_workers(pool, request, size, open_holds)
+    launcher = size.launcher
+    if not worker_nodes or not launcher:
+        return worker_nodes
 
-    def takes_launcher(node: NodeState, beside: tuple[str, ...]) -> bool:
+    def can_host_launcher(node: NodeState, placed_workers: tuple[str, ...]) -> bool:
         hold = node.hold
-        is_open = not hold or hold.request.id == request.id or hold.request.id in opened
-        room = node.room if is_open else _unheld(node, node.room)
-        return node.admits(request) and launcher.fits_in(room - size.on_node(beside, node.name))
+        is_open = not hold or hold.request.id == request.id or hold.request.id in open_holds
+        room = node.room if is_open else _unheld_part(node, node.room)
+        return node.admits(request) and launcher.fits_in(room - size.on_node(placed_workers, node.name))
 
-    # A worker's node comes first, since it pulls the same image as a rule.
-    for node in chain(map(pool.nodes.__getitem__, dict.fromkeys(workers)), pool.nodes.with_room_for(launcher)):
-        if takes_launcher(node, workers):
-            return (*workers, node.name)
-    # The workers have filled every node that is large enough for it, so it goes first.
-    hosts = (node for node in pool.nodes.with_room_for(launcher) if takes_launcher(node, ()))
-    for node in islice(hosts, _LAUNCHER_TRIES):
-        if workers := _place_workers(pool, request, size, opened, launcher_on=node):
-            return (*workers, node.name)
+    # The launcher prefers a worker's node, since that node pulls the same image as a rule.
+    preferred = (pool.nodes[name] for name in dict.fromkeys(worker_nodes))
+    for node in chain(preferred, pool.nodes.with_room_for(launcher)):
+        if can_host_launcher(node, worker_nodes):
+            return (*worker_nodes, node.name)
+    # The workers have filled every node that is large enough for the launcher, so place the launcher first.
+    hosts = (node for node in pool.nodes.with_room_for(launcher) if can_host_launcher(node, ()))
+    for node in islice(hosts, _MAX_LAUNCHER_HOSTS_TRIED):
+        worker_nodes = _place_workers(pool, request, size, open_holds, launcher_host=node)
+        if worker_nodes:
+            return (*worker_nodes, node.name)
     return None
 
 
@@ -44,29 +47,31 @@ def _place_workers(
     pool: PoolState,
     request: SchedulingRequest,
     size: Size,
-    opened: Collection[int],
-    launcher_on: NodeState | None = None,
+    open_holds: Collection[int],
+    launcher_host: NodeState | None = None,
 ) -> tuple[str, ...] | None:
-    each, workers = size.per_worker, size.workers
-    chosen: list[str] = []
-    held: list[str] = []
-    for node in pool.nodes.with_room_for(each):
+    per_worker, workers, _, launcher = size
+    unheld_slots: list[str] = []
+    held_slots: list[str] = []
+    for node in pool.nodes.with_room_for(per_worker):
         if request.avoid and not node.admits(request):
             continue
-        room = node.room - size.launcher if size.launcher and node is launcher_on else node.room
-        copies = each.copies_in(room) if workers > 1 or launcher_on else 1
-        if (hold := node.hold) and hold.request.id != request.id:
-            unheld = min(copies, each.copies_in(_unheld(node, room)))
-            if hold.request.id in opened:
-                held += [node.name] * min(copies - unheld, workers)
-            copies = unheld
-        chosen += [node.name] * min(copies, workers - len(chosen))
-        if len(chosen) == workers:
-            return tuple(chosen)
-    return tuple((chosen + held)[:workers]) if len(chosen) + len(held) >= workers else None
+        room = node.room - launcher if launcher and node is launcher_host else node.room
+        copies = per_worker.copies_in(room) if workers > 1 or launcher_host else 1
+        hold = node.hold
+        if hold and hold.request.id != request.id:
+            unheld_copies = min(copies, per_worker.copies_in(_unheld_part(node, room)))
+            if hold.request.id in open_holds:
+                held_slots += [node.name] * min(copies - unheld_copies, workers)
+            copies = unheld_copies
+        unheld_slots += [node.name] * min(copies, workers - len(unheld_slots))
+        if len(unheld_slots) == workers:
+            return tuple(unheld_slots)
+    slots = unheld_slots + held_slots
+    return tuple(slots[:workers]) if len(slots) >= workers else None
 
 
-def _unheld(node: NodeState, room: Resources) -> Resources:
+def _unheld_part(node: NodeState, room: Resources) -> Resources:
     return room - node.hold.size.on_node(node.hold.nodes, node.name) if node.hold else room
 
 

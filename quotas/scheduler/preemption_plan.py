@@ -1,170 +1,210 @@
-"""A move that is being planned: the victims so far, and what stopping them would free. The pool is not touched."""
+"""A preemption that is being planned: its victims so far, what they cost and what they free. The pool is not touched.
 
-from collections.abc import Callable, Iterable
+A branch's *floor* is its guarantee or its share, depending on the preemptor's rights. A victim may be preempted only
+while its branches are above their floors.
+"""
+
+from collections.abc import Callable, Hashable, Iterable
 from math import inf
+from typing import NamedTuple
 
 from quotas.scheduler.nodes import NodeState
-from quotas.scheduler.preemption_rights import Rights
+from quotas.scheduler.preemption_rights import PreemptionRights
 from quotas.scheduler.resources import NOTHING, Resources, Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import Allocation, SchedulingRequest
 
-RESTART = 300  # seconds that any stop is taken to cost, on top of the time that the attempt has run
-_WITHIN_SHARE = 1e15  # added to the cost of a borrower that is not above its share, so that those who are go first
-_SEARCH_STEPS = 2000
+RESTART_COST_SECONDS = 300  # what any preemption is taken to cost, on top of the time that the attempt has run
+_UNCHARGED_WEIGHT = 0.1  # stands in for the charge of work that is charged nothing
+_WITHIN_SHARE_PENALTY = 1e15  # makes a borrower within its share dearer than any that is above its share
+_MAX_SEARCH_STEPS = 2000
 
-Floors = tuple[tuple[QuotaTreeNode, int], ...]
+_Floors = tuple[tuple[QuotaTreeNode, int], ...]
+_RankedCandidates = list[tuple[float, Allocation]]  # with their costs, the cheapest first
+
+
+class VictimSet(NamedTuple):
+    cost: float
+    victims: list[Allocation]
 
 
 class PreemptionPlan:
-    def __init__(self, pool: PoolState, now: float, request: SchedulingRequest, size: Size, rights: Rights) -> None:
-        self.pool, self.now, self.request, self.size, self.rights = pool, now, request, size, rights
+    def __init__(
+        self, pool: PoolState, now: float, request: SchedulingRequest, size: Size, rights: PreemptionRights
+    ) -> None:
+        self.pool = pool
+        self.now = now
+        self.request = request
+        self.size = size
+        self.rights = rights
         self.victims: dict[int, Allocation] = {}
-        self.was_held_back = False  # by a floor, so that other victims might have done better
-        self._freed: dict[str, Resources] = {}
-        self._floors: dict[int, Floors | None] = {}
-        self._lost: dict[QuotaTreeNode, list[tuple[int, int]]] = {}  # the total and the last to go, after each victim
+        self.was_blocked_by_floor = False  # then another choice of victims might have done better
+        self._freed: dict[str, Resources] = {}  # by node
+        self._floors_by_project: dict[int, _Floors | None] = {}
+        # For every branch, a stack with an item for each victim: the charge lost so far, and that of the last to stop.
+        self._losses: dict[QuotaTreeNode, list[tuple[int, int]]] = {}
 
-        guaranteed = pool.branches[request.project].has_guarantee_for(size.charge)
-        self.in_any_order = request.often_preempted and not guaranteed
-        self._goes_last: Callable[[int, int], int] = min if self.in_any_order else max
-        bounds = (*pool.branches[request.project].limited, *rights.caps) if size.charge else ()
+        project = pool.branches[request.project]
+        # Victims are stopped from the smallest up, so a branch must be above its floor before its largest goes. A
+        # preemptor that was often preempted and has no guarantee to stand on must pass that check in any order. Then
+        # none of its victims can preempt its way back, and the two cannot swap for ever.
+        self.must_hold_in_any_order = request.often_preempted and not project.has_guarantee_for(size.charge)
+        self._last_to_stop: Callable[[int, int], int] = min if self.must_hold_in_any_order else max
+        # By how much the preemptor would take a branch over its tightest bound, with the victims so far gone.
         self.excess: dict[QuotaTreeNode, int] = {}
-        for branch, bound in bounds:
-            self.excess[branch] = max(self.excess.get(branch, -bound), branch.load + size.charge - bound)
+        if size.charge:
+            for branch, bound in (*project.limits, *rights.load_caps):
+                self.excess[branch] = max(self.excess.get(branch, -bound), branch.load + size.charge - bound)
 
-    def floors(self, holding: Allocation) -> Floors | None:
-        """The loads that its branches must be above when it is stopped. None if it is out of reach."""
-        request = holding.request
-        if holding.stopping or not request.preemptible or self.now - holding.started_at < self.pool.rules.min_runtime:
-            return None
-        if request.id in self.rights.own:
-            return ()
-        if request.project not in self._floors:
-            self._floors[request.project] = self._floors_of(request.project)
-        return self._floors[request.project]
+    def is_within_bounds(self) -> bool:
+        return all(excess <= 0 for excess in self.excess.values())
 
-    def _floors_of(self, key: int) -> Floors | None:
-        if key == self.request.project or not self.rights.reaches:
-            return None
-        if not (project := self.pool.branches.get(key)):
-            return ()  # its quota was taken away, so all that it runs is borrowed
-        for level, branch in enumerate(project.chain, start=1):
-            for reach in self.rights.reaches:
-                if reach.department is (branch.parent or self.pool.root):
-                    floors = tuple([(each, reach.floor(each)) for each in project.chain[:level]])
-                    return floors if all(each.load > floor for each, floor in floors) else None
-        return None
+    def room_on(self, node: NodeState) -> Resources:
+        freed = self._freed.get(node.name)
+        return node.free_later + freed if freed else node.free_later
 
-    def cost(self, holding: Allocation) -> float:
-        cost = (holding.size.charge or 0.1) * (self.now - holding.started_at + RESTART)
-        for branch, _ in self.floors(holding) or ():
+    def unprotected_allocations(self) -> list[Allocation]:
+        running = self.pool.running
+        return [running[key] for key in self.rights.unprotected if key in running]
+
+    def cost(self, allocation: Allocation) -> float:
+        """The work that preempting the allocation would lose."""
+        lost_seconds = self.now - allocation.started_at + RESTART_COST_SECONDS
+        cost = (allocation.size.charge or _UNCHARGED_WEIGHT) * lost_seconds
+        for branch, _ in self._floors(allocation) or ():
             if branch.load <= branch.share:
-                return cost + _WITHIN_SHARE
+                return cost + _WITHIN_SHARE_PENALTY
         return cost
 
-    def candidates(self, holdings: Iterable[Allocation]) -> list[tuple[float, Allocation]]:
-        """Those that are within reach, with their costs, the cheapest first."""
-        found = [
-            (self.cost(each), -each.request.id, each)
-            for each in holdings
-            if each.request.id not in self.victims and self.floors(each) is not None
+    def rank_candidates(self, allocations: Iterable[Allocation]) -> _RankedCandidates:
+        """Those of the allocations that could become victims. Of two that cost the same, the newer comes first."""
+        ranked = [
+            (self.cost(allocation), -allocation.request.id, allocation)
+            for allocation in allocations
+            if allocation.request.id not in self.victims and self._floors(allocation) is not None
         ]
-        found.sort()
-        return [(cost, each) for cost, _, each in found]
+        ranked.sort()
+        return [(cost, allocation) for cost, _, allocation in ranked]
 
-    def try_to_add(self, holding: Allocation) -> bool:
-        """Victims are stopped from the smallest up, so a branch must be above its floor before its largest goes.
-
-        A claimant that was often preempted, and has no guarantee to stand on, must get by in any order. So none of its
-        victims can claim its way back, and the two cannot swap for ever.
-        """
-        charge, floors, after = holding.size.charge, self.floors(holding) or (), []
+    def try_add_victim(self, allocation: Allocation) -> bool:
+        """Adds the victim, unless one of its branches would be down to its floor before the last victim stops."""
+        charge = allocation.size.charge
+        floors = self._floors(allocation) or ()
+        new_losses = []
         for branch, floor in floors:
-            total, last = lost[-1] if (lost := self._lost.get(branch)) else (0, charge)
-            total, last = total + charge, self._goes_last(last, charge)
-            if branch.load - (total - last) <= floor:
-                self.was_held_back = True
+            losses = self._losses.get(branch)
+            total, last_charge = losses[-1] if losses else (0, charge)
+            total += charge
+            last_charge = self._last_to_stop(last_charge, charge)
+            if branch.load - (total - last_charge) <= floor:
+                self.was_blocked_by_floor = True
                 return False
-            after.append((total, last))
-        for (branch, _), totals in zip(floors, after, strict=True):
-            self._lost.setdefault(branch, []).append(totals)
-        self.count(holding, 1)
+            new_losses.append((total, last_charge))
+        for (branch, _), loss in zip(floors, new_losses, strict=True):
+            self._losses.setdefault(branch, []).append(loss)
+        self.count_victim(allocation, 1)
         return True
 
-    def undo(self, holding: Allocation) -> None:
-        """Only for the victim that was added last."""
-        for branch, _ in self.floors(holding) or ():
-            self._lost[branch].pop()
-        self.count(holding, -1)
+    def undo_last_victim(self, allocation: Allocation) -> None:
+        for branch, _ in self._floors(allocation) or ():
+            self._losses[branch].pop()
+        self.count_victim(allocation, -1)
 
-    def count(self, holding: Allocation, sign: int) -> None:
+    def count_victim(self, allocation: Allocation, sign: int) -> None:
+        """Adds the room and quota that a victim frees, or with a `sign` of -1 takes them back. No floor is checked."""
         if sign > 0:
-            self.victims[holding.request.id] = holding
+            self.victims[allocation.request.id] = allocation
         else:
-            del self.victims[holding.request.id]
-        for name, taken in holding.size.members(holding.nodes):
+            del self.victims[allocation.request.id]
+        for name, taken in allocation.size.members(allocation.nodes):
             self._freed[name] = self._freed.get(name, NOTHING) + taken * sign
-        if self.excess:
-            for branch in self.relieved_by(holding):
-                self.excess[branch] -= holding.size.charge * sign
+        if self.excess and allocation.request.project in self.pool.branches:
+            for branch in self.pool.branches[allocation.request.project].chain:
+                if branch in self.excess:
+                    self.excess[branch] -= allocation.size.charge * sign
 
-    def relieved_by(self, holding: Allocation) -> list[QuotaTreeNode]:
-        project = self.pool.branches.get(holding.request.project)
-        return [branch for branch in project.chain if branch in self.excess] if project else []
-
-    def room(self, node: NodeState) -> Resources:
-        return node.later + freed if (freed := self._freed.get(node.name)) else node.later
-
-    def cheapest_on(self, node: NodeState, needed: Resources) -> tuple[float, list[Allocation]] | None:
+    def cheapest_victims_on(self, node: NodeState, needed: Resources) -> VictimSet | None:
         """The further victims that make `needed` fit on the node for the least loss."""
-        if needed.fits_in(has := self.room(node)):
-            return 0, []
-        candidates = self.candidates(node.allocations.values())
-        frees = [each.size.on_node(each.nodes, node.name) for _, each in candidates]
-        tails = [NOTHING]
-        for freed in reversed(frees):
-            tails.append(tails[-1] + freed)
-        if not needed.fits_in(has + tails[-1]):
+        room = self.room_on(node)
+        if needed.fits_in(room):
+            return VictimSet(0, [])
+        ranked = self.rank_candidates(node.allocations.values())
+        freed = [allocation.size.on_node(allocation.nodes, node.name) for _, allocation in ranked]
+        freed_by_last = [NOTHING]  # item N is what the last N candidates free together
+        for resources in reversed(freed):
+            freed_by_last.append(freed_by_last[-1] + resources)
+        if not needed.fits_in(room + freed_by_last[-1]):
             return None
-        return self.search(
-            candidates,
-            done=lambda: needed.fits_in(self.room(node)),
-            hopeful=lambda index: needed.fits_in(self.room(node) + tails[len(frees) - index]),
-            kinds=[
-                (each.request.project, each.size, freed) for (_, each), freed in zip(candidates, frees, strict=True)
-            ],
+        return self.cheapest_subset(
+            ranked,
+            kinds=[(one.request.project, one.size, frees) for (_, one), frees in zip(ranked, freed, strict=True)],
+            is_enough=lambda: needed.fits_in(self.room_on(node)),
+            could_be_enough=lambda index: needed.fits_in(self.room_on(node) + freed_by_last[len(freed) - index]),
         )
 
-    def search(
+    def cheapest_subset(
         self,
-        candidates: list[tuple[float, Allocation]],
-        done: Callable[[], bool],
-        hopeful: Callable[[int], bool],
-        kinds: list[object],
-    ) -> tuple[float, list[Allocation]] | None:
-        """The cheapest subset after which `done`. Of candidates of one kind, the cheaper is always taken first."""
-        best: tuple[float, list[Allocation]] = inf, []
-        steps = _SEARCH_STEPS
+        ranked: _RankedCandidates,
+        kinds: list[Hashable],
+        is_enough: Callable[[], bool],
+        could_be_enough: Callable[[int], bool],
+    ) -> VictimSet | None:
+        """A branch-and-bound search for the cheapest candidates that are enough. It leaves the plan as it was.
 
-        def extend(start: int, spent: float, chosen: list[Allocation]) -> None:
-            nonlocal best, steps
-            tried = set()
-            for index in range(start, len(candidates)):
-                cost, holding = candidates[index]
-                if spent + cost >= best[0] or steps <= 0 or not hopeful(index):
+        Candidates of one kind are interchangeable, so the cheaper is always taken first. `could_be_enough(index)` says
+        whether taking all candidates from that index on would do.
+        """
+        best_cost = inf
+        best_victims: list[Allocation] = []
+        steps_left = _MAX_SEARCH_STEPS
+
+        def extend(start: int, cost_so_far: float, chosen: list[Allocation]) -> None:
+            nonlocal best_cost, best_victims, steps_left
+            tried_kinds = set()
+            for index in range(start, len(ranked)):
+                cost, allocation = ranked[index]
+                if cost_so_far + cost >= best_cost or steps_left <= 0 or not could_be_enough(index):
                     return
-                if (kind := (kinds[index], holding.request.id in self.rights.own)) in tried:
+                kind = kinds[index], allocation.request.id in self.rights.unprotected
+                if kind in tried_kinds:
                     continue
-                tried.add(kind)
-                steps -= 1
-                if self.try_to_add(holding):
-                    if done():
-                        best = spent + cost, [*chosen, holding]
+                tried_kinds.add(kind)
+                steps_left -= 1
+                if self.try_add_victim(allocation):
+                    if is_enough():
+                        best_cost = cost_so_far + cost
+                        best_victims = [*chosen, allocation]
                     else:
-                        extend(index + 1, spent + cost, [*chosen, holding])
-                    self.undo(holding)
+                        extend(index + 1, cost_so_far + cost, [*chosen, allocation])
+                    self.undo_last_victim(allocation)
 
         extend(0, 0, [])
-        return best if best[1] else None
+        return VictimSet(best_cost, best_victims) if best_victims else None
+
+    def _floors(self, allocation: Allocation) -> _Floors | None:
+        """The loads that the allocation's branches must be above when it is stopped. None if it cannot be a victim."""
+        request = allocation.request
+        if allocation.stopping or not request.preemptible:
+            return None
+        if self.now - allocation.started_at < self.pool.rules.min_runtime:
+            return None
+        if request.id in self.rights.unprotected:
+            return ()
+        if request.project not in self._floors_by_project:
+            self._floors_by_project[request.project] = self._project_floors(request.project)
+        return self._floors_by_project[request.project]
+
+    def _project_floors(self, project_key: int) -> _Floors | None:
+        """A floor holds at every level from the project up to where its path parts from the preemptor's."""
+        if project_key == self.request.project or not self.rights.reaches:
+            return None
+        project = self.pool.branches.get(project_key)
+        if not project:
+            return ()  # its quota was taken away, so all that it runs is borrowed
+        for depth, top in enumerate(project.chain, start=1):
+            for reach in self.rights.reaches:
+                if reach.department is (top.parent or self.pool.root):
+                    floors = tuple([(branch, reach.floor(branch)) for branch in project.chain[:depth]])
+                    return floors if all(branch.load > floor for branch, floor in floors) else None
+        return None

@@ -1,4 +1,4 @@
-"""Whom a request may stop, as a list of ever wider rights that are tried in order."""
+"""Whom a request may preempt, as a series of ever wider rights. The first rights under which it fits are used."""
 
 from collections.abc import Iterator
 from itertools import takewhile
@@ -12,72 +12,101 @@ from quotas.scheduler.work import SchedulingRequest
 
 
 class Reach(NamedTuple):
-    """The borrowers in `department`: work that is above the floor at every level below it."""
+    """The borrowers in `department`: work whose branches are above their floors at every level below it."""
 
     department: QuotaTreeNode
-    to_guarantee: bool  # whether the floor is a branch's guarantee, or its share
+    to_guarantee: bool  # whether a branch's floor is its guarantee, or else its share
 
     def floor(self, branch: QuotaTreeNode) -> int:
         return branch.guaranteed if self.to_guarantee or branch.share < branch.guaranteed else branch.share
 
 
-class Rights(NamedTuple):
-    reaches: tuple[Reach, ...] = ()
-    own: frozenset[int] = frozenset()  # work that no floor protects: its loans, and its project's of lower priority
-    caps: tuple[tuple[QuotaTreeNode, int], ...] = ()  # loads that the move must leave it within, to have these reaches
-    growth: float = inf  # the most that the move may add to its project's load
+_Reaches = tuple[Reach, ...]
+_LoadCaps = tuple[tuple[QuotaTreeNode, int], ...]
 
 
-def rights_of(pool: PoolState, request: SchedulingRequest, size: Size, loans: frozenset[int]) -> Iterator[Rights]:
+class PreemptionRights(NamedTuple):
+    reaches: _Reaches = ()
+    # Work that no floor protects from this request: backfill, and its own project's work of lower priority.
+    unprotected: frozenset[int] = frozenset()
+    load_caps: _LoadCaps = ()  # the request has these reaches only if its branches end up within these loads
+    max_growth: float = inf  # the most that the preemption may add to the load of the request's project
+
+
+def widening_rights(
+    pool: PoolState, request: SchedulingRequest, size: Size, backfill: frozenset[int]
+) -> Iterator[PreemptionRights]:
+    """First room that is coming free and `backfill`, then borrowers, then its own project's work, then both."""
     project = pool.branches[request.project]
-    reaches = _reaches(pool, project, size.charge) if size.charge else []
-    lower: frozenset[int] = frozenset()
-    if project.priorities and min(project.priorities) < request.priority:
-        lower = frozenset(key for key, each in project.stoppable.items() if each.request.priority < request.priority)
-    if not (loans or reaches or lower):
+    stages = _reach_stages(pool, project, size.charge) if size.charge else []
+    lower_priority: frozenset[int] = frozenset()
+    if project.has_work_below(request.priority):
+        lower_priority = frozenset(
+            key for key, allocation in project.preemptible.items() if allocation.request.priority < request.priority
+        )
+    if not (backfill or stages or lower_priority):
         return
-    yield Rights((), loans)
-    for stage in reaches:
-        yield Rights(stage, loans)
-    own = loans | lower
-    # Stopping its project's own work can make the project a borrower, or earn the request a claim on others. Either
-    # can be undone by the next claim, so one that was often preempted does neither, or they could swap for ever.
-    growth = max(project.guaranteed - project.load, project.share - project.load, 0) if request.often_preempted else inf
-    if lower:
-        yield Rights((), own, growth=growth)
-    if reaches and lower:
-        yield Rights(reaches[-1], own, growth=growth)
-    relief = sum(project.stoppable[key].size.charge for key in own & project.stoppable.keys())
-    if request.often_preempted or not (size.charge and relief):
+    yield PreemptionRights((), backfill)
+    for reaches in stages:
+        yield PreemptionRights(reaches, backfill)
+
+    # Preempting its own project's work can make that project a borrower, or earn the request the right to preempt
+    # others. The next preemption can undo either. So a request that was often preempted may do neither, or two
+    # projects could swap for ever.
+    unprotected = backfill | lower_priority
+    if lower_priority:
+        max_growth = inf
+        if request.often_preempted:
+            max_growth = max(project.guaranteed - project.load, project.share - project.load, 0)
+        yield PreemptionRights((), unprotected, max_growth=max_growth)
+        if stages:
+            yield PreemptionRights(stages[-1], unprotected, max_growth=max_growth)
+    own_relief = sum(project.preemptible[key].size.charge for key in unprotected & project.preemptible.keys())
+    if request.often_preempted or not (size.charge and own_relief):
         return
-    if (wider := _reaches(pool, project, size.charge - relief)) and wider[-1:] != reaches[-1:]:
-        if wider[-1][-1].to_guarantee:
-            within = [(project, project.guaranteed)]
-        else:
-            top = max((reach.department for reach in wider[-1]), key=lambda each: (each is pool.root, -len(each.chain)))
-            within = [(branch, branch.share) for branch in takewhile(lambda each: each is not top, project.chain)]
-        yield Rights(wider[-1], own, tuple(within))
+    earned_stages = _reach_stages(pool, project, size.charge - own_relief)
+    if earned_stages and earned_stages[-1:] != stages[-1:]:
+        yield PreemptionRights(earned_stages[-1], unprotected, _load_caps(pool, project, earned_stages[-1]))
 
 
-def _reaches(pool: PoolState, project: QuotaTreeNode, charge: int) -> list[tuple[Reach, ...]]:
-    """Each reach is tried alone, and then together with all before it."""
+def _load_caps(pool: PoolState, project: QuotaTreeNode, reaches: _Reaches) -> _LoadCaps:
+    """The loads within which the project and its departments must stay, to be entitled to these reaches."""
+    if reaches[-1].to_guarantee:
+        return ((project, project.guaranteed),)
+    departments = (reach.department for reach in reaches)
+    highest = max(departments, key=lambda department: (department is pool.root, -len(department.chain)))
+    below_highest = takewhile(lambda branch: branch is not highest, project.chain)
+    return tuple((branch, branch.share) for branch in below_highest)
+
+
+def _reach_stages(pool: PoolState, project: QuotaTreeNode, charge: int) -> list[_Reaches]:
+    """The borrowers that a project may preempt for that charge, in stages.
+
+    A department gets its guarantee back from outside before its own projects take from each other. Borrowers above
+    their share go before those that are only above their guarantee, whom only guaranteed work may preempt.
+    """
     pool.update_shares()
-    guaranteed = project.has_guarantee_for(charge)
-    owed: list[QuotaTreeNode] = []  # departments in which the project's side is within its guarantee, the highest first
+    is_guaranteed = project.has_guarantee_for(charge)
+    owing: list[QuotaTreeNode] = []  # those in which the project's department is within its guarantee, highest first
     others: list[QuotaTreeNode] = []  # the nearest first
     for branch in project.chain:
-        if not guaranteed and branch.load + charge > branch.share:
+        if not is_guaranteed and branch.load + charge > branch.share:
             break
-        if len((department := branch.parent or pool.root).children) > 1 or pool.strays:
+        department = branch.parent or pool.root
+        if len(department.children) > 1 or pool.orphans:
             if branch is not project and branch.has_guarantee_for(charge):
-                owed.insert(0, department)
+                owing.insert(0, department)
             else:
                 others.append(department)
-    steps = [Reach(department, deep) for department in owed for deep in (False, True)[: 1 + guaranteed]]
-    steps += [Reach(department, deep) for deep in (False, True)[: 1 + guaranteed] for department in others]
-    stages: list[tuple[Reach, ...]] = []
-    reached: dict[QuotaTreeNode, Reach] = {}
-    for step in steps:
-        reached[step.department] = step
-        stages += [(step,), tuple(reached.values())] if len(reached) > 1 else [(step,)]
+    depths = (False, True) if is_guaranteed else (False,)
+    reaches = [Reach(department, to_guarantee) for department in owing for to_guarantee in depths]
+    reaches += [Reach(department, to_guarantee) for to_guarantee in depths for department in others]
+    # Every reach is tried alone, and then together with all those before it.
+    stages: list[_Reaches] = []
+    widest: dict[QuotaTreeNode, Reach] = {}
+    for reach in reaches:
+        widest[reach.department] = reach
+        stages.append((reach,))
+        if len(widest) > 1:
+            stages.append(tuple(widest.values()))
     return stages

@@ -1,4 +1,4 @@
-"""Runs the scheduler through time, with work that starts and stops at once. Replays and estimates both use it."""
+"""A discrete-event simulation around the scheduler, for replays and start estimates. Work starts and stops at once."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from quotas.scheduler.holds import FIRM_AFTER
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import MANY_PREEMPTIONS, Allocation, SchedulingRequest
 
-_LOOKS = 32  # in a half-life, at shares that shift with time alone
+_CYCLES_PER_HALF_LIFE = 32  # with a history, shares shift with time alone, so cycles also run without an event
 
 
 class RunOutcome(StrEnum):
@@ -25,14 +25,16 @@ class RunOutcome(StrEnum):
 
 @dataclass(slots=True, eq=False)
 class SimulatedJob:
-    request: SchedulingRequest  # `since` is when it arrives
-    pools: Sequence[PoolState]  # in order of preference; each could run it
-    duration: float  # what is left to do, which the scheduler never sees
+    request: SchedulingRequest  # its `since` is when it arrives
+    pools: Sequence[PoolState]  # those that could run it, in order of preference
+    duration: float  # the work that is left to do, which the scheduler never sees
     preemptions: int = field(default=0, init=False)
-    offered_to: int = field(default=0, init=False)  # how many of its pools have it in their queue
+    queued_pool_count: int = field(default=0, init=False)  # it waits in that many of its pools, from the first
 
 
 class SimulatedRun(NamedTuple):
+    """One attempt of a job."""
+
     job: int
     pool: PoolState
     start: float
@@ -42,6 +44,14 @@ class SimulatedRun(NamedTuple):
     ending: RunOutcome
 
 
+# A time, a serial number that breaks ties, a pool and a subject. The last two say what happens:
+#   no pool and a job:        the job arrives
+#   a pool and an allocation: the allocation ends, unless it has been preempted
+#   a pool and a job:         the pool needs a cycle, if the job still waits there
+#   a pool and no subject:    the pool needs a cycle
+_Event = tuple[float, int, PoolState | None, Allocation | SimulatedJob | None]
+
+
 class Simulation:
     def __init__(self, restart_cost: float = 0) -> None:
         self.restart_cost = restart_cost
@@ -49,42 +59,48 @@ class Simulation:
         self.runs: list[SimulatedRun] = []
         self.started: list[Allocation] = []  # in the latest step
         self.now = -inf
-        self._events: list[tuple[float, int, PoolState | None, Allocation | SimulatedJob | None]] = []
-        self._order = count()
-        self._stale: dict[PoolState, None] = {}
-        self._offered: list[SimulatedJob] = []
+        self._events: list[_Event] = []
+        self._serial_numbers = count()
+        self._pools_to_schedule: dict[PoolState, None] = {}  # a set that keeps its order
+        self._newly_queued: list[SimulatedJob] = []
         self._returning: set[int] = set()
-        self._looks: dict[PoolState, float] = {}  # the pools that have a half-life, and when each is next looked at
+        self._next_timed_cycle: dict[PoolState, float] = {}  # for the pools that have a half-life
 
     def submit(self, jobs: Iterable[SimulatedJob]) -> None:
         for job in jobs:
             self.jobs[job.request.id] = job
-            self._at(job.request.since, None, job)
+            self._add_event(job.request.since, None, job)
 
-    def adopt(self, pool: PoolState, now: float, returning: Collection[int]) -> None:
-        """Takes a pool as it stands. All work runs to its time limit, and work without one runs for ever."""
+    def resume_from(self, pool: PoolState, now: float, returning: Collection[int]) -> None:
+        """Takes a pool as it stands. All work runs to its time limit, and work without one runs for ever.
+
+        `returning` is stopping work that will queue again.
+        """
         self.now = now
-        for request in pool.queue.values():
-            self.jobs[request.id] = job = SimulatedJob(request, [pool], request.time_left)
-            job.offered_to = 1
-            self._watch(job)
-        for key, holding in pool.running.items():
-            self.jobs[key] = job = SimulatedJob(holding.request, [pool], holding.request.time_left)
-            if holding.stopping:
-                self._at(holding.ends_by, pool, holding)
+        for key, request in pool.queue.items():
+            job = SimulatedJob(request, [pool], request.time_left)
+            job.queued_pool_count = 1
+            self.jobs[key] = job
+            self._add_hold_events(job)
+        for key, allocation in pool.running.items():
+            job = SimulatedJob(allocation.request, [pool], allocation.request.time_left)
+            self.jobs[key] = job
+            if allocation.stopping:
+                self._add_event(allocation.ends_by, pool, allocation)
             else:
-                self._follow(pool, job, holding)
+                self._add_run_events(pool, job, allocation)
         self._returning = set(returning)
         if pool.rules.half_life:
-            self._looks[pool] = inf  # a forecast has too few steps to spend any on those
+            self._next_timed_cycle[pool] = inf  # a forecast has too few steps to spend any on timed cycles
 
     def steps(self) -> Iterator[float]:
-        """Yields after each moment at which something happened, until nothing more can."""
+        """Yields after every moment at which something happened, until nothing more can."""
         events = self._events
         while events:
-            for each in self._looks:
-                decay_recent_borrowing(each, events[0][0] - self.now)
-            self.now = now = events[0][0]
+            now = events[0][0]
+            for pool_with_history in self._next_timed_cycle:
+                decay_recent_borrowing(pool_with_history, now - self.now)
+            self.now = now
             self.started = []
             while events and events[0][0] == now:
                 _, _, pool, subject = heappop(events)
@@ -93,96 +109,103 @@ class Simulation:
                         self._finish(pool, subject)
                 elif not pool:
                     assert subject
-                    self._offer(subject)
+                    self._enqueue_in_next_pool(subject)
                 elif pool.queue and (not subject or subject.request.id in pool.queue):
-                    self._stale[pool] = None
-            self._settle()
+                    self._pools_to_schedule[pool] = None
+            self._run_cycles()
             yield now
 
-    def _settle(self) -> None:
-        while self._stale:
-            pool = min(self._stale, key=lambda each: each.guests)  # work gets the pool that it prefers first
-            del self._stale[pool]
+    def _run_cycles(self) -> None:
+        """Schedules pools until all are at rest."""
+        while self._pools_to_schedule:
+            # Pools with fewer guests go first, so that work gets the pool that it prefers.
+            pool = min(self._pools_to_schedule, key=lambda pool: pool.guest_count)
+            del self._pools_to_schedule[pool]
             decisions = schedule(pool, self.now)
-            for key, holding in decisions.starts.items():
+            for key, allocation in decisions.starts.items():
                 job = self.jobs[key]
-                for other in job.pools[: job.offered_to]:
-                    if other is not pool:
-                        other.dequeue(key)
-                        self._stale[other] = None
-                job.offered_to = 0
-                self.started.append(holding)
-                self._follow(pool, job, holding)
+                for other_pool in job.pools[: job.queued_pool_count]:
+                    if other_pool is not pool:
+                        other_pool.dequeue(key)
+                        self._pools_to_schedule[other_pool] = None
+                job.queued_pool_count = 0
+                self.started.append(allocation)
+                self._add_run_events(pool, job, allocation)
             for key in decisions.stops:
                 self._preempt(pool, key)
-            self._keep_looking(pool)
-            if not self._stale:
-                passed_over, self._offered = [job for job in self._offered if job.offered_to], []
-                for job in dict.fromkeys(passed_over):
-                    if job.offered_to == 1:
-                        self._watch(job)
-                    if job.offered_to < len(job.pools):
-                        self._offer(job)
+            if pool.rules.half_life:
+                self._add_timed_cycle(pool)
+            if not self._pools_to_schedule:
+                self._offer_waiting_jobs_to_next_pools()
 
-    def _offer(self, job: SimulatedJob) -> None:
-        pool = job.pools[job.offered_to]
-        pool.enqueue(job.request._replace(guest=True) if job.offered_to else job.request)
-        job.offered_to += 1
-        self._offered.append(job)
-        self._stale[pool] = None
+    def _offer_waiting_jobs_to_next_pools(self) -> None:
+        still_waiting = [job for job in self._newly_queued if job.queued_pool_count]
+        self._newly_queued = []
+        for job in dict.fromkeys(still_waiting):
+            if job.queued_pool_count == 1:
+                self._add_hold_events(job)
+            if job.queued_pool_count < len(job.pools):
+                self._enqueue_in_next_pool(job)
 
-    def _watch(self, job: SimulatedJob) -> None:
-        """Wakes its pool when it has waited long enough for a hold, and for that to be firm."""
-        pool = job.pools[0]
-        if pool.shapes.is_large(pool.shapes.size(job.request.wanted)):
-            for times in 1, FIRM_AFTER:
-                self._at(job.request.since + times * pool.rules.hold_after, pool, job)
+    def _enqueue_in_next_pool(self, job: SimulatedJob) -> None:
+        pool = job.pools[job.queued_pool_count]
+        pool.enqueue(job.request._replace(guest=True) if job.queued_pool_count else job.request)
+        job.queued_pool_count += 1
+        self._newly_queued.append(job)
+        self._pools_to_schedule[pool] = None
 
-    def _keep_looking(self, pool: PoolState) -> None:
-        half_life = pool.rules.half_life
-        if half_life and self._looks.setdefault(pool, self.now) <= self.now and pool.queue and pool.running:
-            self._looks[pool] = self.now + half_life / _LOOKS
-            self._at(self._looks[pool], pool, None)
-
-    def _follow(self, pool: PoolState, job: SimulatedJob, holding: Allocation) -> None:
-        self._at(holding.started_at + min(job.duration, job.request.time_left), pool, holding)
-        if pool.rules.min_runtime:
-            self._at(holding.started_at + pool.rules.min_runtime, pool, None)
-
-    def _finish(self, pool: PoolState, holding: Allocation) -> None:
-        if holding.stopping and holding.request.id in self._returning:
-            self._preempt(pool, holding.request.id)
+    def _finish(self, pool: PoolState, allocation: Allocation) -> None:
+        key = allocation.request.id
+        if allocation.stopping and key in self._returning:
+            self._preempt(pool, key)
             return
-        job = self.jobs.pop(holding.request.id)
-        self._end(
-            pool,
-            holding.request.id,
-            RunOutcome.TIMED_OUT if job.duration > job.request.time_left else RunOutcome.FINISHED,
-        )
+        job = self.jobs.pop(key)
+        self._end_run(pool, key, RunOutcome.TIMED_OUT if job.duration > job.request.time_left else RunOutcome.FINISHED)
 
     def _preempt(self, pool: PoolState, key: int) -> None:
-        job, length = self.jobs[key], self.now - self._end(pool, key, RunOutcome.PREEMPTED).started_at
+        job = self.jobs[key]
+        allocation = self._end_run(pool, key, RunOutcome.PREEMPTED)
+        run_seconds = self.now - allocation.started_at
         job.preemptions += 1
-        job.duration -= length - min(self.restart_cost, length)
+        job.duration -= run_seconds - min(self.restart_cost, run_seconds)
         job.request = job.request._replace(
             since=self.now,
-            time_left=job.request.time_left - length,
+            time_left=job.request.time_left - run_seconds,
             often_preempted=job.request.often_preempted or job.preemptions >= MANY_PREEMPTIONS,
         )
         if job.request.project in pool.branches:
-            self._offer(job)
+            self._enqueue_in_next_pool(job)
 
-    def _end(self, pool: PoolState, key: int, ending: RunOutcome) -> Allocation:
-        holding = pool.release(key)
+    def _end_run(self, pool: PoolState, key: int, outcome: RunOutcome) -> Allocation:
+        allocation = pool.release(key)
         self.runs.append(
-            SimulatedRun(key, pool, holding.started_at, self.now, holding.nodes, holding.size.charge, ending)
+            SimulatedRun(key, pool, allocation.started_at, self.now, allocation.nodes, allocation.size.charge, outcome)
         )
-        self._stale[pool] = None
-        return holding
+        self._pools_to_schedule[pool] = None
+        return allocation
 
-    def _at(self, time: float, pool: PoolState | None, subject: Allocation | SimulatedJob | None) -> None:
+    def _add_hold_events(self, job: SimulatedJob) -> None:
+        """Its pool needs a cycle when a large job has waited long enough for a hold, and for that to be firm."""
+        pool = job.pools[0]
+        if pool.shapes.is_large(pool.shapes.size(job.request.wanted)):
+            for times in 1, FIRM_AFTER:
+                self._add_event(job.request.since + times * pool.rules.hold_after, pool, job)
+
+    def _add_run_events(self, pool: PoolState, job: SimulatedJob, allocation: Allocation) -> None:
+        """Adds the end of the run, and the moment at which `min_runtime` stops protecting it."""
+        self._add_event(allocation.started_at + min(job.duration, job.request.time_left), pool, allocation)
+        if pool.rules.min_runtime:
+            self._add_event(allocation.started_at + pool.rules.min_runtime, pool, None)
+
+    def _add_timed_cycle(self, pool: PoolState) -> None:
+        due_at = self._next_timed_cycle.setdefault(pool, self.now)
+        if due_at <= self.now and pool.queue and pool.running:
+            self._next_timed_cycle[pool] = self.now + pool.rules.half_life / _CYCLES_PER_HALF_LIFE
+            self._add_event(self._next_timed_cycle[pool], pool, None)
+
+    def _add_event(self, time: float, pool: PoolState | None, subject: Allocation | SimulatedJob | None) -> None:
         if time < inf:
-            heappush(self._events, (max(time, self.now), next(self._order), pool, subject))
+            heappush(self._events, (max(time, self.now), next(self._serial_numbers), pool, subject))
 
 
 Job = SimulatedJob  # MOVED

@@ -1,31 +1,33 @@
-"""Default CPU and memory, and the charge that keeps them from being a way around quota."""
+"""A request's default CPU and memory, and the charge that keeps CPU and memory from being a way around quota."""
 
 from collections.abc import Iterable
+from math import ceil
 
 from quotas.scheduler.resources import ResourceRequest, Resources, Size
 from turnwell.quantities import GIB, MIB, MIN_MEMORY
 
-USABLE_PERCENT = 90  # the rest is a margin for the node's own services
-SMALL = Resources(cpu=1000, memory=2 * GIB)
+USABLE_PERCENT = 90  # of a node; the rest is a margin for the node's own services
+_DEFAULT_WITHOUT_GPUS = Resources(cpu=1000, memory=2 * GIB)
 
 
 def declared_node(gpus: int | None, cpu: int | None, memory: int | None) -> Resources | None:
-    """A pool's `node`, with what it leaves out filled in."""
+    """A pool's `node`, with defaults for what it leaves out."""
     if gpus is None and cpu is None and memory is None:
         return None
-    return Resources(gpus or 0, cpu or 8000 * (gpus or 1), memory or 64 * GIB * (gpus or 1))
+    return Resources(gpus=gpus or 0, cpu=cpu or 8000 * (gpus or 1), memory=memory or 64 * GIB * (gpus or 1))
 
 
 class NodeShapes:
-    """The sizes of a pool's nodes."""
+    """The distinct sizes of a pool's nodes, and what follows from them for a request."""
 
     def __init__(self, capacities: Iterable[Resources]) -> None:
         self.sizes = sorted({size for size in capacities if size.cpu > 0 and size.memory > 0}, reverse=True)
         self.has_gpus = any(size.gpus for size in self.sizes) or not self.sizes
-        self._known: dict[ResourceRequest, Size] = {}
+        self._size_cache: dict[ResourceRequest, Size] = {}
 
     @property
     def unit(self) -> str:
+        """What quota counts in this pool."""
         return "GPU" if self.has_gpus else "CPU"
 
     @property
@@ -36,45 +38,46 @@ class NodeShapes:
         return resources.gpus if self.has_gpus else resources.cpu // 1000
 
     def size(self, wanted: ResourceRequest) -> Size:
-        if wanted not in self._known:
-            size = Size(self._filled(wanted), wanted.workers, 0, wanted.launcher and self._filled(wanted.launcher))
-            self._known[wanted] = size._replace(charge=self._charge(size.total))
-        return self._known[wanted]
+        if wanted not in self._size_cache:
+            launcher = self._with_defaults(wanted.launcher) if wanted.launcher else None
+            size = Size(self._with_defaults(wanted), wanted.workers, charge=0, launcher=launcher)
+            self._size_cache[wanted] = size._replace(charge=self._charge_for(size.total))
+        return self._size_cache[wanted]
 
     def is_large(self, size: Size) -> bool:
-        """Whether it needs more room than the smallest charged work leaves behind."""
+        """Whether a request needs more room than the smallest charged work leaves behind, and so could starve."""
         if size.charge != 1:
             return size.charge > 1
-        return size.workers > 1 or not size.per_worker.fits_in(
-            self.size(ResourceRequest(int(self.has_gpus))).per_worker
-        )
+        smallest = self.size(ResourceRequest(gpus=1 if self.has_gpus else 0))
+        return size.workers > 1 or not size.per_worker.fits_in(smallest.per_worker)
 
-    def _filled(self, wanted: ResourceRequest) -> Resources:
-        default = self._default(wanted.gpus)
-        return Resources(wanted.gpus, wanted.cpu or default.cpu, wanted.memory or default.memory)
+    def _with_defaults(self, wanted: ResourceRequest) -> Resources:
+        default = self._default_for(wanted.gpus)
+        return Resources(wanted.gpus, cpu=wanted.cpu or default.cpu, memory=wanted.memory or default.memory)
 
-    def _default(self, gpus: int) -> Resources:
-        """The part of the leanest node that could run it, so that a default never rules a node out."""
-        hosts = [(size, self.units_in(size)) for size in self.sizes if size.gpus >= gpus]
-        hosts = [(size, units) for size, units in hosts if units] or [(size, 1) for size, _ in hosts]
+    def _default_for(self, gpus: int) -> Resources:
+        """The GPUs' part of the leanest node that could run them, so that a default never rules a node out."""
+        hosts = [size for size in self.sizes if size.gpus >= gpus]
         if not hosts:
-            return SMALL
-        parts = max(gpus, 1) * USABLE_PERCENT
-        cpu = min(size.cpu * parts // (100 * units) for size, units in hosts)
-        memory = min(size.memory * parts // (100 * units) for size, units in hosts)
+            return _DEFAULT_WITHOUT_GPUS
+        units_by_host = {host: self.units_in(host) for host in hosts if self.units_in(host)} or dict.fromkeys(hosts, 1)
+        percent = max(gpus, 1) * USABLE_PERCENT
+        cpu = min(host.cpu * percent // (100 * units) for host, units in units_by_host.items())
+        memory = min(host.memory * percent // (100 * units) for host, units in units_by_host.items())
         if not gpus:
-            cpu, memory = min(cpu, SMALL.cpu), min(memory, SMALL.memory)
-        return Resources(gpus, max(cpu, 1), max(memory // MIB * MIB, MIN_MEMORY))
+            cpu = min(cpu, _DEFAULT_WITHOUT_GPUS.cpu)
+            memory = min(memory, _DEFAULT_WITHOUT_GPUS.memory)
+        return Resources(gpus, cpu=max(cpu, 1), memory=max(memory // MIB * MIB, MIN_MEMORY))
 
-    def _charge(self, total: Resources) -> int:
-        by_node = [
-            max(total.cpu * units // size.cpu, total.memory * units // size.memory)
-            for size in self.sizes
-            if (units := self.units_in(size))
-        ]
-        # Among unequal nodes, the most generous one sets the price.
-        asked = total.gpus if self.has_gpus else -(-total.cpu // 1000)
-        return max(asked, min(by_node, default=0))
+    def _charge_for(self, total: Resources) -> int:
+        """The units asked for or, where CPU or memory is a larger part of a node, that many units, rounded down."""
+        charges = []
+        for host in self.sizes:
+            units = self.units_in(host)
+            if units:
+                charges.append(max(total.cpu * units // host.cpu, total.memory * units // host.memory))
+        asked = total.gpus if self.has_gpus else ceil(total.cpu / 1000)
+        return max(asked, min(charges, default=0))  # among unequal nodes, the most generous one sets the charge
 
 
 Shapes = NodeShapes  # MOVED

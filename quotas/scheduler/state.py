@@ -1,13 +1,16 @@
-"""A pool as the scheduler sees it. It is updated in place as work arrives, starts and ends."""
+"""A pool as the scheduler sees it. The state is updated in place as work arrives, starts and ends.
+
+Where a private method takes a `sign`, 1 adds something to the totals and -1 takes it out again.
+"""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from math import inf
 
-from quotas.scheduler import shares
-from quotas.scheduler.nodes import Nodes, NodeState
+from quotas.scheduler.nodes import NodeIndex, NodeState
 from quotas.scheduler.resources import NOTHING, ResourceRequest, Resources, Size
+from quotas.scheduler.shares import compute_fair_shares, fit_guarantees
 from quotas.scheduler.sizing import NodeShapes
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import NEW_NODE, Allocation, EquivalenceClass, Hold, Nomination, SchedulingRequest
@@ -29,6 +32,8 @@ class SchedulingRules:
 
 
 class PoolState:
+    """Nodes, quotas, allocations and the queue. All work is keyed by the id of its request."""
+
     def __init__(
         self,
         name: str,
@@ -37,56 +42,65 @@ class PoolState:
         rules: SchedulingRules | None = None,
     ) -> None:
         """Of two branches, the one with the lower key is older."""
-        self.name, self.branches, self.rules = name, branches, rules or SchedulingRules()
-        self.nodes = Nodes(_with_nodes_to_come(list(nodes), self.rules))
-        declared = [self.rules.node] if self.rules.node and (self.rules.max_nodes or not self.nodes) else []
-        self.shapes = NodeShapes([*(node.capacity for node in self.nodes.values()), *declared])
-        largest = self.shapes.largest
+        self.name = name
+        self.branches = branches
+        self.rules = rules or SchedulingRules()
+        self.nodes = NodeIndex(_with_nodes_to_come(list(nodes), self.rules))
+        capacities = [node.capacity for node in self.nodes.values()]
+        if self.rules.node and (self.rules.max_nodes or not self.nodes):
+            capacities.append(self.rules.node)
+        self.shapes = NodeShapes(capacities)
         self.uncharged_cap = Resources(
-            0, self.rules.uncharged_cpu or largest.cpu, self.rules.uncharged_memory or largest.memory
+            cpu=self.rules.uncharged_cpu or self.shapes.largest.cpu,
+            memory=self.rules.uncharged_memory or self.shapes.largest.memory,
         )
         self.root = QuotaTreeNode(name)
         for key in sorted(branches):
-            (branches[key].parent or self.root).children.append(branches[key])
+            parent = branches[key].parent or self.root
+            parent.children.append(branches[key])
 
         self.running: dict[int, Allocation] = {}
-        self.queue: dict[int, SchedulingRequest] = {}  # claimants and holders too
+        self.queue: dict[int, SchedulingRequest] = {}  # with the requests that have a nomination or a hold
         self.nominations: dict[int, Nomination] = {}
         self.holds: dict[int, Hold] = {}
-        self.strays: dict[int, Allocation] = {}  # stoppable work of projects whose quota was taken away
-        self.guests = self.timed = 0  # how many in the queue are guests, and how many have a time limit
-        self.timed_runs = 0
-        self.waiting: dict[int, QuotaTreeNode] = {}  # the projects that have lines
+        self.orphans: dict[int, Allocation] = {}  # preemptible work of projects whose quota was taken away
+        self.waiting_projects: dict[int, QuotaTreeNode] = {}  # those with a queued request that is not nominated
+        self.guest_count = 0
+        self.queued_with_time_limit = 0
+        self.running_with_time_limit = 0
         self._offered = sum(max(0, self.shapes.units_in(node.offered)) for node in self.nodes.values() if node.usable)
-        self._stranded = NOTHING  # what runs on nodes that take no more work
-        self._fitted_to: int | None = None
+        self._used_on_unusable_nodes = NOTHING
+        self._guarantees_fitted_to: int | None = None
         self._shares_are_stale = True
 
     @property
     def capacity(self) -> int:
-        """What there is to share out."""
-        return self._offered + self.shapes.units_in(self._stranded)
+        """What there is to share out. A node that takes no more work counts only for what still runs on it."""
+        return self._offered + self.shapes.units_in(self._used_on_unusable_nodes)
 
     @property
     def promised(self) -> int:
         return sum(branch.promised for branch in self.root.children)
 
     def update_guarantees(self) -> None:
-        if self._fitted_to != self.capacity:
-            self._fitted_to, self._shares_are_stale = self.capacity, True
-            shares.fit_guarantees(self.root.children, self.capacity, self.promised)
+        capacity = self.capacity
+        if self._guarantees_fitted_to != capacity:
+            self._guarantees_fitted_to = capacity
+            self._shares_are_stale = True
+            fit_guarantees(self.root.children, available=capacity, promised=self.promised)
 
-    def update_shares(self, *, afresh: bool = False) -> None:
-        if self._shares_are_stale or afresh:
+    def update_shares(self, *, force: bool = False) -> None:
+        """Call this before reading a branch's `share`. It costs nothing while demand has not changed."""
+        if self._shares_are_stale or force:
             self.update_guarantees()
-            shares.divide(self.root, self.capacity)
+            compute_fair_shares(self.root, self.capacity)
             self._shares_are_stale = False
 
     def enqueue(self, request: SchedulingRequest) -> None:
-        """The request must be one that could start some day: see `why_never`."""
+        """The request must be one that could start some day: see `unschedulable_reason`."""
         self.queue[request.id] = request
-        self._count_as_demand(request, 1)
-        self._join_line(request)
+        self._count_demand(request, 1)
+        self._join_class(request)
 
     def dequeue(self, request_id: int) -> None:
         if request_id in self.nominations:
@@ -94,90 +108,102 @@ class PoolState:
         if request_id in self.holds:
             self.drop_hold(request_id)
         request = self.queue.pop(request_id)
-        self._leave_line(request)
-        self._count_as_demand(request, -1)
+        self._leave_class(request)
+        self._count_demand(request, -1)
 
     def start(self, request: SchedulingRequest, size: Size, nodes: tuple[str, ...], now: float) -> Allocation:
-        stale = self._shares_are_stale or request.guest
+        # Demand is what runs plus what waits, so a start leaves the shares as they are. Only a guest was no demand yet.
+        shares_are_stale = self._shares_are_stale or request.guest
         self.dequeue(request.id)
-        self.add_allocation(holding := Allocation(request, size, nodes, now, now + request.time_left))
-        self._shares_are_stale = stale  # demand is what runs plus what waits
-        return holding
+        allocation = Allocation(request, size, nodes, now, now + request.time_left)
+        self.add_allocation(allocation)
+        self._shares_are_stale = shares_are_stale
+        return allocation
 
-    def add_allocation(self, holding: Allocation) -> None:
-        self.running[holding.request.id] = holding
-        self._account(holding, 1)
+    def add_allocation(self, allocation: Allocation) -> None:
+        self.running[allocation.request.id] = allocation
+        self._count_allocation(allocation, 1)
 
     def add_unmanaged_pod(self, project: int, node: str, taken: Resources) -> None:
-        """A pod that somebody else has started in the project's namespace. It is charged, and never stopped."""
-        request = SchedulingRequest(-1 - len(self.running), project, ResourceRequest(*taken), preemptible=False)
-        self.add_allocation(Allocation(request, Size(taken, 1, taken.gpus), (node,)))
+        """Adds a pod that somebody else has started in the project's namespace. It is charged, and never stopped."""
+        unused_id = -1 - len(self.running)
+        request = SchedulingRequest(unused_id, project, ResourceRequest(*taken), preemptible=False)
+        self.add_allocation(Allocation(request, Size(taken, workers=1, charge=taken.gpus), (node,)))
         for branch in self.branches[project].chain:
             branch.unmanaged += taken.gpus
 
     def add_usage_totals(self, taken: Mapping[str, Resources], charges: Iterable[tuple[int, int, bool]]) -> None:
-        """Work as sums: by node, and by project and whether it is preemptible. Such a state is only for reading."""
+        """Adds running work as sums. The state then lacks the allocations, so it can be read but not scheduled.
+
+        `taken` is by node. `charges` has a project, its charge, and whether that work is preemptible.
+        """
         for name in taken.keys() & self.nodes.keys():
-            node, change = self.nodes[name], taken[name] * -1
+            node = self.nodes[name]
+            change = taken[name] * -1
             self.nodes.adjust(node, change, change)
             if not node.usable:
-                self._stranded -= change
+                self._used_on_unusable_nodes -= change
         for project, charge, is_preemptible in charges:
-            for branch in self.branches[project].chain if project in self.branches else ():
+            if project not in self.branches:
+                continue
+            for branch in self.branches[project].chain:
                 branch.used += charge
                 branch.load += charge
-                branch.unpreemptible += 0 if is_preemptible else charge
+                if not is_preemptible:
+                    branch.unpreemptible += charge
 
     def release(self, request_id: int) -> Allocation:
-        holding = self.running.pop(request_id)
-        self._account(holding, -1)
+        allocation = self.running.pop(request_id)
+        self._count_allocation(allocation, -1)
         for hold in self.holds.values():
             hold.backfilled.discard(request_id)
-        return holding
+        return allocation
 
-    def stop(self, holding: Allocation, now: float) -> None:
-        """It stays charged, and stays on its nodes, until it is released."""
-        stale = self._shares_are_stale
-        self._account(holding, -1)
-        holding.stopping, holding.ends_by = True, now + holding.grace_period
-        self._account(holding, 1)
-        self._shares_are_stale = stale
+    def stop(self, allocation: Allocation, now: float) -> None:
+        """Marks the allocation as stopping. It stays charged, and stays on its nodes, until it is released."""
+        shares_are_stale = self._shares_are_stale
+        self._count_allocation(allocation, -1)
+        allocation.stopping = True
+        allocation.ends_by = now + allocation.grace_period
+        self._count_allocation(allocation, 1)
+        self._shares_are_stale = shares_are_stale
 
-    def add_nomination(self, request_id: int, nodes: tuple[str, ...], lenders: Iterable[int] = ()) -> None:
+    def add_nomination(self, request_id: int, nodes: tuple[str, ...], backfilled_holds: Iterable[int] = ()) -> None:
         if request_id in self.holds:
             self.drop_hold(request_id)
         request = self.queue[request_id]
-        self._leave_line(request)
-        self.nominations[request_id] = claim = Nomination(
-            request, self.shapes.size(request.wanted), nodes, frozenset(lenders)
-        )
-        self._keep(claim, 1)
+        self._leave_class(request)
+        nomination = Nomination(request, self.shapes.size(request.wanted), nodes, frozenset(backfilled_holds))
+        self.nominations[request_id] = nomination
+        self._count_nomination(nomination, 1)
 
     def drop_nomination(self, request_id: int) -> None:
-        claim = self.nominations.pop(request_id)
-        self._keep(claim, -1)
-        self._join_line(claim.request)
+        nomination = self.nominations.pop(request_id)
+        self._count_nomination(nomination, -1)
+        self._join_class(nomination.request)
 
-    def add_hold(self, request_id: int, nodes: tuple[str, ...], loans: Iterable[int] = ()) -> None:
+    def add_hold(self, request_id: int, nodes: tuple[str, ...], backfilled: Iterable[int] = ()) -> None:
         """A project has one hold at most, and so has a node."""
         request = self.queue[request_id]
-        self._leave_line(request)
-        self.holds[request_id] = hold = Hold(request, self.shapes.size(request.wanted), nodes, set(loans))
-        self._join_line(request)
+        hold = Hold(request, self.shapes.size(request.wanted), nodes, set(backfilled))
+        self._leave_class(request)
+        self.holds[request_id] = hold
+        self._join_class(request)
         self.branches[request.project].hold = hold
         for name in nodes:
             self.nodes[name].hold = hold
 
     def drop_hold(self, request_id: int) -> None:
         hold = self.holds[request_id]
-        self._leave_line(hold.request)
+        self._leave_class(hold.request)
         del self.holds[request_id]
-        self._join_line(hold.request)
+        self._join_class(hold.request)
         self.branches[hold.request.project].hold = None
         for name in hold.nodes:
             self.nodes[name].hold = None
 
-    def _likeness(self, request: SchedulingRequest) -> object:
+    def _equivalence_key(self, request: SchedulingRequest) -> Hashable:
+        """A holder may use its held nodes while its peers may not, so it is in a class of its own."""
         if request.id in self.holds:
             return request.id
         return (
@@ -189,69 +215,78 @@ class PoolState:
             request.often_preempted,
         )
 
-    def _join_line(self, request: SchedulingRequest) -> None:
-        project = self.waiting[request.project] = self.branches[request.project]
-        if line := project.lines.get(likeness := self._likeness(request)):
-            insort(line.requests, request)
+    def _join_class(self, request: SchedulingRequest) -> None:
+        project = self.branches[request.project]
+        self.waiting_projects[request.project] = project
+        key = self._equivalence_key(request)
+        peers = project.equivalence_classes.get(key)
+        if peers:
+            insort(peers.requests, request)
         else:
-            project.lines[likeness] = EquivalenceClass(self.shapes.size(request.wanted), [request])
+            project.equivalence_classes[key] = EquivalenceClass(self.shapes.size(request.wanted), [request])
 
-    def _leave_line(self, request: SchedulingRequest) -> None:
-        lines, likeness = self.branches[request.project].lines, self._likeness(request)
-        requests = lines[likeness].requests
+    def _leave_class(self, request: SchedulingRequest) -> None:
+        classes = self.branches[request.project].equivalence_classes
+        key = self._equivalence_key(request)
+        requests = classes[key].requests
         del requests[bisect_left(requests, request)]
         if not requests:
-            del lines[likeness]
-            if not lines:
-                del self.waiting[request.project]
+            del classes[key]
+            if not classes:
+                del self.waiting_projects[request.project]
 
-    def _count_as_demand(self, request: SchedulingRequest, sign: int) -> None:
-        self.timed += sign * (request.time_left < inf)
+    def _count_demand(self, request: SchedulingRequest, sign: int) -> None:
+        if request.time_left < inf:
+            self.queued_with_time_limit += sign
         if request.guest:
-            self.guests += sign
+            self.guest_count += sign
         else:
             self.branches[request.project].queued += self.shapes.size(request.wanted).charge * sign
             self._shares_are_stale = True
 
-    def _keep(self, claim: Nomination, sign: int) -> None:
-        for name, taken in claim.size.members(claim.nodes):
+    def _count_nomination(self, nomination: Nomination, sign: int) -> None:
+        for name, taken in nomination.size.members(nomination.nodes):
             self.nodes.adjust(self.nodes[name], NOTHING, taken * -sign)
-        self._charge(claim.request, claim.size, sign, used=0, load=sign)
+        self._charge(nomination.request, nomination.size, sign, used_sign=0, load_sign=sign)
 
-    def _account(self, holding: Allocation, sign: int) -> None:
-        request = holding.request
-        for name, taken in holding.size.members(holding.nodes):
-            if node := self.nodes.get(name):  # a node can leave the pool while it runs work
-                change = taken * -sign
-                self.nodes.adjust(node, change, NOTHING if holding.stopping else change)
-                if not node.usable:
-                    self._stranded -= change
-                if sign > 0:
-                    node.allocations[request.id] = holding
-                else:
-                    node.allocations.pop(request.id, None)
-        self._shares_are_stale = True
-        self.timed_runs += sign * (holding.ends_by < inf)
-        if project := self.branches.get(request.project):
-            self._charge(request, holding.size, sign, used=sign, load=0 if holding.stopping else sign)
-        if request.preemptible and not holding.stopping:
-            stoppable = project.stoppable if project else self.strays
+    def _count_allocation(self, allocation: Allocation, sign: int) -> None:
+        request = allocation.request
+        for name, taken in allocation.size.members(allocation.nodes):
+            node = self.nodes.get(name)
+            if not node:  # a node can leave the pool while it runs work
+                continue
+            change = taken * -sign
+            self.nodes.adjust(node, change, NOTHING if allocation.stopping else change)
+            if not node.usable:
+                self._used_on_unusable_nodes -= change
             if sign > 0:
-                stoppable[request.id] = holding
+                node.allocations[request.id] = allocation
             else:
-                del stoppable[request.id]
-            if project and (count := project.priorities.pop(request.priority, 0) + sign):
-                project.priorities[request.priority] = count
-            if project and (count := project.charges.pop(holding.size.charge, 0) + sign):
-                project.charges[holding.size.charge] = count
+                node.allocations.pop(request.id, None)
+        self._shares_are_stale = True
+        if allocation.ends_by < inf:
+            self.running_with_time_limit += sign
+        project = self.branches.get(request.project)
+        if project:
+            self._charge(request, allocation.size, sign, used_sign=sign, load_sign=0 if allocation.stopping else sign)
+        if request.preemptible and not allocation.stopping:
+            preemptible = project.preemptible if project else self.orphans
+            if sign > 0:
+                preemptible[request.id] = allocation
+            else:
+                del preemptible[request.id]
+            if project:
+                _add_to_count(project.priority_counts, request.priority, sign)
+                _add_to_count(project.charge_counts, allocation.size.charge, sign)
 
-    def _charge(self, request: SchedulingRequest, size: Size, sign: int, *, used: int, load: int) -> None:
-        project, charge = self.branches[request.project], size.charge
+    def _charge(self, request: SchedulingRequest, size: Size, sign: int, *, used_sign: int, load_sign: int) -> None:
+        project = self.branches[request.project]
+        charge = size.charge
         if not charge:
             project.uncharged += size.total * sign
         for branch in project.chain:
-            branch.used += charge * used
-            branch.load += charge * load
+            branch.used += charge * used_sign
+            branch.load += charge * load_sign
             if not request.preemptible:
                 branch.unpreemptible += charge * sign
 
@@ -261,8 +296,17 @@ class PoolState:
     run_in_sum = add_usage_totals  # MOVED
 
 
+def _add_to_count(counts: dict[int, int], key: int, change: int) -> None:
+    """A count of 0 is removed, so that the least and the greatest key are ones that occur."""
+    count = counts.pop(key, 0) + change
+    if count:
+        counts[key] = count
+
+
 def _with_nodes_to_come(nodes: list[NodeState], rules: SchedulingRules) -> list[NodeState]:
-    if not rules.max_nodes or not (size := rules.node):
+    """Fills a pool that autoscales up to its maximum, with stand-ins for the nodes that could be added."""
+    size = rules.node
+    if not rules.max_nodes or not size:
         return nodes
     # A new node turns ready before its GPUs work. Until they do, it is still to come.
     nodes = [node for node in nodes if node.capacity.gpus or not size.gpus]

@@ -1,3 +1,6 @@
+"""The tree of a pool's quotas. A branch is a department or a project, and projects are the leaves."""
+
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from quotas.scheduler.resources import NOTHING, Resources
@@ -6,7 +9,7 @@ from quotas.scheduler.work import Allocation, EquivalenceClass, Hold
 
 @dataclass(slots=True, eq=False)
 class QuotaTreeNode:
-    """A department's or project's quota in one pool, and what runs and waits under it."""
+    """A branch's quota in one pool, and what runs and waits under it. Amounts are in the pool's unit of quota."""
 
     name: str
     parent: "QuotaTreeNode | None" = None
@@ -15,41 +18,44 @@ class QuotaTreeNode:
     weight: float = 1
     rank: int = 0
 
-    recent_borrowing: float = field(default=0, init=False)  # what it has borrowed of late, as a fading average
+    guaranteed: int = field(init=False)  # less than `promised` where the pool is too small
+    demand: int = field(default=0, init=False)  # what runs and waits, capped by limits
+    share: int = field(default=0, init=False)  # its fair share
+    used: int = field(default=0, init=False)  # by all allocations, also those that are stopping
+    load: int = field(default=0, init=False)  # its use once stopping work has gone and nominated work has started
     unmanaged: int = field(default=0, init=False)  # the part of `used` that is other people's pods
-    guaranteed: int = field(init=False)  # less than promised where the pool is too small
-    demand: int = field(default=0, init=False)
-    share: int = field(default=0, init=False)
-    used: int = field(default=0, init=False)  # with work that is stopping
-    load: int = field(default=0, init=False)  # what it will use once that has stopped and its claimants have started
     unpreemptible: int = field(default=0, init=False)
+    recent_borrowing: float = field(default=0, init=False)  # a decaying average of its use beyond its guarantee
     children: list["QuotaTreeNode"] = field(default_factory=list, init=False, repr=False)  # the oldest first
-    chain: tuple["QuotaTreeNode", ...] = field(init=False, repr=False)  # itself, then each department above it
-    limited: tuple[tuple["QuotaTreeNode", int], ...] = field(
-        init=False, repr=False
-    )  # those of the chain that have a limit
+    chain: tuple["QuotaTreeNode", ...] = field(init=False, repr=False)  # itself, then every department above it
+    # The branches of `chain` that have a limit, with that limit.
+    limits: tuple[tuple["QuotaTreeNode", int], ...] = field(init=False, repr=False)
 
-    # These are kept for projects only.
+    # The rest is kept for projects only.
     queued: int = field(default=0, init=False)
-    uncharged: Resources = field(default=NOTHING, init=False)
-    stoppable: dict[int, Allocation] = field(default_factory=dict, init=False, repr=False)
-    priorities: dict[int, int] = field(default_factory=dict, init=False, repr=False)  # counts of `stoppable`
-    charges: dict[int, int] = field(default_factory=dict, init=False, repr=False)  # the same
-    lines: dict[object, EquivalenceClass] = field(default_factory=dict, init=False, repr=False)
+    uncharged: Resources = field(default=NOTHING, init=False)  # held by work that is charged nothing
     hold: Hold | None = field(default=None, init=False, repr=False)
+    equivalence_classes: dict[Hashable, EquivalenceClass] = field(default_factory=dict, init=False, repr=False)
+    # The preemptible allocations that are not stopping yet, and how many of those have each priority and each charge.
+    preemptible: dict[int, Allocation] = field(default_factory=dict, init=False, repr=False)
+    priority_counts: dict[int, int] = field(default_factory=dict, init=False, repr=False)
+    charge_counts: dict[int, int] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.guaranteed = self.promised
-        chain, limited = (self.parent.chain, self.parent.limited) if self.parent else ((), ())
-        self.chain = (self, *chain)
-        self.limited = limited if self.limit is None else ((self, self.limit), *limited)
+        self.chain = (self, *self.parent.chain) if self.parent else (self,)
+        limits_above = self.parent.limits if self.parent else ()
+        self.limits = limits_above if self.limit is None else ((self, self.limit), *limits_above)
 
     def has_guarantee_for(self, charge: int) -> bool:
         return self.load + charge <= self.guaranteed
 
-    @property
-    def has_borrowed(self) -> float:
-        """Of late, for its weight."""
-        return self.recent_borrowing / self.weight if self.weight else self.recent_borrowing
+    def would_pass_limit(self, charge: int) -> bool:
+        """Whether that much more passes a limit here or above, even once stopping work has gone."""
+        return bool(self.limits) and any(branch.load + charge > limit for branch, limit in self.limits)
+
+    def has_work_below(self, priority: int) -> bool:
+        """Whether the project runs preemptible work of a lower priority."""
+        return bool(self.priority_counts) and min(self.priority_counts) < priority
 
     recent = property(lambda s: s.recent_borrowing, lambda s, v: setattr(s, "recent_borrowing", v))  # MOVED

@@ -1,4 +1,4 @@
-"""Work as the scheduler sees it: waiting, running, or with room set aside for it. Times are in seconds."""
+"""Work as the scheduler sees it: waiting, running, or with room set aside for it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,15 +8,19 @@ from typing import NamedTuple
 from quotas.scheduler.resources import ResourceRequest, Size
 
 NEW_NODE = "(new node)"  # stands for a node that an autoscaler has yet to add
-MANY_PREEMPTIONS = 3
+MANY_PREEMPTIONS = 3  # after this many, a request is `often_preempted`
+_NODES_NAMED = 3
 
 
 def format_node_names(nodes: Iterable[str]) -> str:
     names = list(dict.fromkeys(nodes))
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    named = ", ".join(names[:_NODES_NAMED])
+    return f"{named} and {len(names) - _NODES_NAMED} more" if len(names) > _NODES_NAMED else named
 
 
 class SchedulingRequest(NamedTuple):
+    """A workload that wants room in a pool."""
+
     id: int  # a lower id is older
     project: int
     wanted: ResourceRequest
@@ -26,12 +30,14 @@ class SchedulingRequest(NamedTuple):
     time_left: float = inf  # of its time limit
     since: float = 0  # when it last entered the queue
     guest: bool = False  # it prefers another pool, so here it may only take what is idle
-    often_preempted: bool = False  # OFTEN times, or once before it had even started
+    # It was preempted MANY_PREEMPTIONS times, or once before it had even started. That narrows its own rights to
+    # preempt, so that two requests cannot displace each other for ever.
+    often_preempted: bool = False
 
 
 @dataclass(slots=True)
 class Allocation:
-    """What an attempt holds, from admission until it has ended."""
+    """The room and quota that an attempt takes, from its admission until it has ended."""
 
     request: SchedulingRequest
     size: Size
@@ -44,33 +50,32 @@ class Allocation:
 
 @dataclass(slots=True)
 class Nomination:
-    """Room that is kept for a request while other work stops."""
+    """Room that is kept for a request while its victims stop, like a pod's `nominatedNodeName`."""
 
     request: SchedulingRequest
     size: Size
     nodes: tuple[str, ...]
-    backfilled_holds: frozenset[int] = (
-        frozenset()
-    )  # the holds that could take it back, as things stood when it was made
+    # The holds that the request will backfill once it starts, as things stood when it was nominated.
+    backfilled_holds: frozenset[int] = frozenset()
 
     lenders = property(lambda self: self.backfilled_holds)  # MOVED
 
 
 @dataclass(slots=True)
 class Hold:
-    """Nodes and quota that are left to come free for a large request."""
+    """Nodes and quota that are left to come free for a large request, the holder."""
 
     request: SchedulingRequest
     size: Size
-    nodes: tuple[str, ...]  # its workers' only: a launcher takes what is left
-    backfilled: set[int] = field(default_factory=set)  # work that runs on them until the holder can start
+    nodes: tuple[str, ...]  # for its workers only: a launcher takes what is left
+    backfilled: set[int] = field(default_factory=set)  # work that uses the held room until the holder can start
 
     loans = property(lambda self: self.backfilled)  # MOVED
 
 
 @dataclass(slots=True, eq=False)
 class EquivalenceClass:
-    """Requests of one project that are alike, the oldest first. What is true of the first is true of them all."""
+    """Requests of one project that are alike, the oldest first. If the first cannot start, none of them can."""
 
     size: Size
     requests: list[SchedulingRequest]

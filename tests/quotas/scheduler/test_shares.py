@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from quotas.scheduler.shares import divide
+from quotas.scheduler.shares import compute_fair_shares
 from quotas.scheduler.tree import QuotaTreeNode
 from tests.support.pools import Bench
 from tests.support.worlds import World
@@ -20,7 +20,7 @@ def test_every_worked_case_gives_its_result(shared_data):
             branch = branches[queue["name"]] = QuotaTreeNode(queue["name"], None, *quota)
             branch.queued = queue["demand"]
             branches[queue["parent"]].children.append(branch)
-        divide(branches[None], case["capacity"])
+        compute_fair_shares(branches[None], case["capacity"])
         assert {name: branches[name].share for name in case["expected_share"]} == case["expected_share"], case["name"]
 
 
