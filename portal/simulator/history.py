@@ -16,7 +16,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from core.http.csv_exports import Row, batches_of, csv_response
+from core.http.csv_exports import Row, csv_response, iterate_batches
+from core.http.handlers import spec_parameters
 from portal.simulator.jobs import OPTIONAL, REQUIRED
 from portal.simulator.usage import CHARGED, SINCE, UNTIL
 from portal.sitefile.specs import SiteFile
@@ -24,7 +25,6 @@ from quotas.api.branches import DepartmentSerializer, ProjectSerializer
 from quotas.api.pools import PoolSerializer, ResourcesSerializer
 from quotas.models import Pool, Quota, TemporaryQuota
 from quotas.selectors.pool_state import empty_pool_state
-from tenants.api.base import query
 from tenants.auth.callers import principal_of
 from tenants.models import Scope
 from turnwell.quantities import format_cpu, format_memory
@@ -72,7 +72,7 @@ class HistoryJobsView(APIView):
 
     @extend_schema(
         summary="Get the jobs of a replay",
-        parameters=[query(HistoryQuery), *_PERIOD_HEADERS],
+        parameters=[spec_parameters(HistoryQuery), *_PERIOD_HEADERS],
         responses={(200, "text/csv"): str},
     )
     def get(self, request: Request) -> StreamingHttpResponse:
@@ -113,7 +113,7 @@ def _batches_of_jobs(stretch: Stretch, columns: Sequence[str]) -> Iterator[list[
     before_decision = Attempt.objects.filter(workload=OuterRef("pk"), admitted_at__lt=OuterRef("decided_at"))
     workloads = Workload.objects.filter(Exists(stretch.attempts().filter(workload=OuterRef("pk"))))
     workloads = workloads.annotate(ran_before_decision=Exists(before_decision)).select_related("project")
-    for batch in batches_of(workloads.defer("env", "command", "args")):
+    for batch in iterate_batches(workloads.defer("env", "command", "args")):
         yield [[job.get(column) for column in columns] for job in _jobs(stretch, batch, pool_names)]
 
 

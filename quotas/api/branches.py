@@ -4,17 +4,13 @@ from django.db.models import Prefetch, Q
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from core.http.serializers import NamedSerializer
 from quotas.api.filters import IS_ARCHIVED
 from quotas.api.renaming import RenamableResource
 from quotas.models import Quota
 from quotas.services.branch_members import save_branch_with_members
 from quotas.specs.branches import DepartmentSpec, ProjectSpec
-from tenants.api.base import NamedSerializer
-from tenants.api.filters import (
-    NAMED,
-    Filter,
-    placed,
-)
+from tenants.api.filters import NAMED_FILTERS, Filter, scope_filters
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.models import Grant, Scope
@@ -91,8 +87,8 @@ _BRANCHES = Scope.objects.select_related("parent").prefetch_related(
 )
 
 
-_OF_BRANCHES = NAMED.plus(
-    department=placed("pk")["department"],
+_OF_BRANCHES = NAMED_FILTERS.plus(
+    department=scope_filters("pk")["department"],
     pool=Filter(
         "Only those with a quota in this pool.",
         lambda name, _: Q(pk__in=Quota.objects.filter(pool__name__iexact=name).values("scope")),

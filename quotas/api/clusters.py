@@ -2,10 +2,11 @@ from typing import Any
 
 from rest_framework import serializers
 
+from core.http.serializers import NamedSerializer
 from quotas.models import Cluster
 from quotas.services.pools import save_cluster
 from quotas.specs.clusters import ClusterSpec
-from tenants.api.base import NamedResource, NamedSerializer
+from tenants.api.base import NamedViewSet
 
 
 class PrometheusSerializer(serializers.Serializer[Cluster]):
@@ -30,7 +31,7 @@ class ClusterSerializer(NamedSerializer):
         return super().get_fields() | {"context": serializers.CharField()}
 
 
-class ClusterViewSet(NamedResource):
+class ClusterViewSet(NamedViewSet):
     queryset = Cluster.objects.select_related("prometheus_token")
     serializer_class = ClusterSerializer
     noun, entry, save = "cluster", ClusterSpec, save_cluster

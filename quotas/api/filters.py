@@ -1,11 +1,8 @@
 from django.db.models import Q
 
-from tenants.api.filters import (
-    called,
-    whether,
-)
+from tenants.api.filters import boolean_filter, name_filter
 
-IN_CLUSTER = called("Only those in this cluster.", "cluster__name")
+IN_CLUSTER = name_filter("Only those in this cluster.", "cluster__name")
 
 
-IS_ARCHIVED = whether("Whether it is archived.", Q(archived=True))
+IS_ARCHIVED = boolean_filter("Whether it is archived.", Q(archived=True))

@@ -8,12 +8,13 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from core.http.ordering import column_order
 from quotas.models import Loan
 from quotas.models.periods import TimedChange
 from quotas.services.loans import create_loan, end_loan
 from quotas.specs.periods import LoanSpec
 from tenants.api.base import ListViewSet
-from tenants.api.filters import IN_POOL, FilterSet, among, by, holding, placed
+from tenants.api.filters import POOL_FILTER, FilterSet, choice_filter, scope_filters, search_filter
 from tenants.api.members import ID_PATTERN
 from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
@@ -36,8 +37,8 @@ def _on_either_side(scopes: list[int], principal: Principal) -> Q:
 
 
 PERIOD_FILTERS = FilterSet(
-    {"state": among(TimedChange.State.values, _in_state), "pool": IN_POOL},
-    {"starts_at": by("starts_at"), "ends_at": by("ends_at", is_nullable=True)},
+    {"state": choice_filter(TimedChange.State.values, _in_state), "pool": POOL_FILTER},
+    {"starts_at": column_order("starts_at"), "ends_at": column_order("ends_at", is_nullable=True)},
 )
 
 
@@ -72,7 +73,9 @@ class Loans(mixins.RetrieveModelMixin, ListViewSet):
     serializer_class = LoanSerializer
     lookup_value_regex = ID_PATTERN
     selections = {
-        "list": PERIOD_FILTERS.plus({"gpus": by("gpus")}, q=holding("reason", "reason"), **placed(_on_either_side))
+        "list": PERIOD_FILTERS.plus(
+            {"gpus": column_order("gpus")}, q=search_filter("reason", "reason"), **scope_filters(_on_either_side)
+        )
     }
 
     @extend_schema(summary="Lend GPUs", request=LoanSpec)

@@ -5,17 +5,13 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from core.http.ordering import NAME_ORDER
 from quotas.api.filters import IN_CLUSTER
 from quotas.api.pools import ResourcesSerializer
 from quotas.models import Node
 from quotas.models.windows import NodeConditions
 from tenants.api.base import ListViewSet
-from tenants.api.filters import (
-    BY_NAME,
-    IN_POOL,
-    FilterSet,
-    holding,
-)
+from tenants.api.filters import POOL_FILTER, FilterSet, search_filter
 from tenants.auth.callers import principal_of
 from turnwell.errors import Conflict, NotFound, quoted
 
@@ -45,7 +41,9 @@ class NodeViewSet(ListViewSet):
     queryset = Node.objects.select_related("cluster", "pool")
     serializer_class = NodeSerializer
     lookup_field, lookup_value_regex = "name", "[^/]+"
-    selections = {"list": FilterSet({"q": holding("name", "name"), "pool": IN_POOL, "cluster": IN_CLUSTER}, BY_NAME)}
+    selections = {
+        "list": FilterSet({"q": search_filter("name", "name"), "pool": POOL_FILTER, "cluster": IN_CLUSTER}, NAME_ORDER)
+    }
 
     @extend_schema(parameters=[OpenApiParameter("cluster", description="Needed where two have a node of that name.")])
     def retrieve(self, request: Request, name: str) -> Response:

@@ -1,17 +1,14 @@
 from django.db.models import Q
 from rest_framework import serializers
 
+from core.http.serializers import NamedSerializer, QuantityField
 from quotas.api.filters import IN_CLUSTER, IS_ARCHIVED
 from quotas.api.renaming import RenamableResource
 from quotas.models import Pool, Quota
 from quotas.scheduler.resources import Resources
 from quotas.services.pools import save_pool
 from quotas.specs.pools import PoolSpec
-from tenants.api.base import Formatted, NamedSerializer
-from tenants.api.filters import (
-    NAMED,
-    placed,
-)
+from tenants.api.filters import NAMED_FILTERS, scope_filters
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from turnwell.quantities import format_cpu, format_duration, format_memory
@@ -19,18 +16,18 @@ from turnwell.quantities import format_cpu, format_duration, format_memory
 
 class ResourcesSerializer(serializers.Serializer[Resources]):
     gpus = serializers.IntegerField()
-    cpu = Formatted(format_cpu, allow_null=True)
-    memory = Formatted(format_memory, allow_null=True)
+    cpu = QuantityField(format_cpu, allow_null=True)
+    memory = QuantityField(format_memory, allow_null=True)
 
 
 class UnchargedSerializer(serializers.Serializer[Pool]):
-    cpu = Formatted(format_cpu, source="uncharged_cpu", allow_null=True)
-    memory = Formatted(format_memory, source="uncharged_memory", allow_null=True)
+    cpu = QuantityField(format_cpu, source="uncharged_cpu", allow_null=True)
+    memory = QuantityField(format_memory, source="uncharged_memory", allow_null=True)
 
 
 class HomeSerializer(serializers.Serializer[Pool]):
     storage_class = serializers.SerializerMethodField()
-    size = Formatted(format_memory, source="home_size")
+    size = QuantityField(format_memory, source="home_size")
 
     def get_storage_class(self, pool: Pool) -> str | None:
         return pool.home_storage_class or None
@@ -38,8 +35,8 @@ class HomeSerializer(serializers.Serializer[Pool]):
 
 class IdleGpusSerializer(serializers.Serializer[Pool]):
     below = serializers.IntegerField(source="idle_gpus_below")
-    warn_after = Formatted(format_duration, source="idle_gpus_warn_after", allow_null=True)
-    stop_after = Formatted(format_duration, source="idle_gpus_stop_after", allow_null=True)
+    warn_after = QuantityField(format_duration, source="idle_gpus_warn_after", allow_null=True)
+    stop_after = QuantityField(format_duration, source="idle_gpus_stop_after", allow_null=True)
 
 
 class PoolSerializer(NamedSerializer):
@@ -50,25 +47,25 @@ class PoolSerializer(NamedSerializer):
     nodes = serializers.IntegerField(source="node_count", allow_null=True)
     node = ResourcesSerializer(source="declared_node", allow_null=True)
     uncharged = UnchargedSerializer(source="*")
-    start_timeout = Formatted(format_duration)
-    pull_timeout = Formatted(format_duration)
-    node_lost_timeout = Formatted(format_duration)
-    grace_period = Formatted(format_duration)
-    max_grace_period = Formatted(format_duration)
-    min_runtime = Formatted(format_duration)
-    hold_after = Formatted(format_duration)
+    start_timeout = QuantityField(format_duration)
+    pull_timeout = QuantityField(format_duration)
+    node_lost_timeout = QuantityField(format_duration)
+    grace_period = QuantityField(format_duration)
+    max_grace_period = QuantityField(format_duration)
+    min_runtime = QuantityField(format_duration)
+    hold_after = QuantityField(format_duration)
     max_nodes = serializers.IntegerField(allow_null=True)
-    scale_up_timeout = Formatted(format_duration)
-    gang_timeout = Formatted(format_duration)
-    idle_timeout = Formatted(format_duration)
+    scale_up_timeout = QuantityField(format_duration)
+    gang_timeout = QuantityField(format_duration)
+    idle_timeout = QuantityField(format_duration)
     home = HomeSerializer(source="*")
     fabric = serializers.DictField()
     pod_security = serializers.CharField()
     instance_metadata = serializers.CharField(
         help_text="Whether workloads may reach their cloud node's metadata service: closed or open."
     )
-    borrowing_half_life = Formatted(format_duration)
-    retry_backoff = Formatted(format_duration)
+    borrowing_half_life = QuantityField(format_duration)
+    retry_backoff = QuantityField(format_duration)
     set_aside_after = serializers.IntegerField()
     price = serializers.FloatField(allow_null=True)
     earlier_price = serializers.FloatField(allow_null=True)
@@ -85,4 +82,6 @@ class PoolViewSet(RenamableResource):
     queryset = Pool.objects.select_related("cluster")
     serializer_class = PoolSerializer
     noun, entry, save = "pool", PoolSpec, save_pool
-    selections = {"list": NAMED.plus(None, cluster=IN_CLUSTER, archived=IS_ARCHIVED, **placed(_with_quota_of))}
+    selections = {
+        "list": NAMED_FILTERS.plus(None, cluster=IN_CLUSTER, archived=IS_ARCHIVED, **scope_filters(_with_quota_of))
+    }

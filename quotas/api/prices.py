@@ -3,10 +3,11 @@ from rest_framework import mixins, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from core.http.ordering import column_order
 from quotas.models import PoolPrice
 from quotas.services.prices import cancel_price
 from tenants.api.base import ListViewSet
-from tenants.api.filters import IN_POOL, FilterSet, by
+from tenants.api.filters import POOL_FILTER, FilterSet
 
 
 class PoolPriceSerializer(serializers.Serializer[PoolPrice]):
@@ -29,7 +30,7 @@ class PriceHistory(mixins.RetrieveModelMixin, ListViewSet):
 
     queryset = PoolPrice.objects.with_ends()
     serializer_class = PoolPriceSerializer
-    selections = {"list": FilterSet({"pool": IN_POOL}, {"starts_at": by("starts_at")})}
+    selections = {"list": FilterSet({"pool": POOL_FILTER}, {"starts_at": column_order("starts_at")})}
 
     @extend_schema(summary="Cancel a scheduled price")
     def destroy(self, request: Request, pk: str) -> Response:

@@ -9,10 +9,10 @@ from rest_framework.response import Response
 
 from quotas.services.deleting import Removal, delete_or_archive
 from quotas.services.renaming import RenameSpec, rename
-from tenants.api.base import NamedResource
+from tenants.api.base import NamedViewSet
 
 
-class RenamableResource(NamedResource):
+class RenamableResource(NamedViewSet):
     # A docstring here would appear in the OpenAPI document.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

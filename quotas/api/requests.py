@@ -8,14 +8,24 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from core.http.ordering import column_order
+from core.http.serializers import serialized_instances
 from quotas.models import QuotaRequest
 from quotas.selectors.approvers import deciders_by_request
 from quotas.services import requests
 from quotas.specs.extra_quota import QuotaRequestSpec
-from tenants.api.base import ListViewSet, ScopedSerializer
-from tenants.api.filters import IN_POOL, FilterSet, among, by, holding, of_account, placed, whether
-from tenants.api.instances import instances_of
+from tenants.api.base import ListViewSet
+from tenants.api.filters import (
+    POOL_FILTER,
+    FilterSet,
+    account_filter,
+    boolean_filter,
+    choice_filter,
+    scope_filters,
+    search_filter,
+)
 from tenants.api.members import ID_PATTERN
+from tenants.api.serializers import ScopedSerializer
 from tenants.selectors.approvers import Deciders
 from tenants.specs.accounts import Decision
 
@@ -38,7 +48,7 @@ class QuotaRequestSerializer(ScopedSerializer):
 
     @cached_property
     def pending(self) -> dict[int, Deciders]:
-        return deciders_by_request(instances_of(self))
+        return deciders_by_request(serialized_instances(self))
 
     def get_deciders(self, request: QuotaRequest) -> list[str]:
         return list(self.pending[request.pk].names) if request.pk in self.pending else []
@@ -58,17 +68,17 @@ class QuotaRequests(mixins.RetrieveModelMixin, ListViewSet):
     selections = {
         "list": FilterSet(
             {
-                "q": holding("justification", "justification"),
-                "state": among(QuotaRequest.State.values, "state"),
-                "pool": IN_POOL,
-                "requester": of_account("Only those that this account has asked for.", "requester"),
-                "to_decide": whether(
+                "q": search_filter("justification", "justification"),
+                "state": choice_filter(QuotaRequest.State.values, "state"),
+                "pool": POOL_FILTER,
+                "requester": account_filter("Only those that this account has asked for.", "requester"),
+                "to_decide": boolean_filter(
                     "Whether it waits for a decision that the caller may make.",
                     lambda principal: Q(pk__in=QuotaRequest.objects.awaiting(principal)),
                 ),
-                **placed("scope"),
+                **scope_filters("scope"),
             },
-            {"state": by("state"), "more": by("more")},
+            {"state": column_order("state"), "more": column_order("more")},
         )
     }
 

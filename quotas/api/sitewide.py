@@ -9,12 +9,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from core.http.serializers import QuantityField
 from quotas.models import Pool
 from quotas.services.branches import reorganising
 from quotas.services.prices import set_prices
 from quotas.specs.branches import PolicySpec
 from quotas.specs.prices import PricesSpec
-from tenants.api.base import Formatted
 from tenants.auth.callers import principal_of
 from tenants.models import Installation, Scope
 from turnwell.quantities import format_duration
@@ -26,8 +26,8 @@ class PricesSerializer(serializers.Serializer[Any]):
 
 
 class PolicySerializer(serializers.Serializer[Scope]):
-    default_time_limit = Formatted(format_duration, source="policy_default_time_limit", allow_null=True)
-    max_time_limit = Formatted(format_duration, source="policy_max_time_limit", allow_null=True)
+    default_time_limit = QuantityField(format_duration, source="policy_default_time_limit", allow_null=True)
+    max_time_limit = QuantityField(format_duration, source="policy_max_time_limit", allow_null=True)
     gpus_per_person = serializers.IntegerField(source="policy_gpus_per_person", allow_null=True)
     priorities = serializers.ListField(child=serializers.CharField(), source="policy_priorities")
     image_prefixes = serializers.ListField(child=serializers.CharField(), source="policy_image_prefixes")

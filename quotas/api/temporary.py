@@ -5,11 +5,13 @@ from rest_framework import mixins, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from core.http.ordering import column_order
 from quotas.models import TemporaryQuota
 from quotas.services import temporary
 from quotas.specs.extra_quota import TemporaryQuotaSpec
-from tenants.api.base import ListViewSet, ScopedSerializer
-from tenants.api.filters import IN_POOL, FilterSet, among, by, holding, placed
+from tenants.api.base import ListViewSet
+from tenants.api.filters import POOL_FILTER, FilterSet, choice_filter, scope_filters, search_filter
+from tenants.api.serializers import ScopedSerializer
 
 
 class TemporaryQuotaSerializer(ScopedSerializer):
@@ -44,12 +46,12 @@ class TemporaryQuotas(mixins.RetrieveModelMixin, ListViewSet):
     selections = {
         "list": FilterSet(
             {
-                "q": holding("reason", "reason"),
-                "state": among(["active", "ended"], _in_state),
-                "pool": IN_POOL,
-                **placed("scope"),
+                "q": search_filter("reason", "reason"),
+                "state": choice_filter(["active", "ended"], _in_state),
+                "pool": POOL_FILTER,
+                **scope_filters("scope"),
             },
-            {"ends_at": by("ends_at"), "gpus": by("gpus")},
+            {"ends_at": column_order("ends_at"), "gpus": column_order("gpus")},
         )
     }
 

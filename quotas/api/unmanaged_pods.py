@@ -6,11 +6,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from core.http.handlers import spec_parameters
+from core.http.serializers import unpaged_response, unpaged_schema
 from quotas.selectors.unmanaged_pods import visible_unmanaged_pods
-from tenants.api.base import query, unpaged, whole_list
-from tenants.api.filters import (
-    WholeQuery,
-)
+from tenants.api.filters import SummaryQuery
 from tenants.auth.callers import principal_of
 
 
@@ -27,14 +26,16 @@ class UnmanagedPodsView(APIView):
     """GPU pods that others have started in projects' bound namespaces."""
 
     @extend_schema(
-        summary="List unmanaged pods", responses=whole_list(UnmanagedPodSerializer), parameters=[query(WholeQuery)]
+        summary="List unmanaged pods",
+        responses=unpaged_schema(UnmanagedPodSerializer),
+        parameters=[spec_parameters(SummaryQuery)],
     )
     def get(self, request: Request) -> Response:
-        principal, asked = principal_of(request), WholeQuery.of(request.GET)
+        principal, asked = principal_of(request), SummaryQuery.of(request.GET)
         is_inside = asked.branch(principal)
         pods = [
             pod
             for pod in visible_unmanaged_pods(principal)
             if is_inside(pod.project) and asked.has_pool(pod.pool.name) and asked.finds(pod.name)
         ]
-        return unpaged(UnmanagedPodSerializer, pods)
+        return unpaged_response(UnmanagedPodSerializer, pods)

@@ -7,14 +7,14 @@ from quotas.specs.branches import BranchSpec, ProjectSpec
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.services.role_changes import RoleChanges
-from tenants.services.saving import Saving
+from tenants.services.saving import SaveMode
 
 
 @transaction.atomic
-def save_branch_with_members(principal: Principal, entry: BranchSpec, saving: Saving) -> Scope:
+def save_branch_with_members(principal: Principal, entry: BranchSpec, saving: SaveMode) -> Scope:
     if entry.members is None:
         return save_branch(principal, entry, saving)
-    if saving is Saving.UPDATE and entry.model_fields_set == {"name", "members"}:
+    if saving is SaveMode.UPDATE and entry.model_fields_set == {"name", "members"}:
         kind = kind_of(entry)
         scope = Scope.objects.visible_to(principal).filter(kind=kind).resolve(entry.name, "name", kind)
     else:

@@ -32,7 +32,7 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.services.ownership import run_as_change
-from tenants.services.saving import Saving, existing, save_changes
+from tenants.services.saving import SaveMode, find_existing, save_changes
 from tenants.services.scopes import save_scope
 from tenants.specs.accounts import DEFAULT_DEPARTMENT
 from turnwell.errors import Forbidden, Invalid, errors_under
@@ -43,7 +43,7 @@ _FIELDS = "guaranteed", "limit", "weight", "rank"
 namespace_bound = Signal()
 
 
-def save_branch(principal: Principal, entry: BranchSpec, saving: Saving) -> Scope:
+def save_branch(principal: Principal, entry: BranchSpec, saving: SaveMode) -> Scope:
     with reorganising(principal) as changes:
         return changes.save(entry, saving)
 
@@ -70,11 +70,11 @@ class Reorganisation:
         self.raises = Raises(principal)
         self._moved: list[int] = []
 
-    def save(self, entry: BranchSpec, saving: Saving, path: str = "") -> Scope:
+    def save(self, entry: BranchSpec, saving: SaveMode, path: str = "") -> Scope:
         self.principal.require_somewhere(Permission.ORGANISE)
         with errors_under(path):
             kind = Scope.Kind.PROJECT if isinstance(entry, ProjectSpec) else Scope.Kind.DEPARTMENT
-            scope = existing(self.principal, Scope.objects.filter(kind=kind), entry.name, saving, kind)
+            scope = find_existing(self.principal, Scope.objects.filter(kind=kind), entry.name, saving, kind)
             scope = scope or Scope(kind=kind, name=entry.name)
             parent = self._parent(scope, entry)
             values = self._values(entry, scope.approval_pools)

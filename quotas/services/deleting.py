@@ -18,10 +18,10 @@ from quotas.specs.pools import PoolSpec
 from tenants.auth.principal import Principal
 from tenants.models import Account, AuditEntry, Grant, Scope, Token
 from tenants.models.named import Named
-from tenants.selectors.effects import some_of
+from tenants.selectors.effects import summarize_labels
 from tenants.services import audit
-from tenants.services.dependents import WorkIn, require_no_dependents
-from tenants.services.saving import Saving
+from tenants.services.dependents import RightToRunWork, require_no_dependents
+from tenants.services.saving import SaveMode
 from turnwell.errors import Conflict, Invalid
 
 
@@ -47,7 +47,7 @@ def delete_or_archive(principal: Principal, row: Row) -> Removal:
     if isinstance(row, Scope):
         _require_nothing_inside(row)
     refusal = f"{row.noun.capitalize()} {row.name} cannot be deleted"
-    require_no_dependents(principal, row if isinstance(row, Pool) else WorkIn(row), refusal=refusal)
+    require_no_dependents(principal, row if isinstance(row, Pool) else RightToRunWork(row), refusal=refusal)
     try:
         _archive(principal, row)
         _delete(principal, row)
@@ -61,15 +61,15 @@ def delete_or_archive(principal: Principal, row: Row) -> Removal:
 def _require_nothing_inside(scope: Scope) -> None:
     inside = [child.label for child in scope.children.filter(archived=False).order_by("name")]
     if inside:
-        raise Conflict(f"Department {scope.name} still holds {some_of(inside)}. Move or delete those first.")
+        raise Conflict(f"Department {scope.name} still holds {summarize_labels(inside)}. Move or delete those first.")
 
 
 def _archive(principal: Principal, row: Scope | Pool) -> None:
     if isinstance(row, Pool):
-        save_pool(principal, PoolSpec(name=row.name, archived=True), Saving.UPDATE)
+        save_pool(principal, PoolSpec(name=row.name, archived=True), SaveMode.UPDATE)
     else:
         entry = ProjectSpec if row.kind == Scope.Kind.PROJECT else DepartmentSpec
-        save_branch(principal, entry(name=row.name, archived=True), Saving.UPDATE)
+        save_branch(principal, entry(name=row.name, archived=True), SaveMode.UPDATE)
 
 
 def _delete(principal: Principal, row: Scope | Pool) -> None:
@@ -122,7 +122,7 @@ def _require_unreferenced(row: Scope | Pool) -> None:
             raise HasHistory
     if owned:
         raise Conflict(
-            f"The {row.noun} {row.name} still has {some_of(owned)}. "
+            f"The {row.noun} {row.name} still has {summarize_labels(owned)}. "
             f"Move or delete those first, or archive the {row.noun}, which keeps them."
         )
 

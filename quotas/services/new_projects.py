@@ -14,7 +14,7 @@ from tenants.auth.roles import Permission
 from tenants.models import AuditEntry, Scope
 from tenants.services import audit
 from tenants.services.ownership import run_as_change
-from tenants.services.saving import assign
+from tenants.services.saving import assign_fields
 from tenants.specs.accounts import DEFAULT_DEPARTMENT
 from turnwell.errors import errors_under
 
@@ -75,15 +75,15 @@ class NewProjects(Reorganisation):
         department = self._departments[(entry.department or DEFAULT_DEPARTMENT).lower()]
         project = Scope(kind=Scope.Kind.PROJECT, name=entry.name)
         values = self._values(entry) | run_as_change(self.principal, {}, entry) | {"parent": department}
-        new = assign(project, values)[1]
+        new = assign_fields(project, values)[1]
         draft = _Draft(path, project, [], [], list(new))
-        draft.records.append(audit.entry(self.principal, "project.create", project.name, project, new=new))
+        draft.records.append(audit.build_entry(self.principal, "project.create", project.name, project, new=new))
         for name, asked in (entry.quota or {}).items():
             if asked:
                 quota = Quota(scope=project, pool=self._pools[name.lower()])
-                new = assign(quota, asked.given(*QuotaSpec.model_fields))[1]
+                new = assign_fields(quota, asked.given(*QuotaSpec.model_fields))[1]
                 draft.quotas.append(quota)
-                draft.records.append(audit.entry(self.principal, "quota.create", quota.name, project, new=new))
+                draft.records.append(audit.build_entry(self.principal, "quota.create", quota.name, project, new=new))
         return draft
 
 

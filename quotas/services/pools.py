@@ -15,19 +15,19 @@ from quotas.specs.clusters import ClusterSpec
 from quotas.specs.pools import PoolSpec
 from tenants.auth.principal import Principal
 from tenants.models import Scope
-from tenants.services.saving import Saving, existing, save_changes
-from tenants.services.secrets import secret_named
+from tenants.services.saving import SaveMode, find_existing, save_changes
+from tenants.services.secrets import resolve_secret
 from turnwell.errors import Invalid
 
 
 @transaction.atomic
-def save_cluster(principal: Principal, entry: ClusterSpec, saving: Saving) -> Cluster:
+def save_cluster(principal: Principal, entry: ClusterSpec, saving: SaveMode) -> Cluster:
     principal.require_administrator("change clusters")
     locks.lock(locks.SITE)
-    cluster = existing(principal, Cluster.objects.all(), entry.name, saving, "cluster") or Cluster(name=entry.name)
+    cluster = find_existing(principal, Cluster.objects.all(), entry.name, saving, "cluster") or Cluster(name=entry.name)
     values = entry.given("title", "context", "address") | entry.given_under("prometheus", "url", "token")
     if values.get("prometheus_token"):
-        values["prometheus_token"] = secret_named(values["prometheus_token"], "prometheus.token")
+        values["prometheus_token"] = resolve_secret(values["prometheus_token"], "prometheus.token")
     if save_changes(principal, cluster, values, Scope.objects.site()):
         Cluster.objects.filter(pk=cluster.pk).update(activity_error="")
     # Two clusters on one context would each hand out the same nodes.
@@ -38,10 +38,10 @@ def save_cluster(principal: Principal, entry: ClusterSpec, saving: Saving) -> Cl
 
 
 @transaction.atomic
-def save_pool(principal: Principal, entry: PoolSpec, saving: Saving) -> Pool:
+def save_pool(principal: Principal, entry: PoolSpec, saving: SaveMode) -> Pool:
     principal.require_administrator("change pools")
     locks.lock(locks.SITE)
-    pool = existing(principal, Pool.objects.all(), entry.name, saving, "pool") or Pool(name=entry.name)
+    pool = find_existing(principal, Pool.objects.all(), entry.name, saving, "pool") or Pool(name=entry.name)
     values = {
         **entry.given("title", "selector", "gpu_resource", "archived"),
         **entry.given("start_timeout", "pull_timeout", "node_lost_timeout", "grace_period", "max_grace_period"),

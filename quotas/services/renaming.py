@@ -14,7 +14,7 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.services import audit
-from tenants.services.saving import Saving, existing
+from tenants.services.saving import SaveMode, find_existing
 from turnwell.errors import NotFound
 from turnwell.schema import Name, Spec
 
@@ -32,7 +32,7 @@ def rename(principal: Principal, row: Row, entry: RenameSpec) -> Row:
     if entry.name == old_name:
         return row
     peers = Pool.objects.all() if isinstance(row, Pool) else Scope.objects.filter(kind=row.kind)
-    existing(principal, peers.exclude(pk=row.pk), entry.name, Saving.CREATE, row.noun)
+    find_existing(principal, peers.exclude(pk=row.pk), entry.name, SaveMode.CREATE, row.noun)
 
     row.name = entry.name
     row.former_names = list(dict.fromkeys([*row.former_names, old_name]))

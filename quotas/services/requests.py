@@ -16,7 +16,7 @@ from quotas.specs.extra_quota import QuotaRequestSpec
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.services import audit
-from tenants.services.scopes import scope_of
+from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import Decision
 from turnwell.errors import Conflict, Forbidden, Invalid
 from turnwell.schema import MAX_COUNT
@@ -30,7 +30,7 @@ MAX_PENDING = 20  # for one department or project
 @transaction.atomic
 def create_quota_request(principal: Principal, entry: QuotaRequestSpec) -> QuotaRequest:
     principal.require_somewhere(Permission.REQUEST_QUOTA)
-    scope = scope_of(principal, entry)
+    scope = resolve_scope(principal, entry)
     if not scope.parent or not principal.account:
         raise Invalid.at("project", "Name the project or the department that needs more.")
     principal.require(Permission.REQUEST_QUOTA, scope)

@@ -26,7 +26,7 @@ from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.services import audit
 from tenants.services.notices import NoticeKind, accounts_granted, send_notice
-from tenants.services.scopes import scope_of
+from tenants.services.scopes import resolve_scope
 from turnwell.errors import Conflict, FieldErrors, Forbidden, Invalid
 
 MAX_ACTIVE = 100  # of one department or project in one pool
@@ -37,7 +37,7 @@ _NAMED = 5
 def give_temporary_quota(principal: Principal, entry: TemporaryQuotaSpec) -> TemporaryQuota:
     principal.require_somewhere(Permission.ORGANISE)
     locks.lock(locks.SITE)
-    scope = scope_of(principal, entry)
+    scope = resolve_scope(principal, entry)
     if not scope.parent:
         raise Invalid.at("project", "Name the project or the department that gets it.")
     _require_above(principal, scope)

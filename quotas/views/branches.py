@@ -7,7 +7,8 @@ from django.db.models import Prefetch, Q, prefetch_related_objects
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 
-from core.http.pagination import paged, searched
+from core.http.form_fields import CheckboxListField, SelectField, TextField, WordListField, YesNoField
+from core.http.pagination import apply_search, numbered_page
 from quotas.models import Loan, Pool, Quota, QuotaRequest
 from quotas.rules.policies import Policy
 from quotas.selectors.unmanaged_pods import visible_unmanaged_pods
@@ -18,8 +19,8 @@ from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Grant, Scope
-from tenants.views.edit_page import edit_page
-from tenants.views.forms import Choice, Several, SpecForm, Text, Where, Words, YesNo, run_as_fields
+from tenants.views.edit_page import handle_edit_form
+from tenants.views.forms import ScopeField, SpecForm, run_as_fields
 
 MAX_MEMBERS_SHOWN = 100
 QUOTA_COLUMNS = {"guaranteed": "0", "limit": "none", "weight": "1", "rank": "0"}  # each with its default
@@ -35,29 +36,33 @@ _WHEN_SPENT = [("warn", "Only say so"), ("wait", "Nothing new starts"), ("stop",
 
 
 class BranchForm(SpecForm):
-    name = Text("Name", "Letters, digits, - and _.", required=True)
-    title = Text("Title")
-    above = Choice("Department")
-    namespace = Text("Namespace", "Binds one that exists in the cluster. Empty: the portal makes one.", code=True)
-    archived = YesNo("Archived", "It then takes no work, and its quota is free for others. Its history stays.")
+    name = TextField("Name", "Letters, digits, - and _.", required=True)
+    title = TextField("Title")
+    above = SelectField("Department")
+    namespace = TextField("Namespace", "Binds one that exists in the cluster. Empty: the portal makes one.", code=True)
+    archived = YesNoField("Archived", "It then takes no work, and its quota is free for others. Its history stays.")
 
-    approval_above_gpus = Text("GPUs above", "Over all workers.")
-    approval_above_gpu_hours = Text("GPU-hours above", "Work without a time limit is above any.")
-    approval_priorities = Several("These priorities", widget=forms.CheckboxSelectMultiple(choices=_PRIORITIES))
-    approval_non_preemptible = YesNo("Work that cannot be preempted")
-    approval_pools = Words("These pools", rows=1)
-    approval_expires_after = Text("Undecided requests expire after", example="7d")
+    approval_above_gpus = TextField("GPUs above", "Over all workers.")
+    approval_above_gpu_hours = TextField("GPU-hours above", "Work without a time limit is above any.")
+    approval_priorities = CheckboxListField(
+        "These priorities", widget=forms.CheckboxSelectMultiple(choices=_PRIORITIES)
+    )
+    approval_non_preemptible = YesNoField("Work that cannot be preempted")
+    approval_pools = WordListField("These pools", rows=1)
+    approval_expires_after = TextField("Undecided requests expire after", example="7d")
 
-    policy_default_time_limit = Text("Default time limit", example="none")
-    policy_max_time_limit = Text("Longest time limit", example="none")
-    policy_gpus_per_person = Text("GPUs for one person", "At a time, over all pools.", example="any")
-    policy_priorities = Several("Only these priorities", widget=forms.CheckboxSelectMultiple(choices=_PRIORITIES))
-    policy_image_prefixes = Words("Only images under", "One to a line.", example="nvcr.io/nvidia", rows=2)
+    policy_default_time_limit = TextField("Default time limit", example="none")
+    policy_max_time_limit = TextField("Longest time limit", example="none")
+    policy_gpus_per_person = TextField("GPUs for one person", "At a time, over all pools.", example="any")
+    policy_priorities = CheckboxListField(
+        "Only these priorities", widget=forms.CheckboxSelectMultiple(choices=_PRIORITIES)
+    )
+    policy_image_prefixes = WordListField("Only images under", "One to a line.", example="nvcr.io/nvidia", rows=2)
 
-    budget_gpu_hours = Text("GPU-hours", example="no budget")
-    budget_period = Choice("For each", choices=[(each, each.capitalize()) for each in _PERIODS], initial="month")
-    budget_warn_at = Text("Warn at", "Percent.", example="80")
-    budget_when_spent = Choice("When it is spent", choices=_WHEN_SPENT, initial="wait")
+    budget_gpu_hours = TextField("GPU-hours", example="no budget")
+    budget_period = SelectField("For each", choices=[(each, each.capitalize()) for each in _PERIODS], initial="month")
+    budget_warn_at = TextField("Warn at", "Percent.", example="80")
+    budget_when_spent = SelectField("When it is spent", choices=_WHEN_SPENT, initial="wait")
 
     run_as_uid, run_as_gid, run_as_groups = run_as_fields("Workloads and the file browser run as this user.")
 
@@ -77,7 +82,7 @@ class BranchForm(SpecForm):
         self.aliases = {f"quota.{pool.name}": f"guaranteed-{pool.name}" for pool in self.pools}
         for pool in self.pools:
             for column, default in QUOTA_COLUMNS.items():
-                field = Text(f"{pool.name} {column}", path=f"quota.{pool.name}.{column}")
+                field = TextField(f"{pool.name} {column}", path=f"quota.{pool.name}.{column}")
                 field.widget.attrs |= {"aria-label": field.label, "inputmode": "numeric"}
                 field.widget.attrs |= {} if column == "guaranteed" else {"placeholder": default}
                 self.fields[f"{column}-{pool.name}"] = field
@@ -94,7 +99,7 @@ class BranchForm(SpecForm):
         field.label, field.path = ("Department", "department") if kind == Scope.Kind.PROJECT else ("Inside", "parent")
         field.widget.choices = [
             ("", "The top level") if parent.kind == Scope.Kind.SITE else (parent.name, parent.name)
-            for parent in parents.in_brief().in_tree_order()
+            for parent in parents.without_rules().in_tree_order()
             if parent.kind != Scope.Kind.SITE or kind == Scope.Kind.DEPARTMENT
         ]
 
@@ -150,8 +155,8 @@ def branch_context(request: HttpRequest, kind: str, name: str) -> dict[str, Any]
     principal = principal_of(request)
     visible = Scope.objects.visible_to(principal)
     scope = Scope.objects.site() if kind == Scope.Kind.SITE else visible.filter(kind=kind).fetch(name, kind)
-    below = searched(request, visible.filter(path__startswith=scope.path).exclude(pk=scope.pk), "name", "title")
-    inside = paged(request, below.in_brief().in_tree_order(), 100)
+    below = apply_search(request, visible.filter(path__startswith=scope.path).exclude(pk=scope.pk), "name", "title")
+    inside = numbered_page(request, below.without_rules().in_tree_order(), 100)
     prefetch_related_objects(inside["rows"], Prefetch("quotas", Quota.objects.standing().select_related("pool")))
     grants = Grant.objects.visible_to(principal).filter(scope__in=scope.lineage).in_full()
     lineage = Policy.for_scope(scope).scopes
@@ -181,7 +186,7 @@ def branch_context(request: HttpRequest, kind: str, name: str) -> dict[str, Any]
         "unmanaged": [pod for pod in visible_unmanaged_pods(principal) if pod.project == scope]
         if scope.namespace
         else [],
-        "scope_value": Where.value_for(scope),
+        "scope_value": ScopeField.value_for(scope),
         "above": Scope.objects.filter(pk__in=scope.lineage[1:-1]).in_tree_order(),
         "quotas": scope.quotas.standing().select_related("pool"),
         **inside,
@@ -201,7 +206,7 @@ def edit_branch(request: HttpRequest, kind: str, name: str = "") -> HttpResponse
         principal.require(Permission.ORGANISE, scope)
     principal.require_somewhere(Permission.ORGANISE)
     form = BranchForm(request, kind, scope)
-    return edit_page(
+    return handle_edit_form(
         request,
         form,
         scope,

@@ -2,34 +2,35 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 
+from core.http.form_fields import SecretField, TextField
 from quotas.models import Cluster
 from quotas.services.pools import save_cluster
 from quotas.specs.clusters import ClusterSpec
 from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
-from tenants.services.saving import Saving
-from tenants.services.secrets import keep_secret
-from tenants.views.edit_page import edit_page
-from tenants.views.forms import Secret, SpecForm, Text
+from tenants.services.saving import SaveMode
+from tenants.services.secrets import store_form_secret
+from tenants.views.edit_page import handle_edit_form
+from tenants.views.forms import SpecForm
 
 
 class ClusterForm(SpecForm):
     aliases = {"value": "token"}
 
-    name = Text("Name", "Letters, digits, - and _. It never changes.", required=True)
-    title = Text("Title")
-    context = Text("Context", "Of the portal's kubeconfig. Empty: its current one.", code=True)
-    address = Text(
+    name = TextField("Name", "Letters, digits, - and _. It never changes.", required=True)
+    title = TextField("Title")
+    context = TextField("Context", "Of the portal's kubeconfig. Empty: its current one.", code=True)
+    address = TextField(
         "Address for kubectl", "Where people reach its API server, if the portal reaches it elsewhere.", code=True
     )
-    prometheus_url = Text(
+    prometheus_url = TextField(
         "Prometheus",
         "One that scrapes NVIDIA's DCGM exporter. Turnwell then shows how busy the allocated GPUs are.",
         path="prometheus.url",
         example="http://prometheus-operated.monitoring:9090",
         code=True,
     )
-    token = Secret("Its token", "A bearer token, or USER:PASSWORD. Stored encrypted. Empty: it stays as it is.")
+    token = SecretField("Its token", "A bearer token, or USER:PASSWORD. Stored encrypted. Empty: it stays as it is.")
 
     def document(self) -> dict[str, Any]:
         document = super().document()
@@ -43,13 +44,13 @@ def edit_cluster(request: HttpRequest, name: str = "") -> HttpResponse:
     shown = {field: getattr(cluster, field) for field in ("title", "context", "address", "prometheus_url") if cluster}
     form = ClusterForm(request, shown)
 
-    def save(principal: Principal, entry: ClusterSpec, saving: Saving) -> Cluster:
+    def save(principal: Principal, entry: ClusterSpec, saving: SaveMode) -> Cluster:
         saved = save_cluster(principal, entry, saving)
         if saved.prometheus_url and (value := form.cleaned_data["token"]):
-            held = keep_secret(principal, value, saved.prometheus_token, f"prometheus-{saved.name}")
+            held = store_form_secret(principal, value, saved.prometheus_token, f"prometheus-{saved.name}")
             save_cluster(
-                principal, ClusterSpec.parse({"name": saved.name, "prometheus": {"token": held}}), Saving.UPDATE
+                principal, ClusterSpec.parse({"name": saved.name, "prometheus": {"token": held}}), SaveMode.UPDATE
             )
         return saved
 
-    return edit_page(request, form, cluster, noun="cluster", entry=ClusterSpec, save=save, back="/pools/")
+    return handle_edit_form(request, form, cluster, noun="cluster", entry=ClusterSpec, save=save, back="/pools/")

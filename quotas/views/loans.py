@@ -5,6 +5,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.http import require_POST
 
+from core.http.form_fields import SelectField, TextField, UtcTimeField
 from quotas.models import Loan
 from quotas.services.loans import create_loan, end_loan
 from quotas.specs.periods import LoanSpec
@@ -12,17 +13,17 @@ from quotas.views.pool_choices import pool_choices
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.views.forms import Choice, SpecForm, Text, When, form_page
+from tenants.views.forms import SpecForm, handle_form
 
 
 class LoanForm(SpecForm):
-    lender = Choice("From", required=True)
-    borrower = Choice("To", "One that is in the same department.", required=True)
-    pool = Choice("Pool")
-    gpus = Text("How many GPUs", "They move from one guarantee to the other.", required=True)
-    starts_at = When("Start", "Empty: now.")
-    ends_at = When("End", "They go back by themselves.", required=True)
-    reason = Text("Why", example="A paper's deadline")
+    lender = SelectField("From", required=True)
+    borrower = SelectField("To", "One that is in the same department.", required=True)
+    pool = SelectField("Pool")
+    gpus = TextField("How many GPUs", "They move from one guarantee to the other.", required=True)
+    starts_at = UtcTimeField("Start", "Empty: now.")
+    ends_at = UtcTimeField("End", "They go back by themselves.", required=True)
+    reason = TextField("Why", example="A paper's deadline")
 
     def document(self) -> dict[str, Any]:
         document = super().document()
@@ -51,7 +52,7 @@ def new_loan(request: HttpRequest) -> HttpResponse:
         messages.success(request, f"The loan of {loan.label} holds {loan.when}.")
         return redirect(loan.lender.url)
 
-    return form_page(request, form, act, title="Lend guaranteed GPUs", button="Lend", back="/organisation/")
+    return handle_form(request, form, act, title="Lend guaranteed GPUs", button="Lend", back="/organisation/")
 
 
 @require_POST

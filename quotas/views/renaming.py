@@ -7,18 +7,19 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
+from core.http.form_fields import TextField
 from quotas.models import Pool
 from quotas.services.deleting import Removal, delete_or_archive
 from quotas.services.renaming import RenameSpec, rename, require_authority
 from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
 from tenants.models import Scope
-from tenants.views.forms import SpecForm, Text, form_page
+from tenants.views.forms import SpecForm, handle_form
 from turnwell.errors import Conflict
 
 
 class RenameForm(SpecForm):
-    name = Text("New name", "Letters, digits, - and _.", required=True)
+    name = TextField("New name", "Letters, digits, - and _.", required=True)
 
 
 def rename_page(request: HttpRequest, kind: str, name: str) -> HttpResponse:
@@ -36,7 +37,7 @@ def rename_page(request: HttpRequest, kind: str, name: str) -> HttpResponse:
         "are told the new one, and have to be changed."
     )
     form = RenameForm(request, {"name": row.name})
-    return form_page(request, form, save, title=f"Rename {kind} {row.name}", lead=lead, button="Rename", back=row.url)
+    return handle_form(request, form, save, title=f"Rename {kind} {row.name}", lead=lead, button="Rename", back=row.url)
 
 
 @require_POST

@@ -5,6 +5,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
+from core.http.form_fields import SelectField, TextField
 from quotas.models import Quota, QuotaRequest
 from quotas.selectors.approvers import deciders_by_request
 from quotas.services import requests
@@ -14,18 +15,18 @@ from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.specs.accounts import Decision
-from tenants.views.forms import Choice, SpecForm, Text, Where, form_page
-from tenants.views.refusals import noting_refusals
+from tenants.views.forms import ScopeField, SpecForm, handle_form
+from tenants.views.refusals import collecting_refusals
 
 
 class QuotaRequestForm(SpecForm):
     aliases = {"project": "scope", "department": "scope"}
 
-    scope = Where("For")
-    pool = Choice("Pool")
-    more = Text("How many more GPUs", "They are added to the guarantee, and to a limit.", required=True)
-    justification = Text("Why", widget=forms.Textarea({"rows": 4}), required=True)
-    until = Text(
+    scope = ScopeField("For")
+    pool = SelectField("Pool")
+    more = TextField("How many more GPUs", "They are added to the guarantee, and to a limit.", required=True)
+    justification = TextField("Why", widget=forms.Textarea({"rows": 4}), required=True)
+    until = TextField(
         "Until", "They go back when that day begins, in UTC. Empty: for good.", widget=forms.DateInput({"type": "date"})
     )
 
@@ -44,7 +45,7 @@ def new_request(request: HttpRequest) -> HttpResponse:
             f"/quota-requests/{requests.create_quota_request(principal, QuotaRequestSpec.parse(document)).pk}/"
         )
 
-    return form_page(request, form, act, title="Ask for more quota", button="Ask", back="/organisation/")
+    return handle_form(request, form, act, title="Ask for more quota", button="Ask", back="/organisation/")
 
 
 def request_page(request: HttpRequest, pk: str, status: int = 200) -> HttpResponse:
@@ -79,7 +80,7 @@ def request_page(request: HttpRequest, pk: str, status: int = 200) -> HttpRespon
 def act_on_request(request: HttpRequest, pk: str, action: str) -> HttpResponse:
     principal = principal_of(request)
     asked = get_object_or_404(QuotaRequest.objects.visible_to(principal).with_related(), pk=pk)
-    with noting_refusals(request) as refusals:
+    with collecting_refusals(request) as refusals:
         if action == "cancel":
             requests.cancel_quota_request(principal, asked)
         else:

@@ -5,6 +5,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.http import require_POST
 
+from core.http.form_fields import SelectField, TextField, UtcTimeField
 from quotas.models import TemporaryQuota
 from quotas.services import temporary
 from quotas.specs.extra_quota import TemporaryQuotaSpec
@@ -12,17 +13,17 @@ from quotas.views.pool_choices import pool_choices
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.models import Scope
-from tenants.views.forms import Choice, SpecForm, Text, When, Where, form_page
+from tenants.views.forms import ScopeField, SpecForm, handle_form
 
 
 class TemporaryQuotaForm(SpecForm):
     aliases = {"project": "scope", "department": "scope"}
 
-    scope = Where("For", required=True)
-    pool = Choice("Pool")
-    gpus = Text("How many more GPUs", "They are added to the guarantee, and to a limit.", required=True)
-    ends_at = When("End", "They go back by themselves.", required=True)
-    reason = Text("Why", example="A paper's deadline")
+    scope = ScopeField("For", required=True)
+    pool = SelectField("Pool")
+    gpus = TextField("How many more GPUs", "They are added to the guarantee, and to a limit.", required=True)
+    ends_at = UtcTimeField("End", "They go back by themselves.", required=True)
+    reason = TextField("Why", example="A paper's deadline")
 
 
 def new_temporary_quota(request: HttpRequest) -> HttpResponse:
@@ -30,7 +31,9 @@ def new_temporary_quota(request: HttpRequest) -> HttpResponse:
     principal.require_somewhere(Permission.ORGANISE)
     form = TemporaryQuotaForm(request)
     scopes = Scope.objects.filter(principal.where(Permission.ORGANISE, "parent"), parent__isnull=False, archived=False)
-    choices = [(Where.value_for(scope), f"{scope.kind.capitalize()} {scope.name}") for scope in scopes.in_brief()]
+    choices = [
+        (ScopeField.value_for(scope), f"{scope.kind.capitalize()} {scope.name}") for scope in scopes.without_rules()
+    ]
     form.fields["scope"].widget.choices = [("", "Choose"), *sorted(choices)]
     form.fields["pool"].widget.choices = pool_choices(principal, scopes, form["scope"].value() or "")
 
@@ -39,7 +42,7 @@ def new_temporary_quota(request: HttpRequest) -> HttpResponse:
         messages.success(request, f"The temporary quota of {given.label} holds {given.until}.")
         return redirect(given.scope.url)
 
-    return form_page(request, form, act, title="Give temporary quota", button="Give", back="/organisation/")
+    return handle_form(request, form, act, title="Give temporary quota", button="Give", back="/organisation/")
 
 
 @require_POST

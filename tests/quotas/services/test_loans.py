@@ -31,7 +31,7 @@ def test_a_loan_begins_and_ends_by_the_clock_and_the_audit_log_catches_up(cast):
     hours_pass(2, Loan.objects.all())
     assert (guarantees(cast), cast.head.get(f"loans/{key}/")["state"]) == ({"llm": 8, "vision": 4}, "ended")
     for _ in range(2):
-        sweep.sweep_dates()
+        sweep.enforce_deadlines()
     assert [each["action"] for each in cast.head.get("audit/?action=loan")["results"]] == [
         "loan.end",
         "loan.begin",

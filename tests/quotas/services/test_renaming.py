@@ -9,7 +9,7 @@ from tests.support.clock import in_hours
 from tests.support.confirming import agree, effects_shown
 from tests.support.experiments import create, trials
 from tests.support.history import ran
-from workloads.lifecycle.dispatch import installation, namespace_of
+from workloads.lifecycle.dispatch import installation_key, namespace_of
 from workloads.models import Workload
 
 JANUARY = "2025-01-01T00:00Z", "2025-01-01T10:00Z"
@@ -38,7 +38,7 @@ def test_running_work_its_files_and_history_follow_new_names(cast, workers, tmp_
     program = f"import os, time\nwhile not os.path.exists('{gate}'): time.sleep(0.02)\nprint('done')"
     running = cast.owner.submit(1, project="vision", pool="h100", command=python(program))
     workers.until(running, "running")
-    namespace = namespace_of(Scope.objects.get(name="vision"), installation())
+    namespace = namespace_of(Scope.objects.get(name="vision"), installation_key())
 
     rename(cast.head, "project", "vision", "sight")
     rename(cast.admin, "department", "research", "science")
@@ -52,7 +52,7 @@ def test_running_work_its_files_and_history_follow_new_names(cast, workers, tmp_
     assert workers.until(running, "succeeded").attempts.count() == 1
     assert cast.owner.log(running) == "done\n"
     assert cast.owner.download("data-sources/scratch/file/?path=kept.txt") == b"kept"
-    assert namespace_of(Scope.objects.get(name="sight"), installation()) == namespace
+    assert namespace_of(Scope.objects.get(name="sight"), installation_key()) == namespace
     assert [hours_by(cast.head, by) for by in ("project", "pool")] == [{"sight": 10}, {"hopper": 10}]
     assert cast.head.get("projects/llm/")["approval"]["pools"] == ["hopper"]
     again = cast.owner.expect(201, "POST", "workloads/", {"template": "usual"})
