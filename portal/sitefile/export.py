@@ -50,9 +50,7 @@ def export_site(principal: Principal, *, full: bool = False) -> dict[str, Any]:
     writer = SiteWriter(principal, full=full)
     site = writer.whole_site() if principal.is_administrator else {}
     site |= writer.organisation() | (writer.holders() if principal.is_administrator else {}) | writer.catalog()
-    site["webhooks"] = [
-        writer.webhook(row) for row in Webhook.objects.visible_to(principal).with_related().order_by("pk")
-    ]
+    site["webhooks"] = [writer.webhook(row) for row in Webhook.objects.visible_to(principal).in_full().order_by("pk")]
     return {section: value for section, value in site.items() if value}
 
 

@@ -10,7 +10,6 @@ from tenants.api.base import ListViewSet
 from workloads.api.serializers import AwaitingSerializer
 from workloads.api.workloads import IN_FULL, SORTED_AFRESH
 from workloads.selectors.approval_effects import effects_of
-from workloads.specs.workloads import WorkloadFilter
 
 
 class Approvals(ListViewSet):
@@ -22,11 +21,7 @@ class Approvals(ListViewSet):
 
     @extend_schema(summary="List what waits for the caller's approval")
     def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
-        rows = (
-            self.get_queryset()
-            .awaiting(self.principal)
-            .matching(**WorkloadFilter.parse(self.view_parameters).model_dump())
-        )
+        rows = self.get_queryset().awaiting(self.principal)
         page = self.paginate_queryset(rows)
         effects = dict(zip((each.pk for each in page), effects_of(self.principal, page), strict=True))
         context = {"request": request, "effects": effects}

@@ -8,7 +8,6 @@ from rest_framework import serializers
 from core.http.serializers import (
     CachedFieldsSerializer,
     NamedSerializer,
-    QuantityField,
     serialized_instances,
     string_list_field,
 )
@@ -17,10 +16,12 @@ from quotas.models import Pool
 from tenants.api.serializers import ScopedSerializer
 from tenants.auth.contents import shows_contents, with_values_hidden
 from turnwell.quantities import format_duration
+from workloads.api.spec_fields import response_field
 from workloads.gateway.hosts import origin_of
 from workloads.lifecycle.warnings import warnings_for
 from workloads.models import Activity, Attempt, Workload
 from workloads.models.relations import prefetch_relations
+from workloads.models.spec_columns import SPEC_COLUMNS
 from workloads.scheduling.queue_positions import QueuePosition, QueuePositions
 from workloads.selectors.reviews import Review, reviews_of
 from workloads.selectors.sharing import sharees_in, sharees_of
@@ -163,23 +164,13 @@ class WorkloadSerializer(CachedFieldsSerializer):
     state = serializers.ChoiceField(State.values)
     reason = serializers.SerializerMethodField()
     queue = serializers.SerializerMethodField()
-    kind = serializers.CharField()
     project = serializers.CharField(source="project.name")
     requester = serializers.CharField(source="requester.name")
     pool = serializers.CharField(source="pool.name", help_text="Where it last ran, or else its first choice.")
     pools = serializers.SerializerMethodField()
-    environment = serializers.CharField()
     preset = serializers.CharField()
-    image = serializers.CharField()
-    command = string_list_field()
-    script = serializers.CharField()
-    args = string_list_field()
     env = serializers.DictField(child=serializers.CharField(), help_text=VARIABLES_HELP)
-    working_dir = serializers.CharField()
     resources = ResourcesSerializer(source="wanted")
-    workers = serializers.IntegerField()
-    framework = serializers.CharField()
-    processes = serializers.IntegerField(allow_null=True)
     launcher = serializers.SerializerMethodField()
     code = serializers.CharField(source="code.key", allow_null=True)
     credentials = string_list_field()
@@ -195,20 +186,12 @@ class WorkloadSerializer(CachedFieldsSerializer):
     resume_from = serializers.CharField(source="resume_from.key", allow_null=True)
     experiment = serializers.SerializerMethodField()
     warnings = serializers.SerializerMethodField()
-    tool = serializers.CharField()
     port = serializers.IntegerField(source="tool_port", allow_null=True)
     tool_url = serializers.SerializerMethodField()
-    idle_timeout = QuantityField(format_duration, allow_null=True)
     share = serializers.SerializerMethodField()
-    priority = serializers.CharField()
-    preemptible = serializers.BooleanField()
-    time_limit = QuantityField(format_duration, allow_null=True)
-    max_restarts = serializers.IntegerField()
-    grace_period = QuantityField(format_duration, allow_null=True)
     commits = serializers.DictField(
         child=serializers.CharField(), help_text="Of its Git data sources, by name. They are fixed at its first start."
     )
-    no_output_timeout = QuantityField(format_duration, allow_null=True)
     approval = serializers.SerializerMethodField()
     revision = serializers.IntegerField()
     retry_of = serializers.CharField(source="retry_of.key", allow_null=True)
@@ -220,8 +203,10 @@ class WorkloadSerializer(CachedFieldsSerializer):
     etag_fields = "id", "requester", "time_limit", "priority", "share", "revision"
 
     def get_fields(self) -> dict[str, Any]:
-        # A serializer has an attribute of its own called `data`.
-        return super().get_fields() | {"data": MountSerializer(many=True, source="mounts")}
+        fields = super().get_fields()
+        fields |= {name: response_field(column) for name, column in SPEC_COLUMNS.items() if name not in fields}
+        fields["data"] = MountSerializer(many=True, source="mounts")  # a serializer has an attribute of that name
+        return fields
 
     def to_representation(self, workload: Workload) -> dict[str, Any]:
         if not self.has_prefetched:

@@ -1,11 +1,12 @@
 import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 from django.db.models import F, Prefetch
 from django.db.models.functions import Coalesce
-from django.http import HttpResponse, StreamingHttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import mixins
 from rest_framework.decorators import action
@@ -45,6 +46,7 @@ from workloads.models.workloads import TOTAL_GPUS
 from workloads.selectors.approval_effects import effects_of
 from workloads.selectors.usage import usage_for
 from workloads.selectors.workload_files import document_of
+from workloads.selectors.workload_filters import WORKLOAD_FILTERS
 from workloads.services import approvals, control, sharing, submission
 from workloads.services.code import receive_code
 from workloads.services.dry_run import dry_run
@@ -60,7 +62,6 @@ from workloads.specs.workloads import (
     RetrySpec,
     Sharing,
     WorkloadChange,
-    WorkloadFilter,
     WorkloadSpec,
 )
 
@@ -68,9 +69,8 @@ IN_FULL = Workload.objects.select_related(
     "project", "requester", "pool", "decided_by", "retry_of", "resume_from", "code"
 ).prefetch_related(Prefetch("attempts", Attempt.objects.select_related("pool")))
 # An index serves each order, which is why there are no others.
-WORKLOADS = FilterSet(
-    orders=NAME_ORDER | {"state": Order(F("state"), has_newest_first=True), "gpus": Order(TOTAL_GPUS)},
-    view_spec=WorkloadFilter,
+WORKLOADS = WORKLOAD_FILTERS.extended_with(
+    NAME_ORDER | {"state": Order(F("state"), has_newest_first=True), "gpus": Order(TOTAL_GPUS)}
 )
 SORTED_AFRESH = WORKLOADS.extended_with(
     {name: replace(order, key=Coalesce(order.key, order.key)) for name, order in WORKLOADS.orders.items()}
@@ -111,14 +111,17 @@ class Workloads(mixins.RetrieveModelMixin, ListViewSet):
         is_bunched = asked["q"] and asked["ordering"].endswith("name")
         return SORTED_AFRESH if self.action == "list" and (is_rare or is_bunched) else super().filter_set
 
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        """A bulk submission waits for its turn here, before a transaction is opened for its Idempotency-Key."""
+        is_bulk = self.action_map.get(str(request.method).lower()) == "bulk"
+        with _BULKS_AT_ONCE if is_bulk else nullcontext():
+            return super().dispatch(request, *args, **kwargs)
+
     def lock(self, workload: Workload) -> None:
         """Its row is all that a change locks."""
 
     def get_object(self) -> Workload:
         return self.get_queryset().fetch(self.kwargs["id"])
-
-    def filter_queryset(self, queryset: Any) -> Any:
-        return queryset.matching(**WorkloadFilter.parse(self.view_parameters).model_dump())
 
     def get_with_contents(self) -> Workload:
         workload = self.get_object()
@@ -153,8 +156,7 @@ class Workloads(mixins.RetrieveModelMixin, ListViewSet):
     @extend_schema(summary="Submit a workload", request=WorkloadSpec)
     @handles_idempotency_key
     def create(self, request: Request) -> Response:
-        made = submission.submit(self.principal, request.data, request.headers.get("Idempotency-Key", ""))
-        return self.row_response(made, 201) if made.is_new else self.show_afresh(made, 201)
+        return self.row_response(submission.submit(self.principal, request.data), 201)
 
     @extend_schema(
         summary="Submit many workloads", request={"application/json": _ARRAY}, responses={201: BulkSerializer}
@@ -163,11 +165,7 @@ class Workloads(mixins.RetrieveModelMixin, ListViewSet):
     @handles_idempotency_key
     def bulk(self, request: Request) -> Response:
         """All or nothing. An error's path starts with the index of its workload."""
-        with _BULKS_AT_ONCE:
-            made = submission.submit_many(self.principal, request.data, request.headers.get("Idempotency-Key", ""))
-            if not made[0].is_new:
-                made = self.get_queryset().filter(pk__in=[workload.pk for workload in made]).order_by("pk")
-            return Response({"results": self.get_serializer(list(made), many=True).data}, status=201)
+        return self.show_all(submission.submit_many(self.principal, request.data))
 
     @extend_schema(summary="Ask what a workload would do", request=WorkloadSpec, responses=ForecastSerializer)
     @action(detail=False, methods=["post"], url_path="dry-run")

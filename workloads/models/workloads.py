@@ -19,7 +19,7 @@ from tenants.models.quantities import CpuField, MemoryField, SecondsField
 from turnwell.errors import Conflict, NotFound, quoted
 from workloads.models.code import CodeArchive
 from workloads.models.relations import CredentialBinding, DataMount, PoolChoice, Sharee, WorkloadGroup, pin_of
-from workloads.specs.states import FINAL, NEW, UNFINISHED, Outcome, State
+from workloads.specs.states import FINAL, NEW, Outcome, State
 
 
 class Kind(models.TextChoices):
@@ -77,25 +77,6 @@ class WorkloadQuerySet(models.QuerySet["Workload"]):
 
     def unfinished(self) -> Self:
         return self.filter(state__in=sorted(set(State) - FINAL))
-
-    def matching(
-        self, *, state: str | None, kind: str | None, project: str, department: str, pool: str, requester: str, q: str
-    ) -> Self:
-        """Names become ids first, so that the database knows how many rows to expect."""
-        rows = self.unfinished() if state == UNFINISHED else self.filter(state=state) if state else self
-        rows = rows.filter(kind=kind) if kind else rows
-        named: tuple[tuple[str, str, Any], ...] = (
-            ("project", project, Scope.objects.projects()),
-            ("pool", pool, Pool.objects.all()),
-            ("requester", requester, Account.objects.all()),
-        )
-        for field, name, among in named:
-            if name:
-                rows = rows.filter(**{f"{field}__in": list(among.called(name).values_list("pk", flat=True))})
-        if department:
-            above = Scope.objects.departments().called(department).first()
-            rows = rows.filter(project__path__startswith=above.path) if above else rows.none()
-        return rows.filter(Q(name__icontains=q) | Q(key=q.lower())) if q else rows
 
 
 class Workload(models.Model):

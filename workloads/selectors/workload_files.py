@@ -6,18 +6,21 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from django.db.models import BooleanField, PositiveIntegerField
+
 from quotas.models import Pool
 from tenants.models import Account
 from turnwell.documents import write_document
 from turnwell.quantities import format_cpu, format_duration, format_memory
 from workloads.models import DataMount, Workload
+from workloads.models.spec_columns import SPEC_COLUMNS, plain_fields
 from workloads.selectors.environments import LAUNCHER
 from workloads.selectors.sharing import sharees_of
 from workloads.storage.pins import references_to_credentials, source_reference
 
 _AS_THEY_ARE = "name", "kind", "command", "args", "env", "workers", "priority", "preemptible", "max_restarts"
-_IF_SET = "image", "script", "working_dir", "framework", "processes", "tool"
-_NUMBERS = "gpus", "cpu", "workers", "processes", "port", "max_restarts"
+_NUMBERS = {"gpus", "cpu", *(name for name, column in SPEC_COLUMNS.items() if type(column) is PositiveIntegerField)}
+_FLAGS = {name for name, column in SPEC_COLUMNS.items() if isinstance(column, BooleanField)}
 
 
 def document_of(workload: Workload, asker: Account | None = None) -> dict[str, Any]:
@@ -30,11 +33,9 @@ def document_of(workload: Workload, asker: Account | None = None) -> dict[str, A
     if launcher.get("image") == workload.image and "image" not in workload.filled_in.get(LAUNCHER, ()):
         del launcher["image"]  # it has the workers' image, and is to follow a change of that
     optional = {
-        **{field: getattr(workload, field) for field in _IF_SET},
-        **{
-            field: (seconds := getattr(workload, field)) and format_duration(seconds)
-            for field in ("time_limit", "grace_period", "idle_timeout", "no_output_timeout")
-        },
+        "image": workload.image,
+        "working_dir": workload.working_dir,
+        "time_limit": workload.time_limit and format_duration(workload.time_limit),
         "launcher": launcher,
         "credentials": references_to_credentials(
             workload.project, asker or workload.requester, workload.credential_references, workload.credential_pins
@@ -52,7 +53,7 @@ def document_of(workload: Workload, asker: Account | None = None) -> dict[str, A
         **{field: getattr(workload, field) for field in _AS_THEY_ARE},
         "resources": {"gpus": workload.gpus, **spelt(workload.cpu, workload.memory)},
         **{field: value for field, value in optional.items() if value},
-        **({} if workload.outputs is None else {"outputs": workload.outputs}),
+        **plain_fields(workload),
     }
 
 
@@ -84,7 +85,7 @@ def tidied(document: dict[str, Any]) -> dict[str, Any]:
             value = value[0]
         elif name in _NUMBERS and re.fullmatch("0|[1-9][0-9]{0,8}", value or ""):
             value = int(value)
-        elif name == "preemptible":
+        elif name in _FLAGS:
             value = {"true": True, "false": False}.get(value, value)
         keeps_no_outputs = (name, value) == ("outputs", [])
         if keeps_no_outputs or (value not in (None, {}, []) and (name, value) != ("kind", "training")):

@@ -37,12 +37,8 @@ class ContainerSpecResolver:
         workload.environment = environment.name
         workload.image = entry.image or taken.get("image", "")
         workload.command = entry.command or taken.get("command", [])
-        workload.script = entry.script
-        workload.args = entry.args
         workload.env = taken.get("env", {}) | entry.env
         workload.working_dir = entry.working_dir or taken.get("working_dir", "")
-        workload.framework, workload.processes = entry.framework or "", entry.processes
-        workload.tool, workload.idle_timeout = entry.tool or "", entry.idle_timeout
         if not workload.command and not workload.script:
             workload.command = SSHD if entry.framework == MPI else JUPYTER_LAB if entry.tool else []
             workload.filled_in[PORTAL].append("command")

@@ -27,16 +27,14 @@ from workloads.specs.states import Trigger
 from workloads.specs.workloads import MAX_BULK, RetrySpec
 
 
-def submit(
-    principal: Principal, document: object, idempotency_key: str = "", *, after: Workload | None = None
-) -> Workload:
+def submit(principal: Principal, document: object, *, after: Workload | None = None) -> Workload:
     """`after` is the workload that this one runs again, changed or not."""
-    return _submit_once(principal, {"": document}, idempotency_key, after)[0]
+    return _submit(principal, {"": document}, after)[0]
 
 
-def submit_many(principal: Principal, documents: object, idempotency_key: str = "") -> list[Workload]:
+def submit_many(principal: Principal, documents: object) -> list[Workload]:
     """All or nothing. An error's path starts with the index of its request."""
-    return _submit_once(principal, documents_by_path(documents), idempotency_key)
+    return _submit(principal, documents_by_path(documents), None)
 
 
 def documents_by_path(documents: object) -> dict[str, object]:
@@ -45,13 +43,13 @@ def documents_by_path(documents: object) -> dict[str, object]:
     return {str(index): each for index, each in enumerate(documents)}
 
 
-def retry(principal: Principal, workload: Workload, idempotency_key: str = "", *, resume: bool = False) -> Workload:
+def retry(principal: Principal, workload: Workload, *, resume: bool = False) -> Workload:
     """The same request as a new workload, checked and approved afresh. With `resume`, it carries on from this one."""
     principal.require(Permission.SUBMIT, workload.project)
     if not workload.is_final:
         raise Conflict(f"Workload {workload.key} has not ended: its state is {workload.state}. Cancel it first.")
     document = EarlierRequest(workload, principal.account).with_changes({"resume_from": workload.key} if resume else {})
-    return submit(principal, document, idempotency_key, after=workload)
+    return submit(principal, document, after=workload)
 
 
 def rerun(principal: Principal, workload: Workload, changes: object) -> Workload:
@@ -67,12 +65,6 @@ def rerun(principal: Principal, workload: Workload, changes: object) -> Workload
             raise Invalid.at("resume_from", f"`resume` already names {workload.key}. Give one of the two.")
         fields["resume_from"] = workload.key
     return submit(principal, EarlierRequest(workload, principal.account).with_changes(fields), after=workload)
-
-
-def _submit_once(
-    principal: Principal, documents: dict[str, object], key: str, after: Workload | None = None
-) -> list[Workload]:
-    return once(principal, key, documents, lambda: _submit(principal, documents, after))
 
 
 @transaction.atomic
@@ -99,6 +91,7 @@ def once(principal: Principal, key: str, asked: object, make: Callable[[], list[
     return made
 
 
+@transaction.atomic
 def _submit(principal: Principal, documents: dict[str, object], after: Workload | None) -> list[Workload]:
     locks.lock(locks.SITE, shared=True)  # so that its project is not archived meanwhile
     lock_for_new_dependents()

@@ -22,13 +22,14 @@ from turnwell.quantities import format_duration
 from turnwell.schema import Name, Spec
 from workloads.approvals.rules import ask_approval
 from workloads.models import Template, Workload
+from workloads.models.spec_columns import plain_values
 from workloads.models.workloads import Kind
 from workloads.selectors.environments import PORTAL
 from workloads.services.container_resolver import ContainerSpecResolver
 from workloads.services.mount_resolver import MountResolver
 from workloads.services.resuming import workload_to_resume
 from workloads.services.sharing import share_with
-from workloads.specs.workloads import Reference, WorkloadSpec
+from workloads.specs.workloads import TRAINING_ONLY_FIELDS, Reference, WorkloadSpec
 
 _WORKED_OUT = "name", "pool", "preemptible"  # these follow from other fields, where a request leaves them open
 
@@ -99,20 +100,16 @@ class ProjectWorkloadBuilder:
         workload = Workload(
             project=self.project,
             requester=self.principal.account,
-            kind=entry.kind,
-            workers=entry.workers,
             priority=self.policy.priority(entry.priority),
             preemptible=Kind(entry.kind) is Kind.TRAINING if entry.preemptible is None else entry.preemptible,
             time_limit=self.policy.time_limit(entry.time_limit),
-            max_restarts=entry.max_restarts,
-            grace_period=entry.grace_period,
-            no_output_timeout=entry.no_output_timeout,
-            outputs=entry.outputs,
+            **plain_values(entry),
             filled_in={PORTAL: [field for field in _WORKED_OUT if getattr(entry, field) in (None, "")]},
         )
         problems = FieldErrors()
-        if workload.is_workspace and entry.no_output_timeout:
-            problems.add("no_output_timeout", "That is for training. A workspace has an idle_timeout.")
+        for field, marker in TRAINING_ONLY_FIELDS.items():
+            if workload.is_workspace and getattr(entry, field):
+                problems.add(field, f"That is for training. {marker.advice}")
         with problems.under():
             self.programs.fill_in(workload, entry)
         cluster_id = None

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -9,14 +10,13 @@ from pydantic import (
     BeforeValidator,
     Field,
     ValidationInfo,
-    WithJsonSchema,
     field_validator,
     model_validator,
 )
 
 from quotas.specs.fields import Folder, Image, PriorityName
 from tenants.specs.accounts import ScopedSpec
-from turnwell.errors import quoted, unknown_name_message
+from turnwell.errors import quoted
 from turnwell.schema import (
     NAME_HELP,
     NAME_PATTERN,
@@ -41,7 +41,6 @@ from turnwell.schema import (
     whole_number,
     word_list,
 )
-from workloads.specs.states import UNFINISHED, State
 
 MAX_GPUS = 100_000
 MAX_WORKERS = 4096
@@ -77,12 +76,6 @@ def _names_a_program(command: list[str]) -> list[str]:
     if command and not command[0].strip():
         raise ValueError("The first word must name a program.")
     return command
-
-
-def _a_state(name: str) -> str:
-    if name not in (choices := [*State.values, UNFINISHED]):
-        raise ValueError(unknown_name_message("state", name, choices))
-    return name
 
 
 def _pytorch_too(name: object) -> object:
@@ -135,6 +128,13 @@ MountPath = Annotated[Folder, AfterValidator(_mountable)]
 Sharees = Annotated[list[Annotated[str, single_line(254)]], word_list, Field(max_length=200)]
 KindName = Annotated[Literal["training", "workspace"], any_case]
 UseName = Annotated[Literal["standard", "distributed", "workspace"], any_case]
+
+
+@dataclass(frozen=True)
+class TrainingOnly:
+    """Marks a field that a workspace is refused for, and that the form hides from one."""
+
+    advice: str
 
 
 class EnvironmentSpec(ScopedSpec):
@@ -293,7 +293,7 @@ class PartialWorkload(ProgramSpec):
         default=0, description="After its own failures. By default 0."
     )
     grace_period: Duration | None = Field(default=None, description="From SIGTERM to SIGKILL. By default, the pool's.")
-    no_output_timeout: Duration | None = Field(
+    no_output_timeout: Annotated[Duration | None, TrainingOnly("A workspace has an idle_timeout.")] = Field(
         default=None, description="After so long without output, it counts as hung and is restarted."
     )
 
@@ -347,15 +347,9 @@ class WorkloadChange(Spec):
     priority: PriorityName | None = Field(default=None, description="Asking for more can need approval again.")
 
 
-class WorkloadFilter(Spec):
-    state: (
-        Annotated[str, any_case, AfterValidator(_a_state), WithJsonSchema({"enum": [*State.values, UNFINISHED]})] | None
-    ) = Field(default=None, description="Only those in this state.")
-    kind: KindName | None = Field(default=None, description="Only those of this kind.")
-    project: Title = Field(default="", description="Only those of this project.")
-    department: Title = Field(default="", description="Only those of this department, and of all inside it.")
-    pool: Title = Field(default="", description="Only those in this pool.")
-    requester: Annotated[str, single_line(254)] = Field(
-        default="", description="Only those of this person or service account."
-    )
-    q: Title = Field(default="", description="Text in its name, in any letter case, or its id.")
+TRAINING_ONLY_FIELDS = {
+    name: marker
+    for name, field in PartialWorkload.model_fields.items()
+    for marker in field.metadata
+    if isinstance(marker, TrainingOnly)
+}

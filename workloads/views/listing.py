@@ -16,9 +16,9 @@ from turnwell.wording import ERASED_WITH_WORK
 from workloads.models.relations import prefetch_relations
 from workloads.models.workloads import TOTAL_GPUS, Kind
 from workloads.scheduling.queue_positions import QueuePositions
+from workloads.selectors.workload_filters import WORKLOAD_FILTERS
 from workloads.services import control, submission
 from workloads.specs.states import STATE_CHOICES, UNFINISHED
-from workloads.specs.workloads import WorkloadFilter
 from workloads.views.workloads import visible_workloads
 
 MAX_SORTED_MATCHES = 1000
@@ -39,8 +39,8 @@ _BULK = {
 
 def workload_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
-    query = {name: value for name, value in request.GET.items() if value and name in WorkloadFilter.model_fields}
-    rows = visible_workloads(request).matching(**WorkloadFilter.parse(query).model_dump())
+    query = {name: value for name, value in request.GET.items() if value and name in WORKLOAD_FILTERS.filters}
+    rows = WORKLOAD_FILTERS.filter_queryset(visible_workloads(request), query, principal)
     if is_narrowed := "q" in query and request.GET.get("sort", "") not in ("", "-created"):
         # In a column's order, the database might pass over most of a million rows before it came to a match.
         latest = rows.order_by("-pk").values_list("pk", flat=True)[:MAX_SORTED_MATCHES]

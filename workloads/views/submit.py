@@ -30,11 +30,15 @@ from workloads.selectors.workload_files import as_command, as_text, spelt, tidie
 from workloads.services.code import receive_code
 from workloads.services.dry_run import dry_run
 from workloads.services.submission import submit
+from workloads.specs.workloads import TRAINING_ONLY_FIELDS
 from workloads.storage.lost_pins import lost_pins
 from workloads.storage.pins import mounted_source, pinned_fields
 from workloads.views.fields import CommandLine, Globs
 from workloads.views.files import for_a_script
 
+# The page shows these one below the other, at the end of its options. A new field needs no more than a place here.
+_LAST_OPTIONS = "no_output_timeout", "checkpoints", "share"
+_TRAINING_ONLY = "framework", "workers", "processes", "checkpoints", *TRAINING_ONLY_FIELDS
 _AUTOMATIC = "automatic"
 _HINTED = "image", "working_dir", "port", "command", "env", "gpus", "cpu", "memory"
 _AS_IT_WAS = "(as it was)"  # the choice of an earlier workload's copy of its environment. No name has brackets
@@ -56,7 +60,7 @@ class WorkloadForm(SpecForm):
         "script": "script",
         "data": "code data_sources credentials outputs resume_from",
         "options": "env working_dir priority preemptible time_limit max_restarts grace_period "
-        "no_output_timeout checkpoints share",
+        + " ".join(_LAST_OPTIONS),
     }
 
     again: Workload | None = None
@@ -174,6 +178,10 @@ class WorkloadForm(SpecForm):
         self.may_carry_on = bool(self.again and self.again.is_final)
         self.carries_on = self.may_carry_on and "resume" in request.POST
 
+    def last_options(self) -> list[tuple[forms.BoundField, bool]]:
+        """Each field, with whether the page hides it for a workspace."""
+        return [(self[name], name in _TRAINING_ONLY) for name in _LAST_OPTIONS]
+
     def template_names(self) -> list[str]:
         return distinct_names(list(self.templates))
 
@@ -249,11 +257,7 @@ class WorkloadForm(SpecForm):
         """Without the parts that the page has hidden."""
         document = super().document()
         is_workspace = document["kind"] == Kind.WORKSPACE
-        hidden = (
-            ["framework", "workers", "processes", "checkpoints", "no_output_timeout"]
-            if is_workspace
-            else ["tool", "port", "idle_timeout"]
-        )
+        hidden = list(_TRAINING_ONLY) if is_workspace else ["tool", "port", "idle_timeout"]
         hidden += ["launcher"] if is_workspace or document["framework"] != MPI else []
         hidden += [] if document["framework"] else ["processes"]
         if self.again and self.carries_on:

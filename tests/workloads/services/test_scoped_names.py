@@ -3,7 +3,9 @@
 from importlib import import_module
 
 import pytest
-from django.apps import apps
+from django.core.management import call_command
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
 
 from tenants.models import Scope
 from tests.support.experiments import create, trials
@@ -121,14 +123,17 @@ def test_a_request_finds_the_nearest_unless_it_names_the_owner(cast, workers, eq
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("is_from_an_earlier_release", [False, True])
+@pytest.mark.parametrize("is_from_an_earlier_release", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 def test_a_nearer_one_made_later_changes_nothing_for_submitted_work(cast, workers, equip, is_from_an_earlier_release):
     equip(cast.head, department="research")
     key = cast.owner.submit(command=SHOW, **NAMES)
     cast.owner.act("pause", key)
     if is_from_an_earlier_release:
-        Workload.objects.update(pins={}, data=[{"source": "scratch", "path": "/data/scratch", "read_only": False}])
+        apps = MigrationExecutor(connection).migrate([("workloads", "0024_rename_models")]).apps
+        stored = apps.get_model("workloads", "Workload").objects
+        stored.update(pins={}, data=[{"source": "scratch", "path": "/data/scratch", "read_only": False}])
         import_module("workloads.migrations.0019_pin_stored_work").pin_stored_work(apps, None)
+        call_command("migrate", verbosity=0)
     equip(cast.lead, project="llm")
     for route in "data-sources/research.scratch/", "credentials/research.wandb/":
         assert key in cast.head.expect(409, "DELETE", route)["detail"]

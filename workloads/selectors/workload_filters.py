@@ -1,0 +1,51 @@
+"""The filters of a list of workloads, for the API and the pages alike."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from django.db.models import Q
+from pydantic import AfterValidator, WithJsonSchema
+
+from quotas.models import Pool
+from tenants.api.filters import POOL_FILTER, Filter, FilterSet, account_filter, choice_filter, scope_filters
+from tenants.auth.principal import Principal
+from turnwell.errors import unknown_name_message
+from turnwell.schema import Spec, Title, any_case
+from workloads.models.workloads import Kind
+from workloads.specs.states import FINAL, UNFINISHED, State
+
+_STATE_CHOICES = [*State.values, UNFINISHED]
+
+
+def _check_state(name: str) -> str:
+    if name not in _STATE_CHOICES:
+        raise ValueError(unknown_name_message("state", name, _STATE_CHOICES))
+    return name
+
+
+def _in_state(name: str, principal: Principal) -> Q:
+    return Q(state__in=sorted(set(State) - FINAL)) if name == UNFINISHED else Q(state=name)
+
+
+def _in_pool(name: str, principal: Principal) -> Q:
+    """The name becomes an id first, so that the query planner knows how many rows to expect."""
+    return Q(pool__in=list(Pool.objects.called(name).values_list("pk", flat=True)))
+
+
+def _has_text(text: str, principal: Principal) -> Q:
+    return Q(name__icontains=text) | Q(key=text.lower())
+
+
+_StateName = Annotated[str, any_case, AfterValidator(_check_state), WithJsonSchema({"enum": _STATE_CHOICES})]
+
+WORKLOAD_FILTERS = FilterSet(
+    {
+        "state": Filter("Only those in this state.", _in_state, _StateName),
+        "kind": choice_filter(Kind.values, "kind", "Only those of this kind."),
+        **{name: replace(by_scope, annotation=Title) for name, by_scope in scope_filters("project").items()},
+        "pool": Filter(POOL_FILTER.description, _in_pool, Title),
+        "requester": account_filter("Only those of this person or service account.", "requester"),
+        "q": Filter("Text in its name, in any letter case, or its id.", _has_text, Title),
+    },
+    view_spec=Spec,  # it has no further parameters, and so refuses unknown ones
+)
