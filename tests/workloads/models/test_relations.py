@@ -5,7 +5,7 @@ from django.db.migrations.executor import MigrationExecutor
 from django.test.utils import CaptureQueriesContext
 
 from quotas.models import Pool
-from tenants.models import Account
+from tenants.models import Account, Scope
 from workloads.models import Credential, DataSource, Workload
 from workloads.models.relations import DELETED_PIN
 from workloads.models.spec_columns import SPEC_COLUMNS
@@ -17,9 +17,7 @@ RELATED = {"data": ["files"], "credentials": ["hf"], "share": ["teammate@test.ex
 
 @pytest.fixture
 def equipped(cast):
-    source = DataSource.objects.create(
-        name="files", kind="nfs", state="ready", scope=Account.objects.get(name="owner@test.example").grants.get().scope
-    )
+    source = DataSource.objects.create(name="files", kind="nfs", state="ready", scope=Scope.objects.get(name="llm"))
     secret = {"name": "hf", "project": "llm", "kind": "env", "values": {"HF_TOKEN": "x"}}
     cast.lead.expect(201, "POST", "credentials/", secret)
     return source, Credential.objects.get()
