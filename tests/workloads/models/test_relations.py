@@ -26,7 +26,7 @@ def equipped(cast):
 def queries_of(action):
     with CaptureQueriesContext(connection) as captured:
         action()
-    return [query["sql"] for query in captured]
+    return [query["sql"] or "" for query in captured]
 
 
 def test_an_ordinary_workload_touches_no_table_of_relations(cast):
