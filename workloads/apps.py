@@ -18,12 +18,12 @@ class WorkloadsConfig(AppConfig):
         from workloads.services.adoption import check_namespace
         from workloads.services.corrections import correct_earlier_price
         from workloads.services.renaming import follow_rename, release_for_deletion
-        from workloads.services.stranding import find_work_in_pool, settle_stranded_work
+        from workloads.services.stranding import find_work_in_pool, reconcile_stranded_work
         from workloads.signals import moved
 
         namespace_bound.connect(check_namespace)
         moved.connect(transfer_borrowed_homes)
-        capacity_changed.connect(settle_stranded_work)
+        capacity_changed.connect(reconcile_stranded_work)
         earlier_price_set.connect(correct_earlier_price)
         renamed.connect(follow_rename)
         deleting.connect(release_for_deletion)

@@ -29,30 +29,30 @@ from workloads.views import (
 _ITEM = "(?P<kind>environment|preset|template)"
 
 _router = SimpleRouter()
-_router.register("workloads", workloads_api.Workloads, basename="api-workloads")
-_router.register("approvals", approvals_api.Approvals, basename="api-approvals")
-_router.register("environments", catalog_api.Environments, basename="api-environments")
-_router.register("presets", catalog_api.Presets, basename="api-presets")
-_router.register("templates", catalog_api.Templates, basename="api-templates")
-_router.register("data-sources", data_api.DataSources, basename="api-data-sources")
-_router.register("credentials", data_api.Credentials, basename="api-credentials")
-_router.register("maintenance", maintenance_api.Maintenance, basename="api-maintenance")
-_router.register("unknown-jobs", unknown_jobs_api.UnknownJobs, basename="api-unknown-jobs")
+_router.register("workloads", workloads_api.WorkloadViewSet, basename="api-workloads")
+_router.register("approvals", approvals_api.ApprovalViewSet, basename="api-approvals")
+_router.register("environments", catalog_api.EnvironmentViewSet, basename="api-environments")
+_router.register("presets", catalog_api.PresetViewSet, basename="api-presets")
+_router.register("templates", catalog_api.TemplateViewSet, basename="api-templates")
+_router.register("data-sources", data_api.DataSourceViewSet, basename="api-data-sources")
+_router.register("credentials", data_api.CredentialViewSet, basename="api-credentials")
+_router.register("maintenance", maintenance_api.MaintenanceViewSet, basename="api-maintenance")
+_router.register("unknown-jobs", unknown_jobs_api.UnknownJobViewSet, basename="api-unknown-jobs")
 
 api = [
     *_router.urls,
-    path("workloads/<str:id>/outputs/", outputs_api.Outputs.as_view()),
-    path("workloads/<str:id>/outputs/download/", outputs_api.OutputsArchive.as_view()),
-    path("workloads/<str:id>/outputs/file/", outputs_api.OutputContent.as_view()),
-    path("code/", workloads_api.Code.as_view()),
-    path("projects/<str:name>/kubeconfig/", workloads_api.Kubeconfig.as_view()),
-    path("projects/<str:name>/namespace/", adoption_api.Namespace.as_view()),
+    path("workloads/<str:id>/outputs/", outputs_api.OutputListView.as_view()),
+    path("workloads/<str:id>/outputs/download/", outputs_api.OutputArchiveView.as_view()),
+    path("workloads/<str:id>/outputs/file/", outputs_api.OutputFileView.as_view()),
+    path("code/", workloads_api.CodeView.as_view()),
+    path("projects/<str:name>/kubeconfig/", workloads_api.KubeconfigView.as_view()),
+    path("projects/<str:name>/namespace/", adoption_api.NamespaceView.as_view()),
     re_path(
         f"^projects/{NAME}/namespace/policies/(?P<policy>network|pod-security)/$",
-        adoption_api.NamespacePolicy.as_view(),
+        adoption_api.NamespacePolicyView.as_view(),
     ),
-    path("budgets/", workloads_api.Budgets.as_view()),
-    path("usage/", workloads_api.Usage.as_view()),
+    path("budgets/", workloads_api.BudgetListView.as_view()),
+    path("usage/", workloads_api.UsageView.as_view()),
 ]
 pages = [
     path("workloads/", listing.workload_list, name="workloads"),

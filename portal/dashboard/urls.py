@@ -3,7 +3,7 @@ from django.urls import path, re_path
 from core.http.routes import ID
 from portal.dashboard import api as dashboard
 from portal.dashboard import checklist, home, page, prices_page, usage_page
-from workloads.api.corrections import Corrections
+from workloads.api.corrections import CorrectionViewSet
 
 api = [
     path("attention/", dashboard.NeedsAttention.as_view()),
@@ -13,8 +13,8 @@ api = [
     path("pools/<str:name>/map/", dashboard.PoolMap.as_view()),
     path("usage/report/", dashboard.UsageReport.as_view()),
     path("usage/report/export/", dashboard.UsageExport.as_view()),
-    path("price-corrections/", Corrections.as_view({"get": "list", "post": "create"})),
-    re_path(f"^price-corrections/{ID}/$", Corrections.as_view({"get": "retrieve"})),
+    path("price-corrections/", CorrectionViewSet.as_view({"get": "list", "post": "create"})),
+    re_path(f"^price-corrections/{ID}/$", CorrectionViewSet.as_view({"get": "retrieve"})),
 ]
 pages = [
     path("", home.front_page, name="front-page"),

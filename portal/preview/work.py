@@ -15,7 +15,7 @@ from tenants.services.audit import entries_from_now
 from turnwell.quantities import format_count, format_duration
 from workloads.accounting.budgets import Budget, attempts_stopped_by, budgets_of
 from workloads.models import Workload
-from workloads.models.workloads import Kind
+from workloads.models.workloads import WorkloadKind
 from workloads.scheduling.snapshot import PoolSnapshot
 from workloads.selectors.reviews import reviews_of
 from workloads.selectors.usage import PoolUsage, excess_of, scopes_of, usage_of
@@ -144,7 +144,7 @@ class WorkWatcher:
     def _idle_rules(self, was: Pool, now: Pool) -> Iterator[Effect]:
         running = Workload.objects.filter(pool=now, state=State.RUNNING)
         rules = (
-            (was.idle_timeout, now.idle_timeout, running.filter(kind=Kind.WORKSPACE), "without use"),
+            (was.idle_timeout, now.idle_timeout, running.filter(kind=WorkloadKind.WORKSPACE), "without use"),
             (was.idle_gpus_stop_after, now.idle_gpus_stop_after, running.filter(gpus__gt=0), "with idle GPUs"),
         )
         for old, new, workloads, condition in rules:

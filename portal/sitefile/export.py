@@ -21,7 +21,7 @@ from tenants.services.members import members_of, until_field
 from tenants.specs.accounts import AccessSpec, CustomRoleSpec, ProviderSpec
 from turnwell.schema import Spec
 from workloads.models import Credential, DataSource, Environment, Preset, Template
-from workloads.services.data import FIELDS, sort_of
+from workloads.services.data import FIELDS_BY_SORT, sort_of
 from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
 
 _COLUMNS = {"nodes": "node_count"}  # the others are named as their fields are
@@ -158,7 +158,7 @@ class SiteWriter:
         return self.principal.is_administrator or not (source.claim or source.kind == DataSource.Kind.NFS)
 
     def data_source(self, source: DataSource) -> dict[str, Any]:
-        needed, optional = FIELDS[sort_of(source)]
+        needed, optional = FIELDS_BY_SORT[sort_of(source)]
         fields = self.fields(source, ["title", "read_only", *needed, *optional])
         if source.credential:  # a nearer one may have been given its name since
             has_rival = source.credential.scope_id != source.scope_id and self.is_shadowed(source)

@@ -32,7 +32,7 @@ class NamespaceSerializer(serializers.Serializer[Any]):
     claims = ClaimSerializer(many=True)
 
 
-class PolicyPreviewSerializer(serializers.Serializer[adoption.Preview]):
+class PolicyPreviewSerializer(serializers.Serializer[adoption.NamespacePolicyPreview]):
     policy = serializers.CharField()
     namespace = serializers.CharField()
     effects = string_list_field()
@@ -40,35 +40,35 @@ class PolicyPreviewSerializer(serializers.Serializer[adoption.Preview]):
     consent = serializers.CharField(help_text="Send this back to add the policy.")
 
 
-def project_named(request: Any, name: str) -> Scope:
+def fetch_project(request: Any, name: str) -> Scope:
     return Scope.objects.visible_to(principal_of(request)).projects().fetch(name, "project")
 
 
-class Namespace(APIView):
+class NamespaceView(APIView):
     """A project's bound namespace, with the claims that could be adopted."""
 
     @extend_schema(summary="Get a project's bound namespace", responses=NamespaceSerializer)
     def get(self, request: Request, name: str) -> Response:
-        claims = adoption.claims_in(principal_of(request), project := project_named(request, name))
+        claims = adoption.list_claims(principal_of(request), project := fetch_project(request, name))
         shown = {"namespace": project.namespace or None, "policies": project.namespace_policies, "claims": claims}
         return Response(NamespaceSerializer(shown).data)
 
 
-class NamespacePolicy(APIView):
+class NamespacePolicyView(APIView):
     @extend_schema(summary="Preview a namespace's policy", responses=PolicyPreviewSerializer)
     @calls_out
     def get(self, request: Request, name: str, policy: str) -> Response:
         """What adding it would do."""
-        preview = adoption.preview_policy(principal_of(request), project_named(request, name), policy)
+        preview = adoption.preview_policy(principal_of(request), fetch_project(request, name), policy)
         return Response(PolicyPreviewSerializer(preview).data)
 
     @extend_schema(summary="Add a policy to a namespace", request=Consent, responses={204: None})
     def put(self, request: Request, name: str, policy: str) -> Response:
-        project = project_named(request, name)
+        project = fetch_project(request, name)
         adoption.add_policy(principal_of(request), project, policy, Consent.parse(request.data).consent)
         return Response(status=204)
 
     @extend_schema(summary="Take a policy off a namespace", responses={204: None})
     def delete(self, request: Request, name: str, policy: str) -> Response:
-        adoption.remove_policy(principal_of(request), project_named(request, name), policy)
+        adoption.remove_policy(principal_of(request), fetch_project(request, name), policy)
         return Response(status=204)

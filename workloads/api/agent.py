@@ -12,7 +12,7 @@ from rest_framework.views import APIView
 from core.http.downloads import download_response
 from core.http.uploads import Upload
 from turnwell.errors import Invalid
-from workloads.api.attempt_tokens import attempt_of
+from workloads.api.attempt_tokens import authenticate_attempt
 from workloads.models import Run
 from workloads.storage import objects, restores, saves, specs
 from workloads.storage.problems import record_agent_status
@@ -26,7 +26,7 @@ class AgentView(APIView):
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
-        self.attempt = attempt_of(request)
+        self.attempt = authenticate_attempt(request)
 
     @property
     def run(self) -> Run:
@@ -39,7 +39,7 @@ class AgentView(APIView):
         return spec
 
 
-class Status(AgentView):
+class StatusView(AgentView):
     def get(self, request: Request) -> Response:
         return Response({"has_started": bool(self.attempt.started_at or self.attempt.outcome)})
 
@@ -47,24 +47,24 @@ class Status(AgentView):
         return Response(record_agent_status(self.attempt, self.parse(specs.StatusSpec, request.data)))
 
 
-class Restore(AgentView):
+class RestoreView(AgentView):
     def get(self, request: Request) -> Response:
         return Response(restores.restore_manifest(self.run, self.parse(specs.WorkerSpec, request.GET.dict()).worker))
 
 
-class Uploads(AgentView):
+class UploadsView(AgentView):
     def post(self, request: Request) -> Response:
         addresses = objects.begin_uploads(self.attempt, self.run, self.parse(specs.UploadsSpec, request.data))
         return Response({"results": [asdict(address) for address in addresses]})
 
 
-class UploadCompletion(AgentView):
+class UploadCompletionView(AgentView):
     def post(self, request: Request) -> Response:
         objects.complete_upload(self.attempt, self.run, specs.CompletionSpec.parse(request.data))
         return Response({})
 
 
-class Objects(AgentView):
+class ObjectsView(AgentView):
     def get(self, request: Request) -> StreamingHttpResponse:
         query = specs.RangeQuery.parse(request.GET.dict())
         return download_response(request._request, "object", query.size, restores.read_object(self.run, query))
@@ -75,24 +75,24 @@ class Objects(AgentView):
         return Response({}, headers={"ETag": etag} if etag else {})
 
 
-class Parts(AgentView):
+class PartsView(AgentView):
     def post(self, request: Request) -> Response:
         spec = self.parse(specs.PartsSpec, request.data)
         return Response({"missing": saves.receive_parts(self.attempt, self.run, spec)})
 
 
-class Saves(AgentView):
+class SavesView(AgentView):
     def post(self, request: Request) -> Response:
         saves.record_save(self.attempt, self.run, self.parse(specs.SaveSpec, request.data))
         return Response({})
 
 
 urlpatterns = [
-    path("status/", Status.as_view()),
-    path("restore/", Restore.as_view()),
-    path("uploads/", Uploads.as_view()),
-    path("uploads/complete/", UploadCompletion.as_view()),
-    path("objects/", Objects.as_view()),
-    path("parts/", Parts.as_view()),
-    path("saves/", Saves.as_view()),
+    path("status/", StatusView.as_view()),
+    path("restore/", RestoreView.as_view()),
+    path("uploads/", UploadsView.as_view()),
+    path("uploads/complete/", UploadCompletionView.as_view()),
+    path("objects/", ObjectsView.as_view()),
+    path("parts/", PartsView.as_view()),
+    path("saves/", SavesView.as_view()),
 ]

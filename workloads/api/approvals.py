@@ -8,16 +8,16 @@ from rest_framework.response import Response
 from core.http.ordering import CREATED
 from tenants.api.base import ListViewSet
 from workloads.api.serializers import AwaitingSerializer
-from workloads.api.workloads import IN_FULL, SORTED_AFRESH
+from workloads.api.workloads import FILTERS_WITHOUT_INDEX_ORDER, WORKLOADS_WITH_RELATED
 from workloads.selectors.approval_effects import effects_of
 
 
-class Approvals(ListViewSet):
+class ApprovalViewSet(ListViewSet):
     """The workloads, changes and experiments that the caller may decide. An experiment's is its first trial."""
 
-    queryset = IN_FULL
+    queryset = WORKLOADS_WITH_RELATED
     serializer_class = AwaitingSerializer
-    filter_sets = {"list": replace(SORTED_AFRESH, default_ordering=CREATED)}
+    filter_sets = {"list": replace(FILTERS_WITHOUT_INDEX_ORDER, default_ordering=CREATED)}
 
     @extend_schema(summary="List what waits for the caller's approval")
     def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:

@@ -12,7 +12,7 @@ from workloads.services.catalog import delete_item, lock_catalog, save_environme
 from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
 
 
-class CatalogResource(OwnedViewSet):
+class CatalogViewSet(OwnedViewSet):
     def lock(self, item: Any) -> None:
         lock_catalog(type(item))
 
@@ -21,20 +21,20 @@ class CatalogResource(OwnedViewSet):
         return Response(status=204)
 
 
-class Environments(CatalogResource):
+class EnvironmentViewSet(CatalogViewSet):
     queryset = Environment.objects.select_related("scope")
     serializer_class = EnvironmentSerializer
     noun, spec_class, save = "environment", EnvironmentSpec, save_environment
 
 
-class Presets(CatalogResource):
+class PresetViewSet(CatalogViewSet):
     queryset = Preset.objects.select_related("scope")
     serializer_class = PresetSerializer
     noun, spec_class, save = "preset", PresetSpec, save_preset
     filter_sets = {"list": SCOPED_FILTERS.extended_with({"gpus": column_order("gpus")})}
 
 
-class Templates(CatalogResource):
+class TemplateViewSet(CatalogViewSet):
     queryset = Template.objects.select_related("scope")
     serializer_class = TemplateSerializer
     noun, spec_class, save = "template", TemplateSpec, save_template

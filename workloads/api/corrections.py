@@ -45,7 +45,7 @@ class CorrectionSerializer(serializers.Serializer[Correction]):
     list=extend_schema(summary="List corrections of past usage"),
     retrieve=extend_schema(summary="Get a correction, with the totals that it changed"),
 )
-class Corrections(mixins.RetrieveModelMixin, ListViewSet):
+class CorrectionViewSet(mixins.RetrieveModelMixin, ListViewSet):
     """Changes to what has been charged. Those who see the whole site can read them."""
 
     queryset = Correction.objects.all()

@@ -27,17 +27,19 @@ from workloads.models import Credential, DataSource
 from workloads.services import files
 from workloads.services.catalog import lock_catalog
 from workloads.services.credentials import delete_credential, save_credential
-from workloads.services.data import FIELDS, delete_data_source, save_data_source, sort_of
+from workloads.services.data import FIELDS_BY_SORT, delete_data_source, save_data_source, sort_of
 from workloads.services.files import read_file
 from workloads.specs.data import CredentialSpec, DataSourceSpec, FileQuery, Removal, Renaming
 
 PATH = OpenApiParameter("path", description="From the top, with / between its parts.")
-BYTES = {(200, "application/octet-stream"): bytes} | {(200, kind): bytes for kind in sorted(set(IMAGE_TYPES.values()))}
+BINARY_RESPONSES = {(200, "application/octet-stream"): bytes} | {
+    (200, kind): bytes for kind in sorted(set(IMAGE_TYPES.values()))
+}
 
 
-def settings_of(source: DataSource) -> dict[str, Any]:
+def data_source_settings(source: DataSource) -> dict[str, Any]:
     """The fields that its kind has, as a site file would give them."""
-    needed, optional = FIELDS[sort_of(source)]
+    needed, optional = FIELDS_BY_SORT[sort_of(source)]
     spelt = {
         "size": source.size and format_memory(source.size),
         "cluster": source.cluster and source.cluster.name,
@@ -50,7 +52,7 @@ def settings_of(source: DataSource) -> dict[str, Any]:
 def _of_some_kinds() -> dict[str, Any]:
     """How the OpenAPI document describes those."""
     others = {"labels": serializers.DictField(required=False), "create": serializers.BooleanField(required=False)}
-    names = (field for needed, optional in FIELDS.values() for field in (*needed, *optional))
+    names = (field for needed, optional in FIELDS_BY_SORT.values() for field in (*needed, *optional))
     return {name: serializers.CharField(required=False, allow_null=True) for name in names} | others
 
 
@@ -70,7 +72,7 @@ class DataSourceSerializer(NamedSerializer, ScopedSerializer):
         return fields | _of_some_kinds() if getattr(self.context.get("view"), "swagger_fake_view", False) else fields
 
     def to_representation(self, source: DataSource) -> dict[str, Any]:
-        return super().to_representation(source) | settings_of(source)
+        return super().to_representation(source) | data_source_settings(source)
 
 
 class CredentialSerializer(NamedSerializer, ScopedSerializer):
@@ -92,7 +94,7 @@ class _Sort(Spec):
     personal: Flag
 
 
-class Credentials(OwnedViewSet):
+class CredentialViewSet(OwnedViewSet):
     queryset = Credential.objects.select_related("scope")
     serializer_class = CredentialSerializer
     noun, spec_class, save = "credential", CredentialSpec, save_credential
@@ -128,7 +130,7 @@ class Credentials(OwnedViewSet):
         return Response(status=204)
 
 
-class DataSources(OwnedViewSet):
+class DataSourceViewSet(OwnedViewSet):
     queryset = DataSource.objects.select_related("scope", "cluster", "credential", "home_of")
     serializer_class = DataSourceSerializer
     noun, spec_class, save = "data source", DataSourceSpec, save_data_source
@@ -169,7 +171,7 @@ class DataSources(OwnedViewSet):
         more = listing.cursor and replace_query_param(request.build_absolute_uri(), "cursor", listing.cursor)
         return Response({"results": FileSerializer(listing.results, many=True).data, "next": more or None})
 
-    @extend_schema(summary="Download a file", parameters=[PATH], responses=BYTES)
+    @extend_schema(summary="Download a file", parameters=[PATH], responses=BINARY_RESPONSES)
     @action(detail=True)
     @calls_out
     def file(self, request: Request, name: str) -> StreamingHttpResponse:
@@ -213,3 +215,6 @@ class DataSources(OwnedViewSet):
         source, asked = self.get_object(), Renaming.parse(request.data)
         files.rename_file(self.principal, source, asked.path, asked.to)
         return Response(status=204)
+
+
+BYTES = BINARY_RESPONSES  # MOVED

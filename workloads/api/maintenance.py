@@ -38,7 +38,7 @@ class AffectedSerializer(serializers.Serializer[Any]):
     gpus = serializers.IntegerField(source="total_gpus")
 
 
-class ImpactSerializer(serializers.Serializer[maintenance.Impact]):
+class ImpactSerializer(serializers.Serializer[maintenance.WindowImpact]):
     effects = string_list_field()
     stops = AffectedSerializer(many=True, help_text="What is there now, and would be stopped or has yet to exit.")
     goes_on = AffectedSerializer(many=True)
@@ -48,7 +48,7 @@ class ImpactSerializer(serializers.Serializer[maintenance.Impact]):
 @extend_schema_view(
     list=extend_schema(summary="List maintenance windows"), retrieve=extend_schema(summary="Get a maintenance window")
 )
-class Maintenance(mixins.RetrieveModelMixin, ListViewSet):
+class MaintenanceViewSet(mixins.RetrieveModelMixin, ListViewSet):
     """Windows in which nodes are drained, or a pool is paused."""
 
     queryset = Window.objects.with_related()
@@ -70,7 +70,9 @@ class Maintenance(mixins.RetrieveModelMixin, ListViewSet):
     @extend_schema(summary="Ask what a window would stop", request=WindowSpec, responses=ImpactSerializer)
     @action(detail=False, methods=["post"], url_path="dry-run")
     def dry_run(self, request: Request) -> Response:
-        return Response(ImpactSerializer(maintenance.preview(self.principal, WindowSpec.parse(request.data))).data)
+        return Response(
+            ImpactSerializer(maintenance.preview_window(self.principal, WindowSpec.parse(request.data))).data
+        )
 
     @extend_schema(summary="Get what a window stops", responses=ImpactSerializer)
     @action(detail=True)

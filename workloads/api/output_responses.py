@@ -18,7 +18,7 @@ def outputs_for(request: Any, key: str) -> WorkloadOutputs:
     return WorkloadOutputs(principal, Workload.objects.visible_to(principal).fetch(key))
 
 
-def asked_path(request: Any) -> str:
+def requested_path(request: Any) -> str:
     """It is only compared with stored paths, which can hold any character."""
     names = [name for name in request.GET.get("path", "").split("/") if name not in ("", ".")]
     if ".." in names:
@@ -27,11 +27,11 @@ def asked_path(request: Any) -> str:
 
 
 def archive_response(request: HttpRequest, outputs: WorkloadOutputs) -> StreamingHttpResponse:
-    path = asked_path(request)
+    path = requested_path(request)
     name = f"{outputs.workload.key}-{posixpath.basename(path) or 'outputs'}.tar"
     return tar_response(request, name, *outputs.archive(path))
 
 
 def file_response(request: HttpRequest, outputs: WorkloadOutputs) -> StreamingHttpResponse:
-    path = asked_path(request)
+    path = requested_path(request)
     return download_response(request, path, *outputs.read(path))

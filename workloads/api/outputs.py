@@ -8,8 +8,8 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from core.http.serializers import unpaged_response, unpaged_schema
-from workloads.api.data import BYTES
-from workloads.api.output_responses import archive_response, asked_path, file_response, outputs_for
+from workloads.api.data import BINARY_RESPONSES
+from workloads.api.output_responses import archive_response, file_response, outputs_for, requested_path
 from workloads.selectors.outputs import OutputFile
 
 _ANY_PATH = OpenApiParameter("path", description="A file or a folder in the working folder. By default, all of it.")
@@ -24,23 +24,23 @@ class OutputSerializer(serializers.Serializer[OutputFile]):
     incomplete = serializers.BooleanField(source="is_incomplete", help_text="It may be half written.")
 
 
-class Outputs(APIView):
+class OutputListView(APIView):
     """Every file, at any depth. While the workload runs, they are as they were last stored."""
 
     @extend_schema(
         summary="List a workload's outputs", parameters=[_ANY_PATH], responses=unpaged_schema(OutputSerializer)
     )
     def get(self, request: Request, id: str) -> Response:
-        return unpaged_response(OutputSerializer, outputs_for(request, id).files(asked_path(request)))
+        return unpaged_response(OutputSerializer, outputs_for(request, id).files(requested_path(request)))
 
 
-class OutputsArchive(APIView):
-    @extend_schema(summary="Download a workload's outputs as a tar", parameters=[_ANY_PATH], responses=BYTES)
+class OutputArchiveView(APIView):
+    @extend_schema(summary="Download a workload's outputs as a tar", parameters=[_ANY_PATH], responses=BINARY_RESPONSES)
     def get(self, request: Request, id: str) -> StreamingHttpResponse:
         return archive_response(request._request, outputs_for(request, id))
 
 
-class OutputContent(APIView):
-    @extend_schema(summary="Download one of a workload's outputs", parameters=[_FILE_PATH], responses=BYTES)
+class OutputFileView(APIView):
+    @extend_schema(summary="Download one of a workload's outputs", parameters=[_FILE_PATH], responses=BINARY_RESPONSES)
     def get(self, request: Request, id: str) -> StreamingHttpResponse:
         return file_response(request._request, outputs_for(request, id))

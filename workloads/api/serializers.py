@@ -27,7 +27,7 @@ from workloads.selectors.reviews import Review, reviews_of
 from workloads.selectors.sharing import sharees_in, sharees_of
 from workloads.selectors.usage import BranchUsage
 from workloads.selectors.workload_files import launcher_of
-from workloads.services.dry_run import Forecast, Would
+from workloads.services.dry_run import Forecast, ForecastOutcome
 from workloads.specs.states import Outcome, State
 
 VARIABLES_HELP = "Each value is ******** unless the caller may read logs and variables there."
@@ -148,7 +148,7 @@ class StandingSerializer(serializers.Serializer[QueuePosition]):
 
 
 class ForecastSerializer(serializers.Serializer[Forecast]):
-    would = serializers.ChoiceField([each.value for each in Would])
+    would = serializers.ChoiceField([each.value for each in ForecastOutcome])
     reason = serializers.CharField()
     pool = serializers.CharField()
     project = serializers.CharField()

@@ -27,7 +27,7 @@ class UnknownJobSerializer(serializers.Serializer[UnknownJob]):
 @extend_schema_view(
     list=extend_schema(summary="List unknown Jobs"), retrieve=extend_schema(summary="Get an unknown Job")
 )
-class UnknownJobs(AdministratorView, mixins.RetrieveModelMixin, ListViewSet):
+class UnknownJobViewSet(AdministratorView, mixins.RetrieveModelMixin, ListViewSet):
     """Jobs with this portal's label of which it has no record, as after a restore. It deletes none unasked."""
 
     queryset = UnknownJob.objects.with_related()

@@ -27,7 +27,7 @@ from tenants.models import Scope
 from tenants.specs.accounts import Decision
 from turnwell.errors import Conflict
 from workloads.accounting.budgets import budgets_for
-from workloads.api.adoption import project_named
+from workloads.api.adoption import fetch_project
 from workloads.api.serializers import (
     BudgetSerializer,
     BulkSerializer,
@@ -51,7 +51,7 @@ from workloads.services import approvals, control, sharing, submission
 from workloads.services.code import receive_code
 from workloads.services.dry_run import dry_run
 from workloads.services.resuming import describe_start
-from workloads.services.tickets import ticket_for
+from workloads.services.tickets import issue_ticket
 from workloads.services.viewers import make_kubeconfig
 from workloads.specs.states import FINAL
 from workloads.specs.workloads import (
@@ -65,14 +65,14 @@ from workloads.specs.workloads import (
     WorkloadSpec,
 )
 
-IN_FULL = Workload.objects.select_related(
+WORKLOADS_WITH_RELATED = Workload.objects.select_related(
     "project", "requester", "pool", "decided_by", "retry_of", "resume_from", "code"
 ).prefetch_related(Prefetch("attempts", Attempt.objects.select_related("pool")))
 # An index serves each order, which is why there are no others.
 WORKLOADS = WORKLOAD_FILTERS.extended_with(
     NAME_ORDER | {"state": Order(F("state"), has_newest_first=True), "gpus": Order(TOTAL_GPUS)}
 )
-SORTED_AFRESH = WORKLOADS.extended_with(
+FILTERS_WITHOUT_INDEX_ORDER = WORKLOADS.extended_with(
     {name: replace(order, key=Coalesce(order.key, order.key)) for name, order in WORKLOADS.orders.items()}
 )
 _FILE = {"$ref": "#/components/schemas/WorkloadEntry"}
@@ -91,8 +91,8 @@ _LOG_HEADERS = [
 ]
 
 
-class Workloads(mixins.RetrieveModelMixin, ListViewSet):
-    queryset = IN_FULL
+class WorkloadViewSet(mixins.RetrieveModelMixin, ListViewSet):
+    queryset = WORKLOADS_WITH_RELATED
     serializer_class = WorkloadSerializer
     lookup_field, lookup_url_kwarg = "key", "id"
     filter_sets = {
@@ -109,7 +109,7 @@ class Workloads(mixins.RetrieveModelMixin, ListViewSet):
         asked = {name: self.request.GET.get(name, "").strip().lower() for name in ("state", "q", "ordering")}
         is_rare = asked["state"] not in ("", *FINAL)
         is_bunched = asked["q"] and asked["ordering"].endswith("name")
-        return SORTED_AFRESH if self.action == "list" and (is_rare or is_bunched) else super().filter_set
+        return FILTERS_WITHOUT_INDEX_ORDER if self.action == "list" and (is_rare or is_bunched) else super().filter_set
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         """A bulk submission waits for its turn here, before a transaction is opened for its Idempotency-Key."""
@@ -258,7 +258,7 @@ class Workloads(mixins.RetrieveModelMixin, ListViewSet):
     @action(detail=True, methods=["post"])
     def exec(self, request: Request, id: str) -> Response:
         return Response(
-            {"ticket": ticket_for(self.principal, self.get_object(), MemberChoice.parse(request.data).worker)}, 201
+            {"ticket": issue_ticket(self.principal, self.get_object(), MemberChoice.parse(request.data).worker)}, 201
         )
 
     @extend_schema(
@@ -267,7 +267,7 @@ class Workloads(mixins.RetrieveModelMixin, ListViewSet):
     @action(detail=True, methods=["post"], url_path="port-forward")
     def port_forward(self, request: Request, id: str) -> Response:
         workload, asked = self.get_object(), PortChoice.parse(request.data)
-        return Response({"ticket": ticket_for(self.principal, workload, asked.worker, asked.port)}, 201)
+        return Response({"ticket": issue_ticket(self.principal, workload, asked.worker, asked.port)}, 201)
 
     @extend_schema(
         summary="Read a workload's log",
@@ -307,7 +307,7 @@ class Workloads(mixins.RetrieveModelMixin, ListViewSet):
         return self.page_response(self.get_object().events.all(), EventSerializer)
 
 
-class Code(APIView):
+class CodeView(APIView):
     """Takes a tar, tar.gz or zip as the body. Its `id` goes into a workload's `code`."""
 
     parser_classes = ()
@@ -323,7 +323,7 @@ class Code(APIView):
         return Response(CodeSerializer(code).data, 201)
 
 
-class Kubeconfig(APIView):
+class KubeconfigView(APIView):
     """A kubeconfig that can look at the project's pods, Jobs and events for a while."""
 
     @extend_schema(
@@ -331,13 +331,13 @@ class Kubeconfig(APIView):
     )
     @calls_out
     def post(self, request: Request, name: str) -> HttpResponse:
-        principal, project = principal_of(request), project_named(request, name)
+        principal, project = principal_of(request), fetch_project(request, name)
         return HttpResponse(
             make_kubeconfig(principal, project, KubeconfigSpec.parse(request.data)), "application/yaml", 201
         )
 
 
-class Usage(APIView):
+class UsageView(APIView):
     """For each pool, the tree of quotas with what is used and queued now."""
 
     @extend_schema(
@@ -361,7 +361,7 @@ class Usage(APIView):
         return unpaged_response(PoolUsageSerializer, usages)
 
 
-class Budgets(APIView):
+class BudgetListView(APIView):
     """What is spent of each budget in its present period."""
 
     @extend_schema(

@@ -15,7 +15,7 @@ from workloads.specs.states import Outcome
 SIZE_FIELDS = "nodes", "gpus", "cpu", "memory", "charge", "launcher_cpu", "launcher_memory"
 
 
-def size_of(
+def attempt_size(
     nodes: list[str],
     gpus: int,
     cpu: int,
@@ -118,7 +118,7 @@ class Attempt(models.Model):
 
     @property
     def size(self) -> Size:
-        return size_of(*(getattr(self, field) for field in SIZE_FIELDS))
+        return attempt_size(*(getattr(self, field) for field in SIZE_FIELDS))
 
     @property
     def worker_nodes(self) -> list[str]:
@@ -152,3 +152,6 @@ class Attempt(models.Model):
             self.outcome, self.reason, self.exit_code = outcome, reason, exit_code
             self.decided_at = self.check_at = timezone.now()
             self.save(update_fields=["outcome", "reason", "exit_code", "decided_at", "check_at"])
+
+
+size_of = attempt_size  # MOVED

@@ -5,7 +5,7 @@ from quotas.models import Pool
 from workloads.models.workloads import Workload
 
 
-class Kept(models.TextChoices):
+class ReservationKind(models.TextChoices):
     CLAIM = "claim"  # room that is being freed for it
     HOLD = "hold"  # room that is left to come free
 
@@ -20,7 +20,7 @@ class QueueEntry(models.Model):
     leads = models.BooleanField(default=True)  # no earlier pool could ever run it
     since = models.DateTimeField(default=timezone.now)
 
-    kept_as = models.CharField(max_length=8, choices=Kept, blank=True)
+    kept_as = models.CharField(max_length=8, choices=ReservationKind, blank=True)
     nodes = models.JSONField(default=list)  # as the scheduler has them
     loans = models.JSONField(default=list)  # a hold's: to whom it has lent; a claim's: the holders it may owe
 
@@ -43,3 +43,6 @@ class Borrowing(models.Model):
     pool = models.OneToOneField(Pool, models.CASCADE, related_name="+")
     at = models.DateTimeField()
     recent = models.JSONField(default=dict)  # by the id of a department or project
+
+
+Kept = ReservationKind  # MOVED

@@ -22,7 +22,7 @@ from workloads.models.relations import CredentialBinding, DataMount, PoolChoice,
 from workloads.specs.states import FINAL, NEW, Outcome, State
 
 
-class Kind(models.TextChoices):
+class WorkloadKind(models.TextChoices):
     TRAINING = "training"
     WORKSPACE = "workspace"
 
@@ -39,7 +39,7 @@ TOTAL_GPUS = F("gpus") * F("workers")
 NO_HOME = "no-home"  # the kind of an event that a workspace's page keeps showing
 
 
-def wanted_by(launcher: dict[str, Any] | None) -> ResourceRequest | None:
+def launcher_request(launcher: dict[str, Any] | None) -> ResourceRequest | None:
     return ResourceRequest(0, launcher["cpu"], launcher["memory"]) if launcher else None
 
 
@@ -84,7 +84,7 @@ class Workload(models.Model):
 
     key = models.CharField(max_length=16, unique=True, default=random_key)  # the id that people see
     name = models.CharField(max_length=200)
-    kind = models.CharField(max_length=16, choices=Kind)
+    kind = models.CharField(max_length=16, choices=WorkloadKind)
     project = models.ForeignKey(Scope, models.PROTECT, related_name="workloads")
     requester = models.ForeignKey(Account, models.PROTECT, related_name="workloads")
     retry_of = models.ForeignKey("self", models.SET_NULL, null=True, related_name="retries")
@@ -213,11 +213,11 @@ class Workload(models.Model):
 
     @property
     def wanted(self) -> ResourceRequest:
-        return ResourceRequest(self.gpus, self.cpu, self.memory, self.workers, wanted_by(self.launcher))
+        return ResourceRequest(self.gpus, self.cpu, self.memory, self.workers, launcher_request(self.launcher))
 
     @property
     def is_workspace(self) -> bool:
-        return self.kind == Kind.WORKSPACE
+        return self.kind == WorkloadKind.WORKSPACE
 
     @property
     def is_trial(self) -> bool:
@@ -402,3 +402,8 @@ class Submission(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["account", "key"], name="submission_key_is_unique")]
+
+
+wanted_by = launcher_request  # MOVED
+
+Kind = WorkloadKind  # MOVED

@@ -8,7 +8,7 @@ from typing import Any
 from workloads.backends.plans import MPI
 from workloads.models import Environment
 from workloads.models.catalog import Use
-from workloads.models.workloads import Kind
+from workloads.models.workloads import WorkloadKind
 
 # The keys of `Workload.filled_in`: what the workers and the launcher took from their environments,
 # and the fields that the portal worked out because the request left them open.
@@ -28,7 +28,7 @@ def taken_from(environment: Environment, asked: Mapping[str, Any], program: str)
         taken["command"] = environment.command
     if program == WORKERS and not asked.get("code"):  # otherwise it would start in the image's own copy of the code
         taken["working_dir"] = environment.working_dir
-    if asked.get("kind") == Kind.WORKSPACE:
+    if asked.get("kind") == WorkloadKind.WORKSPACE:
         taken["port"] = environment.port
     return {field: value for field, value in taken.items() if value and (field == "env" or not asked.get(field))}
 

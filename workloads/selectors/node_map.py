@@ -15,7 +15,7 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from workloads.models import Activity
-from workloads.models.attempts import SIZE_FIELDS, size_of
+from workloads.models.attempts import SIZE_FIELDS, attempt_size
 from workloads.scheduling.aggregate_snapshot import AggregatePoolSnapshot
 
 
@@ -90,7 +90,7 @@ def _work_on(principal: Principal, pool: Pool, state: PoolState) -> defaultdict[
     for pk, project, key, name, *sizes in rows.values_list(
         "pk", "project", "workload__key", "workload__name", *SIZE_FIELDS
     ):
-        size, nodes = size_of(*sizes), tuple(sizes[0])
+        size, nodes = attempt_size(*sizes), tuple(sizes[0])
         for node in dict.fromkeys(nodes):
             amount = state.shapes.units_in(size.on_node(nodes, node))
             if project in seen:

@@ -21,7 +21,7 @@ from quotas.services.capacity import CapacityChange
 from tenants.models.scopes import lineage_of
 from workloads.models import TimelineEntry, Workload
 from workloads.models.relations import pool_choices_by_workload
-from workloads.models.workloads import wanted_by
+from workloads.models.workloads import launcher_request
 
 # The kind of a timeline entry. A change has stranded the workload while it was running or paused.
 STRANDED = "stranded"
@@ -54,7 +54,7 @@ class StrandedWork:
         rows = workloads.order_by("pk").values_list("pk", was_stranded, *_SHAPE)
         choices = pool_choices_by_workload(list(workloads.filter(has_pool_choices=True).values_list("pk", flat=True)))
         for pk, is_marked, project, path, pool_id, gpus, cpu, memory, workers, launcher, preemptible in rows:
-            wanted = ResourceRequest(gpus, cpu, memory, workers, wanted_by(launcher))
+            wanted = ResourceRequest(gpus, cpu, memory, workers, launcher_request(launcher))
             request = SchedulingRequest(0, project, wanted, preemptible=preemptible)
             alike.setdefault((request, path, tuple(choices.get(pk, [pool_id])), is_marked), []).append(pk)
         for (request, path, pool_ids, is_marked), workload_ids in alike.items():

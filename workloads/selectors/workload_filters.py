@@ -11,7 +11,7 @@ from tenants.api.filters import POOL_FILTER, Filter, FilterSet, account_filter, 
 from tenants.auth.principal import Principal
 from turnwell.errors import unknown_name_message
 from turnwell.schema import Spec, Title, any_case
-from workloads.models.workloads import Kind
+from workloads.models.workloads import WorkloadKind
 from workloads.specs.states import FINAL, UNFINISHED, State
 
 _STATE_CHOICES = [*State.values, UNFINISHED]
@@ -41,7 +41,7 @@ _StateName = Annotated[str, any_case, AfterValidator(_check_state), WithJsonSche
 WORKLOAD_FILTERS = FilterSet(
     {
         "state": Filter("Only those in this state.", _in_state, _StateName),
-        "kind": choice_filter(Kind.values, "kind", "Only those of this kind."),
+        "kind": choice_filter(WorkloadKind.values, "kind", "Only those of this kind."),
         **{name: replace(by_scope, annotation=Title) for name, by_scope in scope_filters("project").items()},
         "pool": Filter(POOL_FILTER.description, _in_pool, Title),
         "requester": account_filter("Only those of this person or service account.", "requester"),

@@ -30,7 +30,7 @@ _WHY = "change a bound namespace"
 
 
 @dataclass(frozen=True)
-class Preview:
+class NamespacePolicyPreview:
     policy: str
     namespace: str
     effects: list[str]
@@ -70,7 +70,7 @@ def _require_namespace(cluster: Cluster, bound: BoundNamespaces, namespace: str)
     remote_result(("namespace", cluster.name, cluster.context, namespace), lambda: check, hoped_for=None)
 
 
-def claims_in(principal: Principal, project: Scope) -> list[FoundClaim]:
+def list_claims(principal: Principal, project: Scope) -> list[FoundClaim]:
     principal.require_administrator("look into a bound namespace")
     found = []
     for cluster, bound in _clusters(project) if project.namespace else ():
@@ -88,7 +88,7 @@ def claims_in(principal: Principal, project: Scope) -> list[FoundClaim]:
     return found
 
 
-def preview_policy(principal: Principal, project: Scope, policy: str) -> Preview:
+def preview_policy(principal: Principal, project: Scope, policy: str) -> NamespacePolicyPreview:
     principal.require_administrator(_WHY)
     if not project.namespace:
         raise Conflict(f"{project.name} has bound no namespace. The one that the portal makes has both policies.")
@@ -116,7 +116,7 @@ def preview_policy(principal: Principal, project: Scope, policy: str) -> Preview
             f"{f', in place of {before}' if before and before != level else ''}. Pods that run are not stopped."
         )
         effects += [f"Kubernetes warns: {each}." for each in violations] or ["Kubernetes warns of no pod there."]
-    return Preview(policy, name, effects, "---\n".join(dict.fromkeys(map(write_document, documents))))
+    return NamespacePolicyPreview(policy, name, effects, "---\n".join(dict.fromkeys(map(write_document, documents))))
 
 
 def add_policy(principal: Principal, project: Scope, policy: str, consent: str) -> None:

@@ -10,7 +10,7 @@ from workloads.lifecycle.stopping import audit_state_change, stop_workload
 from workloads.lifecycle.transitions import lock_workload, require_transition, transition
 from workloads.models import TimelineEntry, Workload
 from workloads.selectors.reviews import review_of
-from workloads.services.control import apply_change, describe_change, keep_back
+from workloads.services.control import apply_change, describe_change, pause_for_unknown_job
 from workloads.specs.states import Outcome, State, Trigger
 
 _EXPIRED = "This request has expired, since nobody decided it in time. Its requester can ask again."
@@ -34,7 +34,7 @@ def revoke(principal: Principal, workload: Workload, decision: Decision) -> Work
         raise Conflict(f"Workload {workload.key} needed no approval. Cancel it instead.")
     if not workload.is_ending_for_good:
         with audit_state_change(principal, workload, "revoke", comment=decision.comment):
-            message = said("Approval revoked", principal, decision)
+            message = _describe_decision("Approval revoked", principal, decision)
             stop_workload(principal, workload, Trigger.REVOKE, Outcome.REVOKED, message)
     return workload
 
@@ -56,7 +56,7 @@ def expire(principal: Principal, workload: Workload) -> None:
             _close_change(workload, "expired", "A change expired, since nobody decided it in time.", principal)
 
 
-def is_own(principal: Principal, workload: Workload) -> bool:
+def is_own_request(principal: Principal, workload: Workload) -> bool:
     """Whoever asked for it, or changed it to ask for more."""
     own = principal.account.responsible_id if principal.account else 0
     return own == workload.requester.responsible_id or workload.changers.filter(pk=own).exists()
@@ -70,7 +70,7 @@ def _decide(principal: Principal, workload: Workload, decision: Decision, trigge
         raise Conflict(_EXPIRED)
     if not workload.pending_change:
         require_transition(workload, trigger)
-    if is_own(principal, workload):
+    if is_own_request(principal, workload):
         raise Forbidden("Somebody else has to decide your own request. You can cancel it.", place=workload.project)
     if decision.revision not in (None, workload.revision):
         raise Conflict(f"The request has been changed since you read it. {_as_it_is_now(workload)} Look at it again.")
@@ -84,10 +84,12 @@ def _decide(principal: Principal, workload: Workload, decision: Decision, trigge
     _forget_revisions(workload)
     with audit_state_change(principal, workload, action, comment=decision.comment, revision=workload.revision):
         if not (change := workload.pending_change):
-            transition(workload, trigger, said(trigger.capitalize(), principal, decision), principal.name)
-            keep_back(workload)
+            transition(workload, trigger, _describe_decision(trigger.capitalize(), principal, decision), principal.name)
+            pause_for_unknown_job(workload)
             return workload
-        _close_change(workload, trigger.value, said(f"A change was {trigger}", principal, decision), principal)
+        _close_change(
+            workload, trigger.value, _describe_decision(f"A change was {trigger}", principal, decision), principal
+        )
         if trigger is Trigger.APPROVE:
             apply_change(principal, workload, change)
     return workload
@@ -134,5 +136,8 @@ def _close_change(workload: Workload, decision: str, message: str, principal: Pr
     signals.change_decided.send(Workload, workload=workload, decision=decision, message=message, actor=actor)
 
 
-def said(what: str, principal: Principal, decision: Decision) -> str:
+def _describe_decision(what: str, principal: Principal, decision: Decision) -> str:
     return f"{what} by {principal.name}" + (f": “{decision.comment}”" if decision.comment else ".")
+
+
+said = _describe_decision  # MOVED

@@ -77,7 +77,7 @@ def lock_catalog(model: Any) -> None:
     locks.lock("data" if model in (Credential, DataSource) else "catalog")
 
 
-def item_and_scope(principal: Principal, rows: Any, entry: Any, saving: SaveMode, row: Any) -> tuple[Any, Scope]:
+def find_item_and_scope(principal: Principal, rows: Any, entry: Any, saving: SaveMode, row: Any) -> tuple[Any, Scope]:
     """The row that is meant, or a new one, and the scope that it is to have. The principal manages both."""
     principal.require_somewhere(Permission.MANAGE_CATALOG)
     lock_catalog(rows.model)
@@ -86,7 +86,7 @@ def item_and_scope(principal: Principal, rows: Any, entry: Any, saving: SaveMode
 
 
 def _save(principal: Principal, model: Any, entry: Any, values: Mapping[str, Any], saving: SaveMode, row: Any) -> Any:
-    item, scope = item_and_scope(principal, model.objects.all(), entry, saving, row)
+    item, scope = find_item_and_scope(principal, model.objects.all(), entry, saving, row)
     values = {**values, "scope": scope}
     with protecting_item(principal, item, values, fields=["scope", "use"]):
         lock_for_new_dependents()

@@ -28,7 +28,7 @@ from workloads.models.workloads import PRIORITY_RANKS
 from workloads.scheduling.calendar_constraints import CalendarConstraints
 from workloads.scheduling.snapshot import PoolSnapshot
 from workloads.selectors.sharing import may_enter
-from workloads.services.data import remove
+from workloads.services.data import remove_data_source
 from workloads.specs.states import Outcome, State, Trigger
 from workloads.specs.workloads import WorkloadChange
 
@@ -82,10 +82,10 @@ def requeue(workload: Workload, message: str, actor: str = "") -> None:
     workload.ending = workload.ending_reason = ""
     workload.save(update_fields=["ending", "ending_reason"])
     transition(workload, Trigger.RESUME, message, actor)
-    keep_back(workload)
+    pause_for_unknown_job(workload)
 
 
-def keep_back(workload: Workload) -> None:
+def pause_for_unknown_job(workload: Workload) -> None:
     """Takes a locked workload out of the queue, if the cluster has a Job of it that the database does not know."""
     if workload.state == State.QUEUED and (job := workload.unknown_jobs.first()):
         transition(workload, Trigger.PAUSE, job.sentence)
@@ -230,7 +230,7 @@ def discard(workload: Workload) -> None:
     workload.launcher = workload.launcher and workload.launcher | {"env": {}}
     workload.save(update_fields=["deleted_at", "env", "code", "launcher"])
     for home in DataSource.objects.filter(home_of=workload):
-        remove(home, erase=True)
+        remove_data_source(home, erase=True)
     tracking.changed.send(Workload, workloads=[workload])
     logs.empty_logs([workload.pk])  # so that the sweep erases the files, should this process die first
     transaction.on_commit(lambda: logs.discard_logs(workload), robust=True)

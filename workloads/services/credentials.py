@@ -15,7 +15,7 @@ from tenants.services.saving import SaveMode, find_existing, save_changes
 from tenants.services.scopes import resolve_scope
 from turnwell.errors import FieldErrors, Forbidden, Invalid
 from workloads.models import Credential
-from workloads.services.catalog import item_and_scope, lock_catalog, protecting_item
+from workloads.services.catalog import find_item_and_scope, lock_catalog, protecting_item
 from workloads.services.data import check_credential
 from workloads.specs.data import CredentialSpec
 
@@ -97,7 +97,7 @@ def _find(
         raise Invalid.at("personal", "A credential stays personal, or shared. Make another.")
     is_own = row.is_personal if row else saving is not SaveMode.CREATE and own.called(entry.name).exists()
     if not (is_own if entry.personal is None else entry.personal):
-        return item_and_scope(principal, Credential.objects.filter(owner=None), entry, saving, row)
+        return find_item_and_scope(principal, Credential.objects.filter(owner=None), entry, saving, row)
     principal.require_somewhere(Permission.SUBMIT)
     lock_catalog(Credential)
     found = find_existing(principal, own, entry.name, saving, "credential")

@@ -29,7 +29,7 @@ from workloads.backends.protocol import Rejected, VolumeManager, VolumeStatus
 from workloads.lifecycle.dispatch import installation_key, namespace_of
 from workloads.models import Credential, DataSource
 from workloads.selectors.dependents import StoredFiles
-from workloads.services.catalog import item_and_scope, protecting_item
+from workloads.services.catalog import find_item_and_scope, protecting_item
 from workloads.specs.data import DataSourceSpec
 from workloads.storage.files.buckets import Bucket
 from workloads.storage.volume_plans import fields_from_status, translate_backend_errors, volume_manager_for, volume_plan
@@ -39,7 +39,7 @@ Kind = DataSource.Kind
 BUCKET_TIMEOUT = 8  # seconds
 ADOPTED = "claim"  # a volume that is a claim of somebody else's
 # For each sort: the fields that it needs, and those that it may have.
-FIELDS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+FIELDS_BY_SORT: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     Kind.VOLUME: (("size",), ("storage_class", "access", "region", "labels", "path", "cluster")),
     ADOPTED: (("claim",), ("namespace", "path", "cluster")),
     Kind.NFS: (("server", "export"), ("path", "cluster")),
@@ -47,9 +47,11 @@ FIELDS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     Kind.GIT: (("repository",), ("revision", "credential", "path")),
 }
 # What says where a claim's data is.
-FIXED = "cluster", "claim", "namespace", "storage_class", "access", "region", "server", "export"
+FIXED_FIELDS = "cluster", "claim", "namespace", "storage_class", "access", "region", "server", "export"
 _RELIED_ON = "scope", "read_only", "endpoint", "bucket", "prefix", "repository"
-_OF_SOME_SORT = list(dict.fromkeys(field for needed, optional in FIELDS.values() for field in (*needed, *optional)))
+_OF_SOME_SORT = list(
+    dict.fromkeys(field for needed, optional in FIELDS_BY_SORT.values() for field in (*needed, *optional))
+)
 
 
 def sort_of(source: DataSource) -> str:
@@ -60,7 +62,7 @@ def sort_of(source: DataSource) -> str:
 def save_data_source(
     principal: Principal, entry: DataSourceSpec, saving: SaveMode, row: DataSource | None = None
 ) -> DataSource:
-    source, scope = item_and_scope(principal, DataSource.objects.all(), entry, saving, row)
+    source, scope = find_item_and_scope(principal, DataSource.objects.all(), entry, saving, row)
     if source.home_of_id:
         raise Conflict("A home folder goes with its workspace, and cannot be changed.")
     is_new = source.pk is None
@@ -131,10 +133,10 @@ def delete_data_source(principal: Principal, source: DataSource, *, erase: bool 
     refusal = f"Data source {source.name} cannot be deleted"
     require_no_dependents(principal, source, StoredFiles(source), refusal=refusal)
     audit.record(principal, "data-source.delete", source.name, source.scope, new={"erase": erase})
-    remove(source, erase=erase)
+    remove_data_source(source, erase=erase)
 
 
-def remove(source: DataSource, *, erase: bool) -> None:
+def remove_data_source(source: DataSource, *, erase: bool) -> None:
     if source.is_claim:  # its name is free at once, though the cluster may take a while
         _settle_soon(source, state=DataSource.State.REMOVING, erase=erase, name=f"-{source.key}")
     else:
@@ -163,7 +165,7 @@ def check_credential(source: DataSource) -> bool:
 
 
 def _values(entry: DataSourceSpec, source: DataSource, scope: Scope, sort: str) -> dict[str, Any]:
-    problems, (needed, optional), is_new = FieldErrors(), FIELDS[sort], source.pk is None
+    problems, (needed, optional), is_new = FieldErrors(), FIELDS_BY_SORT[sort], source.pk is None
     values = entry.given("title", "read_only", *needed, *optional)
     for field in _OF_SOME_SORT:
         if field not in (*needed, *optional) and getattr(entry, field):
@@ -182,7 +184,7 @@ def _values(entry: DataSourceSpec, source: DataSource, scope: Scope, sort: str) 
         values["cluster"] = Cluster.objects.all().resolve(entry.cluster or DEFAULT_CLUSTER, "cluster")
     if is_new:
         return values | _namespace_for(entry, scope)
-    for field in FIXED:
+    for field in FIXED_FIELDS:
         if (value := values.pop(field, None)) and value != getattr(source, field):
             problems.add(field, "That never changes, since it says where the data is. Make another data source.")
     if entry.size and source.size and entry.size < source.size:

@@ -21,7 +21,7 @@ from workloads.selectors.reviews import review_of
 from workloads.services.workload_builder import WorkloadBuilder
 
 
-class Would(StrEnum):
+class ForecastOutcome(StrEnum):
     START = "start"
     BORROW = "borrow"
     WAIT = "wait"
@@ -29,7 +29,7 @@ class Would(StrEnum):
 
 @dataclass(frozen=True)
 class Forecast:
-    would: Would
+    would: ForecastOutcome
     reason: str
     pool: str
     preempts: int = 0  # how many workloads would be stopped for it
@@ -48,7 +48,7 @@ def dry_run(principal: Principal, document: object) -> Forecast:
         if (
             forecast.queue
             and not forecast.preempts
-            and (as_guest := _in_pool(pool, workload, guest=True)).would is not Would.WAIT
+            and (as_guest := _in_pool(pool, workload, guest=True)).would is not ForecastOutcome.WAIT
         ):
             forecast = as_guest
     forecast = replace(forecast, project=workload.project.name, warnings=(*workload.notices, *warnings_for(workload)))
@@ -58,7 +58,7 @@ def dry_run(principal: Principal, document: object) -> Forecast:
     reason = f"It would wait for approval: {workload.approval_reason}. {review.deciders.who}"
     reason += f" If it had approval now: {forecast.reason}"
     warnings = (*forecast.warnings, *review.warnings)
-    return replace(forecast, would=Would.WAIT, reason=reason, needs_approval=True, warnings=warnings)
+    return replace(forecast, would=ForecastOutcome.WAIT, reason=reason, needs_approval=True, warnings=warnings)
 
 
 def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
@@ -70,10 +70,10 @@ def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
     confined &= live.outlook.of(request, workload.grace_period)
     unready = confined.why if confined.waits or confined.never else ""
     if barred := unready or live.why_barred(request, workload.requester.responsible_id, workload.project.path):
-        return Forecast(Would.WAIT, f"It would wait. {barred}", pool.name)
+        return Forecast(ForecastOutcome.WAIT, f"It would wait. {barred}", pool.name)
     state.enqueue(request._replace(avoid=confined.avoid))
     if trouble := pool.cluster.unavailable_reason:
-        return Forecast(Would.WAIT, f"It would wait. {trouble}", pool.name, queue=_standing(live))
+        return Forecast(ForecastOutcome.WAIT, f"It would wait. {trouble}", pool.name, queue=_standing(live))
     decisions = schedule(state, live.now)
     if holding := decisions.starts.get(DRY_RUN_ID):
         return _at_once(state, holding)
@@ -86,7 +86,7 @@ def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
     standing = _standing(live)
     estimate = live.estimates(live.returning.union(decisions.stops)).get(DRY_RUN_ID)
     return Forecast(
-        Would.WAIT, reason, pool.name, preempts, replace(standing, estimated_start=from_timestamp(estimate))
+        ForecastOutcome.WAIT, reason, pool.name, preempts, replace(standing, estimated_start=from_timestamp(estimate))
     )
 
 
@@ -99,11 +99,11 @@ def _at_once(state: PoolState, holding: Allocation) -> Forecast:
     project = state.branches[holding.request.project]
     borrowed = min(holding.size.charge, max(0, project.load - project.guaranteed))
     is_lent = any(DRY_RUN_ID in hold.loans for hold in state.holds.values())
-    would = Would.BORROW if borrowed or is_lent else Would.START
+    would = ForecastOutcome.BORROW if borrowed or is_lent else ForecastOutcome.START
     if all(state.nodes[name].exists for name in holding.nodes):
         reason = f"It would start now on {format_node_names(holding.nodes)} in pool {state.name}."
     else:
-        would, reason = Would.WAIT, f"It would wait only for a node to be added to pool {state.name}."
+        would, reason = ForecastOutcome.WAIT, f"It would wait only for a node to be added to pool {state.name}."
     if borrowed:
         beyond = f"{format_count(borrowed, state.shapes.unit)} beyond the {project.guaranteed} guaranteed"
         reason += f" It would borrow {beyond}, so preemptible work in {project.name} could be stopped."

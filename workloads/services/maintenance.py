@@ -22,7 +22,7 @@ _WHY = "drain nodes and pause pools"
 
 
 @dataclass(frozen=True)
-class Impact:
+class WindowImpact:
     """Of a window, on what is there now and the reader may see."""
 
     window: Window
@@ -32,7 +32,7 @@ class Impact:
     unmanaged: list[UnmanagedPod]
 
 
-def preview(principal: Principal, entry: WindowSpec) -> Impact:
+def preview_window(principal: Principal, entry: WindowSpec) -> WindowImpact:
     return impact_of(principal, _window(principal, entry))
 
 
@@ -54,9 +54,9 @@ def end_window(principal: Principal, window: Window) -> Window:
     return window
 
 
-def impact_of(principal: Principal, window: Window) -> Impact:
+def impact_of(principal: Principal, window: Window) -> WindowImpact:
     if window.is_over:
-        return Impact(window, [], [], [], [])
+        return WindowImpact(window, [], [], [], [])
     visible = Workload.objects.visible_to(principal)
     attempts = _attempts_in(window)
     shown = set(visible.filter(pk__in=[each.workload_id for each in attempts]).values_list("pk", flat=True))
@@ -84,7 +84,7 @@ def impact_of(principal: Principal, window: Window) -> Impact:
         effects += _room(window, stops)
     if pods:
         effects.append(f"Turnwell does not stop the {format_count(len(pods), 'unmanaged pod')} there.")
-    return Impact(window, effects, stops, goes_on, pods)
+    return WindowImpact(window, effects, stops, goes_on, pods)
 
 
 def _room(window: Window, stops: list[Workload]) -> list[str]:

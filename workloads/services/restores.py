@@ -24,14 +24,14 @@ from workloads.specs.states import Outcome, State, Trigger
 
 
 @dataclass(frozen=True)
-class Held:
+class RestoreHold:
     pools: int
     active: int  # workloads
     queued: int
 
 
 @transaction.atomic
-def hold_after_restore(made_at: datetime) -> Held:
+def hold_after_restore(made_at: datetime) -> RestoreHold:
     """No attempt is touched until the sweep has looked at its cluster, and none begins until an administrator has."""
     system, restored = Principal.system(), _restored(made_at)
     audit.record(system, "backup.restore", "the site", Scope.objects.site(), new={"made_at": made_at.isoformat()})
@@ -51,10 +51,10 @@ def hold_after_restore(made_at: datetime) -> Held:
     )
     while batch := list(islice(notes, 1000)):
         TimelineEntry.objects.bulk_create(batch)
-    return Held(len(pools), active, waiting.filter(state=State.QUEUED).count())
+    return RestoreHold(len(pools), active, waiting.filter(state=State.QUEUED).count())
 
 
-def end_what_has_gone(cluster: Cluster, present: Container[str]) -> None:
+def end_vanished_attempts(cluster: Cluster, present: Container[str]) -> None:
     """`present` has the keys of which the cluster holds anything. A later attempt's Job also means an earlier's end."""
     superseded = set(cluster.unknown_jobs.values_list("workload", flat=True))
     for pk, key, workload_id in list(cluster.attempts.filter(ended_at=None).values_list("pk", "key", "workload")):
@@ -89,3 +89,6 @@ def _end_unrecorded(attempt_id: int, made_at: datetime, *, has_successor: bool) 
 
 def _restored(made_at: datetime) -> str:
     return f"The portal was restored from a backup of {format_utc(made_at)}."
+
+
+Held = RestoreHold  # MOVED

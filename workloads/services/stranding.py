@@ -50,7 +50,7 @@ class _Settled:
     message: str
 
 
-def settle_stranded_work(principal: Principal, change: CapacityChange, **_: Any) -> None:
+def reconcile_stranded_work(principal: Principal, change: CapacityChange, **_: Any) -> None:
     """Runs at the end of a change, with the site's lock held. Work that runs on a node which stays is left to run."""
     settled = list(_stop_work_on_removed_nodes(change.resized))
     displaced = {item.workload.pk for item in settled}
@@ -72,7 +72,7 @@ def settle_stranded_queue() -> None:
     if suspects.exists() and any(not found.other_pool_ids for found in StrandedWork(CapacityChange()).among(suspects)):
         with transaction.atomic():
             locks.lock(locks.SITE)
-            settle_stranded_work(Principal.system(), CapacityChange())
+            reconcile_stranded_work(Principal.system(), CapacityChange())
 
 
 def find_work_in_pool(thing: object) -> Iterator[Dependency]:

@@ -13,7 +13,7 @@ from workloads.selectors.sharing import require_entry
 
 
 @transaction.atomic
-def ticket_for(principal: Principal, workload: Workload, worker: str | None, port: int = 0) -> str:
+def issue_ticket(principal: Principal, workload: Workload, worker: str | None, port: int = 0) -> str:
     """With a port, for forwarding it. Without, for running commands."""
     require_entry(principal, workload)
     assert principal.account

@@ -20,16 +20,16 @@ from workloads.backends.protocol import BackendError
 from workloads.lifecycle.dispatch import installation_key, kubernetes_backend, namespace_of
 from workloads.lifecycle.transitions import lock_workload
 from workloads.models import Attempt, UnknownJob, Workload
-from workloads.services.control import keep_back
-from workloads.services.restores import end_what_has_gone
+from workloads.services.control import pause_for_unknown_job
+from workloads.services.restores import end_vanished_attempts
 from workloads.specs.states import State
 
-WHY = "see or delete unknown Jobs"
+ADMINISTRATOR_ACTION = "see or delete unknown Jobs"
 
 
 def delete_unknown_job(principal: Principal, job: UnknownJob) -> None:
     """The request is on record before the cluster is called, since a call that fails may still have taken effect."""
-    principal.require_administrator(WHY)
+    principal.require_administrator(ADMINISTRATOR_ACTION)
     if Attempt.objects.filter(key=job.key).exists():
         raise Conflict(f"Job {job.name} is an attempt of a workload by now. Cancel that instead.")
     with transaction.atomic():
@@ -40,7 +40,7 @@ def delete_unknown_job(principal: Principal, job: UnknownJob) -> None:
     except BackendError as error:
         raise Unavailable(f"Cluster {job.cluster.name} could not delete Job {job.name}: {error}.") from None
     with suppress(BackendError):  # the sweep looks again
-        note_unknown_jobs(job.cluster)
+        record_unknown_jobs(job.cluster)
 
 
 def follow_unknown_jobs() -> None:
@@ -54,10 +54,10 @@ def _follow_in(cluster: Cluster) -> None:
         if cluster.restored_to:
             _compare(cluster)
         elif cluster.unknown_jobs.exists() and not cluster.error:
-            note_unknown_jobs(cluster)
+            record_unknown_jobs(cluster)
 
 
-def note_unknown_jobs(cluster: Cluster, present: Collection[str] = ()) -> None:
+def record_unknown_jobs(cluster: Cluster, present: Collection[str] = ()) -> None:
     """Looks at those that it has found before, and at any among the keys that are `present` in the cluster.
 
     An attempt has its row before it has a Job, and keeps it for good. So no Job is ever taken for unknown by a race.
@@ -71,15 +71,15 @@ def note_unknown_jobs(cluster: Cluster, present: Collection[str] = ()) -> None:
             _record(cluster, list_unknown_attempts(kubernetes_backend(cluster).api, installation_key(), keys))
     for workload in Workload.objects.filter(pk__in=cluster.unknown_jobs.values("workload"), state=State.QUEUED):
         with transaction.atomic():
-            keep_back(lock_workload(workload))
+            pause_for_unknown_job(lock_workload(workload))
 
 
 def _compare(cluster: Cluster) -> None:
     with exclusive(f"comparing:{cluster.pk}", wait=False) as held:
         cluster.refresh_from_db()
         if held and cluster.restored_to:
-            note_unknown_jobs(cluster, present := kubernetes_backend(cluster).attempt_keys())
-            end_what_has_gone(cluster, present)
+            record_unknown_jobs(cluster, present := kubernetes_backend(cluster).attempt_keys())
+            end_vanished_attempts(cluster, present)
             record_jobs_compared(cluster)
 
 
@@ -111,3 +111,6 @@ def _record(cluster: Cluster, found: list[UnknownAttempt]) -> None:
         elif any(getattr(job, field) != value for field, value in values.items()):
             cluster.unknown_jobs.filter(pk=job.pk).update(**values)
     cluster.unknown_jobs.filter(pk__in=[job.pk for job in before.values()]).delete()
+
+
+note_unknown_jobs = record_unknown_jobs  # MOVED

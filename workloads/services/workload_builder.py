@@ -23,19 +23,19 @@ from turnwell.schema import Name, Spec
 from workloads.approvals.rules import ask_approval
 from workloads.models import Template, Workload
 from workloads.models.spec_columns import plain_values
-from workloads.models.workloads import Kind
+from workloads.models.workloads import WorkloadKind
 from workloads.selectors.environments import PORTAL
 from workloads.services.container_resolver import ContainerSpecResolver
 from workloads.services.mount_resolver import MountResolver
 from workloads.services.resuming import workload_to_resume
 from workloads.services.sharing import share_with
-from workloads.specs.workloads import TRAINING_ONLY_FIELDS, Reference, WorkloadSpec
+from workloads.specs.workloads import TRAINING_ONLY_FIELDS, ItemReference, WorkloadSpec
 
 _WORKED_OUT = "name", "pool", "preemptible"  # these follow from other fields, where a request leaves them open
 
 
 class _Naming(Spec):
-    template: Reference
+    template: ItemReference
 
 
 class _Placing(Spec):
@@ -101,7 +101,9 @@ class ProjectWorkloadBuilder:
             project=self.project,
             requester=self.principal.account,
             priority=self.policy.priority(entry.priority),
-            preemptible=Kind(entry.kind) is Kind.TRAINING if entry.preemptible is None else entry.preemptible,
+            preemptible=WorkloadKind(entry.kind) is WorkloadKind.TRAINING
+            if entry.preemptible is None
+            else entry.preemptible,
             time_limit=self.policy.time_limit(entry.time_limit),
             **plain_values(entry),
             filled_in={PORTAL: [field for field in _WORKED_OUT if getattr(entry, field) in (None, "")]},

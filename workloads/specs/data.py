@@ -25,7 +25,7 @@ from turnwell.schema import (
     parse_text,
     single_line,
 )
-from workloads.specs.workloads import MountPath, Reference, not_reserved
+from workloads.specs.workloads import ItemReference, MountPath, check_not_reserved
 
 MAX_PATH = 4096
 
@@ -105,7 +105,7 @@ class DataSourceSpec(ScopedSpec):
     revision: Annotated[str, matches_pattern(r"\w[\w./+@-]{0,254}", "a branch, a tag or a whole commit id")] | None = (
         Field(default=None, description="A branch, a tag or a whole commit id.")
     )
-    credential: Reference | None = Field(default=None, description="The name of the S3 keys, or of the Git login.")
+    credential: ItemReference | None = Field(default=None, description="The name of the S3 keys, or of the Git login.")
 
 
 class CredentialSpec(ScopedSpec):
@@ -122,9 +122,9 @@ class CredentialSpec(ScopedSpec):
     password: SecretLine | None = None
     access_key_id: SecretLine | None = None
     secret_access_key: SecretLine | None = None
-    values: Annotated[dict[VariableName, Text | None], Field(max_length=100), AfterValidator(not_reserved)] | None = (
-        Field(default=None, description="For kind env, the variables. Null takes one away.")
-    )
+    values: (
+        Annotated[dict[VariableName, Text | None], Field(max_length=100), AfterValidator(check_not_reserved)] | None
+    ) = Field(default=None, description="For kind env, the variables. Null takes one away.")
 
 
 class Removal(Spec):

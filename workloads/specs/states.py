@@ -111,6 +111,8 @@ OWN_FAILURES = frozenset({Outcome.FAILED, Outcome.OUT_OF_MEMORY})  # these spend
 # These do not.
 INTERRUPTIONS = frozenset({Outcome.NODE_LOST, Outcome.EVICTED, Outcome.MISPLACED, Outcome.CODE_CHANGED})
 # Nor do these, however often they happen.
-SET_ASIDE = frozenset(
+DELIBERATE_STOPS = frozenset(
     {Outcome.PREEMPTED, Outcome.PAUSED, Outcome.NO_NODE, Outcome.OVER_BUDGET, Outcome.DRAINED, Outcome.UNRECORDED}
 )
+
+SET_ASIDE = DELIBERATE_STOPS  # MOVED

@@ -63,7 +63,7 @@ _OWN_VARIABLES = (
 )
 
 
-def not_reserved(variables: dict[str, Any]) -> dict[str, Any]:
+def check_not_reserved(variables: dict[str, Any]) -> dict[str, Any]:
     for name in variables:
         if name.upper().startswith((*_GPU_VARIABLES, "NVIDIA_MIG_")):
             raise ValueError(f"{name} cannot be set. Ask for GPUs with resources.gpus.")
@@ -113,14 +113,14 @@ WorkloadId = Annotated[
 ]
 CodeId = Annotated[str, matches_pattern(r"[a-z0-9]{10}", "the id of code that was sent. To send a folder, use --code")]
 _REFERENCE = rf"(?:(?:project\.|department\.)?{NAME_PATTERN}\.)?{NAME_PATTERN}"
-Reference = Annotated[str, matches_pattern(_REFERENCE, "a name: write NAME for the nearest, or OWNER.NAME")]
+ItemReference = Annotated[str, matches_pattern(_REFERENCE, "a name: write NAME for the nearest, or OWNER.NAME")]
 CredentialReference = Annotated[
     str,
     matches_pattern(
         rf"(?:personal\.|shared\.)?{_REFERENCE}", "a credential: write NAME, OWNER.NAME, personal.NAME or shared.NAME"
     ),
 ]
-Env = Annotated[Variables, AfterValidator(not_reserved)]
+Env = Annotated[Variables, AfterValidator(check_not_reserved)]
 Command = Annotated[CommandWords, AfterValidator(_names_a_program)]
 Gpus = Annotated[int, whole_number(0, MAX_GPUS)]
 Port = Annotated[int, whole_number(1, 65535)]
@@ -168,7 +168,7 @@ class ResourcesSpec(Spec):
 
     null_is_absent = True
 
-    preset: Reference | None = Field(default=None, description="A preset's name. The other fields override it.")
+    preset: ItemReference | None = Field(default=None, description="A preset's name. The other fields override it.")
     gpus: Gpus | None = Field(default=None, description="How many GPUs.")
     cpu: Cpu | None = Field(default=None, description="CPUs, such as 4, 0.5 or 500m.")
     memory: Memory | None = Field(default=None, description="Memory, such as 16Gi or 512Mi.")
@@ -184,7 +184,7 @@ class MountSpec(Spec):
 
     null_is_absent = True
 
-    source: Reference = Field(description="A data source's name.")
+    source: ItemReference = Field(description="A data source's name.")
     path: MountPath | None = Field(default=None, description="Where it is mounted. By default, the data source's own.")
     read_only: Flag = Field(default=False, description="Whether this workload only reads it.")
 
@@ -205,7 +205,7 @@ def _or_text(entry: type[Spec]) -> BeforeValidator:
 class ProgramSpec(Spec):
     null_is_absent = True
 
-    environment: Reference | None = Field(default=None, description="An environment's name, in place of an image.")
+    environment: ItemReference | None = Field(default=None, description="An environment's name, in place of an image.")
     image: Image | None = Field(default=None, description="A container image.")
     command: Command = Field(
         default=[], description="A list, or text that is split as a POSIX shell would. No shell runs."
@@ -263,7 +263,7 @@ class PartialWorkload(ProgramSpec):
         description="The names of those that it is given. personal.NAME or shared.NAME says which of the two.",
     )
     code: CodeId | None = Field(default=None, description="The id of code that was sent.")
-    checkpoints: Reference | None = Field(
+    checkpoints: ItemReference | None = Field(
         default=None, description="A volume or a bucket to keep them in. By default, the portal's storage."
     )
     outputs: Annotated[list[OutputPattern], one_or_list, Field(max_length=MAX_OUTPUTS)] | None = Field(
@@ -300,7 +300,7 @@ class PartialWorkload(ProgramSpec):
 
 class WorkloadSpec(PartialWorkload):
     project: Name = Field(description="The project that it runs in. It is needed, unless a template names it.")
-    template: Reference | None = Field(
+    template: ItemReference | None = Field(
         default=None, description="A template's name. The other fields are laid over it."
     )
 

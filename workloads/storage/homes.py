@@ -3,14 +3,14 @@
 from django.db.models import QuerySet
 
 from workloads.models import DataSource, Workload
-from workloads.models.workloads import Kind
+from workloads.models.workloads import WorkloadKind
 from workloads.specs.states import FINAL, State
 
 _AT_REST = FINAL | {State.PAUSED}
 
 
 def successors_without_a_home() -> QuerySet[Workload]:
-    rows = Workload.objects.unfinished().filter(kind=Kind.WORKSPACE, retry_of__isnull=False, home=None)
+    rows = Workload.objects.unfinished().filter(kind=WorkloadKind.WORKSPACE, retry_of__isnull=False, home=None)
     return rows.select_related("project").order_by("pk")
 
 

@@ -5,7 +5,7 @@ from django.shortcuts import redirect, render
 from quotas.selectors.unmanaged_pods import visible_unmanaged_pods
 from tenants.auth.callers import principal_of
 from tenants.views.refusals import collecting_refusals
-from workloads.api.adoption import project_named
+from workloads.api.adoption import fetch_project
 from workloads.lifecycle.dispatch import NETWORK_POLICY, POD_SECURITY_POLICY
 from workloads.services import adoption
 
@@ -16,10 +16,10 @@ _POLICIES = {
 
 
 def namespace_page(request: HttpRequest, name: str) -> HttpResponse:
-    principal, project = principal_of(request), project_named(request, name)
+    principal, project = principal_of(request), fetch_project(request, name)
     context = {
         "project": project,
-        "claims": adoption.claims_in(principal, project),
+        "claims": adoption.list_claims(principal, project),
         "unmanaged": [pod for pod in visible_unmanaged_pods(principal) if pod.project == project],
         "policies": [(key, *texts, key in project.namespace_policies) for key, texts in _POLICIES.items()],
     }
@@ -27,7 +27,7 @@ def namespace_page(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def policy_page(request: HttpRequest, name: str, policy: str) -> HttpResponse:
-    principal, project, status = principal_of(request), project_named(request, name), 200
+    principal, project, status = principal_of(request), fetch_project(request, name), 200
     principal.require_administrator("change a bound namespace")
     if request.method == "POST":
         with collecting_refusals(request) as refusals:

@@ -19,7 +19,7 @@ from tenants.views.forms import ScopeField, SpecForm, handle_form
 from workloads.api.data import DataSourceSerializer
 from workloads.backends.plans import READ_WRITE_MANY, READ_WRITE_ONCE
 from workloads.models import Credential, DataSource, Workload
-from workloads.services.data import ADOPTED, FIELDS, FIXED, delete_data_source, save_data_source, sort_of
+from workloads.services.data import ADOPTED, FIELDS_BY_SORT, FIXED_FIELDS, delete_data_source, save_data_source, sort_of
 from workloads.services.files import may_open
 from workloads.specs.data import DataSourceSpec, Removal
 from workloads.views.catalog import CatalogForm
@@ -65,7 +65,7 @@ class DataSourceForm(CatalogForm):
     def __init__(self, request: HttpRequest, sort: str, source: DataSource | None) -> None:
         shown = {**DataSourceSerializer(source).data, "scope": ScopeField.value_for(source.scope)} if source else {}
         super().__init__(request, shown)
-        principal, (needed, optional) = principal_of(request), FIELDS[sort]
+        principal, (needed, optional) = principal_of(request), FIELDS_BY_SORT[sort]
         self.kind = Kind.VOLUME.value if sort == ADOPTED else sort
         self.fields["scope"].offer(principal, Permission.MANAGE_CATALOG)
         self._offer_credentials(source, Credential.Kind.S3 if sort == Kind.BUCKET else Credential.Kind.GIT)
@@ -73,7 +73,7 @@ class DataSourceForm(CatalogForm):
             Cluster.objects.order_by("pk").values_list("name", "name")
         )
         wanted = {"name", "title", "scope", "read_only", *needed, *optional}
-        wanted -= set(FIXED) if source and source.is_claim else {"cluster"} if len(clusters) < 2 else set()
+        wanted -= set(FIXED_FIELDS) if source and source.is_claim else {"cluster"} if len(clusters) < 2 else set()
         self.fields = {name: field for name, field in self.fields.items() if name in wanted}
         if sort == Kind.BUCKET:
             self.fields["read_only"].help_text = "It binds the file browser. Workloads can do whatever the keys allow."

@@ -14,7 +14,7 @@ from tenants.models import Scope
 from tenants.views.bulk import BulkAction, handle_bulk_action
 from turnwell.wording import ERASED_WITH_WORK
 from workloads.models.relations import prefetch_relations
-from workloads.models.workloads import TOTAL_GPUS, Kind
+from workloads.models.workloads import TOTAL_GPUS, WorkloadKind
 from workloads.scheduling.queue_positions import QueuePositions
 from workloads.selectors.workload_filters import WORKLOAD_FILTERS
 from workloads.services import control, submission
@@ -54,7 +54,7 @@ def workload_list(request: HttpRequest) -> HttpResponse:
         "standings": QueuePositions(),
         "query": query,
         "states": [(UNFINISHED, "Not ended"), *STATE_CHOICES],
-        "kinds": Kind.choices,
+        "kinds": WorkloadKind.choices,
         "requesters": (
             {query["requester"]: query["requester"]} | requesters if "requester" in query else requesters
         ).items(),

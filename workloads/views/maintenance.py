@@ -60,7 +60,9 @@ def new_window(request: HttpRequest) -> HttpResponse:
         if request.POST.get("seen") == seen:
             return redirect(maintenance.open_window(principal, entry).url)
         return render(
-            request, _TEMPLATE, {"form": form, "impact": maintenance.preview(principal, entry), "seen": seen, **page}
+            request,
+            _TEMPLATE,
+            {"form": form, "impact": maintenance.preview_window(principal, entry), "seen": seen, **page},
         )
 
     return handle_form(request, form, act, _TEMPLATE, **page)

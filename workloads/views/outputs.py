@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import render
 
 from tenants.auth.roles import Permission
-from workloads.api.output_responses import archive_response, asked_path, file_response, outputs_for
+from workloads.api.output_responses import archive_response, file_response, outputs_for, requested_path
 from workloads.selectors.outputs import OutputFile, why_no_outputs
 
 MAX_ROWS, MAX_ROWS_IN_BRIEF = 2000, 8
@@ -31,7 +31,7 @@ class Row:
 
 def outputs_page(request: HttpRequest, key: str) -> HttpResponse:
     """With `brief`, it is the part that a workload's own page shows."""
-    outputs, path, is_brief = outputs_for(request, key), asked_path(request), "brief" in request.GET
+    outputs, path, is_brief = outputs_for(request, key), requested_path(request), "brief" in request.GET
     files = outputs.files(path)
     rows = _rows_in(path, files)
     shown = rows[: MAX_ROWS_IN_BRIEF if is_brief else MAX_ROWS]

@@ -23,7 +23,7 @@ from turnwell.quantities import format_count, format_cpu, format_memory
 from turnwell.references import bare_name
 from workloads.backends.plans import MPI, TORCH
 from workloads.models import Credential, DataSource, Environment, Preset, Template, Workload
-from workloads.models.workloads import JUPYTER, Kind, Priority
+from workloads.models.workloads import JUPYTER, Priority, WorkloadKind
 from workloads.selectors.earlier_requests import EarlierRequest, program_in
 from workloads.selectors.environments import LAUNCHER, WORKERS, taken_from
 from workloads.selectors.workload_files import as_command, as_text, spelt, tidied
@@ -66,7 +66,7 @@ class WorkloadForm(SpecForm):
     again: Workload | None = None
     earlier: EarlierRequest | None = None  # the request of `again`
 
-    kind = TextField("Kind", widget=forms.RadioSelect(choices=Kind.choices), initial=Kind.TRAINING)
+    kind = TextField("Kind", widget=forms.RadioSelect(choices=WorkloadKind.choices), initial=WorkloadKind.TRAINING)
     project = SelectField("Project")
     name = TextField("Name", example="nccl-test")
     environment = SelectField("Environment")
@@ -229,7 +229,7 @@ class WorkloadForm(SpecForm):
         return "", {}
 
     def _shown(self, document: dict[str, Any]) -> dict[str, Any]:
-        shown: dict[str, Any] = {"tool": ""} if document.get("kind") == Kind.WORKSPACE else {}
+        shown: dict[str, Any] = {"tool": ""} if document.get("kind") == WorkloadKind.WORKSPACE else {}
         for name, field in self.base_fields.items():
             value: Any = document
             for part in (getattr(field, "path", "") or name).split("."):
@@ -256,7 +256,7 @@ class WorkloadForm(SpecForm):
     def document(self) -> dict[str, Any]:
         """Without the parts that the page has hidden."""
         document = super().document()
-        is_workspace = document["kind"] == Kind.WORKSPACE
+        is_workspace = document["kind"] == WorkloadKind.WORKSPACE
         hidden = list(_TRAINING_ONLY) if is_workspace else ["tool", "port", "idle_timeout"]
         hidden += ["launcher"] if is_workspace or document["framework"] != MPI else []
         hidden += [] if document["framework"] else ["processes"]
@@ -297,7 +297,7 @@ class WorkloadForm(SpecForm):
             environment = self.earlier.copied_environment(WORKERS)
         if environment:
             kind = self["kind"].value()
-            in_view = "tool" if kind == Kind.WORKSPACE else "framework"
+            in_view = "tool" if kind == WorkloadKind.WORKSPACE else "framework"
             asked = {"kind": kind, in_view: self[in_view].value(), "code": self["code"].value()}
             taken = taken_from(environment, asked, WORKERS)
             hints |= {name: str(self.fields[name].prepare_value(value)) for name, value in taken.items()}

@@ -6,11 +6,11 @@ from django.views.decorators.http import require_POST
 from core.http.pagination import newest_first_page
 from tenants.auth.callers import principal_of
 from workloads.models import UnknownJob
-from workloads.services.unknown_jobs import WHY, delete_unknown_job
+from workloads.services.unknown_jobs import ADMINISTRATOR_ACTION, delete_unknown_job
 
 
 def job_list(request: HttpRequest) -> HttpResponse:
-    (principal := principal_of(request)).require_administrator(WHY)
+    (principal := principal_of(request)).require_administrator(ADMINISTRATOR_ACTION)
     jobs = UnknownJob.objects.visible_to(principal).with_related()
     return render(request, "workloads/unknown_jobs.html", newest_first_page(request, jobs))
 

@@ -21,7 +21,7 @@ from tenants.views.refusals import collecting_refusals
 from turnwell.errors import Conflict, Invalid
 from turnwell.quantities import format_duration
 from turnwell.references import split_credential_reference
-from workloads.api.adoption import project_named
+from workloads.api.adoption import fetch_project
 from workloads.gateway import hosts
 from workloads.gateway.tickets import running_attempt
 from workloads.lifecycle.transitions import can_transition
@@ -56,7 +56,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
     principal, workload = principal_of(request), visible_workloads(request).fetch(key)
     controls = control.may_control(principal, workload)
     approves = workload.approval_scope and principal.can(Permission.APPROVE, workload.approving_scope)
-    may_decide = approves and workload.awaits_decision and not approvals.is_own(principal, workload)
+    may_decide = approves and workload.awaits_decision and not approvals.is_own_request(principal, workload)
     may_rerun = principal.can(Permission.SUBMIT, workload.project) and not workload.is_trial
     review = review_of(workload)
     attempts = list(workload.attempts.select_related("pool"))
@@ -168,7 +168,7 @@ def open_tool(request: HttpRequest, key: str) -> HttpResponse:
 
 @require_POST
 def download_kubeconfig(request: HttpRequest, name: str) -> HttpResponse:
-    principal, project = principal_of(request), project_named(request, name)
+    principal, project = principal_of(request), fetch_project(request, name)
     disposition = {"Content-Disposition": f'attachment; filename="{project.name}.kubeconfig"'}
     return HttpResponse(make_kubeconfig(principal, project, KubeconfigSpec()), "application/yaml", headers=disposition)
 
