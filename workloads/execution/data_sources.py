@@ -1,4 +1,4 @@
-"""Brings a data source's storage in line with its row. Safe to run twice, late, or after a crash."""
+"""Brings a data source's storage in line with its row. This is safe to run twice, late, or after a crash."""
 
 from datetime import timedelta
 
@@ -11,55 +11,59 @@ from turnwell.errors import Refusal
 from workloads.backends.protocol import BackendError, Rejected
 from workloads.models import DataSource
 from workloads.storage.files.buckets import Bucket
-from workloads.storage.volume_plans import fields_from_status, volume_manager_for, volume_plan
+from workloads.storage.volume_plans import learnt_from, volume_plan, volumes_of
 
 State = DataSource.State
 
-SOON = timedelta(seconds=2)
-WHILE_UNSETTLED = timedelta(minutes=1)
+# A data source that waits for something is checked again after a quarter of the time since it was last changed.
+MIN_RETRY_DELAY = timedelta(seconds=2)
+MAX_RETRY_DELAY = timedelta(minutes=1)
 SLOW_POLL = timedelta(minutes=10)
 
 
 def reconcile_data_source(source_id: int, *, wait: bool = True) -> bool:
-    """Without `wait`, returns False if somebody else is settling it."""
+    """Without `wait`, returns False at once if another thread or process is reconciling the data source."""
     with exclusive(f"data-source:{source_id}", wait=wait) as held:
         if held:
-            _settle(source_id)
+            _reconcile(source_id)
         return held
 
 
-def _settle(source_id: int) -> None:
-    if not (source := DataSource.objects.filter(pk=source_id).first()):
+def _reconcile(source_id: int) -> None:
+    source = DataSource.objects.filter(pk=source_id).first()
+    if not source:
         return
     try:
         if source.state == State.REMOVING:
-            volume_manager_for(source).remove(volume_plan(source), erase=source.erase)
+            volumes_of(source).remove(volume_plan(source), erase=source.erase)
             source.delete()
             return
-        learnt = _settled(source)
+        changes = _provision(source)
     except (Rejected, Refusal) as error:
         state = source.state if source.state == State.REMOVING else State.FAILED
-        learnt = {"state": state, "note": str(error).rstrip(".")}
+        changes = {"state": state, "note": str(error).rstrip(".")}
     except BackendError as error:
-        learnt = {"state": source.state, "note": f"its cluster could not be asked: {error}"}
+        changes = {"state": source.state, "note": f"its cluster could not be asked: {error}"}
     now = timezone.now()
     check_at = now + SLOW_POLL if source.is_claim else None
-    if learnt["note"]:
-        check_at = now + min(WHILE_UNSETTLED, max(SOON, (now - source.changed_at) / 4))
-    # If somebody has changed it meanwhile, it is due again already.
-    DataSource.objects.filter(pk=source.pk, changed_at=source.changed_at).update(check_at=check_at, **learnt)
-    if any(getattr(source, field) != value for field, value in learnt.items()):
+    if changes["note"]:
+        check_at = now + min(MAX_RETRY_DELAY, max(MIN_RETRY_DELAY, (now - source.changed_at) / 4))
+    # A row that somebody has changed meanwhile is already due again, and is left as it is.
+    DataSource.objects.filter(pk=source.pk, changed_at=source.changed_at).update(check_at=check_at, **changes)
+    if any(getattr(source, field) != value for field, value in changes.items()):
         enqueue_scheduling(Pool.objects.filter(cluster=source.cluster_id or 0).values_list("pk", flat=True))
 
 
-def _settled(source: DataSource) -> dict[str, object]:
+def _provision(source: DataSource) -> dict[str, object]:
+    """Makes the volume or the bucket if it is missing, and returns new values for the row's fields."""
     if source.is_claim:
-        status = volume_manager_for(source).settle(volume_plan(source))
-        return fields_from_status(status) | ({"size": status.size} if source.claim else {})
-    if (
-        source.kind == DataSource.Kind.BUCKET
-        and source.state != State.READY
-        and not (bucket := Bucket(source)).exists()
-    ):
-        bucket.make()
+        status = volumes_of(source).reconcile(volume_plan(source))
+        changes = learnt_from(status)
+        if source.claim:  # An adopted claim's size is the cluster's to set.
+            changes["size"] = status.size
+        return changes
+    if source.kind == DataSource.Kind.BUCKET and source.state != State.READY:
+        bucket = Bucket(source)
+        if not bucket.exists():
+            bucket.make()
     return {"state": State.READY, "note": ""}

@@ -1,4 +1,4 @@
-"""Warns of an idle workspace, and then stops it.
+"""Warns the owner of an idle workspace, and then pauses the workspace.
 
 Jupyter is asked what its kernels and terminals have done, since an open tab polls for ever and a busy kernel needs no
 tab. Other tools can be judged only by their traffic.
@@ -9,20 +9,14 @@ from datetime import timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from tenants.auth.principal import Principal
 from turnwell.quantities import format_duration
 from workloads.execution.web_tools import jupyter_activity
-from workloads.lifecycle.stopping import audit_state_change, stop_workload
+from workloads.lifecycle.stopping import pause_automatically
 from workloads.lifecycle.transitions import lock_workload
 from workloads.models import Attempt, TimelineEntry
-from workloads.specs.states import Outcome, State, Trigger
+from workloads.specs.states import State
 
-LONGEST_WARNING = timedelta(minutes=30)
-
-
-def idle_timeout(attempt: Attempt) -> int:
-    """0 is never."""
-    return min(filter(None, (attempt.workload.idle_timeout, attempt.pool.idle_timeout)), default=0)
+MAX_WARNING_PERIOD = timedelta(minutes=30)
 
 
 def idle_warning(attempt: Attempt) -> str:
@@ -33,24 +27,30 @@ def idle_warning(attempt: Attempt) -> str:
 
 def stop_if_idle(attempt: Attempt) -> None:
     assert attempt.started_at
-    now, timeout = timezone.now(), timedelta(seconds=idle_timeout(attempt))
-    warning = min(LONGEST_WARNING, timeout / 4)
-    known = attempt.active_at
-    active_at = known or attempt.started_at
-    if timeout and now - active_at >= timeout - warning:
+    now = timezone.now()
+    timeout = _idle_timeout(attempt)
+    warning_period = min(MAX_WARNING_PERIOD, timeout / 4)
+    idle_after = timeout - warning_period
+    active_at = attempt.active_at or attempt.started_at
+    if timeout and now - active_at >= idle_after:
         active_at = max(active_at, jupyter_activity(attempt) or attempt.visited_at or active_at)
-    is_idle = bool(timeout) and now - active_at >= timeout - warning
-    warned = attempt.idle_stop_at
-    attempt.idle_stop_at = (warned or now + warning) if is_idle else None
+    is_idle = bool(timeout) and now - active_at >= idle_after
+    announced_stop_at = attempt.idle_stop_at
+    attempt.idle_stop_at = (announced_stop_at or now + warning_period) if is_idle else None
     with transaction.atomic():
         workload = lock_workload(attempt.workload)
-        # Somebody may have used it while Jupyter was being asked.
-        unused = Attempt.objects.filter(pk=attempt.pk, active_at=known)
+        # Somebody may have used the workspace while Jupyter was being asked.
+        unused = Attempt.objects.filter(pk=attempt.pk, active_at=attempt.active_at)
         if workload.state != State.RUNNING or not unused.update(active_at=active_at, idle_stop_at=attempt.idle_stop_at):
             attempt.idle_stop_at = None
-        elif is_idle and not warned:
+        elif is_idle and not announced_stop_at:
             TimelineEntry.objects.create(workload=workload, kind="idle", message=idle_warning(attempt))
-        elif is_idle and warned and now >= warned:
-            message = f"Stopped after {format_duration(timeout.total_seconds())} without use. Resume it to go on."
-            with audit_state_change(Principal.system(), workload, "pause", comment=message):
-                stop_workload(Principal.system(), workload, Trigger.PAUSE, Outcome.PAUSED, message)
+        elif is_idle and announced_stop_at and now >= announced_stop_at:
+            duration = format_duration(timeout.total_seconds())
+            pause_automatically(workload, f"Stopped after {duration} without use. Resume it to go on.")
+
+
+def _idle_timeout(attempt: Attempt) -> timedelta:
+    """The shorter of the workload's and the pool's timeouts, or zero if neither has one."""
+    timeouts = filter(None, (attempt.workload.idle_timeout, attempt.pool.idle_timeout))
+    return timedelta(seconds=min(timeouts, default=0))

@@ -1,51 +1,63 @@
-"""Launches what a pass has admitted, many attempts to one message and to one reading of the database."""
+"""Launches the attempts that a scheduling cycle has admitted. A batch shares one message and one read of its rows."""
 
 import logging
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import compress, groupby
-from typing import Any
 
 from django.db import OperationalError
+from django.db.models import prefetch_related_objects
 
 from core.db.locks import exclusive_batch
-from core.db.statements import prepared
 from workloads.execution.launch_inputs import LaunchBatchCache
-from workloads.execution.reconciler import AttemptReconciler, attempt_lock_name, with_related
+from workloads.execution.reconciler import ATTEMPT_RELATIONS, AttemptReconciler, attempt_lock_name
 from workloads.lifecycle.dispatch import installation_key
 from workloads.lifecycle.enqueueing import enqueue_launches
 from workloads.models import Attempt
+from workloads.models.relations import prefetch_relations
 
-MAX_BATCH_SECONDS = 5  # seconds for which a batch keeps its locks and trusts its reading. The rest is sent again
+# How long a batch may keep its locks and trust the rows that it has read. The remaining attempts are enqueued again.
+MAX_BATCH_SECONDS = 5
+_MAX_JOINED = 8  # attempts
 
 logger = logging.getLogger(__name__)
 
 
 def launch_attempts(attempt_ids: Sequence[int]) -> None:
-    """What it leaves because somebody else is at it, the sweep brings up again."""
-    until, left = time.monotonic() + MAX_BATCH_SECONDS, list[int]()
-    with exclusive_batch([attempt_lock_name(each) for each in attempt_ids]) as held:
-        attempts, key = with_related(_unlaunched(list(compress(attempt_ids, held)))), installation_key()
+    """An attempt whose lock is taken is skipped. If it still needs a launch, the sweep enqueues it again."""
+    deadline = time.monotonic() + MAX_BATCH_SECONDS
+    remaining = []
+    with exclusive_batch([attempt_lock_name(attempt_id) for attempt_id in attempt_ids]) as held:
+        attempts = _read_unlaunched(list(compress(attempt_ids, held)))
+        key = installation_key()
         for _, group in groupby(attempts, key=lambda attempt: attempt.cluster_id):
-            stock = LaunchBatchCache(alike := list(group))
-            for attempt in alike:
-                if attempt is not attempts[0] and time.monotonic() > until:
-                    left.append(attempt.pk)
+            in_cluster = list(group)
+            batch = LaunchBatchCache(in_cluster)
+            for attempt in in_cluster:
+                if attempt is attempts[0] or time.monotonic() <= deadline:
+                    _launch(attempt, key, batch)
                 else:
-                    _launch(attempt, key, stock)
-    enqueue_launches(left)
+                    remaining.append(attempt.pk)
+    enqueue_launches(remaining)
 
 
-def _launch(attempt: Attempt, key: str, stock: LaunchBatchCache) -> None:
+def _read_unlaunched(attempt_ids: list[int]) -> list[Attempt]:
+    """A few attempts are read in one join. In a large batch, a join would build the same pool and project many times."""
+    unlaunched = Attempt.objects.filter(pk__in=attempt_ids, launched_at=None, outcome="", ended_at=None)
+    unlaunched = unlaunched.order_by("cluster", "pk")
+    if len(attempt_ids) <= _MAX_JOINED:
+        attempts = list(unlaunched.select_related(*ATTEMPT_RELATIONS))
+    else:
+        attempts = list(unlaunched.select_related("workload__code"))
+        prefetch_related_objects(attempts, *ATTEMPT_RELATIONS)
+    prefetch_relations([attempt.workload for attempt in attempts])
+    return attempts
+
+
+def _launch(attempt: Attempt, key: str, batch: LaunchBatchCache) -> None:
     try:
-        AttemptReconciler(attempt, key, stock).step()
+        AttemptReconciler(attempt, key, batch).reconcile()
     except OperationalError:
-        raise  # the locks have gone with the connection
+        raise  # The batch's locks have gone with the connection.
     except Exception:
         logger.exception("Attempt %s could not be launched, and is tried again.", attempt.key)
-
-
-@prepared
-def _unlaunched(keys: Collection[int]) -> Any:
-    attempts = Attempt.objects.filter(pk__in=keys, launched_at=None, outcome="", ended_at=None)
-    return attempts.select_related("workload").order_by("cluster", "pk")

@@ -8,48 +8,48 @@ from urllib.parse import urlsplit
 from workloads.backends.plans import AttemptPlan
 
 _PROXY_VARIABLE = re.compile(r"\b(https?|all)_proxy\b", re.IGNORECASE)
-_EXEMPTIONS = ("no_proxy", "NO_PROXY")  # clients differ in which they read
+_NO_PROXY_VARIABLES = ("no_proxy", "NO_PROXY")  # HTTP clients differ in which of these they read.
 
 
 def with_direct_calls(plan: AttemptPlan, portal_url: str) -> AttemptPlan:
-    """Adds the portal's host to `no_proxy`. Work that names no proxy is left alone, and keeps its image's list."""
+    """Adds the portal's host to `no_proxy`. A workload that names no proxy is left alone, and keeps its image's list."""
     host = urlsplit(portal_url).hostname
     if not host or not _names_a_proxy(plan):
         return plan
-    secret_env = plan.supplies.secret_env
-    secret_lists = _exemptions(secret_env, host)
+    secret_lists = _no_proxy_lists(plan.inputs.secret_env, host)
     pool_env = plan.fabric.env if plan.workers > 1 else {}
-    usual_lists = _exemptions(pool_env, host) or dict.fromkeys(_EXEMPTIONS, host)
+    default_lists: dict[str, str] = {}
+    if not secret_lists:  # A plain variable would replace the list that a credential sets.
+        default_lists = _no_proxy_lists(pool_env, host) or dict.fromkeys(_NO_PROXY_VARIABLES, host)
 
-    def extended(env: Mapping[str, str]) -> dict[str, str]:
-        own_lists = _exemptions(env, host)
-        return {**env, **(own_lists or ({} if secret_lists else usual_lists))}
+    def with_lists(env: Mapping[str, str]) -> dict[str, str]:
+        return {**env, **(_no_proxy_lists(env, host) or default_lists)}
 
     return replace(
         plan,
-        env=extended(plan.env),
-        launcher=plan.launcher and replace(plan.launcher, env=extended(plan.launcher.env)),
-        supplies=replace(plan.supplies, secret_env={**secret_env, **secret_lists}),
+        env=with_lists(plan.env),
+        launcher=plan.launcher and replace(plan.launcher, env=with_lists(plan.launcher.env)),
+        inputs=replace(plan.inputs, secret_env={**plan.inputs.secret_env, **secret_lists}),
     )
 
 
 def _names_a_proxy(plan: AttemptPlan) -> bool:
-    """In a variable, or in a command or script that sets one."""
-    texts = [*plan.supplies.secret_env, *plan.fabric.env]
+    """Whether the plan has a proxy variable, or a command or a script that mentions one."""
+    texts = [*plan.inputs.secret_env, *plan.fabric.env]
     for program in plan.program_of(0), plan.program_of(len(plan.nodes) - 1):
         texts += [*program.env, *program.command, *program.args, program.script]
     return any(_PROXY_VARIABLE.search(text) for text in texts)
 
 
-def _exemptions(env: Mapping[str, str], host: str) -> dict[str, str]:
-    """Both spellings of the list that `env` has, each with the host. Empty if it has none."""
-    given = [env[name] for name in _EXEMPTIONS if name in env]
+def _no_proxy_lists(env: Mapping[str, str], host: str) -> dict[str, str]:
+    """Both spellings of the list that `env` has, with the host added. Empty if `env` has no list."""
+    given = [env[name] for name in _NO_PROXY_VARIABLES if name in env]
     if not given:
         return {}
-    return {name: _with_host(env.get(name, given[0]), host) for name in _EXEMPTIONS}
+    return {name: _with_host(env.get(name, given[0]), host) for name in _NO_PROXY_VARIABLES}
 
 
 def _with_host(hosts: str, host: str) -> str:
-    if hosts.strip() == "*":  # which means every host only while it stands alone
+    if hosts.strip() == "*":  # A star means every host only while it stands alone.
         return hosts
     return f"{hosts},{host}" if hosts.strip() else host

@@ -1,4 +1,4 @@
-"""Judges what a backend has observed. No database, no clock of its own."""
+"""Decides from what a backend has observed whether an attempt has ended, and how. It makes no query, and has no clock."""
 
 import signal
 from collections.abc import Collection
@@ -15,214 +15,232 @@ from workloads.models import Attempt
 from workloads.scheduling.drains import stop_time
 from workloads.specs.states import Outcome
 
-_GONE = WorkerStatus(Phase.ENDED, FailureReason.DELETED)
-_LOG_MAY_SAY_MORE = " Its log may say more."
-_LOG_MAY_SAY_WHY = " Its log may say why."
+_DELETED_WORKER = WorkerStatus(Phase.ENDED, FailureReason.DELETED)
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """Without an outcome, the attempt goes on, and `reason` says how it is doing."""
+    """Without an outcome the attempt goes on, and `reason` says what it is waiting for."""
 
     reason: str
     outcome: Outcome | None = None
     exit_code: int | None = None
-    culprit: int | None = None
+    culprit: int | None = None  # the index of the worker that failed first
 
 
-def statuses(attempt: Attempt, seen: Observation) -> list[WorkerStatus]:
-    """One for every worker, present or not."""
-    absent = seen.absent or (WorkerStatus(Phase.PENDING) if seen.exists else _GONE)
-    return [seen.workers.get(index, absent) for index in range(len(attempt.nodes))]
+def worker_statuses(attempt: Attempt, observation: Observation) -> list[WorkerStatus]:
+    """A status for every worker, whether or not the backend has its pod."""
+    absent = observation.absent or (WorkerStatus(Phase.PENDING) if observation.exists else _DELETED_WORKER)
+    return [observation.workers.get(index, absent) for index in range(len(attempt.nodes))]
 
 
-def without_log_advice(reason: str) -> str:
-    """For a message that goes on to quote the log."""
-    return reason.replace(_LOG_MAY_SAY_MORE, "").replace(_LOG_MAY_SAY_WHY, "")
+def is_stuck(worker: WorkerStatus, node: str) -> bool:
+    """Whether the worker cannot start, so that the pool's start timeout applies."""
+    if node == NEW_NODE and worker.failure_reason is FailureReason.MISPLACED:
+        return False  # An unschedulable pod is how the autoscaler is asked for a node.
+    return worker.phase is Phase.PENDING and worker.failure_reason in (FailureReason.STUCK, FailureReason.MISPLACED)
 
 
-def is_troubled(worker: WorkerStatus, node: str) -> bool:
-    if node == NEW_NODE and worker.trouble is FailureReason.MISPLACED:
-        return False  # being unschedulable is how it asks for a node
-    return worker.phase is Phase.PENDING and worker.trouble in (FailureReason.STUCK, FailureReason.MISPLACED)
+def has_elapsed(since: datetime | None, seconds: int, now: datetime) -> bool:
+    return since is not None and now - since >= timedelta(seconds=seconds)
 
 
 def classify_outcome(
     attempt: Attempt,
-    seen: Observation,
-    down: Collection[str],
-    cordoned: Collection[str],
+    observation: Observation,
+    *,
+    down_nodes: Collection[str],
+    cordoned_nodes: Collection[str],
     drain: Window | None,
     now: datetime,
 ) -> Verdict | None:
-    """`down` names its nodes that do not answer. None means that there is nothing to remark on.
+    """Returns None if the attempt is going as it should.
 
-    A cause is looked for before its effects: when a node dies, the other workers of a gang fail too.
+    A cause is checked before its effects: when a node dies, the other workers of a gang fail too.
     """
-    workers = statuses(attempt, seen)
+    workers = worker_statuses(attempt, observation)
     return (
-        success(attempt, workers)
-        or _lost_node(attempt, workers, down, now)
-        or _interruption(attempt, workers, cordoned if seen.exists else ())
-        or _failure(attempt, workers)
-        or _deletion(workers, seen)
-        or (None if is_only_storing(workers) else _out_of_time(attempt, now))
-        or _drained(attempt, drain, now)
-        or _no_node(attempt, now)
-        or _slow_start(attempt, workers, now)
+        check_success(attempt, workers)
+        or _check_lost_node(attempt, workers, down_nodes, now)
+        or _check_interruption(attempt, workers, cordoned_nodes if observation.exists else ())
+        or _check_failure(attempt, workers)
+        or _check_deletion(workers, observation)
+        or _check_time_limit(attempt, workers, now)
+        or _check_drain(attempt, drain, now)
+        or _check_scale_up(attempt, now)
+        or _check_stuck_worker(attempt, workers, now)
+        or _check_slow_start(attempt, workers, now)
     )
 
 
-def success(attempt: Attempt, workers: list[WorkerStatus]) -> Verdict | None:
-    """Every rank must have finished. Under a launcher, the workers only serve it."""
-    harmless = (None, FailureReason.OUT_OF_MEMORY)
-    workers = workers[-1:] if attempt.launcher_node else workers
-    if not all(each.phase is Phase.ENDED and each.exit_code == 0 and each.trouble in harmless for each in workers):
-        return None
+def check_success(attempt: Attempt, workers: list[WorkerStatus]) -> Verdict | None:
+    """Every worker must have exited with 0. With a launcher only the launcher counts, since the workers just serve it."""
+    if attempt.launcher_node:
+        workers = workers[-1:]
+    for worker in workers:
+        if worker.phase is not Phase.ENDED or worker.exit_code != 0:
+            return None
+        if worker.failure_reason not in (None, FailureReason.OUT_OF_MEMORY):
+            return None
     reason = "Finished with exit code 0."
-    if any(each.trouble for each in workers):
-        reason += f" Warning: one of its processes was killed for passing the memory limit of {format_memory_rounded(attempt.memory)}."  # noqa: E501
-    return Verdict(reason, Outcome.SUCCEEDED, 0)
+    if any(worker.failure_reason for worker in workers):
+        limit = format_memory_rounded(attempt.memory)
+        reason += f" Warning: one of its processes was killed for passing the memory limit of {limit}."
+    return Verdict(reason, Outcome.SUCCEEDED, exit_code=0)
 
 
-def _lost_node(attempt: Attempt, workers: list[WorkerStatus], down: Collection[str], now: datetime) -> Verdict | None:
-    timeout = attempt.pool.node_lost_timeout
+def _check_lost_node(
+    attempt: Attempt, workers: list[WorkerStatus], down_nodes: Collection[str], now: datetime
+) -> Verdict | None:
+    timeout_seconds = attempt.pool.node_lost_timeout
     for node, worker in zip(attempt.nodes, workers, strict=True):
-        ended = worker.phase is Phase.ENDED
-        if node not in down or (ended and worker.trouble not in (FailureReason.EVICTED, FailureReason.DELETED)):
+        has_ended = worker.phase is Phase.ENDED
+        ended_by_itself = has_ended and worker.failure_reason not in (FailureReason.EVICTED, FailureReason.DELETED)
+        if node not in down_nodes or ended_by_itself:
             continue
-        if ended or _waited(attempt.lost_since, timeout, now):
+        if has_ended or has_elapsed(attempt.lost_since, timeout_seconds, now):
             return Verdict(f"Node lost: {node} stopped answering.", Outcome.NODE_LOST)
         return Verdict(
-            f"Node lost: {node} does not answer. If it is not back within {format_duration(timeout)}, "
+            f"Node lost: {node} does not answer. If it is not back within {format_duration(timeout_seconds)}, "
             "this returns to the queue, at no cost to its restarts."
         )
     return None
 
 
-def _interruption(attempt: Attempt, workers: list[WorkerStatus], cordoned: Collection[str]) -> Verdict | None:
+def _check_interruption(
+    attempt: Attempt, workers: list[WorkerStatus], cordoned_nodes: Collection[str]
+) -> Verdict | None:
     for node, worker in zip(attempt.nodes, workers, strict=True):
-        if worker.trouble is FailureReason.DELETED and node in cordoned:  # as by `kubectl drain --disable-eviction`
+        # `kubectl drain --disable-eviction` cordons a node and deletes its pods.
+        if worker.failure_reason is FailureReason.DELETED and node in cordoned_nodes:
             return Verdict(f"Interrupted on {node}: its pod was deleted while that is cordoned.", Outcome.EVICTED)
-        if worker.trouble is FailureReason.EVICTED:
-            return Verdict(f"Interrupted on {node}{_because(worker)}", Outcome.EVICTED)
-        if worker.trouble is FailureReason.MISPLACED and worker.phase is Phase.ENDED:
-            return Verdict(f"Node {node} refused it{_because(worker)}", Outcome.MISPLACED)
+        if worker.failure_reason is FailureReason.EVICTED:
+            return Verdict(f"Interrupted on {node}{_detail(worker)}", Outcome.EVICTED)
+        if worker.failure_reason is FailureReason.MISPLACED and worker.phase is Phase.ENDED:
+            return Verdict(f"Node {node} refused it{_detail(worker)}", Outcome.MISPLACED)
     return None
 
 
-def _failure(attempt: Attempt, workers: list[WorkerStatus]) -> Verdict | None:
-    workload, size = attempt.workload, attempt.size
-    # A worker that has gone before its launcher starts can never be logged in to.
-    must_stay = size.launcher and workers[-1].phase is Phase.PENDING
-    failed = {
+def _check_failure(attempt: Attempt, workers: list[WorkerStatus]) -> Verdict | None:
+    size = attempt.size
+    awaits_launcher = bool(size.launcher) and workers[-1].phase is Phase.PENDING
+    failed_at = {
         index: worker.ended_at.timestamp() if worker.ended_at else inf
         for index, worker in enumerate(workers)
-        if worker.trouble in (FailureReason.UNSTARTABLE, FailureReason.OVERSTEPPED)
-        or (
-            # The rest of a gang would wait for a failed worker for as long as that stores its files.
-            (worker.phase is Phase.ENDED or (worker.is_storing and len(workers) > 1))
-            and worker.trouble is not FailureReason.DELETED
-            and (worker.exit_code != 0 or must_stay)
-        )
+        if _has_failed(worker, is_in_gang=len(workers) > 1, awaits_launcher=awaits_launcher)
     }
-    if not failed:
+    if not failed_at:
         return None
-    # Kubernetes tells whole seconds. Within one, a known cause is likelier to be the first than a plain exit.
-    index = min(failed, key=lambda index: (failed[index], workers[index].trouble is None))
-    memory = size.launcher.memory if size.launcher and index == size.workers else size.each.memory
-    how, outcome = _how_it_failed(workers[index], memory)
-    reason = f"{workload.name_of(index)} {how}"
-    if ties := [
-        str(other)
-        for other in failed
-        if other != index and other < size.workers and failed[other] == failed[index] < inf
-    ]:
-        reason += f" In the same second, so did worker {format_node_names(ties)}."
-    return Verdict(reason, outcome, workers[index].exit_code, index)
+    # Kubernetes reports whole seconds. Within one, a known cause is likelier to have come first than a plain exit.
+    culprit = min(failed_at, key=lambda index: (failed_at[index], workers[index].failure_reason is None))
+    resources = size.launcher if size.launcher and culprit == size.workers else size.per_worker
+    description, outcome = _describe_failure(workers[culprit], memory_limit=resources.memory)
+    reason = f"{attempt.workload.name_of(culprit)} {description}"
+    simultaneous = [
+        str(index)
+        for index, ended_at in failed_at.items()
+        if index != culprit and index < size.workers and ended_at == failed_at[culprit] and ended_at != inf
+    ]
+    if simultaneous:
+        reason += f" In the same second, so did worker {format_node_names(simultaneous)}."
+    return Verdict(reason, outcome, exit_code=workers[culprit].exit_code, culprit=culprit)
 
 
-def _how_it_failed(worker: WorkerStatus, memory: int) -> tuple[str, Outcome]:
+def _has_failed(worker: WorkerStatus, *, is_in_gang: bool, awaits_launcher: bool) -> bool:
+    if worker.failure_reason in (FailureReason.UNSTARTABLE, FailureReason.OVERSTEPPED):
+        return True
+    if worker.failure_reason is FailureReason.DELETED:
+        return False
+    # In a gang a failure counts at once, or the other workers would wait for as long as this one stores its files.
+    has_exited = worker.phase is Phase.ENDED or (worker.is_storing and is_in_gang)
+    # A launcher can never log in to a worker that has exited before it, even with exit code 0.
+    return has_exited and (worker.exit_code != 0 or awaits_launcher)
+
+
+def _describe_failure(worker: WorkerStatus, *, memory_limit: int) -> tuple[str, Outcome]:
     code = worker.exit_code
-    if worker.trouble is FailureReason.UNSTARTABLE:
-        return f"could not start{_because(worker)}", Outcome.START_FAILED
-    if worker.trouble is FailureReason.LATE:
-        return f"gave up{_because(worker)}", Outcome.FAILED
-    if worker.trouble is FailureReason.OUT_OF_MEMORY:
-        advice = f"its limit is {format_memory_rounded(memory)}. Ask for more with resources.memory."
-        return f"ran out of memory: {advice}", Outcome.OUT_OF_MEMORY
-    if worker.trouble is FailureReason.OVERSTEPPED or code is None:
-        return f"was stopped by its node{_because(worker)}", Outcome.FAILED
+    if worker.failure_reason is FailureReason.UNSTARTABLE:
+        return f"could not start{_detail(worker)}", Outcome.START_FAILED
+    if worker.failure_reason is FailureReason.LATE:
+        return f"gave up{_detail(worker)}", Outcome.FAILED
+    if worker.failure_reason is FailureReason.OUT_OF_MEMORY:
+        limit = format_memory_rounded(memory_limit)
+        return f"ran out of memory: its limit is {limit}. Ask for more with resources.memory.", Outcome.OUT_OF_MEMORY
+    if worker.failure_reason is FailureReason.OVERSTEPPED or code is None:
+        return f"was stopped by its node{_detail(worker)}", Outcome.FAILED
     if code == 0:
-        return (
-            "exited before the launcher could log in. An MPI worker's command must stay, as `sshd -De` does.",
-            Outcome.FAILED,
-        )
+        advice = "An MPI worker's command must stay, as `sshd -De` does."
+        return f"exited before the launcher could log in. {advice}", Outcome.FAILED
     if code - 128 in set(signal.Signals):
-        killed = f"was killed by {signal.Signals(code - 128).name} (exit code {code}), cause unknown"
-        return f"{killed}.{_LOG_MAY_SAY_MORE}", Outcome.FAILED
-    return f"failed with exit code {code}.{_LOG_MAY_SAY_WHY}", Outcome.FAILED
+        return f"was killed by {signal.Signals(code - 128).name} (exit code {code}), cause unknown.", Outcome.FAILED
+    return f"failed with exit code {code}.", Outcome.FAILED
 
 
-def _deletion(workers: list[WorkerStatus], seen: Observation) -> Verdict | None:
-    if seen.exists and not any(worker.trouble is FailureReason.DELETED for worker in workers):
+def _check_deletion(workers: list[WorkerStatus], observation: Observation) -> Verdict | None:
+    if observation.exists and not any(worker.failure_reason is FailureReason.DELETED for worker in workers):
         return None
-    what = "pod" if seen.exists else "Job"
-    return Verdict(f"Its {what} was deleted outside Turnwell, before it was seen to finish.", Outcome.DELETED)
+    deleted = "pod" if observation.exists else "Job"
+    return Verdict(f"Its {deleted} was deleted outside Turnwell, before it was seen to finish.", Outcome.DELETED)
 
 
-def _drained(attempt: Attempt, drain: Window | None, now: datetime) -> Verdict | None:
+def _check_time_limit(attempt: Attempt, workers: list[WorkerStatus], now: datetime) -> Verdict | None:
+    if is_only_storing(workers) or not attempt.deadline or now < attempt.deadline:
+        return None
+    limit = format_duration(attempt.workload.time_limit or 0)
+    return Verdict(f"It reached its time limit of {limit}.", Outcome.TIMED_OUT)
+
+
+def _check_drain(attempt: Attempt, drain: Window | None, now: datetime) -> Verdict | None:
     if not drain or now < stop_time(attempt, drain):
         return None
-    return Verdict(f"Stopped for maintenance. {drain.sentence}", Outcome.DRAINED)
+    return Verdict(f"Stopped for maintenance. {drain.description}", Outcome.DRAINED)
 
 
-def _out_of_time(attempt: Attempt, now: datetime) -> Verdict | None:
-    if not attempt.deadline or now < attempt.deadline:
+def _check_scale_up(attempt: Attempt, now: datetime) -> Verdict | None:
+    pool = attempt.pool
+    if NEW_NODE not in attempt.nodes or not has_elapsed(attempt.launched_at, pool.scale_up_timeout, now):
         return None
-    return Verdict(
-        f"It reached its time limit of {format_duration(attempt.workload.time_limit or 0)}.", Outcome.TIMED_OUT
-    )
+    timeout = format_duration(pool.scale_up_timeout)
+    return Verdict(f"No node was added to pool {pool.name} within {timeout}.", Outcome.NO_NODE)
 
 
-def _no_node(attempt: Attempt, now: datetime) -> Verdict | None:
-    if NEW_NODE not in attempt.nodes:
-        return None
-    pool, patience = attempt.pool, format_duration(attempt.pool.scale_up_timeout)
-    if _waited(attempt.launched_at, pool.scale_up_timeout, now):
-        return Verdict(f"No node was added to pool {pool.name} within {patience}.", Outcome.NO_NODE)
+def _check_stuck_worker(attempt: Attempt, workers: list[WorkerStatus], now: datetime) -> Verdict | None:
+    for node, worker in zip(attempt.nodes, workers, strict=True):
+        if not is_stuck(worker, node):
+            continue
+        timeout = format_duration(attempt.pool.start_timeout)
+        has_timed_out = has_elapsed(attempt.troubled_since, attempt.pool.start_timeout, now)
+        if worker.failure_reason is FailureReason.MISPLACED:
+            reason = f"Kubernetes cannot place it on {node}{_detail(worker)}"
+            if has_timed_out:
+                return Verdict(reason, Outcome.MISPLACED)
+            return Verdict(f"{reason} It is requeued after {timeout}.")
+        if has_timed_out:
+            return Verdict(f"It could not start within {timeout}{_detail(worker)}", Outcome.START_FAILED)
+        return Verdict(f"It cannot start yet{_detail(worker)} It fails if that lasts {timeout}.")
     return None
 
 
-def _slow_start(attempt: Attempt, workers: list[WorkerStatus], now: datetime) -> Verdict | None:
-    pool = attempt.pool
-    patience = format_duration(pool.start_timeout)
-    for node, worker in zip(attempt.nodes, workers, strict=True):
-        if not is_troubled(worker, node):
-            continue
-        expired = _waited(attempt.troubled_since, pool.start_timeout, now)
-        if worker.trouble is FailureReason.MISPLACED:
-            reason = f"Kubernetes cannot place it on {node}{_because(worker)}"
-            return (
-                Verdict(reason, Outcome.MISPLACED) if expired else Verdict(f"{reason} It is requeued after {patience}.")
-            )
-        if expired:
-            return Verdict(f"It could not start within {patience}{_because(worker)}", Outcome.START_FAILED)
-        return Verdict(f"It cannot start yet{_because(worker)} It fails if that lasts {patience}.")
-    pending = [index for index, each in enumerate(workers) if each.phase is Phase.PENDING and not each.is_prepared]
-    if NEW_NODE in attempt.nodes or not any(each.phase is Phase.PENDING for each in workers):
+def _check_slow_start(attempt: Attempt, workers: list[WorkerStatus], now: datetime) -> Verdict | None:
+    pending = [index for index, worker in enumerate(workers) if worker.phase is Phase.PENDING]
+    if NEW_NODE in attempt.nodes or not pending:
         return None
-    index = next((index for index in pending if workers[index].message), pending[0] if pending else 0)
-    who, worker = attempt.workload.name_of(index), workers[index]
-    if _waited(attempt.launched_at, pool.pull_timeout, now):
-        limit = f"{format_duration(pool.pull_timeout)}, the pool's limit for pulling an image and mounting volumes"
-        return Verdict(f"{who} had not started after {limit}{_because(worker)}", Outcome.START_FAILED)
-    return Verdict(f"{who} has not started yet{_because(worker)}") if worker.message else None
+    # A prepared worker waits only for the others, so the reason names one that is not, preferably with a message.
+    unprepared = [index for index in pending if not workers[index].is_prepared]
+    with_message = [index for index in unprepared if workers[index].message]
+    index = (with_message or unprepared or [0])[0]
+    name = attempt.workload.name_of(index)
+    worker = workers[index]
+    timeout_seconds = attempt.pool.pull_timeout
+    if has_elapsed(attempt.launched_at, timeout_seconds, now):
+        limit = f"{format_duration(timeout_seconds)}, the pool's limit for pulling an image and mounting volumes"
+        return Verdict(f"{name} had not started after {limit}{_detail(worker)}", Outcome.START_FAILED)
+    return Verdict(f"{name} has not started yet{_detail(worker)}") if worker.message else None
 
 
-def _waited(since: datetime | None, seconds: int, now: datetime) -> bool:
-    return since is not None and now - since >= timedelta(seconds=seconds)
-
-
-def _because(worker: WorkerStatus) -> str:
+def _detail(worker: WorkerStatus) -> str:
+    """Ends a sentence, with the backend's message if there is one."""
     return f": {worker.message}." if worker.message else "."
+
+
+without_log_advice = str  # TEMPORARY

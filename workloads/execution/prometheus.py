@@ -1,4 +1,4 @@
-"""Asks a Prometheus for what NVIDIA's DCGM exporter says about an installation's pods."""
+"""Queries a Prometheus for the GPU utilization that NVIDIA's DCGM exporter reports for this installation's pods."""
 
 import base64
 import json
@@ -11,41 +11,45 @@ from core.db.connections import release_connection
 from turnwell.errors import Unavailable
 
 WINDOW = "2m"  # four scrapes, at the exporter's usual interval
-_TIMEOUT = 10
-_MAX_ANSWER = 32 * 2**20
-# A MIG slice has only the second. Where a scrape sets `pod` to the exporter's own, the workload's is `exported_pod`.
-_METRICS = {"DCGM_FI_DEV_GPU_UTIL": 100, "DCGM_FI_PROF_GR_ENGINE_ACTIVE": 1}
-_PREFIXES = "exported_", ""
+_TIMEOUT_SECONDS = 10
+_MAX_RESPONSE_MIB = 32
+# Each metric, with its value at full use. A MIG slice has only the second.
+_FULL_SCALES = {"DCGM_FI_DEV_GPU_UTIL": 100, "DCGM_FI_PROF_GR_ENGINE_ACTIVE": 1}
+# Where a scrape sets `pod` to the exporter's own pod, the workload's pod is in `exported_pod`.
+_POD_LABELS = "exported_pod", "pod"
+
+PodName = tuple[str, str]  # the namespace, and the name
 
 
 class Reading(NamedTuple):
-    """Of one pod over the window, from 0 to 1."""
+    """One pod's utilization over the window, from 0 to 1."""
 
     mean: float
     peak: float  # of its busiest GPU
 
 
-def read_pods(url: str, token: str, prefix: str) -> dict[tuple[str, str], Reading]:
-    """By namespace and name, for the pods whose names start with `prefix`. A token with a colon is USER:PASSWORD."""
+def read_pods(url: str, token: str, prefix: str) -> dict[PodName, Reading]:
+    """Reads the pods whose names start with `prefix`. A token with a colon is taken as USER:PASSWORD."""
     if not (token.isascii() and token.isprintable()):
         raise Unavailable("its token holds characters that no token has")
-    credential = f"Basic {base64.b64encode(token.encode()).decode()}" if ":" in token else f"Bearer {token}"
+    authorization = f"Basic {base64.b64encode(token.encode()).decode()}" if ":" in token else f"Bearer {token}"
     release_connection()
-    with httpx.Client(headers={"Authorization": credential} if token else {}, timeout=_TIMEOUT) as client:
-        means, peaks = (_ask(client, url, _query(how, prefix)) for how in ("avg", "max"))
+    with httpx.Client(headers={"Authorization": authorization} if token else {}, timeout=_TIMEOUT_SECONDS) as client:
+        means = _parse_values(_fetch(client, url, _query("avg", prefix)))
+        peaks = _parse_values(_fetch(client, url, _query("max", prefix)))
     return {pod: Reading(mean, peaks[pod]) for pod, mean in means.items() if pod in peaks}
 
 
-def _query(how: str, prefix: str) -> str:
+def _query(aggregation: str, prefix: str) -> str:
     series = [
-        f'{how}_over_time({metric}{{{label}pod=~"{prefix}.+"}}[{WINDOW}]) / {full}'
-        for metric, full in _METRICS.items()
-        for label in _PREFIXES
+        f'{aggregation}_over_time({metric}{{{label}=~"{prefix}.+"}}[{WINDOW}]) / {full_scale}'
+        for metric, full_scale in _FULL_SCALES.items()
+        for label in _POD_LABELS
     ]
-    return f"{how} by (namespace, pod, exported_namespace, exported_pod) ({' or '.join(series)})"
+    return f"{aggregation} by (namespace, pod, exported_namespace, exported_pod) ({' or '.join(series)})"
 
 
-def _ask(client: httpx.Client, url: str, query: str) -> dict[tuple[str, str], float]:
+def _fetch(client: httpx.Client, url: str, query: str) -> bytearray:
     body = bytearray()
     try:
         with client.stream("POST", f"{url}/api/v1/query", data={"query": query}) as response:
@@ -53,17 +57,24 @@ def _ask(client: httpx.Client, url: str, query: str) -> dict[tuple[str, str], fl
                 raise Unavailable(f"it answers {response.status_code} {response.reason_phrase}")
             for chunk in response.iter_bytes():
                 body += chunk
-                if len(body) > _MAX_ANSWER:
-                    raise Unavailable(f"its answer is larger than {_MAX_ANSWER // 2**20} MiB")
+                if len(body) > _MAX_RESPONSE_MIB * 2**20:
+                    raise Unavailable(f"its answer is larger than {_MAX_RESPONSE_MIB} MiB")
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
-        raise Unavailable((str(error).rpartition("] ")[2] or type(error).__name__).rstrip(".").lower()) from None
+        cause = str(error).rpartition("] ")[2] or type(error).__name__  # without a leading "[Errno 111] "
+        raise Unavailable(cause.rstrip(".").lower()) from None
+    return body
+
+
+def _parse_values(body: bytearray) -> dict[PodName, float]:
     try:
-        values = {_pod(each["metric"]): float(each["value"][1]) for each in json.loads(body)["data"]["result"]}
+        samples = json.loads(body)["data"]["result"]
+        values = {_pod_name(sample["metric"]): float(sample["value"][1]) for sample in samples}
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Unavailable("what answers there is not a Prometheus") from None
     return {pod: min(max(value, 0), 1) for pod, value in values.items() if math.isfinite(value)}
 
 
-def _pod(labels: dict[str, str]) -> tuple[str, str]:
-    namespace, pod = (labels.get(f"exported_{name}") or labels.get(name, "") for name in ("namespace", "pod"))
-    return str(namespace), str(pod)
+def _pod_name(labels: dict[str, str]) -> PodName:
+    namespace = labels.get("exported_namespace") or labels.get("namespace", "")
+    name = labels.get("exported_pod") or labels.get("pod", "")
+    return str(namespace), str(name)

@@ -1,22 +1,23 @@
-"""Takes an attempt one step further, from whatever the database and the backend hold now.
+"""Reconciles an attempt: takes it one step further, from whatever the database and the backend hold now.
 
-A step is safe to run twice, late, or after a crash at any point. No transaction is open while a backend is called.
+An attempt is launched, and then monitored until it has an outcome. Whatever still runs is stopped, the attempt is
+finished, and its objects are cleaned up. Every step is safe to run twice, late, or after a crash at any point. No
+transaction is open while the backend is called.
 """
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any
 
 from django.conf import settings
 from django.db import connection, transaction
 from django.utils import timezone
 
 from core.db.locks import exclusive
-from core.db.statements import prefetch_shared, prepared
 from core.log_context import log_fields
+from quotas.models import Window
 from quotas.models.windows import windows_affecting
 from quotas.scheduler.work import NEW_NODE
 from quotas.services.enqueueing import enqueue_scheduling
@@ -25,7 +26,7 @@ from workloads import logs
 from workloads.accounting.spending import forget_spending_without
 from workloads.backends.protocol import BackendError, Denied, FailureReason, Observation, Phase, Rejected, WorkerStatus
 from workloads.execution.activity import mean_activity
-from workloads.execution.agent_reports import finalize_files, is_only_storing, watch_agents
+from workloads.execution.agent_reports import check_agents, finalize_files, is_only_storing
 from workloads.execution.bad_nodes import review_nodes
 from workloads.execution.failed_ranks import first_failing_rank
 from workloads.execution.git_commits import has_new_commits, pin_commits
@@ -33,21 +34,31 @@ from workloads.execution.idle_gpus import idle_gpus_warning
 from workloads.execution.idle_workspaces import idle_warning, stop_if_idle
 from workloads.execution.launch_inputs import LaunchBatchCache, launch_inputs_for
 from workloads.execution.no_output_timeout import stop_if_silent
-from workloads.execution.outcomes import classify_outcome, is_troubled, statuses, success
-from workloads.execution.transitions_after_attempt import next_transition
+from workloads.execution.outcomes import (
+    Verdict,
+    check_success,
+    classify_outcome,
+    has_elapsed,
+    is_stuck,
+    worker_statuses,
+)
+from workloads.execution.restarts import next_transition
 from workloads.lifecycle.dispatch import backend_of, installation_key, plan_of
 from workloads.lifecycle.transitions import can_transition, lock_workload, set_reason, transition
 from workloads.models import Attempt, TimelineEntry
 from workloads.scheduling.cycle import status_message
 from workloads.scheduling.drains import drain_notice, first_drain, stop_time
-from workloads.scheduling.retries import node_to_blame, note_failure
+from workloads.scheduling.retries import node_to_blame, record_failure
 from workloads.specs.states import SET_ASIDE, Outcome, State, Trigger
 
-SOON = timedelta(seconds=3)
+FAST_POLL = timedelta(seconds=3)
 SLOW_POLL = timedelta(seconds=60)
-QUIET_FOR = timedelta(minutes=5)  # after its launch, unless the watcher has word of it before
-STOP_MARGIN = timedelta(seconds=30)  # past the grace period and the time for uploads. Then what is left is deleted
-LOG_TIMEOUT = timedelta(minutes=10)  # how long a Job is kept for a log that cannot be read
+FIRST_POLL = timedelta(minutes=5)  # after a launch, unless the watcher reports a change earlier
+STOP_MARGIN = timedelta(seconds=30)  # after the grace period and the time for uploads. Then the pods are deleted.
+LOG_TIMEOUT = timedelta(minutes=10)  # for which an ended attempt's Job is kept because its log cannot be read
+
+# The related rows that the reconciler reads.
+ATTEMPT_RELATIONS = "pool", "cluster", "workload__project", "workload__requester", "workload__code"
 
 
 def attempt_lock_name(attempt_id: int) -> str:
@@ -55,254 +66,266 @@ def attempt_lock_name(attempt_id: int) -> str:
 
 
 def reconcile_attempt(attempt_id: int) -> bool:
-    """Returns False, at once, if another step of the attempt is under way."""
+    """Returns False at once if another thread or process is reconciling the attempt."""
     with exclusive(attempt_lock_name(attempt_id), wait=False) as held:
         if held:
-            for attempt in with_related(_attempts([attempt_id])):
-                AttemptReconciler(attempt, installation_key()).step()
+            attempt = Attempt.objects.select_related(*ATTEMPT_RELATIONS).filter(pk=attempt_id).first()
+            if attempt:
+                AttemptReconciler(attempt, installation_key()).reconcile()
         return held
 
 
-@prepared
-def _attempts(keys: Collection[int]) -> Any:
-    return Attempt.objects.select_related("workload").filter(pk__in=keys)
-
-
-def with_related(attempts: list[Attempt]) -> list[Attempt]:
-    prefetch_shared(attempts, "pool", "cluster")
-    prefetch_shared([attempt.workload for attempt in attempts], "project", "requester", "code")
-    return attempts
-
-
-def _note_launch(attempt: Attempt, check_at: datetime) -> None:
-    """A look that somebody has asked for since the row was read is not put off. In SQL, as every launch does this."""
-    times = map(connection.ops.adapt_datetimefield_value, (attempt.launched_at, attempt.check_at, check_at))
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"UPDATE {Attempt._meta.db_table} SET run_as = %s, troubled_since = NULL, launched_at = %s, "
-            "check_at = CASE WHEN check_at = %s THEN %s ELSE check_at END WHERE id = %s",
-            [json.dumps(attempt.run_as), *times, attempt.pk],
-        )
-
-
-def _has_run(worker: WorkerStatus) -> bool:
-    return bool(worker.started_at) or worker.phase is Phase.RUNNING
-
-
-def _with_masked_messages(seen: Observation, attempt: Attempt) -> Observation:
-    """A message can quote a container's last output, and goes on to the timeline and into notifications."""
-    if not any(worker and worker.message for worker in (*seen.workers.values(), seen.absent)):
-        return seen
-    masker = logs.masker_for(attempt.pk, attempt.key)
-
-    def masked(worker: WorkerStatus) -> WorkerStatus:
-        return replace(worker, message=masker.mask_text(worker.message))
-
-    workers = {index: masked(worker) for index, worker in seen.workers.items()}
-    return replace(seen, workers=workers, absent=seen.absent and masked(seen.absent))
-
-
 class AttemptReconciler:
-    def __init__(self, attempt: Attempt, installation: str, stock: LaunchBatchCache | None = None) -> None:
-        self.attempt, self.stock = attempt, stock
-        self.plan = plan_of(attempt, installation)
-        self.backend = backend_of(attempt.cluster, installation)
-        self.down: set[str] = set()
-        self.cordoned: set[str] = set()
+    """Runs one step. The caller holds the attempt's `exclusive` lock, and passes the installation's key."""
 
-    def step(self) -> None:
+    def __init__(self, attempt: Attempt, key: str, batch: LaunchBatchCache | None = None) -> None:
+        self.attempt = attempt
+        self.batch = batch
+        self.plan = plan_of(attempt, key)
+        self.backend = backend_of(attempt.cluster, key)
+        self.down_nodes: set[str] = set()
+        self.cordoned_nodes: set[str] = set()
+
+    def reconcile(self) -> None:
         attempt = self.attempt
-        if attempt.cluster.error:  # calling it would only tie up a worker
-            self.wait_for_cluster(attempt.cluster.trouble)
+        if attempt.cluster.error:  # Calling a cluster that is known to be down would only tie up a worker.
+            self._wait_for_cluster(attempt.cluster.unavailable_reason)
             return
         try:
             with log_fields(workload=attempt.workload.key, attempt=attempt.number):
                 if attempt.ended_at:
-                    self.tidy()
+                    self._clean_up()
                 elif attempt.launched_at or attempt.outcome:
-                    self.follow()
+                    self._monitor()
                 else:
-                    self.launch()
+                    self._launch()
         except BackendError as error:
-            self.wait_for_cluster(f"Cluster {attempt.cluster.name} cannot be reached: {error}.")
+            self._wait_for_cluster(f"Cluster {attempt.cluster.name} cannot be reached: {error}.")
 
-    def launch(self) -> None:
+    def _launch(self) -> None:
+        attempt = self.attempt
         try:
-            plan = launch_inputs_for(self.plan, self.attempt, self.stock)
-            logs.remember_secrets(self.attempt, plan.supplies.masked)
+            plan = launch_inputs_for(self.plan, attempt, self.batch)
+            logs.remember_secrets(attempt, plan.inputs.masked)
             is_new = self.backend.launch(plan)
         except (Denied, Rejected) as error:
-            trouble = FailureReason.STUCK if isinstance(error, Denied) else FailureReason.UNSTARTABLE
-            self.assess(Observation(exists=True, absent=WorkerStatus(Phase.PENDING, trouble, str(error))))
-            if self.attempt.outcome:
-                self.follow()
+            failure = FailureReason.STUCK if isinstance(error, Denied) else FailureReason.UNSTARTABLE
+            self._update_status(Observation(exists=True, absent=WorkerStatus(Phase.PENDING, failure, str(error))))
+            if attempt.outcome:
+                self._monitor()
             return
-        attempt, now = self.attempt, timezone.now()
-        attempt.launched_at, attempt.troubled_since = now, None
-        attempt.run_as = plan.supplies.run_as.model_dump(exclude_defaults=True)
-        patience = min(attempt.pool.pull_timeout, attempt.pool.scale_up_timeout)
-        _note_launch(attempt, now + min(QUIET_FOR, timedelta(seconds=patience)) if is_new else now)
+        now = timezone.now()
+        attempt.launched_at = now
+        attempt.troubled_since = None
+        attempt.run_as = plan.inputs.run_as.model_dump(exclude_defaults=True)
+        # The watcher will report every change to a new Job. Changes to one that existed may already have been missed.
+        first_timeout = timedelta(seconds=min(attempt.pool.pull_timeout, attempt.pool.scale_up_timeout))
+        _save_launch(attempt, check_at=now + min(FIRST_POLL, first_timeout) if is_new else now)
 
-    def follow(self) -> None:
+    def _monitor(self) -> None:
         attempt = self.attempt
-        seen = self.observe()
-        if not attempt.launched_at and any(map(_has_run, seen.workers.values())):
-            attempt.launched_at = timezone.now()  # whoever launched it died, or got no reply, before recording that
-            self.update(launched_at=attempt.launched_at)
-        if has_new_commits(attempt, seen.workers.values()):
-            with self.locked():
-                pin_commits(attempt, seen.workers.values())
-        if seen.assembled and not attempt.outcome:
-            seen = self.begin(seen)
-        self.note_new_nodes(seen)
-        ready = dict(attempt.cluster.nodes.filter(name__in=attempt.nodes, ready=True).values_list("name", "cordoned"))
-        self.down = set(attempt.nodes) - {*ready, NEW_NODE}
-        if self.down and settings.LOCAL_BACKEND:  # the processes of a pretend node that was removed still run
-            self.down = set(attempt.cluster.nodes.filter(name__in=self.down).values_list("name", flat=True))
-        self.cordoned = {name for name, is_cordoned in ready.items() if is_cordoned}
-        if attempt.started_at and not attempt.outcome and not self.down and attempt.workload.tool_port:
+        observation = self._observe()
+        observed_workers = observation.workers.values()
+        if not attempt.launched_at and any(map(_has_run, observed_workers)):
+            # The process that launched the attempt died, or got no response, before it could record the launch.
+            attempt.launched_at = timezone.now()
+            self._update(launched_at=attempt.launched_at)
+        if has_new_commits(attempt, observed_workers):
+            with self._workload_locked():
+                pin_commits(attempt, observed_workers)
+        if observation.assembled and not attempt.outcome:
+            observation = self._start_workers(observation)
+        self._record_new_nodes(observation)
+        self._read_node_conditions()
+        if attempt.started_at and not attempt.outcome and not self.down_nodes and attempt.workload.tool_port:
             stop_if_idle(attempt)
-        self.assess(seen)
+        self._update_status(observation)
 
-        workers = statuses(attempt, seen)
-        left = {node for node, worker in zip(attempt.nodes, workers, strict=True) if worker.phase is not Phase.ENDED}
-        if attempt.outcome and (not left or (left <= self.down and self.node_timeout_has_passed())):
-            self.finish(workers, abandoned=left)
+        workers = worker_statuses(attempt, observation)
+        occupied_nodes = self._occupied_nodes(workers)
+        has_lost_nodes = has_elapsed(attempt.lost_since, attempt.pool.node_lost_timeout, timezone.now())
+        is_over = not occupied_nodes or (has_lost_nodes and occupied_nodes <= self.down_nodes)
+        if attempt.outcome and is_over:
+            self._finish(workers, abandoned_nodes=occupied_nodes)
             return
         is_storing = is_only_storing(workers)
-        if self.copy_logs(seen) and not attempt.outcome and not is_storing:
+        has_copied_all = self._copy_logs(observation)
+        if has_copied_all and not attempt.outcome and not is_storing:
             stop_if_silent(attempt)
         if attempt.decided_at:
-            self.stop(attempt.decided_at, is_storing=is_storing)
+            self._stop_workers(attempt.decided_at, is_storing=is_storing)
 
-    def stop(self, decided_at: datetime, *, is_storing: bool) -> None:
-        """A program that has ended gets no signal, so its exit code still says whether it succeeded."""
-        allowed = timedelta(seconds=self.plan.grace_period + self.plan.upload_timeout)
-        is_overdue = timezone.now() > decided_at + allowed + STOP_MARGIN
-        if is_storing and not is_overdue:
-            return
-        if not self.attempt.was_signalled:
-            self.update(was_signalled=True)
-        (self.backend.remove if is_overdue else self.backend.stop)(self.plan)
-
-    def copy_logs(self, seen: Observation) -> bool:
-        """Whether every worker's could be read."""
-        copied = 0
-        for index, worker in seen.workers.items():
-            if worker.phase is not Phase.PENDING and self.attempt.nodes[index] not in self.down:
-                with suppress(BackendError):
-                    copied += logs.copy_new_output(self.attempt, index, seconds=10)
-        return copied == len(self.attempt.nodes)
-
-    def begin(self, seen: Observation) -> Observation:
-        """A failure counts against the start timeout, like any other that keeps a pod from starting."""
-        try:
-            self.backend.begin(self.plan)
-        except (BackendError, OSError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            stuck = WorkerStatus(Phase.PENDING, FailureReason.STUCK, f"the portal could not let it begin: {cause}")
-            waiting = {index: stuck for index, worker in seen.workers.items() if worker.phase is Phase.PENDING}
-            return replace(seen, workers={**seen.workers, **waiting})
-        return seen
-
-    def note_new_nodes(self, seen: Observation) -> None:
-        attempt = self.attempt
-        bound = {index: worker.node for index, worker in seen.workers.items() if worker.node}
-        nodes = [bound.get(index, name) if name == NEW_NODE else name for index, name in enumerate(attempt.nodes)]
-        if nodes != attempt.nodes:
-            attempt.nodes = nodes
-            self.update(nodes=nodes)
-            enqueue_scheduling([attempt.pool_id])
-
-    def observe(self) -> Observation:
+    def _observe(self) -> Observation:
         try:
             return self.backend.observe(self.plan)
         except Denied:
             if self.attempt.launched_at:
                 raise
-            return Observation()  # where the portal may not even look, it has made nothing
+            return Observation()  # The portal has created nothing in a namespace that it may not even read.
 
-    def assess(self, seen: Observation) -> None:
-        attempt, now = self.attempt, timezone.now()
-        seen = _with_masked_messages(seen, attempt)
-        workers = statuses(attempt, seen)
-        with self.locked():
-            workload = attempt.workload
+    def _start_workers(self, observation: Observation) -> Observation:
+        """A failure counts against the start timeout, like anything else that keeps a pod from starting."""
+        try:
+            self.backend.start_workers(self.plan)
+        except (BackendError, OSError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            stuck = WorkerStatus(Phase.PENDING, FailureReason.STUCK, f"the portal could not let it begin: {cause}")
+            pending = {index: stuck for index, worker in observation.workers.items() if worker.phase is Phase.PENDING}
+            return replace(observation, workers={**observation.workers, **pending})
+        return observation
+
+    def _record_new_nodes(self, observation: Observation) -> None:
+        """Replaces each NEW_NODE by the node to which the cluster has bound that worker."""
+        attempt = self.attempt
+        bound = {index: worker.node for index, worker in observation.workers.items() if worker.node}
+        nodes = [bound.get(index, name) if name == NEW_NODE else name for index, name in enumerate(attempt.nodes)]
+        if nodes != attempt.nodes:
+            attempt.nodes = nodes
+            self._update(nodes=nodes)
+            enqueue_scheduling([attempt.pool_id])
+
+    def _read_node_conditions(self) -> None:
+        nodes = self.attempt.cluster.nodes
+        ready = dict(nodes.filter(name__in=self.attempt.nodes, ready=True).values_list("name", "cordoned"))
+        self.cordoned_nodes = {name for name, is_cordoned in ready.items() if is_cordoned}
+        self.down_nodes = set(self.attempt.nodes) - {*ready, NEW_NODE}
+        if self.down_nodes and settings.LOCAL_BACKEND:  # The processes of a simulated node outlive its removal.
+            self.down_nodes = set(nodes.filter(name__in=self.down_nodes).values_list("name", flat=True))
+
+    def _occupied_nodes(self, workers: list[WorkerStatus]) -> set[str]:
+        pairs = zip(self.attempt.nodes, workers, strict=True)
+        return {node for node, worker in pairs if worker.phase is not Phase.ENDED}
+
+    def _update_status(self, observation: Observation) -> None:
+        """Writes what was observed in one transaction: the start, an outcome or a reason, and the next poll."""
+        attempt = self.attempt
+        now = timezone.now()
+        observation = _with_masked_messages(observation, attempt)
+        workers = worker_statuses(attempt, observation)
+        with self._workload_locked():
             if not attempt.started_at and all(map(_has_run, workers)):
-                # The node's clock is not ours, and Kubernetes rounds its times down to seconds.
-                began = max(worker.started_at or now for worker in workers)
-                attempt.started_at = min(now, max(began, attempt.admitted_at))
-                if can_transition(workload, Trigger.START):
-                    transition(workload, Trigger.START, status_message(attempt, running=True))
-                if workload.storage_problem and not attempt.agents.exclude(problem="").exists():
-                    workload.storage_problem = ""  # that was the last attempt's, and stays on the timeline
-                    workload.save(update_fields=["storage_problem"])
-            silent = any(
-                node in self.down and worker.phase is not Phase.ENDED
-                for node, worker in zip(attempt.nodes, workers, strict=True)
-            )
-            attempt.lost_since = (attempt.lost_since or now) if silent else attempt.lost_since if self.down else None
-            if any(map(is_troubled, workers, attempt.nodes)):
+                self._record_start(workers, now)
+            if self._occupied_nodes(workers) & self.down_nodes:
+                attempt.lost_since = attempt.lost_since or now
+            elif not self.down_nodes:
+                attempt.lost_since = None
+            if any(map(is_stuck, workers, attempt.nodes)):
                 attempt.troubled_since = attempt.troubled_since or now
+            check_agents(attempt, workers)
+            self._prefer_success(workers)
 
-            watch_agents(attempt, workers)
-
-            # A program may exit 0 on SIGTERM. Before any signal, that can only mean that it has finished.
-            if attempt.outcome in SET_ASIDE and not attempt.was_signalled and (done := success(attempt, workers)):
-                attempt.outcome = ""
-                attempt.decide(Outcome.SUCCEEDED, done.reason, 0)
-
-            drain = None if attempt.outcome else first_drain(attempt, windows_affecting(attempt.pool))
-            verdict = None if attempt.outcome else classify_outcome(attempt, seen, self.down, self.cordoned, drain, now)
-            if verdict and verdict.outcome:
-                attempt.decide(verdict.outcome, verdict.reason, verdict.exit_code)
-                attempt.culprit = verdict.culprit
-                if attempt.launched_at and any(worker.phase is not Phase.ENDED for worker in workers):
-                    transition(workload, Trigger.STOP, verdict.reason)
-            elif verdict:
-                set_reason(workload, verdict.reason)
+            drain = None
+            verdict = None
+            if not attempt.outcome:
+                drain = first_drain(attempt, windows_affecting(attempt.pool))
+                verdict = classify_outcome(
+                    attempt,
+                    observation,
+                    down_nodes=self.down_nodes,
+                    cordoned_nodes=self.cordoned_nodes,
+                    drain=drain,
+                    now=now,
+                )
+            if verdict:
+                self._apply_verdict(verdict, workers)
             else:
-                notice = drain_notice(drain) if drain and attempt.started_at else ""
-                set_reason(workload, f"{self.usual_reason(workers)} {notice}".strip(), on_timeline=False)
-                if notice:
-                    TimelineEntry.objects.get_or_create(workload=workload, kind="maintenance", message=notice)
+                self._report_progress(workers, drain)
 
-            # The watcher reports changes as they happen. This is for deadlines, for logs, and in case it does not.
-            unsettled = verdict or attempt.outcome or NEW_NODE in attempt.nodes
-            pause = SOON if unsettled else min(SLOW_POLL, max(SOON, (now - attempt.admitted_at) / 2))
-            silence = workload.no_output_timeout and now + max(SOON, timedelta(seconds=workload.no_output_timeout / 4))
-            due = [] if unsettled else [attempt.deadline, stop_time(attempt, drain) if drain else None, silence]
-            attempt.check_at = min([now + pause, *(each for each in due if each)])
+            is_changing = verdict or attempt.outcome or NEW_NODE in attempt.nodes
+            attempt.check_at = now + FAST_POLL if is_changing else _next_routine_poll(attempt, drain, now)
             attempt.save(update_fields=["started_at", "lost_since", "troubled_since", "check_at", "culprit"])
 
-    def usual_reason(self, workers: list[WorkerStatus]) -> str:
-        attempt, workload = self.attempt, self.attempt.workload
+    def _record_start(self, workers: list[WorkerStatus], now: datetime) -> None:
+        attempt = self.attempt
+        workload = attempt.workload
+        # The time is clamped, because a node's clock differs from ours and Kubernetes rounds times down to seconds.
+        last_started_at = max(worker.started_at or now for worker in workers)
+        attempt.started_at = min(now, max(last_started_at, attempt.admitted_at))
+        if can_transition(workload, Trigger.START):
+            transition(workload, Trigger.START, status_message(attempt, running=True))
+        if workload.storage_problem and not attempt.agents.exclude(problem="").exists():
+            workload.storage_problem = ""  # The problem was the previous attempt's, and stays on the timeline.
+            workload.save(update_fields=["storage_problem"])
+
+    def _prefer_success(self, workers: list[WorkerStatus]) -> None:
+        """Lets a success replace a preemption or a pause, if it is seen before any signal was sent.
+
+        After a signal, exit code 0 proves nothing, since a program may exit with it on SIGTERM.
+        """
+        attempt = self.attempt
+        if attempt.outcome not in SET_ASIDE or attempt.was_signalled:
+            return
+        success = check_success(attempt, workers)
+        if success:
+            attempt.outcome = ""
+            attempt.decide(Outcome.SUCCEEDED, success.reason, exit_code=0)
+
+    def _apply_verdict(self, verdict: Verdict, workers: list[WorkerStatus]) -> None:
+        attempt = self.attempt
+        if not verdict.outcome:
+            set_reason(attempt.workload, verdict.reason)
+            return
+        attempt.decide(verdict.outcome, verdict.reason, verdict.exit_code)
+        attempt.culprit = verdict.culprit
+        # An attempt of which nothing runs is finished in this same step, so its workload never shows as stopping.
+        if attempt.launched_at and self._occupied_nodes(workers):
+            transition(attempt.workload, Trigger.STOP, verdict.reason)
+
+    def _report_progress(self, workers: list[WorkerStatus], drain: Window | None) -> None:
+        workload = self.attempt.workload
+        notice = drain_notice(drain) if drain and self.attempt.started_at else ""
+        set_reason(workload, f"{self._progress_message(workers)} {notice}".strip(), on_timeline=False)
+        if notice:
+            TimelineEntry.objects.get_or_create(workload=workload, kind="maintenance", message=notice)
+
+    def _progress_message(self, workers: list[WorkerStatus]) -> str:
+        attempt = self.attempt
+        cause = attempt.workload.ending_reason or attempt.reason
         if is_only_storing(workers) and not attempt.lost_since:
-            cause = workload.ending_reason or attempt.reason
             return f"{cause} Its program has ended, and its files are being stored.".strip()
         if not attempt.outcome:
-            going = status_message(attempt, running=workload.state == State.RUNNING)
-            return " ".join(filter(None, [going, idle_warning(attempt), idle_gpus_warning(attempt)]))
+            status = status_message(attempt, running=attempt.workload.state == State.RUNNING)
+            return " ".join(filter(None, [status, idle_warning(attempt), idle_gpus_warning(attempt)]))
         if attempt.lost_since:
-            waiting = f"Its node does not answer, and is given {format_duration(attempt.pool.node_lost_timeout)}."
+            return f"{cause} Its node does not answer, and is given {format_duration(attempt.pool.node_lost_timeout)}."
+        return f"{cause} It has up to {format_duration(self.plan.grace_period)} to exit."
+
+    def _copy_logs(self, observation: Observation) -> bool:
+        """Returns whether every worker's log could be read."""
+        copied = 0
+        for index, worker in observation.workers.items():
+            if worker.phase is not Phase.PENDING and self.attempt.nodes[index] not in self.down_nodes:
+                with suppress(BackendError):
+                    if logs.copy_new_output(self.attempt, index, seconds=10):
+                        copied += 1
+        return copied == len(self.attempt.nodes)
+
+    def _stop_workers(self, decided_at: datetime, *, is_storing: bool) -> None:
+        """A program that has already ended gets no signal, so its exit code still says whether it succeeded."""
+        time_to_stop = timedelta(seconds=self.plan.grace_period + self.plan.upload_timeout)
+        is_overdue = timezone.now() > decided_at + time_to_stop + STOP_MARGIN
+        if is_storing and not is_overdue:
+            return
+        if not self.attempt.was_signalled:
+            self._update(was_signalled=True)
+        if is_overdue:
+            self.backend.remove(self.plan)
         else:
-            waiting = f"It has up to {format_duration(self.plan.grace_period)} to exit."
-        return f"{workload.ending_reason or attempt.reason} {waiting}"
+            self.backend.stop(self.plan)
 
-    def node_timeout_has_passed(self) -> bool:
-        since = self.attempt.lost_since
-        return since is not None and timezone.now() - since >= timedelta(seconds=self.attempt.pool.node_lost_timeout)
-
-    def finish(self, workers: list[WorkerStatus], abandoned: set[str]) -> None:
+    def _finish(self, workers: list[WorkerStatus], abandoned_nodes: set[str]) -> None:
+        """Saves the logs, deletes the Job, and then ends the attempt and moves its workload in one transaction."""
         attempt = self.attempt
-        if self.save_logs(give_up_on=self.down):
-            with suppress(Denied):  # left to `tidy`, so that it holds no GPUs meanwhile
+        if self._save_logs(unreadable_nodes=self.down_nodes):
+            with suppress(Denied):  # `_clean_up` tries again, so that the attempt is not charged for GPUs meanwhile.
                 self.backend.remove(self.plan)
-        now, rank = timezone.now(), first_failing_rank(attempt)
-        ends = [worker.ended_at or now for worker in workers]
-        with self.locked():
-            attempt.ended_at = min(now, max(*ends, attempt.started_at or attempt.admitted_at))
-            attempt.abandoned_nodes, attempt.check_at = sorted(abandoned), now + SOON
+        now = timezone.now()
+        rank = first_failing_rank(attempt)
+        with self._workload_locked():
+            last_ended_at = max(worker.ended_at or now for worker in workers)
+            attempt.ended_at = min(now, max(last_ended_at, attempt.started_at or attempt.admitted_at))
+            attempt.abandoned_nodes = sorted(abandoned_nodes)
+            attempt.check_at = now + FAST_POLL
             if attempt.exit_code is None:
                 attempt.exit_code = workers[-1 if attempt.launcher_node else 0].exit_code
             if rank is not None:
@@ -310,59 +333,113 @@ class AttemptReconciler:
             if attempt.charges_gpus:
                 attempt.gpu_seconds = attempt.charge * (attempt.ended_at - attempt.admitted_at).total_seconds()
             finalize_files(attempt, workers)
-            attempt.blamed_node, attempt.busy = node_to_blame(attempt), mean_activity(attempt)
-            facts = "ended_at", "gpu_seconds", "abandoned_nodes", "blamed_node", "check_at", "exit_code", "reason"
-            attempt.save(update_fields=[*facts, "busy", "outcome", "fell_back"])
+            attempt.blamed_node = node_to_blame(attempt)
+            attempt.busy = mean_activity(attempt)
+            result_fields = "outcome", "reason", "exit_code", "fell_back", "blamed_node", "abandoned_nodes"
+            attempt.save(update_fields=[*result_fields, "ended_at", "check_at", "gpu_seconds", "busy"])
             forget_spending_without(attempt)
-            note_failure(attempt, now)
-            attempt.workload.ran_for += attempt.running_time.total_seconds()
-            attempt.workload.preemptions += attempt.outcome == Outcome.PREEMPTED
-            attempt.workload.save(update_fields=["ran_for", "preemptions"])
-            transition(attempt.workload, *next_transition(attempt.workload, attempt))
+            record_failure(attempt, now)
+
+            workload = attempt.workload
+            workload.ran_for += attempt.running_time.total_seconds()
+            if attempt.outcome == Outcome.PREEMPTED:
+                workload.preemptions += 1
+            workload.save(update_fields=["ran_for", "preemptions"])
+            trigger, message = next_transition(workload, attempt)
+            transition(workload, trigger, message)
             enqueue_scheduling([attempt.pool_id])
         review_nodes(attempt)
 
-    def tidy(self) -> None:
-        """Removes what an ended attempt has left in the backend."""
-        attempt, now = self.attempt, timezone.now()
+    def _clean_up(self) -> None:
+        """Removes what an ended attempt has left in the backend, and polls until nothing is left."""
+        attempt = self.attempt
+        now = timezone.now()
         age = now - (attempt.ended_at or now)
-        hopeless = age > LOG_TIMEOUT or attempt.workload.deleted_at
-        if self.save_logs(give_up_on=set(attempt.nodes if hopeless else attempt.abandoned_nodes)):
-            seen = self.observe()
-            if seen.is_empty:
+        gives_up_on_logs = age > LOG_TIMEOUT or attempt.workload.deleted_at
+        if self._save_logs(unreadable_nodes=set(attempt.nodes if gives_up_on_logs else attempt.abandoned_nodes)):
+            if self._observe().is_empty:
                 logs.forget_secrets(attempt)
-                self.update(check_at=None)
-                if attempt.abandoned_nodes:
+                self._update(check_at=None)
+                if attempt.abandoned_nodes:  # Those nodes may take work again.
                     enqueue_scheduling([attempt.pool_id])
                 return
             self.backend.remove(self.plan)
-        self.update(check_at=now + min(SLOW_POLL, max(SOON, age / 2)))
+        self._update(check_at=now + _poll_interval(age))
 
-    def save_logs(self, give_up_on: set[str]) -> bool:
-        """Whether the backend's copy may go."""
+    def _save_logs(self, unreadable_nodes: set[str]) -> bool:
+        """Returns whether every log is complete, so that the pods may be deleted."""
         attempt = self.attempt
         try:
             for index, node in enumerate(attempt.nodes):
-                logs.copy_remaining_output(
-                    attempt, index, readable=attempt.launched_at is not None and node not in give_up_on
-                )
+                readable = attempt.launched_at is not None and node not in unreadable_nodes
+                logs.copy_remaining_output(attempt, index, readable=readable)
         except (BackendError, OSError):
             return False
         return True
 
-    def wait_for_cluster(self, trouble: str) -> None:
+    def _wait_for_cluster(self, error: str) -> None:
         if not self.attempt.ended_at:
-            with self.locked():
-                set_reason(self.attempt.workload, f"{trouble} This carries on when it answers again.")
-        self.update(check_at=timezone.now() + 2 * SOON)
+            with self._workload_locked():
+                set_reason(self.attempt.workload, f"{error} This carries on when it answers again.")
+        self._update(check_at=timezone.now() + 2 * FAST_POLL)
 
-    def update(self, **values: object) -> None:
+    def _update(self, **values: object) -> None:
         Attempt.objects.filter(pk=self.attempt.pk).update(**values)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Somebody may have cancelled or changed the workload while the backend was being called."""
+    def _workload_locked(self) -> Iterator[None]:
+        """Rereads the rows too, since somebody may have cancelled the workload while the backend was being called."""
         with transaction.atomic():
             self.attempt.workload = lock_workload(self.attempt.workload)
             self.attempt.refresh_from_db(fields=["outcome", "reason", "exit_code", "decided_at", "is_lent"])
             yield
+
+
+def _save_launch(attempt: Attempt, *, check_at: datetime) -> None:
+    """Keeps the row's `check_at` if another process has set it since we read it. This is SQL as every launch runs it."""
+    adapt = connection.ops.adapt_datetimefield_value
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"UPDATE {Attempt._meta.db_table} SET run_as = %s, troubled_since = NULL, launched_at = %s, "
+            "check_at = CASE WHEN check_at = %s THEN %s ELSE check_at END WHERE id = %s",
+            [
+                json.dumps(attempt.run_as),
+                adapt(attempt.launched_at),
+                adapt(attempt.check_at),
+                adapt(check_at),
+                attempt.pk,
+            ],
+        )
+
+
+def _next_routine_poll(attempt: Attempt, drain: Window | None, now: datetime) -> datetime:
+    """The watcher reports changes as they happen. Polls keep deadlines, copy logs, and make up for a missed change."""
+    times = [now + _poll_interval(now - attempt.admitted_at)]
+    if attempt.deadline:
+        times.append(attempt.deadline)
+    if drain:
+        times.append(stop_time(attempt, drain))
+    if attempt.workload.no_output_timeout:
+        times.append(now + max(FAST_POLL, timedelta(seconds=attempt.workload.no_output_timeout / 4)))
+    return min(times)
+
+
+def _poll_interval(age: timedelta) -> timedelta:
+    return min(SLOW_POLL, max(FAST_POLL, age / 2))
+
+
+def _has_run(worker: WorkerStatus) -> bool:
+    return bool(worker.started_at) or worker.phase is Phase.RUNNING
+
+
+def _with_masked_messages(observation: Observation, attempt: Attempt) -> Observation:
+    """Masks secrets, since a message can quote a container's last output and goes into timelines and notifications."""
+    if not any(worker and worker.message for worker in (*observation.workers.values(), observation.absent)):
+        return observation
+    masker = logs.masker_for(attempt.pk, attempt.key)
+
+    def masked(worker: WorkerStatus) -> WorkerStatus:
+        return replace(worker, message=masker.mask_text(worker.message))
+
+    workers = {index: masked(worker) for index, worker in observation.workers.items()}
+    return replace(observation, workers=workers, absent=observation.absent and masked(observation.absent))

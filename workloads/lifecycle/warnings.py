@@ -22,7 +22,7 @@ def warnings_for(workload: Workload) -> list[str]:
             "There is no durable storage for checkpoints and outputs, and no metrics are recorded, because pods have "
             "no address at which to reach this portal. An administrator can set TURNWELL_CALLBACK_URL."
         )
-    if workload.trial:
+    if workload.is_trial:
         return warnings
     if not workload.script:
         warnings += shell_text_warnings([*workload.command, *workload.args])
@@ -40,7 +40,7 @@ def _unknown_variable_warnings(workload: Workload) -> list[str]:
     defined = {*_COMMON_VARIABLES, *workload.env}
     if not workload.is_workspace:
         defined.update(_TRAINING_VARIABLES)
-    data_prefixes = tuple(data_variable(mount["source"]) for mount in workload.data)
+    data_prefixes = tuple(data_variable(mount.name) for mount in workload.mounts)
     return [
         f"Its command has ${name}, which is not among its variables, and so is left as it is. "
         f"{suggest_names(name, defined)}"

@@ -12,7 +12,7 @@ from quotas.models import Cluster, Pool
 from tenants.auth.rate_limits import forget_old_tallies
 from workloads.backends.protocol import BackendError
 from workloads.lifecycle.dispatch import backend_of
-from workloads.models import Attempt, Submission
+from workloads.models import Attempt
 from workloads.services.code import forget_unused_code
 from workloads.services.unknown_jobs import note_unknown_jobs
 
@@ -20,9 +20,7 @@ IDEMPOTENCY_KEYS_KEPT = timedelta(days=7)
 
 
 def collect_garbage() -> None:
-    run_isolated(
-        _delete_old_submissions, _delete_expired_sessions, forget_old_tallies, _delete_unused_code, _search_clusters
-    )
+    run_isolated(_delete_expired_sessions, forget_old_tallies, _delete_unused_code, _search_clusters)
 
 
 def _search_clusters() -> None:
@@ -35,10 +33,6 @@ def _search_cluster(cluster: Cluster) -> None:
         keys = backend_of(cluster).attempt_keys()
         Attempt.objects.filter(key__in=keys, check_at=None).update(check_at=timezone.now())
         note_unknown_jobs(cluster, keys)
-
-
-def _delete_old_submissions() -> None:
-    Submission.objects.filter(created_at__lt=timezone.now() - IDEMPOTENCY_KEYS_KEPT).delete()
 
 
 def _delete_expired_sessions() -> None:

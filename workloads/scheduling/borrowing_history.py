@@ -1,4 +1,4 @@
-"""Works out from attempts what each branch has borrowed of late, in pools that have a half-life."""
+"""Works out from attempts how much each department and project has borrowed recently, in pools with a half-life."""
 
 from datetime import datetime, timedelta
 
@@ -11,33 +11,41 @@ from quotas.scheduler.state import PoolState
 from quotas.selectors.pool_state import empty_pool_state
 from workloads.models import Borrowing
 
-_HALF_LIVES = 8  # what is older than so many counts for under half a percent
-_NOTED_EVERY = timedelta(minutes=1)
+_HALF_LIVES_READ = 8  # Borrowing that is older than this many half-lives counts for under half a percent.
+_MAX_LOOK_BACK_SECONDS = 10**9  # keeps the date in range
+_RECORD_INTERVAL = timedelta(minutes=1)
 
 
-def recall_borrowing(pool: Pool, state: PoolState, now: datetime) -> None:
+def load_borrowing(pool: Pool, state: PoolState, now: datetime) -> None:
+    """Sets `recent_borrowing` on the state's branches, from the last `Borrowing` row and the attempts since."""
     if not pool.borrowing_half_life:
         return
-    since = max(pool.created_at, now - timedelta(seconds=min(_HALF_LIVES * pool.borrowing_half_life, 10**9)))
-    if noted := Borrowing.objects.filter(pool=pool, at__gt=since).first():
-        since = noted.at
-        for key, branch in state.branches.items():
-            branch.recent = noted.recent.get(str(key), 0)
+    look_back = timedelta(seconds=min(_HALF_LIVES_READ * pool.borrowing_half_life, _MAX_LOOK_BACK_SECONDS))
+    since = max(pool.created_at, now - look_back)
+    recorded = Borrowing.objects.filter(pool=pool, at__gt=since).first()
+    if recorded:
+        since = recorded.at
+        for scope_id, branch in state.branches.items():
+            branch.recent_borrowing = recorded.recent.get(str(scope_id), 0)
     attempts = pool.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=since), charge__gt=0).order_by()
+    rows = attempts.values_list("workload__project", "charge", "admitted_at", "ended_at")
     spans = (
-        UsageSpan(project, charge, start.timestamp(), (end or now).timestamp())
-        for project, charge, start, end in attempts.values_list(
-            "workload__project", "charge", "admitted_at", "ended_at"
-        )
+        UsageSpan(project_id, charge, admitted_at.timestamp(), (ended_at or now).timestamp())
+        for project_id, charge, admitted_at, ended_at in rows
     )
     update_recent_borrowing(state, since.timestamp(), now.timestamp(), spans)
 
 
 def record_borrowing() -> None:
-    """So that a pass has few attempts to read."""
+    """Renews each pool's `Borrowing` row, so that a scheduling cycle has few attempts to read."""
     now = timezone.now()
-    fresh = Borrowing.objects.filter(at__gt=now - _NOTED_EVERY).values("pool")
-    for pool in Pool.objects.filter(borrowing_half_life__gt=0).exclude(pk__in=fresh):
-        recall_borrowing(pool, state := empty_pool_state(pool), now)
-        recent = {key: branch.recent for key, branch in state.branches.items() if branch.recent > 1e-6}
+    up_to_date = Borrowing.objects.filter(at__gt=now - _RECORD_INTERVAL).values("pool")
+    for pool in Pool.objects.filter(borrowing_half_life__gt=0).exclude(pk__in=up_to_date):
+        state = empty_pool_state(pool)
+        load_borrowing(pool, state, now)
+        recent = {
+            scope_id: branch.recent_borrowing
+            for scope_id, branch in state.branches.items()
+            if branch.recent_borrowing > 1e-6
+        }
         Borrowing.objects.update_or_create(pool=pool, defaults={"at": now, "recent": recent})

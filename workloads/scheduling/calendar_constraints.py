@@ -1,4 +1,4 @@
-"""What the calendar means for queued work: maintenance windows, and the dates on which loans go back."""
+"""What the calendar means for queued workloads: maintenance windows, and the dates on which loans of quota end."""
 
 from collections import Counter
 from functools import cached_property
@@ -12,83 +12,106 @@ from quotas.models.windows import windows_affecting
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import SchedulingRequest
-from workloads.scheduling.node_constraints import FREE, NodeConstraints
+from workloads.scheduling.node_constraints import UNCONSTRAINED, NodeConstraints
 
-UNTIMED = 86400  # how long before a drain work without a time limit is kept away
-_TOLD = 3  # windows, in one reason
+ASSUMED_RUN_SECONDS = 86400  # A workload without a time limit is kept off nodes that are drained within this long.
+_MAX_WINDOWS_NAMED = 3  # in one reason
 
 
 class CalendarConstraints:
+    """Times are Unix timestamps, as in the scheduler."""
+
     def __init__(self, pool: Pool, state: PoolState, now: float) -> None:
-        self.pool, self.state, self.now = pool, state, now
-        windows = windows_affecting(pool)
-        self.windows = [each for each in windows if each.covers(pool.pk, state.nodes)]
-        self._known: dict[tuple[Window, ...], NodeConstraints] = {}
-        self._lasting: dict[QuotaTreeNode, int] = Counter()  # of the queue, so far
+        self.pool = pool
+        self.state = state
+        self.now = now
+        self.windows = [window for window in windows_affecting(pool) if window.covers(pool.pk, state.nodes)]
+        self._constraints_by_windows: dict[tuple[Window, ...], NodeConstraints] = {}
+        self._queued_beyond_loans = Counter[QuotaTreeNode]()  # the charge of the requests that `loan_conflict` passed
 
-    def of(self, request: SchedulingRequest, grace_period: int | None) -> NodeConstraints:
-        windows = self.in_the_way(request, grace_period, self.now)
-        if windows not in self._known:
-            self._known[windows] = self._by(windows)
-        return self._known[windows]
+    def for_request(self, request: SchedulingRequest, grace_period: int | None) -> NodeConstraints:
+        windows = self.conflicting_windows(request, grace_period, self.now)
+        if windows not in self._constraints_by_windows:
+            self._constraints_by_windows[windows] = self._constraints_from(windows)
+        return self._constraints_by_windows[windows]
 
-    def in_the_way(self, request: SchedulingRequest, grace_period: int | None, start: float) -> tuple[Window, ...]:
-        """Those that will have begun by `start`, and the drains that it would run into."""
+    def conflicting_windows(
+        self, request: SchedulingRequest, grace_period: int | None, start: float
+    ) -> tuple[Window, ...]:
+        """The windows that will have begun by `start`, and the drains that would begin before the request ends."""
         if not self.windows:
             return ()
-        length = UNTIMED if request.time_left == inf else request.time_left
-        end = start + length + self.pool.grace_period_for(grace_period) + settings.UPLOAD_TIMEOUT
-        return tuple(each for each in self.windows if each.starts_at.timestamp() <= (end if each.drain else start))
+        run_seconds = ASSUMED_RUN_SECONDS if request.time_left == inf else request.time_left
+        end = start + run_seconds + self.pool.grace_period_for(grace_period) + settings.UPLOAD_TIMEOUT
+        return tuple(
+            window for window in self.windows if window.starts_at.timestamp() <= (end if window.drain else start)
+        )
 
-    def _by(self, windows: tuple[Window, ...]) -> NodeConstraints:
-        if not windows:
-            return FREE
-        whole = tuple(each for each in windows if not each.nodes)[:1]
-        why = " ".join(each.sentence for each in whole or windows[:_TOLD])
-        if any(each.starts_at.timestamp() > self.now for each in whole or windows):
-            why += " Only work whose time limit ends before that starts there."
-        return NodeConstraints(frozenset(name for each in windows for name in each.nodes), why, waits=bool(whole))
+    def loan_conflict(self, request: SchedulingRequest) -> str:
+        """Why the request may not start, if it cannot be preempted and would keep a loan from going back.
 
-    def beyond_a_loan(self, request: SchedulingRequest) -> str:
-        """What cannot be preempted must not keep a loan from going back. To be asked in the order of the queue."""
+        Call this in the order of the queue, since a request that passes counts against the later ones.
+        """
         if request.preemptible or not self._loans:
             return ""
-        charge, chain = self.state.shapes.size(request.wanted).charge, self.state.branches[request.project].chain
-        outlasted = {
-            branch: loans
-            for branch in chain
-            if (loans := [each for each in self._loans.get(branch, ()) if _end(each) < self.now + request.time_left])
-        }
-        for branch, loans in outlasted.items() if charge else ():
-            own = max(0, branch.guaranteed - sum(loan.gpus for loan in loans))
-            if (fixed := self._fixed(branch, _end(loans[0])) + self._lasting[branch]) + charge > own:
-                assert loans[0].ends_at
-                has = f"Without what it has on loan, {branch.name} is guaranteed {own}, and has {fixed} in such work"
-                why = f"It cannot be preempted, and would outlast a loan that ends at {format_utc(loans[0].ends_at)}."
-                advice = "Give it a time limit that ends before."
-                return f"{why} {has}; this needs {charge}. {advice}"
-        for branch in outlasted:
-            self._lasting[branch] += charge
+        charge = self.state.shapes.size(request.wanted).charge
+        if not charge:
+            return ""
+        ends_by = self.now + request.time_left
+        affected_branches = []
+        for branch in self.state.branches[request.project].chain:
+            outlasted = [loan for loan in self._loans.get(branch, ()) if _end_of(loan) < ends_by]
+            if not outlasted:
+                continue
+            first = outlasted[0]
+            assert first.ends_at
+            own_gpus = max(0, branch.guaranteed - sum(loan.gpus for loan in outlasted))
+            committed = self._unpreemptible_charge(branch, beyond=_end_of(first)) + self._queued_beyond_loans[branch]
+            if committed + charge > own_gpus:
+                return (
+                    f"It cannot be preempted, and would outlast a loan that ends at {format_utc(first.ends_at)}. "
+                    f"Without what it has on loan, {branch.name} is guaranteed {own_gpus}, and has {committed} in such "
+                    f"work; this needs {charge}. Give it a time limit that ends before."
+                )
+            affected_branches.append(branch)
+        for branch in affected_branches:
+            self._queued_beyond_loans[branch] += charge
         return ""
 
-    def _fixed(self, branch: QuotaTreeNode, beyond: float) -> int:
+    def _constraints_from(self, windows: tuple[Window, ...]) -> NodeConstraints:
+        if not windows:
+            return UNCONSTRAINED
+        on_whole_pool = [window for window in windows if not window.nodes]
+        deciding = on_whole_pool[:1] or windows
+        reason = " ".join(window.description for window in deciding[:_MAX_WINDOWS_NAMED])
+        if any(window.starts_at.timestamp() > self.now for window in deciding):
+            reason += " Only work whose time limit ends before that starts there."
+        avoid = frozenset(name for window in windows for name in window.nodes)
+        return NodeConstraints(avoid, reason, must_wait=bool(on_whole_pool))
+
+    def _unpreemptible_charge(self, branch: QuotaTreeNode, *, beyond: float) -> int:
+        """What the branch runs that cannot be preempted, and may still run after that time."""
         branches = self.state.branches
         return sum(
-            each.size.charge
-            for each in self.state.running.values()
-            if not each.request.preemptible
-            and each.ends_by > beyond
-            and each.request.project in branches
-            and branch in branches[each.request.project].chain
+            allocation.size.charge
+            for allocation in self.state.running.values()
+            if not allocation.request.preemptible
+            and allocation.ends_by > beyond
+            and allocation.request.project in branches
+            and branch in branches[allocation.request.project].chain
         )
 
     @cached_property
     def _loans(self) -> dict[QuotaTreeNode, list[Loan]]:
+        """The active loans by borrower, the one that ends soonest first."""
         received: dict[QuotaTreeNode, list[Loan]] = {}
         for loan in self.pool.loans.active().filter(borrower__in=self.state.branches).order_by("ends_at"):
             received.setdefault(self.state.branches[loan.borrower_id], []).append(loan)
         return received
 
+    of = for_request  # MOVED
+    beyond_a_loan = loan_conflict  # MOVED
 
-def _end(loan: Loan) -> float:
+
+def _end_of(loan: Loan) -> float:
     return loan.ends_at.timestamp() if loan.ends_at else inf

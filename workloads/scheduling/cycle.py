@@ -1,15 +1,17 @@
-"""Runs the pure scheduler over a pool's rows, and writes its decisions back."""
+"""The scheduling cycle: runs the pure scheduler on a snapshot of one pool, and writes its decisions back.
+
+A cycle is one transaction, under the pool's lock. Admitting a workload creates its `Attempt`, which a worker launches
+after the commit.
+"""
 
 from collections.abc import Collection
 from datetime import timedelta
-from typing import Any
 
 from django.db import transaction
 from django.db.models import Max
 from django.utils import timezone
 
 from core.db import locks
-from core.db.statements import insert_all, prefetch_shared, prepared
 from quotas.models import Pool
 from quotas.scheduler.admission import Decisions, schedule
 from quotas.scheduler.reasons import BACKFILL_NOTICE, preemption_reason
@@ -21,71 +23,81 @@ from tenants.auth.roles import Permission
 from workloads.backends.plans import READ_WRITE_ONCE
 from workloads.lifecycle.dispatch import installation_key, namespace_of
 from workloads.lifecycle.enqueueing import enqueue_launches, enqueue_reconcile
-from workloads.lifecycle.stopping import audit_state_change
+from workloads.lifecycle.stopping import audit_state_change, preempt_attempts
 from workloads.lifecycle.transitions import transition, transition_all
 from workloads.models import Attempt, DataSource, QueueEntry, Workload
 from workloads.models.queue import Kept
+from workloads.models.relations import prefetch_relations
 from workloads.scheduling import queue_status
+from workloads.scheduling.rows import Reservation
 from workloads.scheduling.snapshot import PoolSnapshot
-from workloads.specs.states import Outcome, State, Trigger
-from workloads.storage.pins import source_ids
-from workloads.storage.volume_plans import attached_nodes
+from workloads.specs.states import State, Trigger
+from workloads.storage.pins import mounted_source_ids
+from workloads.storage.volume_plans import attachments
 
-_LAUNCH_WITHIN = timedelta(seconds=5)  # after which the sweep takes the message for lost
-_LAUNCH_TAKES = timedelta(milliseconds=20)  # added for each that is ahead of it, in a burst
-_BURST = 50
+_LAUNCH_TIMEOUT = timedelta(seconds=5)  # after which the sweep assumes that the launch's message was lost
+_TIME_PER_LAUNCH = timedelta(milliseconds=20)  # added to that timeout for each launch that is ahead
+_BURST_SIZE = 50  # A cycle that admits more than this also counts the launches that earlier cycles have left.
 
 
 @transaction.atomic
 def run_scheduling_cycle(pool_id: int) -> None:
     locks.lock(locks.SITE, shared=True)
     locks.lock(f"pool:{pool_id}")
-    [pool] = _pool(pool_id)
-    if not _any_waiting(pool_id):
-        _end_loans(pool, still_lent=())
+    if not QueueEntry.objects.filter(pool=pool_id, is_open=True).exists():
+        _end_backfill(pool_id, still_backfilled=())
         return
-    live = PoolSnapshot(pool, locking=True)
-    if not pool.cluster.trouble:
-        writer = _Writer(live, schedule(live.state, live.now))
-        if writer.cancel_what_is_no_longer_allowed():
-            return  # the cancelling asks for another pass
+    pool = Pool.objects.select_related("cluster").get(pk=pool_id)
+    snapshot = PoolSnapshot(pool, locking=True)
+    if not pool.cluster.unavailable_reason:
+        writer = _DecisionWriter(snapshot, schedule(snapshot.state, snapshot.now))
+        if writer.cancel_unauthorized():
+            return  # The decisions are void, and the cancellation has enqueued another cycle.
         writer.write()
-    queue_status.record_queue_status(live)
+    queue_status.record_queue_status(snapshot)
 
 
 def status_message(attempt: Attempt, *, running: bool = False) -> str:
     if NEW_NODE in attempt.nodes:
-        reason = f"A node is being added to pool {attempt.pool.name} for it."
+        message = f"A node is being added to pool {attempt.pool.name} for it."
     elif running:
-        reason = f"Running on {attempt.where}."
+        message = f"Running on {attempt.where}."
     else:
-        reason = f"Starting on {attempt.where} in pool {attempt.pool.name}."
-    return f"{reason} {BACKFILL_NOTICE}" if attempt.is_lent else reason
+        message = f"Starting on {attempt.where} in pool {attempt.pool.name}."
+    return f"{message} {BACKFILL_NOTICE}" if attempt.is_lent else message
 
 
-class _Writer:
-    def __init__(self, live: PoolSnapshot, decisions: Decisions) -> None:
-        self.live, self.pool, self.state, self.decisions = live, live.pool, live.state, decisions
-        self.loans = {loan for hold in self.state.holds.values() for loan in hold.loans}
-        self.attached: dict[int, str] | None = None
-        self.kept = self._changes_to_what_is_kept()
-        concerned = {
-            *decisions.starts,
-            *decisions.stops,
-            *(stop.claimant for stop in decisions.stops.values()),
-            *self.kept,
-        }
-        self.workloads = {workload.pk: workload for workload in _locked(concerned)}
-        prefetch_shared(self.workloads.values(), "project", "requester")
+class _DecisionWriter:
+    """Locks the workloads that the decisions concern, in the order of their ids, and applies the decisions."""
 
-    def cancel_what_is_no_longer_allowed(self) -> bool:
-        """Roles are checked again before anything is started or stopped for a request."""
-        keys = {*self.decisions.starts, *(stop.claimant for stop in self.decisions.stops.values())}
-        due = [each for key, each in self.workloads.items() if key in keys and each.state == State.QUEUED]
-        if not due:
+    def __init__(self, snapshot: PoolSnapshot, decisions: Decisions) -> None:
+        self.snapshot = snapshot
+        self.pool = snapshot.pool
+        self.state = snapshot.state
+        self.decisions = decisions
+        self.backfilled = {workload_id for hold in self.state.holds.values() for workload_id in hold.backfilled}
+        self.preemptors = {preemption.preemptor for preemption in decisions.stops.values()}
+        self.changed_reservations = self._changed_reservations()
+        self.attached_nodes: dict[int, str] | None = None  # by single-node volume, read when first needed
+        concerned = {*decisions.starts, *decisions.stops, *self.preemptors, *self.changed_reservations}
+        self.workloads = _lock_workloads(concerned)
+
+    def cancel_unauthorized(self) -> bool:
+        """Cancels a workload that would start or preempt, if its requester has lost the role. Returns whether any was."""
+        winners = self.preemptors.union(self.decisions.starts)
+        queued = [
+            workload
+            for workload in self.workloads.values()
+            if workload.pk in winners and workload.state == State.QUEUED
+        ]
+        if not queued:
             return False
-        principals = Principal.of_all({each.requester for each in due})
-        refused = [each for each in due if not principals[each.requester_id].can(Permission.SUBMIT, each.project)]
+        principals = Principal.of_all({workload.requester for workload in queued})
+        refused = [
+            workload
+            for workload in queued
+            if not principals[workload.requester_id].can(Permission.SUBMIT, workload.project)
+        ]
         for workload in refused:
             message = f"Cancelled: {workload.requester.name} may no longer submit to project {workload.project.name}."
             with audit_state_change(Principal.system(), workload, "cancel", comment=message):
@@ -97,24 +109,29 @@ class _Writer:
             enqueue_scheduling([self.pool.pk])
         self._admit()
         self._preempt()
-        for key, (kept_as, nodes, loans) in self.kept.items():
-            QueueEntry.objects.filter(pk=self.live.queued[key].pk).update(kept_as=kept_as, nodes=nodes, loans=loans)
-        if self.live.lent - self.loans:
-            _end_loans(self.pool, self.loans)
+        for workload_id, reservation in self.changed_reservations.items():
+            entry = QueueEntry.objects.filter(pk=self.snapshot.queued[workload_id].entry_id)
+            entry.update(kept_as=reservation.kind, nodes=reservation.nodes, loans=reservation.related_ids)
+        if self.snapshot.backfilled - self.backfilled:
+            _end_backfill(self.pool.pk, self.backfilled)
 
-    def _changes_to_what_is_kept(self) -> dict[int, tuple[str, list[str], list[int]]]:
-        kept: dict[int, tuple[str, list[str], list[int]]] = {
-            key: ("", [], []) for key, queued in self.live.queued.items() if queued.kept[0]
+    def _changed_reservations(self) -> dict[int, Reservation]:
+        queued = self.snapshot.queued
+        reservations = {workload_id: Reservation("", [], []) for workload_id, row in queued.items() if row.kept_as}
+        for workload_id, nomination in self.state.nominations.items():
+            holders = sorted(nomination.backfilled_holds)
+            reservations[workload_id] = Reservation(Kept.CLAIM, list(nomination.nodes), holders)
+        for workload_id, hold in self.state.holds.items():
+            reservations[workload_id] = Reservation(Kept.HOLD, list(hold.nodes), sorted(hold.backfilled))
+        return {
+            workload_id: reservation
+            for workload_id, reservation in reservations.items()
+            if reservation != queued[workload_id].reservation
         }
-        kept |= {
-            key: (Kept.CLAIM, list(claim.nodes), sorted(claim.lenders)) for key, claim in self.state.claims.items()
-        }
-        kept |= {key: (Kept.HOLD, list(hold.nodes), sorted(hold.loans)) for key, hold in self.state.holds.items()}
-        return {key: now for key, now in kept.items() if now != self.live.queued[key].kept}
 
-    def _still_waits(self, key: int) -> bool:
-        """It may have been cancelled, or started by another pool, since the queue was read."""
-        if self.workloads[key].state == State.QUEUED:
+    def _confirm_queued(self, workload_id: int) -> bool:
+        """A workload may have been cancelled, or admitted elsewhere, since the snapshot. Its room is then reoffered."""
+        if self.workloads[workload_id].state == State.QUEUED:
             return True
         enqueue_scheduling([self.pool.pk])
         return False
@@ -123,101 +140,103 @@ class _Writer:
         starts = self.decisions.starts
         if not starts:
             return
-        numbers, prefix, now = dict(_last_numbers(starts)), installation_key(), timezone.now()
-        ahead = self.pool.attempts.filter(launched_at=None, ended_at=None).count() if len(starts) > _BURST else 0
+        earlier_attempts = Attempt.objects.filter(workload__in=starts).order_by()
+        last_numbers = dict(earlier_attempts.values_list("workload").annotate(Max("number")))
+        key = installation_key()
+        now = timezone.now()
+        launches_ahead = 0
+        if len(starts) > _BURST_SIZE:
+            launches_ahead = self.pool.attempts.filter(launched_at=None, ended_at=None).count()
         price = price_at(self.pool, now)
         attempts: list[Attempt] = []
-        for key in sorted(filter(self._still_waits, starts)):
-            workload, holding, number = self.workloads[key], starts[key], numbers.get(key, 0) + 1
-            nodes = [name if self.state.nodes[name].exists else NEW_NODE for name in holding.nodes]
-            if workload.data and not self._attach(workload, nodes[0]):
+        for workload_id in sorted(filter(self._confirm_queued, starts)):
+            workload = self.workloads[workload_id]
+            size = starts[workload_id].size
+            nodes = [name if self.state.nodes[name].exists else NEW_NODE for name in starts[workload_id].nodes]
+            if workload.has_mounts and not self._attach_volumes(workload, nodes[0]):
                 enqueue_scheduling([self.pool.pk])
                 continue
-            workload.pool, launcher = self.pool, holding.size.launcher
-            attempts.append(
-                Attempt(
-                    workload=workload,
-                    project=workload.project,
-                    path=workload.project.path,
-                    requester=workload.requester,
-                    number=number,
-                    key=f"{workload.key}-{number}",
-                    pool=self.pool,
-                    cluster=self.pool.cluster,
-                    namespace=namespace_of(workload.project, prefix),
-                    nodes=nodes,
-                    **holding.size.each._asdict(),
-                    launcher_cpu=launcher.cpu if launcher else None,
-                    launcher_memory=launcher.memory if launcher else None,
-                    charge=holding.size.charge,
-                    charges_gpus=self.state.shapes.has_gpus,
-                    grace_period=self.pool.grace_period_for(workload.grace_period),
-                    price=price.amount,
-                    currency=price.currency,
-                    waited=max(0, (now - self.live.queued[key].since).total_seconds()),
-                    is_lent=key in self.loans,
-                    adds_nodes=NEW_NODE in nodes,
-                    admitted_at=now,
-                    check_at=now + _LAUNCH_WITHIN + (ahead + len(attempts)) * _LAUNCH_TAKES,
-                )
+            workload.pool = self.pool
+            number = last_numbers.get(workload_id, 0) + 1
+            attempt = Attempt(
+                workload=workload,
+                project=workload.project,
+                path=workload.project.path,
+                requester=workload.requester,
+                number=number,
+                key=f"{workload.key}-{number}",
+                pool=self.pool,
+                cluster=self.pool.cluster,
+                namespace=namespace_of(workload.project, key),
+                nodes=nodes,
+                gpus=size.per_worker.gpus,
+                cpu=size.per_worker.cpu,
+                memory=size.per_worker.memory,
+                launcher_cpu=size.launcher.cpu if size.launcher else None,
+                launcher_memory=size.launcher.memory if size.launcher else None,
+                charge=size.charge,
+                charges_gpus=self.state.shapes.has_gpus,
+                grace_period=self.pool.grace_period_for(workload.grace_period),
+                price=price.amount,
+                currency=price.currency,
+                waited=max(0, (now - self.snapshot.queued[workload_id].since).total_seconds()),
+                is_lent=workload_id in self.backfilled,
+                adds_nodes=NEW_NODE in nodes,
+                admitted_at=now,
+                check_at=now + _LAUNCH_TIMEOUT + (launches_ahead + len(attempts)) * _TIME_PER_LAUNCH,
             )
-        insert_all(attempts)
+            attempts.append(attempt)
+        Attempt.objects.bulk_create(attempts)
         transition_all([(attempt.workload, Trigger.ADMIT, status_message(attempt)) for attempt in attempts])
         transaction.on_commit(lambda: enqueue_launches([attempt.pk for attempt in attempts]))
 
-    def _attach(self, workload: Workload, node: str) -> bool:
-        """Two that share a single-node volume may be placed apart, in one pass or by two pools. The later one waits."""
-        ids = source_ids(workload.project_id, workload.data)
-        single = list(DataSource.objects.filter(pk__in=ids, access=READ_WRITE_ONCE).values_list("pk", flat=True))
-        if not single:
+    def _attach_volumes(self, workload: Workload, node: str) -> bool:
+        """Returns False if one of the workload's single-node volumes is in use on another node.
+
+        One cycle, or two pools, may place two workloads that share such a volume apart. The later one then waits.
+        """
+        single_node = DataSource.objects.filter(pk__in=mounted_source_ids(workload), access=READ_WRITE_ONCE)
+        source_ids = list(single_node.values_list("pk", flat=True))
+        if not source_ids:
             return True
-        if self.attached is None:
+        if self.attached_nodes is None:
             locks.lock("attachments")
-            self.attached = attached_nodes()
-        if any(key in self.attached and (self.attached[key] != node or node == NEW_NODE) for key in single):
+            self.attached_nodes = attachments()
+        in_use_on = {self.attached_nodes[source_id] for source_id in source_ids if source_id in self.attached_nodes}
+        if in_use_on and (in_use_on != {node} or node == NEW_NODE):  # Two new nodes need not be the same one.
             return False
-        self.attached |= dict.fromkeys(single, node)
+        self.attached_nodes |= dict.fromkeys(source_ids, node)
         return True
 
     def _preempt(self) -> None:
-        stops = {key: stop for key, stop in self.decisions.stops.items() if self._still_waits(stop.claimant)}
-        if not stops:
+        preemptions = {
+            victim_id: preemption
+            for victim_id, preemption in self.decisions.stops.items()
+            if self._confirm_queued(preemption.preemptor)
+        }
+        if not preemptions:
             return
-        moves = []
-        for attempt in self.pool.attempts.filter(workload__in=stops, ended_at=None, outcome=""):
-            key = attempt.workload_id
-            reason = preemption_reason(self.state, self.state.running[key], stops[key])
-            attempt.decide(Outcome.PREEMPTED, reason)
-            moves.append((self.workloads[key], Trigger.STOP, reason))
-            self.live.returning.add(key)
-            enqueue_reconcile(attempt.pk)
-        if moves:
-            transition_all(moves, preempting=True)
+        reasons = {}
+        for attempt in self.pool.attempts.filter(workload__in=preemptions, ended_at=None, outcome=""):
+            victim_id = attempt.workload_id
+            attempt.workload = self.workloads[victim_id]
+            reasons[attempt] = preemption_reason(self.state, self.state.running[victim_id], preemptions[victim_id])
+            self.snapshot.returning.add(victim_id)
+        preempt_attempts(reasons)
 
 
-def _end_loans(pool: Pool, still_lent: Collection[int]) -> None:
-    """When a hold ends, what it had lent runs on like any other work."""
-    ended = pool.attempts.filter(ended_at=None, is_lent=True).exclude(workload__in=still_lent)
+def _lock_workloads(workload_ids: Collection[int]) -> dict[int, Workload]:
+    if not workload_ids:
+        return {}
+    locked = Workload.objects.select_for_update().filter(pk__in=workload_ids).order_by("pk")
+    workloads = list(locked.prefetch_related("project", "requester"))
+    prefetch_relations(workloads)
+    return {workload.pk: workload for workload in workloads}
+
+
+def _end_backfill(pool_id: int, still_backfilled: Collection[int]) -> None:
+    """When a hold ends, the workloads that were backfilled onto its nodes run on like any others."""
+    ended = Attempt.objects.filter(pool=pool_id, ended_at=None, is_lent=True).exclude(workload__in=still_backfilled)
     for attempt_id in list(ended.values_list("pk", flat=True)):
         Attempt.objects.filter(pk=attempt_id).update(is_lent=False)
         enqueue_reconcile(attempt_id)
-
-
-@prepared
-def _pool(key: int) -> Any:
-    return Pool.objects.select_related("cluster").filter(pk=key)
-
-
-@prepared
-def _any_waiting(pool: int) -> Any:
-    return QueueEntry.objects.filter(pool=pool, is_open=True).values_list("pk")[:1]
-
-
-@prepared
-def _locked(workloads: Collection[int]) -> Any:
-    return Workload.objects.select_for_update().filter(pk__in=workloads).order_by("pk")
-
-
-@prepared
-def _last_numbers(workloads: Collection[int]) -> Any:
-    return Attempt.objects.filter(workload__in=workloads).order_by().values_list("workload").annotate(Max("number"))

@@ -1,4 +1,4 @@
-"""What a drain means for an attempt that runs."""
+"""Whether and when a maintenance window that drains its nodes stops a running attempt."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -10,15 +10,15 @@ from workloads.models import Attempt
 
 
 def stop_time(attempt: Attempt, window: Window) -> datetime:
-    """Its grace period, and the time for storing its files, are over when the window begins."""
+    """Early enough that the attempt's grace period, and its time for uploads, are over when the window begins."""
     return window.starts_at - timedelta(seconds=attempt.grace_period + settings.UPLOAD_TIMEOUT)
 
 
 def is_stopped_by(attempt: Attempt, window: Window) -> bool:
     if not window.drain or attempt.cluster_id != window.pool.cluster_id:
         return False
-    ends_before = attempt.deadline and attempt.deadline <= stop_time(attempt, window)
-    return window.covers(attempt.pool_id, attempt.nodes) and not ends_before
+    ends_in_time = attempt.deadline and attempt.deadline <= stop_time(attempt, window)
+    return window.covers(attempt.pool_id, attempt.nodes) and not ends_in_time
 
 
 def first_drain(attempt: Attempt, windows: Iterable[Window]) -> Window | None:
@@ -26,4 +26,4 @@ def first_drain(attempt: Attempt, windows: Iterable[Window]) -> Window | None:
 
 
 def drain_notice(window: Window) -> str:
-    return f"{window.sentence} If this still runs then, it is stopped and queued again, and spends no restart."
+    return f"{window.description} If this still runs then, it is stopped and queued again, and spends no restart."

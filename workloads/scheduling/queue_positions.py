@@ -1,8 +1,9 @@
-"""A queued workload's place in line, and its estimated start."""
+"""A queued workload's position and estimated start, as the last scheduling cycle recorded them."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import NamedTuple
 
 from workloads.models import QueueStatus, Workload
 from workloads.specs.states import State
@@ -12,33 +13,46 @@ from workloads.specs.states import State
 class QueuePosition:
     pool: str
     place: int  # from 1
-    of: int
+    of: int  # the length of the queue
     estimated_start: datetime | None
 
 
+class _Queue(NamedTuple):
+    pool_name: str
+    places: dict[int, int]  # by workload
+    estimates: dict[str, float]  # by the workload's id as text, since they are stored as JSON
+
+
 class QueuePositions:
-    """Reads the pools' lineups once, and only if it is asked about a queued workload."""
+    """Reads every pool's `QueueStatus` once, and only if it is asked about a queued workload."""
 
     def of(self, workload: Workload) -> QueuePosition | None:
-        for pool_id in workload.pool_ids if workload.state == State.QUEUED and not workload.is_new else ():
-            pool, places, estimates = self._lineups.get(pool_id, ("", {}, {}))
-            if workload.pk in places:
+        if workload.state != State.QUEUED or workload.is_new:
+            return None
+        for pool_id in workload.pool_ids:
+            queue = self._queues.get(pool_id)
+            if queue and workload.pk in queue.places:
                 return QueuePosition(
-                    pool, places[workload.pk], len(places), from_timestamp(estimates.get(str(workload.pk)))
+                    pool=queue.pool_name,
+                    place=queue.places[workload.pk],
+                    of=len(queue.places),
+                    estimated_start=from_timestamp(queue.estimates.get(str(workload.pk))),
                 )
         return None
 
     @cached_property
-    def _lineups(self) -> dict[int, tuple[str, dict[int, int], dict[str, float]]]:
-        rows = QueueStatus.objects.values_list("pool", "pool__name", "order", "estimates")
-        return {
-            pool_id: (pool, {key: place for place, key in enumerate(order, start=1)}, estimates)
-            for pool_id, pool, order, estimates in rows
-        }
+    def _queues(self) -> dict[int, _Queue]:
+        queues = {}
+        for pool_id, name, order, estimates in QueueStatus.objects.values_list(
+            "pool", "pool__name", "order", "estimates"
+        ):
+            places = {workload_id: place for place, workload_id in enumerate(order, start=1)}
+            queues[pool_id] = _Queue(name, places, estimates)
+        return queues
 
 
-def from_timestamp(seconds: float | None) -> datetime | None:
-    return None if seconds is None else datetime.fromtimestamp(round(seconds), UTC)
+def from_timestamp(timestamp: float | None) -> datetime | None:
+    return None if timestamp is None else datetime.fromtimestamp(round(timestamp), UTC)
 
 
 moment = from_timestamp  # MOVED

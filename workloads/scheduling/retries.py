@@ -1,64 +1,85 @@
-"""After a failure: how long the next attempt waits, and which nodes it keeps away from."""
+"""After a failed attempt: how long the workload backs off, and which nodes its next attempt avoids."""
 
 from datetime import datetime, timedelta
-from itertools import takewhile
 
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import NEW_NODE, SchedulingRequest, format_node_names
-from workloads.models import Attempt
-from workloads.scheduling.node_constraints import FREE, NodeConstraints
+from workloads.models import Attempt, Workload
+from workloads.scheduling.node_constraints import UNCONSTRAINED, NodeConstraints
 from workloads.specs.states import OWN_FAILURES, Outcome
 
 AVOID_FOR = timedelta(minutes=10)
-LONGEST_BACKOFF = 600
-_SETTLED_AFTER = timedelta(minutes=10)  # an attempt that ran so long starts the back-off afresh
-_REMEMBERED = 10  # nodes
-_RETRIED = OWN_FAILURES | {Outcome.HUNG}
+MAX_BACKOFF_SECONDS = 600
+_BACKOFF_RESET_AFTER = timedelta(minutes=10)  # An attempt that has run this long resets the back-off.
+_MAX_REMEMBERED_NODES = 10
+_BACKED_OFF_OUTCOMES = OWN_FAILURES | {Outcome.HUNG}
 
 
 def node_to_blame(attempt: Attempt) -> str:
-    """Running out of memory is not a node's doing, and of a gang that hangs nobody knows whose it is."""
+    """Empty unless one node may be at fault. Running out of memory is no node's fault, and a hung gang names none."""
     if attempt.fell_back:
         return ""
     if attempt.outcome == Outcome.HUNG and len(set(attempt.nodes)) == 1:
         return attempt.nodes[0]
-    if (
-        attempt.outcome in (Outcome.FAILED, Outcome.START_FAILED)
-        and attempt.launched_at
-        and attempt.culprit is not None
-    ):
-        return attempt.nodes[attempt.culprit].replace(NEW_NODE, "")
-    return ""
+    has_failed_on_a_node = attempt.outcome in (Outcome.FAILED, Outcome.START_FAILED) and attempt.launched_at
+    if not has_failed_on_a_node or attempt.culprit is None:
+        return ""
+    node = attempt.nodes[attempt.culprit]
+    return "" if node == NEW_NODE else node
 
 
-def note_failure(attempt: Attempt, now: datetime) -> None:
-    """For an attempt that has just ended, with its workload locked."""
-    workload = attempt.workload
-    if attempt.outcome not in _RETRIED and not attempt.blamed_node:
+def record_failure(attempt: Attempt, now: datetime) -> None:
+    """Sets the workload's `retry_at` and `failed_on`, if the attempt has failed. The workload must be locked."""
+    if attempt.outcome not in _BACKED_OFF_OUTCOMES and not attempt.blamed_node:
         return
-    latest = workload.attempts.order_by("-number")
-    quick = takewhile(lambda each: each.outcome in _RETRIED and each.running_time < _SETTLED_AFTER, latest)
-    first = attempt.pool.retry_backoff
-    wait = min(first * 2 ** max(0, len(list(quick)) - 1), max(first, LONGEST_BACKOFF))
-    workload.retry_at = now + timedelta(seconds=wait)
-    workload.failed_on = list(dict.fromkeys(filter(None, [attempt.blamed_node, *workload.failed_on])))[:_REMEMBERED]
+    workload = attempt.workload
+    initial_seconds = attempt.pool.retry_backoff
+    doublings = max(0, _quick_failures_in_a_row(workload) - 1)
+    backoff_seconds = min(initial_seconds * 2**doublings, max(initial_seconds, MAX_BACKOFF_SECONDS))
+    workload.retry_at = now + timedelta(seconds=backoff_seconds)
+    nodes = dict.fromkeys(filter(None, [attempt.blamed_node, *workload.failed_on]))
+    workload.failed_on = list(nodes)[:_MAX_REMEMBERED_NODES]
     workload.save(update_fields=["retry_at", "failed_on"])
 
 
-def after_failure(
-    state: PoolState, request: SchedulingRequest, failed_on: list[str], retry_at: datetime | None, now: datetime
+def constraints_after_failure(
+    state: PoolState, request: SchedulingRequest, failed_on: list[str], retry_at: datetime, now: datetime
 ) -> NodeConstraints:
-    """It avoids as many of those nodes as it can do without, the latest first."""
-    if not retry_at or now >= retry_at + AVOID_FOR:
-        return FREE
+    """The request waits until `retry_at`. Then it avoids as many of the nodes as it can do without, the latest first."""
+    if now >= retry_at + AVOID_FOR:
+        return UNCONSTRAINED
     if now < retry_at:
-        return NodeConstraints(why=f"After its failure it backs off until {retry_at:%H:%M:%S} UTC.", waits=True)
-    each, avoid = state.shapes.size(request.wanted).each, []
-    places = {name: each.copies_in(node.offered) for name, node in state.nodes.items() if node.admits(request)}
-    spare = sum(places.values()) - request.wanted.workers
+        return NodeConstraints(reason=f"After its failure it backs off until {retry_at:%H:%M:%S} UTC.", must_wait=True)
+    per_worker = state.shapes.size(request.wanted).per_worker
+    slots = {name: per_worker.copies_in(node.offered) for name, node in state.nodes.items() if node.admits(request)}
+    spare_slots = sum(slots.values()) - request.wanted.workers
+    avoid = []
     for name in failed_on:
-        if name in places and places[name] <= spare:
+        if name in slots and slots[name] <= spare_slots:
             avoid.append(name)
-            spare -= places[name]
-    why = f"It failed on {format_node_names(avoid)}, and keeps away from there until {retry_at + AVOID_FOR:%H:%M} UTC."
-    return NodeConstraints(frozenset(avoid), why) if avoid else FREE
+            spare_slots -= slots[name]
+    if not avoid:
+        return UNCONSTRAINED
+    names = format_node_names(avoid)
+    reason = f"It failed on {names}, and keeps away from there until {retry_at + AVOID_FOR:%H:%M} UTC."
+    return NodeConstraints(frozenset(avoid), reason)
+
+
+def constraints_after_misplacement(nodes: set[str]) -> NodeConstraints:
+    """`nodes` have refused the workload recently. NEW_NODE among them means that the autoscaler added no node."""
+    sentences = []
+    real_nodes = sorted(nodes - {NEW_NODE})
+    if real_nodes:
+        sentences.append(f"It could not start on {format_node_names(real_nodes)} before.")
+    if NEW_NODE in nodes:
+        sentences.append("No node came when it last asked for one, so it asks again in a few minutes.")
+    return NodeConstraints(frozenset(nodes), " ".join(sentences))
+
+
+def _quick_failures_in_a_row(workload: Workload) -> int:
+    count = 0
+    for attempt in workload.attempts.order_by("-number"):
+        if attempt.outcome not in _BACKED_OFF_OUTCOMES or attempt.running_time >= _BACKOFF_RESET_AFTER:
+            break
+        count += 1
+    return count

@@ -1,302 +1,253 @@
-"""A pool as it is now, read from the database into the scheduler's state."""
+"""Reads a pool's nodes, quotas, attempts and queue from the database into the scheduler's `PoolState`."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import cached_property
-from math import inf
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Q, QuerySet, Sum
+from django.db.models import Max
 from django.utils import timezone
 
-from core.db.statements import prepared
 from quotas.models import Node, Pool
 from quotas.scheduler.estimates import estimate_starts
 from quotas.scheduler.limits import unschedulable_reason
 from quotas.scheduler.placement import find_placement
 from quotas.scheduler.resources import NOTHING, ResourceRequest, Resources, Size
-from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import MANY_PREEMPTIONS, NEW_NODE, Allocation, SchedulingRequest, format_node_names
+from quotas.scheduler.work import NEW_NODE, Allocation, SchedulingRequest
 from quotas.selectors.pool_state import empty_pool_state
-from workloads.models import Attempt, QueueEntry
+from workloads.models import Attempt
 from workloads.models.attempts import SIZE_FIELDS, size_of
 from workloads.models.queue import Kept
-from workloads.models.workloads import PRIORITY_RANKS, Kind, wanted_by
-from workloads.scheduling.admission_checks import AdmissionChecks
-from workloads.scheduling.borrowing_history import recall_borrowing
+from workloads.models.relations import pool_choices_by_workload
+from workloads.models.workloads import Kind
+from workloads.scheduling.admission_checks import AdmissionChecks, Candidate
+from workloads.scheduling.borrowing_history import load_borrowing
 from workloads.scheduling.calendar_constraints import CalendarConstraints
-from workloads.scheduling.node_constraints import FREE, NodeConstraintResolver, NodeConstraints
-from workloads.scheduling.retries import AVOID_FOR, after_failure
+from workloads.scheduling.node_constraints import NodeConstraintResolver
+from workloads.scheduling.retries import AVOID_FOR, constraints_after_failure, constraints_after_misplacement
+from workloads.scheduling.rows import LIVE_ATTEMPTS, QueueRow, RequestRow, Reservation, read_queue, resources_by_node
 from workloads.specs.states import Outcome
+from workloads.storage.pins import mounted_source_ids_by_workload
 
-DRY_RUN_ID = 2**63  # the id of a request that is only tried
-_LONGEST_PASS = timedelta(minutes=5)
-REQUEST_FIELDS = tuple(
-    f"workload__{field}"
-    for field in (
-        "id",
-        "project",
-        "gpus",
-        "cpu",
-        "memory",
-        "workers",
-        "launcher",
-        "priority",
-        "preemptible",
-        "time_limit",
-        "ran_for",
-        "preemptions",
-    )
-)
-HOLDING_FIELDS = "started_at", "decided_at", "grace_period", "outcome", "is_lent", *SIZE_FIELDS, *REQUEST_FIELDS
-
-
-@dataclass(frozen=True, slots=True)
-class Queued:
-    """A queue entry as it was read, so that a pass writes only what it changes."""
-
-    pk: int
-    position: int
-    leads: bool
-    pools: int
-    reason: str
-    since: datetime
-    kept: tuple[str, list[str], list[int]]  # as what, on which nodes, and `loans`
+DRY_RUN_ID = 2**63  # for a request that is only tried. It is newer than any real workload's id.
+_MAX_CYCLE_DURATION = timedelta(minutes=5)
 
 
 class PoolSnapshot:
+    """`state` is for the scheduler. The other attributes say what was left out of it and why, by workload id."""
+
     def __init__(self, pool: Pool, *, locking: bool = False) -> None:
-        self.pool, self.at = pool, timezone.now()
+        self.pool = pool
+        self.at = timezone.now()
         self.now = self.at.timestamp()
-        self.state = self._nodes_and_quotas()
-        self.lent: set[int] = set()
-        self.returning: set[int] = set()  # preempted work that has not exited yet
-        self.queued: dict[int, Queued] = {}
-        self.impossible: dict[int, str] = {}  # what could never start here as things stand, and why
-        self.barred: dict[int, str] = {}  # what may not start for now, and why
-        self.notes: dict[int, str] = {}  # why there are nodes that it may not use
-        self.confinements = NodeConstraintResolver(pool)
-        self._gates, self._asked = AdmissionChecks(locking=locking), list[tuple[SchedulingRequest, int, str]]()
-        recall_borrowing(pool, self.state, self.at)
+        occupied = self._occupied_by_other_pools()
+        self.state = empty_pool_state(pool, blocked=self._abandoned_nodes(), occupied=occupied)
+        self.backfilled: set[int] = set()  # running on nodes that are held for another workload
+        self.returning: set[int] = set()  # preempted, and going back to the queue once they have exited
+        self.queued: dict[int, QueueRow] = {}
+        self.with_next_pool: set[int] = set()  # queued, with a further pool to try after this one
+        self.impossible: dict[int, str] = {}  # why a workload could never start here, as things stand
+        self.blocked: dict[int, str] = {}  # why a workload may not start for now
+        self.avoidance_reasons: dict[int, str] = {}  # why a workload may not use some nodes
+        self.volume_constraints = NodeConstraintResolver(pool)
+        self._admission_checks = AdmissionChecks(locking=locking)
+        self._candidates: list[Candidate] = []
+        self._unschedulable_reasons: dict[tuple[int, ResourceRequest, bool], str] = {}
+        load_borrowing(pool, self.state, self.at)
         self._read_attempts()
         self._read_queue()
         self.state.update_shares()
 
     @cached_property
-    def outlook(self) -> CalendarConstraints:
+    def calendar(self) -> CalendarConstraints:
         return CalendarConstraints(self.pool, self.state, self.now)
 
     @property
     def used(self) -> int:
-        return sum(holding.size.charge for holding in self.state.running.values())
+        return sum(allocation.size.charge for allocation in self.state.running.values())
 
-    def why_barred(self, request: SchedulingRequest, person: int, path: str) -> str | None:
-        """For a request that is not in the queue, as if it were the newest."""
-        gated = self._gates.barred(self.state, [*self._asked, (request, person, path)])
-        return gated.get(request.id) or self.outlook.beyond_a_loan(request)
+    def blocking_reason(self, request: SchedulingRequest, person_id: int, project_path: str) -> str:
+        """Why a request that is not in the queue would be blocked if it joined the end, or nothing."""
+        candidates = [*self._candidates, Candidate(request, person_id, project_path)]
+        reasons = self._admission_checks.blocking_reasons(self.state, candidates)
+        return reasons.get(request.id) or self.calendar.loan_conflict(request)
 
-    def estimates(self, returning: Collection[int]) -> dict[int, float]:
-        """This uses the state up. They know nothing of windows, so work that would meet one gets none."""
-        queue, outlook = dict(self.state.queue), self.outlook
-        return {
-            key: at
-            for key, at in estimate_starts(self.state, self.now, returning).items()
-            if outlook.in_the_way(queue[key], None, at) == outlook.in_the_way(queue[key], None, self.now)
-        }
+    def estimate_starts(self, returning: Collection[int]) -> dict[int, float]:
+        """Plays the state forward, which uses it up.
 
-    def _nodes_and_quotas(self) -> PoolState:
-        # A node that has changed pools may still run work of its old one.
-        occupied = {}
-        for moved_at in _last_move(self.pool.pk):
-            live = Attempt.objects.filter(cluster=self.pool.cluster_id, check_at__isnull=False, ended_at=None)
-            occupied = taken_by(live.filter(admitted_at__lt=moved_at + _LONGEST_PASS).exclude(pool=self.pool))
-        blocked = {name for names in _abandoned_nodes(self.pool.cluster_id) for name in names}
-        return empty_pool_state(self.pool, blocked=blocked, occupied=occupied)
+        The simulation knows nothing of maintenance windows, so a workload that would meet a further one gets no estimate.
+        """
+        requests = dict(self.state.queue)
+        calendar = self.calendar
+        estimates = {}
+        for workload_id, start in estimate_starts(self.state, self.now, returning).items():
+            windows_then = calendar.conflicting_windows(requests[workload_id], None, start)
+            windows_now = calendar.conflicting_windows(requests[workload_id], None, self.now)
+            if windows_then == windows_now:
+                estimates[workload_id] = start
+        return estimates
+
+    def _occupied_by_other_pools(self) -> dict[str, Resources]:
+        """A node that has changed pools may still run attempts that its old pool admitted."""
+        moved_at = Node.objects.filter(pool=self.pool).aggregate(latest=Max("moved_at"))["latest"]
+        if not moved_at:
+            return {}
+        live = Attempt.objects.filter(cluster=self.pool.cluster_id, check_at__isnull=False, ended_at=None)
+        return resources_by_node(live.filter(admitted_at__lt=moved_at + _MAX_CYCLE_DURATION).exclude(pool=self.pool))
+
+    def _abandoned_nodes(self) -> set[str]:
+        """Lost nodes that may still run the pods of ended attempts. They take no work until those pods are gone."""
+        ended = Attempt.objects.filter(cluster=self.pool.cluster_id, check_at__isnull=False, ended_at__isnull=False)
+        return {name for names in ended.order_by().values_list("abandoned_nodes", flat=True) for name in names}
 
     def _read_attempts(self) -> None:
-        self._run(_live_attempts(self.pool.pk))
+        self._add_allocations(LIVE_ATTEMPTS.filter(pool=self.pool.pk))
 
-    def _run(self, rows: Iterable[tuple[Any, ...]]) -> None:
-        """Each has the `HOLDING_FIELDS` of an attempt."""
-        unbound = []
-        for started_at, decided_at, grace, outcome, is_lent, *rest in rows:
-            nodes, size, request = rest[0], size_of(*rest[: len(SIZE_FIELDS)]), request_of(*rest[len(SIZE_FIELDS) :])
-            began = started_at.timestamp() if started_at else self.now
-            if decided_at and decided_at.timestamp() + grace < self.now:
-                grace += settings.UPLOAD_TIMEOUT  # storing usually takes moments, and this one's has not
-            ends_by = decided_at.timestamp() + grace if decided_at else began + request.time_left
-            holding = Allocation(request, size, tuple(nodes), began, ends_by, bool(outcome), grace)
+    def _add_allocations(self, rows: Iterable[tuple[Any, ...]]) -> None:
+        """Each row has the `ATTEMPT_COLUMNS` of a live attempt."""
+        awaiting_nodes = []
+        for started_at, decided_at, grace_period, outcome, is_backfilled, *values in rows:
+            nodes = tuple(values[0])
+            size = size_of(*values[: len(SIZE_FIELDS)])
+            request = RequestRow._make(values[len(SIZE_FIELDS) :]).to_request()
+            started = started_at.timestamp() if started_at else self.now
+            ends_by = started + request.time_left
+            if decided_at:
+                # Storing files usually takes moments, so the time for uploads counts only once it is being used.
+                if decided_at.timestamp() + grace_period < self.now:
+                    grace_period += settings.UPLOAD_TIMEOUT
+                ends_by = decided_at.timestamp() + grace_period
+            allocation = Allocation(
+                request,
+                size,
+                nodes,
+                started_at=started,
+                ends_by=ends_by,
+                stopping=bool(outcome),
+                grace_period=grace_period,
+            )
             if NEW_NODE in nodes:
-                unbound.append(holding)
+                awaiting_nodes.append(allocation)
             else:
-                self.state.run(holding)
-            if is_lent:
-                self.lent.add(request.id)
+                self.state.add_allocation(allocation)
+            if is_backfilled:
+                self.backfilled.add(request.id)
             if outcome == Outcome.PREEMPTED:
                 self.returning.add(request.id)
-        for holding in unbound:
-            self._await_nodes(holding)
+        for allocation in awaiting_nodes:
+            self._add_unbound_allocation(allocation)
 
-    def _await_nodes(self, holding: Allocation) -> None:
-        """Kubernetes binds an unpinned pod wherever there is room first, so that is where it is counted."""
-        state, size = self.state, holding.size
-        state.run(holding)  # on those of its nodes that exist
-        workers = holding.nodes[: size.workers].count(NEW_NODE)
-        launcher = size.launcher if holding.nodes[size.workers :] == (NEW_NODE,) else None
-        unbound = Size(size.each, workers, 0, launcher) if workers else Size(launcher or NOTHING, 1, 0)
-        found = iter(find_placement(state, holding.request, unbound) or ())
-        state.release(holding.request.id)
-        holding.nodes = tuple(next(found, name) if name == NEW_NODE else name for name in holding.nodes)
-        state.run(holding)
+    def _add_unbound_allocation(self, allocation: Allocation) -> None:
+        """Kubernetes binds a pod that waits for a new node wherever there is room first, so it is counted there."""
+        state = self.state
+        size = allocation.size
+        state.add_allocation(allocation)  # This takes room only on those of its nodes that exist.
+        unbound_workers = allocation.nodes[: size.workers].count(NEW_NODE)
+        unbound_launcher = size.launcher if allocation.nodes[size.workers :] == (NEW_NODE,) else None
+        if unbound_workers:
+            unbound = Size(size.per_worker, workers=unbound_workers, charge=0, launcher=unbound_launcher)
+        else:
+            unbound = Size(unbound_launcher or NOTHING, workers=1, charge=0)
+        placement = iter(find_placement(state, allocation.request, unbound) or ())
+        state.release(allocation.request.id)
+        allocation.nodes = tuple(next(placement, name) if name == NEW_NODE else name for name in allocation.nodes)
+        state.add_allocation(allocation)
 
     def _read_queue(self) -> None:
-        avoid: dict[int, set[str]] = defaultdict(set)
-        for key, outcome, nodes in _refusals(self.pool.pk, self.at - AVOID_FOR):
-            avoid[key].update(nodes if outcome == Outcome.MISPLACED else [NEW_NODE])
-        verdicts: dict[object, str] = {}
-        unready: dict[int, str] = {}
-        for pk, position, leads, pool_ids, reason, kept_as, nodes, loans, since, *rest in _queue(self.pool.pk):
-            own, answers_to, path, data, kind, grace, failed_on, retry_at, *asked = rest
-            if asked[0] in self.state.running:  # it ended and queued again between the two queries
-                self.state.release(asked[0])
-            request = request_of(*asked, since=since, guest=not leads)
-            confined = self.confinements.of(request.id, request.project, data, is_workspace=kind == Kind.WORKSPACE)
-            self.queued[request.id] = Queued(pk, position, leads, len(pool_ids), reason, since, (kept_as, nodes, loans))
-            if (likeness := (request.project, request.wanted, request.preemptible)) not in verdicts:
-                never = unschedulable_reason(self.state, request)
-                verdicts[likeness] = never.reason if never else ""
-            if verdicts[likeness] or confined.never:
-                self.impossible[request.id] = verdicts[likeness] or confined.why
-                continue
-            confined &= _after_refusals(avoid.get(request.id)) & self.outlook.of(request, grace)
-            if retry_at:
-                confined &= after_failure(
-                    self.state, request._replace(avoid=confined.avoid), failed_on, retry_at, self.at
-                )
-            if confined.waits:
-                unready[request.id] = confined.why
-                continue
-            if confined.why:
-                self.notes[request.id], request = confined.why, request._replace(avoid=confined.avoid)
-            self._asked.append((request, answers_to or own, path))
-        self._asked.sort(key=lambda each: (not self.queued[each[0].id].kept[0], -each[0].priority))
-        self.barred = self._gates.barred(self.state, self._asked) | unready
-        for request, *_ in self._asked:
-            if why := self.barred.get(request.id) or self.outlook.beyond_a_loan(request):
-                self.barred[request.id] = why
+        self.queued = {row.workload.id: row for row in read_queue(self.pool.pk)}
+        if not self.queued:
+            return
+        rows = self.queued.values()
+        pool_ids = pool_choices_by_workload([row.workload.id for row in rows if row.has_pool_choices])
+        self.with_next_pool = {
+            workload_id
+            for workload_id, choices in pool_ids.items()
+            if self.queued[workload_id].position + 1 < len(choices)
+        }
+        source_ids = mounted_source_ids_by_workload([row.workload.id for row in rows if row.has_mounts])
+        refusing_nodes = self._refusing_nodes()
+        for workload_id, row in self.queued.items():
+            if workload_id in self.state.running:  # Its attempt ended, and it was queued again, between the queries.
+                self.state.release(workload_id)
+            self._add_candidate(row, source_ids.get(workload_id, ()), refusing_nodes.get(workload_id))
+        self._enqueue_candidates()
+        for workload_id, row in self.queued.items():
+            if row.kept_as and row.leads and workload_id in self.state.queue:
+                self._restore_reservation(workload_id, row.reservation)
+
+    def _refusing_nodes(self) -> dict[int, set[str]]:
+        """By workload, the nodes that have recently refused it, and NEW_NODE if the autoscaler added none for it."""
+        recent = Attempt.objects.filter(
+            pool=self.pool, ended_at__gt=self.at - AVOID_FOR, outcome__in=[Outcome.MISPLACED, Outcome.NO_NODE]
+        )
+        refusing = defaultdict[int, set[str]](set)
+        for workload_id, outcome, nodes in recent.order_by().values_list("workload", "outcome", "nodes"):
+            refusing[workload_id].update(nodes if outcome == Outcome.MISPLACED else [NEW_NODE])
+        return refusing
+
+    def _add_candidate(self, row: QueueRow, source_ids: Iterable[int], refusing_nodes: set[str] | None) -> None:
+        """Makes the workload a candidate, unless its size or its node constraints make it `impossible` or `blocked`."""
+        request = row.workload.to_request(since=row.since, guest=not row.leads)
+        is_workspace = row.kind == Kind.WORKSPACE
+        constraints = self.volume_constraints.for_workload(
+            request.id, request.project, source_ids, is_workspace=is_workspace
+        )
+        unschedulable = self._unschedulable_reason(request)
+        if unschedulable or constraints.is_impossible:
+            self.impossible[request.id] = unschedulable or constraints.reason
+            return
+        if refusing_nodes:
+            constraints &= constraints_after_misplacement(refusing_nodes)
+        constraints &= self.calendar.for_request(request, row.grace_period)
+        if row.retry_at:
+            constrained = request._replace(avoid=constraints.avoid)
+            constraints &= constraints_after_failure(self.state, constrained, row.failed_on, row.retry_at, self.at)
+        if constraints.must_wait:
+            self.blocked[request.id] = constraints.reason
+            return
+        if constraints.reason:
+            self.avoidance_reasons[request.id] = constraints.reason
+            request = request._replace(avoid=constraints.avoid)
+        self._candidates.append(Candidate(request, row.answers_to_id or row.requester_id, row.project_path))
+
+    def _unschedulable_reason(self, request: SchedulingRequest) -> str:
+        """Requests that are alike share one answer, so a long queue costs little."""
+        shape = request.project, request.wanted, request.preemptible
+        if shape not in self._unschedulable_reasons:
+            unschedulable = unschedulable_reason(self.state, request)
+            self._unschedulable_reasons[shape] = unschedulable.reason if unschedulable else ""
+        return self._unschedulable_reasons[shape]
+
+    def _enqueue_candidates(self) -> None:
+        """A limit goes first to the candidates that have a reservation, then by priority, and then by age."""
+        self._candidates.sort(
+            key=lambda candidate: (not self.queued[candidate.request.id].kept_as, -candidate.request.priority)
+        )
+        reasons = self._admission_checks.blocking_reasons(self.state, self._candidates)
+        for request, _, _ in self._candidates:
+            reason = reasons.get(request.id) or self.calendar.loan_conflict(request)
+            if reason:
+                self.blocked[request.id] = reason
             else:
                 self.state.enqueue(request)
-        for key, queued in self.queued.items():
-            if queued.kept[0] and queued.leads and key in self.state.queue:
-                self._restore(key, *queued.kept)
 
-    def _restore(self, key: int, kept_as: str, nodes: list[str], loans: list[int]) -> None:
+    def _restore_reservation(self, workload_id: int, reservation: Reservation) -> None:
         state = self.state
+        nodes = tuple(reservation.nodes)
         if not all(name in state.nodes for name in nodes):
             return
-        if kept_as == Kept.CLAIM:
-            state.add_nomination(key, tuple(nodes), loans)
+        if reservation.kind == Kept.CLAIM:
+            state.add_nomination(workload_id, nodes, reservation.related_ids)
         else:
-            state.add_hold(key, tuple(nodes), self.lent.intersection(loans, state.running))
+            state.add_hold(workload_id, nodes, self.backfilled.intersection(reservation.related_ids, state.running))
 
-
-@prepared
-def _last_move(pool: int) -> Any:
-    moved = Node.objects.filter(pool=pool, moved_at__isnull=False)
-    return moved.order_by("-moved_at").values_list("moved_at", flat=True)[:1]
-
-
-@prepared
-def _abandoned_nodes(cluster: int) -> Any:
-    unfinished = Attempt.objects.filter(cluster=cluster, check_at__isnull=False, ended_at__isnull=False)
-    return unfinished.order_by().values_list("abandoned_nodes", flat=True)
-
-
-@prepared
-def _live_attempts(pool: int) -> Any:
-    return Attempt.objects.filter(pool=pool, ended_at=None).order_by("pk").values_list(*HOLDING_FIELDS)
-
-
-@prepared
-def _refusals(pool: int, since: datetime) -> Any:
-    recent = Attempt.objects.filter(pool=pool, ended_at__gt=since, outcome__in=[Outcome.MISPLACED, Outcome.NO_NODE])
-    return recent.order_by().values_list("workload", "outcome", "nodes")
-
-
-@prepared
-def _queue(pool: int) -> Any:
-    fields = "pk", "position", "leads", "workload__pool_ids", "workload__reason", "kept_as", "nodes", "loans", "since"
-    who = "workload__requester", "workload__requester__answers_to", "workload__project__path"
-    needs = (f"workload__{field}" for field in ("data", "kind", "grace_period", "failed_on", "retry_at"))
-    entries = QueueEntry.objects.filter(pool=pool, is_open=True).order_by("workload")
-    # What has had others stopped for it starts where it did that.
-    claimants = QueueEntry.objects.filter(kept_as=Kept.CLAIM).exclude(pool=pool).values("workload")
-    return entries.exclude(leads=False, workload__in=claimants).values_list(*fields, *who, *needs, *REQUEST_FIELDS)
-
-
-def taken_by(attempts: QuerySet[Attempt]) -> dict[str, Resources]:
-    """Of each node. The database sums those that are on the same nodes."""
-    taken: dict[str, Resources] = {}
-    sums = {f"all_{field}": Sum(field) for field in ("gpus", "cpu", "memory", "launcher_cpu", "launcher_memory")}
-    groups = (
-        attempts.order_by().annotate(is_plain=Q(launcher_cpu=None)).values_list("nodes", "is_plain").annotate(**sums)
-    )
-    for nodes, _, gpus, cpu, memory, launcher_cpu, launcher_memory in groups:
-        size = size_of(nodes, gpus, cpu, int(memory), 0, launcher_cpu, launcher_memory and int(launcher_memory))
-        for name, each in size.members(nodes):
-            taken[name] = taken[name] + each if name in taken else each
-    return taken
-
-
-def _after_refusals(nodes: set[str] | None) -> NodeConstraints:
-    if not nodes:
-        return FREE
-    said = (
-        [f"It could not start on {format_node_names(sorted(nodes - {NEW_NODE}))} before."] if nodes - {NEW_NODE} else []
-    )
-    if NEW_NODE in nodes:
-        said.append("No node came when it last asked for one, so it asks again in a few minutes.")
-    return NodeConstraints(frozenset(nodes), " ".join(said))
-
-
-def request_of(
-    key: int,
-    project: int,
-    gpus: int,
-    cpu: int | None,
-    memory: int | None,
-    workers: int,
-    launcher: dict[str, Any] | None,
-    priority: str,
-    preemptible: bool,
-    time_limit: int | None,
-    ran_for: float,
-    preemptions: int,
-    *,
-    since: datetime | None = None,
-    guest: bool = False,
-) -> SchedulingRequest:
-    time_left = max(time_limit - ran_for, 0) if time_limit else inf
-    wanted, waits_since = (
-        ResourceRequest(gpus, cpu, memory, workers, wanted_by(launcher)),
-        since.timestamp() if since else 0,
-    )
-    rank = PRIORITY_RANKS[priority]
-    return SchedulingRequest(
-        key,
-        project,
-        wanted,
-        rank,
-        preemptible,
-        frozenset(),
-        time_left,
-        waits_since,
-        guest,
-        preemptions >= MANY_PREEMPTIONS,
-    )
+    outlook = property(lambda self: self.calendar)  # MOVED
+    confinements = property(lambda self: self.volume_constraints)  # MOVED
+    barred = property(lambda self: self.blocked)  # MOVED
+    why_barred = blocking_reason  # MOVED
+    estimates = estimate_starts  # MOVED
 
 
 NEWEST = DRY_RUN_ID  # MOVED

@@ -1,4 +1,4 @@
-"""Keeps a stream of requests from having a worker do nothing but passes, each for one or two of them."""
+"""Spaces a busy pool's scheduling cycles out, so that each serves many requests and the worker has time to launch."""
 
 import threading
 import time
@@ -7,35 +7,36 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-REST = 4  # times the processor time that the last pass took
-LONGEST_REST = 2  # seconds
+REST_FACTOR = 4  # times the processor time that the last cycle took
+MAX_REST_SECONDS = 2
 
 
 @dataclass
-class _Pace:
-    turn: threading.Lock = field(default_factory=threading.Lock)
-    next_in_line: threading.Lock = field(default_factory=threading.Lock)
-    rests_until: float = 0
+class _PoolThrottle:
+    running: threading.Lock = field(default_factory=threading.Lock)
+    waiting: threading.Lock = field(default_factory=threading.Lock)
+    rest_until: float = 0
 
 
-_paces: dict[int, _Pace] = defaultdict(_Pace)
+_throttles: dict[int, _PoolThrottle] = defaultdict(_PoolThrottle)
 
 
 @contextmanager
 def throttled(pool_id: int) -> Iterator[bool]:
-    """Waits only where a pass is asked for while the one before still runs, so never in a pool at rest.
+    """Yields whether to run a cycle. It rests first only if the previous cycle still runs, so a quiet pool never waits.
 
-    Yields False at once if another thread waits already, since that one's pass will see all that this one would.
+    Yields False at once if another thread is already waiting, since that thread's cycle will see all that ours would.
     """
-    pace = _paces[pool_id]
-    if not pace.next_in_line.acquire(blocking=False):
+    throttle = _throttles[pool_id]
+    if not throttle.waiting.acquire(blocking=False):
         yield False
         return
-    is_busy = pace.turn.locked()
-    with pace.turn:
+    is_busy = throttle.running.locked()
+    with throttle.running:
         if is_busy:
-            time.sleep(max(0, pace.rests_until - time.monotonic()))
-        pace.next_in_line.release()
-        began = time.thread_time()
+            time.sleep(max(0, throttle.rest_until - time.monotonic()))
+        throttle.waiting.release()
+        cpu_seconds_before = time.thread_time()
         yield True
-        pace.rests_until = time.monotonic() + min(LONGEST_REST, REST * (time.thread_time() - began))
+        cpu_seconds = time.thread_time() - cpu_seconds_before
+        throttle.rest_until = time.monotonic() + min(MAX_REST_SECONDS, REST_FACTOR * cpu_seconds)

@@ -51,7 +51,7 @@ def test_one_that_the_cluster_fails_on_holds_up_no_other(cast, workers, admitted
 
     before_launch_of(admitted[0], fail, monkeypatch)
     workers.deliver()
-    assert local_backend().present() == {each.key for each in admitted[1:]}
+    assert local_backend().attempt_keys() == {each.key for each in admitted[1:]}
     assert "a webhook is broken" in cast.owner.workload(admitted[0].workload.key)["reason"]
 
 
@@ -59,7 +59,7 @@ def test_a_slow_batch_hands_on_its_rest(workers, admitted, monkeypatch):
     monkeypatch.setattr(launching, "MAX_BATCH_SECONDS", -1)
     workers.lose_messages()
     launching.launch_attempts([each.pk for each in admitted])
-    assert local_backend().present() == {admitted[0].key}
+    assert local_backend().attempt_keys() == {admitted[0].key}
     workers.deliver()
     assert quiet() == admitted
 
@@ -107,10 +107,10 @@ def test_a_duplicate_message_waits_for_no_lock_and_comes_again(workers, admitted
     workers.lose_messages()
     with exclusive(attempt_lock_name(admitted[0].pk)), exclusive("data-source:1"):
         at_once(try_both, try_both)
-    assert local_backend().present() == set()
+    assert local_backend().attempt_keys() == set()
     for _ in range(2):
         eventually(workers.take)()
-    eventually(lambda: workers.deliver() or admitted[0].key in local_backend().present())
+    eventually(lambda: workers.deliver() or admitted[0].key in local_backend().attempt_keys())
 
 
 def test_the_watcher_keeps_news_that_it_could_not_record():

@@ -12,7 +12,7 @@ from quotas.models import Cluster, Pool
 from quotas.services.nodes import record_contact
 from tests.support.waiting import service
 from tests.support.workers import at_once
-from workloads.execution import transitions_after_attempt
+from workloads.execution import restarts
 from workloads.lifecycle.dispatch import local_backend
 from workloads.models import Attempt, QueueEntry, Workload
 from workloads.periodic import sweep
@@ -25,10 +25,10 @@ def test_the_sweep_makes_up_for_every_lost_message(cast, workers):
     sweep.enqueue_scheduling_cycles()
     workers.take()()
     workers.lose_messages()
-    assert local_backend().present() == set()
+    assert local_backend().attempt_keys() == set()
     Attempt.objects.update(check_at=timezone.now())
     workers.sweep()
-    assert local_backend().present() == {Attempt.objects.get().key}
+    assert local_backend().attempt_keys() == {Attempt.objects.get().key}
 
 
 def test_a_dead_broker_loses_no_request(cast, workers, monkeypatch):
@@ -67,7 +67,7 @@ def test_work_waits_for_a_cluster_that_is_away_and_the_page_says_why(cast, worke
 
 
 def test_work_that_keeps_being_interrupted_is_given_up_in_the_end(cast, workers, monkeypatch):
-    monkeypatch.setattr(transitions_after_attempt, "MAX_INTERRUPTIONS", 2)
+    monkeypatch.setattr(restarts, "MAX_INTERRUPTIONS", 2)
     key = cast.owner.submit(command=["sh", "-c", "kill -9 $PPID"])  # takes its supervisor down
     workload = workers.until(key, "failed", "After 2 such interruptions")
     assert [attempt.outcome for attempt in workload.attempts.all()] == ["evicted"] * 3
