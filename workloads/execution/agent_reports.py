@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from workloads.backends.protocol import Phase, WorkerStatus
 from workloads.models import AgentStatus, Attempt
 from workloads.specs.states import Outcome
-from workloads.storage.endings import close_saves
-from workloads.storage.problems import add_notes, reported_problem, set_problem, silent_agents_problem
+from workloads.storage.endings import finalize_saves
+from workloads.storage.problems import record_agent_notes, reported_problem, set_storage_problem, silent_agents_problem
 
 
 def is_only_storing(workers: Sequence[WorkerStatus]) -> bool:
@@ -24,7 +24,7 @@ def check_agents(attempt: Attempt, workers: Sequence[WorkerStatus]) -> None:
                 AgentStatus.objects.update_or_create(attempt=attempt, worker=index, defaults={"is_running": False})
     problem = _first_failure(workers) or silent_agents_problem(attempt)
     if problem and not attempt.lost_since:
-        set_problem(attempt, problem)
+        set_storage_problem(attempt, problem)
 
 
 def finalize_files(attempt: Attempt, workers: Sequence[WorkerStatus]) -> None:
@@ -32,8 +32,8 @@ def finalize_files(attempt: Attempt, workers: Sequence[WorkerStatus]) -> None:
     reports = [worker.report for worker in workers if worker.report]
     failure = _first_failure(workers)
     omission = next((report.omission for report in reports if report.omission), "")
-    add_notes(attempt, [note for report in reports for note in report.notes])
-    close_saves(attempt, is_all_sent=not failure)
+    record_agent_notes(attempt, [note for report in reports for note in report.notes])
+    finalize_saves(attempt, is_all_sent=not failure)
     # A pod that was deleted leaves no final report, so the problem that its agent last sent to the portal stands.
     if len(reports) < len(workers):
         omission = omission or reported_problem(attempt)
@@ -43,7 +43,7 @@ def finalize_files(attempt: Attempt, workers: Sequence[WorkerStatus]) -> None:
     elif failure or omission:
         attempt.reason = f"{attempt.reason} Warning: {failure or omission}"
     if attempt.started_at:
-        set_problem(attempt, failure or omission)
+        set_storage_problem(attempt, failure or omission)
 
 
 def _first_failure(workers: Sequence[WorkerStatus]) -> str:

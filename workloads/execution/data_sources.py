@@ -11,7 +11,7 @@ from turnwell.errors import Refusal
 from workloads.backends.protocol import BackendError, Rejected
 from workloads.models import DataSource
 from workloads.storage.files.buckets import Bucket
-from workloads.storage.volume_plans import learnt_from, volume_plan, volumes_of
+from workloads.storage.volume_plans import fields_from_status, volume_manager_for, volume_plan
 
 State = DataSource.State
 
@@ -35,7 +35,7 @@ def _reconcile(source_id: int) -> None:
         return
     try:
         if source.state == State.REMOVING:
-            volumes_of(source).remove(volume_plan(source), erase=source.erase)
+            volume_manager_for(source).remove(volume_plan(source), erase=source.erase)
             source.delete()
             return
         changes = _provision(source)
@@ -57,8 +57,8 @@ def _reconcile(source_id: int) -> None:
 def _provision(source: DataSource) -> dict[str, object]:
     """Makes the volume or the bucket if it is missing, and returns new values for the row's fields."""
     if source.is_claim:
-        status = volumes_of(source).reconcile(volume_plan(source))
-        changes = learnt_from(status)
+        status = volume_manager_for(source).reconcile(volume_plan(source))
+        changes = fields_from_status(status)
         if source.claim:  # An adopted claim's size is the cluster's to set.
             changes["size"] = status.size
         return changes

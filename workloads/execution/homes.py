@@ -11,7 +11,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from tenants.auth.principal import Principal
-from turnwell.quantities import about_size
+from turnwell.quantities import format_file_size
 from workloads.backends.plans import READ_WRITE_ONCE
 from workloads.backends.protocol import Denied, Rejected
 from workloads.lifecycle.stopping import audit_state_change
@@ -21,7 +21,7 @@ from workloads.models.workloads import NO_HOME
 from workloads.signals import Move
 from workloads.specs.states import ACTIVE, State, Trigger
 from workloads.storage.homes import has_started, is_free_for, predecessors_home
-from workloads.storage.volume_plans import learnt_from, volume_plan, volumes_of
+from workloads.storage.volume_plans import fields_from_status, volume_manager_for, volume_plan
 
 
 def get_or_create_home(attempt: Attempt) -> DataSource | None:
@@ -50,7 +50,7 @@ def borrow_home(attempt: Attempt) -> DataSource | None:
 
 
 def transfer_borrowed_homes(moves: Sequence[Move], **_: object) -> None:
-    """Receives `signals.moved`. A borrower that has run keeps the home, and one that ends without running returns it."""
+    """Receives `signals.moved`. A borrower that has run keeps the home, and one that has not gives it back."""
     for move in moves:
         workspace = move.workload
         if not (workspace.is_workspace and workspace.retry_of_id and move.before in ACTIVE):
@@ -79,15 +79,15 @@ def _create_home(attempt: Attempt) -> DataSource | None:
     )
     home.name = f"home-{home.key}"
     try:
-        status = volumes_of(home).check(volume_plan(home))
+        status = volume_manager_for(home).check(volume_plan(home))
     except (Denied, Rejected) as error:
         message = (
             f"Its home folder has no volume: {error}. It is stored as outputs are, up to "
-            f"{about_size(settings.MAX_OUTPUT_SIZE)}, and comes back when it is resumed or run again."
+            f"{format_file_size(settings.MAX_OUTPUT_SIZE)}, and comes back when it is resumed or run again."
         )
         TimelineEntry.objects.get_or_create(workload=workspace, kind=NO_HOME, message=message)
         return None
-    home.storage_class = str(learnt_from(status).get("storage_class", ""))
+    home.storage_class = str(fields_from_status(status).get("storage_class", ""))
     home.check_at = timezone.now()
     home.save()
     TimelineEntry.objects.filter(workload=workspace, kind=NO_HOME).update(kind="note")

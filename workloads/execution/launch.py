@@ -42,7 +42,7 @@ def launch_attempts(attempt_ids: Sequence[int]) -> None:
 
 
 def _read_unlaunched(attempt_ids: list[int]) -> list[Attempt]:
-    """A few attempts are read in one join. In a large batch, a join would build the same pool and project many times."""
+    """A few attempts are read in one join. In a large batch, that would build the same pool and project many times."""
     unlaunched = Attempt.objects.filter(pk__in=attempt_ids, launched_at=None, outcome="", ended_at=None)
     unlaunched = unlaunched.order_by("cluster", "pk")
     if len(attempt_ids) <= _MAX_JOINED:

@@ -37,7 +37,7 @@ from workloads.scheduling.node_constraints import is_reachable_from
 from workloads.selectors.registries import DOCKER_HUB, canonical_server, registry_of
 from workloads.storage.pins import bound_credential, mounted_source
 from workloads.storage.restores import has_files_to_restore
-from workloads.storage.runs import run_of
+from workloads.storage.runs import get_or_create_run
 from workloads.storage.volume_plans import volume_plan
 
 _MLFLOW_RETRIES = 9  # With these, MLflow's client outlasts a portal that is down for 8 minutes.
@@ -234,7 +234,7 @@ def _storage_plan(attempt: Attempt) -> StoragePlan:
     may_inherit_files = workload.is_trial or workload.resume_from_id or (workload.is_workspace and workload.retry_of_id)
     if attempt.number == 1 and not workload.checkpoints and not may_inherit_files:
         return storage  # Most launches start with no files, and so need no query here.
-    run = run_of(workload)
+    run = get_or_create_run(workload)
     storage = replace(storage, restores=bool(storage.url) and has_files_to_restore(run))
     if run.source and _can_mount_checkpoints(run.source, attempt):
         storage = replace(storage, volume=_prepare_volume(run.source), run_folder=run.folder)

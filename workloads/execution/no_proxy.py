@@ -12,7 +12,7 @@ _NO_PROXY_VARIABLES = ("no_proxy", "NO_PROXY")  # HTTP clients differ in which o
 
 
 def with_direct_calls(plan: AttemptPlan, portal_url: str) -> AttemptPlan:
-    """Adds the portal's host to `no_proxy`. A workload that names no proxy is left alone, and keeps its image's list."""
+    """Adds the portal's host to `no_proxy`. A workload that names no proxy keeps its image's list."""
     host = urlsplit(portal_url).hostname
     if not host or not _names_a_proxy(plan):
         return plan

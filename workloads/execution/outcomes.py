@@ -1,4 +1,4 @@
-"""Decides from what a backend has observed whether an attempt has ended, and how. It makes no query, and has no clock."""
+"""Decides from an observation whether an attempt has ended, and how. It reads no clock, and saves nothing."""
 
 import signal
 from collections.abc import Collection
@@ -74,7 +74,7 @@ def classify_outcome(
 
 
 def check_success(attempt: Attempt, workers: list[WorkerStatus]) -> Verdict | None:
-    """Every worker must have exited with 0. With a launcher only the launcher counts, since the workers just serve it."""
+    """Every worker must have exited with 0. If there is a launcher, only it counts: the workers just serve it."""
     if attempt.launcher_node:
         workers = workers[-1:]
     for worker in workers:

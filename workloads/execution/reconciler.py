@@ -396,7 +396,7 @@ class AttemptReconciler:
 
 
 def _save_launch(attempt: Attempt, *, check_at: datetime) -> None:
-    """Keeps the row's `check_at` if another process has set it since we read it. This is SQL as every launch runs it."""
+    """Keeps the row's `check_at` if another process has set it since we read it. It is SQL for speed."""
     adapt = connection.ops.adapt_datetimefield_value
     with connection.cursor() as cursor:
         cursor.execute(

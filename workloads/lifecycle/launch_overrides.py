@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from django.dispatch import Signal
-
 from workloads.models import Attempt
-
-launching = Signal()
+from workloads.signals import launching
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from django.utils import timezone
 from quotas.services.enqueueing import enqueue_scheduling
 from turnwell.errors import Conflict
 from workloads import signals
-from workloads.lifecycle.tracking import changed
 from workloads.models import QueueEntry, TimelineEntry, Workload
 from workloads.specs.states import FINAL, NEW, TRANSITIONS, State, Trigger
 
@@ -59,7 +58,7 @@ def transition_all(
     TimelineEntry.objects.bulk_create([_timeline_entry(move, now, actor) for move in moves])
     _delete_queue_entries([move for move in moves if move.before == State.QUEUED])
     _create_queue_entries([move.workload for move in moves if move.workload.state == State.QUEUED], now)
-    changed.send(Workload, workloads=existing)
+    signals.changed.send(Workload, workloads=existing)
     signals.moved.send(Workload, moves=moves, actor=actor, preempting=preempting)
 
 

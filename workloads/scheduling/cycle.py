@@ -33,7 +33,7 @@ from workloads.scheduling.rows import Reservation
 from workloads.scheduling.snapshot import PoolSnapshot
 from workloads.specs.states import State, Trigger
 from workloads.storage.pins import mounted_source_ids
-from workloads.storage.volume_plans import attachments
+from workloads.storage.volume_plans import attached_nodes
 
 _LAUNCH_TIMEOUT = timedelta(seconds=5)  # after which the sweep assumes that the launch's message was lost
 _TIME_PER_LAUNCH = timedelta(milliseconds=20)  # added to that timeout for each launch that is ahead
@@ -83,7 +83,7 @@ class _DecisionWriter:
         self.workloads = _lock_workloads(concerned)
 
     def cancel_unauthorized(self) -> bool:
-        """Cancels a workload that would start or preempt, if its requester has lost the role. Returns whether any was."""
+        """Cancels what would start or preempt for a requester who has lost the role. Returns whether it did."""
         winners = self.preemptors.union(self.decisions.starts)
         queued = [
             workload
@@ -201,7 +201,7 @@ class _DecisionWriter:
             return True
         if self.attached_nodes is None:
             locks.lock("attachments")
-            self.attached_nodes = attachments()
+            self.attached_nodes = attached_nodes()
         in_use_on = {self.attached_nodes[source_id] for source_id in source_ids if source_id in self.attached_nodes}
         if in_use_on and (in_use_on != {node} or node == NEW_NODE):  # Two new nodes need not be the same one.
             return False

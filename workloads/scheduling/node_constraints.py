@@ -10,7 +10,7 @@ from quotas.scheduler.work import NEW_NODE
 from workloads.backends.plans import REGION_LABEL
 from workloads.models import DataSource
 from workloads.storage.homes import home_to_inherit, successors_without_a_home
-from workloads.storage.volume_plans import attachments
+from workloads.storage.volume_plans import attached_nodes
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class NodeConstraintResolver:
 
     @cached_property
     def _attached_nodes(self) -> dict[int, str]:
-        return attachments()
+        return attached_nodes()
 
     @cached_property
     def _node_labels(self) -> dict[str, dict[str, str]]:

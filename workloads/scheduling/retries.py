@@ -45,7 +45,7 @@ def record_failure(attempt: Attempt, now: datetime) -> None:
 def constraints_after_failure(
     state: PoolState, request: SchedulingRequest, failed_on: list[str], retry_at: datetime, now: datetime
 ) -> NodeConstraints:
-    """The request waits until `retry_at`. Then it avoids as many of the nodes as it can do without, the latest first."""
+    """The request waits until `retry_at`. Then it avoids as many of the nodes as it can spare, the latest first."""
     if now >= retry_at + AVOID_FOR:
         return UNCONSTRAINED
     if now < retry_at:

@@ -77,7 +77,7 @@ class PoolSnapshot:
     def estimate_starts(self, returning: Collection[int]) -> dict[int, float]:
         """Plays the state forward, which uses it up.
 
-        The simulation knows nothing of maintenance windows, so a workload that would meet a further one gets no estimate.
+        The simulation ignores maintenance windows, so a workload that would meet a further one gets no estimate.
         """
         requests = dict(self.state.queue)
         calendar = self.calendar
