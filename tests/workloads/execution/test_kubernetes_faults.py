@@ -307,7 +307,7 @@ def test_n3_two_installations_in_one_namespace_leave_each_other_alone(cast, work
     collect_garbage()
     workers.look_at_everything()
     assert [job["metadata"]["name"] for job in cluster.jobs(key)] == [f"tw-other1-{ours.key}"]
-    assert other.observe(ours).workers[0].trouble is None
+    assert other.observe(ours).workers[0].failure_reason is None
 
 
 def test_a_job_that_the_database_does_not_know_is_left_alone(workers, cluster, pretend):

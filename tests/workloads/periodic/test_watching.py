@@ -60,7 +60,7 @@ def test_k6_an_ending_is_recorded_after_silence_or_410(cast, workers, watch, api
 
     eventually(lambda: workers.deliver() or cast.owner.workload(key)["state"] == "succeeded")
     assert bool(api.expired) == (faults[-1] == "410")
-    assert Cluster.objects.get().trouble == ""
+    assert Cluster.objects.get().unavailable_reason == ""
 
 
 def test_a_cluster_that_was_never_reached_loses_no_request(cast, workers, watch):
