@@ -49,7 +49,7 @@ from workloads.models import Attempt, TimelineEntry
 from workloads.scheduling.cycle import status_message
 from workloads.scheduling.drains import drain_notice, first_drain, stop_time
 from workloads.scheduling.retries import node_to_blame, record_failure
-from workloads.specs.states import SET_ASIDE, Outcome, State, Trigger
+from workloads.specs.states import DELIBERATE_STOPS, Outcome, State, Trigger
 
 FAST_POLL = timedelta(seconds=3)
 SLOW_POLL = timedelta(seconds=60)
@@ -253,7 +253,7 @@ class AttemptReconciler:
         After a signal, exit code 0 proves nothing, since a program may exit with it on SIGTERM.
         """
         attempt = self.attempt
-        if attempt.outcome not in SET_ASIDE or attempt.was_signalled:
+        if attempt.outcome not in DELIBERATE_STOPS or attempt.was_signalled:
             return
         success = check_success(attempt, workers)
         if success:

@@ -1,7 +1,7 @@
 """Decides what becomes of a workload when its attempt has ended: it finishes, pauses, or is queued again."""
 
 from workloads.models import Attempt, Workload
-from workloads.specs.states import INTERRUPTIONS, OWN_FAILURES, SET_ASIDE, Outcome, Trigger
+from workloads.specs.states import DELIBERATE_STOPS, INTERRUPTIONS, OWN_FAILURES, Outcome, Trigger
 
 MAX_INTERRUPTIONS = 20  # Without a limit, a workload that takes its nodes down would go round the pool for ever.
 HANGS_ALLOWED = 3  # or `max_restarts`, if that is more. A hang spends no restart.
@@ -25,7 +25,7 @@ def _requeue_or_fail(workload: Workload, attempt: Attempt) -> tuple[Trigger, str
     if attempt.outcome == Outcome.FAILED and attempt.exit_code:
         cause += " Its log may say why."
     free_requeue = Trigger.REQUEUE, f"{cause} It is back in the queue, and has spent no restart."
-    if attempt.outcome in SET_ASIDE or attempt.fell_back:
+    if attempt.outcome in DELIBERATE_STOPS or attempt.fell_back:
         return free_requeue
     outcomes = list(workload.attempts.filter(fell_back=False).values_list("outcome", flat=True))
     if attempt.outcome in OWN_FAILURES:

@@ -14,7 +14,7 @@ from workloads.backends.protocol import BackendError
 from workloads.lifecycle.dispatch import backend_of
 from workloads.models import Attempt
 from workloads.services.code import forget_unused_code
-from workloads.services.unknown_jobs import note_unknown_jobs
+from workloads.services.unknown_jobs import record_unknown_jobs
 
 IDEMPOTENCY_KEYS_KEPT = timedelta(days=7)
 
@@ -32,7 +32,7 @@ def _search_cluster(cluster: Cluster) -> None:
     with suppress(BackendError):
         keys = backend_of(cluster).attempt_keys()
         Attempt.objects.filter(key__in=keys, check_at=None).update(check_at=timezone.now())
-        note_unknown_jobs(cluster, keys)
+        record_unknown_jobs(cluster, keys)
 
 
 def _delete_expired_sessions() -> None:

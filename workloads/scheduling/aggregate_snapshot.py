@@ -5,7 +5,7 @@ from django.db.models import Q, Sum
 from quotas.scheduler.resources import ResourceRequest, Size
 from quotas.scheduler.tree import QuotaTreeNode
 from workloads.models import QueueStatus
-from workloads.models.workloads import wanted_by
+from workloads.models.workloads import launcher_request
 from workloads.scheduling.rows import ATTEMPT_COLUMNS, REQUEST_COLUMNS, RequestRow, Reservation, resources_by_node
 from workloads.scheduling.snapshot import PoolSnapshot
 
@@ -40,7 +40,7 @@ class AggregatePoolSnapshot(PoolSnapshot):
         unreserved = entries.filter(kept_as="").values_list(*_SIZE_COLUMNS)
         for workload_id, project_id, gpus, cpu, memory, workers, launcher in unreserved:
             if workload_id not in blocked and project_id in state.branches:
-                size = state.shapes.size(ResourceRequest(gpus, cpu, memory, workers, wanted_by(launcher)))
+                size = state.shapes.size(ResourceRequest(gpus, cpu, memory, workers, launcher_request(launcher)))
                 state.branches[project_id].queued += size.charge
                 self.waiting.add((state.branches[project_id], size))
         reserved = entries.exclude(kept_as="").values_list("kept_as", "nodes", "since", *REQUEST_COLUMNS)

@@ -26,7 +26,7 @@ from workloads.lifecycle.enqueueing import enqueue_launches, enqueue_reconcile
 from workloads.lifecycle.stopping import audit_state_change, preempt_attempts
 from workloads.lifecycle.transitions import transition, transition_all
 from workloads.models import Attempt, DataSource, QueueEntry, Workload
-from workloads.models.queue import Kept
+from workloads.models.queue import ReservationKind
 from workloads.models.relations import prefetch_relations
 from workloads.scheduling import queue_status
 from workloads.scheduling.rows import Reservation
@@ -120,9 +120,9 @@ class _DecisionWriter:
         reservations = {workload_id: Reservation("", [], []) for workload_id, row in queued.items() if row.kept_as}
         for workload_id, nomination in self.state.nominations.items():
             holders = sorted(nomination.backfilled_holds)
-            reservations[workload_id] = Reservation(Kept.CLAIM, list(nomination.nodes), holders)
+            reservations[workload_id] = Reservation(ReservationKind.CLAIM, list(nomination.nodes), holders)
         for workload_id, hold in self.state.holds.items():
-            reservations[workload_id] = Reservation(Kept.HOLD, list(hold.nodes), sorted(hold.backfilled))
+            reservations[workload_id] = Reservation(ReservationKind.HOLD, list(hold.nodes), sorted(hold.backfilled))
         return {
             workload_id: reservation
             for workload_id, reservation in reservations.items()

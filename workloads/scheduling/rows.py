@@ -9,9 +9,9 @@ from django.db.models import Q, QuerySet, Sum
 from quotas.scheduler.resources import ResourceRequest, Resources
 from quotas.scheduler.work import MANY_PREEMPTIONS, SchedulingRequest
 from workloads.models import Attempt, QueueEntry
-from workloads.models.attempts import SIZE_FIELDS, size_of
-from workloads.models.queue import Kept
-from workloads.models.workloads import PRIORITY_RANKS, wanted_by
+from workloads.models.attempts import SIZE_FIELDS, attempt_size
+from workloads.models.queue import ReservationKind
+from workloads.models.workloads import PRIORITY_RANKS, launcher_request
 
 
 class RequestRow(NamedTuple):
@@ -34,7 +34,7 @@ class RequestRow(NamedTuple):
         return SchedulingRequest(
             id=self.id,
             project=self.project,
-            wanted=ResourceRequest(self.gpus, self.cpu, self.memory, self.workers, wanted_by(self.launcher)),
+            wanted=ResourceRequest(self.gpus, self.cpu, self.memory, self.workers, launcher_request(self.launcher)),
             priority=PRIORITY_RANKS[self.priority],
             preemptible=self.preemptible,
             time_left=max(self.time_limit - self.ran_for, 0) if self.time_limit else inf,
@@ -47,7 +47,7 @@ class RequestRow(NamedTuple):
 class Reservation(NamedTuple):
     """A nomination or a hold, as a `QueueEntry` stores it between scheduling cycles."""
 
-    kind: str  # a `Kept`, or empty if the entry has neither
+    kind: str  # a `ReservationKind`, or empty if the entry has neither
     nodes: list[str]
     related_ids: list[int]  # For a hold, the workloads backfilled onto it. For a nomination, the holders it backfills.
 
@@ -118,7 +118,7 @@ def read_queue(pool_id: int) -> list[QueueRow]:
     if all(row.leads for row in rows):
         return rows
     # A workload that has preempted others must start on the nodes that it freed, so its other pools leave it alone.
-    nominations = QueueEntry.objects.filter(kept_as=Kept.CLAIM).exclude(pool=pool_id)
+    nominations = QueueEntry.objects.filter(kept_as=ReservationKind.CLAIM).exclude(pool=pool_id)
     nominated_elsewhere = set(nominations.values_list("workload", flat=True))
     return [row for row in rows if row.leads or row.workload.id not in nominated_elsewhere]
 
@@ -130,7 +130,7 @@ def resources_by_node(attempts: QuerySet[Attempt]) -> dict[str, Resources]:
     taken: dict[str, Resources] = {}
     for nodes, _, gpus, cpu, memory, launcher_cpu, launcher_memory in groups.annotate(**sums):
         # PostgreSQL returns a sum of bigints as a decimal.
-        size = size_of(nodes, gpus, cpu, int(memory), 0, launcher_cpu, launcher_memory and int(launcher_memory))
+        size = attempt_size(nodes, gpus, cpu, int(memory), 0, launcher_cpu, launcher_memory and int(launcher_memory))
         for name, resources in size.members(nodes):
             taken[name] = taken[name] + resources if name in taken else resources
     return taken

@@ -18,10 +18,10 @@ from quotas.scheduler.resources import NOTHING, ResourceRequest, Resources, Size
 from quotas.scheduler.work import NEW_NODE, Allocation, SchedulingRequest
 from quotas.selectors.pool_state import empty_pool_state
 from workloads.models import Attempt
-from workloads.models.attempts import SIZE_FIELDS, size_of
-from workloads.models.queue import Kept
+from workloads.models.attempts import SIZE_FIELDS, attempt_size
+from workloads.models.queue import ReservationKind
 from workloads.models.relations import pool_choices_by_workload
-from workloads.models.workloads import Kind
+from workloads.models.workloads import WorkloadKind
 from workloads.scheduling.admission_checks import AdmissionChecks, Candidate
 from workloads.scheduling.borrowing_history import load_borrowing
 from workloads.scheduling.calendar_constraints import CalendarConstraints
@@ -110,7 +110,7 @@ class PoolSnapshot:
         awaiting_nodes = []
         for started_at, decided_at, grace_period, outcome, is_backfilled, *values in rows:
             nodes = tuple(values[0])
-            size = size_of(*values[: len(SIZE_FIELDS)])
+            size = attempt_size(*values[: len(SIZE_FIELDS)])
             request = RequestRow._make(values[len(SIZE_FIELDS) :]).to_request()
             started = started_at.timestamp() if started_at else self.now
             ends_by = started + request.time_left
@@ -190,7 +190,7 @@ class PoolSnapshot:
     def _add_candidate(self, row: QueueRow, source_ids: Iterable[int], refusing_nodes: set[str] | None) -> None:
         """Makes the workload a candidate, unless its size or its node constraints make it `impossible` or `blocked`."""
         request = row.workload.to_request(since=row.since, guest=not row.leads)
-        is_workspace = row.kind == Kind.WORKSPACE
+        is_workspace = row.kind == WorkloadKind.WORKSPACE
         constraints = self.volume_constraints.for_workload(
             request.id, request.project, source_ids, is_workspace=is_workspace
         )
@@ -238,7 +238,7 @@ class PoolSnapshot:
         nodes = tuple(reservation.nodes)
         if not all(name in state.nodes for name in nodes):
             return
-        if reservation.kind == Kept.CLAIM:
+        if reservation.kind == ReservationKind.CLAIM:
             state.add_nomination(workload_id, nodes, reservation.related_ids)
         else:
             state.add_hold(workload_id, nodes, self.backfilled.intersection(reservation.related_ids, state.running))
