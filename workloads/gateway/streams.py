@@ -5,7 +5,7 @@ import json
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 from pydantic import Field
 
@@ -14,122 +14,134 @@ from turnwell.documents import read_json
 from turnwell.errors import Invalid, Refusal
 from turnwell.schema import Flag, Spec, whole_number
 from workloads.backends.protocol import BackendError, ExecSession
-from workloads.gateway.access_watch import AccessWatch, Receive, Scope, Send, first_of, note_use
-from workloads.gateway.tickets import EXEC, FORWARD, AccessTicket, Target
+from workloads.execution.web_tools import Target
+from workloads.gateway.access_watch import AccessWatch, Receive, Scope, Send, race, record_use
+from workloads.gateway.tickets import EXEC, FORWARD, AccessTicket
 from workloads.specs.workloads import Command
 
-E = TypeVar("E", bound=Spec)
+S = TypeVar("S", bound=Spec)
 
-MAX_JSON_MESSAGE = 2**20
+_MAX_JSON_MIB = 1
 
 
-class Start(Spec):
+class StartSpec(Spec):
     command: Annotated[Command, Field(min_length=1)]
     tty: Flag = False
 
 
-class Resize(Spec):
+class ResizeSpec(Spec):
     columns: Annotated[int, whole_number(0, 65535)]
     rows: Annotated[int, whole_number(0, 65535)]
 
 
 class ChannelSocket:
+    """Serves one websocket. Its last message is always the result: an exit code, an error, or an empty object."""
+
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.scope, self.receive, self.send = scope, receive, send
-        self.result: dict[str, Any] = {}
+        self.scope = scope
+        self.receive = receive
+        self.send = send
+        self.result: dict[str, int | str] = {}
 
     async def serve(self) -> None:
-        await self.receive()
-        with suppress(OSError):  # the client has gone
+        await self.receive()  # websocket.connect
+        with suppress(OSError):  # The client has gone.
             await self.send({"type": "websocket.accept"})
             try:
-                ticket = dict(self.scope["headers"]).get(b"authorization", b"").decode("latin-1").rpartition(" ")[2]
-                guard = AccessWatch(held := AccessTicket.opened(ticket, EXEC, FORWARD), self.scope)
-                target = await guard.admit()
-                await first_of(
-                    self.execute(target, held) if held.purpose == EXEC else self.forward(target, held), guard.watch()
-                )
+                await self._serve_while_authorized()
             except Refusal as refusal:
                 self.result = {"error": refusal.detail}
             except BackendError as error:
                 self.result = {"error": f"The workload cannot be reached: {error}."}
-            await self.say(channels.RESULT, json.dumps(self.result).encode())
+            await self._send_message(channels.RESULT, json.dumps(self.result).encode())
             await self.send({"type": "websocket.close"})
 
-    async def execute(self, target: Target, held: AccessTicket) -> None:
-        heard, loop = self.messages(target), asyncio.get_running_loop()
-        channel, data = await anext(heard, (b"", b""))
-        start = _parsed(Start, data if channel == channels.START else b"")
-        # A session blocks for as long as it likes, so it gets threads of its own: to read, to write and to close.
-        threads = ThreadPoolExecutor(3, "exec")
-        opening = threads.submit(target.backend.execute, target.plan, held.member, start.command, tty=start.tty)
+    async def _serve_while_authorized(self) -> None:
+        authorization = dict(self.scope["headers"]).get(b"authorization", b"").decode("latin-1")
+        ticket = AccessTicket.unseal(authorization.rpartition(" ")[2], EXEC, FORWARD)
+        access = AccessWatch(ticket, self.scope)
+        target = await access.authorize()
+        handler = self._execute if ticket.purpose == EXEC else self._forward_port
+        await race(handler(target, ticket), access.watch())
 
-        async def inwards(session: ExecSession) -> None:
-            async for channel, data in heard:
+    async def _execute(self, target: Target, ticket: AccessTicket) -> None:
+        messages = self._receive_messages(target)
+        loop = asyncio.get_running_loop()
+        channel, data = await anext(messages, (b"", b""))
+        start = _parse_message(StartSpec, "START", data if channel == channels.START else b"")
+        # A session's calls can block indefinitely, so it gets its own threads: to read, to write and to close.
+        threads = ThreadPoolExecutor(max_workers=3, thread_name_prefix="exec")
+        opening = threads.submit(target.backend.execute, target.plan, ticket.member, start.command, tty=start.tty)
+
+        async def copy_input(session: ExecSession) -> None:
+            async for channel, data in messages:
                 with suppress(BrokenPipeError):
                     if channel == channels.RESIZE:
-                        size = _parsed(Resize, data)
+                        size = _parse_message(ResizeSpec, "RESIZE", data)
                         await loop.run_in_executor(threads, session.resize, size.columns, size.rows)
+                    elif channel == channels.INPUT and data:
+                        await loop.run_in_executor(threads, session.send, data)
                     elif channel == channels.INPUT:
-                        await loop.run_in_executor(threads, *((session.send, data) if data else (session.end_input,)))
+                        await loop.run_in_executor(threads, session.end_input)
 
-        async def outwards(session: ExecSession) -> None:
+        async def copy_output(session: ExecSession) -> None:
             output = session.output()
-            while piece := await loop.run_in_executor(threads, next, output, None):
-                await self.say(bytes([piece[0]]), piece[1])
-                await note_use(target, is_deliberate=True)
-            ended = session.exit_code is not None
-            self.result = (
-                {"exit_code": session.exit_code} if ended else {"error": "The connection to the workload broke."}
-            )
+            while chunk := await loop.run_in_executor(threads, next, output, None):
+                stream_number, data = chunk
+                await self._send_message(bytes([stream_number]), data)
+                await record_use(target, is_deliberate=True)
+            if session.exit_code is None:
+                self.result = {"error": "The connection to the workload broke."}
+            else:
+                self.result = {"exit_code": session.exit_code}
 
         try:
             session = await asyncio.wrap_future(opening)
-            await first_of(outwards(session), inwards(session))
+            await race(copy_output(session), copy_input(session))
         finally:
             threads.submit(lambda: opening.result().close())
             threads.shutdown(wait=False)
 
-    async def forward(self, target: Target, held: AccessTicket) -> None:
-        reader, writer = await asyncio.open_connection(
-            sock=await target.backend.connect(target.plan, held.member, held.port)
-        )
+    async def _forward_port(self, target: Target, ticket: AccessTicket) -> None:
+        pod_socket = await target.backend.connect(target.plan, ticket.member, ticket.port)
+        reader, writer = await asyncio.open_connection(sock=pod_socket)
 
-        async def inwards() -> None:
-            async for _, data in self.messages(target):
+        async def copy_input() -> None:
+            async for _, data in self._receive_messages(target):
                 if data:
                     writer.write(data)
                 else:
                     writer.write_eof()
                 await writer.drain()
 
-        async def outwards() -> None:
+        async def copy_output() -> None:
             while data := await reader.read(channels.CHUNK):
-                await self.say(channels.OUTPUT, data)
+                await self._send_message(channels.OUTPUT, data)
 
         try:
             with suppress(OSError):
-                await first_of(outwards(), inwards())
+                await race(copy_output(), copy_input())
         finally:
             writer.close()
 
-    async def messages(self, target: Target) -> AsyncIterator[tuple[bytes, bytes]]:
+    async def _receive_messages(self, target: Target) -> AsyncIterator[tuple[bytes, bytes]]:
+        """Yields each message's channel and data, until the client disconnects."""
         while (message := await self.receive())["type"] == "websocket.receive":
-            await note_use(target, is_deliberate=True)
+            await record_use(target, is_deliberate=True)
             data = message.get("bytes") or b""
             yield data[:1], data[1:]
 
-    async def say(self, channel: bytes, data: bytes) -> None:
+    async def _send_message(self, channel: bytes, data: bytes) -> None:
         await self.send({"type": "websocket.send", "bytes": channel + data})
 
 
-def _parsed(entry: type[E], data: bytes) -> E:
+def _parse_message(spec_class: type[S], channel_name: str, data: bytes) -> S:
     try:
-        message = read_json(data if len(data) <= MAX_JSON_MESSAGE else b"")
+        document = read_json(data if len(data) <= _MAX_JSON_MIB * 2**20 else b"")
     except Invalid:
-        kind, most = entry.__name__.upper(), MAX_JSON_MESSAGE // 2**20
-        raise Invalid.at("", f"Expected a {kind} message, which holds JSON of up to {most} MiB.") from None
-    return entry.parse(message)
+        message = f"Expected a {channel_name} message, which holds JSON of up to {_MAX_JSON_MIB} MiB."
+        raise Invalid.at("", message) from None
+    return spec_class.parse(document)
 
 
 Stream = ChannelSocket  # MOVED

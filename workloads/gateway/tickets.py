@@ -1,13 +1,18 @@
-"""Passes: sealed notes of who was let into which workload. What they allow is worked out afresh at each use."""
+"""Access tickets: encrypted statements of who was let into which workload.
+
+A ticket grants nothing by itself. `authorize` checks the holder's rights afresh at each use.
+"""
 
 import json
-import time
 from dataclasses import asdict, dataclass
 from importlib import import_module
+from math import inf
+from typing import Self
 
 from django.conf import settings
 from django.contrib import auth
 from django.http import HttpRequest
+from django.utils import timezone
 
 from core.crypto import Undecryptable, decrypt, encrypt
 from tenants.auth.principal import Principal
@@ -19,73 +24,92 @@ from workloads.execution.web_tools import Target
 from workloads.models import Attempt, Workload
 from workloads.selectors.sharing import require_entry
 
-TICKET_SECONDS = 60  # in which a ticket must be presented
-ENTRY, COOKIE, EXEC, FORWARD = "entry", "cookie", "exec", "forward"
-_MARK = "\0pass"  # no stored secret starts so, and so none can stand in for a pass
-_ENDED = "Your sign-in has ended."
+TICKET_SECONDS = 60  # within which a new ticket must be presented
+
+# A ticket's purposes.
+ENTRY = "entry"  # in the link that takes a browser to a workspace's host
+COOKIE = "cookie"  # in the cookie for which that link is exchanged
+EXEC = "exec"
+FORWARD = "forward"
+
+_PREFIX = "\0pass"  # No stored secret starts with this, so none of their ciphertexts can pass for a ticket.
+_SIGN_IN_ENDED = "Your sign-in has ended."
 
 
 @dataclass(frozen=True)
 class AccessTicket:
+    """The fields' names are the keys of the JSON in cookies that browsers still hold."""
+
     purpose: str
-    workload: str
-    # Who: a browser's session, or else an account and the token that it used.
+    workload: str  # its key
+    # The holder is a browser's session, or else an account and the API token that it used.
     session: str = ""
     account: int = 0
     epoch: int = 0
     token: int | None = None
-    # Where to
-    attempt: int = 0  # 0 is whichever runs
+    attempt: int = 0  # its number, or 0 for whichever attempt runs
     member: int = 0
     port: int = 0
-    nonce: str = ""  # ties an entry to the browser that asked for it
-    present_by: float = 0
+    nonce: str = ""  # ties an ENTRY ticket to the browser that asked for it
+    present_by: float = 0  # a Unix timestamp, or 0 for no limit
 
     def sealed(self) -> str:
-        return encrypt(_MARK + json.dumps({key: value for key, value in asdict(self).items() if value})).rstrip("=")
+        """The ticket as encrypted text, without base64's padding, so that it fits in a cookie or an address."""
+        fields = {name: value for name, value in asdict(self).items() if value}
+        return encrypt(_PREFIX + json.dumps(fields)).rstrip("=")
 
     @classmethod
-    def opened(cls, text: str, *purposes: str) -> "AccessTicket":
+    def unseal(cls, text: str, *purposes: str) -> Self:
+        """Raises `Unauthenticated` unless the text is an unexpired ticket for one of the purposes."""
+        padding = "=" * (-len(text) % 4)
         try:
-            before, _, fields = decrypt(text + "=" * (-len(text) % 4)).partition(_MARK)
-            found = cls(**json.loads(fields))
-            if not before and found.purpose in purposes and time.time() < (found.present_by or float("inf")):
-                return found
+            before_prefix, _, fields = decrypt(text + padding).partition(_PREFIX)
+            ticket = cls(**json.loads(fields))
+            is_unexpired = timezone.now().timestamp() < (ticket.present_by or inf)
+            if not before_prefix and ticket.purpose in purposes and is_unexpired:
+                return ticket
         except (Undecryptable, ValueError, TypeError):
             pass
-        raise Unauthenticated("This ticket is wrong, or has run out.")
+        raise Unauthenticated("This access ticket is invalid or has expired. Connect again, to get a new one.")
 
 
 def running_attempt(workload: Workload) -> Attempt:
-    rows = workload.attempts.select_related("pool", "cluster").filter(ended_at=None, outcome="")
-    if attempt := rows.exclude(started_at=None).first():
-        return attempt
-    raise Conflict(f"{workload.name} is not running: its state is {workload.state}. {workload.reason}")
+    live = workload.attempts.select_related("pool", "cluster").filter(ended_at=None, outcome="")
+    attempt = live.exclude(started_at=None).first()
+    if not attempt:
+        raise Conflict(f"{workload.name} is not running: its state is {workload.state}. {workload.reason}")
+    return attempt
 
 
-def admit(held: AccessTicket, address: str | None) -> Target:
-    """Raises a `Refusal` once anything that the pass was given for no longer holds."""
+def authorize(ticket: AccessTicket, address: str | None) -> Target:
+    """Raises a `Refusal` if the holder's sign-in or rights have ended, or if the ticket's attempt has."""
     require_allowed_address(address)
-    principal = _holder(held)
-    workload = Workload.objects.visible_to(principal).select_related("project", "requester").fetch(held.workload)
+    principal = _session_holder(ticket) if ticket.session else _account_holder(ticket)
+    workload = Workload.objects.visible_to(principal).select_related("project", "requester").fetch(ticket.workload)
     require_entry(principal, workload)
     attempt = running_attempt(workload)
-    if held.attempt not in (0, attempt.number):
+    if ticket.attempt not in (0, attempt.number):
         raise Conflict(f"{workload.name} has been restarted.")
     return Target.of(attempt)
 
 
-def _holder(held: AccessTicket) -> Principal:
-    if held.session:
-        request = HttpRequest()
-        request.session = import_module(settings.SESSION_ENGINE).SessionStore(held.session)
-        if not isinstance(account := auth.get_user(request), Account):
-            raise Unauthenticated(_ENDED)
+def _session_holder(ticket: AccessTicket) -> Principal:
+    request = HttpRequest()
+    request.session = import_module(settings.SESSION_ENGINE).SessionStore(ticket.session)
+    account = auth.get_user(request)
+    if not isinstance(account, Account):
+        raise Unauthenticated(_SIGN_IN_ENDED)
+    return Principal.of(account)
+
+
+def _account_holder(ticket: AccessTicket) -> Principal:
+    account = Account.objects.filter(pk=ticket.account, is_active=True, session_epoch=ticket.epoch).first()
+    if not account:
+        raise Unauthenticated(_SIGN_IN_ENDED)
+    if not ticket.token:
         return Principal.of(account)
-    holder = Account.objects.filter(pk=held.account, is_active=True, session_epoch=held.epoch).first()
-    token = Token.objects.unexpired().filter(pk=held.token).first() if held.token else None
-    if not holder or (held.token and not token):
-        raise Unauthenticated(_ENDED)
-    if token:
-        require_valid_token(token)
-    return Principal.of(holder).through(token) if token else Principal.of(holder)
+    token = Token.objects.unexpired().filter(pk=ticket.token).first()
+    if not token:
+        raise Unauthenticated(_SIGN_IN_ENDED)
+    require_valid_token(token)
+    return Principal.of(account).through(token)
