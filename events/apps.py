@@ -1,3 +1,5 @@
+"""Connects this app's signal receivers when Django starts."""
+
 from django.apps import AppConfig
 
 
@@ -5,9 +7,7 @@ class EventsConfig(AppConfig):
     name = "events"
 
     def ready(self) -> None:
-        from events.notifying import notifications  # noqa: F401  # it connects to a signal
-        from events.recording import experiments, quotas, workloads  # noqa: F401  # they connect to signals
-        from events.services.deleting import release_for_deletion
-        from quotas.signals import deleting
-
-        deleting.connect(release_for_deletion)
+        # Importing these modules connects their receivers.
+        from events.notifying import notifications  # noqa: F401
+        from events.recording import experiments, quotas, workloads  # noqa: F401
+        from events.services import scope_deletion  # noqa: F401

@@ -1,33 +1,38 @@
-"""Celery's way in. Those that call a receiver only hand it to a crew, and so leave the worker's threads at once."""
+"""Celery's tasks. Those that send only hand the endpoint to a `DeliveryPool`, so no Celery thread waits for a call."""
 
 from celery import shared_task
 
-from events.sending.deliveries import take_turn
+from events.sending.deliveries import send_next_delivery
 from events.sending.delivery_pool import DeliveryPool
-from events.sending.messages import send_letters
+from events.sending.messages import send_pending_messages
 from events.services import publishing
-from events.services.enqueueing import CHAT, DELIVER, MAIL, PUBLISH
+from events.services.enqueueing import EMAIL_TASK, PUBLISH_TASK, SLACK_TASK, WEBHOOK_TASK
 
-WEBHOOKS = DeliveryPool("webhook", take_turn, size=200)
-CHATS = DeliveryPool("slack", send_letters, size=50)
-MAILS = DeliveryPool("email", send_letters, size=4)
-
-
-@shared_task(name=PUBLISH)
-def publish(feed_id: int) -> None:
-    publishing.publish()
+WEBHOOK_POOL = DeliveryPool("webhook", send_next_delivery, max_threads=200)
+SLACK_POOL = DeliveryPool("slack", send_pending_messages, max_threads=50)
+EMAIL_POOL = DeliveryPool("email", send_pending_messages, max_threads=4)
 
 
-@shared_task(name=DELIVER)
-def deliver(webhook_id: int) -> None:
-    WEBHOOKS.add(webhook_id)
+@shared_task(name=PUBLISH_TASK)
+def publish_events(feed_id: int) -> None:
+    publishing.publish_events()
 
 
-@shared_task(name=CHAT)
-def chat(outlet_id: int) -> None:
-    CHATS.add(outlet_id)
+@shared_task(name=WEBHOOK_TASK)
+def send_deliveries(webhook_id: int) -> None:
+    WEBHOOK_POOL.add(webhook_id)
 
 
-@shared_task(name=MAIL)
-def mail(outlet_id: int) -> None:
-    MAILS.add(outlet_id)
+@shared_task(name=SLACK_TASK)
+def send_slack_message(channel_id: int) -> None:
+    SLACK_POOL.add(channel_id)
+
+
+@shared_task(name=EMAIL_TASK)
+def send_email(channel_id: int) -> None:
+    EMAIL_POOL.add(channel_id)
+
+
+WEBHOOKS = WEBHOOK_POOL  # MOVED
+CHATS = SLACK_POOL  # MOVED
+MAILS = EMAIL_POOL  # MOVED

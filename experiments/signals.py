@@ -1,6 +1,6 @@
-"""What the apps above are told, inside the transaction that changes it."""
+"""Signals for the apps above. They are sent inside the transaction that makes the change."""
 
 from django.dispatch import Signal
 
-moved = Signal()  # with `experiment` and the state that it had `before`, which is empty for a new one
-revoked = Signal()  # with `experiment` and `actor`
+state_changed = Signal()  # with `experiment` and `previous_state`, which is empty for a new experiment
+approval_revoked = Signal()  # with `experiment` and `actor`

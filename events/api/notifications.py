@@ -1,3 +1,5 @@
+"""The endpoints for the caller's own notifications and preferences."""
+
 from typing import Any
 
 from django.conf import settings
@@ -10,9 +12,9 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from events.models import Notification
-from events.models.notifications import Kind
+from events.models.notifications import NotificationKind
 from events.services.notifications import lock_preferences, mark_read, preferences_of, save_preferences
-from events.specs.subscriptions import PreferencesSpec, ReadSpec
+from events.specs.notifications import PreferencesSpec, ReadSpec
 from tenants.api.base import ListViewSet, words
 from tenants.api.filters import FilterSet, among, whether
 from tenants.auth.callers import principal_of
@@ -20,7 +22,7 @@ from tenants.auth.callers import principal_of
 
 class NotificationSerializer(serializers.Serializer[Notification]):
     id = serializers.CharField()
-    kind = serializers.CharField(help_text=f"One of {', '.join(Kind.values)}.")
+    kind = serializers.CharField(help_text=f"One of {', '.join(NotificationKind.values)}.")
     detail = serializers.CharField()
     url = serializers.SerializerMethodField()
     created_at = serializers.DateTimeField()
@@ -31,8 +33,8 @@ class NotificationSerializer(serializers.Serializer[Notification]):
 
 
 class MarkedSerializer(serializers.Serializer[Any]):
-    read = serializers.IntegerField(help_text="How many this has marked.")
-    unread = serializers.IntegerField(help_text="How many are left.")
+    read = serializers.IntegerField(help_text="How many notifications this request marked as read.")
+    unread = serializers.IntegerField(help_text="How many are still unread.")
 
 
 class PreferencesSerializer(serializers.Serializer[Any]):
@@ -53,24 +55,27 @@ class PreferencesSerializer(serializers.Serializer[Any]):
     slack_error = serializers.CharField(help_text="Why the last try failed, if it did.")
 
 
-class Notifications(ListViewSet):
+class NotificationViewSet(ListViewSet):
     queryset = Notification.objects.all()
     serializer_class = NotificationSerializer
     selections = {
         "list": FilterSet(
-            {"unread": whether("Whether it has yet to be read.", Q(read=False)), "kind": among(Kind.values, "kind")}
+            {
+                "unread": whether("Whether it has yet to be read.", Q(read=False)),
+                "kind": among(NotificationKind.values, "kind"),
+            }
         )
     }
 
     @extend_schema(summary="Mark notifications as read", request=ReadSpec, responses=MarkedSerializer)
     @action(detail=False, methods=["post"])
     def read(self, request: Request) -> Response:
-        """Without `ids`, all of them."""
+        """Without `ids`, marks all the caller's notifications."""
         marked = mark_read(self.principal, ReadSpec.parse(request.data))
         return Response({"read": marked, "unread": self.get_queryset().unread().count()})
 
 
-class NotificationPreferences(APIView):
+class NotificationPreferencesView(APIView):
     """For each kind of notification, the caller's channels, out of portal, email and slack."""
 
     def lock(self, row: object) -> None:

@@ -1,3 +1,5 @@
+"""The endpoint for the internal hosts that the portal may call."""
+
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -5,7 +7,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from events.services.outbound import save_outbound
-from events.specs.subscriptions import OutboundSpec
+from events.specs.outbound import OutboundSpec
 from tenants.api.base import ForAdministrators
 from tenants.auth.callers import principal_of
 from tenants.models import Installation
@@ -15,7 +17,7 @@ class OutboundSerializer(serializers.Serializer[Installation]):
     allow = serializers.ListField(child=serializers.CharField(), source="outbound_allow")
 
 
-class Outbound(ForAdministrators, APIView):
+class OutboundView(ForAdministrators, APIView):
     """The hosts and ranges that tenants may have the portal call, beside public https addresses."""
 
     @extend_schema(summary="Get the internal addresses that may be called", responses=OutboundSerializer)
@@ -26,4 +28,5 @@ class Outbound(ForAdministrators, APIView):
         summary="Change the internal addresses that may be called", request=OutboundSpec, responses=OutboundSerializer
     )
     def patch(self, request: Request) -> Response:
-        return Response(OutboundSerializer(save_outbound(principal_of(request), OutboundSpec.parse(request.data))).data)
+        installation = save_outbound(principal_of(request), OutboundSpec.parse(request.data))
+        return Response(OutboundSerializer(installation).data)

@@ -1,3 +1,5 @@
+"""The endpoints for webhooks and their deliveries."""
+
 from typing import Any
 
 from django.db.models import Q
@@ -9,7 +11,7 @@ from rest_framework.response import Response
 
 from events.api.feed import FeedEventSerializer
 from events.models import Delivery, Webhook
-from events.models.webhooks import prefetch_standing
+from events.models.webhooks import prefetch_stopped
 from events.services import webhooks
 from events.specs.subscriptions import WebhookSpec
 from tenants.api.base import NamedSerializer, ScopedSerializer, words
@@ -18,12 +20,14 @@ from tenants.api.origins import OriginSerializer
 from tenants.api.owned import OwnedResource
 from tenants.services.saving import Saving
 
-_DELIVERY = "deliveries/(?P<id>[0-9]{1,18})"
-_ID = OpenApiParameter("id", {"type": "string", "pattern": "^[0-9]{1,18}$"}, OpenApiParameter.PATH)
+_DELIVERY_PATH = "deliveries/(?P<id>[0-9]{1,18})"
+_DELIVERY_ID = OpenApiParameter("id", {"type": "string", "pattern": "^[0-9]{1,18}$"}, OpenApiParameter.PATH)
+
+DELIVERY_FILTERS = FilterSet({"state": among(Delivery.State.values, "state")})
 
 
 class WebhookSerializer(OriginSerializer, ScopedSerializer, NamedSerializer):
-    url = serializers.SerializerMethodField(help_text="Without its path, which may be a secret.")
+    url = serializers.SerializerMethodField(help_text="The address without its path, which may be a secret.")
     url_secret = serializers.CharField(source="url_secret.name", allow_null=True, help_text="A secret's name.")
     signing_secret = serializers.CharField(source="signing_secret.name", allow_null=True, help_text="A secret's name.")
     events = words()
@@ -32,9 +36,9 @@ class WebhookSerializer(OriginSerializer, ScopedSerializer, NamedSerializer):
     owner = serializers.CharField(
         source="owner.name",
         allow_null=True,
-        help_text="On whose role it rests: who last set its address, or took it over.",
+        help_text="Who last set the address, or took the webhook over. The webhook depends on their role.",
     )
-    stopped = serializers.CharField(help_text="Why it sends nothing any more, if its owner's right has ended.")
+    stopped = serializers.CharField(help_text="Why the webhook sends nothing, if its owner may no longer manage it.")
     error = serializers.CharField(help_text="Why the last try failed, if it did.")
     created_at = serializers.DateTimeField()
 
@@ -51,46 +55,49 @@ class DeliverySerializer(serializers.Serializer[Delivery]):
     event = FeedEventSerializer(source="payload")
     state = serializers.CharField(help_text="pending, succeeded or failed.")
     tries = serializers.IntegerField()
-    status = serializers.IntegerField(allow_null=True, help_text="Of the last try's reply.")
+    status = serializers.IntegerField(allow_null=True, help_text="The HTTP status of the last response.")
     error = serializers.CharField()
     seconds = serializers.FloatField(allow_null=True)
     created_at = serializers.DateTimeField()
     tried_at = serializers.DateTimeField(allow_null=True)
-    next_try_at = serializers.DateTimeField(source="due_at", allow_null=True, help_text="At the earliest.")
+    next_try_at = serializers.DateTimeField(source="due_at", allow_null=True, help_text="The earliest time.")
 
 
 @extend_schema_view(create=extend_schema(request=WebhookSpec, responses={201: WebhookWithSecretSerializer}))
-class Webhooks(OwnedResource):
-    queryset = Webhook.objects.in_full()
+class WebhookViewSet(OwnedResource):
+    queryset = Webhook.objects.with_related()
     serializer_class = WebhookSerializer
-    noun, entry, save = "webhook", WebhookSpec, webhooks.save_webhook
+    noun = "webhook"
+    entry = WebhookSpec
+    save = webhooks.save_webhook
     selections = {
         "list": SCOPED.plus(None, active=whether("Whether it is turned on.", Q(active=True))),
-        "deliveries": FilterSet({"state": among(Delivery.State.values, "state")}),
+        "deliveries": DELIVERY_FILTERS,
     }
 
     def paginate_queryset(self, queryset: Any) -> Any:
         rows = super().paginate_queryset(queryset)
         if self.action == "list":
-            prefetch_standing(rows)
+            prefetch_stopped(rows)
         return rows
 
     def lock(self, row: object) -> None:
         webhooks.lock_webhooks()
 
     def partial_update(self, request: Request, name: str) -> Response:
-        if "If-Match" in request.headers and isinstance(request.data, dict):  # then its locks are held already
+        if "If-Match" in request.headers and isinstance(request.data, dict):
+            # A conditional request holds the locks already, so it must not wait for DNS.
             row = self.get_object()
-            webhooks.save_webhook(self.principal, self.changes_to(row), Saving.UPDATE, row, look_up=False)
+            webhooks.save_webhook(self.principal, self.changes_to(row), Saving.UPDATE, row, resolve_host=False)
             return self.show(self.get_object())
         return super().partial_update(request, name)
 
-    def how_to_move(self, row: Any) -> str:
+    def how_to_move(self, row: Webhook) -> str:
         return f"The one of {row.scope.label} cannot move, since a webhook's place never changes."
 
-    def show(self, row: Any, status: int = 200, **extra: Any) -> Response:
+    def show(self, row: Webhook, status: int = 200, **extra: Any) -> Response:
         if status == 201:
-            extra["secret"] = None if row.signing_secret else row.secrets()[0]
+            extra["secret"] = None if row.signing_secret else row.signing_secrets()[0]
         return super().show(row, status, **extra)
 
     def destroy(self, request: Request, name: str) -> Response:
@@ -101,19 +108,21 @@ class Webhooks(OwnedResource):
     @action(detail=True, methods=["post"])
     def test(self, request: Request, name: str) -> Response:
         """Sends an event of the type webhook.test, which is tried once."""
-        return Response(DeliverySerializer(webhooks.send_test(self.principal, self.get_object())).data, status=202)
+        delivery = webhooks.send_test(self.principal, self.get_object())
+        return Response(DeliverySerializer(delivery).data, status=202)
 
     @extend_schema(request=None, summary="Take a webhook over")
     @action(detail=True, methods=["post"], url_path="take-over")
     def take_over(self, request: Request, name: str) -> Response:
-        """It then rests on the caller's role. One that has stopped sends again."""
-        return self.show(webhooks.take_over(self.principal, self.get_object()))
+        """The webhook then depends on the caller's role. If it had stopped, it sends again."""
+        return self.show(webhooks.take_over_webhook(self.principal, self.get_object()))
 
     @extend_schema(summary="Give a webhook a new secret", request=None, responses=WebhookWithSecretSerializer)
     @action(detail=True, methods=["post"], url_path="rotate-secret")
     def rotate_secret(self, request: Request, name: str) -> Response:
         """For 24 hours, deliveries are signed with the old secret too."""
-        return self.show(webhook := self.get_object(), secret=webhooks.rotate_secret(self.principal, webhook))
+        webhook = self.get_object()
+        return self.show(webhook, secret=webhooks.rotate_secret(self.principal, webhook))
 
     @extend_schema(summary="List a webhook's deliveries", responses=DeliverySerializer(many=True))
     @action(detail=True)
@@ -122,19 +131,19 @@ class Webhooks(OwnedResource):
 
     @extend_schema(
         summary="Get a delivery",
-        parameters=[_ID],
+        parameters=[_DELIVERY_ID],
         responses=DeliverySerializer,
         operation_id="webhooks_delivery_retrieve",
     )
-    @action(detail=True, url_path=_DELIVERY)
+    @action(detail=True, url_path=_DELIVERY_PATH)
     def delivery(self, request: Request, name: str, id: str) -> Response:
         return Response(DeliverySerializer(self.get_object().deliveries.fetch(id)).data)
 
     @extend_schema(
-        summary="Deliver an event again", parameters=[_ID], request=None, responses={202: DeliverySerializer}
+        summary="Deliver an event again", parameters=[_DELIVERY_ID], request=None, responses={202: DeliverySerializer}
     )
-    @action(detail=True, methods=["post"], url_path=f"{_DELIVERY}/redeliver")
+    @action(detail=True, methods=["post"], url_path=f"{_DELIVERY_PATH}/redeliver")
     def redeliver(self, request: Request, name: str, id: str) -> Response:
         """Makes a new delivery of the same event."""
-        again = webhooks.redeliver(self.principal, self.get_object().deliveries.fetch(id))
-        return Response(DeliverySerializer(again).data, status=202)
+        delivery = webhooks.redeliver(self.principal, self.get_object().deliveries.fetch(id))
+        return Response(DeliverySerializer(delivery).data, status=202)

@@ -1,3 +1,8 @@
+"""The tables of the feed (`events`), of webhooks and of notifications. Start with `events`.
+
+These modules may import `events.specs` and the apps below.
+"""
+
 from events.models.events import Event, EventDedupKey, Feed
 from events.models.notifications import Notification, NotificationChannel, PendingMessage, Preferences
 from events.models.webhooks import Delivery, Webhook

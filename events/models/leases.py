@@ -1,3 +1,5 @@
+"""The lease that lets one thread at a time send to a webhook, a mailbox or a Slack address."""
+
 from datetime import timedelta
 
 from django.db import models
@@ -5,29 +7,31 @@ from django.utils import timezone
 
 
 class LeasedEndpoint(models.Model):
-    """A receiver, to which one thread at a time sends. It is held by the clock, so a dead worker's hold runs out."""
+    """A destination of outgoing calls. The lease expires by the clock, so a dead worker cannot block it for good."""
 
-    held_until = models.DateTimeField(default=timezone.now)
-    rests_until = models.DateTimeField(default=timezone.now)  # nothing is sent to it before
-    check_at = models.DateTimeField(default=timezone.now)  # no worker is woken for it before
-    failures = models.PositiveIntegerField(default=0)  # in a row
-    error = models.TextField(blank=True)  # of the last try
+    held_until = models.DateTimeField(default=timezone.now)  # when the lease expires
+    rests_until = models.DateTimeField(default=timezone.now)  # the backoff: nothing is sent before this time
+    check_at = models.DateTimeField(default=timezone.now)  # no sending task is enqueued before this time
+    failures = models.PositiveIntegerField(default=0)  # consecutive ones
+    error = models.TextField(blank=True)  # why the last try failed
 
     class Meta:
         abstract = True
 
     @classmethod
-    def hold(cls, pk: int, length: timedelta) -> bool:
+    def acquire_lease(cls, pk: int, duration: timedelta) -> bool:
+        """Returns False if another thread has the lease, or the endpoint is backing off."""
         now = timezone.now()
-        free = cls._default_manager.filter(pk=pk, held_until__lte=now, rests_until__lte=now)
-        return bool(free.update(held_until=now + length, check_at=now + length))
+        available = cls._default_manager.filter(pk=pk, held_until__lte=now, rests_until__lte=now)
+        return bool(available.update(held_until=now + duration, check_at=now + duration))
 
-    def release(self, rest: timedelta = timedelta(), **values: object) -> None:
+    def release_lease(self, backoff: timedelta = timedelta(), **fields: object) -> None:
+        """Also saves `fields`. Does nothing if the lease has expired and another thread has acquired it."""
         now = timezone.now()
-        own = type(self)._default_manager.filter(pk=self.pk, held_until=self.held_until)
-        own.update(held_until=now, rests_until=now + rest, check_at=now + rest, **values)
+        still_leased = type(self)._default_manager.filter(pk=self.pk, held_until=self.held_until)
+        still_leased.update(held_until=now, rests_until=now + backoff, check_at=now + backoff, **fields)
 
-    def rouse(self, **values: object) -> None:
-        """Ends its rest."""
+    def end_backoff(self, **fields: object) -> None:
+        """Also saves `fields`."""
         now = timezone.now()
-        type(self)._default_manager.filter(pk=self.pk).update(rests_until=now, check_at=now, **values)
+        type(self)._default_manager.filter(pk=self.pk).update(rests_until=now, check_at=now, **fields)

@@ -1,3 +1,5 @@
+"""Notifications in the portal, messages that wait for email or Slack, and an account's choice between them."""
+
 from typing import Self
 
 from django.db import models
@@ -11,7 +13,7 @@ from tenants.models import Account, Scope
 from tenants.services.notices import NoticeKind
 
 
-class Kind(models.TextChoices):
+class NotificationKind(models.TextChoices):
     APPROVAL_WANTED = "approval_wanted", "Approval wanted"
     APPROVAL_DECIDED = "approval_decided", "Approval decided"
     STARTED = "started", "Started"
@@ -25,30 +27,31 @@ class Kind(models.TextChoices):
     STRANDED = NoticeKind.STRANDED.value, "Moved or cancelled by a change"
 
 
-class Channel(models.TextChoices):
+class ChannelType(models.TextChoices):
     PORTAL = "portal"
     EMAIL = "email"
     SLACK = "slack"
 
 
-# What needs nobody to act stays in the portal.
-DEFAULTS = {
-    kind.value: [Channel.PORTAL.value] if kind in (Kind.STARTED, Kind.PREEMPTED) else list(Channel.values)
-    for kind in Kind
+# By default, the kinds that need no action are shown in the portal only.
+_PORTAL_ONLY = NotificationKind.STARTED, NotificationKind.PREEMPTED
+DEFAULT_CHANNELS = {
+    kind.value: [ChannelType.PORTAL.value] if kind in _PORTAL_ONLY else list(ChannelType.values)
+    for kind in NotificationKind
 }
 
 
-def within_sight(principal: Principal) -> Q:
-    """A message goes when the role that it came by does. A notice is addressed to the person, and stays."""
-    budgets = Q(kind=Kind.BUDGET) & principal.where_or_above("scope")
+def visible_messages(principal: Principal) -> Q:
+    """A message about a scope disappears with the reader's role there. A notice is personal, so it stays."""
+    budgets = Q(kind=NotificationKind.BUDGET) & principal.where_or_above("scope")
     return principal.where(Permission.VIEW, "scope") | budgets | Q(kind__in=list(NoticeKind))
 
 
-class Message(models.Model):
+class BaseMessage(models.Model):
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="+", db_index=False)
-    kind = models.CharField(max_length=20, choices=Kind)
+    kind = models.CharField(max_length=20, choices=NotificationKind)
     detail = models.TextField()
-    page = models.CharField(max_length=200)
+    page = models.CharField(max_length=200)  # the path that the message links to
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
 
     class Meta:
@@ -57,13 +60,15 @@ class Message(models.Model):
 
 class NotificationQuerySet(models.QuerySet["Notification"]):
     def visible_to(self, principal: Principal) -> Self:
-        return self.filter(within_sight(principal), account=principal.account) if principal.account else self.none()
+        if not principal.account:
+            return self.none()
+        return self.filter(visible_messages(principal), account=principal.account)
 
     def unread(self) -> Self:
         return self.filter(read=False)
 
 
-class Notification(Message):
+class Notification(BaseMessage):
     account = models.ForeignKey(Account, models.CASCADE, related_name="+", db_index=False)
     read = models.BooleanField(default=False)
 
@@ -82,28 +87,35 @@ class Preferences(models.Model):
     slack_sealed = models.TextField(blank=True)
     slack_masked = models.CharField(max_length=300, blank=True)
 
+    @classmethod
+    def for_account(cls, account: Account) -> "Preferences":
+        """The saved preferences, or an unsaved row with the defaults."""
+        return cls.objects.filter(account=account).first() or cls(account=account)
+
     @property
-    def channels(self) -> dict[str, list[str]]:
-        return DEFAULTS | self.chosen
+    def channels_by_kind(self) -> dict[str, list[str]]:
+        return DEFAULT_CHANNELS | self.chosen
 
 
 class NotificationChannel(LeasedEndpoint):
-    """Somebody's email or Slack."""
+    """One account's email or Slack."""
 
     account = models.ForeignKey(Account, models.CASCADE, related_name="+", db_index=False)
-    channel = models.CharField(max_length=10, choices=Channel)
+    channel = models.CharField(max_length=10, choices=ChannelType)
     sent_at = models.DateTimeField(null=True)
-    streak = models.PositiveIntegerField(default=0)  # messages that have followed closely on another
+    streak = models.PositiveIntegerField(default=0)  # how many sends in a row came soon after the one before
 
     class Meta:
         db_table = "events_outlet"
         constraints = [models.UniqueConstraint(fields=["account", "channel"], name="outlet_is_unique")]
 
 
-class PendingMessage(Message):
-    """Waits to go out with its outlet's next message."""
+class PendingMessage(BaseMessage):
+    """A notification that waits to be part of the next email or Slack message of its endpoint."""
 
-    outlet = models.ForeignKey(NotificationChannel, models.CASCADE, related_name="letters")
+    endpoint = models.ForeignKey(
+        NotificationChannel, models.CASCADE, related_name="pending_messages", db_column="outlet_id"
+    )
 
     class Meta:
         db_table = "events_letter"

@@ -1,10 +1,12 @@
+"""Webhooks, and the log of their deliveries."""
+
 from collections.abc import Collection
 from functools import cached_property
 from typing import Self
-from urllib.parse import urlsplit
 
 from django.db import models
 from django.db.models import Q
+from django.urls import reverse
 from django.utils import timezone
 
 from core.crypto import decrypt
@@ -19,33 +21,31 @@ from tenants.models.owned import Owned, OwnedQuerySet
 from turnwell.errors import NotFound, quoted
 
 
-def masked(address: str) -> str:
-    """The rest of an address is often all that it takes to post there."""
-    parts = urlsplit(address)
-    return f"{parts.scheme}://{parts.netloc}/…"
-
-
 class WebhookQuerySet(OwnedQuerySet["Webhook"]):
     def visible_to(self, principal: Principal) -> Self:
         return self.filter(principal.where(Permission.MANAGE_CATALOG, "scope"))
 
-    def in_full(self) -> Self:
+    def with_related(self) -> Self:
         return self.select_related("scope", "owner", "made_by", "url_secret", "signing_secret")
+
+    in_full = with_related  # MOVED
 
 
 class Webhook(Owned, LeasedEndpoint, Sponsored):
+    """An address that receives the events of one scope, and of all scopes inside it."""
+
     class Format(models.TextChoices):
         STANDARD = "standard"
         SLACK = "slack"
 
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="+")
-    # On whose right it rests: who last set its address, or has taken it over.
+    # Whoever last set the address or took the webhook over. It stops when they may no longer manage webhooks.
     owner = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
     events = models.JSONField(default=list)  # types and families; empty for all
     format = models.CharField(max_length=10, choices=Format, default=Format.STANDARD.value)
     active = models.BooleanField(default=True)
 
-    # It has its address and its secret either itself, or in one of the site's secrets.
+    # The address and the signing secret are either encrypted in this row, or refer to a secret of the site.
     address_sealed = models.TextField(blank=True)
     address_masked = models.CharField(max_length=300, blank=True)
     url_secret = models.ForeignKey(Secret, models.PROTECT, null=True, default=None, related_name="addressed_webhooks")
@@ -61,8 +61,8 @@ class Webhook(Owned, LeasedEndpoint, Sponsored):
 
     @property
     def url(self) -> str:
-        """Of its page."""
-        return f"/webhooks/{self.exact_name}/"
+        """The path of the webhook's page. The address that it calls is `address()`."""
+        return reverse("webhook", args=[self.exact_name])
 
     @property
     def shown_address(self) -> str:
@@ -78,47 +78,54 @@ class Webhook(Owned, LeasedEndpoint, Sponsored):
 
     @cached_property
     def stopped(self) -> str:
-        """Why the right that it rests on has ended, or "" while that holds."""
+        """Why the owner may no longer manage this webhook, or "" while they may."""
         return self.why_stopped(CredentialValidity([self.owner])) if self.owner else ""
 
-    def why_stopped(self, standing: CredentialValidity) -> str:
-        if not self.owner or self.is_in_grace(standing.at):
+    def why_stopped(self, validity: CredentialValidity) -> str:
+        if not self.owner or self.is_in_grace(validity.at):
             return ""
-        return standing.why_right_ended(self.owner, Permission.MANAGE_CATALOG, self.scope)
+        return validity.why_right_ended(self.owner, Permission.MANAGE_CATALOG, self.scope)
 
     def address(self) -> str:
         return self.url_secret.reveal().strip() if self.url_secret else decrypt(self.address_sealed)
 
-    def secrets(self) -> list[str]:
-        """The newest first."""
+    def signing_secrets(self) -> list[str]:
+        """The secrets to sign with, the newest first. There are two for a while after a rotation."""
         if self.signing_secret:
             return [self.signing_secret.reveal().strip()]
-        overlaps = self.previous_until and self.previous_until > timezone.now()
-        return [decrypt(each) for each in (self.secret_sealed, *([self.previous_sealed] if overlaps else []))]
+        secrets = [decrypt(self.secret_sealed)]
+        if self.previous_until and self.previous_until > timezone.now():
+            secrets.append(decrypt(self.previous_sealed))
+        return secrets
 
 
-def prefetch_standing(webhooks: Collection[Webhook]) -> None:
-    """Works out `stopped` for a list at the cost of one."""
-    standing = CredentialValidity([webhook.owner for webhook in webhooks if webhook.owner])
+def prefetch_stopped(webhooks: Collection[Webhook]) -> None:
+    """Fills in `stopped` for a list of webhooks, with the queries that a single one would take."""
+    validity = CredentialValidity([webhook.owner for webhook in webhooks if webhook.owner])
     for webhook in webhooks:
-        webhook.stopped = webhook.why_stopped(standing)
+        webhook.stopped = webhook.why_stopped(validity)
 
 
 class DeliveryQuerySet(models.QuerySet["Delivery"]):
     def visible_to(self, principal: Principal) -> Self:
         return self.filter(principal.where(Permission.MANAGE_CATALOG, "webhook__scope"))
 
+    def pending(self) -> Self:
+        return self.filter(state=Delivery.State.PENDING)
+
     def due(self) -> Self:
-        return self.filter(state=Delivery.State.PENDING, due_at__lte=timezone.now())
+        return self.pending().filter(due_at__lte=timezone.now())
 
     def fetch(self, key: str) -> "Delivery":
-        if key.isascii() and key.isdigit() and len(key) < 19 and (found := self.filter(pk=key).first()):
-            return found
-        raise NotFound(f"This webhook has no delivery {quoted(key)}, or not any more.")
+        is_id = key.isascii() and key.isdigit() and len(key) < 19
+        delivery = self.filter(pk=key).first() if is_id else None
+        if not delivery:
+            raise NotFound(f"This webhook has no delivery {quoted(key)}. Deliveries are kept for 30 days.")
+        return delivery
 
 
 class Delivery(models.Model):
-    """One event for one webhook, with how its last try went."""
+    """One event for one webhook, with the result of the last try to send it."""
 
     class State(models.TextChoices):
         PENDING = "pending"
@@ -127,13 +134,13 @@ class Delivery(models.Model):
 
     webhook = models.ForeignKey(Webhook, models.CASCADE, related_name="deliveries", db_index=False)
     payload = models.JSONField()
-    is_by_hand = models.BooleanField(default=False)  # a test or a redelivery, which goes before the others
+    is_by_hand = models.BooleanField(default=False)  # a test or a redelivery, which is sent first
     state = models.CharField(max_length=10, choices=State, default=State.PENDING)
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
     due_at = models.DateTimeField(null=True, default=timezone.now)
     tries = models.PositiveIntegerField(default=0)
     tried_at = models.DateTimeField(null=True)
-    status = models.PositiveSmallIntegerField(null=True)
+    status = models.PositiveSmallIntegerField(null=True)  # the HTTP status of the last response
     error = models.TextField(blank=True)
     seconds = models.FloatField(null=True)
 
@@ -146,3 +153,6 @@ class Delivery(models.Model):
                 fields=["webhook", "-is_by_hand", "due_at", "id"], condition=Q(state="pending"), name="deliveries_due"
             ),
         ]
+
+
+prefetch_standing = prefetch_stopped  # MOVED

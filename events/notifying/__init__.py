@@ -1,1 +1,4 @@
-"""Who is told of an event, and by which channels."""
+"""Decides who is notified of an event (`audiences`), and saves their messages. Start with `notifications`.
+
+These modules may import this app's models and specs, and the apps below. They call nobody: `events.sending` does that.
+"""

@@ -1,4 +1,4 @@
-"""Whom an event concerns."""
+"""Which kind of notification an event causes, and which accounts it concerns."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -7,7 +7,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from events.models import Event
-from events.models.notifications import Kind
+from events.models.notifications import NotificationKind
 from events.specs import event_types
 from quotas.models import QuotaRequest
 from tenants.auth.roles import Permission
@@ -16,85 +16,98 @@ from tenants.services.notices import accounts_granted, accounts_permitted
 from workloads.accounting.budgets import period_of
 from workloads.models import Attempt, Workload
 
-_OF_WORK = {
-    "workload.running": Kind.STARTED,
-    "workload.failed": Kind.FAILED,
-    event_types.PREEMPTED: Kind.PREEMPTED,
-    event_types.ABOUT_TO_TIME_OUT: Kind.ABOUT_TO_TIME_OUT,
+_KIND_BY_WORKLOAD_EVENT = {
+    "workload.running": NotificationKind.STARTED,
+    "workload.failed": NotificationKind.FAILED,
+    event_types.PREEMPTED: NotificationKind.PREEMPTED,
+    event_types.ABOUT_TO_TIME_OUT: NotificationKind.ABOUT_TO_TIME_OUT,
 }
 
 
-def kind_of(event: Event) -> Kind | None:
-    """A search speaks for its trials."""
+def notification_kind(event: Event) -> NotificationKind | None:
+    """None if the event notifies nobody. A trial's progress is left to the events of its experiment."""
     match event.type:
         case event_types.APPROVAL_WANTED:
-            return Kind.APPROVAL_WANTED
+            return NotificationKind.APPROVAL_WANTED
         case event_types.APPROVAL_DECIDED:
-            return None if event.data["decision"] == "withdrawn" else Kind.APPROVAL_DECIDED
+            return None if event.data["decision"] == "withdrawn" else NotificationKind.APPROVAL_DECIDED
         case event_types.STORAGE_PROBLEM:
-            return Kind.STORAGE_PROBLEM
+            return NotificationKind.STORAGE_PROBLEM
         case "experiment.running":
-            return Kind.STARTED
+            return NotificationKind.STARTED
         case "experiment.failed":
-            return Kind.FAILED
+            return NotificationKind.FAILED
         case "experiment.succeeded":
-            return Kind.FAILED if event.data.get("failed_trials") else None
-    if event.type in event_types.BUDGETS.values():
-        return Kind.BUDGET
-    return None if event.experiment else _OF_WORK.get(event.type)
+            return NotificationKind.FAILED if event.data.get("failed_trials") else None
+    if event.type in event_types.TYPE_BY_BUDGET_STATE.values():
+        return NotificationKind.BUDGET
+    return None if event.experiment else _KIND_BY_WORKLOAD_EVENT.get(event.type)
 
 
-class Audiences:
-    """For one batch of events. It reads by the scopes that they are in, not by their number."""
+class AudienceResolver:
+    """Finds the recipients for one batch of events. Its queries grow with the batch's scopes, not with its events."""
 
     def __init__(self, events: Sequence[Event]) -> None:
-        self.holders: dict[tuple[Permission, int], list[Account]] = {}
-        asked = [event for event in events if event_types.family_of(event.type) == "approval"]
+        approvals = [event for event in events if event_types.family_of(event.type) == "approval"]
         workloads = Workload.objects.select_related("project", "requester", "approval_scope", "changed_by")
-        self.workloads = workloads.in_bulk({event.workload for event in asked} - {""}, field_name="key")
-        self.changers = defaultdict[int, set[int]](set)
-        changes = Workload.changers.through.objects.filter(workload__in=list(self.workloads.values()))
+        self._workloads = workloads.in_bulk({event.workload for event in approvals if event.workload}, field_name="key")
+
+        self._changer_ids = defaultdict[int, set[int]](set)  # by workload
+        changes = Workload.changers.through.objects.filter(workload__in=list(self._workloads.values()))
         for workload_id, account_id in changes.values_list("workload", "account"):
-            self.changers[workload_id].add(account_id)
-        keys = {int(event.data["id"]) for event in asked if event.data["subject"] == "quota_request"}
-        self.requests = QuotaRequest.objects.in_full().in_bulk(keys)
+            self._changer_ids[workload_id].add(account_id)
 
-    def of(self, event: Event, kind: Kind) -> set[int]:
-        if kind is Kind.APPROVAL_WANTED:
-            return self._deciders(event)
-        if kind is Kind.BUDGET:
-            return self._spenders(event.scope)
-        asker = self.workloads[event.workload].changed_by if event.data.get("subject") == "change" else None
-        owners = {key for each in (event.requester, asker) if each for key in (each.pk, each.responsible_id)}
-        if kind is Kind.STORAGE_PROBLEM and event.data["is_sitewide"]:  # only they can mend the portal's own store
-            return owners | {account.pk for account in self._holding(Permission.ORGANISE, Scope.objects.site())}
-        return owners
+        request_ids = {int(event.data["id"]) for event in approvals if event.data["subject"] == "quota_request"}
+        self._quota_requests = QuotaRequest.objects.in_full().in_bulk(request_ids)
+        self._permitted_cache: dict[tuple[Permission, int], list[Account]] = {}
 
-    def _deciders(self, event: Event) -> set[int]:
-        """Nobody, if it has been decided meanwhile."""
+    def recipient_ids(self, event: Event, kind: NotificationKind) -> set[int]:
+        if kind is NotificationKind.APPROVAL_WANTED:
+            return self._approver_ids(event)
+        if kind is NotificationKind.BUDGET:
+            return self._budget_user_ids(event.scope)
+        requesters = [event.requester]
+        if event.data.get("subject") == "change":
+            requesters.append(self._workloads[event.workload].changed_by)
+        ids = set()
+        for requester in filter(None, requesters):
+            ids |= {requester.pk, requester.responsible_id}
+        if kind is NotificationKind.STORAGE_PROBLEM and event.data["is_sitewide"]:
+            # Only the site's administrators can mend the portal's own store.
+            ids |= {account.pk for account in self._permitted_accounts(Permission.ORGANISE, Scope.objects.site())}
+        return ids
+
+    def _approver_ids(self, event: Event) -> set[int]:
+        """The accounts that may decide a request and had no part in it. Empty if it has been decided meanwhile."""
+        involved_ids: Collection[int | None]
         if event.workload:
-            workload = self.workloads[event.workload]
-            holders = self._holding(Permission.APPROVE, workload.approving_scope) if workload.awaits_decision else []
-            askers: Collection[int | None] = {workload.requester.responsible_id, *self.changers[workload.pk]}
+            workload = self._workloads[event.workload]
+            if not workload.awaits_decision:
+                return set()
+            approvers = self._permitted_accounts(Permission.APPROVE, workload.approving_scope)
+            involved_ids = {workload.requester.responsible_id, *self._changer_ids[workload.pk]}
         else:
-            request = self.requests[int(event.data["id"])]
-            above = request.scope.parent if request.state == QuotaRequest.State.PENDING else None
-            holders = self._holding(Permission.ORGANISE, above) if above else []
-            askers = request.requester.responsible_id, request.first_requester_id
-        return {each.pk for each in holders if each.responsible_id not in askers}
+            request = self._quota_requests[int(event.data["id"])]
+            if request.state != QuotaRequest.State.PENDING or not request.scope.parent:
+                return set()
+            approvers = self._permitted_accounts(Permission.ORGANISE, request.scope.parent)
+            involved_ids = {request.requester.responsible_id, request.first_requester_id}
+        return {account.pk for account in approvers if account.responsible_id not in involved_ids}
 
-    def _spenders(self, scope: Scope) -> set[int]:
-        """Those who could ask for more, there or inside, and those whose work has run on it."""
-        began = period_of(scope.budget_period, timezone.now())[0]
+    def _budget_user_ids(self, scope: Scope) -> set[int]:
+        """The accounts that may request quota in the scope or inside it, and those whose work ran in this period."""
+        period_start = period_of(scope.budget_period, timezone.now())[0]
         attempts = Attempt.objects.filter(
-            Q(ended_at=None) | Q(ended_at__gte=began), project__path__startswith=scope.path
+            Q(ended_at=None) | Q(ended_at__gte=period_start), project__path__startswith=scope.path
         )
-        users = attempts.order_by().values_list("requester", "requester__answers_to").distinct()
-        bearing = Q(scope__in=scope.lineage) | Q(scope__path__startswith=scope.path)
-        managers = {each.pk for each in accounts_granted(Permission.REQUEST_QUOTA, bearing)}
-        return managers | {key for pair in users for key in pair if key}
+        above_or_inside = Q(scope__in=scope.lineage) | Q(scope__path__startswith=scope.path)
+        ids = {account.pk for account in accounts_granted(Permission.REQUEST_QUOTA, above_or_inside)}
+        for requester_ids in attempts.order_by().values_list("requester", "requester__answers_to").distinct():
+            ids.update(filter(None, requester_ids))
+        return ids
 
-    def _holding(self, permission: Permission, scope: Scope) -> list[Account]:
-        if (key := (permission, scope.pk)) not in self.holders:
-            self.holders[key] = accounts_permitted(permission, scope)
-        return self.holders[key]
+    def _permitted_accounts(self, permission: Permission, scope: Scope) -> list[Account]:
+        key = permission, scope.pk
+        if key not in self._permitted_cache:
+            self._permitted_cache[key] = accounts_permitted(permission, scope)
+        return self._permitted_cache[key]

@@ -1,124 +1,104 @@
-"""Makes the notifications and letters for a batch of events."""
+"""Turns a batch of events, or a notice from a lower app, into messages for the accounts concerned."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from datetime import timedelta
-from typing import Any
+from typing import NamedTuple
 
-from django.conf import settings
-from django.db.models import F
 from django.dispatch import receiver
-from django.utils import timezone
+from django.urls import reverse
 
-from events.models import Event, Notification, NotificationChannel, PendingMessage, Preferences
-from events.models.notifications import Channel, Kind
-from events.notifying.audiences import Audiences, kind_of
+from events.models import Event
+from events.models.notifications import NotificationKind
+from events.notifying.audiences import AudienceResolver, notification_kind
+from events.notifying.channels import AddressedMessage, MessageFields, save_messages
 from events.specs import event_types
 from tenants import signals
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
 
-ONE_BY_ONE = 5  # more of a kind at once, in one place, become one notification
-# These are worth little late, so they wait no longer than this after the last message.
-PRESSING, PRESSING_GAP = (Kind.APPROVAL_WANTED, Kind.ABOUT_TO_TIME_OUT), timedelta(minutes=5)
+MAX_SEPARATE_MESSAGES = 5  # a larger group of similar events becomes one summary
+NAMES_IN_SUMMARY = 3
 
-_MANY = {
-    Kind.APPROVAL_WANTED: "await approval",
-    Kind.APPROVAL_DECIDED: "have been decided",
-    Kind.STARTED: "have started",
-    Kind.PREEMPTED: "are preempted",
-    Kind.FAILED: "have failed",
-    Kind.ABOUT_TO_TIME_OUT: "are about to reach their time limits",
+_SUMMARY_PHRASES = {
+    NotificationKind.APPROVAL_WANTED: "await approval",
+    NotificationKind.APPROVAL_DECIDED: "have been decided",
+    NotificationKind.STARTED: "have started",
+    NotificationKind.PREEMPTED: "are preempted",
+    NotificationKind.FAILED: "have failed",
+    NotificationKind.ABOUT_TO_TIME_OUT: "are about to reach their time limits",
 }
 
 
-def gets_email(account: Account) -> bool:
-    return bool(settings.EMAIL_HOST) and account.kind == Account.Kind.PERSON
+class _GroupKey(NamedTuple):
+    """What events must share to be summarised in one message."""
+
+    account_id: int
+    kind: NotificationKind
+    scope: Scope
+    has_expired: bool
 
 
-def channels_open_to(account: Account, preferences: Preferences) -> dict[str, list[str]]:
-    """By kind, those of their choice that lead anywhere."""
-    leads: dict[str, object] = {
-        Channel.PORTAL: True,
-        Channel.EMAIL: gets_email(account),
-        Channel.SLACK: preferences.slack_sealed,
-    }
-    return {kind: [each for each in chosen if leads[each]] for kind, chosen in preferences.channels.items()}
-
-
-def notify(events: Sequence[Event]) -> None:
-    if not (told := [(event, kind) for event in events if (kind := kind_of(event))]):
+def notify_of_events(events: Sequence[Event]) -> None:
+    groups = _group_by_recipient(events)
+    if not groups:
         return
-    audiences, alike = Audiences([event for event, _ in told]), defaultdict(list)
-    for event, kind in told:
-        for account_id in audiences.of(event, kind):
-            alike[account_id, kind, event.scope, _has_expired(event)].append(event)
-    accounts = Account.objects.filter(is_active=True).in_bulk({account_id for account_id, *_ in alike})
+    accounts = Account.objects.filter(is_active=True).in_bulk({key.account_id for key in groups})
     principals = Principal.of_all(accounts.values())
-    addressed = []
-    for (key, kind, scope, _), group in alike.items():
-        if key in accounts and not principals[key].can_read_contents(scope):
-            group = [event for event in group if not event_types.may_quote_a_log(event.type)]
-        may_see = Principal.can_within if kind is Kind.BUDGET else Principal.can
-        if key in accounts and may_see(principals[key], Permission.VIEW, scope):
-            addressed += [(accounts[key], message) for message in _messages(kind, group)]
-    _deliver(addressed)
+    messages = []
+    for key, group in groups.items():
+        if key.account_id in accounts:
+            visible = _visible_events(principals[key.account_id], key, group)
+            messages += [AddressedMessage(accounts[key.account_id], fields) for fields in _compose(key, visible)]
+    save_messages(messages)
 
 
 @receiver(signals.notice_sent)
-def on_notice(account_ids: Collection[int], kind: str, detail: str, page: str, **_: Any) -> None:
-    message = {"kind": Kind(kind), "scope": Scope.objects.site(), "detail": detail, "page": page}
-    _deliver([(account, message) for account in Account.objects.filter(pk__in=account_ids, is_active=True)])
+def on_notice_sent(account_ids: Collection[int], kind: str, detail: str, page: str, **_: object) -> None:
+    fields = MessageFields(kind=NotificationKind(kind), scope=Scope.objects.site(), detail=detail, page=page)
+    accounts = Account.objects.filter(pk__in=account_ids, is_active=True)
+    save_messages([AddressedMessage(account, fields) for account in accounts])
 
 
-def _deliver(addressed: Sequence[tuple[Account, dict[str, Any]]]) -> None:
-    """Saves each message for the channels that its account has chosen."""
-    accounts = {account.pk: account for account, _ in addressed}
-    saved = {row.account_id: row for row in Preferences.objects.filter(account__in=list(accounts))}
-    channels = {key: channels_open_to(account, saved.get(key) or Preferences()) for key, account in accounts.items()}
-    notifications: list[Notification] = []
-    letters: list[tuple[tuple[int, str], PendingMessage]] = []
-    for account, message in addressed:
-        for channel in channels[account.pk][message["kind"]]:
-            if channel == Channel.PORTAL:
-                notifications.append(Notification(account=account, **message))
-            else:
-                letters.append(((account.pk, channel), PendingMessage(**message)))
-    Notification.objects.bulk_create(notifications, batch_size=500)
-    if letters:
-        _post(letters)
+def _group_by_recipient(events: Sequence[Event]) -> dict[_GroupKey, list[Event]]:
+    audiences = AudienceResolver([event for event in events if notification_kind(event)])
+    groups = defaultdict(list)
+    for event in events:
+        kind = notification_kind(event)
+        if not kind:
+            continue
+        has_expired = event.data.get("decision") == "expired"
+        for account_id in audiences.recipient_ids(event, kind):
+            groups[_GroupKey(account_id, kind, event.scope, has_expired)].append(event)
+    return groups
 
 
-def _has_expired(event: Event) -> bool:
-    return event.data.get("decision") == "expired"
+def _visible_events(principal: Principal, key: _GroupKey, events: list[Event]) -> list[Event]:
+    can = principal.can_within if key.kind is NotificationKind.BUDGET else principal.can
+    if not can(Permission.VIEW, key.scope):
+        return []
+    if principal.can_read_contents(key.scope):
+        return events
+    return [event for event in events if not event_types.may_quote_logs(event.type)]
 
 
-def _messages(kind: Kind, events: Sequence[Event]) -> list[dict[str, Any]]:
-    if len(events) <= ONE_BY_ONE or kind not in _MANY:
-        return [
-            {"kind": kind, "scope": event.scope, "detail": event.data["detail"], "page": event.page} for event in events
-        ]
-    scope = events[0].scope
-    noun = "requests" if kind in (Kind.APPROVAL_WANTED, Kind.APPROVAL_DECIDED) else "workloads"
-    named = ", ".join(each.data["name"] for each in events[:3])
-    what = "have expired, since nobody decided them" if _has_expired(events[0]) else _MANY[kind]
-    detail = f"{len(events):,} {noun} in {scope.label} {what}: {named} and {len(events) - 3:,} more."
-    page = "/approvals/" if kind is Kind.APPROVAL_WANTED else f"/workloads/?{scope.kind}={scope.name}"
-    return [{"kind": kind, "scope": scope, "detail": detail, "page": page}]
+def _compose(key: _GroupKey, events: Sequence[Event]) -> list[MessageFields]:
+    if len(events) > MAX_SEPARATE_MESSAGES and key.kind in _SUMMARY_PHRASES:
+        return [_summarise(key, events)]
+    return [
+        MessageFields(kind=key.kind, scope=key.scope, detail=event.data["detail"], page=event.page) for event in events
+    ]
 
 
-def _post(letters: Sequence[tuple[tuple[int, str], PendingMessage]]) -> None:
-    """Each comes with the account and the channel that it is for."""
-    wanted = {where for where, _ in letters}
-    new = [NotificationChannel(account_id=account_id, channel=channel) for account_id, channel in wanted]
-    NotificationChannel.objects.bulk_create(new, batch_size=500, ignore_conflicts=True)
-    rows = NotificationChannel.objects.filter(account__in={account_id for account_id, _ in wanted})
-    outlets = {(outlet.account_id, outlet.channel): outlet for outlet in rows}
-    for where, letter in letters:
-        letter.outlet = outlets[where]
-    PendingMessage.objects.bulk_create([letter for _, letter in letters], batch_size=500)
-    pressed = {letter.outlet_id for _, letter in letters if letter.kind in PRESSING}
-    soon = F("sent_at") + PRESSING_GAP
-    resting = rows.filter(pk__in=pressed, failures=0, rests_until__gt=soon, held_until__lte=timezone.now())
-    resting.update(rests_until=soon, check_at=soon)
+def _summarise(key: _GroupKey, events: Sequence[Event]) -> MessageFields:
+    is_approval = key.kind in (NotificationKind.APPROVAL_WANTED, NotificationKind.APPROVAL_DECIDED)
+    noun = "requests" if is_approval else "workloads"
+    phrase = "have expired, since nobody decided them" if key.has_expired else _SUMMARY_PHRASES[key.kind]
+    names = ", ".join(event.data["name"] for event in events[:NAMES_IN_SUMMARY])
+    unnamed = len(events) - NAMES_IN_SUMMARY
+    detail = f"{len(events):,} {noun} in {key.scope.label} {phrase}: {names} and {unnamed:,} more."
+    if key.kind is NotificationKind.APPROVAL_WANTED:
+        page = reverse("approvals")
+    else:
+        page = f"{reverse('workloads')}?{key.scope.kind}={key.scope.name}"
+    return MessageFields(kind=key.kind, scope=key.scope, detail=detail, page=page)

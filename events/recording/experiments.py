@@ -1,45 +1,46 @@
-from typing import Any
+"""Records an experiment's changes of state, and the revocation of its approval."""
 
 from django.dispatch import receiver
 
 from events.models import Event
-from events.recording.writing import if_any, in_words, record
+from events.recording.writing import non_empty, record_events, state_phrase
 from events.specs import event_types
 from experiments import signals
 from experiments.models import Experiment
 
 
-@receiver(signals.moved)
-def on_move(experiment: Experiment, before: str, **_: Any) -> None:
-    detail = f"Experiment {experiment.name} {in_words(experiment.state)}. {experiment.summary}"
-    record([_about(experiment, f"experiment.{experiment.state}", detail, **if_any(previous_state=before))])
+@receiver(signals.state_changed)
+def on_state_changed(experiment: Experiment, previous_state: str, **_: object) -> None:
+    detail = f"Experiment {experiment.name} {state_phrase(experiment.state)}. {experiment.summary}"
+    event_type = f"experiment.{experiment.state}"
+    record_events([_experiment_event(experiment, event_type, detail, **non_empty(previous_state=previous_state))])
 
 
-@receiver(signals.revoked)
-def on_revoking(experiment: Experiment, actor: str, **_: Any) -> None:
+@receiver(signals.approval_revoked)
+def on_approval_revoked(experiment: Experiment, actor: str, **_: object) -> None:
     detail = f"Experiment {experiment.name}: {experiment.reason}"
-    record(
-        [
-            _about(
-                experiment, event_types.APPROVAL_DECIDED, detail, subject="experiment", decision="revoked", actor=actor
-            )
-        ]
+    event = _experiment_event(
+        experiment, event_types.APPROVAL_DECIDED, detail, subject="experiment", decision="revoked", actor=actor
     )
+    record_events([event])
 
 
-def _about(experiment: Experiment, type_: str, detail: str, **more: Any) -> Event:
-    data: dict[str, Any] = {
-        "id": experiment.key,
-        "name": experiment.name,
-        "state": experiment.state,
-        "reason": experiment.summary,
-    }
-    data |= {"failed_trials": experiment.failed_trials, "trials_without_result": experiment.trials_without_result}
+def _experiment_event(experiment: Experiment, event_type: str, detail: str, **extra_data: str) -> Event:
     return Event(
-        type=type_,
+        type=event_type,
         scope_id=experiment.project_id,
         requester_id=experiment.requester_id,
         experiment=experiment.key,
         page=experiment.url,
-        data=data | {"detail": detail, "experiment": experiment.key, **more},
+        data={
+            "id": experiment.key,
+            "name": experiment.name,
+            "state": experiment.state,
+            "reason": experiment.summary,
+            "failed_trials": experiment.failed_trials,
+            "trials_without_result": experiment.trials_without_result,
+            "detail": detail,
+            "experiment": experiment.key,
+            **extra_data,
+        },
     )

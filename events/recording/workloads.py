@@ -1,72 +1,93 @@
+"""Records a workload's changes of state, its approvals and its storage problems."""
+
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from django.dispatch import receiver
+from django.urls import reverse
 
 from events.models import Event
-from events.recording.writing import if_any, in_words, record
+from events.recording.writing import non_empty, record_events, state_phrase
 from events.specs import event_types
 from workloads import signals
 from workloads.models import Workload
 from workloads.signals import Move
 from workloads.specs.states import State, Trigger
 
-_PLAIN = State.AWAITING_APPROVAL, State.STARTING, State.RUNNING  # their messages name the state
+# The message of a move to one of these states names the state already.
+_SELF_DESCRIBING_STATES = State.AWAITING_APPROVAL, State.STARTING, State.RUNNING
 
 
 @receiver(signals.moved)
-def on_moves(moves: Sequence[Move], actor: str, preempting: bool, **_: Any) -> None:
-    record(event for move in moves for event in _events_of(move, actor, preempting))
+def on_workloads_moved(moves: Sequence[Move], actor: str, preempting: bool, **_: object) -> None:
+    record_events(event for move in moves for event in _move_events(move, actor, preempting=preempting))
 
 
 @receiver(signals.asked_again)
-def on_asking_again(workload: Workload, message: str, actor: str, **_: Any) -> None:
-    record([_approval(workload, "", message, actor, is_change=workload.pending_change is not None)])
+def on_approval_requested_again(workload: Workload, message: str, actor: str, **_: object) -> None:
+    is_change = workload.pending_change is not None
+    record_events([_approval_event(workload, message, actor=actor, is_change=is_change)])
 
 
 @receiver(signals.change_decided)
-def on_change_decided(workload: Workload, decision: str, message: str, actor: str, **_: Any) -> None:
-    record([_approval(workload, decision, message, actor, is_change=True)])
+def on_change_decided(workload: Workload, decision: str, message: str, actor: str, **_: object) -> None:
+    record_events([_approval_event(workload, message, actor=actor, decision=decision, is_change=True)])
 
 
 @receiver(signals.storage_troubled)
-def on_storage_trouble(workload: Workload, message: str, is_sitewide: bool, **_: Any) -> None:
-    record(
-        [about(workload, event_types.STORAGE_PROBLEM, f"Workload {workload.name}: {message}", is_sitewide=is_sitewide)]
-    )
+def on_storage_error(workload: Workload, message: str, is_sitewide: bool, **_: object) -> None:
+    detail = f"Workload {workload.name}: {message}"
+    record_events([workload_event(workload, event_types.STORAGE_PROBLEM, detail, is_sitewide=is_sitewide)])
 
 
-def about(workload: Workload, type_: str, detail: str, **more: Any) -> Event:
-    """It uses only the workload's own columns."""
-    experiment = workload.trial["experiment"] if workload.trial else ""
-    data = {"id": workload.key, "name": workload.name, "state": workload.state, "reason": workload.reason}
-    data |= {"detail": detail, "kind": workload.kind, **if_any(experiment=experiment)}
+def workload_event(workload: Workload, event_type: str, detail: str, **extra_data: object) -> Event:
+    """Reads only the workload's own columns, so that a bulk change makes no query per workload."""
+    experiment_key = workload.trial["experiment"] if workload.trial else ""
     return Event(
-        type=type_,
+        type=event_type,
         scope_id=workload.project_id,
         requester_id=workload.requester_id,
         workload=workload.key,
-        experiment=experiment,
+        experiment=experiment_key,
         page=workload.url,
-        data=data | {"gpus": workload.total_gpus, **more},
+        data={
+            "id": workload.key,
+            "name": workload.name,
+            "state": workload.state,
+            "reason": workload.reason,
+            "detail": detail,
+            "kind": workload.kind,
+            **non_empty(experiment=experiment_key),
+            "gpus": workload.total_gpus,
+            **extra_data,
+        },
     )
 
 
-def _events_of(move: Move, actor: str, preempting: bool) -> Iterator[Event]:
+def _move_events(move: Move, actor: str, *, preempting: bool) -> Iterator[Event]:
     workload = move.workload
-    if decision := _decision_in(move, actor):
-        yield _approval(workload, decision, move.message, actor)
+    decision = _approval_decision(move, actor)
+    if decision:
+        yield _approval_event(workload, move.message, actor=actor, decision=decision)
     if workload.state != move.before:
-        type_ = event_types.PREEMPTED if preempting else f"workload.{workload.state}"
-        how = " is preempted." if preempting else ":" if workload.state in _PLAIN else f" {in_words(workload.state)}."
-        how = ":" if decision == "expired" else how
-        detail = f"Workload {workload.name}{how} {move.message}"
-        yield about(workload, type_, detail, **if_any(previous_state=move.before, actor=actor))
+        event_type = event_types.PREEMPTED if preempting else f"workload.{workload.state}"
+        detail = f"{_move_headline(workload, decision, preempting=preempting)} {move.message}"
+        yield workload_event(workload, event_type, detail, **non_empty(previous_state=move.before, actor=actor))
     if move.trigger is Trigger.REQUEST:
-        yield _approval(workload, "", f"{actor} asks for approval, since {workload.approval_reason}.", actor)
+        yield _approval_event(workload, f"{actor} asks for approval, since {workload.approval_reason}.", actor=actor)
 
 
-def _decision_in(move: Move, actor: str) -> str:
+def _move_headline(workload: Workload, decision: str, *, preempting: bool) -> str:
+    if decision == "expired":
+        return f"Workload {workload.name}:"
+    if preempting:
+        return f"Workload {workload.name} is preempted."
+    if workload.state in _SELF_DESCRIBING_STATES:
+        return f"Workload {workload.name}:"
+    return f"Workload {workload.name} {state_phrase(workload.state)}."
+
+
+def _approval_decision(move: Move, actor: str) -> str:
+    """How the move decides a request for approval, or "" if it decides none."""
     if move.trigger is Trigger.REJECT and not actor:
         return "expired"
     if move.trigger is Trigger.CANCEL and move.before == State.AWAITING_APPROVAL:
@@ -74,15 +95,22 @@ def _decision_in(move: Move, actor: str) -> str:
     return move.trigger.value if move.trigger in (Trigger.APPROVE, Trigger.REJECT, Trigger.REVOKE) else ""
 
 
-def _approval(workload: Workload, decision: str, message: str, actor: str, *, is_change: bool = False) -> Event:
-    """Without a decision, one is wanted. The first trial asks for its whole experiment."""
-    subject = "change" if is_change else "experiment" if workload.trial else "workload"
-    type_ = event_types.APPROVAL_DECIDED if decision else event_types.APPROVAL_WANTED
-    event = about(workload, type_, "", subject=subject, reason=message, **if_any(decision=decision, actor=actor))
-    if subject == "experiment":
-        event.page = f"/experiments/{event.experiment}/"
-        event.data |= {"id": event.experiment, "name": workload.name.rpartition(" #")[0]}
+def _approval_event(
+    workload: Workload, message: str, *, actor: str, decision: str = "", is_change: bool = False
+) -> Event:
+    """Without a decision, the event says that one is wanted."""
+    event = workload_event(
+        workload,
+        event_types.APPROVAL_DECIDED if decision else event_types.APPROVAL_WANTED,
+        f"Workload {workload.name}: {message}",
+        subject="change" if is_change else "workload",
+        reason=message,
+        **non_empty(decision=decision, actor=actor),
+    )
+    if event.experiment and not is_change:
+        # The first trial carries the approval of its whole experiment. A trial is named "EXPERIMENT #NUMBER".
+        name = workload.name.rpartition(" #")[0]
+        event.page = reverse("experiment", args=[event.experiment])
+        event.data.update(subject="experiment", id=event.experiment, name=name, detail=f"Experiment {name}: {message}")
         del event.data["kind"], event.data["gpus"]
-    noun = "Experiment" if subject == "experiment" else "Workload"
-    event.data["detail"] = f"{noun} {event.data['name']}: {message}"
     return event

@@ -1,13 +1,13 @@
+"""What all recorders share: the insert, and the wording of states."""
+
 from collections.abc import Iterable
-from typing import Any
 
 from django.db import connection
 
-from core.db.statements import insert_all
 from events.models import Event
 from workloads.specs.states import State
 
-_IN_WORDS: dict[str, str] = {
+_STATE_PHRASES: dict[str, str] = {
     State.AWAITING_APPROVAL: "awaits approval",
     State.REJECTED: "was rejected",
     State.SUCCEEDED: "has succeeded",
@@ -16,14 +16,15 @@ _IN_WORDS: dict[str, str] = {
 }
 
 
-def record(events: Iterable[Event]) -> None:
+def record_events(events: Iterable[Event]) -> None:
     assert connection.in_atomic_block, "an event is written in the transaction of its change"
-    insert_all(list(events))
+    Event.objects.bulk_create(events)
 
 
-def in_words(state: str) -> str:
-    return _IN_WORDS.get(state, f"is {state}")
+def state_phrase(state: str) -> str:
+    """Completes a sentence that starts with "Workload train"."""
+    return _STATE_PHRASES.get(state, f"is {state}")
 
 
-def if_any(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value}
+def non_empty(**fields: str) -> dict[str, str]:
+    return {name: value for name, value in fields.items() if value}

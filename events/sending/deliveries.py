@@ -1,8 +1,13 @@
-"""Sends a webhook's deliveries, one at a time. One is marked only after its answer, so it arrives at least once."""
+"""Sends a webhook's deliveries, one at a time.
+
+A delivery's result is saved only after the response. If the worker dies in between, the lease expires and the delivery
+is sent again, so it arrives at least once.
+"""
 
 import random
 import time
 from datetime import timedelta
+from http import HTTPStatus
 
 from django.db import transaction
 from django.utils import timezone
@@ -12,84 +17,104 @@ from core.outbound.http_client import Answer, post
 from core.outbound.ssrf import SsrfGuard
 from events.models import Delivery, Webhook
 from events.sending import formats
-from events.sending.delivery_pool import database
+from events.sending.backoff import GIVE_UP_AFTER, endpoint_backoff
+from events.sending.delivery_pool import database_connection
 from events.specs import event_types
-from events.specs.subscriptions import web_address
+from events.specs.addresses import validate_address
 from tenants.auth.principal import Principal
 from tenants.services.outbound import outbound_guard
 from tenants.services.saving import save_changes
 
-State = Delivery.State
-
-BACKOFF = 5, 30, 120, 600, 1800, 3600  # seconds after each failed try; the last repeats
-GIVE_UP_AFTER = timedelta(days=3)
-FIRST_REST, LONGEST_REST = 2, 300  # seconds between calls to a receiver that is away
-HELD_FOR = timedelta(seconds=30)
+RETRY_DELAYS_SECONDS = 5, 30, 120, 600, 1800, 3600  # after a delivery's successive failures; the last one repeats
+LEASE_DURATION = timedelta(seconds=30)
 
 
-def take_turn(webhook_id: int) -> bool:
-    """Returns whether the next delivery may follow at once."""
-    with database():
-        if not Webhook.hold(webhook_id, HELD_FOR):
+def send_next_delivery(webhook_id: int) -> bool:
+    """Returns whether another delivery may follow at once."""
+    with database_connection():
+        if not Webhook.acquire_lease(webhook_id, LEASE_DURATION):
             return False
-        if not (webhook := Webhook.objects.in_full().filter(pk=webhook_id).first()):
+        webhook = Webhook.objects.with_related().filter(pk=webhook_id).first()
+        if not webhook:
             return False
         delivery = webhook.deliveries.due().order_by("-is_by_hand", "due_at", "pk").first()
         if not delivery or not webhook.active:
-            webhook.release()
+            webhook.release_lease()
             return False
         if webhook.stopped:
-            unsent = webhook.deliveries.filter(state=State.PENDING)
-            unsent.update(state=State.FAILED, due_at=None, error=f"The webhook has stopped. {webhook.stopped}")
-            webhook.release()
+            error = f"The webhook has stopped. {webhook.stopped}"
+            webhook.deliveries.pending().update(state=Delivery.State.FAILED, due_at=None, error=error)
+            webhook.release_lease()
             return False
         guard = outbound_guard()
-    began = time.monotonic()
-    answer = _send(guard, webhook, delivery)
-    seconds = round(time.monotonic() - began, 3)
-    with database(), transaction.atomic():
-        _note(webhook, delivery, answer, seconds)
-    return not answer.is_away
+    started = time.monotonic()
+    result = _post_delivery(guard, webhook, delivery)
+    seconds = round(time.monotonic() - started, 3)
+    with database_connection(), transaction.atomic():
+        _record_result(webhook, delivery, result, seconds)
+    return not result.is_away
 
 
-def rest_after(failures: int, answer: Answer) -> timedelta:
-    return timedelta(seconds=max(answer.wait, min(FIRST_REST * 2 ** min(failures - 1, 20), LONGEST_REST)))
-
-
-def _send(guard: SsrfGuard, webhook: Webhook, delivery: Delivery) -> Answer:
+def _post_delivery(guard: SsrfGuard, webhook: Webhook, delivery: Delivery) -> Answer:
     payload = delivery.payload
     if webhook.format == Webhook.Format.SLACK:
-        body = formats.slack_body([(payload["data"]["detail"], payload["data"]["url"])])
+        body = formats.slack_body([formats.LinkedLine(payload["data"]["detail"], payload["data"]["url"])])
     else:
-        body = formats.as_json(payload)
-    try:  # a secret of the site's may have been set to anything since
-        address = web_address(webhook.address())
-        headers = formats.signed_headers(payload["id"], int(time.time()), body, webhook.secrets())
+        body = formats.json_body(payload)
+    try:
+        # A site secret that the webhook refers to may have been set to anything since the webhook was saved.
+        address = validate_address(webhook.address())
+        headers = formats.signed_headers(payload["id"], int(time.time()), body, webhook.signing_secrets())
     except (ValueError, Undecryptable) as error:
-        return Answer(error=f"Its address or its secret cannot be used. {error}")
+        return Answer(error=f"The webhook's address or its secret cannot be used. {error}")
     return post(guard, address, body, headers)
 
 
-def _note(webhook: Webhook, delivery: Delivery, answer: Answer, seconds: float) -> None:
-    now, failures = timezone.now(), webhook.failures + 1 if answer.error else 0
-    # The lock comes before its deliveries', as when it is deleted.
-    if not (current := Webhook.objects.select_for_update(no_key=True).filter(pk=webhook.pk).first()):
+def _record_result(webhook: Webhook, delivery: Delivery, result: Answer, seconds: float) -> None:
+    # Lock the webhook before its deliveries, as deleting it does, or the two could deadlock.
+    current = Webhook.objects.select_for_update(no_key=True).filter(pk=webhook.pk).first()
+    if not current:
         return
-    state, due_at = State.SUCCEEDED, None
-    if answer.error and delivery.payload["type"] == event_types.TEST:
-        state = State.FAILED
-    elif answer.error:
-        wait = BACKOFF[min(delivery.tries, len(BACKOFF) - 1)] * random.uniform(1, 1.2)
-        state, due_at = State.PENDING, now + timedelta(seconds=max(wait, answer.wait))
-    result = {"status": answer.status, "error": answer.error, "seconds": seconds}
-    own = webhook.deliveries.filter(state=State.PENDING)
-    own.filter(pk=delivery.pk).update(state=state, due_at=due_at, tries=delivery.tries + 1, tried_at=now, **result)
-    if answer.error:
-        stale = own.filter(created_at__lt=now - GIVE_UP_AFTER)
-        stale.filter(tries=0).update(error=answer.error)
-        stale.update(state=State.FAILED, due_at=None)
-    is_same = (current.address_sealed, current.url_secret_id) == (webhook.address_sealed, webhook.url_secret_id)
-    if answer.status == 410 and is_same:  # the specification's way to say "no more"
+    _update_deliveries(webhook, delivery, result, seconds)
+    # The response says nothing about an address that was set while the call was under way.
+    has_same_address = (
+        current.address_sealed == webhook.address_sealed and current.url_secret_id == webhook.url_secret_id
+    )
+    if result.status == HTTPStatus.GONE and has_same_address:  # how a Standard Webhooks receiver unsubscribes
         save_changes(Principal.system(), current, {"active": False}, webhook.scope)
-    rests = answer.is_away and is_same and not own.filter(is_by_hand=True, tries=0).exists()
-    webhook.release(rest_after(failures, answer) if rests else timedelta(), failures=failures, error=answer.error)
+    failures = webhook.failures + 1 if result.error else 0
+    untried_by_hand = webhook.deliveries.pending().filter(is_by_hand=True, tries=0)
+    should_back_off = result.is_away and has_same_address and not untried_by_hand.exists()
+    backoff = endpoint_backoff(failures, result) if should_back_off else timedelta()
+    webhook.release_lease(backoff, failures=failures, error=result.error)
+
+
+def _update_deliveries(webhook: Webhook, delivery: Delivery, result: Answer, seconds: float) -> None:
+    """Saves the try. After a failure, it also gives up on all the webhook's deliveries that have waited too long."""
+    now = timezone.now()
+    due_at = None
+    if not result.error:
+        state = Delivery.State.SUCCEEDED
+    elif delivery.payload["type"] == event_types.TEST:
+        state = Delivery.State.FAILED
+    else:
+        state = Delivery.State.PENDING
+        delay_seconds = RETRY_DELAYS_SECONDS[min(delivery.tries, len(RETRY_DELAYS_SECONDS) - 1)]
+        due_at = now + timedelta(seconds=max(delay_seconds * random.uniform(1, 1.2), result.wait))
+    pending = webhook.deliveries.pending()
+    pending.filter(pk=delivery.pk).update(
+        state=state,
+        due_at=due_at,
+        tries=delivery.tries + 1,
+        tried_at=now,
+        status=result.status,
+        error=result.error,
+        seconds=seconds,
+    )
+    if result.error:
+        too_old = pending.filter(created_at__lt=now - GIVE_UP_AFTER)
+        too_old.filter(tries=0).update(error=result.error)
+        too_old.update(state=Delivery.State.FAILED, due_at=None)
+
+
+take_turn = send_next_delivery  # MOVED

@@ -1,4 +1,7 @@
-"""Threads that wait for receivers, so that Celery's few never do. They end with their process, at any point."""
+"""Threads that wait for slow endpoints, so that Celery's few threads never do.
+
+They are daemon threads, which end with their process at any point. The endpoint's lease makes that safe.
+"""
 
 import logging
 import threading
@@ -9,13 +12,13 @@ from django.db import connection
 
 logger = logging.getLogger(__name__)
 
-_connections = threading.BoundedSemaphore(3)
+_connection_slots = threading.BoundedSemaphore(3)
 
 
 @contextmanager
-def database() -> Iterator[None]:
-    """All crews together take few of the process's connections, and hold none while they call."""
-    with _connections:
+def database_connection() -> Iterator[None]:
+    """Limits all pools together to a few database connections. Leave this block before calling an endpoint."""
+    with _connection_slots:
         try:
             yield
         finally:
@@ -23,34 +26,44 @@ def database() -> Iterator[None]:
 
 
 class DeliveryPool:
-    """Runs `job` for each row's id, on up to `size` threads. A job that returns true joins the line again."""
+    """Calls `send` with the id of every queued endpoint. If that returns True, the endpoint rejoins the queue."""
 
-    def __init__(self, name: str, job: Callable[[int], bool], size: int) -> None:
-        self.name, self.job, self.size = name, job, size
-        self.line: dict[int, None] = {}
-        self.at_work = 0
-        self.lock = threading.Lock()
+    def __init__(self, name: str, send: Callable[[int], bool], max_threads: int) -> None:
+        self._name = name
+        self._send = send
+        self._max_threads = max_threads
+        self._queue: dict[int, None] = {}  # an ordered set of endpoint ids
+        self._thread_count = 0
+        self._lock = threading.Lock()
 
-    def add(self, row_id: int) -> None:
-        with self.lock:
-            self.line[row_id] = None
-            if self.at_work < self.size:
-                threading.Thread(target=self._work, name=self.name, daemon=True).start()
-                self.at_work += 1
+    @property
+    def is_busy(self) -> bool:
+        return self._thread_count > 0
 
-    def _work(self) -> None:
-        while (row_id := self._next()) is not None:
+    def add(self, endpoint_id: int) -> None:
+        with self._lock:
+            self._queue[endpoint_id] = None
+            if self._thread_count < self._max_threads:
+                threading.Thread(target=self._drain_queue, name=self._name, daemon=True).start()
+                self._thread_count += 1
+
+    def _drain_queue(self) -> None:
+        while (endpoint_id := self._pop_or_retire()) is not None:
             try:
-                if self.job(row_id):
-                    with self.lock:
-                        self.line[row_id] = None
+                if self._send(endpoint_id):
+                    with self._lock:
+                        self._queue[endpoint_id] = None
             except Exception:
-                logger.exception("Sending to %s %s failed, and is tried again.", self.name, row_id)
+                logger.exception("Sending to %s %s failed, and is tried again.", self._name, endpoint_id)
 
-    def _next(self) -> int | None:
-        with self.lock:
-            if (row_id := next(iter(self.line), None)) is None:
-                self.at_work -= 1
-            else:
-                del self.line[row_id]
-            return row_id
+    def _pop_or_retire(self) -> int | None:
+        """On an empty queue the thread is counted out under the same lock, so `add` never relies on one that left."""
+        with self._lock:
+            if not self._queue:
+                self._thread_count -= 1
+                return None
+            endpoint_id = next(iter(self._queue))
+            del self._queue[endpoint_id]
+            return endpoint_id
+
+    at_work = is_busy  # MOVED

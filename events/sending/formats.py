@@ -6,43 +6,53 @@ import html
 import json
 import secrets
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-PREFIX = "whsec_"
-
-
-def new_secret() -> str:
-    return PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
+SECRET_PREFIX = "whsec_"
 
 
-def key_in(secret: str) -> bytes:
+class LinkedLine(NamedTuple):
+    text: str
+    url: str
+
+
+def generate_secret() -> str:
+    return SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
+
+
+def decode_secret(secret: str) -> bytes:
     try:
-        key = base64.b64decode(secret.removeprefix(PREFIX), validate=True)
+        key = base64.b64decode(secret.removeprefix(SECRET_PREFIX), validate=True)
     except ValueError:
         key = b""
-    if not secret.startswith(PREFIX) or not 24 <= len(key) <= 64:
-        raise ValueError(f"A signing secret is {PREFIX} and then 24 to 64 random bytes in base64.")
+    if not secret.startswith(SECRET_PREFIX) or not 24 <= len(key) <= 64:
+        raise ValueError(f"A signing secret is {SECRET_PREFIX} and then 24 to 64 random bytes in base64.")
     return key
 
 
-def signed_headers(message_id: str, timestamp: int, body: bytes, signing: Iterable[str]) -> dict[str, str]:
+def signed_headers(message_id: str, timestamp: int, body: bytes, signing_secrets: Iterable[str]) -> dict[str, str]:
     content = f"{message_id}.{timestamp}.".encode() + body
-    signatures = (base64.b64encode(hmac.digest(key_in(secret), content, "sha256")).decode() for secret in signing)
+    digests = (hmac.digest(decode_secret(secret), content, "sha256") for secret in signing_secrets)
     return {
         "webhook-id": message_id,
         "webhook-timestamp": str(timestamp),
-        "webhook-signature": " ".join(f"v1,{each}" for each in signatures),
+        "webhook-signature": " ".join(f"v1,{base64.b64encode(digest).decode()}" for digest in digests),
     }
 
 
-def as_json(payload: object) -> bytes:
+def json_body(payload: object) -> bytes:
     return json.dumps(payload, separators=(",", ":")).encode()
 
 
-def slack_body(lines: Sequence[tuple[str, str]]) -> bytes:
-    """Each line is a sentence and its link. They are escaped, or a workload's name could call a whole channel."""
-    return as_json({"text": "\n".join(f"{_inert(text)} <{url}|Open>" for text, url in lines), "unfurl_links": False})
+def slack_body(lines: Sequence[LinkedLine]) -> bytes:
+    text = "\n".join(f"{_escape_for_slack(line.text)} <{line.url}|Open>" for line in lines)
+    return json_body({"text": text, "unfurl_links": False})
 
 
-def _inert(text: str) -> str:
-    """Mattermost and others take a bare @channel too, so a zero-width space follows an @ that starts a word."""
-    return html.escape(f" {' '.join(text.split())}".replace(" @", " @\u200b")[1:], quote=False)
+def _escape_for_slack(text: str) -> str:
+    """Without escaping, a workload's name could notify a whole channel.
+
+    Mattermost and others also act on a bare @channel, so a zero-width space follows an @ that starts a word.
+    """
+    words = ("@\u200b" + word[1:] if word.startswith("@") else word for word in text.split())
+    return html.escape(" ".join(words), quote=False)

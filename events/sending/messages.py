@@ -1,4 +1,7 @@
-"""Sends all that waits for somebody's email or Slack as one message. The more there are, the further apart they go."""
+"""Sends all that waits for one account's email or Slack as a single message.
+
+While messages keep coming, the interval between them grows.
+"""
 
 import smtplib
 import ssl
@@ -12,100 +15,121 @@ from urllib.parse import urlsplit
 from django.conf import settings
 from django.core.mail import EmailMessage
 from django.db import transaction
+from django.urls import reverse
 from django.utils import timezone
 
 from core.crypto import Undecryptable, decrypt
 from core.outbound.http_client import Answer, post
 from core.outbound.ssrf import SsrfGuard
 from events.models import NotificationChannel, PendingMessage, Preferences
-from events.models.notifications import Channel, Kind, within_sight
-from events.notifying.notifications import channels_open_to
-from events.sending.deliveries import GIVE_UP_AFTER, rest_after
-from events.sending.delivery_pool import database
-from events.sending.formats import slack_body
+from events.models.notifications import ChannelType, NotificationKind, visible_messages
+from events.notifying.channels import usable_channels
+from events.sending.backoff import GIVE_UP_AFTER, endpoint_backoff
+from events.sending.delivery_pool import database_connection
+from events.sending.formats import LinkedLine, slack_body
 from tenants.auth.principal import Principal
 from tenants.services.outbound import outbound_guard
 from turnwell.quantities import counted
 
-GAPS = 60, 300, 900, 3600  # seconds after each message of a streak; the last repeats
-QUIET = timedelta(hours=1)  # with nothing to tell, which ends a streak
+INTERVALS_SECONDS = 60, 300, 900, 3600  # after the successive sends of a streak; the last one repeats
+STREAK_ENDS_AFTER = timedelta(hours=1)  # of having nothing to send
 MAX_LINES = 20
-MAX_LETTERS = 5000
-HELD_FOR = timedelta(minutes=2)
-_PREFERENCES = "/notifications/preferences/"
+MAX_MESSAGES_PER_SEND = 5000
+MAX_SUBJECT_LENGTH = 120
+LEASE_DURATION = timedelta(minutes=2)
 
 
-def send_letters(outlet_id: int) -> bool:
-    with database():
-        now = timezone.now()
-        if not NotificationChannel.hold(outlet_id, HELD_FOR):
+def send_pending_messages(channel_id: int) -> bool:
+    """Always returns False, which tells the `DeliveryPool` that nothing may follow at once."""
+    with database_connection():
+        if not NotificationChannel.acquire_lease(channel_id, LEASE_DURATION):
             return False
-        outlet = NotificationChannel.objects.select_related("account").get(pk=outlet_id)
-        preferences = Preferences.objects.filter(account=outlet.account).first() or Preferences()
-        waiting = list(outlet.letters.order_by("pk").values_list("pk", flat=True)[:MAX_LETTERS])
-        # They may have lost a role, or changed their mind, since.
-        kinds = [
-            kind for kind, chosen in channels_open_to(outlet.account, preferences).items() if outlet.channel in chosen
-        ]
-        wanted = PendingMessage.objects.filter(
-            within_sight(Principal.of(outlet.account)), pk__in=waiting, kind__in=kinds
-        )
-        if not (letters := list(wanted.filter(created_at__gt=now - GIVE_UP_AFTER).order_by("pk"))):
-            PendingMessage.objects.filter(pk__in=waiting).delete()
-            outlet.release(failures=0, error="")
+        endpoint = NotificationChannel.objects.select_related("account").get(pk=channel_id)
+        preferences = Preferences.for_account(endpoint.account)
+        batch_ids = list(endpoint.pending_messages.order_by("pk").values_list("pk", flat=True)[:MAX_MESSAGES_PER_SEND])
+        messages = _wanted_messages(endpoint, preferences, batch_ids)
+        if not messages:
+            PendingMessage.objects.filter(pk__in=batch_ids).delete()
+            endpoint.release_lease(failures=0, error="")
             return False
         guard = outbound_guard()
-    is_email = outlet.channel == Channel.EMAIL
-    answer = _mail(outlet.account.name, letters) if is_email else _chat(guard, preferences, letters)
-    with database(), transaction.atomic():
-        if answer.error:
-            failures = outlet.failures + 1
-            outlet.release(rest_after(failures + 2, answer), failures=failures, error=answer.error)
+    if endpoint.channel == ChannelType.EMAIL:
+        result = _send_email(_compose_email(endpoint.account.name, messages))
+    else:
+        result = _post_to_slack(guard, preferences, messages)
+    with database_connection(), transaction.atomic():
+        if result.error:
+            failures = endpoint.failures + 1
+            endpoint.release_lease(endpoint_backoff(failures + 2, result), failures=failures, error=result.error)
             return False
-        is_streak = outlet.sent_at and letters[0].created_at < outlet.sent_at + QUIET
-        streak = outlet.streak + 1 if is_streak else 0
-        gap = timedelta(seconds=GAPS[min(streak, len(GAPS) - 1)])
-        outlet.release(gap, failures=0, error="", sent_at=timezone.now(), streak=streak)
-        PendingMessage.objects.filter(pk__in=waiting).delete()
+        continues_streak = endpoint.sent_at and messages[0].created_at < endpoint.sent_at + STREAK_ENDS_AFTER
+        streak = endpoint.streak + 1 if continues_streak else 0
+        interval = timedelta(seconds=INTERVALS_SECONDS[min(streak, len(INTERVALS_SECONDS) - 1)])
+        endpoint.release_lease(interval, failures=0, error="", sent_at=timezone.now(), streak=streak)
+        PendingMessage.objects.filter(pk__in=batch_ids).delete()
     return False
 
 
-def _lines(letters: Sequence[PendingMessage]) -> list[tuple[str, str]]:
-    """Where there are too many, the rarer kinds are shown, so that a flood of one hides no other."""
-    counts = Counter(letter.kind for letter in letters)
-    shown = sorted(letters, key=lambda letter: counts[letter.kind])[:MAX_LINES]
-    lines = [(letter.detail, settings.PUBLIC_URL + letter.page) for letter in shown]
-    more = len(letters) - len(shown)
-    return [*lines, (f"There are {more:,} more.", f"{settings.PUBLIC_URL}/notifications/")] if more else lines
+def _wanted_messages(endpoint: NotificationChannel, preferences: Preferences, ids: list[int]) -> list[PendingMessage]:
+    """The recipient may have lost a role, or changed their preferences, since the messages were saved."""
+    channels_by_kind = usable_channels(endpoint.account, preferences)
+    messages = PendingMessage.objects.filter(
+        visible_messages(Principal.of(endpoint.account)),
+        pk__in=ids,
+        kind__in=[kind for kind, channels in channels_by_kind.items() if endpoint.channel in channels],
+        created_at__gt=timezone.now() - GIVE_UP_AFTER,
+    )
+    return list(messages.order_by("pk"))
 
 
-def _chat(guard: SsrfGuard, preferences: Preferences, letters: Sequence[PendingMessage]) -> Answer:
+def _message_lines(messages: Sequence[PendingMessage]) -> list[LinkedLine]:
+    """Rarer kinds come first, so that a flood of one kind cannot push the others out of the message."""
+    counts = Counter(message.kind for message in messages)
+    shown = sorted(messages, key=lambda message: counts[message.kind])[:MAX_LINES]
+    lines = [LinkedLine(message.detail, settings.PUBLIC_URL + message.page) for message in shown]
+    omitted = len(messages) - len(shown)
+    if omitted:
+        lines.append(LinkedLine(f"There are {omitted:,} more.", settings.PUBLIC_URL + reverse("notifications")))
+    return lines
+
+
+def _post_to_slack(guard: SsrfGuard, preferences: Preferences, messages: Sequence[PendingMessage]) -> Answer:
     try:
-        return post(guard, decrypt(preferences.slack_sealed), slack_body(_lines(letters)), {})
+        return post(guard, decrypt(preferences.slack_sealed), slack_body(_message_lines(messages)), {})
     except Undecryptable as error:
         return Answer(error=error.detail)
 
 
-def _mail(to: str, letters: Sequence[PendingMessage]) -> Answer:
-    kinds = ", ".join(Kind(kind).label.lower() for kind in dict.fromkeys(letter.kind for letter in letters))
-    subject = letters[0].detail if len(letters) == 1 else f"{counted(len(letters), 'notification')}: {kinds}"
-    subject = " ".join(subject.split())  # it is a header, and holds what people have typed
-    paragraphs = [f"{text}\n{url}" for text, url in _lines(letters)]
-    message = EmailMessage(
-        subject=f"[Turnwell] {subject if len(subject) <= 120 else subject[:117] + '...'}",
-        body="\n\n".join([*paragraphs, f"Choose what you are told of: {settings.PUBLIC_URL}{_PREFERENCES}\n"]),
-        to=[to],
+def _compose_email(recipient: str, messages: Sequence[PendingMessage]) -> EmailMessage:
+    paragraphs = [f"{line.text}\n{line.url}" for line in _message_lines(messages)]
+    paragraphs.append(f"Choose what you are told of: {settings.PUBLIC_URL}{reverse('notification-preferences')}\n")
+    return EmailMessage(
+        subject=f"[Turnwell] {_email_subject(messages)}",
+        body="\n\n".join(paragraphs),
+        to=[recipient],
         headers={
             "Message-ID": make_msgid(domain=urlsplit(settings.PUBLIC_URL).hostname),
             "Auto-Submitted": "auto-generated",
         },
     )
+
+
+def _email_subject(messages: Sequence[PendingMessage]) -> str:
+    if len(messages) == 1:
+        subject = " ".join(messages[0].detail.split())  # it holds what users typed, and a header takes no line break
+    else:
+        labels = dict.fromkeys(NotificationKind(message.kind).label.lower() for message in messages)
+        subject = f"{counted(len(messages), 'notification')}: {', '.join(labels)}"
+    return subject if len(subject) <= MAX_SUBJECT_LENGTH else subject[: MAX_SUBJECT_LENGTH - 3] + "..."
+
+
+def _send_email(email: EmailMessage) -> Answer:
     try:
-        message.send()
+        email.send()
     except smtplib.SMTPAuthenticationError:
         cause = "refused the portal's login"
     except smtplib.SMTPRecipientsRefused:
-        return Answer(error="The mail server refused your address.", wait=GAPS[-1])
+        return Answer(error="The mail server refused your address.", wait=INTERVALS_SECONDS[-1])
     except smtplib.SMTPNotSupportedError:
         cause = "does not offer the TLS or the login that TURNWELL_SMTP_URL asks for"
     except smtplib.SMTPResponseException as error:

@@ -1,30 +1,31 @@
-"""Messages that wake workers to publish and to send. A lost one costs only the wait for the sweep."""
+"""Enqueues the Celery tasks that publish and send. A lost task costs only the wait until the next sweep."""
 
 from django.db.models import Exists, F, OuterRef
 
 from events.models import Delivery, Feed, NotificationChannel, PendingMessage, Webhook
-from events.models.notifications import Channel
-from events.services.feed import number_events
+from events.models.notifications import ChannelType
+from events.services.positions import assign_positions
 from workloads.periodic.sweep import enqueue_due_rows
 
-PUBLISH = "turnwell.publish"
-DELIVER = "turnwell.deliver"
-MAIL = "turnwell.mail"
-CHAT = "turnwell.chat"
+PUBLISH_TASK = "turnwell.publish"
+WEBHOOK_TASK = "turnwell.deliver"
+EMAIL_TASK = "turnwell.mail"
+SLACK_TASK = "turnwell.chat"
 
 
 def enqueue_publishing() -> None:
-    if (feed := number_events()).published < feed.numbered:
-        enqueue_due_rows(Feed.objects.filter(published__lt=F("numbered")), PUBLISH)
+    feed = assign_positions()
+    if feed.published < feed.numbered:
+        enqueue_due_rows(Feed.objects.filter(published__lt=F("numbered")), PUBLISH_TASK)
 
 
 def enqueue_deliveries() -> None:
-    has_work = Exists(Delivery.objects.due().filter(webhook=OuterRef("pk")))
-    enqueue_due_rows(Webhook.objects.filter(has_work, active=True), DELIVER)
+    has_due_delivery = Exists(Delivery.objects.due().filter(webhook=OuterRef("pk")))
+    enqueue_due_rows(Webhook.objects.filter(has_due_delivery, active=True), WEBHOOK_TASK)
 
 
 def enqueue_messages() -> None:
     if PendingMessage.objects.exists():
-        has_work = Exists(PendingMessage.objects.filter(outlet=OuterRef("pk")))
-        for channel, task in (Channel.EMAIL, MAIL), (Channel.SLACK, CHAT):
-            enqueue_due_rows(NotificationChannel.objects.filter(has_work, channel=channel), task)
+        endpoints = NotificationChannel.objects.filter(Exists(PendingMessage.objects.filter(endpoint=OuterRef("pk"))))
+        enqueue_due_rows(endpoints.filter(channel=ChannelType.EMAIL), EMAIL_TASK)
+        enqueue_due_rows(endpoints.filter(channel=ChannelType.SLACK), SLACK_TASK)

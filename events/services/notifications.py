@@ -1,4 +1,4 @@
-"""What somebody does with their own notifications."""
+"""What an account does with its own notifications: mark them as read, and choose their channels."""
 
 from typing import Any
 
@@ -7,63 +7,74 @@ from django.db import transaction
 from core.crypto import encrypt
 from core.db import locks
 from events.models import Notification, NotificationChannel, Preferences
-from events.models.notifications import DEFAULTS, Channel
-from events.models.webhooks import masked
-from events.notifying.notifications import gets_email
-from events.services.outbound import require_callable
-from events.specs.subscriptions import PreferencesSpec, ReadSpec
+from events.models.notifications import DEFAULT_CHANNELS, ChannelType
+from events.notifying.channels import can_receive_email
+from events.services.outbound import require_allowed_address
+from events.specs.addresses import mask_address
+from events.specs.notifications import PreferencesSpec, ReadSpec
 from tenants.auth.principal import Principal
 from tenants.models import Account
 from tenants.services import audit
 from turnwell.errors import Forbidden
 
 
-def mark_read(principal: Principal, entry: ReadSpec) -> int:
-    """Returns how many were unread. An id that is not theirs is passed over."""
+def mark_read(principal: Principal, spec: ReadSpec) -> int:
+    """Returns how many notifications were unread. The ids of other accounts' notifications are ignored."""
     unread = Notification.objects.visible_to(principal).unread()
-    return (unread if entry.ids is None else unread.filter(pk__in=entry.ids)).update(read=True)
+    if spec.ids is not None:
+        unread = unread.filter(pk__in=spec.ids)
+    return unread.update(read=True)
 
 
 def preferences_of(principal: Principal) -> dict[str, Any]:
-    """With what stands in the way of each channel."""
+    """The preferences as the API returns them: the channels by kind, and the address and last error of each channel."""
     account = _account_of(principal)
-    preferences = Preferences.objects.filter(account=account).first() or Preferences()
+    preferences = Preferences.for_account(account)
     errors = dict(NotificationChannel.objects.filter(account=account).values_list("channel", "error"))
-    has_email = gets_email(account)
-    return preferences.channels | {
+    has_email = can_receive_email(account)
+    return preferences.channels_by_kind | {
         "email": account.name if has_email else None,
-        "email_error": errors.get(Channel.EMAIL, "") if has_email else "",
+        "email_error": errors.get(ChannelType.EMAIL, "") if has_email else "",
         "slack": preferences.slack_masked or None,
-        "slack_error": errors.get(Channel.SLACK, ""),
+        "slack_error": errors.get(ChannelType.SLACK, ""),
     }
 
 
-def save_preferences(principal: Principal, entry: PreferencesSpec) -> None:
+def save_preferences(principal: Principal, spec: PreferencesSpec) -> None:
     account = _account_of(principal)
-    if principal.is_limited:  # it could have other projects' news sent to an address of its own
+    if principal.is_limited:  # a limited token could otherwise have other projects' events sent to its own address
         raise Forbidden("A token with a scope or a role cannot change notifications. Use one without, or the pages.")
-    if entry.slack_url:
-        require_callable(entry.slack_url, "slack_url")
+    if spec.slack_url:
+        require_allowed_address(spec.slack_url, "slack_url")
     with transaction.atomic():
         lock_preferences(principal)
-        preferences = Preferences.objects.filter(account=account).first() or Preferences(account=account)
-        before: dict[str, Any] = preferences.channels | {"slack_url": preferences.slack_masked}
-        asked = preferences.chosen | entry.given(*DEFAULTS)
-        preferences.chosen = {kind: chosen for kind, chosen in asked.items() if chosen not in (None, DEFAULTS[kind])}
-        new: dict[str, Any] = {kind: chosen for kind, chosen in preferences.channels.items() if chosen != before[kind]}
-        if entry.slack_url or (entry.given("slack_url") and preferences.slack_sealed):
-            preferences.slack_sealed = encrypt(entry.slack_url) if entry.slack_url else ""
-            preferences.slack_masked = new["slack_url"] = masked(entry.slack_url) if entry.slack_url else ""
-            for outlet in NotificationChannel.objects.filter(account=account, channel=Channel.SLACK):
-                outlet.rouse(failures=0, error="")
+        preferences = Preferences.for_account(account)
+        before: dict[str, object] = {**preferences.channels_by_kind, "slack_url": preferences.slack_masked}
+        requested = preferences.chosen | spec.given(*DEFAULT_CHANNELS)
+        preferences.chosen = {
+            kind: channels for kind, channels in requested.items() if channels not in (None, DEFAULT_CHANNELS[kind])
+        }
+        new: dict[str, object] = {
+            kind: channels for kind, channels in preferences.channels_by_kind.items() if channels != before[kind]
+        }
+        if spec.slack_url or (spec.given("slack_url") and preferences.slack_sealed):
+            _set_slack_address(preferences, spec.slack_url)
+            new["slack_url"] = preferences.slack_masked
         if new:
             preferences.save()
-            old = {key: before[key] for key in new}
+            old = {field: before[field] for field in new}
             audit.record(principal, "notifications.update", account.name, account.home, old, new)
 
 
 def lock_preferences(principal: Principal) -> None:
     locks.lock(f"preferences:{_account_of(principal).pk}")
+
+
+def _set_slack_address(preferences: Preferences, url: str | None) -> None:
+    preferences.slack_sealed = encrypt(url) if url else ""
+    preferences.slack_masked = mask_address(url) if url else ""
+    for endpoint in NotificationChannel.objects.filter(account=preferences.account_id, channel=ChannelType.SLACK):
+        endpoint.end_backoff(failures=0, error="")
 
 
 def _account_of(principal: Principal) -> Account:

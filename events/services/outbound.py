@@ -1,5 +1,8 @@
+"""The list of internal hosts that the portal may call, and the check of an address against it."""
+
 from core.outbound.ssrf import NotAllowed
-from events.specs.subscriptions import OutboundSpec, web_address
+from events.specs.addresses import validate_address
+from events.specs.outbound import OutboundSpec
 from tenants.auth.principal import Principal
 from tenants.models import Installation
 from tenants.services.installation import change_installation
@@ -7,14 +10,14 @@ from tenants.services.outbound import outbound_guard
 from turnwell.errors import Invalid
 
 
-def save_outbound(principal: Principal, entry: OutboundSpec) -> Installation:
-    values = {f"outbound_{name}": value for name, value in entry.given("allow").items()}
+def save_outbound(principal: Principal, spec: OutboundSpec) -> Installation:
+    values = {f"outbound_{name}": value for name, value in spec.given("allow").items()}
     change_installation(principal, "outbound", **values)
     return Installation.objects.get()
 
 
-def require_callable(address: str, field: str, *, look_up: bool = True) -> None:
+def require_allowed_address(address: str, field: str, *, resolve_host: bool = True) -> None:
     try:
-        outbound_guard().check(web_address(address), look_up=look_up)
+        outbound_guard().check(validate_address(address), look_up=resolve_host)
     except (ValueError, NotAllowed) as error:
         raise Invalid.at(field, str(error)) from None

@@ -1,4 +1,7 @@
-"""Turns events into deliveries and notifications, in the transaction that notes how far that has come."""
+"""Turns events into webhook deliveries and notifications.
+
+One transaction creates those rows and advances `Feed.published`, so every event is published exactly once.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,37 +11,42 @@ from django.utils import timezone
 
 from core.db import locks
 from events.models import Delivery, Event, Feed, Webhook
-from events.notifying.notifications import notify
+from events.notifying.notifications import notify_of_events
 from events.services.enqueueing import enqueue_deliveries, enqueue_messages, enqueue_publishing
-from events.services.feed import number_events
+from events.services.positions import assign_positions
 from events.specs import event_types
 
-LOCK = "publishing"  # also held to change a webhook
-BATCH = 2000
+PUBLISHING_LOCK = "publishing"  # also held while a webhook is changed
+BATCH_SIZE = 2000
 
 
-def publish() -> None:
-    number_events()
+def publish_events() -> None:
+    assign_positions()
     with transaction.atomic():
-        locks.lock(LOCK)
+        locks.lock(PUBLISHING_LOCK)
         feed = Feed.current()
-        fresh = Event.objects.filter(position__gt=feed.published, position__lte=feed.numbered)
-        events = list(fresh.in_full().order_by("position")[:BATCH])
-        Delivery.objects.bulk_create(_deliveries_of(events), batch_size=500)
-        notify(events)
-        last = events[-1].position if len(events) == BATCH else feed.numbered
-        Feed.objects.update(published=last, check_at=timezone.now())
+        unpublished = Event.objects.filter(position__gt=feed.published, position__lte=feed.numbered)
+        events = list(unpublished.with_related().order_by("position")[:BATCH_SIZE])
+        Delivery.objects.bulk_create(_build_deliveries(events), batch_size=500)
+        notify_of_events(events)
+        last_position = events[-1].position if len(events) == BATCH_SIZE else feed.numbered
+        Feed.objects.update(published=last_position, check_at=timezone.now())
     enqueue_deliveries()
     enqueue_messages()
     enqueue_publishing()
 
 
-def _deliveries_of(events: Sequence[Event]) -> Iterator[Delivery]:
-    by_scope, now = defaultdict(list), timezone.now()
-    scopes = {key for event in events for key in event.scope.lineage}
-    for webhook in Webhook.objects.filter(scope__in=scopes, active=True):
-        by_scope[webhook.scope_id].append(webhook)
+def _build_deliveries(events: Sequence[Event]) -> Iterator[Delivery]:
+    now = timezone.now()
+    scope_ids = {scope_id for event in events for scope_id in event.scope.lineage}
+    webhooks_by_scope = defaultdict(list)
+    for webhook in Webhook.objects.filter(scope__in=scope_ids, active=True):
+        webhooks_by_scope[webhook.scope_id].append(webhook)
     for event in events:
-        for webhook in (each for key in event.scope.lineage for each in by_scope[key]):
-            if event.at >= webhook.created_at and event_types.is_among(event.type, webhook.events):
-                yield Delivery(webhook=webhook, payload=event.payload, created_at=now, due_at=now)
+        for scope_id in event.scope.lineage:
+            for webhook in webhooks_by_scope[scope_id]:
+                if event.at >= webhook.created_at and event_types.matches_filter(event.type, webhook.events):
+                    yield Delivery(webhook=webhook, payload=event.payload, created_at=now, due_at=now)
+
+
+publish = publish_events  # MOVED

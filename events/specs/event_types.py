@@ -1,8 +1,12 @@
-"""The types of event. What stands before the dot is a type's family."""
+"""The types of event. A type's family is the part before the dot, such as `workload`."""
 
 from collections.abc import Collection
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
 
 from turnwell.errors import unknown
+from turnwell.schema import Title, spaced
 from workloads.specs.states import State
 
 PREEMPTED = "workload.preempted"
@@ -12,13 +16,13 @@ APPROVAL_WANTED = "approval.wanted"
 APPROVAL_DECIDED = "approval.decided"
 QUOTA_CHANGED = "quota.changed"
 QUOTA_REMOVED = "quota.removed"
-LOANS = {
+TYPE_BY_LOAN_STATE = {
     "scheduled": "quota.loan_scheduled",
     "active": "quota.loan_started",
     "ended": "quota.loan_ended",
     "cancelled": "quota.loan_cancelled",
 }
-BUDGETS = {"low": "budget.low", "spent": "budget.spent"}
+TYPE_BY_BUDGET_STATE = {"low": "budget.low", "spent": "budget.spent"}
 TEST = "webhook.test"  # only ever sent to the webhook that is tested
 
 TYPES = (
@@ -31,34 +35,38 @@ TYPES = (
     *(f"experiment.{state}" for state in State if state is not State.STARTING),
     QUOTA_CHANGED,
     QUOTA_REMOVED,
-    *LOANS.values(),
-    *BUDGETS.values(),
+    *TYPE_BY_LOAN_STATE.values(),
+    *TYPE_BY_BUDGET_STATE.values(),
 )
 # A department's quota and budget bind everybody inside it, who may therefore see them.
-SEEN_FROM_BELOW = QUOTA_CHANGED, QUOTA_REMOVED, *BUDGETS.values()
+VISIBLE_FROM_BELOW = QUOTA_CHANGED, QUOTA_REMOVED, *TYPE_BY_BUDGET_STATE.values()
 
 
-def family_of(name: str) -> str:
-    return name.partition(".")[0]
+def family_of(event_type: str) -> str:
+    return event_type.partition(".")[0]
 
 
-def may_quote_a_log(name: str) -> bool:
-    """An experiment's reason ends with its first error."""
-    return family_of(name) == "experiment"
+def may_quote_logs(event_type: str) -> bool:
+    """An experiment's reason ends with the first error from its trials' logs, which not every viewer may read."""
+    return family_of(event_type) == "experiment"
 
 
 FAMILIES = tuple(dict.fromkeys(map(family_of, TYPES)))
 
 
-def checked(names: list[str]) -> list[str]:
-    """Types and families, each once and in the usual order."""
-    known, asked = (*FAMILIES, *TYPES), [name.lower().removesuffix(".*") for name in names]
-    for name in asked:
+def validate_types(names: list[str]) -> list[str]:
+    """Returns the named types and families without duplicates, in the order in which this module lists them."""
+    known = (*FAMILIES, *TYPES)
+    requested = [name.lower().removesuffix(".*") for name in names]
+    for name in requested:
         if name not in known:
             raise ValueError(unknown("event type", name, known))
-    return [name for name in known if name in asked]
+    return [name for name in known if name in requested]
 
 
-def is_among(name: str, wanted: Collection[str]) -> bool:
-    """To name none is to want all."""
-    return not wanted or name in wanted or family_of(name) in wanted
+def matches_filter(event_type: str, wanted: Collection[str]) -> bool:
+    """`wanted` holds types and families. An empty filter matches every type."""
+    return not wanted or event_type in wanted or family_of(event_type) in wanted
+
+
+EventTypes = Annotated[list[Title], spaced, Field(max_length=100), AfterValidator(validate_types)]

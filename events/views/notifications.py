@@ -1,3 +1,5 @@
+"""The pages for somebody's own notifications and preferences."""
+
 from typing import Any
 
 from django import forms
@@ -8,24 +10,24 @@ from django.views.decorators.http import require_POST
 
 from core.http.pagination import newest_first
 from events.models import Notification
-from events.models.notifications import Channel, Kind
+from events.models.notifications import ChannelType, NotificationKind
 from events.services.notifications import mark_read, preferences_of, save_preferences
-from events.specs.subscriptions import PreferencesSpec, ReadSpec
+from events.specs.notifications import PreferencesSpec, ReadSpec
 from tenants.auth.callers import principal_of
 from tenants.views.forms import Secret, Several, SpecForm, form_page
 
-_WHEN = {
-    Kind.APPROVAL_WANTED: "A request that you may decide",
-    Kind.APPROVAL_DECIDED: "Your request is approved, rejected or revoked, or expires",
-    Kind.STARTED: "Your workload or experiment begins to run",
-    Kind.PREEMPTED: "Your workload makes room for other work",
-    Kind.FAILED: "Your workload or experiment fails",
-    Kind.ABOUT_TO_TIME_OUT: "Your workload is near its time limit",
-    Kind.STORAGE_PROBLEM: "Files of your workload cannot be stored, or the portal's store that you administer fails",
-    Kind.BUDGET: "A budget that you use or look after is low, or spent",
-    Kind.ACCESS: "A key of yours is about to lapse, or somebody's access needs your attention",
-    Kind.QUOTA: "Temporary quota that you use or look after has ended",
-    Kind.STRANDED: "Your work was moved or cancelled, because a pool or a quota changed",
+_KIND_DESCRIPTIONS = {
+    NotificationKind.APPROVAL_WANTED: "A request that you may decide",
+    NotificationKind.APPROVAL_DECIDED: "Your request is approved, rejected or revoked, or expires",
+    NotificationKind.STARTED: "Your workload or experiment begins to run",
+    NotificationKind.PREEMPTED: "Your workload makes room for other work",
+    NotificationKind.FAILED: "Your workload or experiment fails",
+    NotificationKind.ABOUT_TO_TIME_OUT: "Your workload is near its time limit",
+    NotificationKind.STORAGE_PROBLEM: "Files of your workload cannot be stored, or the portal's store that you administer fails",
+    NotificationKind.BUDGET: "A budget that you use or look after is low, or spent",
+    NotificationKind.ACCESS: "A key of yours is about to lapse, or somebody's access needs your attention",
+    NotificationKind.QUOTA: "Temporary quota that you use or look after has ended",
+    NotificationKind.STRANDED: "Your work was moved or cancelled, because a pool or a quota changed",
 }
 
 
@@ -34,46 +36,50 @@ class PreferencesForm(SpecForm):
 
     def __init__(self, request: HttpRequest, saved: dict[str, Any]) -> None:
         super().__init__(request, saved)
-        for kind, when in _WHEN.items():
-            boxes = forms.CheckboxSelectMultiple(choices=Channel.choices)
-            self.fields[kind.value] = Several(str(kind.label), when, widget=boxes)
+        for kind, description in _KIND_DESCRIPTIONS.items():
+            checkboxes = forms.CheckboxSelectMultiple(choices=ChannelType.choices)
+            self.fields[kind.value] = Several(str(kind.label), description, widget=checkboxes)
         if saved["slack"]:
             self.fields["slack_url"].help_text = f"It is {saved['slack']} now. Empty: it stays as it is."
 
     @property
     def kinds(self) -> list[forms.BoundField]:
-        return [self[kind] for kind in Kind.values]
+        return [self[kind] for kind in NotificationKind.values]
 
     def document(self) -> dict[str, Any]:
-        document = {kind: self.cleaned_data[kind] for kind in Kind.values}
-        if (address := self.cleaned_data["slack_url"]) or "forget_slack" in self.data:
+        document = {kind: self.cleaned_data[kind] for kind in NotificationKind.values}
+        address = self.cleaned_data["slack_url"]
+        if address or "forget_slack" in self.data:
             document["slack_url"] = address or None
         return document
 
 
 def notification_list(request: HttpRequest) -> HttpResponse:
     own = Notification.objects.visible_to(principal_of(request))
-    page = newest_first(request, (own.unread() if request.GET.get("unread") else own).select_related("scope"))
+    shown = own.unread() if request.GET.get("unread") else own
+    page = newest_first(request, shown.select_related("scope"))
     return render(request, "events/notifications.html", page | {"has_unread": own.unread().exists()})
 
 
 @require_POST
-def read(request: HttpRequest) -> HttpResponse:
-    """With `open`, it marks that one, and leads to what it is about."""
-    principal, key = principal_of(request), request.POST.get("open")
-    mark_read(principal, entry := ReadSpec.parse({"ids": [key]} if key else {}))
-    opened = Notification.objects.visible_to(principal).filter(pk__in=entry.ids or []).first()
-    return redirect(opened.page if opened else "/notifications/")
+def read_notifications(request: HttpRequest) -> HttpResponse:
+    """Marks all notifications as read. With `open`, marks only that one, and redirects to its subject."""
+    principal = principal_of(request)
+    opened_id = request.POST.get("open")
+    spec = ReadSpec.parse({"ids": [opened_id]} if opened_id else {})
+    mark_read(principal, spec)
+    opened = Notification.objects.visible_to(principal).filter(pk__in=spec.ids or []).first()
+    return redirect(opened.page if opened else "notifications")
 
 
-def preferences_page(request: HttpRequest) -> HttpResponse:
+def edit_preferences(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     saved = preferences_of(principal)
 
-    def act(document: dict[str, Any]) -> HttpResponse:
+    def save(document: dict[str, Any]) -> HttpResponse:
         save_preferences(principal, PreferencesSpec.parse(document))
         messages.success(request, "Your choices are saved.")
         return redirect(request.path)
 
-    context = {"saved": saved, "channels": Channel.labels}
-    return form_page(request, PreferencesForm(request, saved), act, "events/preferences.html", **context)
+    context = {"saved": saved, "channels": ChannelType.labels}
+    return form_page(request, PreferencesForm(request, saved), save, "events/preferences.html", **context)

@@ -1,11 +1,14 @@
+"""The page on which an administrator lists the internal hosts that the portal may call."""
+
 from typing import Any
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.urls import reverse
 
 from events.services.outbound import save_outbound
-from events.specs.subscriptions import OutboundSpec
+from events.specs.outbound import OutboundSpec
 from tenants.auth.callers import principal_of
 from tenants.models import Installation
 from tenants.views.forms import SpecForm, Words, form_page
@@ -21,13 +24,13 @@ class OutboundForm(SpecForm):
     )
 
 
-def outbound_page(request: HttpRequest) -> HttpResponse:
+def edit_outbound(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     principal.require_administrator("change what the portal may call")
 
-    def act(document: dict[str, Any]) -> HttpResponse:
+    def save(document: dict[str, Any]) -> HttpResponse:
         save_outbound(principal, OutboundSpec.parse(document))
-        messages.success(request, "The list is saved, and holds from the next call on.")
+        messages.success(request, "The list is saved, and applies from the next call on.")
         return redirect(request.path)
 
     form = OutboundForm(request, {"allow": Installation.objects.get().outbound_allow})
@@ -35,4 +38,4 @@ def outbound_page(request: HttpRequest) -> HttpResponse:
     lead = (
         "For webhooks, Slack and S3 endpoints, the portal calls public https addresses, and those that you allow here."
     )
-    return form_page(request, form, act, title="Outbound calls", lead=lead, button="Save", back="/")
+    return form_page(request, form, save, title="Outbound calls", lead=lead, button="Save", back=reverse("home"))

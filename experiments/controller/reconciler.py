@@ -87,7 +87,7 @@ class ExperimentReconciler:
         before = Experiment.objects.values_list("state", flat=True).get(pk=experiment.pk)  # a caller may have set it
         experiment.save(update_fields=[*changing, *FAILURE_FIELDS, *(["check_at"] if experiment.is_final else [])])
         if experiment.state != before:
-            signals.moved.send(Experiment, experiment=experiment, before=before)
+            signals.state_changed.send(Experiment, experiment=experiment, previous_state=before)
 
     def follow_approval(self) -> None:
         experiment = self.experiment

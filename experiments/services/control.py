@@ -75,7 +75,7 @@ def revoke(principal: Principal, experiment: Experiment, decision: Decision) -> 
         if not held.first_workload().approval_scope:
             raise Conflict(f"Experiment {held.key} needed no approval. Cancel it instead.")
         held.ending, held.reason = State.REJECTED, approvals.said("Approval revoked", principal, decision)
-    signals.revoked.send(Experiment, experiment=held, actor=principal.name)
+    signals.approval_revoked.send(Experiment, experiment=held, actor=principal.name)
 
 
 def actions_for(principal: Principal, experiment: Experiment, first: Workload) -> list[str]:

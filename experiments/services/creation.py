@@ -116,7 +116,7 @@ def _create(principal: Principal, entry: ExperimentSpec, forked_from: Experiment
     size = {"trials": experiment.size, "at_once": experiment.config.method.at_once, "gpus": workload.total_gpus}
     facts = {"name": experiment.name, "searcher": experiment.searcher, **size}
     audit.record(principal, "experiment.create", experiment.key, experiment.project, new=facts)
-    signals.moved.send(Experiment, experiment=experiment, before="")
+    signals.state_changed.send(Experiment, experiment=experiment, previous_state="")
     enqueue_experiments([experiment.key])
     return workload
 

@@ -23,10 +23,10 @@ def later(workers):
     """Lets time pass for all that waits to be sent, and then sends."""
 
     def wait(**length):
-        lane = "check_at", "rests_until", "held_until"
+        lease = "check_at", "rests_until", "held_until"
         times = {
-            Webhook: lane,
-            NotificationChannel: (*lane, "sent_at"),
+            Webhook: lease,
+            NotificationChannel: (*lease, "sent_at"),
             Delivery: ("due_at", "created_at"),
             PendingMessage: ("created_at",),
         }

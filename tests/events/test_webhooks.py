@@ -8,8 +8,8 @@ from standardwebhooks import WebhookVerificationError
 
 from core.outbound import http_client
 from events.models import Delivery, Webhook
-from events.sending import deliveries
-from events.sending.formats import new_secret
+from events.sending import backoff
+from events.sending.formats import generate_secret
 from events.services import publishing, webhooks
 from events.services.sweep import forget_old_events, sweep_events
 from tenants.auth.principal import Principal
@@ -37,7 +37,7 @@ def test_deliveries_are_the_feeds_events_and_the_standard_library_verifies_them(
         (event, "succeeded", 204) for event in fed
     ]
     with pytest.raises(WebhookVerificationError):
-        receiver.verified(new_secret())
+        receiver.verified(generate_secret())
 
 
 def test_a_tenants_webhook_gets_only_that_tenants_events(cast, workers, hook, receiver):
@@ -110,7 +110,7 @@ def test_after_a_rotation_both_secrets_verify_for_a_day(cast, workers, hook, rec
 
 
 def test_nothing_is_lost_while_the_receiver_is_down(cast, workers, hook, later, monkeypatch):
-    monkeypatch.setattr(deliveries, "FIRST_REST", 300)
+    monkeypatch.setattr(backoff, "FIRST_BACKOFF_SECONDS", 300)
     port = free_port()
     secret = hook(url=f"http://127.0.0.1:{port}/", events=QUEUED)
     keys = [cast.owner.submit() for _ in range(3)]
@@ -198,9 +198,9 @@ def test_publishing_that_is_cut_short_is_made_good_once(cast, workers, hook, rec
     hook(events=QUEUED)
     keys = [cast.owner.submit() for _ in range(3)]
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(publishing, "notify", lambda _: 1 / 0)
+        patch.setattr(publishing, "notify_of_events", lambda _: 1 / 0)
         publishing.publish()
-    monkeypatch.setattr(publishing, "BATCH", 2)
+    monkeypatch.setattr(publishing, "BATCH_SIZE", 2)
     workers.lose_messages()
     workers.send()
     publishing.publish()
@@ -241,7 +241,7 @@ def test_bad_input_is_named_and_the_address_is_not_repeated(cast, hook, receiver
         assert (words in detail, "hunter2" in detail) == (True, False), detail
     hook()
     monkeypatch.setattr(webhooks, "MAX_WEBHOOKS", 1)
-    monkeypatch.setattr(webhooks, "MAX_BY_HAND", 0)
+    monkeypatch.setattr(webhooks, "MAX_MANUAL_DELIVERIES", 0)
     assert "limit of 1" in cast.lead.expect(400, "POST", "webhooks/", body | {"format": None})["detail"]
     assert "limit of 0" in cast.lead.expect(409, "POST", "webhooks/own/test/")["detail"]
 
@@ -260,7 +260,7 @@ def test_a_conditional_update_waits_for_no_resolver_and_a_repeated_creation_is_o
 
 
 def test_a_site_file_holds_webhooks_with_their_secrets_by_name(cast, workers, receiver):
-    secret, own = new_secret(), {"name": "own", "project": "llm"}
+    secret, own = generate_secret(), {"name": "own", "project": "llm"}
     for name, value in {"address": f"{receiver.url}/hunter2", "key": secret}.items():
         cast.admin.expect(201, "POST", "secrets/", {"name": name, "value": value})
     by_name = own | {"url_secret": "address", "signing_secret": "key"}
