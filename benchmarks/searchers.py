@@ -18,7 +18,7 @@ from typing import Any
 
 from experiments.search import search_for
 from experiments.search.base import Ending, Order, Past
-from turnwell.experiments.config import Config
+from turnwell.experiments.config import ExperimentConfig
 
 LENGTH, RANDOM_TRIALS, AT_ONCE = 64, 64, 4
 BUDGET = LENGTH * RANDOM_TRIALS
@@ -81,7 +81,9 @@ def search(name: str, function: Function, dimensions: int, spread: float, seed: 
     """Each full-length result, with the cost so far."""
     side = {"type": "double", "minval": 0, "maxval": 1, "count": round(RANDOM_TRIALS ** (1 / dimensions))}
     searcher = {"name": name, "metric": "y", "max_time": LENGTH, "max_concurrent_trials": AT_ONCE, **SEARCHERS[name]}
-    config = Config.parse({"hyperparameters": {f"x{axis}": side for axis in range(dimensions)}, "searcher": searcher})
+    config = ExperimentConfig.parse(
+        {"hyperparameters": {f"x{axis}": side for axis in range(dimensions)}, "searcher": searcher}
+    )
     searching, noise = search_for(config, seed, {}), Random(seed)
     trials: dict[int, Past] = {}
     steps: dict[int, int] = {}  # of those that have not ended

@@ -5,6 +5,7 @@ class ExperimentsConfig(AppConfig):
     name = "experiments"
 
     def ready(self) -> None:
+        from experiments.controller.launch_overrides import launch_overrides_for
         from experiments.models import Experiment
         from experiments.selectors.dependents import find_dependencies
         from experiments.services.enqueueing import on_change, on_checkpoints
@@ -12,11 +13,12 @@ class ExperimentsConfig(AppConfig):
         from quotas.signals import renamed
         from tenants.selectors.audit_targets import register_keyed_target
         from tenants.services.dependents import register_finder
-        from workloads.lifecycle.tracking import changed
-        from workloads.signals import checkpoints_changed
+        from workloads.lifecycle.launch_overrides import launching
+        from workloads.signals import changed, checkpoints_changed
 
         changed.connect(on_change)
         checkpoints_changed.connect(on_checkpoints)
+        launching.connect(launch_overrides_for)
         renamed.connect(follow_rename)
         register_finder(find_dependencies)
         register_keyed_target("experiment", Experiment)

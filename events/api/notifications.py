@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from core.api import BaseAPIView
 from django.conf import settings
 from django.db.models import Q
 from drf_spectacular.utils import extend_schema
@@ -9,14 +10,14 @@ from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
+from core.http.serializers import string_list_field
 from events.models import Notification
 from events.models.notifications import NotificationKind
 from events.services.notifications import lock_preferences, mark_read, preferences_of, save_preferences
 from events.specs.notifications import PreferencesSpec, ReadSpec
-from tenants.api.base import ListViewSet, words
-from tenants.api.filters import FilterSet, among, whether
+from tenants.api.base import ListViewSet
+from tenants.api.filters import FilterSet, boolean_filter, choice_filter
 from tenants.auth.callers import principal_of
 
 
@@ -38,17 +39,17 @@ class MarkedSerializer(serializers.Serializer[Any]):
 
 
 class PreferencesSerializer(serializers.Serializer[Any]):
-    approval_wanted = words()
-    approval_decided = words()
-    started = words()
-    preempted = words()
-    failed = words()
-    about_to_time_out = words()
-    storage_problem = words()
-    budget = words()
-    access = words()
-    quota = words()
-    stranded = words()
+    approval_wanted = string_list_field()
+    approval_decided = string_list_field()
+    started = string_list_field()
+    preempted = string_list_field()
+    failed = string_list_field()
+    about_to_time_out = string_list_field()
+    storage_problem = string_list_field()
+    budget = string_list_field()
+    access = string_list_field()
+    quota = string_list_field()
+    stranded = string_list_field()
     email = serializers.CharField(allow_null=True, help_text="Where email goes. Null if the portal sends none.")
     email_error = serializers.CharField(help_text="Why the last try failed, if it did.")
     slack = serializers.CharField(allow_null=True, help_text="The slack_url without its path. Null if there is none.")
@@ -58,11 +59,11 @@ class PreferencesSerializer(serializers.Serializer[Any]):
 class NotificationViewSet(ListViewSet):
     queryset = Notification.objects.all()
     serializer_class = NotificationSerializer
-    selections = {
+    filter_sets = {
         "list": FilterSet(
             {
-                "unread": whether("Whether it has yet to be read.", Q(read=False)),
-                "kind": among(NotificationKind.values, "kind"),
+                "unread": boolean_filter("Whether it has yet to be read.", Q(read=False)),
+                "kind": choice_filter(NotificationKind.values, "kind"),
             }
         )
     }
@@ -75,7 +76,7 @@ class NotificationViewSet(ListViewSet):
         return Response({"read": marked, "unread": self.get_queryset().unread().count()})
 
 
-class NotificationPreferencesView(APIView):
+class NotificationPreferencesView(BaseAPIView):
     """For each kind of notification, the caller's channels, out of portal, email and slack."""
 
     def lock(self, row: object) -> None:

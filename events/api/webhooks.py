@@ -9,28 +9,28 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from core.http.serializers import NamedSerializer, string_list_field
 from events.api.feed import FeedEventSerializer
 from events.models import Delivery, Webhook
 from events.models.webhooks import prefetch_stopped
 from events.services import webhooks
 from events.specs.subscriptions import WebhookSpec
-from tenants.api.base import NamedSerializer, ScopedSerializer, words
-from tenants.api.filters import SCOPED, FilterSet, among, whether
-from tenants.api.origins import OriginSerializer
-from tenants.api.owned import OwnedResource
-from tenants.services.saving import Saving
+from tenants.api.filters import SCOPED_FILTERS, FilterSet, boolean_filter, choice_filter
+from tenants.api.owned import OwnedViewSet
+from tenants.api.serializers import OriginSerializer, ScopedSerializer
+from tenants.services.saving import SaveMode
 
 _DELIVERY_PATH = "deliveries/(?P<id>[0-9]{1,18})"
 _DELIVERY_ID = OpenApiParameter("id", {"type": "string", "pattern": "^[0-9]{1,18}$"}, OpenApiParameter.PATH)
 
-DELIVERY_FILTERS = FilterSet({"state": among(Delivery.State.values, "state")})
+DELIVERY_FILTERS = FilterSet({"state": choice_filter(Delivery.State.values, "state")})
 
 
 class WebhookSerializer(OriginSerializer, ScopedSerializer, NamedSerializer):
     url = serializers.SerializerMethodField(help_text="The address without its path, which may be a secret.")
     url_secret = serializers.CharField(source="url_secret.name", allow_null=True, help_text="A secret's name.")
     signing_secret = serializers.CharField(source="signing_secret.name", allow_null=True, help_text="A secret's name.")
-    events = words()
+    events = string_list_field()
     format = serializers.CharField(help_text="standard or slack.")
     active = serializers.BooleanField()
     owner = serializers.CharField(
@@ -64,14 +64,14 @@ class DeliverySerializer(serializers.Serializer[Delivery]):
 
 
 @extend_schema_view(create=extend_schema(request=WebhookSpec, responses={201: WebhookWithSecretSerializer}))
-class WebhookViewSet(OwnedResource):
+class WebhookViewSet(OwnedViewSet):
     queryset = Webhook.objects.with_related()
     serializer_class = WebhookSerializer
     noun = "webhook"
-    entry = WebhookSpec
+    spec_class = WebhookSpec
     save = webhooks.save_webhook
-    selections = {
-        "list": SCOPED.plus(None, active=whether("Whether it is turned on.", Q(active=True))),
+    filter_sets = {
+        "list": SCOPED_FILTERS.extended_with(None, active=boolean_filter("Whether it is turned on.", Q(active=True))),
         "deliveries": DELIVERY_FILTERS,
     }
 
@@ -88,17 +88,17 @@ class WebhookViewSet(OwnedResource):
         if "If-Match" in request.headers and isinstance(request.data, dict):
             # A conditional request holds the locks already, so it must not wait for DNS.
             row = self.get_object()
-            webhooks.save_webhook(self.principal, self.changes_to(row), Saving.UPDATE, row, resolve_host=False)
-            return self.show(self.get_object())
+            webhooks.save_webhook(self.principal, self.parse_changes(row), SaveMode.UPDATE, row, resolve_host=False)
+            return self.row_response(self.get_object())
         return super().partial_update(request, name)
 
     def how_to_move(self, row: Webhook) -> str:
         return f"The one of {row.scope.label} cannot move, since a webhook's place never changes."
 
-    def show(self, row: Webhook, status: int = 200, **extra: Any) -> Response:
+    def row_response(self, row: Webhook, status: int = 200, **extra: Any) -> Response:
         if status == 201:
             extra["secret"] = None if row.signing_secret else row.signing_secrets()[0]
-        return super().show(row, status, **extra)
+        return super().row_response(row, status, **extra)
 
     def destroy(self, request: Request, name: str) -> Response:
         webhooks.delete_webhook(self.principal, self.get_object())
@@ -115,19 +115,19 @@ class WebhookViewSet(OwnedResource):
     @action(detail=True, methods=["post"], url_path="take-over")
     def take_over(self, request: Request, name: str) -> Response:
         """The webhook then depends on the caller's role. If it had stopped, it sends again."""
-        return self.show(webhooks.take_over_webhook(self.principal, self.get_object()))
+        return self.row_response(webhooks.take_over_webhook(self.principal, self.get_object()))
 
     @extend_schema(summary="Give a webhook a new secret", request=None, responses=WebhookWithSecretSerializer)
     @action(detail=True, methods=["post"], url_path="rotate-secret")
     def rotate_secret(self, request: Request, name: str) -> Response:
         """For 24 hours, deliveries are signed with the old secret too."""
         webhook = self.get_object()
-        return self.show(webhook, secret=webhooks.rotate_secret(self.principal, webhook))
+        return self.row_response(webhook, secret=webhooks.rotate_secret(self.principal, webhook))
 
     @extend_schema(summary="List a webhook's deliveries", responses=DeliverySerializer(many=True))
     @action(detail=True)
     def deliveries(self, request: Request, name: str) -> Response:
-        return self.page(self.get_object().deliveries.all(), DeliverySerializer)
+        return self.page_response(self.get_object().deliveries.all(), DeliverySerializer)
 
     @extend_schema(
         summary="Get a delivery",

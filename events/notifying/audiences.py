@@ -58,7 +58,7 @@ class AudienceResolver:
             self._changer_ids[workload_id].add(account_id)
 
         request_ids = {int(event.data["id"]) for event in approvals if event.data["subject"] == "quota_request"}
-        self._quota_requests = QuotaRequest.objects.in_full().in_bulk(request_ids)
+        self._quota_requests = QuotaRequest.objects.with_related().in_bulk(request_ids)
         self._permitted_cache: dict[tuple[Permission, int], list[Account]] = {}
 
     def recipient_ids(self, event: Event, kind: NotificationKind) -> set[int]:

@@ -8,7 +8,7 @@ from events.recording.writing import non_empty, record_events
 from events.specs import event_types
 from quotas import signals
 from quotas.models import Loan, Quota, QuotaRequest
-from quotas.models.periods import in_utc
+from quotas.models.periods import format_utc
 
 _DECISION_BY_STATE = {"approved": "approved", "rejected": "rejected", "expired": "expired", "cancelled": "withdrawn"}
 
@@ -33,7 +33,7 @@ def on_quota_changed(quota: Quota, is_removed: bool, temporary: int | None = Non
     record_events([Event(type=event_type, scope=scope, page=scope.url, data=data | {"detail": detail})])
 
 
-@receiver(signals.request_moved)
+@receiver(signals.quota_request_changed)
 def on_quota_request_moved(request: QuotaRequest, actor: str, **_: object) -> None:
     """The end of an approved request has no event of its own, since the quota's event reports it."""
     decision = _DECISION_BY_STATE.get(request.state, "")
@@ -66,11 +66,11 @@ def on_quota_request_moved(request: QuotaRequest, actor: str, **_: object) -> No
     record_events([event])
 
 
-@receiver(signals.loan_moved)
+@receiver(signals.loan_changed)
 def on_loan_moved(loan: Loan, state: str, **_: object) -> None:
     """The lender and the borrower get separate events that name only themselves, as siblings may not see each other."""
     phrase = {
-        "scheduled": f"begins at {in_utc(loan.starts_at)}",
+        "scheduled": f"begins at {format_utc(loan.starts_at)}",
         "active": f"has begun, and lasts {loan.until}",
         "ended": "has ended",
         "cancelled": "was cancelled",

@@ -13,7 +13,7 @@ from events.models import Event, EventDedupKey
 from events.recording.workloads import workload_event
 from events.recording.writing import record_events
 from events.specs import event_types
-from quotas.models.periods import in_utc
+from quotas.models.periods import format_utc
 from tenants.models import Scope
 from workloads.accounting.budgets import Budget, budgets_of
 from workloads.models import Attempt, Workload
@@ -90,7 +90,7 @@ def _budget_event(budget: Budget) -> Event:
 def _time_limit_event(workload_id: int, deadline: datetime) -> Event:
     workload = Workload.objects.get(pk=workload_id)
     detail = (
-        f"Workload {workload.name} reaches its time limit at {in_utc(deadline)}, and then fails. "
+        f"Workload {workload.name} reaches its time limit at {format_utc(deadline)}, and then fails. "
         "You can change the limit."
     )
     timestamp = deadline.isoformat(timespec="seconds").replace("+00:00", "Z")

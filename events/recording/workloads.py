@@ -41,7 +41,7 @@ def on_storage_error(workload: Workload, message: str, is_sitewide: bool, **_: o
 
 def workload_event(workload: Workload, event_type: str, detail: str, **extra_data: object) -> Event:
     """Reads only the workload's own columns, so that a bulk change makes no query per workload."""
-    experiment_key = workload.trial["experiment"] if workload.trial else ""
+    experiment_key = workload.experiment_key or ""
     return Event(
         type=event_type,
         scope_id=workload.project_id,

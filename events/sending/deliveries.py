@@ -13,7 +13,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from core.crypto import Undecryptable
-from core.outbound.http_client import Answer, post
+from core.outbound.http_client import PostResult, post
 from core.outbound.ssrf import SsrfGuard
 from events.models import Delivery, Webhook
 from events.sending import formats
@@ -55,7 +55,7 @@ def send_next_delivery(webhook_id: int) -> bool:
     return not result.is_away
 
 
-def _post_delivery(guard: SsrfGuard, webhook: Webhook, delivery: Delivery) -> Answer:
+def _post_delivery(guard: SsrfGuard, webhook: Webhook, delivery: Delivery) -> PostResult:
     payload = delivery.payload
     if webhook.format == Webhook.Format.SLACK:
         body = formats.slack_body([formats.LinkedLine(payload["data"]["detail"], payload["data"]["url"])])
@@ -66,11 +66,11 @@ def _post_delivery(guard: SsrfGuard, webhook: Webhook, delivery: Delivery) -> An
         address = validate_address(webhook.address())
         headers = formats.signed_headers(payload["id"], int(time.time()), body, webhook.signing_secrets())
     except (ValueError, Undecryptable) as error:
-        return Answer(error=f"The webhook's address or its secret cannot be used. {error}")
+        return PostResult(error=f"The webhook's address or its secret cannot be used. {error}")
     return post(guard, address, body, headers)
 
 
-def _record_result(webhook: Webhook, delivery: Delivery, result: Answer, seconds: float) -> None:
+def _record_result(webhook: Webhook, delivery: Delivery, result: PostResult, seconds: float) -> None:
     # Lock the webhook before its deliveries, as deleting it does, or the two could deadlock.
     current = Webhook.objects.select_for_update(no_key=True).filter(pk=webhook.pk).first()
     if not current:
@@ -89,7 +89,7 @@ def _record_result(webhook: Webhook, delivery: Delivery, result: Answer, seconds
     webhook.release_lease(backoff, failures=failures, error=result.error)
 
 
-def _update_deliveries(webhook: Webhook, delivery: Delivery, result: Answer, seconds: float) -> None:
+def _update_deliveries(webhook: Webhook, delivery: Delivery, result: PostResult, seconds: float) -> None:
     """Saves the try. After a failure, it also gives up on all the webhook's deliveries that have waited too long."""
     now = timezone.now()
     due_at = None

@@ -19,7 +19,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from core.crypto import Undecryptable, decrypt
-from core.outbound.http_client import Answer, post
+from core.outbound.http_client import PostResult, post
 from core.outbound.ssrf import SsrfGuard
 from events.models import NotificationChannel, PendingMessage, Preferences
 from events.models.notifications import ChannelType, NotificationKind, visible_messages
@@ -29,7 +29,7 @@ from events.sending.delivery_pool import database_connection
 from events.sending.formats import LinkedLine, slack_body
 from tenants.auth.principal import Principal
 from tenants.services.outbound import outbound_guard
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 
 INTERVALS_SECONDS = 60, 300, 900, 3600  # after the successive sends of a streak; the last one repeats
 STREAK_ENDS_AFTER = timedelta(hours=1)  # of having nothing to send
@@ -93,11 +93,11 @@ def _message_lines(messages: Sequence[PendingMessage]) -> list[LinkedLine]:
     return lines
 
 
-def _post_to_slack(guard: SsrfGuard, preferences: Preferences, messages: Sequence[PendingMessage]) -> Answer:
+def _post_to_slack(guard: SsrfGuard, preferences: Preferences, messages: Sequence[PendingMessage]) -> PostResult:
     try:
         return post(guard, decrypt(preferences.slack_sealed), slack_body(_message_lines(messages)), {})
     except Undecryptable as error:
-        return Answer(error=error.detail)
+        return PostResult(error=error.detail)
 
 
 def _compose_email(recipient: str, messages: Sequence[PendingMessage]) -> EmailMessage:
@@ -119,17 +119,17 @@ def _email_subject(messages: Sequence[PendingMessage]) -> str:
         subject = " ".join(messages[0].detail.split())  # it holds what users typed, and a header takes no line break
     else:
         labels = dict.fromkeys(NotificationKind(message.kind).label.lower() for message in messages)
-        subject = f"{counted(len(messages), 'notification')}: {', '.join(labels)}"
+        subject = f"{format_count(len(messages), 'notification')}: {', '.join(labels)}"
     return subject if len(subject) <= MAX_SUBJECT_LENGTH else subject[: MAX_SUBJECT_LENGTH - 3] + "..."
 
 
-def _send_email(email: EmailMessage) -> Answer:
+def _send_email(email: EmailMessage) -> PostResult:
     try:
         email.send()
     except smtplib.SMTPAuthenticationError:
         cause = "refused the portal's login"
     except smtplib.SMTPRecipientsRefused:
-        return Answer(error="The mail server refused your address.", wait=INTERVALS_SECONDS[-1])
+        return PostResult(error="The mail server refused your address.", wait=INTERVALS_SECONDS[-1])
     except smtplib.SMTPNotSupportedError:
         cause = "does not offer the TLS or the login that TURNWELL_SMTP_URL asks for"
     except smtplib.SMTPResponseException as error:
@@ -141,5 +141,5 @@ def _send_email(email: EmailMessage) -> Answer:
     except (ValueError, MessageError):
         cause = "cannot be given this address"
     else:
-        return Answer()
-    return Answer(error=f"The mail server {cause}.")
+        return PostResult()
+    return PostResult(error=f"The mail server {cause}.")

@@ -14,7 +14,7 @@ from events.specs.feed import FeedQuery
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from turnwell.errors import Expired, Invalid
-from turnwell.quantities import counted, format_duration
+from turnwell.quantities import format_count, format_duration
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def _retention_phrase() -> str:
     retention = settings.KEEP_FEED
     if not retention:
         return "used to expire"
-    length = format_duration(retention.total_seconds()) if retention.seconds else counted(retention.days, "day")
+    length = format_duration(retention.total_seconds()) if retention.seconds else format_count(retention.days, "day")
     return f"are kept for {length}"
 
 

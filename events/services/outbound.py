@@ -1,6 +1,6 @@
 """The list of internal hosts that the portal may call, and the check of an address against it."""
 
-from core.outbound.ssrf import NotAllowed
+from core.outbound.ssrf import AddressNotAllowed
 from events.specs.addresses import validate_address
 from events.specs.outbound import OutboundSpec
 from tenants.auth.principal import Principal
@@ -19,5 +19,5 @@ def save_outbound(principal: Principal, spec: OutboundSpec) -> Installation:
 def require_allowed_address(address: str, field: str, *, resolve_host: bool = True) -> None:
     try:
         outbound_guard().check(validate_address(address), look_up=resolve_host)
-    except (ValueError, NotAllowed) as error:
+    except (ValueError, AddressNotAllowed) as error:
         raise Invalid.at(field, str(error)) from None

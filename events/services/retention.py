@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from core.tasks.isolation import run_each_isolated
+from core.tasks.isolation import run_isolated
 from events.models import Delivery, Event, EventDedupKey, Feed, Notification, PendingMessage, Webhook
 
 BATCH_SIZE = 5000
@@ -14,7 +14,7 @@ MESSAGE_RETENTION = timedelta(days=30)  # also for deliveries. The feed's retent
 
 
 def forget_old_events() -> None:
-    run_each_isolated(_prune_feed, _delete_old_messages, _delete_expired_dedup_keys, _clear_rotated_secrets)
+    run_isolated(_prune_feed, _delete_old_messages, _delete_expired_dedup_keys, _clear_rotated_secrets)
 
 
 def _prune_feed() -> None:

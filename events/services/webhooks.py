@@ -24,8 +24,8 @@ from tenants.models import Account, Scope, Secret
 from tenants.models.origins import ORIGIN_FIELDS
 from tenants.services import audit, sponsorship
 from tenants.services.owned import owned_row_and_scope
-from tenants.services.saving import Saving, assign
-from tenants.services.secrets import secret_named
+from tenants.services.saving import SaveMode, assign_fields
+from tenants.services.secrets import resolve_secret
 from turnwell.errors import Conflict, Forbidden, Invalid
 
 MAX_WEBHOOKS = 20  # per scope
@@ -49,7 +49,7 @@ def lock_webhooks() -> None:
 
 
 def save_webhook(
-    principal: Principal, spec: WebhookSpec, saving: Saving, row: Webhook | None = None, *, resolve_host: bool = True
+    principal: Principal, spec: WebhookSpec, saving: SaveMode, row: Webhook | None = None, *, resolve_host: bool = True
 ) -> Webhook:
     """A caller that holds a lock passes `resolve_host=False`, as DNS may be slow. Every delivery checks the host."""
     require_manager(principal)
@@ -58,7 +58,7 @@ def save_webhook(
     return _save_under_lock(principal, spec, saving, row)
 
 
-def save_webhook_from_site_file(principal: Principal, spec: WebhookSpec, saving: Saving) -> Webhook:
+def save_webhook_from_site_file(principal: Principal, spec: WebhookSpec, saving: SaveMode) -> Webhook:
     webhook = save_webhook(principal, spec, saving, resolve_host=False)
     if webhook.format == Webhook.Format.SLACK and spec.url not in (None, webhook.address_masked):
         advice = "Store it with `turnwell secret set NAME`, and give that name as url_secret."
@@ -149,7 +149,7 @@ def _lock_for_manager(principal: Principal, webhook: Webhook) -> Webhook:
 
 
 @transaction.atomic
-def _save_under_lock(principal: Principal, spec: WebhookSpec, saving: Saving, row: Webhook | None) -> Webhook:
+def _save_under_lock(principal: Principal, spec: WebhookSpec, saving: SaveMode, row: Webhook | None) -> Webhook:
     lock_webhooks()
     existing, scope = owned_row_and_scope(principal, Webhook.objects.with_related(), spec, saving, row)
     _validate_scope(scope, existing)
@@ -160,7 +160,7 @@ def _save_under_lock(principal: Principal, spec: WebhookSpec, saving: Saving, ro
     new_url = spec.url if spec.url and not _has_address(webhook, spec.url) else ""
     if new_url:
         values["url_secret"] = None
-    old, new = assign(webhook, values)
+    old, new = assign_fields(webhook, values)
     changed_fields = [*new, "address_sealed", "address_masked"]
 
     if new_url:
@@ -216,7 +216,7 @@ def _resolve_secret(principal: Principal, webhook: Webhook, field: str, name: st
     if current and current.name.lower() == name.lower():
         return current
     principal.require_administrator("refer to a secret")
-    secret = secret_named(name, field)
+    secret = resolve_secret(name, field)
     if field == "url_secret":
         require_allowed_address(secret.reveal().strip(), field, resolve_host=False)
         return secret

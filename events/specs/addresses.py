@@ -4,13 +4,13 @@ import re
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from turnwell.schema import line
+from turnwell.schema import single_line
 
 MAX_ADDRESS_LENGTH = 2000
 _MASK = "…"
 _AUTHORITY = r"([A-Za-z0-9_.-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\])(:[0-9]{1,5})?"
 
-Address = Annotated[str, line(MAX_ADDRESS_LENGTH)]
+Address = Annotated[str, single_line(MAX_ADDRESS_LENGTH)]
 
 
 def validate_address(url: str) -> str:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from turnwell.errors import unknown
-from turnwell.schema import Title, spaced
+from turnwell.errors import unknown_name_message
+from turnwell.schema import Title, word_list
 from workloads.specs.states import State
 
 PREEMPTED = "workload.preempted"
@@ -60,7 +60,7 @@ def validate_types(names: list[str]) -> list[str]:
     requested = [name.lower().removesuffix(".*") for name in names]
     for name in requested:
         if name not in known:
-            raise ValueError(unknown("event type", name, known))
+            raise ValueError(unknown_name_message("event type", name, known))
     return [name for name in known if name in requested]
 
 
@@ -69,4 +69,4 @@ def matches_filter(event_type: str, wanted: Collection[str]) -> bool:
     return not wanted or event_type in wanted or family_of(event_type) in wanted
 
 
-EventTypes = Annotated[list[Title], spaced, Field(max_length=100), AfterValidator(validate_types)]
+EventTypes = Annotated[list[Title], word_list, Field(max_length=100), AfterValidator(validate_types)]

@@ -3,12 +3,12 @@
 from typing import Annotated
 
 from events.specs.event_types import EventTypes
-from turnwell.schema import Spec, Title, whole
+from turnwell.schema import Spec, Title, whole_number
 
 
 class FeedQuery(Spec):
     cursor: Title = ""
-    limit: Annotated[int, whole(1, 1000)] = 100
+    limit: Annotated[int, whole_number(1, 1000)] = 100
     type: EventTypes = []
     project: Title = ""
     department: Title = ""

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import AfterValidator, Field
 
 from events.specs.addresses import Address
-from turnwell.schema import Spec, any_case, matching, spaced
+from turnwell.schema import Spec, any_case, matches_pattern, word_list
 
 ChannelName = Literal["portal", "email", "slack"]
 
@@ -15,9 +15,9 @@ def _sort_channels(chosen: list[str]) -> list[str]:
 
 
 Channels = Annotated[
-    list[Annotated[ChannelName, any_case]], spaced, Field(max_length=10), AfterValidator(_sort_channels)
+    list[Annotated[ChannelName, any_case]], word_list, Field(max_length=10), AfterValidator(_sort_channels)
 ]
-NotificationId = Annotated[str, matching("[0-9]{1,18}", "a notification's id")]
+NotificationId = Annotated[str, matches_pattern("[0-9]{1,18}", "a notification's id")]
 
 
 class ReadSpec(Spec):

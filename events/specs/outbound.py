@@ -4,12 +4,12 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from core.outbound.addresses import Allowance
-from turnwell.schema import Spec, as_text, spaced
+from core.outbound.addresses import AllowedDestination
+from turnwell.schema import Spec, parse_text, word_list
 
 
 def _normalise_allowance(value: object) -> str:
-    return str(Allowance.parse(as_text(value, 300)))
+    return str(AllowedDestination.parse(parse_text(value, 300)))
 
 
 def _drop_duplicates(values: list[str]) -> list[str]:
@@ -17,7 +17,7 @@ def _drop_duplicates(values: list[str]) -> list[str]:
 
 
 AllowedHost = Annotated[str, BeforeValidator(_normalise_allowance)]
-AllowedHosts = Annotated[list[AllowedHost], spaced, Field(max_length=1000), AfterValidator(_drop_duplicates)]
+AllowedHosts = Annotated[list[AllowedHost], word_list, Field(max_length=1000), AfterValidator(_drop_duplicates)]
 
 
 class OutboundSpec(Spec):

@@ -8,13 +8,14 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from core.http.pagination import newest_first
+from core.http.form_fields import CheckboxListField, SecretField
+from core.http.pagination import newest_first_page
 from events.models import Notification
 from events.models.notifications import ChannelType, NotificationKind
 from events.services.notifications import mark_read, preferences_of, save_preferences
 from events.specs.notifications import PreferencesSpec, ReadSpec
 from tenants.auth.callers import principal_of
-from tenants.views.forms import Secret, Several, SpecForm, form_page
+from tenants.views.forms import SpecForm, handle_form
 
 _KIND_DESCRIPTIONS = {
     NotificationKind.APPROVAL_WANTED: "A request that you may decide",
@@ -23,7 +24,9 @@ _KIND_DESCRIPTIONS = {
     NotificationKind.PREEMPTED: "Your workload makes room for other work",
     NotificationKind.FAILED: "Your workload or experiment fails",
     NotificationKind.ABOUT_TO_TIME_OUT: "Your workload is near its time limit",
-    NotificationKind.STORAGE_PROBLEM: "Files of your workload cannot be stored, or the portal's store that you administer fails",
+    NotificationKind.STORAGE_PROBLEM: (
+        "Files of your workload cannot be stored, or the portal's store that you administer fails"
+    ),
     NotificationKind.BUDGET: "A budget that you use or look after is low, or spent",
     NotificationKind.ACCESS: "A key of yours is about to lapse, or somebody's access needs your attention",
     NotificationKind.QUOTA: "Temporary quota that you use or look after has ended",
@@ -32,13 +35,13 @@ _KIND_DESCRIPTIONS = {
 
 
 class PreferencesForm(SpecForm):
-    slack_url = Secret("Slack address", "An incoming webhook of Slack, or of a chat that takes its format.")
+    slack_url = SecretField("Slack address", "An incoming webhook of Slack, or of a chat that takes its format.")
 
     def __init__(self, request: HttpRequest, saved: dict[str, Any]) -> None:
         super().__init__(request, saved)
         for kind, description in _KIND_DESCRIPTIONS.items():
             checkboxes = forms.CheckboxSelectMultiple(choices=ChannelType.choices)
-            self.fields[kind.value] = Several(str(kind.label), description, widget=checkboxes)
+            self.fields[kind.value] = CheckboxListField(str(kind.label), description, widget=checkboxes)
         if saved["slack"]:
             self.fields["slack_url"].help_text = f"It is {saved['slack']} now. Empty: it stays as it is."
 
@@ -57,7 +60,7 @@ class PreferencesForm(SpecForm):
 def notification_list(request: HttpRequest) -> HttpResponse:
     own = Notification.objects.visible_to(principal_of(request))
     shown = own.unread() if request.GET.get("unread") else own
-    page = newest_first(request, shown.select_related("scope"))
+    page = newest_first_page(request, shown.select_related("scope"))
     return render(request, "events/notifications.html", page | {"has_unread": own.unread().exists()})
 
 
@@ -82,4 +85,4 @@ def edit_preferences(request: HttpRequest) -> HttpResponse:
         return redirect(request.path)
 
     context = {"saved": saved, "channels": ChannelType.labels}
-    return form_page(request, PreferencesForm(request, saved), save, "events/preferences.html", **context)
+    return handle_form(request, PreferencesForm(request, saved), save, "events/preferences.html", **context)

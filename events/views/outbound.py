@@ -7,15 +7,16 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
+from core.http.form_fields import WordListField
 from events.services.outbound import save_outbound
 from events.specs.outbound import OutboundSpec
 from tenants.auth.callers import principal_of
 from tenants.models import Installation
-from tenants.views.forms import SpecForm, Words, form_page
+from tenants.views.forms import SpecForm, handle_form
 
 
 class OutboundForm(SpecForm):
-    allow = Words(
+    allow = WordListField(
         "Also allowed",
         "One to a line: a host's name, *.DOMAIN, an address or a range, each with :PORT or for every port. "
         "Any project can then have the portal post there, also over plain http.",
@@ -34,8 +35,8 @@ def edit_outbound(request: HttpRequest) -> HttpResponse:
         return redirect(request.path)
 
     form = OutboundForm(request, {"allow": Installation.objects.get().outbound_allow})
-    form.keep_others_changes()
+    form.merge_concurrent_edits()
     lead = (
         "For webhooks, Slack and S3 endpoints, the portal calls public https addresses, and those that you allow here."
     )
-    return form_page(request, form, save, title="Outbound calls", lead=lead, button="Save", back=reverse("home"))
+    return handle_form(request, form, save, title="Outbound calls", lead=lead, button="Save", back=reverse("home"))

@@ -10,7 +10,8 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from core.http.pagination import BY_SCOPE, newest_first, searched, sorted_page
+from core.http.form_fields import CheckboxListField, SecretField, SelectField, TextField, WordListField, YesNoField
+from core.http.pagination import NAME_AND_SCOPE_SORTS, apply_search, newest_first_page, sorted_page
 from events.api.webhooks import DELIVERY_FILTERS
 from events.models import Delivery, Webhook
 from events.models.webhooks import prefetch_stopped
@@ -19,10 +20,10 @@ from events.specs import event_types
 from events.specs.subscriptions import WebhookSpec
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
-from tenants.services.saving import Saving
-from tenants.views.edit_page import edit_page
-from tenants.views.forms import Choice, Secret, Several, SpecForm, Text, Where, Words, YesNo, form_page
-from tenants.views.refusals import noting_refusals
+from tenants.services.saving import SaveMode
+from tenants.views.edit_page import handle_edit_form
+from tenants.views.forms import ScopeField, SpecForm, handle_form
+from tenants.views.refusals import collecting_refusals
 
 _FAMILY_CHOICES = [(family, f"{family.capitalize()}s") for family in event_types.FAMILIES]
 
@@ -30,18 +31,18 @@ _FAMILY_CHOICES = [(family, f"{family.capitalize()}s") for family in event_types
 class WebhookForm(SpecForm):
     aliases = {"project": "scope", "department": "scope"}
 
-    name = Text("Name", "Letters, digits, - and _. It never changes.", required=True)
-    title = Text("Title")
-    scope = Where("Events of", "With all that is inside it. This never changes.")
-    url = Secret("Address", "It starts with https://. Stored encrypted, and shown only up to its host.")
-    format = Choice(
+    name = TextField("Name", "Letters, digits, - and _. It never changes.", required=True)
+    title = TextField("Title")
+    scope = ScopeField("Events of", "With all that is inside it. This never changes.")
+    url = SecretField("Address", "It starts with https://. Stored encrypted, and shown only up to its host.")
+    format = SelectField(
         "Format", choices=[("standard", "Standard Webhooks: the whole event"), ("slack", "Slack: one line")]
     )
-    families = Several("All events about", widget=forms.CheckboxSelectMultiple(choices=_FAMILY_CHOICES))
-    events = Words(
+    families = CheckboxListField("All events about", widget=forms.CheckboxSelectMultiple(choices=_FAMILY_CHOICES))
+    events = WordListField(
         "Single types", "With nothing here and nothing ticked, it gets every event.", example="workload.failed", rows=2
     )
-    active = YesNo("Active", initial="true")
+    active = YesNoField("Active", initial="true")
 
     def __init__(self, request: HttpRequest, webhook: Webhook | None) -> None:
         initial: dict[str, Any] = {}
@@ -68,8 +69,8 @@ class WebhookForm(SpecForm):
 def webhook_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     webhooks.require_manager(principal)
-    rows = searched(request, Webhook.objects.visible_to(principal).with_related(), "name", "title")
-    page = sorted_page(request, rows, BY_SCOPE, "name")
+    rows = apply_search(request, Webhook.objects.visible_to(principal).with_related(), "name", "title")
+    page = sorted_page(request, rows, NAME_AND_SCOPE_SORTS, "name")
     prefetch_stopped(page["rows"])
     return render(request, "events/webhooks.html", page)
 
@@ -79,26 +80,32 @@ def create_webhook(request: HttpRequest) -> HttpResponse:
     webhooks.require_manager(principal)
 
     def create(document: dict[str, Any]) -> HttpResponse:
-        webhook = webhooks.save_webhook(principal, WebhookSpec.parse(document), Saving.CREATE)
+        webhook = webhooks.save_webhook(principal, WebhookSpec.parse(document), SaveMode.CREATE)
         return _render_secret(request, webhook, webhook.signing_secrets()[0], is_new=True)
 
     form = WebhookForm(request, webhook=None)
-    return form_page(request, form, create, title="New webhook", button="Create webhook", back=reverse("webhooks"))
+    return handle_form(request, form, create, title="New webhook", button="Create webhook", back=reverse("webhooks"))
 
 
 def edit_webhook(request: HttpRequest, name: str) -> HttpResponse:
     webhook = _fetch_webhook(request, name)
     webhooks.require_manager(principal_of(request))
     form = WebhookForm(request, webhook)
-    return edit_page(
-        request, form, webhook, noun="webhook", entry=WebhookSpec, save=webhooks.save_webhook, back=reverse("webhooks")
+    return handle_edit_form(
+        request,
+        form,
+        webhook,
+        noun="webhook",
+        spec_class=WebhookSpec,
+        save=webhooks.save_webhook,
+        back=reverse("webhooks"),
     )
 
 
 def webhook_detail(request: HttpRequest, name: str, status: int = 200) -> HttpResponse:
     webhook = _fetch_webhook(request, name)
-    deliveries = DELIVERY_FILTERS.narrowed(webhook.deliveries.all(), request.GET, principal_of(request))
-    context = newest_first(request, deliveries) | {
+    deliveries = DELIVERY_FILTERS.filter_queryset(webhook.deliveries.all(), request.GET, principal_of(request))
+    context = newest_first_page(request, deliveries) | {
         "webhook": webhook,
         "states": Delivery.State.choices,
         "state": request.GET.get("state", "").strip().lower(),
@@ -117,7 +124,7 @@ def delivery_detail(request: HttpRequest, name: str, key: str) -> HttpResponse:
 def webhook_action(request: HttpRequest, name: str, action: str, key: str = "") -> HttpResponse:
     principal = principal_of(request)
     webhook = _fetch_webhook(request, name)
-    with noting_refusals(request) as refusals:
+    with collecting_refusals(request) as refusals:
         if action == "rotate-secret":
             return _render_secret(request, webhook, webhooks.rotate_secret(principal, webhook), is_new=False)
         if action == "delete":

@@ -8,6 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.db import locks
+from core.http.ordering import NAME_ORDER, column_order, text_order
 from experiments.api.results import TAR
 from experiments.api.serializers import RegisteredModelSerializer, VersionSerializer
 from experiments.models import RegisteredModel, Version
@@ -15,22 +16,22 @@ from experiments.registry import services
 from experiments.registry.downloads import code_response, version_response
 from experiments.specs.experiments import AliasSpec, ModelChange
 from tenants.api.base import ListViewSet
-from tenants.api.filters import BY_NAME, FilterSet, by, by_text, holding, placed
+from tenants.api.filters import FilterSet, scope_filters, search_filter
 
 _VERSION = "versions/(?P<version>[^/]+)"
 _IN_PATH = [OpenApiParameter("version", str, OpenApiParameter.PATH)]
 
 
 class Models(mixins.RetrieveModelMixin, ListViewSet):
-    queryset = RegisteredModel.objects.in_full()
+    queryset = RegisteredModel.objects.with_related()
     serializer_class = RegisteredModelSerializer
     lookup_field, lookup_value_regex = "name", "[^/]+"
-    selections = {
+    filter_sets = {
         "list": FilterSet(
-            {"q": holding("name or description", "name", "description"), **placed("project")},
-            BY_NAME | {"project": by_text("project__name"), "changed_at": by("changed_at")},
+            {"q": search_filter("name or description", "name", "description"), **scope_filters("project")},
+            NAME_ORDER | {"project": text_order("project__name"), "changed_at": column_order("changed_at")},
         ),
-        "versions": FilterSet({"q": holding("description", "description")}, {"version": by("number")}),
+        "versions": FilterSet({"q": search_filter("description", "description")}, {"version": column_order("number")}),
     }
 
     def lock(self, row: RegisteredModel | Version) -> None:
@@ -42,7 +43,7 @@ class Models(mixins.RetrieveModelMixin, ListViewSet):
     @extend_schema(request=ModelChange)
     def partial_update(self, request: Request, name: str) -> Response:
         services.describe(self.principal, self.get_object(), ModelChange.parse(request.data).description)
-        return self.show(self.get_object())
+        return self.row_response(self.get_object())
 
     def destroy(self, request: Request, name: str) -> Response:
         services.delete_model(self.principal, self.get_object())
@@ -51,7 +52,7 @@ class Models(mixins.RetrieveModelMixin, ListViewSet):
     @extend_schema(summary="List a model's versions", responses=VersionSerializer(many=True))
     @action(detail=True)
     def versions(self, request: Request, name: str) -> Response:
-        page = self.paginate_queryset(self.get_object().versions.in_full())
+        page = self.paginate_queryset(self.get_object().versions.with_related())
         return self.get_paginated_response(VersionSerializer(page, many=True, context={"request": request}).data)
 
     @extend_schema(

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from core.api import BaseAPIView
 from django.db.models import Q
 from django.http import StreamingHttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
@@ -10,8 +11,10 @@ from rest_framework import mixins
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
+from core.http.handlers import spec_parameters
+from core.http.ordering import NAME_ORDER, column_order
+from core.http.serializers import unpaged_response, unpaged_schema
 from experiments.api.serializers import (
     CheckpointSerializer,
     CurveSerializer,
@@ -25,12 +28,12 @@ from experiments.registry.downloads import checkpoint_response
 from experiments.registry.services import register_checkpoint
 from experiments.services.checkpoints import delete_checkpoint
 from experiments.specs.experiments import CheckpointFilter, CurveQuery, Registration
-from tenants.api.base import ListViewSet, query, unpaged, whole_list
-from tenants.api.filters import BY_NAME, FilterSet, among, by, holding, placed
+from tenants.api.base import ListViewSet
+from tenants.api.filters import FilterSet, choice_filter, scope_filters, search_filter
 from tenants.auth.callers import principal_of
-from turnwell.errors import NotFound, unknown
+from turnwell.errors import NotFound, unknown_name_message
 from workloads.models import Checkpoint, Workload
-from workloads.storage.downloads import members_of
+from workloads.storage.downloads import checkpoint_members
 from workloads.storage.runs import lock_checkpoints
 
 TAR = {(200, "application/octet-stream"): bytes}
@@ -41,14 +44,14 @@ _STATES = {
 }
 CHECKPOINTS = FilterSet(
     {
-        "q": holding("name", "name"),
-        "state": among(list(_STATES), _STATES.__getitem__),
+        "q": search_filter("name", "name"),
+        "state": choice_filter(list(_STATES), _STATES.__getitem__),
     },
-    BY_NAME
-    | {name: by(name) for name in ("size", "written_at")}
-    | {name: by(name, is_nullable=True) for name in ("step", "metric")},
+    NAME_ORDER
+    | {name: column_order(name) for name in ("size", "written_at")}
+    | {name: column_order(name, is_nullable=True) for name in ("step", "metric")},
 )
-_METRICS = FilterSet({"q": holding("name", "key")})
+_METRICS = FilterSet({"q": search_filter("name", "key")})
 
 
 def _series(request: Request, key: str) -> Any:
@@ -56,30 +59,32 @@ def _series(request: Request, key: str) -> Any:
     return Series.objects.filter(run__workload=workload).select_related("run").order_by("run", "key")
 
 
-class Metrics(APIView):
+class Metrics(BaseAPIView):
     """Each metric with its last point. MLflow's `get_metric_history` gives all points."""
 
     @extend_schema(
         summary="List a workload's metrics",
-        responses=whole_list(SeriesSerializer),
+        responses=unpaged_schema(SeriesSerializer),
         parameters=[OpenApiParameter("q", description=_METRICS.filters["q"].about)],
     )
     def get(self, request: Request, id: str) -> Response:
-        return unpaged(SeriesSerializer, _METRICS.narrowed(_series(request, id), request.GET, principal_of(request)))
+        return unpaged_response(
+            SeriesSerializer, _METRICS.filter_queryset(_series(request, id), request.GET, principal_of(request))
+        )
 
 
-class MetricCurve(APIView):
+class MetricCurve(BaseAPIView):
     """About a thousand points at most, from step `start` to `end`, with the extremes of every stretch."""
 
     @extend_schema(
         summary="Get a metric's curve",
         responses=CurveSerializer,
-        parameters=[query(CurveQuery), OpenApiParameter("metric", required=True, description="Its name.")],
+        parameters=[spec_parameters(CurveQuery), OpenApiParameter("metric", required=True, description="Its name.")],
     )
     def get(self, request: Request, id: str) -> Response:
         asked, rows = CurveQuery.parse(request.GET.dict()), _series(request, id)
         if not (series := rows.filter(key=asked.metric).first()):
-            raise NotFound(unknown("metric", asked.metric, rows.values_list("key", flat=True)))
+            raise NotFound(unknown_name_message("metric", asked.metric, rows.values_list("key", flat=True)))
         series.require_points()
         return Response(CurveSerializer(curve_of(series, asked.start, asked.end)).data)
 
@@ -88,7 +93,11 @@ class Checkpoints(mixins.RetrieveModelMixin, ListViewSet):
     queryset = Checkpoint.objects.select_related("run")
     serializer_class = CheckpointSerializer
     lookup_field, lookup_url_kwarg = "key", "id"
-    selections = {"list": replace(CHECKPOINTS.plus(None, **placed("run__workload__project")), own=CheckpointFilter)}
+    filter_sets = {
+        "list": replace(
+            CHECKPOINTS.extended_with(None, **scope_filters("run__workload__project")), view_spec=CheckpointFilter
+        )
+    }
 
     def lock(self, checkpoint: Checkpoint) -> None:
         lock_checkpoints(checkpoint.run)
@@ -97,7 +106,7 @@ class Checkpoints(mixins.RetrieveModelMixin, ListViewSet):
         return self.get_queryset().fetch(self.kwargs["id"])
 
     def filter_queryset(self, queryset: Any) -> Any:
-        key = CheckpointFilter.parse(self.filters).workload
+        key = CheckpointFilter.parse(self.view_parameters).workload
         return (
             queryset.filter(run__workload=Workload.objects.visible_to(self.principal).fetch(key)) if key else queryset
         )
@@ -106,10 +115,10 @@ class Checkpoints(mixins.RetrieveModelMixin, ListViewSet):
         delete_checkpoint(self.principal, self.get_object())
         return Response(status=204)
 
-    @extend_schema(summary="List a checkpoint's files", responses=whole_list(MemberSerializer))
+    @extend_schema(summary="List a checkpoint's files", responses=unpaged_schema(MemberSerializer))
     @action(detail=True)
     def files(self, request: Request, id: str) -> Response:
-        return unpaged(MemberSerializer, members_of(self.get_object()))
+        return unpaged_response(MemberSerializer, checkpoint_members(self.get_object()))
 
     @extend_schema(summary="Download a checkpoint as a tar", responses=TAR)
     @action(detail=True)

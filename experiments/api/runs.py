@@ -7,13 +7,15 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.http.downloads import download
+from core.http.downloads import download_response
+from core.http.ordering import NAME_ORDER
+from core.http.serializers import serializer_response, unpaged_response, unpaged_schema
 from experiments.api.serializers import RunSerializer, WholeRunSerializer
 from experiments.metrics.artifact_paths import artifact_path
 from experiments.registry.downloads import require_files
-from tenants.api.base import ListViewSet, shown, unpaged, whole_list
-from tenants.api.filters import BY_NAME, Filter, FilterSet, holding, placed
-from workloads.api.data import BYTES, FileSerializer
+from tenants.api.base import ListViewSet
+from tenants.api.filters import Filter, FilterSet, scope_filters, search_filter
+from workloads.api.data import BINARY_RESPONSES, FileSerializer
 from workloads.models import Run
 from workloads.storage.stores import RunFiles
 
@@ -24,16 +26,16 @@ class Runs(ListViewSet):
     queryset = Run.objects.select_related("workload__project").prefetch_related("logged_models")
     serializer_class = RunSerializer
     lookup_field, lookup_url_kwarg = "key", "id"
-    selections = {
+    filter_sets = {
         "list": FilterSet(
             {
-                "q": holding("name", "name"),
+                "q": search_filter("name", "name"),
                 "workload": Filter(
                     "Only those of the workload with this id.", lambda key, _: Q(workload__key=key.lower())
                 ),
-                **placed("workload__project"),
+                **scope_filters("workload__project"),
             },
-            BY_NAME,
+            NAME_ORDER,
         )
     }
 
@@ -46,16 +48,16 @@ class Runs(ListViewSet):
 
     @extend_schema(responses=WholeRunSerializer)
     def retrieve(self, request: Request, id: str) -> Response:
-        return shown(WholeRunSerializer(self.get_object()))
+        return serializer_response(WholeRunSerializer(self.get_object()))
 
-    @extend_schema(summary="List a run's artifacts", parameters=[_PATH], responses=whole_list(FileSerializer))
+    @extend_schema(summary="List a run's artifacts", parameters=[_PATH], responses=unpaged_schema(FileSerializer))
     @action(detail=True)
     def artifacts(self, request: Request, id: str) -> Response:
         """What is in one folder. The list is empty where there is no such folder."""
-        return unpaged(FileSerializer, RunFiles(self.get_object()).children(self.inner_path))
+        return unpaged_response(FileSerializer, RunFiles(self.get_object()).children(self.inner_path))
 
-    @extend_schema(summary="Download an artifact", parameters=[_PATH], responses=BYTES)
+    @extend_schema(summary="Download an artifact", parameters=[_PATH], responses=BINARY_RESPONSES)
     @action(detail=True)
     def artifact(self, request: Request, id: str) -> StreamingHttpResponse:
         require_files(self.principal, run := self.get_object())
-        return download(request._request, self.inner_path, *RunFiles(run).read(self.inner_path))
+        return download_response(request._request, self.inner_path, *RunFiles(run).read(self.inner_path))

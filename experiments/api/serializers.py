@@ -3,11 +3,10 @@ from typing import Any
 
 from rest_framework import serializers
 
+from core.http.serializers import serialized_instances, string_list_field
 from experiments.metrics.points import for_json
 from experiments.models import Experiment, Label, RegisteredModel, Series, Trial, Version
 from experiments.selectors.reviews import reviews_of_experiments
-from tenants.api.base import words
-from tenants.api.instances import instances_of
 from tenants.auth.contents import shows_contents, with_values_hidden
 from workloads.api.serializers import VARIABLES_HELP
 from workloads.models import Checkpoint, Run
@@ -27,7 +26,7 @@ class TrialSerializer(serializers.Serializer[Trial]):
     metric = serializers.FloatField(allow_null=True, help_text="Its best report. Null if it cannot win.")
     progress = serializers.FloatField(allow_null=True)
 
-    editable = ("id",)
+    etag_fields = ("id",)
 
     def get_fields(self) -> dict[str, Any]:
         # A serializer has an attribute of its own called `parent`.
@@ -56,12 +55,12 @@ class ExperimentSerializer(serializers.Serializer[Experiment]):
         source="document", help_text="Empty, like `first_error`, unless the caller may read logs and variables there."
     )
     code = serializers.CharField(source="code.key", allow_null=True)
-    warnings = words()
+    warnings = string_list_field()
     forked_from = serializers.CharField(source="forked_from.key", allow_null=True)
     created_at = serializers.DateTimeField()
     ended_at = serializers.DateTimeField(allow_null=True)
 
-    editable = "id", "requester"
+    etag_fields = "id", "requester"
 
     def to_representation(self, experiment: Experiment) -> dict[str, Any]:
         shown = super().to_representation(experiment)
@@ -74,7 +73,7 @@ class ExperimentSerializer(serializers.Serializer[Experiment]):
 
     @cached_property
     def reviews(self) -> dict[int, Review]:
-        return reviews_of_experiments(instances_of(self))
+        return reviews_of_experiments(serialized_instances(self))
 
 
 class DraftSerializer(serializers.Serializer[Any]):
@@ -99,7 +98,7 @@ class CheckpointSerializer(serializers.Serializer[Checkpoint]):
     size = serializers.IntegerField()
     written_at = serializers.DateTimeField()
 
-    editable = ("id",)
+    etag_fields = ("id",)
 
 
 class MemberSerializer(serializers.Serializer[Any]):
@@ -122,7 +121,7 @@ class RunSerializer(serializers.Serializer[Run]):
     logged_models = LoggedModelSerializer(many=True)
     created_at = serializers.DateTimeField()
 
-    editable = ("id",)
+    etag_fields = ("id",)
 
 
 class WholeRunSerializer(RunSerializer):
@@ -182,7 +181,7 @@ class VersionSerializer(serializers.Serializer[Version]):
     creator = serializers.CharField(source="creator.name")
     created_at = serializers.DateTimeField()
 
-    editable = "model", "version", "aliases", "description"
+    etag_fields = "model", "version", "aliases", "description"
 
     def to_representation(self, version: Version) -> dict[str, Any]:
         shown = super().to_representation(version)
@@ -191,7 +190,7 @@ class VersionSerializer(serializers.Serializer[Version]):
         return shown
 
     def get_experiment(self, version: Version) -> str | None:
-        return (version.run.workload.trial or {}).get("experiment")
+        return (version.run.workload.is_trial or {}).get("experiment")
 
     def get_launcher(self, version: Version) -> dict[str, Any] | None:
         launcher = launcher_of(version.run.workload)

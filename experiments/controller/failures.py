@@ -6,7 +6,6 @@ from django.db.models import Count, Q
 
 from experiments.models import Experiment, Trial
 from workloads import logs
-from workloads.execution.outcomes import without_log_advice
 from workloads.models import Attempt
 from workloads.specs.states import OWN_FAILURES, Outcome
 
@@ -43,7 +42,7 @@ def _first_error(experiment: Experiment) -> str:
     line = _error_line(attempt) if attempt.outcome == Outcome.FAILED else ""
     if not line:
         return said + attempt.reason
-    return f"{said}{without_log_advice(attempt.reason)} Its log says: {line}"
+    return f"{said}{attempt.reason} Its log says: {line}"
 
 
 def _error_line(attempt: Attempt) -> str:

@@ -13,7 +13,7 @@ from turnwell.experiments.methods import Kind
 from workloads.backends.agent.shared_folder import LIVE_FOLDER
 from workloads.models import Checkpoint, Run
 from workloads.storage.erasing import erase_run_folder, erase_unused
-from workloads.storage.runs import tidy_soon
+from workloads.storage.runs import schedule_cleanup
 
 RETRY = timedelta(minutes=10)
 
@@ -78,13 +78,15 @@ def _erase(run: Run) -> None:
         run.checkpoints.all().delete()
     else:
         erase_unused(run)
-    is_done_with_volume = workload.deleted_at or (workload.trial and workload.is_final and not workload.storage_problem)
+    is_done_with_volume = workload.deleted_at or (
+        workload.is_trial and workload.is_final and not workload.storage_problem
+    )
     if is_done_with_volume and not is_forgotten and run.source and run.source.is_claim:
         erase_run_folder(run, LIVE_FOLDER)  # it holds links to what the rules have just erased
     # A workload that resumed from another passes the same checkpoints on, if it is resumed in turn.
-    if workload.trial and workload.is_final and (benefactors := list(run.inherited.values_list("run", flat=True))):
+    if workload.is_trial and workload.is_final and (benefactors := list(run.inherited.values_list("run", flat=True))):
         with transaction.atomic():
             run.inherited.clear()
-            tidy_soon(Run.objects.filter(pk__in=benefactors))
+            schedule_cleanup(Run.objects.filter(pk__in=benefactors))
     if is_forgotten:
         run.delete()

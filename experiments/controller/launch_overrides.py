@@ -8,17 +8,17 @@ from django.db.models import Max
 
 from experiments.determined import bridge
 from experiments.models import Trial
-from workloads.lifecycle.tracking import LaunchOverrides
+from workloads.lifecycle.launch_overrides import LaunchOverrides
 from workloads.models import Attempt, Run
 
 
-def launch_overrides_for(attempt: Attempt) -> LaunchOverrides:
+def launch_overrides_for(attempt: Attempt, **_: object) -> LaunchOverrides:
     workload = attempt.workload
-    run = Run.objects.filter(key=workload.key).first() if attempt.number > 1 or workload.trial else None
+    run = Run.objects.filter(key=workload.key).first() if attempt.number > 1 or workload.is_trial else None
     if not run:
         return LaunchOverrides()
     steps = run.series.aggregate(last=Max("step"))["last"]
-    if not workload.trial:
+    if not workload.is_trial:
         return LaunchOverrides(earlier_steps=steps or 0)
     trial = Trial.objects.select_related("experiment").get(workload=workload)
     seed = Random(f"{trial.experiment.seed}:{trial.number}:trial").getrandbits(31)

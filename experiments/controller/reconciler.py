@@ -27,13 +27,13 @@ from experiments.search.base import Ending, Order, Past
 from experiments.services.enqueueing import enqueue_experiments
 from tenants.auth.principal import Principal
 from turnwell.errors import Refusal
-from workloads.lifecycle.stopping import end_early
-from workloads.lifecycle.transitions import can_move
+from workloads.lifecycle.stopping import stop_workload
+from workloads.lifecycle.transitions import can_transition
 from workloads.models import Run
 from workloads.services.control import requeue
 from workloads.services.workload_builder import WorkloadBuilder
 from workloads.specs.states import ACTIVE, Outcome, State, Trigger
-from workloads.storage.runs import run_of, tidy_soon
+from workloads.storage.runs import get_or_create_run, schedule_cleanup
 
 SLOW_POLL = timedelta(seconds=20)
 # A trial that has reached the end of a round or of the search is probably about to save a checkpoint.
@@ -146,8 +146,8 @@ class ExperimentReconciler:
         ending = Ending.DONE if trial.heard and trial.outcome in (outcomes.COMPLETED, outcomes.STOPPED) else None
         self.search.end(trial.number, Ending.INVALID if trial.outcome == outcomes.INVALID else ending or Ending.CRASHED)
         trial.save()
-        checkpoint_retention.match_with_reports(run_of(trial.workload), self.method.metric)
-        tidy_soon(trial.workload.runs.all())
+        checkpoint_retention.match_with_reports(get_or_create_run(trial.workload), self.method.metric)
+        schedule_cleanup(trial.workload.runs.all())
         self.live.remove(trial)
         self.experiment.ended_trials += 1
         self.experiment.size = self.search.size
@@ -200,14 +200,14 @@ class ExperimentReconciler:
         return False
 
     def has_saved(self, trial: Trial) -> bool:
-        checkpoints = checkpoint_retention.match_with_reports(run_of(trial.workload), self.method.metric)
+        checkpoints = checkpoint_retention.match_with_reports(get_or_create_run(trial.workload), self.method.metric)
         return any(each.step is not None and each.step >= (trial.step or 0) for each in checkpoints)
 
     def halt(self, trial: Trial, why: str) -> bool:
         """Returns False if something else has ended the trial first."""
-        if not can_move(trial.workload, Trigger.CANCEL) or trial.workload.is_ending_for_good:
+        if not can_transition(trial.workload, Trigger.CANCEL) or trial.workload.is_ending_for_good:
             return False
-        end_early(Principal.system(), trial.workload, Trigger.CANCEL, Outcome.CANCELLED, why)
+        stop_workload(Principal.system(), trial.workload, Trigger.CANCEL, Outcome.CANCELLED, why)
         return True
 
     def stop(self, trial: Trial, cause: str) -> None:
@@ -217,8 +217,8 @@ class ExperimentReconciler:
             trial.save(update_fields=["is_stopped"])
 
     def hold(self, trial: Trial, why: str) -> None:
-        if can_move(trial.workload, Trigger.PAUSE) and not trial.workload.ending:
-            end_early(Principal.system(), trial.workload, Trigger.PAUSE, Outcome.PAUSED, why)
+        if can_transition(trial.workload, Trigger.PAUSE) and not trial.workload.ending:
+            stop_workload(Principal.system(), trial.workload, Trigger.PAUSE, Outcome.PAUSED, why)
             trial.is_held = True
             trial.save(update_fields=["is_held"])
 
@@ -265,7 +265,7 @@ class ExperimentReconciler:
             )
         if experiment.is_final:
             experiment.ended_at, experiment.check_at = timezone.now(), None
-            tidy_soon(
+            schedule_cleanup(
                 Run.objects.filter(Q(workload__as_trial__experiment=experiment) | Q(checkpoints__starts=experiment))
             )
 

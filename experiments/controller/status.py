@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from experiments.models import Experiment, Series, Trial
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 from workloads.specs.states import ACTIVE, State
 
 
@@ -16,7 +16,7 @@ def progress_of(experiment: Experiment, live: Sequence[Trial]) -> tuple[str, str
         return State.QUEUED, "Its trials are waiting for their turn."
     counts = {"running": running, "queued": states[State.QUEUED], "paused": states[State.PAUSED]}
     now = "".join(f", {count} {word}" for word, count in counts.items() if count)
-    return State.RUNNING, f"{experiment.ended_trials:,} of {counted(experiment.size, 'trial')} ended{now}."
+    return State.RUNNING, f"{experiment.ended_trials:,} of {format_count(experiment.size, 'trial')} ended{now}."
 
 
 def result_of(experiment: Experiment) -> tuple[str, str]:

@@ -11,10 +11,10 @@ from experiments.services.runs import set_labels
 from experiments.services.templates import keep_to_approved_pools, trial_request
 from turnwell.experiments.entrypoints import as_word
 from turnwell.experiments.space import flattened
-from workloads.models import Checkpoint, Workload
+from workloads.models import Checkpoint, Workload, WorkloadGroup
 from workloads.services.submission import save_new_workloads
 from workloads.services.workload_builder import WorkloadBuilder
-from workloads.storage.runs import checkpoints_to_restore, run_of
+from workloads.storage.runs import checkpoints_to_restore, get_or_create_run
 
 
 def workload_for(intake: WorkloadBuilder, experiment: Experiment, proposal: Proposal) -> Workload:
@@ -26,12 +26,9 @@ def workload_for(intake: WorkloadBuilder, experiment: Experiment, proposal: Prop
     workload.approval_scope, workload.approval_reason, workload.approval_expires_at = None, "", None
     method = config.method
     watched = [method.metric, method.time_metric, INVALID]
-    workload.trial = {
-        "experiment": experiment.key,
-        "trials": method.trials,
-        "at_once": method.at_once,
-        "watched": watched,
-    }
+    workload.group = WorkloadGroup(
+        key=experiment.key, size=method.trials, parallelism=method.at_once, watched_metrics=watched
+    )
     return workload
 
 
@@ -48,7 +45,7 @@ def add_trial(
         step=parent.step if parent else None,
         values=json.dumps(proposal.hyperparameters),
     )
-    run = run_of(workload)
+    run = get_or_create_run(workload)
     params = {name[:250]: as_word(value)[:6000] for name, value in flattened(proposal.hyperparameters).items()}
     set_labels(run, Label.Kind.PARAM, params)
     run.inherited.set(_bequest(parent) if parent else start)
@@ -57,7 +54,7 @@ def add_trial(
 
 def _bequest(parent: Trial) -> list[Checkpoint]:
     """Its folder, without what it wrote after the round had ended, as long as that leaves something."""
-    run = run_of(parent.workload)
+    run = get_or_create_run(parent.workload)
     checkpoint_retention.match_with_reports(run, parent.experiment.metric)
     folder = checkpoints_to_restore(run)
     in_time = [each for each in folder if each.step is None or parent.step is None or each.step <= parent.step]

@@ -9,7 +9,7 @@ from typing import Any
 from experiments.metrics.points import Point
 from experiments.specs.experiments import BIGGEST, MetricLines
 from turnwell.errors import quoted
-from turnwell.schema import as_text, as_whole
+from turnwell.schema import parse_integer, parse_text
 
 MAX_NAME = 250
 _NOT_FINITE = "NaN", "Infinity", "-Infinity"
@@ -80,7 +80,7 @@ def _split_step(fields: _Fields, default: int) -> tuple[int, _Fields]:
     if not others:
         raise ValueError
     try:
-        steps = {as_whole(value, -BIGGEST, BIGGEST) for value in given} or {default}
+        steps = {parse_integer(value, -BIGGEST, BIGGEST) for value in given} or {default}
     except ValueError:
         raise _BadStep("its step is not a whole number of at most 18 digits") from None
     if len(steps) > 1:
@@ -117,7 +117,7 @@ def _flatten(fields: _Fields, prefix: str) -> Iterator[tuple[str, Any]]:
 
 def _as_number(name: str, value: object) -> float:
     try:
-        is_named = bool(as_text(name, MAX_NAME))
+        is_named = bool(parse_text(name, MAX_NAME))
     except ValueError:
         is_named = False
     if not is_named:

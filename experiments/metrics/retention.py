@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from experiments.models import Chunk, Series, Trial, Version
 from workloads.models import Workload
-from workloads.periodic.retention import in_batches
+from workloads.periodic.retention import expire_in_batches
 
 CHUNKS = 2000  # in one statement
 
@@ -16,7 +16,7 @@ def expire_metrics() -> None:
     searching = Trial.objects.filter(workload=OuterRef("pk"), experiment__ended_at=None)
     registered = Version.objects.filter(run__workload=OuterRef("pk"))
     unneeded = Workload.objects.exclude(Exists(searching)).exclude(Exists(registered))
-    in_batches(unneeded, "metrics_expired_at", settings.KEEP_METRICS, _drop_points)
+    expire_in_batches(unneeded, "metrics_expired_at", settings.KEEP_METRICS, _drop_points)
 
 
 def _drop_points(batch: list[int]) -> None:

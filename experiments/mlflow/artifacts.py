@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from core.http.downloads import download
+from core.http.downloads import download_response
 from core.http.uploads import Upload
 from experiments.mlflow.calls import Call
 from experiments.models import Version
@@ -14,12 +14,12 @@ from tenants.auth.roles import Permission
 from turnwell.errors import Conflict, Invalid, NotFound, quoted
 from workloads.models import Run
 from workloads.specs.data import FileQuery
-from workloads.storage.downloads import Member, read_member
+from workloads.storage.downloads import TarMember, read_member
 from workloads.storage.stores import RunFiles
 
 
 def versions_for(call: Call) -> QuerySet[Version]:
-    rows = Version.objects.in_full()
+    rows = Version.objects.with_related()
     if call.workload:
         return rows.filter(run__workload=call.workload)
     return rows.filter(call.principal.where(Permission.VIEW, "model__project"))
@@ -62,8 +62,8 @@ def read_file(call: Call, path: str) -> Any:
     if not call.workload:
         require_files(call.principal, run)
     if member:
-        return download(call.request, path, member.size, read_member(RunFiles(run), member))
-    return download(call.request, path, *RunFiles(run).read(stored))
+        return download_response(call.request, path, member.size, read_member(RunFiles(run), member))
+    return download_response(call.request, path, *RunFiles(run).read(stored))
 
 
 def write_file(call: Call, path: str) -> None:
@@ -77,7 +77,7 @@ def write_file(call: Call, path: str) -> None:
     RunFiles(run).write(stored, Upload(call.request))
 
 
-def _registered(call: Call, path: str) -> tuple[Run, str, list[Member]] | None:
+def _registered(call: Call, path: str) -> tuple[Run, str, list[TarMember]] | None:
     if not (found := re.fullmatch(r"versions/([0-9]{1,18})(?:/(.*))?", _clean(path), re.DOTALL)):
         return None
     if not (version := versions_for(call).filter(pk=int(found[1])).first()):

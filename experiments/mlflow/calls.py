@@ -13,17 +13,17 @@ from django.http import HttpRequest, HttpResponseBase, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from pydantic import ConfigDict
 
-from tenants.api.authentication import AccountRate, BearerAuthentication
-from tenants.api.problems import DATABASE_AWAY
-from tenants.auth.callers import address_of, note_refusal, principal_of
+from core.http.problems import DATABASE_UNAVAILABLE
+from tenants.api.authentication import AccountThrottle, BearerAuthentication
+from tenants.auth.callers import address_of, audit_refusal, principal_of
 from tenants.auth.principal import Principal
 from turnwell.documents import read_json
 from turnwell.errors import Forbidden, NotFound, Refusal, quoted
 from turnwell.schema import Spec
-from workloads.api.attempt_tokens import attempt_of
-from workloads.lifecycle.tracking import is_report
+from workloads.api.attempt_tokens import authenticate_attempt
+from workloads.lifecycle.attempt_tokens import has_attempt_token
 from workloads.models import Run, Workload
-from workloads.storage.runs import run_of
+from workloads.storage.runs import get_or_create_run
 
 _LISTS = "order_by", "experiment_ids", "stages"  # in a query
 _CODES = {
@@ -76,7 +76,7 @@ class Call:
 
     def run(self, key: str) -> Run:
         if self.workload and key == self.workload.key:
-            return run_of(self.workload)
+            return get_or_create_run(self.workload)
         if found := self.runs().filter(key=key).first():
             return found
         cause = "this token is good for its own workload alone" if self.workload else "you may not see it"
@@ -107,13 +107,13 @@ def route(**handlers: Callable[..., Any]) -> Callable[..., HttpResponseBase]:
             answer = handler(call, **parts)
             return answer if isinstance(answer, HttpResponseBase) else JsonResponse(answer or {})
         except Refusal as refusal:
-            note_refusal(request, refusal)
+            audit_refusal(request, refusal)
             code = "RESOURCE_ALREADY_EXISTS" if isinstance(refusal, Exists) else _CODES.get(refusal.status)
             return _error(
                 400 if refusal.status == 409 else refusal.status, code or "INVALID_PARAMETER_VALUE", refusal.detail
             )
         except OperationalError:
-            return _error(503, _CODES[503], DATABASE_AWAY)
+            return _error(503, _CODES[503], DATABASE_UNAVAILABLE)
 
     return view
 
@@ -127,10 +127,10 @@ def pairs(values: dict[str, str]) -> list[dict[str, str]]:
 
 
 def _authenticated(request: Any) -> Call:
-    if is_report(request.path, request.headers.get("Authorization", "")):
-        return Call(request, attempt_of(request).workload)
+    if has_attempt_token(request.path, request.headers.get("Authorization", "")):
+        return Call(request, authenticate_attempt(request).workload)
     request.user, request.auth = BearerAuthentication().authenticate(request)
-    AccountRate().require(str(request.user.pk))
+    AccountThrottle().require(str(request.user.pk))
     return Call(request, None)
 
 

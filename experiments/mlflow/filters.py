@@ -13,7 +13,7 @@ from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, Subquery, V
 
 from experiments.models import Label, Series
 from turnwell.errors import Invalid, quoted
-from turnwell.schema import as_number
+from turnwell.schema import parse_number
 from workloads.models import Run
 from workloads.specs.states import State
 
@@ -149,7 +149,7 @@ def _value(text: str, test: str, kind: str, key: str) -> Any:
     is_number = kind == "metric" or is_time
     try:
         if is_number and test in _TESTS and not test.endswith("in"):
-            return datetime.fromtimestamp(float(text) / 1000, UTC) if is_time else as_number(text)
+            return datetime.fromtimestamp(float(text) / 1000, UTC) if is_time else parse_number(text)
         if not is_number and test.endswith("in") and text.startswith("("):
             return [each[1:-1] for each in re.findall(_TEXT, text)]
         if not is_number and not test.endswith("in") and text[0] in "'\"":

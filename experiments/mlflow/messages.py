@@ -8,7 +8,7 @@ from experiments.metrics.points import Point
 from experiments.mlflow.calls import Message
 from experiments.specs.experiments import BIGGEST, AliasName, Description, Id, ModelName, Step
 from turnwell.errors import Invalid, quoted
-from turnwell.schema import NAME_HELP, Text, Title, as_text, as_whole, whole
+from turnwell.schema import NAME_HELP, Text, Title, parse_integer, parse_text, whole_number
 
 MAX_BATCH = 1000
 
@@ -20,11 +20,11 @@ def _key(key: str) -> str:
 
 
 def _text(limit: int) -> BeforeValidator:
-    return BeforeValidator(lambda value: as_text(value, limit))
+    return BeforeValidator(lambda value: parse_text(value, limit))
 
 
 Key = Annotated[str, _text(250), AfterValidator(_key)]
-Offset = Annotated[int, whole(0, BIGGEST), BeforeValidator(lambda token: token or 0)]
+Offset = Annotated[int, whole_number(0, BIGGEST), BeforeValidator(lambda token: token or 0)]
 
 
 class Pair(Message):
@@ -68,7 +68,7 @@ class RunUpdate(OfRun):
 
 
 class Paged(Message):
-    max_results: Annotated[int, whole(1, BIGGEST)] = 25_000
+    max_results: Annotated[int, whole_number(1, BIGGEST)] = 25_000
     page_token: Offset = 0
 
     def page(self, rows: Any, most: int = 1000) -> tuple[list[Any], dict[str, str]]:
@@ -151,7 +151,7 @@ def points_in(metrics: list[Any]) -> dict[str, list[Point]]:
         try:
             key, value, step, at = metric["key"], metric["value"], metric.get("step", 0), metric.get("timestamp", 0)
             if key not in batch:
-                batch[_key(as_text(key + "", 250))] = []
+                batch[_key(parse_text(key + "", 250))] = []
             step, at = (_whole(step), _whole(at))
             batch[key].append(Point(step, at, float(value)))
         except ValueError as error:
@@ -164,4 +164,4 @@ def points_in(metrics: list[Any]) -> dict[str, list[Point]]:
 
 
 def _whole(value: Any) -> int:
-    return value if type(value) is int and abs(value) <= BIGGEST else as_whole(value, -BIGGEST, BIGGEST)
+    return value if type(value) is int and abs(value) <= BIGGEST else parse_integer(value, -BIGGEST, BIGGEST)

@@ -14,7 +14,7 @@ from experiments.services.runs import add_run, log_metrics, set_labels
 from tenants.models import Scope
 from turnwell.errors import Forbidden, NotFound, quoted
 from workloads.models import Run, Workload
-from workloads.storage.runs import run_of
+from workloads.storage.runs import get_or_create_run
 
 NAME_TAG, PARENT_TAG = "mlflow.runName", "mlflow.parentRunId"
 MAX_EXPERIMENTS = 5000
@@ -22,7 +22,7 @@ _IN_FULL = "labels", "series", "logged_models", "workload__requester"
 
 
 def experiment_id(workload: Workload) -> str:
-    return workload.trial["experiment"] if workload.trial else str(workload.project_id)
+    return workload.experiment_key if workload.is_trial else str(workload.project_id)
 
 
 def artifact_uri(run: Run, path: str = "artifacts") -> str:
@@ -67,8 +67,8 @@ def create_run(call: Call) -> Any:
     """A trial stays one run, so that the search hears it, unless it nests another."""
     workload, asked = call.reporter(), call.read(messages.NewRun)
     tags = messages.as_mapping(asked.tags)
-    is_same = workload.trial and PARENT_TAG not in tags
-    run = run_of(workload) if is_same else add_run(workload, asked.run_name or tags.get(NAME_TAG, "")[:250])
+    is_same = workload.is_trial and PARENT_TAG not in tags
+    run = get_or_create_run(workload) if is_same else add_run(workload, asked.run_name or tags.get(NAME_TAG, "")[:250])
     _set_tags(run, {key: value for key, value in tags.items() if not (is_same and key == NAME_TAG)})
     return {"run": _run(run)}
 

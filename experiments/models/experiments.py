@@ -12,8 +12,8 @@ from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
 from tenants.models.installation import random_key
 from turnwell.errors import NotFound, quoted
-from turnwell.experiments.config import Config
-from turnwell.quantities import counted
+from turnwell.experiments.config import ExperimentConfig
+from turnwell.quantities import format_count
 from workloads.models import CodeArchive, Workload
 from workloads.models.checkpoints import Checkpoint, CheckpointQuerySet
 from workloads.specs.states import FINAL, State
@@ -23,7 +23,7 @@ class ExperimentQuerySet(models.QuerySet["Experiment"]):
     def visible_to(self, principal: Principal) -> Self:
         return self.filter(principal.where(Permission.VIEW, "project"), deleted_at=None)
 
-    def in_full(self) -> Self:
+    def with_related(self) -> Self:
         return self.select_related(
             "project", "requester", "code", "forked_from", "best__workload", "best__parent"
         ).defer("search")
@@ -94,7 +94,7 @@ class Experiment(models.Model):
     @property
     def failure_counts(self) -> str:
         """Sentences that count what has gone wrong, if anything has."""
-        of_all = f"of {counted(self.size, 'trial')}"
+        of_all = f"of {format_count(self.size, 'trial')}"
         sentences = (
             (self.failed_trials, "failed"),
             (self.trials_without_result, f"ended without a finite {self.metric}"),
@@ -118,8 +118,8 @@ class Experiment(models.Model):
         return json.loads(self.settings)
 
     @cached_property
-    def config(self) -> Config:
-        return Config.parse(self.document)
+    def config(self) -> ExperimentConfig:
+        return ExperimentConfig.parse(self.document)
 
     def secrets(self) -> Any:
         return json.loads(decrypt(self.secrets_sealed)) if self.secrets_sealed else None

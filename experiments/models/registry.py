@@ -9,7 +9,7 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
 from tenants.models.named import NamedQuerySet, unique_name
-from turnwell.errors import Conflict, NotFound, quoted, unknown
+from turnwell.errors import Conflict, NotFound, quoted, unknown_name_message
 from workloads.models import CodeArchive, Run
 from workloads.models.checkpoints import Checkpoint
 
@@ -20,7 +20,7 @@ class ModelQuerySet(NamedQuerySet["RegisteredModel"]):
     def visible_to(self, principal: Principal) -> Self:
         return self.filter(principal.where(Permission.VIEW, "project"))
 
-    def in_full(self) -> Self:
+    def with_related(self) -> Self:
         rows = self.select_related("project").prefetch_related("aliases__version")
         return rows.annotate(latest=models.Max("versions__number"))
 
@@ -33,7 +33,7 @@ class ModelQuerySet(NamedQuerySet["RegisteredModel"]):
             choices = ", ".join(each.full_name for each in found)
             raise Conflict(f"Several projects have a model {quoted(name)}. Choose from: {choices}.")
         if not found:
-            raise NotFound(unknown(noun, name, self.values_list("name", flat=True)[:1000]))
+            raise NotFound(unknown_name_message(noun, name, self.values_list("name", flat=True)[:1000]))
         return found[0]
 
 
@@ -60,7 +60,7 @@ class RegisteredModel(models.Model):
 
     def version(self, which: str) -> "Version":
         """By its number, by an alias, or `latest`."""
-        which, rows = which.strip().lower().removeprefix("@"), self.versions.in_full()
+        which, rows = which.strip().lower().removeprefix("@"), self.versions.with_related()
         if (number := which.removeprefix("v")).isascii() and number.isdecimal() and len(number) < 10:
             rows = rows.filter(number=int(number))
         elif which != LATEST:
@@ -71,7 +71,7 @@ class RegisteredModel(models.Model):
 
 
 class VersionQuerySet(models.QuerySet["Version"]):
-    def in_full(self) -> Self:
+    def with_related(self) -> Self:
         of_workload = [f"run__workload__{name}" for name in ("project", "requester", "resume_from", "as_trial")]
         related = "model__project", "checkpoint", "code", "creator", *of_workload
         return self.select_related(*related).prefetch_related("aliases").order_by("-number")

@@ -9,7 +9,7 @@ from experiments.metrics.points import Point, points_of
 from workloads.backends.agent.naming import family_of, step_number
 from workloads.models import Checkpoint, Run
 from workloads.storage.runs import lock_checkpoints
-from workloads.storage.steps import number_in
+from workloads.storage.steps import guess_step
 
 
 def nearest(points: Sequence[Point], timestamp: float) -> Point:
@@ -31,9 +31,9 @@ def match_with_reports(run: Run, metric: str) -> list[Checkpoint]:
     if series and len(points) < series.count:  # they have expired, and the last match stands
         return _oldest_first(checkpoints)
     by_step: dict[int | None, Point] = {point.step: point for point in points}
-    are_numbered = not points or any(number_in(each.name) in by_step for each in checkpoints)
+    are_numbered = not points or any(guess_step(each.name) in by_step for each in checkpoints)
     for each in checkpoints:
-        step = number_in(each.name)
+        step = guess_step(each.name)
         point = by_step.get(step) if are_numbered else nearest(points, each.written_at.timestamp() * 1000)
         point = None if each.held_back else point
         step = point.step if point else step
@@ -91,7 +91,7 @@ def with_companions(kept: Collection[Checkpoint], checkpoints: Sequence[Checkpoi
 
 def _likely_step(name: str) -> int | None:
     step = step_number(name)
-    return number_in(name) if step is None else step
+    return guess_step(name) if step is None else step
 
 
 def best_of(checkpoints: Sequence[Checkpoint], count: int, *, smaller_is_better: bool) -> list[Checkpoint]:

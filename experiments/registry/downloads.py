@@ -6,14 +6,14 @@ from dataclasses import replace
 from django.core.files.storage import default_storage
 from django.http import HttpRequest, StreamingHttpResponse
 
-from core.http.downloads import download
-from core.storage.errors import plain_failures
+from core.http.downloads import download_response
+from core.storage.errors import translate_storage_errors
 from experiments.models import Version
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from turnwell.errors import NotFound
 from workloads.models import Checkpoint, Run
-from workloads.storage.downloads import Member, members_of, require_content, tar_response
+from workloads.storage.downloads import TarMember, checkpoint_members, require_content, tar_response
 from workloads.storage.stores import RunFiles
 
 
@@ -22,18 +22,18 @@ def require_files(principal: Principal, run: Run) -> None:
     principal.require(Permission.SUBMIT, run.workload.project)
 
 
-def members_of_version(version: Version) -> list[Member]:
+def members_of_version(version: Version) -> list[TarMember]:
     """From inside its folder."""
     if version.checkpoint:
         top = f"{version.checkpoint.name}/"
-        return [replace(each, name=each.name.removeprefix(top)) for each in members_of(version.checkpoint)]
+        return [replace(each, name=each.name.removeprefix(top)) for each in checkpoint_members(version.checkpoint)]
     return stored_under(version.run, version.path)
 
 
-def stored_under(run: Run, path: str) -> list[Member]:
+def stored_under(run: Run, path: str) -> list[TarMember]:
     files, (folder, name) = RunFiles(run), posixpath.split(path)
-    inside = [Member(each.removeprefix(f"{path}/"), each, size) for each, size in files.walk(path)]
-    return inside or [Member(name, path, each.size or 0) for each in files.all_children(folder) if each.name == name]
+    inside = [TarMember(each.removeprefix(f"{path}/"), each, size) for each, size in files.walk(path)]
+    return inside or [TarMember(name, path, each.size or 0) for each in files.all_children(folder) if each.name == name]
 
 
 def checkpoint_response(request: HttpRequest, principal: Principal, checkpoint: Checkpoint) -> StreamingHttpResponse:
@@ -53,5 +53,5 @@ def code_response(request: HttpRequest, principal: Principal, version: Version) 
     if not (code := version.code):
         raise NotFound("No code was sent with its workload. It ran what was in its image.")
     name = f"{version.model.name}-{version.number}-code.tgz"
-    with plain_failures("The code"):
-        return download(request, name, code.size, default_storage.open(code.file).chunks())
+    with translate_storage_errors("The code"):
+        return download_response(request, name, code.size, default_storage.open(code.file).chunks())

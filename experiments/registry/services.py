@@ -17,8 +17,8 @@ from tenants.services import audit
 from tenants.services.dependents import lock_for_new_dependents
 from turnwell.errors import Conflict, Invalid, NotFound, quoted
 from workloads.models import Checkpoint, DataSource, Run
-from workloads.storage.downloads import link_target, require_content
-from workloads.storage.runs import lock_checkpoints, tidy_soon
+from workloads.storage.downloads import require_content, resolve_link
+from workloads.storage.runs import lock_checkpoints, schedule_cleanup
 
 
 @transaction.atomic
@@ -45,7 +45,7 @@ def register_checkpoint(principal: Principal, checkpoint: Checkpoint, entry: Reg
             f"Checkpoint {checkpoint.name} is incomplete, so it cannot be registered: {checkpoint.held_back}. "
             f"`turnwell checkpoint list {checkpoint.run.workload.key}` shows the others."
         )
-    checkpoint = link_target(checkpoint)
+    checkpoint = resolve_link(checkpoint)
     require_content(checkpoint)
     return _add_version(principal, entry, Version(run=checkpoint.run, checkpoint=checkpoint))
 
@@ -90,7 +90,7 @@ def delete_version(principal: Principal, version: Version) -> None:
     """Its checkpoint is then under the rules for keeping again."""
     principal.require(_needed_to_delete(principal, version), version.model.project)
     _change(principal, version.model, "delete-version", {"version": version.number})
-    tidy_soon(Run.objects.filter(pk=version.run_id))
+    schedule_cleanup(Run.objects.filter(pk=version.run_id))
     version.delete()
 
 

@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from experiments.models import Experiment, Version
 from experiments.services.templates import pinned_template
 from tenants.models import Scope
-from tenants.services.dependents import Dependency, Dependent, WorkIn
+from tenants.services.dependents import Dependency, Dependent, RightToRunWork
 from workloads.models import Checkpoint, Template, Workload
 from workloads.selectors.dependents import LET_IT_END, StoredFiles, dependencies_on_workloads
 from workloads.selectors.needs import Request, dependencies_of, is_found_by_name
@@ -51,7 +51,7 @@ def _requests(thing: object) -> Iterator[Request]:
 
 def _direct_users(thing: object) -> list[Experiment]:
     """Each new trial starts from its experiment's `start`."""
-    if isinstance(thing, WorkIn):
+    if isinstance(thing, RightToRunWork):
         return list(_unfinished(thing.scope))
     if isinstance(thing, Checkpoint):
         return list(_unfinished().filter(start=thing))

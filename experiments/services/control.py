@@ -74,7 +74,7 @@ def revoke(principal: Principal, experiment: Experiment, decision: Decision) -> 
     with _acting(principal, experiment, "revoke") as held:
         if not held.first_workload().approval_scope:
             raise Conflict(f"Experiment {held.key} needed no approval. Cancel it instead.")
-        held.ending, held.reason = State.REJECTED, approvals.said("Approval revoked", principal, decision)
+        held.ending, held.reason = State.REJECTED, approvals._describe_decision("Approval revoked", principal, decision)
     signals.approval_revoked.send(Experiment, experiment=held, actor=principal.name)
 
 

@@ -26,12 +26,12 @@ from tenants.models import Scope
 from tenants.models.renaming import Renamable
 from tenants.services import audit
 from tenants.services.dependents import lock_for_new_dependents
-from turnwell.documents import PASTED, read_document
-from turnwell.errors import Invalid, quoted, under
-from turnwell.experiments.config import Config, changed, secrets_key
+from turnwell.documents import SERVER_LIMITS, read_document
+from turnwell.errors import Invalid, errors_under, quoted
+from turnwell.experiments.config import ExperimentConfig, changed, secrets_key
 from turnwell.schema import MAX_TEXT
 from workloads.approvals.rules import ask_approval
-from workloads.lifecycle.tracking import warnings_for
+from workloads.lifecycle.warnings import warnings_for
 from workloads.models import Checkpoint, Run, Workload
 from workloads.services.submission import once
 from workloads.services.workload_builder import WorkloadBuilder
@@ -59,7 +59,7 @@ class Draft:
 
 def draft(principal: Principal, entry: ExperimentSpec) -> Draft:
     assert principal.account
-    config = Config.parse(document := as_document(entry.config))
+    config = ExperimentConfig.parse(document := as_document(entry.config))
     if config.obstacles:
         raise Invalid(config.obstacles)
     if not (name := entry.project or config.file.project):
@@ -86,7 +86,7 @@ def draft(principal: Principal, entry: ExperimentSpec) -> Draft:
     proposal = search_for(config, experiment.seed, experiment.search).propose(list)
     assert proposal
     workload = workload_for(intake, experiment, proposal)
-    ask_approval(workload, Policy.of(project).scopes)
+    ask_approval(workload, Policy.for_scope(project).scopes)
     experiment.code, experiment.warnings = workload.code, warnings + warnings_for(workload)
     return Draft(experiment, proposal, workload, _start(project, config))
 
@@ -155,9 +155,9 @@ def _follow_rename(section: dict[str, Any], field: str, row: Renamable) -> None:
 
 
 def as_document(config: object) -> dict[str, Any]:
-    with under("config"):
+    with errors_under("config"):
         if isinstance(config, str):
-            config = read_document(config.encode(errors="replace"), typed=True, limits=PASTED)
+            config = read_document(config.encode(errors="replace"), typed=True, limits=SERVER_LIMITS)
         if not isinstance(config, dict):
             raise Invalid.at("", "An experiment's file is a mapping, with lines like `entrypoint: python train.py`.")
         if len(json.dumps(config, default=str)) > 2 * MAX_TEXT:  # refused later anyway, after being copied and merged
@@ -182,7 +182,7 @@ def _without_secrets(document: dict[str, Any]) -> tuple[dict[str, Any], Any]:
     return kept, hidden
 
 
-def _start(project: Scope, config: Config) -> list[Checkpoint]:
+def _start(project: Scope, config: ExperimentConfig) -> list[Checkpoint]:
     asked = config.file.searcher
     own = Checkpoint.objects.kept().filter(run__workload__project=project)
     if key := asked.source_checkpoint_uuid:

@@ -10,7 +10,7 @@ from core.tasks.enqueueing import enqueue
 from experiments.models import Experiment
 from workloads.models import Checkpoint, Run, Workload
 from workloads.specs.states import State
-from workloads.storage.runs import tidy_soon
+from workloads.storage.runs import schedule_cleanup
 
 ADVANCE = "turnwell.advance"
 TIDY = "turnwell.tidy"
@@ -31,13 +31,13 @@ def enqueue_experiments(keys: Iterable[str]) -> None:
 
 
 def on_checkpoints(sender: Any, workload: Workload, **_: Any) -> None:
-    if workload.trial:
-        enqueue_experiments([workload.trial["experiment"]])
+    if workload.is_trial:
+        enqueue_experiments([workload.experiment_key])
 
 
 def on_change(sender: Any, workloads: Sequence[Workload], **_: Any) -> None:
-    enqueue_experiments(each.trial["experiment"] for each in workloads if each.trial)
+    enqueue_experiments(each.experiment_key for each in workloads if each.is_trial)
     if succeeded := [each for each in workloads if each.state == State.SUCCEEDED]:
         Checkpoint.objects.filter(run__workload__in=succeeded, is_present=True).update(is_complete=True)
     if ended := [each for each in workloads if each.is_final]:
-        tidy_soon(Run.objects.filter(workload__in=ended))
+        schedule_cleanup(Run.objects.filter(workload__in=ended))

@@ -11,19 +11,19 @@ from experiments.services.enqueueing import enqueue_experiments
 from experiments.services.metric_notes import note_surplus, note_unread
 from turnwell.errors import Invalid
 from workloads.models import Run, Workload
-from workloads.storage.runs import folder_for, run_of
+from workloads.storage.runs import get_or_create_run, run_folder_for
 
 MAX_RUNS = 1000  # of one workload
 MAX_LABELS = 10_000  # of one run
 
 
 def add_run(workload: Workload, name: str) -> Run:
-    first = run_of(workload)
+    first = get_or_create_run(workload)
     if (count := workload.runs.count()) >= MAX_RUNS:
         raise Invalid.at("", f"A workload can have {MAX_RUNS:,} runs. For more, make it an experiment.")
     name = name or f"{workload.name} ({count + 1})"
     run = Run(workload=workload, name=name, place=first.place, source=first.source)
-    run.folder = folder_for(workload, run.key, run.place)
+    run.folder = run_folder_for(workload, run.key, run.place)
     run.save()
     return run
 
@@ -35,11 +35,11 @@ def log_metrics(run: Run, batch: Mapping[str, Sequence[points.Point]], unread: U
         note_unread(workload, unread)
     if not batch:
         return
-    watched = workload.trial["watched"] if workload.trial else []
+    watched = workload.group.watched_metrics if workload.group else []
     surplus = points.record(run, batch, essential=watched)
     note_surplus(workload, surplus)
     if batch.keys() & watched:
-        enqueue_experiments([workload.trial["experiment"]])
+        enqueue_experiments([workload.experiment_key])
 
 
 @transaction.atomic

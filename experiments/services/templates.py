@@ -5,15 +5,15 @@ from random import Random
 from typing import Any
 
 from experiments.models import Experiment
-from turnwell.errors import Invalid, Problems, under
-from turnwell.experiments.config import Config
+from turnwell.errors import FieldErrors, Invalid, errors_under
+from turnwell.experiments.config import ExperimentConfig
 from turnwell.experiments.sections import for_device
-from turnwell.overlays import folded, overlaid
+from turnwell.overlays import apply_overlay, lowercase_keys
 from workloads.models import DataSource, Environment, Workload
 from workloads.selectors.workload_files import document_of
 from workloads.services.workload_builder import ProjectWorkloadBuilder, WorkloadBuilder
 from workloads.specs.workloads import PartialWorkload
-from workloads.storage.pins import as_request, stored_names
+from workloads.storage.pins import pinned_fields, resolve_pins
 
 DEFAULT_ENVIRONMENT = "default"
 
@@ -35,7 +35,7 @@ NOT_FOR_TRIALS = "kind", "framework", "launcher", "tool", "port", "idle_timeout"
 
 
 def template_for(
-    intake: WorkloadBuilder, project: str, config: Config, code: str | None, warnings: list[str]
+    intake: WorkloadBuilder, project: str, config: ExperimentConfig, code: str | None, warnings: list[str]
 ) -> dict[str, Any]:
     """With its environment and preset copied in."""
     own = intake.project(project)
@@ -46,7 +46,9 @@ def template_for(
         is_spread = workers > 1 or config.entrypoint.launcher == "torch_distributed" or document.get("processes")
         shape = {"workers": workers, "framework": "torch" if is_spread else None}
         try:
-            workload = intake.workload(overlaid(document, shape | {"resources": {"gpus": config.slots // workers}}))
+            workload = intake.workload(
+                apply_overlay(document, shape | {"resources": {"gpus": config.slots // workers}})
+            )
         except Invalid as invalid:
             failure = failure or invalid
         else:
@@ -60,7 +62,7 @@ def _shared_by_trials(workload: Workload) -> dict[str, Any]:
     # A bare name says whether it is personal, so that a personal credential that is made later takes nothing over.
     for index, written in enumerate(shared.get("credentials", [])):
         if "." not in written:
-            shared["credentials"][index] = workload.chosen_credentials[index]
+            shared["credentials"][index] = workload.credential_references[index]
     return shared
 
 
@@ -70,12 +72,12 @@ def pinned_template(experiment: Experiment) -> dict[str, Any]:
     if not (names_any and experiment.pk):
         return dict(experiment.template)
     first = Workload.objects.filter(as_trial__experiment=experiment).order_by("pk").first()
-    return dict(experiment.template) | (stored_names(first) if first else {})
+    return dict(experiment.template) | (pinned_fields(first) if first else {})
 
 
 def trial_request(experiment: Experiment) -> dict[str, Any]:
     """The workload file that its next trial starts from. It leaves the pool open if the experiment's file does."""
-    request = as_request(pinned_template(experiment), experiment.project, experiment.requester)
+    request = resolve_pins(pinned_template(experiment), experiment.project, experiment.requester)
     if not experiment.config.file.resources.resource_pool:
         del request["pool"]
     return request
@@ -94,7 +96,7 @@ def keep_to_approved_pools(own: ProjectWorkloadBuilder, experiment: Experiment, 
     workload.pool_ids = allowed
 
 
-def _asked(own: ProjectWorkloadBuilder, config: Config, warnings: list[str]) -> dict[str, Any]:
+def _asked(own: ProjectWorkloadBuilder, config: ExperimentConfig, warnings: list[str]) -> dict[str, Any]:
     file, extra = config.file, _extra(config)
     image = for_device(file.environment.image, config.slots)
     variables = for_device(file.environment.environment_variables, config.slots)
@@ -123,25 +125,25 @@ def _asked(own: ProjectWorkloadBuilder, config: Config, warnings: list[str]) -> 
                 "checkpoint_storage.bucket is ignored: it is not one of the project's data sources, so checkpoints go "
                 "to the portal's storage."
             )
-    return overlaid(document, extra)
+    return apply_overlay(document, extra)
 
 
-def _extra(config: Config) -> dict[str, Any]:
-    with under("turnwell"):
+def _extra(config: ExperimentConfig) -> dict[str, Any]:
+    with errors_under("turnwell"):
         given = PartialWorkload.parse(config.file.turnwell)
-    problems = Problems()
+    problems = FieldErrors()
     for field in sorted(given.model_fields_set):
         if field in NOT_FOR_TRIALS or field in OWN_NAMES:
             advice = f"Set {OWN_NAMES[field]} instead." if field in OWN_NAMES else "A trial has no such field."
             problems.add(f"turnwell.{field}", advice)
     if given.resources.gpus is not None:
         problems.add("turnwell.resources.gpus", "Set resources.slots_per_trial instead.")
-    problems.refuse()
-    extra = {key: value for key, value in folded(config.file.turnwell).items() if value is not None}
+    problems.raise_if_any()
+    extra = {key: value for key, value in lowercase_keys(config.file.turnwell).items() if value is not None}
     return extra | ({"resources": given.resources.model_dump(exclude_none=True)} if "resources" in extra else {})
 
 
-def _worker_counts(own: ProjectWorkloadBuilder, config: Config) -> Iterator[int]:
+def _worker_counts(own: ProjectWorkloadBuilder, config: ExperimentConfig) -> Iterator[int]:
     """The fewest workers of equal size that hold its slots, for each size of node, the largest first."""
     slots, resources = config.slots, config.file.resources
     pools = [own.pool(resources.resource_pool)] if resources.resource_pool else own.pools.values()
@@ -157,7 +159,7 @@ def _worker_counts(own: ProjectWorkloadBuilder, config: Config) -> Iterator[int]
     yield from even
 
 
-def _in_its_words(path: str, config: Config) -> str:
-    if path.partition(".")[0] == "env" and "env" not in folded(config.file.turnwell):
+def _in_its_words(path: str, config: ExperimentConfig) -> str:
+    if path.partition(".")[0] == "env" and "env" not in lowercase_keys(config.file.turnwell):
         return "environment.environment_variables"
     return OWN_NAMES.get(path) or OWN_NAMES.get(path.partition(".")[0]) or (path and f"turnwell.{path}")

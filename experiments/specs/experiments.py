@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from turnwell.errors import quoted
-from turnwell.schema import Name, Spec, Title, any_case, line, matching, prose, whole
-from workloads.backends.agent.metrics import MAX_LINE
+from turnwell.schema import Name, Spec, Title, any_case, matches_pattern, multiline_text, single_line, whole_number
+from workloads.backends.agent.metrics import MAX_LINE_BYTES
 from workloads.specs.states import State
 
 BIGGEST = 10**18 - 1
@@ -25,13 +25,13 @@ def _alias(name: str) -> str:
     return name
 
 
-Id = Annotated[str, line(40), any_case]
+Id = Annotated[str, single_line(40), any_case]
 ModelName = Annotated[Title, AfterValidator(_model_name)]
 AliasName = Annotated[
-    str, matching(r"[\w-]{1,255}", "an alias: use letters, digits, - and _"), any_case, AfterValidator(_alias)
+    str, matches_pattern(r"[\w-]{1,255}", "an alias: use letters, digits, - and _"), any_case, AfterValidator(_alias)
 ]
-Description = Annotated[str, prose(5000)]
-Step = Annotated[int, whole(-BIGGEST, BIGGEST)]
+Description = Annotated[str, multiline_text(5000)]
+Step = Annotated[int, whole_number(-BIGGEST, BIGGEST)]
 
 
 class ExperimentSpec(Spec):
@@ -67,7 +67,7 @@ class CheckpointFilter(Spec):
 class CurveQuery(Spec):
     null_is_absent = True
 
-    metric: Annotated[str, line(250)] = ""
+    metric: Annotated[str, single_line(250)] = ""
     start: Step | None = Field(default=None, description="The first step.")
     end: Step | None = Field(default=None, description="The last step.")
 
@@ -89,7 +89,7 @@ class AliasSpec(Spec):
 
 
 class MetricLines(Spec):
-    text: Annotated[str, Field(max_length=MAX_LINE)]
-    first_line: Annotated[int, whole(1, BIGGEST)]
+    text: Annotated[str, Field(max_length=MAX_LINE_BYTES)]
+    first_line: Annotated[int, whole_number(1, BIGGEST)]
     timestamp: Step
     earlier_steps: Step = 0

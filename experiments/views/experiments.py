@@ -12,7 +12,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from core.http.pagination import BY_NAME, PAGE, sorted_page
+from core.http.pagination import NAME_SORT, PAGE_SIZE, sorted_page
 from experiments.metrics.curves import curve_of
 from experiments.models import Experiment, Series, Trial
 from experiments.services import control
@@ -23,8 +23,8 @@ from tenants.auth.contents import why_hidden
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.specs.accounts import Decision
-from tenants.views.bulk import BulkAction, bulk_page
-from tenants.views.refusals import noting_refusals
+from tenants.views.bulk import BulkAction, handle_bulk_action
+from tenants.views.refusals import collecting_refusals
 from turnwell.documents import write_document
 from turnwell.experiments.entrypoints import as_word
 from turnwell.experiments.space import Parameter, flattened
@@ -50,15 +50,17 @@ _BULK = {
 
 
 def experiment_for(request: HttpRequest, key: str) -> Experiment:
-    return Experiment.objects.visible_to(principal_of(request)).in_full().fetch(key)
+    return Experiment.objects.visible_to(principal_of(request)).with_related().fetch(key)
 
 
 def experiment_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     query = {name: value for name, value in request.GET.items() if value and name in ExperimentFilter.model_fields}
-    rows = Experiment.objects.visible_to(principal).in_full().matching(**ExperimentFilter.parse(query).model_dump())
+    rows = (
+        Experiment.objects.visible_to(principal).with_related().matching(**ExperimentFilter.parse(query).model_dump())
+    )
     context = {
-        **sorted_page(request, rows, BY_NAME | {"state": ["state"], "project": ["project__name"]}),
+        **sorted_page(request, rows, NAME_SORT | {"state": ["state"], "project": ["project__name"]}),
         "query": query,
         "states": STATE_CHOICES,
         "projects": Scope.objects.visible_to(principal).projects().order_by("name").values_list("name", flat=True),
@@ -69,7 +71,9 @@ def experiment_list(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def act_on_many(request: HttpRequest) -> HttpResponse:
-    return bulk_page(request, Experiment.objects.visible_to(principal_of(request)).in_full(), _BULK, "experiment")
+    return handle_bulk_action(
+        request, Experiment.objects.visible_to(principal_of(request)).with_related(), _BULK, "experiment"
+    )
 
 
 def experiment_page(request: HttpRequest, key: str, status: int = 200) -> HttpResponse:
@@ -130,7 +134,7 @@ def compare(request: HttpRequest, key: str) -> HttpResponse:
 @require_POST
 def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
     experiment = experiment_for(request, key)
-    with noting_refusals(request) as refusals:
+    with collecting_refusals(request) as refusals:
         services: dict[str, Any] = {
             "pause": control.pause,
             "resume": control.resume,
@@ -188,7 +192,9 @@ def _table(request: HttpRequest, experiment: Experiment, columns: Sequence[Param
         "experiment", "number", "outcome", "metric", "progress", "values"
     )
     known = sorted((trial for trial in trials if key(trial) is not None), key=key, reverse=sort.startswith("-"))
-    page = Paginator(known + [trial for trial in trials if key(trial) is None], PAGE).get_page(request.GET.get("page"))
+    page = Paginator(known + [trial for trial in trials if key(trial) is None], PAGE_SIZE).get_page(
+        request.GET.get("page")
+    )
     full = experiment.trials.select_related("workload", "parent").in_bulk([trial.pk for trial in page])
     labels = ["Trial", "State", experiment.metric, "Progress", *(each.name for each in columns)]
     return {

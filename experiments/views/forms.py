@@ -9,6 +9,7 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
+from core.http.form_fields import MultilineField, SelectField, TextField, YamlField
 from experiments.models import Experiment
 from experiments.services import creation
 from experiments.specs.experiments import ExperimentSpec, ForkSpec
@@ -19,9 +20,9 @@ from tenants.auth.contents import require_contents
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.models.owned import distinct_names
-from tenants.views.forms import Choice, Lines, SpecForm, Text, Yaml, form_page
+from tenants.views.forms import SpecForm, handle_form
 from turnwell.documents import write_document
-from turnwell.errors import Invalid, Problems
+from turnwell.errors import FieldErrors, Invalid
 from turnwell.experiments.config import changed
 from workloads.models import Environment
 
@@ -48,8 +49,8 @@ _ONLY_FOR = {
 
 
 class _Form(SpecForm):
-    project = Choice("Project")
-    code = Text("Code", widget=forms.HiddenInput)
+    project = SelectField("Project")
+    code = TextField("Code", widget=forms.HiddenInput)
 
     def __init__(self, request: HttpRequest, initial: dict[str, Any] | None = None) -> None:
         principal = principal_of(request)
@@ -61,32 +62,32 @@ class _Form(SpecForm):
 
 
 class FileForm(_Form):
-    config = Lines("The experiment's file", "In Determined's format.", rows=22, strip=False, required=True)
+    config = MultilineField("The experiment's file", "In Determined's format.", rows=22, strip=False, required=True)
 
 
 class FieldsForm(_Form):
-    name = Text("Name", example="learning-rate")
-    entrypoint = Lines(
+    name = TextField("Name", example="learning-rate")
+    entrypoint = MultilineField(
         "Command",
         "A shell runs it. A trial's values are in TURNWELL_HPARAMS, and replace {{name}} here.",
         rows=1,
         example="python train.py --lr {{lr}}",
     )
-    environment = Choice("Environment", path="turnwell.environment")
-    image = Text("Or an image", path="environment.image", code=True)
-    pool = Choice("Pool", path="resources.resource_pool")
-    slots = Text("GPUs for each trial", path="resources.slots_per_trial", example="1")
-    hyperparameters = Yaml("Hyperparameters", "A plain value is a constant.", rows=5, example=_RANGES, typed=True)
-    searcher = Choice("Searcher", "", _SEARCHERS, path="searcher.name")
-    metric = Text("Metric", "As the script logs it.", path="searcher.metric", example="loss", code=True)
-    goal = Choice("Better is", "", [("true", "Smaller"), ("false", "Larger")], path="searcher.smaller_is_better")
-    max_trials = Text("Trials", path="searcher.max_trials", example="32")
-    at_once = Text("At a time", path="searcher.max_concurrent_trials", example="automatic")
-    max_time = Text("Last step", "Of a trial that is not stopped.", path="searcher.max_time", example="100")
-    population_size = Text("Population", path="searcher.population_size", example="8")
-    num_rounds = Text("Rounds", path="searcher.num_rounds", example="5")
-    length_per_round = Text("Steps in a round", path="searcher.length_per_round", example="20")
-    more = Yaml("More settings", "Any other part of an experiment's file.", example="max_restarts: 0", typed=True)
+    environment = SelectField("Environment", path="turnwell.environment")
+    image = TextField("Or an image", path="environment.image", code=True)
+    pool = SelectField("Pool", path="resources.resource_pool")
+    slots = TextField("GPUs for each trial", path="resources.slots_per_trial", example="1")
+    hyperparameters = YamlField("Hyperparameters", "A plain value is a constant.", rows=5, example=_RANGES, typed=True)
+    searcher = SelectField("Searcher", "", _SEARCHERS, path="searcher.name")
+    metric = TextField("Metric", "As the script logs it.", path="searcher.metric", example="loss", code=True)
+    goal = SelectField("Better is", "", [("true", "Smaller"), ("false", "Larger")], path="searcher.smaller_is_better")
+    max_trials = TextField("Trials", path="searcher.max_trials", example="32")
+    at_once = TextField("At a time", path="searcher.max_concurrent_trials", example="automatic")
+    max_time = TextField("Last step", "Of a trial that is not stopped.", path="searcher.max_time", example="100")
+    population_size = TextField("Population", path="searcher.population_size", example="8")
+    num_rounds = TextField("Rounds", path="searcher.num_rounds", example="5")
+    length_per_round = TextField("Steps in a round", path="searcher.length_per_round", example="20")
+    more = YamlField("More settings", "Any other part of an experiment's file.", example="max_restarts: 0", typed=True)
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request)
@@ -144,13 +145,13 @@ def _page(request: HttpRequest, form: _Form, original: Experiment | None) -> Htt
         except Invalid as invalid:
             raise _with_paths(invalid, form) from None
 
-    return form_page(request, form, act, template, original=original)
+    return handle_form(request, form, act, template, original=original)
 
 
 def _with_paths(invalid: Invalid, form: _Form) -> Invalid:
     """An error about something inside a box of YAML says where in there."""
     own = {field.path or name for name, field in form.fields.items()}
-    problems = Problems()
+    problems = FieldErrors()
     for path, messages in invalid.errors.items():
         box = "config" if "config" in own else "hyperparameters" if path.startswith("hyperparameters") else "more"
         for message in messages:

@@ -5,14 +5,14 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from core.http.pagination import BY_NAME, newest_first, searched, sorted_page
+from core.http.pagination import NAME_SORT, apply_search, newest_first_page, sorted_page
 from experiments.models import RegisteredModel
 from experiments.registry import services
 from experiments.registry.downloads import code_response, version_response
 from experiments.specs.experiments import AliasSpec, ModelChange
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
-from tenants.views.refusals import noting_refusals
+from tenants.views.refusals import collecting_refusals
 from turnwell.experiments.space import flattened
 
 
@@ -21,15 +21,15 @@ def _model(request: HttpRequest, name: str) -> RegisteredModel:
 
 
 def model_list(request: HttpRequest) -> HttpResponse:
-    rows = RegisteredModel.objects.visible_to(principal_of(request)).in_full()
-    sorts = BY_NAME | {"project": ["project__name"], "changed": ["changed_at"]}
-    page = sorted_page(request, searched(request, rows, "name", "description"), sorts)
+    rows = RegisteredModel.objects.visible_to(principal_of(request)).with_related()
+    sorts = NAME_SORT | {"project": ["project__name"], "changed": ["changed_at"]}
+    page = sorted_page(request, apply_search(request, rows, "name", "description"), sorts)
     return render(request, "experiments/models.html", page)
 
 
 def model_page(request: HttpRequest, name: str, status: int = 200) -> HttpResponse:
     principal, model = principal_of(request), _model(request, name)
-    page = newest_first(request, model.versions.in_full())
+    page = newest_first_page(request, model.versions.with_related())
     rows = [(each, flattened(each.hyperparameters), services.may_delete(principal, each)) for each in page["rows"]]
     context = page | {"model": model, "rows": rows, "may_change": principal.can(Permission.SUBMIT, model.project)}
     context["shows_values"] = principal.can_read_contents(model.project)
@@ -44,7 +44,7 @@ def download(request: HttpRequest, name: str, version: str, what: str) -> Stream
 @require_POST
 def act(request: HttpRequest, name: str, action: str) -> HttpResponse:
     principal, model, sent = principal_of(request), _model(request, name), request.POST
-    with noting_refusals(request) as refusals:
+    with collecting_refusals(request) as refusals:
         if action == "describe":
             services.describe(
                 principal, model, ModelChange.parse({"description": sent.get("description", "")}).description

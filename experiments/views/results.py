@@ -7,7 +7,8 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from core.http.downloads import download
+from core.http.downloads import download_response
+from core.http.form_fields import TextField
 from experiments.metrics.artifact_paths import artifact_path
 from experiments.metrics.curves import curve_of
 from experiments.models import Label, Series, Trial
@@ -18,10 +19,10 @@ from experiments.specs.experiments import CurveQuery, Registration
 from experiments.views.charts import COLOURS, Line, chart_of
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
-from tenants.views.forms import SpecForm, Text, form_page
+from tenants.views.forms import SpecForm, handle_form
 from workloads.models import Checkpoint, Run, Workload
 from workloads.services.control import may_control
-from workloads.storage.downloads import members_of
+from workloads.storage.downloads import checkpoint_members
 from workloads.storage.stores import RunFiles
 
 MAX_CHARTS, MAX_CHARTS_IN_BRIEF = 12, 4
@@ -29,9 +30,9 @@ MAX_ROWS = 200
 
 
 class RegistrationForm(SpecForm):
-    model = Text("Model", "A new name makes a new model in this project.", required=True)
-    alias = Text("Alias", "It moves here from any other version.", example="production")
-    description = Text("Description")
+    model = TextField("Model", "A new name makes a new model in this project.", required=True)
+    alias = TextField("Alias", "It moves here from any other version.", example="production")
+    description = TextField("Description")
 
 
 def results_page(request: HttpRequest, key: str) -> HttpResponse:
@@ -70,7 +71,7 @@ def artifacts(request: HttpRequest, key: str) -> HttpResponse | StreamingHttpRes
     run, path = Run.objects.visible_to(principal).fetch(key), artifact_path(request.GET.get("path", ""))
     if "download" in request.GET:
         require_files(principal, run)
-        return download(request, path, *RunFiles(run).read(path))
+        return download_response(request, path, *RunFiles(run).read(path))
     context = {
         "run": run,
         "path": path,
@@ -83,8 +84,8 @@ def artifacts(request: HttpRequest, key: str) -> HttpResponse | StreamingHttpRes
 
 def checkpoint_page(request: HttpRequest, key: str) -> HttpResponse:
     principal, checkpoint = principal_of(request), _checkpoint(request, key)
-    workload, members = checkpoint.run.workload, members_of(checkpoint)
-    return form_page(
+    workload, members = checkpoint.run.workload, checkpoint_members(checkpoint)
+    return handle_form(
         request,
         RegistrationForm(request),
         lambda document: redirect(register_checkpoint(principal, checkpoint, Registration.parse(document)).model.url),

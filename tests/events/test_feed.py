@@ -8,9 +8,9 @@ from django.db import connection, transaction
 
 from events.models import Event, EventDedupKey
 from events.recording.warnings import warn_of_budgets, warn_of_time_limits
-from events.services.sweep import forget_old_events
+from events.services.retention import forget_old_events
 from quotas.models import Loan
-from quotas.services.periods import note_periods
+from quotas.services.periods import record_due_changes
 from tests.portal.who_may import LOAN, MORE
 from tests.support.cast import SLEEP
 from tests.support.clock import hours_pass, in_hours
@@ -127,7 +127,7 @@ def test_quotas_and_loans_are_seen_as_far_as_their_pages_are(cast):
     cast.admin.apply(projects=[{"name": "vision", "quota": {"a40": None}}])
     cast.head.expect(201, "POST", "loans/", LOAN | {"starts_at": in_hours(1), "ends_at": in_hours(2)})
     hours_pass(3, Loan.objects.all())
-    note_periods()
+    record_due_changes()
     events = inside.news()
     loans = [f"quota.loan_{state}" for state in ("scheduled", "started", "ended")]
     assert [event["type"] for event in events] == ["quota.changed", *loans]

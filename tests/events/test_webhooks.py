@@ -11,7 +11,8 @@ from events.models import Delivery, Webhook
 from events.sending import backoff
 from events.sending.formats import generate_secret
 from events.services import publishing, webhooks
-from events.services.sweep import forget_old_events, sweep_events
+from events.services.retention import forget_old_events
+from events.services.sweep import sweep_events
 from tenants.auth.principal import Principal
 from tenants.services.secrets import reencrypt
 from tests.events.receivers import Receiver
@@ -199,11 +200,11 @@ def test_publishing_that_is_cut_short_is_made_good_once(cast, workers, hook, rec
     keys = [cast.owner.submit() for _ in range(3)]
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
         patch.setattr(publishing, "notify_of_events", lambda _: 1 / 0)
-        publishing.publish()
+        publishing.publish_events()
     monkeypatch.setattr(publishing, "BATCH_SIZE", 2)
     workers.lose_messages()
     workers.send()
-    publishing.publish()
+    publishing.publish_events()
     workers.send()
     assert [event["data"]["id"] for event in receiver.bodies] == keys
 
@@ -337,7 +338,7 @@ def test_lists_and_publishing_make_no_more_queries_for_more_rows(cast, hook):
         Webhook.objects.update(check_at=timezone.now() + timedelta(hours=1))
         found = []
         for read in (
-            publishing.publish,
+            publishing.publish_events,
             *(
                 lambda path=path: cast.lead.get(path)
                 for path in ("webhooks/", "webhooks/hook-1-0/deliveries/", "events/")

@@ -22,7 +22,7 @@ from tenants.models import Installation
 from tests.support.cast import Caller
 from tests.support.experiments import Inside, mlflow
 from workloads.models import Run, Workload
-from workloads.storage.runs import run_of
+from workloads.storage.runs import get_or_create_run
 
 
 @pytest.fixture
@@ -236,7 +236,7 @@ _POINTS = st.lists(
 
 def test_points_come_back_in_order_and_a_batch_that_is_sent_again_adds_nothing(cast, monkeypatch):
     monkeypatch.setattr(points, "CHUNK", 3)
-    run = run_of(Workload.objects.get(key=cast.owner.submit()))
+    run = get_or_create_run(Workload.objects.get(key=cast.owner.submit()))
 
     @settings(max_examples=25)
     @given(st.lists(_POINTS, min_size=1, max_size=4), st.integers(0, 9))
@@ -252,7 +252,7 @@ def test_points_come_back_in_order_and_a_batch_that_is_sent_again_adds_nothing(c
 
 
 def test_a_long_curve_keeps_its_spikes_and_its_nan_and_can_be_zoomed_into(cast):
-    run = run_of(Workload.objects.get(key=cast.owner.submit()))
+    run = get_or_create_run(Workload.objects.get(key=cast.owner.submit()))
     odd = {12_345: 99.0, 23_456: -99.0, 30_000: math.nan}
     points.record(run, {"a": [Point(step, 0, odd.get(step, 1.0)) for step in range(40_000)]})
     points.record(

@@ -8,7 +8,7 @@ import pytest
 from tests.support.experiments import Inside, config, create, trials
 from workloads.models import Checkpoint, CodeArchive, Part, Run
 from workloads.services import code
-from workloads.storage.steps import number_in
+from workloads.storage.steps import guess_step
 
 
 def started(cast, workers, **fields):
@@ -68,7 +68,7 @@ def test_the_union_of_the_rules_is_kept_once_the_experiment_ends(cast, workers, 
     ],
 )
 def test_the_step_in_a_name_is_told_from_its_other_digits(name, step):
-    assert number_in(name) == step
+    assert guess_step(name) == step
 
 
 def test_a_final_models_loose_files_stay_beside_the_latest_checkpoint(cast, workers):

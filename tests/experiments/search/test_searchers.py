@@ -6,7 +6,7 @@ import pytest
 from experiments.search import search_for
 from experiments.search.base import Ending, Order, Past
 from tests.support.experiments import config
-from turnwell.experiments.config import Config
+from turnwell.experiments.config import ExperimentConfig
 
 SPACE = {
     "rate": {"type": "log", "base": 10, "minval": -4, "maxval": 0},
@@ -25,12 +25,12 @@ HALVING = {"name": "async_halving", "max_trials": 9, "max_time": 9, "divisor": 3
 
 
 def searching(searcher, seed=1):
-    return search_for(Config.parse(config(searcher, SPACE)), seed, {})
+    return search_for(ExperimentConfig.parse(config(searcher, SPACE)), seed, {})
 
 
 def play(searcher, seed, *, restarting):
     """To the end, one report at a time. Returns each trial's hyperparameters, its parent and how far it got."""
-    parsed, state, trials, live = Config.parse(config(searcher, SPACE)), {}, {}, []
+    parsed, state, trials, live = ExperimentConfig.parse(config(searcher, SPACE)), {}, {}, []
     results = {}
 
     def history():
