@@ -13,8 +13,7 @@ class ExperimentsConfig(AppConfig):
         from quotas.signals import renamed
         from tenants.selectors.audit_targets import register_keyed_target
         from tenants.services.dependents import register_finder
-        from workloads.lifecycle.launch_overrides import launching
-        from workloads.signals import changed, checkpoints_changed
+        from workloads.signals import changed, checkpoints_changed, launching
 
         changed.connect(on_change)
         checkpoints_changed.connect(on_checkpoints)

@@ -65,7 +65,7 @@ class Metrics(BaseAPIView):
     @extend_schema(
         summary="List a workload's metrics",
         responses=unpaged_schema(SeriesSerializer),
-        parameters=[OpenApiParameter("q", description=_METRICS.filters["q"].about)],
+        parameters=[OpenApiParameter("q", description=_METRICS.filters["q"].description)],
     )
     def get(self, request: Request, id: str) -> Response:
         return unpaged_response(

@@ -190,14 +190,14 @@ class VersionSerializer(serializers.Serializer[Version]):
         return shown
 
     def get_experiment(self, version: Version) -> str | None:
-        return (version.run.workload.is_trial or {}).get("experiment")
+        return version.run.workload.experiment_key
 
     def get_launcher(self, version: Version) -> dict[str, Any] | None:
         launcher = launcher_of(version.run.workload)
         return launcher and launcher | {"env": version.launcher_env}
 
     def get_data_sources(self, version: Version) -> list[str]:
-        return [mount["source"] for mount in version.run.workload.data]
+        return [mount.name for mount in version.run.workload.mounts]
 
 
 class RegisteredModelSerializer(serializers.Serializer[RegisteredModel]):

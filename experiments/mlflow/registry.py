@@ -61,7 +61,7 @@ def get_latest_versions(call: Call) -> Any:
 
 def create_version(call: Call) -> Any:
     asked = call.read(messages.NewVersion)
-    spec_class = Registration(model=asked.name, description=asked.description)
+    entry = Registration(model=asked.name, description=asked.description)
     run, path = _source(call, asked.source)
     return {
         "model_version": _version(

@@ -74,7 +74,9 @@ class VersionQuerySet(models.QuerySet["Version"]):
     def with_related(self) -> Self:
         of_workload = [f"run__workload__{name}" for name in ("project", "requester", "resume_from", "as_trial")]
         related = "model__project", "checkpoint", "code", "creator", *of_workload
-        return self.select_related(*related).prefetch_related("aliases").order_by("-number")
+        return (
+            self.select_related(*related).prefetch_related("aliases", "run__workload__data_mounts").order_by("-number")
+        )
 
 
 class Version(models.Model):
