@@ -1,10 +1,10 @@
 """The endpoint for the internal hosts that the portal may call."""
 
-from core.api import BaseAPIView
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.views import APIView
 
 from events.services.outbound import save_outbound
 from events.specs.outbound import OutboundSpec
@@ -17,7 +17,7 @@ class OutboundSerializer(serializers.Serializer[Installation]):
     allow = serializers.ListField(child=serializers.CharField(), source="outbound_allow")
 
 
-class OutboundView(AdministratorView, BaseAPIView):
+class OutboundView(AdministratorView, APIView):
     """The hosts and ranges that tenants may have the portal call, beside public https addresses."""
 
     @extend_schema(summary="Get the internal addresses that may be called", responses=OutboundSerializer)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from core.api import BaseAPIView
 from django.db.models import Q
 from django.http import StreamingHttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
@@ -11,6 +10,7 @@ from rest_framework import mixins
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.views import APIView
 
 from core.http.handlers import spec_parameters
 from core.http.ordering import NAME_ORDER, column_order
@@ -59,7 +59,7 @@ def _series(request: Request, key: str) -> Any:
     return Series.objects.filter(run__workload=workload).select_related("run").order_by("run", "key")
 
 
-class Metrics(BaseAPIView):
+class Metrics(APIView):
     """Each metric with its last point. MLflow's `get_metric_history` gives all points."""
 
     @extend_schema(
@@ -73,7 +73,7 @@ class Metrics(BaseAPIView):
         )
 
 
-class MetricCurve(BaseAPIView):
+class MetricCurve(APIView):
     """About a thousand points at most, from step `start` to `end`, with the extremes of every stretch."""
 
     @extend_schema(
