@@ -1,4 +1,4 @@
-"""Polls the backend for new output: for the attempt's driver, for whoever reads the log, and once more at the end.
+"""Polls the backend for a worker's new output: for the reconciler, for whoever reads the log, and once at the end.
 
 A poll holds neither the log's lock nor a database connection while it waits for the backend. It takes the lock for
 each slice that arrives, and stores the slice only if nobody else has added to the log meanwhile.
@@ -7,6 +7,7 @@ each slice that arrives, and stores the slice only if nobody else has added to t
 import time
 from contextlib import suppress
 from enum import Enum, auto
+from math import inf
 
 from django.utils import timezone
 
@@ -18,21 +19,20 @@ from workloads.logs import store
 from workloads.logs.filing import file_tail
 from workloads.models import Attempt, Log
 
-FOLLOWER_PATIENCE = 30  # seconds for which the last copy waits for a follower that has output which the node rotated
-_SECONDS_WHILE_FOLLOWED = 1  # the follower reads the rest
+FOLLOWER_WAIT_SECONDS = 30  # for which the last poll waits for a follower that has output which the node has rotated
+_FOLLOWED_POLL_SECONDS = 1  # A poll of a followed log is short, since the follower reads the rest.
 
 
-class _Poll(Enum):
+class _PollResult(Enum):
     COPIED = auto()
-    OVERTAKEN = auto()  # somebody else has stored the same output first
-    GONE = auto()  # the backend no longer has the log
-    # The node has rotated the log, and only its follower can still read what came before.
-    LEFT_TO_FOLLOWER = auto()
-    LEFT_TO_FOLLOWER_WITH_NEWS = auto()  # likewise, and the worker has written since the rotation
+    OVERTAKEN = auto()  # Somebody else has stored the same output first.
+    GONE = auto()  # The backend no longer has the log.
+    ROTATED = auto()  # The node has rotated the log, so only the follower can still read what came before.
+    ROTATED_WITH_NEW_OUTPUT = auto()  # The same, and the worker has written since the rotation.
 
 
 def copy_new_output(attempt: Attempt, worker: int, *, seconds: float) -> bool:
-    """Copies what is new, for about so long, unless another thread is at it already.
+    """Copies new output for about that many seconds, unless another thread is already doing so.
 
     Returns False if the worker is known to have written output that its follower has yet to save.
     """
@@ -41,25 +41,34 @@ def copy_new_output(attempt: Attempt, worker: int, *, seconds: float) -> bool:
             return True
         log = store.log_of(attempt, worker)
         is_followed = _is_followed(log)
-        until = time.monotonic() + (min(seconds, _SECONDS_WHILE_FOLLOWED) if is_followed else seconds)
-        return _poll(log, attempt, until, is_followed=is_followed) is not _Poll.LEFT_TO_FOLLOWER_WITH_NEWS
+        if is_followed:
+            seconds = min(seconds, _FOLLOWED_POLL_SECONDS)
+        result = _poll(log, attempt, deadline=time.monotonic() + seconds, is_followed=is_followed)
+        return result is not _PollResult.ROTATED_WITH_NEW_OUTPUT
 
 
 def copy_remaining_output(attempt: Attempt, worker: int, *, readable: bool) -> None:
-    """Copies the rest and completes the log. If the backend has lost the rest, the log says so."""
-    give_up_at = time.monotonic() + FOLLOWER_PATIENCE
+    """Copies the rest of the output, and completes the log. If the backend has lost the rest, a marker says so."""
+    follower_deadline = time.monotonic() + FOLLOWER_WAIT_SECONDS
+
+    def awaits_follower(log: Log) -> bool:
+        return _is_followed(log) and time.monotonic() < follower_deadline
+
     while True:
         log = store.log_of(attempt, worker)
         if log.is_complete:
             return
-        is_followed = _is_followed(log) and time.monotonic() < give_up_at
-        poll = _poll(log, attempt, float("inf"), is_followed=is_followed) if readable else _Poll.GONE
-        # The stream of a deleted pod can outlast the pod by a moment.
-        waits_for_stream = poll is _Poll.GONE and readable and is_followed
-        if poll in (_Poll.COPIED, _Poll.GONE) and not waits_for_stream:
-            _complete(attempt, worker, is_gone=poll is _Poll.GONE)
+        if not readable:
+            _complete(attempt, worker, is_gone=True)
             return
-        while poll is not _Poll.OVERTAKEN and _is_followed(log) and time.monotonic() < give_up_at:
+        is_followed = awaits_follower(log)
+        result = _poll(log, attempt, deadline=inf, is_followed=is_followed)
+        # A follower's stream can outlast a deleted pod by a moment, and so may still deliver the end.
+        is_gone = result is _PollResult.GONE and not is_followed
+        if result is _PollResult.COPIED or is_gone:
+            _complete(attempt, worker, is_gone=is_gone)
+            return
+        while result is not _PollResult.OVERTAKEN and awaits_follower(log):
             release_connection()
             time.sleep(0.1)
             log.refresh_from_db(fields=["followed_until"])
@@ -71,7 +80,7 @@ def _complete(attempt: Attempt, worker: int, *, is_gone: bool) -> None:
         if not log.is_complete:
             has_run = bool(attempt.started_at or log.size)
             store.complete(log, attempt.key, has_lost_its_end=is_gone and has_run and not log.has_its_end)
-        with suppress(OSError):  # the sweep tries again
+        with suppress(OSError):  # If the storage is down, the sweep has the tail filed later.
             file_tail(log)
 
 
@@ -79,37 +88,33 @@ def _is_followed(log: Log) -> bool:
     return log.followed_until is not None and log.followed_until > timezone.now()
 
 
-def _poll(log: Log, attempt: Attempt, until: float, *, is_followed: bool) -> _Poll:
+def _poll(log: Log, attempt: Attempt, *, deadline: float, is_followed: bool) -> _PollResult:
+    """Only a poll without a deadline waits for the log's lock."""
     if log.is_complete:
-        return _Poll.COPIED
-    for piece in backend_of(attempt.cluster).read_log(plan_of(attempt), log.worker, log.cursor):
-        if piece.is_gone:
-            return _Poll.GONE
-        if piece.gap and is_followed:
-            return _Poll.LEFT_TO_FOLLOWER_WITH_NEWS if piece.data else _Poll.LEFT_TO_FOLLOWER
-        has_news = piece.data or piece.gap or piece.is_last != log.has_its_end
-        if has_news:
-            stored = _store(log, attempt, piece, wait=until == float("inf"))
-            if not stored:
-                return _Poll.OVERTAKEN
-            log = stored
-        if time.monotonic() > until:
+        return _PollResult.COPIED
+    for log_slice in backend_of(attempt.cluster).read_log(plan_of(attempt), log.worker, log.cursor):
+        if log_slice.is_gone:
+            return _PollResult.GONE
+        if log_slice.gap and is_followed:
+            return _PollResult.ROTATED_WITH_NEW_OUTPUT if log_slice.data else _PollResult.ROTATED
+        if log_slice.data or log_slice.gap or log_slice.is_last != log.has_its_end:
+            updated_log = _append_slice(log, attempt, log_slice, wait=deadline == inf)
+            if not updated_log:
+                return _PollResult.OVERTAKEN
+            log = updated_log
+        if time.monotonic() > deadline:
             break
         release_connection()
-    return _Poll.COPIED
+    return _PollResult.COPIED
 
 
-def _store(read_from: Log, attempt: Attempt, piece: LogSlice, *, wait: bool) -> Log | None:
-    """Returns the row as it is then. None if the slice no longer continues the log, or somebody else is writing."""
-    with exclusive(store.lock_name(attempt.pk, read_from.worker), wait=wait) as held:
+def _append_slice(polled_log: Log, attempt: Attempt, log_slice: LogSlice, *, wait: bool) -> Log | None:
+    """Returns the updated row. Returns None if somebody else has written since `polled_log` was read, or is writing."""
+    with exclusive(store.lock_name(attempt.pk, polled_log.worker), wait=wait) as held:
         if not held:
             return None
-        log = store.log_of(attempt, read_from.worker)
-        if log.is_complete or _position(log) != _position(read_from):
+        log = store.log_of(attempt, polled_log.worker)
+        if log.is_complete or log.bytes_read != polled_log.bytes_read or log.cursor != polled_log.cursor:
             return None
-        store.append(log, attempt.key, [piece])
+        store.append(log, attempt.key, [log_slice])
         return log
-
-
-def _position(log: Log) -> tuple[int, str]:
-    return log.bytes_read, log.cursor

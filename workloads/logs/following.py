@@ -1,8 +1,8 @@
 """Keeps streams open to running workers' logs, since only an open stream outlasts a node's rotation of the log.
 
-Polls go on beside a stream, and keep the log fresh for its readers. Both read the same bytes, so a follower saves
-only what lies beyond the stored size. Its lease, `Log.followed_until`, tells a poll that finds the log rotated to
-mark no gap. A stream's thread has a database connection only while it saves.
+Polls go on beside a stream, and keep the log fresh for its readers. Both read the same bytes, so a stream saves only
+what lies beyond the stored size. The stream's lease, `Log.followed_until`, tells a poll that finds the log rotated not
+to mark a gap. A stream's thread has a database connection only while it saves.
 """
 
 import logging
@@ -20,28 +20,27 @@ from django.utils import timezone
 from core.db.locks import exclusive
 from core.tasks.periodic import PeriodicTask, PeriodicThread, borrowed_connection
 from quotas.models import Cluster
-from workloads.backends.plans import AttemptPlan
 from workloads.backends.protocol import BackendError, Denied, LogSlice, RotatingLogs
 from workloads.lifecycle.dispatch import plan_of
 from workloads.logs import store
 from workloads.logs.masking import could_mask
 from workloads.models import Log
 
-MAX_STREAMS = 256  # for one cluster. Beyond that, the busiest logs and then the newest are followed
-MAX_STREAMS_PER_NODE = 32  # each takes one of the kubelet's inotify instances, of which Linux allows 128 by default
-TICK_SECONDS = 1
+MAX_STREAMS = 256  # for one cluster. Beyond that, the busiest logs and then the newest are followed.
+MAX_STREAMS_PER_NODE = 32  # A stream takes one of the kubelet's inotify instances, and Linux allows 128 by default.
+SYNC_INTERVAL_SECONDS = 1
 LEASE = timedelta(seconds=15)
-SAVE_INTERVAL_SECONDS = 15  # seconds
-SAVE_THRESHOLD_BYTES = 1024 * 1024  # bytes
-_LONGEST_RETRY = 60  # seconds
+SAVE_INTERVAL_SECONDS = 15
+SAVE_THRESHOLD_BYTES = 1024 * 1024
+_MAX_RETRY_SECONDS = 60
 
-_saving = threading.Semaphore(2)  # bounds the database connections that all streams use together
+_connection_slots = threading.Semaphore(2)  # bounds the database connections that all streams use together
 
 logger = logging.getLogger(__name__)
 
 
 class _Superseded(Exception):
-    """The stored log is complete, or is no longer what this stream continues."""
+    """The stored log is complete, or this stream no longer continues it."""
 
 
 class LogStream(threading.Thread):
@@ -52,11 +51,11 @@ class LogStream(threading.Thread):
         self.stopping = threading.Event()
         self.log_id = log.pk
         self._backend = backend
-        self._plan: AttemptPlan = plan_of(log.attempt)
+        self._plan = plan_of(log.attempt)
         self._lock_name = store.lock_name(log.attempt_id, log.worker)
         self._worker = log.worker
         self._cursor = log.cursor
-        self._guard = threading.Lock()  # for the four below
+        self._mutex = threading.Lock()  # guards the four attributes below
         self._pending: list[LogSlice] = []
         self._pending_offset = log.bytes_read  # where the first pending byte belongs in the log
         self._pending_size = 0
@@ -67,17 +66,17 @@ class LogStream(threading.Thread):
             try:
                 self._read()
             finally:
-                self._save_when_free()
+                self._save_until_done()
         except Denied as error:
             logger.warning("The log of %s cannot be followed, and is only polled: %s.", self._plan.key, error)
         except (BackendError, DatabaseError, OSError, _Superseded) as error:
             logger.debug("The stream of the log of %s has ended: %r", self._plan.key, error)
         finally:
-            self._give_up_lease()
+            self._release_lease()
 
     def save(self) -> bool:
-        """Saves what is pending. Returns False if somebody else is writing the log now."""
-        with self._guard:
+        """Saves the pending slices. Returns False if somebody else holds the log's lock."""
+        with self._mutex:
             if self._pending:
                 with exclusive(self._lock_name, wait=False) as held:
                     if not held:
@@ -88,86 +87,90 @@ class LogStream(threading.Thread):
 
     def _read(self) -> None:
         with closing(self._backend.follow_log(self._plan, self._worker, self._cursor)) as slices:
-            for piece in slices:
+            for log_slice in slices:
                 if self.stopping.is_set():
                     return
-                if not (piece.data or piece.gap or piece.is_last) and piece.cursor == self._cursor:
+                is_empty = not (log_slice.data or log_slice.gap or log_slice.is_last)
+                if is_empty and log_slice.cursor == self._cursor:
                     continue
-                self._cursor = piece.cursor
-                with self._guard:
-                    self._pending.append(piece)
-                    self._pending_size += len(piece.data)
+                self._cursor = log_slice.cursor
+                with self._mutex:
+                    self._pending.append(log_slice)
+                    self._pending_size += len(log_slice.data)
                 if self._pending_size >= SAVE_THRESHOLD_BYTES:
-                    self._save_when_free()
+                    self._save_until_done()
 
-    def _save_when_free(self) -> None:
+    def _save_until_done(self) -> None:
         while self._pending:
-            with _saving, borrowed_connection():
+            with _connection_slots, borrowed_connection():
                 if self.save():
                     return
             time.sleep(0.05)
 
     def _append_pending(self, log: Log) -> None:
-        polled = log.bytes_read - self._pending_offset  # how many of the pending bytes polls have read meanwhile
-        if log.is_complete or polled < 0:
+        polled_bytes = log.bytes_read - self._pending_offset  # of the pending bytes, which polls have read meanwhile
+        if log.is_complete or polled_bytes < 0:
             raise _Superseded
-        if polled > self._pending_size:
-            if any(piece.gap for piece in self._pending):
+        if polled_bytes > self._pending_size:
+            if any(log_slice.gap for log_slice in self._pending):
                 raise _Superseded
             self._pending_offset += self._pending_size
         else:
-            if fresh := _beyond(self._pending, polled, log):
-                store.append(log, self._plan.key, fresh)
+            new_slices = _slices_after(self._pending, polled_bytes, log)
+            if new_slices:
+                store.append(log, self._plan.key, new_slices)
             self._pending_offset = log.bytes_read
         self._pending = []
         self._pending_size = 0
 
-    def _give_up_lease(self) -> None:
-        if not self.stopping.is_set():  # or else that is done, and the lease may be another stream's by now
-            with _saving, suppress(DatabaseError):  # without a database, the lease runs out by itself
+    def _release_lease(self) -> None:
+        # The follower releases the lease of a stream that it stops. By now that lease may be another stream's.
+        if not self.stopping.is_set():
+            with _connection_slots, suppress(DatabaseError):  # Without a database, the lease runs out by itself.
                 Log.objects.filter(pk=self.log_id).update(followed_until=None)
         connection.close()
 
 
-def _beyond(slices: list[LogSlice], polled: int, log: Log) -> list[LogSlice]:
-    """What follows the first `polled` bytes of the slices, which must be the bytes that the stored log ends with."""
+def _slices_after(slices: list[LogSlice], polled_bytes: int, log: Log) -> list[LogSlice]:
+    """Drops the first `polled_bytes` of the slices. Raises `_Superseded` unless the stored log ends with them."""
     overlap = bytearray()
-    fresh: list[LogSlice] = []
-    for piece in slices:
-        missing = polled - len(overlap)
-        if not missing:
-            fresh.append(piece)
+    new_slices: list[LogSlice] = []
+    for log_slice in slices:
+        to_drop = polled_bytes - len(overlap)
+        if not to_drop:
+            new_slices.append(log_slice)
             continue
-        if piece.gap:
+        if log_slice.gap:
             raise _Superseded
-        overlap += piece.data[:missing]
-        if len(piece.data) > missing:
-            fresh.append(replace(piece, data=piece.data[missing:]))
+        overlap += log_slice.data[:to_drop]
+        if len(log_slice.data) > to_drop:
+            new_slices.append(replace(log_slice, data=log_slice.data[to_drop:]))
     expected = bytes(overlap[: max(0, len(overlap) - log.withheld)])
-    stored = store.unfiled_of(log) if expected else b""
-    compared = min(len(stored), len(expected))
-    if compared and not could_mask(stored[-compared:], expected[-compared:]):
+    stored = store.unfiled_bytes(log) if expected else b""
+    compared_bytes = min(len(stored), len(expected))
+    if compared_bytes and not could_mask(stored[-compared_bytes:], expected[-compared_bytes:]):
         raise _Superseded
-    return fresh
+    return new_slices
 
 
 class LogFollower:
-    """Chooses which of a cluster's logs have a stream. The watcher that leads the cluster runs `tend_streams`."""
+    """Chooses which of a cluster's logs have a stream. The watcher that leads the cluster runs `sync_streams`."""
 
     def __init__(self, cluster: Cluster, backend: RotatingLogs, stopping: threading.Event) -> None:
         self.cluster = cluster
         self.backend = backend
         self.stopping = stopping
-        self.streams: dict[int, LogStream] = {}  # these three are by the log's id
-        self._starts: Counter[int] = Counter()
+        # The keys of these three are logs' ids.
+        self.streams: dict[int, LogStream] = {}
+        self._start_counts: Counter[int] = Counter()
         self._retry_at: dict[int, float] = {}
-        self._lingering: list[LogStream] = []  # a stopped stream's thread lasts until it next hears from the cluster
+        self._lingering: list[LogStream] = []  # A stopped stream's thread lives until the cluster next sends data.
 
-    def tend_streams(self) -> None:
-        wanted = self._wanted()
-        self._drop_streams(set(wanted))
+    def sync_streams(self) -> None:
+        wanted_ids = self._logs_to_follow()
+        self._drop_streams(set(wanted_ids))
         self._renew_leases()
-        for log_id in wanted:
+        for log_id in wanted_ids:
             has_room = len(self._lingering) < MAX_STREAMS
             if log_id not in self.streams and has_room and self._retry_at.get(log_id, 0) <= time.monotonic():
                 self._start_stream(log_id)
@@ -176,7 +179,7 @@ class LogFollower:
                 self._stop_stream(stream)
 
     def stop(self) -> None:
-        """Saves what has been read and gives up the leases, so that the next watcher or a poll goes on at once."""
+        """Saves what has been read and releases the leases, so that the next watcher or a poll goes on at once."""
         try:
             with suppress(DatabaseError):
                 for stream in list(self.streams.values()):
@@ -185,26 +188,27 @@ class LogFollower:
             for stream in self.streams.values():
                 stream.stopping.set()
 
-    def _wanted(self) -> list[int]:
+    def _logs_to_follow(self) -> list[int]:
         running = Log.objects.filter(attempt__cluster=self.cluster, attempt__ended_at=None, is_complete=False)
         rows = running.order_by("-busy_until", "-pk").values_list("pk", "worker", "attempt__nodes")
-        on_node: Counter[str] = Counter()
-        wanted = []
+        logs_per_node: Counter[str] = Counter()
+        log_ids = []
         for log_id, worker, nodes in rows[: 2 * MAX_STREAMS]:
-            on_node[nodes[worker]] += 1
-            if on_node[nodes[worker]] <= MAX_STREAMS_PER_NODE:
-                wanted.append(log_id)
-        return wanted[:MAX_STREAMS]
+            logs_per_node[nodes[worker]] += 1
+            if logs_per_node[nodes[worker]] <= MAX_STREAMS_PER_NODE:
+                log_ids.append(log_id)
+        return log_ids[:MAX_STREAMS]
 
-    def _drop_streams(self, wanted: set[int]) -> None:
+    def _drop_streams(self, wanted_ids: set[int]) -> None:
         for log_id, stream in list(self.streams.items()):
             if not stream.is_alive():
                 del self.streams[log_id]
-            elif log_id not in wanted:
+            elif log_id not in wanted_ids:
                 self._stop_stream(stream)
         self._lingering = [stream for stream in self._lingering if stream.is_alive()]
-        for log_id in self._retry_at.keys() - wanted:
-            del self._retry_at[log_id], self._starts[log_id]
+        for log_id in self._retry_at.keys() - wanted_ids:
+            del self._retry_at[log_id]
+            del self._start_counts[log_id]
 
     def _stop_stream(self, stream: LogStream) -> None:
         stream.stopping.set()
@@ -213,7 +217,7 @@ class LogFollower:
         Log.objects.filter(pk=stream.log_id).update(followed_until=None)
 
     def _renew_leases(self) -> None:
-        """A lease that its stream has just given up is None, and so is not renewed."""
+        """A lease that its stream has just released is null, and so is not renewed."""
         if self.streams:
             now = timezone.now()
             due = Log.objects.filter(pk__in=list(self.streams), followed_until__lt=now + LEASE / 2)
@@ -222,9 +226,9 @@ class LogFollower:
     def _start_stream(self, log_id: int) -> None:
         if self.stopping.is_set():
             return
-        # A stream that lasted is started again at once. One that keeps ending early is tried less and less often.
-        self._retry_at[log_id] = time.monotonic() + min(_LONGEST_RETRY, 2 ** self._starts[log_id])
-        self._starts[log_id] = min(self._starts[log_id] + 1, 8)
+        # The back-off counts from the start. So a stream that lasted restarts at once, and one that fails early waits.
+        self._retry_at[log_id] = time.monotonic() + min(_MAX_RETRY_SECONDS, 2 ** self._start_counts[log_id])
+        self._start_counts[log_id] = min(self._start_counts[log_id] + 1, 8)
         Log.objects.filter(pk=log_id).update(followed_until=timezone.now() + LEASE)
         log = Log.objects.select_related("attempt__workload__project", "attempt__pool").defer("tail").get(pk=log_id)
         self.streams[log_id] = LogStream(self.backend, log)
@@ -235,23 +239,23 @@ class LogFollower:
 def following(cluster: Cluster, backend: RotatingLogs, stopping: threading.Event) -> Iterator[LogFollower]:
     """Follows the cluster's logs in other threads. Leaving the block sets `stopping`."""
     follower = LogFollower(cluster, backend, stopping)
-    ticker = PeriodicThread(PeriodicTask("tend_streams", follower.tend_streams, TICK_SECONDS), stopping)
-    ticker.start()
+    thread = PeriodicThread(PeriodicTask("sync_log_streams", follower.sync_streams, SYNC_INTERVAL_SECONDS), stopping)
+    thread.start()
     try:
         yield follower
     finally:
         stopping.set()
-        ticker.join()
+        thread.join()
         follower.stop()
 
 
 def _try_saving(stream: LogStream) -> bool:
-    """Returns whether the stream is still of use."""
+    """Returns False if the stream has been superseded."""
     try:
         stream.save()
     except _Superseded:
         return False
-    except OSError as error:  # the stream keeps what it has read, and tries again
+    except OSError as error:  # The stream keeps what it has read, and tries again after the next interval.
         stream.saved_at = time.monotonic()
         logger.warning("A followed log could not be saved: %s", error.strerror)
     return True

@@ -1,4 +1,4 @@
-"""Finds the attempt and the worker that a request names."""
+"""Finds the attempt and the member that a request names. A gang's members are its workers, and then its launcher."""
 
 from turnwell.errors import Invalid
 from turnwell.quantities import format_count
@@ -8,20 +8,22 @@ LAUNCHER = "launcher"
 
 
 def member_of(workload: Workload, worker: str | None) -> int:
-    """From a worker's number or `launcher`. Without either: the launcher if there is one, else worker 0."""
+    """The index for a worker's number, or for `launcher`. The default is the launcher if there is one, or worker 0."""
+    if worker == LAUNCHER and not workload.launcher:
+        raise Invalid.at("worker", "This workload has no launcher.")
     if worker is None or worker == LAUNCHER:
-        if worker and not workload.launcher:
-            raise Invalid.at("worker", "This workload has no launcher.")
         return workload.workers if workload.launcher else 0
     if int(worker) >= workload.workers:
         raise Invalid.at("worker", f"This workload has {format_count(workload.workers, 'worker')}, numbered from 0.")
     return int(worker)
 
 
-def attempt_of(workload: Workload, number: int | None) -> Attempt | None:
-    """The latest, unless one is named."""
+def find_attempt(workload: Workload, number: int | None) -> Attempt | None:
+    """Without a number, the latest attempt, if there has been one."""
     attempts = workload.attempts.select_related("pool", "cluster")
-    run = attempts.filter(number=number).first() if number else attempts.last()
-    if number and not run:
+    if not number:
+        return attempts.last()
+    attempt = attempts.filter(number=number).first()
+    if not attempt:
         raise Invalid.at("attempt", f"This workload has had {format_count(attempts.count(), 'attempt')}.")
-    return run
+    return attempt

@@ -1,4 +1,4 @@
-"""Reads a saved log from any offset. Offsets also count the bytes that the size limit has left out."""
+"""Reads a stored log from any offset. Offsets also count the bytes that the size limit has left out."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,18 +9,18 @@ from workloads.logs import markers, store
 from workloads.logs.store import PART_BYTES
 from workloads.models import Attempt, Log
 
-LONGEST_LINE = 64 * 1024  # beyond which a line is taken for several
+MAX_LINE_BYTES = 64 * 1024  # A longer line is treated as several.
 
 
 @dataclass(frozen=True)
 class Excerpt:
     start: int
     end: int
-    is_complete: bool  # nothing will follow in this attempt
+    is_complete: bool  # Nothing more will follow in this attempt.
     chunks: Iterator[bytes]
-    omitted: int  # bytes between `start` and `end` for which `chunks` has a marker
-    length: int | None  # of `chunks`; unknown if the size limit may take parts away while they are read
-    needs_files: bool
+    omitted: int  # the bytes between `start` and `end` in whose place `chunks` has a marker
+    length: int | None  # of `chunks`, or None if the size limit may erase parts while they are being read
+    needs_files: bool  # `chunks` will read from the storage.
 
 
 def read_excerpt(attempt: Attempt, member: int, offset: int = 0, *, whole_lines: bool = False) -> Excerpt:
@@ -37,54 +37,58 @@ def read_excerpt(attempt: Attempt, member: int, offset: int = 0, *, whole_lines:
         start=start,
         end=end,
         is_complete=log.is_complete,
-        chunks=_chunks(log, unfiled, attempt.key, start, end, omitted),
+        chunks=_read_around(omitted, log, unfiled, attempt.key, start, end),
         omitted=len(omitted),
-        length=None if needs_files and _can_lose(log, log.size) else length,
+        length=None if needs_files and _may_become_omitted(log, log.size) else length,
         needs_files=needs_files,
     )
 
 
 def _last_line_end(log: Log, unfiled: bytes) -> int:
-    unfinished = len(unfiled) - unfiled.rfind(b"\n") - 1
-    return log.size if log.is_complete or unfinished > LONGEST_LINE else log.size - unfinished
+    unfinished_bytes = len(unfiled) - unfiled.rfind(b"\n") - 1
+    return log.size if log.is_complete or unfinished_bytes > MAX_LINE_BYTES else log.size - unfinished_bytes
 
 
-def _can_lose(log: Log, offset: int) -> bool:
-    """Whether the size limit may leave out the byte at this offset after the row was read."""
-    return not log.is_complete and offset >= (log.omitted_from if log.omitted_to else store.head_size())
+def _may_become_omitted(log: Log, offset: int) -> bool:
+    """Whether the size limit may leave out the byte at this offset, after the row was read."""
+    head_size = log.omitted_from if log.omitted_to else store.head_size()
+    return not log.is_complete and offset >= head_size
 
 
-def _chunks(log: Log, unfiled: bytes, attempt_key: str, start: int, end: int, omitted: range) -> Iterator[bytes]:
+def _read_around(omitted: range, log: Log, unfiled: bytes, attempt_key: str, start: int, end: int) -> Iterator[bytes]:
     if not omitted:
-        yield from _span(log, unfiled, attempt_key, start, end)
+        yield from _read_range(log, unfiled, attempt_key, start, end)
         return
     if start < omitted.start:
-        yield from _span(log, unfiled, attempt_key, start, omitted.start)
+        yield from _read_range(log, unfiled, attempt_key, start, omitted.start)
     yield markers.for_omission(len(omitted))
-    yield from _span(log, unfiled, attempt_key, omitted.stop, end)
+    yield from _read_range(log, unfiled, attempt_key, omitted.stop, end)
 
 
-def _span(log: Log, unfiled: bytes, attempt_key: str, start: int, end: int) -> Iterator[bytes]:
-    """Yields at least once."""
-    filed = log.size - len(unfiled)
+def _read_range(log: Log, unfiled: bytes, attempt_key: str, start: int, end: int) -> Iterator[bytes]:
+    """Yields at least once, so a caller can read the first chunk early."""
+    filed_size = log.size - len(unfiled)
     position = start
-    erased = 0
-    while position < min(end, filed):
-        part, skip = divmod(position, PART_BYTES)
-        wanted = min(PART_BYTES - skip, end - position)
-        position += wanted
+    erased_bytes = 0
+    while position < min(end, filed_size):
+        part, offset_in_part = divmod(position, PART_BYTES)
+        length = min(PART_BYTES - offset_in_part, end - position)
+        position += length
         try:
             with default_storage.open(store.part_name(attempt_key, log.worker, part)) as file:
-                data = file.read()[skip : skip + wanted]
+                data = file.read()[offset_in_part : offset_in_part + length]
         except FileNotFoundError:
-            if not _can_lose(log, part * PART_BYTES):
+            if not _may_become_omitted(log, part * PART_BYTES):
                 raise
-            erased += wanted  # the worker has written on during a slow download
+            erased_bytes += length  # The worker has written on during a slow download, and the part was erased.
             continue
-        yield (markers.for_omission(erased) if erased else b"") + data
-        erased = 0
-    rest = unfiled[max(0, start - filed) : max(0, end - filed)]
-    yield (markers.for_omission(erased) if erased else b"") + rest
+        yield _after_marker(erased_bytes, data)
+        erased_bytes = 0
+    yield _after_marker(erased_bytes, unfiled[max(0, start - filed_size) : max(0, end - filed_size)])
+
+
+def _after_marker(erased_bytes: int, data: bytes) -> bytes:
+    return markers.for_omission(erased_bytes) + data if erased_bytes else data
 
 
 saved = read_excerpt  # MOVED

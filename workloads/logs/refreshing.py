@@ -1,4 +1,4 @@
-"""Polls a log for those who read it. Readers of one log share one poll, and need not wait for its end."""
+"""Polls a log for those who read it. Readers of one log share one poll, and need not wait for it to end."""
 
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -10,22 +10,22 @@ from workloads.backends.protocol import BackendError
 from workloads.logs.copying import copy_new_output
 from workloads.models import Attempt
 
-_MOST_POLLS = 256  # at once. A thread is started only while all the others wait for a cluster
+_MAX_CONCURRENT_POLLS = 256  # The executor starts a thread only while all its others are waiting for a cluster.
 
-_threads = ThreadPoolExecutor(_MOST_POLLS, "log poll")
+_executor = ThreadPoolExecutor(_MAX_CONCURRENT_POLLS, thread_name_prefix="log poll")
 _polls: dict[tuple[int, int], Future[None]] = {}  # by attempt and worker
-_guard = threading.Lock()
+_polls_mutex = threading.Lock()
 
 
-def refresh(attempt: Attempt, worker: int, *, seconds: float, patience: float) -> bool:
-    """Copies for about so many `seconds`. Returns False if the poll is still under way after `patience`."""
+def refresh(attempt: Attempt, worker: int, *, copy_seconds: float, wait_seconds: float) -> bool:
+    """Starts or joins a poll that copies for about `copy_seconds`. Returns whether it ended within `wait_seconds`."""
     release_connection()
-    with _guard:
+    with _polls_mutex:
         poll = _polls.get((attempt.pk, worker))
         if not poll:
-            poll = _threads.submit(_poll, attempt, worker, seconds)
+            poll = _executor.submit(_poll, attempt, worker, copy_seconds)
             _polls[attempt.pk, worker] = poll
-    if not wait([poll], patience).done:
+    if not wait([poll], wait_seconds).done:
         return False
     poll.result()
     return True
@@ -33,8 +33,8 @@ def refresh(attempt: Attempt, worker: int, *, seconds: float, patience: float) -
 
 def _poll(attempt: Attempt, worker: int, seconds: float) -> None:
     try:
-        with suppress(BackendError, OSError), borrowed_connection():  # what has been copied can still be read
+        with suppress(BackendError, OSError), borrowed_connection():  # What has been copied can still be read.
             copy_new_output(attempt, worker, seconds=seconds)
     finally:
-        with _guard:
+        with _polls_mutex:
             del _polls[attempt.pk, worker]

@@ -1,10 +1,10 @@
-"""Picks a log's lines by the text that a reader sees in them."""
+"""Filters a log's lines by the text that a reader sees in them, ignoring case and a terminal's control sequences."""
 
 import re
 from collections.abc import Iterable, Iterator
 
 from workloads.logs import markers
-from workloads.logs.reading import LONGEST_LINE
+from workloads.logs.reading import MAX_LINE_BYTES
 
 # A terminal's control sequences: colours and cursor moves, links and titles, and the short ones such as ESC ( B.
 # static/turnwell/log.js hides the same ones.
@@ -12,26 +12,28 @@ _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\
 
 
 def matching_lines(chunks: Iterable[bytes], search: str, label: str) -> Iterator[bytes]:
-    """Yields the lines that have the text, each after the label. Markers always match: the text may be in their gap."""
+    """Yields the lines that contain the text, each after the label."""
     prefix = label.encode()
     wanted = _searchable(search)
 
-    def picked(lines: Iterable[bytes]) -> bytes:
-        return b"".join(
-            b"%s%s\n" % (prefix, line)
-            for line in lines
-            if not wanted or wanted in _searchable(line.decode(errors="replace")) or line.startswith(markers.PREFIX)
-        )
+    def matches(line: bytes) -> bool:
+        # A marker always matches, since the text may be in the output that is missing there.
+        return not wanted or wanted in _searchable(line.decode(errors="replace")) or line.startswith(markers.PREFIX)
+
+    def join_matches(lines: Iterable[bytes]) -> bytes:
+        return b"".join(b"%s%s\n" % (prefix, line) for line in lines if matches(line))
 
     unfinished = b""
     for chunk in chunks:
         *lines, unfinished = (unfinished + chunk).split(b"\n")
-        if len(unfinished) > LONGEST_LINE:
+        if len(unfinished) > MAX_LINE_BYTES:
             lines.append(unfinished)
             unfinished = b""
-        yield picked(lines)
-    yield picked([unfinished] if unfinished else [])
+        yield join_matches(lines)
+    yield join_matches([unfinished] if unfinished else [])
 
 
 def _searchable(text: str) -> str:
-    return (_ESCAPES.sub("", text) if "\x1b" in text else text).casefold()
+    if "\x1b" in text:
+        text = _ESCAPES.sub("", text)
+    return text.casefold()

@@ -1,4 +1,4 @@
-"""Which values are masked for an attempt: those that it was launched with, whatever has become of them since."""
+"""Keeps the secret values that an attempt was launched with, so that they stay masked even if a credential changes."""
 
 import json
 import logging
@@ -13,31 +13,33 @@ from workloads.models.logs import AttemptSecrets
 logger = logging.getLogger(__name__)
 
 
-def remember_secrets(attempt: Attempt, values: Iterable[tuple[str, str]]) -> None:
-    """Takes names and values, before a launch. An earlier launch may have taken effect, so its values stay."""
-    wanted = set(values)
-    if wanted:
-        sealed = encrypt(json.dumps(sorted(wanted | _remembered(attempt.pk))))
+def remember_secrets(attempt: Attempt, names_and_values: Iterable[tuple[str, str]]) -> None:
+    """Call this before a launch. The values of an earlier try are kept, since that launch may have taken effect."""
+    secrets = set(names_and_values)
+    if secrets:
+        sealed = encrypt(json.dumps(sorted(secrets | _stored_secrets(attempt.pk))))
         AttemptSecrets.objects.update_or_create(attempt=attempt, defaults={"sealed": sealed})
 
 
 def forget_secrets(attempt: Attempt) -> None:
-    """Once its logs are complete."""
+    """Call this only once the attempt's logs are complete."""
     AttemptSecrets.objects.filter(attempt=attempt).delete()
 
 
 def masker_for(attempt_id: int, attempt_key: str) -> Masker:
     token = attempt_token(attempt_key).encode()
-    patterns = {Pattern(token, public=token.rindex(b"_") + 1)}  # its start only names the attempt
-    for name, value in _remembered(attempt_id):
+    patterns = {Pattern(token, public=token.rindex(b"_") + 1)}  # The token's start only names the attempt.
+    for name, value in _stored_secrets(attempt_id):
         patterns |= patterns_for(name, value)
     return Masker(patterns)
 
 
-def _remembered(attempt_id: int) -> set[tuple[str, str]]:
+def _stored_secrets(attempt_id: int) -> set[tuple[str, str]]:
     row = AttemptSecrets.objects.filter(attempt=attempt_id).first()
+    if not row:
+        return set()
     try:
-        return {(name, value) for name, value in json.loads(decrypt(row.sealed))} if row else set()
+        return {(name, value) for name, value in json.loads(decrypt(row.sealed))}
     except Undecryptable:
         logger.warning("An attempt's credentials cannot be decrypted, so its log is not masked for them.")
         return set()

@@ -1,7 +1,8 @@
-"""The stored form of a log: whole parts are files, and the rest is the `tail` of its row and then its chunks."""
+"""The stored form of a log. Whole parts are files. The rest is unfiled: the row's `tail`, and then its `LogChunk`s."""
 
 from collections.abc import Sequence
 from datetime import timedelta
+from math import ceil
 
 from django.conf import settings
 from django.core.files.base import ContentFile
@@ -17,10 +18,26 @@ from workloads.logs.secrets import masker_for
 from workloads.models import Attempt, Log
 from workloads.models.logs import LogChunk
 
-PART_BYTES = 256 * 1024  # part of the storage format: stored logs are found by it
-MAX_CHUNKS = 256  # beyond which they are merged into the tail, so that a reader has few rows to fetch
+PART_BYTES = 256 * 1024  # This is part of the storage format: an offset finds its file by it, so it cannot change.
+MAX_CHUNKS = 256  # Beyond this, the chunks are merged into the tail, so that a reader has few rows to fetch.
+BUSY_FOR = timedelta(minutes=10)  # for which a log that has filled a part, or was rotated, is followed before others
 _READ_TRIES = 20
-BUSY_FOR = timedelta(minutes=10)  # how long a log that filled a part, or was rotated, is followed before others
+
+# The follower's lease and the eraser's progress are written without the log's lock, so a writer leaves them alone.
+_WRITTEN_FIELDS = (
+    "size",
+    "chunked_size",
+    "chunks_end",
+    "chunk_count",
+    "carry_sealed",
+    "withheld",
+    "cursor",
+    "has_its_end",
+    "is_complete",
+    "busy_until",
+    "omitted_from",
+    "omitted_to",
+)
 
 
 def lock_name(attempt_id: int, worker: int) -> str:
@@ -32,7 +49,8 @@ def part_name(attempt_key: str, worker: int, part: int) -> str:
 
 
 def log_of(attempt: Attempt, worker: int) -> Log:
-    return Log.objects.defer("tail").get_or_create(attempt=attempt, worker=worker)[0]
+    log, _ = Log.objects.defer("tail").get_or_create(attempt=attempt, worker=worker)
+    return log
 
 
 def head_size() -> int:
@@ -42,87 +60,93 @@ def head_size() -> int:
 
 def parts_within(start: int, end: int) -> range:
     """The parts that hold no byte outside these offsets."""
-    return range(-(-start // PART_BYTES), end // PART_BYTES)
+    return range(ceil(start / PART_BYTES), end // PART_BYTES)
 
 
 def read(attempt: Attempt, worker: int) -> tuple[Log, bytes]:
-    """The row, and all that follows the log's last file. It takes no lock."""
+    """The row and its unfiled bytes. It takes no lock, so it reads again if a writer has just merged the chunks."""
     for _ in range(_READ_TRIES):
         log = attempt.logs.filter(worker=worker).first() or Log(attempt=attempt, worker=worker)
-        chunks = _chunks_of(log)
-        if len(chunks) == log.chunked_size:  # or else a writer has merged them since the row was read
+        chunks = _read_chunks(log)
+        if len(chunks) == log.chunked_size:
             return log, bytes(log.tail) + chunks
     raise OperationalError(f"The chunks of a log of attempt {attempt.key} do not add up to its size.")
 
 
-def unfiled_of(log: Log) -> bytes:
+def unfiled_bytes(log: Log) -> bytes:
     """All that follows the log's last file. The caller holds the log's lock."""
-    return bytes(log.tail) + _chunks_of(log)
+    return bytes(log.tail) + _read_chunks(log)
 
 
 def append(log: Log, attempt_key: str, slices: Sequence[LogSlice]) -> None:
     """Masks the slices, and adds them in one transaction. The caller holds the log's lock."""
     masker = masker_for(log.attempt_id, attempt_key)
-    carry = _carry_of(log)
+    carry = _stored_carry(log)
     added = bytearray()
-    for piece in slices:
-        if piece.gap:
+    for log_slice in slices:
+        if log_slice.gap:
             added += masker.flush(carry)
-            added += _on_a_new_line(markers.for_rotation(piece.gap), log, added)
+            added += _on_a_new_line(markers.for_rotation(log_slice.gap), log, added)
             carry = Carry()
-        safe, carry = masker.feed(carry, piece.data)
+        safe, carry = masker.feed(carry, log_slice.data)
         added += safe
     log.cursor = slices[-1].cursor
     log.has_its_end = slices[-1].is_last
-    if log.size % PART_BYTES + len(added) >= PART_BYTES or any(piece.gap for piece in slices):
+    if _fills_a_part(log, len(added)) or any(log_slice.gap for log_slice in slices):
         log.busy_until = timezone.now() + BUSY_FOR
     _save(log, attempt_key, bytes(added), carry)
 
 
 def complete(log: Log, attempt_key: str, *, has_lost_its_end: bool) -> None:
-    """Records that nothing more will come. The caller holds the log's lock."""
+    """Records that no more output will come. The caller holds the log's lock."""
     added = bytearray()
     if log.withheld:
-        added += masker_for(log.attempt_id, attempt_key).flush(_carry_of(log))
+        added += masker_for(log.attempt_id, attempt_key).flush(_stored_carry(log))
     if has_lost_its_end:
         added += _on_a_new_line(markers.for_lost_end(), log, added)
     log.is_complete = True
     _save(log, attempt_key, bytes(added), Carry())
 
 
-def _chunks_of(log: Log) -> bytes:
+def _read_chunks(log: Log) -> bytes:
     if not log.chunked_size:
         return b""
-    rows = LogChunk.objects.filter(log=log, offset__gte=log.size - log.chunked_size, offset__lt=log.size)
-    return b"".join(rows.order_by("offset").values_list("data", flat=True))
+    chunks = LogChunk.objects.filter(log=log, offset__gte=log.size - log.chunked_size, offset__lt=log.size)
+    return b"".join(chunks.order_by("offset").values_list("data", flat=True))
 
 
-def _carry_of(log: Log) -> Carry:
+def _stored_carry(log: Log) -> Carry:
+    """The carry is encrypted as text. Latin-1 maps every byte to one character and back."""
+    if not log.carry_sealed:
+        return Carry()
     try:
-        return Carry(decrypt(log.carry_sealed).encode("latin-1"), log.withheld) if log.carry_sealed else Carry()
+        return Carry(decrypt(log.carry_sealed).encode("latin-1"), log.withheld)
     except Undecryptable:
         return Carry(b"*" * log.withheld, log.withheld)
 
 
 def _on_a_new_line(marker: bytes, log: Log, added: bytearray) -> bytes:
-    before = added or unfiled_of(log)
-    is_at_line_start = before.endswith(b"\n") if before else not log.size
+    preceding = added or unfiled_bytes(log)
+    is_at_line_start = preceding.endswith(b"\n") if preceding else not log.size
     return marker if is_at_line_start else b"\n" + marker
 
 
+def _fills_a_part(log: Log, added_bytes: int) -> bool:
+    return log.size % PART_BYTES + added_bytes >= PART_BYTES
+
+
 def _save(log: Log, attempt_key: str, added: bytes, carry: Carry) -> None:
-    # The follower's lease and the eraser's progress are written without the lock, so they are left alone here.
-    written = ["size", "chunked_size", "chunks_end", "chunk_count", "carry_sealed", "withheld", "cursor"]
-    written += ["has_its_end", "is_complete", "busy_until", "omitted_from", "omitted_to"]
-    offset = log.size
-    rewrites_tail = log.is_complete or offset % PART_BYTES + len(added) >= PART_BYTES or log.chunk_count >= MAX_CHUNKS
+    fields = list(_WRITTEN_FIELDS)
+    old_size = log.size
+    rewrites_tail = log.is_complete or _fills_a_part(log, len(added)) or log.chunk_count >= MAX_CHUNKS
     if rewrites_tail:
-        log.tail = _file_whole_parts(log, attempt_key, unfiled_of(log) + added)
-        log.chunked_size = log.chunk_count = 0
-        written.append("tail")
+        log.tail = _file_whole_parts(log, attempt_key, unfiled_bytes(log) + added)
+        log.chunked_size = 0
+        log.chunk_count = 0
+        fields.append("tail")
     elif added:
         log.chunked_size += len(added)
-        log.chunks_end = offset + len(added)
+        log.chunks_end = old_size + len(added)
         log.chunk_count += 1
     log.size += len(added)
     log.carry_sealed = encrypt(carry.data.decode("latin-1")) if carry.data else ""
@@ -132,18 +156,18 @@ def _save(log: Log, attempt_key: str, added: bytes, carry: Carry) -> None:
             log.omitted_from = head_size()
         log.omitted_to = max(log.omitted_to, log.size - (settings.MAX_LOG_SIZE - head_size()))
     with transaction.atomic():
-        # A log is emptied without its lock, and must then stay empty.
-        unchanged = Log.objects.filter(pk=log.pk, size=offset, is_complete=False)
-        if not unchanged.update(**{field: getattr(log, field) for field in written}):
+        # Retention empties a log without taking its lock, and the log must then stay empty.
+        unchanged = Log.objects.filter(pk=log.pk, size=old_size, is_complete=False)
+        if not unchanged.update(**{field: getattr(log, field) for field in fields}):
             return
         if rewrites_tail:
             LogChunk.objects.filter(log=log).delete()
         elif added:
-            LogChunk.objects.create(log=log, offset=offset, data=added)
+            LogChunk.objects.create(log=log, offset=old_size, data=added)
 
 
 def _file_whole_parts(log: Log, attempt_key: str, unfiled: bytes) -> bytes:
-    """Returns the rest. The files come before the row: a file that the row does not count is simply written again."""
+    """Returns the rest. The files are written before the row, so after a crash they are just written again."""
     whole_parts = len(unfiled) // PART_BYTES
     for index in range(whole_parts):
         content = ContentFile(unfiled[index * PART_BYTES : (index + 1) * PART_BYTES])

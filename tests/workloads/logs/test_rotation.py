@@ -43,10 +43,10 @@ class Running:
     def follow(self, container):
         streams = container.streams
         self.log()
-        eventually(lambda: self.follower.tend_streams() or container.streams > streams)
+        eventually(lambda: self.follower.sync_streams() or container.streams > streams)
 
     def await_stored(self, text):
-        eventually(lambda: self.follower.tend_streams() or self.stored() == text)
+        eventually(lambda: self.follower.sync_streams() or self.stored() == text)
 
     def final_log(self, container=None):
         if container:
@@ -139,7 +139,7 @@ def test_a_rotation_between_two_watchers_is_marked_and_following_goes_on(running
     container.write("lost\n")
     container.rotate()
     container.write("second\n")
-    eventually(lambda: running.follower.tend_streams() or container.streams == 2)
+    eventually(lambda: running.follower.sync_streams() or container.streams == 2)
     container.write("third\n")
     container.rotate()
     assert running.final_log(container) == "first\n<gap>\nsecond\nthird\n"
@@ -171,7 +171,7 @@ def test_a_kubelet_that_cannot_follow_puts_no_error_in_the_log_and_polls_go_on(r
     container.error = b"failed to create fsnotify watcher: too many open files"
     running.log()
     container.write("first\n")
-    running.follower.tend_streams()
+    running.follower.sync_streams()
     for stream in running.follower.streams.values():
         stream.join()
     assert (running.stored(), Log.objects.get().followed_until) == ("first\n", None)
@@ -206,21 +206,21 @@ def test_with_more_logs_than_streams_the_busy_one_is_followed(running, monkeypat
     monkeypatch.setattr(following, "MAX_STREAMS", 2)
     busy, older, newer = (running.api.run(worker) for worker in range(3))
     running.log("worker=all")
-    eventually(lambda: running.follower.tend_streams() or (older.streams and newer.streams))
+    eventually(lambda: running.follower.sync_streams() or (older.streams and newer.streams))
     assert not busy.streams
 
     busy.write("x" * logs.PART_BYTES + "\n")
     running.log()
-    eventually(lambda: running.follower.tend_streams() or busy.streams)
+    eventually(lambda: running.follower.sync_streams() or busy.streams)
     assert sorted(Log.objects.exclude(followed_until=None).values_list("worker", flat=True)) == [0, 2]
 
 
 def test_quiet_streams_hold_no_connection_and_cost_two_queries_a_tick(running, django_assert_num_queries):
     containers = [running.api.run(worker) for worker in range(3)]
     running.log("worker=all")
-    eventually(lambda: running.follower.tend_streams() or all(container.streams for container in containers))
+    eventually(lambda: running.follower.sync_streams() or all(container.streams for container in containers))
     with django_assert_num_queries(2):
-        running.follower.tend_streams()
+        running.follower.sync_streams()
 
     containers[0].write(("x" * 999 + "\n") * 1100)  # which the stream saves by itself
     eventually(lambda: Log.objects.get(worker=0).size >= following.SAVE_THRESHOLD_BYTES)

@@ -95,8 +95,8 @@ def test_a_missing_part_of_a_finished_log_is_not_passed_off_as_left_out(attempt,
 
 def test_whatever_is_written_and_erased_any_offset_reads_right(attempt, settings, tmp_path, monkeypatch):
     for module in "store", "reading", "retention":
-        monkeypatch.setattr(f"workloads.logs.{module}.PART", 8)
-    monkeypatch.setattr("workloads.logs.retention._ERASED_AT_ONCE", 2)
+        monkeypatch.setattr(f"workloads.logs.{module}.PART_BYTES", 8)
+    monkeypatch.setattr("workloads.logs.retention._PARTS_PER_STEP", 2)
 
     @hypothesis_settings(max_examples=40)
     @given(st.integers(1, 60), st.lists(st.tuples(st.integers(1, 50), st.booleans()), max_size=6), st.integers(0, 200))
