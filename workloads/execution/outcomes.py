@@ -241,6 +241,3 @@ def _check_slow_start(attempt: Attempt, workers: list[WorkerStatus], now: dateti
 def _detail(worker: WorkerStatus) -> str:
     """Ends a sentence, with the backend's message if there is one."""
     return f": {worker.message}." if worker.message else "."
-
-
-without_log_advice = str  # TEMPORARY
