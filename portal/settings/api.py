@@ -14,6 +14,7 @@ REST_FRAMEWORK = {
     "DEFAULT_METADATA_CLASS": None,
     "EXCEPTION_HANDLER": "tenants.api.problems.handle_exception",
 }
+API_CONVENTIONS = "portal.api.conventions.apply_conventions"  # called by core.api.BaseAPIView
 SPECTACULAR_SETTINGS = {
     "TITLE": "Turnwell",
     "VERSION": __version__,
