@@ -13,7 +13,7 @@ from django.urls import include, path
 from rest_framework.request import Request
 
 from portal.openapi.document import document_of_routes
-from turnwell.errors import Problems, quoted, suggest
+from turnwell.errors import FieldErrors, quoted, suggest_names
 
 _MOST_NAMED = 10
 # Empty, these mean the first page, the usual size, the usual order and the top folder. None of them is a filter.
@@ -45,7 +45,7 @@ def check_query(request: Request) -> None:
     query = QueryDict(mutable=True)
     for name, values in request.GET.lists():
         query.setlistdefault(name.strip().lower()).extend(values)
-    problems = Problems()
+    problems = FieldErrors()
     for name, values in query.lists():
         problem = _problem_with(name, values, known)
         if problem:
@@ -72,7 +72,7 @@ def _advice(name: str, known: Collection[str]) -> str:
         meant = [word for word in words if word in known] if name in words else []
         if meant:
             return f"Did you mean '{meant[0]}'?"
-    return suggest(name, known) if known else "It takes none."
+    return suggest_names(name, known) if known else "It takes none."
 
 
 @cache

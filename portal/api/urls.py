@@ -8,7 +8,7 @@ from portal.api.conventions import with_conventions
 from portal.dashboard import urls as dashboard
 from portal.offboarding import urls as offboarding
 from portal.openapi import api as reference
-from portal.simulator.history import HistoryJobs, HistorySite
+from portal.simulator.history import HistoryJobsView, HistorySiteView
 from portal.sitefile.api import Site
 from quotas import urls as quotas
 from tenants import urls as tenants
@@ -22,8 +22,8 @@ _routes = [
     *events.api,
     *dashboard.api,
     *offboarding.api,
-    path("history/site/", HistorySite.as_view()),
-    path("history/jobs/", HistoryJobs.as_view()),
+    path("history/site/", HistorySiteView.as_view()),
+    path("history/jobs/", HistoryJobsView.as_view()),
     path("site/", Site.as_view()),
     path("schema/", reference.Document.as_view(), name="api-schema"),
     re_path(r"^schemas/(?P<kind>site|workload|experiment)\.json$", reference.FileSchema.as_view()),

@@ -13,7 +13,7 @@ from django.core.files import File
 from django.core.files.storage import default_storage
 
 from portal.backups.archive import CHUNK, FILES, RUNS, Backup
-from turnwell.private_files import replacing
+from turnwell.private_files import replace_atomically
 from workloads.storage.files.tool import PARTIAL
 
 
@@ -74,7 +74,7 @@ def _write(path: str, content: IO[bytes]) -> None:
         default_storage.save(path, File(content, path))
         return
     (place := _place(path)).parent.mkdir(parents=True, exist_ok=True)
-    with replacing(place, PARTIAL) as file:
+    with replace_atomically(place, PARTIAL) as file:
         shutil.copyfileobj(content, file, CHUNK)
 
 

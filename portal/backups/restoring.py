@@ -17,7 +17,7 @@ from portal.backups import tables
 from portal.backups.archive import TABLES, Backup, from_a_newer_release
 from portal.backups.files import Unpacking
 from turnwell.errors import Refusal
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 from workloads.services.restores import Held, hold_after_restore
 
 PATIENCE = 3  # seconds, for connections that are on their way out
@@ -36,7 +36,7 @@ def require_room(*, replace: bool) -> None:
     while others := _other_connections():
         if time.monotonic() > until:
             raise Refusal(
-                f"The database is in use, by {counted(others, 'other connection')}. Stop the portal's web servers, "
+                f"The database is in use, by {format_count(others, 'other connection')}. Stop the portal's web servers, "
                 "workers, watchers and sweeps first. Running workloads go on meanwhile."
             )
         time.sleep(0.2)
@@ -58,7 +58,7 @@ def restore_backup(backup: Backup, *, replace: bool, lost_keys: bool) -> Restore
         unopenable = sum(not _opens(sealed) for sealed in _secrets_in(backup))
     if unopenable and not lost_keys:
         raise Refusal(
-            f"This portal's keys do not open {counted(unopenable, 'secret')} of the backup. Set the "
+            f"This portal's keys do not open {format_count(unopenable, 'secret')} of the backup. Set the "
             "TURNWELL_SECRET_KEY and TURNWELL_ENCRYPTION_KEYS that it was made under. If they are lost, add "
             "--lost-keys, and set every secret again."
         )

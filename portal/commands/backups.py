@@ -11,7 +11,7 @@ import click
 
 from portal.commands import processes, production
 from turnwell.errors import Refusal
-from turnwell.quantities import about_size, counted
+from turnwell.quantities import format_count, format_file_size
 
 if TYPE_CHECKING:
     from portal.backups.archive import Ending, Manifest
@@ -35,7 +35,7 @@ def backup(file: str, no_files: bool) -> None:
 
     with _failing("The backup has failed"), _output(file) as output:
         made = make_backup(output, with_files=not no_files)
-    _say(f"Backed up {_contents(made.ending)}, in {about_size(made.size)}.")
+    _say(f"Backed up {_contents(made.ending)}, in {format_file_size(made.size)}.")
     _say_what_is_missing(made.manifest, made.ending)
     bucket = ", the checkpoints in TURNWELL_CHECKPOINT_BUCKET" if settings.CHECKPOINT_BUCKET else ""
     _say(f"Keep these apart: TURNWELL_SECRET_KEY, TURNWELL_ENCRYPTION_KEYS{bucket}, and what data sources hold.")
@@ -75,12 +75,12 @@ def restore(file: str, replace: bool, lost_keys: bool, check: bool) -> None:
     _say(f"Restored {_contents(found.ending)}, as they were at {_when(found.manifest)}.")
     _say_what_is_missing(found.manifest, found.ending)
     if restored.unopenable:
-        _say(f"The keys do not open {counted(restored.unopenable, 'secret')}. Set each again.")
+        _say(f"The keys do not open {format_count(restored.unopenable, 'secret')}. Set each again.")
     if found.manifest.secret_key_mark != secret_key_mark():
         _say("TURNWELL_SECRET_KEY has changed, so workloads that still run cannot send metrics or checkpoints.")
     if (held := restored.held).pools:
         _say(
-            f"Every pool is paused. The backup has {counted(held.active, 'workload')} running and {held.queued} "
+            f"Every pool is paused. The backup has {format_count(held.active, 'workload')} running and {held.queued} "
             "queued, which may have run since. Start the portal, look at `turnwell unknown-job list` and the queue, "
             "and then end the pauses with `turnwell maintenance end ID`."
         )
@@ -111,7 +111,7 @@ def _failing(result: str) -> Iterator[None]:
 
 @contextmanager
 def _output(file: str) -> Iterator[IO[bytes]]:
-    from turnwell.private_files import replacing
+    from turnwell.private_files import replace_atomically
     from workloads.storage.files.tool import PARTIAL
 
     if file == "-":
@@ -123,7 +123,7 @@ def _output(file: str) -> Iterator[IO[bytes]]:
         raise Refusal(f"The folder {place.parent} does not exist.")
     if place.exists() and not place.is_file():
         raise Refusal(f"{file} is not a plain file. Give -, and redirect the output to it.")
-    with replacing(place, PARTIAL) as output:
+    with replace_atomically(place, PARTIAL) as output:
         yield output
 
 
@@ -144,7 +144,7 @@ def _input(file: str, scratch: Path | None) -> Iterator[IO[bytes]]:
 
 
 def _contents(ending: "Ending") -> str:
-    return f"{counted(sum(ending.rows.values()), 'row')} and {counted(ending.files, 'file')}"
+    return f"{format_count(sum(ending.rows.values()), 'row')} and {format_count(ending.files, 'file')}"
 
 
 def _when(manifest: "Manifest") -> str:
@@ -156,7 +156,7 @@ def _say_what_is_missing(manifest: "Manifest", ending: "Ending") -> None:
         _say("Saved logs, code, checkpoints and artifacts were left out.")
     if ending.missing_files:
         _say(
-            f"Warning: the storage lacked {counted(ending.missing_files, 'file')} that the database names. A backup "
+            f"Warning: the storage lacked {format_count(ending.missing_files, 'file')} that the database names. A backup "
             "needs the portal's TURNWELL_DATA_DIR and TURNWELL_FILES_BUCKET."
         )
 

@@ -4,7 +4,7 @@ import click
 
 from portal.commands.production import SETTINGS
 from turnwell.cli.output import json_option, print_json, printable, say
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failure": "red"}
 
@@ -35,7 +35,7 @@ def doctor(as_json: bool) -> None:
             click.echo(f"{status} {printable(each.check)}: {printable(each.detail)}")
             if each.fix:
                 say(f"{'':<8} Fix: {each.fix}")
-        say(f"\n{counted(counts['failure'], 'failure')}, {counted(counts['warning'], 'warning')}.")
+        say(f"\n{format_count(counts['failure'], 'failure')}, {format_count(counts['warning'], 'warning')}.")
     raise SystemExit(1 if counts["failure"] else 0)
 
 

@@ -14,13 +14,13 @@ from turnwell.cli.output import json_option, print_json, print_table, say
 from turnwell.cli.portal import client, connection_of
 from turnwell.errors import Invalid, Refusal
 from turnwell.numbers import refuse_ambiguous_decimal
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 
 if TYPE_CHECKING:
     from portal.simulator.jobs import JobRow
     from portal.simulator.replay import Replay
-    from portal.simulator.site import Site
-    from portal.simulator.usage import Usage
+    from portal.simulator.site import SimulatedSite
+    from portal.simulator.usage import RecordedUsage
 
 _OUTPUT = click.Path(dir_okay=False, writable=True)
 _REASONS_SHOWN = 10
@@ -28,11 +28,11 @@ _REASONS_SHOWN = 10
 
 @dataclass(frozen=True)
 class _Inputs:
-    site: "Site"
+    site: "SimulatedSite"
     jobs: "list[JobRow]"
     not_replayed: list[str]  # paths in the site file
-    baseline: "Site | None" = None  # the portal's present site, where the file changes it
-    usage: "Usage | None" = None
+    baseline: "SimulatedSite | None" = None  # the portal's present site, where the file changes it
+    usage: "RecordedUsage | None" = None
 
 
 def _seconds(text: str) -> float:
@@ -68,8 +68,8 @@ def simulate(
     as_json: bool,
 ) -> None:
     """Replay jobs through the scheduler, and show how long each project waits."""
-    from portal.simulator.figures import figures_of
-    from portal.simulator.notes import notes_on
+    from portal.simulator.figures import compute_figures
+    from portal.simulator.notes import notes_for_figures
     from portal.simulator.replay import write_runs
     from portal.simulator.usage import compare_with_usage
 
@@ -79,26 +79,28 @@ def simulate(
     inputs = _read(site_path, jobs_path, history)
 
     result = present = _replay(inputs.site, inputs.jobs, restart_cost, "Replaying")
-    figures = figures_of(result)
+    figures = compute_figures(result)
     figures["not_replayed"] = inputs.not_replayed
     if inputs.baseline:
         present = _replay(inputs.baseline, inputs.jobs, restart_cost, "Replaying the present site")
-        figures["baseline"] = figures_of(present)
+        figures["baseline"] = compute_figures(present)
     if inputs.usage:
         figures["usage"] = compare_with_usage(present, inputs.usage)
     if runs_path:
         with _writing(runs_path) as file:
             write_runs(result, file)
     if html_path:
-        from portal.simulator.report import report
+        from portal.simulator.report import render_report
 
         with _writing(html_path) as file:
-            file.write(report(result, figures))
+            file.write(render_report(result, figures))
     _say_what_was_left_out(figures["left_out"])
     if inputs.baseline and (missing := len(figures["baseline"]["left_out"])):
-        say(f"The present site could not run {counted(missing, 'job')}, so its figures leave that out.", aside=True)
+        say(
+            f"The present site could not run {format_count(missing, 'job')}, so its figures leave that out.", aside=True
+        )
     _show(figures, as_json)
-    for note in notes_on(figures):
+    for note in notes_for_figures(figures):
         say(note, aside=True)
 
 
@@ -116,7 +118,7 @@ def _read(site_path: str | None, jobs_path: str | None, history: str | None) -> 
     from portal.simulator.jobs import MAX_BYTES, read_jobs
     from portal.simulator.omissions import unreplayed_changes, unreplayed_rules
     from portal.simulator.site import build_site
-    from portal.simulator.usage import Usage
+    from portal.simulator.usage import RecordedUsage
     from portal.sitefile.specs import parse_site
 
     changes = [parse_site(read_file(site_path))] if site_path else []
@@ -130,7 +132,7 @@ def _read(site_path: str | None, jobs_path: str | None, history: str | None) -> 
             jobs=read_jobs(jobs_file),
             not_replayed=unreplayed_changes(changes[0], present) if changes else [],
             baseline=build_site([present]) if changes else None,
-            usage=Usage.of_history(jobs_file, response.headers),
+            usage=RecordedUsage.of_history(jobs_file, response.headers),
         )
     site = build_site(changes)
     try:
@@ -140,16 +142,16 @@ def _read(site_path: str | None, jobs_path: str | None, history: str | None) -> 
         raise Refusal(f"{'standard input' if jobs_path == '-' else jobs_path}: {invalid.detail}") from None
 
 
-def _replay(site: "Site", jobs: "list[JobRow]", restart_cost: float, label: str) -> "Replay":
+def _replay(site: "SimulatedSite", jobs: "list[JobRow]", restart_cost: float, label: str) -> "Replay":
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from portal.simulator.replay import replay
+    from portal.simulator.replay import run_replay
 
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task(label, total=len(jobs))
-        return replay(site, jobs, restart_cost, lambda done: bar.update(task, completed=done))
+        return run_replay(site, jobs, restart_cost, lambda done: bar.update(task, completed=done))
 
 
 @contextmanager
@@ -167,15 +169,15 @@ def _say_what_was_left_out(jobs: list[dict[str, Any]]) -> None:
         more = f" and {count - 1:,} more like it" if count > 1 else ""
         say(f"Left out job {first[reason]['id']} (line {first[reason]['line']}){more}: {reason}", aside=True)
     if len(counts) > _REASONS_SHOWN:
-        say(f"{counted(len(jobs), 'job')} could never run. --json lists them all.", aside=True)
+        say(f"{format_count(len(jobs), 'job')} could never run. --json lists them all.", aside=True)
 
 
 def _show(figures: dict[str, Any], as_json: bool) -> None:
-    from portal.simulator.table import HEADINGS, rows_of
+    from portal.simulator.table import HEADINGS, table_rows
 
     if as_json:
         print_json(figures)
     elif not figures["jobs"] and "baseline" not in figures:
         say("There was no job to replay.")
     else:
-        print_table([heading.upper() for heading in HEADINGS], rows_of(figures))
+        print_table([heading.upper() for heading in HEADINGS], table_rows(figures))

@@ -1,7 +1,7 @@
 """What has to be so before a database is migrated."""
 
 from turnwell.errors import Refusal
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 
 # Pods from before this migration send their checkpoints to routes that the portal no longer has.
 _AGENT_MIGRATION = "workloads", "0014_saves_and_outputs"
@@ -26,7 +26,7 @@ def require_no_older_pods() -> None:
     commands = list(dict.fromkeys(commands))
     more = [f"(and {len(commands) - _MAX_NAMED} more)"] if len(commands) > _MAX_NAMED else []
     raise Refusal(
-        f"Nothing was migrated. {counted(len(rows), 'training workload')} started under the last release, and could "
+        f"Nothing was migrated. {format_count(len(rows), 'training workload')} started under the last release, and could "
         "store no checkpoint under this one. With the last release's portal still running, pause them, wait until "
         "they read `paused`, and migrate again. Resume them after the upgrade.\n\n"
         + "\n".join(f"    {command}" for command in [*commands[:_MAX_NAMED], *more])

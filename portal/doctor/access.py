@@ -19,7 +19,7 @@ from tenants.models import Installation, Provider
 from tenants.services.access import NAME_THE_PROXY, has_unnamed_proxy
 from tenants.services.secrets import sealed_columns
 from turnwell.errors import Refusal
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 from workloads.backends.kubernetes.api import IN_CLUSTER
 
 NOTICE = timedelta(days=30)  # before a provider's certificate ends
@@ -36,11 +36,11 @@ def check_secrets() -> Iterator[Finding]:
                 shut[str(model._meta.verbose_name)] += 1
     if shut:
         yield failure(
-            f"No key decrypts {', '.join(counted(number, kind) for kind, number in shut.items())}.",
+            f"No key decrypts {', '.join(format_count(number, kind) for kind, number in shut.items())}.",
             "Add the key that they were saved under to the end of TURNWELL_ENCRYPTION_KEYS, or set them again.",
         )
     else:
-        yield ok(f"The keys decrypt all that is stored: {counted(count, 'secret')}.")
+        yield ok(f"The keys decrypt all that is stored: {format_count(count, 'secret')}.")
 
 
 def check_proxies() -> Iterator[Finding]:

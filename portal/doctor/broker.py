@@ -14,7 +14,7 @@ from portal.celery import app
 from portal.doctor.findings import Finding, failure, ok, skipped, warning
 from portal.tasks import ANSWER, answer_key
 from turnwell.errors import is_caused_by
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 from workloads.lifecycle.dispatch import installation
 
 WORKER_SECONDS = 15
@@ -89,6 +89,6 @@ def _check_worker(broker: Any, client: Any) -> Finding:
         detail = f"Workers take messages, but are over {WORKER_SECONDS} seconds behind, with {waiting:,} waiting."
         return warning(detail, "If that lasts, run more workers.")
     return failure(
-        f"No worker has carried out a task in {WORKER_SECONDS} seconds, with {counted(waiting, 'message')} waiting.",
+        f"No worker has carried out a task in {WORKER_SECONDS} seconds, with {format_count(waiting, 'message')} waiting.",
         "Start `turnwell worker` with these settings. If one runs, its log says what holds it up.",
     )

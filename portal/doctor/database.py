@@ -10,7 +10,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from portal.commands.production import SENDING_CONNECTIONS, SWEEP_CONNECTIONS, WATCH_CONNECTIONS, WEB_CONNECTIONS
 from portal.doctor.findings import Finding, failure, ok, some, warning
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 
 # Two of every process, each with its lifeline, and a worker with its usual 8 threads.
 NEEDED_CONNECTIONS = 2 * (WEB_CONNECTIONS + 8 + SENDING_CONNECTIONS + WATCH_CONNECTIONS + SWEEP_CONNECTIONS + 4)
@@ -59,7 +59,7 @@ class Database:
         executor = MigrationExecutor(connection)
         loader = executor.loader
         if pending := executor.migration_plan(loader.graph.leaf_nodes()):
-            lacks = f"lacks {counted(len(pending), 'migration')}" if loader.applied_migrations else "is empty"
+            lacks = f"lacks {format_count(len(pending), 'migration')}" if loader.applied_migrations else "is empty"
             yield failure(f"It {lacks}.", "Run `turnwell migrate`.")
             return
         self.is_usable = True

@@ -7,12 +7,12 @@ from django.db.models import Sum
 
 from portal.doctor.findings import Finding, failure, ok, some, warning
 from quotas.models import Pool
-from quotas.models.nodes import condition_of
-from quotas.scheduler.sizing import Shapes
+from quotas.models.nodes import node_condition
+from quotas.scheduler.sizing import NodeShapes
 from quotas.selectors.pool_suggestions import GPU_RESOURCE
 from quotas.specs.node_reports import NodeReport
 from tenants.models import Scope
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 
 _SIGNS_OF_GPUS = "nvidia.com/gpu.product", "nvidia.com/gpu.present", "cloud.google.com/gke-accelerator"
 _PLUGIN = "See that the device plugin runs there, and that the driver has loaded."
@@ -60,18 +60,20 @@ def _empty(pool: Pool, nodes: Sequence[NodeReport], is_crowded_out: bool) -> Fin
 
 
 def _check_pool(pool: Pool, nodes: Sequence[NodeReport]) -> Iterator[Finding]:
-    shapes = Shapes(pool.resources(node.offered) for node in nodes)
+    shapes = NodeShapes(pool.resources(node.offered) for node in nodes)
     units = {node.name: shapes.units_in(pool.resources(node.offered)) for node in nodes}
     troubles = [*_check_gpus(pool, nodes), *_check_conditions(pool, nodes)]
     yield from troubles
     capacity = max(sum(units.values()), (pool.max_nodes or 0) * max(units.values()))
     top = pool.quotas.filter(scope__parent__kind=Scope.Kind.SITE, scope__archived=False)
     if (promised := top.aggregate(all=Sum("guaranteed"))["all"] or 0) > capacity:
-        has = counted(capacity, shapes.unit) + (" at its largest" if pool.max_nodes else "")
+        has = format_count(capacity, shapes.unit) + (" at its largest" if pool.max_nodes else "")
         detail = f"Pool {pool.name} has {has}, but its departments are guaranteed {promised}."
         yield warning(detail, "Lower the guarantees, or add nodes. Until then they shrink in proportion.")
     elif not troubles:
-        yield ok(f"Pool {pool.name} has {counted(sum(units.values()), shapes.unit)} on {counted(len(nodes), 'node')}.")
+        yield ok(
+            f"Pool {pool.name} has {format_count(sum(units.values()), shapes.unit)} on {format_count(len(nodes), 'node')}."
+        )
 
 
 def _check_gpus(pool: Pool, nodes: Sequence[NodeReport]) -> Iterator[Finding]:
@@ -96,7 +98,7 @@ def _should_have_gpus(pool: Pool, nodes: Sequence[NodeReport]) -> bool:
 def _check_conditions(pool: Pool, nodes: Sequence[NodeReport]) -> Iterator[Finding]:
     names = defaultdict(list)
     for node in nodes:
-        names[condition_of(pool, node.ready, node.cordoned, node.taints)].append(node.name)
+        names[node_condition(pool, node.ready, node.cordoned, node.taints)].append(node.name)
     finding = warning if names.pop("ready", None) else failure
     fixes = {"not ready": "`kubectl describe node` says why.", "cordoned": "Run `kubectl uncordon` when they may work."}
     for condition, barred in names.items():

@@ -9,7 +9,7 @@ from django.utils import timezone
 from core.tasks.runner import SWEEP
 from portal.doctor.findings import Finding, failure, ok
 from quotas.models import Cluster
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 from workloads.models import Attempt, DataSource
 
 OVERDUE = timedelta(seconds=60)
@@ -36,7 +36,7 @@ def check_sweep() -> Iterator[Finding]:
         return
     due = timezone.now() - OVERDUE
     if late := Attempt.objects.filter(check_at__lt=due).count() + DataSource.objects.filter(check_at__lt=due).count():
-        detail = f"It is over a minute late with {counted(late, 'check')} on attempts and volumes."
+        detail = f"It is over a minute late with {format_count(late, 'check')} on attempts and volumes."
         yield failure(detail, "The log of `turnwell sweep` says what holds it up.")
     else:
         yield ok("A process runs it, and no attempt or volume is overdue for its check.")

@@ -13,7 +13,7 @@ from django.core.files.base import ContentFile
 from django.core.files.storage import FileSystemStorage, Storage, default_storage
 
 from portal.doctor.findings import Finding, failure, ok, warning
-from turnwell.quantities import GIB, about_size
+from turnwell.quantities import GIB, format_file_size
 from workloads import logs
 from workloads.models import Checkpoint, CodeArchive, Log, Run
 
@@ -41,7 +41,7 @@ def _check_folder(folder: Path, variable: str) -> Finding:
         fix = f"Mount a volume there that user {os.getuid()} may write to, or change {variable}."
         return failure(f"No file can be kept in {folder}: {(error.strerror or 'it is not a folder').lower()}.", fix)
     free = shutil.disk_usage(folder).free
-    detail = f"A file was written, read and deleted in {folder}, which has {about_size(free)} free."
+    detail = f"A file was written, read and deleted in {folder}, which has {format_file_size(free)} free."
     return ok(detail) if free >= LITTLE_ROOM else warning(detail, f"Give {variable} more room.")
 
 

@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from core.http.uploads import ARRIVING
 from portal.middleware.requests import GetResponse
 from portal.views.errors import error_response
-from turnwell.schema import one_request
+from turnwell.schema import limit_word_splitting
 
 MAX_FORM = 2 * 2**20
 MAX_ESCAPES = 250_000  # each takes some 200 bytes while it is decoded
@@ -26,7 +26,7 @@ def large_bodies(get_response: GetResponse) -> GetResponse:
         if is_form and not request.path.startswith("/api/") and _is_too_large(request.body):
             limit = f"{MAX_FORM // 2**20} MiB, with {MAX_ESCAPES:,} bytes other than letters, digits and spaces"
             return error_response(request, 413, f"The form is larger than the limit of {limit}.")
-        with one_request():
+        with limit_word_splitting():
             return get_response(request)
 
     return middleware

@@ -9,7 +9,7 @@ from portal.sitefile.specs import SiteFile
 from turnwell.experiments.methods import ALSO_CALLED, SEARCHERS
 from turnwell.experiments.sections import ExperimentFile
 from turnwell.experiments.space import FIELDS
-from turnwell.schema import Shape
+from turnwell.schema import JsonSchema
 from workloads.specs.workloads import PartialWorkload, WorkloadSpec
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
@@ -26,12 +26,12 @@ _RANGE = {
 
 
 @cache
-def file_schema(kind: str) -> Shape:
+def file_schema(kind: str) -> JsonSchema:
     shape = {"site": lambda: shape_of(SiteFile), "workload": _workload, "experiment": _experiment}[kind]()
     return {"$schema": _DIALECT, "title": f"Turnwell {kind} file", **_as_typed(shape)}
 
 
-def with_project_or_template(workload: Shape) -> Shape:
+def with_project_or_template(workload: JsonSchema) -> JsonSchema:
     """A template can name the project, and null takes one of its variables away."""
     env = workload["properties"]["env"]
     properties = workload["properties"] | {"env": env | {"additionalProperties": or_null(env["additionalProperties"])}}
@@ -41,11 +41,11 @@ def with_project_or_template(workload: Shape) -> Shape:
     return rest | {"properties": properties} | needs_project
 
 
-def _workload() -> Shape:
+def _workload() -> JsonSchema:
     return with_project_or_template(shape_of(WorkloadSpec))
 
 
-def _experiment() -> Shape:
+def _experiment() -> JsonSchema:
     shape, workload = shape_of(ExperimentFile), shape_of(PartialWorkload)
     fields, searcher = shape["properties"], shape["$defs"]["SearcherSection"]
     names = {name: ALSO_CALLED.get(name, name) for name in (*SEARCHERS, *ALSO_CALLED)}
@@ -74,7 +74,7 @@ def _experiment() -> Shape:
     return shape
 
 
-def _needs(field: str, value: str, others: Any) -> Shape:
+def _needs(field: str, value: str, others: Any) -> JsonSchema:
     return {"if": {"properties": {field: {"const": value}}}, "then": {"required": list(others)}}
 
 

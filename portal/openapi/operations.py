@@ -15,8 +15,8 @@ from portal.openapi.contents import subject_of, usual_summary
 from portal.openapi.shapes import component_name, shape_of, types_of
 from portal.preview.serializers import PreviewSerializer
 from tenants.api import etags
-from turnwell.previews import risk_of_call
-from turnwell.schema import Shape
+from turnwell.previews import risk_of_api_call
+from turnwell.schema import JsonSchema
 
 SCHEMAS = "#/components/schemas/"
 _IN_PATH = {
@@ -64,7 +64,7 @@ class EntrySchema(PydanticExtension):
     def get_name(self, auto_schema: Any, direction: str) -> str:
         return component_name(super().get_name(auto_schema, direction))
 
-    def map_serializer(self, auto_schema: Any, direction: str) -> Shape:
+    def map_serializer(self, auto_schema: Any, direction: str) -> JsonSchema:
         shape = shape_of(self.target, SCHEMAS)
         for name, part in shape.pop("$defs", {}).items():
             auto_schema.registry.register_on_missing(ResolvedComponent(name, ResolvedComponent.SCHEMA, part, name))
@@ -95,7 +95,7 @@ class Operation(AutoSchema):
             operation["responses"].setdefault(str(status), {"$ref": f"#/components/responses/{status}"})
         return operation
 
-    def _resolve_path_parameters(self, variables: Any) -> list[Shape]:
+    def _resolve_path_parameters(self, variables: Any) -> list[JsonSchema]:
         found = super()._resolve_path_parameters(variables)
         return [each | {"description": _IN_PATH.get(each["name"], "Its id.")} for each in found]
 
@@ -106,7 +106,7 @@ class Operation(AutoSchema):
                 parameter.setdefault("description", _IN_PATH.get(name, "Its id."))
         return found
 
-    def _filters(self) -> list[Shape]:
+    def _filters(self) -> list[JsonSchema]:
         if not (selection := getattr(self.view, "selection", None)) or self.method != "GET":
             return []
         return [
@@ -114,12 +114,12 @@ class Operation(AutoSchema):
             for name, shape in sorted(shape_of(selection.query)["properties"].items())
         ]
 
-    def _headers(self) -> list[Shape]:
+    def _headers(self) -> list[JsonSchema]:
         if self.method == "POST" and idempotency.takes_key(self.view, self.path):
             return [_KEY]
         return [_IF_MATCH] if self.method in etags.METHODS and etags.is_conditional(self.view) else []
 
-    def _describe_body(self, operation: Shape) -> None:
+    def _describe_body(self, operation: JsonSchema) -> None:
         body = operation.get("requestBody", {})
         media = body.get("content", {}).get("application/json", {})
         name = media.get("schema", {}).get("$ref", "").removeprefix(SCHEMAS)
@@ -132,7 +132,7 @@ class Operation(AutoSchema):
         if media.get("schema", {}).get("type") == "array" or "application/octet-stream" in body.get("content", {}):
             body["required"] = True
 
-    def _describe_replies(self, replies: Shape) -> None:
+    def _describe_replies(self, replies: JsonSchema) -> None:
         shown = self.get_response_serializers()
         for status, reply in replies.items():
             if status >= "300":
@@ -146,8 +146,8 @@ class Operation(AutoSchema):
             if self._headers() == [_KEY] and not getattr(handler, "keeps_its_key", False):
                 reply.setdefault("headers", {})[idempotency.REPLAYED] = _REPLAYED
 
-    def _describe_dry_run(self, operation: Shape) -> None:
-        if not risk_of_call(self.method, self.path.removeprefix("/api/v1/")):
+    def _describe_dry_run(self, operation: JsonSchema) -> None:
+        if not risk_of_api_call(self.method, self.path.removeprefix("/api/v1/")):
             return
         parameter = _plain({"name": "dry_run", "in": "query", "schema": {"type": "boolean"}})
         paths = sum(known["in"] == "path" for known in operation["parameters"])
@@ -159,7 +159,7 @@ class Operation(AutoSchema):
         if "ETag" in reply.get("headers", {}):
             reply["headers"]["ETag"] = _ETAG | {"required": False}
 
-    def _refusals(self, operation: Shape) -> list[int]:
+    def _refusals(self, operation: JsonSchema) -> list[int]:
         """Any request can be malformed, come from outside the allow-list, or find the database away."""
         names = {each["name"] for each in operation["parameters"]}
         is_change, has_token = self.method != "GET", bool(self.view.authentication_classes)
@@ -178,7 +178,7 @@ class Operation(AutoSchema):
         return sorted([400, 403, 503, *(status for status, can in possible.items() if can)])
 
 
-def _plain(parameter: Shape) -> Shape:
+def _plain(parameter: JsonSchema) -> JsonSchema:
     """In an address everything is text, and what is not given is left out."""
     shape = dict(parameter["schema"])
     if parameter["in"] != "query":

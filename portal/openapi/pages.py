@@ -17,8 +17,8 @@ from portal.openapi.contents import SUBJECTS
 from portal.openapi.document import document
 from portal.openapi.operations import SCHEMAS
 from portal.openapi.shapes import types_of
-from turnwell.errors import NotFound, unknown
-from turnwell.schema import MAX_COUNT, Shape
+from turnwell.errors import NotFound, unknown_name_message
+from turnwell.schema import MAX_COUNT, JsonSchema
 
 _METHODS = "get", "post", "put", "patch", "delete"
 _NOUNS = {"string": "text", "integer": "whole number", "boolean": "true or false", "object": "mapping"}
@@ -28,7 +28,7 @@ _NOUNS = {"string": "text", "integer": "whole number", "boolean": "true or false
 class Route:
     method: str
     path: str
-    operation: Shape
+    operation: JsonSchema
 
     @property
     def short_path(self) -> str:
@@ -57,7 +57,7 @@ def contents(request: HttpRequest) -> HttpResponse:
 def operation_page(request: HttpRequest, key: str) -> HttpResponse:
     routes = {each.operation["operationId"]: each for each in _routes()}
     if not (route := routes.get(key)):
-        raise NotFound(unknown("operation", key, routes))
+        raise NotFound(unknown_name_message("operation", key, routes))
     operation = route.operation
     replies = [(status, _resolved(reply)) for status, reply in operation["responses"].items()]
     context = {
@@ -78,7 +78,7 @@ def operation_page(request: HttpRequest, key: str) -> HttpResponse:
 
 def object_page(request: HttpRequest, name: str) -> HttpResponse:
     if not (shape := (schemas := document()["components"]["schemas"]).get(name)):
-        raise NotFound(unknown("object", name, schemas))
+        raise NotFound(unknown_name_message("object", name, schemas))
     context = {"name": name, "about": _prose(shape.get("description", "")), "fields": _fields(shape)}
     return render(request, "reference/object.html", context)
 
@@ -103,14 +103,14 @@ def _holds(route: Route, words: list[str]) -> bool:
     return all(word in text for word in words)
 
 
-def _resolved(part: Shape) -> Shape:
+def _resolved(part: JsonSchema) -> JsonSchema:
     if "$ref" not in part:
         return part
     *_, section, name = part["$ref"].split("/")
     return document()["components"][section][name]
 
 
-def _content(message: Shape) -> dict[str, Any] | None:
+def _content(message: JsonSchema) -> dict[str, Any] | None:
     if not (content := message.get("content")):
         return None
     shape = next(iter(content.values()))["schema"]
@@ -118,17 +118,17 @@ def _content(message: Shape) -> dict[str, Any] | None:
     return {"types": ", ".join(content), "kind": kind, "fields": _fields(_resolved(shape))}
 
 
-def _headers(reply: Shape) -> list[Field]:
+def _headers(reply: JsonSchema) -> list[Field]:
     return [_field(name, each["schema"] | each) for name, each in reply.get("headers", {}).items()]
 
 
-def _fields(shape: Shape) -> list[Field]:
+def _fields(shape: JsonSchema) -> list[Field]:
     """Only an entry, which takes no other fields, has its required ones marked. A reply has them all."""
     required = shape.get("required", []) if "additionalProperties" in shape else []
     return [_field(name, each, name in required) for name, each in shape.get("properties", {}).items()]
 
 
-def _field(name: str, shape: Shape, is_required: bool = False, where: str = "") -> Field:
+def _field(name: str, shape: JsonSchema, is_required: bool = False, where: str = "") -> Field:
     notes = [shape.get("description", "")]
     if choices := [each for each in shape.get("enum") or shape.get("items", {}).get("enum", []) if each]:
         notes.append(f"One of {', '.join(f'`{each}`' for each in choices)}.")
@@ -140,7 +140,7 @@ def _field(name: str, shape: Shape, is_required: bool = False, where: str = "") 
     return Field(name, kind, _prose(" ".join(notes)), is_required)
 
 
-def _kind(shape: Shape) -> SafeString:
+def _kind(shape: JsonSchema) -> SafeString:
     if "$ref" in shape:
         return format_html('<a href="/reference/objects/{0}/">{0}</a>', shape["$ref"].removeprefix(SCHEMAS))
     if choices := shape.get("anyOf") or shape.get("oneOf") or shape.get("allOf"):

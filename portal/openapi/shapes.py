@@ -9,10 +9,10 @@ from typing import Any
 from pydantic import PlainSerializer
 from pydantic.json_schema import GenerateJsonSchema
 
-from turnwell.schema import Shape, Spec
+from turnwell.schema import JsonSchema, Spec
 
 
-def shape_of(entry: type[Spec], references: str = "#/$defs/") -> Shape:
+def shape_of(entry: type[Spec], references: str = "#/$defs/") -> JsonSchema:
     """The entries inside it are under `$defs`."""
     return entry.model_json_schema(ref_template=references + "{model}", schema_generator=_Generator)
 
@@ -22,18 +22,18 @@ def component_name(class_name: str) -> str:
     return re.sub("Spec$", "Entry", class_name)
 
 
-def types_of(shape: Shape) -> list[str]:
+def types_of(shape: JsonSchema) -> list[str]:
     kind = shape.get("type", [])
     return [kind] if isinstance(kind, str) else kind
 
 
-def or_null(shape: Shape) -> Shape:
+def or_null(shape: JsonSchema) -> JsonSchema:
     if "anyOf" in shape:
         return shape | {"anyOf": [*(each for each in shape["anyOf"] if each != {"type": "null"}), {"type": "null"}]}
     if "$ref" in shape:
         rest = {keyword: value for keyword, value in shape.items() if keyword != "$ref"}
         return rest | {"anyOf": [{"$ref": shape["$ref"]}, {"type": "null"}]}
-    widened: Shape = {"type": list(dict.fromkeys([*types_of(shape), "null"]))} if "type" in shape else {}
+    widened: JsonSchema = {"type": list(dict.fromkeys([*types_of(shape), "null"]))} if "type" in shape else {}
     if choices := [shape["const"]] if "const" in shape else shape.get("enum"):
         widened["enum"] = list(dict.fromkeys([*choices, None]))
     return {keyword: value for keyword, value in shape.items() if keyword != "const"} | widened
@@ -46,20 +46,20 @@ class _Generator(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
-    def nullable_schema(self, schema: Any) -> Shape:
+    def nullable_schema(self, schema: Any) -> JsonSchema:
         return or_null(self.generate_inner(schema["schema"]))
 
-    def default_schema(self, schema: Any) -> Shape:
+    def default_schema(self, schema: Any) -> JsonSchema:
         return self.generate_inner(schema["schema"])
 
-    def dict_schema(self, schema: Any) -> Shape:
+    def dict_schema(self, schema: Any) -> JsonSchema:
         """pydantic's own lets through any key that does not match."""
         keys, values = (self.generate_inner(schema[part]) for part in ("keys_schema", "values_schema"))
         shape = {"type": "object", "additionalProperties": values or True}
         shape |= {"propertyNames": {"pattern": keys["pattern"]}} if "pattern" in keys else {}
         return shape | ({"maxProperties": schema["max_length"]} if "max_length" in schema else {})
 
-    def model_schema(self, schema: Any) -> Shape:
+    def model_schema(self, schema: Any) -> JsonSchema:
         shape, entry = super().model_schema(schema), schema["cls"]
         shape.pop("title", None)
         for name, field in entry.model_fields.items():
@@ -75,7 +75,7 @@ class _Generator(GenerateJsonSchema):
         return shape
 
 
-def _count_entries(shape: Shape) -> None:
+def _count_entries(shape: JsonSchema) -> None:
     """Behind a validator, pydantic takes any length for that of text."""
     noun = "Items" if "array" in types_of(shape) else "Properties"
     for end in "min", "max":

@@ -27,10 +27,10 @@ from workloads.services.control import describe_change
 
 register = template.Library()
 register.filter("cpu", quantities.format_cpu)
-register.filter("memory", quantities.about_memory)
-register.filter("size", quantities.about_size)
+register.filter("memory", quantities.format_memory_rounded)
+register.filter("size", quantities.format_file_size)
 register.filter("exact_size", quantities.format_memory)
-register.filter("counted", quantities.counted)
+register.filter("counted", quantities.format_count)
 register.filter("exactly", quantities.format_duration)
 register.filter("change", describe_change)
 register.filter("run_as", described)

@@ -22,7 +22,7 @@ FOR_BROWSERS_ONLY = {
     "tenants.services.secrets.keep_secret": "It saves a form a step. A script calls secrets/, and names the secret.",
     "experiments.services.control.actions_for": _BUTTONS,
     "experiments.registry.services.may_delete": _BUTTONS,
-    "quotas.services.loans.may_end": _BUTTONS,
+    "quotas.services.loans.may_end_loan": _BUTTONS,
     "workloads.services.control.may_control": _BUTTONS,
 }
 

@@ -8,11 +8,11 @@ from portal.sitefile.specs import parse_site
 from tests.support.cast import SITE, Caller
 from turnwell.documents import read_document
 from turnwell.errors import Invalid
-from turnwell.experiments.config import Config
+from turnwell.experiments.config import ExperimentConfig
 from workloads.specs.workloads import WorkloadSpec
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
-READERS = {"site": parse_site, "workload": WorkloadSpec.parse, "experiment": Config.parse}
+READERS = {"site": parse_site, "workload": WorkloadSpec.parse, "experiment": ExperimentConfig.parse}
 SEARCH = "entrypoint: run\nsearcher: {name: single, metric: loss}\n"
 
 
