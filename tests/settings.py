@@ -14,11 +14,11 @@ for _name in [name for name in os.environ if name.startswith("TURNWELL_") and no
 os.environ["_TURNWELL_DEMO_DATA"] = str(_data)
 
 from portal.settings.demo import *
-from portal.settings.variables import database
+from portal.settings.parsers import parse_database_url
 
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]  # the real one is slow on purpose
 
 if _postgres := os.environ.get("TURNWELL_TEST_POSTGRES"):
-    DATABASES = {"default": database(f"{_postgres}/postgres") | {"TEST": {"NAME": f"test_{os.getpid()}"}}}
+    DATABASES = {"default": parse_database_url(f"{_postgres}/postgres") | {"TEST": {"NAME": f"test_{os.getpid()}"}}}
 else:
     DATABASES["default"]["TEST"] = {"NAME": str(_data / "test.sqlite3")}  # a file, since tests use threads

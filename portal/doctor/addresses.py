@@ -9,7 +9,7 @@ import httpx
 from django.conf import settings
 
 from portal.doctor.findings import Finding, failure, ok, warning
-from portal.settings.variables import LOOPBACK
+from portal.settings.parsers import LOOPBACK
 from turnwell.errors import is_caused_by
 from workloads.gateway.hosts import origin_of
 

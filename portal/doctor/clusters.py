@@ -10,7 +10,7 @@ from core.db.connections import release_connection
 from portal.doctor.findings import Finding, failure, ok, skipped, some, warning
 from portal.doctor.permissions import check_permissions
 from portal.doctor.pools import check_pools
-from portal.settings.safety import unguarded_server
+from portal.settings.safety import find_tls_fault
 from quotas.models import Cluster
 from workloads.backends.kubernetes.api import IN_CLUSTER, Api
 from workloads.backends.kubernetes.nodes import node_report
@@ -22,7 +22,7 @@ OLDEST = 1, 31
 def check_cluster(cluster: Cluster | None) -> Iterator[Finding]:
     """Without the database there is no row, and the current context is taken."""
     context = cluster.context if cluster else ""
-    if settings.KUBECONFIG != IN_CLUSTER and (fault := unguarded_server(settings.KUBECONFIG, context)):
+    if settings.KUBECONFIG != IN_CLUSTER and (fault := find_tls_fault(settings.KUBECONFIG, context)):
         yield failure(f"Its context {fault.problem}.", fault.fix)
         return
     api = Api(settings.KUBECONFIG, context, release_connection)

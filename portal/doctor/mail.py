@@ -8,7 +8,7 @@ from django.conf import settings
 from django.core.mail.backends.smtp import EmailBackend
 
 from portal.doctor.findings import Finding, failure, ok, skipped, warning
-from portal.settings.variables import LOOPBACK
+from portal.settings.parsers import LOOPBACK
 
 
 def check_mail() -> Iterator[Finding]:

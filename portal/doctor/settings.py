@@ -11,7 +11,8 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from portal.doctor.findings import Finding, failure, ok, warning
-from portal.settings.variables import NAMES, BadSetting
+from portal.settings.catalog import VARIABLES_BY_NAME
+from portal.settings.variables import BadSetting
 from turnwell.errors import Refusal
 
 # So that Django starts. Whatever would use one of them is skipped.
@@ -52,7 +53,7 @@ def check_settings(refused: Mapping[str, BadSetting]) -> Iterator[Finding]:
         yield failure(error.problem, fix)
     if not refused:
         yield ok("Production takes every setting.")
-    known = NAMES | {f"{name}_FILE" for name in NAMES}
+    known = {*VARIABLES_BY_NAME, *(f"{name}_FILE" for name in VARIABLES_BY_NAME)}
     # Not every other name is a slip: the client has its own, and Kubernetes adds some for each Service.
     for name in sorted(name for name in os.environ.keys() - known if name.startswith("TURNWELL_")):
         if close := difflib.get_close_matches(name, known, 1, cutoff=0.9):

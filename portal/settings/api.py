@@ -1,4 +1,4 @@
-"""How the API is served and described."""
+"""The settings of Django REST framework and drf-spectacular."""
 
 from turnwell import __version__
 
@@ -21,6 +21,6 @@ SPECTACULAR_SETTINGS = {
     "OAS_VERSION": "3.1.0",
     "SCHEMA_PATH_PREFIX": "/api/v1",
     "COMPONENT_SPLIT_PATCH": False,
-    "POSTPROCESSING_HOOKS": [],  # the usual one moves choices into components, whose names then clash
+    "POSTPROCESSING_HOOKS": [],  # the default hook moves enums into components, whose names then clash
     "ENUM_GENERATE_CHOICE_DESCRIPTION": False,
 }

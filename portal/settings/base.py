@@ -1,40 +1,43 @@
-"""What the demo and production share. docs/settings.md describes the variables."""
+"""The settings that the demo and production share. `catalog.py` declares and describes the variables."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
+from portal.settings import parsers
 from portal.settings.api import *
 from portal.settings.assets import ASSETS
 from portal.settings.retention import *
-from portal.settings.variables import bucket, mail_server, positive, sender, variable
+from portal.settings.variables import read_variable
 from turnwell.quantities import parse_duration, parse_memory
 
 DEBUG = False
 LOCAL_GPUS: list[str] = []
-MAX_LOG_SIZE = variable("MAX_LOG_SIZE", parse_memory, "2Gi")
-MAX_CODE_SIZE = variable("MAX_CODE_SIZE", parse_memory, "100Mi")
-MAX_UPLOAD_SIZE = variable("MAX_UPLOAD_SIZE", parse_memory, "100Gi")
-HELPER_IMAGE = variable("HELPER_IMAGE", str.strip, "python:3.12-slim")
-GIT_IMAGE = variable("GIT_IMAGE", str.strip, "alpine/git:2.49.1")
-MAX_OUTPUT_SIZE = variable("MAX_OUTPUT_SIZE", parse_memory, "10Gi")
-UPLOAD_TIMEOUT = variable("UPLOAD_TIMEOUT", parse_duration, "15m")
-CHECKPOINT_BUCKET = variable(
-    "CHECKPOINT_BUCKET", bucket, "", needs="an address such as https://KEY_ID:SECRET@HOST/BUCKET/PREFIX?region=REGION"
-)
+HELPER_IMAGE = read_variable("TURNWELL_HELPER_IMAGE", str.strip)
+GIT_IMAGE = read_variable("TURNWELL_GIT_IMAGE", str.strip)
+UPLOAD_TIMEOUT = read_variable("TURNWELL_UPLOAD_TIMEOUT", parse_duration)
+FILES_BUCKET = read_variable("TURNWELL_FILES_BUCKET", parsers.parse_files_bucket_url)
+CHECKPOINT_BUCKET = read_variable("TURNWELL_CHECKPOINT_BUCKET", parsers.parse_bucket_url)
 OUTFITTER = "experiments.controller.launch_overrides.launch_overrides_for"
-API_REQUESTS_PER_MINUTE = variable("API_REQUESTS_PER_MINUTE", positive, "30000")
-DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 2**20
-FILE_UPLOAD_MAX_MEMORY_SIZE = LARGE_BODY = 256 * 1024  # a larger one waits for its turn on disk
 
-# Without a host, no email is sent.
-EMAIL_HOST, EMAIL_PORT, EMAIL_HOST_USER, EMAIL_HOST_PASSWORD, EMAIL_USE_TLS, EMAIL_USE_SSL = variable(
-    "SMTP_URL", mail_server, "", needs="an address such as smtp://USER:PASSWORD@HOST:587 or smtps://HOST"
-)
-DEFAULT_FROM_EMAIL = variable(
-    "EMAIL_FROM", sender, None if EMAIL_HOST else "", needs="a sender such as Turnwell <turnwell@example.com>"
-)
+MAX_LOG_SIZE = read_variable("TURNWELL_MAX_LOG_SIZE", parse_memory)
+MAX_CODE_SIZE = read_variable("TURNWELL_MAX_CODE_SIZE", parse_memory)
+MAX_UPLOAD_SIZE = read_variable("TURNWELL_MAX_UPLOAD_SIZE", parse_memory)
+MAX_OUTPUT_SIZE = read_variable("TURNWELL_MAX_OUTPUT_SIZE", parse_memory)
+API_REQUESTS_PER_MINUTE = read_variable("TURNWELL_API_REQUESTS_PER_MINUTE", parsers.parse_positive_integer)
+DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 2**20
+# A request with a larger body is spooled to disk, and waits there for its turn (portal/server/large_requests.py).
+LARGE_BODY = 256 * 1024
+FILE_UPLOAD_MAX_MEMORY_SIZE = LARGE_BODY
+
+_mail_server = read_variable("TURNWELL_SMTP_URL", parsers.parse_smtp_url)
+EMAIL_HOST = _mail_server.host  # without a host, no email is sent
+EMAIL_PORT = _mail_server.port
+EMAIL_HOST_USER = _mail_server.user
+EMAIL_HOST_PASSWORD = _mail_server.password
+EMAIL_USE_TLS = _mail_server.use_starttls
+EMAIL_USE_SSL = _mail_server.use_implicit_tls
 EMAIL_TIMEOUT = 10
+DEFAULT_FROM_EMAIL = read_variable("TURNWELL_EMAIL_FROM", parsers.parse_sender, default=None if EMAIL_HOST else "")
 
 INSTALLED_APPS = [
     "django.contrib.auth",
@@ -43,6 +46,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.staticfiles",
     "django_htmx",
+    "drf_spectacular_sidecar",
     "lucide",
     "allauth",
     "allauth.account",
@@ -101,7 +105,7 @@ USE_I18N = False
 AUTH_USER_MODEL = "tenants.Account"
 LOGIN_URL = "sign-in"
 # "none" says that there is a proxy in front, but that it has not been named.
-TRUSTED_PROXIES = variable("TRUSTED_PROXIES", str.strip, "", needs="address ranges or host names, or none")
+TRUSTED_PROXIES = read_variable("TURNWELL_TRUSTED_PROXIES", str.strip)
 SESSION_ENGINE = "tenants.auth.session_store"
 SESSION_COOKIE_AGE = 86400
 AUTH_PASSWORD_VALIDATORS = [
@@ -125,20 +129,21 @@ CONTENT_SECURITY_POLICY = {
     }
 }
 
-# Files are served from where they are installed, so there is no collecting step.
+# Static files are served from where they are installed, so `collectstatic` is not needed.
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True
-warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")  # WhiteNoise's are small
+# Under ASGI, Django reads WhiteNoise's files whole and warns of it. They are small enough.
+warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
 
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_DEFAULT_QUEUE = "turnwell"
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_WORKER_REDIRECT_STDOUTS = False
-CELERY_WORKER_PREFETCH_MULTIPLIER = 0  # portal.working sets the limit
+CELERY_WORKER_PREFETCH_MULTIPLIER = 0  # portal.server.celery_worker.BlockingThreadPool sets the limit
 CELERY_WORKER_DISABLE_RATE_LIMITS = True
-CELERY_BROKER_CHANNEL_ERROR_RETRY = True  # such as from a Redis that has become a replica
+CELERY_BROKER_CHANNEL_ERROR_RETRY = True  # a Redis that has become a replica raises such errors
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any] = {
@@ -146,19 +151,13 @@ CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any] = {
     "socket_timeout": 5,
     "health_check_interval": 5,
     "max_retries": 0,
-    # It costs two calls to Redis for each message, to bring back after an hour what the sweep does in seconds.
+    # Emulated acknowledgements cost two calls to Redis for each message, and redeliver a lost one after an hour.
+    # The sweep enqueues lost work again within seconds.
     "ack_emulation": False,
 }
 
-
-def _one_of(*words: str) -> Callable[[str], str]:
-    return lambda text: words[words.index(text.strip().lower())]
-
-
-LOG_FORMAT = variable("LOG_FORMAT", _one_of("text", "json"), "text", needs="text or json")
-LOG_LEVEL = variable(
-    "LOG_LEVEL", _one_of("debug", "info", "warning", "error"), "warning", needs="debug, info, warning or error"
-).upper()
+LOG_FORMAT = read_variable("TURNWELL_LOG_FORMAT", parsers.choice_parser("text", "json"))
+LOG_LEVEL = read_variable("TURNWELL_LOG_LEVEL", parsers.choice_parser("debug", "info", "warning", "error")).upper()
 _OWN_LOGGERS = "turnwell", "portal", "events", "experiments", "workloads", "quotas", "tenants", "core"
 LOGGING = {
     "version": 1,
@@ -166,13 +165,13 @@ LOGGING = {
     "formatters": {"text": {"()": "portal.monitoring.logs.Text"}, "json": {"()": "portal.monitoring.logs.Json"}},
     "filters": {"outages": {"()": "portal.monitoring.logs.Outages"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": LOG_FORMAT, "filters": ["outages"]}},
-    # Below that, libraries log the addresses that they call and the headers that they send.
+    # Below WARNING, libraries log the addresses that they call and the headers that they send.
     "root": {"handlers": ["stderr"], "level": "ERROR" if LOG_LEVEL == "ERROR" else "WARNING"},
     "loggers": {
         **{name: {"level": LOG_LEVEL} for name in _OWN_LOGGERS},
         "turnwell.start": {"level": "INFO"},
         "django": {"handlers": [], "level": "ERROR"},
-        "allauth": {"level": "CRITICAL"},  # a failed sign-in is told to the person, and to the audit log
-        "django.security.DisallowedHost": {"level": "CRITICAL"},  # the caller is told instead
+        "allauth": {"level": "CRITICAL"},  # a failed sign-in is shown to the person, and is in the audit log
+        "django.security.DisallowedHost": {"level": "CRITICAL"},  # the response says what is wrong
     },
 }

@@ -1,65 +1,48 @@
-"""PostgreSQL, Redis and Kubernetes. There is no setting that turns on the local backend or the demo's routes."""
+"""Settings for PostgreSQL, Redis and Kubernetes. No variable turns on the local backend or the demo's routes."""
 
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from portal.settings import safety
+from portal.settings import parsers, safety
 from portal.settings.base import *
-from portal.settings.variables import LOOPBACK, callback_url, files_bucket, host_of, storages, variable
-from workloads.backends.kubernetes.api import IN_CLUSTER
+from portal.settings.storages import storages_setting
+from portal.settings.variables import read_variable
 
 DEMO = False
 LOCAL_BACKEND = False
-SECRET_KEY = variable(
-    "SECRET_KEY", safety.secret_key, needs="32 or more random characters, as from `openssl rand -hex 32`"
-)
-# The secret key comes last, so that it opens what was saved before there were keys of its own.
-ENCRYPTION_KEYS = [
-    *variable(
-        "ENCRYPTION_KEYS",
-        safety.encryption_keys,
-        "",
-        needs="keys of 32 or more random characters, separated by commas, the newest first",
-    ),
-    SECRET_KEY,
-]
-PUBLIC_URL = variable(
-    "PUBLIC_URL", safety.public_url, needs="the portal's address, such as https://turnwell.example.com"
-)
-DATABASES = {
-    "default": variable("DATABASE_URL", safety.postgres, needs="an address such as postgres://USER:PASSWORD@HOST/NAME")
-}
-CELERY_BROKER_URL = variable("REDIS_URL", safety.redis, needs="an address such as redis://HOST:6379/0")
-KUBECONFIG = variable(
-    "KUBECONFIG",
-    safety.kubeconfig,
-    needs=f"the path of a kubeconfig, or {IN_CLUSTER}. Only the demo runs local processes",
-)
-FILES_BUCKET = files_bucket()
-# The other commands may run where the volume is not mounted.
-_saves_there = {"serve", "worker"} & set(sys.argv) and not (FILES_BUCKET and CHECKPOINT_BUCKET)
-DATA_DIR = variable(
-    "DATA_DIR",
-    safety.writable_folder if _saves_there else Path,
-    needs="a folder for saved logs and code, which the web server and the workers share",
-)
-STORAGES = storages(DATA_DIR, FILES_BUCKET)
+SECRET_KEY = read_variable("TURNWELL_SECRET_KEY", safety.parse_secret_key)
+# The secret key comes last, so that it still decrypts what was stored before the site had separate encryption keys.
+ENCRYPTION_KEYS = [*read_variable("TURNWELL_ENCRYPTION_KEYS", safety.parse_encryption_keys), SECRET_KEY]
+PUBLIC_URL = read_variable("TURNWELL_PUBLIC_URL", safety.parse_public_url)
+DATABASES = {"default": read_variable("TURNWELL_DATABASE_URL", safety.parse_postgres_url)}
+CELERY_BROKER_URL = read_variable("TURNWELL_REDIS_URL", safety.parse_redis_urls)
+KUBECONFIG = read_variable("TURNWELL_KUBECONFIG", safety.parse_kubeconfig_path)
 
-_host = urlsplit(PUBLIC_URL).hostname or ""
-CALLBACK_URL = callback_url("" if _host in LOOPBACK else PUBLIC_URL)
-WORKLOADS_ONLY_AT = ""
-ALLOWED_HOSTS = [host_of(url) for url in (PUBLIC_URL, CALLBACK_URL) if url]
-WORKSPACE_DOMAIN = variable(
-    "WORKSPACE_DOMAIN",
-    safety.domain,
-    "localhost" if _host in LOOPBACK else _host.replace(":", "-"),
-    needs="a domain whose every subdomain leads to the portal, such as turnwell-workspaces.example.com",
+# Only the web server and the workers write to the data folder. Other commands may run where it is not mounted.
+_writes_to_data_dir = {"serve", "worker"} & set(sys.argv) and not (FILES_BUCKET and CHECKPOINT_BUCKET)
+DATA_DIR = read_variable("TURNWELL_DATA_DIR", safety.parse_writable_folder if _writes_to_data_dir else Path)
+STORAGES = storages_setting(DATA_DIR, FILES_BUCKET)
+
+_public_host = urlsplit(PUBLIC_URL).hostname or ""
+_is_on_loopback = _public_host in parsers.LOOPBACK
+CALLBACK_URL = read_variable(
+    "TURNWELL_CALLBACK_URL", parsers.parse_callback_url, default="" if _is_on_loopback else PUBLIC_URL
 )
+WORKLOADS_ONLY_AT = ""
+ALLOWED_HOSTS = [parsers.host_of(url) for url in (PUBLIC_URL, CALLBACK_URL) if url]
+WORKSPACE_DOMAIN = read_variable(
+    "TURNWELL_WORKSPACE_DOMAIN",
+    safety.parse_domain,
+    default="localhost" if _is_on_loopback else _public_host.replace(":", "-"),
+)
+
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
 if SESSION_COOKIE_SECURE:
-    # From any proxy, trusted or not, so that links in replies start with https. A caller can mislead only themselves.
+    # This header is believed from any proxy, so that links in responses start with https. A caller who forges it
+    # misleads nobody else.
     SECURE_PROXY_SSL_HEADER = "HTTP_X_FORWARDED_PROTO", "https"
-    # With this prefix, no other host under the same domain can set these cookies.
-    SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "__Host-turnwell", "__Host-turnwell-csrf"
+    # The __Host- prefix stops other hosts under the same domain from setting these cookies.
+    SESSION_COOKIE_NAME = "__Host-turnwell"
+    CSRF_COOKIE_NAME = "__Host-turnwell-csrf"

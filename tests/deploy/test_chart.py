@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import turnwell
-from portal.settings.variables import bucket
+from portal.settings.parsers import parse_bucket_url
 from tests.deploy.variants import EVERYTHING, VARIANTS
 from tests.support.chart import BUCKET, CHART, FIRST_DAY, PROCESSES, WITH_OPERATOR, Rendering, helm
 from workloads.backends.kubernetes.names import INSTALLATION
@@ -93,7 +93,7 @@ def test_onboarding_step_1_needs_a_host_tls_and_a_bucket_and_has_no_default_pass
     assert all(variables_of(first, process) == variables for process in PROCESSES)
     assert [first.one("Deployment", process)["spec"]["replicas"] for process in PROCESSES] == [2] * 4
     assert not first.all("PersistentVolumeClaim")
-    assert bucket(variables["TURNWELL_FILES_BUCKET"]) == {
+    assert parse_bucket_url(variables["TURNWELL_FILES_BUCKET"]) == {
         "endpoint": "https://s3.eu-west-1.amazonaws.com",
         "bucket": "gpu",
         "prefix": "files",
@@ -101,7 +101,7 @@ def test_onboarding_step_1_needs_a_host_tls_and_a_bucket_and_has_no_default_pass
         "access_key_id": "id",
         "secret_access_key": "a/b+c d",
     }
-    assert bucket(variables["TURNWELL_CHECKPOINT_BUCKET"])["prefix"] == "checkpoints"
+    assert parse_bucket_url(variables["TURNWELL_CHECKPOINT_BUCKET"])["prefix"] == "checkpoints"
 
 
 def test_no_proxy_is_trusted_but_the_controllers_pods_and_the_ranges_that_are_named():

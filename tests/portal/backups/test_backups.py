@@ -20,7 +20,8 @@ from portal.backups import files, restoring, tables
 from portal.backups.archive import Backup, Writer
 from portal.backups.making import make_backup
 from portal.backups.restoring import restore_backup
-from portal.settings.variables import bucket, storages
+from portal.settings.parsers import parse_bucket_url
+from portal.settings.storages import storages_setting
 from tenants.models import Secret
 from tests.support.cast import python
 from tests.support.experiments import Inside, mlflow
@@ -264,9 +265,9 @@ def test_logs_and_code_go_from_a_folder_into_a_bucket_and_back(cast, workers, se
     key = some_work(cast, workers)
     backup, whole = backed_up(), files_in(tmp_path / "files")
     login = "{access_key_id}:{secret_access_key}@".format(**s3.keys)
-    where = bucket(f"{s3.endpoint.replace('//', f'//{login}')}/backed-up-{os.getpid()}/files")
+    where = parse_bucket_url(f"{s3.endpoint.replace('//', f'//{login}')}/backed-up-{os.getpid()}/files")
     settings.DATA_DIR = tmp_path / "scratch"
-    settings.STORAGES = storages(settings.DATA_DIR, where)
+    settings.STORAGES = storages_setting(settings.DATA_DIR, where)
     default_storage.bucket.create()
     files.Unpacking(backup).add_missing()
     assert {path.partition("/")[0] for path in files_in(settings.DATA_DIR / "files")} == {"runs"}

@@ -50,7 +50,7 @@ def test_a_check_that_hangs_or_crashes_hides_nothing(monkeypatch):
 @pytest.fixture
 def examine_database(examine, monkeypatch, django_db_blocker):
     def examine_database(url):
-        config = safety.postgres(url)
+        config = safety.parse_postgres_url(url)
         del config["OPTIONS"]["pool"]
 
         def check():
@@ -128,7 +128,7 @@ def test_redis_is_used_over_tls_only_with_a_certificate_that_is_trusted(start_re
         f"127.0.0.1:{port}?ssl_ca_certs={pem}": "certificate is not trusted",
         f"localhost:{port}?ssl_ca_certs={pem}": "takes writes",
     }.items():
-        settings.CELERY_BROKER_URL = safety.redis(f"rediss://{address}")
+        settings.CELERY_BROKER_URL = safety.parse_redis_urls(f"rediss://{address}")
         examine(broker.check_broker, has_database=False).saying(words)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import sys
 
@@ -9,7 +10,7 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 from kombu import Connection
 
-from portal.settings.variables import NAMES
+from portal.settings.catalog import VARIABLES
 from tests.support.portals import ROOT
 
 KEY = "9f2c4e7a1b8d3605" + "c0a7e41d92b6f358"
@@ -172,8 +173,9 @@ def test_the_certificate_of_redis_is_checked_unasked(load, query):
     assert Connection(url).ssl["ssl_cert_reqs"].name == "CERT_REQUIRED"
 
 
-def test_the_reference_has_every_setting(load):
-    load()
-    reference = (ROOT / "docs" / "settings.md").read_text()
-    assert {name for name in NAMES if f"`{name}`" not in reference} == set()
-    assert "TURNWELL_FILES_BUCKET" in NAMES
+def test_the_catalog_describes_exactly_the_variables_that_are_read():
+    source = "".join(path.read_text() for path in (ROOT / "portal" / "settings").glob("*.py"))
+    read = set(re.findall(r'read_variable\(\s*"(\w+)"', source))
+    assert sorted(variable.name for variable in VARIABLES) == sorted(read)
+    assert "TURNWELL_FILES_BUCKET" in read
+    assert [variable.name for variable in VARIABLES if not (variable.default and variable.description)] == []
