@@ -7,9 +7,9 @@ from typing import Any
 
 from django.conf import settings
 
-from core.http.uploads import ARRIVING
+from core.http.problems import problem_response
+from core.http.uploads import BODY_READER_KEY
 from portal.server.handler import Handler
-from tenants.api.problems import problem
 from turnwell import channels
 from workloads.gateway.hosts import key_in
 from workloads.gateway.streams import Stream
@@ -27,7 +27,7 @@ async def application(scope: Any, receive: Any, send: Any) -> None:
     headers, method, path = dict(scope["headers"]), scope.get("method"), scope["path"]
     is_for_workloads = settings.WORKLOADS_ONLY_AT and scope["server"][0] == settings.WORKLOADS_ONLY_AT
     if is_for_workloads and not (method and is_report(path, headers.get(b"authorization", b"").decode("latin-1"))):
-        refusal = problem(404, "Only workloads are served at this address.")
+        refusal = problem_response(404, "Only workloads are served at this address.")
         await (_django.send_response(refusal, send) if method else send({"type": "websocket.close"}))
     elif not is_for_workloads and (key := key_in(headers.get(b"host", b"").decode("latin-1"))):
         await Visit(key, scope, receive, send).serve()
@@ -62,7 +62,7 @@ async def _with_body_on_demand(scope: Any, receive: Any, send: Any) -> None:
             if message.get("body") or not message.get("more_body"):
                 return message.get("body", b"")
 
-    await _django(scope | {ARRIVING: next_piece}, messages.get, send)
+    await _django(scope | {BODY_READER_KEY: next_piece}, messages.get, send)
 
 
 async def _with_body_in_limit(scope: Any, receive: Any, send: Any) -> None:
@@ -70,7 +70,7 @@ async def _with_body_in_limit(scope: Any, receive: Any, send: Any) -> None:
     limit, received = settings.DATA_UPLOAD_MAX_MEMORY_SIZE, 0
 
     async def refuse() -> None:
-        response = problem(413, f"The request's body is larger than the limit of {limit // 2**20} MiB.")
+        response = problem_response(413, f"The request's body is larger than the limit of {limit // 2**20} MiB.")
         await _django.send_response(response, send)
 
     async def receive_within_limit() -> Any:

@@ -24,7 +24,7 @@ def apply_conventions(
 ) -> HttpResponse:
     def run_handler() -> HttpResponse:
         response = handler(request, *args, **kwargs)
-        etag = etags.tag_of(view, response)
+        etag = etags.etag_of(view, response)
         if etag:
             response["ETag"] = etag
         return response
@@ -41,8 +41,8 @@ def apply_conventions(
     has_key = request.method == "POST" and request.headers.get(idempotency.HEADER)
     if has_key and idempotency.takes_key(view, request.path):
         return idempotency.run_idempotently(request, handler, run_and_render)
-    if request.method in etags.METHODS and "If-Match" in request.headers:
-        return etags.if_matching(view, request, run_handler)
+    if request.method in etags.CONDITIONAL_METHODS and "If-Match" in request.headers:
+        return etags.run_if_matching(view, request, run_handler)
     return run_handler()
 
 

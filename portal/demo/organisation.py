@@ -17,7 +17,7 @@ from tenants.auth.roles import ADMINISTRATOR
 from tenants.models import Account, Installation
 from tenants.services.members import grant_role
 from tenants.services.people import set_active
-from tenants.services.tokens import create_sign_in_link, mint_token, token_for
+from tenants.services.tokens import create_sign_in_link, find_unexpired_token, mint_token
 from tenants.specs.accounts import GrantSpec
 from turnwell.documents import read_document
 from turnwell.errors import Refusal
@@ -75,6 +75,6 @@ def _leave_token(administrator: Account) -> None:
     """A token that still works is kept, so that a restart breaks no script."""
     path = settings.DATA_DIR / "admin.token"
     secret = path.read_text(errors="replace").strip() if path.exists() else ""
-    if not (token := token_for(secret)) or token.account != administrator:
+    if not (token := find_unexpired_token(secret)) or token.account != administrator:
         secret = mint_token(administrator, "admin.token")[1]
     write_private(path, secret)

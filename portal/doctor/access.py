@@ -16,7 +16,7 @@ from portal.doctor.findings import Finding, failure, ok, warning
 from portal.server.proxies import Proxies, addresses_of
 from tenants.auth.sso import discovery
 from tenants.models import Installation, Provider
-from tenants.services.access import NAME_THE_PROXY, has_unnamed_proxy
+from tenants.services.access import TRUSTED_PROXY_ADVICE, has_unnamed_proxy
 from tenants.services.secrets import sealed_columns
 from turnwell.errors import Refusal
 from turnwell.quantities import format_count
@@ -48,9 +48,9 @@ def check_proxies() -> Iterator[Finding]:
     if has_unnamed_proxy():
         detail = "No proxy is trusted, so the audit log and the limits on sign-ins take every caller for the ingress."
         if has_list:
-            yield failure(f"{detail} The allow-list cannot be enforced.", NAME_THE_PROXY)
+            yield failure(f"{detail} The allow-list cannot be enforced.", TRUSTED_PROXY_ADVICE)
         else:
-            yield warning(detail, NAME_THE_PROXY)
+            yield warning(detail, TRUSTED_PROXY_ADVICE)
         return
     try:
         proxies = Proxies.parse(settings.TRUSTED_PROXIES)

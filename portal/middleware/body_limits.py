@@ -5,7 +5,7 @@ import logging
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 
-from core.http.uploads import ARRIVING
+from core.http.uploads import BODY_READER_KEY
 from portal.middleware.requests import GetResponse
 from portal.views.errors import error_response
 from turnwell.schema import limit_word_splitting
@@ -19,7 +19,7 @@ def large_bodies(get_response: GetResponse) -> GetResponse:
         logging.getLogger(f"django.security.{refusal}").setLevel(logging.CRITICAL)
 
     def middleware(request: HttpRequest) -> HttpResponse:
-        if not _is_large(request) or ARRIVING in getattr(request, "scope", {}):
+        if not _is_large(request) or BODY_READER_KEY in getattr(request, "scope", {}):
             return get_response(request)
         is_form = request.content_type in ("application/x-www-form-urlencoded", "multipart/form-data")
         # Django decodes a form before it asks who has sent it.

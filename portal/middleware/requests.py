@@ -6,10 +6,10 @@ from django.db import DatabaseError, OperationalError, connection
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.middleware.common import CommonMiddleware
 
+from core.http.problems import DATABASE_UNAVAILABLE
 from portal.views.errors import error_response
-from tenants.api.problems import DATABASE_AWAY
-from tenants.auth.callers import address_of, note_refusal
-from tenants.services.access import require_allowed
+from tenants.auth.callers import address_of, audit_refusal
+from tenants.services.access import require_allowed_address
 from turnwell.errors import Forbidden, Refusal, TooMany
 from workloads.lifecycle.tracking import is_report
 
@@ -30,7 +30,7 @@ def health(get_response: GetResponse) -> GetResponse:
             with connection.cursor() as cursor:
                 cursor.execute("SELECT 1")
         except DatabaseError:
-            return HttpResponse(DATABASE_AWAY, status=503, content_type="text/plain")
+            return HttpResponse(DATABASE_UNAVAILABLE, status=503, content_type="text/plain")
         return HttpResponse("ok\n", content_type="text/plain")
 
     return middleware
@@ -44,12 +44,12 @@ def allow_list(get_response: GetResponse) -> GetResponse:
             return get_response(request)
         try:
             try:
-                require_allowed(address_of(request))
+                require_allowed_address(address_of(request))
             except Forbidden as refusal:
-                note_refusal(request, refusal)
+                audit_refusal(request, refusal)
                 return error_response(request, 403, refusal.detail)
         except OperationalError:
-            return error_response(request, 503, DATABASE_AWAY)
+            return error_response(request, 503, DATABASE_UNAVAILABLE)
         return get_response(request)
 
     return middleware
@@ -95,12 +95,12 @@ class Refusals:
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if isinstance(error, Refusal):
-            note_refusal(request, error)
+            audit_refusal(request, error)
             response = error_response(request, error.status, error.detail)
             if isinstance(error, TooMany):
                 response["Retry-After"] = str(error.wait)
             return response
         if isinstance(error, OperationalError):
             logger.error("The database failed a request: %s", error)
-            return error_response(request, 503, DATABASE_AWAY)
+            return error_response(request, 503, DATABASE_UNAVAILABLE)
         return None

@@ -117,7 +117,7 @@ class Operation(AutoSchema):
     def _headers(self) -> list[JsonSchema]:
         if self.method == "POST" and idempotency.takes_key(self.view, self.path):
             return [_KEY]
-        return [_IF_MATCH] if self.method in etags.METHODS and etags.is_conditional(self.view) else []
+        return [_IF_MATCH] if self.method in etags.CONDITIONAL_METHODS and etags.is_conditional(self.view) else []
 
     def _describe_body(self, operation: JsonSchema) -> None:
         body = operation.get("requestBody", {})
@@ -140,7 +140,7 @@ class Operation(AutoSchema):
             reply["description"] = "Accepted, and not done yet." if status == "202" else "Done."
             serializer = shown.get(int(status)) if isinstance(shown, dict) else shown
             is_list = getattr(self.view, "action", "") == "list"
-            if "content" in reply and not is_list and etags.is_tagged(self.view, force_instance(serializer)):
+            if "content" in reply and not is_list and etags.has_etag(self.view, force_instance(serializer)):
                 reply.setdefault("headers", {})["ETag"] = _ETAG
             handler = etags.handler_of(self.view, self.method.lower())
             if self._headers() == [_KEY] and not getattr(handler, "keeps_its_key", False):
@@ -170,7 +170,7 @@ class Operation(AutoSchema):
             404: names_something or is_change,
             409: "{" in self.path or is_change,
             410: (can_go or self.path.endswith(("/logs/", "/curve/"))) and not names & {"ordering"},
-            412: self.method in etags.METHODS,
+            412: self.method in etags.CONDITIONAL_METHODS,
             413: "requestBody" in operation,
             415: "application/json" in operation.get("requestBody", {}).get("content", {}),
             429: has_token or is_change,

@@ -103,12 +103,12 @@ def require_enforceable_allow_list() -> None:
     from django.db import connection
 
     from portal.backups import tables
-    from tenants.services.access import NAME_THE_PROXY, has_unnamed_proxy
+    from tenants.services.access import TRUSTED_PROXY_ADVICE, has_unnamed_proxy
 
     if not has_unnamed_proxy() or "tenants_installation" not in connection.introspection.table_names():
         return
     if tables.query("SELECT 1 FROM tenants_installation WHERE allow <> '[]'"):
         raise Refusal(
             "Nothing was migrated. The portal has an allow-list, but no proxy is trusted to say who is calling, so "
-            f"everybody would be locked out. {NAME_THE_PROXY} Or run `turnwell clear-allow-list`."
+            f"everybody would be locked out. {TRUSTED_PROXY_ADVICE} Or run `turnwell clear-allow-list`."
         )

@@ -113,7 +113,7 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
     {"NAME": "django.contrib.auth.password_validation.NumericPasswordValidator"},
 ]
-SOCIALACCOUNT_ADAPTER = "tenants.auth.sso.adapter.Adapter"
+SOCIALACCOUNT_ADAPTER = "tenants.auth.sso.adapter.SsoAdapter"
 SOCIALACCOUNT_REQUESTS_TIMEOUT = 5
 ACCOUNT_USER_MODEL_USERNAME_FIELD = "name"
 ACCOUNT_USER_MODEL_EMAIL_FIELD = None

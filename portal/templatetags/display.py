@@ -15,11 +15,11 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 from lucide.templatetags.lucide import lucide
 
+from core.http.form_fields import render_options
 from experiments.metrics.points import for_json
 from tenants.auth.callers import principal_of
 from tenants.models import Scope
-from tenants.services.ownership import described
-from tenants.views.forms import options
+from tenants.services.ownership import describe_run_as
 from turnwell import quantities
 from workloads.models import Workload
 from workloads.scheduling.queue_positions import QueuePosition, QueuePositions
@@ -33,9 +33,9 @@ register.filter("exact_size", quantities.format_memory)
 register.filter("counted", quantities.format_count)
 register.filter("exactly", quantities.format_duration)
 register.filter("change", describe_change)
-register.filter("run_as", described)
+register.filter("run_as", describe_run_as)
 register.filter("shell", shlex.join)
-register.simple_tag(options)
+register.simple_tag(render_options)
 
 
 @register.simple_tag(name="icon")

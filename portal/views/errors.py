@@ -6,14 +6,14 @@ from django.core.exceptions import DisallowedHost
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 
-from tenants.api.problems import problem
-from tenants.auth.callers import note_refusal
+from core.http.problems import problem_response
+from tenants.auth.callers import audit_refusal
 from turnwell.errors import Forbidden
 
 
 def error_response(request: HttpRequest, status: int, detail: str, **more: object) -> HttpResponse:
     if request.path.startswith("/api/"):
-        return problem(status, detail)
+        return problem_response(status, detail)
     context = {"title": HTTPStatus(status).phrase.capitalize(), "detail": detail, **more}
     # The navigation needs a person and a database, and the fault may be in either.
     if status < 500 and hasattr(request, "user") and request.user.is_authenticated:
@@ -40,5 +40,5 @@ def server_error(request: HttpRequest) -> HttpResponse:
 
 def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
     detail = "This form is from before you last signed in, or from another site. Go back, reload it and send it again."
-    note_refusal(request, Forbidden(detail))
+    audit_refusal(request, Forbidden(detail))
     return error_response(request, 403, detail, is_stale_form=True)

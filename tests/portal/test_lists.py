@@ -43,9 +43,9 @@ def test_lists_are_searched_filtered_and_sorted_by_their_address(cast):
 
 
 def test_a_sorted_list_has_pages_that_miss_nothing(cast):
-    cast.admin.apply(presets=[{"name": f"p{n:02}", "gpus": n % 3} for n in range(pagination.PAGE + 5)])
+    cast.admin.apply(presets=[{"name": f"p{n:02}", "gpus": n % 3} for n in range(pagination.PAGE_SIZE + 5)])
     first, second = (names(cast.owner, f"/presets/?sort=-gpus&page={page}") for page in (1, 2))
-    assert (len(first), len({*first, *second}), first[0]) == (pagination.PAGE, pagination.PAGE + 6, "h100-8g")
+    assert (len(first), len({*first, *second}), first[0]) == (pagination.PAGE_SIZE, pagination.PAGE_SIZE + 6, "h100-8g")
     assert 'href="?sort=-gpus&amp;page=2">Next' in cast.owner.browser.get("/presets/?sort=-gpus").text
 
 

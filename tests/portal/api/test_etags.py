@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from events.models import Webhook
 from quotas.models import Cluster
-from tenants.auth.rate_limits import Rate
+from tenants.auth.rate_limits import RateLimit
 from tenants.models import Account, Token
 from tests.events.who_may import HOOK
 from tests.portal.who_may import API
@@ -129,7 +129,7 @@ def test_an_update_waits_for_an_unconditional_one_that_is_under_way(cast, monkey
 
 
 def test_every_429_says_how_long_to_wait(cast, monkeypatch, client):
-    monkeypatch.setattr(Rate, "allows", lambda *_: False)
+    monkeypatch.setattr(RateLimit, "allows", lambda *_: False)
     for refused in (
         Caller("").call("POST", "login/", {}),
         client.post("/sign-in/", {"email": "owner@test.example"}),

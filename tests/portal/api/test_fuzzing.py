@@ -22,8 +22,8 @@ from django.db import close_old_connections, transaction
 from hypothesis import Phase, given, seed, settings
 from hypothesis.errors import Unsatisfiable
 
+from core.http.problems import DATABASE_UNAVAILABLE
 from portal.openapi.document import document
-from tenants.api.problems import DATABASE_AWAY
 from tests.portal.who_may import API
 
 pytestmark = pytest.mark.exhaustive
@@ -133,7 +133,7 @@ class Fuzzer:
             transaction.set_rollback(True)
         self.statuses[response.status_code] += 1
         sent = f"{case.path_parameters} {case.query} {case.body!r}"[:600]
-        if response.status_code == 500 or DATABASE_AWAY.encode() in response.content:
+        if response.status_code == 500 or DATABASE_UNAVAILABLE.encode() in response.content:
             self.faults.setdefault(
                 (case.operation.label, self.caplog.text[-150:]), f"{sent} {self.caplog.text[-1500:]}"
             )
