@@ -1,3 +1,5 @@
+"""Registers the portal's Celery application, tasks and signal receivers."""
+
 from django.apps import AppConfig
 
 
@@ -6,6 +8,6 @@ class PortalConfig(AppConfig):
 
     def ready(self) -> None:
         import portal.celery
-        import portal.monitoring.moves
+        import portal.monitoring.transitions
         import portal.offboarding.expiry_notices
         import portal.tasks  # noqa: F401

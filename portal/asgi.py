@@ -1,88 +1,123 @@
-"""The ASGI application. Django must be set up before this is imported."""
+"""The ASGI application. It sends each connection to the gateway or to Django, and controls how bodies are read.
+
+Django must be set up before this module is imported.
+"""
 
 import asyncio
-import contextvars
 import re
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
 from typing import Any
 
 from django.conf import settings
 
 from core.http.problems import problem_response
 from core.http.uploads import BODY_READER_KEY
-from portal.server.handler import Handler
+from portal.server import large_requests
+from portal.server.handler import SynchronousStackHandler
 from turnwell import channels
 from workloads.gateway.hosts import key_in
 from workloads.gateway.streams import Stream
 from workloads.gateway.workspaces import Visit
 from workloads.lifecycle.tracking import is_report
 
-STALL_SECONDS = 120  # after which an upload that sends nothing has broken off
-_UPLOADS = re.compile(r"(/api/v1)?/(code|data-sources/[^/]+/file)/")
-_REPORTED_FILES = "/api/2.0/mlflow-artifacts/", "/api/agent/objects/"
+Scope = dict[str, Any]
+Message = Mapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
 
-_django = Handler()
+UPLOAD_STALL_SECONDS = 120  # an upload that sends nothing for this long has broken off
+_UPLOAD_PATHS = re.compile(r"(/api/v1)?/(code|data-sources/[^/]+/file)/")
+_WORKLOAD_UPLOAD_PREFIXES = "/api/2.0/mlflow-artifacts/", "/api/agent/objects/"
+
+_django = SynchronousStackHandler()
 
 
-async def application(scope: Any, receive: Any, send: Any) -> None:
-    headers, method, path = dict(scope["headers"]), scope.get("method"), scope["path"]
-    is_for_workloads = settings.WORKLOADS_ONLY_AT and scope["server"][0] == settings.WORKLOADS_ONLY_AT
-    if is_for_workloads and not (method and is_report(path, headers.get(b"authorization", b"").decode("latin-1"))):
-        refusal = problem_response(404, "Only workloads are served at this address.")
-        await (_django.send_response(refusal, send) if method else send({"type": "websocket.close"}))
-    elif not is_for_workloads and (key := key_in(headers.get(b"host", b"").decode("latin-1"))):
-        await Visit(key, scope, receive, send).serve()
-    elif scope["type"] == "websocket":
-        await (
-            Stream(scope, receive, send).serve()
-            if scope["path"] == channels.ROUTE
-            else send({"type": "websocket.close"})
-        )
-    elif (method in ("POST", "PUT") and _UPLOADS.fullmatch(path)) or (
-        method == "PUT" and path.startswith(_REPORTED_FILES)
-    ):
-        await _with_body_on_demand(scope, receive, send)
+async def application(scope: Scope, receive: Receive, send: Send) -> None:
+    if settings.WORKLOADS_ONLY_AT and scope["server"][0] == settings.WORKLOADS_ONLY_AT:
+        await _serve_workloads_only(scope, receive, send)
+    elif workspace_key := key_in(_header(scope, b"host")):
+        await Visit(workspace_key, scope, receive, send).serve()
+    elif scope["type"] == "http":
+        await _serve_http(scope, receive, send)
+    elif scope["path"] == channels.ROUTE:
+        await Stream(scope, receive, send).serve()
     else:
-        await _with_body_in_limit(scope, receive, send)
+        await send({"type": "websocket.close"})
 
 
-async def _with_body_on_demand(scope: Any, receive: Any, send: Any) -> None:
-    """Django would store the whole body before it asks who sends it. So it is shown none, and the view pulls."""
-    loop, messages = asyncio.get_running_loop(), asyncio.Queue[Any]()
-    messages.put_nowait({"type": "http.request"})
-    # The connection keeps the context in which it was last read, and the view's must not reach its next request.
-    context = contextvars.copy_context()
+async def _serve_workloads_only(scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["type"] != "http":
+        await send({"type": "websocket.close"})
+    elif is_report(scope["path"], _header(scope, b"authorization")):
+        await _serve_http(scope, receive, send)
+    else:
+        await _django.send_response(problem_response(404, "Only workloads are served at this address."), send)
 
-    def next_piece() -> bytes:
+
+async def _serve_http(scope: Scope, receive: Receive, send: Send) -> None:
+    is_user_upload = scope["method"] in ("POST", "PUT") and _UPLOAD_PATHS.fullmatch(scope["path"])
+    is_workload_upload = scope["method"] == "PUT" and scope["path"].startswith(_WORKLOAD_UPLOAD_PREFIXES)
+    if is_user_upload or is_workload_upload:
+        await _serve_upload(scope, receive, send)
+    else:
+        await _serve_with_body_limits(scope, receive, send)
+
+
+async def _serve_upload(scope: Scope, receive: Receive, send: Send) -> None:
+    """Django would store the whole body before it checks the sender. So it sees an empty one, and the view pulls."""
+    loop = asyncio.get_running_loop()
+    empty_body = asyncio.Queue[Message]()
+    empty_body.put_nowait({"type": "http.request"})
+
+    async def receive_chunk() -> bytes:
         while True:
             try:
-                arriving = asyncio.wait_for(receive(), STALL_SECONDS)
-                message = context.run(asyncio.run_coroutine_threadsafe, arriving, loop).result()
+                message = await asyncio.wait_for(receive(), UPLOAD_STALL_SECONDS)
             except TimeoutError:
                 return b""
             if message.get("body") or not message.get("more_body"):
                 return message.get("body", b"")
 
-    await _django(scope | {BODY_READER_KEY: next_piece}, messages.get, send)
+    def read_chunk() -> bytes:
+        return asyncio.run_coroutine_threadsafe(receive_chunk(), loop).result()
+
+    await _django(scope | {BODY_READER_KEY: read_chunk}, empty_body.get, send)
 
 
-async def _with_body_in_limit(scope: Any, receive: Any, send: Any) -> None:
-    """Django stores a whole body before it looks at the size, so the limit is kept here."""
-    limit, received = settings.DATA_UPLOAD_MAX_MEMORY_SIZE, 0
+async def _serve_with_body_limits(scope: Scope, receive: Receive, send: Send) -> None:
+    """Django spools a whole body before it looks at the size, so the limit is enforced while the body arrives.
+
+    The last chunk of a large body is held back until the request has its turn. So the rest waits on disk, and a slow
+    sender holds no turn.
+    """
+    limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+    received = 0
 
     async def refuse() -> None:
-        response = problem_response(413, f"The request's body is larger than the limit of {limit // 2**20} MiB.")
-        await _django.send_response(response, send)
+        detail = f"The request's body is larger than the limit of {limit // 2**20} MiB."
+        await _django.send_response(problem_response(413, detail), send)
 
-    async def receive_within_limit() -> Any:
+    async def receive_within_limits() -> Message:
         nonlocal received
         message = await receive()
-        received += len(message.get("body", b""))
-        if received <= limit:
+        if message["type"] != "http.request":
             return message
-        await refuse()
-        return {"type": "http.disconnect"}
+        received += len(message.get("body", b""))
+        if received > limit:
+            await refuse()
+            return {"type": "http.disconnect"}
+        if received > settings.LARGE_BODY and not message.get("more_body"):
+            queue = await large_requests.queue_for(scope)
+            await turn.enter_async_context(queue.take_turn())
+        return message
 
-    if int(dict(scope["headers"]).get(b"content-length", 0)) > limit:
+    if int(_header(scope, b"content-length") or 0) > limit:
         await refuse()
-    else:
-        await _django(scope, receive_within_limit, send)
+        return
+    async with AsyncExitStack() as turn:
+        await _django(scope, receive_within_limits, send)
+
+
+def _header(scope: Scope, name: bytes) -> str:
+    return dict(scope["headers"]).get(name, b"").decode("latin-1")

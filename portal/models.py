@@ -1,3 +1,5 @@
+"""The one table that the portal app owns."""
+
 from django.db import models
 from django.utils import timezone
 
@@ -5,7 +7,7 @@ from tenants.models import Account
 
 
 class IdempotencyRecord(models.Model):
-    """What a request with an idempotency key was answered. Some replies hold a secret, so all are encrypted."""
+    """The response to a request with an idempotency key, or to a form. It can hold a secret, so it is encrypted."""
 
     account = models.ForeignKey(Account, models.CASCADE, related_name="+", db_index=False)
     key = models.CharField(max_length=255)

@@ -22,12 +22,14 @@ from tenants.api import etags
 def apply_conventions(
     view: APIView, handler: Callable[..., HttpResponse], request: Request, /, *args: Any, **kwargs: Any
 ) -> HttpResponse:
-    def run_handler() -> HttpResponse:
-        response = handler(request, *args, **kwargs)
+    def add_etag(response: HttpResponse) -> HttpResponse:
         etag = etags.etag_of(view, response)
         if etag:
             response["ETag"] = etag
         return response
+
+    def run_handler() -> HttpResponse:
+        return add_etag(handler(request, *args, **kwargs))
 
     def run_and_render() -> HttpResponse:
         response: Any = run_handler()
@@ -38,9 +40,10 @@ def apply_conventions(
     risk = preview.risk_to_preview(request)
     if risk:
         return preview.dry_run(request, risk, run_handler)
-    has_key = request.method == "POST" and request.headers.get(idempotency.HEADER)
-    if has_key and idempotency.takes_key(view, request.path):
-        return idempotency.run_idempotently(request, handler, run_and_render)
+    has_key = request.method == "POST" and request.headers.get(idempotency.KEY_HEADER)
+    if has_key and idempotency.accepts_key(view, request.path):
+        response = idempotency.run_idempotently(view, handler, request, run_and_render)
+        return response if "ETag" in response else add_etag(response)  # a repeated submission has none yet
     if request.method in etags.CONDITIONAL_METHODS and "If-Match" in request.headers:
         return etags.run_if_matching(view, request, run_handler)
     return run_handler()

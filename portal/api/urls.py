@@ -1,13 +1,13 @@
 """The routes under /api/v1/."""
 
-from django.urls import path, re_path
+from django.urls import path
 
 from events import urls as events
 from experiments import urls as experiments
 from portal.api.conventions import with_conventions
 from portal.dashboard import urls as dashboard
 from portal.offboarding import urls as offboarding
-from portal.openapi import api as reference
+from portal.openapi import urls as openapi
 from portal.simulator.history import HistoryJobsView, HistorySiteView
 from portal.sitefile.api import Site
 from quotas import urls as quotas
@@ -25,7 +25,6 @@ _routes = [
     path("history/site/", HistorySiteView.as_view()),
     path("history/jobs/", HistoryJobsView.as_view()),
     path("site/", Site.as_view()),
-    path("schema/", reference.Document.as_view(), name="api-schema"),
-    re_path(r"^schemas/(?P<kind>site|workload|experiment)\.json$", reference.FileSchema.as_view()),
+    *openapi.api,
 ]
 urlpatterns = with_conventions(_routes)

@@ -1,4 +1,4 @@
-"""The limits that only a large body can reach."""
+"""Limits on decoding a body, which only a large one can reach. `portal/asgi.py` limits the body's size."""
 
 import logging
 
@@ -10,20 +10,22 @@ from portal.middleware.requests import GetResponse
 from portal.views.errors import error_response
 from turnwell.schema import limit_word_splitting
 
+FORM_CONTENT_TYPES = "application/x-www-form-urlencoded", "multipart/form-data"
 MAX_FORM = 2 * 2**20
-MAX_ESCAPES = 250_000  # each takes some 200 bytes while it is decoded
+MAX_ESCAPES = 250_000  # each percent-escape takes some 200 bytes while it is decoded
 
 
-def large_bodies(get_response: GetResponse) -> GetResponse:
-    for refusal in "TooManyFieldsSent", "TooManyFilesSent":  # the caller is told, and a traceback would add nothing
-        logging.getLogger(f"django.security.{refusal}").setLevel(logging.CRITICAL)
+def limit_large_bodies(get_response: GetResponse) -> GetResponse:
+    for error in "TooManyFieldsSent", "TooManyFilesSent":  # the caller gets an error, and a traceback adds nothing
+        logging.getLogger(f"django.security.{error}").setLevel(logging.CRITICAL)
 
     def middleware(request: HttpRequest) -> HttpResponse:
-        if not _is_large(request) or BODY_READER_KEY in getattr(request, "scope", {}):
+        is_upload = BODY_READER_KEY in getattr(request, "scope", {})
+        if is_upload or not _may_be_large(request):
             return get_response(request)
-        is_form = request.content_type in ("application/x-www-form-urlencoded", "multipart/form-data")
-        # Django decodes a form before it asks who has sent it.
-        if is_form and not request.path.startswith("/api/") and _is_too_large(request.body):
+        # Django decodes a page's form before it authenticates the sender.
+        is_page_form = request.content_type in FORM_CONTENT_TYPES and not request.path.startswith("/api/")
+        if is_page_form and (len(request.body) > MAX_FORM or request.body.count(b"%") > MAX_ESCAPES):
             limit = f"{MAX_FORM // 2**20} MiB, with {MAX_ESCAPES:,} bytes other than letters, digits and spaces"
             return error_response(request, 413, f"The form is larger than the limit of {limit}.")
         with limit_word_splitting():
@@ -32,10 +34,8 @@ def large_bodies(get_response: GetResponse) -> GetResponse:
     return middleware
 
 
-def _is_large(request: HttpRequest) -> bool:
+def _may_be_large(request: HttpRequest) -> bool:
     length = str(request.META.get("CONTENT_LENGTH", ""))
-    return int(length) > settings.LARGE_BODY if length.isdecimal() else "HTTP_TRANSFER_ENCODING" in request.META
-
-
-def _is_too_large(form: bytes) -> bool:
-    return len(form) > MAX_FORM or form.count(b"%") > MAX_ESCAPES
+    if length.isdecimal():
+        return int(length) > settings.LARGE_BODY
+    return "HTTP_TRANSFER_ENCODING" in request.META

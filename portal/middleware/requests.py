@@ -1,3 +1,5 @@
+"""Checks and headers for every request: the health probe, the allow-list, caching, and errors as pages."""
+
 import logging
 from collections.abc import Callable
 
@@ -20,8 +22,8 @@ _PAGE_METHODS = "GET", "HEAD", "POST"
 logger = logging.getLogger(__name__)
 
 
-def health(get_response: GetResponse) -> GetResponse:
-    """Answers /healthz before the host name is checked, because probes call by address."""
+def answer_health_probe(get_response: GetResponse) -> GetResponse:
+    """Answers /healthz before the Host header is checked, because probes call by IP address."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
         if request.path not in ("/healthz", "/healthz/"):
@@ -36,11 +38,12 @@ def health(get_response: GetResponse) -> GetResponse:
     return middleware
 
 
-def allow_list(get_response: GetResponse) -> GetResponse:
-    """The address is the peer's, or what a trusted proxy has said: the web server has settled that."""
+def enforce_allow_list(get_response: GetResponse) -> GetResponse:
+    """By this point the web server has set the caller's address: the peer's, or what a trusted proxy reported."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
-        if is_report(request.path, request.headers.get("Authorization", "")):  # pods have addresses of their own
+        # Workloads report from pods' addresses, which the list does not cover.
+        if is_report(request.path, request.headers.get("Authorization", "")):
             return get_response(request)
         try:
             try:
@@ -55,13 +58,12 @@ def allow_list(get_response: GetResponse) -> GetResponse:
     return middleware
 
 
-def private_replies(get_response: GetResponse) -> GetResponse:
+def add_privacy_headers(get_response: GetResponse) -> GetResponse:
     def middleware(request: HttpRequest) -> HttpResponse:
         response = get_response(request)
-        response.setdefault(
-            "Cache-Control", "private, no-store" if request.path.startswith("/api/") else "private, no-cache"
-        )
-        if settings.PUBLIC_URL.startswith("https:"):  # also where the proxy does not say that it is
+        caching = "no-store" if request.path.startswith("/api/") else "no-cache"
+        response.setdefault("Cache-Control", f"private, {caching}")
+        if settings.PUBLIC_URL.startswith("https:"):  # even if the proxy does not say that the request used TLS
             response.setdefault("Strict-Transport-Security", "max-age=31536000")
         response.setdefault("Permissions-Policy", "camera=(), geolocation=(), microphone=()")
         return response
@@ -69,28 +71,28 @@ def private_replies(get_response: GetResponse) -> GetResponse:
     return middleware
 
 
-class SlashesForReads(CommonMiddleware):
-    """A client that follows a redirect drops its body, and would take the list that it gets for success."""
+class AppendSlashToReadsMiddleware(CommonMiddleware):
+    """Never redirects a POST. The client would follow with a GET, and take the list that it gets for success."""
 
     def should_redirect_with_slash(self, request: HttpRequest) -> bool:
         return request.method in ("GET", "HEAD") and super().should_redirect_with_slash(request)
 
 
-class Refusals:
-    """Turns a refusal into an error page."""
+class RefusalMiddleware:
+    """Refuses requests that no view can serve, and turns a view's `Refusal` into an error page."""
 
     def __init__(self, get_response: GetResponse) -> None:
         self.get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
-        # PostgreSQL cannot even compare with such text.
+        # PostgreSQL raises an error on text with a NUL, even in a comparison.
         if any("\0" in text for text in (request.path, *request.GET.values())):
             return error_response(request, 400, "The address holds a NUL character.")
         if request.method not in _PAGE_METHODS and not request.path.startswith("/api/"):
             return HttpResponseNotAllowed(_PAGE_METHODS)
         response = self.get_response(request)
         if response.status_code == 429:
-            response.setdefault("Retry-After", "60")  # where the view has not said how long
+            response.setdefault("Retry-After", "60")
         return response
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:

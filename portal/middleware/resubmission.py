@@ -1,6 +1,6 @@
-"""A form that is sent again, by a reload or a second click, changes nothing more and gets the first answer.
+"""Makes forms idempotent: one that is sent again, by a reload or a second click, only gets the first response again.
 
-Django masks the CSRF token afresh for each page that it renders, so the token tells one showing of a form from another.
+Django masks the CSRF token afresh each time that it renders a page, so the token serves as the idempotency key.
 """
 
 import json
@@ -16,17 +16,18 @@ from django.utils.crypto import salted_hmac
 
 from core.crypto import decrypt, encrypt
 from core.db.connections import release_connection
-from portal.api.idempotency import forget_old_replies
+from portal.api.idempotency import delete_expired_records
+from portal.middleware.body_limits import FORM_CONTENT_TYPES
 from portal.middleware.requests import GetResponse
 from portal.models import IdempotencyRecord
 from portal.views.errors import error_response
 from tenants.auth.callers import principal_of
 from tenants.models import AuditEntry
 
-SHOWN_AGAIN_FOR = timedelta(minutes=10)  # an answer can hold a secret
-_IN_PROGRESS = 0  # in place of a status
+_PAGE_REPLAY_PERIOD = timedelta(minutes=10)  # short, because a page can show a secret
+_IN_PROGRESS = 0  # a record's status until the view has responded
 _WAIT_SECONDS = 30
-_FORM_TYPES = "application/x-www-form-urlencoded", "multipart/form-data"
+_STORED_HEADERS = "Content-Type", "Location", "Cache-Control"
 
 
 def answer_resubmitted_forms(get_response: GetResponse) -> GetResponse:
@@ -40,15 +41,17 @@ def answer_resubmitted_forms(get_response: GetResponse) -> GetResponse:
         deadline = time.monotonic() + _WAIT_SECONDS
         while time.monotonic() < deadline:
             earlier = IdempotencyRecord.objects.filter(account=request.user.pk, key=key).first()
-            if earlier and earlier.digest == digest and earlier.status != _IN_PROGRESS:
-                return _answer_again(request, earlier)
-            if earlier and earlier.digest != digest:
-                earlier.delete()  # another button of the same page
-            elif earlier:
+            if not earlier:
+                record = _create_record(request, key=key, digest=digest)
+                if record:
+                    return _respond_and_store(request, get_response, record)
+            elif earlier.digest != digest:
+                earlier.delete()  # it was for another button on the same page
+            elif earlier.status == _IN_PROGRESS:
                 release_connection()
                 time.sleep(0.1)
-            elif claim := _claim(request, key, digest):
-                return _answer_first(request, get_response, claim)
+            else:
+                return _replay(request, earlier)
         detail = "This form was sent before, and has not been answered. See whether it took effect, and then reload it."
         return error_response(request, 409, detail)
 
@@ -56,8 +59,8 @@ def answer_resubmitted_forms(get_response: GetResponse) -> GetResponse:
 
 
 def _form_token(request: HttpRequest) -> str:
-    """Empty for what is not a signed-in person's form. The parts of a page that htmx posts for only show things."""
-    is_form = request.method == "POST" and request.content_type in _FORM_TYPES
+    """Is empty unless the request is a signed-in person's form. htmx posts only to render parts of a page."""
+    is_form = request.method == "POST" and request.content_type in FORM_CONTENT_TYPES
     if not is_form or request.path.startswith("/api/") or "HX-Request" in request.headers:
         return ""
     if not request.user.is_authenticated:
@@ -66,51 +69,49 @@ def _form_token(request: HttpRequest) -> str:
     return token if len(token) == CSRF_TOKEN_LENGTH else ""
 
 
-def _claim(request: HttpRequest, key: str, digest: str) -> IdempotencyRecord | None:
-    """A row marks the form as being answered. A lock would hold a connection while the view calls a cluster."""
+def _create_record(request: HttpRequest, *, key: str, digest: str) -> IdempotencyRecord | None:
+    """Marks the form as in progress, or returns None if another request has just done so.
+
+    The mark is a row, because a lock would hold a database connection while the view calls a cluster.
+    """
     account = principal_of(request).account
     assert account
     try:
         with transaction.atomic():
             return IdempotencyRecord.objects.create(
-                account=account,
-                key=key,
-                digest=digest,
-                status=_IN_PROGRESS,
-                headers={},
-                body_sealed=encrypt(""),
+                account=account, key=key, digest=digest, status=_IN_PROGRESS, headers={}, body_sealed=encrypt("")
             )
     except IntegrityError:
         return None
 
 
-def _answer_first(request: HttpRequest, get_response: GetResponse, claim: IdempotencyRecord) -> HttpResponse:
-    kept = IdempotencyRecord.objects.filter(pk=claim.pk)
+def _respond_and_store(request: HttpRequest, get_response: GetResponse, record: IdempotencyRecord) -> HttpResponse:
+    row = IdempotencyRecord.objects.filter(pk=record.pk)
     try:
         response = get_response(request)
-    except BaseException:  # the request may be run again, once a cluster or a bucket has answered
-        kept.delete()
+    except BaseException:
+        row.delete()  # so that the form can be sent again
         raise
     is_download = response.streaming or "Content-Disposition" in response
-    if response.status_code >= 400 or is_download or not _has_changed_something(request, claim.created_at):
-        kept.delete()
+    if response.status_code >= 400 or is_download or not _made_a_change(request, since=record.created_at):
+        row.delete()
         return response
-    headers = {name: response[name] for name in ("Content-Type", "Location", "Cache-Control") if name in response}
-    kept.update(status=response.status_code, headers=headers, body_sealed=encrypt(response.content.decode()))
-    forget_old_replies()
+    headers = {name: response[name] for name in _STORED_HEADERS if name in response}
+    row.update(status=response.status_code, headers=headers, body_sealed=encrypt(response.content.decode()))
+    delete_expired_records()
     return response
 
 
-def _has_changed_something(request: HttpRequest, since: datetime) -> bool:
+def _made_a_change(request: HttpRequest, *, since: datetime) -> bool:
     return AuditEntry.objects.filter(at__gte=since, request_id=principal_of(request).request_id).exists()
 
 
-def _answer_again(request: HttpRequest, earlier: IdempotencyRecord) -> HttpResponse:
-    if "Location" in earlier.headers:
+def _replay(request: HttpRequest, record: IdempotencyRecord) -> HttpResponse:
+    if "Location" in record.headers:
         messages.info(request, "That form was sent twice, and counted once.")
-    elif timezone.now() - earlier.created_at > SHOWN_AGAIN_FOR:
+    elif timezone.now() - record.created_at > _PAGE_REPLAY_PERIOD:
         return error_response(request, 409, "This form was sent before, and was not repeated. Open its page afresh.")
-    return HttpResponse(decrypt(earlier.body_sealed), status=earlier.status, headers=earlier.headers)
+    return HttpResponse(decrypt(record.body_sealed), status=record.status, headers=record.headers)
 
 
 def _digest(value: object) -> str:

@@ -1,6 +1,6 @@
-"""Describes one operation: what its view says of itself, and what the API's conventions add.
+"""Describes one operation: what its view declares, and what the API's conventions add.
 
-DRF imports this while views are being defined, so it imports none of them.
+DRF imports this module while views are being defined, so it must import no view.
 """
 
 from typing import Any
@@ -8,185 +8,219 @@ from typing import Any
 from drf_spectacular.contrib.pydantic import PydanticExtension
 from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.plumbing import ResolvedComponent, force_instance
-from drf_spectacular.utils import OpenApiParameter
+from drf_spectacular.utils import Direction, OpenApiParameter
 
 from portal.api import idempotency
-from portal.openapi.contents import subject_of, usual_summary
-from portal.openapi.shapes import component_name, shape_of, types_of
+from portal.openapi.contents import default_summary, tag_for
+from portal.openapi.shapes import component_name, schema_for_spec, types_of, without_keys
 from portal.preview.serializers import PreviewSerializer
 from tenants.api import etags
 from turnwell.previews import risk_of_api_call
 from turnwell.schema import JsonSchema
 
-SCHEMAS = "#/components/schemas/"
-_IN_PATH = {
-    "name": "Its name, in any letter case.",
-    "id": "Its id.",
+SCHEMA_REF_PREFIX = "#/components/schemas/"
+_API_PREFIX = "/api/v1/"
+_PARAMETER_ORDER = "path", "query", "header"
+# The descriptions of parameters that a view does not describe itself.
+_PATH_DESCRIPTIONS = {
+    "name": "The object's name, in any letter case.",
+    "id": "The object's id.",
     "email": "The person's email address.",
     "version": "A number, an alias, or `latest`.",
     "alias": "The alias.",
     "number": "The trial's number, from 1.",
     "policy": "`network` or `pod-security`.",
 }
-_IN_QUERY = {  # where a view does not describe them
-    "dry_run": "Says what would change, and changes nothing.",
-    "full": "Adds the fields that are at their default.",
-    "limit": "How many to a page.",
-    "state": "Only those in this state.",
-    "unread": "Whether the caller has yet to read it.",
+_QUERY_DESCRIPTIONS = {
+    "dry_run": "Report what would change, and change nothing.",
+    "full": "Include the fields that have their default value.",
+    "limit": "The number of results on one page.",
+    "state": "List only objects in this state.",
+    "unread": "List only what the caller has yet to read, or only the rest.",
 }
-_KEY = {
-    "name": idempotency.HEADER,
+_IDEMPOTENCY_KEY = {
+    "name": idempotency.KEY_HEADER,
     "in": "header",
-    "description": "A repeat with the same key does nothing more, for 7 days. With another request, it is 409.",
-    "schema": {"type": "string", "maxLength": idempotency.MAX_KEY},
+    "description": "For 7 days, repeating the request with this key changes nothing more. "
+    "Using the key for a different request gives 409.",
+    "schema": {"type": "string", "maxLength": idempotency.MAX_KEY_LENGTH},
 }
 _IF_MATCH = {
     "name": "If-Match",
     "in": "header",
-    "description": "The `ETag` that was read. If it has changed since, nothing is done, and the reply is 412.",
+    "description": "The `ETag` that you read. If the object has changed since, nothing is done, and the status is 412.",
     "schema": {"type": "string"},
 }
 _ETAG = {
-    "description": "For `If-Match`. It follows what can be edited.",
+    "description": "The value for `If-Match`. It changes whenever an editable field does.",
     "required": True,
     "schema": {"type": "string"},
 }
-_REPLAYED = {"description": "`true` where this is a reply that was kept.", "schema": {"type": "string"}}
+_REPLAYED = {"description": "`true` if this is the stored response to an earlier request.", "schema": {"type": "string"}}
 
 
-class EntrySchema(PydanticExtension):
-    """Describes what an entry accepts. The stock extension describes what it would give out."""
+class SpecExtension(PydanticExtension):
+    """Describes the input that a spec accepts. The stock extension would describe what it serialises to."""
 
     target_class = "turnwell.schema.Spec"
     priority = 1
 
-    def get_name(self, auto_schema: Any, direction: str) -> str:
+    def get_name(self, auto_schema: AutoSchema, direction: Direction) -> str:
         return component_name(super().get_name(auto_schema, direction))
 
-    def map_serializer(self, auto_schema: Any, direction: str) -> JsonSchema:
-        shape = shape_of(self.target, SCHEMAS)
-        for name, part in shape.pop("$defs", {}).items():
-            auto_schema.registry.register_on_missing(ResolvedComponent(name, ResolvedComponent.SCHEMA, part, name))
-        return shape
+    def map_serializer(self, auto_schema: AutoSchema, direction: Direction) -> JsonSchema:
+        schema = schema_for_spec(self.target, SCHEMA_REF_PREFIX)
+        for name, nested in schema.pop("$defs", {}).items():
+            _register_schema(auto_schema, name, nested)
+        return schema
 
 
-class Operation(AutoSchema):
+class OperationSchema(AutoSchema):
     view: Any
 
+    @property
+    def _resource(self) -> str:
+        return self.path.removeprefix(_API_PREFIX).partition("/")[0]
+
+    @property
+    def _action(self) -> str:
+        return getattr(self.view, "action", "")
+
+    @property
+    def _accepts_idempotency_key(self) -> bool:
+        return self.method == "POST" and idempotency.accepts_key(self.view, self.path)
+
     def get_tags(self) -> list[str]:
-        return [subject_of(route := self._tokenize_path()[0]) or route]
+        return [tag_for(self._resource)]
 
     def get_summary(self) -> str | None:
-        return usual_summary(self._tokenize_path()[0], getattr(self.view, "action", ""))
+        return default_summary(self._resource, self._action)
 
-    def get_operation(self, *arguments: Any, **named: Any) -> Any:
-        if not (operation := super().get_operation(*arguments, **named)):
+    def get_operation(self, *args: Any, **kwargs: Any) -> JsonSchema | None:
+        operation = super().get_operation(*args, **kwargs)
+        if not operation:
             return None
-        own = [_plain(each) for each in operation.get("parameters", [])]
-        taken = {each["name"] for each in own}
-        parameters = own + [each for each in (*self._filters(), *self._headers()) if each["name"] not in taken]
-        order = "path", "query", "header"
-        operation["parameters"] = sorted(parameters, key=lambda each: order.index(each["in"]))
+        self._describe_parameters(operation)
         self._describe_body(operation)
-        self._describe_replies(operation["responses"])
+        self._describe_responses(operation["responses"])
         self._describe_dry_run(operation)
-        for status in self._refusals(operation):
+        for status in self._error_statuses(operation):
             operation["responses"].setdefault(str(status), {"$ref": f"#/components/responses/{status}"})
         return operation
 
-    def _resolve_path_parameters(self, variables: Any) -> list[JsonSchema]:
-        found = super()._resolve_path_parameters(variables)
-        return [each | {"description": _IN_PATH.get(each["name"], "Its id.")} for each in found]
+    def _describe_parameters(self, operation: JsonSchema) -> None:
+        described_by_view = {
+            parameter.name
+            for parameter in self.get_override_parameters()
+            if isinstance(parameter, OpenApiParameter) and parameter.location == "path" and parameter.description
+        }
+        parameters = []
+        for parameter in operation.get("parameters", []):
+            name = parameter["name"]
+            if parameter["in"] == "query":
+                parameter = _simplify_query_parameter(parameter)
+            elif parameter["in"] == "path" and name not in described_by_view:
+                parameter["description"] = _PATH_DESCRIPTIONS.get(name, _PATH_DESCRIPTIONS["id"])
+            parameters.append(parameter)
+        declared = {parameter["name"] for parameter in parameters}
+        added = [*self._filter_parameters(), *self._header_parameters()]
+        parameters += [parameter for parameter in added if parameter["name"] not in declared]
+        operation["parameters"] = sorted(parameters, key=lambda parameter: _PARAMETER_ORDER.index(parameter["in"]))
 
-    def _process_override_parameters(self, direction: str = "request") -> Any:
-        found = super()._process_override_parameters(direction)
-        for (name, place), parameter in found.items():
-            if parameter and place == OpenApiParameter.PATH:
-                parameter.setdefault("description", _IN_PATH.get(name, "Its id."))
-        return found
-
-    def _filters(self) -> list[JsonSchema]:
-        if not (selection := getattr(self.view, "selection", None)) or self.method != "GET":
+    def _filter_parameters(self) -> list[JsonSchema]:
+        filter_set = getattr(self.view, "filter_set", None)
+        if not filter_set or self.method != "GET":
             return []
-        return [
-            _plain({"name": name, "in": "query", "description": shape.pop("description", ""), "schema": shape})
-            for name, shape in sorted(shape_of(selection.query)["properties"].items())
-        ]
+        parameters = []
+        for name, schema in sorted(schema_for_spec(filter_set.query_spec)["properties"].items()):
+            description = schema.pop("description", "")
+            parameters.append({"name": name, "in": "query", "description": description, "schema": schema})
+        return [_simplify_query_parameter(parameter) for parameter in parameters]
 
-    def _headers(self) -> list[JsonSchema]:
-        if self.method == "POST" and idempotency.takes_key(self.view, self.path):
-            return [_KEY]
-        return [_IF_MATCH] if self.method in etags.CONDITIONAL_METHODS and etags.is_conditional(self.view) else []
+    def _header_parameters(self) -> list[JsonSchema]:
+        if self._accepts_idempotency_key:
+            return [_IDEMPOTENCY_KEY]
+        if self.method in etags.CONDITIONAL_METHODS and etags.is_conditional(self.view):
+            return [_IF_MATCH]
+        return []
 
     def _describe_body(self, operation: JsonSchema) -> None:
         body = operation.get("requestBody", {})
         media = body.get("content", {}).get("application/json", {})
-        name = media.get("schema", {}).get("$ref", "").removeprefix(SCHEMAS)
-        if self.method == "PATCH" and name and hasattr(self.view, "entry"):  # the address has the name
-            whole = self.registry[name, ResolvedComponent.SCHEMA].schema
-            partial = whole | {"required": [each for each in whole.get("required", []) if each != "name"]}
-            name = f"{name.removesuffix('Entry')}Patch"
-            self.registry.register_on_missing(ResolvedComponent(name, ResolvedComponent.SCHEMA, partial, name))
-            media["schema"], body["required"] = {"$ref": SCHEMAS + name}, bool(partial["required"])
+        component = media.get("schema", {}).get("$ref", "").removeprefix(SCHEMA_REF_PREFIX)
+        if self.method == "PATCH" and component and hasattr(self.view, "spec_class"):
+            # The path has the object's name, so the body need not.
+            schema = self.registry[component, ResolvedComponent.SCHEMA].schema
+            required = [field for field in schema.get("required", []) if field != "name"]
+            patch_component = f"{component.removesuffix('Entry')}Patch"
+            _register_schema(self, patch_component, schema | {"required": required})
+            media["schema"] = {"$ref": SCHEMA_REF_PREFIX + patch_component}
+            body["required"] = bool(required)
         if media.get("schema", {}).get("type") == "array" or "application/octet-stream" in body.get("content", {}):
             body["required"] = True
 
-    def _describe_replies(self, replies: JsonSchema) -> None:
-        shown = self.get_response_serializers()
-        for status, reply in replies.items():
+    def _describe_responses(self, responses: JsonSchema) -> None:
+        serializers = self.get_response_serializers()
+        handler = etags.handler_of(self.view, self.method.lower())
+        for status, response in responses.items():
             if status >= "300":
                 continue
-            reply["description"] = "Accepted, and not done yet." if status == "202" else "Done."
-            serializer = shown.get(int(status)) if isinstance(shown, dict) else shown
-            is_list = getattr(self.view, "action", "") == "list"
-            if "content" in reply and not is_list and etags.has_etag(self.view, force_instance(serializer)):
-                reply.setdefault("headers", {})["ETag"] = _ETAG
-            handler = etags.handler_of(self.view, self.method.lower())
-            if self._headers() == [_KEY] and not getattr(handler, "keeps_its_key", False):
-                reply.setdefault("headers", {})[idempotency.REPLAYED] = _REPLAYED
+            response["description"] = "The request is accepted, but not done yet." if status == "202" else "Success."
+            serializer = serializers.get(int(status)) if isinstance(serializers, dict) else serializers
+            shows_one_object = "content" in response and self._action != "list"
+            if shows_one_object and etags.has_etag(self.view, force_instance(serializer)):
+                response.setdefault("headers", {})["ETag"] = _ETAG
+            if self._accepts_idempotency_key and not idempotency.is_submission(handler):
+                response.setdefault("headers", {})[idempotency.REPLAYED_HEADER] = _REPLAYED
 
     def _describe_dry_run(self, operation: JsonSchema) -> None:
-        if not risk_of_api_call(self.method, self.path.removeprefix("/api/v1/")):
+        if not risk_of_api_call(self.method, self.path.removeprefix(_API_PREFIX)):
             return
-        parameter = _plain({"name": "dry_run", "in": "query", "schema": {"type": "boolean"}})
-        paths = sum(known["in"] == "path" for known in operation["parameters"])
-        operation["parameters"].insert(paths, parameter)
+        dry_run = _simplify_query_parameter({"name": "dry_run", "in": "query", "schema": {"type": "boolean"}})
+        path_parameter_count = sum(parameter["in"] == "path" for parameter in operation["parameters"])
+        operation["parameters"].insert(path_parameter_count, dry_run)
         preview = self.resolve_serializer(PreviewSerializer(), "response").ref
-        reply = operation["responses"].setdefault("200", {"description": "What a dry run has found."})
-        media = reply.setdefault("content", {}).setdefault("application/json", {})
+        response = operation["responses"].setdefault("200", {"description": "The result of a dry run."})
+        media = response.setdefault("content", {}).setdefault("application/json", {})
         media["schema"] = {"anyOf": [media["schema"], preview]} if media else preview
-        if "ETag" in reply.get("headers", {}):
-            reply["headers"]["ETag"] = _ETAG | {"required": False}
+        if "ETag" in response.get("headers", {}):
+            response["headers"]["ETag"] = _ETAG | {"required": False}
 
-    def _refusals(self, operation: JsonSchema) -> list[int]:
-        """Any request can be malformed, come from outside the allow-list, or find the database away."""
-        names = {each["name"] for each in operation["parameters"]}
-        is_change, has_token = self.method != "GET", bool(self.view.authentication_classes)
-        names_something = "{" in self.path or "current" in self.path or bool(names & {"workload", "experiment"})
-        can_go = self._tokenize_path()[0] in ("runs", "checkpoints", "models", "events")
-        possible = {
-            401: has_token or is_change,
-            404: names_something or is_change,
-            409: "{" in self.path or is_change,
-            410: (can_go or self.path.endswith(("/logs/", "/curve/"))) and not names & {"ordering"},
+    def _error_statuses(self, operation: JsonSchema) -> list[int]:
+        names = {parameter["name"] for parameter in operation["parameters"]}
+        is_change = self.method != "GET"
+        needs_token = bool(self.view.authentication_classes)
+        has_path_parameter = "{" in self.path
+        names_an_object = has_path_parameter or "current" in self.path or bool(names & {"workload", "experiment"})
+        is_of_expiring_resource = self._resource in ("runs", "checkpoints", "models", "events")
+        can_expire = is_of_expiring_resource or self.path.endswith(("/logs/", "/curve/"))
+        is_possible = {
+            400: True,
+            401: needs_token or is_change,
+            403: True,  # any request can come from outside the allow-list
+            404: names_an_object or is_change,
+            409: has_path_parameter or is_change,
+            410: can_expire and "ordering" not in names,
             412: self.method in etags.CONDITIONAL_METHODS,
             413: "requestBody" in operation,
             415: "application/json" in operation.get("requestBody", {}).get("content", {}),
-            429: has_token or is_change,
+            429: needs_token or is_change,
+            503: True,
         }
-        return sorted([400, 403, 503, *(status for status, can in possible.items() if can)])
+        return [status for status in is_possible if is_possible[status]]
 
 
-def _plain(parameter: JsonSchema) -> JsonSchema:
-    """In an address everything is text, and what is not given is left out."""
-    shape = dict(parameter["schema"])
-    if parameter["in"] != "query":
-        return parameter
-    kinds = [kind for kind in types_of(shape) if kind != "null"] or ["string"]
-    shape["type"] = "string" if kinds[0] == "array" and "string" in kinds else kinds[0]
-    unwanted = ("items", "minItems", "maxItems", "format") if shape["type"] == "string" else ("pattern",)
-    parameter = {"description": _IN_QUERY.get(parameter["name"], "")} | parameter
-    if "enum" in shape:
-        shape["enum"] = [each for each in shape["enum"] if each is not None]
-    return parameter | {"schema": {keyword: value for keyword, value in shape.items() if keyword not in unwanted}}
+def _register_schema(auto_schema: AutoSchema, name: str, schema: JsonSchema) -> None:
+    auto_schema.registry.register_on_missing(ResolvedComponent(name, ResolvedComponent.SCHEMA, schema, name))
+
+
+def _simplify_query_parameter(parameter: JsonSchema) -> JsonSchema:
+    """Gives the parameter a single type. A query string holds only text, and leaves a value out instead of null."""
+    schema = dict(parameter["schema"])
+    types = [name for name in types_of(schema) if name != "null"] or ["string"]
+    schema["type"] = "string" if types[0] == "array" and "string" in types else types[0]
+    if "enum" in schema:
+        schema["enum"] = [choice for choice in schema["enum"] if choice is not None]
+    inapplicable = ("items", "minItems", "maxItems", "format") if schema["type"] == "string" else ("pattern",)
+    description = _QUERY_DESCRIPTIONS.get(parameter["name"], "")
+    return {"description": description, **parameter, "schema": without_keys(schema, *inapplicable)}

@@ -1,20 +1,23 @@
-"""What an entry accepts, as JSON Schema.
+"""Describes the input that a spec accepts, as JSON Schema.
 
-It has the usual spelling. Entries also take field names and choices in any letter case, and text with spaces around it.
+The schema has the usual spelling. Specs also accept field names and choices in any letter case, and strip text.
 """
 
 import re
 from typing import Any
 
 from pydantic import PlainSerializer
+from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from turnwell.schema import JsonSchema, Spec
 
+_NULL = {"type": "null"}
 
-def shape_of(entry: type[Spec], references: str = "#/$defs/") -> JsonSchema:
-    """The entries inside it are under `$defs`."""
-    return entry.model_json_schema(ref_template=references + "{model}", schema_generator=_Generator)
+
+def schema_for_spec(spec_class: type[Spec], ref_prefix: str = "#/$defs/") -> JsonSchema:
+    """The schemas of nested specs are under `$defs`."""
+    return spec_class.model_json_schema(ref_template=ref_prefix + "{model}", schema_generator=_SpecSchemaGenerator)
 
 
 def component_name(class_name: str) -> str:
@@ -22,24 +25,33 @@ def component_name(class_name: str) -> str:
     return re.sub("Spec$", "Entry", class_name)
 
 
-def types_of(shape: JsonSchema) -> list[str]:
-    kind = shape.get("type", [])
-    return [kind] if isinstance(kind, str) else kind
+def types_of(schema: JsonSchema) -> list[str]:
+    types = schema.get("type", [])
+    return [types] if isinstance(types, str) else types
 
 
-def or_null(shape: JsonSchema) -> JsonSchema:
-    if "anyOf" in shape:
-        return shape | {"anyOf": [*(each for each in shape["anyOf"] if each != {"type": "null"}), {"type": "null"}]}
-    if "$ref" in shape:
-        rest = {keyword: value for keyword, value in shape.items() if keyword != "$ref"}
-        return rest | {"anyOf": [{"$ref": shape["$ref"]}, {"type": "null"}]}
-    widened: JsonSchema = {"type": list(dict.fromkeys([*types_of(shape), "null"]))} if "type" in shape else {}
-    if choices := [shape["const"]] if "const" in shape else shape.get("enum"):
-        widened["enum"] = list(dict.fromkeys([*choices, None]))
-    return {keyword: value for keyword, value in shape.items() if keyword != "const"} | widened
+def without_keys(schema: JsonSchema, *keys: str) -> JsonSchema:
+    return {key: value for key, value in schema.items() if key not in keys}
 
 
-class _Generator(GenerateJsonSchema):
+def allow_null(schema: JsonSchema) -> JsonSchema:
+    if "anyOf" in schema:
+        options = [option for option in schema["anyOf"] if option != _NULL]
+        return schema | {"anyOf": [*options, _NULL]}
+    if "$ref" in schema:
+        return without_keys(schema, "$ref") | {"anyOf": [{"$ref": schema["$ref"]}, _NULL]}
+    nullable = without_keys(schema, "const")
+    if "type" in schema:
+        nullable["type"] = list(dict.fromkeys([*types_of(schema), "null"]))
+    choices = [schema["const"]] if "const" in schema else schema.get("enum")
+    if choices:
+        nullable["enum"] = list(dict.fromkeys([*choices, None]))
+    return nullable
+
+
+class _SpecSchemaGenerator(GenerateJsonSchema):
+    """In these methods, the parameter `schema` is pydantic's core schema."""
+
     def normalize_name(self, name: str) -> str:
         return component_name(super().normalize_name(name))
 
@@ -47,37 +59,48 @@ class _Generator(GenerateJsonSchema):
         return False
 
     def nullable_schema(self, schema: Any) -> JsonSchema:
-        return or_null(self.generate_inner(schema["schema"]))
+        return allow_null(self.generate_inner(schema["schema"]))
 
     def default_schema(self, schema: Any) -> JsonSchema:
         return self.generate_inner(schema["schema"])
 
     def dict_schema(self, schema: Any) -> JsonSchema:
-        """pydantic's own lets through any key that does not match."""
-        keys, values = (self.generate_inner(schema[part]) for part in ("keys_schema", "values_schema"))
-        shape = {"type": "object", "additionalProperties": values or True}
-        shape |= {"propertyNames": {"pattern": keys["pattern"]}} if "pattern" in keys else {}
-        return shape | ({"maxProperties": schema["max_length"]} if "max_length" in schema else {})
+        """pydantic's own version would allow keys that do not match the keys' pattern."""
+        keys = self.generate_inner(schema["keys_schema"])
+        values = self.generate_inner(schema["values_schema"])
+        result = {"type": "object", "additionalProperties": values or True}
+        if "pattern" in keys:
+            result["propertyNames"] = {"pattern": keys["pattern"]}
+        if "max_length" in schema:
+            result["maxProperties"] = schema["max_length"]
+        return result
 
     def model_schema(self, schema: Any) -> JsonSchema:
-        shape, entry = super().model_schema(schema), schema["cls"]
-        shape.pop("title", None)
-        for name, field in entry.model_fields.items():
-            own = dict(shape["properties"][name])
-            if "string" not in types_of(own) or "array" in types_of(own):
-                _count_entries(own)
-            if field.description:
-                own["description"] = field.description
-            if isinstance(default := field.default, str | int | float) and default != "":
-                spell = next((each.func for each in field.metadata if isinstance(each, PlainSerializer)), None)
-                own["default"] = spell(default) if spell else default  # type: ignore[call-arg]
-            shape["properties"][name] = or_null(own) if entry.null_is_absent and not field.is_required() else own
-        return shape
+        result = super().model_schema(schema)
+        result.pop("title", None)
+        spec_class = schema["cls"]
+        for name, field in spec_class.model_fields.items():
+            described = _describe_field(result["properties"][name], field)
+            is_nullable = spec_class.null_is_absent and not field.is_required()
+            result["properties"][name] = allow_null(described) if is_nullable else described
+        return result
 
 
-def _count_entries(shape: JsonSchema) -> None:
-    """Behind a validator, pydantic takes any length for that of text."""
-    noun = "Items" if "array" in types_of(shape) else "Properties"
-    for end in "min", "max":
-        if f"{end}Length" in shape:
-            shape[f"{end}{noun}"] = shape.pop(f"{end}Length")
+def _describe_field(generated: JsonSchema, field: FieldInfo) -> JsonSchema:
+    schema = dict(generated)
+    if "string" not in types_of(schema) or "array" in types_of(schema):
+        _rename_length_limits(schema)
+    if field.description:
+        schema["description"] = field.description
+    if isinstance(field.default, str | int | float) and field.default != "":
+        serialize: Any = next((item.func for item in field.metadata if isinstance(item, PlainSerializer)), None)
+        schema["default"] = serialize(field.default) if serialize else field.default
+    return schema
+
+
+def _rename_length_limits(schema: JsonSchema) -> None:
+    """Behind a validator, pydantic describes the length of a list or a mapping as if it were that of a string."""
+    suffix = "Items" if "array" in types_of(schema) else "Properties"
+    for bound in "min", "max":
+        if f"{bound}Length" in schema:
+            schema[f"{bound}{suffix}"] = schema.pop(f"{bound}Length")

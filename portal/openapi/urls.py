@@ -1,9 +1,11 @@
-from django.urls import URLPattern, path
+"""The routes of the reference and of the schemas."""
 
-from portal.openapi.pages import contents, object_page, operation_page
+from django.urls import path, re_path
 
-pages: list[URLPattern] = [
-    path("reference/", contents, name="reference"),
-    path("reference/<key>/", operation_page, name="reference-operation"),
-    path("reference/objects/<name>/", object_page, name="reference-object"),
+from portal.openapi import views
+
+pages = [path("reference/", views.reference, name="reference")]
+api = [
+    path("schema/", views.DocumentView.as_view(), name="api-schema"),
+    re_path(r"^schemas/(?P<kind>site|workload|experiment)\.json$", views.FileSchemaView.as_view()),
 ]

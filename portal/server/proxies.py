@@ -1,7 +1,7 @@
-"""Whose X-Forwarded-* headers the web server believes.
+"""Decides whose X-Forwarded-* headers the web server trusts.
 
-An ingress controller's pods share their address range with workloads, so no range can name them alone. A host name
-can: that of a headless Service leads to exactly those pods.
+An ingress controller's pods share their address range with workloads, so no range can name only them. A host name
+can: that of a headless Service resolves to exactly those pods.
 """
 
 import ipaddress
@@ -11,13 +11,15 @@ import socket
 import threading
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from turnwell.errors import Refusal, quoted
 
-LOOK_UP_EVERY = 2  # seconds
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+RESOLVE_INTERVAL_SECONDS = 2
 _HOST_NAME = r"(?:[a-z0-9][a-z0-9-]{0,62}\.)*[a-z][a-z0-9-]{0,62}\.?"
 
 logger = logging.getLogger(__name__)
@@ -25,46 +27,47 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Proxies:
-    ranges: tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ...]
+    ranges: tuple[Network, ...]
     names: tuple[str, ...]
 
     @classmethod
-    def parse(cls, text: str) -> "Proxies":
+    def parse(cls, text: str) -> Self:
         ranges = []
         names = []
-        for entry in text.lower().replace(",", " ").split():
-            if not re.fullmatch(_HOST_NAME, entry):
-                ranges.append(_range(entry))
-            elif entry != "none":
-                names.append(entry)
-        return cls(tuple(ranges), tuple(names))
+        for item in text.lower().replace(",", " ").split():
+            if not re.fullmatch(_HOST_NAME, item):
+                ranges.append(_parse_range(item))
+            elif item != "none":
+                names.append(item)
+        return cls(ranges=tuple(ranges), names=tuple(names))
 
 
 class BehindProxies:
-    """An ASGI application that gives the inner one the caller's address, as far as trusted proxies have said it."""
+    """ASGI middleware that sets the caller's address from the headers of trusted proxies."""
 
     def __init__(self, application: Any, proxies: Proxies) -> None:
         self._application = application
         self._proxies = proxies
-        self._addresses: dict[str, list[str]] = {}
+        self._addresses_by_name: dict[str, list[str]] = {}
         self.look_up()
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        await self._believing(scope, receive, send)
+        await self._middleware(scope, receive, send)
 
     def look_up(self) -> None:
         for name in self._proxies.names:
             try:
-                self._addresses[name] = addresses_of(name)
+                self._addresses_by_name[name] = addresses_of(name)
             except OSError as error:
                 logger.warning("Trusted proxy %s cannot be looked up, so its last addresses stand: %s", name, error)
         trusted = [str(network) for network in self._proxies.ranges]
-        trusted += [address for addresses in self._addresses.values() for address in addresses]
-        self._believing = ProxyHeadersMiddleware(self._application, trusted)
+        for addresses in self._addresses_by_name.values():
+            trusted += addresses
+        self._middleware = ProxyHeadersMiddleware(self._application, trusted)
 
-    def keep_looking_up(self) -> None:
+    def look_up_forever(self) -> None:
         while True:
-            time.sleep(LOOK_UP_EVERY)
+            time.sleep(RESOLVE_INTERVAL_SECONDS)
             self.look_up()
 
 
@@ -74,41 +77,29 @@ def behind_proxies(application: Any, trusted_proxies: str) -> Any:
         return application
     wrapped = BehindProxies(application, proxies)
     if proxies.names:
-        threading.Thread(target=wrapped.keep_looking_up, name="trusted-proxies", daemon=True).start()
+        threading.Thread(target=wrapped.look_up_forever, name="trusted-proxies", daemon=True).start()
     return wrapped
 
 
 def addresses_of(name: str) -> list[str]:
-    """Empty for a name that does not exist. Raises OSError if the resolver gives no answer."""
+    """Returns no addresses for a name that does not exist. Raises OSError if the resolver does not answer."""
     try:
-        return sorted({str(found[4][0]) for found in socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)})
+        results = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
     except socket.gaierror as error:
         if error.errno == socket.EAI_AGAIN:
             raise
         return []
+    return sorted({str(socket_address[0]) for *_, socket_address in results})
 
 
-def _range(entry: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
-    if entry == "*" or entry.endswith("/0"):
-        raise Refusal(f"Trusting {entry} lets every caller choose their own address. Name your proxy's.")
+def _parse_range(text: str) -> Network:
+    if text == "*" or text.endswith("/0"):
+        raise Refusal(f"Trusting {text} lets every caller choose their own address. Name your proxy's.")
     try:
-        return ipaddress.ip_network(entry)
+        return ipaddress.ip_network(text)
     except ValueError:
         advice = "Give a range such as 192.0.2.0/24, an address or a host name."
-        raise Refusal(f"{quoted(entry)} cannot be a trusted proxy. {advice}") from None
+        raise Refusal(f"{quoted(text)} cannot be a trusted proxy. {advice}") from None
 
 
-def require_enforceable_allow_list() -> None:
-    """For `migrate`. Behind an untrusted proxy all callers have its address, so the list would refuse them all."""
-    from django.db import connection
-
-    from portal.backups import tables
-    from tenants.services.access import TRUSTED_PROXY_ADVICE, has_unnamed_proxy
-
-    if not has_unnamed_proxy() or "tenants_installation" not in connection.introspection.table_names():
-        return
-    if tables.query("SELECT 1 FROM tenants_installation WHERE allow <> '[]'"):
-        raise Refusal(
-            "Nothing was migrated. The portal has an allow-list, but no proxy is trusted to say who is calling, so "
-            f"everybody would be locked out. {TRUSTED_PROXY_ADVICE} Or run `turnwell clear-allow-list`."
-        )
+from portal.commands.upgrades import require_enforceable_allow_list as require_enforceable_allow_list  # noqa: E402, F401, I001  # MOVED

@@ -10,7 +10,7 @@ REST_FRAMEWORK = {
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_CONTENT_NEGOTIATION_CLASS": "core.http.parsers.FixedFormatNegotiation",
     "DEFAULT_PAGINATION_CLASS": "core.http.cursor_pagination.KeysetPagination",
-    "DEFAULT_SCHEMA_CLASS": "portal.openapi.operations.Operation",
+    "DEFAULT_SCHEMA_CLASS": "portal.openapi.operations.OperationSchema",
     "DEFAULT_METADATA_CLASS": None,
     "EXCEPTION_HANDLER": "tenants.api.problems.handle_exception",
 }

@@ -17,7 +17,6 @@ GIT_IMAGE = read_variable("TURNWELL_GIT_IMAGE", str.strip)
 UPLOAD_TIMEOUT = read_variable("TURNWELL_UPLOAD_TIMEOUT", parse_duration)
 FILES_BUCKET = read_variable("TURNWELL_FILES_BUCKET", parsers.parse_files_bucket_url)
 CHECKPOINT_BUCKET = read_variable("TURNWELL_CHECKPOINT_BUCKET", parsers.parse_bucket_url)
-OUTFITTER = "experiments.controller.launch_overrides.launch_overrides_for"
 
 MAX_LOG_SIZE = read_variable("TURNWELL_MAX_LOG_SIZE", parse_memory)
 MAX_CODE_SIZE = read_variable("TURNWELL_MAX_CODE_SIZE", parse_memory)
@@ -61,18 +60,18 @@ INSTALLED_APPS = [
     "portal",
 ]
 MIDDLEWARE = [
-    "portal.middleware.requests.health",
-    "portal.monitoring.requests.observed",
+    "portal.middleware.requests.answer_health_probe",
+    "portal.monitoring.requests.observe_requests",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
-    "portal.middleware.requests.private_replies",
-    "portal.middleware.body_limits.large_bodies",
-    "portal.middleware.requests.allow_list",
-    "portal.client.middleware.matching_client",
-    "portal.middleware.requests.Refusals",
+    "portal.middleware.requests.add_privacy_headers",
+    "portal.middleware.body_limits.limit_large_bodies",
+    "portal.middleware.requests.enforce_allow_list",
+    "portal.client.middleware.add_client_version",
+    "portal.middleware.requests.RefusalMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
-    "portal.middleware.requests.SlashesForReads",
+    "portal.middleware.requests.AppendSlashToReadsMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
@@ -118,7 +117,7 @@ SOCIALACCOUNT_REQUESTS_TIMEOUT = 5
 ACCOUNT_USER_MODEL_USERNAME_FIELD = "name"
 ACCOUNT_USER_MODEL_EMAIL_FIELD = None
 CSRF_COOKIE_HTTPONLY = True
-CSRF_FAILURE_VIEW = "portal.views.errors.stale_form"
+CSRF_FAILURE_VIEW = "portal.views.errors.csrf_failure"
 MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {
@@ -162,8 +161,8 @@ _OWN_LOGGERS = "turnwell", "portal", "events", "experiments", "workloads", "quot
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"text": {"()": "portal.monitoring.logs.Text"}, "json": {"()": "portal.monitoring.logs.Json"}},
-    "filters": {"outages": {"()": "portal.monitoring.logs.Outages"}},
+    "formatters": {"text": {"()": "portal.monitoring.logs.TextFormatter"}, "json": {"()": "portal.monitoring.logs.JsonFormatter"}},
+    "filters": {"outages": {"()": "portal.monitoring.logs.OutageFilter"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": LOG_FORMAT, "filters": ["outages"]}},
     # Below WARNING, libraries log the addresses that they call and the headers that they send.
     "root": {"handlers": ["stderr"], "level": "ERROR" if LOG_LEVEL == "ERROR" else "WARNING"},
