@@ -16,10 +16,10 @@ from core.http.uploads import BODY_READER_KEY
 from portal.server import large_requests
 from portal.server.handler import SynchronousStackHandler
 from turnwell import channels
-from workloads.gateway.hosts import key_in
-from workloads.gateway.streams import Stream
-from workloads.gateway.workspaces import Visit
-from workloads.lifecycle.tracking import is_report
+from workloads.gateway.hosts import workspace_key_in
+from workloads.gateway.streams import ChannelSocket
+from workloads.gateway.workspaces import WorkspaceRequest
+from workloads.lifecycle.attempt_tokens import has_attempt_token
 
 Scope = dict[str, Any]
 Message = Mapping[str, Any]
@@ -36,12 +36,12 @@ _django = SynchronousStackHandler()
 async def application(scope: Scope, receive: Receive, send: Send) -> None:
     if settings.WORKLOADS_ONLY_AT and scope["server"][0] == settings.WORKLOADS_ONLY_AT:
         await _serve_workloads_only(scope, receive, send)
-    elif workspace_key := key_in(_header(scope, b"host")):
-        await Visit(workspace_key, scope, receive, send).serve()
+    elif workspace_key := workspace_key_in(_header(scope, b"host")):
+        await WorkspaceRequest(workspace_key, scope, receive, send).serve()
     elif scope["type"] == "http":
         await _serve_http(scope, receive, send)
     elif scope["path"] == channels.ROUTE:
-        await Stream(scope, receive, send).serve()
+        await ChannelSocket(scope, receive, send).serve()
     else:
         await send({"type": "websocket.close"})
 
@@ -49,7 +49,7 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
 async def _serve_workloads_only(scope: Scope, receive: Receive, send: Send) -> None:
     if scope["type"] != "http":
         await send({"type": "websocket.close"})
-    elif is_report(scope["path"], _header(scope, b"authorization")):
+    elif has_attempt_token(scope["path"], _header(scope, b"authorization")):
         await _serve_http(scope, receive, send)
     else:
         await _django.send_response(problem_response(404, "Only workloads are served at this address."), send)

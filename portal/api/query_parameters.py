@@ -11,7 +11,7 @@ from django.urls import include, path
 from rest_framework.request import Request
 
 from portal.openapi.document import document_for_routes
-from turnwell.errors import FieldErrors, quoted, suggest
+from turnwell.errors import FieldErrors, quoted, suggest_names
 
 _MAX_ERRORS = 10
 # When empty, these mean the first page, the default size, the default order and the top folder. None is a filter.
@@ -19,7 +19,7 @@ _MAY_BE_EMPTY = "cursor", "limit", "ordering", "path"
 _FREE_TEXT = "q", "search", "target"  # in any other filter, a comma only separates values
 # A list that is never split into pages accepts these too, so that one loop in a client can read any list.
 _PAGING = "cursor", "limit"
-# Names for the same thing whose spellings are too different for `suggest`.
+# Names for the same thing whose spellings are too different for `suggest_names`.
 _SYNONYMS = (
     ("account", "requester", "person", "actor", "email", "user", "username", "owner"),
     ("q", "search", "name", "query", "text"),
@@ -70,7 +70,7 @@ def _suggest_parameter(name: str, known: Collection[str]) -> str:
     for synonym in synonyms:
         if synonym in known:
             return f"Did you mean '{synonym}'?"
-    return suggest(name, known) if known else "It takes none."
+    return suggest_names(name, known) if known else "It takes none."
 
 
 @cache

@@ -14,7 +14,7 @@ from django.core.files.storage import default_storage
 
 from portal.backups.archive import CHUNK, FILES, RUNS, Backup
 from turnwell.private_files import replace_atomically
-from workloads.storage.files.tool import PARTIAL
+from workloads.storage.files.tool import PARTIAL_PREFIX
 
 
 def of_runs(folder: str = RUNS) -> Iterator[str]:
@@ -22,7 +22,7 @@ def of_runs(folder: str = RUNS) -> Iterator[str]:
         for each in entries:
             if each.is_dir(follow_symlinks=False):
                 yield from of_runs(f"{folder}/{each.name}")
-            elif each.is_file(follow_symlinks=False) and not each.name.startswith(PARTIAL):
+            elif each.is_file(follow_symlinks=False) and not each.name.startswith(PARTIAL_PREFIX):
                 yield f"{folder}/{each.name}"
 
 
@@ -74,7 +74,7 @@ def _write(path: str, content: IO[bytes]) -> None:
         default_storage.save(path, File(content, path))
         return
     (place := _place(path)).parent.mkdir(parents=True, exist_ok=True)
-    with replace_atomically(place, PARTIAL) as file:
+    with replace_atomically(place, PARTIAL_PREFIX) as file:
         shutil.copyfileobj(content, file, CHUNK)
 
 

@@ -9,7 +9,7 @@ from typing import IO
 from django.db import transaction
 from django.utils.crypto import salted_hmac
 
-from core.db.backup_lock import holding_off
+from core.db.backup_lock import blocking_erasure
 from portal.backups import files, tables
 from portal.backups.archive import FILES, TABLES, Ending, Manifest, Writer
 from tenants.auth.principal import Principal
@@ -36,7 +36,7 @@ def make_backup(output: IO[bytes], *, with_files: bool) -> Made:
     tables.take_time()
     ending, names = Ending(rows={}, files=0, missing_files=0), tables.own_tables()
     # The names wait in a file, so that the transaction need not stay open while files are copied.
-    with holding_off(), TemporaryFile("w+") as stored:
+    with blocking_erasure(), TemporaryFile("w+") as stored:
         with transaction.atomic():
             tables.query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
             tables.query(f"LOCK {tables.listed(names)} IN ACCESS SHARE MODE")  # which keeps only migrations waiting

@@ -64,7 +64,7 @@ def restore_backup(backup: Backup, *, replace: bool, lost_keys: bool) -> Restore
         )
     tables.take_time()
     unpacking = Unpacking(backup)
-    with locks.changing_schema():
+    with locks.schema_lock():
         require_room(replace=replace)
         try:
             with transaction.atomic():

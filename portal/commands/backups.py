@@ -112,7 +112,7 @@ def _failing(result: str) -> Iterator[None]:
 @contextmanager
 def _output(file: str) -> Iterator[IO[bytes]]:
     from turnwell.private_files import replace_atomically
-    from workloads.storage.files.tool import PARTIAL
+    from workloads.storage.files.tool import PARTIAL_PREFIX
 
     if file == "-":
         if sys.stdout.isatty():
@@ -123,7 +123,7 @@ def _output(file: str) -> Iterator[IO[bytes]]:
         raise Refusal(f"The folder {place.parent} does not exist.")
     if place.exists() and not place.is_file():
         raise Refusal(f"{file} is not a plain file. Give -, and redirect the output to it.")
-    with replace_atomically(place, PARTIAL) as output:
+    with replace_atomically(place, PARTIAL_PREFIX) as output:
         yield output
 
 

@@ -62,7 +62,7 @@ def demo(port: int, data: Path | None, site: str | None, kubeconfig: str | None,
     watcher, sweeper = Watcher(), PeriodicRunner([*PERIODIC_TASKS, *examples])
     watcher.start()
     sweeper.start()
-    watcher.await_first_word(seconds=5)
+    watcher.wait_for_first_contact(seconds=5)
     connection.close()
 
     runs_on = f"the cluster in {kubeconfig}" if kubeconfig else "this machine, as you, with no isolation"

@@ -67,9 +67,9 @@ def is_migrated() -> bool:
 def run_migrations() -> None:
     from django.core.management import call_command
 
-    from core.db.locks import changing_schema
+    from core.db.locks import schema_lock
 
-    with changing_schema():
+    with schema_lock():
         call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
 
 
@@ -104,7 +104,7 @@ def serve_web(
     from portal.asgi import application
     from portal.server.header_limit import BoundedHeads
     from portal.server.proxies import behind_proxies
-    from workloads.gateway.proxy import MAX_MESSAGE
+    from workloads.gateway.proxy import MAX_MESSAGE_BYTES
 
     get_resolver().check()  # imports every view now, not during the first request
     settle_in()
@@ -117,7 +117,7 @@ def serve_web(
         lifespan="off",
         http=BoundedHeads,
         ws="websockets-sansio",
-        ws_max_size=MAX_MESSAGE,
+        ws_max_size=MAX_MESSAGE_BYTES,
         ws_per_message_deflate=False,
         ws_ping_timeout=None,  # an answer waits behind input that nobody is reading yet
         server_header=False,

@@ -31,7 +31,7 @@ def start(connections: int | None = None) -> None:
 def migrate() -> None:
     """Create or upgrade the production database."""
     processes.start_django(SETTINGS)
-    from portal.server.proxies import require_enforceable_allow_list
+    from portal.commands.upgrades import require_enforceable_allow_list
 
     upgrades.require_no_older_pods()
     require_enforceable_allow_list()

@@ -15,7 +15,7 @@ from portal.doctor.findings import Finding, failure, ok, skipped, warning
 from portal.tasks import ANSWER, answer_key
 from turnwell.errors import is_caused_by
 from turnwell.quantities import format_count
-from workloads.lifecycle.dispatch import installation
+from workloads.lifecycle.dispatch import installation_key
 
 WORKER_SECONDS = 15
 
@@ -80,7 +80,7 @@ def _check_worker(broker: Any, client: Any) -> Finding:
     app.send_task(ANSWER, args=[token], connection=broker, retry=False, expires=600)
     while time.monotonic() - began < WORKER_SECONDS:
         if answer := client.get(answer_key(token)):
-            if answer.decode() != installation():
+            if answer.decode() != installation_key():
                 detail = "A worker of another installation takes this one's messages."
                 return failure(detail, "Give each its own Redis, or its own number at the end of TURNWELL_REDIS_URL.")
             return ok(f"A worker has carried out a task, in {time.monotonic() - began:.2f} seconds.")

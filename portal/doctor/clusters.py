@@ -12,7 +12,7 @@ from portal.doctor.permissions import check_permissions
 from portal.doctor.pools import check_pools
 from portal.settings.safety import find_tls_fault
 from quotas.models import Cluster
-from workloads.backends.kubernetes.api import IN_CLUSTER, Api
+from workloads.backends.kubernetes.api import IN_CLUSTER, KubernetesApi
 from workloads.backends.kubernetes.nodes import node_report
 from workloads.backends.protocol import BackendError, Denied
 
@@ -25,7 +25,7 @@ def check_cluster(cluster: Cluster | None) -> Iterator[Finding]:
     if settings.KUBECONFIG != IN_CLUSTER and (fault := find_tls_fault(settings.KUBECONFIG, context)):
         yield failure(f"Its context {fault.problem}.", fault.fix)
         return
-    api = Api(settings.KUBECONFIG, context, release_connection)
+    api = KubernetesApi(settings.KUBECONFIG, context, release_connection)
     try:
         yield _version(str(api.call("GET", "/version").get("gitVersion")))
         yield check_permissions(api)
@@ -53,7 +53,7 @@ def _way_in(context: str) -> str:
     return "Run this in a pod that has its service account's token, and that may reach the API server."
 
 
-def _check_contents(api: Api, cluster: Cluster) -> Iterator[Finding]:
+def _check_contents(api: KubernetesApi, cluster: Cluster) -> Iterator[Finding]:
     try:
         nodes = [node_report(node) for page in api.pages("/api/v1/nodes") for node in page.get("items") or []]
     except Denied:
@@ -64,7 +64,7 @@ def _check_contents(api: Api, cluster: Cluster) -> Iterator[Finding]:
         yield from _check_classes(api, cluster)
 
 
-def _check_classes(api: Api, cluster: Cluster) -> Iterator[Finding]:
+def _check_classes(api: KubernetesApi, cluster: Cluster) -> Iterator[Finding]:
     classes = {
         each["metadata"]["name"]: each["metadata"] for each in api.items("/apis/storage.k8s.io/v1/storageclasses")
     }

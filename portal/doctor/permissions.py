@@ -4,7 +4,7 @@ from collections import defaultdict
 from contextlib import suppress
 
 from portal.doctor.findings import Finding, failure, ok, skipped
-from workloads.backends.kubernetes.api import Api
+from workloads.backends.kubernetes.api import KubernetesApi
 from workloads.backends.protocol import BackendError
 
 NEEDED = {
@@ -31,7 +31,7 @@ NEEDED = {
 _NARROWER = "-worker", "-watcher", "-sweep"  # the chart's accounts, beside the web's, which has everything
 
 
-def check_permissions(api: Api) -> Finding:
+def check_permissions(api: KubernetesApi) -> Finding:
     who, missing = _who(api), defaultdict(list)
     for (group, resource), verbs in NEEDED.items():
         for verb in verbs.split():
@@ -48,14 +48,14 @@ def check_permissions(api: Api) -> Finding:
     return failure(f"{who} may not: {lacks}.", "Apply this version's deploy/rbac.yaml, or upgrade the chart.")
 
 
-def _may(api: Api, verb: str, group: str, resource: str) -> bool:
+def _may(api: KubernetesApi, verb: str, group: str, resource: str) -> bool:
     resource, _, part = resource.partition("/")
     asked = {"verb": verb, "group": group, "resource": resource, "subresource": part}
     path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
     return api.call("POST", path, {"spec": {"resourceAttributes": asked}})["status"]["allowed"]
 
 
-def _who(api: Api) -> str:
+def _who(api: KubernetesApi) -> str:
     with suppress(BackendError, KeyError):
         return api.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})["status"]["userInfo"][
             "username"

@@ -74,12 +74,12 @@ def check_stored() -> Iterator[Finding]:
     """By the oldest and the newest of each kind. They show a volume that is not shared, and a move that left files."""
     lost = set()
     codes = CodeArchive.objects.order_by("pk")
-    long_logs = Log.objects.filter(size__gte=logs.PART).select_related("attempt").order_by("pk")
+    long_logs = Log.objects.filter(size__gte=logs.PART_BYTES).select_related("attempt").order_by("pk")
     try:
         if not all(default_storage.exists(code.file) for code in (codes.first(), codes.last()) if code):
             lost.add("code")
         for log in filter(None, (long_logs.first(), long_logs.last())):
-            next(logs.saved(log.attempt, log.worker).chunks)
+            next(logs.read_excerpt(log.attempt, log.worker).chunks)
     except FileNotFoundError:
         lost.add("logs")
     except OSError:

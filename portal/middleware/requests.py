@@ -13,7 +13,7 @@ from portal.views.errors import error_response
 from tenants.auth.callers import address_of, audit_refusal
 from tenants.services.access import require_allowed_address
 from turnwell.errors import Forbidden, Refusal, TooMany
-from workloads.lifecycle.tracking import is_report
+from workloads.lifecycle.attempt_tokens import has_attempt_token
 
 GetResponse = Callable[[HttpRequest], HttpResponse]
 
@@ -43,7 +43,7 @@ def enforce_allow_list(get_response: GetResponse) -> GetResponse:
 
     def middleware(request: HttpRequest) -> HttpResponse:
         # Workloads report from pods' addresses, which the list does not cover.
-        if is_report(request.path, request.headers.get("Authorization", "")):
+        if has_attempt_token(request.path, request.headers.get("Authorization", "")):
             return get_response(request)
         try:
             try:

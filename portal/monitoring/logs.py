@@ -9,7 +9,7 @@ import psycopg
 from django.db import InterfaceError, OperationalError
 
 from core.db.lock_session import SessionLost
-from core.log_context import subjects_of
+from core.log_context import log_fields_for
 
 REPEAT_SECONDS = 30
 
@@ -31,7 +31,7 @@ class Text(logging.Formatter):
         super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
 
     def formatMessage(self, record: logging.LogRecord) -> str:
-        ids = " ".join(f"{name}={value}" for name, value in subjects_of(_error_in(record)).items())
+        ids = " ".join(f"{name}={value}" for name, value in log_fields_for(_error_in(record)).items())
         return super().formatMessage(record) + (f" [{ids}]" if ids else "")
 
 
@@ -42,7 +42,7 @@ class Json(logging.Formatter):
             "level": record.levelname,
             "logger": record.name,
             "message": record.getMessage(),
-            **subjects_of(_error_in(record)),
+            **log_fields_for(_error_in(record)),
             **getattr(record, "fields", {}),
         }
         if record.exc_info:

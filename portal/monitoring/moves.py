@@ -7,7 +7,7 @@ from typing import Any
 from django.db import transaction
 from django.dispatch import receiver
 
-from core.log_context import about
+from core.log_context import log_fields
 from workloads.signals import Move, moved
 
 logger = logging.getLogger("turnwell.workloads")
@@ -23,7 +23,7 @@ def log_moves(moves: Sequence[Move], **_: Any) -> None:
     def write() -> None:
         for key, event, before, state in changes:
             fields = {"event": event, "previous_state": str(before) or None, "state": state}
-            with about(workload=key):
+            with log_fields(workload=key):
                 logger.info("Workload %s; its state is %s.", event, state, extra={"fields": fields})
 
     transaction.on_commit(write)

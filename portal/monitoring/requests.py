@@ -14,7 +14,7 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 
-from core.log_context import about
+from core.log_context import log_fields
 from portal.monitoring.metrics import REQUEST_TIMES, REQUESTS
 from tenants.auth.callers import address_of
 
@@ -32,7 +32,7 @@ def observed(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[H
     def middleware(request: HttpRequest) -> HttpResponse:
         global _answered_at
         began, request_id = time.monotonic(), secrets.token_hex(8)
-        with about(request=request_id):
+        with log_fields(request=request_id):
             response = get_response(request)
             response["X-Request-ID"] = request_id
             ended, match, status = time.monotonic(), request.resolver_match, response.status_code
@@ -54,7 +54,7 @@ def _log(request: Any, method: str, route: str, status: int, ms: float) -> None:
     fields = {"method": method, "route": route, "status": status, "ms": ms, "address": address_of(request)}
     named = request.resolver_match.kwargs if "/workloads/<" in route and status < 300 else {}
     key = named.get("key") or named.get("id")  # it has been found, and so is an id
-    with about(**{"workload": key.lower()} if key else {}):
+    with log_fields(**{"workload": key.lower()} if key else {}):
         logger.info("%s %s %s in %s ms", method, route, status, ms, extra={"fields": fields})
 
 

@@ -18,7 +18,7 @@ from rest_framework.request import Request
 
 from tenants.api.authentication import BearerAuthentication
 from turnwell.errors import Refusal
-from workloads.lifecycle.tracking import attempt_with, is_report
+from workloads.lifecycle.attempt_tokens import attempt_for_token, has_attempt_token
 
 MAX_TURN_SECONDS = 10  # so that one slow request cannot shut out the others
 
@@ -72,8 +72,8 @@ def _is_signed_in(scope: dict[str, Any]) -> bool:
 
 def _authenticate(request: HttpRequest) -> bool:
     authorization = request.headers.get("Authorization", "")
-    if is_report(request.path, authorization):
-        return attempt_with(authorization.removeprefix("Bearer ")) is not None
+    if has_attempt_token(request.path, authorization):
+        return attempt_for_token(authorization.removeprefix("Bearer ")) is not None
     if request.path.startswith("/api/"):
         BearerAuthentication().authenticate(Request(request))
         return True

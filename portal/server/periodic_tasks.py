@@ -7,14 +7,14 @@ from portal.offboarding.expiry_notices import watch_credentials
 from tenants.services.audit import expire_refusals
 from tenants.services.members import remove_ended_roles
 from workloads.periodic import sweep as workloads
-from workloads.periodic.garbage_collection import sweep_leftovers
+from workloads.periodic.garbage_collection import collect_garbage
 from workloads.periodic.retention import expire_logs, expire_timelines
 from workloads.services.stranding import settle_stranded_queue
 from workloads.services.unknown_jobs import follow_unknown_jobs
 
 PERIODIC_TASKS = (
     *workloads.PERIODIC_TASKS,
-    (sweep_leftovers, 300),
+    (collect_garbage, 300),
     (follow_unknown_jobs, 10),
     (settle_stranded_queue, 30),
     *experiments.PERIODIC_TASKS,

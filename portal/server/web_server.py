@@ -11,7 +11,7 @@ from django.urls import get_resolver
 from portal.asgi import application
 from portal.server.header_limit import HeaderLimitProtocol
 from portal.server.proxies import behind_proxies
-from workloads.gateway.proxy import MAX_MESSAGE
+from workloads.gateway.proxy import MAX_MESSAGE_BYTES
 
 
 class WebServer(uvicorn.Server):
@@ -27,7 +27,7 @@ class WebServer(uvicorn.Server):
             lifespan="off",
             http=HeaderLimitProtocol,
             ws="websockets-sansio",
-            ws_max_size=MAX_MESSAGE,
+            ws_max_size=MAX_MESSAGE_BYTES,
             ws_per_message_deflate=False,
             ws_ping_timeout=None,  # a pong can wait behind input that nobody is reading yet
             server_header=False,

@@ -79,7 +79,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
     "portal.middleware.resubmission.answer_resubmitted_forms",
-    "core.db.remote_checks.repeat_with_answers",
+    "core.db.remote_checks.remote_checks_middleware",
     "portal.preview.pages.confirm_harmful_changes",
 ]
 TEMPLATES = [
@@ -161,7 +161,10 @@ _OWN_LOGGERS = "turnwell", "portal", "events", "experiments", "workloads", "quot
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"text": {"()": "portal.monitoring.logs.TextFormatter"}, "json": {"()": "portal.monitoring.logs.JsonFormatter"}},
+    "formatters": {
+        "text": {"()": "portal.monitoring.logs.TextFormatter"},
+        "json": {"()": "portal.monitoring.logs.JsonFormatter"},
+    },
     "filters": {"outages": {"()": "portal.monitoring.logs.OutageFilter"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": LOG_FORMAT, "filters": ["outages"]}},
     # Below WARNING, libraries log the addresses that they call and the headers that they send.

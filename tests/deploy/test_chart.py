@@ -10,7 +10,7 @@ import turnwell
 from portal.settings.parsers import parse_bucket_url
 from tests.deploy.variants import EVERYTHING, VARIANTS
 from tests.support.chart import BUCKET, CHART, FIRST_DAY, PROCESSES, WITH_OPERATOR, Rendering, helm
-from workloads.backends.kubernetes.names import INSTALLATION
+from workloads.backends.kubernetes.names import INSTALLATION_LABEL
 
 pytestmark = pytest.mark.helm
 
@@ -201,7 +201,7 @@ def test_only_the_portal_reaches_the_trials_databases_and_no_workload_reads_metr
         assert peer["podSelector"]["matchExpressions"][0]["values"] == list(PROCESSES)
     _, metrics = chart.one("NetworkPolicy", "portal")["spec"]["ingress"]
     assert metrics["from"][0]["podSelector"] == {
-        "matchExpressions": [{"key": INSTALLATION, "operator": "DoesNotExist"}]
+        "matchExpressions": [{"key": INSTALLATION_LABEL, "operator": "DoesNotExist"}]
     }
 
 

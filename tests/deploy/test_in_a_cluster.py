@@ -10,7 +10,7 @@ from tests.deploy.variants import VARIANTS
 from tests.support.chart import CHART, FIRST_DAY, PROCESSES, Rendering, helm
 from tests.support.docs import example
 from tests.support.waiting import eventually
-from workloads.backends.kubernetes.namespaces import LEVEL
+from workloads.backends.kubernetes.namespaces import POD_SECURITY_LABEL
 from workloads.backends.protocol import Denied
 
 pytestmark = [pytest.mark.helm, pytest.mark.cluster]
@@ -22,7 +22,9 @@ FOR_REAL = "--dry-run=server", "--validate=strict"
 @pytest.fixture(scope="module")
 def namespace(cluster):
     name = f"chart-{secrets.token_hex(3)}"
-    cluster.api.call("POST", "/api/v1/namespaces", {"metadata": {"name": name, "labels": {LEVEL: "restricted"}}})
+    cluster.api.call(
+        "POST", "/api/v1/namespaces", {"metadata": {"name": name, "labels": {POD_SECURITY_LABEL: "restricted"}}}
+    )
     cluster.api.create(f"/api/v1/namespaces/{name}/serviceaccounts", {"metadata": {"name": "default"}})
     yield name
     cluster.api.delete(f"/api/v1/namespaces/{name}")

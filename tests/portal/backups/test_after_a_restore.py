@@ -18,7 +18,7 @@ from workloads.backends.kubernetes.backend import KubernetesBackend
 from workloads.backends.protocol import Unreachable
 from workloads.lifecycle.dispatch import backend_of, plan_of
 from workloads.models import Attempt, UnknownJob
-from workloads.periodic.garbage_collection import sweep_leftovers
+from workloads.periodic.garbage_collection import collect_garbage
 from workloads.periodic.watcher import Watcher
 from workloads.services.unknown_jobs import follow_unknown_jobs
 
@@ -65,7 +65,7 @@ def scene(cast, workers, cluster, pretend, on_kubernetes, monkeypatch, request):
         restoring.restore_backup(backup, replace=True, lost_keys=False)
         (watcher := Watcher()).start()
         request.addfinalizer(watcher.stop)
-        watcher.await_first_word(30)
+        watcher.wait_for_first_contact(30)
 
     return SimpleNamespace(
         node=node, submit=submit, run=run, let_go=let_go, succeed=succeed, held=held, restore=restore
@@ -137,7 +137,7 @@ def test_nothing_is_deleted_unasked_placed_on_top_or_run_twice_in_silence(
         assert (told in [each["detail"] for each in caller.get("attention/")["results"]]) == is_told
     for key in followed, queued:
         assert "an administrator has deleted that Job" in cast.owner.act("resume", key, 409)["detail"]
-    sweep_leftovers()
+    collect_garbage()
     workers.look_at_everything()
     assert jobs() == before
 
@@ -172,7 +172,7 @@ def test_the_sweep_finds_one_without_a_restore_and_its_room_is_counted_once(cast
     attempt.key, attempt.workload.key = f"{asking}-1", asking
     backend_of(attempt.cluster).launch(plan_of(attempt))
     pretend.bound_pod(asking)
-    sweep_leftovers()
+    collect_garbage()
     assert (list(unknown(cast)), scene.held()) == ([f"{asking}-1"], 2)
 
     cluster.kubectl("label", "node", scene.node, "changed=yes")

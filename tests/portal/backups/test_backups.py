@@ -209,7 +209,7 @@ def test_a_restore_that_is_refused_or_fails_changes_nothing(cast, workers, setti
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("state", [RELEASED, FIRST])
 def test_a_backup_of_an_earlier_release_is_migrated_forward(cast, workers, alone, state):
-    workers.until(key := cast.owner.submit(command=python(f"print('x' * {logs.PART})")), "succeeded")
+    workers.until(key := cast.owner.submit(command=python(f"print('x' * {logs.PART_BYTES})")), "succeeded")
     log, project = cast.owner.log(key), Attempt.objects.get().project_id
     try:
         MigrationExecutor(connection).migrate(list(state.items()))

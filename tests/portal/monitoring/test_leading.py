@@ -47,7 +47,7 @@ def test_only_the_leader_does_chores_and_it_stops_when_its_lock_is_gone(started)
 
 def test_a_frozen_leader_loses_its_lock_and_learns_of_it(started, monkeypatch):
     other = started(leader_election.LeaderElector())
-    monkeypatch.setattr(leader_election, "SILENCE_SECONDS", 2)
+    monkeypatch.setattr(leader_election, "SESSION_TIMEOUT_SECONDS", 2)
     term = (frozen := started(leader_election.LeaderElector())).lead("sweep")
     assert not other.lead("sweep")
     with frozen._using:  # its connection stays open, and says nothing
@@ -59,7 +59,7 @@ def test_a_frozen_leader_loses_its_lock_and_learns_of_it(started, monkeypatch):
 
 def test_a_leader_that_gets_no_answer_stops_leading(started, monkeypatch):
     term = (line := started(leader_election.LeaderElector())).lead("sweep")
-    monkeypatch.setattr(leader_election, "ANSWER_SECONDS", 0.5)
+    monkeypatch.setattr(leader_election, "RESPONSE_TIMEOUT_SECONDS", 0.5)
     assert line._ask("SELECT pg_sleep(2), 1") is None
     assert term.is_set()
     with connection.cursor() as cursor:  # the server would notice only after its sleep
@@ -70,7 +70,7 @@ def test_a_leader_that_gets_no_answer_stops_leading(started, monkeypatch):
 
 
 def test_a_watcher_that_cannot_reach_its_cluster_gives_way_to_one_that_can(started, settings, monkeypatch, tmp_path):
-    monkeypatch.setattr(watcher, "GIVE_WAY_AFTER", 1)
+    monkeypatch.setattr(watcher, "RESIGN_AFTER_SECONDS", 1)
     api, settings.LOCAL_BACKEND = MockApi(), False
     ports = {"cut off": free_port(), "healthy": api.server_port}
     configs = {name: kubeconfig_for(tmp_path / name, port) for name, port in ports.items()}
@@ -99,6 +99,6 @@ def test_a_watch_that_falls_silent_is_stuck_unless_it_has_said_why(started, sett
         KubernetesBackend, "watch", lambda _, listener, ending: listener.contact(error) or ending.wait()
     )
     watching = started(Watcher(line := started(leader_election.LeaderElector())))
-    watching.await_first_word(30)
+    watching.wait_for_first_contact(30)
     (health := Health("watcher", line, patience=0)).progress.append(watching.last_progress)
     assert ("No progress from the watch on default." in health.stuck()) == (not error)

@@ -10,12 +10,12 @@ from django.db import OperationalError, transaction
 from django.test import Client
 
 from core.db.lock_session import SessionLost
-from core.log_context import about
+from core.log_context import log_fields
 from portal.monitoring import logs
 from portal.monitoring.logs import Outages
 from portal.monitoring.metrics import REQUESTS
 from tests.support.portals import Portal
-from workloads.lifecycle.transitions import move
+from workloads.lifecycle.transitions import transition
 from workloads.models import Workload
 from workloads.specs.states import Trigger
 
@@ -37,7 +37,7 @@ def written():
 
 def fail(cause):
     try:
-        with about(workload="abc", attempt=2):
+        with log_fields(workload="abc", attempt=2):
             raise OperationalError(*cause.args) from cause
     except OperationalError:
         logger.exception("It failed.")
@@ -46,7 +46,7 @@ def fail(cause):
 def test_text_is_as_plain_as_ever_and_ends_in_the_ids():
     record = logging.makeLogRecord({"name": "portal", "levelname": "WARNING", "msg": "Hello."})
     assert re.fullmatch(r"[\d-]+ [\d:,]+ WARNING portal: Hello\.", logs.Text().format(record))
-    with about(request="12ab"), about(workload="abc"):
+    with log_fields(request="12ab"), log_fields(workload="abc"):
         assert logs.Text().format(record).endswith("Hello. [request=12ab workload=abc]")
 
 
@@ -71,7 +71,7 @@ def test_an_outage_gets_one_line_now_and_then(written, monkeypatch):
 def test_a_change_that_is_rolled_back_is_not_logged(cast, written):
     key = cast.owner.submit()
     with suppress(ZeroDivisionError), transaction.atomic():
-        move(Workload.objects.get(), Trigger.CANCEL, "Never mind.")
+        transition(Workload.objects.get(), Trigger.CANCEL, "Never mind.")
         raise ZeroDivisionError
     assert [(line["workload"], line["state"]) for line in written() if "state" in line] == [(key, "queued")]
 

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from core.tasks.enqueueing import DRIVE, SCHEDULE
+from core.tasks.enqueueing import RECONCILE_ATTEMPT, SCHEDULE
 from portal.celery import app
 from tests.support.cluster import GPU, PretendNodes
 from tests.support.own_postgres import OwnPostgres
@@ -138,7 +138,7 @@ def cut_waiting_connections(site):
         connection.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event_type = 'Lock'")
 
 
-def send_wake_ups(site, count, task=DRIVE):
+def send_wake_ups(site, count, task=RECONCILE_ATTEMPT):
     """Each is for another row that does not exist, since a duplicate would wait for nothing."""
     with app.connection_for_write(site.redis.url) as broker:
         for _ in range(count):
@@ -273,14 +273,14 @@ def test_stuck_threads_fail_the_checks_until_they_move_again(site):
         site.web.until("/livez", 503, "No progress from the web server.")
         site.worker.until("/livez", 503, "No progress from the worker.")
         site.watchers[0].until("/livez", 503, "No progress from the list of clusters.")
-        sweep.until("/livez", 503, "No progress from the chore sweep_attempts.")
+        sweep.until("/livez", 503, "No progress from the periodic task sweep_attempts.")
     assert {call.result().status_code for call in calls} <= {200, 503}
     for replica in everybody(site):
         replica.until("/livez")
 
 
 def test_a_backlog_that_moves_is_no_reason_for_a_restart(site):
-    before = site.worker.value("turnwell_task_seconds_count", task=DRIVE)
+    before = site.worker.value("turnwell_task_seconds_count", task=RECONCILE_ATTEMPT)
     until = time.monotonic() + PATIENCE + 1
     with site.postgres.connect() as connection:
         while time.monotonic() < until:
@@ -290,7 +290,7 @@ def test_a_backlog_that_moves_is_no_reason_for_a_restart(site):
                 time.sleep(0.3)
                 assert site.redis.waiting()
                 assert site.worker.get("/livez").text == "ok\n"
-    assert site.worker.value("turnwell_task_seconds_count", task=DRIVE) > before
+    assert site.worker.value("turnwell_task_seconds_count", task=RECONCILE_ATTEMPT) > before
     eventually(lambda: not site.redis.waiting())
 
 

@@ -28,7 +28,7 @@ from workloads.models import Attempt, Checkpoint, Run, TimelineEntry, Workload
 from workloads.periodic import retention
 from workloads.periodic.retention import expire_logs, expire_timelines
 
-LOUD = python(f"print('x' * {2 * logs.PART + 10})")
+LOUD = python(f"print('x' * {2 * logs.PART_BYTES + 10})")
 EXPIRING = expire_logs, expire_metrics, expire_timelines
 
 
@@ -95,7 +95,7 @@ def test_by_default_nothing_of_a_workload_expires(cast, workers):
     timeline = cast.owner.timeline(loud)
     assert set(EXPIRING) <= {chore for chore, _ in PERIODIC_TASKS}
     expire()
-    assert len(cast.owner.log(loud)) == 2 * logs.PART + 11
+    assert len(cast.owner.log(loud)) == 2 * logs.PART_BYTES + 11
     assert len(cast.owner.get(f"workloads/{measured}/curve/?metric=loss")["points"]) == 3
     assert cast.owner.timeline(loud) == timeline
 
@@ -132,7 +132,7 @@ def test_old_logs_and_timelines_go_and_say_so_while_usage_and_the_audit_log_stay
 
 def test_the_sweep_erases_a_deleted_workloads_log_if_the_web_server_dies_first(cast, workers, settings, monkeypatch):
     key = finished(cast, workers)
-    monkeypatch.setattr(logs, "discard", Mock())
+    monkeypatch.setattr(logs, "discard_logs", Mock())
     cast.owner.expect(204, "DELETE", f"workloads/{key}/")
     expire_logs()
     assert log_files(settings) == []
@@ -164,8 +164,8 @@ def test_a_run_is_bounded_and_reads_nothing_that_has_expired(cast, workers, for_
     for key in keys:
         cast.owner.act("cancel", key)
     days_pass(91, *keys)
-    monkeypatch.setattr(retention, "BATCH", 2)
-    monkeypatch.setattr(retention, "SECONDS", 0)
+    monkeypatch.setattr(retention, "BATCH_SIZE", 2)
+    monkeypatch.setattr(retention, "RUN_SECONDS", 0)
     for expired in 2, 4, 5:
         expire_timelines()
         assert TimelineEntry.objects.filter(kind="expired").count() == expired
