@@ -1,12 +1,12 @@
+"""Tells Turnwell's own client which version of it matches this portal."""
+
 from django.http import HttpRequest, HttpResponse
 
 from portal.client.wheel import client_wheel
 from portal.middleware.requests import GetResponse
 
 
-def matching_client(get_response: GetResponse) -> GetResponse:
-    """Tells Turnwell's own client which version of it goes with this portal."""
-
+def add_client_version(get_response: GetResponse) -> GetResponse:
     def middleware(request: HttpRequest) -> HttpResponse:
         response = get_response(request)
         if request.headers.get("User-Agent", "").startswith("turnwell/"):

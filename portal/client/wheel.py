@@ -1,4 +1,4 @@
-"""Makes `turnwell-client` from the package that this portal runs, so that the two always match."""
+"""Builds `turnwell-client` from the package that this portal runs, so that the two always match."""
 
 import base64
 import hashlib
@@ -12,8 +12,8 @@ from pathlib import Path
 
 import turnwell
 
-_TOP = "turnwell/__init__.py"
-NEEDS = "click", "httpx", "pathspec", "pydantic", "ruamel.yaml", "websockets"
+CLIENT_DEPENDENCIES = "click", "httpx", "pathspec", "pydantic", "ruamel.yaml", "websockets"
+_VERSION_FILE = "turnwell/__init__.py"
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,29 @@ class Wheel:
 
 @cache
 def client_wheel() -> Wheel:
-    """Every process makes the same bytes. The version ends in their digest, or pip would take an upgrade for none."""
-    package, portal = Path(turnwell.__file__).parent, metadata.distribution("turnwell-portal")
+    """Every process builds the same bytes. The version ends in their digest, so that pip installs a changed client."""
+    package = Path(turnwell.__file__).parent
+    portal = metadata.distribution("turnwell-portal")
     sources = sorted([*package.rglob("*.py"), package / "py.typed"])
     files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in sources}
-    needs = [each for each in portal.requires or () if re.split(r"[^\w.-]", each.lower().replace("-", "."))[0] in NEEDS]
-    version = f"{turnwell.__version__}+c{hashlib.sha256(repr((files, needs)).encode()).hexdigest()[:8]}"
-    files[_TOP] = files[_TOP].replace(f'"{turnwell.__version__}"'.encode(), f'"{version}"'.encode())
+    requirements = [line for line in portal.requires or () if _package_name(line) in CLIENT_DEPENDENCIES]
+    digest = hashlib.sha256(repr((files, requirements)).encode()).hexdigest()
+    version = f"{turnwell.__version__}+c{digest[:8]}"
+    files[_VERSION_FILE] = files[_VERSION_FILE].replace(f'"{turnwell.__version__}"'.encode(), f'"{version}"'.encode())
+
+    dist_info = f"turnwell_client-{version}.dist-info"
+    for name, text in _metadata_files(portal, version, requirements).items():
+        files[f"{dist_info}/{name}"] = f"{text}\n".encode()
+    record = [f"{name},sha256={_record_digest(content)},{len(content)}\n" for name, content in files.items()]
+    files[f"{dist_info}/RECORD"] = "".join([*record, f"{dist_info}/RECORD,,\n"]).encode()
+    return Wheel(version, _zip(files))
+
+
+def _package_name(requirement: str) -> str:
+    return re.split(r"[^\w.-]", requirement.lower().replace("-", "."))[0]
+
+
+def _metadata_files(portal: metadata.Distribution, version: str, requirements: list[str]) -> dict[str, str]:
     fields = [
         "Metadata-Version: 2.1",
         "Name: turnwell-client",
@@ -42,24 +58,25 @@ def client_wheel() -> Wheel:
         "Summary: The command line and the SDK of Turnwell",
         "License: Apache-2.0",
         f"Requires-Python: {portal.metadata['Requires-Python']}",
-        *(f"Requires-Dist: {each}" for each in needs),
+        *(f"Requires-Dist: {requirement}" for requirement in requirements),
     ]
-    info = f"turnwell_client-{version}.dist-info"
-    texts = {
+    return {
         "METADATA": "\n".join(fields),
         "WHEEL": "Wheel-Version: 1.0\nGenerator: turnwell\nRoot-Is-Purelib: true\nTag: py3-none-any",
         "entry_points.txt": "[console_scripts]\nturnwell = turnwell.__main__:start",
         "LICENSE": portal.read_text("licenses/LICENSE") or "Apache-2.0",
     }
-    files |= {f"{info}/{name}": f"{text}\n".encode() for name, text in texts.items()}
-    record = [f"{name},sha256={_digest(content)},{len(content)}\n" for name, content in files.items()]
-    files[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"]).encode()
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-        for name, content in files.items():
-            (member := zipfile.ZipInfo(name)).external_attr = 0o100644 << 16
-            archive.writestr(member, content, zipfile.ZIP_DEFLATED)
-    return Wheel(version, packed.getvalue())
 
 
-def _digest(content: bytes) -> str:
+def _record_digest(content: bytes) -> str:
     return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+
+
+def _zip(files: dict[str, bytes]) -> bytes:
+    output = io.BytesIO()
+    with zipfile.ZipFile(output, "w") as archive:
+        for name, content in files.items():
+            member = zipfile.ZipInfo(name)  # it has a fixed date, which keeps the bytes reproducible
+            member.external_attr = 0o100644 << 16
+            archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+    return output.getvalue()

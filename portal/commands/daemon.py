@@ -1,4 +1,4 @@
-"""What production's four long-lived commands share: their connections, their monitor port, and their end."""
+"""What production's four long-lived commands share: their connections, their monitor port, and how they exit."""
 
 import functools
 import logging
@@ -7,95 +7,109 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
 from portal.commands import processes
 
+if TYPE_CHECKING:
+    from prometheus_client.registry import Collector
+
 _KEEPALIVES = {"idle": 10, "interval": 5, "count": 3}
+_TCP_USER_TIMEOUT_MS = 25_000
 
 
 @dataclass(frozen=True)
-class Monitoring:
+class MonitorOptions:
     host: str
     port: int | None
-    patience: int
+    stuck_after_seconds: int
 
     @property
     def pulse_seconds(self) -> float | None:
-        """How often an idle process proves that it could work. Never, if nobody can ask."""
-        return min(5, self.patience / 4) if self.port else None
+        """How often an idle process proves that it could work. Without a monitor port, it need not."""
+        return min(5, self.stuck_after_seconds / 4) if self.port else None
 
 
-def monitored(command: Callable[..., None]) -> Callable[..., None]:
-    @click.option("--monitor-port", type=click.IntRange(1, 65535), help="Serve /livez, /readyz and /metrics here.")
-    @click.option("--monitor-host", default="127.0.0.1", show_default=True, help="The address for that port.")
+def monitor_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options of the monitor port, and passes them to the command as its first argument."""
+
+    @click.option(
+        "--monitor-port", type=click.IntRange(1, 65535), help="Serve /livez, /readyz and /metrics on this port."
+    )
+    @click.option("--monitor-host", default="127.0.0.1", show_default=True, help="The address of the monitor port.")
     @click.option(
         "--stuck-after",
         type=click.IntRange(1, 86400),
         default=120,
         show_default=True,
         metavar="SECONDS",
-        help="Without progress for this long, /livez fails.",
+        help="Make /livez fail when the process has made no progress for this long.",
     )
     @functools.wraps(command)
     def run(monitor_host: str, monitor_port: int | None, stuck_after: int, **options: Any) -> None:
-        command(Monitoring(monitor_host, monitor_port, stuck_after), **options)
+        command(MonitorOptions(host=monitor_host, port=monitor_port, stuck_after_seconds=stuck_after), **options)
 
     return run
 
 
-def fit_connections(most: int) -> None:
-    """Before the first query. Keepalives at both ends free the threads and the locks that wait on a vanished peer."""
+def configure_connection_pool(max_size: int) -> None:
+    """Call this before the first query. Keepalives at both ends free the threads and locks of a vanished peer."""
     from django.conf import settings
 
     options: Any = settings.DATABASES["default"]["OPTIONS"]
-    # The pool doubles its pause between tries for as long as it keeps trying.
-    options["pool"] |= {"max_size": most, "reconnect_timeout": 2}
-    options.setdefault("tcp_user_timeout", 25_000)
+    # The pool doubles its pause between tries until `reconnect_timeout`, so a short one keeps reconnecting quick.
+    options["pool"] |= {"max_size": max_size, "reconnect_timeout": 2}
+    options.setdefault("tcp_user_timeout", _TCP_USER_TIMEOUT_MS)
     for name, value in _KEEPALIVES.items():
         options.setdefault(f"keepalives_{name}", value)
-    if given := options.get("options"):  # where it has been emptied, a pooler takes none
-        ours = [f"-c tcp_keepalives_{name}={value}" for name, value in _KEEPALIVES.items()]
-        options["options"] = " ".join([*ours, "-c tcp_user_timeout=25000", given])
+    # A site whose pooler accepts no startup options has emptied them, and they must stay empty.
+    if options.get("options"):
+        keepalives = [f"-c tcp_keepalives_{name}={value}" for name, value in _KEEPALIVES.items()]
+        options["options"] = " ".join([*keepalives, f"-c tcp_user_timeout={_TCP_USER_TIMEOUT_MS}", options["options"]])
 
 
-class Process:
-    def __init__(self, name: str, monitoring: Monitoring) -> None:
+class Daemon:
+    """A long-lived process's leader elector, health and metrics."""
+
+    def __init__(self, name: str, monitor: MonitorOptions) -> None:
         from core.db.leader_election import LeaderElector
         from portal.monitoring.health import Health
         from portal.monitoring.metrics import new_registry
 
-        host, port = monitoring.host, monitoring.port
-        self.listener = processes.listen(host, port, "--monitor-port") if port else None
-        self.lifeline, self.registry, self.stopping = LeaderElector(), new_registry(), threading.Event()
-        self.health: Health = Health(name, self.lifeline, monitoring.patience)
-        self.health.needs.append(lambda: "It is stopping." if self.stopping.is_set() else "")
-        self.measure(self.health)
+        self.monitor_listener = None
+        if monitor.port:
+            self.monitor_listener = processes.listen(monitor.host, monitor.port, option="--monitor-port")
+        self.elector = LeaderElector()
+        self.stopping = threading.Event()
+        self.health: Health = Health(name, self.elector, monitor.stuck_after_seconds)
+        self.health.readiness_checks.append(lambda: "It is stopping." if self.stopping.is_set() else "")
+        self._registry = new_registry()
+        self.register_metrics(self.health)
         logging.captureWarnings(True)
-        processes.on_stop(self.stopping.set)
-        self.lifeline.start()
+        processes.on_stop_signal(self.stopping.set)
+        self.elector.start()
 
-    def measure(self, *collectors: Any) -> None:
+    def register_metrics(self, *collectors: "Collector") -> None:
         for collector in collectors:
-            self.registry.register(collector)
+            self._registry.register(collector)
 
-    def announce(self, line: str) -> None:
-        """Once its parts have been started."""
+    def announce_start(self, message: str) -> None:
+        """Opens the monitor port, so call this only after the process's parts have started."""
         from django.conf import settings
 
-        from portal.monitoring.server import Monitor
+        from portal.monitoring.server import MonitorServer
 
-        if self.listener:
-            Monitor(self.listener, self.health, self.registry).start()
+        if self.monitor_listener:
+            MonitorServer(self.monitor_listener, self.health, self._registry).start()
         if settings.LOG_FORMAT == "json":
-            logging.getLogger("turnwell.start").info(line)
+            logging.getLogger("turnwell.start").info(message)
         else:
-            click.echo(line, err=True)
+            click.echo(message, err=True)
 
 
-def end(status: int = 0) -> NoReturn:
-    """Waits for no thread, since one may be in a call to something that is down. All work is safe to cut short."""
+def exit_at_once(status: int = 0) -> NoReturn:
+    """Waits for no thread, since one may be calling a service that is down. All work is safe to cut short."""
     sys.stderr.flush()
     os._exit(status)

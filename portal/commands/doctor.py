@@ -1,3 +1,6 @@
+"""`turnwell doctor`, which prints the findings of `portal/doctor`."""
+
+import logging
 from collections import Counter
 
 import click
@@ -13,30 +16,25 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failure": "red"}
 @json_option
 def doctor(as_json: bool) -> None:
     """Check a production installation, and say how to fix what is wrong."""
-    import logging
+    from portal.doctor.settings import start_django_despite_errors
 
-    from portal.doctor.settings import load
-
-    refused = load(SETTINGS)
-    logging.disable()  # the findings say it better
+    bad_settings = start_django_despite_errors(SETTINGS)
+    logging.disable()  # the findings report the same errors, with their fixes
     from portal.doctor.examination import examine
 
-    findings = examine(refused)
+    findings = examine(bad_settings)
     counts = Counter(finding.status.value for finding in findings)
     if as_json:
         rows = [
-            {"check": each.check, "status": each.status, "detail": each.detail, "fix": each.fix or None}
-            for each in findings
+            {"check": finding.check, "status": finding.status, "detail": finding.detail, "fix": finding.fix or None}
+            for finding in findings
         ]
         print_json({"healthy": not counts["failure"], "findings": rows})
     else:
-        for each in findings:
-            status = click.style(f"{each.status:<8}", fg=_COLOURS.get(each.status))
-            click.echo(f"{status} {printable(each.check)}: {printable(each.detail)}")
-            if each.fix:
-                say(f"{'':<8} Fix: {each.fix}")
+        for finding in findings:
+            status = click.style(f"{finding.status:<8}", fg=_COLOURS.get(finding.status))
+            click.echo(f"{status} {printable(finding.check)}: {printable(finding.detail)}")
+            if finding.fix:
+                say(f"{'':<8} Fix: {finding.fix}")
         say(f"\n{format_count(counts['failure'], 'failure')}, {format_count(counts['warning'], 'warning')}.")
     raise SystemExit(1 if counts["failure"] else 0)
-
-
-COMMANDS = [doctor]

@@ -1,10 +1,12 @@
+"""The commands that run and maintain a production portal."""
+
 import os
 from typing import TYPE_CHECKING
 
 import click
 
-from portal.commands import processes, upgrades
-from portal.commands.daemon import Monitoring, Process, end, fit_connections, monitored
+from portal.commands import processes
+from portal.commands.daemon import Daemon, MonitorOptions, configure_connection_pool, exit_at_once, monitor_options
 from turnwell.errors import Refusal
 
 if TYPE_CHECKING:
@@ -12,16 +14,21 @@ if TYPE_CHECKING:
     from workloads.periodic.watcher import Watcher
 
 SETTINGS = "portal.settings.production"
-# With a lifeline each, two of every process fit in the 100 connections that PostgreSQL allows by default.
-WEB_CONNECTIONS, SENDING_CONNECTIONS, WATCH_CONNECTIONS, SWEEP_CONNECTIONS = 20, 3, 3, 6
+WORKER_THREADS = 8
+# The sizes of the connection pools. With one more connection each for leader election, two of every process fit in
+# the 100 that PostgreSQL allows by default.
+WEB_CONNECTIONS = 20
+WORKER_EXTRA_CONNECTIONS = 3  # beyond one for each thread
+WATCH_CONNECTIONS = 3
+SWEEP_CONNECTIONS = 6
 
 
-def start(connections: int | None = None) -> None:
+def _start_django(*, pool_size: int | None = None) -> None:
     from django.db import connection
 
     processes.start_django(SETTINGS)
-    if connections:
-        fit_connections(connections)
+    if pool_size:
+        configure_connection_pool(pool_size)
     if not processes.is_migrated():
         raise Refusal("The database is empty, or from an earlier version. Run `turnwell migrate` first.")
     connection.close()
@@ -31,135 +38,158 @@ def start(connections: int | None = None) -> None:
 def migrate() -> None:
     """Create or upgrade the production database."""
     processes.start_django(SETTINGS)
-    from portal.commands.upgrades import require_enforceable_allow_list
+    from portal.commands import upgrades
 
     upgrades.require_no_older_pods()
-    require_enforceable_allow_list()
+    upgrades.require_enforceable_allow_list()
     processes.run_migrations()
     click.echo("The database is up to date.")
 
 
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
+@click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True, help="The port to listen on.")
 @click.option(
     "--trusted-proxies",
     default="",
     metavar="LIST",
-    help="Whose X-Forwarded-* headers to believe: address ranges or host names, with commas between. "
-    "Default: TURNWELL_TRUSTED_PROXIES.",
+    help="Trust the X-Forwarded-* headers of these address ranges or host names, separated by commas. "
+    "The default is TURNWELL_TRUSTED_PROXIES.",
 )
-@monitored
-def serve(monitoring: Monitoring, host: str, port: int, trusted_proxies: str) -> None:
+@monitor_options
+def serve(monitor: MonitorOptions, host: str, port: int, trusted_proxies: str) -> None:
     """Serve the pages and the API in production."""
     if trusted_proxies:  # the settings must agree, since they decide whether an allow-list can be enforced
         os.environ["TURNWELL_TRUSTED_PROXIES"] = trusted_proxies
-    start(connections=WEB_CONNECTIONS)
+    _start_django(pool_size=WEB_CONNECTIONS)
     from django.conf import settings
 
     from portal.monitoring import metrics
-    from portal.monitoring.requests import Knocker
+    from portal.monitoring.requests import SelfProbe
+    from portal.server.web_server import WebServer
 
-    listener, process = processes.listen(host, port), Process("web", monitoring)
-    process.measure(metrics.REQUESTS, metrics.REQUEST_TIMES)
-
-    def on_start() -> None:
-        if monitoring.pulse_seconds:
-            (knocker := Knocker(listener, monitoring.pulse_seconds)).start()
-            process.health.progress.append(knocker.last_progress)
-        process.announce(f"Serving on {host} port {port}.")
-
-    processes.serve_web([listener], settings.TRUSTED_PROXIES, process.stopping, on_start=on_start)
-    end()
+    listener = processes.listen(host, port)
+    daemon = Daemon("web", monitor)
+    daemon.register_metrics(metrics.REQUESTS, metrics.REQUEST_TIMES)
+    server = WebServer([listener], settings.TRUSTED_PROXIES)
+    processes.tune_garbage_collector()
+    if monitor.pulse_seconds:
+        probe = SelfProbe(listener, monitor.pulse_seconds)
+        probe.start()
+        daemon.health.progress_sources.append(probe.last_progress)
+    daemon.announce_start(f"Serving on {host} port {port}.")
+    server.serve_until(daemon.stopping)
+    exit_at_once()
 
 
 @click.command()
-@click.option("--threads", type=click.IntRange(1, 20), default=8, show_default=True)
-@monitored
-def worker(monitoring: Monitoring, threads: int) -> None:
-    """Run a Celery worker in production."""
-    start(connections=threads + SENDING_CONNECTIONS)
-    import kubernetes.client.rest  # noqa: F401  or the first launch would wait for it
+@click.option(
+    "--threads",
+    type=click.IntRange(1, 20),
+    default=WORKER_THREADS,
+    show_default=True,
+    help="How many tasks to run at once.",
+)
+@monitor_options
+def worker(monitor: MonitorOptions, threads: int) -> None:
+    """Run a Celery worker in production.
+
+    Workers run the scheduler, launch and follow Jobs, and send notifications.
+    """
+    _start_django(pool_size=threads + WORKER_EXTRA_CONNECTIONS)
+    import kubernetes.client.rest  # noqa: F401  # or the first launch would wait for this slow import
 
     from portal.monitoring import metrics
-    from portal.server.celery_worker import Worker
+    from portal.server.celery_worker import CeleryWorker
 
-    process, working = Process("worker", monitoring), Worker(threads, pulse_seconds=monitoring.pulse_seconds)
-    process.measure(metrics.TASKS, metrics.TASK_FAILURES, metrics.BACKLOG)
-    process.health.progress.append(working.last_progress)
-    process.health.needs.append(working.lacks)
-    processes.settle_in()
-    working.start()
-    process.announce(f"Working with {threads} threads.")
-    while not process.stopping.wait(1):
-        if not working.thread.is_alive():  # Celery has logged why
-            end(1)
-    working.stop()
-    end()
+    daemon = Daemon("worker", monitor)
+    celery_worker = CeleryWorker(threads, pulse_seconds=monitor.pulse_seconds)
+    daemon.register_metrics(metrics.TASKS, metrics.TASK_FAILURES, metrics.BACKLOG)
+    daemon.health.progress_sources.append(celery_worker.last_progress)
+    daemon.health.readiness_checks.append(celery_worker.unready_reason)
+    processes.tune_garbage_collector()
+    celery_worker.start()
+    daemon.announce_start(f"Working with {threads} threads.")
+    while not daemon.stopping.wait(1):
+        if not celery_worker.is_alive():  # Celery has logged the cause
+            exit_at_once(1)
+    celery_worker.stop()
+    exit_at_once()
 
 
 @click.command()
-@click.option("--no-sweep", is_flag=True, help="Leave the sweep to `turnwell sweep`.")
-@monitored
-def watch(monitoring: Monitoring, no_sweep: bool) -> None:
+@click.option("--no-sweep", is_flag=True, help="Leave the periodic tasks to `turnwell sweep`.")
+@monitor_options
+def watch(monitor: MonitorOptions, no_sweep: bool) -> None:
     """Watch the clusters and run the sweep in production."""
-    start(connections=WATCH_CONNECTIONS + (0 if no_sweep else SWEEP_CONNECTIONS))
-    process = Process("watcher", monitoring)
-    _keep_up(process, "Watching.", _watcher(process), *([] if no_sweep else [_sweeper(process)]))
+    _start_django(pool_size=WATCH_CONNECTIONS + (0 if no_sweep else SWEEP_CONNECTIONS))
+    daemon = Daemon("watcher", monitor)
+    parts: list[Watcher | PeriodicRunner] = [_build_watcher(daemon)]
+    if not no_sweep:
+        parts.append(_build_sweep(daemon))
+    _run_until_stopped(daemon, parts, "Watching.")
 
 
 @click.command()
-@monitored
-def sweep(monitoring: Monitoring) -> None:
-    """Run the periodic sweep in production."""
-    start(connections=SWEEP_CONNECTIONS)
-    process = Process("sweep", monitoring)
-    _keep_up(process, "Sweeping.", _sweeper(process))
+@monitor_options
+def sweep(monitor: MonitorOptions) -> None:
+    """Run the periodic tasks in production.
+
+    They enforce deadlines, enqueue work whose message was lost, and delete expired data.
+    """
+    _start_django(pool_size=SWEEP_CONNECTIONS)
+    daemon = Daemon("sweep", monitor)
+    _run_until_stopped(daemon, [_build_sweep(daemon)], "Sweeping.")
 
 
-def _watcher(process: Process) -> "Watcher":
+def _build_watcher(daemon: Daemon) -> "Watcher":
     from portal.monitoring import metrics
     from workloads.periodic.watcher import Watcher
 
-    watcher = Watcher(process.lifeline)
-    process.measure(metrics.Reading(lambda: metrics.of_watcher(watcher)))
+    watcher = Watcher(daemon.elector)
+    daemon.register_metrics(metrics.FunctionCollector(lambda: metrics.watcher_metrics(watcher)))
     return watcher
 
 
-def _sweeper(process: Process) -> "PeriodicRunner":
+def _build_sweep(daemon: Daemon) -> "PeriodicRunner":
+    from core.tasks.periodic import PeriodicTask
     from core.tasks.runner import PeriodicRunner
     from portal.monitoring import metrics
-    from portal.monitoring.site import EVERY, Site
+    from portal.monitoring.site import MEASURE_INTERVAL_SECONDS, SiteMetrics
     from portal.server.periodic_tasks import PERIODIC_TASKS
 
-    site = Site()
-    sweeper = PeriodicRunner(
-        [*PERIODIC_TASKS, *([(site.measure_site, EVERY)] if process.listener else [])], process.lifeline
+    site = SiteMetrics()
+    tasks = list(PERIODIC_TASKS)
+    if daemon.monitor_listener:
+        tasks.append(PeriodicTask("measure_site", site.measure_site, MEASURE_INTERVAL_SECONDS))
+    runner = PeriodicRunner(tasks, daemon.elector)
+    daemon.register_metrics(
+        metrics.FunctionCollector(lambda: metrics.sweep_metrics(runner)),
+        metrics.FunctionCollector(lambda: site.recent() if runner.leads() else []),
     )
-    process.measure(metrics.Reading(lambda: metrics.of_sweeper(sweeper)))
-    process.measure(metrics.Reading(lambda: site.recent() if sweeper.leads() else []))
-    return sweeper
+    return runner
 
 
-def _keep_up(process: Process, line: str, *parts: "Watcher | PeriodicRunner") -> None:
-    processes.settle_in()
+def _run_until_stopped(daemon: Daemon, parts: "list[Watcher | PeriodicRunner]", start_message: str) -> None:
+    processes.tune_garbage_collector()
     for part in parts:
         part.start()
-        process.health.progress.append(part.last_progress)
-    process.announce(line)
-    while not process.stopping.wait(1):  # a signal does not always wake this thread, which alone can handle it
+        daemon.health.progress_sources.append(part.last_progress)
+    daemon.announce_start(start_message)
+    # Only the main thread handles signals, and a signal does not always wake it. So it waits a second at a time.
+    while not daemon.stopping.wait(1):
         pass
     for part in parts:
         part.stop()
-    end()
+    exit_at_once()
 
 
 @click.command("sign-in-link")
 @click.argument("email")
 @click.option("--administrator", is_flag=True, help="First make this person an administrator.")
 def sign_in_link(email: str, administrator: bool) -> None:
-    """Print a one-time sign-in link for a person, in production."""
-    start()
+    """Print a one-time link that signs a person in to the production portal."""
+    _start_django()
     from tenants.auth.principal import Principal
     from tenants.auth.roles import ADMINISTRATOR
     from tenants.models import Account
@@ -179,7 +209,7 @@ def sign_in_link(email: str, administrator: bool) -> None:
 @click.command("clear-allow-list")
 def clear_allow_list() -> None:
     """Let every address reach the production portal again."""
-    start()
+    _start_django()
     from tenants.auth.principal import Principal
     from tenants.services.access import save_access
     from tenants.specs.accounts import AccessSpec
@@ -191,11 +221,12 @@ def clear_allow_list() -> None:
 @click.command("rotate-keys")
 def rotate_keys() -> None:
     """Encrypt every stored secret with the first of TURNWELL_ENCRYPTION_KEYS."""
-    start()
+    _start_django()
     from tenants.auth.principal import Principal
     from tenants.services.secrets import reencrypt
 
-    click.echo(f"Secrets under the first key now: {reencrypt(Principal.system())}. The other keys can go.")
+    count = reencrypt(Principal.system())
+    click.echo(f"Secrets under the first key now: {count}. The other keys can go.")
 
 
 COMMANDS = [migrate, serve, worker, watch, sweep, sign_in_link, clear_allow_list, rotate_keys]

@@ -1,4 +1,4 @@
-"""Lets the demo's administrator act as another person, so that one person can try both asking and approving."""
+"""Lets the demo's administrator act as another person, so that one person can try both submitting and approving."""
 
 from django.contrib import auth
 from django.db import transaction
@@ -12,17 +12,18 @@ from tenants.services import audit
 
 
 def switch_account(request: HttpRequest) -> HttpResponse:
-    principal, people = principal_of(request), Account.objects.people().filter(is_active=True)
-    real = Principal.of(people.fetch(principal.via), principal.address) if principal.via else principal
-    real.require_administrator("act as somebody else")
+    people = Account.objects.people().filter(is_active=True)
+    administrator = principal_of(request)
+    if administrator.via:  # the session already acts as somebody else
+        administrator = Principal.of(people.fetch(administrator.via), administrator.address)
+    administrator.require_administrator("act as somebody else")
     if request.method != "POST":
-        return render(
-            request, "portal/accounts.html", {"people": people.prefetch_related("grants__scope").order_by("pk")}
-        )
+        context = {"people": people.prefetch_related("grants__scope").order_by("pk")}
+        return render(request, "portal/accounts.html", context)
     person = people.fetch(request.POST.get("email", "").replace("\0", ""), "person")
     with transaction.atomic():
-        audit.record(real, "person.act-as", person.name, Scope.objects.site())
+        audit.record(administrator, "person.act-as", person.name, Scope.objects.site())
     auth.login(request, person)
-    if person != real.account:
-        request.session[ACTING_ADMINISTRATOR] = real.name
-    return redirect("/")
+    if person != administrator.account:
+        request.session[ACTING_ADMINISTRATOR] = administrator.name
+    return redirect("front-page")

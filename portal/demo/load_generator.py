@@ -4,18 +4,18 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from core.tasks.periodic import PeriodicTask
 from tenants.auth.principal import Principal
 from tenants.models import Account
 from turnwell.errors import Refusal
 from workloads.models import Workload
 from workloads.services.submission import submit
 
-EVERY = 3  # seconds
-_PAUSE = 3  # between epochs
+_EPOCH_SECONDS = 3
 
 
-class Part(NamedTuple):
-    """A workload that is asked for again, `rest` seconds after it has ended."""
+class ExampleWorkload(NamedTuple):
+    """A workload that is submitted again, `rest_seconds` after it has ended."""
 
     name: str
     person: str
@@ -23,48 +23,62 @@ class Part(NamedTuple):
     pool: str
     gpus: int
     seconds: int
-    rest: int = 0
-    first_after: int = 0
+    rest_seconds: int = 0
+    delay_seconds: int = 0  # before its first submission
     workers: int = 1
     priority: str = "normal"
 
+    @property
+    def workload_name(self) -> str:
+        return f"{self.name} (example)"
 
-# Climate borrows what proteins leaves idle, until that comes back for it. The pools of the tutorial keep room.
-_PARTS = (
-    Part("fold-ensemble", "scientist", "proteins", "a100", 8, 600),
-    Part("downscale-eu", "scientist", "climate", "a100", 8, 540),
-    Part("rain-nowcast", "student", "climate", "a100", 8, 420),
-    Part("thesis-baseline", "student", "courses", "a100", 2, 480),
-    Part("ocean-emulator", "scientist", "climate", "a100", 4, 240),
-    Part("ice-sheet", "student", "climate", "a100", 8, 300, first_after=3),
-    Part("binder-design", "scientist", "proteins", "a100", 8, 45, rest=30, first_after=15),
-    Part("fold-large", "scientist", "proteins", "a100", 8, 60, rest=3600, workers=2),  # it needs approval
-    Part("asr-finetune", "scientist", "speech", "h100", 4, 450, priority="low"),
-    Part("ranker-nightly", "engineer", "ranking", "h100", 4, 510, priority="low"),
+    def document(self) -> dict[str, object]:
+        return {
+            "name": self.workload_name,
+            "project": self.project,
+            "pool": self.pool,
+            "workers": self.workers,
+            "priority": self.priority,
+            "environment": "examples",
+            "args": ["--epochs", str(self.seconds // _EPOCH_SECONDS), "--pause", str(_EPOCH_SECONDS)],
+            "resources": {"gpus": self.gpus},
+            "time_limit": f"{2 * self.seconds}s",
+        }
+
+
+# Climate borrows the GPUs that proteins leaves idle, until proteins reclaims them. The tutorial's pools keep some room.
+_EXAMPLES = (
+    ExampleWorkload("fold-ensemble", "scientist", "proteins", "a100", gpus=8, seconds=600),
+    ExampleWorkload("downscale-eu", "scientist", "climate", "a100", gpus=8, seconds=540),
+    ExampleWorkload("rain-nowcast", "student", "climate", "a100", gpus=8, seconds=420),
+    ExampleWorkload("thesis-baseline", "student", "courses", "a100", gpus=2, seconds=480),
+    ExampleWorkload("ocean-emulator", "scientist", "climate", "a100", gpus=4, seconds=240),
+    ExampleWorkload("ice-sheet", "student", "climate", "a100", gpus=8, seconds=300, delay_seconds=3),
+    ExampleWorkload(
+        "binder-design", "scientist", "proteins", "a100", gpus=8, seconds=45, rest_seconds=30, delay_seconds=15
+    ),
+    # This one is large enough to need approval.
+    ExampleWorkload("fold-large", "scientist", "proteins", "a100", gpus=8, seconds=60, rest_seconds=3600, workers=2),
+    ExampleWorkload("asr-finetune", "scientist", "speech", "h100", gpus=4, seconds=450, priority="low"),
+    ExampleWorkload("ranker-nightly", "engineer", "ranking", "h100", gpus=4, seconds=510, priority="low"),
 )
 
 
 class DemoLoadGenerator:
     def __init__(self) -> None:
-        self.due_at = {part: time.monotonic() + part.first_after for part in _PARTS}
+        self._due_at = {example: time.monotonic() + example.delay_seconds for example in _EXAMPLES}
 
-    def keep_examples_going(self) -> None:
-        """Whatever somebody has changed in the organisation, a part that is refused is only left out."""
-        unfinished, now = set(Workload.objects.unfinished().values_list("name", flat=True)), time.monotonic()
-        for part in _PARTS:
-            if f"{part.name} (example)" in unfinished:
-                self.due_at[part] = now + part.rest
-            elif now >= self.due_at[part]:
-                with suppress(Refusal):
-                    submit(Principal.of(Account.objects.people().fetch(f"{part.person}@demo.example")), _document(part))
+    def submit_due_examples(self) -> None:
+        unfinished = set(Workload.objects.unfinished().values_list("name", flat=True))
+        now = time.monotonic()
+        for example in _EXAMPLES:
+            if example.workload_name in unfinished:
+                self._due_at[example] = now + example.rest_seconds
+            elif now >= self._due_at[example]:
+                with suppress(Refusal):  # somebody may have changed the example organisation
+                    person = Account.objects.people().fetch(f"{example.person}@demo.example")
+                    submit(Principal.of(person), example.document())
 
 
-def _document(part: Part) -> dict[str, object]:
-    return {
-        **{field: getattr(part, field) for field in ("project", "pool", "workers", "priority")},
-        "name": f"{part.name} (example)",
-        "environment": "examples",
-        "args": ["--epochs", str(part.seconds // _PAUSE), "--pause", str(_PAUSE)],
-        "resources": {"gpus": part.gpus},
-        "time_limit": f"{2 * part.seconds}s",
-    }
+def periodic_task() -> PeriodicTask:
+    return PeriodicTask("keep_examples_going", DemoLoadGenerator().submit_due_examples, interval_seconds=3)

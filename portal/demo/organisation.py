@@ -1,4 +1,4 @@
-"""What the demo puts into its database before it serves."""
+"""Fills the demo's database before the demo starts to serve."""
 
 import shutil
 from dataclasses import replace
@@ -37,10 +37,11 @@ def refuse_production_database() -> None:
 
 
 @transaction.atomic
-def furnish(site: object | None, *, with_history: bool) -> str:
+def populate(site: object | None, *, with_history: bool) -> str:
     """Loads the site file, or else the example organisation into an empty portal. Returns a sign-in link."""
     system = replace(Principal.system(), address="127.0.0.1")  # so that no allow-list shuts the demo out
-    if is_example := site is None and not Pool.objects.exists():
+    is_example = site is None and not Pool.objects.exists()
+    if is_example:
         site = _example_site()
     if site is not None:
         apply_site(system, site)
@@ -50,7 +51,7 @@ def furnish(site: object | None, *, with_history: bool) -> str:
     administrator = grant_role(system, GrantSpec(email=ADMINISTRATOR_EMAIL, role=ADMINISTRATOR.name)).account
     assert administrator
     set_active(system, administrator, True)
-    _leave_token(administrator)
+    _write_token_file(administrator)
     return create_sign_in_link(system, administrator)
 
 
@@ -71,10 +72,11 @@ def _example_site() -> Any:
     return site
 
 
-def _leave_token(administrator: Account) -> None:
+def _write_token_file(administrator: Account) -> None:
     """A token that still works is kept, so that a restart breaks no script."""
     path = settings.DATA_DIR / "admin.token"
     secret = path.read_text(errors="replace").strip() if path.exists() else ""
-    if not (token := find_unexpired_token(secret)) or token.account != administrator:
-        secret = mint_token(administrator, "admin.token")[1]
+    token = find_unexpired_token(secret)
+    if not token or token.account != administrator:
+        _, secret = mint_token(administrator, "admin.token")
     write_private(path, secret)

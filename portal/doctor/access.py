@@ -1,4 +1,4 @@
-"""Stored secrets, and the ways to sign in."""
+"""Checks stored secrets, trusted proxies, and the ways to sign in."""
 
 import base64
 import ipaddress
@@ -9,6 +9,7 @@ from datetime import timedelta
 
 from cryptography import x509
 from django.conf import settings
+from django.urls import reverse
 from django.utils import timezone
 
 from core.crypto import Undecryptable, decrypt
@@ -22,32 +23,31 @@ from turnwell.errors import Refusal
 from turnwell.quantities import format_count
 from workloads.backends.kubernetes.api import IN_CLUSTER
 
-NOTICE = timedelta(days=30)  # before a provider's certificate ends
+_CERTIFICATE_WARNING_PERIOD = timedelta(days=30)
 
 
 def check_secrets() -> Iterator[Finding]:
-    count, shut = 0, Counter[str]()
+    total = 0
+    undecryptable = Counter[str]()
     for model, field in sealed_columns():
-        for sealed in model._default_manager.exclude(**{field: ""}).values_list(field, flat=True).iterator():
-            count += 1
+        for encrypted in model._meta.default_manager.exclude(**{field: ""}).values_list(field, flat=True).iterator():
+            total += 1
             try:
-                decrypt(sealed)
+                decrypt(encrypted)
             except Undecryptable:
-                shut[str(model._meta.verbose_name)] += 1
-    if shut:
-        yield failure(
-            f"No key decrypts {', '.join(format_count(number, kind) for kind, number in shut.items())}.",
-            "Add the key that they were saved under to the end of TURNWELL_ENCRYPTION_KEYS, or set them again.",
-        )
+                undecryptable[str(model._meta.verbose_name)] += 1
+    if undecryptable:
+        counts = ", ".join(format_count(count, noun) for noun, count in undecryptable.items())
+        fix = "Add the key that they were saved under to the end of TURNWELL_ENCRYPTION_KEYS, or set them again."
+        yield failure(f"No key decrypts {counts}.", fix)
     else:
-        yield ok(f"The keys decrypt all that is stored: {format_count(count, 'secret')}.")
+        yield ok(f"The keys decrypt all that is stored: {format_count(total, 'secret')}.")
 
 
 def check_proxies() -> Iterator[Finding]:
-    has_list = bool(Installation.objects.get().allow)
     if has_unnamed_proxy():
         detail = "No proxy is trusted, so the audit log and the limits on sign-ins take every caller for the ingress."
-        if has_list:
+        if Installation.objects.get().allow:
             yield failure(f"{detail} The allow-list cannot be enforced.", TRUSTED_PROXY_ADVICE)
         else:
             yield warning(detail, TRUSTED_PROXY_ADVICE)
@@ -58,20 +58,21 @@ def check_proxies() -> Iterator[Finding]:
         yield failure(refusal.detail, "Mend TURNWELL_TRUSTED_PROXIES.")
         return
     for name in proxies.names:
-        if addresses := _addresses_or_none(name):
+        addresses = _resolve(name)
+        if addresses:
             yield ok(f"Trusted proxy {name} is at {', '.join(addresses)}.")
         else:
             fix = "Check the name or, in the Helm chart, ingress.controllerNamespace and ingress.controllerLabels."
-            yield failure(f"Trusted proxy {name} has no address, so nobody is believed.", fix)
+            yield failure(f"Trusted proxy {name} has no address, so its forwarded headers are ignored.", fix)
     if proxies.ranges and settings.KUBECONFIG == IN_CLUSTER:
-        own = [ipaddress.ip_address(address) for address in _addresses_or_none(socket.gethostname())]
+        pod_addresses = [ipaddress.ip_address(address) for address in _resolve(socket.gethostname())]
         for network in proxies.ranges:
-            if any(address in network for address in own):
+            if any(address in network for address in pod_addresses):
                 detail = f"The trusted range {network} holds pods, so a workload could claim any address."
                 yield warning(detail, "Use the chart's ingress.controllerNamespace in place of that range.")
 
 
-def _addresses_or_none(name: str) -> list[str]:
+def _resolve(name: str) -> list[str]:
     try:
         return addresses_of(name)
     except OSError:
@@ -85,17 +86,17 @@ def check_sign_in() -> Iterator[Finding]:
         yield ok("People sign in with passwords. No provider is connected.")
     else:
         detail = "No provider is connected and passwords are off, so only `turnwell sign-in-link` lets people in."
-        yield warning(detail, f"Connect your provider, at {settings.PUBLIC_URL}/security/")
+        yield warning(detail, f"Connect your provider, at {settings.PUBLIC_URL}{reverse('security')}")
 
 
 def check_provider(provider: Provider) -> Iterator[Finding]:
-    fix = f"Mend provider {provider.name} at {settings.PUBLIC_URL}/security/"
+    fix = f"Mend provider {provider.name} at {settings.PUBLIC_URL}{reverse('security')}"
     try:
         yield ok(discovery.check(provider))
     except Refusal as refusal:
-        yield failure(refusal.detail, f"{fix} or the way to it, which HTTPS_PROXY and REQUESTS_CA_BUNDLE are part of.")
+        yield failure(refusal.detail, f"{fix} or the network path to it, including HTTPS_PROXY and REQUESTS_CA_BUNDLE.")
     if not provider.is_oidc:
-        ends = x509.load_der_x509_certificate(base64.b64decode(provider.certificate)).not_valid_after_utc
-        if ends < timezone.now() + NOTICE:
-            detail = f"Its signing certificate is valid until {ends:%Y-%m-%d}."
+        expires_at = x509.load_der_x509_certificate(base64.b64decode(provider.certificate)).not_valid_after_utc
+        if expires_at < timezone.now() + _CERTIFICATE_WARNING_PERIOD:
+            detail = f"Its signing certificate is valid until {expires_at:%Y-%m-%d}."
             yield warning(detail, f"{fix} with the new one, as soon as the provider signs with that.")

@@ -1,4 +1,7 @@
-"""The portal's own addresses. What is shut from here may be open to people and pods, so most are only warnings."""
+"""Checks the portal's own addresses.
+
+An address that this process cannot reach may still work for people and pods, so most findings are only warnings.
+"""
 
 import re
 import ssl
@@ -13,13 +16,14 @@ from portal.settings.parsers import LOOPBACK
 from turnwell.errors import is_caused_by
 from workloads.gateway.hosts import origin_of
 
-TIMEOUT = 5
-_NO_WORKSPACE = "doctor0000"  # no real key has a vowel
+_TIMEOUT_SECONDS = 5
+_UNUSED_WORKSPACE_KEY = "doctor0000"  # no real key has a vowel
+_IP_ADDRESS_AS_DOMAIN = re.compile(r"[0-9.]+|[0-9a-f]*(-[0-9a-f]*){2,}")  # IPv6 has dashes for its colons
 
 
 def check_public_url() -> Iterator[Finding]:
     fix = "See that `turnwell serve` runs, and that the name and the proxy of TURNWELL_PUBLIC_URL lead to it."
-    yield _call(f"{settings.PUBLIC_URL}/healthz", 200, fix)
+    yield _probe(f"{settings.PUBLIC_URL}/healthz", expected_status=200, fix=fix)
 
 
 def check_callback() -> Iterator[Finding]:
@@ -29,33 +33,34 @@ def check_callback() -> Iterator[Finding]:
     elif urlsplit(settings.CALLBACK_URL).hostname in LOOPBACK:
         yield failure(f"In a pod, {settings.CALLBACK_URL} is the pod itself.", fix)
     else:
-        yield _call(f"{settings.CALLBACK_URL}/healthz", 200, fix)
+        yield _probe(f"{settings.CALLBACK_URL}/healthz", expected_status=200, fix=fix)
 
 
 def check_workspaces() -> Iterator[Finding]:
     domain = settings.WORKSPACE_DOMAIN
     if domain == "localhost":
         yield ok("Workspaces are under localhost, for a browser on this machine.")
-    elif re.fullmatch(r"[0-9.]+|[0-9a-f]*(-[0-9a-f]*){2,}", domain):
+    elif _IP_ADDRESS_AS_DOMAIN.fullmatch(domain):
         detail = "The portal's host is an IP address, under which workspaces can have no names."
         yield warning(detail, "Set TURNWELL_WORKSPACE_DOMAIN to a domain whose every subdomain leads to the portal.")
     else:
         fix = (
             f"Point *.{domain} at the portal, with a wildcard certificate, and have the proxy pass on the Host header."
         )
-        yield _call(f"{origin_of(_NO_WORKSPACE)}/", 401, fix)
+        yield _probe(f"{origin_of(_UNUSED_WORKSPACE_KEY)}/", expected_status=401, fix=fix)
 
 
-def _call(url: str, expected: int, fix: str) -> Finding:
+def _probe(url: str, *, expected_status: int, fix: str) -> Finding:
     try:
-        with httpx.stream("GET", url, timeout=TIMEOUT) as response:
-            status, is_text = response.status_code, response.headers.get("Content-Type", "").startswith("text/plain")
+        with httpx.stream("GET", url, timeout=_TIMEOUT_SECONDS) as response:
+            status = response.status_code
+            is_plain_text = response.headers.get("Content-Type", "").startswith("text/plain")
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         if is_caused_by(error, ssl.SSLCertVerificationError):
             fix = "Give it one that covers that name. If your own authority has signed it, name that in SSL_CERT_FILE."
             return warning(f"{url} has a certificate that is not trusted here.", fix)
         return warning(f"{url} cannot be reached from here.", fix)
-    if status == expected and is_text:
+    if status == expected_status and is_plain_text:
         return ok(f"{url} leads to the portal.")
-    finding = failure if status >= 500 else warning
-    return finding(f"{url} answers {status}, which is not how a working portal does.", fix)
+    detail = f"{url} answers {status}, which is not how a working portal does."
+    return failure(detail, fix) if status >= 500 else warning(detail, fix)

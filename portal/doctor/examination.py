@@ -1,28 +1,31 @@
-"""Which checks there are, and what each needs."""
+"""Lists the checks, and skips those whose settings or database are unusable."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
 
 from django.conf import settings
 
 from portal.doctor import access, addresses, progress, storage
 from portal.doctor.broker import check_broker
 from portal.doctor.clusters import check_cluster
-from portal.doctor.database import Database
-from portal.doctor.findings import Check, Finding, run, skipped
+from portal.doctor.database import DatabaseCheck
+from portal.doctor.findings import Check, Finding, run_checks, skipped
 from portal.doctor.mail import check_mail
 from portal.doctor.settings import check_settings
+from portal.settings.variables import BadSetting
 from quotas.models import Cluster
 from tenants.models import Provider
 
 _DATABASE = "the database"
+_KEYS = "TURNWELL_SECRET_KEY", "TURNWELL_ENCRYPTION_KEYS"
 
 
-def examine(refused: Mapping[str, Any]) -> list[Finding]:
-    """`refused` says why each variable was that has a stand-in now."""
-    lacking = {name.removeprefix("TURNWELL_"): name for name in refused}
-    database, clusters, providers = Database(), list[Cluster](), list[Provider]()
+def examine(bad_settings: Mapping[str, BadSetting]) -> list[Finding]:
+    """Runs two rounds, because the database says which clusters and providers the second has to check."""
+    unusable = set(bad_settings)
+    database = DatabaseCheck()
+    clusters: list[Cluster] = []
+    providers: list[Provider] = []
 
     def check_database() -> Iterator[Finding]:
         yield from database.check()
@@ -30,36 +33,42 @@ def examine(refused: Mapping[str, Any]) -> list[Finding]:
             clusters.extend(Cluster.objects.order_by("pk"))
             providers.extend(Provider.objects.select_related("client_secret").order_by("pk"))
 
-    def needing(check: Check, *needs: str) -> Check:
-        lacks = [lacking[need] for need in needs if need in lacking]
-        return (lambda: [skipped(f"This needs {' and '.join(lacks)}.")]) if lacks else check
+    checks: dict[str, Check] = {}
 
-    found = run({"settings": partial(check_settings, refused), "database": needing(check_database, "DATABASE_URL")})
+    def add(name: str, check: Check, *prerequisites: str) -> None:
+        missing = " and ".join(item for item in prerequisites if item in unusable)
+        checks[name] = (lambda: [skipped(f"This needs {missing}.")]) if missing else check
+
+    add("settings", partial(check_settings, bad_settings))
+    add("database", check_database, "TURNWELL_DATABASE_URL")
+    findings = run_checks(checks)
+
+    checks.clear()
     if not database.is_usable:
-        lacking[_DATABASE] = _DATABASE
-    keys = "SECRET_KEY", "ENCRYPTION_KEYS"
-    by_name: dict[str, Cluster | None] = {f"cluster {each.name}": each for each in clusters}
-    by_name = by_name or {"cluster": None}
-    buckets = {"files": settings.FILES_BUCKET, "checkpoint": settings.CHECKPOINT_BUCKET}
-    checks = {
-        "broker": needing(partial(check_broker, has_database=database.is_usable), "REDIS_URL"),
-        "watcher": needing(progress.check_watcher, _DATABASE),
-        "sweep": needing(progress.check_sweep, _DATABASE),
-        **{name: needing(partial(check_cluster, each), "KUBECONFIG") for name, each in by_name.items()},
-        "folders": needing(storage.check_folders, "DATA_DIR"),
-        **{
-            f"{use} bucket": partial(storage.check_bucket, f"TURNWELL_{use.upper()}_BUCKET", where)
-            for use, where in buckets.items()
-            if where
-        },
-        "stored files": needing(storage.check_stored, _DATABASE, "DATA_DIR", "FILES_BUCKET", "CHECKPOINT_BUCKET"),
-        "secrets": needing(access.check_secrets, _DATABASE, *keys),
-        "proxies": needing(access.check_proxies, _DATABASE, "KUBECONFIG"),
-        "sign-in": needing(access.check_sign_in, _DATABASE),
-        **{f"provider {each.name}": needing(partial(access.check_provider, each), *keys) for each in providers},
-        "mail": needing(check_mail, "SMTP_URL", "EMAIL_FROM"),
-        "public address": needing(addresses.check_public_url, "PUBLIC_URL"),
-        "callback": needing(addresses.check_callback, "PUBLIC_URL", "CALLBACK_URL"),
-        "workspaces": needing(addresses.check_workspaces, "PUBLIC_URL", "WORKSPACE_DOMAIN"),
-    }
-    return found + run(checks)
+        unusable.add(_DATABASE)
+    add("broker", partial(check_broker, has_database=database.is_usable), "TURNWELL_REDIS_URL")
+    add("watcher", progress.check_watcher, _DATABASE)
+    add("sweep", progress.check_sweep, _DATABASE)
+    for cluster in clusters:
+        add(f"cluster {cluster.name}", partial(check_cluster, cluster), "TURNWELL_KUBECONFIG")
+    if not clusters:
+        add("cluster", partial(check_cluster, None), "TURNWELL_KUBECONFIG")
+    add("folders", storage.check_folders, "TURNWELL_DATA_DIR")
+    buckets = "TURNWELL_FILES_BUCKET", "TURNWELL_CHECKPOINT_BUCKET"
+    if settings.FILES_BUCKET:
+        add("files bucket", partial(storage.check_bucket, "TURNWELL_FILES_BUCKET", settings.FILES_BUCKET))
+    if settings.CHECKPOINT_BUCKET:
+        add(
+            "checkpoint bucket", partial(storage.check_bucket, "TURNWELL_CHECKPOINT_BUCKET", settings.CHECKPOINT_BUCKET)
+        )
+    add("stored files", storage.check_stored_files, _DATABASE, "TURNWELL_DATA_DIR", *buckets)
+    add("secrets", access.check_secrets, _DATABASE, *_KEYS)
+    add("proxies", access.check_proxies, _DATABASE, "TURNWELL_KUBECONFIG")
+    add("sign-in", access.check_sign_in, _DATABASE)
+    for provider in providers:
+        add(f"provider {provider.name}", partial(access.check_provider, provider), *_KEYS)
+    add("mail", check_mail, "TURNWELL_SMTP_URL", "TURNWELL_EMAIL_FROM")
+    add("public address", addresses.check_public_url, "TURNWELL_PUBLIC_URL")
+    add("callback", addresses.check_callback, "TURNWELL_PUBLIC_URL", "TURNWELL_CALLBACK_URL")
+    add("workspaces", addresses.check_workspaces, "TURNWELL_PUBLIC_URL", "TURNWELL_WORKSPACE_DOMAIN")
+    return findings + run_checks(checks)

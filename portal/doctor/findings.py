@@ -1,4 +1,4 @@
-"""What a check says, and how checks are run so that none can hold up or hide another."""
+"""A check's findings, and the runner that keeps one check from delaying or hiding another."""
 
 import re
 import threading
@@ -7,15 +7,17 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from django.db import DatabaseError, connections
+
 from turnwell.errors import Refusal
 
-PATIENCE = 30  # seconds for one round of checks
+TIMEOUT_SECONDS = 30  # for one round of checks
 
 
 class Status(StrEnum):
     OK = "ok"
     SKIPPED = "skipped"
-    WARNING = "warning"  # it works, but not all of it, or not for long
+    WARNING = "warning"  # the portal works, but not in full, or not for long
     FAILURE = "failure"
 
 
@@ -46,45 +48,49 @@ def failure(detail: str, fix: str) -> Finding:
     return Finding(Status.FAILURE, detail, fix)
 
 
-def some(names: Collection[str], most: int = 3) -> str:
-    return ", ".join(sorted(names)[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+def list_names(names: Collection[str], limit: int = 3) -> str:
+    shown = ", ".join(sorted(names)[:limit])
+    return f"{shown} and {len(names) - limit} more" if len(names) > limit else shown
 
 
-def run(checks: Mapping[str, Check]) -> list[Finding]:
-    """All at once. One that hangs is left behind, and what it has found so far is kept."""
-    found: dict[str, list[Finding]] = {name: [] for name in checks}
-    threads = {name: threading.Thread(target=_run, args=(checks[name], found[name]), daemon=True) for name in checks}
-    for thread in threads.values():
-        thread.start()
-    deadline, findings = time.monotonic() + PATIENCE, []
-    late = failure(
-        f"This check had no answer within {PATIENCE} seconds.",
-        "What it calls is overloaded, or a firewall drops its traffic. Look there, and run this again.",
+def run_checks(checks: Mapping[str, Check]) -> list[Finding]:
+    """Runs the checks concurrently. One that hangs is abandoned, and its findings so far are kept."""
+    results: dict[str, list[Finding]] = {name: [] for name in checks}
+    threads = {}
+    for name, check in checks.items():
+        threads[name] = threading.Thread(target=_run_check, args=(check, results[name]), daemon=True)
+        threads[name].start()
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    timed_out = failure(
+        f"This check had no answer within {TIMEOUT_SECONDS} seconds.",
+        "The service that it calls is overloaded, or a firewall drops its traffic. Look there, and run this again.",
     )
+    findings = []
     for name, thread in threads.items():
         thread.join(max(0, deadline - time.monotonic()))
-        findings += [_signed(each, name) for each in [*found[name], *([late] if thread.is_alive() else [])]]
+        result = [*results[name], timed_out] if thread.is_alive() else results[name]
+        findings += [replace(finding, check=name, detail=_strip_logins(finding.detail)) for finding in result]
     return findings
 
 
-def _run(check: Check, found: list[Finding]) -> None:
-    from django.db import DatabaseError, connections
-
+def _run_check(check: Check, findings: list[Finding]) -> None:
     try:
         for finding in check():
-            found.append(finding)
+            findings.append(finding)
     except Refusal as refusal:
-        found.append(failure(refusal.detail, "Mend that, and run this again."))
+        findings.append(failure(refusal.detail, "Mend that, and run this again."))
     except DatabaseError as error:
         cause = str(error).partition("\n")[0]
-        found.append(failure(f"The database failed this check: {cause}", "See PostgreSQL's log, and run this again."))
-    except Exception as error:  # its text could hold a secret
-        detail = f"This check broke off with {type(error).__name__}."
-        found.append(failure(detail, "Mend the other failures first. If it stays, report it as a fault in Turnwell."))
+        detail = f"The database failed this check: {cause}"
+        findings.append(failure(detail, "See PostgreSQL's log, and run this again."))
+    except Exception as error:
+        detail = f"This check broke off with {type(error).__name__}."  # the error's message could hold a secret
+        fix = "Mend the other failures first. If it stays, report it as a fault in Turnwell."
+        findings.append(failure(detail, fix))
     finally:
         connections.close_all()
 
 
-def _signed(finding: Finding, check: str) -> Finding:
-    """An address that an administrator has stored may have a login in it."""
-    return replace(finding, check=check, detail=re.sub(r"://[^/\s]*@", "://", finding.detail))
+def _strip_logins(text: str) -> str:
+    """A URL that an administrator has stored may hold a user and a password."""
+    return re.sub(r"://[^/\s]*@", "://", text)

@@ -1,4 +1,4 @@
-"""The mail server, as far as the login. Nothing is sent."""
+"""Checks that the mail server accepts the login and the sender. No mail is sent."""
 
 import smtplib
 import ssl
@@ -15,9 +15,8 @@ def check_mail() -> Iterator[Finding]:
     if not settings.EMAIL_HOST:
         yield skipped("No mail server is set, so nobody gets email.", "For email, set TURNWELL_SMTP_URL.")
         return
-    if settings.EMAIL_HOST_PASSWORD and not (
-        settings.EMAIL_USE_TLS or settings.EMAIL_USE_SSL or settings.EMAIL_HOST in LOOPBACK
-    ):
+    is_private = settings.EMAIL_USE_TLS or settings.EMAIL_USE_SSL or settings.EMAIL_HOST in LOOPBACK
+    if settings.EMAIL_HOST_PASSWORD and not is_private:
         yield warning("Its password crosses the network in the clear.", "Take ?tls=none off TURNWELL_SMTP_URL.")
     server = f"{settings.EMAIL_HOST} port {settings.EMAIL_PORT}"
     try:

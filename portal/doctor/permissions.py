@@ -1,13 +1,12 @@
-"""Whether the portal's credentials may do all that deploy/rbac.yaml grants."""
+"""Checks that the portal's credentials may do everything that deploy/rbac.yaml grants."""
 
 from collections import defaultdict
-from contextlib import suppress
 
 from portal.doctor.findings import Finding, failure, ok, skipped
 from workloads.backends.kubernetes.api import KubernetesApi
 from workloads.backends.protocol import BackendError
 
-NEEDED = {
+REQUIRED_VERBS = {  # by API group and resource
     ("", "nodes"): "list watch",
     ("", "namespaces"): "create get patch",
     ("batch", "jobs"): "create get list watch patch delete",
@@ -28,36 +27,38 @@ NEEDED = {
     ("rbac.authorization.k8s.io", "roles"): "create get delete",
     ("rbac.authorization.k8s.io", "rolebindings"): "create get delete",
 }
-_NARROWER = "-worker", "-watcher", "-sweep"  # the chart's accounts, beside the web's, which has everything
+# The chart gives these processes' service accounts only what they use. The web server's has every permission.
+_NARROW_ACCOUNT_SUFFIXES = "-worker", "-watcher", "-sweep"
 
 
 def check_permissions(api: KubernetesApi) -> Finding:
-    who, missing = _who(api), defaultdict(list)
-    for (group, resource), verbs in NEEDED.items():
+    account = _account_name(api)
+    missing = defaultdict(list)
+    for (group, resource), verbs in REQUIRED_VERBS.items():
         for verb in verbs.split():
-            if not _may(api, verb, group, resource):
+            if not _is_allowed(api, verb=verb, group=group, resource=resource):
                 missing[resource].append(verb)
     if not missing:
-        return ok(f"{who} has every permission that the portal needs.")
-    if who.startswith("system:serviceaccount:") and who.endswith(_NARROWER):
+        return ok(f"{account} has every permission that the portal needs.")
+    if account.startswith("system:serviceaccount:") and account.endswith(_NARROW_ACCOUNT_SUFFIXES):
         return skipped(
-            f"{who} is the account of one process, and has only some of the permissions.",
+            f"{account} is the account of one process, and has only some of the permissions.",
             "To check them all, run this in a pod of the web server.",
         )
-    lacks = "; ".join(f"{', '.join(verbs)} {resource}" for resource, verbs in missing.items())
-    return failure(f"{who} may not: {lacks}.", "Apply this version's deploy/rbac.yaml, or upgrade the chart.")
+    actions = "; ".join(f"{', '.join(verbs)} {resource}" for resource, verbs in missing.items())
+    return failure(f"{account} may not: {actions}.", "Apply this version's deploy/rbac.yaml, or upgrade the chart.")
 
 
-def _may(api: KubernetesApi, verb: str, group: str, resource: str) -> bool:
-    resource, _, part = resource.partition("/")
-    asked = {"verb": verb, "group": group, "resource": resource, "subresource": part}
+def _is_allowed(api: KubernetesApi, *, verb: str, group: str, resource: str) -> bool:
+    resource, _, subresource = resource.partition("/")
+    attributes = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
     path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-    return api.call("POST", path, {"spec": {"resourceAttributes": asked}})["status"]["allowed"]
+    return api.call("POST", path, {"spec": {"resourceAttributes": attributes}})["status"]["allowed"]
 
 
-def _who(api: KubernetesApi) -> str:
-    with suppress(BackendError, KeyError):
-        return api.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})["status"]["userInfo"][
-            "username"
-        ]
-    return "The portal's account"
+def _account_name(api: KubernetesApi) -> str:
+    try:
+        review = api.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+        return review["status"]["userInfo"]["username"]
+    except (BackendError, KeyError):
+        return "The portal's account"

@@ -1,4 +1,4 @@
-"""Reads production's settings, going on past each one that is refused."""
+"""Checks production's settings. Unlike other commands, the doctor goes on past each variable that is refused."""
 
 import difflib
 import os
@@ -15,8 +15,8 @@ from portal.settings.catalog import VARIABLES_BY_NAME
 from portal.settings.variables import BadSetting
 from turnwell.errors import Refusal
 
-# So that Django starts. Whatever would use one of them is skipped.
-_STAND_INS = {
+# These replace refused values, so that Django starts. Every check that would use one of them is skipped.
+_PLACEHOLDERS = {
     "TURNWELL_SECRET_KEY": secrets.token_hex(32),
     "TURNWELL_PUBLIC_URL": "http://localhost",
     "TURNWELL_DATABASE_URL": "postgres://localhost/none",
@@ -27,41 +27,45 @@ _STAND_INS = {
 }
 
 
-def load(module: str) -> dict[str, BadSetting]:
-    """Starts Django, and returns why each refused variable was."""
-    refused: dict[str, BadSetting] = {}
+def start_django_despite_errors(settings_module: str) -> dict[str, BadSetting]:
+    """Returns the error of each variable that was refused, by the variable's name."""
+    bad_settings: dict[str, BadSetting] = {}
     while True:
         try:
-            import_module(module)
+            import_module(settings_module)
             break
         except ImproperlyConfigured as error:
-            if not isinstance(error, BadSetting) or error.name in refused:
+            if not isinstance(error, BadSetting) or error.name in bad_settings:
                 raise Refusal(str(error)) from None
-            name = error.name
-            refused[name] = error
-            os.environ.pop(f"{name}_FILE", None)
-            os.environ[name] = _STAND_INS.get(name, "")
-    os.environ["DJANGO_SETTINGS_MODULE"] = module
-    settings.DATABASES["default"]["OPTIONS"].pop("pool")  # it would keep trying, and then hide the cause
+            bad_settings[error.name] = error
+            os.environ.pop(f"{error.name}_FILE", None)
+            os.environ[error.name] = _PLACEHOLDERS.get(error.name, "")
+    os.environ["DJANGO_SETTINGS_MODULE"] = settings_module
+    settings.DATABASES["default"]["OPTIONS"].pop("pool")  # the pool would keep retrying, and then hide the cause
     django.setup()
-    return refused
+    return bad_settings
 
 
-def check_settings(refused: Mapping[str, BadSetting]) -> Iterator[Finding]:
-    for name, error in refused.items():
+def check_settings(bad_settings: Mapping[str, BadSetting]) -> Iterator[Finding]:
+    for name, error in bad_settings.items():
         fix = f"Set it to {error.needs}." if error.needs else f"Mend {name}. Until then no process starts."
         yield failure(error.problem, fix)
-    if not refused:
+    if not bad_settings:
         yield ok("Production takes every setting.")
-    known = {*VARIABLES_BY_NAME, *(f"{name}_FILE" for name in VARIABLES_BY_NAME)}
-    # Not every other name is a slip: the client has its own, and Kubernetes adds some for each Service.
-    for name in sorted(name for name in os.environ.keys() - known if name.startswith("TURNWELL_")):
-        if close := difflib.get_close_matches(name, known, 1, cutoff=0.9):
-            yield warning(f"{name} is not a setting, and has no effect.", f"Did you mean {close[0]}?")
+    yield from _check_for_typos()
     key = settings.SECRET_KEY
-    if key in (key + key)[1:-1]:
+    if key in (key + key)[1:-1]:  # true exactly when the key is a shorter string repeated
         yield warning(
             "TURNWELL_SECRET_KEY is one short piece over and over.",
             "Put a key from `openssl rand -hex 32` in TURNWELL_ENCRYPTION_KEYS, run `turnwell rotate-keys`, and then "
             "replace the secret key with another.",
         )
+
+
+def _check_for_typos() -> Iterator[Finding]:
+    """Reports only near misses. The client has variables of its own, and Kubernetes adds some for each Service."""
+    known = {*VARIABLES_BY_NAME, *(f"{name}_FILE" for name in VARIABLES_BY_NAME)}
+    for name in sorted(os.environ.keys() - known):
+        if name.startswith("TURNWELL_"):
+            for similar in difflib.get_close_matches(name, known, n=1, cutoff=0.9):
+                yield warning(f"{name} is not a setting, and has no effect.", f"Did you mean {similar}?")

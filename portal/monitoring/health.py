@@ -1,36 +1,46 @@
-"""Whether a process gets on with its work. Time in which the database is away counts against nobody."""
+"""Whether a process is live and ready."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client import Metric
+from prometheus_client.registry import Collector
 
 import turnwell
 from core.db.leader_election import LeaderElector
-from portal.monitoring.metrics import gauge
+from portal.monitoring.metrics import gauge, single_gauge
 
 
-class Health:
-    def __init__(self, process: str, lifeline: LeaderElector, patience: float) -> None:
-        self.process, self.lifeline, self.patience = process, lifeline, patience
-        # Each gives what should be moving now, and the moment on the monotonic clock from which patience runs.
-        self.progress: list[Callable[[], Mapping[str, float]]] = []
-        self.needs: list[Callable[[], str]] = []  # each gives a sentence while something is lacking
+class Health(Collector):
+    def __init__(self, process: str, elector: LeaderElector, stuck_after_seconds: float) -> None:
+        self.process = process
+        self.elector = elector
+        self.stuck_after_seconds = stuck_after_seconds
+        # A source maps each part that should be making progress to when it last did, on the monotonic clock.
+        self.progress_sources: list[Callable[[], Mapping[str, float]]] = []
+        # A check returns a sentence while the process is not ready, and otherwise an empty string.
+        self.readiness_checks: list[Callable[[], str]] = []
 
-    def stuck(self) -> list[str]:
-        """What a restart would mend."""
-        if not (up_since := self.lifeline.up_since):
+    def liveness_errors(self) -> list[str]:
+        """The faults that a restart would fix. Time during which the database was down does not count."""
+        database_up_since = self.elector.up_since
+        if not database_up_since:
             return []
-        moments = [each for part in self.progress for each in part().items()]
-        limit = time.monotonic() - self.patience
-        return [f"No progress from {what}." for what, at in moments if max(at, up_since) < limit]
+        cutoff = time.monotonic() - self.stuck_after_seconds
+        errors = []
+        for source in self.progress_sources:
+            for part, progress_at in source().items():
+                if max(progress_at, database_up_since) < cutoff:
+                    errors.append(f"No progress from {part}.")
+        return errors
 
-    def unready(self) -> list[str]:
-        database = [] if self.lifeline.up_since else ["The database cannot be reached."]
-        return [*database, *filter(None, (lack() for lack in self.needs)), *self.stuck()]
+    def readiness_errors(self) -> list[str]:
+        errors = [] if self.elector.up_since else ["The database cannot be reached."]
+        errors += filter(None, (check() for check in self.readiness_checks))
+        return errors + self.liveness_errors()
 
     def collect(self) -> Iterator[Metric]:
         yield gauge("process_info", "Always 1.", ["process", "version"], [(self.process, turnwell.__version__, 1)])
-        yield gauge("live", "0 while /livez fails.", ["process"], [(self.process, not self.stuck())])
-        yield gauge("ready", "0 while /readyz fails.", ["process"], [(self.process, not self.unready())])
-        yield gauge("database_up", "1 while this process reaches PostgreSQL.", [], [(bool(self.lifeline.up_since),)])
+        yield gauge("live", "0 while /livez fails.", ["process"], [(self.process, not self.liveness_errors())])
+        yield gauge("ready", "0 while /readyz fails.", ["process"], [(self.process, not self.readiness_errors())])
+        yield single_gauge("database_up", "1 while this process reaches PostgreSQL.", bool(self.elector.up_since))

@@ -1,8 +1,9 @@
-"""Log lines as text or as JSON, with what they are about. An outage gets a line now and then, and no traceback."""
+"""Formats the portal's log as text or JSON, and keeps an outage from flooding it."""
 
 import json
 import logging
 import time
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import psycopg
@@ -13,36 +14,35 @@ from core.log_context import log_fields_for
 
 REPEAT_SECONDS = 30
 
-# Their warnings come again and again for as long as something is down.
-_REPETITIVE = frozenset(
-    [
-        "psycopg.pool",
-        "celery.worker.consumer.consumer",
-        "core.tasks.enqueueing",
-        "portal.server.celery_worker",
-        "portal.monitoring.server",
-    ]
-)
-_OUTAGE_CLASSES = "08", "53", "57P"  # of SQLSTATE: the connection, the server's resources, its shutdown
+# These loggers repeat their warnings for as long as a service is down.
+_REPETITIVE_LOGGERS = {
+    "psycopg.pool",
+    "celery.worker.consumer.consumer",
+    "core.tasks.enqueueing",
+    "portal.server.celery_worker",
+    "portal.monitoring.server",
+}
+_OUTAGE_SQLSTATES = "08", "53", "57P"  # the classes for a lost connection, exhausted resources and a shutdown
 
 
-class Text(logging.Formatter):
+class TextFormatter(logging.Formatter):
     def __init__(self) -> None:
         super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
 
     def formatMessage(self, record: logging.LogRecord) -> str:
-        ids = " ".join(f"{name}={value}" for name, value in log_fields_for(_error_in(record)).items())
-        return super().formatMessage(record) + (f" [{ids}]" if ids else "")
+        line = super().formatMessage(record)
+        fields = " ".join(f"{name}={value}" for name, value in log_fields_for(_exception_of(record)).items())
+        return f"{line} [{fields}]" if fields else line
 
 
-class Json(logging.Formatter):
+class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname,
             "logger": record.name,
             "message": record.getMessage(),
-            **log_fields_for(_error_in(record)),
+            **log_fields_for(_exception_of(record)),
             **getattr(record, "fields", {}),
         }
         if record.exc_info:
@@ -50,44 +50,60 @@ class Json(logging.Formatter):
         return json.dumps(line, default=str)
 
 
-class Outages(logging.Filter):
+@dataclass
+class _Repeats:
+    logged_at: float
+    dropped: int = 0
+
+
+class OutageFilter(logging.Filter):
+    """Reduces the records that one line of code logs about an outage to one short warning every REPEAT_SECONDS."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.said: dict[tuple[str, object], tuple[float, int]] = {}  # when, and how many were left out since
+        self._repeats: dict[tuple[str, int], _Repeats] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.levelno < logging.WARNING:
             return True
-        error = _error_in(record)
-        errors = [error, *(record.args if isinstance(record.args, tuple) else ())]
-        is_outage = any(map(_is_outage, errors)) or getattr(record, "status_code", None) == 503
-        if not (is_outage or record.name in _REPETITIVE):
+        error = _exception_of(record)
+        arguments = record.args if isinstance(record.args, tuple) else ()
+        is_outage = any(map(_is_database_outage, [error, *arguments])) or getattr(record, "status_code", None) == 503
+        if not (is_outage or record.name in _REPETITIVE_LOGGERS):
             return True
-        kind, now = (record.pathname, record.lineno), time.monotonic()
-        said_at, left_out = self.said.get(kind, (float("-inf"), 0))
-        if now - said_at < REPEAT_SECONDS:
-            self.said[kind] = said_at, left_out + 1
+
+        source_line = (record.pathname, record.lineno)
+        now = time.monotonic()
+        previous = self._repeats.get(source_line)
+        if previous and now - previous.logged_at < REPEAT_SECONDS:
+            previous.dropped += 1
             return False
-        self.said[kind] = now, 0
+        self._repeats[source_line] = _Repeats(logged_at=now)
+
         message = _first_line(record.getMessage())
         if error and is_outage:
             message += f" The database is away: {_first_line(str(error))}"
-            record.exc_info = record.exc_text = None
-        record.msg, record.args = message + (f" ({left_out} like it were left out)" if left_out else ""), ()
-        record.levelno, record.levelname = logging.WARNING, "WARNING"
+            record.exc_info = None
+            record.exc_text = None
+        if previous and previous.dropped:
+            message += f" ({previous.dropped} like it were left out)"
+        record.msg = message
+        record.args = ()
+        record.levelno = logging.WARNING
+        record.levelname = "WARNING"
         return True
 
 
-def _error_in(record: logging.LogRecord) -> BaseException | None:
+def _exception_of(record: logging.LogRecord) -> BaseException | None:
     return record.exc_info[1] if record.exc_info else None
 
 
-def _is_outage(error: object) -> bool:
-    """Not a deadlock or a lock's timeout, whose tracebacks are worth having."""
+def _is_database_outage(error: object) -> bool:
+    """A deadlock or a lock timeout is no outage, and keeps its traceback."""
     if isinstance(error, OperationalError | InterfaceError):
         error = error.__cause__ or error
     if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
-        return not error.sqlstate or error.sqlstate.startswith(_OUTAGE_CLASSES)
+        return not error.sqlstate or error.sqlstate.startswith(_OUTAGE_SQLSTATES)
     return isinstance(error, InterfaceError | SessionLost)
 
 

@@ -1,4 +1,4 @@
-"""Each request's id, its line in the log and its metrics; and whether the web process answers any."""
+"""Gives each request an id, a log line and metrics, and checks that the web process still answers requests."""
 
 import logging
 import re
@@ -10,7 +10,6 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cache
 from http.client import HTTPConnection, HTTPException
-from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 
@@ -18,74 +17,78 @@ from core.log_context import log_fields
 from portal.monitoring.metrics import REQUEST_TIMES, REQUESTS
 from tenants.auth.callers import address_of
 
-_METHODS = {name: name for name in ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")}
-_UNROUTED = "other"  # static files, and what is refused or not found before it has a route
+_METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
+_OTHER = "other"  # the label for any other method, and for a request that matched no route, such as a static file
 
 logger = logging.getLogger("turnwell.requests")
 
-_answered_at = 0.0
+_last_response_at = 0.0
 
 
-def observed(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
-    """The id is always made here. The line has the route's pattern, since a path or a query can hold a secret."""
+def observe_requests(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
+    """Never accepts a caller's request id. Logs the route's pattern, since a path or a query can hold a secret."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
-        global _answered_at
-        began, request_id = time.monotonic(), secrets.token_hex(8)
+        started_at = time.monotonic()
+        request_id = secrets.token_hex(8)
         with log_fields(request=request_id):
             response = get_response(request)
             response["X-Request-ID"] = request_id
-            ended, match, status = time.monotonic(), request.resolver_match, response.status_code
-            method = _METHODS.get(request.method or "", "other")
-            route = _plain(match.route) if match else _UNROUTED
-            count, times = _series(route, method, status)
-            count.inc()
-            times.observe(ended - began)
-            if match and status < 500:
-                _answered_at = ended
-            if logger.isEnabledFor(logging.INFO):
-                _log(request, method, route, status, round(1000 * (ended - began), 1))
+            _record_request(request, response.status_code, seconds=time.monotonic() - started_at)
         return response
 
     return middleware
 
 
-def _log(request: Any, method: str, route: str, status: int, ms: float) -> None:
+def _record_request(request: HttpRequest, status: int, *, seconds: float) -> None:
+    global _last_response_at
+    match = request.resolver_match
+    method = request.method if request.method in _METHODS else _OTHER
+    route = _route_label(match.route) if match else _OTHER
+    REQUESTS.labels(route, method, str(status)).inc()
+    REQUEST_TIMES.labels(route).observe(seconds)
+    if match and status < 500:
+        _last_response_at = time.monotonic()
+    if not logger.isEnabledFor(logging.INFO):
+        return
+    ms = round(1000 * seconds, 1)
     fields = {"method": method, "route": route, "status": status, "ms": ms, "address": address_of(request)}
-    named = request.resolver_match.kwargs if "/workloads/<" in route and status < 300 else {}
-    key = named.get("key") or named.get("id")  # it has been found, and so is an id
-    with log_fields(**{"workload": key.lower()} if key else {}):
+    subject = {}
+    # After a success, the text in the path is known to be a workload's id, and so is safe to log.
+    if match and "/workloads/<" in route and status < 300:
+        workload_key = match.kwargs.get("key") or match.kwargs.get("id")
+        if workload_key:
+            subject["workload"] = workload_key.lower()
+    with log_fields(**subject):
         logger.info("%s %s %s in %s ms", method, route, status, ms, extra={"fields": fields})
 
 
 @cache
-def _plain(pattern: str) -> str:
-    named = re.sub(r"\(\?P<(\w+)>[^)]*\)|<\w+:(\w+)>", r"<\1\2>", pattern)
-    return "/" + re.sub(r"[$^\\]", "", named)
+def _route_label(pattern: str) -> str:
+    """Turns `^workloads/(?P<id>[^/]+)/$` into `/workloads/<id>/`."""
+    with_placeholders = re.sub(r"\(\?P<(\w+)>[^)]*\)|<\w+:(\w+)>", r"<\1\2>", pattern)
+    return "/" + re.sub(r"[$^\\]", "", with_placeholders)
 
 
-@cache
-def _series(route: str, method: str, status: int) -> tuple[Any, Any]:
-    return REQUESTS.labels(route, method, str(status)), REQUEST_TIMES.labels(route)
+class SelfProbe(threading.Thread):
+    """Requests /healthz from its own process, which needs the event loop, a thread and a pooled connection."""
 
-
-class Knocker(threading.Thread):
-    """Asks its own process for /healthz. That takes the event loop, a thread and a pooled connection."""
-
-    def __init__(self, listener: socket.socket, seconds: float) -> None:
-        super().__init__(name="knocker", daemon=True)
-        host, self.port = listener.getsockname()[:2]
-        self.host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        self.seconds, self.answered_at = seconds, time.monotonic()
+    def __init__(self, listener: socket.socket, interval_seconds: float) -> None:
+        super().__init__(name="self-probe", daemon=True)
+        host, port = listener.getsockname()[:2]
+        self._host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        self._port = port
+        self._interval_seconds = interval_seconds
+        self._succeeded_at = time.monotonic()
 
     def run(self) -> None:
         while True:
-            with suppress(OSError, HTTPException), closing(HTTPConnection(self.host, self.port, timeout=20)) as own:
-                own.request("GET", "/healthz")
-                if own.getresponse().status == 200:
-                    self.answered_at = time.monotonic()
-            time.sleep(self.seconds)
+            with suppress(OSError, HTTPException), closing(HTTPConnection(self._host, self._port, timeout=20)) as http:
+                http.request("GET", "/healthz")
+                if http.getresponse().status == 200:
+                    self._succeeded_at = time.monotonic()
+            time.sleep(self._interval_seconds)
 
     def last_progress(self) -> dict[str, float]:
-        """In a crowd the knock may wait too long, while others are served."""
-        return {"the web server": max(self.answered_at, _answered_at)}
+        """Other responses count too, since under heavy load the probe may time out while they are served."""
+        return {"the web server": max(self._succeeded_at, _last_response_at)}

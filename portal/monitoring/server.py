@@ -1,4 +1,4 @@
-"""/livez, /readyz and /metrics, on threads of their own. No answer waits for the database or the broker."""
+"""Serves /livez, /readyz and /metrics on threads of their own. No response waits for the database or the broker."""
 
 import logging
 import socket
@@ -16,61 +16,68 @@ MAX_CONNECTIONS = 32
 logger = logging.getLogger(__name__)
 
 
-class Monitor(ThreadingHTTPServer):
+class MonitorServer(ThreadingHTTPServer):
     def __init__(self, listener: socket.socket, health: Health, registry: CollectorRegistry) -> None:
-        super().__init__(listener.getsockname(), _Handler, bind_and_activate=False)
+        super().__init__(listener.getsockname(), _MonitorHandler, bind_and_activate=False)
         self.socket.close()
-        self.socket, self.health, self.registry = listener, health, registry
-        self.callers: dict[socket.socket, None] = {}
+        self.socket = listener
+        self.health = health
+        self.registry = registry
+        self._connections: dict[socket.socket, None] = {}  # an ordered set, oldest first
 
     def start(self) -> None:
-        threading.Thread(target=self.serve_forever, args=[60], name="monitor", daemon=True).start()
+        threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 60}, name="monitor", daemon=True).start()
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        """The oldest connection gives way, so that idle ones cannot make a probe fail."""
-        self.callers[request] = None
-        for oldest in list(self.callers)[:-MAX_CONNECTIONS]:
+        """Beyond the limit this closes the oldest connection, so that idle ones cannot make a probe fail."""
+        self._connections[request] = None
+        for oldest in list(self._connections)[:-MAX_CONNECTIONS]:
             with suppress(OSError):
                 oldest.shutdown(socket.SHUT_RDWR)
         super().process_request(request, client_address)
 
     def shutdown_request(self, request: Any) -> None:
-        self.callers.pop(request, None)
+        self._connections.pop(request, None)
         super().shutdown_request(request)
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: Monitor
+class _MonitorHandler(BaseHTTPRequestHandler):
+    server: MonitorServer
     timeout = 10
 
     def handle(self) -> None:
-        with suppress(OSError):  # the caller has gone
+        with suppress(OSError):  # the caller has disconnected
             super().handle()
 
     def do_GET(self) -> None:
         match self.path.partition("?")[0]:
             case "/livez":
-                if troubles := self.server.health.stuck():
-                    logger.warning("This process is stuck, and should be restarted. %s", " ".join(troubles))
-                self.judge(troubles)
+                errors = self.server.health.liveness_errors()
+                if errors:
+                    logger.warning("This process is stuck, and should be restarted. %s", " ".join(errors))
+                self._respond_to_probe(errors)
             case "/readyz":
-                self.judge(self.server.health.unready())
+                self._respond_to_probe(self.server.health.readiness_errors())
             case "/metrics":
-                self.answer(200, generate_latest(self.server.registry), "; version=0.0.4")
+                self._respond(200, generate_latest(self.server.registry), media_type="text/plain; version=0.0.4")
             case _:
-                self.answer(404, b"There are /livez, /readyz and /metrics.\n")
+                self._respond(404, b"This port serves /livez, /readyz and /metrics.\n")
 
     do_HEAD = do_GET
 
-    def judge(self, troubles: list[str]) -> None:
-        self.answer(503 if troubles else 200, "".join(f"{line}\n" for line in troubles or ["ok"]).encode())
+    def _respond_to_probe(self, errors: list[str]) -> None:
+        if errors:
+            self._respond(503, "".join(f"{error}\n" for error in errors).encode())
+        else:
+            self._respond(200, b"ok\n")
 
-    def answer(self, status: int, body: bytes, version: str = "") -> None:
+    def _respond(self, status: int, body: bytes, media_type: str = "text/plain") -> None:
         self.send_response_only(status)
-        self.send_header("Content-Type", f"text/plain{version}; charset=utf-8")
+        self.send_header("Content-Type", f"{media_type}; charset=utf-8")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(b"" if self.command == "HEAD" else body)
+        if self.command != "HEAD":
+            self.wfile.write(body)
 
     def log_message(self, *_: Any) -> None:
         pass

@@ -1,9 +1,9 @@
-"""The site's metrics. The sweep that leads reads them from the database, and a scrape gets its last reading.
+"""The metrics of the whole site. The leading sweep reads them from the database, and a scrape gets its last reading.
 
-No query grows with the work that has ended.
+No query here may get slower as finished workloads accumulate.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
 from django.db.models import Count, Min, Q
@@ -11,7 +11,7 @@ from django.utils import timezone
 from prometheus_client import Metric
 
 from events.models import Delivery, Feed, PendingMessage, Webhook
-from portal.monitoring.metrics import gauge
+from portal.monitoring.metrics import gauge, single_gauge
 from quotas.models import Cluster, Node, Pool
 from tenants.auth.principal import Principal
 from tenants.models import Scope
@@ -19,24 +19,32 @@ from workloads.models import Attempt, QueueEntry, Workload
 from workloads.selectors.usage import usage_for
 from workloads.specs.states import FINAL, Outcome, State
 
-EVERY = 15  # seconds
+MEASURE_INTERVAL_SECONDS = 15
 
 
-class Site:
+class SiteMetrics:
     def __init__(self) -> None:
         self.metrics: list[Metric] = []
         self.read_at: datetime | None = None
 
     def measure_site(self) -> None:
-        self.metrics = [metric for part in _PARTS for metric in part()]
+        self.metrics = [
+            *_workload_metrics(),
+            *_queue_metrics(),
+            *_quota_metrics(),
+            *_cluster_metrics(),
+            *_delivery_metrics(),
+        ]
         self.read_at = timezone.now()
 
     def recent(self) -> list[Metric]:
-        """Old figures would pass for the present, as after a time on standby."""
-        return self.metrics if self.read_at and _age(self.read_at) < 4 * EVERY else []
+        """Withholds an old reading, such as one from before a time on standby, which would pass for a current one."""
+        if self.read_at and _age_seconds(self.read_at) < 4 * MEASURE_INTERVAL_SECONDS:
+            return self.metrics
+        return []
 
 
-def _workloads() -> Iterator[Metric]:
+def _workload_metrics() -> Iterator[Metric]:
     counts = dict(Workload.objects.unfinished().order_by().values_list("state").annotate(Count("pk")))
     rows = [(state.value, counts.get(state, 0)) for state in State if state not in FINAL]
     yield gauge("workloads", "Workloads that have not ended.", ["state"], rows)
@@ -46,92 +54,101 @@ def _workloads() -> Iterator[Metric]:
     rows = [(outcome.value, counts.get(outcome, 0)) for outcome in Outcome]
     yield gauge("attempts_ended_last_hour", "Attempts that ended in the last hour.", ["outcome"], rows)
 
-    requests = Workload.objects.filter(state=State.AWAITING_APPROVAL).aggregate(n=Count("pk"), first=Min("created_at"))
+    awaiting = Workload.objects.filter(state=State.AWAITING_APPROVAL)
+    requests = awaiting.aggregate(count=Count("pk"), oldest=Min("created_at"))
     changes = Workload.objects.filter(pending_change__isnull=False).count()
-    yield gauge("approvals_waiting", "Requests and changes that await a decision.", [], [(requests["n"] + changes,)])
-    yield gauge("approval_oldest_seconds", "The age of the oldest such request.", [], [(_age(requests["first"]),)])
+    yield single_gauge("approvals_waiting", "Requests and changes that await a decision.", requests["count"] + changes)
+    age = _age_seconds(requests["oldest"])
+    yield single_gauge("approval_oldest_seconds", "The age of the oldest request that awaits a decision.", age)
 
 
-def _waits() -> Iterator[Metric]:
-    pools = dict(Pool.objects.values_list("pk", "name"))
+def _queue_metrics() -> Iterator[Metric]:
+    pool_names = dict(Pool.objects.values_list("pk", "name"))
     queued = QueueEntry.objects.filter(is_open=True).values_list("pool").annotate(Count("pk"), Min("since"))
+    yield from _waiting_metrics("queue", "in a pool's queue", pool_names, queued)
     admitted = Attempt.objects.filter(ended_at=None, launched_at=None, outcome="").order_by().values_list("pool")
-    for name, meaning, found in (
-        ("queue", "in a pool's queue", queued),
-        ("unlaunched", "admitted, and without a Job yet", admitted.annotate(Count("pk"), Min("admitted_at"))),
-    ):
-        by_pool = {pool: (count, _age(first)) for pool, count, first in found}
-        rows = [(pool, *by_pool.get(pk, (0, 0))) for pk, pool in pools.items()]
-        yield gauge(f"{name}_workloads", f"Workloads that are {meaning}.", ["pool"], [row[:2] for row in rows])
-        yield gauge(f"{name}_oldest_seconds", "How long the oldest has been so.", ["pool"], [row[::2] for row in rows])
+    unlaunched = admitted.annotate(Count("pk"), Min("admitted_at"))
+    yield from _waiting_metrics("unlaunched", "admitted, and without a Job yet", pool_names, unlaunched)
 
 
-def _quotas() -> Iterator[Metric]:
-    pools = usage_for(Principal.system())
-    for figure, meaning in (
+def _waiting_metrics(
+    prefix: str, condition: str, pool_names: dict[int, str], rows: Iterable[tuple[int, int, datetime]]
+) -> Iterator[Metric]:
+    """Each row holds a pool's id, how many workloads wait there, and since when the oldest has."""
+    counts = {}
+    ages = {}
+    for pool_id, count, oldest in rows:
+        counts[pool_id] = count
+        ages[pool_id] = _age_seconds(oldest)
+    count_rows = [(name, counts.get(pool_id, 0)) for pool_id, name in pool_names.items()]
+    yield gauge(f"{prefix}_workloads", f"Workloads that are {condition}.", ["pool"], count_rows)
+    age_rows = [(name, ages.get(pool_id, 0)) for pool_id, name in pool_names.items()]
+    yield gauge(f"{prefix}_oldest_seconds", f"How long the oldest workload has been {condition}.", ["pool"], age_rows)
+
+
+def _quota_metrics() -> Iterator[Metric]:
+    usages = usage_for(Principal.system())
+    for figure, description in (
         ("capacity", "What a pool's nodes offer."),
-        ("used", "What its attempts are charged."),
-        ("free", "What is free on the nodes that take work."),
-        ("queued", "What its queue asks for."),
+        ("used", "What a pool's attempts are charged."),
+        ("free", "What is free on a pool's schedulable nodes."),
+        ("queued", "What a pool's queued workloads request."),
     ):
-        rows = [(each.pool.name, each.unit, getattr(each, figure)) for each in pools]
-        yield gauge(f"pool_{figure}", meaning, ["pool", "unit"], rows)
-    short = [(each.pool.name, each.is_short) for each in pools]
-    yield gauge("pool_short", "1 while a pool is too small for its guarantees.", ["pool"], short)
+        rows = [(usage.pool.name, usage.unit, getattr(usage, figure)) for usage in usages]
+        yield gauge(f"pool_{figure}", description, ["pool", "unit"], rows)
+    shortages = [(usage.pool.name, usage.is_short) for usage in usages]
+    yield gauge("pool_short", "1 while a pool is too small for its guarantees.", ["pool"], shortages)
 
     projects = [
-        (each.pool.name, branch)
-        for each in pools
-        for branch in each.branches
+        (usage.pool.name, branch)
+        for usage in usages
+        for branch in usage.branches
         if branch.scope.kind == Scope.Kind.PROJECT and (branch.in_effect or branch.used or branch.queued)
     ]
-    for figure, field, meaning in (
-        ("guaranteed", "in_effect", "A project's guarantee in effect, with loans."),
-        ("used", "used", "What a project's attempts are charged."),
-        ("queued", "queued", "What a project's queued work asks for."),
-    ):
-        rows = [(pool, branch.scope.name, getattr(branch, field)) for pool, branch in projects]
-        yield gauge(f"project_{figure}", meaning, ["pool", "project"], rows)
+    labels = ["pool", "project"]
+    rows = [(pool, branch.scope.name, branch.in_effect) for pool, branch in projects]
+    yield gauge("project_guaranteed", "A project's guarantee in effect, with loans.", labels, rows)
+    rows = [(pool, branch.scope.name, branch.used) for pool, branch in projects]
+    yield gauge("project_used", "What a project's attempts are charged.", labels, rows)
+    rows = [(pool, branch.scope.name, branch.queued) for pool, branch in projects]
+    yield gauge("project_queued", "What a project's queued workloads request.", labels, rows)
 
 
-def _clusters() -> Iterator[Metric]:
+def _cluster_metrics() -> Iterator[Metric]:
     clusters = list(Cluster.objects.filter(pk__in=Pool.objects.values("cluster")))
-    reachable = [(each.name, not each.trouble) for each in clusters]
-    yield gauge("cluster_up", "1 while work can start in a cluster that has pools.", ["cluster_name"], reachable)
-    silences = [(each.name, _age(each.seen_at)) for each in clusters if each.seen_at]
-    yield gauge("cluster_silent_seconds", "Time since a watcher last heard from it.", ["cluster_name"], silences)
+    availability = [(cluster.name, not cluster.unavailable_reason) for cluster in clusters]
+    yield gauge("cluster_up", "1 while work can start in a cluster that has pools.", ["cluster_name"], availability)
+    ages = [(cluster.name, _age_seconds(cluster.seen_at)) for cluster in clusters if cluster.seen_at]
+    yield gauge("cluster_silent_seconds", "Time since a watcher last heard from a cluster.", ["cluster_name"], ages)
 
-    conditions = {
-        "ready": Q(ready=True, cordoned=False),
-        "cordoned": Q(ready=True, cordoned=True),
-        "not_ready": Q(ready=False),
-    }
-    counts = [Count("pk", filter=condition) for condition in conditions.values()]
-    nodes = Node.objects.exclude(pool=None).values_list("pool__name")
-    rows = [
-        (pool, condition, count)
-        for pool, *found in nodes.annotate(**{f"n{index}": count for index, count in enumerate(counts)})
-        for condition, count in zip(conditions, found, strict=True)
-    ]
+    nodes_by_pool = Node.objects.exclude(pool=None).values_list("pool__name")
+    counts = nodes_by_pool.annotate(
+        ready_count=Count("pk", filter=Q(ready=True, cordoned=False)),
+        cordoned_count=Count("pk", filter=Q(ready=True, cordoned=True)),
+        not_ready_count=Count("pk", filter=Q(ready=False)),
+    )
+    rows = []
+    for pool, ready, cordoned, not_ready in counts:
+        rows += [(pool, "ready", ready), (pool, "cordoned", cordoned), (pool, "not_ready", not_ready)]
     yield gauge("nodes", "A pool's nodes.", ["pool", "condition"], rows)
 
 
-def _sending() -> Iterator[Metric]:
+def _delivery_metrics() -> Iterator[Metric]:
     pending = Delivery.objects.filter(state=Delivery.State.PENDING, webhook__active=True)
-    yield gauge("webhook_deliveries_pending", "Deliveries that are still to be made.", [], [(pending.count(),)])
-    first = pending.due().filter(webhook__error="").aggregate(first=Min("due_at"))["first"]
-    yield gauge("webhook_overdue_seconds", "How late the latest is, among receivers that answer.", [], [(_age(first),)])
+    yield single_gauge("webhook_deliveries_pending", "Deliveries that are still to be made.", pending.count())
+    oldest_due = pending.due().filter(webhook__error="").aggregate(oldest=Min("due_at"))["oldest"]
+    description = "How late the most overdue delivery is, among webhooks that answer."
+    yield single_gauge("webhook_overdue_seconds", description, _age_seconds(oldest_due))
     failing = Webhook.objects.filter(active=True).exclude(error="").count()
-    yield gauge("webhooks_failing", "Active webhooks whose last try failed.", [], [(failing,)])
-    yield gauge(
-        "letters_pending", "Notifications still to go by email or Slack.", [], [(PendingMessage.objects.count(),)]
-    )
+    yield single_gauge("webhooks_failing", "Active webhooks whose last delivery failed.", failing)
+    messages = PendingMessage.objects.count()
+    yield single_gauge("letters_pending", "Notifications that are still to be sent by email or Slack.", messages)
     feed = Feed.current()
-    yield gauge("events_unpublished", "Events that no worker has handled.", [], [(feed.numbered - feed.published,)])
+    yield single_gauge("events_unpublished", "Events that no worker has handled.", feed.numbered - feed.published)
 
 
-def _age(moment: datetime | None) -> float:
+def _age_seconds(moment: datetime | None) -> float:
     return max(0, round((timezone.now() - moment).total_seconds(), 1)) if moment else 0
 
 
-_PARTS: tuple[Callable[[], Iterator[Metric]], ...] = _workloads, _waits, _quotas, _clusters, _sending
+Site = SiteMetrics  # MOVED

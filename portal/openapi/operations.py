@@ -56,7 +56,10 @@ _ETAG = {
     "required": True,
     "schema": {"type": "string"},
 }
-_REPLAYED = {"description": "`true` if this is the stored response to an earlier request.", "schema": {"type": "string"}}
+_REPLAYED = {
+    "description": "`true` if this is the stored response to an earlier request.",
+    "schema": {"type": "string"},
+}
 
 
 class SpecExtension(PydanticExtension):

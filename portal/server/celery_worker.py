@@ -39,7 +39,7 @@ class BlockingThreadPool(TaskPool):
     """Blocks the consumer until a thread is free.
 
     `worker_disable_prefetch` also leaves a backlog in Redis, but with it the consumer notices a free thread only when
-    its event loop next wakes up, which can take a second or two.
+    its event loop next wakes up, about once a second. Short tasks then run at one per thread per second.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

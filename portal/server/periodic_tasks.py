@@ -1,5 +1,6 @@
-"""What the sweep does, each with the seconds between its runs."""
+"""The periodic tasks that the sweep runs."""
 
+from core.tasks.periodic import PeriodicTask
 from events.services import sweep as events
 from experiments.controller import sweep as experiments
 from experiments.metrics.retention import expire_metrics
@@ -14,15 +15,15 @@ from workloads.services.unknown_jobs import follow_unknown_jobs
 
 PERIODIC_TASKS = (
     *workloads.PERIODIC_TASKS,
-    (collect_garbage, 300),
-    (follow_unknown_jobs, 10),
-    (settle_stranded_queue, 30),
+    PeriodicTask("sweep_leftovers", collect_garbage, interval_seconds=300),
+    PeriodicTask("follow_unknown_jobs", follow_unknown_jobs, interval_seconds=10),
+    PeriodicTask("settle_stranded_queue", settle_stranded_queue, interval_seconds=30),
     *experiments.PERIODIC_TASKS,
     *events.PERIODIC_TASKS,
-    (watch_credentials, 60),
-    (remove_ended_roles, 30),
-    (expire_refusals, 300),
-    (expire_logs, 60),
-    (expire_metrics, 60),
-    (expire_timelines, 60),
+    PeriodicTask("watch_credentials", watch_credentials, interval_seconds=60),
+    PeriodicTask("remove_ended_roles", remove_ended_roles, interval_seconds=30),
+    PeriodicTask("expire_refusals", expire_refusals, interval_seconds=300),
+    PeriodicTask("expire_logs", expire_logs, interval_seconds=60),
+    PeriodicTask("expire_metrics", expire_metrics, interval_seconds=60),
+    PeriodicTask("expire_timelines", expire_timelines, interval_seconds=60),
 )

@@ -168,10 +168,14 @@ def find_tls_fault(kubeconfig_path: str, context: str = "") -> TlsFault | None:
 
 def parse_writable_folder(text: str) -> Path:
     """A missing folder is created at its first use, so the nearest ancestor that exists must be writable."""
-    folder = Path(text).absolute()
-    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    nearest = nearest_existing_path(Path(text))
     if not os.path.isdir(nearest):
         raise InvalidValue(f"{nearest} is not a folder.")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise InvalidValue(f"User {os.getuid()} cannot write in {nearest}.")
     return Path(text)
+
+
+def nearest_existing_path(path: Path) -> Path:
+    path = path.absolute()
+    return next(candidate for candidate in (path, *path.parents) if os.path.lexists(candidate))

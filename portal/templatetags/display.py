@@ -35,7 +35,7 @@ register.filter("exactly", quantities.format_duration)
 register.filter("change", describe_change)
 register.filter("run_as", describe_run_as)
 register.filter("shell", shlex.join)
-register.simple_tag(render_options)
+register.simple_tag(render_options, name="options")
 
 
 @register.simple_tag(name="icon")

@@ -1,4 +1,4 @@
-"""Errors outside the API's views: a page for people, and a problem for paths under /api/."""
+"""Errors outside the API's views: a page for people, and a problem document for paths under /api/."""
 
 from http import HTTPStatus
 
@@ -11,16 +11,16 @@ from tenants.auth.callers import audit_refusal
 from turnwell.errors import Forbidden
 
 
-def error_response(request: HttpRequest, status: int, detail: str, **more: object) -> HttpResponse:
+def error_response(request: HttpRequest, status: int, detail: str, *, is_stale_form: bool = False) -> HttpResponse:
     if request.path.startswith("/api/"):
         return problem_response(status, detail)
-    context = {"title": HTTPStatus(status).phrase.capitalize(), "detail": detail, **more}
-    # The navigation needs a person and a database, and the fault may be in either.
+    context = {"title": HTTPStatus(status).phrase.capitalize(), "detail": detail, "is_stale_form": is_stale_form}
+    # The navigation needs a signed-in person and the database, and either may be the cause of the error.
     if status < 500 and hasattr(request, "user") and request.user.is_authenticated:
-        return HttpResponse(
-            render_to_string("error.html", {**context, "layout": "layout.html"}, request), status=status
-        )
-    return HttpResponse(render_to_string("error.html", {**context, "layout": "plain.html"}), status=status)
+        page = render_to_string("error.html", {**context, "layout": "layout.html"}, request)
+    else:
+        page = render_to_string("error.html", {**context, "layout": "plain.html"})
+    return HttpResponse(page, status=status)
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
@@ -30,15 +30,15 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
-    slash = "" if request.path.endswith("/") else " Addresses end with a slash."
-    return error_response(request, 404, f"There is nothing at this address, or you may not see it.{slash}")
+    hint = "" if request.path.endswith("/") else " Addresses end with a slash."
+    return error_response(request, 404, f"There is nothing at this address, or you may not see it.{hint}")
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
     return error_response(request, 500, "Something went wrong in the portal. Its log has the details.")
 
 
-def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
     detail = "This form is from before you last signed in, or from another site. Go back, reload it and send it again."
     audit_refusal(request, Forbidden(detail))
     return error_response(request, 403, detail, is_stale_form=True)

@@ -62,7 +62,7 @@ def delivery(cast):
 
 
 def unknown_job(monkeypatch):
-    for name in "kubernetes_backend", "remove_remains":
+    for name in "kubernetes_backend", "delete_attempt_objects":
         monkeypatch.setattr(unknown_jobs, name, Mock())
     where = {"cluster": Cluster.objects.get(), "namespace": "team", "nodes": ["h100-1"], "gpus": 2}
     return UnknownJob.objects.create(key="b-1", name="tw-a-b-1", state="running", created_at=timezone.now(), **where).pk

@@ -28,7 +28,7 @@ pytestmark = pytest.mark.cluster
 @pytest.fixture
 def scene(cast, workers, cluster, pretend, on_kubernetes, monkeypatch, request):
     service("POSTGRES")
-    monkeypatch.setattr(restoring, "_other_connections", lambda: 0)  # the tests' own pool
+    monkeypatch.setattr(restoring, "_count_other_connections", lambda: 0)  # the tests' own pool
     node = pretend.add()
     eventually(lambda: Node.objects.filter(name=node, taints=[], ready=True).exists())
 
@@ -109,7 +109,7 @@ def test_nothing_is_deleted_unasked_placed_on_top_or_run_twice_in_silence(
     # Until the sweep has seen the cluster, nothing is touched, whatever the watcher says.
     record_contact(Cluster.objects.get())
     with monkeypatch.context() as cut_off:
-        cut_off.setattr(KubernetesBackend, "present", Mock(side_effect=Unreachable("it is away")))
+        cut_off.setattr(KubernetesBackend, "attempt_keys", Mock(side_effect=Unreachable("it is away")))
         follow_unknown_jobs()
     workers.until(ended, "running", "yet to be compared with the restored database")
     assert jobs() == before

@@ -13,8 +13,8 @@ import pytest
 from click.testing import CliRunner
 from django.db.migrations.loader import MigrationLoader
 
-from portal.backups.archive import Backup, Ending, Manifest, Table, Writer
-from portal.backups.restoring import require_known
+from portal.backups.archive import Backup, Ending, Manifest, Table, BackupWriter
+from portal.backups.restoring import require_known_release
 from turnwell.cli import main
 from turnwell.errors import Refusal
 
@@ -31,10 +31,10 @@ MEMBERS = {"tables/tenants_scope/000000.gz": b"some rows", "files/runs/llm/b/art
 
 
 def written(members=MEMBERS, **changes):
-    writer = Writer(output := io.BytesIO(), MANIFEST.model_copy(update=changes))
+    writer = BackupWriter(output := io.BytesIO(), MANIFEST.model_copy(update=changes))
     for name, data in members.items():
         writer.add_bytes(name, data)
-    writer.end(Ending(rows={"tenants_scope": 2}, files=1, missing_files=0))
+    writer.finish(Ending(rows={"tenants_scope": 2}, files=1, missing_files=0))
     return output.getvalue()
 
 
@@ -54,7 +54,7 @@ def packed(members):
 
 def refusal(data):
     with pytest.raises(Refusal) as refused:
-        require_known(Backup(io.BytesIO(data)))
+        require_known_release(Backup(io.BytesIO(data)))
     return refused.value.detail
 
 
@@ -70,7 +70,7 @@ def test_version_1_of_the_format_opens():
     }
     ending = {"rows": {"t": 1}, "files": 1, "missing_files": 0, "sha256": sums}
     backup = Backup(io.BytesIO(packed(members | {"end.json": json.dumps(ending).encode()})))
-    assert [(path, content.read()) for path, content in backup.under("files")] == [("code/b.tgz", b"code")]
+    assert [(path, content.read()) for path, content in backup.members_in("files")] == [("code/b.tgz", b"code")]
     assert backup.manifest.tables["t"].sequences == {"id": 7}
 
 
@@ -133,13 +133,13 @@ def test_memory_grows_with_neither_the_size_nor_the_number_of_files(tmp_path):
         large.truncate(64 * 2**20)
         tracemalloc.start()
         try:
-            writer = Writer(file, MANIFEST)
+            writer = BackupWriter(file, MANIFEST)
             writer.add("files/runs/large", 64 * 2**20, large)
-            writer.end(Ending(rows={}, files=1, missing_files=0))
+            writer.finish(Ending(rows={}, files=1, missing_files=0))
             Backup(file)
             assert tracemalloc.get_traced_memory()[1] < 8 * 2**20
         finally:
             tracemalloc.stop()
-    files = Backup(io.BytesIO(written({f"files/runs/{number}": b"" for number in range(500)}))).under("files")
+    files = Backup(io.BytesIO(written({f"files/runs/{number}": b"" for number in range(500)}))).members_in("files")
     assert len(list(islice(files, 499))) == 499
     assert sum(type(each) is tarfile.TarInfo for each in gc.get_objects()) < 100

@@ -17,7 +17,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from experiments.controller.garbage_collection import tidy
 from portal.backups import files, restoring, tables
-from portal.backups.archive import Backup, Writer
+from portal.backups.archive import Backup, BackupWriter
 from portal.backups.making import make_backup
 from portal.backups.restoring import restore_backup
 from portal.settings.parsers import parse_bucket_url
@@ -65,7 +65,7 @@ def keys(settings):
 @pytest.fixture
 def alone(monkeypatch):
     """The tests' own pool of connections would count as a running portal."""
-    monkeypatch.setattr(restoring, "_other_connections", lambda: 0)
+    monkeypatch.setattr(restoring, "_count_other_connections", lambda: 0)
 
 
 FIRST = dict.fromkeys(["workloads", "quotas", "tenants"], "0001_initial")
@@ -228,7 +228,7 @@ def test_a_backup_of_an_earlier_release_is_migrated_forward(cast, workers, alone
 def test_a_backup_is_one_moment_whatever_is_done_meanwhile(cast, workers, settings, monkeypatch):
     key = some_work(cast, workers)
     whole, counts = files_in(settings.DATA_DIR / "files"), {k: len(v) for k, v in rows_in(own_database()).items()}
-    run, add = Run.objects.get(), Writer.add_bytes
+    run, add = Run.objects.get(), BackupWriter.add_bytes
 
     def meanwhile():
         cast.owner.submit()
@@ -240,11 +240,11 @@ def test_a_backup_is_one_moment_whatever_is_done_meanwhile(cast, workers, settin
         if name == "manifest.json":
             at_once(meanwhile)
 
-    monkeypatch.setattr(Writer, "add_bytes", after_the_manifest)
-    monkeypatch.setattr(tables, "PART", 100)
+    monkeypatch.setattr(BackupWriter, "add_bytes", after_the_manifest)
+    monkeypatch.setattr(tables, "PART_BYTES", 100)
     backup = backed_up()
     assert backup.ending.rows == counts
-    assert {path: content.read() for path, content in backup.under("files")} == whole
+    assert {path: content.read() for path, content in backup.members_in("files")} == whole
 
     expire_logs()
     tidy(run.pk)
@@ -254,7 +254,7 @@ def test_a_backup_is_one_moment_whatever_is_done_meanwhile(cast, workers, settin
 def test_files_can_be_left_out_and_those_that_are_missing_are_counted(cast, workers):
     key = some_work(cast, workers)
     bare = backed_up(with_files=False)
-    assert (bare.manifest.has_files, list(bare.under("files"))) == (False, [])
+    assert (bare.manifest.has_files, list(bare.members_in("files"))) == (False, [])
     default_storage.delete(f"logs/{key}-1/0-000001")
     ending = backed_up().ending
     assert (ending.files, ending.missing_files) == (5, 1)
@@ -272,4 +272,4 @@ def test_logs_and_code_go_from_a_folder_into_a_bucket_and_back(cast, workers, se
     files.Unpacking(backup).add_missing()
     assert {path.partition("/")[0] for path in files_in(settings.DATA_DIR / "files")} == {"runs"}
     assert cast.owner.log(key) == OUTPUT
-    assert {path: content.read() for path, content in backed_up().under("files")} == whole
+    assert {path: content.read() for path, content in backed_up().members_in("files")} == whole

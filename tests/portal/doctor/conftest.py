@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from portal.doctor.findings import run
+from portal.doctor.findings import run_checks
 from tests.support.waiting import eventually, free_port, service
 
 
@@ -23,7 +23,7 @@ class Findings(list):
 @pytest.fixture
 def examine():
     def examine(check, *arguments, **options):
-        findings = Findings(run({"check": lambda: check(*arguments, **options)}))
+        findings = Findings(run_checks({"check": lambda: check(*arguments, **options)}))
         assert all(each.fix for each in findings.troubles)
         assert "hunter2" not in str(findings)
         return findings

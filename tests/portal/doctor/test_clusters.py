@@ -8,7 +8,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from portal.doctor import clusters
-from portal.doctor.permissions import NEEDED
+from portal.doctor.permissions import REQUIRED_VERBS
 from portal.doctor.pools import check_pools
 from quotas.models import Cluster, Pool
 from quotas.specs.node_reports import NodeReport
@@ -24,7 +24,7 @@ def test_the_permissions_that_are_checked_are_those_that_are_granted():
         for resource in rule["resources"]
         for verb in rule["verbs"]
     }
-    assert {(*key, verb) for key, verbs in NEEDED.items() for verb in verbs.split()} == granted
+    assert {(*key, verb) for key, verbs in REQUIRED_VERBS.items() for verb in verbs.split()} == granted
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_missing_permissions_are_named_but_not_held_against_one_process(cast, cl
     name, rbac = f"doctor-{secrets.token_hex(3)}", "/apis/rbac.authorization.k8s.io/v1"
     rules = [
         {"apiGroups": [group], "resources": [resource], "verbs": sorted(set(verbs.split()) - {"watch"})}
-        for (group, resource), verbs in NEEDED.items()
+        for (group, resource), verbs in REQUIRED_VERBS.items()
         if resource != "pods/exec"
     ]
     subjects = [{"kind": "ServiceAccount", "name": name, "namespace": "turnwell"}]
@@ -76,7 +76,7 @@ def test_missing_permissions_are_named_but_not_held_against_one_process(cast, cl
 @pytest.mark.cluster
 def test_a_cluster_that_is_too_old_unguarded_or_shut(use, examine, monkeypatch):
     use()
-    monkeypatch.setattr(clusters, "OLDEST", (1, 99))
+    monkeypatch.setattr(clusters, "MIN_VERSION", (1, 99))
     assert examine(clusters.check_cluster, None).saying("It is Kubernetes v1.")[0] == "failure"
     use({"token": "hunter2"})
     assert examine(clusters.check_cluster, None).saying("does not accept the portal's credentials")[0] == "failure"

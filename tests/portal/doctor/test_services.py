@@ -27,7 +27,7 @@ from workloads.models import Attempt
 
 
 def test_a_check_that_hangs_or_crashes_hides_nothing(monkeypatch):
-    monkeypatch.setattr(findings, "PATIENCE", 1)
+    monkeypatch.setattr(findings, "TIMEOUT_SECONDS", 1)
     released = threading.Event()
 
     def hangs():
@@ -37,7 +37,7 @@ def test_a_check_that_hangs_or_crashes_hides_nothing(monkeypatch):
     def crashes():
         raise KeyError("hunter2")
 
-    found = findings.run({"hangs": hangs, "crashes": crashes, "works": lambda: [ok("Well.")]})
+    found = findings.run_checks({"hangs": hangs, "crashes": crashes, "works": lambda: [ok("Well.")]})
     released.set()
     assert [(each.check, each.status, each.detail) for each in found] == [
         ("hangs", "ok", "Begun at https://host/."),
@@ -55,7 +55,7 @@ def examine_database(examine, monkeypatch, django_db_blocker):
 
         def check():
             connections["default"] = ConnectionHandler({"default": config})["default"]  # in the check's own thread
-            return database.Database().check()
+            return database.DatabaseCheck().check()
 
         with django_db_blocker.unblock():
             return examine(check)
@@ -89,14 +89,16 @@ def test_missing_indexes_are_mended_by_the_fix_and_migrations_are_counted(cast, 
     service("POSTGRES")
     with connection.cursor() as cursor:
         cursor.execute("DROP INDEX workloads_workload_by_text")
-        cursor.execute(examine(database.Database().check).saying("pg_trgm indexes are missing")[1].partition(": ")[2])
-    assert examine(database.Database().check).saying("have their pg_trgm indexes")[0] == "ok"
+        cursor.execute(
+            examine(database.DatabaseCheck().check).saying("pg_trgm indexes are missing")[1].partition(": ")[2]
+        )
+    assert examine(database.DatabaseCheck().check).saying("have their pg_trgm indexes")[0] == "ok"
 
     rows = MigrationRecorder(connection).migration_qs
     last = rows.filter(app="portal").latest("name")
     rows.filter(pk=last.pk).update(name="9999_later")
     try:
-        assert examine(database.Database().check).saying("lacks 1 migration")[0] == "failure"
+        assert examine(database.DatabaseCheck().check).saying("lacks 1 migration")[0] == "failure"
     finally:
         last.save()
 

@@ -23,7 +23,7 @@ def test_a_folder_is_tried_and_left_as_it_was(settings, tmp_path, examine, monke
     settings.DATA_DIR = tmp_path / "data"
     assert examine(storage.check_folders).saying(f"deleted in {tmp_path},")[0] == "ok"
     assert not list(tmp_path.iterdir())
-    monkeypatch.setattr(storage, "LITTLE_ROOM", 2**70)
+    monkeypatch.setattr(storage, "MIN_FREE_BYTES", 2**70)
     assert examine(storage.check_folders).saying(f"deleted in {tmp_path},")[0] == "warning"
     (tmp_path / "data").touch()
     assert examine(storage.check_folders).saying("No file can be kept")[0] == "failure"
@@ -32,11 +32,11 @@ def test_a_folder_is_tried_and_left_as_it_was(settings, tmp_path, examine, monke
 def test_files_that_the_database_knows_and_the_storage_lacks(cast, workers, examine, settings, tmp_path):
     send(cast.owner, tar(("a", b"a")))
     workers.until(cast.owner.submit(command=python("print('x' * 300_000)")), "succeeded")
-    assert not examine(storage.check_stored).troubles
+    assert not examine(storage.check_stored_files).troubles
     settings.FILES_BUCKET = settings.CHECKPOINT_BUCKET = {"bucket": "new"}
     assert examine(storage.check_folders).saying("still holds files")[0] == "warning"
     shutil.rmtree(tmp_path / "files")
-    assert examine(storage.check_stored).saying("not in the storage: code, logs")[0] == "failure"
+    assert examine(storage.check_stored_files).saying("not in the storage: code, logs")[0] == "failure"
 
 
 @pytest.mark.parametrize(("prefix", "tried"), [("", ""), ("a//b", "a/b"), (".portal/v1.", ".portal/v1.")])

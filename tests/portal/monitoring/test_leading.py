@@ -77,15 +77,15 @@ def test_a_watcher_that_cannot_reach_its_cluster_gives_way_to_one_that_can(start
     backend_of = watcher.backend_of
 
     def own_backend(cluster):
-        settings.KUBECONFIG = configs["cut off" if threading.current_thread() is cut_off.matching else "healthy"]
+        settings.KUBECONFIG = configs["cut off" if threading.current_thread() is cut_off.sync_thread else "healthy"]
         return backend_of(cluster)
 
     monkeypatch.setattr(watcher, "backend_of", own_backend)
     cut_off = Watcher(started(leader_election.LeaderElector()))
     started(cut_off)
-    eventually(lambda: "takes no connection" in Cluster.objects.get().trouble)
+    eventually(lambda: "takes no connection" in Cluster.objects.get().unavailable_reason)
     healthy = started(Watcher(started(leader_election.LeaderElector())))
-    eventually(lambda: not Cluster.objects.get().trouble)
+    eventually(lambda: not Cluster.objects.get().unavailable_reason)
     assert (len(cut_off.watches), len(healthy.watches)) == (0, 1)
     healthy.stop()
     api.close()
@@ -96,9 +96,9 @@ def test_a_watch_that_falls_silent_is_stuck_unless_it_has_said_why(started, sett
     settings.LOCAL_BACKEND, settings.KUBECONFIG = False, kubeconfig_for(tmp_path / "kubeconfig", free_port())
     monkeypatch.setattr(watcher, "QUIET_SECONDS", 0)
     monkeypatch.setattr(
-        KubernetesBackend, "watch", lambda _, listener, ending: listener.contact(error) or ending.wait()
+        KubernetesBackend, "watch", lambda _, listener, ending: listener.on_contact(error) or ending.wait()
     )
     watching = started(Watcher(line := started(leader_election.LeaderElector())))
     watching.wait_for_first_contact(30)
-    (health := Health("watcher", line, patience=0)).progress.append(watching.last_progress)
-    assert ("No progress from the watch on default." in health.stuck()) == (not error)
+    (health := Health("watcher", line, stuck_after_seconds=0)).progress_sources.append(watching.last_progress)
+    assert ("No progress from the watch on default." in health.liveness_errors()) == (not error)

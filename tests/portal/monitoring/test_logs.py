@@ -12,7 +12,7 @@ from django.test import Client
 from core.db.lock_session import SessionLost
 from core.log_context import log_fields
 from portal.monitoring import logs
-from portal.monitoring.logs import Outages
+from portal.monitoring.logs import OutageFilter
 from portal.monitoring.metrics import REQUESTS
 from tests.support.portals import Portal
 from workloads.lifecycle.transitions import transition
@@ -25,8 +25,8 @@ logger = logging.getLogger("turnwell.tests")
 @pytest.fixture
 def written():
     handler = logging.StreamHandler(io.StringIO())
-    handler.setFormatter(logs.Json())
-    handler.addFilter(logs.Outages())
+    handler.setFormatter(logs.JsonFormatter())
+    handler.addFilter(logs.OutageFilter())
     level = (ours := logging.getLogger("turnwell")).level
     ours.addHandler(handler)
     ours.setLevel(logging.INFO)
@@ -45,9 +45,9 @@ def fail(cause):
 
 def test_text_is_as_plain_as_ever_and_ends_in_the_ids():
     record = logging.makeLogRecord({"name": "portal", "levelname": "WARNING", "msg": "Hello."})
-    assert re.fullmatch(r"[\d-]+ [\d:,]+ WARNING portal: Hello\.", logs.Text().format(record))
+    assert re.fullmatch(r"[\d-]+ [\d:,]+ WARNING portal: Hello\.", logs.TextFormatter().format(record))
     with log_fields(request="12ab"), log_fields(workload="abc"):
-        assert logs.Text().format(record).endswith("Hello. [request=12ab workload=abc]")
+        assert logs.TextFormatter().format(record).endswith("Hello. [request=12ab workload=abc]")
 
 
 def test_an_error_that_is_logged_further_out_keeps_its_workload_and_its_traceback(written):
@@ -100,5 +100,5 @@ def test_an_unknown_setting_is_refused_by_name(tmp_path, name, needs):
 def test_losing_the_locks_session_is_an_outage_and_gets_no_traceback():
     error = SessionLost("It was lost.")
     record = logging.LogRecord("task", logging.ERROR, "task.py", 1, "It failed.", (), (SessionLost, error, None))
-    assert Outages().filter(record)
+    assert OutageFilter().filter(record)
     assert (record.exc_info, record.getMessage()) == (None, "It failed. The database is away: It was lost.")
