@@ -12,13 +12,13 @@ from django.db import DataError, IntegrityError, connection, transaction
 
 from core.crypto import Undecryptable, decrypt
 from core.db import locks
-from events.services.feed import skip_lost_positions
+from events.services.positions import skip_lost_positions
 from portal.backups import tables
 from portal.backups.archive import TABLES, Backup, newer_release_error
 from portal.backups.files import FileRestorer
 from turnwell.errors import Refusal
 from turnwell.quantities import format_count
-from workloads.services.restores import Held, hold_after_restore
+from workloads.services.restores import RestoreHold, hold_after_restore
 
 _CLOSING_CONNECTIONS_SECONDS = 3  # how long to wait for the connections of a portal that has just been stopped
 # A portal that has only been migrated and started has no row in these tables.
@@ -27,7 +27,7 @@ _TABLES_THAT_SHOW_USE = "tenants_account", "tenants_auditentry", "quotas_pool", 
 
 @dataclass(frozen=True)
 class RestoreResult:
-    held: Held
+    held: RestoreHold
     undecryptable_secrets: int
 
 

@@ -6,7 +6,7 @@ import pytest
 from django.utils import timezone
 
 from events.models import Delivery, Webhook
-from events.services.publishing import publish
+from events.services.publishing import publish_events
 from quotas.models import Cluster
 from tenants.models import Grant
 from tests.events.who_may import HOOK
@@ -55,7 +55,7 @@ def delivery(cast):
     """It has failed, so that no worker tries it."""
     cast.admin.apply(outbound={"allow": ["127.0.0.1:1"]})
     cast.lead.expect(201, "POST", "webhooks/", HOOK | {"name": "own", "events": ["budget", "quota.removed"]})
-    publish()
+    publish_events()
     payload, error = cast.lead.get("events/?type=workload")["results"][0], "The receiver answered 500."
     made = {"state": "failed", "due_at": None, "tries": 1, "status": 500, "error": error}
     return Delivery.objects.create(webhook=Webhook.objects.get(), payload=payload, **made).pk

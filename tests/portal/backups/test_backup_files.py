@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 from django.db.migrations.loader import MigrationLoader
 
-from portal.backups.archive import Backup, Ending, Manifest, Table, BackupWriter
+from portal.backups.archive import Backup, BackupWriter, Ending, Manifest, Table
 from portal.backups.restoring import require_known_release
 from turnwell.cli import main
 from turnwell.errors import Refusal

@@ -5,7 +5,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from events.models import Delivery, Webhook
-from portal.monitoring.site import Site
+from portal.monitoring.site import SiteMetrics
 from quotas.models import Cluster, Node
 from quotas.services.nodes import record_contact
 from tenants.models import Scope
@@ -13,7 +13,7 @@ from workloads.models import Attempt, QueueEntry
 
 
 def measured():
-    (site := Site()).measure_site()
+    (site := SiteMetrics()).measure_site()
     samples = [sample for metric in site.recent() for sample in metric.samples]
     return {" ".join([each.name.removeprefix("turnwell_"), *each.labels.values()]): each.value for each in samples}
 
@@ -78,7 +78,7 @@ def test_more_projects_and_workloads_take_no_more_queries(cast, workers):
 
 
 def test_an_old_reading_is_not_served(cast):
-    (site := Site()).measure_site()
+    (site := SiteMetrics()).measure_site()
     assert site.recent()
     site.read_at -= timedelta(minutes=5)
     assert not site.recent()

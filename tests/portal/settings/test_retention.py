@@ -11,8 +11,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from events import models as feed
-from events.services.publishing import publish
-from events.services.sweep import forget_old_events
+from events.services.publishing import publish_events
+from events.services.retention import forget_old_events
 from experiments.controller.garbage_collection import tidy
 from experiments.metrics import retention as metric_expiry
 from experiments.metrics.retention import expire_metrics
@@ -241,7 +241,7 @@ def test_the_feed_is_kept_for_as_long_as_the_setting_says(cast, workers, setting
     settings.KEEP_FEED = days and timedelta(days=days)
     cursor = cast.owner.get("events/?cursor=now")["cursor"]
     cast.owner.submit(8)
-    publish()
+    publish_events()
     hours_pass(24 * (40 if is_kept else 8), feed.Event.objects.all(), "at")
     forget_old_events()
     answer = cast.owner.expect(200 if is_kept else 410, "GET", f"events/?cursor={cursor}")
