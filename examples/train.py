@@ -11,7 +11,7 @@ import time
 Point = tuple[list[float], int]
 
 
-def points(count: int) -> list[Point]:
+def make_points(count: int) -> list[Point]:
     """Points in a square, labelled by whether they lie inside a circle."""
     pairs = [(random.uniform(-1, 1), random.uniform(-1, 1)) for _ in range(count)]
     return [([1, x, y, x * x, y * y], int(x * x + y * y < 0.6)) for x, y in pairs]
@@ -31,7 +31,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("Asked to stop."))
 
     random.seed(0)
-    training, held_out, weights = points(500), points(200), [0.0] * 5
+    training = make_points(500)
+    held_out = make_points(200)
+    weights = [0.0] * 5
     print(f"Attempt {os.environ.get('TURNWELL_ATTEMPT', 1)}: training on {len(training)} points.")
     for epoch in range(1, options.epochs + 1):
         loss = 0.0

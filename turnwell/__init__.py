@@ -1,10 +1,14 @@
-"""Turnwell's SDK. The names in `__all__` are public, and the modules are not. Nothing here needs Django.
+"""Turnwell's client: the Python SDK, the `turnwell` command, and the input formats that it shares with the portal.
 
-import turnwell
+    import turnwell
 
-client = turnwell.Client()
-workload = client.workloads.submit(project="llm", command="python train.py", resources={"gpus": 1}, code=".")
-client.workloads.wait(workload)
+    client = turnwell.Client()
+    workload = client.workloads.submit(project="llm", command="python train.py", resources={"gpus": 1}, code=".")
+    client.workloads.wait(workload)
+
+The names in `__all__` are public, and the modules are not. Start reading at `sdk/client.py` for the SDK, at `cli/` for
+the command, and at `schema.py` for input validation. The modules in this folder are the ones that the portal imports
+too. Researchers install this package by itself, so it must not import Django or any of the portal's apps.
 """
 
 from importlib import import_module
@@ -51,7 +55,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """The command line starts sooner without these."""
+        """Imports the SDK on first use, so that the command line starts quickly."""
         if name == "records":
             return import_module("turnwell.records")
         if name == "Client":

@@ -1,8 +1,10 @@
+"""The entry point of the `turnwell` command."""
+
 import gc
 
 
 def start() -> None:
-    """Runs the `turnwell` command. Collecting garbage among its imports would make it a fifth slower to start."""
+    """Runs the command. Garbage collection is off during its imports, where it would slow the start by a fifth."""
     gc.disable()
     from turnwell.cli import main
 

@@ -1,4 +1,4 @@
-"""Opens a websocket that threads share."""
+"""Opens a websocket that several threads share."""
 
 import logging
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 from websockets.sync import client
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """The library logs a traceback if data arrives in the moment in which another thread closes the socket."""
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Drops the traceback that websockets logs when data arrives just as another thread closes the socket."""
     return not (record.exc_info and record.exc_info[0] is EOFError)
 
 
 _logger = logging.getLogger("websockets.client.shared")
-_logger.addFilter(_is_news)
+_logger.addFilter(_is_worth_logging)
 
 
 def connect(address: str, **options: Any) -> client.ClientConnection:

@@ -1,11 +1,10 @@
-"""Reads the YAML (or JSON) files that people write.
+"""Reads and writes the YAML and JSON documents that users supply, within limits on their size and depth.
 
-Every scalar but null is kept as the text that was typed, and the field that receives it decides what it means. So
-`010`, `1.10` and `no` reach an environment variable unchanged. Hyperparameters have no such field, so an experiment's
-file is read `typed`, by the rules of YAML 1.2.
+In YAML, every scalar but null is kept as the text that was typed, and the field that receives it decides what it means.
+So `010`, `1.10` and `no` reach an environment variable unchanged. Hyperparameters have no such field, so an
+experiment's file is read `typed`, by the rules of YAML 1.2.
 """
 
-import codecs
 import io
 import json
 import re
@@ -14,8 +13,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML, events
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import MarkedYAMLError, StreamMark, YAMLError
 from ruamel.yaml.nodes import ScalarNode
+from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.representer import SafeRepresenter
 from ruamel.yaml.resolver import VersionedResolver
 
@@ -25,14 +25,21 @@ from turnwell.numbers import refuse_ambiguous
 MAX_BYTES = 2 * 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 200_000
-MAX_EXPANDED = 8 * 2**20  # bytes of text as JSON, which is the most that a portal takes
+MAX_EXPANDED = 8 * 2**20  # Bytes of text as JSON, with aliases expanded. A portal takes no larger request.
 MAX_JSON_VALUES = 250_000
+
+_BRACES_TO_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_ALL_BUT_JSON_PUNCTUATION = bytes(set(range(256)) - set(b'"[]{},'))
+_STRING_TAG = "tag:yaml.org,2002:str"
+_YAML_1_1 = VersionedResolver(version=(1, 1))
+_NULLS = ("", "~", "null", "Null", "NULL")
+_NO_BREAK_SPACE = "\xa0"
 
 
 class Malformed(Invalid):
-    """A document that cannot be read. `problem` is without the place, for text that came from no file."""
+    """A document that cannot be read. `problem` leaves out the line and column, for text that came from no file."""
 
-    def __init__(self, mark: Any, problem: str) -> None:
+    def __init__(self, mark: StreamMark, problem: str) -> None:
         super().__init__({"": [f"Line {mark.line + 1}, column {mark.column + 1}: {problem}"]})
         self.problem = problem
 
@@ -42,31 +49,24 @@ class Limits(NamedTuple):
     values: int
 
 
-FILE_LIMITS = Limits(MAX_BYTES, MAX_VALUES)
-SERVER_LIMITS = Limits(512 * 1024, 40_000)  # for what a server reads, since YAML is slow to
-
-
-_SQUARE = bytes.maketrans(b"{}", b"[]")
-_NOT_MARKS = bytes(set(range(256)) - set(b'"[]{},'))
-_TEXT_TAG = "tag:yaml.org,2002:str"
-_YAML_1_1 = VersionedResolver(version=(1, 1))
-_NULLS = ("", "~", "null", "Null", "NULL")
-# Word processors and web pages put no-break spaces before and after keys, which YAML takes for part of them.
-_ODD_SPACING = re.compile(r"^(?:[ \xa0]|-(?=[ \xa0]))*+(?:[\w./-]++:[ \xa0]+)?", re.MULTILINE)
+FILE_LIMITS = Limits(size=MAX_BYTES, values=MAX_VALUES)
+SERVER_LIMITS = Limits(size=512 * 1024, values=40_000)  # Lower for the portal, since YAML is slow to parse.
 
 
 def read_document(data: bytes, *, typed: bool = False, limits: Limits = FILE_LIMITS) -> Any:
-    if "\xa0" in (text := decode_text(data, limits.size)):
-        text = _ODD_SPACING.sub(lambda match: match[0].replace("\xa0", " "), text)
+    """Reads one YAML or JSON document. ruamel.yaml takes UTF-8, and UTF-16 that has a byte order mark."""
+    _check_size(data, limits.size)
     try:
-        documents = [each for each in _Builder(text, typed, limits.values).documents() if each is not None]
+        builder = _DocumentBuilder(data, typed=typed, max_values=limits.values)
+        documents = [document for document in builder.build_documents() if document is not None]
     except MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
         problem = "a tab is used to indent; use spaces" if "'\\t'" in str(error.problem) else error.problem
-        raise Malformed(mark, f"this is not valid YAML: {problem}.") from None
+        raise Malformed(error.problem_mark or error.context_mark, f"this is not valid YAML: {problem}.") from None
     except YAMLError as error:
+        if isinstance(error, ReaderError) and error.encoding != "unicode":
+            raise _undecodable(data, error.position) from None
         raise Invalid.at("", f"The file is not valid YAML: {str(error).splitlines()[0]}.") from None
-    except (ValueError, OverflowError, AssertionError):  # what the parser leaves unchecked
+    except (ValueError, OverflowError, AssertionError):  # The parser raises these for input that it does not check.
         raise Invalid.at("", "The file is not valid YAML: an escape such as \\U, or a %YAML line, is wrong.") from None
     if not documents:
         raise Invalid.at("", "The file is empty.")
@@ -75,61 +75,80 @@ def read_document(data: bytes, *, typed: bool = False, limits: Limits = FILE_LIM
     return documents[0]
 
 
-def read_json(data: bytes) -> Any:
-    """Its size and depth are measured first, since 8 MiB of `[],` would be built in over 150."""
-    too_deep = Invalid.at("", f"The body is nested deeper than the limit of {MAX_DEPTH}.")
+def decode_text(data: bytes, max_bytes: int) -> str:
+    """The text of a UTF-8 file, with or without a byte order mark, and with any line endings."""
+    _check_size(data, max_bytes)
     try:
-        if not (encoding := json.detect_encoding(data)).startswith("utf-8"):
-            data = data.decode(encoding).encode()
-        skeleton = _skeleton(data)
-        if skeleton is None or len(skeleton) - skeleton.count(b"]") >= MAX_JSON_VALUES:
-            is_deep = skeleton is not None and b"[" * (MAX_DEPTH + 1) in skeleton
-            raise (
-                too_deep
-                if is_deep
-                else Invalid.at("", f"The body holds more than the limit of {MAX_JSON_VALUES:,} values.")
-            )
-        brackets = skeleton.replace(b",", b"")
-        for _ in range(MAX_DEPTH):
-            brackets = brackets.replace(b"[]", b"")
-        if b"[]" in brackets:
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise _undecodable(error.object, error.start) from None
+
+
+def _check_size(data: bytes, max_bytes: int) -> None:
+    if len(data) > max_bytes:
+        raise Invalid.at("", f"The file is larger than the limit of {max_bytes / 2**20:g} MiB.")
+
+
+def _undecodable(data: bytes, position: int) -> Invalid:
+    line_number = data.count(b"\n", 0, position) + 1
+    return Invalid.at("", f"Line {line_number}: this is not UTF-8 text. Save the file as UTF-8.")
+
+
+def read_json(data: bytes) -> Any:
+    """Reads a request's body. Its size and depth are measured first, since 8 MiB of `[],` take 150 MiB to build."""
+    too_deep = Invalid.at("", f"The body is nested deeper than the limit of {MAX_DEPTH}.")
+    structure = _json_structure(data)
+    if structure is None or len(structure) - structure.count(b"]") >= MAX_JSON_VALUES:
+        if structure is not None and b"[" * (MAX_DEPTH + 1) in structure:
             raise too_deep
-        return json.loads(data, object_pairs_hook=_without_repeats)
+        raise Invalid.at("", f"The body holds more than the limit of {MAX_JSON_VALUES:,} values.")
+    brackets = structure.replace(b",", b"")
+    for _ in range(MAX_DEPTH):  # Each round removes the innermost level.
+        brackets = brackets.replace(b"[]", b"")
+    if b"[]" in brackets:
+        raise too_deep
+    try:
+        return json.loads(data.decode("utf-8-sig", "surrogatepass"), object_pairs_hook=_refuse_repeated_keys)
     except RecursionError:
         raise too_deep from None
+    except UnicodeDecodeError:
+        raise Invalid.at("", "The body is not valid JSON: it is not UTF-8 text. Send it as UTF-8.") from None
     except ValueError as error:
         raise Invalid.at("", f"The body is not valid JSON: {error}.") from None
 
 
-def _skeleton(data: bytes) -> bytes | None:
-    """The commas and brackets outside strings, all brackets made square. None if there are too many strings."""
+def _json_structure(data: bytes) -> bytes | None:
+    """The commas and brackets outside strings, with braces turned into brackets. None if there are too many strings."""
     if b"\\" in data:
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = data.translate(_SQUARE, _NOT_MARKS)
-    if marks.count(b'"') > 4 * MAX_JSON_VALUES:
+    punctuation = data.translate(_BRACES_TO_BRACKETS, _ALL_BUT_JSON_PUNCTUATION)
+    if punctuation.count(b'"') > 4 * MAX_JSON_VALUES:
         return None
-    # Two quotes in a row change nothing about what is inside a string, and few others are left then.
-    marks = marks.replace(b'""', b"")
-    return re.sub(b'"[^"]*"?', b"", marks)
+    # Removing adjacent quotes does not change what is inside a string, and leaves few strings for the slower regex.
+    punctuation = punctuation.replace(b'""', b"")
+    return re.sub(b'"[^"]*"?', b"", punctuation)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(mapping := dict(pairs)) < len(pairs):
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise Invalid.at("", f"{quoted(key)} is given twice.")
     return mapping
 
 
 class _Representer(SafeRepresenter):
-    """Writes a script, or other plain text of several lines, as a block that people can read and edit."""
-
-    def represent_text(self, text: str) -> Any:
-        is_block = (
-            "\n" in text and re.fullmatch(r"[!-~][ -~\n]*", text) and not re.search(r" $|\n\n\Z", text, re.MULTILINE)
-        )
-        # Tools that follow YAML 1.1, as PyYAML does, would read a bare `no` as false and `12:30` as 750.
-        is_misread = str(_YAML_1_1.resolve(ScalarNode, text, (True, False))) != _TEXT_TAG
-        return self.represent_scalar(_TEXT_TAG, text, style="|" if is_block else "'" if is_misread else None)
+    def represent_text(self, text: str) -> ScalarNode:
+        """Writes a script, or other plain text of several lines, as a block that people can read and edit."""
+        is_plain_ascii = re.fullmatch(r"[!-~][ -~\n]*", text)
+        has_trailing_space = re.search(r" $|\n\n\Z", text, re.MULTILINE)
+        style = None
+        if "\n" in text and is_plain_ascii and not has_trailing_space:
+            style = "|"
+        elif str(_YAML_1_1.resolve(ScalarNode, text, (True, False))) != _STRING_TAG:
+            # Tools that follow YAML 1.1, as PyYAML does, would read a bare `no` as false and `12:30` as 750.
+            style = "'"
+        return self.represent_scalar(_STRING_TAG, text, style=style)
 
 
 _Representer.add_representer(str, _Representer.represent_text)
@@ -137,137 +156,159 @@ _Representer.add_representer(str, _Representer.represent_text)
 
 def write_document(document: object) -> str:
     """YAML that `read_document` reads back with the same meaning."""
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    # Unless they are escaped, YAML takes three of these for line ends, and `read_document` can refuse the fourth.
+    needs_escapes = re.search("[\x85\u2028\u2029\xa0]", json.dumps(document, ensure_ascii=False, default=str))
+    yaml = YAML(typ="safe", pure=True)
     yaml.Representer = _Representer
-    # Unescaped, YAML would take some characters for line ends, and `read_document` a no-break space for a slip.
-    is_plain = not re.search("[\x85\xa0\u2028\u2029]", json.dumps(document, ensure_ascii=False, default=str))
-    yaml.default_flow_style, yaml.width, yaml.allow_unicode = False, 120, is_plain
+    yaml.default_flow_style = False
+    yaml.width = 120
+    yaml.allow_unicode = not needs_escapes
     yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump(document, text)
-    return text.getvalue()
-
-
-def decode_text(data: bytes, max_bytes: int) -> str:
-    """The text of a file as editors and spreadsheets save it, with plain line ends."""
-    if len(data) > max_bytes:
-        raise Invalid.at("", f"The file is larger than the limit of {max_bytes / 2**20:g} MiB.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return re.sub("\r+\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig")).rstrip("\x1a")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Invalid.at("", f"Line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    output = io.StringIO()
+    yaml.dump(document, output)
+    return output.getvalue()
 
 
 def escape_csv_formula(cell: str) -> str:
-    """For a CSV that is written: a spreadsheet would run text that looks like a formula."""
+    """Keeps a spreadsheet from running a CSV cell that looks like a formula."""
     is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not cell[1:].isdecimal()
     return f"'{cell}" if is_formula else cell
 
 
-def _typed(text: str) -> Any:
+def _resolve_scalar(text: str) -> bool | int | float | str:
+    """The value of an unquoted scalar, by the rules of YAML 1.2."""
     if text in ("true", "True", "TRUE", "false", "False", "FALSE"):
         return text.lower() == "true"
     if re.fullmatch(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)", text):
         return float(text.replace(".", ""))
     if len(text) > 100:
         return text
-    if text.endswith(".000"):  # as a float it would pass for a whole number, and its field could no longer tell
+    if text.endswith(".000"):  # As a float, 20.000 would pass for 20, and its field could not see the ambiguity.
         refuse_ambiguous(text)
     if re.fullmatch(r"0x[0-9a-fA-F]+|0o[0-7]+", text):
         return int(text, 0)
     if re.fullmatch(r"[-+]?[0-9]+(_[0-9]+)*", text):
         return int(text)
-    return float(text) if re.fullmatch(r"[-+]?(\.[0-9]+|[0-9]+(_[0-9]+)*(\.[0-9]*)?)([eE][-+]?[0-9]+)?", text) else text
+    if re.fullmatch(r"[-+]?(\.[0-9]+|[0-9]+(_[0-9]+)*(\.[0-9]*)?)([eE][-+]?[0-9]+)?", text):
+        return float(text)
+    return text
 
 
-class _Anchored(NamedTuple):
+class _Anchor(NamedTuple):
+    """An anchored value, with what every alias of it adds to the document."""
+
     value: Any
-    values: int
-    size: int
+    value_count: int
+    text_bytes: int
     height: int
 
 
-class _Builder:
-    """Builds values from the parser's events, counting as it goes, so that no bomb is ever expanded."""
+class _DocumentBuilder:
+    """Builds values from the parser's events. It checks the limits as it goes, so an alias bomb is never expanded."""
 
-    def __init__(self, text: str, typed: bool, max_values: int) -> None:
-        self.typed, self.max_values = typed, max_values
-        self.events: Iterator[Any] = iter(YAML(typ="safe", pure=True).parse(text))
-        self.anchors: dict[str, _Anchored] = {}
-        self.count = self.size = self.deepest = 0
+    def __init__(self, data: bytes, *, typed: bool, max_values: int) -> None:
+        self.typed = typed
+        self.max_values = max_values
+        self.events: Iterator[Any] = iter(YAML(typ="safe", pure=True).parse(data))
+        self.anchors: dict[str, _Anchor] = {}
+        self.value_count = 0
+        self.text_bytes = 0
+        self.deepest = 0  # The greatest depth within the value that is being built.
 
-    def documents(self) -> Iterator[Any]:
+    def build_documents(self) -> Iterator[Any]:
         for event in self.events:
             if isinstance(event, events.DocumentStartEvent):
-                yield self.value(next(self.events), depth=0)
+                yield self.build_value(next(self.events), depth=0)
 
-    def value(self, event: Any, depth: int, *, is_key: bool = False) -> Any:
+    def build_value(self, event: events.NodeEvent, depth: int, *, is_key: bool = False) -> Any:
         if isinstance(event, events.AliasEvent):
-            if event.anchor not in self.anchors:
-                raise Malformed(
-                    event.start_mark, f"no anchor is named {quoted(event.anchor)}. Quote text that starts with *."
-                )
-            known = self.anchors[event.anchor]
-            self.add(event, known.values, known.size, depth + known.height)
-            return known.value
-        count, size, deepest, self.deepest = self.count, self.size, self.deepest, depth
+            return self.resolve_alias(event, depth)
+        count_before = self.value_count
+        bytes_before = self.text_bytes
+        deepest_before = self.deepest
+        self.deepest = depth
         if isinstance(event, events.ScalarEvent):
-            self.add(event, 1, len(json.dumps(event.value)), depth)
-            is_plain = event.implicit[0] and not event.style
-            value = None if is_plain and event.value in _NULLS else event.value
-            if value and self.typed and not is_key and (is_plain or str(event.tag).endswith((":float", ":int"))):
-                try:
-                    value = _typed(value)
-                except ValueError as error:
-                    raise Malformed(event.start_mark, str(error)) from None
+            self.count(event, values=1, text_bytes=len(json.dumps(event.value)), depth=depth)
+            value = self.build_scalar(event, is_key=is_key)
         else:
-            self.add(event, 1, 0, depth)
+            self.count(event, values=1, text_bytes=0, depth=depth)
             if isinstance(event, events.SequenceStartEvent):
-                value = [self.value(item, depth + 1) for item in self.children()]
+                value = [self.build_value(child, depth + 1) for child in self.children()]
             else:
-                value = self.mapping(depth + 1)
+                value = self.build_mapping(depth + 1)
         if event.anchor:
-            self.anchors[event.anchor] = _Anchored(value, self.count - count, self.size - size, self.deepest - depth)
-        self.deepest = max(self.deepest, deepest)
+            self.anchors[event.anchor] = _Anchor(
+                value,
+                value_count=self.value_count - count_before,
+                text_bytes=self.text_bytes - bytes_before,
+                height=self.deepest - depth,
+            )
+        self.deepest = max(self.deepest, deepest_before)
         return value
 
-    def mapping(self, depth: int) -> dict[str, Any]:
-        sources: list[dict[str, Any]] = []
+    def resolve_alias(self, event: events.AliasEvent, depth: int) -> Any:
+        anchor = self.anchors.get(event.anchor)
+        if anchor is None:
+            problem = f"no anchor is named {quoted(event.anchor)}. Quote text that starts with *."
+            raise Malformed(event.start_mark, problem)
+        self.count(event, values=anchor.value_count, text_bytes=anchor.text_bytes, depth=depth + anchor.height)
+        return anchor.value
+
+    def build_scalar(self, event: events.ScalarEvent, *, is_key: bool) -> Any:
+        is_plain = event.implicit[0] and not event.style
+        if is_plain and event.value in _NULLS:
+            return None
+        if is_plain and is_key and event.value.startswith(_NO_BREAK_SPACE):
+            # Text that was copied from a web page looks indented, while YAML puts its keys at the outer level.
+            raise Malformed(event.start_mark, "a no-break space is used to indent. Use ordinary spaces.")
+        if is_key or not self.typed:
+            return event.value
+        if not (is_plain or str(event.tag).endswith((":float", ":int"))):
+            return event.value
+        try:
+            return _resolve_scalar(event.value)
+        except ValueError as error:
+            raise Malformed(event.start_mark, str(error)) from None
+
+    def build_mapping(self, depth: int) -> dict[str, Any]:
+        merge_sources: list[dict[str, Any]] = []
         own: dict[str, Any] = {}
         for event in self.children():
-            key = self.value(event, depth, is_key=True)
+            key = self.build_value(event, depth, is_key=True)
             if not isinstance(key, str):
                 raise Malformed(event.start_mark, "a key must be text. Quote a value that starts with { or [.")
-            value = self.value(next(self.events), depth)
+            value = self.build_value(next(self.events), depth)
             if key == "<<":
-                for source in value if isinstance(value, list) else [value]:
-                    if not isinstance(source, dict):
-                        raise Malformed(event.start_mark, "<< needs a mapping to merge.")
-                    sources.append(source)
+                sources = value if isinstance(value, list) else [value]
+                if not all(isinstance(source, dict) for source in sources):
+                    raise Malformed(event.start_mark, "<< needs a mapping to merge.")
+                merge_sources.extend(sources)
             elif key in own:
                 raise Malformed(event.start_mark, f"{quoted(key)} is given twice.")
             else:
                 own[key] = value
-        return {key: value for each in (*reversed(sources), own) for key, value in each.items()} if sources else own
+        merged: dict[str, Any] = {}
+        for source in [*reversed(merge_sources), own]:  # The mapping's own keys win, and then the first source's.
+            merged.update(source)
+        return merged
 
-    def children(self) -> Iterator[Any]:
+    def children(self) -> Iterator[events.NodeEvent]:
         while not isinstance(event := next(self.events), events.CollectionEndEvent):
             yield event
 
-    def add(self, event: Any, values: int, size: int, depth: int) -> None:
-        self.count, self.size, self.deepest = self.count + values, self.size + size, max(self.deepest, depth)
+    def count(self, event: events.Event, *, values: int, text_bytes: int, depth: int) -> None:
+        self.value_count += values
+        self.text_bytes += text_bytes
+        self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
             raise Malformed(event.start_mark, f"the file is nested deeper than the limit of {MAX_DEPTH}.")
-        if self.count > self.max_values:
+        if self.value_count > self.max_values:
             raise Malformed(event.start_mark, f"the file holds more than the limit of {self.max_values:,} values.")
-        if self.size > MAX_EXPANDED:
+        if self.text_bytes > MAX_EXPANDED:
             limit = f"the limit of {MAX_EXPANDED // 2**20} MiB"
             raise Malformed(event.start_mark, f"with its aliases expanded, the file's text is longer than {limit}.")
 
 
 decode = decode_text  # MOVED
-
 PASTED = SERVER_LIMITS  # MOVED
-
 FILE = FILE_LIMITS  # MOVED

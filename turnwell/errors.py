@@ -1,4 +1,4 @@
-"""Refusals: what is raised when the caller, not Turnwell, has to change something."""
+"""Refusals: the errors that the caller, not Turnwell, has to act on. The portal raises them, and so does the SDK."""
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Refusal(Exception):
-    """Its message names the cause and, where there is one, the way out."""
+    """`detail` names the cause and, where there is one, the remedy. `status` is the HTTP status of the response."""
 
     status = 400
 
@@ -17,19 +17,21 @@ class Refusal(Exception):
         self.errors = dict(errors or {})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """So that one can cross to another process, whatever its constructor takes."""
+        """Lets every subclass be pickled, whatever arguments its constructor takes."""
         return type(self).__new__, (type(self), *self.args), vars(self)
 
 
 class Invalid(Refusal):
-    """Bad input. `errors` is keyed by dotted field path; the empty path means the input as a whole."""
+    """Bad input. `errors` is keyed by dotted field path, and the empty path means the input as a whole."""
 
-    SUMMARISED = 5
+    MAX_ERRORS_IN_DETAIL = 5
 
     def __init__(self, errors: Mapping[str, list[str]]) -> None:
-        lines = [f"{path}: {message}" if path else message for path, messages in errors.items() for message in messages]
-        more = f" (and {len(lines) - self.SUMMARISED} more)" if len(lines) > self.SUMMARISED else ""
-        super().__init__(" ".join(lines[: self.SUMMARISED]) + more, errors)
+        lines = error_lines(errors)
+        detail = " ".join(lines[: self.MAX_ERRORS_IN_DETAIL])
+        if len(lines) > self.MAX_ERRORS_IN_DETAIL:
+            detail += f" (and {len(lines) - self.MAX_ERRORS_IN_DETAIL} more)"
+        super().__init__(detail, errors)
 
     @classmethod
     def at(cls, path: str, message: str) -> "Invalid":
@@ -37,7 +39,7 @@ class Invalid(Refusal):
 
     @property
     def without_paths(self) -> str:
-        """All its messages, for a caller who sent none of those fields."""
+        """All the messages without their field paths, for a caller who sent none of those fields."""
         return " ".join(message for messages in self.errors.values() for message in messages)
 
 
@@ -46,7 +48,7 @@ class Unauthenticated(Refusal):
 
 
 class InvalidToken(Unauthenticated):
-    """The token is unknown or has ended. Its reply has RFC 6750's `invalid_token`, by which a client knows that."""
+    """The token is unknown or has ended. A client recognises this by RFC 6750's `invalid_token` in the response."""
 
     CHALLENGE = 'Bearer error="invalid_token"'
     CAUSE = "This token is wrong, expired or revoked."
@@ -59,7 +61,7 @@ class Forbidden(Refusal):
     status = 403
 
     def __init__(self, detail: str, *, place: object = None) -> None:
-        """`place` is the department or project in whose audit log this belongs."""
+        """`place` is the department or project in whose audit log the refusal is recorded."""
         super().__init__(detail)
         self.place = place
 
@@ -73,13 +75,13 @@ class Conflict(Refusal):
 
 
 class Stale(Conflict):
-    """It has changed since the caller read it."""
+    """The resource has changed since the caller read it."""
 
     status = 412
 
 
 class Expired(Refusal):
-    """It was there, and is kept no longer."""
+    """The resource existed, and its retention period is over."""
 
     status = 410
 
@@ -88,8 +90,18 @@ class TooLarge(Refusal):
     status = 413
 
 
+class TooMany(Refusal):
+    """A rate limit was reached. `wait` is the number of seconds until it is lifted."""
+
+    status = 429
+
+    def __init__(self, detail: str, wait: int) -> None:
+        super().__init__(detail)
+        self.wait = wait
+
+
 class Unavailable(Refusal):
-    """Something that the portal depends on did not answer, or said no for now."""
+    """A service that the portal depends on did not answer, or refused for the moment."""
 
     status = 503
 
@@ -99,20 +111,17 @@ class Unreachable(Unavailable):
 
 
 class RetryLater(Unavailable):
-    """Nothing was done, so any request can be sent again."""
+    """The portal did nothing, so the request can safely be sent again after `wait` seconds."""
 
     wait = 1
 
 
 class WouldOverwrite(Refusal):
-    """A download would replace a file on this machine."""
+    """A download would replace a local file. The SDK and the command line each name their own way to allow that."""
 
-    def __init__(self, problem: str, way_out: str) -> None:
-        self.lead = f"{problem} {way_out}, or use"
-        super().__init__(f"{self.lead} `overwrite=True`.")
-
-    def for_terminal(self) -> str:
-        return f"{self.lead} --overwrite."
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(f"{problem} {remedy}, or use `overwrite=True`.")
+        self.command_line_detail = f"{problem} {remedy}, or use --overwrite."
 
 
 class Unsuccessful(Refusal):
@@ -123,16 +132,8 @@ class Unsuccessful(Refusal):
         self.subject = subject
 
 
-class TooMany(Refusal):
-    status = 429
-
-    def __init__(self, detail: str, wait: int) -> None:
-        super().__init__(detail)
-        self.wait = wait
-
-
 class FieldErrors:
-    """Gathers the errors of several checks, so that one refusal names them all."""
+    """Collects the errors of several checks, so that one `Invalid` reports them all."""
 
     def __init__(self) -> None:
         self.errors: dict[str, list[str]] = {}
@@ -142,12 +143,13 @@ class FieldErrors:
 
     @contextmanager
     def under(self, prefix: str = "") -> Iterator[None]:
+        """Catches an `Invalid` that the block raises, and collects its errors with `prefix` before their paths."""
         try:
             yield
         except Invalid as invalid:
             for path, messages in invalid.errors.items():
                 for message in messages:
-                    self.add(".".join(part for part in (prefix, path) if part), message)
+                    self.add(".".join(filter(None, (prefix, path))), message)
 
     def raise_if_any(self) -> None:
         if self.errors:
@@ -158,58 +160,61 @@ class FieldErrors:
 
 @contextmanager
 def errors_under(prefix: str) -> Iterator[None]:
-    """Puts `prefix` before the field paths of an `Invalid` raised inside."""
-    problems = FieldErrors()
-    with problems.under(prefix):
+    """Puts `prefix` before the field paths of an `Invalid` that the block raises."""
+    errors = FieldErrors()
+    with errors.under(prefix):
         yield
-    problems.raise_if_any()
+    errors.raise_if_any()
+
+
+def error_lines(errors: Mapping[str, list[str]]) -> list[str]:
+    """One line for each message, which starts with its field's path."""
+    lines: list[str] = []
+    for path, messages in errors.items():
+        lines.extend(f"{path}: {message}" if path else message for message in messages)
+    return lines
 
 
 def quoted(value: object) -> str:
-    """Somebody's input, short and printable enough to repeat in a message."""
+    """A user's input, shortened and escaped so that a message can repeat it."""
     text = str(value)
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-def is_caused_by(error: BaseException, kind: type[BaseException]) -> bool:
-    """Libraries wrap the errors of those below them, such as a certificate that is not trusted."""
-    link: BaseException | None = error
-    while link is not None and not isinstance(link, kind):
-        link = link.__cause__ or link.__context__
-    return link is not None
+def is_caused_by(error: BaseException, cause_type: type[BaseException]) -> bool:
+    """Searches the chain of causes, since libraries wrap lower errors such as an untrusted certificate."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, cause_type):
+        cause = cause.__cause__ or cause.__context__
+    return cause is not None
 
 
 def closest_name(typed: str, choices: Iterable[str]) -> str | None:
-    """The choice that was probably meant."""
-    by_lower = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(typed[:100].lower(), by_lower, n=1)
-    return by_lower[close[0]] if close else None
+    """The choice that was probably meant, if any is close."""
+    by_lowercase = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(typed[:100].lower(), by_lowercase, n=1)
+    return by_lowercase[matches[0]] if matches else None
 
 
 def suggest_names(typed: str, choices: Iterable[str]) -> str:
-    """A sentence that points from a wrong name to the right ones."""
-    by_lower = {choice.lower(): choice for choice in choices}
-    meant = closest_name(typed, by_lower.values())
+    """A sentence that points from a wrong name to the valid ones."""
+    names = sorted({choice.lower(): choice for choice in choices}.values())
+    meant = closest_name(typed, names)
     if meant is not None:
         return f"Did you mean '{meant}'?"
-    names = sorted(by_lower.values())
     if not names:
         return "There are none to choose from yet."
-    return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."
+    ellipsis = ", ..." if len(names) > 20 else ""
+    return f"Choose from: {', '.join(names[:20])}{ellipsis}."
 
 
-def unknown_name_message(kind: str, typed: str, choices: Iterable[str]) -> str:
-    return f"{kind.capitalize()} {quoted(typed)} does not exist. {suggest_names(typed, choices)}"
+def unknown_name_message(noun: str, typed: str, choices: Iterable[str]) -> str:
+    return f"{noun.capitalize()} {quoted(typed)} does not exist. {suggest_names(typed, choices)}"
 
 
 Problems = FieldErrors  # MOVED
-
 under = errors_under  # MOVED
-
 unknown = unknown_name_message  # MOVED
-
 suggest = suggest_names  # MOVED
-
 closest = closest_name  # MOVED
-
 NotYet = RetryLater  # MOVED

@@ -1,4 +1,4 @@
-"""Refuses a typed number whose one point or comma could mark thousands or decimals, such as 20.000."""
+"""Refuses a typed number whose only point or comma could mark either thousands or decimals, such as 20.000."""
 
 import math
 import re
@@ -8,30 +8,31 @@ from turnwell.errors import quoted
 _AMBIGUOUS = re.compile(r"([+-]?[1-9][0-9]{0,2})([.,])([0-9]{3})")
 
 
-def is_ambiguous(text: str, most: float = math.inf) -> bool:
-    """`most` is the largest value that the field takes. If the thousands would be more, they cannot be meant."""
+def is_ambiguous(text: str, maximum: float = math.inf) -> bool:
+    """`maximum` is the largest value that the field takes. A reading as thousands that exceeds it cannot be meant."""
     match = _AMBIGUOUS.fullmatch(text)
-    return bool(match and abs(int(match[1] + match[3])) <= most)
+    return bool(match and abs(int(match[1] + match[3])) <= maximum)
 
 
-def refuse_ambiguous(text: str, most: float = math.inf, *, unit: str = "", is_whole: bool = False) -> None:
-    match = _AMBIGUOUS.fullmatch(text)
-    if not match or not is_ambiguous(text, most):
+def refuse_ambiguous(text: str, maximum: float = math.inf, *, unit: str = "", is_whole: bool = False) -> None:
+    """Raises a `ValueError` that offers an unambiguous spelling of each possible reading."""
+    if not is_ambiguous(text, maximum):
         return
-    before, _, after = match.groups()
-    choices = [before + after]
+    before, after = re.split("[.,]", text)
+    spellings = [before + after]
     if after == "000":
-        choices.append(before)
+        spellings.append(before)
     elif not is_whole:
-        choices.append(f"{before}.{after.rstrip('0')}" if after.endswith("0") else f"{before}.{after}0")
-    advice = " or ".join(choice + unit for choice in choices)
+        decimals = after.rstrip("0") if after.endswith("0") else f"{after}0"
+        spellings.append(f"{before}.{decimals}")
+    advice = " or ".join(spelling + unit for spelling in spellings)
     raise ValueError(f"{quoted(text + unit)} could be thousands or decimals, so it is ambiguous. Write {advice}.")
 
 
-def refuse_ambiguous_decimal(value: object, most: float = math.inf) -> None:
-    """For a field in which three decimals are usual, such as a price. A number that JSON has typed is never ambiguous.
+def refuse_ambiguous_decimal(value: object, maximum: float = math.inf) -> None:
+    """Checks a field in which three decimals are usual, such as a price. A JSON number is never ambiguous.
 
     Programs, and the portal's own forms and files, write 3.673 but never 1.500. So only the second kind is refused.
     """
     if isinstance(value, str) and ("," in value or value.strip().endswith("0")):
-        refuse_ambiguous(value.strip(), most)
+        refuse_ambiguous(value.strip(), maximum)

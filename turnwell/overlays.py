@@ -1,39 +1,38 @@
-"""Lays the fields of a workload file over another: a file's, a template's or an earlier workload's."""
+"""Lays changes over the fields of a workload, which come from a file, a template or an earlier workload."""
 
 from typing import Any
 
-# A request can have only one field of each pair, so a change to one takes the other away.
+# A request can have only one field of each pair, so setting one removes the other.
 ALTERNATIVES = {"image": "environment", "environment": "image", "command": "script", "script": "command"}
 
 
 def lowercase_keys(document: object) -> Any:
-    """Field names match in any letter case. One that is given twice is left for `Entry.parse` to refuse."""
+    """Field names match in any letter case. A mapping that has a name twice is left as it is, for `Spec` to refuse."""
     if not isinstance(document, dict):
         return document
-    lower = {key.strip().lower(): value for key, value in document.items()}
-    return lower if len(lower) == len(document) else document
+    lowered = {key.strip().lower(): value for key, value in document.items()}
+    return lowered if len(lowered) == len(document) else document
 
 
 def apply_overlay(base: dict[str, Any], changes: dict[str, Any], *, keep_nulls: bool = False) -> dict[str, Any]:
-    """`env`, `resources` and `launcher` change field by field, the rest whole. A preset replaces all sizes.
+    """`env`, `resources` and `launcher` change key by key, and other fields whole. A preset replaces all sizes.
 
-    Null takes a field away. With `keep_nulls` a null variable stays, for a result that is laid over something in turn.
+    Null removes a field. With `keep_nulls` a null variable stays, for a result that will itself be used as changes.
     """
     changes = lowercase_keys(changes)
     result = {key: value for key, value in lowercase_keys(base).items() if not changes.get(ALTERNATIVES.get(key, ""))}
     for key, value in changes.items():
-        before = result.get(key)
-        if key == "resources" and isinstance(before, str):
-            before = {"preset": before}
+        current = result.get(key)
+        if key == "resources" and isinstance(current, str):
+            current = {"preset": current}
         if isinstance(value, dict) and key == "env":
-            variables = (before if isinstance(before, dict) else {}) | value
+            variables = current | value if isinstance(current, dict) else value
             value = {name: text for name, text in variables.items() if text is not None or keep_nulls}
-        elif isinstance(value, dict) and isinstance(before, dict) and not lowercase_keys(value).get("preset"):
-            value = apply_overlay(before, value, keep_nulls=keep_nulls)
+        elif isinstance(value, dict) and isinstance(current, dict) and not lowercase_keys(value).get("preset"):
+            value = apply_overlay(current, value, keep_nulls=keep_nulls)
         result[key] = value
     return result
 
 
 folded = lowercase_keys  # MOVED
-
 overlaid = apply_overlay  # MOVED

@@ -1,3 +1,5 @@
+"""Writes files atomically, and readable by their owner alone."""
+
 import os
 import tempfile
 from collections.abc import Iterator
@@ -8,7 +10,7 @@ from typing import IO
 
 @contextmanager
 def replace_atomically(path: Path, draft_prefix: str | None = None) -> Iterator[IO[bytes]]:
-    """Writes a file whole or not at all. It is never readable by others, not even for a moment."""
+    """Writes a file whole or not at all. The file is never readable by others, not even while it is written."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=draft_prefix)
     try:
         with open(descriptor, "wb") as file:

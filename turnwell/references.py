@@ -1,4 +1,4 @@
-"""How a thing that belongs to a project, a department or the site is named: NAME, OWNER.NAME or KIND.OWNER.NAME."""
+"""References to resources of a project, a department or the site: NAME, OWNER.NAME or KIND.OWNER.NAME."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,7 +7,7 @@ SITE = "site"
 PROJECT = "project"
 DEPARTMENT = "department"
 
-# A personal credential can have the name of a shared one. One of these before the reference chooses between the two.
+# A personal credential can have the name of a shared one. These prefixes choose between the two.
 PERSONAL = "personal"
 SHARED = "shared"
 
@@ -33,7 +33,7 @@ class Reference:
 
     @classmethod
     def within(cls, name: str, *, project: str | None, department: str | None) -> Self:
-        """With neither a project nor a department, it is the site's."""
+        """With neither a project nor a department, the reference is to a resource of the site."""
         if project:
             return cls(name, project, PROJECT)
         if department:
@@ -49,10 +49,10 @@ class Reference:
 
 
 def split_credential_reference(reference: str) -> tuple[str, str]:
-    """Of a credential's reference: `personal`, `shared` or nothing; and the rest."""
-    sort, _, rest = reference.partition(".")
-    if rest and sort.lower() in (PERSONAL, SHARED):
-        return sort.lower(), rest
+    """Splits off the prefix `personal` or `shared`. The prefix is empty if the reference has none."""
+    prefix, _, rest = reference.partition(".")
+    if rest and prefix.lower() in (PERSONAL, SHARED):
+        return prefix.lower(), rest
     return "", reference
 
 

@@ -1,10 +1,10 @@
-"""A secret as it is typed, pasted or piped in."""
+"""Cleans up a secret that was typed, pasted or piped in."""
 
 
 def normalize_secret(text: str) -> str:
-    """A token loses the line break that ended it. A text of several lines keeps that: OpenSSH needs it after a key."""
-    bare = text.rstrip("\r\n")
-    return text if "\n" in bare else bare
+    """Drops the line break after a one-line secret. A longer secret keeps it, since OpenSSH needs one after a key."""
+    stripped = text.rstrip("\r\n")
+    return text if "\n" in stripped else stripped
 
 
 as_secret = normalize_secret  # MOVED

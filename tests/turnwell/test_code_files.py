@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from turnwell.packing import pack, sizes_in
+from turnwell.packing import pack, sizes_by_top_level_name
 
 
 def git(folder, *arguments):
@@ -58,7 +58,7 @@ APP = ["lib/kept.py", "new é.py", "train.py", "vocab.bin"]
 def test_tracked_files_and_untracked_ones_that_git_does_not_ignore_are_sent(checkout, caplog):
     assert sent(checkout) == ["README", *(f"app/{name}" for name in APP)]
     assert sent(checkout / "app") == APP
-    assert sorted(sizes_in(checkout / "app")) == ["lib", *APP[1:]]
+    assert sorted(sizes_by_top_level_name(checkout / "app")) == ["lib", *APP[1:]]
     assert not caplog.records
 
 

@@ -21,7 +21,7 @@ READ = {"name": "café", "resources": {"gpus": "2"}, "script": "a\nb\n"}
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
         CLEAN.encode("utf-16"),
-        CLEAN.replace("  ", "\xa0\xa0").encode(),
+        codecs.BOM_UTF16_BE + CLEAN.replace("\n", "\r\n").encode("utf-16-be"),
         f"\n\n---\n{CLEAN}\n---\n".encode(),
     ],
 )
@@ -61,6 +61,7 @@ REFUSALS = {
     "Line 2, .*not valid YAML": b"a: [1\nb: 2",
     "2 YAML documents": b"a: 1\n---\na: 2",
     "Line 2: this is not UTF-8": "a: 1\nb: café".encode("cp1252"),
+    "Line 3, column 1: a no-break space": CLEAN.replace("  g", "\xa0\xa0g").encode(),
     "no anchor is named 'a'": b"a: &a [*a]",
     "not valid YAML": b"a: \x00",
     "nested deeper": b"[" * 100_000,
@@ -79,8 +80,8 @@ def test_a_broken_file_is_refused_with_the_cause(message):
         read_document(REFUSALS[message])
 
 
-def test_no_break_spaces_around_a_key_are_spaces_and_inside_a_value_are_kept():
-    assert read_document("a:\n\xa0\xa0-\xa0b:\xa0c\xa0d".encode()) == {"a": [{"b": "c\xa0d"}]}
+def test_a_no_break_space_inside_a_value_is_kept():
+    assert read_document("a:\n  - b: c\xa0d".encode()) == {"a": [{"b": "c\xa0d"}]}
 
 
 @given(
@@ -113,7 +114,7 @@ def measured(value):
     return 1 + sum(count for count, _ in sizes), max((depth + 1 for _, depth in sizes), default=0)
 
 
-@given(VALUES, st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+@given(VALUES, st.sampled_from(["utf-8", "utf-8-sig"]))
 def test_json_is_measured_exactly_whatever_its_strings_hold(value, encoding):
     data, (count, depth) = json.dumps([value], ensure_ascii=False).encode(encoding), measured([value])
     with patch.multiple("turnwell.documents", MAX_JSON_VALUES=count, MAX_DEPTH=depth):
@@ -122,6 +123,11 @@ def test_json_is_measured_exactly_whatever_its_strings_hold(value, encoding):
         read_json(data)
     with patch("turnwell.documents.MAX_DEPTH", depth - 1), pytest.raises(Invalid, match="deeper"):
         read_json(data)
+
+
+def test_a_body_that_is_not_utf8_is_refused_with_the_cause():
+    with pytest.raises(Invalid, match="not UTF-8"):
+        read_json('{"a": 1}'.encode("utf-16"))
 
 
 def test_a_script_is_written_as_a_block():

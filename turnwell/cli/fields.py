@@ -1,129 +1,165 @@
-"""Reads changes that are typed as FIELD=VALUE, where dots lead into mappings."""
+"""Parses the changes that are typed as FIELD=VALUE, where dots in FIELD lead into mappings."""
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
+from turnwell.cli.workload_flags import LIST_FIELDS
 from turnwell.errors import Invalid
 from turnwell.overlays import ALTERNATIVES
 
-_LISTS = "data", "pool", "credentials", "share", "outputs"
-_WITH_DOTTED_KEYS = "env", "selector", "labels", "annotations"
-# Setting one of these takes the others out of the file, since they would be refused beside it or would override it.
-_REPLACES = {field: [other] for field, other in ALTERNATIVES.items()} | {"preset": ["gpus", "cpu", "memory"]}
+_MAPPINGS_WITH_DOTTED_KEYS = "env", "selector", "labels", "annotations"
+_DURATION_SUFFIXES = "_limit", "_timeout", "_period"
+# Setting one of these removes the others from the file, since they would be refused beside it or would override it.
+_REPLACED_BY = {field: [other] for field, other in ALTERNATIVES.items()} | {"preset": ["gpus", "cpu", "memory"]}
 
 
-def workload_with(document: dict[str, Any], changes: Iterable[str]) -> dict[str, Any]:
-    settings = [(_parts_of(change.partition("=")[0]), change) for change in changes]
-    _refuse_repeats(settings)
-    for parts, change in settings:
-        _make_way(document, parts, change)
-    for (*parents, name), change in settings:
-        _, equals, value = change.partition("=")
-        place = _mapping_at(document, parents, change)
-        key = name if parents[-1:] == ["env"] else _key_in(place, name)
-        if not parents and value == "null" and name.endswith(("_limit", "_timeout", "_period")):
-            place[key] = None
-        elif not equals and key in place:
-            del place[key]
-        elif not equals:
-            place[key] = None
-        elif not parents and name in _LISTS:
-            place[key] = _as_list(value)
+class _Change(NamedTuple):
+    typed_path: str
+    path: list[str]
+    value: str | None  # None where the change has no `=`.
+
+    @property
+    def is_variable(self) -> bool:
+        return self.path[-2:-1] == ["env"]
+
+
+def apply_workload_changes(document: dict[str, Any], arguments: Iterable[str]) -> dict[str, Any]:
+    """Applies the arguments of `--set` to a workload file, in place. Values stay text, which the portal parses."""
+    changes = [_parse_workload_change(argument) for argument in arguments]
+    _refuse_repeats(changes)
+    for change in changes:
+        _remove_replaced_fields(document, change)
+    for change in changes:
+        mapping = _parent_mapping(document, change)
+        name = change.path[-1]
+        key = name if change.is_variable else _spelling_in(mapping, name)
+        is_top_level = len(change.path) == 1
+        if change.value is None and key in mapping:
+            del mapping[key]
+        elif change.value is None:
+            mapping[key] = None  # This removes the field from a template, or from the workload that is run again.
+        elif is_top_level and change.value == "null" and name.endswith(_DURATION_SUFFIXES):
+            mapping[key] = None
+        elif is_top_level and name in LIST_FIELDS:
+            mapping[key] = _split_list(change.value)
         else:
-            place[key] = value
+            mapping[key] = change.value
     return document
 
 
-def _parts_of(path: str) -> list[str]:
-    """In lower case, but for a variable's name, which can also hold dots."""
-    *parents, name = path.split(".", 1 if path.lower().startswith("env.") else 2)
+def _parse_workload_change(argument: str) -> _Change:
+    """The path is lowercased, except for a variable's name, which can also contain dots."""
+    typed_path, equals, value = argument.partition("=")
+    max_splits = 1 if typed_path.lower().startswith("env.") else 2
+    *parents, name = typed_path.split(".", max_splits)
     parents = [parent.lower() for parent in parents]
-    return [*parents, name if parents[-1:] == ["env"] else name.lower()]
+    if parents[-1:] != ["env"]:
+        name = name.lower()
+    return _Change(typed_path, [*parents, name], value if equals else None)
 
 
-def _mapping_at(document: dict[str, Any], parents: list[str], change: str) -> dict[str, Any]:
-    place = document
-    for parent in parents:
-        key = _key_in(place, parent)
-        if isinstance(place.get(key), str) and parent == "resources":
-            place[key] = {"preset": place[key]}
-        place[key] = place.get(key) or {}
-        place = place[key]
-        if not isinstance(place, dict):
-            path = change.partition("=")[0]
-            raise click.BadParameter(f"{parent} has no fields, so {path} cannot be set.", param_hint="--set")
-    return place
+def _parent_mapping(document: dict[str, Any], change: _Change) -> dict[str, Any]:
+    """The mapping that holds the changed field. It is created if need be."""
+    mapping = document
+    for parent in change.path[:-1]:
+        key = _spelling_in(mapping, parent)
+        if parent == "resources" and isinstance(mapping.get(key), str):
+            mapping[key] = {"preset": mapping[key]}
+        mapping[key] = mapping.get(key) or {}
+        mapping = mapping[key]
+        if not isinstance(mapping, dict):
+            message = f"{parent} has no fields, so {change.typed_path} cannot be set."
+            raise click.BadParameter(message, param_hint="--set")
+    return mapping
 
 
-def _make_way(document: dict[str, Any], parts: list[str], change: str) -> None:
-    *parents, name = parts
-    if name in _REPLACES and parents[-1:] != ["env"] and change.partition("=")[2]:
-        place = _mapping_at(document, parents, change)
-        for replaced in _REPLACES[name]:
-            place.pop(_key_in(place, replaced), None)
+def _remove_replaced_fields(document: dict[str, Any], change: _Change) -> None:
+    replaced = _REPLACED_BY.get(change.path[-1])
+    if replaced and change.value and not change.is_variable:
+        mapping = _parent_mapping(document, change)
+        for name in replaced:
+            mapping.pop(_spelling_in(mapping, name), None)
 
 
-def _refuse_repeats(settings: list[tuple[list[str], str]]) -> None:
-    """A field can be set and then changed inside. Setting it again, or after that, would undo the earlier setting."""
-    for index, (parts, change) in enumerate(settings):
-        for earlier_parts, earlier in settings[:index]:
-            is_same = earlier_parts == parts and earlier.partition("=")[1:] == change.partition("=")[1:]
-            if earlier_parts[: len(parts)] == parts and not is_same:
-                advice = "Give it once, as a list: [a,b]." if parts[-1] in _LISTS else "Give it once."
-                raise click.UsageError(f"{'.'.join(parts)} is set twice. {advice}")
+def _refuse_repeats(changes: list[_Change]) -> None:
+    """Refuses a change that would undo an earlier one. A mapping may be set first, and then one of its keys."""
+    for index, change in enumerate(changes):
+        for earlier in changes[:index]:
+            is_identical = earlier.path == change.path and earlier.value == change.value
+            if earlier.path[: len(change.path)] == change.path and not is_identical:
+                advice = "Give it once, as a list: [a,b]." if change.path[-1] in LIST_FIELDS else "Give it once."
+                raise click.UsageError(f"{'.'.join(change.path)} is set twice. {advice}")
 
 
-def _as_list(text: str) -> list[str]:
-    """Brackets around the whole list are dropped. Others stay, since a glob can have them."""
+def _split_list(text: str) -> list[str]:
+    """Brackets around the whole list are dropped. Other brackets stay, since a glob can have them."""
     text = text.strip()
     if re.fullmatch(r"\[[^][]*\]", text):
         text = text[1:-1]
     return text.replace(",", " ").split()
 
 
-def _key_in(mapping: dict[str, Any], name: str) -> str:
+def _spelling_in(mapping: dict[str, Any], name: str) -> str:
+    """The mapping's key that matches `name` in any letter case, or else `name` in lower case."""
     return next((key for key in mapping if key.strip().lower() == name.lower()), name.lower())
 
 
-def as_mapping(changes: Iterable[str], *, typed: bool = False, hint: str = "FIELD=VALUE") -> dict[str, Any]:
-    """A value is YAML, and `null` takes the field away. With `typed`, numbers are numbers."""
+def parse_fields(arguments: Iterable[str], *, typed: bool = False, hint: str = "FIELD=VALUE") -> dict[str, Any]:
+    """Builds a nested mapping from the arguments. A value can be YAML, and `null` removes the field.
+
+    `typed` is for an experiment's file: numbers are numbers, names keep their case, and a bare FIELD means null.
+    """
+    root: dict[str, Any] = {}
+    changes = []
+    for argument in arguments:
+        typed_path, equals, text = argument.partition("=")
+        if not (equals or typed):
+            message = f"{typed_path!r} has no value. To clear it, write {typed_path}=null."
+            raise click.BadParameter(message, param_hint=hint)
+        path = typed_path.split(".") if typed else _split_field_path(typed_path)
+        changes.append(_Change(typed_path, path, text if equals else None))
+        mapping = root
+        for parent in path[:-1]:
+            mapping = mapping.setdefault(parent, {})
+            if not isinstance(mapping, dict):
+                raise click.BadParameter(f"{parent} is set twice.", param_hint=hint)
+        mapping[path[-1]] = _parse_value(changes[-1], typed=typed, hint=hint)
+    _refuse_repeats(changes)
+    return root
+
+
+def _split_field_path(typed_path: str) -> list[str]:
+    parts = typed_path.split(".")
+    parts[0] = parts[0].lower()  # A field matches in any letter case, so two spellings must count as a repeat.
+    for index, part in enumerate(parts[:-1]):
+        if part.lower() in _MAPPINGS_WITH_DOTTED_KEYS:
+            return [*parts[: index + 1], ".".join(parts[index + 1 :])]
+    return parts
+
+
+def _parse_value(change: _Change, *, typed: bool, hint: str) -> Any:
     from turnwell.documents import Malformed, read_document
 
-    top: dict[str, Any] = {}
-    settings: list[tuple[list[str], str]] = []
-    for change in changes:
-        path, equals, text = change.partition("=")
-        if not (equals or typed):
-            raise click.BadParameter(f"{path!r} has no value. To clear it, write {path}=null.", param_hint=hint)
-        parts = path.split(".")
-        last = next((at + 1 for at, part in enumerate(parts[:-1]) if part.lower() in _WITH_DOTTED_KEYS), None)
-        *parents, name = parts if typed or not last else [*parts[:last], ".".join(parts[last:])]
-        if not typed:  # a field matches in any letter case, and so would be given twice
-            *parents, name = [part if index else part.lower() for index, part in enumerate([*parents, name])]
-        settings.append(([*parents, name], change))
-        place = top
-        for parent in parents:
-            if not isinstance(place := place.setdefault(parent, {}), dict):
-                raise click.BadParameter(f"{parent} is set twice.", param_hint=hint)
-        is_yaml = text.lstrip().startswith(("{", "[", '"', "'")) or text.strip() == "null"
-        is_yaml = is_yaml or not (text.strip() or (last and not typed))  # a variable can be empty
-        is_yaml = is_yaml or (typed and not re.search(r"[\s:#]", text.strip()))
-        try:
-            place[name] = read_document(f"value: {text}".encode(), typed=typed)["value"] if is_yaml else text
-        except Invalid as invalid:
-            problem = invalid.problem if isinstance(invalid, Malformed) else invalid.detail
-            raise click.BadParameter(f"{path}: {problem}", param_hint=hint) from None
-    _refuse_repeats(settings)
-    return top
+    text = change.value or ""
+    stripped = text.strip()
+    if not stripped:
+        # An empty value is null, except that a variable or a label can be empty.
+        can_be_empty = not typed and any(part.lower() in _MAPPINGS_WITH_DOTTED_KEYS for part in change.path[:-1])
+        is_yaml = not can_be_empty
+    elif stripped == "null" or stripped.startswith(("{", "[", '"', "'")):
+        is_yaml = True
+    else:
+        is_yaml = typed and not re.search(r"[\s:#]", stripped)
+    if not is_yaml:
+        return text
+    try:
+        return read_document(f"value: {text}".encode(), typed=typed)["value"]
+    except Invalid as invalid:
+        problem = invalid.problem if isinstance(invalid, Malformed) else invalid.detail
+        raise click.BadParameter(f"{change.typed_path}: {problem}", param_hint=hint) from None
 
 
-def merged(present: Any, changes: Any) -> Any:
-    """A mapping with some of its keys changed, and those that are None taken away."""
-    if not isinstance(changes, dict):
-        return changes
-    present = present if isinstance(present, dict) else {}
-    both = present | {key: merged(present.get(key), value) for key, value in changes.items()}
-    return {key: value for key, value in both.items() if value is not None}
+workload_with = apply_workload_changes  # MOVED

@@ -1,3 +1,5 @@
+"""Reads and writes the files that are named on the command line. `-` is standard input or standard output."""
+
 from pathlib import Path
 from typing import Any
 
@@ -6,8 +8,11 @@ import click
 from turnwell.errors import Invalid, Refusal
 
 FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
-output_option = click.option(
-    "-o", "--output", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path), help="Default: standard output."
+output_file_option = click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    help="The file to write. Default: standard output.",
 )
 
 
@@ -18,19 +23,21 @@ def read_file(path: str, *, typed: bool = False) -> Any:
         with click.open_file(path, "rb") as file:
             return read_document(file.read(MAX_BYTES + 1), typed=typed)
     except Invalid as invalid:
-        raise Refusal(f"{'standard input' if path == '-' else path}: {invalid.detail}") from None
+        raise Refusal(f"{_display_name(path)}: {invalid.detail}") from None
 
 
 def read_mapping(path: str | None) -> dict[str, Any]:
-    if not isinstance(document := read_file(path) if path else {}, dict):
-        raise Refusal(
-            f"{'standard input' if path == '-' else path}: Expected a mapping, with lines like `name: value`."
-        )
+    """Without a path, the mapping is empty."""
+    if not path:
+        return {}
+    document = read_file(path)
+    if not isinstance(document, dict):
+        raise Refusal(f"{_display_name(path)}: Expected a mapping, with lines like `name: value`.")
     return document
 
 
-def write_out(text: str, output: Path | None, *, is_secret: bool = False) -> None:
-    """As UTF-8, to a file or to standard output. Only its owner can read a secret's file."""
+def write_file(text: str, output: Path | None, *, is_secret: bool = False) -> None:
+    """Writes UTF-8 to a file, or to standard output. A secret's file is readable by its owner alone."""
     from turnwell.private_files import write_private
 
     if not output or str(output) == "-":
@@ -43,3 +50,7 @@ def write_out(text: str, output: Path | None, *, is_secret: bool = False) -> Non
             output.write_bytes(text.encode())
     except OSError as error:
         raise Refusal(f"{output} cannot be written: {error.strerror}.") from None
+
+
+def _display_name(path: str) -> str:
+    return "standard input" if path == "-" else path

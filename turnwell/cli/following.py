@@ -1,75 +1,82 @@
-"""Waits for work, or follows its log, and says meanwhile how it is doing."""
+"""Waits for work, or follows its log, and meanwhile reports its status on standard error."""
+
+from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from turnwell.cli.output import say, standing
-from turnwell.cli.portal import connection_of
+from turnwell.cli.output import format_queue_position, print_note
 from turnwell.errors import Unavailable
 
 if TYPE_CHECKING:
     from turnwell import Client
-    from turnwell.records import Workload
-
-FINAL = ("succeeded", "failed", "cancelled", "rejected")
-
-
-@contextmanager
-def leaving_it_running(key: str, noun: str = "workload") -> Iterator[None]:
-    prefix = "turnwell" if noun == "workload" else f"turnwell {noun}"
-    again = f"`{prefix} {'logs -f' if noun == 'workload' else 'wait'} {key}` follows it again"
-    try:
-        yield
-    except (KeyboardInterrupt, BrokenPipeError) as stop:
-        say(f"\n{noun.capitalize()} {key} carries on. {again}, and `{prefix} cancel {key}` stops it.", aside=True)
-        if isinstance(stop, BrokenPipeError):
-            raise  # click then ends quietly
-        sys.exit(1)
-    except Unavailable as away:
-        raise Unavailable(f"{away.detail} That does not stop the {noun}: {again}.") from None
-
-
-class Narrator:
-    """Says on standard error how a workload or an experiment is doing, whenever that changes."""
-
-    def __init__(self, except_in: Collection[str]) -> None:
-        self.except_in = except_in
-        self.said = ""
-
-    def __call__(self, work: Any) -> None:
-        line = f"{work['state']}: {work['reason']} {standing(work, estimate=False)}".strip()
-        if line != self.said and work["state"] not in self.except_in:
-            say(line, aside=True)
-            self.said = line
-
-
-def until_final(collection: Any, key: str, noun: str = "workload") -> Any:
-    with leaving_it_running(key, noun):
-        return collection.wait(key, check=False, on_change=Narrator(except_in=FINAL))
-
-
-def print_log(portal: "Client", key: str, attempt: int | None, choice: Mapping[str, Any]) -> None:
+    from turnwell.records import Experiment, Work, Workload
     from turnwell.sdk.following import LogReader
 
-    sys.stdout.buffer.writelines(LogReader(connection_of(portal), key, attempt, choice).new())
+
+class _StatusPrinter:
+    """Prints the status of a workload or an experiment, unless it is the same as the last one printed."""
+
+    def __init__(self) -> None:
+        self.last_line = ""
+
+    def print(self, work: Work) -> None:
+        line = f"{work.state}: {work.reason} {format_queue_position(work, with_estimate=False)}".strip()
+        if line != self.last_line:
+            print_note(line)
+            self.last_line = line
+
+    def print_unless_ended(self, work: Work) -> None:
+        if not work.has_ended:
+            self.print(work)
 
 
-def follow_log(
-    portal: "Client", key: str, attempt: int | None, choice: Mapping[str, Any], *, from_start: bool = False
-) -> "Workload":
-    """Returns the workload once it has ended."""
-    from turnwell.sdk.following import LogReader
+def wait_until_workload_ends(portal: Client, workload_id: str) -> Workload:
+    with _explain_interruption("workload", workload_id):
+        return portal.workloads.wait(workload_id, check=False, on_change=_StatusPrinter().print_unless_ended)
 
-    narrate = Narrator(except_in=["running"])
-    with leaving_it_running(key):
-        for part in LogReader(connection_of(portal), key, attempt, choice).follow(from_start=from_start):
+
+def wait_until_experiment_ends(portal: Client, experiment_id: str) -> Experiment:
+    with _explain_interruption("experiment", experiment_id):
+        return portal.experiments.wait(experiment_id, check=False, on_change=_StatusPrinter().print_unless_ended)
+
+
+def follow_log(reader: LogReader, *, from_start: bool) -> Workload:
+    """Prints the log as it grows, and returns the workload once it has ended."""
+    from turnwell.sdk.following import NewAttempt
+
+    status = _StatusPrinter()
+    with _explain_interruption("workload", reader.workload_id):
+        for part in reader.follow(from_start=from_start):
             if isinstance(part, bytes):
                 sys.stdout.buffer.write(part)
                 sys.stdout.buffer.flush()
-            elif isinstance(part, int):
-                say(f"--- attempt {part} ---", aside=True)
+            elif isinstance(part, NewAttempt):
+                print_note(f"--- attempt {part.number} ---")
             else:
-                narrate(workload := part)
+                workload = part
+                if workload.state != "running":
+                    status.print(workload)
     return workload
+
+
+@contextmanager
+def _explain_interruption(noun: str, work_id: str) -> Iterator[None]:
+    """After Ctrl-C or an outage, says that the work carries on, and how to get back to it."""
+    if noun == "workload":
+        how_to_follow = f"`turnwell logs -f {work_id}` follows it again"
+        how_to_cancel = f"`turnwell cancel {work_id}` stops it"
+    else:
+        how_to_follow = f"`turnwell experiment wait {work_id}` follows it again"
+        how_to_cancel = f"`turnwell experiment cancel {work_id}` stops it"
+    try:
+        yield
+    except (KeyboardInterrupt, BrokenPipeError) as interruption:
+        print_note(f"\n{noun.capitalize()} {work_id} carries on. {how_to_follow}, and {how_to_cancel}.")
+        if isinstance(interruption, BrokenPipeError):
+            raise  # click then exits quietly.
+        sys.exit(1)
+    except Unavailable as error:
+        raise Unavailable(f"{error.detail} That does not stop the {noun}: {how_to_follow}.") from None

@@ -1,41 +1,85 @@
-"""Options that several commands have."""
+"""Options and arguments that several commands have, and the helpers that read them."""
+
+from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from turnwell.errors import Refusal
 from turnwell.secret_text import normalize_secret
 
-CODE = click.Path(exists=True, path_type=Path)
+if TYPE_CHECKING:
+    from turnwell.sdk.resources import Listable, R
 
-id_argument = click.argument("workload_id", metavar="ID")
-wait_option = click.option("--wait", is_flag=True, help="Wait for the end, and exit 1 unless it succeeded.")
+Callback = Callable[..., None]  # The function of a command.
+Decorator = Callable[[Callback], Callback]
+
+CODE_PATH = click.Path(exists=True, path_type=Path)
+TIME_FORMAT_HELP = "A date or a time, in UTC unless it names a zone."
+MAX_PAGE_SIZE = 1000
+
+workload_argument = click.argument("workload_id", metavar="ID")
+wait_option = click.option("--wait", is_flag=True, help="Wait for the work to end, and exit 1 unless it succeeded.")
 limit_option = click.option(
-    "--limit", type=click.IntRange(0, 10**9), default=50, show_default=True, help="0 lists them all."
+    "--limit", type=click.IntRange(0, 10**9), default=50, show_default=True, help="The most rows to list. 0 lists all."
 )
-search_option = click.option("-q", "--search", "q", help="Only those whose name holds this.")
-ordering_option = click.option("--sort", "ordering", metavar="FIELD", help="Such as name, or -name for the reverse.")
+search_option = click.option("-q", "--search", "q", help="List only those whose name contains this text.")
+ordering_option = click.option(
+    "--sort", "ordering", metavar="FIELD", help="The field to sort by, such as name, or -name for the reverse order."
+)
+comment_option = click.option(
+    "-m", "--comment", default="", help="A comment, which the requester sees and the audit log keeps."
+)
+output_folder_option = click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".",
+    help="The folder to download into. Default: the current one.",
+)
 
 
-def where_options(command: Callable[..., None]) -> Callable[..., None]:
-    return click.option("--project")(click.option("--department")(command))
+def combine_options(*decorators: Decorator) -> Decorator:
+    """One decorator that adds several options or arguments, in the order in which they are given."""
+
+    def decorate(callback: Callback) -> Callback:
+        for decorator in reversed(decorators):
+            callback = decorator(callback)
+        return callback
+
+    return decorate
 
 
-def first(collection: Any, limit: int, **filters: Any) -> Iterator[Any]:
-    return islice(collection.list(page_size=min(limit, 1000) or 1000, **filters), limit or None)
+def scope_options(help_template: str) -> Decorator:
+    """`--project` and `--department`. In `help_template`, {} stands for either word."""
+    return combine_options(
+        click.option("--project", help=help_template.format("project")),
+        click.option("--department", help=help_template.format("department")),
+    )
 
 
-def given(values: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}
+def numeric_id_argument(name: str) -> Decorator:
+    return click.argument(name, metavar="ID", type=click.IntRange(1), callback=lambda context, param, value: str(value))
+
+
+def list_up_to(collection: Listable[R], limit: int, **filters: Any) -> Iterator[R]:
+    """The first records of a collection. A `limit` of 0 means all."""
+    page_size = min(limit, MAX_PAGE_SIZE) or MAX_PAGE_SIZE
+    return islice(collection.list(page_size=page_size, **filters), limit or None)
+
+
+def given_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves out the options that were not given. The API would take their None for "clear this field"."""
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def read_secret(prompt: str, *, several_lines: bool = False) -> str:
-    """Never from an argument, which others on the machine could see."""
+    """Reads from a prompt or from standard input. Other users of the machine could see an argument."""
     if sys.stdin.isatty():
         typed = click.prompt(prompt, hide_input=True)
         if typed.startswith("-----BEGIN ") and "-----END " not in typed:

@@ -1,40 +1,49 @@
-"""Lays text out in columns. rich does that too, but takes longer over it than the portal does to answer."""
+"""Lays text out in columns. rich could do this, but takes longer over it than the portal takes to respond."""
 
 import textwrap
 import unicodedata
 from collections.abc import Sequence
 from itertools import zip_longest
 
-GAP = 2
-NARROWEST = 8
+COLUMN_GAP = 2
+MIN_COLUMN_WIDTH = 8
 
 
-def laid_out(rows: Sequence[Sequence[str]], width: int | None) -> list[str]:
-    """One text for each row. To fit `width`, the widest columns are folded, but never the first."""
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    if width:
-        room = width - widths[0] - GAP * (len(widths) - 1)
-        fitting = (most for most in range(width, NARROWEST, -1) if sum(min(each, most) for each in widths[1:]) <= room)
-        most = next(fitting, NARROWEST)
-        widths[1:] = [min(each, most) for each in widths[1:]]
-    return [_row(row, widths) for row in rows]
+def format_table(rows: Sequence[Sequence[str]], max_width: int | None) -> list[str]:
+    """One text for each row. To fit `max_width`, the widest columns wrap, but the first column never does."""
+    first_width, *other_widths = [max(map(_display_width, column)) for column in zip(*rows, strict=True)]
+    if max_width:
+        room = max_width - first_width - COLUMN_GAP * len(other_widths)
+        cap = max(max_width, MIN_COLUMN_WIDTH)
+        while cap > MIN_COLUMN_WIDTH and sum(min(width, cap) for width in other_widths) > room:
+            cap -= 1
+        other_widths = [min(width, cap) for width in other_widths]
+    return [_format_row(row, [first_width, *other_widths]) for row in rows]
 
 
-def _row(cells: Sequence[str], widths: Sequence[int]) -> str:
-    lines = zip_longest(*map(_folded, cells, widths), fillvalue="")
-    padded = (zip(line, widths, strict=True) for line in lines)
-    return "\n".join(
-        "".join(part + " " * (width - _width(part) + GAP) for part, width in line).rstrip() for line in padded
-    )
+def _format_row(cells: Sequence[str], widths: Sequence[int]) -> str:
+    lines = []
+    for parts in zip_longest(*map(_wrap, cells, widths), fillvalue=""):
+        lines.append("".join(map(_pad, parts, widths)).rstrip())
+    return "\n".join(lines)
 
 
-def _folded(text: str, width: int) -> list[str]:
-    if _width(text) <= width:
+def _pad(text: str, width: int) -> str:
+    return text + " " * (width - _display_width(text) + COLUMN_GAP)
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    if _display_width(text) <= width:
         return [text]
-    return textwrap.wrap(text, width if _width(text) <= len(text) else width // 2, break_on_hyphens=False)
+    has_wide_characters = _display_width(text) > len(text)
+    return textwrap.wrap(text, width // 2 if has_wide_characters else width, break_on_hyphens=False)
 
 
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+def _display_width(text: str) -> int:
+    return len(text) if text.isascii() else sum(map(_character_width, text))
+
+
+def _character_width(character: str) -> int:
+    if unicodedata.combining(character):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in ("W", "F") else 1

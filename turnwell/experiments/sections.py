@@ -1,11 +1,11 @@
-"""The fields of an experiment's file. What is not here gives a warning."""
+"""The sections and fields of an experiment's file. A field that is not declared here is ignored, with a warning."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from turnwell.errors import quoted, suggest_names
+from turnwell.errors import closest_name, quoted
 from turnwell.schema import (
     DescribedValidator,
     Flag,
@@ -26,10 +26,10 @@ MAX_TRIALS = 20_000
 MAX_LENGTH = 10**15
 UNITS = "batches", "records", "epochs"
 
-_NO_HOST = "a workload cannot mount its node's folders. Name a data source in turnwell.data"
+_NO_HOST_MOUNTS = "a workload cannot mount its node's folders. Name a data source in turnwell.data"
 _OWN_STORAGE = "checkpoints go to the portal's storage, or to the data source named in turnwell.checkpoints"
 _WHY_IGNORED = {
-    "bind_mounts": _NO_HOST,
+    "bind_mounts": _NO_HOST_MOUNTS,
     "workspace": "an experiment belongs to a project",
     "preemption_timeout": "set turnwell.grace_period, within what the pool allows",
     "environment.pod_spec": "Turnwell writes the pod, by the pool's settings and the project's policy",
@@ -41,7 +41,7 @@ _WHY_IGNORED = {
     "resources.priority": "its order differs between Determined's backends. Set turnwell.priority",
     "resources.weight": "shares are set on projects",
     "resources.shm_size": "/dev/shm can take all of a trial's memory",
-    "resources.devices": _NO_HOST,
+    "resources.devices": _NO_HOST_MOUNTS,
     "searcher.stop_once": "a trial that is stopped is never promoted later",
     **{f"checkpoint_storage.{key}": _OWN_STORAGE for key in ("host_path", "storage_path", "container_path", "prefix")},
     **{
@@ -51,11 +51,12 @@ _WHY_IGNORED = {
 }
 
 
-def _as_typed(value: object) -> object:
+def _float_to_text(value: object) -> object:
+    """This file is read with typed numbers, so text such as `1.5` arrives as a float."""
     return str(value) if isinstance(value, float) else value
 
 
-def _length(value: object) -> object:
+def _parse_length(value: object) -> object:
     if not isinstance(value, dict):
         return {"": parse_typed_integer(value, 0, MAX_LENGTH)}
     units = {key.strip().lower(): parse_typed_integer(count, 0, MAX_LENGTH) for key, count in value.items()}
@@ -64,54 +65,60 @@ def _length(value: object) -> object:
     return units
 
 
-def _by_device(value: object) -> object:
-    """The one value, or one for each kind of device."""
+def _parse_by_device(value: object) -> object:
+    """Accepts one value for all devices, or a mapping by kind of device, in which `gpu` means `cuda`."""
     if not isinstance(value, dict):
         return {"cpu": value, "cuda": value}
-    return {"cuda" if (key := name.strip().lower()) == "gpu" else key: each for name, each in value.items() if each}
+    by_device = {}
+    for name, setting in value.items():
+        device = name.strip().lower()
+        if setting:
+            by_device["cuda" if device == "gpu" else device] = setting
+    return by_device
 
 
 def for_device(by_device: Mapping[Any, Any], slots: int) -> Any:
+    """The setting that applies to a trial with this many GPUs."""
     return (by_device.get("cuda") or by_device.get("rocm")) if slots else by_device.get("cpu")
 
 
-def _variables(value: object) -> object:
+def _parse_variables(value: object) -> object:
     devices = {"cpu", "gpu", "cuda", "rocm"}
     if isinstance(value, dict) and not {key.lower() for key in value} <= devices:
-        value = [f"{name}={parse_text(_as_typed(text))}" for name, text in value.items()]
-    return _by_device(value)
+        value = [f"{name}={parse_text(_float_to_text(text))}" for name, text in value.items()]
+    return _parse_by_device(value)
 
 
-def _assignment(value: object) -> str:
-    if "=" not in (text := parse_text(value)):
+def _parse_assignment(value: object) -> str:
+    text = parse_text(value)
+    if "=" not in text:
         raise ValueError(f"{quoted(text)} is not like NAME=value.")
     return text
 
 
-def _a_length(_: JsonSchema) -> JsonSchema:
+def _length_schema(_: JsonSchema) -> JsonSchema:
     count = {"type": ["integer", "string"], "minimum": 0, "pattern": "^[0-9]+$"}
     one_unit = {"properties": dict.fromkeys(UNITS, count), "additionalProperties": False, "minProperties": 1}
     return count | one_unit | {"type": ["object", "integer", "string"], "maxProperties": 1}
 
 
-def _one_or_by_device(by_device: JsonSchema) -> JsonSchema:
+def _by_device_schema(by_device: JsonSchema) -> JsonSchema:
     one = by_device["additionalProperties"]
-    each = {device: {"anyOf": [one, {"type": "null"}]} for device in ("cpu", "cuda", "gpu", "rocm")}
-    return {"anyOf": [one, {"type": "object", "properties": each, "additionalProperties": False}]}
+    devices = {device: {"anyOf": [one, {"type": "null"}]} for device in ("cpu", "cuda", "gpu", "rocm")}
+    return {"anyOf": [one, {"type": "object", "properties": devices, "additionalProperties": False}]}
 
 
-def _or_by_name(by_device: JsonSchema) -> JsonSchema:
+def _variables_schema(by_device: JsonSchema) -> JsonSchema:
     by_name = {"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}}
-    return {"anyOf": [*_one_or_by_device(by_device)["anyOf"], by_name]}
+    return {"anyOf": [*_by_device_schema(by_device)["anyOf"], by_name]}
 
 
-_typed = described_validator(_as_typed, type=["string", "number", "boolean"])
+_number_as_text = described_validator(_float_to_text, type=["string", "number", "boolean"])
 
-Word = Annotated[Text, _typed]
-Line = Annotated[str, single_line(250), _typed]
-Length = Annotated[
-    dict[str, int], DescribedValidator(_length, shape=_a_length)
-]  # the unit is "" where a bare number was given
+FreeText = Annotated[Text, _number_as_text]
+Line = Annotated[str, single_line(250), _number_as_text]
+# One unit with its count. The unit is "" where the file gives a bare number.
+Length = Annotated[dict[str, int], DescribedValidator(_parse_length, shape=_length_schema)]
 Positive = Annotated[int, whole_number(1, MAX_LENGTH)]
 Rungs = Annotated[int, whole_number(1, 20)]
 Fraction = Annotated[float, decimal_number(0, 1)]
@@ -122,15 +129,18 @@ class Section(Spec):
     model_config = ConfigDict(extra="allow")
     null_is_absent = True
 
-    def warnings(self, above: str = "") -> Iterator[str]:
+    def warnings(self, prefix: str = "") -> Iterator[str]:
+        """A warning for every unknown field in this section and the sections inside it."""
         fields = type(self).model_fields
         for key in self.model_extra or {}:
-            why = _WHY_IGNORED.get(above + key.strip().lower(), "Turnwell does not act on it")
-            guess = suggest_names(key, fields) if above + key.strip().lower() not in _WHY_IGNORED else ""
-            yield f"{above}{key[:100]} is ignored: {why}. {guess if guess.endswith('?') else ''}".strip()
+            reason = _WHY_IGNORED.get(prefix + key.strip().lower())
+            warning = f"{prefix}{key[:100]} is ignored: {reason or 'Turnwell does not act on it'}."
+            meant = None if reason else closest_name(key, fields)
+            yield f"{warning} Did you mean '{meant}'?" if meant else warning
         for name in fields:
-            if isinstance(section := getattr(self, name), Section):
-                yield from section.warnings(f"{above}{name}.")
+            section = getattr(self, name)
+            if isinstance(section, Section):
+                yield from section.warnings(f"{prefix}{name}.")
 
 
 class Replacing(Section):
@@ -141,7 +151,9 @@ class Replacing(Section):
 
 class Exploring(Section):
     resample_probability: Fraction = Field(description="The chance that a hyperparameter is drawn anew.")
-    perturb_factor: Fraction = Field(description="By what part it is raised or lowered otherwise.")
+    perturb_factor: Fraction = Field(
+        description="The fraction by which a hyperparameter that is not drawn anew is raised or lowered."
+    )
 
 
 class SearcherSection(Section):
@@ -149,12 +161,14 @@ class SearcherSection(Section):
     metric: Annotated[Line, Field(min_length=1)] = Field(
         description="The metric that trials report, and are compared by."
     )
-    smaller_is_better: Flag = Field(default=True, description="Of that metric.")
+    smaller_is_better: Flag = Field(
+        default=True, description="Whether a smaller value of the metric is the better one."
+    )
     max_trials: Annotated[int, whole_number(1, MAX_TRIALS)] | None = Field(
         default=None, description="How many trials there are."
     )
     max_concurrent_trials: Annotated[int, whole_number(0)] | None = Field(
-        default=None, description="How many run at a time. By default 16, or 4 for bayesian."
+        default=None, description="How many trials run at a time. By default 16, or 4 for bayesian."
     )
     time_metric: Line = Field(
         default="", description="The metric that says how far a trial has come. By default, its step."
@@ -194,7 +208,7 @@ class SearcherSection(Section):
 
 class ResourcesSection(Section):
     slots_per_trial: Annotated[int, whole_number(0, 100_000)] = Field(
-        default=1, description="GPUs. More than a node has makes a gang."
+        default=1, description="The GPUs of each trial. More than a node has makes it a gang of workers."
     )
     max_slots: Annotated[int, whole_number(0)] | None = Field(
         default=None, description="The most GPUs of all trials together."
@@ -204,12 +218,12 @@ class ResourcesSection(Section):
 
 
 class EnvironmentSection(Section):
-    image: Annotated[dict[Device, Word], DescribedValidator(_by_device, shape=_one_or_by_device)] = Field(
+    image: Annotated[dict[Device, FreeText], DescribedValidator(_parse_by_device, shape=_by_device_schema)] = Field(
         default={}, description="One image, or one each for cpu, cuda and rocm."
     )
     environment_variables: Annotated[
-        dict[Device, Annotated[list[Annotated[str, described_validator(_assignment, pattern="=")]], one_or_list]],
-        DescribedValidator(_variables, shape=_or_by_name),
+        dict[Device, Annotated[list[Annotated[str, described_validator(_parse_assignment, pattern="=")]], one_or_list]],
+        DescribedValidator(_parse_variables, shape=_variables_schema),
     ] = Field(default={}, description="A list of NAME=value, or one each for cpu, cuda and rocm.")
 
 
@@ -217,30 +231,32 @@ class StorageSection(Section):
     type: Annotated[Line, any_case] = Field(
         default="", description="With s3, checkpoints go to the bucket. Otherwise they go to the portal's storage."
     )
-    bucket: Line = Field(default="", description="One that is a data source of the project.")
+    bucket: Line = Field(default="", description="A bucket that is a data source of the project.")
     save_experiment_best: Annotated[int, whole_number(0)] = Field(
-        default=0, description="How many of the whole experiment's best are kept."
+        default=0, description="How many of the whole experiment's best checkpoints are kept."
     )
     save_trial_best: Annotated[int, whole_number(0)] = Field(
-        default=1, description="How many of each trial's best are kept."
+        default=1, description="How many of each trial's best checkpoints are kept."
     )
     save_trial_latest: Annotated[int, whole_number(0)] = Field(
-        default=1, description="How many of each trial's latest are kept."
+        default=1, description="How many of each trial's latest checkpoints are kept."
     )
 
 
 class Reproducibility(Section):
     experiment_seed: Annotated[int, whole_number(0, 2**31 - 1)] | None = Field(
-        default=None, description="It decides every draw. By default it is random."
+        default=None, description="The seed of every random draw. By default it is random."
     )
 
 
 class ExperimentFile(Section):
     name: Line = Field(default="", description="One line of text. It need not be unique.")
-    description: Word = Field(default="", description="For people.")
-    labels: Annotated[list[Line], one_or_list, Field(max_length=50)] = Field(default=[], description="For people.")
+    description: FreeText = Field(default="", description="Free text about the experiment.")
+    labels: Annotated[list[Line], one_or_list, Field(max_length=50)] = Field(
+        default=[], description="Tags for the experiment."
+    )
     project: Line = Field(default="", description="The project that it runs in, where the command names none.")
-    entrypoint: Annotated[list[Word], Field(max_length=4096)] | Text = Field(
+    entrypoint: Annotated[list[FreeText], Field(max_length=4096)] | Text = Field(
         default="",
         description="Text that sh -c runs, a list of words, or module:Class. {{name}} is a hyperparameter's value.",
     )
@@ -254,14 +270,14 @@ class ExperimentFile(Section):
         default=StorageSection(), description="Which checkpoints are kept, and where."
     )
     reproducibility: Reproducibility = Field(default=Reproducibility(), description="The seed.")
-    max_restarts: Annotated[int, whole_number(0, 100)] = Field(default=5, description="For each trial.")
-    turnwell: dict[str, Any] = Field(
-        default={}, description="Fields of a workload file, for every trial."
-    )  # fields of a workload file
+    max_restarts: Annotated[int, whole_number(0, 100)] = Field(
+        default=5, description="How often each trial is restarted after a failure."
+    )
+    turnwell: dict[str, Any] = Field(default={}, description="Fields of a workload file, for every trial.")
 
-    # These only reach the determined package.
+    # The fields below only reach the determined package.
     data: dict[str, Any] = Field(default={}, description="Anything, for code that asks the determined package.")
-    debug: Flag = Field(default=False, description="For the determined package.")
+    debug: Flag = Field(default=False, description="The debug flag of the determined package.")
     checkpoint_policy: Annotated[Literal["best", "all", "none"], any_case] = Field(
         default="best", description="For a Trial class: after which validations it saves."
     )

@@ -1,4 +1,4 @@
-"""The hyperparameters of a search: their ranges, a grid over them, and draws from them."""
+"""The hyperparameters of a search: their ranges, the grid over them, and random draws from them."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -11,11 +11,15 @@ from pydantic import Field
 from turnwell.errors import FieldErrors, Invalid, quoted, suggest_names
 from turnwell.schema import Spec, any_case, decimal_number, whole_number
 
-Path = tuple[str, ...]
-Values = dict[str, Any]
+ParameterPath = tuple[str, ...]  # The names of the groups that hold a hyperparameter, and then its own.
+Values = dict[str, Any]  # One trial's hyperparameters, nested as in the file.
 
-CONST, CATEGORICAL, INT, DOUBLE, LOG = "const", "categorical", "int", "double", "log"
-FIELDS = {
+CONST = "const"
+CATEGORICAL = "categorical"
+INT = "int"
+DOUBLE = "double"
+LOG = "log"
+FIELDS_BY_TYPE = {
     CONST: ("val",),
     CATEGORICAL: ("vals",),
     INT: ("minval", "maxval", "count"),
@@ -24,7 +28,7 @@ FIELDS = {
 }
 
 
-class _Leaf(Spec):
+class _ParameterSpec(Spec):
     type: Annotated[Literal["const", "categorical", "int", "double", "log"], any_case]
     val: Any = None
     vals: Annotated[list[Any], Field(min_length=1)] | None = None
@@ -36,13 +40,13 @@ class _Leaf(Spec):
 
 @dataclass(frozen=True)
 class Parameter:
-    path: Path
+    path: ParameterPath
     kind: str
-    choices: tuple[Any, ...] = ()  # a constant has one
-    low: float = 0  # of a log range, these two are exponents
+    choices: tuple[Any, ...] = ()  # A constant has one choice, and a range has none.
+    low: float = 0  # In a log range, `low` and `high` are exponents of `base`.
     high: float = 0
     base: float = 10
-    count: int | None = None
+    count: int | None = None  # How many values a grid takes from a range.
 
     @property
     def name(self) -> str:
@@ -50,8 +54,8 @@ class Parameter:
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """The least and the greatest value."""
-        ends = (self.base**self.low, self.base**self.high) if self.kind == LOG else (self.low, self.high)
+        """The least and the greatest value of a range."""
+        ends = self._value_at(self.low), self._value_at(self.high)
         return min(ends), max(ends)
 
     @property
@@ -62,131 +66,148 @@ class Parameter:
     def grid_value(self, index: int) -> Any:
         if self.choices:
             return self.choices[index]
-        span, size = self.high - self.low, self.grid_size
-        place = self.low + (index * span / (size - 1) if size > 1 else span / 2)
+        span = self.high - self.low
+        offset = index * span / (self.grid_size - 1) if self.grid_size > 1 else span / 2
+        position = self.low + offset
         if self.kind == INT:
-            return int(math.copysign(math.floor(abs(place) + 0.5), place))  # halves go away from zero
-        return float(f"{self.base**place if self.kind == LOG else place:.15g}")  # 0.3, not 0.30000000000000004
+            return int(math.copysign(math.floor(abs(position) + 0.5), position))  # Halves round away from zero.
+        return float(f"{self._value_at(position):.15g}")  # This gives 0.3 in place of 0.30000000000000004.
 
-    def draw(self, dice: Random) -> Any:
+    def draw(self, rng: Random) -> Any:
         if self.choices:
-            return dice.choice(self.choices)
+            return rng.choice(self.choices)
         if self.kind == INT:
-            return dice.randint(int(self.low), int(self.high))
-        place = dice.uniform(self.low, self.high)
-        return self.base**place if self.kind == LOG else place
+            return rng.randint(int(self.low), int(self.high))
+        return self._value_at(rng.uniform(self.low, self.high))
 
     def value_in(self, values: Values) -> Any:
-        found: Any = values
-        for part in self.path:
-            found = found[part]
-        return found
+        value: Any = values
+        for name in self.path:
+            value = value[name]
+        return value
+
+    def _value_at(self, position: float) -> float:
+        return self.base**position if self.kind == LOG else position
 
 
 @dataclass(frozen=True)
-class Space:
+class SearchSpace:
     parameters: tuple[Parameter, ...]
 
     @classmethod
-    def parse(cls, document: Mapping[str, Any], warnings: list[str]) -> "Space":
-        problems = FieldErrors()
-        parameters = tuple(_parameters(document, (), problems, warnings))
-        problems.raise_if_any()
+    def parse(cls, document: Mapping[str, Any], warnings: list[str]) -> "SearchSpace":
+        """Appends to `warnings` what looks like a mistake but can be run."""
+        errors = FieldErrors()
+        parameters = tuple(_parse_group(document, (), errors, warnings))
+        errors.raise_if_any()
         return cls(parameters)
 
     @property
     def searched(self) -> list[Parameter]:
-        return [each for each in self.parameters if len(each.choices) != 1]
+        """The parameters that are not constants."""
+        return [parameter for parameter in self.parameters if len(parameter.choices) != 1]
 
     def grid_size(self) -> int:
-        problems = FieldErrors()
-        for each in self.parameters:
-            if not each.grid_size:
-                problems.add(f"{each.name}.count", "A grid needs to know how many values to take from this range.")
-        problems.raise_if_any()
-        return math.prod(each.grid_size for each in self.parameters) if self.parameters else 0
+        errors = FieldErrors()
+        for parameter in self.parameters:
+            if not parameter.grid_size:
+                errors.add(f"{parameter.name}.count", "A grid needs to know how many values to take from this range.")
+        errors.raise_if_any()
+        return math.prod(parameter.grid_size for parameter in self.parameters) if self.parameters else 0
 
     def grid_point(self, index: int) -> Values:
         """The last parameter varies fastest."""
         values = []
-        for each in reversed(self.parameters):
-            index, own = divmod(index, each.grid_size)
-            values.append(each.grid_value(own))
+        for parameter in reversed(self.parameters):
+            index, value_index = divmod(index, parameter.grid_size)
+            values.append(parameter.grid_value(value_index))
         return self.nested(values[::-1])
 
-    def draw(self, dice: Random) -> Values:
-        return self.nested([each.draw(dice) for each in self.parameters])
+    def draw(self, rng: Random) -> Values:
+        return self.nested([parameter.draw(rng) for parameter in self.parameters])
 
     def nested(self, values: list[Any]) -> Values:
-        """From one value for each parameter."""
-        top: Values = {}
-        for each, value in zip(self.parameters, values, strict=True):
-            group = top
-            for part in each.path[:-1]:
-                group = group.setdefault(part, {})
-            group[each.path[-1]] = value
-        return top
+        """Arranges one value for each parameter in the file's groups."""
+        root: Values = {}
+        for parameter, value in zip(self.parameters, values, strict=True):
+            group = root
+            for name in parameter.path[:-1]:
+                group = group.setdefault(name, {})
+            group[parameter.path[-1]] = value
+        return root
 
 
-def flattened(values: Mapping[str, Any], prefix: str = "") -> Values:
+def flatten_values(values: Mapping[str, Any], prefix: str = "") -> Values:
+    """Replaces groups with dotted names, such as `optimizer.rate`."""
     flat: Values = {}
     for name, value in values.items():
-        flat |= flattened(value, f"{prefix}{name}.") if value and isinstance(value, dict) else {prefix + name: value}
+        if value and isinstance(value, dict):
+            flat |= flatten_values(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = value
     return flat
 
 
-def warnings_of_lists(group: Mapping[str, Any], above: str = "hyperparameters") -> Iterator[str]:
+def plain_list_warnings(group: Mapping[str, Any], parent: str = "hyperparameters") -> Iterator[str]:
     """Other tools search over a plain list. In this format it is one constant, which every trial gets whole."""
     for name, value in group.items():
         if isinstance(value, list) and len(value) > 1:
             yield (
-                f"{above}.{name} is a list, so it is a constant: every trial gets the whole list. To try each value, "
+                f"{parent}.{name} is a list, so it is a constant: every trial gets the whole list. To try each value, "
                 "write {type: categorical, vals: [...]}. To keep it as it is, write {type: const, val: [...]}."
             )
         elif isinstance(value, dict) and "type" not in {key.strip().lower() for key in value}:
-            # `vals` without a type has a warning of its own.
-            members = {key: inner for key, inner in value.items() if key.strip().lower() != "vals"}
-            yield from warnings_of_lists(members, f"{above}.{name}")
+            # `vals` without a type gets its own warning from `_parse_group`.
+            members = {key: member for key, member in value.items() if key.strip().lower() != "vals"}
+            yield from plain_list_warnings(members, f"{parent}.{name}")
 
 
-def _parameters(
-    group: Mapping[str, Any], above: Path, problems: FieldErrors, warnings: list[str]
+def _parse_group(
+    group: Mapping[str, Any], parent: ParameterPath, errors: FieldErrors, warnings: list[str]
 ) -> Iterator[Parameter]:
     for name, value in group.items():
-        path = (*above, name)
+        path = (*parent, name)
         if not value or not isinstance(value, dict):
-            yield Parameter(path, CONST, (value,))
+            yield Parameter(path, CONST, choices=(value,))
             continue
         keys = {key.strip().lower() for key in value}
         if "type" in keys:
-            with problems.under(".".join(path)):
-                yield _parameter(path, value, warnings)
+            with errors.under(".".join(path)):
+                yield _parse_parameter(path, value, warnings)
             continue
         if keys >= {"minval", "maxval"} or "vals" in keys:
             warnings.append(f"hyperparameters.{'.'.join(path)} has no type, so it is a group of constants.")
-        yield from _parameters(value, path, problems, warnings)
+        yield from _parse_group(value, path, errors, warnings)
 
 
-def _parameter(path: Path, document: dict[str, Any], warnings: list[str]) -> Parameter:
+def _parse_parameter(path: ParameterPath, document: dict[str, Any], warnings: list[str]) -> Parameter:
     kind = next(str(value).strip().lower() for key, value in document.items() if key.strip().lower() == "type")
-    if kind not in FIELDS:
-        raise Invalid.at("type", f"{quoted(kind)} is not a type. Choose from: {', '.join(FIELDS)}.")
-    known = ("type", *FIELDS[kind])
-    leaf = _Leaf.parse({key: value for key, value in document.items() if key.strip().lower() in known})
-    for key in (key for key in document if key.strip().lower() not in known):
-        warnings.append(f"hyperparameters.{'.'.join(path)}.{key} is ignored. {suggest_names(key, known)}")
-    if kind == CONST and "val" in leaf.model_fields_set:
-        return Parameter(path, kind, (leaf.val,))
-    if missing := [field for field in FIELDS[kind] if field != "count" and getattr(leaf, field) is None]:
+    if kind not in FIELDS_BY_TYPE:
+        raise Invalid.at("type", f"{quoted(kind)} is not a type. Choose from: {', '.join(FIELDS_BY_TYPE)}.")
+    known = ("type", *FIELDS_BY_TYPE[kind])
+    spec = _ParameterSpec.parse({key: value for key, value in document.items() if key.strip().lower() in known})
+    for key in document:
+        if key.strip().lower() not in known:
+            warnings.append(f"hyperparameters.{'.'.join(path)}.{key} is ignored. {suggest_names(key, known)}")
+    if kind == CONST and "val" in spec.model_fields_set:
+        return Parameter(path, kind, choices=(spec.val,))
+    missing = [field for field in FIELDS_BY_TYPE[kind] if field != "count" and getattr(spec, field) is None]
+    if missing:
         raise Invalid({field: [f"A {kind} hyperparameter needs this."] for field in missing})
-    if leaf.vals:
-        return Parameter(path, kind, tuple(leaf.vals))
-    assert leaf.minval is not None
-    assert leaf.maxval is not None
-    low, high, base = leaf.minval, leaf.maxval, leaf.base
+    if spec.vals:
+        return Parameter(path, kind, choices=tuple(spec.vals))
+    return _parse_range(path, spec, warnings)
+
+
+def _parse_range(path: ParameterPath, spec: _ParameterSpec, warnings: list[str]) -> Parameter:
+    low = spec.minval
+    high = spec.maxval
+    base = spec.base
+    assert low is not None
+    assert high is not None
     if low >= high:
         raise Invalid.at("minval", f"{low:g} is not below maxval, {high:g}. For one value, write the value alone.")
-    if kind == INT and not all(end.is_integer() and abs(end) <= 2**53 for end in (low, high)):
+    if spec.type == INT and not all(end.is_integer() and abs(end) <= 2**53 for end in (low, high)):
         raise Invalid.at("", "The ends of an int range are whole numbers, up to 2^53. For fractions, use type double.")
     if base is not None and (base <= 0 or base == 1):
         raise Invalid.at("base", "A base is above 0, and is not 1.")
@@ -197,4 +218,9 @@ def _parameter(path: Path, document: dict[str, Any], warnings: list[str]) -> Par
             f"hyperparameters.{'.'.join(path)} runs from {base**low:g} to {base**high:g}, since the ends of a log "
             f"range are exponents. For {low:g}, write minval: {math.log(low, base):.3g}."
         )
-    return Parameter(path, kind, (), low, high, base or 10, leaf.count)
+    return Parameter(path, spec.type, low=low, high=high, base=base or 10, count=spec.count)
+
+
+Space = SearchSpace  # MOVED
+FIELDS = FIELDS_BY_TYPE  # MOVED
+flattened = flatten_values  # MOVED

@@ -1,6 +1,10 @@
-"""The types of what `turnwell.Client` returns. Their fields are the API's."""
+"""The types of what `turnwell.Client` returns. Their fields are the API's, and their names are public.
+
+`base.py` has `Record`, from which they all derive. This package imports nothing else of Turnwell's.
+"""
 
 from turnwell.records.access import *
+from turnwell.records.base import Record as Record
 from turnwell.records.catalog import *
 from turnwell.records.events import *
 from turnwell.records.experiments import *
@@ -8,4 +12,3 @@ from turnwell.records.organisation import *
 from turnwell.records.previews import *
 from turnwell.records.usage import *
 from turnwell.records.workloads import *
-from turnwell.sdk.record import Record as Record

@@ -1,7 +1,9 @@
+"""Records of people, roles, tokens, identity providers and the audit log."""
+
 from datetime import datetime
 from typing import Any
 
-from turnwell.sdk.record import Record
+from turnwell.records.base import Record
 
 
 class Grant(Record):

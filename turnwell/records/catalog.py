@@ -1,11 +1,13 @@
+"""Records of environments, presets, templates, credentials and data sources."""
+
 from datetime import datetime
 from typing import Any
 
-from turnwell.sdk.record import Record
+from turnwell.records.base import Record
 
 
 class Item(Record):
-    """With neither a project nor a department, it is the site's."""
+    """An item of the catalog. With neither a project nor a department, it belongs to the site."""
 
     name: str
     title: str
@@ -41,7 +43,7 @@ class Credential(Item):
 
 
 class DataSource(Item):
-    """`source["size"]` gives a field that only its kind has."""
+    """Read a field that only some kinds have by subscript, as in `source["size"]`."""
 
     kind: str
     state: str

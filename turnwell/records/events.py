@@ -1,8 +1,10 @@
+"""Records of the event feed, webhooks and notifications."""
+
 from datetime import datetime
 from typing import Any
 
+from turnwell.records.base import Record
 from turnwell.records.catalog import Item
-from turnwell.sdk.record import Record
 
 
 class Event(Record):

@@ -1,8 +1,10 @@
+"""Records of experiments, runs, checkpoints and the model registry."""
+
 from datetime import datetime
 from typing import Any
 
+from turnwell.records.base import Record
 from turnwell.records.workloads import Work
-from turnwell.sdk.record import Record
 
 
 class Trial(Record):

@@ -1,8 +1,15 @@
+"""Records of departments, projects, clusters, pools, quotas and maintenance."""
+
 from datetime import datetime
 from typing import Any
 
-from turnwell.records.workloads import Resources
-from turnwell.sdk.record import Record
+from turnwell.records.base import Record
+
+
+class Resources(Record):
+    gpus: int
+    cpu: str | None
+    memory: str | None
 
 
 class Quota(Record):
@@ -13,7 +20,7 @@ class Quota(Record):
 
 
 class Branch(Record):
-    """What departments and projects share."""
+    """The fields that departments and projects share."""
 
     name: str
     title: str
@@ -150,7 +157,7 @@ class QuotaRequest(Record):
 
 
 class Period(Record):
-    """What loans and maintenance windows share."""
+    """The fields that loans and maintenance windows share."""
 
     id: str
     state: str

@@ -1,4 +1,6 @@
-from turnwell.sdk.record import Record
+"""Records of what a change would do."""
+
+from turnwell.records.base import Record
 
 
 class PreviewEffect(Record):

@@ -1,7 +1,9 @@
+"""Records of usage, budgets, prices and the dashboard."""
+
 from datetime import datetime
 from typing import Any
 
-from turnwell.sdk.record import Record
+from turnwell.records.base import Record
 
 
 class BranchUsage(Record):

@@ -1,13 +1,11 @@
-from datetime import datetime
-from typing import Any
+"""Records of workloads, and the fields with which one is submitted."""
 
-from turnwell.sdk.record import Record
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any, TypedDict
 
-
-class Resources(Record):
-    gpus: int
-    cpu: str | None
-    memory: str | None
+from turnwell.records.base import Record
+from turnwell.records.organisation import Project, Resources
 
 
 class Attempt(Record):
@@ -56,7 +54,7 @@ class Mount(Record):
 
 
 class Work(Record):
-    """What workloads and experiments share."""
+    """The fields that workloads and experiments share."""
 
     id: str
     name: str
@@ -118,8 +116,45 @@ class Workload(Work):
 
     @property
     def exit_code(self) -> int | None:
-        """That of its last attempt."""
+        """The exit code of the last attempt."""
         return self.attempts[-1].exit_code if self.attempts else None
+
+
+class WorkloadFields(TypedDict, total=False):
+    """The keyword arguments of `submit`, `dry_run` and `rerun`, which are the fields of a workload file."""
+
+    project: str | Project
+    name: str
+    kind: str
+    template: str
+    pool: str | Sequence[str]
+    environment: str | None
+    image: str | None
+    command: str | Sequence[str]
+    script: str
+    args: str | Sequence[str]
+    env: Mapping[str, str | None]
+    working_dir: str
+    resources: str | Mapping[str, Any] | Resources
+    workers: int
+    framework: str
+    processes: int
+    launcher: Mapping[str, Any]
+    data: str | Sequence[str | Mapping[str, Any] | Mount]
+    credentials: Sequence[str]
+    checkpoints: str
+    outputs: str | Sequence[str] | None
+    resume_from: str | None
+    tool: str
+    port: int
+    idle_timeout: str | timedelta
+    share: Sequence[str]
+    priority: str
+    preemptible: bool
+    time_limit: str | timedelta | None
+    max_restarts: int
+    grace_period: str | timedelta
+    no_output_timeout: str | timedelta
 
 
 class Forecast(Record):

@@ -1,4 +1,4 @@
-"""People, roles, tokens, providers and the audit log."""
+"""The collections of people, roles, tokens, identity providers and the audit log."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,78 +13,82 @@ from turnwell.records import (
     NewToken,
     Profile,
     Provider,
+    ServiceAccount,
     Token,
 )
-from turnwell.records.access import ServiceAccount
-from turnwell.sdk.resources import Changeable, Creatable, Deletable, Items, Listed, Readable
+from turnwell.sdk.resources import Creatable, Deletable, DeletableNamed, Listable, Readable, Updatable
 
 
-class People(Changeable[Account], Deletable[Account]):
-    """Only an invitation can be deleted."""
+class People(Updatable[Account], Deletable[Account]):
+    """`delete` works only on an invitation that was never used."""
 
     def rename(self, key: str | Account, name: str) -> Account:
-        """`name` is their new address."""
-        return self._one(Account, "POST", self._path(key, "rename"), {"name": name})
+        """`name` is the person's new email address."""
+        return self._request(Account, "POST", self._path(key, "rename"), {"name": name})
 
     def profile(self, key: str | Account) -> Profile:
-        """With their roles, groups and identity at a provider."""
-        return self._one(Profile, "GET", self._path(key, "profile"))
+        """The person with their roles, their groups and their identity at a provider."""
+        return self._request(Profile, "GET", self._path(key, "profile"))
 
     def sign_in_link(self, key: str | Account) -> str:
-        """It works once."""
-        return self._portal.call("POST", self._path(key, "sign-in-link"))["url"]
+        """A link that signs the person in. It works once."""
+        return self._connection.call("POST", self._path(key, "sign-in-link"))["url"]
 
     def reset_sign_in(self, key: str | Account) -> Account:
-        return self._act(key, "reset-sign-in")
+        return self._post_action(key, "reset-sign-in")
 
     def belongings(self, key: str | Account) -> Iterator[Belonging]:
-        return self._each(Belonging, self._path(key, "belongings"))
+        return self._paginate(Belonging, self._path(key, "belongings"))
 
     def hand_over(
         self, key: str | Account, to: str, items: Sequence[str] | None = None, *, end_tokens: bool = False
     ) -> list[Belonging]:
-        """Without `items`, all but roles and tokens. Service accounts' old tokens end within 7 days, or at once."""
-        return self._part_with(key, "hand-over", {"items": items, "to": to, "end_tokens": end_tokens})
+        """Gives a person's belongings to another. Without `items`, that is all of them but roles and tokens.
+
+        The old tokens of service accounts end within 7 days, or at once with `end_tokens`.
+        """
+        return self._act_on_belongings(key, "hand-over", {"items": items, "to": to, "end_tokens": end_tokens})
 
     def stop(self, key: str | Account, items: Sequence[str] | None = None) -> list[Belonging]:
-        """Without `items`, all but roles and home folders."""
-        return self._part_with(key, "stop", {"items": items})
+        """Cancels, deletes or revokes belongings. Without `items`, that is all of them but roles and home folders."""
+        return self._act_on_belongings(key, "stop", {"items": items})
 
     def end_access(self, key: str | Account) -> list[Belonging]:
-        """Ends their sessions, and every token, service account, webhook and kubeconfig that rests on them."""
-        return self._part_with(key, "end-access", None)
+        """Ends a person's sessions, and every token, service account, webhook and kubeconfig that rests on them."""
+        return self._act_on_belongings(key, "end-access", None)
 
-    def _part_with(self, key: str | Account, action: str, body: object) -> list[Belonging]:
-        return [Belonging(each) for each in self._portal.call("POST", self._path(key, action), body)["results"]]
+    def _act_on_belongings(self, key: str | Account, action: str, body: object) -> list[Belonging]:
+        response = self._connection.call("POST", self._path(key, action), body)
+        return [Belonging(result) for result in response["results"]]
 
 
 class Grants(Creatable[Grant], Readable[Grant], Deletable[Grant]):
     def who_can(self, *, project: str | None = None, department: str | None = None) -> Iterator[Holder]:
-        return self._each(Holder, "who-can/", project=project, department=department)
+        return self._paginate(Holder, "who-can/", project=project, department=department)
 
 
 class Tokens(Readable[Token], Deletable[Token]):
     def create(self, **fields: Any) -> NewToken:
-        """Its `token` cannot be read again."""
-        return self._one(NewToken, "POST", f"{self._route}/", fields)
+        """The result's `token` cannot be read again."""
+        return self._request(NewToken, "POST", f"{self._route}/", fields)
 
 
-class ServiceAccounts(Changeable[ServiceAccount], Deletable[ServiceAccount]):
+class ServiceAccounts(Updatable[ServiceAccount], Deletable[ServiceAccount]):
     def create(self, **fields: Any) -> NewServiceAccount:
-        """Its `token` cannot be read again."""
-        return self._one(NewServiceAccount, "POST", f"{self._route}/", fields)
+        """The result's `token` cannot be read again."""
+        return self._request(NewServiceAccount, "POST", f"{self._route}/", fields)
 
     def tokens(self, key: str | ServiceAccount) -> Tokens:
-        return Tokens(self._portal, self._path(key) + "tokens", Token)
+        return Tokens(self._connection, self._path(key) + "tokens", Token)
 
 
-class Providers(Items[Provider]):
+class Providers(DeletableNamed[Provider]):
     def check(self, key: str | Provider) -> str:
         """Calls the provider, and says what it found."""
-        return self._portal.call("POST", self._path(key, "check"))["detail"]
+        return self._connection.call("POST", self._path(key, "check"))["detail"]
 
 
-class Audit(Listed[AuditEntry]):
+class Audit(Listable[AuditEntry]):
     def csv(self, **filters: Any) -> str:
-        """All that matches, the oldest first."""
-        return self._text("GET", "audit/export/", **filters)
+        """All entries that match, the oldest first."""
+        return self._request_text("GET", "audit/export/", **filters)

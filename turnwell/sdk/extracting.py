@@ -1,4 +1,4 @@
-"""Extracts an archive that somebody's workload has had a say in."""
+"""Extracts a tar safely. A workload has chosen its names and links, so they cannot be trusted."""
 
 import os
 import shutil
@@ -9,37 +9,41 @@ from turnwell.errors import quoted
 
 
 def extract(archive: tarfile.TarFile, folder: Path) -> None:
-    """Into an empty folder. Nothing is written outside it, and a link that leads out of it is a `TarError`."""
+    """Extracts into an empty folder. Nothing is written outside it, and a link that leads out is a `TarError`."""
     if hasattr(tarfile, "data_filter"):
         archive.extractall(folder, filter="data")
-    else:  # before Python 3.11.4, and so on Debian 12
+    else:  # Python before 3.11.4, which Debian 12 has.
         _extract_without_filters(archive, folder.resolve())
 
 
-def _extract_without_filters(archive: tarfile.TarFile, top: Path) -> None:
+def _extract_without_filters(archive: tarfile.TarFile, root: Path) -> None:
     """Symbolic links are made last, so that nothing is written through one."""
 
-    def inside(name: str) -> Path:
-        if not (place := Path(os.path.realpath(top / name.lstrip("/")))).is_relative_to(top):
+    def resolve_inside(name: str) -> Path:
+        path = Path(os.path.realpath(root / name.lstrip("/")))
+        if not path.is_relative_to(root):
             raise tarfile.TarError(f"{quoted(name)} leads outside the folder")
-        return place
+        return path
 
     links = {}
     for member in archive:
-        place = inside(member.name)
-        (place if member.isdir() else place.parent).mkdir(parents=True, exist_ok=True)
+        path = resolve_inside(member.name)
+        folder = path if member.isdir() else path.parent
+        folder.mkdir(parents=True, exist_ok=True)
         if member.issym() and not os.path.isabs(member.linkname):
-            links[place] = member
+            links[path] = member
         elif member.islnk():
-            shutil.copy2(inside(member.linkname), place)
-        elif member.isreg() and (content := archive.extractfile(member)):
-            with content, place.open("wb") as file:
+            shutil.copy2(resolve_inside(member.linkname), path)
+        elif member.isreg():
+            content = archive.extractfile(member)
+            assert content
+            with content, path.open("wb") as file:
                 shutil.copyfileobj(content, file)
-            place.chmod(member.mode & 0o755 | 0o600)
-            os.utime(place, (member.mtime, member.mtime))
+            path.chmod(member.mode & 0o755 | 0o600)
+            os.utime(path, (member.mtime, member.mtime))
         elif not member.isdir():
             raise tarfile.TarError(f"{quoted(member.name)} is no file, folder or relative link")
-    for place, member in links.items():
-        place.symlink_to(member.linkname)
-    for place in links:  # only now, since one link can change where another leads
-        inside(str(place.relative_to(top)))
+    for path, member in links.items():
+        path.symlink_to(member.linkname)
+    for path in links:  # Links are checked last, since one link can change where another leads.
+        resolve_inside(str(path.relative_to(root)))

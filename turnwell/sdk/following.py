@@ -1,139 +1,183 @@
-"""Waiting for work, and following its log, through breaks in the connection."""
+"""Waits for work to end, and follows its log, through breaks in the connection."""
 
 import codecs
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 from turnwell.errors import TooMany, Unavailable, Unsuccessful
 from turnwell.records import Experiment, Workload
 from turnwell.sdk.connection import Connection, path_to
 
-PATIENCE = 60  # seconds without an answer, after which the portal counts as unreachable
-LONGEST_PAUSE = 1
+MAX_OUTAGE_SECONDS = 60  # After this long without a response, the portal counts as unreachable.
+MAX_INTERVAL_SECONDS = 1
 
 Work = TypeVar("Work", Workload, Experiment)
 T = TypeVar("T")
 
 
+class NewAttempt(NamedTuple):
+    """Marks the point in a followed log at which another attempt begins."""
+
+    number: int
+
+
 class Poller:
-    """Paces a loop, and lets it ride out a portal that has answered before."""
+    """Paces a polling loop, and lets it ride out an outage of a portal that has responded before."""
 
     def __init__(self) -> None:
-        self.heard_at: float | None = None
-        self.pause = 0.1
+        self.last_response_at: float | None = None
+        self.interval_seconds = 0.1
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def tolerate_outage(self) -> Iterator[None]:
         try:
             yield
-            self.heard_at = time.monotonic()
+            self.last_response_at = time.monotonic()
         except (Unavailable, TooMany):
-            if self.heard_at is None or time.monotonic() - self.heard_at > PATIENCE:
+            if self.last_response_at is None or time.monotonic() - self.last_response_at > MAX_OUTAGE_SECONDS:
                 raise
 
-    def rest(self) -> None:
-        time.sleep(self.pause)
-        self.pause = min(LONGEST_PAUSE, self.pause * 1.5)
+    def sleep(self) -> None:
+        time.sleep(self.interval_seconds)
+        self.interval_seconds = min(MAX_INTERVAL_SECONDS, self.interval_seconds * 1.5)
 
 
-def polled(look: Callable[[], T]) -> Iterator[T]:
-    """Each answer, without end."""
+def poll(fetch: Callable[[], T]) -> Iterator[T]:
+    """Yields every result of `fetch`, without end."""
     poller = Poller()
     while True:
-        with poller.turn():
-            yield look()
-        poller.rest()
+        with poller.tolerate_outage():
+            yield fetch()
+        poller.sleep()
 
 
-def wait(
-    look: Callable[[], Work], timeout: float | timedelta | None, check: bool, on_change: Callable[[Work], None] | None
+def wait_for_end(
+    fetch: Callable[[], Work],
+    *,
+    timeout: float | timedelta | None,
+    check: bool,
+    on_change: Callable[[Work], None] | None,
 ) -> Work:
-    timeout = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-    poller, started, seen = Poller(), time.monotonic(), None
+    timeout_seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+    poller = Poller()
+    started_at = time.monotonic()
+    last_status = None
     while True:
-        subject = None
-        with poller.turn():
-            subject = look()
-        if subject:
-            if on_change and seen != (seen := _standing(subject)):
-                on_change(subject)
-            if subject.has_ended:
+        work = None
+        with poller.tolerate_outage():
+            work = fetch()
+        if work:
+            if on_change and _status(work) != last_status:
+                last_status = _status(work)
+                on_change(work)
+            if work.has_ended:
                 break
-        if timeout is not None and time.monotonic() - started >= timeout:
-            state = f" It is {subject.state}: {subject.reason}" if subject else ""
-            raise TimeoutError(f"It has not ended within {timeout:g} s, and carries on.{state}")
-        poller.rest()
-    if check and subject.state != "succeeded":
-        raise Unsuccessful(f"{type(subject).__name__} {subject.id} is {subject.state}: {subject.reason}", subject)
-    return subject
+        if timeout_seconds is not None and time.monotonic() - started_at >= timeout_seconds:
+            state = f" It is {work.state}: {work.reason}" if work else ""
+            raise TimeoutError(f"The work has not ended within {timeout_seconds:g} s, and carries on.{state}")
+        poller.sleep()
+    if check and work.state != "succeeded":
+        raise Unsuccessful(f"{type(work).__name__} {work.id} is {work.state}: {work.reason}", work)
+    return work
 
 
-def _standing(subject: Workload | Experiment) -> tuple[object, ...]:
-    queue = subject.queue if isinstance(subject, Workload) else None
-    return subject.state, subject.reason, queue and (queue.place, queue.of)
+def _status(work: Workload | Experiment) -> tuple[object, ...]:
+    """The fields whose change is reported to the caller."""
+    queue = work.queue if isinstance(work, Workload) else None
+    position = (queue.place, queue.of) if queue else None
+    return work.state, work.reason, position
 
 
 class LogReader:
-    def __init__(self, portal: Connection, key: str, attempt: int | None, choice: Mapping[str, Any]) -> None:
-        """`choice` has the `worker`, and what to `search` for."""
-        self.portal, self.key, self.choice = portal, key, choice
-        self.attempt, self.stays_on_attempt = attempt, attempt is not None
-        self.offset, self.given = "0", 0  # of what follows the offset, where an answer broke off
-        self.omitted: str | None = None
+    """Reads a workload's log piece by piece. Given an `attempt`, it stays on that one."""
 
-    def new(self) -> Iterator[bytes]:
-        query = {"attempt": self.attempt, "offset": self.offset, **self.choice}
-        with self.portal.open("GET", path_to("workloads", self.key, "logs"), None, query) as response:
-            self.attempt, received = int(response.headers["Turnwell-Attempt"]) or None, 0
-            omitted = response.headers.get("Turnwell-Omitted-Bytes")
-            if omitted != self.omitted:  # the size limit has moved the rest, so a broken answer cannot be resumed
-                self.given = 0
-            self.omitted = omitted
+    def __init__(
+        self,
+        connection: Connection,
+        workload_id: str,
+        *,
+        attempt: int | None = None,
+        worker: int | str | None = None,
+        search: str | None = None,
+    ) -> None:
+        self.connection = connection
+        self.workload_id = workload_id
+        self.filters = {"worker": worker, "search": search}
+        self.attempt = attempt
+        self.stays_on_attempt = attempt is not None
+        self.offset = "0"
+        self.bytes_delivered = 0  # How much after `offset` was passed on before a response broke off.
+        self.omitted_bytes: str | None = None
+
+    def read_new(self) -> Iterator[bytes]:
+        """The output since the last call."""
+        query = {"attempt": self.attempt, "offset": self.offset, **self.filters}
+        with self.connection.stream("GET", path_to("workloads", self.workload_id, "logs"), None, query) as response:
+            self.attempt = int(response.headers["Turnwell-Attempt"]) or None
+            omitted_bytes = response.headers.get("Turnwell-Omitted-Bytes")
+            if omitted_bytes != self.omitted_bytes:
+                # The log's size limit has shifted the text, so a response that broke off cannot be resumed.
+                self.bytes_delivered = 0
+            self.omitted_bytes = omitted_bytes
+            bytes_received = 0
             for chunk in response.iter_bytes():
-                fresh = chunk[max(0, self.given - received) :]
-                received += len(chunk)
-                self.given = max(self.given, received)
-                yield fresh
-            self.offset, self.given = response.headers["Turnwell-Next-Offset"], 0
+                unseen = chunk[max(0, self.bytes_delivered - bytes_received) :]
+                bytes_received += len(chunk)
+                self.bytes_delivered = max(self.bytes_delivered, bytes_received)
+                yield unseen
+            self.offset = response.headers["Turnwell-Next-Offset"]
+            self.bytes_delivered = 0
 
-    def follow(self, *, from_start: bool) -> Iterator[bytes | int | Workload]:
-        """Gives output, the number of each further attempt as it begins, and the workload when its standing changes."""
-        poller, seen = Poller(), None
+    def follow(self, *, from_start: bool) -> Iterator[bytes | NewAttempt | Workload]:
+        """Yields output, the start of every further attempt, and the workload whenever its status changes.
+
+        The last item is the workload after its end.
+        """
+        poller = Poller()
+        last_status = None
         while True:
-            with poller.turn():
-                workload = Workload(self.portal.call("GET", path_to("workloads", self.key)))
-                poller.heard_at = poller.heard_at or time.monotonic()
-                attempts = len(workload["attempts"])
-                from_start = from_start or not attempts
-                self.attempt = self.attempt or (1 if from_start else attempts) if attempts else self.attempt
-                if not workload.has_ended and seen != (seen := _standing(workload)):
+            with poller.tolerate_outage():
+                workload = Workload(self.connection.call("GET", path_to("workloads", self.workload_id)))
+                poller.last_response_at = poller.last_response_at or time.monotonic()
+                attempt_count = len(workload["attempts"])
+                if not attempt_count:
+                    from_start = True
+                elif not self.attempt:
+                    self.attempt = 1 if from_start else attempt_count
+                if not workload.has_ended and _status(workload) != last_status:
+                    last_status = _status(workload)
                     yield workload
-                yield from self.new() if self.attempt else ()
-                while self.attempt and self.attempt < attempts and not self.stays_on_attempt:
-                    self.attempt, self.offset = self.attempt + 1, "0"
-                    yield self.attempt
-                    yield from self.new()
+                if self.attempt:
+                    yield from self.read_new()
+                while self.attempt and self.attempt < attempt_count and not self.stays_on_attempt:
+                    self.attempt += 1
+                    self.offset = "0"
+                    yield NewAttempt(self.attempt)
+                    yield from self.read_new()
                 if workload.has_ended:
                     yield workload
                     return
-            poller.rest()
+            poller.sleep()
 
 
-def lines_of(parts: Iterable[bytes | int]) -> Iterator[str]:
-    """Without their ends. A new attempt ends a line too."""
-    decoder, pending = codecs.getincrementaldecoder("utf-8")("replace"), list[str]()
+def split_lines(parts: Iterable[bytes | NewAttempt]) -> Iterator[str]:
+    """Yields lines without their line ends. A new attempt ends a line too."""
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    pending: list[str] = []
     for part in parts:
-        is_output = isinstance(part, bytes)
-        *whole, rest = decoder.decode(part if isinstance(part, bytes) else b"", final=not is_output).split("\n")
-        for line in whole:
+        text = decoder.decode(part) if isinstance(part, bytes) else decoder.decode(b"", final=True)
+        *complete_lines, rest = text.split("\n")
+        for line in complete_lines:
             yield "".join([*pending, line]).removesuffix("\r")
             pending.clear()
-        pending += [rest] if rest else []
-        if pending and not is_output:
+        if rest:
+            pending.append(rest)
+        if pending and isinstance(part, NewAttempt):
             yield "".join(pending)
             pending.clear()
-    if last := "".join(pending) + decoder.decode(b"", final=True):
-        yield last
+    last_line = "".join(pending) + decoder.decode(b"", final=True)
+    if last_line:
+        yield last_line

@@ -1,4 +1,4 @@
-"""Sending and fetching files. Nothing appears on this machine until all of it has arrived."""
+"""Uploads and downloads files. No downloaded file appears under its name until all of it has arrived."""
 
 import filecmp
 import os
@@ -13,85 +13,90 @@ from typing import IO, Any
 import httpx
 
 from turnwell.errors import Refusal, Unreachable, WouldOverwrite, quoted
-from turnwell.sdk.connection import Connection, Stream
+from turnwell.records import Code
+from turnwell.sdk.connection import Connection, Upload
 from turnwell.sdk.extracting import extract
 
-CHUNK = 256 * 1024
+CHUNK_BYTES = 256 * 1024
 
-Place = str | os.PathLike[str]
+LocalPath = str | os.PathLike[str]
 
 
-@contextmanager
-def reading(path: Place) -> Iterator[IO[bytes]]:
+def open_for_upload(path: LocalPath) -> IO[bytes]:
     if os.path.exists(path) and not os.path.isfile(path):
         raise Refusal(f"{os.fspath(path)} is not an ordinary file, so its size is not known. Save it as one first.")
     try:
-        file = open(path, "rb")  # noqa: SIM115
+        return open(path, "rb")
     except OSError as error:
         raise Refusal(f"{os.fspath(path)} cannot be read: {error.strerror}.") from None
-    with file:
-        yield file
 
 
-def files_in(folder: Place) -> list[Path]:
-    """At any depth. A link to a file counts as that file, and one to a folder is not followed."""
+def list_files(folder: LocalPath) -> list[Path]:
+    """The files at any depth. A link to a file counts as that file, and a link to a folder is not followed."""
 
     def refuse(error: OSError) -> None:
         raise Refusal(f"{error.filename} cannot be read: {error.strerror}.")
 
-    found = (Path(above, name) for above, _, names in os.walk(folder, onerror=refuse) for name in names)
-    return sorted(each for each in found if each.is_file())
+    paths = (Path(parent, name) for parent, _, names in os.walk(folder, onerror=refuse) for name in names)
+    return sorted(path for path in paths if path.is_file())
 
 
-def stream_of(portal: Connection, file: IO[bytes], label: str) -> Stream:
+def build_upload(connection: Connection, file: IO[bytes], label: str) -> Upload:
     size = file.seek(0, os.SEEK_END)
 
-    def chunks() -> Iterator[bytes]:
+    def read_chunks() -> Iterator[bytes]:
         file.seek(0)
-        for start in range(0, size, CHUNK):
-            if len(chunk := file.read(wanted := min(CHUNK, size - start))) < wanted:
+        for start in range(0, size, CHUNK_BYTES):
+            expected_bytes = min(CHUNK_BYTES, size - start)
+            chunk = file.read(expected_bytes)
+            if len(chunk) < expected_bytes:
                 raise Refusal(f"{label} shrank while it was being sent, so nothing was saved.")
             yield chunk
 
-    return Stream(size, lambda: portal.progress(chunks(), size, label))
+    return Upload(size, lambda: connection.progress(read_chunks(), size, label))
 
 
-def send_code(portal: Connection, project: str, source: Place) -> Any:
-    """A folder is packed, and an archive goes as it is."""
+def upload_code(connection: Connection, project: str, source: LocalPath) -> Code:
+    """A folder is packed first, and an archive is sent as it is."""
     from turnwell.packing import pack
 
-    with tempfile.TemporaryFile() if os.path.isdir(source) else reading(source) as archive:
-        if os.path.isdir(source):
+    is_folder = os.path.isdir(source)
+    with tempfile.TemporaryFile() if is_folder else open_for_upload(source) as archive:
+        if is_folder:
             pack(Path(source), archive)
-        return portal.call("POST", "code/", stream_of(portal, archive, "Code"), project=project)
+        return Code(connection.call("POST", "code/", build_upload(connection, archive, "Code"), project=project))
 
 
-def fetch(portal: Connection, path: str, query: Mapping[str, Any], label: str) -> Iterator[bytes]:
-    with portal.open("GET", path, None, query) as response:
-        chunks, size = response.iter_bytes(), response.headers.get("Content-Length")
+def fetch(connection: Connection, route: str, query: Mapping[str, Any], label: str) -> Iterator[bytes]:
+    with connection.stream("GET", route, None, query) as response:
+        chunks = response.iter_bytes()
+        size = response.headers.get("Content-Length")
         try:
-            yield from portal.progress(chunks, int(size), label) if size else chunks
+            yield from connection.progress(chunks, int(size), label) if size else chunks
         except httpx.HTTPError:
             raise Unreachable(
                 "The download broke off, because the portal's store or the connection failed. Try again."
             ) from None
 
 
-def download(portal: Connection, route: str, path: str, place: Place, *, overwrite: bool) -> Path:
-    if (name := posixpath.basename(path.rstrip("/"))) in ("", ".", ".."):
+def download(connection: Connection, route: str, path: str, destination: LocalPath, *, overwrite: bool) -> Path:
+    """Saves the remote file at `path`. `destination` is a file, or the folder to put it in."""
+    name = posixpath.basename(path.rstrip("/"))
+    if name in ("", ".", ".."):
         raise Refusal(f"{quoted(path)} is not a file's path. Name a file, or download it as a folder.")
-    is_folder = os.path.isdir(place) or os.fspath(place).endswith(("/", os.sep))
-    target = Path(place, name) if is_folder else Path(place)
+    is_folder = os.path.isdir(destination) or os.fspath(destination).endswith(("/", os.sep))
+    target = Path(destination, name) if is_folder else Path(destination)
     if os.path.exists(target) and not overwrite:
         raise WouldOverwrite(f"{target} exists already.", "Choose another name")
     if os.path.exists(target) and not os.path.isfile(target):
         raise Refusal(f"{target} is not an ordinary file, so it is not replaced. Choose another name.")
-    partial = target.with_name(f".{os.urandom(6).hex()}.partial")  # the target's name may be as long as any can be
+    # This name is not derived from the target's, which may already be as long as a name can be.
+    partial = target.with_name(f".{os.urandom(6).hex()}.partial")
     try:
         if is_folder:
             target.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
-            file.writelines(fetch(portal, route, {"path": path}, path))
+            file.writelines(fetch(connection, route, {"path": path}, path))
         return partial.replace(target)
     except OSError as error:
         raise Refusal(f"{target} cannot be written: {error.strerror}.") from None
@@ -100,32 +105,33 @@ def download(portal: Connection, route: str, path: str, place: Place, *, overwri
             partial.unlink()
 
 
-def unpack(portal: Connection, path: str, into: Place) -> list[Path]:
-    """Returns the entries that the folder has gained. Nothing there is replaced."""
+def unpack(connection: Connection, route: str, into: LocalPath) -> list[Path]:
+    """Downloads a tar into a folder, and returns its top-level files and folders. None of them may exist yet."""
     folder = Path(into)
-    with _extracted(portal, path, {}, folder) as draft:
-        arrived = sorted(draft.iterdir())
-        if taken := next((each.name for each in arrived if os.path.lexists(folder / each.name)), None):
-            raise Refusal(f"{folder / taken} exists already. Download into another folder.")
-        return [each.rename(folder / each.name) for each in arrived]
+    with _download_and_extract(connection, route, {}, folder) as staging:
+        extracted = sorted(staging.iterdir())
+        for path in extracted:
+            if os.path.lexists(folder / path.name):
+                raise Refusal(f"{folder / path.name} exists already. Download into another folder.")
+        return [path.rename(folder / path.name) for path in extracted]
 
 
-def unpack_among(
-    portal: Connection, path: str, query: Mapping[str, Any], into: Place, *, overwrite: bool
+def unpack_and_merge(
+    connection: Connection, route: str, query: Mapping[str, Any], into: LocalPath, *, overwrite: bool
 ) -> list[Path]:
-    """Adds the files to the folders that are there, and returns them. If one would change a file, none is added."""
+    """Downloads a tar among existing files and folders, and returns its files. If one cannot be saved, none is."""
     folder = Path(into)
-    with _extracted(portal, path, query, folder) as draft:
-        names = sorted(place.relative_to(draft) for place in draft.rglob("*") if place.is_symlink() or place.is_file())
+    with _download_and_extract(connection, route, query, folder) as staging:
+        names = sorted(path.relative_to(staging) for path in staging.rglob("*") if path.is_symlink() or path.is_file())
         for name in names:
-            _require_room(folder, name, draft / name, overwrite=overwrite)
+            _check_can_save(staging / name, folder, name, overwrite=overwrite)
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (draft / name).replace(folder / name)
+            (staging / name).replace(folder / name)
         return [folder / name for name in names]
 
 
-def _require_room(folder: Path, name: Path, new: Path, *, overwrite: bool) -> None:
+def _check_can_save(downloaded: Path, folder: Path, name: Path, *, overwrite: bool) -> None:
     target = folder / name
     for parent in name.parents[:-1]:
         if (folder / parent).is_symlink() or (folder / parent).is_file():
@@ -134,24 +140,25 @@ def _require_room(folder: Path, name: Path, new: Path, *, overwrite: bool) -> No
         return
     if target.is_dir() and not target.is_symlink():
         raise Refusal(f"{target} is a folder, and the download has a file there. Download into another folder.")
-    if target.is_symlink() or new.is_symlink():
-        is_same = target.is_symlink() and new.is_symlink() and target.readlink() == new.readlink()
+    if target.is_symlink() or downloaded.is_symlink():
+        is_same = target.is_symlink() and downloaded.is_symlink() and target.readlink() == downloaded.readlink()
     else:
-        is_same = filecmp.cmp(target, new, shallow=False)
+        is_same = filecmp.cmp(target, downloaded, shallow=False)
     if not is_same and not overwrite:
         raise WouldOverwrite(f"{target} exists, and differs.", "Download into another folder")
 
 
 @contextmanager
-def _extracted(portal: Connection, path: str, query: Mapping[str, Any], folder: Path) -> Iterator[Path]:
-    """A tar's contents, in a temporary folder inside `folder`, from where they can be renamed."""
+def _download_and_extract(connection: Connection, route: str, query: Mapping[str, Any], folder: Path) -> Iterator[Path]:
+    """Gives a temporary folder with a tar's contents. It is inside `folder`, so that they can be renamed into place."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder) as archive, tempfile.TemporaryDirectory(dir=folder) as draft:
-            archive.writelines(fetch(portal, path, query, "Download"))
-            archive.seek(0)
-            with tarfile.open(fileobj=archive) as members:
-                extract(members, Path(draft))
-            yield Path(draft)
+        with tempfile.TemporaryFile(dir=folder) as download, tempfile.TemporaryDirectory(dir=folder) as staging:
+            download.writelines(fetch(connection, route, query, "Download"))
+            download.seek(0)
+            with tarfile.open(fileobj=download) as archive:
+                extract(archive, Path(staging))
+            yield Path(staging)
     except (OSError, tarfile.TarError) as error:
-        raise Refusal(f"It could not be saved in {folder}: {getattr(error, 'strerror', None) or error}.") from None
+        cause = getattr(error, "strerror", None) or error
+        raise Refusal(f"The download could not be saved in {folder}: {cause}.") from None

@@ -14,9 +14,9 @@ from click.testing import CliRunner
 from tests.support.portals import TURNWELL
 from tests.support.waiting import free_port
 from turnwell.cli import main
-from turnwell.cli.fields import as_mapping
-from turnwell.cli.quota import tree_lines
-from turnwell.cli.tables import laid_out
+from turnwell.cli.commands.quota import tree_prefixes
+from turnwell.cli.fields import parse_fields
+from turnwell.cli.tables import format_table
 from turnwell.errors import Unreachable
 from turnwell.sdk.connection import Connection
 
@@ -207,7 +207,7 @@ def test_every_wait_rides_out_a_break(monkeypatch, tmp_path, command, before, af
             raise reply
         return reply, None
 
-    monkeypatch.setattr(Connection, "exchange", exchange)
+    monkeypatch.setattr(Connection, "call_with_etag", exchange)
     monkeypatch.setattr("time.sleep", lambda _: None)
     variables = {"TURNWELL_URL": "http://127.0.0.1:1", "TURNWELL_TOKEN": "x", "XDG_CONFIG_HOME": str(tmp_path)}
     done = CliRunner().invoke(main, command, env=variables)
@@ -223,26 +223,26 @@ def test_a_file_that_is_in_the_way_is_named_without_a_traceback(tmp_path):
 
 
 def test_the_quota_tree_joins_siblings():
-    drawn = [line.translate(str.maketrans("├└│─", "|`|-")) for line in tree_lines([0, 1, 2, 1, 0, 1, 1])]
+    drawn = [line.translate(str.maketrans("├└│─", "|`|-")) for line in tree_prefixes([0, 1, 2, 1, 0, 1, 1])]
     assert drawn == ["|- ", "|  |- ", "|  |  `- ", "|  `- ", "`- ", "   |- ", "   `- "]
 
 
 def test_a_table_folds_its_widest_column_to_fit_and_counts_wide_letters():
     rows = [["ID", "NAME", "REASON"], ["a1", "学習", "It waits for its fair turn."], ["b", "x", ""]]
-    assert laid_out(rows, None)[1:] == ["a1  学習  It waits for its fair turn.", "b   x"]
-    assert laid_out(rows, 24)[1] == "a1  学習  It waits for\n          its fair turn."
+    assert format_table(rows, None)[1:] == ["a1  学習  It waits for its fair turn.", "b   x"]
+    assert format_table(rows, 24)[1] == "a1  学習  It waits for\n          its fair turn."
 
 
 def test_fields_keep_the_dots_of_labels_and_need_a_value():
     typed = ["selector.nvidia.com/gpu.product=A40", "quota.h100.limit=null", "allow=[a, b]", "title=a: #b"]
-    assert as_mapping(typed) == {
+    assert parse_fields(typed) == {
         "selector": {"nvidia.com/gpu.product": "A40"},
         "quota": {"h100": {"limit": None}},
         "allow": ["a", "b"],
         "title": "a: #b",
     }
     with pytest.raises(click.BadParameter, match="has no value"):
-        as_mapping(["title"])
+        parse_fields(["title"])
 
 
 def test_retry_and_rerun_carry_on_with_a_flag_and_say_so(researcher, code):

@@ -5,9 +5,10 @@ from click.testing import CliRunner
 
 from tenants.models import Token
 from tests.support.cast import Caller
-from turnwell.cli import confirming, main, session
-from turnwell.logins import Login, Profile
+from turnwell.cli import confirmation, main
+from turnwell.cli.commands import logins
 from turnwell.sdk.connection import Connection
+from turnwell.sdk.logins import Login, Profile
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def made(cast, monkeypatch, tmp_path):
 
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     monkeypatch.setattr(Connection, "call", call)
-    monkeypatch.setattr(Connection, "each", lambda self, path: cast.owner.get(path)["results"])
+    monkeypatch.setattr(Connection, "paginate", lambda self, path: cast.owner.get(path)["results"])
     Profile().save(Login("http://127.0.0.1:1", cast.owner.token, refresh_token="refresh"))
     return Caller(cast.owner.expect(201, "POST", "tokens/", {"name": "ci"})["token"])
 
@@ -27,7 +28,7 @@ def made(cast, monkeypatch, tmp_path):
 def test_a_terminal_is_asked_and_a_script_is_told(made, monkeypatch):
     made.expect(201, "POST", "tokens/", {"name": "deploy"})
     with monkeypatch.context() as terminal:
-        terminal.setattr(confirming, "can_ask", lambda: True)
+        terminal.setattr(confirmation, "can_ask", lambda: True)
         declined = CliRunner().invoke(main, "logout", input="n\n")
     assert "Nothing was changed" in declined.stderr
     made.get("me/")
@@ -38,7 +39,7 @@ def test_a_terminal_is_asked_and_a_script_is_told(made, monkeypatch):
 
 def test_signing_in_again_leaves_a_login_that_tokens_end_with(cast, made, monkeypatch):
     issued = {"token": "new", "refresh_token": "new", "expires_in": 3600}
-    monkeypatch.setattr(session, "_by_code", lambda portal: issued)
+    monkeypatch.setattr(logins, "_sign_in_with_code", lambda portal: issued)
     done = CliRunner().invoke(main, "login http://127.0.0.1:1")
     assert "would end with it: ci." in done.stderr
     assert Token.objects.filter(account=cast.owner.account).count() == 2

@@ -18,9 +18,9 @@ from tests.support.portals import ROOT
 from tests.support.relay import CUT_REPLY, LOSE_REPLY, LOSE_REQUEST, Relay
 from tests.support.waiting import free_port
 from turnwell import records
-from turnwell.logins import Login, Profile
+from turnwell.records import WorkloadFields
 from turnwell.sdk import connection, following
-from turnwell.sdk.workloads import WorkloadFields
+from turnwell.sdk.logins import Login, Profile
 from workloads.specs.workloads import WorkloadSpec
 
 
@@ -173,7 +173,7 @@ def test_an_upload_is_sent_again_only_if_the_portal_itself_says_that_it_did_noth
 
 def test_one_notification_is_marked_by_its_whole_id(client, monkeypatch):
     sent = []
-    monkeypatch.setattr(client._portal, "call", lambda method, path, body: sent.append(body["ids"]))
+    monkeypatch.setattr(client._connection, "call", lambda method, path, body: sent.append(body["ids"]))
     for which in "123", records.Notification({"id": "123"}), ["123"]:
         client.notifications.mark_read(which)
     assert sent == [["123"]] * 3
@@ -224,7 +224,7 @@ def test_the_feed_starts_when_it_is_asked_for_and_goes_on_from_its_cursor(client
 @given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\r\n"))), st.integers(1, 9))
 def test_lines_are_whole_however_the_bytes_arrive(lines, size):
     data = "".join(f"{line}\n" for line in lines).encode()
-    assert list(following.lines_of(data[at : at + size] for at in range(0, len(data), size))) == lines
+    assert list(following.split_lines(data[at : at + size] for at in range(0, len(data), size))) == lines
 
 
 def test_the_typed_fields_of_a_request_are_the_workload_files():

@@ -1,0 +1,159 @@
+"""What the portal's dashboard, home page and usage page show."""
+
+from __future__ import annotations
+
+from math import isclose
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from turnwell.cli.output import (
+    Columns,
+    field_columns,
+    json_option,
+    local_time,
+    print_json,
+    print_note,
+    print_rows,
+    print_table,
+)
+from turnwell.cli.portal import get_client
+from turnwell.quantities import format_duration
+
+if TYPE_CHECKING:
+    from turnwell.records import Figures, Report
+
+
+@click.command()
+@click.option(
+    "--by",
+    type=click.Choice(["department", "project", "person", "pool"], case_sensitive=False),
+    help="What each row sums. Default: project.",
+)
+@click.option("--month", help="The month to report, such as 2027-03, in place of --since and --until.")
+@click.option("--since", help="The date or time at which the period starts. Default: 30 days before its end.")
+@click.option("--until", help="The first date or time that is left out. Default: tomorrow.")
+@click.option("--time-zone", help="The time zone of the dates, such as Europe/Paris. Default: UTC.")
+@click.option("--department", help="Count only the work of this department, and of all that is inside it.")
+@click.option("--department-row", metavar="NAME", help="Count only what this row sums in the report --by department.")
+@click.option("--project", help="Count only the work of this project.")
+@click.option("--pool", help="Count only the work in this pool.")
+@click.option("--person", help="Count only the work of this account.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for spreadsheets.")
+@json_option
+def usage(as_csv: bool, as_json: bool, **query: str | None) -> None:
+    """Report GPU-hours, cost, waits and preemptions."""
+    if as_csv and as_json:
+        raise click.UsageError("Give --csv or --json, not both.")
+    portal = get_client()
+    if as_csv:
+        click.echo(portal.usage.report_csv(**query).encode(), nl=False)
+        return
+    report = portal.usage.report(**query)
+    if as_json:
+        print_json(report)
+    elif report.rows:
+        _print_report(report)
+    else:
+        print_note("Nothing ran in this period.")
+
+
+def _print_report(report: Report) -> None:
+    headings = [report.by.upper(), "GPU-HOURS", "BUSY", report.currency, "ATTEMPTS", "MEAN WAIT", "PREEMPTIONS"]
+    rows = [_report_row(row.name, row) for row in report.rows]
+    print_table(headings, [*rows, _report_row("Total", report.total)])
+    if report.total.unpriced_hours:
+        print_note(f"{report.total.unpriced_hours:,.1f} hours had no price, and are no part of the cost.")
+    for currency, cost in report.total.other_costs.items():
+        print_note(f"Another {cost:,.2f} was charged in {currency}. --csv has it by row.")
+    for correction in report.corrections:
+        print_note(f"Corrected {local_time(correction['created_at'])}: {correction['detail']}")
+
+
+def _report_row(name: str, figures: Figures) -> list[object]:
+    is_unpriced = figures.unpriced_hours and isclose(figures.unpriced_hours, figures.gpu_hours + figures.cpu_hours)
+    return [
+        name,
+        f"{figures.gpu_hours:,.1f}",
+        None if figures.busy is None else f"{figures.busy:.0%}",
+        "unpriced" if is_unpriced else f"{figures.cost:,.2f}",
+        figures.attempts,
+        None if figures.mean_wait is None else format_duration(figures.mean_wait, parts=2),
+        figures.preemptions,
+    ]
+
+
+@click.command()
+@click.option("--department", help="List only what concerns this department.")
+@json_option
+def attention(department: str | None, as_json: bool) -> None:
+    """List what needs your attention, as the dashboard does."""
+    items = get_client().site.attention(department=department)
+    print_rows(items, field_columns("kind", "detail"), as_json, if_empty="Nothing needs you now.")
+
+
+@click.command()
+@click.option("--project", help="Show only this project. Default: up to 6 of yours, the most recently used first.")
+@json_option
+def available(project: str | None, as_json: bool) -> None:
+    """Show what you could start now.
+
+    This also shows how much of their guarantees, limits and budgets your projects have left.
+    """
+    columns: Columns = {
+        **field_columns("project", "pool"),
+        "STARTS NOW": "starts_now",
+        "GUARANTEE LEFT": "guarantee_left",
+        "LIMIT LEFT": "limit_left",
+        "GPU-HOURS LEFT": lambda offer: None if offer.budget_left is None else f"{offer.budget_left:,.0f}",
+    }
+    offers = get_client().usage.available(project)
+    print_rows(offers, columns, as_json, if_empty="You have no project with a quota yet.")
+
+
+@click.command("map")
+@click.argument("pool")
+@json_option
+def pool_map(pool: str, as_json: bool) -> None:
+    """Show who holds the GPUs of a pool's nodes."""
+    columns: Columns = {
+        "NODE": "name",
+        "CONDITION": "condition",
+        "GPUS": lambda node: ", ".join(map(_format_node_part, node.parts)),
+    }
+    print_rows(get_client().pools.map(pool), columns, as_json, if_empty="The pool has no nodes.")
+
+
+def _format_node_part(part: dict[str, Any]) -> str:
+    holder = part["project"] or ("other projects" if part["use"] == "work" else part["use"])
+    workload = f" ({part['workload']})" if part["workload"] else ""
+    return f"{part['amount']} {holder}{workload}"
+
+
+@click.command("suggest-pools")
+@json_option
+def suggest_pools(as_json: bool) -> None:
+    """Suggest pools for the nodes that are in none.
+
+    The output is a site file, which `turnwell apply` takes.
+    """
+    from turnwell.documents import write_document
+
+    suggestions = list(get_client().pools.suggestions())
+    if as_json:
+        print_json(suggestions)
+        return
+    click.echo(write_document({"pools": [suggestion.pool for suggestion in suggestions]}), nl=False)
+    if not suggestions:
+        print_note("No node is left that has a label to group it by.")
+
+
+@click.command()
+@click.option("--hide/--unhide", default=None, help="Hide the checklist on the dashboard, or show it there again.")
+@json_option
+def checklist(hide: bool | None, as_json: bool) -> None:
+    """Show how far the portal has been set up."""
+    site = get_client().site
+    if hide is not None:
+        site.hide_checklist(hide)
+    print_rows(site.checklist(), {"STEP": "title", "DONE": lambda step: "yes" if step.done else "no"}, as_json)

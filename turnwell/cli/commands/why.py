@@ -1,0 +1,117 @@
+"""`turnwell why`: what a workload or an experiment is doing, why, and what can be done about it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from turnwell.cli.commands.workloads import describe_pending_change
+from turnwell.cli.options import workload_argument
+from turnwell.cli.output import format_queue_position, json_option, local_time, print_result
+from turnwell.cli.portal import get_client
+from turnwell.errors import Expired, NotFound, Refusal
+from turnwell.quantities import format_count
+
+if TYPE_CHECKING:
+    from turnwell import Client
+    from turnwell.records import Work, Workload
+
+_LOG_LINES_SHOWN = 10
+_ATTEMPTS_SHOWN = 3
+
+
+@click.command()
+@workload_argument
+@json_option
+def why(workload_id: str, as_json: bool) -> None:
+    """Say why work waits or why it ended, and what to do.
+
+    ID is that of a workload or of an experiment.
+    """
+    portal = get_client()
+    work: Work
+    try:
+        work = workload = portal.workloads.get(workload_id)
+        details = list(_workload_details(portal, workload))
+        advice = _advice(workload)
+    except NotFound as no_such_workload:
+        try:
+            work = portal.experiments.get(workload_id)
+        except NotFound:
+            raise no_such_workload from None
+        details = list(_trial_details(portal, work.id))
+        advice = f"`turnwell experiment trials {work.id}` lists its trials."
+    explanation = {"id": work.id, "state": work.state, "reason": work.reason, "details": details, "advice": advice}
+    lines = [f"{work.id} {work.state}: {work.reason}", *(f"  {detail}" for detail in details), advice]
+    print_result(explanation, "\n".join(lines).strip(), as_json)
+
+
+def _workload_details(portal: Client, workload: Workload) -> Iterator[str]:
+    yield from (f"Warning: {warning}" for warning in workload.warnings if warning not in workload.reason)
+    if workload.approval and workload.approval.pending_change:
+        yield f"A change waits for approval: {workload.approval.reason}."
+        yield from describe_pending_change(workload.approval)
+    if workload.queue:
+        yield format_queue_position(workload)
+    if workload.state in ("queued", "starting", "running"):
+        yield from _quota_details(portal, workload)
+    earlier_attempts = [attempt for attempt in workload.attempts if attempt.ended_at]
+    if workload.has_ended:
+        earlier_attempts = earlier_attempts[:-1]  # The workload's own reason covers its last attempt.
+    for attempt in earlier_attempts[-_ATTEMPTS_SHOWN:]:
+        yield f"Attempt {attempt.number} ended at {local_time(attempt['ended_at'])}: {attempt.reason}"
+    if workload.state == "failed" and workload.attempts:
+        yield from _last_output(portal, workload)
+
+
+def _last_output(portal: Client, workload: Workload) -> list[str]:
+    try:
+        lines = portal.workloads.logs(workload, tail=4000).splitlines()[-_LOG_LINES_SHOWN:]
+    except Expired as expired:
+        return [expired.detail]
+    except Refusal:
+        return []
+    if not lines:
+        return ["It printed nothing."]
+    return ["Its last output:", *(f"| {line}" for line in lines)]
+
+
+def _quota_details(portal: Client, workload: Workload) -> Iterator[str]:
+    pool_name = workload.queue.pool if workload.queue else workload.pool
+    pool = next((usage for usage in portal.usage.now() if usage.pool == pool_name), None)
+    if not pool:
+        return
+    yield f"Pool {pool_name} has {pool.free} of {format_count(pool.capacity, pool.unit)} free. {pool.trouble}".strip()
+    for branch in pool.branches:
+        if branch.kind == "project" and branch.name == workload.project:
+            limit = "" if branch.limit is None else f", and its limit is {branch.limit}"
+            yield f"Project {branch.name} uses {branch.used} there. It is guaranteed {branch.in_effect}{limit}."
+            if branch.borrowed and workload.preemptible and not workload.queue:
+                yield f"It borrows {branch.borrowed}, so this workload could be preempted."
+
+
+def _advice(workload: Workload) -> str:
+    key = workload.id
+    if workload.experiment:
+        return f"It is a trial of experiment {workload.experiment}."
+    return {
+        "awaiting_approval": f"An approver can run `turnwell approve {key}`. `turnwell cancel {key}` withdraws it.",
+        "queued": "`turnwell available` shows what would start now.",
+        "starting": f"`turnwell logs -f {key}` follows it.",
+        "running": f"`turnwell logs -f {key}` follows it.",
+        "paused": f"`turnwell resume {key}` puts it back in the queue.",
+        "failed": (
+            f"`turnwell retry {key}` asks for the same again, and `turnwell rerun {key}` takes changes. "
+            "With --resume, either carries on from its checkpoints and outputs."
+        ),
+    }.get(workload.state, "")
+
+
+def _trial_details(portal: Client, experiment_id: str) -> Iterator[str]:
+    trials = portal.experiments.trials(experiment_id)
+    for state, count in Counter(trial.state for trial in trials).most_common():
+        example = next(trial for trial in trials if trial.state == state)
+        yield f"{format_count(count, 'trial')} {state}, such as {example.id}: {example.reason}"

@@ -1,0 +1,292 @@
+"""Lists, shows and controls workloads."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from turnwell.cli.following import follow_log
+from turnwell.cli.options import limit_option, list_up_to, ordering_option, search_option, workload_argument
+from turnwell.cli.output import (
+    Columns,
+    field_columns,
+    format_queue_position,
+    json_option,
+    local_time,
+    print_json,
+    print_line,
+    print_note,
+    print_result,
+    print_rows,
+    print_table,
+    print_warnings,
+    time_column,
+)
+from turnwell.cli.portal import connection_of, get_client
+from turnwell.wording import ERASED_WITH_WORK
+
+if TYPE_CHECKING:
+    from turnwell.records import Approval, Workload
+
+LAUNCHER = "launcher"
+MAX_DECIDERS_SHOWN = 8
+
+
+class WorkerType(click.ParamType):
+    """A worker's number, or one of the given words."""
+
+    name = "worker"
+
+    def __init__(self, *words: str) -> None:
+        self.words = words
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        if not (value.isdecimal() or value.lower() in self.words):
+            self.fail(f"{value!r} is not a worker's number, nor {' or '.join(self.words)}.", param, ctx)
+        return value.lower()
+
+
+def print_workload_status(workload: Workload, as_json: bool) -> None:
+    print_result(workload, f"{workload.id} {workload.state}: {workload.reason}", as_json)
+    if not as_json and workload.tool_url and workload.state in ("awaiting_approval", "queued", "starting"):
+        print_note(f"Once it runs, open {workload.tool_url}")
+
+
+def describe_pending_change(approval: Approval) -> Iterator[str]:
+    """Who can decide a change, and until when. For a new request, the workload's reason already says that."""
+    if approval.deciders:
+        names = ", ".join(approval.deciders[:MAX_DECIDERS_SHOWN])
+        others = ", and others" if len(approval.deciders) > MAX_DECIDERS_SHOWN else ""
+        yield f"It can be decided by {names}{others}."
+    if approval.expires_at:
+        yield f"It expires at {local_time(approval['expires_at'])}."
+
+
+def total_gpus(workload: Workload) -> int:
+    return workload.resources.gpus * workload.workers
+
+
+def launcher_command(workload: Workload) -> str:
+    launcher = workload.launcher or {}
+    return shlex.join(launcher.get("command", []) + launcher.get("args", []))
+
+
+@click.command("list")
+@click.option("--project", help="List only the workloads of this project.")
+@click.option("--department", help="List only the workloads of this department, and of all that is inside it.")
+@click.option("--pool", help="List only the workloads in this pool.")
+@click.option("--kind", help="List only one kind of workload: training or workspace.")
+@click.option(
+    "--state", help="List only the workloads in this state, such as running, awaiting_approval or unfinished."
+)
+@click.option("--mine", is_flag=True, help="List only the workloads that you submitted.")
+@search_option
+@ordering_option
+@limit_option
+@json_option
+def list_workloads(mine: bool, limit: int, as_json: bool, **filters: str | None) -> None:
+    """List workloads, the newest first."""
+    portal = get_client()
+    filters["requester"] = portal.me().name if mine else None
+    columns: Columns = {
+        **field_columns("id", "name", "project", "pool"),
+        "GPUS": total_gpus,
+        "STATE": "state",
+        "PLACE": lambda workload: workload.queue.place if workload.queue else None,
+        "REASON": "reason",
+    }
+    workloads = list_up_to(portal.workloads, limit, **filters)
+    print_rows(workloads, columns, as_json, if_empty="No workloads. `turnwell run -- COMMAND` asks for one.")
+
+
+@click.command()
+@workload_argument
+@click.option("--as-file", is_flag=True, help="Print the workload as a workload file, for `turnwell submit -f`.")
+@json_option
+def show(workload_id: str, as_file: bool, as_json: bool) -> None:
+    """Show a workload, its attempts and its timeline."""
+    portal = get_client()
+    if as_file:
+        from turnwell.documents import write_document
+
+        document = portal.workloads.document(workload_id)
+        click.echo(json.dumps(document, indent=2) + "\n" if as_json else write_document(document), nl=False)
+        return
+    workload = portal.workloads.get(workload_id)
+    if as_json:
+        print_json(workload)
+        return
+    print_table(["", ""], ([label, value] for label, value in _summary(workload).items() if value))
+    _print_script("SCRIPT", workload.script)
+    _print_script("LAUNCHER'S SCRIPT", (workload.launcher or {}).get("script"))
+    if workload.attempts:
+        click.echo()
+        columns: Columns = {
+            "ATTEMPT": "number",
+            "NODES": lambda attempt: " ".join(attempt.nodes),
+            "STARTED": time_column("started_at"),
+            "ENDED": time_column("ended_at"),
+            "OUTCOME": "outcome",
+            "EXIT CODE": "exit_code",
+        }
+        print_rows(workload.attempts, columns)
+    click.echo()
+    timeline = portal.workloads.timeline(workload)
+    print_table(["TIME", "EVENT"], ([local_time(entry["at"]), entry.message] for entry in timeline))
+
+
+def _summary(workload: Workload) -> dict[str, object]:
+    """The lines of `show`, by their labels. An empty value is not printed."""
+    return {
+        "id": workload.id,
+        "name": workload.name,
+        "state": workload.state,
+        "reason": workload.reason,
+        "queue": format_queue_position(workload),
+        "project": workload.project,
+        "requester": workload.requester,
+        "pool": workload.pool,
+        "image": workload.image,
+        "args" if workload.script else "command": shlex.join(workload.command + workload.args),
+        "gpus": str(total_gpus(workload)),
+        "priority": workload.priority,
+        "time limit": workload.time_limit,
+        "grace period": workload.grace_period,
+        "retry of": workload.retry_of,
+        "resume from": workload.resume_from,
+        "change": _format_pending_change(workload.approval),
+        "revision": workload.revision if workload.approval else None,
+        "launcher": launcher_command(workload),
+        "open": workload.tool_url,
+        "data": ", ".join(f"{mount.source} {mount.path}".strip() for mount in workload.data),
+        "credentials": ", ".join(workload.chosen_credentials),
+        "share": ", ".join(workload.share),
+        "commits": ", ".join(f"{source} {commit}" for source, commit in workload.commits.items()),
+        "warning": " ".join(warning for warning in workload.warnings if warning not in workload.reason),
+        "outputs": "none" if workload.outputs == [] else ", ".join(workload.outputs or []),
+    }
+
+
+def _format_pending_change(approval: Approval | None) -> str:
+    if not (approval and approval.pending_change):
+        return ""
+    wanted = [f"{field.replace('_', ' ')} {value or 'none'}" for field, value in approval.pending_change.items()]
+    return " ".join([f"Waiting for approval: {', '.join(wanted)}.", *describe_pending_change(approval)])
+
+
+def _print_script(title: str, script: str | None) -> None:
+    if script:
+        click.echo()
+        print_line("\n".join([title, *script.splitlines()]))
+
+
+@click.command()
+@workload_argument
+@click.option("-f", "--follow", is_flag=True, help="Keep printing, through later attempts, until the workload ends.")
+@click.option("--attempt", type=click.IntRange(1), help="The attempt to print. Default: the latest.")
+@click.option(
+    "--worker",
+    type=WorkerType(LAUNCHER, "all"),
+    help="Whose output to print: a worker's number, launcher or all. Default: the launcher, or worker 0.",
+)
+@click.option("--search", help="Print only the lines that contain this text, in any letter case.")
+def logs(workload_id: str, follow: bool, attempt: int | None, worker: str | None, search: str | None) -> None:
+    """Print a workload's output."""
+    connection = connection_of(get_client())
+    from turnwell.sdk.following import LogReader
+
+    reader = LogReader(connection, workload_id, attempt=attempt, worker=worker, search=search)
+    if follow:
+        follow_log(reader, from_start=False)
+    else:
+        sys.stdout.buffer.writelines(reader.read_new())
+
+
+@click.command()
+@workload_argument
+@json_option
+def cancel(workload_id: str, as_json: bool) -> None:
+    """Withdraw a request, or stop a workload."""
+    print_workload_status(get_client().workloads.cancel(workload_id), as_json)
+
+
+@click.command()
+@workload_argument
+@json_option
+def pause(workload_id: str, as_json: bool) -> None:
+    """Stop a workload until it is resumed."""
+    print_workload_status(get_client().workloads.pause(workload_id), as_json)
+
+
+@click.command()
+@workload_argument
+@json_option
+def resume(workload_id: str, as_json: bool) -> None:
+    """Put a paused workload back in the queue."""
+    print_workload_status(get_client().workloads.resume(workload_id), as_json)
+
+
+@click.command("keep-running")
+@workload_argument
+@json_option
+def keep_running(workload_id: str, as_json: bool) -> None:
+    """Keep idle work from being stopped.
+
+    This is for an idle workspace, and for work whose GPUs are idle.
+    """
+    print_workload_status(get_client().workloads.keep_running(workload_id), as_json)
+
+
+@click.command()
+@workload_argument
+@click.option("--time-limit", help="The new time limit, such as 8h, or none.")
+@click.option("--priority", help="The new priority: low, normal or high.")
+@json_option
+def change(workload_id: str, as_json: bool, **options: str | None) -> None:
+    """Change a workload's time limit or priority.
+
+    The change must be within the project's policy, and may need approval.
+    """
+    fields = {name: None if value.lower() == "none" else value for name, value in options.items() if value}
+    if not fields:
+        raise click.UsageError("Give --time-limit or --priority.")
+    workload = get_client().workloads.update(workload_id, **fields)
+    print_workload_status(workload, as_json)
+    if workload.approval and workload.approval.pending_change:
+        print_note(f"The change waits for approval: {workload.approval.reason}.")
+        for line in describe_pending_change(workload.approval):
+            print_note(line)
+        print_warnings(workload.warnings)
+
+
+@click.command()
+@workload_argument
+@click.argument("names", nargs=-1, metavar="[EMAIL|project]...")
+def share(workload_id: str, names: tuple[str, ...]) -> None:
+    """Say who else may get inside your workload.
+
+    Name people by their email address, or write the word project for all its members. With no names, the workload is
+    private again.
+    """
+    workload = get_client().workloads.share(workload_id, names)
+    if names:
+        print_line(f"{workload.id} is shared with {', '.join(workload.share)}.")
+    else:
+        print_line(f"{workload.id} is private.")
+
+
+@click.command()
+@workload_argument
+def delete(workload_id: str) -> None:
+    """Delete an ended workload, with all that it has stored.
+
+    That is its logs, metrics, checkpoints, artifacts and outputs, and a workspace's home folder.
+    Registered model versions stay.
+    """
+    get_client().workloads.delete(workload_id)
+    print_line(f"{workload_id} is deleted, with its {ERASED_WITH_WORK}, and any home folder.")

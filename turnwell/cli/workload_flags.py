@@ -1,0 +1,78 @@
+"""The flags with which `turnwell run` sets a workload's fields.
+
+A field needs no entry here to work, since `--set` and a workload file reach every field. Add it to `WORKLOAD_FLAGS` to
+give it a flag, and to `LIST_FIELDS` if its value is a list of words.
+"""
+
+from typing import NamedTuple
+
+import click
+
+from turnwell.cli.options import combine_options
+
+LIST_FIELDS = "data", "pool", "credentials", "share", "outputs"
+
+
+class WorkloadFlag(NamedTuple):
+    names: str  # The flag's spellings, separated by spaces.
+    path: str  # The dotted path of the field in a workload file.
+    help: str
+    metavar: str | None = None
+
+    @property
+    def parameter(self) -> str:
+        """The name under which the command's function receives the value."""
+        return self.path.rpartition(".")[2]
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.path in (*LIST_FIELDS, "env")
+
+
+WORKLOAD_FLAGS = [
+    WorkloadFlag("--gpus", "resources.gpus", "The GPUs of each worker. Default: 0.", "N"),
+    WorkloadFlag("--cpu", "resources.cpu", "The CPUs of each worker, such as 4 or 500m.", "N"),
+    WorkloadFlag("--memory", "resources.memory", "The memory of each worker, such as 16Gi.", "SIZE"),
+    WorkloadFlag(
+        "--preset", "resources.preset", "A named size for each worker. --gpus, --cpu and --memory override it."
+    ),
+    WorkloadFlag(
+        "-p --project",
+        "project",
+        "The project to run in. Default: TURNWELL_PROJECT, your profile's, or the only one in which you may submit.",
+    ),
+    WorkloadFlag("--pool", "pool", "The pool to run in. Repeat it to name several, in order of preference."),
+    WorkloadFlag(
+        "--environment",
+        "environment",
+        "The environment to use. Default: your profile's or, on a cluster, the one named default or the only one.",
+    ),
+    WorkloadFlag("--image", "image", "A container image, in place of an environment."),
+    WorkloadFlag("--name", "name", "The workload's name. Default: the command's first two words."),
+    WorkloadFlag("--workers", "workers", "How many copies of the command start together. Default: 1.", "N"),
+    WorkloadFlag("--framework", "framework", "How the workers find each other: torch or mpi."),
+    WorkloadFlag(
+        "-e --env",
+        "env",
+        "Set a variable. Without a value, it keeps the one that it has here. Repeatable.",
+        "NAME[=VALUE]",
+    ),
+    WorkloadFlag("--data", "data", "A data source to mount, with an optional path. Repeatable.", "SOURCE[:PATH]"),
+    WorkloadFlag("--credential", "credentials", "A stored credential to give to the workload. Repeatable."),
+    WorkloadFlag(
+        "--outputs", "outputs", "Files to keep after the run. Repeatable. Default: all that are new or changed.", "GLOB"
+    ),
+    WorkloadFlag("--resume-from", "resume_from", "Start with the checkpoints and outputs of that workload.", "ID"),
+    WorkloadFlag("--priority", "priority", "The priority within the project: low, normal or high."),
+    WorkloadFlag("--time-limit", "time_limit", "The most running time, over all attempts, such as 4h.", "TIME"),
+    WorkloadFlag("--template", "template", "A template to start from."),
+]
+
+workload_options = combine_options(
+    *(
+        click.option(
+            *flag.names.split(), flag.parameter, multiple=flag.is_repeatable, metavar=flag.metavar, help=flag.help
+        )
+        for flag in WORKLOAD_FLAGS
+    )
+)
