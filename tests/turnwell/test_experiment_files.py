@@ -15,7 +15,7 @@ from turnwell.cli import main
 from turnwell.documents import read_document
 from turnwell.errors import Invalid
 from turnwell.experiments import brackets
-from turnwell.experiments.config import ExperimentConfig, changed
+from turnwell.experiments.config import ExperimentConfig, apply_changes
 from turnwell.experiments.entrypoints import Entrypoint
 
 
@@ -168,9 +168,9 @@ def test_a_placeholder_must_have_a_value_in_every_trial(name):
 def test_a_change_keeps_its_neighbours_and_replaces_a_length_or_a_range_whole():
     before = config({"name": "single", "max_length": {"epochs": 1}}, {"epochs": 1, "y": 2, **RANGE})
     space = {"epochs": 5, "y": None, "x": {"type": "const", "val": 1}}
-    after = changed(before, {"hyperparameters": space, "Searcher": {"max_length": {"batches": 9}}})
+    after = apply_changes(before, {"hyperparameters": space, "Searcher": {"max_length": {"batches": 9}}})
     assert after == config({"name": "single", "max_length": {"batches": 9}}, {"epochs": 5, "x": space["x"]})
-    assert changed(before, {"hyperparameters": {"epochs": 3}})["hyperparameters"]["y"] == 2
+    assert apply_changes(before, {"hyperparameters": {"epochs": 3}})["hyperparameters"]["y"] == 2
 
 
 _SCALARS = (

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import pytest
 
-from quotas.specs.organisation import BudgetSpec, PoolSpec, QuotaSpec
+from quotas.specs.branches import BudgetSpec, QuotaSpec
+from quotas.specs.pools import PoolSpec
 from turnwell.documents import read_document
 from turnwell.errors import Invalid
 from turnwell.schema import Cpu, Duration, Memory, Size, Spec, whole_number

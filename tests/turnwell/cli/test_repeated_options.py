@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from turnwell.cli import main
-from turnwell.cli.fields import workload_with
+from turnwell.cli.fields import apply_workload_changes
 from turnwell.experiments.config import ExperimentConfig
 
 
@@ -62,7 +62,7 @@ def test_what_would_silently_replace_an_earlier_value_is_refused(line, said):
 def test_a_setting_replaces_what_the_file_has_in_its_place():
     file = {"Image": "a", "script": "b", "resources": {"gpus": 8, "cpu": 90}, "env": {"image": "x"}}
     changes = ["environment=e", "command=c", "resources.cpu=2", "resources.preset=small", "env.environment=y"]
-    assert workload_with(file, changes) == {
+    assert apply_workload_changes(file, changes) == {
         "environment": "e",
         "command": "c",
         "resources": {"preset": "small", "cpu": "2"},
