@@ -1,4 +1,4 @@
-"""Secrets at rest. The first of the installation's keys encrypts, and any of them decrypts."""
+"""Encrypts secrets at rest. The first of the installation's keys encrypts, and any of them decrypts."""
 
 import base64
 import hashlib
@@ -15,14 +15,14 @@ class Undecryptable(Refusal):
 def encrypt(text: str) -> str:
     from cryptography.fernet import Fernet
 
-    return Fernet(_derived(settings.ENCRYPTION_KEYS[0])).encrypt(text.encode()).decode()
+    return Fernet(_fernet_key(settings.ENCRYPTION_KEYS[0])).encrypt(text.encode()).decode()
 
 
 def decrypt(sealed: str) -> str:
     from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
     try:
-        return MultiFernet([Fernet(_derived(key)) for key in settings.ENCRYPTION_KEYS]).decrypt(sealed).decode()
+        return MultiFernet([Fernet(_fernet_key(key)) for key in settings.ENCRYPTION_KEYS]).decrypt(sealed).decode()
     except InvalidToken:
         raise Undecryptable(
             "A stored secret cannot be decrypted. Add the key that it was saved under to TURNWELL_ENCRYPTION_KEYS, "
@@ -30,5 +30,5 @@ def decrypt(sealed: str) -> str:
         ) from None
 
 
-def _derived(key: str) -> bytes:
+def _fernet_key(key: str) -> bytes:
     return base64.urlsafe_b64encode(hashlib.sha256(b"turnwell secrets at rest:" + key.encode()).digest())

@@ -1,4 +1,4 @@
-from typing import Any
+"""The app's configuration, which sets a new installation up after its first migration."""
 
 from django.apps import AppConfig
 from django.conf import settings
@@ -9,12 +9,12 @@ class TenantsConfig(AppConfig):
     name = "tenants"
 
     def ready(self) -> None:
-        post_migrate.connect(_found, sender=self)
-        # Django's own permissions are not used, and making them is much of a start.
+        post_migrate.connect(_initialize_installation, sender=self)
+        # Django's own permissions are not used, and creating them would take much of the start-up time.
         post_migrate.disconnect(dispatch_uid="django.contrib.auth.management.create_permissions")
 
 
-def _found(**kwargs: Any) -> None:
-    from tenants.services.installation import found_installation
+def _initialize_installation(**kwargs: object) -> None:
+    from tenants.services.installation import initialize_installation
 
-    found_installation(production=not settings.DEMO)
+    initialize_installation(production=not settings.DEMO)

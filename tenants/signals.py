@@ -1,7 +1,9 @@
+"""Signals through which higher apps learn of changes here."""
+
 from django.dispatch import Signal
 
-# Sent with `account_ids`, `kind`, `detail` and `page`, inside the transaction of the change.
+# Sent with `account_ids`, `kind`, `detail` and `page`, inside the transaction of the change that the notice reports.
 notice_sent = Signal()
 
-# Sent with `account` and `tokens`, inside the transaction in which somebody revokes those.
+# Sent with `account` and `tokens`, inside the transaction that revokes those tokens.
 tokens_revoked = Signal()

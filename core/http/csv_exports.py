@@ -17,7 +17,7 @@ BATCH_SIZE = 1000
 
 
 def iterate_batches(rows: QuerySet[M]) -> Iterator[list[M]]:
-    """The rows by rising id. Each batch is a query of its own, so no cursor stays open between two.
+    """Yields the rows by ascending id. Every batch is a query of its own, so no cursor stays open between two.
 
     Rows that are added after the first batch is read are left out, or an export of a busy table might never end.
     """
@@ -26,7 +26,9 @@ def iterate_batches(rows: QuerySet[M]) -> Iterator[list[M]]:
     batch = list(rows[:BATCH_SIZE])
     while batch:
         yield batch
-        batch = list(rows.filter(pk__gt=batch[-1].pk)[:BATCH_SIZE]) if len(batch) == BATCH_SIZE else []
+        if len(batch) < BATCH_SIZE:
+            return
+        batch = list(rows.filter(pk__gt=batch[-1].pk)[:BATCH_SIZE])
 
 
 def csv_response(
@@ -36,9 +38,9 @@ def csv_response(
     headers: Mapping[str, str],
     line_end: str = "\r\n",
 ) -> StreamingHttpResponse:
-    """`batches` may query the database as it is read. The connection is given back before each batch is sent."""
+    """`batches` may query the database as it is read. The connection is released before a batch is sent."""
 
-    def encoded(rows: Iterable[Row]) -> bytes:
+    def encode(rows: Iterable[Row]) -> bytes:
         text = io.StringIO()
         try:
             csv.writer(text, lineterminator=line_end).writerows(rows)
@@ -48,8 +50,8 @@ def csv_response(
 
     def chunks() -> Iterator[bytes]:
         try:
-            yield encoded([headings])
-            yield from map(encoded, batches)
+            yield encode([headings])
+            yield from map(encode, batches)
         finally:
             release_database(request)
 

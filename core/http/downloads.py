@@ -8,7 +8,7 @@ from django.utils.http import content_disposition_header
 
 from core.http.streaming import streaming_response
 
-# Only what can carry no script is ever shown as what it is.
+# Only formats that can carry no script get their real content type. Any other file is sent as plain bytes.
 IMAGE_TYPES = {
     ".png": "image/png",
     ".jpg": "image/jpeg",
@@ -23,10 +23,10 @@ def image_content_type(path: str) -> str | None:
 
 
 def download_response(request: HttpRequest, path: str, size: int, chunks: Iterator[bytes]) -> StreamingHttpResponse:
-    name = "".join(letter if letter.isprintable() else "_" for letter in posixpath.basename(path))
+    name = "".join(character if character.isprintable() else "_" for character in posixpath.basename(path))
     headers = {
         "Content-Length": str(size),
-        "Content-Disposition": content_disposition_header(True, name),
+        "Content-Disposition": content_disposition_header(as_attachment=True, filename=name),
         "Content-Security-Policy": "sandbox; default-src 'none'",
     }
     return streaming_response(request, chunks, image_content_type(path) or "application/octet-stream", headers)

@@ -1,30 +1,39 @@
-"""Searching, sorting and paging for lists. All of it is kept in the address."""
+"""Searching, sorting and paging for the lists on HTML pages. All their state is in the URL's query."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Lower
 from django.http import HttpRequest
 
-from turnwell.errors import Invalid, unknown_name_message
+from turnwell.errors import Invalid, unknown
+
+Rows = TypeVar("Rows", bound=QuerySet[Any])
 
 PAGE_SIZE = 50
-MAX_PAGES = 200  # the database passes over all the rows before a page
+MAX_PAGES = 200  # to reach a numbered page, the database reads all the rows before it
 NAME_SORT: dict[str, list[Any]] = {"name": [Lower("name").asc()]}
 NAME_AND_SCOPE_SORTS = NAME_SORT | {"scope": [Lower("scope__name").asc()]}
 
 
+class Sort(NamedTuple):
+    column: str
+    is_descending: bool
+
+
 def newest_first_page(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, Any]:
-    """Template context for one page. Paging by id costs the same on the last page as on the first."""
-    if before := _number(request, "before"):
-        rows = rows.filter(pk__lt=before)
+    """The template context for one page. Paging by id costs the same on the last page as on the first."""
+    before_id = _integer_parameter(request, "before")
+    if before_id:
+        rows = rows.filter(pk__lt=before_id)
     page = list(rows.order_by("-pk")[: PAGE_SIZE + 1])
     return {"rows": page[:PAGE_SIZE], "older": page[PAGE_SIZE - 1].pk if len(page) > PAGE_SIZE else None}
 
 
 def numbered_page(request: HttpRequest, rows: Sequence[Any] | QuerySet[Any], size: int = PAGE_SIZE) -> dict[str, Any]:
-    number = min(_number(request, "page") or 1, MAX_PAGES)
+    """The template context for one page of rows that are already sorted."""
+    number = min(_integer_parameter(request, "page") or 1, MAX_PAGES)
     page = list(rows[(number - 1) * size : number * size + 1])
     has_more = len(page) > size
     return {
@@ -35,51 +44,46 @@ def numbered_page(request: HttpRequest, rows: Sequence[Any] | QuerySet[Any], siz
     }
 
 
-def parse_sort(request: HttpRequest, choices: Mapping[str, Any], default: str) -> tuple[str, bool]:
-    """The column, and whether it is the other way round."""
-    asked = request.GET.get("sort", "").strip().lower() or default
-    if (name := asked.removeprefix("-")) not in choices:
-        raise Invalid.at("sort", unknown_name_message("column", name, choices))
-    return name, asked != name
-
-
 def sorted_page(
     request: HttpRequest, rows: QuerySet[Any], sorts: Mapping[str, Sequence[Any]], default: str = "-created"
 ) -> dict[str, Any]:
-    """`sorts` has each column's rising order. `created` is always one."""
-    name, is_falling = parse_sort(request, {"created": [], **sorts}, default)
-    context = {"sort": f"-{name}" if is_falling else name, "q": request.GET.get("q", "").strip()}
-    if name == "created" and is_falling:
+    """`sorts` has the ascending order of every column but `created`, by which any list can be sorted."""
+    column, is_descending = parse_sort(request, {"created": [], **sorts}, default)
+    context = {"sort": f"-{column}" if is_descending else column, "q": request.GET.get("q", "").strip()}
+    if column == "created" and is_descending:
         return context | newest_first_page(request, rows)
-    ordered = rows.order_by(*sorts.get(name, ()), F("pk").asc())
-    return context | numbered_page(request, ordered.reverse() if is_falling else ordered)
+    ascending = rows.order_by(*sorts.get(column, ()), F("pk").asc())
+    return context | numbered_page(request, ascending.reverse() if is_descending else ascending)
 
 
-def apply_search(request: HttpRequest, rows: QuerySet[Any], *fields: str) -> Any:
-    if not (text := request.GET.get("q", "").strip()[:200]):
-        return rows
-    return rows.filter(Q(*((f"{field}__icontains", text) for field in fields), _connector=Q.OR))
+def parse_sort(request: HttpRequest, choices: Mapping[str, object], default: str) -> Sort:
+    sort = request.GET.get("sort", "").strip().lower() or default
+    column = sort.removeprefix("-")
+    if column not in choices:
+        raise Invalid.at("sort", unknown("column", column, choices))
+    return Sort(column, is_descending=sort.startswith("-"))
 
 
-def _number(request: HttpRequest, name: str) -> int:
+def apply_search(request: HttpRequest, rows: Rows, *fields: str) -> Rows:
+    """Keeps the rows that have the parameter `q` in one of the fields."""
+    text = request.GET.get("q", "").strip()[:200]
+    return rows.filter(text_search(text, *fields)) if text else rows
+
+
+def text_search(text: str, *fields: str) -> Q:
+    return Q(*((f"{field}__icontains", text) for field in fields), _connector=Q.OR)
+
+
+def _integer_parameter(request: HttpRequest, name: str) -> int:
+    """0 unless the parameter is a number that fits a database column."""
     text = request.GET.get(name, "")
     return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else 0
 
 
 BY_NAME = NAME_SORT  # MOVED
-
 BY_SCOPE = NAME_AND_SCOPE_SORTS  # MOVED
-
 PAGE = PAGE_SIZE  # MOVED
-
 newest_first = newest_first_page  # MOVED
-
 paged = numbered_page  # MOVED
-
 sort_of = parse_sort  # MOVED
-
 searched = apply_search  # MOVED
-
-
-def text_search(text: str, *fields: str) -> Q:
-    return Q(*((f"{field}__icontains", text) for field in fields), _connector=Q.OR)

@@ -1,4 +1,4 @@
-"""How bodies look on the wire."""
+"""How the API parses a request's body, and chooses a response's format."""
 
 from collections.abc import Iterable
 from typing import IO, Any
@@ -14,12 +14,12 @@ from turnwell.documents import read_json
 class JsonParser(BaseParser):
     media_type = "application/json"
 
-    def parse(self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None) -> Any:
+    def parse(self, stream: IO[bytes], media_type: str | None = None, parser_context: object = None) -> Any:
         return read_json(stream.read())
 
 
 class FixedFormatNegotiation(DefaultContentNegotiation):
-    """Each route has one format, whatever the caller's Accept header prefers."""
+    """Every route has one format, whatever the caller's Accept header prefers."""
 
     def select_renderer(
         self, request: Request, renderers: Iterable[BaseRenderer], format_suffix: str | None = None

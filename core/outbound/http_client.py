@@ -1,4 +1,4 @@
-"""One POST through the guard, within a limit for its whole time and for what is read. It follows no redirect."""
+"""Sends one POST through the SSRF guard, with a limit on its total time and on what is read. It follows no redirect."""
 
 import http.client
 import io
@@ -9,42 +9,45 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from core.outbound.ssrf import AddressNotAllowed, Deadline, ProxyRefused, SsrfGuard, port_of
 from turnwell import __version__
 
-SECONDS = 10.0
-MAX_REPLY = 64 * 1024
-_BODY_SECONDS = 0.5
-_MAX_WAIT = 3600
+TIMEOUT_SECONDS = 10.0
+MAX_RESPONSE_BYTES = 64 * 1024
+_BODY_TIMEOUT_SECONDS = 0.5
+_MAX_RETRY_AFTER_SECONDS = 3600
 
 
 @dataclass(frozen=True)
 class PostResult:
-    """It holds no text of the receiver's, and nothing of the address."""
+    """Users see this, so it holds no text from the receiver, and no part of the URL, which may be a secret."""
 
-    status: int | None = None
+    status: int | None = None  # None if there was no response
     error: str = ""
-    wait: int = 0  # seconds, as asked for by Retry-After
+    retry_after_seconds: int = 0
 
     @property
-    def is_away(self) -> bool:
-        """Whatever else is sent there now would fare no better."""
+    def is_unavailable(self) -> bool:
+        """Whether any other request to that receiver would fail too at present."""
         return self.status in (None, 429, 502, 503, 504)
 
+    is_away = is_unavailable  # MOVED
+    wait = property(lambda self: self.retry_after_seconds)  # MOVED
 
-class _TooLong(Exception):
+
+class _ResponseTooLong(Exception):
     pass
 
 
 def post(guard: SsrfGuard, url: str, body: bytes, headers: Mapping[str, str]) -> PostResult:
     try:
-        return _exchange(guard, url, body, headers)
+        return _send(guard, url, body, headers)
     except AddressNotAllowed as refusal:
         return PostResult(error=refusal.detail)
     except TimeoutError:
-        cause = f"it did not answer within {SECONDS:g} seconds"
+        cause = f"it did not answer within {TIMEOUT_SECONDS:g} seconds"
     except socket.gaierror:
         cause = "its host's name is not known"
     except ssl.SSLCertVerificationError:
@@ -57,8 +60,8 @@ def post(guard: SsrfGuard, url: str, body: bytes, headers: Mapping[str, str]) ->
         cause = "it refused the connection"
     except OSError:
         cause = "the connection failed"
-    except _TooLong:
-        cause = f"its reply's headers are longer than {MAX_REPLY // 1024} KiB"
+    except _ResponseTooLong:
+        cause = f"its response's headers are longer than {MAX_RESPONSE_BYTES // 1024} KiB"
     except (http.client.HTTPException, ValueError):
         cause = "it does not answer as HTTP"
     return PostResult(error=f"The receiver was not reached: {cause}.")
@@ -69,42 +72,61 @@ def tls_context() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-def _exchange(guard: SsrfGuard, url: str, body: bytes, headers: Mapping[str, str]) -> PostResult:
-    parts, deadline = urlsplit(url), Deadline(SECONDS)
-    host, is_tls = parts.hostname or "", parts.scheme == "https"
-    own = {"Host": parts.netloc, "User-Agent": f"Turnwell/{__version__}", "Connection": "close"}
-    fields = {**own, "Content-Type": "application/json", "Content-Length": str(len(body)), **headers}
-    head = [f"POST {parts.path or '/'}{parts.query and '?'}{parts.query} HTTP/1.1", *map(": ".join, fields.items())]
+def _send(guard: SsrfGuard, url: str, body: bytes, headers: Mapping[str, str]) -> PostResult:
+    deadline = Deadline(TIMEOUT_SECONDS)
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    is_tls = parts.scheme == "https"
     with guard.connect(host, port_of(parts), is_tls=is_tls, deadline=deadline) as plain:
-        plain.settimeout(deadline.left())
-        with tls_context().wrap_socket(plain, server_hostname=host.removesuffix(".")) if is_tls else plain as link:
-            unsent = "\r\n".join([*head, "", ""]).encode() + body
+        plain.settimeout(deadline.remaining_seconds())
+        connection = tls_context().wrap_socket(plain, server_hostname=host.removesuffix(".")) if is_tls else plain
+        with connection:
+            unsent = _encode_request(parts, body, headers)
             while unsent:
-                link.settimeout(deadline.left())
-                unsent = unsent[link.send(unsent) :]
-            return _answer(_Reader(link, deadline))
+                connection.settimeout(deadline.remaining_seconds())
+                unsent = unsent[connection.send(unsent) :]
+            return _read_response(_LimitedReader(connection, deadline))
 
 
-def _answer(reader: Any) -> PostResult:
-    with closing(http.client.HTTPResponse(reader, method="POST")) as reply:
-        reply.begin()
-        # The status decides. The rest is taken only so that the receiver can finish writing it.
-        reader.deadline = Deadline(_BODY_SECONDS)
-        with suppress(OSError, http.client.HTTPException, ValueError, _TooLong):
-            reply.read(MAX_REPLY)
-    if 200 <= (status := reply.status) < 300:
+def _encode_request(url: SplitResult, body: bytes, extra_headers: Mapping[str, str]) -> bytes:
+    target = url.path or "/"
+    if url.query:
+        target += f"?{url.query}"
+    headers = {
+        "Host": url.netloc,
+        "User-Agent": f"Turnwell/{__version__}",
+        "Connection": "close",
+        "Content-Type": "application/json",
+        "Content-Length": str(len(body)),
+        **extra_headers,
+    }
+    lines = [f"POST {target} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
+    return "\r\n".join([*lines, "", ""]).encode() + body
+
+
+def _read_response(reader: Any) -> PostResult:
+    with closing(http.client.HTTPResponse(reader, method="POST")) as response:
+        response.begin()
+        # The status decides. The body is read only so that the receiver can finish writing it.
+        reader.deadline = Deadline(_BODY_TIMEOUT_SECONDS)
+        with suppress(OSError, http.client.HTTPException, ValueError, _ResponseTooLong):
+            response.read(MAX_RESPONSE_BYTES)
+    status = response.status
+    if 200 <= status < 300:
         return PostResult(status)
-    asked = reply.getheader("Retry-After", "").strip()
-    wait = min(int(asked), _MAX_WAIT) if asked.isdecimal() and len(asked) < 10 else 0
+    retry_after = response.getheader("Retry-After", "").strip()
+    seconds = int(retry_after) if retry_after.isdecimal() and len(retry_after) < 10 else 0
     advice = " Redirects are not followed: give the final address." if 300 <= status < 400 else ""
-    return PostResult(status, f"The receiver answered {status}.{advice}", wait)
+    return PostResult(status, f"The receiver answered {status}.{advice}", min(seconds, _MAX_RETRY_AFTER_SECONDS))
 
 
-class _Reader(io.RawIOBase):
-    """A socket's own timeout starts again with every byte, so a receiver could drip for ever."""
+class _LimitedReader(io.RawIOBase):
+    """Stands in for the socket, whose own timeout starts again with every byte, so a receiver could drip for ever."""
 
-    def __init__(self, link: socket.socket, deadline: Deadline) -> None:
-        self.link, self.deadline, self.room = link, deadline, MAX_REPLY
+    def __init__(self, connection: socket.socket, deadline: Deadline) -> None:
+        self.connection = connection
+        self.deadline = deadline
+        self.remaining_bytes = MAX_RESPONSE_BYTES
 
     def makefile(self, mode: str) -> io.BufferedReader:
         return io.BufferedReader(self)
@@ -113,12 +135,13 @@ class _Reader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if not self.room:
-            raise _TooLong
-        self.link.settimeout(self.deadline.left())
-        count = self.link.recv_into(buffer, min(len(buffer), self.room))
-        self.room -= count
+        if not self.remaining_bytes:
+            raise _ResponseTooLong
+        self.connection.settimeout(self.deadline.remaining_seconds())
+        count = self.connection.recv_into(buffer, min(len(buffer), self.remaining_bytes))
+        self.remaining_bytes -= count
         return count
 
 
 Answer = PostResult  # MOVED
+SECONDS = TIMEOUT_SECONDS  # MOVED

@@ -1,4 +1,8 @@
-"""The guard. A name is looked up once for each connection, and only an address that has passed is dialled."""
+"""The SSRF guard: a connection goes only to a public address over TLS, or to a destination that is allowed.
+
+A host's name is resolved once for a connection, and only an address that has been checked is dialled. So a name whose
+DNS answer changes after the check (DNS rebinding) gains nothing.
+"""
 
 import base64
 import socket
@@ -11,17 +15,17 @@ from ipaddress import ip_address
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
-from core.outbound.addresses import Address, AllowedDestination, is_public, parse_ip_literal
+from core.outbound.addresses import Address, AllowedDestination, host_and_port, is_public, parse_ip_literal
 from turnwell.errors import Refusal
 
-CHECK_SECONDS = 3
-MAX_TRIED = 4  # of the addresses that a name has
-_MAX_PROXY_REPLY = 8192
+CHECK_TIMEOUT_SECONDS = 3
+MAX_ADDRESSES_TRIED = 4  # of those that one name has
+_MAX_PROXY_RESPONSE_BYTES = 8192
 
 
 class AddressNotAllowed(Refusal):
     def __init__(self) -> None:
-        # What the name led to is not told, or tenants could read the organisation's own DNS.
+        # The message does not say what the name resolved to, or users could read the organisation's internal DNS.
         super().__init__("That is not a public https address. A site administrator can allow it under Outbound calls.")
 
 
@@ -31,115 +35,135 @@ class ProxyRefused(OSError):
 
 class Deadline:
     def __init__(self, seconds: float) -> None:
-        self.at = time.monotonic() + seconds
+        self._ends_at = time.monotonic() + seconds
 
-    def left(self) -> float:
-        if (seconds := self.at - time.monotonic()) <= 0:
+    def remaining_seconds(self) -> float:
+        """Raises `TimeoutError` once the deadline has passed."""
+        seconds = self._ends_at - time.monotonic()
+        if seconds <= 0:
             raise TimeoutError
         return seconds
 
 
 class SsrfGuard:
     def __init__(self, allowed: Iterable[str]) -> None:
-        self.allowances = [AllowedDestination.parse(each) for each in allowed]
+        self._allowed = [AllowedDestination.parse(text) for text in allowed]
 
     def check(self, url: str, *, look_up: bool = True) -> None:
-        """An early word for whoever types an address. A name that leads nowhere passes: `connect` decides."""
+        """Gives an early error to whoever types a URL. A name that does not resolve passes, since `connect` decides."""
         parts = urlsplit(url)
-        host, port, is_tls = parts.hostname or "", port_of(parts), parts.scheme == "https"
-        if not self._has_name(host, port) and (look_up or parse_ip_literal(host)):
+        host = parts.hostname or ""
+        port = port_of(parts)
+        if not self._allows_name(host, port) and (look_up or parse_ip_literal(host)):
             with suppress(OSError):
-                self._passed(host, port, is_tls, Deadline(CHECK_SECONDS))
+                deadline = Deadline(CHECK_TIMEOUT_SECONDS)
+                self._checked_addresses(host, port, is_tls=parts.scheme == "https", deadline=deadline)
 
     def connect(self, host: str, port: int, *, is_tls: bool, deadline: Deadline) -> socket.socket:
-        """A proxy is told the address that has passed, so that it does not look the name up a second time."""
+        """A proxy is given the address that was checked, so that it does not resolve the name a second time."""
         proxy = _proxy_for(host) if is_tls else None
-        if proxy and self._has_name(host, port):
-            return _tunnel(proxy, host, port, deadline)
-        *others, last = self._passed(host, port, is_tls, deadline)[:MAX_TRIED]
+        if proxy and self._allows_name(host, port):
+            return _open_tunnel(proxy, host, port, deadline)
 
-        def reach(address: Address, seconds: float) -> socket.socket:
+        def connect_to(address: Address, timeout_seconds: float) -> socket.socket:
             if proxy and is_public(address):
-                return _tunnel(proxy, str(address), port, Deadline(seconds))
-            return dial(address, port, seconds)
+                return _open_tunnel(proxy, str(address), port, Deadline(timeout_seconds))
+            return dial(address, port, timeout_seconds)
 
+        *others, last = self._checked_addresses(host, port, is_tls=is_tls, deadline=deadline)[:MAX_ADDRESSES_TRIED]
         for address in others:
             with suppress(OSError):
-                return reach(address, deadline.left() / 2)
-        return reach(last, deadline.left())
+                return connect_to(address, deadline.remaining_seconds() / 2)
+        return connect_to(last, deadline.remaining_seconds())
 
-    def _has_name(self, host: str, port: int) -> bool:
-        return any(each.has_name(host, port) for each in self.allowances)
+    def _allows_name(self, host: str, port: int) -> bool:
+        return any(destination.allows_name(host, port) for destination in self._allowed)
 
-    def _passed(self, host: str, port: int, is_tls: bool, deadline: Deadline) -> list[Address]:
+    def _allows_address(self, address: Address, port: int, *, is_tls: bool) -> bool:
+        if is_tls and is_public(address):
+            return True
+        return any(destination.allows_address(address, port) for destination in self._allowed)
+
+    def _checked_addresses(self, host: str, port: int, *, is_tls: bool, deadline: Deadline) -> list[Address]:
+        """Raises unless the name is allowed, or every one of its addresses is."""
         addresses = _addresses_of(host, deadline)
-        for address in () if self._has_name(host, port) else addresses:
-            if not (is_tls and is_public(address)) and not any(a.has_address(address, port) for a in self.allowances):
-                raise AddressNotAllowed
+        if self._allows_name(host, port):
+            return addresses
+        if not all(self._allows_address(address, port, is_tls=is_tls) for address in addresses):
+            raise AddressNotAllowed
         return addresses
 
 
-def port_of(parts: SplitResult) -> int:
-    return parts.port or (443 if parts.scheme == "https" else 80)
+def port_of(url: SplitResult) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
 
 
 def resolve(host: str) -> list[str]:
-    return [str(found[4][0]) for found in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
+    return [str(socket_address[0]) for *_, socket_address in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
 
 
-def dial(address: Address, port: int, seconds: float) -> socket.socket:
-    return socket.create_connection((str(address), port), seconds)
+def dial(address: Address, port: int, timeout_seconds: float) -> socket.socket:
+    return socket.create_connection((str(address), port), timeout_seconds)
 
 
 def _addresses_of(host: str, deadline: Deadline) -> list[Address]:
-    """In a thread, since the system's resolver takes no time limit, and the name's servers may be a tenant's."""
-    if address := parse_ip_literal(host):
+    """Resolves in a thread, since the system's resolver takes no timeout, and a user may run the name's servers."""
+    address = parse_ip_literal(host)
+    if address:
         return [address]
-    answer = Future[list[str]]()
+    future = Future[list[str]]()
 
-    def ask() -> None:
+    def look_up() -> None:
         try:
-            answer.set_result(resolve(host))
+            future.set_result(resolve(host))
         except (OSError, ValueError):
-            answer.set_result([])
+            future.set_result([])
 
-    threading.Thread(target=ask, name="resolver", daemon=True).start()
-    if not (found := answer.result(deadline.left())):
+    threading.Thread(target=look_up, name="resolver", daemon=True).start()
+    resolved = future.result(deadline.remaining_seconds())
+    if not resolved:
         raise socket.gaierror
-    return [ip_address(each.partition("%")[0]) for each in dict.fromkeys(found)]
+    return [ip_address(text.partition("%")[0]) for text in dict.fromkeys(resolved)]
 
 
 def _proxy_for(host: str) -> SplitResult | None:
-    if not (url := getproxies_environment().get("https")) or proxy_bypass(host):
+    url = getproxies_environment().get("https")
+    if not url or proxy_bypass(host):
         return None
     with suppress(ValueError):
-        parts = urlsplit(url if "://" in url else f"http://{url}")
-        if parts.scheme == "http" and parts.hostname and parts.port != 0:
-            return parts
+        proxy = urlsplit(url if "://" in url else f"http://{url}")
+        if proxy.scheme == "http" and proxy.hostname and proxy.port != 0:
+            return proxy
     raise ProxyRefused("the portal's HTTPS_PROXY is not an address that starts with http://")
 
 
-def _tunnel(proxy: SplitResult, host: str, port: int, deadline: Deadline) -> socket.socket:
-    target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+def _open_tunnel(proxy: SplitResult, host: str, port: int, deadline: Deadline) -> socket.socket:
+    target = host_and_port(host, port)
     lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
     if proxy.username:
         login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
         lines.append(f"Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}")
-    link = socket.create_connection((proxy.hostname, port_of(proxy)), deadline.left())
+    connection = socket.create_connection((proxy.hostname, port_of(proxy)), deadline.remaining_seconds())
     try:
-        link.sendall("\r\n".join([*lines, "", ""]).encode())
-        reply = b""
-        while not reply.endswith(b"\r\n\r\n") and len(reply) < _MAX_PROXY_REPLY:
-            link.settimeout(deadline.left())
-            if not (byte := link.recv(1)):  # no further, since what follows is the other end's
-                break
-            reply += byte
-        if reply.split()[1:2] != [b"200"]:
+        connection.sendall("\r\n".join([*lines, "", ""]).encode())
+        if _read_proxy_response(connection, deadline).split()[1:2] != [b"200"]:
             raise ProxyRefused("the portal's proxy did not let it through")
     except BaseException:
-        link.close()
+        connection.close()
         raise
-    return link
+    return connection
+
+
+def _read_proxy_response(connection: socket.socket, deadline: Deadline) -> bytes:
+    """Reads a byte at a time, because whatever follows the headers comes from the other end of the tunnel."""
+    response = b""
+    while not response.endswith(b"\r\n\r\n") and len(response) < _MAX_PROXY_RESPONSE_BYTES:
+        connection.settimeout(deadline.remaining_seconds())
+        byte = connection.recv(1)
+        if not byte:
+            break
+        response += byte
+    return response
 
 
 NotAllowed = AddressNotAllowed  # MOVED

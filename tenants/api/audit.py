@@ -1,4 +1,4 @@
-from typing import Any
+"""The API's audit log."""
 
 from django.http import StreamingHttpResponse
 from django.utils import timezone
@@ -14,8 +14,7 @@ from tenants.api.base import ListViewSet
 from tenants.api.filters import FilterSet
 from tenants.api.serializers import ScopedSerializer
 from tenants.models import AuditEntry
-from tenants.selectors import audit_search
-from tenants.selectors.audit_search import AuditFilter
+from tenants.selectors.audit_search import AuditFilter, export_entries, parse_audit_filter, search_entries
 from tenants.selectors.audit_targets import targets_of
 
 
@@ -27,26 +26,30 @@ class AuditSerializer(ScopedSerializer):
     address = serializers.CharField(allow_null=True)
     action = serializers.CharField()
     target = serializers.CharField()
-    target_name = serializers.SerializerMethodField(help_text="Of a workload or an experiment. Otherwise the target.")
+    target_name = serializers.SerializerMethodField(
+        help_text="The name of the workload or experiment. For any other target, the same as `target`."
+    )
     old = serializers.DictField()
     new = serializers.DictField()
-    times = serializers.IntegerField(help_text="How many like refusals it stands for. `at` is the time of the first.")
+    times = serializers.IntegerField(
+        help_text="How many identical refusals the entry stands for. `at` is the time of the first."
+    )
 
     def get_target_name(self, entry: AuditEntry) -> str:
         return self.context["targets"][entry.pk].name
 
 
-class Audit(ListViewSet):
+class AuditViewSet(ListViewSet):
     queryset = AuditEntry.objects.all()
     serializer_class = AuditSerializer
-    selections = {"list": FilterSet(orders={"at": Order()}, own=AuditFilter)}
+    filter_sets = {"list": FilterSet(orders={"at": Order()}, view_spec=AuditFilter)}
 
     @extend_schema(summary="Search the audit log")
-    def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
-        asked = audit_search.parse_filter(self.principal, self.filters)
-        page = self.paginate_queryset(audit_search.search(self.principal, asked))
+    def list(self, request: Request, *args: object, **kwargs: object) -> Response:
+        audit_filter = parse_audit_filter(self.principal, self.view_parameters)
+        page = self.paginate_queryset(search_entries(self.principal, audit_filter))
         serializer = AuditSerializer(page, many=True, context={"targets": targets_of(self.principal, page)})
-        with timezone.override(asked.zone):
+        with timezone.override(audit_filter.zone):
             return self.get_paginated_response(serializer.data)
 
     @extend_schema(
@@ -54,6 +57,5 @@ class Audit(ListViewSet):
     )
     @action(detail=False)
     def export(self, request: Request) -> StreamingHttpResponse:
-        """Oldest first."""
-        asked = audit_search.parse_filter(self.principal, self.filters)
-        return audit_search.export(request._request, self.principal, asked)
+        """As CSV, with the oldest entry first."""
+        return export_entries(request, self.principal, parse_audit_filter(self.principal, self.view_parameters))

@@ -1,12 +1,13 @@
-import time
-from typing import Any
+"""How the API learns who is calling, and limits how often they may call."""
 
 from django.conf import settings
 from django.core.cache import cache
+from django.utils import timezone
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.request import Request
 from rest_framework.throttling import BaseThrottle
+from rest_framework.views import APIView
 
 from tenants.auth.callers import address_of
 from tenants.models import Account
@@ -18,14 +19,17 @@ class BearerAuthentication(BaseAuthentication):
     """Takes the portal's own tokens, and providers' JWT access tokens."""
 
     def authenticate(self, request: Request) -> tuple[Account, object]:
-        scheme, *rest = request.headers.get("Authorization", "").split() or [""]
-        if scheme.lower() != "bearer" or len(rest) != 1:
+        words = request.headers.get("Authorization", "").split()
+        if len(words) != 2 or words[0].lower() != "bearer":
             raise Unauthenticated("Send an API token, as `Authorization: Bearer TOKEN`.")
-        if rest[0].count(".") == 2 and rest[0].isascii():
-            from tenants.auth.sso.bearer import AccessTokens
+        secret = words[1]
+        if secret.count(".") == 2 and secret.isascii():
+            from tenants.auth.sso.bearer import AccessTokenAuthentication
 
-            return AccessTokens(address_of(request)).authenticate(request)[0], "jwt"
-        if not (token := find_unexpired_token(rest[0])):
+            account, _ = AccessTokenAuthentication(address_of(request)).authenticate(request)
+            return account, "jwt"
+        token = find_unexpired_token(secret)
+        if not token:
             raise InvalidToken
         warning = require_valid_token(token)
         view = getattr(request, "parser_context", {}).get("view")  # the MLflow routes pass a plain Django request
@@ -41,18 +45,18 @@ class BearerScheme(OpenApiAuthenticationExtension):
     target_class = BearerAuthentication
     name = "token"
 
-    def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
+    def get_security_definition(self, auto_schema: object) -> dict[str, str]:
         return {"type": "http", "scheme": "bearer"}
 
 
 class AccountThrottle(BaseThrottle):
-    """A count for each minute. DRF's own throttles keep a time for every request, which is slow at this rate."""
+    """Keeps one count a minute. DRF's own throttles keep the time of every request, which is slow at this rate."""
 
-    def allow_request(self, request: Request, view: Any) -> bool:
+    def allow_request(self, request: Request, view: APIView) -> bool:
         return self.allows(str(request.user.pk))
 
-    def allows(self, who: str) -> bool:
-        key = f"rate:{who}:{int(time.time() // 60)}"
+    def allows(self, caller: str) -> bool:
+        key = f"rate:{caller}:{int(timezone.now().timestamp() // 60)}"
         try:
             count = cache.incr(key)
         except ValueError:  # the minute's first request, or the cache has evicted the count
@@ -60,12 +64,12 @@ class AccountThrottle(BaseThrottle):
             cache.add(key, count, timeout=120)
         return count <= settings.API_REQUESTS_PER_MINUTE
 
-    def require(self, who: str) -> None:
-        if not self.allows(who):
+    def require(self, caller: str) -> None:
+        if not self.allows(caller):
             raise TooMany("There have been too many requests in this minute.", int(self.wait()) + 1)
 
     def wait(self) -> float:
-        return 60 - time.time() % 60
+        return 60 - timezone.now().timestamp() % 60
 
 
 AccountRate = AccountThrottle  # MOVED

@@ -1,4 +1,4 @@
-"""Providers, secrets, the allow-list, and `turnwell login`."""
+"""The API for providers, secrets, the rules of access, and `turnwell login`."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
+from core.api import BaseAPIView
 from core.http.handlers import calls_out
 from core.http.ordering import NAME_ORDER, column_order
 from core.http.serializers import NamedSerializer, QuantityField, string_list_field
@@ -66,20 +66,20 @@ class CheckSerializer(serializers.Serializer[Any]):
     detail = serializers.CharField()
 
 
-class StartedSerializer(serializers.Serializer[logins.Started]):
+class StartedSerializer(serializers.Serializer[logins.StartedLogin]):
     secret = serializers.CharField()
     code = serializers.CharField()
     url = serializers.CharField()
     expires_in = serializers.IntegerField()
 
 
-class IssuedSerializer(serializers.Serializer[logins.Issued]):
+class IssuedSerializer(serializers.Serializer[logins.IssuedTokens]):
     token = serializers.CharField()
     refresh_token = serializers.CharField()
     expires_in = serializers.IntegerField()
 
 
-class Access(AdministratorView, APIView):
+class AccessView(AdministratorView):
     """From where the portal can be reached, and whether it has passwords."""
 
     @extend_schema(summary="Get the rules of access", responses=AccessSerializer)
@@ -91,11 +91,13 @@ class Access(AdministratorView, APIView):
         return Response(AccessSerializer(save_access(principal_of(request), AccessSpec.parse(request.data))).data)
 
 
-class Providers(AdministratorView, NamedViewSet):
+class ProviderViewSet(AdministratorView, NamedViewSet):
     queryset = Provider.objects.select_related("client_secret")
     serializer_class = ProviderSerializer
-    noun, entry, save = "provider", ProviderSpec, save_provider
-    selections = {"list": NAMED_FILTERS.plus(kind=choice_filter(Provider.Kind.values, "kind"))}
+    noun = "provider"
+    spec_class = ProviderSpec
+    save = save_provider
+    filter_sets = {"list": NAMED_FILTERS.extended_with(kind=choice_filter(Provider.Kind.values, "kind"))}
 
     def destroy(self, request: Request, name: str) -> Response:
         delete_provider(self.principal, self.get_object())
@@ -106,14 +108,16 @@ class Providers(AdministratorView, NamedViewSet):
     @calls_out
     def check(self, request: Request, name: str) -> Response:
         """Calls the provider, and says what it found."""
-        return Response({"detail": discovery.check(self.get_object())})
+        return Response({"detail": discovery.check_provider(self.get_object())})
 
 
-class Secrets(AdministratorView, NamedViewSet):
+class SecretViewSet(AdministratorView, NamedViewSet):
     queryset = Secret.objects.all()
     serializer_class = SecretSerializer
-    noun, entry, save = "secret", SecretSpec, save_secret
-    selections = {
+    noun = "secret"
+    spec_class = SecretSpec
+    save = save_secret
+    filter_sets = {
         "list": FilterSet({"q": search_filter("name", "name")}, NAME_ORDER | {"changed_at": column_order("changed_at")})
     }
 
@@ -122,11 +126,13 @@ class Secrets(AdministratorView, NamedViewSet):
         return Response(status=204)
 
 
-class _BeforeSignIn(APIView):
-    authentication_classes, permission_classes, throttle_classes = (), (), ()
+class _AnonymousView(BaseAPIView):
+    authentication_classes = ()
+    permission_classes = ()
+    throttle_classes = ()
 
 
-class Login(_BeforeSignIn):
+class LoginView(_AnonymousView):
     """Starts a login. Its owner types `code` at `url`, while the terminal asks `login/token/` with `secret`."""
 
     @extend_schema(summary="Start a terminal's login", request=LoginStart, responses={201: StartedSerializer})
@@ -135,15 +141,15 @@ class Login(_BeforeSignIn):
         return Response(StartedSerializer(started).data, status=201)
 
 
-class LoginTokens(_BeforeSignIn):
+class LoginTokenView(_AnonymousView):
     """Gives tokens for a login that was allowed, or for a refresh token. 202 means that it is not allowed yet."""
 
     @extend_schema(
         summary="Finish or refresh a terminal's login", request=LoginToken, responses={200: IssuedSerializer, 202: None}
     )
     def post(self, request: Request) -> Response:
-        asked = LoginToken.parse(request.data)
-        if asked.refresh_token:
-            return Response(IssuedSerializer(logins.refresh_login(asked.refresh_token)).data)
-        issued = logins.finish_login(asked.secret, address_of(request))
+        spec = LoginToken.parse(request.data)
+        if spec.refresh_token:
+            return Response(IssuedSerializer(logins.refresh_login(spec.refresh_token)).data)
+        issued = logins.finish_login(spec.secret, address_of(request))
         return Response(IssuedSerializer(issued).data) if issued else Response(status=202)

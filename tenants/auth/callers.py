@@ -1,4 +1,4 @@
-"""From a request to its principal, the same way for pages and API."""
+"""Builds a request's principal, in the same way for pages and for the API."""
 
 import ipaddress
 from dataclasses import replace
@@ -13,8 +13,9 @@ from tenants.models import Token
 from tenants.services import audit
 from turnwell.errors import Refusal
 
-ACTING_ADMINISTRATOR = "acting_administrator"  # a session key
-SIGNED_IN_AT = "signed_in_at"  # a session key
+# Session keys.
+ACTING_ADMINISTRATOR = "acting_administrator"
+SIGNED_IN_AT = "signed_in_at"
 
 
 def address_of(request: HttpRequest) -> str | None:
@@ -22,6 +23,7 @@ def address_of(request: HttpRequest) -> str | None:
 
 
 def normalize_address(peer: str) -> str | None:
+    """Drops an IPv6 zone and unwraps an IPv4-mapped address. None if the text is no IP address."""
     try:
         address = ipaddress.ip_address(peer.partition("%")[0])
     except ValueError:
@@ -30,44 +32,47 @@ def normalize_address(peer: str) -> str | None:
 
 
 def principal_of(request: Any) -> Principal:
+    """Takes Django's request or DRF's. The principal is built once, and kept in `request.principal`."""
     if not hasattr(request, "principal"):
-        credential = getattr(request, "auth", None)
-        via = "" if credential else request.session.get(ACTING_ADMINISTRATOR, "")
-        principal = Principal.of(request.user, address_of(request), via)
-        principal = replace(
-            principal,
-            request_id=current_request() or principal.request_id,
-            means=_means_of(request),
-            has_untrusted_proxy=_has_untrusted_proxy(request),
-        )
-        request.principal = principal.through(credential) if isinstance(credential, Token) else principal
+        request.principal = _build_principal(request)
     return request.principal
 
 
-def _means_of(request: Any) -> str:
-    if getattr(request, "auth", None):
-        return "a provider's access token"  # `Principal.through` names one of the portal's own
-    began = request.session.get(SIGNED_IN_AT)
-    if not began:
+def audit_refusal(request: HttpRequest, refusal: Refusal) -> None:
+    """Puts a refusal of access in the audit log. Whatever the request had begun must have been rolled back."""
+    if refusal.status in (401, 403):
+        principal = getattr(request, "principal", None)
+        target = f"{request.method} {request.path}"
+        audit.record_refusal(principal, address_of(request), "access.refuse", target, refusal)
+
+
+def _build_principal(request: Any) -> Principal:
+    credential = getattr(request, "auth", None)
+    principal = Principal.of(request.user)
+    principal = replace(
+        principal,
+        address=address_of(request),
+        via="" if credential else request.session.get(ACTING_ADMINISTRATOR, ""),
+        request_id=current_request() or principal.request_id,
+        # For one of the portal's own tokens, `limited_by_token` replaces this description.
+        signed_in_with="a provider's access token" if credential else _describe_session(request),
+        has_untrusted_proxy=_has_untrusted_proxy(request),
+    )
+    return principal.limited_by_token(credential) if isinstance(credential, Token) else principal
+
+
+def _describe_session(request: HttpRequest) -> str:
+    signed_in_at = request.session.get(SIGNED_IN_AT)
+    if not signed_in_at:
         return "a browser session"
-    return f"the browser session of {datetime.fromtimestamp(began, UTC):%Y-%m-%d %H:%M} UTC"
+    return f"the browser session of {datetime.fromtimestamp(signed_in_at, UTC):%Y-%m-%d %H:%M} UTC"
 
 
-def _has_untrusted_proxy(request: Any) -> bool:
-    """The web server takes the address from X-Forwarded-For only if a trusted proxy has sent that."""
+def _has_untrusted_proxy(request: HttpRequest) -> bool:
+    """The web server takes the caller's address from X-Forwarded-For only if a trusted proxy sent that header."""
     forwarded = request.META.get("HTTP_X_FORWARDED_FOR", "")
     return bool(forwarded) and request.META.get("REMOTE_ADDR", "") not in forwarded
 
 
-def audit_refusal(request: Any, refusal: Refusal) -> None:
-    """Puts a refusal of access in the audit log. Whatever the request had begun must have been rolled back."""
-    if refusal.status in (401, 403):
-        principal = getattr(request, "principal", None)
-        audit.record_refusal(
-            principal, address_of(request), "access.refuse", f"{request.method} {request.path}", refusal
-        )
-
-
 note_refusal = audit_refusal  # MOVED
-
 plain_address = normalize_address  # MOVED

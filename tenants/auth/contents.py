@@ -1,6 +1,7 @@
-"""What is inside work, which takes more to read than the work's existence and cost: variables' values and logs.
+"""Guards the contents of work: its logs and the values of its variables.
 
-`Principal.can_read_contents` is the rule. Whatever shows such contents refuses or hides them through this module.
+Reading those takes more than seeing that the work exists and what it costs. `Principal.can_read_contents` is the rule,
+and all code that shows such contents refuses or hides them through this module.
 """
 
 from collections.abc import Mapping
@@ -28,12 +29,12 @@ def require_contents(principal: Principal, scope: Scope) -> None:
 
 
 def shows_contents(context: Mapping[str, Any], scope: Scope) -> bool:
-    """For a serializer, whose context must hold the request."""
+    """Takes a serializer's context, which must hold the request."""
     return principal_of(context["request"]).can_read_contents(scope)
 
 
 def with_values_hidden(document: Any) -> Any:
-    """A copy in which each `env`, at any depth, keeps only its variables' names."""
+    """A copy in which every `env`, at any depth, keeps only its variables' names."""
     if not isinstance(document, dict):
         return document
     hidden = {}

@@ -1,4 +1,4 @@
-"""Where permissions hold. A place is a scope's path, such as "/1/4/9/", and covers all below it."""
+"""Where permissions hold. A scope is known here by its path, such as "/1/4/9/", which covers all paths below it."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -14,7 +14,8 @@ class ScopedPermissions:
 
     path: str
     permissions: frozenset[Permission]
-    opens_contents: bool  # false if it stems from a role above the projects that only looks on
+    # Whether logs and variables' values may be read. False for a role above the projects that only observes.
+    opens_contents: bool
 
 
 @lru_cache(maxsize=2**15)
@@ -24,7 +25,7 @@ def paths_down_to(path: str) -> tuple[str, ...]:
 
 
 class BranchSet:
-    """A set of branches. A question about it costs the depth of a path, however many branches it has."""
+    """Some branches of the tree of scopes. A lookup costs the depth of one path, however many branches there are."""
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._paths = frozenset(paths)
@@ -39,7 +40,8 @@ class BranchSet:
         return not self._paths.isdisjoint(paths_down_to(path)[:-1])
 
     def overlaps(self, path: str) -> bool:
-        return self.covers(path) or path in self._paths_and_those_above
+        """Whether a branch covers the path, or lies inside it."""
+        return self.covers(path) or path in self._paths_and_ancestors
 
     @cached_property
     def covers_the_site(self) -> bool:
@@ -47,33 +49,33 @@ class BranchSet:
 
     @cached_property
     def roots(self) -> list[str]:
-        """Its paths that lie inside no other of them."""
+        """The paths that lie inside no other path of the set."""
         return sorted(path for path in self._paths if not self.covers_parent_of(path))
 
     @cached_property
-    def _paths_and_those_above(self) -> frozenset[str]:
-        return frozenset(above for path in self._paths for above in paths_down_to(path))
+    def _paths_and_ancestors(self) -> frozenset[str]:
+        return frozenset(ancestor for path in self._paths for ancestor in paths_down_to(path))
 
 
 def intersection(
-    some: Collection[ScopedPermissions], others: Collection[ScopedPermissions]
+    first: Collection[ScopedPermissions], second: Collection[ScopedPermissions]
 ) -> tuple[ScopedPermissions, ...]:
     """What both allow."""
-    return tuple(dict.fromkeys([*_narrowed(some, others), *_narrowed(others, some)]))
+    return tuple(dict.fromkeys([*_limited_to(first, second), *_limited_to(second, first)]))
 
 
-def _narrowed(
-    inner: Collection[ScopedPermissions], outer: Collection[ScopedPermissions]
+def _limited_to(
+    held: Collection[ScopedPermissions], limits: Collection[ScopedPermissions]
 ) -> Iterator[ScopedPermissions]:
-    """Each inner reach, once for every outer one that covers it, with the permissions that the two share."""
-    outer_by_path = defaultdict(list)
-    for bound in outer:
-        outer_by_path[bound.path].append(bound)
-    for reach in inner:
-        for path in paths_down_to(reach.path):
-            for bound in outer_by_path.get(path, ()):
+    """Yields an item of `held` once for every limit that covers its scope, with the permissions that the two share."""
+    limits_by_path = defaultdict(list)
+    for limit in limits:
+        limits_by_path[limit.path].append(limit)
+    for scoped in held:
+        for path in paths_down_to(scoped.path):
+            for limit in limits_by_path.get(path, ()):
                 yield ScopedPermissions(
-                    reach.path,
-                    reach.permissions & bound.permissions,
-                    opens_contents=reach.opens_contents and bound.opens_contents,
+                    scoped.path,
+                    scoped.permissions & limit.permissions,
+                    opens_contents=scoped.opens_contents and limit.opens_contents,
                 )

@@ -1,19 +1,19 @@
-"""Who is asking, and what their roles allow."""
+"""The principal: who is calling, and what their roles allow. Every service takes one, and checks it."""
 
 import secrets
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cache, cached_property
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from django.db import connection
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Left
 from django.db.models.lookups import In
 from django.utils import timezone
 
-from core.db.statements import prefetch_shared, prepared
 from tenants.auth.permission_scopes import BranchSet, ScopedPermissions, intersection
 from tenants.auth.roles import OPENING_CONTENTS, ROLES, Permission
 from turnwell.errors import Forbidden
@@ -21,22 +21,39 @@ from turnwell.errors import Forbidden
 if TYPE_CHECKING:
     from tenants.models import Account, Scope, Token
 
+# A query names up to this many branches one by one. More are looked up in one subquery.
+_MAX_INLINE_BRANCHES = 4
 
-# Up to this many branches are named one by one in a query. More are looked up in one subquery.
-_FEW_BRANCHES = 4
+# The roles in force of some active accounts, held directly or through a group. Every request runs this, and the ORM
+# takes several times longer to write the union than the database takes to answer it.
+_GRANTS_SQL = """
+    SELECT account.id, scope.path, scope.kind, held.role
+    FROM (
+        SELECT account_id, scope_id, role, until FROM tenants_grant WHERE account_id IN ({ids})
+        UNION ALL
+        SELECT member.account_id, scope_id, role, until
+        FROM tenants_grant JOIN tenants_account_groups member USING (group_id)
+        WHERE member.account_id IN ({ids})
+    ) held
+    JOIN tenants_account account ON account.id = held.account_id
+    JOIN tenants_scope scope ON scope.id = held.scope_id
+    WHERE account.is_active AND (held.until IS NULL OR held.until > %s)
+"""
 
 
 @dataclass(frozen=True)
 class Principal:
-    account: "Account | None"
-    reaches: tuple[ScopedPermissions, ...]
+    account: "Account | None"  # None for Turnwell itself
+    scoped_permissions: tuple[ScopedPermissions, ...]
     address: str | None = None
-    via: str = ""  # who is acting as this account, in the demo
+    via: str = ""  # in the demo, the name of the administrator who is acting as this account
     request_id: str = field(default_factory=lambda: secrets.token_hex(8))
     token_id: int | None = None
-    means: str = ""  # how the caller has signed in, in words, for the record of what they make
-    has_untrusted_proxy: bool = False  # so `address` is that proxy's
-    is_limited: bool = False  # by the scope of its token
+    signed_in_with: str = ""  # such as "token ci". It is recorded on the credentials that the caller makes
+    has_untrusted_proxy: bool = False  # if so, `address` is that proxy's
+    is_limited: bool = False  # whether the caller's token is limited to a role or a scope
+
+    reaches = property(lambda self: self.scoped_permissions)  # MOVED
 
     @classmethod
     def of(cls, account: "Account", address: str | None = None, via: str = "") -> "Principal":
@@ -44,80 +61,97 @@ class Principal:
 
     @classmethod
     def of_all(cls, accounts: Collection["Account"], at: datetime | None = None) -> dict[int, "Principal"]:
-        """A service account can do no more than its sponsor can, and nothing once that may no longer manage it."""
+        """By account id.
+
+        A service account can do no more than its sponsor can, and nothing once the sponsor may no longer manage it.
+        """
         at = at or timezone.now()
-        known = with_sponsors(accounts)
-        held = _reaches_of(known.keys(), at)
+        accounts_by_id = with_sponsors(accounts)
+        granted = _granted_permissions(accounts_by_id.keys(), at)
+        principals: dict[int, Principal] = {}
 
-        @cache
-        def principal(account_id: int) -> Principal:
-            account = known[account_id]
-            own = tuple(held[account_id])
+        def effective_permissions(account: "Account") -> tuple[ScopedPermissions, ...]:
+            own = tuple(granted[account.pk])
             if not account.rests_on_id or (account.is_in_grace(at) and not account.answers_to_id):
-                return cls(account, own)
-            sponsor = principal(account.rests_on_id)
+                return own
+            sponsor = principal_for(account.rests_on_id)
             if account.is_in_grace(at) or sponsor.may_sponsor(account):
-                return cls(account, intersection(own, sponsor.reaches))
-            return cls(account, ())
+                return intersection(own, sponsor.scoped_permissions)
+            return ()
 
-        return {account.pk: principal(account.pk) for account in accounts}
+        def principal_for(account_id: int) -> Principal:
+            if account_id not in principals:
+                account = accounts_by_id[account_id]
+                principals[account_id] = cls(account, effective_permissions(account))
+            return principals[account_id]
 
-    def through(self, token: "Token") -> "Principal":
-        from tenants.models import CustomRole
-
-        reaches = self.reaches
-        if token.sponsor and not token.is_in_grace(timezone.now()):
-            reaches = intersection(reaches, Principal.of(token.sponsor).reaches)
-        is_limited = bool(token.role or token.scope)
-        if is_limited:
-            most = frozenset(Permission)
-            if token.role:
-                most = CustomRole.objects.with_built_in([token.role])[token.role].permissions
-            # Within its scope, a token reads the contents that its account may read.
-            bound = ScopedPermissions(token.scope.path if token.scope else "/", most, opens_contents=True)
-            reaches = intersection(reaches, [bound])
-        return replace(self, reaches=reaches, token_id=token.pk, is_limited=is_limited, means=f"token {token.name}")
+        return {account.pk: principal_for(account.pk) for account in accounts}
 
     @classmethod
     def system(cls) -> "Principal":
         """Turnwell itself, or whoever runs a server command."""
         return cls(None, (ScopedPermissions("/", frozenset(Permission), opens_contents=True),))
 
+    def limited_by_token(self, token: "Token") -> "Principal":
+        """This principal, with no more than the token's sponsor, role and scope allow."""
+        from tenants.models import CustomRole
+
+        allowed = self.scoped_permissions
+        if token.sponsor and not token.is_in_grace(timezone.now()):
+            allowed = intersection(allowed, Principal.of(token.sponsor).scoped_permissions)
+        is_limited = bool(token.role or token.scope)
+        if is_limited:
+            permissions = frozenset(Permission)
+            if token.role:
+                permissions = CustomRole.objects.with_built_in([token.role])[token.role].permissions
+            # Within its scope, a token reads the contents that its account may read.
+            limit = ScopedPermissions(token.scope.path if token.scope else "/", permissions, opens_contents=True)
+            allowed = intersection(allowed, [limit])
+        return replace(
+            self,
+            scoped_permissions=allowed,
+            token_id=token.pk,
+            is_limited=is_limited,
+            signed_in_with=f"token {token.name}",
+        )
+
+    through = limited_by_token  # MOVED
+
     @property
     def name(self) -> str:
         return self.account.name if self.account else "turnwell"
 
+    @property
+    def is_administrator(self) -> bool:
+        return self.can_everywhere(Permission.MANAGE_SITE)
+
     def can(self, permission: Permission, scope: "Scope") -> bool:
-        return self._territory(permission).covers(scope.path)
+        return self._branches(permission).covers(scope.path)
 
     def can_above(self, permission: Permission, scope: "Scope") -> bool:
         """On the scope's parent."""
-        return self._territory(permission).covers_parent_of(scope.path)
+        return self._branches(permission).covers_parent_of(scope.path)
 
     def can_within(self, permission: Permission, scope: "Scope") -> bool:
         """On the scope, or on anything below it."""
-        return self._territory(permission).overlaps(scope.path)
+        return self._branches(permission).overlaps(scope.path)
 
     def can_somewhere(self, permission: Permission) -> bool:
-        return bool(self._territory(permission))
+        return bool(self._branches(permission))
 
     def can_everywhere(self, permission: Permission) -> bool:
-        return self._territory(permission).covers_the_site
+        return self._branches(permission).covers_the_site
 
     def can_read_contents(self, scope: "Scope") -> bool:
-        """Variables' values and logs. What a department or the site shares is open to all who work inside it."""
-        return self._open_contents.overlaps(scope.path)
+        """Logs and variables' values. What a department or the site shares is open to all who work inside it."""
+        return self._branches_with_open_contents.overlaps(scope.path)
 
     def may_sponsor(self, service_account: "Account") -> bool:
         """Whether this principal has the right that it takes to make that account, or a token for it."""
         if self.is_administrator:
             return True
-        counts_as_them = self.account is not None and service_account.answers_to_id == self.account.responsible_id
-        return counts_as_them and self.can(Permission.MANAGE_MEMBERS, service_account.home)
-
-    @property
-    def is_administrator(self) -> bool:
-        return self.can_everywhere(Permission.MANAGE_SITE)
+        answers_to_caller = self.account is not None and service_account.answers_to_id == self.account.responsible_id
+        return answers_to_caller and self.can(Permission.MANAGE_MEMBERS, service_account.home)
 
     def require(self, permission: Permission, scope: "Scope") -> None:
         if not self.can(permission, scope):
@@ -132,88 +166,84 @@ class Principal:
             raise Forbidden(f"Only a site administrator may {action}.")
 
     def where(self, permission: Permission, scope_field: str = "") -> Q:
-        """Selects the rows in whose scope this principal has the permission."""
+        """Selects the rows in whose scope this principal has the permission. Without a field, the rows are scopes."""
         if self.can_everywhere(permission):
             return Q(pk__isnull=False)
-        roots = self._territory(permission).roots
-        if len(roots) > _FEW_BRANCHES:
+        roots = self._branches(permission).roots
+        if len(roots) > _MAX_INLINE_BRANCHES:
             return Q((f"{scope_field or 'pk'}__in", _scopes_within(roots)))
         lookup = f"{scope_field}__path__startswith" if scope_field else "path__startswith"
-        return Q(Q(pk__in=[]), *((lookup, path) for path in roots), _connector=Q.OR)
+        nothing = Q(pk__in=[])  # an empty Q would select every row
+        return Q(nothing, *((lookup, path) for path in roots), _connector=Q.OR)
 
     def where_or_above(self, scope_field: str = "") -> Q:
-        """Selects the rows in the scopes that this principal sees, and in those above, whose rules bind them."""
-        roots = self._territory(Permission.VIEW).roots
-        above = {int(part) for path in roots for part in path.split("/")[1:-2]}
-        return self.where(Permission.VIEW, scope_field) | Q((f"{scope_field or 'pk'}__in", above))
+        """Selects the rows in the scopes that this principal sees, and in those above, whose rules bind the caller."""
+        roots = self._branches(Permission.VIEW).roots
+        ancestor_ids = {int(part) for path in roots for part in path.split("/")[1:-2]}
+        return self.where(Permission.VIEW, scope_field) | Q((f"{scope_field or 'pk'}__in", ancestor_ids))
 
-    def _territory(self, permission: Permission) -> BranchSet:
-        if permission not in self._territories:
-            paths = (reach.path for reach in self.reaches if permission in reach.permissions)
-            self._territories[permission] = BranchSet(paths)
-        return self._territories[permission]
+    def _branches(self, permission: Permission) -> BranchSet:
+        if permission not in self._branches_by_permission:
+            paths = (scoped.path for scoped in self.scoped_permissions if permission in scoped.permissions)
+            self._branches_by_permission[permission] = BranchSet(paths)
+        return self._branches_by_permission[permission]
 
     @cached_property
-    def _territories(self) -> dict[Permission, BranchSet]:
+    def _branches_by_permission(self) -> dict[Permission, BranchSet]:
         return {}
 
     @cached_property
-    def _open_contents(self) -> BranchSet:
-        return BranchSet(reach.path for reach in self.reaches if reach.opens_contents)
+    def _branches_with_open_contents(self) -> BranchSet:
+        return BranchSet(scoped.path for scoped in self.scoped_permissions if scoped.opens_contents)
 
     def _advice(self, permission: Permission) -> str:
-        least = [role.name for role in ROLES.values() if permission in role.permissions][-1]
-        return (
-            f"That takes the role {least} or above{', and a token whose scope allows it' if self.is_limited else ''}."
-        )
+        lowest_role = [role.name for role in ROLES.values() if permission in role.permissions][-1]
+        token_advice = ", and a token whose scope allows it" if self.is_limited else ""
+        return f"That takes the role {lowest_role} or above{token_advice}."
 
 
 def with_sponsors(accounts: Collection["Account"]) -> dict[int, "Account"]:
-    """By id: these accounts, their sponsors, and those sponsors' in turn."""
+    """By id: these accounts, their sponsors, and those sponsors' in turn. A sponsored one has its `made_in` loaded."""
+    from tenants.models import Account, Scope
+
     known = {account.pk: account for account in accounts}
     while missing := {account.rests_on_id for account in known.values() if account.rests_on_id} - known.keys():
-        known |= {account.pk: account for account in _accounts_with(missing)}
-    prefetch_shared([account for account in known.values() if account.rests_on_id], "made_in")
+        known |= {sponsor.pk: sponsor for sponsor in Account.objects.filter(pk__in=missing)}
+    sponsored = [account for account in known.values() if account.rests_on_id and account.made_in_id]
+    if sponsored:
+        scopes = Scope.objects.filter(pk__in={account.made_in_id for account in sponsored})
+        scopes_by_id: dict[int | None, Scope] = {scope.pk: scope for scope in scopes}
+        for account in sponsored:
+            account.made_in = scopes_by_id[account.made_in_id]
     return known
 
 
-def _reaches_of(account_ids: Collection[int], at: datetime) -> dict[int, list[ScopedPermissions]]:
+def _granted_permissions(account_ids: Collection[int], at: datetime) -> defaultdict[int, list[ScopedPermissions]]:
     from tenants.models import CustomRole
 
-    grants = _grants_of(set(account_ids), at)
-    roles = CustomRole.objects.with_built_in(role for *_, role in grants)
-    held = defaultdict(list)
-    for account_id, path, kind, role in grants:
-        permissions = roles[role].permissions
-        opens_contents = kind == "project" or not permissions.isdisjoint(OPENING_CONTENTS)
-        held[account_id].append(ScopedPermissions(path, permissions, opens_contents))
-    return held
-
-
-@prepared
-def _accounts_with(ids: Collection[int]) -> Any:
-    from tenants.models import Account
-
-    return Account.objects.filter(pk__in=ids)
-
-
-@prepared
-def _grants_of(accounts: Collection[int], at: datetime) -> Any:
-    from tenants.models import Grant
-
-    fields = "scope__path", "scope__kind", "role"
-    in_force = Grant.objects.filter(Q(until=None) | Q(until__gt=at))
-    direct = in_force.filter(account__in=accounts, account__is_active=True).values_list("account", *fields)
-    by_group = in_force.filter(group__members__in=accounts, group__members__is_active=True)
-    return direct.union(by_group.values_list("group__members", *fields), all=True)
+    granted: defaultdict[int, list[ScopedPermissions]] = defaultdict(list)
+    if not account_ids:
+        return granted
+    with connection.cursor() as cursor:
+        cursor.execute(
+            _GRANTS_SQL.format(ids=", ".join(["%s"] * len(account_ids))),
+            [*account_ids, *account_ids, connection.ops.adapt_datetimefield_value(at)],
+        )
+        grants = cursor.fetchall()
+    roles = CustomRole.objects.with_built_in(role_name for *_, role_name in grants)
+    for account_id, path, scope_kind, role_name in grants:
+        permissions = roles[role_name].permissions
+        opens_contents = scope_kind == "project" or not permissions.isdisjoint(OPENING_CONTENTS)
+        granted[account_id].append(ScopedPermissions(path, permissions, opens_contents))
+    return granted
 
 
 def _scopes_within(roots: Collection[str]) -> QuerySet["Scope", Any]:
-    """One comparison for each length of path, of which there are few, and not one for each root."""
+    """Makes one comparison for every length of path, of which there are few, and not one for every root."""
     from tenants.models import Scope
 
-    by_length = defaultdict(list)
+    roots_by_length = defaultdict(list)
     for path in roots:
-        by_length[len(path)].append(path)
-    matches = [In(Left("path", length), paths) for length, paths in by_length.items()]
+        roots_by_length[len(path)].append(path)
+    matches = [In(Left("path", length), paths) for length, paths in roots_by_length.items()]
     return Scope.objects.filter(Q(*matches, _connector=Q.OR)).values("pk")

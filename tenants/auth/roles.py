@@ -1,12 +1,12 @@
 """Permissions, and the built-in roles that bundle them. A role held on a scope applies to everything below it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
 
 class Permission(StrEnum):
-    """Each value completes the sentence "You may not ..."."""
+    """A value completes the sentence "You may not ..."."""
 
     VIEW = "see workloads and quotas"
     SUBMIT = "submit workloads"
@@ -21,15 +21,17 @@ class Permission(StrEnum):
 
     @property
     def key(self) -> str:
-        """Its name in files and in the API."""
+        """The permission's name in site files and in the API."""
         return self.name.lower()
 
 
-# Whoever can manage the site can make themselves anything, so that is the administrator's alone.
-FOR_CUSTOM_ROLES = [each for each in Permission if each not in (Permission.VIEW, Permission.MANAGE_SITE)]
+# Every role has VIEW. Whoever has MANAGE_SITE can give themselves any role, so only the administrator has that.
+FOR_CUSTOM_ROLES = [
+    permission for permission in Permission if permission not in (Permission.VIEW, Permission.MANAGE_SITE)
+]
 
 
-# Held above a project, any of these opens what is inside its work. Viewing, approving and auditing do not.
+# Held above a project, any of these opens its logs and its variables' values. Viewing, approving and auditing do not.
 OPENING_CONTENTS = frozenset(
     {
         Permission.SUBMIT,
@@ -46,11 +48,7 @@ OPENING_CONTENTS = frozenset(
 class Role:
     name: str
     permissions: frozenset[Permission]
-    scope_kinds: tuple[str, ...]
-
-    @property
-    def keys(self) -> list[str]:
-        return [each.key for each in Permission if each in self.permissions]
+    scope_kinds: tuple[str, ...]  # on which it can be held
 
 
 _ANYWHERE = ("site", "department", "project")
@@ -66,6 +64,7 @@ _PROJECT_ADMIN = _RESEARCHER | {
 _DEPARTMENT_ADMIN = _PROJECT_ADMIN | {Permission.READ_AUDIT, Permission.ORGANISE}
 
 ADMINISTRATOR = Role("administrator", frozenset(Permission), ("site",))
+# From the most powerful to the least.
 ROLES = {
     role.name: role
     for role in (
@@ -76,6 +75,11 @@ ROLES = {
         Role("viewer", _VIEWER, _ANYWHERE),
     )
 }
+
+
+def permission_keys(permissions: Collection[Permission]) -> list[str]:
+    """In the order in which `Permission` lists them."""
+    return [permission.key for permission in Permission if permission in permissions]
 
 
 def custom_role(name: str, keys: Iterable[str]) -> Role:

@@ -1,3 +1,5 @@
+"""The accounts of people and of automation, and who a person is at their identity provider."""
+
 from collections.abc import Collection
 from typing import Self
 
@@ -17,7 +19,7 @@ from tenants.models.scopes import Scope
 
 
 def holding_any(grants: GrantQuerySet) -> Q:
-    """Selects the accounts that hold one of these, directly or through a group."""
+    """Selects the accounts that hold one of these grants, directly or through a group."""
     by_group = Account.groups.through.objects.filter(group__in=grants.values("group")).values("account")
     return Q(pk__in=grants.values("account")) | Q(pk__in=by_group)
 
@@ -29,11 +31,11 @@ class AccountQuerySet(NamedQuerySet["Account"]):
         made_here = principal.where(Permission.MANAGE_MEMBERS, "made_in") & Q(made_in__isnull=False)
         return self.filter(holding_any(Grant.objects.visible_to(principal)) | made_here)
 
-    def counting_as(self, person: int) -> Self:
-        """They, and the service accounts that answer to them."""
-        return self.filter(Q(pk=person) | Q(answers_to=person))
+    def counting_as(self, person_id: int) -> Self:
+        """The person, and the service accounts that answer to them."""
+        return self.filter(Q(pk=person_id) | Q(answers_to=person_id))
 
-    def formerly_at(self, emails: Collection[str]) -> dict[str, "Account"]:
+    def by_former_address(self, emails: Collection[str]) -> dict[str, "Account"]:
         """By address in lower case, the person who last gave it up. An address that somebody has now is left out."""
         former = FormerAddress.objects.filter(address__in=[email.lower() for email in emails], account__in=self)
         abandoned = former.exclude(address__in=Account.objects.values("name"))
@@ -41,13 +43,13 @@ class AccountQuerySet(NamedQuerySet["Account"]):
 
     def resting_on(self, sponsor: "Account") -> Self:
         """The service accounts that rest on this account, directly or through one another."""
-        found: set[int] = set()
-        latest = {sponsor.pk}
-        while latest:
-            direct = Account.objects.filter(Q(sponsor__in=latest) | Q(sponsor=None, answers_to__in=latest))
-            latest = set(direct.values_list("pk", flat=True)) - found
-            found |= latest
-        return self.filter(pk__in=found)
+        found_ids: set[int] = set()
+        sponsor_ids = {sponsor.pk}
+        while sponsor_ids:
+            direct = Account.objects.filter(Q(sponsor__in=sponsor_ids) | Q(sponsor=None, answers_to__in=sponsor_ids))
+            sponsor_ids = set(direct.values_list("pk", flat=True)) - found_ids
+            found_ids |= sponsor_ids
+        return self.filter(pk__in=found_ids)
 
     def people(self) -> Self:
         return self.filter(kind=Account.Kind.PERSON)
@@ -77,7 +79,7 @@ class Account(AbstractBaseUser, Sponsored):
     made_in = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")  # for a service account
     groups = models.ManyToManyField(Group, related_name="members")
     totp_sealed = models.TextField(blank=True, default="")
-    totp_step = models.PositiveBigIntegerField(default=0)  # of the last code that was used
+    totp_step = models.PositiveBigIntegerField(default=0)  # the time step of the last code that was used
     session_epoch = models.PositiveIntegerField(default=0)  # raising it ends every session
     run_as = models.JSONField(default=dict)  # `uid`, `gid` and `groups`, as an administrator has assigned them
     created_at = models.DateTimeField(default=timezone.now)
@@ -95,16 +97,17 @@ class Account(AbstractBaseUser, Sponsored):
 
     @property
     def responsible_id(self) -> int:
+        """The account that this one counts as, for approvals and personal limits."""
         return self.answers_to_id or self.pk
 
     @property
     def rests_on_id(self) -> int | None:
-        """The sponsor's id. An older release that still runs during an upgrade stores only `answers_to`."""
+        """The sponsor's id. A row that an older release wrote during an upgrade has only `answers_to`."""
         return self.sponsor_id or self.answers_to_id
 
     @property
     def home(self) -> Scope:
-        """Whose audit log tells of it."""
+        """The scope in whose audit log the account's changes are recorded."""
         return self.made_in or Scope.objects.site()
 
     def get_session_auth_hash(self) -> str:
@@ -112,21 +115,23 @@ class Account(AbstractBaseUser, Sponsored):
 
 
 class FormerAddress(models.Model):
+    """An email address that a person has given up, so that nobody gives a role to it by mistake."""
+
     account = models.ForeignKey(Account, models.CASCADE, related_name="former_addresses")
     address = models.CharField(max_length=254, unique=True)  # in lower case
     changed_at = models.DateTimeField(default=timezone.now)
 
 
 class Identity(models.Model):
-    """Who a person is at a provider. Nothing else identifies them."""
+    """Who a person is at a provider. Only the issuer and the subject identify them, and never an email address."""
 
     account = models.OneToOneField(Account, models.CASCADE, related_name="+")
     issuer = models.CharField(max_length=500)
     subject = models.CharField(max_length=255)
     groups_at = models.DateTimeField(null=True)  # when the provider last said which groups they have
-    has_too_many_groups = models.BooleanField(default=False, db_default=False)  # for the provider to send them
-    signed_in_at = models.DateTimeField(default=timezone.now)  # when it last vouched for them
-    run_as = models.JSONField(default=dict)  # as its claims had it then
+    has_too_many_groups = models.BooleanField(default=False, db_default=False)  # so the provider leaves them out
+    signed_in_at = models.DateTimeField(default=timezone.now)  # at the provider
+    run_as = models.JSONField(default=dict)  # from the claims of that sign-in
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="identity_is_unique")]

@@ -1,3 +1,5 @@
+"""The audit log. `tenants.services.audit` writes it."""
+
 from typing import Self
 
 from django.db import models
@@ -19,7 +21,7 @@ class AuditEntry(models.Model):
     at = models.DateTimeField(default=timezone.now, db_index=True)
     account = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
     actor = models.CharField(max_length=254)
-    via = models.CharField(max_length=254, blank=True)
+    via = models.CharField(max_length=254, blank=True)  # in the demo, the administrator who acted as `actor`
     address = models.GenericIPAddressField(null=True)
     request_id = models.CharField(max_length=32)
     action = models.CharField(max_length=63, db_index=True)  # "project.create"
@@ -27,7 +29,7 @@ class AuditEntry(models.Model):
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="+")
     old = models.JSONField(default=dict)
     new = models.JSONField(default=dict)
-    # Refusals that are alike share one entry for each hour. `at` is then the time of the first.
+    # Refusals that are alike share one entry an hour. `at` is then the time of the first.
     repeat_key = models.CharField(max_length=64, null=True, default=None)  # noqa: DJ001
     times = models.PositiveIntegerField(default=1, db_default=1)
 
@@ -47,4 +49,5 @@ class AuditEntry(models.Model):
 
     @property
     def changes(self) -> list[tuple[str, object, object]]:
+        """The name, the old value and the new value of every field."""
         return [(key, self.old.get(key), self.new.get(key)) for key in sorted(self.old | self.new)]

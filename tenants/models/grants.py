@@ -25,7 +25,7 @@ class CustomRoleQuerySet(NamedQuerySet["CustomRole"]):
         return super().fetch(name, noun)
 
     def with_built_in(self, needed: Iterable[str] | None = None) -> dict[str, Role]:
-        """By name, in lower case. Where only built-in roles are `needed`, this costs no query."""
+        """By name, in lower case. If the `needed` names are all built in, only those are returned, with no query."""
         if needed is not None and ROLES.keys() >= set(needed):
             return ROLES
         return ROLES | {row.name.lower(): row.role for row in self.order_by("name")}
@@ -54,7 +54,7 @@ class GrantQuerySet(models.QuerySet["Grant"]):
         return self.filter(Q(until=None) | Q(until__gt=timezone.now()))
 
     def held_by(self, account_ids: Collection[int]) -> Self:
-        """Directly, or through a group."""
+        """The grants in force that these accounts hold, directly or through a group."""
         groups = Group.objects.filter(members__in=account_ids).values("pk")
         return self.in_force().filter(Q(account__in=account_ids) | Q(group__in=groups))
 
@@ -65,6 +65,8 @@ class GrantQuerySet(models.QuerySet["Grant"]):
 
 
 class Grant(models.Model):
+    """A role that one account or one group holds on a scope, and so on everything inside that scope."""
+
     account = models.ForeignKey("Account", models.CASCADE, null=True, related_name="grants")
     group = models.ForeignKey(Group, models.CASCADE, null=True, related_name="grants")
     role = models.CharField(max_length=63)  # in lower case
@@ -82,4 +84,6 @@ class Grant(models.Model):
 
     @property
     def holder(self) -> str:
-        return self.group.label if self.group else self.account.name if self.account else ""
+        if self.group:
+            return self.group.label
+        return self.account.name if self.account else ""

@@ -1,14 +1,16 @@
+"""Abstract bases for credentials, which record who made them and on whose right they rest."""
+
 from datetime import datetime
 
 from django.db import models
 
 from tenants.auth.principal import Principal
 
-ORIGIN_FIELDS = "made_by", "made_with", "made_with_token_id"
+ORIGIN_FIELDS = ("made_by", "made_with", "made_with_token_id")
 
 
 class Origin(models.Model):
-    """Who made a credential, and with what. Empty for one that is older than this record."""
+    """Who made a credential, and with what. The fields are empty on a credential that is older than they are."""
 
     made_by = models.ForeignKey("tenants.Account", models.SET_NULL, null=True, related_name="+")
     made_with = models.CharField(max_length=300, blank=True, default="", db_default="")
@@ -23,11 +25,13 @@ class Origin(models.Model):
         """Such as "Made by ann@example.com with token ci"."""
         if not self.made_by:
             return "Made on the server" if self.made_with else "Its maker is not recorded"
-        return f"Made by {self.made_by.name}" + (f" with {self.made_with}" if self.made_with else "")
+        if not self.made_with:
+            return f"Made by {self.made_by.name}"
+        return f"Made by {self.made_by.name} with {self.made_with}"
 
     def record_origin(self, principal: Principal) -> None:
         self.made_by = principal.account
-        self.made_with = principal.means if principal.account else "a server command"
+        self.made_with = principal.signed_in_with if principal.account else "a server command"
         self.made_with_token_id = principal.token_id
 
 

@@ -1,4 +1,4 @@
-"""Things that are named within their project, their department or the site, so that several can have one name."""
+"""Resources that are named within their project, their department or the site, so that several can share a name."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ MAX_CANDIDATES = 20
 
 class OwnedQuerySet(NamedQuerySet[M]):
     def called(self, name: str) -> Self:
-        """By NAME, OWNER.NAME or KIND.OWNER.NAME."""
+        """Filters by NAME, OWNER.NAME or KIND.OWNER.NAME."""
         reference = Reference.parse(name)
         rows = super().called(reference.name)
         if reference.owner:
@@ -33,22 +33,23 @@ class OwnedQuerySet(NamedQuerySet[M]):
         return self.order_by(Length("scope__path").desc(), "pk")
 
     def fetch(self, name: str, noun: str = "") -> M:
-        """The row that an address names. A name that several of these rows have is refused."""
+        """The row that a URL names. A name that several of these rows have is refused."""
         noun = noun or str(self.model._meta.verbose_name)
         found = list(self.called(name).order_by("pk")[: MAX_CANDIDATES + 1])
         if len(found) > 1:
-            raise ambiguous(noun, name, found)
+            raise ambiguous_name_error(noun, name, found)
         if not found:
-            raise NotFound(self._unknown(noun, name))
+            raise NotFound(self._unknown_name_message(noun, name))
         return found[0]
 
     def resolve_nearest(self, name: str, field: str, noun: str = "") -> M:
-        """The first row that an input's field names, of rows that are ordered with the nearest first."""
-        if found := self.called(name).first():
-            return found
-        raise Invalid.at(field, self._unknown(noun or str(self.model._meta.verbose_name), name))
+        """The first row that a spec's field names. The queryset must already be ordered with the nearest first."""
+        row = self.called(name).first()
+        if not row:
+            raise Invalid.at(field, self._unknown_name_message(noun or str(self.model._meta.verbose_name), name))
+        return row
 
-    def _unknown(self, noun: str, name: str) -> str:
+    def _unknown_name_message(self, noun: str, name: str) -> str:
         if Reference.parse(name).is_bare:
             return unknown_name_message(noun, name, self.values_list("name", flat=True))
         rows: Any = self.prefetch_related("scope")
@@ -73,12 +74,12 @@ class Owned(Named):
 
     @property
     def exact_name(self) -> str:
-        """Fits no other row, whatever else is made. For links."""
+        """A name for links. It matches no other row, whatever rows are created later."""
         scope = self.scope
         return str(Reference.within(self.name, project=scope.name_if(PROJECT), department=scope.name_if(DEPARTMENT)))
 
     def answers_to(self, name: str) -> bool:
-        """Whether `called` would find it."""
+        """Whether `called(name)` would find this row."""
         reference = Reference.parse(name)
         if reference.name.lower() != self.name.lower():
             return False
@@ -87,20 +88,20 @@ class Owned(Named):
         return reference.kind in ("", self.scope.kind) and reference.owner.lower() in ("", self.scope.name.lower())
 
 
-def distinct_names(rows: Sequence[Any]) -> list[str]:
-    """For each row, the shortest name that fits none of the others."""
-    bare = Counter(row.name.lower() for row in rows)
-    full = Counter(row.full_name.lower() for row in rows if bare[row.name.lower()] > 1)
+def distinct_names(rows: Sequence[Owned]) -> list[str]:
+    """For every row, the shortest name that matches none of the others."""
+    bare_counts = Counter(row.name.lower() for row in rows)
+    full_counts = Counter(row.full_name.lower() for row in rows if bare_counts[row.name.lower()] > 1)
     names = []
     for row in rows:
-        if bare[row.name.lower()] == 1:
+        if bare_counts[row.name.lower()] == 1:
             names.append(row.name)
         else:
-            names.append(row.full_name if full[row.full_name.lower()] == 1 else row.exact_name)
+            names.append(row.full_name if full_counts[row.full_name.lower()] == 1 else row.exact_name)
     return names
 
 
-def ambiguous(noun: str, name: str, candidates: Sequence[Any]) -> Conflict:
+def ambiguous_name_error(noun: str, name: str, candidates: Sequence[Owned]) -> Conflict:
     listed = ", ".join(sorted(distinct_names(candidates[:MAX_CANDIDATES])))
     more = ", ..." if len(candidates) > MAX_CANDIDATES else "."
     return Conflict(f"More than one {noun} is called {quoted(name)}. Choose from: {listed}{more}")

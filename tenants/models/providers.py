@@ -1,9 +1,10 @@
-"""Identity providers, and the groups that they vouch for."""
+"""Identity providers, and their groups."""
 
 from typing import Self
 
 from django.conf import settings
 from django.db import models
+from django.urls import reverse
 
 from tenants.auth.principal import Principal
 from tenants.models.named import Named, NamedQuerySet, unique_name
@@ -18,7 +19,7 @@ class ProviderQuerySet(NamedQuerySet["Provider"]):
     def visible_to(self, principal: Principal) -> Self:
         return self.all() if principal.is_administrator else self.none()
 
-    def owning(self, email: str) -> "Provider | None":
+    def for_email(self, email: str) -> "Provider | None":
         return next((provider for provider in self if provider.owns(email)), None)
 
 
@@ -45,7 +46,7 @@ class Provider(Named):
     userinfo = models.BooleanField(default=True)
     end_session = models.BooleanField(default=False)
 
-    # Learnt from what it sends. Once it has sent groups one way, a missing claim there means that there are none.
+    # Learnt from the provider's claims. Once it has sent groups one way, a missing claim there means no groups.
     sends_groups_at_sign_in = models.BooleanField(default=False, db_default=False)
     sends_groups_in_access_tokens = models.BooleanField(default=False, db_default=False)
 
@@ -62,6 +63,7 @@ class Provider(Named):
 
     @property
     def id_claims(self) -> dict[str, str]:
+        """The claim for every key of `run_as`."""
         return {"uid": self.uid_claim, "gid": self.gid_claim, "groups": self.gids_claim}
 
     @property
@@ -70,15 +72,16 @@ class Provider(Named):
 
     @property
     def callback_url(self) -> str:
-        return f"{settings.PUBLIC_URL}/sso/{self.name}/{'callback' if self.is_oidc else 'acs'}/"
+        route = "openid_connect_callback" if self.is_oidc else "saml_acs"
+        return settings.PUBLIC_URL + reverse(route, args=[self.name])
 
     @property
     def metadata_url(self) -> str | None:
-        return None if self.is_oidc else f"{settings.PUBLIC_URL}/sso/{self.name}/metadata/"
+        return None if self.is_oidc else settings.PUBLIC_URL + reverse("saml_metadata", args=[self.name])
 
 
 class Group(models.Model):
-    """It exists once it has a role, or once somebody has signed in with it."""
+    """A provider's group. It gets a row when it is given a role, or when one of its members signs in."""
 
     provider = models.ForeignKey(Provider, models.CASCADE, related_name="groups")
     name = models.CharField(max_length=500)

@@ -1,4 +1,4 @@
-"""Columns that hold a quantity in its smallest unit, and can format_quantity it as people do."""
+"""Columns that hold a quantity in its smallest unit. `format_quantity` writes a value as people type it."""
 
 from django.db import models
 

@@ -1,4 +1,4 @@
-"""What departments, projects and pools share: they can be renamed, and their former names lead to the new one."""
+"""The base of departments, projects and pools, which can be renamed. An error about a former name gives the new one."""
 
 from typing import TypeVar
 
@@ -23,7 +23,7 @@ R = TypeVar("R", bound=Renamable)
 
 
 class RenamableQuerySet(NamedQuerySet[R]):
-    def formerly(self, name: str) -> R | None:
+    def formerly_called(self, name: str) -> R | None:
         """The newest row that once had this name."""
         for row in self.exclude(former_names=[]).order_by("-pk"):
             if name.lower() in map(str.lower, row.former_names):
@@ -34,7 +34,7 @@ class RenamableQuerySet(NamedQuerySet[R]):
         try:
             return super().fetch(name, noun)
         except NotFound:
-            renamed = self.formerly(name)
+            renamed = self.formerly_called(name)
             if not renamed:
                 raise
             raise NotFound(f"The {renamed.noun} '{name}' was renamed. Use its new name, {renamed.name}.") from None

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Any, Self
 
 from django.db import models
+from django.urls import reverse
 
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
@@ -11,11 +12,12 @@ from tenants.models.named import unique_name
 from tenants.models.quantities import SecondsField
 from tenants.models.renaming import Renamable, RenamableQuerySet
 
-BRIEF = "name", "title", "kind", "parent", "path", "archived", "namespace"
+_FIELDS_WITHOUT_RULES = ("name", "title", "kind", "parent", "path", "archived", "namespace")
 
 
 @lru_cache(maxsize=2**15)
 def lineage_of(path: str) -> tuple[int, ...]:
+    """The ids in a scope's path, from the site down."""
     return tuple(int(part) for part in path.split("/") if part)
 
 
@@ -33,13 +35,13 @@ class ScopeQuerySet(RenamableQuerySet["Scope"]):
         return self.filter(kind=Scope.Kind.PROJECT)
 
     def in_tree_order(self) -> list["Scope"]:
-        """Each parent before its children, and siblings by name."""
+        """Parents come before their children, and siblings are sorted by kind and name."""
         names = {scope.pk: (scope.kind, scope.name.lower()) for scope in self}
         return sorted(self, key=lambda scope: [names[pk] for pk in lineage_of(scope.path) if pk in names])
 
     def without_rules(self) -> Self:
-        """For reading many: without their rules."""
-        return self.only(*BRIEF)
+        """For reading many scopes. It defers their approval rules, policies and budgets."""
+        return self.only(*_FIELDS_WITHOUT_RULES)
 
     in_brief = without_rules  # MOVED
 
@@ -57,7 +59,7 @@ class Scope(Renamable):
     parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="children")
     # The ids from the root down to this scope, as "/1/4/9/", so that a branch is one prefix.
     path = models.TextField(db_index=True)
-    archived = models.BooleanField(default=False)  # then so is everything inside it
+    archived = models.BooleanField(default=False)  # if so, everything inside the scope is archived too
 
     approval_above_gpus = models.PositiveIntegerField(null=True, default=None)
     approval_above_gpu_hours = models.PositiveIntegerField(null=True, default=None)
@@ -79,8 +81,8 @@ class Scope(Renamable):
 
     # A namespace that existed before the project. Where empty, the portal makes one.
     namespace = models.CharField(max_length=63, blank=True, default="")
-    namespace_policies = models.JSONField(default=list)  # what an administrator has let the portal add to that
-    run_as = models.JSONField(default=dict)  # for those who have none of their own
+    namespace_policies = models.JSONField(default=list)  # the policies that the portal may add to that namespace
+    run_as = models.JSONField(default=dict)  # the Unix user and groups of accounts that have none of their own
 
     objects = ScopeQuerySet.as_manager()
 
@@ -107,19 +109,25 @@ class Scope(Renamable):
 
     @property
     def url(self) -> str:
-        return "/organisation/" if self.kind == self.Kind.SITE else f"/{self.kind}s/{self.name}/"
+        if self.kind == self.Kind.SITE:
+            return reverse("organisation")
+        return reverse("branch", args=[self.kind, self.name])
 
     def settings_under(self, section: str) -> dict[str, Any]:
-        """Its `approval`, `policy` or `budget` as a site file has them, with only what is set."""
-        fields: list[Any] = [field for field in self._meta.concrete_fields if field.name.startswith(f"{section}_")]
-        values = {field: getattr(self, field.name) for field in fields}
+        """The scope's `approval`, `policy` or `budget` as a site file has it, with only the fields that are set."""
         if section == "budget" and self.budget_gpu_hours is None:
             return {}
-        return {
-            field.name.removeprefix(f"{section}_"): getattr(field, "format_quantity", lambda same: same)(value)
-            for field, value in values.items()
-            if value is not None and value is not False and value != []
-        }
+        prefix = f"{section}_"
+        settings = {}
+        for field in self._meta.concrete_fields:
+            if not field.name.startswith(prefix):
+                continue
+            value = getattr(self, field.name)
+            if value is None or value is False or value == []:
+                continue
+            is_quantity = isinstance(field, SecondsField)
+            settings[field.name.removeprefix(prefix)] = SecondsField.format_quantity(value) if is_quantity else value
+        return settings
 
     def name_if(self, kind: str) -> str | None:
         return self.name if self.kind == kind else None

@@ -1,3 +1,5 @@
+"""The site's named secrets, such as a provider's client secret. They are stored encrypted."""
+
 from typing import Self
 
 from django.db import models
@@ -14,7 +16,7 @@ class SecretQuerySet(NamedQuerySet["Secret"]):
 
 
 class Secret(Named):
-    """Write-only: files and replies hold its name, and nothing gives its value out."""
+    """It is write-only: site files and responses hold its name, and never its value."""
 
     sealed = models.TextField()
     changed_at = models.DateTimeField(default=timezone.now)

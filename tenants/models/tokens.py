@@ -1,4 +1,4 @@
-"""Bearer secrets. Only their digests are stored."""
+"""API tokens, one-time sign-in links and pending logins. Only the digests of their secrets are stored."""
 
 from typing import Self
 
@@ -13,7 +13,7 @@ from tenants.models.scopes import Scope
 
 class TokenQuerySet(models.QuerySet["Token"]):
     def visible_to(self, principal: Principal) -> Self:
-        """One's own. A service account's are reached through that account."""
+        """The caller's own tokens, of which a limited one sees only itself. Others are reached through their account."""
         if principal.is_limited:
             return self.filter(pk=principal.token_id or 0)
         return self.filter(account=principal.account) if principal.account else self.all()
@@ -29,20 +29,21 @@ class Token(Sponsored):
     account = models.ForeignKey(Account, models.CASCADE, related_name="tokens")
     name = models.CharField(max_length=200)
     digest = models.CharField(max_length=64, unique=True)
-    # Where set, it can do no more than this role could, and only on this branch.
+    # Where these are set, the token can do no more than this role could, and only inside this scope.
     role = models.CharField(max_length=63, blank=True)
     scope = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")
     created_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField(null=True)
     last_used_at = models.DateTimeField(null=True)
-    # A `turnwell login` keeps one row, whose two secrets are replaced at each refresh.
+    # A `turnwell login` keeps one row, whose two secrets every refresh replaces. The token works until
+    # `fresh_until`, and can be refreshed until `expires_at`.
     refresh_digest = models.CharField(max_length=64, blank=True, db_index=True)
     fresh_until = models.DateTimeField(null=True)
-    # The token of the same account that made this one, and whose end is also this one's.
+    # The token of the same account with which this one was made. Revoking it revokes this one.
     parent = models.ForeignKey("self", models.CASCADE, null=True, related_name="children")
     # Set where somebody made a token for a service account that does not rest on them, as an administrator may.
     sponsor = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
-    # Its service account has been handed over, and the former sponsor may still hold this token.
+    # True if the service account has been handed over, and the former sponsor may still hold this token.
     is_retiring = models.BooleanField(default=False, db_default=False)
 
     objects = TokenQuerySet.as_manager()

@@ -9,9 +9,10 @@ from django.db.models import Q
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
+from tenants.selectors.effects import join_words
 from tenants.services.notices import accounts_granted
 
-_MOST_NAMED = 3  # in a sentence
+_MAX_NAMED = 3  # in a sentence
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,15 @@ class Deciders:
 
     @property
     def who(self) -> str:
+        """A sentence that names them."""
         names = list(self.names)
-        if len(names) > _MOST_NAMED + 1:
-            names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} others"]
-        if not names:
-            return "Nobody can decide it."
-        return f"It can be decided by {' or '.join(filter(None, [', '.join(names[:-1]), names[-1]]))}."
+        if len(names) > _MAX_NAMED + 1:
+            names[_MAX_NAMED:] = [f"{len(names) - _MAX_NAMED} others"]
+        return f"It can be decided by {join_words(names, 'or')}." if names else "Nobody can decide it."
 
     @property
     def sentence(self) -> str:
+        """Names them, and says when the request expires."""
         if not self.expires_at:
             return self.who
         return f"{self.who} It expires at {self.expires_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC."
@@ -51,17 +52,17 @@ class DeciderFinder:
 
     def __init__(self, permission: Permission, scopes: Iterable[Scope]) -> None:
         self._permission = permission
-        lineages = {key for scope in scopes for key in scope.lineage}
-        accounts = accounts_granted(permission, Q(scope__in=lineages)) if lineages else []
-        principals = Principal.of_all(accounts) if accounts else {}
+        scope_ids = {pk for scope in scopes for pk in scope.lineage}
+        accounts = accounts_granted(permission, Q(scope__in=scope_ids)) if scope_ids else []
+        principals = Principal.of_all(accounts)
         self._holders = [(account, principals[account.pk]) for account in accounts]
 
-    def deciders(self, scope: Scope, askers: Collection[int | None], expires_at: datetime | None) -> Deciders:
-        """`askers` are the ids of those whose request it is. Their service accounts do not decide it either."""
+    def deciders(self, scope: Scope, requester_ids: Collection[int | None], expires_at: datetime | None) -> Deciders:
+        """Leaves out the requesters and their service accounts, since nobody decides their own request."""
         permission = self._permission
         ranked = sorted(
             (principal.can_everywhere(permission), principal.can_above(permission, scope), account.name)
             for account, principal in self._holders
-            if account.responsible_id not in askers and principal.can(permission, scope)
+            if account.responsible_id not in requester_ids and principal.can(permission, scope)
         )
         return Deciders(scope, tuple(name for *_, name in ranked), expires_at)

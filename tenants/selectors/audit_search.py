@@ -1,4 +1,4 @@
-"""Filters and exports the audit log, the same way for pages and API."""
+"""Filters and exports the audit log, in the same way for pages and for the API."""
 
 import ipaddress
 import json
@@ -13,6 +13,7 @@ from django.http import HttpRequest, StreamingHttpResponse
 from pydantic import BeforeValidator, Field
 
 from core.http.csv_exports import Row, csv_response, iterate_batches
+from core.http.pagination import text_search
 from core.time_zones import ZoneName
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
@@ -22,14 +23,14 @@ from tenants.selectors.audit_targets import target_name_contains, targets_of
 from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import ScopedSpec
 from turnwell.documents import escape_csv_formula
-from turnwell.schema import Title, matches_pattern, parse_timestamp, single_line, timestamp_schema
+from turnwell.schema import Title, a_time, as_moment, line, matching
 
-_RARE = 5000
-_COLUMNS = "at", "actor", "via", "address", "action", "target", "scope", "old", "new", "target_name", "times"
+_RARE_ACTION_LIMIT = 5000  # entries
+_CSV_HEADINGS = ("at", "actor", "via", "address", "action", "target", "scope", "old", "new", "target_name", "times")
 
-_Text = Annotated[str, single_line(254)]
-_Address = Annotated[str, matches_pattern("[0-9A-Fa-f.:]{1,45}", "an IP address, or a part of one")]
-_LocalMoment = Annotated[datetime, BeforeValidator(parse_timestamp), timestamp_schema]
+_Text = Annotated[str, line(254)]
+_Address = Annotated[str, matching("[0-9A-Fa-f.:]{1,45}", "an IP address, or a part of one")]
+_LocalMoment = Annotated[datetime, BeforeValidator(as_moment), a_time]
 
 
 class AuditFilter(ScopedSpec):
@@ -41,53 +42,63 @@ class AuditFilter(ScopedSpec):
     since: _LocalMoment | None = Field(None, description="From this time on.")
     until: _LocalMoment | None = Field(None, description="Before this time.")
     time_zone: ZoneName = Field(
-        "UTC", description="Of the times in the reply, and of `since` and `until` unless they name their own."
+        "UTC", description="The zone of the response's times, and of `since` and `until` unless they name their own."
     )
 
     @property
     def zone(self) -> ZoneInfo:
         return ZoneInfo(self.time_zone)
 
+    def with_zone(self, moment: datetime) -> datetime:
+        return moment.replace(tzinfo=moment.tzinfo or self.zone)
 
-def parse_filter(principal: Principal, query: Mapping[str, object]) -> AuditFilter:
+
+def parse_audit_filter(principal: Principal, parameters: Mapping[str, object]) -> AuditFilter:
     principal.require_somewhere(Permission.READ_AUDIT)
-    return AuditFilter.parse(dict(query))
+    return AuditFilter.parse(dict(parameters))
 
 
-def search(principal: Principal, asked: AuditFilter) -> AuditQuerySet:
-    rows = AuditEntry.objects.visible_to(principal)
-    for lookup, moment in ("at__gte", asked.since), ("at__lt", asked.until):
-        if moment:
-            rows = rows.filter(Q((lookup, moment.replace(tzinfo=moment.tzinfo or asked.zone))))
-    if asked.q:
-        in_columns = Q(actor__icontains=asked.q) | Q(address__icontains=asked.q) | Q(action__icontains=asked.q)
-        rows = rows.alias(values_text=Concat(Cast("old", TextField()), Cast("new", TextField())))
-        rows = rows.filter(in_columns | Q(values_text__icontains=asked.q) | target_name_contains(asked.q))
-    if asked.actor:
-        rows = rows.filter(_by_actor(asked.actor))
-    if asked.action:
-        rows = rows.filter(_by_action(asked.action.lower()))
-    if asked.target:
-        rows = rows.filter(target_name_contains(asked.target))
-    if asked.address:
-        rows = rows.filter(_by_address(asked.address))
-    if asked.project or asked.department:
-        rows = rows.filter(scope__path__startswith=resolve_scope(principal, asked).path)
-    return rows.select_related("scope")
+def search_entries(principal: Principal, spec: AuditFilter) -> AuditQuerySet:
+    entries = AuditEntry.objects.visible_to(principal)
+    if spec.since:
+        entries = entries.filter(at__gte=spec.with_zone(spec.since))
+    if spec.until:
+        entries = entries.filter(at__lt=spec.with_zone(spec.until))
+    if spec.q:
+        entries = entries.alias(values_text=Concat(Cast("old", TextField()), Cast("new", TextField())))
+        in_columns = text_search(spec.q, "actor", "address", "action", "values_text")
+        entries = entries.filter(in_columns | target_name_contains(spec.q))
+    if spec.actor:
+        entries = entries.filter(_by_actor(spec.actor))
+    if spec.action:
+        entries = entries.filter(_by_action(spec.action.lower()))
+    if spec.target:
+        entries = entries.filter(target_name_contains(spec.target))
+    if spec.address:
+        entries = entries.filter(_by_address(spec.address))
+    if spec.project or spec.department:
+        entries = entries.filter(scope__path__startswith=resolve_scope(principal, spec).path)
+    return entries.select_related("scope")
+
+
+def export_entries(request: HttpRequest, principal: Principal, spec: AuditFilter) -> StreamingHttpResponse:
+    batches = (_csv_rows(principal, batch, spec.zone) for batch in iterate_batches(search_entries(principal, spec)))
+    return csv_response(request, _CSV_HEADINGS, batches, {"Content-Disposition": 'attachment; filename="audit.csv"'})
 
 
 def _by_actor(text: str) -> Q:
-    """An account's whole name means that account alone: ann@example.com is not also joann@example.com."""
+    """An account's whole name means that account alone: ann@example.com does not also find joann@example.com."""
     return Q(actor__iexact=text) if Account.objects.called(text).exists() else Q(actor__icontains=text)
 
 
 def _by_action(text: str) -> Q:
-    alike = Q(action=text) | Q(action__startswith=f"{text}.")
-    # Looking for the newest of a rare action, the database would pass over all the others.
-    rare = list(AuditEntry.objects.filter(alike).values_list("pk", flat=True)[:_RARE])
-    if not rare:
+    """Matches a whole action or its noun. If no entry has either, matches any part of an action."""
+    action_or_noun = Q(action=text) | Q(action__startswith=f"{text}.")
+    # To find the newest entries of a rare action, the database would scan all the others. So those are named by id.
+    ids = list(AuditEntry.objects.filter(action_or_noun).values_list("pk", flat=True)[:_RARE_ACTION_LIMIT])
+    if not ids:
         return Q(action__contains=text)
-    return Q(pk__in=rare) if len(rare) < _RARE else alike
+    return Q(pk__in=ids) if len(ids) < _RARE_ACTION_LIMIT else action_or_noun
 
 
 def _by_address(text: str) -> Q:
@@ -97,15 +108,15 @@ def _by_address(text: str) -> Q:
         return Q(address__icontains=text)
 
 
-def export(request: HttpRequest, principal: Principal, asked: AuditFilter) -> StreamingHttpResponse:
-    batches = (_as_rows(principal, entries, asked.zone) for entries in iterate_batches(search(principal, asked)))
-    return csv_response(request, _COLUMNS, batches, {"Content-Disposition": 'attachment; filename="audit.csv"'})
-
-
-def _as_rows(principal: Principal, entries: Sequence[AuditEntry], zone: ZoneInfo) -> Iterator[Row]:
+def _csv_rows(principal: Principal, entries: Sequence[AuditEntry], zone: ZoneInfo) -> Iterator[Row]:
     targets = targets_of(principal, entries)
     for entry in entries:
         at = entry.at.astimezone(zone).isoformat()
-        cells = at, entry.actor, entry.via, entry.address or "", entry.action, entry.target, entry.scope.label
-        changes = (json.dumps(values, ensure_ascii=False) for values in (entry.old, entry.new))
-        yield [*map(escape_csv_formula, cells), *changes, escape_csv_formula(targets[entry.pk].name), entry.times]
+        texts = (at, entry.actor, entry.via, entry.address or "", entry.action, entry.target, entry.scope.label)
+        yield [
+            *map(escape_csv_formula, texts),
+            json.dumps(entry.old, ensure_ascii=False),
+            json.dumps(entry.new, ensure_ascii=False),
+            escape_csv_formula(targets[entry.pk].name),
+            entry.times,
+        ]

@@ -1,4 +1,4 @@
-"""The names and pages of what audit entries are about. Each app registers its own kinds when it starts."""
+"""The names and pages of what audit entries are about. Every app registers its own kinds when it starts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,9 +14,9 @@ _NAMED_MODELS: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
-class Target:
+class AuditTarget:
     name: str
-    url: str = ""  # empty if it is gone, or the reader may not see it
+    url: str = ""  # empty if the target is gone, or the reader may not see it
 
 
 def register_keyed_target(noun: str, model: Any) -> None:
@@ -36,19 +36,19 @@ def target_name_contains(text: str) -> Q:
     return condition
 
 
-def targets_of(principal: Principal, entries: Sequence[AuditEntry]) -> dict[int, Target]:
+def targets_of(principal: Principal, entries: Sequence[AuditEntry]) -> dict[int, AuditTarget]:
     """By the entry's id. Whoever may read an entry may see the project that a keyed target is in."""
     targets = {entry.target for entry in entries}
-    found: dict[tuple[str, str], Target] = {}
+    found: dict[tuple[str, str], AuditTarget] = {}
     for noun, model in _KEYED_MODELS.items():
         for row in model.objects.filter(key__in=targets).only("key", "name", "deleted_at"):
-            found[noun, row.key] = Target(row.name, "" if row.deleted_at else row.url)
+            found[noun, row.key] = AuditTarget(row.name, "" if row.deleted_at else row.url)
     for noun, model in _NAMED_MODELS.items():
         for row in model.objects.visible_to(principal).filter(name__in=targets):
-            found[noun, row.name] = Target(row.name, row.url)
+            found[noun, row.name] = AuditTarget(row.name, row.url)
     return {entry.pk: found.get((entry.noun, entry.target)) or _plain_target(entry) for entry in entries}
 
 
-def _plain_target(entry: AuditEntry) -> Target:
-    is_its_scope = entry.noun == entry.scope.kind
-    return Target(entry.target, entry.scope.url if is_its_scope else "")
+def _plain_target(entry: AuditEntry) -> AuditTarget:
+    is_the_scope_itself = entry.noun == entry.scope.kind
+    return AuditTarget(entry.target, entry.scope.url if is_the_scope_itself else "")

@@ -27,7 +27,7 @@ class EffectKind(StrEnum):
 class Effect:
     kind: EffectKind
     detail: str
-    # What it hits, where `detail` holds figures that move or names only some. Consent is given to these.
+    # What the effect applies to, if `detail` holds figures that change or names only some. The user confirms these.
     subjects: frozenset[object] = frozenset()
 
     @property
@@ -36,12 +36,18 @@ class Effect:
 
 
 def summarize_labels(labels: Sequence[str], total: int | None = None) -> str:
-    """The first few in words, and how many more there are."""
+    """The first few labels, and how many more there are. Give `total` if `labels` are not all of them."""
     named = list(labels[:MAX_NAMED])
     more = (len(labels) if total is None else total) - len(named)
     if more:
         named.append(f"{more:,} more")
-    return " and ".join(filter(None, [", ".join(named[:-1]), named[-1]]))
+    return join_words(named, "and")
+
+
+def join_words(words: Sequence[str], conjunction: str) -> str:
+    """Such as "a, b and c"."""
+    *others, last = words
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
 some_of = summarize_labels  # MOVED

@@ -1,7 +1,8 @@
 """The one check that nothing is deleted, moved or narrowed from under what depends on it.
 
-Each app registers a finder, which lists the dependencies of its own rows on any given thing. A deletion is refused if
-there are any. Another change is made first, and refused if a dependent then gets less from the thing than before.
+Every app registers a finder, which lists the dependencies of its own rows on a given subject: a row, or a marker such
+as `RightToRunWork`. A deletion is refused if there are any. Any other change is made first, and then refused if a
+dependent gets less from the subject than before.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -18,14 +19,14 @@ from tenants.models import Scope
 from turnwell.errors import Conflict
 from turnwell.quantities import format_count
 
-MAX_NAMED = 10
+_MAX_NAMED = 10  # dependents of one noun, in a refusal
 _LOCK = "dependents"
 
 
 @dataclass(frozen=True)
 class Dependent:
     noun: str
-    key: str  # tells it from all others of its noun
+    key: str  # unique among the dependents of that noun
     label: str = field(compare=False)
     scope: Scope = field(compare=False)  # whoever sees this scope, or one inside it, may see the dependent
     remedy: str = field(compare=False)  # a sentence that says how to make it stop depending
@@ -34,10 +35,10 @@ class Dependent:
 @dataclass(frozen=True)
 class Dependency:
     dependent: Dependent
-    # What the thing gives it, such as the identity of a credential and each variable. Empty if it gives nothing.
+    # What the dependent gets from the subject, such as a credential's identity and its variables. It can be empty.
     gets: frozenset[Hashable] = frozenset({"it"})
-    need: str = ""  # such as "credential hf", where the dependent finds the thing by a name
-    place: int | None = None  # the scope in which it looks for that name; a template is used in many
+    need: str = ""  # such as "credential hf", where the dependent finds the subject by a name
+    place: int | None = None  # the id of the scope in which that name is looked up; a template is used in many
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ _deferred: ContextVar[list[_Change] | None] = ContextVar("deferred_changes", def
 
 
 def register_finder(finder: Finder) -> Finder:
-    """A finder yields nothing for a thing that it does not know."""
+    """A finder yields nothing for a subject that it does not know."""
     if finder not in _finders:
         _finders.append(finder)
     return finder
@@ -72,16 +73,16 @@ def lock_for_new_dependents() -> None:
     locks.lock(_LOCK, shared=True)
 
 
-def require_no_dependents(principal: Principal, *things: object, refusal: str) -> None:
+def require_no_dependents(principal: Principal, *subjects: object, refusal: str) -> None:
     """`refusal` starts the message, as in "Preset small cannot be deleted". Call this before locking any row."""
     locks.lock(_LOCK)
-    dependencies = [dependency for thing in things for dependency in _dependencies_on(thing) if dependency.gets]
-    _refuse(principal, refusal, dependencies, names_needs=False)
+    dependencies = [dependency for subject in subjects for dependency in _dependencies_on(subject)]
+    _refuse_if_any(principal, refusal, [dependency for dependency in dependencies if dependency.gets], show_needs=False)
 
 
 @contextmanager
 def protecting_dependents(principal: Principal, row: Model, refusal: str, *, when: bool = True) -> Iterator[None]:
-    """Goes around a change of the row, inside its transaction. `when` is false for a change that can take nothing."""
+    """Wraps a change of the row, inside its transaction. `when` is false for a change that can take nothing away."""
     if not when:
         yield
         return
@@ -90,7 +91,7 @@ def protecting_dependents(principal: Principal, row: Model, refusal: str, *, whe
     yield
     deferred = _deferred.get()
     if deferred is None:
-        _check(principal, change)
+        _check_change(principal, change)
     else:
         deferred.append(change)
 
@@ -105,39 +106,40 @@ def checking_dependents_at_the_end(principal: Principal) -> Iterator[None]:
     finally:
         _deferred.reset(token)
     for change in changes:
-        _check(principal, change)
+        _check_change(principal, change)
 
 
-def _dependencies_on(thing: object) -> list[Dependency]:
-    return [dependency for finder in _finders for dependency in finder(thing)]
+def _dependencies_on(subject: object) -> list[Dependency]:
+    return [dependency for finder in _finders for dependency in finder(subject)]
 
 
-def _check(principal: Principal, change: _Change) -> None:
+def _check_change(principal: Principal, change: _Change) -> None:
     row = type(change.row)._default_manager.get(pk=change.row.pk)
     after = _dependencies_on(row)
-    gets_now = {(found.dependent, found.need, found.place): found.gets for found in after}
-    met = {(found.dependent, found.need) for found in after if found.gets}
-    unmet_everywhere = {(found.dependent, found.need) for found in after} - met
+    gets_now = {(new.dependent, new.need, new.place): new.gets for new in after}
+    met_somewhere = {(new.dependent, new.need) for new in after if new.gets}
+    unmet_everywhere = {(new.dependent, new.need) for new in after} - met_somewhere
     broken = []
     for old in change.before:
-        # A dependent that is not listed any more has stopped asking for the thing in that place.
+        # A dependent that is not listed any more has stopped asking for the subject in that place.
         lost = old.gets - gets_now.get((old.dependent, old.need, old.place), old.gets)
         if lost or (old.gets and (old.dependent, old.need) in unmet_everywhere):
             broken.append(old)
-    _refuse(principal, change.refusal, broken, names_needs=True)
+    _refuse_if_any(principal, change.refusal, broken, show_needs=True)
 
 
-def _refuse(principal: Principal, refusal: str, broken: list[Dependency], *, names_needs: bool) -> None:
-    needs: dict[Dependent, dict[str, None]] = {}
+def _refuse_if_any(principal: Principal, refusal: str, broken: list[Dependency], *, show_needs: bool) -> None:
+    """The refusal names the dependents that the principal may see, and only counts the others."""
+    needs: dict[Dependent, list[str]] = {}
     for dependency in broken:
-        own = needs.setdefault(dependency.dependent, {})
-        if dependency.need and names_needs:
-            own[dependency.need] = None
+        listed = needs.setdefault(dependency.dependent, [])
+        if show_needs and dependency.need and dependency.need not in listed:
+            listed.append(dependency.need)
     if not needs:
         return
     visible = [dependent for dependent in needs if principal.can_within(Permission.VIEW, dependent.scope)]
-    named = _some_of_each_noun(visible)
-    parts = [_describe(dependent, list(needs[dependent])) for dependent in named]
+    named = _first_of_every_noun(visible)
+    parts = [_describe(dependent, needs[dependent]) for dependent in named]
     remedies = list(dict.fromkeys(dependent.remedy for dependent in visible))
     if len(visible) > len(named):
         parts.append(f"{len(visible) - len(named):,} more")
@@ -147,12 +149,12 @@ def _refuse(principal: Principal, refusal: str, broken: list[Dependency], *, nam
     raise Conflict(f"{refusal}, because that would break: {'; '.join(parts)}. {' '.join(remedies)}")
 
 
-def _some_of_each_noun(dependents: list[Dependent]) -> list[Dependent]:
-    """So that a long queue does not hide the one template or model version."""
+def _first_of_every_noun(dependents: list[Dependent]) -> list[Dependent]:
+    """The limit applies to every noun apart, so that a long queue does not hide the one template or model version."""
     by_noun: dict[str, list[Dependent]] = {}
     for dependent in dependents:
         by_noun.setdefault(dependent.noun, []).append(dependent)
-    return [dependent for group in by_noun.values() for dependent in group[:MAX_NAMED]]
+    return [dependent for group in by_noun.values() for dependent in group[:_MAX_NAMED]]
 
 
 def _describe(dependent: Dependent, needs: list[str]) -> str:

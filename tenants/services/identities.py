@@ -1,12 +1,12 @@
-"""From what a provider vouches for to an account. The browser and the API both come through here."""
+"""Finds or creates the account for a provider's verified claims. Browser sign-ins and access tokens both end here."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, auto
-from typing import Any
 
 from django.db import transaction
+from django.urls import reverse
 
 from core.db import locks
 from tenants.auth.principal import Principal
@@ -19,7 +19,7 @@ from turnwell.errors import Forbidden
 _OVERAGE_ADVICE = "The provider can be set to send only the groups that are assigned to this application."
 
 
-class Omission(Enum):
+class GroupsOmission(Enum):
     """Why a provider has sent no groups."""
 
     MISSING = auto()
@@ -27,52 +27,58 @@ class Omission(Enum):
 
 
 @dataclass(frozen=True)
-class Vouched:
+class VerifiedClaims:
     subject: str
-    email: str  # empty unless the provider stands behind it
+    email: str  # empty unless the provider has verified it, or is trusted without that
     title: str
-    groups: frozenset[str] | None  # None: the provider did not say
-    at: datetime
-    # `uid`, `gid` and `groups`, as far as it said anything of them. None is a value that cannot be used.
-    run_as: Mapping[str, Any] = field(default_factory=dict)
-    omission: Omission | None = None
+    groups: frozenset[str] | None  # None if the provider did not say
+    at: datetime  # when the provider issued the claims
+    # Those of `uid`, `gid` and `groups` that the provider sent. None stands for a value that cannot be used.
+    run_as: Mapping[str, int | list[int] | None] = field(default_factory=dict)
+    groups_omission: GroupsOmission | None = None
 
 
-def resolve(provider: Provider, vouched: Vouched, address: str | None, *, by_access_token: bool = False) -> Account:
-    """Only the issuer and the subject say who somebody is. An email address serves once, to take up an invitation."""
-    identities = Identity.objects.select_related("account").filter(issuer=provider.issuer, subject=vouched.subject)
+def account_for_claims(
+    provider: Provider, claims: VerifiedClaims, address: str | None, *, by_access_token: bool = False
+) -> Account:
+    """Only the issuer and the subject say who somebody is. The email address serves once, to accept an invitation."""
+    identities = Identity.objects.select_related("account").filter(issuer=provider.issuer, subject=claims.subject)
     identity = identities.first()
-    vouched = _with_implied_groups(provider, vouched, by_access_token)
-    if not identity or _has_news(identity, vouched):
+    claims = _with_implied_groups(provider, claims, by_access_token=by_access_token)
+    if not identity or _has_newer_groups(identity, claims):
         with transaction.atomic():
             locks.lock(f"identities:{provider.pk}")
-            identity = identities.first() or _link(provider, vouched, address)
-            if _has_news(identity, vouched):
-                _take_news(provider, identity, vouched, address)
+            identity = identities.first() or _link_identity(provider, claims, address)
+            if _has_newer_groups(identity, claims):
+                _update_groups(provider, identity, claims, address)
     if not identity.account.is_active:
         raise Forbidden(f"The account {identity.account.name} is deactivated. An administrator can activate it again.")
-    if vouched.omission is Omission.TOO_MANY and not identity.has_too_many_groups:
+    if claims.groups_omission is GroupsOmission.TOO_MANY and not identity.has_too_many_groups:
         _report_overage(provider, identity)
-    is_changed = vouched.at == identity.signed_in_at and identity.run_as != _claimed(identity, vouched)
-    if vouched.at > identity.signed_in_at or is_changed:
-        _note_sign_in(identity, vouched, address)
+    changes_run_as = claims.at == identity.signed_in_at and identity.run_as != _merged_run_as(identity, claims)
+    if claims.at > identity.signed_in_at or changes_run_as:
+        _record_sign_in(identity, claims, address)
     return identity.account
 
 
-def _with_implied_groups(provider: Provider, vouched: Vouched, by_access_token: bool) -> Vouched:
-    """Many providers leave out an empty claim. Many also put groups into ID tokens only, so the two ways are apart."""
+def _with_implied_groups(provider: Provider, claims: VerifiedClaims, *, by_access_token: bool) -> VerifiedClaims:
+    """Many providers leave out an empty claim. So once a provider has sent groups, a missing claim means none.
+
+    Many also put groups only into ID tokens, so sign-ins and access tokens are tracked apart.
+    """
     column = "sends_groups_in_access_tokens" if by_access_token else "sends_groups_at_sign_in"
     sends_groups = getattr(provider, column)
-    if vouched.groups is not None and not sends_groups:
+    if claims.groups is not None and not sends_groups:
         Provider.objects.filter(pk=provider.pk).update(**{column: True})
-    if vouched.omission is Omission.MISSING and sends_groups:
-        return replace(vouched, groups=frozenset())
-    return vouched
+    if claims.groups_omission is GroupsOmission.MISSING and sends_groups:
+        return replace(claims, groups=frozenset())
+    return claims
 
 
 @transaction.atomic
 def _report_overage(provider: Provider, identity: Identity) -> None:
-    if not Identity.objects.filter(pk=identity.pk, has_too_many_groups=False).update(has_too_many_groups=True):
+    is_first_time = Identity.objects.filter(pk=identity.pk, has_too_many_groups=False).update(has_too_many_groups=True)
+    if not is_first_time:
         return
     account = identity.account
     detail = (
@@ -80,26 +86,25 @@ def _report_overage(provider: Provider, identity: Identity) -> None:
         f"they were, and may be out of date. {_OVERAGE_ADVICE}"
     )
     administrators = accounts_permitted(Permission.MANAGE_SITE, Scope.objects.site())
-    send_notice(administrators, NoticeKind.ACCESS, detail, f"/people/{account.pk}/")
+    send_notice(administrators, NoticeKind.ACCESS, detail, reverse("person", args=[account.pk]))
 
 
-def _claimed(identity: Identity, vouched: Vouched) -> dict[str, Any]:
-    return {name: value for name, value in {**identity.run_as, **vouched.run_as}.items() if value}
+def _merged_run_as(identity: Identity, claims: VerifiedClaims) -> dict[str, int | list[int]]:
+    """A claim that was not sent keeps its stored value. One that is empty or unusable removes it."""
+    return {name: value for name, value in {**identity.run_as, **claims.run_as}.items() if value}
 
 
 @transaction.atomic
-def _note_sign_in(identity: Identity, vouched: Vouched, address: str | None) -> None:
-    account, claimed = identity.account, _claimed(identity, vouched)
-    Identity.objects.filter(pk=identity.pk, signed_in_at__lte=vouched.at).update(
-        signed_in_at=vouched.at, run_as=claimed
-    )
-    if claimed != identity.run_as:
-        site = Scope.objects.site()
-        audit.record(Principal(account, (), address), "person.run-as", account.name, site, identity.run_as, claimed)
+def _record_sign_in(identity: Identity, claims: VerifiedClaims, address: str | None) -> None:
+    run_as = _merged_run_as(identity, claims)
+    Identity.objects.filter(pk=identity.pk, signed_in_at__lte=claims.at).update(signed_in_at=claims.at, run_as=run_as)
+    if run_as != identity.run_as:
+        audit.record_own_action(identity.account, address, "person.run-as", old=identity.run_as, new=run_as)
 
 
-def _link(provider: Provider, vouched: Vouched, address: str | None) -> Identity:
-    email = vouched.email
+def _link_identity(provider: Provider, claims: VerifiedClaims, address: str | None) -> Identity:
+    """Handles a first sign-in, which takes up the invitation for that address, or else creates an account."""
+    email = claims.email
     if not email:
         raise Forbidden(
             f"Provider {provider.name} sent no verified email address, which a first sign-in needs. An administrator "
@@ -108,45 +113,50 @@ def _link(provider: Provider, vouched: Vouched, address: str | None) -> Identity
     if not provider.owns(email):
         raise Forbidden(f"{email} is not in the domains of provider {provider.name}. Sign in with an address that is.")
     account = Account.objects.people().called(email).first()
-    if account and Identity.objects.filter(account=account).exists():
+    if not account:
+        _require_role_through_group(provider, claims)
+        account = Account(kind=Account.Kind.PERSON, name=email)
+    elif Identity.objects.filter(account=account).exists():
         raise Forbidden(
             f"The account {email} belongs to another identity than the one that signed in. If that is the same person, "
             "an administrator can reset the account's sign-in. If the address was passed on, they can change it there."
         )
-    if not account and vouched.omission is Omission.TOO_MANY:
-        raise Forbidden(
-            f"{email} has no role here, and is in too many groups for the provider to send them. Tell an "
-            f"administrator. {_OVERAGE_ADVICE}"
-        )
-    if not account:
-        if not Grant.objects.in_force().filter(group__provider=provider, group__name__in=vouched.groups or ()).exists():
-            sent = "none of its groups has one" if vouched.groups is not None else "the provider sent no groups"
-            raise Forbidden(f"{email} has no role here, and {sent}. Ask a project's administrator for one.")
-        account = Account(kind=Account.Kind.PERSON, name=email)
-    # A password from before must not outlive the provider's say over this person.
+    # An earlier password would still let the person in after the provider has disabled them.
     account.set_unusable_password()
-    account.title = account.title or vouched.title
+    account.title = account.title or claims.title
     account.save()
-    new = {"provider": provider.name, "subject": vouched.subject}
+    new = {"provider": provider.name, "subject": claims.subject}
     audit.record(Principal(account, (), address), "person.link", email, Scope.objects.site(), new=new)
     return Identity.objects.create(
-        account=account, issuer=provider.issuer, subject=vouched.subject, signed_in_at=vouched.at
+        account=account, issuer=provider.issuer, subject=claims.subject, signed_in_at=claims.at
     )
 
 
-def _has_news(identity: Identity, vouched: Vouched) -> bool:
-    """A token from before the last word on groups must not bring back what that took away."""
-    return vouched.groups is not None and (not identity.groups_at or vouched.at > identity.groups_at)
-
-
-def _take_news(provider: Provider, identity: Identity, vouched: Vouched, address: str | None) -> None:
-    account, names = identity.account, vouched.groups or frozenset()
-    before = set(account.groups.filter(provider=provider).values_list("name", flat=True))
-    if before != names:
-        Group.objects.bulk_create(
-            (Group(provider=provider, name=name) for name in names - before), ignore_conflicts=True
+def _require_role_through_group(provider: Provider, claims: VerifiedClaims) -> None:
+    if claims.groups_omission is GroupsOmission.TOO_MANY:
+        raise Forbidden(
+            f"{claims.email} has no role here, and is in too many groups for the provider to send them. Tell an "
+            f"administrator. {_OVERAGE_ADVICE}"
         )
-        account.groups.set(provider.groups.filter(name__in=names))
-        old, new = {"groups": sorted(before - names)}, {"groups": sorted(names - before)}
-        audit.record(Principal(account, (), address), "person.groups", account.name, Scope.objects.site(), old, new)
-    Identity.objects.filter(pk=identity.pk).update(groups_at=vouched.at, has_too_many_groups=False)
+    if not Grant.objects.in_force().filter(group__provider=provider, group__name__in=claims.groups or ()).exists():
+        cause = "the provider sent no groups" if claims.groups is None else "none of its groups has one"
+        raise Forbidden(f"{claims.email} has no role here, and {cause}. Ask a project's administrator for one.")
+
+
+def _has_newer_groups(identity: Identity, claims: VerifiedClaims) -> bool:
+    """An old token must not bring back a group that newer claims have taken away."""
+    return claims.groups is not None and (not identity.groups_at or claims.at > identity.groups_at)
+
+
+def _update_groups(provider: Provider, identity: Identity, claims: VerifiedClaims, address: str | None) -> None:
+    account = identity.account
+    before = set(account.groups.filter(provider=provider).values_list("name", flat=True))
+    after = claims.groups or frozenset()
+    if before != after:
+        joined = [Group(provider=provider, name=name) for name in after - before]
+        Group.objects.bulk_create(joined, ignore_conflicts=True)
+        account.groups.set(provider.groups.filter(name__in=after))
+        old = {"groups": sorted(before - after)}
+        new = {"groups": sorted(after - before)}
+        audit.record_own_action(account, address, "person.groups", old=old, new=new)
+    Identity.objects.filter(pk=identity.pk).update(groups_at=claims.at, has_too_many_groups=False)

@@ -1,3 +1,5 @@
+"""Creates and changes the single `Installation` row."""
+
 from django.db import transaction
 
 from core.db import locks
@@ -10,26 +12,30 @@ from tenants.specs.accounts import DEFAULT_DEPARTMENT
 
 
 @transaction.atomic
-def found_installation(*, production: bool) -> None:
-    """Makes what a new installation starts with. Once production settings have used a database, it is theirs."""
-    _, new = Installation.objects.get_or_create(pk=1, defaults={"key": random_key(6), "production": production})
+def initialize_installation(*, production: bool) -> None:
+    """Makes what a new installation starts with. A database that production settings have used stays marked as such."""
+    _, is_new = Installation.objects.get_or_create(pk=1, defaults={"key": random_key(6), "production": production})
     if production:
         Installation.objects.update(production=True)
-    if not new:
-        return
-    parent = None
-    for kind, name in (Scope.Kind.SITE, "site"), (Scope.Kind.DEPARTMENT, DEFAULT_DEPARTMENT):
-        scope = Scope.objects.create(kind=kind, name=name, parent=parent)
-        scope.path = f"{parent.path if parent else '/'}{scope.pk}/"
-        scope.save()
-        parent = scope
+    if is_new:
+        site = _create_scope(Scope.Kind.SITE, "site", parent=None)
+        _create_scope(Scope.Kind.DEPARTMENT, DEFAULT_DEPARTMENT, parent=site)
 
 
 @transaction.atomic
 def change_installation(principal: Principal, subject: str, **values: object) -> None:
+    """`subject` names the settings, in the refusal and in the audit action."""
     principal.require_administrator(f"change the {subject}")
     locks.lock(locks.SITE)
-    old, new = assign_fields(installation := Installation.objects.get(), values)
+    installation = Installation.objects.get()
+    old, new = assign_fields(installation, values)
     if new:
         installation.save(update_fields=list(new))
         audit.record(principal, f"{subject}.update", installation.name, Scope.objects.site(), old, new)
+
+
+def _create_scope(kind: Scope.Kind, name: str, parent: Scope | None) -> Scope:
+    scope = Scope.objects.create(kind=kind, name=name, parent=parent)
+    scope.path = f"{parent.path if parent else '/'}{scope.pk}/"
+    scope.save()
+    return scope

@@ -1,4 +1,4 @@
-"""No change may leave the site without an administrator who can sign in."""
+"""Refuses any change that would leave the site without an administrator who can sign in."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -14,8 +14,8 @@ from turnwell.errors import Conflict
 
 
 class SignInAbility(IntEnum):
-    NONE = 0  # only with a one-time link
-    UNTRIED = 1  # a provider has their domain, but has never vouched for them
+    NONE = 0  # they can sign in only with a one-time link
+    UNTRIED = 1  # a provider has their domain, but they have never signed in through it
     PROVEN = 2
 
 
@@ -23,56 +23,44 @@ class SignInAbility(IntEnum):
 def keeping_an_administrator(
     principal: Principal, *, advice: str = "", needs_proof: bool = False, unlinked_issuers: Collection[str] = ()
 ) -> Iterator[None]:
-    """Goes around a change, inside its transaction and the site's lock.
+    """Wraps a change, inside its transaction and the site's lock, and raises `Conflict` if it locks the site.
 
-    With `needs_proof`, an untried way in cannot replace a proven one. `unlinked_issuers` are those whose identities
-    the change makes useless. Whoever runs a server command can always make a link, so only accounts are held to this.
+    With `needs_proof`, an untried way to sign in cannot replace a proven one. `unlinked_issuers` are the issuers whose
+    identities the change makes useless. A server command is not checked, since whoever runs one can make a link.
     """
     if not principal.account:
         yield
         return
-    had_any = _administrators(lasting=False).exists()
-    had_lasting = _administrators(lasting=True).exists()
-    before = best_way_in(lasting=had_lasting)
+    had_any = _administrators(permanent=False).exists()
+    had_permanent = _administrators(permanent=True).exists()
+    before = best_sign_in_ability(permanent=had_permanent)
     yield
-    if had_any and not _administrators(lasting=had_lasting).exists():
+    if had_any and not _administrators(permanent=had_permanent).exists():
         raise Conflict(
             "That would remove the only administrator. First give somebody else that role, with no end date."
         )
-    after = best_way_in(lasting=had_lasting, unlinked_issuers=unlinked_issuers)
-    if before is SignInAbility.PROVEN and after < (SignInAbility.PROVEN if needs_proof else SignInAbility.UNTRIED):
+    after = best_sign_in_ability(permanent=had_permanent, unlinked_issuers=unlinked_issuers)
+    needed = SignInAbility.PROVEN if needs_proof else SignInAbility.UNTRIED
+    if before is SignInAbility.PROVEN and after < needed:
         advice = advice or "First have another administrator sign in through a provider, or set a password."
         raise Conflict(f"That would lock you out: no administrator could sign in afterwards. {advice}")
 
 
-def require_not_the_last_way_in(principal: Principal, person: Account) -> None:
-    """Call before ending a person's sessions and tokens, which may be all that the administrators have."""
-    if not principal.account or best_way_in() is not SignInAbility.NONE:
+def require_not_last_administrator(principal: Principal, person: Account) -> None:
+    """Call before ending a person's sessions and tokens, which may be the only access that any administrator has."""
+    if not principal.account or best_sign_in_ability() is not SignInAbility.NONE:
         return
-    if not _administrators(lasting=False).exclude(pk=person.pk).exists():
+    if not _administrators(permanent=False).exclude(pk=person.pk).exists():
         raise Conflict(
             f"That would lock you out: {person.name} is the only administrator, and could not sign in again. "
             "First make another administrator."
         )
 
 
-def best_way_in(*, lasting: bool = False, unlinked_issuers: Collection[str] = ()) -> SignInAbility:
-    """Of any administrator."""
-    ways = sign_in_abilities(_administrators(lasting=lasting), unlinked_issuers)
-    return max(ways.values(), default=SignInAbility.NONE)
-
-
-def has_working_password(person: Account, installation: Installation) -> bool:
-    has_second_factor = bool(person.totp_sealed) or not installation.require_totp
-    return installation.passwords and bool(person.password) and person.has_usable_password() and has_second_factor
-
-
-def _administrators(*, lasting: bool) -> QuerySet[Account]:
-    """People only: a service account cannot sign in, and ends with its sponsor."""
-    grants = Grant.objects.in_force().filter(role=ADMINISTRATOR.name)
-    return Account.objects.people().filter(
-        holding_any(grants.filter(until=None) if lasting else grants), is_active=True
-    )
+def best_sign_in_ability(*, permanent: bool = False, unlinked_issuers: Collection[str] = ()) -> SignInAbility:
+    """The best that any administrator has. With `permanent`, only those count whose role has no end."""
+    abilities = sign_in_abilities(_administrators(permanent=permanent), unlinked_issuers)
+    return max(abilities.values(), default=SignInAbility.NONE)
 
 
 def sign_in_abilities(
@@ -82,19 +70,32 @@ def sign_in_abilities(
     providers = list(Provider.objects.all())
     working_issuers = {provider.issuer for provider in providers}.difference(unlinked_issuers)
     issuers = dict(Identity.objects.filter(account__in=people).values_list("account", "issuer"))
-    ways = {}
-    for person in people:
+
+    def ability_of(person: Account) -> SignInAbility:
         if person.pk in issuers:
-            ways[person] = SignInAbility.PROVEN if issuers[person.pk] in working_issuers else SignInAbility.NONE
-        elif has_working_password(person, installation):
-            ways[person] = SignInAbility.PROVEN
-        elif any(provider.owns(person.name) for provider in providers):
-            ways[person] = SignInAbility.UNTRIED
-        else:
-            ways[person] = SignInAbility.NONE
-    return ways
+            return SignInAbility.PROVEN if issuers[person.pk] in working_issuers else SignInAbility.NONE
+        if has_working_password(person, installation):
+            return SignInAbility.PROVEN
+        if any(provider.owns(person.name) for provider in providers):
+            return SignInAbility.UNTRIED
+        return SignInAbility.NONE
+
+    return {person: ability_of(person) for person in people}
+
+
+def has_working_password(person: Account, installation: Installation) -> bool:
+    has_password = bool(person.password) and person.has_usable_password()
+    lacks_second_factor = installation.require_totp and not person.totp_sealed
+    return installation.passwords and has_password and not lacks_second_factor
+
+
+def _administrators(*, permanent: bool) -> QuerySet[Account]:
+    """Only people count: a service account cannot sign in, and ends with its sponsor."""
+    grants = Grant.objects.in_force().filter(role=ADMINISTRATOR.name)
+    if permanent:
+        grants = grants.filter(until=None)
+    return Account.objects.people().filter(holding_any(grants), is_active=True)
 
 
 WayIn = SignInAbility  # MOVED
-
 ways_in = sign_in_abilities  # MOVED

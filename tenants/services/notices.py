@@ -19,7 +19,10 @@ class NoticeKind(StrEnum):
 
 
 def send_notice(accounts: Iterable[Account], kind: NoticeKind, detail: str, page: str) -> None:
-    """Call inside the change's transaction. A notice to a service account goes to the person who answers for it."""
+    """Call inside the change's transaction. `page` is the path that the notice links to.
+
+    A notice to a service account goes to the person whom it answers to.
+    """
     account_ids = {account.responsible_id for account in accounts}
     if account_ids:
         signals.notice_sent.send(None, account_ids=account_ids, kind=kind, detail=detail, page=page)
@@ -33,6 +36,7 @@ def accounts_granted(permission: Permission, where: Q) -> list[Account]:
 
 
 def accounts_permitted(permission: Permission, scope: Scope) -> list[Account]:
+    """Leaves out a service account that was granted the permission, but whose sponsor lacks it."""
     granted = accounts_granted(permission, Q(scope__in=scope.lineage))
     principals = Principal.of_all(granted)
     return [account for account in granted if principals[account.pk].can(permission, scope)]

@@ -1,5 +1,7 @@
 """What a site administrator does to a person's account."""
 
+from collections.abc import Callable
+
 from django.db import transaction
 from django.db.models import F, ProtectedError, Q, QuerySet
 
@@ -7,52 +9,40 @@ from core.db import locks
 from tenants.auth.principal import Principal
 from tenants.models import Account, AuditEntry, FormerAddress, Identity, PendingLogin, Scope, SignInLink
 from tenants.services import audit, sponsorship
-from tenants.services.lockout import keeping_an_administrator, require_not_the_last_way_in
+from tenants.services.lockout import keeping_an_administrator, require_not_last_administrator
 from tenants.services.members import revoke_role
 from tenants.services.ownership import run_as_change
 from tenants.services.saving import save_changes
 from tenants.specs.accounts import PersonChange
 from turnwell.errors import Conflict, Invalid
 
+_work_checks: set[Callable[[Account], bool]] = set()
+
+
+def register_work_check(has_work: Callable[[Account], bool]) -> None:
+    """Lets a higher app say that a person owns work there. They may have been handed it without ever signing in."""
+    _work_checks.add(has_work)
+
 
 @transaction.atomic
-def change_person(principal: Principal, person: Account, entry: PersonChange) -> Account:
+def change_person(principal: Principal, person: Account, spec: PersonChange) -> Account:
     principal.require_administrator("change people")
     locks.lock(locks.SITE)
-    values = entry.given("title") | run_as_change(principal, person.run_as, entry)
-    if entry.email:
-        if Account.objects.called(entry.email).exclude(pk=person.pk).exists():
+    values = spec.given("title") | run_as_change(principal, person.run_as, spec)
+    if spec.email:
+        if Account.objects.called(spec.email).exclude(pk=person.pk).exists():
             advice = "Give that account the roles, and delete or deactivate this one."
-            raise Invalid.at("email", f"Another account has the address {entry.email}. {advice}")
-        values["name"] = entry.email
-        _record_former_address(person, entry.email)
+            raise Invalid.at("email", f"Another account has the address {spec.email}. {advice}")
+        values["name"] = spec.email
+        _record_former_address(person, spec.email)
     save_changes(principal, person, values, Scope.objects.site())
-    if entry.active is not None:
-        set_active(principal, person, entry.active)
+    if spec.active is not None:
+        set_active(principal, person, active=spec.active)
     return person
 
 
-def _record_former_address(person: Account, new_address: str) -> None:
-    old_address = person.name.lower()
-    if old_address == new_address:
-        return
-    FormerAddress.objects.filter(address__in=[old_address, new_address]).delete()
-    if not is_unused_invitation(person) or person.tokens.exists():  # otherwise the address was only a slip
-        FormerAddress.objects.create(account=person, address=old_address)
-
-
-def is_unused_invitation(person: Account) -> bool:
-    """Whether they have neither signed in nor acted."""
-    has_acted = AuditEntry.objects.filter(account=person).exists() or person.workloads.exists()
-    return not (has_acted or _has_signed_in(person))
-
-
-def _has_signed_in(person: Account) -> bool:
-    return bool(person.last_login) or Identity.objects.filter(account=person).exists()
-
-
 def set_active(principal: Principal, person: Account, active: bool) -> None:
-    """Roles are kept, so that activating brings them back. Sessions and tokens are not."""
+    """Deactivating keeps the person's roles, so that activating brings them back. Sessions and tokens end for good."""
     if person.is_active == active:
         return
     if person == principal.account:
@@ -61,13 +51,13 @@ def set_active(principal: Principal, person: Account, active: bool) -> None:
         person.is_active = active
         person.save(update_fields=["is_active"])
     if not active:
-        end_keys(person, Account.objects.resting_on(person))
-    audit.record(principal, f"person.{'activate' if active else 'deactivate'}", person.name, Scope.objects.site())
+        end_credentials(person, Account.objects.resting_on(person))
+    audit.record(principal, "person.activate" if active else "person.deactivate", person.name, Scope.objects.site())
 
 
 @transaction.atomic
 def reset_sign_in(principal: Principal, person: Account) -> None:
-    """The account becomes an invitation again: for a new identity at the provider, or a lost password or phone."""
+    """Makes the account an invitation again: for a new identity at the provider, or a lost password or phone."""
     principal.require_administrator("reset a sign-in")
     locks.lock(locks.SITE)
     with keeping_an_administrator(principal):
@@ -76,8 +66,8 @@ def reset_sign_in(principal: Principal, person: Account) -> None:
         person.set_unusable_password()
         person.totp_sealed = ""
         person.save(update_fields=["password", "totp_sealed"])
-    require_not_the_last_way_in(principal, person)
-    end_keys(person, Account.objects.filter(answers_to=person))
+    require_not_last_administrator(principal, person)
+    end_credentials(person, Account.objects.filter(answers_to=person))
     audit.record(principal, "person.reset-sign-in", person.name, Scope.objects.site())
 
 
@@ -89,7 +79,7 @@ def delete_invitation(principal: Principal, person: Account) -> None:
     refusal = f"{person.name} cannot be deleted, because the history names them. Deactivate them instead."
     if person == principal.account or _has_signed_in(person):
         raise Conflict(refusal)
-    for grant in person.grants.in_full():
+    for grant in person.grants.with_related():
         revoke_role(principal, grant)
     try:
         Account.objects.filter(pk=person.pk).delete()
@@ -98,10 +88,30 @@ def delete_invitation(principal: Principal, person: Account) -> None:
     audit.record(principal, "person.delete", person.name, Scope.objects.site())
 
 
-def end_keys(person: Account, service_accounts: QuerySet[Account]) -> None:
-    """Ends the person's sessions, links and tokens, and the tokens of these service accounts, which they have seen."""
+def end_credentials(person: Account, service_accounts: QuerySet[Account]) -> None:
+    """Ends the person's sessions, links and tokens, and these service accounts' tokens, which the person has seen."""
     Account.objects.filter(pk=person.pk).update(session_epoch=F("session_epoch") + 1)
     for account in person, *service_accounts:
         sponsorship.end_tokens_of(account)
     SignInLink.objects.filter(Q(account=person) | Q(made_by=person)).delete()
     PendingLogin.objects.filter(account=person).delete()
+
+
+def is_unused_invitation(person: Account) -> bool:
+    """Whether the person has never acted, owns no work, and has never signed in."""
+    if AuditEntry.objects.filter(account=person).exists() or any(has_work(person) for has_work in _work_checks):
+        return False
+    return not _has_signed_in(person)
+
+
+def _has_signed_in(person: Account) -> bool:
+    return bool(person.last_login) or Identity.objects.filter(account=person).exists()
+
+
+def _record_former_address(person: Account, new_address: str) -> None:
+    old_address = person.name.lower()
+    if old_address == new_address:
+        return
+    FormerAddress.objects.filter(address__in=[old_address, new_address]).delete()
+    if not is_unused_invitation(person) or person.tokens.exists():  # otherwise the old address was only a typo
+        FormerAddress.objects.create(account=person, address=old_address)

@@ -1,3 +1,5 @@
+"""Saves and deletes identity providers."""
+
 from collections.abc import Collection
 from typing import Any
 
@@ -11,37 +13,39 @@ from tenants.services.lockout import keeping_an_administrator
 from tenants.services.saving import SaveMode, find_existing, save_changes
 from tenants.services.secrets import resolve_secret
 from tenants.specs.accounts import ProviderSpec
-from turnwell.errors import FieldErrors
+from turnwell.errors import Problems
 from turnwell.schema import require_secure_url
 
-_ANOTHER_WAY = (
+_LOCKOUT_ADVICE = (
     "First make an administrator who does not depend on this provider: one with a password, or of another provider."
 )
+_FIELDS_THAT_AFFECT_GROUPS = {"issuer", "groups_claim", "scopes", "userinfo"}
 
 
 @transaction.atomic
-def save_provider(principal: Principal, entry: ProviderSpec, saving: SaveMode) -> Provider:
+def save_provider(principal: Principal, spec: ProviderSpec, mode: SaveMode) -> Provider:
     principal.require_administrator("change identity providers")
     locks.lock(locks.SITE)
-    provider = find_existing(principal, Provider.objects.all(), entry.name, saving, "provider") or Provider(
-        name=entry.name
-    )
-    values, issuer = entry.given(*(ProviderSpec.model_fields.keys() - {"name"})), provider.issuer
-    if entry.client_secret:
-        values["client_secret"] = resolve_secret(entry.client_secret, "client_secret")
-    id_claims = provider.id_claims
-    changed = {field for field, value in values.items() if _differs(provider, field, value)}
-    unlinked = [issuer] if "subject_claim" in changed else []  # everybody then arrives under another subject
-    with keeping_an_administrator(principal, advice=_ANOTHER_WAY, unlinked_issuers=unlinked):
+    provider = find_existing(principal, Provider.objects.all(), spec.name, mode, "provider") or Provider(name=spec.name)
+    values = spec.given(*(ProviderSpec.model_fields.keys() - {"name"}))
+    if spec.client_secret:
+        values["client_secret"] = resolve_secret(spec.client_secret, "client_secret")
+    old_issuer = provider.issuer
+    old_id_claims = provider.id_claims
+    changed = {field for field, value in values.items() if _would_change(provider, field, value)}
+    unlinked = [old_issuer] if "subject_claim" in changed else []  # everybody then arrives under another subject
+    with keeping_an_administrator(principal, advice=_LOCKOUT_ADVICE, unlinked_issuers=unlinked):
         if not save_changes(principal, provider, values, Scope.objects.site()):
             return provider
-        _check(provider)
-        kept = [name for name, claim in provider.id_claims.items() if claim == id_claims[name]]
-        if provider.issuer != issuer or len(kept) < len(id_claims):
-            _forget_ids(issuer, but=kept if provider.issuer == issuer else ())
-        if provider.issuer != issuer:  # what the old one vouched for does not carry over
+        _validate(provider)
+        if provider.issuer != old_issuer:  # the old issuer's claims do not carry over
+            _forget_unix_ids(old_issuer, keep=())
             Account.groups.through.objects.filter(group__provider=provider).delete()
-    if changed & {"issuer", "groups_claim", "scopes", "userinfo"}:  # a slip here must not take everybody's groups
+        elif provider.id_claims != old_id_claims:
+            unchanged = [name for name, claim in provider.id_claims.items() if claim == old_id_claims[name]]
+            _forget_unix_ids(old_issuer, keep=unchanged)
+    if changed & _FIELDS_THAT_AFFECT_GROUPS:
+        # After a typo in one of these the claim would be missing, which must not take everybody's groups away.
         Provider.objects.filter(pk=provider.pk).update(
             sends_groups_at_sign_in=False, sends_groups_in_access_tokens=False
         )
@@ -50,43 +54,46 @@ def save_provider(principal: Principal, entry: ProviderSpec, saving: SaveMode) -
 
 @transaction.atomic
 def delete_provider(principal: Principal, provider: Provider) -> None:
-    """Its groups lose their roles. People keep their own, and their link to its issuer."""
+    """The provider's groups lose their roles. People keep their own roles, and their link to its issuer."""
     principal.require_administrator("change identity providers")
     locks.lock(locks.SITE)
-    for grant in Grant.objects.filter(group__provider=provider).in_full():
+    for grant in Grant.objects.filter(group__provider=provider).with_related():
         audit.record(principal, "role.revoke", grant.holder, grant.scope, old={"role": grant.role})
-    with keeping_an_administrator(principal, advice=_ANOTHER_WAY):
-        if provider.delete()[0]:
+    with keeping_an_administrator(principal, advice=_LOCKOUT_ADVICE):
+        deleted, _ = provider.delete()
+        if deleted:
             audit.record(principal, "provider.delete", provider.name, Scope.objects.site())
 
 
-def _differs(provider: Provider, field: str, value: object) -> bool:
+def _would_change(provider: Provider, field: str, value: object) -> bool:
     column: Any = Provider._meta.get_field(field)
     return bool(getattr(provider, field) != (column.get_default() if value is None else value))
 
 
-def _forget_ids(issuer: str, but: Collection[str]) -> None:
+def _forget_unix_ids(issuer: str, keep: Collection[str]) -> None:
     identities = list(Identity.objects.filter(issuer=issuer).exclude(run_as={}))
     for identity in identities:
-        identity.run_as = {name: value for name, value in identity.run_as.items() if name in but}
+        identity.run_as = {name: value for name, value in identity.run_as.items() if name in keep}
     Identity.objects.bulk_update(identities, ["run_as"], batch_size=500)
 
 
-def _check(provider: Provider) -> None:
-    problems = FieldErrors()
-    for field in "domains", "issuer", *(["client_id"] if provider.is_oidc else ["sso_url", "certificate"]):
+def _validate(provider: Provider) -> None:
+    errors = Problems()
+    protocol_fields = ["client_id"] if provider.is_oidc else ["sso_url", "certificate"]
+    for field in "domains", "issuer", *protocol_fields:
         if not getattr(provider, field):
-            problems.add(field, f"{provider.get_kind_display()} needs this.")
+            errors.add(field, f"{provider.get_kind_display()} needs this.")
     if provider.is_oidc and provider.issuer:
         try:
             require_secure_url(provider.issuer)
         except ValueError as error:
-            problems.add("issuer", str(error))
+            errors.add("issuer", str(error))
     if provider.is_oidc and "openid" not in provider.scopes:
-        problems.add("scopes", "These must include openid.")
+        errors.add("scopes", "These must include openid.")
     for other in Provider.objects.exclude(pk=provider.pk):
-        if shared := set(other.domains).intersection(provider.domains):
-            problems.add("domains", f"{min(shared)} already belongs to provider {other.name}.")
+        shared_domains = set(other.domains).intersection(provider.domains)
+        if shared_domains:
+            errors.add("domains", f"{min(shared_domains)} already belongs to provider {other.name}.")
         if other.issuer == provider.issuer:
-            problems.add("issuer", f"Provider {other.name} has this issuer already. Add the domains there.")
-    problems.refuse()
+            errors.add("issuer", f"Provider {other.name} has this issuer already. Add the domains there.")
+    errors.raise_if_any()

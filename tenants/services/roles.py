@@ -1,4 +1,4 @@
-"""Roles that an administrator builds from permissions."""
+"""Saves and deletes custom roles, which an administrator builds from permissions."""
 
 from django.db import transaction
 
@@ -10,27 +10,30 @@ from tenants.services import audit
 from tenants.services.saving import SaveMode, find_existing, save_changes
 from tenants.specs.accounts import CustomRoleSpec
 from turnwell.errors import Conflict, Invalid
-from turnwell.quantities import format_count
+from turnwell.quantities import counted
 
 
 @transaction.atomic
-def save_role(principal: Principal, entry: CustomRoleSpec, saving: SaveMode) -> CustomRole:
+def save_role(principal: Principal, spec: CustomRoleSpec, mode: SaveMode) -> CustomRole:
     principal.require_administrator("define roles")
     locks.lock(locks.SITE)
-    if entry.name.lower() in ROLES:
-        raise Invalid.at("name", f"{entry.name.lower()} is built in, and cannot be changed. Choose another name.")
-    role = find_existing(principal, CustomRole.objects.all(), entry.name, saving, "role") or CustomRole(name=entry.name)
-    save_changes(principal, role, entry.given("title", "permissions"), Scope.objects.site())
+    if spec.name.lower() in ROLES:
+        raise Invalid.at("name", f"{spec.name.lower()} is built in, and cannot be changed. Choose another name.")
+    role = find_existing(principal, CustomRole.objects.all(), spec.name, mode, "role") or CustomRole(name=spec.name)
+    save_changes(principal, role, spec.given("title", "permissions"), Scope.objects.site())
     return role
 
 
 @transaction.atomic
 def delete_role(principal: Principal, role: CustomRole) -> None:
+    """Also revokes the tokens that are limited to the role."""
     principal.require_administrator("define roles")
     locks.lock(locks.SITE)
-    if held := Grant.objects.filter(role=role.name.lower()).count():
-        raise Conflict(f"The role {role.name} is held {format_count(held, 'time')}. Take it from its holders first.")
-    revoked = Token.objects.filter(role=role.name.lower()).delete()[0]
-    if role.delete()[0]:
-        old = {"permissions": role.permissions, "tokens": revoked}
+    grant_count = Grant.objects.filter(role=role.name.lower()).count()
+    if grant_count:
+        raise Conflict(f"The role {role.name} is held {counted(grant_count, 'time')}. Take it from its holders first.")
+    revoked_count, _ = Token.objects.filter(role=role.name.lower()).delete()
+    deleted, _ = role.delete()
+    if deleted:
+        old = {"permissions": role.permissions, "tokens": revoked_count}
         audit.record(principal, "role.delete", role.name, Scope.objects.site(), old=old)

@@ -1,4 +1,7 @@
+"""Stores the site's named secrets, and rotates the key under which all encrypted columns are stored."""
+
 from collections.abc import Iterator
+from typing import Any
 
 from django.apps import apps
 from django.db import transaction
@@ -18,50 +21,34 @@ from turnwell.errors import Invalid
 
 
 @transaction.atomic
-def save_secret(principal: Principal, entry: SecretSpec, saving: SaveMode) -> Secret:
+def save_secret(principal: Principal, spec: SecretSpec, mode: SaveMode) -> Secret:
     principal.require_administrator("set secrets")
     locks.lock(locks.SITE)
-    secret = find_existing(principal, Secret.objects.all(), entry.name, saving, "secret") or Secret(name=entry.name)
+    secret = find_existing(principal, Secret.objects.all(), spec.name, mode, "secret") or Secret(name=spec.name)
     action = "secret.update" if secret.pk else "secret.create"
-    secret.sealed, secret.changed_at = encrypt(entry.value), timezone.now()
+    secret.sealed = encrypt(spec.value)
+    secret.changed_at = timezone.now()
     secret.save()
     audit.record(principal, action, secret.name, Scope.objects.site())
     return secret
 
 
-def store_form_secret(principal: Principal, value: str, held: Secret | None, name: str) -> str:
-    """For a form that takes the value itself: it goes into `held`, unless others use that, or a secret by `name`."""
-    name = held.name if held and len(_users_of(held)) == 1 else _unused(name)
-    entry = SecretSpec.parse({"name": name, "value": value})
-    return save_secret(principal, entry, SaveMode.EITHER).name
+def store_form_secret(principal: Principal, value: str, current: Secret | None, name: str) -> str:
+    """Stores a value that was typed into a form, and returns the secret's name.
 
-
-def _unused(wanted: str) -> str:
-    """With a number after it, where something else depends on the secret of that name."""
-    name, number = wanted[:63], 1
-    while (secret := Secret.objects.called(name).first()) and _users_of(secret):
-        number += 1
-        name = f"{wanted[:56]}-{number}"
-    return name
-
-
-def _users_of(secret: Secret) -> list[Named]:
-    users = secret.providers, secret.clusters, secret.addressed_webhooks, secret.signed_webhooks
-    return [row for rows in users for row in rows.order_by("name")]
-
-
-@register_finder
-def _find_dependencies(thing: object) -> Iterator[Dependency]:
-    for user in _users_of(thing) if isinstance(thing, Secret) else []:
-        remedy = f"Give the {user.noun} another secret."
-        yield Dependency(Dependent(user.noun, str(user.pk), user.name, Scope.objects.site(), remedy))
+    The value replaces that of the `current` secret, unless other rows use that too. Then it is stored under `name`.
+    """
+    name = current.name if current and len(_rows_using(current)) == 1 else _free_name(name)
+    spec = SecretSpec.parse({"name": name, "value": value})
+    return save_secret(principal, spec, SaveMode.CREATE_OR_UPDATE).name
 
 
 def resolve_secret(name: str, field: str) -> Secret:
-    if secret := Secret.objects.called(name).first():
-        return secret
-    # What was given is not repeated, since it may be the secret itself.
-    raise Invalid.at(field, "No secret has that name. Store the value first, with `turnwell secret set NAME`.")
+    secret = Secret.objects.called(name).first()
+    if not secret:
+        # The error does not repeat the name, since somebody may have given the secret's value by mistake.
+        raise Invalid.at(field, "No secret has that name. Store the value first, with `turnwell secret set NAME`.")
+    return secret
 
 
 @transaction.atomic
@@ -69,19 +56,24 @@ def delete_secret(principal: Principal, secret: Secret) -> None:
     principal.require_administrator("delete secrets")
     locks.lock(locks.SITE)
     require_no_dependents(principal, secret, refusal=f"Secret {secret.name} cannot be deleted")
-    if secret.delete()[0]:
+    deleted, _ = secret.delete()
+    if deleted:
         audit.record(principal, "secret.delete", secret.name, Scope.objects.site())
 
 
 def sealed_columns() -> list[tuple[type[Model], str]]:
-    """All that is encrypted: every field whose name ends in `sealed`."""
-    columns = ((model, field.name) for model in apps.get_models() for field in model._meta.concrete_fields)
-    return [column for column in columns if column[1].endswith("sealed")]
+    """All encrypted columns, in any app. By convention, they are those whose name ends in `sealed`."""
+    return [
+        (model, field.name)
+        for model in apps.get_models()
+        for field in model._meta.concrete_fields
+        if field.name.endswith("sealed")
+    ]
 
 
 @transaction.atomic
 def reencrypt(principal: Principal) -> int:
-    """Moves every secret to the first key, all or none. Returns how many."""
+    """Encrypts every stored secret again under the first key, all or none. Returns how many there were."""
     principal.require_administrator("rotate keys")
     count = 0
     for model, field in sealed_columns():
@@ -92,6 +84,33 @@ def reencrypt(principal: Principal) -> int:
     return count
 
 
-keep_secret = store_form_secret  # MOVED
+def _free_name(wanted: str) -> str:
+    """Adds a number to the name if a secret of that name is in use."""
+    name = wanted[:63]
+    number = 1
+    while (secret := Secret.objects.called(name).first()) and _rows_using(secret):
+        number += 1
+        name = f"{wanted[:56]}-{number}"
+    return name
 
+
+def _rows_using(secret: Secret) -> list[Named]:
+    """Follows every foreign key to `Secret`, whichever app declares it. Only `Named` models may have one."""
+    relations: Any = Secret._meta.related_objects
+    rows: list[Named] = []
+    for relation in relations:
+        rows += getattr(secret, relation.get_accessor_name()).order_by("name")
+    return rows
+
+
+@register_finder
+def _find_dependencies(subject: object) -> Iterator[Dependency]:
+    if not isinstance(subject, Secret):
+        return
+    for row in _rows_using(subject):
+        remedy = f"Give the {row.noun} another secret."
+        yield Dependency(Dependent(row.noun, str(row.pk), row.name, Scope.objects.site(), remedy))
+
+
+keep_secret = store_form_secret  # MOVED
 secret_named = resolve_secret  # MOVED

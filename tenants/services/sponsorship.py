@@ -1,8 +1,8 @@
-"""Ties a new credential to the right that makes it. `tenants.auth.credential_validity` enforces the tie."""
+"""Ties a new credential to the right with which it is made. `tenants.auth.credential_validity` enforces the tie."""
 
 from datetime import datetime
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from tenants.auth.principal import Principal, with_sponsors
 from tenants.models import Account, Token
@@ -10,7 +10,7 @@ from turnwell.errors import Forbidden, Unauthenticated
 
 
 def calling_token(principal: Principal) -> Token | None:
-    """Locks it, so that nothing that it makes escapes a revocation or a hand-over that is under way."""
+    """Locks the caller's token, so that nothing made with it escapes a revocation or a hand-over that is under way."""
     if not principal.token_id:
         return None
     token = Token.objects.select_for_update(no_key=True).filter(pk=principal.token_id).first()
@@ -20,21 +20,26 @@ def calling_token(principal: Principal) -> Token | None:
 
 
 def no_later_than(token: Token | None, expires_at: datetime) -> datetime:
+    """Shortens the life of a credential to that of the token which makes it."""
     return min(expires_at, token.expires_at) if token and token.expires_at else expires_at
 
 
-def require_lasting_token(principal: Principal, made: str) -> None:
-    """Call before making a credential that would outlive the caller's token, and the right that it rests on."""
+def require_lasting_token(principal: Principal, credential: str) -> None:
+    """Call before making a credential that would outlive the caller's token, and the right which that token rests on.
+
+    `credential` names it for the refusal, as in "a service account".
+    """
     token = calling_token(principal)
     if token and token.is_retiring:
         raise Forbidden(
-            f"This token cannot make {made}, because it dates from before {principal.name} was handed over. "
+            f"This token cannot make {credential}, because it dates from before {principal.name} was handed over. "
             "Use a token that was made since."
         )
     if token and token.sponsor:
         raise Forbidden(
-            f"This token cannot make {made}, because it ends with the right of {token.sponsor.name}, who made it, and "
-            f"{principal.name} does not. Use a token from the account's own sponsor, or another service account."
+            f"This token cannot make {credential}, because it ends with the right of {token.sponsor.name}, who made "
+            f"it, and {principal.name} does not. Use a token from the account's own sponsor, or another service "
+            "account."
         )
 
 
@@ -46,13 +51,15 @@ def sponsor_service_account(principal: Principal, account: Account) -> None:
 
 
 def sponsor_token(principal: Principal, token: Token) -> None:
-    """Call before the new token is saved."""
+    """Call before the new token is saved. A token made with another of the same account inherits that one's limits."""
     token.record_origin(principal)
     if principal.account != token.account:
         require_lasting_token(principal, "a token for another account")
         if principal.account and principal.account.pk not in with_sponsors([token.account]):
             token.sponsor = principal.account
-    elif parent := calling_token(principal):
+        return
+    parent = calling_token(principal)
+    if parent:
         token.parent = parent
         token.sponsor_id = parent.sponsor_id
         token.grace_until = parent.grace_until
@@ -61,12 +68,16 @@ def sponsor_token(principal: Principal, token: Token) -> None:
 
 
 def end_tokens_of(account: Account) -> None:
-    """Its own, and those that it has made for other accounts and so has seen."""
-    Token.objects.filter(Q(account=account) | Q(sponsor=account)).delete()
+    _tokens_seen_by(account).delete()
 
 
 def retire_tokens_of(account: Account, deadline: datetime) -> None:
-    """For a hand-over: they end by the deadline, and until then make nothing that would last longer."""
-    seen = Token.objects.filter(Q(account=account) | Q(sponsor=account))
-    seen.exclude(expires_at__lte=deadline).update(expires_at=deadline)
-    seen.update(is_retiring=True)
+    """For a hand-over: the tokens end by the deadline, and until then make nothing that would last longer."""
+    tokens = _tokens_seen_by(account)
+    tokens.exclude(expires_at__lte=deadline).update(expires_at=deadline)
+    tokens.update(is_retiring=True)
+
+
+def _tokens_seen_by(account: Account) -> QuerySet[Token]:
+    """The account's own tokens, and those that it has made for other accounts."""
+    return Token.objects.filter(Q(account=account) | Q(sponsor=account))

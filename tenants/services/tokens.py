@@ -1,16 +1,14 @@
-"""API tokens and one-time sign-in links."""
+"""Makes, checks and revokes API tokens and one-time sign-in links."""
 
 import hashlib
 import secrets
 from datetime import datetime, timedelta
-from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import QuerySet
+from django.urls import reverse
 from django.utils import timezone
 
-from core.db.statements import prepared
 from tenants import signals
 from tenants.auth.credential_validity import CredentialValidity
 from tenants.auth.principal import Principal
@@ -18,16 +16,23 @@ from tenants.models import Account, CustomRole, Scope, SignInLink, Token
 from tenants.services import audit, sponsorship
 from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import TokenSpec
-from turnwell.errors import Conflict, Forbidden, Invalid, Unauthenticated, unknown_name_message
+from turnwell.errors import Conflict, Forbidden, Invalid, Unauthenticated, unknown
 
-PREFIX = "tw_"
+TOKEN_PREFIX = "tw_"
 LINK_LIFETIME = timedelta(hours=1)
-MAX_TOKENS = 100
+MAX_TOKENS = 100  # of one account
 _LAST_USE_PRECISION = timedelta(minutes=1)
+
+# Every call to the API filters this, so its joins are built only once.
+_TOKENS_OF_ACTIVE_ACCOUNTS = (
+    Token.objects.select_related("account", "scope")
+    .filter(account__is_active=True)
+    .exclude(account__answers_to__is_active=False)
+)
 
 
 def new_secret() -> str:
-    return f"{PREFIX}{secrets.token_urlsafe(32)}"
+    return f"{TOKEN_PREFIX}{secrets.token_urlsafe(32)}"
 
 
 def digest_of(secret: str) -> str:
@@ -35,92 +40,67 @@ def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def mint_token(account: Account, name: str, **bounds: Any) -> tuple[Token, str]:
+def mint_token(account: Account, name: str, **fields: object) -> tuple[Token, str]:
+    """Returns a new token and its secret. Unlike `create_token`, it checks nothing and writes no audit entry."""
     secret = new_secret()
-    return Token.objects.create(account=account, name=name, digest=digest_of(secret), **bounds), secret
+    return Token.objects.create(account=account, name=name, digest=digest_of(secret), **fields), secret
 
 
 def require_room_for_a_token(account: Account) -> None:
+    """First deletes the account's expired logins, which nobody would think of revoking."""
     account.tokens.filter(expires_at__lt=timezone.now()).exclude(refresh_digest="").delete()
     if account.tokens.count() >= MAX_TOKENS:
         raise Conflict(f"{account.name} has the limit of {MAX_TOKENS} tokens. Revoke one first.")
 
 
 @transaction.atomic
-def create_token(principal: Principal, entry: TokenSpec, account: Account | None = None) -> tuple[Token, str]:
-    """The caller's own, or that of a service account whose management the caller has been checked for."""
+def create_token(principal: Principal, spec: TokenSpec, account: Account | None = None) -> tuple[Token, str]:
+    """Returns a token and its secret. For a service account, call `members.require_may_issue_token` first."""
     account = account or principal.account
     assert account
     if principal.is_limited:
         raise Forbidden("A token with a scope cannot make tokens. Use the API tokens page.")
     require_room_for_a_token(account)
-    role, roles = (entry.role or "").lower(), CustomRole.objects.with_built_in()
+    role = (spec.role or "").lower()
+    roles = CustomRole.objects.with_built_in()
     if role and role not in roles:
-        raise Invalid.at("role", unknown_name_message("role", role, roles))
-    scope = resolve_scope(principal, entry) if entry.project or entry.department else None
-    expires_at = timezone.now() + timedelta(seconds=entry.expires_in) if entry.expires_in else None
+        raise Invalid.at("role", unknown("role", role, roles))
     secret = new_secret()
     token = Token(
-        account=account, name=entry.name, digest=digest_of(secret), expires_at=expires_at, role=role, scope=scope
+        account=account,
+        name=spec.name,
+        digest=digest_of(secret),
+        role=role,
+        scope=resolve_scope(principal, spec) if spec.project or spec.department else None,
+        expires_at=timezone.now() + timedelta(seconds=spec.expires_in) if spec.expires_in else None,
     )
     sponsorship.sponsor_token(principal, token)
     token.save()
-    new = {"account": account.name, **entry.model_dump(exclude={"name"}, exclude_none=True)}
-    audit.record(principal, "token.create", entry.name, account.home, new=new)
+    new = {"account": account.name, **spec.model_dump(exclude={"name"}, exclude_none=True)}
+    audit.record(principal, "token.create", spec.name, account.home, new=new)
     return token, secret
 
 
 @transaction.atomic
 def revoke_token(principal: Principal, token: Token) -> None:
-    """It is the caller's own, or that of a service account whose management the caller has been checked for."""
+    """Also revokes its descendants. The caller has checked that the principal owns it, or manages its account."""
     if not Token.objects.select_for_update().filter(pk=token.pk).first():
         return
-    family = [token, *descendants_of(token)]
+    family = [token, *_descendants_of(token)]
     if principal.token_id != token.pk:  # a logout is no sign of a leak
         signals.tokens_revoked.send(None, account=token.account, tokens=family)
     Token.objects.filter(pk=token.pk).delete()
     for revoked in family:
-        old = {"account": token.account.name} | ({} if revoked == token else {"with": token.name})
+        old = {"account": token.account.name}
+        if revoked != token:
+            old["with"] = token.name
         audit.record(principal, "token.revoke", revoked.name, token.account.home, old=old)
 
 
-def descendants_of(token: Token) -> list[Token]:
-    """The tokens that it has made for its own account, and those that they have made."""
-    family_ids = {token.pk}
-    descendants = []
-    for later in Token.objects.filter(account=token.account_id, pk__gt=token.pk).order_by("pk"):
-        if later.parent_id in family_ids:
-            family_ids.add(later.pk)
-            descendants.append(later)
-    return descendants
-
-
-def keys_lapse_at(account: Account) -> datetime | None:
-    return CredentialValidity([account]).keys_lapse_at(account)
-
-
-def require_valid_token(token: Token) -> str:
-    """Returns a warning for its holder, if it is about to stop."""
-    standing = CredentialValidity.of_tokens([token])
-    reason = standing.why_token_stopped(token)
-    if not reason:
-        return standing.warning_for(token)
-    if token.account.kind == Account.Kind.SERVICE:
-        advice = "Give the account a new token."
-        if standing.why_account_stopped(token.account):
-            advice = "A site administrator can hand the account over to somebody else."
-        reason = f"This token has stopped. {reason} {advice}"
-    raise Unauthenticated(reason)
-
-
-@prepared
-def _tokens_with(digest: str) -> QuerySet[Token]:
-    tokens = Token.objects.select_related("account", "scope").filter(digest=digest, account__is_active=True)
-    return tokens.exclude(account__answers_to__is_active=False)
-
-
 def find_unexpired_token(secret: str) -> Token | None:
-    now, token = timezone.now(), next(iter(_tokens_with(digest_of(secret))), None)
+    """Also records the token's use. Whether its sponsor's right still holds is for `require_valid_token` to say."""
+    now = timezone.now()
+    token = next(iter(_TOKENS_OF_ACTIVE_ACCOUNTS.filter(digest=digest_of(secret))), None)
     if not token or any(end and end <= now for end in (token.expires_at, token.fresh_until)):
         return None
     if not token.last_used_at or now - token.last_used_at > _LAST_USE_PRECISION:
@@ -128,9 +108,28 @@ def find_unexpired_token(secret: str) -> Token | None:
     return token
 
 
+def require_valid_token(token: Token) -> str:
+    """Raises if the token has stopped. Returns a warning for its holder if it is about to, and otherwise ""."""
+    validity = CredentialValidity.of_tokens([token])
+    reason = validity.why_token_stopped(token)
+    if not reason:
+        return validity.lapse_warning(token)
+    if token.account.kind != Account.Kind.SERVICE:
+        raise Unauthenticated(reason)
+    if validity.why_account_stopped(token.account):
+        advice = "A site administrator can hand the account over to somebody else."
+    else:
+        advice = "Give the account a new token."
+    raise Unauthenticated(f"This token has stopped. {reason} {advice}")
+
+
+def keys_lapse_at(account: Account) -> datetime | None:
+    return CredentialValidity([account]).keys_lapse_at(account)
+
+
 @transaction.atomic
 def create_sign_in_link(principal: Principal, person: Account) -> str:
-    """Replaces the person's earlier link, if it is unused."""
+    """Returns the link's URL. It replaces any earlier link that the person has not used."""
     principal.require_administrator("make a sign-in link")
     if not person.is_active:
         raise Conflict(f"{person.name} is deactivated. Activate the account first.")
@@ -143,27 +142,40 @@ def create_sign_in_link(principal: Principal, person: Account) -> str:
     link.save()
     audit.record(principal, "sign-in-link.create", person.name, Scope.objects.site())
     # The code is in the query, which request logs leave out.
-    return f"{settings.PUBLIC_URL}/sign-in/?code={code}"
+    return f"{settings.PUBLIC_URL}{reverse('sign-in')}?code={code}"
 
 
 @transaction.atomic
 def revoke_sign_in_link(principal: Principal, link: SignInLink) -> None:
     principal.require_administrator("revoke a sign-in link")
-    if SignInLink.objects.filter(pk=link.pk).delete()[0]:
+    deleted, _ = SignInLink.objects.filter(pk=link.pk).delete()
+    if deleted:
         audit.record(principal, "sign-in-link.revoke", link.account.name, Scope.objects.site())
 
 
 def redeem_sign_in_link(code: str) -> Account:
     links = SignInLink.objects.filter(digest=digest_of(code), expires_at__gt=timezone.now(), account__is_active=True)
     link = links.select_related("account", "made_by").first()
+    # Of two requests with the same code, only the one that deletes the row signs in.
     if not link or not SignInLink.objects.filter(pk=link.pk).delete()[0]:
         raise Forbidden("That link is wrong, used or more than an hour old.")
-    if _has_lost_its_right(link):
+    if _maker_has_lost_access(link):
         raise Forbidden("Whoever made that link has lost the access to make it. Ask an administrator for another.")
     return link.account
 
 
-def _has_lost_its_right(link: SignInLink) -> bool:
+def _descendants_of(token: Token) -> list[Token]:
+    """The tokens that were made with this one for its own account, and those made with them in turn."""
+    family_ids = {token.pk}
+    descendants = []
+    for later in Token.objects.filter(account=token.account_id, pk__gt=token.pk).order_by("pk"):
+        if later.parent_id in family_ids:
+            family_ids.add(later.pk)
+            descendants.append(later)
+    return descendants
+
+
+def _maker_has_lost_access(link: SignInLink) -> bool:
     if not link.made_by:
         return False
     if link.made_with_token_id:
@@ -174,5 +186,4 @@ def _has_lost_its_right(link: SignInLink) -> bool:
 
 
 token_for = find_unexpired_token  # MOVED
-
 require_in_force = require_valid_token  # MOVED

@@ -1,4 +1,4 @@
-"""Input about people, roles, tokens and signing in."""
+"""The specs of people, roles, tokens, providers and the rules of access."""
 
 import base64
 import ipaddress
@@ -37,9 +37,10 @@ DEFAULT_DEPARTMENT = "default"
 MAX_UNIX_ID = 2**31 - 1  # the most that Kubernetes takes
 MAX_UNIX_GROUPS = 1000
 EMAIL_PATTERN = r"[\w.!#$%&'*+=?^`{|}~-]{1,64}@[A-Za-z0-9][A-Za-z0-9.-]{0,188}"
+_CUSTOM_ROLE_KEYS = [permission.key for permission in (Permission.VIEW, *FOR_CUSTOM_ROLES)]
 
 
-def _network(value: object) -> str:
+def _parse_network(value: object) -> str:
     text = parse_text(value, 100).strip()
     try:
         interface = ipaddress.ip_interface(text)
@@ -48,12 +49,13 @@ def _network(value: object) -> str:
     network = interface.network
     if int(interface.ip) != int(network.network_address) or "%" in text:
         raise ValueError(f"{quoted(text)} is not where a range starts. Did you mean {network}, or only {interface.ip}?")
-    if mapped := getattr(network.network_address, "ipv4_mapped", None):
+    mapped = getattr(network.network_address, "ipv4_mapped", None)
+    if mapped:
         return f"{mapped}/{network.prefixlen - 96}"
     return str(network)
 
 
-def _certificate(value: object) -> str:
+def _parse_certificate(value: object) -> str:
     from cryptography import x509
 
     body = re.sub(r"-----[A-Z ]+-----|\s", "", parse_text(value))
@@ -64,8 +66,8 @@ def _certificate(value: object) -> str:
     return body
 
 
-def _permissions(names: list[str]) -> list[str]:
-    allowed = [each.key for each in (Permission.VIEW, *FOR_CUSTOM_ROLES)]
+def _parse_permissions(names: list[str]) -> list[str]:
+    allowed = _CUSTOM_ROLE_KEYS
     for name in (names := [name.lower().replace("-", "_") for name in names]):
         if name not in allowed:
             raise ValueError(
@@ -74,7 +76,7 @@ def _permissions(names: list[str]) -> list[str]:
     return [key for key in allowed if key in names]
 
 
-def _lifetime(value: object) -> int:
+def _parse_lifetime(value: object) -> int:
     """In seconds, with 0 for never."""
     return 0 if str(value).strip().lower() == "never" else parse_duration(value)
 
@@ -93,7 +95,7 @@ Domain = Annotated[
 ]
 GroupName = Annotated[str, single_line(500), Field(min_length=1)]
 Claim = Annotated[str, single_line(300)]
-PermissionName = Annotated[Title, WithJsonSchema({"enum": [each.key for each in (Permission.VIEW, *FOR_CUSTOM_ROLES)]})]
+PermissionName = Annotated[Title, WithJsonSchema({"enum": _CUSTOM_ROLE_KEYS})]
 UnixId = Annotated[int, whole_number(1, MAX_UNIX_ID)]
 
 
@@ -107,14 +109,14 @@ class ScopedSpec(Spec):
 
 
 class RunAsSpec(Spec):
-    """Root cannot be assigned."""
+    """The Unix user and groups that work runs as. Root cannot be assigned."""
 
     null_is_absent = True
 
-    uid: UnixId | None = Field(default=None, description="The user id.")
-    gid: UnixId | None = Field(default=None, description="The group id.")
+    uid: UnixId | None = Field(default=None, description="The Unix user id, from 1.")
+    gid: UnixId | None = Field(default=None, description="The Unix group id, from 1. Default: the user id.")
     groups: Annotated[list[UnixId], word_list, Field(max_length=MAX_UNIX_GROUPS)] = Field(
-        default=[], description="Further group ids."
+        default=[], description="Further Unix group ids, 1,000 at most."
     )
 
 
@@ -126,7 +128,7 @@ class RoleSpec(ScopedSpec):
 
 class HeldRoleSpec(RoleSpec):
     until: Timestamp | None = Field(
-        None, description="When the role ends. A date alone is the start of that day in UTC."
+        None, description="When the role ends. A date alone is the start of that day in UTC. Default: never."
     )
 
 
@@ -136,7 +138,7 @@ Roles = Annotated[list[HeldRoleSpec], Field(max_length=1000)]
 class GrantSpec(HeldRoleSpec):
     email: Email | None = Field(default=None, description="Give one of email, group and service_account.")
     group: GroupName | None = None
-    provider: Name | None = Field(default=None, description="The group's, where there are several.")
+    provider: Name | None = Field(default=None, description="The group's provider, if there are several.")
     service_account: Name | None = None
     reuse_address: Flag = Field(
         False, description="For site administrators: invite somebody new at an address that a person has given up."
@@ -150,18 +152,18 @@ class GrantSpec(HeldRoleSpec):
 
 
 class PersonSpec(Spec):
-    email: Email = Field(description="Their email address.")
-    title: Title | None = Field(default=None, description="Their name.")
-    roles: Roles | None = Field(default=None, description="Replaces all of their roles.")
+    email: Email = Field(description="The person's email address.")
+    title: Title | None = Field(default=None, description="The person's name.")
+    roles: Roles | None = Field(default=None, description="If given, these replace all the roles that are held.")
     run_as: RunAsSpec | None = Field(
-        default=None, description="The user and groups that its work runs as. It is replaced whole."
+        default=None, description="The Unix user and groups that the person's work runs as. It is replaced whole."
     )
 
 
 class GroupSpec(Spec):
-    name: GroupName = Field(description="Exactly as the provider sends it.")
-    provider: Name | None = Field(default=None, description="It can be left out while there is only one.")
-    roles: Roles | None = Field(default=None, description="Replaces all of their roles.")
+    name: GroupName = Field(description="The group's name, exactly as the provider sends it.")
+    provider: Name | None = Field(default=None, description="The group's provider. It can be left out while there is only one.")
+    roles: Roles | None = Field(default=None, description="If given, these replace all the roles that are held.")
 
 
 class PersonChange(Spec):
@@ -183,20 +185,20 @@ class CustomRoleSpec(Spec):
     name: Name = Field(description=NAME_HELP)
     title: Title | None = Field(default=None, description=TITLE_HELP)
     permissions: (
-        Annotated[list[PermissionName], word_list, Field(max_length=50), AfterValidator(_permissions)] | None
-    ) = Field(default=None, description="What it allows. Every role may view.")
+        Annotated[list[PermissionName], word_list, Field(max_length=50), AfterValidator(_parse_permissions)] | None
+    ) = Field(default=None, description="What the role allows. Every role has `view`.")
 
 
 class ServiceAccountSpec(RoleSpec):
     name: Name = Field(description=NAME_HELP)
     title: Title | None = Field(default=None, description=TITLE_HELP)
-    expires_in: Duration | None = Field(default=None, description="Its first token's lifetime.")  # its first token
+    expires_in: Duration | None = Field(default=None, description="How long its first token lasts. Default: for ever.")
 
 
 class TokenSpec(ScopedSpec):
-    name: Annotated[Title, Field(min_length=1)] = Field(description="What it is for.")
-    role: Name | None = Field(default=None, description="It can do no more than this role.")
-    expires_in: Duration | None = Field(default=None, description="Or never.")
+    name: Annotated[Title, Field(min_length=1)] = Field(description="What the token is for.")
+    role: Name | None = Field(default=None, description="The token can do no more than this role.")
+    expires_in: Duration | None = Field(default=None, description="How long the token lasts. Default: for ever.")
 
 
 class SecretSpec(Spec):
@@ -205,19 +207,19 @@ class SecretSpec(Spec):
 
 
 class AccessSpec(Spec):
-    allow: Annotated[list[Annotated[str, BeforeValidator(_network)]], word_list, Field(max_length=1000)] | None = Field(
-        default=None, description="The address ranges that may call, such as 192.0.2.0/24. Empty: any."
+    allow: Annotated[list[Annotated[str, BeforeValidator(_parse_network)]], word_list, Field(max_length=1000)] | None = Field(
+        default=None, description="The address ranges that may call, such as 192.0.2.0/24. Default: any."
     )
-    passwords: Flag | None = Field(default=None, description="Whether people without a provider can have a password.")
-    require_totp: Flag | None = Field(default=None, description="Whether each password needs a second factor.")
+    passwords: Flag | None = Field(default=None, description="Whether people without a provider can have a password. Default: false.")
+    require_totp: Flag | None = Field(default=None, description="Whether every password needs a second factor. Default: false.")
     session_lifetime: Annotated[Duration, Field(ge=60)] | None = Field(
-        default=None, description="How long a browser stays signed in. At least 1m; by default 1d."
+        default=None, description="How long a browser stays signed in. At least 1m. Default: 1d."
     )
     keys_lapse_after: (
-        Annotated[int, described_validator(_lifetime, type="string", examples=["30d", "never"])] | None
+        Annotated[int, described_validator(_parse_lifetime, type="string", examples=["30d", "never"])] | None
     ) = Field(
         default=None,
-        description="How long tokens outlast the last sign-in through SSO, or `never`. By default, 30 days.",
+        description="How long tokens outlast their owner's last sign-in through SSO, or `never`. Default: 30d.",
     )
 
 
@@ -225,45 +227,49 @@ class ProviderSpec(Spec):
     name: Name = Field(description=NAME_HELP)
     title: Title | None = Field(default=None, description=TITLE_HELP)
     kind: Annotated[Literal["oidc", "saml"], any_case] | None = Field(
-        default=None, description="Its protocol. By default oidc."
+        default=None, description="The protocol, `oidc` or `saml`. OIDC always uses PKCE. Default: oidc."
     )
     domains: Annotated[list[Domain], word_list, Field(max_length=200)] | None = Field(
-        default=None, description="People with email addresses in these are sent to it."
+        default=None, description="The email domains whose people sign in here. A domain belongs to one provider."
     )
     issuer: Annotated[str, single_line(500)] | None = Field(
-        default=None, description="Exactly as the provider gives it. For SAML, its entity id."
+        default=None, description="The issuer, exactly as the provider gives it, and on https. For SAML, its entity id."
     )
     subject_claim: Claim | None = Field(
-        default=None, description="What identifies a person, and is never reused. By default sub, or the NameID."
+        default=None, description="The claim that identifies a person. It must never change or be reused. "
+        "Default: `sub`, or for SAML the NameID."
     )
     email_claim: Claim | None = Field(
-        default=None, description="The claim with the email address, if it is not the usual one."
+        default=None, description="The claim or attribute with the email address. Default: the usual ones."
     )
     groups_claim: Annotated[Claim, Field(min_length=1)] | None = Field(
-        default=None, description="The claim with the groups. By default groups."
+        default=None, description="The claim or attribute with the groups. Default: groups."
     )
-    uid_claim: Claim | None = Field(default=None, description="The claim with the user id that their work runs as.")
-    gid_claim: Claim | None = Field(default=None, description="The claim with their group id.")
-    gids_claim: Claim | None = Field(default=None, description="The claim with their further group ids.")
+    uid_claim: Claim | None = Field(default=None, description="The claim with the Unix user id that a person's work runs as.")
+    gid_claim: Claim | None = Field(default=None, description="The claim with a person's Unix group id.")
+    gids_claim: Claim | None = Field(default=None, description="The claim with a person's further Unix group ids.")
     client_id: Claim | None = Field(default=None, description="For OIDC, the portal's id at the provider.")
     client_secret: Annotated[str, described_validator(as_secret_name, pattern=f"^{NAME_PATTERN}$")] | None = Field(
-        default=None, description="The name of a stored secret, never its value."
+        default=None, description="For OIDC, the name of the stored client secret, and never its value."
     )
     scopes: Annotated[list[Claim], word_list, Field(max_length=50)] | None = Field(
-        default=None, description="For OIDC. They must include openid."
+        default=None, description="For OIDC, the scopes to ask for. They must include openid. Default: openid profile email."
     )
     audience: Annotated[str, single_line(500)] | None = Field(
-        default=None, description="The API takes access tokens that are meant for this. By default it takes none."
+        default=None, description="The API takes the provider's JWT access tokens that are meant for this audience. "
+        "Choose one that is not the client id. Default: it takes none."
     )
     trust_email: Flag | None = Field(
-        default=None, description="Whether to trust addresses that are not marked as verified."
+        default=None, description="Whether to take an address that has no `email_verified`. "
+        "Use it only where people cannot set their own address. Default: false."
     )
-    userinfo: Flag | None = Field(default=None, description="Whether to ask the userinfo endpoint.")
-    end_session: Flag | None = Field(default=None, description="Whether signing out here also signs out there.")
+    userinfo: Flag | None = Field(default=None, description="Whether to ask the userinfo endpoint too. Default: true.")
+    end_session: Flag | None = Field(default=None, description="Whether signing out of the portal also signs out of the provider. "
+        "Register `https://PORTAL/sign-in/` there as the address to return to. Default: false.")
     sso_url: Annotated[str, single_line(1000), AfterValidator(require_secure_url)] | None = Field(
         default=None, description="For SAML, the address of its HTTP-Redirect binding."
     )
-    certificate: Annotated[str, BeforeValidator(_certificate)] | None = Field(
+    certificate: Annotated[str, BeforeValidator(_parse_certificate)] | None = Field(
         default=None, description="For SAML, its signing certificate in PEM."
     )
 
@@ -272,7 +278,7 @@ class Decision(Spec):
     null_is_absent = True
 
     comment: Annotated[str, multiline_text(2000), AfterValidator(str.strip)] = Field(
-        default="", description="For the requester."
+        default="", description="A comment for the requester."
     )
     revision: Count | None = Field(
         None, description="The workload's `revision` that you read. If it has changed since, nothing is done."

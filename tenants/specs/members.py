@@ -1,4 +1,4 @@
-"""Input about the members of one department or project."""
+"""The specs of the members of one department or project."""
 
 from datetime import UTC, datetime, time
 from typing import Annotated, Self
@@ -12,14 +12,16 @@ MAX_MEMBERS = 5000
 
 
 class MemberSpec(Spec):
+    """A role on the department or project. Give either `email` or `group`."""
+
     null_is_absent = True
 
-    email: Email | None = Field(None, description="A person, who need not have signed in yet.")
+    email: Email | None = Field(None, description="A person's email address. They need not have signed in yet.")
     group: GroupName | None = Field(None, description="An SSO group, exactly as its provider sends it.")
     provider: Name | None = Field(None, description="The group's provider. It can be left out while there is only one.")
-    role: Name = Field(description="A built-in role or a custom one.")
+    role: Name = Field(description="The name of a built-in role or a custom one.")
     until: Timestamp | None = Field(
-        None, description="When the role ends. A date alone is the start of that day in UTC."
+        None, description="When the role ends. A date alone is the start of that day in UTC. Default: never."
     )
 
     @model_validator(mode="after")
@@ -35,6 +37,6 @@ Members = Annotated[list[MemberSpec], Field(max_length=MAX_MEMBERS)]
 
 
 def format_moment(moment: datetime) -> str:
-    """As `until` takes it: the date alone, for the start of a day in UTC."""
+    """Writes a time as `until` takes it. The start of a day in UTC is written as the date alone."""
     moment = moment.astimezone(UTC)
     return moment.date().isoformat() if moment.time() == time.min else moment.isoformat()

@@ -1,4 +1,4 @@
-"""Does one thing to the ticked rows of a list, after a page that says which of them it would hit."""
+"""Applies one action to the ticked rows of a list, after a page that shows which of them it would affect."""
 
 import secrets
 from collections.abc import Callable, Mapping
@@ -10,55 +10,69 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 
 from core.http.pagination import PAGE_SIZE
 from tenants.auth.callers import audit_refusal, principal_of
 from tenants.auth.sessions import safe_redirect_path
-from turnwell.errors import Invalid, Refusal, unknown_name_message
-from turnwell.quantities import format_count
+from turnwell.errors import Invalid, Refusal, unknown
+from turnwell.quantities import counted
 
 
 @dataclass(frozen=True)
 class BulkAction:
-    do: Callable[..., object]  # takes the principal and a row
-    done: str
-    effect: str
-    takes_key: bool = False  # an idempotency key too, since doing it twice would make two
+    service: Callable[..., object]  # takes the principal and a row
+    done: str  # completes "3 workloads ..."
+    effect: str  # shown before the user confirms
+    takes_key: bool = False
 
 
 def handle_bulk_action(
     request: HttpRequest, rows: QuerySet[Any], actions: Mapping[str, BulkAction], noun: str
 ) -> HttpResponse:
-    """`rows` are those that the reader sees. Each stands alone: one that is refused holds up no other."""
-    name, keys = request.POST.get("action", ""), [key.replace("\0", "") for key in request.POST.getlist("ticked")]
-    back, is_confirmed = safe_redirect_path(request.POST.get("back") or f"/{noun}s/"), "confirmed" in request.POST
-    if not (action := actions.get(name)):
-        raise Invalid.at("action", unknown_name_message("action", name, actions))
+    """`rows` are those that the user may see. A row for which the action is refused holds up no other."""
+    name = request.POST.get("action", "")
+    keys = [key.replace("\0", "") for key in request.POST.getlist("ticked")]
+    back = safe_redirect_path(request.POST.get("back") or reverse(f"{noun}s"))
+    is_confirmed = "confirmed" in request.POST
+    action = actions.get(name)
+    if not action:
+        raise Invalid.at("action", unknown("action", name, actions))
     if len(keys) > PAGE_SIZE:
         raise Invalid.at("ticked", f"Tick at most {PAGE_SIZE} at a time.")
-    if not (ticked := list(rows.filter(key__in=keys).order_by("-pk"))):
+    ticked = list(rows.filter(key__in=keys).order_by("-pk"))
+    if not ticked:
         messages.warning(request, f"Tick some {noun}s first.")
         return redirect(back)
-    refusals = {row: _attempt(request, action, row, for_real=is_confirmed) for row in ticked}
-    hit, refused = [row for row in ticked if not refusals[row]], [(row, why) for row, why in refusals.items() if why]
+
+    affected = []
+    refused = []
+    for row in ticked:
+        reason = _try_action(request, action, row, dry_run=not is_confirmed)
+        if reason:
+            refused.append((row, reason))
+        else:
+            affected.append(row)
     if not is_confirmed:
-        context = {"hit": hit, "refused": refused, "name": name, "action": action, "noun": noun, "back": back}
+        context = {"hit": affected, "refused": refused, "name": name, "action": action, "noun": noun, "back": back}
         return render(request, "bulk.html", context | {"nonce": secrets.token_hex(16)})
-    if hit:
-        messages.success(request, f"{format_count(len(hit), noun)} {action.done}.")
-    for row, why in refused:
-        messages.error(request, f"{row.name}: {why}")
+    if affected:
+        messages.success(request, f"{counted(len(affected), noun)} {action.done}.")
+    for row, reason in refused:
+        messages.error(request, f"{row.name}: {reason}")
     return redirect(back)
 
 
-def _attempt(request: HttpRequest, action: BulkAction, row: Any, *, for_real: bool) -> str:
+def _try_action(request: HttpRequest, action: BulkAction, row: Any, *, dry_run: bool) -> str:
+    """Returns why the action was refused, or "" if it was not. A dry run is rolled back."""
     try:
         with transaction.atomic():
             nonce = request.POST.get("nonce", "")[:32]
-            action.do(principal_of(request), row, *([nonce and f"bulk:{nonce}:{row.key}"] if action.takes_key else []))
-            transaction.set_rollback(not for_real)
+            key = [nonce and f"bulk:{nonce}:{row.key}"] if action.takes_key else []
+            action.service(principal_of(request), row, *key)
+            transaction.set_rollback(dry_run)
     except Refusal as refusal:
-        if for_real:
+        if not dry_run:
             audit_refusal(request, refusal)
         return refusal.detail
     return ""

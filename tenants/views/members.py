@@ -1,8 +1,11 @@
+"""The pages that give and take a role, and that create a service account with its first role."""
+
 from typing import Any
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
@@ -13,10 +16,10 @@ from tenants.models import Account, CustomRole, FormerAddress, Grant, Provider
 from tenants.services import members
 from tenants.specs.accounts import GrantSpec, ServiceAccountSpec
 from tenants.views.forms import ScopeField, SpecForm, handle_form
-from tenants.views.tokens import EXPIRIES
+from tenants.views.tokens import EXPIRY_CHOICES
 
 
-class RoleForm(SpecForm):
+class GrantForm(SpecForm):
     aliases = {"project": "scope", "department": "scope"}
     field_order = ["email", "group", "provider", "service_account", "name", "scope", "role"]
 
@@ -28,15 +31,12 @@ class RoleForm(SpecForm):
         principal = principal_of(request)
         principal.require_somewhere(Permission.MANAGE_MEMBERS)
         self.fields["scope"].offer(principal, Permission.MANAGE_MEMBERS)
-        held = [
-            role
-            for role in CustomRole.objects.with_built_in().values()
-            if all(map(principal.can_somewhere, role.permissions))
-        ]
-        self.fields["role"].widget.choices = [(role.name, role.name) for role in held]
+        roles = CustomRole.objects.with_built_in().values()
+        grantable = [role for role in roles if all(map(principal.can_somewhere, role.permissions))]
+        self.fields["role"].widget.choices = [(role.name, role.name) for role in grantable]
 
 
-class MemberForm(RoleForm):
+class MemberForm(GrantForm):
     email = TextField("Email address", "They need not have signed in yet.")
     service_account = TextField("Or a service account", "Its name.")
     group = TextField("Or an SSO group", "Exactly as the provider sends it.", code=True)
@@ -48,11 +48,11 @@ class MemberForm(RoleForm):
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request)
-        names = list(Provider.objects.order_by("pk").values_list("name", "name"))
-        self.fields["provider"].widget.choices = names
-        if len(names) < 2:
+        providers = list(Provider.objects.order_by("pk").values_list("name", "name"))
+        self.fields["provider"].widget.choices = providers
+        if len(providers) < 2:
             del self.fields["provider"]
-        if not names:
+        if not providers:
             del self.fields["group"]
         if not (principal_of(request).is_administrator and FormerAddress.objects.exists()):
             del self.fields["reuse_address"]
@@ -62,31 +62,36 @@ class MemberForm(RoleForm):
         return document | {"reuse_address": document.get("reuse_address") or False}
 
 
-class ServiceAccountForm(RoleForm):
+class ServiceAccountForm(GrantForm):
     name = TextField("Name", "Letters, digits, - and _.", required=True)
-    expires_in = SelectField("Its token expires", choices=EXPIRIES, initial="365d")
+    expires_in = SelectField("Its token expires", choices=EXPIRY_CHOICES, initial="365d")
 
 
 def add_member(request: HttpRequest) -> HttpResponse:
-    def act(document: dict[str, Any]) -> HttpResponse:
+    def save(document: dict[str, Any]) -> HttpResponse:
         grant = members.grant_role(principal_of(request), GrantSpec.parse(document))
         messages.success(request, f"{grant.holder} has the role {grant.role} in {grant.scope.label}.")
         return redirect(grant.scope.url)
 
-    return handle_form(
-        request, MemberForm(request), act, title="Add a member", button="Add member", back="/organisation/"
-    )
+    form = MemberForm(request)
+    return handle_form(request, form, save, title="Add a member", button="Add member", back=reverse("organisation"))
 
 
 @never_cache
 def add_service_account(request: HttpRequest) -> HttpResponse:
-    def act(document: dict[str, Any]) -> HttpResponse:
+    def save(document: dict[str, Any]) -> HttpResponse:
         account, secret = members.create_service_account(principal_of(request), ServiceAccountSpec.parse(document))
         context = {"name": account.name, "secret": secret, "back": account.grants.get().scope.url}
         return render(request, "tenants/secret.html", context)
 
-    context = {"title": "New service account", "button": "Create service account", "back": "/organisation/"}
-    return handle_form(request, ServiceAccountForm(request), act, "form.html", **context)
+    return handle_form(
+        request,
+        ServiceAccountForm(request),
+        save,
+        title="New service account",
+        button="Create service account",
+        back=reverse("organisation"),
+    )
 
 
 @require_POST
@@ -94,8 +99,9 @@ def remove_member(request: HttpRequest, pk: str) -> HttpResponse:
     principal = principal_of(request)
     grant = get_object_or_404(Grant.objects.visible_to(principal), pk=pk)
     members.revoke_role(principal, grant)
-    done = f"{grant.holder} no longer has the role {grant.role} in {grant.scope.label}."
+    message = f"{grant.holder} no longer has the role {grant.role} in {grant.scope.label}."
     if grant.account and grant.account.kind == Account.Kind.SERVICE and not grant.account.grants.exists():
-        done += " It has no role now. To delete it, open Service accounts from the API tokens page."
-    messages.success(request, done)
-    return redirect("/" if grant.account == principal.account else grant.scope.url)
+        message += " It has no role now. To delete it, open Service accounts from the API tokens page."
+    messages.success(request, message)
+    # Somebody who has removed their own role may have lost sight of the scope's page.
+    return redirect("front-page" if grant.account == principal.account else grant.scope.url)

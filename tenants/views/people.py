@@ -6,6 +6,7 @@ from django.contrib import messages
 from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
@@ -23,60 +24,64 @@ from tenants.views.refusals import reporting_outcome
 class PersonForm(SpecForm):
     email = TextField(
         "Email address",
-        "Their roles follow a change. Until their first sign-in, it says who gets the account.",
+        "If you change it, they keep their roles. Until their first sign-in, it says who gets the account.",
         required=True,
     )
     title = TextField("Name")
     uid, gid, groups = run_as_fields("Their workloads and file browser run as this user. It overrides a claim.")
 
 
-def person_at(request: HttpRequest, pk: str) -> Account:
+def managed_person(request: HttpRequest, pk: str) -> Account:
     principal_of(request).require_administrator("manage people")
     return get_object_or_404(Account.objects.people(), pk=pk)
 
 
-def people_list(request: HttpRequest) -> HttpResponse:
-    principal_of(request).require_administrator("manage people")
-    rows = apply_search(request, Account.objects.people(), "name", "title")
-    sorts = NAME_SORT | {"sign-in": [F("last_login").asc(nulls_first=True)]}
-    return render(request, "tenants/people.html", sorted_page(request, rows, sorts))
-
-
-def render_person(request: HttpRequest, person: Account, **extra: Any) -> HttpResponse:
-    """`extra` is what other apps have to show."""
-
-    def act(document: dict[str, Any]) -> HttpResponse:
-        change_person(principal_of(request), person, PersonChange.parse(document))
-        messages.success(request, f"{person.name} is saved.")
-        return redirect(request.path)
-
-    context = {
-        "person": person,
-        "is_unused": is_unused_invitation(person),
-        "grants": Grant.objects.held_by([person.pk]).in_full().order_by("scope__path"),
+def roles_context(person: Account) -> dict[str, object]:
+    """The context of `tenants/roles_held.html`."""
+    return {
+        "grants": Grant.objects.held_by([person.pk]).with_related().order_by("scope__path"),
         "groups": person.groups.order_by("name"),
         "identity": Identity.objects.filter(account=person).first(),
     }
+
+
+def people_list(request: HttpRequest) -> HttpResponse:
+    principal_of(request).require_administrator("manage people")
+    people = apply_search(request, Account.objects.people(), "name", "title")
+    sorts = NAME_SORT | {"sign-in": [F("last_login").asc(nulls_first=True)]}
+    return render(request, "tenants/people.html", sorted_page(request, people, sorts))
+
+
+def render_person(request: HttpRequest, person: Account, **extra: object) -> HttpResponse:
+    """The view is in `portal.offboarding`, which passes what higher apps have to show as `extra`."""
+
+    def save(document: dict[str, Any]) -> HttpResponse:
+        change_person(principal_of(request), person, PersonChange.parse(document))
+        messages.success(request, f"{person.name} is saved.")
+        return redirect("person", person.pk)
+
+    context = {"person": person, "is_unused": is_unused_invitation(person), **roles_context(person), **extra}
     form = PersonForm(request, {"email": person.name, "title": person.title, **person.run_as})
     form.merge_concurrent_edits()
-    return handle_form(request, form, act, "tenants/person.html", **context, **extra)
+    return handle_form(request, form, save, "tenants/person.html", **context)
 
 
 @never_cache
 @require_POST
 def act_on_person(request: HttpRequest, pk: str, action: str) -> HttpResponse:
-    principal, person = principal_of(request), person_at(request, pk)
+    principal = principal_of(request)
+    person = managed_person(request, pk)
     if action == "link":
-        context = {"name": person.name, "secret": create_sign_in_link(principal, person), "back": f"/people/{pk}/"}
-        return render(request, "tenants/secret.html", context | {"is_link": True})
-    done = "can sign in afresh" if action == "reset" else f"is {action}d"
-    with reporting_outcome(request, f"{person.name} {done}."):
+        link = create_sign_in_link(principal, person)
+        context = {"name": person.name, "secret": link, "is_link": True, "back": reverse("person", args=[pk])}
+        return render(request, "tenants/secret.html", context)
+    outcome = "can sign in afresh" if action == "reset" else f"is {action}d"
+    with reporting_outcome(request, f"{person.name} {outcome}."):
         if action == "reset":
             reset_sign_in(principal, person)
         elif action == "delete":
             delete_invitation(principal, person)
+            return redirect("people")
         else:
             change_person(principal, person, PersonChange(active=action == "activate"))
-    if action == "delete" and not Account.objects.filter(pk=pk).exists():
-        return redirect("/people/")
-    return redirect(f"/people/{pk}/")
+    return redirect("person", pk)

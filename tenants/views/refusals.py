@@ -1,3 +1,5 @@
+"""Shows the refusal of a button's action as a message, where a form would show it as an error."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,7 +12,7 @@ from turnwell.errors import Conflict, Forbidden, Invalid, Refusal
 
 @contextmanager
 def collecting_refusals(request: HttpRequest) -> Iterator[list[Refusal]]:
-    """For a button: its page is then shown again, with the refusal on top and with its status."""
+    """For a button whose page is shown again. A refusal goes into the yielded list, so the view can use its status."""
     refusals: list[Refusal] = []
     try:
         yield refusals
@@ -22,16 +24,14 @@ def collecting_refusals(request: HttpRequest) -> Iterator[list[Refusal]]:
 
 @contextmanager
 def reporting_outcome(request: HttpRequest, success: str) -> Iterator[None]:
-    """For a button that leads back to a list, which then shows `success`, or what stood in the way."""
+    """For a button that redirects to another page, which then shows `success`, or else the conflict."""
     try:
         yield
     except Conflict as conflict:
-        audit_refusal(request, conflict)
         messages.error(request, conflict.detail)
     else:
         messages.success(request, success)
 
 
 noting_refusals = collecting_refusals  # MOVED
-
 reporting = reporting_outcome  # MOVED

@@ -5,6 +5,7 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from core.http.form_fields import MultilineField, SecretField, TextField, WordListField, YesNoField
@@ -14,7 +15,7 @@ from tenants.auth.principal import Principal
 from tenants.auth.sso import discovery
 from tenants.models import Installation, Provider
 from tenants.services.access import save_access
-from tenants.services.lockout import SignInAbility, best_way_in
+from tenants.services.lockout import SignInAbility, best_sign_in_ability
 from tenants.services.providers import delete_provider, save_provider
 from tenants.services.saving import SaveMode
 from tenants.services.secrets import store_form_secret
@@ -23,15 +24,15 @@ from tenants.views.edit_page import handle_edit_form
 from tenants.views.forms import SpecForm, handle_form
 from turnwell.errors import Refusal
 
-_WHY = "change how people sign in"
+_ADMINISTRATOR_ACTION = "change how people sign in"
 
 
 class AccessForm(SpecForm):
     allow = WordListField("Allowed address ranges", "One to a line. Empty: any address.", example="192.0.2.0/24")
-    session_lifetime = TextField("A sign-in lasts", "Groups are read again at each.", example="1d")
+    session_lifetime = TextField("A sign-in lasts", "A person's groups are read again at every sign-in.", example="1d")
     keys_lapse_after = TextField(
         "Tokens lapse after",
-        "So long without a sign-in through SSO, or never. The next sign-in revives them.",
+        "This long without a sign-in through SSO, or never. The next sign-in revives the tokens.",
         example="30d",
     )
     passwords = YesNoField("Passwords", "For people whose domain has no provider.")
@@ -39,7 +40,7 @@ class AccessForm(SpecForm):
 
 
 class ProviderForm(SpecForm):
-    ONLY = {
+    PROTOCOL_FIELDS = {
         "oidc": ("client_id", "secret_value", "scopes", "audience", "trust_email", "userinfo", "end_session"),
         "saml": ("sso_url", "certificate"),
     }
@@ -76,7 +77,8 @@ class ProviderForm(SpecForm):
         if provider and provider.client_secret:
             stored = f"One is stored, encrypted, since {provider.client_secret.changed_at:%Y-%m-%d}."
             self.fields["secret_value"].help_text = f"{stored} Empty: it stays as it is."
-        for name in self.ONLY["saml" if kind == "oidc" else "oidc"]:
+        other_kind = "saml" if kind == "oidc" else "oidc"
+        for name in self.PROTOCOL_FIELDS[other_kind]:
             del self.fields[name]
 
     def document(self) -> dict[str, Any]:
@@ -85,46 +87,49 @@ class ProviderForm(SpecForm):
         return document
 
 
-def security_page(request: HttpRequest) -> HttpResponse:
+def security_settings(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
-    principal.require_administrator(_WHY)
+    principal.require_administrator(_ADMINISTRATOR_ACTION)
 
-    def act(document: dict[str, Any]) -> HttpResponse:
+    def save(document: dict[str, Any]) -> HttpResponse:
         save_access(principal, AccessSpec.parse(document))
         messages.success(request, "The settings are saved.")
         return redirect("security")
 
     form = AccessForm(request, dict(AccessSerializer(Installation.objects.get()).data))
     form.merge_concurrent_edits()
-    context = {"providers": Provider.objects.order_by("pk"), "needs_a_link": best_way_in() is SignInAbility.NONE}
-    return handle_form(request, form, act, "tenants/security.html", **context)
+    context = {"providers": Provider.objects.order_by("pk"), "needs_a_link": best_sign_in_ability() is SignInAbility.NONE}
+    return handle_form(request, form, save, "tenants/security.html", **context)
 
 
 def edit_provider(request: HttpRequest, name: str = "", kind: str = "") -> HttpResponse:
     principal = principal_of(request)
-    principal.require_administrator(_WHY)
+    principal.require_administrator(_ADMINISTRATOR_ACTION)
     provider = Provider.objects.all().fetch(name) if name else None
     form = ProviderForm(request, provider, provider.kind if provider else kind)
 
-    def save(principal: Principal, entry: ProviderSpec, saving: SaveMode) -> Provider:
-        saved = save_provider(principal, entry, saving)
-        if value := form.cleaned_data.get("secret_value"):
-            held = store_form_secret(principal, value, saved.client_secret, f"sso-{saved.name}")
-            save_provider(principal, ProviderSpec(name=saved.name, client_secret=held), SaveMode.UPDATE)
+    def save(principal: Principal, spec: ProviderSpec, mode: SaveMode) -> Provider:
+        saved = save_provider(principal, spec, mode)
+        value = form.cleaned_data.get("secret_value")
+        if value:
+            secret_name = store_form_secret(principal, value, saved.client_secret, f"sso-{saved.name}")
+            save_provider(principal, ProviderSpec(name=saved.name, client_secret=secret_name), SaveMode.UPDATE)
         return saved
 
-    return handle_edit_form(request, form, provider, noun="provider", entry=ProviderSpec, save=save, back="/security/")
+    return handle_edit_form(request, form, provider, noun="provider", spec_class=ProviderSpec, save=save, back=reverse("security"))
 
 
 @require_POST
 def act_on_provider(request: HttpRequest, name: str, action: str) -> HttpResponse:
     principal = principal_of(request)
-    principal.require_administrator(_WHY)
+    principal.require_administrator(_ADMINISTRATOR_ACTION)
     provider = Provider.objects.all().fetch(name)
     try:
         if action == "delete":
             delete_provider(principal, provider)
-        messages.success(request, f"Provider {name} is deleted." if action == "delete" else discovery.check(provider))
+            messages.success(request, f"Provider {name} is deleted.")
+        else:
+            messages.success(request, discovery.check_provider(provider))
     except Refusal as refusal:
         messages.error(request, refusal.detail)
     return redirect("security")

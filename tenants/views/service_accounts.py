@@ -1,3 +1,5 @@
+"""The list of service accounts. `members.py` creates one, and `tokens.py` shows its tokens."""
+
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -14,7 +16,7 @@ from tenants.services import members
 
 def managed_service_account(principal: Principal, name: str) -> Account:
     account = Account.objects.visible_to(principal).services().filter(is_active=True).fetch(name, "service account")
-    members.require_over_service_account(principal, account)
+    members.require_may_manage_service_account(principal, account)
     return account
 
 
@@ -24,8 +26,8 @@ def service_account_list(request: HttpRequest) -> HttpResponse:
     accounts = Account.objects.services().filter(principal.where(Permission.MANAGE_MEMBERS, "made_in"), is_active=True)
     accounts = accounts.select_related("made_in", "made_by", "sponsor").prefetch_related("grants__scope")
     page = sorted_page(request, apply_search(request, accounts, "name", "title"), NAME_SORT)
-    standing = CredentialValidity(page["rows"])
-    page["rows"] = [(account, standing.why_account_stopped(account)) for account in page["rows"]]
+    validity = CredentialValidity(page["rows"])
+    page["rows"] = [(account, validity.why_account_stopped(account)) for account in page["rows"]]
     return render(request, "tenants/service_accounts.html", page)
 
 
@@ -35,4 +37,4 @@ def delete_service_account(request: HttpRequest, name: str) -> HttpResponse:
     account = managed_service_account(principal, name)
     members.delete_service_account(principal, account)
     messages.success(request, f"Service account {account.name} is deleted.")
-    return redirect("/service-accounts/")
+    return redirect("service-accounts")

@@ -1,4 +1,4 @@
-"""A provider's JWT access tokens on the API."""
+"""Authenticates calls to the API that carry a provider's JWT access token."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -9,12 +9,12 @@ from mozilla_django_oidc.contrib.drf import OIDCAuthentication
 
 from tenants.auth.sso import claims, discovery
 from tenants.models import Account, Provider
-from tenants.services.identities import resolve
+from tenants.services.identities import account_for_claims
 from turnwell.errors import Forbidden, Unauthenticated
 
 ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512"]
-LEEWAY = 30  # seconds by which clocks may differ
-MAX_LENGTH = 32 * 1024
+CLOCK_SKEW_SECONDS = 30
+MAX_TOKEN_LENGTH = 32 * 1024
 
 _CAUSES = {
     jwt.ExpiredSignatureError: "it has expired",
@@ -26,37 +26,38 @@ _CAUSES = {
 }
 
 
-class AccessTokens(OIDCAuthentication):
+class AccessTokenAuthentication(OIDCAuthentication):
     def __init__(self, address: str | None) -> None:
-        super().__init__(backend=_CheckedLocally(address))
+        super().__init__(backend=_JwtBackend(address))
 
 
-class _CheckedLocally(OIDCAuthenticationBackend):
-    """The stock backend takes whatever userinfo accepts, matches by email, and makes up accounts. This does neither."""
+class _JwtBackend(OIDCAuthenticationBackend):
+    """Verifies the token's signature itself, and finds the account by issuer and subject.
+
+    The stock backend would take whatever the userinfo endpoint accepts, match by email address, and create accounts.
+    """
 
     def __init__(self, address: str | None) -> None:
-        self.address = address  # the stock one reads a single provider from the settings
+        # The parent's constructor is skipped, because it reads a single provider from the settings.
+        self.address = address
 
     def get_or_create_user(self, access_token: str, id_token: object, payload: object) -> Account:
         provider, verified = self.verify_token(access_token)
         issued_at = datetime.fromtimestamp(max(0, int(verified.get("iat", 0))), UTC)
         try:
-            return resolve(
-                provider, claims.from_oidc(provider, verified, issued_at), self.address, by_access_token=True
-            )
+            verified_claims = claims.from_oidc(provider, verified, issued_at)
+            return account_for_claims(provider, verified_claims, self.address, by_access_token=True)
         except Forbidden as refusal:
             raise Unauthenticated(refusal.detail) from None
 
-    def verify_token(self, token: str, **kwargs: Any) -> tuple[Provider, dict[str, Any]]:
+    def verify_token(self, token: str, **kwargs: object) -> tuple[Provider, dict[str, Any]]:
         try:
-            if len(token) > MAX_LENGTH:
+            if len(token) > MAX_TOKEN_LENGTH:
                 raise jwt.DecodeError
             unverified = jwt.decode_complete(token, options={"verify_signature": False})
-            takers = Provider.objects.filter(kind=Provider.Kind.OIDC).exclude(audience="")
-            provider = next((each for each in takers if each.issuer == unverified["payload"].get("iss")), None)
-            if not provider:
-                raise Unauthenticated("This token is from no provider whose access tokens the portal takes.")
-            if not (key := discovery.signing_key(provider, unverified["header"].get("kid"))):
+            provider = _provider_of(unverified["payload"].get("iss"))
+            key = discovery.signing_key(provider, unverified["header"].get("kid"))
+            if not key:
                 raise jwt.InvalidSignatureError
             algorithm = unverified["header"].get("alg")
             if algorithm not in ALGORITHMS or key.get("alg", algorithm) != algorithm:
@@ -67,7 +68,7 @@ class _CheckedLocally(OIDCAuthenticationBackend):
                 algorithms=[algorithm],
                 audience=provider.audience,
                 issuer=provider.issuer,
-                leeway=LEEWAY,
+                leeway=CLOCK_SKEW_SECONDS,
                 options={"require": ["exp", "aud"]},
             )
         except (jwt.PyJWTError, RecursionError, OverflowError, TypeError) as error:
@@ -75,3 +76,11 @@ class _CheckedLocally(OIDCAuthenticationBackend):
         if "at_hash" in verified or verified.get("typ") == "ID" or verified.get("token_use") == "id":
             raise Unauthenticated("This is an ID token. Send an access token.")
         return provider, verified
+
+
+def _provider_of(issuer: object) -> Provider:
+    """The issuer is unverified JSON of any type, so it is compared here and never reaches a query."""
+    for provider in Provider.objects.filter(kind=Provider.Kind.OIDC).exclude(audience=""):
+        if provider.issuer == issuer:
+            return provider
+    raise Unauthenticated("This token is from no provider whose access tokens the portal takes.")

@@ -15,7 +15,7 @@ from core.outbound.http_client import PostResult
 from events.models import Delivery, Webhook
 from events.sending import deliveries
 from tenants.models import Account, Grant, Identity, Provider, Token
-from tenants.services.identities import Vouched, resolve
+from tenants.services.identities import VerifiedClaims, account_for_claims
 from tests.support.cast import Caller
 
 SEEDS = range(6)
@@ -131,7 +131,7 @@ class World:
         return lambda: self.cast.admin.expect(204 if method == "DELETE" else 200, method, path, body)
 
     def sign_in(self, email, groups):
-        resolve(Provider.objects.get(), Vouched(email, email, "", frozenset(groups), timezone.now()), None)
+        account_for_claims(Provider.objects.get(), VerifiedClaims(email, email, "", frozenset(groups), timezone.now()), None)
 
 
 @pytest.mark.exhaustive

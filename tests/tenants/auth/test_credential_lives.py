@@ -233,7 +233,7 @@ def test_a_mistyped_invitation_can_be_renamed_or_deleted_and_a_used_account_cann
     taken = cast.admin.expect(400, "POST", "people/nwe@test.example/rename/", {"name": "owner@test.example"})
     assert "Another account has the address" in taken["detail"]
     cast.admin.expect(200, "POST", "people/nwe@test.example/rename/", {"name": "New@test.example"})
-    assert Account.objects.formerly_at(["NWE@test.example"]) == {}
+    assert Account.objects.by_former_address(["NWE@test.example"]) == {}
     cast.lead.expect(403, "DELETE", "people/new@test.example/")
     for email, is_offered in ("new@test.example", True), ("lead@test.example", False):
         page = cast.admin.browser.get(f"/people/{Account.objects.get(name=email).pk}/")
@@ -266,7 +266,7 @@ def test_an_upgrade_cuts_off_nothing_without_notice(cast, receiver):
     assert works(orphan, healthy, cast.owner) == [True, True, True]
     assert cast.lead.get("webhooks/hook/")["stopped"] == ""
     assert cast.lead.get("service-accounts/orphan/")["made_by"] == "outsider@test.example"
-    assert Account.objects.formerly_at(["viewer@test.example", "tpyo@test.example"]).keys() == {"viewer@test.example"}
+    assert Account.objects.by_former_address(["viewer@test.example", "tpyo@test.example"]).keys() == {"viewer@test.example"}
     assert not Provider.objects.get().sends_groups_at_sign_in
     assert ["will stop by" in notice for notice in told(cast.lead)] == [True, True]
     assert "Your API tokens lapse at" in told(cast.owner)[0]

@@ -298,7 +298,7 @@ def test_personal_keys_lapse_without_a_sign_in_through_sso_and_the_next_revives_
     cast.admin.apply(access={"keys_lapse_after": "2d"})
     assert cast.lead.get("me/")["keys_lapse_at"]
     hours_pass(2, Identity.objects.all(), "signed_in_at")
-    assert "for want of a sign-in through SSO" in cast.lead.expect(401, "GET", "me/")["detail"]
+    assert "have not signed in through SSO" in cast.lead.expect(401, "GET", "me/")["detail"]
     assert "lapsed" in Caller("").expect(401, "POST", "login/token/", refresh)["detail"]
     for unaffected in cast.admin, Caller(robot["token"]):
         unaffected.get("me/")
