@@ -32,7 +32,7 @@ def _parse_zone(name: str) -> str:
     zone = known_zone(name)
     if zone:
         return zone
-    suggestion = suggest(name, _zones_by_lower_name().values())
+    suggestion = suggest_names(name, _zones_by_lower_name().values())
     advice = suggestion if suggestion.endswith("?") else "Name it like Europe/Paris."
     raise ValueError(f"{quoted(name)} is not a time zone. {advice}")
 

@@ -7,7 +7,7 @@ from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Lower
 from django.http import HttpRequest
 
-from turnwell.errors import Invalid, unknown
+from turnwell.errors import Invalid, unknown_name_message
 
 Rows = TypeVar("Rows", bound=QuerySet[Any])
 
@@ -60,7 +60,7 @@ def parse_sort(request: HttpRequest, choices: Mapping[str, object], default: str
     sort = request.GET.get("sort", "").strip().lower() or default
     column = sort.removeprefix("-")
     if column not in choices:
-        raise Invalid.at("sort", unknown("column", column, choices))
+        raise Invalid.at("sort", unknown_name_message("column", column, choices))
     return Sort(column, is_descending=sort.startswith("-"))
 
 

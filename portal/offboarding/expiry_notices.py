@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from events.models import EventDedupKey, Webhook
 from tenants import signals
-from tenants.auth.credential_validity import NOTICE, CredentialValidity, lapse_notice
+from tenants.auth.credential_validity import NOTICE_PERIOD, CredentialValidity, lapse_notice_period
 from tenants.auth.roles import Permission
 from tenants.models import Account, Identity, Installation, Scope, Token
 from tenants.services.access import access_settings
@@ -59,16 +59,16 @@ def stopped_credentials(at: datetime | None = None, *, despite_grace: bool = Fal
             row.grace_until = None
     involved = [token.account for token in tokens] + [token.sponsor for token in tokens if token.sponsor]
     involved += [webhook.owner for webhook in webhooks if webhook.owner]
-    standing = CredentialValidity([*involved, *accounts], at, Installation.objects.get())
-    described = [_describe(row, grace, standing) for row, grace in zip(rows, graces, strict=True)]
+    validity = CredentialValidity([*involved, *accounts], at, Installation.objects.get())
+    described = [_describe(row, grace, validity) for row, grace in zip(rows, graces, strict=True)]
     return [credential for credential in described if credential.reason]
 
 
 def watch_credentials() -> None:
     now = timezone.now()
     stopped = stopped_credentials(now)
-    ending = stopped_credentials(now + NOTICE, despite_grace=True)
-    _end_needless_grace({credential.key for credential in ending} | _tokens_needing_grace(now + NOTICE))
+    ending = stopped_credentials(now + NOTICE_PERIOD, despite_grace=True)
+    _end_needless_grace({credential.key for credential in ending} | _tokens_needing_grace(now + NOTICE_PERIOD))
     notices = {notice.key: notice for notice in (*_stop_notices(stopped, ending), *_lapse_notices(now))}
     marks = EventDedupKey.objects.filter(key__startswith=_MARK_PREFIX)
     sent = {key.removeprefix(_MARK_PREFIX) for key in marks.values_list("key", flat=True)}
@@ -93,14 +93,14 @@ def report_what_outlives(sender: object, account: Account, tokens: Collection[To
 
 
 def _describe(
-    row: Account | Token | Webhook, grace_until: datetime | None, standing: CredentialValidity
+    row: Account | Token | Webhook, grace_until: datetime | None, validity: CredentialValidity
 ) -> StoppedCredential:
     if isinstance(row, Webhook):
         assert row.owner
         return StoppedCredential(
             key=f"webhook:{row.pk}",
             label=f"Webhook {row.name} of {row.scope.label}",
-            reason=row.why_stopped(standing),
+            reason=row.why_stopped(validity),
             remedy="Choose Take over on its page to keep it.",
             scope=row.scope,
             permission=Permission.MANAGE_CATALOG,
@@ -112,12 +112,12 @@ def _describe(
     if isinstance(row, Token):
         account = row.account
         label = f"Token {row.name} of service account {account.name}"
-        reason = "" if standing.why_account_stopped(account) else standing.why_token_stopped(row)
+        reason = "" if validity.why_account_stopped(account) else validity.why_token_stopped(row)
         remedy = "Give the account a new token."
     else:
         account = row
         label = f"Service account {account.name}"
-        reason = standing.why_account_stopped(account)
+        reason = validity.why_account_stopped(account)
         remedy = _HAND_OVER
     return StoppedCredential(
         key=f"{row._meta.model_name}:{row.pk}",
@@ -135,8 +135,8 @@ def _describe(
 def _tokens_needing_grace(at: datetime) -> set[str]:
     """Their keys. A token whose account is ending too gets no notice of its own, but still needs its grace."""
     tokens = list(Token.objects.exclude(grace_until=None).select_related("account__made_in", "sponsor"))
-    standing = CredentialValidity.of_tokens(tokens, at)
-    return {f"token:{token.pk}" for token in tokens if standing.why_own_sponsor_fails(token)}
+    validity = CredentialValidity.of_tokens(tokens, at)
+    return {f"token:{token.pk}" for token in tokens if validity.why_token_sponsor_fails(token)}
 
 
 def _end_needless_grace(ending: Collection[str]) -> None:
@@ -154,7 +154,7 @@ def _stop_notices(stopped: list[StoppedCredential], ending: list[StoppedCredenti
     stopped_keys = {credential.key for credential in stopped}
     for credential in ending:
         if credential.key not in stopped_keys:
-            soon = timezone.now() + NOTICE
+            soon = timezone.now() + NOTICE_PERIOD
             detail = f"{credential.label} will stop by {max(credential.grace_until or soon, soon):%Y-%m-%d}."
             detail += f" {credential.reason} {credential.remedy}"
             yield _Notice(f"{credential.key}:ending", detail, credential.page, credential.sponsor, credential)
@@ -165,7 +165,7 @@ def _lapse_notices(now: datetime) -> Iterator[_Notice]:
     if not installation.seconds_until_keys_lapse:
         return
     lifetime = timedelta(seconds=installation.seconds_until_keys_lapse)
-    notice = lapse_notice(installation)
+    notice = lapse_notice_period(installation)
     has_keys = (
         Q(account__in=Token.objects.unexpired().values("account"))
         | Q(account__in=Account.objects.filter(is_active=True).exclude(sponsor=None).values("sponsor"))
@@ -181,7 +181,7 @@ def _lapse_notices(now: datetime) -> Iterator[_Notice]:
         else:
             stage = "lapsing" if lapse_at <= now + notice else "lapsing-later"
             detail = f"Your API tokens lapse at {lapse_at:%Y-%m-%d %H:%M} UTC, unless you sign in through SSO by then."
-        detail += f" Service accounts and webhooks that rest on you stop {NOTICE.days} days after your tokens."
+        detail += f" Service accounts and webhooks that rest on you stop {NOTICE_PERIOD.days} days after your tokens."
         key = f"person:{identity.account_id}:{identity.signed_in_at.timestamp():.0f}:{stage}"
         yield _Notice(key, detail, "/account/", identity.account)
 

@@ -13,7 +13,7 @@ from events.services import webhooks
 from experiments.controller.reconciler import lock_experiment
 from experiments.models import Experiment
 from experiments.services import control as experiments
-from portal.offboarding.belongings import Belonging, Kind, belongings_of, credentials_of
+from portal.offboarding.belongings import Belonging, BelongingKind, belongings_of, credentials_of
 from quotas.models import QuotaRequest
 from quotas.services import requests
 from quotas.services.enqueueing import enqueue_scheduling
@@ -22,20 +22,20 @@ from tenants.auth.roles import Permission
 from tenants.models import Account, Grant, Scope
 from tenants.services import audit, members, people, sponsorship, tokens
 from tenants.services.dependents import checking_dependents_at_the_end, protecting_dependents
-from tenants.services.lockout import require_not_the_last_way_in
+from tenants.services.lockout import require_not_last_administrator
 from tenants.services.ownership import run_as_of
 from tenants.specs.accounts import Email, GrantSpec
 from turnwell.errors import Conflict, FieldErrors, Forbidden, Invalid, quoted
 from turnwell.references import split_credential_reference
 from turnwell.schema import Flag, Spec, single_line, word_list_up_to
-from workloads.lifecycle.transitions import locked
+from workloads.lifecycle.transitions import lock_workload
 from workloads.models import Credential, TimelineEntry, Workload
 from workloads.services import control, credentials, viewers
 
 TOKENS_LAST = timedelta(days=7)  # of a service account that is handed over
 # These go only when they are named: a role gives power, and stopping a home folder erases it.
-HANDED_OVER = set(Kind) - {Kind.ROLE, Kind.TOKEN, Kind.KUBECONFIG, Kind.SIGN_IN_LINK}
-STOPPED = set(Kind) - {Kind.ROLE, Kind.HOME}
+HANDED_OVER_BY_DEFAULT = set(BelongingKind) - {BelongingKind.ROLE, BelongingKind.TOKEN, BelongingKind.KUBECONFIG, BelongingKind.SIGN_IN_LINK}
+STOPPED_BY_DEFAULT = set(BelongingKind) - {BelongingKind.ROLE, BelongingKind.HOME}
 
 
 class StopSpec(Spec):
@@ -55,7 +55,7 @@ class HandOverSpec(StopSpec):
 @transaction.atomic
 def hand_over(principal: Principal, person: Account, entry: HandOverSpec) -> list[Belonging]:
     """Running work goes on undisturbed, and queued work keeps its place."""
-    chosen = _chosen(principal, person, entry.items, HANDED_OVER)
+    chosen = _chosen(principal, person, entry.items, HANDED_OVER_BY_DEFAULT)
     heir = Account.objects.people().filter(is_active=True).resolve(entry.to, "to", "active person")
     if heir == person:
         raise Invalid.at("to", "Name somebody else.")
@@ -65,9 +65,9 @@ def hand_over(principal: Principal, person: Account, entry: HandOverSpec) -> lis
 
 @transaction.atomic
 def stop(principal: Principal, person: Account, entry: StopSpec) -> list[Belonging]:
-    chosen = _chosen(principal, person, entry.items, STOPPED)
+    chosen = _chosen(principal, person, entry.items, STOPPED_BY_DEFAULT)
     # A credential can go only after the work that names it.
-    in_order = sorted(chosen, key=lambda belonging: (belonging.kind is Kind.ROLE, belonging.kind is Kind.CREDENTIAL))
+    in_order = sorted(chosen, key=lambda belonging: (belonging.kind is BelongingKind.ROLE, belonging.kind is BelongingKind.CREDENTIAL))
     return _each(in_order, lambda belonging: _stop(principal, belonging))
 
 
@@ -76,15 +76,15 @@ def end_access(principal: Principal, person: Account) -> list[Belonging]:
     """Ends their sessions and every credential that is alive because of them. They keep their roles and their work."""
     principal.require_administrator("end somebody's access")
     locks.lock(locks.SITE)
-    require_not_the_last_way_in(principal, person)
+    require_not_last_administrator(principal, person)
     ended = _each(credentials_of(person), lambda belonging: _stop(principal, belonging))
-    people.end_keys(person, Account.objects.resting_on(person))
+    people.end_credentials(person, Account.objects.resting_on(person))
     audit.record(principal, "person.end-access", person.name, Scope.objects.site())
     return ended
 
 
 def _chosen(
-    principal: Principal, person: Account, ids: Sequence[str] | None, by_default: Collection[Kind]
+    principal: Principal, person: Account, ids: Sequence[str] | None, by_default: Collection[BelongingKind]
 ) -> list[Belonging]:
     principal.require_administrator("hand over or stop what is somebody's")
     locks.lock(locks.SITE)
@@ -114,27 +114,27 @@ def _each(chosen: list[Belonging], act: Callable[[Belonging], None]) -> list[Bel
 def _stop(principal: Principal, belonging: Belonging) -> None:
     row = belonging.row
     match belonging.kind:
-        case Kind.ROLE:
+        case BelongingKind.ROLE:
             members.revoke_role(principal, row)
-        case Kind.CREDENTIAL:
+        case BelongingKind.CREDENTIAL:
             credentials.discard_credential(principal, row)
-        case Kind.SERVICE_ACCOUNT:
+        case BelongingKind.SERVICE_ACCOUNT:
             members.delete_service_account(principal, row)
-        case Kind.WEBHOOK:
+        case BelongingKind.WEBHOOK:
             webhooks.delete_webhook(principal, row)
-        case Kind.EXPERIMENT:
+        case BelongingKind.EXPERIMENT:
             experiments.cancel(principal, row)
-        case Kind.WORKLOAD if not locked(row).is_final:
+        case BelongingKind.WORKLOAD if not lock_workload(row).is_final:
             control.cancel(principal, row)
-        case Kind.HOME:
+        case BelongingKind.HOME:
             control.delete(principal, row)
-        case Kind.QUOTA_REQUEST:
+        case BelongingKind.QUOTA_REQUEST:
             requests.cancel_quota_request(principal, row)
-        case Kind.TOKEN:
+        case BelongingKind.TOKEN:
             tokens.revoke_token(principal, row)
-        case Kind.KUBECONFIG:
+        case BelongingKind.KUBECONFIG:
             viewers.revoke_kubeconfig(principal, row)
-        case Kind.SIGN_IN_LINK:
+        case BelongingKind.SIGN_IN_LINK:
             tokens.revoke_sign_in_link(principal, row)
 
 
@@ -149,21 +149,21 @@ class _Heir:
     def take(self, belonging: Belonging) -> None:
         row = belonging.row
         match belonging.kind:
-            case Kind.ROLE:
+            case BelongingKind.ROLE:
                 self.role(row)
-            case Kind.CREDENTIAL:
+            case BelongingKind.CREDENTIAL:
                 self.credential(row)
-            case Kind.SERVICE_ACCOUNT:
+            case BelongingKind.SERVICE_ACCOUNT:
                 self.service_account(row)
-            case Kind.WEBHOOK:
+            case BelongingKind.WEBHOOK:
                 webhooks.hand_over(self.principal, row, self.heir)
-            case Kind.EXPERIMENT:
+            case BelongingKind.EXPERIMENT:
                 self.experiment(lock_experiment(row.pk))
-            case Kind.WORKLOAD | Kind.HOME:
-                self.workload(locked(row))
-            case Kind.QUOTA_REQUEST:
+            case BelongingKind.WORKLOAD | BelongingKind.HOME:
+                self.workload(lock_workload(row))
+            case BelongingKind.QUOTA_REQUEST:
                 self.quota_request(row)
-            case Kind.TOKEN | Kind.KUBECONFIG | Kind.SIGN_IN_LINK:
+            case BelongingKind.TOKEN | BelongingKind.KUBECONFIG | BelongingKind.SIGN_IN_LINK:
                 raise Conflict(f"A {belonging.noun} cannot be handed over. Stop it.")
 
     def role(self, grant: Grant) -> None:
@@ -195,7 +195,7 @@ class _Heir:
 
     def one_service_account(self, account: Account) -> None:
         try:
-            members.require_over_service_account(Principal.of(self.heir), account)
+            members.require_may_manage_service_account(Principal.of(self.heir), account)
         except Forbidden:
             raise Conflict(
                 f"{self.heir.name} may not manage {account.name}. Give them, or hand over, a role that may."
@@ -221,7 +221,7 @@ class _Heir:
         trials = Workload.objects.filter(as_trial__experiment=experiment)
         self.require_able(experiment.first_workload())
         for trial in trials.filter(ended_at=None).order_by("pk"):
-            self.workload(locked(trial))
+            self.workload(lock_workload(trial))
         trials.update(requester=self.heir)
         Experiment.objects.filter(pk=experiment.pk).update(requester=self.heir)
         self.record("experiment", experiment.key, experiment.project)
@@ -231,8 +231,8 @@ class _Heir:
             return
         self.require_able(workload)
         workload.requester = self.heir
-        workload.shared_with = [each for each in workload.shared_with if each != self.heir.pk]
-        workload.save(update_fields=["requester", "shared_with"])
+        workload.save(update_fields=["requester"])
+        workload.replace_sharees([account_id for account_id in workload.shared_with if account_id != self.heir.pk])
         workload.changers.add(self.person)  # so that they still cannot approve what they asked for
         message = f"{self.principal.name} handed it over from {self.person.name} to {self.heir.name}."
         TimelineEntry.objects.create(workload=workload, kind="changed", message=message, actor=self.principal.name)
@@ -251,7 +251,7 @@ class _Heir:
         if not Principal.of(self.heir).can(Permission.SUBMIT, workload.project):
             raise Conflict(f"{self.heir.name} may not submit to {workload.project.name}. Give them a role there.")
         usable = Credential.objects.usable_by(self.heir, workload.project)
-        for reference in workload.credential_references if not workload.is_final or workload.trial else ():
+        for reference in workload.credential_references if not workload.is_final or workload.is_trial else ():
             if not usable.called(reference).exists():
                 name = split_credential_reference(reference)[1]
                 raise Conflict(f"It uses credential {name}, which {self.heir.name} has not. Hand that over too.")

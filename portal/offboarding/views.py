@@ -1,4 +1,6 @@
-from typing import Any
+"""The page for a person who is leaving, and the account pages, which list credentials from several apps."""
+
+from typing import Any, NamedTuple
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
@@ -7,79 +9,103 @@ from django.views.decorators.http import require_POST
 
 from core.http.form_fields import SelectField, TextField
 from portal.offboarding import services
-from portal.offboarding.belongings import Kind, belongings_of, credentials_of
+from portal.offboarding.belongings import Belonging, BelongingKind, belongings_of, credentials_of
 from tenants.auth.callers import principal_of
 from tenants.views.account import render_account
 from tenants.views.forms import SpecForm, handle_form
-from tenants.views.people import person_at, render_person
+from tenants.views.people import managed_person, render_person
 from tenants.views.refusals import reporting_outcome
 from turnwell.errors import Invalid
 from turnwell.quantities import format_count
 
-_PENDING = "pending"
-_SECTIONS = {
-    Kind.WORKLOAD: ("Workloads", "Handing over disturbs nothing. Stopping cancels."),
-    Kind.EXPERIMENT: ("Experiments", "With all their trials."),
+_PENDING = "pending"  # the section of whatever awaits approval, of any kind
+_ONLY_STOPPED = "These can only be stopped."
+_HEADINGS = {
+    BelongingKind.WORKLOAD: ("Workloads", "Handing over disturbs nothing. Stopping cancels."),
+    BelongingKind.EXPERIMENT: ("Experiments", "With all their trials."),
     _PENDING: ("Pending approvals", "What they have asked for. Stopping cancels the work or the request."),
-    Kind.HOME: ("Home folders", "One goes with its workspace. Stopping erases it, once that has ended."),
-    Kind.CREDENTIAL: ("Personal credentials", "Whoever gets one can use it in workloads. Stopping deletes it."),
-    Kind.SERVICE_ACCOUNT: ("Service accounts", "After a hand-over, their tokens last 7 days at most."),
-    Kind.WEBHOOK: ("Webhooks", "They may know the address and the secret, so change both. Stopping deletes it."),
-    Kind.TOKEN: ("Tokens", "These can only be stopped."),
-    Kind.KUBECONFIG: ("Kubeconfigs", "These can only be stopped."),
-    Kind.SIGN_IN_LINK: ("Sign-in links that they made", "These can only be stopped."),
-    Kind.ROLE: ("Roles", "With a role go the approvals that wait for it. Those of their groups are the provider's."),
+    BelongingKind.HOME: ("Home folders", "One goes with its workspace. Stopping erases it, once that has ended."),
+    BelongingKind.CREDENTIAL: (
+        "Personal credentials",
+        "Whoever gets one can use it in workloads. Stopping deletes it.",
+    ),
+    BelongingKind.SERVICE_ACCOUNT: ("Service accounts", "After a hand-over, their tokens last 7 days at most."),
+    BelongingKind.WEBHOOK: (
+        "Webhooks",
+        "They may know the address and the secret, so change both. Stopping deletes it.",
+    ),
+    BelongingKind.TOKEN: ("Tokens", _ONLY_STOPPED),
+    BelongingKind.KUBECONFIG: ("Kubeconfigs", _ONLY_STOPPED),
+    BelongingKind.SIGN_IN_LINK: ("Sign-in links that they made", _ONLY_STOPPED),
+    BelongingKind.ROLE: (
+        "Roles",
+        "Whoever gets a role can decide the requests that wait for it. Roles through a group follow the provider.",
+    ),
 }
 
 
-class LeavingForm(SpecForm):
+class _Section(NamedTuple):
+    title: str
+    lead: str
+    belongings: list[Belonging]
+
+
+class HandOverForm(SpecForm):
     to = TextField("Hand over to", example="colleague@example.com")
     end_tokens = SelectField(
         "Service accounts' old tokens end", choices=[("false", "Within 7 days"), ("true", "At once")]
     )
 
 
-def account_page(request: HttpRequest) -> HttpResponse:
+def own_account(request: HttpRequest) -> HttpResponse:
     person = principal_of(request).account
     assert person
-    return render_account(request, alive=credentials_of(person))
+    return render_account(request, credentials=credentials_of(person))
 
 
-def person_page(request: HttpRequest, pk: str) -> HttpResponse:
-    person = person_at(request, pk)
-    return render_person(request, person, alive=credentials_of(person))
+def person_detail(request: HttpRequest, pk: str) -> HttpResponse:
+    person = managed_person(request, pk)
+    return render_person(request, person, credentials=credentials_of(person))
 
 
 @require_POST
 def end_access(request: HttpRequest, pk: str) -> HttpResponse:
-    person = person_at(request, pk)
+    person = managed_person(request, pk)
     with reporting_outcome(request, f"{person.name} is signed out, and all that was alive because of them has ended."):
         services.end_access(principal_of(request), person)
-    return redirect(f"/people/{pk}/")
+    return redirect("person", pk)
 
 
-def leaving_page(request: HttpRequest, pk: str) -> HttpResponse:
-    principal, person, form = principal_of(request), person_at(request, pk), LeavingForm(request)
-    belongings, ticked = belongings_of(principal, person), request.POST.getlist("ticked")
+def offboard_person(request: HttpRequest, pk: str) -> HttpResponse:
+    principal = principal_of(request)
+    person = managed_person(request, pk)
+    form = HandOverForm(request)
+    belongings = belongings_of(principal, person)
+    if form.is_bound:
+        ticked = request.POST.getlist("ticked")
+    else:
+        safe_either_way = services.HANDED_OVER_BY_DEFAULT & services.STOPPED_BY_DEFAULT
+        ticked = [belonging.id for belonging in belongings if belonging.kind in safe_either_way]
 
-    def act(document: dict[str, Any]) -> HttpResponse:
+    def stop_or_hand_over(document: dict[str, Any]) -> HttpResponse:
         if not ticked:
             raise Invalid.at("", "Tick what is to be handed over or stopped.")
         if "stop" in request.POST:
-            done = services.stop(principal, person, services.StopSpec.parse({"items": ticked}))
-            messages.success(request, f"Stopped {format_count(len(done), 'item')}.")
+            stopped = services.stop(principal, person, services.StopSpec.parse({"items": ticked}))
+            messages.success(request, f"Stopped {format_count(len(stopped), 'item')}.")
         else:
-            choices = {"to": document["to"], "end_tokens": document["end_tokens"] or False}
-            entry = services.HandOverSpec.parse({"items": ticked, **choices})
-            done = services.hand_over(principal, person, entry)
-            messages.success(request, f"Handed {format_count(len(done), 'item')} over to {entry.to}.")
-        return redirect(request.path)
+            fields = {"items": ticked, "to": document["to"], "end_tokens": document["end_tokens"] or False}
+            spec = services.HandOverSpec.parse(fields)
+            handed_over = services.hand_over(principal, person, spec)
+            messages.success(request, f"Handed {format_count(len(handed_over), 'item')} over to {spec.to}.")
+        return redirect("person-leaving", pk)
 
-    if not form.is_bound:
-        ticked = [each.id for each in belongings if each.kind in services.HANDED_OVER & services.STOPPED]
-    sections = [
-        (title, lead, rows)
-        for key, (title, lead) in _SECTIONS.items()
-        if (rows := [each for each in belongings if (_PENDING if each.awaits_approval else each.kind) == key])
-    ]
-    return handle_form(request, form, act, "portal/leaving.html", person=person, sections=sections, ticked=set(ticked))
+    context = {"person": person, "sections": _sections(belongings), "ticked": set(ticked)}
+    return handle_form(request, form, stop_or_hand_over, "portal/leaving.html", **context)
+
+
+def _sections(belongings: list[Belonging]) -> list[_Section]:
+    sections = {key: _Section(title, lead, []) for key, (title, lead) in _HEADINGS.items()}
+    for belonging in belongings:
+        sections[_PENDING if belonging.awaits_approval else belonging.kind].belongings.append(belonging)
+    return [section for section in sections.values() if section.belongings]

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from core.log_context import current_request
+from core.log_context import current_request_id
 from tenants.auth.principal import Principal
 from tenants.models import Token
 from tenants.services import audit
@@ -53,7 +53,7 @@ def _build_principal(request: Any) -> Principal:
         principal,
         address=address_of(request),
         via="" if credential else request.session.get(ACTING_ADMINISTRATOR, ""),
-        request_id=current_request() or principal.request_id,
+        request_id=current_request_id() or principal.request_id,
         # For one of the portal's own tokens, `limited_by_token` replaces this description.
         signed_in_with="a provider's access token" if credential else _describe_session(request),
         has_untrusted_proxy=_has_untrusted_proxy(request),

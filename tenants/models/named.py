@@ -7,7 +7,7 @@ from django.db.models.functions import Lower
 from django.utils import timezone
 
 from tenants.auth.principal import Principal
-from turnwell.errors import Invalid, NotFound, unknown
+from turnwell.errors import Invalid, NotFound, unknown_name_message
 
 M = TypeVar("M", bound=models.Model)
 
@@ -25,7 +25,7 @@ class NamedQuerySet(models.QuerySet[M]):
         row = self.called(name).first()
         if not row:
             noun = noun or str(self.model._meta.verbose_name)
-            raise NotFound(unknown(noun, name, self.values_list("name", flat=True)))
+            raise NotFound(unknown_name_message(noun, name, self.values_list("name", flat=True)))
         return row
 
     def resolve(self, name: str, field: str, noun: str = "") -> M:

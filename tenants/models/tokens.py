@@ -13,7 +13,7 @@ from tenants.models.scopes import Scope
 
 class TokenQuerySet(models.QuerySet["Token"]):
     def visible_to(self, principal: Principal) -> Self:
-        """The caller's own tokens, of which a limited one sees only itself. Others are reached through their account."""
+        """The caller's own tokens, of which a limited one sees only itself. Reach others through their account."""
         if principal.is_limited:
             return self.filter(pk=principal.token_id or 0)
         return self.filter(account=principal.account) if principal.account else self.all()

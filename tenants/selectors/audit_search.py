@@ -23,14 +23,14 @@ from tenants.selectors.audit_targets import target_name_contains, targets_of
 from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import ScopedSpec
 from turnwell.documents import escape_csv_formula
-from turnwell.schema import Title, a_time, as_moment, line, matching
+from turnwell.schema import Title, matches_pattern, parse_timestamp, single_line, timestamp_schema
 
 _RARE_ACTION_LIMIT = 5000  # entries
 _CSV_HEADINGS = ("at", "actor", "via", "address", "action", "target", "scope", "old", "new", "target_name", "times")
 
-_Text = Annotated[str, line(254)]
-_Address = Annotated[str, matching("[0-9A-Fa-f.:]{1,45}", "an IP address, or a part of one")]
-_LocalMoment = Annotated[datetime, BeforeValidator(as_moment), a_time]
+_Text = Annotated[str, single_line(254)]
+_Address = Annotated[str, matches_pattern("[0-9A-Fa-f.:]{1,45}", "an IP address, or a part of one")]
+_LocalMoment = Annotated[datetime, BeforeValidator(parse_timestamp), timestamp_schema]
 
 
 class AuditFilter(ScopedSpec):

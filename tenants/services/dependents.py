@@ -143,8 +143,9 @@ def _refuse_if_any(principal: Principal, refusal: str, broken: list[Dependency],
     remedies = list(dict.fromkeys(dependent.remedy for dependent in visible))
     if len(visible) > len(named):
         parts.append(f"{len(visible) - len(named):,} more")
-    if hidden := len(needs) - len(visible):
-        parts.append(f"{format_count(hidden, 'thing')} that you may not see")
+    hidden_count = len(needs) - len(visible)
+    if hidden_count:
+        parts.append(f"{format_count(hidden_count, 'thing')} that you may not see")
         remedies.append("A site administrator can see them all.")
     raise Conflict(f"{refusal}, because that would break: {'; '.join(parts)}. {' '.join(remedies)}")
 

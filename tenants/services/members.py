@@ -19,7 +19,7 @@ from tenants.services.scopes import resolve_scope
 from tenants.services.tokens import create_token
 from tenants.specs.accounts import GrantSpec, RoleSpec, ServiceAccountSpec, TokenSpec
 from tenants.specs.members import format_moment
-from turnwell.errors import Conflict, Forbidden, Invalid, unknown
+from turnwell.errors import Conflict, Forbidden, Invalid, unknown_name_message
 
 _MAX_ENDED_ROLES = 200  # removed in one run, during which the site is locked
 
@@ -144,7 +144,7 @@ def require_role_fits_scope(role: Role, scope: Scope) -> None:
 
 def resolve_role(name: str, roles: Mapping[str, Role]) -> Role:
     if name.lower() not in roles:
-        raise Invalid.at("role", unknown("role", name, roles))
+        raise Invalid.at("role", unknown_name_message("role", name, roles))
     return roles[name.lower()]
 
 

@@ -13,7 +13,7 @@ from tenants.services.lockout import keeping_an_administrator
 from tenants.services.saving import SaveMode, find_existing, save_changes
 from tenants.services.secrets import resolve_secret
 from tenants.specs.accounts import ProviderSpec
-from turnwell.errors import Problems
+from turnwell.errors import FieldErrors
 from turnwell.schema import require_secure_url
 
 _LOCKOUT_ADVICE = (
@@ -78,7 +78,7 @@ def _forget_unix_ids(issuer: str, keep: Collection[str]) -> None:
 
 
 def _validate(provider: Provider) -> None:
-    errors = Problems()
+    errors = FieldErrors()
     protocol_fields = ["client_id"] if provider.is_oidc else ["sso_url", "certificate"]
     for field in "domains", "issuer", *protocol_fields:
         if not getattr(provider, field):

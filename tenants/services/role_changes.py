@@ -19,7 +19,7 @@ from tenants.services.saving import assign_fields, save_changes
 from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import GroupSpec, HeldRoleSpec, PersonSpec
 from tenants.specs.members import MemberSpec
-from turnwell.errors import Invalid, Problems, under
+from turnwell.errors import FieldErrors, Invalid, errors_under
 
 Holder = Account | Group
 
@@ -135,7 +135,7 @@ class RoleChanges:
             "groups": self._group_specs,
         }
         replaced = []
-        errors = Problems()
+        errors = FieldErrors()
         for section, specs in sections.items():
             for index, spec in enumerate(specs):
                 with errors.under(f"{section}.{index}"):
@@ -157,7 +157,7 @@ class RoleChanges:
     def _collect_roles(self, holder: Holder, specs: Sequence[HeldRoleSpec], site: Scope, holder_path: str) -> None:
         for index, spec in enumerate(specs):
             path = f"{holder_path}.roles.{index}"
-            with under(f"roles.{index}"):
+            with errors_under(f"roles.{index}"):
                 kind = Scope.Kind.PROJECT if spec.project else Scope.Kind.DEPARTMENT
                 name = spec.project or spec.department
                 scope = self._scopes.get((kind, name.lower())) if name else site
@@ -169,7 +169,7 @@ class RoleChanges:
                     self._add_wanted(_WantedGrant(holder, role, scope, spec.until, path))
 
     def _collect_members(self) -> None:
-        errors = Problems()
+        errors = FieldErrors()
         for scope, specs, list_path in self._member_lists:
             for index, spec in enumerate(specs):
                 path = f"{list_path}.{index}"

@@ -10,7 +10,7 @@ from tenants.services import audit
 from tenants.services.saving import SaveMode, find_existing, save_changes
 from tenants.specs.accounts import CustomRoleSpec
 from turnwell.errors import Conflict, Invalid
-from turnwell.quantities import counted
+from turnwell.quantities import format_count
 
 
 @transaction.atomic
@@ -31,7 +31,9 @@ def delete_role(principal: Principal, role: CustomRole) -> None:
     locks.lock(locks.SITE)
     grant_count = Grant.objects.filter(role=role.name.lower()).count()
     if grant_count:
-        raise Conflict(f"The role {role.name} is held {counted(grant_count, 'time')}. Take it from its holders first.")
+        raise Conflict(
+            f"The role {role.name} is held {format_count(grant_count, 'time')}. Take it from its holders first."
+        )
     revoked_count, _ = Token.objects.filter(role=role.name.lower()).delete()
     deleted, _ = role.delete()
     if deleted:

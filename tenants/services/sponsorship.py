@@ -1,6 +1,7 @@
 """Ties a new credential to the right with which it is made. `tenants.auth.credential_validity` enforces the tie."""
 
 from datetime import datetime
+from typing import Any
 
 from django.db.models import Q, QuerySet
 
@@ -81,3 +82,8 @@ def retire_tokens_of(account: Account, deadline: datetime) -> None:
 def _tokens_seen_by(account: Account) -> QuerySet[Token]:
     """The account's own tokens, and those that it has made for other accounts."""
     return Token.objects.filter(Q(account=account) | Q(sponsor=account))
+
+
+def end_grace(credentials: QuerySet[Any]) -> None:
+    """Binds rows of any `Sponsored` model to their sponsors' rights from now on."""
+    credentials.update(grace_until=None)

@@ -16,7 +16,7 @@ from tenants.models import Account, CustomRole, Scope, SignInLink, Token
 from tenants.services import audit, sponsorship
 from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import TokenSpec
-from turnwell.errors import Conflict, Forbidden, Invalid, Unauthenticated, unknown
+from turnwell.errors import Conflict, Forbidden, Invalid, Unauthenticated, unknown_name_message
 
 TOKEN_PREFIX = "tw_"
 LINK_LIFETIME = timedelta(hours=1)
@@ -64,7 +64,7 @@ def create_token(principal: Principal, spec: TokenSpec, account: Account | None 
     role = (spec.role or "").lower()
     roles = CustomRole.objects.with_built_in()
     if role and role not in roles:
-        raise Invalid.at("role", unknown("role", role, roles))
+        raise Invalid.at("role", unknown_name_message("role", role, roles))
     secret = new_secret()
     token = Token(
         account=account,

@@ -67,13 +67,12 @@ def _parse_certificate(value: object) -> str:
 
 
 def _parse_permissions(names: list[str]) -> list[str]:
-    allowed = _CUSTOM_ROLE_KEYS
-    for name in (names := [name.lower().replace("-", "_") for name in names]):
-        if name not in allowed:
-            raise ValueError(
-                f"{quoted(name)} is not a permission that a custom role can have. {suggest_names(name, allowed)}"
-            )
-    return [key for key in allowed if key in names]
+    keys = [name.lower().replace("-", "_") for name in names]
+    for key in keys:
+        if key not in _CUSTOM_ROLE_KEYS:
+            suggestion = suggest_names(key, _CUSTOM_ROLE_KEYS)
+            raise ValueError(f"{quoted(key)} is not a permission that a custom role can have. {suggestion}")
+    return [key for key in _CUSTOM_ROLE_KEYS if key in keys]
 
 
 def _parse_lifetime(value: object) -> int:
@@ -82,7 +81,8 @@ def _parse_lifetime(value: object) -> int:
 
 
 def as_secret_name(value: object) -> str:
-    if not re.fullmatch(NAME_PATTERN, name := parse_text(value).strip()):
+    name = parse_text(value).strip()
+    if not re.fullmatch(NAME_PATTERN, name):
         raise ValueError("This takes a secret's name, not its value. Store that with `turnwell secret set NAME`.")
     return name
 
@@ -162,7 +162,9 @@ class PersonSpec(Spec):
 
 class GroupSpec(Spec):
     name: GroupName = Field(description="The group's name, exactly as the provider sends it.")
-    provider: Name | None = Field(default=None, description="The group's provider. It can be left out while there is only one.")
+    provider: Name | None = Field(
+        default=None, description="The group's provider. It can be left out while there is only one."
+    )
     roles: Roles | None = Field(default=None, description="If given, these replace all the roles that are held.")
 
 
@@ -207,11 +209,15 @@ class SecretSpec(Spec):
 
 
 class AccessSpec(Spec):
-    allow: Annotated[list[Annotated[str, BeforeValidator(_parse_network)]], word_list, Field(max_length=1000)] | None = Field(
-        default=None, description="The address ranges that may call, such as 192.0.2.0/24. Default: any."
+    allow: (
+        Annotated[list[Annotated[str, BeforeValidator(_parse_network)]], word_list, Field(max_length=1000)] | None
+    ) = Field(default=None, description="The address ranges that may call, such as 192.0.2.0/24. Default: any.")
+    passwords: Flag | None = Field(
+        default=None, description="Whether people without a provider can have a password. Default: false."
     )
-    passwords: Flag | None = Field(default=None, description="Whether people without a provider can have a password. Default: false.")
-    require_totp: Flag | None = Field(default=None, description="Whether every password needs a second factor. Default: false.")
+    require_totp: Flag | None = Field(
+        default=None, description="Whether every password needs a second factor. Default: false."
+    )
     session_lifetime: Annotated[Duration, Field(ge=60)] | None = Field(
         default=None, description="How long a browser stays signed in. At least 1m. Default: 1d."
     )
@@ -236,8 +242,9 @@ class ProviderSpec(Spec):
         default=None, description="The issuer, exactly as the provider gives it, and on https. For SAML, its entity id."
     )
     subject_claim: Claim | None = Field(
-        default=None, description="The claim that identifies a person. It must never change or be reused. "
-        "Default: `sub`, or for SAML the NameID."
+        default=None,
+        description="The claim that identifies a person. It must never change or be reused. "
+        "Default: `sub`, or for SAML the NameID.",
     )
     email_claim: Claim | None = Field(
         default=None, description="The claim or attribute with the email address. Default: the usual ones."
@@ -245,7 +252,9 @@ class ProviderSpec(Spec):
     groups_claim: Annotated[Claim, Field(min_length=1)] | None = Field(
         default=None, description="The claim or attribute with the groups. Default: groups."
     )
-    uid_claim: Claim | None = Field(default=None, description="The claim with the Unix user id that a person's work runs as.")
+    uid_claim: Claim | None = Field(
+        default=None, description="The claim with the Unix user id that a person's work runs as."
+    )
     gid_claim: Claim | None = Field(default=None, description="The claim with a person's Unix group id.")
     gids_claim: Claim | None = Field(default=None, description="The claim with a person's further Unix group ids.")
     client_id: Claim | None = Field(default=None, description="For OIDC, the portal's id at the provider.")
@@ -253,19 +262,25 @@ class ProviderSpec(Spec):
         default=None, description="For OIDC, the name of the stored client secret, and never its value."
     )
     scopes: Annotated[list[Claim], word_list, Field(max_length=50)] | None = Field(
-        default=None, description="For OIDC, the scopes to ask for. They must include openid. Default: openid profile email."
+        default=None,
+        description="For OIDC, the scopes to ask for. They must include openid. Default: openid profile email.",
     )
     audience: Annotated[str, single_line(500)] | None = Field(
-        default=None, description="The API takes the provider's JWT access tokens that are meant for this audience. "
-        "Choose one that is not the client id. Default: it takes none."
+        default=None,
+        description="The API takes the provider's JWT access tokens that are meant for this audience. "
+        "Choose one that is not the client id. Default: it takes none.",
     )
     trust_email: Flag | None = Field(
-        default=None, description="Whether to take an address that has no `email_verified`. "
-        "Use it only where people cannot set their own address. Default: false."
+        default=None,
+        description="Whether to take an address that has no `email_verified`. "
+        "Use it only where people cannot set their own address. Default: false.",
     )
     userinfo: Flag | None = Field(default=None, description="Whether to ask the userinfo endpoint too. Default: true.")
-    end_session: Flag | None = Field(default=None, description="Whether signing out of the portal also signs out of the provider. "
-        "Register `https://PORTAL/sign-in/` there as the address to return to. Default: false.")
+    end_session: Flag | None = Field(
+        default=None,
+        description="Whether signing out of the portal also signs out of the provider. "
+        "Register `https://PORTAL/sign-in/` there as the address to return to. Default: false.",
+    )
     sso_url: Annotated[str, single_line(1000), AfterValidator(require_secure_url)] | None = Field(
         default=None, description="For SAML, the address of its HTTP-Redirect binding."
     )

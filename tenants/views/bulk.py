@@ -15,8 +15,8 @@ from django.urls import reverse
 from core.http.pagination import PAGE_SIZE
 from tenants.auth.callers import audit_refusal, principal_of
 from tenants.auth.sessions import safe_redirect_path
-from turnwell.errors import Invalid, Refusal, unknown
-from turnwell.quantities import counted
+from turnwell.errors import Invalid, Refusal, unknown_name_message
+from turnwell.quantities import format_count
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def handle_bulk_action(
     is_confirmed = "confirmed" in request.POST
     action = actions.get(name)
     if not action:
-        raise Invalid.at("action", unknown("action", name, actions))
+        raise Invalid.at("action", unknown_name_message("action", name, actions))
     if len(keys) > PAGE_SIZE:
         raise Invalid.at("ticked", f"Tick at most {PAGE_SIZE} at a time.")
     ticked = list(rows.filter(key__in=keys).order_by("-pk"))
@@ -57,7 +57,7 @@ def handle_bulk_action(
         context = {"hit": affected, "refused": refused, "name": name, "action": action, "noun": noun, "back": back}
         return render(request, "bulk.html", context | {"nonce": secrets.token_hex(16)})
     if affected:
-        messages.success(request, f"{counted(len(affected), noun)} {action.done}.")
+        messages.success(request, f"{format_count(len(affected), noun)} {action.done}.")
     for row, reason in refused:
         messages.error(request, f"{row.name}: {reason}")
     return redirect(back)

@@ -98,7 +98,10 @@ def security_settings(request: HttpRequest) -> HttpResponse:
 
     form = AccessForm(request, dict(AccessSerializer(Installation.objects.get()).data))
     form.merge_concurrent_edits()
-    context = {"providers": Provider.objects.order_by("pk"), "needs_a_link": best_sign_in_ability() is SignInAbility.NONE}
+    context = {
+        "providers": Provider.objects.order_by("pk"),
+        "needs_a_link": best_sign_in_ability() is SignInAbility.NONE,
+    }
     return handle_form(request, form, save, "tenants/security.html", **context)
 
 
@@ -116,7 +119,9 @@ def edit_provider(request: HttpRequest, name: str = "", kind: str = "") -> HttpR
             save_provider(principal, ProviderSpec(name=saved.name, client_secret=secret_name), SaveMode.UPDATE)
         return saved
 
-    return handle_edit_form(request, form, provider, noun="provider", spec_class=ProviderSpec, save=save, back=reverse("security"))
+    return handle_edit_form(
+        request, form, provider, noun="provider", spec_class=ProviderSpec, save=save, back=reverse("security")
+    )
 
 
 @require_POST

@@ -129,7 +129,7 @@ def test_a_call_ends_whatever_the_receiver_or_its_name_does(network, receiver, m
         receiver.answer = answer
         found = post(receiver.url, "127.0.0.1")
         assert (found.status, words in found.error) == (status, True), found
-    monkeypatch.setattr(http_client, "SECONDS", 0.2)
+    monkeypatch.setattr(http_client, "TIMEOUT_SECONDS", 0.2)
     receiver.answer = endless(b"HTTP/1.1 200 OK\r\nA: ", b"a", 0.02)
     network.names["slow.example"] = lambda: receiver.closing.wait() and []
     for url in receiver.url, "https://slow.example/":

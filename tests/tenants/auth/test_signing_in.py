@@ -4,6 +4,7 @@ import asyncio
 import base64
 import re
 import time
+from types import SimpleNamespace
 from datetime import timedelta
 from unittest.mock import AsyncMock
 
@@ -30,8 +31,8 @@ OWNER, PASSWORD = "owner@test.example", " correct horse 9 "
 @pytest.fixture(autouse=True)
 def _one_stretch_of_time(monkeypatch):
     """A test must not straddle the moment at which counts start again."""
-    frozen = time.time()
-    monkeypatch.setattr(rate_limits, "time", type("clock", (), {"time": staticmethod(lambda: frozen)}))
+    frozen = timezone.now()
+    monkeypatch.setattr(rate_limits, "timezone", SimpleNamespace(now=lambda: frozen))
 
 
 def by_link(cast):
