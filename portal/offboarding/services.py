@@ -34,7 +34,12 @@ from workloads.services import control, credentials, viewers
 
 TOKENS_LAST = timedelta(days=7)  # of a service account that is handed over
 # These go only when they are named: a role gives power, and stopping a home folder erases it.
-HANDED_OVER_BY_DEFAULT = set(BelongingKind) - {BelongingKind.ROLE, BelongingKind.TOKEN, BelongingKind.KUBECONFIG, BelongingKind.SIGN_IN_LINK}
+HANDED_OVER_BY_DEFAULT = set(BelongingKind) - {
+    BelongingKind.ROLE,
+    BelongingKind.TOKEN,
+    BelongingKind.KUBECONFIG,
+    BelongingKind.SIGN_IN_LINK,
+}
 STOPPED_BY_DEFAULT = set(BelongingKind) - {BelongingKind.ROLE, BelongingKind.HOME}
 
 
@@ -67,7 +72,9 @@ def hand_over(principal: Principal, person: Account, entry: HandOverSpec) -> lis
 def stop(principal: Principal, person: Account, entry: StopSpec) -> list[Belonging]:
     chosen = _chosen(principal, person, entry.items, STOPPED_BY_DEFAULT)
     # A credential can go only after the work that names it.
-    in_order = sorted(chosen, key=lambda belonging: (belonging.kind is BelongingKind.ROLE, belonging.kind is BelongingKind.CREDENTIAL))
+    in_order = sorted(
+        chosen, key=lambda belonging: (belonging.kind is BelongingKind.ROLE, belonging.kind is BelongingKind.CREDENTIAL)
+    )
     return _each(in_order, lambda belonging: _stop(principal, belonging))
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+from core.api import BaseAPIView
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import mixins, serializers, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api import BaseAPIView
 from core.http.handlers import buffer_body
 from core.http.ordering import Orderings
 from core.http.serializers import serializer_response

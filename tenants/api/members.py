@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from core.api import BaseAPIView
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import Field
 from rest_framework import mixins, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api import BaseAPIView
 from core.http import routes
 from core.http.cursor_pagination import SinglePagePagination
 from core.http.handlers import filter_parameters, spec_parameters

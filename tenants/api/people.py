@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+from core.api import BaseAPIView
 from django.db.models import Q
 from drf_spectacular.utils import extend_schema, extend_schema_field, extend_schema_view
 from rest_framework import generics, mixins, serializers
@@ -10,7 +11,6 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api import BaseAPIView
 from core.http.ordering import column_order
 from core.http.serializers import NamedSerializer
 from tenants.api.base import ListViewSet

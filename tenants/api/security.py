@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from core.api import BaseAPIView
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.api import BaseAPIView
 from core.http.handlers import calls_out
 from core.http.ordering import NAME_ORDER, column_order
 from core.http.serializers import NamedSerializer, QuantityField, string_list_field

@@ -131,7 +131,9 @@ class World:
         return lambda: self.cast.admin.expect(204 if method == "DELETE" else 200, method, path, body)
 
     def sign_in(self, email, groups):
-        account_for_claims(Provider.objects.get(), VerifiedClaims(email, email, "", frozenset(groups), timezone.now()), None)
+        account_for_claims(
+            Provider.objects.get(), VerifiedClaims(email, email, "", frozenset(groups), timezone.now()), None
+        )
 
 
 @pytest.mark.exhaustive

@@ -266,7 +266,9 @@ def test_an_upgrade_cuts_off_nothing_without_notice(cast, receiver):
     assert works(orphan, healthy, cast.owner) == [True, True, True]
     assert cast.lead.get("webhooks/hook/")["stopped"] == ""
     assert cast.lead.get("service-accounts/orphan/")["made_by"] == "outsider@test.example"
-    assert Account.objects.by_former_address(["viewer@test.example", "tpyo@test.example"]).keys() == {"viewer@test.example"}
+    assert Account.objects.by_former_address(["viewer@test.example", "tpyo@test.example"]).keys() == {
+        "viewer@test.example"
+    }
     assert not Provider.objects.get().sends_groups_at_sign_in
     assert ["will stop by" in notice for notice in told(cast.lead)] == [True, True]
     assert "Your API tokens lapse at" in told(cast.owner)[0]

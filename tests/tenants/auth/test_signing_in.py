@@ -4,8 +4,8 @@ import asyncio
 import base64
 import re
 import time
-from types import SimpleNamespace
 from datetime import timedelta
+from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
 import pytest
