@@ -22,8 +22,6 @@ from tenants.services.access import access_settings
 # same time, so that the team is warned only once those tokens have really lapsed.
 NOTICE_PERIOD = timedelta(days=7)
 
-_SIGN_IN_TIMES = Identity.objects.values_list("account_id", "signed_in_at")
-
 
 class CredentialValidity:
     """Judges these accounts and their sponsors at one moment. A `why_` method returns "" for what works."""
@@ -113,7 +111,7 @@ class CredentialValidity:
     @cached_property
     def _sign_in_times(self) -> dict[int, datetime]:
         person_ids = [account.pk for account in self._accounts.values() if account.kind == Account.Kind.PERSON]
-        return dict(_SIGN_IN_TIMES.filter(account_id__in=person_ids))
+        return dict(Identity.objects.filter(account_id__in=person_ids).values_list("account_id", "signed_in_at"))
 
 
 def lapse_notice_period(installation: Installation) -> timedelta:

@@ -12,10 +12,6 @@ from tenants.services.saving import save_changes
 from tenants.specs.accounts import RunAsSpec, ServiceAccountChange
 from turnwell.schema import Spec
 
-_ASSIGNED = Account.objects.values_list("pk", "run_as")
-_CLAIMED = Identity.objects.values_list("account_id", "run_as")
-_SCOPE_DEFAULTS = Scope.objects.values_list("pk", "run_as")
-
 
 class RunAsResolver:
     """Reads what is set for these accounts and scopes, in three queries for them all."""
@@ -23,9 +19,9 @@ class RunAsResolver:
     def __init__(self, accounts: Collection[Account], scopes: Collection[Scope]) -> None:
         account_ids = {pk for account in accounts for pk in (account.pk, account.responsible_id)}
         scope_ids = {pk for scope in scopes for pk in scope.lineage}
-        self._assigned = dict(_ASSIGNED.filter(pk__in=account_ids))
-        self._claimed = dict(_CLAIMED.filter(account_id__in=account_ids))
-        self._scope_defaults = dict(_SCOPE_DEFAULTS.filter(pk__in=scope_ids))
+        self._assigned = dict(Account.objects.filter(pk__in=account_ids).values_list("pk", "run_as"))
+        self._claimed = dict(Identity.objects.filter(account_id__in=account_ids).values_list("account_id", "run_as"))
+        self._scope_defaults = dict(Scope.objects.filter(pk__in=scope_ids).values_list("pk", "run_as"))
 
     def run_as(self, account: Account | None, scope: Scope) -> RunAsSpec:
         """Takes the first UID and the first GID that is set, and all further groups.

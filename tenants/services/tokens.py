@@ -3,9 +3,11 @@
 import hashlib
 import secrets
 from datetime import datetime, timedelta
+from functools import cache
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import QuerySet
 from django.urls import reverse
 from django.utils import timezone
 
@@ -22,13 +24,6 @@ TOKEN_PREFIX = "tw_"
 LINK_LIFETIME = timedelta(hours=1)
 MAX_TOKENS = 100  # of one account
 _LAST_USE_PRECISION = timedelta(minutes=1)
-
-# Every call to the API filters this, so its joins are built only once.
-_TOKENS_OF_ACTIVE_ACCOUNTS = (
-    Token.objects.select_related("account", "scope")
-    .filter(account__is_active=True)
-    .exclude(account__answers_to__is_active=False)
-)
 
 
 def new_secret() -> str:
@@ -100,7 +95,7 @@ def revoke_token(principal: Principal, token: Token) -> None:
 def find_unexpired_token(secret: str) -> Token | None:
     """Also records the token's use. Whether its sponsor's right still holds is for `require_valid_token` to say."""
     now = timezone.now()
-    token = next(iter(_TOKENS_OF_ACTIVE_ACCOUNTS.filter(digest=digest_of(secret))), None)
+    token = next(iter(_tokens_of_active_accounts().filter(digest=digest_of(secret))), None)
     if not token or any(end and end <= now for end in (token.expires_at, token.fresh_until)):
         return None
     if not token.last_used_at or now - token.last_used_at > _LAST_USE_PRECISION:
@@ -162,6 +157,13 @@ def redeem_sign_in_link(code: str) -> Account:
     if _maker_has_lost_access(link):
         raise Forbidden("Whoever made that link has lost the access to make it. Ask an administrator for another.")
     return link.account
+
+
+@cache
+def _tokens_of_active_accounts() -> QuerySet[Token]:
+    """Every call to the API filters this queryset, so its joins are built only once. Never evaluate it as it is."""
+    tokens = Token.objects.select_related("account", "scope").filter(account__is_active=True)
+    return tokens.exclude(account__answers_to__is_active=False)
 
 
 def _descendants_of(token: Token) -> list[Token]:

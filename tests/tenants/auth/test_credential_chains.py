@@ -145,7 +145,7 @@ def test_removing_one_right_ends_exactly_what_stemmed_from_it(cast, monkeypatch)
         return Delivery.objects.get(pk=delivery.pk).state == Delivery.State.SUCCEEDED
 
     monkeypatch.setattr(deliveries, "post", lambda *_: PostResult(status=204))
-    monkeypatch.setattr(deliveries, "database", transaction.atomic)  # the real one closes the connection
+    monkeypatch.setattr(deliveries, "database_connection", transaction.atomic)  # the real one closes the connection
     provider = {"name": "company", "domains": "test.example", "issuer": "https://sso.test.example", "client_id": "x"}
     cast.admin.apply(providers=[provider], outbound={"allow": ["127.0.0.1"]})
     cast.admin.expect(201, "POST", "grants/", {"email": HEIR, "role": "project-admin", "project": "llm"})
