@@ -101,7 +101,7 @@ def distinct_names(rows: Sequence[Owned]) -> list[str]:
     return names
 
 
-def ambiguous_name_error(noun: str, name: str, candidates: Sequence[Owned]) -> Conflict:
+def ambiguous_name_error(noun: str, name: str, candidates: Sequence[Any]) -> Conflict:
     listed = ", ".join(sorted(distinct_names(candidates[:MAX_CANDIDATES])))
     more = ", ..." if len(candidates) > MAX_CANDIDATES else "."
     return Conflict(f"More than one {noun} is called {quoted(name)}. Choose from: {listed}{more}")
