@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from core.api import BaseAPIView
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import Field
 from rest_framework import mixins, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.views import APIView
 
 from core.http import routes
 from core.http.cursor_pagination import SinglePagePagination
@@ -123,7 +123,7 @@ class RoleViewSet(NamedViewSet):
         return Response(status=204)
 
 
-class WhoCanView(BaseAPIView):
+class WhoCanView(APIView):
     """Who can do what in a project, a department or the site, and through which roles."""
 
     @extend_schema(

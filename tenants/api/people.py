@@ -3,7 +3,6 @@
 from datetime import datetime
 from typing import Any
 
-from core.api import BaseAPIView
 from django.db.models import Q
 from drf_spectacular.utils import extend_schema, extend_schema_field, extend_schema_view
 from rest_framework import generics, mixins, serializers
@@ -79,7 +78,7 @@ class LinkSerializer(serializers.Serializer[Any]):
 
 
 @extend_schema_view(get=extend_schema(summary="Get the caller"))
-class MeView(BaseAPIView, generics.RetrieveAPIView[Any]):
+class MeView(generics.RetrieveAPIView[Any]):
     """The caller and their roles."""
 
     serializer_class = MeSerializer

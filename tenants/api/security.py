@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from core.api import BaseAPIView
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.views import APIView
 
 from core.http.handlers import calls_out
 from core.http.ordering import NAME_ORDER, column_order
@@ -126,7 +126,7 @@ class SecretViewSet(AdministratorView, NamedViewSet):
         return Response(status=204)
 
 
-class _AnonymousView(BaseAPIView):
+class _AnonymousView(APIView):
     authentication_classes = ()
     permission_classes = ()
     throttle_classes = ()
