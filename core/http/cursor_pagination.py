@@ -17,7 +17,6 @@ from rest_framework.pagination import BasePagination
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
-from rest_framework.views import APIView
 
 from core.http.ordering import NEWEST_FIRST, Order, Orderings
 from turnwell.errors import Invalid
@@ -39,7 +38,7 @@ class _Range(NamedTuple):
 class KeysetPagination(BasePagination):
     next_url: str | None = None
 
-    def paginate_queryset(self, queryset: Any, request: Request, view: APIView | None = None) -> list[Any]:
+    def paginate_queryset(self, queryset: Any, request: Request, view: object = None) -> list[Any]:
         ordering, order = _orderings_of(view).parse(request.GET.get("ordering", ""))
         size = _page_size(request.GET.get("limit", ""))
         cursors = _CursorCodec(queryset.model._meta.label, ordering)
@@ -61,7 +60,7 @@ class KeysetPagination(BasePagination):
         link = {"type": ["string", "null"], "description": "The address of the next page. Null on the last."}
         return {"type": "object", "required": ["results", "next"], "properties": {"results": schema, "next": link}}
 
-    def get_schema_operation_parameters(self, view: APIView) -> list[dict[str, Any]]:
+    def get_schema_operation_parameters(self, view: object) -> list[dict[str, Any]]:
         orderings = _orderings_of(view)
         names = [sign + name for name in orderings.choices for sign in ("", "-")]
         return [
@@ -86,11 +85,11 @@ class KeysetPagination(BasePagination):
 class SinglePagePagination(KeysetPagination):
     """Describes a list that has the usual envelope, but is always returned whole."""
 
-    def get_schema_operation_parameters(self, view: APIView) -> list[dict[str, Any]]:
+    def get_schema_operation_parameters(self, view: object) -> list[dict[str, Any]]:
         return []
 
 
-def _orderings_of(view: APIView | None) -> Orderings:
+def _orderings_of(view: object) -> Orderings:
     return getattr(view, "orderings", Orderings())
 
 

@@ -7,7 +7,6 @@ from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.request import Request
 from rest_framework.throttling import BaseThrottle
-from rest_framework.views import APIView
 
 from tenants.auth.callers import address_of
 from tenants.models import Account
@@ -52,7 +51,7 @@ class BearerScheme(OpenApiAuthenticationExtension):
 class AccountThrottle(BaseThrottle):
     """Keeps one count a minute. DRF's own throttles keep the time of every request, which is slow at this rate."""
 
-    def allow_request(self, request: Request, view: APIView) -> bool:
+    def allow_request(self, request: Request, view: object) -> bool:
         return self.allows(str(request.user.pk))
 
     def allows(self, caller: str) -> bool:
