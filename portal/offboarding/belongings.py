@@ -10,7 +10,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from events.models import Webhook
-from events.models.webhooks import prefetch_standing
+from events.models.webhooks import prefetch_stopped
 from experiments.models import Experiment
 from quotas.models import QuotaRequest
 from tenants.auth.credential_validity import CredentialValidity
@@ -126,7 +126,7 @@ def _service_accounts(accounts: list[Account]) -> Iterator[Belonging]:
 
 def _webhooks(accounts: list[Account]) -> Iterator[Belonging]:
     webhooks = list(Webhook.objects.filter(owner__in=accounts).in_full().order_by("name"))
-    prefetch_standing(webhooks)
+    prefetch_stopped(webhooks)
     for webhook, name in zip(webhooks, distinct_names(webhooks), strict=True):
         detail = f"Sends events of {webhook.scope.label} to {webhook.shown_address}. {webhook.origin}"
         yield Belonging(BelongingKind.WEBHOOK, name, name, detail, webhook, url=webhook.url, stopped=webhook.stopped)

@@ -163,7 +163,7 @@ class _Heir:
             case BelongingKind.SERVICE_ACCOUNT:
                 self.service_account(row)
             case BelongingKind.WEBHOOK:
-                webhooks.hand_over(self.principal, row, self.heir)
+                webhooks.hand_over_webhook(self.principal, row, self.heir)
             case BelongingKind.EXPERIMENT:
                 self.experiment(lock_experiment(row.pk))
             case BelongingKind.WORKLOAD | BelongingKind.HOME:

@@ -141,7 +141,7 @@ def test_removing_one_right_ends_exactly_what_stemmed_from_it(cast, monkeypatch)
     def sends(name):
         webhook = Webhook.objects.get(name=name)
         delivery = webhook.deliveries.create(payload={"id": "1", "type": "workload.queued"})
-        deliveries.take_turn(webhook.pk)
+        deliveries.send_next_delivery(webhook.pk)
         return Delivery.objects.get(pk=delivery.pk).state == Delivery.State.SUCCEEDED
 
     monkeypatch.setattr(deliveries, "post", lambda *_: PostResult(status=204))
