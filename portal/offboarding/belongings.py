@@ -125,7 +125,7 @@ def _service_accounts(accounts: list[Account]) -> Iterator[Belonging]:
 
 
 def _webhooks(accounts: list[Account]) -> Iterator[Belonging]:
-    webhooks = list(Webhook.objects.filter(owner__in=accounts).in_full().order_by("name"))
+    webhooks = list(Webhook.objects.filter(owner__in=accounts).with_related().order_by("name"))
     prefetch_stopped(webhooks)
     for webhook, name in zip(webhooks, distinct_names(webhooks), strict=True):
         detail = f"Sends events of {webhook.scope.label} to {webhook.shown_address}. {webhook.origin}"
@@ -162,7 +162,7 @@ def _sign_in_links(accounts: list[Account]) -> Iterator[Belonging]:
 
 def _experiments(requesters: list[Account]) -> Iterator[Belonging]:
     experiments = Experiment.objects.filter(requester__in=requesters).exclude(state__in=FINAL)
-    for experiment in experiments.in_full().order_by("pk"):
+    for experiment in experiments.with_related().order_by("pk"):
         yield Belonging(
             BelongingKind.EXPERIMENT,
             key=experiment.key,
