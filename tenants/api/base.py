@@ -7,8 +7,8 @@ from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import mixins, serializers, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
+from core.api import BaseAPIView
 from core.http.handlers import buffer_body
 from core.http.ordering import Orderings
 from core.http.serializers import serializer_response
@@ -43,7 +43,7 @@ class _OldNames:  # MOVED
                 setattr(cls, old, vars(cls)[new])
 
 
-class ListViewSet(_OldNames, mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
+class ListViewSet(_OldNames, BaseAPIView, mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
     # Lists what the caller may see of `queryset`. A docstring here would appear in the OpenAPI document.
 
     filter_sets: ClassVar[Mapping[str, FilterSet]] = {}  # by action: "list", and any other that returns a page
@@ -128,7 +128,7 @@ class NamedViewSet(mixins.RetrieveModelMixin, ListViewSet):
         return self.row_response(self.get_queryset().get(pk=row.pk), 201 if mode is SaveMode.CREATE else 200)
 
 
-class AdministratorView(APIView):
+class AdministratorView(BaseAPIView):
     def check_permissions(self, request: Request) -> None:
         super().check_permissions(request)
         principal_of(request).require_administrator("see or change this")

@@ -7,8 +7,8 @@ from pydantic import Field
 from rest_framework import mixins, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
+from core.api import BaseAPIView
 from core.http import routes
 from core.http.cursor_pagination import SinglePagePagination
 from core.http.handlers import filter_parameters, spec_parameters
@@ -123,7 +123,7 @@ class RoleViewSet(NamedViewSet):
         return Response(status=204)
 
 
-class WhoCanView(APIView):
+class WhoCanView(BaseAPIView):
     """Who can do what in a project, a department or the site, and through which roles."""
 
     @extend_schema(

@@ -10,6 +10,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from core.api import BaseAPIView
 from core.http.ordering import column_order
 from core.http.serializers import NamedSerializer
 from tenants.api.base import ListViewSet
@@ -78,7 +79,7 @@ class LinkSerializer(serializers.Serializer[Any]):
 
 
 @extend_schema_view(get=extend_schema(summary="Get the caller"))
-class MeView(generics.RetrieveAPIView[Any]):
+class MeView(BaseAPIView, generics.RetrieveAPIView[Any]):
     """The caller and their roles."""
 
     serializer_class = MeSerializer

@@ -7,8 +7,8 @@ from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
+from core.api import BaseAPIView
 from core.http.handlers import calls_out
 from core.http.ordering import NAME_ORDER, column_order
 from core.http.serializers import NamedSerializer, QuantityField, string_list_field
@@ -126,7 +126,7 @@ class SecretViewSet(AdministratorView, NamedViewSet):
         return Response(status=204)
 
 
-class _AnonymousView(APIView):
+class _AnonymousView(BaseAPIView):
     authentication_classes = ()
     permission_classes = ()
     throttle_classes = ()
