@@ -1,8 +1,10 @@
-"""Every example in the docs, against a demo. A page's function here sets the scene that its text takes for granted."""
+"""Every example in the docs, against a demo. A scene sets up what the text around an example takes for granted."""
 
 import json
 import re
 import shutil
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -13,8 +15,8 @@ from core.tasks.runner import PeriodicRunner
 from portal.middleware import body_limits
 from portal.monitoring import metrics
 from portal.monitoring.health import Health
-from portal.monitoring.site import Site
-from portal.server import header_limit, memory
+from portal.monitoring.site import SiteMetrics
+from portal.server import header_limit, large_requests
 from tests.events.receivers import Receiver
 from tests.support.docs import PAGES, Reader, example, examples_in
 from tests.support.portals import ROOT, Demo
@@ -31,8 +33,8 @@ ELSEWHERE = {
     'eval "$(bin/services up)"': "bin/test --services",
     "turnwell namespace": "test_first_day_in_a_terminal.py",
     "turnwell exec": "test_first_day_in_a_terminal.py",
-    "from standardwebhooks": "the scene of webhooks.md, on a delivery",
-    "import mlflow": "the scene of tracking.md, in a workload",
+    "from standardwebhooks": "the scene for webhooks, on a delivery",
+    "import mlflow": "the scene for tracking, in a workload",
     'echo \'{"step"': "the same",
     "# MLFLOW_TRACKING_URI": "the same, with MLflow's client",
     "docker build": "nothing; deploy/test_image.py runs the build stage's commands in a folder",
@@ -41,8 +43,8 @@ ELSEWHERE = {
     "helm upgrade": "deploy/test_in_a_cluster.py installs; test_production.py runs the other two outside a pod",
     "(umask 077; cat >deploy/.env)": "deploy/test_image.py",
     "docker compose": "nothing; deploy/test_image.py has Compose read the file",
-    "turnwell backup": "portal/test_backups.py and test_backup_files.py, with other arguments",
-    "turnwell restore": "portal/test_backups.py",
+    "turnwell backup": "portal/backups/test_backups.py and test_backup_files.py, with other arguments",
+    "turnwell restore": "portal/backups/test_backups.py",
     "(umask 077 && kubectl exec": "nothing; no pod of the chart has started",
     "kubectl debug": "the same",
 }
@@ -67,6 +69,10 @@ def admin(tmp_path_factory):
         for name in "company-sso", "prometheus-token":
             demo.admin.cli("secret", "set", name, stdin="made-up")
         yield demo.admin
+
+
+def nothing(reader, request):
+    pass
 
 
 def getting_started(reader, request):
@@ -94,18 +100,26 @@ def data(reader, request):
     reader.caller.expect(201, "POST", "credentials/", {"name": "corpus-keys", "kind": "s3", **s3.keys})
     reader.instead = {'"https://objects.example.com"': f'"{s3.endpoint}", create: true'}
     reader.file(example("data.md", "data_sources:").text, for_real=True)
-    reader.file(example("data.md", "templates:").text, for_real=True)
     reader.save("set.tar", "made up")
     reader.caller.cli("files", "upload", reader.folder / "set.tar", "finetune-gpt-neox:runs/metrics.csv")
     reader.instead["ID"] = reader.caller.submit(0, command="true")
 
 
-def deadlines(reader, request):
+def running(reader, request):
+    reader.file(example("running.md", "templates:").text, for_real=True)
+    reader.instead = {"ID": reader.caller.submit(0, command="true")}
+
+
+def changing_a_workload(reader, request):
+    reader.instead = {"ID": reader.caller.submit(0)}
+
+
+def loans(reader, request):
     reader.caller.apply(
         departments=[{"name": "research", "quota": {"h100": {"guaranteed": 40}}}],
         projects=[{"name": "llm", "department": "research"}],
     )
-    reader.instead = {"loan end ID": "loan end 1", "ID": reader.caller.submit(0)}
+    reader.instead = {"loan end ID": "loan end 1"}
     yield
     reader.caller.apply(projects=[{"name": "llm", "department": "language"}])
 
@@ -156,16 +170,16 @@ def site_file(reader, request):
 
 def taking_turns(reader, request):
     reader.caller.until(reader.caller.submit(1, command="true"), "succeeded")
-    reader.save("half-life.yaml", example("taking-turns.md", "half_life: 3d").text)
+    reader.save("half-life.yaml", example("quotas.md", "half_life: 3d").text)
 
 
 def tracking(reader, request):
     programs = f"{service('RESEARCH')}/bin"
-    reader.save("metric.py", example("tracking.md", "import mlflow").text)
+    reader.save("metric.py", example("results.md", "import mlflow").text)
     model = (
         "mlflow.pyfunc.log_model('model', python_model=lambda x: x, registered_model_name='wave', pip_requirements=[])"
     )
-    script = f'{example("tracking.md", "TURNWELL_METRICS_FILE").text}echo x >"$TURNWELL_CHECKPOINT_DIR/last"\n'
+    script = f'{example("results.md", "TURNWELL_METRICS_FILE").text}echo x >"$TURNWELL_CHECKPOINT_DIR/last"\n'
     reader.save("model.py", f"import metric, mlflow\n{model}")
     with turnwell.Client(reader.caller.portal.url, reader.caller.token) as client:
         command = ["sh", "-ec", f"{script}{programs}/python model.py"]
@@ -188,19 +202,50 @@ def webhooks(reader, request):
         )
         assert "succeeded" in reader.caller.cli("webhook", "test", "docs").stdout
     defined = {}
-    exec(example("webhooks.md", "standardwebhooks").text, defined)
+    exec(example("events.md", "standardwebhooks").text, defined)
     [call] = receiver.calls
     assert defined["event_in"](call.body, call.headers, made["secret"])["type"] == "webhook.test"
 
 
+# A scene holds from its heading to the next one that is listed here. "" is the top of the page.
+SCENES = {
+    "getting-started.md": {"": getting_started},
+    "running.md": {"": cli, "Change a time limit or priority": changing_a_workload, "Run again": running},
+    "data.md": {"": data},
+    "results.md": {"Metrics": tracking},
+    "distributed.md": {"": distributed},
+    "experiments.md": {"": experiments},
+    "quotas.md": {"Lend GPUs": loans, "Let teams take turns": taking_turns},
+    "roles.md": {"When somebody leaves": leaving},
+    "sign-in.md": {"": sign_in},
+    "clusters.md": {"": maintenance, "Give files the right owner": file_ownership},
+    "site-file.md": {"": site_file},
+    "cli.md": {"": cli},
+    "events.md": {"": webhooks},
+    "scheduler.md": {"": scheduler},
+}
+
+
+def scenes_with_examples():
+    for page in PAGES:
+        scenes = SCENES.get(page, {})
+        scene = scenes.get("", nothing)
+        by_scene = {}
+        for each in examples_in(page):
+            scene = scenes.get(each.heading, scene)
+            by_scene.setdefault(scene, []).append(each)
+        for scene, examples in by_scene.items():
+            yield pytest.param(scene, examples, id=f"{page}-{scene.__name__}")
+
+
 @pytest.mark.research
-@pytest.mark.parametrize("page", [page for page in PAGES if examples_in(page)])
-def test_the_examples_run(page, admin, tmp_path, request):
+@pytest.mark.parametrize(("set_scene", "examples"), list(scenes_with_examples()))
+def test_the_examples_run(set_scene, examples, admin, tmp_path, request):
     reader = Reader(admin, shutil.copytree(ROOT / "examples", tmp_path / "code"))
     shutil.copytree(ROOT / "examples", reader.folder / "examples")
-    scene = globals().get(page.removesuffix(".md").replace("-", "_"), lambda *_: None)(reader, request) or iter(())
+    scene = set_scene(reader, request) or iter(())
     next(scene, None)
-    examples = [each for each in examples_in(page) if not each.text.startswith(tuple(ELSEWHERE))]
+    examples = [each for each in examples if not each.text.startswith(tuple(ELSEWHERE))]
     for each in examples:
         if each.language != "python":
             {"sh": reader.shell, "yaml": reader.file, "json": json.loads}[each.language](each.text)
@@ -215,9 +260,10 @@ def test_the_docs_name_every_command_and_every_method_of_the_sdk():
     named = set(re.findall(r"[\w-]+", " ".join(re.findall("`([^`\n]+)`", PAGES["cli.md"].read_text()))))
     commands = {name for top in main.commands.values() for name in (top.name, *getattr(top, "commands", ()))}
     assert commands - named == set()
-    rows = [line.split("|")[1:3] for line in PAGES["sdk.md"].read_text().splitlines() if line.startswith("| `")]
+    sdk_table = PAGES["api.md"].read_text().partition("| Of the client |")[2].partition("\n\n")[0]
+    rows = [line.split("|")[1:3] for line in sdk_table.splitlines() if line.startswith("| `")]
     for name, part in vars(turnwell.Client("http://127.0.0.1", "x")).items():
-        if name not in ("url", "_portal"):
+        if name not in ("url", "_connection"):
             listed = [re.findall(r"\w+", methods) for names, methods in rows if f"`{name}`" in names]
             methods = {each for each in dir(part) if not each.startswith("_")} - {
                 "list",
@@ -229,6 +275,19 @@ def test_the_docs_name_every_command_and_every_method_of_the_sdk():
             }
             assert listed, name
             assert {each for row in listed for each in row} == methods, name
+
+
+@pytest.mark.slow
+def test_the_generated_references_are_up_to_date():
+    checked = subprocess.run([sys.executable, ROOT / "bin/reference", "--check"], capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stderr
+
+
+def test_the_manual_names_only_files_that_exist():
+    text = "".join(PAGES[page].read_text() for page in ("architecture.md", "development.md"))
+    paths = re.findall(r"`((?:[a-z_]+/)+(?:[a-z_]+\.py)?)`", text)
+    assert len(paths) > 50
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 def prose_of(path):
@@ -262,17 +321,17 @@ def test_the_index_has_every_page():
 
 
 def monitoring_rows(heading):
-    section = PAGES["monitoring.md"].read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    section = PAGES["operations.md"].read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
     return [line.strip("|").split("|") for line in section.splitlines() if line.startswith("|") and "`" in line]
 
 
 def test_the_docs_have_every_metric_and_no_other(db):
-    (site := Site()).measure_site()
+    (site := SiteMetrics()).measure_site()
     own = metrics.REQUESTS, metrics.REQUEST_TIMES, metrics.TASKS, metrics.TASK_FAILURES, metrics.BACKLOG
     families = [
         *(family for each in (*own, Health("web", SimpleNamespace(up_since=None), 1)) for family in each.collect()),
-        *metrics.of_watcher(Watcher()),
-        *metrics.of_sweeper(PeriodicRunner([])),
+        *metrics.watcher_metrics(Watcher()),
+        *metrics.sweep_metrics(PeriodicRunner([])),
         *site.recent(),
     ]
     listed = {f"turnwell_{name}" for row in monitoring_rows("Metrics") for name in re.findall(r"\w+", row[-3])}
@@ -297,14 +356,14 @@ def test_the_limits_on_a_body_are_the_codes(settings):
     limits = [
         f"{size(settings.DATA_UPLOAD_MAX_MEMORY_SIZE)} and {documents.MAX_JSON_VALUES:,} values",
         f"values, nested {documents.MAX_DEPTH} deep",
-        f"over {size(settings.LARGE_BODY)} in turns, of up to {memory.LONGEST_TURN} seconds each",
+        f"over {size(settings.LARGE_BODY)} in turns, of up to {large_requests.MAX_TURN_SECONDS} seconds each",
         f"headers | {size(header_limit.MAX_HEAD)}",
         f"{schema.MAX_ITEMS:,} together",
         f"{size(schema.MAX_SPLIT)} in one request",
         f"{size(body_limits.MAX_FORM)} and {settings.DATA_UPLOAD_MAX_NUMBER_FIELDS:,} fields, "
         f"with {body_limits.MAX_ESCAPES:,}",
-        f"{size(documents.FILE.size)}. With its aliases expanded: {documents.FILE.values:,} values",
+        f"{size(documents.FILE_LIMITS.size)}. With its aliases expanded: {documents.FILE_LIMITS.values:,} values",
         f"{size(documents.MAX_EXPANDED)} of text",
-        f"{size(documents.PASTED.size)} and {documents.PASTED.values:,} values",
+        f"{size(documents.SERVER_LIMITS.size)} and {documents.SERVER_LIMITS.values:,} values",
     ]
     assert [each for each in limits if each not in PAGES["api.md"].read_text()] == []

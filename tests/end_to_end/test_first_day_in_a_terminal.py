@@ -183,9 +183,9 @@ def follow_the_docs_that_need_a_cluster(portal, cluster, storage, on_cpu, folder
             "POST", f"/api/v1/namespaces/{name}/persistentvolumeclaims", {"metadata": {"name": "sets"}, "spec": claim}
         )
         reader.instead = {"team-llm": name}
-        assert "sets is saved" in reader.shell(example("adoption.md", "namespace bind").text)
+        assert "sets is saved" in reader.shell(example("clusters.md", "namespace bind").text)
         reader.instead["CODE"] = terminal(portal.admin)("namespace policy llm pod-security --json")["consent"]
-        assert reader.shell(example("adoption.md", "--consent").text).endswith("is added.\nThe policy is taken off.\n")
+        assert reader.shell(example("clusters.md", "--consent").text).endswith("is added.\nThe policy is taken off.\n")
     finally:
         cluster.kubectl("delete", "namespace", name, "--wait=false")
 

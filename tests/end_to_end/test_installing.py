@@ -86,7 +86,7 @@ def test_the_command_on_the_cli_page_installs_a_client_without_django(tmp_path):
         every_module = f"[__import__(name) for name in {modules}]"
         call(python, "-c", f"import pkgutil, turnwell; {every_module}", cwd=tmp_path)
         demo.program = [tmp_path / "laptop/bin/turnwell"]
-        assert "The server" not in demo.run("--help").stdout
+        assert "Running a portal" not in demo.run("--help").stdout
         assert (
             "Done."
             in demo.admin.cli("run", "-p", "vision", "python3", "train.py", "--pause=0", cwd=ROOT / "examples").stdout

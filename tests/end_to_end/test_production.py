@@ -13,7 +13,7 @@ from tests.support.portals import Production, new_database
 from tests.support.storage import Provisioner
 from tests.support.waiting import eventually
 from turnwell.documents import read_document
-from workloads.backends.kubernetes.api import Api
+from workloads.backends.kubernetes.api import KubernetesApi
 
 pytestmark = [pytest.mark.cluster, pytest.mark.nodes, pytest.mark.postgres]
 
@@ -126,7 +126,7 @@ def test_the_web_server_makes_a_members_kubeconfig_and_the_sweep_takes_it_back(p
     namespace = read_document(path.read_bytes())["contexts"][0]["context"]["namespace"]
     made = "get", "serviceaccounts,roles,rolebindings", "-n", namespace, "-l", "turnwell/installation", "-o", "name"
     assert len(cluster.kubectl(*made).split()) == 3
-    Api(str(path)).items(f"/api/v1/namespaces/{namespace}/pods")
+    KubernetesApi(str(path)).items(f"/api/v1/namespaces/{namespace}/pods")
     portal.admin.cli("person", "reset-sign-in", "guest@test.example")
     eventually(lambda: not cluster.kubectl(*made), PATIENCE, every=1)
 
@@ -332,7 +332,7 @@ def test_work_on_a_node_that_really_goes_silent_runs_again_on_another(portal, re
 
 def test_each_process_calls_the_cluster_as_its_own_service_account(portal):
     for name, process in ("serve", "web"), ("worker", "worker"), ("watch", "watcher"), ("sweep", "sweep"):
-        api = Api(psutil.Process(portal.processes[name].pid).environ()["TURNWELL_KUBECONFIG"])
+        api = KubernetesApi(psutil.Process(portal.processes[name].pid).environ()["TURNWELL_KUBECONFIG"])
         user = api.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})["status"]["userInfo"]
         assert user["username"] == f"system:serviceaccount:{portal.chart.namespace}:turnwell-{process}"
 

@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import subprocess
 import sys
 from itertools import product
 
@@ -10,12 +9,12 @@ import psycopg
 import pytest
 
 from tests.support.agents import contents, untarred
-from tests.support.portals import ROOT, TURNWELL, Demo, Portal, new_database
+from tests.support.portals import TURNWELL, Demo, Portal, new_database
+from tests.support.release import check_out_release
 from tests.support.waiting import eventually, service
 
 pytestmark = [pytest.mark.slow, pytest.mark.postgres]
 
-FORMAT_1 = "5d52a82c30bc0f1244cad3cbc830dfa64664f23a"
 QUOTA = {"h100": {"guaranteed": 8}}
 SITE = {
     "pools": [{"name": "h100", "nodes": 1, "node": {"gpus": 8, "cpu": 8, "memory": "16Gi"}}],
@@ -49,12 +48,7 @@ echo ready
 
 @pytest.fixture
 def release(tmp_path):
-    archive = subprocess.run(["git", "archive", FORMAT_1], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("this checkout lacks the history that has the release")
-    (folder := tmp_path / "release").mkdir()
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return str(folder)
+    return str(check_out_release(tmp_path / "release"))
 
 
 def download(admin, route):

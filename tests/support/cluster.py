@@ -16,7 +16,7 @@ import yaml
 
 from tests.support.chart import PROCESSES
 from tests.support.waiting import eventually
-from workloads.backends.kubernetes.api import Api
+from workloads.backends.kubernetes.api import KubernetesApi
 
 IMAGE = "test.local/worker:1"
 GPU = "nvidia.com/gpu"
@@ -34,7 +34,7 @@ class Cluster:
     def __init__(self, kubeconfig):
         self.kubeconfig = kubeconfig
         self.folder = Path(kubeconfig).parent
-        self.api = Api(kubeconfig)
+        self.api = KubernetesApi(kubeconfig)
 
     @classmethod
     def behind(cls, kubeconfig):

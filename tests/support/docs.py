@@ -12,18 +12,25 @@ from typing import NamedTuple
 from tests.support.portals import ROOT, TURNWELL
 from turnwell.documents import read_document, write_document
 
-PAGES = {"../README.md": ROOT / "README.md"} | {path.name: path for path in sorted((ROOT / "docs").glob("*.md"))}
+PAGES = {"../README.md": ROOT / "README.md"} | {path.name: path for path in sorted((ROOT / "docs").rglob("*.md"))}
 
 
 class Example(NamedTuple):
     page: str
     language: str
     text: str
+    heading: str
 
 
 def examples_in(page):
-    found = re.findall(r"^ *```(\w*)\n(.*?)^ *```$", PAGES[page].read_text(), re.MULTILINE | re.DOTALL)
-    return [Example(page, language, textwrap.dedent(text)) for language, text in found if language]
+    examples = []
+    heading = ""
+    pattern = r"^#+ ([^\n]*)|^ *```(\w*)\n(.*?)^ *```$"
+    for title, language, text in re.findall(pattern, PAGES[page].read_text(), re.MULTILINE | re.DOTALL):
+        heading = title or heading
+        if language:
+            examples.append(Example(page, language, textwrap.dedent(text), heading))
+    return examples
 
 
 def example(page, words):

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from django.test import Client
 
 from tests.support.cast import SLEEP
-from workloads.lifecycle.tracking import token_of
+from workloads.lifecycle.attempt_tokens import attempt_token
 from workloads.models import Attempt
 
 _CLIENT = Client()
@@ -45,7 +45,7 @@ class Inside:
     """What a workload's live attempt can do."""
 
     def __init__(self, key):
-        self.key, self.token = key, token_of(Attempt.objects.get(workload__key=key, ended_at=None).key)
+        self.key, self.token = key, attempt_token(Attempt.objects.get(workload__key=key, ended_at=None).key)
 
     def mlflow(self, method, route, status=200, **body):
         return mlflow(self.token, method, route, {"run_id": self.key, **body}, status)

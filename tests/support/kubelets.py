@@ -11,10 +11,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from math import inf
 
 from tests.support.cluster import GPU, IMAGE, stamp
-from workloads.backends.kubernetes.api import Clash, Missing
-from workloads.backends.kubernetes.names import ATTEMPT, INSTALLATION, WORKLOAD, path_of
-from workloads.backends.kubernetes.status import index_of
-from workloads.backends.kubernetes.watching import lines_of
+from workloads.backends.kubernetes.api import ApiConflict, ApiNotFound
+from workloads.backends.kubernetes.names import ATTEMPT_LABEL, INSTALLATION_LABEL, WORKLOAD_LABEL, object_path
+from workloads.backends.kubernetes.status import member_index
+from workloads.backends.kubernetes.watching import iter_lines
 
 
 @dataclass
@@ -31,15 +31,15 @@ class Run:
 
     @property
     def workload(self):
-        return self.pod["metadata"]["labels"][WORKLOAD]
+        return self.pod["metadata"]["labels"][WORKLOAD_LABEL]
 
     @property
     def attempt(self):
-        return self.pod["metadata"]["labels"][ATTEMPT]
+        return self.pod["metadata"]["labels"][ATTEMPT_LABEL]
 
     @property
     def member(self):
-        return self.attempt, index_of(self.pod)
+        return self.attempt, member_index(self.pod)
 
     @property
     def node(self):
@@ -52,7 +52,7 @@ class Run:
 
 class Kubelets:
     def __init__(self, pretend, installation, count):
-        self.api, self.selector = pretend.api, f"{INSTALLATION}={installation}"
+        self.api, self.selector = pretend.api, f"{INSTALLATION_LABEL}={installation}"
         self.pods, self.runs, self.errors = {}, {}, []  # by uid
         self.jobs_made = Counter()  # by name
         self.finished = set()  # workloads whose programs end now, or as soon as they start
@@ -100,7 +100,7 @@ class Kubelets:
         while not self.closing.is_set():
             query = {"watch": 1, "resourceVersion": version, "labelSelector": self.selector, "timeoutSeconds": 20}
             with self.api.open("GET", path, None, query | {"allowWatchBookmarks": "true"}, 60) as response:
-                for event in map(json.loads, lines_of(response)):
+                for event in map(json.loads, iter_lines(response)):
                     version = event["object"]["metadata"]["resourceVersion"]
                     if event["type"] != "BOOKMARK":
                         note(event["type"], event["object"])
@@ -120,11 +120,11 @@ class Kubelets:
             for uid, pod in list(self.pods.items()):
                 is_deleted, run = "deletionTimestamp" in pod["metadata"], self.runs.get(uid)
                 is_stopped = is_deleted or "activeDeadlineSeconds" in pod["spec"]
-                with suppress(Missing, Clash):
+                with suppress(ApiNotFound, ApiConflict):
                     if uid in ended:
                         if is_deleted and uid not in gone:
                             gone.add(uid)
-                            self.api.call("DELETE", path_of("pods", pod), {"gracePeriodSeconds": 0})
+                            self.api.call("DELETE", object_path("pods", pod), {"gracePeriodSeconds": 0})
                     elif is_stopped or (run and (time.time() >= run.due or run.workload in self.finished)):
                         ended.add(uid)
                         self._end(pod, run, is_stopped=is_stopped, is_deleted=is_deleted)
@@ -153,7 +153,7 @@ class Kubelets:
     def _report(self, pod, phase, state, **status):
         container = {"name": "main", "image": IMAGE, "imageID": "", "ready": False, "restartCount": 0, "state": state}
         body = {"status": {"phase": phase, "containerStatuses": [container], **status}}
-        self.api.call("PATCH", f"{path_of('pods', pod)}/status", body)
+        self.api.call("PATCH", f"{object_path('pods', pod)}/status", body)
 
 
 class _Logs(BaseHTTPRequestHandler):

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from urllib.parse import parse_qs, urlsplit
 
 from tests.support.mock_api import Handler, MockApi
-from workloads.backends.kubernetes.names import INDEX
+from workloads.backends.kubernetes.names import INDEX_ANNOTATION
 
 SECOND = 10**9
 
@@ -51,7 +51,7 @@ class RotatingApi(MockApi):
 
     def run(self, worker=0):
         name = f"pod-{worker}"
-        metadata = {"name": name, "namespace": "n", "annotations": {INDEX: str(worker)}}
+        metadata = {"name": name, "namespace": "n", "annotations": {INDEX_ANNOTATION: str(worker)}}
         running = {"containerStatuses": [{"name": "main", "state": {"running": {}}}]}
         self.containers[name] = Container(self.add("pods", {"metadata": metadata, "status": running}))
         return self.containers[name]
