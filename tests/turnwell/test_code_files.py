@@ -107,3 +107,13 @@ def test_without_git_the_private_ignore_file_still_counts_and_a_warning_says_wha
     monkeypatch.setenv("PATH", str(checkout))
     assert sent(checkout / "app") == ["a.swp", "new é.py", "train.py"]
     assert "git is not installed" in caplog.text
+
+
+def test_a_hard_link_is_sent_as_a_file_of_its_own(tmp_path):
+    (tmp_path / "a").write_text("content")
+    (tmp_path / "b").hardlink_to(tmp_path / "a")
+    pack(tmp_path, packed := io.BytesIO())
+    packed.seek(0)
+    with tarfile.open(fileobj=packed) as archive:
+        assert archive.getmember("b").isreg()
+        assert archive.extractfile("b").read() == b"content"
