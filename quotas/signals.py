@@ -1,8 +1,8 @@
-"""What the apps above are told, inside the transaction that changes it."""
+"""Signals through which the apps above learn of a change. They are sent inside the transaction that makes it."""
 
 from django.dispatch import Signal
 
-quota_changed = Signal()  # with `quota` and `is_removed`
+quota_changed = Signal()  # with `quota`, `is_removed`, and sometimes the GPUs that it has as `temporary`
 quota_request_changed = Signal()  # with `request` and `actor`
 loan_changed = Signal()  # with `loan` and the `state` that it has reached
 renamed = Signal()  # with the `row`, a Scope or a Pool, and its `old_name`

@@ -1,3 +1,5 @@
+"""The API of departments and projects. They are shown as the site file has them."""
+
 from typing import Any
 
 from django.db.models import Prefetch, Q
@@ -6,7 +8,7 @@ from rest_framework import serializers
 
 from core.http.serializers import NamedSerializer
 from quotas.api.filters import IS_ARCHIVED
-from quotas.api.renaming import RenamableResource
+from quotas.api.renaming import RenamableViewSet
 from quotas.models import Quota
 from quotas.services.branch_members import save_branch_with_members
 from quotas.specs.branches import DepartmentSpec, ProjectSpec
@@ -24,8 +26,9 @@ class QuotaSerializer(serializers.Serializer[Quota]):
     rank = serializers.IntegerField()
 
 
-def _as_in_the_file(entry: str) -> dict[str, Any]:
-    return {"anyOf": [{"$ref": f"#/components/schemas/{entry}"}, {"type": "null"}]}
+def _nullable_component(name: str) -> dict[str, Any]:
+    """The schema of a field that is shown exactly as one of the site file's specs."""
+    return {"anyOf": [{"$ref": f"#/components/schemas/{name}"}, {"type": "null"}]}
 
 
 class BranchSerializer(NamedSerializer):
@@ -36,7 +39,7 @@ class BranchSerializer(NamedSerializer):
     archived = serializers.BooleanField()
     run_as = serializers.DictField()
     members = serializers.SerializerMethodField(
-        help_text="Those with a role on it itself. Null if the caller may not see them."
+        help_text="Those who hold a role on it directly. Null if the caller may not see them."
     )
 
     @extend_schema_field(
@@ -52,22 +55,22 @@ class BranchSerializer(NamedSerializer):
     def get_quota(self, scope: Scope) -> dict[str, Any]:
         return {quota.pool.name: QuotaSerializer(quota).data for quota in scope.quotas.all() if not quota.is_temporary}
 
-    @extend_schema_field(_as_in_the_file("ApprovalEntry"))
+    @extend_schema_field(_nullable_component("ApprovalEntry"))
     def get_approval(self, scope: Scope) -> dict[str, Any] | None:
         return scope.settings_under("approval") or None
 
-    @extend_schema_field(_as_in_the_file("PolicyEntry"))
+    @extend_schema_field(_nullable_component("PolicyEntry"))
     def get_policy(self, scope: Scope) -> dict[str, Any] | None:
         return scope.settings_under("policy") or None
 
-    @extend_schema_field(_as_in_the_file("BudgetEntry"))
+    @extend_schema_field(_nullable_component("BudgetEntry"))
     def get_budget(self, scope: Scope) -> dict[str, Any] | None:
         return scope.settings_under("budget") or None
 
 
 class DepartmentSerializer(BranchSerializer):
     def get_fields(self) -> dict[str, Any]:
-        # A serializer has an attribute of its own called `parent`.
+        # The field cannot be declared in the class, where it would hide the serializer's own `parent`.
         return super().get_fields() | {"parent": serializers.SerializerMethodField()}
 
     def get_parent(self, scope: Scope) -> str | None:
@@ -83,11 +86,11 @@ class ProjectSerializer(BranchSerializer):
 
 
 _BRANCHES = Scope.objects.select_related("parent").prefetch_related(
-    Prefetch("quotas", Quota.objects.select_related("pool")), Prefetch("grants", Grant.objects.in_full())
+    Prefetch("quotas", Quota.objects.select_related("pool")), Prefetch("grants", Grant.objects.with_related())
 )
 
 
-_OF_BRANCHES = NAMED_FILTERS.plus(
+_BRANCH_FILTERS = NAMED_FILTERS.extended_with(
     department=scope_filters("pk")["department"],
     pool=Filter(
         "Only those with a quota in this pool.",
@@ -97,15 +100,19 @@ _OF_BRANCHES = NAMED_FILTERS.plus(
 )
 
 
-class DepartmentViewSet(RenamableResource):
+class DepartmentViewSet(RenamableViewSet):
     queryset = _BRANCHES.departments()
     serializer_class = DepartmentSerializer
-    noun, entry, save = "department", DepartmentSpec, save_branch_with_members
-    selections = {"list": _OF_BRANCHES}
+    noun = "department"
+    spec_class = DepartmentSpec
+    save = save_branch_with_members
+    filter_sets = {"list": _BRANCH_FILTERS}
 
 
-class ProjectViewSet(RenamableResource):
+class ProjectViewSet(RenamableViewSet):
     queryset = _BRANCHES.projects()
     serializer_class = ProjectSerializer
-    noun, entry, save = "project", ProjectSpec, save_branch_with_members
-    selections = {"list": _OF_BRANCHES}
+    noun = "project"
+    spec_class = ProjectSpec
+    save = save_branch_with_members
+    filter_sets = {"list": _BRANCH_FILTERS}

@@ -1,3 +1,5 @@
+"""The API of clusters."""
+
 from typing import Any
 
 from rest_framework import serializers
@@ -24,14 +26,16 @@ class ClusterSerializer(NamedSerializer):
     seen_at = serializers.DateTimeField(allow_null=True)
     trouble = serializers.CharField(source="unavailable_reason")
 
-    passing = "seen_at", "trouble"
+    etag_ignored_fields = "seen_at", "trouble"
 
     def get_fields(self) -> dict[str, Any]:
-        # A serializer has an attribute of its own called `context`.
+        # The field cannot be declared in the class, where it would hide the serializer's own `context`.
         return super().get_fields() | {"context": serializers.CharField()}
 
 
 class ClusterViewSet(NamedViewSet):
     queryset = Cluster.objects.select_related("prometheus_token")
     serializer_class = ClusterSerializer
-    noun, entry, save = "cluster", ClusterSpec, save_cluster
+    noun = "cluster"
+    spec_class = ClusterSpec
+    save = save_cluster

@@ -1,3 +1,5 @@
+"""Filters that several of this app's lists have."""
+
 from django.db.models import Q
 
 from tenants.api.filters import boolean_filter, name_filter

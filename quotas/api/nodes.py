@@ -1,3 +1,5 @@
+"""The API of nodes, which can only be read."""
+
 from functools import cached_property
 
 from drf_spectacular.utils import OpenApiParameter, extend_schema
@@ -24,7 +26,7 @@ class NodeSerializer(serializers.Serializer[Node]):
     capacity = ResourcesSerializer(allow_null=True)
     labels = serializers.SerializerMethodField(help_text="Null unless the caller is a site administrator.")
 
-    editable = "name", "cluster", "pool"
+    etag_fields = "name", "cluster", "pool"
 
     def get_labels(self, node: Node) -> dict[str, str] | None:
         return node.labels if principal_of(self.context["request"]).is_administrator else None
@@ -40,17 +42,21 @@ class NodeSerializer(serializers.Serializer[Node]):
 class NodeViewSet(ListViewSet):
     queryset = Node.objects.select_related("cluster", "pool")
     serializer_class = NodeSerializer
-    lookup_field, lookup_value_regex = "name", "[^/]+"
-    selections = {
+    lookup_field = "name"
+    lookup_value_regex = "[^/]+"
+    filter_sets = {
         "list": FilterSet({"q": search_filter("name", "name"), "pool": POOL_FILTER, "cluster": IN_CLUSTER}, NAME_ORDER)
     }
 
     @extend_schema(parameters=[OpenApiParameter("cluster", description="Needed where two have a node of that name.")])
     def retrieve(self, request: Request, name: str) -> Response:
-        rows, cluster = self.get_queryset().filter(name__iexact=name), request.GET.get("cluster")
-        if not (found := list(rows.filter(cluster__name__iexact=cluster) if cluster else rows)):
+        nodes = self.get_queryset().filter(name__iexact=name)
+        cluster = request.GET.get("cluster")
+        if cluster:
+            nodes = nodes.filter(cluster__name__iexact=cluster)
+        if not nodes:
             raise NotFound(f"There is no node {quoted(name)}, or you may not see it.")
-        if len(found) > 1:
-            clusters = ", ".join(sorted(each.cluster.name for each in found))
+        if len(nodes) > 1:
+            clusters = ", ".join(sorted(node.cluster.name for node in nodes))
             raise Conflict(f"Several clusters have a node {quoted(name)}. Give `cluster`: one of {clusters}.")
-        return self.show(found[0])
+        return self.row_response(nodes[0])

@@ -1,9 +1,11 @@
+"""The API of pools. A pool is shown as the site file has it."""
+
 from django.db.models import Q
 from rest_framework import serializers
 
 from core.http.serializers import NamedSerializer, QuantityField
 from quotas.api.filters import IN_CLUSTER, IS_ARCHIVED
-from quotas.api.renaming import RenamableResource
+from quotas.api.renaming import RenamableViewSet
 from quotas.models import Pool, Quota
 from quotas.scheduler.resources import Resources
 from quotas.services.pools import save_pool
@@ -30,7 +32,7 @@ class HomeSerializer(serializers.Serializer[Pool]):
     size = QuantityField(format_memory, source="home_size")
 
     def get_storage_class(self, pool: Pool) -> str | None:
-        return pool.home_storage_class or None
+        return pool.audit_scope_storage_class or None
 
 
 class IdleGpusSerializer(serializers.Serializer[Pool]):
@@ -70,18 +72,22 @@ class PoolSerializer(NamedSerializer):
     price = serializers.FloatField(allow_null=True)
     earlier_price = serializers.FloatField(allow_null=True)
     idle_gpus = IdleGpusSerializer(source="*")
-    archived = serializers.BooleanField(help_text="It then has no nodes and no quotas. Its usage stays readable.")
+    archived = serializers.BooleanField(help_text="An archived pool has no nodes and no quotas, but keeps its usage.")
 
 
-def _with_quota_of(scopes: list[int], principal: Principal) -> Q:
-    seen = Scope.objects.visible_to(principal).filter(pk__in=scopes)
-    return Q(pk__in=Quota.objects.filter(scope__in=seen).values("pool"))
+def _has_quota_for(scope_ids: list[int], principal: Principal) -> Q:
+    visible = Scope.objects.visible_to(principal).filter(pk__in=scope_ids)
+    return Q(pk__in=Quota.objects.filter(scope__in=visible).values("pool"))
 
 
-class PoolViewSet(RenamableResource):
+class PoolViewSet(RenamableViewSet):
     queryset = Pool.objects.select_related("cluster")
     serializer_class = PoolSerializer
-    noun, entry, save = "pool", PoolSpec, save_pool
-    selections = {
-        "list": NAMED_FILTERS.plus(None, cluster=IN_CLUSTER, archived=IS_ARCHIVED, **scope_filters(_with_quota_of))
+    noun = "pool"
+    spec_class = PoolSpec
+    save = save_pool
+    filter_sets = {
+        "list": NAMED_FILTERS.extended_with(
+            None, cluster=IN_CLUSTER, archived=IS_ARCHIVED, **scope_filters(_has_quota_for)
+        )
     }

@@ -1,3 +1,5 @@
+"""The API of pools' prices over time. `sitewide.py` sets them."""
+
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import mixins, serializers
 from rest_framework.request import Request
@@ -25,12 +27,12 @@ class PoolPriceSerializer(serializers.Serializer[PoolPrice]):
     list=extend_schema(summary="List past, present and scheduled prices"),
     retrieve=extend_schema(summary="Get a price with its dates"),
 )
-class PriceHistory(mixins.RetrieveModelMixin, ListViewSet):
+class PoolPriceViewSet(mixins.RetrieveModelMixin, ListViewSet):
     """Each pool's prices, with their dates."""
 
     queryset = PoolPrice.objects.with_ends()
     serializer_class = PoolPriceSerializer
-    selections = {"list": FilterSet({"pool": POOL_FILTER}, {"starts_at": column_order("starts_at")})}
+    filter_sets = {"list": FilterSet({"pool": POOL_FILTER}, {"starts_at": column_order("starts_at")})}
 
     @extend_schema(summary="Cancel a scheduled price")
     def destroy(self, request: Request, pk: str) -> Response:

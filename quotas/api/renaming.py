@@ -8,12 +8,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from quotas.services.deleting import Removal, delete_or_archive
-from quotas.services.renaming import RenameSpec, rename
+from quotas.services.renaming import rename
+from quotas.specs.renaming import RenameSpec
 from tenants.api.base import NamedViewSet
 
 
-class RenamableResource(NamedViewSet):
-    # A docstring here would appear in the OpenAPI document.
+class RenamableViewSet(NamedViewSet):
+    # This class has no docstring, since its subclasses would inherit one as their OpenAPI description.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -26,11 +27,11 @@ class RenamableResource(NamedViewSet):
     def rename(self, request: Request, name: str) -> Response:
         """Its history, running work, volumes and stored files follow."""
         row = rename(self.principal, self.get_object(), RenameSpec.parse(request.data))
-        return self.show(self.get_queryset().get(pk=row.pk))
+        return self.row_response(self.get_queryset().get(pk=row.pk))
 
     def destroy(self, request: Request, name: str) -> Response:
-        """One that has history is archived instead, and the reply is then 200."""
+        """One that has history is archived instead, and the response is then 200."""
         row = self.get_object()
         if delete_or_archive(self.principal, row) is Removal.DELETED:
             return Response(status=204)
-        return self.show(self.get_queryset().get(pk=row.pk))
+        return self.row_response(self.get_queryset().get(pk=row.pk))

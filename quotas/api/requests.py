@@ -1,3 +1,5 @@
+"""The API of requests for more quota."""
+
 from datetime import datetime
 from functools import cached_property
 
@@ -12,7 +14,12 @@ from core.http.ordering import column_order
 from core.http.serializers import serialized_instances
 from quotas.models import QuotaRequest
 from quotas.selectors.approvers import deciders_by_request
-from quotas.services import requests
+from quotas.services.requests import (
+    approve_quota_request,
+    cancel_quota_request,
+    create_quota_request,
+    reject_quota_request,
+)
 from quotas.specs.extra_quota import QuotaRequestSpec
 from tenants.api.base import ListViewSet
 from tenants.api.filters import (
@@ -47,25 +54,26 @@ class QuotaRequestSerializer(ScopedSerializer):
     warnings = serializers.SerializerMethodField(help_text="Says so if nobody can decide it.")
 
     @cached_property
-    def pending(self) -> dict[int, Deciders]:
+    def deciders_by_id(self) -> dict[int, Deciders]:
         return deciders_by_request(serialized_instances(self))
 
     def get_deciders(self, request: QuotaRequest) -> list[str]:
-        return list(self.pending[request.pk].names) if request.pk in self.pending else []
+        deciders = self.deciders_by_id.get(request.pk)
+        return list(deciders.names) if deciders else []
 
     def get_expires_at(self, request: QuotaRequest) -> datetime | None:
-        return self.pending[request.pk].expires_at if request.pk in self.pending else None
+        return request.expires_at if request.state == QuotaRequest.State.PENDING else None
 
     def get_warnings(self, request: QuotaRequest) -> list[str]:
-        deciders = self.pending.get(request.pk)
+        deciders = self.deciders_by_id.get(request.pk)
         return [deciders.warning] if deciders and deciders.warning else []
 
 
-class QuotaRequests(mixins.RetrieveModelMixin, ListViewSet):
+class QuotaRequestViewSet(mixins.RetrieveModelMixin, ListViewSet):
     queryset = QuotaRequest.objects.with_related()
     serializer_class = QuotaRequestSerializer
     lookup_value_regex = ID_PATTERN
-    selections = {
+    filter_sets = {
         "list": FilterSet(
             {
                 "q": search_filter("justification", "justification"),
@@ -84,21 +92,19 @@ class QuotaRequests(mixins.RetrieveModelMixin, ListViewSet):
 
     @extend_schema(summary="Ask for more quota", request=QuotaRequestSpec)
     def create(self, request: Request) -> Response:
-        return self.show(requests.create_quota_request(self.principal, QuotaRequestSpec.parse(request.data)), 201)
+        return self.row_response(create_quota_request(self.principal, QuotaRequestSpec.parse(request.data)), status=201)
 
     @extend_schema(summary="Approve a quota request", request=Decision)
     @action(detail=True, methods=["post"])
     def approve(self, request: Request, pk: str) -> Response:
-        return self.show(
-            requests.approve_quota_request(self.principal, self.get_object(), Decision.parse(request.data))
-        )
+        return self.row_response(approve_quota_request(self.principal, self.get_object(), Decision.parse(request.data)))
 
     @extend_schema(summary="Reject a quota request", request=Decision)
     @action(detail=True, methods=["post"])
     def reject(self, request: Request, pk: str) -> Response:
-        return self.show(requests.reject_quota_request(self.principal, self.get_object(), Decision.parse(request.data)))
+        return self.row_response(reject_quota_request(self.principal, self.get_object(), Decision.parse(request.data)))
 
     @extend_schema(summary="Cancel a quota request", request=None)
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, pk: str) -> Response:
-        return self.show(requests.cancel_quota_request(self.principal, self.get_object()))
+        return self.row_response(cancel_quota_request(self.principal, self.get_object()))

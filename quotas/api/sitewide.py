@@ -1,13 +1,11 @@
-"""What is set once for the whole site: its prices and its policy."""
+"""The API of what is set once for the whole site: its prices and its policy."""
 
-from typing import Any
-
+from core.api import BaseAPIView
 from django.db import transaction
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from core.http.serializers import QuantityField
 from quotas.models import Pool
@@ -20,7 +18,7 @@ from tenants.models import Installation, Scope
 from turnwell.quantities import format_duration
 
 
-class PricesSerializer(serializers.Serializer[Any]):
+class PricesSerializer(serializers.Serializer[dict[str, object]]):
     currency = serializers.CharField()
     prices = serializers.DictField(child=serializers.FloatField(allow_null=True), help_text="By pool.")
 
@@ -33,8 +31,8 @@ class PolicySerializer(serializers.Serializer[Scope]):
     image_prefixes = serializers.ListField(child=serializers.CharField(), source="policy_image_prefixes")
 
 
-class Prices(APIView):
-    """Of one GPU for an hour, or of one CPU in a pool without GPUs."""
+class PricesView(BaseAPIView):
+    """Prices are of one GPU for an hour, or of one CPU in a pool without GPUs."""
 
     @extend_schema(summary="Get the currency and the prices", responses=PricesSerializer)
     def get(self, request: Request) -> Response:
@@ -51,8 +49,8 @@ class Prices(APIView):
             return self.get(request)
 
 
-class SitePolicy(APIView):
-    """It holds for every department and project, which can only tighten it."""
+class SitePolicyView(BaseAPIView):
+    """The site's policy holds for every department and project, which can only tighten it."""
 
     @extend_schema(summary="Get the site's policy", responses=PolicySerializer)
     def get(self, request: Request) -> Response:
@@ -60,8 +58,9 @@ class SitePolicy(APIView):
 
     @extend_schema(summary="Change the site's policy", request=PolicySpec, responses=PolicySerializer)
     def patch(self, request: Request) -> Response:
-        (principal := principal_of(request)).require_administrator("set the site's policy")
-        entry = PolicySpec.parse(request.data)
+        principal = principal_of(request)
+        principal.require_administrator("set the site's policy")
+        spec = PolicySpec.parse(request.data)
         with reorganising(principal) as changes:
-            changes.save_site_policy(entry)
+            changes.save_site_policy(spec)
             return self.get(request)

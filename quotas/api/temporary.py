@@ -1,3 +1,5 @@
+"""The API of temporary quota."""
+
 from django.db.models import Q
 from django.utils import timezone
 from drf_spectacular.utils import extend_schema, extend_schema_view
@@ -7,7 +9,7 @@ from rest_framework.response import Response
 
 from core.http.ordering import column_order
 from quotas.models import TemporaryQuota
-from quotas.services import temporary
+from quotas.services.temporary import end_temporary_quota, give_temporary_quota
 from quotas.specs.extra_quota import TemporaryQuotaSpec
 from tenants.api.base import ListViewSet
 from tenants.api.filters import POOL_FILTER, FilterSet, choice_filter, scope_filters, search_filter
@@ -27,7 +29,7 @@ class TemporaryQuotaSerializer(ScopedSerializer):
     reason = serializers.CharField()
     created_at = serializers.DateTimeField()
 
-    editable = "id", "ends_at"
+    etag_fields = "id", "ends_at"
 
 
 def _in_state(state: str) -> Q:
@@ -38,12 +40,12 @@ def _in_state(state: str) -> Q:
 @extend_schema_view(
     list=extend_schema(summary="List temporary quotas"), retrieve=extend_schema(summary="Get a temporary quota")
 )
-class TemporaryQuotas(mixins.RetrieveModelMixin, ListViewSet):
+class TemporaryQuotaViewSet(mixins.RetrieveModelMixin, ListViewSet):
     """GPUs that are guaranteed for a time, on top of the standing quota."""
 
     queryset = TemporaryQuota.objects.with_related()
     serializer_class = TemporaryQuotaSerializer
-    selections = {
+    filter_sets = {
         "list": FilterSet(
             {
                 "q": search_filter("reason", "reason"),
@@ -57,9 +59,11 @@ class TemporaryQuotas(mixins.RetrieveModelMixin, ListViewSet):
 
     @extend_schema(summary="Give temporary quota", request=TemporaryQuotaSpec)
     def create(self, request: Request) -> Response:
-        return self.show(temporary.give_temporary_quota(self.principal, TemporaryQuotaSpec.parse(request.data)), 201)
+        return self.row_response(
+            give_temporary_quota(self.principal, TemporaryQuotaSpec.parse(request.data)), status=201
+        )
 
     @extend_schema(summary="End temporary quota early", request=None)
     def end(self, request: Request, pk: str) -> Response:
         """Whatever was given out of it ends too."""
-        return self.show(temporary.end_temporary_quota(self.principal, self.get_object()))
+        return self.row_response(end_temporary_quota(self.principal, self.get_object()))

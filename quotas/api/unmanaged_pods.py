@@ -1,19 +1,19 @@
-from typing import Any
+"""The API that lists GPU pods which Turnwell has not started."""
 
+from core.api import BaseAPIView
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
 from core.http.handlers import spec_parameters
 from core.http.serializers import unpaged_response, unpaged_schema
-from quotas.selectors.unmanaged_pods import visible_unmanaged_pods
+from quotas.selectors.unmanaged_pods import UnmanagedPod, visible_unmanaged_pods
 from tenants.api.filters import SummaryQuery
 from tenants.auth.callers import principal_of
 
 
-class UnmanagedPodSerializer(serializers.Serializer[Any]):
+class UnmanagedPodSerializer(serializers.Serializer[UnmanagedPod]):
     name = serializers.CharField()
     project = serializers.CharField(source="project.name")
     namespace = serializers.CharField(source="project.namespace")
@@ -22,7 +22,7 @@ class UnmanagedPodSerializer(serializers.Serializer[Any]):
     gpus = serializers.IntegerField(source="resources.gpus")
 
 
-class UnmanagedPodsView(APIView):
+class UnmanagedPodsView(BaseAPIView):
     """GPU pods that others have started in projects' bound namespaces."""
 
     @extend_schema(
@@ -31,11 +31,12 @@ class UnmanagedPodsView(APIView):
         parameters=[spec_parameters(SummaryQuery)],
     )
     def get(self, request: Request) -> Response:
-        principal, asked = principal_of(request), SummaryQuery.of(request.GET)
-        is_inside = asked.branch(principal)
+        principal = principal_of(request)
+        query = SummaryQuery.of(request.GET)
+        matches_scope = query.scope_matcher(principal)
         pods = [
             pod
             for pod in visible_unmanaged_pods(principal)
-            if is_inside(pod.project) and asked.has_pool(pod.pool.name) and asked.finds(pod.name)
+            if matches_scope(pod.project) and query.has_pool(pod.pool.name) and query.matches_text(pod.name)
         ]
         return unpaged_response(UnmanagedPodSerializer, pods)

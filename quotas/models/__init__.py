@@ -1,3 +1,9 @@
+"""Clusters have pools, and pools have nodes. A `Quota` gives a department or a project its part of a pool.
+
+Loans, temporary quota and maintenance windows change no other row: readers apply those that hold by the clock. Models
+may import `tenants`, the scheduler's plain types and `rules/temporary_cover.py`.
+"""
+
 from quotas.models.clusters import Cluster
 from quotas.models.loans import Loan
 from quotas.models.nodes import Node

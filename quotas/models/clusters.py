@@ -1,3 +1,5 @@
+"""A Kubernetes cluster, and whether the portal can reach it."""
+
 from datetime import timedelta
 from typing import Self
 
@@ -9,7 +11,7 @@ from tenants.models import Secret
 from tenants.models.named import Named, NamedQuerySet, unique_name
 
 DEFAULT_CLUSTER = "default"
-SILENCE_ALLOWED = timedelta(seconds=90)
+MAX_SILENCE = timedelta(seconds=90)
 JOBS_NOT_COMPARED_ERROR = "its Jobs have yet to be compared with the restored database, which the sweep does"
 
 
@@ -25,9 +27,9 @@ class Cluster(Named):
     address = models.CharField(max_length=500, blank=True, default="")
     seen_at = models.DateTimeField(null=True)
     error = models.TextField(blank=True, default="")
-    # When the backup was made from which the database has been restored, until its Jobs have been compared with that.
+    # After a restore, when that backup was made. It is cleared once the cluster's Jobs are compared with the database.
     restored_to = models.DateTimeField(null=True, default=None)
-    # By node, what the pods of unknown Jobs request. It is part of each node's `foreign`.
+    # What the pods of Jobs that the database does not know request, by node. It is included in a node's `foreign`.
     unknown_load = models.JSONField(null=True, default=None)
 
     prometheus_url = models.CharField(max_length=500, blank=True, default="")
@@ -41,12 +43,12 @@ class Cluster(Named):
 
     @property
     def unavailable_reason(self) -> str:
-        """Why nothing can start there now, or nothing."""
+        """Why nothing can start in the cluster now. Empty if work can start."""
         if self.error:
             return f"Cluster {self.name} cannot be reached: {self.error}."
         if not self.seen_at:
             return f"Cluster {self.name} has not been reached yet."
-        if timezone.now() - self.seen_at > SILENCE_ALLOWED:
+        if timezone.now() - self.seen_at > MAX_SILENCE:
             return f"Nothing has been heard from cluster {self.name} since {self.seen_at:%Y-%m-%d %H:%M} UTC."
         return ""
 

@@ -1,3 +1,5 @@
+"""Loans of guaranteed GPUs between two departments or two projects."""
+
 from typing import Self
 
 from django.db import models
@@ -38,12 +40,11 @@ class Loan(TimedChange):
         return f"{self.gpus} in {self.pool.name} from {self.lender.name} to {self.borrower.name}"
 
     @property
-    def home(self) -> Scope:
+    def audit_scope(self) -> Scope:
+        """The parent of both sides, whose administrators make and end the loan."""
         assert self.lender.parent
         return self.lender.parent
 
-    def sides_for(self, principal: Principal) -> list[str | None]:
-        """The lender's name and the borrower's, as far as the principal may see them."""
-        return [
-            each.name if principal.can_within(Permission.VIEW, each) else None for each in (self.lender, self.borrower)
-        ]
+    def visible_name(self, side: Scope, principal: Principal) -> str | None:
+        """The name of the lender or the borrower, or None if the principal may not see that side."""
+        return side.name if principal.can_within(Permission.VIEW, side) else None

@@ -1,3 +1,5 @@
+"""The nodes of a cluster, as the watcher last reported them."""
+
 from typing import Self
 
 from django.db import models
@@ -37,7 +39,7 @@ class Node(models.Model):
 
     @property
     def capacity(self) -> Resources | None:
-        """Only a pool says which resource is a GPU."""
+        """None for a node in no pool, since only a pool says which resource is a GPU."""
         return self.pool.resources(self.offered) if self.pool else None
 
     @property
@@ -46,13 +48,15 @@ class Node(models.Model):
 
 
 def node_condition(pool: Pool | None, ready: bool, cordoned: bool, taints: list[dict[str, str]]) -> str:
-    """`ready`, or why its pool cannot use a node."""
+    """`ready`, or why the pool cannot use the node."""
     if not ready:
         return "not ready"
     if cordoned:
         return "cordoned"
-    barring = [taint["key"] for taint in taints if pool and not pool.tolerates(taint)]
-    return f"tainted {barring[0]}" if barring else "ready"
+    for taint in taints:
+        if pool and not pool.tolerates(taint):
+            return f"tainted {taint['key']}"
+    return "ready"
 
 
 condition_of = node_condition  # MOVED

@@ -1,4 +1,7 @@
-"""What holds for a stretch of time. The clock alone says whether it does, so it is right after any outage."""
+"""The base of loans and maintenance windows, which hold between two dates.
+
+The clock alone says whether one holds, so the answer is right after any outage.
+"""
 
 from datetime import UTC, datetime
 from typing import Self, TypeVar
@@ -9,14 +12,14 @@ from django.utils import timezone
 
 from tenants.models import Account, Scope
 
-M = TypeVar("M", bound=models.Model)
+ModelT = TypeVar("ModelT", bound=models.Model)
 
 
 def format_utc(at: datetime) -> str:
-    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%ModelT} UTC"
 
 
-class TimedChangeQuerySet(models.QuerySet[M]):
+class TimedChangeQuerySet(models.QuerySet[ModelT]):
     def not_over(self, now: datetime | None = None) -> Self:
         return self.filter(Q(ends_at=None) | Q(ends_at__gt=now or timezone.now()), is_cancelled=False)
 
@@ -37,6 +40,7 @@ class TimedChange(models.Model):
     reason = models.TextField(blank=True)
     creator = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")  # None: Turnwell itself
     created_at = models.DateTimeField(default=timezone.now)
+    # The last state that the audit log has recorded. It lags behind `state` until the sweep has caught up.
     audited_as = models.CharField(max_length=10, choices=State, default=State.SCHEDULED, db_index=True)
 
     class Meta:
@@ -51,8 +55,8 @@ class TimedChange(models.Model):
         raise NotImplementedError
 
     @property
-    def home(self) -> Scope:
-        """Whose audit log tells of it."""
+    def audit_scope(self) -> Scope:
+        """The scope whose audit log records it."""
         return Scope.objects.site()
 
     @property
@@ -74,6 +78,7 @@ class TimedChange(models.Model):
 
     @property
     def when(self) -> str:
+        """Its dates as a phrase, without a start that has passed."""
         return f"from {format_utc(self.starts_at)} {self.until}" if self.state == self.State.SCHEDULED else self.until
 
 

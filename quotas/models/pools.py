@@ -1,7 +1,10 @@
+"""A pool: the nodes of one cluster that are scheduled together. `specs/pools.py` describes its settings."""
+
 from collections.abc import Mapping
 from typing import Self
 
 from django.db import models
+from django.urls import reverse
 
 from quotas.models.clusters import Cluster
 from quotas.scheduler.resources import Resources
@@ -28,8 +31,8 @@ class PoolQuerySet(RenamableQuerySet["Pool"]):
 
 
 class Pool(Renamable):
-    archived = models.BooleanField(default=False, db_default=False)  # then it has no nodes and no quotas
-    archived_quotas = models.JSONField(default=dict, db_default={})  # by the id of their scope, for its restoring
+    archived = models.BooleanField(default=False, db_default=False)  # an archived pool has no nodes and no quotas
+    archived_quotas = models.JSONField(default=dict, db_default={})  # by scope id, to give back when restored
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="pools")
     selector = models.JSONField(default=dict)
     gpu_resource = models.CharField(max_length=317, default="nvidia.com/gpu")
@@ -66,13 +69,14 @@ class Pool(Renamable):
     retry_backoff = SecondsField(default=2)
     set_aside_after = models.PositiveSmallIntegerField(default=3)  # people; 0 is never
 
-    # Copies from its `PoolPrice` rows: today's price, and that of what ran before the first.
+    # These two are copied from the `PoolPrice` rows: today's price, and the price of what ran before the first one.
     price = models.FloatField(null=True, default=None)
     earlier_price = models.FloatField(null=True, default=None)
     idle_gpus_below = models.PositiveSmallIntegerField(default=5)  # percent
     idle_gpus_warn_after = SecondsField(null=True, default=None)
     idle_gpus_stop_after = SecondsField(null=True, default=None)  # counted, like the warning, from when they fell idle
 
+    # A scheduling cycle has been requested and has not begun, so a further request needs no message.
     pass_wanted = models.BooleanField(default=False)
 
     objects = PoolQuerySet.as_manager()
@@ -82,7 +86,7 @@ class Pool(Renamable):
 
     @property
     def url(self) -> str:
-        return f"/pools/{self.name}/"
+        return reverse("pool", args=[self.name])
 
     @property
     def declared_node(self) -> Resources | None:
@@ -103,6 +107,7 @@ class Pool(Renamable):
         return bool(self.selector) and all(labels.get(key) == value for key, value in self.selector.items())
 
     def tolerates(self, taint: Mapping[str, str]) -> bool:
+        """Kubernetes' own rule for a pod's tolerations."""
         return taint["effect"] == "PreferNoSchedule" or any(
             toleration.get("effect") in (None, taint["effect"])
             and toleration.get("key") in (None, taint["key"])
@@ -111,4 +116,5 @@ class Pool(Renamable):
         )
 
     def resources(self, amounts: Mapping[str, int]) -> Resources:
+        """Picks the pool's GPU resource, CPU and memory out of amounts that are keyed as in Kubernetes."""
         return Resources(amounts.get(self.gpu_resource, 0), amounts.get("cpu", 0), amounts.get("memory", 0))

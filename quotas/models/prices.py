@@ -1,3 +1,5 @@
+"""The history of a pool's prices."""
+
 from datetime import UTC, datetime
 from typing import Self
 
@@ -19,6 +21,7 @@ class PoolPriceQuerySet(models.QuerySet["PoolPrice"]):
         return self.filter(starts_at__lte=moment).order_by("-starts_at")
 
     def with_ends(self) -> Self:
+        """Annotates `ends_at`, which is when the pool's next price starts."""
         later = PoolPrice.objects.filter(pool=OuterRef("pool"), starts_at__gt=OuterRef("starts_at"))
         return self.select_related("pool").annotate(
             ends_at=Subquery(later.order_by("starts_at").values("starts_at")[:1])

@@ -1,3 +1,5 @@
+"""Standing quotas. `scheduler/shares.py` shows what the guarantee, the limit, the weight and the rank do."""
+
 from typing import Self
 
 from django.db import models
@@ -24,7 +26,7 @@ class Quota(models.Model):
     limit = models.PositiveIntegerField(null=True, default=None)
     weight = models.FloatField(default=1)
     rank = models.IntegerField(default=0)
-    # The row exists only for a `TemporaryQuota`, and goes with the last. It guarantees nothing by itself.
+    # The row exists only because of a `TemporaryQuota`, and is deleted when the last one ends. It guarantees nothing.
     is_temporary = models.BooleanField(default=False, db_default=False)
 
     objects = QuotaQuerySet.as_manager()

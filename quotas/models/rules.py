@@ -1,3 +1,5 @@
+"""Which values of policies and approval rules were set from above. `services/rule_bounds.py` enforces them."""
+
 from django.db import models
 
 from tenants.models import Scope

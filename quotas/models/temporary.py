@@ -1,3 +1,5 @@
+"""Quota that is given for a time. `services/temporary.py` has the rules for giving and ending it."""
+
 from datetime import datetime
 from typing import Self
 
@@ -38,10 +40,10 @@ class TemporaryQuota(models.Model):
     gpus = models.PositiveIntegerField()  # 0: it only opens the pool, for borrowing
     limit_gpus = models.PositiveIntegerField()  # what it adds to a limit
     ends_at = models.DateTimeField(db_index=True)
-    end_is_recorded = models.BooleanField(default=False)
+    end_is_recorded = models.BooleanField(default=False)  # its end has been audited and announced
 
     request = models.ForeignKey(QuotaRequest, models.SET_NULL, null=True, related_name="temporary_quotas")
-    # It is the part of a raised guarantee that the department had only for a time.
+    # The row is the part of a raised guarantee that the department itself has only for a time.
     is_passed_on = models.BooleanField(default=False)
     reason = models.TextField(blank=True)
     creator = models.ForeignKey(Account, models.SET_NULL, null=True, related_name="+")

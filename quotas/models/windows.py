@@ -1,11 +1,11 @@
+"""Maintenance windows, which pause or drain a pool or some of its nodes."""
+
 from collections.abc import Iterable
-from datetime import datetime
 from typing import Self
 
 from django.db import models
-from django.utils import timezone
+from django.urls import reverse
 
-from core.db.statements import prepared
 from quotas.models.nodes import Node
 from quotas.models.periods import TimedChange, TimedChangeQuerySet
 from quotas.models.pools import Pool
@@ -39,7 +39,7 @@ class Window(TimedChange):
 
     @property
     def url(self) -> str:
-        return f"/maintenance/{self.pk}/"
+        return reverse("maintenance-window", args=[self.pk])
 
     @property
     def label(self) -> str:
@@ -47,52 +47,58 @@ class Window(TimedChange):
 
     @property
     def condition(self) -> str:
-        return "set aside" if self.is_automatic else "drained" if self.drain else "paused"
+        if self.is_automatic:
+            return "set aside"
+        return "drained" if self.drain else "paused"
 
     @property
     def description(self) -> str:
-        subject = f"Node {self.label}" if len(self.nodes) == 1 else f"Nodes {self.label}"
-        subject = subject if self.nodes else f"Pool {self.pool.name}"
+        if not self.nodes:
+            subject = f"Pool {self.pool.name}"
+        else:
+            subject = f"Node {self.label}" if len(self.nodes) == 1 else f"Nodes {self.label}"
         if self.is_over:
             return f"{subject}: this window is over."
-        verb = "will be" if self.state == self.State.SCHEDULED else "are" if len(self.nodes) > 1 else "is"
-        why = f" ({self.reason.rstrip('.')})" if self.reason and not self.is_automatic else ""
-        return f"{subject} {verb} {self.condition} {self.when}{why}."
+        verb = "are" if len(self.nodes) > 1 else "is"
+        if self.state == self.State.SCHEDULED:
+            verb = "will be"
+        reason = f" ({self.reason.rstrip('.')})" if self.reason and not self.is_automatic else ""
+        return f"{subject} {verb} {self.condition} {self.when}{reason}."
 
     def reason_for(self, principal: Principal) -> str:
-        """Turnwell's own names other people's workloads."""
+        """The reason of an automatic window names other people's workloads, so only administrators see it."""
         return "Work kept failing there." if self.is_automatic and not principal.is_administrator else self.reason
 
     def covers(self, pool_id: int | None, nodes: Iterable[str]) -> bool:
-        """For nodes of its own cluster."""
+        """Whether it affects any of these nodes, which must be in the window's own cluster."""
         return not set(self.nodes).isdisjoint(nodes) if self.nodes else pool_id == self.pool_id
 
     sentence = description  # MOVED
 
 
 def windows_affecting(pool: Pool) -> list[Window]:
-    """A node's window goes with the node, should that change pools."""
-    return _bearing_on(pool.pk, pool.cluster_id, timezone.now())
-
-
-@prepared
-def _bearing_on(pool: int, cluster: int, now: datetime) -> WindowQuerySet:
-    others = models.Q(pool__cluster=cluster) & ~models.Q(nodes=[])
-    return Window.objects.not_over(now).filter(models.Q(pool=pool) | others).with_related().order_by("starts_at", "pk")
+    """Those that are not over. A window on nodes follows them into another pool, so all of the cluster's count."""
+    is_on_nodes = models.Q(pool__cluster=pool.cluster_id) & ~models.Q(nodes=[])
+    windows = Window.objects.not_over().filter(models.Q(pool=pool.pk) | is_on_nodes)
+    return list(windows.with_related().order_by("starts_at", "pk"))
 
 
 class NodeConditions:
-    """Nodes' conditions, with the windows that hold now."""
+    """Gives many nodes' conditions, taking account of the windows that hold now, with one query."""
 
     def __init__(self) -> None:
         self._windows = list(Window.objects.active().with_related().order_by("-drain", "pk"))
 
     def window_for(self, node: Node) -> Window | None:
-        near = (each for each in self._windows if each.pool.cluster_id == node.cluster_id)
-        return next((each for each in near if each.covers(node.pool_id, [node.name])), None)
+        """The window that holds for the node now. One that drains wins over one that only pauses."""
+        for window in self._windows:
+            if window.pool.cluster_id == node.cluster_id and window.covers(node.pool_id, [node.name]):
+                return window
+        return None
 
     def condition_for(self, node: Node) -> str:
-        return window.condition if node.ready and (window := self.window_for(node)) else node.condition
+        window = self.window_for(node) if node.ready else None
+        return window.condition if window else node.condition
 
     of = condition_for  # MOVED
     window_of = window_for  # MOVED

@@ -1,11 +1,8 @@
-"""What a project's work must keep to: the tightest of what it and each department above it have set."""
+"""Policies: what a project's work must keep to. The site's, every department's above it and its own hold at once."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 
-from django.db.models import QuerySet
-
-from core.db.statements import prepared
 from tenants.models import Scope
 from turnwell.errors import FieldErrors
 from turnwell.quantities import format_count, format_duration
@@ -17,47 +14,46 @@ class Policy:
 
     @classmethod
     def for_scope(cls, scope: Scope) -> "Policy":
-        return cls(_from_the_top(scope.lineage))
+        return cls(list(Scope.objects.filter(pk__in=scope.lineage).order_by("path")))
 
     def time_limit(self, asked: int | None) -> int | None:
-        """Without one, the nearest default; and where there is a maximum, never none."""
+        """The limit that was asked for, or else the nearest default, capped by every maximum."""
         if asked:
             return asked
         defaults = [scope.policy_default_time_limit for scope in self.scopes if scope.policy_default_time_limit]
-        most = [scope.policy_max_time_limit for scope in self.scopes if scope.policy_max_time_limit]
-        return min(defaults[-1:] + most, default=None)
+        maximums = [scope.policy_max_time_limit for scope in self.scopes if scope.policy_max_time_limit]
+        return min(defaults[-1:] + maximums, default=None)
 
     def priority(self, asked: str | None) -> str:
-        """Without one, the first of these that is allowed."""
-        lists = [scope.policy_priorities for scope in self.scopes if scope.policy_priorities]
-        allowed = (name for name in ("normal", "low", "high") if all(name in each for each in lists))
-        return asked or next(allowed, "normal")
+        """The priority that was asked for, or else the first of normal, low and high that every policy allows."""
+        if asked:
+            return asked
+        for name in "normal", "low", "high":
+            if all(name in scope.policy_priorities for scope in self.scopes if scope.policy_priorities):
+                return name
+        return "normal"
 
-    def check(self, problems: FieldErrors, time_limit: int | None, priority: str | None) -> None:
-        """A `priority` of None is not checked."""
+    def check(self, errors: FieldErrors, time_limit: int | None, priority: str | None) -> None:
+        """A `time_limit` of None passes no maximum. A `priority` of None is not checked."""
         for scope in reversed(self.scopes):
-            if (most := scope.policy_max_time_limit) and (time_limit or most + 1) > most:
-                problems.add(
-                    "time_limit", f"{_who(scope)} allows at most {format_duration(most)}. Ask for that or less."
-                )
+            longest = scope.policy_max_time_limit
+            if longest and (not time_limit or time_limit > longest):
+                allows = f"{_policy_name(scope)} allows at most {format_duration(longest)}."
+                errors.add("time_limit", f"{allows} Ask for that or less.")
             if priority and scope.policy_priorities and priority not in scope.policy_priorities:
-                problems.add("priority", f"{_who(scope)} allows only {' and '.join(scope.policy_priorities)}.")
+                errors.add("priority", f"{_policy_name(scope)} allows only {' and '.join(scope.policy_priorities)}.")
 
-    def check_program(self, problems: FieldErrors, image: str, gpus: int) -> None:
+    def check_program(self, errors: FieldErrors, image: str, gpus: int) -> None:
         for scope in reversed(self.scopes):
             prefixes = scope.policy_image_prefixes
             if image and prefixes and not has_allowed_prefix(image, prefixes):
-                problems.add("image", f"{_who(scope)} allows only images under {', '.join(prefixes)}.")
-            if (most := scope.policy_gpus_per_person) is not None and gpus > most:
-                allows = f"{_who(scope)} allows a person {format_count(most, 'GPU')} at a time"
-                problems.add("resources.gpus", f"{allows}; this needs {gpus}.")
+                errors.add("image", f"{_policy_name(scope)} allows only images under {', '.join(prefixes)}.")
+            most_gpus = scope.policy_gpus_per_person
+            if most_gpus is not None and gpus > most_gpus:
+                allows = f"{_policy_name(scope)} allows a person {format_count(most_gpus, 'GPU')} at a time"
+                errors.add("resources.gpus", f"{allows}; this needs {gpus}.")
 
     of = for_scope  # MOVED
-
-
-@prepared
-def _from_the_top(keys: list[int]) -> QuerySet[Scope]:
-    return Scope.objects.filter(pk__in=keys).order_by("path")
 
 
 def has_allowed_prefix(image: str, prefixes: Iterable[str]) -> bool:
@@ -69,36 +65,44 @@ def has_allowed_prefix(image: str, prefixes: Iterable[str]) -> bool:
 
 
 def check_tightens(scope: Scope, changed: Iterable[str], unchecked: Container[tuple[str, str]] = ()) -> None:
-    """Only what has `changed` is checked, so a department can tighten over what is set inside it.
+    """Refuses a policy that is looser than one above it.
 
-    `unchecked` has the kinds and lowercase names of those above it whose policies it is not compared with.
+    Only the `changed` columns are checked, so a department can tighten over what is set inside it. `unchecked` has the
+    kinds and lowercase names of the scopes above whose policies are not compared.
     """
-    problems, changed = FieldErrors(), set(changed)
-    default, most = scope.policy_default_time_limit, scope.policy_max_time_limit
-    if default and most and default > most:
-        problems.add("policy.default_time_limit", f"That is more than the maximum of {format_duration(most)}.")
+    errors = FieldErrors()
+    changed = set(changed)
+    default = scope.policy_default_time_limit
+    longest = scope.policy_max_time_limit
+    if default and longest and default > longest:
+        errors.add("policy.default_time_limit", f"That is more than the maximum of {format_duration(longest)}.")
     for above in Policy.for_scope(scope).scopes[:-1]:
         if (above.kind, above.name.lower()) in unchecked:
             continue
-        longest, gpus = above.policy_max_time_limit, above.policy_gpus_per_person
-        looser = {
-            "default_time_limit": longest and (default or 0) > longest and format_duration(longest),
-            "max_time_limit": longest and (most or 0) > longest and format_duration(longest),
-            "gpus_per_person": gpus is not None and (scope.policy_gpus_per_person or 0) > gpus and str(gpus),
-            "priorities": set(scope.policy_priorities) - set(above.policy_priorities)
-            and ", ".join(above.policy_priorities),
-            "image_prefixes": not all(
-                has_allowed_prefix(prefix, above.policy_image_prefixes) for prefix in scope.policy_image_prefixes
-            )
-            and ", ".join(above.policy_image_prefixes),
-        }
-        for field, bound in looser.items():
-            if bound and f"policy_{field}" in changed:
-                problems.add(
-                    f"policy.{field}", f"{_who(above)} allows {bound}. What is inside it can only tighten that."
-                )
-    problems.refuse()
+        for field, allowed in _looser_fields(scope, above):
+            if f"policy_{field}" in changed:
+                message = f"{_policy_name(above)} allows {allowed}. What is inside it can only tighten that."
+                errors.add(f"policy.{field}", message)
+    errors.raise_if_any()
 
 
-def _who(scope: Scope) -> str:
+def _looser_fields(scope: Scope, above: Scope) -> Iterator[tuple[str, str]]:
+    """The fields in which the scope's policy allows more than that of `above`, with what `above` allows."""
+    longest = above.policy_max_time_limit
+    if longest and (scope.policy_default_time_limit or 0) > longest:
+        yield "default_time_limit", format_duration(longest)
+    if longest and (scope.policy_max_time_limit or 0) > longest:
+        yield "max_time_limit", format_duration(longest)
+    most_gpus = above.policy_gpus_per_person
+    if most_gpus is not None and (scope.policy_gpus_per_person or 0) > most_gpus:
+        yield "gpus_per_person", str(most_gpus)
+    priorities = above.policy_priorities
+    if priorities and set(scope.policy_priorities) - set(priorities):
+        yield "priorities", ", ".join(priorities)
+    prefixes = above.policy_image_prefixes
+    if prefixes and not all(has_allowed_prefix(prefix, prefixes) for prefix in scope.policy_image_prefixes):
+        yield "image_prefixes", ", ".join(prefixes)
+
+
+def _policy_name(scope: Scope) -> str:
     return f"The policy of {scope.label}"

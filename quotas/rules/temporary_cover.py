@@ -1,4 +1,7 @@
-"""For how long a department can cover the temporary quota inside it, from what it has spare and for a time."""
+"""For how long a department can cover the temporary quota inside it, from what it has spare or for a time.
+
+A migration uses `FOREVER`, `Span` and `Cover`, so they must keep their names and their behaviour.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -17,15 +20,18 @@ class Span:
 
 
 class Cover:
+    """The GPUs that a department has left to give, by when it loses them."""
+
     def __init__(self, spans: Iterable[Span]) -> None:
         self._left = Counter[datetime]()
         for span in spans:
             self._left[span.ends_at] += span.gpus
 
     def take(self, wanted: Span) -> list[Span]:
-        """As much of it as is left, the longest part first. A part ends early where its cover does.
+        """Takes as much of `wanted` as is left, and returns its parts, the longest first.
 
-        The cover that lasts just long enough goes first. So where all can be covered in full, all are, in any order.
+        A part ends early where its cover does. The cover that lasts just long enough is used first, so spans that can
+        all be covered in full are, in whatever order they are taken.
         """
         long_enough = sorted(end for end in self._left if end >= wanted.ends_at)
         too_short = sorted((end for end in self._left if end < wanted.ends_at), reverse=True)

@@ -1,17 +1,18 @@
-"""Turns a pool's rows into the scheduler's state, with nothing of Turnwell's running yet."""
+"""Turns a pool's nodes and quotas into the scheduler's `PoolState`, without any of Turnwell's own work.
+
+Temporary quota, loans and maintenance windows are applied here, as they hold at this moment.
+"""
 
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from copy import copy
-from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.conf import settings
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from core.db.statements import prepared
 from quotas.models import Loan, Node, Pool, Quota, TemporaryQuota, Window
 from quotas.models.nodes import node_condition
 from quotas.scheduler.nodes import NodeState
@@ -22,13 +23,12 @@ from quotas.scheduler.tree import QuotaTreeNode
 from quotas.selectors.unmanaged_pods import gpu_pods
 from turnwell.schema import MAX_COUNT
 
-_MANY_NODES = 32
-_OUTLINE_LASTS = 1  # second, which is about how far the watcher may be behind the cluster anyway
-_outlines: dict[int, tuple[object, float, PoolState]] = {}  # by pool: for which settings, until when, and its nodes
+_MIN_NODES_TO_CACHE = 32
+_OUTLINE_CACHE_SECONDS = 1  # about how far the watcher may be behind the cluster anyway
 
 
-class _Terms(NamedTuple):
-    """A quota with its scope. A large pool has thousands, and whole rows would take most of a page's time."""
+class _QuotaRow(NamedTuple):
+    """A quota with its scope. A large pool has thousands, and model instances would take most of a page's time."""
 
     scope_id: int
     scope__parent: int
@@ -42,17 +42,28 @@ class _Terms(NamedTuple):
     is_temporary: bool
 
 
+class _CachedOutline(NamedTuple):
+    pool_settings: object  # the cached nodes are valid only while these stay the same
+    expires_at: float  # by time.monotonic
+    state: PoolState
+
+
+_outlines: dict[int, _CachedOutline] = {}  # by pool id
+
+# Every request and every cycle runs these, so the parts that never change are built only once.
+_QUOTA_ROWS = Quota.objects.order_by().values_list(*_QuotaRow._fields)
+_NODE_OFFERS = Node.objects.values_list("name", "offered")
+_NODE_ROWS = Node.objects.values_list("name", "offered", "foreign", "foreign_pods", "ready", "cordoned", "taints")
+_TEMPORARY_ROWS = TemporaryQuota.objects.values_list("scope", "gpus", "limit_gpus")
+_LOAN_ROWS = Loan.objects.order_by("pk").values_list("lender", "borrower", "gpus")
+_WINDOW_NODES = Window.objects.values_list("nodes", flat=True)
+
+
 def pool_outline(pool: Pool, lineage: Collection[int]) -> PoolState:
-    """Enough to tell what could ever run in one branch, and only for reading. Its quotas are those of this moment."""
-    asked = pool.created_at, pool.selector, pool.gpu_resource, pool.node_count, _rules(pool)
-    known, until, state = _outlines.get(pool.pk, (None, 0, None))
-    if not state or known != asked or time.monotonic() > until:
-        nodes = [NodeState(name, size := pool.resources(offered), size) for name, offered, *_ in _nodes_of(pool.pk)]
-        state = PoolState(pool.name, nodes, {}, _rules(pool))
-        if len(nodes) >= _MANY_NODES:
-            _outlines[pool.pk] = asked, time.monotonic() + _OUTLINE_LASTS, state
-    state = copy(state)
-    state.branches = _branches(pool, _in_force(pool, _terms_along(pool.pk, lineage)))
+    """The nodes' sizes and one project's quotas: enough to tell what could ever run there, and only for reading."""
+    state = copy(_state_with_node_sizes(pool))
+    quotas = _with_temporary_quota(pool, _QUOTA_ROWS.filter(pool=pool.pk, scope__in=lineage))
+    state.branches = _build_tree(pool, quotas)
     return state
 
 
@@ -62,28 +73,53 @@ def empty_pool_state(
     blocked: Collection[str] = (),
     occupied: Mapping[str, Resources] | None = None,
 ) -> PoolState:
-    """`quotas` defaults to all of the pool's. `blocked` nodes are left alone, and `occupied` ones have less room."""
-    rows = _terms_in(pool.pk) if quotas is None else quotas.order_by().values_list(*_Terms._fields)
-    terms = _in_force(pool, rows)
-    bound = {each.scope__namespace: each.scope_id for each in terms if each.scope__namespace}
-    closed = {*blocked, *(name for names in _closed_nodes(pool.cluster_id, timezone.now()) for name in names)}
-    nodes, unmanaged = [], []
-    for name, amounts, foreign, pods, ready, cordoned, taints in _nodes_of(pool.pk):
-        offered = capacity = pool.resources(amounts)
+    """`quotas` defaults to all of the pool's. `blocked` nodes take no work, and `occupied` ones have less room."""
+    if quotas is None:
+        standing = _QUOTA_ROWS.filter(pool=pool.pk, scope__archived=False)
+    else:
+        standing = quotas.order_by().values_list(*_QuotaRow._fields)
+    in_force = _with_temporary_quota(pool, standing)
+    project_by_namespace = {quota.scope__namespace: quota.scope_id for quota in in_force if quota.scope__namespace}
+    closed_nodes = set(blocked)
+    for names in _WINDOW_NODES.active().filter(pool__cluster=pool.cluster_id):
+        closed_nodes.update(names)
+
+    nodes = []
+    unmanaged_pods = []
+    for name, amounts, foreign, foreign_pods, ready, cordoned, taints in _NODE_ROWS.filter(pool=pool.pk):
+        capacity = pool.resources(amounts)
+        offered = capacity
         if foreign or occupied:
             offered = capacity - pool.resources(foreign) - (occupied or {}).get(name, NOTHING)
-        for pod, taken in gpu_pods(pool, pods, bound):  # charged to a project, and so part of what is shared out
-            offered += taken
-            unmanaged.append((bound[pod["namespace"]], name, taken))
-        is_usable = node_condition(pool, ready, cordoned, taints) == "ready" and name not in closed
+        for pod in gpu_pods(pool, foreign_pods, project_by_namespace):
+            offered += pod.resources  # the pod is charged to a project, so its room is part of what is shared out
+            unmanaged_pods.append((name, pod))
+        is_usable = node_condition(pool, ready, cordoned, taints) == "ready" and name not in closed_nodes
         nodes.append(NodeState(name, capacity, offered, is_usable))
-    state = PoolState(pool.name, nodes, _branches(pool, terms), _rules(pool))
-    for each in unmanaged:
-        state.add_unmanaged_pod(*each)
+    state = PoolState(pool.name, nodes, _build_tree(pool, in_force), _scheduling_rules(pool))
+    for name, pod in unmanaged_pods:
+        state.add_unmanaged_pod(project_by_namespace[pod.namespace], name, pod.resources)
     return state
 
 
-def _rules(pool: Pool) -> SchedulingRules:
+def _state_with_node_sizes(pool: Pool) -> PoolState:
+    """A large pool's is cached for a moment, so that a burst of requests does not read all its nodes for each."""
+    rules = _scheduling_rules(pool)
+    pool_settings = pool.created_at, pool.selector, pool.gpu_resource, pool.node_count, rules
+    cached = _outlines.get(pool.pk)
+    if cached and cached.pool_settings == pool_settings and time.monotonic() <= cached.expires_at:
+        return cached.state
+    nodes = []
+    for name, amounts in _NODE_OFFERS.filter(pool=pool.pk):
+        capacity = pool.resources(amounts)
+        nodes.append(NodeState(name, capacity, capacity))
+    state = PoolState(pool.name, nodes, {}, rules)
+    if len(nodes) >= _MIN_NODES_TO_CACHE:
+        _outlines[pool.pk] = _CachedOutline(pool_settings, time.monotonic() + _OUTLINE_CACHE_SECONDS, state)
+    return state
+
+
+def _scheduling_rules(pool: Pool) -> SchedulingRules:
     return SchedulingRules(
         node=pool.declared_node,
         max_nodes=None if settings.LOCAL_BACKEND else pool.max_nodes,
@@ -95,75 +131,49 @@ def _rules(pool: Pool) -> SchedulingRules:
     )
 
 
-def _in_force(pool: Pool, rows: Iterable[Any]) -> list[_Terms]:
-    """The standing quotas, with the temporary quota that the clock says they have."""
-    added = defaultdict[int, list[tuple[int, int]]](list)
-    for scope_id, gpus, limit_gpus in _temporary_in(pool.pk, timezone.now()):
-        added[scope_id].append((gpus, limit_gpus))
+def _with_temporary_quota(pool: Pool, rows: Iterable[Iterable[object]]) -> list[_QuotaRow]:
+    """Adds temporary quota to the standing quotas, and leaves out the rows that existed only for one that has ended."""
+    extra_gpus = Counter[int]()
+    extra_limit = Counter[int]()
+    for scope_id, gpus, limit_gpus in _TEMPORARY_ROWS.filter(pool=pool.pk, ends_at__gt=timezone.now()):
+        extra_gpus[scope_id] += gpus
+        extra_limit[scope_id] += limit_gpus
     in_force = []
-    for terms in map(_Terms._make, rows):
-        if terms.scope_id in added:
-            gpus, limit_gpus = map(sum, zip(*added[terms.scope_id], strict=True))
-            guaranteed = terms.guaranteed + gpus
-            limit = None if terms.limit is None else max(terms.limit + limit_gpus, guaranteed)
-            in_force.append(terms._replace(guaranteed=guaranteed, limit=limit))
-        elif not terms.is_temporary:
-            in_force.append(terms)
+    for quota in map(_QuotaRow._make, rows):
+        if quota.scope_id in extra_gpus:
+            guaranteed = quota.guaranteed + extra_gpus[quota.scope_id]
+            limit = None if quota.limit is None else max(quota.limit + extra_limit[quota.scope_id], guaranteed)
+            in_force.append(quota._replace(guaranteed=guaranteed, limit=limit))
+        elif not quota.is_temporary:
+            in_force.append(quota)
     return in_force
 
 
-def _branches(pool: Pool, quotas: Collection[_Terms]) -> dict[int, QuotaTreeNode]:
-    families: dict[int, list[_Terms]] = defaultdict(list)
+def _build_tree(pool: Pool, quotas: Collection[_QuotaRow]) -> dict[int, QuotaTreeNode]:
+    """The scheduler's branches by scope id, with the loans that hold now moved between their guarantees."""
+    if not quotas:
+        return {}
+    not_lent = {quota.scope_id: quota.guaranteed for quota in quotas}
+    received = Counter[int]()
+    for lender_id, borrower_id, gpus in _LOAN_ROWS.active().filter(pool=pool.pk):
+        # A lender may have lost its temporary quota early, and then lends only what it still has. One that is not
+        # among `quotas` is taken to have enough.
+        lent = min(gpus, not_lent.setdefault(lender_id, MAX_COUNT))
+        not_lent[lender_id] -= lent
+        received[borrower_id] += lent
+
+    children_by_parent: dict[int, list[_QuotaRow]] = defaultdict(list)
     for quota in sorted(quotas, key=lambda quota: quota.scope__path):  # parents first
-        families[quota.scope__parent].append(quota)
-    left, received = {quota.scope_id: quota.guaranteed for quota in quotas}, Counter[int]()
-    for loan in _loans_in(pool.pk, timezone.now()) if quotas else ():
-        # A lender may have lost its temporary quota early.
-        gpus = min(loan.gpus, left.setdefault(loan.lender_id, MAX_COUNT))
-        left[loan.lender_id] -= gpus
-        received[loan.borrower_id] += gpus
+        children_by_parent[quota.scope__parent].append(quota)
     branches: dict[int, QuotaTreeNode] = {}
-    for parent_id, family in families.items():
-        parent, parts = branches.get(parent_id), [left[each.scope_id] + received[each.scope_id] for each in family]
-        if parent and sum(parts) > parent.promised:  # their department has lent some of it
-            parts = apportion(parent.promised, parts)
-        for quota, part in zip(family, parts, strict=True):
-            limit = None if quota.limit is None else quota.limit + received[quota.scope_id]
-            branches[quota.scope_id] = QuotaTreeNode(quota.scope__name, parent, part, limit, quota.weight, quota.rank)
+    for parent_id, children in children_by_parent.items():
+        parent = branches.get(parent_id)
+        guarantees = [not_lent[child.scope_id] + received[child.scope_id] for child in children]
+        if parent and sum(guarantees) > parent.promised:  # their department has lent some of its own
+            guarantees = apportion(parent.promised, guarantees)
+        for child, promised in zip(children, guarantees, strict=True):
+            limit = None if child.limit is None else child.limit + received[child.scope_id]
+            branches[child.scope_id] = QuotaTreeNode(
+                child.scope__name, parent, promised=promised, limit=limit, weight=child.weight, rank=child.rank
+            )
     return branches
-
-
-@prepared
-def _terms_in(pool: int) -> Any:
-    return Quota.objects.filter(pool=pool, scope__archived=False).order_by().values_list(*_Terms._fields)
-
-
-@prepared
-def _terms_along(pool: int, lineage: Collection[int]) -> Any:
-    return Quota.objects.filter(pool=pool, scope__in=lineage).order_by().values_list(*_Terms._fields)
-
-
-@prepared
-def _loans_in(pool: int, now: datetime) -> QuerySet[Loan]:
-    return Loan.objects.active(now).filter(pool=pool).order_by("pk")
-
-
-@prepared
-def _temporary_in(pool: int, now: datetime) -> Any:
-    return TemporaryQuota.objects.active(now).filter(pool=pool).values_list("scope", "gpus", "limit_gpus")
-
-
-@prepared
-def _closed_nodes(cluster: int, now: datetime) -> Any:
-    return Window.objects.active(now).filter(pool__cluster=cluster).values_list("nodes", flat=True)
-
-
-@prepared
-def _nodes_of(pool: int) -> Any:
-    fields = "name", "offered", "foreign", "foreign_pods", "ready", "cordoned", "taints"
-    return Node.objects.filter(pool=pool).values_list(*fields)
-
-
-empty_pool = empty_pool_state  # MOVED
-
-outline_of = pool_outline  # MOVED

@@ -1,4 +1,4 @@
-"""What administrators should know about pools, though it is allowed."""
+"""Warnings about pools that are allowed but probably not meant: too few nodes, or selectors that overlap."""
 
 from collections import defaultdict
 
@@ -11,39 +11,45 @@ from turnwell.quantities import format_count
 
 
 def pool_warnings() -> list[str]:
-    pools = Pool.objects.in_use().select_related("cluster").order_by("pk")
-    states = {pool: empty_pool_state(pool) for pool in pools}
-    shortfalls = (shortfall_warning(pool, state, state.promised) for pool, state in states.items())
-    return [*filter(None, shortfalls), *selector_overlap_warnings()]
+    warnings = []
+    for pool in Pool.objects.in_use().select_related("cluster").order_by("pk"):
+        state = empty_pool_state(pool)
+        warning = shortfall_warning(pool, state, state.promised)
+        if warning:
+            warnings.append(warning)
+    return warnings + selector_overlap_warnings()
 
 
 def shortfall_warning(pool: Pool, state: PoolState, promised: int) -> str:
+    """Empty unless the pool has no nodes, or less than its departments are guaranteed."""
     if not state.nodes:
-        return "" if pool.cluster.unavailable_reason else f"Pool {pool.name} has no nodes. {_why_empty(pool)}"
+        return "" if pool.cluster.unavailable_reason else f"Pool {pool.name} has no nodes. {_advice_for_no_nodes(pool)}"
     if promised <= state.capacity:
         return ""
-    capacity = sum(state.shapes.units_in(node.capacity) for node in state.nodes.values())
-    has = format_count(capacity, state.shapes.unit) + (" at its largest" if state.rules.max_nodes else "")
-    has += f", of which {state.capacity} can take work now" if state.capacity < capacity else ""
+    installed = sum(state.shapes.units_in(node.capacity) for node in state.nodes.values())
+    size = format_count(installed, state.shapes.unit)
+    if state.rules.max_nodes:
+        size += " at its largest"
+    if state.capacity < installed:
+        size += f", of which {state.capacity} can take work now"
     return (
-        f"Pool {pool.name} has {has}, but its departments are guaranteed {promised}. Guarantees shrink in proportion."
+        f"Pool {pool.name} has {size}, but its departments are guaranteed {promised}. Guarantees shrink in proportion."
     )
 
 
 def selector_overlap_warnings() -> list[str]:
+    contested = Node.objects.exclude(also_selected_by=[]).values_list("name", "pool__name", "also_selected_by")
+    names_by_overlap = defaultdict(list)
+    for name, owner, other_pools in contested:
+        names_by_overlap[owner, ", ".join(other_pools)].append(name)
     warnings = []
-    overlaps = defaultdict(list)
-    for name, owner, others in Node.objects.exclude(also_selected_by=[]).values_list(
-        "name", "pool__name", "also_selected_by"
-    ):
-        overlaps[owner, ", ".join(others)].append(name)
-    for (owner, others), names in overlaps.items():
+    for (owner, others), names in names_by_overlap.items():
         nodes = f"{format_count(len(names), 'node')} of {owner}, such as {min(names)}"
         warnings.append(f"The selector of {others} also matches {nodes}. The older pool, {owner}, keeps them.")
     return warnings
 
 
-def _why_empty(pool: Pool) -> str:
+def _advice_for_no_nodes(pool: Pool) -> str:
     if settings.LOCAL_BACKEND:
         return "On the local backend, `nodes` and `node` declare them."
     return "No free node has the labels of its selector." if pool.selector else "Give it a selector."

@@ -1,8 +1,8 @@
-"""GPU pods that others have started in a project's bound namespace."""
+"""GPU pods that others have started in a project's bound namespace. They are charged to that project."""
 
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from quotas.models import Node, Pool
 from quotas.scheduler.resources import Resources
@@ -21,18 +21,28 @@ class UnmanagedPod:
 
 
 def unmanaged_pods_on(nodes: Iterable[Node], projects: Iterable[Scope]) -> Iterator[UnmanagedPod]:
-    bound = {project.namespace: project for project in projects if project.namespace}
-    for node in nodes if bound else ():
+    by_namespace = {project.namespace: project for project in projects if project.namespace}
+    if not by_namespace:
+        return  # without reading the nodes
+    for node in nodes:
         if node.pool:
-            for pod, taken in gpu_pods(node.pool, node.foreign_pods, bound):
-                yield UnmanagedPod(pod["name"], bound[pod["namespace"]], node.pool, node.name, taken)
+            for pod in gpu_pods(node.pool, node.foreign_pods, by_namespace):
+                yield UnmanagedPod(pod.name, by_namespace[pod.namespace], node.pool, node.name, pod.resources)
 
 
-def gpu_pods(
-    pool: Pool, pods: list[dict[str, Any]], namespaces: Container[str]
-) -> list[tuple[dict[str, Any], Resources]]:
-    inside = (pod for pod in pods if pod["namespace"] in namespaces)
-    return [(pod, taken) for pod in inside if (taken := pool.resources(pod["requests"])).gpus]
+class GpuPod(NamedTuple):
+    name: str
+    namespace: str
+    resources: Resources
+
+
+def gpu_pods(pool: Pool, foreign_pods: list[dict[str, Any]], namespaces: Container[str]) -> Iterator[GpuPod]:
+    """Those of a node's foreign pods that are in one of the namespaces and use the pool's GPUs."""
+    for pod in foreign_pods:
+        if pod["namespace"] in namespaces:
+            resources = pool.resources(pod["requests"])
+            if resources.gpus:
+                yield GpuPod(pod["name"], pod["namespace"], resources)
 
 
 def visible_unmanaged_pods(principal: Principal) -> list[UnmanagedPod]:

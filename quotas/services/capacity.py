@@ -1,4 +1,4 @@
-"""Lets the apps above look after the work that a change of pools or quotas leaves with nowhere to run."""
+"""Tells the apps above when pools or quotas have changed, so that they can deal with stranded work."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,36 +22,37 @@ class CapacityChange:
     resized: set[int] = field(default_factory=set)  # the pools whose nodes the change itself has altered
 
 
-_change: ContextVar[CapacityChange | None] = ContextVar("capacity_change", default=None)
+_current_change: ContextVar[CapacityChange | None] = ContextVar("capacity_change", default=None)
 
 
 @contextmanager
 def changing_capacity(principal: Principal) -> Iterator[CapacityChange]:
-    """Only the outermost block counts, so that a site file is judged by where it ends. Hold the site's lock."""
-    outer = _change.get()
+    """Only the outermost block sends the signal, so that a site file is judged by its end. Hold the site's lock."""
+    outer = _current_change.get()
     if outer:
         yield outer
         return
     change = CapacityChange({pool.pk: empty_pool_state(pool) for pool in Pool.objects.in_use()})
-    token = _change.set(change)
+    token = _current_change.set(change)
     try:
         yield change
     finally:
-        _change.reset(token)
+        _current_change.reset(token)
     capacity_changed.send(Pool, principal=principal, change=change)
 
 
 @contextmanager
 def changing_pools(principal: Principal) -> Iterator[None]:
-    """Goes around the saving of a pool, whose selector can also take nodes from others."""
+    """Wraps the saving of a pool. It compares every pool's nodes, since a selector can take nodes from another pool."""
     with changing_capacity(principal) as change:
-        before = _nodes_by_pool()
+        before = _sizes_by_pool()
         yield
-        after = _nodes_by_pool()
+        after = _sizes_by_pool()
         change.resized.update(pool_id for pool_id in before if before[pool_id] != after.get(pool_id))
 
 
-def _nodes_by_pool() -> dict[int, list[object]]:
+def _sizes_by_pool() -> dict[int, list[object]]:
+    """All that decides what fits in a pool, in a form that is good only for comparing."""
     nodes: dict[int, list[object]] = {}
     for pool in Pool.objects.all():
         sizing = pool.declared_node, pool.max_nodes, pool.gpu_resource, pool.uncharged_cpu, pool.uncharged_memory

@@ -12,7 +12,7 @@ from quotas import signals
 from quotas.models import Loan, Pool, QuotaRequest
 from quotas.services.branches import reorganising, save_branch
 from quotas.services.pools import save_pool
-from quotas.services.renaming import Row, lock_for_administration, replace_in_approval_rules
+from quotas.services.renaming import RenamableT, lock_for_administration, replace_in_approval_rules
 from quotas.specs.branches import DepartmentSpec, ProjectSpec
 from quotas.specs.pools import PoolSpec
 from tenants.auth.principal import Principal
@@ -26,7 +26,7 @@ from turnwell.errors import Conflict, Invalid
 
 
 class HasHistory(Exception):
-    """Raised by a receiver of `deleting` too, for history that no foreign key shows."""
+    """The row must be archived instead. Receivers of `deleting` raise it too, for history that no foreign key shows."""
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,11 @@ class Removal(StrEnum):
 
 
 @transaction.atomic
-def delete_or_archive(principal: Principal, row: Row) -> Removal:
+def delete_or_archive(principal: Principal, row: RenamableT) -> Removal:
     row = lock_for_administration(principal, row, "delete")
     if isinstance(row, Scope):
         _require_nothing_inside(row)
-    refusal = f"{row.noun.capitalize()} {row.name} cannot be deleted"
-    require_no_dependents(principal, row if isinstance(row, Pool) else RightToRunWork(row), refusal=refusal)
+    require_no_dependents(principal, row if isinstance(row, Pool) else RightToRunWork(row), refusal=_refusal(row))
     try:
         _archive(principal, row)
         _delete(principal, row)
@@ -56,6 +55,10 @@ def delete_or_archive(principal: Principal, row: Row) -> Removal:
     except Invalid as invalid:
         raise Conflict(invalid.without_paths) from None
     return Removal.DELETED
+
+
+def _refusal(row: Scope | Pool) -> str:
+    return f"{row.noun.capitalize()} {row.name} cannot be deleted"
 
 
 def _require_nothing_inside(scope: Scope) -> None:
@@ -68,24 +71,22 @@ def _archive(principal: Principal, row: Scope | Pool) -> None:
     if isinstance(row, Pool):
         save_pool(principal, PoolSpec(name=row.name, archived=True), SaveMode.UPDATE)
     else:
-        entry = ProjectSpec if row.kind == Scope.Kind.PROJECT else DepartmentSpec
-        save_branch(principal, entry(name=row.name, archived=True), SaveMode.UPDATE)
+        spec_class = ProjectSpec if row.kind == Scope.Kind.PROJECT else DepartmentSpec
+        save_branch(principal, spec_class(name=row.name, archived=True), SaveMode.UPDATE)
 
 
 def _delete(principal: Principal, row: Scope | Pool) -> None:
-    home = Scope.objects.site() if isinstance(row, Pool) else row.parent
-    assert home
+    parent = Scope.objects.site() if isinstance(row, Pool) else row.parent
+    assert parent
     with reorganising(principal):  # a savepoint, which `HasHistory` rolls back
         if isinstance(row, Pool):
             _release_pool(row)
         else:
-            _release_scope(principal, row, home)
+            _release_scope(principal, row, parent)
         signals.deleting.send(type(row), row=row)
         _require_unreferenced(row)
-        require_no_dependents(
-            principal, DeletedName(row), refusal=f"{row.noun.capitalize()} {row.name} cannot be deleted"
-        )
-        audit.record(principal, f"{row.noun}.delete", row.name, home)
+        require_no_dependents(principal, DeletedName(row), refusal=_refusal(row))
+        audit.record(principal, f"{row.noun}.delete", row.name, parent)
         type(row).objects.filter(pk=row.pk).delete()
 
 
@@ -102,7 +103,7 @@ def _release_scope(principal: Principal, scope: Scope, parent: Scope) -> None:
         raise Conflict(f"Take the policies that were added to namespace {scope.namespace} off first: {added}.")
     Loan.objects.filter(Q(lender=scope) | Q(borrower=scope)).delete()
     scope.quota_requests.all().delete()
-    for grant in Grant.objects.filter(scope=scope).in_full():
+    for grant in Grant.objects.filter(scope=scope).with_related():
         audit.record(principal, "role.revoke", grant.holder, scope, old={"role": grant.role})
     Grant.objects.filter(scope=scope).delete()
     Token.objects.filter(scope=scope).delete()
@@ -111,13 +112,13 @@ def _release_scope(principal: Principal, scope: Scope, parent: Scope) -> None:
 
 
 def _require_unreferenced(row: Scope | Pool) -> None:
-    """What the row owns is in the way, since it can be moved. Any other reference to the row is history."""
+    """Refuses while the row owns anything, since that can be moved. Any other reference to the row is history."""
     owned: list[str] = []
-    for field_name, rows in _references(row):
+    for field_name, rows in _protected_references(row):
         if rows.model is Account:
             owned += [f"service account {account.name}" for account in rows]
         elif issubclass(rows.model, Named) and field_name == "scope":
-            owned += [f"{thing._meta.verbose_name} {thing.name}" for thing in rows]
+            owned += [f"{named._meta.verbose_name} {named.name}" for named in rows]
         elif rows.exists():
             raise HasHistory
     if owned:
@@ -127,11 +128,11 @@ def _require_unreferenced(row: Scope | Pool) -> None:
         )
 
 
-def _references(row: models.Model) -> Iterator[tuple[str, QuerySet[Any]]]:
+def _protected_references(row: models.Model) -> Iterator[tuple[str, QuerySet[Any]]]:
     for relation in row._meta.get_fields(include_hidden=True):
         if isinstance(relation, models.ManyToOneRel) and relation.on_delete is models.PROTECT:
             model: Any = relation.related_model
-            yield relation.field.name, model._base_manager.filter(**{relation.field.name: row})
+            yield relation.field.name, model._meta.base_manager.filter(**{relation.field.name: row})
 
 
 NameOf = DeletedName  # MOVED

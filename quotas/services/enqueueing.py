@@ -1,4 +1,4 @@
-"""Asks for scheduling cycles."""
+"""Enqueues scheduling cycles, with at most one message waiting for a pool."""
 
 from collections.abc import Iterable
 
@@ -9,23 +9,23 @@ from quotas.models import Pool
 
 
 def enqueue_scheduling(pool_ids: Iterable[int]) -> None:
-    """Asks for a scheduler pass, after commit. Until that pass begins, further requests add no message."""
-    wanted = sorted(set(pool_ids))
+    """Enqueues a cycle for every pool, after commit. Until that cycle begins, further calls add no message."""
+    sorted_ids = sorted(set(pool_ids))
 
-    def wake() -> None:
-        for pool_id in wanted:
-            if set_cycle_requested(pool_id, True):
+    def enqueue_cycles() -> None:
+        for pool_id in sorted_ids:
+            if set_cycle_requested(pool_id, is_requested=True):
                 enqueue(SCHEDULE, pool_id)
 
-    if wanted:
-        transaction.on_commit(wake, robust=True)
+    if sorted_ids:
+        transaction.on_commit(enqueue_cycles, robust=True)
 
 
-def set_cycle_requested(pool_id: int, is_wanted: bool) -> bool:
-    """Returns whether that was a change. In SQL, since every request does this."""
+def set_cycle_requested(pool_id: int, is_requested: bool) -> bool:
+    """Returns whether that changed the flag. This is plain SQL for speed, since every submission runs it."""
     with connection.cursor() as cursor:
         statement = f"UPDATE {Pool._meta.db_table} SET pass_wanted = %s WHERE id = %s AND pass_wanted = %s"
-        cursor.execute(statement, [is_wanted, pool_id, not is_wanted])
+        cursor.execute(statement, [is_requested, pool_id, not is_requested])
         return cursor.rowcount > 0
 
 

@@ -1,9 +1,8 @@
-"""What is known of a cluster: its nodes, their pools, and whether it answers."""
+"""Records what the watcher learns of a cluster: its nodes, which pools they belong to, and whether it answers."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields
-from typing import Any
 
 from django.conf import settings
 from django.db import transaction
@@ -15,66 +14,70 @@ from quotas.models.clusters import JOBS_NOT_COMPARED_ERROR
 from quotas.services.enqueueing import enqueue_scheduling
 from quotas.specs.node_reports import NodeReport
 
-_DECLARED_BY = "turnwell/declared-by"
+_DECLARED_BY_LABEL = "turnwell/declared-by"
 
 
 @transaction.atomic
 def record_nodes(cluster: Cluster, reports: Iterable[NodeReport]) -> set[str]:
     """Takes the whole list of a cluster's nodes. Returns the names of those that were lost or came back."""
-    locks.lock(locks.SITE, shared=True)
-    locks.lock(f"nodes:{cluster.pk}")
+    _lock_nodes(cluster)
     pools = list(cluster.pools.in_use().order_by("pk"))
-    known = {node.name: node for node in cluster.nodes.all()}
-    unknown = _unknown_load(cluster)
-    flipped, affected, new = set(), set(), []
+    unreported = {node.name: node for node in cluster.nodes.all()}
+    unknown_load = _unknown_load(cluster)
+    readiness_changed = set()
+    affected_pool_ids = set()
+    new_nodes = []
     for report in reports:
-        owners = [pool for pool in pools if _owns(pool, report.labels)]
-        values: dict[str, Any] = asdict(report) | {
-            "pool_id": owners[0].pk if owners else None,
-            "also_selected_by": [pool.name for pool in owners[1:]],
-        }
-        if report.name in unknown:
-            values["foreign"] = dict(Counter(report.foreign) + Counter(unknown[report.name]))
-        node = known.pop(report.name, None)
+        selecting = [pool for pool in pools if _selects(pool, report.labels)]
+        pool_id = selecting[0].pk if selecting else None  # the oldest pool keeps the node
+        values = asdict(report) | {"pool_id": pool_id, "also_selected_by": [pool.name for pool in selecting[1:]]}
+        if report.name in unknown_load:
+            values["foreign"] = dict(Counter(report.foreign) + Counter(unknown_load[report.name]))
+        node = unreported.pop(report.name, None)
         if not node:
-            new.append(Node(cluster=cluster, moved_at=None, **values))
-            affected.add(values["pool_id"])
+            new_nodes.append(Node(cluster=cluster, moved_at=None, **values))
+            affected_pool_ids.add(pool_id)
         elif any(getattr(node, key) != value for key, value in values.items()):
-            moved_at = timezone.now() if node.pool_id and node.pool_id != values["pool_id"] else node.moved_at
+            moved_at = timezone.now() if node.pool_id and node.pool_id != pool_id else node.moved_at
             Node.objects.filter(pk=node.pk).update(moved_at=moved_at, **values)
-            affected |= {node.pool_id, values["pool_id"]}
+            affected_pool_ids |= {node.pool_id, pool_id}
             if node.ready != report.ready:
-                flipped.add(node.name)
-    Node.objects.bulk_create(new)
-    Node.objects.filter(pk__in=[node.pk for node in known.values()]).delete()
-    enqueue_scheduling(pool_id for pool_id in affected | {node.pool_id for node in known.values()} if pool_id)
-    return flipped | set(known)
+                readiness_changed.add(node.name)
+    Node.objects.bulk_create(new_nodes)
+    Node.objects.filter(pk__in=[node.pk for node in unreported.values()]).delete()
+    affected_pool_ids |= {node.pool_id for node in unreported.values()}
+    enqueue_scheduling(filter(None, affected_pool_ids))
+    return readiness_changed | set(unreported)
 
 
 @transaction.atomic
 def record_unknown_load(cluster: Cluster, load: Mapping[str, Mapping[str, int]]) -> None:
-    """The watcher takes every pod with this installation's label for an attempt's. These are the ones that are not."""
-    locks.lock(locks.SITE, shared=True)
-    locks.lock(f"nodes:{cluster.pk}")
+    """Records, by node, what pods request that have this installation's label but belong to no attempt.
+
+    The watcher takes every labelled pod for an attempt's, so without this their room would count as free.
+    """
+    _lock_nodes(cluster)
     if load != _unknown_load(cluster):
-        reports = _remembered(cluster)
+        reports = _stored_reports(cluster)
         Cluster.objects.filter(pk=cluster.pk).update(unknown_load=load or None)
         record_nodes(cluster, reports)
 
 
 def regroup_nodes() -> None:
-    """Brings nodes in line with the pools, after those have changed."""
+    """Assigns every node to its pool again, after pools have changed."""
     for cluster in Cluster.objects.order_by("pk"):
-        record_nodes(cluster, _declared(cluster) if settings.LOCAL_BACKEND else _remembered(cluster))
+        record_nodes(cluster, _declared_reports(cluster) if settings.LOCAL_BACKEND else _stored_reports(cluster))
 
 
 def record_contact(cluster: Cluster, error: str = "") -> None:
-    """After a restore it counts as out of reach until `record_jobs_compared`, so that no attempt is touched before."""
+    """Records that the cluster has answered, or the error with which it has not.
+
+    After a restore the cluster counts as unreachable until `record_jobs_compared`, so that no attempt is touched first.
+    """
     before = Cluster.objects.get(pk=cluster.pk)
-    seen_at, error = (
-        before.seen_at if error else timezone.now(),
-        error or (JOBS_NOT_COMPARED_ERROR if before.restored_to else ""),
-    )
+    seen_at = before.seen_at if error else timezone.now()
+    if not error and before.restored_to:
+        error = JOBS_NOT_COMPARED_ERROR
     Cluster.objects.filter(pk=cluster.pk, restored_to=before.restored_to).update(error=error, seen_at=seen_at)
     if error != before.error or (before.unavailable_reason and not error):
         enqueue_scheduling(cluster.pools.values_list("pk", flat=True))
@@ -86,37 +89,46 @@ def record_jobs_compared(cluster: Cluster) -> None:
 
 
 def declared_node_name(pool_name: str, number: int | str) -> str:
-    """Of one of the local backend's pretend nodes."""
+    """The name of one of the local backend's pretend nodes."""
     return f"{pool_name}-{number}"
+
+
+def _lock_nodes(cluster: Cluster) -> None:
+    locks.lock(locks.SITE, shared=True)
+    locks.lock(f"nodes:{cluster.pk}")
 
 
 def _unknown_load(cluster: Cluster) -> dict[str, dict[str, int]]:
     return Cluster.objects.values_list("unknown_load", flat=True).get(pk=cluster.pk) or {}
 
 
-def _owns(pool: Pool, labels: dict[str, str]) -> bool:
-    return labels.get(_DECLARED_BY) == pool.name if settings.LOCAL_BACKEND else pool.selects(labels)
+def _selects(pool: Pool, labels: dict[str, str]) -> bool:
+    return labels.get(_DECLARED_BY_LABEL) == pool.name if settings.LOCAL_BACKEND else pool.selects(labels)
 
 
-def _declared(cluster: Cluster) -> list[NodeReport]:
-    return [
-        NodeReport(
-            declared_node_name(pool.name, number),
-            labels={_DECLARED_BY: pool.name},
-            offered={pool.gpu_resource: size.gpus, "cpu": size.cpu, "memory": size.memory},
-        )
-        for pool in cluster.pools.in_use()
-        if (size := pool.declared_node)
-        for number in range(1, 1 + (pool.max_nodes or (1 if pool.node_count is None else pool.node_count)))
-    ]
+def _declared_reports(cluster: Cluster) -> list[NodeReport]:
+    """The local backend's pretend nodes, as the pools declare them."""
+    reports = []
+    for pool in cluster.pools.in_use():
+        size = pool.declared_node
+        if not size:
+            continue
+        node_count = 1 if pool.node_count is None else pool.node_count
+        offered = {pool.gpu_resource: size.gpus, "cpu": size.cpu, "memory": size.memory}
+        for number in range(1, 1 + (pool.max_nodes or node_count)):
+            name = declared_node_name(pool.name, number)
+            reports.append(NodeReport(name, labels={_DECLARED_BY_LABEL: pool.name}, offered=offered))
+    return reports
 
 
-def _remembered(cluster: Cluster) -> list[NodeReport]:
-    """As the watcher reported them."""
-    rows, unknown = list(cluster.nodes.values(*(each.name for each in fields(NodeReport)))), _unknown_load(cluster)
-    for row in (row for row in rows if row["name"] in unknown):
-        row["foreign"] = dict(Counter(row["foreign"]) - Counter(unknown[row["name"]]))
-    return [NodeReport(**row) for row in rows if _DECLARED_BY not in row["labels"]]
+def _stored_reports(cluster: Cluster) -> list[NodeReport]:
+    """The nodes as the watcher last reported them, which is without the unknown load."""
+    rows = list(cluster.nodes.values(*(field.name for field in fields(NodeReport))))
+    unknown_load = _unknown_load(cluster)
+    for row in rows:
+        if row["name"] in unknown_load:
+            row["foreign"] = dict(Counter(row["foreign"]) - Counter(unknown_load[row["name"]]))
+    return [NodeReport(**row) for row in rows if _DECLARED_BY_LABEL not in row["labels"]]
 
 
 declared_name = declared_node_name  # MOVED

@@ -1,4 +1,4 @@
-"""What loans and maintenance windows share: their dates, and the audit entries as those pass."""
+"""What loans and maintenance windows share: their dates, and the audit entries as those dates pass."""
 
 from datetime import datetime
 
@@ -11,7 +11,7 @@ from quotas import signals
 from quotas.models import Loan, Pool, Window
 from quotas.models.periods import TimedChange, format_utc
 from quotas.services.enqueueing import enqueue_scheduling
-from quotas.services.prices import note_started_prices
+from quotas.services.prices import refresh_scheduled_prices
 from tenants.auth.principal import Principal
 from tenants.services import audit
 from turnwell.errors import Conflict, Invalid
@@ -20,63 +20,67 @@ State = TimedChange.State
 
 
 def resolve_start(starts_at: datetime | None, ends_at: datetime | None) -> datetime:
-    """A start that has passed means now."""
-    start = max(now := timezone.now(), starts_at or now)
+    """No start, or one that has passed, means now. Refuses an end that is not after the start."""
+    now = timezone.now()
+    start = max(now, starts_at or now)
     if ends_at and ends_at <= start:
         fault = "has passed" if ends_at <= now else f"is not after the start, {format_utc(start)}"
         raise Invalid.at("ends_at", f"{format_utc(ends_at)} {fault}. A date means its first moment, in UTC.")
     return start
 
 
-def create_timed_change(principal: Principal, period: Loan | Window, **details: object) -> None:
-    period.creator, period.audited_as = principal.account, period.state
-    period.save()
-    dates = {"starts_at": period.starts_at.isoformat(), "ends_at": period.ends_at and period.ends_at.isoformat()}
-    _record(principal, period, "create", **dates, reason=period.reason, **details)
+def create_timed_change(principal: Principal, change: Loan | Window, **details: object) -> None:
+    change.creator = principal.account
+    change.audited_as = change.state
+    change.save()
+    dates = {"starts_at": change.starts_at.isoformat(), "ends_at": change.ends_at and change.ends_at.isoformat()}
+    _record(principal, change, "create", **dates, reason=change.reason, **details)
 
 
-def end_timed_change(principal: Principal, period: Loan | Window) -> None:
-    """Ends it now, or cancels it if it has not begun."""
+def end_timed_change(principal: Principal, change: Loan | Window) -> None:
+    """Ends the loan or window now, or cancels it if it has not begun."""
     locks.lock(locks.SITE)
-    period.refresh_from_db()
-    if period.is_over:
-        raise Conflict(f"This {period.noun} is {period.state} already.")
-    if period.state == State.SCHEDULED:
-        period.is_cancelled = True
+    change.refresh_from_db()
+    if change.is_over:
+        raise Conflict(f"This {change.noun} is {change.state} already.")
+    if change.state == State.SCHEDULED:
+        change.is_cancelled = True
     else:
-        period.ends_at = timezone.now()
-    period.audited_as = period.state
-    period.save()
-    _record(principal, period, "cancel" if period.is_cancelled else "end")
+        change.ends_at = timezone.now()
+    change.audited_as = change.state
+    change.save()
+    _record(principal, change, "cancel" if change.is_cancelled else "end")
 
 
 def record_due_changes() -> None:
-    """They take effect without this. It tells the audit log, and wakes the scheduler."""
-    note_started_prices()
+    """Audits the loans and windows that have begun or ended, and enqueues a cycle. They take effect without this."""
+    refresh_scheduled_prices()
     now = timezone.now()
     due = Q(audited_as=State.SCHEDULED, starts_at__lte=now) | Q(audited_as=State.ACTIVE, ends_at__lte=now)
     for rows in Loan.objects.filter(due), Window.objects.filter(due):
         if rows.exists():
             with transaction.atomic():
                 locks.lock(locks.SITE)
-                for period in rows.order_by("starts_at"):
-                    _note(period)
+                for change in rows.order_by("starts_at"):
+                    _record_due_change(change)
 
 
-def _note(period: Loan | Window) -> None:
-    before, period.audited_as = period.audited_as, period.state
-    period.save(update_fields=["audited_as"])
+def _record_due_change(change: Loan | Window) -> None:
+    before = change.audited_as
+    change.audited_as = change.state
+    change.save(update_fields=["audited_as"])
     if before == State.SCHEDULED:
-        _record(Principal.system(), period, "begin", at=period.starts_at.isoformat())
-    if period.ends_at and period.audited_as == State.ENDED:
-        _record(Principal.system(), period, "end", at=period.ends_at.isoformat())
+        _record(Principal.system(), change, "begin", at=change.starts_at.isoformat())
+    if change.ends_at and change.audited_as == State.ENDED:
+        _record(Principal.system(), change, "end", at=change.ends_at.isoformat())
 
 
-def _record(principal: Principal, period: Loan | Window, verb: str, **details: object) -> None:
-    audit.record(principal, f"{period.noun}.{verb}", period.label, period.home, new={"id": period.pk, **details})
-    if isinstance(period, Loan):  # after an outage, one that is over can have its beginning still to be told
-        signals.loan_changed.send(Loan, loan=period, state=State.ACTIVE if verb == "begin" else period.audited_as)
-    enqueue_scheduling(Pool.objects.filter(cluster=period.pool.cluster_id).values_list("pk", flat=True))
+def _record(principal: Principal, change: Loan | Window, verb: str, **details: object) -> None:
+    audit.record(principal, f"{change.noun}.{verb}", change.label, change.audit_scope, new={"id": change.pk, **details})
+    if isinstance(change, Loan):
+        # After an outage, the beginning of a loan can be recorded when the loan is over already.
+        signals.loan_changed.send(Loan, loan=change, state=State.ACTIVE if verb == "begin" else change.audited_as)
+    enqueue_scheduling(Pool.objects.filter(cluster=change.pool.cluster_id).values_list("pk", flat=True))
 
 
 note_periods = record_due_changes  # MOVED

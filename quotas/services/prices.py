@@ -9,7 +9,6 @@ from django.dispatch import Signal
 from django.utils import timezone
 
 from core.db import locks
-from core.db.statements import prepared
 from quotas.models import Pool, PoolPrice
 from quotas.models.periods import format_utc
 from quotas.models.prices import BEGINNING_OF_TIME
@@ -24,30 +23,31 @@ from turnwell.errors import Conflict, FieldErrors, Invalid
 # Sent with `principal`, `pool`, `amount`, `since` and `until`, inside the transaction. The receiver corrects bills.
 earlier_price_set = Signal()
 
-_MEANS_NOW = timedelta(minutes=1)  # how far a caller's clock may be behind
+_CLOCK_SKEW = timedelta(minutes=1)  # how far a caller's clock may be behind
 
 
 def price_at(pool: Pool, moment: datetime) -> PoolPrice:
-    rows = _price_at(pool.pk, moment)
-    return rows[0] if rows else PoolPrice(pool=pool, starts_at=BEGINNING_OF_TIME, amount=None)
+    """The price in force at that moment, or an unsaved row without an amount if the pool had none."""
+    price = PoolPrice.objects.filter(pool=pool.pk).begun_by(moment).first()
+    return price or PoolPrice(pool=pool, starts_at=BEGINNING_OF_TIME, amount=None)
 
 
 @transaction.atomic
-def set_prices(principal: Principal, entry: PricesSpec) -> None:
+def set_prices(principal: Principal, spec: PricesSpec) -> None:
     principal.require_administrator("set prices")
     locks.lock(locks.SITE)
     now = timezone.now()
-    starts_at = entry.starts_at or now
-    if starts_at < now - _MEANS_NOW:
+    starts_at = spec.starts_at or now
+    if starts_at < now - _CLOCK_SKEW:
         advice = "Leave it out to start now, or make a correction to change what has been charged."
         raise Invalid.at("starts_at", f"{format_utc(starts_at)} has passed. {advice}")
-    if entry.currency:
-        if starts_at > now and entry.currency != _currency():
+    if spec.currency:
+        if starts_at > now and spec.currency != _site_currency():
             raise Invalid.at("currency", "A currency changes at once. Change it without a start date.")
-        set_currency(principal, entry.currency)
-    problems = FieldErrors()
-    for name, amount in entry.prices.items():
-        with problems.under(f"prices.{name}"):
+        set_currency(principal, spec.currency)
+    errors = FieldErrors()
+    for name, amount in spec.prices.items():
+        with errors.under(f"prices.{name}"):
             pool = Pool.objects.all().resolve(name, "")
             if starts_at > now:
                 _schedule_price(principal, pool, amount, starts_at)
@@ -55,7 +55,7 @@ def set_prices(principal: Principal, entry: PricesSpec) -> None:
                 refresh_pool_prices(pool)
                 save_changes(principal, pool, {"price": amount}, Scope.objects.site())
                 start_todays_price(pool)
-    problems.refuse()
+    errors.refuse()
 
 
 @transaction.atomic
@@ -83,24 +83,25 @@ def start_todays_price(pool: Pool) -> None:
     """Starts `pool.price` now, unless it is in force. The caller has audited it, and holds the site's lock."""
     now = timezone.now()
     current = price_at(pool, now)
-    currency = "" if pool.price is None else _currency()
+    currency = "" if pool.price is None else _site_currency()
     if (current.amount, current.currency) == (pool.price, currency):
         return
-    if current.pk and now - current.starts_at < _MEANS_NOW:
+    if current.pk and now - current.starts_at < _CLOCK_SKEW:
+        # A price that is replaced at once was a slip, and stays out of the history unless work was admitted at it.
         is_unused = not pool.attempts.filter(admitted_at__gte=current.starts_at).exists()
         if is_unused:
             current.delete()
-    _put_price(pool, now, pool.price, currency, PoolPrice.Origin.SET)
+    _store_price(pool, now, pool.price, currency, PoolPrice.Origin.SET)
 
 
 def earlier_price_of(pool: Pool) -> float | None:
-    """Corrected periods have their own prices, so they count only if they are all that there is."""
+    """The price of what ran before the pool's first price. Corrected periods count only if there are no others."""
     prices = _earlier_prices(pool)
     uncorrected = [price for price in prices if not price.correction]
     return (uncorrected or prices)[0].amount
 
 
-def why_earlier_price_is_fixed(pool: Pool) -> str:
+def earlier_price_fixed_reason(pool: Pool) -> str:
     """Empty unless corrections cover all the time before the pool's first price."""
     corrections = [price.correction for price in _earlier_prices(pool)]
     if not all(corrections):
@@ -111,7 +112,8 @@ def why_earlier_price_is_fixed(pool: Pool) -> str:
 
 def start_earlier_price(principal: Principal, pool: Pool) -> None:
     """Applies `pool.earlier_price` to what ran before the pool's first price, but for periods that were corrected."""
-    if cause := why_earlier_price_is_fixed(pool):
+    cause = earlier_price_fixed_reason(pool)
+    if cause:
         raise Invalid.at("earlier_price", f"{cause} Make another correction to change that.")
     amount = pool.earlier_price
     now = timezone.now()
@@ -129,7 +131,7 @@ def rewrite_prices(
 ) -> None:
     """Gives a period one price. Without `until`, that stays today's price.
 
-    `correction` is the id of one that somebody made. No site file or edit overwrites the period after that.
+    `correction` is the id of a correction that a person made. No site file or edit overwrites such a period.
     """
     prices = _prices_within(pool, since, until)
     if correction:
@@ -153,8 +155,8 @@ def refresh_pool_prices(pool: Pool) -> None:
         pool.save(update_fields=list(amounts))
 
 
-def note_started_prices() -> None:
-    """Attempts get a scheduled price by the clock. This makes the pools show it too."""
+def refresh_scheduled_prices() -> None:
+    """Makes pools show the scheduled prices that have begun. Attempts get those by the clock, without this."""
     current = PoolPrice.objects.filter(pool=OuterRef("pk")).begun_by(timezone.now()).values("amount")[:1]
     for pool_id, shown, amount in Pool.objects.values_list("pk", "price", Subquery(current)):
         if shown != amount:
@@ -176,22 +178,22 @@ def _earlier_prices(pool: Pool) -> list[PoolPrice]:
 
 
 def _schedule_price(principal: Principal, pool: Pool, amount: float | None, starts_at: datetime) -> None:
-    """It is stored even if it equals the price before it, since that one may yet change."""
+    """The price is stored even if it equals the one before it, since that one may yet change."""
     if pool.prices.filter(starts_at=starts_at, amount=amount).exists():
         return
-    _put_price(pool, starts_at, amount, "" if amount is None else _currency(), PoolPrice.Origin.SCHEDULED)
+    _store_price(pool, starts_at, amount, "" if amount is None else _site_currency(), PoolPrice.Origin.SCHEDULED)
     new = {"price": amount, "starts_at": starts_at.isoformat()}
     audit.record(principal, "price.schedule", pool.name, Scope.objects.site(), new=new)
 
 
-def _put_price(pool: Pool, starts_at: datetime, amount: float | None, currency: str, origin: str) -> None:
+def _store_price(pool: Pool, starts_at: datetime, amount: float | None, currency: str, origin: str) -> None:
     pool.prices.get_or_create(starts_at=BEGINNING_OF_TIME, defaults={"amount": None})
     values = {"amount": amount, "currency": currency, "origin": origin, "correction": None, "uncorrected_amount": None}
     pool.prices.update_or_create(starts_at=starts_at, defaults=values)
 
 
 def _split_price(pool: Pool, moment: datetime) -> None:
-    """The price in force at that moment becomes two that are alike."""
+    """Splits the price that is in force at that moment into two equal ones, of which the second starts then."""
     pool.prices.get_or_create(starts_at=BEGINNING_OF_TIME, defaults={"amount": None})
     price = price_at(pool, moment)
     copied = {field: getattr(price, field) for field in ("amount", "currency", "correction", "uncorrected_amount")}
@@ -208,7 +210,7 @@ def _prices_within(pool: Pool, since: datetime, until: datetime | None) -> Query
 
 
 def _merge_equal_prices(pool: Pool) -> None:
-    """The later of two stays, with the other's start, since it knows which price of a site file it has replaced."""
+    """Of two equal neighbours the later row is kept, since it knows which price of a site file it has replaced."""
     begun = pool.prices.filter(starts_at__lte=timezone.now()).order_by("starts_at")
     for earlier, later in pairwise(begun):
         if _can_merge(earlier, later):
@@ -226,10 +228,5 @@ def _can_merge(earlier: PoolPrice, later: PoolPrice) -> bool:
     return True
 
 
-def _currency() -> str:
+def _site_currency() -> str:
     return Installation.objects.get().currency
-
-
-@prepared
-def _price_at(pool: int, moment: datetime) -> QuerySet[PoolPrice]:
-    return PoolPrice.objects.filter(pool=pool).begun_by(moment)[:1]

@@ -3,42 +3,37 @@
 from typing import TypeVar
 
 from django.db import transaction
-from pydantic import Field
 
 from core.db import locks
 from quotas import signals
 from quotas.models import Pool, Summary
 from quotas.services.enqueueing import enqueue_scheduling
 from quotas.services.nodes import regroup_nodes
+from quotas.specs.renaming import RenameSpec
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.services import audit
 from tenants.services.saving import SaveMode, find_existing
 from turnwell.errors import NotFound
-from turnwell.schema import Name, Spec
 
-Row = TypeVar("Row", Scope, Pool)
-
-
-class RenameSpec(Spec):
-    name: Name = Field(description="The new name.")
+RenamableT = TypeVar("RenamableT", Scope, Pool)
 
 
 @transaction.atomic
-def rename(principal: Principal, row: Row, entry: RenameSpec) -> Row:
+def rename(principal: Principal, row: RenamableT, spec: RenameSpec) -> RenamableT:
     row = lock_for_administration(principal, row, "rename")
     old_name = row.name
-    if entry.name == old_name:
+    if spec.name == old_name:
         return row
     peers = Pool.objects.all() if isinstance(row, Pool) else Scope.objects.filter(kind=row.kind)
-    find_existing(principal, peers.exclude(pk=row.pk), entry.name, SaveMode.CREATE, row.noun)
+    find_existing(principal, peers.exclude(pk=row.pk), spec.name, SaveMode.CREATE, row.noun)
 
-    row.name = entry.name
+    row.name = spec.name
     row.former_names = list(dict.fromkeys([*row.former_names, old_name]))
     row.save(update_fields=["name", "former_names"])
-    home = Scope.objects.site() if isinstance(row, Pool) else row
-    audit.record(principal, f"{row.noun}.rename", row.name, home, {"name": old_name}, {"name": row.name})
+    audit_scope = Scope.objects.site() if isinstance(row, Pool) else row
+    audit.record(principal, f"{row.noun}.rename", row.name, audit_scope, old={"name": old_name}, new={"name": row.name})
     signals.renamed.send(type(row), row=row, old_name=old_name)
     if isinstance(row, Pool):
         replace_in_approval_rules(old_name, row.name)
@@ -48,9 +43,9 @@ def rename(principal: Principal, row: Row, entry: RenameSpec) -> Row:
     return row
 
 
-def lock_for_administration(principal: Principal, row: Row, verb: str) -> Row:
+def lock_for_administration(principal: Principal, row: RenamableT, verb: str) -> RenamableT:
     """Checks that the principal may rename or delete the row, takes the site's lock, and reads the row again."""
-    require_authority(principal, row, verb)  # so that nobody else holds up the scheduler
+    require_authority(principal, row, verb)  # before the lock too, so that a refused caller never holds up a cycle
     locks.lock(locks.SITE)
     current = type(row).objects.filter(pk=row.pk).first()
     if not current:
@@ -60,7 +55,7 @@ def lock_for_administration(principal: Principal, row: Row, verb: str) -> Row:
 
 
 def replace_in_approval_rules(old_name: str, new_name: str | None) -> None:
-    """With None, the rules stop naming the pool."""
+    """Approval rules hold pools by name, so they must follow a rename. With None, they stop naming the pool."""
     for scope in Scope.objects.exclude(approval_pools=[]):
         if old_name in scope.approval_pools:
             names = {new_name if name == old_name else name for name in scope.approval_pools}

@@ -1,6 +1,6 @@
 """Requests for more quota: decided one level up, and given for good or as temporary quota."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from django.db import transaction
 from django.db.models import Q
@@ -9,9 +9,10 @@ from django.utils import timezone
 from core.db import locks
 from quotas import signals
 from quotas.models import Pool, Quota, QuotaRequest, TemporaryQuota
-from quotas.services import temporary
+from quotas.models.requests import EXPIRES_AFTER
 from quotas.services.branches import reorganising
 from quotas.services.quotas import write_quota
+from quotas.services.temporary import covered_spans, end_expired_temporary_quotas, start_temporary_quota
 from quotas.specs.extra_quota import QuotaRequestSpec
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
@@ -23,42 +24,42 @@ from turnwell.schema import MAX_COUNT
 
 State = QuotaRequest.State
 
-EXPIRES_AFTER = timedelta(days=30)
 MAX_PENDING = 20  # for one department or project
+_AUDIT_VERBS = {State.APPROVED: "approve", State.REJECTED: "reject", State.CANCELLED: "cancel", State.EXPIRED: "expire"}
 
 
 @transaction.atomic
-def create_quota_request(principal: Principal, entry: QuotaRequestSpec) -> QuotaRequest:
+def create_quota_request(principal: Principal, spec: QuotaRequestSpec) -> QuotaRequest:
     principal.require_somewhere(Permission.REQUEST_QUOTA)
-    scope = resolve_scope(principal, entry)
+    scope = resolve_scope(principal, spec)
     if not scope.parent or not principal.account:
         raise Invalid.at("project", "Name the project or the department that needs more.")
     principal.require(Permission.REQUEST_QUOTA, scope)
-    pool = Pool.objects.visible_to(principal).resolve(entry.pool, "pool")
+    pool = Pool.objects.visible_to(principal).resolve(spec.pool, "pool")
     pool.require_in_use("pool")
     if scope.archived:
         raise Conflict(f"{scope.name} is archived.")
-    if entry.until and entry.until <= timezone.now():
+    if spec.until and spec.until <= timezone.now():
         raise Invalid.at("until", "That has passed. A date means its first moment, in UTC.")
     if scope.quota_requests.filter(state=State.PENDING).count() >= MAX_PENDING:
         raise Conflict(f"{scope.name} has the limit of {MAX_PENDING} undecided requests. Cancel one first.")
-    values = entry.given("more", "justification", "until")
+    values = spec.given("more", "justification", "until")
     request = QuotaRequest.objects.create(scope=scope, pool=pool, requester=principal.account, **values)
-    new = entry.model_dump(mode="json", include={"justification", "until"})
+    new = spec.model_dump(mode="json", include={"justification", "until"})
     audit.record(principal, "quota-request.create", request.label, scope, new=new)
     signals.quota_request_changed.send(QuotaRequest, request=request, actor=principal.name)
     return request
 
 
 def approve_quota_request(principal: Principal, request: QuotaRequest, decision: Decision) -> QuotaRequest:
-    """The guarantee grows, and so does a limit. The department above must have that much to give."""
+    """Raises the guarantee, and a limit with it. The department above must have that much to give."""
     try:
         with reorganising(principal):
             request = _decide(principal, request, decision, State.APPROVED)
             if request.scope.archived:
                 raise Conflict(f"{request.scope.name} is archived.")
             if request.until:
-                _give_until(principal, request, request.until)
+                _give_temporarily(principal, request, request.until)
             else:
                 _give_for_good(principal, request)
     except Invalid as invalid:
@@ -74,11 +75,11 @@ def reject_quota_request(principal: Principal, request: QuotaRequest, decision: 
 @transaction.atomic
 def cancel_quota_request(principal: Principal, request: QuotaRequest) -> QuotaRequest:
     principal.require(Permission.REQUEST_QUOTA, request.scope)
-    return _move(principal, _pending(request), State.CANCELLED)
+    return _change_state(principal, _lock_pending(request), State.CANCELLED)
 
 
 def expire_requests_and_temporary_quota() -> None:
-    """It goes by the database, so whatever fell due while the portal was down is done now."""
+    """A periodic task. It goes by the stored dates, so it also catches up on what fell due during an outage."""
     now = timezone.now()
     is_stale = Q(until__lte=now) | Q(created_at__lte=now - EXPIRES_AFTER)
     stale = QuotaRequest.objects.filter(is_stale, state=State.PENDING).with_related().order_by("pk")
@@ -86,11 +87,11 @@ def expire_requests_and_temporary_quota() -> None:
         with transaction.atomic():
             locks.lock(locks.SITE)
             for request in stale:
-                _move(Principal.system(), request, State.EXPIRED)
-    temporary.end_expired_temporary_quotas()
+                _change_state(Principal.system(), request, State.EXPIRED)
+    end_expired_temporary_quotas()
 
 
-def _give_until(principal: Principal, request: QuotaRequest, until: datetime) -> None:
+def _give_temporarily(principal: Principal, request: QuotaRequest, until: datetime) -> None:
     wanted = TemporaryQuota(
         scope=request.scope,
         pool=request.pool,
@@ -99,7 +100,7 @@ def _give_until(principal: Principal, request: QuotaRequest, until: datetime) ->
         ends_at=until,
         request=request,
     )
-    temporary.start(principal, wanted, temporary.covered_parts(wanted, "more"))
+    start_temporary_quota(principal, wanted, covered_spans(wanted, field="more"))
 
 
 def _give_for_good(principal: Principal, request: QuotaRequest) -> None:
@@ -108,26 +109,32 @@ def _give_for_good(principal: Principal, request: QuotaRequest) -> None:
         "guaranteed": min(quota.guaranteed + request.more, MAX_COUNT),
         "limit": None if quota.limit is None else min(quota.limit + request.more, MAX_COUNT),
     }
-    write_quota(principal, quota, values | ({"is_temporary": False} if quota.is_temporary else {}))
+    if quota.is_temporary:
+        values["is_temporary"] = False
+    write_quota(principal, quota, values)
 
 
 def _decide(principal: Principal, request: QuotaRequest, decision: Decision, state: State) -> QuotaRequest:
-    assert request.scope.parent
-    if not principal.can(Permission.ORGANISE, above := request.scope.parent):
-        raise Forbidden(f"This is decided one level up, by an administrator of {above.label}.", place=request.scope)
-    askers = request.requester.responsible_id, request.first_requester_id
-    if principal.account and principal.account.responsible_id in askers:
+    parent = request.scope.parent
+    assert parent
+    if not principal.can(Permission.ORGANISE, parent):
+        raise Forbidden(f"This is decided one level up, by an administrator of {parent.label}.", place=request.scope)
+    if principal.account and principal.account.responsible_id in request.requester_ids:
         raise Forbidden("Somebody else has to decide your own request. You can cancel it.", place=request.scope)
-    request = _pending(request)
-    if state is State.APPROVED and request.until and request.until <= timezone.now():
-        raise Conflict("Its end date has passed.")
-    if state is State.APPROVED and request.created_at + EXPIRES_AFTER <= timezone.now():
+    request = _lock_pending(request)
+    now = timezone.now()
+    if state is State.APPROVED and request.until and request.until <= now:
+        raise Conflict("Its end date has passed, so there is nothing to give. Its requester can ask again.")
+    if state is State.APPROVED and request.expires_at <= now:
         raise Conflict("This request has expired, since nobody decided it in time. Its requester can ask again.")
-    request.decided_by, request.decided_at, request.comment = principal.account, timezone.now(), decision.comment
-    return _move(principal, request, state)
+    request.decided_by = principal.account
+    request.decided_at = now
+    request.comment = decision.comment
+    return _change_state(principal, request, state)
 
 
-def _pending(request: QuotaRequest) -> QuotaRequest:
+def _lock_pending(request: QuotaRequest) -> QuotaRequest:
+    """Takes the site's lock and reads the request again, since somebody else may have decided it meanwhile."""
     locks.lock(locks.SITE)
     request = QuotaRequest.objects.with_related().get(pk=request.pk)
     if request.state != State.PENDING:
@@ -135,21 +142,18 @@ def _pending(request: QuotaRequest) -> QuotaRequest:
     return request
 
 
-def _move(principal: Principal, request: QuotaRequest, state: State) -> QuotaRequest:
-    old, request.state = {"state": request.state}, state
+def _change_state(principal: Principal, request: QuotaRequest, state: State) -> QuotaRequest:
+    old = {"state": request.state}
+    request.state = state
     request.save()
-    new = {"state": state, **({"comment": request.comment} if request.comment else {})}
-    audit.record(principal, f"quota-request.{_VERBS[state]}", request.label, request.scope, old, new)
-    signals.quota_request_changed.send(QuotaRequest, request=request, actor=principal.name if principal.account else "")
+    new: dict[str, str] = {"state": state}
+    if request.comment:
+        new["comment"] = request.comment
+    audit.record(principal, f"quota-request.{_AUDIT_VERBS[state]}", request.label, request.scope, old=old, new=new)
+    actor = principal.name if principal.account else ""
+    signals.quota_request_changed.send(QuotaRequest, request=request, actor=actor)
     return request
 
-
-_VERBS = {
-    State.APPROVED: "approve",
-    State.REJECTED: "reject",
-    State.CANCELLED: "cancel",
-    State.EXPIRED: "expire",
-}
 
 ask = create_quota_request  # MOVED
 

@@ -1,5 +1,6 @@
 """A department or a project, with its quotas, approval rule, policy and budget."""
 
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -33,67 +34,109 @@ ImagePrefix = Annotated[
 Hours = Annotated[int, whole_number(0, 10**9)]
 
 
-def _weight(value: object) -> float:
+def _parse_weight(value: object) -> float:
     refuse_ambiguous_decimal(value, MAX_COUNT)
-    try:
-        if 0 <= (weight := float(str(value))) <= MAX_COUNT:
+    with suppress(ValueError):
+        weight = float(str(value))
+        if 0 <= weight <= MAX_COUNT:
             return weight
-    except ValueError:
-        pass
     raise ValueError(f"{quoted(value)} is not a number from 0 to {MAX_COUNT:,}.")
 
 
+Weight = Annotated[float, described_validator(_parse_weight, type=["number", "string"], minimum=0, maximum=MAX_COUNT)]
+
+
 class QuotaSpec(Spec):
-    guaranteed: Count | None = Field(default=None, description="The GPUs that it can always take back. By default 0.")
-    limit: Count | None = Field(
-        default=None, description="The most that it may use, with what it borrows. By default there is none."
+    """A department's or project's quota in one pool. In a pool without GPUs, it counts CPUs."""
+
+    guaranteed: Count | None = Field(
+        default=None,
+        description="The GPUs that the department or project can always take back from borrowers. Default: 0.",
     )
-    weight: (
-        Annotated[float, described_validator(_weight, type=["number", "string"], minimum=0, maximum=MAX_COUNT)] | None
-    ) = Field(default=None, description="Its part of the surplus, beside its siblings. By default 1.")
+    limit: Count | None = Field(
+        default=None, description="The most GPUs that it may use, with those that it borrows. Default: no limit."
+    )
+    weight: Weight | None = Field(
+        default=None,
+        description="Its part of the surplus, relative to its siblings' weights. With 0 it gets none. Default: 1.",
+    )
     rank: Annotated[int, whole_number(-MAX_COUNT)] | None = Field(
-        default=None, description="A higher one gets the surplus first. By default 0."
+        default=None, description="Siblings with a higher rank get the surplus first. Default: 0."
     )
 
 
 class ApprovalSpec(Spec):
+    """An approval rule. A request that meets any of its conditions needs approval."""
+
     above_gpus: Count | None = Field(
-        default=None, description="More GPUs than this, over all workers or at an experiment's peak."
+        default=None,
+        description="A request needs approval if it would be charged more GPUs than this, over all its workers or "
+        "at an experiment's peak.",
     )
     above_gpu_hours: Hours | None = Field(
-        default=None, description="More GPU-hours than this. Work without a time limit is above any."
+        default=None,
+        description="A request needs approval if its charge times its time limit is more than this, or if it has "
+        "GPUs and no time limit.",
     )
-    priorities: Priorities | None = Field(default=None, description="Any of these priorities.")
-    non_preemptible: Flag | None = Field(default=None, description="Work that cannot be preempted.")
+    priorities: Priorities | None = Field(
+        default=None, description="A request needs approval if it has one of these priorities."
+    )
+    non_preemptible: Flag | None = Field(
+        default=None, description="With true, a request needs approval if it cannot be preempted."
+    )
     pools: Annotated[list[Name], word_list, Field(max_length=100)] | None = Field(
-        default=None, description="Any of these pools."
+        default=None,
+        description="A request needs approval if it could run in one of these pools, up to 100. A request that "
+        "names no pool leaves them out, if another will do.",
     )
     expires_after: Duration | None = Field(
-        default=None, description="When a request that nobody has decided is rejected."
+        default=None, description="How long a request waits for a decision before it is rejected. Default: 7d."
     )
 
 
 class PolicySpec(Spec):
-    default_time_limit: Duration | None = Field(default=None, description="For work that names none.")
-    max_time_limit: Duration | None = Field(default=None, description="The longest that work may name.")
+    """Limits on all work inside the site, a department or a project. All the policies above a project hold at once."""
+
+    default_time_limit: Duration | None = Field(
+        default=None, description="The time limit of work that names none. The nearest policy that has one counts."
+    )
+    max_time_limit: Duration | None = Field(
+        default=None,
+        description="The longest time limit that work may name. Work that names none, and has no default, gets this "
+        "one.",
+    )
     gpus_per_person: Count | None = Field(
-        default=None, description="The most that one person holds at a time, over all pools."
+        default=None,
+        description="The most GPUs that one person is charged at a time, over all pools and all projects inside. "
+        "The rest of their work waits.",
     )
     priorities: Priorities | None = Field(default=None, description="The only priorities that are allowed.")
     image_prefixes: Annotated[list[ImagePrefix], word_list, Field(max_length=100)] | None = Field(
-        default=None, description="The only places that images may come from, such as nvcr.io/nvidia."
+        default=None,
+        description="Up to 100 prefixes, such as nvcr.io/nvidia. Every image must start with one of them, as "
+        "written, up to a /, : or @.",
     )
 
 
 class BudgetSpec(Spec):
-    gpu_hours: Hours | None = Field(default=None, description="For each period.")
-    period: Annotated[Literal["day", "week", "month", "quarter", "year"], any_case] | None = Field(
-        default=None, description="By default month."
+    """The GPU-hours that a department or a project may use in a period. It is set one level up."""
+
+    gpu_hours: Hours | None = Field(
+        default=None, description="How many GPU-hours may be used in each period. Default: no budget."
     )
-    warn_at: Percent | None = Field(default=None, description="In percent. By default 80.")
+    period: Annotated[Literal["day", "week", "month", "quarter", "year"], any_case] | None = Field(
+        default=None, description="The period, by the calendar in UTC. A week starts on Monday. Default: month."
+    )
+    warn_at: Percent | None = Field(
+        default=None,
+        description="From this percentage of the budget on, its members' home page and the dashboard show a "
+        "warning. Default: 80.",
+    )
     when_spent: Annotated[Literal["warn", "wait", "stop"], any_case] | None = Field(
         default=None,
-        description="warn only says so. With wait, the default, nothing new starts. stop ends running work too.",
+        description="With warn, work goes on. With wait, running work goes on and nothing new starts. With stop, "
+        "running work is also stopped, within about 10 seconds and its grace period, and queued again. "
+        "Default: wait.",
     )
 
 
@@ -101,32 +144,50 @@ class BranchSpec(Spec):
     name: Name = Field(description=NAME_HELP)
     title: Title | None = Field(default=None, description=TITLE_HELP)
     quota: dict[Name, QuotaSpec | None] | None = Field(
-        default=None, description="By pool. The parent needs a quota there too. Null removes one."
+        default=None,
+        description="The guaranteed, limit, weight and rank, by pool. The parent needs a quota in that pool too. "
+        "Null for a pool removes its quota.",
     )
     approval: ApprovalSpec | None = Field(
-        default=None, description="Work inside it that meets any of these needs approval."
+        default=None, description="Which work inside the department or project needs approval. Default: none."
     )
-    policy: PolicySpec | None = Field(default=None, description="Limits on all work inside it.")
+    policy: PolicySpec | None = Field(
+        default=None, description="Limits on all work inside the department or project. Default: none."
+    )
     budget: BudgetSpec | None = Field(
-        default=None, description="GPU-hours for each period. Like the quota, it is set one level up."
+        default=None,
+        description="The GPU-hours for each period. Like the quota, the budget is set one level up. Default: none.",
     )
-    archived: Flag | None = Field(default=None, description="It then takes no work, and its quota is free for others.")
+    archived: Flag | None = Field(
+        default=None,
+        description="An archived department or project takes no work, and its quota is free for others. Default: "
+        "false.",
+    )
     run_as: RunAsSpec | None = Field(
-        default=None, description="The user and groups that its work runs as. It is replaced whole."
+        default=None,
+        description="The uid, gid and groups that its work runs with. It is replaced whole, and a person can have "
+        "one too. Default: the image's.",
     )
     members: Members | None = Field(
-        None,
-        description="All the people and groups that have a role on it. It replaces those, and changes no role held "
-        "elsewhere.",
+        default=None,
+        description="All the people and groups that have a role on it. The list replaces those, and changes no role "
+        "that is held elsewhere. Default: they stay as they are.",
     )
 
 
 class DepartmentSpec(BranchSpec):
-    parent: Name | None = Field(default=None, description="The department that it is in. By default it is at the top.")
+    """A department, which holds projects and other departments."""
+
+    parent: Name | None = Field(default=None, description="The department that this one is in. Default: the top level.")
 
 
 class ProjectSpec(BranchSpec):
-    department: Name | None = Field(default=None, description="The department that it is in. By default, default.")
+    """A project. Every workload belongs to one."""
+
+    department: Name | None = Field(
+        default=None, description="The department that the project is in. Default: default."
+    )
     namespace: Namespace | None = Field(
-        default=None, description="Binds a namespace that exists. By default the portal makes one."
+        default=None,
+        description="A Kubernetes namespace that exists, to which the project is bound. Default: the portal makes one.",
     )

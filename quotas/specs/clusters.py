@@ -12,35 +12,43 @@ from turnwell.schema import NAME_HELP, TITLE_HELP, Name, Spec, Title, require_se
 SecureUrl = Annotated[str, single_line(500), AfterValidator(require_secure_url)]
 
 
-def _web_address(url: str) -> str:
+def _check_prometheus_url(url: str) -> str:
     try:
         parts = urlsplit(url)
-        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        is_sound = False
-    if "@" in url:  # what was given is not repeated
+        is_valid = False
+    if "@" in url:  # the message must not repeat the password
         raise ValueError("An address must not hold a password. Store `USER:PASSWORD` as the token instead.")
-    if not is_sound or not re.fullmatch(r"[!-~]+", url) or "?" in url or "#" in url:
+    if not is_valid or not re.fullmatch(r"[!-~]+", url) or "?" in url or "#" in url:
         raise ValueError(f"{quoted(url)} is not an address such as http://prometheus.monitoring:9090.")
     return url.rstrip("/")
 
 
 class PrometheusSpec(Spec):
-    url: Annotated[str, single_line(500), AfterValidator(_web_address)] | None = Field(
-        default=None, description="Its address, with no password."
+    """The Prometheus from which the activity of a cluster's GPUs is read."""
+
+    url: Annotated[str, single_line(500), AfterValidator(_check_prometheus_url)] | None = Field(
+        default=None, description="The address of Prometheus, without a password."
     )
     token: Annotated[str, single_line(10_000)] | None = Field(
-        default=None, description="The name of a stored secret."
-    )  # a secret's name
+        default=None, description="The name of a stored secret that holds a bearer token, or USER:PASSWORD."
+    )
 
 
 class ClusterSpec(Spec):
+    """A Kubernetes cluster. The cluster called default always exists."""
+
     name: Name = Field(description=NAME_HELP)
     title: Title | None = Field(default=None, description=TITLE_HELP)
     context: Annotated[str, single_line(253)] | None = Field(
-        default=None, description="A context of the portal's kubeconfig."
+        default=None, description="A context of the portal's kubeconfig. Default: its current context."
     )
     address: SecureUrl | None = Field(
-        default=None, description="Where people reach its API server, if the portal reaches it elsewhere."
+        default=None,
+        description="Where people reach the cluster's API server, for their kubeconfigs, if the portal reaches it "
+        "elsewhere.",
     )
-    prometheus: PrometheusSpec | None = Field(default=None, description="Where its GPUs' activity is read.")
+    prometheus: PrometheusSpec | None = Field(
+        default=None, description="The url and token at which the activity of the cluster's GPUs is read."
+    )

@@ -31,4 +31,6 @@ Price = Annotated[float, decimal_number(0, 10**9)]
 
 
 def case_insensitive(*choices: str) -> BeforeValidator:
-    return BeforeValidator(lambda value: {choice.lower(): choice for choice in choices}.get(str(value).lower(), value))
+    """Accepts the choices in any letter case, and gives them in the case that Kubernetes needs."""
+    by_lowercase = {choice.lower(): choice for choice in choices}
+    return BeforeValidator(lambda value: by_lowercase.get(str(value).lower(), value))

@@ -1,4 +1,4 @@
-"""What a backend says about a node."""
+"""A node, as a backend reports it."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +13,7 @@ class NodeReport:
     taints: list[dict[str, str]] = field(default_factory=list)
     offered: dict[str, int] = field(default_factory=dict)  # allocatable, less the node's own services
     foreign: dict[str, int] = field(default_factory=dict)  # held by pods that are not this installation's
-    # Those of them that hold more than CPU and memory, each with its `namespace`, `name` and `requests`.
+    # The foreign pods that hold more than CPU and memory, with their `namespace`, `name` and `requests`.
     foreign_pods: list[dict[str, Any]] = field(default_factory=list)
     ready: bool = True
     cordoned: bool = False

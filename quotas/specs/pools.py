@@ -25,24 +25,26 @@ from turnwell.schema import (
 MAX_NODES = 10_000
 
 
-def _half_life(seconds: int) -> int:
+def _check_half_life(seconds: int) -> int:
     if 0 < seconds < 600:
-        raise ValueError("Work would be stopped for the next turn as often as that. Give 10m or more, or 0 for none.")
+        raise ValueError("Teams take turns once a half-life, which is too often. Give 10m or more, or 0 for none.")
     return seconds
 
 
-def _several(people: int) -> int:
+def _check_set_aside_after(people: int) -> int:
     if people == 1:
         raise ValueError("One person's failures must not set a node aside. Give 2 or more, or 0 for never.")
     return people
 
 
 class Toleration(Spec):
+    """A taint that the pool's work tolerates, as in a pod."""
+
     null_is_absent = True
 
     key: LabelKey | None = Field(default=None, description="The taint's key.")
     operator: Annotated[Literal["Equal", "Exists"], case_insensitive("Equal", "Exists")] = Field(
-        default="Equal", description="Exists tolerates any value."
+        default="Equal", description="Equal tolerates the taint with this value, and Exists with any value."
     )
     value: LabelValue | None = Field(default=None, description="The taint's value.")
     effect: (
@@ -51,10 +53,10 @@ class Toleration(Spec):
             case_insensitive("NoSchedule", "PreferNoSchedule", "NoExecute"),
         ]
         | None
-    ) = Field(default=None, description="The taint's effect. By default, any.")
+    ) = Field(default=None, description="The taint's effect. Default: any.")
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
+    def _check_operator(self) -> Self:
         if self.operator == "Exists" and self.value:
             raise ValueError("With `operator: Exists`, leave the value out.")
         if self.operator == "Equal" and not self.key:
@@ -68,103 +70,160 @@ class CpuAndMemory(Spec):
 
 
 class NodeSpec(CpuAndMemory):
-    gpus: Annotated[int, whole_number(0, 1024)] | None = Field(default=None, description="How many GPUs.")
+    """The size of a pool's nodes. CPU and memory default to 8 CPUs and 64Gi for each GPU."""
+
+    gpus: Annotated[int, whole_number(0, 1024)] | None = Field(
+        default=None, description="How many GPUs a node has, up to 1,024."
+    )
 
 
 class HomeSpec(Spec):
-    storage_class: ObjectName | None = Field(default=None, description="By default, the cluster's.")
-    size: Size | None = Field(default=None, description="Of each. By default 10Gi.")
+    """The volumes that hold workspaces' home folders."""
+
+    storage_class: ObjectName | None = Field(
+        default=None, description="The volumes' storage class. Default: the cluster's default class."
+    )
+    size: Size | None = Field(default=None, description="The size of one home folder. Default: 10Gi.")
 
 
 class IdleGpusSpec(Spec):
-    below: Percent | None = Field(default=None, description="Idle is less busy than this, in percent. By default 5.")
-    warn_after: Duration | None = Field(default=None, description="When its owner is warned.")
+    """What happens to work whose GPUs stay idle. It needs the cluster's Prometheus."""
+
+    below: Percent | None = Field(
+        default=None, description="A GPU counts as idle while it is less busy than this, in percent. Default: 5."
+    )
+    warn_after: Duration | None = Field(
+        default=None, description="How long GPUs may be idle before the workload's owner is warned. Default: never."
+    )
     stop_after: Duration | None = Field(
-        default=None, description="When it is paused. This must be later than the warning."
+        default=None,
+        description="How long GPUs may be idle before the workload is paused. It must be longer than warn_after. "
+        "Default: never.",
     )
 
 
 class PoolSpec(Spec):
+    """A set of nodes that is scheduled on its own, and in which departments and projects have quotas."""
+
     name: Name = Field(description=NAME_HELP)
     title: Title | None = Field(default=None, description=TITLE_HELP)
-    cluster: Name | None = Field(default=None, description="A cluster's name. By default, default.")
+    cluster: Name | None = Field(default=None, description="The name of the pool's cluster. Default: default.")
     selector: Annotated[dict[LabelKey, LabelValue], Field(max_length=50)] | None = Field(
         default=None,
-        description="The labels that its nodes have. Where selectors overlap, the older pool keeps the node.",
+        description="On Kubernetes, the labels that the pool's nodes have, up to 50. Where selectors overlap, the "
+        "older pool keeps the node. Default: empty, which matches no node.",
     )
     gpu_resource: ResourceName | None = Field(
-        default=None, description="The resource that counts as a GPU. By default nvidia.com/gpu."
+        default=None, description="The Kubernetes resource that counts as a GPU. Default: nvidia.com/gpu."
     )
     tolerations: Annotated[list[Toleration], Field(max_length=50)] | None = Field(
-        default=None, description="As in a pod. A node with another taint is not used."
+        default=None,
+        description="Up to 50 tolerations, with key, operator, value and effect as in a pod. A node with any other "
+        "taint is not used.",
     )
     nodes: Annotated[int, whole_number(0, MAX_NODES)] | None = Field(
-        default=None, description="On the local backend and in a replay, how many nodes there are."
+        default=None,
+        description="On the local backend and in a replay, how many nodes the pool has, up to 10,000. Default: 1, "
+        "if node is given.",
     )
     node: NodeSpec | None = Field(
-        default=None, description="Their size. On Kubernetes it stands for nodes that do not exist yet."
+        default=None,
+        description="The gpus, cpu and memory of a node. On Kubernetes it stands for nodes that do not exist yet. "
+        "Default: 8 CPUs and 64Gi for each GPU.",
     )
     uncharged: CpuAndMemory | None = Field(
-        default=None, description="What one project may hold in work that is charged nothing. By default, one node's."
+        default=None,
+        description="The cpu and memory that one project may hold in work that is charged nothing. Default: one "
+        "node's.",
     )
     start_timeout: Duration | None = Field(
-        default=None, description="How long a pod may keep failing to start. By default 2m."
+        default=None, description="How long a pod may keep failing to start. Default: 2m."
     )
-    pull_timeout: Duration | None = Field(default=None, description="How long a healthy start may take. By default 1h.")
+    pull_timeout: Duration | None = Field(
+        default=None, description="How long a healthy start may take, with its images and volumes. Default: 1h."
+    )
     node_lost_timeout: Duration | None = Field(
-        default=None, description="How long work waits for a silent node. By default 5m."
+        default=None,
+        description="How long work waits for a silent node. Kubernetes itself evicts after 5 minutes. Default: 5m.",
     )
     grace_period: Duration | None = Field(
-        default=None, description="From SIGTERM to SIGKILL, for work that names none. By default 30s."
+        default=None, description="The time from SIGTERM to SIGKILL, for work that names none. Default: 30s."
     )
     max_grace_period: Duration | None = Field(
-        default=None, description="The most that a workload may name. By default 5m."
+        default=None,
+        description="The longest grace period that a workload may name. Work that preempts others waits about that "
+        "long at most, and then for its victims' files to be stored. Default: 5m, or grace_period if "
+        "that is more.",
     )
     min_runtime: DurationOrZero | None = Field(
-        default=None, description="How long a fresh attempt is safe from preemption. By default 0s."
+        default=None, description="How long a fresh attempt is safe from preemption. Default: 0s."
     )
     hold_after: Duration | None = Field(
-        default=None, description="How long large work waits before nodes are held for it. By default 10m."
+        default=None, description="How long large work waits before nodes are held for it. Default: 10m."
     )
     max_nodes: Annotated[int, whole_number(1, MAX_NODES)] | None = Field(
-        default=None, description="Where an autoscaler adds nodes, the most that it will. It needs node."
+        default=None,
+        description="Where an autoscaler adds nodes, the most that the pool can have, up to 10,000. It needs node. "
+        "Default: the pool is fixed.",
     )
     scale_up_timeout: Duration | None = Field(
-        default=None, description="How long work waits for such a node. By default 15m."
+        default=None, description="How long work waits for the autoscaler to add a node. Default: 15m."
     )
     gang_timeout: Duration | None = Field(
-        default=None, description="How long an MPI launcher tries to log in to its workers. By default 10m."
+        default=None, description="How long an MPI launcher tries to log in to its workers. Default: 10m."
     )
     idle_timeout: DurationOrZero | None = Field(
-        default=None, description="When an idle workspace is stopped. 0 is never; by default 8h."
+        default=None,
+        description="How long a workspace may be idle before it is stopped, or 0 for no limit. Default: 8h.",
     )
-    home: HomeSpec | None = Field(default=None, description="The volumes of workspaces' home folders.")
+    home: HomeSpec | None = Field(
+        default=None,
+        description="The storage_class and size of workspaces' home folders. Default: the cluster's default class, "
+        "and 10Gi.",
+    )
     fabric: FabricSpec | None = Field(
-        default=None, description="What the workers of a gang need to use its fast network."
+        default=None, description="What the workers of a gang need to use the pool's fast network. Default: none."
     )
     pod_security: Annotated[Literal["restricted", "baseline", "privileged"], any_case] | None = Field(
-        default=None, description="The Pod Security level of its projects' namespaces. By default baseline."
+        default=None,
+        description="The Pod Security level in the namespaces of the projects that have quota in the pool. Default: "
+        "baseline.",
     )
     instance_metadata: Annotated[Literal["closed", "open"], any_case] | None = Field(
-        None, description="Whether workloads may reach their cloud node's metadata service. By default closed."
+        default=None,
+        description="With open, workloads may reach their cloud node's metadata service, and so use the node's "
+        "identity. Default: closed.",
     )
-    borrowing_half_life: Annotated[DurationOrZero, AfterValidator(_half_life)] | None = Field(
-        default=None, description="With one, of 10m or more, teams take turns at the surplus. 0 is none."
+    borrowing_half_life: Annotated[DurationOrZero, AfterValidator(_check_half_life)] | None = Field(
+        default=None,
+        description="With a half-life, of 10m or more, teams take turns at the surplus: those that have borrowed "
+        "less of late go first. Default: 0s, which is none.",
     )
     retry_backoff: DurationOrZero | None = Field(
-        default=None, description="The first wait before a restart, which then doubles. By default 2s."
-    )
-    set_aside_after: Annotated[int, whole_number(0, 100), AfterValidator(_several)] | None = Field(
         default=None,
-        description="How many people's work must fail on a node to set it aside. 0 is never; by default 3.",
+        description="The wait before a workload's first restart. It doubles for each further one. Default: 2s.",
+    )
+    set_aside_after: Annotated[int, whole_number(0, 100), AfterValidator(_check_set_aside_after)] | None = Field(
+        default=None,
+        description="How many people's work must fail on a node before it is set aside: 2 to 100, or 0 for never. "
+        "Default: 3.",
     )
     price: Price | None = Field(
-        default=None, description="Of one GPU for an hour, or of one CPU in a pool without GPUs."
+        default=None,
+        description="The price of one GPU for an hour, or of one CPU in a pool without GPUs, in the site's "
+        "currency. In a site file it undoes neither a scheduled price nor a correction. Default: none.",
     )
     earlier_price: Price | None = Field(
-        None, description="Of what ran before the pool's first price. Changing it corrects past totals."
+        default=None,
+        description="The price of what ran before the pool had one. Changing it corrects past totals, but undoes no "
+        "correction. Default: none.",
     )
-    idle_gpus: IdleGpusSpec | None = Field(default=None, description="What happens to work whose GPUs stay idle.")
+    idle_gpus: IdleGpusSpec | None = Field(
+        default=None,
+        description="The warn_after, stop_after and below for work whose GPUs stay idle. Default: no rule.",
+    )
     archived: Flag | None = Field(
-        None, description="It then has no nodes and no quotas, and takes no work. Its usage stays readable."
+        default=None,
+        description="An archived pool has no nodes and no quotas, and takes no work. Its usage stays readable. "
+        "Default: false.",
     )

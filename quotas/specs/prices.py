@@ -15,24 +15,32 @@ Currency = Annotated[
 class PricesSpec(Spec):
     null_is_absent = True
 
-    currency: Currency | None = Field(default=None, description="Its code, such as USD.")
+    currency: Currency | None = Field(default=None, description="The code of the site's currency, such as USD.")
     prices: Annotated[dict[Name, Price | None], Field(max_length=1000)] = Field(
-        default={}, description="By pool. Null takes a price away."
+        default={}, description="The price of one GPU for an hour, by pool. Null takes a price away."
     )
-    starts_at: Timestamp | None = Field(None, description="When these prices start. By default, now.")
+    starts_at: Timestamp | None = Field(default=None, description="When these prices start. Default: now.")
 
 
 class CorrectionSpec(Spec):
-    pool: Name | None = Field(None, description="Whose price was wrong. Without one, a currency is corrected in all.")
+    pool: Name | None = Field(
+        default=None, description="The pool whose price was wrong. Without one, a currency is corrected in all pools."
+    )
     replaces: Annotated[int, whole_number(1, 10**17)] | None = Field(
         None, description="The id of a price in the history, in place of `pool`, `since` and `until`."
     )
     since: Timestamp | None = Field(
-        None,
-        description="It corrects work admitted from then on. By default, since the last change of price before "
-        "`until`; for a currency alone, since the beginning.",
+        default=None,
+        description="The correction applies to work admitted from then on. Default: the last change of price before "
+        "`until`, or for a currency alone, the beginning.",
     )
-    until: Timestamp | None = Field(None, description="And before then. By default up to now, with today's price.")
+    until: Timestamp | None = Field(
+        default=None,
+        description="The correction applies to work admitted before then. Default: now, and today's price is "
+        "corrected too.",
+    )
     price: Price | None = Field(None, description="The right price. Null leaves those hours unpriced.")
-    currency: Currency | None = Field(None, description="The right currency. It converts nothing.")
-    reason: Title | None = Field(None, description="Shown to whoever reads the totals that it changes.")
+    currency: Currency | None = Field(default=None, description="The right currency. Amounts are not converted.")
+    reason: Title | None = Field(
+        default=None, description="Shown to whoever reads the totals that the correction changes."
+    )

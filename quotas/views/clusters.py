@@ -1,6 +1,9 @@
+"""The form that creates or edits a cluster."""
+
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
 
 from core.http.form_fields import SecretField, TextField
 from quotas.models import Cluster
@@ -34,23 +37,27 @@ class ClusterForm(SpecForm):
 
     def document(self) -> dict[str, Any]:
         document = super().document()
-        del document["token"]
-        return document if document["prometheus"]["url"] else document | {"prometheus": None}
+        del document["token"]  # the spec takes a secret's name, so the view stores the token first
+        if not document["prometheus"]["url"]:
+            document["prometheus"] = None
+        return document
 
 
 def edit_cluster(request: HttpRequest, name: str = "") -> HttpResponse:
     principal_of(request).require_administrator("change clusters")
     cluster = Cluster.objects.all().fetch(name) if name else None
-    shown = {field: getattr(cluster, field) for field in ("title", "context", "address", "prometheus_url") if cluster}
-    form = ClusterForm(request, shown)
+    fields = "title", "context", "address", "prometheus_url"
+    form = ClusterForm(request, {field: getattr(cluster, field) for field in fields} if cluster else {})
 
-    def save(principal: Principal, entry: ClusterSpec, saving: SaveMode) -> Cluster:
-        saved = save_cluster(principal, entry, saving)
-        if saved.prometheus_url and (value := form.cleaned_data["token"]):
-            held = store_form_secret(principal, value, saved.prometheus_token, f"prometheus-{saved.name}")
-            save_cluster(
-                principal, ClusterSpec.parse({"name": saved.name, "prometheus": {"token": held}}), SaveMode.UPDATE
-            )
+    def save_with_token(principal: Principal, spec: ClusterSpec, mode: SaveMode) -> Cluster:
+        saved = save_cluster(principal, spec, mode)
+        token = form.cleaned_data["token"]
+        if saved.prometheus_url and token:
+            secret_name = store_form_secret(principal, token, saved.prometheus_token, f"prometheus-{saved.name}")
+            token_spec = ClusterSpec.parse({"name": saved.name, "prometheus": {"token": secret_name}})
+            save_cluster(principal, token_spec, SaveMode.UPDATE)
         return saved
 
-    return handle_edit_form(request, form, cluster, noun="cluster", entry=ClusterSpec, save=save, back="/pools/")
+    return handle_edit_form(
+        request, form, cluster, noun="cluster", spec_class=ClusterSpec, save=save_with_token, back=reverse("pools")
+    )

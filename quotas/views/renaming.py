@@ -10,7 +10,8 @@ from django.views.decorators.http import require_POST
 from core.http.form_fields import TextField
 from quotas.models import Pool
 from quotas.services.deleting import Removal, delete_or_archive
-from quotas.services.renaming import RenameSpec, rename, require_authority
+from quotas.services.renaming import rename, require_authority
+from quotas.specs.renaming import RenameSpec
 from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
 from tenants.models import Scope
@@ -22,9 +23,9 @@ class RenameForm(SpecForm):
     name = TextField("New name", "Letters, digits, - and _.", required=True)
 
 
-def rename_page(request: HttpRequest, kind: str, name: str) -> HttpResponse:
+def rename_view(request: HttpRequest, kind: str, name: str) -> HttpResponse:
     principal = principal_of(request)
-    row = _fetch(principal, kind, name)
+    row = _fetch_row(principal, kind, name)
     require_authority(principal, row, "rename")
 
     def save(document: dict[str, Any]) -> HttpResponse:
@@ -41,9 +42,9 @@ def rename_page(request: HttpRequest, kind: str, name: str) -> HttpResponse:
 
 
 @require_POST
-def delete(request: HttpRequest, kind: str, name: str) -> HttpResponse:
+def delete_view(request: HttpRequest, kind: str, name: str) -> HttpResponse:
     principal = principal_of(request)
-    row = _fetch(principal, kind, name)
+    row = _fetch_row(principal, kind, name)
     try:
         removal = delete_or_archive(principal, row)
     except Conflict as conflict:
@@ -54,10 +55,11 @@ def delete(request: HttpRequest, kind: str, name: str) -> HttpResponse:
         messages.success(request, f"{kind.capitalize()} {row.name} has history, so it {verb} archived.")
         return redirect(row.url)
     messages.success(request, f"{kind.capitalize()} {row.name} is deleted.")
-    return redirect("/pools/" if isinstance(row, Pool) else row.parent.url)
+    return redirect("pools") if isinstance(row, Pool) else redirect(row.parent.url)
 
 
-def _fetch(principal: Principal, kind: str, name: str) -> Any:
+def _fetch_row(principal: Principal, kind: str, name: str) -> Any:
+    """A pool or a scope. The services are generic in which, so the type of neither can be named here."""
     if kind == "pool":
         return Pool.objects.visible_to(principal).fetch(name)
     return Scope.objects.visible_to(principal).filter(kind=kind).fetch(name, kind)

@@ -1,16 +1,24 @@
+"""The pages on which somebody asks for more quota, and on which that request is decided."""
+
 from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from core.http.form_fields import SelectField, TextField
 from quotas.models import Quota, QuotaRequest
 from quotas.selectors.approvers import deciders_by_request
-from quotas.services import requests
+from quotas.services.requests import (
+    approve_quota_request,
+    cancel_quota_request,
+    create_quota_request,
+    reject_quota_request,
+)
 from quotas.specs.extra_quota import QuotaRequestSpec
-from quotas.views.pool_choices import pool_choices
+from quotas.views.choices import pool_choices
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.models import Scope
@@ -32,58 +40,64 @@ class QuotaRequestForm(SpecForm):
 
 
 def new_request(request: HttpRequest) -> HttpResponse:
-    principal, form = principal_of(request), QuotaRequestForm(request)
+    principal = principal_of(request)
     principal.require_somewhere(Permission.REQUEST_QUOTA)
-    where = form.fields["scope"]
-    where.offer(principal, Permission.REQUEST_QUOTA)
-    where.widget.choices = [choice for choice in where.widget.choices if not choice[0].startswith("site:")]
+    form = QuotaRequestForm(request)
+    field = form.fields["scope"]
+    field.offer(principal, Permission.REQUEST_QUOTA)
+    field.widget.choices = [(value, label) for value, label in field.widget.choices if not value.startswith("site:")]
     scopes = Scope.objects.allowing(principal, Permission.REQUEST_QUOTA)
     form.fields["pool"].widget.choices = pool_choices(principal, scopes, form["scope"].value() or "")
 
-    def act(document: dict[str, Any]) -> HttpResponse:
-        return redirect(
-            f"/quota-requests/{requests.create_quota_request(principal, QuotaRequestSpec.parse(document)).pk}/"
-        )
+    def save(document: dict[str, Any]) -> HttpResponse:
+        return redirect(create_quota_request(principal, QuotaRequestSpec.parse(document)).url)
 
-    return handle_form(request, form, act, title="Ask for more quota", button="Ask", back="/organisation/")
+    return handle_form(request, form, save, title="Ask for more quota", button="Ask", back=reverse("organisation"))
 
 
-def request_page(request: HttpRequest, pk: str, status: int = 200) -> HttpResponse:
+def request_detail(request: HttpRequest, pk: str, status: int = 200) -> HttpResponse:
     principal = principal_of(request)
-    asked = get_object_or_404(QuotaRequest.objects.visible_to(principal).with_related(), pk=pk)
-    quotas = Quota.objects.filter(pool=asked.pool, scope__archived=False)
+    quota_request = get_object_or_404(QuotaRequest.objects.visible_to(principal).with_related(), pk=pk)
+    scope = quota_request.scope
+    quotas = Quota.objects.filter(pool=quota_request.pool, scope__archived=False)
+    temporary = quota_request.pool.temporary_quotas.active()
     may_decide = QuotaRequest.objects.awaiting(principal).filter(pk=pk).exists()
-    above = quotas.filter(scope=asked.scope.parent).first() if may_decide else None
-    given = sum(quotas.filter(scope__parent=asked.scope.parent).values_list("guaranteed", flat=True))
-    held = asked.pool.temporary_quotas.active()
-    given += held.filter(scope__parent=asked.scope.parent).total()
-    temporary_above = held.filter(scope=asked.scope.parent).total()
+    is_pending = quota_request.state == QuotaRequest.State.PENDING
     context = {
-        "asked": asked,
-        "quota": quotas.filter(scope=asked.scope).first(),
-        "above": above,
-        "guaranteed_above": above and above.guaranteed + temporary_above,
-        "temporary_above": temporary_above,
-        "unassigned": above and above.guaranteed + temporary_above - given,
-        "temporary": held.filter(scope=asked.scope).total(),
-        "given": held.filter(request=asked).order_by("-ends_at"),
+        "quota_request": quota_request,
+        "quota": quotas.filter(scope=scope).first(),
+        "temporary": temporary.filter(scope=scope).total(),
+        "given": temporary.filter(request=quota_request).order_by("-ends_at"),
+        "deciders": deciders_by_request([quota_request]).get(quota_request.pk),
         "may_decide": may_decide,
-        "deciders": deciders_by_request([asked]).get(asked.pk),
-        "may_cancel": asked.state == QuotaRequest.State.PENDING
-        and principal.can(Permission.REQUEST_QUOTA, asked.scope),
+        "may_cancel": is_pending and principal.can(Permission.REQUEST_QUOTA, scope),
         "comment": request.POST.get("comment", ""),
     }
+    # Only whoever decides the request learns how much the department has left to give.
+    parent_quota = quotas.filter(scope=scope.parent).first() if may_decide else None
+    if parent_quota:
+        temporary_above = temporary.filter(scope=scope.parent).total()
+        guaranteed_above = parent_quota.guaranteed + temporary_above
+        assigned = sum(quotas.filter(scope__parent=scope.parent).values_list("guaranteed", flat=True))
+        assigned += temporary.filter(scope__parent=scope.parent).total()
+        context["department"] = {
+            "guaranteed": guaranteed_above,
+            "temporary": temporary_above,
+            "unassigned": guaranteed_above - assigned,
+        }
     return render(request, "quotas/request.html", context, status=status)
 
 
 @require_POST
-def act_on_request(request: HttpRequest, pk: str, action: str) -> HttpResponse:
+def decide_or_cancel_request(request: HttpRequest, pk: str, action: str) -> HttpResponse:
     principal = principal_of(request)
-    asked = get_object_or_404(QuotaRequest.objects.visible_to(principal).with_related(), pk=pk)
+    quota_request = get_object_or_404(QuotaRequest.objects.visible_to(principal).with_related(), pk=pk)
     with collecting_refusals(request) as refusals:
         if action == "cancel":
-            requests.cancel_quota_request(principal, asked)
+            cancel_quota_request(principal, quota_request)
         else:
-            decide = requests.approve_quota_request if action == "approve" else requests.reject_quota_request
-            decide(principal, asked, Decision.parse({"comment": request.POST.get("comment")}))
-    return request_page(request, pk, refusals[0].status) if refusals else redirect(f"/quota-requests/{pk}/")
+            decide = approve_quota_request if action == "approve" else reject_quota_request
+            decide(principal, quota_request, Decision.parse({"comment": request.POST.get("comment")}))
+    if refusals:
+        return request_detail(request, pk, status=refusals[0].status)
+    return redirect("quota-request", pk)

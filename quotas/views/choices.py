@@ -1,21 +1,27 @@
-"""The pools that a form about somebody's quota offers."""
+"""The scopes and pools that a form about somebody's quota offers."""
 
 from django.db.models import Count, Q, QuerySet
 
 from quotas.models import Pool, Quota
 from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
 
 
+def scopes_with_quota_set_by(principal: Principal) -> QuerySet[Scope]:
+    """The departments and projects in use whose parent the principal organises."""
+    return Scope.objects.filter(principal.where(Permission.ORGANISE, "parent"), parent__isnull=False, archived=False)
+
+
 def pool_choices(principal: Principal, offered: QuerySet[Scope], chosen: str) -> list[tuple[str, str]]:
-    """The first is the form's default: a pool in which the chosen scope has quota, or else most of those offered.
+    """The first is the form's default: a pool in which the chosen scope has quota, or else most offered scopes have.
 
     `chosen` is the value of the form's field, such as project:llm, or empty.
     """
     kind, _, name = chosen.partition(":")
     quotas = Quota.objects.filter(scope__in=offered).order_by().values_list("pool")
     counts = quotas.annotate(own=Count("pk", filter=Q(scope__kind=kind, scope__name=name)), total=Count("pk"))
-    ranks = {pool_id: (own, total) for pool_id, own, total in counts}
+    counts_by_pool = {pool_id: (own, total) for pool_id, own, total in counts}
     pools = Pool.objects.visible_to(principal).in_use().order_by("pk")
-    ranked = sorted(pools, key=lambda pool: ranks.get(pool.pk, (0, 0)), reverse=True)
+    ranked = sorted(pools, key=lambda pool: counts_by_pool.get(pool.pk, (0, 0)), reverse=True)
     return [(pool.name, pool.name) for pool in ranked]

@@ -1,0 +1,157 @@
+"""The form that creates or edits a department or a project, with its quotas and rules."""
+
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest
+
+from core.http.form_fields import CheckboxListField, SelectField, TextField, WordListField, YesNoField
+from quotas.models import Pool, Quota
+from quotas.views.form_sections import FormSection
+from tenants.auth.callers import principal_of
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
+from tenants.models import Scope
+from tenants.views.forms import SpecForm, run_as_fields
+
+QUOTA_COLUMNS = {
+    "guaranteed": "0",
+    "limit": "none",
+    "weight": "1",
+    "rank": "0",
+}  # with the default of each, as a placeholder
+_SECTIONS = {  # the prefix of a section's fields, with its heading and its lead
+    "approval": ("Approval", "Work that meets any of these needs it."),
+    "policy": ("Policy", "It holds for everything inside, which can only tighten it."),
+    "budget": ("Budget", "Like the quota, it is set one level up."),
+    "run_as": ("File ownership", "For people who have no UID or GID of their own. The further groups are everybody's."),
+}
+_PRIORITIES = [("low", "Low"), ("normal", "Normal"), ("high", "High")]
+_PERIODS = [(period, period.capitalize()) for period in ("day", "week", "month", "quarter", "year")]
+_WHEN_SPENT = [("warn", "Only say so"), ("wait", "Nothing new starts"), ("stop", "Running work stops too")]
+
+
+class BranchForm(SpecForm):
+    name = TextField("Name", "Letters, digits, - and _.", required=True)
+    title = TextField("Title")
+    above = SelectField("Department")
+    namespace = TextField("Namespace", "Binds one that exists in the cluster. Empty: the portal makes one.", code=True)
+    archived = YesNoField("Archived", "It then takes no work, and its quota is free for others. Its history stays.")
+
+    approval_above_gpus = TextField("GPUs above", "Over all workers.")
+    approval_above_gpu_hours = TextField("GPU-hours above", "Work without a time limit is above any.")
+    approval_priorities = CheckboxListField(
+        "These priorities", widget=forms.CheckboxSelectMultiple(choices=_PRIORITIES)
+    )
+    approval_non_preemptible = YesNoField("Work that cannot be preempted")
+    approval_pools = WordListField("These pools", rows=1)
+    approval_expires_after = TextField("Undecided requests expire after", example="7d")
+
+    policy_default_time_limit = TextField("Default time limit", example="none")
+    policy_max_time_limit = TextField("Longest time limit", example="none")
+    policy_gpus_per_person = TextField("GPUs for one person", "At a time, over all pools.", example="any")
+    policy_priorities = CheckboxListField(
+        "Only these priorities", widget=forms.CheckboxSelectMultiple(choices=_PRIORITIES)
+    )
+    policy_image_prefixes = WordListField("Only images under", "One to a line.", example="nvcr.io/nvidia", rows=2)
+
+    budget_gpu_hours = TextField("GPU-hours", example="no budget")
+    budget_period = SelectField("For each", choices=_PERIODS, initial="month")
+    budget_warn_at = TextField("Warn at", "Percent.", example="80")
+    budget_when_spent = SelectField("When it is spent", choices=_WHEN_SPENT, initial="wait")
+
+    run_as_uid, run_as_gid, run_as_groups = run_as_fields("Workloads and the file browser run as this user.")
+
+    def __init__(self, request: HttpRequest, kind: str, scope: Scope | None) -> None:
+        super().__init__(request, _initial_values(scope) if scope else {})
+        principal = principal_of(request)
+        self._offer_parents(principal, kind, scope)
+        if kind != Scope.Kind.PROJECT or not principal.is_administrator:
+            del self.fields["namespace"]
+        if not scope:
+            del self.fields["archived"]
+        if not principal.is_administrator:
+            self.fields = {name: field for name, field in self.fields.items() if not name.startswith("run_as")}
+        for name, field in self.fields.items():
+            if not field.path and name.startswith(tuple(_SECTIONS)):
+                field.path = name.replace("_", ".", 1)
+        self.pools = list(Pool.objects.visible_to(principal).in_use().order_by("pk"))
+        self.aliases = {f"quota.{pool.name}": f"guaranteed-{pool.name}" for pool in self.pools}
+        for pool in self.pools:
+            self._add_quota_fields(pool)
+
+    def _add_quota_fields(self, pool: Pool) -> None:
+        for column, default in QUOTA_COLUMNS.items():
+            field = TextField(f"{pool.name} {column}", path=f"quota.{pool.name}.{column}")
+            field.widget.attrs |= {"aria-label": field.label, "inputmode": "numeric"}
+            if column != "guaranteed":  # an empty row means no quota, which is not the same as a guarantee of 0
+                field.widget.attrs["placeholder"] = default
+            self.fields[f"{column}-{pool.name}"] = field
+
+    def _offer_parents(self, principal: Principal, kind: str, scope: Scope | None) -> None:
+        organised = Scope.objects.allowing(principal, Permission.ORGANISE)
+        parents = organised.exclude(kind=Scope.Kind.PROJECT).filter(archived=False)
+        if scope:  # it cannot move into itself, and it can always stay where it is
+            parents = parents.exclude(path__startswith=scope.path) | Scope.objects.filter(pk=scope.parent_id or 0)
+        choices = []
+        for parent in parents.without_rules().in_tree_order():
+            if parent.kind != Scope.Kind.SITE:
+                choices.append((parent.name, parent.name))
+            elif kind == Scope.Kind.DEPARTMENT:
+                choices.append(("", "The top level"))
+        field = self.fields["above"]
+        field.label = "Department" if kind == Scope.Kind.PROJECT else "Inside"
+        field.path = "department" if kind == Scope.Kind.PROJECT else "parent"
+        field.widget.choices = choices
+
+    def document(self) -> dict[str, Any]:
+        document = super().document()
+        document["quota"] = {
+            pool: row if any(row.values()) else None for pool, row in document.get("quota", {}).items()
+        }
+        return document
+
+    def plain_fields(self) -> list[forms.BoundField]:
+        """The fields that are neither in a section nor in the table of quotas."""
+        return [field for field in self if "-" not in field.name and not field.name.startswith(tuple(_SECTIONS))]
+
+    def sections(self) -> list[FormSection]:
+        sections = []
+        for prefix, (heading, lead) in _SECTIONS.items():
+            fields = [field for field in self if field.name.startswith(f"{prefix}_")]
+            if fields:
+                sections.append(FormSection(heading, lead, fields, is_open=any(map(_is_set_or_wrong, fields))))
+        return sections
+
+    def quota_rows(self) -> list[tuple[Pool, list[forms.BoundField]]]:
+        return [(pool, [self[f"{column}-{pool.name}"] for column in QUOTA_COLUMNS]) for pool in self.pools]
+
+
+def _is_set_or_wrong(field: forms.BoundField) -> bool:
+    return bool(field.errors) or field.value() not in (None, "", [], "false", field.field.initial)
+
+
+def _initial_values(scope: Scope) -> dict[str, object]:
+    values: dict[str, object] = {
+        "title": scope.title,
+        "above": scope.parent and scope.parent.name_if(Scope.Kind.DEPARTMENT),
+        "archived": scope.archived,
+        "namespace": scope.namespace,
+    }
+    values |= {f"run_as_{name}": value for name, value in scope.run_as.items()}
+    for section in _SECTIONS:
+        values |= {f"{section}_{name}": value for name, value in scope.settings_under(section).items()}
+    for quota in scope.quotas.standing().select_related("pool"):
+        values |= {f"{column}-{quota.pool.name}": value for column, value in quota_form_values(quota).items()}
+    return values
+
+
+def quota_form_values(quota: Quota) -> dict[str, object]:
+    """The quota as somebody would type it, with a weight or a rank that is the default left empty."""
+    weight = repr(quota.weight).removesuffix(".0")
+    return {
+        "guaranteed": quota.guaranteed,
+        "limit": quota.limit,
+        "weight": None if weight == "1" else weight,
+        "rank": quota.rank or None,
+    }
