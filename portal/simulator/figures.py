@@ -1,76 +1,105 @@
-"""What a replay comes to. A job's wait is the time from its submission to its end, less the work that it got done."""
+"""Sums up a replay. A job's wait is the time from its submission to its end, less the work that it got done."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
+from typing import NotRequired, TypedDict
 
 from portal.simulator.replay import Replay
-from quotas.scheduler.simulation import RunOutcome, SimulatedRun
+from portal.simulator.usage import UsageComparison
+from quotas.scheduler.simulation import RunOutcome
 
-LARGE = 16  # GPUs
+LARGE_JOB_GPUS = 16
+
+
+class Summary(TypedDict):
+    jobs: int
+    mean_wait_s: int
+    p95_wait_s: int
+    max_wait_s: int
+    large_mean_wait_s: int
+    preemptions: int
+    timed_out: int
+    gpu_hours: float
+    lost_work_percent: float
+
+
+class ProjectSummary(Summary):
+    name: str
+
+
+class LeftOutJob(TypedDict):
+    id: str
+    line: int
+    reason: str
+
+
+class Figures(Summary):
+    """What `--json` prints. The command adds the last three."""
+
+    projects: list[ProjectSummary]
+    left_out: list[LeftOutJob]
+    not_replayed: NotRequired[list[str]]
+    baseline: NotRequired["Figures"]  # of the portal's present site, where the site file changes it
+    usage: NotRequired[UsageComparison]
 
 
 @dataclass
-class _Tally:
+class _Totals:
     waits: list[float] = field(default_factory=list)
     large_waits: list[float] = field(default_factory=list)
     preemptions: int = 0
     timed_out: int = 0
-    work: float = 0  # GPU-seconds
-    lost: float = 0
+    done_gpu_seconds: float = 0
+    lost_gpu_seconds: float = 0
 
-    def figures(self) -> dict[str, Any]:
+    def summarize(self) -> Summary:
         waits = sorted(self.waits) or [0]
-        return {
-            "jobs": len(self.waits),
-            "mean_wait_s": round(fmean(waits)),
-            "p95_wait_s": round(waits[int(0.95 * len(waits))]),
-            "max_wait_s": round(waits[-1]),
-            "large_mean_wait_s": round(fmean(self.large_waits or [0])),
-            "preemptions": self.preemptions,
-            "timed_out": self.timed_out,
-            "gpu_hours": round(self.work / 3600, 1),
-            "lost_work_percent": round(100 * self.lost / self.work, 3) if self.work else 0.0,
-        }
+        lost_percent = 100 * self.lost_gpu_seconds / self.done_gpu_seconds if self.done_gpu_seconds else 0.0
+        return Summary(
+            jobs=len(self.waits),
+            mean_wait_s=round(fmean(waits)),
+            p95_wait_s=round(waits[int(0.95 * len(waits))]),
+            max_wait_s=round(waits[-1]),
+            large_mean_wait_s=round(fmean(self.large_waits or [0])),
+            preemptions=self.preemptions,
+            timed_out=self.timed_out,
+            gpu_hours=round(self.done_gpu_seconds / 3600, 1),
+            lost_work_percent=round(lost_percent, 3),
+        )
 
 
-def progress_of(run: SimulatedRun, restart_cost: float) -> float:
-    """The seconds of work that an attempt got done and did not lose."""
-    length = run.end - run.start
-    return length - min(restart_cost, length) if run.ending is RunOutcome.PREEMPTED else length
-
-
-def compute_figures(result: Replay) -> dict[str, Any]:
-    """This is what `--json` prints."""
-    whole, projects = _Tally(), defaultdict[str, _Tally](_Tally)
-    done: dict[int, float] = defaultdict(float)
-    for run in result.runs:
-        job, length = result.jobs[run.job], run.end - run.start
-        gpus, preempted = job.wanted.gpus * job.wanted.workers, run.ending is RunOutcome.PREEMPTED
-        lost = length - progress_of(run, result.restart_cost)
-        done[run.job] += length - lost
-        for tally in whole, projects[job.project.lower()]:
-            tally.work += (length - lost) * gpus
-            tally.lost += lost * gpus
-            tally.preemptions += preempted
-            tally.timed_out += run.ending is RunOutcome.TIMED_OUT
-            if not preempted:
-                tally.waits.append(wait := max(0, run.end - job.submit - done[run.job]))
-                if gpus >= LARGE:
-                    tally.large_waits.append(wait)
-    return {
-        **whole.figures(),
-        "projects": [
-            {"name": project.name, **projects[name].figures()}
-            for name, project in result.site.projects.items()
-            if name in projects
-        ],
-        "left_out": [
-            {"id": result.jobs[index].id, "line": result.jobs[index].line, "reason": reason}
-            for index, reason in sorted(result.left_out.items())
-        ],
-    }
+def compute_figures(replay: Replay) -> Figures:
+    overall = _Totals()
+    by_project: dict[str, _Totals] = defaultdict(_Totals)
+    done_seconds: dict[int, float] = defaultdict(float)  # by job
+    for run in replay.runs:
+        job = replay.jobs[run.job]
+        gpus = job.total_gpus
+        progress = replay.progress_seconds(run)
+        done_seconds[run.job] += progress
+        for totals in overall, by_project[job.project.lower()]:
+            totals.done_gpu_seconds += progress * gpus
+            totals.lost_gpu_seconds += (run.end - run.start - progress) * gpus
+            if run.ending is RunOutcome.PREEMPTED:
+                totals.preemptions += 1
+                continue
+            if run.ending is RunOutcome.TIMED_OUT:
+                totals.timed_out += 1
+            wait = max(0, run.end - job.submit_seconds - done_seconds[run.job])
+            totals.waits.append(wait)
+            if gpus >= LARGE_JOB_GPUS:
+                totals.large_waits.append(wait)
+    projects: list[ProjectSummary] = [
+        {"name": project.name, **by_project[key].summarize()}
+        for key, project in replay.site.projects.items()
+        if key in by_project
+    ]
+    left_out = [
+        LeftOutJob(id=replay.jobs[index].id, line=replay.jobs[index].line, reason=reason)
+        for index, reason in sorted(replay.left_out.items())
+    ]
+    return {**overall.summarize(), "projects": projects, "left_out": left_out}
 
 
 figures_of = compute_figures  # MOVED

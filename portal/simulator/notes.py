@@ -1,31 +1,35 @@
 """What a reader of a replay's figures has to know about them, for the terminal and the report alike."""
 
-from typing import Any
+from portal.simulator.figures import Figures
+from portal.simulator.usage import UsageComparison
 
 _PATHS_SHOWN = 12
 
 
-def notes_for_figures(figures: dict[str, Any]) -> list[str]:
+def notes_for_figures(figures: Figures) -> list[str]:
     notes = []
-    if paths := figures["not_replayed"]:
-        more = f" and {len(paths) - _PATHS_SHOWN:,} more" if len(paths) > _PATHS_SHOWN else ""
-        named = ", ".join(paths[:_PATHS_SHOWN]) + more
+    paths = figures.get("not_replayed")
+    if paths:
+        named = ", ".join(paths[:_PATHS_SHOWN])
+        if len(paths) > _PATHS_SHOWN:
+            named += f" and {len(paths) - _PATHS_SHOWN:,} more"
         notes.append(f"These settings of the site file are not replayed, and change no figure: {named}.")
-    if usage := figures.get("usage"):
+    if "usage" in figures:
         notes.append(
             "A replay leaves out approvals, policies, budgets, loans, maintenance windows, pauses and work that never "
             "started. So its waits can differ from the real ones."
         )
-        notes.append(_on_usage(usage, figures.get("baseline", figures)["gpu_hours"]))
+        present = figures.get("baseline", figures)
+        notes.append(_describe_usage(figures["usage"], replayed_gpu_hours=present["gpu_hours"]))
     return notes
 
 
-def _on_usage(usage: dict[str, Any], replayed: float) -> str:
-    real = f"Usage has {usage['gpu_hours']:,.1f} GPU-hours from {usage['since']} to {usage['until']}"
+def _describe_usage(usage: UsageComparison, replayed_gpu_hours: float) -> str:
+    recorded = f"Usage has {usage['gpu_hours']:,.1f} GPU-hours from {usage['since']} to {usage['until']}"
     if not usage["differences"]:
-        return f"{real}, and so has the replay of the present site."
+        return f"{recorded}, and so has the replay of the present site."
     causes = "; ".join(f"{part['gpu_hours']:,.1f} {part['reason']}" for part in usage["differences"])
-    return f"{real}, and the replay of the present site has {replayed:,.1f}. Of the difference, {causes}."
+    return f"{recorded}, and the replay of the present site has {replayed_gpu_hours:,.1f}. Of the difference, {causes}."
 
 
 notes_on = notes_for_figures  # MOVED

@@ -1,20 +1,22 @@
-"""Plays jobs through a site's pools."""
+"""Plays jobs through a site's pools, and writes the runs that replay_result."""
 
 import csv
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import TextIO
 
 from portal.simulator.jobs import JobRow
 from portal.simulator.site import SimulatedSite
-from quotas.scheduler.limits import unschedulable_reason
+from quotas.scheduler.limits import MUST_FIT_GUARANTEE, unschedulable_reason
 from quotas.scheduler.resources import ResourceRequest
-from quotas.scheduler.simulation import SimulatedJob, SimulatedRun, Simulation
+from quotas.scheduler.simulation import RunOutcome, SimulatedJob, SimulatedRun, Simulation
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import SchedulingRequest
 from turnwell.documents import escape_csv_formula
 from turnwell.errors import Refusal, unknown_name_message
+
+_STEPS_BETWEEN_PROGRESS = 500
 
 
 @dataclass(frozen=True)
@@ -22,36 +24,48 @@ class Replay:
     site: SimulatedSite
     jobs: list[JobRow]  # the oldest first; a run's `job` is an index into this
     runs: list[SimulatedRun]
-    left_out: dict[int, str]  # by index, with the reason
-    restart_cost: float
+    left_out: dict[int, str]  # the reasons, by index into `jobs`
+    restart_cost: float  # seconds
+
+    def progress_seconds(self, run: SimulatedRun) -> float:
+        """The work that a run got done and did not lose."""
+        length = run.end - run.start
+        return length - min(self.restart_cost, length) if run.ending is RunOutcome.PREEMPTED else length
 
 
 def run_replay(
-    site: SimulatedSite, rows: Sequence[JobRow], restart_cost: float, progress: Callable[[int], None]
+    site: SimulatedSite, rows: Sequence[JobRow], restart_cost: float, on_progress: Callable[[int], None]
 ) -> Replay:
-    """`progress` is told how many jobs are done."""
+    """`on_progress` is called now and then with the number of jobs that are done."""
     for pool in site.pools.values():
         if 0 < pool.rules.half_life < 2 * restart_cost:
             raise Refusal(
                 f"The borrowing_half_life of pool {pool.name} is less than twice the restart cost, so jobs that take "
-                "turns might never end. Raise the one, or lower the other."
+                "turns might never end. Raise the half-life, or lower --restart-cost."
             )
-    jobs = sorted(rows, key=lambda row: row.submit)
-    choose, simulation = cache(lambda *asked: _pools_for(site, *asked)), Simulation(restart_cost)
+    jobs = sorted(rows, key=lambda row: row.submit_seconds)
+    simulation = Simulation(restart_cost)
+    choose_pools = cache(partial(_choose_pools, site))
     left_out = {}
     for index, row in enumerate(jobs):
-        if isinstance(pools := choose(row.project, row.pools, row.wanted, row.preemptible), str):
-            left_out[index] = pools
+        pools_or_reason = choose_pools(row.project, row.pools, row.wanted, row.preemptible)
+        if isinstance(pools_or_reason, str):
+            left_out[index] = pools_or_reason
             continue
-        project = site.projects[row.project.lower()].key
-        request = SchedulingRequest(index, project, row.wanted, row.priority, row.preemptible)
-        simulation.submit(
-            [SimulatedJob(request._replace(time_left=row.time_limit, since=row.submit), pools, row.duration)]
+        request = SchedulingRequest(
+            id=index,
+            project=site.projects[row.project.lower()].key,
+            wanted=row.wanted,
+            priority=row.priority,
+            preemptible=row.preemptible,
+            time_left=row.time_limit_seconds,
+            since=row.submit_seconds,
         )
+        simulation.submit([SimulatedJob(request, pools_or_reason, row.duration_seconds)])
     for step, _ in enumerate(simulation.steps()):
-        if not step % 500:
-            progress(len(jobs) - len(simulation.jobs))
-    progress(len(jobs))
+        if step % _STEPS_BETWEEN_PROGRESS == 0:
+            on_progress(len(jobs) - len(simulation.jobs))
+    on_progress(len(jobs))
     left_out |= dict.fromkeys(simulation.jobs, "It was still waiting when everything else had ended.")
     runs = sorted(simulation.runs, key=lambda run: (run.job, run.start))
     return Replay(site, jobs, runs, left_out, restart_cost)
@@ -60,52 +74,53 @@ def run_replay(
 def write_runs(result: Replay, file: TextIO) -> None:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(["id", "start_s", "end_s", "nodes", "outcome"])
-    writer.writerows(
-        [
-            escape_csv_formula(result.jobs[run.job].id),
-            _seconds(run.start),
-            _seconds(run.end),
-            " ".join(run.nodes),
-            run.ending,
-        ]
-        for run in result.runs
-    )
+    for run in result.runs:
+        job_id = escape_csv_formula(result.jobs[run.job].id)
+        writer.writerow([job_id, _format_seconds(run.start), _format_seconds(run.end), " ".join(run.nodes), run.ending])
 
 
-def _pools_for(
-    site: SimulatedSite, name: str, named: tuple[str, ...], wanted: ResourceRequest, preemptible: bool
+def _choose_pools(
+    site: SimulatedSite, project_name: str, pool_names: tuple[str, ...], wanted: ResourceRequest, preemptible: bool
 ) -> list[PoolState] | str:
-    """As at submission: those that could ever run it, or why none could."""
-    if not (project := site.projects.get(name.lower())):
-        return unknown_name_message("project", name, (each.name for each in site.projects.values()))
-    if missing := [pool for pool in named if pool not in site.pools]:
-        return unknown_name_message("pool", missing[0], (pool.name for pool in site.pools.values()))
-    own = [pool for pool in site.pools.values() if project.key in pool.branches]
-    pools = [site.pools[pool] for pool in named] or sorted(
-        own, key=lambda pool: not wanted.gpus and pool.shapes.has_gpus
-    )
+    """The pools that could ever run a job, in order of preference as at submission, or else why none could."""
+    project = site.projects.get(project_name.lower())
+    if not project:
+        return unknown_name_message("project", project_name, (known.name for known in site.projects.values()))
+    for name in pool_names:
+        if name not in site.pools:
+            return unknown_name_message("pool", name, (pool.name for pool in site.pools.values()))
+    if pool_names:
+        pools = [site.pools[name] for name in pool_names]
+    else:
+        pools = [pool for pool in site.pools.values() if project.key in pool.branches]
+        if not wanted.gpus:
+            pools.sort(key=lambda pool: pool.shapes.has_gpus)
+    if not pools:
+        return f"Project {project.name} has no quota in any pool."
     request = SchedulingRequest(0, project.key, wanted, preemptible=preemptible)
-    reasons = {pool: _why_not(pool, request) for pool in pools}
-    possible = [pool for pool, reason in reasons.items() if not reason]
-    return possible or " ".join(reasons.values()) or f"Project {project.name} has no quota in any pool."
+    reasons = {pool: _unschedulable_in(pool, request) for pool in pools}
+    return [pool for pool, reason in reasons.items() if not reason] or " ".join(reasons.values())
 
 
-def _why_not(pool: PoolState, request: SchedulingRequest) -> str:
+def _unschedulable_in(pool: PoolState, request: SchedulingRequest) -> str:
+    """Empty if the pool could run the request. A replay's pool never grows, so this refuses more than the portal."""
     if not pool.nodes:
         return f"Pool {pool.name} has no nodes."
-    if never := unschedulable_reason(pool, request):
-        return never.reason
+    unschedulable = unschedulable_reason(pool, request)
+    if unschedulable:
+        return unschedulable.reason
     pool.update_guarantees()
-    project, charge = pool.branches[request.project], pool.shapes.size(request.wanted).charge
+    project = pool.branches[request.project]
+    charge = pool.shapes.size(request.wanted).charge
     if not request.preemptible and charge > project.guaranteed:
         return (
-            f"Work that cannot be preempted must fit the guarantee. {pool.name} is too small for all its guarantees, "
+            f"{MUST_FIT_GUARANTEE} {pool.name} is too small for all its guarantees, "
             f"so that of {project.name} shrinks to {project.guaranteed}; this needs {charge}."
         )
     return ""
 
 
-def _seconds(value: float) -> str:
+def _format_seconds(value: float) -> str:
     return f"{value:.6f}".rstrip("0").rstrip(".")
 
 

@@ -15,84 +15,65 @@ from tenants.specs.accounts import DEFAULT_DEPARTMENT
 from turnwell.errors import Invalid, unknown_name_message
 from turnwell.schema import Spec
 
-Values = dict[str, Any]
+# The fields that the files give for a pool, a department or a project. Beside them, "path" is the prefix of those
+# fields in the last file, for errors, and is empty if that file does not have the entry.
+_Entry = dict[str, Any]
+_Section = dict[str, _Entry]  # by name, in lower case
 
 
 @dataclass(frozen=True)
-class Project:
-    key: int
+class SimulatedProject:
+    key: int  # in its pools' `branches`
     name: str
 
 
 @dataclass(frozen=True)
 class SimulatedSite:
-    """Both are keyed by name, in lower case."""
+    """Pools and projects are keyed by name, in lower case."""
 
     pools: dict[str, PoolState]
-    projects: dict[str, Project]
+    projects: dict[str, SimulatedProject]
 
 
 def build_site(files: Sequence[SiteFile]) -> SimulatedSite:
     """Errors name places in the last file."""
-    pools = _merged(file.pools for file in files)
     list(parents_first(files[-1].departments))  # so that a cycle is named by its place in that file
-    always_there = [DepartmentSpec(name=DEFAULT_DEPARTMENT)]
-    departments = _merged([always_there, *(file.departments for file in files)], "departments")
-    projects = _merged((file.projects for file in files), "projects")
+    built_in = [DepartmentSpec(name=DEFAULT_DEPARTMENT)]
+    pools = _merge_section("pools", (file.pools for file in files))
+    departments = _merge_section("departments", [built_in, *(file.departments for file in files)])
+    projects = _merge_section("projects", (file.projects for file in files))
     if not pools:
         raise Invalid.at("pools", "There is no pool to replay on. Add one, with `nodes` and `node`.")
-    entries = [DepartmentSpec(name=each["name"], parent=each.get("parent")) for each in departments.values()]
-    listed = list(departments.values())
-    scopes = [
-        *(("department", listed[index]) for index in parents_first(entries)),
-        *(("project", each) for each in projects.values()),
-    ]
-
-    branches: dict[str, dict[int, QuotaTreeNode]] = {name: {} for name in pools}
-    keys: dict[tuple[str, str], int] = {}
-    stakes = []
-    for key, (kind, scope) in enumerate(scopes):
-        keys[kind, scope["name"].lower()] = key
-        above = _department_of(kind, scope, departments)
-        for name, quota in (scope.get("quota") or {}).items():
-            if name not in pools:
-                choices = (pool["name"] for pool in pools.values())
-                raise Invalid.at(f"{scope['path']}quota.{name}", unknown_name_message("pool", name, choices))
-            if quota is None or scope.get("archived"):
-                continue
-            parent = branches[name].get(keys["department", above.lower()]) if above else None
-            guaranteed, limit, weight = quota.get("guaranteed") or 0, quota.get("limit"), quota.get("weight")
-            weight, rank = 1 if weight is None else weight, quota.get("rank") or 0
-            branches[name][key] = QuotaTreeNode(scope["name"], parent, guaranteed, limit, weight, rank)
-            path = scope["path"] or None
-            stakes.append(QuotaNode(scope["name"], kind, above, pools[name]["name"], guaranteed, limit, path))
-    check_quota_tree(stakes)
+    branches = _build_branches(pools, departments, projects)
+    numbered_projects = enumerate(projects.items(), start=len(departments))
     return SimulatedSite(
-        {name: _pool(values, branches[name]) for name, values in pools.items()},
-        {name: Project(keys["project", name], values["name"]) for name, values in projects.items()},
+        pools={name: _build_pool(pool, branches[name]) for name, pool in pools.items()},
+        projects={name: SimulatedProject(key, project["name"]) for key, (name, project) in numbered_projects},
     )
 
 
-def _merged(sections: Iterable[Sequence[Spec]], section: str = "pools") -> dict[str, Values]:
-    merged: dict[str, Values] = {}
-    for entries in sections:
-        for values in merged.values():
-            values["path"] = ""
-        for index, entry in enumerate(entries):
-            given = given_values(entry)
-            values = merged.setdefault(given["name"].lower(), {"name": given["name"]})
-            _overlay(values, given | {"name": values["name"], "path": f"{section}.{index}."})
+def given_values(value: Any) -> Any:
+    """A spec as plain mappings of the fields that its file had. The specs in a list stay as they are."""
+    if isinstance(value, Spec):
+        return {name: given_values(getattr(value, name)) for name in value.model_fields_set}
+    if isinstance(value, dict):
+        return {name.lower(): given_values(inner) for name, inner in value.items()}
+    return value
+
+
+def _merge_section(section: str, specs_by_file: Iterable[Sequence[Spec]]) -> _Section:
+    merged: _Section = {}
+    for specs in specs_by_file:
+        for entry in merged.values():
+            entry["path"] = ""
+        for index, spec in enumerate(specs):
+            given = given_values(spec)
+            entry = merged.setdefault(given["name"].lower(), {"name": given["name"]})
+            _overlay(entry, given | {"name": entry["name"], "path": f"{section}.{index}."})
     return merged
 
 
-def given_values(value: Any) -> Any:
-    """An entry as plain mappings of the fields that its file had. The entries in a list stay as they are."""
-    if isinstance(value, Spec):
-        return {name: given_values(getattr(value, name)) for name in value.model_fields_set}
-    return {name.lower(): given_values(each) for name, each in value.items()} if isinstance(value, dict) else value
-
-
-def _overlay(values: Values, changes: Values) -> None:
+def _overlay(values: dict[str, Any], changes: dict[str, Any]) -> None:
     for name, change in changes.items():
         if isinstance(change, dict) and isinstance(values.get(name), dict):
             _overlay(values[name], change)
@@ -100,33 +81,82 @@ def _overlay(values: Values, changes: Values) -> None:
             values[name] = change
 
 
-def _department_of(kind: str, scope: Values, departments: dict[str, Values]) -> str | None:
+def _build_branches(pools: _Section, departments: _Section, projects: _Section) -> dict[str, dict[int, QuotaTreeNode]]:
+    """Every pool's tree of quotas, checked. The keys number the departments, parents first, and then the projects."""
+    entries = list(departments.values())
+    specs = [DepartmentSpec(name=entry["name"], parent=entry.get("parent")) for entry in entries]
+    scopes = [("department", entries[index]) for index in parents_first(specs)]
+    scopes += [("project", entry) for entry in projects.values()]
+
+    branches: dict[str, dict[int, QuotaTreeNode]] = {name: {} for name in pools}
+    department_keys: dict[str, int] = {}
+    quotas_to_check = []
+    for key, (kind, scope) in enumerate(scopes):
+        if kind == "department":
+            department_keys[scope["name"]] = key
+        department = _department_of(kind, scope, departments)
+        for pool_name, quota in (scope.get("quota") or {}).items():
+            if pool_name not in pools:
+                message = unknown_name_message("pool", pool_name, (pool["name"] for pool in pools.values()))
+                raise Invalid.at(f"{scope['path']}quota.{pool_name}", message)
+            if quota is None or scope.get("archived"):
+                continue
+            branch = QuotaTreeNode(
+                scope["name"],
+                parent=branches[pool_name].get(department_keys[department]) if department else None,
+                promised=quota.get("guaranteed") or 0,
+                limit=quota.get("limit"),
+                weight=1 if quota.get("weight") is None else quota["weight"],
+                rank=quota.get("rank") or 0,
+            )
+            branches[pool_name][key] = branch
+            quotas_to_check.append(
+                QuotaNode(
+                    name=branch.name,
+                    kind=kind,
+                    department=department,
+                    pool=pools[pool_name]["name"],
+                    guaranteed=branch.promised,
+                    limit=branch.limit,
+                    path=scope["path"] or None,
+                )
+            )
+    check_quota_tree(quotas_to_check)
+    return branches
+
+
+def _department_of(kind: str, scope: _Entry, departments: _Section) -> str | None:
+    """The name of the department that the scope is in, as that department spells it."""
     field = "parent" if kind == "department" else "department"
     name = scope.get(field)
     if not name and kind == "department":
         return None
-    if not (found := departments.get((name or DEFAULT_DEPARTMENT).lower())):
-        choices = (each["name"] for each in departments.values())
-        raise Invalid.at(f"{scope['path']}{field}", unknown_name_message("department", str(name), choices))
-    return found["name"]
+    department = departments.get((name or DEFAULT_DEPARTMENT).lower())
+    if not department:
+        names = (entry["name"] for entry in departments.values())
+        raise Invalid.at(f"{scope['path']}{field}", unknown_name_message("department", str(name), names))
+    return department["name"]
 
 
-def _pool(values: Values, branches: dict[int, QuotaTreeNode]) -> PoolState:
-    name, node, uncharged = values["name"], values.get("node") or {}, values.get("uncharged") or {}
-    count = values.get("max_nodes") or (1 if values.get("nodes") is None else values["nodes"])
-    size = declared_node(node.get("gpus"), node.get("cpu"), node.get("memory"))
-    if count and not size:
+def _build_pool(entry: _Entry, branches: dict[int, QuotaTreeNode]) -> PoolState:
+    name = entry["name"]
+    node = entry.get("node") or {}
+    uncharged = entry.get("uncharged") or {}
+    declared_count = 1 if entry.get("nodes") is None else entry["nodes"]
+    node_count = entry.get("max_nodes") or declared_count
+    size = declared_node(gpus=node.get("gpus"), cpu=node.get("cpu"), memory=node.get("memory"))
+    if node_count and not size:
         advice = "A replay needs `nodes`, and their size, such as {gpus: 8, cpu: 96, memory: 768Gi}."
-        raise Invalid.at(f"{values['path']}node", advice)
+        raise Invalid.at(f"{entry['path']}node", advice)
     rules = SchedulingRules(
         node=size,
         uncharged_cpu=uncharged.get("cpu"),
         uncharged_memory=uncharged.get("memory"),
-        min_runtime=values.get("min_runtime") or 0,
-        hold_after=values.get("hold_after") or DEFAULT_HOLD_AFTER_SECONDS,
-        half_life=values.get("borrowing_half_life") or 0,
+        min_runtime=entry.get("min_runtime") or 0,
+        hold_after=entry.get("hold_after") or DEFAULT_HOLD_AFTER_SECONDS,
+        half_life=entry.get("borrowing_half_life") or 0,
     )
-    nodes = [NodeState(f"{name}-{number}", size, size) for number in range(1, count + 1)] if size else []
+    nodes = [NodeState(f"{name}-{number}", size, size) for number in range(1, node_count + 1)] if size else []
     return PoolState(name, nodes, branches, rules)
 
 

@@ -1,38 +1,39 @@
-"""The table by project, for the terminal and the report alike."""
+"""The table of a replay's figures by project, for the terminal and the report alike."""
 
-from collections.abc import Callable
-from typing import Any
-
+from portal.simulator.figures import Figures, Summary
 from turnwell.quantities import format_duration
 
-
-def _wait(seconds: float) -> str:
-    return format_duration(seconds, parts=2)
-
-
-_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "jobs": ("Jobs", "{:,}".format),
-    "gpu_hours": ("GPU hours", "{:,.0f}".format),
-    "mean_wait_s": ("Mean wait", _wait),
-    "p95_wait_s": ("p95 wait", _wait),
-    "preemptions": ("Preemptions", "{:,}".format),
-    "lost_work_percent": ("Lost work", "{:.2f}%".format),
-}
-HEADINGS = ["Project", *(heading for heading, _ in _COLUMNS.values())]
+HEADINGS = ["Project", "Jobs", "GPU hours", "Mean wait", "p95 wait", "Preemptions", "Lost work"]
+_TOTAL_LABEL = "All projects"
 
 
-def table_rows(figures: dict[str, Any]) -> list[list[str]]:
+def table_rows(figures: Figures) -> list[list[str]]:
     """Where there is a baseline, a figure that differs reads "before -> after"."""
+    before = _summaries_by_label(figures.get("baseline", figures))
+    after = _summaries_by_label(figures)
+    rows = []
+    for label in sorted(before | after, key=lambda label: label == _TOTAL_LABEL):
+        pairs = zip(_format_cells(before.get(label)), _format_cells(after.get(label)), strict=True)
+        rows.append([label, *(new if old == new else f"{old} -> {new}" for old, new in pairs)])
+    return rows
 
-    def by_name(figures: dict[str, Any]) -> dict[str, dict[str, Any]]:
-        return {**{project["name"]: project for project in figures["projects"]}, "All projects": figures}
 
-    def cell(key: str, *sides: dict[str, Any] | None) -> str:
-        return " -> ".join(dict.fromkeys(_COLUMNS[key][1](side[key]) if side else "none" for side in sides))
+def _summaries_by_label(figures: Figures) -> dict[str, Summary]:
+    return {**{project["name"]: project for project in figures["projects"]}, _TOTAL_LABEL: figures}
 
-    after, before = by_name(figures), by_name(figures.get("baseline", figures))
-    names = sorted(before | after, key=lambda name: name == "All projects")
-    return [[name, *(cell(key, before.get(name), after.get(name)) for key in _COLUMNS)] for name in names]
+
+def _format_cells(summary: Summary | None) -> list[str]:
+    """None stands for a project that has no jobs on one side of the comparison."""
+    if not summary:
+        return ["none"] * (len(HEADINGS) - 1)
+    return [
+        f"{summary['jobs']:,}",
+        f"{summary['gpu_hours']:,.0f}",
+        format_duration(summary["mean_wait_s"], parts=2),
+        format_duration(summary["p95_wait_s"], parts=2),
+        f"{summary['preemptions']:,}",
+        f"{summary['lost_work_percent']:.2f}%",
+    ]
 
 
 rows_of = table_rows  # MOVED

@@ -5,18 +5,32 @@ import io
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
-from portal.simulator.figures import progress_of
 from portal.simulator.replay import Replay
 from quotas.scheduler.simulation import RunOutcome
 
-CHARGED = "charged_gpu_s"  # the column of the history's jobs file that has each job's part of Usage
-SINCE, UNTIL = "Turnwell-Since", "Turnwell-Until"  # the headers that come with that file
+CHARGED_COLUMN = "charged_gpu_s"  # in the history's jobs file: a job's part of Usage
+SINCE_HEADER = "Turnwell-Since"  # these two come with that file
+UNTIL_HEADER = "Turnwell-Until"
 
 _LEFT_OUT = "are of jobs that the present site could not run"
 _TIMED_OUT = "are of jobs that reach their time limit in the replay, having lost work to preemptions"
 _CHARGED_OTHERWISE = "come from charges that differ from the GPUs asked for, as when a job takes much CPU or memory"
+
+
+class UsageDifference(TypedDict):
+    gpu_hours: float
+    reason: str
+
+
+class UsageComparison(TypedDict):
+    """The replay's GPU-hours and all the `differences` add up to `gpu_hours`, which is the figure of Usage."""
+
+    since: str
+    until: str
+    gpu_hours: float
+    differences: list[UsageDifference]
 
 
 @dataclass(frozen=True)
@@ -28,38 +42,37 @@ class RecordedUsage:
     @classmethod
     def of_history(cls, jobs_file: bytes, headers: Mapping[str, str]) -> "RecordedUsage":
         rows = csv.DictReader(io.StringIO(jobs_file.decode()))
-        return cls(headers[SINCE], headers[UNTIL], {row["id"]: float(row[CHARGED]) for row in rows})
+        gpu_seconds = {row["id"]: float(row[CHARGED_COLUMN]) for row in rows}
+        return cls(since=headers[SINCE_HEADER], until=headers[UNTIL_HEADER], gpu_seconds=gpu_seconds)
 
 
-def compare_with_usage(present: Replay, usage: RecordedUsage) -> dict[str, Any]:
-    """The replay's GPU-hours and all the `differences` add up to those of Usage."""
-    progress: dict[int, float] = defaultdict(float)
+def compare_with_usage(present: Replay, usage: RecordedUsage) -> UsageComparison:
+    done_seconds: dict[int, float] = defaultdict(float)  # by job
     for run in present.runs:
-        progress[run.job] += progress_of(run, present.restart_cost)
+        done_seconds[run.job] += present.progress_seconds(run)
     timed_out = {run.job for run in present.runs if run.ending is RunOutcome.TIMED_OUT}
-    differences: dict[str, float] = defaultdict(float)
+    gpu_seconds_by_reason: dict[str, float] = defaultdict(float)
     for index, job in enumerate(present.jobs):
-        gpus = job.wanted.gpus * job.wanted.workers
         charged = usage.gpu_seconds[job.id]
         if index in present.left_out:
-            differences[_LEFT_OUT] += charged - progress[index] * gpus
+            gpu_seconds_by_reason[_LEFT_OUT] += charged - done_seconds[index] * job.total_gpus
             continue
-        differences[_CHARGED_OTHERWISE] += charged - job.duration * gpus
+        gpu_seconds_by_reason[_CHARGED_OTHERWISE] += charged - job.duration_seconds * job.total_gpus
         if index in timed_out:
-            differences[_TIMED_OUT] += (job.duration - progress[index]) * gpus
-    return {
-        "since": usage.since,
-        "until": usage.until,
-        "gpu_hours": _hours(sum(usage.gpu_seconds.values())),
-        "differences": [
-            {"gpu_hours": _hours(seconds), "reason": reason}
-            for reason, seconds in differences.items()
-            if _hours(seconds)
+            gpu_seconds_by_reason[_TIMED_OUT] += (job.duration_seconds - done_seconds[index]) * job.total_gpus
+    return UsageComparison(
+        since=usage.since,
+        until=usage.until,
+        gpu_hours=_to_hours(sum(usage.gpu_seconds.values())),
+        differences=[
+            UsageDifference(gpu_hours=_to_hours(seconds), reason=reason)
+            for reason, seconds in gpu_seconds_by_reason.items()
+            if _to_hours(seconds)
         ],
-    }
+    )
 
 
-def _hours(seconds: float) -> float:
+def _to_hours(seconds: float) -> float:
     return round(seconds / 3600, 1)
 
 

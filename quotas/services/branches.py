@@ -65,7 +65,7 @@ class Reorganisation:
 
     def __init__(self, principal: Principal) -> None:
         self.principal = principal
-        self.input_paths: dict[int, str] = {}  # by scope id: the prefix of its fields in the input, for errors
+        self.paths: dict[int, str] = {}  # by scope id: the prefix of its fields in the input, for errors
         self.rules = RuleChanges(principal)
         self.increases = GuaranteeIncreases(principal)
         self._moved_scope_ids: list[int] = []
@@ -94,7 +94,7 @@ class Reorganisation:
                 self._save_quotas(scope, parent, spec.quota)
             if scope.namespace and ("namespace" in changed or _clusters_needing_namespace(scope) - clusters_before):
                 namespace_bound.send(Scope, project=scope)
-        self.input_paths[scope.pk] = f"{path}." if path else ""
+        self.paths[scope.pk] = f"{path}." if path else ""
         return scope
 
     def save_site_policy(self, spec: PolicySpec) -> None:
@@ -112,9 +112,9 @@ class Reorganisation:
         end_temporary_quotas(self.principal, active.filter(scope__archived=True), "it was archived")
         moved = active.filter(scope__in=self._moved_scope_ids)
         end_temporary_quotas(self.principal, moved, "it has left the department that gave it")
-        self.increases.apply(self.input_paths)
-        _check_standing_quotas(self.input_paths)
-        require_temporary_quota_covered(self.input_paths)
+        self.increases.apply(self.paths)
+        _check_standing_quotas(self.paths)
+        require_temporary_quota_covered(self.paths)
 
     def _resolve_parent(self, scope: Scope, spec: BranchSpec) -> Scope:
         field = "parent" if isinstance(spec, DepartmentSpec) else "department"

@@ -51,7 +51,7 @@ class NewProjects:
                     drafts.append(self._build_draft(spec, path))
         _insert(drafts)
         for draft in drafts:
-            self.changes.input_paths[draft.project.pk] = f"{draft.path}."
+            self.changes.paths[draft.project.pk] = f"{draft.path}."
             with errors_under(draft.path):
                 self.changes.rules.check_and_record(draft.project, draft.changed_columns, is_new=True)
             for quota in draft.quotas:

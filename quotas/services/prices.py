@@ -55,7 +55,7 @@ def set_prices(principal: Principal, spec: PricesSpec) -> None:
                 refresh_pool_prices(pool)
                 save_changes(principal, pool, {"price": amount}, Scope.objects.site())
                 start_todays_price(pool)
-    errors.refuse()
+    errors.raise_if_any()
 
 
 @transaction.atomic

@@ -179,7 +179,7 @@ def require_temporary_quota_covered(input_paths: Mapping[int, str]) -> None:
             f"Department {department.name} has given temporary quota in {pool.name} ({listed}), and would no longer "
             "have that much to give. End the temporary quota first, or raise the department's guarantee.",
         )
-    errors.refuse()
+    errors.raise_if_any()
 
 
 class _DepartmentCover:

@@ -179,7 +179,7 @@ def test_the_report_draws_its_charts_with_no_network(simulate, chromium, tmp_pat
     page, problems = chromium.new_context(offline=True).new_page(), []
     page.on("pageerror", problems.append)
     page.goto((tmp_path / "report.html").as_uri())
-    page.wait_for_selector("#chart-2 .main-svg")
+    assert [plot.locator("rect").first.is_visible() for plot in page.locator(".plot").all()] == [True] * 3
     assert page.locator("h2").all_inner_texts() == ["By project", "Mean wait by project", "Use of H100", "Jobs waiting"]
     assert not problems
 
