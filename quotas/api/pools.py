@@ -32,7 +32,7 @@ class HomeSerializer(serializers.Serializer[Pool]):
     size = QuantityField(format_memory, source="home_size")
 
     def get_storage_class(self, pool: Pool) -> str | None:
-        return pool.audit_scope_storage_class or None
+        return pool.home_storage_class or None
 
 
 class IdleGpusSerializer(serializers.Serializer[Pool]):

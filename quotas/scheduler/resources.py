@@ -83,5 +83,9 @@ class Size(NamedTuple):
             return self.per_worker * (nodes.count(name) - 1) + self.launcher
         return self.per_worker * nodes.count(name)
 
-    each = property(lambda self: self.per_worker)  # MOVED
-    on = on_node  # MOVED
+    @property  # MOVED
+    def each(self) -> Resources:  # MOVED
+        return self.per_worker  # MOVED
+
+    def on(self, nodes: tuple[str, ...], name: str) -> Resources:  # MOVED
+        return self.on_node(nodes, name)  # MOVED

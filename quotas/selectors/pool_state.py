@@ -55,8 +55,6 @@ _QUOTA_ROWS = Quota.objects.order_by().values_list(*_QuotaRow._fields)
 _NODE_OFFERS = Node.objects.values_list("name", "offered")
 _NODE_ROWS = Node.objects.values_list("name", "offered", "foreign", "foreign_pods", "ready", "cordoned", "taints")
 _TEMPORARY_ROWS = TemporaryQuota.objects.values_list("scope", "gpus", "limit_gpus")
-_LOAN_ROWS = Loan.objects.order_by("pk").values_list("lender", "borrower", "gpus")
-_WINDOW_NODES = Window.objects.values_list("nodes", flat=True)
 
 
 def pool_outline(pool: Pool, lineage: Collection[int]) -> PoolState:
@@ -74,6 +72,7 @@ def empty_pool_state(
     occupied: Mapping[str, Resources] | None = None,
 ) -> PoolState:
     """`quotas` defaults to all of the pool's. `blocked` nodes take no work, and `occupied` ones have less room."""
+    standing: Iterable[Iterable[object]]
     if quotas is None:
         standing = _QUOTA_ROWS.filter(pool=pool.pk, scope__archived=False)
     else:
@@ -81,7 +80,7 @@ def empty_pool_state(
     in_force = _with_temporary_quota(pool, standing)
     project_by_namespace = {quota.scope__namespace: quota.scope_id for quota in in_force if quota.scope__namespace}
     closed_nodes = set(blocked)
-    for names in _WINDOW_NODES.active().filter(pool__cluster=pool.cluster_id):
+    for names in Window.objects.active().filter(pool__cluster=pool.cluster_id).values_list("nodes", flat=True):
         closed_nodes.update(names)
 
     nodes = []
@@ -155,7 +154,8 @@ def _build_tree(pool: Pool, quotas: Collection[_QuotaRow]) -> dict[int, QuotaTre
         return {}
     not_lent = {quota.scope_id: quota.guaranteed for quota in quotas}
     received = Counter[int]()
-    for lender_id, borrower_id, gpus in _LOAN_ROWS.active().filter(pool=pool.pk):
+    loans = Loan.objects.active().filter(pool=pool.pk).order_by("pk")
+    for lender_id, borrower_id, gpus in loans.values_list("lender", "borrower", "gpus"):
         # A lender may have lost its temporary quota early, and then lends only what it still has. One that is not
         # among `quotas` is taken to have enough.
         lent = min(gpus, not_lent.setdefault(lender_id, MAX_COUNT))

@@ -6,9 +6,10 @@ from quotas.models import Pool, Quota
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
+from tenants.models.scopes import ScopeQuerySet
 
 
-def scopes_with_quota_set_by(principal: Principal) -> QuerySet[Scope]:
+def scopes_with_quota_set_by(principal: Principal) -> ScopeQuerySet:
     """The departments and projects in use whose parent the principal organises."""
     return Scope.objects.filter(principal.where(Permission.ORGANISE, "parent"), parent__isnull=False, archived=False)
 

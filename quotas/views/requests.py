@@ -63,7 +63,7 @@ def request_detail(request: HttpRequest, pk: str, status: int = 200) -> HttpResp
     temporary = quota_request.pool.temporary_quotas.active()
     may_decide = QuotaRequest.objects.awaiting(principal).filter(pk=pk).exists()
     is_pending = quota_request.state == QuotaRequest.State.PENDING
-    context = {
+    context: dict[str, object] = {
         "quota_request": quota_request,
         "quota": quotas.filter(scope=scope).first(),
         "temporary": temporary.filter(scope=scope).total(),
