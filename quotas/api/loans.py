@@ -8,13 +8,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.http.ordering import column_order
+from core.http.routes import ID_PATTERN
 from quotas.api.periods import PERIOD_FILTERS, PeriodSerializer
 from quotas.models import Loan
 from quotas.services.loans import create_loan, end_loan
 from quotas.specs.periods import LoanSpec
 from tenants.api.base import ListViewSet
 from tenants.api.filters import scope_filters, search_filter
-from tenants.api.members import ID_PATTERN
 from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
 from tenants.models import Scope

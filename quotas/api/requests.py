@@ -11,6 +11,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.http.ordering import column_order
+from core.http.routes import ID_PATTERN
 from core.http.serializers import serialized_instances
 from quotas.models import QuotaRequest
 from quotas.selectors.approvers import deciders_by_request
@@ -31,7 +32,6 @@ from tenants.api.filters import (
     scope_filters,
     search_filter,
 )
-from tenants.api.members import ID_PATTERN
 from tenants.api.serializers import ScopedSerializer
 from tenants.selectors.approvers import Deciders
 from tenants.specs.accounts import Decision
