@@ -7,7 +7,6 @@ from datetime import timedelta
 from math import inf
 from typing import Any
 
-from core.api import BaseAPIView
 from django.db.models import Exists, OuterRef, Prefetch
 from django.http import StreamingHttpResponse
 from django.utils import timezone
@@ -16,6 +15,7 @@ from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from core.api import BaseAPIView
 from core.http.csv_exports import Row, csv_response, iterate_batches
 from core.http.handlers import spec_parameters
 from portal.simulator.jobs import OPTIONAL_COLUMNS, REQUIRED_COLUMNS

@@ -1,12 +1,12 @@
 """The API of what is set once for the whole site: its prices and its policy."""
 
-from core.api import BaseAPIView
 from django.db import transaction
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from core.api import BaseAPIView
 from core.http.serializers import QuantityField
 from quotas.models import Pool
 from quotas.services.branches import reorganising

@@ -1,11 +1,11 @@
 """The API that lists GPU pods which Turnwell has not started."""
 
-from core.api import BaseAPIView
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from core.api import BaseAPIView
 from core.http.handlers import spec_parameters
 from core.http.serializers import unpaged_response, unpaged_schema
 from quotas.selectors.unmanaged_pods import UnmanagedPod, visible_unmanaged_pods
