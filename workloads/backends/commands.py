@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from workloads.backends.agent.stopping import SHELLS
+from workloads.backends.agent.stopper import SHELLS
 from workloads.backends.plans import Program
 
 VARIABLE_REFERENCE = re.compile(r"\$(?:(TURNWELL_\w+)|\{(TURNWELL_\w+)\})", re.ASCII)

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import Any, Protocol, runtime_checkable
 
 from quotas.specs.node_reports import NodeReport
-from workloads.backends.agent.reporting import FinalReport
+from workloads.backends.agent.reports import FinalReport
 from workloads.backends.plans import AttemptPlan, VolumePlan
 
 # The channels of an `ExecSession`, numbered as Kubernetes numbers them.

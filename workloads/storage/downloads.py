@@ -15,8 +15,8 @@ from django.http import HttpRequest, StreamingHttpResponse
 from core.http.downloads import download_response
 from core.storage.errors import translate_storage_errors
 from turnwell.errors import NotFound, Refusal, Unavailable, quoted
-from workloads.backends.agent.manifest import WHOLE_FOLDER, exact_name, printable, top_of
-from workloads.backends.agent.uploading import PACK_SIZE
+from workloads.backends.agent.manifest import WHOLE_FOLDER, exact_name, printable, top_name
+from workloads.backends.agent.uploader import PACK_SIZE
 from workloads.models import Checkpoint
 from workloads.models.checkpoints import Record
 from workloads.storage.links import target_of
@@ -47,7 +47,7 @@ class TarMember:
 def members_at(path: str, lookup: Lookup, target_of: TargetOf = target_of, *, depth: int = 0) -> list[TarMember]:
     """The file or folder at `path`. A link that leads out of it is replaced by the stored files that it leads to."""
     members = []
-    files = lookup(top_of(path))
+    files = lookup(top_name(path))
     folder = path
     while folder := posixpath.dirname(folder):  # the path may itself lead through a link
         if "link" in files.get(folder, {}) and (target := target_of(files[folder])):

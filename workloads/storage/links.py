@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-from workloads.backends.agent.manifest import top_of
+from workloads.backends.agent.manifest import top_name
 from workloads.models.checkpoints import Record
 
 # The checkpoints' folder as a program sees it: in a pod, or on the local backend.
@@ -31,11 +31,11 @@ def names_linked_to(records: Iterable[Record]) -> list[str]:
     names = set()
     for record in records:
         target = target_of(record) if "link" in record else None
-        if target and top_of(target) != top_of(record["path"]):
-            names.add(top_of(target))
+        if target and top_name(target) != top_name(record["path"]):
+            names.add(top_name(target))
     return sorted(names)
 
 
 def _inside(path: str) -> str | None:
     path = posixpath.normpath(path)
-    return None if top_of(path) in ("", ".", "..") else path
+    return None if top_name(path) in ("", ".", "..") else path

@@ -7,7 +7,7 @@ from django.db import transaction
 
 from turnwell.errors import Conflict, Invalid
 from workloads.backends.agent.config import CHECKPOINTS
-from workloads.backends.agent.manifest import WHOLE_FOLDER, top_of
+from workloads.backends.agent.manifest import WHOLE_FOLDER, top_name
 from workloads.lifecycle.transitions import locked
 from workloads.models import AgentStatus, Attempt, Part, Run
 from workloads.storage.commits import commit_ready_parts
@@ -54,7 +54,7 @@ def _part_from(attempt: Attempt, run: Run, owner: PartsSpec, spec: PartSpec) -> 
     for record in spec.files:
         if _FILE_FIELDS.intersection(record) not in (_FILE_FIELDS, set()):
             raise Invalid.at("files", "A file has a size, a mode, a time, an object and an offset.")
-        if spec.name != WHOLE_FOLDER and top_of(record["path"])[:255] != spec.name:
+        if spec.name != WHOLE_FOLDER and top_name(record["path"])[:255] != spec.name:
             raise Invalid.at("files", "Every path starts with the checkpoint's name.")
     return Part(
         key=spec.key,

@@ -138,7 +138,7 @@ def test_removing_running_work_leaves_nothing_and_is_reported(bench):
     class Heard:
         keys, errors = set(), []
 
-        def nodes(self, reports):
+        def on_nodes_changed(self, reports):
             pass
 
         attempts, contact = keys.update, errors.append

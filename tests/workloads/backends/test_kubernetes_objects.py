@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from quotas.scheduler.resources import Resources
 from quotas.scheduler.work import NEW_NODE
 from tenants.specs.accounts import RunAsSpec
-from workloads.backends.agent.reporting import FinalReport
+from workloads.backends.agent.reports import FinalReport
 from workloads.backends.kubernetes import manifests, nodes, status
 from workloads.backends.kubernetes.log_parser import LogParser
 from workloads.backends.plans import AttemptPlan, LaunchInputs, MountPlan, VolumePlan
@@ -126,7 +126,7 @@ def test_a_log_is_resumed_exactly_from_a_whole_second(script):
     def read():
         nonlocal copied, cursor
         parser = LogParser(cursor)
-        since = int(parser.begin_reply()["sinceTime"][-3:-1]) if cursor else 0
+        since = int(parser.begin_response()["sinceTime"][-3:-1]) if cursor else 0
         stamped = [
             f"2026-01-01T01:00:{at // 10**9:02}.{at % 10**9:09}+01:00 {text}"
             for at, text in written

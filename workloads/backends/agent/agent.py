@@ -11,248 +11,269 @@ from typing import Protocol
 
 from workloads.backends.agent.code import unpacked_code
 from workloads.backends.agent.config import CHECKPOINTS, HOME, OUTPUTS, AgentConfig, OutputFolder
-from workloads.backends.agent.manifest import printable
+from workloads.backends.agent.manifest import MAX_FILES, printable
 from workloads.backends.agent.metrics import MetricsFollower
 from workloads.backends.agent.naming import is_log
-from workloads.backends.agent.portal import Portal, Refused, TransferError
+from workloads.backends.agent.portal_client import PermanentTransferError, PortalClient, TransferError
 from workloads.backends.agent.processes import inodes_open_for_writing
-from workloads.backends.agent.reporting import FinalReport, StatusReporter, sentence
-from workloads.backends.agent.restoring import Restorer, StoredFolder, fetch_manifest, stored_folders
+from workloads.backends.agent.reports import FinalReport, StatusReporter, clean_message
+from workloads.backends.agent.restorer import Restorer, StoredFolder, fetch_manifest, stored_folders
 from workloads.backends.agent.review import Inodes, ProgramState
-from workloads.backends.agent.saving import FolderSaver
-from workloads.backends.agent.scanning import scan_checkpoints, scan_outputs
+from workloads.backends.agent.saver import FolderSaver
+from workloads.backends.agent.scanner import scan_checkpoints, scan_outputs
 from workloads.backends.agent.shared_folder import prepare_shared_folder
-from workloads.backends.agent.stopping import Stopper
+from workloads.backends.agent.stopper import Stopper
 from workloads.backends.agent.transfers import Transfers
-from workloads.backends.agent.uploading import Uploader, VolumeUploader
+from workloads.backends.agent.uploader import ObjectOwner, Uploader, VolumeUploader
 
-LOOK_EVERY = 0.3  # these are seconds
-OUTPUTS_EVERY = 2.0
-MAX_PAUSE = 60
-STORED_NAMES = "stored.json"  # beside the metrics file, for a program that deletes checkpoints once they are stored
-_FETCHING = "fetching"  # the kind of a problem before the start
+SCAN_INTERVAL_SECONDS = 0.3
+OUTPUTS_SCAN_INTERVAL_SECONDS = 2.0
+MAX_PAUSE_SECONDS = 10
+MAX_OUTPUTS_PAUSE_SECONDS = 60
+# This file lies beside the metrics file, for a program that deletes its checkpoints once they are stored.
+STORED_NAMES_FILE = "stored.json"
+_FETCHING = "fetching"  # the key of a problem from before the program's start
 _SUBJECTS = {CHECKPOINTS: "Its checkpoints", OUTPUTS: "Its outputs", HOME: "The files in its home folder"}
 
 
-class Program(Protocol):
+class RunningProgram(Protocol):
     """The worker's own processes, as a backend finds them."""
 
     def pids(self) -> list[int]: ...
 
     def is_running(self) -> bool:
-        """True also while it has yet to start."""
+        """True also while the program has yet to start."""
 
 
 class Agent:
     def __init__(self, config: AgentConfig) -> None:
         self.config = config
-        self.portal = Portal(config.url, config.token)
+        self.portal = PortalClient(config.url, config.token)
         self.transfers = Transfers(self.portal)
-        self.stop_wanted = threading.Event()
-        self.has_ended = threading.Event()
-        self.savers: dict[str, FolderSaver] = {}
         self.reporter = StatusReporter(config, self.portal, self._settled_at)
-        self.failures: list[str] = []
+        self.savers: dict[str, FolderSaver] = {}  # by the kind of folder
+        self.stop_requested = threading.Event()
+        self.program_ended = threading.Event()
+        self.failures: list[str] = []  # sentences for the final report
         self.failed_fetches = 0
-        self.moment = ProgramState.ENDED
-        self.open_at_the_end: Inodes = ()
+        self.final_state = ProgramState.ENDED
+        self.inodes_open_at_end: Inodes = ()
 
     def restore(self) -> str:
-        """Returns why it could not."""
-        config = self.config
-
-        def restore_all() -> None:
-            if config.restores:
-                fetch_manifest(config, self.portal)
-            stored = stored_folders(config)
-            if config.run_dir:
-                prepare_shared_folder(config, self.transfers, stored[CHECKPOINTS])
-            elif config.checkpoint_dir:
-                Restorer(config, self.transfers, config.checkpoint_dir, stored[CHECKPOINTS]).restore()
-            for folder in config.outputs:
-                if folder.path:
-                    os.makedirs(folder.path, exist_ok=True)
-                    Restorer(config, self.transfers, folder.path, stored[folder.kind]).restore(keeps_newer=True)
+        """Puts the worker's stored files back. Returns why it could not, or else the empty string."""
 
         def restore_or_report() -> None:
             try:
-                restore_all()
-            except Refused:
+                self._restore_folders()
+            except PermanentTransferError:
                 raise
             except TransferError as error:
-                self._report_failure_to_fetch(error)
+                self._report_fetch_failure(error)
                 raise
 
-        cause = self._persistently(restore_or_report, time.monotonic() + config.upload_timeout)
+        cause = self._retry(restore_or_report)
         self.reporter.set_problem(_FETCHING, "")
-        return cause and f"its stored files could not be fetched: {cause}"
+        return f"its stored files could not be fetched: {cause}" if cause else ""
 
     def restore_working_folder(self, root: str) -> str:
-        """For one inside the image, which exists only once the program's container does."""
+        """Like `restore`, for a working folder inside the image. That exists only once the program's container does."""
         restorer = Restorer(self.config, self.transfers, root, stored_folders(self.config)[OUTPUTS])
-        deadline = time.monotonic() + self.config.upload_timeout
-        return self._persistently(lambda: restorer.restore(keeps_newer=True), deadline)
+        return self._retry(partial(restorer.restore, keep_newer=True))
 
-    def run(self, program: Program) -> FinalReport:
-        """Returns once the program has ended and its files are stored, or the time for that is over."""
+    def make_savers(self, working_folder: str = "") -> None:
+        """Comes before `run`. A backend that can calls it before the program starts, so that no rename goes unseen."""
+        config = self.config
+        stored = stored_folders(config)
+        # Only the first worker's agent stores a checkpoint folder that all workers share.
+        if config.checkpoint_dir and not (config.run_dir and config.worker):
+            uploader = self._make_uploader(CHECKPOINTS, config.checkpoint_dir)
+            scan = partial(scan_checkpoints, config.checkpoint_dir)
+            self.savers[CHECKPOINTS] = FolderSaver(config, CHECKPOINTS, uploader, scan, stored[CHECKPOINTS])
+        for folder in config.outputs:
+            root = folder.path or working_folder
+            if root:
+                self.savers[folder.kind] = self._make_outputs_saver(folder, root, stored[folder.kind])
+
+    def run(self, program: RunningProgram) -> FinalReport:
+        """Returns once the program has ended and its files are stored, or the time for storing them is over."""
         threads = []
         if self.config.url:
-            _start(self.reporter.keep_reporting)
-            threads = [_start(partial(self._keep_saving, saver, program)) for saver in self.savers.values()]
-            threads.append(_start(self._keep_sending_metrics))
-        self._await_end(program)
-        self.has_ended.set()
+            start_thread(self.reporter.keep_reporting)
+            threads = [start_thread(partial(self._keep_saving, saver, program)) for saver in self.savers.values()]
+            threads.append(start_thread(self._keep_sending_metrics))
+        self._wait_for_end(program)
+        self.program_ended.set()
         for thread in threads:
             thread.join()
         self.reporter.close()
         return self._final_report()
 
-    def make_savers(self, working_folder: str = "") -> None:
-        """Before `run`. A backend that can does so before the program starts, so that no rename goes unseen."""
-        config, stored = self.config, stored_folders(self.config)
-        # Of a folder that all workers share, one agent takes care.
-        if config.checkpoint_dir and not (config.run_dir and config.worker):
-            uploader = self._uploader(CHECKPOINTS, config.checkpoint_dir)
-            scan = partial(scan_checkpoints, config.checkpoint_dir)
-            self.savers[CHECKPOINTS] = FolderSaver(config, CHECKPOINTS, uploader, scan, stored[CHECKPOINTS])
+    def _restore_folders(self) -> None:
+        config = self.config
+        if config.restores:
+            fetch_manifest(config, self.portal)
+        stored = stored_folders(config)
+        if config.run_dir:
+            prepare_shared_folder(config, self.transfers, stored[CHECKPOINTS])
+        elif config.checkpoint_dir:
+            Restorer(config, self.transfers, config.checkpoint_dir, stored[CHECKPOINTS]).restore()
         for folder in config.outputs:
-            if root := folder.path or working_folder:
-                self.savers[folder.kind] = self._outputs_saver(folder, root, stored[folder.kind])
+            if folder.path:
+                os.makedirs(folder.path, exist_ok=True)
+                Restorer(config, self.transfers, folder.path, stored[folder.kind]).restore(keep_newer=True)
 
-    def _outputs_saver(self, folder: OutputFolder, root: str, stored: StoredFolder) -> FolderSaver:
+    def _make_outputs_saver(self, folder: OutputFolder, root: str, stored: StoredFolder) -> FolderSaver:
         code = unpacked_code(self.config) if root == self.config.code_dir else {}
         scan = partial(scan_outputs, root, folder, code, self.config)
-        return FolderSaver(self.config, folder.kind, self._uploader(folder.kind, root), scan, stored)
+        return FolderSaver(self.config, folder.kind, self._make_uploader(folder.kind, root), scan, stored)
 
-    def _uploader(self, kind: str, root: str) -> Uploader:
-        owner = {"worker": self.config.worker, "folder": kind}
+    def _make_uploader(self, kind: str, root: str) -> Uploader:
+        owner = ObjectOwner(worker=self.config.worker, folder=kind)
         if kind == CHECKPOINTS and self.config.run_dir:
-            return VolumeUploader(self.transfers, root, owner, self.config.run_dir)
-        return Uploader(self.transfers, root, owner, f"{self.config.state_dir}/staging-{kind}")
+            return VolumeUploader(self.transfers, root, owner, run_dir=self.config.run_dir)
+        return Uploader(self.transfers, root, owner, staging_dir=f"{self.config.state_dir}/staging-{kind}")
 
-    def _await_end(self, program: Program) -> None:
+    def _wait_for_end(self, program: RunningProgram) -> None:
         while program.is_running():
-            if self.stop_wanted.wait(0.05):
+            if self.stop_requested.wait(0.05):
                 self._stop(program)
                 break
         self.reporter.is_running = False
         if self.config.run_dir and self.config.is_gang and self.config.url:
-            self._await_other_workers()
+            self._wait_for_other_workers()
 
-    def _stop(self, program: Program) -> None:
-        def note_open_files() -> None:
-            self.open_at_the_end = inodes_open_for_writing(program.pids())
+    def _stop(self, program: RunningProgram) -> None:
+        def record_open_files() -> None:
+            self.inodes_open_at_end = inodes_open_for_writing(program.pids())
 
-        saving = [saver for saver in self.savers.values() if saver.reviewer.note_signal()]
-        was_handled = Stopper(program.pids, self.config.grace_period).stop(note_open_files)
-        if was_handled:
-            self.open_at_the_end = ()
-            self.moment = ProgramState.STOPPED if saving else ProgramState.SAVED
+        was_saving = False
+        for saver in self.savers.values():
+            saver.reviewer.record_signal()
+            was_saving |= saver.reviewer.is_save_in_progress()
+        exited_in_time = Stopper(program.pids, self.config.grace_period).stop(before_ending=record_open_files)
+        if exited_in_time:
+            self.inodes_open_at_end = ()
+            self.final_state = ProgramState.STOPPED_DURING_SAVE if was_saving else ProgramState.STOPPED_BETWEEN_SAVES
 
-    def _await_other_workers(self) -> None:
-        """The first worker's agent looks at a shared folder for the last time when nobody writes to it any more."""
-        deadline = time.monotonic() + self.config.upload_timeout
-        self._persistently(self.reporter.send, deadline)
+    def _wait_for_other_workers(self) -> None:
+        """The first worker's agent must not scan a shared folder for the last time while others still write to it."""
+        self._retry(self.reporter.send)
         self.reporter.has_news.set()
-        while not self.config.worker and self.reporter.others_are_running and not self.stop_wanted.wait(0.1):
+        if self.config.worker:
+            return
+        while self.reporter.others_are_running and not self.stop_requested.wait(0.1):
             pass
         deadline = time.monotonic() + self.config.grace_period
-        while not self.config.worker and self.reporter.others_are_running and time.monotonic() < deadline:
+        while self.reporter.others_are_running and time.monotonic() < deadline:
             time.sleep(0.1)
 
-    def _keep_saving(self, saver: FolderSaver, program: Program) -> None:
-        subject, failed = _SUBJECTS[saver.kind], 0
-        least_pause = OUTPUTS_EVERY if saver.is_outputs else LOOK_EVERY
-        while not self.has_ended.is_set():
-            began, began_working = time.monotonic(), time.thread_time()
+    def _keep_saving(self, saver: FolderSaver, program: RunningProgram) -> None:
+        failures_in_a_row = 0
+        while not self.program_ended.is_set():
+            started_at = time.monotonic()
+            cpu_seconds_before = time.thread_time()
             try:
                 self._save(saver, ProgramState.RUNNING, lambda: inodes_open_for_writing(program.pids()))
-                failed = 0
+                failures_in_a_row = 0
             except Exception as error:
-                failed += 1
-                if failed > 1:  # one broken connection is no news
-                    self._report_failure(saver.kind, error)
-            # Looking takes at most a tenth of a core. Outputs that change all the time take a tenth of the time.
-            cost = time.monotonic() - began if saver.is_outputs else time.thread_time() - began_working
-            self.has_ended.wait(
-                max(least_pause, min(failed, 10), min(10 * cost, MAX_PAUSE if saver.is_outputs else 10))
-            )
+                failures_in_a_row += 1
+                if failures_in_a_row > 1:  # one broken connection is not worth a report
+                    self._report_save_failure(saver.kind, error)
+            if saver.is_outputs:  # outputs that change all the time take at most a tenth of the time
+                pause = min(10 * (time.monotonic() - started_at), MAX_OUTPUTS_PAUSE_SECONDS)
+                pause = max(pause, OUTPUTS_SCAN_INTERVAL_SECONDS)
+            else:  # scanning for checkpoints takes at most a tenth of a core
+                pause = min(10 * (time.thread_time() - cpu_seconds_before), MAX_PAUSE_SECONDS)
+                pause = max(pause, SCAN_INTERVAL_SECONDS)
+            self.program_ended.wait(max(pause, min(failures_in_a_row, MAX_PAUSE_SECONDS)))
+        self._save_for_the_last_time(saver)
 
-        def save_for_the_last_time() -> None:
+    def _save_for_the_last_time(self, saver: FolderSaver) -> None:
+        def save_or_report() -> None:
             try:
-                self._save(saver, self.moment, lambda: self.open_at_the_end)
+                self._save(saver, self.final_state, lambda: self.inodes_open_at_end)
             except TransferError as error:
-                self._report_failure(saver.kind, error)
+                self._report_save_failure(saver.kind, error)
                 raise
 
-        cause = self._persistently(save_for_the_last_time, time.monotonic() + self.config.upload_timeout)
-        if cause or saver.problem:
-            self.failures.append(f"{subject} were not all stored: {cause or saver.problem}.")
+        cause = self._retry(save_or_report) or saver.problem
+        if cause:
+            self.failures.append(f"{_SUBJECTS[saver.kind]} were not all stored: {cause}.")
 
-    def _save(self, saver: FolderSaver, moment: ProgramState, open_inodes: Callable[[], Inodes]) -> None:
-        saved_before = saver.saved_at
-        saver.save(moment, open_inodes)
-        problem = saver.problem and f"{_SUBJECTS[saver.kind]} are not all stored: {saver.problem}."
-        self.reporter.set_problem(saver.kind, problem or self._omission(saver))
-        if saver.saved_at != saved_before and saver.kind == CHECKPOINTS:
-            self._publish_stored_names(saver.names)
-            self._note_links_that_lead_out(saver)
+    def _save(self, saver: FolderSaver, program_state: ProgramState, open_inodes: Callable[[], Inodes]) -> None:
+        last_saved_at = saver.saved_at
+        saver.save(program_state, open_inodes)
+        if saver.problem:
+            self.reporter.set_problem(saver.kind, f"{_SUBJECTS[saver.kind]} are not all stored: {saver.problem}.")
+        else:
+            self.reporter.set_problem(saver.kind, self._over_limit_message(saver))
+        if saver.saved_at != last_saved_at and saver.kind == CHECKPOINTS:
+            self._write_stored_names(saver.stored_names)
+            self._warn_of_external_link(saver)
             if self.config.is_gang:
                 self.reporter.has_news.set()
 
-    def _note_links_that_lead_out(self, saver: FolderSaver) -> None:
-        roots = tuple(f"{each.uploader.root}/" for each in self.savers.values())
-        for path, state in saver.stored.items():
-            if state.link and not is_log(path):
-                target = os.path.normpath(os.path.join(saver.uploader.root, os.path.dirname(path), state.link))
-                if not f"{target}/".startswith(roots):
-                    link = f"{printable(path)} in its checkpoints' folder is a link to {printable(target)}"
-                    self.reporter.note(f"{link}. Only the link is stored.")
-                    return
+    def _warn_of_external_link(self, checkpoint_saver: FolderSaver) -> None:
+        """Adds a note for the first link whose target lies in no stored folder."""
+        stored_roots = tuple(f"{saver.uploader.root}/" for saver in self.savers.values())
+        for path, state in checkpoint_saver.stored.items():
+            if not state.link or is_log(path):
+                continue
+            target = os.path.normpath(os.path.join(checkpoint_saver.uploader.root, os.path.dirname(path), state.link))
+            if not f"{target}/".startswith(stored_roots):
+                link = f"{printable(path)} in its checkpoints' folder is a link to {printable(target)}"
+                self.reporter.add_note(f"{link}. Only the link is stored.")
+                return
 
-    def _report_failure_to_fetch(self, error: TransferError) -> None:
-        patience = f"{self.config.upload_timeout / 60:.3g} minutes"
-        text = f"Its stored files cannot be fetched: {error}. This is tried again for {patience}."
-        self.reporter.set_problem(_FETCHING, text, is_store_at_fault=True)
+    def _report_fetch_failure(self, error: TransferError) -> None:
+        minutes = self.config.upload_timeout / 60
+        message = f"Its stored files cannot be fetched: {error}. This is tried again for {minutes:.3g} minutes."
+        self.reporter.set_problem(_FETCHING, message, is_store_at_fault=True)
         self.failed_fetches += 1
-        if self.failed_fetches % 10 == 2:  # one broken connection is no news
+        if self.failed_fetches % 10 == 2:  # one broken connection is not worth a report
             with suppress(TransferError):
                 self.reporter.send()
 
-    def _report_failure(self, kind: str, error: Exception) -> None:
-        """A failing store is one problem, however many folders wait for it."""
-        subject = "Its files" if isinstance(error, TransferError) else _SUBJECTS[kind]
-        patience = f"{self.config.upload_timeout / 60:.3g} minutes after its program has ended"
-        text = f"{subject} cannot be stored: {_cause(error)}. This is tried again until {patience}."
-        self.reporter.set_problem(kind, text, is_store_at_fault=isinstance(error, TransferError))
+    def _report_save_failure(self, kind: str, error: Exception) -> None:
+        """A failing store gives the same message for every folder, so that it is shown as one problem."""
+        is_store_at_fault = isinstance(error, TransferError)
+        subject = "Its files" if is_store_at_fault else _SUBJECTS[kind]
+        until = f"{self.config.upload_timeout / 60:.3g} minutes after its program has ended"
+        message = f"{subject} cannot be stored: {_describe_error(error)}. This is tried again until {until}."
+        self.reporter.set_problem(kind, message, is_store_at_fault=is_store_at_fault)
 
-    def _publish_stored_names(self, names: set[str]) -> None:
-        place = f"{self.config.reports_dir}/{STORED_NAMES}"
+    def _write_stored_names(self, names: set[str]) -> None:
+        path = f"{self.config.reports_dir}/{STORED_NAMES_FILE}"
         with suppress(OSError):
-            with open(f"{place}.tmp", "w") as file:
+            with open(f"{path}.tmp", "w") as file:
                 json.dump(sorted(names), file)
-            os.replace(f"{place}.tmp", place)
+            os.replace(f"{path}.tmp", path)
 
     def _keep_sending_metrics(self) -> None:
-        follower = MetricsFollower(self.config, self.portal, self.reporter.note)
-        while not self.has_ended.is_set():
+        follower = MetricsFollower(self.config, self.portal, self.reporter.add_note)
+        while not self.program_ended.is_set():
             try:
                 follower.send(is_last=False)
             except TransferError:
-                self.has_ended.wait(1)
-            self.has_ended.wait(LOOK_EVERY)
-        deadline = time.monotonic() + self.config.upload_timeout
-        if cause := self._persistently(lambda: follower.send(is_last=True), deadline):
+                self.program_ended.wait(1)
+            self.program_ended.wait(SCAN_INTERVAL_SECONDS)
+        cause = self._retry(partial(follower.send, is_last=True))
+        if cause:
             self.failures.append(f"Its last metrics were not stored: {cause}.")
 
-    def _persistently(self, action: Callable[[], object], deadline: float) -> str:
-        """Returns why it gave up. It starts no try after the deadline, but finishes one that is under way."""
+    def _retry(self, action: Callable[[], object]) -> str:
+        """Repeats a failing transfer for the upload timeout. Returns why it gave up, or else the empty string.
+
+        A try that is under way at the deadline is finished.
+        """
+        deadline = time.monotonic() + self.config.upload_timeout
         while True:
             try:
                 action()
             except Exception as error:
-                if not isinstance(error, TransferError) or isinstance(error, Refused) or time.monotonic() > deadline:
-                    return _cause(error)
+                is_transient = isinstance(error, TransferError) and not isinstance(error, PermanentTransferError)
+                if not is_transient or time.monotonic() > deadline:
+                    return _describe_error(error)
             else:
                 return ""
             time.sleep(1)
@@ -261,12 +282,13 @@ class Agent:
         saver = self.savers.get(CHECKPOINTS)
         return saver.settled_at if saver else 0
 
-    def _omission(self, saver: FolderSaver) -> str:
-        if not (paths := saver.last_scan.over_limit):
+    def _over_limit_message(self, saver: FolderSaver) -> str:
+        paths = saver.last_scan.over_limit
+        if not paths:
             return ""
-        limit = f"{self.config.max_output_size / 2**30:.3g} GiB or 100,000 files"
+        limit = f"{self.config.max_output_size / 2**30:.3g} GiB or {MAX_FILES:,} files"
         return (
-            f"{_SUBJECTS[saver.kind]} pass the limit of {limit}, so these are left out: {_listed(paths)}. "
+            f"{_SUBJECTS[saver.kind]} pass the limit of {limit}, so these are left out: {_format_paths(paths)}. "
             "To keep them, name them in `outputs`, or write them to a volume."
         )
 
@@ -274,25 +296,32 @@ class Agent:
         omissions = []
         for saver in self.savers.values():
             if not self.config.url:
-                if saver.scan().files and not (saver.kind == CHECKPOINTS and self.config.run_dir):
+                is_on_volume = saver.kind == CHECKPOINTS and self.config.run_dir
+                if saver.scan().files and not is_on_volume:
                     omissions.append(f"{_SUBJECTS[saver.kind]} were not stored: pods have no address for the portal.")
                 continue
-            omissions.append(self._omission(saver))
-            if skipped := [path for path in saver.last_scan.skipped if not path.endswith("__pycache__")]:
-                self.reporter.note(f"Caches and environments were left out of its outputs: {_listed(skipped)}.")
-            if saver.last_scan.unmatched:
-                self.reporter.note(f"Nothing matched these `outputs`: {_listed(saver.last_scan.unmatched)}.")
-        failure = sentence(" ".join(self.failures))
-        return FinalReport(failure, sentence(" ".join(filter(None, omissions))), list(self.reporter.notes))
+            omissions.append(self._over_limit_message(saver))
+            scan = saver.last_scan
+            skipped = [path for path in scan.skipped if not path.endswith("__pycache__")]
+            if skipped:
+                names = _format_paths(skipped)
+                self.reporter.add_note(f"Caches and environments were left out of its outputs: {names}.")
+            if scan.unmatched_patterns:
+                self.reporter.add_note(f"Nothing matched these `outputs`: {_format_paths(scan.unmatched_patterns)}.")
+        return FinalReport(
+            failure=clean_message(" ".join(self.failures)),
+            omission=clean_message(" ".join(filter(None, omissions))),
+            notes=list(self.reporter.unsent_notes),
+        )
 
 
-def _start(action: Callable[[], object]) -> threading.Thread:
+def start_thread(action: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=action, daemon=True)
     thread.start()
     return thread
 
 
-def _cause(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     if isinstance(error, TransferError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
@@ -301,6 +330,6 @@ def _cause(error: Exception) -> str:
     return f"the agent failed with {error!r}"
 
 
-def _listed(paths: list[str]) -> str:
+def _format_paths(paths: list[str]) -> str:
     more = f" and {len(paths) - 5:,} more" if len(paths) > 5 else ""
     return ", ".join(printable(path)[:80] for path in sorted(paths)[:5]) + more

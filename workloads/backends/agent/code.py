@@ -1,4 +1,4 @@
-"""Unpacks a workload's code, and records it, so that the agent can tell which files are the program's results."""
+"""Unpacks a workload's code and records its files, so that the agent can tell them from the program's results."""
 
 import json
 import os
@@ -9,22 +9,30 @@ from contextlib import suppress
 from typing import IO
 
 from workloads.backends.agent.config import OUTPUTS, AgentConfig
-from workloads.backends.agent.manifest import DELETED, FOLDER, FileState, Listing
-from workloads.backends.agent.restoring import remove, stored_folders, widened
-from workloads.backends.agent.scanning import scan_folder
+from workloads.backends.agent.manifest import DELETED, FOLDER, FileState, FileStates, parent_folders
+from workloads.backends.agent.restorer import remove_path, stored_folders, widen_mode
+from workloads.backends.agent.scanner import scan_folder
 
-ARCHIVE = "code.tgz"  # where the backend puts it, in the agent's own folder
+ARCHIVE_NAME = "code.tgz"  # the backend puts the archive in the agent's own folder
 
 
 def unpack_code(config: AgentConfig, links: Mapping[str, str]) -> str:
-    """Returns why it could not. `links` are to be made beside the code, and are no results either."""
+    """Returns why it could not, or else the empty string. `links` are made beside the code, and count as code."""
+    archive_path = f"{config.state_dir}/{ARCHIVE_NAME}"
     try:
-        with open(f"{config.state_dir}/{ARCHIVE}", "rb") as archive:
+        with open(archive_path, "rb") as archive:
             _unpack(config, archive, links)
-        os.unlink(archive.name)
+        os.unlink(archive_path)
     except OSError as error:
         return f"its code could not be unpacked: {error.strerror}"
     return ""
+
+
+def unpacked_code(config: AgentConfig) -> FileStates:
+    """The code's files, as they were before the program started."""
+    with suppress(FileNotFoundError), open(f"{config.state_dir}/code.json") as file:
+        return {path: FileState(*state) for path, state in json.load(file).items()}
+    return {}
 
 
 def make_links(links: Mapping[str, str]) -> None:
@@ -39,53 +47,46 @@ def make_links(links: Mapping[str, str]) -> None:
 def _unpack(config: AgentConfig, archive: IO[bytes], links: Mapping[str, str]) -> None:
     """The portal checked the archive when it was sent. Restored outputs are already in the folder.
 
-    They win over the code that they were written beside. Other code wins over them: it is why the work runs again.
+    Outputs win over the code that they were written beside. Changed code wins over them, since it is why the work runs
+    again.
     """
     stored = stored_folders(config)[OUTPUTS]
-    folder = next((folder.path for folder in config.outputs if folder.kind == OUTPUTS), "")
-    prefix = f"{folder}/".removeprefix(f"{config.code_dir}/")
+    outputs_dir = next((folder.path for folder in config.outputs if folder.kind == OUTPUTS), "")
+    prefix = f"{outputs_dir}/".removeprefix(f"{config.code_dir}/")
     restored = {f"{prefix}{path}": state for path, state in stored.files.items()}
-    superseded = {} if stored.yields_to_code else restored
-    members: Listing = {}
-    with tarfile.open(fileobj=archive, mode="r|gz") as code:
-        for member in code:
+    winning_outputs = {} if stored.yields_to_code else restored
+    code_files: FileStates = {}
+    with tarfile.open(fileobj=archive, mode="r|gz") as tar:
+        for member in tar:
             path = os.path.normpath(member.name)
-            if path in superseded and superseded[path].kind != FOLDER:
-                members[path] = FileState(DELETED)  # equal to no file, so the output goes on counting as changed
-            elif not _is_below_a_file(path, superseded):
-                _extract(code, member, f"{config.code_dir}/{path}", config.widens_modes)
+            if path in winning_outputs and winning_outputs[path].kind != FOLDER:
+                code_files[path] = FileState(DELETED)  # equal to no file, so the output goes on counting as changed
+            elif not _is_below_a_file(path, winning_outputs):
+                _extract(tar, member, f"{config.code_dir}/{path}", widens_modes=config.widens_modes)
                 restored.pop(path, None)
     make_links(links)
-    unpacked = scan_folder(config.code_dir).files
-    members |= {path: state for path, state in unpacked.items() if path not in restored}
+    code_files |= {path: state for path, state in scan_folder(config.code_dir).files.items() if path not in restored}
     with open(f"{config.state_dir}/code.json", "w") as file:
-        file.write(json.dumps(members))
+        file.write(json.dumps(code_files))
 
 
-def unpacked_code(config: AgentConfig) -> Listing:
-    with suppress(FileNotFoundError), open(f"{config.state_dir}/code.json") as file:
-        return {path: FileState(*state) for path, state in json.load(file).items()}
-    return {}
+def _is_below_a_file(path: str, outputs: FileStates) -> bool:
+    return any(parent in outputs and outputs[parent].kind not in (FOLDER, DELETED) for parent in parent_folders(path))
 
 
-def _is_below_a_file(path: str, outputs: Listing) -> bool:
-    while path := os.path.dirname(path):
-        if path in outputs and outputs[path].kind not in (FOLDER, DELETED):
-            return True
-    return False
-
-
-def _extract(code: tarfile.TarFile, member: tarfile.TarInfo, place: str, widens_modes: bool) -> None:
+def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, target: str, *, widens_modes: bool) -> None:
     if member.isdir():
-        if not os.path.isdir(place):
-            remove(place)
-        os.makedirs(place, exist_ok=True)
+        if not os.path.isdir(target):
+            remove_path(target)
+        os.makedirs(target, exist_ok=True)
         return
-    os.makedirs(os.path.dirname(place), exist_ok=True)
-    remove(place)
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    remove_path(target)
     if member.issym():
-        os.symlink(member.linkname, place)
-    elif content := code.extractfile(member):
-        with open(place, "wb") as file:
+        os.symlink(member.linkname, target)
+        return
+    content = tar.extractfile(member)
+    if content:
+        with open(target, "wb") as file:
             shutil.copyfileobj(content, file)
-        os.chmod(place, widened(member.mode) if widens_modes else member.mode)
+        os.chmod(target, widen_mode(member.mode) if widens_modes else member.mode)

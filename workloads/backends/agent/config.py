@@ -3,7 +3,11 @@
 import json
 from dataclasses import asdict, dataclass, field
 
-CHECKPOINTS, OUTPUTS, HOME = "checkpoints", "outputs", "home"  # the kinds of folder that the agent stores
+# The kinds of folder that the agent stores.
+CHECKPOINTS = "checkpoints"
+OUTPUTS = "outputs"
+HOME = "home"
+
 ROUTE = "/api/agent/"
 
 
@@ -16,18 +20,18 @@ class OutputFolder:
 
 @dataclass(frozen=True)
 class AgentConfig:
-    state_dir: str  # the agent's own
-    reports_dir: str  # shared with the program. It holds the metrics file
-    grace_period: int
+    state_dir: str  # the agent's own folder
+    reports_dir: str  # a folder that is shared with the program, and holds the metrics file
+    grace_period: int  # seconds from SIGTERM to SIGKILL
     upload_timeout: int  # seconds for storing, after the program has ended
     attempt: int = 1
     worker: int = 0
     is_gang: bool = False
-    is_workspace: bool = False  # its files come back just as its user left them, environments included
-    url: str = ""  # the portal's. Without it nothing is stored
+    is_workspace: bool = False  # a workspace's files come back just as its user left them, environments included
+    url: str = ""  # the portal's address. Without one, nothing is stored
     token: str = field(default="", repr=False)
-    restores: bool = False  # whether the portal has anything to restore
-    earlier_steps: int = 0  # metric lines without a step are counted on from here
+    restores: bool = False  # the portal has files to restore
+    earlier_steps: int = 0  # metric lines without a step are numbered from here
     checkpoint_dir: str = ""
     run_dir: str = ""  # the run's folder on a mounted volume, if `checkpoint_dir` is inside it
     code_dir: str = ""
@@ -39,6 +43,10 @@ class AgentConfig:
     @property
     def metrics_file(self) -> str:
         return f"{self.reports_dir}/metrics.jsonl"
+
+    @property
+    def has_outputs_in_image(self) -> bool:
+        return any(not folder.path for folder in self.outputs)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))

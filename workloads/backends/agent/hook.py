@@ -1,6 +1,6 @@
-"""The preStop hook of the program's container. The kubelet sends its own SIGTERM only once the hook is answered.
+"""Serves the preStop hook of the program's container. The kubelet sends its SIGTERM only once the hook is answered.
 
-So the agent can stop the program in its own way, in any image. Without an agent the hook fails at once.
+By answering late, the agent can stop the program in its own way, in any image. Without an agent the hook fails at once.
 """
 
 import socket
@@ -10,7 +10,7 @@ HOOK_PORT = 18477
 
 
 def listen() -> socket.socket | None:
-    """A call waits in the socket's backlog until `answer_calls` begins."""
+    """A request waits in the socket's backlog until `answer_requests` begins."""
     with suppress(OSError):
         if socket.has_dualstack_ipv6():
             return socket.create_server(("", HOOK_PORT), family=socket.AF_INET6, dualstack_ipv6=True)
@@ -18,7 +18,7 @@ def listen() -> socket.socket | None:
     return None
 
 
-def answer_calls(server: socket.socket) -> None:
+def answer_requests(server: socket.socket) -> None:
     while True:
         with suppress(OSError), server.accept()[0] as connection:
             connection.settimeout(1)

@@ -10,7 +10,7 @@ _STEP_PATTERNS = [
     re.compile(rf"(?<![a-z])(?:{words}){_NUMBER}", re.IGNORECASE)
     for words in ("(?:global_?)?steps?|iter(?:ation)?s?|updates?", "checkpoint|ckpt|chkpt|snapshot", "epochs?")
 ]
-_ONLY_A_NUMBER = re.compile(r"([0-9]{1,18})")
+_ONLY_A_NUMBER = re.compile(r"[0-9]{1,18}")
 _DIGITS = re.compile("[0-9]+")
 _LOG = re.compile(r"\.(log|out|err|jsonl|csv|tsv|wandb)$|tfevents|(^|[-_./])logs?([-_.][^/]*)?\.txt$", re.IGNORECASE)
 _WEIGHTS = re.compile(
@@ -19,7 +19,7 @@ _WEIGHTS = re.compile(
 )
 
 
-class Step(NamedTuple):
+class TrainingStep(NamedTuple):
     """The files of one step are saved together: `out/checkpoint-20/`, or `model-step20.pt` and `optim-step20.pt`."""
 
     folder: str
@@ -28,27 +28,29 @@ class Step(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def step_number(name: str) -> int | None:
-    """Of one file's or folder's name."""
+    """The step in the name of one file or folder."""
     for pattern in _STEP_PATTERNS:
-        if found := pattern.search(name):
-            return int(found[1])
+        match = pattern.search(name)
+        if match:
+            return int(match[1])
     return int(name) if _ONLY_A_NUMBER.fullmatch(name) else None
 
 
-def step_of(path: str) -> Step | None:
-    """By the outermost name in the path that has a step."""
+def step_of(path: str) -> TrainingStep | None:
+    """The step of a path is that of its outermost name that has one."""
     folder, _, name = path.rpartition("/")
-    if step := _step_of_folder(folder) if folder else None:
-        return step
+    folder_step = _step_of_folder(folder) if folder else None
+    if folder_step:
+        return folder_step
     number = step_number(name)
-    return None if number is None else Step(folder, number)
+    return None if number is None else TrainingStep(folder, number)
 
 
 _step_of_folder = lru_cache(maxsize=4096)(step_of)
 
 
 def family_of(path: str) -> str:
-    """Equal for paths that differ only in their numbers."""
+    """Paths that differ only in their numbers are of one family, such as `step-#/rank-#.pt`."""
     return _DIGITS.sub("#", path)
 
 
@@ -63,5 +65,5 @@ def holds_weights(path: str) -> bool:
 
 
 def is_occasional(path: str) -> bool:
-    """Whether the program writes it with some saves only, as it does best.pt."""
+    """Whether the program writes the file with only some of its saves, as it does best.pt."""
     return "best" in path.lower()

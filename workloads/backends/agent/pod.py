@@ -7,135 +7,153 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from workloads.backends.agent.agent import Agent
+from workloads.backends.agent.agent import Agent, start_thread
 from workloads.backends.agent.code import unpack_code
 from workloads.backends.agent.config import AgentConfig
-from workloads.backends.agent.hook import answer_calls
-from workloads.backends.agent.portal import TransferError
-from workloads.backends.agent.processes import Process, read_processes, read_status
-from workloads.backends.agent.reporting import FinalReport
+from workloads.backends.agent.hook import answer_requests
+from workloads.backends.agent.portal_client import TransferError
+from workloads.backends.agent.processes import ProcessInfo, read_processes, read_status
+from workloads.backends.agent.reports import FinalReport
 
-CONFIG_VARIABLE, TOKEN_VARIABLE, WORKER_VARIABLE = "TURNWELL_AGENT_CONFIG", "TURNWELL_AGENT_TOKEN", "TURNWELL_WORKER"
-_ASK_EVERY = 1  # these are seconds
-_PATIENCE_WITHOUT_PORTAL = 20
+CONFIG_VARIABLE = "TURNWELL_AGENT_CONFIG"
+TOKEN_VARIABLE = "TURNWELL_AGENT_TOKEN"
+WORKER_VARIABLE = "TURNWELL_WORKER"
+_STATUS_POLL_SECONDS = 1
+_START_TIMEOUT_SECONDS = 20  # without the portal, a program that has not shown up by then is taken to have ended
 
 
-class Container:
-    """The program's container. Its processes are the others that have the folder for reports mounted."""
+class MainContainer:
+    """The `RunningProgram` of a pod. Its processes are those, besides the agent, that mount the reports folder."""
 
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
-        self.began = self.asked_at = time.monotonic()
-        self.first: Process | None = None
+        self.created_at = time.monotonic()
+        self.polled_at = self.created_at
+        self.first_process: ProcessInfo | None = None
 
     def pids(self) -> list[int]:
-        others = (int(name) for name in os.listdir("/proc") if name.isdigit() and int(name) != os.getpid())
-        return [pid for pid in others if self._is_inside(pid)]
+        pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
+        return [pid for pid in pids if pid != os.getpid() and self._contains(pid)]
 
     def is_running(self) -> bool:
-        return bool(self.first and self.first.is_alive) or bool(self.pids())
+        return bool(self.first_process and self.first_process.is_alive) or bool(self.pids())
 
-    def await_start(self) -> Process | None:
-        """None if the program has ended already, or is stopped before it starts."""
+    def wait_for_start(self) -> ProcessInfo | None:
+        """Returns the program's first process. None if it has ended already, or is stopped before it starts."""
         while True:
             has_started = self._has_started()
             processes = read_processes(self.pids())
-            if processes and not processes[0].name.startswith("runc:"):  # the runtime, still setting it up
-                self.first = processes[0]
-                return self.first
-            if not processes and (has_started or self.agent.stop_wanted.is_set()):
+            if processes and not processes[0].name.startswith("runc:"):  # that is the runtime, still setting up
+                self.first_process = processes[0]
+                return self.first_process
+            if not processes and (has_started or self.agent.stop_requested.is_set()):
                 return None
             time.sleep(0.05)
 
     def _has_started(self) -> bool:
+        """Asks the portal, since a program that ended before the agent began looks like one that has yet to start."""
         now = time.monotonic()
-        if now - self.asked_at < _ASK_EVERY:
+        if now - self.polled_at < _STATUS_POLL_SECONDS:
             return False
-        self.asked_at = now
+        self.polled_at = now
         if self.agent.config.url:
             with suppress(TransferError):
                 return self.agent.portal.call("GET", "status/")["has_started"]
-        return now - self.began > _PATIENCE_WITHOUT_PORTAL
+        return now - self.created_at > _START_TIMEOUT_SECONDS
 
-    def _is_inside(self, pid: int) -> bool:
+    def _contains(self, pid: int) -> bool:
         with suppress(OSError), open(f"/proc/{pid}/mountinfo", errors="replace") as mounts:
             return f" {self.agent.config.reports_dir} " in mounts.read()
         return False
 
 
 def main(job: str, hook: socket.socket | None) -> int:
+    """`job` is `restore`, `unpack` or `run`. Returns the container's exit code."""
     os.umask(0)  # the program may run as another user
     config = AgentConfig.from_json(os.environ[CONFIG_VARIABLE])
     config = replace(config, token=os.environ.get(TOKEN_VARIABLE, ""), worker=int(os.environ[WORKER_VARIABLE]))
     if job == "run":
-        _terminate_with(_run(Agent(config), hook).to_json())
+        _write_termination_message(_run(Agent(config), hook).to_json())
         return 0
     failure = unpack_code(config, links={}) if job == "unpack" else Agent(config).restore()
-    _terminate_with(failure)
-    return int(bool(failure))
+    _write_termination_message(failure)
+    return 1 if failure else 0
 
 
 def _run(agent: Agent, hook: socket.socket | None) -> FinalReport:
-    signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=agent.stop_wanted.set).start())
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])  # the bootstrap has held it back until now
+    # The handler sets the event from another thread, since the main thread may be holding the event's lock.
+    signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=agent.stop_requested.set).start())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])  # the bootstrap has blocked it until now
     if hook:
-        threading.Thread(target=_answer_hook, args=[hook, agent.has_ended], daemon=True).start()
-    container = Container(agent)
-    first = container.await_start()
-    if first:
+        start_thread(partial(_answer_hook, hook, agent.program_ended))
+    container = MainContainer(agent)
+    first_process = container.wait_for_start()
+    working_folder = ""
+    if first_process:
         with suppress(OSError):
-            _become_user_of(first, agent.config)
-    needs_working_folder = any(not folder.path for folder in agent.config.outputs)
-    agent.make_savers(_enter_working_folder(agent, first) if first and needs_working_folder else "")
+            _become_user_of(first_process, agent.config)
+        if agent.config.has_outputs_in_image:
+            working_folder = _open_working_folder(agent, first_process)
+    agent.make_savers(working_folder)
     return agent.run(container)
 
 
-def _answer_hook(server: socket.socket, has_ended: threading.Event) -> None:
-    has_ended.wait()
-    answer_calls(server)
+def _answer_hook(server: socket.socket, program_ended: threading.Event) -> None:
+    program_ended.wait()
+    answer_requests(server)
 
 
-def _become_user_of(process: Process, config: AgentConfig) -> None:
+def _become_user_of(process: ProcessInfo, config: AgentConfig) -> None:
     """An image may name a user of its own. Only that user can see which files the program has open."""
     status = read_status(process.pid)
-    uid, gid = int(status["Uid"].split()[0]), int(status["Gid"].split()[0])
-    if os.getuid() or not uid:
+    uid = int(status["Uid"].split()[0])
+    gid = int(status["Gid"].split()[0])
+    if os.getuid() != 0 or uid == 0:
         return
-    own_folders = config.state_dir, config.code_dir, "" if config.run_dir else config.checkpoint_dir
-    for top in filter(None, [*own_folders, *(folder.path for folder in config.outputs)]):
-        _give_away(top, uid, gid)
+    folders = [config.state_dir, config.code_dir]
+    if not config.run_dir:
+        folders.append(config.checkpoint_dir)
+    folders += [folder.path for folder in config.outputs]
+    for folder in filter(None, folders):
+        _chown_contents(folder, uid, gid)
     os.setgroups([int(group) for group in status["Groups"].split()])
     os.setgid(gid)
     os.setuid(uid)
 
 
-def _give_away(top: str, uid: int, gid: int) -> None:
-    """Only its owner can set a file's mode or time, as `shutil.copy` does when it overwrites one."""
-    for folder, folders, files in os.walk(top):
-        for name in [*folders, *files]:
+def _chown_contents(top: str, uid: int, gid: int) -> None:
+    """Only a file's owner can set its mode or time, as `shutil.copy` does when the program overwrites a file."""
+    for folder, subfolders, files in os.walk(top):
+        for name in [*subfolders, *files]:
             with suppress(OSError):
                 os.lchown(f"{folder}/{name}", uid, gid)
 
 
-def _enter_working_folder(agent: Agent, first: Process) -> str:
-    """The program's command waits for this. An open folder stays readable after its container has ended."""
-    while first.is_alive and not first.is_stopped:
+def _open_working_folder(agent: Agent, first_process: ProcessInfo) -> str:
+    """Restores the outputs into the paused program's working folder, resumes it, and returns a path to that folder.
+
+    The path leads through an open descriptor, so it stays readable after the program's container has ended.
+    """
+    while first_process.is_alive and not first_process.is_stopped:
         time.sleep(0.01)
     try:
-        root = f"/proc/self/fd/{os.open(f'/proc/{first.pid}/cwd', os.O_RDONLY | os.O_DIRECTORY)}"
+        descriptor = os.open(f"/proc/{first_process.pid}/cwd", os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
-        root, cause = "", f"its working folder cannot be opened: {str(error.strerror).lower()}"
+        cause = f"its working folder cannot be opened: {str(error.strerror).lower()}"
     else:
+        root = f"/proc/self/fd/{descriptor}"
         cause = agent.restore_working_folder(root)
-    if cause:  # it would run for nothing, or without what it had written before
-        agent.failures.append(f"Its outputs cannot be kept, so it was not started: {cause}.")
-        first.send(signal.SIGKILL)
-        return ""
-    first.send(signal.SIGCONT)
-    return root
+        if not cause:
+            first_process.send(signal.SIGCONT)
+            return root
+    # The program would run for nothing, or without what it had written before.
+    agent.failures.append(f"Its outputs cannot be kept, so it was not started: {cause}.")
+    first_process.send(signal.SIGKILL)
+    return ""
 
 
-def _terminate_with(message: str) -> None:
+def _write_termination_message(message: str) -> None:
     with suppress(OSError), open("/dev/termination-log", "w", errors="replace") as log:
         log.write(message)

@@ -3,68 +3,73 @@
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.client import HTTPResponse
 from typing import TypeVar
 
-from workloads.backends.agent.portal import Portal, TransferError
+from workloads.backends.agent.portal_client import PortalClient, RequestBody, TransferError
 
-CHUNK = 2**20
+CHUNK_SIZE = 2**20
 THREADS = 4
-_RELAY_FOR = 300  # seconds, after the bucket could be reached by the portal but not from here
+_RELAY_SECONDS = 300  # for so long all goes through the portal, once that has reached a bucket and the pod has not
 
-Item = TypeVar("Item")
+T = TypeVar("T")
 
 
 class Transfers:
-    def __init__(self, portal: Portal) -> None:
+    """In both methods, `url` is the object's presigned address, or is empty where the store has none."""
+
+    def __init__(self, portal: PortalClient) -> None:
         self.portal = portal
         self.relay_until = 0.0
 
-    def put(self, url: str, path: str, number: int, size: int, body: Callable[[], Iterable[bytes]]) -> str:
-        """Sends part `number` of the object at `path`, and returns its ETag. `url` is presigned, or empty."""
+    def put(self, url: str, path: str, part_number: int, size: int, get_body: Callable[[], RequestBody]) -> str:
+        """Sends one part of the object at `path`, and returns its ETag."""
 
-        def direct() -> str:
-            with self.portal.request("PUT", url, body(), {"Content-Length": str(size)}) as response:
+        def directly() -> str:
+            with self.portal.request("PUT", url, get_body(), {"Content-Length": str(size)}) as response:
                 return response.getheader("ETag", "")
 
-        def relayed() -> str:
-            with self.portal.open("PUT", "objects/", body(), size, path=path, part=number) as response:
+        def through_portal() -> str:
+            with self.portal.open("PUT", "objects/", get_body(), size, path=path, part=part_number) as response:
                 return response.getheader("ETag", "")
 
-        return self._either(direct if url else None, relayed)
+        return self._with_fallback(directly, through_portal) if url else through_portal()
 
     def get(self, url: str, run: str, path: str, start: int, size: int, read: Callable[[HTTPResponse], None]) -> None:
-        def direct() -> None:
+        """Requests a range of the object at `path`, and hands the response to `read`."""
+
+        def directly() -> None:
             with self.portal.request("GET", url, [], {"Range": f"bytes={start}-{start + size - 1}"}) as response:
                 if response.length != size:
                     raise TransferError("the store sent another range than was asked for")
                 read(response)
 
-        def relayed() -> None:
+        def through_portal() -> None:
             with self.portal.open("GET", "objects/", [], 0, run=run, path=path, start=start, size=size) as response:
                 read(response)
 
-        self._either(direct if url else None, relayed)
+        if url:
+            self._with_fallback(directly, through_portal)
+        else:
+            through_portal()
 
-    def _either(self, direct: Callable[[], Item] | None, relayed: Callable[[], Item]) -> Item:
+    def _with_fallback(self, directly: Callable[[], T], through_portal: Callable[[], T]) -> T:
         """A pod may have no route to the bucket, or may not trust its certificate."""
-        if not direct or time.monotonic() < self.relay_until:
-            return relayed()
+        if time.monotonic() < self.relay_until:
+            return through_portal()
         for _ in range(2):
-            try:
-                return direct()
-            except TransferError:
-                continue
-        result = relayed()
-        self.relay_until = time.monotonic() + _RELAY_FOR
+            with suppress(TransferError):
+                return directly()
+        result = through_portal()
+        self.relay_until = time.monotonic() + _RELAY_SECONDS
         return result
 
 
-def in_parallel(work: Callable[[Item], object], items: Iterable[Item]) -> None:
+def run_in_parallel(action: Callable[[T], object], items: Iterable[T]) -> None:
     """Raises the first error, and starts nothing more after it."""
-    threads = ThreadPoolExecutor(THREADS)
+    executor = ThreadPoolExecutor(THREADS)
     try:
-        for _ in threads.map(work, items):
-            pass
+        list(executor.map(action, items))
     finally:
-        threads.shutdown(cancel_futures=True)
+        executor.shutdown(cancel_futures=True)

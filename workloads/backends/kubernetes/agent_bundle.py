@@ -1,4 +1,7 @@
-"""The agent's source as a zip, which travels in a variable. So any image with Python can run it."""
+"""Packs the agent's source into one environment variable, so that any image with Python can run the agent.
+
+Linux starts no process that has a variable of 128 KiB or more, which limits how far the source can grow.
+"""
 
 import base64
 import io
@@ -7,13 +10,15 @@ import zipfile
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
+from typing import Literal
 
 from workloads.backends import agent
 
 SOURCE_VARIABLE = "TURNWELL_AGENT_SOURCE"
 STATE_DIR = "/run/turnwell-agent"
 
-# It blocks SIGTERM and takes the preStop hook's calls first, since a stop can come while Python is still importing.
+# A stop can come while Python is still importing. So the bootstrap first blocks SIGTERM, through the built-in module
+# behind `signal`, and opens the preStop hook's port before it imports the rest of the agent.
 _BOOTSTRAP = f"""\
 import _signal, os, sys
 if sys.argv[1] == "run": _signal.pthread_sigmask(_signal.SIG_BLOCK, [15])
@@ -30,12 +35,13 @@ os._exit(main(sys.argv[1], hook))
 """
 
 
-def command(job: str) -> list[str]:
+def command(job: Literal["restore", "unpack", "run"]) -> list[str]:
     return ["python3", "-I", "-S", "-c", _BOOTSTRAP, job]
 
 
 @cache
 def source() -> str:
+    """The agent's modules as a zip, compressed with xz, in base64."""
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for path in sorted(Path(agent.__file__).parent.glob("*.py")):
@@ -45,5 +51,5 @@ def source() -> str:
 
 @cache
 def config_map_name() -> str:
-    """It changes with the source, so that two releases can overlap."""
+    """The name changes with the source, so that two releases can run side by side."""
     return f"turnwell-agent-{sha256(source().encode()).hexdigest()[:12]}"

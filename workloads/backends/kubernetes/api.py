@@ -1,4 +1,4 @@
-"""Plain JSON to and from an API server. The `kubernetes` package supplies credentials and TLS, not models."""
+"""Sends plain JSON to and from an API server. The `kubernetes` package supplies credentials and TLS, not models."""
 
 import json
 import logging
@@ -7,24 +7,28 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 import urllib3
 from urllib3 import exceptions
 
-from workloads.backends.protocol import Denied, Rejected, Unreachable
+from workloads.backends.protocol import BackendError, Denied, Rejected, Unreachable
 
 Json = dict[str, Any]
 
 IN_CLUSTER = "in-cluster"
-CONNECT_TIMEOUT = 5
-READ_TIMEOUT = 15
-PAGE = 500
-_BRIEFLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json"
-HEADERS_LAST = 10  # seconds. The client renews a token minutes before it expires
+CONNECT_TIMEOUT_SECONDS = 5
+READ_TIMEOUT_SECONDS = 15
+PAGE_SIZE = 500
+_AUTH_CACHE_SECONDS = 10  # the kubernetes client renews a token minutes before it expires
+_ACCEPT_ONLY_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json"
 
 logger = logging.getLogger(__name__)
+
+
+class ApiBadRequest(Rejected):
+    """400. For a log it means that the container has not started, or has been removed."""
 
 
 class ApiNotFound(Denied):
@@ -35,31 +39,44 @@ class ApiConflict(Denied):
     """409: the name is taken, or the object has changed."""
 
 
-class Expired(Unreachable):
+class ApiExpired(Unreachable):
     """410: the list or watch must begin again."""
 
 
-class NotYet(Rejected):
-    """400, which for a log means that the container has not started."""
+_ERRORS_BY_STATUS: dict[int, type[BackendError]] = {
+    400: ApiBadRequest,
+    403: Denied,
+    404: ApiNotFound,
+    409: ApiConflict,
+    410: ApiExpired,
+    413: Rejected,
+    422: Rejected,
+}
+
+
+class ApiCredentials(NamedTuple):
+    configuration: Any  # a `kubernetes.client.Configuration`
+    pool_manager: urllib3.PoolManager
+    headers: dict[str, str]  # the headers that authenticate a request
 
 
 class KubernetesApi:
     def __init__(self, kubeconfig: str, context: str = "", before_call: Callable[[], None] = lambda: None) -> None:
         """`kubeconfig` is a file's path, or IN_CLUSTER for the pod's own service account.
 
-        `before_call` lets the caller give up what it must not hold while it waits for the cluster.
+        `before_call` lets the caller release what it must not hold while it waits for the cluster.
         """
-        self.before_call = before_call
         self.kubeconfig = kubeconfig
         self.context = context
-        self._session: tuple[Any, urllib3.PoolManager] | None = None
-        self._headers: dict[str, str] = {}
-        self._headers_until = 0.0
-        self._connecting = threading.Lock()
+        self.before_call = before_call
+        self._client: tuple[Any, urllib3.PoolManager] | None = None
+        self._client_lock = threading.Lock()
+        self._auth_headers: dict[str, str] = {}
+        self._auth_expires_at = 0.0
 
-    def call(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
+    def call(self, method: str, path: str, body: Json | None = None, **query: str | int) -> Json:
         with self.open(method, path, body, query) as response:
-            return _json_in(response)
+            return _read_json(response)
 
     def find(self, path: str) -> Json | None:
         try:
@@ -68,30 +85,38 @@ class KubernetesApi:
             return None
 
     def create(self, path: str, item: Json) -> Json | None:
-        """`item` with the metadata that it was given, or None if its name is taken."""
-        try:  # its warnings would go unread
-            with self.open("POST", path, item, {"fieldValidation": "Ignore"}, accept=_BRIEFLY) as response:
-                return item | {"metadata": _json_in(response)["metadata"]}
+        """Returns `item` with the metadata that the server gave it, or None if its name is taken."""
+        query = {"fieldValidation": "Ignore"}  # nobody would read the warnings
+        try:
+            with self.open("POST", path, item, query, accept=_ACCEPT_ONLY_METADATA) as response:
+                return item | {"metadata": _read_json(response)["metadata"]}
         except ApiConflict:
             return None
 
     def delete(self, path: str, item: Json | None = None) -> None:
-        """With the `item` as it was read, only that very object."""
-        options = {"preconditions": {"uid": item["metadata"]["uid"]}} if item else {}
+        """If `item` is given, deletes only that very object, and not a later one of the same name."""
+        options: Json = {"propagationPolicy": "Background"}
+        if item:
+            options["preconditions"] = {"uid": item["metadata"]["uid"]}
         with suppress(ApiNotFound, ApiConflict):
-            self.call("DELETE", path, {"propagationPolicy": "Background", **options})
+            self.call("DELETE", path, options)
 
-    def pages(self, path: str, **query: Any) -> Iterator[Json]:
-        more: dict[str, Any] = {}
+    def pages(self, path: str, **query: str) -> Iterator[Json]:
         while True:
-            page = self.call("GET", path, limit=PAGE, **query, **more)
+            page = self.call("GET", path, None, limit=PAGE_SIZE, **query)
             yield page
-            if not (token := page["metadata"].get("continue")):
+            token = page["metadata"].get("continue")
+            if not token:
                 return
-            more = {"continue": token}
+            query["continue"] = token
 
-    def items(self, path: str, **query: Any) -> list[Json]:
-        return [item for page in self.pages(path, **query) for item in page.get("items") or []]
+    def iter_items(self, path: str, **query: str) -> Iterator[Json]:
+        """Holds one page in memory at a time."""
+        for page in self.pages(path, **query):
+            yield from page.get("items") or []
+
+    def items(self, path: str, **query: str) -> list[Json]:
+        return list(self.iter_items(path, **query))
 
     @contextmanager
     def open(
@@ -99,19 +124,20 @@ class KubernetesApi:
         method: str,
         path: str,
         body: Json | None,
-        query: Mapping[str, Any],
-        timeout: float = READ_TIMEOUT,
+        query: Mapping[str, str | int],
+        timeout_seconds: float = READ_TIMEOUT_SECONDS,
         accept: str = "*/*",
     ) -> Iterator[urllib3.BaseHTTPResponse]:
+        """Yields a successful response whose body is still unread. Any failure becomes a `BackendError`."""
         address = f"{path}?{urlencode(query)}" if query else path
         try:
-            response = self._send(method, address, body, timeout, accept)
+            response = self._send(method, address, body, timeout_seconds, accept)
             if response.status == 401:
                 response.drain_conn()
-                response = self._send(method, address, body, timeout, accept, afresh=True)
+                response = self._send(method, address, body, timeout_seconds, accept, reload=True)
             try:
                 if response.status >= 300:
-                    raise error_for(response.status, message_in(response.read()))
+                    raise error_for_status(response.status, error_message(response.read()))
                 yield response
             finally:
                 # A connection with unread data cannot be used again.
@@ -119,49 +145,51 @@ class KubernetesApi:
                     response.close()
                 response.release_conn()
         except (exceptions.HTTPError, OSError) as error:
-            raise Unreachable(plainly(error)) from error
+            raise Unreachable(describe_connection_error(error)) from error
 
-    def credentials(self, *, afresh: bool = False) -> tuple[Any, urllib3.PoolManager, dict[str, str]]:
-        """The client's configuration, its connections, and the headers that say who calls. Every call starts here."""
+    def credentials(self, *, reload: bool = False) -> ApiCredentials:
+        """Every call to the cluster starts here. `reload` rereads the kubeconfig, which may have newer credentials."""
         self.before_call()
-        if afresh:  # the file may hold fresher ones by now
-            self._session = None
+        if reload:
+            self._client = None
         try:
-            configuration, connections = self._connect()
-            if afresh or time.monotonic() > self._headers_until:
-                self._headers = {each["key"]: each["value"] for each in configuration.auth_settings().values()}
-                self._headers_until = time.monotonic() + HEADERS_LAST
+            configuration, pool_manager = self._get_client()
+            if reload or time.monotonic() > self._auth_expires_at:
+                auth_settings = configuration.auth_settings().values()
+                self._auth_headers = {setting["key"]: setting["value"] for setting in auth_settings}
+                self._auth_expires_at = time.monotonic() + _AUTH_CACHE_SECONDS
         except Exception as error:
             # The error's own text can quote the file, and so its secrets.
             logger.warning("The credentials in %s could not be loaded (%s).", self.kubeconfig, type(error).__name__)
-            of = f" for the context '{self.context}'" if self.context else ""
-            raise Unreachable(f"the portal's credentials{of} could not be loaded") from None
-        return configuration, connections, dict(self._headers)
+            for_context = f" for the context '{self.context}'" if self.context else ""
+            raise Unreachable(f"the portal's credentials{for_context} could not be loaded") from None
+        return ApiCredentials(configuration, pool_manager, dict(self._auth_headers))
 
     def _send(
-        self, method: str, address: str, body: Json | None, timeout: float, accept: str, *, afresh: bool = False
+        self, method: str, address: str, body: Json | None, timeout_seconds: float, accept: str, *, reload: bool = False
     ) -> urllib3.BaseHTTPResponse:
-        configuration, connections, headers = self.credentials(afresh=afresh)
-        headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers |= {"User-Agent": "turnwell", "Accept": accept}
-        return connections.urlopen(
+        credentials = self.credentials(reload=reload)
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        return credentials.pool_manager.urlopen(
             method,
-            configuration.host + address,
+            credentials.configuration.host + address,
             body=None if body is None else json.dumps(body).encode(),
-            headers=headers,
-            timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT, read=timeout),
+            headers=credentials.headers | {"Content-Type": content_type, "User-Agent": "turnwell", "Accept": accept},
+            timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT_SECONDS, read=timeout_seconds),
             retries=False,
             preload_content=False,
         )
 
-    def _connect(self) -> tuple[Any, urllib3.PoolManager]:
-        with self._connecting:
-            if not (session := self._session):
-                configuration = load_configuration(self.kubeconfig, self.context)
+    def _get_client(self) -> tuple[Any, urllib3.PoolManager]:
+        with self._client_lock:
+            client = self._client  # read once, since `credentials` clears it without the lock
+            if not client:
                 from kubernetes.client.rest import RESTClientObject
 
-                session = self._session = configuration, RESTClientObject(configuration).pool_manager
-            return session
+                configuration = load_configuration(self.kubeconfig, self.context)
+                client = (configuration, RESTClientObject(configuration).pool_manager)
+                self._client = client
+            return client
 
 
 def load_configuration(kubeconfig: str, context: str = "") -> Any:
@@ -176,28 +204,24 @@ def load_configuration(kubeconfig: str, context: str = "") -> Any:
     return configuration
 
 
-def error_for(status: int, message: str) -> Exception:
+def error_for_status(status: int, message: str) -> BackendError:
     if status == 401:
         return Unreachable("it does not accept the portal's credentials")
-    kinds = {400: NotYet, 403: Denied, 404: ApiNotFound, 409: ApiConflict, 410: Expired, 413: Rejected, 422: Rejected}
-    return kinds[status](message) if status in kinds else Unreachable(f"it answers {status}: {message}")
+    if status in _ERRORS_BY_STATUS:
+        return _ERRORS_BY_STATUS[status](message)
+    return Unreachable(f"it answers {status}: {message}")
 
 
-def _json_in(response: urllib3.BaseHTTPResponse) -> Json:
-    try:
-        return json.loads(response.read())
-    except ValueError:
-        raise Unreachable("what answers at its address is not a Kubernetes API server") from None
-
-
-def message_in(body: bytes) -> str:
+def error_message(body: bytes) -> str:
+    """The message of the `Status` object with which the API server refuses a request."""
     try:
         return str(json.loads(body)["message"])[:1000].rstrip(".")
     except (ValueError, KeyError, TypeError):
         return "no reason was given"
 
 
-def plainly(error: Exception) -> str:
+def describe_connection_error(error: Exception) -> str:
+    """A short clause about the cluster, in place of the library's own text."""
     match error:
         case exceptions.NameResolutionError():
             return "its host name does not resolve"
@@ -210,8 +234,13 @@ def plainly(error: Exception) -> str:
     return "the connection to its API server broke"
 
 
+def _read_json(response: urllib3.BaseHTTPResponse) -> Json:
+    try:
+        return json.loads(response.read())
+    except ValueError:
+        raise Unreachable("what answers at its address is not a Kubernetes API server") from None
+
+
 Api = KubernetesApi  # MOVED
-
 Clash = ApiConflict  # MOVED
-
 Missing = ApiNotFound  # MOVED

@@ -1,3 +1,5 @@
+"""Launches, observes, stops and removes the Job of an attempt."""
+
 import asyncio
 import socket
 import threading
@@ -5,24 +7,28 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 
 from quotas.scheduler.work import NEW_NODE
 from workloads.backends.kubernetes import logs, manifests, scripts, status, streams
 from workloads.backends.kubernetes.adoption import BoundNamespaces
 from workloads.backends.kubernetes.api import ApiNotFound, Json, KubernetesApi
 from workloads.backends.kubernetes.names import (
+    ALL_JOBS_PATH,
+    ALL_PODS_PATH,
     ATTEMPT_LABEL,
-    GATE,
+    GANG_GATE,
     INSTALLATION_LABEL,
-    MAIN,
-    PREPARE,
-    collection,
+    MAIN_CONTAINER,
+    PREPARE_CONTAINER,
+    attempt_selector,
+    collection_path,
     job_name,
     launcher_name,
     object_path,
 )
 from workloads.backends.kubernetes.namespaces import Namespaces
-from workloads.backends.kubernetes.pods import placed_on
+from workloads.backends.kubernetes.pod_fields import node_placement
 from workloads.backends.kubernetes.viewers import Viewers
 from workloads.backends.kubernetes.volumes import KubernetesVolumes
 from workloads.backends.kubernetes.watching import Watch
@@ -37,10 +43,12 @@ from workloads.backends.protocol import (
     WatchListener,
 )
 
-_SENDERS = 8  # how many of a gang's pods are sent their code at once
+_SENDER_THREADS = 8  # how many of a gang's pods are sent their code at once
 
 
 class KubernetesBackend:
+    """Implements `Backend` and `RotatingLogs`."""
+
     def __init__(self, api: KubernetesApi, installation: str) -> None:
         self.api = api
         self.installation = installation
@@ -55,78 +63,75 @@ class KubernetesBackend:
         except ApiNotFound:
             if not plan.owns_namespace:
                 raise Denied(f"the project's namespace, {plan.namespace}, does not exist") from None
+            # Somebody has deleted the namespace since this process prepared it.
             self.namespaces.forget(plan.namespace)
             return self._launch(plan)
 
     def start_workers(self, plan: AttemptPlan) -> None:
-        pods = self._pods(plan)
-        # Pinned pods go first, or an unpinned one could take the room that is meant for them.
-        for pod in sorted(pods, key=lambda pod: plan.nodes[status.member_index(pod)] == NEW_NODE):
-            if pod["spec"].get("schedulingGates"):
-                others = [gate for gate in pod["spec"]["schedulingGates"] if gate["name"] != GATE]
-                placement = placed_on(plan.nodes[status.member_index(pod)], plan.closed_nodes)
-                self._patch(pod, {**placement, "schedulingGates": others})
-        bound = {status.member_index(pod) for pod in pods if status.node_of(pod)}
-        if plan.adds_nodes and plan.is_gang and len(bound) == len(plan.nodes) and (job := self._job(plan)):
-            signal = manifests.owned_by(job, {"metadata": {"name": job["metadata"]["name"]}})
-            self.api.create(collection("configmaps", plan.namespace), signal)
-        if len(pods) >= len(plan.nodes) and (waiting := status.awaiting_go(pods)):
-            with ThreadPoolExecutor(_SENDERS) as senders:
-                list(senders.map(lambda pod: self._go(plan, pod), waiting))
+        """Takes whichever of its three steps the pods are ready for. The caller repeats it until all have started."""
+        pods = self._list_pods(plan)
+        self._remove_gates(plan, pods)
+        self._create_start_signal(plan, pods)
+        waiting_pods = status.pods_awaiting_release(pods)
+        if len(pods) >= len(plan.nodes) and waiting_pods:
+            with ThreadPoolExecutor(_SENDER_THREADS) as senders:
+                list(senders.map(partial(self._release_pod, plan), waiting_pods))
 
     begin = start_workers  # MOVED
 
     def observe(self, plan: AttemptPlan) -> Observation:
-        # The Jobs come first: then they cannot speak of a pod that the list does not have yet.
-        job = self._job(plan)
-        launcher = self._job(plan, launcher=True) if plan.launcher else None
-        seen = status.observation(job, self._pods(plan), len(plan.nodes), self._events)
-        if plan.launcher and (seen.exists or launcher) and plan.workers not in seen.workers:
-            return replace(seen, workers={**seen.workers, plan.workers: status.without_pod(launcher, self._events)})
-        return seen
+        # The Jobs are read before the pods, so that no Job can refer to a pod that the list does not have yet.
+        job = self._find_job(plan)
+        launcher_job = self._find_launcher_job(plan)
+        observation = status.observe_job(job, self._list_pods(plan), len(plan.nodes), self._list_events)
+        if plan.launcher and (observation.exists or launcher_job) and plan.workers not in observation.workers:
+            launcher_status = status.status_without_pod(launcher_job, self._list_events)
+            return replace(observation, workers={**observation.workers, plan.workers: launcher_status})
+        return observation
 
     def read_log(self, plan: AttemptPlan, worker: int, cursor: str) -> Iterator[LogSlice]:
-        return logs.read(self.api, self._pod(plan, worker), cursor)
+        return logs.read(self.api, self._find_pod(plan, worker), cursor)
 
     def follow_log(self, plan: AttemptPlan, worker: int, cursor: str) -> Generator[LogSlice, None, None]:
-        return logs.follow(self.api, self._pod(plan, worker), cursor)
+        return logs.follow(self.api, self._find_pod(plan, worker), cursor)
 
     def execute(self, plan: AttemptPlan, worker: int, argv: Sequence[str], *, tty: bool) -> ExecSession:
-        return streams.Exec(self.api, self._running_pod(plan, worker), MAIN, argv, tty=tty)
+        return streams.PodExec(self.api, self._get_running_pod(plan, worker), MAIN_CONTAINER, argv, tty=tty)
 
     async def connect(self, plan: AttemptPlan, worker: int, port: int) -> socket.socket:
-        return await streams.forward(self.api, await asyncio.to_thread(self._running_pod, plan, worker), port)
+        pod = await asyncio.to_thread(self._get_running_pod, plan, worker)
+        return await streams.forward_port(self.api, pod, port)
 
     def stop(self, plan: AttemptPlan) -> None:
-        """A deleted pod takes its log with it. One whose deadline has passed gets the same signals, and stays."""
-        pods = self._pods(plan)
-        alive = [pod for pod in pods if not status.has_ended(pod) and not pod["metadata"].get("deletionTimestamp")]
-        waiting = [pod for pod in alive if not pod["spec"].get("activeDeadlineSeconds")]
-        if not any(map(status.has_ended, pods)) and (not pods or not all(map(self._serves_log, waiting))):
+        """Deleting a pod would delete its log. A pod whose deadline has passed gets the same signals, and stays."""
+        pods = self._list_pods(plan)
+        live_pods = [pod for pod in pods if not status.has_ended(pod) and not status.is_being_deleted(pod)]
+        pods_to_stop = [pod for pod in live_pods if not pod["spec"].get("activeDeadlineSeconds")]
+        has_logs_to_keep = any(map(status.has_ended, pods)) or all(map(self._serves_log, pods_to_stop))
+        if not pods or not has_logs_to_keep:
             self.remove(plan)
             return
-        for pod in waiting:
+        for pod in pods_to_stop:
             if status.node_of(pod):
-                self._patch(pod, {"activeDeadlineSeconds": 1})
-            else:  # no kubelet would keep its deadline
+                self._patch_pod_spec(pod, {"activeDeadlineSeconds": 1})
+            else:  # no kubelet would enforce the deadline
                 self.api.delete(object_path("pods", pod), pod)
 
     def remove(self, plan: AttemptPlan) -> None:
-        for job in self._job(plan), plan.launcher and self._job(plan, launcher=True):
+        for job in self._find_job(plan), self._find_launcher_job(plan):
             if job:
                 self.api.delete(object_path("jobs", job), job)
         # A Job that was deleted with kubectl may have orphaned its pods.
-        for pod in self._pods(plan):
-            if not pod["metadata"].get("deletionTimestamp"):
+        for pod in self._list_pods(plan):
+            if not status.is_being_deleted(pod):
                 self.api.delete(object_path("pods", pod), pod)
 
     def attempt_keys(self) -> set[str]:
         selector = f"{INSTALLATION_LABEL}={self.installation},{ATTEMPT_LABEL}"
         return {
             item["metadata"]["labels"][ATTEMPT_LABEL]
-            for path in ("/apis/batch/v1/jobs", "/api/v1/pods")
-            for page in self.api.pages(path, labelSelector=selector)
-            for item in page.get("items") or []
+            for path in (ALL_JOBS_PATH, ALL_PODS_PATH)
+            for item in self.api.iter_items(path, labelSelector=selector)
         }
 
     present = attempt_keys  # MOVED
@@ -135,85 +140,122 @@ class KubernetesBackend:
         Watch(self.api, self.installation, stopping).run(listener)
 
     def _launch(self, plan: AttemptPlan) -> bool:
-        """What its pods need is owned by the Job, so that it cannot be left behind."""
-        is_guarded = self._guard_namespace(plan)
-        # In a bound namespace others could change it, and it would be left behind.
+        """The workers' Job owns every object that the pods need, so that none can be left behind."""
+        has_network_policies = self._prepare_namespace(plan)
+        # In a bound namespace, others could change the agent's ConfigMap, and nothing would clean it up.
         if plan.owns_namespace:
-            plan = replace(plan, has_agent_config_map=self.namespaces.stock_agent(plan.namespace))
+            plan = replace(plan, has_agent_config_map=self.namespaces.ensure_agent_config_map(plan.namespace))
         for volume in plan.inputs.volumes:
             self.volumes.share(volume, plan.namespace)
             if volume.access == READ_WRITE_ONCE:
-                self.volumes.helpers.stop(volume, unless_on=plan.nodes[0])
-        companions = manifests.companions(self.installation, plan, with_policy=is_guarded)
-        wanted = manifests.worker_job(self.installation, plan)
-        # A container waits by itself for the Secret of its variables, which is all that most need.
-        holds_back = plan.is_gang or bool(plan.inputs.registry_logins)
-        wanted["spec"]["suspend"] = holds_back and bool(companions)
-        new = self.api.create(collection("jobs", plan.namespace), wanted)
-        if not (job := new or self._job(plan)):
-            raise Rejected(f"a Job called {wanted['metadata']['name']} exists, and is not Turnwell's")
-        if holds_back and not job["spec"].get("suspend"):
-            return bool(new)
-        if plan.launcher:
-            companions.append(("jobs", manifests.launcher_job(self.installation, plan)))
-        for kind, item in companions:
-            self.api.create(collection(kind, plan.namespace), manifests.owned_by(job, item))
-        if job["spec"].get("suspend"):
-            self.api.call("PATCH", object_path("jobs", job), {"spec": {"suspend": False}})
-        return bool(new)
+                self.volumes.helper_pods.stop(volume, unless_on_node=plan.nodes[0])
 
-    def _guard_namespace(self, plan: AttemptPlan) -> bool:
+        dependents = manifests.dependents(self.installation, plan, with_network_policy=has_network_policies)
+        manifest = manifests.worker_job(self.installation, plan)
+        # Most pods need only the Secret of their variables, and a container waits for that by itself.
+        needs_dependents_first = plan.is_gang or bool(plan.inputs.registry_logins)
+        manifest["spec"]["suspend"] = needs_dependents_first and bool(dependents)
+        created_job = self.api.create(collection_path("jobs", plan.namespace), manifest)
+        job = created_job or self._find_job(plan)
+        if not job:
+            raise Rejected(f"a Job called {manifest['metadata']['name']} exists, and is not Turnwell's")
+        is_suspended = job["spec"].get("suspend")
+        if needs_dependents_first and not is_suspended:  # it has no dependents, or an earlier launch made them all
+            return bool(created_job)
+
+        if plan.launcher:
+            dependents.append(manifests.Dependent("jobs", manifests.launcher_job(self.installation, plan)))
+        for dependent in dependents:
+            path = collection_path(dependent.resource, plan.namespace)
+            self.api.create(path, manifests.owned_by(job, dependent.manifest))
+        if is_suspended:
+            self.api.call("PATCH", object_path("jobs", job), {"spec": {"suspend": False}})
+        return bool(created_job)
+
+    def _prepare_namespace(self, plan: AttemptPlan) -> bool:
         """Returns whether the namespace has Turnwell's NetworkPolicies."""
         if plan.owns_namespace:
             needs_policies = bool(plan.framework or plan.port) or not plan.opens_metadata
-            return self.namespaces.prepare(plan.namespace, plan.inputs.namespace_security, insist=needs_policies)
-        if plan.is_guarded and not plan.opens_metadata:  # it may have been isolated before this policy existed
-            self.bound.close_metadata_service(plan.namespace)
+            level = plan.inputs.namespace_security
+            return self.namespaces.prepare(plan.namespace, level, require_policies=needs_policies)
+        # A namespace that an earlier release isolated has only the ingress policy.
+        if plan.is_guarded and not plan.opens_metadata:
+            self.bound.block_metadata_service(plan.namespace)
         return plan.is_guarded
 
-    def _go(self, plan: AttemptPlan, pod: Json) -> None:
+    def _remove_gates(self, plan: AttemptPlan, pods: list[Json]) -> None:
+        """Gives each gated pod its node. Pinned pods go first, or an unpinned one could take their room."""
+        for pod in sorted(pods, key=lambda pod: plan.nodes[status.member_index(pod)] == NEW_NODE):
+            if pod["spec"].get("schedulingGates"):
+                other_gates = [gate for gate in pod["spec"]["schedulingGates"] if gate["name"] != GANG_GATE]
+                placement = node_placement(plan.nodes[status.member_index(pod)], plan.closed_nodes)
+                self._patch_pod_spec(pod, {**placement, "schedulingGates": other_gates})
+
+    def _create_start_signal(self, plan: AttemptPlan, pods: list[Json]) -> None:
+        """A gang that adds nodes mounts a ConfigMap, which is made only once every member has a node."""
+        bound_members = {status.member_index(pod) for pod in pods if status.node_of(pod)}
+        if not (plan.adds_nodes and plan.is_gang and len(bound_members) == len(plan.nodes)):
+            return
+        job = self._find_job(plan)
+        if job:
+            config_map = manifests.owned_by(job, {"metadata": {"name": job["metadata"]["name"]}})
+            self.api.create(collection_path("configmaps", plan.namespace), config_map)
+
+    def _release_pod(self, plan: AttemptPlan, pod: Json) -> None:
+        """Sends the pod its code, and lets its waiting init container go on."""
+        argv = ["sh", "-c", scripts.release_script(plan)]
         try:
-            with closing(streams.Exec(self.api, pod, PREPARE, ["sh", "-c", scripts.go(plan)])) as session:
+            with closing(streams.PodExec(self.api, pod, PREPARE_CONTAINER, argv)) as session:
                 if plan.code:
                     with suppress(BrokenPipeError), plan.code.open() as archive:
-                        while data := archive.read(streams.CHUNK):
+                        while data := archive.read(streams.CHUNK_SIZE):
                             session.send(data)
                 session.end_input()
                 list(session.output())
         except BackendError:
-            fresh = self._pod(plan, status.member_index(pod))
-            if fresh and status.awaiting_go([fresh]):  # or else an earlier call has just taken effect
+            # The exec also fails if an earlier call has just released the pod, and that is no error.
+            current_pod = self._find_pod(plan, status.member_index(pod))
+            if current_pod and status.pods_awaiting_release([current_pod]):
                 raise
 
-    def _job(self, plan: AttemptPlan, *, launcher: bool = False) -> Json | None:
-        name = (launcher_name if launcher else job_name)(self.installation, plan.key)
-        job = self.api.find(f"{collection('jobs', plan.namespace)}/{name}")
-        return job if job and job["metadata"].get("labels", {}).get(INSTALLATION_LABEL) == self.installation else None
+    def _find_job(self, plan: AttemptPlan) -> Json | None:
+        return self._find_own_job(plan.namespace, job_name(self.installation, plan.key))
 
-    def _pods(self, plan: AttemptPlan) -> list[Json]:
-        selector = f"{INSTALLATION_LABEL}={self.installation},{ATTEMPT_LABEL}={plan.key}"
-        return self.api.items(collection("pods", plan.namespace), labelSelector=selector)
+    def _find_launcher_job(self, plan: AttemptPlan) -> Json | None:
+        return self._find_own_job(plan.namespace, launcher_name(self.installation, plan.key)) if plan.launcher else None
 
-    def _pod(self, plan: AttemptPlan, worker: int) -> Json | None:
-        return next((pod for pod in self._pods(plan) if status.member_index(pod) == worker), None)
+    def _find_own_job(self, namespace: str, name: str) -> Json | None:
+        job = self.api.find(f"{collection_path('jobs', namespace)}/{name}")
+        if job and job["metadata"].get("labels", {}).get(INSTALLATION_LABEL) == self.installation:
+            return job
+        return None
 
-    def _running_pod(self, plan: AttemptPlan, worker: int) -> Json:
-        if (pod := self._pod(plan, worker)) and "running" in status.container_state(pod):
-            return pod
-        raise Denied("its container is not running")
+    def _list_pods(self, plan: AttemptPlan) -> list[Json]:
+        selector = attempt_selector(self.installation, plan.key)
+        return self.api.items(collection_path("pods", plan.namespace), labelSelector=selector)
 
-    def _events(self, subject: Json) -> list[Json]:
-        return status.events_of(self.api, subject)
+    def _find_pod(self, plan: AttemptPlan, member: int) -> Json | None:
+        return next((pod for pod in self._list_pods(plan) if status.member_index(pod) == member), None)
+
+    def _get_running_pod(self, plan: AttemptPlan, member: int) -> Json:
+        pod = self._find_pod(plan, member)
+        if not pod or "running" not in status.container_state(pod):
+            raise Denied("its container is not running")
+        return pod
+
+    def _list_events(self, subject: Json) -> list[Json]:
+        return status.list_events(self.api, subject)
 
     def _serves_log(self, pod: Json) -> bool:
-        if not status.container_state(pod).keys() & {"running", "terminated"}:
+        if not status.has_started(status.container_state(pod)):
             return False
+        query: Json = {"container": MAIN_CONTAINER, "limitBytes": 1}
         try:
-            with self.api.open("GET", f"{object_path('pods', pod)}/log", None, {"container": MAIN, "limitBytes": 1}, 5):
+            with self.api.open("GET", f"{object_path('pods', pod)}/log", None, query, timeout_seconds=5):
                 return True
         except BackendError:
             return False
 
-    def _patch(self, pod: Json, spec: Json) -> None:
+    def _patch_pod_spec(self, pod: Json, spec: Json) -> None:
         with suppress(ApiNotFound):
             self.api.call("PATCH", object_path("pods", pod), {"spec": spec})

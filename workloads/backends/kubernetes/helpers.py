@@ -1,32 +1,34 @@
-"""The small pod through which the portal reaches a volume's files. It ends by itself when it is left alone.
+"""Helper pods, through which the portal reaches a volume's files.
 
-Each Unix user who opens the volume gets one.
+Each Unix user who opens a volume gets one small pod, which ends by itself when it has been idle for a while.
 """
 
 import hashlib
 import time
 from dataclasses import replace
+from functools import partial
 
-from workloads.backends.kubernetes import pods, status
+from workloads.backends.kubernetes import pod_fields, status
 from workloads.backends.kubernetes.api import Json, KubernetesApi
 from workloads.backends.kubernetes.names import (
     INSTALLATION_LABEL,
-    MAIN,
-    RUNS_AS,
-    VOLUME,
-    collection,
-    marks,
+    MAIN_CONTAINER,
+    RUNS_AS_LABEL,
+    VOLUME_LABEL,
+    claim_name,
+    collection_path,
     object_path,
+    volume_labels,
 )
 from workloads.backends.plans import READ_WRITE_ONCE, REGION_LABEL, VolumePlan
 from workloads.backends.protocol import Denied, Phase
 
-FOLDER = "/volume"
-START_SECONDS = 40  # how long one call waits for it
+MOUNT_PATH = "/volume"
+START_SECONDS = 40  # how long one call waits for the pod
 IDLE_SECONDS = 600
 
-# Any other process in the container is a transfer under way. A short one is seen by the process id that it used up.
-_IDLE = f"""
+# Any other process in the container is a transfer under way. A short one shows by the process id that it used up.
+_EXIT_WHEN_IDLE = f"""
 import os, signal, sys, time
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 used, last = time.time(), None
@@ -38,95 +40,115 @@ while time.time() - used < {IDLE_SECONDS}:
 """
 
 
-class Helpers:
+class HelperPods:
     def __init__(self, api: KubernetesApi, installation: str) -> None:
-        self.api, self.installation = api, installation
+        self.api = api
+        self.installation = installation
 
     def start(self, volume: VolumePlan) -> None:
-        labels = {**marks(self.installation), VOLUME: volume.key, RUNS_AS: _user_of(volume)}
-        claim = {
-            "claimName": pods.claim_name(self.installation, volume, volume.namespace),
-            "readOnly": volume.read_only,
+        labels = {**volume_labels(self.installation, volume), RUNS_AS_LABEL: _user_digest(volume)}
+        spec = {
+            "backoffLimit": 0,
+            "ttlSecondsAfterFinished": 0,
+            "activeDeadlineSeconds": 86400,
+            "template": {"metadata": {"labels": labels}, "spec": self._pod_spec(volume)},
         }
+        job = {"metadata": {"name": self._job_name(volume), "labels": labels}, "spec": spec}
+        self.api.create(collection_path("jobs", volume.namespace), job)
+
+    def ensure_running(self, volume: VolumePlan) -> Json:
+        """Returns the running pod of the volume's user. Raises `Denied` if it has not started in time."""
+        deadline = time.monotonic() + START_SECONDS
+        message = ""
+        while time.monotonic() < deadline:
+            pods = self._list_pods(volume)
+            own_pods = (pod for pod in pods if pod["metadata"]["labels"].get(RUNS_AS_LABEL, "") == _user_digest(volume))
+            pod = next(own_pods, None)
+            placed_volume = replace(volume, node=_attached_node(volume, pods))
+            if not pod:
+                self.start(placed_volume)
+            elif _is_outdated(pod, placed_volume):
+                self.api.delete(f"{collection_path('jobs', volume.namespace)}/{self._job_name(volume)}")
+            else:
+                pod_status = status.worker_status(pod, partial(status.list_events, self.api))
+                if pod_status.phase is Phase.RUNNING:
+                    return pod
+                message = pod_status.message or message
+            time.sleep(0.5)
+        cause = f": {message}" if message else ""
+        raise Denied(f"the pod that opens it has not started yet{cause}")
+
+    def stop(self, volume: VolumePlan, *, unless_on_node: str = "") -> None:
+        """A helper must not keep a volume attached to one node when a workload needs it on another."""
+        if unless_on_node and {status.node_of(pod) for pod in self._list_pods(volume)} == {unless_on_node}:
+            return
+        for job in self.api.items(collection_path("jobs", volume.namespace), labelSelector=self._selector(volume)):
+            self.api.delete(object_path("jobs", job), job)
+
+    def _pod_spec(self, volume: VolumePlan) -> Json:
+        claim = {"claimName": claim_name(self.installation, volume, volume.namespace), "readOnly": volume.read_only}
         container = {
-            "name": MAIN,
+            "name": MAIN_CONTAINER,
             "image": volume.helper_image,
-            "command": ["python3", "-I", "-S", "-c", _IDLE],
-            "env": [{"name": name, "value": value} for name, value in pods.NO_GPUS.items()],
+            "command": ["python3", "-I", "-S", "-c", _EXIT_WHEN_IDLE],
+            "env": pod_fields.literal_env(pod_fields.NO_GPUS),
             "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"memory": "512Mi"}},
-            "securityContext": pods.container_security(volume.pod_security),
-            "volumeMounts": [{"name": "volume", "mountPath": FOLDER, "readOnly": volume.read_only}],
+            "securityContext": pod_fields.container_security(volume.pod_security),
+            "volumeMounts": [{"name": "volume", "mountPath": MOUNT_PATH, "readOnly": volume.read_only}],
         }
-        pod = pods.locked_down(volume.pod_security, [volume], volume.run_as) | {
+        return {
+            **pod_fields.base_pod_spec(volume.pod_security, [volume], volume.run_as),
             "containers": [container],
             "volumes": [{"name": "volume", "persistentVolumeClaim": claim}],
             "tolerations": [dict(toleration) for toleration in volume.tolerations],
             "terminationGracePeriodSeconds": 2,
+            **_placement(volume),
         }
-        pod |= _placement(volume)
-        template = {"metadata": {"labels": labels}, "spec": pod}
-        spec = {"backoffLimit": 0, "ttlSecondsAfterFinished": 0, "activeDeadlineSeconds": 86400, "template": template}
-        job = {"metadata": {"name": self._name(volume), "labels": labels}, "spec": spec}
-        self.api.create(collection("jobs", volume.namespace), job)
 
-    def running(self, volume: VolumePlan) -> Json:
-        deadline, said = time.monotonic() + START_SECONDS, ""
-        while time.monotonic() < deadline:
-            found = self._pods(volume)
-            pod = next(
-                (each for each in found if each["metadata"]["labels"].get(RUNS_AS, "") == _user_of(volume)), None
-            )
-            beside = next(filter(None, map(status.node_of, found)), "") if volume.access == READ_WRITE_ONCE else ""
-            placed = replace(volume, node=volume.node or beside)
-            if not pod:
-                self.start(placed)
-            elif _is_outdated(pod, placed):
-                self.api.delete(f"{collection('jobs', volume.namespace)}/{self._name(volume)}")
-            else:
-                seen = status.worker_status(pod, lambda each: status.events_of(self.api, each))
-                if seen.phase is Phase.RUNNING:
-                    return pod
-                said = seen.message or said
-            time.sleep(0.5)
-        raise Denied(f"the pod that opens it has not started yet{f': {said}' if said else ''}")
-
-    def stop(self, volume: VolumePlan, *, unless_on: str = "") -> None:
-        """A helper must not keep a volume attached to one node when a workload needs it on another."""
-        if not unless_on or {status.node_of(pod) for pod in self._pods(volume)} != {unless_on}:
-            for job in self.api.items(collection("jobs", volume.namespace), labelSelector=self._selector(volume)):
-                self.api.delete(object_path("jobs", job), job)
-
-    def _name(self, volume: VolumePlan) -> str:
-        return f"tw-{self.installation}-{volume.key}-files{_user_of(volume)}"
+    def _job_name(self, volume: VolumePlan) -> str:
+        return f"tw-{self.installation}-{volume.key}-files{_user_digest(volume)}"
 
     def _selector(self, volume: VolumePlan) -> str:
-        return f"{INSTALLATION_LABEL}={self.installation},{VOLUME}={volume.key}"
+        return f"{INSTALLATION_LABEL}={self.installation},{VOLUME_LABEL}={volume.key}"
 
-    def _pods(self, volume: VolumePlan) -> list[Json]:
-        found = self.api.items(collection("pods", volume.namespace), labelSelector=self._selector(volume))
-        return [pod for pod in found if not pod["metadata"].get("deletionTimestamp")]
+    def _list_pods(self, volume: VolumePlan) -> list[Json]:
+        pods = self.api.items(collection_path("pods", volume.namespace), labelSelector=self._selector(volume))
+        return [pod for pod in pods if not status.is_being_deleted(pod)]
 
 
-def _user_of(volume: VolumePlan) -> str:
-    assigned = volume.run_as.model_dump(exclude_defaults=True)
-    return hashlib.sha256(repr(assigned).encode()).hexdigest()[:20] if assigned else ""
+def _user_digest(volume: VolumePlan) -> str:
+    """Tells one Unix user's helper from another's. It is empty where no ids are assigned."""
+    assigned_ids = volume.run_as.model_dump(exclude_defaults=True)
+    return hashlib.sha256(repr(assigned_ids).encode()).hexdigest()[:20] if assigned_ids else ""
+
+
+def _attached_node(volume: VolumePlan, helper_pods: list[Json]) -> str:
+    """A ReadWriteOnce volume that no workload holds may still be attached to the node of another user's helper."""
+    if volume.node or volume.access != READ_WRITE_ONCE:
+        return volume.node
+    return next(filter(None, map(status.node_of, helper_pods)), "")
 
 
 def _placement(volume: VolumePlan) -> Json:
-    """The first pod can decide where the storage is made, so it goes where workloads could."""
+    """A volume's first pod can decide where its storage is made, so the helper goes only where workloads could."""
     if volume.node:
-        return pods.placed_on(volume.node)
-    regions: list[Json] = [{"operator": "In", "values": [volume.region]}, {"operator": "DoesNotExist"}]
-    pools = [
-        [{"key": key, "operator": "In", "values": [value]} for key, value in selector.items()]
-        for selector in (() if volume.was_bound else volume.selectors)
-    ]
-    within = [[{"key": REGION_LABEL, **each}] for each in regions] if volume.region else [[]]
-    terms = [{"matchExpressions": pool + region} for pool in pools or [[]] for region in within if pool + region]
-    return pods.node_affinity(terms) if terms else {}
+        return pod_fields.node_placement(volume.node)
+    selectors = () if volume.was_bound else volume.selectors
+    terms = []
+    for selector in selectors or [{}]:
+        in_pool = [{"key": key, "operator": "In", "values": [value]} for key, value in selector.items()]
+        if volume.region:
+            in_region = {"key": REGION_LABEL, "operator": "In", "values": [volume.region]}
+            in_no_region = {"key": REGION_LABEL, "operator": "DoesNotExist"}
+            terms.append({"matchExpressions": [*in_pool, in_region]})
+            terms.append({"matchExpressions": [*in_pool, in_no_region]})
+        elif in_pool:
+            terms.append({"matchExpressions": in_pool})
+    return pod_fields.node_affinity(terms) if terms else {}
 
 
 def _is_outdated(pod: Json, volume: VolumePlan) -> bool:
     spec = pod["spec"]
     is_misplaced = not status.node_of(pod) and spec.get("affinity") != _placement(volume).get("affinity")
-    return is_misplaced or spec["volumes"][0]["persistentVolumeClaim"].get("readOnly", False) != volume.read_only
+    is_read_only = spec["volumes"][0]["persistentVolumeClaim"].get("readOnly", False)
+    return is_misplaced or is_read_only != volume.read_only

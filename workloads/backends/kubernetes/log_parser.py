@@ -1,7 +1,9 @@
 """Resumes a pod's log exactly, although Kubernetes can only resume from a whole second, and notices gaps.
 
-A kubelet serves only the log's current file. If a reply lacks the last line that was read before, the file has been
+A kubelet serves only the log's current file. If a response lacks the last line that was read before, the file has been
 rotated since, and whatever followed that line in the old file is lost.
+
+Times in this module are nanoseconds since 1970.
 """
 
 import re
@@ -13,101 +15,106 @@ from functools import lru_cache
 
 from workloads.backends.protocol import LogGap, LogSlice
 
-SECOND = 10**9  # times here are in nanoseconds since 1970
-_ROTATION_INTERVAL = 8 * SECOND  # a kubelet looks at a log's size every 10 seconds, so no file spans less than this
-_ABSENCE = 150 * SECOND  # a running container's log is read at least once a minute
-_BACKLOG = 1024 * 1024  # bytes that came without a pause, after which a stream may have fallen behind
+SECOND = 10**9
+_ROTATION_INTERVAL = 8 * SECOND  # a kubelet checks a log's size every 10 seconds, so no file spans less than this
+_MAX_POLL_INTERVAL = 150 * SECOND  # a portal that is up reads a running container's log at least once a minute
+_BACKLOG_BYTES = 1024 * 1024  # after so much output without a pause, a stream may have fallen behind
+_SHORT_FRAGMENT_BYTES = 1000
 
-_STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d) ")
-_SHORT_PIECE = 1000  # bytes
+_TIMESTAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d) ")
 
 
 @dataclass
-class Position:
-    """A log's cursor."""
+class LogPosition:
+    """How far a log has been read. Its text form is the cursor that the portal stores."""
 
-    newest: int = 0  # the newest stamp so far
-    taken: int = 0  # bytes read from the start of the line with that stamp. 0 if no reply needs to have that line
-    empty_at: int = 0  # when a stream last found that all was read and the current file was empty
+    newest: int = 0  # the newest timestamp so far
+    bytes_read: int = 0  # from the start of the line with that timestamp. 0 if no response needs to have that line
+    empty_at: int = 0  # when a read last found that nothing was left and the current file was empty
 
     @classmethod
-    def of(cls, cursor: str) -> "Position":
+    def from_cursor(cls, cursor: str) -> "LogPosition":
         return cls(*map(int, cursor.split()))
 
     def __str__(self) -> str:
         if self.empty_at:
-            return f"{self.newest} {self.taken} {self.empty_at}"
-        return f"{self.newest} {self.taken}" if self.newest else ""
+            return f"{self.newest} {self.bytes_read} {self.empty_at}"
+        return f"{self.newest} {self.bytes_read}" if self.newest else ""
 
 
 class LogParser:
-    """Turns the replies to one or more requests for a log into slices."""
+    """Turns the responses to one or more requests for a log into slices."""
 
     def __init__(self, cursor: str, *, started_at: int = 0, clock: Callable[[], int] = time.time_ns) -> None:
-        self.position = Position.of(cursor)
-        self._started_at = started_at  # the container
+        self.position = LogPosition.from_cursor(cursor)
+        self._container_started_at = started_at
         self._clock = clock
-        self._is_continuous = False  # the last reply was read up to its end, and the next is asked for at once
-        self.begin_reply()
+        self._is_continuous = False  # the last response was read to its end, and the next was requested at once
+        self.begin_response()
 
-    def begin_reply(self, *, follow: bool = False) -> dict[str, str]:
-        """Returns the query that asks for what is new."""
-        self._asked_at = self._clock()
-        self._stamp = 0
-        self._skip = self.position.taken
-        self._has_reached = False  # the reply has come to the cursor
-        self._at_line_start = True
-        self._held = b""
-        self._is_ending = False
-        self._backlog = 0
-        self._follows = follow
+    def begin_response(self, *, follow: bool = False) -> dict[str, str]:
+        """Resets the parser for a new response, and returns the query that asks for what is new."""
+        self._requested_at = self._clock()
+        self._is_following = follow
+        self._line_timestamp = 0
+        self._bytes_to_skip = self.position.bytes_read
+        self._has_reached_cursor = False
+        self._is_at_line_start = True
+        self._fragment = b""
+        self._is_flushing = False
+        self._backlog_bytes = 0
         query = {"timestamps": "true"}
         if follow:
             query["follow"] = "true"
         if self.position.newest:
-            query["sinceTime"] = f"{_moment(self.position.newest):%Y-%m-%dT%H:%M:%SZ}"
+            query["sinceTime"] = f"{_to_datetime(self.position.newest):%Y-%m-%dT%H:%M:%SZ}"
         return query
 
+    begin_reply = begin_response  # MOVED
+
     def feed(self, chunk: bytes, *, after_pause: bool = False) -> Iterator[LogSlice]:
-        """Takes the next bytes of the reply. `after_pause` says that the reader had to wait for them."""
-        self._backlog = (0 if after_pause else self._backlog) + len(chunk)
+        """Takes the next bytes of the response. `after_pause` says that the reader had to wait for them."""
+        if after_pause:
+            self._backlog_bytes = 0
+        self._backlog_bytes += len(chunk)
         data = bytearray()
         gap = None
-        for stamp, text in self._lines(chunk):
-            if stamp is not None:
-                if next_gap := self._gap_before(stamp):
+        for timestamp, text in self._split_lines(chunk):
+            if timestamp is not None:
+                next_gap = self._gap_before(timestamp)
+                if next_gap:
                     if data or gap:
                         yield LogSlice(bytes(data), str(self.position), gap)
                         data.clear()
                     gap = next_gap
-                self._note_stamp(stamp)
-            data += self._take(text)
+                self._start_line(timestamp)
+            data += self._take_unread(text)
         if data or gap:
             yield LogSlice(bytes(data), str(self.position), gap)
 
     def end_poll(self, *, ended_at: datetime | None) -> Iterator[LogSlice]:
-        """Ends a reply that had the whole current file. `ended_at` is when the container ended, if it has."""
+        """Ends a response that had the whole current file. `ended_at` is when the container ended, if it has."""
         yield from self._flush()
         position = self.position
         gap = None
-        if not self._has_reached:
+        if not self._has_reached_cursor:
             if not position.newest:
                 is_lost = False
-                position.empty_at = self._asked_at
+                position.empty_at = self._requested_at
             elif position.empty_at:
-                is_lost = bool(ended_at and ended_at > _moment(position.empty_at + _ROTATION_INTERVAL))
+                is_lost = bool(ended_at and ended_at > _to_datetime(position.empty_at + _ROTATION_INTERVAL))
             else:
-                is_lost = bool(position.taken)
+                is_lost = bool(position.bytes_read)
             if is_lost:
-                gap = LogGap(after=_moment(position.newest) if position.newest else None, before=None)
-                self.position = Position(position.newest + 1)
+                gap = LogGap(after=_to_datetime(position.newest), before=None)
+                self.position = LogPosition(position.newest + 1)
         if gap or ended_at or not position.newest:
             yield LogSlice(b"", str(self.position), gap, is_last=bool(ended_at))
 
     def end_stream(self) -> Iterator[LogSlice]:
-        """Ends a reply that had nothing more to give. The next request must follow at once."""
+        """Ends a response that had nothing more to give. The next request must follow at once."""
         yield from self._flush()
-        if self._has_reached:
+        if self._has_reached_cursor:
             self._is_continuous = True
         elif self._is_continuous or not self.position.newest:
             self.position.empty_at = self._clock()
@@ -115,85 +122,89 @@ class LogParser:
 
     @property
     def error(self) -> str:
-        """A kubelet reports a failure as text without a stamp, in the body of a reply that began well."""
-        return "" if _STAMP.match(self._held) else self._held.decode(errors="replace").strip()
-
-    def _may_have_missed_the_start(self, stamp: int) -> bool:
-        """A start that was rotated away looks like a quiet one, so this counts only after the portal was away."""
-        watched_until = max(self._started_at, self.position.empty_at)
-        was_away = bool(self._started_at) and self._asked_at - watched_until > _ABSENCE
-        return was_away and not self.position.newest and stamp > watched_until + _ROTATION_INTERVAL
+        """A kubelet reports a failure as text without a timestamp, in the body of a response that began well."""
+        return "" if _TIMESTAMP.match(self._fragment) else self._fragment.decode(errors="replace").strip()
 
     def _flush(self) -> Iterator[LogSlice]:
-        self._is_ending = True
+        self._is_flushing = True
         yield from self.feed(b"")
 
-    def _lines(self, chunk: bytes) -> Iterator[tuple[int | None, bytes]]:
-        """Yields each line with its stamp. The rest of a line that began in an earlier chunk or second has none."""
-        text = self._held + chunk
+    def _split_lines(self, chunk: bytes) -> Iterator[tuple[int | None, bytes]]:
+        """Yields each line with its timestamp. The rest of a line that began in an earlier chunk or second has none."""
+        text = self._fragment + chunk
         start = 0
         while start < len(text):
             end = text.find(b"\n", start) + 1 or len(text)
-            is_whole = text.endswith(b"\n", start, end)
-            match = _STAMP.match(text, start) if self._at_line_start else None
-            # A short piece may be half of a stamp, or an error, so it waits for its line's end.
-            if self._at_line_start and not is_whole and end - start < _SHORT_PIECE and not (match and self._is_ending):
+            has_newline = text.endswith(b"\n", start, end)
+            match = _TIMESTAMP.match(text, start) if self._is_at_line_start else None
+            # A short fragment may be half of a timestamp, or an error, so it waits for the end of its line.
+            is_short_fragment = self._is_at_line_start and not has_newline and end - start < _SHORT_FRAGMENT_BYTES
+            if is_short_fragment and not (match and self._is_flushing):
                 break
             if match:
-                stamp = _second(match[1], match[3]) * SECOND + int((match[2] or b"").ljust(9, b"0"))
-                yield stamp, text[match.end() : end]
+                nanoseconds = int((match[2] or b"").ljust(9, b"0"))
+                yield _parse_seconds(match[1], match[3]) * SECOND + nanoseconds, text[match.end() : end]
             else:
                 yield None, text[start:end]
-            self._at_line_start = is_whole
+            self._is_at_line_start = has_newline
             start = end
-        self._held = text[start:]
+        self._fragment = text[start:]
 
-    def _gap_before(self, stamp: int) -> LogGap | None:
+    def _gap_before(self, timestamp: int) -> LogGap | None:
+        """The output that may have been lost between the cursor and a line with this timestamp."""
         position = self.position
-        if stamp <= position.newest:
+        if timestamp <= position.newest:
             return None
-        skips_time = stamp - position.newest >= _ROTATION_INTERVAL
-        if self._has_reached:
+        skips_time = timestamp - position.newest >= _ROTATION_INTERVAL
+        if self._has_reached_cursor:
             # A stream that is two rotations behind goes on with the current file, and skips the one between.
-            may_be_behind = self._follows and self._backlog >= _BACKLOG
-            is_lost = may_be_behind and skips_time and stamp > self._asked_at + _ROTATION_INTERVAL
-        elif not position.taken:
-            is_lost = self._may_have_missed_the_start(stamp)
+            may_be_behind = self._is_following and self._backlog_bytes >= _BACKLOG_BYTES
+            is_lost = may_be_behind and skips_time and timestamp > self._requested_at + _ROTATION_INTERVAL
+        elif not position.bytes_read:
+            is_lost = self._may_have_missed_the_start(timestamp)
         elif position.empty_at:
-            is_lost = not self._is_continuous and stamp > position.empty_at + _ROTATION_INTERVAL
+            is_lost = not self._is_continuous and timestamp > position.empty_at + _ROTATION_INTERVAL
         elif self._is_continuous:
             # The last stream may have missed the rotation and stalled, and then a whole file may have come and gone.
-            is_lost = skips_time and stamp < self._asked_at - SECOND
+            is_lost = skips_time and timestamp < self._requested_at - SECOND
         else:
             is_lost = True
         if not is_lost:
             return None
-        return LogGap(after=_moment(position.newest) if position.newest > 1 else None, before=_moment(stamp))
+        after = _to_datetime(position.newest) if position.newest > 1 else None
+        return LogGap(after=after, before=_to_datetime(timestamp))
 
-    def _note_stamp(self, stamp: int) -> None:
-        self._stamp = stamp
-        self._has_reached = self._has_reached or stamp >= self.position.newest
-        if stamp > self.position.newest:
-            self.position = Position(stamp)
-            self._skip = 0
+    def _may_have_missed_the_start(self, timestamp: int) -> bool:
+        """A start that was rotated away looks like a quiet one, so it counts as lost only if the portal was away."""
+        watched_until = max(self._container_started_at, self.position.empty_at)
+        was_away = bool(self._container_started_at) and self._requested_at - watched_until > _MAX_POLL_INTERVAL
+        return was_away and not self.position.newest and timestamp > watched_until + _ROTATION_INTERVAL
 
-    def _take(self, text: bytes) -> bytes:
-        """Returns what is new of the current line."""
-        if not self._has_reached:
+    def _start_line(self, timestamp: int) -> None:
+        self._line_timestamp = timestamp
+        if timestamp >= self.position.newest:
+            self._has_reached_cursor = True
+        if timestamp > self.position.newest:
+            self.position = LogPosition(timestamp)
+            self._bytes_to_skip = 0
+
+    def _take_unread(self, text: bytes) -> bytes:
+        """Returns the part of the current line that has not been read before, and moves the position past it."""
+        if not self._has_reached_cursor:
             return b""
         # Stdout and stderr are stamped apart. A line from an earlier second is not served again, so it is not counted.
-        if self._stamp // SECOND == self.position.newest // SECOND:
-            skipped = min(self._skip, len(text))
-            self._skip -= skipped
+        if self._line_timestamp // SECOND == self.position.newest // SECOND:
+            skipped = min(self._bytes_to_skip, len(text))
+            self._bytes_to_skip -= skipped
             text = text[skipped:]
-            self.position.taken += len(text)
+            self.position.bytes_read += len(text)
         return text
 
 
-def _moment(nanoseconds: int) -> datetime:
+def _to_datetime(nanoseconds: int) -> datetime:
     return datetime.fromtimestamp(nanoseconds // SECOND, UTC)
 
 
 @lru_cache(maxsize=64)
-def _second(moment: bytes, zone: bytes) -> int:
-    return int(datetime.fromisoformat((moment + zone).decode()).timestamp())
+def _parse_seconds(date_and_time: bytes, zone: bytes) -> int:
+    return int(datetime.fromisoformat((date_and_time + zone).decode()).timestamp())

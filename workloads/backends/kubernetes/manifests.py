@@ -1,80 +1,103 @@
-"""An attempt's Jobs, and the objects that go when its workers' Job does."""
+"""The manifests of an attempt's Jobs, and of the objects that are deleted with its workers' Job."""
 
 import base64
 import json
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from workloads.backends.kubernetes import pods, ssh
 from workloads.backends.kubernetes.api import Json
 from workloads.backends.kubernetes.names import (
     ATTEMPT_LABEL,
     INSTALLATION_LABEL,
-    MEMBER,
+    MEMBER_ANNOTATION,
     attempt_labels,
     job_name,
     launcher_name,
+    pull_secret_name,
     worker_hosts,
 )
 from workloads.backends.plans import AttemptPlan
 
 
+class Dependent(NamedTuple):
+    """An object that the workers' Job owns."""
+
+    resource: str  # as in its API path, such as "secrets"
+    manifest: Json
+
+
 def worker_job(installation: str, plan: AttemptPlan) -> Json:
     annotations = plan.fabric.annotations if plan.workers > 1 else {}
-    manifest = _job(installation, plan, job_name(installation, plan.key), 0, annotations)
+    manifest = _job(installation, plan, name=job_name(installation, plan.key), member=0, annotations=annotations)
     if plan.is_gang:
         manifest["spec"] |= {"completionMode": "Indexed", "completions": plan.workers, "parallelism": plan.workers}
     return manifest
 
 
 def launcher_job(installation: str, plan: AttemptPlan) -> Json:
-    return _job(installation, plan, launcher_name(installation, plan.key), plan.workers, {MEMBER: str(plan.workers)})
+    name = launcher_name(installation, plan.key)
+    return _job(installation, plan, name=name, member=plan.workers, annotations={MEMBER_ANNOTATION: str(plan.workers)})
 
 
-def companions(installation: str, plan: AttemptPlan, *, with_policy: bool) -> list[tuple[str, Json]]:
-    """What the pods need, each with its collection's name."""
-    name, made = job_name(installation, plan.key), []
-    own = {INSTALLATION_LABEL: installation, ATTEMPT_LABEL: plan.key}
+def dependents(installation: str, plan: AttemptPlan, *, with_network_policy: bool) -> list[Dependent]:
+    """The Service, NetworkPolicy and Secrets that the attempt's pods need."""
+    metadata = {"name": job_name(installation, plan.key)}
+    pod_labels = {INSTALLATION_LABEL: installation, ATTEMPT_LABEL: plan.key}
+    objects = []
     if plan.is_gang and plan.framework:
-        spec = {"clusterIP": "None", "selector": own, "publishNotReadyAddresses": True}
-        made.append(("services", {"metadata": {"name": name}, "spec": spec}))
-    if plan.is_gang and with_policy:
-        each_other = {"podSelector": {"matchLabels": own}}
-        spec = {**each_other, "policyTypes": ["Ingress"], "ingress": [{"from": [each_other]}]}
-        made.append(("networkpolicies", {"metadata": {"name": name}, "spec": spec}))
-    files = ssh.files(worker_hosts(installation, plan), plan.processes) if plan.launcher else {}
-    if data := pods.secret_values(plan) | files:
-        made.append(("secrets", {"metadata": {"name": name}, "immutable": True, "stringData": data}))
-    if logins := plan.inputs.registry_logins:
-        auths = {
-            server: {"auth": base64.b64encode(f"{login['username']}:{login['password']}".encode()).decode()}
-            for server, login in logins.items()
-        }
-        secret = {
-            "type": "kubernetes.io/dockerconfigjson",
-            "stringData": {".dockerconfigjson": json.dumps({"auths": auths})},
-        }
-        made.append(("secrets", {"metadata": {"name": f"{name}-pull"}, "immutable": True, **secret}))
-    return made
+        spec = {"clusterIP": "None", "selector": pod_labels, "publishNotReadyAddresses": True}
+        objects.append(Dependent("services", {"metadata": metadata, "spec": spec}))
+    if plan.is_gang and with_network_policy:
+        own_pods = {"podSelector": {"matchLabels": pod_labels}}
+        spec = {**own_pods, "policyTypes": ["Ingress"], "ingress": [{"from": [own_pods]}]}
+        objects.append(Dependent("networkpolicies", {"metadata": metadata, "spec": spec}))
+    secret_data = pods.secret_values(plan)
+    if plan.launcher:
+        secret_data |= ssh.generate_files(worker_hosts(installation, plan), slots=plan.processes)
+    if secret_data:
+        objects.append(Dependent("secrets", {"metadata": metadata, "immutable": True, "stringData": secret_data}))
+    if plan.inputs.registry_logins:
+        name = pull_secret_name(installation, plan.key)
+        objects.append(Dependent("secrets", _pull_secret(name, plan.inputs.registry_logins)))
+    return objects
 
 
-def owned_by(job: Json, item: Json) -> Json:
+def owned_by(job: Json, manifest: Json) -> Json:
+    """The manifest with the Job's labels, and with the Job as its owner."""
     metadata = job["metadata"]
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": metadata["name"], "uid": metadata["uid"]}
-    return item | {"metadata": item["metadata"] | {"labels": metadata["labels"], "ownerReferences": [owner]}}
+    return manifest | {"metadata": manifest["metadata"] | {"labels": metadata["labels"], "ownerReferences": [owner]}}
 
 
-def _job(installation: str, plan: AttemptPlan, name: str, member: int, annotations: dict[str, str]) -> Json:
+def _job(installation: str, plan: AttemptPlan, *, name: str, member: int, annotations: dict[str, str]) -> Json:
     labels = attempt_labels(installation, plan)
-    metadata = {"labels": labels} | ({"annotations": annotations} if annotations else {})
+    pod_metadata = {"labels": labels}
+    if annotations:
+        pod_metadata["annotations"] = annotations
     spec = {
         "backoffLimit": 0,
-        # This leaves word of an eviction on the Job, where it can still be read after the pod is gone.
+        # This policy records an eviction on the Job, where it can still be read after the pod is gone.
         "podFailurePolicy": {
             "rules": [{"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}]
         },
-        "template": {"metadata": metadata, "spec": pods.pod_spec(installation, plan, member)},
+        "template": {"metadata": pod_metadata, "spec": pods.pod_spec(installation, plan, member)},
     }
-    own = {"name": name, "namespace": plan.namespace, "labels": labels}
-    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": own, "spec": spec}
+    metadata = {"name": name, "namespace": plan.namespace, "labels": labels}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+
+
+def _pull_secret(name: str, logins: Mapping[str, Mapping[str, str]]) -> Json:
+    auths = {}
+    for server, login in logins.items():
+        basic_auth = f"{login['username']}:{login['password']}"
+        auths[server] = {"auth": base64.b64encode(basic_auth.encode()).decode()}
+    return {
+        "metadata": {"name": name},
+        "immutable": True,
+        "type": "kubernetes.io/dockerconfigjson",
+        "stringData": {".dockerconfigjson": json.dumps({"auths": auths})},
+    }
 
 
 job = worker_job  # MOVED

@@ -1,7 +1,7 @@
 """The NetworkPolicy that keeps pods from their cloud node's metadata service, and so from the node's identity."""
 
 from workloads.backends.kubernetes.api import Json
-from workloads.backends.kubernetes.names import NO_METADATA, marks
+from workloads.backends.kubernetes.names import NO_METADATA_LABEL, installation_labels
 
 _IPV4_ADDRESSES = (
     "169.254.169.254/32",  # nearly every cloud
@@ -24,7 +24,7 @@ def metadata_policy(installation: str) -> Json:
         {"ipBlock": {"cidr": "0.0.0.0/0", "except": list(_IPV4_ADDRESSES)}},
         {"ipBlock": {"cidr": "::/0", "except": list(_IPV6_ADDRESSES)}},
     ]
-    # Google Cloud serves DNS on the same address. That port is named by itself, for plugins that know no ranges.
+    # Google Cloud serves DNS on the same address. That port is named by itself, for plugins that do not support port ranges.
     other_ports = [
         {"protocol": "UDP"},
         {"protocol": "TCP", "port": _DNS_PORT},
@@ -33,9 +33,9 @@ def metadata_policy(installation: str) -> Json:
     return {
         "apiVersion": "networking.k8s.io/v1",
         "kind": "NetworkPolicy",
-        "metadata": {"name": metadata_policy_name(installation), "labels": marks(installation)},
+        "metadata": {"name": metadata_policy_name(installation), "labels": installation_labels(installation)},
         "spec": {
-            "podSelector": {"matchLabels": {NO_METADATA: installation}},
+            "podSelector": {"matchLabels": {NO_METADATA_LABEL: installation}},
             "policyTypes": ["Egress"],
             "egress": [{"to": elsewhere}, {"ports": other_ports}],
         },

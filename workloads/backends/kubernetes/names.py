@@ -1,27 +1,36 @@
-"""How what Turnwell makes in a cluster is named and labelled. Everything carries the installation's key."""
+"""The names, labels and API paths of what Turnwell makes in a cluster. Every object carries the installation's key."""
 
 from workloads.backends.kubernetes.api import Json
-from workloads.backends.plans import AttemptPlan
+from workloads.backends.plans import AttemptPlan, VolumePlan
 
 INSTALLATION_LABEL = "turnwell/installation"
 WORKLOAD_LABEL = "turnwell/workload"
 ATTEMPT_LABEL = "turnwell/attempt"
-VOLUME = "turnwell/volume"
-GUARDED = "turnwell/guarded"  # in a bound namespace, the pods that its NetworkPolicy selects
-NO_METADATA = "turnwell/no-instance-metadata"  # the pods that are kept from their node's metadata service
-RUNS_AS = "turnwell/runs-as"
-MEMBER = "turnwell/member"  # a launcher's annotation, in place of INDEX
-GATE = "turnwell/gang"
+VOLUME_LABEL = "turnwell/volume"
+GUARDED_LABEL = "turnwell/guarded"  # in a bound namespace, on the pods that its NetworkPolicy selects
+NO_METADATA_LABEL = "turnwell/no-instance-metadata"  # on the pods that are kept from their node's metadata service
+RUNS_AS_LABEL = "turnwell/runs-as"
 INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index"
-SIGNAL = "turnwell-start"
+MEMBER_ANNOTATION = "turnwell/member"  # on a launcher, which has no completion index
+GANG_GATE = "turnwell/gang"
+START_SIGNAL_VOLUME = "turnwell-start"
 
-# Containers
-MAIN = "main"
-PREPARE = "prepare"  # waits for `begin`
-REACH = "reach-workers"
-RESTORE = "restore"
-SSH_SETUP = "set-up-ssh"
-AGENT = "agent"
+MAIN_CONTAINER = "main"
+AGENT_CONTAINER = "agent"
+RESTORE_CONTAINER = "restore"
+SSH_SETUP_CONTAINER = "set-up-ssh"
+PREPARE_CONTAINER = "prepare"  # waits for `Backend.start_workers`
+REACH_WORKERS_CONTAINER = "reach-workers"
+GIT_CONTAINER_PREFIX = "git-"
+
+ALL_JOBS_PATH = "/apis/batch/v1/jobs"
+ALL_PODS_PATH = "/api/v1/pods"
+_API_GROUPS = {
+    "jobs": "apis/batch/v1",
+    "networkpolicies": "apis/networking.k8s.io/v1",
+    "roles": "apis/rbac.authorization.k8s.io/v1",
+    "rolebindings": "apis/rbac.authorization.k8s.io/v1",
+}
 
 
 def job_name(installation: str, key: str) -> str:
@@ -33,41 +42,53 @@ def launcher_name(installation: str, key: str) -> str:
     return f"{job_name(installation, key)}-launcher"
 
 
+def pull_secret_name(installation: str, key: str) -> str:
+    return f"{job_name(installation, key)}-pull"
+
+
+def claim_name(installation: str, volume: VolumePlan, namespace: str) -> str:
+    """The name of the claim through which pods in `namespace` mount the volume."""
+    if volume.adopted_claim and namespace == volume.namespace:
+        return volume.adopted_claim
+    return f"tw-{installation}-{volume.key}"
+
+
 def worker_hosts(installation: str, plan: AttemptPlan) -> list[str]:
     name = job_name(installation, plan.key)
     return [f"{name}-{index}.{name}" for index in range(plan.workers)]
 
 
-def marks(installation: str) -> dict[str, str]:
+def installation_labels(installation: str) -> dict[str, str]:
     return {"app.kubernetes.io/managed-by": "turnwell", INSTALLATION_LABEL: installation}
 
 
+def volume_labels(installation: str, volume: VolumePlan) -> dict[str, str]:
+    return {**installation_labels(installation), VOLUME_LABEL: volume.key}
+
+
 def attempt_labels(installation: str, plan: AttemptPlan) -> dict[str, str]:
-    guarded = {GUARDED: installation} if plan.is_guarded else {}
-    closed = {} if plan.opens_metadata else {NO_METADATA: installation}
-    return {**marks(installation), WORKLOAD_LABEL: plan.workload, ATTEMPT_LABEL: plan.key, **guarded, **closed}
+    labels = {**installation_labels(installation), WORKLOAD_LABEL: plan.workload, ATTEMPT_LABEL: plan.key}
+    if plan.is_guarded:
+        labels[GUARDED_LABEL] = installation
+    if not plan.opens_metadata:
+        labels[NO_METADATA_LABEL] = installation
+    return labels
 
 
-def collection(kind: str, namespace: str) -> str:
-    groups = {
-        "jobs": "apis/batch/v1",
-        "networkpolicies": "apis/networking.k8s.io/v1",
-        "roles": "apis/rbac.authorization.k8s.io/v1",
-        "rolebindings": "apis/rbac.authorization.k8s.io/v1",
-    }
-    return f"/{groups.get(kind, 'api/v1')}/namespaces/{namespace}/{kind}"
+def attempt_selector(installation: str, key: str) -> str:
+    return f"{INSTALLATION_LABEL}={installation},{ATTEMPT_LABEL}={key}"
 
 
-def object_path(kind: str, item: Json) -> str:
-    return f"{collection(kind, item['metadata']['namespace'])}/{item['metadata']['name']}"
+def collection_path(resource: str, namespace: str) -> str:
+    return f"/{_API_GROUPS.get(resource, 'api/v1')}/namespaces/{namespace}/{resource}"
+
+
+def object_path(resource: str, item: Json) -> str:
+    return f"{collection_path(resource, item['metadata']['namespace'])}/{item['metadata']['name']}"
 
 
 ATTEMPT = ATTEMPT_LABEL  # MOVED
-
 INDEX = INDEX_ANNOTATION  # MOVED
-
 INSTALLATION = INSTALLATION_LABEL  # MOVED
-
 WORKLOAD = WORKLOAD_LABEL  # MOVED
-
 path_of = object_path  # MOVED

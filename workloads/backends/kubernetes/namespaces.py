@@ -1,4 +1,4 @@
-"""The namespaces that Turnwell makes: each has a Pod Security level, and NetworkPolicies for both directions."""
+"""The namespaces that Turnwell makes. Each has a Pod Security level, and NetworkPolicies for both directions."""
 
 import logging
 import time
@@ -6,64 +6,72 @@ import time
 from workloads.backends.kubernetes import agent_bundle
 from workloads.backends.kubernetes.api import KubernetesApi
 from workloads.backends.kubernetes.metadata_service import metadata_policy
-from workloads.backends.kubernetes.names import collection, marks
+from workloads.backends.kubernetes.names import collection_path, installation_labels
 from workloads.backends.protocol import Denied
 
+NAMESPACES_PATH = "/api/v1/namespaces"
 POD_SECURITY_LABEL = "pod-security.kubernetes.io/enforce"
-_TRUSTED_FOR = 300  # seconds, after which what somebody has changed or deleted is put back
+_CACHE_SECONDS = 300  # after so long, whatever somebody has changed or deleted in a namespace is put back
 
 logger = logging.getLogger(__name__)
 
 
 class Namespaces:
-    def __init__(self, api: KubernetesApi, installation: str) -> None:
-        self.api, self.installation = api, installation
-        self._prepared: dict[str, tuple[str, float]] = {}
-        self._stocked: dict[str, float] = {}
+    """Remembers what this process has prepared, so that most launches make no call for their namespace."""
 
-    def prepare(self, name: str, level: str, *, insist: bool = True) -> bool:
-        """Returns whether it is guarded. Without `insist`, permissions from before the guard existed will do."""
-        known_level, at = self._prepared.get(name, ("", 0))
-        if known_level == level and time.monotonic() - at < _TRUSTED_FOR:
+    def __init__(self, api: KubernetesApi, installation: str) -> None:
+        self.api = api
+        self.installation = installation
+        self._prepared: dict[str, tuple[str, float]] = {}  # the level and the time, by namespace
+        self._config_map_checked_at: dict[str, float] = {}
+
+    def prepare(self, name: str, level: str, *, require_policies: bool = True) -> bool:
+        """Makes or updates the namespace, and returns whether it has its NetworkPolicies.
+
+        Without `require_policies`, it is no error if the portal's RBAC rules do not let it make those.
+        """
+        prepared_level, prepared_at = self._prepared.get(name, ("", 0))
+        if prepared_level == level and time.monotonic() - prepared_at < _CACHE_SECONDS:
             return True
-        labels = {**marks(self.installation), POD_SECURITY_LABEL: level}
-        # The portal reaches pods through the API server, so not even it needs a way in. Each gang adds its own.
-        policy = {
-            "metadata": {"name": "turnwell", "labels": marks(self.installation)},
+        labels = {**installation_labels(self.installation), POD_SECURITY_LABEL: level}
+        # The portal reaches pods through the API server, so it needs no ingress. Each gang adds a policy of its own.
+        deny_ingress = {
+            "metadata": {"name": "turnwell", "labels": installation_labels(self.installation)},
             "spec": {"podSelector": {}, "policyTypes": ["Ingress"]},
         }
-        is_new = self.api.create("/api/v1/namespaces", {"metadata": {"name": name, "labels": labels}})
+        is_new = self.api.create(NAMESPACES_PATH, {"metadata": {"name": name, "labels": labels}})
         try:
             if not is_new:
-                self.api.call("PATCH", f"/api/v1/namespaces/{name}", {"metadata": {"labels": labels}})
-            self.api.create(collection("networkpolicies", name), policy)
-            self.api.create(collection("networkpolicies", name), metadata_policy(self.installation))
+                self.api.call("PATCH", f"{NAMESPACES_PATH}/{name}", {"metadata": {"labels": labels}})
+            self.api.create(collection_path("networkpolicies", name), deny_ingress)
+            self.api.create(collection_path("networkpolicies", name), metadata_policy(self.installation))
         except Denied as error:
-            if insist:
+            if require_policies:
                 raise
             logger.warning("Namespace %s has no NetworkPolicy. Apply deploy/rbac.yaml again: %s", name, error)
             return False
-        self._prepared[name] = level, time.monotonic()
+        self._prepared[name] = (level, time.monotonic())
         return True
 
-    def stock_agent(self, name: str) -> bool:
-        """Returns whether the agent's source is there. It would be most of each Job's and pod's size."""
-        if name not in self._stocked or time.monotonic() - self._stocked[name] > _TRUSTED_FOR:
-            metadata = {"name": agent_bundle.config_map_name(), "labels": marks(self.installation)}
-            source = {
-                "metadata": metadata,
-                "immutable": True,
-                "data": {agent_bundle.SOURCE_VARIABLE: agent_bundle.source()},
-            }
-            try:
-                self.api.create(collection("configmaps", name), source)
-            except Denied:
-                return False
-            self._stocked[name] = time.monotonic()
+    def ensure_agent_config_map(self, name: str) -> bool:
+        """Returns whether the namespace has the agent's source, which would otherwise be most of each pod's size."""
+        checked_at = self._config_map_checked_at.get(name)
+        if checked_at is not None and time.monotonic() - checked_at <= _CACHE_SECONDS:
+            return True
+        config_map = {
+            "metadata": {"name": agent_bundle.config_map_name(), "labels": installation_labels(self.installation)},
+            "immutable": True,
+            "data": {agent_bundle.SOURCE_VARIABLE: agent_bundle.source()},
+        }
+        try:
+            self.api.create(collection_path("configmaps", name), config_map)
+        except Denied:
+            return False
+        self._config_map_checked_at[name] = time.monotonic()
         return True
 
     def forget(self, name: str) -> None:
-        self._stocked.pop(name, None)
+        self._config_map_checked_at.pop(name, None)
         self._prepared.pop(name, None)
 
 

@@ -1,381 +1,384 @@
-"""The pod of a worker or a launcher."""
+"""Builds the pod spec of a worker or a launcher.
+
+The program and its agent are the pod's two containers. Its init containers run in this order, each only where needed:
+Git checkouts, the restore of stored files, links to data in the home folder, the setup of ssh, the wait for the portal
+to send the code, a launcher's wait for its workers, and the sidecars of the network fabric.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from quotas.scheduler.work import NEW_NODE
 from quotas.specs.fabric import SidecarSpec
-from tenants.specs.accounts import RunAsSpec
 from turnwell.quantities import format_memory
 from workloads.backends import frameworks, git
 from workloads.backends.agent.pod import CONFIG_VARIABLE, TOKEN_VARIABLE, WORKER_VARIABLE
 from workloads.backends.agent.shared_folder import LIVE_FOLDER
 from workloads.backends.agent_setup import storage_variables
 from workloads.backends.commands import command_line
-from workloads.backends.kubernetes import agent_bundle, agent_containers, scripts, ssh
+from workloads.backends.kubernetes import agent_bundle, agent_containers, names, scripts, ssh
 from workloads.backends.kubernetes.api import Json
-from workloads.backends.kubernetes.names import (
-    AGENT,
-    GATE,
-    INDEX_ANNOTATION,
-    MAIN,
-    PREPARE,
-    REACH,
-    RESTORE,
-    SIGNAL,
-    SSH_SETUP,
-    job_name,
-    launcher_name,
-    worker_hosts,
+from workloads.backends.kubernetes.pod_fields import (
+    NO_GPUS,
+    base_pod_spec,
+    container_security,
+    escape_dollars,
+    literal_env,
+    node_placement,
+    without_empty,
 )
-from workloads.backends.plans import CODE_FOLDER, HOME_FOLDER, TORCH, AttemptPlan, Repository, VolumePlan, data_variable
+from workloads.backends.plans import (
+    CODE_FOLDER,
+    HOME_FOLDER,
+    TORCH,
+    AttemptPlan,
+    Repository,
+    VolumePlan,
+    data_variable,
+)
 
-USER = 1000  # where a pod may not be root; also the group that may write to volumes
-# Most CUDA images set this variable to `all`, which would show a container every GPU on its node.
-NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "void"}
-# For a user whom the image does not know. Python, and so PyTorch, fails on one that has no name.
-_STRANGER = {"HOME": "/tmp", "USER": "turnwell"}
-_INDEX = {"valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{INDEX_ANNOTATION}']"}}}
-_TOKEN_KEY = "agent.token"
+# For a user whom the image does not know. Python, and so PyTorch, fails on a user that has no name.
+_UNKNOWN_USER_VARIABLES = {"HOME": "/tmp", "USER": "turnwell"}
+_FROM_COMPLETION_INDEX = {"valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{names.INDEX_ANNOTATION}']"}}}
+_AGENT_TOKEN_KEY = "agent.token"
 
 
 def pod_spec(installation: str, plan: AttemptPlan, member: int) -> Json:
-    """One spec serves all workers. `member` tells them from the launcher."""
-    return _Pod(installation, plan, member).spec()
-
-
-def placed_on(node: str, closed: Iterable[str] = ()) -> Json:
-    """The part of a pod's spec that pins it, or else keeps it off the `closed` nodes."""
-    rules = [("NotIn", name) for name in closed] if node == NEW_NODE else [("In", node)]
-    fields = [{"key": "metadata.name", "operator": operator, "values": [name]} for operator, name in rules]
-    return node_affinity([{"matchFields": fields}]) if fields else {}
-
-
-def node_affinity(terms: list[Json]) -> Json:
-    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
-    return {"affinity": {"nodeAffinity": required}}
-
-
-def claim_name(installation: str, volume: VolumePlan, namespace: str) -> str:
-    return (
-        volume.adopted_claim
-        if volume.adopted_claim and namespace == volume.namespace
-        else f"tw-{installation}-{volume.key}"
-    )
-
-
-def locked_down(level: str, volumes: Iterable[VolumePlan], run_as: RunAsSpec) -> Json:
-    """What every pod of Turnwell's has in its spec."""
-    context: Json = {"seccompProfile": {"type": "RuntimeDefault"}}
-    if level == "restricted":
-        context |= {"runAsNonRoot": True, "runAsUser": USER, "runAsGroup": USER}
-    context |= _present({"runAsNonRoot": bool(run_as.uid), "runAsUser": run_as.uid, "runAsGroup": run_as.gid})
-    written, groups = [each for each in volumes if not each.read_only], set(run_as.groups)
-    is_any_own = any(not (each.adopted_claim or each.nfs) for each in written)
-    # The group is set for the whole pod, and files that others own must keep their owner.
-    if written and not any(each.adopted_claim for each in written) and (is_any_own or not run_as.uid):
-        context |= {"fsGroup": USER, "fsGroupChangePolicy": "OnRootMismatch"}
-    elif is_any_own and run_as.uid:
-        groups.add(USER)
-    context |= _present({"supplementalGroups": sorted(groups)})
-    return {
-        "restartPolicy": "Never",
-        "automountServiceAccountToken": False,
-        "enableServiceLinks": False,
-        "securityContext": context,
-    }
-
-
-def container_security(level: str, capabilities: Iterable[str] = ()) -> Json:
-    changes = {"drop": ["ALL"] if level == "restricted" else [], "add": sorted(set(capabilities))}
-    return _present({"capabilities": _present(changes)}) | {"allowPrivilegeEscalation": False}
+    """One spec serves all workers, so `member` only tells them from the launcher."""
+    return _PodSpecBuilder(installation, plan, member).build()
 
 
 def secret_values(plan: AttemptPlan) -> dict[str, str]:
-    """By their keys in the attempt's Secret."""
+    """The values that the pod takes from the attempt's Secret, by their keys there."""
     values = {f"env.{name}": value for name, value in plan.inputs.secret_env.items()}
     if plan.inputs.storage.token:
-        values[_TOKEN_KEY] = plan.inputs.storage.token
+        values[_AGENT_TOKEN_KEY] = plan.inputs.storage.token
     for index, mount in enumerate(plan.inputs.mounts):
         if isinstance(mount.source, Repository):
             values |= {f"data-{index}.{name}": value for name, value in git.login_variables(mount.source).items()}
     return values
 
 
-class _Pod:
-    def __init__(self, installation: str, plan: AttemptPlan, member: int) -> None:
-        self.installation, self.plan, self.program = installation, plan, plan.program_of(member)
-        self.name = job_name(installation, plan.key)
-        self.member, self.is_launcher = member, member == plan.workers
-        self.uses_fabric = plan.workers > 1 and not self.is_launcher
-        self.home = plan.env.get("HOME", HOME_FOLDER) if plan.is_workspace else ""
-        self.volumes: list[Json] = []
-        self.mounts: list[Json] = []
-        self.agent_mounts: list[Json] = []
-        self.agent_config = agent_containers.config_for(plan, self.home)
+class _PodSpecBuilder:
+    """The `_add_*` methods add volumes and mounts. Their order matters: a container gets the mounts added so far."""
 
-    def spec(self) -> Json:
-        plan, supplies = self.plan, self.plan.inputs
-        self.mount("shm", "/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": self.memory}})
+    def __init__(self, installation: str, plan: AttemptPlan, member: int) -> None:
+        self.installation = installation
+        self.plan = plan
+        self.member = member
+        self.program = plan.program_of(member)
+        self.job_name = names.job_name(installation, plan.key)
+        self.is_launcher = member == plan.workers
+        self.uses_fabric = plan.workers > 1 and not self.is_launcher
+        self.rank_variables = () if self.is_launcher else frameworks.rank_variables(plan)
+        self.memory = format_memory(self.program.resources.memory)
+        self.home_dir = plan.env.get("HOME", HOME_FOLDER) if plan.is_workspace else ""
+        self.agent_config = agent_containers.pod_agent_config(plan, self.home_dir)
+        self.volumes: list[Json] = []
+        self.mounts: list[Json] = []  # of the program's container
+        self.agent_mounts: list[Json] = []
+
+    def build(self) -> Json:
+        plan = self.plan
+        self._add_mount("shm", "/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": self.memory}})
         if plan.adds_nodes and plan.is_gang:
-            # Only a pod that is past its gate makes an autoscaler add a node. So that the first to get one does not
-            # start alone, they all mount a ConfigMap that is made once the last is bound.
-            self.mount(SIGNAL, f"/run/{SIGNAL}", {"configMap": {"name": self.name}}, read_only=True)
-        checkouts, linking = self.add_data(), self.add_home()
-        self.add_storage()
-        # Without its agent nothing that it writes would be stored, so a pod starts only once that image has run.
-        restoring = self.agent_container(RESTORE, agent_bundle.command("restore"))
-        restoring["env"].append(agent_containers.source_variable(plan))
-        first = [*checkouts, restoring, *linking, *self.add_preparation(), *self.add_fabric()]
-        pod: Json = locked_down(plan.pod_security, supplies.volumes, supplies.run_as) | {
+            # Only a pod that is past its gate makes an autoscaler add a node. So that the first pod to get one does
+            # not start alone, all of them mount a ConfigMap that is made once the last is bound.
+            name = names.START_SIGNAL_VOLUME
+            self._add_mount(name, f"/run/{name}", {"configMap": {"name": self.job_name}}, read_only=True)
+        checkout_containers = self._add_data_sources()
+        link_containers = self._add_home()
+        self._add_agent_folders()
+        init_containers = [*checkout_containers, self._restore_container(), *link_containers]
+        init_containers += self._add_preparation()
+        init_containers += self._add_fabric()
+
+        spec = base_pod_spec(plan.pod_security, plan.inputs.volumes, plan.inputs.run_as) | {
             "terminationGracePeriodSeconds": plan.grace_period + plan.upload_timeout,
             "nodeSelector": dict(plan.selector),
             "tolerations": [dict(toleration) for toleration in plan.tolerations],
-            "containers": [self.main(), self.agent()],
+            "initContainers": init_containers,
+            "containers": [self._main_container(), self._running_agent_container()],
             "shareProcessNamespace": True,  # so that the agent can stop the program, and knows when it has ended
             "volumes": self.volumes,
         }
-        if supplies.home_owner_changed and "fsGroup" in pod["securityContext"]:
-            pod["securityContext"]["fsGroupChangePolicy"] = "Always"  # which opens every file to the group
-        optional = {
-            "initContainers": first,
-            "imagePullSecrets": supplies.registry_logins and [{"name": f"{self.name}-pull"}],
-            "subdomain": plan.is_gang and plan.framework and self.name,
-            "hostname": self.is_launcher and launcher_name(self.installation, plan.key),
-        }
-        placement = (
-            {"schedulingGates": [{"name": GATE}]} if plan.is_gang else placed_on(plan.nodes[0], plan.closed_nodes)
-        )
-        return pod | _present(optional) | placement
+        if plan.inputs.home_owner_changed and "fsGroup" in spec["securityContext"]:
+            spec["securityContext"]["fsGroupChangePolicy"] = "Always"  # which opens every file to the group
+        if plan.inputs.registry_logins:
+            spec["imagePullSecrets"] = [{"name": names.pull_secret_name(self.installation, plan.key)}]
+        if plan.is_gang and plan.framework:
+            spec["subdomain"] = self.job_name
+        if self.is_launcher:
+            spec["hostname"] = names.launcher_name(self.installation, plan.key)
+        if plan.is_gang:
+            return spec | {"schedulingGates": [{"name": names.GANG_GATE}]}
+        return spec | node_placement(plan.nodes[0], plan.closed_nodes)
 
-    @property
-    def memory(self) -> str:
-        return format_memory(self.program.resources.memory)
+    # Volumes, and the init containers that go with them
 
-    def mount(self, name: str, path: str, source: Json, *, read_only: bool = False) -> None:
+    def _add_mount(self, name: str, path: str, source: Json, *, read_only: bool = False) -> Json:
+        """Adds a volume, mounts it in the program's container, and returns that mount."""
+        mount = without_empty({"name": name, "mountPath": path, "readOnly": read_only})
         self.volumes.append({"name": name, **source})
-        self.mounts.append(_present({"name": name, "mountPath": path, "readOnly": read_only}))
+        self.mounts.append(mount)
+        return mount
 
-    def claim(self, volume: VolumePlan) -> Json:
-        name = claim_name(self.installation, volume, self.plan.namespace)
-        return {"persistentVolumeClaim": _present({"claimName": name, "readOnly": volume.read_only})}
+    def _claim_source(self, volume: VolumePlan) -> Json:
+        name = names.claim_name(self.installation, volume, self.plan.namespace)
+        return {"persistentVolumeClaim": without_empty({"claimName": name, "readOnly": volume.read_only})}
 
-    def add_storage(self) -> None:
-        """The folders that the program shares with its agent."""
-        plan, others = self.plan, len(self.mounts)
-        self.mount("reports", agent_containers.REPORTS, {"emptyDir": {}})
-        if plan.code:
-            self.mount("code", CODE_FOLDER, {"emptyDir": {}})
+    def _add_data_sources(self) -> list[Json]:
+        """Returns the containers that check repositories out."""
+        containers = []
+        for index, mount in enumerate(self.plan.inputs.mounts):
+            name = f"data-{index}"
+            if isinstance(mount.source, VolumePlan):
+                self._add_mount(name, mount.path, self._claim_source(mount.source), read_only=mount.read_only)
+                continue
+            self._add_mount(name, mount.path, {"emptyDir": {}}, read_only=mount.read_only)
+            command = git.checkout_command(mount.name, mount.source, report_file="/dev/termination-log")
+            login_env = self._secret_env(prefix=name, variable_names=git.login_variables(mount.source))
+            container = self._init_container(f"{names.GIT_CONTAINER_PREFIX}{index}", command) | {
+                "image": mount.source.image,
+                "env": literal_env(git.VARIABLES | NO_GPUS) + login_env,
+                "workingDir": "/repository",
+                "volumeMounts": [{"name": name, "mountPath": "/repository"}],
+            }
+            containers.append(container)
+        return containers
+
+    def _add_home(self) -> list[Json]:
+        """Returns the container that links the data sources into a workspace's home folder, if one is needed."""
+        if not self.home_dir:
+            return []
+        inputs = self.plan.inputs
+        if inputs.home:
+            self._add_mount("home", self.home_dir, self._claim_source(inputs.home))
+        else:  # the agent stores a home folder that has no volume
+            self.agent_mounts.append(self._add_mount("home", self.home_dir, {"emptyDir": {}}))
+        paths = {mount.name: mount.path for mount in inputs.mounts if not mount.path.startswith(f"{self.home_dir}/")}
+        if not paths:
+            return []
+        return [self._init_container("link-data", ["sh", "-c", scripts.link_data_script(self.home_dir, paths)])]
+
+    def _add_agent_folders(self) -> None:
+        """Adds the folders that the program shares with its agent, and the agent's own."""
+        plan = self.plan
         storage = plan.inputs.storage
+        shared_folders = {"reports": agent_containers.REPORTS_DIR}
+        if plan.code:
+            shared_folders["code"] = CODE_FOLDER
         if not plan.is_workspace and not storage.volume:
-            self.mount("checkpoints", agent_containers.CHECKPOINTS, {"emptyDir": {}})
+            shared_folders["checkpoints"] = agent_containers.CHECKPOINT_DIR
+        for name, path in shared_folders.items():
+            self.agent_mounts.append(self._add_mount(name, path, {"emptyDir": {}}))
         self.volumes.append({"name": "agent", "emptyDir": {}})
-        self.agent_mounts += [*self.mounts[others:], {"name": "agent", "mountPath": agent_bundle.STATE_DIR}]
+        self.agent_mounts.append({"name": "agent", "mountPath": agent_bundle.STATE_DIR})
         if storage.volume:
-            name = self.volume_for(storage.volume)
-            live = f"{storage.run_folder}/{LIVE_FOLDER}"
-            self.mounts.append({"name": name, "mountPath": agent_containers.CHECKPOINTS, "subPath": live})
-            self.agent_mounts.append({"name": name, "mountPath": agent_containers.VOLUME})
+            name = self._add_checkpoint_volume(storage.volume)
+            live_folder = f"{storage.run_folder}/{LIVE_FOLDER}"
+            self.mounts.append({"name": name, "mountPath": agent_containers.CHECKPOINT_DIR, "subPath": live_folder})
+            self.agent_mounts.append({"name": name, "mountPath": agent_containers.VOLUME_DIR})
 
-    def volume_for(self, volume: VolumePlan) -> str:
-        """A pod that names one claim twice never starts, so a claim that is also among its data is used again."""
-        claim = self.claim(volume)
-        for known in self.volumes:
-            if known.get("persistentVolumeClaim", {}).get("claimName") == claim["persistentVolumeClaim"]["claimName"]:
-                known.update(claim)  # the data's own mount stays read-only if it was
-                return known["name"]
-        self.volumes.append({"name": "checkpoints", **claim})
+    def _add_checkpoint_volume(self, volume: VolumePlan) -> str:
+        """Returns the volume's name. A pod that names one claim twice never starts, so a data source's is reused."""
+        source = self._claim_source(volume)
+        claim_name = source["persistentVolumeClaim"]["claimName"]
+        for existing in self.volumes:
+            if existing.get("persistentVolumeClaim", {}).get("claimName") == claim_name:
+                existing.update(source)  # the data source's own mount stays read-only if it was
+                return existing["name"]
+        self.volumes.append({"name": "checkpoints", **source})
         return "checkpoints"
 
-    def agent_resources(self, cpu: int) -> Json:
-        """It adds nothing to the pod's requests, since the scheduler has given all of a node's room to workers."""
-        return {"requests": {"cpu": f"{cpu}m", "memory": "0"}, "limits": {"memory": agent_containers.MEMORY_LIMIT}}
-
-    def agent(self) -> Json:
-        """It is no native sidecar, which would be killed one grace period after a program that ends by itself."""
-        # With fewer capabilities than the program, it could not see which files that has open.
-        security = container_security(self.plan.pod_security, self.capabilities)
-        own = {"resources": self.agent_resources(cpu=0), "securityContext": security}
-        return self.agent_container(AGENT, agent_bundle.command("run")) | own
-
-    def agent_container(self, name: str, command: list[str]) -> Json:
-        index = _INDEX if self.plan.is_gang and not self.is_launcher else {"value": str(self.member)}
-        env = [*_plain(NO_GPUS | {CONFIG_VARIABLE: self.agent_config.to_json()}), {"name": WORKER_VARIABLE, **index}]
-        if self.plan.inputs.storage.token:
-            env.append({"name": TOKEN_VARIABLE, "valueFrom": {"secretKeyRef": {"name": self.name, "key": _TOKEN_KEY}}})
-        return {
-            "name": name,
-            "image": self.plan.helper_image,
-            "command": [_literal(word) for word in command],
-            "env": env,
-            "volumeMounts": list(self.agent_mounts),
-            "resources": self.agent_resources(cpu=self.program.resources.cpu),
-            "securityContext": container_security(self.plan.pod_security),
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-        }
-
-    def add_data(self) -> list[Json]:
-        checkouts = []
-        for index, mount in enumerate(self.plan.inputs.mounts):
-            name, source = f"data-{index}", mount.source
-            if isinstance(source, VolumePlan):
-                self.mount(name, mount.path, self.claim(source), read_only=mount.read_only)
-                continue
-            self.mount(name, mount.path, {"emptyDir": {}}, read_only=mount.read_only)
-            env = _plain(git.VARIABLES | NO_GPUS) + self.from_secret(name, git.login_variables(source))
-            own = {"image": source.image, "env": env, "workingDir": "/repository"}
-            own["volumeMounts"] = [{"name": name, "mountPath": "/repository"}]
-            checkouts.append(
-                self.before(f"git-{index}", git.checkout_command(mount.name, source, "/dev/termination-log")) | own
-            )
-        return checkouts
-
-    def add_home(self) -> list[Json]:
-        if not self.home:
-            return []
-        kept = self.plan.inputs.home
-        self.mount("home", self.home, self.claim(kept) if kept else {"emptyDir": {}})
-        if not kept:
-            self.agent_mounts.append(self.mounts[-1])
-        paths = {each.name: each.path for each in self.plan.inputs.mounts if not each.path.startswith(f"{self.home}/")}
-        return [self.before("link-data", ["sh", "-c", scripts.link_into(self.home, paths)])] if paths else []
-
-    def add_preparation(self) -> list[Json]:
+    def _add_preparation(self) -> list[Json]:
+        """Returns the containers that hold the program back until its code and the rest of its gang are there."""
         plan = self.plan
         # A gang with a repository waits too, so that the portal can first compare its workers' commits.
         has_repository = any(isinstance(mount.source, Repository) for mount in plan.inputs.mounts)
         if not (plan.code or (plan.is_gang and (plan.framework or has_repository))):
             return []
-        self.mount("scratch", scripts.SCRATCH, {"emptyDir": {"medium": "Memory"}})
-        preparing = self.agent_container(PREPARE, scripts.prepare(plan))
-        preparing["volumeMounts"].append(self.mounts[-1])
-        containers = [preparing]
-        if plan.launcher:
-            items = [{"key": name, "path": name} for name in ssh.NAMES]
-            self.mount("ssh", scripts.SSH_FILES, {"secret": {"secretName": self.name, "items": items}}, read_only=True)
-            setting_up = scripts.set_up_ssh(plan, is_launcher=self.is_launcher)
-            containers.insert(0, self.before(SSH_SETUP, ["sh", "-c", setting_up]))
-            made = [("privsep", "/run/sshd"), ("passwd", "/etc/passwd")][plan.is_unprivileged]
-            self.mounts.append({"name": "scratch", "subPath": made[0], "mountPath": made[1]})
-            self.mounts += [{"name": "ssh", "subPath": name, "mountPath": path} for name, path in ssh.PLACES]
+        scratch_mount = self._add_mount("scratch", scripts.SCRATCH_DIR, {"emptyDir": {"medium": "Memory"}})
+        prepare_container = self._agent_container(names.PREPARE_CONTAINER, scripts.prepare_command(plan))
+        prepare_container["volumeMounts"].append(scratch_mount)
+        containers = [self._add_ssh(), prepare_container] if plan.launcher else [prepare_container]
         if self.is_launcher:
-            containers.append(self.before(REACH, ["sh", "-c", scripts.reach_workers(ssh.HOSTFILE, plan.gang_timeout)]))
+            script = scripts.reach_workers_script(ssh.HOSTFILE, plan.gang_timeout)
+            containers.append(self._init_container(names.REACH_WORKERS_CONTAINER, ["sh", "-c", script]))
         return containers
 
-    def add_fabric(self) -> list[Json]:
+    def _add_ssh(self) -> Json:
+        """Returns the container that sets ssh up. It makes some of the files that later containers mount."""
+        items = [{"key": name, "path": name} for name in ssh.FILE_NAMES]
+        source = {"secret": {"secretName": self.job_name, "items": items}}
+        self._add_mount("ssh", scripts.SSH_DIR, source, read_only=True)
+        script = scripts.ssh_setup_script(self.plan, is_launcher=self.is_launcher)
+        container = self._init_container(names.SSH_SETUP_CONTAINER, ["sh", "-c", script])
+        if self.plan.is_unprivileged:
+            self.mounts.append({"name": "scratch", "subPath": "passwd", "mountPath": "/etc/passwd"})
+        else:
+            self.mounts.append({"name": "scratch", "subPath": "privsep", "mountPath": "/run/sshd"})
+        self.mounts += [{"name": "ssh", "subPath": name, "mountPath": path} for name, path in ssh.FILE_MOUNTS]
+        return container
+
+    def _add_fabric(self) -> list[Json]:
+        """Mounts the network fabric's devices, and returns its sidecars."""
         if not self.uses_fabric:
             return []
-        others = len(self.mounts)
+        device_mounts = []
         for index, path in enumerate(self.plan.fabric.devices):
-            self.mount(f"device-{index}", path, {"hostPath": {"path": path}})
-        return [self.sidecar(each, self.mounts[others:]) for each in self.plan.fabric.sidecars]
+            device_mounts.append(self._add_mount(f"device-{index}", path, {"hostPath": {"path": path}}))
+        return [self._sidecar_container(sidecar, device_mounts) for sidecar in self.plan.fabric.sidecars]
 
-    def sidecar(self, sidecar: SidecarSpec, devices: list[Json]) -> Json:
+    # Containers
+
+    def _main_container(self) -> Json:
+        plan = self.plan
+        program = self.program
+        if self.agent_config.has_outputs_in_image:
+            program = replace(program, wrapper=(*agent_containers.WAIT_FOR_AGENT, *program.wrapper))
+        # The kubelet fills in $(NAME), since only it knows a worker's number, and no secret may stand in a manifest.
+        variables = {**plan.inputs.secret_env, **self._variables(), **dict.fromkeys(self.rank_variables, "0")}
+        command, args = command_line(program, variables, reference=lambda name: f"$({name})", escape=escape_dollars)
+        devices = {plan.gpu_resource: program.resources.gpus}
+        if self.uses_fabric:
+            devices |= plan.fabric.resources
+        container = self._program_container(without_empty(devices), hide_gpus=not program.resources.gpus)
+        fields = {
+            "name": names.MAIN_CONTAINER,
+            "command": command,
+            "args": args,
+            "ports": [{"name": "tool", "containerPort": plan.port}] if plan.port else [],
+            "lifecycle": agent_containers.PRE_STOP_HOOK,
+            "securityContext": container_security(plan.pod_security, self._capabilities()),
+        }
+        return container | without_empty(fields)
+
+    def _init_container(self, name: str, command: list[str]) -> Json:
+        """A container with the program's image, variables and mounts, but without its GPUs."""
+        return self._program_container(devices={}, hide_gpus=True) | {
+            "name": name,
+            "command": [escape_dollars(word) for word in command],
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }
+
+    def _program_container(self, devices: Mapping[str, int], *, hide_gpus: bool) -> Json:
+        # There is no CPU limit: the request is what is shared out, and a limit would only leave idle cores unused.
+        limits = {"memory": self.memory} | {name: str(count) for name, count in devices.items()}
+        fields = {
+            "image": self.program.image,
+            "env": self._env(hide_gpus=hide_gpus),
+            "workingDir": self._working_dir(),
+            "volumeMounts": list(self.mounts),
+            "resources": {"requests": {"cpu": f"{self.program.resources.cpu}m", **limits}, "limits": limits},
+            "securityContext": container_security(self.plan.pod_security),
+        }
+        return without_empty(fields)
+
+    def _restore_container(self) -> Json:
+        """Every pod has one. Without an agent nothing would be stored, so the helper image must run before the rest."""
+        container = self._agent_container(names.RESTORE_CONTAINER, agent_bundle.command("restore"))
+        container["env"].append(agent_containers.source_variable(self.plan))
+        return container
+
+    def _running_agent_container(self) -> Json:
+        """The agent is no native sidecar, which would be killed one grace period after the program ends by itself."""
+        return self._agent_container(names.AGENT_CONTAINER, agent_bundle.command("run")) | {
+            # The scheduler has given all of a node's room to workers, so the agent adds nothing to the pod's requests.
+            "resources": _agent_resources(millicores=0),
+            # With fewer capabilities than the program, the agent could not see which files the program has open.
+            "securityContext": container_security(self.plan.pod_security, self._capabilities()),
+        }
+
+    def _agent_container(self, name: str, command: list[str]) -> Json:
+        env = literal_env(NO_GPUS | {CONFIG_VARIABLE: self.agent_config.to_json()})
+        env.append(self._member_env(WORKER_VARIABLE))
+        if self.plan.inputs.storage.token:
+            env.append(self._secret_reference(TOKEN_VARIABLE, key=_AGENT_TOKEN_KEY))
+        return {
+            "name": name,
+            "image": self.plan.helper_image,
+            "command": [escape_dollars(word) for word in command],
+            "env": env,
+            "volumeMounts": list(self.agent_mounts),
+            "resources": _agent_resources(millicores=self.program.resources.cpu),
+            "securityContext": container_security(self.plan.pod_security),
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }
+
+    def _sidecar_container(self, sidecar: SidecarSpec, device_mounts: list[Json]) -> Json:
         security = container_security(self.plan.pod_security, sidecar.capabilities)
-        return _present(
-            {
-                "name": f"fabric-{sidecar.name}",
-                "image": sidecar.image,
-                "restartPolicy": "Always",  # so it runs beside the worker, and ends when that does
-                "command": [_literal(word) for word in sidecar.command],
-                "env": _plain(sidecar.env),
-                "volumeMounts": devices,
-                "securityContext": {"privileged": True} if sidecar.privileged else security,
-            }
-        )
+        fields = {
+            "name": f"fabric-{sidecar.name}",
+            "image": sidecar.image,
+            "restartPolicy": "Always",  # so it runs beside the worker, and ends when the worker does
+            "command": [escape_dollars(word) for word in sidecar.command],
+            "env": literal_env(sidecar.env),
+            "volumeMounts": device_mounts,
+            "securityContext": {"privileged": True} if sidecar.privileged else security,
+        }
+        return without_empty(fields)
 
-    def before(self, name: str, command: list[str]) -> Json:
-        """A container that runs first, in the surroundings that the command will have, but without GPUs."""
-        first = {"name": name, "command": [_literal(word) for word in command]}
-        return self.container({}, NO_GPUS) | first | {"terminationMessagePolicy": "FallbackToLogsOnError"}
-
-    @property
-    def capabilities(self) -> list[str]:
+    def _capabilities(self) -> list[str]:
         plan = self.plan
         capabilities = list(plan.fabric.capabilities) if self.uses_fabric else []
         if plan.launcher and not self.is_launcher and not plan.is_unprivileged:
             capabilities.append("SYS_CHROOT")  # root's sshd needs it, and not every runtime gives it
         return capabilities
 
-    def main(self) -> Json:
-        plan, program, gpus = self.plan, self.program, self.program.resources.gpus
-        extras = {plan.gpu_resource: gpus} | (plan.fabric.resources if self.uses_fabric else {})
-        if any(not folder.path for folder in self.agent_config.outputs):
-            program = replace(program, wrapper=(*agent_containers.WAIT_FOR_AGENT, *program.wrapper))
-        # The kubelet fills in $(NAME), since only it knows a worker's number, and no secret may stand in a manifest.
-        variables = {**plan.inputs.secret_env, **self.variables({}), **dict.fromkeys(self.rank_variables, "0")}
-        command, args = command_line(program, variables, reference=lambda name: f"$({name})", escape=_literal)
-        own = {
-            "name": MAIN,
-            "command": command,
-            "args": args,
-            "ports": plan.port and [{"name": "tool", "containerPort": plan.port}],
-            "lifecycle": agent_containers.PRE_STOP_HOOK,
-            "securityContext": container_security(plan.pod_security, self.capabilities),
-        }
-        return self.container(_present(extras), {} if gpus else NO_GPUS) | _present(own)
+    def _working_dir(self) -> str:
+        """Empty leaves the image's own."""
+        if self.plan.working_dir:
+            return self.plan.working_dir
+        if self.plan.code:
+            return CODE_FOLDER
+        return self.home_dir if self.plan.port else ""
 
-    def container(self, extras: Mapping[str, int], forced: Mapping[str, str]) -> Json:
+    # Variables
+
+    def _variables(self, *, hide_gpus: bool = False) -> dict[str, str]:
+        """The program's variables whose values stand in the manifest. Later ones win."""
         plan = self.plan
-        folder = plan.working_dir or (CODE_FOLDER if plan.code else self.home if plan.port else "")
-        return _present(
-            {
-                "image": self.program.image,
-                "env": self.env(forced),
-                "workingDir": folder,
-                "volumeMounts": list(self.mounts),
-                "resources": self.resources(extras),
-                "securityContext": container_security(plan.pod_security),
-            }
-        )
-
-    def resources(self, extras: Mapping[str, int]) -> Json:
-        # No CPU limit: the request is what is shared out, and a limit would only leave idle cores unused.
-        limits = {"memory": self.memory} | {name: str(count) for name, count in extras.items()}
-        return {"requests": {"cpu": f"{self.program.resources.cpu}m", **limits}, "limits": limits}
-
-    @property
-    def rank_variables(self) -> tuple[str, ...]:
-        return () if self.is_launcher else frameworks.rank_variables(self.plan)
-
-    def variables(self, forced: Mapping[str, str]) -> dict[str, str]:
-        plan = self.plan
-        values = (dict(plan.fabric.env) if plan.workers > 1 else {}) | frameworks.tool_variables(plan.port)
+        variables = dict(plan.fabric.env) if plan.workers > 1 else {}
+        variables |= frameworks.tool_variables(plan.port)
         if plan.framework == TORCH:
-            master = worker_hosts(self.installation, plan)[0] if plan.is_gang else "127.0.0.1"
-            values |= frameworks.torch_variables(plan, master, frameworks.TORCH_PORT)
+            master = names.worker_hosts(self.installation, plan)[0] if plan.is_gang else "127.0.0.1"
+            variables |= frameworks.torch_variables(plan, master, frameworks.TORCH_PORT)
         if self.is_launcher:
-            values |= frameworks.mpi_variables(ssh.HOSTFILE)
-        values |= {data_variable(mount.name): mount.path for mount in plan.inputs.mounts}
-        values |= _STRANGER if plan.inputs.run_as.uid else {}
-        values |= {"HOME": self.home} if self.home else {}
-        values = {**values, **plan.inputs.env, **self.program.env, **forced}
-        return values | storage_variables(plan, agent_containers.CHECKPOINTS, self.agent_config)
+            variables |= frameworks.mpi_variables(ssh.HOSTFILE)
+        variables |= {data_variable(mount.name): mount.path for mount in plan.inputs.mounts}
+        if plan.inputs.run_as.uid:
+            variables |= _UNKNOWN_USER_VARIABLES
+        if self.home_dir:
+            variables["HOME"] = self.home_dir
+        variables |= plan.inputs.env
+        variables |= self.program.env
+        if hide_gpus:
+            variables |= NO_GPUS
+        return variables | storage_variables(plan, agent_containers.CHECKPOINT_DIR, self.agent_config)
 
-    def env(self, forced: Mapping[str, str]) -> list[Json]:
-        values, ranks = self.variables(forced), self.rank_variables
-        secret = self.plan.inputs.secret_env.keys() - self.program.env.keys()
+    def _env(self, *, hide_gpus: bool) -> list[Json]:
+        variables = self._variables(hide_gpus=hide_gpus)
+        secret_names = self.plan.inputs.secret_env.keys() - self.program.env.keys()
+        for name in [*secret_names, *self.rank_variables]:
+            variables.pop(name, None)
         return [
-            *_plain({name: value for name, value in values.items() if name not in secret and name not in ranks}),
-            *self.from_secret("env", sorted(secret)),
-            *({"name": name, **(_INDEX if self.plan.is_gang else {"value": "0"})} for name in ranks),
+            *literal_env(variables),
+            *self._secret_env(prefix="env", variable_names=sorted(secret_names)),
+            *map(self._member_env, self.rank_variables),
         ]
 
-    def from_secret(self, prefix: str, names: Iterable[str]) -> list[Json]:
-        return [
-            {"name": name, "valueFrom": {"secretKeyRef": {"name": self.name, "key": f"{prefix}.{name}"}}}
-            for name in names
-        ]
+    def _member_env(self, name: str) -> Json:
+        """A variable that holds the pod's own number in its attempt."""
+        if self.plan.is_gang and not self.is_launcher:
+            return {"name": name, **_FROM_COMPLETION_INDEX}
+        return {"name": name, "value": str(self.member)}
+
+    def _secret_env(self, *, prefix: str, variable_names: Iterable[str]) -> list[Json]:
+        return [self._secret_reference(name, key=f"{prefix}.{name}") for name in variable_names]
+
+    def _secret_reference(self, name: str, *, key: str) -> Json:
+        return {"name": name, "valueFrom": {"secretKeyRef": {"name": self.job_name, "key": key}}}
 
 
-def _plain(variables: Mapping[str, str]) -> list[Json]:
-    return [{"name": name, "value": _literal(value)} for name, value in variables.items()]
-
-
-def _present(values: Mapping[str, object]) -> Json:
-    return {key: value for key, value in values.items() if value}
-
-
-def _literal(text: str) -> str:
-    """Kubernetes expands $(NAME), and turns $$ into $."""
-    return text.replace("$", "$$")
+def _agent_resources(*, millicores: int) -> Json:
+    return {"requests": {"cpu": f"{millicores}m", "memory": "0"}, "limits": {"memory": agent_containers.MEMORY_LIMIT}}

@@ -1,97 +1,114 @@
-"""What a cluster holds under this installation's label, for attempts of which the portal has no plan."""
+"""Jobs and pods with this installation's label whose attempts the portal does not know, as after a restore."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
 from workloads.backends.kubernetes import nodes, status
 from workloads.backends.kubernetes.api import Json, KubernetesApi
 from workloads.backends.kubernetes.names import (
+    ALL_JOBS_PATH,
+    ALL_PODS_PATH,
     ATTEMPT_LABEL,
     INSTALLATION_LABEL,
     WORKLOAD_LABEL,
-    collection,
+    attempt_selector,
+    collection_path,
     job_name,
     object_path,
 )
 
-_NAMED_AT_MOST = 100  # keys in a selector
+_MAX_KEYS_IN_SELECTOR = 100
 
 
 @dataclass(frozen=True)
 class UnknownAttempt:
-    """An attempt's Jobs and pods."""
+    """A summary of one attempt's Jobs and pods."""
 
     namespace: str
     key: str
     name: str
     workload: str
     state: str
-    load: dict[str, Counter[str]]  # by node, what its live pods request
+    load: dict[str, Counter[str]]  # what its live pods request, by node
     created_at: datetime
 
 
 def list_unknown_attempts(api: KubernetesApi, installation: str, keys: Collection[str]) -> list[UnknownAttempt]:
-    among = f" in ({','.join(keys)})" if len(keys) <= _NAMED_AT_MOST else ""
-    found: dict[tuple[str, str], tuple[list[Json], list[Json]]] = defaultdict(lambda: ([], []))
-    for kind, path in enumerate(("/apis/batch/v1/jobs", "/api/v1/pods") if keys else ()):
-        for page in api.pages(path, labelSelector=f"{INSTALLATION_LABEL}={installation},{ATTEMPT_LABEL}{among}"):
-            for item in page.get("items") or []:
-                if (key := item["metadata"]["labels"][ATTEMPT_LABEL]) in keys:
-                    found[item["metadata"]["namespace"], key][kind].append(item)
-    return [_remains(installation, *place, *objects) for place, objects in found.items()]
+    if not keys:
+        return []
+    selector = f"{INSTALLATION_LABEL}={installation},{ATTEMPT_LABEL}"
+    if len(keys) <= _MAX_KEYS_IN_SELECTOR:
+        selector += f" in ({','.join(keys)})"
+
+    def list_by_attempt(path: str) -> dict[tuple[str, str], list[Json]]:
+        items = defaultdict(list)
+        for item in api.iter_items(path, labelSelector=selector):
+            key = item["metadata"]["labels"][ATTEMPT_LABEL]
+            if key in keys:
+                items[item["metadata"]["namespace"], key].append(item)
+        return items
+
+    jobs = list_by_attempt(ALL_JOBS_PATH)
+    pods = list_by_attempt(ALL_PODS_PATH)
+    return [
+        _summarize(installation, namespace, key, jobs=jobs[namespace, key], pods=pods[namespace, key])
+        for namespace, key in jobs | pods
+    ]
 
 
 def delete_attempt_objects(api: KubernetesApi, installation: str, namespace: str, key: str) -> None:
-    """Its Secrets and its Service go with its Job."""
-    selector = f"{INSTALLATION_LABEL}={installation},{ATTEMPT_LABEL}={key}"
-    for kind in "jobs", "pods":
-        for item in api.items(collection(kind, namespace), labelSelector=selector):
-            api.delete(object_path(kind, item), item)
+    """Deletes the attempt's Jobs and pods. Its Secrets and its Service go with its Job."""
+    selector = attempt_selector(installation, key)
+    for resource in "jobs", "pods":
+        for item in api.items(collection_path(resource, namespace), labelSelector=selector):
+            api.delete(object_path(resource, item), item)
 
 
-def _remains(installation: str, namespace: str, key: str, jobs: list[Json], pods: list[Json]) -> UnknownAttempt:
-    first = min(jobs or pods, key=lambda item: item["metadata"]["name"])["metadata"]
-    live = [pod for pod in pods if not status.has_ended(pod)]
+def _summarize(installation: str, namespace: str, key: str, *, jobs: list[Json], pods: list[Json]) -> UnknownAttempt:
+    metadata = min(jobs or pods, key=lambda item: item["metadata"]["name"])["metadata"]
+    live_pods = [pod for pod in pods if not status.has_ended(pod)]
     load: dict[str, Counter[str]] = defaultdict(Counter)
-    for pod in live:
-        node = status.node_of(pod) or next(_pinned_to(pod), "")
-        if tenant := nodes.foreign_pod(pod | {"spec": pod["spec"] | {"nodeName": node}}):
-            load[tenant.node].update(tenant.requests)
+    for pod in live_pods:
+        node = status.node_of(pod) or _pinned_node(pod)
+        if node:
+            load[node].update(nodes.pod_requests(pod))
     return UnknownAttempt(
-        namespace,
-        key,
-        first["name"] if jobs else job_name(installation, key),
-        first["labels"].get(WORKLOAD_LABEL, ""),
-        _state(jobs, pods, live),
-        dict(load),
-        datetime.fromisoformat(first["creationTimestamp"]),
+        namespace=namespace,
+        key=key,
+        name=metadata["name"] if jobs else job_name(installation, key),
+        workload=metadata["labels"].get(WORKLOAD_LABEL, ""),
+        state=_state_of(jobs=jobs, pods=pods, live_pods=live_pods),
+        load=dict(load),
+        created_at=datetime.fromisoformat(metadata["creationTimestamp"]),
     )
 
 
-def _pinned_to(pod: Json) -> Iterator[str]:
-    """One that kube-scheduler has yet to bind will take its room there."""
+def _pinned_node(pod: Json) -> str:
+    """The node where a pod that kube-scheduler has yet to bind will take its room."""
     affinity = pod["spec"].get("affinity", {}).get("nodeAffinity", {})
     for term in affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms", []):
-        yield from (rule["values"][0] for rule in term.get("matchFields", []) if rule["operator"] == "In")
+        for rule in term.get("matchFields", []):
+            if rule["operator"] == "In":
+                return rule["values"][0]
+    return ""
 
 
-def _state(jobs: list[Json], pods: list[Json], live: list[Json]) -> str:
+def _state_of(*, jobs: list[Json], pods: list[Json], live_pods: list[Json]) -> str:
     phases = {pod.get("status", {}).get("phase") for pod in pods}
-    conditions = (each for job in jobs for each in job.get("status", {}).get("conditions") or [])
-    ends = {each["type"] for each in conditions if each["status"] == "True"}
-    if live and all(pod["metadata"].get("deletionTimestamp") for pod in live):
+    has_failed = "Failed" in phases or any(status.find_condition(job, "Failed") for job in jobs)
+    # One complete Job is enough, since an MPI launcher's workers outlast it.
+    has_succeeded = phases == {"Succeeded"} or any(status.find_condition(job, "Complete") for job in jobs)
+    if live_pods and all(map(status.is_being_deleted, live_pods)):
         return "stopping"
-    if "Failed" in phases | ends and not live:
+    if has_failed and not live_pods:
         return "failed"
-    if "Complete" in ends or phases == {"Succeeded"}:  # an MPI launcher's workers outlast it
+    if has_succeeded:
         return "succeeded"
     return "running" if "Running" in phases else "pending"
 
 
 Remains = UnknownAttempt  # MOVED
-
 remains_of = list_unknown_attempts  # MOVED
-
 remove_remains = delete_attempt_objects  # MOVED

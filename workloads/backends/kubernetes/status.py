@@ -1,62 +1,131 @@
-"""Reads what a Job, its pods and their events say."""
+"""Turns what a Job, its pods and their events say into an `Observation`."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from workloads.backends import git
-from workloads.backends.agent.reporting import FinalReport
+from workloads.backends.agent.reports import FinalReport
 from workloads.backends.kubernetes.api import Json, KubernetesApi
 from workloads.backends.kubernetes.names import (
-    AGENT,
+    AGENT_CONTAINER,
+    GIT_CONTAINER_PREFIX,
     INDEX_ANNOTATION,
-    MAIN,
-    MEMBER,
-    PREPARE,
-    REACH,
-    RESTORE,
-    SIGNAL,
-    collection,
+    MAIN_CONTAINER,
+    MEMBER_ANNOTATION,
+    PREPARE_CONTAINER,
+    REACH_WORKERS_CONTAINER,
+    RESTORE_CONTAINER,
+    START_SIGNAL_VOLUME,
+    collection_path,
 )
-from workloads.backends.kubernetes.scripts import LATE
+from workloads.backends.kubernetes.scripts import GANG_TIMEOUT_EXIT_CODE
 from workloads.backends.protocol import FailureReason, Observation, Phase, WorkerStatus
 
-EventsOf = Callable[[Json], list[Json]]  # oldest first
+# Gives an object's events, the oldest first. It costs a request, so it is called only where a status is not enough.
+EventLister = Callable[[Json], list[Json]]
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "ImageInspectError", "RegistryUnavailable")
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
 _MOUNT_WAITS = ("FailedMount", "FailedAttachVolume", "VolumePermissionChangeInProgress")
 _REFUSED_BY_NODE = ("OutOf", "UnexpectedAdmissionError", "NodeAffinity", "TopologyAffinityError", "TaintToleration")
+_LOST_BY_NODE = ("ContainerStatusUnknown", "Unknown")
 
 
-def observation(job: Json | None, pods: list[Json], workers: int, events_of: EventsOf) -> Observation:
-    # Where a worker has two pods, the first is the one that counts: nothing is meant to replace it.
-    by_index = {member_index(pod): pod for pod in sorted(pods, key=_created, reverse=True)}
-    exists = job is not None and not job["metadata"].get("deletionTimestamp")
-    gated = any(pod["spec"].get("schedulingGates") or awaits_signal(pod) for pod in pods)
+class _Diagnosis(NamedTuple):
+    """Why a pod has failed or waits. A message without a reason describes a wait that is no failure."""
+
+    reason: FailureReason | None = None
+    message: str = ""
+
+
+def observe_job(job: Json | None, pods: list[Json], members: int, events_of: EventLister) -> Observation:
+    # Where a member has two pods, the older one counts, since nothing is meant to replace it.
+    pods_by_member = {member_index(pod): pod for pod in sorted(pods, key=_created_at, reverse=True)}
+    exists = job is not None and not is_being_deleted(job)
+    is_gated = any(pod["spec"].get("schedulingGates") or _awaits_start_signal(pod) for pod in pods)
+    is_held = is_gated or bool(pods_awaiting_release(pods))
     return Observation(
-        {index: worker_status(pod, events_of) for index, pod in by_index.items()},
+        workers={member: worker_status(pod, events_of) for member, pod in pods_by_member.items()},
         exists=exists,
-        assembled=exists and (gated or bool(awaiting_go(pods))) and len(by_index) == workers,
-        absent=without_pod(job, events_of) if exists and len(by_index) < workers else None,
+        assembled=exists and is_held and len(pods_by_member) == members,
+        absent=status_without_pod(job, events_of) if exists and len(pods_by_member) < members else None,
     )
+
+
+def worker_status(pod: Json, events_of: EventLister) -> WorkerStatus:
+    pod_phase = pod.get("status", {}).get("phase")
+    state = container_state(pod)
+    terminated = state.get("terminated", {})
+    started_at = _parse_time((terminated or state.get("running", {})).get("startedAt"))
+    ended_at = _parse_time(terminated.get("finishedAt"))
+    exit_code = terminated.get("exitCode", 0 if pod_phase == "Succeeded" else None)
+    if terminated.get("reason") in (*_LOST_BY_NODE, "StartError"):
+        exit_code = None  # the kubelet made it up
+    has_exited = exit_code is not None
+
+    report = _agent_report(pod, program_has_exited=has_exited) if started_at else None
+    if has_ended(pod) or (terminated and report):
+        phase = Phase.ENDED
+    elif pod_phase == "Running" or started_at:
+        phase = Phase.RUNNING
+    else:
+        phase = Phase.PENDING
+
+    diagnosis = _diagnose_disruption(pod, exited_at=ended_at if has_exited else None)
+    if not diagnosis.reason and (phase is Phase.ENDED or terminated):
+        diagnosis = _diagnose_end(pod, terminated)
+        if not diagnosis.reason and not started_at:
+            diagnosis = _diagnose_init_container(pod) or diagnosis
+    elif not diagnosis.reason and phase is Phase.PENDING:
+        diagnosis = _diagnose_wait(pod, events_of)
+
+    return WorkerStatus(
+        phase=phase,
+        failure_reason=diagnosis.reason,
+        message=as_clause(diagnosis.message),
+        exit_code=exit_code,
+        started_at=started_at,
+        ended_at=ended_at,
+        node=node_of(pod),
+        is_prepared="running" in container_state(pod, PREPARE_CONTAINER),
+        is_storing=bool(terminated) and phase is not Phase.ENDED,
+        report=report,
+        commits=_checked_out_commits(pod),
+    )
+
+
+def status_without_pod(job: Json | None, events_of: EventLister) -> WorkerStatus:
+    """What a Job says about a pod of its own that does not exist."""
+    if not job or is_being_deleted(job):
+        return WorkerStatus(Phase.ENDED, FailureReason.DELETED)
+    if find_condition(job, "Complete") or find_condition(job, "SuccessCriteriaMet"):
+        return WorkerStatus(Phase.ENDED, exit_code=0)
+    failure = find_condition(job, "Failed") or find_condition(job, "FailureTarget")
+    if failure and failure.get("reason") == "PodFailurePolicy":
+        return WorkerStatus(Phase.ENDED, FailureReason.EVICTED, "its pod was evicted")
+    if failure:
+        return WorkerStatus(Phase.ENDED, FailureReason.DELETED)
+    # Pod Security and ResourceQuota refuse the pods and not their Job, and say so only in events.
+    if _age_of(_created_at(job)) > timedelta(seconds=3):
+        creations = [event for event in events_of(job) if event.get("reason") in ("FailedCreate", "SuccessfulCreate")]
+        if creations and creations[-1]["reason"] == "FailedCreate":
+            message = creations[-1].get("message", "")
+            cause = as_clause(message.partition("forbidden: ")[2] or message)
+            return WorkerStatus(Phase.PENDING, FailureReason.STUCK, f"the cluster refuses its pod: {cause}")
+    return WorkerStatus(Phase.PENDING)
 
 
 def member_index(pod: Json) -> int:
     annotations = pod["metadata"].get("annotations", {})
-    return int(annotations.get(MEMBER) or annotations.get(INDEX_ANNOTATION, 0))
+    return int(annotations.get(MEMBER_ANNOTATION) or annotations.get(INDEX_ANNOTATION, 0))
 
 
-def awaiting_go(pods: list[Json]) -> list[Json]:
-    """Those that wait in their preparing container, once none has yet to get there."""
-    states = [container_state(pod, PREPARE) for pod in pods]
-    if not all(state.keys() & {"running", "terminated"} for state in states):
+def pods_awaiting_release(pods: list[Json]) -> list[Json]:
+    """The pods that wait in their `prepare` container. None count until all have got at least that far."""
+    if not all(has_started(container_state(pod, PREPARE_CONTAINER)) for pod in pods):
         return []
-    return [pod for pod, state in zip(pods, states, strict=True) if "running" in state]
-
-
-def awaits_signal(pod: Json) -> bool:
-    pending = pod.get("status", {}).get("phase", "Pending") == "Pending"
-    return pending and any(volume["name"] == SIGNAL for volume in pod["spec"].get("volumes") or [])
+    return [pod for pod in pods if "running" in container_state(pod, PREPARE_CONTAINER)]
 
 
 def node_of(pod: Json) -> str:
@@ -67,211 +136,200 @@ def has_ended(pod: Json) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
-def container_state(pod: Json, name: str = MAIN) -> Json:
-    kind = "containerStatuses" if name in (MAIN, AGENT) else "initContainerStatuses"
-    statuses = pod.get("status", {}).get(kind) or []
+def is_being_deleted(item: Json) -> bool:
+    return bool(item["metadata"].get("deletionTimestamp"))
+
+
+def container_state(pod: Json, name: str = MAIN_CONTAINER) -> Json:
+    field = "containerStatuses" if name in (MAIN_CONTAINER, AGENT_CONTAINER) else "initContainerStatuses"
+    statuses = pod.get("status", {}).get(field) or []
     return next((status.get("state", {}) for status in statuses if status["name"] == name), {})
 
 
-def _first_unfinished(pod: Json) -> tuple[str, Json]:
-    """The container that the pod has got to, and its state."""
+def has_started(state: Json) -> bool:
+    """Whether a container in this state runs or has run."""
+    return "running" in state or "terminated" in state
+
+
+def find_condition(item: Json, condition_type: str, status: str = "True") -> Json | None:
+    for condition in item.get("status", {}).get("conditions") or []:
+        if condition["type"] == condition_type and condition["status"] == status:
+            return condition
+    return None
+
+
+def list_events(api: KubernetesApi, item: Json) -> list[Json]:
+    """The object's events, the oldest first."""
+    path = collection_path("events", item["metadata"]["namespace"])
+    events = api.items(path, fieldSelector=f"involvedObject.uid={item['metadata']['uid']}")
+    # Times are whole seconds, and within one second a pull begins before it fails.
+    return sorted(events, key=lambda event: (_last_seen_at(event), event.get("reason") not in ("Scheduled", "Pulling")))
+
+
+def as_clause(message: str) -> str:
+    """A message from the cluster on one line, to stand inside a sentence."""
+    return " ".join(message.split())[:1000].rstrip(".")
+
+
+def runtime_cause(message: str) -> str:
+    """Why a process could not start. The container runtime's own layers come first in its message."""
+    return message.rpartition("process: ")[2].removesuffix(": unknown")
+
+
+def _awaits_start_signal(pod: Json) -> bool:
+    is_pending = pod.get("status", {}).get("phase", "Pending") == "Pending"
+    return is_pending and any(volume["name"] == START_SIGNAL_VOLUME for volume in pod["spec"].get("volumes") or [])
+
+
+def _current_container(pod: Json) -> tuple[str, Json]:
+    """The name and the state of the container that the pod has got to."""
     for container in pod.get("spec", {}).get("initContainers", []):
         state = container_state(pod, container["name"])
-        is_sidecar = container.get("restartPolicy") == "Always"
-        if state.get("terminated", {}).get("exitCode") != 0 and not (is_sidecar and "waiting" not in state):
+        has_succeeded = state.get("terminated", {}).get("exitCode") == 0
+        is_started_sidecar = container.get("restartPolicy") == "Always" and "waiting" not in state
+        if not has_succeeded and not is_started_sidecar:
             return container["name"], state
-    return MAIN, container_state(pod)
+    return MAIN_CONTAINER, container_state(pod)
 
 
-def worker_status(pod: Json, events_of: EventsOf) -> WorkerStatus:
-    status, state = pod.get("status", {}), container_state(pod)
-    terminated = state.get("terminated", {})
-    started_at = _time((terminated or state.get("running", {})).get("startedAt"))
-    ended_at = _time(terminated.get("finishedAt"))
-    exit_code = terminated.get("exitCode", 0 if status.get("phase") == "Succeeded" else None)
-    if terminated.get("reason") in ("ContainerStatusUnknown", "Unknown", "StartError"):
-        exit_code = None  # made up by the kubelet, not returned by the program
-
-    report = _agent_report(container_state(pod, AGENT), has_exited=exit_code is not None) if started_at else None
-    if has_ended(pod) or (terminated and report):
-        phase = Phase.ENDED
-    else:
-        phase = Phase.RUNNING if status.get("phase") == "Running" or started_at else Phase.PENDING
-    trouble, message = _interference(pod, ended_at if exit_code is not None else None)
-    if not trouble and (phase is Phase.ENDED or terminated):
-        trouble, message = _ending(status, terminated)
-        if not trouble and not started_at:
-            trouble, message = _failed_preparation(*_first_unfinished(pod)) or (trouble, message)
-    elif not trouble and phase is Phase.PENDING:
-        trouble, message = _wait(pod, *_first_unfinished(pod), events_of)
-    is_prepared = "running" in container_state(pod, PREPARE)
-    checkouts = [each for each in status.get("initContainerStatuses") or [] if each["name"].startswith("git-")]
-    said = (checkout.get("state", {}).get("terminated", {}).get("message", "") for checkout in checkouts)
-    return WorkerStatus(
-        phase,
-        trouble,
-        clause(message),
-        exit_code,
-        started_at,
-        ended_at,
-        node_of(pod),
-        is_prepared,
-        is_storing=bool(terminated) and phase is not Phase.ENDED,
-        report=report,
-        commits=git.parse_commits(said),
-    )
+def _checked_out_commits(pod: Json) -> dict[str, str]:
+    statuses = pod.get("status", {}).get("initContainerStatuses") or []
+    states = [status.get("state", {}) for status in statuses if status["name"].startswith(GIT_CONTAINER_PREFIX)]
+    return git.parse_commits(state.get("terminated", {}).get("message", "") for state in states)
 
 
-def _agent_report(state: Json, *, has_exited: bool) -> FinalReport | None:
-    """None while the agent runs, or may yet."""
-    waiting, ended = state.get("waiting", {}), state.get("terminated", {})
+def _agent_report(pod: Json, *, program_has_exited: bool) -> FinalReport | None:
+    """The agent's own report, or one that says why it left none. None while the agent runs, or may yet."""
+    state = container_state(pod, AGENT_CONTAINER)
+    waiting = state.get("waiting", {})
     if waiting.get("reason", "") not in _ORDINARY_WAITS:
-        cause = clause(waiting.get("message") or waiting["reason"])
+        cause = as_clause(waiting.get("message") or waiting["reason"])
         return FinalReport(f"Its files are not stored, since the agent that stores them could not start: {cause}.")
-    if not ended:
+    terminated = state.get("terminated")
+    if not terminated:
         return None
-    if ended.get("reason") in ("ContainerStatusUnknown", "Unknown"):
-        return (
-            FinalReport("Its last files may not be stored: its node lost track of the agent.") if has_exited else None
-        )
-    if report := FinalReport.from_json(ended.get("message", "")):
+    if terminated.get("reason") in _LOST_BY_NODE:
+        if not program_has_exited:
+            return None
+        return FinalReport("Its last files may not be stored: its node lost track of the agent.")
+    report = FinalReport.from_json(terminated.get("message", ""))
+    if report:
         return report
-    cause = "ran out of memory" if ended.get("reason") == "OOMKilled" else f"ended with exit code {ended['exitCode']}"
+    if terminated.get("reason") == "OOMKilled":
+        cause = "ran out of memory"
+    else:
+        cause = f"ended with exit code {terminated['exitCode']}"
     return FinalReport(f"Its last files were not stored: the agent that stores them {cause}.")
 
 
-def _interference(pod: Json, ended_at: datetime | None) -> tuple[FailureReason | None, str]:
-    """What was done to the pod before it ended by itself. A program may well exit 0 on SIGTERM."""
-    metadata = pod["metadata"]
-    if disruption := _condition(pod, "DisruptionTarget"):
-        since = _time(disruption.get("lastTransitionTime"))
-        if not (ended_at and since and ended_at < since):
-            return FailureReason.EVICTED, disruption.get("message") or disruption.get("reason", "")
-    if deadline := _time(metadata.get("deletionTimestamp")):
-        since = deadline - timedelta(seconds=metadata.get("deletionGracePeriodSeconds", 0))
-        if not (ended_at and ended_at < since):
-            return FailureReason.DELETED, ""
-    return None, ""
+def _diagnose_disruption(pod: Json, exited_at: datetime | None) -> _Diagnosis:
+    """Finds an eviction or a deletion from before the program exited. A program may well exit 0 on SIGTERM."""
+    disruption = find_condition(pod, "DisruptionTarget")
+    if disruption:
+        evicted_at = _parse_time(disruption.get("lastTransitionTime"))
+        if not (exited_at and evicted_at and exited_at < evicted_at):
+            return _Diagnosis(FailureReason.EVICTED, disruption.get("message") or disruption.get("reason", ""))
+    deadline = _parse_time(pod["metadata"].get("deletionTimestamp"))
+    if deadline:
+        deleted_at = deadline - timedelta(seconds=pod["metadata"].get("deletionGracePeriodSeconds", 0))
+        if not (exited_at and exited_at < deleted_at):
+            return _Diagnosis(FailureReason.DELETED)
+    return _Diagnosis()
 
 
-def _ending(status: Json, terminated: Json) -> tuple[FailureReason | None, str]:
-    reason, message = status.get("reason", ""), status.get("message", "")
+def _diagnose_end(pod: Json, terminated: Json) -> _Diagnosis:
+    reason = pod.get("status", {}).get("reason", "")
+    message = pod.get("status", {}).get("message", "")
     if reason.startswith(_REFUSED_BY_NODE):
-        return FailureReason.MISPLACED, message
+        return _Diagnosis(FailureReason.MISPLACED, message)
     if reason in ("Evicted", "DeadlineExceeded"):  # an eviction for the node's sake also sets DisruptionTarget
-        return FailureReason.OVERSTEPPED, message
-    match terminated.get("reason"):
-        case "OOMKilled":
-            return FailureReason.OUT_OF_MEMORY, ""
-        case "StartError" | "ContainerCannotRun":
-            # The runtime's own layers come first, and the cause last.
-            return FailureReason.UNSTARTABLE, terminated.get("message", "").rpartition("process: ")[2].removesuffix(
-                ": unknown"
-            )
-        case "Unknown" | "ContainerStatusUnknown":
-            return FailureReason.EVICTED, "its node lost track of the container, as after a restart"
+        return _Diagnosis(FailureReason.OVERSTEPPED, message)
+    container_reason = terminated.get("reason")
+    if container_reason == "OOMKilled":
+        return _Diagnosis(FailureReason.OUT_OF_MEMORY)
+    if container_reason in ("StartError", "ContainerCannotRun"):
+        return _Diagnosis(FailureReason.UNSTARTABLE, runtime_cause(terminated.get("message", "")))
+    if container_reason in _LOST_BY_NODE:
+        return _Diagnosis(FailureReason.EVICTED, "its node lost track of the container, as after a restart")
     if reason in ("Terminated", "NodeShutdown", "Shutdown", "NodeLost"):
-        return FailureReason.EVICTED, message
-    return None, message
+        return _Diagnosis(FailureReason.EVICTED, message)
+    return _Diagnosis(message=message)
 
 
-def _failed_preparation(name: str, state: Json) -> tuple[FailureReason, str] | None:
-    if name == MAIN or not (terminated := state.get("terminated")):
+def _diagnose_init_container(pod: Json) -> _Diagnosis | None:
+    """None unless an init container has failed."""
+    name, state = _current_container(pod)
+    terminated = state.get("terminated")
+    if name == MAIN_CONTAINER or not terminated:
         return None
-    said = terminated.get("message", "") or f"its step {name} failed with exit code {terminated['exitCode']}"
+    message = terminated.get("message") or f"its step {name} failed with exit code {terminated['exitCode']}"
     if terminated.get("reason") == "StartError":
-        needs = "python3 and sh in TURNWELL_HELPER_IMAGE" if name in (RESTORE, PREPARE) else "sh in the image"
-        return FailureReason.UNSTARTABLE, f"its step {name} needs {needs}: {said.rpartition('process: ')[2]}"
-    if name.startswith("git-"):
-        return FailureReason.UNSTARTABLE, f"its Git repository could not be fetched: {said}"
-    return FailureReason.LATE if terminated["exitCode"] == LATE else FailureReason.UNSTARTABLE, said
+        uses_helper_image = name in (RESTORE_CONTAINER, PREPARE_CONTAINER)
+        needs = "python3 and sh in TURNWELL_HELPER_IMAGE" if uses_helper_image else "sh in the image"
+        cause = message.rpartition("process: ")[2]
+        return _Diagnosis(FailureReason.UNSTARTABLE, f"its step {name} needs {needs}: {cause}")
+    if name.startswith(GIT_CONTAINER_PREFIX):
+        return _Diagnosis(FailureReason.UNSTARTABLE, f"its Git repository could not be fetched: {message}")
+    if terminated["exitCode"] == GANG_TIMEOUT_EXIT_CODE:
+        return _Diagnosis(FailureReason.LATE, message)
+    return _Diagnosis(FailureReason.UNSTARTABLE, message)
 
 
-def _wait(pod: Json, container: str, state: Json, events_of: EventsOf) -> tuple[FailureReason | None, str]:
-    if container == REACH and "running" in state:
-        return None, "it waits for sshd to answer on every worker"
-    if container == RESTORE and "running" in state:
-        return None, "its stored files are being fetched"
-    waiting = state.get("waiting", {})
-    reason, message = waiting.get("reason", ""), waiting.get("message", "")
-    scheduling = _condition(pod, "PodScheduled", "False")
+def _diagnose_wait(pod: Json, events_of: EventLister) -> _Diagnosis:
+    container, state = _current_container(pod)
+    if container == REACH_WORKERS_CONTAINER and "running" in state:
+        return _Diagnosis(message="it waits for sshd to answer on every worker")
+    if container == RESTORE_CONTAINER and "running" in state:
+        return _Diagnosis(message="its stored files are being fetched")
+    scheduling = find_condition(pod, "PodScheduled", status="False")
     if scheduling and scheduling.get("reason") == "Unschedulable":
-        return FailureReason.MISPLACED, scheduling.get("message", "")
+        return _Diagnosis(FailureReason.MISPLACED, scheduling.get("message", ""))
+    waiting = state.get("waiting", {})
+    reason = waiting.get("reason", "")
     if reason == "InvalidImageName":
-        return FailureReason.UNSTARTABLE, message
+        return _Diagnosis(FailureReason.UNSTARTABLE, waiting.get("message", ""))
     if reason in _PULL_FAILURES:
-        # The status keeps the last failure while a new pull is under way, and the back-off hides the registry's words.
-        pulls = [
-            event
-            for event in events_of(pod)
-            if event.get("reason") == "Pulling" or event.get("message", "").startswith("Failed to pull")
-        ]
-        if pulls and pulls[-1]["reason"] == "Pulling" and _age(_last_seen(pulls[-1])) > timedelta(seconds=10):
-            return None, ""
-        said = next((event["message"] for event in reversed(pulls) if event["reason"] != "Pulling"), message)
-        image = "the portal's TURNWELL_HELPER_IMAGE" if container == RESTORE else "the image"
-        return FailureReason.STUCK, f"{image} cannot be pulled: {said or reason}"
+        return _diagnose_pull(container, waiting, events_of(pod))
     if reason not in _ORDINARY_WAITS:
-        return FailureReason.STUCK, message or reason
+        return _Diagnosis(FailureReason.STUCK, waiting.get("message") or reason)
     has_claims = any("persistentVolumeClaim" in volume for volume in pod.get("spec", {}).get("volumes", []))
     events = events_of(pod) if has_claims and "running" not in state else []
-    # A large or distant volume can take many minutes, so this is told, and is no trouble.
+    # A large or distant volume can take many minutes to mount, so that is shown but is no failure.
     if events and events[-1].get("reason") in _MOUNT_WAITS:
-        return None, f"it waits for a volume to be mounted: {events[-1].get('message', '')}"
-    return None, ""
+        return _Diagnosis(message=f"it waits for a volume to be mounted: {events[-1].get('message', '')}")
+    return _Diagnosis()
 
 
-def without_pod(job: Json | None, events_of: EventsOf) -> WorkerStatus:
-    """What a Job tells of a pod that does not exist."""
-    if not job or job["metadata"].get("deletionTimestamp"):
-        return WorkerStatus(Phase.ENDED, FailureReason.DELETED)
-    if _condition(job, "Complete") or _condition(job, "SuccessCriteriaMet"):
-        return WorkerStatus(Phase.ENDED, exit_code=0)
-    if failure := _condition(job, "Failed") or _condition(job, "FailureTarget"):
-        if failure.get("reason") == "PodFailurePolicy":
-            return WorkerStatus(Phase.ENDED, FailureReason.EVICTED, "its pod was evicted")
-        return WorkerStatus(Phase.ENDED, FailureReason.DELETED)
-    # Pod Security and ResourceQuota refuse pods, not their Job, and say so only in events.
-    if _age(_created(job)) > timedelta(seconds=3):
-        refusals = [event for event in events_of(job) if event.get("reason") in ("FailedCreate", "SuccessfulCreate")]
-        if refusals and refusals[-1]["reason"] == "FailedCreate":
-            cause = clause(refusals[-1].get("message", "").partition("forbidden: ")[2] or refusals[-1]["message"])
-            return WorkerStatus(Phase.PENDING, FailureReason.STUCK, f"the cluster refuses its pod: {cause}")
-    return WorkerStatus(Phase.PENDING)
+def _diagnose_pull(container: str, waiting: Json, events: list[Json]) -> _Diagnosis:
+    """The pod's status keeps the last failure during a new pull, and a back-off hides the registry's own message."""
+    pulls = [
+        event
+        for event in events
+        if event.get("reason") == "Pulling" or event.get("message", "").startswith("Failed to pull")
+    ]
+    if pulls and pulls[-1]["reason"] == "Pulling" and _age_of(_last_seen_at(pulls[-1])) > timedelta(seconds=10):
+        return _Diagnosis()
+    failures = [event["message"] for event in pulls if event["reason"] != "Pulling"]
+    cause = failures[-1] if failures else waiting.get("message")
+    image = "the portal's TURNWELL_HELPER_IMAGE" if container == RESTORE_CONTAINER else "the image"
+    return _Diagnosis(FailureReason.STUCK, f"{image} cannot be pulled: {cause or waiting['reason']}")
 
 
-def events_of(api: KubernetesApi, subject: Json) -> list[Json]:
-    metadata = subject["metadata"]
-    events = api.items(
-        collection("events", metadata["namespace"]), fieldSelector=f"involvedObject.uid={metadata['uid']}"
-    )
-    # Times are whole seconds, and within one second a pull begins before it fails.
-    return sorted(events, key=lambda event: (_last_seen(event), event.get("reason") not in ("Scheduled", "Pulling")))
-
-
-def _condition(subject: Json, kind: str, status: str = "True") -> Json | None:
-    conditions = subject.get("status", {}).get("conditions") or []
-    return next((each for each in conditions if each["type"] == kind and each["status"] == status), None)
-
-
-def _time(text: str | None) -> datetime | None:
+def _parse_time(text: str | None) -> datetime | None:
+    """A kubelet gives the start of 1970 for a time that it does not know."""
     return datetime.fromisoformat(text) if text and not text.startswith("1970") else None
 
 
-def _created(subject: Json) -> datetime:
-    return datetime.fromisoformat(subject["metadata"]["creationTimestamp"])
+def _created_at(item: Json) -> datetime:
+    return datetime.fromisoformat(item["metadata"]["creationTimestamp"])
 
 
-def _last_seen(event: Json) -> datetime:
-    return _time(event.get("lastTimestamp") or event.get("eventTime")) or _created(event)
+def _last_seen_at(event: Json) -> datetime:
+    return _parse_time(event.get("lastTimestamp") or event.get("eventTime")) or _created_at(event)
 
 
-def _age(moment: datetime) -> timedelta:
+def _age_of(moment: datetime) -> timedelta:
     return datetime.now(UTC) - moment
-
-
-def clause(message: str) -> str:
-    return " ".join(message.split())[:1000].rstrip(".")
 
 
 index_of = member_index  # MOVED

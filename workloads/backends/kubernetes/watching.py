@@ -1,4 +1,4 @@
-"""Lists and watches nodes, pods and Jobs, through silence, 410 and broken connections."""
+"""Lists and watches a cluster's nodes, pods and Jobs, through silence, expired versions and broken connections."""
 
 import io
 import json
@@ -6,17 +6,18 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import NamedTuple
 
 from urllib3 import BaseHTTPResponse
 
-from workloads.backends.kubernetes import nodes
-from workloads.backends.kubernetes.api import Expired, Json, KubernetesApi, error_for
-from workloads.backends.kubernetes.names import ATTEMPT_LABEL, INSTALLATION_LABEL
+from quotas.specs.node_reports import NodeReport
+from workloads.backends.kubernetes.api import ApiExpired, Json, KubernetesApi, error_for_status
+from workloads.backends.kubernetes.names import ALL_JOBS_PATH, ALL_PODS_PATH, ATTEMPT_LABEL, INSTALLATION_LABEL
+from workloads.backends.kubernetes.nodes import ForeignPod, foreign_pod, node_report, with_foreign_pods
 from workloads.backends.protocol import BackendError, WatchListener
 
 WATCH_SECONDS = 30  # the server ends each watch after this long
-SILENCE_SECONDS = 40  # so a connection that says nothing for longer is dead
+SILENCE_SECONDS = 40  # so a connection that is silent for longer is dead
 RETRY_SECONDS = 2
 CONTACT_SECONDS = 10
 NODE_REPORT_SECONDS = 0.5
@@ -24,45 +25,63 @@ NODE_REPORT_SECONDS = 0.5
 logger = logging.getLogger(__name__)
 
 
-class Mirror(threading.Thread):
-    """Keeps a digest of every object of one kind, and tells `Watch` of each that changes."""
+class AttemptDigest(NamedTuple):
+    """Stands for a pod or a Job of one of this installation's attempts."""
 
-    def __init__(self, watch: "Watch", path: str, digest: Callable[[Json], Any], **query: str) -> None:
+    key: str
+    state: object  # changes whenever the attempt should be reconciled
+
+
+# As much of an object as is needed to tell whether a change to it matters.
+Digest = AttemptDigest | NodeReport | ForeignPod
+
+
+class Reflector(threading.Thread):
+    """Keeps a digest of every object of one kind, and tells the `Watch` of each digest that changes."""
+
+    def __init__(self, watch: "Watch", path: str, digest_of: Callable[[Json], Digest | None], **query: str) -> None:
         super().__init__(name=f"watch {path}", daemon=True)
-        self.watch, self.path, self.digest, self.query = watch, path, digest, query
-        self.objects: dict[str, Any] = {}
+        self.watch = watch
+        self.path = path
+        self.digest_of = digest_of
+        self.query = query
+        self.digests: dict[str, Digest] = {}  # by uid
         self.error: str | None = None  # None until the first list, and then empty while all is well
-        self.heard_at = 0.0
+        self.contact_at = 0.0
 
     def run(self) -> None:
-        while not self.watch.stopping.is_set():
+        stopping = self.watch.stopping
+        while not stopping.is_set():
             try:
-                version = self.relist()
-                while not self.watch.stopping.is_set():
-                    version = self.follow(version)
-            except Expired:
-                self.watch.stopping.wait(0.1)
+                version = self._list()
+                while not stopping.is_set():
+                    version = self._watch_from(version)
+            except ApiExpired:
+                stopping.wait(0.1)
             except Exception as error:
-                if not isinstance(error, BackendError):
+                if isinstance(error, BackendError):
+                    self.error = str(error)
+                else:
                     logger.exception("The watch on %s failed, and begins again.", self.path)
-                self.error = str(error) if isinstance(error, BackendError) else "its answer could not be read"
-                self.watch.stirred.set()
-                self.watch.stopping.wait(RETRY_SECONDS)
+                    self.error = "its answer could not be read"
+                self.watch.has_news.set()
+                stopping.wait(RETRY_SECONDS)
 
-    def relist(self) -> str:
-        # Absence means something only once the last page is in.
-        fresh: dict[str, Any] = {}
+    def _list(self) -> str:
+        """Returns the list's resource version. An object counts as deleted only once the last page is in."""
+        listed: dict[str, Digest | None] = {}
         for page in self.watch.api.pages(self.path, **self.query):
-            fresh |= {item["metadata"]["uid"]: self.digest(item) for item in page.get("items") or []}
-        for uid in self.objects.keys() - fresh.keys():
-            self.update(uid, None)
-        for uid, digest in fresh.items():
-            self.update(uid, digest)
-        self.heard()
+            listed |= {item["metadata"]["uid"]: self.digest_of(item) for item in page.get("items") or []}
+        for uid in self.digests.keys() - listed.keys():
+            self._update(uid, None)
+        for uid, digest in listed.items():
+            self._update(uid, digest)
+        self._record_contact()
         return page["metadata"]["resourceVersion"]
 
-    def follow(self, version: str) -> str:
-        began = time.monotonic()
+    def _watch_from(self, version: str) -> str:
+        """Follows one watch to its end, and returns the last resource version that it gave."""
+        started_at = time.monotonic()
         query = self.query | {
             "watch": "1",
             "allowWatchBookmarks": "true",
@@ -74,119 +93,137 @@ class Mirror(threading.Thread):
                 event = json.loads(line)
                 item = event["object"]
                 if event["type"] == "ERROR":
-                    raise error_for(item.get("code", 500), item.get("message", ""))
+                    raise error_for_status(item.get("code", 500), item.get("message", ""))
                 version = item["metadata"]["resourceVersion"]
                 if event["type"] != "BOOKMARK":
-                    digest = None if event["type"] == "DELETED" else self.digest(item)
-                    is_echo = event["type"] == "ADDED" and item.get("kind") == "Job"  # of the portal's own launch
-                    self.update(item["metadata"]["uid"], digest, quietly=is_echo)
-                self.heard()
+                    digest = None if event["type"] == "DELETED" else self.digest_of(item)
+                    is_own_launch = event["type"] == "ADDED" and item.get("kind") == "Job"
+                    self._update(item["metadata"]["uid"], digest, notify=not is_own_launch)
+                self._record_contact()
                 if self.watch.stopping.is_set():
                     break
-        self.heard()
+        self._record_contact()
         # A proxy that ends every watch at once must not make this a busy loop.
-        self.watch.stopping.wait(max(0, 1 - (time.monotonic() - began)))
+        self.watch.stopping.wait(max(0, 1 - (time.monotonic() - started_at)))
         return version
 
-    def update(self, uid: str, digest: Any, *, quietly: bool = False) -> None:
-        with self.watch.changing:
-            old = self.objects.pop(uid, None)
+    def _update(self, uid: str, digest: Digest | None, *, notify: bool = True) -> None:
+        with self.watch.lock:
+            previous = self.digests.pop(uid, None)
             if digest is not None:
-                self.objects[uid] = digest
-            if digest != old and not quietly:
-                self.watch.note(old if digest is None else digest)
+                self.digests[uid] = digest
+            if notify and digest != previous:
+                self.watch.record_change(previous if digest is None else digest)
 
-    def heard(self) -> None:
-        self.error, self.heard_at = "", time.monotonic()
-        self.watch.stirred.set()
-
-
-def iter_lines(response: BaseHTTPResponse) -> Iterator[bytes]:
-    """Each line as soon as it has arrived. urllib3's own iteration waits for a full buffer."""
-    pending = b""
-    while data := response.read1(io.DEFAULT_BUFFER_SIZE * 8):
-        *lines, pending = (pending + data).split(b"\n")
-        yield from filter(None, lines)
+    def _record_contact(self) -> None:
+        self.error = ""
+        self.contact_at = time.monotonic()
+        self.watch.has_news.set()
 
 
 class Watch:
+    """Collects the changes that its three reflectors see, and reports them to a listener from one thread."""
+
     def __init__(self, api: KubernetesApi, installation: str, stopping: threading.Event) -> None:
-        self.api, self.installation, self.stopping = api, installation, stopping
-        self.changing = threading.Lock()
-        self.stirred = threading.Event()
+        self.api = api
+        self.installation = installation
+        self.stopping = stopping
+        self.lock = threading.Lock()  # guards the reflectors' digests, and the changes that are not yet reported
+        self.has_news = threading.Event()
         self.changed_keys: set[str] = set()
         self.nodes_changed = True
-        self.nodes = Mirror(self, "/api/v1/nodes", nodes.node_report)
-        # A pod that ends leaves this selection, which is reported as a deletion.
-        alive = "status.phase!=Succeeded,status.phase!=Failed"
-        self.pods = Mirror(
-            self, "/api/v1/pods", lambda pod: self.own(pod) or nodes.foreign_pod(pod), fieldSelector=alive
-        )
-        self.jobs = Mirror(self, "/apis/batch/v1/jobs", self.job, labelSelector=f"{INSTALLATION_LABEL}={installation}")
-        self.mirrors = self.nodes, self.pods, self.jobs
+        self.nodes = Reflector(self, "/api/v1/nodes", node_report)
+        # A pod that ends leaves this selection, and the API server reports that as a deletion.
+        live_pods = "status.phase!=Succeeded,status.phase!=Failed"
+        self.pods = Reflector(self, ALL_PODS_PATH, self._pod_digest, fieldSelector=live_pods)
+        own_jobs = f"{INSTALLATION_LABEL}={installation}"
+        self.jobs = Reflector(self, ALL_JOBS_PATH, self._job_digest, labelSelector=own_jobs)
+        self.reflectors = (self.nodes, self.pods, self.jobs)
 
-    def own(self, item: Json) -> tuple[str, str] | None:
-        labels = item["metadata"].get("labels", {})
-        if labels.get(INSTALLATION_LABEL) == self.installation and ATTEMPT_LABEL in labels:
-            return labels[ATTEMPT_LABEL], item["metadata"]["resourceVersion"]
-        return None
+    def run(self, listener: WatchListener) -> None:
+        for reflector in self.reflectors:
+            reflector.start()
+        reported_error: str | None = None  # what the listener was last told of the contact
+        contact_reported_at = 0.0
+        nodes_reported_at = 0.0
+        while not self.stopping.is_set():
+            self.has_news.wait(NODE_REPORT_SECONDS)
+            self.has_news.clear()
+            now = time.monotonic()
+            error = next((reflector.error for reflector in self.reflectors if reflector.error), "")
+            if not error and any(reflector.error is None for reflector in self.reflectors):
+                continue  # a first list is still under way
+            try:
+                # Reports of nodes are throttled, except for the one that must come before a report of contact.
+                may_report_nodes = reported_error != "" or now - nodes_reported_at >= NODE_REPORT_SECONDS
+                if not error and self.nodes_changed and may_report_nodes:
+                    nodes_reported_at = now
+                    self.report_nodes(listener)
+                contact_at = min(reflector.contact_at for reflector in self.reflectors)
+                if error != reported_error or contact_at > contact_reported_at + CONTACT_SECONDS:
+                    listener.on_contact(error)
+                    reported_error = error
+                    contact_reported_at = now
+                if not error:  # nothing would be done about a change until the whole cluster answers again
+                    self.report_attempts(listener)
+            except Exception:
+                logger.exception("A change in the cluster could not be recorded. It is tried again.")
+                self.nodes_changed = True
+                reported_error = None
+                self.stopping.wait(RETRY_SECONDS)
 
-    def job(self, item: Json) -> tuple[object, ...] | None:
-        """Its counts only repeat what its pods say. Its start is news, since pods that are refused say nothing."""
-        own, status = self.own(item), item.get("status", {})
-        conditions = [(each["type"], each["status"]) for each in status.get("conditions") or []]
-        return own and (own[0], status.get("startTime"), conditions, item["metadata"].get("deletionTimestamp"))
-
-    def note(self, digest: Any) -> None:
-        if isinstance(digest, tuple):
-            self.changed_keys.add(digest[0])
+    def record_change(self, digest: Digest | None) -> None:
+        """The caller holds `lock`."""
+        if isinstance(digest, AttemptDigest):
+            self.changed_keys.add(digest.key)
         else:
             self.nodes_changed = True
 
-    def run(self, listener: WatchListener) -> None:
-        for mirror in self.mirrors:
-            mirror.start()
-        told: str | None = None
-        told_at = nodes_at = 0.0
-        while not self.stopping.is_set():
-            self.stirred.wait(NODE_REPORT_SECONDS)
-            self.stirred.clear()
-            now = time.monotonic()
-            error = next((mirror.error for mirror in self.mirrors if mirror.error), "")
-            if not error and any(mirror.error is None for mirror in self.mirrors):
-                continue
-            try:
-                if not error and self.nodes_changed and (told != "" or now - nodes_at >= NODE_REPORT_SECONDS):
-                    nodes_at = now
-                    self.report_nodes(listener)
-                if error != told or min(mirror.heard_at for mirror in self.mirrors) > told_at + CONTACT_SECONDS:
-                    listener.contact(error)
-                    told, told_at = error, now
-                if error:  # nothing would be done about a change until the whole cluster answers again
-                    continue
-                self.report_attempts(listener)
-            except Exception:
-                logger.exception("A change in the cluster could not be recorded. It is tried again.")
-                self.nodes_changed, told = True, None
-                self.stopping.wait(RETRY_SECONDS)
-
     def report_attempts(self, listener: WatchListener) -> None:
-        with self.changing:
-            keys, self.changed_keys = self.changed_keys, set()
+        """Keys that the listener fails to take are kept for the next report."""
+        with self.lock:
+            keys = self.changed_keys
+            self.changed_keys = set()
+        if not keys:
+            return
         try:
-            if keys:
-                listener.attempts(keys)
+            listener.on_attempts_changed(keys)
         except Exception:
-            with self.changing:
+            with self.lock:
                 self.changed_keys |= keys
             raise
 
     def report_nodes(self, listener: WatchListener) -> None:
-        with self.changing:
+        with self.lock:
             self.nodes_changed = False
-            reports = list(self.nodes.objects.values())
-            tenants = [pod for pod in self.pods.objects.values() if isinstance(pod, nodes.Tenant)]
-        listener.nodes(nodes.with_foreign_pods(reports, tenants))
+            reports = [digest for digest in self.nodes.digests.values() if isinstance(digest, NodeReport)]
+            foreign_pods = [digest for digest in self.pods.digests.values() if isinstance(digest, ForeignPod)]
+        listener.on_nodes_changed(with_foreign_pods(reports, foreign_pods))
+
+    def _attempt_key(self, item: Json) -> str | None:
+        labels = item["metadata"].get("labels", {})
+        return labels.get(ATTEMPT_LABEL) if labels.get(INSTALLATION_LABEL) == self.installation else None
+
+    def _pod_digest(self, pod: Json) -> Digest | None:
+        key = self._attempt_key(pod)
+        return foreign_pod(pod) if key is None else AttemptDigest(key, pod["metadata"]["resourceVersion"])
+
+    def _job_digest(self, job: Json) -> AttemptDigest | None:
+        """A Job's counts only repeat what its pods say. Its start matters, since pods that are refused say nothing."""
+        key = self._attempt_key(job)
+        if key is None:
+            return None
+        status = job.get("status", {})
+        conditions = [(condition["type"], condition["status"]) for condition in status.get("conditions") or []]
+        return AttemptDigest(key, (status.get("startTime"), conditions, job["metadata"].get("deletionTimestamp")))
+
+
+def iter_lines(response: BaseHTTPResponse) -> Iterator[bytes]:
+    """Yields each line as soon as it has arrived. urllib3's own iteration waits for a full buffer."""
+    pending = b""
+    while data := response.read1(io.DEFAULT_BUFFER_SIZE * 8):
+        *lines, pending = (pending + data).split(b"\n")
+        yield from filter(None, lines)
 
 
 lines_of = iter_lines  # MOVED

@@ -1,7 +1,10 @@
+"""Launches, observes, stops and removes local workers, through the files that their supervisors read and write."""
+
 import asyncio
 import fcntl
 import json
 import logging
+import math
 import os
 import shutil
 import signal
@@ -19,10 +22,10 @@ from typing import Any
 import psutil
 
 from workloads.backends import git
-from workloads.backends.agent.reporting import FinalReport
-from workloads.backends.local.orders import free_port, orders_for
-from workloads.backends.local.sessions import Process
+from workloads.backends.agent.reports import FinalReport
+from workloads.backends.local.sessions import LocalSession
 from workloads.backends.local.volumes import LocalVolumes
+from workloads.backends.local.worker_setup import set_up_worker
 from workloads.backends.plans import AttemptPlan
 from workloads.backends.protocol import (
     Denied,
@@ -35,19 +38,18 @@ from workloads.backends.protocol import (
     WorkerStatus,
 )
 
-SLICE = 256 * 1024
+LOG_SLICE_SIZE = 256 * 1024
 POLL_SECONDS = 0.1
 IDLE_POLL_SECONDS = 0.3
 CONTACT_SECONDS = 30
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
-_INTERRUPTED = "the portal or its machine was stopped"
 
 logger = logging.getLogger(__name__)
 
 
 class LocalBackend:
-    """An attempt is a folder under `root`, with a folder for each worker.
+    """Implements `Backend`. An attempt is a folder under `root`, with a folder for each worker.
 
     What the program writes is under `scratch`, by workload, so that its paths are the same in every attempt.
     """
@@ -58,23 +60,25 @@ class LocalBackend:
         self.devices = list(devices)
         self.volumes = LocalVolumes(volumes or root.with_suffix(".volumes"))
         self.scratch = root.with_suffix(".scratch")
-        self._launching = threading.Lock()
-        self._closed = False
+        self._launch_lock = threading.Lock()
+        self._is_closed = False
         root.mkdir(parents=True, exist_ok=True)
 
     def launch(self, plan: AttemptPlan) -> bool:
-        with self._launching:
-            if self._closed:
+        with self._launch_lock:
+            if self._is_closed:
                 raise Denied("the portal is shutting down")
-            missing = [folder for folder in self._folders(plan) if not (folder / "plan.json").exists()]
-            gpus = {folder: plan.program_of(int(folder.name)).resources.gpus for folder in missing}
-            free, port = self._free_devices(sum(gpus.values())), self._spare_port(plan) or free_port()
-            if len(missing) == len(plan.nodes):
-                self._claim_scratch(plan)
-            for folder, count in gpus.items():
-                self._spawn(plan, folder, free[:count], port)
-                del free[:count]
-            return len(missing) == len(plan.nodes)
+            missing = [folder for folder in self._worker_folders(plan) if not (folder / "plan.json").exists()]
+            is_new = len(missing) == len(plan.nodes)
+            gpu_counts = {folder: plan.program_of(int(folder.name)).resources.gpus for folder in missing}
+            free_devices = self._free_devices(sum(gpu_counts.values()))
+            port = self._own_port(plan) or _free_port()
+            if is_new:
+                self._take_over_scratch(plan)
+            for folder, count in gpu_counts.items():
+                self._start_supervisor(plan, folder, free_devices[:count], port)
+                del free_devices[:count]
+            return is_new
 
     def start_workers(self, plan: AttemptPlan) -> None:
         """Local workers wait for nothing."""
@@ -82,51 +86,51 @@ class LocalBackend:
     begin = start_workers  # MOVED
 
     def observe(self, plan: AttemptPlan) -> Observation:
-        with self._launching:
+        with self._launch_lock:
             workers = {
-                index: _status(folder)
-                for index, folder in enumerate(self._folders(plan))
+                index: _worker_status(folder)
+                for index, folder in enumerate(self._worker_folders(plan))
                 if (folder / "plan.json").exists()
             }
         return Observation(workers, exists=bool(workers))
 
     def read_log(self, plan: AttemptPlan, worker: int, cursor: str) -> Iterator[LogSlice]:
-        with suppress(FileNotFoundError), (self._folders(plan)[worker] / "log").open("rb") as log:
+        with suppress(FileNotFoundError), (self._worker_folders(plan)[worker] / "log").open("rb") as log:
             end = os.fstat(log.fileno()).st_size
             log.seek(int(cursor or 0))
-            while log.tell() < end and (data := log.read(SLICE)):
+            while log.tell() < end and (data := log.read(LOG_SLICE_SIZE)):
                 yield LogSlice(data, str(log.tell()))
 
     def execute(self, plan: AttemptPlan, worker: int, argv: Sequence[str], *, tty: bool) -> ExecSession:
-        try:
-            if process := _process(self._folders(plan)[worker]):
-                return Process(argv, process.cwd(), process.environ(), tty=tty)
-        except psutil.Error:
-            pass
+        process = _find_process(self._worker_folders(plan)[worker])
+        if process:
+            with suppress(psutil.Error):
+                return LocalSession(argv, cwd=process.cwd(), env=process.environ(), tty=tty)
         raise Denied("its process is not running")
 
     async def connect(self, plan: AttemptPlan, worker: int, port: int) -> socket.socket:
         if plan.port_is_a_default and port == plan.port:
-            port = self._spare_port(plan)
+            port = self._own_port(plan)
         try:
             return await asyncio.to_thread(socket.create_connection, ("127.0.0.1", port))
         except OSError:
             raise Denied("nothing listens on that port") from None
 
     def stop(self, plan: AttemptPlan) -> None:
-        for folder in self._folders(plan):
+        for folder in self._worker_folders(plan):
             with suppress(FileNotFoundError):
                 (folder / "stop").touch()
 
     def remove(self, plan: AttemptPlan) -> None:
-        for folder in self._folders(plan):
-            (folder / "plan.json").unlink(missing_ok=True)  # at which a supervisor kills its worker
-        _await_end(self._folders(plan), 5)
-        for folder in self._folders(plan):
-            _kill_orphan(folder)
-        with self._launching:  # the next attempt may have taken the folder over
+        folders = self._worker_folders(plan)
+        for folder in folders:
+            (folder / "plan.json").unlink(missing_ok=True)  # this makes the supervisor kill its worker
+        _wait_for_supervisors(folders, timeout_seconds=5)
+        for folder in folders:
+            _kill_program(folder)
+        with self._launch_lock:  # the next attempt may have taken the scratch folder over
             if (self.scratch / plan.workload / f"of-{plan.key}").exists():
-                (self.scratch / plan.workload).rename(self._discarded(plan))
+                self._discard_scratch(plan)
         shutil.rmtree(self.root / plan.key, ignore_errors=True)
 
     def attempt_keys(self) -> set[str]:
@@ -135,73 +139,77 @@ class LocalBackend:
     present = attempt_keys  # MOVED
 
     def watch(self, listener: WatchListener, stopping: threading.Event) -> None:
-        seen: dict[str, object] = {}
-        contact_at = float("-inf")
+        previous: dict[str, list[dict[str, Any]]] = {}
+        contact_at = -math.inf
         while not stopping.is_set():
             try:
                 if time.monotonic() - contact_at > CONTACT_SECONDS:
-                    listener.contact("")
+                    listener.on_contact("")
                     contact_at = time.monotonic()
-                now = {key: self._fingerprint(key) for key in self.present()}
-                if changed := {key for key in now | seen if now.get(key) != seen.get(key)}:
-                    listener.attempts(changed)
-                seen = now
+                current = {key: self._read_statuses(key) for key in self.attempt_keys()}
+                changed_keys = {key for key in current | previous if current.get(key) != previous.get(key)}
+                if changed_keys:
+                    listener.on_attempts_changed(changed_keys)
+                previous = current
             except Exception:
                 logger.exception("A change in a local process could not be recorded. It is tried again.")
                 stopping.wait(2)
-            stopping.wait(POLL_SECONDS if seen else IDLE_POLL_SECONDS)
+            stopping.wait(POLL_SECONDS if previous else IDLE_POLL_SECONDS)
 
     def shut_down(self, grace_period: float, upload_timeout: float = 0) -> None:
-        """Stops every worker, so that nothing outlives a demo. They count as evicted, and so run again later."""
-        with self._launching:
-            self._closed = True
-        running = [folder for folder in self.root.glob("*/*") if _is_alive(folder)]
-        for folder in running:
+        """Stops every worker, so that nothing outlives a demo. The workers count as evicted, and so run again later."""
+        with self._launch_lock:
+            self._is_closed = True
+        folders = [folder for folder in self.root.glob("*/*") if _is_supervised(folder)]
+        for folder in folders:
             with suppress(FileNotFoundError):
                 if not _is_storing(folder):  # a program that has ended keeps its own result
                     (folder / "interrupted").touch()
                 (folder / "stop").touch()
-        _await_end(running, grace_period, unless=_is_storing)
-        for folder in running:
-            _kill_orphan(folder)
-        _await_end(running, min(3, upload_timeout))
-        if any(map(_is_alive, running)):
+        _wait_for_supervisors(folders, grace_period, unless=_is_storing)
+        for folder in folders:
+            _kill_program(folder)
+        _wait_for_supervisors(folders, min(3, upload_timeout))
+        if any(map(_is_supervised, folders)):
             logger.warning("Waiting up to %.0f seconds for workloads to store their files.", upload_timeout)
-        _await_end(running, upload_timeout)
-        for folder in running:
+        _wait_for_supervisors(folders, upload_timeout)
+        for folder in folders:
             with suppress(FileNotFoundError):
                 (folder / "abandoned").touch()
-        _await_end(running, 2)
+        _wait_for_supervisors(folders, timeout_seconds=2)
 
-    def _folders(self, plan: AttemptPlan) -> list[Path]:
+    def _worker_folders(self, plan: AttemptPlan) -> list[Path]:
         return [self.root / plan.key / str(index) for index in range(len(plan.nodes))]
 
-    def _claim_scratch(self, plan: AttemptPlan) -> None:
+    def _take_over_scratch(self, plan: AttemptPlan) -> None:
         scratch = self.scratch / plan.workload
         if scratch.exists():
-            scratch.rename(self._discarded(plan))
+            self._discard_scratch(plan)
         scratch.mkdir(parents=True)
         (scratch / f"of-{plan.key}").touch()
 
-    def _discarded(self, plan: AttemptPlan) -> Path:
-        """A new name in the attempt's folder, where a folder waits to be deleted without holding up other launches."""
+    def _discard_scratch(self, plan: AttemptPlan) -> None:
+        """Moves the workload's scratch folder into the attempt's. Deleting it here would hold up other launches."""
         (self.root / plan.key).mkdir(exist_ok=True)
-        return self.root / plan.key / f"discarded-{time.time_ns()}"
+        (self.scratch / plan.workload).rename(self.root / plan.key / f"discarded-{time.time_ns()}")
 
-    def _spare_port(self, plan: AttemptPlan) -> int:
-        return _read(self._folders(plan)[0] / "plan.json").get("port", 0)
+    def _own_port(self, plan: AttemptPlan) -> int:
+        """The port that was set aside for the attempt, or 0 before its launch."""
+        return _read_json(self._worker_folders(plan)[0] / "plan.json").get("port", 0)
 
-    def _fingerprint(self, key: str) -> object:
+    def _read_statuses(self, key: str) -> list[dict[str, Any]]:
         try:
-            return [_read(path) for path in sorted((self.root / key).glob("*/status.json"))]
-        except FileNotFoundError:  # it is being removed
+            return [_read_json(path) for path in sorted((self.root / key).glob("*/status.json"))]
+        except FileNotFoundError:  # the attempt is being removed
             return []
 
     def _free_devices(self, wanted: int) -> list[str]:
         if not self.devices or not wanted:
             return []
-        plans = (_read(path) for path in self.root.glob("*/*/plan.json") if _is_alive(path.parent))
-        taken = {device for plan in plans for device in plan.get("devices", [])}
+        taken = set()
+        for path in self.root.glob("*/*/plan.json"):
+            if _is_supervised(path.parent):
+                taken.update(_read_json(path).get("devices", []))
         free = [device for device in self.devices if device not in taken]
         if len(free) < wanted:
             raise Denied(
@@ -209,11 +217,12 @@ class LocalBackend:
             )
         return free
 
-    def _spawn(self, plan: AttemptPlan, folder: Path, devices: list[str], port: int) -> None:
-        orders = orders_for(plan, folder, self.scratch / plan.workload / folder.name, self.volumes, port)
-        orders["env"]["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
-        with (folder / "alive").open("w") as alive:
-            fcntl.flock(alive, fcntl.LOCK_EX)
+    def _start_supervisor(self, plan: AttemptPlan, folder: Path, devices: list[str], port: int) -> None:
+        scratch = self.scratch / plan.workload / folder.name
+        config = set_up_worker(plan, folder=folder, scratch=scratch, volumes=self.volumes, own_port=port)
+        config["env"]["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
+        with (folder / "alive").open("w") as lock_file:
+            fcntl.flock(lock_file, fcntl.LOCK_EX)
             (folder / "plan.json").write_text(json.dumps({"devices": devices, "port": port}))
             supervisor = subprocess.Popen(
                 [sys.executable, "-P", str(_SUPERVISOR)],
@@ -222,25 +231,31 @@ class LocalBackend:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                pass_fds=[alive.fileno()],
+                pass_fds=[lock_file.fileno()],
                 start_new_session=True,
             )
-        # The orders hold secrets, so they go through no file.
-        told = json.dumps(orders).encode()
-        threading.Thread(target=supervisor.communicate, args=[told], name=f"reap {plan.key}", daemon=True).start()
+        # The configuration holds secrets, so it goes through a pipe and no file.
+        stdin = json.dumps(config).encode()
+        threading.Thread(target=supervisor.communicate, args=[stdin], name=f"reap {plan.key}", daemon=True).start()
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def _read_json(path: Path) -> dict[str, Any]:
     try:
         return json.loads(path.read_text())
     except (FileNotFoundError, ValueError):
         return {}
 
 
-def _is_alive(folder: Path) -> bool:
+def _is_supervised(folder: Path) -> bool:
+    """Whether the worker's supervisor is alive, which shows by its lock."""
     try:
-        with (folder / "alive").open() as alive:
-            fcntl.flock(alive, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with (folder / "alive").open() as lock_file:
+            fcntl.flock(lock_file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
     except FileNotFoundError:
@@ -248,58 +263,71 @@ def _is_alive(folder: Path) -> bool:
     return False
 
 
-def _status(folder: Path) -> WorkerStatus:
-    alive = _is_alive(folder)  # first: a supervisor writes its result and only then exits
-    status = _read(folder / "status.json")
-    started_at, ended_at = (
-        datetime.fromtimestamp(status[key], UTC) if key in status else None for key in ("started_at", "ended_at")
-    )
+def _is_storing(folder: Path) -> bool:
+    return "exited_at" in _read_json(folder / "status.json")
+
+
+def _worker_status(folder: Path) -> WorkerStatus:
+    is_supervised = _is_supervised(folder)  # checked first, since a supervisor writes its result and only then exits
+    status = _read_json(folder / "status.json")
+    started_at = _time_in(status, "started_at")
+    ended_at = _time_in(status, "ended_at")
     commits = git.parse_commits(path.read_text() for path in folder.glob("*.commit"))
-    is_storing = alive and not ended_at and "exited_at" in status
+    is_storing = is_supervised and not ended_at and "exited_at" in status
     if is_storing:
-        ended_at = datetime.fromtimestamp(status["exited_at"], UTC)
-    elif alive and not ended_at:
+        ended_at = _time_in(status, "exited_at")
+    elif is_supervised and not ended_at:
         return WorkerStatus(Phase.RUNNING if started_at else Phase.PENDING, started_at=started_at, commits=commits)
-    trouble, message = None, ""
+
+    failure_reason = None
+    message = ""
     if not ended_at or (folder / "interrupted").exists():
-        trouble, message = FailureReason.EVICTED, _INTERRUPTED
+        failure_reason = FailureReason.EVICTED
+        message = "the portal or its machine was stopped"
     elif "error" in status:
-        trouble, message = FailureReason.UNSTARTABLE, status["error"]
+        failure_reason = FailureReason.UNSTARTABLE
+        message = status["error"]
     elif status["out_of_memory"]:
-        trouble = FailureReason.OUT_OF_MEMORY
+        failure_reason = FailureReason.OUT_OF_MEMORY
     return WorkerStatus(
-        Phase.RUNNING if is_storing else Phase.ENDED,
-        trouble,
-        message,
-        status.get("exit_code"),
-        started_at,
-        ended_at,
+        phase=Phase.RUNNING if is_storing else Phase.ENDED,
+        failure_reason=failure_reason,
+        message=message,
+        exit_code=status.get("exit_code"),
+        started_at=started_at,
+        ended_at=ended_at,
         is_storing=is_storing,
         report=FinalReport.from_json(status.get("report", "")),
         commits=commits,
     )
 
 
-def _is_storing(folder: Path) -> bool:
-    return "exited_at" in _read(folder / "status.json")
+def _time_in(status: dict[str, Any], key: str) -> datetime | None:
+    return datetime.fromtimestamp(status[key], UTC) if key in status else None
 
 
-def _await_end(folders: list[Path], seconds: float, unless: Callable[[Path], bool] = lambda folder: False) -> None:
-    deadline = time.monotonic() + seconds
-    while any(_is_alive(folder) and not unless(folder) for folder in folders) and time.monotonic() < deadline:
+def _wait_for_supervisors(
+    folders: list[Path], timeout_seconds: float, unless: Callable[[Path], bool] = lambda folder: False
+) -> None:
+    deadline = time.monotonic() + timeout_seconds
+    while any(_is_supervised(folder) and not unless(folder) for folder in folders) and time.monotonic() < deadline:
         time.sleep(0.02)
 
 
-def _process(folder: Path) -> psutil.Process | None:
-    """A worker that has no result yet. Its time of birth shows that the process id is still its own."""
-    status = _read(folder / "status.json")
+def _find_process(folder: Path) -> psutil.Process | None:
+    """The program of a worker that has no result yet. Its creation time shows that the process id is still its own."""
+    status = _read_json(folder / "status.json")
+    if "pid" not in status:
+        return None
     with suppress(psutil.Error):
-        if "pid" in status and (process := psutil.Process(status["pid"])).create_time() == status["born"]:
+        process = psutil.Process(status["pid"])
+        if process.create_time() == status["born"]:
             return process
     return None
 
 
-def _kill_orphan(folder: Path) -> None:
-    if process := _process(folder):
+def _kill_program(folder: Path) -> None:
+    process = _find_process(folder)
+    if process:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)

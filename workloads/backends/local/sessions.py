@@ -1,4 +1,4 @@
-"""Commands that run beside a local worker."""
+"""Commands that run beside a local worker, or on a local volume."""
 
 import fcntl
 import os
@@ -12,11 +12,13 @@ import termios
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
+from workloads.backends.local.supervisor import shell_exit_code
 from workloads.backends.protocol import STDERR, STDOUT, Rejected
 
-CHUNK = 256 * 1024
-# Without a controlling terminal, Ctrl-C reaches nothing. Taking one between fork and exec is unsafe among threads.
-_ON_TERMINAL = """
+CHUNK_SIZE = 256 * 1024
+# Without a controlling terminal, Ctrl-C reaches nothing. Taking one between fork and exec is unsafe among threads, so
+# this small program takes it and then runs the command.
+_EXEC_ON_TERMINAL = """
 import fcntl, os, sys, termios
 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 try:
@@ -26,33 +28,34 @@ except OSError as error:
 """
 
 
-class Process:
-    """A `Session` on this machine."""
+class LocalSession:
+    """An `ExecSession` on this machine."""
 
-    def __init__(self, argv: Sequence[str], cwd: str, env: Mapping[str, str], *, tty: bool = False) -> None:
+    def __init__(self, argv: Sequence[str], *, cwd: str, env: Mapping[str, str], tty: bool = False) -> None:
         self.exit_code: int | None = None
         self.terminal = None
-        end = subprocess.PIPE
+        stdio = subprocess.PIPE
         if tty:
-            near, end = pty.openpty()
-            self.terminal = open(near, "r+b", buffering=0)  # noqa: SIM115
-            argv = [sys.executable, "-I", "-S", "-c", _ON_TERMINAL, *argv]
+            controller, stdio = pty.openpty()
+            self.terminal = open(controller, "r+b", buffering=0)  # noqa: SIM115
+            argv = [sys.executable, "-I", "-S", "-c", _EXEC_ON_TERMINAL, *argv]
         try:
             self.process = subprocess.Popen(
-                argv, bufsize=0, cwd=cwd, env=env, stdin=end, stdout=end, stderr=end, start_new_session=True
+                argv, bufsize=0, cwd=cwd, env=env, stdin=stdio, stdout=stdio, stderr=stdio, start_new_session=True
             )
         except OSError as error:
             raise Rejected(f"{argv[0]!r} cannot be run: {error.strerror}") from None
         finally:
             if tty:
-                os.close(end)
+                os.close(stdio)
 
     def send(self, data: bytes) -> None:
-        target, left = self.terminal or self.process.stdin, memoryview(data)
-        assert target
+        stdin = self.terminal or self.process.stdin
+        assert stdin
+        unsent = memoryview(data)
         try:
-            while left:
-                left = left[target.write(left) :]
+            while unsent:
+                unsent = unsent[stdin.write(unsent) :]
         except (OSError, ValueError):
             raise BrokenPipeError from None
 
@@ -66,30 +69,32 @@ class Process:
                 fcntl.ioctl(self.terminal, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
 
     def output(self) -> Iterator[tuple[int, bytes]]:
-        sources = {STDOUT: self.terminal or self.process.stdout, STDERR: self.process.stderr}
-        with selectors.DefaultSelector() as selector, suppress(OSError, ValueError):  # as a terminal's end is told
-            for channel, source in sources.items():
-                if source:
-                    selector.register(source, selectors.EVENT_READ, channel)
-            # What it has left running in the background may hold its output open.
-            while selector.get_map() and ((ready := selector.select(0.5)) or self.process.poll() is None):
+        files = {STDOUT: self.terminal or self.process.stdout, STDERR: self.process.stderr}
+        with selectors.DefaultSelector() as selector, suppress(OSError, ValueError):  # a terminal ends with an error
+            for channel, file in files.items():
+                if file:
+                    selector.register(file, selectors.EVENT_READ, channel)
+            while selector.get_map():
+                ready = selector.select(0.5)
+                if not ready and self.process.poll() is not None:
+                    break  # what the command has left running in the background may hold its output open
                 for key, _ in ready:
-                    if data := key.fileobj.read(CHUNK):  # type: ignore[union-attr]
+                    data = key.fileobj.read(CHUNK_SIZE)  # type: ignore[union-attr]
+                    if data:
                         yield key.data, data
                     else:
                         selector.unregister(key.fileobj)
-        code = self.process.wait()
-        self.exit_code = code if code >= 0 else 128 - code
+        self.exit_code = shell_exit_code(self.process.wait())
 
     def close(self) -> None:
-        """It has a moment to tidy up after the end of its input."""
+        """The command gets a moment to clean up after the end of its input, and another after SIGHUP."""
         self.end_input()
-        for number in signal.SIGHUP, signal.SIGKILL:
+        for signal_number in signal.SIGHUP, signal.SIGKILL:
             try:
                 self.process.wait(0.5)
             except subprocess.TimeoutExpired:
                 with suppress(ProcessLookupError):
-                    os.killpg(self.process.pid, number)
+                    os.killpg(self.process.pid, signal_number)
         self.process.wait()
         for file in self.terminal, self.process.stdout, self.process.stderr:
             if file:

@@ -1,15 +1,17 @@
+"""Volumes on the local backend. Each is a folder, whose size is not enforced."""
+
 import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from workloads.backends.local.sessions import Process
+from workloads.backends.local.sessions import LocalSession
 from workloads.backends.plans import VolumePlan
 from workloads.backends.protocol import ExecSession, Rejected, VolumeStatus
 
 
 class LocalVolumes:
-    """A volume is a folder, whose size is not enforced."""
+    """Implements `VolumeManager`."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -20,7 +22,7 @@ class LocalVolumes:
     def check(self, volume: VolumePlan) -> VolumeStatus:
         if volume.nfs or volume.adopted_claim:
             raise Rejected("this portal runs local processes, and only Kubernetes mounts NFS and claims")
-        return VolumeStatus(True, "", volume.size, volume.access, volume.storage_class)
+        return VolumeStatus(is_bound=True, size=volume.size, access=volume.access, storage_class=volume.storage_class)
 
     def reconcile(self, volume: VolumePlan) -> VolumeStatus:
         status = self.check(volume)
@@ -34,5 +36,6 @@ class LocalVolumes:
             shutil.rmtree(self.folder(volume), ignore_errors=True)
 
     def run(self, volume: VolumePlan, source: str, args: Sequence[str]) -> ExecSession:
-        self.settle(volume)
-        return Process([sys.executable, "-I", "-S", "-c", source, str(self.folder(volume)), *args], "/", {})
+        self.reconcile(volume)
+        argv = [sys.executable, "-I", "-S", "-c", source, str(self.folder(volume)), *args]
+        return LocalSession(argv, cwd="/", env={})

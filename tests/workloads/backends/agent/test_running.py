@@ -77,7 +77,10 @@ def test_a_metrics_file_is_read_as_people_write_it_and_a_bad_line_is_named(cast,
 )
 def test_every_version_of_a_rewritten_metrics_file_is_read_once(cast, stage, version):
     agent, losses = stage.worker().agent, [0.5, 0.25, 0.75, 0.125]
-    follower, file = MetricsFollower(agent.config, agent.portal, agent.reporter.note), Path(agent.config.metrics_file)
+    follower, file = (
+        MetricsFollower(agent.config, agent.portal, agent.reporter.add_note),
+        Path(agent.config.metrics_file),
+    )
     for count in range(1, len(losses) + 1):
         text = version(losses[:count])
         for written in "", text[:5], text:  # the agent may look at any point of the rewrite

@@ -16,7 +16,7 @@ from tests.support.waiting import free_port
 from workloads.backends.agent import agent
 from workloads.backends.agent.config import OUTPUTS, OutputFolder
 from workloads.backends.agent.manifest import MAX_ENTRIES
-from workloads.backends.agent.portal import TransferError
+from workloads.backends.agent.portal_client import TransferError
 from workloads.backends.agent.transfers import Transfers
 from workloads.models import Run, StoredObject, Workload
 from workloads.storage import objects

@@ -9,7 +9,7 @@ from django.db import transaction
 
 from tests.support.agents import contents, safetensors, untarred, zipped
 from workloads.backends.agent import review
-from workloads.backends.agent.reporting import FinalReport
+from workloads.backends.agent.reports import FinalReport
 from workloads.backends.agent.review import ProgramState
 from workloads.backends.protocol import Phase, WorkerStatus
 from workloads.execution.agent_reports import settle_files
@@ -131,7 +131,9 @@ def test_a_log_that_never_stops_growing_makes_no_new_checkpoints(stage, monkeypa
 
 
 def test_what_the_program_saves_at_a_stop_counts_though_it_saves_less_than_usual(stage):
-    stage.worker().save({"model.pt": b"1", "report": b"1"}).write({"model.pt": b"2"}).look(ProgramState.SAVED)
+    stage.worker().save({"model.pt": b"1", "report": b"1"}).write({"model.pt": b"2"}).look(
+        ProgramState.STOPPED_BETWEEN_SAVES
+    )
     assert stage.restored() == {"model.pt": b"2", "report": b"1"}
 
 
@@ -143,7 +145,7 @@ def test_what_the_program_saves_at_a_stop_counts_though_it_saves_less_than_usual
 def test_a_step_that_is_saved_on_the_signal_needs_only_its_weights(stage, count, signalled_at, counts):
     worker = stage.worker().save(step(2)).write(first(count, step(4)))
     worker.agent.savers["checkpoints"].reviewer.signalled_at = signalled_at
-    worker.look(ProgramState.SAVED)
+    worker.look(ProgramState.STOPPED_BETWEEN_SAVES)
     assert stage.restored() == step(2) | (first(count, step(4)) if counts else {})
     assert ("step 4 lacks a file like checkpoint-2/" in stage.timeline()) != counts
 
@@ -313,7 +315,9 @@ def test_a_save_that_pauses_at_the_same_file_each_time_is_never_taken_for_a_whol
 def test_a_broken_file_among_the_outputs_costs_no_other(stage):
     worker = stage.worker()
     whole = {"model.pt": zipped("1"), "results/1/a.txt": b"1", "results/1/plot.png": b"1", "results/2/a.txt": b"2"}
-    worker.write({"oops.pkl": b""}, worker.work).look().write(whole, worker.work).look(ProgramState.SAVED)
+    worker.write({"oops.pkl": b""}, worker.work).look().write(whole, worker.work).look(
+        ProgramState.STOPPED_BETWEEN_SAVES
+    )
     worker = stage.next_attempt().worker()
     assert contents(worker.work) == whole
     worker.write({"notes": b"new"}, worker.work).look()

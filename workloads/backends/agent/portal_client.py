@@ -11,24 +11,27 @@ from urllib.parse import urlencode, urlsplit
 
 from workloads.backends.agent.config import ROUTE
 
-CONNECT_TIMEOUT = 10
-READ_TIMEOUT = 300
+CONNECT_TIMEOUT_SECONDS = 10
+READ_TIMEOUT_SECONDS = 300
+
+RequestBody = Iterable[bytes | bytearray]
 
 
 class TransferError(Exception):
-    """Another try may succeed. The message is a clause for the workload's owner."""
+    """A request failed, and another try may succeed. The message is a clause for the workload's owner."""
 
 
-class Refused(TransferError):
+class PermanentTransferError(TransferError):
     """Another try would get the same answer."""
 
 
-class Portal:
+class PortalClient:
     def __init__(self, url: str, token: str) -> None:
         self.url = url
         self.token = token
 
-    def call(self, method: str, route: str, body: Any = None, **query: Any) -> Any:
+    def call(self, method: str, route: str, body: object = None, **query: str | int) -> Any:
+        """Sends JSON to one of the portal's routes for agents, and returns the JSON that it answers."""
         data = b"" if body is None else json.dumps(body, separators=(",", ":")).encode()
         with self.open(method, route, [data], len(data), **query) as response:
             try:
@@ -37,7 +40,10 @@ class Portal:
                 raise TransferError(f"{self.url} does not answer as Turnwell does") from None
 
     @contextmanager
-    def open(self, method: str, route: str, body: Iterable[bytes], length: int, **query: Any) -> Iterator[HTTPResponse]:
+    def open(
+        self, method: str, route: str, body: RequestBody, length: int, **query: str | int
+    ) -> Iterator[HTTPResponse]:
+        """Like `call`, for bodies that are streamed."""
         headers = {
             "Authorization": f"Bearer {self.token}",
             "Content-Type": "application/octet-stream" if method == "PUT" else "application/json",
@@ -47,24 +53,26 @@ class Portal:
             yield response
 
     @contextmanager
-    def request(self, method: str, url: str, body: Iterable[bytes], headers: dict[str, str]) -> Iterator[HTTPResponse]:
+    def request(self, method: str, url: str, body: RequestBody, headers: dict[str, str]) -> Iterator[HTTPResponse]:
+        """Sends a request to any address, without the token. Any failure becomes a `TransferError`."""
         address = urlsplit(url)
+        connection: HTTPConnection
         if address.scheme == "https":
-            connection: HTTPConnection = HTTPSConnection(address.netloc, timeout=CONNECT_TIMEOUT, context=_tls())
+            connection = HTTPSConnection(address.netloc, timeout=CONNECT_TIMEOUT_SECONDS, context=_tls_context())
         else:
-            connection = HTTPConnection(address.netloc, timeout=CONNECT_TIMEOUT)
+            connection = HTTPConnection(address.netloc, timeout=CONNECT_TIMEOUT_SECONDS)
         try:
             try:
                 connection.connect()
-                connection.sock.settimeout(READ_TIMEOUT)
-                with suppress(BrokenPipeError, ConnectionResetError):  # the answer may say why the body was not taken
+                connection.sock.settimeout(READ_TIMEOUT_SECONDS)
+                with suppress(BrokenPipeError, ConnectionResetError):  # the response may say why the body was refused
                     connection.request(method, f"{address.path}?{address.query}", body, headers)
                 response = connection.getresponse()
             except OSError as error:
                 cause = getattr(error, "verify_message", "") or error.strerror or str(error)
                 raise TransferError(f"{address.scheme}://{address.netloc} cannot be reached: {cause}") from None
             if response.status >= 300:
-                raise _failure(response)
+                raise _error_for(response)
             yield response
         except (HTTPException, ConnectionError, TimeoutError, ssl.SSLError):
             raise TransferError(f"the connection to {address.netloc} broke") from None
@@ -72,15 +80,15 @@ class Portal:
             connection.close()
 
 
-def _failure(response: HTTPResponse) -> TransferError:
-    """Only a bad request or an ended attempt is final. A store that refuses its keys can be mended meanwhile."""
+def _error_for(response: HTTPResponse) -> TransferError:
+    """Only a bad request or an ended attempt is permanent. A store that refuses its keys can be fixed meanwhile."""
     cause = f"the server answers with status {response.status}"
     with suppress(ValueError, LookupError, TypeError):
         detail = json.loads(response.read())["detail"].rstrip(".")
         cause = detail[0].lower() + detail[1:]
-    return Refused(cause) if response.status in (400, 401, 410, 413) else TransferError(cause)
+    return PermanentTransferError(cause) if response.status in (400, 401, 410, 413) else TransferError(cause)
 
 
 @cache
-def _tls() -> ssl.SSLContext:
+def _tls_context() -> ssl.SSLContext:
     return ssl.create_default_context()
