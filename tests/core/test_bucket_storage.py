@@ -12,7 +12,7 @@ from django.core.files.base import ContentFile
 from django.core.files.storage import default_storage
 from django.utils import timezone
 
-from portal.settings.variables import storages
+from portal.settings.storages import storages_setting
 from tests.support.buckets import client_of, new_bucket
 from tests.support.cast import python
 from tests.support.waiting import eventually, free_port
@@ -34,7 +34,7 @@ def use(s3, settings, tmp_path):
     where = new_bucket(s3)
 
     def use(**changes):
-        settings.STORAGES = storages(tmp_path, where | changes)
+        settings.STORAGES = storages_setting(tmp_path, where | changes)
 
     use.stored = lambda: [
         each["Key"] for each in client_of(s3).list_objects_v2(Bucket=where["bucket"]).get("Contents", [])

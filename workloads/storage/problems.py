@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db import transaction
 
 from workloads import signals
-from workloads.lifecycle.transitions import locked
+from workloads.lifecycle.transitions import lock_workload
 from workloads.models import AgentStatus, Attempt, Run, TimelineEntry, Workload
 from workloads.storage.commits import commit_ready_parts, pending_parts
 from workloads.storage.runs import get_or_create_run, lock_checkpoints
@@ -24,7 +24,7 @@ def record_agent_status(attempt: Attempt, spec: StatusSpec) -> dict[str, bool]:
     AgentStatus.objects.filter(pk=status.pk).update(**facts)
     if spec.problem != status.problem or attempt.workload.storage_problem or spec.notes:
         with transaction.atomic():
-            attempt.workload = locked(attempt.workload)
+            attempt.workload = lock_workload(attempt.workload)
             record_agent_notes(attempt, spec.notes)
             is_sitewide = spec.is_store_at_fault and get_or_create_run(attempt.workload).place != Run.Place.SOURCE
             if Attempt.objects.filter(pk=attempt.pk, ended_at=None).exists():
@@ -37,7 +37,7 @@ def record_agent_status(attempt: Attempt, spec: StatusSpec) -> dict[str, bool]:
     pending = pending_parts(attempt, run).filter(held_back="")
     if pending.exists():
         with transaction.atomic():
-            locked(attempt.workload)
+            lock_workload(attempt.workload)
             lock_checkpoints(run)
             commit_ready_parts(attempt, run)
     ended = attempt.agents.filter(is_running=False).exclude(worker=spec.worker).count()

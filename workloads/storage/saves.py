@@ -8,7 +8,7 @@ from django.db import transaction
 from turnwell.errors import Conflict, Invalid
 from workloads.backends.agent.config import CHECKPOINTS
 from workloads.backends.agent.manifest import WHOLE_FOLDER, top_name
-from workloads.lifecycle.transitions import locked
+from workloads.lifecycle.transitions import lock_workload
 from workloads.models import AgentStatus, Attempt, Part, Run
 from workloads.storage.commits import commit_ready_parts
 from workloads.storage.runs import lock_checkpoints, schedule_cleanup
@@ -30,7 +30,7 @@ def receive_parts(attempt: Attempt, run: Run, spec: PartsSpec) -> list[str]:
 
 @transaction.atomic
 def record_save(attempt: Attempt, run: Run, spec: SaveSpec) -> None:
-    locked(attempt.workload)  # first, as at an attempt's end: writing the run's row also needs the workload's
+    lock_workload(attempt.workload)  # first, as at an attempt's end: writing the run's row also needs the workload's
     lock_checkpoints(run)
     if not Attempt.objects.filter(pk=attempt.pk, ended_at=None).exists():
         raise Conflict("This attempt has ended.")

@@ -10,9 +10,9 @@ from quotas.rules.pod_security import pod_security_level
 from turnwell.errors import Conflict, Unavailable
 from workloads.backends.plans import NfsExport, VolumePlan
 from workloads.backends.protocol import BackendError, Rejected, VolumeManager, VolumeStatus
-from workloads.lifecycle.dispatch import backend_of, is_own
+from workloads.lifecycle.dispatch import backend_of, is_managed_namespace
 from workloads.models import Attempt, DataSource
-from workloads.storage.pins import source_ids
+from workloads.storage.pins import mounted_source_ids_by_workload
 
 
 def volume_manager_for(source: DataSource) -> VolumeManager:
@@ -36,7 +36,7 @@ def volume_plan(source: DataSource) -> VolumePlan:
         region=source.region,
         labels=source.labels,
         read_only=source.read_only,
-        owns_namespace=is_own(source.namespace),
+        owns_namespace=is_managed_namespace(source.namespace),
         pod_security=pod_security_level(source.made_in, source.cluster_id) if source.made_in else "baseline",
         must_bind=source.made_in_id != source.scope_id,
         node=_node_of(source),
@@ -56,12 +56,12 @@ def fields_from_status(status: VolumeStatus) -> dict[str, object]:
 
 def attached_nodes() -> dict[int, str]:
     """By id, the node of every source that an attempt holds. It matters for those that only one node can have."""
-    live = Attempt.objects.filter(ended_at=None).exclude(workload__data=[]).order_by()
-    return {
-        source_id: nodes[0]
-        for project_id, data, nodes in live.values_list("project", "workload__data", "nodes")
-        for source_id in source_ids(project_id, data)
-    }
+    live_attempts = Attempt.objects.filter(ended_at=None, workload__has_mounts=True).order_by()
+    nodes_by_workload = dict(live_attempts.values_list("workload", "nodes"))
+    nodes_by_source: dict[int, str] = {}
+    for workload_id, source_ids in mounted_source_ids_by_workload(nodes_by_workload).items():
+        nodes_by_source |= dict.fromkeys(source_ids, nodes_by_workload[workload_id][0])
+    return nodes_by_source
 
 
 @contextmanager

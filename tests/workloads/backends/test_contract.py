@@ -141,7 +141,7 @@ def test_removing_running_work_leaves_nothing_and_is_reported(bench):
         def on_nodes_changed(self, reports):
             pass
 
-        attempts, contact = keys.update, errors.append
+        on_attempts_changed, on_contact = keys.update, errors.append
 
     stopping = threading.Event()
     watching = threading.Thread(target=bench.backend.watch, args=(Heard(), stopping))

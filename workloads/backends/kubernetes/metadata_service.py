@@ -24,7 +24,7 @@ def metadata_policy(installation: str) -> Json:
         {"ipBlock": {"cidr": "0.0.0.0/0", "except": list(_IPV4_ADDRESSES)}},
         {"ipBlock": {"cidr": "::/0", "except": list(_IPV6_ADDRESSES)}},
     ]
-    # Google Cloud serves DNS on the same address. That port is named by itself, for plugins that do not support port ranges.
+    # Google Cloud serves DNS on the same address. That port is named by itself, for plugins without port ranges.
     other_ports = [
         {"protocol": "UDP"},
         {"protocol": "TCP", "port": _DNS_PORT},

@@ -12,7 +12,7 @@ from workloads.backends.agent import review
 from workloads.backends.agent.reports import FinalReport
 from workloads.backends.agent.review import ProgramState
 from workloads.backends.protocol import Phase, WorkerStatus
-from workloads.execution.agent_reports import settle_files
+from workloads.execution.agent_reports import finalize_files
 from workloads.models import Attempt
 
 pytestmark = pytest.mark.slow
@@ -367,6 +367,6 @@ def test_a_gang_that_exits_cleanly_with_a_shard_unsent_keeps_the_save_before(sta
     attempt = Attempt.objects.get()
     attempt.outcome = "succeeded"
     with transaction.atomic():
-        settle_files(attempt, [WorkerStatus(Phase.ENDED, report=FinalReport(said)) for said in ("", "It is full.")])
+        finalize_files(attempt, [WorkerStatus(Phase.ENDED, report=FinalReport(said)) for said in ("", "It is full.")])
     assert attempt.outcome == "unstored"
     assert contents(stage.worker().checkpoints) == {"last/rank-0": b"1", "last/rank-1": b"1"}
