@@ -10,7 +10,7 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from core.outbound import ssrf
-from portal.settings.variables import storages
+from portal.settings.storages import storages_setting
 from portal.sitefile.apply import apply_site
 from quotas.models import Cluster as ClusterRow
 from quotas.services.nodes import record_contact
@@ -78,7 +78,7 @@ def receiver():
 @pytest.fixture
 def workers(transactional_db, settings, tmp_path):
     settings.DATA_DIR = tmp_path
-    settings.STORAGES = storages(tmp_path)
+    settings.STORAGES = storages_setting(tmp_path)
     cache.clear()
     workers = Workers()
     workers.lose_messages()

@@ -18,7 +18,6 @@ class PeriodicRunner:
     """Gives every task its own thread, so that a slow task delays no other. Without an elector it always leads."""
 
     def __init__(self, tasks: Iterable[PeriodicTask], elector: LeaderElector | None = None) -> None:
-        tasks = [task if len(task) == 3 else PeriodicTask(task[0].__name__, *task) for task in tasks]  # TEMPORARY
         self.elector = elector
         self.stopping = threading.Event()
         self.threads = [PeriodicThread(task, self.stopping, may_run=self.leads) for task in tasks]

@@ -104,7 +104,7 @@ def test_one_thread_at_most_waits_for_a_pool_whose_pass_takes_long():
     assert turns == [False, False, True]
 
 
-def test_a_failing_duty_stops_no_other_and_is_still_reported(cast, workers, monkeypatch):
+def test_a_failing_step_stops_no_other_and_is_still_reported(cast, workers, monkeypatch):
     def time_out():
         assert Workload.objects.exists()
         raise OperationalError("lock timeout")
@@ -112,7 +112,7 @@ def test_a_failing_duty_stops_no_other_and_is_still_reported(cast, workers, monk
     cast.admin.apply(projects=[{"name": "llm", "approval": {"above_gpus": 4, "expires_after": "1h"}}])
     key = cast.owner.submit(8)
     hours_pass(2, Workload.objects.all(), "approval_expires_at")
-    monkeypatch.setattr(sweep, "note_periods", time_out)
+    monkeypatch.setattr(sweep, "record_due_changes", time_out)
     with pytest.raises(OperationalError):
         sweep.enforce_deadlines()
     assert Workload.objects.get(key=key).is_final

@@ -22,7 +22,8 @@ def next_transition(workload: Workload, attempt: Attempt) -> tuple[Trigger, str]
 
 def _requeue_or_fail(workload: Workload, attempt: Attempt) -> tuple[Trigger, str]:
     cause = attempt.reason
-    if attempt.outcome == Outcome.FAILED and attempt.exit_code:
+    # A distributed job's reason names the worker and the rank whose log to read.
+    if attempt.outcome == Outcome.FAILED and attempt.exit_code and not workload.framework:
         cause += " Its log may say why."
     free_requeue = Trigger.REQUEUE, f"{cause} It is back in the queue, and has spent no restart."
     if attempt.outcome in DELIBERATE_STOPS or attempt.fell_back:

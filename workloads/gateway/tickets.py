@@ -112,4 +112,4 @@ def _account_holder(ticket: AccessTicket) -> Principal:
     if not token:
         raise Unauthenticated(_SIGN_IN_ENDED)
     require_valid_token(token)
-    return Principal.of(account).through(token)
+    return Principal.of(account).limited_by_token(token)

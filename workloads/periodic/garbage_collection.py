@@ -1,7 +1,6 @@
 """Deletes expired rows and unused code, and finds the Jobs that ended attempts have left in clusters."""
 
 from contextlib import suppress
-from datetime import timedelta
 
 from django.contrib.sessions.models import Session
 from django.utils import timezone
@@ -15,8 +14,6 @@ from workloads.lifecycle.dispatch import backend_of
 from workloads.models import Attempt
 from workloads.services.code import forget_unused_code
 from workloads.services.unknown_jobs import record_unknown_jobs
-
-IDEMPOTENCY_KEYS_KEPT = timedelta(days=7)
 
 
 def collect_garbage() -> None:
