@@ -59,7 +59,7 @@ def test_a_cursor_that_an_earlier_release_stored_goes_on():
 @pytest.mark.parametrize(("after_pause", "expected"), [(False, "<gap>later\n"), (True, "later\n")])
 def test_a_jump_in_time_is_a_gap_only_in_a_stream_that_has_fallen_behind(after_pause, expected):
     parser = LogParser("", clock=lambda: START)
-    parser.begin_reply(follow=True)
+    parser.begin_response(follow=True)
     history = line(-100, "x" * 2**20 + "\n") + line(-50, "a pause before the stream began\n") + line(1, "now\n")
     assert "<gap>" not in shown(parser.feed(history))
     assert shown(parser.feed(line(20, "later\n"), after_pause=after_pause)) == expected
@@ -71,7 +71,7 @@ def test_a_renewed_stream_has_a_gap_only_if_a_whole_file_fits_into_its_stall(fir
     parser = LogParser("", clock=lambda: now)
     assert shown([*parser.feed(line(0, "old\n")), *parser.end_stream()]) == "old\n"
     now += 60 * SECOND
-    parser.begin_reply(follow=True)
+    parser.begin_response(follow=True)
     assert shown(parser.feed(line(first_line_at, "new\n"))) == expected
 
 
@@ -80,6 +80,6 @@ def test_a_file_that_a_stream_saw_empty_is_trusted_only_for_a_moment_afterwards(
     parser = LogParser("", clock=lambda: START + 60 * SECOND)
     list(parser.feed(line(0, "old\n")))
     list(parser.end_stream())
-    parser.begin_reply(follow=True)
+    parser.begin_response(follow=True)
     [empty] = parser.end_stream()
     assert shown(LogParser(empty.cursor).feed(line(first_line_at, "new\n"))) == expected
