@@ -1,6 +1,6 @@
 """All routes. Each app lists its own in its `urls.py`.
 
-A page that creates something is under /new/, because under its own kind's path "new" could be somebody's name.
+A page that creates something is under /new/, because /projects/new/ could be a project that is named "new".
 """
 
 from django.urls import include, path

@@ -1,3 +1,5 @@
+"""`turnwell simulate`, which reads its inputs, has `portal/simulator` replay them, and prints the result."""
+
 import math
 import os
 import sys
@@ -5,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
@@ -17,13 +19,14 @@ from turnwell.numbers import refuse_ambiguous_decimal
 from turnwell.quantities import format_count
 
 if TYPE_CHECKING:
+    from portal.simulator.figures import Figures, LeftOutJob
     from portal.simulator.jobs import JobRow
     from portal.simulator.replay import Replay
     from portal.simulator.site import SimulatedSite
     from portal.simulator.usage import RecordedUsage
 
 _OUTPUT = click.Path(dir_okay=False, writable=True)
-_REASONS_SHOWN = 10
+_MAX_REASONS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class _Inputs:
     usage: "RecordedUsage | None" = None
 
 
-def _seconds(text: str) -> float:
+def _parse_seconds(text: str) -> float:
     refuse_ambiguous_decimal(text)
     with suppress(ValueError):
         if 0 <= float(text) < math.inf:
@@ -44,14 +47,14 @@ def _seconds(text: str) -> float:
 
 
 @click.command()
-@click.option("--site", "site_path", type=FILE, help="The site file. With --history it need hold only the changes.")
-@click.option("--jobs", "jobs_path", type=FILE, help="The jobs, as CSV.")
-@click.option("--history", metavar="TIME", help="Replay this much of the portal's own past instead, such as 30d.")
-@click.option("--runs", "runs_path", type=_OUTPUT, help="Write every attempt here, as CSV.")
-@click.option("--html", "html_path", type=_OUTPUT, help="Write a report with charts here.")
+@click.option("--site", "site_path", type=FILE, help="The site file. With --history, only the changes to try.")
+@click.option("--jobs", "jobs_path", type=FILE, help="The CSV file of jobs to replay.")
+@click.option("--history", metavar="TIME", help="Instead of --jobs, replay this much history, such as 30d.")
+@click.option("--runs", "runs_path", type=_OUTPUT, help="Write every attempt to this CSV file.")
+@click.option("--html", "html_path", type=_OUTPUT, help="Write a report with charts to this HTML file.")
 @click.option(
     "--restart-cost",
-    type=_seconds,
+    type=_parse_seconds,
     metavar="SECONDS",
     default="300",
     show_default=True,
@@ -75,10 +78,11 @@ def simulate(
 
     if bool(jobs_path) == bool(history) or (jobs_path and not site_path):
         raise click.UsageError("Give --site and --jobs, or --history with or without --site.")
-    _check_outputs([site_path, jobs_path], [runs_path, html_path])
-    inputs = _read(site_path, jobs_path, history)
+    _check_output_paths(inputs=[site_path, jobs_path], outputs=[runs_path, html_path])
+    inputs = _read_inputs(site_path=site_path, jobs_path=jobs_path, history=history)
 
-    result = present = _replay(inputs.site, inputs.jobs, restart_cost, "Replaying")
+    result = _replay(inputs.site, inputs.jobs, restart_cost, "Replaying")
+    present = result
     figures = compute_figures(result)
     figures["not_replayed"] = inputs.not_replayed
     if inputs.baseline:
@@ -87,34 +91,34 @@ def simulate(
     if inputs.usage:
         figures["usage"] = compare_with_usage(present, inputs.usage)
     if runs_path:
-        with _writing(runs_path) as file:
+        with _open_output(runs_path) as file:
             write_runs(result, file)
     if html_path:
         from portal.simulator.report import render_report
 
-        with _writing(html_path) as file:
+        with _open_output(html_path) as file:
             file.write(render_report(result, figures))
-    _say_what_was_left_out(figures["left_out"])
-    if inputs.baseline and (missing := len(figures["baseline"]["left_out"])):
-        say(
-            f"The present site could not run {format_count(missing, 'job')}, so its figures leave that out.", aside=True
-        )
-    _show(figures, as_json)
+    _report_left_out_jobs(figures["left_out"])
+    if inputs.baseline and figures["baseline"]["left_out"]:
+        jobs = format_count(len(figures["baseline"]["left_out"]), "job")
+        say(f"The present site could not run {jobs}, so its figures leave that out.", aside=True)
+    _print_figures(figures, as_json=as_json)
     for note in notes_for_figures(figures):
         say(note, aside=True)
 
 
-def _check_outputs(inputs: list[str | None], outputs: list[str | None]) -> None:
+def _check_output_paths(*, inputs: list[str | None], outputs: list[str | None]) -> None:
     taken = {os.path.realpath(path) for path in inputs if path}
     for path in filter(None, outputs):
-        if (real := os.path.realpath(path)) in taken:
+        real_path = os.path.realpath(path)
+        if real_path in taken:
             raise click.UsageError(f"{path} is named twice, and would be overwritten. Choose another name.")
-        if not os.path.isdir(os.path.dirname(real)) and not os.path.exists(path):
+        if not os.path.isdir(os.path.dirname(real_path)) and not os.path.exists(path):
             raise Refusal(f"{path} cannot be written: its folder does not exist.")
-        taken.add(real)
+        taken.add(real_path)
 
 
-def _read(site_path: str | None, jobs_path: str | None, history: str | None) -> _Inputs:
+def _read_inputs(*, site_path: str | None, jobs_path: str | None, history: str | None) -> _Inputs:
     from portal.simulator.jobs import MAX_BYTES, read_jobs
     from portal.simulator.omissions import unreplayed_changes, unreplayed_rules
     from portal.simulator.site import build_site
@@ -139,7 +143,8 @@ def _read(site_path: str | None, jobs_path: str | None, history: str | None) -> 
         with click.open_file(jobs_path or "-", "rb") as file:
             return _Inputs(site, read_jobs(file.read(MAX_BYTES + 1)), unreplayed_rules(changes[0]))
     except Invalid as invalid:
-        raise Refusal(f"{'standard input' if jobs_path == '-' else jobs_path}: {invalid.detail}") from None
+        source = "standard input" if jobs_path == "-" else jobs_path
+        raise Refusal(f"{source}: {invalid.detail}") from None
 
 
 def _replay(site: "SimulatedSite", jobs: "list[JobRow]", restart_cost: float, label: str) -> "Replay":
@@ -155,7 +160,7 @@ def _replay(site: "SimulatedSite", jobs: "list[JobRow]", restart_cost: float, la
 
 
 @contextmanager
-def _writing(path: str) -> Iterator[TextIO]:
+def _open_output(path: str) -> Iterator[TextIO]:
     try:
         with open(path, "w", encoding="utf-8", newline="") as file:
             yield file
@@ -163,16 +168,17 @@ def _writing(path: str) -> Iterator[TextIO]:
         raise Refusal(f"{path} cannot be written: {error.strerror}.") from None
 
 
-def _say_what_was_left_out(jobs: list[dict[str, Any]]) -> None:
-    counts, first = Counter(job["reason"] for job in jobs), {job["reason"]: job for job in reversed(jobs)}
-    for reason, count in counts.most_common(_REASONS_SHOWN):
+def _report_left_out_jobs(jobs: "list[LeftOutJob]") -> None:
+    counts = Counter(job["reason"] for job in jobs)
+    for reason, count in counts.most_common(_MAX_REASONS_SHOWN):
+        first = next(job for job in jobs if job["reason"] == reason)
         more = f" and {count - 1:,} more like it" if count > 1 else ""
-        say(f"Left out job {first[reason]['id']} (line {first[reason]['line']}){more}: {reason}", aside=True)
-    if len(counts) > _REASONS_SHOWN:
+        say(f"Left out job {first['id']} (line {first['line']}){more}: {reason}", aside=True)
+    if len(counts) > _MAX_REASONS_SHOWN:
         say(f"{format_count(len(jobs), 'job')} could never run. --json lists them all.", aside=True)
 
 
-def _show(figures: dict[str, Any], as_json: bool) -> None:
+def _print_figures(figures: "Figures", *, as_json: bool) -> None:
     from portal.simulator.table import HEADINGS, table_rows
 
     if as_json:

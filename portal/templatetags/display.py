@@ -1,15 +1,15 @@
-"""How values appear in pages."""
+"""The filters and tags that format values in pages. The settings load them in every template."""
 
 import json
 import shlex
 from datetime import datetime, timedelta
 from functools import cache
-from typing import Any
 
 from django import template
 from django.conf import settings
 from django.forms.utils import flatatt
 from django.http import HttpRequest
+from django.template import RequestContext
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
@@ -38,24 +38,21 @@ register.filter("shell", shlex.join)
 register.simple_tag(render_options, name="options")
 
 
-@register.simple_tag(name="icon")
-def icon_tag(name: str) -> str:
-    return _icon(name)
-
-
+@register.simple_tag
 @cache
-def _icon(name: str) -> str:
+def icon(name: str) -> str:
     return lucide(name, size=16, **{"class": "icon", "aria_hidden": "true"})
 
 
 @register.filter
 def duration(length: timedelta | float) -> str:
-    return quantities.format_duration(length.total_seconds() if isinstance(length, timedelta) else length, parts=2)
+    seconds = length.total_seconds() if isinstance(length, timedelta) else length
+    return quantities.format_duration(seconds, parts=2)
 
 
 @register.filter
 def moment(at: datetime) -> str:
-    """In UTC, until the page's script puts it in the reader's own time."""
+    """A date and time in UTC, which the page's script converts to the reader's time zone."""
     return format_html('<time datetime="{}" data-local>{} UTC</time>', at.isoformat(), f"{at:%Y-%m-%d %H:%M:%S}")
 
 
@@ -68,7 +65,7 @@ def ago(at: datetime) -> str:
 
 @register.filter
 def badge(value: str) -> str:
-    """For a state or an outcome."""
+    """A workload's state or an attempt's outcome, as a coloured label."""
     return format_html('<span class="badge {}">{}</span>', value, value.replace("_", " ").capitalize())
 
 
@@ -78,15 +75,18 @@ def reads_contents_of(request: HttpRequest, scope: Scope) -> bool:
 
 
 @register.filter
-def standing_in(workload: Workload, standings: QueuePositions) -> QueuePosition | None:
-    return standings.of(workload)
+def standing_in(workload: Workload, positions: QueuePositions) -> QueuePosition | None:
+    return positions.of(workload)
 
 
 @register.filter
 def figure(value: float | str | None) -> str:
-    """A metric's value."""
-    shown = for_json(value) if isinstance(value, float) else value
-    return "" if shown is None else shown if isinstance(shown, str) else f"{shown:.6g}"
+    """A metric's value, to six significant digits."""
+    if isinstance(value, float):
+        value = for_json(value)  # infinity and NaN become text
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else f"{value:.6g}"
 
 
 @register.filter
@@ -96,6 +96,7 @@ def spaced(key: str) -> str:
 
 @register.filter
 def plain(value: object) -> str:
+    """A JSON value, with no quotes around text unless it is empty."""
     return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
 
 
@@ -111,6 +112,7 @@ def money(value: float) -> str:
 
 @register.filter
 def price(value: float) -> str:
+    """Like `money`, but it keeps fractions of a cent."""
     return money(value) if value == round(value, 2) else f"{value:g}"
 
 
@@ -120,28 +122,30 @@ def percent(part: float, whole: float = 1) -> str:
 
 
 @register.simple_tag(takes_context=True)
-def sortable(context: Any, label: str, first: str, style: str = "") -> str:
-    """A column's heading. `first` is the order that a first click gives. Without a `sort`, it is plain."""
-    if not (now := context.get("sort")):
-        return format_html('<th class="{}">{}</th>', style, label)
-    query, name = context.request.GET.copy(), first.removeprefix("-")
-    query["sort"] = {name: f"-{name}", f"-{name}": name}.get(now, first)
-    for place in "page", "before":
-        query.pop(place, None)
-    order = {name: "ascending", f"-{name}": "descending"}.get(now)
-    return format_html(
-        '<th{}><a href="?{}">{}</a></th>', flatatt({"class": style, "aria-sort": order}), query.urlencode(), label
-    )
+def sortable(context: RequestContext, label: str, first_order: str, css_class: str = "") -> str:
+    """A column's heading, which sorts by `first_order` and then reverses. It is plain if the page has no `sort`."""
+    current_order = context.get("sort")
+    if not current_order:
+        return format_html('<th class="{}">{}</th>', css_class, label)
+    ascending = first_order.removeprefix("-")
+    descending = f"-{ascending}"
+    query = context.request.GET.copy()
+    query["sort"] = {ascending: descending, descending: ascending}.get(current_order, first_order)
+    for parameter in "page", "before":
+        query.pop(parameter, None)
+    direction = {ascending: "ascending", descending: "descending"}.get(current_order)
+    attributes = flatatt({"class": css_class, "aria-sort": direction})
+    return format_html('<th{}><a href="?{}">{}</a></th>', attributes, query.urlencode(), label)
 
 
 @register.simple_tag
 def scope_name(scope: Scope, url: str = "", indent: int = 0) -> str:
-    """In a tree whose first level is at depth `indent`."""
+    """A link to a department or a project, indented for a tree whose top level is at depth `indent`."""
     return format_html(
         '<span class="branch {}">{}{}<a href="{}" title="{}">{}</a></span>',
         scope.kind,
         SafeString("<i></i>" * (scope.depth - indent)),
-        _icon("folder" if scope.kind == Scope.Kind.PROJECT else "building-2"),
+        icon("folder" if scope.kind == Scope.Kind.PROJECT else "building-2"),
         url or scope.url,
         scope.title,
         scope.name,

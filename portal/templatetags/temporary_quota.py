@@ -1,7 +1,10 @@
+"""The tag that lists temporary quota on a department's or a project's page, and in the quota editor."""
+
 from typing import Any
 
 from django import template
 from django.db.models import Q
+from django.template import RequestContext
 
 from quotas.models import TemporaryQuota
 from tenants.auth.callers import principal_of
@@ -14,8 +17,8 @@ MAX_SHOWN = 100
 
 
 @register.inclusion_tag("quotas/temporary.html", takes_context=True)
-def temporary_quota_of(context: Any, scope: Scope | None) -> dict[str, Any]:
-    """What it has, what it has given and, in its editor, what its department has."""
+def temporary_quota_of(context: RequestContext, scope: Scope | None) -> dict[str, Any]:
+    """Lists the temporary quota of the scope and of its children. The editor also lists that of its parent."""
     if not scope:
         return {}
     principal = principal_of(context.request)
@@ -23,12 +26,9 @@ def temporary_quota_of(context: Any, scope: Scope | None) -> dict[str, Any]:
     related = Q(scope=scope) | Q(scope__parent=scope)
     if is_editor:
         related |= Q(scope=scope.parent_id)
-    rows = TemporaryQuota.objects.visible_to(principal).active().filter(related).in_full()
-    return {
-        "rows": [
-            (row, not is_editor and principal.can_above(Permission.ORGANISE, row.scope))
-            for row in rows.order_by("scope__path", "ends_at")[:MAX_SHOWN]
-        ],
-        "is_editor": is_editor,
-        "csrf_token": context.get("csrf_token"),
-    }
+    quotas = TemporaryQuota.objects.visible_to(principal).active().filter(related).with_related()
+    rows = []
+    for quota in quotas.order_by("scope__path", "ends_at")[:MAX_SHOWN]:
+        may_end = not is_editor and principal.can_above(Permission.ORGANISE, quota.scope)
+        rows.append((quota, may_end))
+    return {"rows": rows, "is_editor": is_editor, "csrf_token": context.get("csrf_token")}

@@ -25,13 +25,14 @@ MORE = (
     "/nothing-here/",
 )
 AXE = """async (rules) => {
-  const found = await axe.run(document, {resultTypes: ["violations"], preload: false, ...(rules && {runOnly: rules})});
+  const scope = {exclude: [["#swagger-ui"]]};  // its markup is not ours
+  const found = await axe.run(scope, {resultTypes: ["violations"], preload: false, ...(rules && {runOnly: rules})});
   const serious = found.violations.filter((each) => ["serious", "critical"].includes(each.impact));
   return serious.map((each) => `${each.id}: ${each.nodes[0].html.slice(0, 150)} ${each.nodes[0].failureSummary}`);
 }"""
 CONTROLS = """() => {
   const controls = [...document.querySelectorAll("#main :is(a[href], button, input, select, textarea, summary)")];
-  const wanted = controls.filter((each) => each.checkVisibility() && !each.closest("svg"));
+  const wanted = controls.filter((each) => each.checkVisibility() && !each.closest("svg, #swagger-ui"));
   const missed = wanted.filter((each) => (each.focus(), document.activeElement !== each || each.tabIndex !== 0));
   return missed.map((each) => `not for the keyboard: ${each.outerHTML.slice(0, 100)}`);
 }"""
@@ -92,6 +93,8 @@ def test_every_page_is_accessible_and_loads_nothing_from_elsewhere(live_server, 
         assert page.goto(path).status < 500
         if path.startswith("/workloads/new/"):
             page.locator("#forecast").wait_for(state="attached")
+        if path == "/reference/":
+            page.get_by_text("Submit, follow and approve workloads.").wait_for()
         look(path)
         if path == "/workloads/":
             page.get_by_label("Tick all").check()

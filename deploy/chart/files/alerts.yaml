@@ -50,7 +50,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "The sweep's chore {{ $labels.chore }} has not succeeded for a while."
+          summary: "The periodic task {{ $labels.chore }} has not succeeded for a while."
           description: Look for its name in the log of the sweep that leads, and run `turnwell doctor`.
       - alert: TurnwellRequestsFailing
         expr: >-

@@ -3,14 +3,14 @@
 watcher:
   - {apiGroups: [""], resources: [nodes, pods, events], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
-  # It follows logs, since a kubelet serves only what came after their last rotation.
+  # The watcher follows logs, since a kubelet serves only what came after their last rotation.
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 
 sweep:
-  # What ended attempts have left, which it hands to a worker.
+  # To find the objects that ended attempts have left behind. A worker deletes them.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list]}
-  # Members' kubeconfigs that have run out.
+  # To delete members' expired kubeconfigs.
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [delete]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [delete]}
 
@@ -20,7 +20,7 @@ worker:
   - {apiGroups: [""], resources: [pods], verbs: [list, patch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
-  # Code, and a gang's word to go.
+  # To send pods their code, and to tell a gang's pods to start.
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
   - {apiGroups: [""], resources: [configmaps, secrets, services], verbs: [create]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create]}
@@ -28,7 +28,7 @@ worker:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, get, list, patch, delete]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
 
-# Everything, since `turnwell doctor` and the other commands run in its pods. Less would protect nothing:
+# The web server has every permission, since `turnwell doctor` and the other commands run in its pods. Less would protect nothing:
 # for members' kubeconfigs it makes tokens, and Kubernetes cannot limit that to the accounts that it has made.
 web:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}

@@ -10,7 +10,7 @@ metadata:
   {{- include "turnwell.metadata" (list . "keys") | nindent 2 }}
   annotations:
     helm.sh/resource-policy: keep
-# What renders without asking the cluster makes new keys each time. This has the API server refuse them.
+# A tool that renders the chart without asking the cluster makes new keys each time. This makes the API server refuse them.
 immutable: true
 data:
   {{- $kept | default (dict

@@ -11,7 +11,7 @@ spec:
   ingress:
     # For the ingress, and for workloads' reports. Only the web server listens there.
     - ports: [{port: 8000}]
-    # Metrics need no sign-in, and tell of every project.
+    # Metrics need no sign-in, and show figures for every project.
     - ports: [{port: 9090}]
       from:
         {{- with .Values.networkPolicy.metricsFrom }}

@@ -49,7 +49,7 @@ spec:
             - {name: PGDATA, value: /var/lib/postgresql/data/cluster}
           ports:
             - {name: postgres, containerPort: 5432}
-          # Not by its socket, where the server that fills a new database answers too.
+          # Probe over TCP, because the temporary server that initialises a new database answers on the socket too.
           readinessProbe:
             exec: {command: [pg_isready, --host, 127.0.0.1, --username, turnwell]}
             periodSeconds: 5
@@ -81,7 +81,7 @@ kind: Deployment
 metadata:
   {{- include "turnwell.metadata" $it | nindent 2 }}
 spec:
-  # With two at once, workers would listen to one while messages go to the other.
+  # With two Redis pods at once, workers would listen to one while messages go to the other.
   strategy: {type: Recreate}
   selector:
     matchLabels:

@@ -1,5 +1,5 @@
 {{- with .Values.ingress.controllerNamespace }}
-# Its name leads to the ingress controller's pods, and to no others.
+# This Service's name resolves to the ingress controller's pods, and to no others.
 apiVersion: v1
 kind: Service
 metadata:

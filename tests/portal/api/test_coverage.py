@@ -19,7 +19,7 @@ FOR_BROWSERS_ONLY = {
     "tenants.services.tokens.redeem_sign_in_link": "It starts a browser's session.",
     "tenants.services.logins.pending_login": _LOGIN,
     "tenants.services.logins.allow_login": _LOGIN,
-    "tenants.services.secrets.store_form_secret": "It saves a form a step. A script calls secrets/, and names the secret.",  # noqa: E501
+    "tenants.services.secrets.store_form_secret": "It saves a form a step. A script calls secrets/ itself.",
     "experiments.services.control.actions_for": _BUTTONS,
     "experiments.registry.services.may_delete": _BUTTONS,
     "quotas.services.loans.may_end_loan": _BUTTONS,

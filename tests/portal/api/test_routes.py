@@ -2,6 +2,8 @@
 
 from django.utils import timezone
 
+from core.api import BaseAPIView
+from portal.api.urls import urlpatterns
 from quotas.models import Cluster, Node
 from tenants.models import Identity
 from tests.portal.conftest import results
@@ -88,3 +90,8 @@ def test_a_profile_has_roles_and_identity_and_built_in_roles_can_only_be_read(ca
     assert ([each["project"] for each in profile["roles"]], profile["identity"]["subject"]) == (["llm", "vision"], "42")
     assert cast.owner.get("roles/Viewer/") == {"name": "viewer", "title": "", "permissions": ["view"], "built_in": True}
     cast.admin.expect(404, "DELETE", "roles/viewer/")
+
+
+def test_no_route_lacks_the_conventions():
+    assert len(urlpatterns) > 100
+    assert [str(route.pattern) for route in urlpatterns if not issubclass(route.callback.cls, BaseAPIView)] == []

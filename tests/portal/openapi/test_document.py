@@ -1,9 +1,11 @@
-"""The OpenAPI document, and the pages that show it."""
+"""The OpenAPI document, and the page that shows it."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
+from django.contrib.staticfiles import finders
 from drf_spectacular.drainage import GENERATOR_STATS
 from drf_spectacular.validation import validate_schema
 from jsonschema import Draft202012Validator
@@ -105,28 +107,13 @@ def test_what_the_address_or_a_template_gives_is_not_required():
     assert [accepts("WorkloadEntry", body) for body in ({}, {"template": "x"})] == [False, True]
 
 
-def test_the_reference_is_searched_by_words_paths_and_fields(cast):
-    def found(text):
-        subjects = cast.viewer.browser.get("/reference/", {"q": text}).context["subjects"]
-        return {route.operation["operationId"] for _, routes in subjects for route in routes}
-
-    assert found("") == operations().keys()
-    assert found("LEND gpus post") >= {"loans_create"}
-    assert found("port-forward") == {"workloads_port_forward_create"}
-    assert "pools_create" in found("borrowing_half_life")
-    assert "Nothing matches" in cast.viewer.browser.get("/reference/?q=<nothing>").text
-    page = cast.viewer.browser.get("/reference/workloads_create/").text
-    for part in "curl -X POST", "Idempotency-Key", "<code>time_limit</code>", 'href="/reference/objects/MountEntry/"':
-        assert part in page
-    assert "mapping of (text or null) or null" in page
-    missing = cast.viewer.browser.get("/reference/workload_create/")
-    assert (missing.status_code, "Did you mean" in missing.text) == (404, True)
-
-
-@pytest.mark.slow
-def test_every_operation_and_object_has_a_page(cast):
-    for page in *operations(), *(f"objects/{name}" for name in document()["components"]["schemas"]):
-        assert cast.viewer.browser.get(f"/reference/{page}/").status_code == 200, page
+def test_the_reference_loads_the_document_and_its_viewer_from_the_portal(cast):
+    page = cast.viewer.browser.get("/reference/")
+    assert 'data-document="/api/v1/schema/"' in page.text
+    assert "unsafe" not in page["Content-Security-Policy"]
+    files = re.findall(r'<(?:script|link)[^>]* (?:src|href)="([^"]+)"', page.text)
+    assert any(path.endswith("/swagger-ui-bundle.js") for path in files)
+    assert [path for path in files if not finders.find(path.removeprefix("/static/"))] == []
 
 
 def test_a_body_that_changes_something_has_no_defaults_for_a_generated_client_to_send():

@@ -9,28 +9,19 @@ from portal.server import large_requests
 from tests.support.workers import at_once
 
 
-async def queue_up(count):
-    """Returns a list to which each who gets a turn adds the event that ends it."""
-    queue, served = large_requests.TurnQueue(), []
-
-    async def wait_and_hold():
-        async with queue.take_turn():
-            served.append(done := asyncio.Event())
-            await done.wait()
-
-    tasks = [asyncio.create_task(wait_and_hold()) for _ in range(count)]
-    await let_others_run()
-    return served, tasks
-
-
 async def let_others_run():
     for _ in range(10):
         await asyncio.sleep(0)
 
 
-async def queue_up_with_timers(monkeypatch, count):
-    """Also returns each turn's timeout, as a function for the test to call."""
-    loop, timeouts = asyncio.get_running_loop(), []
+async def queue_up(monkeypatch, count):
+    """Each who gets a turn adds the event that ends it to `served`, and its timer's function to `timeouts`."""
+    loop, queue, served, timeouts = asyncio.get_running_loop(), large_requests.TurnQueue(), [], []
+
+    async def wait_and_hold():
+        async with queue.take_turn():
+            served.append(done := asyncio.Event())
+            await done.wait()
 
     def call_later(seconds, callback):
         assert seconds == large_requests.MAX_TURN_SECONDS
@@ -39,13 +30,14 @@ async def queue_up_with_timers(monkeypatch, count):
 
     monkeypatch.setattr(loop, "call_later", call_later)
     monkeypatch.setattr(large_requests.gc, "collect", lambda: None)  # it is slow in a process that has run many tests
-    served, tasks = await queue_up(count)
+    tasks = [asyncio.create_task(wait_and_hold()) for _ in range(count)]
+    await let_others_run()
     return served, timeouts, tasks
 
 
 def test_turns_are_taken_one_at_a_time(monkeypatch):
     async def scenario():
-        served, _, _tasks = await queue_up_with_timers(monkeypatch, 3)
+        served, _, _tasks = await queue_up(monkeypatch, 3)
         for count in 1, 2, 3:
             assert len(served) == count
             served[-1].set()
@@ -56,7 +48,7 @@ def test_turns_are_taken_one_at_a_time(monkeypatch):
 
 def test_a_turn_that_lasts_too_long_lets_in_one_more_and_its_late_end_no_other(monkeypatch):
     async def scenario():
-        served, timeouts, _tasks = await queue_up_with_timers(monkeypatch, 3)
+        served, timeouts, _tasks = await queue_up(monkeypatch, 3)
         for step, count in (lambda: None, 1), (timeouts[0], 2), (served[0].set, 2), (lambda: served[1].set(), 3):
             step()
             await let_others_run()

@@ -93,7 +93,7 @@ def test_by_default_nothing_of_a_workload_expires(cast, workers):
     cancel(cast, workers, measured)
     days_pass(3000, loud, measured)
     timeline = cast.owner.timeline(loud)
-    assert set(EXPIRING) <= {chore for chore, _ in PERIODIC_TASKS}
+    assert set(EXPIRING) <= {task.function for task in PERIODIC_TASKS}
     expire()
     assert len(cast.owner.log(loud)) == 2 * logs.PART_BYTES + 11
     assert len(cast.owner.get(f"workloads/{measured}/curve/?metric=loss")["points"]) == 3
