@@ -13,7 +13,7 @@ import click
 
 from turnwell.cli.files import FILE, read_file
 from turnwell.cli.output import json_option, print_json, print_table, say
-from turnwell.cli.portal import client, connection_of
+from turnwell.cli.portal import connection_of, get_client
 from turnwell.errors import Invalid, Refusal
 from turnwell.numbers import refuse_ambiguous_decimal
 from turnwell.quantities import format_count
@@ -127,7 +127,7 @@ def _read_inputs(*, site_path: str | None, jobs_path: str | None, history: str |
 
     changes = [parse_site(read_file(site_path))] if site_path else []
     if history:
-        portal = connection_of(client())
+        portal = connection_of(get_client())
         present = parse_site(portal.call("GET", "history/site/"))
         with portal.open("GET", "history/jobs/", None, {"last": history}) as response:
             jobs_file = response.read()

@@ -92,7 +92,7 @@ def check_sign_in() -> Iterator[Finding]:
 def check_provider(provider: Provider) -> Iterator[Finding]:
     fix = f"Mend provider {provider.name} at {settings.PUBLIC_URL}{reverse('security')}"
     try:
-        yield ok(discovery.check(provider))
+        yield ok(discovery.check_provider(provider))
     except Refusal as refusal:
         yield failure(refusal.detail, f"{fix} or the network path to it, including HTTPS_PROXY and REQUESTS_CA_BUNDLE.")
     if not provider.is_oidc:

@@ -7,16 +7,16 @@ from typing import Any
 from experiments.services.templates import NOT_FOR_TRIALS, OWN_NAMES
 from portal.openapi.shapes import allow_null, schema_for_spec, types_of, without_keys
 from portal.sitefile.specs import SiteFile
-from turnwell.experiments.methods import ALSO_CALLED, SEARCHERS
+from turnwell.experiments.methods import SEARCHER_ALIASES, SEARCHERS
 from turnwell.experiments.sections import ExperimentFile
-from turnwell.experiments.space import FIELDS
+from turnwell.experiments.space import FIELDS_BY_TYPE
 from turnwell.schema import JsonSchema
 from workloads.specs.workloads import PartialWorkload, WorkloadSpec
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 _NUMBER = {"type": ["number", "string"]}
 _RANGE_FIELDS = {
-    "type": {"enum": list(FIELDS), "description": "A mapping with a type is a range. One without is a group."},
+    "type": {"enum": list(FIELDS_BY_TYPE), "description": "A mapping with a type is a range. One without is a group."},
     "val": {"description": "The value of a const."},
     "vals": {"type": "array", "minItems": 1, "description": "The values of a categorical."},
     "minval": _NUMBER | {"description": "The least value or, for a log range, its exponent."},
@@ -70,18 +70,18 @@ def _experiment_schema() -> JsonSchema:
 
 
 def _describe_searchers(searcher: JsonSchema) -> None:
-    names = [*SEARCHERS, *ALSO_CALLED]
+    names = [*SEARCHERS, *SEARCHER_ALIASES]
     searcher["properties"]["name"] |= {"enum": names}
     searcher["allOf"] = []
     for name in names:
-        required_fields = SEARCHERS[ALSO_CALLED.get(name, name)][1]
+        required_fields = SEARCHERS[SEARCHER_ALIASES.get(name, name)][1]
         if required_fields:
             searcher["allOf"].append(_require_if(field="name", equals=name, required=required_fields))
 
 
 def _hyperparameter_schema() -> JsonSchema:
     rules = []
-    for range_type, fields in FIELDS.items():
+    for range_type, fields in FIELDS_BY_TYPE.items():
         required_fields = [field for field in fields if field != "count"]
         rules.append(_require_if(field="type", equals=range_type, required=required_fields))
     return {

@@ -99,7 +99,7 @@ def test_an_outsider_learns_nothing_of_another_branch(cast):
 
 @pytest.mark.slow
 def test_lists_take_as_many_queries_for_many_rows_as_for_few(cast, workers, monkeypatch):
-    monkeypatch.setattr("tenants.services.access._CACHED_FOR", 3600)
+    monkeypatch.setattr("tenants.services.access._CACHE_SECONDS", 3600)
     cache.clear()
 
     def grow(numbers):
