@@ -6,7 +6,7 @@ from collections import Counter
 import click
 
 from portal.commands.production import SETTINGS
-from turnwell.cli.output import json_option, print_json, printable, say
+from turnwell.cli.output import json_option, print_json, print_line, printable
 from turnwell.quantities import format_count
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failure": "red"}
@@ -35,6 +35,6 @@ def doctor(as_json: bool) -> None:
             status = click.style(f"{finding.status:<8}", fg=_COLOURS.get(finding.status))
             click.echo(f"{status} {printable(finding.check)}: {printable(finding.detail)}")
             if finding.fix:
-                say(f"{'':<8} Fix: {finding.fix}")
-        say(f"\n{format_count(counts['failure'], 'failure')}, {format_count(counts['warning'], 'warning')}.")
+                print_line(f"{'':<8} Fix: {finding.fix}")
+        print_line(f"\n{format_count(counts['failure'], 'failure')}, {format_count(counts['warning'], 'warning')}.")
     raise SystemExit(1 if counts["failure"] else 0)

@@ -7,6 +7,13 @@ import click
 
 from portal.commands import processes
 from portal.commands.daemon import Daemon, MonitorOptions, configure_connection_pool, exit_at_once, monitor_options
+from portal.server.connection_pools import (
+    DEFAULT_WORKER_THREADS,
+    SWEEP_CONNECTIONS,
+    WATCH_CONNECTIONS,
+    WEB_CONNECTIONS,
+    WORKER_EXTRA_CONNECTIONS,
+)
 from turnwell.errors import Refusal
 
 if TYPE_CHECKING:
@@ -14,13 +21,6 @@ if TYPE_CHECKING:
     from workloads.periodic.watcher import Watcher
 
 SETTINGS = "portal.settings.production"
-WORKER_THREADS = 8
-# The sizes of the connection pools. With one more connection each for leader election, two of every process fit in
-# the 100 that PostgreSQL allows by default.
-WEB_CONNECTIONS = 20
-WORKER_EXTRA_CONNECTIONS = 3  # beyond one for each thread
-WATCH_CONNECTIONS = 3
-SWEEP_CONNECTIONS = 6
 
 
 def _start_django(*, pool_size: int | None = None) -> None:
@@ -38,7 +38,7 @@ def _start_django(*, pool_size: int | None = None) -> None:
 def migrate() -> None:
     """Create or upgrade the production database."""
     processes.start_django(SETTINGS)
-    from portal.commands import upgrades
+    from portal.server import upgrades
 
     upgrades.require_no_older_pods()
     upgrades.require_enforceable_allow_list()
@@ -86,7 +86,7 @@ def serve(monitor: MonitorOptions, host: str, port: int, trusted_proxies: str) -
 @click.option(
     "--threads",
     type=click.IntRange(1, 20),
-    default=WORKER_THREADS,
+    default=DEFAULT_WORKER_THREADS,
     show_default=True,
     help="How many tasks to run at once.",
 )

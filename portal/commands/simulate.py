@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TextIO
 import click
 
 from turnwell.cli.files import FILE, read_file
-from turnwell.cli.output import json_option, print_json, print_table, say
+from turnwell.cli.output import json_option, print_json, print_line, print_note, print_table
 from turnwell.cli.portal import connection_of, get_client
 from turnwell.errors import Invalid, Refusal
 from turnwell.numbers import refuse_ambiguous_decimal
@@ -101,10 +101,10 @@ def simulate(
     _report_left_out_jobs(figures["left_out"])
     if inputs.baseline and figures["baseline"]["left_out"]:
         jobs = format_count(len(figures["baseline"]["left_out"]), "job")
-        say(f"The present site could not run {jobs}, so its figures leave that out.", aside=True)
+        print_note(f"The present site could not run {jobs}, so its figures leave that out.")
     _print_figures(figures, as_json=as_json)
     for note in notes_for_figures(figures):
-        say(note, aside=True)
+        print_note(note)
 
 
 def _check_output_paths(*, inputs: list[str | None], outputs: list[str | None]) -> None:
@@ -129,7 +129,7 @@ def _read_inputs(*, site_path: str | None, jobs_path: str | None, history: str |
     if history:
         portal = connection_of(get_client())
         present = parse_site(portal.call("GET", "history/site/"))
-        with portal.open("GET", "history/jobs/", None, {"last": history}) as response:
+        with portal.stream("GET", "history/jobs/", None, {"last": history}) as response:
             jobs_file = response.read()
         return _Inputs(
             site=build_site([present, *changes]),
@@ -173,9 +173,9 @@ def _report_left_out_jobs(jobs: "list[LeftOutJob]") -> None:
     for reason, count in counts.most_common(_MAX_REASONS_SHOWN):
         first = next(job for job in jobs if job["reason"] == reason)
         more = f" and {count - 1:,} more like it" if count > 1 else ""
-        say(f"Left out job {first['id']} (line {first['line']}){more}: {reason}", aside=True)
+        print_note(f"Left out job {first['id']} (line {first['line']}){more}: {reason}")
     if len(counts) > _MAX_REASONS_SHOWN:
-        say(f"{format_count(len(jobs), 'job')} could never run. --json lists them all.", aside=True)
+        print_note(f"{format_count(len(jobs), 'job')} could never run. --json lists them all.")
 
 
 def _print_figures(figures: "Figures", *, as_json: bool) -> None:
@@ -184,6 +184,6 @@ def _print_figures(figures: "Figures", *, as_json: bool) -> None:
     if as_json:
         print_json(figures)
     elif not figures["jobs"] and "baseline" not in figures:
-        say("There was no job to replay.")
+        print_line("There was no job to replay.")
     else:
         print_table([heading.upper() for heading in HEADINGS], table_rows(figures))

@@ -9,18 +9,9 @@ from django.db import DatabaseError, connection
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.migrations.executor import MigrationExecutor
 
-from portal.commands import production
 from portal.doctor.findings import Finding, failure, list_names, ok, warning
+from portal.server.connection_pools import NEEDED_CONNECTIONS
 from turnwell.quantities import format_count
-
-_POOL_SIZES = (
-    production.WEB_CONNECTIONS,
-    production.WORKER_THREADS + production.WORKER_EXTRA_CONNECTIONS,
-    production.WATCH_CONNECTIONS,
-    production.SWEEP_CONNECTIONS,
-)
-# Two of every process, each with one more connection for leader election.
-NEEDED_CONNECTIONS = 2 * sum(size + 1 for size in _POOL_SIZES)
 
 _SEARCHED_COLUMNS = {"workloads_workload": "name", "tenants_auditentry": "target"}
 # libpq gives errors of connecting no code, so the advice is chosen by words in the message.

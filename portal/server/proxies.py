@@ -102,4 +102,4 @@ def _parse_range(text: str) -> Network:
         raise Refusal(f"{quoted(text)} cannot be a trusted proxy. {advice}") from None
 
 
-from portal.commands.upgrades import require_enforceable_allow_list as require_enforceable_allow_list  # noqa: E402  # MOVED
+from portal.server.upgrades import require_enforceable_allow_list as require_enforceable_allow_list  # noqa: E402  # MOVED

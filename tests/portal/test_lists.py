@@ -63,7 +63,8 @@ def test_a_bulk_action_says_what_it_will_hit_and_hits_only_that(cast):
     assert [cast.admin.workload(key)["state"] for key in (own, others, unseen)] == ["cancelled", "queued", "queued"]
 
     again = {"action": "retry", "ticked": [own, ended], "back": "https://elsewhere.example/"}
-    again["nonce"] = cast.owner.browser.post("/workloads/bulk/", again).context["nonce"]
+    assert cast.owner.browser.post("/workloads/bulk/", again).status_code == 200
+    again["csrfmiddlewaretoken"] = "n" * 64
     assert Workload.objects.count() == 4
     for _ in range(2):
         assert cast.owner.browser.post("/workloads/bulk/", again | {"confirmed": ""}).url == "/"

@@ -71,7 +71,7 @@ def test_a_refused_form_marks_the_field_and_keeps_what_was_typed(cast):
 
 def test_a_form_sent_twice_submits_once(cast):
     typed = {
-        "nonce": "n",
+        "csrfmiddlewaretoken": "n" * 64,
         "project": "llm",
         "environment": "nemo",
         "preset": "h100-8g",

@@ -1,7 +1,4 @@
-"""The checks that `turnwell migrate` makes first. They use SQL, because the models describe the migrated tables.
-
-Django must be set up before this module is imported.
-"""
+"""What `turnwell migrate` checks first. The checks use SQL, because the models describe the migrated tables."""
 
 from django.db import connection
 
