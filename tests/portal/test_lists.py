@@ -67,7 +67,7 @@ def test_a_bulk_action_says_what_it_will_hit_and_hits_only_that(cast):
     again["csrfmiddlewaretoken"] = "n" * 64
     assert Workload.objects.count() == 4
     for _ in range(2):
-        assert cast.owner.browser.post("/workloads/bulk/", again | {"confirmed": ""}).url == "/"
+        assert cast.owner.browser.post("/workloads/bulk/", again | {"confirmed": ""})["Location"] == "/"
     assert Workload.objects.exclude(retry_of=None).count() == 2
     assert cast.owner.browser.post("/workloads/bulk/", {"action": "explode"}).status_code == 400
 

@@ -78,7 +78,7 @@ def test_a_form_sent_twice_submits_once(cast):
         "gpus": "2",
         "env": "A=1=2\r\n\r\nC=",
     }
-    first, second = (cast.owner.browser.post("/workloads/new/", typed).url for _ in range(2))
+    first, second = (cast.owner.browser.post("/workloads/new/", typed)["Location"] for _ in range(2))
     workload = Workload.objects.get()
     assert first == second == workload.url
     assert (workload.gpus, workload.cpu, workload.env) == (2, 90_000, {"A": "1=2", "B": "kept", "C": ""})

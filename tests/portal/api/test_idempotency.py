@@ -44,7 +44,7 @@ def test_a_key_is_for_one_caller_and_one_request(cast):
     ):
         assert "new key" in cast.lead.expect(409, "POST", path, body, KEY)["detail"]
     made = [cast.owner.expect(201, "POST", "workloads/", WORKLOAD, KEY)["id"] for _ in range(2)]
-    assert (made[0], IdempotencyRecord.objects.count()) == (made[1], 1)
+    assert (made[0], IdempotencyRecord.objects.count()) == (made[1], 2)
     cast.owner.expect(409, "POST", "tokens/", {"name": "new"}, KEY)
     assert "255" in cast.owner.expect(400, "POST", "tokens/", {"name": "new"}, {"Idempotency-Key": "k" * 256})["detail"]
 

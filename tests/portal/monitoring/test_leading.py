@@ -6,6 +6,7 @@ import pytest
 from django.db import connection
 
 from core.db import leader_election
+from core.tasks.periodic import PeriodicTask
 from core.tasks.runner import PeriodicRunner
 from portal.monitoring.health import Health
 from quotas.models import Cluster
@@ -35,9 +36,9 @@ def started(cast):
 
 def test_only_the_leader_does_chores_and_it_stops_when_its_lock_is_gone(started):
     one, other, runs = started(leader_election.LeaderElector()), started(leader_election.LeaderElector()), []
-    leader = started(PeriodicRunner([(lambda: runs.append("first"), 0.01)], one))
+    leader = started(PeriodicRunner([PeriodicTask("count", lambda: runs.append("first"), 0.01)], one))
     eventually(leader.leads)
-    started(PeriodicRunner([(lambda: runs.append("second"), 0.01)], other))
+    started(PeriodicRunner([PeriodicTask("count", lambda: runs.append("second"), 0.01)], other))
     eventually(lambda: len(runs) > 100)
     assert set(runs) == {"first"}
 
