@@ -16,8 +16,8 @@ from dataclasses import replace
 from random import Random
 from typing import Any
 
-from experiments.search import search_for
-from experiments.search.base import Ending, Order, Past
+from experiments.search import create_searcher
+from experiments.search.base import PastTrial, TrialCommand, TrialEnding
 from turnwell.experiments.config import ExperimentConfig
 
 LENGTH, RANDOM_TRIALS, AT_ONCE = 64, 64, 4
@@ -84,20 +84,22 @@ def search(name: str, function: Function, dimensions: int, spread: float, seed: 
     config = ExperimentConfig.parse(
         {"hyperparameters": {f"x{axis}": side for axis in range(dimensions)}, "searcher": searcher}
     )
-    searching, noise = search_for(config, seed, {}), Random(seed)
-    trials: dict[int, Past] = {}
+    searching, noise = create_searcher(config, seed, {}), Random(seed)
+    trials: dict[int, PastTrial] = {}
     steps: dict[int, int] = {}  # of those that have not ended
     found, cost = [], 0
     while cost < BUDGET:
         for number in [
-            each for each in steps if searching.order(each) in (Order.STOP, Order.FINISH) or steps[each] == LENGTH
+            each
+            for each in steps
+            if searching.command_for(each) in (TrialCommand.STOP, TrialCommand.FINISH) or steps[each] == LENGTH
         ]:
             del steps[number]
             trials[number] = replace(trials[number], has_ended=True)
-            searching.end(number, Ending.DONE)
-        running = [number for number in steps if searching.order(number) is Order.RUN][:AT_ONCE]
+            searching.trial_ended(number, TrialEnding.DONE)
+        running = [number for number in steps if searching.command_for(number) is TrialCommand.RUN][:AT_ONCE]
         while len(running) < AT_ONCE and (new := searching.propose(trials.values)):
-            trials[new.number], steps[new.number] = Past(new.hyperparameters, None, False), new.progress
+            trials[new.number], steps[new.number] = PastTrial(new.hyperparameters, None, False), new.progress
             running.append(new.number)
         for number in running:
             point, steps[number], cost = list(trials[number].hyperparameters.values()), steps[number] + 1, cost + 1
@@ -105,8 +107,8 @@ def search(name: str, function: Function, dimensions: int, spread: float, seed: 
             slowness = math.sqrt(2) * math.sin(20 * sum(point))
             value = function(point) + spread * fading * (slowness + noise.gauss(0, 1))
             searching.report(number, steps[number], value)
-            if searching.order(number) is Order.HOLD:
-                searching.rest(number)
+            if searching.command_for(number) is TrialCommand.HOLD:
+                searching.trial_paused(number)
             if steps[number] == LENGTH:
                 found.append((cost, value))
                 trials[number] = replace(trials[number], result=value)

@@ -1,3 +1,5 @@
+"""Connects this app to the signals and registries of the apps below when Django starts."""
+
 from django.apps import AppConfig
 
 
@@ -8,15 +10,15 @@ class ExperimentsConfig(AppConfig):
         from experiments.controller.launch_overrides import launch_overrides_for
         from experiments.models import Experiment
         from experiments.selectors.dependents import find_dependencies
-        from experiments.services.enqueueing import on_change, on_checkpoints
         from experiments.services.renaming import follow_rename
+        from experiments.services.workload_changes import on_checkpoints_changed, on_workloads_changed
         from quotas.signals import renamed
         from tenants.selectors.audit_targets import register_keyed_target
         from tenants.services.dependents import register_finder
         from workloads.signals import changed, checkpoints_changed, launching
 
-        changed.connect(on_change)
-        checkpoints_changed.connect(on_checkpoints)
+        changed.connect(on_workloads_changed)
+        checkpoints_changed.connect(on_checkpoints_changed)
         launching.connect(launch_overrides_for)
         renamed.connect(follow_rename)
         register_finder(find_dependencies)

@@ -1,3 +1,5 @@
+"""This app's routes. The portal mounts `api` under the API's prefix, and `pages` at the root."""
+
 from django.urls import path, re_path
 from rest_framework.routers import SimpleRouter
 
@@ -9,38 +11,40 @@ from experiments.api import runs as runs_api
 from experiments.views import experiments, forms, registry, results
 
 _router = SimpleRouter()
-_router.register("experiments", experiments_api.Experiments, basename="api-experiments")
-_router.register("checkpoints", results_api.Checkpoints, basename="api-checkpoints")
-_router.register("runs", runs_api.Runs, basename="api-runs")
-_router.register("models", registry_api.Models, basename="api-models")
+_router.register("experiments", experiments_api.ExperimentViewSet, basename="api-experiments")
+_router.register("checkpoints", results_api.CheckpointViewSet, basename="api-checkpoints")
+_router.register("runs", runs_api.RunViewSet, basename="api-runs")
+_router.register("models", registry_api.RegisteredModelViewSet, basename="api-models")
 
 api = [
     *_router.urls,
-    path("workloads/<str:id>/metrics/", results_api.Metrics.as_view()),
-    path("workloads/<str:id>/curve/", results_api.MetricCurve.as_view()),
+    path("workloads/<str:id>/metrics/", results_api.MetricListView.as_view()),
+    path("workloads/<str:id>/curve/", results_api.MetricCurveView.as_view()),
 ]
 pages = [
-    path("workloads/<key>/results/", results.results_page, name="workload-results"),
-    path("runs/<key>/artifacts/", results.artifacts, name="run-artifacts"),
+    path("workloads/<key>/results/", results.workload_results, name="workload-results"),
+    path("runs/<key>/artifacts/", results.run_artifacts, name="run-artifacts"),
     path("experiments/", experiments.experiment_list, name="experiments"),
-    path("experiments/bulk/", experiments.act_on_many, name="experiments-bulk"),
+    path("experiments/bulk/", experiments.bulk_action, name="experiments-bulk"),
     path("experiments/new/", forms.new_experiment, name="new-experiment"),
     path("experiments/new/file/", forms.new_experiment, {"as_file": True}, name="new-experiment-file"),
-    path("experiments/<key>/", experiments.experiment_page, name="experiment"),
-    path("experiments/<key>/compare/", experiments.compare, name="experiment-compare"),
+    path("experiments/<key>/", experiments.experiment_detail, name="experiment"),
+    path("experiments/<key>/compare/", experiments.compare_trials, name="experiment-compare"),
     path("experiments/<key>/fork/", forms.fork_experiment, name="experiment-fork"),
     re_path(
-        f"^experiments/{KEY}/(?P<action>pause|resume|cancel|revoke|delete)/$", experiments.act, name="experiment-action"
+        f"^experiments/{KEY}/(?P<action>pause|resume|cancel|revoke|delete)/$",
+        experiments.experiment_action,
+        name="experiment-action",
     ),
-    path("checkpoints/<key>/", results.checkpoint_page, name="checkpoint"),
+    path("checkpoints/<key>/", results.checkpoint_detail, name="checkpoint"),
     path("checkpoints/<key>/download/", results.download_checkpoint, name="checkpoint-download"),
-    path("checkpoints/<key>/delete/", results.remove_checkpoint, name="checkpoint-delete"),
+    path("checkpoints/<key>/delete/", results.checkpoint_delete, name="checkpoint-delete"),
     path("models/", registry.model_list, name="models"),
-    path("models/<name>/", registry.model_page, name="model"),
-    re_path(f"^models/{NAME}/(?P<action>describe|alias|unalias|delete)/$", registry.act, name="model-action"),
+    path("models/<name>/", registry.model_detail, name="model"),
+    re_path(f"^models/{NAME}/(?P<action>describe|alias|unalias|delete)/$", registry.model_action, name="model-action"),
     re_path(
         f"^models/{NAME}/versions/(?P<version>[^/]+)/(?P<what>download|code)/$",
-        registry.download,
+        registry.download_version,
         name="model-version-download",
     ),
 ]

@@ -7,7 +7,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
-from rest_framework.views import APIView
+from core.api import BaseAPIView
 
 from events.models import Event
 from events.recording.writing import state_phrase
@@ -80,7 +80,7 @@ class FeedPageSerializer(serializers.Serializer[Any]):
     cursor = serializers.CharField(help_text="For the next poll.")
 
 
-class FeedView(APIView):
+class FeedView(BaseAPIView):
     """Returns the events that the caller may see, the oldest first."""
 
     @extend_schema(summary="Read the feed of events", parameters=_PARAMETERS, responses=FeedPageSerializer)

@@ -9,7 +9,7 @@ from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
+from core.api import BaseAPIView
 
 from core.http.serializers import string_list_field
 from events.models import Notification
@@ -76,7 +76,7 @@ class NotificationViewSet(ListViewSet):
         return Response({"read": marked, "unread": self.get_queryset().unread().count()})
 
 
-class NotificationPreferencesView(APIView):
+class NotificationPreferencesView(BaseAPIView):
     """For each kind of notification, the caller's channels, out of portal, email and slack."""
 
     def lock(self, row: object) -> None:

@@ -4,7 +4,7 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
+from core.api import BaseAPIView
 
 from events.services.outbound import save_outbound
 from events.specs.outbound import OutboundSpec
@@ -17,7 +17,7 @@ class OutboundSerializer(serializers.Serializer[Installation]):
     allow = serializers.ListField(child=serializers.CharField(), source="outbound_allow")
 
 
-class OutboundView(AdministratorView, APIView):
+class OutboundView(AdministratorView, BaseAPIView):
     """The hosts and ranges that tenants may have the portal call, beside public https addresses."""
 
     @extend_schema(summary="Get the internal addresses that may be called", responses=OutboundSerializer)

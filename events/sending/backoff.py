@@ -12,4 +12,4 @@ MAX_BACKOFF_SECONDS = 300
 def endpoint_backoff(failures: int, result: PostResult) -> timedelta:
     """Doubles with every consecutive failure, and is never shorter than the response's Retry-After."""
     seconds = min(FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 20), MAX_BACKOFF_SECONDS)
-    return timedelta(seconds=max(result.wait, seconds))
+    return timedelta(seconds=max(result.retry_after_seconds, seconds))

@@ -52,7 +52,7 @@ def send_next_delivery(webhook_id: int) -> bool:
     seconds = round(time.monotonic() - started, 3)
     with database_connection(), transaction.atomic():
         _record_result(webhook, delivery, result, seconds)
-    return not result.is_away
+    return not result.is_unavailable
 
 
 def _post_delivery(guard: SsrfGuard, webhook: Webhook, delivery: Delivery) -> PostResult:
@@ -84,7 +84,7 @@ def _record_result(webhook: Webhook, delivery: Delivery, result: PostResult, sec
         save_changes(Principal.system(), current, {"active": False}, webhook.scope)
     failures = webhook.failures + 1 if result.error else 0
     untried_by_hand = webhook.deliveries.pending().filter(is_by_hand=True, tries=0)
-    should_back_off = result.is_away and has_same_address and not untried_by_hand.exists()
+    should_back_off = result.is_unavailable and has_same_address and not untried_by_hand.exists()
     backoff = endpoint_backoff(failures, result) if should_back_off else timedelta()
     webhook.release_lease(backoff, failures=failures, error=result.error)
 
@@ -100,7 +100,7 @@ def _update_deliveries(webhook: Webhook, delivery: Delivery, result: PostResult,
     else:
         state = Delivery.State.PENDING
         delay_seconds = RETRY_DELAYS_SECONDS[min(delivery.tries, len(RETRY_DELAYS_SECONDS) - 1)]
-        due_at = now + timedelta(seconds=max(delay_seconds * random.uniform(1, 1.2), result.wait))
+        due_at = now + timedelta(seconds=max(delay_seconds * random.uniform(1, 1.2), result.retry_after_seconds))
     pending = webhook.deliveries.pending()
     pending.filter(pk=delivery.pk).update(
         state=state,

@@ -129,7 +129,7 @@ def _send_email(email: EmailMessage) -> PostResult:
     except smtplib.SMTPAuthenticationError:
         cause = "refused the portal's login"
     except smtplib.SMTPRecipientsRefused:
-        return PostResult(error="The mail server refused your address.", wait=INTERVALS_SECONDS[-1])
+        return PostResult(error="The mail server refused your address.", retry_after_seconds=INTERVALS_SECONDS[-1])
     except smtplib.SMTPNotSupportedError:
         cause = "does not offer the TLS or the login that TURNWELL_SMTP_URL asks for"
     except smtplib.SMTPResponseException as error:

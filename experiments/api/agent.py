@@ -3,18 +3,21 @@
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from experiments.metrics.metrics_file import read_lines
+from experiments.metrics.metrics_file import parse_metric_lines
 from experiments.services.runs import log_metrics
-from experiments.specs.experiments import MetricLines
+from experiments.specs.metrics import MetricLines
 from workloads import logs
 from workloads.api.agent import AgentView
 
 
-class Metrics(AgentView):
+class AgentMetricsView(AgentView):
     def post(self, request: Request) -> Response:
-        batch, unread = read_lines(MetricLines.parse(request.data), self._masked)
+        batch, unread = parse_metric_lines(MetricLines.parse(request.data), self._mask_secrets)
         log_metrics(self.run, batch, unread)
         return Response({})
 
-    def _masked(self, text: str) -> str:
+    def _mask_secrets(self, text: str) -> str:
         return logs.masker_for(self.attempt.pk, self.attempt.key).mask_text(text)
+
+
+Metrics = AgentMetricsView  # MOVED

@@ -1,4 +1,7 @@
-"""A model is named PROJECT.NAME, or NAME where that is enough. A version is a number, an alias, or `latest`."""
+"""The endpoints of the model registry.
+
+A model is named PROJECT.NAME, or NAME where that is unambiguous. A version is a number, an alias, or `latest`.
+"""
 
 from django.http import StreamingHttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
@@ -9,23 +12,24 @@ from rest_framework.response import Response
 
 from core.db import locks
 from core.http.ordering import NAME_ORDER, column_order, text_order
-from experiments.api.results import TAR
+from experiments.api.results import TAR_RESPONSES
 from experiments.api.serializers import RegisteredModelSerializer, VersionSerializer
 from experiments.models import RegisteredModel, Version
 from experiments.registry import services
-from experiments.registry.downloads import code_response, version_response
-from experiments.specs.experiments import AliasSpec, ModelChange
+from experiments.services.downloads import code_response, version_response
+from experiments.specs.registry import AliasSpec, ModelChange
 from tenants.api.base import ListViewSet
 from tenants.api.filters import FilterSet, scope_filters, search_filter
 
-_VERSION = "versions/(?P<version>[^/]+)"
-_IN_PATH = [OpenApiParameter("version", str, OpenApiParameter.PATH)]
+_VERSION_PATH = "versions/(?P<version>[^/]+)"
+_VERSION_PARAMETERS = [OpenApiParameter("version", str, OpenApiParameter.PATH)]
 
 
-class Models(mixins.RetrieveModelMixin, ListViewSet):
+class RegisteredModelViewSet(mixins.RetrieveModelMixin, ListViewSet):
     queryset = RegisteredModel.objects.with_related()
     serializer_class = RegisteredModelSerializer
-    lookup_field, lookup_value_regex = "name", "[^/]+"
+    lookup_field = "name"
+    lookup_value_regex = "[^/]+"
     filter_sets = {
         "list": FilterSet(
             {"q": search_filter("name or description", "name", "description"), **scope_filters("project")},
@@ -35,14 +39,15 @@ class Models(mixins.RetrieveModelMixin, ListViewSet):
     }
 
     def lock(self, row: RegisteredModel | Version) -> None:
-        locks.lock(f"models:{(row.model if isinstance(row, Version) else row).project_id}")
+        model = row.model if isinstance(row, Version) else row
+        services.lock_models(model.project_id)
 
     def get_object(self) -> RegisteredModel:
         return self.get_queryset().fetch(self.kwargs["name"])
 
     @extend_schema(request=ModelChange)
     def partial_update(self, request: Request, name: str) -> Response:
-        services.describe(self.principal, self.get_object(), ModelChange.parse(request.data).description)
+        services.set_description(self.principal, self.get_object(), ModelChange.parse(request.data).description)
         return self.row_response(self.get_object())
 
     def destroy(self, request: Request, name: str) -> Response:
@@ -58,33 +63,36 @@ class Models(mixins.RetrieveModelMixin, ListViewSet):
     @extend_schema(
         summary="Get a version",
         responses=VersionSerializer,
-        parameters=_IN_PATH,
+        parameters=_VERSION_PARAMETERS,
         operation_id="models_version_retrieve",
     )
-    @action(detail=True, url_path=_VERSION)
+    @action(detail=True, url_path=_VERSION_PATH)
     def one_version(self, request: Request, name: str, version: str) -> Response:
         return Response(VersionSerializer(self.get_object().version(version), context={"request": request}).data)
 
-    @extend_schema(summary="Delete a version", responses={204: None}, parameters=_IN_PATH)
+    @extend_schema(summary="Delete a version", responses={204: None}, parameters=_VERSION_PARAMETERS)
     @one_version.mapping.delete
     def delete_version(self, request: Request, name: str, version: str) -> Response:
         services.delete_version(self.principal, self.get_object().version(version))
         return Response(status=204)
 
-    @extend_schema(summary="Download a version as a tar", responses=TAR, parameters=_IN_PATH)
-    @action(detail=True, url_path=f"{_VERSION}/download")
+    @extend_schema(summary="Download a version as a tar", responses=TAR_RESPONSES, parameters=_VERSION_PARAMETERS)
+    @action(detail=True, url_path=f"{_VERSION_PATH}/download")
     def download(self, request: Request, name: str, version: str) -> StreamingHttpResponse:
-        return version_response(request._request, self.principal, self.get_object().version(version))
+        return version_response(request, self.principal, self.get_object().version(version))
 
-    @extend_schema(summary="Download a version's code", responses=TAR, parameters=_IN_PATH)
-    @action(detail=True, url_path=f"{_VERSION}/code")
+    @extend_schema(summary="Download a version's code", responses=TAR_RESPONSES, parameters=_VERSION_PARAMETERS)
+    @action(detail=True, url_path=f"{_VERSION_PATH}/code")
     def code(self, request: Request, name: str, version: str) -> StreamingHttpResponse:
-        return code_response(request._request, self.principal, self.get_object().version(version))
+        return code_response(request, self.principal, self.get_object().version(version))
 
     @extend_schema(
-        summary="Give a version an alias", request=AliasSpec, responses=VersionSerializer, parameters=_IN_PATH
+        summary="Give a version an alias",
+        request=AliasSpec,
+        responses=VersionSerializer,
+        parameters=_VERSION_PARAMETERS,
     )
-    @action(detail=True, methods=["post"], url_path=f"{_VERSION}/alias")
+    @action(detail=True, methods=["post"], url_path=f"{_VERSION_PATH}/alias")
     def alias(self, request: Request, name: str, version: str) -> Response:
         """An alias that another version has is moved."""
         chosen = self.get_object().version(version)

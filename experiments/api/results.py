@@ -1,16 +1,16 @@
-"""What a workload has reported and stored."""
+"""The endpoints for a workload's metrics and checkpoints."""
 
 from dataclasses import replace
 from typing import Any
 
-from django.db.models import Q
+from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import mixins
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
+from core.api import BaseAPIView
 
 from core.http.handlers import spec_parameters
 from core.http.ordering import NAME_ORDER, column_order
@@ -22,12 +22,15 @@ from experiments.api.serializers import (
     SeriesSerializer,
     VersionSerializer,
 )
-from experiments.metrics.curves import curve_of
+from experiments.metrics.curves import build_curve
+from experiments.selectors.filters import CHECKPOINT_FILTERS
 from experiments.models import Series
-from experiments.registry.downloads import checkpoint_response
 from experiments.registry.services import register_checkpoint
 from experiments.services.checkpoints import delete_checkpoint
-from experiments.specs.experiments import CheckpointFilter, CurveQuery, Registration
+from experiments.services.downloads import checkpoint_response
+from experiments.specs.experiments import CheckpointFilter
+from experiments.specs.metrics import CurveQuery
+from experiments.specs.registry import Registration
 from tenants.api.base import ListViewSet
 from tenants.api.filters import FilterSet, choice_filter, scope_filters, search_filter
 from tenants.auth.callers import principal_of
@@ -36,66 +39,60 @@ from workloads.models import Checkpoint, Workload
 from workloads.storage.downloads import checkpoint_members
 from workloads.storage.runs import lock_checkpoints
 
-TAR = {(200, "application/octet-stream"): bytes}
-_STATES = {
-    "complete": Q(is_complete=True, held_back=""),
-    "provisional": Q(is_complete=False, held_back=""),
-    "incomplete": ~Q(held_back=""),
-}
-CHECKPOINTS = FilterSet(
-    {
-        "q": search_filter("name", "name"),
-        "state": choice_filter(list(_STATES), _STATES.__getitem__),
-    },
-    NAME_ORDER
-    | {name: column_order(name) for name in ("size", "written_at")}
-    | {name: column_order(name, is_nullable=True) for name in ("step", "metric")},
-)
-_METRICS = FilterSet({"q": search_filter("name", "key")})
+TAR_RESPONSES = {(200, "application/octet-stream"): bytes}
+_METRIC_FILTERS = FilterSet({"q": search_filter("name", "key")})
 
 
-def _series(request: Request, key: str) -> Any:
+def _visible_series(request: Request, key: str) -> QuerySet[Series]:
     workload = Workload.objects.visible_to(principal_of(request)).fetch(key)
     return Series.objects.filter(run__workload=workload).select_related("run").order_by("run", "key")
 
 
-class Metrics(APIView):
+class MetricListView(BaseAPIView):
     """Each metric with its last point. MLflow's `get_metric_history` gives all points."""
 
     @extend_schema(
         summary="List a workload's metrics",
         responses=unpaged_schema(SeriesSerializer),
-        parameters=[OpenApiParameter("q", description=_METRICS.filters["q"].description)],
+        parameters=[OpenApiParameter("q", description=_METRIC_FILTERS.filters["q"].description)],
     )
     def get(self, request: Request, id: str) -> Response:
         return unpaged_response(
-            SeriesSerializer, _METRICS.filter_queryset(_series(request, id), request.GET, principal_of(request))
+            SeriesSerializer,
+            _METRIC_FILTERS.filter_queryset(_visible_series(request, id), request.GET, principal_of(request)),
         )
 
 
-class MetricCurve(APIView):
+class MetricCurveView(BaseAPIView):
     """About a thousand points at most, from step `start` to `end`, with the extremes of every stretch."""
 
     @extend_schema(
         summary="Get a metric's curve",
         responses=CurveSerializer,
-        parameters=[spec_parameters(CurveQuery), OpenApiParameter("metric", required=True, description="Its name.")],
+        parameters=[
+            spec_parameters(CurveQuery),
+            OpenApiParameter("metric", required=True, description="The metric's name."),
+        ],
     )
     def get(self, request: Request, id: str) -> Response:
-        asked, rows = CurveQuery.parse(request.GET.dict()), _series(request, id)
-        if not (series := rows.filter(key=asked.metric).first()):
-            raise NotFound(unknown_name_message("metric", asked.metric, rows.values_list("key", flat=True)))
+        query = CurveQuery.parse(request.GET.dict())
+        rows = _visible_series(request, id)
+        series = rows.filter(key=query.metric).first()
+        if not series:
+            raise NotFound(unknown_name_message("metric", query.metric, rows.values_list("key", flat=True)))
         series.require_points()
-        return Response(CurveSerializer(curve_of(series, asked.start, asked.end)).data)
+        return Response(CurveSerializer(build_curve(series, query.start, query.end)).data)
 
 
-class Checkpoints(mixins.RetrieveModelMixin, ListViewSet):
+class CheckpointViewSet(mixins.RetrieveModelMixin, ListViewSet):
     queryset = Checkpoint.objects.select_related("run")
     serializer_class = CheckpointSerializer
-    lookup_field, lookup_url_kwarg = "key", "id"
+    lookup_field = "key"
+    lookup_url_kwarg = "id"
     filter_sets = {
         "list": replace(
-            CHECKPOINTS.extended_with(None, **scope_filters("run__workload__project")), view_spec=CheckpointFilter
+            CHECKPOINT_FILTERS.extended_with(None, **scope_filters("run__workload__project")),
+            view_spec=CheckpointFilter,
         )
     }
 
@@ -105,7 +102,7 @@ class Checkpoints(mixins.RetrieveModelMixin, ListViewSet):
     def get_object(self) -> Checkpoint:
         return self.get_queryset().fetch(self.kwargs["id"])
 
-    def filter_queryset(self, queryset: Any) -> Any:
+    def filter_queryset(self, queryset: QuerySet[Checkpoint]) -> QuerySet[Checkpoint]:
         key = CheckpointFilter.parse(self.view_parameters).workload
         return (
             queryset.filter(run__workload=Workload.objects.visible_to(self.principal).fetch(key)) if key else queryset
@@ -120,10 +117,10 @@ class Checkpoints(mixins.RetrieveModelMixin, ListViewSet):
     def files(self, request: Request, id: str) -> Response:
         return unpaged_response(MemberSerializer, checkpoint_members(self.get_object()))
 
-    @extend_schema(summary="Download a checkpoint as a tar", responses=TAR)
+    @extend_schema(summary="Download a checkpoint as a tar", responses=TAR_RESPONSES)
     @action(detail=True)
     def download(self, request: Request, id: str) -> StreamingHttpResponse:
-        return checkpoint_response(request._request, self.principal, self.get_object())
+        return checkpoint_response(request, self.principal, self.get_object())
 
     @extend_schema(
         summary="Register a checkpoint as a model's version", request=Registration, responses={201: VersionSerializer}

@@ -1,4 +1,4 @@
-"""MLflow's runs with their artifacts, for those who hold no MLflow client."""
+"""The endpoints for runs and their artifacts, for callers without an MLflow client."""
 
 from django.db.models import Q
 from django.http import StreamingHttpResponse
@@ -11,21 +11,24 @@ from core.http.downloads import download_response
 from core.http.ordering import NAME_ORDER
 from core.http.serializers import serializer_response, unpaged_response, unpaged_schema
 from experiments.api.serializers import RunSerializer, WholeRunSerializer
-from experiments.metrics.artifact_paths import artifact_path
-from experiments.registry.downloads import require_files
+from experiments.services.downloads import require_file_access
+from experiments.specs.artifact_paths import artifact_path
 from tenants.api.base import ListViewSet
 from tenants.api.filters import Filter, FilterSet, scope_filters, search_filter
 from workloads.api.data import BINARY_RESPONSES, FileSerializer
 from workloads.models import Run
 from workloads.storage.stores import RunFiles
 
-_PATH = OpenApiParameter("path", description="It starts with `artifacts`, which is the default, or with `models`.")
+_PATH_PARAMETER = OpenApiParameter(
+    "path", description="It starts with `artifacts`, which is the default, or with `models`."
+)
 
 
-class Runs(ListViewSet):
+class RunViewSet(ListViewSet):
     queryset = Run.objects.select_related("workload__project").prefetch_related("logged_models")
     serializer_class = RunSerializer
-    lookup_field, lookup_url_kwarg = "key", "id"
+    lookup_field = "key"
+    lookup_url_kwarg = "id"
     filter_sets = {
         "list": FilterSet(
             {
@@ -43,21 +46,24 @@ class Runs(ListViewSet):
         return self.get_queryset().fetch(self.kwargs["id"])
 
     @property
-    def inner_path(self) -> str:
+    def requested_path(self) -> str:
         return artifact_path(self.request.GET.get("path", ""))
 
     @extend_schema(responses=WholeRunSerializer)
     def retrieve(self, request: Request, id: str) -> Response:
         return serializer_response(WholeRunSerializer(self.get_object()))
 
-    @extend_schema(summary="List a run's artifacts", parameters=[_PATH], responses=unpaged_schema(FileSerializer))
+    @extend_schema(
+        summary="List a run's artifacts", parameters=[_PATH_PARAMETER], responses=unpaged_schema(FileSerializer)
+    )
     @action(detail=True)
     def artifacts(self, request: Request, id: str) -> Response:
-        """What is in one folder. The list is empty where there is no such folder."""
-        return unpaged_response(FileSerializer, RunFiles(self.get_object()).children(self.inner_path))
+        """Lists one folder. The list is empty where there is no such folder."""
+        return unpaged_response(FileSerializer, RunFiles(self.get_object()).children(self.requested_path))
 
-    @extend_schema(summary="Download an artifact", parameters=[_PATH], responses=BINARY_RESPONSES)
+    @extend_schema(summary="Download an artifact", parameters=[_PATH_PARAMETER], responses=BINARY_RESPONSES)
     @action(detail=True)
     def artifact(self, request: Request, id: str) -> StreamingHttpResponse:
-        require_files(self.principal, run := self.get_object())
-        return download_response(request._request, self.inner_path, *RunFiles(run).read(self.inner_path))
+        run = self.get_object()
+        require_file_access(self.principal, run)
+        return download_response(request, self.requested_path, *RunFiles(run).read(self.requested_path))

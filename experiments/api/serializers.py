@@ -1,10 +1,12 @@
+"""What the API returns about experiments, trials, checkpoints, runs, metrics and models."""
+
 from functools import cached_property
 from typing import Any
 
 from rest_framework import serializers
 
 from core.http.serializers import serialized_instances, string_list_field
-from experiments.metrics.points import for_json
+from experiments.metrics.points import json_number
 from experiments.models import Experiment, Label, RegisteredModel, Series, Trial, Version
 from experiments.selectors.reviews import reviews_of_experiments
 from tenants.auth.contents import shows_contents, with_values_hidden
@@ -16,10 +18,11 @@ from workloads.specs.states import State
 
 
 class TrialSerializer(serializers.Serializer[Trial]):
-    id = serializers.CharField(source="workload.key", help_text="Its workload's, and its MLflow run's.")
+    id = serializers.CharField(source="workload.key", help_text="Also the id of its workload and of its MLflow run.")
     number = serializers.IntegerField()
     state = serializers.CharField(
-        help_text="Its workload's, and then completed, stopped, failed, cancelled, invalid, diverged or no_metric."
+        help_text="Its workload's state until it ends, and then completed, stopped, failed, cancelled, invalid, "
+        "diverged or no_metric."
     )
     reason = serializers.CharField(source="workload.reason")
     hyperparameters = serializers.DictField()
@@ -46,9 +49,9 @@ class ExperimentSerializer(serializers.Serializer[Experiment]):
     trials = serializers.IntegerField(source="size")
     ended_trials = serializers.IntegerField()
     failed_trials = serializers.IntegerField()
-    trials_without_result = serializers.IntegerField(help_text="They ended as diverged or no_metric.")
-    restarted_trials = serializers.IntegerField(help_text="They have crashed, and have not ended yet.")
-    first_error = serializers.CharField(help_text="Of the failed and the restarted trials. Empty if there are none.")
+    trials_without_result = serializers.IntegerField(help_text="Trials that ended as diverged or no_metric.")
+    restarted_trials = serializers.IntegerField(help_text="Trials that have crashed, and have not ended yet.")
+    first_error = serializers.CharField(help_text="The first error of a failed or restarted trial, if there is one.")
     best_trial = TrialSerializer(source="best", allow_null=True)
     seed = serializers.IntegerField()
     config = serializers.DictField(
@@ -63,13 +66,14 @@ class ExperimentSerializer(serializers.Serializer[Experiment]):
     etag_fields = "id", "requester"
 
     def to_representation(self, experiment: Experiment) -> dict[str, Any]:
-        shown = super().to_representation(experiment)
+        data = super().to_representation(experiment)
         if not shows_contents(self.context, experiment.project):
-            shown |= {"config": {}, "first_error": "", "reason": experiment.summary_without_log}
-        if review := self.reviews.get(experiment.pk):
-            shown["reason"] += f" {review.deciders.sentence}"
-            shown["warnings"] += review.warnings
-        return shown
+            data |= {"config": {}, "first_error": "", "reason": experiment.summary_without_log}
+        review = self.reviews.get(experiment.pk)
+        if review:
+            data["reason"] += f" {review.deciders.sentence}"
+            data["warnings"] += review.warnings
+        return data
 
     @cached_property
     def reviews(self) -> dict[int, Review]:
@@ -83,7 +87,7 @@ class DraftSerializer(serializers.Serializer[Any]):
     pool = serializers.CharField(source="workload.pool.name")
     workers = serializers.IntegerField(source="workload.workers")
     gpus = serializers.IntegerField(source="workload.gpus", help_text="For each worker.")
-    approval = serializers.CharField(source="workload.approval_reason", help_text="Why it would need one, if it would.")
+    approval = serializers.CharField(source="workload.approval_reason", help_text="Why it would need approval, if so.")
     warnings = serializers.ListField(source="experiment.warnings", child=serializers.CharField())
 
 
@@ -102,7 +106,7 @@ class CheckpointSerializer(serializers.Serializer[Checkpoint]):
 
 
 class MemberSerializer(serializers.Serializer[Any]):
-    path = serializers.CharField(source="name", help_text="As in the tar.")
+    path = serializers.CharField(source="name", help_text="The path in the tar.")
     size = serializers.IntegerField()
     link = serializers.CharField(help_text="Where it leads, if it is a link.")
 
@@ -110,11 +114,13 @@ class MemberSerializer(serializers.Serializer[Any]):
 class LoggedModelSerializer(serializers.Serializer[Any]):
     id = serializers.CharField(source="key")
     name = serializers.CharField()
-    path = serializers.CharField(help_text="Of its folder, for `artifacts/`.")
+    path = serializers.CharField(help_text="The path of its folder, for `artifacts/`.")
 
 
 class RunSerializer(serializers.Serializer[Run]):
-    id = serializers.CharField(source="key", help_text="MLflow's too. A workload's first run has the workload's.")
+    id = serializers.CharField(
+        source="key", help_text="Also MLflow's id. A workload's first run has the workload's id."
+    )
     name = serializers.CharField()
     workload = serializers.CharField(source="workload.key")
     project = serializers.CharField(source="workload.project.name")
@@ -144,12 +150,14 @@ class SeriesSerializer(serializers.Serializer[Series]):
     expired = serializers.BooleanField(source="is_expired", help_text="Its curve is gone, and only this point is kept.")
 
     def last_value(self, series: Series) -> float | str:
-        return for_json(series.last_value)
+        return json_number(series.last_value)
 
 
 class CurveSerializer(serializers.Serializer[Any]):
-    points = serializers.ListField(child=serializers.ListField(), help_text="Each a step and a value.")
-    not_finite = serializers.ListField(child=serializers.IntegerField(), help_text="Steps.")
+    points = serializers.ListField(child=serializers.ListField(), help_text="Pairs of a step and a value.")
+    not_finite = serializers.ListField(
+        child=serializers.IntegerField(), help_text="The steps whose value is not finite."
+    )
 
 
 class VersionSerializer(serializers.Serializer[Version]):
@@ -184,10 +192,10 @@ class VersionSerializer(serializers.Serializer[Version]):
     etag_fields = "model", "version", "aliases", "description"
 
     def to_representation(self, version: Version) -> dict[str, Any]:
-        shown = super().to_representation(version)
+        data = super().to_representation(version)
         if not shows_contents(self.context, version.model.project):
-            shown |= with_values_hidden({"env": shown["env"], "launcher": shown["launcher"]})
-        return shown
+            data |= with_values_hidden({"env": data["env"], "launcher": data["launcher"]})
+        return data
 
     def get_experiment(self, version: Version) -> str | None:
         return version.run.workload.experiment_key

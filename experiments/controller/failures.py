@@ -38,11 +38,11 @@ def _first_error(experiment: Experiment) -> str:
     if not attempt:  # the trial failed by being interrupted too often
         trial = failed.select_related("workload").earliest("workload__ended_at")
         return f"Trial {trial.number}: {trial.workload.reason}"
-    said = f"Trial {attempt.workload.as_trial.number}: "
+    prefix = f"Trial {attempt.workload.as_trial.number}: "
     line = _error_line(attempt) if attempt.outcome == Outcome.FAILED else ""
     if not line:
-        return said + attempt.reason
-    return f"{said}{attempt.reason} Its log says: {line}"
+        return f"{prefix}{attempt.reason}"
+    return f"{prefix}{attempt.reason} Its log says: {line}"
 
 
 def _error_line(attempt: Attempt) -> str:

@@ -13,13 +13,14 @@ from workloads.models import Attempt, Run
 
 
 def launch_overrides_for(attempt: Attempt, **_: object) -> LaunchOverrides:
+    """Receives `workloads.signals.launching`."""
     workload = attempt.workload
     run = Run.objects.filter(key=workload.key).first() if attempt.number > 1 or workload.is_trial else None
     if not run:
         return LaunchOverrides()
-    steps = run.series.aggregate(last=Max("step"))["last"]
+    last_step = run.series.aggregate(last=Max("step"))["last"]
     if not workload.is_trial:
-        return LaunchOverrides(earlier_steps=steps or 0)
+        return LaunchOverrides(earlier_steps=last_step or 0)
     trial = Trial.objects.select_related("experiment").get(workload=workload)
     seed = Random(f"{trial.experiment.seed}:{trial.number}:trial").getrandbits(31)
     env = {
@@ -31,22 +32,22 @@ def launch_overrides_for(attempt: Attempt, **_: object) -> LaunchOverrides:
     if run.inherited.exists() and not trial.parent_id and not run.checkpoints.exists():
         env["DET_STEPS_COMPLETED"] = "0"  # a warm start takes only the weights
     return LaunchOverrides(
-        earlier_steps=steps or trial.step or 0,
-        wrapper=bridge.PREPARATION,
-        command=tuple(bridge.bridged(workload.command)),
-        env=env | bridge.variables_for(trial, attempt, seed),
-        secret_env={"DET_EXPERIMENT_CONFIG": json.dumps(bridge.config_for(trial.experiment))},
-        masked=tuple(_texts_in(trial.experiment.secrets())),
+        earlier_steps=last_step or trial.step or 0,
+        wrapper=bridge.WRAPPER_COMMAND,
+        command=tuple(bridge.replace_launchers(workload.command)),
+        env=env | bridge.environment_for(trial, attempt, seed),
+        secret_env={"DET_EXPERIMENT_CONFIG": json.dumps(bridge.determined_config(trial.experiment))},
+        masked=tuple(_strings_in(trial.experiment.secrets())),
     )
 
 
-def _texts_in(value: object, name: str = "") -> Iterator[tuple[str, str]]:
-    """Every text in a nested value, with the key that it is under."""
+def _strings_in(value: object, name: str = "") -> Iterator[tuple[str, str]]:
+    """Yields every string in a nested value, after the key that it is under."""
     if isinstance(value, str):
         yield name, value
     elif isinstance(value, dict):
         for key, inner in value.items():
-            yield from _texts_in(inner, key)
+            yield from _strings_in(inner, key)
     elif isinstance(value, list):
         for inner in value:
-            yield from _texts_in(inner, name)
+            yield from _strings_in(inner, name)

@@ -2,37 +2,47 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from experiments.models import Experiment, Series, Trial
 from turnwell.quantities import format_count
 from workloads.specs.states import ACTIVE, State
 
 
-def progress_of(experiment: Experiment, live: Sequence[Trial]) -> tuple[str, str]:
+class Status(NamedTuple):
+    state: State
+    reason: str
+
+
+def progress_status(experiment: Experiment, live: Sequence[Trial]) -> Status:
     states = Counter(trial.workload.state for trial in live)
     running = sum(states[state] for state in ACTIVE)
     has_begun = running or experiment.ended_trials or experiment.restarted_trials
     if not has_begun and states[State.QUEUED]:
-        return State.QUEUED, "Its trials are waiting for their turn."
+        return Status(State.QUEUED, "Its trials are waiting for their turn.")
     counts = {"running": running, "queued": states[State.QUEUED], "paused": states[State.PAUSED]}
-    now = "".join(f", {count} {word}" for word, count in counts.items() if count)
-    return State.RUNNING, f"{experiment.ended_trials:,} of {format_count(experiment.size, 'trial')} ended{now}."
+    breakdown = "".join(f", {count} {label}" for label, count in counts.items() if count)
+    return Status(
+        State.RUNNING, f"{experiment.ended_trials:,} of {format_count(experiment.size, 'trial')} ended{breakdown}."
+    )
 
 
-def result_of(experiment: Experiment) -> tuple[str, str]:
-    """It succeeds if a trial has finished and there is a result. `Experiment.summary` adds its failures."""
-    trials, metric = experiment.trials, experiment.metric
+def final_status(experiment: Experiment) -> Status:
+    """An experiment succeeds if a trial has finished and there is a result. `Experiment.summary` adds the failures."""
+    trials = experiment.trials
+    metric = experiment.metric
     if not trials.filter(outcome__in=Trial.FINISHED).exists():
         if experiment.failed_trials:
-            return State.FAILED, "No trial succeeded."
+            return Status(State.FAILED, "No trial succeeded.")
         last = trials.select_related("workload").latest("number")
         state = State.CANCELLED if last.outcome == Trial.Outcome.CANCELLED else State.FAILED
-        return state, f"No trial succeeded. Trial {last.number}: {last.workload.reason}"
-    if best := experiment.best:
-        return State.SUCCEEDED, f"The best {metric} is {best.metric:.6g}, of trial {best.number}."
+        return Status(state, f"No trial succeeded. Trial {last.number}: {last.workload.reason}")
+    best = experiment.best
+    if best:
+        return Status(State.SUCCEEDED, f"The best {metric} is {best.metric:.6g}, of trial {best.number}.")
     if trials.filter(has_diverged=True).exists():
-        return State.FAILED, f"There is no best trial: none ended with a finite {metric}."
-    others = Series.objects.filter(run__workload__as_trial__experiment=experiment)
-    names = sorted(others.values_list("key", flat=True).distinct()[:20])
+        return Status(State.FAILED, f"There is no best trial: none ended with a finite {metric}.")
+    reported = Series.objects.filter(run__workload__as_trial__experiment=experiment)
+    names = sorted(reported.values_list("key", flat=True).distinct()[:20])
     instead = f"They reported {', '.join(names)}." if names else "They reported no metrics at all."
-    return State.FAILED, f"There is no best trial: none that finished reported {metric}. {instead}"
+    return Status(State.FAILED, f"There is no best trial: none that finished reported {metric}. {instead}")

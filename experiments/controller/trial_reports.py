@@ -7,14 +7,14 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from experiments.metrics.points import Point, points_of, unpacked
+from experiments.controller.checkpoint_retention import nearest_point
+from experiments.metrics.points import Point, points_in_chunks, read_points
 from experiments.models import Series, Trial
-from experiments.registry.checkpoint_retention import nearest
 
-INVALID = "turnwell.invalid"  # a metric by which a trial declares its hyperparameters unusable
-# A script may log the metric and its progress in two calls.
-PAIRING = timedelta(seconds=2)
-_NEARBY = 60_000  # milliseconds
+INVALID_METRIC = "turnwell.invalid"  # a metric by which a trial declares its hyperparameters unusable
+# A script may log the metric and its progress in two calls, so a point waits this long for the second.
+PAIRING_WINDOW = timedelta(seconds=2)
+_PAIRING_RANGE_MILLISECONDS = 60_000
 
 
 @dataclass(frozen=True)
@@ -24,27 +24,34 @@ class Report:
     progress: float
 
 
-def new_reports(trial: Trial, series: Series | None, clock: Series | None, *, expects_clock: bool) -> list[Report]:
-    """`clock` is the time metric, where it has been logged."""
+def read_new_reports(trial: Trial, series: Series | None, clock: Series | None, *, expects_clock: bool) -> list[Report]:
+    """`clock` is the series of the time metric, if the trial has logged that. Without it, a step is the progress."""
     if not series or series.count <= trial.heard:
         return []
-    points = points_of(series, trial.heard, series.count - trial.heard)
-    ticks, by_step = _ticks(clock, min(point.timestamp for point in points)), defaultdict(list)
+    points = read_points(series, trial.heard, series.count - trial.heard)
+    ticks = _clock_points(clock, since=min(point.timestamp for point in points))
+    ticks_by_step = defaultdict(list)
     for tick in ticks:
-        by_step[tick.step].append(tick)
-    is_fresh = not trial.workload.is_final and timezone.now() - series.changed_at < PAIRING
-    is_unpaired = points[-1].step not in by_step or (clock and not series.step and clock.count < series.count)
-    if is_fresh and is_unpaired and (clock or (expects_clock and not trial.heard)):
-        points.pop()
+        ticks_by_step[tick.step].append(tick)
+
+    is_recent = not trial.workload.is_final and timezone.now() - series.changed_at < PAIRING_WINDOW
+    lacks_tick = points[-1].step not in ticks_by_step or (clock and not series.step and clock.count < series.count)
+    may_get_tick = clock or (expects_clock and not trial.heard)
+    if is_recent and lacks_tick and may_get_tick:
+        points.pop()  # the next reconciliation reads it again
+
+    if not ticks:
+        return [Report(trial, point, progress=point.step) for point in points]
     return [
-        Report(trial, point, nearest(by_step.get(point.step) or ticks, point.timestamp).value if ticks else point.step)
+        Report(trial, point, progress=nearest_point(ticks_by_step.get(point.step) or ticks, point.timestamp).value)
         for point in points
     ]
 
 
-def _ticks(clock: Series | None, since: int) -> list[Point]:
+def _clock_points(clock: Series | None, since: int) -> list[Point]:
+    """The time metric's finite points from shortly before `since`, and at least its last, in the order of time."""
     if not clock:
         return []
-    chunks = clock.chunks.filter(last_timestamp__gte=min(since - _NEARBY, clock.timestamp)).order_by("position")
-    points = (Point(*each) for data in chunks.values_list("points", flat=True) for each in unpacked(data))
+    earliest = min(since - _PAIRING_RANGE_MILLISECONDS, clock.timestamp)
+    points = points_in_chunks(clock.chunks.filter(last_timestamp__gte=earliest))
     return sorted((point for point in points if math.isfinite(point.value)), key=lambda point: point.timestamp)

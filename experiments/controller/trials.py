@@ -3,12 +3,12 @@
 import json
 from collections.abc import Sequence
 
-from experiments.controller.trial_reports import INVALID
+from experiments.controller import checkpoint_retention
+from experiments.controller.trial_reports import INVALID_METRIC
 from experiments.models import Experiment, Label, Trial
-from experiments.registry import checkpoint_retention
 from experiments.search.base import Proposal
 from experiments.services.runs import set_labels
-from experiments.services.templates import keep_to_approved_pools, trial_request
+from experiments.services.templates import restrict_to_approved_pools, trial_request
 from turnwell.experiments.entrypoints import as_word
 from turnwell.experiments.space import flattened
 from workloads.models import Checkpoint, Workload, WorkloadGroup
@@ -17,15 +17,20 @@ from workloads.services.workload_builder import WorkloadBuilder
 from workloads.storage.runs import checkpoints_to_restore, get_or_create_run
 
 
-def workload_for(intake: WorkloadBuilder, experiment: Experiment, proposal: Proposal) -> Workload:
-    """Unsaved, and with no approval asked for."""
+def build_trial_workload(builder: WorkloadBuilder, experiment: Experiment, proposal: Proposal) -> Workload:
+    """Returns an unsaved workload that requests no approval."""
     config = experiment.config
-    own = {"name": f"{experiment.name} #{proposal.number}", "command": config.entrypoint.argv(proposal.hyperparameters)}
-    workload = intake.workload(trial_request(experiment) | own)
-    keep_to_approved_pools(intake.project(workload.project.name), experiment, workload)
-    workload.approval_scope, workload.approval_reason, workload.approval_expires_at = None, "", None
+    trial_fields = {
+        "name": f"{experiment.name} #{proposal.number}",
+        "command": config.entrypoint.argv(proposal.hyperparameters),
+    }
+    workload = builder.workload(trial_request(experiment) | trial_fields)
+    restrict_to_approved_pools(builder.project(workload.project.name), experiment, workload)
+    workload.approval_scope = None
+    workload.approval_reason = ""
+    workload.approval_expires_at = None
     method = config.method
-    watched = [method.metric, method.time_metric, INVALID]
+    watched = [method.metric, method.time_metric, INVALID_METRIC]
     workload.group = WorkloadGroup(
         key=experiment.key, size=method.trials, parallelism=method.at_once, watched_metrics=watched
     )
@@ -33,9 +38,13 @@ def workload_for(intake: WorkloadBuilder, experiment: Experiment, proposal: Prop
 
 
 def add_trial(
-    intake: WorkloadBuilder, experiment: Experiment, proposal: Proposal, workload: Workload, start: Sequence[Checkpoint]
+    builder: WorkloadBuilder,
+    experiment: Experiment,
+    proposal: Proposal,
+    workload: Workload,
+    start: Sequence[Checkpoint],
 ) -> Trial:
-    save_new_workloads(intake.principal, [workload])
+    save_new_workloads(builder.principal, [workload])
     parent = experiment.trials.get(number=proposal.parent) if proposal.parent else None
     trial = Trial.objects.create(
         experiment=experiment,
@@ -48,14 +57,14 @@ def add_trial(
     run = get_or_create_run(workload)
     params = {name[:250]: as_word(value)[:6000] for name, value in flattened(proposal.hyperparameters).items()}
     set_labels(run, Label.Kind.PARAM, params)
-    run.inherited.set(_bequest(parent) if parent else start)
+    run.inherited.set(_checkpoints_to_inherit(parent) if parent else start)
     return trial
 
 
-def _bequest(parent: Trial) -> list[Checkpoint]:
-    """Its folder, without what it wrote after the round had ended, as long as that leaves something."""
+def _checkpoints_to_inherit(parent: Trial) -> list[Checkpoint]:
+    """The parent's checkpoints, without those that it wrote after the round had ended, unless that leaves none."""
     run = get_or_create_run(parent.workload)
     checkpoint_retention.match_with_reports(run, parent.experiment.metric)
-    folder = checkpoints_to_restore(run)
-    in_time = [each for each in folder if each.step is None or parent.step is None or each.step <= parent.step]
-    return in_time or folder
+    checkpoints = checkpoints_to_restore(run)
+    in_time = [saved for saved in checkpoints if saved.step is None or parent.step is None or saved.step <= parent.step]
+    return in_time or checkpoints

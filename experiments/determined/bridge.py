@@ -1,4 +1,4 @@
-"""The portal's side: what a trial is told, so that `turnwell_determined.py` can do the rest."""
+"""The portal's side: the wrapper, variables and config with which `turnwell_determined.py` runs inside a trial."""
 
 import re
 from pathlib import Path
@@ -8,9 +8,9 @@ from experiments.models import Experiment, Trial
 from turnwell.experiments.config import secrets_key
 from workloads.models import Attempt
 
-_HOOK = Path(__file__).with_name("turnwell_determined.py").read_text()
-# Every trial gets it, since nothing tells a script that uses the Core API from one that does not.
-_PREPARE = """\
+_HOOK_SOURCE = Path(__file__).with_name("turnwell_determined.py").read_text()
+# Every trial gets the hook, since nothing tells a script that uses the Core API from one that does not.
+_WRAPPER_SCRIPT = """\
 hook="${TURNWELL_METRICS_FILE%/*}/python"
 mkdir -p "$hook" && printf %s "$TURNWELL_DETERMINED_HOOK" >"$hook/turnwell_determined.py" &&
   echo 'import turnwell_determined; turnwell_determined.install()' >"$hook/sitecustomize.py" &&
@@ -19,10 +19,10 @@ unset TURNWELL_DETERMINED_HOOK
 [ ! -f startup-hook.sh ] || exec bash -c 'set -e; . ./startup-hook.sh; exec "$@"' bash "$@"
 exec "$@"
 """
-PREPARATION = "sh", "-c", _PREPARE, "sh"
+WRAPPER_COMMAND = "sh", "-c", _WRAPPER_SCRIPT, "sh"
 
 
-def bridged(command: list[str]) -> list[str]:
+def replace_launchers(command: list[str]) -> list[str]:
     """Determined's launchers need its master, so ours stands in."""
     if command[:2] == ["sh", "-c"]:
         return [re.sub(r"-m\s+determined\.launch\.(?=\w)", "-m turnwell_determined ", word) for word in command]
@@ -33,8 +33,8 @@ def bridged(command: list[str]) -> list[str]:
     return words
 
 
-def variables_for(trial: Trial, attempt: Attempt, seed: int) -> dict[str, str]:
-    # Determined goes on from a checkpoint's place in training only under the id that wrote it, as a clone must.
+def environment_for(trial: Trial, attempt: Attempt, seed: int) -> dict[str, str]:
+    # Determined resumes training from a checkpoint only under the trial id that wrote it, so a clone uses its root's.
     ancestor = trial
     while ancestor.parent:
         ancestor = ancestor.parent
@@ -44,16 +44,17 @@ def variables_for(trial: Trial, attempt: Attempt, seed: int) -> dict[str, str]:
         "DET_EXPERIMENT_ID": str(trial.experiment_id),
         "DET_TRIAL_SEED": str(seed),
         "DET_SEGMENT_ENABLED": "false",
-        "TURNWELL_DETERMINED_HOOK": _HOOK,
+        "TURNWELL_DETERMINED_HOOK": _HOOK_SOURCE,
         "TURNWELL_DETERMINED_GPUS": str(attempt.gpus),
         "TURNWELL_DETERMINED_CODE": "sent" if attempt.workload.code and not attempt.workload.working_dir else "",
     }
 
 
-def config_for(experiment: Experiment) -> dict[str, Any]:
+def determined_config(experiment: Experiment) -> dict[str, Any]:
     """The file as Determined's master would hand it on: in today's spelling, with the defaults filled in."""
     config = experiment.config
-    file, method = config.file, config.method
+    file = config.file
+    method = config.method
     unit = method.unit or (method.time_metric if method.time_metric in ("records", "epochs") else "batches")
     searcher: dict[str, Any] = {
         "name": file.searcher.name,
@@ -67,7 +68,9 @@ def config_for(experiment: Experiment) -> dict[str, Any]:
         searcher |= {"time_metric": method.time_metric, "max_time": method.length}
 
     def period(length: dict[str, int] | None) -> dict[str, int]:
-        return (file.in_batches(length[""]) if length and "" in length else length) or {"batches": 0}
+        if length and "" in length:  # a number without a unit
+            length = file.in_batches(length[""])
+        return length or {"batches": 0}
 
     validation = period(file.min_validation_period)
     if method.first_look < method.length and not any(validation.values()):  # Determined used to validate at each rung

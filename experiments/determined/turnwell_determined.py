@@ -27,18 +27,20 @@ def install() -> None:
     sys.meta_path.insert(0, _Finder())
     # This has taken the place of the image's own sitecustomize, if it has one.
     others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
-    if (spec := importlib.machinery.PathFinder.find_spec("sitecustomize", others)) and spec.loader:
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
+    if spec and spec.loader:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
 class _Finder:
+    """Lets the other finders load `determined`, and adapts the package as soon as it has been executed."""
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != "determined":
             return None
-        others = (
-            each.find_spec(name, path) for each in sys.meta_path if each is not self and hasattr(each, "find_spec")
-        )
-        spec: Any = next(filter(None, others), None)
+        finders = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        specs = (finder.find_spec(name, path) for finder in finders)
+        spec: Any = next(filter(None, specs), None)
         if spec and spec.loader:
             load = spec.loader.exec_module
 
@@ -102,25 +104,23 @@ def _adapt(det: Any) -> None:
             is_shared = self._preempt_mode == core.PreemptMode.WorkersAskChief
             return self._dist.broadcast(trial.is_stopping) if is_shared else trial.is_stopping
 
-    class Nobody:
+    class IgnoringSession:
         """Takes the progress that an operation posts to the master."""
 
         def post(self, *_: Any, **__: Any) -> None:
             pass
 
     def init(*, distributed: Any = None, preempt_mode: Any = core.PreemptMode.WorkersAskChief, **_: Any) -> Any:
-        distributed, length = (
-            distributed or core.DummyDistributedContext(),
-            core._parse_searcher_max_length(trial.config),
-        )
+        distributed = distributed or core.DummyDistributedContext()
+        length = core._parse_searcher_max_length(trial.config)
         units = core._parse_searcher_units(trial.config)
-        trial.listen_for_stop()
+        trial.handle_sigterm()
         return core.Context(
             distributed=distributed,
             checkpoint=Checkpoints(distributed, Storage(str(trial.folder))),
             preempt=Preemption(distributed, preempt_mode),
             train=Training(trial.scratch / "tensorboard"),
-            searcher=length and core.SearcherContext(Nobody(), distributed, 0, length, units),
+            searcher=length and core.SearcherContext(IgnoringSession(), distributed, 0, length, units),
             info=det.get_cluster_info(),
         )
 
@@ -131,29 +131,39 @@ class _Trial:
     def __init__(self) -> None:
         self.config = json.loads(os.environ["DET_EXPERIMENT_CONFIG"])
         self.hparams = json.loads(os.environ["DET_HPARAMS"])
-        self.folder, self.metrics = (
-            Path(os.environ[f"TURNWELL_{name}"]) for name in ("CHECKPOINT_DIR", "METRICS_FILE")
-        )
-        self.scratch, self.is_stopping = self.metrics.parent, False
-        self.names: dict[str, str] = {}
+        self.folder = Path(os.environ["TURNWELL_CHECKPOINT_DIR"])
+        self.metrics = Path(os.environ["TURNWELL_METRICS_FILE"])
+        self.scratch = self.metrics.parent
+        self.is_stopping = False
+        self.names: dict[str, str] = {}  # the checkpoints' folder names, by Determined's storage id
 
     def checkpoints(self) -> list[tuple[int, str]]:
-        """The newest last. One that it was started from can have a higher step than its own."""
-        found = filter(None, (re.fullmatch("step-([0-9]+)", name) for name in os.listdir(self.folder)))
-        timed = sorted(((self.folder / each[0]).stat().st_mtime_ns, int(each[1]), each[0]) for each in found)
+        """Steps and names, the newest last. A checkpoint that the trial started from can have the highest step."""
+        matches = filter(None, (re.fullmatch("step-([0-9]+)", name) for name in os.listdir(self.folder)))
+        timed = sorted(((self.folder / match[0]).stat().st_mtime_ns, int(match[1]), match[0]) for match in matches)
         return [(step, name) for _, step, name in timed]
 
     def cluster_info(self, det: Any) -> Any:
-        env, (steps, latest) = os.environ, (self.checkpoints() or [(0, "")])[-1]
-        gpus, workers = int(env["TURNWELL_DETERMINED_GPUS"]), int(env["TURNWELL_WORKERS"])
+        env = os.environ
+        checkpoints = self.checkpoints()
+        steps, latest = checkpoints[-1] if checkpoints else (0, "")
+        gpus = int(env["TURNWELL_DETERMINED_GPUS"])
+        workers = int(env["TURNWELL_WORKERS"])
         slots = int(env.get("PET_NPROC_PER_NODE") or gpus or 1)
         ids = [int(env[name]) for name in ("DET_TRIAL_ID", "DET_EXPERIMENT_ID", "DET_TRIAL_SEED")]
-        attempt, workload = int(env["TURNWELL_ATTEMPT"]), env["TURNWELL_WORKLOAD"]
+        attempt = int(env["TURNWELL_ATTEMPT"])
+        workload = env["TURNWELL_WORKLOAD"]
         steps = int(env.setdefault("DET_STEPS_COMPLETED", str(steps)))
         env.setdefault("DET_LATEST_CHECKPOINT", latest)
         return det.ClusterInfo(
-            *("http://no-master.invalid:8080", "turnwell", "turnwell", list(range(slots))),
-            *(workload, f"{workload}.{attempt}", "", "TRIAL"),
+            "http://no-master.invalid:8080",  # the master's address
+            "turnwell",  # the cluster's id
+            "turnwell",  # the agent's id
+            list(range(slots)),
+            workload,  # the task's id
+            f"{workload}.{attempt}",  # the allocation's id
+            "",  # the session token
+            "TRIAL",
             latest_checkpoint=latest or None,
             trial_info=det.TrialInfo(*ids, self.hparams, self.config, steps, attempt, self.config["debug"], None),
             rendezvous_info=det.RendezvousInfo(
@@ -164,16 +174,17 @@ class _Trial:
 
     def copy_of_code(self) -> str:
         """Determined puts the code into every checkpoint. Data that the trial fetches later must stay out."""
-        copy, draft = self.scratch / "code", self.scratch / f"code-{os.getpid()}"
+        copy = self.scratch / "code"
+        draft = self.scratch / f"code-{os.getpid()}"
         if not copy.exists():
             draft.mkdir()
             if os.environ.get("TURNWELL_DETERMINED_CODE") == "sent":
-                shutil.copytree(".", draft, dirs_exist_ok=True, ignore=_links_and_caches)
+                shutil.copytree(".", draft, dirs_exist_ok=True, ignore=_ignored_names)
             with suppress(OSError):  # another rank was quicker
                 draft.rename(copy)
         return str(copy)
 
-    def listen_for_stop(self) -> None:
+    def handle_sigterm(self) -> None:
         def stop(*_: Any) -> None:
             if not self.is_stopping:  # Determined exits with 0 after a stop, which would read as having finished
                 atexit.register(_exit_as_stopped)
@@ -189,12 +200,14 @@ class _Trial:
             with suppress(TypeError, ValueError, RuntimeError):
                 numbers[name if group == "validation" else f"{group}/{name}"] = float(value)
         if group == "validation":
-            size, epoch = self.hparams.get("global_batch_size"), self.config["records_per_epoch"]
+            size = self.hparams.get("global_batch_size")
+            epoch = self.config["records_per_epoch"]
             records = step * size if isinstance(size, int) else None
             lengths: Any = {"batches": step, "records": records, "epochs": records and epoch and records / epoch}
             length = self.config["searcher"].get("max_length")
             for unit in length if isinstance(length, dict) else ():
-                numbers = numbers if lengths[unit] is None else {unit: lengths[unit], **numbers}
+                if lengths[unit] is not None:
+                    numbers = {unit: lengths[unit], **numbers}
         if numbers:
             self.write({**numbers, "step": step})
 
@@ -203,10 +216,11 @@ class _Trial:
             file.write(json.dumps(line) + "\n")
 
     def finish_checkpoint(self, storage_id: str, step: int) -> None:
-        name = self.names[storage_id] = f"step-{step}"
+        name = f"step-{step}"
+        self.names[storage_id] = name
         shutil.rmtree(self.folder / name, ignore_errors=True)
         (self.folder / f"{storage_id}.tmp").rename(self.folder / name)
-        # The portal keeps those that its rules ask for. Here two are enough, once the others have been stored.
+        # The portal applies the retention rules. Two checkpoints are enough here, once the others have been stored.
         with suppress(OSError, ValueError):
             stored = json.loads((self.scratch / "stored.json").read_text())
             for _, old in self.checkpoints()[:-2]:
@@ -214,7 +228,7 @@ class _Trial:
                     shutil.rmtree(self.folder / old)
 
 
-def _links_and_caches(folder: str, names: list[str]) -> list[str]:
+def _ignored_names(folder: str, names: list[str]) -> list[str]:
     return [name for name in names if name == "__pycache__" or os.path.islink(os.path.join(folder, name))]
 
 
@@ -226,7 +240,8 @@ def _exit_as_stopped() -> None:
 
 def launch(launcher: str, arguments: list[str]) -> None:
     split = arguments.index("--") if "--" in arguments else -1
-    options, script = arguments[: max(0, split)], arguments[split + 1 :]
+    options = arguments[: max(0, split)]
+    script = arguments[split + 1 :]
     if script and script[0].startswith("--trial"):
         script = [sys.executable, "-m", "determined.exec.harness", script[0].partition("=")[2] or script[1]]
     if launcher == "torch_distributed":  # Turnwell has set the PET_ variables from which torchrun knows the rest

@@ -7,16 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from experiments.metrics.points import Point
-from experiments.specs.experiments import BIGGEST, MetricLines
+from experiments.specs.fields import MAX_STEP
+from experiments.specs.metrics import MetricLines
 from turnwell.errors import quoted
 from turnwell.schema import parse_integer, parse_text
 
-MAX_NAME = 250
+MAX_NAME_LENGTH = 250
 _NOT_FINITE = "NaN", "Infinity", "-Infinity"
 
 
 @dataclass
-class Unread:
+class UnreadMetrics:
     """What was left out of some lines, in sentences for the workload's timeline."""
 
     lines: list[str] = field(default_factory=list)
@@ -31,20 +32,22 @@ class _BadStep(ValueError):
     """Its message says what is wrong with a line's step."""
 
 
-def read_lines(lines: MetricLines, mask: Callable[[str], str] = str) -> tuple[dict[str, list[Point]], Unread]:
+def parse_metric_lines(
+    lines: MetricLines, mask: Callable[[str], str] = str
+) -> tuple[dict[str, list[Point]], UnreadMetrics]:
     """The points by metric, and what could not be read. A line without a step gets its own number.
 
     `mask` hides secrets in a line that is quoted.
     """
     batch: dict[str, list[Point]] = defaultdict(list)
-    unread = Unread()
+    unread = UnreadMetrics()
     bad_lines = []
     for number, line in enumerate(lines.text.split("\n"), start=lines.first_line):
         if not line.strip():
             continue
         try:
-            step, fields = _split_step(_parse(line), default=lines.earlier_steps + number)
-            values = _numbers(fields, unread)
+            step, fields = _split_step(_parse_line(line), default=lines.earlier_steps + number)
+            values = _read_numbers(fields, unread)
         except (ValueError, RecursionError) as error:
             bad_lines.append((number, line, error))
             continue
@@ -62,11 +65,11 @@ def _describe_bad_line(number: int, line: str, error: Exception, *, later: int) 
     return f"Line {number} of its metrics file, {quoted(line.strip())}, was not read: {cause}.{more}"
 
 
-def _parse(line: str) -> _Fields:
+def _parse_line(line: str) -> _Fields:
     fields = json.loads(line.lstrip("\ufeff"), object_pairs_hook=_Fields)
     if not isinstance(fields, _Fields):
         raise ValueError
-    # MLflow's own words for one point are understood too.
+    # MLflow's format for one point, with `key` and `value`, is read too.
     by_name = dict(fields)
     if by_name.keys() - {"step", "timestamp"} == {"key", "value"} and isinstance(by_name["key"], str):
         return _Fields([("step", by_name.get("step")), (by_name["key"], by_name["value"])])
@@ -80,7 +83,7 @@ def _split_step(fields: _Fields, default: int) -> tuple[int, _Fields]:
     if not others:
         raise ValueError
     try:
-        steps = {parse_integer(value, -BIGGEST, BIGGEST) for value in given} or {default}
+        steps = {parse_integer(value, -MAX_STEP, MAX_STEP) for value in given} or {default}
     except ValueError:
         raise _BadStep("its step is not a whole number of at most 18 digits") from None
     if len(steps) > 1:
@@ -92,7 +95,7 @@ def _is_step(name: str) -> bool:
     return name.strip().lower() == "step"
 
 
-def _numbers(fields: _Fields, unread: Unread) -> dict[str, float]:
+def _read_numbers(fields: _Fields, unread: UnreadMetrics) -> dict[str, float]:
     """One value that cannot be read costs none of the others on its line."""
     numbers: dict[str, float] = {}
     for name, value in _flatten(fields, prefix=""):
@@ -117,11 +120,11 @@ def _flatten(fields: _Fields, prefix: str) -> Iterator[tuple[str, Any]]:
 
 def _as_number(name: str, value: object) -> float:
     try:
-        is_named = bool(parse_text(name, MAX_NAME))
+        is_named = bool(parse_text(name, MAX_NAME_LENGTH))
     except ValueError:
         is_named = False
     if not is_named:
-        raise ValueError(f"a metric's name is text of 1 to {MAX_NAME} characters")
+        raise ValueError(f"a metric's name is text of 1 to {MAX_NAME_LENGTH} characters")
     if isinstance(value, list):
         raise ValueError("it is a list. Give each number a name of its own")
     if isinstance(value, str) and value not in _NOT_FINITE:

@@ -1,4 +1,4 @@
-"""Lets the points of finished work's metrics go. Each metric keeps its last value."""
+"""Deletes the points of finished workloads' metrics after their retention. Every metric keeps its last value."""
 
 from django.conf import settings
 from django.db.models import Exists, OuterRef
@@ -8,7 +8,7 @@ from experiments.models import Chunk, Series, Trial, Version
 from workloads.models import Workload
 from workloads.periodic.retention import expire_in_batches
 
-CHUNKS = 2000  # in one statement
+CHUNKS = 2000  # deleted by one statement
 
 
 def expire_metrics() -> None:
@@ -19,11 +19,11 @@ def expire_metrics() -> None:
     expire_in_batches(unneeded, "metrics_expired_at", settings.KEEP_METRICS, _drop_points)
 
 
-def _drop_points(batch: list[int]) -> None:
-    """Readers are told first, so that none draws half a curve. A batch with points left is given again."""
-    series = Series.objects.filter(run__workload__in=batch)
+def _drop_points(workload_ids: list[int]) -> None:
+    """Flags the series first, so that nobody draws half a curve. Workloads with points left are passed in again."""
+    series = Series.objects.filter(run__workload__in=workload_ids)
     series.filter(is_expired=False).update(is_expired=True)
     chunks = list(Chunk.objects.filter(series__in=series).values_list("pk", flat=True)[:CHUNKS])
     Chunk.objects.filter(pk__in=chunks).delete()
     if len(chunks) < CHUNKS:
-        Workload.objects.filter(pk__in=batch).update(metrics_expired_at=timezone.now())
+        Workload.objects.filter(pk__in=workload_ids).update(metrics_expired_at=timezone.now())

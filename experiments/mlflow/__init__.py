@@ -1,1 +1,4 @@
-"""MLflow's REST API, as far as its client needs it to track, search and register. It has that API's own errors."""
+"""As much of MLflow's REST API as its client needs to track, search and register, with that API's own errors.
+
+Start with `urls` and `calls`. These modules may import every package of this app but `api` and `views`.
+"""

@@ -1,4 +1,4 @@
-"""Who is calling, what they sent, and how they are answered."""
+"""What all MLflow handlers share: authentication, parsing, and MLflow's form of errors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,8 +25,10 @@ from workloads.lifecycle.attempt_tokens import has_attempt_token
 from workloads.models import Run, Workload
 from workloads.storage.runs import get_or_create_run
 
-_LISTS = "order_by", "experiment_ids", "stages"  # in a query
-_CODES = {
+JsonObject = dict[str, Any]
+
+_LIST_PARAMETERS = "order_by", "experiment_ids", "stages"  # repeated in a query string
+_ERROR_CODES = {
     401: "UNAUTHENTICATED",
     403: "PERMISSION_DENIED",
     404: "RESOURCE_DOES_NOT_EXIST",
@@ -35,28 +37,28 @@ _CODES = {
 }
 
 
-class Message(Spec):
-    """MLflow's clients send more than is needed, and more with each version."""
+class RequestMessage(Spec):
+    """Ignores unknown fields, since MLflow's clients send more of them with every version."""
 
     model_config = ConfigDict(extra="ignore")
     null_is_absent = True
 
 
-M = TypeVar("M", bound=Message)
+MessageT = TypeVar("MessageT", bound=RequestMessage)
 
 
-class Exists(Refusal):
+class AlreadyExists(Refusal):
     pass
 
 
 @dataclass
-class Call:
+class ApiCall:
     request: HttpRequest
-    workload: Workload | None  # whose token it is, unless it is a person's
+    workload: Workload | None  # whose token was sent; None for a personal token
 
     @cached_property
     def principal(self) -> Principal:
-        """A workload acts as its requester, and only on what `runs` gives it."""
+        """A workload acts as its requester, but `runs` limits it to its own runs."""
         if self.workload:
             return Principal.of(self.workload.requester, address_of(self.request), f"workload {self.workload.key}")
         return principal_of(self.request)
@@ -64,11 +66,11 @@ class Call:
     @cached_property
     def body(self) -> Any:
         if self.request.method == "GET" or not self.request.body:
-            return {key: values if key in _LISTS else values[-1] for key, values in self.request.GET.lists()}
+            return {key: values if key in _LIST_PARAMETERS else values[-1] for key, values in self.request.GET.lists()}
         return read_json(self.request.body)
 
-    def read(self, message: type[M]) -> M:
-        return message.parse(self.body)
+    def parse(self, message_class: type[MessageT]) -> MessageT:
+        return message_class.parse(self.body)
 
     def runs(self) -> QuerySet[Run]:
         rows = self.workload.runs.all() if self.workload else Run.objects.visible_to(self.principal)
@@ -77,62 +79,64 @@ class Call:
     def run(self, key: str) -> Run:
         if self.workload and key == self.workload.key:
             return get_or_create_run(self.workload)
-        if found := self.runs().filter(key=key).first():
-            return found
+        run = self.runs().filter(key=key).first()
+        if run:
+            return run
         cause = "this token is good for its own workload alone" if self.workload else "you may not see it"
         raise NotFound(f"There is no run {quoted(key)}, or {cause}.")
 
-    def own_run(self, key: str) -> Run:
-        self.reporter()
+    def writable_run(self, key: str) -> Run:
+        self.require_workload()
         return self.run(key)
 
-    def reporter(self) -> Workload:
+    def require_workload(self) -> Workload:
         if not self.workload:
             raise Forbidden("Only a workload writes to its runs, with the token in its MLFLOW_TRACKING_TOKEN.")
         return self.workload
 
 
 def route(**handlers: Callable[..., Any]) -> Callable[..., HttpResponseBase]:
-    """By method. A handler takes the `Call`, and returns a response or what to send as JSON."""
+    """By method. A handler takes the `ApiCall`, and returns a response or what to send as JSON."""
 
     @csrf_exempt
     @login_not_required
     def view(request: Any, **parts: str) -> HttpResponseBase:
         try:
-            call = _authenticated(request)
-            if not (handler := handlers.get(request.method.lower())):
-                return _error(
+            call = _authenticate(request)
+            handler = handlers.get(request.method.lower())
+            if not handler:
+                return _error_response(
                     404, "ENDPOINT_NOT_FOUND", f"Turnwell does not serve {quoted(request.path)} of MLflow's API."
                 )
-            answer = handler(call, **parts)
-            return answer if isinstance(answer, HttpResponseBase) else JsonResponse(answer or {})
+            result = handler(call, **parts)
+            return result if isinstance(result, HttpResponseBase) else JsonResponse(result or {})
         except Refusal as refusal:
             audit_refusal(request, refusal)
-            code = "RESOURCE_ALREADY_EXISTS" if isinstance(refusal, Exists) else _CODES.get(refusal.status)
-            return _error(
+            code = "RESOURCE_ALREADY_EXISTS" if isinstance(refusal, AlreadyExists) else _ERROR_CODES.get(refusal.status)
+            return _error_response(
                 400 if refusal.status == 409 else refusal.status, code or "INVALID_PARAMETER_VALUE", refusal.detail
             )
         except OperationalError:
-            return _error(503, _CODES[503], DATABASE_UNAVAILABLE)
+            return _error_response(503, _ERROR_CODES[503], DATABASE_UNAVAILABLE)
 
     return view
 
 
-def milliseconds(moment: datetime) -> int:
+def to_milliseconds(moment: datetime) -> int:
     return int(moment.timestamp() * 1000)
 
 
-def pairs(values: dict[str, str]) -> list[dict[str, str]]:
+def key_value_list(values: dict[str, str]) -> list[dict[str, str]]:
     return [{"key": key, "value": value} for key, value in values.items()]
 
 
-def _authenticated(request: Any) -> Call:
+def _authenticate(request: Any) -> ApiCall:
     if has_attempt_token(request.path, request.headers.get("Authorization", "")):
-        return Call(request, authenticate_attempt(request).workload)
+        return ApiCall(request, authenticate_attempt(request).workload)
     request.user, request.auth = BearerAuthentication().authenticate(request)
     AccountThrottle().require(str(request.user.pk))
-    return Call(request, None)
+    return ApiCall(request, None)
 
 
-def _error(status: int, code: str, message: str) -> JsonResponse:
+def _error_response(status: int, code: str, message: str) -> JsonResponse:
     return JsonResponse({"error_code": code, "message": message}, status=status)

@@ -41,7 +41,7 @@ _KINDS = {
     "attr": "",
     "run": "",
 }
-_TESTS = {"=": "exact", "!=": "exact", "<": "lt", "<=": "lte", ">": "gt", ">=": "gte", "in": "in", "not in": "in"}
+_LOOKUPS = {"=": "exact", "!=": "exact", "<": "lt", "<=": "lte", ">": "gt", ">=": "gte", "in": "in", "not in": "in"}
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq,
     "!=": operator.ne,
@@ -61,46 +61,56 @@ _ATTRIBUTES = {
     "created": "created_at",
     "end_time": "shown_end",
 }
-_OWN_TAGS = {"mlflow.runName": "name", "turnwell.workload": "workload__key"}
+_BUILT_IN_TAGS = {"mlflow.runName": "name", "turnwell.workload": "workload__key"}
 
 
 @dataclass(frozen=True)
 class Clause:
     kind: str  # metric, param or tag; empty for an attribute
     key: str
-    test: str
+    test: str  # the operator, in lower case
     value: Any
 
-    def on(self, field: str) -> Q:
-        if self.test.endswith("like"):
-            ends, core = (self.value.startswith("%"), self.value.endswith("%")), self.value.strip("%")
-            if "%" in core:
-                raise Invalid.at("filter", "In a pattern, % can stand at the start and at the end only.")
-            lookup = ["exact", "startswith", "endswith", "contains"][2 * ends[0] + ends[1]]
-            return Q((f"{field}__{'i' * (self.test == 'ilike')}{lookup}", core))
-        found = Q((f"{field}__{_TESTS[self.test]}", self.value))
-        return ~found if self.test in ("!=", "not in") else found
+    def condition(self, field: str) -> Q:
+        if not self.test.endswith("like"):
+            condition = Q((f"{field}__{_LOOKUPS[self.test]}", self.value))
+            return ~condition if self.test in ("!=", "not in") else condition
+        text = self.value.strip("%")
+        if "%" in text:
+            raise Invalid.at("filter", "In a pattern, % can stand at the start and at the end only.")
+        if self.value.startswith("%"):
+            lookup = "contains" if self.value.endswith("%") else "endswith"
+        else:
+            lookup = "startswith" if self.value.endswith("%") else "exact"
+        case_prefix = "i" if self.test == "ilike" else ""
+        return Q((f"{field}__{case_prefix}{lookup}", text))
 
 
-def clauses_in(text: str) -> Iterator[Clause]:
-    position, count, text = 0, 0, text.strip()
+def parse_clauses(text: str) -> Iterator[Clause]:
+    text = text.strip()
+    position = 0
+    count = 0
     while position < len(text):
-        if not (found := _CLAUSE.match(text, position)) or (count := count + 1) > MAX_CLAUSES:
-            example = "metrics.loss < 0.1 and params.optimizer = 'adam'"
-            raise Invalid.at(
-                "filter", f"{quoted(text[position:])} cannot be read. Write up to {MAX_CLAUSES} like {example}."
-            )
-        test, position = " ".join(found["test"].lower().split()), found.end()
-        kind, key = _named(found, "filter")
-        yield Clause(kind, key, test, _value(found["value"], test, kind, key))
+        match = _CLAUSE.match(text, position)
+        count += 1
+        if not match or count > MAX_CLAUSES:
+            advice = f"Write up to {MAX_CLAUSES} clauses like metrics.loss < 0.1 and params.optimizer = 'adam'."
+            raise Invalid.at("filter", f"{quoted(text[position:])} cannot be read. {advice}")
+        position = match.end()
+        test = " ".join(match["test"].lower().split())
+        kind, key = _kind_and_key(match, "filter")
+        yield Clause(kind, key, test, _parse_value(match["value"], test, kind, key))
 
 
 def name_matches(text: str, name: str) -> bool:
-    """For lists that are filtered by name alone. Tags, which they do not have, rule nothing out."""
-    for clause in (each for each in clauses_in(text) if (each.kind, each.key) == ("", "name")):
-        if clause.test.endswith("like"):
-            pattern, own = (clause.value.lower(), name.lower()) if clause.test == "ilike" else (clause.value, name)
-            holds = fnmatchcase(own, glob.escape(pattern).replace("%", "*"))
+    """Applies a filter to a list that is filtered by name alone. Other clauses, such as those on tags, are ignored."""
+    for clause in parse_clauses(text):
+        if clause.kind or clause.key != "name":
+            continue
+        if clause.test == "ilike":
+            holds = _is_like(name.lower(), clause.value.lower())
+        elif clause.test == "like":
+            holds = _is_like(name, clause.value)
         else:
             holds = _COMPARISONS[clause.test](name, clause.value)
         if not holds:
@@ -108,50 +118,59 @@ def name_matches(text: str, name: str) -> bool:
     return True
 
 
-def runs_found(rows: QuerySet[Run], text: str, orderings: list[str]) -> QuerySet[Run]:
-    """By the status and the end that a run is shown with, which can be its workload's."""
+def _is_like(name: str, pattern: str) -> bool:
+    return fnmatchcase(name, glob.escape(pattern).replace("%", "*"))
+
+
+def search_runs(rows: QuerySet[Run], text: str, orderings: list[str]) -> QuerySet[Run]:
+    """Filters and orders by the status and the end time that a run is shown with, which can be its workload's."""
     by_workload = Q(key=F("workload__key")) | Q(ended_at=None)
     cases = [When(by_workload & Q(workload__state=state), then=Value(status)) for state, status in STATUSES.items()]
     ended = When(by_workload & Q(workload__state__in=list(STATUSES)), then=F("workload__ended_at"))
     rows = rows.alias(shown_status=Case(*cases, default=F("status")), shown_end=Case(ended, default=F("ended_at")))
-    return _ordered(_matching(rows, text), orderings)
+    return _order_runs(_filter_runs(rows, text), orderings)
 
 
-def _matching(rows: QuerySet[Run], text: str) -> QuerySet[Run]:
-    for clause in clauses_in(text):
-        if field := _field(clause.kind, clause.key, "filter"):
-            rows = rows.filter(clause.on(field))
+def _filter_runs(rows: QuerySet[Run], text: str) -> QuerySet[Run]:
+    for clause in parse_clauses(text):
+        field = _run_field(clause.kind, clause.key, "filter")
+        if field:
+            rows = rows.filter(clause.condition(field))
         else:
-            rows = rows.filter(Exists(_values(clause.kind, clause.key).filter(clause.on("value"))))
+            rows = rows.filter(Exists(_rows_of_run(clause.kind, clause.key).filter(clause.condition("value"))))
     return rows
 
 
-def _ordered(rows: QuerySet[Run], orderings: list[str]) -> QuerySet[Run]:
-    """What has no value, or NaN, comes last."""
+def _order_runs(rows: QuerySet[Run], orderings: list[str]) -> QuerySet[Run]:
+    """Runs without a value, or with NaN, come last."""
     order = []
     for text in orderings:
-        if not (found := re.fullmatch(rf"\s*{_NAME}(?:\s+(?P<way>asc|desc))?\s*", text, re.IGNORECASE)):
+        match = re.fullmatch(rf"\s*{_NAME}(?:\s+(?P<direction>asc|desc))?\s*", text, re.IGNORECASE)
+        if not match:
             raise Invalid.at("order_by", f"{quoted(text)} cannot be read. Write it like metrics.loss DESC.")
-        kind, key = _named(found, "order_by")
-        value = F(field) if (field := _field(kind, key, "order_by")) else Subquery(_values(kind, key).values("value"))
-        order.append((value.desc if (found["way"] or "").lower() == "desc" else value.asc)(nulls_last=True))
+        kind, key = _kind_and_key(match, "order_by")
+        field = _run_field(kind, key, "order_by")
+        value = F(field) if field else Subquery(_rows_of_run(kind, key).values("value"))
+        is_descending = (match["direction"] or "").lower() == "desc"
+        order.append(value.desc(nulls_last=True) if is_descending else value.asc(nulls_last=True))
     return rows.order_by(*order, "-pk")
 
 
-def _named(found: re.Match[str], where: str) -> tuple[str, str]:
-    if (kind := _KINDS.get((found["kind"] or "run").lower().removesuffix("s"))) is None:
-        raise Invalid.at(where, f"{quoted(found['kind'])} is not one of metrics, params, tags and attributes.")
-    return kind, found["key"].strip('`"')
+def _kind_and_key(match: re.Match[str], parameter: str) -> tuple[str, str]:
+    kind = _KINDS.get((match["kind"] or "run").lower().removesuffix("s"))
+    if kind is None:
+        raise Invalid.at(parameter, f"{quoted(match['kind'])} is not one of metrics, params, tags and attributes.")
+    return kind, match["key"].strip('`"')
 
 
-def _value(text: str, test: str, kind: str, key: str) -> Any:
+def _parse_value(text: str, test: str, kind: str, key: str) -> Any:
     is_time = not kind and (key.endswith("_time") or key == "created")
     is_number = kind == "metric" or is_time
     try:
-        if is_number and test in _TESTS and not test.endswith("in"):
+        if is_number and test in _LOOKUPS and not test.endswith("in"):
             return datetime.fromtimestamp(float(text) / 1000, UTC) if is_time else parse_number(text)
         if not is_number and test.endswith("in") and text.startswith("("):
-            return [each[1:-1] for each in re.findall(_TEXT, text)]
+            return [item[1:-1] for item in re.findall(_TEXT, text)]
         if not is_number and not test.endswith("in") and text[0] in "'\"":
             return text[1:-1]
     except (ValueError, OverflowError, OSError):
@@ -159,12 +178,15 @@ def _value(text: str, test: str, kind: str, key: str) -> Any:
     raise Invalid.at("filter", f"{quoted(key)} is compared with {'a number' if is_number else 'text in quotes'}.")
 
 
-def _field(kind: str, key: str, where: str) -> str | None:
-    if not kind and key not in _ATTRIBUTES:
-        raise Invalid.at(where, f"{quoted(key)} is not an attribute. Choose from: {', '.join(_ATTRIBUTES)}.")
-    return _OWN_TAGS.get(key) if kind == "tag" else None if kind else _ATTRIBUTES[key]
+def _run_field(kind: str, key: str, parameter: str) -> str | None:
+    """The field of `Run` that holds the value, or None if a metric or a label holds it."""
+    if kind:
+        return _BUILT_IN_TAGS.get(key) if kind == "tag" else None
+    if key not in _ATTRIBUTES:
+        raise Invalid.at(parameter, f"{quoted(key)} is not an attribute. Choose from: {', '.join(_ATTRIBUTES)}.")
+    return _ATTRIBUTES[key]
 
 
-def _values(kind: str, key: str) -> QuerySet[Any]:
+def _rows_of_run(kind: str, key: str) -> QuerySet[Any]:
     rows = Series.objects.all() if kind == "metric" else Label.objects.filter(kind=kind)
     return rows.filter(run=OuterRef("pk"), key=key)

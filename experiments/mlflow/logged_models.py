@@ -1,88 +1,91 @@
-"""What `log_model` makes, since MLflow 3."""
+"""Handlers for logged models, which `log_model` creates since MLflow 3."""
 
 from typing import Any
 
 from django.db.models import QuerySet
 
 from experiments.mlflow import filters, messages
-from experiments.mlflow.calls import Call, milliseconds, pairs
-from experiments.mlflow.tracking import artifact_uri, experiment_id, runs_in
+from experiments.mlflow.calls import JsonObject
+from experiments.mlflow.calls import ApiCall, key_value_list, to_milliseconds
+from experiments.mlflow.tracking import artifact_uri, experiment_id, runs_in_experiments
 from experiments.models import LoggedModel
 from tenants.models.installation import random_key
 from turnwell.errors import Invalid, NotFound, quoted
 
 MAX_MODELS = 10_000  # of one run
 MAX_PAIRS = 5000  # of one model
-_FIELDS = {"name": "name", "source_run_id": "run__key", "model_id": "key"}
+_FILTER_FIELDS = {"name": "name", "source_run_id": "run__key", "model_id": "key"}
 
 
-def logged_model(call: Call, key: str) -> LoggedModel:
-    if found := _visible(call).filter(key=key).first():
-        return found
+def fetch_logged_model(call: ApiCall, key: str) -> LoggedModel:
+    model = _visible_models(call).filter(key=key).first()
+    if model:
+        return model
     raise NotFound(f"There is no logged model {quoted(key)}, or you may not see it.")
 
 
-def create(call: Call) -> Any:
-    asked = call.read(messages.NewLoggedModel)
-    run = call.own_run(asked.source_run_id or call.reporter().key)
+def create_logged_model(call: ApiCall) -> JsonObject:
+    message = call.parse(messages.NewLoggedModel)
+    run = call.writable_run(message.source_run_id or call.require_workload().key)
     if run.logged_models.count() >= MAX_MODELS:
         raise Invalid.at("", f"A run can log {MAX_MODELS:,} models.")
-    return _changed(LoggedModel(key=f"m-{random_key(16)}", run=run, name=asked.name), asked)
+    return _save_changes(LoggedModel(key=f"m-{random_key(16)}", run=run, name=message.name), message)
 
 
-def get(call: Call, key: str) -> Any:
-    return {"model": _shown(logged_model(call, key))}
+def get_logged_model(call: ApiCall, key: str) -> JsonObject:
+    return {"model": _model_json(fetch_logged_model(call, key))}
 
 
-def change(call: Call, key: str) -> Any:
-    asked = call.read(messages.LoggedModelChange)
-    if not call.workload and [tag.key for tag in asked.tags] == ["mlflow.modelVersions"]:
-        return get(call, key)  # a person's client notes that it has registered it, and the registry knows already
-    call.reporter()
-    return _changed(logged_model(call, key), asked)
+def update_logged_model(call: ApiCall, key: str) -> JsonObject:
+    message = call.parse(messages.LoggedModelChange)
+    if not call.workload and [tag.key for tag in message.tags] == ["mlflow.modelVersions"]:
+        # A person's client sets this tag after registering the model. The registry knows that already.
+        return get_logged_model(call, key)
+    call.require_workload()
+    return _save_changes(fetch_logged_model(call, key), message)
 
 
-def note_outputs(call: Call) -> None:
-    asked = call.read(messages.Outputs)
-    for output in asked.models:
-        call.own_run(asked.run_id).logged_models.filter(key=output.model_id).update(step=output.step)
+def log_outputs(call: ApiCall) -> None:
+    message = call.parse(messages.Outputs)
+    for output in message.models:
+        call.writable_run(message.run_id).logged_models.filter(key=output.model_id).update(step=output.step)
 
 
-def search(call: Call) -> Any:
-    asked = call.read(messages.Search)
-    rows = _visible(call).filter(run__in=runs_in(call, asked.experiment_ids))
-    for clause in filters.clauses_in(asked.filter):
-        if clause.kind or clause.key not in _FIELDS:
-            raise Invalid.at("filter", f"Logged models are found by {', '.join(_FIELDS)}.")
-        rows = rows.filter(clause.on(_FIELDS[clause.key]))
-    page, more = asked.page(rows.order_by("-pk"))
-    return {"models": [_shown(each) for each in page], **more}
+def search_logged_models(call: ApiCall) -> JsonObject:
+    message = call.parse(messages.SearchRequest)
+    rows = _visible_models(call).filter(run__in=runs_in_experiments(call, message.experiment_ids))
+    for clause in filters.parse_clauses(message.filter):
+        if clause.kind or clause.key not in _FILTER_FIELDS:
+            raise Invalid.at("filter", f"Logged models are found by {', '.join(_FILTER_FIELDS)}.")
+        rows = rows.filter(clause.condition(_FILTER_FIELDS[clause.key]))
+    page, next_page = message.paginate(rows.order_by("-pk"))
+    return {"models": [_model_json(model) for model in page], **next_page}
 
 
-def _visible(call: Call) -> QuerySet[LoggedModel]:
+def _visible_models(call: ApiCall) -> QuerySet[LoggedModel]:
     return LoggedModel.objects.filter(run__in=call.runs()).select_related("run__workload__project")
 
 
-def _changed(model: LoggedModel, asked: messages.LoggedModelChange) -> Any:
-    model.status = asked.status or model.status
-    model.params |= messages.as_mapping(asked.params)
-    model.tags |= messages.as_mapping(asked.tags)
+def _save_changes(model: LoggedModel, message: messages.LoggedModelChange) -> JsonObject:
+    model.status = message.status or model.status
+    model.params |= messages.as_mapping(message.params)
+    model.tags |= messages.as_mapping(message.tags)
     if len(model.params) + len(model.tags) > MAX_PAIRS:
         raise Invalid.at("", f"A model can have {MAX_PAIRS:,} parameters and tags.")
     model.save()
-    return {"model": _shown(model)}
+    return {"model": _model_json(model)}
 
 
-def _shown(model: LoggedModel) -> dict[str, Any]:
+def _model_json(model: LoggedModel) -> JsonObject:
     info = {
         "model_id": model.key,
         "experiment_id": experiment_id(model.run.workload),
         "name": model.name,
-        "creation_timestamp_ms": milliseconds(model.created_at),
-        "last_updated_timestamp_ms": milliseconds(model.created_at),
+        "creation_timestamp_ms": to_milliseconds(model.created_at),
+        "last_updated_timestamp_ms": to_milliseconds(model.created_at),
         "artifact_uri": artifact_uri(model.run, model.path),
         "status": model.status,
         "source_run_id": model.run.key,
-        "tags": pairs(model.tags),
+        "tags": key_value_list(model.tags),
     }
-    return {"info": info, "data": {"params": pairs(model.params)}}
+    return {"info": info, "data": {"params": key_value_list(model.params)}}

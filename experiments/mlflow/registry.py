@@ -1,182 +1,190 @@
-"""The model registry in MLflow's words. A workload's token reaches only the versions that come from that workload."""
+"""Handlers for MLflow's model registry. A workload's token reaches only the versions that come from that workload."""
 
-from typing import Any
+from django.db.models import QuerySet
 
 from experiments.mlflow import filters, messages
-from experiments.mlflow.artifacts import located, versions_for
-from experiments.mlflow.calls import Call, Exists, milliseconds, pairs
-from experiments.mlflow.logged_models import logged_model
+from experiments.mlflow.artifacts import locate_artifact, visible_versions
+from experiments.mlflow.calls import JsonObject
+from experiments.mlflow.calls import AlreadyExists, ApiCall, key_value_list, to_milliseconds
+from experiments.mlflow.logged_models import fetch_logged_model
 from experiments.models import RegisteredModel, Version
 from experiments.models.registry import ModelQuerySet
 from experiments.registry import services
-from experiments.specs.experiments import Registration
+from experiments.specs.registry import Registration
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from turnwell.errors import Forbidden, Invalid, quoted
 from workloads.models import Run
 
 MAX_MODELS = 5000
-_FIELDS = {"name": "model__name", "run_id": "run__key"}
+_FILTER_FIELDS = {"name": "model__name", "run_id": "run__key"}
 
 
-def create_model(call: Call) -> Any:
-    asked = call.read(messages.OfModel)
-    projects = [call.workload.project] if call.workload else list(_projects(call)[:2])
-    if RegisteredModel.objects.filter(project__in=projects if call.workload else _projects(call)).called(asked.name):
-        raise Exists(f"Model {asked.name} exists already.")
-    if len(projects) != 1:  # its first version will tell the project
-        return {"registered_model": {"name": asked.name}}
+def create_model(call: ApiCall) -> JsonObject:
+    message = call.parse(messages.ModelRequest)
+    projects = [call.workload.project] if call.workload else list(_submittable_projects(call)[:2])
+    if RegisteredModel.objects.filter(project__in=projects if call.workload else _submittable_projects(call)).called(
+        message.name
+    ):
+        raise AlreadyExists(f"Model {message.name} exists already.")
+    if len(projects) != 1:  # the model is created with its first version, which decides the project
+        return {"registered_model": {"name": message.name}}
     return {
-        "registered_model": _model(
-            call, services.model_called(call.principal, projects[0], asked.name, asked.description)
+        "registered_model": _model_json(
+            call, services.get_or_create_model(call.principal, projects[0], message.name, message.description)
         )
     }
 
 
-def get_model(call: Call) -> Any:
-    return {"registered_model": _model(call, _named(call))}
+def get_model(call: ApiCall) -> JsonObject:
+    return {"registered_model": _model_json(call, _fetch_model(call))}
 
 
-def update_model(call: Call) -> Any:
+def update_model(call: ApiCall) -> JsonObject:
     _require_person(call)
-    services.describe(call.principal, model := _named(call), call.read(messages.OfModel).description)
-    return {"registered_model": _model(call, model)}
+    model = _fetch_model(call)
+    services.set_description(call.principal, model, call.parse(messages.ModelRequest).description)
+    return {"registered_model": _model_json(call, model)}
 
 
-def delete_model(call: Call) -> None:
+def delete_model(call: ApiCall) -> None:
     _require_person(call)
-    services.delete_model(call.principal, _named(call))
+    services.delete_model(call.principal, _fetch_model(call))
 
 
-def search_models(call: Call) -> Any:
-    asked, rows = call.read(messages.Search), _models(call).select_related("project").order_by("name", "pk")
-    rows = rows.filter(versions__in=versions_for(call)).distinct() if call.workload else rows
-    page, more = asked.page([each for each in rows[:MAX_MODELS] if filters.name_matches(asked.filter, each.name)], 100)
-    return {"registered_models": [_model(call, each) for each in page], **more}
-
-
-def get_latest_versions(call: Call) -> Any:
-    return {"model_versions": _model(call, _named(call))["latest_versions"]}
-
-
-def create_version(call: Call) -> Any:
-    asked = call.read(messages.NewVersion)
-    entry = Registration(model=asked.name, description=asked.description)
-    run, path = _source(call, asked.source)
-    return {
-        "model_version": _version(
-            services.register_files(call.principal, run, path, entry, messages.as_mapping(asked.tags))
-        )
-    }
-
-
-def get_version(call: Call) -> Any:
-    return {"model_version": _version(_chosen(call, call.read(messages.OfVersion).version))}
-
-
-def update_version(call: Call) -> Any:
-    asked = call.read(messages.OfVersion)
-    services.describe(call.principal, version := _chosen(call, asked.version), asked.description)
-    return {"model_version": _version(version)}
-
-
-def delete_version(call: Call) -> None:
-    services.delete_version(call.principal, _chosen(call, call.read(messages.OfVersion).version))
-
-
-def search_versions(call: Call) -> Any:
-    asked, rows = call.read(messages.Search), versions_for(call)
-    for clause in (each for each in filters.clauses_in(asked.filter) if each.key != "mlflow.prompt.is_prompt"):
-        if clause.kind or clause.key not in _FIELDS:
-            raise Invalid.at("filter", f"Versions are found by {' and '.join(_FIELDS)}.")
-        rows = rows.filter(clause.on(_FIELDS[clause.key]))
-    page, more = asked.page(rows.order_by("-pk"))
-    return {"model_versions": [_version(each) for each in page], **more}
-
-
-def get_download_uri(call: Call) -> Any:
-    return {"artifact_uri": _version(_chosen(call, call.read(messages.OfVersion).version))["source"]}
-
-
-def get_alias(call: Call) -> Any:
-    return {"model_version": _version(_chosen(call, call.read(messages.OfAlias).alias))}
-
-
-def set_alias(call: Call) -> None:
-    asked = call.read(messages.NewAlias)
-    services.set_alias(call.principal, _chosen(call, asked.version), asked.alias)
-
-
-def delete_alias(call: Call) -> None:
-    alias = call.read(messages.OfAlias).alias
-    services.remove_alias(call.principal, _chosen(call, alias).model, alias)
-
-
-def _require_person(call: Call) -> None:
+def search_models(call: ApiCall) -> JsonObject:
+    message = call.parse(messages.SearchRequest)
+    rows = _visible_models(call).select_related("project").order_by("name", "pk")
     if call.workload:
-        raise Forbidden("A workload's token is good for its own versions alone. Use your own token.")
+        rows = rows.filter(versions__in=visible_versions(call)).distinct()
+    matching = [model for model in rows[:MAX_MODELS] if filters.name_matches(message.filter, model.name)]
+    page, next_page = message.paginate(matching, limit=100)
+    return {"registered_models": [_model_json(call, model) for model in page], **next_page}
 
 
-def _projects(call: Call) -> Any:
+def get_latest_versions(call: ApiCall) -> JsonObject:
+    return {"model_versions": _model_json(call, _fetch_model(call))["latest_versions"]}
+
+
+def create_version(call: ApiCall) -> JsonObject:
+    message = call.parse(messages.NewVersion)
+    registration = Registration(model=message.name, description=message.description)
+    run, path = _locate_source(call, message.source)
+    version = services.register_files(call.principal, run, path, registration, messages.as_mapping(message.tags))
+    return {"model_version": _version_json(version)}
+
+
+def get_version(call: ApiCall) -> JsonObject:
+    return {"model_version": _version_json(_fetch_version(call, call.parse(messages.VersionRequest).version))}
+
+
+def update_version(call: ApiCall) -> JsonObject:
+    message = call.parse(messages.VersionRequest)
+    version = _fetch_version(call, message.version)
+    services.set_description(call.principal, version, message.description)
+    return {"model_version": _version_json(version)}
+
+
+def delete_version(call: ApiCall) -> None:
+    services.delete_version(call.principal, _fetch_version(call, call.parse(messages.VersionRequest).version))
+
+
+def search_versions(call: ApiCall) -> JsonObject:
+    message = call.parse(messages.SearchRequest)
+    rows = visible_versions(call)
+    for clause in filters.parse_clauses(message.filter):
+        if clause.key == "mlflow.prompt.is_prompt":  # MLflow's client adds this to leave prompts out
+            continue
+        if clause.kind or clause.key not in _FILTER_FIELDS:
+            raise Invalid.at("filter", f"Versions are found by {' and '.join(_FILTER_FIELDS)}.")
+        rows = rows.filter(clause.condition(_FILTER_FIELDS[clause.key]))
+    page, next_page = message.paginate(rows.order_by("-pk"))
+    return {"model_versions": [_version_json(version) for version in page], **next_page}
+
+
+def get_download_uri(call: ApiCall) -> JsonObject:
+    return {"artifact_uri": _version_json(_fetch_version(call, call.parse(messages.VersionRequest).version))["source"]}
+
+
+def get_alias(call: ApiCall) -> JsonObject:
+    return {"model_version": _version_json(_fetch_version(call, call.parse(messages.AliasRequest).alias))}
+
+
+def set_alias(call: ApiCall) -> None:
+    message = call.parse(messages.NewAlias)
+    services.set_alias(call.principal, _fetch_version(call, message.version), message.alias)
+
+
+def delete_alias(call: ApiCall) -> None:
+    alias = call.parse(messages.AliasRequest).alias
+    services.remove_alias(call.principal, _fetch_version(call, alias).model, alias)
+
+
+def _require_person(call: ApiCall) -> None:
+    if call.workload:
+        raise Forbidden("A workload's token can change only its own versions, not the model. Use a personal API token.")
+
+
+def _submittable_projects(call: ApiCall) -> QuerySet[Scope]:
     call.principal.require_somewhere(Permission.SUBMIT)
     return Scope.objects.allowing(call.principal, Permission.SUBMIT).projects()
 
 
-def _models(call: Call) -> ModelQuerySet:
+def _visible_models(call: ApiCall) -> ModelQuerySet:
     rows = RegisteredModel.objects.all()
     return rows.filter(project=call.workload.project) if call.workload else rows.visible_to(call.principal)
 
 
-def _named(call: Call) -> RegisteredModel:
-    return _models(call).fetch(call.read(messages.OfModel).name)
+def _fetch_model(call: ApiCall) -> RegisteredModel:
+    return _visible_models(call).fetch(call.parse(messages.ModelRequest).name)
 
 
-def _chosen(call: Call, which: str) -> Version:
-    version = _named(call).version(which)
+def _fetch_version(call: ApiCall, reference: str) -> Version:
+    version = _fetch_model(call).version(reference)
     if call.workload and version.run.workload != call.workload:
-        raise Forbidden("That version is another workload's, and this token is good for its own alone. Use yours.")
+        raise Forbidden("This workload's token cannot use another workload's version. Use a personal API token.")
     return version
 
 
-def _source(call: Call, source: str) -> tuple[Run, str]:
+def _locate_source(call: ApiCall, source: str) -> tuple[Run, str]:
     scheme, _, path = source.partition(":/")
     if scheme == "models" and path.startswith("m-"):
-        model = logged_model(call, path.rstrip("/"))
+        model = fetch_logged_model(call, path.rstrip("/"))
         return model.run, model.path
     if scheme == "runs":
         key, _, inner = path.partition("/")
         path = f"0/{key}/artifacts/{inner}"
     elif scheme != "mlflow-artifacts":
         raise Invalid.at("source", f"{quoted(source)} is not in this portal. Log it as an artifact or a model first.")
-    return located(call, path)
+    return locate_artifact(call, path)
 
 
-def _model(call: Call, model: RegisteredModel) -> dict[str, Any]:
-    own = versions_for(call).filter(model=model)
-    aliases = model.aliases.filter(version__in=own.order_by()).values_list("name", "version__number")
+def _model_json(call: ApiCall, model: RegisteredModel) -> JsonObject:
+    versions = visible_versions(call).filter(model=model)
+    aliases = model.aliases.filter(version__in=versions.order_by()).values_list("name", "version__number")
     return {
         "name": model.name,
         "description": model.description,
-        "creation_timestamp": milliseconds(model.created_at),
-        "last_updated_timestamp": milliseconds(model.changed_at),
-        "latest_versions": [_version(each) for each in own[:1]],
+        "creation_timestamp": to_milliseconds(model.created_at),
+        "last_updated_timestamp": to_milliseconds(model.changed_at),
+        "latest_versions": [_version_json(version) for version in versions[:1]],
         "aliases": [{"alias": name, "version": str(number)} for name, number in aliases],
-        "tags": pairs({"turnwell.project": model.project.name}),
+        "tags": key_value_list({"turnwell.project": model.project.name}),
     }
 
 
-def _version(version: Version) -> dict[str, Any]:
+def _version_json(version: Version) -> JsonObject:
     return {
         "name": version.model.name,
         "version": str(version.number),
         "description": version.description,
-        "creation_timestamp": milliseconds(version.created_at),
-        "last_updated_timestamp": milliseconds(version.created_at),
+        "creation_timestamp": to_milliseconds(version.created_at),
+        "last_updated_timestamp": to_milliseconds(version.created_at),
         "user_id": version.creator.name,
         "current_stage": "None",
         "status": "READY",
         "source": f"mlflow-artifacts:/versions/{version.pk}",
         "run_id": version.run.key,
         "aliases": version.alias_names,
-        "tags": pairs(version.tags),
+        "tags": key_value_list(version.tags),
     }

@@ -1,3 +1,8 @@
+"""The tables of experiments and trials (start there), of what runs report, and of the model registry.
+
+These modules may import the apps below, and no other package of this app.
+"""
+
 from experiments.models.experiments import Experiment, Trial
 from experiments.models.registry import Alias, RegisteredModel, Version
 from experiments.models.runs import Chunk, Label, LoggedModel, Series

@@ -1,9 +1,12 @@
+"""An experiment, which is a search over hyperparameters, and its trials."""
+
 import json
 from functools import cached_property
 from typing import Any, Self
 
 from django.db import models
-from django.db.models import F
+from django.db.models import F, OrderBy
+from django.urls import reverse
 from django.utils import timezone
 
 from core.crypto import decrypt
@@ -13,7 +16,6 @@ from tenants.models import Account, Scope
 from tenants.models.installation import random_key
 from turnwell.errors import NotFound, quoted
 from turnwell.experiments.config import ExperimentConfig
-from turnwell.quantities import format_count
 from workloads.models import CodeArchive, Workload
 from workloads.models.checkpoints import Checkpoint, CheckpointQuerySet
 from workloads.specs.states import FINAL, State
@@ -28,15 +30,11 @@ class ExperimentQuerySet(models.QuerySet["Experiment"]):
             "project", "requester", "code", "forked_from", "best__workload", "best__parent"
         ).defer("search")
 
-    def matching(self, *, state: str | None, project: str, q: str) -> Self:
-        rows = self.filter(project__name__iexact=project) if project else self
-        rows = rows.filter(state=state) if state else rows
-        return rows.filter(models.Q(name__icontains=q) | models.Q(key=q.lower())) if q else rows
-
     def fetch(self, key: str) -> "Experiment":
-        if found := self.filter(key=key.lower()).first():
-            return found
-        raise NotFound(f"There is no experiment {quoted(key)}, or you may not see it.")
+        experiment = self.filter(key=key.lower()).first()
+        if not experiment:
+            raise NotFound(f"There is no experiment {quoted(key)}, or you may not see it.")
+        return experiment
 
 
 class Experiment(models.Model):
@@ -46,30 +44,30 @@ class Experiment(models.Model):
     requester = models.ForeignKey(Account, models.PROTECT, related_name="+")
     forked_from = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+")
 
-    # Its file without secrets, as JSON in text: PostgreSQL would change the order of keys, and so of a grid.
+    # The experiment's file without secrets, as JSON text. A jsonb column would reorder the keys, and so a grid search.
     settings = models.TextField()
     secrets_sealed = models.TextField(blank=True)  # what was under data.secrets
-    template = models.JSONField()  # the workload file of every trial, but for its name, its command and an open pool
+    template = models.JSONField()  # the workload file of every trial, without its name and command
     code = models.ForeignKey(CodeArchive, models.PROTECT, null=True, related_name="experiments")
-    start = models.ManyToManyField(Checkpoint, related_name="starts")  # what every new trial finds in its folder
+    start = models.ManyToManyField(Checkpoint, related_name="starts")  # restored into every new trial's folder
     seed = models.PositiveIntegerField()
     warnings = models.JSONField(default=list)
     searcher = models.CharField(max_length=20)
     metric = models.CharField(max_length=250)
     smaller_is_better = models.BooleanField()
-    size = models.PositiveIntegerField()  # how many trials it is to have
+    size = models.PositiveIntegerField()  # the planned number of trials
     search = models.JSONField(default=dict)  # the searcher's state
 
     state = models.CharField(max_length=20, choices=State)
     reason = models.TextField()
-    ending = models.CharField(max_length=20, blank=True)  # the state that it takes once its trials have stopped
+    ending = models.CharField(max_length=20, blank=True)  # the final state, while trials are still stopping
     ended_trials = models.PositiveIntegerField(default=0)
     failed_trials = models.PositiveIntegerField(default=0)
-    trials_without_result = models.PositiveIntegerField(default=0)  # they finished, but diverged or lack the metric
-    restarted_trials = models.PositiveIntegerField(default=0)  # they have crashed, and have not ended yet
+    trials_without_result = models.PositiveIntegerField(default=0)  # finished, but diverged or lack the metric
+    restarted_trials = models.PositiveIntegerField(default=0)  # have crashed, and have not ended yet
     first_error = models.TextField(blank=True, default="")
     best = models.ForeignKey("Trial", models.SET_NULL, null=True, related_name="+")
-    is_woken = models.BooleanField(default=False)  # a message is on its way
+    is_woken = models.BooleanField(default=False)  # a reconcile task is enqueued and has not started
     check_at = models.DateTimeField(null=True, db_index=True)
     created_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True)
@@ -79,7 +77,7 @@ class Experiment(models.Model):
 
     @property
     def url(self) -> str:
-        return f"/experiments/{self.key}/"
+        return reverse("experiment", args=[self.key])
 
     @property
     def is_final(self) -> bool:
@@ -93,24 +91,23 @@ class Experiment(models.Model):
 
     @property
     def failure_counts(self) -> str:
-        """Sentences that count what has gone wrong, if anything has."""
-        of_all = f"of {format_count(self.size, 'trial')}"
-        sentences = (
+        """Sentences that count the trials that went wrong, or "" if none did."""
+        counts = (
             (self.failed_trials, "failed"),
             (self.trials_without_result, f"ended without a finite {self.metric}"),
             (self.restarted_trials, "had to be restarted after a crash"),
         )
-        return " ".join(f"{count} {of_all} {what}." for count, what in sentences if count)
+        return " ".join(f"{count} of {counted(self.size, 'trial')} {phrase}." for count, phrase in counts if count)
 
     @property
     def summary(self) -> str:
-        """Its reason, with its failures and its first error. Show this wherever its state is shown."""
+        """The reason, the failure counts and the first error. Show this wherever the state is shown."""
         first_error = self.first_error and f"First error: {self.first_error}"
         return " ".join(filter(None, [self.summary_without_log, first_error]))
 
     @property
     def summary_without_log(self) -> str:
-        """For those who may not read its trials' logs, which its first error quotes."""
+        """The summary for those who may not read the trials' logs, which the first error quotes."""
         return " ".join(filter(None, [self.reason, self.failure_counts]))
 
     @property
@@ -125,13 +122,13 @@ class Experiment(models.Model):
         return json.loads(decrypt(self.secrets_sealed)) if self.secrets_sealed else None
 
     def first_workload(self) -> Workload:
-        """It carries the approval of the whole experiment."""
+        """The workload of trial 1, which carries the approval of the whole experiment."""
         return Workload.objects.select_related("project", "requester").get(
             as_trial__experiment=self, as_trial__number=1
         )
 
     def checkpoints(self) -> CheckpointQuerySet:
-        """The best first, and a crashed trial's last."""
+        """The trials' checkpoints, the best first. Those of trials without a result come last."""
         rows = Checkpoint.objects.kept().filter(run__workload__as_trial__experiment=self, held_back="")
         can_win = models.Q(run__workload__as_trial__metric__isnull=False)
         return rows.select_related("run__workload__as_trial").order_by(
@@ -139,13 +136,15 @@ class Experiment(models.Model):
         )
 
     def best_checkpoint(self) -> Checkpoint:
-        """The best trial's best, or else its latest."""
-        if self.best and (found := self.checkpoints().filter(run__workload=self.best.workload_id).first()):
-            return found
-        cause = f"its best trial, {self.best.number}, has kept none" if self.best else "it has no best trial"
-        raise NotFound(f"Experiment {self.key} has no best checkpoint: {cause}.")
+        """The best trial's best checkpoint or, if none has a metric, its latest."""
+        checkpoint = self.checkpoints().filter(run__workload=self.best.workload_id).first() if self.best else None
+        if not checkpoint:
+            cause = f"its best trial, {self.best.number}, has kept none" if self.best else "it has no best trial"
+            raise NotFound(f"Experiment {self.key} has no best checkpoint: {cause}.")
+        return checkpoint
 
-    def best_first(self) -> Any:
+    def best_first(self) -> OrderBy:
+        """Orders trials or checkpoints by their `metric`."""
         return F("metric").asc(nulls_last=True) if self.smaller_is_better else F("metric").desc(nulls_last=True)
 
 
@@ -163,19 +162,19 @@ class Trial(models.Model):
     number = models.PositiveIntegerField()
     workload = models.OneToOneField(Workload, models.PROTECT, related_name="as_trial")
     parent = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+")
-    values = models.TextField()  # its hyperparameters, as JSON
+    values = models.TextField()  # the hyperparameters, as JSON
 
     outcome = models.CharField(max_length=10, choices=Outcome, blank=True)
-    metric = models.FloatField(null=True)  # its best report; none after a crash, or while its last is not finite
+    metric = models.FloatField(null=True)  # the best report; null after a crash, or while the last is not finite
     best_report = models.FloatField(null=True)
     has_diverged = models.BooleanField(default=False)
     progress = models.FloatField(null=True)
-    step = models.BigIntegerField(null=True)  # of the last report that the search has gone by
+    step = models.BigIntegerField(null=True)  # of the last report that the searcher acted on
     heard = models.PositiveBigIntegerField(default=0)  # how many points of the metric have been read
-    due_since = models.DateTimeField(null=True)  # when it reached the place where it is to hold or finish
-    has_overrun = models.BooleanField(default=False)
-    is_held = models.BooleanField(default=False)  # its experiment has paused it, and will resume it
-    is_stopped = models.BooleanField(default=False, db_default=False)  # the search has ended it, and no person
+    due_since = models.DateTimeField(null=True)  # when it reached the point at which to hold or finish
+    has_overrun = models.BooleanField(default=False)  # it has reported progress beyond that point
+    is_held = models.BooleanField(default=False)  # paused by the experiment, which will resume it
+    is_stopped = models.BooleanField(default=False, db_default=False)  # ended by the searcher, not by a person
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["experiment", "number"], name="trial_number_is_unique")]
@@ -187,7 +186,7 @@ class Trial(models.Model):
 
     @property
     def state(self) -> str:
-        """Its workload's, until it has ended."""
+        """The workload's state until the trial has ended, and then the trial's outcome."""
         if self.outcome in self.FINISHED and self.metric is None:
             return "diverged" if self.has_diverged else "no_metric"
         return self.outcome or self.workload.state

@@ -1,8 +1,10 @@
+"""The model registry: a project's named models, their versions, and aliases such as `production`."""
+
 import json
 from typing import Any, Self
-from urllib.parse import quote
 
 from django.db import models
+from django.urls import reverse
 from django.utils import timezone
 
 from tenants.auth.principal import Principal
@@ -25,16 +27,17 @@ class ModelQuerySet(NamedQuerySet["RegisteredModel"]):
         return rows.annotate(latest=models.Max("versions__number"))
 
     def fetch(self, name: str, noun: str = "model") -> "RegisteredModel":
-        """By PROJECT.NAME, or by its name alone where that is enough."""
-        project, _, own = name.partition(".")
+        """Finds a model by PROJECT.NAME, or by its name alone where that is unambiguous."""
+        project_name, _, model_name = name.partition(".")
         rows = self.select_related("project")
-        found = list(rows.called(own).filter(project__name__iexact=project)) or list(rows.called(name)[:10])
-        if len(found) > 1:
-            choices = ", ".join(each.full_name for each in found)
+        matches = list(rows.called(model_name).filter(project__name__iexact=project_name))
+        matches = matches or list(rows.called(name)[:10])
+        if len(matches) > 1:
+            choices = ", ".join(model.full_name for model in matches)
             raise Conflict(f"Several projects have a model {quoted(name)}. Choose from: {choices}.")
-        if not found:
+        if not matches:
             raise NotFound(unknown_name_message(noun, name, self.values_list("name", flat=True)[:1000]))
-        return found[0]
+        return matches[0]
 
 
 class RegisteredModel(models.Model):
@@ -56,18 +59,21 @@ class RegisteredModel(models.Model):
 
     @property
     def url(self) -> str:
-        return f"/models/{quote(self.full_name)}/"
+        return reverse("model", args=[self.full_name])
 
-    def version(self, which: str) -> "Version":
-        """By its number, by an alias, or `latest`."""
-        which, rows = which.strip().lower().removeprefix("@"), self.versions.with_related()
-        if (number := which.removeprefix("v")).isascii() and number.isdecimal() and len(number) < 10:
+    def version(self, reference: str) -> "Version":
+        """Finds a version by its number, by an alias, or as `latest`."""
+        reference = reference.strip().lower().removeprefix("@")
+        number = reference.removeprefix("v")
+        rows = self.versions.with_related()
+        if number.isascii() and number.isdecimal() and len(number) < 10:
             rows = rows.filter(number=int(number))
-        elif which != LATEST:
-            rows = rows.filter(aliases__name=which) if which.isprintable() else rows.none()
-        if found := rows.first():
-            return found
-        raise NotFound(f"Model {self.name} has no version or alias {quoted(which)}.")
+        elif reference != LATEST:
+            rows = rows.filter(aliases__name=reference) if reference.isprintable() else rows.none()
+        version = rows.first()
+        if not version:
+            raise NotFound(f"Model {self.name} has no version or alias {quoted(reference)}.")
+        return version
 
 
 class VersionQuerySet(models.QuerySet["Version"]):
@@ -80,17 +86,17 @@ class VersionQuerySet(models.QuerySet["Version"]):
 
 
 class Version(models.Model):
-    """A checkpoint, or a folder of a run's artifacts. What led to it is copied, and so outlives its workload."""
+    """A checkpoint, or a folder of a run's artifacts. Its origin is copied here, to outlive the workload."""
 
     model = models.ForeignKey(RegisteredModel, models.CASCADE, related_name="versions")
     number = models.PositiveIntegerField()
     run = models.ForeignKey(Run, models.PROTECT, related_name="versions")
     checkpoint = models.ForeignKey(Checkpoint, models.PROTECT, null=True, related_name="versions")
-    path = models.TextField(blank=True)  # in its run's folder, where it is no checkpoint
+    path = models.TextField(blank=True)  # in the run's folder; empty for a checkpoint
     code = models.ForeignKey(CodeArchive, models.PROTECT, null=True, related_name="versions")
-    values = models.TextField()  # its hyperparameters, as JSON
+    values = models.TextField()  # the hyperparameters, as JSON
     step = models.BigIntegerField(null=True, default=None)
-    env = models.JSONField(default=dict)  # a deleted workload forgets its own variables and its launcher's
+    env = models.JSONField(default=dict)  # copied, like the next: deleting a workload erases its variables
     launcher_env = models.JSONField(default=dict)
     metrics = models.JSONField(default=dict)
     tags = models.JSONField(default=dict)

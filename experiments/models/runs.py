@@ -1,4 +1,4 @@
-"""What a workload has reported. MLflow calls that a run."""
+"""What a workload reports about one of its runs: parameters, tags, metrics and logged models."""
 
 import math
 
@@ -10,6 +10,8 @@ from workloads.models import Run
 
 
 class Label(models.Model):
+    """A parameter or a tag."""
+
     class Kind(models.TextChoices):
         PARAM = "param"
         TAG = "tag"
@@ -49,12 +51,12 @@ class Series(models.Model):
 
 
 class Chunk(models.Model):
-    """Points in the order of their arrival, as `metrics` packs them. A long curve is drawn from the extremes alone."""
+    """Points in order of arrival, packed by `metrics.points`. A long curve is drawn from the extremes alone."""
 
     series = models.ForeignKey(Series, models.CASCADE, related_name="chunks", db_index=False)
-    position = models.PositiveBigIntegerField()  # of its first point
+    position = models.PositiveBigIntegerField()  # the index of its first point in the series
     points = models.BinaryField()
-    first_step = models.BigIntegerField()  # these three are the least and the greatest, wherever they stand
+    first_step = models.BigIntegerField()  # these three are minima and maxima, whatever the order of arrival
     last_step = models.BigIntegerField()
     last_timestamp = models.BigIntegerField()
     low = models.FloatField(null=True)  # of the finite values
@@ -69,7 +71,7 @@ class Chunk(models.Model):
 
 
 class LoggedModel(models.Model):
-    """MLflow 3 keeps a model's files apart from its run's."""
+    """A model that MLflow 3's `log_model` saved. Its files are apart from the run's artifacts."""
 
     key = models.CharField(max_length=20, unique=True)
     run = models.ForeignKey(Run, models.CASCADE, related_name="logged_models")
@@ -82,5 +84,5 @@ class LoggedModel(models.Model):
 
     @property
     def path(self) -> str:
-        """In its run's folder."""
+        """The model's folder, relative to the run's."""
         return f"models/{self.key}/artifacts"

@@ -7,9 +7,9 @@ from django.utils import timezone
 
 from core.db import locks
 from experiments.models import Alias, RegisteredModel, Version
-from experiments.registry.downloads import stored_under
 from experiments.registry.origins import copy_origin
-from experiments.specs.experiments import Registration
+from experiments.services.downloads import members_under
+from experiments.specs.registry import Registration
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
@@ -21,22 +21,27 @@ from workloads.storage.downloads import require_content, resolve_link
 from workloads.storage.runs import lock_checkpoints, schedule_cleanup
 
 
+def lock_models(project_id: int) -> None:
+    locks.lock(f"models:{project_id}")
+
+
 @transaction.atomic
-def model_called(principal: Principal, project: Scope, name: str, description: str = "") -> RegisteredModel:
-    """The one that `fetch` finds by this name. It is made if there is none."""
+def get_or_create_model(principal: Principal, project: Scope, name: str, description: str = "") -> RegisteredModel:
+    """Accepts the same names as `ModelQuerySet.fetch`: NAME, or PROJECT.NAME."""
     principal.require(Permission.SUBMIT, project)
-    locks.lock(f"models:{project.pk}")
+    lock_models(project.pk)
     models = RegisteredModel.objects.filter(project=project)
     prefix, _, rest = name.partition(".")
-    own = rest if prefix.lower() == project.name.lower() else name
-    if not (model := models.called(own).first() or models.called(name).first()):
+    bare_name = rest if prefix.lower() == project.name.lower() else name
+    model = models.called(bare_name).first() or models.called(name).first()
+    if not model:
         model = RegisteredModel.objects.create(project=project, name=name, description=description)
         audit.record(principal, "model.create", name, project)
     return model
 
 
 @transaction.atomic
-def register_checkpoint(principal: Principal, checkpoint: Checkpoint, entry: Registration) -> Version:
+def register_checkpoint(principal: Principal, checkpoint: Checkpoint, registration: Registration) -> Version:
     lock_for_new_dependents()
     lock_checkpoints(checkpoint.run)
     checkpoint = Checkpoint.objects.kept().fetch(checkpoint.key)
@@ -47,22 +52,24 @@ def register_checkpoint(principal: Principal, checkpoint: Checkpoint, entry: Reg
         )
     checkpoint = resolve_link(checkpoint)
     require_content(checkpoint)
-    return _add_version(principal, entry, Version(run=checkpoint.run, checkpoint=checkpoint))
+    return _add_version(principal, registration, Version(run=checkpoint.run, checkpoint=checkpoint))
 
 
-def register_files(principal: Principal, run: Run, path: str, entry: Registration, tags: Mapping[str, str]) -> Version:
+def register_files(
+    principal: Principal, run: Run, path: str, registration: Registration, tags: Mapping[str, str]
+) -> Version:
     principal.require(Permission.SUBMIT, run.workload.project)
-    if not stored_under(run, path):
+    if not members_under(run, path):
         raise Invalid.at("source", f"Run {run.key} has no files at {quoted(path.removeprefix('artifacts/'))}.")
     with transaction.atomic():
         lock_for_new_dependents()
-        return _add_version(principal, entry, Version(run=run, path=path, tags=dict(tags)))
+        return _add_version(principal, registration, Version(run=run, path=path, tags=dict(tags)))
 
 
 @transaction.atomic
-def describe(principal: Principal, subject: RegisteredModel | Version, description: str) -> None:
+def set_description(principal: Principal, subject: RegisteredModel | Version, description: str) -> None:
     model = subject.model if isinstance(subject, Version) else subject
-    _change(principal, model, "describe", {"description": description})
+    _begin_change(principal, model, "describe", {"description": description})
     subject.description = description
     subject.save(update_fields=["description"])
 
@@ -70,13 +77,13 @@ def describe(principal: Principal, subject: RegisteredModel | Version, descripti
 @transaction.atomic
 def set_alias(principal: Principal, version: Version, name: str) -> None:
     """An alias that another version has is moved."""
-    _change(principal, version.model, "alias", {"alias": name, "version": version.number})
+    _begin_change(principal, version.model, "alias", {"alias": name, "version": version.number})
     Alias.objects.update_or_create(model=version.model, name=name, defaults={"version": version})
 
 
 @transaction.atomic
 def remove_alias(principal: Principal, model: RegisteredModel, name: str) -> None:
-    _change(principal, model, "unalias", {"alias": name})
+    _begin_change(principal, model, "unalias", {"alias": name})
     if not model.aliases.filter(name=name.lower()).delete()[0]:
         raise NotFound(f"Model {model.name} has no alias {quoted(name)}.")
 
@@ -87,16 +94,16 @@ def may_delete(principal: Principal, version: Version) -> bool:
 
 @transaction.atomic
 def delete_version(principal: Principal, version: Version) -> None:
-    """Its checkpoint is then under the rules for keeping again."""
+    """The version's checkpoint falls under the retention rules again."""
     principal.require(_needed_to_delete(principal, version), version.model.project)
-    _change(principal, version.model, "delete-version", {"version": version.number})
+    _begin_change(principal, version.model, "delete-version", {"version": version.number})
     schedule_cleanup(Run.objects.filter(pk=version.run_id))
     version.delete()
 
 
 @transaction.atomic
 def delete_model(principal: Principal, model: RegisteredModel) -> None:
-    _change(principal, model, "delete", {})
+    _begin_change(principal, model, "delete", {})
     for version in model.versions.all():
         delete_version(principal, version)
     model.delete()
@@ -106,28 +113,32 @@ def _needed_to_delete(principal: Principal, version: Version) -> Permission:
     return Permission.SUBMIT if principal.account == version.creator else Permission.MANAGE_WORKLOADS
 
 
-def _change(principal: Principal, model: RegisteredModel, action: str, details: Mapping[str, object]) -> None:
+def _begin_change(principal: Principal, model: RegisteredModel, action: str, details: Mapping[str, object]) -> None:
+    """Checks the right, locks the project's models, sets `changed_at`, and writes the audit log."""
     principal.require(Permission.SUBMIT, model.project)
-    locks.lock(f"models:{model.project_id}")
+    lock_models(model.project_id)
     if not RegisteredModel.objects.filter(pk=model.pk).update(changed_at=timezone.now()):
         raise NotFound(f"Model {model.name} has been deleted.")
     audit.record(principal, f"model.{action}", model.name, model.project, new=details)
 
 
-def _add_version(principal: Principal, entry: Registration, version: Version) -> Version:
+def _add_version(principal: Principal, registration: Registration, version: Version) -> Version:
     assert principal.account
-    run, workload = version.run, version.run.workload
+    run = version.run
+    workload = run.workload
     sources = DataSource.objects.exclude(state=DataSource.State.REMOVING)
     if run.place == Run.Place.SOURCE and not sources.filter(pk=run.source_id or 0).exists():
         raise Conflict("The data source that kept these files has been deleted, so they cannot be registered.")
-    model = version.model = model_called(principal, workload.project, entry.model)
-    model.last_number = version.number = model.last_number + 1
+    model = get_or_create_model(principal, workload.project, registration.model)
+    model.last_number += 1
     model.save(update_fields=["last_number"])
+    version.model = model
+    version.number = model.last_number
     version.creator = principal.account
-    version.description = entry.description
+    version.description = registration.description
     copy_origin(version)
     version.save()
-    _change(principal, model, "register", {"version": version.number, "workload": workload.key})
-    if entry.alias:
-        set_alias(principal, version, entry.alias)
+    _begin_change(principal, model, "register", {"version": version.number, "workload": workload.key})
+    if registration.alias:
+        set_alias(principal, version, registration.alias)
     return version

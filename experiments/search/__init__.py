@@ -1,23 +1,27 @@
-"""The searchers. They are plain Python: all that one remembers is its `state`, which is JSON."""
+"""The search algorithms. Start with `base`.
+
+All that a searcher remembers is its `state`, which is stored as JSON: its keys, and the order of random draws, must not
+change. These modules may import `turnwell.experiments`, and nothing of Django.
+"""
 
 from typing import Any
 
-from experiments.search.base import Grid, Search
-from experiments.search.bayesian import Bayesian
-from experiments.search.halving import Halving
-from experiments.search.population import Population
+from experiments.search.base import GridSearcher, Searcher
+from experiments.search.bayesian import BayesianSearcher
+from experiments.search.halving import HalvingSearcher
+from experiments.search.population import PopulationSearcher
 from turnwell.experiments.config import Config
 from turnwell.experiments.methods import Kind
 
-_SEARCHES = {
-    Kind.RANDOM: Search,
-    Kind.GRID: Grid,
-    Kind.BAYESIAN: Bayesian,
-    Kind.HALVING: Halving,
-    Kind.POPULATION: Population,
+_SEARCHER_CLASSES = {
+    Kind.RANDOM: Searcher,
+    Kind.GRID: GridSearcher,
+    Kind.BAYESIAN: BayesianSearcher,
+    Kind.HALVING: HalvingSearcher,
+    Kind.POPULATION: PopulationSearcher,
 }
 
 
-def search_for(config: Config, seed: int, state: dict[str, Any]) -> Search:
-    """It changes `state` in place. An empty one starts a new search."""
-    return _SEARCHES[config.method.kind](config.method, config.space, seed, state)
+def create_searcher(config: Config, seed: int, state: dict[str, Any]) -> Searcher:
+    """The searcher changes `state` in place. An empty state starts a new search."""
+    return _SEARCHER_CLASSES[config.method.kind](config.method, config.space, seed, state)

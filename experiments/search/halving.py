@@ -1,18 +1,31 @@
 """ASHA: a trial goes on past a rung only if it is among the best that have reached it so far."""
 
 from bisect import bisect_left
-from typing import Any
+from typing import Any, TypedDict
 
-from experiments.search.base import WORST, Ending, History, Order, Proposal, Search
+from experiments.search.base import WORST_LOSS, History, Proposal, Searcher, TrialCommand, TrialEnding
 from turnwell.experiments.brackets import survivors
+from turnwell.experiments.methods import Method
+from turnwell.experiments.space import Space
 
 
-class Halving(Search):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        new = [{"left": each.trials, "rungs": [[] for _ in each.rungs]} for each in self.method.brackets]
-        self.brackets: list[dict[str, Any]] = self.state.setdefault("brackets", new)
-        self.live: dict[str, dict[str, Any]] = self.state.setdefault("live", {})
+class BracketState(TypedDict):
+    left: int  # trials that are still to be created
+    rungs: list[list[float]]  # the sorted losses that have reached each rung
+
+
+class LiveTrial(TypedDict):
+    bracket: int
+    losses: list[float]  # one for each rung that it has reached
+    order: str  # a TrialCommand
+
+
+class HalvingSearcher(Searcher):
+    def __init__(self, method: Method, space: Space, seed: int, state: dict[str, Any]) -> None:
+        super().__init__(method, space, seed, state)
+        initial = [{"left": bracket.trials, "rungs": [[] for _ in bracket.rungs]} for bracket in self.method.brackets]
+        self.brackets: list[BracketState] = self.state.setdefault("brackets", initial)
+        self.live: dict[str, LiveTrial] = self.state.setdefault("live", {})
 
     def propose(self, history: History) -> Proposal | None:
         running = [trial["bracket"] for trial in self.live.values()]
@@ -23,38 +36,41 @@ class Halving(Search):
         ]
         if not with_room:
             return None
-        index, number = min(with_room, key=running.count), self.next_number()
+        index = min(with_room, key=running.count)
+        number = self.take_trial_number()
         self.brackets[index]["left"] -= 1
-        self.live[str(number)] = {"bracket": index, "losses": [], "order": Order.RUN}
-        return Proposal(number, self.choose(number, history))
+        self.live[str(number)] = {"bracket": index, "losses": [], "order": TrialCommand.RUN}
+        return Proposal(number, self.choose_hyperparameters(number, history))
 
     def report(self, number: int, progress: float, value: float) -> None:
-        trial, loss = self.live[str(number)], self.loss(value)
+        trial = self.live[str(number)]
+        loss = self.loss(value)
         lengths = self.method.brackets[trial["bracket"]].rungs
-        while trial["order"] == Order.RUN and progress >= lengths[len(trial["losses"])]:
-            rank, count = self._enter(trial, loss)
+        while trial["order"] == TrialCommand.RUN and progress >= lengths[len(trial["losses"])]:
+            rank, count = self._add_to_next_rung(trial, loss)
             if len(trial["losses"]) == len(lengths):
-                trial["order"] = Order.FINISH
-            elif loss == WORST or rank >= survivors(count, self.method.divisor):
-                trial["order"] = Order.STOP
+                trial["order"] = TrialCommand.FINISH
+            elif loss == WORST_LOSS or rank >= survivors(count, self.method.divisor):
+                trial["order"] = TrialCommand.STOP
 
-    def order(self, number: int) -> Order:
-        return Order(self.live[str(number)]["order"])
+    def command_for(self, number: int) -> TrialCommand:
+        return TrialCommand(self.live[str(number)]["order"])
 
-    def end(self, number: int, ending: Ending) -> None:
+    def trial_ended(self, number: int, ending: TrialEnding) -> None:
         trial = self.live.pop(str(number))
         bracket = self.brackets[trial["bracket"]]
-        if ending is Ending.INVALID and self.may_replace():
+        if ending is TrialEnding.INVALID and self.may_replace_invalid_trial():
             self.state["replacements"] += 1
             bracket["left"] += 1
             for rung, loss in zip(bracket["rungs"], trial["losses"], strict=False):
                 rung.remove(loss)
-        elif ending is not Ending.DONE and trial["order"] == Order.RUN:
-            self._enter(trial, WORST)
+        elif ending is not TrialEnding.DONE and trial["order"] == TrialCommand.RUN:
+            self._add_to_next_rung(trial, WORST_LOSS)
 
-    def _enter(self, trial: dict[str, Any], loss: float) -> tuple[int, int]:
-        """Into its next rung, ahead of its equals. Returns its rank there, and how many there are."""
+    def _add_to_next_rung(self, trial: LiveTrial, loss: float) -> tuple[int, int]:
+        """Inserts the loss ahead of equal ones. Returns its rank in the rung, and the rung's size."""
         rung = self.brackets[trial["bracket"]]["rungs"][len(trial["losses"])]
-        rung.insert(rank := bisect_left(rung, loss), loss)
+        rank = bisect_left(rung, loss)
+        rung.insert(rank, loss)
         trial["losses"].append(loss)
         return rank, len(rung)

@@ -1,4 +1,4 @@
-"""Finds the experiments and the model versions that depend on a thing."""
+"""Finds the experiments and the model versions that depend on something that is to be deleted or changed."""
 
 from collections.abc import Iterator
 
@@ -14,14 +14,14 @@ from workloads.selectors.needs import Request, dependencies_of, is_found_by_name
 from workloads.specs.states import State
 
 
-def find_dependencies(thing: object) -> Iterator[Dependency]:
-    if isinstance(thing, Experiment):
-        yield from dependencies_on_workloads(Workload.objects.filter(as_trial__experiment=thing))
-    if is_found_by_name(thing) and not isinstance(thing, Template):
-        yield from dependencies_of(_requests(thing), thing)
-    for experiment in _direct_users(thing):
+def find_dependencies(target: object) -> Iterator[Dependency]:
+    if isinstance(target, Experiment):
+        yield from dependencies_on_workloads(Workload.objects.filter(as_trial__experiment=target))
+    if is_found_by_name(target) and not isinstance(target, Template):
+        yield from dependencies_of(_future_trials(target), target)
+    for experiment in _experiments_using(target):
         yield Dependency(_as_dependent(experiment))
-    for version in _versions_made_of(thing):
+    for version in _versions_made_of(target):
         label = f"{version.model.full_name}@{version.number}"
         yield Dependency(
             Dependent("model version", str(version.pk), label, version.model.project, "Delete the model version first.")
@@ -33,13 +33,13 @@ def _as_dependent(experiment: Experiment) -> Dependent:
     return Dependent("experiment", experiment.key, label, experiment.project, LET_IT_END)
 
 
-def _unfinished(within: Scope | None = None) -> QuerySet[Experiment]:
+def _unfinished_experiments(within: Scope | None = None) -> QuerySet[Experiment]:
     rows = Experiment.objects.filter(ended_at=None).select_related("project").defer("search", "settings")
     return rows.filter(project__path__startswith=within.path if within else "").order_by("pk")
 
 
-def _requests(thing: object) -> Iterator[Request]:
-    for experiment in _unfinished(thing if isinstance(thing, Scope) else None):
+def _future_trials(target: object) -> Iterator[Request]:
+    for experiment in _unfinished_experiments(target if isinstance(target, Scope) else None):
         yield Request(
             _as_dependent(experiment),
             document=pinned_template(experiment),
@@ -49,23 +49,27 @@ def _requests(thing: object) -> Iterator[Request]:
         )
 
 
-def _direct_users(thing: object) -> list[Experiment]:
-    """Each new trial starts from its experiment's `start`."""
-    if isinstance(thing, RightToRunWork):
-        return list(_unfinished(thing.scope))
-    if isinstance(thing, Checkpoint):
-        return list(_unfinished().filter(start=thing))
-    if isinstance(thing, StoredFiles):
-        stored = Checkpoint.objects.filter(run__source=thing.source, starts__in=_unfinished())
-        hit = [start for start in stored.select_related("run__workload__project") if thing.includes(start.run.folder)]
-        return list(_unfinished().filter(start__in=hit).distinct())
+def _experiments_using(target: object) -> list[Experiment]:
+    """An experiment needs its `start` checkpoints for as long as it can create trials."""
+    if isinstance(target, RightToRunWork):
+        return list(_unfinished_experiments(target.scope))
+    if isinstance(target, Checkpoint):
+        return list(_unfinished_experiments().filter(start=target))
+    if isinstance(target, StoredFiles):
+        stored = Checkpoint.objects.filter(run__source=target.source, starts__in=_unfinished_experiments())
+        affected = [
+            start for start in stored.select_related("run__workload__project") if target.includes(start.run.folder)
+        ]
+        return list(_unfinished_experiments().filter(start__in=affected).distinct())
     return []
 
 
-def _versions_made_of(thing: object) -> list[Version]:
+def _versions_made_of(target: object) -> list[Version]:
     versions = Version.objects.select_related("model__project", "run__workload__project").order_by("pk")
-    if isinstance(thing, Checkpoint):
-        return list(versions.filter(checkpoint=thing))
-    if isinstance(thing, StoredFiles):
-        return [version for version in versions.filter(run__source=thing.source) if thing.includes(version.run.folder)]
+    if isinstance(target, Checkpoint):
+        return list(versions.filter(checkpoint=target))
+    if isinstance(target, StoredFiles):
+        return [
+            version for version in versions.filter(run__source=target.source) if target.includes(version.run.folder)
+        ]
     return []

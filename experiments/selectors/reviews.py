@@ -8,7 +8,7 @@ from workloads.specs.states import State
 
 
 def reviews_of_experiments(experiments: Iterable[Experiment]) -> dict[int, Review]:
-    """By id, for those that await a decision."""
+    """The reviews of the experiments that await a decision, by primary key."""
     waiting = [experiment.pk for experiment in experiments if experiment.state == State.AWAITING_APPROVAL]
     first_trials = Trial.objects.filter(experiment__in=waiting, number=1)
     trials = list(first_trials.select_related("workload__project", "workload__requester"))

@@ -1,3 +1,5 @@
+"""Deletes a checkpoint at a user's request. The run's next clean-up erases its files."""
+
 from django.db import transaction
 
 from tenants.auth.principal import Principal

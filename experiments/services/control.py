@@ -20,96 +20,120 @@ from workloads.services import approvals
 from workloads.services.control import discard, may_control, require_control
 from workloads.specs.states import FINAL, State
 
-ALLOWED_IN = {
+STATES_BY_ACTION = {
     "pause": {State.QUEUED, State.RUNNING},
     "resume": {State.PAUSED},
     "cancel": {State.AWAITING_APPROVAL, State.QUEUED, State.RUNNING, State.PAUSED, State.STOPPING},
     "revoke": {State.QUEUED, State.RUNNING, State.PAUSED},
     "delete": FINAL,
 }
-_DONE = {"pause": "paused", "resume": "resumed", "cancel": "cancelled", "revoke": "revoked", "delete": "deleted"}
+_PAST_PARTICIPLES = {
+    "pause": "paused",
+    "resume": "resumed",
+    "cancel": "cancelled",
+    "revoke": "revoked",
+    "delete": "deleted",
+}
 
 
-def pause(principal: Principal, experiment: Experiment) -> None:
-    """Its trials stop as if preempted, and go on from their checkpoints later."""
-    with _acting(principal, experiment, "pause") as held:
-        held.state, held.reason = State.PAUSED, f"Paused by {principal.name}."
+def pause_experiment(principal: Principal, experiment: Experiment) -> None:
+    """The trials stop as if preempted, and later resume from their checkpoints."""
+    with _controlling(principal, experiment, "pause") as locked:
+        locked.state = State.PAUSED
+        locked.reason = f"Paused by {principal.name}."
 
 
-def resume(principal: Principal, experiment: Experiment) -> None:
-    with _acting(principal, experiment, "resume") as held:
-        held.state = State.QUEUED
+def resume_experiment(principal: Principal, experiment: Experiment) -> None:
+    with _controlling(principal, experiment, "resume") as locked:
+        locked.state = State.QUEUED
 
 
-def cancel(principal: Principal, experiment: Experiment) -> None:
-    with _acting(principal, experiment, "cancel") as held:
-        if not held.ending:
-            held.ending, held.reason = State.CANCELLED, f"Cancelled by {principal.name}."
+def cancel_experiment(principal: Principal, experiment: Experiment) -> None:
+    with _controlling(principal, experiment, "cancel") as locked:
+        if not locked.ending:
+            locked.ending = State.CANCELLED
+            locked.reason = f"Cancelled by {principal.name}."
 
 
-def delete(principal: Principal, experiment: Experiment) -> None:
-    """With its trials' logs, metrics and checkpoints, but for what is registered."""
-    with _acting(principal, experiment, "delete") as held:
-        require_no_dependents(principal, held, refusal=f"Experiment {held.key} cannot be deleted")
-        for workload in Workload.objects.filter(as_trial__experiment=held):
+def delete_experiment(principal: Principal, experiment: Experiment) -> None:
+    """Also deletes the trials' logs, metrics and checkpoints, except for registered model versions."""
+    with _controlling(principal, experiment, "delete") as locked:
+        require_no_dependents(principal, locked, refusal=f"Experiment {locked.key} cannot be deleted")
+        for workload in Workload.objects.filter(as_trial__experiment=locked):
             discard(workload)
-        held.deleted_at, held.code, held.secrets_sealed, held.template = timezone.now(), None, "", {}
-        held.first_error = ""  # it quotes a log
-        held.save()
+        locked.deleted_at = timezone.now()
+        locked.code = None
+        locked.secrets_sealed = ""
+        locked.template = {}
+        locked.first_error = ""  # it quotes a log
+        locked.save()
 
 
-def approve(principal: Principal, experiment: Experiment, decision: Decision) -> None:
+def approve_experiment(principal: Principal, experiment: Experiment, decision: Decision) -> None:
     with _deciding(experiment) as first:
         approvals.approve(principal, first, decision)
 
 
-def reject(principal: Principal, experiment: Experiment, decision: Decision) -> None:
+def reject_experiment(principal: Principal, experiment: Experiment, decision: Decision) -> None:
     with _deciding(experiment) as first:
         approvals.reject(principal, first, decision)
 
 
 @transaction.atomic
-def revoke(principal: Principal, experiment: Experiment, decision: Decision) -> None:
-    """Takes the approval back. Its trials are stopped, and it ends as rejected."""
-    with _acting(principal, experiment, "revoke") as held:
-        if not held.first_workload().approval_scope:
-            raise Conflict(f"Experiment {held.key} needed no approval. Cancel it instead.")
-        held.ending, held.reason = State.REJECTED, approvals._describe_decision("Approval revoked", principal, decision)
-    signals.approval_revoked.send(Experiment, experiment=held, actor=principal.name)
+def revoke_experiment(principal: Principal, experiment: Experiment, decision: Decision) -> None:
+    """Takes the approval back. The trials are stopped, and the experiment ends as rejected."""
+    with _controlling(principal, experiment, "revoke") as locked:
+        if not locked.first_workload().approval_scope:
+            raise Conflict(f"Experiment {locked.key} needed no approval. Cancel it instead.")
+        locked.ending = State.REJECTED
+        locked.reason = approvals._describe_decision("Approval revoked", principal, decision)
+    signals.approval_revoked.send(Experiment, experiment=locked, actor=principal.name)
 
 
 def actions_for(principal: Principal, experiment: Experiment, first: Workload) -> list[str]:
-    rights = dict.fromkeys(ALLOWED_IN, may_control(principal, first))
-    rights["revoke"] = bool(first.approval_scope and principal.can(Permission.APPROVE, first.approving_scope))
-    is_open = experiment.state != State.STOPPING
+    """The actions to offer on the experiment's page. `first` is the workload of its first trial."""
+    if experiment.state == State.STOPPING:
+        return []
+    is_permitted = dict.fromkeys(STATES_BY_ACTION, may_control(principal, first))
+    is_permitted["revoke"] = bool(first.approval_scope and principal.can(Permission.APPROVE, first.approving_scope))
     return [
-        action for action, states in ALLOWED_IN.items() if experiment.state in states and rights[action] and is_open
+        action for action, states in STATES_BY_ACTION.items() if experiment.state in states and is_permitted[action]
     ]
 
 
 @contextmanager
-def _acting(principal: Principal, experiment: Experiment, action: str) -> Iterator[Experiment]:
+def _controlling(principal: Principal, experiment: Experiment, action: str) -> Iterator[Experiment]:
+    """Checks the action, and yields the locked experiment to change. Then reconciles it, and writes the audit log."""
     with transaction.atomic():
-        held = lock_experiment(experiment.pk)  # first, since a hand-over may have changed its owner
-        if held.deleted_at:
-            raise NotFound(f"Experiment {held.key} has been deleted.")
-        first = held.first_workload()
+        locked = lock_experiment(experiment.pk)  # first, since a hand-over may have changed its owner
+        if locked.deleted_at:
+            raise NotFound(f"Experiment {locked.key} has been deleted.")
+        first = locked.first_workload()
         if action == "revoke":
             principal.require(Permission.APPROVE, first.approving_scope)
         else:
             require_control(principal, first)
-        if (old := held.state) not in ALLOWED_IN[action]:
-            raise Conflict(f"Experiment {held.key} cannot be {_DONE[action]}: its state is {held.state}.")
-        yield held
-        ExperimentReconciler(held).step()
-        audit.record(principal, f"experiment.{action}", held.key, held.project, {"state": old}, {"state": held.state})
+        old_state = locked.state
+        if old_state not in STATES_BY_ACTION[action]:
+            raise Conflict(
+                f"Experiment {locked.key} cannot be {_PAST_PARTICIPLES[action]}: its state is {locked.state}."
+            )
+        yield locked
+        ExperimentReconciler(locked).reconcile()
+        audit.record(
+            principal, f"experiment.{action}", locked.key, locked.project, {"state": old_state}, {"state": locked.state}
+        )
 
 
 @contextmanager
 def _deciding(experiment: Experiment) -> Iterator[Workload]:
+    """Yields the workload that carries the request for approval. Then reconciles the experiment."""
     with transaction.atomic():
-        held = lock_experiment(experiment.pk)
-        if held.state != State.AWAITING_APPROVAL:
-            raise Conflict(f"Experiment {held.key} waits for no decision: its state is {held.state}.")
-        yield held.first_workload()
-        ExperimentReconciler(held).step()
+        locked = lock_experiment(experiment.pk)
+        if locked.state != State.AWAITING_APPROVAL:
+            raise Conflict(f"Experiment {locked.key} waits for no decision: its state is {locked.state}.")
+        yield locked.first_workload()
+        ExperimentReconciler(locked).reconcile()
+
+
+cancel = cancel_experiment  # MOVED

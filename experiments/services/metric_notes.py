@@ -2,24 +2,24 @@
 
 from collections.abc import Sequence
 
-from experiments.metrics.metrics_file import Unread
+from experiments.metrics.metrics_file import UnreadMetrics
 from experiments.metrics.points import MAX_SERIES
 from turnwell.errors import quoted
 from workloads.models import TimelineEntry, Workload
 
-# A program tends to repeat its mistake at every step. Each kind has its own allowance, so none crowds out another.
+# A program tends to repeat its mistake at every step. The limit is per kind, so none crowds out another.
 MAX_NOTES = 20
 _NAMES_SHOWN = 5
 
 
-def note_unread(workload: Workload, unread: Unread) -> None:
-    _add_notes(
+def report_unread_metrics(workload: Workload, unread: UnreadMetrics) -> None:
+    _add_timeline_entries(
         workload,
         kind="metric-line",
         messages=unread.lines,
         overflow="More lines of its metrics file were not read. They are not listed here.",
     )
-    _add_notes(
+    _add_timeline_entries(
         workload,
         kind="metric-value",
         messages=unread.values,
@@ -27,8 +27,8 @@ def note_unread(workload: Workload, unread: Unread) -> None:
     )
 
 
-def note_surplus(workload: Workload, names: Sequence[str]) -> None:
-    """`names` are the new metrics for which their run had no room."""
+def report_surplus_metrics(workload: Workload, names: Sequence[str]) -> None:
+    """`names` are the new metrics that their run had no room for."""
     if not names:
         return
     listed = ", ".join(map(quoted, names[:_NAMES_SHOWN]))
@@ -39,10 +39,10 @@ def note_surplus(workload: Workload, names: Sequence[str]) -> None:
         "Give a step in place of a new name."
     )
     overflow = "More metrics with new names were not recorded. They are not listed here."
-    _add_notes(workload, kind="metric-limit", messages=[message], overflow=overflow)
+    _add_timeline_entries(workload, kind="metric-limit", messages=[message], overflow=overflow)
 
 
-def _add_notes(workload: Workload, *, kind: str, messages: Sequence[str], overflow: str) -> None:
+def _add_timeline_entries(workload: Workload, *, kind: str, messages: Sequence[str], overflow: str) -> None:
     """Adds each message once, and `overflow` in place of all that exceed the allowance."""
     if not messages:
         return

@@ -1,5 +1,6 @@
-"""From an experiment's file to the workload file that its trials share."""
+"""Translates an experiment's file into its template: the workload file that all its trials share."""
 
+import math
 from collections.abc import Iterator
 from random import Random
 from typing import Any
@@ -18,7 +19,7 @@ from workloads.storage.pins import pinned_fields, resolve_pins
 DEFAULT_ENVIRONMENT = "default"
 
 # The fields of a workload that an experiment's file has its own names for.
-OWN_NAMES = {
+EXPERIMENT_FIELD_NAMES = {
     "project": "project",
     "name": "name",
     "command": "entrypoint",
@@ -34,32 +35,35 @@ OWN_NAMES = {
 NOT_FOR_TRIALS = "kind", "framework", "launcher", "tool", "port", "idle_timeout", "share", "resume_from"
 
 
-def template_for(
-    intake: WorkloadBuilder, project: str, config: ExperimentConfig, code: str | None, warnings: list[str]
+def build_template(
+    builder: WorkloadBuilder, project: str, config: ExperimentConfig, code: str | None, warnings: list[str]
 ) -> dict[str, Any]:
-    """With its environment and preset copied in."""
-    own = intake.project(project)
-    document = _asked(own, config, warnings) | {"project": own.project.name, "code": code}
+    """Copies the environment and the preset into the template, and appends to `warnings`."""
+    project_builder = builder.project(project)
+    document = _requested_workload(project_builder, config, warnings) | {
+        "project": project_builder.project.name,
+        "code": code,
+    }
     document["command"] = config.entrypoint.argv(config.space.draw(Random(0)))
     failure = None
-    for workers in _worker_counts(own, config):
+    for workers in _worker_counts(project_builder, config):
         is_spread = workers > 1 or config.entrypoint.launcher == "torch_distributed" or document.get("processes")
         shape = {"workers": workers, "framework": "torch" if is_spread else None}
         try:
-            workload = intake.workload(
+            workload = builder.workload(
                 apply_overlay(document, shape | {"resources": {"gpus": config.slots // workers}})
             )
         except Invalid as invalid:
             failure = failure or invalid
         else:
-            return _shared_by_trials(workload)
+            return _template_of(workload)
     assert failure
-    raise Invalid({_in_its_words(path, config): messages for path, messages in failure.errors.items()})
+    raise Invalid({_experiment_field_path(path, config): messages for path, messages in failure.errors.items()})
 
 
-def _shared_by_trials(workload: Workload) -> dict[str, Any]:
+def _template_of(workload: Workload) -> dict[str, Any]:
     shared = {key: value for key, value in document_of(workload).items() if key not in ("name", "command")}
-    # A bare name says whether it is personal, so that a personal credential that is made later takes nothing over.
+    # Qualify a bare name, so that a personal credential that is created later cannot take its place.
     for index, written in enumerate(shared.get("credentials", [])):
         if "." not in written:
             shared["credentials"][index] = workload.credential_references[index]
@@ -67,27 +71,29 @@ def _shared_by_trials(workload: Workload) -> dict[str, Any]:
 
 
 def pinned_template(experiment: Experiment) -> dict[str, Any]:
-    """With the data sources and credentials that its first trial got, whatever has been given their names since."""
-    names_any = experiment.template.keys() & {"data", "checkpoints", "credentials"}
-    if not (names_any and experiment.pk):
+    """The template with the data sources and credentials of the first trial, even if others have their names now."""
+    has_references = experiment.template.keys() & {"data", "checkpoints", "credentials"}
+    if not (has_references and experiment.pk):
         return dict(experiment.template)
     first = Workload.objects.filter(as_trial__experiment=experiment).order_by("pk").first()
     return dict(experiment.template) | (pinned_fields(first) if first else {})
 
 
 def trial_request(experiment: Experiment) -> dict[str, Any]:
-    """The workload file that its next trial starts from. It leaves the pool open if the experiment's file does."""
+    """The workload file that the next trial starts from. It leaves the pool open if the experiment's file does."""
     request = resolve_pins(pinned_template(experiment), experiment.project, experiment.requester)
     if not experiment.config.file.resources.resource_pool:
         del request["pool"]
     return request
 
 
-def keep_to_approved_pools(own: ProjectWorkloadBuilder, experiment: Experiment, workload: Workload) -> None:
-    """A trial asks for no approval of its own. Its experiment's covers the pools of the template, and no others."""
-    guarded = {name for scope in own.policy.scopes for name in scope.approval_pools}
-    unapproved = guarded - set(experiment.template["pool"])
-    pools = {pool.pk: pool for pool in own.pools.values()}
+def restrict_to_approved_pools(
+    project_builder: ProjectWorkloadBuilder, experiment: Experiment, workload: Workload
+) -> None:
+    """A trial requests no approval. The experiment's approval covers the pools of the template, and no others."""
+    needing_approval = {name for scope in project_builder.policy.scopes for name in scope.approval_pools}
+    unapproved = needing_approval - set(experiment.template["pool"])
+    pools = {pool.pk: pool for pool in project_builder.pools.values()}
     allowed = [pool_id for pool_id in workload.pool_ids if pools[pool_id].name not in unapproved]
     if not allowed:
         advice = "Fork the experiment to ask for that."
@@ -96,29 +102,35 @@ def keep_to_approved_pools(own: ProjectWorkloadBuilder, experiment: Experiment, 
     workload.pool_ids = allowed
 
 
-def _asked(own: ProjectWorkloadBuilder, config: ExperimentConfig, warnings: list[str]) -> dict[str, Any]:
-    file, extra = config.file, _extra(config)
+def _requested_workload(
+    project_builder: ProjectWorkloadBuilder, config: ExperimentConfig, warnings: list[str]
+) -> dict[str, Any]:
+    file = config.file
+    extra = _turnwell_section(config)
     image = for_device(file.environment.image, config.slots)
     variables = for_device(file.environment.environment_variables, config.slots)
     if image and extra.get("environment"):
         warnings.append("environment.image is ignored: turnwell.environment names what to run in.")
     document: dict[str, Any] = {
         "image": image,
-        "env": dict(each.split("=", 1) for each in variables or []),
+        "env": dict(assignment.split("=", 1) for assignment in variables or []),
         "max_restarts": file.max_restarts,
         "resources": {},
     }
     if file.resources.resource_pool:
         try:
-            document["pool"] = own.pool(file.resources.resource_pool).name
+            document["pool"] = project_builder.pool(file.resources.resource_pool).name
         except Invalid as invalid:
             raise Invalid.at("resources.resource_pool", invalid.errors["pool"][0]) from None
-    has_default = Environment.objects.usable_in(own.project).called(DEFAULT_ENVIRONMENT).exists()
+    has_default = Environment.objects.usable_in(project_builder.project).called(DEFAULT_ENVIRONMENT).exists()
     if has_default and not image:
         document["environment"] = DEFAULT_ENVIRONMENT
     if file.checkpoint_storage.type == "s3" and "checkpoints" not in extra:
-        buckets = DataSource.objects.usable_in(own.project).filter(kind=DataSource.Kind.BUCKET, read_only=False)
-        if source := buckets.filter(bucket=file.checkpoint_storage.bucket).first():
+        buckets = DataSource.objects.usable_in(project_builder.project).filter(
+            kind=DataSource.Kind.BUCKET, read_only=False
+        )
+        source = buckets.filter(bucket=file.checkpoint_storage.bucket).first()
+        if source:
             document["checkpoints"] = source.exact_name
         else:
             warnings.append(
@@ -128,13 +140,17 @@ def _asked(own: ProjectWorkloadBuilder, config: ExperimentConfig, warnings: list
     return apply_overlay(document, extra)
 
 
-def _extra(config: ExperimentConfig) -> dict[str, Any]:
+def _turnwell_section(config: ExperimentConfig) -> dict[str, Any]:
     with errors_under("turnwell"):
         given = PartialWorkload.parse(config.file.turnwell)
     problems = FieldErrors()
     for field in sorted(given.model_fields_set):
-        if field in NOT_FOR_TRIALS or field in OWN_NAMES:
-            advice = f"Set {OWN_NAMES[field]} instead." if field in OWN_NAMES else "A trial has no such field."
+        if field in NOT_FOR_TRIALS or field in EXPERIMENT_FIELD_NAMES:
+            advice = (
+                f"Set {EXPERIMENT_FIELD_NAMES[field]} instead."
+                if field in EXPERIMENT_FIELD_NAMES
+                else "A trial has no such field."
+            )
             problems.add(f"turnwell.{field}", advice)
     if given.resources.gpus is not None:
         problems.add("turnwell.resources.gpus", "Set resources.slots_per_trial instead.")
@@ -143,12 +159,15 @@ def _extra(config: ExperimentConfig) -> dict[str, Any]:
     return extra | ({"resources": given.resources.model_dump(exclude_none=True)} if "resources" in extra else {})
 
 
-def _worker_counts(own: ProjectWorkloadBuilder, config: ExperimentConfig) -> Iterator[int]:
-    """The fewest workers of equal size that hold its slots, for each size of node, the largest first."""
-    slots, resources = config.slots, config.file.resources
-    pools = [own.pool(resources.resource_pool)] if resources.resource_pool else own.pools.values()
-    sizes = sorted({own.state(pool).shapes.largest.gpus for pool in pools} - {0}, reverse=True)
-    counts = dict.fromkeys(max(1, -(-slots // size)) for size in sizes) or {1: None}
+def _worker_counts(project_builder: ProjectWorkloadBuilder, config: ExperimentConfig) -> Iterator[int]:
+    """For every size of node, the largest first: the fewest equal workers that hold a trial's GPUs."""
+    slots = config.slots
+    resources = config.file.resources
+    pools = (
+        [project_builder.pool(resources.resource_pool)] if resources.resource_pool else project_builder.pools.values()
+    )
+    sizes = sorted({project_builder.state(pool).shapes.largest.gpus for pool in pools} - {0}, reverse=True)
+    counts = dict.fromkeys(max(1, math.ceil(slots / size)) for size in sizes) or {1: None}
     even = [count for count in counts if slots % count == 0 and (count == 1 or not resources.is_single_node)]
     if not even:
         size = sizes[0]
@@ -159,7 +178,15 @@ def _worker_counts(own: ProjectWorkloadBuilder, config: ExperimentConfig) -> Ite
     yield from even
 
 
-def _in_its_words(path: str, config: ExperimentConfig) -> str:
+def _experiment_field_path(path: str, config: ExperimentConfig) -> str:
+    """Where in the experiment's file to report an error about the workload's field `path`."""
     if path.partition(".")[0] == "env" and "env" not in lowercase_keys(config.file.turnwell):
         return "environment.environment_variables"
-    return OWN_NAMES.get(path) or OWN_NAMES.get(path.partition(".")[0]) or (path and f"turnwell.{path}")
+    return (
+        EXPERIMENT_FIELD_NAMES.get(path)
+        or EXPERIMENT_FIELD_NAMES.get(path.partition(".")[0])
+        or (path and f"turnwell.{path}")
+    )
+
+
+OWN_NAMES = EXPERIMENT_FIELD_NAMES  # MOVED

@@ -1,25 +1,28 @@
 """The list of experiments, an experiment's page, and the comparison of its trials."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
 from django.contrib import messages
 from django.core.paginator import Paginator
+from django.db.models import QuerySet
+from core.charts import COLOURS
+from experiments.selectors.filters import EXPERIMENT_FILTERS
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
 from core.http.pagination import NAME_SORT, PAGE_SIZE, sorted_page
-from experiments.metrics.curves import curve_of
+from experiments.metrics.curves import build_curve
 from experiments.models import Experiment, Series, Trial
 from experiments.services import control
-from experiments.specs.experiments import ExperimentFilter
-from experiments.views.charts import COLOURS, Chart, Line, chart_of, parallels_of
+from experiments.views.charts import Chart, Line, build_chart, build_parallel_plot
 from tenants.auth.callers import principal_of
 from tenants.auth.contents import why_hidden
+from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.specs.accounts import Decision
@@ -35,127 +38,137 @@ from workloads.selectors.reviews import review_of
 from workloads.specs.states import STATE_CHOICES, State
 
 MAX_CURVES = 24
-MAX_PARALLELS = 300
+MAX_PARALLEL_LINES = 300
 MAX_COLUMNS = 8  # of hyperparameters
 MAX_METRICS = 12
 MAX_CHECKPOINTS = 10
-_BULK = {
-    "cancel": BulkAction(control.cancel, "cancelled", "Their trials are stopped, and no more start."),
-    "pause": BulkAction(control.pause, "paused", "Their trials are stopped, and go on from their checkpoints later."),
-    "resume": BulkAction(control.resume, "resumed", "Their trials go back into the queue."),
+_BULK_ACTIONS = {
+    "cancel": BulkAction(control.cancel_experiment, "cancelled", "Their trials are stopped, and no more start."),
+    "pause": BulkAction(
+        control.pause_experiment, "paused", "Their trials are stopped, and go on from their checkpoints later."
+    ),
+    "resume": BulkAction(control.resume_experiment, "resumed", "Their trials go back into the queue."),
     "delete": BulkAction(
-        control.delete, "deleted", f"Their trials' {ERASED_WITH_WORK} go for good. Registered model versions stay."
+        control.delete_experiment,
+        "deleted",
+        f"Their trials' {ERASED_WITH_WORK} go for good. Registered model versions stay.",
     ),
 }
 
 
-def experiment_for(request: HttpRequest, key: str) -> Experiment:
+def fetch_experiment(request: HttpRequest, key: str) -> Experiment:
     return Experiment.objects.visible_to(principal_of(request)).with_related().fetch(key)
 
 
 def experiment_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
-    query = {name: value for name, value in request.GET.items() if value and name in ExperimentFilter.model_fields}
-    rows = (
-        Experiment.objects.visible_to(principal).with_related().matching(**ExperimentFilter.parse(query).model_dump())
-    )
+    query = {name: value for name, value in request.GET.items() if value and name in EXPERIMENT_FILTERS.filters}
+    rows = EXPERIMENT_FILTERS.filter_queryset(Experiment.objects.visible_to(principal).with_related(), query, principal)
     context = {
         **sorted_page(request, rows, NAME_SORT | {"state": ["state"], "project": ["project__name"]}),
         "query": query,
         "states": STATE_CHOICES,
         "projects": Scope.objects.visible_to(principal).projects().order_by("name").values_list("name", flat=True),
-        "bulk_actions": _BULK if principal.can_somewhere(Permission.SUBMIT) else (),
+        "bulk_actions": _BULK_ACTIONS if principal.can_somewhere(Permission.SUBMIT) else (),
     }
     return render(request, "experiments/list.html", context)
 
 
 @require_POST
-def act_on_many(request: HttpRequest) -> HttpResponse:
+def bulk_action(request: HttpRequest) -> HttpResponse:
     return handle_bulk_action(
-        request, Experiment.objects.visible_to(principal_of(request)).with_related(), _BULK, "experiment"
+        request, Experiment.objects.visible_to(principal_of(request)).with_related(), _BULK_ACTIONS, "experiment"
     )
 
 
-def experiment_page(request: HttpRequest, key: str, status: int = 200) -> HttpResponse:
-    principal, experiment = principal_of(request), experiment_for(request, key)
-    first, searched = experiment.first_workload(), experiment.config.space.searched
+def experiment_detail(request: HttpRequest, key: str, status: int = 200) -> HttpResponse:
+    principal = principal_of(request)
+    experiment = fetch_experiment(request, key)
+    first = experiment.first_workload()
+    best = experiment.best
+    searched = experiment.config.space.searched
     trials = experiment.trials.select_related("workload", "parent")
-    ranked = list(trials.exclude(metric=None).order_by(experiment.best_first(), "number")[:MAX_PARALLELS])
+    ranked = list(trials.exclude(metric=None).order_by(experiment.best_first(), "number")[:MAX_PARALLEL_LINES])
     others = trials.filter(heard__gt=0).order_by("outcome", "-number")[:MAX_CURVES]
+    # The best trials get the colours. Live and recent trials come next, and other ranked ones fill the rest.
     drawn = list(dict.fromkeys([*ranked[:COLOURS], *others, *ranked]))[:MAX_CURVES] or list(trials[:MAX_CURVES])
-    names = _metrics_of(drawn, experiment)
+    names = _metric_names(drawn, experiment)
     shows_contents = principal.can_read_contents(experiment.project)
     metric = request.GET.get("metric") or next(iter(names), experiment.metric)
     context = {
         "experiment": experiment,
         "first": first,
         "actions": control.actions_for(principal, experiment, first),
-        "deletion": _deletion(experiment) if experiment.is_final else "",
+        "deletion": _describe_deletion(experiment) if experiment.is_final else "",
         "may_fork": principal.can(Permission.SUBMIT, experiment.project),
         "metrics": names,
         "metric": metric,
-        "chart": _chart(request, metric, drawn, 120),
+        "chart": _trials_chart(request, metric, drawn, buckets=120),
         "expired": _count_expired(drawn),
-        "parallels": parallels_of(searched, ranked, experiment.metric),
-        "best_values": experiment.best and [(each.name, _cell(each, experiment.best)) for each in searched],
+        "parallels": build_parallel_plot(searched, ranked, experiment.metric),
+        "best_values": best and [(parameter.name, _format_parameter(parameter, best)) for parameter in searched],
         "checkpoints": experiment.checkpoints().prefetch_related("versions__model__project")[:MAX_CHECKPOINTS],
         "checkpoint_count": experiment.checkpoints().count(),
-        "best_checkpoint": experiment.best
-        and experiment.checkpoints().filter(run__workload=experiment.best.workload).first(),
+        "best_checkpoint": best and experiment.checkpoints().filter(run__workload=best.workload).first(),
         "live_path": f"{experiment.url}?{request.GET.urlencode()}",
         "settings": write_document(experiment.document) if shows_contents else "",
         "why_hidden": "" if shows_contents else why_hidden(experiment.project),
         "review": review_of(first) if experiment.state == State.AWAITING_APPROVAL else None,
         "is_waiting": experiment.state == State.AWAITING_APPROVAL,
-        **_table(request, experiment, searched[:MAX_COLUMNS]),
+        **_trial_table(request, experiment, searched[:MAX_COLUMNS]),
     }
     return render(request, "experiments/detail.html", context, status=status)
 
 
-def compare(request: HttpRequest, key: str) -> HttpResponse:
-    experiment = experiment_for(request, key)
-    numbers = [int(each) for each in request.GET.getlist("trial") if each.isdecimal() and len(each) < 9]
+def compare_trials(request: HttpRequest, key: str) -> HttpResponse:
+    experiment = fetch_experiment(request, key)
+    numbers = [int(text) for text in request.GET.getlist("trial") if text.isdecimal() and len(text) < 9]
     rows = experiment.trials.select_related("workload").order_by(experiment.best_first(), "number")
-    trials = list((rows.filter(number__in=numbers[:1000]) if numbers else rows)[:COLOURS])
+    if numbers:
+        rows = rows.filter(number__in=numbers[:1000])
+    trials = list(rows[:COLOURS])
     values = [flattened(trial.hyperparameters) for trial in trials]
-    table = [(name, [_shown(each.get(name)) for each in values]) for name in values[0]] if values else []
+    table = []
+    for name in values[0] if values else ():
+        table.append((name, [_format_value(trial_values.get(name)) for trial_values in values]))
     context = {
         "experiment": experiment,
         "trials": trials,
         "is_cut": len(set(numbers)) > COLOURS,
         "differing": [(name, cells) for name, cells in table if len(set(cells)) > 1],
         "shared": [(name, cells[0]) for name, cells in table if len(set(cells)) == 1],
-        "charts": [_chart(request, name, trials, 150) for name in _metrics_of(trials, experiment)],
+        "charts": [_trials_chart(request, name, trials, buckets=150) for name in _metric_names(trials, experiment)],
         "expired": _count_expired(trials),
     }
     return render(request, "experiments/compare.html", context)
 
 
 @require_POST
-def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
-    experiment = experiment_for(request, key)
+def experiment_action(request: HttpRequest, key: str, action: str) -> HttpResponse:
+    experiment = fetch_experiment(request, key)
     with collecting_refusals(request) as refusals:
-        services: dict[str, Any] = {
-            "pause": control.pause,
-            "resume": control.resume,
-            "cancel": control.cancel,
-            "delete": control.delete,
-            "revoke": partial(control.revoke, decision=Decision()),
+        services: dict[str, Callable[[Principal, Experiment], None]] = {
+            "pause": control.pause_experiment,
+            "resume": control.resume_experiment,
+            "cancel": control.cancel_experiment,
+            "delete": control.delete_experiment,
+            "revoke": partial(control.revoke_experiment, decision=Decision()),
         }
         services[action](principal_of(request), experiment)
     if refusals:
-        return experiment_page(request, key, refusals[0].status)
+        return experiment_detail(request, key, refusals[0].status)
     if action == "delete":
         messages.success(request, f"Experiment {experiment.name} is deleted.")
-    return redirect("/experiments/" if action == "delete" else experiment.url)
+        return redirect("experiments")
+    return redirect(experiment.url)
 
 
-def _deletion(experiment: Experiment) -> str:
+def _describe_deletion(experiment: Experiment) -> str:
     workloads = Workload.objects.filter(as_trial__experiment=experiment)
     return describe_deletion("this experiment with all its trials", workloads)
 
 
-def _series_of(trials: Sequence[Trial]) -> Any:
+def _series_of(trials: Sequence[Trial]) -> QuerySet[Series]:
     return Series.objects.filter(run__key__in=[trial.workload.key for trial in trials])
 
 
@@ -163,58 +176,67 @@ def _count_expired(trials: Sequence[Trial]) -> int:
     return _series_of(trials).filter(is_expired=True).values("run").distinct().count()
 
 
-def _metrics_of(trials: Sequence[Trial], experiment: Experiment) -> list[str]:
+def _metric_names(trials: Sequence[Trial], experiment: Experiment) -> list[str]:
     names = (
         _series_of(trials).exclude(key=experiment.config.method.time_metric).values_list("key", flat=True).distinct()
     )
     return sorted(names, key=lambda name: (name != experiment.metric, name))[:MAX_METRICS]
 
 
-def _chart(request: HttpRequest, metric: str, trials: Sequence[Trial], stretches: int) -> Chart | None:
+def _trials_chart(request: HttpRequest, metric: str, trials: Sequence[Trial], buckets: int) -> Chart | None:
     kept = _series_of(trials).filter(key=metric, is_expired=False).select_related("run")
-    series = {each.run.key: each for each in kept}
+    series = {row.run.key: row for row in kept}
     curves = [
-        (Line(f"Trial {trial.number}", trial.workload.url), curve_of(series[trial.workload.key], stretches=stretches))
+        (
+            Line(f"Trial {trial.number}", trial.workload.url),
+            build_curve(series[trial.workload.key], buckets=buckets),
+        )
         for trial in trials
         if trial.workload.key in series
     ]
-    return chart_of(metric, curves, is_log=request.GET.get("scale") == "log")
+    return build_chart(metric, curves, is_log=request.GET.get("scale") == "log")
 
 
-def _table(request: HttpRequest, experiment: Experiment, columns: Sequence[Parameter]) -> dict[str, Any]:
-    """What has no value comes last, whichever way it is sorted."""
-    keys: dict[str, Any] = {name: attrgetter(name) for name in ("number", "outcome", "metric", "progress")}
-    keys |= {f"value-{index}": partial(_sortable, each) for index, each in enumerate(columns)}
-    asked = request.GET.get("sort", "")
-    sort = asked if asked.removeprefix("-") in keys else "metric" if experiment.smaller_is_better else "-metric"
-    key = keys[sort.removeprefix("-")]
+def _trial_table(request: HttpRequest, experiment: Experiment, columns: Sequence[Parameter]) -> dict[str, object]:
+    """Sorts in Python, since hyperparameters are stored as text. Trials without a value come last in both directions."""
+    sort_keys: dict[str, Callable[[Trial], Any]] = {
+        name: attrgetter(name) for name in ("number", "outcome", "metric", "progress")
+    }
+    sort_keys |= {f"value-{index}": partial(_sort_value, parameter) for index, parameter in enumerate(columns)}
+    sort = request.GET.get("sort", "")
+    if sort.removeprefix("-") not in sort_keys:
+        sort = "metric" if experiment.smaller_is_better else "-metric"
+    sort_key = sort_keys[sort.removeprefix("-")]
+
     trials = experiment.trials.order_by("number").only(
         "experiment", "number", "outcome", "metric", "progress", "values"
     )
-    known = sorted((trial for trial in trials if key(trial) is not None), key=key, reverse=sort.startswith("-"))
-    page = Paginator(known + [trial for trial in trials if key(trial) is None], PAGE_SIZE).get_page(
-        request.GET.get("page")
-    )
-    full = experiment.trials.select_related("workload", "parent").in_bulk([trial.pk for trial in page])
-    labels = ["Trial", "State", experiment.metric, "Progress", *(each.name for each in columns)]
-    return {
-        "page": page,
-        "headings": [
-            (label, f"-{name}" if sort == name else name, {name: "ascending", f"-{name}": "descending"}.get(sort))
-            for name, label in zip(keys, labels, strict=True)
-        ],
-        "rows": [(full[trial.pk], [_cell(each, trial) for each in columns]) for trial in page],
-    }
+    with_value = [trial for trial in trials if sort_key(trial) is not None]
+    with_value.sort(key=sort_key, reverse=sort.startswith("-"))
+    without_value = [trial for trial in trials if sort_key(trial) is None]
+    page = Paginator(with_value + without_value, PAGE_SIZE).get_page(request.GET.get("page"))
+    whole_trials = experiment.trials.select_related("workload", "parent").in_bulk([trial.pk for trial in page])
+
+    labels = ["Trial", "State", experiment.metric, "Progress", *(parameter.name for parameter in columns)]
+    headings = []
+    for name, label in zip(sort_keys, labels, strict=True):
+        next_sort = f"-{name}" if sort == name else name
+        direction = {name: "ascending", f"-{name}": "descending"}.get(sort)
+        headings.append((label, next_sort, direction))
+    rows = []
+    for trial in page:
+        rows.append((whole_trials[trial.pk], [_format_parameter(parameter, trial) for parameter in columns]))
+    return {"page": page, "headings": headings, "rows": rows}
 
 
-def _sortable(parameter: Parameter, trial: Trial) -> tuple[float, str]:
+def _sort_value(parameter: Parameter, trial: Trial) -> tuple[float, str]:
     value = parameter.value_in(trial.hyperparameters)
     return (value, "") if isinstance(value, int | float) else (math.inf, as_word(value))
 
 
-def _cell(parameter: Parameter, trial: Trial) -> str:
-    return _shown(parameter.value_in(trial.hyperparameters))
+def _format_parameter(parameter: Parameter, trial: Trial) -> str:
+    return _format_value(parameter.value_in(trial.hyperparameters))
 
 
-def _shown(value: object) -> str:
+def _format_value(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else as_word(value)[:200]

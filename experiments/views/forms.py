@@ -1,4 +1,4 @@
-"""A new experiment: from fields, from a file's text, or as a fork."""
+"""The forms that create an experiment: from fields, from a file's text, or as a fork."""
 
 import hashlib
 import json
@@ -11,9 +11,9 @@ from django.shortcuts import redirect, render
 
 from core.http.form_fields import MultilineField, SelectField, TextField, YamlField
 from experiments.models import Experiment
-from experiments.services import creation
+from experiments.services import creation, forks
 from experiments.specs.experiments import ExperimentSpec, ForkSpec
-from experiments.views.experiments import experiment_for
+from experiments.views.experiments import fetch_experiment
 from quotas.models import Pool
 from tenants.auth.callers import principal_of
 from tenants.auth.contents import require_contents
@@ -34,12 +34,14 @@ _SEARCHERS = [
     ("pbt", "Population-based training"),
     ("single", "A single trial"),
 ]
-_RANGES = "lr: {type: log, base: 10, minval: -5, maxval: -1}\nbatch: {type: categorical, vals: [32, 64]}"
-_POPULATION = {
+_EXAMPLE_HYPERPARAMETERS = (
+    "lr: {type: log, base: 10, minval: -5, maxval: -1}\nbatch: {type: categorical, vals: [32, 64]}"
+)
+_POPULATION_DEFAULTS = {
     "replace_function": {"truncate_fraction": 0.25},
     "explore_function": {"resample_probability": 0.2, "perturb_factor": 0.2},
 }
-_ONLY_FOR = {
+_SEARCHERS_BY_FIELD = {
     "max_trials": ("adaptive_asha", "bayesian", "random"),
     "max_time": ("adaptive_asha",),
     "population_size": ("pbt",),
@@ -48,7 +50,7 @@ _ONLY_FOR = {
 }
 
 
-class _Form(SpecForm):
+class BaseExperimentForm(SpecForm):
     project = SelectField("Project")
     code = TextField("Code", widget=forms.HiddenInput)
 
@@ -56,16 +58,15 @@ class _Form(SpecForm):
         principal = principal_of(request)
         principal.require_somewhere(Permission.SUBMIT)
         super().__init__(request, initial)
-        self.nonce = request.POST.get("nonce") or secrets.token_hex(16)
         projects = Scope.objects.allowing(principal, Permission.SUBMIT).projects().filter(archived=False)
         self.fields["project"].widget.choices = list(projects.order_by("name").values_list("name", "name"))
 
 
-class FileForm(_Form):
+class FileForm(BaseExperimentForm):
     config = MultilineField("The experiment's file", "In Determined's format.", rows=22, strip=False, required=True)
 
 
-class FieldsForm(_Form):
+class FieldsForm(BaseExperimentForm):
     name = TextField("Name", example="learning-rate")
     entrypoint = MultilineField(
         "Command",
@@ -77,7 +78,9 @@ class FieldsForm(_Form):
     image = TextField("Or an image", path="environment.image", code=True)
     pool = SelectField("Pool", path="resources.resource_pool")
     slots = TextField("GPUs for each trial", path="resources.slots_per_trial", example="1")
-    hyperparameters = YamlField("Hyperparameters", "A plain value is a constant.", rows=5, example=_RANGES, typed=True)
+    hyperparameters = YamlField(
+        "Hyperparameters", "A plain value is a constant.", rows=5, example=_EXAMPLE_HYPERPARAMETERS, typed=True
+    )
     searcher = SelectField("Searcher", "", _SEARCHERS, path="searcher.name")
     metric = TextField("Metric", "As the script logs it.", path="searcher.metric", example="loss", code=True)
     goal = SelectField("Better is", "", [("true", "Smaller"), ("false", "Larger")], path="searcher.smaller_is_better")
@@ -100,60 +103,70 @@ class FieldsForm(_Form):
 
     def document(self) -> dict[str, Any]:
         config = super().document()
-        own, more, searcher = (
-            {key: config.pop(key) for key in ("project", "code")},
-            config.pop("more"),
-            config["searcher"],
-        )
-        searcher |= {field: None for field, names in _ONLY_FOR.items() if searcher["name"] not in names}
-        searcher |= _POPULATION if searcher["name"] == "pbt" else {}
-        if not isinstance(more or {}, dict):
+        project = config.pop("project")
+        code = config.pop("code")
+        more_settings = config.pop("more") or {}
+        if not isinstance(more_settings, dict):
             raise Invalid.at("more", "Expected a mapping, with lines like `name: value`.")
-        space = {"hyperparameters": config.pop("hyperparameters") or {}}
+        searcher = config["searcher"]
+        for field, searchers in _SEARCHERS_BY_FIELD.items():
+            if searcher["name"] not in searchers:
+                searcher[field] = None
+        if searcher["name"] == "pbt":
+            searcher.update(_POPULATION_DEFAULTS)
+        hyperparameters = config.pop("hyperparameters") or {}
+        # Applying the config as a change to nothing drops the fields that were left empty.
         filled = {key: value for key, value in changed({}, config).items() if value}
-        return own | {"config": changed(filled | space, more or {})}
+        filled["hyperparameters"] = hyperparameters
+        return {"project": project, "code": code, "config": changed(filled, more_settings)}
 
 
 def new_experiment(request: HttpRequest, as_file: bool = False) -> HttpResponse:
-    return _page(request, FileForm(request) if as_file else FieldsForm(request), None)
+    return _handle_experiment_form(request, FileForm(request) if as_file else FieldsForm(request), original=None)
 
 
 def fork_experiment(request: HttpRequest, key: str) -> HttpResponse:
-    original = experiment_for(request, key)
+    original = fetch_experiment(request, key)
     require_contents(principal_of(request), original.project)
     code = original.code.key if original.code else ""
-    config = write_document(creation.with_present_names(original))
+    config = write_document(forks.document_with_current_names(original))
     initial = {"project": original.project.name, "config": config, "code": code}
-    return _page(request, FileForm(request, initial), original)
+    return _handle_experiment_form(request, FileForm(request, initial), original)
 
 
-def _page(request: HttpRequest, form: _Form, original: Experiment | None) -> HttpResponse:
-    principal, template = principal_of(request), "experiments/new.html"
+def _handle_experiment_form(
+    request: HttpRequest, form: BaseExperimentForm, original: Experiment | None
+) -> HttpResponse:
+    principal = principal_of(request)
+    template = "experiments/new.html"
 
-    def act(document: dict[str, Any]) -> HttpResponse:
+    def submit(document: dict[str, Any]) -> HttpResponse:
         try:
-            entry = ExperimentSpec.parse(document)
+            spec = ExperimentSpec.parse(document)
             if original:
-                entry = creation.forked(principal, original, ForkSpec.parse(document), is_whole=True)
+                spec = forks.spec_for_fork(principal, original, ForkSpec.parse(document), is_whole=True)
             if "dry_run" in request.POST:
-                return render(
-                    request, template, {"form": form, "original": original, "draft": creation.draft(principal, entry)}
-                )
-            # A double click sends the same form twice. Going back and changing it makes a new request.
-            key = hashlib.sha256(json.dumps([form.nonce, document], default=str).encode()).hexdigest()
-            return redirect(creation.create(principal, entry, original, f"form:{key}").url)
+                draft = creation.draft_experiment(principal, spec)
+                return render(request, template, {"form": form, "original": original, "draft": draft})
+            return redirect(creation.create_experiment(principal, spec, forked_from=original).url)
         except Invalid as invalid:
-            raise _with_paths(invalid, form) from None
+            raise _assign_errors_to_fields(invalid, form) from None
 
-    return handle_form(request, form, act, template, original=original)
+    return handle_form(request, form, submit, template, original=original)
 
 
-def _with_paths(invalid: Invalid, form: _Form) -> Invalid:
-    """An error about something inside a box of YAML says where in there."""
-    own = {field.path or name for name, field in form.fields.items()}
+def _assign_errors_to_fields(invalid: Invalid, form: BaseExperimentForm) -> Invalid:
+    """An error about a path that has no field of its own goes to the YAML field that holds it, and names the path."""
+    field_paths = {field.path or name for name, field in form.fields.items()}
     problems = FieldErrors()
     for path, messages in invalid.errors.items():
-        box = "config" if "config" in own else "hyperparameters" if path.startswith("hyperparameters") else "more"
+        if path in field_paths:
+            field_path = path
+        elif "config" in field_paths:
+            field_path = "config"
+        else:
+            field_path = "hyperparameters" if path.startswith("hyperparameters") else "more"
+        prefix = f"{path}: " if path and path != field_path else ""
         for message in messages:
-            problems.add(*((path, message) if path in own else (box, f"{path}: {message}".removeprefix(": "))))
+            problems.add(field_path, prefix + message)
     return Invalid(problems.errors)

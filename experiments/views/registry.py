@@ -1,4 +1,4 @@
-"""The model registry."""
+"""The pages of the model registry."""
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
@@ -8,15 +8,15 @@ from django.views.decorators.http import require_POST
 from core.http.pagination import NAME_SORT, apply_search, newest_first_page, sorted_page
 from experiments.models import RegisteredModel
 from experiments.registry import services
-from experiments.registry.downloads import code_response, version_response
-from experiments.specs.experiments import AliasSpec, ModelChange
+from experiments.services.downloads import code_response, version_response
+from experiments.specs.registry import AliasSpec, ModelChange
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.views.refusals import collecting_refusals
 from turnwell.experiments.space import flattened
 
 
-def _model(request: HttpRequest, name: str) -> RegisteredModel:
+def _fetch_model(request: HttpRequest, name: str) -> RegisteredModel:
     return RegisteredModel.objects.visible_to(principal_of(request)).fetch(name)
 
 
@@ -27,37 +27,43 @@ def model_list(request: HttpRequest) -> HttpResponse:
     return render(request, "experiments/models.html", page)
 
 
-def model_page(request: HttpRequest, name: str, status: int = 200) -> HttpResponse:
-    principal, model = principal_of(request), _model(request, name)
+def model_detail(request: HttpRequest, name: str, status: int = 200) -> HttpResponse:
+    principal = principal_of(request)
+    model = _fetch_model(request, name)
     page = newest_first_page(request, model.versions.with_related())
-    rows = [(each, flattened(each.hyperparameters), services.may_delete(principal, each)) for each in page["rows"]]
+    rows = [
+        (version, flattened(version.hyperparameters), services.may_delete(principal, version))
+        for version in page["rows"]
+    ]
     context = page | {"model": model, "rows": rows, "may_change": principal.can(Permission.SUBMIT, model.project)}
     context["shows_values"] = principal.can_read_contents(model.project)
     return render(request, "experiments/model.html", context, status=status)
 
 
-def download(request: HttpRequest, name: str, version: str, what: str) -> StreamingHttpResponse:
+def download_version(request: HttpRequest, name: str, version: str, what: str) -> StreamingHttpResponse:
     respond = code_response if what == "code" else version_response
-    return respond(request, principal_of(request), _model(request, name).version(version))
+    return respond(request, principal_of(request), _fetch_model(request, name).version(version))
 
 
 @require_POST
-def act(request: HttpRequest, name: str, action: str) -> HttpResponse:
-    principal, model, sent = principal_of(request), _model(request, name), request.POST
+def model_action(request: HttpRequest, name: str, action: str) -> HttpResponse:
+    principal = principal_of(request)
+    model = _fetch_model(request, name)
+    posted = request.POST
     with collecting_refusals(request) as refusals:
         if action == "describe":
-            services.describe(
-                principal, model, ModelChange.parse({"description": sent.get("description", "")}).description
+            services.set_description(
+                principal, model, ModelChange.parse({"description": posted.get("description", "")}).description
             )
         elif action == "alias":
-            alias = AliasSpec.parse({"alias": sent.get("alias")}).alias
-            services.set_alias(principal, model.version(sent.get("version", "")), alias)
+            alias = AliasSpec.parse({"alias": posted.get("alias")}).alias
+            services.set_alias(principal, model.version(posted.get("version", "")), alias)
         elif action == "unalias":
-            services.remove_alias(principal, model, AliasSpec.parse({"alias": sent.get("alias")}).alias)
-        elif "version" in sent:
-            services.delete_version(principal, model.version(sent.get("version", "")))
+            services.remove_alias(principal, model, AliasSpec.parse({"alias": posted.get("alias")}).alias)
+        elif "version" in posted:
+            services.delete_version(principal, model.version(posted.get("version", "")))
         else:
             services.delete_model(principal, model)
             messages.success(request, f"Model {model.name} is deleted.")
-            return redirect("/models/")
-    return model_page(request, name, refusals[0].status) if refusals else redirect(model.url)
+            return redirect("models")
+    return model_detail(request, name, refusals[0].status) if refusals else redirect(model.url)

@@ -1,4 +1,4 @@
-"""What a workload has reported: its curves, its checkpoints and its artifacts."""
+"""The pages for what a workload has reported: its curves, its checkpoints and its artifacts."""
 
 import posixpath
 
@@ -7,16 +7,18 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
+from core.charts import COLOURS
 from core.http.downloads import download_response
 from core.http.form_fields import TextField
-from experiments.metrics.artifact_paths import artifact_path
-from experiments.metrics.curves import curve_of
+from experiments.metrics.curves import build_curve
 from experiments.models import Label, Series, Trial
-from experiments.registry.downloads import checkpoint_response, require_files
 from experiments.registry.services import register_checkpoint
 from experiments.services.checkpoints import delete_checkpoint
-from experiments.specs.experiments import CurveQuery, Registration
-from experiments.views.charts import COLOURS, Line, chart_of
+from experiments.services.downloads import checkpoint_response, require_file_access
+from experiments.specs.artifact_paths import artifact_path
+from experiments.specs.metrics import CurveQuery
+from experiments.specs.registry import Registration
+from experiments.views.charts import Line, build_chart
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.views.forms import SpecForm, handle_form
@@ -25,7 +27,8 @@ from workloads.services.control import may_control
 from workloads.storage.downloads import checkpoint_members
 from workloads.storage.stores import RunFiles
 
-MAX_CHARTS, MAX_CHARTS_IN_BRIEF = 12, 4
+MAX_CHARTS = 12
+MAX_CHARTS_IN_BRIEF = 4
 MAX_ROWS = 200
 
 
@@ -35,23 +38,27 @@ class RegistrationForm(SpecForm):
     description = TextField("Description")
 
 
-def results_page(request: HttpRequest, key: str) -> HttpResponse:
-    """With `brief`, it is the part that a workload's own page shows."""
-    workload, is_brief = Workload.objects.visible_to(principal_of(request)).fetch(key), "brief" in request.GET
-    asked = CurveQuery.parse({name: request.GET.get(name) or None for name in CurveQuery.model_fields})
-    trial = Trial.objects.select_related("experiment", "parent__workload").filter(workload=workload).first()
-    every = Series.objects.filter(run__workload=workload).select_related("run")
-    first = trial.experiment.metric if trial else ""
-    names = sorted(set(every.values_list("key", flat=True)), key=lambda name: (name != first, name))
-    chosen = [name for name in names if asked.metric.lower() in name.lower()]
-    chosen = [asked.metric] if asked.metric in names else chosen[: MAX_CHARTS_IN_BRIEF if is_brief else MAX_CHARTS]
+def workload_results(request: HttpRequest, key: str) -> HttpResponse:
+    """With `brief`, renders only the fragment that a workload's own page embeds."""
+    workload = Workload.objects.visible_to(principal_of(request)).fetch(key)
+    is_brief = "brief" in request.GET
+    query = CurveQuery.parse({name: request.GET.get(name) or None for name in CurveQuery.model_fields})
+    trial = Trial.objects.select_related("experiment", "parent__workload").filter(workload=workload).searched_metric()
+    all_series = Series.objects.filter(run__workload=workload).select_related("run")
+    searched_metric = trial.experiment.metric if trial else ""
+    names = sorted(set(all_series.values_list("key", flat=True)), key=lambda name: (name != searched_metric, name))
+    if query.metric in names:
+        chosen = [query.metric]
+    else:
+        limit = MAX_CHARTS_IN_BRIEF if is_brief else MAX_CHARTS
+        chosen = [name for name in names if query.metric.lower() in name.lower()][:limit]
     charts = []
     for name in chosen:
-        series = list(every.filter(key=name).order_by("pk")[:COLOURS])
+        series = list(all_series.filter(key=name).order_by("pk")[:COLOURS])
         curves = [
-            (Line(each.run.name), curve_of(each, asked.start, asked.end)) for each in series if not each.is_expired
+            (Line(row.run.name), build_curve(row, query.start, query.end)) for row in series if not row.is_expired
         ]
-        charts.append((chart_of(name, curves, is_log=request.GET.get("scale") == "log"), series[0]))
+        charts.append((build_chart(name, curves, is_log=request.GET.get("scale") == "log"), series[0]))
     checkpoints = Checkpoint.objects.kept().filter(run__workload=workload).prefetch_related("versions__model__project")
     context = {
         "workload": workload,
@@ -66,11 +73,12 @@ def results_page(request: HttpRequest, key: str) -> HttpResponse:
     return render(request, "experiments/results_part.html" if is_brief else "experiments/results.html", context)
 
 
-def artifacts(request: HttpRequest, key: str) -> HttpResponse | StreamingHttpResponse:
+def run_artifacts(request: HttpRequest, key: str) -> HttpResponse | StreamingHttpResponse:
     principal = principal_of(request)
-    run, path = Run.objects.visible_to(principal).fetch(key), artifact_path(request.GET.get("path", ""))
+    run = Run.objects.visible_to(principal).fetch(key)
+    path = artifact_path(request.GET.get("path", ""))
     if "download" in request.GET:
-        require_files(principal, run)
+        require_file_access(principal, run)
         return download_response(request, path, *RunFiles(run).read(path))
     context = {
         "run": run,
@@ -82,9 +90,11 @@ def artifacts(request: HttpRequest, key: str) -> HttpResponse | StreamingHttpRes
     return render(request, "experiments/artifacts.html", context)
 
 
-def checkpoint_page(request: HttpRequest, key: str) -> HttpResponse:
-    principal, checkpoint = principal_of(request), _checkpoint(request, key)
-    workload, members = checkpoint.run.workload, checkpoint_members(checkpoint)
+def checkpoint_detail(request: HttpRequest, key: str) -> HttpResponse:
+    principal = principal_of(request)
+    checkpoint = _fetch_checkpoint(request, key)
+    workload = checkpoint.run.workload
+    members = checkpoint_members(checkpoint)
     return handle_form(
         request,
         RegistrationForm(request),
@@ -101,16 +111,16 @@ def checkpoint_page(request: HttpRequest, key: str) -> HttpResponse:
 
 
 def download_checkpoint(request: HttpRequest, key: str) -> StreamingHttpResponse:
-    return checkpoint_response(request, principal_of(request), _checkpoint(request, key))
+    return checkpoint_response(request, principal_of(request), _fetch_checkpoint(request, key))
 
 
 @require_POST
-def remove_checkpoint(request: HttpRequest, key: str) -> HttpResponse:
-    checkpoint = _checkpoint(request, key)
+def checkpoint_delete(request: HttpRequest, key: str) -> HttpResponse:
+    checkpoint = _fetch_checkpoint(request, key)
     delete_checkpoint(principal_of(request), checkpoint)
     messages.success(request, f"Checkpoint {checkpoint.name} is deleted.")
     return redirect(checkpoint.run.workload.url)
 
 
-def _checkpoint(request: HttpRequest, key: str) -> Checkpoint:
+def _fetch_checkpoint(request: HttpRequest, key: str) -> Checkpoint:
     return Checkpoint.objects.visible_to(principal_of(request)).fetch(key)

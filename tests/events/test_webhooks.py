@@ -173,7 +173,7 @@ def test_a_receiver_can_ask_for_a_pause_or_for_no_more(cast, workers, hook, rece
 
 
 def test_hanging_receivers_hold_up_neither_other_webhooks_nor_the_worker(cast, workers, hook, receiver, monkeypatch):
-    monkeypatch.setattr(http_client, "SECONDS", 600)
+    monkeypatch.setattr(http_client, "TIMEOUT_SECONDS", 600)
     with Receiver() as dead:
         dead.answer = dead.hang
         for number in range(12):

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from experiments.controller import reconciler, trial_reports
-from experiments.determined.bridge import config_for
+from experiments.determined.bridge import determined_config
 from experiments.models import Experiment
 from tenants.models import AuditEntry
 from tests.support.cast import python
@@ -64,7 +64,7 @@ def test_a_stopped_trials_gpus_go_to_the_next_and_the_last_rung_ends_the_best(ca
 
 
 def test_progress_is_the_time_metric_also_where_that_comes_in_a_later_call(cast, workers, monkeypatch):
-    monkeypatch.setattr(trial_reports, "PAIRING", timedelta(hours=1))
+    monkeypatch.setattr(trial_reports, "PAIRING_WINDOW", timedelta(hours=1))
     key = create(cast.owner, HALVING | {"time_metric": "epoch", "max_trials": 2})
     trial, mute = running(cast, workers, key)
     trial.log(500, loss=0.5)
@@ -84,7 +84,7 @@ def test_a_metric_under_another_name_does_not_hang_a_search(cast, workers, monke
     trial.log(5, val_loss=1)
     reconciler.reconcile_experiment(Experiment.objects.get().pk)
     assert states(cast, key) == ["running"]
-    monkeypatch.setattr(reconciler, "LINGER", timedelta())
+    monkeypatch.setattr(reconciler, "SAVE_GRACE", timedelta())
     reconciler.reconcile_experiment(Experiment.objects.get().pk)
     assert "They reported val_loss" in until(cast, workers, key, "failed")["reason"]
 
@@ -92,7 +92,7 @@ def test_a_metric_under_another_name_does_not_hang_a_search(cast, workers, monke
 def test_a_trial_that_replaces_an_invalid_one_is_counted(cast, workers):
     key = create(cast.owner, {"name": "random", "max_trials": 1})
     workers.schedule()
-    Inside(trials(cast.owner, key)[0]["id"]).log(0, **{trial_reports.INVALID: 1})
+    Inside(trials(cast.owner, key)[0]["id"]).log(0, **{trial_reports.INVALID_METRIC: 1})
     experiment = until(cast, workers, key, "running", ended_trials=1)
     assert (experiment["trials"], states(cast, key)[0]) == (2, "invalid")
     assert "1 of 2 trials ended" in experiment["reason"]
@@ -164,7 +164,7 @@ def test_secrets_in_another_letter_case_are_encrypted_and_reach_the_trial_as_wri
     key = create(cast.owner, {"name": "random", "max_trials": 1}, data=data)
     fork = cast.owner.expect(201, "POST", f"experiments/{key}/fork/", {})
     assert "hunter" not in json.dumps([fork, *Experiment.objects.values(), *Workload.objects.values()], default=str)
-    assert [config_for(each)["data"] for each in Experiment.objects.all()] == [data, data]
+    assert [determined_config(each)["data"] for each in Experiment.objects.all()] == [data, data]
 
 
 def test_pause_resume_cancel_fork_and_delete(cast, workers):
@@ -209,7 +209,7 @@ def test_a_search_whose_next_trial_is_refused_pauses_and_loses_no_trial(cast, wo
 def test_a_step_that_fails_midway_leaves_nothing_and_lost_messages_are_made_up_for(cast, workers, monkeypatch):
     key = create(cast.owner, {"name": "random", "max_trials": 3})
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(reconciler.ExperimentReconciler, "describe", lambda self: 1 / 0)
+        patch.setattr(reconciler.ExperimentReconciler, "_update_status", lambda self: 1 / 0)
         reconciler.reconcile_experiment(Experiment.objects.get().pk)
     assert len(trials(cast.owner, key)) == 1
     workers.lose_messages()

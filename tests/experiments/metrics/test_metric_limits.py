@@ -5,9 +5,9 @@ import json
 import pytest
 
 from experiments.metrics import points
-from experiments.metrics.metrics_file import read_lines
+from experiments.metrics.metrics_file import parse_metric_lines
 from experiments.services import metric_notes, runs
-from experiments.specs.experiments import MetricLines
+from experiments.specs.metrics import MetricLines
 from tests.support.experiments import Inside, create, trials
 
 
@@ -80,7 +80,7 @@ def test_a_value_that_is_not_read_is_named_once_and_costs_no_other(cast, inside,
     ids=["no JSON", "list", "only a step", "deep", "fraction", "infinite", "two steps"],
 )
 def test_lines_that_are_not_read_are_counted_and_the_first_is_named(line, said):
-    batch, unread = read_lines(MetricLines(text=f'{line}\n{{"loss": 1}}\n{line}', first_line=10, timestamp=0))
+    batch, unread = parse_metric_lines(MetricLines(text=f'{line}\n{{"loss": 1}}\n{line}', first_line=10, timestamp=0))
     assert batch == {"loss": [(11, 0, 1.0)]}
     [note] = unread.lines
     assert note.startswith("Line 10 ")

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from experiments.metrics import points
-from experiments.metrics.curves import curve_of
+from experiments.metrics.curves import build_curve
 from experiments.metrics.points import Point
 from experiments.mlflow.filters import name_matches
 from experiments.mlflow.urls import ROUTES
@@ -235,7 +235,7 @@ _POINTS = st.lists(
 
 
 def test_points_come_back_in_order_and_a_batch_that_is_sent_again_adds_nothing(cast, monkeypatch):
-    monkeypatch.setattr(points, "CHUNK", 3)
+    monkeypatch.setattr(points, "POINTS_PER_CHUNK", 3)
     run = get_or_create_run(Workload.objects.get(key=cast.owner.submit()))
 
     @settings(max_examples=25)
@@ -243,9 +243,9 @@ def test_points_come_back_in_order_and_a_batch_that_is_sent_again_adds_nothing(c
     def check(batches, start):
         Series.objects.all().delete()
         for batch in [*batches, batches[0]]:
-            points.record(run, {"a": batch, "b": batch[:1]})
+            points.record_points(run, {"a": batch, "b": batch[:1]})
         expected, series = list(dict.fromkeys(point for batch in batches for point in batch)), run.series.get(key="a")
-        assert (points.points_of(series), points.points_of(series, start, 4)) == (expected, expected[start:][:4])
+        assert (points.read_points(series), points.read_points(series, start, 4)) == (expected, expected[start:][:4])
         assert (series.step, series.timestamp) == max(point[:2] for point in expected)
 
     check()
@@ -254,16 +254,16 @@ def test_points_come_back_in_order_and_a_batch_that_is_sent_again_adds_nothing(c
 def test_a_long_curve_keeps_its_spikes_and_its_nan_and_can_be_zoomed_into(cast):
     run = get_or_create_run(Workload.objects.get(key=cast.owner.submit()))
     odd = {12_345: 99.0, 23_456: -99.0, 30_000: math.nan}
-    points.record(run, {"a": [Point(step, 0, odd.get(step, 1.0)) for step in range(40_000)]})
-    points.record(
+    points.record_points(run, {"a": [Point(step, 0, odd.get(step, 1.0)) for step in range(40_000)]})
+    points.record_points(
         run,
         {"no steps": [Point(0, at, at) for at in range(3)], "again": [Point(1, 0, 5), Point(2, 1, 6), Point(1, 2, 7)]},
     )
     series = {each.key: each for each in Run.objects.get().series.all()}
     for stretches in 20, 500, 1000:
-        curve = curve_of(series["a"], stretches=stretches)
+        curve = build_curve(series["a"], stretches=stretches)
         assert len(curve.points) <= 2 * stretches + 2
         assert ({(12_345, 99), (23_456, -99), (39_999, 1)} <= set(curve.points), curve.not_finite) == (True, [30_000])
-    assert curve_of(series["a"], 12_344, 12_346).points == [(12_344, 1), (12_345, 99), (12_346, 1)]
-    assert curve_of(series["no steps"]).points == [(0, 0), (1, 1), (2, 2)]
-    assert curve_of(series["again"]).points == [(1, 7), (2, 6)]
+    assert build_curve(series["a"], 12_344, 12_346).points == [(12_344, 1), (12_345, 99), (12_346, 1)]
+    assert build_curve(series["no steps"]).points == [(0, 0), (1, 1), (2, 2)]
+    assert build_curve(series["again"]).points == [(1, 7), (2, 6)]

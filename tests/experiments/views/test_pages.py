@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from experiments.controller.reconciler import reconcile_experiment
 from experiments.metrics.curves import Curve
 from experiments.models import Experiment
-from experiments.views.charts import Line, chart_of
+from experiments.views.charts import Line, build_chart
 from tests.support.experiments import Inside, create, trials
 from tests.support.queries import noted_queries
 
@@ -102,7 +102,7 @@ def test_queries_do_not_grow_with_rows(cast, path):
     st.booleans(),
 )
 def test_any_finite_curve_can_be_drawn(points, is_log):
-    chart = chart_of("any", [(Line("run"), Curve(sorted(points), []))], is_log=is_log)
+    chart = build_chart("any", [(Line("run"), Curve(sorted(points), []))], is_log=is_log)
     places = [float(each) for each in re.split("[ ,]", chart.lines[0].points)]
     assert all(math.isfinite(place) and -1 <= place <= 101 for place in places)
     assert len(chart.up) + len(chart.across) <= 20

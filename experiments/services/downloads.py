@@ -1,4 +1,4 @@
-"""A checkpoint or a model's version as a tar, which is made while it is sent."""
+"""Streams a checkpoint or a model version as a tar, and a version's code as it was sent."""
 
 import posixpath
 from dataclasses import replace
@@ -17,40 +17,47 @@ from workloads.storage.downloads import TarMember, checkpoint_members, require_c
 from workloads.storage.stores import RunFiles
 
 
-def require_files(principal: Principal, run: Run) -> None:
-    """As with data sources, a viewer sees what there is, and not what is in it."""
+def require_file_access(principal: Principal, run: Run) -> None:
+    """As with data sources, a viewer may list files, but reading them takes the right to submit."""
     principal.require(Permission.SUBMIT, run.workload.project)
 
 
-def members_of_version(version: Version) -> list[TarMember]:
-    """From inside its folder."""
+def version_members(version: Version) -> list[TarMember]:
+    """The version's files, named relative to its folder."""
     if version.checkpoint:
-        top = f"{version.checkpoint.name}/"
-        return [replace(each, name=each.name.removeprefix(top)) for each in checkpoint_members(version.checkpoint)]
-    return stored_under(version.run, version.path)
+        prefix = f"{version.checkpoint.name}/"
+        return [
+            replace(member, name=member.name.removeprefix(prefix)) for member in checkpoint_members(version.checkpoint)
+        ]
+    return members_under(version.run, version.path)
 
 
-def stored_under(run: Run, path: str) -> list[TarMember]:
-    files, (folder, name) = RunFiles(run), posixpath.split(path)
-    inside = [TarMember(each.removeprefix(f"{path}/"), each, size) for each, size in files.walk(path)]
-    return inside or [TarMember(name, path, each.size or 0) for each in files.all_children(folder) if each.name == name]
+def members_under(run: Run, path: str) -> list[TarMember]:
+    """The files inside a folder of the run, or the single file at that path."""
+    files = RunFiles(run)
+    inside = [TarMember(stored.removeprefix(f"{path}/"), stored, size) for stored, size in files.walk(path)]
+    if inside:
+        return inside
+    folder, name = posixpath.split(path)
+    return [TarMember(name, path, file.size or 0) for file in files.all_children(folder) if file.name == name]
 
 
 def checkpoint_response(request: HttpRequest, principal: Principal, checkpoint: Checkpoint) -> StreamingHttpResponse:
-    require_files(principal, checkpoint.run)
+    require_file_access(principal, checkpoint.run)
     return tar_response(request, f"{checkpoint.name}.tar", RunFiles(checkpoint.run), require_content(checkpoint))
 
 
 def version_response(request: HttpRequest, principal: Principal, version: Version) -> StreamingHttpResponse:
-    require_files(principal, version.run)
+    require_file_access(principal, version.run)
     name = f"{version.model.name}-{version.number}"
-    members = [replace(each, name=f"{name}/{each.name}") for each in members_of_version(version)]
+    members = [replace(member, name=f"{name}/{member.name}") for member in version_members(version)]
     return tar_response(request, f"{name}.tar", RunFiles(version.run), members)
 
 
 def code_response(request: HttpRequest, principal: Principal, version: Version) -> StreamingHttpResponse:
-    require_files(principal, version.run)
-    if not (code := version.code):
+    require_file_access(principal, version.run)
+    code = version.code
+    if not code:
         raise NotFound("No code was sent with its workload. It ran what was in its image.")
     name = f"{version.model.name}-{version.number}-code.tgz"
     with translate_storage_errors("The code"):
