@@ -7,8 +7,8 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
-from core.api import BaseAPIView
 
+from core.api import BaseAPIView
 from events.models import Event
 from events.recording.writing import state_phrase
 from events.services.feed import read_feed

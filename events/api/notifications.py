@@ -9,8 +9,8 @@ from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
-from core.api import BaseAPIView
 
+from core.api import BaseAPIView
 from core.http.serializers import string_list_field
 from events.models import Notification
 from events.models.notifications import NotificationKind

@@ -4,8 +4,8 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from core.api import BaseAPIView
 
+from core.api import BaseAPIView
 from events.services.outbound import save_outbound
 from events.specs.outbound import OutboundSpec
 from tenants.api.base import AdministratorView

@@ -1,9 +1,7 @@
 """The endpoints for experiments and their trials."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from django.db.models import Q
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins
 from rest_framework.decorators import action
@@ -11,19 +9,16 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.http.handlers import handles_idempotency_key
-from core.http.ordering import NAME_ORDER, column_order, text_order
 from core.http.serializers import serializer_response
-from experiments.selectors.filters import CHECKPOINT_FILTERS, EXPERIMENT_FILTERS, TRIAL_FILTERS
 from experiments.api.serializers import CheckpointSerializer, DraftSerializer, ExperimentSerializer, TrialSerializer
 from experiments.controller.reconciler import lock_experiment
-from experiments.models import Experiment, Trial
+from experiments.models import Experiment
+from experiments.selectors.filters import CHECKPOINT_FILTERS, EXPERIMENT_FILTERS, TRIAL_FILTERS
 from experiments.services import control, creation, forks
 from experiments.specs.experiments import ExperimentSpec, ForkSpec
 from tenants.api.base import ListViewSet
-from tenants.api.filters import FilterSet, account_filter, choice_filter, scope_filters
 from tenants.specs.accounts import Decision
 from turnwell.errors import Conflict, NotFound
-from workloads.specs.states import FINAL, UNFINISHED, State
 
 
 class ExperimentViewSet(mixins.RetrieveModelMixin, ListViewSet):

@@ -10,7 +10,6 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.db import locks
 from core.http.ordering import NAME_ORDER, column_order, text_order
 from experiments.api.results import TAR_RESPONSES
 from experiments.api.serializers import RegisteredModelSerializer, VersionSerializer

@@ -1,7 +1,6 @@
 """The endpoints for a workload's metrics and checkpoints."""
 
 from dataclasses import replace
-from typing import Any
 
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
@@ -10,10 +9,9 @@ from rest_framework import mixins
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
-from core.api import BaseAPIView
 
+from core.api import BaseAPIView
 from core.http.handlers import spec_parameters
-from core.http.ordering import NAME_ORDER, column_order
 from core.http.serializers import unpaged_response, unpaged_schema
 from experiments.api.serializers import (
     CheckpointSerializer,
@@ -23,16 +21,16 @@ from experiments.api.serializers import (
     VersionSerializer,
 )
 from experiments.metrics.curves import build_curve
-from experiments.selectors.filters import CHECKPOINT_FILTERS
 from experiments.models import Series
 from experiments.registry.services import register_checkpoint
+from experiments.selectors.filters import CHECKPOINT_FILTERS
 from experiments.services.checkpoints import delete_checkpoint
 from experiments.services.downloads import checkpoint_response
 from experiments.specs.experiments import CheckpointFilter
 from experiments.specs.metrics import CurveQuery
 from experiments.specs.registry import Registration
 from tenants.api.base import ListViewSet
-from tenants.api.filters import FilterSet, choice_filter, scope_filters, search_filter
+from tenants.api.filters import FilterSet, scope_filters, search_filter
 from tenants.auth.callers import principal_of
 from turnwell.errors import NotFound, unknown_name_message
 from workloads.models import Checkpoint, Workload

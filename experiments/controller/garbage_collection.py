@@ -9,7 +9,7 @@ from core.db.locks import exclusive
 from experiments.controller import checkpoint_retention
 from experiments.models import Trial
 from turnwell.errors import Refusal
-from turnwell.experiments.methods import Kind
+from turnwell.experiments.methods import SearchKind
 from workloads.backends.agent.shared_folder import LIVE_FOLDER
 from workloads.models import Checkpoint, Run
 from workloads.storage.erasing import erase_run_folder, erase_unused
@@ -59,7 +59,7 @@ def _checkpoints_to_keep(run: Run, checkpoints: list[Checkpoint], trial: Trial |
         checkpoint_retention.latest_checkpoints(checkpoints, rules.save_trial_latest), checkpoints
     )
     kept.update(held_back, checkpoint_retention.unnumbered_checkpoints(checkpoints))
-    is_over = experiment.is_final or (trial.outcome and experiment.config.method.kind is not Kind.POPULATION)
+    is_over = experiment.is_final or (trial.outcome and experiment.config.method.kind is not SearchKind.POPULATION)
     if not is_over:
         kept |= resumable
     if not experiment.is_final:

@@ -27,6 +27,8 @@ from experiments.search.base import PastTrial, TrialCommand, TrialEnding
 from experiments.services.enqueueing import enqueue_experiments
 from tenants.auth.principal import Principal
 from turnwell.errors import Refusal
+from workloads.lifecycle.stopping import stop_workload
+from workloads.lifecycle.transitions import can_transition
 from workloads.models import Run
 from workloads.services.control import requeue
 from workloads.services.workload_builder import WorkloadBuilder
@@ -230,9 +232,9 @@ class ExperimentReconciler:
 
     def _cancel_trial(self, trial: Trial, reason: str) -> bool:
         """Returns False if something else has ended the trial first."""
-        if not can_move(trial.workload, Trigger.CANCEL) or trial.workload.is_ending_for_good:
+        if not can_transition(trial.workload, Trigger.CANCEL) or trial.workload.is_ending_for_good:
             return False
-        end_early(Principal.system(), trial.workload, Trigger.CANCEL, Outcome.CANCELLED, reason)
+        stop_workload(Principal.system(), trial.workload, Trigger.CANCEL, Outcome.CANCELLED, reason)
         return True
 
     def _stop_trial(self, trial: Trial, cause: str) -> None:
@@ -242,8 +244,8 @@ class ExperimentReconciler:
             trial.save(update_fields=["is_stopped"])
 
     def _pause_trial(self, trial: Trial, reason: str) -> None:
-        if can_move(trial.workload, Trigger.PAUSE) and not trial.workload.ending:
-            end_early(Principal.system(), trial.workload, Trigger.PAUSE, Outcome.PAUSED, reason)
+        if can_transition(trial.workload, Trigger.PAUSE) and not trial.workload.ending:
+            stop_workload(Principal.system(), trial.workload, Trigger.PAUSE, Outcome.PAUSED, reason)
             trial.is_held = True
             trial.save(update_fields=["is_held"])
 

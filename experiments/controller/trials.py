@@ -9,8 +9,8 @@ from experiments.models import Experiment, Label, Trial
 from experiments.search.base import Proposal
 from experiments.services.runs import set_labels
 from experiments.services.templates import restrict_to_approved_pools, trial_request
-from turnwell.experiments.entrypoints import as_word
-from turnwell.experiments.space import flattened
+from turnwell.experiments.entrypoints import format_value
+from turnwell.experiments.space import flatten_values
 from workloads.models import Checkpoint, Workload, WorkloadGroup
 from workloads.services.submission import save_new_workloads
 from workloads.services.workload_builder import WorkloadBuilder
@@ -55,7 +55,9 @@ def add_trial(
         values=json.dumps(proposal.hyperparameters),
     )
     run = get_or_create_run(workload)
-    params = {name[:250]: as_word(value)[:6000] for name, value in flattened(proposal.hyperparameters).items()}
+    params = {
+        name[:250]: format_value(value)[:6000] for name, value in flatten_values(proposal.hyperparameters).items()
+    }
     set_labels(run, Label.Kind.PARAM, params)
     run.inherited.set(_checkpoints_to_inherit(parent) if parent else start)
     return trial

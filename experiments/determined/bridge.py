@@ -73,8 +73,10 @@ def determined_config(experiment: Experiment) -> dict[str, Any]:
         return length or {"batches": 0}
 
     validation = period(file.min_validation_period)
-    if method.first_look < method.length and not any(validation.values()):  # Determined used to validate at each rung
-        validation = {unit: method.first_look}
+    if method.first_report_progress < method.length and not any(
+        validation.values()
+    ):  # Determined used to validate at each rung
+        validation = {unit: method.first_report_progress}
     optimizations = {
         "aggregation_frequency": 1,
         "average_aggregated_gradients": True,

@@ -11,8 +11,7 @@ from django.http import StreamingHttpResponse
 
 from core.http.downloads import download_response
 from core.http.uploads import Upload
-from experiments.mlflow.calls import JsonObject
-from experiments.mlflow.calls import ApiCall
+from experiments.mlflow.calls import ApiCall, JsonObject
 from experiments.models import Version
 from experiments.services.downloads import require_file_access, version_members
 from tenants.auth.roles import Permission

@@ -96,7 +96,7 @@ class ApiCall:
 
 
 def route(**handlers: Callable[..., Any]) -> Callable[..., HttpResponseBase]:
-    """By method. A handler takes the `ApiCall`, and returns a response or what to send as JSON."""
+    """Makes a view from handlers by HTTP method. A handler takes the `ApiCall`, and returns a response or JSON."""
 
     @csrf_exempt
     @login_not_required

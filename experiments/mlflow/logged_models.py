@@ -1,12 +1,9 @@
 """Handlers for logged models, which `log_model` creates since MLflow 3."""
 
-from typing import Any
-
 from django.db.models import QuerySet
 
 from experiments.mlflow import filters, messages
-from experiments.mlflow.calls import JsonObject
-from experiments.mlflow.calls import ApiCall, key_value_list, to_milliseconds
+from experiments.mlflow.calls import ApiCall, JsonObject, key_value_list, to_milliseconds
 from experiments.mlflow.tracking import artifact_uri, experiment_id, runs_in_experiments
 from experiments.models import LoggedModel
 from tenants.models.installation import random_key

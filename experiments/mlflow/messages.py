@@ -1,9 +1,9 @@
 """What MLflow's client sends, within MLflow's own limits."""
 
 from collections.abc import Sequence
-from django.db.models import QuerySet
 from typing import Annotated, Any, Literal
 
+from django.db.models import QuerySet
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
 from experiments.metrics.points import Point

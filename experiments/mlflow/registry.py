@@ -4,8 +4,7 @@ from django.db.models import QuerySet
 
 from experiments.mlflow import filters, messages
 from experiments.mlflow.artifacts import locate_artifact, visible_versions
-from experiments.mlflow.calls import JsonObject
-from experiments.mlflow.calls import AlreadyExists, ApiCall, key_value_list, to_milliseconds
+from experiments.mlflow.calls import AlreadyExists, ApiCall, JsonObject, key_value_list, to_milliseconds
 from experiments.mlflow.logged_models import fetch_logged_model
 from experiments.models import RegisteredModel, Version
 from experiments.models.registry import ModelQuerySet

@@ -1,15 +1,11 @@
 """Handlers for experiments and runs. To MLflow, a project is an experiment too, with the runs of all its workloads."""
 
-from collections.abc import Iterable
-from typing import Any
-
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from experiments.metrics.points import json_number, read_points
 from experiments.mlflow import filters, messages
-from experiments.mlflow.calls import JsonObject
-from experiments.mlflow.calls import ApiCall, key_value_list, to_milliseconds
+from experiments.mlflow.calls import ApiCall, JsonObject, key_value_list, to_milliseconds
 from experiments.models import Experiment, Label
 from experiments.services.runs import add_run, log_metrics, set_labels
 from tenants.models import Scope
@@ -126,7 +122,7 @@ def log_batch(call: ApiCall) -> None:
 
 
 def accept_and_ignore(call: ApiCall) -> None:
-    """Autologging sends descriptions of data sets and more. Turnwell keeps none, but an error would end the training."""
+    """Autologging sends descriptions of data sets and more. None is kept, but an error would end the training."""
     call.require_workload()
 
 

@@ -16,6 +16,7 @@ from tenants.models import Account, Scope
 from tenants.models.installation import random_key
 from turnwell.errors import NotFound, quoted
 from turnwell.experiments.config import ExperimentConfig
+from turnwell.quantities import format_count
 from workloads.models import CodeArchive, Workload
 from workloads.models.checkpoints import Checkpoint, CheckpointQuerySet
 from workloads.specs.states import FINAL, State
@@ -97,7 +98,7 @@ class Experiment(models.Model):
             (self.trials_without_result, f"ended without a finite {self.metric}"),
             (self.restarted_trials, "had to be restarted after a crash"),
         )
-        return " ".join(f"{count} of {counted(self.size, 'trial')} {phrase}." for count, phrase in counts if count)
+        return " ".join(f"{count} of {format_count(self.size, 'trial')} {phrase}." for count, phrase in counts if count)
 
     @property
     def summary(self) -> str:

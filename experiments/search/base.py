@@ -7,8 +7,8 @@ from enum import StrEnum
 from random import Random
 from typing import Any
 
-from turnwell.experiments.methods import Method
-from turnwell.experiments.space import Space, Values
+from turnwell.experiments.methods import SearchMethod
+from turnwell.experiments.space import SearchSpace, Values
 
 WORST_LOSS = 1.7e308  # JSON has no infinity
 MIN_REPLACEMENTS = 100
@@ -48,7 +48,7 @@ History = Callable[[], Iterable[PastTrial]]
 
 
 class Searcher:
-    def __init__(self, method: Method, space: Space, seed: int, state: dict[str, Any]) -> None:
+    def __init__(self, method: SearchMethod, space: SearchSpace, seed: int, state: dict[str, Any]) -> None:
         self.method = method
         self.space = space
         self.seed = seed

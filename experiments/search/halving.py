@@ -4,9 +4,9 @@ from bisect import bisect_left
 from typing import Any, TypedDict
 
 from experiments.search.base import WORST_LOSS, History, Proposal, Searcher, TrialCommand, TrialEnding
-from turnwell.experiments.brackets import survivors
-from turnwell.experiments.methods import Method
-from turnwell.experiments.space import Space
+from turnwell.experiments.brackets import count_survivors
+from turnwell.experiments.methods import SearchMethod
+from turnwell.experiments.space import SearchSpace
 
 
 class BracketState(TypedDict):
@@ -21,7 +21,7 @@ class LiveTrial(TypedDict):
 
 
 class HalvingSearcher(Searcher):
-    def __init__(self, method: Method, space: Space, seed: int, state: dict[str, Any]) -> None:
+    def __init__(self, method: SearchMethod, space: SearchSpace, seed: int, state: dict[str, Any]) -> None:
         super().__init__(method, space, seed, state)
         initial = [{"left": bracket.trials, "rungs": [[] for _ in bracket.rungs]} for bracket in self.method.brackets]
         self.brackets: list[BracketState] = self.state.setdefault("brackets", initial)
@@ -50,7 +50,7 @@ class HalvingSearcher(Searcher):
             rank, count = self._add_to_next_rung(trial, loss)
             if len(trial["losses"]) == len(lengths):
                 trial["order"] = TrialCommand.FINISH
-            elif loss == WORST_LOSS or rank >= survivors(count, self.method.divisor):
+            elif loss == WORST_LOSS or rank >= count_survivors(count, self.method.divisor):
                 trial["order"] = TrialCommand.STOP
 
     def command_for(self, number: int) -> TrialCommand:

@@ -5,8 +5,8 @@ from random import Random
 from typing import Any, Literal, TypedDict
 
 from experiments.search.base import WORST_LOSS, History, Proposal, Searcher, TrialCommand, TrialEnding
-from turnwell.experiments.methods import Method
-from turnwell.experiments.space import INT, Parameter, Space, Values
+from turnwell.experiments.methods import SearchMethod
+from turnwell.experiments.space import INT, Parameter, SearchSpace, Values
 
 # `losses` has one loss for each finished round, and `last` is the latest report. "is" cannot be a class attribute.
 Member = TypedDict(
@@ -15,7 +15,7 @@ Member = TypedDict(
 
 
 class PopulationSearcher(Searcher):
-    def __init__(self, method: Method, space: Space, seed: int, state: dict[str, Any]) -> None:
+    def __init__(self, method: SearchMethod, space: SearchSpace, seed: int, state: dict[str, Any]) -> None:
         super().__init__(method, space, seed, state)
         self.state.setdefault("rounds_over", 0)
         self.members: dict[str, Member] = self.state.setdefault("members", {})
@@ -34,13 +34,13 @@ class PopulationSearcher(Searcher):
         rounds = self.state["rounds_over"]
         losses = [WORST_LOSS] * rounds
         self.members[str(number)] = {"values": values, "losses": losses, "last": WORST_LOSS, "is": "running"}
-        return Proposal(number, values, parent, progress=rounds * self.method.first_look)
+        return Proposal(number, values, parent, progress=rounds * self.method.first_report_progress)
 
     def report(self, number: int, progress: float, value: float) -> None:
         member = self.members.get(str(number))
         if member:
             member["last"] = self.loss(value)
-            reached = min(self.method.rounds, int(progress // self.method.first_look))
+            reached = min(self.method.rounds, int(progress // self.method.first_report_progress))
             member["losses"] += [member["last"]] * (reached - len(member["losses"]))
 
     def command_for(self, number: int) -> TrialCommand:

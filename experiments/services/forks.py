@@ -11,7 +11,7 @@ from tenants.auth.contents import require_contents
 from tenants.auth.principal import Principal
 from tenants.models.renaming import Renamable
 from turnwell.errors import Invalid
-from turnwell.experiments.config import changed, secrets_key
+from turnwell.experiments.config import apply_changes, secrets_key
 
 
 def fork_experiment(principal: Principal, original: Experiment, spec: ForkSpec) -> Experiment:
@@ -22,7 +22,7 @@ def spec_for_fork(principal: Principal, original: Experiment, spec: ForkSpec, *,
     """With `is_whole`, `spec.config` is the fork's entire file. Otherwise it holds only the changes."""
     require_contents(principal, original.project)  # or a fork in another project would copy its variables there
     changes = parse_document(spec.config)
-    document = deepcopy(changes) if is_whole else changed(document_with_current_names(original), changes)
+    document = deepcopy(changes) if is_whole else apply_changes(document_with_current_names(original), changes)
     data = find_section(document, "data")
     key = secrets_key(data)
     if data.get(key) == SECRETS_MASK:

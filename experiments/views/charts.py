@@ -10,7 +10,7 @@ from typing import NamedTuple
 from core.charts import COLOURS, Scale, Tick, format_position, format_tick_label
 from experiments.metrics.curves import Curve
 from experiments.models import Trial
-from turnwell.experiments.entrypoints import as_word
+from turnwell.experiments.entrypoints import format_value
 from turnwell.experiments.space import INT, LOG, Parameter
 
 MAX_DOTS = 40  # on one line
@@ -109,7 +109,7 @@ def build_chart(title: str, curves: Sequence[tuple[Line, Curve]], *, is_log: boo
 
 
 def build_parallel_plot(parameters: Sequence[Parameter], ranked: Sequence[Trial], metric: str) -> ParallelPlot | None:
-    """An axis for each hyperparameter and one for the metric, and a line for each trial. `ranked` has the best first."""
+    """An axis per hyperparameter and one for the metric, and a line per trial. `ranked` has the best first."""
     if not parameters or len(ranked) < 2:
         return None
     columns = [_parameter_column(parameter, ranked) for parameter in parameters[:MAX_AXES]]
@@ -137,7 +137,7 @@ def _parameter_column(parameter: Parameter, trials: Sequence[Trial]) -> _Column:
         return _Column(parameter.name, ticks, [_y_position(scale, value) for value in values])
     scale = Scale(0, len(choices) - 1)
     named = range(0, len(choices), len(choices) // (MAX_NAMED_CHOICES + 1) + 1)
-    ticks = [Tick(_y_position(scale, index), as_word(choices[index])[:16]) for index in named]
+    ticks = [Tick(_y_position(scale, index), format_value(choices[index])[:16]) for index in named]
     return _Column(parameter.name, ticks, [_y_position(scale, choices.index(value)) for value in values])
 
 

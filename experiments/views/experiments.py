@@ -9,15 +9,15 @@ from typing import Any
 from django.contrib import messages
 from django.core.paginator import Paginator
 from django.db.models import QuerySet
-from core.charts import COLOURS
-from experiments.selectors.filters import EXPERIMENT_FILTERS
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
+from core.charts import COLOURS
 from core.http.pagination import NAME_SORT, PAGE_SIZE, sorted_page
 from experiments.metrics.curves import build_curve
 from experiments.models import Experiment, Series, Trial
+from experiments.selectors.filters import EXPERIMENT_FILTERS
 from experiments.services import control
 from experiments.views.charts import Chart, Line, build_chart, build_parallel_plot
 from tenants.auth.callers import principal_of
@@ -29,8 +29,8 @@ from tenants.specs.accounts import Decision
 from tenants.views.bulk import BulkAction, handle_bulk_action
 from tenants.views.refusals import collecting_refusals
 from turnwell.documents import write_document
-from turnwell.experiments.entrypoints import as_word
-from turnwell.experiments.space import Parameter, flattened
+from turnwell.experiments.entrypoints import format_value
+from turnwell.experiments.space import Parameter, flatten_values
 from turnwell.wording import ERASED_WITH_WORK
 from workloads.models import Workload
 from workloads.selectors.deletion import describe_deletion
@@ -127,7 +127,7 @@ def compare_trials(request: HttpRequest, key: str) -> HttpResponse:
     if numbers:
         rows = rows.filter(number__in=numbers[:1000])
     trials = list(rows[:COLOURS])
-    values = [flattened(trial.hyperparameters) for trial in trials]
+    values = [flatten_values(trial.hyperparameters) for trial in trials]
     table = []
     for name in values[0] if values else ():
         table.append((name, [_format_value(trial_values.get(name)) for trial_values in values]))
@@ -198,7 +198,7 @@ def _trials_chart(request: HttpRequest, metric: str, trials: Sequence[Trial], bu
 
 
 def _trial_table(request: HttpRequest, experiment: Experiment, columns: Sequence[Parameter]) -> dict[str, object]:
-    """Sorts in Python, since hyperparameters are stored as text. Trials without a value come last in both directions."""
+    """Sorts in Python, since hyperparameters are stored as text. Trials without a value come last either way."""
     sort_keys: dict[str, Callable[[Trial], Any]] = {
         name: attrgetter(name) for name in ("number", "outcome", "metric", "progress")
     }
@@ -231,7 +231,7 @@ def _trial_table(request: HttpRequest, experiment: Experiment, columns: Sequence
 
 def _sort_value(parameter: Parameter, trial: Trial) -> tuple[float, str]:
     value = parameter.value_in(trial.hyperparameters)
-    return (value, "") if isinstance(value, int | float) else (math.inf, as_word(value))
+    return (value, "") if isinstance(value, int | float) else (math.inf, format_value(value))
 
 
 def _format_parameter(parameter: Parameter, trial: Trial) -> str:
@@ -239,4 +239,4 @@ def _format_parameter(parameter: Parameter, trial: Trial) -> str:
 
 
 def _format_value(value: object) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else as_word(value)[:200]
+    return f"{value:.4g}" if isinstance(value, float) else format_value(value)[:200]

@@ -1,8 +1,5 @@
 """The forms that create an experiment: from fields, from a file's text, or as a fork."""
 
-import hashlib
-import json
-import secrets
 from typing import Any
 
 from django import forms
@@ -23,7 +20,7 @@ from tenants.models.owned import distinct_names
 from tenants.views.forms import SpecForm, handle_form
 from turnwell.documents import write_document
 from turnwell.errors import FieldErrors, Invalid
-from turnwell.experiments.config import changed
+from turnwell.experiments.config import apply_changes
 from workloads.models import Environment
 
 _SEARCHERS = [
@@ -116,9 +113,9 @@ class FieldsForm(BaseExperimentForm):
             searcher.update(_POPULATION_DEFAULTS)
         hyperparameters = config.pop("hyperparameters") or {}
         # Applying the config as a change to nothing drops the fields that were left empty.
-        filled = {key: value for key, value in changed({}, config).items() if value}
+        filled = {key: value for key, value in apply_changes({}, config).items() if value}
         filled["hyperparameters"] = hyperparameters
-        return {"project": project, "code": code, "config": changed(filled, more_settings)}
+        return {"project": project, "code": code, "config": apply_changes(filled, more_settings)}
 
 
 def new_experiment(request: HttpRequest, as_file: bool = False) -> HttpResponse:

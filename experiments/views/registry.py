@@ -13,7 +13,7 @@ from experiments.specs.registry import AliasSpec, ModelChange
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.views.refusals import collecting_refusals
-from turnwell.experiments.space import flattened
+from turnwell.experiments.space import flatten_values
 
 
 def _fetch_model(request: HttpRequest, name: str) -> RegisteredModel:
@@ -32,7 +32,7 @@ def model_detail(request: HttpRequest, name: str, status: int = 200) -> HttpResp
     model = _fetch_model(request, name)
     page = newest_first_page(request, model.versions.with_related())
     rows = [
-        (version, flattened(version.hyperparameters), services.may_delete(principal, version))
+        (version, flatten_values(version.hyperparameters), services.may_delete(principal, version))
         for version in page["rows"]
     ]
     context = page | {"model": model, "rows": rows, "may_change": principal.can(Permission.SUBMIT, model.project)}

@@ -4,7 +4,7 @@ from django.core.mail.utils import DNS_NAME
 
 from events.models import NotificationChannel, PendingMessage
 from events.recording.warnings import warn_of_budgets, warn_of_time_limits
-from portal.settings import variables
+from portal.settings import parsers
 from tests.events.receivers import mail_server, tls_for
 from tests.portal.who_may import MORE
 from tests.support.cast import Caller
@@ -210,12 +210,12 @@ def test_the_mail_settings_ask_for_tls_unless_told_otherwise():
         "smtp://mail.example:25?tls=none": ("mail.example", 25, "", "", False, False),
         "smtp://localhost:25": ("localhost", 25, "", "", False, False),
     }.items():
-        assert variables.mail_server(url) == expected
+        assert parsers.parse_smtp_url(url) == expected
     for parse, text in (
-        (variables.mail_server, "mail.example"),
-        (variables.mail_server, "smtp://mail.example?tls=no"),
-        (variables.sender, "Turnwell"),
-        (variables.sender, "a@b.example\nBcc: c@d.example"),
+        (parsers.parse_smtp_url, "mail.example"),
+        (parsers.parse_smtp_url, "smtp://mail.example?tls=no"),
+        (parsers.parse_sender, "Turnwell"),
+        (parsers.parse_sender, "a@b.example\nBcc: c@d.example"),
     ):
         with pytest.raises(ValueError):  # noqa: PT011
             parse(text)

@@ -22,7 +22,7 @@ FORM = {
     "max_trials": "3",
     "max_time": "left over from another searcher",
     "more": "max_restarts: 0",
-    "nonce": "once",
+    "csrfmiddlewaretoken": "a" * 64,
 }
 
 
