@@ -23,7 +23,7 @@ def event_key() -> str:
 
 class EventQuerySet(models.QuerySet["Event"]):
     def visible_to(self, principal: Principal) -> Self:
-        from_below = Q(type__in=VISIBLE_FROM_BELOW) & principal.where_or_enclosing("scope")
+        from_below = Q(type__in=VISIBLE_FROM_BELOW) & principal.where_or_above("scope")
         return self.filter(principal.where(Permission.VIEW, "scope") | from_below)
 
     def with_related(self) -> Self:
