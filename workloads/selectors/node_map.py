@@ -115,7 +115,7 @@ def _rest_of(state: PoolState, node: NodeState, smallest_waiting: int) -> list[P
     unheld = max(0, units_in(room))
     # With their usual part of the node's CPU and memory.
     usable = (
-        min(unheld, state.shapes.size(ResourceRequest(int(state.shapes.has_gpus))).each.copies_in(room))
+        min(unheld, state.shapes.size(ResourceRequest(int(state.shapes.has_gpus))).per_worker.copies_in(room))
         if unheld
         else 0
     )

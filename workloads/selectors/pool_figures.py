@@ -75,9 +75,9 @@ def _room_in(branch: QuotaTreeNode, state: PoolState) -> int | None:
 
 def _largest_fit(live: PoolSnapshot) -> int:
     state, request = live.state, SchedulingRequest(DRY_RUN_ID, 0, ResourceRequest())
-    confined = live.outlook.of(request, None)
+    confined = live.calendar.for_request(request, None)
     request = request._replace(avoid=confined.avoid | {NEW_NODE})
-    for units in range(0 if confined.waits else state.shapes.units_in(state.shapes.largest), 0, -1):
+    for units in range(0 if confined.must_wait else state.shapes.units_in(state.shapes.largest), 0, -1):
         wanted = ResourceRequest(units) if state.shapes.has_gpus else ResourceRequest(cpu=1000 * units)
         if find_placement(state, request, state.shapes.size(wanted)):
             return units

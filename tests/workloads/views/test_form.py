@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from turnwell.cli.fields import workload_with
+from turnwell.cli.fields import apply_workload_changes
 from turnwell.documents import read_document
 from workloads.models import Workload
 
@@ -58,7 +58,7 @@ def test_the_file_and_the_command_that_it_shows_ask_for_what_it_submits(cast, ty
     if "END OF FILE" in shown["as_command"]:
         by_command = read_document("".join(shown["as_command"].splitlines(keepends=True)[1:-1]).encode())
     else:
-        by_command = workload_with({}, shlex.split(shown["as_command"].replace("\\\n", ""))[3::2])
+        by_command = apply_workload_changes({}, shlex.split(shown["as_command"].replace("\\\n", ""))[3::2])
     cast.owner.browser.post("/workloads/new/", {"project": "llm", "kind": "training", **typed})
     for document in read_document(shown["as_file"].encode()), by_command:
         cast.owner.expect(201, "POST", "workloads/", document)

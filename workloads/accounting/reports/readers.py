@@ -19,7 +19,7 @@ class Reader:
     def __init__(self, principal: Principal) -> None:
         self.principal = principal
         self.sees_everything = principal.can_everywhere(Permission.VIEW)
-        paths = [reach.path for reach in principal.reaches if Permission.VIEW in reach.permissions]
+        paths = [reach.path for reach in principal.scoped_permissions if Permission.VIEW in reach.permissions]
         # The departments and projects in which the reader has a role.
         self.scope_ids = set() if self.sees_everything else {lineage_of(path)[-1] for path in paths}
         departments = Scope.objects.departments().filter(pk__in=self.scope_ids)
@@ -64,7 +64,7 @@ class Reader:
 
     @cached_property
     def _has_one_branch(self) -> bool:
-        paths = [reach.path for reach in self.principal.reaches if Permission.VIEW in reach.permissions]
+        paths = [reach.path for reach in self.principal.scoped_permissions if Permission.VIEW in reach.permissions]
         top = min(paths, key=len, default="")
         return all(path.startswith(top) for path in paths)
 
