@@ -11,7 +11,7 @@ from django.utils import timezone
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from workloads.accounting.ledger import charged_to, fill_missing_paths
-from workloads.accounting.spending import note_spending, spent_since
+from workloads.accounting.spending import cache_spending, spent_since
 from workloads.models import Attempt
 
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
@@ -62,7 +62,7 @@ def budgets_of(scopes: Iterable[Scope]) -> list[Budget]:
     if not (budgeted := [scope for scope in scopes if scope.budget_gpu_hours is not None]):
         return []
     now, keys = timezone.now(), {scope.pk for scope in budgeted}
-    periods = {scope.budget_period: period_of(scope.budget_period, now) for scope in budgeted}
+    periods = {scope.budget_period: budget_period_bounds(scope.budget_period, now) for scope in budgeted}
     hours = defaultdict[tuple[str, int], float](float)
     for period, (starts_at, _) in periods.items():
         for key, seconds in spent_since(starts_at, now, keys).items():
@@ -82,10 +82,10 @@ def attempts_stopped_by(budget: Budget) -> QuerySet[Attempt]:
     )
 
 
-def note_budgets() -> None:
+def refresh_budget_totals() -> None:
     fill_missing_paths()
     periods = Scope.objects.exclude(budget_gpu_hours=None).values_list("budget_period", flat=True).distinct()
-    note_spending({period_of(period, timezone.now())[0] for period in periods})
+    cache_spending({budget_period_bounds(period, timezone.now())[0] for period in periods})
 
 
 def budgets_for(principal: Principal) -> list[Budget]:
@@ -94,7 +94,7 @@ def budgets_for(principal: Principal) -> list[Budget]:
     )
 
 
-def period_of(period: str, now: datetime) -> tuple[datetime, datetime]:
+def budget_period_bounds(period: str, now: datetime) -> tuple[datetime, datetime]:
     """In UTC. A week starts on Monday."""
     today = now.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     if months := _MONTHS.get(period):
@@ -103,3 +103,8 @@ def period_of(period: str, now: datetime) -> tuple[datetime, datetime]:
         return today.replace(month=first + 1, day=1), today.replace(year=today.year + years, month=following + 1, day=1)
     start = today - timedelta(days=today.weekday()) if period == "week" else today
     return start, start + timedelta(days=7 if period == "week" else 1)
+
+
+note_budgets = refresh_budget_totals  # MOVED
+
+period_of = budget_period_bounds  # MOVED

@@ -63,7 +63,7 @@ class Passed(Func):
 
 
 @dataclass(frozen=True)
-class Stretch:
+class TimeSpan:
     """`until` must not be in the future, since what has not ended is counted up to it."""
 
     since: datetime
@@ -86,3 +86,6 @@ class Stretch:
         end = Least(Coalesce(_Epoch("ended_at"), until), until) - self.since.timestamp()
         is_whole = Q(charges_gpus=True, admitted_at__gte=self.since, ended_at__lte=self.until)
         return Case(When(is_whole, "gpu_seconds"), default=F("charge") * (end - self.start), output_field=FloatField())
+
+
+Stretch = TimeSpan  # MOVED

@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet, Sum
 from django.utils import timezone
 
 from tenants.models.scopes import lineage_of
-from workloads.accounting.ledger import Stretch
+from workloads.accounting.ledger import TimeSpan
 from workloads.accounting.reports.corrections import record_late_end
 from workloads.models import Attempt, Spending
 
@@ -17,7 +17,7 @@ _SETTLED_AFTER = timedelta(minutes=10)  # and a sum is made anew as often
 
 def spent_since(since: datetime, now: datetime, scope_ids: Collection[int]) -> dict[int, float]:
     """An attempt counts for its project, and for the departments that were above that at its admission."""
-    stretch = Stretch(since, now)
+    stretch = TimeSpan(since, now)
     noted = Spending.objects.filter(since=since).first()
     if noted and all(key.startswith("/") for key in noted.gpu_seconds):  # the previous release noted them by id
         later = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gt=noted.until))
@@ -31,18 +31,18 @@ def spent_since(since: datetime, now: datetime, scope_ids: Collection[int]) -> d
     return {scope_id: spent[scope_id] for scope_id in scope_ids if scope_id in spent}
 
 
-def note_spending(starts: Collection[datetime]) -> None:
+def cache_spending(starts: Collection[datetime]) -> None:
     """Each sum is made from attempts alone, and never from the one before, so none can drift."""
     until = timezone.now() - _SETTLED_AFTER
     Spending.objects.exclude(since__in=starts).delete()
     fresh = Spending.objects.filter(until__gt=until - _SETTLED_AFTER).values_list("since", flat=True)
     for since in {start for start in starts if start < until} - set(fresh):
-        stretch = Stretch(since, until)
+        stretch = TimeSpan(since, until)
         sums = _by_path(Attempt.objects.filter(ended_at__gte=since, ended_at__lte=until), stretch)
         Spending.objects.update_or_create(since=since, defaults={"until": until, "gpu_seconds": sums})
 
 
-def forget_spending_without(attempt: Attempt) -> None:
+def invalidate_spending_for(attempt: Attempt) -> None:
     """For one that has just been found to have ended, which after an outage can be long ago.
 
     Noted sums lack it and are dropped. If it has counted as running in a month that is closed, that is recorded.
@@ -52,6 +52,9 @@ def forget_spending_without(attempt: Attempt) -> None:
         record_late_end(attempt)
 
 
-def _by_path(attempts: QuerySet[Attempt], stretch: Stretch) -> dict[str, float]:
+def _by_path(attempts: QuerySet[Attempt], stretch: TimeSpan) -> dict[str, float]:
     rows = attempts.filter(charges_gpus=True).order_by().values_list("path")
     return dict(rows.annotate(seconds=Sum(stretch.charged)))
+
+
+forget_spending_without = invalidate_spending_for  # MOVED

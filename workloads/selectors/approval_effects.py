@@ -15,7 +15,7 @@ from workloads.models import Attempt, Workload, WorkloadGroup
 from workloads.selectors.usage import usage_for
 
 
-def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list[str]]:
+def describe_approval_effects(principal: Principal, workloads: Sequence[Workload]) -> list[list[str]]:
     """Sentences, for each workload."""
     if not workloads:
         return []
@@ -62,3 +62,6 @@ def effects_of(principal: Principal, workloads: Sequence[Workload]) -> list[list
         )
         sentences += [f"{budgets[key].sentence} {takes}" for key in lineage if key in budgets and charge]
     return effects
+
+
+effects_of = describe_approval_effects  # MOVED

@@ -10,12 +10,12 @@ from quotas.services.deleting import DeletedName
 from tenants.models import Scope
 from tenants.services.dependents import Dependency, Dependent, RightToRunWork
 from workloads.models import Checkpoint, Credential, DataSource, Environment, Preset, Run, Template, Workload
-from workloads.selectors.needs import Request, dependencies_of, is_found_by_name
+from workloads.selectors.needs import DependentRequest, dependencies_of, is_found_by_name
 from workloads.specs.states import FINAL, State
 from workloads.storage.homes import heirs_of
 from workloads.storage.pins import pinned_fields
 
-LET_IT_END = "Let the work end, or cancel it."
+WAIT_OR_CANCEL = "Let the work end, or cancel it."
 _NAMING_FIELDS = (
     "has_mounts",
     "has_credentials",
@@ -78,14 +78,14 @@ def _template_as_dependent(template: Template) -> Dependent:
 
 def _as_dependent(workload: Workload) -> Dependent:
     label = f"{workload.name} ({workload.key}, {State(workload.state).label.lower()})"
-    return Dependent("workload", workload.key, label, workload.project, LET_IT_END)
+    return Dependent("workload", workload.key, label, workload.project, WAIT_OR_CANCEL)
 
 
 def _unfinished() -> QuerySet[Workload]:
     return Workload.objects.unfinished().select_related("project").order_by("pk")
 
 
-def _workload_requests(thing: object) -> Iterator[Request]:
+def _workload_requests(thing: object) -> Iterator[DependentRequest]:
     """A workload has a copy of its environment and its preset. A trial's experiment answers for it."""
     if isinstance(thing, Environment | Preset | Template):
         return
@@ -101,7 +101,7 @@ def _workload_requests(thing: object) -> Iterator[Request]:
         document = pinned_fields(workload) | {"image": workload.image}
         document["credentials"] = workload.credential_references
         document["launcher"] = workload.launcher and {"image": workload.launcher["image"]}  # the rest is a copy
-        yield Request(
+        yield DependentRequest(
             _as_dependent(workload),
             document=document,
             places=(workload.project,),
@@ -110,7 +110,7 @@ def _workload_requests(thing: object) -> Iterator[Request]:
         )
 
 
-def _template_requests(thing: object) -> Iterator[Request]:
+def _template_requests(thing: object) -> Iterator[DependentRequest]:
     templates = _templates()
     if isinstance(thing, Template):
         templates = templates.filter(pk=thing.pk)
@@ -123,7 +123,7 @@ def _template_requests(thing: object) -> Iterator[Request]:
             project for project in inside if project.name.lower() == (template.workload.get("project") or "").lower()
         ]
         places = tuple(named or inside or [template.scope])
-        yield Request(_template_as_dependent(template), template.workload, places)
+        yield DependentRequest(_template_as_dependent(template), template.workload, places)
 
 
 def _sources_with_login(sources: QuerySet[DataSource]) -> Iterator[Dependency]:
@@ -162,3 +162,6 @@ def _users_of_stored_files(files: StoredFiles) -> list[Workload]:
     ]
     used = runs.select_related("workload__project").in_bulk({run for run, _ in pairs})
     return list(_unfinished().filter(pk__in={user for run, user in pairs if files.includes(used[run].folder)}))
+
+
+LET_IT_END = WAIT_OR_CANCEL  # MOVED

@@ -12,7 +12,7 @@ from turnwell.overlays import apply_overlay, lowercase_keys
 from workloads.backends.plans import MPI
 from workloads.models import Environment, Preset, Workload
 from workloads.models.catalog import Use
-from workloads.selectors.environments import LAUNCHER, PORTAL, WORKERS, paths_of, taken_from, values_at
+from workloads.selectors.environments import LAUNCHER, PORTAL, WORKERS, inherited_values, paths_of, values_at
 from workloads.selectors.workload_files import document_of, spelt
 from workloads.storage.lost_pins import require_pins_hold
 from workloads.storage.pins import pinned_fields
@@ -77,7 +77,7 @@ class EarlierRequest:
         fields, changes = program_in(document, program), changes or {}
         if fields is None or not isinstance(fields.get("env") or {}, dict):
             return  # there is no launcher, or validation will refuse the variables
-        copy = taken_from(self.copied_environment(program), fields, program)
+        copy = inherited_values(self.copied_environment(program), fields, program)
         copy = {field: value for field, value in copy.items() if changes.get(field, True) is not None}
         named = changes.get("env") or {}
         variables = {name: value for name, value in copy.get("env", {}).items() if name not in named}
@@ -118,7 +118,7 @@ class EarlierRequest:
 
     def _is_current(self, program: str, own_fields: Document) -> bool:
         environment = self._environment_today(program)
-        return environment is not None and taken_from(environment, own_fields, program) == self.copy_of(program)
+        return environment is not None and inherited_values(environment, own_fields, program) == self.copy_of(program)
 
     def _resources(self) -> Document:
         """Its preset, with the sizes that differ from it today. Without the preset, if that would add a size."""
@@ -135,7 +135,7 @@ class EarlierRequest:
         """For a workload from before this was recorded: a value that its environment has today came from there."""
         paths = ["image"] if self.workload.environment else []
         if environment := self._environment_today(WORKERS):
-            today = taken_from(environment, {"kind": self.workload.kind}, WORKERS)
+            today = inherited_values(environment, {"kind": self.workload.kind}, WORKERS)
             paths += [path for path in paths_of(today) if values_at(self._whole, [path]) == values_at(today, [path])]
         return {WORKERS: paths, PORTAL: []}
 

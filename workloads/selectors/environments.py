@@ -17,7 +17,7 @@ LAUNCHER = "launcher"
 PORTAL = "portal"
 
 
-def taken_from(environment: Environment, asked: Mapping[str, Any], program: str) -> dict[str, Any]:
+def inherited_values(environment: Environment, asked: Mapping[str, Any], program: str) -> dict[str, Any]:
     """The environment's values that count, as fields of a workload file. `asked` has the program's own fields."""
     own_variables = asked.get("env") or {}
     taken: dict[str, Any] = {
@@ -34,7 +34,7 @@ def taken_from(environment: Environment, asked: Mapping[str, Any], program: str)
 
 
 def paths_of(values: Mapping[str, Any]) -> list[str]:
-    """Names the fields that `taken_from` gave. A variable is `env.NAME`."""
+    """Names the fields that `inherited_values` gave. A variable is `env.NAME`."""
     fields = [field for field in values if field != "env"]
     return [*fields, *(f"env.{name}" for name in values.get("env", {}))]
 
@@ -54,3 +54,6 @@ def _command_suits(environment: Environment, asked: Mapping[str, Any]) -> bool:
     if asked.get("framework") == MPI:
         return "sshd" in words or Use.STANDARD not in environment.use
     return True
+
+
+taken_from = inherited_values  # MOVED

@@ -53,7 +53,7 @@ class Need:
 
 
 @dataclass(frozen=True)
-class Request:
+class DependentRequest:
     dependent: Dependent
     document: Mapping[str, Any]  # fields of a workload file
     places: tuple[Scope, ...]  # where it can run
@@ -65,7 +65,7 @@ def is_found_by_name(thing: object) -> bool:
     return isinstance(thing, Named | Scope | Template)
 
 
-def dependencies_of(requests: Iterable[Request], thing: object) -> Iterator[Dependency]:
+def dependencies_of(requests: Iterable[DependentRequest], thing: object) -> Iterator[Dependency]:
     """On a thing that they name. For a scope or a template, which takes the requests along, on all that they name."""
     catalog = _Catalog(thing if isinstance(thing, Named) else None)
     for request in requests:
@@ -78,7 +78,7 @@ def dependencies_of(requests: Iterable[Request], thing: object) -> Iterator[Depe
                     yield Dependency(request.dependent, gets, need.label, place.pk)
 
 
-def _needs_of(request: Request) -> list[Need]:
+def _needs_of(request: DependentRequest) -> list[Need]:
     needs = _data_needs(request.document)
     if not request.is_ending:
         needs += _program_needs(request.document, is_template=request.requester_id is None)
@@ -177,3 +177,6 @@ def _what_it_gives(row: Named, need: Need, *, is_template: bool) -> Gets:
         if not is_template:
             gives.add(row.location)
     return frozenset(gives)
+
+
+Request = DependentRequest  # MOVED

@@ -58,7 +58,7 @@ class NodeMap:
     nodes: list[MappedNode]
 
 
-def map_of(principal: Principal, pool: Pool) -> NodeMap:
+def build_node_map(principal: Principal, pool: Pool) -> NodeMap:
     glance, conditions = AggregatePoolSnapshot(pool), NodeConditions()
     state, nodes = glance.state, []
     rows = sorted(
@@ -122,3 +122,6 @@ def _rest_of(state: PoolState, node: NodeState, smallest_waiting: int) -> list[P
     if unheld < smallest_waiting <= units_in(node.capacity):
         usable = 0
     return [foreign, Part(Use.HELD, free - unheld), Part(Use.STRANDED, unheld - usable), Part(Use.FREE, usable)]
+
+
+map_of = build_node_map  # MOVED

@@ -48,7 +48,7 @@ class Offer:
         return sorted({each for each in (1, 2, 4, 8, self.starts_now) if 0 < each <= self.starts_now})
 
 
-def projects_of(principal: Principal) -> list[Scope]:
+def suggested_projects(principal: Principal) -> list[Scope]:
     """Somebody who may submit to many gets those that they have used lately."""
     allowed = Scope.objects.allowing(principal, Permission.SUBMIT).projects().filter(archived=False).order_by("name")
     own = Workload.objects.filter(requester=principal.account).order_by("-pk").values_list("project", flat=True)
@@ -97,3 +97,6 @@ def _needs_approval(policy: Policy, pool: Pool, gpus: int) -> bool:
     return ask_approval(
         Workload(project=policy.scopes[-1], gpus=gpus, counted_gpus=gpus, **terms), policy.scopes, [pool.name]
     )
+
+
+projects_of = suggested_projects  # MOVED

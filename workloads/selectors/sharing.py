@@ -27,14 +27,17 @@ def require_entry(principal: Principal, workload: Workload) -> None:
 
 
 def sharees_of(workload: Workload, names: Mapping[int, str] | None = None) -> list[str]:
-    """`names` is what `sharees_in` gave for a list that holds it."""
-    known = sharees_in([workload]) if names is None else names
+    """`names` is what `sharee_names_by_id` gave for a list that holds it."""
+    known = sharee_names_by_id([workload]) if names is None else names
     return [
         *([PROJECT] if workload.is_shared_with_project else []),
         *sorted(known[key] for key in workload.shared_with),
     ]
 
 
-def sharees_in(workloads: Iterable[Workload]) -> dict[int, str]:
+def sharee_names_by_id(workloads: Iterable[Workload]) -> dict[int, str]:
     keys = {key for workload in workloads for key in workload.shared_with}
     return dict(Account.objects.filter(pk__in=keys).values_list("pk", "name")) if keys else {}
+
+
+sharees_in = sharee_names_by_id  # MOVED

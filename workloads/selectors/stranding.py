@@ -29,7 +29,7 @@ _SHAPE = "project", "project__path", "pool", "gpus", "cpu", "memory", "workers",
 
 
 @dataclass(frozen=True)
-class Stranded:
+class StrandedGroup:
     """Workloads that are alike, and so have the same causes."""
 
     workload_ids: list[int]
@@ -42,13 +42,13 @@ class Stranded:
         return " ".join(self.causes.values())
 
 
-class StrandedWork:
+class StrandedWorkFinder:
     def __init__(self, change: CapacityChange) -> None:
         self.change = change
         self.pools = Pool.objects.in_bulk()
         self._states: dict[int, PoolState] = {}
 
-    def among(self, workloads: QuerySet[Workload]) -> Iterator[Stranded]:
+    def among(self, workloads: QuerySet[Workload]) -> Iterator[StrandedGroup]:
         alike: dict[tuple[Any, ...], list[int]] = {}
         was_stranded = Exists(TimelineEntry.objects.filter(workload=OuterRef("pk"), kind=STRANDED))
         rows = workloads.order_by("pk").values_list("pk", was_stranded, *_SHAPE)
@@ -64,7 +64,7 @@ class StrandedWork:
                 if cause:
                     causes[pool_id] = cause
             if causes:
-                yield Stranded(workload_ids, request, causes, [key for key in pool_ids if key not in causes])
+                yield StrandedGroup(workload_ids, request, causes, [key for key in pool_ids if key not in causes])
 
     def pools_that_could_run(self, request: SchedulingRequest) -> list[Pool]:
         return [pool for pool in self.pools.values() if not pool.archived and not _obstacle(self.state(pool), request)]
@@ -121,3 +121,8 @@ def _obstacle(state: PoolState, request: SchedulingRequest) -> str:
         return f"Pool {state.name} has no nodes any more."
     impossible = unschedulable_reason(state, request)
     return impossible.reason if impossible else ""
+
+
+Stranded = StrandedGroup  # MOVED
+
+StrandedWork = StrandedWorkFinder  # MOVED

@@ -18,8 +18,8 @@ from workloads.scheduling.snapshot import PoolSnapshot
 from workloads.selectors.pool_figures import figures_of
 
 NOTHING_STOPS = "That stops nothing by itself."
-LARGE_FROM = 500  # quotas and nodes together
-SUMMARISED_EVERY = 3  # seconds
+LARGE_SITE_THRESHOLD = 500  # quotas and nodes together
+SUMMARY_INTERVAL_SECONDS = 3  # seconds
 _SUMMARY_LASTS = timedelta(seconds=10)
 
 
@@ -75,7 +75,7 @@ def usage_for(principal: Principal, pools: Iterable[Pool] | None = None) -> list
     """Of all the pools that the principal sees, unless some are given. On a large site it is a few seconds old."""
     if pools is None:
         pools = Pool.objects.visible_to(principal).in_use().select_related("cluster").order_by("pk")
-    scopes, now = scopes_of(principal), timezone.now()
+    scopes, now = visible_scopes(principal), timezone.now()
     noted = Summary.objects.filter(at__gt=now - _SUMMARY_LASTS).in_bulk()
     return [
         _usage(pool, each.at, each.figures, scopes)
@@ -85,7 +85,7 @@ def usage_for(principal: Principal, pools: Iterable[Pool] | None = None) -> list
     ]
 
 
-def scopes_of(principal: Principal) -> list[Scope]:
+def visible_scopes(principal: Principal) -> list[Scope]:
     return Scope.objects.visible_to(principal).without_rules().in_tree_order()
 
 
@@ -93,9 +93,9 @@ def usage_of(live: PoolSnapshot, scopes: list[Scope]) -> PoolUsage:
     return _usage(live.pool, live.at, figures_of(live), scopes)
 
 
-def note_summaries() -> None:
+def refresh_pool_summaries() -> None:
     """On a large site, so that every open dashboard does not work the same figures out again."""
-    if Quota.objects.count() + Node.objects.count() < LARGE_FROM:
+    if Quota.objects.count() + Node.objects.count() < LARGE_SITE_THRESHOLD:
         return
     for pool in Pool.objects.in_use().select_related("cluster"):
         with transaction.atomic():
@@ -106,7 +106,7 @@ def note_summaries() -> None:
             )
 
 
-def excess_of(usage: PoolUsage, branch: BranchUsage) -> str:
+def describe_excess(usage: PoolUsage, branch: BranchUsage) -> str:
     units = f"{usage.pool.name} {usage.unit}"
     if branch.limit is not None and branch.used - branch.limit == branch.over:
         over = f"uses {format_count(branch.used, units)}, {branch.over} over its limit of {branch.limit}"
@@ -119,3 +119,14 @@ def _usage(pool: Pool, at: datetime, figures: dict[str, Any], scopes: list[Scope
     rows = {key: rest for key, *rest in figures["branches"]}
     branches = [BranchUsage(scope, *rows[scope.pk]) for scope in scopes if scope.pk in rows]
     return PoolUsage(pool, at, branches, **{name: value for name, value in figures.items() if name != "branches"})
+
+
+note_summaries = refresh_pool_summaries  # MOVED
+
+SUMMARISED_EVERY = SUMMARY_INTERVAL_SECONDS  # MOVED
+
+LARGE_FROM = LARGE_SITE_THRESHOLD  # MOVED
+
+excess_of = describe_excess  # MOVED
+
+scopes_of = visible_scopes  # MOVED

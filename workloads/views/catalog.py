@@ -94,9 +94,12 @@ def edit_item(request: HttpRequest, kind: str, name: str = "") -> HttpResponse:
 
 
 @require_POST
-def remove_item(request: HttpRequest, kind: str, name: str) -> HttpResponse:
+def delete_catalog_item(request: HttpRequest, kind: str, name: str) -> HttpResponse:
     principal = principal_of(request)
     item = _KINDS[kind][0].objects.visible_to(principal).fetch(name)
     with reporting_outcome(request, f"{kind.capitalize()} {item.name} is deleted."):
         delete_item(principal, item)
     return redirect(f"/{kind}s/")
+
+
+remove_item = delete_catalog_item  # MOVED

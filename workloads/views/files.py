@@ -94,7 +94,7 @@ def for_a_script(request: HttpRequest, action: Callable[[], HttpResponse]) -> Ht
 
 
 @require_POST
-def act(request: HttpRequest, name: str, action: str) -> HttpResponse:
+def file_action(request: HttpRequest, name: str, action: str) -> HttpResponse:
     principal, source = principal_of(request), _source(request, name)
     folder, typed = FileQuery.parse(request.GET.dict()).path, request.POST.get("name", "")
     path = posixpath.join(folder, typed)
@@ -115,3 +115,6 @@ def act(request: HttpRequest, name: str, action: str) -> HttpResponse:
         page.status_code = refusal.status
         return page
     return redirect(f"{source.files_url}?{urlencode({'path': folder})}")
+
+
+act = file_action  # MOVED

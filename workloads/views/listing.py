@@ -68,5 +68,8 @@ def workload_list(request: HttpRequest) -> HttpResponse:
 
 
 @require_POST
-def act_on_many(request: HttpRequest) -> HttpResponse:
+def bulk_action(request: HttpRequest) -> HttpResponse:
     return handle_bulk_action(request, visible_workloads(request), _BULK, "workload")
+
+
+act_on_many = bulk_action  # MOVED

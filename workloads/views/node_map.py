@@ -12,7 +12,7 @@ from core.http.pagination import numbered_page
 from quotas.models import Pool
 from tenants.auth.callers import principal_of
 from turnwell.errors import Invalid, unknown_name_message
-from workloads.selectors.node_map import MappedNode, Part, Use, map_of
+from workloads.selectors.node_map import MappedNode, Part, Use, build_node_map
 
 COLOURS = 7
 MAX_CELLS = 64  # of one part
@@ -39,7 +39,7 @@ def pool_page(request: HttpRequest, name: str) -> HttpResponse:
     shown, text = request.GET.get("show") or "all", request.GET.get("q", "").strip().lower()
     if shown not in _FILTERS:
         raise Invalid.at("show", unknown_name_message("filter", shown, _FILTERS))
-    mapped, totals, held = map_of(principal, pool), Counter[str](), Counter[str]()
+    mapped, totals, held = build_node_map(principal, pool), Counter[str](), Counter[str]()
     for part in (part for node in mapped.nodes for part in node.parts):
         totals[part.use] += part.amount
         if part.project:

@@ -25,7 +25,7 @@ from workloads.backends.plans import MPI, TORCH
 from workloads.models import Credential, DataSource, Environment, Preset, Template, Workload
 from workloads.models.workloads import JUPYTER, Priority, WorkloadKind
 from workloads.selectors.earlier_requests import EarlierRequest, program_in
-from workloads.selectors.environments import LAUNCHER, WORKERS, taken_from
+from workloads.selectors.environments import LAUNCHER, WORKERS, inherited_values
 from workloads.selectors.workload_files import as_command, as_text, spelt, tidied
 from workloads.services.code import receive_code
 from workloads.services.dry_run import dry_run
@@ -299,7 +299,7 @@ class WorkloadForm(SpecForm):
             kind = self["kind"].value()
             in_view = "tool" if kind == WorkloadKind.WORKSPACE else "framework"
             asked = {"kind": kind, in_view: self[in_view].value(), "code": self["code"].value()}
-            taken = taken_from(environment, asked, WORKERS)
+            taken = inherited_values(environment, asked, WORKERS)
             hints |= {name: str(self.fields[name].prepare_value(value)) for name, value in taken.items()}
         chosen = self["preset"].value()
         if preset := self.presets.get(chosen) or self._nearest(Preset, chosen):
@@ -401,9 +401,12 @@ def _written(document: dict[str, Any]) -> dict[str, str]:
 
 
 @require_POST
-def send_code(request: HttpRequest) -> HttpResponse:
+def upload_code(request: HttpRequest) -> HttpResponse:
     def store() -> HttpResponse:
         code = receive_code(principal_of(request), request.GET.get("project", ""), Upload(request))
         return JsonResponse({"id": code.key, "files": code.files})
 
     return for_a_script(request, store)
+
+
+send_code = upload_code  # MOVED

@@ -31,7 +31,7 @@ from workloads.logs.response import ALL_WORKERS, MAX_MERGED_WORKERS, log_respons
 from workloads.models import Activity, Attempt, DataSource, QueueEntry, Workload
 from workloads.models.workloads import NO_HOME, Priority
 from workloads.scheduling.queue_positions import QueuePositions
-from workloads.selectors.approval_effects import effects_of
+from workloads.selectors.approval_effects import describe_approval_effects
 from workloads.selectors.deletion import describe_deletion
 from workloads.selectors.outputs import may_list_outputs
 from workloads.selectors.reviews import review_of, reviews_of
@@ -72,7 +72,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "review": review,
         "obstacle": review.obstacle_for(principal) if review and may_decide else "",
         "why_hidden": "" if principal.can_read_contents(workload.project) else why_hidden(workload.project),
-        "effects": effects_of(principal, [workload])[0] if may_decide else [],
+        "effects": describe_approval_effects(principal, [workload])[0] if may_decide else [],
         "may_change": controls and not workload.is_final,
         "priorities": Priority.choices,
         "typed": request.POST if "priority" in request.POST else None,
@@ -174,7 +174,7 @@ def download_kubeconfig(request: HttpRequest, name: str) -> HttpResponse:
 
 
 @require_POST
-def act(request: HttpRequest, key: str, action: str) -> HttpResponse:
+def workload_action(request: HttpRequest, key: str, action: str) -> HttpResponse:
     principal, workload = principal_of(request), visible_workloads(request).fetch(key)
     with collecting_refusals(request) as refusals:
         match action:
@@ -229,9 +229,12 @@ def inbox(request: HttpRequest) -> HttpResponse:
     context = page | {
         "requests": [
             (workload, reviews[workload.key], reviews[workload.key].obstacle_for(principal), effects)
-            for workload, effects in zip(waiting, effects_of(principal, waiting), strict=True)
+            for workload, effects in zip(waiting, describe_approval_effects(principal, waiting), strict=True)
         ],
         "quota_requests": QuotaRequest.objects.awaiting(principal).with_related().order_by("pk")[:MAX_REQUESTS_SHOWN],
         "own": [(workload, reviews[workload.key]) for workload in own],
     }
     return render(request, "workloads/inbox.html", context)
+
+
+act = workload_action  # MOVED

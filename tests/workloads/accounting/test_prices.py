@@ -7,7 +7,7 @@ from django.db import transaction
 from quotas.services.periods import record_due_changes
 from tests.support.clock import Clock
 from tests.support.history import admit, finish
-from workloads.accounting.spending import forget_spending_without
+from workloads.accounting.spending import invalidate_spending_for
 from workloads.models import Attempt
 from workloads.periodic.deadlines import stop_overspending
 from workloads.specs.states import Outcome
@@ -151,7 +151,7 @@ def test_an_end_that_is_found_after_its_month_has_closed_is_recorded_as_a_correc
     clock.go_to("2025-02-03T00:00Z")
     attempt.refresh_from_db()
     with transaction.atomic():
-        forget_spending_without(attempt)
+        invalidate_spending_for(attempt)
     [note] = report(cast.lead)["corrections"]
     totals = cast.admin.get(f"price-corrections/{note['id']}/")["totals"]
     assert [(total["month"], total["old_cost"], total["new_hours"]) for total in totals] == [

@@ -11,8 +11,8 @@ from django.utils import timezone
 from tenants.models import Account
 from tests.support.clock import hours_pass
 from tests.support.history import ran
-from workloads.accounting.budgets import note_budgets
-from workloads.accounting.spending import note_spending, spent_since
+from workloads.accounting.budgets import refresh_budget_totals
+from workloads.accounting.spending import cache_spending, spent_since
 from workloads.models import Attempt, QueueEntry, Spending
 
 ZONES = "UTC", "America/New_York", "Asia/Kathmandu", "Australia/Lord_Howe", "Pacific/Kiritimati", "America/Santiago"
@@ -169,10 +169,10 @@ def test_a_noted_sum_gives_what_the_attempts_give(cast):
     projects = set(Attempt.objects.values_list("project", flat=True))
     direct = spent_since(since, now, projects)
     assert sorted(direct.values()) == pytest.approx([41.99 * 3600, 144 * 3600])
-    note_spending([since])
+    cache_spending([since])
     assert list(Spending.objects.get().gpu_seconds.values()) == pytest.approx([12 * 3600])
     assert spent_since(since, now, projects) == pytest.approx(direct)
-    note_budgets()  # none has that period
+    refresh_budget_totals()  # none has that period
     assert not Spending.objects.exists()
 
 
@@ -181,7 +181,7 @@ def test_work_that_is_found_to_have_ended_long_ago_is_not_lost_from_a_noted_sum(
     workers.until(key := cast.owner.submit(2, command=["sh", "-c", script]), "running")
     later, since = timezone.now() + timedelta(hours=1), timezone.now() - timedelta(days=1)
     monkeypatch.setattr(timezone, "now", lambda: later)
-    note_spending([since])
+    cache_spending([since])
     (tmp_path / "go").touch()
     attempt = workers.until(key, "succeeded").attempts.get()
     assert spent_since(since, later, [attempt.project_id]) == {attempt.project_id: pytest.approx(attempt.gpu_seconds)}

@@ -6,7 +6,7 @@ import pytest
 from tests.support.cast import Caller
 from tests.support.clock import Clock
 from tests.support.history import admit, finish, ran
-from workloads.accounting.budgets import note_budgets
+from workloads.accounting.budgets import refresh_budget_totals
 from workloads.models import Attempt
 
 JANUARY = "2025-01-01T00:00Z", "2025-01-01T01:00Z"
@@ -57,7 +57,7 @@ def test_usage_budgets_and_readers_stay_with_the_department_that_had_the_project
         spent = {row["project"] or row["department"]: row["spent"] for row in cast.admin.get("budgets/")["results"]}
         assert spent == pytest.approx({"research": 20, "product": 5, "llm": 25})
         clock.advance(hours=1)
-        note_budgets()
+        refresh_budget_totals()
 
 
 @pytest.mark.slow
@@ -94,5 +94,5 @@ def test_an_attempt_that_the_previous_release_admits_during_an_upgrade_gets_its_
     ran(*JANUARY)
     Attempt.objects.update(path="")
     assert sum(hours(cast.admin).values()) == 1
-    note_budgets()
+    refresh_budget_totals()
     assert hours(cast.admin) == {"research": 1}

@@ -13,7 +13,7 @@ from tenants.auth.principal import Principal
 from tenants.models import Installation, Scope
 from tenants.models.scopes import lineage_of
 from tenants.services import audit
-from workloads.accounting.ledger import Stretch
+from workloads.accounting.ledger import TimeSpan
 from workloads.accounting.reports.periods import following
 from workloads.models import Attempt, Correction
 from workloads.models.corrections import ChangedTotal
@@ -23,13 +23,13 @@ _EARLIEST_ZONE = timedelta(hours=14)
 _LATEST_ZONE = timedelta(hours=-12)
 
 
-def span_of(attempts: QuerySet[Attempt]) -> Stretch:
+def span_of(attempts: QuerySet[Attempt]) -> TimeSpan:
     now = timezone.now()
     edges = attempts.aggregate(since=Min("admitted_at"), until=Max(Coalesce("ended_at", now)))
-    return Stretch(edges["since"] or now, edges["until"] or now)
+    return TimeSpan(edges["since"] or now, edges["until"] or now)
 
 
-def monthly_totals(attempts: QuerySet[Attempt], span: Stretch) -> list[ChangedTotal]:
+def monthly_totals(attempts: QuerySet[Attempt], span: TimeSpan) -> list[ChangedTotal]:
     """The totals as they stand, with their old and new values alike."""
     site_currency = Installation.objects.get().currency
     names = _department_names()
@@ -46,7 +46,7 @@ def monthly_totals(attempts: QuerySet[Attempt], span: Stretch) -> list[ChangedTo
     return sorted(totals, key=lambda total: (total.month, total.department, total.project, total.pool))
 
 
-def summarise(totals: Sequence[ChangedTotal]) -> dict[str, str]:
+def summarise_by_month(totals: Sequence[ChangedTotal]) -> dict[str, str]:
     """For each month, a line such as "8.0 hours, from 1,600.00 USD to 16.00 USD"."""
     months = defaultdict(list)
     for total in totals:
@@ -62,7 +62,7 @@ def summarise(totals: Sequence[ChangedTotal]) -> dict[str, str]:
 
 
 def draft_correction(
-    principal: Principal, detail: str, reason: str, span: Stretch, totals: Sequence[ChangedTotal]
+    principal: Principal, detail: str, reason: str, span: TimeSpan, totals: Sequence[ChangedTotal]
 ) -> Correction:
     changes = [asdict(total) for total in totals]
     return Correction(
@@ -73,7 +73,7 @@ def draft_correction(
 def record_correction(principal: Principal, correction: Correction, target: str) -> None:
     correction.save()
     new = {"id": correction.pk, "detail": correction.detail, "reason": correction.reason}
-    totals = {"totals": summarise(correction.totals)}
+    totals = {"totals": summarise_by_month(correction.totals)}
     audit.record(principal, "usage.correct", target, Scope.objects.site(), new=new | totals)
 
 
@@ -83,7 +83,7 @@ def record_late_end(attempt: Attempt) -> None:
     assert attempt.ended_at
     if not attempt.charge or _month_at(attempt.ended_at + _LATEST_ZONE) == _month_at(now + _EARLIEST_ZONE):
         return
-    span = Stretch(attempt.ended_at, now)
+    span = TimeSpan(attempt.ended_at, now)
     department = _departments_in(attempt.path, _department_names())
     totals = []
     for month, stretch in _months_of(span):
@@ -106,11 +106,11 @@ def _departments_in(path: str, names: Mapping[int, str]) -> str:
     return " / ".join(names[scope_id] for scope_id in lineage_of(path) if scope_id in names)
 
 
-def _months_of(span: Stretch) -> Iterator[tuple[str, Stretch]]:
+def _months_of(span: TimeSpan) -> Iterator[tuple[str, TimeSpan]]:
     since = span.since.astimezone(UTC)
     while since < span.until:
         until = datetime.combine(following(since.date(), "month"), time(), UTC)
-        yield _month_at(since), Stretch(since, min(until, span.until))
+        yield _month_at(since), TimeSpan(since, min(until, span.until))
         since = until
 
 
@@ -124,3 +124,6 @@ def _spell_costs(costs: Sequence[tuple[float | None, str]]) -> str:
         if cost is not None:
             sums[currency] += cost
     return " and ".join(f"{amount:,.2f} {currency}" for currency, amount in sorted(sums.items())) or "unpriced"
+
+
+summarise = summarise_by_month  # MOVED

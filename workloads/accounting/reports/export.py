@@ -6,7 +6,7 @@ from turnwell.documents import escape_csv_formula
 from workloads.accounting.reports.report import Report
 
 
-def as_csv(report: Report) -> HttpResponse:
+def csv_response(report: Report) -> HttpResponse:
     """One line for each row and none for the total, so that a spreadsheet's sums are right."""
     since, until = report.period.since, report.period.until
     name = f"usage-by-{report.by}-{since:%Y-%m-%d}-{until:%Y-%m-%d}.csv"
@@ -30,3 +30,6 @@ def as_csv(report: Report) -> HttpResponse:
 
 def _cell(value: object) -> object:
     return f"{value:.6f}".rstrip("0").rstrip(".") if isinstance(value, float) else value
+
+
+as_csv = csv_response  # MOVED

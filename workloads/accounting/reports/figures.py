@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from django.db.models import Count, F, Max, Q, Sum
 from django.db.models.functions import Coalesce
 
-from workloads.accounting.ledger import Stretch
+from workloads.accounting.ledger import TimeSpan
 from workloads.specs.states import Outcome
 
 
@@ -52,7 +52,7 @@ class Figures(NamedTuple):
         return cls._make([*map(sum, summed), max(longest), dict(other_costs)])
 
 
-def aggregates(stretch: Stretch) -> dict[str, Any]:
+def aggregates(stretch: TimeSpan) -> dict[str, Any]:
     """In the order of the fields, up to `longest_wait`."""
     charged, began = stretch.charged, Q(admitted_at__gte=stretch.since)
     busy = Coalesce("busy", "activity__mean")

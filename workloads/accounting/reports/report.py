@@ -13,7 +13,7 @@ from quotas.models import Pool
 from tenants.auth.principal import Principal
 from tenants.models import Account, Installation, Scope
 from tenants.models.scopes import lineage_of
-from workloads.accounting.ledger import Passed, Stretch, charged_to
+from workloads.accounting.ledger import Passed, TimeSpan, charged_to
 from workloads.accounting.reports.figures import Figures, aggregates
 from workloads.accounting.reports.periods import Period, ReportSpec, period_of
 from workloads.accounting.reports.readers import Reader
@@ -51,10 +51,10 @@ class Report:
     corrections: list[Correction]  # the latest that have changed what the reader sees of the period
 
 
-def report_for(principal: Principal, asked: ReportSpec, *, over_time: bool = True) -> Report:
+def build_report(principal: Principal, asked: ReportSpec, *, over_time: bool = True) -> Report:
     period = period_of(asked)
     reader = Reader(principal)
-    stretch = Stretch(period.edges[0], min(period.edges[-1], timezone.now()))
+    stretch = TimeSpan(period.edges[0], min(period.edges[-1], timezone.now()))
     department = reader.department(asked.department) if asked.department else None
     in_any_department = _narrowed(reader.attempts(stretch.attempts()), reader, asked)
     attempts = in_any_department.filter(charged_to(department.pk)) if department else in_any_department
@@ -96,7 +96,7 @@ def _narrowed(rows: QuerySet[Attempt], reader: Reader, asked: ReportSpec) -> Que
 
 
 def _sum_by(
-    column: str, attempts: QuerySet[Attempt], stretch: Stretch, todays_currency: str
+    column: str, attempts: QuerySet[Attempt], stretch: TimeSpan, todays_currency: str
 ) -> tuple[str, dict[Any, Figures]]:
     """Costs are in the currency of the latest priced attempt. Those in any other are kept apart."""
     last_priced = Max("admitted_at", filter=Q(price__isnull=False))
@@ -149,7 +149,7 @@ def _department_rows(
     return rows
 
 
-def _corrections_in(stretch: Stretch, reader: Reader) -> list[Correction]:
+def _corrections_in(stretch: TimeSpan, reader: Reader) -> list[Correction]:
     overlapping = Correction.objects.filter(until__gt=stretch.since, since__lt=stretch.until).order_by("-pk")
     return [
         correction
@@ -159,7 +159,7 @@ def _corrections_in(stretch: Stretch, reader: Reader) -> list[Correction]:
 
 
 def _series(
-    attempts: QuerySet[Attempt], stretch: Stretch, edges: Sequence[datetime], column: str, rows: list[Row]
+    attempts: QuerySet[Attempt], stretch: TimeSpan, edges: Sequence[datetime], column: str, rows: list[Row]
 ) -> list[Series]:
     """Attempts that begin in one step and end in another are summed together, and then spread over the steps."""
     followed = rows if len(rows) <= SERIES + 1 else rows[:SERIES]
@@ -180,3 +180,6 @@ def _series(
             left -= part
         hours[series][last] += max(left, 0) / 3600
     return [Series(followed[n].name if n < len(followed) else None, hours[n]) for n in sorted(hours)]
+
+
+report_for = build_report  # MOVED
