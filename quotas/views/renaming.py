@@ -59,7 +59,7 @@ def delete_view(request: HttpRequest, kind: str, name: str) -> HttpResponse:
 
 
 def _fetch_row(principal: Principal, kind: str, name: str) -> Any:
-    """A pool or a scope. The services are generic in which, so the type of neither can be named here."""
+    """A pool or a scope. It is untyped, since the services are generic in one of the two and take no union."""
     if kind == "pool":
         return Pool.objects.visible_to(principal).fetch(name)
     return Scope.objects.visible_to(principal).filter(kind=kind).fetch(name, kind)
