@@ -1,6 +1,7 @@
 """The endpoints for a workload's metrics and checkpoints."""
 
 from dataclasses import replace
+from typing import Any
 
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
@@ -100,7 +101,7 @@ class CheckpointViewSet(mixins.RetrieveModelMixin, ListViewSet):
     def get_object(self) -> Checkpoint:
         return self.get_queryset().fetch(self.kwargs["id"])
 
-    def filter_queryset(self, queryset: QuerySet[Checkpoint]) -> QuerySet[Checkpoint]:
+    def filter_queryset(self, queryset: QuerySet[Any, Any]) -> QuerySet[Any, Any]:
         key = CheckpointFilter.parse(self.view_parameters).workload
         return (
             queryset.filter(run__workload=Workload.objects.visible_to(self.principal).fetch(key)) if key else queryset

@@ -43,7 +43,7 @@ def workload_results(request: HttpRequest, key: str) -> HttpResponse:
     workload = Workload.objects.visible_to(principal_of(request)).fetch(key)
     is_brief = "brief" in request.GET
     query = CurveQuery.parse({name: request.GET.get(name) or None for name in CurveQuery.model_fields})
-    trial = Trial.objects.select_related("experiment", "parent__workload").filter(workload=workload).searched_metric()
+    trial = Trial.objects.select_related("experiment", "parent__workload").filter(workload=workload).first()
     all_series = Series.objects.filter(run__workload=workload).select_related("run")
     searched_metric = trial.experiment.metric if trial else ""
     names = sorted(set(all_series.values_list("key", flat=True)), key=lambda name: (name != searched_metric, name))
