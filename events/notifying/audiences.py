@@ -13,7 +13,7 @@ from quotas.models import QuotaRequest
 from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
 from tenants.services.notices import accounts_granted, accounts_permitted
-from workloads.accounting.budgets import period_of
+from workloads.accounting.budgets import budget_period_bounds
 from workloads.models import Attempt, Workload
 
 _KIND_BY_WORKLOAD_EVENT = {
@@ -96,7 +96,7 @@ class AudienceResolver:
 
     def _budget_user_ids(self, scope: Scope) -> set[int]:
         """The accounts that may request quota in the scope or inside it, and those whose work ran in this period."""
-        period_start = period_of(scope.budget_period, timezone.now())[0]
+        period_start = budget_period_bounds(scope.budget_period, timezone.now())[0]
         attempts = Attempt.objects.filter(
             Q(ended_at=None) | Q(ended_at__gte=period_start), project__path__startswith=scope.path
         )

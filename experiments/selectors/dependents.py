@@ -9,8 +9,8 @@ from experiments.services.templates import pinned_template
 from tenants.models import Scope
 from tenants.services.dependents import Dependency, Dependent, RightToRunWork
 from workloads.models import Checkpoint, Template, Workload
-from workloads.selectors.dependents import LET_IT_END, StoredFiles, dependencies_on_workloads
-from workloads.selectors.needs import Request, dependencies_of, is_found_by_name
+from workloads.selectors.dependents import WAIT_OR_CANCEL, StoredFiles, dependencies_on_workloads
+from workloads.selectors.needs import DependentRequest, dependencies_of, is_found_by_name
 from workloads.specs.states import State
 
 
@@ -30,7 +30,7 @@ def find_dependencies(target: object) -> Iterator[Dependency]:
 
 def _as_dependent(experiment: Experiment) -> Dependent:
     label = f"{experiment.name} ({experiment.key}, {State(experiment.state).label.lower()})"
-    return Dependent("experiment", experiment.key, label, experiment.project, LET_IT_END)
+    return Dependent("experiment", experiment.key, label, experiment.project, WAIT_OR_CANCEL)
 
 
 def _unfinished_experiments(within: Scope | None = None) -> QuerySet[Experiment]:
@@ -38,9 +38,9 @@ def _unfinished_experiments(within: Scope | None = None) -> QuerySet[Experiment]
     return rows.filter(project__path__startswith=within.path if within else "").order_by("pk")
 
 
-def _future_trials(target: object) -> Iterator[Request]:
+def _future_trials(target: object) -> Iterator[DependentRequest]:
     for experiment in _unfinished_experiments(target if isinstance(target, Scope) else None):
-        yield Request(
+        yield DependentRequest(
             _as_dependent(experiment),
             document=pinned_template(experiment),
             places=(experiment.project,),
