@@ -29,7 +29,7 @@ from tenants.auth.callers import principal_of
 from tenants.models import Scope
 from turnwell.quantities import format_cpu, format_memory
 from turnwell.schema import Duration, Spec
-from workloads.accounting.ledger import Stretch
+from workloads.accounting.ledger import TimeSpan
 from workloads.models import Attempt, Workload
 from workloads.models.relations import prefetch_relations
 
@@ -77,7 +77,7 @@ class HistoryJobsView(BaseAPIView):
     def get(self, request: Request) -> StreamingHttpResponse:
         principal_of(request).require_administrator(_PURPOSE)
         until = timezone.now()
-        stretch = Stretch(until - timedelta(seconds=HistoryQuery.parse(request.GET.dict()).last), until)
+        stretch = TimeSpan(until - timedelta(seconds=HistoryQuery.parse(request.GET.dict()).last), until)
         period = {
             SINCE_HEADER: stretch.since.isoformat(timespec="seconds"),
             UNTIL_HEADER: until.isoformat(timespec="seconds"),
@@ -96,7 +96,7 @@ class _TimeInPeriod:
     uncounted: float = 0  # what a live attempt has run, also before the period. `Workload.ran_for` lacks it
 
 
-def _times_in_period(stretch: Stretch, workloads: Sequence[Workload]) -> dict[int, _TimeInPeriod]:
+def _times_in_period(stretch: TimeSpan, workloads: Sequence[Workload]) -> dict[int, _TimeInPeriod]:
     times: dict[int, _TimeInPeriod] = defaultdict(_TimeInPeriod)
     fields = "workload_id", "waited", "charges_gpus", "admitted_at", "started_at", "lost_since", "ended_at"
     for attempt in stretch.attempts().filter(workload__in=workloads).only(*fields).annotate(charged=stretch.charged):
@@ -112,7 +112,7 @@ def _times_in_period(stretch: Stretch, workloads: Sequence[Workload]) -> dict[in
     return times
 
 
-def _batches_of_jobs(stretch: Stretch, columns: Sequence[str]) -> Iterator[list[Row]]:
+def _batches_of_jobs(stretch: TimeSpan, columns: Sequence[str]) -> Iterator[list[Row]]:
     pool_names = dict(Pool.objects.values_list("pk", "name"))
     # A decision that came after an attempt was text a change, and did not hold the workload back.
     before_decision = Attempt.objects.filter(workload=OuterRef("pk"), admitted_at__lt=OuterRef("decided_at"))
@@ -123,7 +123,7 @@ def _batches_of_jobs(stretch: Stretch, columns: Sequence[str]) -> Iterator[list[
         yield [[job.get(column) for column in columns] for job in _job_rows(stretch, batch, pool_names)]
 
 
-def _job_rows(stretch: Stretch, workloads: Sequence[Any], pool_names: dict[int, str]) -> Iterator[dict[str, Any]]:
+def _job_rows(stretch: TimeSpan, workloads: Sequence[Any], pool_names: dict[int, str]) -> Iterator[dict[str, Any]]:
     """The cells of every workload's row, by column. The workloads are annotated with `ran_before_decision`."""
     times = _times_in_period(stretch, workloads)
     for workload in workloads:
