@@ -9,8 +9,8 @@ from django.db.models import Model, OuterRef, Subquery
 from django.utils import timezone
 
 from events.models import Event, Feed, Notification
-from events.services.feed import number_events
-from events.services.webhooks import save_filed_webhook
+from events.services.positions import assign_positions
+from events.services.webhooks import save_webhook_from_site_file
 from events.specs.subscriptions import WebhookSpec
 from experiments.registry.services import register_checkpoint
 from experiments.services.creation import create
@@ -216,9 +216,9 @@ def _news(projects: list[Scope]) -> None:
     _multiply(
         first, f"generate_series(1, {EVENTS}) n", scope_id=f"{projects[0].pk} + n % {PROJECTS}", workload="'w' || n / 4"
     )
-    Feed.objects.update(published=number_events().numbered)
+    Feed.objects.update(published=assign_positions().numbered)
     hook = WebhookSpec.parse({"name": "own", "project": "llm", "url": "https://hooks.example/own", "active": False})
-    webhook = save_filed_webhook(Principal.of(admin), hook, SaveMode.CREATE)
+    webhook = save_webhook_from_site_file(Principal.of(admin), hook, SaveMode.CREATE)
     _multiply(webhook.deliveries.create(payload=first.payload, state="succeeded"), f"generate_series(1, {TOLD}) n")
     for person in Account.objects.filter(name__endswith="@test.example"):
         told = Notification.objects.create(

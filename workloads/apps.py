@@ -1,3 +1,5 @@
+"""Connects this app to the signals and registries of the apps below it."""
+
 from django.apps import AppConfig
 
 
@@ -12,11 +14,13 @@ class WorkloadsConfig(AppConfig):
         from quotas.signals import deleting, renamed
         from tenants.selectors.audit_targets import register_keyed_target, register_named_target
         from tenants.services.dependents import register_finder
+        from tenants.services.people import register_work_check
         from workloads.execution.homes import transfer_borrowed_homes
         from workloads.models import Workload
         from workloads.selectors.dependents import find_dependencies
         from workloads.services.adoption import check_namespace
         from workloads.services.corrections import correct_earlier_price
+        from workloads.services.hand_over import has_workloads
         from workloads.services.renaming import follow_rename, release_for_deletion
         from workloads.services.stranding import find_work_in_pool, reconcile_stranded_work
         from workloads.signals import moved
@@ -31,3 +35,4 @@ class WorkloadsConfig(AppConfig):
         register_keyed_target("workload", Workload)
         register_named_target("pool", Pool)
         register_finder(find_work_in_pool)
+        register_work_check(has_workloads)

@@ -1,4 +1,4 @@
-"""What the apps above are told, inside the transaction that changes it."""
+"""The signals by which the apps above learn of changes. All but `launching` are sent in the change's transaction."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ from workloads.specs.states import Trigger
 
 
 class Move(NamedTuple):
+    """One workload's change of state. `before` is the state that it left."""
+
     workload: Workload
     before: str
     trigger: Trigger
@@ -16,7 +18,7 @@ class Move(NamedTuple):
 
 
 moved = Signal()  # with `moves`, `actor` and `preempting`
-asked_again = Signal()  # with `workload`, `message` and `actor`: it has been changed or moved, and needs approval
+asked_again = Signal()  # with `workload`, `message` and `actor`: a change to the workload needs approval
 change_decided = Signal()  # with `workload`, `decision`, `message` and `actor`
 checkpoints_changed = Signal()  # with `workload`
 storage_troubled = Signal()  # with `workload`, `message`, and whether the portal's own store is at fault: `is_sitewide`

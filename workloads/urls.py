@@ -1,3 +1,5 @@
+"""The app's routes: `api` under /api/v1/, and `pages` at the root."""
+
 from django.urls import path, re_path
 from rest_framework.routers import SimpleRouter
 
@@ -5,10 +7,13 @@ from core.http.routes import BRANCH, ID, KEY, NAME
 from workloads.api import adoption as adoption_api
 from workloads.api import approvals as approvals_api
 from workloads.api import catalog as catalog_api
+from workloads.api import code as code_api
 from workloads.api import data as data_api
+from workloads.api import kubeconfigs as kubeconfigs_api
 from workloads.api import maintenance as maintenance_api
 from workloads.api import outputs as outputs_api
 from workloads.api import unknown_jobs as unknown_jobs_api
+from workloads.api import usage as usage_api
 from workloads.api import workloads as workloads_api
 from workloads.views import (
     adoption,
@@ -44,15 +49,15 @@ api = [
     path("workloads/<str:id>/outputs/", outputs_api.OutputListView.as_view()),
     path("workloads/<str:id>/outputs/download/", outputs_api.OutputArchiveView.as_view()),
     path("workloads/<str:id>/outputs/file/", outputs_api.OutputFileView.as_view()),
-    path("code/", workloads_api.CodeView.as_view()),
-    path("projects/<str:name>/kubeconfig/", workloads_api.KubeconfigView.as_view()),
+    path("code/", code_api.CodeView.as_view()),
+    path("projects/<str:name>/kubeconfig/", kubeconfigs_api.KubeconfigView.as_view()),
     path("projects/<str:name>/namespace/", adoption_api.NamespaceView.as_view()),
     re_path(
         f"^projects/{NAME}/namespace/policies/(?P<policy>network|pod-security)/$",
         adoption_api.NamespacePolicyView.as_view(),
     ),
-    path("budgets/", workloads_api.BudgetListView.as_view()),
-    path("usage/", workloads_api.UsageView.as_view()),
+    path("budgets/", usage_api.BudgetListView.as_view()),
+    path("usage/", usage_api.UsageView.as_view()),
 ]
 pages = [
     path("workloads/", listing.workload_list, name="workloads"),

@@ -83,7 +83,7 @@ def make_history() -> None:
         (at, habit, gpus, _), pool = asked[index], pools[asked[index][1].pool]
         workload = Workload(key=f"{_KEY}{len(workloads):03x}", name=f"{chance.choice(habit.names)} (example)")
         workload.project, workload.requester, workload.pool = projects[habit.project], people[habit.person], pool
-        workload.kind, workload.pool_ids, workload.created_at = "training", [pool.pk], _moment(at)
+        workload.kind, workload.created_at = "training", _moment(at)
         workload.gpus, workload.workers = min(gpus, 8), -(-gpus // 8)
         workload.command = ["python3", "-c", f"print({_MARK!r})"]
         workloads.append(workload)

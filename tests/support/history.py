@@ -16,7 +16,7 @@ def ran(start, end, gpus=1, project="llm", pool="h100", person="owner", **fields
     owners = {"project": Scope.objects.get(name=project), "pool": pool}
     owners["requester"] = Account.objects.get(name=f"{person}@test.example")
     state = "succeeded" if end else "running"
-    workload = Workload.objects.create(name="past", pool_ids=[pool.pk], gpus=gpus, state=state, ended_at=end, **owners)
+    workload = Workload.objects.create(name="past", gpus=gpus, state=state, ended_at=end, **owners)
     size = {"nodes": [f"{pool.name}-1"], "gpus": gpus, "cpu": 1, "memory": 1, "charge": gpus}
     times = {"admitted_at": start, "ended_at": end, "gpu_seconds": gpus * (end - start).total_seconds() if end else 0}
     fields = {"number": 1, "key": f"{workload.key}-1", "cluster_id": pool.cluster_id, **size, **times, **fields}

@@ -1,11 +1,13 @@
+"""A project's bound namespace: the claims in it, and the policies that it can be given."""
+
 from typing import Annotated, Any
 
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
+from core.api import BaseAPIView
 from core.http.handlers import calls_out
 from core.http.serializers import string_list_field
 from tenants.auth.callers import principal_of
@@ -23,7 +25,7 @@ class ClaimSerializer(serializers.Serializer[adoption.FoundClaim]):
     cluster = serializers.CharField()
     size = serializers.CharField(source="claim.size")
     access = serializers.ListField(child=serializers.CharField(), source="claim.access")
-    data_source = serializers.CharField(allow_null=True, help_text="The one that has adopted it.")
+    data_source = serializers.CharField(allow_null=True, help_text="The data source that has adopted the claim.")
 
 
 class NamespaceSerializer(serializers.Serializer[Any]):
@@ -40,25 +42,26 @@ class PolicyPreviewSerializer(serializers.Serializer[adoption.NamespacePolicyPre
     consent = serializers.CharField(help_text="Send this back to add the policy.")
 
 
-def fetch_project(request: Any, name: str) -> Scope:
+def fetch_project(request: Request, name: str) -> Scope:
     return Scope.objects.visible_to(principal_of(request)).projects().fetch(name, "project")
 
 
-class NamespaceView(APIView):
+class NamespaceView(BaseAPIView):
     """A project's bound namespace, with the claims that could be adopted."""
 
     @extend_schema(summary="Get a project's bound namespace", responses=NamespaceSerializer)
     def get(self, request: Request, name: str) -> Response:
-        claims = adoption.list_claims(principal_of(request), project := fetch_project(request, name))
-        shown = {"namespace": project.namespace or None, "policies": project.namespace_policies, "claims": claims}
-        return Response(NamespaceSerializer(shown).data)
+        project = fetch_project(request, name)
+        claims = adoption.list_claims(principal_of(request), project)
+        namespace = {"namespace": project.namespace or None, "policies": project.namespace_policies, "claims": claims}
+        return Response(NamespaceSerializer(namespace).data)
 
 
-class NamespacePolicyView(APIView):
+class NamespacePolicyView(BaseAPIView):
     @extend_schema(summary="Preview a namespace's policy", responses=PolicyPreviewSerializer)
     @calls_out
     def get(self, request: Request, name: str, policy: str) -> Response:
-        """What adding it would do."""
+        """Says what adding the policy would do, and changes nothing."""
         preview = adoption.preview_policy(principal_of(request), fetch_project(request, name), policy)
         return Response(PolicyPreviewSerializer(preview).data)
 

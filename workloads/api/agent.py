@@ -18,11 +18,16 @@ from workloads.storage import objects, restores, saves, specs
 from workloads.storage.problems import record_agent_status
 from workloads.storage.runs import get_or_create_run
 
-Spec = TypeVar("Spec", bound=specs.WorkerSpec)
+AnyWorkerSpec = TypeVar("AnyWorkerSpec", bound=specs.WorkerSpec)
 
 
 class AgentView(APIView):
-    authentication_classes, permission_classes, throttle_classes, schema = [], [], [], None
+    """Authenticates by the attempt's own token, in place of a person's."""
+
+    authentication_classes = ()
+    permission_classes = ()
+    throttle_classes = ()
+    schema = None
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
@@ -32,8 +37,8 @@ class AgentView(APIView):
     def run(self) -> Run:
         return get_or_create_run(self.attempt.workload)
 
-    def parse(self, kind: type[Spec], data: Any) -> Spec:
-        spec = kind.parse(data)
+    def parse(self, spec_class: type[AnyWorkerSpec], data: object) -> AnyWorkerSpec:
+        spec = spec_class.parse(data)
         if spec.worker >= len(self.attempt.nodes):
             raise Invalid.at("worker", "This attempt has no such worker.")
         return spec
@@ -49,7 +54,8 @@ class StatusView(AgentView):
 
 class RestoreView(AgentView):
     def get(self, request: Request) -> Response:
-        return Response(restores.restore_manifest(self.run, self.parse(specs.WorkerSpec, request.GET.dict()).worker))
+        spec = self.parse(specs.WorkerSpec, request.GET.dict())
+        return Response(restores.restore_manifest(self.run, spec.worker))
 
 
 class UploadsView(AgentView):
@@ -67,11 +73,11 @@ class UploadCompletionView(AgentView):
 class ObjectsView(AgentView):
     def get(self, request: Request) -> StreamingHttpResponse:
         query = specs.RangeQuery.parse(request.GET.dict())
-        return download_response(request._request, "object", query.size, restores.read_object(self.run, query))
+        return download_response(request, "object", query.size, restores.read_object(self.run, query))
 
     def put(self, request: Request) -> Response:
         query = specs.PartQuery.parse(request.GET.dict())
-        etag = objects.receive_part(self.attempt, self.run, query, Upload(request._request))
+        etag = objects.receive_part(self.attempt, self.run, query, Upload(request))
         return Response({}, headers={"ETag": etag} if etag else {})
 
 

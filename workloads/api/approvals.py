@@ -1,3 +1,5 @@
+"""The approver's list of requests."""
+
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +15,7 @@ from workloads.selectors.approval_effects import effects_of
 
 
 class ApprovalViewSet(ListViewSet):
-    """The workloads, changes and experiments that the caller may decide. An experiment's is its first trial."""
+    """The workloads, changes and experiments that the caller may decide. An experiment appears as its first trial."""
 
     queryset = WORKLOADS_WITH_RELATED
     serializer_class = AwaitingSerializer
@@ -23,6 +25,7 @@ class ApprovalViewSet(ListViewSet):
     def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
         rows = self.get_queryset().awaiting(self.principal)
         page = self.paginate_queryset(rows)
-        effects = dict(zip((each.pk for each in page), effects_of(self.principal, page), strict=True))
+        workload_ids = [workload.pk for workload in page]
+        effects = dict(zip(workload_ids, effects_of(self.principal, page), strict=True))
         context = {"request": request, "effects": effects}
         return self.get_paginated_response(AwaitingSerializer(page, many=True, context=context).data)

@@ -1,4 +1,4 @@
-from typing import Any
+"""Environments, presets and templates."""
 
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -13,7 +13,7 @@ from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
 
 
 class CatalogViewSet(OwnedViewSet):
-    def lock(self, item: Any) -> None:
+    def lock(self, item: Environment | Preset | Template) -> None:
         lock_catalog(type(item))
 
     def destroy(self, request: Request, name: str) -> Response:
@@ -24,17 +24,23 @@ class CatalogViewSet(OwnedViewSet):
 class EnvironmentViewSet(CatalogViewSet):
     queryset = Environment.objects.select_related("scope")
     serializer_class = EnvironmentSerializer
-    noun, spec_class, save = "environment", EnvironmentSpec, save_environment
+    noun = "environment"
+    spec_class = EnvironmentSpec
+    save = save_environment
 
 
 class PresetViewSet(CatalogViewSet):
     queryset = Preset.objects.select_related("scope")
     serializer_class = PresetSerializer
-    noun, spec_class, save = "preset", PresetSpec, save_preset
+    noun = "preset"
+    spec_class = PresetSpec
+    save = save_preset
     filter_sets = {"list": SCOPED_FILTERS.extended_with({"gpus": column_order("gpus")})}
 
 
 class TemplateViewSet(CatalogViewSet):
     queryset = Template.objects.select_related("scope")
     serializer_class = TemplateSerializer
-    noun, spec_class, save = "template", TemplateSpec, save_template
+    noun = "template"
+    spec_class = TemplateSpec
+    save = save_template

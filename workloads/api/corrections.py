@@ -1,4 +1,4 @@
-from typing import Any
+"""Corrections of past prices and currencies."""
 
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from pydantic import Field
@@ -12,6 +12,7 @@ from tenants.api.base import ListViewSet
 from tenants.api.filters import FilterSet, search_filter
 from turnwell.schema import Flag, Spec
 from workloads.models import Correction
+from workloads.models.corrections import ChangedTotal
 from workloads.services.corrections import correct_prices, preview_correction
 
 
@@ -19,17 +20,21 @@ class CorrectionQuery(Spec):
     dry_run: Flag = Field(False, description="Show the totals that it would change, and save nothing.")
 
 
-class ChangedTotalSerializer(serializers.Serializer[Any]):
+class ChangedTotalSerializer(serializers.Serializer[ChangedTotal]):
     month = serializers.CharField(help_text="Such as 2027-03, in UTC.")
     department = serializers.CharField(help_text="The departments that had the project then, from the top down.")
     project = serializers.CharField()
     pool = serializers.CharField()
     old_hours = serializers.FloatField(help_text="The hours that the correction bears on.")
     new_hours = serializers.FloatField(help_text="The same, or 0 where work was found to have ended earlier.")
-    old_cost = serializers.FloatField(allow_null=True, help_text="Of those hours. Null if they were unpriced.")
-    new_cost = serializers.FloatField(allow_null=True, help_text="After the correction. Null if they are unpriced.")
-    old_currency = serializers.CharField(help_text="Of the old cost.")
-    new_currency = serializers.CharField(help_text="Of the new cost.")
+    old_cost = serializers.FloatField(
+        allow_null=True, help_text="What those hours cost before. Null if they were unpriced."
+    )
+    new_cost = serializers.FloatField(
+        allow_null=True, help_text="What they cost after the correction. Null if they are unpriced."
+    )
+    old_currency = serializers.CharField(help_text="The currency of the old cost.")
+    new_currency = serializers.CharField(help_text="The currency of the new cost.")
 
 
 class CorrectionSerializer(serializers.Serializer[Correction]):
@@ -59,9 +64,9 @@ class CorrectionViewSet(mixins.RetrieveModelMixin, ListViewSet):
         responses={200: CorrectionSerializer, 201: CorrectionSerializer},
     )
     def create(self, request: Request) -> Response:
-        """The reply has the totals that it changes. That of a dry run is 200, and nothing is saved."""
+        """The response has the totals that the correction changes. A dry run answers 200, and saves nothing."""
         self.principal.require_administrator("correct prices")
-        entry = CorrectionSpec.parse(request.data)
+        spec = CorrectionSpec.parse(request.data)
         if CorrectionQuery.parse(request.GET.dict()).dry_run:
-            return self.row_response(preview_correction(self.principal, entry))
-        return self.row_response(correct_prices(self.principal, entry), 201)
+            return self.row_response(preview_correction(self.principal, spec))
+        return self.row_response(correct_prices(self.principal, spec), 201)

@@ -28,36 +28,39 @@ from workloads.services import files
 from workloads.services.catalog import lock_catalog
 from workloads.services.credentials import delete_credential, save_credential
 from workloads.services.data import FIELDS_BY_SORT, delete_data_source, save_data_source, sort_of
-from workloads.services.files import read_file
 from workloads.specs.data import CredentialSpec, DataSourceSpec, FileQuery, Removal, Renaming
 
-PATH = OpenApiParameter("path", description="From the top, with / between its parts.")
+_PATH_PARAMETER = OpenApiParameter(
+    "path", description="The path from the top of the data source, with / between its parts."
+)
 BINARY_RESPONSES = {(200, "application/octet-stream"): bytes} | {
     (200, kind): bytes for kind in sorted(set(IMAGE_TYPES.values()))
 }
 
 
 def data_source_settings(source: DataSource) -> dict[str, Any]:
-    """The fields that its kind has, as a site file would give them."""
+    """The fields that the data source's kind has, as a site file would give them."""
     needed, optional = FIELDS_BY_SORT[sort_of(source)]
-    spelt = {
+    formatted = {
         "size": source.size and format_memory(source.size),
         "cluster": source.cluster and source.cluster.name,
         "credential": source.credential and source.credential.name,
     }
-    fields = *needed, *optional, *(("size", "access") if source.claim else ())
-    return {field: spelt[field] if field in spelt else getattr(source, field) for field in fields}
+    fields = [*needed, *optional]
+    if source.claim:
+        fields += ["size", "access"]
+    return {field: formatted[field] if field in formatted else getattr(source, field) for field in fields}
 
 
-def _of_some_kinds() -> dict[str, Any]:
-    """How the OpenAPI document describes those."""
+def _kind_specific_fields() -> dict[str, Any]:
+    """The fields of all kinds, for the OpenAPI document. A response has only those of its own kind."""
     others = {"labels": serializers.DictField(required=False), "create": serializers.BooleanField(required=False)}
     names = (field for needed, optional in FIELDS_BY_SORT.values() for field in (*needed, *optional))
     return {name: serializers.CharField(required=False, allow_null=True) for name in names} | others
 
 
 class DataSourceSerializer(NamedSerializer, ScopedSerializer):
-    """It also has the fields that its kind takes."""
+    """A data source also has the fields that its kind takes."""
 
     kind = serializers.CharField(help_text="volume, nfs, bucket or git.")
     state = serializers.CharField(help_text="pending, ready or failed.")
@@ -69,7 +72,8 @@ class DataSourceSerializer(NamedSerializer, ScopedSerializer):
     def get_fields(self) -> dict[str, Any]:
         # A serializer has an attribute of its own by this name.
         fields = super().get_fields() | {"read_only": serializers.BooleanField()}
-        return fields | _of_some_kinds() if getattr(self.context.get("view"), "swagger_fake_view", False) else fields
+        is_for_openapi = getattr(self.context.get("view"), "swagger_fake_view", False)
+        return fields | _kind_specific_fields() if is_for_openapi else fields
 
     def to_representation(self, source: DataSource) -> dict[str, Any]:
         return super().to_representation(source) | data_source_settings(source)
@@ -90,14 +94,16 @@ class FileSerializer(serializers.Serializer[Any]):
     modified_at = serializers.DateTimeField(allow_null=True)
 
 
-class _Sort(Spec):
+class _Ownership(Spec):
     personal: Flag
 
 
 class CredentialViewSet(OwnedViewSet):
     queryset = Credential.objects.select_related("scope")
     serializer_class = CredentialSerializer
-    noun, spec_class, save = "credential", CredentialSpec, save_credential
+    noun = "credential"
+    spec_class = CredentialSpec
+    save = save_credential
     filter_sets = {
         "list": SCOPED_FILTERS.extended_with(
             {"changed_at": column_order("changed_at")},
@@ -114,15 +120,15 @@ class CredentialViewSet(OwnedViewSet):
         name = super().addressed_name()
         data = self.request.data if self.action == "partial_update" else None
         if isinstance(data, dict) and data.get("personal") is not None and not split_credential_reference(name)[0]:
-            is_personal = _Sort.parse({"personal": data["personal"]}).personal
+            is_personal = _Ownership.parse({"personal": data["personal"]}).personal
             name = f"{PERSONAL if is_personal else SHARED}.{name}"
         return name
 
     def names_its_owner(self, name: str) -> bool:
-        sort, rest = split_credential_reference(self.kwargs["name"])
-        return sort == PERSONAL or super().names_its_owner(rest)
+        ownership, rest = split_credential_reference(self.kwargs["name"])
+        return ownership == PERSONAL or super().names_its_owner(rest)
 
-    def how_to_move(self, row: Any) -> str:
+    def how_to_move(self, row: Credential) -> str:
         return f"To move your own, call it {PERSONAL}.{row.name}." if row.is_personal else super().how_to_move(row)
 
     def destroy(self, request: Request, name: str) -> Response:
@@ -133,13 +139,15 @@ class CredentialViewSet(OwnedViewSet):
 class DataSourceViewSet(OwnedViewSet):
     queryset = DataSource.objects.select_related("scope", "cluster", "credential", "home_of")
     serializer_class = DataSourceSerializer
-    noun, spec_class, save = "data source", DataSourceSpec, save_data_source
+    noun = "data source"
+    spec_class = DataSourceSpec
+    save = save_data_source
     filter_sets = {
         "list": SCOPED_FILTERS.extended_with(
             {"kind": column_order("kind")},
             kind=choice_filter(DataSource.Kind.values, "kind"),
             state=choice_filter(
-                [each for each in DataSource.State.values if each != DataSource.State.REMOVING], "state"
+                [state for state in DataSource.State.values if state != DataSource.State.REMOVING], "state"
             ),
         )
     }
@@ -161,39 +169,43 @@ class DataSourceViewSet(OwnedViewSet):
 
     @extend_schema(
         summary="List a folder",
-        parameters=[PATH, OpenApiParameter("cursor", description="From the last page's `next`.")],
+        parameters=[_PATH_PARAMETER, OpenApiParameter("cursor", description="From the last page's `next`.")],
         responses=unpaged_schema(FileSerializer),
     )
     @action(detail=True, url_path="files", pagination_class=None)
     def list_files(self, request: Request, name: str) -> Response:
-        """1,000 to a page."""
+        """A page has up to 1,000 entries."""
         listing = files.list_files(self.principal, self.get_object(), self.query.path, self.query.cursor)
-        more = listing.cursor and replace_query_param(request.build_absolute_uri(), "cursor", listing.cursor)
-        return Response({"results": FileSerializer(listing.results, many=True).data, "next": more or None})
+        next_url = listing.cursor and replace_query_param(request.build_absolute_uri(), "cursor", listing.cursor)
+        return Response({"results": FileSerializer(listing.results, many=True).data, "next": next_url or None})
 
-    @extend_schema(summary="Download a file", parameters=[PATH], responses=BINARY_RESPONSES)
+    @extend_schema(summary="Download a file", parameters=[_PATH_PARAMETER], responses=BINARY_RESPONSES)
     @action(detail=True)
     @calls_out
     def file(self, request: Request, name: str) -> StreamingHttpResponse:
-        size, chunks = read_file(self.principal, self.get_object(), self.query.path)
-        return download_response(request._request, self.query.path, size, chunks)
+        size, chunks = files.read_file(self.principal, self.get_object(), self.query.path)
+        return download_response(request, self.query.path, size, chunks)
 
     @extend_schema(
         summary="Upload a file",
-        parameters=[PATH, OpenApiParameter("overwrite", bool, description="Replaces a file that is there.")],
+        parameters=[_PATH_PARAMETER, OpenApiParameter("overwrite", bool, description="Replaces a file that is there.")],
         request={"application/octet-stream": bytes},
         responses={204: None},
     )
     @file.mapping.put
     def upload(self, request: Request, name: str) -> Response:
         """The body is the file, with a `Content-Length`."""
-        source, query = self.get_object(), self.query
-        files.write_file(self.principal, source, query.path, Upload(request._request), overwrite=query.overwrite)
+        source = self.get_object()
+        query = self.query
+        files.write_file(self.principal, source, query.path, Upload(request), overwrite=query.overwrite)
         return Response(status=204)
 
     @extend_schema(
         summary="Delete a file or a folder",
-        parameters=[PATH, OpenApiParameter("recursive", bool, description="Deletes a folder with all in it.")],
+        parameters=[
+            _PATH_PARAMETER,
+            OpenApiParameter("recursive", bool, description="Deletes a folder with all in it."),
+        ],
         responses={204: None},
     )
     @file.mapping.delete
@@ -201,7 +213,7 @@ class DataSourceViewSet(OwnedViewSet):
         files.delete_file(self.principal, self.get_object(), self.query.path, recursive=self.query.recursive)
         return Response(status=204)
 
-    @extend_schema(summary="Make a folder", parameters=[PATH], request=None, responses={204: None})
+    @extend_schema(summary="Make a folder", parameters=[_PATH_PARAMETER], request=None, responses={204: None})
     @action(detail=True, methods=["post"])
     @calls_out
     def folder(self, request: Request, name: str) -> Response:
@@ -212,8 +224,9 @@ class DataSourceViewSet(OwnedViewSet):
     @action(detail=True, methods=["post"])
     @calls_out
     def rename(self, request: Request, name: str) -> Response:
-        source, asked = self.get_object(), Renaming.parse(request.data)
-        files.rename_file(self.principal, source, asked.path, asked.to)
+        source = self.get_object()
+        renaming = Renaming.parse(request.data)
+        files.rename_file(self.principal, source, renaming.path, renaming.to)
         return Response(status=204)
 
 

@@ -1,4 +1,4 @@
-from typing import Any
+"""Maintenance windows, and what they do to running work."""
 
 from django.db.models import Q
 from drf_spectacular.utils import extend_schema, extend_schema_view
@@ -7,15 +7,16 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from core.http.routes import ID_PATTERN
 from core.http.serializers import string_list_field
-from quotas.api.loans import PERIOD_FILTERS, PeriodSerializer
+from quotas.api.periods import PERIOD_FILTERS, PeriodSerializer
 from quotas.api.unmanaged_pods import UnmanagedPodSerializer
 from quotas.models import Window
 from quotas.specs.periods import WindowSpec
 from tenants.api.base import ListViewSet
 from tenants.api.filters import Filter
-from tenants.api.members import ID_PATTERN
 from tenants.auth.callers import principal_of
+from workloads.models import Workload
 from workloads.services import maintenance
 
 
@@ -24,13 +25,13 @@ class WindowSerializer(PeriodSerializer):
     drain = serializers.BooleanField()
     automatic = serializers.BooleanField(source="is_automatic", help_text="The node was set aside for its failures.")
     reason = serializers.SerializerMethodField()  # type: ignore[assignment]
-    detail = serializers.CharField(source="sentence")
+    detail = serializers.CharField(source="description")
 
     def get_reason(self, window: Window) -> str:
         return window.reason_for(principal_of(self.context["request"]))
 
 
-class AffectedSerializer(serializers.Serializer[Any]):
+class AffectedSerializer(serializers.Serializer[Workload]):
     id = serializers.CharField(source="key")
     name = serializers.CharField()
     project = serializers.CharField(source="project.name")
@@ -56,7 +57,7 @@ class MaintenanceViewSet(mixins.RetrieveModelMixin, ListViewSet):
     lookup_value_regex = ID_PATTERN
     filter_sets = {
         "list": PERIOD_FILTERS.extended_with(
-            q=Filter(  # Turnwell's own reasons name other people's workloads
+            q=Filter(  # automatic reasons are left out, since they name other people's workloads
                 "Text in its nodes' names, or in the reason that a person gave.",
                 lambda text, _: Q(nodes__icontains=text) | Q(reason__icontains=text, is_automatic=False),
             )

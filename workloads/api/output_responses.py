@@ -1,7 +1,6 @@
 """Outputs as downloads, for the API and for the pages."""
 
 import posixpath
-from typing import Any
 
 from django.http import HttpRequest, StreamingHttpResponse
 
@@ -13,13 +12,13 @@ from workloads.selectors.outputs import WorkloadOutputs
 from workloads.storage.downloads import tar_response
 
 
-def outputs_for(request: Any, key: str) -> WorkloadOutputs:
+def outputs_for(request: HttpRequest, key: str) -> WorkloadOutputs:
     principal = principal_of(request)
     return WorkloadOutputs(principal, Workload.objects.visible_to(principal).fetch(key))
 
 
-def requested_path(request: Any) -> str:
-    """It is only compared with stored paths, which can hold any character."""
+def requested_path(request: HttpRequest) -> str:
+    """The parameter `path`. Any character is allowed, since it is only compared with stored paths."""
     names = [name for name in request.GET.get("path", "").split("/") if name not in ("", ".")]
     if ".." in names:
         raise Invalid.at("path", "Give a path inside the working folder, without `..`.")

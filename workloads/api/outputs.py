@@ -5,8 +5,8 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
+from core.api import BaseAPIView
 from core.http.serializers import unpaged_response, unpaged_schema
 from workloads.api.data import BINARY_RESPONSES
 from workloads.api.output_responses import archive_response, file_response, outputs_for, requested_path
@@ -19,12 +19,12 @@ _FILE_PATH = OpenApiParameter("path", required=True, description="A file in the 
 class OutputSerializer(serializers.Serializer[OutputFile]):
     path = serializers.CharField(help_text="From the working folder down, as in the tar.")
     size = serializers.IntegerField()
-    link = serializers.CharField(help_text="Where it leads, if it is a link.")
+    link = serializers.CharField(help_text="The target, if the file is a symbolic link.")
     modified_at = serializers.DateTimeField(allow_null=True)
-    incomplete = serializers.BooleanField(source="is_incomplete", help_text="It may be half written.")
+    incomplete = serializers.BooleanField(source="is_incomplete", help_text="The file may be half written.")
 
 
-class OutputListView(APIView):
+class OutputListView(BaseAPIView):
     """Every file, at any depth. While the workload runs, they are as they were last stored."""
 
     @extend_schema(
@@ -34,13 +34,13 @@ class OutputListView(APIView):
         return unpaged_response(OutputSerializer, outputs_for(request, id).files(requested_path(request)))
 
 
-class OutputArchiveView(APIView):
+class OutputArchiveView(BaseAPIView):
     @extend_schema(summary="Download a workload's outputs as a tar", parameters=[_ANY_PATH], responses=BINARY_RESPONSES)
     def get(self, request: Request, id: str) -> StreamingHttpResponse:
-        return archive_response(request._request, outputs_for(request, id))
+        return archive_response(request, outputs_for(request, id))
 
 
-class OutputFileView(APIView):
+class OutputFileView(BaseAPIView):
     @extend_schema(summary="Download one of a workload's outputs", parameters=[_FILE_PATH], responses=BINARY_RESPONSES)
     def get(self, request: Request, id: str) -> StreamingHttpResponse:
-        return file_response(request._request, outputs_for(request, id))
+        return file_response(request, outputs_for(request, id))

@@ -1,3 +1,6 @@
+"""The API's representations of workloads, attempts, the catalog and usage."""
+
+from collections.abc import Callable
 from functools import cached_property
 from operator import attrgetter
 from typing import Any
@@ -19,7 +22,7 @@ from turnwell.quantities import format_duration
 from workloads.api.spec_fields import response_field
 from workloads.gateway.hosts import origin_of
 from workloads.lifecycle.warnings import warnings_for
-from workloads.models import Activity, Attempt, Workload
+from workloads.models import Activity, Attempt, CodeArchive, DataMount, Environment, Template, TimelineEntry, Workload
 from workloads.models.relations import prefetch_relations
 from workloads.models.spec_columns import SPEC_COLUMNS
 from workloads.scheduling.queue_positions import QueuePosition, QueuePositions
@@ -34,11 +37,11 @@ VARIABLES_HELP = "Each value is ******** unless the caller may read logs and var
 
 
 class _CatalogItemSerializer(NamedSerializer, ScopedSerializer):
-    def to_representation(self, item: Any) -> dict[str, Any]:
-        """Without a request in the context it fills in the form of somebody who manages the item, and hides nothing."""
-        shown = super().to_representation(item)
+    def to_representation(self, item: Environment | Template) -> dict[str, Any]:
+        """Without a request in the context, the result fills in a manager's form, and so hides nothing."""
+        fields = super().to_representation(item)
         is_hidden = "request" in self.context and not shows_contents(self.context, item.scope)
-        return with_values_hidden(shown) if is_hidden else shown
+        return with_values_hidden(fields) if is_hidden else fields
 
 
 class EnvironmentSerializer(_CatalogItemSerializer):
@@ -58,7 +61,7 @@ class TemplateSerializer(_CatalogItemSerializer):
     workload = serializers.DictField()
 
 
-class MountSerializer(serializers.Serializer[Any]):
+class MountSerializer(serializers.Serializer[DataMount]):
     path = serializers.CharField()
 
     def get_fields(self) -> dict[str, Any]:
@@ -97,8 +100,10 @@ class ChangeWantedSerializer(serializers.Serializer[Any]):
     time_limit = serializers.CharField(required=False, allow_null=True)
     priority = serializers.CharField(required=False)
 
-    def to_representation(self, change: Any) -> dict[str, Any]:
-        return change | ({"time_limit": format_duration(change["time_limit"])} if change.get("time_limit") else {})
+    def to_representation(self, change: dict[str, Any]) -> dict[str, Any]:
+        if change.get("time_limit"):
+            return change | {"time_limit": format_duration(change["time_limit"])}
+        return change
 
 
 class BudgetSerializer(ScopedSerializer):
@@ -148,7 +153,7 @@ class StandingSerializer(serializers.Serializer[QueuePosition]):
 
 
 class ForecastSerializer(serializers.Serializer[Forecast]):
-    would = serializers.ChoiceField([each.value for each in ForecastOutcome])
+    would = serializers.ChoiceField([outcome.value for outcome in ForecastOutcome])
     reason = serializers.CharField()
     pool = serializers.CharField()
     project = serializers.CharField()
@@ -159,6 +164,9 @@ class ForecastSerializer(serializers.Serializer[Forecast]):
 
 
 class WorkloadSerializer(CachedFieldsSerializer):
+    # A column that the spec declares needs no line here: `get_fields` derives it. A docstring would appear in the
+    # OpenAPI document.
+
     id = serializers.CharField(source="key")
     name = serializers.CharField()
     state = serializers.ChoiceField(State.values)
@@ -177,9 +185,11 @@ class WorkloadSerializer(CachedFieldsSerializer):
     chosen_credentials = serializers.ListField(
         child=serializers.CharField(),
         source="credential_references",
-        help_text="The same, each as personal.NAME or shared.NAME.",
+        help_text="The credentials, each as personal.NAME or shared.NAME.",
     )
-    checkpoints = serializers.CharField(help_text="The data source that keeps them. Empty: the portal's storage.")
+    checkpoints = serializers.CharField(
+        help_text="The data source that keeps the checkpoints. Empty: the portal's storage."
+    )
     outputs = serializers.ListField(
         child=serializers.CharField(), allow_null=True, help_text="The globs to keep. Null: the default rule."
     )
@@ -190,7 +200,8 @@ class WorkloadSerializer(CachedFieldsSerializer):
     tool_url = serializers.SerializerMethodField()
     share = serializers.SerializerMethodField()
     commits = serializers.DictField(
-        child=serializers.CharField(), help_text="Of its Git data sources, by name. They are fixed at its first start."
+        child=serializers.CharField(),
+        help_text="The commit of each Git data source, by name. They are fixed at the workload's first start.",
     )
     approval = serializers.SerializerMethodField()
     revision = serializers.IntegerField()
@@ -212,8 +223,8 @@ class WorkloadSerializer(CachedFieldsSerializer):
         if not self.has_prefetched:
             prefetch_relations(list(serialized_instances(self)))
             self.has_prefetched = True
-        shown = super().to_representation(workload)
-        return shown if shows_contents(self.context, workload.project) else with_values_hidden(shown)
+        fields = super().to_representation(workload)
+        return fields if shows_contents(self.context, workload.project) else with_values_hidden(fields)
 
     def get_reason(self, workload: Workload) -> str:
         if workload.state != State.AWAITING_APPROVAL:
@@ -249,18 +260,21 @@ class WorkloadSerializer(CachedFieldsSerializer):
         return dict(Pool.objects.values_list("pk", "name"))
 
     @cached_property
-    def standings(self) -> QueuePositions:
+    def queue_positions(self) -> QueuePositions:
         return QueuePositions()
 
     @extend_schema_field(StandingSerializer(allow_null=True))
-    def get_queue(self, workload: Workload) -> Any:
-        return StandingSerializer(standing).data if (standing := self.standings.of(workload)) else None
+    def get_queue(self, workload: Workload) -> dict[str, Any] | None:
+        position = self.queue_positions.of(workload)
+        return StandingSerializer(position).data if position else None
 
     def get_pools(self, workload: Workload) -> list[str]:
-        return [workload.pool.name if key == workload.pool_id else self.pool_names[key] for key in workload.pool_ids]
+        if workload.pool_ids == [workload.pool_id]:  # the usual case needs no query
+            return [workload.pool.name]
+        return [self.pool_names[pool_id] for pool_id in workload.pool_ids]
 
     @extend_schema_field(ApprovalSerializer(allow_null=True))
-    def get_approval(self, workload: Workload) -> Any:
+    def get_approval(self, workload: Workload) -> dict[str, Any] | None:
         if not workload.approval_scope_id:
             return None
         return ApprovalSerializer(workload, context={"review": self.reviews.get(workload.key)}).data
@@ -296,13 +310,13 @@ class TicketSerializer(serializers.Serializer[Any]):
     ticket = serializers.CharField(help_text="The bearer token for the websocket at /api/v1/streams/, for a minute.")
 
 
-class CodeSerializer(serializers.Serializer[Any]):
+class CodeSerializer(serializers.Serializer[CodeArchive]):
     id = serializers.CharField(source="key")
     files = serializers.IntegerField()
     size = serializers.IntegerField()
 
 
-class EventSerializer(serializers.Serializer[Any]):
+class EventSerializer(serializers.Serializer[TimelineEntry]):
     at = serializers.DateTimeField()
     kind = serializers.CharField()
     message = serializers.CharField()
@@ -330,11 +344,11 @@ class BranchUsageSerializer(serializers.Serializer[BranchUsage]):
     busy = serializers.FloatField(help_text="How many of those are at work, on average.")
 
     @cached_property
-    def getters(self) -> list[tuple[str, Any]]:
+    def getters(self) -> list[tuple[str, Callable[[BranchUsage], object]]]:
         return [(name, attrgetter(str(field.source))) for name, field in self.fields.items()]
 
     def to_representation(self, branch: BranchUsage) -> dict[str, Any]:
-        """The usual way would take most of the time that thousands of branches are given."""
+        """Reads the attributes directly. With thousands of branches, DRF's own way takes most of the response time."""
         return {name: getter(branch) for name, getter in self.getters}
 
 

@@ -1,13 +1,15 @@
+"""Jobs in a cluster of which the portal has no record."""
+
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import mixins, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.http.handlers import calls_out
+from core.http.routes import ID_PATTERN
 from core.http.serializers import string_list_field
 from tenants.api.base import AdministratorView, ListViewSet
 from tenants.api.filters import FilterSet, search_filter
-from tenants.api.members import ID_PATTERN
 from workloads.models import UnknownJob
 from workloads.services.unknown_jobs import delete_unknown_job
 
@@ -20,7 +22,7 @@ class UnknownJobSerializer(serializers.Serializer[UnknownJob]):
     workload = serializers.CharField(source="workload.key", allow_null=True, help_text="Null if that is unknown too.")
     state = serializers.CharField(help_text="pending, running, succeeded, failed or stopping.")
     nodes = string_list_field()
-    gpus = serializers.IntegerField(help_text="Those that it holds now.")
+    gpus = serializers.IntegerField(help_text="The GPUs that the Job holds now.")
     created_at = serializers.DateTimeField()
 
 
@@ -28,7 +30,7 @@ class UnknownJobSerializer(serializers.Serializer[UnknownJob]):
     list=extend_schema(summary="List unknown Jobs"), retrieve=extend_schema(summary="Get an unknown Job")
 )
 class UnknownJobViewSet(AdministratorView, mixins.RetrieveModelMixin, ListViewSet):
-    """Jobs with this portal's label of which it has no record, as after a restore. It deletes none unasked."""
+    """Jobs with this portal's label of which it has no record, as after a restore. It never deletes one itself."""
 
     queryset = UnknownJob.objects.with_related()
     serializer_class = UnknownJobSerializer

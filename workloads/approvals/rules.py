@@ -8,44 +8,71 @@ from django.utils import timezone
 from quotas.models import Pool
 from tenants.models import Scope
 from turnwell.quantities import format_count
-from workloads.models import Workload, WorkloadGroup
+from workloads.models import Workload
 
-EXPIRES_AFTER = 7 * 86400
+DEFAULT_EXPIRY_SECONDS = 7 * 86400
 
 
-def ask_approval(workload: Workload, scopes: Iterable[Scope], pools: Sequence[str] = ()) -> bool:
-    """Notes on the workload the first of `scopes` whose rule applies. They run downwards, so the highest decides."""
-    pools = pools or list(Pool.objects.filter(pk__in=workload.pool_ids).values_list("name", flat=True))
+def apply_approval_rules(workload: Workload, scopes: Iterable[Scope], pool_names: Sequence[str] = ()) -> bool:
+    """Returns whether the workload needs approval, and if so sets its approval fields, without saving them.
+
+    `scopes` run from the site down to the project, so the highest scope whose rule applies is the one that decides.
+    """
+    pool_names = pool_names or list(Pool.objects.filter(pk__in=workload.pool_ids).values_list("name", flat=True))
     for scope in scopes:
-        if causes := _causes(scope, workload, pools):
-            workload.approval_scope, workload.approval_path = scope, workload.project.path
-            workload.approval_reason = f"in {scope.label}, {'; and '.join(causes)}"
-            workload.approval_expires_at = timezone.now() + timedelta(
-                seconds=scope.approval_expires_after or EXPIRES_AFTER
-            )
-            workload.decided_by, workload.decided_at, workload.decision_comment = None, None, ""
-            return True
+        reasons = _reasons(scope, workload, pool_names)
+        if not reasons:
+            continue
+        expiry = timedelta(seconds=scope.approval_expires_after or DEFAULT_EXPIRY_SECONDS)
+        workload.approval_scope = scope
+        workload.approval_path = workload.project.path
+        workload.approval_reason = f"in {scope.label}, {'; and '.join(reasons)}"
+        workload.approval_expires_at = timezone.now() + expiry
+        workload.decided_by = None
+        workload.decided_at = None
+        workload.decision_comment = ""
+        return True
     return False
 
 
-def _causes(scope: Scope, workload: Workload, pools: Sequence[str]) -> list[str]:
-    """The first trial asks for its whole experiment."""
-    causes, gpus, whole = [], workload.counted_gpus, workload.group or WorkloadGroup(size=1, parallelism=1)
-    verb = "asks for" if gpus == workload.total_gpus else "takes the CPU or memory of"
-    this, peak = ("this experiment", " at its peak") if workload.is_trial else ("this", "")
-    if (most := scope.approval_above_gpus) is not None and gpus * whole.parallelism > most:
-        causes.append(
-            f"work above {format_count(most, 'GPU')} needs it, and {this} {verb} {gpus * whole.parallelism}{peak}"
-        )
-    if (most := scope.approval_above_gpu_hours) is not None and gpus:
-        hours = gpus * whole.size * workload.time_limit / 3600 if workload.time_limit else None
-        if hours is None or hours > most:
-            asks = "has no time limit" if hours is None else f"could take {hours:,.1f}".removesuffix(".0")
-            causes.append(f"work above {format_count(most, 'GPU-hour')} needs it, and {this} {asks}")
+def _reasons(scope: Scope, workload: Workload, pool_names: Sequence[str]) -> list[str]:
+    """A clause for each of the scope's rules that applies. In each, "it" is approval."""
+    reasons = [_too_many_gpus(scope, workload), _too_many_gpu_hours(scope, workload)]
     if workload.priority in scope.approval_priorities:
-        causes.append(f"{workload.priority} priority needs it")
+        reasons.append(f"{workload.priority} priority needs it")
     if scope.approval_non_preemptible and not workload.preemptible:
-        causes.append("work that cannot be preempted needs it")
-    if scope.approval_pools and (names := [name for name in pools if name in scope.approval_pools]):
-        causes.append(f"pool {names[0]} needs it")
-    return causes
+        reasons.append("work that cannot be preempted needs it")
+    guarded_pools = [name for name in pool_names if name in scope.approval_pools]
+    if guarded_pools:
+        reasons.append(f"pool {guarded_pools[0]} needs it")
+    return [reason for reason in reasons if reason]
+
+
+def _too_many_gpus(scope: Scope, workload: Workload) -> str:
+    """An experiment's first trial asks for all the trials that run at a time."""
+    limit = scope.approval_above_gpus
+    peak_gpus = workload.counted_gpus * (workload.group.parallelism if workload.group else 1)
+    if limit is None or peak_gpus <= limit:
+        return ""
+    verb = "asks for" if workload.counted_gpus == workload.total_gpus else "takes the CPU or memory of"
+    demand = f"this experiment {verb} {peak_gpus} at its peak" if workload.is_trial else f"this {verb} {peak_gpus}"
+    return f"work above {format_count(limit, 'GPU')} needs it, and {demand}"
+
+
+def _too_many_gpu_hours(scope: Scope, workload: Workload) -> str:
+    """An experiment's first trial asks for the hours of all its trials."""
+    limit = scope.approval_above_gpu_hours
+    if limit is None or not workload.counted_gpus:
+        return ""
+    demand = "has no time limit"
+    if workload.time_limit:
+        gpu_hours = workload.counted_gpus * (workload.group.size if workload.group else 1) * workload.time_limit / 3600
+        if gpu_hours <= limit:
+            return ""
+        demand = f"could take {gpu_hours:,.1f}".removesuffix(".0")
+    subject = "this experiment" if workload.is_trial else "this"
+    return f"work above {format_count(limit, 'GPU-hour')} needs it, and {subject} {demand}"
+
+
+ask_approval = apply_approval_rules  # MOVED
+EXPIRES_AFTER = DEFAULT_EXPIRY_SECONDS  # MOVED

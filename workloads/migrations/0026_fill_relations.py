@@ -137,5 +137,5 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.RunPython(fill_tables, fill_columns),
-        *(migrations.RemoveField("workload", column) for column in COLUMNS[2:6]),
+        *(migrations.RemoveField("workload", column) for column in COLUMNS),
     ]

@@ -1,3 +1,9 @@
+"""The app's tables. Start with `workloads.py` and `attempts.py`: a request, and each time that it runs.
+
+Models hold columns, querysets and derived values. Changing rows is the work of `services` and `lifecycle`. Of this app,
+the package imports only `specs` and `backends`.
+"""
+
 from workloads.models.activity import Activity
 from workloads.models.attempts import Attempt
 from workloads.models.catalog import Environment, Preset, Template
@@ -11,10 +17,11 @@ from workloads.models.queue import Borrowing, QueueEntry, QueueStatus
 from workloads.models.relations import CredentialBinding, DataMount, PoolChoice, Sharee, WorkloadGroup
 from workloads.models.runs import Run
 from workloads.models.spending import Spending
+from workloads.models.timeline import TimelineEntry
 from workloads.models.unknown import UnknownJob
 from workloads.models.uploads import AgentStatus, StoredObject
 from workloads.models.viewers import Viewer
-from workloads.models.workloads import Submission, TimelineEntry, Workload
+from workloads.models.workloads import Workload
 
 __all__ = [
     "Activity",
@@ -39,7 +46,6 @@ __all__ = [
     "Sharee",
     "Spending",
     "StoredObject",
-    "Submission",
     "Template",
     "TimelineEntry",
     "UnknownJob",

@@ -1,3 +1,5 @@
+"""The latest reading of how busy an attempt's GPUs are."""
+
 from datetime import timedelta
 from typing import Self
 
@@ -13,22 +15,24 @@ class ActivityQuerySet(models.QuerySet["Activity"]):
     def fresh(self) -> Self:
         return self.filter(at__gt=timezone.now() - FRESH_FOR, attempt__ended_at=None)
 
-    def start_afresh(self) -> None:
+    def reset_idleness(self) -> None:
         self.update(idle_since=None, is_warned=False, pause_at=None)
+
+    start_afresh = reset_idleness  # MOVED
 
 
 class Activity(models.Model):
-    """How busy a running attempt's GPUs are, from 0 to 1, as its cluster's Prometheus has it."""
+    """How busy a running attempt's GPUs are, from 0 to 1, according to its cluster's Prometheus."""
 
     attempt = models.OneToOneField(Attempt, models.CASCADE, primary_key=True, related_name="activity")
     at = models.DateTimeField()
-    gpus = models.PositiveIntegerField()
+    gpus = models.PositiveIntegerField()  # how many were measured
     busy = models.FloatField()
-    mean = models.FloatField()
+    mean = models.FloatField()  # of `busy`, over this many `readings`
     readings = models.PositiveIntegerField()
 
     idle_since = models.DateTimeField(null=True)
     is_warned = models.BooleanField(default=False)
-    pause_at = models.DateTimeField(null=True)  # as its owner was told
+    pause_at = models.DateTimeField(null=True)  # the time that the warning gave the owner
 
     objects = ActivityQuerySet.as_manager()

@@ -1,3 +1,5 @@
+"""An attempt: one time that a workload runs, from its admission to its end."""
+
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -25,24 +27,25 @@ def attempt_size(
     launcher_memory: int | None,
 ) -> Size:
     launcher = Resources(0, launcher_cpu, launcher_memory) if launcher_cpu and launcher_memory else None
-    return Size(Resources(gpus, cpu, memory), len(nodes) - bool(launcher), charge, launcher)
+    workers = len(nodes) - 1 if launcher else len(nodes)
+    return Size(Resources(gpus, cpu, memory), workers, charge, launcher)
 
 
 class Attempt(models.Model):
     """One run of a workload. It is charged from `admitted_at` until `ended_at`; all usage is derived from these."""
 
     workload = models.ForeignKey(Workload, models.PROTECT, related_name="attempts")
-    # Its workload's, so that a report reads one table. Its usage stays with its requester after a hand-over.
+    # Copied from the workload, so that a report reads one table, and usage stays with this requester after a hand-over.
     project = models.ForeignKey(Scope, models.PROTECT, related_name="+", db_index=False)
     requester = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
-    # Its project's `path` at admission. Its usage stays with those departments, wherever the project moves.
+    # The project's `path` at admission, so that usage stays with those departments when the project is moved.
     path = models.TextField(default="", db_default="")
     number = models.PositiveIntegerField()
     key = models.CharField(max_length=32, unique=True)
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="attempts")
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="attempts")
     namespace = models.CharField(max_length=63)
-    # One for each worker, and then the launcher's. NEW_NODE until the cluster has added one for it.
+    # One for each worker, and then the launcher's. An entry is NEW_NODE until the cluster has added that node.
     nodes = models.JSONField()
     gpus = models.PositiveIntegerField()  # these three are for each worker
     cpu = models.PositiveIntegerField()
@@ -52,19 +55,19 @@ class Attempt(models.Model):
     charge = models.PositiveIntegerField()
     charges_gpus = models.BooleanField(default=True)  # in a pool without GPUs, the charge is in CPUs
     gpu_seconds = models.FloatField(default=0)  # the charge times its length, once it has ended
-    price = models.FloatField(null=True, default=None)  # its pool's at admission, unless that was corrected
+    price = models.FloatField(null=True, default=None)  # the pool's at admission, unless corrected since
     currency = models.CharField(max_length=3, blank=True, default="", db_default="")
     waited = models.FloatField(default=0)  # seconds in the queue
     busy = models.FloatField(null=True, default=None)  # its GPUs' mean activity from 0 to 1, once it has ended
     grace_period = models.PositiveIntegerField(default=30)
-    is_lent = models.BooleanField(default=False)  # it runs on room that is held for other work
+    is_lent = models.BooleanField(default=False)  # it backfills room that is held for another workload
     adds_nodes = models.BooleanField(default=False)  # it was admitted to nodes that did not exist yet
 
     admitted_at = models.DateTimeField(default=timezone.now)
     launched_at = models.DateTimeField(null=True)
     started_at = models.DateTimeField(null=True)
-    troubled_since = models.DateTimeField(null=True)
-    lost_since = models.DateTimeField(null=True)
+    troubled_since = models.DateTimeField(null=True)  # the first of a series of errors that may yet pass
+    lost_since = models.DateTimeField(null=True)  # when one of its nodes stopped answering
     # The outcome is decided first. The attempt ends once nothing of it runs any more.
     outcome = models.CharField(max_length=16, choices=Outcome, blank=True)
     reason = models.TextField(blank=True)
@@ -72,12 +75,12 @@ class Attempt(models.Model):
     culprit = models.PositiveIntegerField(null=True, default=None)  # the member that failed first
     blamed_node = models.CharField(max_length=253, blank=True, default="")  # where it failed, if that may be why
     decided_at = models.DateTimeField(null=True)
-    # It failed at once on a doubtful checkpoint, which was then held back. That spends no restart.
+    # The attempt failed at once on a doubtful checkpoint, which was then held back. That spends no restart.
     fell_back = models.BooleanField(default=False)
     was_signalled = models.BooleanField(default=False)
     ended_at = models.DateTimeField(null=True)
 
-    # A workspace's: its last request of any kind, its last sign of real use, and when it is due to stop as idle.
+    # For a workspace: the last HTTP request, the last sign of real use, and when it is due to be stopped as idle.
     visited_at = models.DateTimeField(null=True, default=None)
     active_at = models.DateTimeField(null=True, default=None)
     idle_stop_at = models.DateTimeField(null=True, default=None)
@@ -89,7 +92,7 @@ class Attempt(models.Model):
 
     # Lost nodes that may still run its pods. They take no work until those are gone.
     abandoned_nodes = models.JSONField(default=list)
-    # When the sweep looks at it next. None once nothing of it is left in the backend.
+    # When the sweep next has the attempt reconciled. None once nothing of the attempt is left in the backend.
     check_at = models.DateTimeField(null=True)
 
     class Meta:
@@ -137,7 +140,7 @@ class Attempt(models.Model):
 
     @property
     def running_time(self) -> timedelta:
-        """Time spent waiting for a lost node is not the workload's."""
+        """The time that counts against the time limit. Waiting for a lost node does not."""
         if not self.started_at:
             return timedelta()
         return max(timedelta(), (self.lost_since or self.ended_at or timezone.now()) - self.started_at)
@@ -147,11 +150,14 @@ class Attempt(models.Model):
         return format_node_names(self.nodes)
 
     def decide(self, outcome: Outcome, reason: str, exit_code: int | None = None) -> None:
-        """The first outcome stands. The workload must be locked."""
-        if not self.outcome:
-            self.outcome, self.reason, self.exit_code = outcome, reason, exit_code
-            self.decided_at = self.check_at = timezone.now()
-            self.save(update_fields=["outcome", "reason", "exit_code", "decided_at", "check_at"])
+        """Records the outcome, unless the attempt has one already. The workload's row must be locked."""
+        if self.outcome:
+            return
+        self.outcome = outcome
+        self.reason = reason
+        self.exit_code = exit_code
+        self.decided_at = self.check_at = timezone.now()
+        self.save(update_fields=["outcome", "reason", "exit_code", "decided_at", "check_at"])
 
 
 size_of = attempt_size  # MOVED

@@ -11,10 +11,10 @@ from tenants.models.owned import Owned, OwnedQuerySet
 from tenants.models.quantities import CpuField, MemoryField
 from workloads.models.code import CodeArchive
 
-M = TypeVar("M", bound=models.Model)
+Item = TypeVar("Item", bound=models.Model)
 
 
-class CatalogQuerySet(OwnedQuerySet[M]):
+class CatalogQuerySet(OwnedQuerySet[Item]):
     def visible_to(self, principal: Principal) -> Self:
         return self.filter(principal.where_or_above("scope"))
 
@@ -23,6 +23,8 @@ class CatalogQuerySet(OwnedQuerySet[M]):
 
 
 class Use(models.TextChoices):
+    """The kinds of work that an environment can be meant for."""
+
     STANDARD = "standard"
     DISTRIBUTED = "distributed"
     WORKSPACE = "workspace"
@@ -62,7 +64,7 @@ class Preset(Owned):
 class Template(Owned):
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="templates")
     workload = models.JSONField(default=dict)  # part or all of a workload file
-    code = models.ForeignKey(CodeArchive, models.PROTECT, null=True, related_name="templates")  # which that names
+    code = models.ForeignKey(CodeArchive, models.PROTECT, null=True, related_name="templates")  # the file's `code`
 
     objects = CatalogQuerySet.as_manager()
 

@@ -1,3 +1,5 @@
+"""Checkpoints, and the manifests that say which files a checkpoint or a workload's outputs consist of."""
+
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Self
@@ -28,14 +30,15 @@ class CheckpointQuerySet(models.QuerySet["Checkpoint"]):
         return self.kept().filter(is_present=True)
 
     def awaited(self) -> Self:
-        """Work that has not ended may yet start from these."""
+        """The checkpoints that an unfinished workload or experiment may yet start from."""
         by_runs = models.Q(heirs__isnull=False, heirs__workload__ended_at=None)
         return self.filter(by_runs | models.Q(starts__isnull=False, starts__ended_at=None))
 
     def fetch(self, key: str) -> "Checkpoint":
-        if found := self.filter(key=key.lower()).select_related("run__workload__project").first():
-            return found
-        raise NotFound(f"There is no checkpoint {quoted(key)}: it may have been cleaned up, or you may not see it.")
+        checkpoint = self.filter(key=key.lower()).select_related("run__workload__project").first()
+        if not checkpoint:
+            raise NotFound(f"There is no checkpoint {quoted(key)}: it may have been cleaned up, or you may not see it.")
+        return checkpoint
 
 
 class Checkpoint(models.Model):
@@ -47,8 +50,8 @@ class Checkpoint(models.Model):
     attempt = models.PositiveIntegerField()
     is_complete = models.BooleanField(default=False)  # or else provisional
     is_present = models.BooleanField(default=True)  # the workload has neither deleted it nor written over it
-    is_discarded = models.BooleanField(default=False)  # its files are on their way out
-    # The save that added it to the folder, and the one that replaced or deleted it. They count as `Run.generation`.
+    is_discarded = models.BooleanField(default=False)  # its files are due to be erased
+    # The `Run.generation` of the save that added the checkpoint, and of the one that replaced or deleted it.
     generation = models.PositiveIntegerField(default=0, db_default=0)
     replaced_in = models.PositiveIntegerField(null=True, default=None)
     held_back = models.TextField(blank=True, default="", db_default="")  # why it is not restored, as a clause
@@ -56,7 +59,7 @@ class Checkpoint(models.Model):
     links_to = models.JSONField(default=list)  # the names of the other checkpoints that its links lead into
     size = models.PositiveBigIntegerField(default=0)
     written_at = models.DateTimeField()
-    step = models.BigIntegerField(null=True)  # these two are of the report that it belongs to
+    step = models.BigIntegerField(null=True)  # `step` and `metric` come from the metric report that matches it
     metric = models.FloatField(null=True)
     created_at = models.DateTimeField(default=timezone.now)
     heirs = models.ManyToManyField(Run, related_name="inherited")  # the runs that start from it
@@ -74,7 +77,7 @@ class Checkpoint(models.Model):
 
     @cached_property
     def link(self) -> str:
-        """Where it leads, if it is a link such as `latest`."""
+        """The target, if the checkpoint is a symbolic link such as `latest`."""
         return "" if self.size else self.files().get(self.name, {}).get("link", "")
 
     def files(self) -> dict[str, Record]:
@@ -102,10 +105,10 @@ class Part(models.Model):
     state = models.CharField(max_length=8, choices=State, blank=True, default="", db_default="")
     held_back = models.TextField(blank=True, default="", db_default="")  # why it looks incomplete, as a clause
 
-    # What its agent saw, from which the portal tells whether a gang's parts are of one save.
+    # What the worker's agent observed. From these the portal tells whether a gang's parts belong to one save.
     is_complete = models.BooleanField(default=False, db_default=False)
     is_rewrite = models.BooleanField(default=False, db_default=False)
-    saves = models.PositiveIntegerField(default=0, db_default=0)  # that it covers. 0 if only logs have changed
+    saves = models.PositiveIntegerField(default=0, db_default=0)  # how many it covers; 0 if only logs changed
     written_at = models.BigIntegerField(default=0, db_default=0)  # these two are nanoseconds, by the node's clock
     looked_at = models.BigIntegerField(default=0, db_default=0)
     is_saved_at_stop = models.BooleanField(default=False, db_default=False)  # its program exited in time
@@ -115,21 +118,23 @@ class Part(models.Model):
 
     @property
     def folder(self) -> str:
-        """In its run's."""
+        """Relative to the run's folder."""
         return f"checkpoints/{self.key}"
 
     def records(self) -> list[Record]:
-        """Each file's record names its object, and the worker that wrote it."""
-        return [
-            {"object": f"{self.folder}/{record['path']}", "offset": 0, "writer": self.worker} | record
-            if "size" in record
-            else record
-            for record in self.files
-        ]
+        """The manifest, in which every regular file's record names its object and the worker that wrote it."""
+        return [self._with_location(record) if "size" in record else record for record in self.files]
+
+    def _with_location(self, record: Record) -> Record:
+        return {"object": f"{self.folder}/{record['path']}", "offset": 0, "writer": self.worker} | record
 
 
 def newest_files(parts: Iterable[Part]) -> dict[str, Record]:
-    """By path. After a restore every worker has every shard, so the copy that was written last counts."""
-    copies = [(record, part.worker) for part in parts for record in part.records()]
-    copies.sort(key=lambda copy: (copy[0]["path"], copy[0].get("modified", 0), -copy[1]))
+    """The parts' records by path. After a restore every worker has every shard, so the last written copy counts."""
+
+    def precedence(copy: tuple[Record, int]) -> tuple[str, int, int]:
+        record, worker = copy
+        return record["path"], record.get("modified", 0), -worker
+
+    copies = sorted(((record, part.worker) for part in parts for record in part.records()), key=precedence)
     return {record["path"]: record for record, _ in copies}

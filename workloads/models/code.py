@@ -1,3 +1,5 @@
+"""Code that was uploaded for workloads to run."""
+
 from django.db import models
 from django.utils import timezone
 

@@ -1,3 +1,5 @@
+"""The record of corrections to usage that had been charged already."""
+
 from dataclasses import dataclass
 from typing import Self
 
@@ -31,7 +33,7 @@ class CorrectionQuerySet(models.QuerySet["Correction"]):
 
 
 class Correction(models.Model):
-    """A change to usage that has been reported already. It is a record, and reports read only attempts."""
+    """A record of a change to past usage. Reports read only the attempts, which were changed along with it."""
 
     detail = models.TextField()
     reason = models.TextField(blank=True)
@@ -40,7 +42,7 @@ class Correction(models.Model):
     # The stretch of time in which totals change.
     since = models.DateTimeField()
     until = models.DateTimeField(db_index=True)
-    changes = models.JSONField(default=list)  # each is a `ChangedTotal`
+    changes = models.JSONField(default=list)  # `ChangedTotal`s, as mappings
 
     objects = CorrectionQuerySet.as_manager()
 

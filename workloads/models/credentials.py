@@ -1,3 +1,5 @@
+"""Logins, keys and secret variables, which are shared within a scope or are one person's own."""
+
 import json
 from typing import Self
 
@@ -16,17 +18,17 @@ from turnwell.references import PERSONAL, SHARED, Reference, split_credential_re
 
 class CredentialQuerySet(OwnedQuerySet["Credential"]):
     def called(self, name: str) -> Self:
-        """OWNER.NAME means a shared one, unless `personal.` stands before it."""
-        sort, rest = _sort_and_rest(name)
+        """OWNER.NAME means a shared credential, unless `personal.` stands before it."""
+        ownership, rest = _split_ownership(name)
         rows = super().called(rest)
-        return rows.filter(owner__isnull=sort == SHARED) if sort else rows
+        return rows.filter(owner__isnull=ownership == SHARED) if ownership else rows
 
     def fetch(self, name: str, noun: str = "") -> "Credential":
-        """One's own comes before the shared ones of its name."""
+        """A personal credential comes before the shared ones of the same name."""
         return self.called(name).exclude(owner=None).first() or super().fetch(name, noun)
 
     def nameable(self) -> Self:
-        """The kinds that a request names. Logins are used without that."""
+        """The kinds that a workload file names. A login is used without being named."""
         return self.filter(kind__in=[Credential.Kind.ENV, Credential.Kind.S3])
 
     def visible_to(self, principal: Principal) -> Self:
@@ -39,12 +41,12 @@ class CredentialQuerySet(OwnedQuerySet["Credential"]):
         return self.filter(Q(owner=None) | Q(owner=account)).in_order_of_use()
 
     def in_order_of_use(self) -> Self:
-        """One's own come first, and then the nearest, since the first of a name or a server is the one that counts."""
+        """Personal credentials first, and then the nearest. The first with a given name or server is the one used."""
         return self.order_by(F("owner").asc(nulls_last=True), Length("scope__path").desc(), "-pk")
 
 
 class Credential(Owned):
-    """Write-only: workloads get its values, and no page or reply does."""
+    """The values are write-only: workloads get them, and no page or response does."""
 
     class Kind(models.TextChoices):
         REGISTRY = "registry", "Registry login"
@@ -57,7 +59,7 @@ class Credential(Owned):
     owner = models.ForeignKey(Account, models.PROTECT, null=True, related_name="credentials")  # of a personal one
     server = models.CharField(max_length=260, blank=True, default="")  # the only one that a login is sent to
     variables = models.JSONField(default=list)  # the names of secret variables
-    sealed = models.TextField()
+    sealed = models.TextField()  # the values, as encrypted JSON
     changed_at = models.DateTimeField(default=timezone.now)
 
     objects = CredentialQuerySet.as_manager()
@@ -79,13 +81,16 @@ class Credential(Owned):
         return f"{PERSONAL if self.is_personal else SHARED}.{self.name}"
 
     def answers_to(self, name: str) -> bool:
-        sort, rest = _sort_and_rest(name)
-        return sort in ("", PERSONAL if self.is_personal else SHARED) and super().answers_to(rest)
+        ownership, rest = _split_ownership(name)
+        return ownership in ("", PERSONAL if self.is_personal else SHARED) and super().answers_to(rest)
 
     def reveal(self) -> dict[str, str]:
         return json.loads(decrypt(self.sealed)) if self.sealed else {}
 
 
-def _sort_and_rest(reference: str) -> tuple[str, str]:
-    sort, rest = split_credential_reference(reference)
-    return sort or ("" if Reference.parse(rest).is_bare else SHARED), rest
+def _split_ownership(reference: str) -> tuple[str, str]:
+    """Whether the reference means a personal credential, a shared one or (if empty) either; and the rest of it."""
+    ownership, rest = split_credential_reference(reference)
+    if not ownership and not Reference.parse(rest).is_bare:
+        return SHARED, rest
+    return ownership, rest

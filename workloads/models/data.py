@@ -1,7 +1,10 @@
+"""Data sources: volumes, NFS shares, buckets and Git repositories. A workspace's home folder is one too."""
+
 from typing import Self
 
 from django.db import models
 from django.db.models import Q
+from django.urls import reverse
 from django.utils import timezone
 
 from quotas.models import Cluster
@@ -19,9 +22,9 @@ from workloads.models.workloads import Workload
 
 class DataSourceQuerySet(CatalogQuerySet["DataSource"]):
     def visible_to(self, principal: Principal) -> Self:
-        """A home folder is its owner's alone."""
-        own = principal.account.pk if principal.account else 0
-        homes = Q(home_of__requester=own) | Q(home_of__requester__answers_to=own)
+        """A home folder is visible only to its workspace's owner."""
+        account_id = principal.account.pk if principal.account else 0
+        homes = Q(home_of__requester=account_id) | Q(home_of__requester__answers_to=account_id)
         return super().visible_to(principal).filter(Q(home_of=None) | homes).exclude(state=DataSource.State.REMOVING)
 
     def usable_in(self, project: Scope) -> Self:
@@ -55,7 +58,7 @@ class DataSource(Owned):
     cluster = models.ForeignKey(Cluster, models.PROTECT, null=True, related_name="+")
     namespace = models.CharField(max_length=63, blank=True, default="")  # of its own claim
     made_in = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")  # the project of that namespace
-    claim = models.CharField(max_length=253, blank=True, default="")  # set where it is adopted
+    claim = models.CharField(max_length=253, blank=True, default="")  # the name of an adopted claim
     size = MemoryField(null=True, default=None)
     access = models.CharField(max_length=16, default=READ_WRITE_MANY)
     storage_class = models.CharField(max_length=253, blank=True, default="")
@@ -75,10 +78,10 @@ class DataSource(Owned):
     state = models.CharField(max_length=10, choices=State, default=State.PENDING)
     note = models.TextField(blank=True)
     is_bound = models.BooleanField(default=False)  # its storage has existed
-    terms = models.JSONField(default=list)  # from which nodes: see VolumeStatus
+    terms = models.JSONField(default=list)  # node affinity: which nodes can reach the volume
     erase = models.BooleanField(default=False)
     changed_at = models.DateTimeField(default=timezone.now)
-    check_at = models.DateTimeField(null=True, db_index=True)  # when the sweep looks at it next
+    check_at = models.DateTimeField(null=True, db_index=True)  # when the sweep next has it reconciled
 
     objects = DataSourceQuerySet.as_manager()
 
@@ -91,7 +94,7 @@ class DataSource(Owned):
 
     @property
     def files_url(self) -> str:
-        return f"/data-sources/{self.exact_name}/"
+        return reverse("data-source", args=[self.exact_name])
 
     @property
     def is_claim(self) -> bool:
@@ -107,7 +110,7 @@ class DataSource(Owned):
 
     @property
     def is_erasable(self) -> bool:
-        """Only what Turnwell has made in a cluster."""
+        """Turnwell erases only the volumes that it has created itself."""
         return self.kind == self.Kind.VOLUME and not self.claim
 
     @property
@@ -116,7 +119,7 @@ class DataSource(Owned):
 
     @property
     def location(self) -> tuple[str, ...]:
-        """The fields that say where its files are, and that can be changed."""
+        """The fields that say where the files are, among those that can be changed."""
         return self.endpoint, self.bucket, self.prefix, self.repository
 
     @property

@@ -1,3 +1,5 @@
+"""What workers have written to their standard output and error."""
+
 from django.db import models
 from django.db.models import F, Q
 from django.db.models.functions import Now
@@ -18,14 +20,14 @@ class Log(models.Model):
     worker = models.PositiveIntegerField()
     size = models.PositiveBigIntegerField(default=0)  # with the bytes that are omitted
     tail = models.BinaryField(default=b"")
-    chunked_size = models.PositiveIntegerField(default=0, db_default=0)  # these three are of its `chunks`
+    chunked_size = models.PositiveIntegerField(default=0, db_default=0)  # these three summarize `chunks`
     chunks_end = models.PositiveBigIntegerField(default=0, db_default=0)
     chunk_count = models.PositiveIntegerField(default=0, db_default=0)
-    # The last bytes that were read, where they may be the start of a secret, and how many of them `size` lacks.
+    # The last bytes read, encrypted, if they may be the start of a secret; and how many of them `size` leaves out.
     carry_sealed = models.TextField(blank=True, default="", db_default="")
     withheld = models.PositiveIntegerField(default=0, db_default=0)
-    error_line = models.TextField(blank=True, default="", db_default="")  # noted as its tail leaves the database
-    cursor = models.CharField(max_length=100, blank=True)  # the backend's
+    error_line = models.TextField(blank=True, default="", db_default="")  # kept when the tail goes to storage
+    cursor = models.CharField(max_length=100, blank=True)  # the backend's position in the log
     is_complete = models.BooleanField(default=False)
     stale_parts = models.PositiveBigIntegerField(default=0, db_default=0)  # files that are yet to be erased
     has_its_end = models.BooleanField(default=False, db_default=False)  # the backend has given the worker's last byte
@@ -36,7 +38,7 @@ class Log(models.Model):
     erased_to = models.PositiveBigIntegerField(default=0, db_default=0)
 
     followed_until = models.DateTimeField(null=True, default=None)  # the lease of the watcher that has a stream open
-    # The later this is, the sooner the log gets a stream. It is the log's first copy, or ahead for a busy log.
+    # Logs with a later time get a stream first. It is the time of the first copy, or a future one for a busy log.
     busy_until = models.DateTimeField(default=timezone.now, db_default=Now())
 
     class Meta:

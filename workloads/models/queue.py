@@ -1,3 +1,5 @@
+"""The pools' queues, and what the scheduler remembers from one scheduling cycle to the next."""
+
 from django.db import models
 from django.utils import timezone
 
@@ -6,12 +8,14 @@ from workloads.models.workloads import Workload
 
 
 class ReservationKind(models.TextChoices):
-    CLAIM = "claim"  # room that is being freed for it
-    HOLD = "hold"  # room that is left to come free
+    """How room on nodes is reserved for a queued workload."""
+
+    CLAIM = "claim"  # a nomination: other workloads are being preempted for it
+    HOLD = "hold"  # the room is kept for it as it comes free
 
 
 class QueueEntry(models.Model):
-    """A queued workload's place in one of its pools. It opens once the pool before has passed the workload over."""
+    """A queued workload's place in one of its pools. It opens once the preferred pool has passed the workload over."""
 
     workload = models.ForeignKey(Workload, models.CASCADE, related_name="+")
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="queue")
@@ -21,24 +25,25 @@ class QueueEntry(models.Model):
     since = models.DateTimeField(default=timezone.now)
 
     kept_as = models.CharField(max_length=8, choices=ReservationKind, blank=True)
-    nodes = models.JSONField(default=list)  # as the scheduler has them
-    loans = models.JSONField(default=list)  # a hold's: to whom it has lent; a claim's: the holders it may owe
+    nodes = models.JSONField(default=list)  # the reserved nodes, one for each member
+    # Ids of workloads. For a hold, those that backfill it; for a nomination, those whose holds it may owe room to.
+    loans = models.JSONField(default=list)
 
 
 class QueueStatus(models.Model):
-    """A pool's queue as its last pass saw it. It is one row, because every start moves all who are behind it."""
+    """A pool's queue after the last scheduling cycle. It is one row, because every start moves all that are behind."""
 
     pool = models.OneToOneField(Pool, models.CASCADE, related_name="+")
-    order = models.JSONField(default=list)  # of workloads
-    left_out = models.JSONField(default=list)  # those that may not start for now, and so are no demand
-    estimates = models.JSONField(default=dict)  # from a workload to its start, in seconds since 1970
+    order = models.JSONField(default=list)  # workloads' ids
+    left_out = models.JSONField(default=list)  # those that may not start for now, and so count as no demand
+    estimates = models.JSONField(default=dict)  # estimated starts by workload, in seconds since 1970
 
     class Meta:
         db_table = "workloads_lineup"
 
 
 class Borrowing(models.Model):
-    """What a pool's branches had borrowed of late, at one moment. The attempts since then give the rest."""
+    """Each branch's recent borrowing in a pool, as of one moment. The attempts since then bring it up to date."""
 
     pool = models.OneToOneField(Pool, models.CASCADE, related_name="+")
     at = models.DateTimeField()

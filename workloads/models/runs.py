@@ -1,3 +1,5 @@
+"""A run: the owner of metrics, checkpoints and artifacts, as MLflow knows it."""
+
 from typing import Self
 
 from django.db import models
@@ -16,13 +18,14 @@ class RunQuerySet(models.QuerySet["Run"]):
         return self.filter(principal.where(Permission.VIEW, "workload__project"), workload__deleted_at=None)
 
     def fetch(self, key: str) -> "Run":
-        if found := self.filter(key=key.lower()).select_related("workload__project").first():
-            return found
-        raise NotFound(f"There is no run {quoted(key)}, or you may not see it.")
+        run = self.filter(key=key.lower()).select_related("workload__project").first()
+        if not run:
+            raise NotFound(f"There is no run {quoted(key)}, or you may not see it.")
+        return run
 
 
 class Run(models.Model):
-    """A workload's first run has the workload's key, and its checkpoints. Its code can begin others."""
+    """A workload's first run shares the workload's key and holds its checkpoints. Its program can begin more runs."""
 
     class Place(models.TextChoices):
         FOLDER = "folder"
@@ -32,16 +35,16 @@ class Run(models.Model):
     key = models.CharField(max_length=16, unique=True, default=random_key)
     workload = models.ForeignKey(Workload, models.PROTECT, related_name="runs")
     name = models.CharField(max_length=250)
-    # Where its files are. That never changes.
+    # Where the run's files are stored, which never changes.
     place = models.CharField(max_length=8, choices=Place)
     source = models.ForeignKey(DataSource, models.SET_NULL, null=True, related_name="+")
-    folder = models.CharField(max_length=100)  # in its store. It outlasts a new name for its project
+    folder = models.CharField(max_length=100)  # stored, so that renaming the project orphans no file
     generation = models.PositiveIntegerField(default=0, db_default=0)  # counts the saves of its checkpoints
-    # As its code has told them. For the first run, the workload's own state counts.
+    # `status` and `ended_at` are as the program reported them. For the first run, the workload's state counts instead.
     status = models.CharField(max_length=10, default="RUNNING")
     ended_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField(default=timezone.now)
-    check_at = models.DateTimeField(null=True, db_index=True)  # when its storage is to be tidied
+    check_at = models.DateTimeField(null=True, db_index=True)  # when its unneeded files are next erased
 
     objects = RunQuerySet.as_manager()
 

@@ -16,7 +16,7 @@ Column: TypeAlias = "models.Field[Any, Any]"
 SPEC_COLUMNS: dict[str, Column] = {
     column.name: column
     for column in Workload._meta.concrete_fields
-    if column.name in PartialWorkload.model_fields and not column.is_relation and column.name != "data"
+    if column.name in PartialWorkload.model_fields and not column.is_relation
 }
 
 # Submission works these out from an environment, a policy or other fields, so their columns can differ from the file.

@@ -1,8 +1,10 @@
+"""A cache of GPU time that has been used, for budgets."""
+
 from django.db import models
 
 
 class Spending(models.Model):
-    """A sum over the attempts that ended between two moments. It saves reading them, and can always be thrown away."""
+    """The sum over the attempts that ended between two moments. A row can be deleted at any time, and is made again."""
 
     since = models.DateTimeField(unique=True)
     until = models.DateTimeField()

@@ -1,3 +1,5 @@
+"""Jobs in a cluster of which the database has no record."""
+
 from typing import Self
 
 from django.db import models
@@ -41,8 +43,8 @@ class UnknownJob(models.Model):
         constraints = [models.UniqueConstraint(fields=["cluster", "namespace", "key"], name="unknown_job_is_unique")]
 
     @property
-    def sentence(self) -> str:
-        """For its workload, whose next attempt could have the same name, and would do the same work again."""
+    def description(self) -> str:
+        """Why the workload stays paused: its next attempt could get this Job's name, and would repeat its work."""
         return (
             f"The cluster has a Job of it, {self.name}, of which the portal has no record, as after a restore from a "
             "backup. It can be resumed once an administrator has deleted that Job."

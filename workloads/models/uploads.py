@@ -1,3 +1,5 @@
+"""What a workload's agents have uploaded and reported."""
+
 from django.db import models
 
 from workloads.models.attempts import Attempt
@@ -12,9 +14,9 @@ class StoredObject(models.Model):
     size = models.PositiveBigIntegerField()
     attempt = models.PositiveIntegerField()
     worker = models.PositiveIntegerField()
-    kind = models.CharField(max_length=12)  # of the folder that it is from
+    kind = models.CharField(max_length=12)  # checkpoints or outputs
     upload_id = models.TextField(blank=True)  # the bucket's, while its parts arrive
-    # After the save that it was sent for, it takes no more bytes, and is erased once no part refers to it.
+    # Set when its save is recorded. A closed object takes no more bytes, and is erased once no part refers to it.
     is_closed = models.BooleanField(default=False)
 
     class Meta:
@@ -22,13 +24,13 @@ class StoredObject(models.Model):
 
 
 class AgentStatus(models.Model):
-    """What a worker's agent last said."""
+    """The last report of one worker's agent."""
 
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="agents", db_index=False)
     worker = models.PositiveIntegerField()
     problem = models.TextField(blank=True)
-    is_running = models.BooleanField(default=True)  # its program
-    settled_at = models.BigIntegerField(default=0)  # nanoseconds: up to when it has sent every change to checkpoints
+    is_running = models.BooleanField(default=True)  # whether the worker's program is
+    settled_at = models.BigIntegerField(default=0)  # nanoseconds; all earlier changes to checkpoints have been sent
     deleted_names = models.JSONField(default=list)  # checkpoints that go once the worker's newer saves count
 
     class Meta:

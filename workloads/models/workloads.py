@@ -1,12 +1,15 @@
+"""A workload: what was asked for, its approval and its state."""
+
 import os
 import shlex
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from django.db import models
 from django.db.models import F, Q
 from django.db.models.functions import Lower
+from django.urls import reverse
 from django.utils import timezone
 
 from quotas.models import Pool
@@ -21,6 +24,9 @@ from workloads.models.code import CodeArchive
 from workloads.models.relations import CredentialBinding, DataMount, PoolChoice, Sharee, WorkloadGroup, pin_of
 from workloads.specs.states import FINAL, NEW, Outcome, State
 
+if TYPE_CHECKING:
+    from workloads.models.attempts import Attempt
+
 
 class WorkloadKind(models.TextChoices):
     TRAINING = "training"
@@ -34,9 +40,10 @@ class Priority(models.TextChoices):
 
 
 PRIORITY_RANKS = {name: rank for rank, name in enumerate(Priority.values)}
-JUPYTER, JUPYTER_PORT = "jupyter", 8888
+JUPYTER = "jupyter"
+JUPYTER_PORT = 8888
 TOTAL_GPUS = F("gpus") * F("workers")
-NO_HOME = "no-home"  # the kind of an event that a workspace's page keeps showing
+NO_HOME = "no-home"  # the kind of the timeline entry that says why a workspace has no home folder
 
 
 def launcher_request(launcher: dict[str, Any] | None) -> ResourceRequest | None:
@@ -63,24 +70,33 @@ class WorkloadQuerySet(models.QuerySet["Workload"]):
 
     def awaiting(self, principal: Principal) -> Self:
         """The requests that this principal may decide."""
-        own = principal.account.responsible_id if principal.account else 0
+        person_id = principal.account.responsible_id if principal.account else 0
         requests = self.undecided().filter(principal.where(Permission.APPROVE, "approval_scope"))
-        return requests.exclude(requester=own).exclude(requester__answers_to=own).exclude(changers=own)
+        others = requests.exclude(requester=person_id).exclude(requester__answers_to=person_id)
+        return others.exclude(changers=person_id)
 
     def undecided(self) -> Self:
         return self.filter(Q(state=State.AWAITING_APPROVAL) | Q(pending_change__isnull=False))
 
     def fetch(self, key: str) -> "Workload":
-        if found := self.filter(key=key.lower()).first():
-            return found
-        raise NotFound(f"There is no workload {quoted(key)}, or you may not see it.")
+        workload = self.filter(key=key.lower()).first()
+        if not workload:
+            raise NotFound(f"There is no workload {quoted(key)}, or you may not see it.")
+        return workload
 
     def unfinished(self) -> Self:
         return self.filter(state__in=sorted(set(State) - FINAL))
 
 
 class Workload(models.Model):
-    """A request, with its environment and preset copied in. `transitions` alone changes its state."""
+    """A request to run something, with its environment and preset copied in.
+
+    Only `lifecycle.transitions` changes its state. A column with the name of a field of the workload file is paired
+    with that field by `spec_columns.py`.
+
+    `pool_ids`, `mounts`, `credential_bindings` and `shared_with` are read from the tables in `relations.py`. On a new
+    workload they are assigned, and `inserting_relations` saves them.
+    """
 
     key = models.CharField(max_length=16, unique=True, default=random_key)  # the id that people see
     name = models.CharField(max_length=200)
@@ -93,13 +109,12 @@ class Workload(models.Model):
 
     group = models.ForeignKey(WorkloadGroup, models.PROTECT, null=True, related_name="workloads", db_index=False)
 
-    # Whether the tables in `relations.py` may have rows for it.
+    # Whether each table in `relations.py` may have rows for this workload.
     has_pool_choices = models.BooleanField(default=False, db_default=False)
     has_mounts = models.BooleanField(default=False, db_default=False)
     has_credentials = models.BooleanField(default=False, db_default=False)
     has_sharees = models.BooleanField(default=False, db_default=False)
 
-    pool_ids = models.JSONField(default=list)  # in order of preference
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="+")  # where it last ran, or else its first choice
     environment = models.CharField(max_length=63, blank=True)
     preset = models.CharField(max_length=63, blank=True)
@@ -121,23 +136,21 @@ class Workload(models.Model):
     grace_period = SecondsField(null=True)
     no_output_timeout = SecondsField(null=True, default=None)
 
-    # The fields that the request left open, by what filled them in: see `specs.environments`. Empty on old workloads.
+    # The fields that the request left open, by what filled them in: see `selectors.environments`. It is empty on
+    # workloads from earlier releases.
     filled_in = models.JSONField(default=dict)
 
     framework = models.CharField(max_length=8, blank=True, default="")
     processes = models.PositiveIntegerField(null=True, default=None)
-    # Its image, command, args, env, cpu and memory. Newer rows also have its script and environment.
+    # MPI's launcher: image, command, args, env, cpu and memory. Rows from earlier releases lack script and environment.
     launcher = models.JSONField(null=True, default=None)
     code = models.ForeignKey(CodeArchive, models.PROTECT, null=True, related_name="workloads")
-    data = models.JSONField(default=list)  # of source, path and read_only
     tool = models.CharField(max_length=10, blank=True, default="")
     idle_timeout = SecondsField(null=True, default=None)
-    checkpoints = models.CharField(max_length=63, blank=True, default="")  # a data source, in place of the portal's own
+    checkpoints = models.CharField(max_length=63, blank=True, default="")  # a data source's name. Empty: the portal's
     checkpoint_source = models.ForeignKey("DataSource", models.SET_NULL, null=True, related_name="+", db_index=False)
     is_checkpoint_source_pinned = models.BooleanField(default=False, db_default=False)
     outputs = models.JSONField(null=True, default=None)  # globs to keep. Null: the default rule. Empty: nothing
-    # Who may get inside it, beside its owner.
-    shared_with = models.JSONField(default=list)  # accounts' ids
     is_shared_with_project = models.BooleanField(default=False)
 
     approval_scope = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")  # whose rule applies
@@ -146,20 +159,22 @@ class Workload(models.Model):
     approval_reason = models.TextField(blank=True)
     approval_expires_at = models.DateTimeField(null=True)
     revision = models.PositiveIntegerField(default=1)  # counts changes, so that nobody approves what they did not read
-    # A change to work that has been let in. It goes on as it was approved until this is decided.
+    # A change to an approved workload that needs approval itself. The workload runs on unchanged until it is decided.
     pending_change = models.JSONField(null=True, default=None)
     # The undecided request asks for more than it did at first, so an approval must name the revision that was read.
     is_raised = models.BooleanField(default=False, db_default=False)
-    withdrawn_change = models.JSONField(null=True, default=None)  # undecided, so an approver may still have it in mind
+    # A pending change that was replaced before its decision. An approver may still have read only that one.
+    withdrawn_change = models.JSONField(null=True, default=None)
     changed_by = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
-    changers = models.ManyToManyField(Account, related_name="+")  # all who made it ask for more; none of them decides
+    # Everybody who changed the request to ask for more. None of them may approve it.
+    changers = models.ManyToManyField(Account, related_name="+")
     decided_by = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+")
     decided_at = models.DateTimeField(null=True)
     decision_comment = models.TextField(blank=True)
 
     state = models.CharField(max_length=20, choices=State, default=NEW)
     reason = models.TextField()
-    # Set when somebody cancels, revokes or pauses active work: how it is to end, once its attempt has.
+    # The `Outcome` that somebody asked for by cancelling, revoking or pausing. It applies once the attempt has ended.
     ending = models.CharField(max_length=20, blank=True)
     ending_reason = models.TextField(blank=True)
     storage_problem = models.TextField(blank=True, default="", db_default="")  # what its last attempt has not stored
@@ -177,8 +192,8 @@ class Workload(models.Model):
 
     objects = WorkloadQuerySet.as_manager()
 
-    is_new = False  # this very object has just been submitted, so it has no attempt and no place in line
-    notices: tuple[str, ...] = ()  # warnings from its submission, for the reply and the timeline
+    is_new = False  # this instance has just been submitted, so there are no attempts or queue positions to read
+    notices: tuple[str, ...] = ()  # warnings from its submission, for the response and the timeline
 
     class Meta:
         indexes = [
@@ -203,12 +218,18 @@ class Workload(models.Model):
             ),
         ]
 
-    @property
-    def url(self) -> str:
-        return f"/workloads/{self.key}/"
+    def refresh_from_db(self, using: str | None = None, fields: Any = None, from_queryset: Any = None) -> None:
+        super().refresh_from_db(using, fields, from_queryset)
+        if fields is None:
+            for cached in "pool_ids", "shared_with", "mounts", "credential_bindings":
+                vars(self).pop(cached, None)
 
     @property
-    def all_attempts(self) -> list[Any]:
+    def url(self) -> str:
+        return reverse("workload", args=[self.key])
+
+    @property
+    def all_attempts(self) -> list["Attempt"]:
         return [] if self.is_new else list(self.attempts.all())
 
     @property
@@ -227,31 +248,25 @@ class Workload(models.Model):
     def experiment_key(self) -> str | None:
         return self.group_id
 
+    def require_ended(self) -> None:
+        if not self.is_final:
+            raise Conflict(f"Workload {self.key} has not ended: its state is {self.state}. Cancel it first.")
+
     def require_no_trial(self, advice: str) -> None:
         if self.is_trial:
             raise Conflict(f"Workload {self.key} is a trial of experiment {self.experiment_key}. {advice}")
 
-    @property
-    def trial(self) -> Any:
-        group = self.group
-        return group and {
-            "experiment": group.key,
-            "trials": group.size,
-            "at_once": group.parallelism,
-            "watched": group.watched_metrics,
-        }
+    @cached_property
+    def pool_ids(self) -> list[int]:
+        """The pools in which the workload may run, in order of preference."""
+        if not self.has_pool_choices:
+            return [self.pool_id]
+        return [choice.pool_id for choice in self.pool_choices.all()]
 
-    @trial.setter
-    def trial(self, old: Any) -> None:
-        self.group = WorkloadGroup(old["experiment"], old["trials"], old["at_once"], old["watched"])
-
-    @property
-    def pins(self) -> Any:
-        return {"credentials": self.credential_pins}
-
-    @property
-    def chosen_credentials(self) -> list[str]:
-        return self.credential_references
+    @cached_property
+    def shared_with(self) -> list[int]:
+        """The ids of the accounts that may get inside the workload, beside its owner."""
+        return [sharee.account_id for sharee in self.sharees.all()] if self.has_sharees else []
 
     @cached_property
     def mounts(self) -> list[DataMount]:
@@ -272,7 +287,7 @@ class Workload(models.Model):
                 PoolChoice(workload=self, position=position, pool_id=pool_id)
                 for position, pool_id in enumerate(pool_ids)
             )
-        self.save(update_fields=["pool", "pool_ids", "has_pool_choices"])
+        self.save(update_fields=["pool", "has_pool_choices"])
 
     def replace_sharees(self, account_ids: Sequence[int]) -> None:
         """Saves these as the accounts that the workload is shared with. The row must be locked."""
@@ -281,7 +296,7 @@ class Workload(models.Model):
         Sharee.objects.bulk_create(Sharee(workload=self, account_id=account_id) for account_id in account_ids)
         self.shared_with = list(account_ids)
         self.has_sharees = bool(account_ids)
-        self.save(update_fields=["shared_with", "has_sharees"])
+        self.save(update_fields=["has_sharees"])
 
     @property
     def credentials(self) -> list[str]:
@@ -329,14 +344,16 @@ class Workload(models.Model):
     @property
     def tool_port(self) -> int | None:
         """Where the portal finds a workspace's web tool, if it has one."""
-        return (self.port or (JUPYTER_PORT if self.runs_jupyter else None)) if self.is_workspace else None
+        if not self.is_workspace:
+            return None
+        return self.port or (JUPYTER_PORT if self.runs_jupyter else None)
 
     def is_owned_by(self, principal: Principal) -> bool:
         account = principal.account
         return account is not None and account.pk in (self.requester_id, self.requester.answers_to_id)
 
     def name_of(self, member: int) -> str:
-        """Of a worker or the launcher, to start a sentence."""
+        """Names a worker or the launcher, for the start of a sentence. The launcher's number follows the workers'."""
         if member == self.workers:
             return "The launcher"
         return f"Worker {member}" if self.workers > 1 or self.launcher else "It"
@@ -351,7 +368,7 @@ class Workload(models.Model):
 
     @property
     def log_expiry(self) -> str:
-        """What is said in place of its logs, if it had any and they are gone."""
+        """The message that is shown in place of expired logs. Empty if there were none, or they are still kept."""
         if not self.logs_expired_at or not self.attempts.exists():
             return ""
         return f"Its logs expired on {self.logs_expired_at:%Y-%m-%d}. This portal keeps them for a limited time."
@@ -362,7 +379,7 @@ class Workload(models.Model):
 
     @property
     def has_expired(self) -> bool:
-        """It ended as rejected, though nobody decided it."""
+        """Whether the request was rejected because nobody decided it in time."""
         return self.state == State.REJECTED and self.approval_scope_id is not None and self.decided_at is None
 
     @property
@@ -371,37 +388,13 @@ class Workload(models.Model):
 
     @property
     def approving_scope(self) -> Scope:
-        """Where the rule was set. If the project has moved away from there since, the project."""
-        rule = self.approval_scope
-        return rule if rule and rule.pk in self.project.lineage else self.project
+        """The scope whose rule asks for approval, or the project itself if it has been moved out of that scope."""
+        scope = self.approval_scope
+        return scope if scope and scope.pk in self.project.lineage else self.project
 
     @property
     def is_ending_for_good(self) -> bool:
         return self.ending in (Outcome.CANCELLED, Outcome.REVOKED)
-
-
-class TimelineEntry(models.Model):
-    workload = models.ForeignKey(Workload, models.CASCADE, related_name="events")
-    at = models.DateTimeField(default=timezone.now)
-    kind = models.CharField(max_length=20)
-    message = models.TextField()
-    actor = models.CharField(max_length=254, blank=True)
-
-    class Meta:
-        db_table = "workloads_event"
-
-
-class Submission(models.Model):
-    """What a request with an idempotency key made."""
-
-    account = models.ForeignKey(Account, models.CASCADE, related_name="+")
-    key = models.CharField(max_length=255)
-    digest = models.CharField(max_length=64)
-    workload_ids = models.JSONField()
-    created_at = models.DateTimeField(default=timezone.now, db_index=True)
-
-    class Meta:
-        constraints = [models.UniqueConstraint(fields=["account", "key"], name="submission_key_is_unique")]
 
 
 wanted_by = launcher_request  # MOVED

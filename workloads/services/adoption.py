@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any
 
 from django.conf import settings
 from django.db import transaction
@@ -26,7 +25,7 @@ from workloads.lifecycle.dispatch import NETWORK_POLICY, installation_key, kuber
 from workloads.models import DataSource
 from workloads.storage.volume_plans import translate_backend_errors
 
-_WHY = "change a bound namespace"
+_ADMINISTRATOR_ACTION = "change a bound namespace"
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class NamespacePolicyPreview:
 
     @property
     def consent(self) -> str:
-        """Holds only for what was shown."""
+        """A digest of this preview. It is sent back, so that nothing is applied that was not shown."""
         return hashlib.sha256(repr(self).encode()).hexdigest()[:16]
 
 
@@ -46,20 +45,21 @@ class NamespacePolicyPreview:
 class FoundClaim:
     cluster: str
     claim: ExistingClaim
-    data_source: str | None = None  # that has adopted it
+    data_source: str | None = None  # the name of the data source that has adopted the claim
     files_url: str = ""  # of that data source
 
 
 @atomic_with_remote_checks
-def check_namespace(project: Scope, **signal: Any) -> None:
-    for cluster, bound in _clusters(project):
+def check_namespace(project: Scope, **_: object) -> None:
+    """Refuses a namespace that cannot be bound in one of the project's clusters."""
+    for cluster, bound in _bound_clusters(project):
         _require_namespace(cluster, bound, project.namespace)
 
 
 def _require_namespace(cluster: Cluster, bound: BoundNamespaces, namespace: str) -> None:
     def check() -> None:
         with translate_backend_errors(f"Cluster {cluster.name} could not be asked for namespace {namespace}"):
-            if cluster.error:  # nobody should have to wait to find that out again
+            if cluster.error:  # known to be unreachable, so the caller is spared the timeout
                 raise Unreachable(cluster.error)
             try:
                 bound.check(namespace)
@@ -72,30 +72,33 @@ def _require_namespace(cluster: Cluster, bound: BoundNamespaces, namespace: str)
 
 def list_claims(principal: Principal, project: Scope) -> list[FoundClaim]:
     principal.require_administrator("look into a bound namespace")
+    if not project.namespace:
+        return []
     found = []
-    for cluster, bound in _clusters(project) if project.namespace else ():
+    for cluster, bound in _bound_clusters(project):
         sources = DataSource.objects.visible_to(principal).filter(cluster=cluster, namespace=project.namespace)
-        adopted = {source.claim: source for source in sources.select_related("scope")}
+        adopters = {source.claim: source for source in sources.select_related("scope")}
         with translate_backend_errors(f"The claims in cluster {cluster.name} could not be listed"):
             claims = bound.claims(project.namespace)
         for claim in claims:
-            source = adopted.get(claim.name)
-            found.append(
-                FoundClaim(cluster.name, claim, source.name, source.files_url)
-                if source
-                else FoundClaim(cluster.name, claim)
-            )
+            source = adopters.get(claim.name)
+            if source:
+                found.append(FoundClaim(cluster.name, claim, data_source=source.name, files_url=source.files_url))
+            else:
+                found.append(FoundClaim(cluster.name, claim))
     return found
 
 
 def preview_policy(principal: Principal, project: Scope, policy: str) -> NamespacePolicyPreview:
-    principal.require_administrator(_WHY)
+    principal.require_administrator(_ADMINISTRATOR_ACTION)
     if not project.namespace:
         raise Conflict(f"{project.name} has bound no namespace. The one that the portal makes has both policies.")
     if settings.LOCAL_BACKEND:
         raise Conflict("The local backend has no namespaces.")
-    name, effects, documents = project.namespace, [], []
-    for cluster, bound in _clusters(project):
+    name = project.namespace
+    effects = []
+    documents = []
+    for cluster, bound in _bound_clusters(project):
         where = f"In cluster {cluster.name},"
         if policy == NETWORK_POLICY:
             documents.append(bound.network_policy())
@@ -110,22 +113,25 @@ def preview_policy(principal: Principal, project: Scope, policy: str) -> Namespa
         level = pod_security_level(project, cluster.pk)
         documents.append({"kind": "Namespace", "metadata": {"name": name, "labels": {POD_SECURITY_LABEL: level}}})
         with translate_backend_errors(f"Cluster {cluster.name} gave no preview"):
-            before, violations = bound.level(name), bound.violations(name, level)
+            old_level = bound.level(name)
+            violations = bound.violations(name, level)
+        replacing = f", in place of {old_level}" if old_level and old_level != level else ""
         effects.append(
             f"{where} every new pod in {name}, whoever starts it, must meet the level {level}"
-            f"{f', in place of {before}' if before and before != level else ''}. Pods that run are not stopped."
+            f"{replacing}. Pods that run are not stopped."
         )
-        effects += [f"Kubernetes warns: {each}." for each in violations] or ["Kubernetes warns of no pod there."]
-    return NamespacePolicyPreview(policy, name, effects, "---\n".join(dict.fromkeys(map(write_document, documents))))
+        effects += [f"Kubernetes warns: {warning}." for warning in violations] or ["Kubernetes warns of no pod there."]
+    manifest = "---\n".join(dict.fromkeys(map(write_document, documents)))
+    return NamespacePolicyPreview(policy, name, effects, manifest)
 
 
 def add_policy(principal: Principal, project: Scope, policy: str, consent: str) -> None:
     with exclusive(f"namespace:{project.pk}"):
         if preview_policy(principal, project, policy).consent != consent:
             raise Conflict("What this would do is not what was shown. Look at the preview again.")
-        # The row comes first, so that whatever is added can be taken off again.
-        _save(principal, project, policy, is_on=True)
-        for cluster, bound in _clusters(project):
+        # The row is saved first, so that a policy which only some clusters took can still be removed.
+        _save_policy(principal, project, policy, is_on=True)
+        for cluster, bound in _bound_clusters(project):
             with translate_backend_errors(f"Cluster {cluster.name} did not take the policy"):
                 if policy == NETWORK_POLICY:
                     bound.isolate(project.namespace)
@@ -134,24 +140,32 @@ def add_policy(principal: Principal, project: Scope, policy: str, consent: str) 
 
 
 def remove_policy(principal: Principal, project: Scope, policy: str) -> None:
-    principal.require_administrator(_WHY)
+    principal.require_administrator(_ADMINISTRATOR_ACTION)
     with exclusive(f"namespace:{project.pk}"):
-        for cluster, bound in _clusters(project, and_others=True) if policy in project.namespace_policies else ():
+        clusters = _bound_clusters(project, include_others=True) if policy in project.namespace_policies else []
+        for cluster, bound in clusters:
             with translate_backend_errors(f"Cluster {cluster.name} did not give the policy up"):
-                (bound.stop_isolating if policy == NETWORK_POLICY else bound.stop_enforcing)(project.namespace)
-        _save(principal, project, policy, is_on=False)
+                if policy == NETWORK_POLICY:
+                    bound.stop_isolating(project.namespace)
+                else:
+                    bound.stop_enforcing(project.namespace)
+        _save_policy(principal, project, policy, is_on=False)
 
 
 @transaction.atomic
-def _save(principal: Principal, project: Scope, policy: str, *, is_on: bool) -> None:
+def _save_policy(principal: Principal, project: Scope, policy: str, *, is_on: bool) -> None:
     project.refresh_from_db(fields=["namespace_policies"])
-    policies = {*project.namespace_policies} - {policy} | ({policy} if is_on else set())
+    before = set(project.namespace_policies)
+    policies = before | {policy} if is_on else before - {policy}
     save_changes(principal, project, {"namespace_policies": sorted(policies)}, project)
 
 
-def _clusters(project: Scope, *, and_others: bool = False) -> list[tuple[Cluster, BoundNamespaces]]:
-    """Those of its pools. It may have had pools in the others, of which those that answer can be added."""
-    wanted = Q(pools__quotas__scope=project) | (Q(error="") if and_others else Q())
-    clusters = Cluster.objects.filter(wanted).distinct().order_by("pk")
-    found = [] if settings.LOCAL_BACKEND else list(clusters or Cluster.objects.called(DEFAULT_CLUSTER))
-    return [(cluster, kubernetes_backend(cluster).bound) for cluster in found]
+def _bound_clusters(project: Scope, *, include_others: bool = False) -> list[tuple[Cluster, BoundNamespaces]]:
+    """The clusters of the project's pools. `include_others` adds every reachable one, where it may have had pools."""
+    if settings.LOCAL_BACKEND:
+        return []
+    wanted = Q(pools__quotas__scope=project)
+    if include_others:
+        wanted |= Q(error="")
+    clusters = Cluster.objects.filter(wanted).distinct().order_by("pk") or Cluster.objects.called(DEFAULT_CLUSTER)
+    return [(cluster, kubernetes_backend(cluster).bound) for cluster in clusters]

@@ -1,3 +1,5 @@
+"""Deciding a request or a pending change: approving, rejecting, revoking, and expiry."""
+
 from django.db import transaction
 from django.utils import timezone
 
@@ -8,12 +10,13 @@ from turnwell.errors import Conflict, Forbidden, Invalid
 from workloads import signals
 from workloads.lifecycle.stopping import audit_state_change, stop_workload
 from workloads.lifecycle.transitions import lock_workload, require_transition, transition
-from workloads.models import TimelineEntry, Workload
+from workloads.models import Workload
 from workloads.selectors.reviews import review_of
-from workloads.services.control import apply_change, describe_change, pause_for_unknown_job
+from workloads.services.changes import add_change_to_timeline, apply_change, describe_change
+from workloads.services.control import pause_for_unknown_job
 from workloads.specs.states import Outcome, State, Trigger
 
-_EXPIRED = "This request has expired, since nobody decided it in time. Its requester can ask again."
+_EXPIRED_MESSAGE = "This request has expired, since nobody decided it in time. Its requester can ask again."
 
 
 def approve(principal: Principal, workload: Workload, decision: Decision) -> Workload:
@@ -34,7 +37,7 @@ def revoke(principal: Principal, workload: Workload, decision: Decision) -> Work
         raise Conflict(f"Workload {workload.key} needed no approval. Cancel it instead.")
     if not workload.is_ending_for_good:
         with audit_state_change(principal, workload, "revoke", comment=decision.comment):
-            message = _describe_decision("Approval revoked", principal, decision)
+            message = describe_decision("Approval revoked", principal, decision)
             stop_workload(principal, workload, Trigger.REVOKE, Outcome.REVOKED, message)
     return workload
 
@@ -42,13 +45,9 @@ def revoke(principal: Principal, workload: Workload, decision: Decision) -> Work
 @transaction.atomic
 def expire(principal: Principal, workload: Workload) -> None:
     workload = lock_workload(workload)
-    if (
-        not workload.awaits_decision
-        or not workload.approval_expires_at
-        or workload.approval_expires_at > timezone.now()
-    ):
+    if not workload.awaits_decision or not _is_overdue(workload):
         return
-    _forget_revisions(workload)
+    _reset_raise_tracking(workload)
     with audit_state_change(principal, workload, "expire"):
         if workload.state == State.AWAITING_APPROVAL:
             transition(workload, Trigger.REJECT, "Expired: nobody decided it in time. Retry asks again.")
@@ -57,9 +56,9 @@ def expire(principal: Principal, workload: Workload) -> None:
 
 
 def is_own_request(principal: Principal, workload: Workload) -> bool:
-    """Whoever asked for it, or changed it to ask for more."""
-    own = principal.account.responsible_id if principal.account else 0
-    return own == workload.requester.responsible_id or workload.changers.filter(pk=own).exists()
+    """Whether the principal made the request, or changed it to ask for more. Nobody decides their own."""
+    person_id = principal.account.responsible_id if principal.account else 0
+    return person_id == workload.requester.responsible_id or workload.changers.filter(pk=person_id).exists()
 
 
 @transaction.atomic
@@ -67,13 +66,15 @@ def _decide(principal: Principal, workload: Workload, decision: Decision, trigge
     workload = lock_workload(workload)
     principal.require(Permission.APPROVE, workload.approving_scope)
     if workload.has_expired:
-        raise Conflict(_EXPIRED)
+        raise Conflict(_EXPIRED_MESSAGE)
     if not workload.pending_change:
         require_transition(workload, trigger)
     if is_own_request(principal, workload):
         raise Forbidden("Somebody else has to decide your own request. You can cancel it.", place=workload.project)
     if decision.revision not in (None, workload.revision):
-        raise Conflict(f"The request has been changed since you read it. {_as_it_is_now(workload)} Look at it again.")
+        raise Conflict(
+            f"The request has been changed since you read it. {_describe_revision(workload)} Look at it again."
+        )
     if trigger is Trigger.APPROVE:
         _require_approvable(principal, workload, decision)
     if trigger is Trigger.APPROVE or not workload.pending_change:  # a rejected change leaves the approval as it was
@@ -81,14 +82,15 @@ def _decide(principal: Principal, workload: Workload, decision: Decision, trigge
         workload.decided_at = timezone.now()
         workload.decision_comment = decision.comment
         workload.save(update_fields=["decided_by", "decided_at", "decision_comment"])
-    _forget_revisions(workload)
+    _reset_raise_tracking(workload)
     with audit_state_change(principal, workload, action, comment=decision.comment, revision=workload.revision):
-        if not (change := workload.pending_change):
-            transition(workload, trigger, _describe_decision(trigger.capitalize(), principal, decision), principal.name)
+        change = workload.pending_change
+        if not change:
+            transition(workload, trigger, describe_decision(trigger.capitalize(), principal, decision), principal.name)
             pause_for_unknown_job(workload)
             return workload
         _close_change(
-            workload, trigger.value, _describe_decision(f"A change was {trigger}", principal, decision), principal
+            workload, trigger.value, describe_decision(f"A change was {trigger}", principal, decision), principal
         )
         if trigger is Trigger.APPROVE:
             apply_change(principal, workload, change)
@@ -96,13 +98,13 @@ def _decide(principal: Principal, workload: Workload, decision: Decision, trigge
 
 
 def _require_approvable(principal: Principal, workload: Workload, decision: Decision) -> None:
-    """An approval is of what the approver saw, in time, and under the present policy and rules."""
-    if workload.approval_expires_at and workload.approval_expires_at <= timezone.now():
-        raise Conflict(_EXPIRED)
+    """An approval must be in time, of the revision that the approver read, and under the present policy and rules."""
+    if _is_overdue(workload):
+        raise Conflict(_EXPIRED_MESSAGE)
     if workload.is_raised and decision.revision is None:
         raise Conflict(
-            f"The request was raised after it was made. {_as_it_is_now(workload)} To approve that, send `revision` "
-            f"{workload.revision}, as with `turnwell approve {workload.key} --revision {workload.revision}`."
+            f"The request was raised after it was made. {_describe_revision(workload)} To approve that, send "
+            f"`revision` {workload.revision}, as with `turnwell approve {workload.key} --revision {workload.revision}`."
         )
     review = review_of(workload)
     assert review
@@ -116,13 +118,17 @@ def _require_approvable(principal: Principal, workload: Workload, decision: Deci
     workload.save(update_fields=["approval_scope", "approval_reason"])
 
 
-def _as_it_is_now(workload: Workload) -> str:
+def _is_overdue(workload: Workload) -> bool:
+    return workload.approval_expires_at is not None and workload.approval_expires_at <= timezone.now()
+
+
+def _describe_revision(workload: Workload) -> str:
     terms = {"time_limit": workload.time_limit, "priority": workload.priority} | (workload.pending_change or {})
     return f"Revision {workload.revision} sets {describe_change(terms)}."
 
 
-def _forget_revisions(workload: Workload) -> None:
-    """Whatever is asked after a decision is a new request."""
+def _reset_raise_tracking(workload: Workload) -> None:
+    """Whatever is asked for after a decision is a new request, and so has not been raised."""
     workload.is_raised = False
     workload.withdrawn_change = None
     workload.save(update_fields=["is_raised", "withdrawn_change"])
@@ -131,13 +137,13 @@ def _forget_revisions(workload: Workload) -> None:
 def _close_change(workload: Workload, decision: str, message: str, principal: Principal) -> None:
     workload.pending_change = None
     workload.save(update_fields=["pending_change"])
-    TimelineEntry.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
+    add_change_to_timeline(principal, workload, message)
     actor = principal.name if principal.account else ""
     signals.change_decided.send(Workload, workload=workload, decision=decision, message=message, actor=actor)
 
 
-def _describe_decision(what: str, principal: Principal, decision: Decision) -> str:
-    return f"{what} by {principal.name}" + (f": “{decision.comment}”" if decision.comment else ".")
+def describe_decision(verdict: str, principal: Principal, decision: Decision) -> str:
+    return f"{verdict} by {principal.name}" + (f": “{decision.comment}”" if decision.comment else ".")
 
 
-said = _describe_decision  # MOVED
+said = describe_decision  # MOVED

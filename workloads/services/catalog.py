@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
 from copy import copy
-from typing import Any
+from typing import Any, TypeVar
 
 from django.conf import settings
 from django.db import transaction
@@ -12,42 +12,47 @@ from core.db import locks
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
+from tenants.models.owned import Owned
 from tenants.services import audit
 from tenants.services.dependents import lock_for_new_dependents, protecting_dependents, require_no_dependents
 from tenants.services.owned import owned_row_and_scope
 from tenants.services.saving import SaveMode, assign_fields, save_changes
 from turnwell.errors import Invalid
 from workloads.models import CodeArchive, Credential, DataSource, Environment, Preset, Template
+from workloads.specs.data import CredentialSpec, DataSourceSpec
 from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
+
+ItemSpec = EnvironmentSpec | PresetSpec | TemplateSpec | CredentialSpec | DataSourceSpec
+Item = TypeVar("Item", Environment, Preset, Template, Credential, DataSource)
 
 
 @transaction.atomic
 def save_environment(
-    principal: Principal, entry: EnvironmentSpec, saving: SaveMode, row: Environment | None = None
+    principal: Principal, spec: EnvironmentSpec, mode: SaveMode, row: Environment | None = None
 ) -> Environment:
-    values = entry.given("title", "image", "command", "env", "working_dir", "port", "use")
-    environment: Environment = _save(principal, Environment, entry, values, saving, row)
+    values = spec.given("title", "image", "command", "env", "working_dir", "port", "use")
+    environment = _save(principal, Environment, spec, values, mode, row)
     if not environment.image and not settings.LOCAL_BACKEND:
         raise Invalid.at("image", "An environment needs an image, such as nvcr.io/nvidia/nemo:25.02.")
     return environment
 
 
 @transaction.atomic
-def save_preset(principal: Principal, entry: PresetSpec, saving: SaveMode, row: Preset | None = None) -> Preset:
-    return _save(principal, Preset, entry, entry.given("title", "gpus", "cpu", "memory"), saving, row)
+def save_preset(principal: Principal, spec: PresetSpec, mode: SaveMode, row: Preset | None = None) -> Preset:
+    return _save(principal, Preset, spec, spec.given("title", "gpus", "cpu", "memory"), mode, row)
 
 
 @transaction.atomic
-def save_template(principal: Principal, entry: TemplateSpec, saving: SaveMode, row: Template | None = None) -> Template:
-    values = entry.given("title", "workload")
-    if entry.workload:
-        values["workload"] = entry.workload.model_dump(exclude_unset=True, exclude_none=True)
-    template: Template = _save(principal, Template, entry, values, saving, row)
-    _hold_code(template)
+def save_template(principal: Principal, spec: TemplateSpec, mode: SaveMode, row: Template | None = None) -> Template:
+    values = spec.given("title", "workload")
+    if spec.workload:
+        values["workload"] = spec.workload.model_dump(exclude_unset=True, exclude_none=True)
+    template = _save(principal, Template, spec, values, mode, row)
+    _retain_code(template)
     return template
 
 
-def _hold_code(template: Template) -> None:
+def _retain_code(template: Template) -> None:
     """Ties a template to the code that it names, which would otherwise expire once no workload uses it."""
     key = template.workload.get("code")
     code = CodeArchive.objects.filter(key=key, project=template.scope).first() if key else None
@@ -67,26 +72,31 @@ def delete_item(principal: Principal, item: Environment | Preset | Template) -> 
     lock_catalog(type(item))
     if not isinstance(item, Template):  # what was made from a template is a copy
         require_no_dependents(principal, item, refusal=f"{item.noun.capitalize()} {item.name} cannot be deleted")
-    if item.delete()[0]:
+    deleted_rows, _ = item.delete()
+    if deleted_rows:
         audit.record(principal, f"{item.noun}.delete", item.name, item.scope)
 
 
-def lock_catalog(model: Any) -> None:
-    """Keeps out other saves of its like, and no scheduler."""
+def lock_catalog(model: type[Owned]) -> None:
+    """Serializes changes to this kind of row. Scheduling cycles are not held up."""
     locks.lock(locks.SITE, shared=True)
     locks.lock("data" if model in (Credential, DataSource) else "catalog")
 
 
-def find_item_and_scope(principal: Principal, rows: Any, entry: Any, saving: SaveMode, row: Any) -> tuple[Any, Scope]:
-    """The row that is meant, or a new one, and the scope that it is to have. The principal manages both."""
+def find_item_and_scope(
+    principal: Principal, rows: Any, spec: ItemSpec, mode: SaveMode, row: Item | None
+) -> tuple[Item, Scope]:
+    """The row that the spec means, or a new one, and the scope that it is to have. The principal must manage both."""
     principal.require_somewhere(Permission.MANAGE_CATALOG)
     lock_catalog(rows.model)
-    item, scope = owned_row_and_scope(principal, rows, entry, saving, row)
-    return item or rows.model(name=entry.name), scope
+    item, scope = owned_row_and_scope(principal, rows, spec, mode, row)
+    return item or rows.model(name=spec.name), scope
 
 
-def _save(principal: Principal, model: Any, entry: Any, values: Mapping[str, Any], saving: SaveMode, row: Any) -> Any:
-    item, scope = find_item_and_scope(principal, model.objects.all(), entry, saving, row)
+def _save(
+    principal: Principal, model: type[Item], spec: ItemSpec, values: Mapping[str, Any], mode: SaveMode, row: Item | None
+) -> Item:
+    item, scope = find_item_and_scope(principal, model.objects.all(), spec, mode, row)
     values = {**values, "scope": scope}
     with protecting_item(principal, item, values, fields=["scope", "use"]):
         lock_for_new_dependents()
@@ -95,10 +105,10 @@ def _save(principal: Principal, model: Any, entry: Any, values: Mapping[str, Any
 
 
 def protecting_item(
-    principal: Principal, item: Any, values: Mapping[str, Any], *, fields: Collection[str]
+    principal: Principal, item: Owned, values: Mapping[str, Any], *, fields: Collection[str]
 ) -> AbstractContextManager[None]:
     """Goes around saving `values`. `fields` are those by which a change can take something from a dependent."""
-    changed = assign_fields(copy(item), {field: values[field] for field in fields if field in values})[1]
+    _, changed = assign_fields(copy(item), {field: values[field] for field in fields if field in values})
     verb = "moved" if "scope" in changed else "changed in this way"
-    refusal = f"{item._meta.verbose_name.capitalize()} {item.name} cannot be {verb}"
+    refusal = f"{str(item._meta.verbose_name).capitalize()} {item.name} cannot be {verb}"
     return protecting_dependents(principal, item, refusal, when=bool(item.pk and changed))

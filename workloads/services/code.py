@@ -26,11 +26,14 @@ from workloads.services.workload_builder import WorkloadBuilder
 from workloads.storage.code_archives import repack
 
 UNUSED_KEPT_FOR = timedelta(days=1)
-MAX_UNUSED = 200  # of one sender
+MAX_UNUSED = 200  # archives of one sender
+_RETRY_AFTER_SECONDS = 3600
 
 
 def receive_code(principal: Principal, project_name: str, upload: Upload) -> CodeArchive:
-    project, limit = WorkloadBuilder(principal).project(project_name).project, settings.MAX_CODE_SIZE
+    """Stores an uploaded archive as a gzipped tar, unless the project has the same code already."""
+    project = WorkloadBuilder(principal).for_project(project_name).project
+    limit = settings.MAX_CODE_SIZE
     assert principal.account
     if upload.size > limit:
         sizes = f"The code is {format_file_size(upload.size)} when packed, and the limit is {format_file_size(limit)}."
@@ -40,10 +43,12 @@ def receive_code(principal: Principal, project_name: str, upload: Upload) -> Cod
         files = repack(received, packed, limit)
         code = CodeArchive(project=project, sender=principal.account, size=packed.tell(), files=files)
         code.digest = _digest_of(packed)
-        if earlier := _keep_earlier(code):
+        earlier = _renew_identical(code)
+        if earlier:
             code = earlier
         elif CodeArchive.objects.filter(sender=principal.account, workloads=None).count() >= MAX_UNUSED:
-            raise TooMany(f"You have sent {MAX_UNUSED} archives that no workload uses. They expire after a day.", 3600)
+            detail = f"You have sent {MAX_UNUSED} archives that no workload uses. They expire after a day."
+            raise TooMany(detail, _RETRY_AFTER_SECONDS)
         if not (earlier and default_storage.exists(code.file)):
             default_storage.save(code.file, File(packed))
     with transaction.atomic():
@@ -54,19 +59,19 @@ def receive_code(principal: Principal, project_name: str, upload: Upload) -> Cod
 
 
 def _digest_of(packed: IO[bytes]) -> str:
-    """Of the tar, which has no times or owners. The gzip around it has the time at which it was made."""
+    """Hashes the tar, which has no times or owners. The gzip around it holds the time at which it was made."""
     packed.seek(0)
     with gzip.GzipFile(fileobj=packed, mode="rb") as tar:
         return hashlib.file_digest(tar, "sha256").hexdigest()
 
 
 @transaction.atomic
-def _keep_earlier(code: CodeArchive) -> CodeArchive | None:
-    """The same code as it was sent before, now kept for another day.
+def _renew_identical(code: CodeArchive) -> CodeArchive | None:
+    """An archive of the same code that was sent before, which is now kept for another day.
 
-    Only its own project's counts, so that nobody can find out what another team has sent.
+    Only the project's own archives count, so that nobody can find out what another team has sent.
     """
-    locks.lock(locks.SITE, shared=True)  # so that `forget_unused_code` either sees the new time or has finished
+    locks.lock(locks.SITE, shared=True)  # so that `delete_unused_code` either sees the new time or has finished
     earlier = CodeArchive.objects.filter(project=code.project, digest=code.digest).order_by("pk").first()
     if earlier:
         earlier.created_at = timezone.now()
@@ -74,21 +79,25 @@ def _keep_earlier(code: CodeArchive) -> CodeArchive | None:
     return earlier
 
 
-def forget_unused_code() -> None:
-    users = {relation.name: None for relation in CodeArchive._meta.related_objects}  # of the apps above too
-    unused = CodeArchive.objects.filter(**users, created_at__lt=timezone.now() - UNUSED_KEPT_FOR)
+def delete_unused_code() -> None:
+    """Deletes the archives that no row of any app refers to, a day after they were last sent."""
+    unreferenced = {relation.name: None for relation in CodeArchive._meta.related_objects}
+    unused = CodeArchive.objects.filter(**unreferenced, created_at__lt=timezone.now() - UNUSED_KEPT_FOR)
     if not unused.exists():
         return
     try:
         default_storage.exists("code/any")
     except OSError:
-        return  # without their rows, the files would stay for ever
+        return  # the storage is away, and files whose rows were deleted now would stay for ever
     with transaction.atomic():
         locks.lock(locks.SITE)  # so that no submission takes one up meanwhile
-        gone = list(unused)
-        CodeArchive.objects.filter(pk__in=[code.pk for code in gone]).delete()
+        expired = list(unused)
+        CodeArchive.objects.filter(pk__in=[code.pk for code in expired]).delete()
     if not may_erase():  # a backup has begun meanwhile, and may have seen the rows
-        CodeArchive.objects.bulk_create(gone, batch_size=200)
+        CodeArchive.objects.bulk_create(expired, batch_size=200)
         return
-    for code in gone:
+    for code in expired:
         default_storage.delete(code.file)
+
+
+forget_unused_code = delete_unused_code  # MOVED

@@ -1,49 +1,36 @@
-"""What a workload's owner, or an administrator of its project, does to it."""
-
-from collections.abc import Mapping
-from copy import copy
-from math import inf
-from typing import Any
+"""What a workload's owner, or an administrator of its project, does to it: cancel, pause, resume, change, delete."""
 
 from django.db import transaction
 from django.utils import timezone
 
-from quotas.rules.policies import Policy
-from quotas.services.enqueueing import enqueue_scheduling
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
-from tenants.services.saving import assign_fields
-from turnwell.errors import Conflict, FieldErrors, Invalid, NotFound
-from turnwell.quantities import format_duration
+from turnwell.errors import Conflict, NotFound
 from workloads import logs, signals
-from workloads.approvals.rules import ask_approval
-from workloads.lifecycle import tracking
 from workloads.lifecycle.enqueueing import enqueue_reconcile
 from workloads.lifecycle.stopping import audit_state_change, stop_workload
-from workloads.lifecycle.transitions import lock_workload, require_transition, set_reason, transition
-from workloads.models import Activity, DataSource, TimelineEntry, Workload
-from workloads.models.workloads import PRIORITY_RANKS
-from workloads.scheduling.calendar_constraints import CalendarConstraints
-from workloads.scheduling.snapshot import PoolSnapshot
+from workloads.lifecycle.transitions import lock_workload, require_transition, transition
+from workloads.models import Activity, DataSource, Workload
 from workloads.selectors.sharing import may_enter
+from workloads.services.changes import request_change
 from workloads.services.data import remove_data_source
 from workloads.specs.states import Outcome, State, Trigger
 from workloads.specs.workloads import WorkloadChange
 
 
 def may_control(principal: Principal, workload: Workload) -> bool:
-    return principal.can(_needed(principal, workload), workload.project)
+    return principal.can(_required_permission(principal, workload), workload.project)
 
 
 def require_control(principal: Principal, workload: Workload) -> None:
-    principal.require(_needed(principal, workload), workload.project)
+    principal.require(_required_permission(principal, workload), workload.project)
 
 
 @transaction.atomic
 def cancel(principal: Principal, workload: Workload) -> Workload:
-    workload = _controlled(principal, workload)
+    workload = _lock_for_control(principal, workload)
     require_transition(workload, Trigger.CANCEL)
     if not workload.is_ending_for_good:
         with audit_state_change(principal, workload, "cancel"):
@@ -54,7 +41,7 @@ def cancel(principal: Principal, workload: Workload) -> Workload:
 @transaction.atomic
 def pause(principal: Principal, workload: Workload) -> Workload:
     """Whatever runs is stopped as by a preemption, and nothing starts until it is resumed."""
-    workload = _controlled(principal, workload)
+    workload = _lock_for_control(principal, workload)
     require_transition(workload, Trigger.PAUSE)
     if workload.is_ending_for_good:
         raise Conflict(f"Workload {workload.key} cannot be paused: it is being {workload.ending}.")
@@ -66,12 +53,14 @@ def pause(principal: Principal, workload: Workload) -> Workload:
 
 @transaction.atomic
 def resume(principal: Principal, workload: Workload) -> Workload:
-    """It returns to the queue with its age and its approval."""
-    workload = _controlled(principal, workload)
+    """The workload returns to the queue, and keeps its age and its approval."""
+    workload = _lock_for_control(principal, workload)
     require_transition(workload, Trigger.RESUME)
-    if job := workload.unknown_jobs.first():
-        raise Conflict(job.sentence)
-    if heir := DataSource.objects.filter(home_of=workload).values_list("home_heir__key", flat=True).first():
+    job = workload.unknown_jobs.first()
+    if job:
+        raise Conflict(job.description)
+    heir = DataSource.objects.filter(home_of=workload).values_list("home_heir__key", flat=True).first()
+    if heir:
         raise Conflict(f"Workspace {heir} is starting with this one's home folder. Use that one, or cancel it first.")
     with audit_state_change(principal, workload, "resume"):
         requeue(workload, f"Resumed by {principal.name}.", principal.name)
@@ -86,130 +75,30 @@ def requeue(workload: Workload, message: str, actor: str = "") -> None:
 
 
 def pause_for_unknown_job(workload: Workload) -> None:
-    """Takes a locked workload out of the queue, if the cluster has a Job of it that the database does not know."""
-    if workload.state == State.QUEUED and (job := workload.unknown_jobs.first()):
-        transition(workload, Trigger.PAUSE, job.sentence)
+    """Pauses a locked, queued workload if the cluster has a Job of it that the database does not know."""
+    job = workload.unknown_jobs.first() if workload.state == State.QUEUED else None
+    if job:
+        transition(workload, Trigger.PAUSE, job.description)
 
 
 @transaction.atomic
 def keep_running(principal: Principal, workload: Workload) -> Workload:
-    """Counts as use of an idle workspace, and of idle GPUs."""
+    """Restarts the idle timers of a workspace, and of a workload whose GPUs are idle."""
     workload = lock_workload(workload)
     if not may_enter(principal, workload):
         require_control(principal, workload)
     for attempt in workload.attempts.filter(ended_at=None):
         workload.attempts.filter(pk=attempt.pk).update(active_at=timezone.now(), idle_stop_at=None)
-        Activity.objects.filter(attempt=attempt).start_afresh()
+        Activity.objects.filter(attempt=attempt).reset_idleness()
         enqueue_reconcile(attempt.pk)
     return workload
 
 
 @transaction.atomic
-def change(principal: Principal, workload: Workload, entry: WorkloadChange) -> Workload:
-    """Asking for more than was approved needs approval again. It runs, or keeps its place, as it is meanwhile."""
-    workload = _controlled(principal, workload)
-    if workload.is_final:
-        raise Conflict(f"Workload {workload.key} cannot be changed: its state is {workload.state}.")
-    if workload.state == State.AWAITING_APPROVAL:
-        workload.require_no_trial("It asks for the whole experiment's approval, so fork that with the change.")
-    policy, problems, values = Policy.for_scope(workload.project), FieldErrors(), entry.given("time_limit", "priority")
-    changed = copy(workload)
-    if not (new := assign_fields(changed, values)[1]):
-        return workload
-    policy.check(
-        problems, changed.time_limit if "time_limit" in new else 1, changed.priority if "priority" in new else None
-    )
-    problems.raise_if_any()
-    values = {field: getattr(changed, field) for field in new}
-    asked_before = _as_asked(workload)
-    pending_before = workload.pending_change
-    if _asks_more(changed, workload) and ask_approval(changed, policy.scopes):
-        assign_fields(changed, values := (workload.pending_change or {}) | values)
-        ask_approval(changed, policy.scopes)
-        _ask_again(principal, workload, changed, values)
-    else:
-        apply_change(principal, workload, values)
-    if pending_before and not workload.pending_change:
-        workload.withdrawn_change = pending_before
-    elif asked_before and workload.awaits_decision:
-        asked_now = _as_asked(workload)
-        assert asked_now
-        workload.is_raised = workload.is_raised or _asks_more(asked_now, asked_before)
-    workload.save(update_fields=["is_raised", "withdrawn_change"])
+def change(principal: Principal, workload: Workload, spec: WorkloadChange) -> Workload:
+    workload = _lock_for_control(principal, workload)
+    request_change(principal, workload, spec.given("time_limit", "priority"))
     return workload
-
-
-def _asks_more(workload: Workload, than: Workload) -> bool:
-    is_longer = (workload.time_limit or inf) > (than.time_limit or inf)
-    return is_longer or PRIORITY_RANKS[workload.priority] > PRIORITY_RANKS[than.priority]
-
-
-def _as_asked(workload: Workload) -> Workload | None:
-    """A copy with the terms that were last put before an approver, if those have not been decided."""
-    change = workload.pending_change or workload.withdrawn_change
-    if not change and not workload.awaits_decision:
-        return None
-    asked = copy(workload)
-    assign_fields(asked, change or {})
-    return asked
-
-
-def apply_change(principal: Principal, workload: Workload, values: Mapping[str, Any]) -> None:
-    if "time_limit" in values and (values["time_limit"] or inf) > (workload.time_limit or inf):
-        _require_loans_can_go_back(workload, values["time_limit"] or inf)
-    old, new = assign_fields(workload, values)
-    waiting = {field: value for field, value in (workload.pending_change or {}).items() if field not in values}
-    workload.revision, workload.pending_change = workload.revision + 1, waiting or None
-    workload.save(update_fields=["revision", "pending_change", *new])
-    audit.record(principal, "workload.change", workload.key, workload.project, old, new)
-    message = f"{principal.name} set {describe_change(values)}."
-    TimelineEntry.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
-    enqueue_scheduling(workload.pool_ids)
-    for attempt in workload.attempts.filter(ended_at=None):
-        enqueue_reconcile(attempt.pk)
-
-
-def _require_loans_can_go_back(workload: Workload, time_limit: float) -> None:
-    attempt = None if workload.preemptible else workload.attempts.filter(ended_at=None).first()
-    if not attempt or not attempt.pool.loans.active().filter(borrower__in=workload.project.lineage).exists():
-        return
-    live = PoolSnapshot(attempt.pool)
-    if workload.pk in live.state.running and workload.project_id in live.state.branches:
-        left = time_limit - workload.ran_for - attempt.running_time.total_seconds()
-        request = live.state.release(workload.pk).request._replace(time_left=left)
-        if refusal := CalendarConstraints(attempt.pool, live.state, live.now).beyond_a_loan(request):
-            raise Invalid.at("time_limit", refusal)
-
-
-def describe_change(values: Mapping[str, Any]) -> str:
-    limit = format_duration(values["time_limit"]) if values.get("time_limit") else "none"
-    parts = {"time_limit": f"the time limit to {limit}", "priority": f"the priority to {values.get('priority')}"}
-    return " and ".join(text for field, text in parts.items() if field in values)
-
-
-def _ask_again(principal: Principal, workload: Workload, changed: Workload, values: dict[str, Any]) -> None:
-    is_let_in = workload.state != State.AWAITING_APPROVAL
-    fields = ["approval_scope", "approval_path", "approval_reason", "approval_expires_at"]
-    fields += [] if is_let_in else ["decided_by", "decided_at", "decision_comment"]
-    for field in fields:
-        setattr(workload, field, getattr(changed, field))
-    workload.changed_by, workload.pending_change = principal.account, values if is_let_in else None
-    if is_let_in:  # otherwise `apply_change` counts it
-        workload.revision += 1
-    workload.save(update_fields=[*fields, "changed_by", "pending_change", "revision"])
-    if principal.account:
-        workload.changers.add(principal.account.responsible_id)
-    why = f"Waiting for approval: {workload.approval_reason}."
-    if is_let_in:
-        audit.record(
-            principal, "workload.ask-change", workload.key, workload.project, *assign_fields(copy(workload), values)
-        )
-        message = f"{principal.name} asked to set {describe_change(values)}. {why}"
-        TimelineEntry.objects.create(workload=workload, kind="changed", message=message, actor=principal.name)
-    else:
-        apply_change(principal, workload, values)
-        set_reason(workload, message := why)
-    signals.asked_again.send(Workload, workload=workload, message=message, actor=principal.name)
 
 
 @transaction.atomic
@@ -217,33 +106,39 @@ def delete(principal: Principal, workload: Workload) -> None:
     """Erases all that it has stored, and hides it. Its attempts stay, because usage is derived from them."""
     require_control(principal, workload)
     workload.refresh_from_db(fields=["state"])
-    if not workload.is_final:
-        raise Conflict(f"Workload {workload.key} has not ended: its state is {workload.state}. Cancel it first.")
+    workload.require_ended()
     workload.require_no_trial("Delete the experiment.")
     require_no_dependents(principal, workload, refusal=f"Workload {workload.key} cannot be deleted")
-    discard(_controlled(principal, workload))  # its row is locked after its dependents, and may have changed hands
+    # The row's lock comes after that of the dependents, and the workload may have changed hands meanwhile.
+    discard(_lock_for_control(principal, workload))
     audit.record(principal, "workload.delete", workload.key, workload.project, old={"name": workload.name})
 
 
 def discard(workload: Workload) -> None:
-    workload.deleted_at, workload.env, workload.code = timezone.now(), {}, None
+    """Marks a locked workload as deleted, and erases its variables, home folder and logs. Its usage stays."""
+    workload.deleted_at = timezone.now()
+    workload.env = {}
+    workload.code = None
     workload.launcher = workload.launcher and workload.launcher | {"env": {}}
     workload.save(update_fields=["deleted_at", "env", "code", "launcher"])
     for home in DataSource.objects.filter(home_of=workload):
         remove_data_source(home, erase=True)
-    tracking.changed.send(Workload, workloads=[workload])
+    signals.changed.send(Workload, workloads=[workload])
     logs.empty_logs([workload.pk])  # so that the sweep erases the files, should this process die first
     transaction.on_commit(lambda: logs.discard_logs(workload), robust=True)
 
 
-def _needed(principal: Principal, workload: Workload) -> Permission:
+def _required_permission(principal: Principal, workload: Workload) -> Permission:
     return Permission.SUBMIT if workload.is_owned_by(principal) else Permission.MANAGE_WORKLOADS
 
 
-def _controlled(principal: Principal, workload: Workload) -> Workload:
+def _lock_for_control(principal: Principal, workload: Workload) -> Workload:
     """Locks the row, and then checks the right: a hand-over may have changed its owner since it was read."""
     workload = lock_workload(workload)
     if workload.deleted_at:
         raise NotFound(f"Workload {workload.key} has been deleted.")
     require_control(principal, workload)
     return workload
+
+
+from workloads.services.changes import describe_change as describe_change  # noqa: E402, F401, I001, RUF100  # MOVED

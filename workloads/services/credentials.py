@@ -1,5 +1,6 @@
+"""Saving and deleting credentials. Their values are encrypted, and never enter the audit log."""
+
 import json
-from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
@@ -21,11 +22,11 @@ from workloads.specs.data import CredentialSpec
 
 Kind = Credential.Kind
 
-MAX_SIZE = 128 * 1024
-_LOGIN = "username", "password"
-_SECRETS: dict[str, tuple[str, ...]] = {
-    Kind.REGISTRY: _LOGIN,
-    Kind.GIT: _LOGIN,
+MAX_SIZE_BYTES = 128 * 1024
+_LOGIN_FIELDS = "username", "password"
+_SECRET_FIELDS: dict[str, tuple[str, ...]] = {
+    Kind.REGISTRY: _LOGIN_FIELDS,
+    Kind.GIT: _LOGIN_FIELDS,
     Kind.S3: ("access_key_id", "secret_access_key"),
     Kind.ENV: ("values",),
 }
@@ -40,33 +41,41 @@ def may_change(principal: Principal, credential: Credential) -> bool:
 
 @atomic_with_remote_checks
 def save_credential(
-    principal: Principal, entry: CredentialSpec, saving: SaveMode, row: Credential | None = None
+    principal: Principal, spec: CredentialSpec, mode: SaveMode, row: Credential | None = None
 ) -> Credential:
-    """A value that the entry leaves out is kept."""
-    entry = entry.model_copy(update=_NGC) if entry.kind == "ngc" else entry
-    credential, scope = _find(principal, entry, saving, row)
+    """A value that the spec leaves out is kept."""
+    if spec.kind == "ngc":
+        spec = spec.model_copy(update=_NGC)
+    credential, scope = _find_credential_and_scope(principal, spec, mode, row)
     is_new = credential.pk is None
-    if not (kind := credential.kind or entry.kind):
+    kind = credential.kind or spec.kind
+    if not kind:
         raise Invalid.at("kind", "Say what it is: registry, ngc, s3, git or env.")
-    if entry.kind not in (None, kind):
+    if spec.kind not in (None, kind):
         raise Invalid.at("kind", "A credential's kind never changes. Make another.")
-    secrets = _secrets_after(entry, credential, kind)
-    values = {**entry.given("title"), "kind": kind, "scope": scope, "server": entry.server or credential.server}
-    values |= {"variables": sorted(secrets)} if kind == Kind.ENV else {}
+    secrets = _secrets_after(spec, credential, kind)
+    values = {**spec.given("title"), "kind": kind, "scope": scope, "server": spec.server or credential.server}
+    if kind == Kind.ENV:
+        values["variables"] = sorted(secrets)
     with protecting_item(principal, credential, values, fields=["scope", "server", "variables"]):
         save_changes(principal, credential, values, scope)
-    if any(getattr(entry, field) for field in _SECRETS[kind]):
-        credential.sealed, credential.changed_at = encrypt(json.dumps(secrets)), timezone.now()
+    if any(getattr(spec, field) for field in _SECRET_FIELDS[kind]):
+        credential.sealed = encrypt(json.dumps(secrets))
+        credential.changed_at = timezone.now()
         credential.save(update_fields=["sealed", "changed_at"])
         if not is_new:
             audit.record(principal, "credential.replace", credential.name, scope)
+    _check_data_sources(credential)
+    return credential
+
+
+def _check_data_sources(credential: Credential) -> None:
     for source in credential.data_sources.select_related("scope"):
+        source.credential = credential
         try:
-            source.credential = credential
             check_credential(source)
         except Invalid as invalid:
             raise Invalid.at("", f"Data source {source.name} uses this credential. {invalid.detail}") from None
-    return credential
 
 
 @transaction.atomic
@@ -76,9 +85,11 @@ def delete_credential(principal: Principal, credential: Credential) -> None:
 
 
 def discard_credential(principal: Principal, credential: Credential) -> None:
+    """Deletes it for a caller that has checked the right to, as offboarding does."""
     lock_catalog(Credential)
     require_no_dependents(principal, credential, refusal=f"Credential {credential.name} cannot be deleted")
-    if credential.delete()[0]:
+    deleted_rows, _ = credential.delete()
+    if deleted_rows:
         audit.record(principal, "credential.delete", credential.name, credential.scope)
 
 
@@ -89,47 +100,59 @@ def require_change(principal: Principal, credential: Credential) -> None:
         raise Forbidden("A token with a scope cannot change personal credentials.")
 
 
-def _find(
-    principal: Principal, entry: CredentialSpec, saving: SaveMode, row: Credential | None
+def _find_credential_and_scope(
+    principal: Principal, spec: CredentialSpec, mode: SaveMode, row: Credential | None
 ) -> tuple[Credential, Scope]:
     own = Credential.objects.filter(owner=principal.account).exclude(owner=None)
-    if row and entry.personal not in (None, row.is_personal):
+    if row and spec.personal not in (None, row.is_personal):
         raise Invalid.at("personal", "A credential stays personal, or shared. Make another.")
-    is_own = row.is_personal if row else saving is not SaveMode.CREATE and own.called(entry.name).exists()
-    if not (is_own if entry.personal is None else entry.personal):
-        return find_item_and_scope(principal, Credential.objects.filter(owner=None), entry, saving, row)
+    is_personal = row.is_personal if row else spec.personal
+    if is_personal is None:
+        is_personal = mode is not SaveMode.CREATE and own.called(spec.name).exists()
+    if not is_personal:
+        return find_item_and_scope(principal, Credential.objects.filter(owner=None), spec, mode, row)
     principal.require_somewhere(Permission.SUBMIT)
     lock_catalog(Credential)
-    found = find_existing(principal, own, entry.name, saving, "credential")
-    credential = found or Credential(name=entry.name, owner=principal.account)
+    found = find_existing(principal, own, spec.name, mode, "credential")
+    credential = found or Credential(name=spec.name, owner=principal.account)
     require_change(principal, credential)
-    return credential, found.scope if found and not entry.given("project", "department") else resolve_scope(
-        principal, entry
-    )
+    if found and not spec.given("project", "department"):
+        return credential, found.scope
+    return credential, resolve_scope(principal, spec)
 
 
-def _secrets_after(entry: CredentialSpec, credential: Credential, kind: str) -> dict[str, str]:
-    problems, fields = FieldErrors(), _SECRETS[kind]
-    is_login = fields == _LOGIN
-    for field in ("server", *_LOGIN, *_SECRETS[Kind.S3], "values"):
-        if getattr(entry, field) and field not in fields and not (is_login and field == "server"):
-            problems.add(field, f"A credential of kind {kind} has no {field}.")
-    given = (
-        (entry.values or {}) if kind == Kind.ENV else {key: value for key in fields if (value := getattr(entry, key))}
-    )
-    if given.keys() >= set(credential.variables if kind == Kind.ENV else fields):
-        before: dict[str, Any] = {}  # so that one whose key is lost can be set again
-    elif is_login and entry.server not in (None, credential.server):
-        before = {}  # or whoever may edit it could have its password sent to a server of their own
-    else:
-        before = credential.reveal()
-    secrets = {key: value for key, value in (before | given).items() if value is not None}
-    if is_login and not (entry.server or credential.server):
-        problems.add("server", "Name the server that this login is for.")
+def _secrets_after(spec: CredentialSpec, credential: Credential, kind: str) -> dict[str, str]:
+    """The values that the credential will hold once the spec is applied."""
+    errors = FieldErrors()
+    fields = _SECRET_FIELDS[kind]
+    is_login = fields == _LOGIN_FIELDS
+    allowed = ("server", *fields) if is_login else fields
+    for field in ("server", *_LOGIN_FIELDS, *_SECRET_FIELDS[Kind.S3], "values"):
+        if getattr(spec, field) and field not in allowed:
+            errors.add(field, f"A credential of kind {kind} has no {field}.")
+    secrets = _merge_secrets(spec, credential, kind)
+    if is_login and not (spec.server or credential.server):
+        errors.add("server", "Name the server that this login is for.")
     for field in fields:
         if not (secrets if kind == Kind.ENV else secrets.get(field)):
-            problems.add(field, "This field is required.")
-    if len(json.dumps(secrets)) > MAX_SIZE:
-        problems.add(fields[-1], f"Together these are longer than the limit of {MAX_SIZE // 1024} KiB.")
-    problems.raise_if_any()
+            errors.add(field, "This field is required.")
+    if len(json.dumps(secrets)) > MAX_SIZE_BYTES:
+        errors.add(fields[-1], f"Together these are longer than the limit of {MAX_SIZE_BYTES // 1024} KiB.")
+    errors.raise_if_any()
     return secrets
+
+
+def _merge_secrets(spec: CredentialSpec, credential: Credential, kind: str) -> dict[str, str]:
+    fields = _SECRET_FIELDS[kind]
+    if kind == Kind.ENV:
+        given = spec.values or {}
+        stored_names = credential.variables
+    else:
+        given = {field: getattr(spec, field) for field in fields if getattr(spec, field)}
+        stored_names = fields
+    # Nothing is decrypted when every value is replaced, so that a credential whose key is lost can be set again.
+    replaces_all = given.keys() >= set(stored_names)
+    # A login keeps nothing for a new server, or whoever may edit it could have its password sent to their own.
+    changes_server = fields == _LOGIN_FIELDS and spec.server not in (None, credential.server)
+    kept = {} if replaces_all or changes_server else credential.reveal()
+    return {name: value for name, value in (kept | given).items() if value is not None}

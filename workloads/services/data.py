@@ -1,4 +1,8 @@
-"""Saving and deleting data sources. What can be tried is tried here; `running.settling` makes the changes."""
+"""Saving and deleting data sources.
+
+A save checks whatever it can against the cluster or the bucket, so that a mistake is refused at once. Creating and
+removing the storage is left to `execution.data_sources`.
+"""
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
@@ -36,9 +40,10 @@ from workloads.storage.volume_plans import fields_from_status, translate_backend
 
 Kind = DataSource.Kind
 
-BUCKET_TIMEOUT = 8  # seconds
-ADOPTED = "claim"  # a volume that is a claim of somebody else's
-# For each sort: the fields that it needs, and those that it may have.
+BUCKET_TIMEOUT_SECONDS = 8
+# A data source's sort is its kind, except for a volume that is an existing claim, whose sort is this.
+ADOPTED = "claim"
+# For each sort: the required fields, and the optional ones.
 FIELDS_BY_SORT: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     Kind.VOLUME: (("size",), ("storage_class", "access", "region", "labels", "path", "cluster")),
     ADOPTED: (("claim",), ("namespace", "path", "cluster")),
@@ -46,10 +51,10 @@ FIELDS_BY_SORT: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     Kind.BUCKET: (("bucket",), ("prefix", "endpoint", "region", "credential", "create")),
     Kind.GIT: (("repository",), ("revision", "credential", "path")),
 }
-# What says where a claim's data is.
+# These say where a claim's data is, and so never change.
 FIXED_FIELDS = "cluster", "claim", "namespace", "storage_class", "access", "region", "server", "export"
-_RELIED_ON = "scope", "read_only", "endpoint", "bucket", "prefix", "repository"
-_OF_SOME_SORT = list(
+_FIELDS_THAT_DEPENDENTS_NEED = "scope", "read_only", "endpoint", "bucket", "prefix", "repository"
+_SORT_SPECIFIC_FIELDS = list(
     dict.fromkeys(field for needed, optional in FIELDS_BY_SORT.values() for field in (*needed, *optional))
 )
 
@@ -60,41 +65,46 @@ def sort_of(source: DataSource) -> str:
 
 @atomic_with_remote_checks
 def save_data_source(
-    principal: Principal, entry: DataSourceSpec, saving: SaveMode, row: DataSource | None = None
+    principal: Principal, spec: DataSourceSpec, mode: SaveMode, row: DataSource | None = None
 ) -> DataSource:
-    source, scope = find_item_and_scope(principal, DataSource.objects.all(), entry, saving, row)
+    source, scope = find_item_and_scope(principal, DataSource.objects.all(), spec, mode, row)
     if source.home_of_id:
         raise Conflict("A home folder goes with its workspace, and cannot be changed.")
     is_new = source.pk is None
-    if not is_new and entry.kind not in (None, source.kind):
+    if not is_new and spec.kind not in (None, source.kind):
         raise Invalid.at("kind", "A data source's kind never changes. Make another.")
-    kind = source.kind or entry.kind or Kind.VOLUME.value
-    sort = (ADOPTED if entry.claim and kind == Kind.VOLUME else kind) if is_new else sort_of(source)
+    kind = source.kind or spec.kind or Kind.VOLUME.value
+    claim = spec.claim if is_new else source.claim
+    sort = ADOPTED if claim and kind == Kind.VOLUME else kind
     if sort in (ADOPTED, Kind.NFS):
         principal.require_administrator("adopt a claim" if sort == ADOPTED else "define an NFS share")
-    values = _values(entry, source, scope, sort) | {"kind": kind, "scope": scope}
-    endpoint, location = source.endpoint, source.location
-    with protecting_item(principal, source, values, fields=_RELIED_ON):
+    values = _validated_values(spec, source, scope, sort) | {"kind": kind, "scope": scope}
+    old_endpoint = source.endpoint
+    old_location = source.location
+    with protecting_item(principal, source, values, fields=_FIELDS_THAT_DEPENDENTS_NEED):
         has_changed = save_changes(principal, source, values, scope)
     if not has_changed:
         return source
-    learnt: dict[str, Any] = {"state": DataSource.State.READY}
-    if source.is_claim:
-        learnt = _try_claim(source)
-    elif source.kind == Kind.BUCKET and source.endpoint != endpoint:
-        learnt["is_vouched_for"] = source.is_vouched_for = _is_vouched_for(principal, source)
-    if not source.is_claim and not check_credential(source):
-        learnt["state"] = DataSource.State.PENDING
-    if not is_new and source.location != location:
-        _require_files_came_along(principal, source)
-    _settle_soon(source, **learnt)
+    observed = _check_claim(source) if source.is_claim else _check_bucket_or_repository(principal, source, old_endpoint)
+    if not is_new and source.location != old_location:
+        _require_files_at_new_location(principal, source)
+    _save_and_enqueue(source, **observed)
     return source
 
 
-def _require_files_came_along(principal: Principal, source: DataSource) -> None:
-    """A bucket can get a new address, as long as the stored files that are still needed are found there."""
+def _check_bucket_or_repository(principal: Principal, source: DataSource, old_endpoint: str) -> dict[str, Any]:
+    """Returns the fields to save."""
+    observed: dict[str, Any] = {}
+    if source.kind == Kind.BUCKET and source.endpoint != old_endpoint:
+        source.is_vouched_for = _is_vouched_for(principal, source)  # set at once, since the next check calls it
+        observed["is_vouched_for"] = source.is_vouched_for
+    observed["state"] = DataSource.State.READY if check_credential(source) else DataSource.State.PENDING
+    return observed
 
-    bucket = cache(partial(Bucket, source, timeout=BUCKET_TIMEOUT))
+
+def _require_files_at_new_location(principal: Principal, source: DataSource) -> None:
+    """A bucket can get a new address, as long as the stored files that are still needed are found there."""
+    bucket = cache(partial(Bucket, source, timeout=BUCKET_TIMEOUT_SECONDS))
 
     def is_missing(folder: str) -> bool:
         question = "lacks", _bucket_access(source), folder
@@ -114,14 +124,14 @@ def _lacks_folder(bucket: Bucket, folder: str) -> bool:
 
 
 def _bucket_access(source: DataSource) -> Hashable:
-    """All that decides what the store answers."""
+    """Everything that decides what the store answers, as the key of a remote check."""
     keys = source.credential.reveal() if source.credential else {}
     return source.location, source.region, source.is_vouched_for, tuple(sorted(keys.items()))
 
 
 @transaction.atomic
 def delete_data_source(principal: Principal, source: DataSource, *, erase: bool = False) -> None:
-    """Without `erase`, its data stays where it is."""
+    """Without `erase`, the data stays where it is."""
     if source.home_of_id:
         raise Conflict("A home folder goes with its workspace. Delete that.")
     principal.require(Permission.MANAGE_CATALOG, source.scope)
@@ -137,8 +147,8 @@ def delete_data_source(principal: Principal, source: DataSource, *, erase: bool 
 
 
 def remove_data_source(source: DataSource, *, erase: bool) -> None:
-    if source.is_claim:  # its name is free at once, though the cluster may take a while
-        _settle_soon(source, state=DataSource.State.REMOVING, erase=erase, name=f"-{source.key}")
+    if source.is_claim:  # the new name frees the old one at once, though the cluster may take a while
+        _save_and_enqueue(source, state=DataSource.State.REMOVING, erase=erase, name=f"-{source.key}")
     else:
         source.delete()
 
@@ -156,7 +166,7 @@ def check_credential(source: DataSource) -> bool:
         raise Invalid.at("credential", "Name the S3 keys. Only a public bucket that is read-only can do without.")
     try:
         question = "exists", _bucket_access(source)
-        exists = remote_result(question, lambda: Bucket(source, timeout=BUCKET_TIMEOUT).exists, hoped_for=True)
+        exists = remote_result(question, lambda: Bucket(source, timeout=BUCKET_TIMEOUT_SECONDS).exists, hoped_for=True)
     except Refusal as refusal:
         raise Invalid.at("", refusal.detail) from None
     if not exists and not source.create:
@@ -164,66 +174,64 @@ def check_credential(source: DataSource) -> bool:
     return exists
 
 
-def _values(entry: DataSourceSpec, source: DataSource, scope: Scope, sort: str) -> dict[str, Any]:
-    problems, (needed, optional), is_new = FieldErrors(), FIELDS_BY_SORT[sort], source.pk is None
-    values = entry.given("title", "read_only", *needed, *optional)
-    for field in _OF_SOME_SORT:
-        if field not in (*needed, *optional) and getattr(entry, field):
+def _validated_values(spec: DataSourceSpec, source: DataSource, scope: Scope, sort: str) -> dict[str, Any]:
+    """The fields to save, after checking that the spec has those of this sort and no others."""
+    errors = FieldErrors()
+    needed, optional = FIELDS_BY_SORT[sort]
+    is_new = source.pk is None
+    values = spec.given("title", "read_only", *needed, *optional)
+    for field in _SORT_SPECIFIC_FIELDS:
+        if field not in (*needed, *optional) and getattr(spec, field):
             has_no = "An adopted claim has its own" if sort == ADOPTED else f"A data source of kind {sort} has no"
-            problems.add(field, f"{has_no} {field}. Leave it out.")
+            errors.add(field, f"{has_no} {field}. Leave it out.")
         if field in needed and not values.get(field, getattr(source, field)):
-            problems.add(field, "This field is required.")
-    if sort == Kind.VOLUME and entry.access == READ_ONLY_MANY:
-        problems.add("access", "Nothing could ever be written to it. Choose ReadWriteMany, and set read_only later.")
-    problems.raise_if_any()
-    if entry.credential:
-        values["credential"] = _credential(entry.credential, source, scope, sort)
+            errors.add(field, "This field is required.")
+    if sort == Kind.VOLUME and spec.access == READ_ONLY_MANY:
+        errors.add("access", "Nothing could ever be written to it. Choose ReadWriteMany, and set read_only later.")
+    errors.raise_if_any()
+    if spec.credential:
+        values["credential"] = _find_credential(spec.credential, source, scope, sort)
     if sort in (Kind.BUCKET, Kind.GIT):
         return values
-    if entry.cluster or is_new:
-        values["cluster"] = Cluster.objects.all().resolve(entry.cluster or DEFAULT_CLUSTER, "cluster")
+    if spec.cluster or is_new:
+        values["cluster"] = Cluster.objects.all().resolve(spec.cluster or DEFAULT_CLUSTER, "cluster")
     if is_new:
-        return values | _namespace_for(entry, scope)
+        return values | _namespace_fields(spec, scope)
     for field in FIXED_FIELDS:
-        if (value := values.pop(field, None)) and value != getattr(source, field):
-            problems.add(field, "That never changes, since it says where the data is. Make another data source.")
-    if entry.size and source.size and entry.size < source.size:
-        problems.add("size", f"A volume can only grow. It has {format_memory(source.size)} now.")
-    problems.raise_if_any()
+        value = values.pop(field, None)
+        if value and value != getattr(source, field):
+            errors.add(field, "That never changes, since it says where the data is. Make another data source.")
+    if spec.size and source.size and spec.size < source.size:
+        errors.add("size", f"A volume can only grow. It has {format_memory(source.size)} now.")
+    errors.raise_if_any()
     return values
 
 
-def _credential(name: str, source: DataSource, scope: Scope, sort: str) -> Credential:
+def _find_credential(name: str, source: DataSource, scope: Scope, sort: str) -> Credential:
     """The nearest of that name, except that a source keeps the one that it has."""
     kind = Credential.Kind.S3 if sort == Kind.BUCKET else Credential.Kind.GIT
     usable = Credential.objects.filter(owner=None, kind=kind, scope__in=scope.lineage).nearest_first()
-    held = usable.called(name).filter(pk=source.credential_id).first() if source.credential_id else None
-    return held or usable.resolve_nearest(name, "credential", f"{kind} credential")
+    current = usable.called(name).filter(pk=source.credential_id).first() if source.credential_id else None
+    return current or usable.resolve_nearest(name, "credential", f"{kind} credential")
 
 
-def _namespace_for(entry: DataSourceSpec, scope: Scope) -> dict[str, Any]:
+def _namespace_fields(spec: DataSourceSpec, scope: Scope) -> dict[str, Any]:
     """A project's own claims are in its namespace. The others are in one that runs no workloads."""
     key = installation_key()
     own = namespace_of(scope, key) if scope.kind == Scope.Kind.PROJECT else ""
-    if entry.claim and not (entry.namespace or scope.namespace):
+    if spec.claim and not (spec.namespace or scope.namespace):
         raise Invalid.at("namespace", "Name the namespace that the claim is in.")
-    namespace = entry.namespace or own or f"tw-{key}-data"
-    projects = (each for each in Scope.objects.projects() if namespace_of(each, key) == namespace)
+    namespace = spec.namespace or own or f"tw-{key}-data"
+    projects = (project for project in Scope.objects.projects() if namespace_of(project, key) == namespace)
     return {"namespace": namespace, "made_in": scope if namespace == own else next(projects, None)}
 
 
-def _try_claim(source: DataSource) -> dict[str, Any]:
-    same = DataSource.objects.filter(cluster=source.cluster, namespace=source.namespace).exclude(pk=source.pk)
-    for other in same if source.claim else ():
-        if (
-            source.claim in (other.claim, f"tw-{installation_key()}-{other.key}")
-            and other.state != other.State.REMOVING
-        ):
-            raise Invalid.at("claim", f"That claim is data source {other.full_name} already.")
+def _check_claim(source: DataSource) -> dict[str, Any]:
+    """Checks a volume or an NFS share in its cluster, and returns the fields to save."""
+    if source.claim:
+        _require_claim_is_unused(source)
     plan = volume_plan(source)
-    field = "claim" if source.claim else "size" if source.is_bound else "storage_class"
-    if source.kind == Kind.NFS:
-        field = ""
+    field = _field_to_blame(source)
 
     def prepare() -> Callable[[], VolumeStatus]:
         return partial(_check_volume, volume_manager_for(source), plan, field)
@@ -232,8 +240,26 @@ def _try_claim(source: DataSource) -> dict[str, Any]:
     question = "volume", source.cluster_id, source.name, source.scope.name, repr(replace(plan, key=""))
     hoped_for = VolumeStatus(True, "", source.size, source.access, source.storage_class)
     status = remote_result(question, prepare, hoped_for=hoped_for)
-    adopted = {"size": status.size, "read_only": source.read_only or status.access == READ_ONLY_MANY}
-    return fields_from_status(status) | (adopted if source.claim else {})
+    observed = fields_from_status(status)
+    if source.claim:
+        observed |= {"size": status.size, "read_only": source.read_only or status.access == READ_ONLY_MANY}
+    return observed
+
+
+def _require_claim_is_unused(source: DataSource) -> None:
+    neighbours = DataSource.objects.filter(cluster=source.cluster, namespace=source.namespace).exclude(pk=source.pk)
+    for other in neighbours.exclude(state=DataSource.State.REMOVING):
+        if source.claim in (other.claim, f"tw-{installation_key()}-{other.key}"):
+            raise Invalid.at("claim", f"That claim is data source {other.full_name} already.")
+
+
+def _field_to_blame(source: DataSource) -> str:
+    """The field under which the cluster's refusal is shown."""
+    if source.kind == Kind.NFS:
+        return ""
+    if source.claim:
+        return "claim"
+    return "size" if source.is_bound else "storage_class"
 
 
 def _check_volume(volumes: VolumeManager, plan: VolumePlan, field: str) -> VolumeStatus:
@@ -241,11 +267,15 @@ def _check_volume(volumes: VolumeManager, plan: VolumePlan, field: str) -> Volum
         try:
             return volumes.check(plan)
         except Rejected as error:
-            raise Invalid.at(field, f"{str(error)[0].upper()}{str(error)[1:]}.") from None
+            message = str(error)
+            raise Invalid.at(field, f"{message[0].upper()}{message[1:]}.") from None
 
 
 def _is_vouched_for(principal: Principal, source: DataSource) -> bool:
-    """The portal calls an endpoint from inside the organisation's network."""
+    """Whether a site administrator has named this endpoint. Any other must pass the SSRF guard, or is refused.
+
+    The portal calls an endpoint from inside the organisation's network.
+    """
     if principal.is_administrator or not source.endpoint:
         return principal.is_administrator
     if DataSource.objects.filter(endpoint=source.endpoint, is_vouched_for=True).exclude(pk=source.pk).exists():
@@ -258,9 +288,10 @@ def _is_vouched_for(principal: Principal, source: DataSource) -> bool:
     return False
 
 
-def _settle_soon(source: DataSource, **values: Any) -> None:
+def _save_and_enqueue(source: DataSource, **values: Any) -> None:
     now = timezone.now()
-    for field, value in (values := values | {"changed_at": now, "check_at": now}).items():
+    values |= {"changed_at": now, "check_at": now}
+    for field, value in values.items():
         setattr(source, field, value)
     source.save(update_fields=list(values))
     transaction.on_commit(lambda: enqueue(RECONCILE_DATA_SOURCE, source.pk))

@@ -1,4 +1,4 @@
-"""What would become of a request, by a real pass over a copy of its pools. Nothing is saved."""
+"""Forecasts what would become of a request, by running the real scheduler on a snapshot. Nothing is saved."""
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -19,6 +19,7 @@ from workloads.scheduling.queue_positions import QueuePosition, from_timestamp
 from workloads.scheduling.snapshot import DRY_RUN_ID, PoolSnapshot
 from workloads.selectors.reviews import review_of
 from workloads.services.workload_builder import WorkloadBuilder
+from workloads.storage.pins import mounted_source_ids
 
 
 class ForecastOutcome(StrEnum):
@@ -40,71 +41,98 @@ class Forecast:
 
 
 def dry_run(principal: Principal, document: object) -> Forecast:
-    workload = WorkloadBuilder(principal).workload(document)
-    pools = Pool.objects.select_related("cluster").in_bulk(workload.pool_ids)
-    first, *others = (pools[pool_id] for pool_id in workload.pool_ids)
-    forecast = _in_pool(first, workload, guest=False)
-    for pool in others:
-        if (
-            forecast.queue
-            and not forecast.preempts
-            and (as_guest := _in_pool(pool, workload, guest=True)).would is not ForecastOutcome.WAIT
-        ):
-            forecast = as_guest
-    forecast = replace(forecast, project=workload.project.name, warnings=(*workload.notices, *warnings_for(workload)))
+    workload = WorkloadBuilder(principal).build(document)
+    warnings = (*workload.notices, *warnings_for(workload))
+    forecast = replace(_forecast_in_best_pool(workload), project=workload.project.name, warnings=warnings)
     review = review_of(workload)
     if not review:
         return forecast
-    reason = f"It would wait for approval: {workload.approval_reason}. {review.deciders.who}"
-    reason += f" If it had approval now: {forecast.reason}"
-    warnings = (*forecast.warnings, *review.warnings)
+    reason = (
+        f"It would wait for approval: {workload.approval_reason}. {review.deciders.who} "
+        f"If it had approval now: {forecast.reason}"
+    )
+    warnings = (*warnings, *review.warnings)
     return replace(forecast, would=ForecastOutcome.WAIT, reason=reason, needs_approval=True, warnings=warnings)
 
 
-def _in_pool(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
-    live = PoolSnapshot(pool)
-    state, rank = live.state, PRIORITY_RANKS[workload.priority]
-    confined = live.confinements.of(DRY_RUN_ID, workload.project_id, workload.data, is_workspace=False)
-    request = SchedulingRequest(DRY_RUN_ID, workload.project_id, workload.wanted, rank, workload.preemptible)
-    request = request._replace(time_left=workload.time_limit or inf, since=live.now, guest=guest)
-    confined &= live.outlook.of(request, workload.grace_period)
-    unready = confined.why if confined.waits or confined.never else ""
-    if barred := unready or live.why_barred(request, workload.requester.responsible_id, workload.project.path):
-        return Forecast(ForecastOutcome.WAIT, f"It would wait. {barred}", pool.name)
-    state.enqueue(request._replace(avoid=confined.avoid))
-    if trouble := pool.cluster.unavailable_reason:
-        return Forecast(ForecastOutcome.WAIT, f"It would wait. {trouble}", pool.name, queue=_standing(live))
-    decisions = schedule(state, live.now)
-    if holding := decisions.starts.get(DRY_RUN_ID):
-        return _at_once(state, holding)
-    reason = f"It would wait. {waiting_reasons(state, live.now)[DRY_RUN_ID]} {confined.why}".strip()
-    if preempts := sum(stop.preemptor == DRY_RUN_ID for stop in decisions.stops.values()):
-        nodes = format_node_names(state.nominations[DRY_RUN_ID].nodes) if DRY_RUN_ID in state.nominations else pool.name
-        reason = (
-            f"It would wait only for {format_count(preempts, 'workload')} to be preempted, and then start on {nodes}."
-        )
-    standing = _standing(live)
-    estimate = live.estimates(live.returning.union(decisions.stops)).get(DRY_RUN_ID)
-    return Forecast(
-        ForecastOutcome.WAIT, reason, pool.name, preempts, replace(standing, estimated_start=from_timestamp(estimate))
+def _forecast_in_best_pool(workload: Workload) -> Forecast:
+    """A later pool counts only if the workload would wait in line in the first, and could start at once there."""
+    pools = Pool.objects.select_related("cluster").in_bulk(workload.pool_ids)
+    first, *later = (pools[pool_id] for pool_id in workload.pool_ids)
+    forecast = _forecast_in(first, workload, guest=False)
+    if forecast.queue and not forecast.preempts:
+        for pool in later:
+            as_guest = _forecast_in(pool, workload, guest=True)
+            if as_guest.would is not ForecastOutcome.WAIT:
+                return as_guest
+    return forecast
+
+
+def _forecast_in(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
+    snapshot = PoolSnapshot(pool)
+    state = snapshot.state
+    request = SchedulingRequest(
+        DRY_RUN_ID,
+        workload.project_id,
+        workload.wanted,
+        PRIORITY_RANKS[workload.priority],
+        workload.preemptible,
+        time_left=workload.time_limit or inf,
+        since=snapshot.now,
+        guest=guest,
     )
+    source_ids = mounted_source_ids(workload)
+    constraints = snapshot.volume_constraints.for_workload(
+        DRY_RUN_ID, workload.project_id, source_ids, is_workspace=False
+    )
+    constraints &= snapshot.calendar.for_request(request, workload.grace_period)
+    obstacle = constraints.reason if constraints.must_wait or constraints.is_impossible else ""
+    obstacle = obstacle or snapshot.blocking_reason(request, workload.requester.responsible_id, workload.project.path)
+    if obstacle:
+        return Forecast(ForecastOutcome.WAIT, f"It would wait. {obstacle}", pool.name)
+    state.enqueue(request._replace(avoid=constraints.avoid))
+    if pool.cluster.unavailable_reason:
+        reason = f"It would wait. {pool.cluster.unavailable_reason}"
+        return Forecast(ForecastOutcome.WAIT, reason, pool.name, queue=_queue_position(snapshot))
+
+    decisions = schedule(state, snapshot.now)
+    if DRY_RUN_ID in decisions.starts:
+        return _forecast_of_start(state, decisions.starts[DRY_RUN_ID])
+    reason = f"It would wait. {waiting_reasons(state, snapshot.now)[DRY_RUN_ID]} {constraints.reason}".strip()
+    victims = sum(stop.preemptor == DRY_RUN_ID for stop in decisions.stops.values())
+    if victims:
+        nomination = state.nominations.get(DRY_RUN_ID)
+        nodes = format_node_names(nomination.nodes) if nomination else pool.name
+        reason = (
+            f"It would wait only for {format_count(victims, 'workload')} to be preempted, and then start on {nodes}."
+        )
+    position = _queue_position(snapshot)  # before the estimates, which use the state up
+    estimate = snapshot.estimate_starts(snapshot.returning.union(decisions.stops)).get(DRY_RUN_ID)
+    position = replace(position, estimated_start=from_timestamp(estimate))
+    return Forecast(ForecastOutcome.WAIT, reason, pool.name, preempts=victims, queue=position)
 
 
-def _standing(live: PoolSnapshot) -> QueuePosition:
-    order = [key for key in queue_order(live.state) if key == DRY_RUN_ID or not live.state.queue[key].guest]
-    return QueuePosition(live.pool.name, order.index(DRY_RUN_ID) + 1, len(order), None)
+def _queue_position(snapshot: PoolSnapshot) -> QueuePosition:
+    state = snapshot.state
+    order = [
+        request_id for request_id in queue_order(state) if request_id == DRY_RUN_ID or not state.queue[request_id].guest
+    ]
+    return QueuePosition(snapshot.pool.name, order.index(DRY_RUN_ID) + 1, len(order), None)
 
 
-def _at_once(state: PoolState, holding: Allocation) -> Forecast:
-    project = state.branches[holding.request.project]
-    borrowed = min(holding.size.charge, max(0, project.load - project.guaranteed))
-    is_lent = any(DRY_RUN_ID in hold.loans for hold in state.holds.values())
-    would = ForecastOutcome.BORROW if borrowed or is_lent else ForecastOutcome.START
-    if all(state.nodes[name].exists for name in holding.nodes):
-        reason = f"It would start now on {format_node_names(holding.nodes)} in pool {state.name}."
+def _forecast_of_start(state: PoolState, allocation: Allocation) -> Forecast:
+    project = state.branches[allocation.request.project]
+    borrowed = min(allocation.size.charge, max(0, project.load - project.guaranteed))
+    backfills = any(DRY_RUN_ID in hold.backfilled for hold in state.holds.values())
+    if all(state.nodes[name].exists for name in allocation.nodes):
+        outcome = ForecastOutcome.BORROW if borrowed or backfills else ForecastOutcome.START
+        reason = f"It would start now on {format_node_names(allocation.nodes)} in pool {state.name}."
     else:
-        would, reason = ForecastOutcome.WAIT, f"It would wait only for a node to be added to pool {state.name}."
+        outcome = ForecastOutcome.WAIT
+        reason = f"It would wait only for a node to be added to pool {state.name}."
     if borrowed:
         beyond = f"{format_count(borrowed, state.shapes.unit)} beyond the {project.guaranteed} guaranteed"
         reason += f" It would borrow {beyond}, so preemptible work in {project.name} could be stopped."
-    return Forecast(would, f"{reason} {BACKFILL_NOTICE}" if is_lent else reason, state.name)
+    if backfills:
+        reason += f" {BACKFILL_NOTICE}"
+    return Forecast(outcome, reason, state.name)

@@ -20,50 +20,51 @@ from workloads.storage.files.sources import open_store
 
 
 def may_open(principal: Principal, source: DataSource) -> bool:
-    """Whoever could mount it in a workload, and whoever manages it."""
+    """A data source opens to whoever could mount it in a workload, and to whoever manages it."""
     manages = not source.home_of_id and principal.can(Permission.MANAGE_CATALOG, source.scope)
     return manages or principal.can_within(Permission.SUBMIT, source.scope)
 
 
 def list_files(principal: Principal, source: DataSource, path: str, cursor: str = "") -> FileListing:
-    return _store(principal, source).list(path, cursor)
+    return _open(principal, source).list(path, cursor)
 
 
 def read_file(
     principal: Principal, source: DataSource, path: str, limit: int | None = None
 ) -> tuple[int, Iterator[bytes]]:
-    return _store(principal, source).read(_named(path), limit)
+    """The file's size, and its contents."""
+    return _open(principal, source).read(_require_path(path), limit)
 
 
 def write_file(principal: Principal, source: DataSource, path: str, upload: Upload, *, overwrite: bool) -> None:
-    store = _store(principal, source, to_change=True)
+    store = _open(principal, source, to_change=True)
     if upload.size > settings.MAX_UPLOAD_SIZE:
         raise TooLarge(
             f"An upload can be {format_file_size(settings.MAX_UPLOAD_SIZE)} at most. Fetch it from a workload."
         )
     if overwrite:
-        _require_unneeded(principal, source, _named(path), "written over")
-    store.write(_named(path), upload, overwrite=overwrite)
-    _record(principal, source, "upload", path=path, size=upload.size)
+        _require_unneeded(principal, source, _require_path(path), "written over")
+    store.write(_require_path(path), upload, overwrite=overwrite)
+    _record_audit(principal, source, "upload", path=path, size=upload.size)
 
 
 def make_folder(principal: Principal, source: DataSource, path: str) -> None:
-    _store(principal, source, to_change=True).make_folder(_named(path))
-    _record(principal, source, "make-folder", path=path)
+    _open(principal, source, to_change=True).make_folder(_require_path(path))
+    _record_audit(principal, source, "make-folder", path=path)
 
 
 def rename_file(principal: Principal, source: DataSource, path: str, to: str) -> None:
-    store = _store(principal, source, to_change=True)
-    _require_unneeded(principal, source, _named(path), "renamed")
-    store.rename(path, _named(to, "to"))
-    _record(principal, source, "rename", path=path, to=to)
+    store = _open(principal, source, to_change=True)
+    _require_unneeded(principal, source, _require_path(path), "renamed")
+    store.rename(path, _require_path(to, "to"))
+    _record_audit(principal, source, "rename", path=path, to=to)
 
 
 def delete_file(principal: Principal, source: DataSource, path: str, *, recursive: bool) -> None:
-    store = _store(principal, source, to_change=True)
-    _require_unneeded(principal, source, _named(path), "deleted")
+    store = _open(principal, source, to_change=True)
+    _require_unneeded(principal, source, _require_path(path), "deleted")
     store.delete(path, recursive=recursive)
-    _record(principal, source, "delete", path=path)
+    _record_audit(principal, source, "delete", path=path)
 
 
 @transaction.atomic
@@ -77,7 +78,7 @@ def _require_unneeded(principal: Principal, source: DataSource, path: str, verb:
         require_no_dependents(principal, StoredFiles(source, overlaps), refusal=f"{quoted(path)} cannot be {verb}")
 
 
-def _store(principal: Principal, source: DataSource, *, to_change: bool = False) -> FileStore:
+def _open(principal: Principal, source: DataSource, *, to_change: bool = False) -> FileStore:
     if not may_open(principal, source):
         raise Forbidden(f"Only those who may submit workloads with {source.name} may open it.", place=source.scope)
     if source.kind == DataSource.Kind.GIT:
@@ -89,12 +90,12 @@ def _store(principal: Principal, source: DataSource, *, to_change: bool = False)
     return open_store(source, run_as_within(principal, source.scope))
 
 
-def _named(path: str, field: str = "path") -> str:
+def _require_path(path: str, field: str = "path") -> str:
     if not path:
         raise Invalid.at(field, "Name a file or a folder.")
     return path
 
 
 @transaction.atomic
-def _record(principal: Principal, source: DataSource, action: str, **details: object) -> None:
+def _record_audit(principal: Principal, source: DataSource, action: str, **details: object) -> None:
     audit.record(principal, f"file.{action}", source.name, source.scope, new=details)

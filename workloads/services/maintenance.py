@@ -1,5 +1,7 @@
 """Draining nodes and pausing pools, now or in a window."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from django.db import transaction
@@ -18,52 +20,51 @@ from workloads.models import Attempt, Workload
 from workloads.scheduling.drains import is_stopped_by
 
 MAX_WINDOWS = 1000  # of one pool, that have not ended
-_WHY = "drain nodes and pause pools"
+_ADMINISTRATOR_ACTION = "drain nodes and pause pools"
 
 
 @dataclass(frozen=True)
 class WindowImpact:
-    """Of a window, on what is there now and the reader may see."""
+    """What a window does to the work that runs now, as far as the reader may see that work."""
 
     window: Window
     effects: list[str]
     stops: list[Workload]
-    goes_on: list[Workload]  # it is not drained, or its time limit ends before
+    goes_on: list[Workload]  # the window does not drain, or their time limits end before it
     unmanaged: list[UnmanagedPod]
 
 
-def preview_window(principal: Principal, entry: WindowSpec) -> WindowImpact:
-    return impact_of(principal, _window(principal, entry))
+def preview_window(principal: Principal, spec: WindowSpec) -> WindowImpact:
+    return impact_of(principal, _build_window(principal, spec))
 
 
 @transaction.atomic
-def open_window(principal: Principal, entry: WindowSpec) -> Window:
-    principal.require_administrator(_WHY)
-    locks.lock(locks.SITE)  # so that no pass is placing work there
-    window = _window(principal, entry)
+def open_window(principal: Principal, spec: WindowSpec) -> Window:
+    principal.require_administrator(_ADMINISTRATOR_ACTION)
+    locks.lock(locks.SITE)  # so that no scheduling cycle is placing work there
+    window = _build_window(principal, spec)
     create_timed_change(principal, window, nodes=window.nodes, drain=window.drain)
-    _wake(window)
+    _enqueue_affected(window)
     return window
 
 
 @transaction.atomic
 def end_window(principal: Principal, window: Window) -> Window:
-    principal.require_administrator(_WHY)
+    principal.require_administrator(_ADMINISTRATOR_ACTION)
     end_timed_change(principal, window)
-    _wake(window)
+    _enqueue_affected(window)
     return window
 
 
 def impact_of(principal: Principal, window: Window) -> WindowImpact:
     if window.is_over:
-        return WindowImpact(window, [], [], [], [])
-    visible = Workload.objects.visible_to(principal)
+        return WindowImpact(window, effects=[], stops=[], goes_on=[], unmanaged=[])
     attempts = _attempts_in(window)
-    shown = set(visible.filter(pk__in=[each.workload_id for each in attempts]).values_list("pk", flat=True))
-    stops, goes_on = (
-        [each.workload for each in attempts if each.workload_id in shown and is_stopped_by(each, window) == wanted]
-        for wanted in (True, False)
-    )
+    visible = Workload.objects.visible_to(principal).filter(pk__in=[attempt.workload_id for attempt in attempts])
+    visible_ids = set(visible.values_list("pk", flat=True))
+    attempts = [attempt for attempt in attempts if attempt.workload_id in visible_ids]
+    stops = [attempt.workload for attempt in attempts if is_stopped_by(attempt, window)]
+    goes_on = [attempt.workload for attempt in attempts if not is_stopped_by(attempt, window)]
     pods = [
         pod
         for pod in visible_unmanaged_pods(principal)
@@ -71,23 +72,26 @@ def impact_of(principal: Principal, window: Window) -> WindowImpact:
     ]
     effects = [window.description]
     if stops:
-        verb = "is stopped" if len(stops) == 1 else "are stopped"
-        fixed = sum(not each.preemptible for each in stops)
-        owners = format_count(len({each.requester_id for each in stops}), "owner")
-        effects.append(
-            f"{format_count(len(stops), 'workload')} of {owners} "
-            f"{verb} and queued again{f', {fixed} of them not preemptible' if fixed else ''}. The owners are told."
-        )
+        effects.append(_describe_stops(stops))
     elif principal.is_administrator:
         effects.append("Nothing of Turnwell's that runs now is stopped.")
     if principal.is_administrator:
-        effects += _room(window, stops)
+        effects += _capacity_effects(window, stops)
     if pods:
         effects.append(f"Turnwell does not stop the {format_count(len(pods), 'unmanaged pod')} there.")
-    return WindowImpact(window, effects, stops, goes_on, pods)
+    return WindowImpact(window, effects, stops=stops, goes_on=goes_on, unmanaged=pods)
 
 
-def _room(window: Window, stops: list[Workload]) -> list[str]:
+def _describe_stops(stops: list[Workload]) -> str:
+    workloads = format_count(len(stops), "workload")
+    owners = format_count(len({workload.requester_id for workload in stops}), "owner")
+    verb = "is stopped" if len(stops) == 1 else "are stopped"
+    non_preemptible = sum(not workload.preemptible for workload in stops)
+    aside = f", {non_preemptible} of them not preemptible" if non_preemptible else ""
+    return f"{workloads} of {owners} {verb} and queued again{aside}. The owners are told."
+
+
+def _capacity_effects(window: Window, stops: list[Workload]) -> list[str]:
     if not window.nodes:
         return []
     state = empty_pool_state(window.pool, blocked=window.nodes)
@@ -97,28 +101,22 @@ def _room(window: Window, stops: list[Workload]) -> list[str]:
     if room < state.promised:
         effects.append(f"Its departments are guaranteed {state.promised}, so guarantees shrink in proportion.")
     for workload in stops:
-        each = state.shapes.size(workload.wanted).each
-        if sum(each.copies_in(node.offered) for node in left) < workload.workers:
+        per_worker = state.shapes.size(workload.wanted).per_worker
+        if sum(per_worker.copies_in(node.offered) for node in left) < workload.workers:
             effects.append(f"{workload.name} ({workload.key}) does not fit on the other nodes, and waits.")
     return effects
 
 
-def _window(principal: Principal, entry: WindowSpec) -> Window:
-    principal.require_administrator(_WHY)
-    pool = Pool.objects.all().resolve(entry.pool, "pool") if entry.pool else None
-    candidates = list((pool.nodes if pool else Node.objects).exclude(pool=None).select_related("pool").defer("labels"))
-    by_name: dict[str, list[Node]] = {}
-    for node in candidates:
-        by_name.setdefault(node.name.lower(), []).append(node)
-    nodes = []
-    for name in dict.fromkeys(name.lower() for name in entry.nodes):
-        if name not in by_name:
-            raise Invalid.at("nodes", unknown_name_message("node", name, (node.name for node in candidates)))
-        nodes += by_name[name]
-    if len(pools := {node.pool for node in nodes if node.pool}) > 1:
-        names = " and ".join(sorted(each.name for each in pools))
+def _build_window(principal: Principal, spec: WindowSpec) -> Window:
+    principal.require_administrator(_ADMINISTRATOR_ACTION)
+    pool = Pool.objects.all().resolve(spec.pool, "pool") if spec.pool else None
+    nodes = _find_nodes(spec.nodes, pool)
+    pools_of_nodes = {node.pool for node in nodes if node.pool}
+    if len(pools_of_nodes) > 1:
+        names = " and ".join(sorted(other.name for other in pools_of_nodes))
         raise Invalid.at("pool", f"There are such nodes in {names}. Make a window for each pool, and name it.")
-    if not (pool := pool or next(iter(pools), None)):
+    pool = pool or next(iter(pools_of_nodes), None)
+    if not pool:
         raise Invalid.at("nodes", "Name some nodes, or a whole pool.")
     pool.require_in_use("pool")
     if pool.windows.not_over().count() >= MAX_WINDOWS:
@@ -126,11 +124,26 @@ def _window(principal: Principal, entry: WindowSpec) -> Window:
     return Window(
         pool=pool,
         nodes=[node.name for node in nodes],
-        drain=bool(nodes) if entry.drain is None else entry.drain,
-        starts_at=resolve_start(entry.starts_at, entry.ends_at),
-        ends_at=entry.ends_at,
-        reason=entry.reason,
+        drain=bool(nodes) if spec.drain is None else spec.drain,
+        starts_at=resolve_start(spec.starts_at, spec.ends_at),
+        ends_at=spec.ends_at,
+        reason=spec.reason,
     )
+
+
+def _find_nodes(names: Sequence[str], pool: Pool | None) -> list[Node]:
+    """Without a pool, a name can find a node in each of several clusters."""
+    rows = pool.nodes.all() if pool else Node.objects.exclude(pool=None)
+    candidates = list(rows.select_related("pool").defer("labels"))
+    by_name = defaultdict[str, list[Node]](list)
+    for node in candidates:
+        by_name[node.name.lower()].append(node)
+    nodes = []
+    for name in dict.fromkeys(name.lower() for name in names):
+        if name not in by_name:
+            raise Invalid.at("nodes", unknown_name_message("node", name, (node.name for node in candidates)))
+        nodes += by_name[name]
+    return nodes
 
 
 def _attempts_in(window: Window) -> list[Attempt]:
@@ -141,6 +154,6 @@ def _attempts_in(window: Window) -> list[Attempt]:
     )
 
 
-def _wake(window: Window) -> None:
+def _enqueue_affected(window: Window) -> None:
     for attempt in _attempts_in(window):
         enqueue_reconcile(attempt.pk)

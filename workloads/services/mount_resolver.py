@@ -1,4 +1,4 @@
-"""What a request brings with it: code, data sources and credentials."""
+"""Finds the code, data sources and credentials that a spec names, and checks that the workload can use them."""
 
 from functools import cache
 
@@ -16,43 +16,37 @@ class MountResolver:
     def __init__(self, principal: Principal, project: Scope) -> None:
         account = principal.account
         assert account
-        self._source = cache(lambda name: DataSource.objects.usable_in(project).resolve_nearest(name, ""))
-        self._credential = cache(lambda name: _choose_credential(Credential.objects.usable_by(account, project), name))
-        self._code = cache(lambda key: CodeArchive.objects.filter(project=project, key=key).first())
+        self._find_source = cache(lambda name: DataSource.objects.usable_in(project).resolve_nearest(name, ""))
+        self._find_credential = cache(
+            lambda name: _choose_credential(Credential.objects.usable_by(account, project), name)
+        )
+        self._find_code = cache(lambda key: CodeArchive.objects.filter(project=project, key=key).first())
 
-    def fill_in(self, workload: Workload, entry: WorkloadSpec) -> int | None:
-        """Returns the cluster that its volumes are in."""
-        problems, clusters = FieldErrors(), set()
-        if entry.code:
-            workload.code = self._code(entry.code)
+    def fill_in(self, workload: Workload, spec: WorkloadSpec) -> int | None:
+        """Returns the id of the cluster that the workload's volumes are in, if it has any."""
+        errors = FieldErrors()
+        if spec.code:
+            workload.code = self._find_code(spec.code)
             if not workload.code:
-                problems.add(
-                    "code", "No code with that id was sent for this project, or it has expired. Send it again."
-                )
-        taken = {CODE_FOLDER: "its code"} if entry.code else {}
-        for index, mount in enumerate(entry.data):
-            with problems.under(f"data.{index}"):
-                source = self._source(mount.source)
-                path = _check_mount(workload, entry, mount, source, taken)
-                workload.data.append(
-                    {"source": source.name, "id": source.pk, "path": path, "read_only": mount.read_only}
-                )
-                workload.mounts.append(DataMount(name=source.name, source=source, path=path, read_only=mount.read_only))
-                clusters |= {source.cluster_id} - {None}
-        if len(clusters) > 1:
-            problems.add("data", "These volumes are in different clusters, and a workload runs in one.")
-        for index, name in enumerate(dict.fromkeys(entry.credentials)):
-            with problems.under(f"credentials.{index}"):
-                credential, warning = self._credential(name)
+                errors.add("code", "No code with that id was sent for this project, or it has expired. Send it again.")
+        cluster_ids = set()
+        for index, mount in enumerate(spec.data):
+            with errors.under(f"data.{index}"):
+                source = self._find_source(mount.source)
+                _add_mount(workload, spec, mount, source)
+                if source.cluster_id:
+                    cluster_ids.add(source.cluster_id)
+        if len(cluster_ids) > 1:
+            errors.add("data", "These volumes are in different clusters, and a workload runs in one.")
+        for index, reference in enumerate(dict.fromkeys(spec.credentials)):
+            with errors.under(f"credentials.{index}"):
+                credential, warning = self._find_credential(reference)
                 _add_credential(workload, credential, warning)
-        if entry.checkpoints:
-            with problems.under("checkpoints"):
-                store = self._source(entry.checkpoints)
-                workload.checkpoints = _check_store(workload, store)
-                workload.checkpoint_source = store
-                workload.is_checkpoint_source_pinned = True
-        problems.raise_if_any()
-        return next(iter(clusters), None)
+        if spec.checkpoints:
+            with errors.under("checkpoints"):
+                _set_checkpoint_store(workload, self._find_source(spec.checkpoints))
+        errors.raise_if_any()
+        return next(iter(cluster_ids), None)
 
 
 def _add_credential(workload: Workload, credential: Credential, warning: str) -> None:
@@ -68,17 +62,13 @@ def _add_credential(workload: Workload, credential: Credential, warning: str) ->
 
 
 def _choose_credential(usable: CredentialQuerySet, reference: str) -> tuple[Credential, str]:
-    """The credential that a request names, and a warning if the name fits two."""
-    sort, name = split_credential_reference(reference)
-    fitting = list(usable.nameable().called(reference))
-    if not fitting and sort and (other := usable.nameable().called(name).first()):
-        raise Invalid.at("", f"You have no {sort} credential {name} in this project. Did you mean {other.reference}?")
-    if not fitting:
-        login = usable.resolve_nearest(reference, "")
-        raise Invalid.at("", f"{login.name} is a login. It is used without being named; leave it out.")
-    if len(fitting) == 1 or not fitting[0].is_personal:
-        return fitting[0], ""
-    personal, shared = fitting[:2]
+    """The credential that a request names, and a warning if the name fits both a personal and a shared one."""
+    matches = list(usable.nameable().called(reference))
+    if not matches:
+        raise _unknown_credential(usable, reference)
+    if len(matches) == 1 or not matches[0].is_personal:
+        return matches[0], ""
+    personal, shared = matches[:2]
     warning = (
         f"It gets your personal credential {personal.name}, and not the shared one of that name. "
         f"Write {shared.reference} for that one, or {personal.reference} to say that you mean yours."
@@ -86,18 +76,27 @@ def _choose_credential(usable: CredentialQuerySet, reference: str) -> tuple[Cred
     return personal, warning
 
 
-def _check_store(workload: Workload, source: DataSource) -> str:
+def _unknown_credential(usable: CredentialQuerySet, reference: str) -> Invalid:
+    ownership, name = split_credential_reference(reference)
+    other = usable.nameable().called(name).first() if ownership else None
+    if other:
+        suggestion = f"Did you mean {other.reference}?"
+        return Invalid.at("", f"You have no {ownership} credential {name} in this project. {suggestion}")
+    login = usable.resolve_nearest(reference, "")  # it raises the usual error if not even a login has this name
+    return Invalid.at("", f"{login.name} is a login. It is used without being named; leave it out.")
+
+
+def _set_checkpoint_store(workload: Workload, source: DataSource) -> None:
     if workload.is_workspace:
         raise Invalid.at("", "That is for training. A workspace keeps its home folder.")
     if not source.is_writable:
         raise Invalid.at("", f"Nothing can be written to {source.name}. Name a volume or a bucket that can be.")
-    return source.name
+    workload.checkpoints = source.name
+    workload.checkpoint_source = source
+    workload.is_checkpoint_source_pinned = True
 
 
-def _check_mount(
-    workload: Workload, entry: WorkloadSpec, mount: MountSpec, source: DataSource, taken: dict[str, str]
-) -> str:
-    """Returns its path, and adds that to `taken`."""
+def _add_mount(workload: Workload, spec: WorkloadSpec, mount: MountSpec, source: DataSource) -> None:
     for earlier in workload.mounts:
         if earlier.source_id == source.pk:
             raise Invalid.at("", f"{source.name} is named twice.")
@@ -106,24 +105,32 @@ def _check_mount(
             raise Invalid.at("", f"Two data sources called {source.name} would both set {variable}. Choose one.")
     if source.state == DataSource.State.FAILED:
         raise Invalid.at("", f"{source.name} cannot be used: {source.note}.")
-    if source.is_for_one_node and (entry.workers > 1 or entry.framework == MPI):
+    if source.is_for_one_node and (spec.workers > 1 or spec.framework == MPI):
         raise Invalid.at(
             "",
             f"{source.name} is ReadWriteOnce, so only one node can mount it, and this workload can span several. "
             "Use a ReadWriteMany volume, or one worker.",
         )
-    if source.kind == DataSource.Kind.BUCKET:
-        if mount.path or mount.read_only:
-            raise Invalid.at("", "A bucket is not mounted: its address and keys are variables. Give only its name.")
-        return ""
     path = mount.path or source.default_path
+    if source.kind != DataSource.Kind.BUCKET:
+        _require_free_path(workload, spec, path, source)
+    elif mount.path or mount.read_only:
+        raise Invalid.at("", "A bucket is not mounted: its address and keys are variables. Give only its name.")
+    workload.mounts.append(DataMount(name=source.name, source=source, path=path, read_only=mount.read_only))
+
+
+def _require_free_path(workload: Workload, spec: WorkloadSpec, path: str, source: DataSource) -> None:
     home = workload.env.get("HOME", HOME_FOLDER) if workload.is_workspace else ""
-    if f"{home}/".startswith(f"{path}/"):
+    if _is_within(home, path):
         raise Invalid.at("path", f"{path} would hide the home folder, {home}. Choose another path.")
-    for other, holder in taken.items():
-        if f"{path}/".startswith(f"{other}/") or f"{other}/".startswith(f"{path}/"):
+    occupants = {CODE_FOLDER: "its code"} if spec.code else {}
+    occupants |= {mount.path: mount.name for mount in workload.mounts if mount.path}
+    for other, occupant in occupants.items():
+        if _is_within(path, other) or _is_within(other, path):
             raise Invalid.at(
-                "path", f"{path} clashes with {other}, where {holder} is. Write {source.name}:/other/path."
+                "path", f"{path} clashes with {other}, where {occupant} is. Write {source.name}:/other/path."
             )
-    taken[path] = source.name
-    return path
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder}/")

@@ -16,7 +16,7 @@ from workloads.models import CodeArchive, PoolChoice, Template, Viewer, Workload
 from workloads.services.template_references import rename_owner
 
 
-def follow_rename(row: Scope | Pool, old_name: str, **_: Any) -> None:
+def follow_rename(row: Scope | Pool, old_name: str, **_: object) -> None:
     for template in Template.objects.all():
         renamed = with_new_name(template.workload, row, old_name)
         if renamed != template.workload:
@@ -24,7 +24,7 @@ def follow_rename(row: Scope | Pool, old_name: str, **_: Any) -> None:
     if isinstance(row, Scope):
         rename_owner(row, old_name)
     elif settings.LOCAL_BACKEND:
-        _rename_pretend_nodes(row, old_name)
+        _rename_local_nodes(row, old_name)
 
 
 def with_new_name(request: Mapping[str, Any], row: Scope | Pool, old_name: str) -> dict[str, Any]:
@@ -40,29 +40,25 @@ def with_new_name(request: Mapping[str, Any], row: Scope | Pool, old_name: str) 
     return changed
 
 
-def release_for_deletion(row: Scope | Pool, **_: Any) -> None:
+def release_for_deletion(row: Scope | Pool, **_: object) -> None:
     if isinstance(row, Pool):
         _drop_from_choices(row)
         return
     if has_usage(row):
         raise HasHistory
-    # The sweep clears both away, which takes a call to the store or the cluster.
+    # Deleting these takes a call to the store or the cluster, so they pass to the parent until the sweep does it.
     CodeArchive.objects.filter(project=row).update(project=row.parent)
     Viewer.objects.filter(project=row).update(project=row.parent, expires_at=timezone.now())
 
 
 def _drop_from_choices(pool: Pool) -> None:
-    """A pool has no history just because it was a later choice of work that never came to it."""
+    """Being a later choice of workloads that never ran there does not keep a pool from being deleted."""
     if pool.attempts.exists() or Workload.objects.filter(pool=pool).exists():
         return
     PoolChoice.objects.filter(pool=pool).delete()
-    for pool_ids in Workload.objects.order_by().values_list("pool_ids", flat=True).distinct():
-        if pool.pk in pool_ids:
-            others = [pool_id for pool_id in pool_ids if pool_id != pool.pk]
-            Workload.objects.filter(pool_ids=pool_ids).update(pool_ids=others)
 
 
-def _rename_pretend_nodes(pool: Pool, old_name: str) -> None:
+def _rename_local_nodes(pool: Pool, old_name: str) -> None:
     """The local backend's nodes are named after their pool, and work that is on one stays there."""
     prefix = declared_node_name(old_name, "")
     names = {node.name: declared_node_name(pool.name, node.name.removeprefix(prefix)) for node in pool.nodes.all()}

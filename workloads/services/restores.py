@@ -1,4 +1,7 @@
-"""After a restore the clusters are ahead of the database. Nothing may run twice for that, unless somebody says so."""
+"""What happens after a backup is restored, when the clusters are ahead of the database.
+
+No workload may run twice because of that, unless somebody asks for it.
+"""
 
 from collections.abc import Container
 from dataclasses import dataclass
@@ -16,7 +19,7 @@ from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.services import audit
 from workloads.accounting.spending import forget_spending_without
-from workloads.execution.transitions_after_attempt import next_transition
+from workloads.execution.restarts import next_transition
 from workloads.lifecycle.transitions import can_transition, lock_workload, transition
 from workloads.models import Attempt, TimelineEntry, Workload
 from workloads.services.maintenance import open_window
@@ -25,15 +28,18 @@ from workloads.specs.states import Outcome, State, Trigger
 
 @dataclass(frozen=True)
 class RestoreHold:
+    """How many pools were paused, and how many workloads the backup has as active and as queued."""
+
     pools: int
-    active: int  # workloads
+    active: int
     queued: int
 
 
 @transaction.atomic
 def hold_after_restore(made_at: datetime) -> RestoreHold:
-    """No attempt is touched until the sweep has looked at its cluster, and none begins until an administrator has."""
-    system, restored = Principal.system(), _restored(made_at)
+    """Pauses every pool for an administrator to resume, and leaves attempts alone until their cluster is compared."""
+    system = Principal.system()
+    restored = _restore_notice(made_at)
     audit.record(system, "backup.restore", "the site", Scope.objects.site(), new={"made_at": made_at.isoformat()})
     Cluster.objects.filter(restored_to=None).update(restored_to=made_at, error=JOBS_NOT_COMPARED_ERROR)
     pools = list(Pool.objects.in_use().order_by("pk").values_list("name", flat=True))
@@ -46,16 +52,18 @@ def hold_after_restore(made_at: datetime) -> RestoreHold:
     message = (
         f"{restored} It was waiting then. If it has run since, that is not on record: cancel it, or it may run again."
     )
-    notes = (
-        TimelineEntry(workload_id=pk, kind="note", message=message) for pk in list(waiting.values_list("pk", flat=True))
-    )
+    waiting_ids = list(waiting.values_list("pk", flat=True))
+    notes = (TimelineEntry(workload_id=workload_id, kind="note", message=message) for workload_id in waiting_ids)
     while batch := list(islice(notes, 1000)):
         TimelineEntry.objects.bulk_create(batch)
-    return RestoreHold(len(pools), active, waiting.filter(state=State.QUEUED).count())
+    return RestoreHold(pools=len(pools), active=active, queued=waiting.filter(state=State.QUEUED).count())
 
 
 def end_vanished_attempts(cluster: Cluster, present: Container[str]) -> None:
-    """`present` has the keys of which the cluster holds anything. A later attempt's Job also means an earlier's end."""
+    """Ends the attempts that the backup has as live, and that have left the cluster or been followed by another.
+
+    `present` has the keys of the attempts of which the cluster holds anything.
+    """
     superseded = set(cluster.unknown_jobs.values_list("workload", flat=True))
     for pk, key, workload_id in list(cluster.attempts.filter(ended_at=None).values_list("pk", "key", "workload")):
         if cluster.restored_to and (key not in present or workload_id in superseded):
@@ -64,15 +72,18 @@ def end_vanished_attempts(cluster: Cluster, present: Container[str]) -> None:
 
 @transaction.atomic
 def _end_unrecorded(attempt_id: int, made_at: datetime, *, has_successor: bool) -> None:
-    """It is charged up to the backup, which is as long as it is known to have run."""
+    """The attempt is charged up to the time of the backup, which is as long as it is known to have run."""
     workload = lock_workload(Workload.objects.get(attempts=attempt_id))
-    if not (attempt := workload.attempts.filter(pk=attempt_id, ended_at=None).first()):
+    attempt = workload.attempts.filter(pk=attempt_id, ended_at=None).first()
+    if not attempt:
         return
     fate = "has ended since" if attempt.launched_at else "may have run since"
-    fate = "has been followed by another" if has_successor else fate
-    reason = f"{_restored(made_at)} Attempt {attempt.number} {fate}, and its result is not on record."
+    if has_successor:
+        fate = "has been followed by another"
+    reason = f"{_restore_notice(made_at)} Attempt {attempt.number} {fate}, and its result is not on record."
     attempt.decide(Outcome.UNRECORDED, reason)
-    attempt.ended_at, attempt.check_at = max(made_at, attempt.started_at or attempt.admitted_at), timezone.now()
+    attempt.ended_at = max(made_at, attempt.started_at or attempt.admitted_at)
+    attempt.check_at = timezone.now()
     if attempt.charges_gpus:
         attempt.gpu_seconds = attempt.charge * (attempt.ended_at - attempt.admitted_at).total_seconds()
     attempt.save(update_fields=["ended_at", "check_at", "gpu_seconds"])
@@ -80,14 +91,15 @@ def _end_unrecorded(attempt_id: int, made_at: datetime, *, has_successor: bool) 
     workload.ran_for += attempt.running_time.total_seconds()
     if not workload.ending:
         advice = "Resume it to run it again, or cancel it if its work is done."
-        workload.ending, workload.ending_reason = Outcome.PAUSED, f"{reason} {advice}"
+        workload.ending = Outcome.PAUSED
+        workload.ending_reason = f"{reason} {advice}"
     workload.save(update_fields=["ran_for", "ending", "ending_reason"])
     if can_transition(workload, Trigger.STOP):
         transition(workload, Trigger.STOP, "Its attempt is no longer running.")
     transition(workload, *next_transition(workload, attempt))
 
 
-def _restored(made_at: datetime) -> str:
+def _restore_notice(made_at: datetime) -> str:
     return f"The portal was restored from a backup of {format_utc(made_at)}."
 
 

@@ -42,8 +42,9 @@ def has_checkpoints(workload: Workload) -> bool:
 
 
 def describe_start(workload: Workload) -> str:
-    """Where a workload starts, if there was a choice: it resumes, or it repeats a workload that has checkpoints."""
-    resumed, repeated = workload.resume_from, workload.retry_of
+    """A note on which files the workload starts with. Empty unless it resumes, or passes over checkpoints."""
+    resumed = workload.resume_from
+    repeated = workload.retry_of
     start = f"with the checkpoints and outputs of {resumed.key}" if resumed else "from the beginning"
     if repeated and repeated != resumed and not repeated.deleted_at and has_checkpoints(repeated):
         return (

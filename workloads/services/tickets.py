@@ -1,8 +1,7 @@
-"""Tickets for `exec` and `port-forward`. The websocket takes nothing else, so every use passes through here."""
-
-import time
+"""Access tickets for `exec` and `port-forward`. The websocket takes nothing else, so every use passes through here."""
 
 from django.db import transaction
+from django.utils import timezone
 
 from tenants.auth.principal import Principal
 from tenants.services import audit
@@ -14,12 +13,16 @@ from workloads.selectors.sharing import require_entry
 
 @transaction.atomic
 def issue_ticket(principal: Principal, workload: Workload, worker: str | None, port: int = 0) -> str:
-    """With a port, for forwarding it. Without, for running commands."""
+    """An access ticket for forwarding `port`, or without a port for running commands."""
     require_entry(principal, workload)
     assert principal.account
-    member, attempt = member_of(workload, worker), running_attempt(workload)
-    where = {"attempt": attempt.number, "member": member} | ({"port": port} if port else {})
-    audit.record(principal, f"workload.{'port-forward' if port else 'exec'}", workload.key, workload.project, new=where)
+    member = member_of(workload, worker)
+    attempt = running_attempt(workload)
+    details = {"attempt": attempt.number, "member": member}
+    if port:
+        details["port"] = port
+    action = "workload.port-forward" if port else "workload.exec"
+    audit.record(principal, action, workload.key, workload.project, new=details)
     return AccessTicket(
         FORWARD if port else EXEC,
         workload.key,
@@ -29,5 +32,5 @@ def issue_ticket(principal: Principal, workload: Workload, worker: str | None, p
         attempt=attempt.number,
         member=member,
         port=port,
-        present_by=time.time() + TICKET_SECONDS,
+        present_by=timezone.now().timestamp() + TICKET_SECONDS,
     ).sealed()

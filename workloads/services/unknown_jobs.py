@@ -39,78 +39,83 @@ def delete_unknown_job(principal: Principal, job: UnknownJob) -> None:
         delete_attempt_objects(kubernetes_backend(job.cluster).api, installation_key(), job.namespace, job.key)
     except BackendError as error:
         raise Unavailable(f"Cluster {job.cluster.name} could not delete Job {job.name}: {error}.") from None
-    with suppress(BackendError):  # the sweep looks again
+    with suppress(BackendError):  # the sweep will look again
         record_unknown_jobs(job.cluster)
 
 
 def follow_unknown_jobs() -> None:
-    """Compares each cluster with a database that has just been restored, and then follows what that has found."""
+    """Compares attempt cluster with a database that has just been restored, and then follows what that has found."""
     if not settings.LOCAL_BACKEND:
-        run_for_rows(_follow_in, Cluster.objects.order_by("pk"))
+        run_for_rows(_follow_cluster, Cluster.objects.order_by("pk"))
 
 
-def _follow_in(cluster: Cluster) -> None:
-    with suppress(BackendError):  # the watcher says what is wrong
+def _follow_cluster(cluster: Cluster) -> None:
+    with suppress(BackendError):  # the watcher reports a cluster that does not answer
         if cluster.restored_to:
-            _compare(cluster)
+            _compare_after_restore(cluster)
         elif cluster.unknown_jobs.exists() and not cluster.error:
             record_unknown_jobs(cluster)
 
 
 def record_unknown_jobs(cluster: Cluster, present: Collection[str] = ()) -> None:
-    """Looks at those that it has found before, and at any among the keys that are `present` in the cluster.
+    """Refreshes the unknown Jobs found before, and adds any among the attempts' keys that are `present` there.
 
     An attempt has its row before it has a Job, and keeps it for good. So no Job is ever taken for unknown by a race.
     """
     if settings.LOCAL_BACKEND:
         return
     with exclusive(f"unknown-jobs:{cluster.pk}"):
-        keys = {*present, *(earlier := list(cluster.unknown_jobs.values_list("key", flat=True)))} - {""}
+        earlier = list(cluster.unknown_jobs.values_list("key", flat=True))
+        keys = {*present, *earlier} - {""}
         keys -= set(Attempt.objects.filter(key__in=keys).values_list("key", flat=True))
         if keys or earlier:
-            _record(cluster, list_unknown_attempts(kubernetes_backend(cluster).api, installation_key(), keys))
+            _save_unknown_jobs(
+                cluster, list_unknown_attempts(kubernetes_backend(cluster).api, installation_key(), keys)
+            )
     for workload in Workload.objects.filter(pk__in=cluster.unknown_jobs.values("workload"), state=State.QUEUED):
         with transaction.atomic():
             pause_for_unknown_job(lock_workload(workload))
 
 
-def _compare(cluster: Cluster) -> None:
-    with exclusive(f"comparing:{cluster.pk}", wait=False) as held:
+def _compare_after_restore(cluster: Cluster) -> None:
+    with exclusive(f"comparing:{cluster.pk}", wait=False) as is_held:
         cluster.refresh_from_db()
-        if held and cluster.restored_to:
-            record_unknown_jobs(cluster, present := kubernetes_backend(cluster).attempt_keys())
+        if is_held and cluster.restored_to:
+            present = kubernetes_backend(cluster).attempt_keys()
+            record_unknown_jobs(cluster, present)
             end_vanished_attempts(cluster, present)
             record_jobs_compared(cluster)
 
 
 @transaction.atomic
-def _record(cluster: Cluster, found: list[UnknownAttempt]) -> None:
+def _save_unknown_jobs(cluster: Cluster, found: list[UnknownAttempt]) -> None:
     load: dict[str, Counter[str]] = defaultdict(Counter)
-    for each in found:
-        for node, amounts in each.load.items():
+    for attempt in found:
+        for node, amounts in attempt.load.items():
             load[node].update(amounts)
     record_unknown_load(cluster, load)
 
-    rows = Workload.objects.filter(key__in={each.workload for each in found}).select_related("project")
-    # Labels are anybody's to set. One counts only in a namespace where that workload would run.
-    own, gpus = installation_key(), set(Pool.objects.filter(cluster=cluster).values_list("gpu_resource", flat=True))
-    workloads = {(namespace_of(workload.project, own), workload.key): workload.pk for workload in rows}
-    before = {(job.namespace, job.key): job for job in cluster.unknown_jobs.all()}
-    for each in found:
-        job = before.pop((each.namespace, each.key), None)
+    rows = Workload.objects.filter(key__in={attempt.workload for attempt in found}).select_related("project")
+    installation = installation_key()
+    gpu_resources = set(Pool.objects.filter(cluster=cluster).values_list("gpu_resource", flat=True))
+    # Anybody can set a label, so one that names a workload counts only in the namespace where that would run.
+    workloads = {(namespace_of(workload.project, installation), workload.key): workload.pk for workload in rows}
+    stale_jobs = {(job.namespace, job.key): job for job in cluster.unknown_jobs.all()}
+    for attempt in found:
+        job = stale_jobs.pop((attempt.namespace, attempt.key), None)
         values = {
-            "name": each.name,
-            "workload_id": workloads.get((each.namespace, each.workload)),
-            "state": each.state,
-            "nodes": sorted(each.load),
-            "gpus": sum(amounts[name] for amounts in each.load.values() for name in gpus),
-            "created_at": each.created_at,
+            "name": attempt.name,
+            "workload_id": workloads.get((attempt.namespace, attempt.workload)),
+            "state": attempt.state,
+            "nodes": sorted(attempt.load),
+            "gpus": sum(amounts[name] for amounts in attempt.load.values() for name in gpu_resources),
+            "created_at": attempt.created_at,
         }
         if not job:
-            cluster.unknown_jobs.create(namespace=each.namespace, key=each.key, **values)
+            cluster.unknown_jobs.create(namespace=attempt.namespace, key=attempt.key, **values)
         elif any(getattr(job, field) != value for field, value in values.items()):
             cluster.unknown_jobs.filter(pk=job.pk).update(**values)
-    cluster.unknown_jobs.filter(pk__in=[job.pk for job in before.values()]).delete()
+    cluster.unknown_jobs.filter(pk__in=[job.pk for job in stale_jobs.values()]).delete()
 
 
 note_unknown_jobs = record_unknown_jobs  # MOVED

@@ -28,35 +28,39 @@ from workloads.models import Viewer
 from workloads.specs.workloads import KubeconfigSpec
 from workloads.storage.volume_plans import translate_backend_errors
 
-SHORTEST, LONGEST = 600, 12 * 3600  # Kubernetes makes no token for less than ten minutes
+MIN_LIFETIME_SECONDS = 600  # Kubernetes issues no token for less
+MAX_LIFETIME_SECONDS = 12 * 3600
 
 
-def make_kubeconfig(principal: Principal, project: Scope, entry: KubeconfigSpec) -> str:
+def make_kubeconfig(principal: Principal, project: Scope, spec: KubeconfigSpec) -> str:
     principal.require(Permission.VIEW, project)
     require_contents(principal, project)  # a pod's spec holds its variables
     assert principal.account
-    if not SHORTEST <= entry.expires_in <= LONGEST:
-        raise Invalid.at("expires_in", f"Choose from {format_duration(SHORTEST)} to {format_duration(LONGEST)}.")
+    if not MIN_LIFETIME_SECONDS <= spec.expires_in <= MAX_LIFETIME_SECONDS:
+        allowed = f"{format_duration(MIN_LIFETIME_SECONDS)} to {format_duration(MAX_LIFETIME_SECONDS)}"
+        raise Invalid.at("expires_in", f"Choose from {allowed}.")
     if settings.LOCAL_BACKEND:
         raise Conflict("This portal runs local processes, so there is no cluster to look at.")
     clusters = Cluster.objects.filter(pk__in=project.quotas.values("pool__cluster")).order_by("pk")
-    if not (cluster := clusters.resolve(entry.cluster, "cluster") if entry.cluster else clusters.first()):
+    cluster = clusters.resolve(spec.cluster, "cluster") if spec.cluster else clusters.first()
+    if not cluster:
         raise Conflict(f"Project {project.name} has no quota yet, and so no cluster to look at.")
-    namespace, backend = namespace_of(project, installation_key()), kubernetes_backend(cluster)
+    namespace = namespace_of(project, installation_key())
+    backend = kubernetes_backend(cluster)
     lock = _lock_name(principal.account.pk, project.pk, cluster.pk)
     with exclusive(lock), translate_backend_errors(f"Cluster {cluster.name} gave no credentials"):
-        with transaction.atomic():  # the row comes first, so that whatever is made gets deleted
-            viewer = _viewer_for(principal, project, cluster, namespace, entry.expires_in)
-            lifetime = {"expires_in": format_duration(entry.expires_in)}
+        with transaction.atomic():  # the row comes first, so that the sweep deletes whatever the cluster creates
+            viewer = _viewer_for(principal, project, cluster, namespace, spec.expires_in)
+            lifetime = {"expires_in": format_duration(spec.expires_in)}
             audit.record(principal, "kubeconfig.create", namespace, project, new=lifetime)
         if not project.namespace:
             backend.namespaces.prepare(namespace, pod_security_level(project, cluster.pk))
-        access = backend.viewers.admit(namespace, str(viewer.pk), entry.expires_in)
-    return _kubeconfig(f"turnwell-{project.name}", namespace, cluster.address or access.server, access)
+        access = backend.viewers.admit(namespace, str(viewer.pk), spec.expires_in)
+    return _render_kubeconfig(f"turnwell-{project.name}", namespace, cluster.address or access.server, access)
 
 
 def _viewer_for(principal: Principal, project: Scope, cluster: Cluster, namespace: str, seconds: int) -> Viewer:
-    """Kubeconfigs that were made alike share one row. One that has ended is never taken up again."""
+    """Kubeconfigs with the same holder, origin and namespace share one row. An expired row is never used again."""
     assert principal.account
     now = timezone.now()
     fields = {
@@ -84,11 +88,11 @@ def revoke_kubeconfig(principal: Principal, viewer: Viewer) -> None:
 
 
 def viewers_in_force(viewers: Collection[Viewer]) -> list[Viewer]:
-    """Those that have not run out, and whose role, sign-in and token still hold."""
+    """The viewers that have not expired, and whose holder's role, sign-in and token are still valid."""
     token_ids = {viewer.made_with_token_id for viewer in viewers if viewer.made_with_token_id}
     tokens = list(Token.objects.unexpired().filter(pk__in=token_ids).with_related())
-    token_standing = CredentialValidity.of_tokens(tokens)
-    working = {token.pk for token in tokens if not token_standing.why_token_stopped(token)}
+    validity = CredentialValidity.of_tokens(tokens)
+    working = {token.pk for token in tokens if not validity.why_token_stopped(token)}
     principals = Principal.of_all({viewer.account for viewer in viewers})
     return [
         viewer
@@ -122,7 +126,7 @@ def _lock_name(account_id: int, project_id: int, cluster_id: int) -> str:
     return f"viewer:{account_id}:{project_id}:{cluster_id}"
 
 
-def _kubeconfig(name: str, namespace: str, server: str, access: ClusterAccess) -> str:
+def _render_kubeconfig(name: str, namespace: str, server: str, access: ClusterAccess) -> str:
     authority = base64.b64encode(access.authority.encode()).decode()
     cluster = {"server": server} | ({"certificate-authority-data": authority} if authority else {})
     return write_document(

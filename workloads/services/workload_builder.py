@@ -1,12 +1,10 @@
-"""Turns what was asked for into a workload that could run, or says why it never could."""
+"""Turns a workload file into an unsaved workload that could run, or says why it never could."""
 
 import os
 import re
 
-from django.db.models import QuerySet
 from django.db.models.functions import Lower
 
-from core.db.statements import prepared
 from quotas.models import Pool, Quota
 from quotas.rules.policies import Policy
 from quotas.scheduler.limits import unschedulable_reason
@@ -20,7 +18,7 @@ from turnwell.errors import Conflict, FieldErrors, Invalid, NotFound, closest_na
 from turnwell.overlays import apply_overlay, lowercase_keys
 from turnwell.quantities import format_duration
 from turnwell.schema import Name, Spec
-from workloads.approvals.rules import ask_approval
+from workloads.approvals.rules import apply_approval_rules
 from workloads.models import Template, Workload
 from workloads.models.spec_columns import plain_values
 from workloads.models.workloads import WorkloadKind
@@ -28,57 +26,64 @@ from workloads.selectors.environments import PORTAL
 from workloads.services.container_resolver import ContainerSpecResolver
 from workloads.services.mount_resolver import MountResolver
 from workloads.services.resuming import workload_to_resume
-from workloads.services.sharing import share_with
+from workloads.services.sharing import assign_sharees
 from workloads.specs.workloads import TRAINING_ONLY_FIELDS, ItemReference, WorkloadSpec
 
-_WORKED_OUT = "name", "pool", "preemptible"  # these follow from other fields, where a request leaves them open
+_DERIVED_FIELDS = "name", "pool", "preemptible"  # these follow from other fields, where a request leaves them open
+_MAX_DERIVED_NAME = 60
 
 
-class _Naming(Spec):
+class _TemplateField(Spec):
     template: ItemReference
 
 
-class _Placing(Spec):
+class _ProjectField(Spec):
     project: Name
 
 
 class WorkloadBuilder:
-    """Remembers what it has looked up, so that a thousand requests cost few queries."""
+    """Builds workloads for one principal. It caches what it looks up, so that a thousand requests cost few queries."""
 
     def __init__(self, principal: Principal) -> None:
         self.principal = principal
-        self._projects: dict[str, ProjectWorkloadBuilder] = {}
+        self._by_project_name: dict[str, ProjectWorkloadBuilder] = {}
 
-    def project(self, name: str) -> "ProjectWorkloadBuilder":
-        if name.lower() not in self._projects:
-            project = next(iter(_projects_called(name.lower())), None)
-            if not project or not self.principal.can(Permission.VIEW, project):
-                project = Scope.objects.visible_to(self.principal).projects().resolve(name, "project", "project")
-            self.principal.require(Permission.SUBMIT, project)
-            if project.archived:
-                raise Invalid.at("project", f"Project {project.name} is archived, and takes no work.")
-            self._projects[name.lower()] = ProjectWorkloadBuilder(self.principal, project)
-        return self._projects[name.lower()]
+    def for_project(self, name: str) -> "ProjectWorkloadBuilder":
+        """Refuses a project that the principal may not submit to."""
+        if name.lower() not in self._by_project_name:
+            self._by_project_name[name.lower()] = ProjectWorkloadBuilder(self.principal, self._find_project(name))
+        return self._by_project_name[name.lower()]
 
-    def workload(self, document: object) -> Workload:
-        template, asked = None, lowercase_keys(document)
-        if isinstance(asked, dict) and asked.get("template") is not None:
-            name = _Naming.parse({"template": asked["template"]}).template
-            template = self._template(name, asked.get("project"))
-            own = {"project": template.scope.name_if("project")}
-            document = apply_overlay(own | template.workload, asked)
-        entry = WorkloadSpec.parse(document)
-        intake = self.project(entry.project)
-        if template and template.scope_id not in intake.project.lineage:
+    def build(self, document: object) -> Workload:
+        template = None
+        fields = lowercase_keys(document)
+        if isinstance(fields, dict) and fields.get("template") is not None:
+            name = _TemplateField.parse({"template": fields["template"]}).template
+            template = self._find_template(name, fields.get("project"))
+            document = apply_overlay({"project": template.scope.name_if("project")} | template.workload, fields)
+        spec = WorkloadSpec.parse(document)
+        builder = self.for_project(spec.project)
+        if template and template.scope_id not in builder.project.lineage:
             raise Invalid.at("template", f"{template.name} is for {template.scope.label}.")
-        return intake.workload(entry)
+        return builder.build(spec)
 
-    def _template(self, name: str, project_name: object) -> Template:
+    def _find_project(self, name: str) -> Scope:
+        project = Scope.objects.projects().alias(folded=Lower("name")).filter(folded=name.lower()).first()
+        if not project or not self.principal.can(Permission.VIEW, project):
+            # The slower lookup also knows former names, and suggests near ones in its error.
+            project = Scope.objects.visible_to(self.principal).projects().resolve(name, "project", "project")
+        self.principal.require(Permission.SUBMIT, project)
+        if project.archived:
+            raise Invalid.at("project", f"Project {project.name} is archived, and takes no work.")
+        return project
+
+    def _find_template(self, name: str, project_name: object) -> Template:
         """The nearest to the request's project. Without a project, the only one of that name that the caller sees."""
         visible = Template.objects.visible_to(self.principal).select_related("scope")
         if project_name is not None:
-            project = self.project(_Placing.parse({"project": project_name}).project).project
+            project = self.for_project(_ProjectField.parse({"project": project_name}).project).project
             usable = visible.usable_in(project)
+            # If the only template of that name is another project's, `build` can say so.
             if usable.called(name).exists() or visible.called(name).count() != 1:
                 return usable.resolve_nearest(name, "template")
         try:
@@ -86,128 +91,148 @@ class WorkloadBuilder:
         except Conflict as ambiguity:
             raise Invalid.at("template", f"{ambiguity.detail} Or give a `project`, for its nearest.") from None
 
+    project = for_project  # MOVED
+    workload = build  # MOVED
+
 
 class ProjectWorkloadBuilder:
+    """Checks specs against one project's policy, catalog and pools."""
+
     def __init__(self, principal: Principal, project: Scope) -> None:
-        self.principal, self.project = principal, project
-        self.pools = {quota.pool.name.lower(): quota.pool for quota in _quotas_of(project.pk)}
+        self.principal = principal
+        self.project = project
+        quotas = Quota.objects.filter(scope=project).select_related("pool").order_by("pool")
+        self.pools = {quota.pool.name.lower(): quota.pool for quota in quotas}
         self.policy = Policy.for_scope(project)
         self._states: dict[int, PoolState] = {}
-        self.programs, self.provisions = ContainerSpecResolver(project), MountResolver(principal, project)
+        self._containers = ContainerSpecResolver(project)
+        self._mounts = MountResolver(principal, project)
 
-    def workload(self, entry: WorkloadSpec) -> Workload:
-        assert self.principal.account
-        workload = Workload(
-            project=self.project,
-            requester=self.principal.account,
-            priority=self.policy.priority(entry.priority),
-            preemptible=WorkloadKind(entry.kind) is WorkloadKind.TRAINING
-            if entry.preemptible is None
-            else entry.preemptible,
-            time_limit=self.policy.time_limit(entry.time_limit),
-            **plain_values(entry),
-            filled_in={PORTAL: [field for field in _WORKED_OUT if getattr(entry, field) in (None, "")]},
-        )
-        problems = FieldErrors()
+    def build(self, spec: WorkloadSpec) -> Workload:
+        """Goes on after an error wherever it can, so that one response names all that is wrong."""
+        workload = self._new_workload(spec)
+        errors = FieldErrors()
         for field, marker in TRAINING_ONLY_FIELDS.items():
-            if workload.is_workspace and getattr(entry, field):
-                problems.add(field, f"That is for training. {marker.advice}")
-        with problems.under():
-            self.programs.fill_in(workload, entry)
-        cluster_id = None
-        with problems.under():
-            cluster_id = self.provisions.fill_in(workload, entry)
-        with problems.under():
-            share_with(workload, entry.share)
-        if entry.resume_from:
-            with problems.under():
-                workload.resume_from = workload_to_resume(self.principal, self.project, entry.resume_from)
-        with problems.under():
-            self.programs.fill_in_resources(workload, entry)
-            self._choose_pools(workload, entry, cluster_id)
-        if workload.launcher and workload.launcher["image"] != workload.image:
-            with problems.under("launcher"):
-                self.policy.check_program(own := FieldErrors(), workload.launcher["image"], 0)
-                own.raise_if_any()
-        self.policy.check(problems, workload.time_limit, workload.priority)
-        self.policy.check_program(problems, workload.image, workload.counted_gpus)
-        problems.raise_if_any()
-        workload.name = entry.name or _name_for(workload)
-        ask_approval(
-            workload, self.policy.scopes, [pool.name for pool in self.pools.values() if pool.pk in workload.pool_ids]
-        )
+            if workload.is_workspace and getattr(spec, field):
+                errors.add(field, f"That is for training. {marker.advice}")
+        with errors.under():
+            self._containers.fill_in(workload, spec)
+        volumes_cluster_id = None
+        with errors.under():
+            volumes_cluster_id = self._mounts.fill_in(workload, spec)
+        with errors.under():
+            assign_sharees(workload, spec.share)
+        if spec.resume_from:
+            with errors.under():
+                workload.resume_from = workload_to_resume(self.principal, self.project, spec.resume_from)
+        with errors.under():
+            self._containers.fill_in_resources(workload, spec)
+            self._choose_pools(workload, spec, volumes_cluster_id)
+        self._check_policy(workload, errors)
+        errors.raise_if_any()
+        workload.name = spec.name or _default_name(workload)
+        pool_names = [pool.name for pool in self.pools.values() if pool.pk in workload.pool_ids]
+        apply_approval_rules(workload, self.policy.scopes, pool_names)
         return workload
 
-    def _choose_pools(self, workload: Workload, entry: WorkloadSpec, cluster_id: int | None) -> None:
-        if entry.pool:
-            pools = list(dict.fromkeys(self.pool(name) for name in entry.pool))
-        elif not self.pools:
-            raise Invalid.at("pool", f"Project {self.project.name} has no quota in any pool. Ask an administrator.")
-        else:
-            # Work without GPUs goes to a pool without them, if the project has one.
-            pools = sorted(self.pools.values(), key=lambda pool: not workload.gpus and self.state(pool).shapes.has_gpus)
-        request = SchedulingRequest(0, self.project.pk, workload.wanted, preemptible=workload.preemptible)
-        problems, possible = FieldErrors(), []
-        for pool in pools:
-            if impossible := unschedulable_reason(self.state(pool), request):
-                problems.add(impossible.field, impossible.reason)
-            elif cluster_id not in (None, pool.cluster_id):
-                problems.add("data", f"Its volumes are in another cluster than pool {pool.name}.")
-            elif pool.idle_timeout and (workload.idle_timeout or 0) > pool.idle_timeout:
-                longest = format_duration(pool.idle_timeout)
-                problems.add("idle_timeout", f"Pool {pool.name} allows at most {longest}. Ask for that or less.")
-            elif (workload.grace_period or 0) > pool.longest_grace_period:
-                longest = format_duration(pool.longest_grace_period)
-                problems.add("grace_period", f"Pool {pool.name} allows at most {longest}. Ask for that or less.")
-            else:
-                possible.append(pool)
-        if not possible:
-            problems.raise_if_any()
-        if not entry.pool:  # one that needs approval is used only by name, as long as another will do
-            guarded = {name for scope in self.policy.scopes for name in scope.approval_pools}
-            possible = [pool for pool in possible if pool.name not in guarded] or possible
-        shapes = [self.state(pool).shapes for pool in possible]
-        workload.counted_gpus = max(each.size(workload.wanted).charge if each.has_gpus else 0 for each in shapes)
-        workload.pool, workload.pool_ids = possible[0], [pool.pk for pool in possible]
-
     def pool(self, name: str) -> Pool:
-        if pool := self.pools.get(name.lower()):
-            return pool
+        """Refuses a pool in which the project has no quota."""
+        if name.lower() in self.pools:
+            return self.pools[name.lower()]
         usable = ", ".join(pool.name for pool in self.pools.values()) or "none yet"
+        visible = Pool.objects.visible_to(self.principal)
         try:
-            pool = Pool.objects.visible_to(self.principal).fetch(name)
+            pool = visible.fetch(name)
         except NotFound as missing:
-            is_near = closest_name(name, Pool.objects.visible_to(self.principal).values_list("name", flat=True))
+            is_near = closest_name(name, visible.values_list("name", flat=True))
             choices = f" The pools of {self.project.name}: {usable}." if is_near else ""
             raise Invalid.at("pool", missing.detail + choices) from None
         raise Invalid.at("pool", f"Project {self.project.name} has no quota in {pool.name}. Its pools: {usable}.")
 
     def state(self, pool: Pool) -> PoolState:
+        """The pool's node sizes and this project's quotas, without any work."""
         if pool.pk not in self._states:
             self._states[pool.pk] = pool_outline(pool, self.project.lineage)
         return self._states[pool.pk]
 
+    def _new_workload(self, spec: WorkloadSpec) -> Workload:
+        assert self.principal.account
+        return Workload(
+            project=self.project,
+            requester=self.principal.account,
+            priority=self.policy.priority(spec.priority),
+            preemptible=spec.kind == WorkloadKind.TRAINING if spec.preemptible is None else spec.preemptible,
+            time_limit=self.policy.time_limit(spec.time_limit),
+            filled_in={PORTAL: [field for field in _DERIVED_FIELDS if getattr(spec, field) in (None, "")]},
+            **plain_values(spec),
+        )
 
-@prepared
-def _projects_called(folded: str) -> QuerySet[Scope]:
-    return Scope.objects.projects().alias(folded=Lower("name")).filter(folded=folded)
+    def _check_policy(self, workload: Workload, errors: FieldErrors) -> None:
+        if workload.launcher and workload.launcher["image"] != workload.image:
+            with errors.under("launcher"):
+                launcher_errors = FieldErrors()
+                self.policy.check_program(launcher_errors, workload.launcher["image"], gpus=0)
+                launcher_errors.raise_if_any()
+        self.policy.check(errors, workload.time_limit, workload.priority)
+        self.policy.check_program(errors, workload.image, workload.counted_gpus)
+
+    def _choose_pools(self, workload: Workload, spec: WorkloadSpec, volumes_cluster_id: int | None) -> None:
+        pools = self._possible_pools(workload, self._candidate_pools(workload, spec), volumes_cluster_id)
+        if not spec.pool:  # a pool that needs approval must be asked for by name, as long as another will do
+            guarded = {name for scope in self.policy.scopes for name in scope.approval_pools}
+            pools = [pool for pool in pools if pool.name not in guarded] or pools
+        all_shapes = [self.state(pool).shapes for pool in pools]
+        gpu_charges = [shapes.size(workload.wanted).charge for shapes in all_shapes if shapes.has_gpus]
+        workload.counted_gpus = max(gpu_charges, default=0)
+        workload.pool = pools[0]
+        workload.pool_ids = [pool.pk for pool in pools]
+
+    def _candidate_pools(self, workload: Workload, spec: WorkloadSpec) -> list[Pool]:
+        if spec.pool:
+            return list(dict.fromkeys(self.pool(name) for name in spec.pool))
+        if not self.pools:
+            raise Invalid.at("pool", f"Project {self.project.name} has no quota in any pool. Ask an administrator.")
+        # Work without GPUs prefers a pool without them, if the project has one.
+        return sorted(self.pools.values(), key=lambda pool: not workload.gpus and self.state(pool).shapes.has_gpus)
+
+    def _possible_pools(self, workload: Workload, candidates: list[Pool], volumes_cluster_id: int | None) -> list[Pool]:
+        """The candidates in which the workload could ever run. If there is none, it raises the reason of each."""
+        request = SchedulingRequest(0, self.project.pk, workload.wanted, preemptible=workload.preemptible)
+        errors = FieldErrors()
+        possible = []
+        for pool in candidates:
+            unschedulable = unschedulable_reason(self.state(pool), request)
+            if unschedulable:
+                errors.add(unschedulable.field, unschedulable.reason)
+            elif volumes_cluster_id not in (None, pool.cluster_id):
+                errors.add("data", f"Its volumes are in another cluster than pool {pool.name}.")
+            elif pool.idle_timeout and (workload.idle_timeout or 0) > pool.idle_timeout:
+                errors.add("idle_timeout", _too_long_for(pool, pool.idle_timeout))
+            elif (workload.grace_period or 0) > pool.longest_grace_period:
+                errors.add("grace_period", _too_long_for(pool, pool.longest_grace_period))
+            else:
+                possible.append(pool)
+        if not possible:
+            errors.raise_if_any()
+        return possible
 
 
-@prepared
-def _quotas_of(project: int) -> QuerySet[Quota]:
-    return Quota.objects.filter(scope=project).select_related("pool").order_by("pool")
+def _too_long_for(pool: Pool, limit_seconds: int) -> str:
+    return f"Pool {pool.name} allows at most {format_duration(limit_seconds)}. Ask for that or less."
 
 
-def _name_for(workload: Workload) -> str:
+def _default_name(workload: Workload) -> str:
+    """The program and its first argument, such as "python train.py"."""
     program = workload.launcher or {"command": workload.command, "script": workload.script}
     command = program["command"] or _main_line(program["script"]).split()
     words = [os.path.basename(word) for word in command[:2] if not word.startswith("-")]
-    return " ".join(" ".join(words).split())[:60] or workload.environment or workload.image[-60:] or "script"
+    one_line = " ".join(" ".join(words).split())
+    return one_line[:_MAX_DERIVED_NAME] or workload.environment or workload.image[-_MAX_DERIVED_NAME:] or "script"
 
 
 def _main_line(script: str) -> str:
-    """A script prepares first and tidies up last, so this is its last line that names a program's file, if any does."""
-    lines = [line for line in script.replace("\\\n", " ").splitlines() if re.match(r"\s*[\w./]", line)]
-    running = [line for line in lines if re.search(r"\.(py|sh)\b", line)]
-    main = running[-1] if running else next(iter(lines), "")
+    """The last line that names a .py or .sh file, since a script prepares first. Without one, the first command."""
+    commands = [line for line in script.replace("\\\n", " ").splitlines() if re.match(r"\s*[\w./]", line)]
+    with_files = [line for line in commands if re.search(r"\.(py|sh)\b", line)]
+    main = with_files[-1] if with_files else next(iter(commands), "")
     return "".join(filter(str.isprintable, " ".join(main.split())))

@@ -1,4 +1,4 @@
-"""Input about data sources, their files, and credentials."""
+"""The specs of data sources and credentials, and the parameters of the file browser."""
 
 import re
 from typing import Annotated, Literal
@@ -30,7 +30,7 @@ from workloads.specs.workloads import ItemReference, MountPath, check_not_reserv
 MAX_PATH = 4096
 
 
-def _web_address(url: str) -> str:
+def _check_web_address(url: str) -> str:
     try:
         parts = urlsplit(url)
         is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -43,14 +43,14 @@ def _web_address(url: str) -> str:
     return url.rstrip("/")
 
 
-def _own_labels(labels: dict[str, str]) -> dict[str, str]:
+def _check_labels(labels: dict[str, str]) -> dict[str, str]:
     for key in labels:
         if re.match(r"(turnwell|(.*\.)?(kubernetes|k8s)\.io)/", key):
             raise ValueError(f"{key} is for Turnwell or Kubernetes to set.")
     return labels
 
 
-def _inside(value: object) -> str:
+def _parse_inner_path(value: object) -> str:
     """A path from the top of a data source, with no slash at either end."""
     text = parse_text(value, MAX_PATH)
     parts = [part for part in text.split("/") if part not in ("", ".")]
@@ -59,13 +59,13 @@ def _inside(value: object) -> str:
     return "/".join(parts)
 
 
-def _server(value: object) -> str:
+def _parse_server(value: object) -> str:
     return re.sub(r"^https?://|/.*", "", parse_text(value, 500).strip().lower())
 
 
-WebAddress = Annotated[str, single_line(500), AfterValidator(_web_address)]
+WebAddress = Annotated[str, single_line(500), AfterValidator(_check_web_address)]
 Host = Annotated[str, matches_pattern(r"[A-Za-z0-9][A-Za-z0-9.:-]{0,252}", "a host's name, such as nvcr.io")]
-InnerPath = Annotated[str, described_validator(_inside, maxLength=MAX_PATH)]
+InnerPath = Annotated[str, described_validator(_parse_inner_path, maxLength=MAX_PATH)]
 SecretLine = Annotated[str, single_line(16 * 1024)]
 Access = Annotated[
     Literal["ReadWriteMany", "ReadWriteOnce", "ReadOnlyMany"],
@@ -74,57 +74,99 @@ Access = Annotated[
 
 
 class DataSourceSpec(ScopedSpec):
+    """A volume, an NFS share, a bucket or a Git repository, which workloads name in `data`."""
+
     name: Name = Field(description=NAME_HELP)
     title: Title | None = Field(default=None, description=TITLE_HELP)
     kind: Annotated[Literal["volume", "nfs", "bucket", "git"], any_case] | None = Field(
-        default=None, description="It never changes. By default volume."
+        default=None,
+        description="volume, nfs, bucket or git. It never changes. Only site administrators define NFS shares. "
+        "Default: volume.",
     )
-    read_only: Flag | None = Field(default=None, description="Whether nobody may write to it.")
-    path: MountPath | None = Field(default=None, description="Where workloads find it. By default /data/NAME.")
-    cluster: Name | None = Field(default=None, description="Of a volume or an NFS share. By default, default.")
-    size: Size | None = Field(default=None, description="Of a volume. It can grow.")
-    storage_class: ObjectName | None = Field(default=None, description="Of a volume. By default, the cluster's.")
-    access: Access | None = Field(default=None, description="Of a volume. By default ReadWriteMany.")
-    region: LabelValue | None = Field(default=None, description="Of a volume or a bucket.")
-    labels: Annotated[dict[LabelKey, LabelValue], Field(max_length=50), AfterValidator(_own_labels)] | None = Field(
-        default=None, description="Of a volume's claim."
+    read_only: Flag | None = Field(
+        default=None, description="Whether nobody may write to the data source. Default: false."
     )
-    claim: ObjectName | None = Field(default=None, description="A claim that exists, to adopt as a volume.")
-    namespace: Namespace | None = Field(default=None, description="Of that claim.")
-    server: Host | None = Field(default=None, description="The host of an NFS share.")
-    export: Folder | None = Field(default=None, description="Its path there.")
+    path: MountPath | None = Field(
+        default=None, description="Where workloads mount the data source. A bucket has no path. Default: /data/NAME."
+    )
+    cluster: Name | None = Field(
+        default=None, description="The cluster of a volume or an NFS share. Default: the cluster named default."
+    )
+    size: Size | None = Field(
+        default=None,
+        description="A volume's size, which is required unless a claim is adopted. It can grow where the storage "
+        "class allows, and never shrinks.",
+    )
+    storage_class: ObjectName | None = Field(
+        default=None, description="A volume's storage class. Default: the cluster's."
+    )
+    access: Access | None = Field(
+        default=None,
+        description="A volume's access mode: ReadWriteMany, or ReadWriteOnce, whose users all share one node. "
+        "Default: ReadWriteMany.",
+    )
+    region: LabelValue | None = Field(
+        default=None,
+        description="A bucket's region, or a volume's. Work that mounts the volume runs on no node of another region.",
+    )
+    labels: Annotated[dict[LabelKey, LabelValue], Field(max_length=50), AfterValidator(_check_labels)] | None = Field(
+        default=None, description="Up to 50 labels for a volume's claim."
+    )
+    claim: ObjectName | None = Field(
+        default=None,
+        description="The name of an existing claim to adopt as a volume. Only site administrators adopt claims.",
+    )
+    namespace: Namespace | None = Field(
+        default=None, description="The namespace of the adopted claim. Default: the project's bound namespace."
+    )
+    server: Host | None = Field(default=None, description="The host of an NFS share, which requires it.")
+    export: Folder | None = Field(default=None, description="The exported path of an NFS share, which requires it.")
     bucket: Annotated[str, matches_pattern(r"[A-Za-z0-9][\w.-]{1,254}", "a bucket's name, without s3://")] | None = (
-        Field(default=None, description="A bucket's name, without s3://.")
+        Field(default=None, description="A bucket's name, without s3://. It is required for a bucket.")
     )
     prefix: Annotated[InnerPath, Field(max_length=500)] | None = Field(
-        default=None, description="The folder in that bucket."
+        default=None, description="The folder in the bucket. Default: the whole bucket."
     )
-    endpoint: WebAddress | None = Field(default=None, description="The address of its S3 server. By default, AWS.")
-    create: Flag | None = Field(default=None, description="Whether to make the bucket if there is none.")
-    repository: WebAddress | None = Field(default=None, description="The address of a Git repository.")
+    endpoint: WebAddress | None = Field(
+        default=None, description="The address of the bucket's S3 server. Default: Amazon's."
+    )
+    create: Flag | None = Field(
+        default=None, description="Whether to create the bucket if it does not exist. Default: false."
+    )
+    repository: WebAddress | None = Field(
+        default=None, description="The http or https address of a Git repository, which requires it."
+    )
     revision: Annotated[str, matches_pattern(r"\w[\w./+@-]{0,254}", "a branch, a tag or a whole commit id")] | None = (
-        Field(default=None, description="A branch, a tag or a whole commit id.")
+        Field(default=None, description="The repository's branch, tag or whole commit id. Default: its default branch.")
     )
-    credential: ItemReference | None = Field(default=None, description="The name of the S3 keys, or of the Git login.")
+    credential: ItemReference | None = Field(
+        default=None, description="The name of a bucket's S3 keys, or of a repository's Git login."
+    )
 
 
 class CredentialSpec(ScopedSpec):
+    """Secret variables, S3 keys or a login. The values are never shown again."""
+
     name: Name = Field(description=NAME_HELP)
     title: Title | None = Field(default=None, description=TITLE_HELP)
     kind: Annotated[Literal["registry", "ngc", "s3", "git", "env"], any_case] | None = Field(
-        default=None, description="It never changes. ngc is a registry login for nvcr.io."
+        default=None, description="env, s3, registry, git, or ngc for a registry login at nvcr.io. It never changes."
     )
-    personal: Flag | None = Field(default=None, description="Whether only the caller's own workloads can use it.")
-    server: Annotated[Host, described_validator(_server, pattern="^(?:https?://)?[A-Za-z0-9]")] | None = Field(
-        default=None, description="The only host that a login is sent to."
+    personal: Flag | None = Field(
+        default=None, description="Whether only the caller's own workloads can use the credential. Default: false."
     )
-    username: SecretLine | None = None
-    password: SecretLine | None = None
-    access_key_id: SecretLine | None = None
-    secret_access_key: SecretLine | None = None
+    server: Annotated[Host, described_validator(_parse_server, pattern="^(?:https?://)?[A-Za-z0-9]")] | None = Field(
+        default=None, description="For kinds registry and git, the only host to which the login is sent."
+    )
+    username: SecretLine | None = Field(default=None, description="For kinds registry and git.")
+    password: SecretLine | None = Field(default=None, description="For kinds registry and git. For ngc, the API key.")
+    access_key_id: SecretLine | None = Field(default=None, description="For kind s3.")
+    secret_access_key: SecretLine | None = Field(default=None, description="For kind s3.")
     values: (
         Annotated[dict[VariableName, Text | None], Field(max_length=100), AfterValidator(check_not_reserved)] | None
-    ) = Field(default=None, description="For kind env, the variables. Null takes one away.")
+    ) = Field(
+        default=None, description="For kind env, up to 100 variables. A change adds to them, and null removes one."
+    )
 
 
 class Removal(Spec):

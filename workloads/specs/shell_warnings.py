@@ -7,7 +7,7 @@ from turnwell.errors import quoted
 from workloads.backends.commands import is_shell_text
 
 # Whole words only, since code such as that after `python -c` has these characters for its own reasons.
-_FOR_A_SHELL = re.compile(
+_SHELL_SYNTAX = re.compile(
     r"""
     && | \|\|? | [12]?>>? | 2>&1 | <
     | (?:[\w./-]*+=)? (?:
@@ -21,11 +21,11 @@ _FOR_A_SHELL = re.compile(
 
 
 def shell_text_warnings(words: Sequence[str]) -> list[str]:
-    """The program may well expand such a word itself, so it is not refused."""
+    """Such a word gives a warning and not an error, because the program may expand it itself."""
     advice = "No shell runs a command. If one should, use `script`, or `sh -c '...'`."
     if words and " " in words[0].strip() and not words[0].startswith(("/", "./")):
         return [f"All of {quoted(words[0])} is taken for the program's name. {advice}"]
     for index, word in enumerate(words):
-        if _FOR_A_SHELL.fullmatch(word) and not is_shell_text(words, index):
+        if _SHELL_SYNTAX.fullmatch(word) and not is_shell_text(words, index):
             return [f"Its command has {quoted(word)}, which reaches the program as it is. {advice}"]
     return []

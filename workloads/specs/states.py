@@ -1,4 +1,4 @@
-"""A workload's life, as one table."""
+"""A workload's states, the table of transitions between them, and the outcomes of attempts."""
 
 from enum import StrEnum
 
@@ -22,7 +22,7 @@ STATE_CHOICES = [(state.value, state.value.replace("_", " ").capitalize()) for s
 
 
 class Trigger(StrEnum):
-    """Each value is also the kind of the event that it leaves on the timeline."""
+    """What causes a transition. Each value is also the kind of the timeline entry that the transition leaves."""
 
     SUBMIT = "submitted"
     REQUEST = "requested"
@@ -108,9 +108,9 @@ class Outcome(models.TextChoices):
 
 
 OWN_FAILURES = frozenset({Outcome.FAILED, Outcome.OUT_OF_MEMORY})  # these spend a restart
-# These do not.
+# These spend no restart, though a workload fails if they happen too often.
 INTERRUPTIONS = frozenset({Outcome.NODE_LOST, Outcome.EVICTED, Outcome.MISPLACED, Outcome.CODE_CHANGED})
-# Nor do these, however often they happen.
+# These spend no restart, however often they happen.
 DELIBERATE_STOPS = frozenset(
     {Outcome.PREEMPTED, Outcome.PAUSED, Outcome.NO_NODE, Outcome.OVER_BUDGET, Outcome.DRAINED, Outcome.UNRECORDED}
 )

@@ -1,4 +1,7 @@
-"""Input about workloads, environments, presets and templates."""
+"""The workload file, the catalog's environments, presets and templates, and the bodies of actions on a workload.
+
+`PartialWorkload` is the one place where a workload's field is declared and described: see `models.spec_columns`.
+"""
 
 import posixpath
 import re
@@ -49,40 +52,35 @@ MAX_BULK = 1000
 MAX_MOUNTS = 32
 MAX_OUTPUTS = 100
 
-# Which GPUs a container sees is decided by these, and so by Turnwell.
+# These variables decide which GPUs a container sees, so only Turnwell may set them.
 _GPU_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "NVIDIA_IMEX_CHANNELS", "AMD_VISIBLE_DEVICES")
 _SYSTEM_FOLDERS = ("/", "/bin", "/etc", "/job", "/lib", "/lib64", "/sbin", "/usr", "/usr/bin", "/usr/lib", "/var")
 _SYSTEM_TREES = ("/dev/", "/proc/", "/run/", "/sys/", "/etc/ssh/", "/etc/mpi/")
-_OWN_VARIABLES = (
-    "ATTEMPT",
-    "CHECKPOINT_DIR",
-    "HPARAMS",
-    "WORKER",
-    "WORKERS",
-    "WORKLOAD",
-)
+_TURNWELL_VARIABLES = {
+    f"TURNWELL_{name}" for name in ("ATTEMPT", "CHECKPOINT_DIR", "HPARAMS", "WORKER", "WORKERS", "WORKLOAD")
+}
 
 
 def check_not_reserved(variables: dict[str, Any]) -> dict[str, Any]:
     for name in variables:
         if name.upper().startswith((*_GPU_VARIABLES, "NVIDIA_MIG_")):
             raise ValueError(f"{name} cannot be set. Ask for GPUs with resources.gpus.")
-        if name in [f"TURNWELL_{own}" for own in _OWN_VARIABLES]:
+        if name in _TURNWELL_VARIABLES:
             raise ValueError(f"{name} is set by Turnwell. Choose another name.")
     return variables
 
 
-def _names_a_program(command: list[str]) -> list[str]:
+def _check_command(command: list[str]) -> list[str]:
     if command and not command[0].strip():
         raise ValueError("The first word must name a program.")
     return command
 
 
-def _pytorch_too(name: object) -> object:
+def _accept_pytorch(name: object) -> object:
     return "torch" if str(name).strip().lower() == "pytorch" else name
 
 
-def _mountable(path: str) -> str:
+def _check_mount_path(path: str) -> str:
     path = "/" + posixpath.normpath(path).lstrip("/")
     if ":" in path:
         raise ValueError("A mount path cannot hold a colon.")
@@ -96,7 +94,7 @@ def _with_unix_line_ends(script: str) -> str:
     return re.sub("\r\n?", "\n", script) if script.strip() else ""
 
 
-def _inside_working_folder(pattern: str) -> str:
+def _check_output_pattern(pattern: str) -> str:
     if not pattern:
         raise ValueError("This must not be empty. Give a path or a glob, such as results/ or *.json.")
     if pattern.startswith(("/", "~/", "$TURNWELL_", "${TURNWELL_")) or ".." in pattern.split("/"):
@@ -107,7 +105,7 @@ def _inside_working_folder(pattern: str) -> str:
 
 
 Script = Annotated[Text, AfterValidator(_with_unix_line_ends)]
-OutputPattern = Annotated[str, single_line(1024), AfterValidator(_inside_working_folder)]
+OutputPattern = Annotated[str, single_line(1024), AfterValidator(_check_output_pattern)]
 WorkloadId = Annotated[
     str, matches_pattern(r"[a-z0-9]{10}", "a workload's id, which is 10 letters and digits"), any_case
 ]
@@ -121,10 +119,10 @@ CredentialReference = Annotated[
     ),
 ]
 Env = Annotated[Variables, AfterValidator(check_not_reserved)]
-Command = Annotated[CommandWords, AfterValidator(_names_a_program)]
+Command = Annotated[CommandWords, AfterValidator(_check_command)]
 Gpus = Annotated[int, whole_number(0, MAX_GPUS)]
 Port = Annotated[int, whole_number(1, 65535)]
-MountPath = Annotated[Folder, AfterValidator(_mountable)]
+MountPath = Annotated[Folder, AfterValidator(_check_mount_path)]
 Sharees = Annotated[list[Annotated[str, single_line(254)]], word_list, Field(max_length=200)]
 KindName = Annotated[Literal["training", "workspace"], any_case]
 UseName = Annotated[Literal["standard", "distributed", "workspace"], any_case]
@@ -138,40 +136,61 @@ class TrainingOnly:
 
 
 class EnvironmentSpec(ScopedSpec):
+    """An image with defaults, which workloads name in `environment`."""
+
     name: Name = Field(description=NAME_HELP)
     title: Title | None = Field(default=None, description=TITLE_HELP)
-    image: Image | None = Field(default=None, description="A container image.")
+    image: Image | None = Field(default=None, description="The container image. It is required on Kubernetes.")
     command: Command | None = Field(
-        default=None, description="A list, or text that is split as a POSIX shell would. No shell runs."
+        default=None, description="The command of workloads that give none. It is written like a workload's."
     )
     env: Env | None = Field(
         default=None,
-        description="Environment variables. The project's members can read them, so secrets go in credentials.",
+        description="Variables, under a workload's own. The project's members can read them, so secrets go in "
+        "credentials.",
     )
-    working_dir: Folder | None = Field(default=None, description="The absolute path that it starts in.")
-    port: Port | None = Field(default=None, description="Where its web tool listens.")
+    working_dir: Folder | None = Field(
+        default=None, description="The absolute path in which workloads start, unless they name another or bring code."
+    )
+    port: Port | None = Field(default=None, description="The port on which a workspace's web tool listens.")
     use: Annotated[list[UseName], one_or_list, Field(min_length=1, max_length=3)] | None = Field(
-        default=None, description="The kinds of work that it is for. By default, all."
+        default=None,
+        description="The kinds of work that it is for: one or more of standard, distributed (several workers) and "
+        "workspace. Default: all three.",
     )
 
 
 class PresetSpec(ScopedSpec):
+    """A size of worker, which workloads name in `resources`."""
+
     name: Name = Field(description=NAME_HELP)
     title: Title | None = Field(default=None, description=TITLE_HELP)
-    gpus: Gpus | None = Field(default=None, description="How many GPUs.")
-    cpu: Cpu | None = Field(default=None, description="CPUs, such as 4, 0.5 or 500m.")
-    memory: Memory | None = Field(default=None, description="Memory, such as 16Gi or 512Mi.")
+    gpus: Gpus | None = Field(default=None, description="GPUs for each worker. Default: 0.")
+    cpu: Cpu | None = Field(
+        default=None, description="CPUs for each worker, such as 4, 0.5 or 500m. Default: in proportion to the GPUs."
+    )
+    memory: Memory | None = Field(
+        default=None, description="Memory for each worker, such as 16Gi or 512Mi. Default: in proportion to the GPUs."
+    )
 
 
 class ResourcesSpec(Spec):
-    """For each worker. A preset's name can stand in place of the whole mapping."""
+    """The resources of each worker. A preset's name can stand in place of the whole mapping."""
 
     null_is_absent = True
 
     preset: ItemReference | None = Field(default=None, description="A preset's name. The other fields override it.")
-    gpus: Gpus | None = Field(default=None, description="How many GPUs.")
-    cpu: Cpu | None = Field(default=None, description="CPUs, such as 4, 0.5 or 500m.")
-    memory: Memory | None = Field(default=None, description="Memory, such as 16Gi or 512Mi.")
+    gpus: Gpus | None = Field(default=None, description="GPUs for each worker. Default: the preset's, or 0.")
+    cpu: Cpu | None = Field(
+        default=None,
+        description="CPUs for each worker, such as 4, 0.5 or 500m. Default: the preset's, or in proportion to the "
+        "GPUs.",
+    )
+    memory: Memory | None = Field(
+        default=None,
+        description="Memory for each worker, such as 16Gi or 512Mi. Default: the preset's, or in proportion to the "
+        "GPUs.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -184,9 +203,11 @@ class MountSpec(Spec):
 
     null_is_absent = True
 
-    source: ItemReference = Field(description="A data source's name.")
-    path: MountPath | None = Field(default=None, description="Where it is mounted. By default, the data source's own.")
-    read_only: Flag = Field(default=False, description="Whether this workload only reads it.")
+    source: ItemReference = Field(
+        description="The data source's name. NAME finds the nearest, and OWNER.NAME a certain one."
+    )
+    path: MountPath | None = Field(default=None, description="Where the data source is mounted. Default: its own path.")
+    read_only: Flag = Field(default=False, description="Whether this workload may only read the data source.")
 
     @model_validator(mode="before")
     @classmethod
@@ -198,114 +219,166 @@ class MountSpec(Spec):
         return {"source": source, "path": path or None, "read_only": text.endswith(":ro")}
 
 
-def _or_text(entry: type[Spec]) -> BeforeValidator:
-    return BeforeValidator(lambda value: value, json_schema_input_type=entry | str)
+def _or_text(spec_class: type[Spec]) -> BeforeValidator:
+    """Only tells the JSON schema that text is accepted too. The spec's own validator parses the text."""
+    return BeforeValidator(lambda value: value, json_schema_input_type=spec_class | str)
 
 
 class ProgramSpec(Spec):
     null_is_absent = True
 
-    environment: ItemReference | None = Field(default=None, description="An environment's name, in place of an image.")
-    image: Image | None = Field(default=None, description="A container image.")
+    environment: ItemReference | None = Field(
+        default=None,
+        description="The name of an environment, which supplies an image and defaults. Give this or `image`, not both.",
+    )
+    image: Image | None = Field(
+        default=None, description="A container image. On Kubernetes it is required, unless the environment has one."
+    )
     command: Command = Field(
-        default=[], description="A list, or text that is split as a POSIX shell would. No shell runs."
+        default=[],
+        description="One program with its arguments: a list, or text that is split as a POSIX shell would. No shell "
+        "runs it. $TURNWELL_NAME and ${TURNWELL_NAME} are expanded, and any other $ stays. Default: the "
+        "environment's, or the image's own.",
     )
     script: Script = Field(
-        default="", description="Text that a shell runs, in place of a command. It stops at the first error."
+        default="",
+        description="Text that a shell runs, in place of `command`: bash where the image has it, or else sh. It stops"
+        " at the first command that fails.",
     )
     args: Words = Field(
-        default=[], description='Appended to the command, and written the same way. A script has them as "$@".'
+        default=[],
+        description='Arguments that are appended to `command`, and written the same way. A script has them as "$@".',
     )
     env: Env = Field(
         default={},
-        description="Environment variables. The project's members can read them, so secrets go in credentials.",
+        description="Environment variables, laid over the environment's. The project's members can read them, so "
+        "secrets go in `credentials`.",
     )
     resources: Annotated[ResourcesSpec, _or_text(ResourcesSpec)] = Field(
-        default=ResourcesSpec(), description="For each worker: gpus, cpu and memory, or a preset's name."
+        default=ResourcesSpec(),
+        description="For each worker: gpus, cpu and memory, or a preset's name. With `preset` inside the mapping, the"
+        " other fields override it. Default: 0 GPUs, and CPU and memory in proportion to the GPUs.",
     )
 
     @field_validator("script")
     @classmethod
-    def _not_beside_a_command(cls, script: str, info: ValidationInfo) -> str:
+    def _refuse_beside_command(cls, script: str, info: ValidationInfo) -> str:
         if script and info.data.get("command"):
             raise ValueError("Give a command or a script, not both. To run both, put the command into the script.")
         return script
 
 
 class PartialWorkload(ProgramSpec):
-    """What a template can hold."""
+    """The fields of a workload file. A template holds any of them."""
 
-    project: Name | None = Field(default=None, description="The project that it runs in.")
-    name: Title = Field(default="", description="One line of text. It need not be unique.")
-    kind: KindName = Field(default="training", description="A workspace is for interactive work. By default training.")
-    pool: Names | None = Field(
-        default=None, description="A pool, or a list in order of preference. By default, the project's pools."
+    project: Name | None = Field(default=None, description="The project in which the workload runs.")
+    name: Title = Field(
+        default="", description="One line of text, which need not be unique. Default: taken from the command."
     )
-    working_dir: Folder | None = Field(default=None, description="The absolute path that it starts in.")
+    kind: KindName = Field(default="training", description="training, or workspace for interactive work.")
+    pool: Names | None = Field(
+        default=None,
+        description="A pool's name, or a list in order of preference. Default: the project's pools, oldest first; for"
+        " work without GPUs, the pools without GPUs come first.",
+    )
+    working_dir: Folder | None = Field(
+        default=None,
+        description="The absolute path in which the program starts. Default: /code with code, a workspace's home "
+        "folder, or else the environment's or the image's own.",
+    )
     workers: Annotated[int, whole_number(1, MAX_WORKERS)] = Field(
-        default=1, description="How many copies start together. If one fails, all stop. By default 1."
+        default=1, description="How many copies of the program start together. If one fails, all stop."
     )
     framework: (
         Annotated[
-            Literal["mpi", "torch"], any_case, described_validator(_pytorch_too, enum=["mpi", "torch", "pytorch"])
+            Literal["mpi", "torch"], any_case, described_validator(_accept_pytorch, enum=["mpi", "torch", "pytorch"])
         ]
         | None
-    ) = Field(default=None, description="How several workers find each other.")
+    ) = Field(default=None, description="torch or mpi: how several workers find each other. Default: none.")
     processes: Annotated[int, whole_number(1, 1024)] | None = Field(
-        default=None, description="For each worker of a framework. By default, one for each GPU."
+        default=None, description="How many processes a framework starts on each worker. Default: one for each GPU."
     )
-    launcher: ProgramSpec | None = Field(default=None, description="For MPI, what runs mpirun.")
+    launcher: ProgramSpec | None = Field(
+        default=None, description="With `framework: mpi`, the program that runs mpirun. It has no GPUs."
+    )
     data: Annotated[list[Annotated[MountSpec, _or_text(MountSpec)]], one_or_list, Field(max_length=MAX_MOUNTS)] = Field(
-        default=[], description="Data sources, each as NAME, NAME:/path, NAME:/path:ro or a mapping."
+        default=[],
+        description="Up to 32 data sources, each as NAME, NAME:/path, NAME:/path:ro or a mapping. A name finds the "
+        "nearest data source.",
     )
     credentials: Annotated[list[CredentialReference], word_list, Field(max_length=MAX_MOUNTS)] = Field(
         default=[],
-        description="The names of those that it is given. personal.NAME or shared.NAME says which of the two.",
+        description="The names of up to 32 credentials, which the workload gets as variables. personal.NAME or "
+        "shared.NAME chooses between two of one name.",
     )
-    code: CodeId | None = Field(default=None, description="The id of code that was sent.")
+    code: CodeId | None = Field(default=None, description="The id of uploaded code, which is unpacked in /code.")
     checkpoints: ItemReference | None = Field(
-        default=None, description="A volume or a bucket to keep them in. By default, the portal's storage."
+        default=None,
+        description="The name of a volume or a bucket in which to keep the checkpoints. Default: the portal's storage.",
     )
     outputs: Annotated[list[OutputPattern], one_or_list, Field(max_length=MAX_OUTPUTS)] | None = Field(
         default=None,
-        description="Paths or globs in the working folder to keep. An empty list keeps nothing. "
-        "By default, work with code keeps what is new or changed there.",
+        description="Up to 100 paths or globs in the working folder to keep, without `..`. An empty list keeps "
+        "nothing. Default: with code, whatever is new or changed there.",
     )
     resume_from: WorkloadId | None = Field(
         default=None,
-        description="The id of an ended workload of the project, whose checkpoints and outputs it starts with.",
+        description="The id of an ended workload of the project, whose checkpoints and outputs this one starts with.",
     )
-    tool: Annotated[Literal["jupyter"], any_case] | None = Field(default=None, description="A workspace's web tool.")
-    port: Port | None = Field(default=None, description="Where a workspace's web tool listens.")
+    tool: Annotated[Literal["jupyter"], any_case] | None = Field(
+        default=None, description="The web tool that a workspace runs."
+    )
+    port: Port | None = Field(
+        default=None,
+        description="The port on which a workspace's web tool listens. Default: the environment's, or JupyterLab's.",
+    )
     idle_timeout: Duration | None = Field(
-        default=None, description="When an idle workspace is stopped. By default, the pool's."
+        default=None,
+        description="How long a workspace's web tool may be idle before the workspace is stopped, up to the pool's "
+        "timeout. Default: the pool's.",
     )
-    share: Sharees = Field(default=[], description="Who else may get inside: email addresses, or project.")
+    share: Sharees = Field(
+        default=[], description="Who else may get inside the workload: email addresses, or `project`. Default: nobody."
+    )
     priority: PriorityName | None = Field(
-        default=None, description="It counts inside the project only. By default normal."
+        default=None, description="low, normal or high. Priority counts inside the project only. Default: normal."
     )
     preemptible: Flag | None = Field(
         default=None,
-        description="Only preemptible work can borrow. By default true for training, and false for a workspace.",
+        description="Whether the workload may be stopped for others. Only preemptible work can borrow. Default: true "
+        "for training, and false for a workspace.",
     )
-    time_limit: Duration | None = Field(default=None, description="Running time, over all attempts.")
+    time_limit: Duration | None = Field(
+        default=None, description="The longest running time, over all attempts. Default: the policy's, or none."
+    )
     max_restarts: Annotated[int, whole_number(0, MAX_RESTARTS)] = Field(
-        default=0, description="After its own failures. By default 0."
+        default=0, description="How often the workload is restarted after its own failures, up to 100."
     )
-    grace_period: Duration | None = Field(default=None, description="From SIGTERM to SIGKILL. By default, the pool's.")
+    grace_period: Duration | None = Field(
+        default=None,
+        description="The time from SIGTERM to SIGKILL, up to the pool's max_grace_period. Default: the pool's.",
+    )
     no_output_timeout: Annotated[Duration | None, TrainingOnly("A workspace has an idle_timeout.")] = Field(
-        default=None, description="After so long without output, it counts as hung and is restarted."
+        default=None,
+        description="After this long without output, a training workload counts as hung and is restarted. Default: "
+        "never.",
     )
 
 
 class WorkloadSpec(PartialWorkload):
-    project: Name = Field(description="The project that it runs in. It is needed, unless a template names it.")
+    """A workload file. The same fields are the API's JSON and the form's inputs."""
+
+    project: Name = Field(
+        description="The project in which the workload runs. It is required, unless the template names it."
+    )
     template: ItemReference | None = Field(
-        default=None, description="A template's name. The other fields are laid over it."
+        default=None, description="The name of a template to start from. The other fields are laid over it."
     )
 
 
 class TemplateSpec(ScopedSpec):
+    """A stored workload file, which workloads name in `template`."""
+
     name: Name = Field(description=NAME_HELP)
     title: Title | None = Field(default=None, description=TITLE_HELP)
     workload: PartialWorkload | None = Field(default=None, description="Part or all of a workload file.")
@@ -320,7 +393,9 @@ class RetrySpec(Spec):
 
 
 class Sharing(Spec):
-    share: Sharees | None = Field(default=None, description="Email addresses, or project.")
+    share: Sharees | None = Field(
+        default=None, description="Who else may get inside the workload: email addresses, or `project`."
+    )
 
 
 class MemberChoice(Spec):
@@ -332,19 +407,25 @@ class MemberChoice(Spec):
 
 
 class PortChoice(MemberChoice):
-    port: Port = Field(description="The port inside it.")
+    port: Port = Field(description="The port inside the workload.")
 
 
 class KubeconfigSpec(Spec):
     null_is_absent = True
 
-    cluster: Name | None = Field(default=None, description="By default, the first of its pools'.")
-    expires_in: Duration = Field(default=3600, description="From 10m to 12h.")
+    cluster: Name | None = Field(
+        default=None, description="The cluster's name. Default: the first in which the project has a quota."
+    )
+    expires_in: Duration = Field(default=3600, description="How long the kubeconfig is valid, from 10m to 12h.")
 
 
 class WorkloadChange(Spec):
-    time_limit: Duration | None = Field(default=None, description="Null is none.")
-    priority: PriorityName | None = Field(default=None, description="Asking for more can need approval again.")
+    time_limit: Duration | None = Field(
+        default=None, description="The new time limit. Null removes it. Asking for more can need approval again."
+    )
+    priority: PriorityName | None = Field(
+        default=None, description="The new priority. Asking for more can need approval again."
+    )
 
 
 TRAINING_ONLY_FIELDS = {

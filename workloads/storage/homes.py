@@ -6,7 +6,7 @@ from workloads.models import DataSource, Workload
 from workloads.models.workloads import WorkloadKind
 from workloads.specs.states import FINAL, State
 
-_AT_REST = FINAL | {State.PAUSED}
+_STOPPED = FINAL | {State.PAUSED}
 
 
 def successors_without_a_home() -> QuerySet[Workload]:
@@ -15,12 +15,16 @@ def successors_without_a_home() -> QuerySet[Workload]:
 
 
 def predecessors_home(workspace: Workload) -> DataSource | None:
-    """Passes over requests in between that never ran. A home stays with its person and in its project."""
+    """The home of the workspace that this one repeats, looking further back past any that never started.
+
+    A home never passes to another person or another project.
+    """
     homes = DataSource.objects.filter(scope=workspace.project_id, home_of__requester=workspace.requester_id)
     homes = homes.exclude(state__in=[DataSource.State.FAILED, DataSource.State.REMOVING]).select_related("home_of")
     earlier = workspace.retry_of
     while earlier:
-        if home := homes.filter(home_of=earlier).first():
+        home = homes.filter(home_of=earlier).first()
+        if home:
             return home
         if has_started(earlier):
             return None
@@ -35,8 +39,8 @@ def home_to_inherit(workspace: Workload) -> DataSource | None:
 
 
 def is_free_for(home: DataSource, workspace: Workload) -> bool:
-    """One home cannot serve two workspaces at a time."""
-    return bool(home.home_of and home.home_of.state in _AT_REST and home.home_heir_id in (None, workspace.pk))
+    """A home serves one workspace at a time, so its owner must have stopped, and no other heir may have mounted it."""
+    return bool(home.home_of and home.home_of.state in _STOPPED and home.home_heir_id in (None, workspace.pk))
 
 
 def heirs_of(workspace: Workload) -> list[Workload]:
@@ -44,7 +48,8 @@ def heirs_of(workspace: Workload) -> list[Workload]:
     if not workspace.is_workspace:
         return []
     candidates = successors_without_a_home().filter(project=workspace.project_id, requester=workspace.requester_id)
-    return [heir for heir in candidates if (home := home_to_inherit(heir)) and home.home_of_id == workspace.pk]
+    homes = {candidate: home_to_inherit(candidate) for candidate in candidates}
+    return [candidate for candidate, home in homes.items() if home and home.home_of_id == workspace.pk]
 
 
 def has_started(workload: Workload) -> bool:

@@ -1,4 +1,7 @@
-"""Finds the data sources and credentials that work was given and has lost, where a namesake would take their place."""
+"""Finds pinned data sources and credentials that have been moved or deleted, and whose names now find other rows.
+
+Repeating such a workload by its names would quietly give it the namesake, so the repeat is refused.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,6 +11,8 @@ from tenants.models import Scope
 from turnwell.errors import FieldErrors
 from turnwell.references import bare_name
 from workloads.models import Credential, DataSource
+from workloads.models.credentials import CredentialQuerySet
+from workloads.models.data import DataSourceQuerySet
 
 
 @dataclass(frozen=True)
@@ -24,41 +29,45 @@ class LostPin:
         )
 
 
-def lost_pins(stored: Mapping[str, Any], project: Scope) -> list[LostPin]:
-    """`stored` is from `stored_names`. A name that finds nothing any more is left for the submission to refuse."""
-    pins = stored.get("pins", {})
+def lost_pins(pinned: Mapping[str, Any], project: Scope) -> list[LostPin]:
+    """`pinned` is from `pinned_fields`. A name that finds nothing at all is left for the submission to refuse."""
+    pins = pinned.get("pins", {})
     lost = []
-    for field, name, pin in _pinned_sources(stored):
-        if namesake := _substitute(DataSource.objects.usable_in(project), name, pin):
+    for field, name, pin in _pinned_sources(pinned):
+        namesake = _namesake_in_place_of(pin, name, DataSource.objects.usable_in(project))
+        if namesake:
             lost.append(LostPin(field, "data source", namesake))
     for reference, pin in pins.get("credentials", {}).items():
         shared = Credential.objects.filter(owner=None, scope__in=project.lineage).nameable().nearest_first()
-        if namesake := _substitute(shared, bare_name(reference), pin):
+        namesake = _namesake_in_place_of(pin, bare_name(reference), shared)
+        if namesake:
             lost.append(LostPin("credentials", "credential", namesake))
     return lost
 
 
-def require_pins_hold(stored: Mapping[str, Any], project: Scope, replaced: Collection[str] = ()) -> None:
+def require_pins_hold(pinned: Mapping[str, Any], project: Scope, replaced: Collection[str] = ()) -> None:
     """`replaced` are the fields that the new request gives afresh."""
-    problems = FieldErrors()
-    for lost in lost_pins(stored, project):
+    errors = FieldErrors()
+    for lost in lost_pins(pinned, project):
         if lost.field not in replaced:
-            problems.add(
-                lost.field, f"{lost.detail} To use it, rerun with {lost.namesake.full_name} in `{lost.field}`."
-            )
-    problems.raise_if_any()
+            errors.add(lost.field, f"{lost.detail} To use it, rerun with {lost.namesake.full_name} in `{lost.field}`.")
+    errors.raise_if_any()
 
 
-def _pinned_sources(stored: Mapping[str, Any]) -> Iterator[tuple[str, str, int]]:
-    for mount in stored.get("data", []):
+def _pinned_sources(pinned: Mapping[str, Any]) -> Iterator[tuple[str, str, int]]:
+    """The file's field, the name and the pin of each."""
+    for mount in pinned.get("data", []):
         if isinstance(mount, Mapping) and mount.get("id"):
             yield "data", mount["source"], mount["id"]
-    if pin := stored.get("pins", {}).get("checkpoints"):
-        yield "checkpoints", stored["checkpoints"], pin
+    pin = pinned.get("pins", {}).get("checkpoints")
+    if pin:
+        yield "checkpoints", pinned["checkpoints"], pin
 
 
-def _substitute(nearest_first: Any, name: str, pin: int) -> Any:
-    namesakes = list(nearest_first.called(name).select_related("scope"))
+def _namesake_in_place_of(
+    pin: int, name: str, nearest_first: DataSourceQuerySet | CredentialQuerySet
+) -> DataSource | Credential | None:
+    namesakes: list[DataSource | Credential] = list(nearest_first.called(name).select_related("scope"))
     if any(row.pk == pin for row in namesakes):
         return None
     return next(iter(namesakes), None)

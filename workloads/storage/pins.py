@@ -17,8 +17,6 @@ from workloads.storage.lost_pins import require_pins_hold
 
 def mounted_source(project: Scope, mount: DataMount) -> DataSource | None:
     """None if the project can no longer use the data source."""
-    if isinstance(mount, dict):
-        return _find_source(project, mount["source"], mount.get("id"))
     return _find_source(project, mount.name, mount.pin)
 
 
@@ -135,15 +133,6 @@ def _qualified_name(nearest_first: Sequence[DataSource | Credential], pin: int |
             is_ambiguous = any(nearer.answers_to(row.full_name) for nearer in nearest_first[:index])
             return row.exact_name if is_ambiguous else row.full_name
     return ""
-
-
-def source_ids(project_id: int, data: Sequence[Any]) -> list[int]:
-    return [mount["id"] for mount in data]
-
-
-def pinned_credential(pins: Any, reference: str, usable: Iterable[Credential]) -> Credential | None:
-    pin = pins.get("credentials", {}).get(reference)
-    return next((row for row in usable if row.answers_to(reference) and pin in (None, row.pk)), None)
 
 
 stored_names = pinned_fields  # MOVED

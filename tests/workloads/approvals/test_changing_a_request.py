@@ -8,7 +8,7 @@ from django.utils import timezone
 from tests.support.forms import send_form, submit_form
 from tests.workloads.storage.test_code import send, tar
 from workloads.models import CodeArchive, Workload
-from workloads.services.code import forget_unused_code
+from workloads.services.code import delete_unused_code
 from workloads.services.container_resolver import JUPYTER_LAB, SSHD
 
 FROM_NEMO = {"environment": "nemo", "command": None, "env": {"OWN": "1"}}
@@ -134,7 +134,7 @@ def test_a_saved_template_keeps_its_code_from_expiring(cast, workers):
     cast.owner.act("cancel", key)
     cast.owner.expect(204, "DELETE", f"workloads/{key}/")
     CodeArchive.objects.update(created_at=timezone.now() - timedelta(days=2))
-    forget_unused_code()
+    delete_unused_code()
     again = submit_form(cast.teammate, "template=saved")["id"]
     workers.until(again, "succeeded")
     assert cast.teammate.log(again) == "kept\n"

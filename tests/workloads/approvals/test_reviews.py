@@ -3,7 +3,7 @@
 import pytest
 from django.utils import timezone
 
-from events.services.publishing import publish
+from events.services.publishing import publish_events
 from experiments.models import Experiment
 from experiments.services import control as experiment_control
 from tests.support.experiments import create
@@ -117,7 +117,7 @@ def test_requests_that_expire_are_called_expired(cast):
     Workload.objects.update(approval_expires_at=timezone.now())
     assert "has expired" in cast.lead.act("approve", key, 409)["detail"]  # though the sweep has yet to come
     review_requests()
-    publish()
+    publish_events()
     [told] = cast.owner.get("notifications/")["results"]
     assert told["detail"].startswith("7 requests in project llm have expired")
     assert cast.owner.workload(key)["approval"]["expired"]

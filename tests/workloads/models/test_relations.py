@@ -1,3 +1,6 @@
+import hashlib
+import json
+
 import pytest
 from django.core.management import call_command
 from django.db import connection
@@ -106,3 +109,16 @@ def test_relations_that_were_stored_as_json_are_carried_over(cast, equipped):
         assert (plain.pool_ids, plain.has_pool_choices, plain.mounts, plain.is_trial) == ([own_pool], False, [], False)
         MigrationExecutor(connection).migrate(before)  # going back loses nothing either
         call_command("migrate", verbosity=0)
+
+
+@pytest.mark.exhaustive
+def test_the_idempotency_key_of_an_earlier_submission_still_holds(cast):
+    request = {"project": "llm", "command": "true"}
+    workload = Workload.objects.get(key=cast.owner.expect(201, "POST", "workloads/", request)["id"])
+    apps = MigrationExecutor(connection).migrate([("workloads", "0026_fill_relations")]).apps
+    digest = hashlib.sha256(json.dumps({"": request}, sort_keys=True).encode()).hexdigest()
+    submissions = apps.get_model("workloads", "Submission").objects
+    submissions.create(account_id=workload.requester_id, key="k", digest=digest, workload_ids=[workload.pk])
+    call_command("migrate", verbosity=0)
+    assert cast.owner.expect(201, "POST", "workloads/", request, {"Idempotency-Key": "k"})["id"] == workload.key
+    cast.owner.expect(409, "POST", "workloads/", request | {"name": "other"}, {"Idempotency-Key": "k"})

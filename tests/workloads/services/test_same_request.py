@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.forms import send_form, submit_form
 from tests.workloads.storage.test_code import send, tar
-from turnwell.cli.fields import workload_with
+from turnwell.cli.fields import apply_workload_changes
 from turnwell.documents import read_document, write_document
 from turnwell.sdk.workloads import WorkloadFields
 from workloads.models import Workload
@@ -118,7 +118,9 @@ def by_shown_command(caller, query):
     if command.endswith("\nEND OF FILE"):
         document = read_document(command.partition("\n")[2].removesuffix("END OF FILE").encode())
     else:
-        document = workload_with({}, [word for word in shlex.split(command)[2:] if word not in ("\n", "--set")])
+        document = apply_workload_changes(
+            {}, [word for word in shlex.split(command)[2:] if word not in ("\n", "--set")]
+        )
     return caller.expect(201, "POST", "workloads/", document)
 
 

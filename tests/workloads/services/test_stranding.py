@@ -7,7 +7,7 @@ from tests.support.cast import python
 from tests.support.clock import in_hours
 from tests.support.confirming import agree, effects_shown
 from workloads.models import Attempt, QueueEntry, Workload
-from workloads.services.stranding import settle_stranded_queue
+from workloads.services.stranding import reconcile_stranded_queue
 
 
 def state(key):
@@ -88,7 +88,7 @@ def test_nodes_that_go_by_themselves_and_loans_strand_nothing(cast, workers):
     Node.objects.update(offered={"nvidia.com/gpu": 7, "cpu": 96_000, "memory": 2**40})  # a GPU of each is unhealthy
     workers.schedule()
     cast.admin.apply(projects=[{"name": "ranking", "title": "Changed"}])
-    settle_stranded_queue()
+    reconcile_stranded_queue()
     assert (state(large), state(notebook), notices(cast.owner)) == ("queued", "queued", [])
 
 
@@ -98,7 +98,7 @@ def test_a_charge_that_follows_the_nodes_of_the_moment_strands_nothing(cast, wor
     Node.objects.update(offered=offered | {"memory": 2**40})
     workers.schedule()
     cast.admin.apply(projects=[{"name": "ranking", "title": "Changed"}])
-    settle_stranded_queue()
+    reconcile_stranded_queue()
     assert state(key) == "queued"
 
 
@@ -128,14 +128,14 @@ def test_paused_work_is_kept_and_is_settled_if_it_is_resumed_before_the_change_i
     assert notice.startswith("Workload run 0 and 4 others of yours: It cannot start again")
 
     cast.owner.act("resume", keys[0])
-    settle_stranded_queue()
+    reconcile_stranded_queue()
     assert [state(key) for key in keys[:2]] == ["cancelled", "paused"]
 
     cast.admin.apply(pools=[{"name": "h100", "node": {"gpus": 8}}])
     Node.objects.update(offered={"nvidia.com/gpu": 3, "cpu": 96_000, "memory": 2**40})
     cast.owner.act("resume", keys[1])
     workers.schedule()
-    settle_stranded_queue()
+    reconcile_stranded_queue()
     assert state(keys[1]) == "queued"
 
 
