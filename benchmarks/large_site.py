@@ -13,8 +13,9 @@ from events.services.positions import assign_positions
 from events.services.webhooks import save_webhook_from_site_file
 from events.specs.subscriptions import WebhookSpec
 from experiments.registry.services import register_checkpoint
-from experiments.services.creation import create
-from experiments.specs.experiments import ExperimentSpec, Registration
+from experiments.services.creation import create_experiment
+from experiments.specs.experiments import ExperimentSpec
+from experiments.specs.registry import Registration
 from portal.sitefile.apply import apply_site
 from quotas.models import Cluster, Pool
 from quotas.services.loans import create_loan
@@ -26,7 +27,7 @@ from quotas.specs.periods import LoanSpec, WindowSpec
 from tenants.auth.principal import Principal
 from tenants.models import Account, AuditEntry, Grant, Scope
 from tenants.services.saving import SaveMode
-from workloads.accounting.budgets import note_budgets
+from workloads.accounting.budgets import refresh_budget_totals
 from workloads.models import Activity, Attempt, Checkpoint, QueueEntry, Workload
 from workloads.scheduling.cycle import run_scheduling_cycle
 from workloads.services.credentials import save_credential
@@ -71,7 +72,7 @@ def fill() -> None:
     _news(projects)
     with connection.cursor() as cursor:
         cursor.execute("VACUUM ANALYZE")
-    note_budgets()
+    refresh_budget_totals()
 
 
 def _site() -> dict[str, Any]:
@@ -178,7 +179,7 @@ def _results(projects: list[Scope]) -> None:
         "searcher": {"name": "single", "metric": "loss"},
         "turnwell": {"environment": "own"},
     }
-    experiment = create(owner, ExperimentSpec.parse({"project": "llm", "config": config}))
+    experiment = create_experiment(owner, ExperimentSpec.parse({"project": "llm", "config": config}))
     spread = {"project_id": f"{projects[0].pk} + n % {PROJECTS}", "name": "'search-' || n", "state": "'succeeded'"}
     submit(owner, {"project": "llm", "environment": "own", "resources": {"gpus": 8}})  # it needs approval
     _multiply(experiment, f"generate_series(1, {EXPERIMENTS}) n", key="'e' || n", check_at="NULL", **spread)

@@ -151,17 +151,17 @@ def keep_up() -> None:
     from django.utils import timezone
 
     from quotas.models import Cluster
-    from workloads.accounting.budgets import note_budgets
+    from workloads.accounting.budgets import refresh_budget_totals
     from workloads.models import Activity
-    from workloads.selectors.usage import SUMMARISED_EVERY, note_summaries
+    from workloads.selectors.usage import SUMMARY_INTERVAL_SECONDS, refresh_pool_summaries
 
     for turn in itertools.count():
         if not turn % 10:
             Cluster.objects.update(seen_at=timezone.now())
             Activity.objects.update(at=timezone.now())
-            note_budgets()
-        note_summaries()
-        time.sleep(SUMMARISED_EVERY)
+            refresh_budget_totals()
+        refresh_pool_summaries()
+        time.sleep(SUMMARY_INTERVAL_SECONDS)
 
 
 def p95(caller: Any, path: str, repeats: int) -> float:

@@ -11,7 +11,7 @@ from core.http.ordering import CREATED
 from tenants.api.base import ListViewSet
 from workloads.api.serializers import AwaitingSerializer
 from workloads.api.workloads import FILTERS_WITHOUT_INDEX_ORDER, WORKLOADS_WITH_RELATED
-from workloads.selectors.approval_effects import effects_of
+from workloads.selectors.approval_effects import describe_approval_effects
 
 
 class ApprovalViewSet(ListViewSet):
@@ -26,6 +26,6 @@ class ApprovalViewSet(ListViewSet):
         rows = self.get_queryset().awaiting(self.principal)
         page = self.paginate_queryset(rows)
         workload_ids = [workload.pk for workload in page]
-        effects = dict(zip(workload_ids, effects_of(self.principal, page), strict=True))
+        effects = dict(zip(workload_ids, describe_approval_effects(self.principal, page), strict=True))
         context = {"request": request, "effects": effects}
         return self.get_paginated_response(AwaitingSerializer(page, many=True, context=context).data)

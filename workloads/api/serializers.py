@@ -27,7 +27,7 @@ from workloads.models.relations import prefetch_relations
 from workloads.models.spec_columns import SPEC_COLUMNS
 from workloads.scheduling.queue_positions import QueuePosition, QueuePositions
 from workloads.selectors.reviews import Review, reviews_of
-from workloads.selectors.sharing import sharees_in, sharees_of
+from workloads.selectors.sharing import sharee_names_by_id, sharees_of
 from workloads.selectors.usage import BranchUsage
 from workloads.selectors.workload_files import launcher_of
 from workloads.services.dry_run import Forecast, ForecastOutcome
@@ -249,7 +249,7 @@ class WorkloadSerializer(CachedFieldsSerializer):
 
     @cached_property
     def sharees(self) -> dict[int, str]:
-        return sharees_in(serialized_instances(self))
+        return sharee_names_by_id(serialized_instances(self))
 
     @cached_property
     def reviews(self) -> dict[str, Review]:

@@ -35,7 +35,7 @@ from workloads.api.serializers import (
 from workloads.logs.response import LogQuery, log_response
 from workloads.models import Activity, Attempt, Workload
 from workloads.models.workloads import TOTAL_GPUS
-from workloads.selectors.approval_effects import effects_of
+from workloads.selectors.approval_effects import describe_approval_effects
 from workloads.selectors.workload_files import document_of
 from workloads.selectors.workload_filters import WORKLOAD_FILTERS
 from workloads.services import approvals, control, sharing, submission
@@ -298,7 +298,7 @@ class WorkloadViewSet(mixins.RetrieveModelMixin, ListViewSet):
     def effect(self, request: Request, id: str) -> Response:
         """What approving it would do to quota and budgets."""
         workload = self.get_object()
-        effects = effects_of(self.principal, [workload])[0] if workload.awaits_decision else []
+        effects = describe_approval_effects(self.principal, [workload])[0] if workload.awaits_decision else []
         return Response({"effects": effects})
 
     @extend_schema(summary="List a workload's timeline", responses=EventSerializer(many=True))

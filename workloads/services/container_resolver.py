@@ -13,7 +13,7 @@ from workloads.backends.plans import MPI
 from workloads.models import Environment, Preset, Workload
 from workloads.models.catalog import Use
 from workloads.models.workloads import WorkloadKind
-from workloads.selectors.environments import LAUNCHER, PORTAL, WORKERS, paths_of, taken_from
+from workloads.selectors.environments import LAUNCHER, PORTAL, WORKERS, inherited_values, paths_of
 from workloads.specs.workloads import ProgramSpec, ResourcesSpec, WorkloadSpec
 
 SSHD = ["/usr/sbin/sshd", "-De"]
@@ -79,7 +79,7 @@ class ContainerSpecResolver:
 
     def _fill_in_launcher(self, workload: Workload, spec: ProgramSpec) -> None:
         environment = self._environment(spec)
-        inherited = taken_from(environment, dict(spec), LAUNCHER)
+        inherited = inherited_values(environment, dict(spec), LAUNCHER)
         command = spec.command or inherited.get("command", [])
         if not command and not spec.script:
             raise Invalid.at("command", "Give the launcher's command, such as `mpirun python train.py`.")
@@ -118,7 +118,7 @@ def _use_of(spec: WorkloadSpec) -> Use:
 
 def _fill_in_workers(workload: Workload, spec: WorkloadSpec, environment: Environment) -> None:
     """Also records where each value came from, so that a rerun with another environment replaces just those."""
-    inherited = taken_from(environment, dict(spec), WORKERS)
+    inherited = inherited_values(environment, dict(spec), WORKERS)
     workload.environment = environment.name
     workload.image = spec.image or inherited.get("image", "")
     workload.command = spec.command or inherited.get("command", [])

@@ -18,7 +18,7 @@ from quotas.specs.periods import WindowSpec
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.services import audit
-from workloads.accounting.spending import forget_spending_without
+from workloads.accounting.spending import invalidate_spending_for
 from workloads.execution.restarts import next_transition
 from workloads.lifecycle.transitions import can_transition, lock_workload, transition
 from workloads.models import Attempt, TimelineEntry, Workload
@@ -87,7 +87,7 @@ def _end_unrecorded(attempt_id: int, made_at: datetime, *, has_successor: bool) 
     if attempt.charges_gpus:
         attempt.gpu_seconds = attempt.charge * (attempt.ended_at - attempt.admitted_at).total_seconds()
     attempt.save(update_fields=["ended_at", "check_at", "gpu_seconds"])
-    forget_spending_without(attempt)
+    invalidate_spending_for(attempt)
     workload.ran_for += attempt.running_time.total_seconds()
     if not workload.ending:
         advice = "Resume it to run it again, or cancel it if its work is done."

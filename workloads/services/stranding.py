@@ -29,7 +29,7 @@ from workloads.models import Attempt, QueueStatus, TimelineEntry, Workload
 from workloads.models.relations import prefetch_relations
 from workloads.scheduling.node_constraints import NodeConstraintResolver
 from workloads.selectors.environments import PORTAL
-from workloads.selectors.stranding import STRANDED, Stranded, StrandedWork
+from workloads.selectors.stranding import STRANDED, StrandedGroup, StrandedWorkFinder
 from workloads.specs.states import ACTIVE, Outcome, State, Trigger
 from workloads.storage.pins import mounted_source_ids
 
@@ -57,7 +57,7 @@ def reconcile_stranded_work(principal: Principal, change: CapacityChange, **_: A
     """Runs at the end of a change, with the site's lock held. Work that runs on a node which stays is left to run."""
     resolutions = list(_stop_work_on_removed_nodes(change.resized))
     displaced = {resolution.workload.pk for resolution in resolutions}
-    stranded_work = StrandedWork(change)
+    stranded_work = StrandedWorkFinder(change)
     still_stranded = []
     for stranded in stranded_work.among(Workload.objects.unfinished()):
         resolutions += _resolve(principal, stranded_work, stranded, displaced)
@@ -75,7 +75,7 @@ def reconcile_stranded_queue() -> None:
     if not suspects.exists():
         return
     # Looking first spares the site's lock, which would hold up every scheduling cycle.
-    if any(not stranded.other_pool_ids for stranded in StrandedWork(CapacityChange()).among(suspects)):
+    if any(not stranded.other_pool_ids for stranded in StrandedWorkFinder(CapacityChange()).among(suspects)):
         with transaction.atomic():
             locks.lock(locks.SITE)
             reconcile_stranded_work(Principal.system(), CapacityChange())
@@ -109,7 +109,7 @@ def _stop_work_on_removed_nodes(resized: Collection[int]) -> Iterator[_Resolutio
 
 
 def _resolve(
-    principal: Principal, stranded_work: StrandedWork, stranded: Stranded, displaced: Collection[int]
+    principal: Principal, stranded_work: StrandedWorkFinder, stranded: StrandedGroup, displaced: Collection[int]
 ) -> Iterator[_Resolution]:
     """`displaced` has the ids of the workloads that this change has just stopped."""
     rows = Workload.objects.filter(pk__in=stranded.workload_ids).unfinished().order_by("pk")

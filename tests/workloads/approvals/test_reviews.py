@@ -154,4 +154,4 @@ def test_an_experiments_owner_is_checked_under_its_lock(cast, monkeypatch):
 
     monkeypatch.setattr(experiment_control, "lock_experiment", lock_after_a_hand_over)
     with pytest.raises(Forbidden):
-        experiment_control.cancel(cast.owner.principal, experiment)
+        experiment_control.cancel_experiment(cast.owner.principal, experiment)
