@@ -64,10 +64,6 @@ class ClusterListener:
         elif not self.failing_since:
             self.failing_since = self.contact_at
 
-    nodes = on_nodes_changed  # MOVED
-    attempts = on_attempts_changed  # MOVED
-    contact = on_contact  # MOVED
-
 
 class Watcher:
     """Keeps one watch thread for each cluster that this process leads. Without an elector it leads them all."""

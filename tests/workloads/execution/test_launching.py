@@ -118,8 +118,8 @@ def test_the_watcher_keeps_news_that_it_could_not_record():
         raise OperationalError
 
     watch, heard = Watch(None, "own", threading.Event()), []
-    watch.note(("a-1", "7"))
+    watch.changed_keys.add("a-1")
     with pytest.raises(OperationalError):
-        watch.report_attempts(SimpleNamespace(attempts=fail))
-    watch.report_attempts(SimpleNamespace(attempts=heard.append))
+        watch.report_attempts(SimpleNamespace(on_attempts_changed=fail))
+    watch.report_attempts(SimpleNamespace(on_attempts_changed=heard.append))
     assert heard == [{"a-1"}]
