@@ -23,7 +23,7 @@ from quotas.scheduler.work import NEW_NODE
 from quotas.services.enqueueing import enqueue_scheduling
 from turnwell.quantities import format_duration
 from workloads import logs
-from workloads.accounting.spending import forget_spending_without
+from workloads.accounting.spending import invalidate_spending_for
 from workloads.backends.protocol import BackendError, Denied, FailureReason, Observation, Phase, Rejected, WorkerStatus
 from workloads.execution.activity import mean_activity
 from workloads.execution.agent_reports import check_agents, finalize_files, is_only_storing
@@ -337,7 +337,7 @@ class AttemptReconciler:
             attempt.busy = mean_activity(attempt)
             result_fields = "outcome", "reason", "exit_code", "fell_back", "blamed_node", "abandoned_nodes"
             attempt.save(update_fields=[*result_fields, "ended_at", "check_at", "gpu_seconds", "busy"])
-            forget_spending_without(attempt)
+            invalidate_spending_for(attempt)
             record_failure(attempt, now)
 
             workload = attempt.workload

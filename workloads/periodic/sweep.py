@@ -14,14 +14,14 @@ from quotas.models import Pool
 from quotas.services.periods import record_due_changes
 from quotas.services.requests import expire_requests_and_temporary_quota
 from workloads import logs
-from workloads.accounting.budgets import note_budgets
+from workloads.accounting.budgets import refresh_budget_totals
 from workloads.execution.activity import READ_INTERVAL_SECONDS, record_activity
 from workloads.execution.reconciler import SLOW_POLL
 from workloads.lifecycle.enqueueing import enqueue_launches
 from workloads.models import Attempt, DataSource, QueueEntry
 from workloads.periodic import deadlines
 from workloads.scheduling.borrowing_history import record_borrowing
-from workloads.selectors.usage import SUMMARISED_EVERY, note_summaries
+from workloads.selectors.usage import SUMMARY_INTERVAL_SECONDS, refresh_pool_summaries
 from workloads.services.viewers import dismiss_viewers
 
 RETRY_DELAY = timedelta(seconds=15)  # An enqueued row is not due for this long, so a failing one stalls no others.
@@ -106,10 +106,10 @@ PERIODIC_TASKS = (
     PeriodicTask("sweep_pools", enqueue_scheduling_cycles, interval_seconds=5),
     PeriodicTask("dismiss_viewers", dismiss_viewers, interval_seconds=10),
     PeriodicTask("sweep_dates", enforce_deadlines, interval_seconds=10),
-    PeriodicTask("note_summaries", note_summaries, interval_seconds=SUMMARISED_EVERY),
+    PeriodicTask("note_summaries", refresh_pool_summaries, interval_seconds=SUMMARY_INTERVAL_SECONDS),
     PeriodicTask("read_activity", record_activity, interval_seconds=READ_INTERVAL_SECONDS),
     PeriodicTask("sweep_log_tails", enqueue_log_filing, interval_seconds=30),
-    PeriodicTask("note_budgets", note_budgets, interval_seconds=60),
+    PeriodicTask("note_budgets", refresh_budget_totals, interval_seconds=60),
 )
 
 

@@ -11,7 +11,7 @@ from tests.support.cast import SLEEP
 from tests.support.clock import hours_pass
 from tests.support.html import compact
 from tests.support.workers import at_once
-from workloads.accounting.budgets import period_of
+from workloads.accounting.budgets import budget_period_bounds
 from workloads.models import Attempt, QueueEntry, Workload
 from workloads.periodic.sweep import enforce_deadlines
 from workloads.scheduling.cycle import run_scheduling_cycle
@@ -220,7 +220,8 @@ def test_a_persons_limit_spans_pools_even_when_their_passes_run_at_once(cast, wo
 def test_a_budget_warns_and_then_has_its_stated_effect(cast, workers, monkeypatch, when_spent, running, new):
     now = timezone.now()
     monkeypatch.setattr(
-        "workloads.accounting.budgets.period_of", lambda *_: (now - timedelta(hours=10), now + timedelta(days=1))
+        "workloads.accounting.budgets.budget_period_bounds",
+        lambda *_: (now - timedelta(hours=10), now + timedelta(days=1)),
     )
     set_on(cast, "research", budget={"gpu_hours": 20, "warn_at": "75%", "when_spent": when_spent})
     key = cast.owner.submit(2)
@@ -259,7 +260,7 @@ def test_ended_work_stays_in_the_budget(cast, workers):
     ],
 )
 def test_periods_follow_the_calendar(period, first, following):
-    assert [f"{each:%Y-%m-%d}" for each in period_of(period, datetime(2027, 12, 31, 23, tzinfo=UTC))] == [
+    assert [f"{each:%Y-%m-%d}" for each in budget_period_bounds(period, datetime(2027, 12, 31, 23, tzinfo=UTC))] == [
         first,
         following,
     ]
