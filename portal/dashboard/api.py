@@ -7,8 +7,8 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
+from core.api import BaseAPIView
 from core.http.handlers import filter_parameters, spec_parameters
 from core.http.serializers import serializer_response, unpaged_response, unpaged_schema
 from portal.dashboard.attention import Attention, Kind
@@ -24,11 +24,11 @@ from tenants.services.installation import change_installation
 from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import ScopedSpec
 from turnwell.schema import Flag, Spec
-from workloads.accounting.reports.export import as_csv
+from workloads.accounting.reports.export import csv_response
 from workloads.accounting.reports.periods import ReportSpec
-from workloads.accounting.reports.report import report_for
-from workloads.selectors.node_map import map_of
-from workloads.selectors.offers import offers_in, projects_of
+from workloads.accounting.reports.report import build_report
+from workloads.selectors.node_map import build_node_map
+from workloads.selectors.offers import offers_in, suggested_projects
 from workloads.selectors.usage import usage_for
 
 
@@ -38,7 +38,7 @@ class ItemSerializer(serializers.Serializer[Any]):
     url = serializers.CharField(help_text="A page of the portal.")
 
 
-class NeedsAttention(APIView):
+class NeedsAttention(BaseAPIView):
     """What the caller should act on, the most pressing first."""
 
     @extend_schema(
@@ -72,7 +72,7 @@ class ChecklistChange(Spec):
     hidden: Flag
 
 
-class Checklist(APIView):
+class Checklist(BaseAPIView):
     """For administrators, the steps of a first set-up."""
 
     @extend_schema(summary="Get the first-run checklist", responses=ChecklistSerializer)
@@ -93,7 +93,7 @@ class SuggestionSerializer(serializers.Serializer[Any]):
     node = ResourcesSerializer()
 
 
-class PoolSuggestions(APIView):
+class PoolSuggestions(BaseAPIView):
     """Pools for the nodes that are in none, by their labels."""
 
     @extend_schema(summary="List suggested pools", responses=unpaged_schema(SuggestionSerializer))
@@ -115,7 +115,7 @@ class MappedNodeSerializer(serializers.Serializer[Any]):
     parts = PartSerializer(many=True)
 
 
-class PoolMap(APIView):
+class PoolMap(BaseAPIView):
     """A pool's nodes: who holds their GPUs, and why the rest are free."""
 
     @extend_schema(
@@ -125,7 +125,7 @@ class PoolMap(APIView):
     )
     def get(self, request: Request, name: str) -> Response:
         principal, asked = principal_of(request), SummaryQuery.of(request.GET)
-        nodes = map_of(principal, Pool.objects.visible_to(principal).fetch(name)).nodes
+        nodes = build_node_map(principal, Pool.objects.visible_to(principal).fetch(name)).nodes
         return unpaged_response(MappedNodeSerializer, [node for node in nodes if asked.matches_text(node.name)])
 
 
@@ -139,7 +139,7 @@ class OfferSerializer(serializers.Serializer[Any]):
     budget_left = serializers.FloatField(source="budget.left", allow_null=True, help_text="In GPU-hours.")
 
 
-class Available(APIView):
+class Available(BaseAPIView):
     """What the caller could start now in one project, or in up to 6 that they have used lately."""
 
     @extend_schema(
@@ -153,7 +153,9 @@ class Available(APIView):
             principal.require(
                 Permission.SUBMIT, project := resolve_scope(principal, ScopedSpec.parse({"project": name}))
             )
-        return unpaged_response(OfferSerializer, offers_in(principal, [project] if name else projects_of(principal)))
+        return unpaged_response(
+            OfferSerializer, offers_in(principal, [project] if name else suggested_projects(principal))
+        )
 
 
 class FiguresSerializer(serializers.Serializer[Any]):
@@ -208,21 +210,23 @@ class ReportSerializer(serializers.Serializer[Any]):
     corrections = CorrectionNoteSerializer(many=True, help_text="The latest that have changed this period's totals.")
 
 
-class UsageReport(APIView):
+class UsageReport(BaseAPIView):
     """Usage and cost for a period."""
 
     @extend_schema(summary="Get a usage report", responses=ReportSerializer, parameters=[spec_parameters(ReportSpec)])
     def get(self, request: Request) -> Response:
         return Response(
-            ReportSerializer(report_for(principal_of(request), ReportSpec.parse(filter_parameters(request)))).data
+            ReportSerializer(build_report(principal_of(request), ReportSpec.parse(filter_parameters(request)))).data
         )
 
 
-class UsageExport(APIView):
+class UsageExport(BaseAPIView):
     """A report's rows, as CSV."""
 
     @extend_schema(
         summary="Export a usage report", responses={(200, "text/csv"): str}, parameters=[spec_parameters(ReportSpec)]
     )
     def get(self, request: Request) -> HttpResponse:
-        return as_csv(report_for(principal_of(request), ReportSpec.parse(filter_parameters(request)), over_time=False))
+        return csv_response(
+            build_report(principal_of(request), ReportSpec.parse(filter_parameters(request)), over_time=False)
+        )

@@ -16,9 +16,9 @@ from tenants.auth.roles import Permission
 from tenants.models import Scope
 from turnwell.quantities import format_count, format_duration
 from workloads.accounting.budgets import budgets_for
-from workloads.accounting.ledger import Stretch
+from workloads.accounting.ledger import TimeSpan
 from workloads.models import Activity, QueueEntry, UnknownJob, Workload
-from workloads.selectors.usage import PoolUsage, excess_of
+from workloads.selectors.usage import PoolUsage, describe_excess
 from workloads.specs.states import ACTIVE
 
 LONG_WAIT = timedelta(hours=2)
@@ -132,7 +132,7 @@ class Attention:
         for usage in self.pools:
             for branch in usage.branches:
                 if branch.over and self._is_ours(branch.scope):
-                    yield Item(Kind.OVER_QUOTA, excess_of(usage, branch), branch.scope.url)
+                    yield Item(Kind.OVER_QUOTA, describe_excess(usage, branch), branch.scope.url)
 
     def _waits(self) -> Iterator[Item]:
         entries = QueueEntry.objects.filter(position=0, since__lt=self.now - LONG_WAIT, workload__in=self.workloads)
@@ -154,7 +154,7 @@ class Attention:
 
     def _unused(self) -> Iterator[Item]:
         """The largest first."""
-        stretch = Stretch(self.now - UNUSED_OVER, self.now)
+        stretch = TimeSpan(self.now - UNUSED_OVER, self.now)
         old = set(Scope.objects.projects().filter(created_at__lt=stretch.since).values_list("pk", flat=True))
         suspects = [
             (usage, branch)

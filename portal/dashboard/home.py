@@ -12,7 +12,7 @@ from tenants.models.owned import distinct_names
 from workloads.models import Template
 from workloads.models.relations import prefetch_relations
 from workloads.scheduling.queue_positions import QueuePositions
-from workloads.selectors.offers import offers_in, projects_of
+from workloads.selectors.offers import offers_in, suggested_projects
 from workloads.specs.states import FINAL
 from workloads.views.workloads import visible_workloads
 
@@ -31,7 +31,7 @@ def starts_at_home(principal: Principal) -> bool:
 def home(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     own = visible_workloads(request).filter(requester=principal.account, group=None).order_by("-pk")
-    unfinished, projects = list(own.unfinished()[: UNFINISHED_SHOWN + 1]), projects_of(principal)
+    unfinished, projects = list(own.unfinished()[: UNFINISHED_SHOWN + 1]), suggested_projects(principal)
     prefetch_relations(unfinished)
     experiments = Experiment.objects.visible_to(principal).filter(requester=principal.account).exclude(state__in=FINAL)
     offers = offers_in(principal, projects)
@@ -40,7 +40,7 @@ def home(request: HttpRequest) -> HttpResponse:
         "unfinished": unfinished[:UNFINISHED_SHOWN],
         "has_more": len(unfinished) > UNFINISHED_SHOWN,
         "ended": own.filter(ended_at__isnull=False)[:ENDED_SHOWN],
-        "experiments": experiments.in_full().order_by("-pk")[:ENDED_SHOWN],
+        "experiments": experiments.with_related().order_by("-pk")[:ENDED_SHOWN],
         "standings": QueuePositions(),
         "offers": offers,
         "has_projects": bool(projects),

@@ -17,7 +17,7 @@ from tenants.auth.callers import principal_of
 from tenants.models import Installation
 from tenants.views.forms import SpecForm, handle_form
 from turnwell.errors import NotFound
-from workloads.accounting.reports.corrections import summarise
+from workloads.accounting.reports.corrections import summarise_by_month
 from workloads.models import Correction
 from workloads.services.corrections import correct_prices, preview_correction
 
@@ -132,7 +132,7 @@ def _totals_of(correction: Correction) -> dict[str, Any]:
     totals = correction.totals
     return {
         "correction": correction,
-        "months": summarise(totals),
+        "months": summarise_by_month(totals),
         "totals": totals[:MAX_SHOWN],
         "left_out": len(totals[MAX_SHOWN:]),
     }

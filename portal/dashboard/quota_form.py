@@ -14,7 +14,7 @@ from quotas.models import Pool, Quota
 from quotas.selectors.pool_state import empty_pool_state
 from quotas.services.branches import save_branch
 from quotas.specs.branches import DepartmentSpec, ProjectSpec
-from quotas.views.branches import QUOTA_COLUMNS, as_typed
+from quotas.views.branch_form import QUOTA_COLUMNS, quota_form_values
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.models import Scope
@@ -39,7 +39,7 @@ class QuotaForm(SpecForm):
         principal.require(Permission.ORGANISE, self.parent)
         if not (quota := Quota.objects.filter(scope=self.scope, pool=self.pool).first()):
             raise NotFound(f"{self.scope.name} has no quota in {self.pool.name} any more.")
-        super().__init__(request, as_typed(quota))
+        super().__init__(request, quota_form_values(quota))
         self.guaranteed, self.aliases = quota.guaranteed, {"quota": "guaranteed"}
         for column, default in QUOTA_COLUMNS.items():
             self.fields[column] = TextField(
@@ -86,7 +86,7 @@ class QuotaForm(SpecForm):
             messages.success(self.request, f"The quota of {self.scope.name} in {self.pool.name} is saved.")
             return redirect(self.back)
 
-        return self.attempt(act)
+        return self.run_action(act)
 
     def previewed(self) -> Self:
         def act(document: dict[str, Any]) -> HttpResponse:
@@ -96,7 +96,7 @@ class QuotaForm(SpecForm):
             transaction.set_rollback(True)
             return HttpResponse()
 
-        self.attempt(act)
+        self.run_action(act)
         return self
 
     def _apply(self, document: dict[str, Any]) -> None:

@@ -19,9 +19,9 @@ from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from turnwell.errors import Invalid
-from workloads.accounting.reports.export import as_csv
+from workloads.accounting.reports.export import csv_response
 from workloads.accounting.reports.periods import ReportSpec
-from workloads.accounting.reports.report import Report, report_for
+from workloads.accounting.reports.report import Report, build_report
 
 _SORTS = "name", "gpu_hours", "cpu_hours", "busy", "cost", "attempts", "mean_wait", "longest_wait", "preemptions"
 _LABELS = 7  # under the chart
@@ -39,7 +39,7 @@ def usage_page(request: HttpRequest) -> HttpResponse:
         "shortcuts": list(_shortcuts(known_zone(query["time_zone"]) or "UTC")),
     }
     try:
-        report = report_for(principal, ReportSpec.parse(query))
+        report = build_report(principal, ReportSpec.parse(query))
         column, is_falling = parse_sort(request, dict.fromkeys(_SORTS), "-gpu_hours")
     except Invalid as invalid:
         return render(request, "portal/usage.html", context | {"refusal": invalid}, status=400)
@@ -61,7 +61,7 @@ def usage_page(request: HttpRequest) -> HttpResponse:
 
 
 def usage_export(request: HttpRequest) -> HttpResponse:
-    return as_csv(report_for(principal_of(request), ReportSpec.parse(_query(request)), over_time=False))
+    return csv_response(build_report(principal_of(request), ReportSpec.parse(_query(request)), over_time=False))
 
 
 def _query(request: HttpRequest) -> dict[str, str]:

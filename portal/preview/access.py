@@ -99,10 +99,10 @@ def _losses(before: _Reading, after: _Reading) -> Iterator[tuple[Account, _Loss]
     moved = {key for key, scope in after.scopes.items() if before.scopes.get(key, scope).parent_id != scope.parent_id}
     for account_id, was in before.principals.items():
         now = after.principals.get(account_id)
-        if now and set(now.reaches) == set(was.reaches) and not moved:
+        if now and set(now.scoped_permissions) == set(was.scoped_permissions) and not moved:
             continue
         assert was.account
-        held_on = {lineage_of(reach.path)[-1] for reach in was.reaches}
+        held_on = {lineage_of(reach.path)[-1] for reach in was.scoped_permissions}
         for scope_id in sorted(held_on | moved):
             had = before.permissions(account_id, scope_id)
             has = after.permissions(account_id, scope_id) if scope_id in after.scopes else frozenset()

@@ -18,7 +18,7 @@ from workloads.models import Workload
 from workloads.models.workloads import WorkloadKind
 from workloads.scheduling.snapshot import PoolSnapshot
 from workloads.selectors.reviews import reviews_of
-from workloads.selectors.usage import PoolUsage, excess_of, scopes_of, usage_of
+from workloads.selectors.usage import PoolUsage, describe_excess, usage_of, visible_scopes
 from workloads.services.stranding import Fate
 from workloads.specs.states import State
 
@@ -80,7 +80,7 @@ class WorkWatcher:
                 yield from self._idle_rules(was.live.pool, now.live.pool)
 
     def _read(self) -> _Reading:
-        scopes = scopes_of(self.principal)
+        scopes = visible_scopes(self.principal)
         pools = {}
         for pool in Pool.objects.filter(pk__in=self._pool_ids).select_related("cluster").order_by("pk"):
             live = PoolSnapshot(pool)
@@ -92,7 +92,7 @@ class WorkWatcher:
             for budget in spent.values()
             for workload_id in attempts_stopped_by(budget).values_list("workload", flat=True)
         }
-        held_back = {key for reading in pools.values() for key in reading.live.barred}
+        held_back = {key for reading in pools.values() for key in reading.live.blocked}
         undecided = Workload.objects.visible_to(self.principal).undecided().select_related("project", "requester")
         requests = {workload.key: workload for workload in undecided}
         reviews = reviews_of(requests.values())
@@ -120,7 +120,7 @@ class WorkWatcher:
             yield Effect(EffectKind.GUARANTEE, detail[0].upper() + detail[1:])
 
     def _budgets(self, before: _Reading, after: _Reading) -> Iterator[Effect]:
-        visible = {scope.pk for scope in scopes_of(self.principal)}
+        visible = {scope.pk for scope in visible_scopes(self.principal)}
         for key, budget in after.spent_budgets.items():
             if key not in before.spent_budgets and budget.scope.pk in visible:
                 yield Effect(EffectKind.WAIT, budget.sentence, frozenset([key]))
@@ -201,7 +201,7 @@ def _excess(before: PoolUsage, after: PoolUsage) -> Iterator[Effect]:
             if was.used:
                 yield Effect(EffectKind.NOTE, f"{uses} with no quota there, so others can take them back.")
         elif branch.over > was.over:
-            yield Effect(EffectKind.GUARANTEE, excess_of(after, branch), subject)
+            yield Effect(EffectKind.GUARANTEE, describe_excess(after, branch), subject)
         elif branch.in_effect < was.in_effect and branch.borrowed:
             taken = f"{uses} on a guarantee of {branch.in_effect}, so others can take {branch.borrowed} back."
             yield Effect(EffectKind.NOTE, taken)

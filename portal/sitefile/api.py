@@ -2,8 +2,8 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
+from core.api import BaseAPIView
 from core.http.handlers import buffer_body
 from portal.sitefile.apply import Applied, apply_site
 from portal.sitefile.export import export_site
@@ -36,7 +36,7 @@ class AppliedSerializer(serializers.Serializer[Applied]):
     is_harmful = serializers.BooleanField(help_text="Whether it stops work, cuts a guarantee or takes access away.")
 
 
-class Site(APIView):
+class Site(BaseAPIView):
     @extend_schema(summary="Export the site file", responses=SiteFile, parameters=[OpenApiParameter("full", bool)])
     def get(self, request: Request) -> Response:
         """Gives what the caller administers, as a site file. `full` adds the fields that are at their default."""

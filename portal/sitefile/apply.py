@@ -10,7 +10,7 @@ from django.db import transaction
 from core.db import locks
 from core.db.remote_checks import atomic_with_remote_checks
 from events.services.outbound import save_outbound
-from events.services.webhooks import save_filed_webhook
+from events.services.webhooks import save_webhook_from_site_file
 from portal.preview.comparison import Comparison, Preview
 from portal.sitefile.changes import unchanged_entries
 from portal.sitefile.export import require_something_to_manage
@@ -120,7 +120,7 @@ class _Saver:
         self._save_each("providers", save_provider)
         self._save_each("roles", save_role)
         self._save_roles()
-        self._save_each("webhooks", save_filed_webhook)
+        self._save_each("webhooks", save_webhook_from_site_file)
         if self.site.access:
             with errors_under("access"):
                 save_access(self.principal, self.site.access)
@@ -129,7 +129,7 @@ class _Saver:
         with reorganising(self.principal) as changes:
             changes.paths |= {scope.pk: f"{path}." for path, scope in self.scopes.items()}
             with_policy = [department.name for department in self.site.departments if department.policy]
-            changes.rules.stated_with(site_policy=bool(self.site.policy), departments=with_policy)
+            changes.rules.add_policies_in_input(site_policy=bool(self.site.policy), departments=with_policy)
             if self.new_currency or self._changed("clusters") or self._changed("pools"):
                 self.take_site()  # since passes write the rows of pools too
             if self.new_currency:

@@ -9,7 +9,7 @@ from django.db.models import Prefetch, prefetch_related_objects
 from django.db.models.functions import Lower
 
 from events.models import Webhook
-from events.specs.subscriptions import OutboundSpec
+from events.specs.outbound import OutboundSpec
 from quotas.models import Cluster, Pool, Quota
 from quotas.specs.branches import ApprovalSpec, BudgetSpec, DepartmentSpec, PolicySpec, ProjectSpec, QuotaSpec
 from quotas.specs.clusters import ClusterSpec, PrometheusSpec
@@ -50,7 +50,9 @@ def export_site(principal: Principal, *, full: bool = False) -> dict[str, Any]:
     writer = SiteWriter(principal, full=full)
     site = writer.whole_site() if principal.is_administrator else {}
     site |= writer.organisation() | (writer.holders() if principal.is_administrator else {}) | writer.catalog()
-    site["webhooks"] = [writer.webhook(row) for row in Webhook.objects.visible_to(principal).in_full().order_by("pk")]
+    site["webhooks"] = [
+        writer.webhook(row) for row in Webhook.objects.visible_to(principal).with_related().order_by("pk")
+    ]
     return {section: value for section, value in site.items() if value}
 
 

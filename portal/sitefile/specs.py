@@ -5,7 +5,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
-from events.specs.subscriptions import OutboundSpec, WebhookSpec
+from events.specs.outbound import OutboundSpec
+from events.specs.subscriptions import WebhookSpec
 from quotas.specs.branches import DepartmentSpec, PolicySpec, ProjectSpec
 from quotas.specs.clusters import ClusterSpec
 from quotas.specs.pools import PoolSpec

@@ -189,17 +189,17 @@ def test_the_checklist_follows_what_exists_and_can_be_hidden(cast):
 def test_a_large_site_shares_one_summary_until_a_quota_changes_or_it_grows_old(cast, workers, monkeypatch):
     cast.owner.submit(4)
     workers.schedule()
-    usage.note_summaries()
+    usage.refresh_pool_summaries()
     assert not Summary.objects.exists()
     exact = figures(cast.head, "used", "lent", "share", "limit")
-    monkeypatch.setattr(usage, "LARGE_FROM", 1)
-    usage.note_summaries()
+    monkeypatch.setattr(usage, "LARGE_SITE_THRESHOLD", 1)
+    usage.refresh_pool_summaries()
     cast.owner.submit(2)
     workers.schedule()
     assert figures(cast.head, "used", "lent", "share", "limit") == exact
     hours_pass(1, Summary.objects.all(), "at")
     assert cast.head.used("llm") == 6
-    usage.note_summaries()
+    usage.refresh_pool_summaries()
     cast.head.apply(projects=[{"name": "llm", "quota": {"h100": {"limit": 9}}}])
     assert figures(cast.head, "limit")["llm"] == [9]
 
@@ -215,7 +215,7 @@ def test_a_glance_gives_the_figures_that_the_scheduler_has(cast, workers):
     for gpus in 4, 4, 4, 4:
         cast.owner.submit(gpus)
     workers.schedule()
-    pool, scopes = Pool.objects.get(name="h100"), usage.scopes_of(cast.admin.principal)
+    pool, scopes = Pool.objects.get(name="h100"), usage.visible_scopes(cast.admin.principal)
     quick, full = (
         replace(usage.usage_of(reading(pool), scopes), at=None) for reading in (AggregatePoolSnapshot, PoolSnapshot)
     )

@@ -12,7 +12,7 @@ from events.models import Event
 from tenants.models import Account, AuditEntry, Grant, Scope
 from tenants.services.members import remove_ended_roles
 from tests.support.cast import Caller
-from turnwell.cli.site import _difference, _heading
+from turnwell.cli.commands.site import format_difference, format_heading
 from turnwell.documents import write_document
 
 LEAD = {"email": "lead@test.example", "role": "project-admin"}
@@ -154,7 +154,7 @@ def test_site_wide_roles_and_revocations_stand_first_and_each_names_its_scope(ca
         ],
     }
     changes = cast.admin.expect(200, "POST", "site/?dry_run=true", site)["changes"]
-    assert [_heading(change) for change in changes] == [
+    assert [format_heading(change) for change in changes] == [
         "+ grant role teammate@test.example on the whole site",
         "- revoke role owner@test.example in project vision",
         "+ create preset small in project llm",
@@ -175,7 +175,7 @@ def test_an_export_survives_yaml_1_1_and_a_difference_names_the_keys(cast):
     del site["templates"][0]["workload"]["env"]["T"]
     site["templates"][0]["workload"]["env"]["A"] = "secret"
     changes = cast.admin.apply(**site)["changes"]
-    assert [list(_difference(change["old"], change["new"])) for change in changes] == [
+    assert [list(format_difference(change["old"], change["new"])) for change in changes] == [
         ["~     env.A: another value", "+     env.NEW"],
         ["~     workload.env.A: another value", "-     workload.env.T"],
     ]
