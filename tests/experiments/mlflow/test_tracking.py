@@ -261,7 +261,7 @@ def test_a_long_curve_keeps_its_spikes_and_its_nan_and_can_be_zoomed_into(cast):
     )
     series = {each.key: each for each in Run.objects.get().series.all()}
     for stretches in 20, 500, 1000:
-        curve = build_curve(series["a"], stretches=stretches)
+        curve = build_curve(series["a"], buckets=stretches)
         assert len(curve.points) <= 2 * stretches + 2
         assert ({(12_345, 99), (23_456, -99), (39_999, 1)} <= set(curve.points), curve.not_finite) == (True, [30_000])
     assert build_curve(series["a"], 12_344, 12_346).points == [(12_344, 1), (12_345, 99), (12_346, 1)]
