@@ -25,7 +25,7 @@ from tenants.services import audit
 from tenants.services.dependents import lock_for_new_dependents
 from turnwell.errors import Invalid, quoted
 from turnwell.experiments.config import ExperimentConfig
-from workloads.approvals.rules import ask_approval
+from workloads.approvals.rules import apply_approval_rules
 from workloads.lifecycle.warnings import warnings_for
 from workloads.models import Checkpoint, Run, Workload
 from workloads.services.workload_builder import WorkloadBuilder
@@ -75,7 +75,7 @@ def draft_experiment(principal: Principal, spec: ExperimentSpec) -> ExperimentDr
     proposal = create_searcher(config, experiment.seed, experiment.search).propose(history=list)
     assert proposal
     workload = build_trial_workload(builder, experiment, proposal)
-    ask_approval(workload, Policy.for_scope(project).scopes)
+    apply_approval_rules(workload, Policy.for_scope(project).scopes)
     experiment.code = workload.code
     experiment.warnings = warnings + warnings_for(workload)
     return ExperimentDraft(experiment, proposal, workload, _starting_checkpoints(project, config))

@@ -189,7 +189,7 @@ def test_a_version_leads_back_to_its_trial_and_outlives_every_clean_up(cast, wor
     cast.owner.expect(204, "DELETE", f"experiments/{key}/")
     workers.look_at_everything()
     CodeArchive.objects.update(created_at="2020-01-01T00:00Z")
-    code.forget_unused_code()
+    code.delete_unused_code()
     assert stored_files(tmp_path) == ["2"]
     assert unpacked(cast.owner.download("models/net/versions/live/download/")) == {"Net-2/model": b"2"}
     assert unpacked(cast.owner.download("models/net/versions/1/code/")) == {"train.py": b""}
