@@ -16,12 +16,11 @@ def calls_out(handler: Handler) -> Handler:
 
 
 def handles_idempotency_key(handler: Handler) -> Handler:
-    """Marks a handler that passes the Idempotency-Key to its service.
+    """Marks a handler that submits work, and whose view has `submitted_content()` and `show_submitted(keys)`.
 
-    A repeated request then shows the current state of what the first one made, and not a stored response.
+    A repeat with the same Idempotency-Key then shows that work in its current state, and not a stored response.
     """
     handler.handles_idempotency_key = True  # type: ignore[attr-defined]
-    handler.keeps_its_key = True  # type: ignore[attr-defined]  # MOVED
     return handler
 
 

@@ -23,27 +23,7 @@ from turnwell.schema import Spec
 SaveService = Callable[[Principal, Any, SaveMode], Any]
 
 
-class _OldNames:  # MOVED
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        pairs = (
-            ("selections", "filter_sets"),
-            ("selection", "filter_set"),
-            ("filters", "view_parameters"),
-            ("entry", "spec_class"),
-            ("show", "row_response"),
-            ("page", "page_response"),
-            ("saved", "save_and_respond"),
-            ("changes_to", "parse_changes"),
-        )
-        for old, new in pairs:
-            if old in vars(cls):
-                setattr(cls, new, vars(cls)[old])
-            elif new in vars(cls):
-                setattr(cls, old, vars(cls)[new])
-
-
-class ListViewSet(_OldNames, BaseAPIView, mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
+class ListViewSet(BaseAPIView, mixins.ListModelMixin, viewsets.GenericViewSet[Any]):
     # Lists what the caller may see of `queryset`. A docstring here would appear in the OpenAPI document.
 
     filter_sets: ClassVar[Mapping[str, FilterSet]] = {}  # by action: "list", and any other that returns a page

@@ -39,8 +39,6 @@ def has_etag(view: APIView, serializer: object) -> bool:
         return False
     if handler_of(view, "patch") or hasattr(serializer, "etag_fields"):
         return True
-    if hasattr(serializer, "editable"):  # MOVED
-        return True  # MOVED
     return "id" in serializer.fields or "name" in serializer.fields
 
 
@@ -50,11 +48,8 @@ def etag_of(view: APIView, response: HttpResponseBase) -> str | None:
         return None
     data = serializer.data  # unlike the response's data, this lacks what is shown only once
     names = getattr(serializer, "etag_fields", None)
-    names = names or getattr(serializer, "editable", None)  # MOVED
-    ignored = getattr(serializer, "etag_ignored_fields", ())
-    ignored = ignored or getattr(serializer, "passing", ())  # MOVED
     if not names:
-        names = data.keys() - set(ignored)
+        names = data.keys() - set(getattr(serializer, "etag_ignored_fields", ()))
     counted = {name: data[name] for name in names if not (name.startswith("last_") or name.endswith("error"))}
     digest = hashlib.sha256(json.dumps(counted, sort_keys=True, default=str).encode()).hexdigest()
     return f'"{digest[:32]}"'

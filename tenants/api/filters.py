@@ -32,8 +32,6 @@ class Filter:
     condition: Callable[[Any, Principal], Q]
     annotation: Any = FilterText
 
-    about = property(lambda self: self.description)
-
 
 @dataclass(frozen=True)
 class FilterSet:
@@ -45,13 +43,6 @@ class FilterSet:
     # unknown parameter.
     view_spec: type[Spec] | None = None
     default_ordering: str = ordering.NEWEST_FIRST
-    own: Any = None
-    usual_order: Any = None
-
-    def __post_init__(self) -> None:
-        for old, new in ("own", "view_spec"), ("usual_order", "default_ordering"):
-            if getattr(self, old):
-                object.__setattr__(self, new, getattr(self, old))
 
     def extended_with(self, orders: Mapping[str, ordering.Order] | None = None, **filters: Filter) -> Self:
         return replace(self, filters={**self.filters, **filters}, orders={**self.orders, **(orders or {})})
@@ -80,10 +71,6 @@ class FilterSet:
                 rows = rows.filter(parameter.condition(value, principal))
         return rows
 
-    plus = extended_with  # MOVED
-    narrowed = filter_queryset  # MOVED
-    query = property(lambda self: self.query_spec)
-
 
 class SummaryQuery(Spec):
     """The usual filters, for figures that are computed in Python and not read from one queryset."""
@@ -108,9 +95,6 @@ class SummaryQuery(Spec):
 
     def matches_text(self, *texts: str) -> bool:
         return any(self.q.lower() in text.lower() for text in texts)
-
-    branch = scope_matcher  # MOVED
-    finds = matches_text  # MOVED
 
 
 def search_filter(subject: str, *columns: str) -> Filter:

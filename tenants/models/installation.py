@@ -22,8 +22,6 @@ class LifetimeField(models.PositiveIntegerField):
     def format_quantity(seconds: int) -> str:
         return format_duration(seconds) if seconds else "never"
 
-    spell = format_quantity  # MOVED
-
 
 class Installation(models.Model):
     """The site's settings, in a single row. Its `key` labels everything that this portal makes in a cluster."""

@@ -7,14 +7,11 @@ from turnwell.quantities import format_cpu, format_duration, format_memory
 
 class CpuField(models.PositiveIntegerField):
     format_quantity = staticmethod(format_cpu)
-    spell = format_quantity  # MOVED
 
 
 class MemoryField(models.PositiveBigIntegerField):
     format_quantity = staticmethod(format_memory)
-    spell = format_quantity  # MOVED
 
 
 class SecondsField(models.PositiveIntegerField):
     format_quantity = staticmethod(format_duration)
-    spell = format_quantity  # MOVED

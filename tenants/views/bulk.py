@@ -1,6 +1,5 @@
 """Applies one action to the ticked rows of a list, after a page that shows which of them it would affect."""
 
-import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from django.urls import reverse
 
 from core.http.pagination import PAGE_SIZE
 from tenants.auth.callers import audit_refusal, principal_of
+from tenants.auth.principal import Principal
 from tenants.auth.sessions import safe_redirect_path
 from turnwell.errors import Invalid, Refusal, unknown_name_message
 from turnwell.quantities import format_count
@@ -21,10 +21,9 @@ from turnwell.quantities import format_count
 
 @dataclass(frozen=True)
 class BulkAction:
-    service: Callable[..., object]  # takes the principal and a row
+    service: Callable[[Principal, Any], object]  # applies the action to one row
     done: str  # completes "3 workloads ..."
     effect: str  # shown before the user confirms
-    takes_key: bool = False
 
 
 def handle_bulk_action(
@@ -55,7 +54,7 @@ def handle_bulk_action(
             affected.append(row)
     if not is_confirmed:
         context = {"hit": affected, "refused": refused, "name": name, "action": action, "noun": noun, "back": back}
-        return render(request, "bulk.html", context | {"nonce": secrets.token_hex(16)})
+        return render(request, "bulk.html", context)
     if affected:
         messages.success(request, f"{format_count(len(affected), noun)} {action.done}.")
     for row, reason in refused:
@@ -67,9 +66,7 @@ def _try_action(request: HttpRequest, action: BulkAction, row: Any, *, dry_run: 
     """Returns why the action was refused, or "" if it was not. A dry run is rolled back."""
     try:
         with transaction.atomic():
-            nonce = request.POST.get("nonce", "")[:32]
-            key = [nonce and f"bulk:{nonce}:{row.key}"] if action.takes_key else []
-            action.service(principal_of(request), row, *key)
+            action.service(principal_of(request), row)
             transaction.set_rollback(dry_run)
     except Refusal as refusal:
         if not dry_run:

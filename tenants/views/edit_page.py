@@ -22,14 +22,13 @@ def handle_edit_form(
     row: Any,
     *,
     noun: str,
-    spec_class: type[Spec] = Spec,
+    spec_class: type[Spec],
     save: Callable[..., Any],
     back: str,
     template: str = "form.html",
     **context: Any,
 ) -> HttpResponse:
     """`row` is None when creating. `back` is where to go afterwards, unless the row has a `url` of its own."""
-    spec_class = context.pop("entry", spec_class)  # MOVED
     if row:
         del form.fields["name"]
         form.merge_concurrent_edits()

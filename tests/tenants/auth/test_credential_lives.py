@@ -207,7 +207,7 @@ def test_a_persons_page_shows_all_that_is_alive_because_of_them_and_one_action_e
     webhook_of(inner, receiver)
     path = f"/people/{cast.lead.account.pk}/"
     page = cast.admin.browser.get(path)
-    assert [row.name for row in page.context["alive"]] == ["by-page", "inner", "robot", "hook", "test"]
+    assert [row.name for row in page.context["credentials"]] == ["by-page", "inner", "robot", "hook", "test"]
     for origin in "lead@test.example with a browser session", "robot with token robot", "inner with token inner":
         assert f"Made by {origin}" in page.text
 

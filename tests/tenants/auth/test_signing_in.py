@@ -20,6 +20,7 @@ from django.utils import timezone
 from portal.doctor.access import check_proxies
 from portal.server import proxies
 from tenants.auth import rate_limits
+from tenants.auth.session_store import SessionStore
 from tenants.models import Account, AuditEntry, Installation, Token
 from tests.support.cast import Caller
 from tests.support.html import compact
@@ -186,6 +187,14 @@ def test_a_copy_of_the_database_opens_no_session(cast):
     thief = Client()
     thief.cookies[django_settings.SESSION_COOKIE_NAME] = Session.objects.get().session_key
     assert thief.get("/account/").status_code == 302
+
+
+def test_a_made_up_session_key_is_never_adopted(db):
+    session = SessionStore("chosen-by-somebody-else")
+    session["any"] = "value"
+    session.save()
+    assert session.session_key != "chosen-by-somebody-else"
+    assert SessionStore(session.session_key)["any"] == "value"
 
 
 def test_a_rate_count_that_is_evicted_at_once_fails_no_request(cast, monkeypatch):

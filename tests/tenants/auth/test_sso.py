@@ -2,12 +2,16 @@
 
 import json
 import time
+from urllib.parse import parse_qs, urlsplit
 
 import jwt
 import pytest
+from allauth.core.context import request_context
+from django.contrib.auth.models import AnonymousUser
 from django.core.cache import cache
-from django.test import Client
+from django.test import AsyncRequestFactory, Client, RequestFactory
 
+from tenants.auth.sso.views import authorization_url
 from tenants.models import Account, AuditEntry, Identity, Provider, Scope, Secret
 from tenants.services.ownership import run_as_of
 from tests.support.cast import Caller
@@ -38,6 +42,18 @@ def who(browser):
 
 def roles(caller):
     return sorted((grant["role"], grant["project"]) for grant in caller.get("me/")["roles"])
+
+
+def test_a_provider_is_given_the_public_address_whatever_a_proxy_passed_on(provider, settings):
+    settings.PUBLIC_URL = "https://portal.example"
+    settings.ALLOWED_HOSTS = ["portal.example"]
+    for factory in RequestFactory(), AsyncRequestFactory():
+        request = factory.post("/sign-in/")
+        request.session = {}
+        request.user = AnonymousUser()
+        with request_context(request):
+            url = authorization_url(request, Provider.objects.get(), OWNER, "/")
+        assert parse_qs(urlsplit(url).query)["redirect_uri"] == ["https://portal.example/sso/company/callback/"]
 
 
 def test_an_invited_person_signs_in_and_goes_where_they_were_going(cast, provider):
