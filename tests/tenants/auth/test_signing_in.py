@@ -17,6 +17,7 @@ from django.core.cache import cache
 from django.test import Client
 from django.utils import timezone
 
+from portal.commands.upgrades import require_enforceable_allow_list
 from portal.doctor.access import check_proxies
 from portal.server import proxies
 from tenants.auth import rate_limits
@@ -156,10 +157,10 @@ def test_an_allow_list_that_cannot_be_enforced_is_refused_and_so_is_an_upgrade_i
     assert "set TURNWELL_TRUSTED_PROXIES" in through_a_proxy["detail"]
     settings.TRUSTED_PROXIES = "none"
     assert "ingress.controllerNamespace" in cast.admin.expect(400, "PATCH", "access/", allow)["detail"]
-    proxies.require_enforceable_allow_list()
+    require_enforceable_allow_list()
     Installation.objects.update(**allow)
     with pytest.raises(Refusal, match="everybody would be locked out"):
-        proxies.require_enforceable_allow_list()
+        require_enforceable_allow_list()
     assert [finding.status for finding in check_proxies()] == ["failure"]
 
 
