@@ -11,6 +11,7 @@ from django.contrib.auth.models import AnonymousUser
 from django.core.cache import cache
 from django.test import AsyncRequestFactory, Client, RequestFactory
 
+from tenants.auth.session_store import SessionStore
 from tenants.auth.sso.views import authorization_url
 from tenants.models import Account, AuditEntry, Identity, Provider, Scope, Secret
 from tenants.services.ownership import run_as_of
@@ -49,7 +50,7 @@ def test_a_provider_is_given_the_public_address_whatever_a_proxy_passed_on(provi
     settings.ALLOWED_HOSTS = ["portal.example"]
     for factory in RequestFactory(), AsyncRequestFactory():
         request = factory.post("/sign-in/")
-        request.session = {}
+        request.session = SessionStore()
         request.user = AnonymousUser()
         with request_context(request):
             url = authorization_url(request, Provider.objects.get(), OWNER, "/")
