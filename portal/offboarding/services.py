@@ -130,7 +130,7 @@ def _stop(principal: Principal, belonging: Belonging) -> None:
         case BelongingKind.WEBHOOK:
             webhooks.delete_webhook(principal, row)
         case BelongingKind.EXPERIMENT:
-            experiments.cancel(principal, row)
+            experiments.cancel_experiment(principal, row)
         case BelongingKind.WORKLOAD if not lock_workload(row).is_final:
             control.cancel(principal, row)
         case BelongingKind.HOME:
