@@ -17,7 +17,7 @@ from django.core.cache import cache
 from django.test import Client
 from django.utils import timezone
 
-from portal.commands.upgrades import require_enforceable_allow_list
+from portal.server.upgrades import require_enforceable_allow_list
 from portal.doctor.access import check_proxies
 from portal.server import proxies
 from tenants.auth import rate_limits
