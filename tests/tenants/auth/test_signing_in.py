@@ -17,9 +17,9 @@ from django.core.cache import cache
 from django.test import Client
 from django.utils import timezone
 
-from portal.server.upgrades import require_enforceable_allow_list
 from portal.doctor.access import check_proxies
 from portal.server import proxies
+from portal.server.upgrades import require_enforceable_allow_list
 from tenants.auth import rate_limits
 from tenants.auth.session_store import SessionStore
 from tenants.models import Account, AuditEntry, Installation, Token
