@@ -19,7 +19,7 @@ from tenants.models import Account, Grant, SignInLink, Token
 from tenants.models.owned import distinct_names
 from turnwell.quantities import format_count, format_memory
 from workloads.models import Credential, DataSource, Viewer, Workload
-from workloads.services.control import describe_change
+from workloads.services.changes import describe_change
 from workloads.services.viewers import viewers_in_force
 from workloads.specs.states import FINAL, State
 
