@@ -24,8 +24,8 @@ def build_trial_workload(builder: WorkloadBuilder, experiment: Experiment, propo
         "name": f"{experiment.name} #{proposal.number}",
         "command": config.entrypoint.argv(proposal.hyperparameters),
     }
-    workload = builder.workload(trial_request(experiment) | trial_fields)
-    restrict_to_approved_pools(builder.project(workload.project.name), experiment, workload)
+    workload = builder.build(trial_request(experiment) | trial_fields)
+    restrict_to_approved_pools(builder.for_project(workload.project.name), experiment, workload)
     workload.approval_scope = None
     workload.approval_reason = ""
     workload.approval_expires_at = None

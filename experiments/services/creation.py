@@ -54,7 +54,7 @@ def draft_experiment(principal: Principal, spec: ExperimentSpec) -> ExperimentDr
         raise Invalid.at("project", "Name the project that it is for.")
     builder = WorkloadBuilder(principal)
     warnings = list(config.warnings)
-    project = builder.project(project_name).project
+    project = builder.for_project(project_name).project
     if config.file.project and config.file.project.lower() != project.name.lower():
         warnings.append(f"project is ignored: this experiment is for {project.name}, as was asked.")
     public_document, secret_values = split_secrets(document)

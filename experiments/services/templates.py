@@ -39,7 +39,7 @@ def build_template(
     builder: WorkloadBuilder, project: str, config: ExperimentConfig, code: str | None, warnings: list[str]
 ) -> dict[str, Any]:
     """Copies the environment and the preset into the template, and appends to `warnings`."""
-    project_builder = builder.project(project)
+    project_builder = builder.for_project(project)
     document = _requested_workload(project_builder, config, warnings) | {
         "project": project_builder.project.name,
         "code": code,
@@ -50,9 +50,7 @@ def build_template(
         is_spread = workers > 1 or config.entrypoint.launcher == "torch_distributed" or document.get("processes")
         shape = {"workers": workers, "framework": "torch" if is_spread else None}
         try:
-            workload = builder.workload(
-                apply_overlay(document, shape | {"resources": {"gpus": config.slots // workers}})
-            )
+            workload = builder.build(apply_overlay(document, shape | {"resources": {"gpus": config.slots // workers}}))
         except Invalid as invalid:
             failure = failure or invalid
         else:
