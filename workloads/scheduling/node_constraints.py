@@ -62,10 +62,6 @@ class NodeConstraintResolver:
             constraints &= self._cache[volume.pk, project_id]
         return constraints
 
-    def of(self, workload: int, project: int, data: Any, *, is_workspace: bool) -> NodeConstraints:  # TEMPORARY
-        ids = [mount.get("id") if isinstance(mount, dict) else mount for mount in data]  # TEMPORARY
-        return self.for_workload(workload, project, ids, is_workspace=is_workspace)  # TEMPORARY
-
     def _for_volume(self, volume: DataSource, project_id: int) -> NodeConstraints:
         subject = "Its home folder" if volume.home_of_id else f"Volume {volume.name}"
         if volume.cluster_id != self.pool.cluster_id:

@@ -70,11 +70,11 @@ def test_the_portal_is_added_to_the_hosts_that_need_no_proxy(given, secret, plai
     size = Resources(0, 1, 1)
     launcher = Program(size, "", (), (), given)
     plan = AttemptPlan(
-        "a", "w", "n", ("x", "y"), size, env=given, launcher=launcher, supplies=LaunchInputs(secret_env=secret)
+        "a", "w", "n", ("x", "y"), size, env=given, launcher=launcher, inputs=LaunchInputs(secret_env=secret)
     )
     plan = with_direct_calls(plan, "https://portal:8443")
     assert lists(plan.env) == lists(plan.launcher.env) == plain_lists
-    assert lists(plan.supplies.secret_env) == secret_lists
+    assert lists(plan.inputs.secret_env) == secret_lists
 
 
 @pytest.fixture

@@ -97,7 +97,7 @@ print(os.environ["PEM"], os.environ["MLFLOW_TRACKING_TOKEN"], dict(os.environ), 
 
 def test_a_failure_message_is_masked_too(cast, workers, credential, monkeypatch):
     def refuse(backend, plan):
-        raise Rejected(f"its step said: bad key {plan.supplies.secret_env['KEY']}")
+        raise Rejected(f"its step said: bad key {plan.inputs.secret_env['KEY']}")
 
     monkeypatch.setattr(LocalBackend, "launch", refuse)
     key = cast.owner.submit(credentials=["mine"])
