@@ -82,7 +82,7 @@ def _save_readings(cluster: Cluster, readings_by_attempt: _ReadingsByAttempt) ->
         for attempt_id, activity in previous.items()
         if activity.idle_since and (attempt_id not in idle or activity.at < now - FRESH_FOR)
     ]
-    Activity.objects.filter(pk__in=no_longer_idle).start_afresh()
+    Activity.objects.filter(pk__in=no_longer_idle).reset_idleness()
     Activity.objects.bulk_create(
         rows,
         batch_size=500,

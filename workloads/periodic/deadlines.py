@@ -13,7 +13,7 @@ from tenants.models import Scope
 from tenants.services.saving import assign_fields
 from workloads import signals
 from workloads.accounting.budgets import Budget, attempts_stopped_by, budgets_of
-from workloads.approvals.rules import ask_approval
+from workloads.approvals.rules import apply_approval_rules
 from workloads.lifecycle.stopping import stop_attempt
 from workloads.lifecycle.transitions import lock_workload
 from workloads.models import Workload
@@ -47,7 +47,7 @@ def _review_moved_request(workload: Workload) -> None:
     assign_fields(
         workload, workload.pending_change or {}
     )  # The rules judge the workload with its change, which is not saved.
-    if not ask_approval(workload, Policy.for_scope(workload.project).scopes):
+    if not apply_approval_rules(workload, Policy.for_scope(workload.project).scopes):
         workload.approval_scope = workload.project
         workload.approval_path = workload.project.path
     workload.save(update_fields=["approval_scope", "approval_path", "approval_reason", "approval_expires_at"])

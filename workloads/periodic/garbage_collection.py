@@ -12,7 +12,7 @@ from tenants.auth.rate_limits import forget_old_tallies
 from workloads.backends.protocol import BackendError
 from workloads.lifecycle.dispatch import backend_of
 from workloads.models import Attempt
-from workloads.services.code import forget_unused_code
+from workloads.services.code import delete_unused_code
 from workloads.services.unknown_jobs import record_unknown_jobs
 
 
@@ -38,7 +38,7 @@ def _delete_expired_sessions() -> None:
 
 def _delete_unused_code() -> None:
     if may_erase():
-        forget_unused_code()
+        delete_unused_code()
 
 
 sweep_leftovers = collect_garbage  # MOVED
