@@ -56,7 +56,7 @@ ANONYMOUS_QUEUE = TurnQueue()
 
 async def queue_for(scope: dict[str, Any]) -> TurnQueue:
     """Chooses by the headers alone. The view still decides whether to serve the request."""
-    # This does not use the request's own thread, so that a waiting request has no thread, and no heap of glibc's.
+    # This does not use the request's own thread, so that a waiting request holds no thread.
     is_signed_in = await asyncio.to_thread(_is_signed_in, scope)
     return SIGNED_IN_QUEUE if is_signed_in else ANONYMOUS_QUEUE
 
