@@ -22,7 +22,7 @@ handler500 = "portal.views.errors.server_error"
 
 urlpatterns = [
     path("api/v1/", include("portal.api.urls")),
-    path("api/agent/metrics/", agent.Metrics.as_view()),
+    path("api/agent/metrics/", agent.AgentMetricsView.as_view()),
     path("api/agent/", include("workloads.api.agent")),
     path("api/", include("experiments.mlflow.urls")),
     *workloads.pages,

@@ -9,12 +9,12 @@ from django.urls import reverse
 from portal.client.wheel import client_wheel
 from tenants.auth.callers import principal_of
 from turnwell.errors import NotFound
-from workloads.selectors.offers import projects_of
+from workloads.selectors.offers import suggested_projects
 
 
 def client_instructions(request: HttpRequest) -> HttpResponse:
     wheel = client_wheel()
-    projects = projects_of(principal_of(request))
+    projects = suggested_projects(principal_of(request))
     context = {
         "version": wheel.version,
         "address": settings.PUBLIC_URL + reverse("client-wheel", args=[wheel.name]),

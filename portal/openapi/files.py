@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from experiments.services.templates import NOT_FOR_TRIALS, OWN_NAMES
+from experiments.services.templates import EXPERIMENT_FIELD_NAMES, NOT_FOR_TRIALS
 from portal.openapi.shapes import allow_null, schema_for_spec, types_of, without_keys
 from portal.sitefile.specs import SiteFile
 from turnwell.experiments.methods import SEARCHER_ALIASES, SEARCHERS
@@ -59,7 +59,7 @@ def _experiment_schema() -> JsonSchema:
     definitions = schema["$defs"]
     _describe_searchers(definitions["SearcherSection"])
     schema["properties"]["turnwell"] |= {
-        "properties": without_keys(workload["properties"], *NOT_FOR_TRIALS, *OWN_NAMES),
+        "properties": without_keys(workload["properties"], *NOT_FOR_TRIALS, *EXPERIMENT_FIELD_NAMES),
         "additionalProperties": False,
     }
     schema["properties"]["hyperparameters"] |= _HYPERPARAMETER_GROUP

@@ -16,7 +16,7 @@ from django.utils.safestring import SafeString
 from lucide.templatetags.lucide import lucide
 
 from core.http.form_fields import render_options
-from experiments.metrics.points import for_json
+from experiments.metrics.points import json_number
 from tenants.auth.callers import principal_of
 from tenants.models import Scope
 from tenants.services.ownership import describe_run_as
@@ -83,7 +83,7 @@ def standing_in(workload: Workload, positions: QueuePositions) -> QueuePosition 
 def figure(value: float | str | None) -> str:
     """A metric's value, to six significant digits."""
     if isinstance(value, float):
-        value = for_json(value)  # infinity and NaN become text
+        value = json_number(value)  # infinity and NaN become text
     if value is None:
         return ""
     return value if isinstance(value, str) else f"{value:.6g}"

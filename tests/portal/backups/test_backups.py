@@ -15,7 +15,7 @@ from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from experiments.controller.garbage_collection import tidy
+from experiments.controller.garbage_collection import clean_up_run
 from portal.backups import files, restoring, tables
 from portal.backups.archive import Backup, BackupWriter
 from portal.backups.making import make_backup
@@ -233,7 +233,7 @@ def test_a_backup_is_one_moment_whatever_is_done_meanwhile(cast, workers, settin
     def meanwhile():
         cast.owner.submit()
         cast.owner.expect(204, "DELETE", f"workloads/{key}/")
-        tidy(run.pk)
+        clean_up_run(run.pk)
 
     def after_the_manifest(writer, name, data):
         add(writer, name, data)
@@ -247,7 +247,7 @@ def test_a_backup_is_one_moment_whatever_is_done_meanwhile(cast, workers, settin
     assert {path: content.read() for path, content in backup.members_in("files")} == whole
 
     expire_logs()
-    tidy(run.pk)
+    clean_up_run(run.pk)
     assert [path.partition("/")[0] for path in files_in(settings.DATA_DIR / "files")] == ["code"]
 
 

@@ -13,7 +13,7 @@ from django.test.utils import CaptureQueriesContext
 from events import models as feed
 from events.services.publishing import publish_events
 from events.services.retention import forget_old_events
-from experiments.controller.garbage_collection import tidy
+from experiments.controller.garbage_collection import clean_up_run
 from experiments.metrics import retention as metric_expiry
 from experiments.metrics.retention import expire_metrics
 from experiments.models import Chunk
@@ -229,7 +229,7 @@ def test_a_search_keeps_its_points_until_it_ends_and_its_best_checkpoint_afterwa
     best = cast.owner.get(f"experiments/{search}/best-checkpoint/")
     assert (best["name"], best["metric"]) == ("step-1", 0.25)
     expire_metrics()
-    tidy(Run.objects.get(key=first).pk)
+    clean_up_run(Run.objects.get(key=first).pk)
     assert not Chunk.objects.exists()
     assert cast.owner.get(f"experiments/{search}/best-checkpoint/") == best
     for page in "", "compare/":
