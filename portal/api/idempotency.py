@@ -104,8 +104,6 @@ def run_idempotently(view: Any, handler: object, request: Request, respond: Call
     key = request.headers[KEY_HEADER]
     if len(key) > MAX_KEY_LENGTH or not key.isprintable():
         raise Invalid.at(KEY_HEADER, f"A key is up to {MAX_KEY_LENGTH} printable characters.")
-    if is_submission(handler) and not hasattr(view, "submitted_content"):
-        return respond()
     stored = _StoredSubmission(view) if is_submission(handler) else _StoredResponse(request)
     account_id: Any = request.user.pk
     with locks.exclusive(f"idempotency:{account_id}:{key}"):
