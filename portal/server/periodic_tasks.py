@@ -10,14 +10,14 @@ from tenants.services.members import remove_ended_roles
 from workloads.periodic import sweep as workloads
 from workloads.periodic.garbage_collection import collect_garbage
 from workloads.periodic.retention import expire_logs, expire_timelines
-from workloads.services.stranding import settle_stranded_queue
+from workloads.services.stranding import reconcile_stranded_queue
 from workloads.services.unknown_jobs import follow_unknown_jobs
 
 PERIODIC_TASKS = (
     *workloads.PERIODIC_TASKS,
     PeriodicTask("sweep_leftovers", collect_garbage, interval_seconds=300),
     PeriodicTask("follow_unknown_jobs", follow_unknown_jobs, interval_seconds=10),
-    PeriodicTask("settle_stranded_queue", settle_stranded_queue, interval_seconds=30),
+    PeriodicTask("settle_stranded_queue", reconcile_stranded_queue, interval_seconds=30),
     *experiments.PERIODIC_TASKS,
     *events.PERIODIC_TASKS,
     PeriodicTask("watch_credentials", watch_credentials, interval_seconds=60),

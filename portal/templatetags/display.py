@@ -23,7 +23,7 @@ from tenants.services.ownership import describe_run_as
 from turnwell import quantities
 from workloads.models import Workload
 from workloads.scheduling.queue_positions import QueuePosition, QueuePositions
-from workloads.services.control import describe_change
+from workloads.services.changes import describe_change
 
 register = template.Library()
 register.filter("cpu", quantities.format_cpu)
