@@ -1,0 +1,1 @@
+"""Plumbing for Django's `default_storage`, which keeps saved logs and code. It imports no app."""

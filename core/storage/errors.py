@@ -1,4 +1,4 @@
-"""What a caller is told when the folder or the bucket of saved logs and code fails."""
+"""Turns failures of the folder or bucket that keeps saved logs and code into errors that a user may see."""
 
 import logging
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def translate_storage_errors(subject: str) -> Iterator[None]:
+    """`subject` names the file, and starts the sentence that says it is missing."""
     try:
         yield
     except FileNotFoundError:

@@ -115,7 +115,7 @@ def test_a_refusal_of_the_store_is_an_os_error_without_the_keys(use, changes, wo
 
 
 def test_a_store_that_hangs_is_given_up_on_and_then_left_alone(use, monkeypatch):
-    monkeypatch.setattr("workloads.storage.portal_bucket.READ_SECONDS", 0.1)
+    monkeypatch.setattr("workloads.storage.portal_bucket.READ_TIMEOUT_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         use(endpoint=f"http://127.0.0.1:{silent.getsockname()[1]}")
         with pytest.raises(OSError, match="does not answer in time"):

@@ -1,6 +1,7 @@
 """Erases the parts that no checkpoint or output needs any more, and the objects that only those referred to."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 
 from django.db import transaction
@@ -10,75 +11,84 @@ from core.db.backup_lock import may_erase
 from turnwell.errors import Unavailable
 from workloads.models import Part, Run, StoredObject
 from workloads.storage.files.buckets import Bucket
+from workloads.storage.objects import object_folder
 from workloads.storage.runs import lock_checkpoints
 from workloads.storage.stores import Gone, RunFiles
 
-_ERASING = "erasing"  # in place of an upload's id: no new part may refer to the object
+_ERASING = "erasing"  # stands in place of an upload's id, so that no new part may refer to the object
+_BATCH_SIZE = 1000
 
 
 def erase_unused(run: Run) -> None:
     """Raises a `Refusal` if it has to be tried again later."""
     with transaction.atomic():
-        objects, old_parts = _release(run)
-    if (objects or old_parts) and not may_erase():
-        raise Unavailable("A backup is being made.")
-    with suppress(Gone):
-        _erase_objects(run, objects, old_parts)
-    for start in range(0, len(objects), 1000):
-        StoredObject.objects.filter(pk__in=[stored.pk for stored in objects[start : start + 1000]]).delete()
-    run.parts.filter(pk__in=[part.pk for part in old_parts]).delete()
+        objects, folder_parts = _release_unused(run)
+    if objects or folder_parts:
+        _require_no_backup()
+        with suppress(Gone):
+            _erase_files(run, objects, folder_parts)
+    for batch in _batches(objects):
+        StoredObject.objects.filter(pk__in=[stored.pk for stored in batch]).delete()
+    run.parts.filter(pk__in=[part.pk for part in folder_parts]).delete()
     run.checkpoints.filter(is_discarded=True, parts=None).delete()
 
 
 def erase_run_folder(run: Run, path: str = "") -> None:
-    if not may_erase():
-        raise Unavailable("A backup is being made.")
+    _require_no_backup()
     with suppress(Gone):
         RunFiles(run).delete(path)
 
 
-def _release(run: Run) -> tuple[list[StoredObject], list[Part]]:
-    """Deletes the unwanted parts, and returns what has to be erased.
+def _require_no_backup() -> None:
+    if not may_erase():
+        raise Unavailable("A backup is being made.")
 
-    A part from before there were shared objects has a folder of its own, and its row stays until that is erased.
+
+def _release_unused(run: Run) -> tuple[list[StoredObject], list[Part]]:
+    """Deletes the rows of unwanted parts, and returns the objects and parts whose files have to be erased.
+
+    A part without `object_paths` has a folder of its own, and its row stays until that folder is erased.
     """
     lock_checkpoints(run)
-    live = run.workload.attempts.filter(ended_at=None).values("number")
-    run.parts.filter(is_arriving=True).exclude(attempt__in=live).update(is_arriving=False)
-    run.parts.filter(state=Part.State.PENDING).exclude(attempt__in=live).update(state="")
+    live_attempts = run.workload.attempts.filter(ended_at=None).values("number")
+    run.parts.filter(is_arriving=True).exclude(attempt__in=live_attempts).update(is_arriving=False)
+    run.parts.filter(state=Part.State.PENDING).exclude(attempt__in=live_attempts).update(state="")
     if run.workload.deleted_at:
         run.parts.filter(state=Part.State.CURRENT).update(state="")
     run.parts.filter(checkpoint__is_discarded=True).update(checkpoint=None)
-    unwanted = run.parts.filter(checkpoint=None, is_arriving=False, state="")
-    unwanted.filter(object_paths__isnull=False).only("pk").delete()
-    listed = run.parts.filter(object_paths__isnull=False).values_list("object_paths", flat=True)
-    used = {path for paths in listed for path in paths or ()}
-    used_folders = {_folder_of(path) for path in used}
-    finished = run.stored_objects.filter(Q(is_closed=True) | ~Q(attempt__in=live))
-    objects = [stored for stored in finished if stored.path not in used]
-    for start in range(0, len(objects), 1000):
-        whole = [stored.pk for stored in objects[start : start + 1000] if not stored.upload_id]
-        StoredObject.objects.filter(pk__in=whole).update(upload_id=_ERASING)
-    return objects, [part for part in unwanted.only("key") if part.folder not in used_folders]
+    unwanted_parts = run.parts.filter(checkpoint=None, is_arriving=False, state="")
+    unwanted_parts.filter(object_paths__isnull=False).only("pk").delete()
+
+    used_paths: set[str] = set()
+    for paths in run.parts.filter(object_paths__isnull=False).values_list("object_paths", flat=True):
+        used_paths.update(paths or ())
+    finished_objects = run.stored_objects.filter(Q(is_closed=True) | ~Q(attempt__in=live_attempts))
+    unused_objects = [stored for stored in finished_objects if stored.path not in used_paths]
+    for batch in _batches(unused_objects):
+        complete_ids = [stored.pk for stored in batch if not stored.upload_id]
+        StoredObject.objects.filter(pk__in=complete_ids).update(upload_id=_ERASING)
+    used_folders = set(map(object_folder, used_paths))
+    return unused_objects, [part for part in unwanted_parts.only("key") if part.folder not in used_folders]
 
 
-def _erase_objects(run: Run, objects: list[StoredObject], old_parts: list[Part]) -> None:
+def _erase_files(run: Run, objects: list[StoredObject], folder_parts: list[Part]) -> None:
     """A folder whose objects all go is deleted in one call, since a volume's helper pod takes a moment for each."""
-    if not objects and not old_parts:
-        return
     files = RunFiles(run)
-    by_folder = defaultdict(list)
+    paths_by_folder = defaultdict(list)
     for stored in objects:
-        by_folder[_folder_of(stored.path)].append(stored.path)
+        paths_by_folder[object_folder(stored.path)].append(stored.path)
         if stored.upload_id not in ("", _ERASING) and isinstance(files.store, Bucket):
-            files.store.abort_upload(files.place_of(stored.path), stored.upload_id)
-    for folder, paths in by_folder.items():
-        is_all = run.stored_objects.filter(path__startswith=f"{folder}/").count() == len(paths)
-        for path in [folder] if is_all else paths:
-            files.delete(path)
-    for part in old_parts:
+            files.store.abort_upload(files.store_path(stored.path), stored.upload_id)
+    for folder, paths in paths_by_folder.items():
+        if run.stored_objects.filter(path__startswith=f"{folder}/").count() == len(paths):
+            files.delete(folder)
+        else:
+            for path in paths:
+                files.delete(path)
+    for part in folder_parts:
         files.delete(part.folder)
 
 
-def _folder_of(path: str) -> str:
-    return "/".join(path.split("/")[:2])
+def _batches(objects: list[StoredObject]) -> Iterator[list[StoredObject]]:
+    for start in range(0, len(objects), _BATCH_SIZE):
+        yield objects[start : start + _BATCH_SIZE]

@@ -1,6 +1,7 @@
-"""Says what cannot be stored: on the workload's page, on its timeline, and in a notification to its owner."""
+"""Records what agents report. A problem with storing shows on the workload's page, and its owner is notified."""
 
 from datetime import timedelta
+from typing import TypedDict
 
 from django.conf import settings
 from django.db import transaction
@@ -12,27 +13,28 @@ from workloads.storage.commits import commit_ready_parts, pending_parts
 from workloads.storage.runs import get_or_create_run, lock_checkpoints
 from workloads.storage.specs import StatusSpec
 
-STORAGE = "storage"  # the kind of these events on a timeline
-SILENCE = timedelta(minutes=2)  # after a program's start, by when its agent has called
-MAX_EVENTS = 20  # of each kind in one attempt, and so of notifications
+# The kinds of timeline entry that are written here.
+STORAGE_KIND = "storage"
+AGENT_KIND = "agent"
+MAX_ENTRIES_PER_KIND = 20  # in one attempt. This limits the notifications too
+FIRST_REPORT_TIMEOUT = timedelta(minutes=2)  # from a program's start
 
 
-def record_agent_status(attempt: Attempt, spec: StatusSpec) -> dict[str, bool]:
-    """Returns the answer for the agent."""
-    status, _ = AgentStatus.objects.get_or_create(attempt=attempt, worker=spec.worker)
-    facts = {"problem": spec.problem, "is_running": spec.is_running, "settled_at": spec.settled_at}
-    AgentStatus.objects.filter(pk=status.pk).update(**facts)
-    if spec.problem != status.problem or attempt.workload.storage_problem or spec.notes:
-        with transaction.atomic():
-            attempt.workload = lock_workload(attempt.workload)
-            record_agent_notes(attempt, spec.notes)
-            is_sitewide = spec.is_store_at_fault and get_or_create_run(attempt.workload).place != Run.Place.SOURCE
-            if Attempt.objects.filter(pk=attempt.pk, ended_at=None).exists():
-                set_storage_problem(
-                    attempt, reported_problem(attempt) or silent_agents_problem(attempt), is_sitewide=is_sitewide
-                )
+class AgentStatusResponse(TypedDict):
+    has_pending_parts: bool
+    others_are_running: bool
+
+
+def record_agent_status(attempt: Attempt, spec: StatusSpec) -> AgentStatusResponse:
+    """In a gang, a report may also be what a pending save has been waiting for."""
+    previous, _ = AgentStatus.objects.get_or_create(attempt=attempt, worker=spec.worker)
+    AgentStatus.objects.filter(pk=previous.pk).update(
+        problem=spec.problem, is_running=spec.is_running, settled_at=spec.settled_at
+    )
+    if spec.problem != previous.problem or attempt.workload.storage_problem or spec.notes:
+        _record_notes_and_problem(attempt, spec)
     if len(attempt.nodes) == 1:
-        return {"has_pending_parts": False, "others_are_running": False}
+        return AgentStatusResponse(has_pending_parts=False, others_are_running=False)
     run = get_or_create_run(attempt.workload)
     pending = pending_parts(attempt, run).filter(held_back="")
     if pending.exists():
@@ -40,36 +42,35 @@ def record_agent_status(attempt: Attempt, spec: StatusSpec) -> dict[str, bool]:
             lock_workload(attempt.workload)
             lock_checkpoints(run)
             commit_ready_parts(attempt, run)
-    ended = attempt.agents.filter(is_running=False).exclude(worker=spec.worker).count()
-    return {
-        "has_pending_parts": pending.filter(worker=spec.worker).exists(),
-        "others_are_running": ended < len(attempt.nodes) - 1,
-    }
+    others_ended = attempt.agents.filter(is_running=False).exclude(worker=spec.worker).count()
+    return AgentStatusResponse(
+        has_pending_parts=pending.filter(worker=spec.worker).exists(),
+        others_are_running=others_ended < len(attempt.nodes) - 1,
+    )
 
 
 def set_storage_problem(attempt: Attempt, problem: str, *, is_sitewide: bool = False) -> None:
-    """The workload must be locked. An empty problem says that all is stored again."""
+    """The workload must be locked. An empty problem says that everything is being stored again."""
     workload = attempt.workload
     if problem == workload.storage_problem:
         return
     workload.storage_problem = problem
     workload.save(update_fields=["storage_problem"])
-    if problem and _add_event(attempt, STORAGE, problem):
+    is_new_entry = _add_entry_once(attempt, STORAGE_KIND, problem or "Its files are being stored again.")
+    if problem and is_new_entry:
         signals.storage_troubled.send(Workload, workload=workload, message=problem, is_sitewide=is_sitewide)
-    elif not problem:
-        _add_event(attempt, STORAGE, "Its files are being stored again.")
 
 
 def record_agent_notes(attempt: Attempt, notes: list[str]) -> None:
     for note in notes:
-        _add_event(attempt, "agent", note)
+        _add_entry_once(attempt, AGENT_KIND, note)
 
 
 def silent_agents_problem(attempt: Attempt) -> str:
-    """An agent that cannot reach the portal cannot say so itself."""
+    """The problem of an attempt whose agents have not all reported. One that cannot reach the portal cannot say so."""
     workload = attempt.workload
     stores_nothing = not settings.CALLBACK_URL or (workload.is_workspace and not workload.code_id)
-    if stores_nothing or attempt.running_time < SILENCE or attempt.agents.count() >= len(attempt.nodes):
+    if stores_nothing or attempt.running_time < FIRST_REPORT_TIMEOUT or attempt.agents.count() >= len(attempt.nodes):
         return ""
     return (
         f"Its files are not being stored: its pods do not reach the portal at {settings.CALLBACK_URL}. "
@@ -78,21 +79,30 @@ def silent_agents_problem(attempt: Attempt) -> str:
 
 
 def reported_problem(attempt: Attempt) -> str:
+    """The problem of the first worker that has one."""
     return attempt.agents.exclude(problem="").order_by("worker").values_list("problem", flat=True).first() or ""
 
 
-def _add_event(attempt: Attempt, kind: str, message: str) -> bool:
-    """Once for each attempt."""
-    events = TimelineEntry.objects.filter(workload=attempt.workload, kind=kind, at__gte=attempt.admitted_at)
-    known = list(events.values_list("message", flat=True))
-    if message in known or len(known) >= MAX_EVENTS:
+@transaction.atomic
+def _record_notes_and_problem(attempt: Attempt, spec: StatusSpec) -> None:
+    attempt.workload = lock_workload(attempt.workload)
+    record_agent_notes(attempt, spec.notes)
+    is_sitewide = spec.is_store_at_fault and get_or_create_run(attempt.workload).place != Run.Place.SOURCE
+    if Attempt.objects.filter(pk=attempt.pk, ended_at=None).exists():
+        problem = reported_problem(attempt) or silent_agents_problem(attempt)
+        set_storage_problem(attempt, problem, is_sitewide=is_sitewide)
+
+
+def _add_entry_once(attempt: Attempt, kind: str, message: str) -> bool:
+    """Returns False, and adds nothing, if the attempt has this message already or has too many of its kind."""
+    entries = TimelineEntry.objects.filter(workload=attempt.workload, kind=kind, at__gte=attempt.admitted_at)
+    messages = list(entries.values_list("message", flat=True))
+    if message in messages or len(messages) >= MAX_ENTRIES_PER_KIND:
         return False
     TimelineEntry.objects.create(workload=attempt.workload, kind=kind, message=message)
     return True
 
 
 add_notes = record_agent_notes  # MOVED
-
 record_status = record_agent_status  # MOVED
-
 set_problem = set_storage_problem  # MOVED

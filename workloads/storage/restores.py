@@ -1,82 +1,99 @@
-"""What an attempt's workers start with, and where their agents fetch it."""
+"""Which files an attempt's workers start with, and where their agents fetch them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypedDict
 
 from turnwell.errors import NotFound, Unavailable
 from workloads.backends.agent.config import CHECKPOINTS, HOME, OUTPUTS
-from workloads.backends.agent.manifest import WHOLE_FOLDER
+from workloads.backends.agent.manifest import WHOLE_FOLDER, Record
 from workloads.models import Run, Workload
-from workloads.models.checkpoints import Record
 from workloads.storage.files.buckets import Bucket
-from workloads.storage.outputs import records_for, run_to_restore
+from workloads.storage.outputs import records_for_worker, run_to_restore
 from workloads.storage.runs import checkpoints_to_restore
 from workloads.storage.specs import RangeQuery
 from workloads.storage.stores import Gone, RunFiles
 
-ADDRESS_LIFETIME = 12 * 3600
+URL_LIFETIME_SECONDS = 12 * 3600
 
 
 @dataclass(frozen=True)
 class RestoredEntry:
+    """A checkpoint, or a worker's outputs. The agent reads these fields by their names."""
+
     folder: str
     name: str
     run: Run
     files: list[Record]
-    is_rejected: bool = False  # it is named only so that it can be taken out of a folder on a volume
-    yields_to_code: bool = False
+    is_rejected: bool = False  # the entry is listed only so that the agent can take it out of a folder on a volume
+    yields_to_code: bool = False  # the files were written beside other code, so this attempt's code wins over them
+
+
+class RestoreManifest(TypedDict):
+    run: str
+    entries: list[dict[str, Any]]  # each is a `RestoredEntry`, with its run's key
+    urls: dict[str, str]  # presigned addresses, by "RUN/OBJECT"
 
 
 def has_files_to_restore(run: Run) -> bool:
-    kinds = _output_kinds(run.workload)
     return (
         run.checkpoints.kept().exists()
         or run.inherited.exists()
-        or any(run_to_restore(run.workload, kind) for kind in kinds)
+        or any(run_to_restore(run.workload, kind) for kind in _output_kinds(run.workload))
     )
 
 
-def restore_manifest(run: Run, worker: int) -> dict[str, Any]:
-    entries = list(_entries(run, worker))
-    files_of = cache(RunFiles)
-    urls = {}
-    for entry in entries:
-        files = None if entry.is_rejected else files_of(entry.run)
-        if files and isinstance(files.store, Bucket):
-            for path in {record["object"] for record in entry.files if record.get("size")}:
-                if (name := f"{entry.run.key}/{path}") not in urls:
-                    urls[name] = files.store.presign_read(files.place_of(path), ADDRESS_LIFETIME)
-    return {"run": run.key, "entries": [vars(entry) | {"run": entry.run.key} for entry in entries], "urls": urls}
+def restore_manifest(run: Run, worker: int) -> RestoreManifest:
+    entries = list(_entries_to_restore(run, worker))
+    return RestoreManifest(
+        run=run.key,
+        entries=[vars(entry) | {"run": entry.run.key} for entry in entries],
+        urls=_presign_objects([entry for entry in entries if not entry.is_rejected]),
+    )
 
 
 def read_object(run: Run, query: RangeQuery) -> Iterator[bytes]:
-    """For an agent whose store has no addresses of its own, or none that it can reach."""
+    """Serves an agent whose store has no addresses of its own, or none that the agent can reach."""
     source = next((source for source in _readable_runs(run) if source and source.key == query.run), None)
     if not source or not query.path.startswith(("saves/", "checkpoints/")):
-        raise NotFound("This workload starts with no such file.")
+        raise NotFound("That file is not among those that this workload starts with.")
     files = RunFiles(source)
     try:
         return files.read_range(query.path, query.start, query.size)
-    except NotFound as missing:
+    except NotFound as error:
         if not any(files.all_children("")):  # as when a volume is not mounted
             raise Unavailable("The storage has no folder for this workload.") from None
-        raise Gone(f"A file is missing from the storage: {missing.detail}") from None
+        raise Gone(f"A file is missing from the storage: {error.detail}") from None
 
 
-def _entries(run: Run, worker: int) -> Iterator[RestoredEntry]:
+def _entries_to_restore(run: Run, worker: int) -> Iterator[RestoredEntry]:
     workload = run.workload
     for checkpoint in checkpoints_to_restore(run):
         yield RestoredEntry(CHECKPOINTS, checkpoint.name, checkpoint.run, list(checkpoint.files().values()))
-    if run.source and not worker:
+    if run.source and worker == 0:
         for checkpoint in run.checkpoints.kept().exclude(held_back=""):
             yield RestoredEntry(CHECKPOINTS, checkpoint.name, run, list(checkpoint.files().values()), is_rejected=True)
     for kind in _output_kinds(workload):
-        if source := run_to_restore(workload, kind):
+        source = run_to_restore(workload, kind)
+        if source:
             has_other_code = source.workload.code_id != workload.code_id
-            records = records_for(source, kind, worker)
+            records = records_for_worker(source, kind, worker)
             yield RestoredEntry(kind, WHOLE_FOLDER, source, records, yields_to_code=has_other_code)
+
+
+def _presign_objects(entries: list[RestoredEntry]) -> dict[str, str]:
+    files_of = cache(RunFiles)
+    urls = {}
+    for entry in entries:
+        files = files_of(entry.run)
+        if not isinstance(files.store, Bucket):
+            continue
+        for path in {record["object"] for record in entry.files if record.get("size")}:
+            name = f"{entry.run.key}/{path}"
+            if name not in urls:
+                urls[name] = files.store.presign_read(files.store_path(path), URL_LIFETIME_SECONDS)
+    return urls
 
 
 def _readable_runs(run: Run) -> Iterator[Run | None]:

@@ -16,34 +16,36 @@ def lock_checkpoints(run: Run) -> None:
 
 
 def schedule_cleanup(runs: QuerySet[Run]) -> None:
+    """Makes the runs due for the periodic task that applies retention and erases unused files."""
     runs.update(check_at=timezone.now())
 
 
 def get_or_create_run(workload: Workload) -> Run:
-    """It is made when it is first needed."""
     run = Run.objects.filter(key=workload.key).first() or _create_run(workload)
     run.workload = workload
     return run
 
 
 def run_folder_for(workload: Workload, key: str, place: str) -> str:
-    top = "turnwell/" if place == Run.Place.SOURCE else ""
-    return f"{top}{workload.project.name}/{key}"
+    prefix = "turnwell/" if place == Run.Place.SOURCE else ""
+    return f"{prefix}{workload.project.name}/{key}"
 
 
 def checkpoints_to_restore(run: Run) -> list[Checkpoint]:
-    """The oldest first: what it has inherited, and then its own folder as it last was."""
+    """The oldest first: what the run has inherited, and then its own folder as it last was."""
     own = run.checkpoints.present().select_related("run").order_by("pk")
-    # An inherited checkpoint gives way to one of the same name, also after the program has deleted that.
-    taken = run.checkpoints.kept().filter(held_back="").values("name")
-    return [*run.inherited.kept().exclude(name__in=taken).select_related("run").order_by("pk"), *own]
+    # An inherited checkpoint gives way to an own one of the same name, also after the program has deleted that.
+    own_names = run.checkpoints.kept().filter(held_back="").values("name")
+    inherited = run.inherited.kept().exclude(name__in=own_names).select_related("run").order_by("pk")
+    return [*inherited, *own]
 
 
-def resumed_run(workload: Workload) -> Run | None:
+def _resumed_run(workload: Workload) -> Run | None:
     """The run that `resume_from` leads to. A workload that never started passes on what it would have started with."""
     source = workload.resume_from
     while source and not source.deleted_at:
-        if run := Run.objects.filter(key=source.key).select_related("workload").first():
+        run = Run.objects.filter(key=source.key).select_related("workload").first()
+        if run:
             return run
         source = source.resume_from
     return None
@@ -52,13 +54,18 @@ def resumed_run(workload: Workload) -> Run | None:
 @transaction.atomic
 def _create_run(workload: Workload) -> Run:
     source = checkpoint_store(workload)
-    place = Run.Place.SOURCE if source else Run.Place.BUCKET if settings.CHECKPOINT_BUCKET else Run.Place.FOLDER
-    facts = {"workload": workload, "name": workload.name, "place": place, "source": source}
-    facts["folder"] = run_folder_for(workload, workload.key, place)
-    run, is_new = Run.objects.get_or_create(key=workload.key, defaults=facts)
+    if source:
+        place = Run.Place.SOURCE
+    elif settings.CHECKPOINT_BUCKET:
+        place = Run.Place.BUCKET
+    else:
+        place = Run.Place.FOLDER
+    folder = run_folder_for(workload, workload.key, place)
+    defaults = {"workload": workload, "name": workload.name, "place": place, "source": source, "folder": folder}
+    run, is_new = Run.objects.get_or_create(key=workload.key, defaults=defaults)
     if is_new and workload.resume_from and not workload.is_workspace:
-        earlier = resumed_run(workload)
-        inherited = checkpoints_to_restore(earlier) if earlier else []
+        resumed_run = _resumed_run(workload)
+        inherited = checkpoints_to_restore(resumed_run) if resumed_run else []
         run.inherited.set(inherited)
         message = f"It starts with {format_count(len(inherited), 'checkpoint')} of workload {workload.resume_from.key}"
         TimelineEntry.objects.create(workload=workload, kind="note", message=f"{message}, and with any outputs of it.")
@@ -66,7 +73,5 @@ def _create_run(workload: Workload) -> Run:
 
 
 run_of = get_or_create_run  # MOVED
-
 tidy_soon = schedule_cleanup  # MOVED
-
 folder_for = run_folder_for  # MOVED

@@ -23,7 +23,7 @@ def volume_manager_for(source: DataSource) -> VolumeManager:
 def volume_plan(source: DataSource) -> VolumePlan:
     assert source.cluster_id
     pools = Pool.objects.filter(cluster=source.cluster_id)
-    usable = pools.filter(quotas__scope__path__startswith=source.scope.path).distinct()
+    usable_pools = pools.filter(quotas__scope__path__startswith=source.scope.path).distinct()
     return VolumePlan(
         key=source.key,
         namespace=source.namespace,
@@ -39,23 +39,23 @@ def volume_plan(source: DataSource) -> VolumePlan:
         owns_namespace=is_managed_namespace(source.namespace),
         pod_security=pod_security_level(source.made_in, source.cluster_id) if source.made_in else "baseline",
         must_bind=source.made_in_id != source.scope_id,
-        node=_node_of(source),
-        selectors=tuple(pool.selector for pool in usable if pool.selector),
+        node=_attached_node(source),
+        selectors=tuple(pool.selector for pool in usable_pools if pool.selector),
         tolerations=tuple(toleration for pool in pools for toleration in pool.tolerations),
         helper_image=settings.HELPER_IMAGE,
     )
 
 
 def fields_from_status(status: VolumeStatus) -> dict[str, object]:
-    """The fields of a data source that its cluster has the last word on."""
-    facts = {"access": status.access, "storage_class": status.storage_class, "is_bound": status.is_bound}
+    """The fields of a data source that its cluster decides. One that the cluster leaves empty keeps its value."""
+    reported = {"access": status.access, "storage_class": status.storage_class, "is_bound": status.is_bound}
     state = DataSource.State.READY if status.is_bound else DataSource.State.PENDING
-    known = {name: value for name, value in facts.items() if value}
+    known = {name: value for name, value in reported.items() if value}
     return known | {"state": state, "note": status.note, "terms": list(status.terms)}
 
 
 def attached_nodes() -> dict[int, str]:
-    """By id, the node of every source that an attempt holds. It matters for those that only one node can have."""
+    """By id, the node of every data source that a live attempt mounts. It matters for ReadWriteOnce volumes."""
     live_attempts = Attempt.objects.filter(ended_at=None, workload__has_mounts=True).order_by()
     nodes_by_workload = dict(live_attempts.values_list("workload", "nodes"))
     nodes_by_source: dict[int, str] = {}
@@ -66,15 +66,18 @@ def attached_nodes() -> dict[int, str]:
 
 @contextmanager
 def translate_backend_errors(subject: str) -> Iterator[None]:
-    """For a backend's call that somebody is waiting for. `subject` starts the sentence."""
+    """Turns a `BackendError` into a `Refusal` for the user who waits for the call. `subject` starts the sentence."""
     try:
         yield
+    except Rejected as error:
+        raise Conflict(f"{subject}: {error}.") from None
     except BackendError as error:
-        raise (Conflict if isinstance(error, Rejected) else Unavailable)(f"{subject}: {error}.") from None
+        raise Unavailable(f"{subject}: {error}.") from None
 
 
-def _node_of(source: DataSource) -> str:
-    if workspace := source.home_heir or source.home_of:
+def _attached_node(source: DataSource) -> str:
+    workspace = source.home_heir or source.home_of
+    if workspace:
         attempt = workspace.attempts.filter(ended_at=None).first()
         return attempt.nodes[0] if attempt else ""
     return attached_nodes().get(source.pk, "") if source.is_for_one_node else ""

@@ -8,7 +8,7 @@ from quotas.scheduler.resources import Resources
 from quotas.scheduler.work import NEW_NODE
 from tenants.specs.accounts import RunAsSpec
 from workloads.backends.agent.reports import FinalReport
-from workloads.backends.kubernetes import manifests, nodes, status
+from workloads.backends.kubernetes import agent_bundle, manifests, nodes, status
 from workloads.backends.kubernetes.log_parser import LogParser
 from workloads.backends.plans import AttemptPlan, LaunchInputs, MountPlan, VolumePlan
 from workloads.backends.protocol import FailureReason, Phase
@@ -187,3 +187,8 @@ def test_a_pod_that_waits_for_a_new_node_keeps_off_those_in_maintenance():
 def test_a_home_that_was_another_users_is_opened_to_the_new_one(is_anothers, policy):
     pod = pod_for(0, is_workspace=True, inputs=LaunchInputs(home=OWN, home_owner_changed=is_anothers))
     assert pod["securityContext"]["fsGroupChangePolicy"] == policy
+
+
+def test_the_agents_source_fits_into_one_variable():
+    """Linux starts no process with a longer one."""
+    assert len(f"{agent_bundle.SOURCE_VARIABLE}={agent_bundle.source()}") < 128 * 1024

@@ -67,7 +67,7 @@ def test_files_are_uploaded_listed_previewed_renamed_and_deleted(cast, store):
 
 def test_a_long_folder_is_listed_in_pages(cast, store, monkeypatch):
     for module in buckets, volumes:
-        monkeypatch.setattr(module, "PAGE", 2)
+        monkeypatch.setattr(module, "PAGE_SIZE", 2)
     for name in "abc":
         cast.owner.upload(f"{STORE}/file/?path={name}", b"x")
     first = cast.owner.get(f"{STORE}/files/")

@@ -1,3 +1,5 @@
+"""The interface that volumes and buckets share."""
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -5,13 +7,13 @@ from typing import Protocol
 
 from core.http.uploads import Upload
 
-PAGE = 1000
+PAGE_SIZE = 1000
 
 
 @dataclass(frozen=True)
 class FileInfo:
     name: str
-    kind: str  # folder, file, or link: one that leads nowhere or outside, or anything else that cannot be opened
+    kind: str  # folder, file, or link. A link here is anything that cannot be opened, such as a broken symlink
     size: int | None = None
     modified_at: datetime | None = None
 
@@ -23,20 +25,20 @@ class FileListing:
 
 
 class FileStore(Protocol):
-    """Paths run from the top, with no slash at either end and no `..`. Every failure is a `Refusal`."""
+    """Paths are relative to the store's root, with no slash at either end and no `..`. Every failure is a `Refusal`."""
 
     def list(self, path: str, cursor: str) -> FileListing: ...
 
     def read(self, path: str, limit: int | None = None, start: int = 0) -> tuple[int, Iterator[bytes]]:
-        """The whole file's size, and up to `limit` bytes of it from `start` on."""
+        """Returns the whole file's size, and up to `limit` bytes of it from `start` on."""
 
     def write(self, path: str, upload: Upload, *, overwrite: bool) -> None:
-        """All or nothing. Folders on the way are made."""
+        """Writes the whole file or nothing. Missing parent folders are made."""
 
     def make_folder(self, path: str) -> None: ...
 
     def rename(self, path: str, to: str) -> None:
-        """Replaces nothing."""
+        """Refuses to replace what is at `to`."""
 
     def delete(self, path: str, *, recursive: bool) -> None: ...
 

@@ -1,4 +1,4 @@
-"""A volume's files, through `tool.py`."""
+"""Reaches a volume's files by running `tool.py` where the volume is mounted."""
 
 import json
 from collections.abc import Iterator
@@ -13,86 +13,96 @@ from tenants.specs.accounts import RunAsSpec
 from turnwell.errors import Refusal, RetryLater, Unavailable, quoted
 from workloads.backends.protocol import STDOUT, Denied, ExecSession
 from workloads.models import DataSource
-from workloads.storage.files.protocol import PAGE, FileInfo, FileListing
-from workloads.storage.files.tool import CHUNK
+from workloads.storage.files.protocol import PAGE_SIZE, FileInfo, FileListing
+from workloads.storage.files.tool import CHUNK_SIZE
 from workloads.storage.volume_plans import translate_backend_errors, volume_manager_for, volume_plan
 
-_TOOL = Path(__file__).with_name("tool.py").read_text()
+_TOOL_SOURCE = Path(__file__).with_name("tool.py").read_text()
+_MAX_TIMESTAMP = 2**37  # a file can claim a time that `datetime` cannot hold
 
 
 class Volume:
+    """A `FileStore` on a volume, whose files are opened as the Unix user `run_as`."""
+
     def __init__(self, source: DataSource, run_as: RunAsSpec) -> None:
-        self.name, self.volumes = source.name, volume_manager_for(source)
+        self.name = source.name
+        self.manager = volume_manager_for(source)
         self.plan = replace(volume_plan(source), run_as=run_as)
 
     def list(self, path: str, cursor: str) -> FileListing:
-        listed = self._do("list_folder", path, after=cursor, limit=PAGE)
-        return FileListing([_info(**each) for each in listed["results"]], listed["cursor"])
+        response = self._call("list_folder", path, after=cursor, limit=PAGE_SIZE)
+        return FileListing([_file_info(**entry) for entry in response["results"]], response["cursor"])
 
     def read(self, path: str, limit: int | None = None, start: int = 0) -> tuple[int, Iterator[bytes]]:
+        # The generator is started here, so that the session is closed even if nobody reads the bytes.
         def size_then_bytes() -> Iterator[Any]:
-            with closing(self._start("read", path, limit=limit, start=start)) as run:
-                yield run.answer()["size"]
-                yield from run.rest()
+            with closing(self._start("read", path, limit=limit, start=start)) as tool:
+                yield tool.read_response()["size"]
+                yield from tool.read_rest()
 
-        reading = size_then_bytes()
-        return next(reading), reading
+        chunks = size_then_bytes()
+        return next(chunks), chunks
 
     def write(self, path: str, upload: Upload, *, overwrite: bool) -> None:
-        with closing(self._start("write", path, size=upload.size, overwrite=overwrite)) as run:
-            run.answer()
-            with suppress(BrokenPipeError):  # its answer says why
-                while data := upload.read(CHUNK):
-                    run.session.send(data)
-            run.answer()
+        with closing(self._start("write", path, size=upload.size, overwrite=overwrite)) as tool:
+            tool.read_response()
+            with suppress(BrokenPipeError):  # the next response says why
+                while data := upload.read(CHUNK_SIZE):
+                    tool.session.send(data)
+            tool.read_response()
 
     def make_folder(self, path: str) -> None:
-        self._do("make_folder", path)
+        self._call("make_folder", path)
 
     def rename(self, path: str, to: str) -> None:
-        self._do("rename", to, source=path)
+        self._call("rename", to, source=path)
 
     def delete(self, path: str, *, recursive: bool) -> None:
-        self._do("delete", path, recursive=recursive)
+        self._call("delete", path, recursive=recursive)
 
-    def _do(self, operation: str, path: str, **arguments: Any) -> dict[str, Any]:
-        with closing(self._start(operation, path, **arguments)) as run:
-            return run.answer()
+    def _call(self, operation: str, path: str, **arguments: object) -> dict[str, Any]:
+        with closing(self._start(operation, path, **arguments)) as tool:
+            return tool.read_response()
 
-    def _start(self, operation: str, path: str, **arguments: Any) -> "_Run":
-        subject, args = f"The files of {self.name} cannot be reached", json.dumps({"path": path, **arguments})
+    def _start(self, operation: str, path: str, **arguments: object) -> "_RunningTool":
+        subject = f"The files of {self.name} cannot be reached"
+        args = [operation, json.dumps({"path": path, **arguments})]
         with translate_backend_errors(subject):
             try:
-                return _Run(self.volumes.run(self.plan, _TOOL, [operation, args]), path)
+                return _RunningTool(self.manager.run(self.plan, _TOOL_SOURCE, args), path)
             except Denied as error:
                 raise RetryLater(f"{subject}: {error}.") from None
 
 
-class _Run:
+class _RunningTool:
     def __init__(self, session: ExecSession, path: str) -> None:
-        self.session, self.path = session, path
-        self.output, self.pending, self.complaint = session.output(), b"", b""
+        self.session = session
+        self.path = path
+        self.output = session.output()
+        self.stdout = b""  # what has arrived and has not been read
+        self.stderr_tail = b""
 
-    def answer(self) -> dict[str, Any]:
-        while b"\n" not in self.pending:
-            channel, data = next(self.output, (0, b""))
-            if not channel:
-                last = self.complaint.decode(errors="replace").strip().rpartition("\n")[2] or "the connection broke"
-                raise Unavailable(f"The volume did not answer: {last}.")
+    def read_response(self) -> dict[str, Any]:
+        """Reads one line of JSON, and raises the `Refusal` that it describes, if any."""
+        while b"\n" not in self.stdout:
+            channel, data = next(self.output, (None, b""))
+            if channel is None:
+                last_line = self.stderr_tail.decode(errors="replace").strip().rpartition("\n")[2]
+                raise Unavailable(f"The volume did not answer: {last_line or 'the connection broke'}.")
             if channel == STDOUT:
-                self.pending += data
+                self.stdout += data
             else:
-                self.complaint = (self.complaint + data)[-1000:]
-        line, _, self.pending = self.pending.partition(b"\n")
-        answer = json.loads(line)
-        if "error" in answer:
-            refusal = Refusal(f"{quoted('/' + answer.get('path', self.path))} {answer['error']}.")
-            refusal.status = answer["status"]
+                self.stderr_tail = (self.stderr_tail + data)[-1000:]
+        line, _, self.stdout = self.stdout.partition(b"\n")
+        response = json.loads(line)
+        if "error" in response:
+            refusal = Refusal(f"{quoted('/' + response.get('path', self.path))} {response['error']}.")
+            refusal.status = response["status"]
             raise refusal
-        return answer
+        return response
 
-    def rest(self) -> Iterator[bytes]:
-        yield self.pending
+    def read_rest(self) -> Iterator[bytes]:
+        yield self.stdout
         yield from (data for channel, data in self.output if channel == STDOUT)
 
     def close(self) -> None:
@@ -100,6 +110,6 @@ class _Run:
         self.session.close()
 
 
-def _info(name: str, kind: str, size: int | None = None, modified: float = 0) -> FileInfo:
-    at = datetime.fromtimestamp(modified, UTC) if 0 < modified < 2**37 else None
-    return FileInfo(name.encode(errors="replace").decode(), kind, size, at)
+def _file_info(name: str, kind: str, size: int | None = None, modified: float = 0) -> FileInfo:
+    modified_at = datetime.fromtimestamp(modified, UTC) if 0 < modified < _MAX_TIMESTAMP else None
+    return FileInfo(name.encode(errors="replace").decode(), kind, size, modified_at)
