@@ -173,8 +173,6 @@ class AttemptPlan:
     selector: Mapping[str, str] = field(default_factory=dict)
     tolerations: tuple[Mapping[str, Any], ...] = ()
 
-    supplies = property(lambda self: self.inputs)  # TRANSITIONAL
-
     @property
     def workers(self) -> int:
         return len(self.nodes) - 1 if self.launcher else len(self.nodes)
@@ -200,15 +198,6 @@ class AttemptPlan:
             script=self.script,
             wrapper=self.wrapper,
         )
-
-
-def _accept_keyword(cls: Any, old: str, new: str) -> None:  # TRANSITIONAL
-    init = cls.__init__  # TRANSITIONAL
-    cls.__init__ = lambda s, *a, **k: init(s, *a, **({new: k.pop(old)} | {n: v for n, v in k.items() if n != new} if old in k else k))  # fmt: skip  # noqa: E501  # TRANSITIONAL
-
-
-_accept_keyword(AttemptPlan, "supplies", "inputs")  # TRANSITIONAL
-_accept_keyword(LaunchInputs, "home_is_anothers", "home_owner_changed")  # TRANSITIONAL
 
 
 Plan = AttemptPlan  # MOVED

@@ -66,8 +66,6 @@ class WorkerStatus:
     report: FinalReport | None = None  # from the agent, once that has ended
     commits: Mapping[str, str] = field(default_factory=dict)  # the Git commit that was checked out, by data source
 
-    trouble = property(lambda self: self.failure_reason)  # TRANSITIONAL
-
 
 @dataclass(frozen=True)
 class Observation:
@@ -142,8 +140,6 @@ class VolumeManager(Protocol):
     def reconcile(self, volume: VolumePlan) -> VolumeStatus:
         """Makes or grows the volume, if it is Turnwell's own."""
 
-    settle = reconcile  # MOVED
-
     def remove(self, volume: VolumePlan, *, erase: bool) -> None:
         """Takes the volume out of every project. Its data is deleted only with `erase`."""
 
@@ -184,8 +180,6 @@ class Backend(Protocol):
     def start_workers(self, plan: AttemptPlan) -> None:
         """Lets the workers of an assembled attempt start."""
 
-    begin = start_workers  # MOVED
-
     def observe(self, plan: AttemptPlan) -> Observation: ...
 
     def read_log(self, plan: AttemptPlan, worker: int, cursor: str) -> Iterator[LogSlice]:
@@ -204,8 +198,6 @@ class Backend(Protocol):
 
     def attempt_keys(self) -> set[str]:
         """The keys of this installation's attempts of which anything is left."""
-
-    present = attempt_keys  # MOVED
 
     def watch(self, listener: WatchListener, stopping: threading.Event) -> None:
         """Reports changes until `stopping` is set. No failure of the backend ends the watch."""

@@ -77,8 +77,6 @@ class KubernetesBackend:
             with ThreadPoolExecutor(_SENDER_THREADS) as senders:
                 list(senders.map(partial(self._release_pod, plan), waiting_pods))
 
-    begin = start_workers  # MOVED
-
     def observe(self, plan: AttemptPlan) -> Observation:
         # The Jobs are read before the pods, so that no Job can refer to a pod that the list does not have yet.
         job = self._find_job(plan)
@@ -133,8 +131,6 @@ class KubernetesBackend:
             for path in (ALL_JOBS_PATH, ALL_PODS_PATH)
             for item in self.api.iter_items(path, labelSelector=selector)
         }
-
-    present = attempt_keys  # MOVED
 
     def watch(self, listener: WatchListener, stopping: threading.Event) -> None:
         Watch(self.api, self.installation, stopping).run(listener)

@@ -139,7 +139,7 @@ def _placement(volume: VolumePlan) -> Json:
         in_pool = [{"key": key, "operator": "In", "values": [value]} for key, value in selector.items()]
         if volume.region:
             in_region = {"key": REGION_LABEL, "operator": "In", "values": [volume.region]}
-            in_no_region = {"key": REGION_LABEL, "operator": "DoesNotExist"}
+            in_no_region: Json = {"key": REGION_LABEL, "operator": "DoesNotExist"}
             terms.append({"matchExpressions": [*in_pool, in_region]})
             terms.append({"matchExpressions": [*in_pool, in_no_region]})
         elif in_pool:

@@ -70,8 +70,6 @@ class LogParser:
             query["sinceTime"] = f"{_to_datetime(self.position.newest):%Y-%m-%dT%H:%M:%SZ}"
         return query
 
-    begin_reply = begin_response  # MOVED
-
     def feed(self, chunk: bytes, *, after_pause: bool = False) -> Iterator[LogSlice]:
         """Takes the next bytes of the response. `after_pause` says that the reader had to wait for them."""
         if after_pause:

@@ -92,7 +92,7 @@ class _PodSpecBuilder:
         init_containers += self._add_preparation()
         init_containers += self._add_fabric()
 
-        spec = base_pod_spec(plan.pod_security, plan.inputs.volumes, plan.inputs.run_as) | {
+        spec: Json = base_pod_spec(plan.pod_security, plan.inputs.volumes, plan.inputs.run_as) | {
             "terminationGracePeriodSeconds": plan.grace_period + plan.upload_timeout,
             "nodeSelector": dict(plan.selector),
             "tolerations": [dict(toleration) for toleration in plan.tolerations],

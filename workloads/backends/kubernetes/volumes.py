@@ -78,8 +78,6 @@ class KubernetesVolumes:
             self.helper_pods.start(volume)
         return volume_status
 
-    settle = reconcile  # MOVED
-
     def share(self, volume: VolumePlan, namespace: str) -> None:
         """Makes the volume's twin in `namespace`, unless the volume's own claim is there. NFS has only twins."""
         if namespace == volume.namespace and not volume.nfs:

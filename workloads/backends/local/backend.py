@@ -83,8 +83,6 @@ class LocalBackend:
     def start_workers(self, plan: AttemptPlan) -> None:
         """Local workers wait for nothing."""
 
-    begin = start_workers  # MOVED
-
     def observe(self, plan: AttemptPlan) -> Observation:
         with self._launch_lock:
             workers = {
@@ -135,8 +133,6 @@ class LocalBackend:
 
     def attempt_keys(self) -> set[str]:
         return set(os.listdir(self.root))
-
-    present = attempt_keys  # MOVED
 
     def watch(self, listener: WatchListener, stopping: threading.Event) -> None:
         previous: dict[str, list[dict[str, Any]]] = {}

@@ -29,8 +29,6 @@ class LocalVolumes:
         self.folder(volume).mkdir(parents=True, exist_ok=True)
         return status
 
-    settle = reconcile  # MOVED
-
     def remove(self, volume: VolumePlan, *, erase: bool) -> None:
         if erase:
             shutil.rmtree(self.folder(volume), ignore_errors=True)
