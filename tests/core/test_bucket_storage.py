@@ -20,7 +20,7 @@ from tests.workloads.storage.test_code import send, tar
 from workloads.backends.protocol import Phase
 from workloads.lifecycle.dispatch import local_backend, plan_of
 from workloads.models import Attempt, CodeArchive
-from workloads.services.code import forget_unused_code
+from workloads.services.code import delete_unused_code
 
 pytestmark = pytest.mark.s3
 
@@ -89,13 +89,13 @@ def test_a_bucket_that_is_down_is_said_plainly_and_loses_nothing(cast, workers, 
         send(cast.owner, tar(("b", b"b"))),
     ):
         assert (answer.status_code, b"its store cannot be reached" in answer.content) == (503, True)
-    forget_unused_code()
+    delete_unused_code()
     assert CodeArchive.objects.count() == 1
 
     use()
     workers.look_at_everything()
     assert (cast.owner.log(late), local_backend().observe(plan).exists) == (LONG, False)
-    forget_unused_code()
+    delete_unused_code()
     assert not any(key.startswith("code/") for key in use.stored())
 
 

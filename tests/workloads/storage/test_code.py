@@ -14,7 +14,7 @@ from turnwell.errors import Refusal
 from turnwell.packing import pack
 from workloads.models import CodeArchive, Workload
 from workloads.selectors.workload_files import document_of
-from workloads.services.code import forget_unused_code
+from workloads.services.code import delete_unused_code
 from workloads.storage.code_archives import repack
 from workloads.views.submit import WorkloadForm
 
@@ -122,7 +122,7 @@ def test_code_runs_in_its_own_project_and_is_kept_only_while_it_is_used(cast, wo
     assert cast.owner.log(key) == "sent\n"
     cast.owner.expect(400, "POST", "workloads/", {"project": "vision", "command": "x", "code": unused})
     CodeArchive.objects.update(created_at=timezone.now() - timedelta(days=2))
-    forget_unused_code()
+    delete_unused_code()
     assert [path.stem for path in tmp_path.glob("files/code/*")] == [code]
     settings.MAX_CODE_SIZE = 10
     refusal = send(cast.owner, zipped.getvalue())
@@ -134,9 +134,9 @@ def test_unused_code_stays_for_a_backup_that_has_just_begun(cast, tmp_path, monk
     CodeArchive.objects.update(created_at=timezone.now() - timedelta(days=2))
     with monkeypatch.context() as patch:
         patch.setattr("workloads.services.code.may_erase", lambda: False)
-        forget_unused_code()
+        delete_unused_code()
     assert [path.stem for path in tmp_path.glob("files/code/*")] == [unused]
-    forget_unused_code()
+    delete_unused_code()
     assert not list(tmp_path.glob("files/code/*"))
 
 
@@ -203,7 +203,7 @@ def test_the_same_code_is_stored_once_in_each_project_and_sending_it_again_keeps
     assert elsewhere != key
 
     CodeArchive.objects.filter(key=elsewhere).update(created_at=timezone.now() - timedelta(days=2))
-    forget_unused_code()
+    delete_unused_code()
     assert CodeArchive.objects.count() == 2
     with default_storage.open(file) as stored, tarfile.open(fileobj=stored) as archive:
         assert archive.extractfile("train.py").read() == b"print(1)"
