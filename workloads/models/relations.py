@@ -148,14 +148,15 @@ def inserting_relations(workloads: Sequence["Workload"]) -> Iterator[None]:
         for row in _new_rows(workload):
             rows_by_model[type(row)].append(row)
     for model, rows in rows_by_model.items():
-        models.QuerySet(model).bulk_create(rows, batch_size=_BATCH_SIZE)
+        models.QuerySet[models.Model](model).bulk_create(rows, batch_size=_BATCH_SIZE)
 
 
 def _new_rows(workload: "Workload") -> Iterator[models.Model]:
     if workload.has_pool_choices:
         for position, pool_id in enumerate(workload.pool_ids):
             yield PoolChoice(workload=workload, position=position, pool_id=pool_id)
-    for rows in workload.mounts, workload.credential_bindings:
+    assigned: list[Sequence[DataMount | CredentialBinding]] = [workload.mounts, workload.credential_bindings]
+    for rows in assigned:
         for position, row in enumerate(rows):
             row.workload = workload
             row.position = position

@@ -111,7 +111,7 @@ class ContainerSpecResolver:
 
 
 def _use_of(spec: WorkloadSpec) -> Use:
-    if spec.kind == WorkloadKind.WORKSPACE:
+    if WorkloadKind(spec.kind) is WorkloadKind.WORKSPACE:
         return Use.WORKSPACE
     return Use.DISTRIBUTED if spec.workers > 1 or spec.framework == MPI else Use.STANDARD
 
@@ -145,7 +145,7 @@ def _default_command(spec: WorkloadSpec) -> list[str]:
 
 def _check_field_combinations(spec: WorkloadSpec) -> None:
     errors = FieldErrors()
-    if spec.kind == WorkloadKind.WORKSPACE:
+    if WorkloadKind(spec.kind) is WorkloadKind.WORKSPACE:
         if spec.workers > 1:
             errors.add("workers", "A workspace has one worker.")
         if spec.framework:

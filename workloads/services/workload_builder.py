@@ -161,7 +161,9 @@ class ProjectWorkloadBuilder:
             project=self.project,
             requester=self.principal.account,
             priority=self.policy.priority(spec.priority),
-            preemptible=spec.kind == WorkloadKind.TRAINING if spec.preemptible is None else spec.preemptible,
+            preemptible=WorkloadKind(spec.kind) is WorkloadKind.TRAINING
+            if spec.preemptible is None
+            else spec.preemptible,
             time_limit=self.policy.time_limit(spec.time_limit),
             filled_in={PORTAL: [field for field in _DERIVED_FIELDS if getattr(spec, field) in (None, "")]},
             **plain_values(spec),
