@@ -125,7 +125,7 @@ def _stop_belonging(principal: Principal, belonging: Belonging) -> None:
         case BelongingKind.WEBHOOK:
             webhooks.delete_webhook(principal, row)
         case BelongingKind.EXPERIMENT:
-            experiment_control.cancel(principal, row)
+            experiment_control.cancel_experiment(principal, row)
         case BelongingKind.WORKLOAD if not lock_workload(row).is_final:
             control.cancel(principal, row)
         case BelongingKind.HOME:
@@ -159,7 +159,7 @@ class _Transfer:
             case BelongingKind.SERVICE_ACCOUNT:
                 self._hand_over_service_accounts(row)
             case BelongingKind.WEBHOOK:
-                webhooks.hand_over(succession.principal, row, succession.heir)
+                webhooks.hand_over_webhook(succession.principal, row, succession.heir)
             case BelongingKind.EXPERIMENT:
                 hand_over_experiment(succession, row)
             case BelongingKind.WORKLOAD | BelongingKind.HOME:
