@@ -1,6 +1,5 @@
-"""GPU-hours spent against budgets. Like all usage, they are derived from attempts."""
+"""GPU-hours spent against the budgets of departments and projects."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -14,8 +13,8 @@ from workloads.accounting.ledger import charged_to, fill_missing_paths
 from workloads.accounting.spending import cache_spending, spent_since
 from workloads.models import Attempt
 
-_MONTHS = {"month": 1, "quarter": 3, "year": 12}
-_EFFECTS = {
+_MONTHS_IN_PERIOD = {"month": 1, "quarter": 3, "year": 12}
+_EFFECTS_WHEN_SPENT = {
     "warn": "Work goes on.",
     "wait": "Running work goes on, and nothing new starts",
     "stop": "Running work is stopped, and nothing starts",
@@ -24,6 +23,8 @@ _EFFECTS = {
 
 @dataclass(frozen=True)
 class Budget:
+    """A scope's budget in its current period."""
+
     scope: Scope
     gpu_hours: int
     spent: float
@@ -46,31 +47,33 @@ class Budget:
 
     @property
     def sentence(self) -> str:
-        scope, effect = self.scope, _EFFECTS[self.scope.budget_when_spent]
         hours = f"{int(self.spent):,} of its {self.gpu_hours:,} GPU-hours"
-        spent = f"{scope.name} has spent {hours} for this {scope.budget_period}."
+        summary = f"{self.scope.name} has spent {hours} for this {self.scope.budget_period}."
         if self.state != "spent":
-            return spent
-        return (
-            f"{spent} {effect} until {self.ends_at:%Y-%m-%d} UTC, or until it is raised."
-            if self.bars_work
-            else f"{spent} {effect}"
-        )
+            return summary
+        effect = _EFFECTS_WHEN_SPENT[self.scope.budget_when_spent]
+        if self.bars_work:
+            return f"{summary} {effect} until {self.ends_at:%Y-%m-%d} UTC, or until it is raised."
+        return f"{summary} {effect}"
 
 
 def budgets_of(scopes: Iterable[Scope]) -> list[Budget]:
-    if not (budgeted := [scope for scope in scopes if scope.budget_gpu_hours is not None]):
-        return []
-    now, keys = timezone.now(), {scope.pk for scope in budgeted}
-    periods = {scope.budget_period: budget_period_bounds(scope.budget_period, now) for scope in budgeted}
-    hours = defaultdict[tuple[str, int], float](float)
-    for period, (starts_at, _) in periods.items():
-        for key, seconds in spent_since(starts_at, now, keys).items():
-            hours[period, key] = seconds / 3600
-    return [
-        Budget(scope, scope.budget_gpu_hours or 0, hours[scope.budget_period, scope.pk], *periods[scope.budget_period])
-        for scope in budgeted
-    ]
+    """The budgets of those scopes that have one, in the order given."""
+    budgeted = [scope for scope in scopes if scope.budget_gpu_hours is not None]
+    now = timezone.now()
+    scope_ids = {scope.pk for scope in budgeted}
+    bounds = {scope.budget_period: budget_period_bounds(scope.budget_period, now) for scope in budgeted}
+    gpu_seconds = {period: spent_since(starts_at, now, scope_ids) for period, (starts_at, _) in bounds.items()}
+    budgets = []
+    for scope in budgeted:
+        spent_hours = gpu_seconds[scope.budget_period].get(scope.pk, 0) / 3600
+        budgets.append(Budget(scope, scope.budget_gpu_hours or 0, spent_hours, *bounds[scope.budget_period]))
+    return budgets
+
+
+def budgets_for(principal: Principal) -> list[Budget]:
+    scopes = Scope.objects.visible_to(principal).filter(archived=False).exclude(budget_gpu_hours=None)
+    return budgets_of(scopes.order_by("path"))
 
 
 def attempts_stopped_by(budget: Budget) -> QuerySet[Attempt]:
@@ -83,28 +86,26 @@ def attempts_stopped_by(budget: Budget) -> QuerySet[Attempt]:
 
 
 def refresh_budget_totals() -> None:
+    """A periodic task: caches the spending of every kind of period that some budget uses."""
     fill_missing_paths()
     periods = Scope.objects.exclude(budget_gpu_hours=None).values_list("budget_period", flat=True).distinct()
     cache_spending({budget_period_bounds(period, timezone.now())[0] for period in periods})
 
 
-def budgets_for(principal: Principal) -> list[Budget]:
-    return budgets_of(
-        Scope.objects.visible_to(principal).filter(archived=False).exclude(budget_gpu_hours=None).order_by("path")
-    )
-
-
 def budget_period_bounds(period: str, now: datetime) -> tuple[datetime, datetime]:
-    """In UTC. A week starts on Monday."""
+    """The start and the end of the period that contains `now`, in UTC. A week starts on Monday."""
     today = now.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-    if months := _MONTHS.get(period):
-        first = (today.month - 1) // months * months
-        years, following = divmod(first + months, 12)
-        return today.replace(month=first + 1, day=1), today.replace(year=today.year + years, month=following + 1, day=1)
-    start = today - timedelta(days=today.weekday()) if period == "week" else today
-    return start, start + timedelta(days=7 if period == "week" else 1)
+    if period in _MONTHS_IN_PERIOD:
+        months = _MONTHS_IN_PERIOD[period]
+        start_index = (today.month - 1) // months * months  # January is 0
+        years, end_index = divmod(start_index + months, 12)
+        start = today.replace(month=start_index + 1, day=1)
+        return start, start.replace(year=start.year + years, month=end_index + 1)
+    if period == "week":
+        monday = today - timedelta(days=today.weekday())
+        return monday, monday + timedelta(days=7)
+    return today, today + timedelta(days=1)
 
 
 note_budgets = refresh_budget_totals  # MOVED
-
 period_of = budget_period_bounds  # MOVED

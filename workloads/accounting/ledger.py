@@ -1,12 +1,14 @@
-"""Sums over attempts in the database. An attempt counts with the part of it that lies inside the period."""
+"""SQL expressions that sum attempts. An attempt counts with the part of it that lies inside the period."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Case, F, FloatField, Func, IntegerField, OuterRef, Q, QuerySet, Subquery, Value, When
 from django.db.models.functions import Coalesce, Greatest, Least
+from django.db.models.sql.compiler import SQLCompiler
 
 from tenants.models import Scope
 from workloads.models import Attempt
@@ -22,7 +24,7 @@ def has_usage(scope: Scope) -> bool:
 
 
 def fill_missing_paths() -> None:
-    """For the attempts that the previous release admitted during a rolling upgrade."""
+    """Sets `path` on the attempts that an earlier release admitted during a rolling upgrade."""
     path = Scope.objects.filter(pk=OuterRef("project")).values("path")
     missing = Attempt.objects.filter(path="")
     if missing.exists():
@@ -30,62 +32,65 @@ def fill_missing_paths() -> None:
 
 
 class _Epoch(Func):
-    """Of a column. Django's own extraction is slow on PostgreSQL, and SQLite's date functions round to milliseconds."""
+    """A column's Unix time. Django's extraction is slow on PostgreSQL, and SQLite's functions round to milliseconds."""
 
     output_field = FloatField()
     template = "date_part('epoch', %(expressions)s)"
 
-    def as_sqlite(self, compiler: Any, connection: Any, **extra: Any) -> Any:
-        whole = "strftime('%%%%s', substr(%(expressions)s, 1, 19))"
-        return self.as_sql(compiler, connection, template=f"({whole} + CAST(substr(%(expressions)s, 20) AS REAL))")
+    def as_sqlite(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper, **extra: Any) -> Any:
+        seconds = "strftime('%%%%s', substr(%(expressions)s, 1, 19))"
+        fraction = "CAST(substr(%(expressions)s, 20) AS REAL)"
+        return self.as_sql(compiler, connection, template=f"({seconds} + {fraction})")
 
 
-class Passed(Func):
-    """How many of the moments, which are in order, a column has reached."""
+class BucketIndex(Func):
+    """How many of the sorted boundaries a column's time has reached. NULL gives NULL."""
 
     output_field = IntegerField()
 
-    def __init__(self, column: str, moments: Sequence[datetime]) -> None:
+    def __init__(self, column: str, boundaries: Sequence[datetime]) -> None:
         super().__init__(column)
-        self.moments = list(moments)
+        self.boundaries = list(boundaries)
 
-    def as_postgresql(self, compiler: Any, connection: Any, **extra: Any) -> Any:
+    def as_postgresql(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper, **extra: Any) -> Any:
         column, _ = compiler.compile(self.source_expressions[0])
-        listed = ",".join(each.isoformat() for each in self.moments)
-        return f"width_bucket({column}, '{{{listed}}}'::timestamptz[])", []
+        array = ",".join(boundary.isoformat() for boundary in self.boundaries)
+        return f"width_bucket({column}, '{{{array}}}'::timestamptz[])", []
 
-    def as_sqlite(self, compiler: Any, connection: Any, **extra: Any) -> Any:
+    def as_sqlite(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper, **extra: Any) -> Any:
         column, _ = compiler.compile(self.source_expressions[0])
-        terms = "".join(f" + ({column} >= %s)" for _ in self.moments)
-        return f"(({column} != {column}){terms})", [
-            connection.ops.adapt_datetimefield_value(each) for each in self.moments
-        ]
+        zero_or_null = f"({column} != {column})"
+        terms = "".join(f" + ({column} >= %s)" for _ in self.boundaries)
+        parameters = [connection.ops.adapt_datetimefield_value(boundary) for boundary in self.boundaries]
+        return f"({zero_or_null}{terms})", parameters
 
 
 @dataclass(frozen=True)
 class TimeSpan:
-    """`until` must not be in the future, since what has not ended is counted up to it."""
+    """A span to sum attempts over. `until` must not be in the future, because live attempts are counted up to it."""
 
     since: datetime
     until: datetime
 
     def attempts(self) -> QuerySet[Attempt]:
-        reaches_in = Q(ended_at__gte=self.since) | Q(ended_at=None)
-        rows = Attempt.objects.filter(reaches_in, admitted_at__lt=self.until).order_by()
+        """The attempts that overlap the span."""
+        had_not_ended = Q(ended_at__gte=self.since) | Q(ended_at=None)
+        rows = Attempt.objects.filter(had_not_ended, admitted_at__lt=self.until).order_by()
         return rows if self.since < self.until else rows.none()
 
     @property
-    def start(self) -> Any:
-        """Seconds from `since` to the start of an attempt's part."""
+    def start_offset(self) -> Greatest:
+        """The seconds from `since` to the start of an attempt's part of the span."""
         return Greatest(_Epoch("admitted_at") - self.since.timestamp(), Value(0.0))
 
     @property
-    def charged(self) -> Any:
-        """Its charge times the seconds of its part."""
+    def charged(self) -> Case:
+        """An attempt's charge times the seconds of its part of the span."""
         until = Value(self.until.timestamp())
-        end = Least(Coalesce(_Epoch("ended_at"), until), until) - self.since.timestamp()
-        is_whole = Q(charges_gpus=True, admitted_at__gte=self.since, ended_at__lte=self.until)
-        return Case(When(is_whole, "gpu_seconds"), default=F("charge") * (end - self.start), output_field=FloatField())
+        end_offset = Least(Coalesce(_Epoch("ended_at"), until), until) - self.since.timestamp()
+        is_inside = Q(charges_gpus=True, admitted_at__gte=self.since, ended_at__lte=self.until)
+        partial = F("charge") * (end_offset - self.start_offset)
+        return Case(When(is_inside, "gpu_seconds"), default=partial, output_field=FloatField())
 
 
 Stretch = TimeSpan  # MOVED

@@ -1,4 +1,7 @@
-"""GPU-seconds since a moment, by department and project, without reading a year of attempts for it."""
+"""GPU-seconds spent since a moment, by department and project.
+
+`Spending` rows cache the sums of ended attempts, so that a yearly budget does not read a year of attempts.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -12,18 +15,21 @@ from workloads.accounting.ledger import TimeSpan
 from workloads.accounting.reports.corrections import record_late_end
 from workloads.models import Attempt, Spending
 
-_SETTLED_AFTER = timedelta(minutes=10)  # and a sum is made anew as often
+# A cached sum stops this long before the present, because an attempt's end is recorded after the fact.
+# The sum is also recomputed at this interval.
+_CACHE_LAG = timedelta(minutes=10)
 
 
 def spent_since(since: datetime, now: datetime, scope_ids: Collection[int]) -> dict[int, float]:
-    """An attempt counts for its project, and for the departments that were above that at its admission."""
-    stretch = TimeSpan(since, now)
-    noted = Spending.objects.filter(since=since).first()
-    if noted and all(key.startswith("/") for key in noted.gpu_seconds):  # the previous release noted them by id
-        later = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gt=noted.until))
-        sums = [*noted.gpu_seconds.items(), *_by_path(later, stretch).items()]
+    """An attempt counts for its project, and for the departments that were above the project at its admission."""
+    span = TimeSpan(since, now)
+    cached = Spending.objects.filter(since=since).first()
+    # A row that an earlier release stored is keyed by id and not by path, and cannot be used.
+    if cached and all(key.startswith("/") for key in cached.gpu_seconds):
+        later = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gt=cached.until))
+        sums = [*cached.gpu_seconds.items(), *_gpu_seconds_by_path(later, span).items()]
     else:
-        sums = list(_by_path(stretch.attempts(), stretch).items())
+        sums = list(_gpu_seconds_by_path(span.attempts(), span).items())
     spent = defaultdict[int, float](float)
     for path, seconds in sums:
         for scope_id in lineage_of(path):
@@ -31,30 +37,31 @@ def spent_since(since: datetime, now: datetime, scope_ids: Collection[int]) -> d
     return {scope_id: spent[scope_id] for scope_id in scope_ids if scope_id in spent}
 
 
-def cache_spending(starts: Collection[datetime]) -> None:
-    """Each sum is made from attempts alone, and never from the one before, so none can drift."""
-    until = timezone.now() - _SETTLED_AFTER
-    Spending.objects.exclude(since__in=starts).delete()
-    fresh = Spending.objects.filter(until__gt=until - _SETTLED_AFTER).values_list("since", flat=True)
-    for since in {start for start in starts if start < until} - set(fresh):
-        stretch = TimeSpan(since, until)
-        sums = _by_path(Attempt.objects.filter(ended_at__gte=since, ended_at__lte=until), stretch)
+def cache_spending(period_starts: Collection[datetime]) -> None:
+    """Each sum is computed from attempts alone, and never from the previous sum, so none can drift."""
+    until = timezone.now() - _CACHE_LAG
+    Spending.objects.exclude(since__in=period_starts).delete()
+    fresh = Spending.objects.filter(until__gt=until - _CACHE_LAG).values_list("since", flat=True)
+    for since in {start for start in period_starts if start < until} - set(fresh):
+        ended = Attempt.objects.filter(ended_at__gte=since, ended_at__lte=until)
+        sums = _gpu_seconds_by_path(ended, TimeSpan(since, until))
         Spending.objects.update_or_create(since=since, defaults={"until": until, "gpu_seconds": sums})
 
 
 def invalidate_spending_for(attempt: Attempt) -> None:
-    """For one that has just been found to have ended, which after an outage can be long ago.
+    """Call this when an attempt is found to have ended, which after an outage can be long ago.
 
-    Noted sums lack it and are dropped. If it has counted as running in a month that is closed, that is recorded.
+    The cached sums that lack the attempt are dropped. If it has counted as running in a month that is closed,
+    a correction is recorded.
     """
-    if attempt.ended_at and attempt.ended_at <= timezone.now() - _SETTLED_AFTER:
+    if attempt.ended_at and attempt.ended_at <= timezone.now() - _CACHE_LAG:
         Spending.objects.filter(until__gte=attempt.ended_at).delete()
         record_late_end(attempt)
 
 
-def _by_path(attempts: QuerySet[Attempt], stretch: TimeSpan) -> dict[str, float]:
+def _gpu_seconds_by_path(attempts: QuerySet[Attempt], span: TimeSpan) -> dict[str, float]:
     rows = attempts.filter(charges_gpus=True).order_by().values_list("path")
-    return dict(rows.annotate(seconds=Sum(stretch.charged)))
+    return dict(rows.annotate(seconds=Sum(span.charged)))
 
 
 forget_spending_without = invalidate_spending_for  # MOVED

@@ -1,6 +1,7 @@
-"""What approving a request would do to its project's quota and budgets."""
+"""Describes, for an approver, what approving a request would do to its project's quota and budgets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 
 from django.db.models import prefetch_related_objects
 
@@ -10,58 +11,77 @@ from quotas.selectors.pool_state import empty_pool_state
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from turnwell.quantities import format_count
-from workloads.accounting.budgets import budgets_of
+from workloads.accounting.budgets import Budget, budgets_of
 from workloads.models import Attempt, Workload, WorkloadGroup
-from workloads.selectors.usage import usage_for
+from workloads.selectors.usage import BranchUsage, PoolUsage, usage_for
 
 
 def describe_approval_effects(principal: Principal, workloads: Sequence[Workload]) -> list[list[str]]:
-    """Sentences, for each workload."""
+    """Returns a list of sentences for each workload, in the order given."""
     if not workloads:
         return []
     prefetch_related_objects(workloads, "group")
-    named = Pool.objects.visible_to(principal).filter(pk__in={each.pool_id for each in workloads})
-    pools = {usage.pool.pk: usage for usage in usage_for(principal, named)}
-    shapes = {pool.pk: empty_pool_state(pool).shapes for pool in named}
-    above = Scope.objects.filter(pk__in={key for each in workloads for key in each.project.lineage})
-    budgets = {budget.scope.pk: budget for budget in budgets_of(above.exclude(budget_gpu_hours=None))}
-    branches = {(key, each.scope.pk): each for key, usage in pools.items() for each in usage.branches}
-    live = Attempt.objects.filter(workload__in=workloads, ended_at=None).select_related("workload")
-    deadlines = {attempt.workload_id: attempt.deadline for attempt in live}
-    effects: list[list[str]] = []
+    pools = Pool.objects.visible_to(principal).filter(pk__in={workload.pool_id for workload in workloads})
+    usages = {usage.pool.pk: usage for usage in usage_for(principal, pools)}
+    shapes = {pool.pk: empty_pool_state(pool).shapes for pool in pools}
+    scopes = Scope.objects.filter(pk__in={scope_id for workload in workloads for scope_id in workload.project.lineage})
+    budgets = {budget.scope.pk: budget for budget in budgets_of(scopes.exclude(budget_gpu_hours=None))}
+    live_attempts = Attempt.objects.filter(workload__in=workloads, ended_at=None).select_related("workload")
+    deadlines = {attempt.workload_id: attempt.deadline for attempt in live_attempts}
+
+    effects = []
     for workload in workloads:
-        effects.append(sentences := [])
-        if "time_limit" in (workload.pending_change or {}) and (deadline := deadlines.get(workload.pk)):
-            sentences.append(
-                f"Unless this is approved, it reaches its time limit at {format_utc(deadline)}, and fails."
-            )
-        if not (usage := pools.get(workload.pool_id)):
-            continue
-        charge, lineage = shapes[workload.pool_id].size(workload.wanted).charge, workload.project.lineage
-        whole = (
-            workload.group if workload.group and not workload.pending_change else WorkloadGroup(size=1, parallelism=1)
-        )
-        if whole.size > 1:
-            size = f"{format_count(whole.size, 'trial')} of this size, up to {whole.parallelism} at a time"
-            sentences.append(f"This decides all of its experiment: {size}.")
-        for key in reversed(lineage) if not workload.pending_change else ():
-            branch = branches.get((workload.pool_id, key))
-            if branch and key in (workload.project_id, workload.approval_scope_id):
-                after = branch.used + charge * whole.parallelism
-                uses = (
-                    f"{branch.scope.name} uses {branch.used} of its {branch.in_effect} guaranteed in {usage.pool.name}"
-                )
-                if branch.limit is not None and after > branch.limit:
-                    sentences.append(f"{uses}. This would pass its limit of {branch.limit}, and so wait.")
-                else:
-                    borrowing = f", and borrow {after - branch.in_effect}" if after > branch.in_effect else ""
-                    sentences.append(f"{uses}. With this it would use {format_count(after, usage.unit)}{borrowing}.")
-        limit = (workload.pending_change or {}).get("time_limit", workload.time_limit)
-        takes = (
-            f"This could take {round(charge * whole.size * limit / 3600):,}." if limit else "This has no time limit."
-        )
-        sentences += [f"{budgets[key].sentence} {takes}" for key in lineage if key in budgets and charge]
+        sentences = list(_deadline_effects(workload, deadlines.get(workload.pk)))
+        if workload.pool_id in usages:
+            charge = shapes[workload.pool_id].size(workload.wanted).charge
+            if not workload.pending_change:
+                sentences += _quota_effects(workload, charge, usages[workload.pool_id])
+            if charge:
+                sentences += _budget_effects(workload, charge, budgets)
+        effects.append(sentences)
     return effects
+
+
+def _decided_group(workload: Workload) -> WorkloadGroup:
+    """Approving a new trial approves its whole group. Any other decision is about one workload."""
+    if workload.group and not workload.pending_change:
+        return workload.group
+    return WorkloadGroup(size=1, parallelism=1)
+
+
+def _deadline_effects(workload: Workload, deadline: datetime | None) -> Iterator[str]:
+    if deadline and "time_limit" in (workload.pending_change or {}):
+        yield f"Unless this is approved, it reaches its time limit at {format_utc(deadline)}, and fails."
+
+
+def _quota_effects(workload: Workload, charge: int, usage: PoolUsage) -> Iterator[str]:
+    group = _decided_group(workload)
+    if group.size > 1:
+        trials = f"{format_count(group.size, 'trial')} of this size, up to {group.parallelism} at a time"
+        yield f"This decides all of its experiment: {trials}."
+    branches = {branch.scope.pk: branch for branch in usage.branches}
+    for scope_id in reversed(workload.project.lineage):
+        if scope_id in branches and scope_id in (workload.project_id, workload.approval_scope_id):
+            yield _describe_added_use(usage, branches[scope_id], charge * group.parallelism)
+
+
+def _describe_added_use(usage: PoolUsage, branch: BranchUsage, added: int) -> str:
+    after = branch.used + added
+    today = f"{branch.scope.name} uses {branch.used} of its {branch.in_effect} guaranteed in {usage.pool.name}"
+    if branch.limit is not None and after > branch.limit:
+        return f"{today}. This would pass its limit of {branch.limit}, and so wait."
+    borrowing = f", and borrow {after - branch.in_effect}" if after > branch.in_effect else ""
+    return f"{today}. With this it would use {format_count(after, usage.unit)}{borrowing}."
+
+
+def _budget_effects(workload: Workload, charge: int, budgets: Mapping[int, Budget]) -> list[str]:
+    limit_seconds = (workload.pending_change or {}).get("time_limit", workload.time_limit)
+    if limit_seconds:
+        gpu_hours = round(charge * _decided_group(workload).size * limit_seconds / 3600)
+        cost = f"This could take {gpu_hours:,}."
+    else:
+        cost = "This has no time limit."
+    return [f"{budgets[scope_id].sentence} {cost}" for scope_id in workload.project.lineage if scope_id in budgets]
 
 
 effects_of = describe_approval_effects  # MOVED

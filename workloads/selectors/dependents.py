@@ -1,4 +1,4 @@
-"""Finds the workloads, templates and data sources that depend on a thing."""
+"""Finds the workloads, templates and data sources that depend on something that is to be changed or deleted."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from workloads.storage.homes import heirs_of
 from workloads.storage.pins import pinned_fields
 
 WAIT_OR_CANCEL = "Let the work end, or cancel it."
+# The columns that are needed to tell which names a workload refers to.
 _NAMING_FIELDS = (
     "has_mounts",
     "has_credentials",
@@ -35,26 +36,26 @@ class StoredFiles:
     includes: Callable[[str], bool] = lambda folder: True  # takes a run's folder
 
 
-def find_dependencies(thing: object) -> Iterator[Dependency]:
-    if is_found_by_name(thing):
-        yield from dependencies_of(_workload_requests(thing), thing)
-        yield from dependencies_of(_template_requests(thing), thing)
-    if isinstance(thing, Credential):
-        yield from _sources_with_login(thing.data_sources.all())
-    if isinstance(thing, Scope):
-        yield from _sources_with_login(DataSource.objects.filter(scope__path__startswith=thing.path))
-    if isinstance(thing, DeletedName):
-        yield from _templates_naming(thing.row)
-    if isinstance(thing, Workload):
-        yield from dependencies_on_workloads(Workload.objects.filter(pk=thing.pk))
-    for workload in _direct_users(thing):
-        yield Dependency(_as_dependent(workload))
+def find_dependencies(subject: object) -> Iterator[Dependency]:
+    if is_found_by_name(subject):
+        yield from dependencies_of(_workload_requests(subject), subject)
+        yield from dependencies_of(_template_requests(subject), subject)
+    if isinstance(subject, Credential):
+        yield from _credential_dependencies(subject.data_sources.all())
+    if isinstance(subject, Scope):
+        yield from _credential_dependencies(DataSource.objects.filter(scope__path__startswith=subject.path))
+    if isinstance(subject, DeletedName):
+        yield from _templates_naming(subject.row)
+    if isinstance(subject, Workload):
+        yield from dependencies_on_workloads(Workload.objects.filter(pk=subject.pk))
+    for workload in _direct_users(subject):
+        yield Dependency(_workload_as_dependent(workload))
 
 
 def dependencies_on_workloads(workloads: QuerySet[Workload]) -> Iterator[Dependency]:
-    """Of the work and the templates that resume from any of these."""
-    for resumer in _unfinished().filter(resume_from__in=workloads):
-        yield Dependency(_as_dependent(resumer))
+    """The dependencies of the workloads and templates that resume from any of these workloads."""
+    for resumer in _unfinished_workloads().filter(resume_from__in=workloads):
+        yield Dependency(_workload_as_dependent(resumer))
     keys = set(workloads.values_list("key", flat=True))
     for template in _templates():
         if template.workload.get("resume_from") in keys:
@@ -64,7 +65,8 @@ def dependencies_on_workloads(workloads: QuerySet[Workload]) -> Iterator[Depende
 def _templates_naming(row: Scope | Pool) -> Iterator[Dependency]:
     for template in _templates():
         value = template.workload.get(row.noun) or []  # a workload file has the fields `pool` and `project`
-        if row.name.lower() in map(str.lower, value if isinstance(value, list) else [value]):
+        names = value if isinstance(value, list) else [value]
+        if row.name.lower() in map(str.lower, names):
             yield Dependency(_template_as_dependent(template))
 
 
@@ -76,33 +78,34 @@ def _template_as_dependent(template: Template) -> Dependent:
     return Dependent("template", str(template.pk), template.name, template.scope, "Change or delete the template.")
 
 
-def _as_dependent(workload: Workload) -> Dependent:
+def _workload_as_dependent(workload: Workload) -> Dependent:
     label = f"{workload.name} ({workload.key}, {State(workload.state).label.lower()})"
     return Dependent("workload", workload.key, label, workload.project, WAIT_OR_CANCEL)
 
 
-def _unfinished() -> QuerySet[Workload]:
+def _unfinished_workloads() -> QuerySet[Workload]:
     return Workload.objects.unfinished().select_related("project").order_by("pk")
 
 
-def _workload_requests(thing: object) -> Iterator[DependentRequest]:
-    """A workload has a copy of its environment and its preset. A trial's experiment answers for it."""
-    if isinstance(thing, Environment | Preset | Template):
+def _workload_requests(subject: object) -> Iterator[DependentRequest]:
+    """A workload has its own copy of its environment and preset. Trials are left out: their experiment is listed."""
+    if isinstance(subject, Environment | Preset | Template):
         return
-    rows = _unfinished().filter(as_trial=None)
-    if isinstance(thing, Scope):
-        rows = rows.filter(project__path__startswith=thing.path)
-    elif isinstance(thing, DataSource):
+    rows = _unfinished_workloads().filter(as_trial=None)
+    if isinstance(subject, Scope):
+        rows = rows.filter(project__path__startswith=subject.path)
+    elif isinstance(subject, DataSource):
         rows = rows.exclude(has_mounts=False, checkpoints="")
-    elif isinstance(thing, Credential) and thing.kind != Credential.Kind.REGISTRY:
+    elif isinstance(subject, Credential) and subject.kind != Credential.Kind.REGISTRY:
         rows = rows.filter(has_credentials=True)
     rows = rows.only("key", "name", "state", "ending", "requester", "project__path", *_NAMING_FIELDS)
     for workload in rows.prefetch_related("data_mounts", "bindings").iterator(chunk_size=2000):
         document = pinned_fields(workload) | {"image": workload.image}
         document["credentials"] = workload.credential_references
-        document["launcher"] = workload.launcher and {"image": workload.launcher["image"]}  # the rest is a copy
+        # The launcher's other values are copies. Only its image still needs something: a login.
+        document["launcher"] = workload.launcher and {"image": workload.launcher["image"]}
         yield DependentRequest(
-            _as_dependent(workload),
+            _workload_as_dependent(workload),
             document=document,
             places=(workload.project,),
             requester_id=workload.requester_id,
@@ -110,25 +113,25 @@ def _workload_requests(thing: object) -> Iterator[DependentRequest]:
         )
 
 
-def _template_requests(thing: object) -> Iterator[DependentRequest]:
+def _template_requests(subject: object) -> Iterator[DependentRequest]:
     templates = _templates()
-    if isinstance(thing, Template):
-        templates = templates.filter(pk=thing.pk)
-    elif isinstance(thing, Scope):
-        templates = templates.filter(scope__path__startswith=thing.path)
+    if isinstance(subject, Template):
+        templates = templates.filter(pk=subject.pk)
+    elif isinstance(subject, Scope):
+        templates = templates.filter(scope__path__startswith=subject.path)
     projects = list(Scope.objects.projects().filter(archived=False))
     for template in templates:
         inside = [project for project in projects if project.path.startswith(template.scope.path)]
-        named = [
-            project for project in inside if project.name.lower() == (template.workload.get("project") or "").lower()
-        ]
+        project_name = (template.workload.get("project") or "").lower()
+        named = [project for project in inside if project.name.lower() == project_name]
         places = tuple(named or inside or [template.scope])
         yield DependentRequest(_template_as_dependent(template), template.workload, places)
 
 
-def _sources_with_login(sources: QuerySet[DataSource]) -> Iterator[Dependency]:
+def _credential_dependencies(sources: QuerySet[DataSource]) -> Iterator[Dependency]:
     for source in sources.select_related("scope", "credential").order_by("name"):
-        if credential := source.credential:
+        credential = source.credential
+        if credential:
             remedy = "Give the data source another credential."
             is_usable = credential.scope_id in source.scope.lineage
             yield Dependency(
@@ -138,30 +141,30 @@ def _sources_with_login(sources: QuerySet[DataSource]) -> Iterator[Dependency]:
             )
 
 
-def _direct_users(thing: object) -> list[Workload]:
-    """Unfinished work that holds on to the thing itself, and not to its name."""
-    if isinstance(thing, RightToRunWork):
-        return list(_unfinished().filter(project__path__startswith=thing.scope.path, as_trial=None))
-    if isinstance(thing, Workload):
-        return heirs_of(thing)
-    if isinstance(thing, Checkpoint):
-        owner = thing.run.workload_id
-        starts_from_it = Q(pk=owner) | Q(resume_from=owner) | Q(runs__inherited=thing)
-        return list(_unfinished().filter(starts_from_it).distinct())
-    if isinstance(thing, StoredFiles):
-        return _users_of_stored_files(thing)
+def _direct_users(subject: object) -> list[Workload]:
+    """The unfinished workloads that refer to the subject itself, and not to its name."""
+    if isinstance(subject, RightToRunWork):
+        return list(_unfinished_workloads().filter(project__path__startswith=subject.scope.path, as_trial=None))
+    if isinstance(subject, Workload):
+        return heirs_of(subject)
+    if isinstance(subject, Checkpoint):
+        owner_id = subject.run.workload_id
+        starts_from_it = Q(pk=owner_id) | Q(resume_from=owner_id) | Q(runs__inherited=subject)
+        return list(_unfinished_workloads().filter(starts_from_it).distinct())
+    if isinstance(subject, StoredFiles):
+        return _users_of_stored_files(subject)
     return []
 
 
 def _users_of_stored_files(files: StoredFiles) -> list[Workload]:
     runs = Run.objects.filter(source=files.source)
-    pairs = [
-        pair
-        for user in ("workload", "workload__resumers", "checkpoints__heirs__workload")
-        for pair in runs.filter(**{f"{user}__state__in": set(State) - FINAL}).values_list("pk", user)
-    ]
-    used = runs.select_related("workload__project").in_bulk({run for run, _ in pairs})
-    return list(_unfinished().filter(pk__in={user for run, user in pairs if files.includes(used[run].folder)}))
+    uses = []
+    # A run's files are used by its own workload, by those that resume it, and by those that inherit a checkpoint.
+    for relation in "workload", "workload__resumers", "checkpoints__heirs__workload":
+        uses += runs.filter(**{f"{relation}__state__in": set(State) - FINAL}).values_list("pk", relation)
+    used_runs = runs.select_related("workload__project").in_bulk({run_id for run_id, _ in uses})
+    workload_ids = {workload_id for run_id, workload_id in uses if files.includes(used_runs[run_id].folder)}
+    return list(_unfinished_workloads().filter(pk__in=workload_ids))
 
 
 LET_IT_END = WAIT_OR_CANCEL  # MOVED

@@ -1,7 +1,8 @@
-"""Asking again for what a workload asked for: as a retry, a rerun, a filled-in form or a template.
+"""Rebuilds the request of a stored workload, for a retry, a rerun, a filled-in form or a template.
 
-A workload holds its request with the environment's values and the portal's defaults filled in. Those are told apart
+A workload stores its request with the environment's values and the portal's defaults filled in. Those are told apart
 from what its requester wrote, so that choosing another environment replaces them and nothing else.
+A *program* is the workers or the launcher. Each of the two has an environment of its own.
 """
 
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from workloads.backends.plans import MPI
 from workloads.models import Environment, Preset, Workload
 from workloads.models.catalog import Use
 from workloads.selectors.environments import LAUNCHER, PORTAL, WORKERS, inherited_values, paths_of, values_at
-from workloads.selectors.workload_files import document_of, spelt
+from workloads.selectors.workload_files import document_of, format_resources
 from workloads.storage.lost_pins import require_pins_hold
 from workloads.storage.pins import pinned_fields
 
@@ -21,30 +22,30 @@ Document = dict[str, Any]
 
 
 class EarlierRequest:
-    def __init__(self, workload: Workload, asker: Account | None = None) -> None:
-        """`asker` is whoever asks again, by default the workload's own requester."""
+    def __init__(self, workload: Workload, submitter: Account | None = None) -> None:
+        """`submitter` is whoever submits the request again, by default the workload's own requester."""
         self.workload = workload
-        self._whole = document_of(workload, asker)
-        self._filled_in: dict[str, list[str]] = workload.filled_in or self._guess_filled_in()
+        self._full_document = document_of(workload, submitter)
+        self._filled_in: dict[str, list[str]] = workload.filled_in or self._infer_filled_in()
 
     def with_changes(self, changes: Document) -> Document:
         """The request with `changes` laid over it. It keeps its copy of an environment unless they name another."""
         project = self.workload.project
         if str(changes.get("project") or project.name).lower() == project.name.lower():
             require_pins_hold(pinned_fields(self.workload), project, replaced=changes)
-        document = apply_overlay(self._own(), changes)
+        document = apply_overlay(self._requesters_fields(), changes)
         for program in WORKERS, LAUNCHER:
-            changed = lowercase_keys(program_in(changes, program) or {})
-            if "environment" not in changed:
-                self.add_copy(document, program, changed)
+            program_changes = lowercase_keys(program_in(changes, program) or {})
+            if "environment" not in program_changes:
+                self.fill_inherited(document, program, program_changes)
         return document
 
     def with_names(self) -> Document:
         """The request as somebody would write it today, naming its preset and each environment that has not changed."""
-        document = self._own() | {"resources": self._resources()}
+        document = self._requesters_fields() | {"resources": self._resources_with_preset()}
         for program in WORKERS, LAUNCHER:
             fields = program_in(document, program)
-            if fields is not None and self._is_current(program, fields):
+            if fields is not None and self._is_environment_unchanged(program, fields):
                 fields["environment"] = self.environment_name(program)
         return document
 
@@ -53,7 +54,7 @@ class EarlierRequest:
         document = self.with_names()
         for program in WORKERS, LAUNCHER:
             if "environment" not in (program_in(document, program) or {}):
-                self.add_copy(document, program)
+                self.fill_inherited(document, program)
         return _without_empty_fields(document)
 
     def environment_name(self, program: str) -> str:
@@ -61,83 +62,95 @@ class EarlierRequest:
             return self.workload.environment
         return (self.workload.launcher or {}).get("environment", "")
 
-    def copy_of(self, program: str) -> Document:
-        """What the workers or the launcher took from their environment when the workload was submitted."""
-        return values_at(program_in(self._whole, program) or {}, self._filled_in.get(program, []))
+    def inherited_by(self, program: str) -> Document:
+        """What the program inherited from its environment when the workload was submitted."""
+        return values_at(program_in(self._full_document, program) or {}, self._filled_in.get(program, []))
 
-    def copied_environment(self, program: str) -> Environment:
-        """The environment as it was, as far as the workload used it. It is not saved."""
-        environment = Environment(name=self.environment_name(program), **self.copy_of(program))
-        if self.workload.framework == MPI:  # its command suited MPI then
+    def original_environment(self, program: str) -> Environment:
+        """An unsaved copy of the environment as it was, as far as the workload used it."""
+        environment = Environment(name=self.environment_name(program), **self.inherited_by(program))
+        # The command was suitable for MPI when it was inherited, so it must count as suitable again.
+        if self.workload.framework == MPI:
             environment.use = [Use.DISTRIBUTED]
         return environment
 
-    def add_copy(self, document: Document, program: str, changes: Mapping[str, Any] | None = None) -> None:
-        """Fills the copy of the environment into what `document` leaves open, less what `changes` set to null."""
-        fields, changes = program_in(document, program), changes or {}
+    def fill_inherited(self, document: Document, program: str, changes: Mapping[str, Any] | None = None) -> None:
+        """Fills the inherited values into what `document` leaves open, except those that `changes` set to null."""
+        changes = changes or {}
+        fields = program_in(document, program)
         if fields is None or not isinstance(fields.get("env") or {}, dict):
             return  # there is no launcher, or validation will refuse the variables
-        copy = inherited_values(self.copied_environment(program), fields, program)
-        copy = {field: value for field, value in copy.items() if changes.get(field, True) is not None}
-        named = changes.get("env") or {}
-        variables = {name: value for name, value in copy.get("env", {}).items() if name not in named}
-        fields |= copy | {"env": variables | (fields.get("env") or {})}
+        inherited = inherited_values(self.original_environment(program), fields, program)
+        cleared = {field for field, value in changes.items() if value is None}
+        kept = {field: value for field, value in inherited.items() if field not in cleared}
+        changed_variables = changes.get("env") or {}
+        variables = {name: value for name, value in kept.get("env", {}).items() if name not in changed_variables}
+        variables |= fields.get("env") or {}
+        fields.update(kept, env=variables)
 
-    def pass_on_origins(self, again: Workload) -> None:
-        """Lets a new workload remember which of its values are copies, and of which environment and preset."""
-        before = self.workload
-        if not again.environment:
-            again.environment = self._pass_on_copy(WORKERS, again, _program_values(again), before.image)
-        if again.launcher and before.launcher and not again.launcher["environment"]:
-            name = self._pass_on_copy(LAUNCHER, again, again.launcher, before.launcher["image"])
-            again.launcher["environment"] = name
-        if again.wanted[:3] == before.wanted[:3] and not again.preset:
-            again.preset = before.preset
-        runs_the_same = (again.main_words, again.image) == (before.main_words, before.image)
-        if runs_the_same and "name" in again.filled_in[PORTAL] and "name" in self._filled_in[PORTAL]:
-            again.name = before.name  # which may have come from the environment's
+    def copy_origins_to(self, new: Workload) -> None:
+        """Lets a new workload remember which of its values are inherited, and from which environment and preset."""
+        old = self.workload
+        if not new.environment:
+            new.environment = self._record_inherited(WORKERS, new, _workers_values(new), old.image)
+        if new.launcher and old.launcher and not new.launcher["environment"]:
+            new.launcher["environment"] = self._record_inherited(LAUNCHER, new, new.launcher, old.launcher["image"])
+        has_same_worker_size = new.wanted[:3] == old.wanted[:3]  # GPUs, CPU and memory
+        if has_same_worker_size and not new.preset:
+            new.preset = old.preset
+        runs_the_same = (new.main_words, new.image) == (old.main_words, old.image)
+        if runs_the_same and "name" in new.filled_in[PORTAL] and "name" in self._filled_in[PORTAL]:
+            new.name = old.name  # the old name may have been derived from the environment's
 
-    def _pass_on_copy(self, program: str, again: Workload, values: Document, earlier_image: str) -> str:
-        """Records which of the `values` are still copies. Returns the environment's name, if it still fits."""
-        copy = self.copy_of(program)
-        kept = [path for path in paths_of(copy) if values_at(values, [path]) == values_at(copy, [path])]
-        again.filled_in[program] = kept
-        was_taken_away = bool(copy) and not kept
-        return self.environment_name(program) if values["image"] == earlier_image and not was_taken_away else ""
+    def _record_inherited(self, program: str, new: Workload, values: Document, old_image: str) -> str:
+        """Records which of the `values` are still inherited. Returns the environment's name, if it still applies."""
+        inherited = self.inherited_by(program)
+        kept = [path for path in paths_of(inherited) if values_at(values, [path]) == values_at(inherited, [path])]
+        new.filled_in[program] = kept
+        is_all_replaced = bool(inherited) and not kept
+        return self.environment_name(program) if values["image"] == old_image and not is_all_replaced else ""
 
-    def _own(self) -> Document:
-        """Only the fields that its requester gave."""
-        own = _without(self._whole, [*self._filled_in[WORKERS], *self._filled_in[PORTAL]])
+    def _requesters_fields(self) -> Document:
+        own = _without_paths(self._full_document, [*self._filled_in[WORKERS], *self._filled_in[PORTAL]])
         if "launcher" in own:
-            own["launcher"] = _without(own["launcher"], self._filled_in.get(LAUNCHER, []))
+            own["launcher"] = _without_paths(own["launcher"], self._filled_in.get(LAUNCHER, []))
         return own
 
-    def _environment_today(self, program: str) -> Environment | None:
+    def _current_environment(self, program: str) -> Environment | None:
         name = self.environment_name(program)
         return Environment.objects.usable_in(self.workload.project).called(name).first() if name else None
 
-    def _is_current(self, program: str, own_fields: Document) -> bool:
-        environment = self._environment_today(program)
-        return environment is not None and inherited_values(environment, own_fields, program) == self.copy_of(program)
+    def _is_environment_unchanged(self, program: str, own_fields: Document) -> bool:
+        environment = self._current_environment(program)
+        if environment is None:
+            return False
+        return inherited_values(environment, own_fields, program) == self.inherited_by(program)
 
-    def _resources(self) -> Document:
-        """Its preset, with the sizes that differ from it today. Without the preset, if that would add a size."""
-        sizes, name = self._whole["resources"], self.workload.preset
+    def _resources_with_preset(self) -> Document:
+        """The preset's name, with the sizes that differ from it today. It is left out if it would add a size."""
+        sizes = self._full_document["resources"]
+        name = self.workload.preset
         preset = Preset.objects.usable_in(self.workload.project).called(name).first() if name else None
         if not preset:
             return sizes
-        given = {"gpus": preset.gpus, **spelt(preset.cpu, preset.memory)}
-        if given.keys() - sizes.keys():
+        preset_sizes = {"gpus": preset.gpus, **format_resources(preset.cpu, preset.memory)}
+        if preset_sizes.keys() - sizes.keys():
             return sizes
-        return {"preset": preset.name} | {field: size for field, size in sizes.items() if size != given.get(field)}
+        overrides = {field: size for field, size in sizes.items() if size != preset_sizes.get(field)}
+        return {"preset": preset.name} | overrides
 
-    def _guess_filled_in(self) -> dict[str, list[str]]:
-        """For a workload from before this was recorded: a value that its environment has today came from there."""
+    def _infer_filled_in(self) -> dict[str, list[str]]:
+        """For stored workloads without `filled_in`: a value that the environment has today counts as inherited."""
         paths = ["image"] if self.workload.environment else []
-        if environment := self._environment_today(WORKERS):
-            today = inherited_values(environment, {"kind": self.workload.kind}, WORKERS)
-            paths += [path for path in paths_of(today) if values_at(self._whole, [path]) == values_at(today, [path])]
+        environment = self._current_environment(WORKERS)
+        if environment:
+            current = inherited_values(environment, {"kind": self.workload.kind}, WORKERS)
+            for path in paths_of(current):
+                if values_at(self._full_document, [path]) == values_at(current, [path]):
+                    paths.append(path)
         return {WORKERS: paths, PORTAL: []}
+
+    pass_on_origins = copy_origins_to  # MOVED
 
 
 def program_in(document: Document, program: str) -> Document | None:
@@ -146,17 +159,18 @@ def program_in(document: Document, program: str) -> Document | None:
     return fields if isinstance(fields, dict) else None
 
 
-def _program_values(workload: Workload) -> Document:
-    fields = "image", "command", "env", "working_dir", "port"
-    return {field: getattr(workload, field) for field in fields}
+def _workers_values(workload: Workload) -> Document:
+    return {field: getattr(workload, field) for field in ("image", "command", "env", "working_dir", "port")}
 
 
-def _without(program: Document, paths: list[str]) -> Document:
-    variables = {name: value for name, value in program.get("env", {}).items() if f"env.{name}" not in paths}
-    return {field: value for field, value in program.items() if field not in paths} | {"env": variables}
+def _without_paths(fields: Document, paths: list[str]) -> Document:
+    variables = {name: value for name, value in fields.get("env", {}).items() if f"env.{name}" not in paths}
+    return {field: value for field, value in fields.items() if field not in paths} | {"env": variables}
 
 
 def _without_empty_fields(document: Document) -> Document:
-    """An empty `outputs` stays, since it means something other than leaving it out."""
+    """An empty `outputs` stays, because it means "keep nothing" and a missing one means the default."""
     kept = {field: value for field, value in document.items() if field == "outputs" or value not in ([], {})}
-    return kept | ({"launcher": _without_empty_fields(kept["launcher"])} if "launcher" in kept else {})
+    if "launcher" in kept:
+        kept["launcher"] = _without_empty_fields(kept["launcher"])
+    return kept

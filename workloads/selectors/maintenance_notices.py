@@ -1,7 +1,8 @@
-"""What maintenance means for the reader, at the top of every page."""
+"""The notices about maintenance that the top of every page shows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db.models import F
 from django.utils import timezone
@@ -13,9 +14,11 @@ from turnwell.quantities import format_count
 from workloads.models import Attempt
 from workloads.scheduling.drains import is_stopped_by
 
-_SHOWN = 5
-_ANNOUNCED = timedelta(days=7)  # ahead, to all who use the pool
-_SUSPECT_FOR = timedelta(hours=6)
+_MAX_NOTICES = 5
+# Everybody who uses a pool is told this far ahead of a window for the whole pool.
+_ANNOUNCED_AHEAD = timedelta(days=7)
+# An automatic window of no length marks a suspect node that was left in use. Administrators see it for this long.
+_SUSPECT_SHOWN_FOR = timedelta(hours=6)
 
 
 @dataclass(frozen=True)
@@ -25,24 +28,30 @@ class Notice:
 
 
 def notices_for(principal: Principal) -> list[Notice]:
-    now, visible = timezone.now(), Window.objects.visible_to(principal)
-    spared = visible.filter(is_automatic=True, ends_at=F("starts_at"), ends_at__gt=now - _SUSPECT_FOR)
-    if not (windows := list((visible.not_over() | spared).with_related().order_by("starts_at"))):
-        return []
-    attempts = []
+    now = timezone.now()
+    visible = Window.objects.visible_to(principal)
+    suspects = visible.filter(is_automatic=True, ends_at=F("starts_at"), ends_at__gt=now - _SUSPECT_SHOWN_FOR)
+    windows = list((visible.not_over() | suspects).with_related().order_by("starts_at"))
+    own_attempts = []
     if principal.account and any(window.drain for window in windows):
-        own = Account.objects.counting_as(principal.account.pk)
-        live = Attempt.objects.filter(workload__requester__in=list(own), ended_at=None)
-        attempts = list(live.select_related("workload"))
+        accounts = list(Account.objects.counting_as(principal.account.pk))
+        live_attempts = Attempt.objects.filter(workload__requester__in=accounts, ended_at=None)
+        own_attempts = list(live_attempts.select_related("workload"))
     notices = []
     for window in windows:
-        if window.is_automatic:
-            text = (
-                f"{window.reason} {'' if window.is_over else window.description}" if principal.is_administrator else ""
-            )
-        elif hit := sum(is_stopped_by(attempt, window) for attempt in attempts):
-            text = f"{window.description} That stops {format_count(hit, 'workload')} of yours, to be queued again."
-        else:
-            text = window.description if not window.nodes and window.starts_at < now + _ANNOUNCED else ""
-        notices += [Notice(text.strip(), window.url)] if text else []
-    return notices[:_SHOWN]
+        text = _notice_text(principal, window, own_attempts, now)
+        if text:
+            notices.append(Notice(text.strip(), window.url))
+    return notices[:_MAX_NOTICES]
+
+
+def _notice_text(principal: Principal, window: Window, own_attempts: Sequence[Attempt], now: datetime) -> str:
+    """Empty if the window does not concern this reader."""
+    if window.is_automatic:
+        effect = "" if window.is_over else window.description
+        return f"{window.reason} {effect}" if principal.is_administrator else ""
+    stopped = sum(is_stopped_by(attempt, window) for attempt in own_attempts)
+    if stopped:
+        return f"{window.description} That stops {format_count(stopped, 'workload')} of yours, to be queued again."
+    is_announced = not window.nodes and window.starts_at < now + _ANNOUNCED_AHEAD
+    return window.description if is_announced else ""

@@ -1,4 +1,4 @@
-"""A pool's nodes: who holds their GPUs, and why the rest are free."""
+"""Works out, for every node of a pool, who holds its GPUs and why the rest are free."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -19,20 +19,20 @@ from workloads.models.attempts import SIZE_FIELDS, attempt_size
 from workloads.scheduling.aggregate_snapshot import AggregatePoolSnapshot
 
 
-class Use(StrEnum):
+class NodeUse(StrEnum):
     WORK = "work"
     FOREIGN = "foreign"  # pods that are not Turnwell's, in no project's namespace
     HELD = "held"  # for work that waits
-    STRANDED = "stranded"
+    STRANDED = "stranded"  # free, but too few for anything that waits, or without CPU or memory to go with them
     FREE = "free"
     OUT = "out"  # on a node that takes no work
 
 
 @dataclass(slots=True)
-class Part:
-    """Of a node, in its pool's unit. All the work there that the reader may not see is one part, with no names."""
+class NodePart:
+    """A part of a node, in its pool's unit. All the work that the reader may not see is one part, with no names."""
 
-    use: Use
+    use: NodeUse
     amount: int
     project: str | None = None
     workload: str | None = None
@@ -46,9 +46,9 @@ class MappedNode:
     condition: str
     window: Window | None
     capacity: Resources
-    parts: list[Part]
+    parts: list[NodePart]
 
-    def amount(self, use: Use) -> int:
+    def amount(self, use: NodeUse) -> int:
         return sum(part.amount for part in self.parts if part.use is use)
 
 
@@ -59,69 +59,88 @@ class NodeMap:
 
 
 def build_node_map(principal: Principal, pool: Pool) -> NodeMap:
-    glance, conditions = AggregatePoolSnapshot(pool), NodeConditions()
-    state, nodes = glance.state, []
-    rows = sorted(
-        pool.nodes.only("name", "cluster", "pool", "ready", "cordoned", "taints", "foreign_pods"), key=_naturally
-    )
-    work = _work_on(principal, pool, state)
+    snapshot = AggregatePoolSnapshot(pool)
+    conditions = NodeConditions()
+    state = snapshot.state
+    fields = "name", "cluster", "pool", "ready", "cordoned", "taints", "foreign_pods"
+    rows = sorted(pool.nodes.only(*fields), key=_natural_order)
+    work = _work_by_node(principal, pool, state)
     for pod in unmanaged_pods_on(rows, Scope.objects.filter(quotas__pool=pool).exclude(namespace="")):
-        is_seen = principal.can(Permission.VIEW, pod.project)
-        work[pod.node].append(Part(Use.WORK, pod.resources.gpus, pod.project.name if is_seen else None))
-    # What one worker needs, of the requests that only room keeps waiting.
-    needs = (state.shapes.units_in(size.per_worker) for project, size in glance.waiting if fits_limits(project, size))
-    smallest = min(filter(None, needs), default=0)
+        project_name = pod.project.name if principal.can(Permission.VIEW, pod.project) else None
+        work[pod.node].append(NodePart(NodeUse.WORK, pod.resources.gpus, project_name))
+    smallest_waiting = _smallest_waiting_worker(snapshot)
+
+    nodes = []
     for row in rows:
-        if node := state.nodes.get(row.name):
-            condition = conditions.condition_for(row)
-            condition = "out until old pods are gone" if condition == "ready" and not node.usable else condition
-            hidden = Part(Use.WORK, sum(part.amount for part in work[node.name] if not part.project))
-            parts = [part for part in work[node.name] if part.project]
-            parts += [part for part in (hidden, *_rest_of(state, node, smallest)) if part.amount > 0]
-            nodes.append(MappedNode(node.name, condition, conditions.window_for(row), node.capacity, parts))
+        node = state.nodes.get(row.name)
+        if not node:
+            continue
+        condition = conditions.condition_for(row)
+        if condition == "ready" and not node.usable:
+            condition = "out until old pods are gone"
+        hidden = NodePart(NodeUse.WORK, sum(part.amount for part in work[node.name] if not part.project))
+        unnamed = [hidden, *_remaining_parts(state, node, smallest_waiting)]
+        parts = [part for part in work[node.name] if part.project]
+        parts += [part for part in unnamed if part.amount > 0]
+        nodes.append(MappedNode(node.name, condition, conditions.window_for(row), node.capacity, parts))
     return NodeMap(state.shapes.unit, nodes)
 
 
-def _work_on(principal: Principal, pool: Pool, state: PoolState) -> defaultdict[str, list[Part]]:
-    seen = dict(Scope.objects.allowing(principal, Permission.VIEW).values_list("pk", "name"))
+def _smallest_waiting_worker(snapshot: AggregatePoolSnapshot) -> int:
+    """Among the requests that only lack of room keeps waiting, the fewest units that one worker needs."""
+    units_in = snapshot.state.shapes.units_in
+    needs = (units_in(size.per_worker) for project, size in snapshot.waiting if fits_limits(project, size))
+    return min(filter(None, needs), default=0)
+
+
+def _work_by_node(principal: Principal, pool: Pool, state: PoolState) -> defaultdict[str, list[NodePart]]:
+    visible_projects = dict(Scope.objects.allowing(principal, Permission.VIEW).values_list("pk", "name"))
     busy = dict(Activity.objects.fresh().filter(attempt__pool=pool).values_list("pk", "busy"))
-    rows = pool.attempts.filter(ended_at=None).order_by("pk")
-    work = defaultdict[str, list[Part]](list)
-    for pk, project, key, name, *sizes in rows.values_list(
-        "pk", "project", "workload__key", "workload__name", *SIZE_FIELDS
-    ):
-        size, nodes = attempt_size(*sizes), tuple(sizes[0])
-        for node in dict.fromkeys(nodes):
-            amount = state.shapes.units_in(size.on_node(nodes, node))
-            if project in seen:
-                work[node].append(Part(Use.WORK, amount, seen[project], key, name, busy.get(pk)))
+    live_attempts = pool.attempts.filter(ended_at=None).order_by("pk")
+    rows = live_attempts.values_list("pk", "project", "workload__key", "workload__name", *SIZE_FIELDS)
+    work = defaultdict[str, list[NodePart]](list)
+    for attempt_id, project_id, key, name, node_names, *resources in rows:
+        size = attempt_size(node_names, *resources)
+        placement = tuple(node_names)
+        for node in dict.fromkeys(placement):
+            amount = state.shapes.units_in(size.on_node(placement, node))
+            if project_id in visible_projects:
+                part = NodePart(NodeUse.WORK, amount, visible_projects[project_id], key, name, busy.get(attempt_id))
             else:
-                work[node].append(Part(Use.WORK, amount))
+                part = NodePart(NodeUse.WORK, amount)
+            work[node].append(part)
     return work
 
 
-def _naturally(node: Node) -> tuple[str, int, str]:
-    """node-2 comes before node-10."""
+def _natural_order(node: Node) -> tuple[str, int, str]:
+    """Sorts node-2 before node-10."""
     stem = node.name.rstrip("0123456789")
     return stem, len(node.name) - len(stem), node.name
 
 
-def _rest_of(state: PoolState, node: NodeState, smallest_waiting: int) -> list[Part]:
+def _remaining_parts(state: PoolState, node: NodeState, smallest_waiting: int) -> list[NodePart]:
+    """The parts of the node that no project's work holds."""
     units_in = state.shapes.units_in
-    foreign, free = Part(Use.FOREIGN, units_in(node.capacity - node.offered)), max(0, units_in(node.free))
+    foreign = NodePart(NodeUse.FOREIGN, units_in(node.capacity - node.offered))
+    free = max(0, units_in(node.free))
     if not node.usable:
-        return [foreign, Part(Use.OUT, free)]
-    room = node.room - node.hold.size.on_node(node.hold.nodes, node.name) if node.hold else node.room
+        return [foreign, NodePart(NodeUse.OUT, free)]
+    room = node.room
+    if node.hold:
+        room = room - node.hold.size.on_node(node.hold.nodes, node.name)
     unheld = max(0, units_in(room))
-    # With their usual part of the node's CPU and memory.
-    usable = (
-        min(unheld, state.shapes.size(ResourceRequest(int(state.shapes.has_gpus))).per_worker.copies_in(room))
-        if unheld
-        else 0
-    )
-    if unheld < smallest_waiting <= units_in(node.capacity):
-        usable = 0
-    return [foreign, Part(Use.HELD, free - unheld), Part(Use.STRANDED, unheld - usable), Part(Use.FREE, usable)]
+    usable = 0
+    is_too_few = unheld < smallest_waiting <= units_in(node.capacity)
+    if unheld and not is_too_few:
+        # A GPU is usable only together with its usual part of the node's CPU and memory.
+        one_unit = state.shapes.size(ResourceRequest(gpus=int(state.shapes.has_gpus)))
+        usable = min(unheld, one_unit.per_worker.copies_in(room))
+    return [
+        foreign,
+        NodePart(NodeUse.HELD, free - unheld),
+        NodePart(NodeUse.STRANDED, unheld - usable),
+        NodePart(NodeUse.FREE, usable),
+    ]
 
 
 map_of = build_node_map  # MOVED

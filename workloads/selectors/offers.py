@@ -1,4 +1,4 @@
-"""What somebody could start right now, and what their projects have left."""
+"""What a person could start right now in each of their projects, and how much quota those have left."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,15 +14,15 @@ from workloads.accounting.budgets import Budget, budgets_of
 from workloads.accounting.personal_limits import GpusPerPerson
 from workloads.approvals.rules import ask_approval
 from workloads.models import Workload
-from workloads.selectors.usage import usage_for
+from workloads.selectors.usage import BranchUsage, PoolUsage, usage_for
 
 MAX_PROJECTS = 6
-_LATELY = 100  # workloads
+_RECENT_WORKLOADS = 100
 
 
 @dataclass(frozen=True)
 class Offer:
-    """A project's standing in one pool."""
+    """What one project can start in one pool."""
 
     project: Scope
     pool: Pool
@@ -31,7 +31,7 @@ class Offer:
     used: int
     guaranteed: int
     lent: int
-    limit_left: int | None  # under the tightest limit above it
+    limit_left: int | None  # under the tightest limit at or above the project
     budget: Budget | None  # the one with the least left
 
     @property
@@ -40,63 +40,85 @@ class Offer:
 
     @property
     def field(self) -> str:
-        """Of a workload's resources, the one that is counted in the unit."""
+        """The field of a workload's `resources` that is counted in the pool's unit."""
         return "gpus" if self.unit == "GPU" else "cpu"
 
     @property
     def sizes(self) -> list[int]:
-        return sorted({each for each in (1, 2, 4, 8, self.starts_now) if 0 < each <= self.starts_now})
+        return sorted({size for size in (1, 2, 4, 8, self.starts_now) if 0 < size <= self.starts_now})
 
 
 def suggested_projects(principal: Principal) -> list[Scope]:
-    """Somebody who may submit to many gets those that they have used lately."""
-    allowed = Scope.objects.allowing(principal, Permission.SUBMIT).projects().filter(archived=False).order_by("name")
+    """A few projects that the principal may submit to. Recently used ones are preferred."""
+    allowed = Scope.objects.allowing(principal, Permission.SUBMIT).projects().filter(archived=False)
     own = Workload.objects.filter(requester=principal.account).order_by("-pk").values_list("project", flat=True)
-    lately = list(dict.fromkeys(own[:_LATELY]))[:MAX_PROJECTS]
-    first = allowed.alias(is_recent=Q(pk__in=[0, *lately])).order_by("-is_recent", "name")[:MAX_PROJECTS]
-    return sorted(first, key=lambda project: project.name.lower())
+    recent_ids = list(dict.fromkeys(own[:_RECENT_WORKLOADS]))[:MAX_PROJECTS]
+    chosen = allowed.alias(is_recent=Q(pk__in=[0, *recent_ids])).order_by("-is_recent", "name")[:MAX_PROJECTS]
+    return sorted(chosen, key=lambda project: project.name.lower())
 
 
 def offers_in(principal: Principal, projects: Sequence[Scope]) -> list[Offer]:
-    """Since a pass has started all that it can, whatever fits now is next. What is held is never offered."""
-    above = Scope.objects.in_bulk({key for project in projects for key in project.lineage})
+    """A scheduling cycle starts all that it can, so whatever fits now would be next. Held room is never offered."""
+    scopes = Scope.objects.in_bulk({scope_id for project in projects for scope_id in project.lineage})
     pools = Pool.objects.filter(quotas__scope__in=projects).select_related("cluster").distinct().order_by("pk")
-    usages = [(usage, {each.scope.pk: each for each in usage.branches}) for usage in usage_for(principal, pools)]
+    usages = usage_for(principal, pools)
+    branches = {(usage.pool.pk, branch.scope.pk): branch for usage in usages for branch in usage.branches}
     person_id = principal.account.responsible_id if principal.account else 0
-    budgets, own, offers = budgets_of(above.values()), GpusPerPerson.running_or_queued(person_id), []
+    all_budgets = budgets_of(scopes.values())
+    personal_gpus = GpusPerPerson.running_or_queued(person_id)
+
+    offers = []
     for project in projects:
-        policy = Policy([above[key] for key in project.lineage])
-        binding = [each for each in budgets if each.scope.pk in project.lineage]
-        allowed = [0 for each in binding if each.bars_work] + list(own.room(policy.scopes, person_id).values())
-        for usage, branches in usages:
-            if not (branch := branches.get(project.pk)):
+        policy = Policy([scopes[scope_id] for scope_id in project.lineage])
+        budgets = [budget for budget in all_budgets if budget.scope.pk in project.lineage]
+        gpu_caps = list(personal_gpus.room(policy.scopes, person_id).values())
+        if any(budget.bars_work for budget in budgets):
+            gpu_caps.append(0)
+        for usage in usages:
+            own_branch = branches.get((usage.pool.pk, project.pk))
+            if not own_branch:
                 continue
-            chain, has_gpus = [branches[key] for key in project.lineage if key in branches], usage.unit == "GPU"
-            most = min([usage.fits, *(each.room for each in chain if each.room is not None), *(allowed * has_gpus)])
-            sizes = range(0 if usage.pool.cluster.unavailable_reason else most, 0, -1)
-            offers.append(
-                Offer(
-                    project,
-                    usage.pool,
-                    usage.unit,
-                    starts_now=next((n for n in sizes if not _needs_approval(policy, usage.pool, n * has_gpus)), 0),
-                    used=branch.used,
-                    guaranteed=branch.in_effect,
-                    lent=branch.lent,
-                    limit_left=min(
-                        (max(0, each.limit - each.used) for each in chain if each.limit is not None), default=None
-                    ),
-                    budget=min(binding, key=lambda each: each.left, default=None),
-                )
+            keys = [(usage.pool.pk, scope_id) for scope_id in project.lineage]
+            chain = [branches[key] for key in keys if key in branches]
+            limits_left = [max(0, branch.limit - branch.used) for branch in chain if branch.limit is not None]
+            offer = Offer(
+                project,
+                usage.pool,
+                usage.unit,
+                starts_now=_largest_immediate_size(policy, usage, chain, gpu_caps),
+                used=own_branch.used,
+                guaranteed=own_branch.in_effect,
+                lent=own_branch.lent,
+                limit_left=min(limits_left, default=None),
+                budget=min(budgets, key=lambda budget: budget.left, default=None),
             )
+            offers.append(offer)
     return offers
 
 
+def _largest_immediate_size(policy: Policy, usage: PoolUsage, chain: list[BranchUsage], gpu_caps: list[int]) -> int:
+    """`gpu_caps` come from budgets and personal limits, which do not apply in a pool without GPUs."""
+    if usage.pool.cluster.unavailable_reason:
+        return 0
+    has_gpus = usage.unit == "GPU"
+    caps = [usage.fits, *(branch.room for branch in chain if branch.room is not None)]
+    if has_gpus:
+        caps += gpu_caps
+    for size in range(min(caps), 0, -1):
+        if not _needs_approval(policy, usage.pool, gpus=size if has_gpus else 0):
+            return size
+    return 0
+
+
 def _needs_approval(policy: Policy, pool: Pool, gpus: int) -> bool:
-    terms = {"priority": policy.priority(None), "time_limit": policy.time_limit(None)}
-    return ask_approval(
-        Workload(project=policy.scopes[-1], gpus=gpus, counted_gpus=gpus, **terms), policy.scopes, [pool.name]
+    workload = Workload(
+        project=policy.scopes[-1],
+        gpus=gpus,
+        counted_gpus=gpus,
+        priority=policy.priority(None),
+        time_limit=policy.time_limit(None),
     )
+    return ask_approval(workload, policy.scopes, [pool.name])
 
 
 projects_of = suggested_projects  # MOVED

@@ -1,4 +1,4 @@
-"""A workload's outputs, for those who may see them. A viewer sees what there is, and not what is in it."""
+"""Lists and reads a workload's stored outputs. A viewer may list them; reading takes the right to submit."""
 
 import posixpath
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ class OutputFile:
 
 
 class WorkloadOutputs:
-    """A workspace's are as private as the workspace itself."""
+    """One principal's access to a workload's outputs. A workspace's outputs are as private as the workspace."""
 
     def __init__(self, principal: Principal, workload: Workload) -> None:
         if workload.is_workspace:
@@ -37,8 +37,8 @@ class WorkloadOutputs:
         self.stored = outputs_of(workload)
 
     def files(self, path: str = "") -> list[OutputFile]:
-        """At `path` and below it, in the order of their paths."""
-        members = self._members_or_none(path)
+        """The files at `path` and below it, sorted by path."""
+        members = self._find_members(path)
         files = [
             OutputFile(
                 path=member.name,
@@ -49,14 +49,14 @@ class WorkloadOutputs:
             )
             for member in members
         ]
-        files += self._links_left_out(path, members)
+        files += self._dangling_links(path, members)
         if path and not files:
-            raise NotFound(self._why_nothing_at(path))
+            raise NotFound(self._not_found_message(path))
         return sorted(files, key=lambda file: file.path)
 
     def archive(self, path: str) -> tuple[RunFiles, list[TarMember]]:
         self.principal.require(Permission.SUBMIT, self.workload.project)
-        members = self._members(path)
+        members = self._require_members(path)
         assert self.stored.run
         return RunFiles(self.stored.run), members
 
@@ -66,34 +66,38 @@ class WorkloadOutputs:
             raise Conflict(f"{quoted(path or '/')} is a folder. Download it as a tar.")
         return members[0].size, read_member(files, members[0])
 
-    def _members_or_none(self, path: str) -> list[TarMember]:
+    def _find_members(self, path: str) -> list[TarMember]:
         return members_at(path, lambda _: self.stored.files, relative_target_of)
 
-    def _members(self, path: str) -> list[TarMember]:
-        if members := self._members_or_none(path):
-            return members
-        raise NotFound(self._why_nothing_at(path))
+    def _require_members(self, path: str) -> list[TarMember]:
+        members = self._find_members(path)
+        if not members:
+            raise NotFound(self._not_found_message(path))
+        return members
 
-    def _links_left_out(self, path: str, members: list[TarMember]) -> list[OutputFile]:
-        """The links at `path` and below it that a download has neither as links nor as what they lead to."""
+    def _dangling_links(self, path: str, members: list[TarMember]) -> list[OutputFile]:
+        """The links at `path` and below it that a download omits, because they lead to nothing stored."""
         links = {
             name: record["link"]
             for name, record in self.stored.files.items()
             if "link" in record and (not path or f"{name}/".startswith(f"{path}/"))
         }
-        downloaded = {place for member in members for place in _with_parents(member.name)} if links else set()
+        if not links:
+            return []
+        downloaded = {ancestor for member in members for ancestor in _with_parents(member.name)}
         return [
             OutputFile(path=name, size=0, link=link, modified_at=None, is_incomplete=False, is_downloadable=False)
             for name, link in links.items()
             if name not in downloaded
         ]
 
-    def _why_nothing_at(self, path: str) -> str:
+    def _not_found_message(self, path: str) -> str:
         files = self.stored.files
-        for place in _with_parents(path):
-            if "link" in files.get(place, {}) and not self._members_or_none(place):
-                return self._describe_link(place)
-        if links := self._links_left_out(path, []):
+        for ancestor in _with_parents(path):
+            if "link" in files.get(ancestor, {}) and not self._find_members(ancestor):
+                return self._describe_link(ancestor)
+        links = self._dangling_links(path, members=[])
+        if links:
             return f"There is no file to download. {self._describe_link(links[0].path)}"
         if path in files:
             return f"{quoted(path)} is a folder with no files."
@@ -104,10 +108,10 @@ class WorkloadOutputs:
     def _describe_link(self, path: str) -> str:
         record = self.stored.files[path]
         for _ in range(MAX_LINKS):
-            following = self.stored.files.get(relative_target_of(record) or "", {})
-            if "link" not in following:
+            target = self.stored.files.get(relative_target_of(record) or "", {})
+            if "link" not in target:
                 break
-            record = following
+            record = target
         sentence = f"{quoted(path)} is a link to {record['link']!r}, which is not among its outputs."
         if not leads_into_checkpoints(record["link"]):
             return sentence
@@ -126,6 +130,7 @@ def may_list_outputs(principal: Principal, workload: Workload) -> bool:
 
 
 def why_no_outputs(workload: Workload) -> str:
+    """A sentence for a workload that has no stored outputs."""
     if workload.outputs == []:
         return "Its request says to keep none."
     if workload.outputs is None and not workload.code_id:

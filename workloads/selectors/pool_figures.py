@@ -1,8 +1,11 @@
-"""What the dashboard shows of a pool, worked out from the scheduler's state."""
+"""Derives the figures that the dashboard shows of a pool from the scheduler's state.
+
+The figures are plain JSON, because a large site caches them in `Summary` rows.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import F, Sum
 
@@ -17,24 +20,40 @@ from workloads.models import Activity
 from workloads.scheduling.snapshot import DRY_RUN_ID, PoolSnapshot
 
 
-def figures_of(live: PoolSnapshot) -> dict[str, Any]:
-    """As JSON. A branch is its scope's id, and then the rest of a `usage.BranchUsage`, in order."""
-    pool, state = live.pool, live.state
-    as_set = Counter(dict(pool.quotas.order_by().values_list("scope", "guaranteed")))
-    held = pool.temporary_quotas.active(live.at).order_by().values_list("scope").annotate(total=Sum("gpus"))
-    temporary = Counter(dict(held))
-    queued, measured, busy = Counter[QuotaTreeNode](), Counter[QuotaTreeNode](), Counter[QuotaTreeNode]()
-    for project in state.branches.values():
-        for above in (*project.chain, state.root) if project.queued else ():
-            queued[above] += project.queued
-    activity = Activity.objects.fresh().filter(attempt__pool=pool).values_list("attempt__project")
-    for key, gpus, at_work in activity.annotate(total=Sum("gpus"), at_work=Sum(F("gpus") * F("busy"))):
-        for above in (*(state.branches[key].chain if key in state.branches else ()), state.root):
-            measured[above] += gpus
-            busy[above] += at_work
-    nodes, units_in = [node for node in state.nodes.values() if node.exists], state.shapes.units_in
-    used = live.used
-    lent = _lent(state.root.children, state.capacity - used)
+class _BranchFigures(NamedTuple):
+    """Stored as a JSON array. After the id, the order must stay that of `usage.BranchUsage`, which explains them."""
+
+    scope_id: int
+    guaranteed: int
+    on_loan: int
+    in_effect: int
+    limit: int | None
+    share: int
+    used: int
+    lent: int
+    unpreemptible: int
+    unmanaged: int
+    borrowed_of_late: float
+    queued: int
+    measured: int
+    busy: float
+    room: int | None
+    temporary: int
+
+
+def figures_of(snapshot: PoolSnapshot) -> dict[str, Any]:
+    """The keys are fields of `usage.PoolUsage`."""
+    pool = snapshot.pool
+    state = snapshot.state
+    configured = Counter(dict(pool.quotas.order_by().values_list("scope", "guaranteed")))
+    active_temporary = pool.temporary_quotas.active(snapshot.at).order_by()
+    temporary = Counter(dict(active_temporary.values_list("scope").annotate(total=Sum("gpus"))))
+    queued = _queued_by_branch(state)
+    measured, busy = _activity_by_branch(snapshot)
+    nodes = [node for node in state.nodes.values() if node.exists]
+    units_in = state.shapes.units_in
+    used = snapshot.used
+    lent = _lent_by_branch(state.root.children, idle=state.capacity - used)
     return {
         "unit": state.shapes.unit,
         "nodes": len(nodes),
@@ -45,50 +64,87 @@ def figures_of(live: PoolSnapshot) -> dict[str, Any]:
         "queued": queued[state.root],
         "measured": measured[state.root],
         "busy": round(busy[state.root], 2),
-        "fits": _largest_fit(live),
+        "fits": _largest_fit(snapshot),
         "is_short": state.promised > state.capacity,
         "warning": shortfall_warning(pool, state, state.promised),
         "branches": [
-            (
-                *(key, as_set[key], branch.promised - as_set[key] - temporary[key]),
-                *(branch.guaranteed, branch.limit, branch.share),
-                *(branch.used, lent[branch], branch.unpreemptible, branch.unmanaged, round(branch.recent_borrowing, 2)),
-                *(queued.get(branch, 0), measured.get(branch, 0), round(busy.get(branch, 0), 2)),
-                _room_in(branch, state),
-                temporary[key],
+            _BranchFigures(
+                scope_id=scope_id,
+                guaranteed=configured[scope_id],
+                on_loan=branch.promised - configured[scope_id] - temporary[scope_id],
+                in_effect=branch.guaranteed,
+                limit=branch.limit,
+                share=branch.share,
+                used=branch.used,
+                lent=lent[branch],
+                unpreemptible=branch.unpreemptible,
+                unmanaged=branch.unmanaged,
+                borrowed_of_late=round(branch.recent_borrowing, 2),
+                queued=queued.get(branch, 0),
+                measured=measured.get(branch, 0),
+                busy=round(busy.get(branch, 0), 2),
+                room=_room_under_limit(branch, state),
+                temporary=temporary[scope_id],
             )
-            for key, branch in state.branches.items()
+            for scope_id, branch in state.branches.items()
         ],
     }
 
 
-def _room_in(branch: QuotaTreeNode, state: PoolState) -> int | None:
+def _queued_by_branch(state: PoolState) -> Counter[QuotaTreeNode]:
+    queued = Counter[QuotaTreeNode]()
+    for project in state.branches.values():
+        if project.queued:
+            for branch in (*project.chain, state.root):
+                queued[branch] += project.queued
+    return queued
+
+
+def _activity_by_branch(snapshot: PoolSnapshot) -> tuple[Counter[QuotaTreeNode], Counter[QuotaTreeNode]]:
+    """Returns the GPUs whose activity is known, and how many of those are busy on average."""
+    state = snapshot.state
+    measured = Counter[QuotaTreeNode]()
+    busy = Counter[QuotaTreeNode]()
+    rows = Activity.objects.fresh().filter(attempt__pool=snapshot.pool).values_list("attempt__project")
+    for project_id, gpus, busy_gpus in rows.annotate(total=Sum("gpus"), busy_gpus=Sum(F("gpus") * F("busy"))):
+        chain = state.branches[project_id].chain if project_id in state.branches else ()
+        for branch in (*chain, state.root):
+            measured[branch] += gpus
+            busy[branch] += busy_gpus
+    return measured, busy
+
+
+def _room_under_limit(branch: QuotaTreeNode, state: PoolState) -> int | None:
     if branch.hold:
         return 0
     if branch.limit is None:
         return None
-    held = sum(
-        each.size.charge for each in state.holds.values() if branch in state.branches[each.request.project].chain
-    )
+    holds = (hold for hold in state.holds.values() if branch in state.branches[hold.request.project].chain)
+    held = sum(hold.size.charge for hold in holds)
     return max(0, branch.limit - max(branch.used, branch.load) - held)
 
 
-def _largest_fit(live: PoolSnapshot) -> int:
-    state, request = live.state, SchedulingRequest(DRY_RUN_ID, 0, ResourceRequest())
-    confined = live.calendar.for_request(request, None)
-    request = request._replace(avoid=confined.avoid | {NEW_NODE})
-    for units in range(0 if confined.must_wait else state.shapes.units_in(state.shapes.largest), 0, -1):
-        wanted = ResourceRequest(units) if state.shapes.has_gpus else ResourceRequest(cpu=1000 * units)
+def _largest_fit(snapshot: PoolSnapshot) -> int:
+    """The units of the largest single worker that could be placed now, on a node that exists."""
+    state = snapshot.state
+    request = SchedulingRequest(DRY_RUN_ID, 0, ResourceRequest())
+    constraints = snapshot.calendar.for_request(request, None)
+    if constraints.must_wait:
+        return 0
+    request = request._replace(avoid=constraints.avoid | {NEW_NODE})
+    for units in range(state.shapes.units_in(state.shapes.largest), 0, -1):
+        wanted = ResourceRequest(gpus=units) if state.shapes.has_gpus else ResourceRequest(cpu=1000 * units)
         if find_placement(state, request, state.shapes.size(wanted)):
             return units
     return 0
 
 
-def _lent(siblings: Sequence[QuotaTreeNode], idle: int) -> dict[QuotaTreeNode, int]:
-    """Borrowers take first what nobody is guaranteed. `idle` is what the siblings' parent has, and nobody uses."""
+def _lent_by_branch(siblings: Sequence[QuotaTreeNode], idle: int) -> dict[QuotaTreeNode, int]:
+    """Borrowers first take what nobody is guaranteed. `idle` is what the siblings' parent has and nobody uses."""
     unused = [max(0, branch.guaranteed - branch.used) for branch in siblings]
-    lent = dict(zip(siblings, apportion(max(0, sum(unused) - max(0, idle)), unused), strict=True))
-    for branch, own in zip(siblings, unused, strict=True):
+    total_lent = max(0, sum(unused) - max(0, idle))
+    lent = dict(zip(siblings, apportion(total_lent, unused), strict=True))
+    for branch, own_unused in zip(siblings, unused, strict=True):
         if branch.children:
-            lent |= _lent(branch.children, own - lent[branch])
+            lent |= _lent_by_branch(branch.children, idle=own_unused - lent[branch])
     return lent

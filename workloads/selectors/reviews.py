@@ -1,4 +1,4 @@
-"""An undecided request under today's policies and rules: who can decide it, and what keeps it from being approved."""
+"""Checks an undecided request against today's rules: who can decide it, and what prevents its approval."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -24,8 +24,8 @@ from workloads.specs.states import NEW
 @dataclass(frozen=True)
 class Review:
     deciders: Deciders
-    reason: str  # why it needs approval there
-    pool_names: tuple[str, ...]  # all that it may run in
+    reason: str  # why the request needs these deciders' approval
+    pool_names: tuple[str, ...]  # every pool that it may run in
     problems: Mapping[str, list[str]]  # what the present policy forbids, by field
 
     @property
@@ -34,7 +34,7 @@ class Review:
 
     @property
     def warnings(self) -> list[str]:
-        """What the requester should know, since waiting will not help."""
+        """Problems that the requester must act on, because waiting will not help."""
         return [warning for warning in (self.deciders.warning, self._breach_warning) if warning]
 
     @property
@@ -42,7 +42,7 @@ class Review:
         return f"It cannot be approved as it is. {' '.join(self.breaches)}" if self.breaches else ""
 
     def obstacle_for(self, principal: Principal) -> str:
-        """Why this approver cannot approve it, if they cannot."""
+        """Why this approver cannot approve the request, or an empty string if they can."""
         if not principal.can(Permission.APPROVE, self.deciders.scope):
             return f"It now needs approval higher up: {self.reason}. {self.deciders.who}"
         return self._breach_warning
@@ -53,13 +53,13 @@ def review_of(workload: Workload) -> Review | None:
 
 
 def reviews_of(workloads: Iterable[Workload]) -> dict[str, Review]:
-    """By key, for those that await a decision, or that would if they were submitted."""
+    """Reviews by workload key, for the workloads that await a decision or would do so once submitted."""
     waiting = [row for row in workloads if row.awaits_decision or (row.state == NEW and row.approval_scope_id)]
     if not waiting:
         return {}
     prefetch_relations(waiting)
     prefetch_related_objects(waiting, "group")
-    scopes = Scope.objects.in_bulk({key for workload in waiting for key in workload.project.lineage})
+    scopes = Scope.objects.in_bulk({scope_id for workload in waiting for scope_id in workload.project.lineage})
     pool_names = dict(Pool.objects.values_list("pk", "name"))
     finder = DeciderFinder(Permission.APPROVE, {workload.project for workload in waiting})
     changers = defaultdict[int, set[int]](set)
@@ -69,33 +69,33 @@ def reviews_of(workloads: Iterable[Workload]) -> dict[str, Review]:
 
     reviews = {}
     for workload in waiting:
-        policy = Policy([scopes[key] for key in workload.project.lineage])
-        asked = copy(workload)
-        assign_fields(asked, workload.pending_change or {})
-        pools = tuple(pool_names[key] for key in workload.pool_ids if key in pool_names)
-        _apply_higher_rules(asked, policy, pools)
-        askers = {workload.requester.responsible_id, *changers[workload.pk]}
-        deciders = finder.deciders(asked.approving_scope, askers, workload.approval_expires_at)
-        reviews[workload.key] = Review(deciders, asked.approval_reason, pools, _problems(asked, policy))
+        policy = Policy([scopes[scope_id] for scope_id in workload.project.lineage])
+        proposed = copy(workload)
+        assign_fields(proposed, workload.pending_change or {})
+        pools = tuple(pool_names[pool_id] for pool_id in workload.pool_ids if pool_id in pool_names)
+        _apply_higher_rules(proposed, policy, pools)
+        requester_ids = {workload.requester.responsible_id, *changers[workload.pk]}
+        deciders = finder.deciders(proposed.approving_scope, requester_ids, workload.approval_expires_at)
+        reviews[workload.key] = Review(deciders, proposed.approval_reason, pools, _policy_problems(proposed, policy))
     return reviews
 
 
-def _apply_higher_rules(asked: Workload, policy: Policy, pool_names: tuple[str, ...]) -> None:
-    """A rule that has since been set above the one that it waits under takes the decision up there."""
-    lineage = asked.project.lineage
-    depth = lineage.index(asked.approval_scope_id) if asked.approval_scope_id in lineage else len(lineage) - 1
-    asked.approval_scope = policy.scopes[depth]
-    ask_approval(asked, policy.scopes[:depth], pool_names)
+def _apply_higher_rules(proposed: Workload, policy: Policy, pool_names: tuple[str, ...]) -> None:
+    """If a rule has since been set above the scope that the request waits in, the decision moves up to that rule."""
+    lineage = proposed.project.lineage
+    depth = lineage.index(proposed.approval_scope_id) if proposed.approval_scope_id in lineage else len(lineage) - 1
+    proposed.approval_scope = policy.scopes[depth]
+    ask_approval(proposed, policy.scopes[:depth], pool_names)
 
 
-def _problems(asked: Workload, policy: Policy) -> dict[str, list[str]]:
-    """Of a change, only what it changes: the rest has been let in."""
+def _policy_problems(proposed: Workload, policy: Policy) -> dict[str, list[str]]:
+    """For a pending change, only the changed fields are checked, because the rest has been accepted already."""
     problems = FieldErrors()
-    if asked.pending_change:
-        policy.check(problems, asked.pending_change.get("time_limit", 1), asked.pending_change.get("priority"))
+    if proposed.pending_change:
+        policy.check(problems, proposed.pending_change.get("time_limit", 1), proposed.pending_change.get("priority"))
     else:
-        policy.check(problems, asked.time_limit, asked.priority)
-        policy.check_program(problems, asked.image, asked.counted_gpus)
-        if asked.launcher:
-            policy.check_program(problems, asked.launcher["image"], 0)
+        policy.check(problems, proposed.time_limit, proposed.priority)
+        policy.check_program(problems, proposed.image, proposed.counted_gpus)
+        if proposed.launcher:
+            policy.check_program(problems, proposed.launcher["image"], 0)
     return problems.errors

@@ -8,7 +8,7 @@ from tenants.models import Account
 from turnwell.errors import Forbidden
 from workloads.models import Workload
 
-PROJECT = "project"  # in place of a name: all who may submit to it
+PROJECT = "project"  # in place of a person's name: everybody who may submit to the workload's project
 
 
 def may_enter(principal: Principal, workload: Workload) -> bool:
@@ -22,22 +22,23 @@ def may_enter(principal: Principal, workload: Workload) -> bool:
 def require_entry(principal: Principal, workload: Workload) -> None:
     principal.require(Permission.SUBMIT, workload.project)
     if not may_enter(principal, workload):
-        private = f"{workload.name} is private to {workload.requester.name}, who can share it."
-        raise Forbidden(private, place=workload.project)
+        message = f"{workload.name} is private to {workload.requester.name}, who can share it."
+        raise Forbidden(message, place=workload.project)
 
 
 def sharees_of(workload: Workload, names: Mapping[int, str] | None = None) -> list[str]:
-    """`names` is what `sharee_names_by_id` gave for a list that holds it."""
-    known = sharee_names_by_id([workload]) if names is None else names
-    return [
-        *([PROJECT] if workload.is_shared_with_project else []),
-        *sorted(known[key] for key in workload.shared_with),
-    ]
+    """Whom the workload is shared with. For a list of workloads, pass `sharee_names_by_id` of it to save queries."""
+    if names is None:
+        names = sharee_names_by_id([workload])
+    people = sorted(names[account_id] for account_id in workload.shared_with)
+    return [PROJECT, *people] if workload.is_shared_with_project else people
 
 
 def sharee_names_by_id(workloads: Iterable[Workload]) -> dict[int, str]:
-    keys = {key for workload in workloads for key in workload.shared_with}
-    return dict(Account.objects.filter(pk__in=keys).values_list("pk", "name")) if keys else {}
+    account_ids = {account_id for workload in workloads for account_id in workload.shared_with}
+    if not account_ids:
+        return {}
+    return dict(Account.objects.filter(pk__in=account_ids).values_list("pk", "name"))
 
 
 sharees_in = sharee_names_by_id  # MOVED

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 from django.db.models import Exists, OuterRef, QuerySet
 
@@ -23,48 +23,50 @@ from workloads.models import TimelineEntry, Workload
 from workloads.models.relations import pool_choices_by_workload
 from workloads.models.workloads import launcher_request
 
-# The kind of a timeline entry. A change has stranded the workload while it was running or paused.
+# The kind of the timeline entry which records that a change stranded a running or paused workload.
 STRANDED = "stranded"
-_SHAPE = "project", "project__path", "pool", "gpus", "cpu", "memory", "workers", "launcher", "preemptible"
+_REQUEST_FIELDS = "project", "project__path", "pool", "gpus", "cpu", "memory", "workers", "launcher", "preemptible"
 
 
 @dataclass(frozen=True)
 class StrandedGroup:
-    """Workloads that are alike, and so have the same causes."""
+    """Workloads with the same request, which are therefore stranded for the same causes."""
 
     workload_ids: list[int]
     request: SchedulingRequest
-    causes: dict[int, str]  # by pool
-    other_pool_ids: list[int]  # those of their pools that are left
+    causes: dict[int, str]  # by pool id
+    other_pool_ids: list[int]  # the pools of their choice in which they can still start
 
     @property
     def cause(self) -> str:
         return " ".join(self.causes.values())
 
 
+class _GroupKey(NamedTuple):
+    request: SchedulingRequest
+    project_path: str
+    pool_ids: tuple[int, ...]
+    was_stranded: bool  # by an earlier change
+
+
 class StrandedWorkFinder:
+    """Compares what work can start after a change of capacity with what could start before it."""
+
     def __init__(self, change: CapacityChange) -> None:
         self.change = change
         self.pools = Pool.objects.in_bulk()
         self._states: dict[int, PoolState] = {}
 
     def among(self, workloads: QuerySet[Workload]) -> Iterator[StrandedGroup]:
-        alike: dict[tuple[Any, ...], list[int]] = {}
-        was_stranded = Exists(TimelineEntry.objects.filter(workload=OuterRef("pk"), kind=STRANDED))
-        rows = workloads.order_by("pk").values_list("pk", was_stranded, *_SHAPE)
-        choices = pool_choices_by_workload(list(workloads.filter(has_pool_choices=True).values_list("pk", flat=True)))
-        for pk, is_marked, project, path, pool_id, gpus, cpu, memory, workers, launcher, preemptible in rows:
-            wanted = ResourceRequest(gpus, cpu, memory, workers, launcher_request(launcher))
-            request = SchedulingRequest(0, project, wanted, preemptible=preemptible)
-            alike.setdefault((request, path, tuple(choices.get(pk, [pool_id])), is_marked), []).append(pk)
-        for (request, path, pool_ids, is_marked), workload_ids in alike.items():
+        for key, workload_ids in _group_alike(workloads).items():
             causes = {}
-            for pool_id in pool_ids:
-                cause = self._lasting_cause(self.pools[pool_id], request, path, is_marked)
+            for pool_id in key.pool_ids:
+                cause = self._lasting_cause(self.pools[pool_id], key)
                 if cause:
                     causes[pool_id] = cause
             if causes:
-                yield StrandedGroup(workload_ids, request, causes, [key for key in pool_ids if key not in causes])
+                other_pool_ids = [pool_id for pool_id in key.pool_ids if pool_id not in causes]
+                yield StrandedGroup(workload_ids, key.request, causes, other_pool_ids)
 
     def pools_that_could_run(self, request: SchedulingRequest) -> list[Pool]:
         return [pool for pool in self.pools.values() if not pool.archived and not _obstacle(self.state(pool), request)]
@@ -74,7 +76,9 @@ class StrandedWorkFinder:
             self._states[pool.pk] = empty_pool_state(pool)
         return self._states[pool.pk]
 
-    def _lasting_cause(self, pool: Pool, request: SchedulingRequest, path: str, is_marked: bool) -> str:
+    def _lasting_cause(self, pool: Pool, key: _GroupKey) -> str:
+        """Why the group can never start in the pool. Empty if it can, or if waiting may help."""
+        request = key.request
         if pool.archived:
             return f"Pool {pool.name} is archived."
         state = self.state(pool)
@@ -84,18 +88,17 @@ class StrandedWorkFinder:
         obstacle = _obstacle(state, request)
         if not obstacle:
             return ""
-        is_on_loan = any((pool.pk, scope_id) in self._loan_parties for scope_id in lineage_of(path))
+        is_on_loan = any((pool.pk, scope_id) in self._loan_parties for scope_id in lineage_of(key.project_path))
         if is_on_loan and pool.pk not in self.change.resized:
             return ""
-        if is_marked or self._could_run_before(pool, request):
+        if key.was_stranded or self._could_run_before(pool, request):
             return obstacle
-        # What it is charged follows the nodes that are there now. Only the GPUs that it asks for are certain.
+        # A request's charge depends on the nodes that exist now. Only the GPUs that it asks for are certain.
         gpus = request.wanted.gpus * request.wanted.workers
         if is_on_loan or not gpus or not state.shapes.has_gpus:
             return ""
-        impossible = unschedulable_by_quota(
-            state, project, request, state.shapes.size(request.wanted)._replace(charge=gpus)
-        )
+        size = state.shapes.size(request.wanted)._replace(charge=gpus)
+        impossible = unschedulable_by_quota(state, project, request, size)
         return impossible.reason if impossible else ""
 
     def _could_run_before(self, pool: Pool, request: SchedulingRequest) -> bool:
@@ -110,9 +113,22 @@ class StrandedWorkFinder:
 
     @cached_property
     def _loan_parties(self) -> set[tuple[int, int]]:
-        """By pool and scope. Their quotas change when the loan begins or ends, so their work may yet fit."""
+        """The (pool id, scope id) of lenders and borrowers. Their work may yet fit when the loan begins or ends."""
         loans = Loan.objects.not_over().values_list("pool", "lender", "borrower")
         return {(pool_id, scope_id) for pool_id, *parties in loans for scope_id in parties}
+
+
+def _group_alike(workloads: QuerySet[Workload]) -> dict[_GroupKey, list[int]]:
+    was_stranded = Exists(TimelineEntry.objects.filter(workload=OuterRef("pk"), kind=STRANDED))
+    rows = workloads.annotate(was_stranded=was_stranded).order_by("pk")
+    choices = pool_choices_by_workload(list(workloads.filter(has_pool_choices=True).values_list("pk", flat=True)))
+    groups: dict[_GroupKey, list[int]] = {}
+    for row in rows.values_list("pk", "was_stranded", *_REQUEST_FIELDS, named=True):
+        wanted = ResourceRequest(row.gpus, row.cpu, row.memory, row.workers, launcher_request(row.launcher))
+        request = SchedulingRequest(0, row.project, wanted, preemptible=row.preemptible)
+        pool_ids = tuple(choices.get(row.pk, [row.pool]))
+        groups.setdefault(_GroupKey(request, row.project__path, pool_ids, row.was_stranded), []).append(row.pk)
+    return groups
 
 
 def _obstacle(state: PoolState, request: SchedulingRequest) -> str:

@@ -1,4 +1,4 @@
-"""Workload files that come from others: from a workload that ran, or from the form."""
+"""Writes workload files and `turnwell submit` commands, from a stored workload or from the form."""
 
 import json
 import re
@@ -18,101 +18,118 @@ from workloads.selectors.environments import LAUNCHER
 from workloads.selectors.sharing import sharees_of
 from workloads.storage.pins import references_to_credentials, source_reference
 
-_AS_THEY_ARE = "name", "kind", "command", "args", "env", "workers", "priority", "preemptible", "max_restarts"
+_ALWAYS_WRITTEN = "name", "kind", "command", "args", "env", "workers", "priority", "preemptible", "max_restarts"
 _NUMBERS = {"gpus", "cpu", *(name for name, column in SPEC_COLUMNS.items() if type(column) is PositiveIntegerField)}
 _FLAGS = {name for name, column in SPEC_COLUMNS.items() if isinstance(column, BooleanField)}
 
 
-def document_of(workload: Workload, asker: Account | None = None) -> dict[str, Any]:
-    """The workload file that asks for the same again, whatever has become of its environment and preset.
+def document_of(workload: Workload, submitter: Account | None = None) -> dict[str, Any]:
+    """The workload file that requests the same again, whatever has become of its environment and preset.
 
-    `asker` is whoever will submit the file, by default the workload's own requester.
+    `submitter` is whoever will submit the file, by default the workload's own requester.
     """
-    names = dict(Pool.objects.filter(pk__in=workload.pool_ids).values_list("pk", "name"))
+    pool_names = dict(Pool.objects.filter(pk__in=workload.pool_ids).values_list("pk", "name"))
     launcher = launcher_of(workload) or {}
+    # A launcher that took the workers' image must follow a change of that image.
     if launcher.get("image") == workload.image and "image" not in workload.filled_in.get(LAUNCHER, ()):
-        del launcher["image"]  # it has the workers' image, and is to follow a change of that
+        del launcher["image"]
     optional = {
         "image": workload.image,
         "working_dir": workload.working_dir,
         "time_limit": workload.time_limit and format_duration(workload.time_limit),
         "launcher": launcher,
         "credentials": references_to_credentials(
-            workload.project, asker or workload.requester, workload.credential_references, workload.credential_pins
+            workload.project, submitter or workload.requester, workload.credential_references, workload.credential_pins
         ),
         "checkpoints": source_reference(workload.project, workload.checkpoints, workload.checkpoints_pin),
         "share": sharees_of(workload),
-        "data": [_written_mount(workload, mount) for mount in workload.mounts],
+        "data": [_format_stored_mount(workload, mount) for mount in workload.mounts],
         "code": workload.code and workload.code.key,
         "resume_from": workload.resume_from and workload.resume_from.key,
         "port": workload.is_workspace and workload.port,
     }
     return {
         "project": workload.project.name,
-        "pool": [names[pool_id] for pool_id in workload.pool_ids],
-        **{field: getattr(workload, field) for field in _AS_THEY_ARE},
-        "resources": {"gpus": workload.gpus, **spelt(workload.cpu, workload.memory)},
+        "pool": [pool_names[pool_id] for pool_id in workload.pool_ids],
+        **{field: getattr(workload, field) for field in _ALWAYS_WRITTEN},
+        "resources": {"gpus": workload.gpus, **format_resources(workload.cpu, workload.memory)},
         **{field: value for field, value in optional.items() if value},
         **plain_fields(workload),
     }
 
 
-def _written_mount(workload: Workload, mount: DataMount) -> str:
-    source = source_reference(workload.project, mount.name, mount.pin)
-    return as_text({"source": source, "path": mount.path, "read_only": mount.read_only})
-
-
 def launcher_of(workload: Workload) -> dict[str, Any] | None:
-    if not (launcher := workload.launcher):
+    launcher = workload.launcher
+    if not launcher:
         return None
     program = {field: launcher[field] for field in ("image", "command", "script", "args", "env") if launcher.get(field)}
-    return program | {"resources": spelt(launcher["cpu"], launcher["memory"])}
+    return program | {"resources": format_resources(launcher["cpu"], launcher["memory"])}
 
 
-def as_text(mount: dict[str, Any]) -> str:
+def format_resources(cpu: int | None, memory: int | None) -> dict[str, str]:
+    resources = {}
+    if cpu:
+        resources["cpu"] = format_cpu(cpu)
+    if memory:
+        resources["memory"] = format_memory(memory)
+    return resources
+
+
+def format_mount(mount: dict[str, Any]) -> str:
+    """The short form of a mount, SOURCE[:PATH][:ro]."""
     parts = mount["source"], mount.get("path"), mount.get("read_only") and "ro"
     return ":".join(filter(None, parts))
 
 
-def tidied(document: dict[str, Any]) -> dict[str, Any]:
-    """What a form has gathered, as a person would write it."""
-    kept: dict[str, Any] = {}
-    for name, value in document.items():
-        if name in ("resources", "launcher") and value:
-            value = tidied(value)
-            value = value["preset"] if list(value) == ["preset"] else value
-        elif name == "pool" and value and len(value) == 1:
-            value = value[0]
-        elif name in _NUMBERS and re.fullmatch("0|[1-9][0-9]{0,8}", value or ""):
-            value = int(value)
-        elif name in _FLAGS:
-            value = {"true": True, "false": False}.get(value, value)
-        keeps_no_outputs = (name, value) == ("outputs", [])
-        if keeps_no_outputs or (value not in (None, {}, []) and (name, value) != ("kind", "training")):
-            kept[name] = value
-    return kept
+def _format_stored_mount(workload: Workload, mount: DataMount) -> str:
+    source = source_reference(workload.project, mount.name, mount.pin)
+    return format_mount({"source": source, "path": mount.path, "read_only": mount.read_only})
 
 
-def as_command(document: dict[str, Any]) -> str:
-    """For a POSIX shell. A list whose entries `--set` would split is given as a file."""
-    listed = [*document.get("data", ()), *document.get("outputs", ())]
+def simplify_document(document: dict[str, Any]) -> dict[str, Any]:
+    """Rewrites what a form has gathered as a person would write it: no empty fields, short forms, bare numbers."""
+    simplified = {}
+    for name, typed in document.items():
+        value = _simplify_value(name, typed)
+        keeps_no_outputs = name == "outputs" and value == []
+        is_default = value in (None, {}, []) or (name == "kind" and value == "training")
+        if keeps_no_outputs or not is_default:
+            simplified[name] = value
+    return simplified
+
+
+def _simplify_value(name: str, value: Any) -> Any:
+    if name in ("resources", "launcher") and value:
+        fields = simplify_document(value)
+        return fields["preset"] if list(fields) == ["preset"] else fields
+    if name == "pool" and value and len(value) == 1:
+        return value[0]
+    if name in _NUMBERS and re.fullmatch("0|[1-9][0-9]{0,8}", value or ""):
+        return int(value)
+    if name in _FLAGS:
+        return {"true": True, "false": False}.get(value, value)
+    return value
+
+
+def format_submit_command(document: dict[str, Any]) -> str:
+    """For a POSIX shell. If `--set` would split an item of a list, the command takes a here-document instead."""
+    list_items = [*document.get("data", ()), *document.get("outputs", ())]
     programs = document, document.get("launcher", {})
     has_word_list = any(isinstance(program.get(field), list) for program in programs for field in ("command", "args"))
-    if has_word_list or any(re.search(r"[\s,\[\]]", text) for text in listed):
+    if has_word_list or any(re.search(r"[\s,\[\]]", item) for item in list_items):
         return f"turnwell submit -f - <<'END OF FILE'\n{write_document(document)}END OF FILE"
-    return " \\\n  ".join(["turnwell submit", *(f"--set {shlex.quote(each)}" for each in _settings(document))])
+    options = [f"--set {shlex.quote(assignment)}" for assignment in _assignments(document)]
+    return " \\\n  ".join(["turnwell submit", *options])
 
 
-def _settings(document: dict[str, Any], prefix: str = "") -> Iterator[str]:
+def _assignments(document: dict[str, Any], prefix: str = "") -> Iterator[str]:
     for name, value in document.items():
+        path = f"{prefix}{name}"
         if isinstance(value, dict):
-            yield from _settings(value, f"{prefix}{name}.")
+            yield from _assignments(value, f"{path}.")
+        elif isinstance(value, list):
+            yield f"{path}={','.join(value)}"
+        elif isinstance(value, bool):
+            yield f"{path}={json.dumps(value)}"
         else:
-            text = (
-                ",".join(value) if isinstance(value, list) else json.dumps(value) if isinstance(value, bool) else value
-            )
-            yield f"{prefix}{name}={text}"
-
-
-def spelt(cpu: int | None, memory: int | None) -> dict[str, str]:
-    return ({"cpu": format_cpu(cpu)} if cpu else {}) | ({"memory": format_memory(memory)} if memory else {})
+            yield f"{path}={value}"

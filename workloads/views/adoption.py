@@ -1,3 +1,5 @@
+"""The pages of a project's bound namespace: its claims, its unmanaged pods and its policies."""
+
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -9,6 +11,7 @@ from workloads.api.adoption import fetch_project
 from workloads.lifecycle.dispatch import NETWORK_POLICY, POD_SECURITY_POLICY
 from workloads.services import adoption
 
+# Each policy's title and description.
 _POLICIES = {
     NETWORK_POLICY: ("Network", "Other pods cannot reach the workloads that Turnwell starts here."),
     POD_SECURITY_POLICY: ("Pod Security", "Every new pod here must meet the level of the project's pools."),
@@ -16,7 +19,8 @@ _POLICIES = {
 
 
 def namespace_page(request: HttpRequest, name: str) -> HttpResponse:
-    principal, project = principal_of(request), fetch_project(request, name)
+    principal = principal_of(request)
+    project = fetch_project(request, name)
     context = {
         "project": project,
         "claims": adoption.list_claims(principal, project),
@@ -27,16 +31,19 @@ def namespace_page(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def policy_page(request: HttpRequest, name: str, policy: str) -> HttpResponse:
-    principal, project, status = principal_of(request), fetch_project(request, name), 200
+    principal = principal_of(request)
+    project = fetch_project(request, name)
     principal.require_administrator("change a bound namespace")
+    status = 200
     if request.method == "POST":
         with collecting_refusals(request) as refusals:
-            if is_removal := "remove" in request.POST:
+            if "remove" in request.POST:
                 adoption.remove_policy(principal, project, policy)
+                messages.success(request, "The policy is taken off.")
             else:
                 adoption.add_policy(principal, project, policy, request.POST.get("consent", ""))
-            messages.success(request, f"The policy is {'taken off' if is_removal else 'added'}.")
-            return redirect(f"{project.url}namespace/")
+                messages.success(request, "The policy is added.")
+            return redirect("project-namespace", project.name)
         status = refusals[0].status
     context = {
         "project": project,

@@ -1,9 +1,14 @@
-from typing import Any
+"""The lists and forms of environments, presets and templates."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_POST
+from rest_framework.serializers import BaseSerializer
 
 from core.http.form_fields import CheckboxListField, KeyValueField, TextField, YamlField
 from core.http.pagination import NAME_AND_SCOPE_SORTS, apply_search, sorted_page
@@ -13,13 +18,14 @@ from tenants.auth.roles import Permission
 from tenants.views.edit_page import handle_edit_form
 from tenants.views.forms import ScopeField, SpecForm
 from tenants.views.refusals import reporting_outcome
+from turnwell.schema import Spec
 from workloads.api.serializers import EnvironmentSerializer, PresetSerializer, TemplateSerializer
 from workloads.models import Environment, Preset, Template, Workload
 from workloads.models.catalog import Use, every_use
 from workloads.selectors.earlier_requests import EarlierRequest
 from workloads.services.catalog import delete_item, save_environment, save_preset, save_template
 from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
-from workloads.views.fields import CommandLine
+from workloads.views.fields import CommandLineField
 
 
 class CatalogForm(SpecForm):
@@ -34,7 +40,7 @@ class CatalogForm(SpecForm):
 
 class EnvironmentForm(CatalogForm):
     image = TextField("Image", example="nvcr.io/nvidia/nemo:25.02", code=True)
-    command = CommandLine("Default command", "Runs where a workload gives none. Empty: the image's own.", rows=2)
+    command = CommandLineField("Default command", "Runs where a workload gives none. Empty: the image's own.", rows=2)
     env = KeyValueField("Variables", "Everyone who can use the environment can read them.", example="NCCL_DEBUG=INFO")
     working_dir = TextField("Working folder", example="/workspace", code=True)
     port = TextField("Port", "Where its web tool listens, if it has one.", example="8888")
@@ -58,16 +64,24 @@ class TemplateForm(CatalogForm):
     )
 
 
-_KINDS: dict[str, Any] = {
-    "environment": (Environment, EnvironmentSerializer, EnvironmentForm, EnvironmentSpec, save_environment),
-    "preset": (Preset, PresetSerializer, PresetForm, PresetSpec, save_preset),
-    "template": (Template, TemplateSerializer, TemplateForm, TemplateSpec, save_template),
+class _CatalogKind(NamedTuple):
+    model: type[Environment | Preset | Template]
+    serializer: type[BaseSerializer[Any]]
+    form: type[CatalogForm]
+    spec: type[Spec]
+    save: Callable[..., object]
+
+
+_KINDS = {
+    "environment": _CatalogKind(Environment, EnvironmentSerializer, EnvironmentForm, EnvironmentSpec, save_environment),
+    "preset": _CatalogKind(Preset, PresetSerializer, PresetForm, PresetSpec, save_preset),
+    "template": _CatalogKind(Template, TemplateSerializer, TemplateForm, TemplateSpec, save_template),
 }
 
 
 def item_list(request: HttpRequest, kind: str) -> HttpResponse:
     principal = principal_of(request)
-    items = _KINDS[kind][0].objects.visible_to(principal).select_related("scope")
+    items = _KINDS[kind].model.objects.visible_to(principal).select_related("scope")
     sorts = NAME_AND_SCOPE_SORTS | ({"gpus": ["gpus"]} if kind == "preset" else {})
     page = sorted_page(request, apply_search(request, items, "name", "title"), sorts, "name")
     rows = [(item, principal.can(Permission.MANAGE_CATALOG, item.scope)) for item in page["rows"]]
@@ -76,30 +90,33 @@ def item_list(request: HttpRequest, kind: str) -> HttpResponse:
 
 
 def edit_item(request: HttpRequest, kind: str, name: str = "") -> HttpResponse:
-    model, serializer, form_class, entry, save = _KINDS[kind]
-    principal, item, shown = principal_of(request), None, {}
+    """Without a name, creates an item. A new template can be filled in from a workload."""
+    catalog = _KINDS[kind]
+    principal = principal_of(request)
+    item = None
+    initial = {}
     if name:
-        item = model.objects.visible_to(principal).fetch(name)
+        item = catalog.model.objects.visible_to(principal).fetch(name)
         principal.require(Permission.MANAGE_CATALOG, item.scope)
-        shown = dict(serializer(item).data)
-        shown["scope"] = ScopeField.value_for(item.scope)
+        initial = {**catalog.serializer(item).data, "scope": ScopeField.value_for(item.scope)}
     elif kind == "template" and request.GET.get("from"):
         workload = Workload.objects.visible_to(principal).fetch(request.GET["from"])
         require_contents(principal, workload.project)
-        shown = {"scope": ScopeField.value_for(workload.project), "workload": EarlierRequest(workload).as_template()}
+        initial = {"scope": ScopeField.value_for(workload.project), "workload": EarlierRequest(workload).as_template()}
     principal.require_somewhere(Permission.MANAGE_CATALOG)
-    form = form_class(request, shown)
+    form = catalog.form(request, initial)
     form.fields["scope"].offer(principal, Permission.MANAGE_CATALOG)
-    return handle_edit_form(request, form, item, noun=kind, spec_class=entry, save=save, back=f"/{kind}s/")
+    back = reverse("catalog", args=[kind])
+    return handle_edit_form(request, form, item, noun=kind, spec_class=catalog.spec, save=catalog.save, back=back)
 
 
 @require_POST
 def delete_catalog_item(request: HttpRequest, kind: str, name: str) -> HttpResponse:
     principal = principal_of(request)
-    item = _KINDS[kind][0].objects.visible_to(principal).fetch(name)
+    item = _KINDS[kind].model.objects.visible_to(principal).fetch(name)
     with reporting_outcome(request, f"{kind.capitalize()} {item.name} is deleted."):
         delete_item(principal, item)
-    return redirect(f"/{kind}s/")
+    return redirect("catalog", kind)
 
 
 remove_item = delete_catalog_item  # MOVED

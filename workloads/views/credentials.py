@@ -1,7 +1,10 @@
-from typing import Any
+"""The list of credentials, and their form."""
+
+from typing import Any, NamedTuple
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from core.http.form_fields import MultilineSecretField, SecretField, TextField
@@ -16,14 +19,20 @@ from workloads.services.credentials import delete_credential, may_change, requir
 from workloads.specs.data import CredentialSpec
 from workloads.views.catalog import CatalogForm
 
-_PERSONAL = "personal:"  # as `ScopeField` spells a place
-# For each kind: what it is called, and its fields.
+_PERSONAL = "personal:"  # the choice of scope for a personal credential, in `ScopeField`'s format
+
+
+class _CredentialKind(NamedTuple):
+    noun: str
+    fields: tuple[str, ...]  # the last one is the secret
+
+
 KINDS = {
-    "env": ("secret variable", ("variable", "value")),
-    "s3": ("S3 keys", ("access_key_id", "secret_access_key")),
-    "registry": ("registry login", ("server", "username", "password")),
-    "ngc": ("NGC key", ("password",)),
-    "git": ("Git login", ("server", "username", "password")),
+    "env": _CredentialKind("secret variable", ("variable", "value")),
+    "s3": _CredentialKind("S3 keys", ("access_key_id", "secret_access_key")),
+    "registry": _CredentialKind("registry login", ("server", "username", "password")),
+    "ngc": _CredentialKind("NGC key", ("password",)),
+    "git": _CredentialKind("Git login", ("server", "username", "password")),
 }
 
 
@@ -39,34 +48,37 @@ class CredentialForm(CatalogForm):
     value = MultilineSecretField("Value")
 
     def __init__(self, request: HttpRequest, kind: str, credential: Credential | None) -> None:
-        shown = {}
+        initial = {}
         if credential:
-            shown = {
+            initial = {
                 "title": credential.title,
                 "server": credential.server,
                 "scope": ScopeField.value_for(credential.scope),
             }
-        super().__init__(request, shown)
-        self.kind, self.credential, principal = kind, credential, principal_of(request)
-        place, own = self.fields["scope"], KINDS[kind][1]
-        place.offer(principal, Permission.MANAGE_CATALOG)
-        if not credential and kind != "git":  # only a data source uses a Git login, and those are shared
-            place.widget.choices = [
-                (_PERSONAL, "Only your own workloads"),
-                *(each for each in place.widget.choices if each[0]),
-            ]
-        wanted = {"name", "title", *own, *([] if credential and credential.owner_id else ["scope"])}
+        super().__init__(request, initial)
+        self.kind = kind
+        self.credential = credential
+        scope_field = self.fields["scope"]
+        scope_field.offer(principal_of(request), Permission.MANAGE_CATALOG)
+        if not credential and kind != "git":  # only a data source uses a Git login, and data sources are shared
+            scopes = [(value, label) for value, label in scope_field.widget.choices if value]
+            scope_field.widget.choices = [(_PERSONAL, "Only your own workloads"), *scopes]
+        kind_fields = KINDS[kind].fields
+        wanted = {"name", "title", *kind_fields}
+        if not (credential and credential.owner_id):
+            wanted.add("scope")
         self.fields = {name: field for name, field in self.fields.items() if name in wanted}
         if kind == "ngc":
             self.fields["password"].label = "API key"
         kept = " Empty: it stays as it is." if credential else ""
-        self.fields[own[-1]].help_text = f"Stored encrypted, and never shown again.{kept}"
+        self.fields[kind_fields[-1]].help_text = f"Stored encrypted, and never shown again.{kept}"
         if credential and kind == "env":
             self.fields["variable"].help_text = f"To add, or to replace. It has {', '.join(credential.variables)}."
 
     def document(self) -> dict[str, Any]:
         document = super().document()
-        variable, value = document.pop("variable", None), document.pop("value", None)
+        variable = document.pop("variable", None)
+        value = document.pop("value", None)
         if value or (variable and not self.credential):
             document["values"] = {variable or "": value}
         is_personal = self.credential.is_personal if self.credential else self.cleaned_data["scope"] == _PERSONAL
@@ -75,23 +87,21 @@ class CredentialForm(CatalogForm):
 
 def credential_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
-    rows = Credential.objects.visible_to(principal).select_related("scope", "owner")
-    page = sorted_page(
-        request,
-        apply_search(request, rows, "name", "title"),
-        NAME_AND_SCOPE_SORTS | {"changed": ["changed_at"]},
-        "name",
-    )
-    manages, submits = (principal.can_somewhere(each) for each in (Permission.MANAGE_CATALOG, Permission.SUBMIT))
+    credentials = Credential.objects.visible_to(principal).select_related("scope", "owner")
+    sorts = NAME_AND_SCOPE_SORTS | {"changed": ["changed_at"]}
+    page = sorted_page(request, apply_search(request, credentials, "name", "title"), sorts, "name")
+    may_manage = principal.can_somewhere(Permission.MANAGE_CATALOG)
+    may_submit = principal.can_somewhere(Permission.SUBMIT)
     context = page | {
-        "rows": [(each, may_change(principal, each)) for each in page["rows"]],
-        "kinds": [(kind, noun) for kind, (noun, _) in KINDS.items() if manages or (submits and kind != "git")],
+        "rows": [(credential, may_change(principal, credential)) for credential in page["rows"]],
+        "kinds": [(name, kind.noun) for name, kind in KINDS.items() if may_manage or (may_submit and name != "git")],
     }
     return render(request, "workloads/credentials.html", context)
 
 
 def edit_credential(request: HttpRequest, kind: str = "", pk: int = 0) -> HttpResponse:
-    principal, credential = principal_of(request), _credential(request, pk) if pk else None
+    principal = principal_of(request)
+    credential = _fetch_credential(request, pk) if pk else None
     if credential:
         require_change(principal, credential)
     elif not principal.can_somewhere(Permission.MANAGE_CATALOG):
@@ -105,18 +115,18 @@ def edit_credential(request: HttpRequest, kind: str = "", pk: int = 0) -> HttpRe
         noun="credential",
         spec_class=CredentialSpec,
         save=save_credential,
-        back="/credentials/",
+        back=reverse("credentials"),
     )
 
 
 @require_POST
 def remove_credential(request: HttpRequest, pk: int) -> HttpResponse:
-    credential = _credential(request, pk)
+    credential = _fetch_credential(request, pk)
     with reporting_outcome(request, f"Credential {credential.name} is deleted."):
         delete_credential(principal_of(request), credential)
-    return redirect("/credentials/")
+    return redirect("credentials")
 
 
-def _credential(request: HttpRequest, pk: int) -> Credential:
-    """By id, since a personal credential can have the name of a shared one."""
+def _fetch_credential(request: HttpRequest, pk: int) -> Credential:
+    """Credentials are addressed by id, because a personal credential can have the name of a shared one."""
     return get_object_or_404(Credential.objects.visible_to(principal_of(request)), pk=pk)

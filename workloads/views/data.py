@@ -7,11 +7,13 @@ from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 
 from core.http.form_fields import KeyValueField, SelectField, TextField, YesNoField
 from core.http.pagination import NAME_AND_SCOPE_SORTS, apply_search, sorted_page
 from quotas.models import Cluster
 from tenants.auth.callers import principal_of
+from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models.owned import distinct_names
 from tenants.views.edit_page import handle_edit_form
@@ -62,20 +64,23 @@ class DataSourceForm(CatalogForm):
     cluster = SelectField("Cluster")
     read_only = YesNoField("Read-only")
 
-    def __init__(self, request: HttpRequest, sort: str, source: DataSource | None) -> None:
-        shown = {**DataSourceSerializer(source).data, "scope": ScopeField.value_for(source.scope)} if source else {}
-        super().__init__(request, shown)
-        principal, (needed, optional) = principal_of(request), FIELDS_BY_SORT[sort]
-        self.kind = Kind.VOLUME.value if sort == ADOPTED else sort
-        self.fields["scope"].offer(principal, Permission.MANAGE_CATALOG)
-        self._offer_credentials(source, Credential.Kind.S3 if sort == Kind.BUCKET else Credential.Kind.GIT)
-        clusters = self.fields["cluster"].widget.choices = list(
-            Cluster.objects.order_by("pk").values_list("name", "name")
-        )
-        wanted = {"name", "title", "scope", "read_only", *needed, *optional}
-        wanted -= set(FIXED_FIELDS) if source and source.is_claim else {"cluster"} if len(clusters) < 2 else set()
+    def __init__(self, request: HttpRequest, variant: str, source: DataSource | None) -> None:
+        """`variant` is a kind of data source, or `ADOPTED` for a volume whose claim exists already."""
+        initial = {**DataSourceSerializer(source).data, "scope": ScopeField.value_for(source.scope)} if source else {}
+        super().__init__(request, initial)
+        self.kind = Kind.VOLUME.value if variant == ADOPTED else variant
+        self.fields["scope"].offer(principal_of(request), Permission.MANAGE_CATALOG)
+        self._offer_credentials(source, Credential.Kind.S3 if variant == Kind.BUCKET else Credential.Kind.GIT)
+        clusters = list(Cluster.objects.order_by("pk").values_list("name", "name"))
+        self.fields["cluster"].widget.choices = clusters
+        required, optional = FIELDS_BY_SORT[variant]
+        wanted = {"name", "title", "scope", "read_only", *required, *optional}
+        if source and source.is_claim:
+            wanted -= set(FIXED_FIELDS)
+        elif len(clusters) < 2:
+            wanted.discard("cluster")
         self.fields = {name: field for name, field in self.fields.items() if name in wanted}
-        if sort == Kind.BUCKET:
+        if variant == Kind.BUCKET:
             self.fields["read_only"].help_text = "It binds the file browser. Workloads can do whatever the keys allow."
 
     def _offer_credentials(self, source: DataSource | None, kind: str) -> None:
@@ -84,8 +89,8 @@ class DataSourceForm(CatalogForm):
         choices = [("", "None: it is public")]
         for credential, name in zip(credentials, distinct_names(credentials), strict=True):
             # The form starts from the bare name, by which a source keeps the credential that it has.
-            is_held = source and source.credential_id == credential.pk
-            choices.append((credential.name if is_held else name, name))
+            is_current = source and source.credential_id == credential.pk
+            choices.append((credential.name if is_current else name, name))
         self.fields["credential"].widget.choices = choices
 
     def document(self) -> dict[str, Any]:
@@ -103,56 +108,59 @@ class RemovalForm(SpecForm):
 def source_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     sources = DataSource.objects.visible_to(principal).select_related("scope", "home_of")
-    page = sorted_page(
-        request,
-        apply_search(request, sources, "name", "title"),
-        NAME_AND_SCOPE_SORTS | {"kind": ["kind", "name"]},
-        "kind",
-    )
-    offered = NOUNS if principal.is_administrator and not settings.LOCAL_BACKEND else list(NOUNS)[:3]
-    context = page | {
-        "rows": [
-            (
-                each,
-                may_open(principal, each) and each.kind != Kind.GIT,
-                principal.can(Permission.MANAGE_CATALOG, each.scope),
-            )
-            for each in page["rows"]
-        ],
-        "sorts": [(sort, NOUNS[sort]) for sort in offered]
-        if principal.can_somewhere(Permission.MANAGE_CATALOG)
-        else [],
-    }
-    return render(request, "workloads/data_sources.html", context)
+    sorts = NAME_AND_SCOPE_SORTS | {"kind": ["kind", "name"]}
+    page = sorted_page(request, apply_search(request, sources, "name", "title"), sorts, "kind")
+    rows = []
+    for source in page["rows"]:
+        may_browse = may_open(principal, source) and source.kind != Kind.GIT
+        rows.append((source, may_browse, principal.can(Permission.MANAGE_CATALOG, source.scope)))
+    variants = [(variant, NOUNS[variant]) for variant in _creatable_variants(principal)]
+    return render(request, "workloads/data_sources.html", page | {"rows": rows, "variants": variants})
+
+
+def _creatable_variants(principal: Principal) -> list[str]:
+    if not principal.can_somewhere(Permission.MANAGE_CATALOG):
+        return []
+    if principal.is_administrator and not settings.LOCAL_BACKEND:
+        return list(NOUNS)
+    return [Kind.VOLUME, Kind.BUCKET, Kind.GIT]
 
 
 def edit_source(request: HttpRequest, sort: str = "", name: str = "") -> HttpResponse:
-    source = _managed(request, name) if name else None
+    """Edits the named data source, or creates one of the variant `sort`."""
+    source = _fetch_managed_source(request, name) if name else None
     principal_of(request).require_somewhere(Permission.MANAGE_CATALOG)
-    sort = sort_of(source) if source else sort
-    form = DataSourceForm(request, sort, source)
+    variant = sort_of(source) if source else sort
+    form = DataSourceForm(request, variant, source)
+    back = reverse("data-sources")
     return handle_edit_form(
-        request, form, source, noun=NOUNS[sort], spec_class=DataSourceSpec, save=save_data_source, back="/data-sources/"
+        request, form, source, noun=NOUNS[variant], spec_class=DataSourceSpec, save=save_data_source, back=back
     )
 
 
 def remove_source(request: HttpRequest, name: str) -> HttpResponse:
-    source, form = _managed(request, name), RemovalForm(request)
+    source = _fetch_managed_source(request, name)
 
-    def act(document: dict[str, Any]) -> HttpResponse:
-        delete_data_source(
-            principal_of(request), source, erase=Removal.parse({"erase": document["erase"] or False}).erase
-        )
+    def delete(document: dict[str, Any]) -> HttpResponse:
+        spec = Removal.parse({"erase": document["erase"] or False})
+        delete_data_source(principal_of(request), source, erase=spec.erase)
         messages.success(request, f"{source.name} is deleted.")
-        return redirect("/data-sources/")
+        return redirect("data-sources")
 
-    texts = {"title": f"Delete {source.name} of {source.scope.label}?", "button": "Delete", "back": "/data-sources/"}
-    stored = Workload.objects.filter(runs__source=source, deleted_at=None).distinct().count()
-    template = "workloads/data_source_removal.html"
-    return handle_form(request, form, act, template, source=source, stored_workloads=stored, **texts)
+    return handle_form(
+        request,
+        RemovalForm(request),
+        delete,
+        "workloads/data_source_removal.html",
+        title=f"Delete {source.name} of {source.scope.label}?",
+        button="Delete",
+        back=reverse("data-sources"),
+        source=source,
+        stored_workloads=Workload.objects.filter(runs__source=source, deleted_at=None).distinct().count(),
+    )
 
 
-def _managed(request: HttpRequest, name: str) -> DataSource:
+def _fetch_managed_source(request: HttpRequest, name: str) -> DataSource:
     principal = principal_of(request)
     source = DataSource.objects.visible_to(principal).fetch(name)
     principal.require(Permission.MANAGE_CATALOG, source.scope)

@@ -8,13 +8,14 @@ from typing import Any
 from core.http.form_fields import MultilineField
 
 
-class CommandLine(MultilineField):
+class CommandLineField(MultilineField):
     """A list of words, as a shell would quote them. A JSON list, as a Dockerfile has one, is taken as it is."""
 
     def prepare_value(self, value: Any) -> Any:
         if not isinstance(value, list):
             return value
-        has_carriage_return = any("\r" in word for word in value)  # which a browser would turn into a line feed
+        # A browser would turn a carriage return into a line feed, unless JSON escapes it.
+        has_carriage_return = any("\r" in word for word in value)
         return json.dumps(value, ensure_ascii=False) if has_carriage_return else shlex.join(value)
 
     def to_python(self, value: Any) -> Any:
@@ -25,12 +26,14 @@ class CommandLine(MultilineField):
         return text
 
 
-class Globs(MultilineField):
+class GlobListField(MultilineField):
     """A list of globs, one to a line. Empty leaves the default, and `[]` is the empty list."""
 
     def prepare_value(self, value: Any) -> Any:
-        return ("\n".join(value) or "[]") if isinstance(value, list) else value
+        if not isinstance(value, list):
+            return value
+        return "\n".join(value) or "[]"
 
     def place(self, document: dict[str, Any], path: str, value: Any) -> None:
         globs = [line for line in value.split("\n") if line.strip()]
-        document[path] = [] if globs == ["[]"] else globs or None
+        document[path] = [] if globs == ["[]"] else (globs or None)

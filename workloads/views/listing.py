@@ -22,9 +22,9 @@ from workloads.specs.states import STATE_CHOICES, UNFINISHED
 from workloads.views.workloads import visible_workloads
 
 MAX_SORTED_MATCHES = 1000
-# An index serves each, which is why there are no others.
+# The list can be sorted only in orders that an index serves.
 _SORTS: dict[str, list[Any]] = NAME_SORT | {"state": ["state", "-pk"], "gpus": [TOTAL_GPUS.asc()]}
-_BULK = {
+_BULK_ACTIONS = {
     "cancel": BulkAction(control.cancel, "cancelled", "Whatever has started is stopped. That cannot be undone."),
     "pause": BulkAction(control.pause, "paused", "Whatever has started is stopped, and starts again when resumed."),
     "resume": BulkAction(control.resume, "resumed", "They go back into the queue."),
@@ -41,35 +41,36 @@ def workload_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     query = {name: value for name, value in request.GET.items() if value and name in WORKLOAD_FILTERS.filters}
     rows = WORKLOAD_FILTERS.filter_queryset(visible_workloads(request), query, principal)
-    if is_narrowed := "q" in query and request.GET.get("sort", "") not in ("", "-created"):
-        # In a column's order, the database might pass over most of a million rows before it came to a match.
-        latest = rows.order_by("-pk").values_list("pk", flat=True)[:MAX_SORTED_MATCHES]
-        rows, is_narrowed = visible_workloads(request).filter(pk__in=list(latest)), len(latest) == MAX_SORTED_MATCHES
-    requesters = {principal.name: "Mine"}
+    sorted_among = None
+    if "q" in query and request.GET.get("sort", "") not in ("", "-created"):
+        # Reading in a column's order, the database might pass most of a million rows before it found a match.
+        newest_ids = list(rows.order_by("-pk").values_list("pk", flat=True)[:MAX_SORTED_MATCHES])
+        rows = visible_workloads(request).filter(pk__in=newest_ids)
+        if len(newest_ids) == MAX_SORTED_MATCHES:
+            sorted_among = MAX_SORTED_MATCHES
     page = sorted_page(request, rows, _SORTS)
     prefetch_relations(page["rows"])
+    requesters = {query["requester"]: query["requester"]} if "requester" in query else {}
+    requesters[principal.name] = "Mine"
+    may_act = principal.can_somewhere(Permission.SUBMIT) or principal.can_somewhere(Permission.MANAGE_WORKLOADS)
     context = {
         **page,
-        "sorted_among": is_narrowed and MAX_SORTED_MATCHES,
+        "sorted_among": sorted_among,
         "standings": QueuePositions(),
         "query": query,
         "states": [(UNFINISHED, "Not ended"), *STATE_CHOICES],
         "kinds": WorkloadKind.choices,
-        "requesters": (
-            {query["requester"]: query["requester"]} | requesters if "requester" in query else requesters
-        ).items(),
+        "requesters": requesters.items(),
         "projects": Scope.objects.visible_to(principal).projects().order_by("name").values_list("name", flat=True),
         "pools": Pool.objects.visible_to(principal).order_by("pk").values_list("name", flat=True),
-        "bulk_actions": _BULK
-        if any(map(principal.can_somewhere, (Permission.SUBMIT, Permission.MANAGE_WORKLOADS)))
-        else (),
+        "bulk_actions": _BULK_ACTIONS if may_act else (),
     }
     return render(request, "workloads/list.html", context)
 
 
 @require_POST
 def bulk_action(request: HttpRequest) -> HttpResponse:
-    return handle_bulk_action(request, visible_workloads(request), _BULK, "workload")
+    return handle_bulk_action(request, visible_workloads(request), _BULK_ACTIONS, "workload")
 
 
 act_on_many = bulk_action  # MOVED

@@ -1,9 +1,12 @@
+"""The pages of maintenance windows, which drain nodes or pause pools."""
+
 import hashlib
 from typing import Any
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from core.http.form_fields import SelectField, TextField, UtcTimeField, WordListField
@@ -28,7 +31,7 @@ class WindowForm(SpecForm):
     reason = TextField("Why", "Everybody who uses the pool can read this.", example="Driver upgrade")
 
 
-def _window(request: HttpRequest, pk: str) -> Window:
+def _fetch_window(request: HttpRequest, pk: str) -> Window:
     return get_object_or_404(Window.objects.visible_to(principal_of(request)).with_related(), pk=pk)
 
 
@@ -38,7 +41,8 @@ def window_list(request: HttpRequest) -> HttpResponse:
 
 
 def window_page(request: HttpRequest, pk: str) -> HttpResponse:
-    principal, window = principal_of(request), _window(request, pk)
+    principal = principal_of(request)
+    window = _fetch_window(request, pk)
     context = {
         "window": window,
         "reason": window.reason_for(principal),
@@ -48,28 +52,26 @@ def window_page(request: HttpRequest, pk: str) -> HttpResponse:
 
 
 def new_window(request: HttpRequest) -> HttpResponse:
-    """It is made only once these very values have been previewed."""
-    principal, form = principal_of(request), WindowForm(request)
+    """A window is opened only after exactly these values have been previewed. The form carries their digest."""
+    principal = principal_of(request)
+    form = WindowForm(request)
     principal.require_administrator("drain nodes and pause pools")
     form.fields["pool"].widget.choices = list(Pool.objects.in_use().order_by("pk").values_list("name", "name"))
-    page = {"title": "Drain or pause", "back": "/maintenance/"}
+    context = {"title": "Drain or pause", "back": reverse("maintenance")}
 
-    def act(document: dict[str, Any]) -> HttpResponse:
-        entry = WindowSpec.parse(document)
-        seen = hashlib.sha256(repr(entry).encode()).hexdigest()
-        if request.POST.get("seen") == seen:
-            return redirect(maintenance.open_window(principal, entry).url)
-        return render(
-            request,
-            _TEMPLATE,
-            {"form": form, "impact": maintenance.preview_window(principal, entry), "seen": seen, **page},
-        )
+    def open_or_preview(document: dict[str, Any]) -> HttpResponse:
+        spec = WindowSpec.parse(document)
+        digest = hashlib.sha256(repr(spec).encode()).hexdigest()
+        if request.POST.get("seen") == digest:
+            return redirect(maintenance.open_window(principal, spec).url)
+        impact = maintenance.preview_window(principal, spec)
+        return render(request, _TEMPLATE, {"form": form, "impact": impact, "seen": digest, **context})
 
-    return handle_form(request, form, act, _TEMPLATE, **page)
+    return handle_form(request, form, open_or_preview, _TEMPLATE, **context)
 
 
 @require_POST
 def end_window(request: HttpRequest, pk: str) -> HttpResponse:
-    window = maintenance.end_window(principal_of(request), _window(request, pk))
+    window = maintenance.end_window(principal_of(request), _fetch_window(request, pk))
     messages.success(request, f"The window for {window.label} is {window.state}.")
-    return redirect("/maintenance/")
+    return redirect("maintenance")

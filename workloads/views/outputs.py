@@ -12,11 +12,12 @@ from tenants.auth.roles import Permission
 from workloads.api.output_responses import archive_response, file_response, outputs_for, requested_path
 from workloads.selectors.outputs import OutputFile, why_no_outputs
 
-MAX_ROWS, MAX_ROWS_IN_BRIEF = 2000, 8
+MAX_ROWS = 2000
+MAX_ROWS_IN_BRIEF = 8
 
 
 @dataclass
-class Row:
+class OutputRow:
     """A file, or a folder with all that is in it."""
 
     name: str
@@ -30,15 +31,17 @@ class Row:
 
 
 def outputs_page(request: HttpRequest, key: str) -> HttpResponse:
-    """With `brief`, it is the part that a workload's own page shows."""
-    outputs, path, is_brief = outputs_for(request, key), requested_path(request), "brief" in request.GET
+    """With `?brief`, renders only the card that a workload's own page embeds."""
+    outputs = outputs_for(request, key)
+    path = requested_path(request)
+    is_brief = "brief" in request.GET
     files = outputs.files(path)
     rows = _rows_in(path, files)
     shown = rows[: MAX_ROWS_IN_BRIEF if is_brief else MAX_ROWS]
     context = {
         "workload": outputs.workload,
         "path": path,
-        "above": posixpath.dirname(path),
+        "parent": posixpath.dirname(path),
         "rows": shown,
         "more": len(rows) - len(shown),
         "count": len(files),
@@ -60,17 +63,20 @@ def download_output_file(request: HttpRequest, key: str) -> StreamingHttpRespons
 
 
 def _download_command(key: str, path: str) -> str:
-    argument = f"./{path}" if path.startswith("-") else path
-    return shlex.join(["turnwell", "download", key, *([argument] if path else [])])
+    words = ["turnwell", "download", key]
+    if path:
+        words.append(f"./{path}" if path.startswith("-") else path)  # a leading dash would read as an option
+    return shlex.join(words)
 
 
-def _rows_in(folder: str, files: list[OutputFile]) -> list[Row]:
-    """Folders first."""
-    rows: dict[str, Row] = {}
+def _rows_in(folder: str, files: list[OutputFile]) -> list[OutputRow]:
+    """Sums the files into one row for each entry of the folder. Folders come first."""
+    rows: dict[str, OutputRow] = {}
     for file in files:
-        top = posixpath.dirname(folder) if file.path == folder else folder
-        name, slash, _ = file.path.removeprefix(f"{top}/").partition("/")
-        row = rows.setdefault(name, Row(name, posixpath.join(top, name), bool(slash), "" if slash else file.link))
+        parent = posixpath.dirname(folder) if file.path == folder else folder
+        name, slash, _ = file.path.removeprefix(f"{parent}/").partition("/")
+        link = "" if slash else file.link
+        row = rows.setdefault(name, OutputRow(name, posixpath.join(parent, name), is_folder=bool(slash), link=link))
         row.size += file.size
         row.files += 1
         row.is_incomplete |= file.is_incomplete

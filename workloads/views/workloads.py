@@ -1,6 +1,7 @@
-"""A workload's page, and the approvals inbox."""
+"""A workload's page, and the actions that it offers."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from django.contrib import messages
 from django.db import transaction
@@ -9,10 +10,9 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
-from core.http.pagination import numbered_page
-from quotas.models import QuotaRequest
 from tenants.auth.callers import principal_of
 from tenants.auth.contents import require_contents, why_hidden
+from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.auth.sessions import render_external_redirect
 from tenants.services import audit
@@ -29,12 +29,12 @@ from workloads.lifecycle.warnings import warnings_for
 from workloads.logs import LAUNCHER, member_of
 from workloads.logs.response import ALL_WORKERS, MAX_MERGED_WORKERS, log_response
 from workloads.models import Activity, Attempt, DataSource, QueueEntry, Workload
-from workloads.models.workloads import NO_HOME, Priority
+from workloads.models.workloads import NO_HOME, Priority, WorkloadQuerySet
 from workloads.scheduling.queue_positions import QueuePositions
 from workloads.selectors.approval_effects import describe_approval_effects
 from workloads.selectors.deletion import describe_deletion
 from workloads.selectors.outputs import may_list_outputs
-from workloads.selectors.reviews import review_of, reviews_of
+from workloads.selectors.reviews import review_of
 from workloads.selectors.sharing import may_enter, require_entry, sharees_of
 from workloads.services import approvals, control, sharing, submission
 from workloads.services.resuming import describe_start
@@ -45,65 +45,88 @@ from workloads.storage.homes import home_to_inherit, successors_without_a_home
 from workloads.storage.pins import checkpoint_store, mounted_source
 
 MAX_EVENTS_SHOWN = 100
-MAX_REQUESTS_SHOWN = 25
+_DECISIONS = {"approve": approvals.approve, "reject": approvals.reject, "revoke": approvals.revoke}
 
 
-def visible_workloads(request: HttpRequest) -> Any:
+class _Consumption(NamedTuple):
+    waited_seconds: int
+    ran_seconds: int
+    left_seconds: int | None  # None without a time limit, or once the workload has ended
+    gpu_hours: float
+
+
+class _LogChoice(NamedTuple):
+    value: str
+    label: str
+    is_selected: bool
+
+
+def visible_workloads(request: HttpRequest) -> WorkloadQuerySet:
     return Workload.objects.visible_to(principal_of(request)).select_related("project", "requester", "pool")
 
 
 def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResponse:
-    principal, workload = principal_of(request), visible_workloads(request).fetch(key)
-    controls = control.may_control(principal, workload)
-    approves = workload.approval_scope and principal.can(Permission.APPROVE, workload.approving_scope)
-    may_decide = approves and workload.awaits_decision and not approvals.is_own_request(principal, workload)
-    may_rerun = principal.can(Permission.SUBMIT, workload.project) and not workload.is_trial
+    principal = principal_of(request)
+    workload = visible_workloads(request).fetch(key)
+    allowed = _allowed_actions(principal, workload)
     review = review_of(workload)
     attempts = list(workload.attempts.select_related("pool"))
+    latest = attempts[-1] if attempts else None
     context = {
+        **allowed,
         "workload": workload,
         "attempts": attempts,
-        "attempt": attempts[-1] if attempts else None,
+        "attempt": latest,
         "activity": Activity.objects.fresh().filter(attempt__workload=workload).first(),
-        "spent": _spent(workload, attempts),
-        "members": _members(workload, attempts[-1].culprit if attempts else None),
+        "spent": _consumption_of(workload, attempts),
+        "log_choices": _log_choices(workload, latest.culprit if latest else None),
         "events": workload.events.order_by("-pk")[:MAX_EVENTS_SHOWN],
-        "may_decide": may_decide,
         "review": review,
-        "obstacle": review.obstacle_for(principal) if review and may_decide else "",
+        "obstacle": review.obstacle_for(principal) if review and allowed["may_decide"] else "",
+        "effects": describe_approval_effects(principal, [workload])[0] if allowed["may_decide"] else [],
         "why_hidden": "" if principal.can_read_contents(workload.project) else why_hidden(workload.project),
-        "effects": describe_approval_effects(principal, [workload])[0] if may_decide else [],
-        "may_change": controls and not workload.is_final,
         "priorities": Priority.choices,
-        "typed": request.POST if "priority" in request.POST else None,
-        "may_revoke": approves and can_transition(workload, Trigger.REVOKE) and not workload.is_ending_for_good,
-        "may_cancel": controls and can_transition(workload, Trigger.CANCEL) and not workload.is_ending_for_good,
-        "may_pause": controls and can_transition(workload, Trigger.PAUSE) and not workload.ending,
-        "may_resume": controls and can_transition(workload, Trigger.RESUME),
         "standing": QueuePositions().of(workload),
-        "may_retry": workload.is_final and may_rerun,
         "credentials": [split_credential_reference(reference) for reference in workload.credential_references],
         "mounts": [(mount, mounted_source(workload.project, mount)) for mount in workload.mounts],
         "store": checkpoint_store(workload),
         "start": describe_start(workload),
-        "may_delete": controls and workload.is_final and not workload.is_trial,
-        "deletion": _deletion(workload) if controls and workload.is_final else "",
-        "may_rerun": may_rerun,
+        "deletion": _deletion_question(workload) if allowed["may_delete"] else "",
         "warnings": [warning for warning in warnings_for(workload) if warning != workload.storage_problem],
         "shows_outputs": may_list_outputs(principal, workload) and bool(workload.code_id or not workload.is_workspace),
-        "may_keep_as_template": principal.can(Permission.MANAGE_CATALOG, workload.project),
-        "may_enter": may_enter(principal, workload),
-        "may_share": workload.is_owned_by(principal) and controls and not workload.is_final,
-        "sharees": request.POST.get("share", ", ".join(sharees_of(workload))),
         "home": DataSource.objects.visible_to(principal).filter(home_of=workload).first(),
         "home_to_inherit": _home_to_inherit(workload),
         "no_home": workload.events.filter(kind=NO_HOME).last() if workload.is_workspace else None,
+        # After a refused action, the forms show again what was typed.
+        "typed": request.POST if "priority" in request.POST else None,
+        "sharees": request.POST.get("share", ", ".join(sharees_of(workload))),
         "comment": request.POST.get("comment", ""),
     }
     return render(request, "workloads/detail.html", context, status=status)
 
 
-def _deletion(workload: Workload) -> str:
+def _allowed_actions(principal: Principal, workload: Workload) -> dict[str, bool]:
+    """Which buttons the page shows. The services check each action again."""
+    controls = control.may_control(principal, workload)
+    approves = bool(workload.approval_scope) and principal.can(Permission.APPROVE, workload.approving_scope)
+    may_rerun = principal.can(Permission.SUBMIT, workload.project) and not workload.is_trial
+    return {
+        "may_decide": approves and workload.awaits_decision and not approvals.is_own_request(principal, workload),
+        "may_revoke": approves and can_transition(workload, Trigger.REVOKE) and not workload.is_ending_for_good,
+        "may_change": controls and not workload.is_final,
+        "may_cancel": controls and can_transition(workload, Trigger.CANCEL) and not workload.is_ending_for_good,
+        "may_pause": controls and can_transition(workload, Trigger.PAUSE) and not workload.ending,
+        "may_resume": controls and can_transition(workload, Trigger.RESUME),
+        "may_delete": controls and workload.is_final and not workload.is_trial,
+        "may_share": controls and workload.is_owned_by(principal) and not workload.is_final,
+        "may_rerun": may_rerun,
+        "may_retry": may_rerun and workload.is_final,
+        "may_keep_as_template": principal.can(Permission.MANAGE_CATALOG, workload.project),
+        "may_enter": may_enter(principal, workload),
+    }
+
+
+def _deletion_question(workload: Workload) -> str:
     subject = "this workspace" if workload.is_workspace else "this workload"
     return describe_deletion(subject, Workload.objects.filter(pk=workload.pk))
 
@@ -113,31 +136,41 @@ def _home_to_inherit(workload: Workload) -> DataSource | None:
     return home_to_inherit(workload) if is_successor else None
 
 
-def _spent(workload: Workload, attempts: list[Attempt]) -> dict[str, Any]:
-    now, ran = timezone.now(), sum(each.running_time.total_seconds() for each in attempts)
-    charged = (
-        each.charge * ((each.ended_at or now) - each.admitted_at).total_seconds()
-        for each in attempts
-        if each.charges_gpus
-    )
-    since = QueueEntry.objects.filter(workload=workload).values_list("since", flat=True).first()
-    return {
-        "waited": round(sum(each.waited for each in attempts) + ((now - since).total_seconds() if since else 0)),
-        "ran": round(ran),
-        "left": workload.time_limit and not workload.is_final and max(0, round(workload.time_limit - ran)),
-        "gpu_hours": sum(charged) / 3600,
-    }
+def _running_seconds(attempts: Iterable[Attempt]) -> float:
+    return sum(attempt.running_time.total_seconds() for attempt in attempts)
 
 
-def _members(workload: Workload, culprit: int | None) -> list[tuple[str, str, bool]]:
-    """The choice of logs. It starts on the member that failed first."""
-    count = workload.workers + bool(workload.launcher)
-    shown = member_of(workload, None) if culprit is None else culprit
-    choices = [(str(index), f"Worker {index}", index == shown) for index in range(workload.workers)]
-    first = [(LAUNCHER, "Launcher", shown == workload.workers)] if workload.launcher else []
-    return (
-        [*first, *([(ALL_WORKERS, "All", False)] if count <= MAX_MERGED_WORKERS else []), *choices] if count > 1 else []
-    )
+def _consumption_of(workload: Workload, attempts: list[Attempt]) -> _Consumption:
+    now = timezone.now()
+    ran_seconds = _running_seconds(attempts)
+    waited_seconds = sum(attempt.waited for attempt in attempts)
+    queued_since = QueueEntry.objects.filter(workload=workload).values_list("since", flat=True).first()
+    if queued_since:
+        waited_seconds += (now - queued_since).total_seconds()
+    left_seconds = None
+    if workload.time_limit and not workload.is_final:
+        left_seconds = max(0, round(workload.time_limit - ran_seconds))
+    gpu_seconds = 0.0
+    for attempt in attempts:
+        if attempt.charges_gpus:
+            gpu_seconds += attempt.charge * ((attempt.ended_at or now) - attempt.admitted_at).total_seconds()
+    return _Consumption(round(waited_seconds), round(ran_seconds), left_seconds, gpu_hours=gpu_seconds / 3600)
+
+
+def _log_choices(workload: Workload, culprit: int | None) -> list[_LogChoice]:
+    """Whose log can be shown. The member that failed first is selected. A single worker needs no choice."""
+    member_count = workload.workers + bool(workload.launcher)
+    if member_count <= 1:
+        return []
+    selected = member_of(workload, None) if culprit is None else culprit
+    choices = []
+    if workload.launcher:
+        choices.append(_LogChoice(LAUNCHER, "Launcher", is_selected=selected == workload.workers))
+    if member_count <= MAX_MERGED_WORKERS:
+        choices.append(_LogChoice(ALL_WORKERS, "All", is_selected=False))
+    for index in range(workload.workers):
+        choices.append(_LogChoice(str(index), f"Worker {index}", is_selected=index == selected))
+    return choices
 
 
 def workload_log(request: HttpRequest, key: str) -> StreamingHttpResponse:
@@ -147,8 +180,9 @@ def workload_log(request: HttpRequest, key: str) -> StreamingHttpResponse:
 
 
 def open_tool(request: HttpRequest, key: str) -> HttpResponse:
-    """Step 2 of what `gateway.hosts` describes."""
-    principal, workload = principal_of(request), visible_workloads(request).fetch(key)
+    """Signs the browser in to a workload's web tool. This is step 2 of the exchange that `gateway.hosts` describes."""
+    principal = principal_of(request)
+    workload = visible_workloads(request).fetch(key)
     require_entry(principal, workload)
     if not workload.tool_port:
         raise Conflict(f"{workload.name} has no web tool. Give a workspace a `tool` or a `port`.")
@@ -157,7 +191,8 @@ def open_tool(request: HttpRequest, key: str) -> HttpResponse:
     except Conflict:
         messages.warning(request, "Its tool can be opened only while it runs.")
         return redirect(workload.url)
-    if not (nonce := request.GET.get("nonce", "")[:32]):
+    nonce = request.GET.get("nonce", "")[:32]
+    if not nonce:
         return render_external_redirect(request, f"{hosts.origin_of(workload.key)}/", workload.name)
     with transaction.atomic():
         audit.record(principal, "workload.open", workload.key, workload.project, new={"attempt": attempt.number})
@@ -168,21 +203,22 @@ def open_tool(request: HttpRequest, key: str) -> HttpResponse:
 
 @require_POST
 def download_kubeconfig(request: HttpRequest, name: str) -> HttpResponse:
-    principal, project = principal_of(request), fetch_project(request, name)
+    principal = principal_of(request)
+    project = fetch_project(request, name)
     disposition = {"Content-Disposition": f'attachment; filename="{project.name}.kubeconfig"'}
     return HttpResponse(make_kubeconfig(principal, project, KubeconfigSpec()), "application/yaml", headers=disposition)
 
 
 @require_POST
 def workload_action(request: HttpRequest, key: str, action: str) -> HttpResponse:
-    principal, workload = principal_of(request), visible_workloads(request).fetch(key)
+    principal = principal_of(request)
+    workload = visible_workloads(request).fetch(key)
     with collecting_refusals(request) as refusals:
         match action:
             case "cancel":
                 control.cancel(principal, workload)
             case "change":
-                typed = {name: request.POST.get(name) or None for name in WorkloadChange.model_fields}
-                control.change(principal, workload, _short_of_ending_it(workload, WorkloadChange.parse(typed)))
+                control.change(principal, workload, _parse_change(request, workload))
             case "pause":
                 control.pause(principal, workload)
             case "resume":
@@ -198,12 +234,8 @@ def workload_action(request: HttpRequest, key: str, action: str) -> HttpResponse
                 messages.success(request, f"Workload {workload.name} is deleted.")
                 return redirect("workloads")
             case _:
-                decide = {"approve": approvals.approve, "reject": approvals.reject, "revoke": approvals.revoke}[action]
-                decide(
-                    principal,
-                    workload,
-                    Decision.parse({name: request.POST.get(name) for name in Decision.model_fields}),
-                )
+                decision = Decision.parse({name: request.POST.get(name) for name in Decision.model_fields})
+                _DECISIONS[action](principal, workload, decision)
     if refusals:
         return workload_page(request, key, refusals[0].status)
     if "inbox" in request.POST:
@@ -212,29 +244,14 @@ def workload_action(request: HttpRequest, key: str, action: str) -> HttpResponse
     return redirect(workload.url)
 
 
-def _short_of_ending_it(workload: Workload, change: WorkloadChange) -> WorkloadChange:
-    """In a form, a time limit that has passed is a slip. A script may mean it."""
-    ran_for = sum(each.running_time.total_seconds() for each in workload.attempts.all())
-    if change.time_limit and change.time_limit != workload.time_limit and change.time_limit <= ran_for:
-        raise Invalid.at("time_limit", f"It has run for {format_duration(ran_for)} already. Cancel it instead.")
+def _parse_change(request: HttpRequest, workload: Workload) -> WorkloadChange:
+    """A time limit that has already passed would end the workload. The API allows that, but in a form it is a slip."""
+    change = WorkloadChange.parse({name: request.POST.get(name) or None for name in WorkloadChange.model_fields})
+    ran_seconds = _running_seconds(workload.attempts.all())
+    if change.time_limit and change.time_limit != workload.time_limit and change.time_limit <= ran_seconds:
+        raise Invalid.at("time_limit", f"It has run for {format_duration(ran_seconds)} already. Cancel it instead.")
     return change
 
 
-def inbox(request: HttpRequest) -> HttpResponse:
-    principal = principal_of(request)
-    page = numbered_page(request, visible_workloads(request).awaiting(principal).order_by("pk"), MAX_REQUESTS_SHOWN)
-    waiting = page["rows"]
-    own = list(visible_workloads(request).undecided().filter(requester=principal.account)[:MAX_REQUESTS_SHOWN])
-    reviews = reviews_of([*waiting, *own])
-    context = page | {
-        "requests": [
-            (workload, reviews[workload.key], reviews[workload.key].obstacle_for(principal), effects)
-            for workload, effects in zip(waiting, describe_approval_effects(principal, waiting), strict=True)
-        ],
-        "quota_requests": QuotaRequest.objects.awaiting(principal).with_related().order_by("pk")[:MAX_REQUESTS_SHOWN],
-        "own": [(workload, reviews[workload.key]) for workload in own],
-    }
-    return render(request, "workloads/inbox.html", context)
-
-
 act = workload_action  # MOVED
+from workloads.views.approvals import inbox as inbox  # noqa: E402, F401, I001, RUF100  # MOVED

@@ -1,4 +1,4 @@
-"""Which monthly totals a correction changes, and its record."""
+"""Works out which monthly totals a correction changes, and records the correction."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from tenants.models import Installation, Scope
 from tenants.models.scopes import lineage_of
 from tenants.services import audit
 from workloads.accounting.ledger import TimeSpan
-from workloads.accounting.reports.periods import following
+from workloads.accounting.reports.periods import next_step_start
 from workloads.models import Attempt, Correction
 from workloads.models.corrections import ChangedTotal
 
@@ -25,24 +25,38 @@ _LATEST_ZONE = timedelta(hours=-12)
 
 def span_of(attempts: QuerySet[Attempt]) -> TimeSpan:
     now = timezone.now()
-    edges = attempts.aggregate(since=Min("admitted_at"), until=Max(Coalesce("ended_at", now)))
-    return TimeSpan(edges["since"] or now, edges["until"] or now)
+    bounds = attempts.aggregate(since=Min("admitted_at"), until=Max(Coalesce("ended_at", now)))
+    return TimeSpan(bounds["since"] or now, bounds["until"] or now)
 
 
 def monthly_totals(attempts: QuerySet[Attempt], span: TimeSpan) -> list[ChangedTotal]:
-    """The totals as they stand, with their old and new values alike."""
+    """The totals as they stand. Their new values equal the old, until the caller changes them."""
     site_currency = Installation.objects.get().currency
     names = _department_names()
     totals = []
-    for month, stretch in _months_of(span):
-        groups = (stretch.attempts() & attempts).values_list("path", "project__name", "pool__name", "price", "currency")
-        for path, project, pool, price, currency, seconds in groups.annotate(seconds=Sum(stretch.charged)):
+    for month, month_span in _months_of(span):
+        groups = (month_span.attempts() & attempts).values_list(
+            "path", "project__name", "pool__name", "price", "currency"
+        )
+        for path, project, pool, price, currency, seconds in groups.annotate(seconds=Sum(month_span.charged)):
             hours = seconds / 3600
             cost = None if price is None else price * hours
-            currency = "" if price is None else currency or site_currency
+            currency = "" if price is None else (currency or site_currency)
             if hours > 0:
-                place = month, path, _departments_in(path, names), project, pool
-                totals.append(ChangedTotal(*place, hours, hours, cost, cost, currency, currency))
+                total = ChangedTotal(
+                    month=month,
+                    path=path,
+                    department=_departments_in(path, names),
+                    project=project,
+                    pool=pool,
+                    old_hours=hours,
+                    new_hours=hours,
+                    old_cost=cost,
+                    new_cost=cost,
+                    old_currency=currency,
+                    new_currency=currency,
+                )
+                totals.append(total)
     return sorted(totals, key=lambda total: (total.month, total.department, total.project, total.pool))
 
 
@@ -54,8 +68,8 @@ def summarise_by_month(totals: Sequence[ChangedTotal]) -> dict[str, str]:
     lines = {}
     for month, parts in months.items():
         old_hours = sum(part.old_hours for part in parts)
-        old = _spell_costs([(part.old_cost, part.old_currency) for part in parts])
-        new = _spell_costs([(part.new_cost, part.new_currency) for part in parts])
+        old = _format_costs([(part.old_cost, part.old_currency) for part in parts])
+        new = _format_costs([(part.new_cost, part.new_currency) for part in parts])
         taken_off = "" if any(part.new_hours for part in parts) else " taken off"
         lines[month] = f"{old_hours:,.1f} hours{taken_off}, from {old} to {new}"
     return lines
@@ -81,17 +95,28 @@ def record_late_end(attempt: Attempt) -> None:
     """An attempt counts as running until its end is known. If a month has closed since that end, its totals fall."""
     now = timezone.now()
     assert attempt.ended_at
-    if not attempt.charge or _month_at(attempt.ended_at + _LATEST_ZONE) == _month_at(now + _EARLIEST_ZONE):
+    is_month_open_everywhere = _month_at(attempt.ended_at + _LATEST_ZONE) == _month_at(now + _EARLIEST_ZONE)
+    if not attempt.charge or is_month_open_everywhere:
         return
     span = TimeSpan(attempt.ended_at, now)
     department = _departments_in(attempt.path, _department_names())
     totals = []
-    for month, stretch in _months_of(span):
-        hours = attempt.charge * (stretch.until - stretch.since).total_seconds() / 3600
-        old_cost = None if attempt.price is None else attempt.price * hours
-        new_cost = None if attempt.price is None else 0.0
-        place = month, attempt.path, department, attempt.project.name, attempt.pool.name
-        totals.append(ChangedTotal(*place, hours, 0, old_cost, new_cost, attempt.currency, attempt.currency))
+    for month, month_span in _months_of(span):
+        hours = attempt.charge * (month_span.until - month_span.since).total_seconds() / 3600
+        total = ChangedTotal(
+            month=month,
+            path=attempt.path,
+            department=department,
+            project=attempt.project.name,
+            pool=attempt.pool.name,
+            old_hours=hours,
+            new_hours=0,
+            old_cost=None if attempt.price is None else attempt.price * hours,
+            new_cost=None if attempt.price is None else 0.0,
+            old_currency=attempt.currency,
+            new_currency=attempt.currency,
+        )
+        totals.append(total)
     system = Principal.system()
     detail = f"Attempt {attempt.key} was found to have ended at {attempt.ended_at:%Y-%m-%d %H:%M} UTC."
     reason = "It had counted as running, because an outage or a restore hid its end."
@@ -109,7 +134,7 @@ def _departments_in(path: str, names: Mapping[int, str]) -> str:
 def _months_of(span: TimeSpan) -> Iterator[tuple[str, TimeSpan]]:
     since = span.since.astimezone(UTC)
     while since < span.until:
-        until = datetime.combine(following(since.date(), "month"), time(), UTC)
+        until = datetime.combine(next_step_start(since.date(), "month"), time(), UTC)
         yield _month_at(since), TimeSpan(since, min(until, span.until))
         since = until
 
@@ -118,7 +143,7 @@ def _month_at(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m}"
 
 
-def _spell_costs(costs: Sequence[tuple[float | None, str]]) -> str:
+def _format_costs(costs: Sequence[tuple[float | None, str]]) -> str:
     sums = defaultdict[str, float](float)
     for cost, currency in costs:
         if cost is not None:

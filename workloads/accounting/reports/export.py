@@ -1,3 +1,5 @@
+"""Writes a usage report as CSV."""
+
 import csv
 
 from django.http import HttpResponse
@@ -5,30 +7,31 @@ from django.http import HttpResponse
 from turnwell.documents import escape_csv_formula
 from workloads.accounting.reports.report import Report
 
+_FIGURES = "gpu_hours", "cpu_hours", "busy", "cost", "attempts", "mean_wait", "longest_wait", "preemptions"
+
 
 def csv_response(report: Report) -> HttpResponse:
-    """One line for each row and none for the total, so that a spreadsheet's sums are right."""
-    since, until = report.period.since, report.period.until
-    name = f"usage-by-{report.by}-{since:%Y-%m-%d}-{until:%Y-%m-%d}.csv"
-    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    """There is one line for each row and none for the total, so that a spreadsheet's sums are right."""
+    since = report.period.since
+    until = report.period.until
+    file_name = f"usage-by-{report.by}-{since:%Y-%m-%d}-{until:%Y-%m-%d}.csv"
+    headers = {"Content-Disposition": f'attachment; filename="{file_name}"'}
     response = HttpResponse(content_type="text/csv; charset=utf-8", headers=headers)
     writer = csv.writer(response)
-    figures = "gpu_hours", "cpu_hours", "busy", "cost", "attempts", "mean_wait", "longest_wait", "preemptions"
-    writer.writerow([report.by, "since", "until", *figures, "currency", "unpriced_hours", "other_costs"])
+    writer.writerow([report.by, "since", "until", *_FIGURES, "currency", "unpriced_hours", "other_costs"])
+    period = since.isoformat(), until.isoformat()
     for row in report.rows:
-        cells = {figure: _cell(getattr(row.figures, figure)) for figure in figures}
-        if row.figures.is_unpriced:
+        figures = row.figures
+        cells = {name: _format_cell(getattr(figures, name)) for name in _FIGURES}
+        if figures.is_unpriced:
             cells["cost"] = ""
-        other_costs = "; ".join(f"{currency} {_cell(cost)}" for currency, cost in row.figures.other_costs.items())
-        period = since.isoformat(), until.isoformat()
-        unpriced = _cell(row.figures.unpriced_hours)
-        writer.writerow(
-            [escape_csv_formula(row.name), *period, *cells.values(), report.currency, unpriced, other_costs]
-        )
+        unpriced = _format_cell(figures.unpriced_hours)
+        others = "; ".join(f"{currency} {_format_cell(cost)}" for currency, cost in figures.other_costs.items())
+        writer.writerow([escape_csv_formula(row.name), *period, *cells.values(), report.currency, unpriced, others])
     return response
 
 
-def _cell(value: object) -> object:
+def _format_cell(value: object) -> object:
     return f"{value:.6f}".rstrip("0").rstrip(".") if isinstance(value, float) else value
 
 

@@ -1,11 +1,12 @@
-"""What a report says of each row."""
+"""The figures in each row of a report, and the SQL aggregates that compute them."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from math import isclose
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db.models import Count, F, Max, Q, Sum
+from django.db.models.expressions import Combinable
 from django.db.models.functions import Coalesce
 
 from workloads.accounting.ledger import TimeSpan
@@ -18,13 +19,13 @@ class Figures(NamedTuple):
     gpu_hours: float = 0
     cpu_hours: float = 0  # in pools without GPUs
     cost: float = 0
-    unpriced_hours: float = 0  # which are no part of the cost
+    unpriced_hours: float = 0  # hours without a price, which the cost leaves out
     measured_hours: float = 0  # the GPU-hours of attempts whose activity is known
     busy_hours: float = 0
     attempts: int = 0
-    waited: float = 0
+    waited: float = 0  # seconds
     preemptions: int = 0
-    longest_wait: float = 0
+    longest_wait: float = 0  # seconds
     other_costs: Mapping[str, float] = {}  # by currency, where the period has more than the report's
 
     @property
@@ -37,7 +38,7 @@ class Figures(NamedTuple):
 
     @property
     def is_unpriced(self) -> bool:
-        """None of its hours has a price."""
+        """Whether none of the hours has a price."""
         return self.unpriced_hours > 0 and isclose(self.unpriced_hours, self.gpu_hours + self.cpu_hours)
 
     @classmethod
@@ -52,9 +53,10 @@ class Figures(NamedTuple):
         return cls._make([*map(sum, summed), max(longest), dict(other_costs)])
 
 
-def aggregates(stretch: TimeSpan) -> dict[str, Any]:
-    """In the order of the fields, up to `longest_wait`."""
-    charged, began = stretch.charged, Q(admitted_at__gte=stretch.since)
+def aggregates(span: TimeSpan) -> dict[str, Combinable]:
+    """In the order of `Figures`, up to `longest_wait`. The underscores avoid clashes with the model's fields."""
+    charged = span.charged
+    was_admitted = Q(admitted_at__gte=span.since)
     busy = Coalesce("busy", "activity__mean")
     is_measured = Q(busy__isnull=False) | Q(activity__mean__isnull=False)
     return {
@@ -64,8 +66,8 @@ def aggregates(stretch: TimeSpan) -> dict[str, Any]:
         "unpriced_": Sum(charged, filter=Q(price=None), default=0.0) / 3600,
         "measured_": Sum(charged, filter=is_measured, default=0.0) / 3600,
         "busy_": Sum(charged * busy, filter=is_measured, default=0.0) / 3600,
-        "attempts_": Count("pk", filter=began),
-        "waited_": Sum("waited", filter=began, default=0.0),
-        "preemptions_": Count("pk", filter=Q(outcome=Outcome.PREEMPTED, ended_at__lt=stretch.until)),
-        "longest_": Max("waited", filter=began, default=0.0),
+        "attempts_": Count("pk", filter=was_admitted),
+        "waited_": Sum("waited", filter=was_admitted, default=0.0),
+        "preemptions_": Count("pk", filter=Q(outcome=Outcome.PREEMPTED, ended_at__lt=span.until)),
+        "longest_": Max("waited", filter=was_admitted, default=0.0),
     }

@@ -1,4 +1,4 @@
-"""The period of a report, and its steps, by the calendar of a time zone."""
+"""The query of a report, and its period divided into steps by the calendar of a time zone."""
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
@@ -14,7 +14,7 @@ from turnwell.errors import Invalid
 from turnwell.schema import Name, any_case, matches_pattern, parse_timestamp, single_line
 
 MAX_STEPS = 400
-USUAL_DAYS = 30
+DEFAULT_DAYS = 30
 
 
 LocalMoment = Annotated[datetime, BeforeValidator(parse_timestamp)]
@@ -63,36 +63,52 @@ class Period:
         return self.edges[-1].astimezone(self.zone)
 
 
-def period_of(asked: ReportSpec) -> Period:
-    zone = ZoneInfo(asked.time_zone)
-
-    def placed(moment: date) -> datetime:
-        """In UTC, since Python subtracts and compares the times of one zone by the wall clock."""
-        moment = moment if isinstance(moment, datetime) else datetime.combine(moment, time())
-        return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
-
-    if asked.month:
-        if asked.since or asked.until:
-            raise Invalid.at("month", "Give a month, or `since` and `until`, but not both.")
-        first = date.fromisoformat(f"{asked.month}-01")
-        since, until = placed(first), placed(following(first, "month"))
-    else:
-        until = placed(asked.until or following(timezone.now().astimezone(zone).date(), "day"))
-        since = placed(asked.since or until.astimezone(zone).date() - timedelta(days=USUAL_DAYS))
+def report_period(spec: ReportSpec) -> Period:
+    zone = ZoneInfo(spec.time_zone)
+    since, until = _bounds_of(spec, zone)
     if since >= until:
         raise Invalid.at("since", "The period must begin before it ends. Its end is not part of it.")
-    days = (until - since).days
-    step = asked.step or ("day" if days <= 62 else "week" if days <= 184 else "month")
-    edges, day = [since], since.astimezone(zone).date()
-    while (edge := placed(day := following(day, step))) < until:
-        edges += [edge] if edge > edges[-1] else []  # a zone can skip a whole day
+    step = spec.step or _default_step((until - since).days)
+    edges = [since]
+    day = next_step_start(since.astimezone(zone).date(), step)
+    while (edge := _to_utc(day, zone)) < until:
+        if edge > edges[-1]:  # a time zone can skip a whole day
+            edges.append(edge)
         if len(edges) > MAX_STEPS:
             raise Invalid.at("since", f"A report has at most {MAX_STEPS} {step}s. Choose a shorter period.")
+        day = next_step_start(day, step)
     return Period(zone, step, [*edges, until])
 
 
-def following(day: date, step: str) -> date:
+def next_step_start(day: date, step: str) -> date:
     """The first day of the next step. A week starts on Monday."""
     if step == "month":
         return (day.replace(day=1) + timedelta(days=32)).replace(day=1)
-    return day + timedelta(days=7 - day.weekday() if step == "week" else 1)
+    if step == "week":
+        return day + timedelta(days=7 - day.weekday())
+    return day + timedelta(days=1)
+
+
+def _bounds_of(spec: ReportSpec, zone: ZoneInfo) -> tuple[datetime, datetime]:
+    if spec.month:
+        if spec.since or spec.until:
+            raise Invalid.at("month", "Give a month, or `since` and `until`, but not both.")
+        first_day = date.fromisoformat(f"{spec.month}-01")
+        return _to_utc(first_day, zone), _to_utc(next_step_start(first_day, "month"), zone)
+    tomorrow = next_step_start(timezone.now().astimezone(zone).date(), "day")
+    until = _to_utc(spec.until or tomorrow, zone)
+    since = spec.since or until.astimezone(zone).date() - timedelta(days=DEFAULT_DAYS)
+    return _to_utc(since, zone), until
+
+
+def _default_step(days: int) -> str:
+    if days <= 62:
+        return "day"
+    return "week" if days <= 184 else "month"
+
+
+def _to_utc(moment: date, zone: ZoneInfo) -> datetime:
+    """Edges are kept in UTC, because Python subtracts and compares two times of one zone by the wall clock."""
+    if not isinstance(moment, datetime):
+        moment = datetime.combine(moment, time())
+    return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)

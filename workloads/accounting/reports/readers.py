@@ -1,7 +1,10 @@
-"""Whose usage somebody may read. It goes by where work ran, so a move neither shows nor hides any of the past."""
+"""Decides whose usage a principal may read.
+
+Access follows the path under which work ran, so moving a project neither reveals nor hides any past usage.
+"""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import Q, QuerySet
 
@@ -15,21 +18,28 @@ from workloads.accounting.ledger import charged_to
 from workloads.models import Attempt
 
 
-class Reader:
+class DepartmentRowKey(NamedTuple):
+    department_id: int
+    own_projects: bool  # the path is of a project directly in that department
+
+
+class UsageReader:
     def __init__(self, principal: Principal) -> None:
         self.principal = principal
         self.sees_everything = principal.can_everywhere(Permission.VIEW)
-        paths = [reach.path for reach in principal.scoped_permissions if Permission.VIEW in reach.permissions]
+        self._role_paths = [role.path for role in principal.scoped_permissions if Permission.VIEW in role.permissions]
         # The departments and projects in which the reader has a role.
-        self.scope_ids = set() if self.sees_everything else {lineage_of(path)[-1] for path in paths}
+        self.scope_ids = set() if self.sees_everything else {lineage_of(path)[-1] for path in self._role_paths}
         departments = Scope.objects.departments().filter(pk__in=self.scope_ids)
         self.department_ids = set(departments.values_list("pk", flat=True))
 
-    def attempts(self, rows: QuerySet[Attempt]) -> QuerySet[Attempt]:
+    def filter_readable(self, rows: QuerySet[Attempt]) -> QuerySet[Attempt]:
         if self.sees_everything:
             return rows
-        in_projects = Q(project__in=self.scope_ids - self.department_ids)
-        return rows.filter(Q(in_projects, *map(charged_to, self.department_ids), _connector=Q.OR))
+        readable = Q(project__in=self.scope_ids - self.department_ids)
+        for department_id in self.department_ids:
+            readable |= charged_to(department_id)
+        return rows.filter(readable)
 
     def may_read(self, path: str) -> bool:
         return self.sees_everything or not self.scope_ids.isdisjoint(lineage_of(path))
@@ -46,8 +56,8 @@ class Reader:
         found: Pool = self._resolve(Pool.objects.all(), name, "pool", "pool")
         return found
 
-    def row_of(self, path: str, department: Scope | None) -> tuple[int, bool]:
-        """The department under which a path is summed, and whether that row has only its own projects.
+    def row_of(self, path: str, department: Scope | None) -> DepartmentRowKey:
+        """The row of a report by department under which a path is summed.
 
         Rows are one level below the department that is asked for or, by default, below the reader's only role. With
         roles in several places, each has a row. None of this depends on how the organisation is arranged today.
@@ -58,18 +68,21 @@ class Reader:
         elif self.sees_everything:
             level = 1
         else:
-            level = next((index for index, key in enumerate(above) if key in self.department_ids), len(above))
-            level += self._has_one_branch
-        return (above[level], False) if level < len(above) else (above[-1], True)
+            role_levels = [index for index, scope_id in enumerate(above) if scope_id in self.department_ids]
+            level = min(role_levels, default=len(above))
+            if self._has_one_branch:
+                level += 1
+        if level < len(above):
+            return DepartmentRowKey(above[level], own_projects=False)
+        return DepartmentRowKey(above[-1], own_projects=True)
 
     @cached_property
     def _has_one_branch(self) -> bool:
-        paths = [reach.path for reach in self.principal.scoped_permissions if Permission.VIEW in reach.permissions]
-        top = min(paths, key=len, default="")
-        return all(path.startswith(top) for path in paths)
+        top = min(self._role_paths, key=len, default="")
+        return all(path.startswith(top) for path in self._role_paths)
 
     def _resolve(self, rows: Any, name: str, noun: str, field: str) -> Any:
-        """What the reader no longer sees can still be named, if they may read usage of it."""
+        """A scope or pool that the reader cannot see today can still be named, if they may read some of its usage."""
         try:
             return rows.visible_to(self.principal).resolve(name, field, noun)
         except Invalid:
@@ -77,6 +90,6 @@ class Reader:
             if not found:
                 raise
             condition = charged_to(found.pk) if noun == "department" else Q((noun, found))
-            if not self.attempts(Attempt.objects.filter(condition)).exists():
+            if not self.filter_readable(Attempt.objects.filter(condition)).exists():
                 raise
             return found

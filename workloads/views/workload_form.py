@@ -1,0 +1,402 @@
+"""The form for a new workload. It gathers a workload file, which is then validated like any other."""
+
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+from django import forms
+from django.contrib import messages
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from core.http.form_fields import CheckboxListField, KeyValueField, MultilineField, SelectField, TextField
+from quotas.models import Pool
+from tenants.auth.callers import principal_of
+from tenants.auth.contents import require_contents
+from tenants.auth.roles import Permission
+from tenants.models import Scope
+from tenants.models.owned import distinct_names
+from tenants.views.forms import SpecForm
+from turnwell.quantities import format_count, format_cpu, format_memory
+from turnwell.references import bare_name
+from workloads.backends.plans import MPI, TORCH
+from workloads.models import Credential, DataSource, Environment, Preset, Template, Workload
+from workloads.models.workloads import JUPYTER, Priority, WorkloadKind
+from workloads.selectors.earlier_requests import EarlierRequest, program_in
+from workloads.selectors.environments import LAUNCHER, WORKERS, inherited_values
+from workloads.selectors.workload_files import format_mount, format_resources
+from workloads.specs.workloads import TRAINING_ONLY_FIELDS
+from workloads.storage.lost_pins import lost_pins
+from workloads.storage.pins import mounted_source, pinned_fields
+from workloads.views.fields import CommandLineField, GlobListField
+
+Choices = list[tuple[str, str]]
+CatalogItem = TypeVar("CatalogItem", Environment, Preset, DataSource)
+
+# The page shows these one below the other, at the end of its options. A new field needs only a place in this list.
+_LAST_OPTIONS = "no_output_timeout", "checkpoints", "share"
+# The fields in each of the page's sections that start collapsed.
+_COLLAPSED_SECTIONS = {
+    "size": ["pool", "cpu", "memory"],
+    "script": ["script"],
+    "data": ["code", "data_sources", "credentials", "outputs", "resume_from"],
+    "options": [
+        *("env", "working_dir", "priority", "preemptible", "time_limit", "max_restarts", "grace_period"),
+        *_LAST_OPTIONS,
+    ],
+}
+_TRAINING_ONLY = "framework", "workers", "processes", "checkpoints", *TRAINING_ONLY_FIELDS
+_WORKSPACE_ONLY = "tool", "port", "idle_timeout"
+_AUTOMATIC = "automatic"
+# The fields whose placeholders show what the chosen environment or preset would give them.
+_HINTED = "image", "working_dir", "port", "command", "env", "gpus", "cpu", "memory"
+# The choice of an environment as an earlier workload had it. No real name contains brackets.
+_AS_IT_WAS = "(as it was)"
+_ENVIRONMENT_FIELDS = {WORKERS: "environment", LAUNCHER: "launcher_environment"}
+# Choosing another of these replaces the fields that the form was filled in with for the earlier choice.
+_REPLACES = {
+    "environment": ["image"],
+    "preset": ["gpus", "cpu", "memory"],
+    "launcher_environment": ["launcher_image"],
+    "launcher_preset": ["launcher_cpu", "launcher_memory"],
+}
+
+
+class WorkloadForm(SpecForm):
+    aliases = {"resources": "preset", "launcher": "launcher_command", "launcher.resources": "launcher_preset"}
+
+    earlier_workload: Workload | None = None  # the workload that the form is filled in from, if any
+    earlier_request: EarlierRequest | None = None
+
+    kind = TextField("Kind", widget=forms.RadioSelect(choices=WorkloadKind.choices), initial=WorkloadKind.TRAINING)
+    project = SelectField("Project")
+    name = TextField("Name", example="nccl-test")
+    environment = SelectField("Environment")
+    image = TextField("Or an image", example="nvcr.io/nvidia/nemo:25.02", code=True)
+    command = CommandLineField("Command", "Empty: the environment's, or the image's own. No shell runs it.", rows=1)
+    script = MultilineField(
+        "Script", "In place of the command. A shell runs it, and stops at the first error.", rows=4, strip=False
+    )
+    args = CommandLineField("Arguments", 'Added after the command. A script has them as "$@".', rows=1)
+    preset = SelectField("Preset", path="resources.preset")
+    pool = SelectField("Pool")
+    gpus = TextField("GPUs", path="resources.gpus", example="0")
+    cpu = TextField("CPUs", path="resources.cpu", example=_AUTOMATIC)
+    memory = TextField("Memory", path="resources.memory", example=_AUTOMATIC)
+    env = KeyValueField(
+        "Variables",
+        "One to a line; put a value of several lines in quotes. The project's members can read them.",
+        example="NCCL_DEBUG=INFO",
+    )
+    working_dir = TextField("Working folder", code=True)
+    framework = SelectField(
+        "Runs as", "", [("", "Standard"), (TORCH, "Distributed: PyTorch"), (MPI, "Distributed: MPI")]
+    )
+    workers = TextField("Workers", "They start together, and fail together.", example="1")
+    processes = TextField("Processes on each", example="one for each GPU")
+    launcher_command = CommandLineField(
+        "Its command", "It needs no hostfile.", path="launcher.command", rows=1, example="mpirun python train.py"
+    )
+    launcher_script = MultilineField("Or a script for it", path="launcher.script", rows=2, strip=False)
+    launcher_args = CommandLineField("Its arguments", path="launcher.args", rows=2)
+    launcher_environment = SelectField("Its environment", path="launcher.environment")
+    launcher_image = TextField("Or an image for it", path="launcher.image", example="the workers'", code=True)
+    launcher_preset = SelectField("Its preset", path="launcher.resources.preset")
+    launcher_cpu = TextField("Its CPUs", path="launcher.resources.cpu", example=_AUTOMATIC)
+    launcher_memory = TextField("Its memory", path="launcher.resources.memory", example=_AUTOMATIC)
+    launcher_env = KeyValueField("Its variables", "On top of the workers'.", path="launcher.env", rows=1)
+    tool = SelectField("Tool", "", [(JUPYTER, "JupyterLab"), ("", "Its command's")], initial=JUPYTER)
+    port = TextField("Port", "Where its web tool listens.", example="JupyterLab's")
+    idle_timeout = TextField("Stop when idle for", example="the pool's time")
+    data_sources = CheckboxListField("Data sources", path="data", widget=forms.CheckboxSelectMultiple)
+    credentials = CheckboxListField("Credentials", "Given as variables.", widget=forms.CheckboxSelectMultiple)
+    code = TextField("Code", widget=forms.HiddenInput)
+    outputs = GlobListField(
+        "Outputs to keep",
+        "Paths or globs in the working folder, one to a line. [] keeps nothing.",
+        rows=2,
+        example="with code, all that is new or changed",
+    )
+    resume_from = TextField(
+        "Start with the files of", "The id of an ended workload, for its checkpoints and outputs.", code=True
+    )
+    priority = SelectField(
+        "Priority", "Counts inside the project only.", [("", "Normal, if allowed"), *Priority.choices]
+    )
+    preemptible = SelectField(
+        "Preemptible",
+        "Only preemptible work can borrow.",
+        [("", "Yes for training, no for a workspace"), ("true", "Yes"), ("false", "No")],
+    )
+    time_limit = TextField(
+        "Time limit", "Running time, such as 4h. Short work may start sooner.", example="the project's default"
+    )
+    max_restarts = TextField("Restarts", "After its own failures.", example="0")
+    grace_period = TextField("Grace period", "Time to save its state when it is stopped.", example="the pool's")
+    no_output_timeout = TextField("Restart when silent for", "If no worker has written anything.", example="never")
+    checkpoints = SelectField("Keep checkpoints in", "Whoever can open a data source can read what is kept there.")
+    share = TextField(
+        "Share with", "Emails, or “project”. They can get inside it, and read its credentials.", example="nobody"
+    )
+
+    def __init__(self, request: HttpRequest) -> None:
+        self.principal = principal_of(request)
+        self.principal.require_somewhere(Permission.SUBMIT)
+        self.templates = Template.objects.visible_to(self.principal).select_related("scope").order_by("name", "pk")
+        self.origin, document = self._starting_point(request)
+        super().__init__(request, self._initial_from(document))
+
+        projects = Scope.objects.allowing(self.principal, Permission.SUBMIT).projects().filter(archived=False)
+        project_names = list(projects.order_by("name").values_list("name", flat=True))
+        own_workloads = Workload.objects.filter(requester=self.principal.account).order_by("-pk")
+        last_project = own_workloads.values_list("project__name", flat=True).first()
+        self.initial.setdefault("project", last_project if last_project in project_names else None)
+        self.has_projects = bool(project_names)
+        self.environments = _by_name(Environment.objects.visible_to(self.principal).order_by("name", "pk"))
+        self.presets = _by_name(Preset.objects.visible_to(self.principal).order_by("gpus", "name", "pk"))
+
+        choices = self._load_choices(project_names)
+        self._offer_original_environments(choices)
+        for name, offered in choices.items():
+            self._set_choices(name, offered)
+        for name, replaced in _REPLACES.items():
+            self.fields[name].widget.attrs["data-replaces"] = " ".join(replaced)
+        self.may_resume = bool(self.earlier_workload and self.earlier_workload.is_final)
+        self.resumes = self.may_resume and "resume" in request.POST
+
+    def _starting_point(self, request: HttpRequest) -> tuple[str, dict[str, Any]]:
+        """What the form is filled in from: its description, and its workload file."""
+        if request.GET.get("from"):
+            workload = Workload.objects.visible_to(self.principal).fetch(request.GET["from"])
+            require_contents(self.principal, workload.project)
+            self.earlier_workload = workload
+            self.earlier_request = EarlierRequest(workload, self.principal.account)
+            if request.method == "GET":
+                warnings = [lost.detail for lost in lost_pins(pinned_fields(workload), workload.project)]
+                for warning in dict.fromkeys(warnings):
+                    messages.warning(request, warning)
+            document = self.earlier_request.with_names()
+            document["data"] = _without_default_paths(workload, document.get("data", []))
+            return f"workload {workload.name}", document
+        if request.GET.get("template"):
+            template = self.templates.fetch(request.GET["template"])
+            require_contents(self.principal, template.scope)
+            document = {"project": template.scope.name_if("project"), **template.workload}
+            document["data"] = [format_mount(mount) for mount in document.get("data", [])]
+            return f"template {template.name}", document
+        return "", {}
+
+    def _initial_from(self, document: dict[str, Any]) -> dict[str, Any]:
+        initial: dict[str, Any] = {"tool": ""} if document.get("kind") == WorkloadKind.WORKSPACE else {}
+        for name, field in self.base_fields.items():
+            value: Any = document
+            for part in (getattr(field, "path", "") or name).split("."):
+                value = (value or {}).get(part)
+            if name in ("pool", "share") and value:
+                value = ", ".join(value)
+            keeps_no_outputs = name == "outputs" and value == []
+            if keeps_no_outputs or value not in (None, [], {}):
+                initial[name] = str(value).lower() if isinstance(value, bool) else value
+        return initial
+
+    def _load_choices(self, project_names: list[str]) -> dict[str, Choices]:
+        principal = self.principal
+        sources = _by_name(DataSource.objects.visible_to(principal).filter(home_of=None).order_by("name", "pk"))
+        stores = [(name, name) for name, source in sources.items() if source.is_writable]
+        credentials = list(Credential.objects.visible_to(principal).nameable().select_related("scope"))
+        pools = Pool.objects.visible_to(principal).in_use().order_by("pk")
+        environments = [(name, _label_with_title(name, row)) for name, row in self.environments.items()]
+        presets = [(name, _label_with_size(name, preset)) for name, preset in self.presets.items()]
+        presets_without_gpus = [(name, label) for name, label in presets if not self.presets[name].gpus]
+        return {
+            "data_sources": [(name, f"{name}: {row.default_path or row.bucket_url}") for name, row in sources.items()],
+            "checkpoints": [("", "The portal's storage"), *stores],
+            "credentials": _credential_choices(credentials),
+            "project": [(name, name) for name in project_names],
+            "environment": [("", "None"), *environments],
+            "preset": [("", "None"), *presets],
+            "pool": [
+                ("", "Any of the project's"),
+                *((pool.name, _label_with_title(pool.name, pool)) for pool in pools),
+            ],
+            "launcher_environment": [("", "The workers'"), *environments],
+            "launcher_preset": [("", "None"), *presets_without_gpus],
+        }
+
+    def _offer_original_environments(self, choices: dict[str, Choices]) -> None:
+        """Where the earlier workload's environment has changed or gone, the form starts from the workload's copy."""
+        earlier = self.earlier_request
+        for program, name in _ENVIRONMENT_FIELDS.items():
+            if earlier and earlier.inherited_by(program) and not self.initial.get(name):
+                label = earlier.environment_name(program) or "Its environment"
+                choices[name].insert(1, (_AS_IT_WAS, f"{label}, as the earlier workload had it"))
+                self.initial[name] = _AS_IT_WAS
+
+    def _set_choices(self, name: str, offered: Choices) -> None:
+        """The initial value is always offered, because a browser would silently send another choice in its place."""
+        labels = dict(offered)
+        spellings = {value.lower(): value for value in labels}
+        initial = self.initial.get(name) or []
+        if isinstance(initial, list):
+            ticked = [spellings.get(value.lower(), value) for value in initial]
+            self.initial[name] = ticked or None
+            # Browsers send ticked boxes in the page's order, and the order of buckets and credentials matters.
+            labels = {value: _label_for_ticked(value, labels) for value in ticked} | labels
+        else:
+            chosen = spellings.get(initial.lower(), initial)
+            self.initial[name] = chosen
+            labels.setdefault(chosen, _label_for_other(chosen, labels))
+        self.fields[name].widget.choices = list(labels.items())
+
+    def clean(self) -> None:
+        """Without JavaScript, the previous choice's image or sizes come back beside a new choice. They are dropped."""
+        super().clean()
+        for name, shown in self.choices_shown().items():
+            if self.cleaned_data.get(name) in ("", shown):
+                continue
+            for replaced in _REPLACES[name]:
+                if self.cleaned_data.get(replaced) == str(self.initial.get(replaced)):
+                    self.cleaned_data[replaced] = ""
+
+    def document(self) -> dict[str, Any]:
+        """The workload file, without the fields that the page hides for the chosen kind and framework."""
+        document = super().document()
+        if self.earlier_workload and self.resumes:
+            document["resume_from"] = self.earlier_workload.key
+        if document["pool"]:
+            document["pool"] = document["pool"].split(", ")
+        if document["share"]:
+            document["share"] = document["share"].replace(",", " ").split()
+        for field in _hidden_fields(document) & document.keys():
+            document[field] = None
+        self._fill_inherited(document)
+        return document
+
+    def _fill_inherited(self, document: dict[str, Any]) -> None:
+        """As in a rerun, a new image is combined with the rest of the earlier workload's environment."""
+        for program, name in _ENVIRONMENT_FIELDS.items():
+            fields = program_in(document, program)
+            if not self.earlier_request or not fields or not fields["environment"]:
+                continue
+            is_unchanged = fields["environment"] == self.initial.get(name)
+            if is_unchanged and (fields["environment"] == _AS_IT_WAS or fields["image"]):
+                fields["environment"] = None
+                self.earlier_request.fill_inherited(document, program)
+
+    # The templates call the methods below.
+
+    def last_options(self) -> list[tuple[forms.BoundField, bool]]:
+        """Each field, with whether the page hides it for a workspace."""
+        return [(self[name], name in _TRAINING_ONLY) for name in _LAST_OPTIONS]
+
+    def template_names(self) -> list[str]:
+        return distinct_names(list(self.templates))
+
+    def choices_shown(self) -> dict[str, str]:
+        """For each environment and preset, the choice that the fields beside it belong to. forms.js updates this."""
+        return {name: self.data.get(f"{name}_shown", self.initial.get(name) or "") for name in _REPLACES}
+
+    def open_sections(self) -> dict[str, bool]:
+        """A collapsed section is opened if one of its fields has a value or an error."""
+        return {
+            section: any(self[name].errors or self[name].value() for name in names)
+            for section, names in _COLLAPSED_SECTIONS.items()
+        }
+
+    def hints(self) -> dict[str, str]:
+        """What the chosen environment and preset give to the fields that are left empty."""
+        hints = {name: self.fields[name].widget.attrs.get("placeholder", "") for name in _HINTED}
+        environment = self._chosen_environment()
+        if environment:
+            kind = self["kind"].value()
+            variant = "tool" if kind == WorkloadKind.WORKSPACE else "framework"
+            own_fields = {"kind": kind, variant: self[variant].value(), "code": self["code"].value()}
+            for name, value in inherited_values(environment, own_fields, WORKERS).items():
+                hints[name] = str(self.fields[name].prepare_value(value))
+        preset_name = self["preset"].value()
+        preset = self.presets.get(preset_name) or self._find_in_project(Preset, preset_name)
+        if preset:
+            hints |= {"gpus": str(preset.gpus), **format_resources(preset.cpu, preset.memory)}
+        return hints
+
+    def _chosen_environment(self) -> Environment | None:
+        """None also if the principal may not read the environment's contents."""
+        name = self["environment"].value()
+        if self.earlier_request and name == _AS_IT_WAS:
+            return self.earlier_request.original_environment(WORKERS)
+        environment = self.environments.get(name) or self._find_in_project(Environment, name)
+        return environment if environment and self.principal.can_read_contents(environment.scope) else None
+
+    def _find_in_project(self, model: type[CatalogItem], name: str | None) -> CatalogItem | None:
+        """Resolves a name that several rows share, as the chosen project would."""
+        project_name = self["project"].value() or ""
+        if not name or not f"{name}{project_name}".isprintable():
+            return None
+        project = Scope.objects.visible_to(self.principal).projects().called(project_name).first()
+        return model.objects.usable_in(project).called(name).first() if project else None
+
+
+def _hidden_fields(document: dict[str, Any]) -> set[str]:
+    is_workspace = document["kind"] == WorkloadKind.WORKSPACE
+    hidden = set(_TRAINING_ONLY if is_workspace else _WORKSPACE_ONLY)
+    if is_workspace or document["framework"] != MPI:
+        hidden.add("launcher")
+    if not document["framework"]:
+        hidden.add("processes")
+    return hidden
+
+
+def _by_name(queryset: QuerySet[CatalogItem]) -> dict[str, CatalogItem]:
+    """Rows that share a name are told apart as OWNER.NAME."""
+    rows = list(queryset.select_related("scope"))
+    return dict(zip(distinct_names(rows), rows, strict=True))
+
+
+def _label_for_other(value: str, offered: Collection[str]) -> str:
+    """The label of an initial value that is not among the offered choices as it is written."""
+    if ", " in value:  # several pools
+        return value
+    if not any(bare_name(name).lower() == bare_name(value).lower() for name in offered):
+        return f"{value} (not available)"
+    return value if "." in value else f"{value} (the project's nearest)"
+
+
+def _label_for_ticked(value: str, offered: Collection[str]) -> str:
+    has_namesakes = "." not in value and any(name.lower().endswith(f".{value.lower()}") for name in offered)
+    return _label_for_other(value, offered) if has_namesakes else value
+
+
+def _without_default_paths(workload: Workload, written: list[str]) -> list[str]:
+    """Drops a mount's path where that is the source's default, so that the mount ticks the source's own box."""
+    mounts = []
+    for mount, text in zip(workload.mounts, written, strict=True):
+        source = mounted_source(workload.project, mount)
+        mounts.append(text.removesuffix(f":{source.default_path}") if source else text)
+    return mounts
+
+
+def _credential_choices(credentials: list[Credential]) -> Choices:
+    """Credentials that share a name are all offered, each under a reference that matches no other."""
+    own = [credential for credential in credentials if credential.is_personal]
+    shared = [credential for credential in credentials if not credential.is_personal]
+    own_names = {credential.name.lower() for credential in own}
+    shared_names = {credential.name.lower() for credential in shared}
+    choices = []
+    for credential in own:
+        has_namesake = credential.name.lower() in shared_names
+        choices.append((credential.reference if has_namesake else credential.name, f"{credential.name} (yours)"))
+    for credential, name in zip(shared, distinct_names(shared), strict=True):
+        choices.append((credential.reference if name.lower() in own_names else name, f"{name} (shared)"))
+    return sorted(choices, key=lambda choice: bare_name(choice[0]).lower())
+
+
+def _label_with_title(name: str, row: Environment | Pool) -> str:
+    return f"{name}: {row.title}" if row.title else name
+
+
+def _label_with_size(name: str, preset: Preset) -> str:
+    parts = [format_count(preset.gpus, "GPU")]
+    if preset.cpu:
+        parts.append(f"{format_cpu(preset.cpu)} CPU")
+    if preset.memory:
+        parts.append(format_memory(preset.memory))
+    return f"{name}: {', '.join(parts)}"
