@@ -12,7 +12,7 @@ from tenants.auth.roles import Permission
 from tenants.models import Scope
 from workloads.accounting.budgets import Budget, budgets_of
 from workloads.accounting.personal_limits import GpusPerPerson
-from workloads.approvals.rules import ask_approval
+from workloads.approvals.rules import apply_approval_rules
 from workloads.models import Workload
 from workloads.selectors.usage import BranchUsage, PoolUsage, usage_for
 
@@ -118,7 +118,7 @@ def _needs_approval(policy: Policy, pool: Pool, gpus: int) -> bool:
         priority=policy.priority(None),
         time_limit=policy.time_limit(None),
     )
-    return ask_approval(workload, policy.scopes, [pool.name])
+    return apply_approval_rules(workload, policy.scopes, [pool.name])
 
 
 projects_of = suggested_projects  # MOVED

@@ -15,7 +15,7 @@ from tenants.models import Scope
 from tenants.selectors.approvers import DeciderFinder, Deciders
 from tenants.services.saving import assign_fields
 from turnwell.errors import FieldErrors
-from workloads.approvals.rules import ask_approval
+from workloads.approvals.rules import apply_approval_rules
 from workloads.models import Workload
 from workloads.models.relations import prefetch_relations
 from workloads.specs.states import NEW
@@ -85,7 +85,7 @@ def _apply_higher_rules(proposed: Workload, policy: Policy, pool_names: tuple[st
     lineage = proposed.project.lineage
     depth = lineage.index(proposed.approval_scope_id) if proposed.approval_scope_id in lineage else len(lineage) - 1
     proposed.approval_scope = policy.scopes[depth]
-    ask_approval(proposed, policy.scopes[:depth], pool_names)
+    apply_approval_rules(proposed, policy.scopes[:depth], pool_names)
 
 
 def _policy_problems(proposed: Workload, policy: Policy) -> dict[str, list[str]]:
