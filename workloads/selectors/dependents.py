@@ -158,7 +158,7 @@ def _direct_users(subject: object) -> list[Workload]:
 
 def _users_of_stored_files(files: StoredFiles) -> list[Workload]:
     runs = Run.objects.filter(source=files.source)
-    uses = []
+    uses: list[tuple[int, int]] = []
     # A run's files are used by its own workload, by those that resume it, and by those that inherit a checkpoint.
     for relation in "workload", "workload__resumers", "checkpoints__heirs__workload":
         uses += runs.filter(**{f"{relation}__state__in": set(State) - FINAL}).values_list("pk", relation)

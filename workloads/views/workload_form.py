@@ -237,7 +237,7 @@ class WorkloadForm(SpecForm):
         spellings = {value.lower(): value for value in labels}
         initial = self.initial.get(name) or []
         if isinstance(initial, list):
-            ticked = [spellings.get(value.lower(), value) for value in initial]
+            ticked: list[str] = [spellings.get(value.lower(), value) for value in initial]
             self.initial[name] = ticked or None
             # Browsers send ticked boxes in the page's order, and the order of buckets and credentials matters.
             labels = {value: _label_for_ticked(value, labels) for value in ticked} | labels

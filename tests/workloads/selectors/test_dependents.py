@@ -202,7 +202,7 @@ def test_what_the_caller_may_not_see_is_counted_and_not_named(cast):
 
 
 def test_a_long_queue_is_cut_short_and_hides_no_other_kind(cast, things, monkeypatch):
-    monkeypatch.setattr(dependents, "MAX_NAMED", 1)
+    monkeypatch.setattr(dependents, "_MAX_NAMED", 1)
     first, *_ = (cast.owner.submit(credentials="hf") for _ in range(3))
     add_template(cast, {"credentials": ["hf"]})
     assert f"({first}, queued); template tune; 2 more." in refusal(cast.head, "DELETE", "credentials/hf/")

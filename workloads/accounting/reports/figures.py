@@ -3,10 +3,9 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from math import isclose
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db.models import Count, F, Max, Q, Sum
-from django.db.models.expressions import Combinable
 from django.db.models.functions import Coalesce
 
 from workloads.accounting.ledger import TimeSpan
@@ -53,7 +52,7 @@ class Figures(NamedTuple):
         return cls._make([*map(sum, summed), max(longest), dict(other_costs)])
 
 
-def aggregates(span: TimeSpan) -> dict[str, Combinable]:
+def aggregates(span: TimeSpan) -> dict[str, Any]:
     """In the order of `Figures`, up to `longest_wait`. The underscores avoid clashes with the model's fields."""
     charged = span.charged
     was_admitted = Q(admitted_at__gte=span.since)
