@@ -3,16 +3,14 @@
 `core.api.BaseAPIView` runs each handler through `apply_conventions`.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from django.http import HttpResponse
-from django.urls import URLPattern
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from core.api import BaseAPIView
 from portal.api import idempotency
 from portal.api.query_parameters import check_query
 from portal.preview import api as preview
@@ -47,15 +45,3 @@ def apply_conventions(
     if request.method in etags.CONDITIONAL_METHODS and "If-Match" in request.headers:
         return etags.run_if_matching(view, request, run_handler)
     return run_handler()
-
-
-def with_conventions(patterns: Iterable[Any]) -> list[URLPattern]:
-    return [URLPattern(route.pattern, _extended(route.callback), route.default_args, route.name) for route in patterns]
-
-
-def _extended(view: Any) -> Any:
-    if issubclass(view.cls, BaseAPIView):
-        return view
-    same = {"__doc__": view.cls.__doc__, "__module__": view.cls.__module__}
-    extended: Any = type(view.cls.__name__, (BaseAPIView, view.cls), same)
-    return extended.as_view(*([view.actions] if hasattr(view, "actions") else []), **view.initkwargs)

@@ -10,6 +10,7 @@ from django.http import QueryDict
 from django.urls import include, path
 from rest_framework.request import Request
 
+from portal.api.urls import urlpatterns
 from portal.openapi.document import document_for_routes
 from turnwell.errors import FieldErrors, quoted, suggest_names
 
@@ -76,8 +77,6 @@ def _suggest_parameter(name: str, known: Collection[str]) -> str:
 @cache
 def _known_parameters(view: Callable[..., object]) -> frozenset[str] | None:
     """Returns None for a route that shows one object and takes no parameters, since nothing there can be widened."""
-    from portal.api.urls import urlpatterns
-
     routes = [route for route in urlpatterns if route.callback is view]
     document = document_for_routes([path("api/v1/", include(routes[:1]))])
     operation = next((methods.get("get") for methods in document["paths"].values()), None)

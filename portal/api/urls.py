@@ -4,7 +4,6 @@ from django.urls import path
 
 from events import urls as events
 from experiments import urls as experiments
-from portal.api.conventions import with_conventions
 from portal.dashboard import urls as dashboard
 from portal.offboarding import urls as offboarding
 from portal.openapi import urls as openapi
@@ -14,7 +13,7 @@ from quotas import urls as quotas
 from tenants import urls as tenants
 from workloads import urls as workloads
 
-_routes = [
+urlpatterns = [
     *workloads.api,
     *experiments.api,
     *quotas.api,
@@ -27,4 +26,3 @@ _routes = [
     path("site/", Site.as_view()),
     *openapi.api,
 ]
-urlpatterns = with_conventions(_routes)
