@@ -98,7 +98,8 @@ def one_round(http: httpx.Client, portal: psutil.Process, direct: DirectCopy, so
         time.sleep(0.2)
 
     def agent_for(folder: Path, *, restores: bool) -> Agent:
-        state, url = tempfile.mkdtemp(dir=source.parent), str(http.base_url).rstrip("/")
+        state = tempfile.mkdtemp(dir=source.parent)
+        url = str(http.base_url).rstrip("/")
         return Agent(
             AgentConfig(state, state, 0, 60, url=url, token=token, restores=restores, checkpoint_dir=str(folder))
         )
@@ -119,7 +120,8 @@ def one_round(http: httpx.Client, portal: psutil.Process, direct: DirectCopy, so
         cpu_before = sum(portal.cpu_times()[:2])
         return Timing(copying, seconds_for(through_agent), sum(portal.cpu_times()[:2]) - cpu_before)
 
-    restored, copied = source.with_name("restored"), source.with_name("copied")
+    restored = source.with_name("restored")
+    copied = source.with_name("copied")
     storing = timing(lambda: direct.store(source), store)
     restoring = timing(lambda: direct.restore(copied), restore)
     for path in (path for path in source.rglob("*") if path.is_file()):
@@ -145,9 +147,11 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory() as top, demo(f"{top}/data", ["--still"]) as (process, http, _):
         http.headers["Authorization"] = f"Bearer {Path(top, 'data', 'admin.token').read_text()}"
-        portal, direct = psutil.Process(process.pid), DirectCopy(options.endpoint, Path(top, "direct"))
+        portal = psutil.Process(process.pid)
+        direct = DirectCopy(options.endpoint, Path(top, "direct"))
         for name, (files, size) in cases.items():
-            write_checkpoint(source := Path(top, "source"), files, size)
+            source = Path(top, "source")
+            write_checkpoint(source, files, size)
             rounds = [one_round(http, portal, direct, source) for _ in range(options.rounds)]
             for verb, timings in zip(("Storing", "Restoring"), zip(*rounds, strict=True), strict=True):
                 ours = statistics.median(timing.agent for timing in timings)

@@ -23,7 +23,8 @@ MIB = 2**20
 
 def measure(what: str, portal: psutil.Process, action: Callable[[], int], size: int) -> None:
     before = peak = portal.memory_info().rss
-    done, began = threading.Event(), time.perf_counter()
+    done = threading.Event()
+    began = time.perf_counter()
 
     def sample() -> None:
         nonlocal peak
@@ -38,7 +39,8 @@ def measure(what: str, portal: psutil.Process, action: Callable[[], int], size: 
 
 
 def move_file(http: httpx.Client, portal: psutil.Process, source: dict[str, object], size: int) -> None:
-    route, piece = f"/api/v1/data-sources/{source['name']}/", os.urandom(MIB)
+    route = f"/api/v1/data-sources/{source['name']}/"
+    piece = os.urandom(MIB)
     http.post("/api/v1/data-sources/", json=source).raise_for_status()
     while http.get(route).json()["state"] != "ready" or http.get(f"{route}files/").status_code == 503:
         time.sleep(0.5)
@@ -60,7 +62,8 @@ def move_file(http: httpx.Client, portal: psutil.Process, source: dict[str, obje
 def follow_log(http: httpx.Client, size: int) -> int:
     command = ["sh", "-c", f"yes {'x' * 127} | head -c {size}"]
     key = http.post("/api/v1/workloads/", json={"project": "vision", "command": command}).json()["id"]
-    offset, is_complete = 0, False
+    offset = 0
+    is_complete = False
     while not is_complete:
         with http.stream("GET", f"/api/v1/workloads/{key}/logs/?offset={offset}") as response:
             offset += sum(map(len, response.iter_raw()))
@@ -75,11 +78,13 @@ def main() -> None:
     for option in "--endpoint", "--kubeconfig", "--storage-class", "--image":
         parser.add_argument(option)
     options = parser.parse_args()
-    size, arguments = options.mib * MIB, ["--kubeconfig", options.kubeconfig] if options.kubeconfig else []
+    size = options.mib * MIB
+    arguments = ["--kubeconfig", options.kubeconfig] if options.kubeconfig else []
     os.environ["TURNWELL_HELPER_IMAGE"] = options.image or ""
     with tempfile.TemporaryDirectory() as data, demo(data, ["--still", *arguments]) as (process, http, _):
         http.headers["Authorization"] = f"Bearer {(Path(data) / 'admin.token').read_text()}"
-        http.timeout, portal = httpx.Timeout(600), psutil.Process(process.pid)
+        http.timeout = httpx.Timeout(600)
+        portal = psutil.Process(process.pid)
         move_file(http, portal, {"name": "volume", "size": "10Gi", "storage_class": options.storage_class}, size)
         if options.endpoint:
             keys = {name: os.environ[f"AWS_{name.upper()}"] for name in ("access_key_id", "secret_access_key")}
