@@ -77,10 +77,10 @@ def test_a_failing_store_is_not_taken_for_an_unreachable_portal(inside, cli, mon
     broken = dict(zip("ab", sorted(record["object"] for record in records), strict=True))[failing]
     read = Folder.read
 
-    def read_or_fail(self, path, *span):
+    def read_or_fail(self, path, **span):
         if path.endswith(broken):
             raise Unavailable("The store is down.")
-        return read(self, path, *span)
+        return read(self, path, **span)
 
     monkeypatch.setattr(Folder, "read", read_or_fail)
     assert said in cli("download", inside.key, status=1)

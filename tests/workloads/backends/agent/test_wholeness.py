@@ -144,7 +144,7 @@ def test_what_the_program_saves_at_a_stop_counts_though_it_saves_less_than_usual
 )
 def test_a_step_that_is_saved_on_the_signal_needs_only_its_weights(stage, count, signalled_at, counts):
     worker = stage.worker().save(step(2)).write(first(count, step(4)))
-    worker.agent.savers["checkpoints"].reviewer.signalled_at = signalled_at
+    worker.agent.savers["checkpoints"].reviewer.signalled_at_ns = signalled_at
     worker.look(ProgramState.STOPPED_BETWEEN_SAVES)
     assert stage.restored() == step(2) | (first(count, step(4)) if counts else {})
     assert ("step 4 lacks a file like checkpoint-2/" in stage.timeline()) != counts
@@ -170,9 +170,9 @@ def test_a_shard_that_takes_longer_than_the_others_still_holds_them_up(stage):
 def test_a_save_that_has_stalled_with_its_file_open_is_under_way_at_the_signal(stage):
     worker = stage.worker().save({"model.pt": b"1"})
     reviewer = worker.look().agent.savers["checkpoints"].reviewer
-    assert not reviewer.note_signal()
+    assert not reviewer.is_save_in_progress()
     worker.write({"model.pt": b"2"}).look(open_files=[worker.checkpoints / "model.pt"])
-    assert reviewer.note_signal()
+    assert reviewer.is_save_in_progress()
 
 
 def test_a_file_that_changes_while_it_is_sent_is_not_stored_torn(stage, monkeypatch):
