@@ -16,7 +16,7 @@ from workloads.models import CodeArchive, Workload
 from workloads.selectors.workload_files import document_of
 from workloads.services.code import delete_unused_code
 from workloads.storage.code_archives import repack
-from workloads.views.submit import WorkloadForm
+from workloads.views.workload_form import WorkloadForm
 
 
 def tar(*members):
