@@ -116,7 +116,7 @@ def _link_to_earlier(workload: Workload, earlier: Workload) -> None:
     if all(getattr(workload, field) == getattr(earlier, field) for field in _PROGRAM_FIELDS):
         workload.failed_on = earlier.failed_on
         workload.retry_at = timezone.now()
-    EarlierRequest(earlier).pass_on_origins(workload)
+    EarlierRequest(earlier).copy_origins_to(workload)
     if workload.requester_id == earlier.requester_id:
         return
     sharees = sharees_of(workload)

@@ -13,7 +13,7 @@ from turnwell.documents import read_document, write_document
 from turnwell.sdk.workloads import WorkloadFields
 from workloads.models import Workload
 from workloads.specs.workloads import MountSpec, ProgramSpec, ResourcesSpec, WorkloadSpec
-from workloads.views.submit import WorkloadForm
+from workloads.views.workload_form import WorkloadForm
 
 SEEDS = range(int(os.environ.get("TURNWELL_TEST_REQUESTS", "12")))
 SHAPES = 6
