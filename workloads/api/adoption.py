@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any
 
+from django.http import HttpRequest
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -42,7 +43,7 @@ class PolicyPreviewSerializer(serializers.Serializer[adoption.NamespacePolicyPre
     consent = serializers.CharField(help_text="Send this back to add the policy.")
 
 
-def fetch_project(request: Request, name: str) -> Scope:
+def fetch_project(request: HttpRequest, name: str) -> Scope:
     return Scope.objects.visible_to(principal_of(request)).projects().fetch(name, "project")
 
 
