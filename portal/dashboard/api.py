@@ -11,8 +11,8 @@ from rest_framework.response import Response
 from core.api import BaseAPIView
 from core.http.handlers import filter_parameters, spec_parameters
 from core.http.serializers import serializer_response, unpaged_response, unpaged_schema
-from portal.dashboard.attention import Attention, Kind
-from portal.dashboard.checklist import checklist_for
+from portal.dashboard.attention import AttentionFinder, AttentionItem, AttentionKind
+from portal.dashboard.checklist import ChecklistStep, checklist_steps
 from quotas.api.pools import ResourcesSerializer
 from quotas.models import Pool
 from quotas.selectors.pool_suggestions import suggest_pools
@@ -26,19 +26,19 @@ from tenants.specs.accounts import ScopedSpec
 from turnwell.schema import Flag, Spec
 from workloads.accounting.reports.export import csv_response
 from workloads.accounting.reports.periods import ReportSpec
-from workloads.accounting.reports.report import build_report
+from workloads.accounting.reports.report import Report, Row, Series, build_report
 from workloads.selectors.node_map import build_node_map
 from workloads.selectors.offers import offers_in, suggested_projects
 from workloads.selectors.usage import usage_for
 
 
-class ItemSerializer(serializers.Serializer[Any]):
-    kind = serializers.CharField(help_text=f"One of {', '.join(Kind)}.")
+class ItemSerializer(serializers.Serializer[AttentionItem]):
+    kind = serializers.CharField(help_text=f"One of {', '.join(AttentionKind)}.")
     detail = serializers.CharField()
     url = serializers.CharField(help_text="A page of the portal.")
 
 
-class NeedsAttention(BaseAPIView):
+class AttentionView(BaseAPIView):
     """What the caller should act on, the most pressing first."""
 
     @extend_schema(
@@ -49,10 +49,11 @@ class NeedsAttention(BaseAPIView):
     def get(self, request: Request) -> Response:
         principal = principal_of(request)
         within = resolve_scope(principal, ScopedSpec.parse(filter_parameters(request)))
-        return unpaged_response(ItemSerializer, Attention(principal, usage_for(principal), within).items())
+        items = AttentionFinder(principal, usage_for(principal), within).find_items()
+        return unpaged_response(ItemSerializer, items)
 
 
-class StepSerializer(serializers.Serializer[Any]):
+class StepSerializer(serializers.Serializer[ChecklistStep]):
     name = serializers.CharField()
     title = serializers.CharField()
     detail = serializers.CharField()
@@ -63,7 +64,7 @@ class StepSerializer(serializers.Serializer[Any]):
 class ChecklistSerializer(serializers.Serializer[Any]):
     results = StepSerializer(many=True)
     next = serializers.CharField(allow_null=True)
-    hidden = serializers.BooleanField(help_text="From the dashboard.")
+    hidden = serializers.BooleanField(help_text="Whether the checklist is hidden from the dashboard.")
 
     etag_fields = ("hidden",)
 
@@ -72,17 +73,19 @@ class ChecklistChange(Spec):
     hidden: Flag
 
 
-class Checklist(BaseAPIView):
+class ChecklistView(BaseAPIView):
     """For administrators, the steps of a first set-up."""
 
     @extend_schema(summary="Get the first-run checklist", responses=ChecklistSerializer)
     def get(self, request: Request) -> Response:
-        steps, is_hidden = checklist_for(principal_of(request)), Installation.objects.get().hides_checklist
+        steps = checklist_steps(principal_of(request))
+        is_hidden = Installation.objects.get().hides_checklist
         return serializer_response(ChecklistSerializer({"results": steps, "next": None, "hidden": is_hidden}))
 
     @extend_schema(summary="Hide or show the checklist", request=ChecklistChange, responses=ChecklistSerializer)
     def patch(self, request: Request) -> Response:
-        (principal := principal_of(request)).require_administrator("change the checklist")
+        principal = principal_of(request)
+        principal.require_administrator("change the checklist")
         change_installation(principal, "checklist", hides_checklist=ChecklistChange.parse(request.data).hidden)
         return self.get(request)
 
@@ -93,7 +96,7 @@ class SuggestionSerializer(serializers.Serializer[Any]):
     node = ResourcesSerializer()
 
 
-class PoolSuggestions(BaseAPIView):
+class PoolSuggestionsView(BaseAPIView):
     """Pools for the nodes that are in none, by their labels."""
 
     @extend_schema(summary="List suggested pools", responses=unpaged_schema(SuggestionSerializer))
@@ -115,7 +118,7 @@ class MappedNodeSerializer(serializers.Serializer[Any]):
     parts = PartSerializer(many=True)
 
 
-class PoolMap(BaseAPIView):
+class PoolMapView(BaseAPIView):
     """A pool's nodes: who holds their GPUs, and why the rest are free."""
 
     @extend_schema(
@@ -124,9 +127,10 @@ class PoolMap(BaseAPIView):
         parameters=[OpenApiParameter("q", description="Text in a node's name, in any letter case.")],
     )
     def get(self, request: Request, name: str) -> Response:
-        principal, asked = principal_of(request), SummaryQuery.of(request.GET)
+        principal = principal_of(request)
+        query = SummaryQuery.of(request.GET)
         nodes = build_node_map(principal, Pool.objects.visible_to(principal).fetch(name)).nodes
-        return unpaged_response(MappedNodeSerializer, [node for node in nodes if asked.matches_text(node.name)])
+        return unpaged_response(MappedNodeSerializer, [node for node in nodes if query.matches_text(node.name)])
 
 
 class OfferSerializer(serializers.Serializer[Any]):
@@ -139,7 +143,7 @@ class OfferSerializer(serializers.Serializer[Any]):
     budget_left = serializers.FloatField(source="budget.left", allow_null=True, help_text="In GPU-hours.")
 
 
-class Available(BaseAPIView):
+class AvailableView(BaseAPIView):
     """What the caller could start now in one project, or in up to 6 that they have used lately."""
 
     @extend_schema(
@@ -149,13 +153,14 @@ class Available(BaseAPIView):
     )
     def get(self, request: Request) -> Response:
         principal = principal_of(request)
-        if name := request.GET.get("project"):
-            principal.require(
-                Permission.SUBMIT, project := resolve_scope(principal, ScopedSpec.parse({"project": name}))
-            )
-        return unpaged_response(
-            OfferSerializer, offers_in(principal, [project] if name else suggested_projects(principal))
-        )
+        project_name = request.GET.get("project")
+        if project_name:
+            project = resolve_scope(principal, ScopedSpec.parse({"project": project_name}))
+            principal.require(Permission.SUBMIT, project)
+            projects = [project]
+        else:
+            projects = suggested_projects(principal)
+        return unpaged_response(OfferSerializer, offers_in(principal, projects))
 
 
 class FiguresSerializer(serializers.Serializer[Any]):
@@ -165,26 +170,29 @@ class FiguresSerializer(serializers.Serializer[Any]):
     cost = serializers.FloatField()
     unpriced_hours = serializers.FloatField(help_text="Hours that had no price, and so are no part of the cost.")
     other_costs = serializers.DictField(
-        child=serializers.FloatField(), help_text="By currency: what was charged in another than the report's."
+        child=serializers.FloatField(), help_text="Costs in other currencies than the report's, by currency."
     )
-    attempts = serializers.IntegerField(help_text="Those admitted in the period.")
+    attempts = serializers.IntegerField(help_text="The attempts that were admitted in the period.")
     mean_wait = serializers.FloatField(allow_null=True, help_text="In seconds.")
     longest_wait = serializers.FloatField()
     preemptions = serializers.IntegerField()
+
+
+_FIGURE_NAMES = tuple(FiguresSerializer().fields)
 
 
 class ReportRowSerializer(FiguresSerializer):
     name = serializers.CharField()
     own_projects = serializers.BooleanField(help_text="A department's row that leaves out the departments inside it.")
 
-    def to_representation(self, row: Any) -> dict[str, Any]:
-        """Field by field, thousands of rows would take longer than their sums."""
-        figures = {name: getattr(row.figures, name) for name in FiguresSerializer._declared_fields}
+    def to_representation(self, row: Row) -> dict[str, Any]:
+        """Skips DRF's work for each field, which for thousands of rows takes longer than the report's queries."""
+        figures = {name: getattr(row.figures, name) for name in _FIGURE_NAMES}
         return {"name": row.name, "own_projects": row.own_projects} | figures
 
 
-class UsageSeriesSerializer(serializers.Serializer[Any]):
-    name = serializers.CharField(allow_null=True, help_text="Null: all the others.")
+class UsageSeriesSerializer(serializers.Serializer[Series]):
+    name = serializers.CharField(allow_null=True, help_text="Null for the series that sums all the others.")
     gpu_hours = serializers.ListField(child=serializers.FloatField())
 
 
@@ -195,38 +203,38 @@ class CorrectionNoteSerializer(serializers.Serializer[Any]):
     reason = serializers.CharField()
 
 
-class ReportSerializer(serializers.Serializer[Any]):
+class ReportSerializer(serializers.Serializer[Report]):
     by = serializers.CharField()
     time_zone = serializers.CharField(source="period.zone.key")
     step = serializers.CharField(source="period.step")
     edges = serializers.ListField(
         child=serializers.DateTimeField(), source="period.edges", help_text="Where each step begins, and the end."
     )
-    currency = serializers.CharField(help_text="Of the costs: the one in which the period's work was last charged.")
+    currency = serializers.CharField(
+        help_text="The costs' currency: the one in which the period's work was last charged."
+    )
     prices = serializers.DictField(child=serializers.FloatField())
     total = FiguresSerializer()
     rows = ReportRowSerializer(many=True)
     series = UsageSeriesSerializer(many=True)
-    corrections = CorrectionNoteSerializer(many=True, help_text="The latest that have changed this period's totals.")
+    corrections = CorrectionNoteSerializer(many=True, help_text="The latest corrections of this period's totals.")
 
 
-class UsageReport(BaseAPIView):
+class UsageReportView(BaseAPIView):
     """Usage and cost for a period."""
 
     @extend_schema(summary="Get a usage report", responses=ReportSerializer, parameters=[spec_parameters(ReportSpec)])
     def get(self, request: Request) -> Response:
-        return Response(
-            ReportSerializer(build_report(principal_of(request), ReportSpec.parse(filter_parameters(request)))).data
-        )
+        report = build_report(principal_of(request), ReportSpec.parse(filter_parameters(request)))
+        return Response(ReportSerializer(report).data)
 
 
-class UsageExport(BaseAPIView):
+class UsageExportView(BaseAPIView):
     """A report's rows, as CSV."""
 
     @extend_schema(
         summary="Export a usage report", responses={(200, "text/csv"): str}, parameters=[spec_parameters(ReportSpec)]
     )
     def get(self, request: Request) -> HttpResponse:
-        return csv_response(
-            build_report(principal_of(request), ReportSpec.parse(filter_parameters(request)), over_time=False)
-        )
+        report = build_report(principal_of(request), ReportSpec.parse(filter_parameters(request)), over_time=False)
+        return csv_response(report)

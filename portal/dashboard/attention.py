@@ -1,4 +1,4 @@
-"""What somebody who looks after a branch should act on."""
+"""The list "Needs attention": what somebody who looks after a department or the site should act on."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from enum import StrEnum
 from itertools import islice
 
 from django.db.models import Count, Min, Sum
+from django.urls import reverse
 from django.utils import timezone
 
 from quotas.models import QuotaRequest
@@ -18,18 +19,19 @@ from turnwell.quantities import format_count, format_duration
 from workloads.accounting.budgets import budgets_for
 from workloads.accounting.ledger import TimeSpan
 from workloads.models import Activity, QueueEntry, UnknownJob, Workload
-from workloads.selectors.usage import PoolUsage, describe_excess
+from workloads.selectors.usage import BranchUsage, PoolUsage, describe_excess
 from workloads.specs.states import ACTIVE
 
 LONG_WAIT = timedelta(hours=2)
-IDLE_FOR = timedelta(minutes=30)
-UNUSED_OVER = timedelta(days=14)
-UNUSED_BELOW = 0.1
-MAX_OF_A_KIND = 50
+LONG_IDLE = timedelta(minutes=30)
+# A guarantee counts as unused if its project has used less than this fraction of it over this period.
+UNUSED_FRACTION = 0.1
+UNUSED_PERIOD = timedelta(days=14)
+MAX_ITEMS_PER_CHECK = 50
 
 
-class Kind(StrEnum):
-    """The most pressing first."""
+class AttentionKind(StrEnum):
+    """Declared in the order of the list, with the most pressing kind first."""
 
     CLUSTER = "cluster"
     STORAGE = "storage"
@@ -44,135 +46,151 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Item:
-    kind: Kind
+class AttentionItem:
+    kind: AttentionKind
     detail: str
     url: str
 
 
-class Attention:
-    def __init__(self, principal: Principal, pools: Sequence[PoolUsage], within: Scope) -> None:
-        self.principal, self.pools, self.within = principal, pools, within
+class AttentionFinder:
+    """Runs every check on what the principal may see of the given pools, inside the scope `within`."""
+
+    def __init__(self, principal: Principal, usages: Sequence[PoolUsage], within: Scope) -> None:
+        self.principal = principal
+        self.usages = usages
+        self.pools = [usage.pool for usage in usages]
+        self.within = within
         self.now = timezone.now()
         self.workloads = Workload.objects.visible_to(principal)
         if within.parent_id:
             self.workloads = self.workloads.filter(project__path__startswith=within.path)
 
-    def items(self) -> list[Item]:
-        finders = (
-            self._pools,
-            self._unknown,
-            self._storage,
-            self._approvals,
-            self._budgets,
-            self._excess,
-            self._waits,
-            self._idle,
-            self._unused,
+    def find_items(self) -> list[AttentionItem]:
+        checks = (
+            self._check_clusters_and_pools,
+            self._check_unknown_jobs,
+            self._check_storage,
+            self._check_approvals,
+            self._check_budgets,
+            self._check_over_quota,
+            self._check_long_waits,
+            self._check_idle_gpus,
+            self._check_unused_guarantees,
         )
-        found = [item for find in finders for item in islice(find(), MAX_OF_A_KIND)]
-        return sorted(found, key=lambda item: list(Kind).index(item.kind))
+        items = [item for check in checks for item in islice(check(), MAX_ITEMS_PER_CHECK)]
+        return sorted(items, key=lambda item: list(AttentionKind).index(item.kind))
 
-    def _is_ours(self, scope: Scope) -> bool:
-        return scope.path.startswith(self.within.path) and self.principal.can(Permission.VIEW, scope)
-
-    def _pools(self) -> Iterator[Item]:
+    def _check_clusters_and_pools(self) -> Iterator[AttentionItem]:
         is_administrator = self.principal.is_administrator
-        for cluster in dict.fromkeys(usage.pool.cluster for usage in self.pools):
+        for cluster in dict.fromkeys(pool.cluster for pool in self.pools):
             if cluster.unavailable_reason:
-                yield Item(Kind.CLUSTER, cluster.unavailable_reason, "/pools/")
+                yield AttentionItem(AttentionKind.CLUSTER, cluster.unavailable_reason, reverse("pools"))
             if cluster.activity_error and is_administrator:
                 detail = f"The Prometheus of cluster {cluster.name} gives no GPU activity: {cluster.activity_error}."
-                yield Item(Kind.CLUSTER, detail, f"/clusters/{cluster.name}/edit/")
-        for usage in self.pools:
+                yield AttentionItem(AttentionKind.CLUSTER, detail, reverse("cluster-edit", args=[cluster.name]))
+        for usage in self.usages:
             pool = usage.pool
             if is_administrator and usage.warning:
-                yield Item(Kind.POOL, usage.warning, pool.url)
+                yield AttentionItem(AttentionKind.POOL, usage.warning, pool.url)
             elif usage.is_short:
-                yield Item(Kind.POOL, f"Pool {pool.name} is too small for its guarantees, so they shrink.", pool.url)
+                detail = f"Pool {pool.name} is too small for its guarantees, so they shrink."
+                yield AttentionItem(AttentionKind.POOL, detail, pool.url)
             if usage.nodes_out:
-                detail = (
-                    f"{usage.nodes_out} of the {format_count(usage.nodes, 'node')} in {pool.name} cannot take work."
-                )
-                yield Item(Kind.NODES, detail, f"{pool.url}?show=out")
-        for overlap in selector_overlap_warnings() if is_administrator else ():
-            yield Item(Kind.POOL, overlap, "/pools/")
+                all_nodes = format_count(usage.nodes, "node")
+                detail = f"{usage.nodes_out} of the {all_nodes} in {pool.name} cannot take work."
+                yield AttentionItem(AttentionKind.NODES, detail, f"{pool.url}?show=out")
+        if is_administrator:
+            for warning in selector_overlap_warnings():
+                yield AttentionItem(AttentionKind.POOL, warning, reverse("pools"))
 
-    def _unknown(self) -> Iterator[Item]:
+    def _check_unknown_jobs(self) -> Iterator[AttentionItem]:
         jobs = UnknownJob.objects.visible_to(self.principal).values_list("cluster__name").order_by("cluster__name")
-        for name, count, gpus in jobs.annotate(Count("pk"), Sum("gpus")):
-            held = f", holding {format_count(gpus, 'GPU')}" if gpus else ""
-            detail = f"Cluster {name} has {format_count(count, 'Job')} of which the portal has no record{held}."
-            yield Item(Kind.CLUSTER, detail, "/unknown-jobs/")
+        for cluster, count, gpus in jobs.annotate(Count("pk"), Sum("gpus")):
+            holding = f", holding {format_count(gpus, 'GPU')}" if gpus else ""
+            detail = f"Cluster {cluster} has {format_count(count, 'Job')} of which the portal has no record{holding}."
+            yield AttentionItem(AttentionKind.CLUSTER, detail, reverse("unknown-jobs"))
 
-    def _storage(self) -> Iterator[Item]:
-        troubled = self.workloads.filter(state__in=ACTIVE, pool__in=[usage.pool for usage in self.pools])
-        rows = troubled.exclude(storage_problem="").order_by("pk")
-        fields = "key", "name", "project__name", "storage_problem"
-        for key, name, project, problem in rows.values_list(*fields)[:MAX_OF_A_KIND]:
-            yield Item(Kind.STORAGE, f"{name} in {project} cannot store its files. {problem}", f"/workloads/{key}/")
+    def _check_storage(self) -> Iterator[AttentionItem]:
+        failing = self.workloads.filter(state__in=ACTIVE, pool__in=self.pools).exclude(storage_problem="")
+        rows = failing.order_by("pk").values_list("key", "name", "project__name", "storage_problem")
+        for key, name, project, problem in rows[:MAX_ITEMS_PER_CHECK]:
+            detail = f"{name} in {project} cannot store its files. {problem}"
+            yield AttentionItem(AttentionKind.STORAGE, detail, reverse("workload", args=[key]))
 
-    def _approvals(self) -> Iterator[Item]:
-        more = QuotaRequest.objects.awaiting(self.principal).filter(scope__path__startswith=self.within.path)
-        for noun, rows in ("workload", self.workloads.awaiting(self.principal)), ("quota request", more):
-            if (waiting := rows.aggregate(count=Count("pk"), oldest=Min("created_at")))["count"]:
-                verb, age = "waits" if waiting["count"] == 1 else "wait", self._since(waiting["oldest"])
-                detail = (
-                    f"{format_count(waiting['count'], noun)} {verb} for your decision. The oldest was made {age} ago."
-                )
-                yield Item(Kind.APPROVALS, detail, "/approvals/")
+    def _check_approvals(self) -> Iterator[AttentionItem]:
+        quota_requests = QuotaRequest.objects.awaiting(self.principal).filter(scope__path__startswith=self.within.path)
+        for noun, undecided in ("workload", self.workloads.awaiting(self.principal)), ("quota request", quota_requests):
+            totals = undecided.aggregate(count=Count("pk"), oldest=Min("created_at"))
+            count = totals["count"]
+            if count:
+                verb = "waits" if count == 1 else "wait"
+                age = self._format_age(totals["oldest"])
+                detail = f"{format_count(count, noun)} {verb} for your decision. The oldest was made {age} ago."
+                yield AttentionItem(AttentionKind.APPROVALS, detail, reverse("approvals"))
 
-    def _budgets(self) -> Iterator[Item]:
-        low = [each for each in budgets_for(self.principal) if each.state != "ok"]
-        for budget in sorted(low, key=lambda each: each.left / (each.gpu_hours or 1)):
+    def _check_budgets(self) -> Iterator[AttentionItem]:
+        """A budget above `within` counts too, since it limits the work inside."""
+        low_budgets = [budget for budget in budgets_for(self.principal) if budget.state != "ok"]
+        low_budgets.sort(key=lambda budget: budget.left / (budget.gpu_hours or 1))
+        for budget in low_budgets:
             if budget.scope.path.startswith(self.within.path) or budget.scope.pk in self.within.lineage:
-                yield Item(Kind.BUDGET, budget.sentence, budget.scope.url)
+                yield AttentionItem(AttentionKind.BUDGET, budget.sentence, budget.scope.url)
 
-    def _excess(self) -> Iterator[Item]:
-        for usage in self.pools:
+    def _check_over_quota(self) -> Iterator[AttentionItem]:
+        for usage in self.usages:
             for branch in usage.branches:
-                if branch.over and self._is_ours(branch.scope):
-                    yield Item(Kind.OVER_QUOTA, describe_excess(usage, branch), branch.scope.url)
+                if branch.over and self._covers(branch.scope):
+                    yield AttentionItem(AttentionKind.OVER_QUOTA, describe_excess(usage, branch), branch.scope.url)
 
-    def _waits(self) -> Iterator[Item]:
-        entries = QueueEntry.objects.filter(position=0, since__lt=self.now - LONG_WAIT, workload__in=self.workloads)
-        fields = "workload__key", "workload__name", "workload__project__name", "since", "workload__reason"
-        rows = entries.filter(pool__in=[usage.pool for usage in self.pools]).order_by("since").values_list(*fields)
-        for key, name, project, since, reason in rows[:MAX_OF_A_KIND]:
-            detail = f"{name} in {project} has waited for {self._since(since)}. {reason}"
-            yield Item(Kind.LONG_WAIT, detail, f"/workloads/{key}/")
-
-    def _idle(self) -> Iterator[Item]:
-        idle = Activity.objects.fresh().filter(idle_since__lt=self.now - IDLE_FOR, attempt__workload__in=self.workloads)
-        fields = "attempt__workload__key", "attempt__workload__name", "attempt__project__name", "gpus", "idle_since"
-        rows = (
-            idle.filter(attempt__pool__in=[usage.pool for usage in self.pools]).order_by("-gpus").values_list(*fields)
+    def _check_long_waits(self) -> Iterator[AttentionItem]:
+        entries = QueueEntry.objects.filter(
+            position=0, since__lt=self.now - LONG_WAIT, workload__in=self.workloads, pool__in=self.pools
         )
-        for key, name, project, gpus, since in rows[:MAX_OF_A_KIND]:
-            detail = f"{name} in {project} has left {format_count(gpus, 'GPU')} idle for {self._since(since)}."
-            yield Item(Kind.IDLE_GPUS, detail, f"/workloads/{key}/")
+        columns = "workload__key", "workload__name", "workload__project__name", "since", "workload__reason"
+        for key, name, project, since, reason in entries.order_by("since").values_list(*columns)[:MAX_ITEMS_PER_CHECK]:
+            detail = f"{name} in {project} has waited for {self._format_age(since)}. {reason}"
+            yield AttentionItem(AttentionKind.LONG_WAIT, detail, reverse("workload", args=[key]))
 
-    def _unused(self) -> Iterator[Item]:
-        """The largest first."""
-        stretch = TimeSpan(self.now - UNUSED_OVER, self.now)
-        old = set(Scope.objects.projects().filter(created_at__lt=stretch.since).values_list("pk", flat=True))
-        suspects = [
-            (usage, branch)
-            for usage in self.pools
-            if usage.pool.created_at < stretch.since
-            for branch in usage.branches
-            if branch.used < UNUSED_BELOW * branch.guaranteed and not branch.queued and branch.scope.pk in old
-            if self._is_ours(branch.scope)
-        ]
-        rows = stretch.attempts().filter(project__in=[0, *(branch.scope.pk for _, branch in suspects)])
-        used = {(a, b): n for a, b, n in rows.values_list("project", "pool").annotate(total=Sum(stretch.charged))}
-        for usage, branch in sorted(suspects, key=lambda each: -each[1].guaranteed):
-            scope, pool = branch.scope, usage.pool
-            part = used.get((scope.pk, pool.pk), 0) / UNUSED_OVER.total_seconds() / branch.guaranteed
-            if part < UNUSED_BELOW:
-                guarantee = format_count(branch.guaranteed, f"guaranteed {pool.name} {usage.unit}")
-                detail = f"{scope.name} has used {part:.0%} of its {guarantee} over {UNUSED_OVER.days} days."
-                yield Item(Kind.UNUSED, detail, f"/dashboard/?q={scope.name}")
+    def _check_idle_gpus(self) -> Iterator[AttentionItem]:
+        idle = Activity.objects.fresh().filter(
+            idle_since__lt=self.now - LONG_IDLE, attempt__workload__in=self.workloads, attempt__pool__in=self.pools
+        )
+        columns = "attempt__workload__key", "attempt__workload__name", "attempt__project__name", "gpus", "idle_since"
+        for key, name, project, gpus, since in idle.order_by("-gpus").values_list(*columns)[:MAX_ITEMS_PER_CHECK]:
+            detail = f"{name} in {project} has left {format_count(gpus, 'GPU')} idle for {self._format_age(since)}."
+            yield AttentionItem(AttentionKind.IDLE_GPUS, detail, reverse("workload", args=[key]))
 
-    def _since(self, moment: datetime) -> str:
+    def _check_unused_guarantees(self) -> Iterator[AttentionItem]:
+        """Yields the largest guarantee first."""
+        period = TimeSpan(self.now - UNUSED_PERIOD, self.now)
+        candidates = list(self._barely_used_quotas(existing_since=period.since))
+        # No project has the id 0. It keeps the list from being empty, so the number of queries is always the same.
+        attempts = period.attempts().filter(project__in=[0, *(branch.scope.pk for _, branch in candidates)])
+        totals = attempts.values_list("project", "pool").annotate(total=Sum(period.charged))
+        charged_seconds = {(project_id, pool_id): total for project_id, pool_id, total in totals}
+        for usage, branch in sorted(candidates, key=lambda candidate: -candidate[1].guaranteed):
+            project = branch.scope
+            mean_used = charged_seconds.get((project.pk, usage.pool.pk), 0) / UNUSED_PERIOD.total_seconds()
+            fraction = mean_used / branch.guaranteed
+            if fraction < UNUSED_FRACTION:
+                guarantee = format_count(branch.guaranteed, f"guaranteed {usage.pool.name} {usage.unit}")
+                detail = f"{project.name} has used {fraction:.0%} of its {guarantee} over {UNUSED_PERIOD.days} days."
+                yield AttentionItem(AttentionKind.UNUSED, detail, f"{reverse('dashboard')}?q={project.name}")
+
+    def _barely_used_quotas(self, existing_since: datetime) -> Iterator[tuple[PoolUsage, BranchUsage]]:
+        """Projects' quotas that are nearly idle now. A younger project or pool has too little history to judge."""
+        old_projects = Scope.objects.projects().filter(created_at__lt=existing_since)
+        old_project_ids = set(old_projects.values_list("pk", flat=True))
+        for usage in self.usages:
+            if usage.pool.created_at >= existing_since:
+                continue
+            for branch in usage.branches:
+                is_barely_used = branch.used < UNUSED_FRACTION * branch.guaranteed and not branch.queued
+                if is_barely_used and branch.scope.pk in old_project_ids and self._covers(branch.scope):
+                    yield usage, branch
+
+    def _covers(self, scope: Scope) -> bool:
+        return scope.path.startswith(self.within.path) and self.principal.can(Permission.VIEW, scope)
+
+    def _format_age(self, moment: datetime) -> str:
         return format_duration((self.now - moment).total_seconds(), parts=1)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 
 from quotas.models import Node, Pool, Quota
 from tenants.auth.callers import principal_of
@@ -16,7 +17,7 @@ from workloads.models import Credential, DataSource, Environment, Preset
 
 
 @dataclass(frozen=True)
-class Step:
+class ChecklistStep:
     name: str
     title: str
     detail: str
@@ -24,98 +25,113 @@ class Step:
     done: bool
 
 
-def checklist_for(principal: Principal) -> list[Step]:
+@dataclass(frozen=True)
+class ChecklistProgress:
+    next_step: ChecklistStep
+    done_count: int
+    total_count: int
+
+
+def checklist_steps(principal: Principal) -> list[ChecklistStep]:
     principal.require_administrator("set the portal up")
-    quotas, spare = Quota.objects.filter(scope__archived=False), Node.objects.filter(pool=None).exists()
-    default = Scope.objects.departments().called(DEFAULT_DEPARTMENT).filter(archived=False).first()
-    logins = Credential.objects.filter(kind=Credential.Kind.REGISTRY)
+    quotas = Quota.objects.filter(scope__archived=False)
+    pools_detail = "A pool is a group of like nodes."
+    if Node.objects.filter(pool=None).exists():
+        pools_detail = "Accept or edit the pools that their labels suggest."
+    department_url = reverse("new-branch", args=["department"])
+    default_department = Scope.objects.departments().called(DEFAULT_DEPARTMENT).filter(archived=False).first()
+    if default_department:
+        department_url = reverse("branch-edit", args=["department", default_department.name])
     return [
-        Step(
-            "allow",
-            "Restrict access to your networks",
-            "Calls from other addresses are then refused. The form does not let you lock yourself out.",
-            "/security/",
-            bool(Installation.objects.get().allow),
+        ChecklistStep(
+            name="allow",
+            title="Restrict access to your networks",
+            detail="Calls from other addresses are then refused. The form does not let you lock yourself out.",
+            url=reverse("security"),
+            done=bool(Installation.objects.get().allow),
         ),
-        Step(
-            "sso",
-            "Connect your identity provider",
-            "People then type their email and choose Continue with SSO.",
-            "/new/provider/oidc/",
-            Provider.objects.exists(),
+        ChecklistStep(
+            name="sso",
+            title="Connect your identity provider",
+            detail="People then type their email and choose Continue with SSO.",
+            url=reverse("new-provider", args=["oidc"]),
+            done=Provider.objects.exists(),
         ),
-        Step(
-            "pools",
-            "Group the nodes into pools",
-            "Accept or edit the pools that their labels suggest." if spare else "A pool is a group of like nodes.",
-            "/new/pool/" if settings.LOCAL_BACKEND else "/pools/",
-            Pool.objects.exists(),
+        ChecklistStep(
+            name="pools",
+            title="Group the nodes into pools",
+            detail=pools_detail,
+            url=reverse("new-pool" if settings.LOCAL_BACKEND else "pools"),
+            done=Pool.objects.exists(),
         ),
-        Step(
-            "departments",
-            "Give a department its quota",
-            "Start with the default one. Add others under Organisation.",
-            f"{default.url}edit/" if default else "/new/department/",
-            quotas.filter(scope__kind=Scope.Kind.DEPARTMENT).exists(),
+        ChecklistStep(
+            name="departments",
+            title="Give a department its quota",
+            detail="Start with the default one. Add others under Organisation.",
+            url=department_url,
+            done=quotas.filter(scope__kind=Scope.Kind.DEPARTMENT).exists(),
         ),
-        Step(
-            "projects",
-            "Create a project with a quota",
-            "All work runs in a project, whose quota is part of its department's.",
-            "/new/project/",
-            quotas.filter(scope__kind=Scope.Kind.PROJECT).exists(),
+        ChecklistStep(
+            name="projects",
+            title="Create a project with a quota",
+            detail="All work runs in a project, whose quota is part of its department's.",
+            url=reverse("new-branch", args=["project"]),
+            done=quotas.filter(scope__kind=Scope.Kind.PROJECT).exists(),
         ),
-        Step(
-            "roles",
-            "Give people or groups a role",
-            "On a department or a project. They need not have signed in yet.",
-            "/new/member/",
-            Grant.objects.exclude(scope__kind=Scope.Kind.SITE).exists(),
+        ChecklistStep(
+            name="roles",
+            title="Give people or groups a role",
+            detail="On a department or a project. They need not have signed in yet.",
+            url=reverse("new-member"),
+            done=Grant.objects.exclude(scope__kind=Scope.Kind.SITE).exists(),
         ),
-        Step(
-            "registry",
-            "Store a registry's login",
-            "For private images. Nobody can read it back.",
-            "/new/credential/registry/",
-            logins.filter(owner=None).exists(),
+        ChecklistStep(
+            name="registry",
+            title="Store a registry's login",
+            detail="For private images. Nobody can read it back.",
+            url=reverse("new-credential", args=["registry"]),
+            done=Credential.objects.filter(kind=Credential.Kind.REGISTRY, owner=None).exists(),
         ),
-        Step(
-            "environments",
-            "Create an environment",
-            "An image with its default command, for researchers to choose.",
-            "/new/environment/",
-            Environment.objects.exists(),
+        ChecklistStep(
+            name="environments",
+            title="Create an environment",
+            detail="An image with its default command, for researchers to choose.",
+            url=reverse("new-catalog-item", args=["environment"]),
+            done=Environment.objects.exists(),
         ),
-        Step(
-            "presets",
-            "Create a preset",
-            "A named size, such as a whole node.",
-            "/new/preset/",
-            Preset.objects.exists(),
+        ChecklistStep(
+            name="presets",
+            title="Create a preset",
+            detail="A named size, such as a whole node.",
+            url=reverse("new-catalog-item", args=["preset"]),
+            done=Preset.objects.exists(),
         ),
-        Step(
-            "volumes",
-            "Create a shared volume",
-            "For data sets and results. It can grow later.",
-            "/new/data-source/volume/",
-            DataSource.objects.filter(home_of=None).exists(),
+        ChecklistStep(
+            name="volumes",
+            title="Create a shared volume",
+            detail="For data sets and results. It can grow later.",
+            url=reverse("new-data-source", args=["volume"]),
+            done=DataSource.objects.filter(home_of=None).exists(),
         ),
     ]
 
 
-def checklist_to_show(principal: Principal) -> dict[str, object] | None:
+def checklist_progress(principal: Principal) -> ChecklistProgress | None:
+    """The summary on an administrator's dashboard, or None if the checklist is hidden or complete."""
     if not principal.is_administrator or Installation.objects.get().hides_checklist:
         return None
-    steps = checklist_for(principal)
-    left = [step for step in steps if not step.done]
-    return {"next": left[0], "done": len(steps) - len(left), "of": len(steps)} if left else None
+    steps = checklist_steps(principal)
+    remaining = [step for step in steps if not step.done]
+    if not remaining:
+        return None
+    return ChecklistProgress(remaining[0], done_count=len(steps) - len(remaining), total_count=len(steps))
 
 
-def checklist_page(request: HttpRequest) -> HttpResponse:
-    steps = checklist_for(principal_of(request))
+def checklist(request: HttpRequest) -> HttpResponse:
+    principal = principal_of(request)
+    steps = checklist_steps(principal)
     if request.method == "POST":
-        change_installation(principal_of(request), "checklist", hides_checklist="hide" in request.POST)
-        return redirect("/dashboard/")
-    return render(
-        request, "portal/checklist.html", {"steps": steps, "is_hidden": Installation.objects.get().hides_checklist}
-    )
+        change_installation(principal, "checklist", hides_checklist="hide" in request.POST)
+        return redirect("dashboard")
+    context = {"steps": steps, "is_hidden": Installation.objects.get().hides_checklist}
+    return render(request, "portal/checklist.html", context)

@@ -1,10 +1,10 @@
-"""A researcher's home page."""
+"""A researcher's home page: their own work, and what they can start now."""
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from experiments.models import Experiment
-from portal.dashboard.page import dashboard
+from portal.dashboard.overview import dashboard
 from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
@@ -16,8 +16,10 @@ from workloads.selectors.offers import offers_in, suggested_projects
 from workloads.specs.states import FINAL
 from workloads.views.workloads import visible_workloads
 
-UNFINISHED_SHOWN = 12
-ENDED_SHOWN = 5
+MAX_UNFINISHED = 12
+MAX_ENDED = 5
+MAX_EXPERIMENTS = 5
+MAX_TEMPLATES = 8
 
 
 def front_page(request: HttpRequest) -> HttpResponse:
@@ -25,26 +27,29 @@ def front_page(request: HttpRequest) -> HttpResponse:
 
 
 def starts_at_home(principal: Principal) -> bool:
+    """Whether the front page is the home page. People who organise a department, or only read, get the dashboard."""
     return principal.can_somewhere(Permission.SUBMIT) and not principal.can_somewhere(Permission.ORGANISE)
 
 
 def home(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
-    own = visible_workloads(request).filter(requester=principal.account, group=None).order_by("-pk")
-    unfinished, projects = list(own.unfinished()[: UNFINISHED_SHOWN + 1]), suggested_projects(principal)
+    own_workloads = visible_workloads(request).filter(requester=principal.account, group=None).order_by("-pk")
+    unfinished = list(own_workloads.unfinished()[: MAX_UNFINISHED + 1])
     prefetch_relations(unfinished)
     experiments = Experiment.objects.visible_to(principal).filter(requester=principal.account).exclude(state__in=FINAL)
+    projects = suggested_projects(principal)
     offers = offers_in(principal, projects)
+    low_budgets = [offer.budget for offer in offers if offer.budget and offer.budget.state != "ok"]
     templates = Template.objects.visible_to(principal).select_related("scope").order_by("name", "pk")
     context = {
-        "unfinished": unfinished[:UNFINISHED_SHOWN],
-        "has_more": len(unfinished) > UNFINISHED_SHOWN,
-        "ended": own.filter(ended_at__isnull=False)[:ENDED_SHOWN],
-        "experiments": experiments.with_related().order_by("-pk")[:ENDED_SHOWN],
+        "unfinished": unfinished[:MAX_UNFINISHED],
+        "has_more": len(unfinished) > MAX_UNFINISHED,
+        "ended": own_workloads.filter(ended_at__isnull=False)[:MAX_ENDED],
+        "experiments": experiments.with_related().order_by("-pk")[:MAX_EXPERIMENTS],
         "standings": QueuePositions(),
         "offers": offers,
         "has_projects": bool(projects),
-        "templates": distinct_names(list(templates))[:8],
-        "warnings": dict.fromkeys(each.budget.sentence for each in offers if each.budget and each.budget.state != "ok"),
+        "templates": distinct_names(list(templates))[:MAX_TEMPLATES],
+        "warnings": dict.fromkeys(budget.sentence for budget in low_budgets),
     }
     return render(request, "portal/home.html", context)

@@ -1,4 +1,4 @@
-"""Who loses which rights by a change."""
+"""Finds who loses which permissions through a change."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,13 +13,13 @@ from tenants.selectors.effects import MAX_NAMED, Effect, EffectKind, summarize_l
 from turnwell.quantities import format_count
 from workloads.models import Workload
 
-_EVERYTHING = frozenset(Permission)
+_ALL_PERMISSIONS = frozenset(Permission)
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _AccessSnapshot:
     scopes: dict[int, Scope]
-    principals: dict[int, Principal]  # of the active accounts
+    principals: dict[int, Principal]  # by account id, for the active accounts
 
     def permissions(self, account_id: int, scope_id: int) -> frozenset[Permission]:
         principal = self.principals.get(account_id)
@@ -31,83 +31,86 @@ class _Reading:
 @dataclass(frozen=True)
 class _Loss:
     scope: Scope
-    permissions: frozenset[Permission]  # all of them, if none is left
+    permissions: frozenset[Permission]  # every permission, if the account has none left in the scope
 
     @property
     def is_total(self) -> bool:
-        return self.permissions == _EVERYTHING
+        return self.permissions == _ALL_PERMISSIONS
 
 
 class AccessWatcher:
     def __init__(self, principal: Principal) -> None:
         self.principal = principal
-        self._before = _read()
-        self._ends: dict[int, datetime | None] = dict(Grant.objects.values_list("pk", "until"))
+        self._before = _take_snapshot()
+        self._ends_before: dict[int, datetime | None] = dict(Grant.objects.values_list("pk", "until"))
 
     def effects(self) -> Iterator[Effect]:
-        losers: dict[_Loss, list[Account]] = defaultdict(list)
-        for account, loss in _losses(self._before, _read()):
-            losers[loss].append(account)
-        for loss, accounts in losers.items():
-            yield self._describe(loss, accounts)
+        accounts_by_loss: dict[_Loss, list[Account]] = defaultdict(list)
+        for account, loss in _find_losses(self._before, _take_snapshot()):
+            accounts_by_loss[loss].append(account)
+        for loss, accounts in accounts_by_loss.items():
+            yield self._describe_loss(loss, accounts)
             if Permission.SUBMIT in loss.permissions:
-                yield from self._their_work(loss.scope, accounts)
-        yield from self._earlier_ends()
+                yield from self._describe_unfinished_work(loss.scope, accounts)
+        yield from self._describe_shortened_grants()
 
-    def _earlier_ends(self) -> Iterator[Effect]:
-        ends = {}
-        for key, until in Grant.objects.filter(until__isnull=False).values_list("pk", "until"):
-            before = self._ends.get(key, until)
-            if until and (before is None or until < before):
-                ends[key] = until
-        if not ends:
+    def _describe_shortened_grants(self) -> Iterator[Effect]:
+        new_ends = {}
+        for grant_id, until in Grant.objects.filter(until__isnull=False).values_list("pk", "until"):
+            old_until = self._ends_before.get(grant_id, until)  # a new grant shortens nothing
+            if until and (old_until is None or until < old_until):
+                new_ends[grant_id] = until
+        if not new_ends:
             return
         labels = [
-            f"{grant.role} of {grant.holder} in {grant.scope.label} (at {ends[grant.pk]:%Y-%m-%d %H:%M} UTC)"
-            for grant in Grant.objects.filter(pk__in=list(ends)[:MAX_NAMED]).with_related().order_by("pk")
+            f"{grant.role} of {grant.holder} in {grant.scope.label} (at {new_ends[grant.pk]:%Y-%m-%d %H:%M} UTC)"
+            for grant in Grant.objects.filter(pk__in=list(new_ends)[:MAX_NAMED]).with_related().order_by("pk")
         ]
-        detail = f"This gives {format_count(len(ends), 'role')} an earlier end: {summarize_labels(labels, len(ends))}."
-        yield Effect(EffectKind.ACCESS, detail, frozenset(ends))
+        count = len(new_ends)
+        detail = f"This gives {format_count(count, 'role')} an earlier end: {summarize_labels(labels, count)}."
+        yield Effect(EffectKind.ACCESS, detail, frozenset(new_ends))
 
-    def _describe(self, loss: _Loss, accounts: list[Account]) -> Effect:
-        subjects = frozenset((account.pk, loss.scope.pk, *sorted(loss.permissions)) for account in accounts)
+    def _describe_loss(self, loss: _Loss, accounts: list[Account]) -> Effect:
+        names = summarize_labels(sorted(account.name for account in accounts))
         if not self.principal.can(Permission.VIEW, loss.scope):
-            return Effect(
-                EffectKind.ACCESS, f"{format_count(len(accounts), 'account')} would lose rights elsewhere.", subjects
-            )
-        who = summarize_labels(sorted(account.name for account in accounts))
-        if loss.is_total:
-            return Effect(EffectKind.ACCESS, f"{who} would lose all access to {loss.scope.label}.", subjects)
-        lost = "; ".join(permission for permission in Permission if permission in loss.permissions)
-        return Effect(EffectKind.ACCESS, f"In {loss.scope.label}, {who} could no longer: {lost}.", subjects)
+            detail = f"{format_count(len(accounts), 'account')} would lose rights elsewhere."
+        elif loss.is_total:
+            detail = f"{names} would lose all access to {loss.scope.label}."
+        else:
+            lost = "; ".join(permission for permission in Permission if permission in loss.permissions)
+            detail = f"In {loss.scope.label}, {names} could no longer: {lost}."
+        subjects = frozenset((account.pk, loss.scope.pk, *sorted(loss.permissions)) for account in accounts)
+        return Effect(EffectKind.ACCESS, detail, subjects)
 
-    def _their_work(self, scope: Scope, accounts: list[Account]) -> Iterator[Effect]:
-        inside = Workload.objects.visible_to(self.principal).filter(project__path__startswith=scope.path)
-        count = inside.unfinished().filter(requester__in=accounts).count()
+    def _describe_unfinished_work(self, scope: Scope, accounts: list[Account]) -> Iterator[Effect]:
+        in_scope = Workload.objects.visible_to(self.principal).filter(project__path__startswith=scope.path)
+        count = in_scope.unfinished().filter(requester__in=accounts).count()
         if count:
-            fate = "What runs goes on, and what waits is cancelled when its turn comes."
-            yield Effect(EffectKind.NOTE, f"They have {format_count(count, 'unfinished workload')} there. {fate}")
+            outcome = "What runs goes on, and what waits is cancelled when its turn comes."
+            yield Effect(EffectKind.NOTE, f"They have {format_count(count, 'unfinished workload')} there. {outcome}")
 
 
-def _read() -> _Reading:
+def _take_snapshot() -> _AccessSnapshot:
     accounts = Account.objects.filter(is_active=True)
-    return _Reading(Scope.objects.without_rules().in_bulk(), Principal.of_all(list(accounts)))
+    return _AccessSnapshot(Scope.objects.without_rules().in_bulk(), Principal.of_all(list(accounts)))
 
 
-def _losses(before: _Reading, after: _Reading) -> Iterator[tuple[Account, _Loss]]:
-    """Rights are compared where an account had a role, and in the departments and projects that have moved."""
-    moved = {key for key, scope in after.scopes.items() if before.scopes.get(key, scope).parent_id != scope.parent_id}
-    for account_id, was in before.principals.items():
-        now = after.principals.get(account_id)
-        if now and set(now.scoped_permissions) == set(was.scoped_permissions) and not moved:
+def _find_losses(before: _AccessSnapshot, after: _AccessSnapshot) -> Iterator[tuple[Account, _Loss]]:
+    """Compares permissions in the scopes where an account had a role, and in the scopes that have moved."""
+    moved_scope_ids = {
+        scope_id
+        for scope_id, scope in after.scopes.items()
+        if scope_id in before.scopes and before.scopes[scope_id].parent_id != scope.parent_id
+    }
+    for account_id, old in before.principals.items():
+        new = after.principals.get(account_id)
+        if new and set(new.scoped_permissions) == set(old.scoped_permissions) and not moved_scope_ids:
             continue
-        assert was.account
-        held_on = {lineage_of(reach.path)[-1] for reach in was.scoped_permissions}
-        for scope_id in sorted(held_on | moved):
-            had = before.permissions(account_id, scope_id)
-            has = after.permissions(account_id, scope_id) if scope_id in after.scopes else frozenset()
-            if had - has:
-                yield (
-                    was.account,
-                    _Loss(after.scopes.get(scope_id, before.scopes[scope_id]), had - has if has else _EVERYTHING),
-                )
+        assert old.account
+        granted_scope_ids = {lineage_of(granted.path)[-1] for granted in old.scoped_permissions}
+        for scope_id in sorted(granted_scope_ids | moved_scope_ids):
+            kept = after.permissions(account_id, scope_id) if scope_id in after.scopes else frozenset()
+            lost = before.permissions(account_id, scope_id) - kept
+            if lost:
+                scope = after.scopes.get(scope_id, before.scopes[scope_id])
+                yield old.account, _Loss(scope, lost if kept else _ALL_PERMISSIONS)

@@ -1,7 +1,6 @@
-"""`?dry_run=true` on the routes that can do harm."""
+"""Implements `?dry_run=true` for the API routes that can do harm."""
 
 from collections.abc import Callable
-from typing import Any
 
 from django.db import transaction
 from rest_framework.request import Request
@@ -16,22 +15,26 @@ from turnwell.previews import Risk, risk_of_api_call
 from turnwell.schema import Flag, Spec
 
 DRY_RUN = "dry_run"
-_OWN_DRY_RUNS = "site/", "price-corrections/"  # these views read the parameter themselves
+_PATHS_WITH_OWN_DRY_RUN = "site/", "price-corrections/"  # these views read the parameter themselves
 
 
-class _Query(Spec):
+class _DryRunQuery(Spec):
     dry_run: Flag
 
 
 def risk_to_preview(request: Request) -> Risk:
-    """No risk unless a dry run is asked for. A route that has none refuses it, or the change would be made for real."""
+    """Returns `Risk.NONE` unless the request asks for a dry run.
+
+    A misspelt parameter is refused, and so is a route without a dry run: ignoring either would make the real change.
+    """
     path = request.path.removeprefix("/api/v1/")
-    named = [name for name in request.GET if name.lower().replace("-", "").replace("_", "") == "dryrun"]
-    if request.method in ("GET", "HEAD", "OPTIONS") or not named:
+    spellings = [name for name in request.GET if name.lower().replace("-", "").replace("_", "") == "dryrun"]
+    if request.method in ("GET", "HEAD", "OPTIONS") or not spellings:
         return Risk.NONE
-    if named != [DRY_RUN] or len(request.GET.getlist(DRY_RUN)) > 1:
-        raise Invalid.at(named[0], "Nothing was done. For a dry run, give dry_run=true once.")
-    if not _Query.parse({DRY_RUN: request.GET[DRY_RUN]}).dry_run or path in _OWN_DRY_RUNS:
+    if spellings != [DRY_RUN] or len(request.GET.getlist(DRY_RUN)) > 1:
+        raise Invalid.at(spellings[0], "Nothing was done. For a dry run, give dry_run=true once.")
+    query = _DryRunQuery.parse({DRY_RUN: request.GET[DRY_RUN]})
+    if not query.dry_run or path in _PATHS_WITH_OWN_DRY_RUN:
         return Risk.NONE
     risk = risk_of_api_call(str(request.method), path)
     if not risk:
@@ -40,12 +43,12 @@ def risk_to_preview(request: Request) -> Risk:
 
 
 @transaction.atomic
-def dry_run(request: Request, risk: Risk, act: Callable[[], Any]) -> Response:
-    """What the real call would refuse, this refuses too."""
+def dry_run(request: Request, risk: Risk, make_change: Callable[[], object]) -> Response:
+    """Runs the real handler and rolls it back, so a dry run refuses whatever the real request would."""
     principal = principal_of(request)
     lock_site(principal)
     comparison = Comparison(principal, risk)
-    act()
+    make_change()
     preview = comparison.preview()
     transaction.set_rollback(True)
     return Response(PreviewSerializer(preview).data)

@@ -1,3 +1,5 @@
+"""Compares the site before and after a change, and sums the effects up as a preview."""
+
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
@@ -9,21 +11,21 @@ from portal.preview.bills import BillsWatcher
 from portal.preview.keys import KeysWatcher
 from portal.preview.organisation import OrganisationWatcher
 from portal.preview.sign_in import SignInWatcher
-from portal.preview.work import WorkWatcher
+from portal.preview.workloads import WorkloadsWatcher
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.selectors.effects import Effect, EffectKind
 from turnwell.previews import Risk
 
 
-class Watcher(Protocol):
-    """Reads the state that it cares about when it is made, and again when it is asked."""
+class ChangeWatcher(Protocol):
+    """Reads one part of the site's state when it is created, and compares it with the present state in `effects`."""
 
     def effects(self) -> Iterable[Effect]: ...
 
 
 @dataclass(frozen=True)
-class Preview:
+class ChangePreview:
     effects: list[Effect]
 
     @property
@@ -31,16 +33,16 @@ class Preview:
         return any(effect.is_harmful for effect in self.effects)
 
     @property
-    def sentences(self) -> list[str]:
+    def details(self) -> list[str]:
         return [effect.detail for effect in self.effects]
 
     @property
     def consent(self) -> str:
-        """A form that has shown the effects sends this back."""
+        """Digests of the harmful effects. A form that has shown the effects sends these back as the user's consent."""
         return " ".join(sorted(self._digests()))
 
     def is_covered_by(self, consent: str) -> bool:
-        """Work comes and goes while a preview is read, so only harm that it did not show needs a new consent."""
+        """Workloads come and go while the user reads a preview, so only harm that was not shown needs new consent."""
         return set(self._digests()) <= set(consent.split())
 
     def _digests(self) -> Iterator[str]:
@@ -51,23 +53,24 @@ class Preview:
 
 
 class Comparison:
-    """Make it before the change, and call `preview` after, in the same transaction."""
+    """Create a comparison before the change and call `preview` after it, in the same transaction."""
 
     def __init__(self, principal: Principal, risk: Risk) -> None:
-        self._watchers: list[Watcher] = []
-        if Risk.WORK in risk and principal.can_somewhere(Permission.ORGANISE):
-            self._watchers += [OrganisationWatcher(principal), WorkWatcher(principal)]
+        self._watchers: list[ChangeWatcher] = []
+        may_organise = principal.can_somewhere(Permission.ORGANISE)
+        if Risk.WORK in risk and may_organise:
+            self._watchers += [OrganisationWatcher(principal), WorkloadsWatcher(principal)]
         if Risk.WORK in risk and principal.is_administrator:
             self._watchers.append(BillsWatcher(principal))
         if Risk.ACCESS not in risk:
             return
-        manages_others = any(map(principal.can_somewhere, (Permission.MANAGE_MEMBERS, Permission.ORGANISE)))
+        manages_others = may_organise or principal.can_somewhere(Permission.MANAGE_MEMBERS)
         self._watchers.append(KeysWatcher(principal, only_own=not manages_others))
         if manages_others:
             self._watchers.append(AccessWatcher(principal))
         if principal.is_administrator:
             self._watchers.append(SignInWatcher())
 
-    def preview(self) -> Preview:
+    def preview(self) -> ChangePreview:
         effects = [effect for watcher in self._watchers for effect in watcher.effects()]
-        return Preview(sorted(effects, key=lambda effect: list(EffectKind).index(effect.kind)))
+        return ChangePreview(sorted(effects, key=lambda effect: list(EffectKind).index(effect.kind)))

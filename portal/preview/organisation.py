@@ -1,4 +1,4 @@
-"""What a change deletes or archives, and what a department or project that it moves can no longer use."""
+"""Finds what a change deletes or archives, and what a department or project loses by being moved."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,9 +13,9 @@ from tenants.models.scopes import lineage_of
 from tenants.selectors.effects import Effect, EffectKind, summarize_labels
 from workloads.models import Credential, DataSource, Environment, Preset, Template
 
-_INHERITED: tuple[Any, ...] = DataSource, Credential, Environment, Preset, Template
-# By the action of an audit entry: what no comparison of work or keys shows.
-_ENDINGS = {
+_INHERITED_MODELS: tuple[Any, ...] = DataSource, Credential, Environment, Preset, Template
+# Removals that no other watcher shows. Maps an audit action to the noun for its target and the effect's message.
+_AUDITED_REMOVALS = {
     "credential.delete": ("credential", "This deletes {} for good."),
     "service-account.delete": ("service account", "This deletes {} for good."),
     "webhook.delete": ("webhook", "This deletes {} for good."),
@@ -26,7 +26,7 @@ _ENDINGS = {
 
 
 @dataclass(frozen=True)
-class _Row:
+class _RowSnapshot:
     label: str
     is_archived: bool
     parent_id: int | None = None
@@ -36,49 +36,51 @@ class _Row:
 class OrganisationWatcher:
     def __init__(self, principal: Principal) -> None:
         self.principal = principal
-        self._before = _read()
-        self._last_audit_entry = AuditEntry.objects.aggregate(last=Max("pk", default=0))["last"]
+        self._before = _take_snapshot()
+        self._last_audit_id = AuditEntry.objects.aggregate(last=Max("pk", default=0))["last"]
 
     def effects(self) -> Iterator[Effect]:
-        after = _read()
+        after = _take_snapshot()
         archived = []
-        for key, was in self._before.items():
-            now = after.get(key)
-            if not now:
-                yield Effect(EffectKind.REMOVAL, f"This deletes {was.label} for good. It has no history.")
-            elif now.is_archived and not was.is_archived:
-                archived.append(now.label)
-            elif now.parent_id != was.parent_id:
-                yield from self._losses(was, now)
+        for key, old in self._before.items():
+            new = after.get(key)
+            if not new:
+                yield Effect(EffectKind.REMOVAL, f"This deletes {old.label} for good. It has no history.")
+            elif new.is_archived and not old.is_archived:
+                archived.append(new.label)
+            elif new.parent_id != old.parent_id:
+                yield from self._describe_lost_inheritance(old, new)
         if archived:
-            kept = "What is archived takes no work, and can be restored. Its history and its usage stay readable."
-            yield Effect(EffectKind.REMOVAL, f"This archives {summarize_labels(archived)}. {kept}")
-        yield from self._endings()
+            explanation = (
+                "What is archived takes no work, and can be restored. Its history and its usage stay readable."
+            )
+            yield Effect(EffectKind.REMOVAL, f"This archives {summarize_labels(archived)}. {explanation}")
+        yield from self._describe_audited_removals()
 
-    def _endings(self) -> Iterator[Effect]:
-        entries = AuditEntry.objects.filter(pk__gt=self._last_audit_entry, request_id=self.principal.request_id)
-        ended = list(entries.filter(action__in=_ENDINGS).order_by("pk").values_list("action", "target"))
-        for action, (noun, wording) in _ENDINGS.items():
-            labels = [f"{noun} {target}" for done, target in ended if done == action]
+    def _describe_audited_removals(self) -> Iterator[Effect]:
+        entries = AuditEntry.objects.filter(pk__gt=self._last_audit_id, request_id=self.principal.request_id)
+        removals = list(entries.filter(action__in=_AUDITED_REMOVALS).order_by("pk").values_list("action", "target"))
+        for action, (noun, message) in _AUDITED_REMOVALS.items():
+            labels = [f"{noun} {target}" for audited_action, target in removals if audited_action == action]
             if labels:
-                yield Effect(EffectKind.REMOVAL, wording.format(summarize_labels(labels)), frozenset(labels))
+                yield Effect(EffectKind.REMOVAL, message.format(summarize_labels(labels)), frozenset(labels))
 
-    def _losses(self, was: _Row, now: _Row) -> Iterator[Effect]:
-        left = set(lineage_of(was.path)) - set(lineage_of(now.path))
+    def _describe_lost_inheritance(self, old: _RowSnapshot, new: _RowSnapshot) -> Iterator[Effect]:
+        former_ancestor_ids = set(lineage_of(old.path)) - set(lineage_of(new.path))
         lost = [
-            f"{thing._meta.verbose_name} {thing.name}"
-            for model in _INHERITED
-            for thing in model.objects.visible_to(self.principal).filter(scope__in=left).order_by("name")
+            f"{item._meta.verbose_name} {item.name}"
+            for model in _INHERITED_MODELS
+            for item in model.objects.visible_to(self.principal).filter(scope__in=former_ancestor_ids).order_by("name")
         ]
         if lost:
-            yield Effect(EffectKind.ACCESS, f"After the move, {now.label} can no longer use {summarize_labels(lost)}.")
+            yield Effect(EffectKind.ACCESS, f"After the move, {new.label} can no longer use {summarize_labels(lost)}.")
 
 
-def _read() -> dict[tuple[type, int], _Row]:
-    rows: dict[tuple[type, int], _Row] = {}
+def _take_snapshot() -> dict[tuple[type, int], _RowSnapshot]:
+    rows: dict[tuple[type, int], _RowSnapshot] = {}
     for pk, name, archived in Pool.objects.values_list("pk", "name", "archived"):
-        rows[Pool, pk] = _Row(f"pool {name}", archived)
+        rows[Pool, pk] = _RowSnapshot(f"pool {name}", is_archived=archived)
     scopes = Scope.objects.order_by("path").values_list("pk", "kind", "name", "archived", "parent", "path")
     for pk, kind, name, archived, parent_id, path in scopes:
-        rows[Scope, pk] = _Row(f"{kind} {name}", archived, parent_id, path)
+        rows[Scope, pk] = _RowSnapshot(f"{kind} {name}", archived, parent_id, path)
     return rows

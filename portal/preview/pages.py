@@ -1,22 +1,24 @@
-"""Asks before a page's form or button does harm."""
+"""The middleware that asks for confirmation before a page's form or button does harm."""
 
 from django.contrib import messages
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from portal.middleware.requests import GetResponse
-from portal.preview.comparison import Comparison, Preview
+from portal.preview.comparison import ChangePreview, Comparison
 from tenants.api.etags import lock_site
 from tenants.auth.callers import principal_of
 from turnwell.previews import Risk, risk_of_route
 
-CONSENT = "accepted"  # the form's field
-_RETURN_TO = "return_to"
-_SECRET_FIELDS = {"secret_value": "Client secret"}  # with their labels. The question asks for them again
+CONSENT_FIELD = "accepted"
+_RETURN_TO_FIELD = "return_to"
+# A secret is never sent back to the browser, so the confirmation page asks for these fields again, under these labels.
+_SECRET_FIELDS = {"secret_value": "Client secret"}
 _ANY = "[^/]+"
-_PAGES = {
+_RISK_BY_PATH = {
     f"/(departments|projects)/{_ANY}/(edit|delete)/": Risk.WORK | Risk.ACCESS,
     f"/pools/{_ANY}/(edit|delete)/": Risk.WORK,
     "/dashboard/": Risk.WORK,
@@ -33,35 +35,41 @@ _PAGES = {
 
 def confirm_harmful_changes(get_response: GetResponse) -> GetResponse:
     def middleware(request: HttpRequest) -> HttpResponse:
-        risk = risk_of_route(_PAGES, request.path) if request.method == "POST" else Risk.NONE
+        risk = risk_of_route(_RISK_BY_PATH, request.path) if request.method == "POST" else Risk.NONE
         if not risk or not request.user.is_authenticated:
             return get_response(request)
         principal = principal_of(request)
         with transaction.atomic():
-            lock_site(principal)  # so nobody saves between the form's reading of the organisation and its saving
+            # The lock keeps others from changing the organisation between the form's reading and its saving.
+            lock_site(principal)
             comparison = Comparison(principal, risk)
             response = get_response(request)
             if response.status_code >= 400:
                 transaction.set_rollback(response.status_code >= 500)  # a refusal's audit entry stays
                 return response
             preview = comparison.preview()
-            if preview.is_covered_by(request.POST.get(CONSENT, "")):
+            if preview.is_covered_by(request.POST.get(CONSENT_FIELD, "")):
                 return response
             transaction.set_rollback(True)
         list(messages.get_messages(request))  # discards the view's message that it has saved
-        return _question(request, preview)
+        return _render_confirmation(request, preview)
 
     return middleware
 
 
-def _question(request: HttpRequest, preview: Preview) -> HttpResponse:
-    """A page that sends the same form again, with the consent."""
-    own = CONSENT, _RETURN_TO, "csrfmiddlewaretoken", *_SECRET_FIELDS
-    fields = [(name, value) for name, values in request.POST.lists() for value in values if name not in own]
-    back = request.POST.get(_RETURN_TO) or request.headers.get("Referer", "")
-    if not url_has_allowed_host_and_scheme(back, request.get_host()):
-        back = "/"
-    context = {"preview": preview, "fields": fields, "back": back, "has_changed": bool(request.POST.get(CONSENT))}
-    context["messages"] = []  # the request still holds the discarded ones
-    context["secrets"] = [(name, label) for name, label in _SECRET_FIELDS.items() if request.POST.get(name)]
+def _render_confirmation(request: HttpRequest, preview: ChangePreview) -> HttpResponse:
+    """Renders a page that shows the effects and submits the same form again, with the consent."""
+    not_repeated = {CONSENT_FIELD, _RETURN_TO_FIELD, "csrfmiddlewaretoken", *_SECRET_FIELDS}
+    fields = [(name, value) for name, values in request.POST.lists() for value in values if name not in not_repeated]
+    return_url = request.POST.get(_RETURN_TO_FIELD) or request.headers.get("Referer", "")
+    if not url_has_allowed_host_and_scheme(return_url, request.get_host()):
+        return_url = reverse("front-page")
+    context = {
+        "preview": preview,
+        "fields": fields,
+        "secrets": [(name, label) for name, label in _SECRET_FIELDS.items() if request.POST.get(name)],
+        "return_url": return_url,
+        "has_changed": bool(request.POST.get(CONSENT_FIELD)),
+        "messages": [],  # the request still holds the discarded ones
+    }
     return render(request, "portal/confirm.html", context, status=409)

@@ -1,7 +1,8 @@
-from typing import Any
+"""The API's representation of a preview."""
 
 from rest_framework import serializers
 
+from portal.preview.comparison import ChangePreview
 from tenants.selectors.effects import Effect, EffectKind
 
 
@@ -11,11 +12,11 @@ class PreviewEffectSerializer(serializers.Serializer[Effect]):
     is_harmful = serializers.BooleanField()
 
 
-class PreviewSerializer(serializers.Serializer[Any]):
-    """The reply to a dry run."""
+class PreviewSerializer(serializers.Serializer[ChangePreview]):
+    """The response to a dry run."""
 
     dry_run = serializers.BooleanField(default=True)
     is_harmful = serializers.BooleanField(
-        help_text="Whether it stops work, cuts a guarantee, takes access away or changes past bills."
+        help_text="Whether the change stops work, cuts a guarantee, takes access away or changes past bills."
     )
     effects = PreviewEffectSerializer(many=True)

@@ -1,3 +1,5 @@
+"""The API route that exports and applies a site file."""
+
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -5,7 +7,7 @@ from rest_framework.response import Response
 
 from core.api import BaseAPIView
 from core.http.handlers import buffer_body
-from portal.sitefile.apply import Applied, apply_site
+from portal.sitefile.apply import ApplyResult, apply_site
 from portal.sitefile.export import export_site
 from portal.sitefile.specs import SiteFile
 from tenants.api.serializers import ScopedSerializer
@@ -29,18 +31,21 @@ class ChangeSerializer(ScopedSerializer):
     new = serializers.DictField()
 
 
-class AppliedSerializer(serializers.Serializer[Applied]):
+class AppliedSerializer(serializers.Serializer[ApplyResult]):
     dry_run = serializers.BooleanField()
     changes = ChangeSerializer(many=True, help_text="Roles on the whole site come first, and then other revocations.")
     warnings = serializers.ListField(child=serializers.CharField())
-    is_harmful = serializers.BooleanField(help_text="Whether it stops work, cuts a guarantee or takes access away.")
+    is_harmful = serializers.BooleanField(
+        help_text="Whether the file stops work, cuts a guarantee or takes access away."
+    )
 
 
-class Site(BaseAPIView):
+class SiteFileView(BaseAPIView):
     @extend_schema(summary="Export the site file", responses=SiteFile, parameters=[OpenApiParameter("full", bool)])
     def get(self, request: Request) -> Response:
         """Gives what the caller administers, as a site file. `full` adds the fields that are at their default."""
-        return Response(export_site(principal_of(request), full=ExportQuery.parse(request.GET.dict()).full))
+        query = ExportQuery.parse(request.GET.dict())
+        return Response(export_site(principal_of(request), full=query.full))
 
     @extend_schema(
         summary="Apply a site file",
@@ -51,5 +56,9 @@ class Site(BaseAPIView):
     def post(self, request: Request) -> Response:
         """Applies a site file, given as JSON."""
         buffer_body(request)
-        dry_run = ApplyQuery.parse(request.GET.dict()).dry_run
-        return Response(AppliedSerializer(apply_site(principal_of(request), request.data, dry_run=dry_run)).data)
+        query = ApplyQuery.parse(request.GET.dict())
+        result = apply_site(principal_of(request), request.data, dry_run=query.dry_run)
+        return Response(AppliedSerializer(result).data)
+
+
+Site = SiteFileView  # MOVED

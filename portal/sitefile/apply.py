@@ -11,8 +11,8 @@ from core.db import locks
 from core.db.remote_checks import atomic_with_remote_checks
 from events.services.outbound import save_outbound
 from events.services.webhooks import save_webhook_from_site_file
-from portal.preview.comparison import Comparison, Preview
-from portal.sitefile.changes import unchanged_entries
+from portal.preview.comparison import ChangePreview, Comparison
+from portal.sitefile.changes import find_unchanged_entries
 from portal.sitefile.export import require_something_to_manage
 from portal.sitefile.misplaced_entries import refuse_accidental_site_copies
 from portal.sitefile.specs import SiteFile, parents_first, parse_site
@@ -37,63 +37,66 @@ from turnwell.previews import Risk
 from workloads.services.catalog import save_environment, save_preset, save_template
 from workloads.services.data import save_data_source
 
-MAX_ENDED_WARNINGS = 10
-_ROLE_CHANGES = "role.grant", "role.revoke", "role.set-until"
+MAX_ROLE_WARNINGS = 10
+_ROLE_ACTIONS = "role.grant", "role.revoke", "role.set-until"
 
 
 @dataclass(frozen=True)
-class Applied:
+class ApplyResult:
     dry_run: bool
     changes: list[AuditEntry]  # roles on the whole site first, then other revocations, then the rest as they were made
     warnings: list[str]
     is_harmful: bool
 
 
-def apply_site(principal: Principal, document: object, *, dry_run: bool = False) -> Applied:
+def apply_site(principal: Principal, document: object, *, dry_run: bool = False) -> ApplyResult:
     require_something_to_manage(principal)
-    return _apply(principal, parse_site(document), dry_run)
+    return _apply(principal, parse_site(document), dry_run=dry_run)
 
 
 @atomic_with_remote_checks
-def _apply(principal: Principal, site: SiteFile, dry_run: bool) -> Applied:
-    entries = entries_from_now(principal)
-    with ExitStack() as sharing:
-        sharing.enter_context(locks.deferring_site_lock())
-        saver = _Saver(principal, site, take_site=sharing.close)
+def _apply(principal: Principal, site: SiteFile, *, dry_run: bool) -> ApplyResult:
+    audit_entries = entries_from_now(principal)
+    with ExitStack() as shared_lock:
+        shared_lock.enter_context(locks.deferring_site_lock())
+        saver = _SiteFileSaver(principal, site, lock_exclusively=shared_lock.close)
         comparison = Comparison(principal, saver.risk)
         with checking_dependents_at_the_end(principal):
             saver.save()
 
-    changes = sorted(entries.prefetch_related("scope").order_by("pk"), key=_urgency)
-    preview = comparison.preview() if changes else Preview([])
+    changes = sorted(audit_entries.prefetch_related("scope").order_by("pk"), key=_display_order)
+    preview = comparison.preview() if changes else ChangePreview([])
     warnings = pool_warnings() if principal.is_administrator else []
     transaction.set_rollback(dry_run)
-    return Applied(dry_run, changes, warnings + preview.sentences + saver.warnings, preview.is_harmful)
+    return ApplyResult(dry_run, changes, warnings + preview.details + saver.warnings, preview.is_harmful)
 
 
-def _urgency(change: AuditEntry) -> int:
-    """A role whose `project` was forgotten holds on the whole site, and must not be lost in a long difference."""
-    if change.action in _ROLE_CHANGES and change.scope.kind == Scope.Kind.SITE:
+def _display_order(change: AuditEntry) -> int:
+    """A role whose `project` was forgotten applies to the whole site, so it must not be missed in a long list."""
+    if change.action in _ROLE_ACTIONS and change.scope.kind == Scope.Kind.SITE:
         return 0
     return 1 if change.action == "role.revoke" else 2
 
 
-class _Saver:
-    def __init__(self, principal: Principal, site: SiteFile, take_site: Callable[[], None]) -> None:
-        """`take_site` ends the sharing of the site's lock, so submissions and passes wait from then on."""
+class _SiteFileSaver:
+    def __init__(self, principal: Principal, site: SiteFile, lock_exclusively: Callable[[], None]) -> None:
+        """The site's lock is only shared at first, so that work goes on while departments and projects are written.
+
+        `lock_exclusively` takes the lock exclusively. Submissions and scheduling cycles wait from then on.
+        """
         self.principal = principal
-        self.take_site = take_site
+        self.lock_exclusively = lock_exclusively
         self.site = site
-        self.unchanged = unchanged_entries(principal, site)
+        self.unchanged = find_unchanged_entries(principal, site)
         self.scopes = dict(self.unchanged.scopes)  # by their paths in the file
         self.new_currency = site.currency if site.currency != Installation.objects.get().currency else None
-        self.roles = RoleChanges(principal)
+        self.role_changes = RoleChanges(principal)
         self.price_warnings: list[str] = []
 
     @property
     def reorganises(self) -> bool:
         sections = "clusters", "pools", "departments", "projects"
-        return bool(self.new_currency or self.site.policy) or any(self._changed(section) for section in sections)
+        return bool(self.new_currency or self.site.policy) or any(self._changed_specs(section) for section in sections)
 
     @property
     def risk(self) -> Risk:
@@ -101,26 +104,28 @@ class _Saver:
 
     @property
     def warnings(self) -> list[str]:
-        ended = self.roles.warnings
-        if len(ended) > MAX_ENDED_WARNINGS:
-            ended = [*ended[:MAX_ENDED_WARNINGS], f"Nor do {len(ended) - MAX_ENDED_WARNINGS:,} more such entries."]
-        return self.price_warnings + ended
+        role_warnings = self.role_changes.warnings
+        warnings = self.price_warnings + role_warnings[:MAX_ROLE_WARNINGS]
+        omitted_count = len(role_warnings) - MAX_ROLE_WARNINGS
+        if omitted_count > 0:
+            warnings.append(f"Nor do {omitted_count:,} more such entries.")
+        return warnings
 
     def save(self) -> None:
         refuse_accidental_site_copies(self.principal, self.site)
         if self.reorganises:
             self._save_organisation()
-        self.take_site()
+        self.lock_exclusively()
         if self.site.outbound:  # before the buckets and webhooks that need it
             save_outbound(self.principal, self.site.outbound)
-        self._save_each("environments", save_environment)
-        self._save_each("presets", save_preset)
-        self._save_each("data_sources", save_data_source)
-        self._save_each("templates", save_template)
-        self._save_each("providers", save_provider)
-        self._save_each("roles", save_role)
-        self._save_roles()
-        self._save_each("webhooks", save_webhook_from_site_file)
+        self._save_section("environments", save_environment)
+        self._save_section("presets", save_preset)
+        self._save_section("data_sources", save_data_source)
+        self._save_section("templates", save_template)
+        self._save_section("providers", save_provider)
+        self._save_section("roles", save_role)
+        self._save_grants()
+        self._save_section("webhooks", save_webhook_from_site_file)
         if self.site.access:
             with errors_under("access"):
                 save_access(self.principal, self.site.access)
@@ -130,55 +135,55 @@ class _Saver:
             changes.paths |= {scope.pk: f"{path}." for path, scope in self.scopes.items()}
             with_policy = [department.name for department in self.site.departments if department.policy]
             changes.rules.add_policies_in_input(site_policy=bool(self.site.policy), departments=with_policy)
-            if self.new_currency or self._changed("clusters") or self._changed("pools"):
-                self.take_site()  # since passes write the rows of pools too
+            if self.new_currency or self._changed_specs("clusters") or self._changed_specs("pools"):
+                self.lock_exclusively()  # scheduling cycles write the pools' rows too
             if self.new_currency:
                 set_currency(self.principal, self.new_currency)
-            self._save_each("clusters", save_cluster)
-            self._save_each("pools", self._save_pool)
+            self._save_section("clusters", save_cluster)
+            self._save_section("pools", self._save_pool)
             if self.site.policy:
                 changes.save_site_policy(self.site.policy)
-            departments = self._changed("departments")
+            departments = self._changed_specs("departments")
             for index in parents_first(self.site.departments):
                 path = f"departments.{index}"
                 if path in departments:
                     self.scopes[path] = changes.save(departments[path], SaveMode.CREATE_OR_UPDATE, path)
-            projects = self._changed("projects")
+            projects = self._changed_specs("projects")
             if projects:
                 self.scopes |= NewProjects(changes).create(projects)
             for path, project in projects.items():
                 if path not in self.scopes:
                     self.scopes[path] = changes.save(project, SaveMode.CREATE_OR_UPDATE, path)
-            self.take_site()
+            self.lock_exclusively()
 
-    def _save_pool(self, principal: Principal, entry: PoolSpec, saving: SaveMode) -> None:
-        current, warnings = without_outdated_prices(entry)
-        save_pool(principal, current, saving)
+    def _save_pool(self, principal: Principal, spec: PoolSpec, mode: SaveMode) -> None:
+        current_spec, warnings = without_outdated_prices(spec)
+        save_pool(principal, current_spec, mode)
         self.price_warnings += warnings
 
-    def _save_roles(self) -> None:
-        listed = {
-            path: entry.members
+    def _save_grants(self) -> None:
+        members_by_path = {
+            path: spec.members
             for section in ("departments", "projects")
-            for path, entry in self._entries(section).items()
-            if entry.members is not None
+            for path, spec in self._specs_by_path(section).items()
+            if spec.members is not None
         }
-        # Read again, since a department that has moved has taken along what lies inside it.
-        scopes = Scope.objects.without_rules().in_bulk([self.scopes[path].pk for path in listed])
-        for path, members in listed.items():
-            self.roles.set_members(scopes[self.scopes[path].pk], members, f"{path}.members")
-        self.roles.set_holders(self.site.people, self.site.groups)
-        self.roles.save()
+        # Read the scopes again: moving a department has changed the paths of all the scopes inside it.
+        scopes = Scope.objects.without_rules().in_bulk([self.scopes[path].pk for path in members_by_path])
+        for path, members in members_by_path.items():
+            self.role_changes.set_members(scopes[self.scopes[path].pk], members, f"{path}.members")
+        self.role_changes.set_holders(self.site.people, self.site.groups)
+        self.role_changes.save()
 
-    def _save_each(self, section: str, save: Callable[[Principal, Any, SaveMode], object]) -> None:
-        problems = FieldErrors()
-        for path, entry in self._changed(section).items():
-            with problems.under(path):
-                save(self.principal, entry, SaveMode.CREATE_OR_UPDATE)
-        problems.raise_if_any()
+    def _save_section(self, section: str, save: Callable[[Principal, Any, SaveMode], object]) -> None:
+        errors = FieldErrors()
+        for path, spec in self._changed_specs(section).items():
+            with errors.under(path):
+                save(self.principal, spec, SaveMode.CREATE_OR_UPDATE)
+        errors.raise_if_any()
 
-    def _entries(self, section: str) -> dict[str, Any]:
-        return {f"{section}.{index}": entry for index, entry in enumerate(getattr(self.site, section))}
+    def _specs_by_path(self, section: str) -> dict[str, Any]:
+        return {f"{section}.{index}": spec for index, spec in enumerate(getattr(self.site, section))}
 
-    def _changed(self, section: str) -> dict[str, Any]:
-        return {path: entry for path, entry in self._entries(section).items() if path not in self.unchanged.paths}
+    def _changed_specs(self, section: str) -> dict[str, Any]:
+        return {path: spec for path, spec in self._specs_by_path(section).items() if path not in self.unchanged.paths}

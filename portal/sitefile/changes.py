@@ -6,103 +6,124 @@ service, which decides what changes and who may change it.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+from django.db.models import Model, QuerySet
 from django.db.models.functions import Lower
 
-from portal.sitefile.export import CATALOG, MAPPINGS, SiteWriter
-from portal.sitefile.specs import SiteFile, place_and_name
+from portal.sitefile.export import CATALOG_MODELS, NESTED_SPECS, SiteExporter, managed_scopes_filter
+from portal.sitefile.specs import SiteFile, scoped_key
 from quotas.models import Pool
 from quotas.specs.branches import BranchSpec
+from quotas.specs.clusters import ClusterSpec
+from quotas.specs.pools import PoolSpec
 from tenants.auth.principal import Principal
-from tenants.auth.roles import Permission
 from tenants.models import Scope
 from turnwell.schema import Spec
 
 _NOT_COMPARED = {"name", "members"}
-_IN_ANY_CASE = "project", "department", "parent", "cluster"
+_CASE_INSENSITIVE_FIELDS = "project", "department", "parent", "cluster"
+
+M = TypeVar("M", bound=Model)
 
 
 @dataclass(frozen=True)
-class Unchanged:
-    paths: frozenset[str]  # of entries, such as projects.3
-    scopes: Mapping[str, Scope]  # of those that are departments or projects, by path
+class UnchangedEntries:
+    paths: frozenset[str]  # such as projects.3
+    scopes: Mapping[str, Scope]  # by path, the rows of the entries that are departments or projects
 
 
-def unchanged_entries(principal: Principal, site: SiteFile) -> Unchanged:
-    """Hold or share the site's lock. Only what the principal manages can be among them."""
-    writer = SiteWriter(principal, full=True)
-    # Archiving a department archives all inside it, which an entry that says `archived: false` has to refuse.
+def find_unchanged_entries(principal: Principal, site: SiteFile) -> UnchangedEntries:
+    """The caller must hold or share the site's lock. An entry that the principal does not manage counts as changed."""
+    exporter = SiteExporter(principal, full=True)
     archives = any(department.archived for department in site.departments)
-    scopes = _branches(writer, Scope.objects.departments(), "departments", site.departments, archives)
-    scopes |= _branches(writer, Scope.objects.projects(), "projects", site.projects, archives)
+    departments = Scope.objects.departments()
+    scopes = _unchanged_branches(exporter, departments, "departments", site.departments, file_archives=archives)
+    scopes |= _unchanged_branches(exporter, Scope.objects.projects(), "projects", site.projects, file_archives=archives)
     paths = set(scopes)
 
     if principal.is_administrator:
-        paths |= _same_by_name("pools", site.pools, writer.pools(_named(Pool.objects.all(), site.pools)))
-        paths |= _same_by_name("clusters", site.clusters, writer.clusters())
+        exported_pools = exporter.export_pools(filter_by_names(Pool.objects.all(), site.pools))
+        paths |= _unchanged_paths("pools", site.pools, exported_pools)
+        paths |= _unchanged_paths("clusters", site.clusters, exporter.export_clusters())
 
-    for section, model in CATALOG.items():
-        entries = getattr(site, section)
-        written = writer.items(_named(model.objects.all(), entries)) if entries else []
-        items = {place_and_name(item): item for item in written}
-        for index, entry in enumerate(entries):
-            if _is_same(entry, items.get(place_and_name(dict(entry)))):
+    for section, model in CATALOG_MODELS.items():
+        specs = getattr(site, section)
+        if not specs:
+            continue
+        exported = exporter.export_catalog_items(filter_by_names(model.objects.all(), specs))
+        exported_by_key = {scoped_key(entry): entry for entry in exported}
+        for index, spec in enumerate(specs):
+            if _is_unchanged(spec, exported_by_key.get(scoped_key(dict(spec)))):
                 paths.add(f"{section}.{index}")
-    return Unchanged(frozenset(paths), scopes)
+    return UnchangedEntries(frozenset(paths), scopes)
 
 
-def _same_by_name(section: str, entries: Sequence[Any], written: Iterable[Mapping[str, Any]]) -> set[str]:
-    present = {row["name"].lower(): row for row in written}
+def filter_by_names(rows: QuerySet[M], specs: Iterable[Any]) -> QuerySet[M]:
+    """Keeps the rows that are named as one of the specs is, in any letter case."""
+    return rows.alias(lower_name=Lower("name")).filter(lower_name__in={spec.name.lower() for spec in specs})
+
+
+def _unchanged_paths(
+    section: str, specs: Sequence[PoolSpec | ClusterSpec], exported: Iterable[Mapping[str, Any]]
+) -> set[str]:
+    exported_by_name = {entry["name"].lower(): entry for entry in exported}
     return {
-        f"{section}.{index}" for index, entry in enumerate(entries) if _is_same(entry, present.get(entry.name.lower()))
+        f"{section}.{index}"
+        for index, spec in enumerate(specs)
+        if _is_unchanged(spec, exported_by_name.get(spec.name.lower()))
     }
 
 
-def _branches(
-    writer: SiteWriter, rows: Any, section: str, entries: Sequence[BranchSpec], archives: bool
+def _unchanged_branches(
+    exporter: SiteExporter, rows: QuerySet[Scope], section: str, specs: Sequence[BranchSpec], *, file_archives: bool
 ) -> dict[str, Scope]:
-    if not entries:
+    if not specs:
         return {}
-    principal = writer.principal
-    managed = principal.where(Permission.ORGANISE) | principal.where(Permission.MANAGE_MEMBERS)
-    scopes = list(_named(rows.filter(managed), entries).select_related("parent"))
-    present = {scope.name.lower(): (scope, written) for scope, written in writer.branches(scopes).items()}
+    managed = rows.filter(managed_scopes_filter(exporter.principal))
+    scopes = list(filter_by_names(managed, specs).select_related("parent"))
+    scopes_by_name = {scope.name.lower(): scope for scope in scopes}
+    exported = exporter.export_branches(scopes)
     unchanged = {}
-    for index, entry in enumerate(entries):
-        scope, written = present.get(entry.name.lower(), (None, None))
-        may_be_archived = archives and "archived" in entry.model_fields_set and not entry.archived
-        if scope and _is_same(entry, written) and not may_be_archived:
+    for index, spec in enumerate(specs):
+        scope = scopes_by_name.get(spec.name.lower())
+        # Archiving a department archives all inside it, which an entry that says `archived: false` has to refuse.
+        may_conflict = file_archives and "archived" in spec.model_fields_set and not spec.archived
+        if scope and _is_unchanged(spec, exported[scope]) and not may_conflict:
             unchanged[f"{section}.{index}"] = scope
     return unchanged
 
 
-def _named(rows: Any, entries: Iterable[Any]) -> Any:
-    return rows.alias(folded=Lower("name")).filter(folded__in={entry.name.lower() for entry in entries})
-
-
-def _is_same(entry: Spec, written: Mapping[str, Any] | None) -> bool:
-    if written is None:
+def _is_unchanged(spec: Spec, exported: Mapping[str, Any] | None) -> bool:
+    if exported is None:
         return False
-    return _has_all(written, entry.model_dump(exclude_unset=True, exclude=_NOT_COMPARED))
+    return _fields_match(exported, given=spec.model_dump(exclude_unset=True, exclude=_NOT_COMPARED))
 
 
-def _has_all(written: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
-    return all(_has(field, written.get(field), value) for field, value in given.items())
+def _fields_match(saved: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
+    """Compares only the given fields, since a field that a file leaves out keeps its saved value."""
+    return all(_field_matches(field, saved.get(field), given=value) for field, value in given.items())
 
 
-def _has(field: str, present: Any, given: Any) -> bool:
+def _field_matches(field: str, saved: Any, given: Any) -> bool:
     if given is None:
-        return present is None or present is False or present in ([], {})
+        return saved is None or saved is False or saved in ([], {})
     if field == "quota":
-        quotas = {pool.lower(): quota for pool, quota in present.items()}
-        is_each_once = len({pool.lower() for pool in given}) == len(given)
-        return is_each_once and all(
-            quota is not None and pool.lower() in quotas and _has_all(quotas[pool.lower()], quota)
-            for pool, quota in given.items()
-        )
-    if field in MAPPINGS:  # which keep the keys that a file leaves out
-        return _has_all(present or {}, given)
-    if field in _IN_ANY_CASE and present:
-        return bool(present.lower() == given.lower())
-    return bool(present == given)
+        return _quotas_match(saved, given=given)
+    if field in NESTED_SPECS:
+        return _fields_match(saved or {}, given=given)
+    if field in _CASE_INSENSITIVE_FIELDS and saved:
+        return bool(saved.lower() == given.lower())
+    return bool(saved == given)
+
+
+def _quotas_match(saved: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
+    """Both map pool names to quotas."""
+    saved_quotas = {pool.lower(): quota for pool, quota in saved.items()}
+    given_quotas = {pool.lower(): quota for pool, quota in given.items()}
+    if len(given_quotas) != len(given):  # a pool is named twice, in different letter cases
+        return False
+    return all(
+        quota is not None and pool in saved_quotas and _fields_match(saved_quotas[pool], given=quota)
+        for pool, quota in given_quotas.items()
+    )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
-from django.db.models import Prefetch, prefetch_related_objects
+from django.db.models import Field, Model, Prefetch, Q, QuerySet, prefetch_related_objects
 from django.db.models.functions import Lower
 
 from events.models import Webhook
@@ -24,8 +24,11 @@ from workloads.models import Credential, DataSource, Environment, Preset, Templa
 from workloads.services.data import FIELDS_BY_SORT, sort_of
 from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
 
-_COLUMNS = {"nodes": "node_count"}  # the others are named as their fields are
-MAPPINGS: dict[str, type[Spec]] = {
+Entry = dict[str, Any]  # a part of a site file, as JSON
+
+_COLUMN_NAMES = {"nodes": "node_count"}  # every other column is named as its field is
+# The fields whose value is a mapping. A model has a column for each of its keys, such as `node_cpu`.
+NESTED_SPECS: dict[str, type[Spec]] = {
     "approval": ApprovalSpec,
     "budget": BudgetSpec,
     "home": HomeSpec,
@@ -35,24 +38,30 @@ MAPPINGS: dict[str, type[Spec]] = {
     "prometheus": PrometheusSpec,
     "uncharged": CpuAndMemory,
 }
-CATALOG: dict[str, Any] = {
+CATALOG_MODELS: dict[str, Any] = {
     "environments": Environment,
     "presets": Preset,
     "data_sources": DataSource,
     "templates": Template,
 }
-_ENTRIES: dict[Any, type[Spec]] = {Environment: EnvironmentSpec, Preset: PresetSpec, Template: TemplateSpec}
+_CATALOG_SPECS: dict[type[Model], type[Spec]] = {
+    Environment: EnvironmentSpec,
+    Preset: PresetSpec,
+    Template: TemplateSpec,
+}
 
 
 def export_site(principal: Principal, *, full: bool = False) -> dict[str, Any]:
     """Without `full`, fields that are at their default are left out."""
     require_something_to_manage(principal)
-    writer = SiteWriter(principal, full=full)
-    site = writer.whole_site() if principal.is_administrator else {}
-    site |= writer.organisation() | (writer.holders() if principal.is_administrator else {}) | writer.catalog()
-    site["webhooks"] = [
-        writer.webhook(row) for row in Webhook.objects.visible_to(principal).with_related().order_by("pk")
-    ]
+    exporter = SiteExporter(principal, full=full)
+    site = exporter.export_site_settings() if principal.is_administrator else {}
+    site |= exporter.export_organisation()
+    if principal.is_administrator:
+        site |= exporter.export_role_holders()
+    for section, model in CATALOG_MODELS.items():
+        site[section] = exporter.export_catalog_items(model.objects.all())
+    site["webhooks"] = exporter.export_webhooks()
     return {section: value for section, value in site.items() if value}
 
 
@@ -61,153 +70,169 @@ def require_something_to_manage(principal: Principal) -> None:
         principal.require_somewhere(Permission.MANAGE_CATALOG)
 
 
-class SiteWriter:
+def managed_scopes_filter(principal: Principal) -> Q:
+    return principal.where(Permission.ORGANISE) | principal.where(Permission.MANAGE_MEMBERS)
+
+
+class SiteExporter:
+    """Turns rows into the entries of a site file. With `full`, fields at their default are written too."""
+
     def __init__(self, principal: Principal, *, full: bool) -> None:
         self.principal = principal
         self.full = full
 
-    def whole_site(self) -> dict[str, Any]:
+    def export_site_settings(self) -> Entry:
         installation = Installation.objects.get()
         return {
-            "access": self.fields(installation, AccessSpec.model_fields),
-            "outbound": self.fields(installation, OutboundSpec.model_fields, "outbound_"),
-            "policy": self.fields(Scope.objects.site(), PolicySpec.model_fields, "policy_"),
-            **self.fields(installation, ["currency"]),
-            "providers": self.each(Provider.objects.select_related("client_secret"), ProviderSpec),
-            "roles": self.each(CustomRole.objects.all(), CustomRoleSpec),
-            "clusters": self.clusters(),
-            # The oldest first, since that one keeps a node which several would take.
-            "pools": self.pools(Pool.objects.all()),
+            "access": self._export_fields(installation, AccessSpec.model_fields),
+            "outbound": self._export_fields(installation, OutboundSpec.model_fields, prefix="outbound_"),
+            "policy": self._export_fields(Scope.objects.site(), PolicySpec.model_fields, prefix="policy_"),
+            **self._export_fields(installation, ["currency"]),
+            "providers": self._export_rows(Provider.objects.select_related("client_secret"), ProviderSpec),
+            "roles": self._export_rows(CustomRole.objects.all(), CustomRoleSpec),
+            "clusters": self.export_clusters(),
+            "pools": self.export_pools(Pool.objects.all()),
         }
 
-    def clusters(self) -> list[dict[str, Any]]:
-        return self.each(Cluster.objects.select_related("prometheus_token"), ClusterSpec)
+    def export_clusters(self) -> list[Entry]:
+        return self._export_rows(Cluster.objects.select_related("prometheus_token"), ClusterSpec)
 
-    def pools(self, rows: Any) -> list[dict[str, Any]]:
-        return self.each(rows.select_related("cluster"), PoolSpec)
+    def export_pools(self, pools: QuerySet[Pool]) -> list[Entry]:
+        """The oldest pool must come first, since it keeps a node that several pools select."""
+        return self._export_rows(pools.select_related("cluster"), PoolSpec)
 
-    def organisation(self) -> dict[str, Any]:
+    def export_organisation(self) -> dict[str, list[Entry]]:
         """A site administrator's file has all roles under `people` and `groups`. Anybody else's has `members`."""
-        organises = self.principal.where(Permission.ORGANISE)
-        managed = Scope.objects.filter(organises | self.principal.where(Permission.MANAGE_MEMBERS))
-        scopes = managed.exclude(kind=Scope.Kind.SITE).select_related("parent").in_tree_order()
-        written = self.branches([scope for scope in scopes if self.principal.can(Permission.ORGANISE, scope)])
-        members = {} if self.principal.is_administrator else self.members(scopes)
-        found: dict[str, list[Any]] = {"departments": [], "projects": []}
+        managed = Scope.objects.filter(managed_scopes_filter(self.principal))
+        scopes = list(managed.exclude(kind=Scope.Kind.SITE).select_related("parent").in_tree_order())
+        entries = self.export_branches([scope for scope in scopes if self.principal.can(Permission.ORGANISE, scope)])
+        members = {} if self.principal.is_administrator else self._export_members(scopes)
+        sections: dict[str, list[Entry]] = {"departments": [], "projects": []}
         for scope in scopes:
-            entry = written.get(scope, {"name": scope.name})
+            entry = entries.get(scope, {"name": scope.name})
             if members.get(scope.pk) or (self.full and scope.pk in members):
                 entry["members"] = members[scope.pk]
-            found[f"{scope.kind}s"].append(entry)
-        return found
+            sections[f"{scope.kind}s"].append(entry)
+        return sections
 
-    def branches(self, scopes: Sequence[Scope]) -> dict[Scope, dict[str, Any]]:
-        """Without their members."""
-        quotas: dict[int, dict[str, Any]] = defaultdict(dict)
-        rows = Quota.objects.standing().filter(scope__in=[scope.pk for scope in scopes])
-        for quota in rows.prefetch_related("pool").order_by("pool"):
-            quotas[quota.scope_id][quota.pool.name] = self.fields(quota, QuotaSpec.model_fields)
-        written = {}
+    def export_branches(self, scopes: Sequence[Scope]) -> dict[Scope, Entry]:
+        """The entries of departments and projects, without their members."""
+        quotas_by_scope: dict[int, Entry] = defaultdict(dict)
+        quotas = Quota.objects.standing().filter(scope__in=[scope.pk for scope in scopes])
+        for quota in quotas.prefetch_related("pool").order_by("pool"):
+            quotas_by_scope[quota.scope_id][quota.pool.name] = self._export_fields(quota, QuotaSpec.model_fields)
+        entries = {}
         for scope in scopes:
-            is_project = scope.kind == Scope.Kind.PROJECT
-            kind, above = (ProjectSpec, "department") if is_project else (DepartmentSpec, "parent")
-            own = {above: scope.parent and scope.parent.name_if(Scope.Kind.DEPARTMENT), "quota": quotas[scope.pk]}
-            written[scope] = self.entry(scope, kind, own)
-        return written
+            parent = scope.parent and scope.parent.name_if(Scope.Kind.DEPARTMENT)
+            quota_entry = quotas_by_scope[scope.pk]
+            if scope.kind == Scope.Kind.PROJECT:
+                entries[scope] = self._export_row(scope, ProjectSpec, {"department": parent, "quota": quota_entry})
+            else:
+                entries[scope] = self._export_row(scope, DepartmentSpec, {"parent": parent, "quota": quota_entry})
+        return entries
 
-    def members(self, scopes: Sequence[Scope]) -> dict[int, list[dict[str, Any]]]:
+    def export_role_holders(self) -> dict[str, list[Entry]]:
+        """Deactivated people are left out, since a site file cannot say that somebody is deactivated."""
+        roles_by_holder: dict[Any, list[Entry]] = defaultdict(list)
+        for grant in Grant.objects.in_force().with_related().order_by("pk"):
+            role = {"role": grant.role, **_scope_field(grant.scope), **until_field(grant)}
+            roles_by_holder[grant.account or grant.group].append(role)
+        people = []
+        for person in Account.objects.people().filter(is_active=True).order_by("name"):
+            roles = roles_by_holder.get(person, [])
+            if roles or person.run_as:
+                fields = self._export_fields(person, ["title", "run_as"])
+                people.append({"email": person.name, **fields, "roles": roles})
+        groups = [holder for holder in roles_by_holder if not isinstance(holder, Account)]
+        return {
+            "people": people,
+            "groups": [
+                {"name": group.name, "provider": group.provider.name, "roles": roles_by_holder[group]}
+                for group in sorted(groups, key=lambda group: group.pk)
+            ],
+        }
+
+    def export_catalog_items(self, rows: Any) -> list[Entry]:
+        """`rows` is a queryset of one of `CATALOG_MODELS`. Only the rows that the principal manages are written."""
+        rows = rows.visible_to(self.principal).filter(self.principal.where(Permission.MANAGE_CATALOG, "scope"))
+        rows = rows.select_related("scope").order_by("pk")
+        if rows.model is DataSource:
+            sources = rows.filter(home_of=None).select_related("cluster", "credential__scope")
+            return [self._export_data_source(source) for source in sources if self._may_define(source)]
+        no_scope = {"project": None, "department": None}
+        return [self._export_row(row, _CATALOG_SPECS[rows.model], no_scope | _scope_field(row.scope)) for row in rows]
+
+    def export_webhooks(self) -> list[Entry]:
+        """An address may hold a secret, so it is written masked. This portal reads a masked address as unchanged."""
+        entries = []
+        for webhook in Webhook.objects.visible_to(self.principal).with_related().order_by("pk"):
+            address = {"url": webhook.address_masked} if webhook.address_masked else {}
+            names = "title", "url_secret", "signing_secret", "events", "format", "active"
+            fields = self._export_fields(webhook, names)
+            entries.append({"name": webhook.name, **_scope_field(webhook.scope), **address, **fields})
+        return entries
+
+    def _export_members(self, scopes: Sequence[Scope]) -> dict[int, list[Entry]]:
         managed = [scope for scope in scopes if self.principal.can(Permission.MANAGE_MEMBERS, scope)]
         prefetch_related_objects(managed, Prefetch("grants", Grant.objects.with_related()))
         return {scope.pk: members_of(scope) for scope in managed}
 
-    def holders(self) -> dict[str, Any]:
-        """People who are deactivated are left out, since a site file cannot say so."""
-        roles: dict[Any, list[Any]] = defaultdict(list)
-        for grant in Grant.objects.in_force().with_related().order_by("pk"):
-            roles[grant.account or grant.group].append(
-                {"role": grant.role, **_where(grant.scope), **until_field(grant)}
-            )
-        people = Account.objects.people().filter(is_active=True).order_by("name")
-        groups = sorted((each for each in roles if not isinstance(each, Account)), key=lambda group: group.pk)
-        return {
-            "people": [
-                {"email": each.name, **self.fields(each, ["title", "run_as"]), "roles": roles.get(each, [])}
-                for each in people
-                if each in roles or each.run_as
-            ],
-            "groups": [{"name": each.name, "provider": each.provider.name, "roles": roles[each]} for each in groups],
-        }
-
-    def catalog(self) -> dict[str, Any]:
-        return {section: self.items(model.objects.all()) for section, model in CATALOG.items()}
-
-    def items(self, rows: Any) -> list[dict[str, Any]]:
-        """Those of the environments, presets, templates or data sources that the principal manages."""
-        rows = rows.visible_to(self.principal).filter(self.principal.where(Permission.MANAGE_CATALOG, "scope"))
-        rows = rows.select_related("scope").order_by("pk")
-        if rows.model is not DataSource:
-            return [self.scoped(row, _ENTRIES[rows.model]) for row in rows]
-        sources = rows.filter(home_of=None).select_related("cluster", "credential__scope")
-        return [self.data_source(source) for source in sources if self.may_define(source)]
-
-    def webhook(self, webhook: Webhook) -> dict[str, Any]:
-        """An address may hold a secret, so it is written as it is shown. This portal reads that as unchanged."""
-        address = {"url": webhook.address_masked} if webhook.address_masked else {}
-        fields = self.fields(webhook, ["title", "url_secret", "signing_secret", "events", "format", "active"])
-        return {"name": webhook.name, **_where(webhook.scope), **address, **fields}
-
-    def may_define(self, source: DataSource) -> bool:
+    def _may_define(self, source: DataSource) -> bool:
         return self.principal.is_administrator or not (source.claim or source.kind == DataSource.Kind.NFS)
 
-    def data_source(self, source: DataSource) -> dict[str, Any]:
-        needed, optional = FIELDS_BY_SORT[sort_of(source)]
-        fields = self.fields(source, ["title", "read_only", *needed, *optional])
-        if source.credential:  # a nearer one may have been given its name since
-            has_rival = source.credential.scope_id != source.scope_id and self.is_shadowed(source)
-            fields["credential"] = source.credential.exact_name if has_rival else source.credential.name
-        return {"name": source.name, "kind": source.kind, **_where(source.scope), **fields}
+    def _export_data_source(self, source: DataSource) -> Entry:
+        required, optional = FIELDS_BY_SORT[sort_of(source)]
+        fields = self._export_fields(source, ["title", "read_only", *required, *optional])
+        credential = source.credential
+        if credential:
+            is_shadowed = self._is_shadowed(credential, seen_from=source.scope)
+            fields["credential"] = credential.exact_name if is_shadowed else credential.name
+        return {"name": source.name, "kind": source.kind, **_scope_field(source.scope), **fields}
 
-    def is_shadowed(self, source: DataSource) -> bool:
-        assert source.credential
-        nearer = source.scope.lineage[len(source.credential.scope.lineage) :]
-        return any((key, source.credential.name.lower()) in self.shared_credentials for key in nearer)
+    def _is_shadowed(self, credential: Credential, seen_from: Scope) -> bool:
+        """Whether a nearer scope has a credential of the same name, which the bare name would then mean."""
+        nearer_scope_ids = seen_from.lineage[len(credential.scope.lineage) :]
+        return any((scope_id, credential.name.lower()) in self._shared_credentials for scope_id in nearer_scope_ids)
 
     @cached_property
-    def shared_credentials(self) -> set[tuple[int, str]]:
+    def _shared_credentials(self) -> set[tuple[int, str]]:
         return set(Credential.objects.filter(owner=None).values_list("scope", Lower("name")))
 
-    def scoped(self, row: Any, kind: type[Spec]) -> dict[str, Any]:
-        return self.entry(row, kind, {"project": None, "department": None} | _where(row.scope))
+    def _export_rows(self, rows: QuerySet[Any], spec_class: type[Spec]) -> list[Entry]:
+        return [self._export_row(row, spec_class, computed={}) for row in rows.order_by("pk")]
 
-    def each(self, rows: Any, kind: type[Spec]) -> list[dict[str, Any]]:
-        return [self.entry(row, kind, {}) for row in rows.order_by("pk")]
+    def _export_row(self, row: Any, spec_class: type[Spec], computed: Mapping[str, Any]) -> Entry:
+        """`computed` has the fields that are not columns of the row. They are written after the name and the title."""
+        names = [name for name in spec_class.model_fields if name not in (*computed, "name", "members")]
+        fields = self._export_fields(row, names)
+        entry = {"name": row.name}
+        if "title" in fields:
+            entry["title"] = fields.pop("title")
+        entry |= {name: value for name, value in computed.items() if value or self.full}
+        return entry | fields
 
-    def entry(self, row: Any, kind: type[Spec], own: Mapping[str, Any]) -> dict[str, Any]:
-        """`own` has the fields that are no column of the row."""
-        rest = self.fields(row, [name for name in kind.model_fields if name not in (*own, "name", "members")])
-        title = {"title": rest.pop("title")} if "title" in rest else {}
-        return {"name": row.name, **title, **{name: value for name, value in own.items() if value or self.full}, **rest}
-
-    def fields(self, row: Any, names: Iterable[str], prefix: str = "") -> dict[str, Any]:
-        """A field that is a mapping has a column for each of its keys, such as `node_cpu`."""
-        columns = _columns_of(row._meta)
-        found = {}
+    def _export_fields(self, row: Model, names: Iterable[str], prefix: str = "") -> Entry:
+        columns = _columns_by_name(type(row))
+        fields = {}
         for name in names:
-            if column := columns.get(prefix + _COLUMNS.get(name, name)):
+            column = columns.get(prefix + _COLUMN_NAMES.get(name, name))
+            if column:
                 value = getattr(row, column.name)
                 if self.full or value != column.get_default():
-                    found[name] = _spelt(column, value)
-            elif inner := self.fields(row, MAPPINGS[name].model_fields, f"{name}_"):
-                found[name] = inner
-        return found
+                    fields[name] = _format_value(column, value)
+            else:
+                nested = self._export_fields(row, NESTED_SPECS[name].model_fields, prefix=f"{name}_")
+                if nested:
+                    fields[name] = nested
+        return fields
 
 
 @cache
-def _columns_of(options: Any) -> dict[str, Any]:
-    return {column.name: column for column in options.concrete_fields}
+def _columns_by_name(model: type[Model]) -> dict[str, "Field[Any, Any]"]:
+    return {column.name: column for column in model._meta.concrete_fields}
 
 
-def _spelt(column: Any, value: Any) -> Any:
+def _format_value(column: "Field[Any, Any]", value: Any) -> Any:
     if value is None or value == "":
         return None
     if column.is_relation:
@@ -215,5 +240,6 @@ def _spelt(column: Any, value: Any) -> Any:
     return column.format_quantity(value) if hasattr(column, "format_quantity") else value
 
 
-def _where(scope: Scope) -> dict[str, str]:
+def _scope_field(scope: Scope) -> dict[str, str]:
+    """The `project` or `department` of an entry. An entry of the whole site has neither."""
     return {} if scope.kind == Scope.Kind.SITE else {scope.kind: scope.name}

@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from django.db.models.functions import Lower
-
 from events.models import Webhook
-from portal.sitefile.export import CATALOG
-from portal.sitefile.specs import SiteFile, place_and_name
+from portal.sitefile.changes import filter_by_names
+from portal.sitefile.export import CATALOG_MODELS
+from portal.sitefile.specs import SiteFile, scoped_key
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
@@ -17,36 +16,39 @@ from turnwell.errors import FieldErrors
 
 
 def refuse_accidental_site_copies(principal: Principal, site: SiteFile) -> None:
-    """An entry with no place means the site's. As a copy of a project's own, it would show that to everybody."""
+    """Refuses an entry without `project` or `department` whose name exists only in a project or department.
+
+    Such an entry belongs to the whole site, so saving it would show a copy of that project's item to everybody.
+    """
     if not principal.can_everywhere(Permission.MANAGE_CATALOG):
         return
-    problems = FieldErrors()
-    for section, model in (CATALOG | {"webhooks": Webhook}).items():
-        _check_section(problems, section, model, getattr(site, section))
-    problems.raise_if_any()
+    errors = FieldErrors()
+    for section, model in (CATALOG_MODELS | {"webhooks": Webhook}).items():
+        _check_section(errors, section, model, getattr(site, section))
+    errors.raise_if_any()
 
 
-def _check_section(problems: FieldErrors, section: str, model: Any, entries: Sequence[Any]) -> None:
-    placeless = {index: entry for index, entry in enumerate(entries) if not entry.given("project", "department")}
-    if not placeless:
+def _check_section(errors: FieldErrors, section: str, model: Any, specs: Sequence[Any]) -> None:
+    unscoped = {index: spec for index, spec in enumerate(specs) if not spec.given("project", "department")}
+    if not unscoped:
         return
-    names = {entry.name.lower() for entry in placeless.values()}
-    owners: dict[str, list[Scope]] = defaultdict(list)
-    for row in model.objects.alias(folded=Lower("name")).filter(folded__in=names).select_related("scope"):
-        owners[row.name.lower()].append(row.scope)
-    defined = {place_and_name(dict(entry)) for entry in entries}
-    for index, entry in placeless.items():
-        scopes = owners[entry.name.lower()]
+    scopes_by_name: dict[str, list[Scope]] = defaultdict(list)
+    for row in filter_by_names(model.objects.all(), unscoped.values()).select_related("scope"):
+        scopes_by_name[row.name.lower()].append(row.scope)
+    keys_in_file = {scoped_key(dict(spec)) for spec in specs}
+    for index, spec in unscoped.items():
+        scopes = scopes_by_name[spec.name.lower()]
         if any(scope.kind == Scope.Kind.SITE for scope in scopes):
             continue
+        # If the file lists the project's item too, the entry without a project is a deliberate copy.
         others = [
-            scope for scope in scopes if place_and_name({scope.kind: scope.name, "name": entry.name}) not in defined
+            scope for scope in scopes if scoped_key({scope.kind: scope.name, "name": spec.name}) not in keys_in_file
         ]
         if others:
             first = others[0]
-            problems.add(
+            errors.add(
                 f"{section}.{index}.project",
-                f"The site has no {model._meta.verbose_name} '{entry.name}', but there is one in "
+                f"The site has no {model._meta.verbose_name} '{spec.name}', but there is one in "
                 f"{summarize_labels([scope.label for scope in others])}. Add `{first.kind}: {first.name}` "
                 "to change that, or `project: null` to make one for the whole site, which everybody can read.",
             )

@@ -19,6 +19,7 @@ from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
 
 T = TypeVar("T")
 Section = Annotated[list[T], Field(max_length=10_000)]
+_SINGLE_VALUE_SECTIONS = "access", "outbound", "policy", "currency"
 
 
 class SiteFile(Spec):
@@ -41,7 +42,9 @@ class SiteFile(Spec):
     )
     pools: Section[PoolSpec] = Field(default=[], description="Groups of like nodes.")
     departments: Section[DepartmentSpec] = Field(default=[], description="The inner nodes of the organisation's tree.")
-    projects: Section[ProjectSpec] = Field(default=[], description="Its leaves. All work runs in a project.")
+    projects: Section[ProjectSpec] = Field(
+        default=[], description="The leaves of that tree. All work runs in a project."
+    )
     people: Section[PersonSpec] = Field(default=[], description="People, with their roles.")
     groups: Section[GroupSpec] = Field(default=[], description="SSO groups, with their roles.")
     environments: Section[EnvironmentSpec] = Field(
@@ -57,47 +60,51 @@ class SiteFile(Spec):
 
 def parse_site(document: object) -> SiteFile:
     site = SiteFile.parse(document)
-    _refuse_repeats(site)
+    _refuse_duplicates(site)
     return site
 
 
-def place_and_name(entry: Mapping[str, Any]) -> tuple[str, ...]:
-    """Tells apart the things that are named within their project or department."""
+def scoped_key(entry: Mapping[str, Any]) -> tuple[str, ...]:
+    """Identifies an entry whose name is unique only within its project or department."""
     return tuple((entry.get(field) or "").lower() for field in ("project", "department", "name"))
 
 
-def _key(entry: Any) -> Hashable:
-    if isinstance(entry, GroupSpec):
-        return entry.provider, entry.name
-    if isinstance(entry, ScopedSpec):
-        return place_and_name(dict(entry))
-    return entry.email if isinstance(entry, PersonSpec) else entry.name.lower()
+def _unique_key(spec: Any) -> Hashable:
+    if isinstance(spec, GroupSpec):
+        return spec.provider, spec.name
+    if isinstance(spec, ScopedSpec):
+        return scoped_key(dict(spec))
+    return spec.email if isinstance(spec, PersonSpec) else spec.name.lower()
 
 
-def _refuse_repeats(site: SiteFile) -> None:
-    problems = FieldErrors()
-    for section in (name for name in SiteFile.model_fields if name not in ("access", "outbound", "policy", "currency")):
-        field, first = "email" if section == "people" else "name", dict[Hashable, int]()
-        for index, entry in enumerate(getattr(site, section)):
-            name = getattr(entry, field)
-            key = _key(entry)
-            if first.setdefault(key, index) != index:
-                taken = f"'{name}' is already taken by {section}.{first[key]}."
-                problems.add(f"{section}.{index}.{field}", f"{taken} Names ignore letter case; choose another.")
-    problems.raise_if_any()
+def _refuse_duplicates(site: SiteFile) -> None:
+    errors = FieldErrors()
+    for section in SiteFile.model_fields:
+        if section in _SINGLE_VALUE_SECTIONS:
+            continue
+        name_field = "email" if section == "people" else "name"
+        first_indexes: dict[Hashable, int] = {}
+        for index, spec in enumerate(getattr(site, section)):
+            first_index = first_indexes.setdefault(_unique_key(spec), index)
+            if first_index != index:
+                taken = f"'{getattr(spec, name_field)}' is already taken by {section}.{first_index}."
+                errors.add(f"{section}.{index}.{name_field}", f"{taken} Names ignore letter case; choose another.")
+    errors.raise_if_any()
 
 
 def parents_first(departments: Sequence[DepartmentSpec]) -> Iterator[int]:
-    index_of = {department.name.lower(): index for index, department in enumerate(departments)}
-    done: set[int] = set()
+    """Yields the departments' indexes, each after that of its parent. Refuses parents that make a cycle."""
+    index_by_name = {department.name.lower(): index for index, department in enumerate(departments)}
+    yielded: set[int] = set()
     for start in range(len(departments)):
-        chain: list[int] = []
+        chain: list[int] = []  # from `start` up to its highest ancestor that has not been yielded
         index: int | None = start
-        while index is not None and index not in done:
+        while index is not None and index not in yielded:
             if index in chain:
-                names = " > ".join(departments[link].name for link in [*chain[chain.index(index) :], index])
+                cycle = [*chain[chain.index(index) :], index]
+                names = " > ".join(departments[link].name for link in cycle)
                 raise Invalid.at(f"departments.{index}.parent", f"The parents make a cycle: {names}.")
             chain.append(index)
-            index = index_of.get((departments[index].parent or "").lower())
-        done.update(chain)
+            index = index_by_name.get((departments[index].parent or "").lower())
+        yielded.update(chain)
         yield from reversed(chain)

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from portal.dashboard import page as dashboard
+from portal.dashboard import overview
 from quotas.models import Cluster, Pool, Quota, Summary
 from tenants.models import Scope
 from tests.support.clock import hours_pass
@@ -58,8 +58,8 @@ def test_each_reader_gets_their_branch_and_a_large_tree_opens_level_by_level(cas
     assert "Edit the quota of llm" in (text := cast.head.browser.get("/").text)
     assert "Edit the quota of research" not in text
     assert cast.outsider.browser.get("/dashboard/?department=research").status_code == 400
-    monkeypatch.setattr(dashboard, "ROWS", 3)
-    monkeypatch.setattr(dashboard, "MIN_ROWS", 3)
+    monkeypatch.setattr(overview, "MAX_ROWS", 3)
+    monkeypatch.setattr(overview, "MIN_ROWS_PER_POOL", 3)
     assert rows_of(cast.admin)["h100"] == ["product", "research"]
     assert rows_of(cast.admin, "?department=research&pool=h100") == {"h100": ["research", "llm", "vision"]}
     assert rows_of(cast.admin, "?q=RANK") == {"h100": ["ranking"]}

@@ -1,4 +1,4 @@
-"""Prices with their dates, and corrections of what has been charged."""
+"""The views that set and schedule prices, and that correct what has been charged."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ from workloads.accounting.reports.corrections import summarise_by_month
 from workloads.models import Correction
 from workloads.services.corrections import correct_prices, preview_correction
 
-MAX_SHOWN = 200
+MAX_ROWS = 200
 
 
 class PricesForm(SpecForm):
@@ -39,7 +39,7 @@ class PricesForm(SpecForm):
 
 
 class CorrectionForm(SpecForm):
-    """Its first submission shows the totals, and one with the same values then saves."""
+    """The first submission shows the totals that would change. A second one with the same values saves."""
 
     replaces = TextField("", widget=forms.HiddenInput())
     pool = SelectField("Pool")
@@ -52,32 +52,36 @@ class CorrectionForm(SpecForm):
     reason = TextField("Why", "Shown to whoever reads these totals.", example="A typing mistake")
 
     def document(self) -> dict[str, Any]:
+        """An empty field is left out, which keeps that value. The word `none` removes the price."""
         document = {name: value for name, value in super().document().items() if value is not None}
-        return document | {"price": None} if document.get("price", "").lower() == "none" else document
+        if document.get("price", "").lower() == "none":
+            document["price"] = None
+        return document
 
 
-def prices_page(request: HttpRequest) -> HttpResponse:
+def edit_prices(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     principal.require_administrator("set prices")
     pools = list(Pool.objects.in_use().order_by("pk"))
 
-    def act(document: dict[str, Any]) -> HttpResponse:
-        entry = PricesSpec.parse(document)
-        if entry.starts_at:  # the boxes that were left alone must not undo prices that are scheduled before then
-            today = {pool.name: pool.price for pool in pools}
-            changed = {name: price for name, price in entry.prices.items() if price != today[name]}
-            entry = entry.model_copy(update={"prices": changed})
-        set_prices(principal, entry)
+    def save(document: dict[str, Any]) -> HttpResponse:
+        spec = PricesSpec.parse(document)
+        if spec.starts_at:
+            # A field that was left alone holds today's price, which must not undo one that is scheduled before then.
+            current_prices = {pool.name: pool.price for pool in pools}
+            changed_prices = {name: price for name, price in spec.prices.items() if price != current_prices[name]}
+            spec = spec.model_copy(update={"prices": changed_prices})
+        set_prices(principal, spec)
         messages.success(request, "The prices are saved.")
-        return redirect("/usage/prices/")
+        return redirect("prices")
 
     return handle_form(
         request,
         PricesForm(request, pools),
-        act,
+        save,
         template="portal/prices.html",
-        history=PoolPrice.objects.with_ends().order_by("pool", "-starts_at")[:MAX_SHOWN],
-        corrections=Correction.objects.defer("changes").order_by("-pk")[:MAX_SHOWN],
+        history=PoolPrice.objects.with_ends().order_by("pool", "-starts_at")[:MAX_ROWS],
+        corrections=Correction.objects.defer("changes").order_by("-pk")[:MAX_ROWS],
         now=timezone.now(),
     )
 
@@ -87,52 +91,55 @@ def cancel_scheduled_price(request: HttpRequest, pk: str) -> HttpResponse:
     principal = principal_of(request)
     cancel_price(principal, get_object_or_404(PoolPrice.objects.visible_to(principal), pk=pk))
     messages.success(request, "The scheduled price is cancelled.")
-    return redirect("/usage/prices/")
+    return redirect("prices")
 
 
 def new_correction(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     principal.require_administrator("correct prices")
     form = CorrectionForm(request)
-    wrong = _price_named(request.GET.get("replaces", ""))
-    for name in ("pool", "since", "until") if wrong else ("replaces",):
-        del form.fields[name]
-    if not wrong:
-        names = Pool.objects.order_by("pk").values_list("name", "name")
-        form.fields["pool"].widget.choices = [*names, ("", "All, for a currency")]
+    wrong_price = _find_price(request.GET.get("replaces", ""))
+    if wrong_price:  # the price's row already says which pool and period are meant
+        for name in "pool", "since", "until":
+            del form.fields[name]
+    else:
+        del form.fields["replaces"]
+        pool_choices = Pool.objects.order_by("pk").values_list("name", "name")
+        form.fields["pool"].widget.choices = [*pool_choices, ("", "All, for a currency")]
+    template = "portal/correction_form.html"
 
-    def act(document: dict[str, Any]) -> HttpResponse:
-        entry = CorrectionSpec.parse(document)
-        draft = preview_correction(principal, entry)
-        if request.POST.get("previewed") == draft.detail:
-            correction = correct_prices(principal, entry)
-            messages.success(request, "The correction is saved.")
-            return redirect(f"/usage/corrections/{correction.pk}/")
-        return render(request, "portal/correction_form.html", {"form": form, "wrong": wrong} | _totals_of(draft))
+    def preview_or_save(document: dict[str, Any]) -> HttpResponse:
+        spec = CorrectionSpec.parse(document)
+        draft = preview_correction(principal, spec)
+        if request.POST.get("previewed") != draft.detail:
+            return render(request, template, {"form": form, "wrong_price": wrong_price} | _totals_context(draft))
+        correction = correct_prices(principal, spec)
+        messages.success(request, "The correction is saved.")
+        return redirect("correction", correction.pk)
 
-    return handle_form(request, form, act, template="portal/correction_form.html", wrong=wrong)
+    return handle_form(request, form, preview_or_save, template=template, wrong_price=wrong_price)
 
 
-def correction_page(request: HttpRequest, pk: str) -> HttpResponse:
+def correction_detail(request: HttpRequest, pk: str) -> HttpResponse:
     correction = get_object_or_404(Correction.objects.visible_to(principal_of(request)), pk=pk)
-    return render(request, "portal/correction.html", _totals_of(correction))
+    return render(request, "portal/correction.html", _totals_context(correction))
 
 
-def _price_named(key: str) -> PoolPrice | None:
-    if not key:
+def _find_price(price_id: str) -> PoolPrice | None:
+    if not price_id:
         return None
-    is_id = key.isascii() and key.isdigit() and len(key) < 18
-    price = PoolPrice.objects.with_ends().filter(pk=key).first() if is_id else None
+    is_valid_id = price_id.isascii() and price_id.isdigit() and len(price_id) < 18
+    price = PoolPrice.objects.with_ends().filter(pk=price_id).first() if is_valid_id else None
     if not price:
         raise NotFound("That price is not in the history any more. Choose it again under Prices.")
     return price
 
 
-def _totals_of(correction: Correction) -> dict[str, Any]:
+def _totals_context(correction: Correction) -> dict[str, Any]:
     totals = correction.totals
     return {
         "correction": correction,
         "months": summarise_by_month(totals),
-        "totals": totals[:MAX_SHOWN],
-        "left_out": len(totals[MAX_SHOWN:]),
+        "totals": totals[:MAX_ROWS],
+        "omitted_count": len(totals[MAX_ROWS:]),
     }
