@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from django.db.models import Model, QuerySet
+from django.db.models import QuerySet
 from django.db.models.functions import Lower
 
 from portal.sitefile.export import CATALOG_MODELS, NESTED_SPECS, SiteExporter, managed_scopes_filter
@@ -24,7 +24,7 @@ from turnwell.schema import Spec
 _NOT_COMPARED = {"name", "members"}
 _CASE_INSENSITIVE_FIELDS = "project", "department", "parent", "cluster"
 
-M = TypeVar("M", bound=Model)
+Rows = TypeVar("Rows", bound=QuerySet[Any])
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def find_unchanged_entries(principal: Principal, site: SiteFile) -> UnchangedEnt
     return UnchangedEntries(frozenset(paths), scopes)
 
 
-def filter_by_names(rows: QuerySet[M], specs: Iterable[Any]) -> QuerySet[M]:
+def filter_by_names(rows: Rows, specs: Iterable[Any]) -> Rows:
     """Keeps the rows that are named as one of the specs is, in any letter case."""
     return rows.alias(lower_name=Lower("name")).filter(lower_name__in={spec.name.lower() for spec in specs})
 
