@@ -33,7 +33,7 @@ class ChangePreview:
         return any(effect.is_harmful for effect in self.effects)
 
     @property
-    def details(self) -> list[str]:
+    def sentences(self) -> list[str]:
         return [effect.detail for effect in self.effects]
 
     @property

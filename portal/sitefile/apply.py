@@ -68,7 +68,7 @@ def _apply(principal: Principal, site: SiteFile, *, dry_run: bool) -> ApplyResul
     preview = comparison.preview() if changes else ChangePreview([])
     warnings = pool_warnings() if principal.is_administrator else []
     transaction.set_rollback(dry_run)
-    return ApplyResult(dry_run, changes, warnings + preview.details + saver.warnings, preview.is_harmful)
+    return ApplyResult(dry_run, changes, warnings + preview.sentences + saver.warnings, preview.is_harmful)
 
 
 def _display_order(change: AuditEntry) -> int:

@@ -20,8 +20,8 @@ LLM = "?edit=project:llm:h100"
 
 
 def rows_of(caller, query=""):
-    trees = caller.browser.get(f"/dashboard/{query}").context["trees"]
-    return {tree.usage.pool.name: [row.scope.name for row, _ in tree.rows] for tree in trees}
+    tables = caller.browser.get(f"/dashboard/{query}").context["tables"]
+    return {table.usage.pool.name: [row.scope.name for row, _ in table.rows] for table in tables}
 
 
 def figures(caller, *columns):
