@@ -26,7 +26,7 @@ from tenants.specs.accounts import ScopedSpec
 from turnwell.schema import Flag, Spec
 from workloads.accounting.reports.export import csv_response
 from workloads.accounting.reports.periods import ReportSpec
-from workloads.accounting.reports.report import Report, Row, Series, build_report
+from workloads.accounting.reports.report import Report, ReportRow, Series, build_report
 from workloads.selectors.node_map import build_node_map
 from workloads.selectors.offers import offers_in, suggested_projects
 from workloads.selectors.usage import usage_for
@@ -185,7 +185,7 @@ class ReportRowSerializer(FiguresSerializer):
     name = serializers.CharField()
     own_projects = serializers.BooleanField(help_text="A department's row that leaves out the departments inside it.")
 
-    def to_representation(self, row: Row) -> dict[str, Any]:
+    def to_representation(self, row: ReportRow) -> dict[str, Any]:
         """Skips DRF's work for each field, which for thousands of rows takes longer than the report's queries."""
         figures = {name: getattr(row.figures, name) for name in _FIGURE_NAMES}
         return {"name": row.name, "own_projects": row.own_projects} | figures

@@ -20,7 +20,7 @@ from tenants.models import Scope
 from turnwell.errors import Invalid
 from workloads.accounting.reports.export import csv_response
 from workloads.accounting.reports.periods import ReportSpec
-from workloads.accounting.reports.report import Report, Row, build_report
+from workloads.accounting.reports.report import Report, ReportRow, build_report
 
 _SORT_COLUMNS = dict.fromkeys(
     ["name", "gpu_hours", "cpu_hours", "busy", "cost", "attempts", "mean_wait", "longest_wait", "preemptions"]
@@ -100,7 +100,7 @@ def _period_shortcuts(time_zone: str) -> list[PeriodShortcut]:
     return [PeriodShortcut(label, since.isoformat(), until.isoformat()) for label, since, until in periods]
 
 
-def _sort_key(row: Row, column: str) -> str | float:
+def _sort_key(row: ReportRow, column: str) -> str | float:
     if column == "name":
         return row.name.lower()
     return getattr(row.figures, column) or 0
